@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: MIT
+#
+#   make                     the library, tools and examples, into build/
+#   make tests               the test programs too; scripts/test runs them
+#   make -C KDIR M=$PWD      the module (see Kbuild)
+#
+#   O=DIR                    build somewhere else
+#   SANITIZE=address,...     build with these sanitizers
+#   WERROR=1                 make warnings errors
+#   NVCC=                    leave the CUDA backend out
+#   V=1                      show the commands
+
+O ?= build
+CFLAGS ?= -O2 -g
+NVCC ?= $(shell command -v nvcc || command -v /usr/local/cuda/bin/nvcc)
+
+all:
+tests: all
+
+include scripts/lib/rules.mk
+include libgmm/build.mk
+include $(wildcard libgmm/examples/*/build.mk tools/*/build.mk tests/*/build.mk)
+
+clean:
+	rm -rf $(O)
+
+.PHONY: all tests clean
+-include $(shell find $(O)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Write a kernel once. A C or C++ compiler makes a host function of it, and
+ * "nvcc -x cu -fatbin" makes a GPU image of the same file:
+ *
+ *	struct scale_args {
+ *		float *x;
+ *		float by;
+ *	};
+ *
+ *	GMM_KERNEL(scale, struct scale_args, args, i)
+ *	{
+ *		args->x[i] *= args->by;
+ *	}
+ *
+ * gmm_kernel_register() takes both.
+ */
+#ifndef LIBGMM_KERNEL_H
+#define LIBGMM_KERNEL_H
+
+#include <stdint.h>
+
+/**
+ * GMM_KERNEL_DECLARE() - declare the host function that GMM_KERNEL() defines
+ * @name: The kernel's name
+ */
+#define GMM_KERNEL_DECLARE(name) void name(const void *packed, uint64_t begin, uint64_t end)
+
+#ifdef __CUDACC__
+
+#define GMM_INLINE static __device__ inline
+
+#define GMM_KERNEL_ENTRY(name, type)                                           \
+	extern "C" __global__ void name(uint64_t count, const type packed)     \
+	{                                                                      \
+		uint64_t at = (uint64_t)blockIdx.x * blockDim.x + threadIdx.x; \
+                                                                               \
+		for (; at < count; at += (uint64_t)gridDim.x * blockDim.x)     \
+			name##_body(&packed, at);                              \
+	}
+
+#else
+
+/* Marks a helper that kernels call. */
+#define GMM_INLINE static inline
+
+#define GMM_KERNEL_ENTRY(name, type)                      \
+	GMM_KERNEL_DECLARE(name);                         \
+	GMM_KERNEL_DECLARE(name)                          \
+	{                                                 \
+		const type copy = *(const type *)packed;  \
+                                                          \
+		for (uint64_t at = begin; at < end; at++) \
+			name##_body(&copy, at);           \
+	}
+
+#endif
+
+/**
+ * GMM_KERNEL() - define a kernel; its body follows
+ * @name: The host function's name, and the entry point's in the GPU image
+ * @type: The struct that holds its arguments
+ * @args: The body's name for a pointer to that struct
+ * @index: The body's name for its uint64_t index
+ *
+ * The body runs once for each index below the launch's count, in any order and
+ * on any number of threads. It must not call libgmm.
+ */
+#define GMM_KERNEL(name, type, args, index)                            \
+	GMM_INLINE void name##_body(const type *args, uint64_t index); \
+	GMM_KERNEL_ENTRY(name, type)                                   \
+	GMM_INLINE void name##_body(const type *args, uint64_t index)
+
+#endif /* LIBGMM_KERNEL_H */

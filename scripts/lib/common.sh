@@ -1,0 +1,94 @@
+# SPDX-License-Identifier: MIT
+# shellcheck shell=bash
+# Sourced by every script: moves to the top of the tree and installs what a script needs.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit 1
+
+# Downloads, and what is built from them, outlive "make clean".
+GMM_CACHE=${GMM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/gmm}
+
+say() {
+	printf '%s: %s\n' "${0##*/}" "$*" >&2
+}
+
+die() {
+	say "$@"
+	exit 1
+}
+
+as_root() {
+	if [ "$(id -u)" = 0 ]; then
+		"$@"
+	else
+		sudo "$@"
+	fi
+}
+
+have_apt() {
+	command -v apt-get >/dev/null
+}
+
+# Says what is about to happen as root, and fails if it cannot.
+announce() {
+	if [ "$(id -u)" = 0 ]; then
+		say "$*"
+	elif command -v sudo >/dev/null; then
+		say "$*, through sudo"
+	else
+		say "there is no sudo here, and root is needed for: $*"
+		return 1
+	fi
+}
+
+apt_update() {
+	announce "updating apt's package lists" && as_root apt-get -qq update >&2
+}
+
+# present PROBE: a command's name, pc:NAME for pkg-config, py:MODULE, or an absolute path.
+present() {
+	case $1 in
+	pc:*) pkg-config --exists "${1#pc:}" ;;
+	py:*) python3 -c "import ${1#py:}" ;;
+	/*) [ -e "$1" ] ;;
+	*) PATH=$PATH:/usr/sbin:/sbin command -v "$1" ;;
+	esac >/dev/null 2>&1
+}
+
+# need PACKAGE=PROBE...: installs each package whose probe fails. Returns 1 if it cannot.
+need() {
+	local pair missing=()
+
+	for pair; do
+		present "${pair#*=}" || missing+=("${pair%%=*}")
+	done
+	[ ${#missing[@]} -gt 0 ] || return 0
+
+	if ! have_apt; then
+		say "there is no apt here; install what Debian calls: ${missing[*]}"
+		return 1
+	fi
+	announce "installing with apt: ${missing[*]}" || return 1
+	as_root apt-get -qq update >&2 || say "apt's package lists could not be updated"
+	as_root env DEBIAN_FRONTEND=noninteractive \
+		apt-get -qq install --no-install-recommends "${missing[@]}" >&2
+}
+
+# need_build [PACKAGE=PROBE...]: what "make" needs, and these too.
+need_build() {
+	need gcc=cc libc6-dev=/usr/include/stdio.h make=make pkg-config=pkg-config \
+		libjansson-dev=pc:jansson libnl-genl-3-dev=pc:libnl-genl-3.0 "$@"
+}
+
+# venv NAME: prints the folder of an environment that holds scripts/requirements/NAME.txt.
+venv() {
+	local dir=$GMM_CACHE/venv/$1 list=scripts/requirements/$1.txt
+
+	if ! cmp -s "$list" "$dir/installed.txt" || ! "$dir/bin/python" -c '' 2>/dev/null; then
+		need python3=python3 python3-venv=py:ensurepip || return 1
+		say "installing $list with pip into $dir"
+		python3 -m venv --clear "$dir" >&2 &&
+			"$dir/bin/pip" -q install -r "$list" >&2 &&
+			cp "$list" "$dir/installed.txt" || return 1
+	fi
+	echo "$dir"
+}
