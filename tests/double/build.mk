@@ -1,0 +1,40 @@
+# SPDX-License-Identifier: GPL-2.0
+# The CUDA test double, which is never installed.
+
+ifneq ($(NVCC),)
+DOUBLE := $(O)/tests/double/libcuda.so.1
+
+double_objects := $(call objects,$(wildcard tests/double/driver/*.c))
+double_twins := $(patsubst %.c,$(O)/obj/%.twin.o,$(wildcard libgmm/device/cuda/*kernels.c \
+		libgmm/examples/*/*kernels.c tests/*/*kernels.c))
+
+$(double_objects): private FLAGS += $(CUDA_FLAGS)
+
+# A twin's faults are the GPU's, so they go to the double and not to a sanitizer.
+$(O)/obj/%.twin.o: %.c $(SETTINGS)
+	$(call step,TWIN)
+	$(Q)$(CXX) -x c++ -std=gnu++17 -include tests/double/driver/shim.h $(WARNINGS) $(FLAGS) \
+		-Ilibgmm $(CPPFLAGS) -O2 -g -fno-exceptions -ffp-contract=off \
+		-fsanitize=alignment -fsanitize-undefined-trap-on-error -MMD -MP -c -o $@ $<
+
+# It stays loaded after dlclose(), as its fork handler and its counters must.
+$(DOUBLE): private LIBS += -shared -Wl,-soname,libcuda.so.1,-Bsymbolic,-z,nodelete \
+			   -Wl,--version-script,tests/double/driver/libcuda.map
+$(DOUBLE): $(double_objects) $(double_twins) tests/double/driver/libcuda.map
+	$(link)
+
+include scripts/lib/kselftest.mk
+
+double_strict := $(O)/obj/tests/double/strict.o
+$(double_strict): private FLAGS += $(CUDA_FLAGS) $(KSELFTEST_FLAGS)
+
+# Named by path, since -lcuda may find the toolkit's stub. The old kind of rpath is the one
+# that LD_LIBRARY_PATH cannot override with a real driver.
+$(O)/tests/double/strict: private LIBS += $(DOUBLE) -Wl,--disable-new-dtags,-rpath,'$$ORIGIN'
+$(O)/tests/double/strict: $(double_strict) $(O)/obj/tests/double/strict_kernels.image.o $(DOUBLE)
+	$(link)
+
+double: $(DOUBLE)
+tests: $(DOUBLE) $(O)/tests/double/strict
+.PHONY: double
+endif

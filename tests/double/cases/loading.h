@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Lookups, initialisation, contexts and the control interface. */
+
+static void *look_up(const char *name, int version, cuuint64_t flags, int expected_status)
+{
+	CUdriverProcAddressQueryResult status;
+	void *function = &status;
+
+	MUST(cuGetProcAddress(name, &function, version, flags, &status));
+	MUST((int)status != expected_status);
+	return function;
+}
+
+TEST(lookup_never_gives_another_abi)
+{
+	const int legacy = CU_GET_PROC_ADDRESS_LEGACY_STREAM;
+	const int found = CU_GET_PROC_ADDRESS_SUCCESS;
+	const int unknown = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+	const int too_old = CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
+	void *function;
+
+	EXPECT_TRUE(look_up("cuMemAlloc", 3020, legacy, found) == (void *)cuMemAlloc);
+	EXPECT_TRUE(look_up("cuMemAlloc", 13000, legacy, found) == (void *)cuMemAlloc);
+	EXPECT_FALSE(look_up("cuMemAlloc", 2000, legacy, too_old));
+	EXPECT_FALSE(look_up("cuGraphAddKernelNode", 10000, legacy, too_old));
+	EXPECT_FALSE(look_up("cuMemAlloc_v2", 3020, legacy, unknown));
+	EXPECT_FALSE(look_up("", 3020, legacy, unknown));
+	EXPECT_FALSE(look_up("cuLaunchKernel", 7000, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM,
+			     unknown));
+	EXPECT_EQ(CUDA_ERROR_INVALID_VALUE, cuGetProcAddress("cuInit", &function, 13010, 0, NULL));
+}
+
+TEST(little_works_before_init)
+{
+	const char *text;
+	int number;
+
+	EXPECT_EQ(CUDA_ERROR_NOT_INITIALIZED, cuDeviceGetCount(&number));
+	MUST(cuDriverGetVersion(&number));
+	EXPECT_EQ(13000, number);
+	MUST(cuGetErrorName(CUDA_ERROR_NO_DEVICE, &text));
+	EXPECT_STREQ("CUDA_ERROR_NO_DEVICE", text);
+	EXPECT_EQ(CUDA_ERROR_INVALID_VALUE, cuGetErrorString(12345, &text));
+	EXPECT_FALSE(text);
+}
+
+TEST(init_fails_on_request)
+{
+	int count;
+
+	setenv("CUDA_DOUBLE_INIT", "803", 1);
+	EXPECT_EQ(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, cuInit(0));
+	EXPECT_EQ(CUDA_ERROR_NOT_INITIALIZED, cuDeviceGetCount(&count));
+}
+
+TEST_F(gpu, one_device)
+{
+	char name[5];
+	int value;
+
+	MUST(cuDeviceGetCount(&value));
+	EXPECT_EQ(1, value);
+	EXPECT_EQ(CUDA_ERROR_INVALID_DEVICE, cuDeviceGet(&value, 1));
+	MUST(cuDeviceGetName(name, sizeof(name), 0));
+	EXPECT_STREQ("CUDA", name);
+	MUST(cuDeviceGetAttribute(&value, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 0));
+	EXPECT_EQ(9, value);
+}
+
+static void *start_afresh(void *unused)
+{
+	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+	CUcontext current;
+
+	MUST(cuCtxGetCurrent(&current));
+	MUST(current != NULL);
+	MUST(cuStreamQuery(stream) != CUDA_ERROR_INVALID_CONTEXT);
+	MUST(cuCtxPopCurrent(NULL) != CUDA_ERROR_INVALID_CONTEXT);
+	MUST(cuThreadExchangeStreamCaptureMode(&mode));
+	MUST(mode != CU_STREAM_CAPTURE_MODE_GLOBAL);
+	MUST(cuCtxPushCurrent(context));
+	MUST(cuStreamQuery(stream));
+	return NULL;
+}
+
+TEST_F(gpu, a_thread_starts_without_a_context)
+{
+	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+
+	MUST(cuThreadExchangeStreamCaptureMode(&mode));
+	in_thread(start_afresh, NULL);
+	MUST(cuCtxPopCurrent(NULL));
+	EXPECT_EQ(CUDA_ERROR_INVALID_CONTEXT, cuStreamQuery(stream));
+}
+
+TEST_F(gpu, the_last_release_destroys_everything)
+{
+	MUST(cuDevicePrimaryCtxRetain(&context, 0));
+	MUST(cuDevicePrimaryCtxRelease(0));
+	EXPECT_EQ(2, stats().objects);
+	EXPECT_EQ(0, stats().leaked);
+
+	MUST(add(device, SIZE));
+	MUST(cuDevicePrimaryCtxRelease(0));
+	EXPECT_EQ(4, stats().leaked);
+	EXPECT_EQ(0, stats().objects + stats().allocations + stats().registrations);
+	EXPECT_EQ(CUDA_ERROR_CONTEXT_IS_DESTROYED, cuStreamQuery(stream));
+	EXPECT_EQ(CUDA_ERROR_INVALID_CONTEXT, cuDevicePrimaryCtxRelease(0));
+
+	MUST(cuDevicePrimaryCtxRetain(&context, 0));
+	EXPECT_EQ(CUDA_ERROR_INVALID_HANDLE, cuStreamQuery(stream));
+}
+
+TEST_F(gpu, a_forked_child_has_no_driver)
+{
+	pid_t child = fork();
+	int status;
+
+	if (!child) {
+		MUST(cuInit(0) != CUDA_ERROR_NOT_INITIALIZED);
+		MUST(cuMemFree(device) != CUDA_ERROR_NOT_INITIALIZED);
+		_exit(0);
+	}
+	MUST(waitpid(child, &status, 0) != child);
+	EXPECT_EQ(0, status);
+	EXPECT_EQ(CUDA_SUCCESS, cuMemFree(device));
+}
+
+TEST_F(gpu, an_injected_failure_comes_once)
+{
+	CUdeviceptr more;
+
+	cuda_double_fail("cuMemAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY);
+	EXPECT_EQ(CUDA_ERROR_INVALID_VALUE, cuMemAlloc(&more, 0));
+	EXPECT_EQ(CUDA_SUCCESS, cuMemAlloc(&more, 1));
+	EXPECT_EQ(CUDA_ERROR_OUT_OF_MEMORY, cuMemAlloc(&more, 1));
+	EXPECT_EQ(2, stats().allocations);
+	EXPECT_EQ(CUDA_SUCCESS, cuMemAlloc(&more, 1));
+}
+
+static void fail_a_misspelt_name(void)
+{
+	cuda_double_fail("cuMemAlloc_v2", 0, CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+TEST(a_failure_that_could_never_come_aborts)
+{
+	EXPECT_TRUE(aborts(fail_a_misspelt_name, "no entry point"));
+}

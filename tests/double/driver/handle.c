@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The table behind every handle that a client holds. */
+#include "driver.h"
+
+/* Clear of the special stream handles, and low enough to fault if dereferenced. */
+#define FIRST_HANDLE 0x100
+
+struct slot {
+	const struct handle_type *type; /* NULL if the slot is free */
+	void *object;
+	size_t next_free;
+};
+
+static struct slot *slots;
+static size_t slot_count;
+static size_t first_free = SIZE_MAX;
+
+void *handle_new(const struct handle_type *type, void *object)
+{
+	size_t index = first_free;
+
+	if (index == SIZE_MAX) {
+		slots = xgrow(slots, slot_count, sizeof(*slots));
+		index = slot_count++;
+	} else {
+		first_free = slots[index].next_free;
+	}
+	slots[index] = (struct slot){ .type = type, .object = object };
+	counters.objects += !type->part;
+	return (void *)(FIRST_HANDLE + index);
+}
+
+void *handle_get(const struct handle_type *type, const void *handle)
+{
+	size_t index = (uintptr_t)handle - FIRST_HANDLE;
+
+	return index < slot_count && slots[index].type == type ? slots[index].object : NULL;
+}
+
+static void slot_free(size_t index)
+{
+	struct slot slot = slots[index];
+
+	if (slot.type->release)
+		slot.type->release(slot.object);
+	counters.objects -= !slot.type->part;
+	slots[index] = (struct slot){ .next_free = first_free };
+	first_free = index;
+}
+
+bool handle_free(const struct handle_type *type, const void *handle)
+{
+	if (!handle_get(type, handle))
+		return false;
+	slot_free((uintptr_t)handle - FIRST_HANDLE);
+	return true;
+}
+
+void handle_free_all(void)
+{
+	for (size_t i = 0; i < slot_count; i++)
+		if (slots[i].type && !slots[i].type->part)
+			slot_free(i);
+}

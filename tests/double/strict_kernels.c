@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: GPL-2.0
+#include <libgmm/kernel.h>
+
+#include "strict_kernels.h"
+
+GMM_KERNEL(strict_add, struct add_args, args, i)
+{
+	args->x[i] += args->by;
+}
+
+/* A race: it gives 0, by, 2 * by and so on only if the indices run in order. */
+GMM_KERNEL(strict_scan, struct add_args, args, i)
+{
+	args->x[i + 1] = args->x[i] + args->by;
+}
+
+GMM_KERNEL(strict_large, struct large_args, args, i)
+{
+	args->out[i] = args->bytes[i];
+}
