@@ -48,6 +48,19 @@ TEST_F(gpu, names_and_parameters_come_from_the_image)
 	EXPECT_EQ(CUDA_ERROR_INVALID_HANDLE, cuFuncGetParamInfo(function, 0, &offset, &size));
 }
 
+TEST_F(gpu, large_arguments_are_copied_at_the_launch)
+{
+	struct large_args args = { (uint8_t *)device };
+	void *params[] = { &(uint64_t){ sizeof(args.bytes) }, &args };
+
+	memset(args.bytes, 9, sizeof(args.bytes));
+	MUST(cuLaunchKernel(kernel("strict_large"), 1, 1, 1, 32, 1, 1, 0, stream, params, NULL));
+	memset(&args, 0, sizeof(args));
+	MUST(cuMemcpyDtoHAsync(pinned, device, SIZE, stream));
+	MUST(cuStreamSynchronize(stream));
+	EXPECT_TRUE(all(pinned, 9, sizeof(args.bytes)));
+}
+
 TEST_F(gpu, any_grid_covers_each_index_once)
 {
 	device_fill(0);

@@ -32,8 +32,10 @@ struct stream {
 	bool abandoned;
 };
 
-#define for_each_stream(at) for (struct stream *at = streams; (at); (at) = (at)->next)
-#define for_each_op(at, stream) for (const struct op *at = (stream)->head; (at); (at) = (at)->next)
+/* NOLINTBEGIN(bugprone-macro-parentheses): @at is a name being declared. */
+#define for_each_stream(at) for (struct stream *at = streams; at; at = at->next)
+#define for_each_op(at, stream) for (const struct op *at = (stream)->head; at; at = at->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static struct stream *streams;
 static struct stream *legacy;
