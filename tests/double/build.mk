@@ -25,8 +25,9 @@ $(DOUBLE): $(double_objects) $(double_twins) tests/double/driver/libcuda.map
 
 include scripts/lib/kselftest.mk
 
+# The harness gives a fixture's functions no prototypes.
 double_strict := $(O)/obj/tests/double/strict.o
-$(double_strict): private FLAGS += $(CUDA_FLAGS) $(KSELFTEST_FLAGS)
+$(double_strict): private FLAGS += $(CUDA_FLAGS) $(KSELFTEST_FLAGS) -Wno-missing-prototypes
 
 # Named by path, since -lcuda may find the toolkit's stub. The old kind of rpath is the one
 # that LD_LIBRARY_PATH cannot override with a real driver.

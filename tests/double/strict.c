@@ -169,12 +169,12 @@ static bool aborts(void (*misuse)(void), const char *text)
 
 FIXTURE(gpu){};
 
-static FIXTURE_SETUP(gpu)
+FIXTURE_SETUP(gpu)
 {
 	open_gpu();
 }
 
-static FIXTURE_TEARDOWN(gpu)
+FIXTURE_TEARDOWN(gpu)
 {
 	MUST(cuDevicePrimaryCtxRelease(0));
 }

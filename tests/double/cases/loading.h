@@ -21,12 +21,12 @@ TEST(lookup_never_gives_another_abi)
 
 	EXPECT_TRUE(look_up("cuMemAlloc", 3020, legacy, found) == (void *)cuMemAlloc);
 	EXPECT_TRUE(look_up("cuMemAlloc", 13000, legacy, found) == (void *)cuMemAlloc);
-	EXPECT_FALSE(look_up("cuMemAlloc", 2000, legacy, too_old));
-	EXPECT_FALSE(look_up("cuGraphAddKernelNode", 10000, legacy, too_old));
-	EXPECT_FALSE(look_up("cuMemAlloc_v2", 3020, legacy, unknown));
-	EXPECT_FALSE(look_up("", 3020, legacy, unknown));
-	EXPECT_FALSE(look_up("cuLaunchKernel", 7000, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM,
-			     unknown));
+	EXPECT_EQ(NULL, look_up("cuMemAlloc", 2000, legacy, too_old));
+	EXPECT_EQ(NULL, look_up("cuGraphAddKernelNode", 10000, legacy, too_old));
+	EXPECT_EQ(NULL, look_up("cuMemAlloc_v2", 3020, legacy, unknown));
+	EXPECT_EQ(NULL, look_up("", 3020, legacy, unknown));
+	EXPECT_EQ(NULL, look_up("cuLaunchKernel", 7000,
+				CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, unknown));
 	EXPECT_EQ(CUDA_ERROR_INVALID_VALUE, cuGetProcAddress("cuInit", &function, 13010, 0, NULL));
 }
 
@@ -41,7 +41,7 @@ TEST(little_works_before_init)
 	MUST(cuGetErrorName(CUDA_ERROR_NO_DEVICE, &text));
 	EXPECT_STREQ("CUDA_ERROR_NO_DEVICE", text);
 	EXPECT_EQ(CUDA_ERROR_INVALID_VALUE, cuGetErrorString(12345, &text));
-	EXPECT_FALSE(text);
+	EXPECT_EQ(NULL, text);
 }
 
 TEST(init_fails_on_request)
