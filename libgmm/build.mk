@@ -2,15 +2,29 @@
 
 SONAME := libgmm.so.0
 
-lib_sources := $(wildcard $(addprefix libgmm/,$(addsuffix /*.c, \
-	       core track device device/host storage tensor file graph)))
+cuda := libgmm/device/cuda
+lib_sources := $(wildcard $(patsubst %,libgmm/%/*.c, \
+	       core track device device/host storage tensor file graph))
+ifneq ($(NVCC),)
+lib_sources += $(filter-out $(cuda)/absent.c $(cuda)/kernels.c,$(wildcard $(cuda)/*.c))
+lib_images := $(O)/obj/$(cuda)/kernels.image.o
+else
+lib_sources += $(cuda)/probe.c $(cuda)/absent.c
+endif
 lib_objects := $(call objects,$(lib_sources))
 
-$(lib_objects): private FLAGS += -Ilibgmm -Ikmod/uapi -fno-semantic-interposition
+JANSSON_FLAGS := $(shell pkg-config --cflags jansson 2>/dev/null)
+JANSSON_LIBS := $(or $(shell pkg-config --libs jansson 2>/dev/null),-ljansson)
+LIB_FLAGS := -Ilibgmm -Ikmod/uapi $(CUDA_FLAGS) $(JANSSON_FLAGS)
+LIB_LIBS := $(JANSSON_LIBS) -ldl
 
-$(O)/lib/$(SONAME): private LIBS += -shared -Wl,-soname,$(SONAME)
-$(O)/lib/$(SONAME): $(lib_objects)
+$(lib_objects): private FLAGS += $(LIB_FLAGS) -fno-semantic-interposition
+
+$(O)/lib/$(SONAME): private LIBS += -shared -Wl,-soname,$(SONAME) -Wl,-Bsymbolic-functions \
+				    -Wl,--version-script=libgmm/libgmm.map $(LIB_LIBS)
+$(O)/lib/$(SONAME): $(lib_objects) $(lib_images) libgmm/libgmm.map
 	$(link)
+	$(if $(NVCC),,@echo "  NOTE   without nvcc, the CUDA backend is left out")
 
 $(LIBGMM): $(O)/lib/$(SONAME)
 	$(Q)ln -sf $(SONAME) $@

@@ -1,9 +1,36 @@
 /* SPDX-License-Identifier: MIT */
+/*
+ * libgmm: tensor storage and graphs that remember ids, never addresses.
+ *
+ * Every call is thread-safe unless its comment says otherwise. One that returns
+ * int gives 0 or a negative errno, and gmm_last_error() then has the details:
+ *
+ *  - E2BIG:      an option struct sets a field that this library does not know
+ *  - EACCES:     the file system denies access
+ *  - EBADMSG:    a file is damaged, or is not of the kind asked for
+ *  - EBUSY:      the stream is capturing
+ *  - ECHILD:     the context belongs to the process that forked this one
+ *  - EEXIST:     a name is used twice
+ *  - EFAULT:     the memory is not mapped
+ *  - EINVAL:     an argument is wrong
+ *  - EIO:        the device or the file system failed
+ *  - ENODEV:     the device or the module that was asked for cannot be used
+ *  - ENOENT:     there is no such file, tensor, kernel or storage
+ *  - ENOMEM:     out of memory, threads or ids
+ *  - ENOSPC:     the disk or the quota is full
+ *  - EOPNOTSUPP: the request is well formed, but gmm does not offer it
+ *  - EROFS:      the storage is read-only
+ *  - ESTALE:     an id is not alive
+ *  - EXDEV:      the operation cannot reach storage in that place
+ */
 #ifndef LIBGMM_H
 #define LIBGMM_H
 
-#include <stddef.h>
-
-size_t gmm_escape(char *buf, size_t size, const char *text);
+#include <libgmm/context.h>
+#include <libgmm/storage.h>
+#include <libgmm/tensor.h>
+#include <libgmm/stream.h>
+#include <libgmm/checkpoint.h>
+#include <libgmm/graph.h>
 
 #endif /* LIBGMM_H */

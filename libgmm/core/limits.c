@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: MIT
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/limits.h"
+#include "core/util.h"
+
+#define CGROUP_ROOT "/sys/fs/cgroup"
+#define UNLIMITED UINT64_MAX
+
+/* Word @index of a file as a number. "max", -1 and a missing file are all UNLIMITED. */
+static uint64_t read_number(const char *folder, const char *name, int index)
+{
+	char path[PATH_MAX], line[64], *at = line, *end;
+	uint64_t value = UNLIMITED;
+	FILE *file;
+
+	if (snprintf(path, sizeof(path), "%s/%s", folder, name) >= (int)sizeof(path))
+		return UNLIMITED;
+	file = fopen(path, "re");
+	if (!file)
+		return UNLIMITED;
+	if (fgets(line, sizeof(line), file)) {
+		for (; index >= 0; index--, at = end) {
+			value = strtoull(at, &end, 10);
+			if (end == at)
+				value = UNLIMITED;
+		}
+	}
+	fclose(file);
+	return value;
+}
+
+static uint64_t cpus_in(const char *folder, bool v2)
+{
+	uint64_t quota = read_number(folder, v2 ? "cpu.max" : "cpu.cfs_quota_us", 0), period;
+
+	if (quota == UNLIMITED)
+		return UNLIMITED;
+	period = read_number(folder, v2 ? "cpu.max" : "cpu.cfs_period_us", v2);
+	return period && period != UNLIMITED ? div_up(quota, period) : UNLIMITED;
+}
+
+static uint64_t memory_in(const char *folder, bool v2)
+{
+	return read_number(folder, v2 ? "memory.max" : "memory.limit_in_bytes", 0);
+}
+
+static bool lists(char *controllers, const char *wanted)
+{
+	while (controllers)
+		if (!strcmp(strsep(&controllers, ","), wanted))
+			return true;
+	return false;
+}
+
+/* The tightest limit of this process's cgroup and its ancestors, in either version. */
+static uint64_t cgroup_limit(const char *controller, uint64_t (*limit_in)(const char *, bool))
+{
+	FILE *file = fopen("/proc/self/cgroup", "re");
+	char line[PATH_MAX], folder[PATH_MAX + 64];
+	uint64_t limit = UNLIMITED;
+
+	if (!file)
+		return limit;
+	while (fgets(line, sizeof(line), file)) {
+		char *path = line, *controllers, *slash;
+		bool v2;
+
+		line[strcspn(line, "\n")] = '\0';
+		strsep(&path, ":");
+		controllers = strsep(&path, ":");
+		if (!path)
+			continue;
+		v2 = !*controllers;
+		if (!v2 && !lists(controllers, controller))
+			continue;
+		do {
+			snprintf(folder, sizeof(folder), CGROUP_ROOT "/%s%s", v2 ? "" : controller,
+				 path);
+			limit = min_u64(limit, limit_in(folder, v2));
+			slash = strrchr(path, '/');
+			if (slash)
+				*slash = '\0';
+		} while (slash);
+	}
+	fclose(file);
+	return limit;
+}
+
+unsigned int limit_cpus(void)
+{
+	long cpus = sysconf(_SC_NPROCESSORS_ONLN);
+	cpu_set_t set;
+
+	if (!sched_getaffinity(0, sizeof(set), &set))
+		cpus = CPU_COUNT(&set);
+	return max_u64(1, min_u64(cpus, cgroup_limit("cpu", cpus_in)));
+}
+
+uint64_t limit_memory(void)
+{
+	return min_u64((uint64_t)sysconf(_SC_PHYS_PAGES) * page_size(),
+		       cgroup_limit("memory", memory_in));
+}
+
+size_t page_size(void)
+{
+	return sysconf(_SC_PAGESIZE);
+}
+
+size_t huge_page_size(void)
+{
+	uint64_t size = read_number("/sys/kernel/mm/transparent_hugepage", "hpage_pmd_size", 0);
+
+	/* With 64 KiB pages it is 512 MiB: too much to round an allocation up to. */
+	return size && size <= 32 * MIB ? size : 2 * MIB;
+}

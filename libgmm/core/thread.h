@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef CORE_THREAD_H
+#define CORE_THREAD_H
+
+#include <pthread.h>
+#include <sched.h>
+
+#include "core/util.h"
+
+/* For a few instructions' work, at half the atomics of a mutex. All zeroes is unlocked. */
+struct spinlock {
+	atomic_bool held;
+};
+
+static inline void spin_lock(struct spinlock *lock)
+{
+	while (unlikely(atomic_exchange_explicit(&lock->held, true, memory_order_acquire)))
+		for (unsigned int spins = 0; load_relaxed(&lock->held); spins++)
+			if (spins > 100)
+				sched_yield();
+}
+
+static inline void spin_unlock(struct spinlock *lock)
+{
+	store_release(&lock->held, false);
+}
+
+/* Starts a thread that takes none of the application's asynchronous signals. */
+int thread_start(pthread_t *thread, const char *name, void *(*fn)(void *), void *arg);
+
+#endif /* CORE_THREAD_H */

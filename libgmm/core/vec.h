@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: MIT */
+/* An array that grows at its end. All zeroes is an empty one; free() its @at. */
+#ifndef CORE_VEC_H
+#define CORE_VEC_H
+
+#include <stddef.h>
+
+#define VEC(type)                   \
+	struct {                    \
+		typeof(type) *at;   \
+		size_t count, room; \
+	}
+
+int vec_grow(void *at, size_t *room, size_t need, size_t size);
+
+/* Makes room for @need elements. New room is zeroed. Returns 0 or -ENOMEM. */
+#define vec_reserve(v, need) \
+	((need) <= (v)->room ? 0 : vec_grow(&(v)->at, &(v)->room, need, sizeof(*(v)->at)))
+
+/* Appends a value. Returns 0 or -ENOMEM. */
+#define vec_push(v, ...)                                     \
+	({                                                   \
+		int ret_ = vec_reserve(v, (v)->count + 1);   \
+                                                             \
+		if (!ret_)                                   \
+			(v)->at[(v)->count++] = __VA_ARGS__; \
+		ret_;                                        \
+	})
+
+#endif /* CORE_VEC_H */

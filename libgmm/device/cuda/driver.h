@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT */
+/* The driver's entry points, and the one way to call them. */
+#ifndef DEVICE_CUDA_DRIVER_H
+#define DEVICE_CUDA_DRIVER_H
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+#include "core/error.h"
+#include "device/device.h"
+
+/*
+ * Each is asked for at exactly the version of its prototype, since one name can
+ * stand for several ABIs. The "cu" is left off, out of reach of cuda.h's macros.
+ */
+#define DRIVER_CALLS(X)                     \
+	X(CtxPopCurrent, 4000)              \
+	X(CtxPushCurrent, 4000)             \
+	X(DeviceGet, 2000)                  \
+	X(DeviceGetCount, 2000)             \
+	X(DeviceGetName, 2000)              \
+	X(DevicePrimaryCtxRelease, 11000)   \
+	X(DevicePrimaryCtxRetain, 7000)     \
+	X(EventCreate, 2000)                \
+	X(EventDestroy, 4000)               \
+	X(EventQuery, 2000)                 \
+	X(EventRecord, 2000)                \
+	X(EventSynchronize, 2000)           \
+	X(GetErrorName, 6000)               \
+	X(GetErrorString, 6000)             \
+	X(GraphAddHostNode, 10000)          \
+	X(GraphAddKernelNode, 12000)        \
+	X(GraphAddMemcpyNode, 10000)        \
+	X(GraphCreate, 10000)               \
+	X(GraphDestroy, 10000)              \
+	X(GraphExecDestroy, 10000)          \
+	X(GraphInstantiateWithFlags, 11040) \
+	X(GraphLaunch, 10000)               \
+	X(LaunchHostFunc, 10000)            \
+	X(LaunchKernel, 4000)               \
+	X(MemAlloc, 3020)                   \
+	X(MemFree, 3020)                    \
+	X(MemHostRegister, 6050)            \
+	X(MemHostUnregister, 4000)          \
+	X(MemcpyDtoDAsync, 3020)            \
+	X(MemcpyDtoHAsync, 3020)            \
+	X(MemcpyHtoDAsync, 3020)            \
+	X(ModuleGetFunction, 2000)          \
+	X(ModuleLoadData, 2000)             \
+	X(ModuleUnload, 2000)               \
+	X(StreamCreate, 2000)               \
+	X(StreamDestroy, 4000)              \
+	X(StreamSynchronize, 2000)          \
+	X(ThreadExchangeStreamCaptureMode, 10010)
+
+struct driver {
+#define DECLARE(name, version) PFN_cu##name##_v##version name;
+	DRIVER_CALLS(DECLARE)
+#undef DECLARE
+	/* NULL before driver 12.4. Spelt out, because toolkits before that lack its type. */
+	CUresult (*FuncGetParamInfo)(CUfunction function, size_t index, size_t *offset,
+				     size_t *size);
+};
+
+struct cuda_device {
+	struct device base;
+	struct driver cu;
+	CUdevice device;
+	CUcontext context; /* the primary one, shared with the rest of the process */
+	void *module, *cast, *fill; /* our own kernels */
+};
+
+static inline struct cuda_device *to_cuda(struct device *device)
+{
+	return container_of(device, struct cuda_device, base);
+}
+
+int driver_resolve(void *library, struct driver *cu);
+void driver_word_error(const struct driver *cu, const char *call, CUresult result);
+
+static inline int cuda_errno(const struct cuda_device *dev, const char *call, CUresult result)
+{
+	if (!result)
+		return 0;
+	driver_word_error(&dev->cu, call, result);
+	return result == CUDA_ERROR_OUT_OF_MEMORY ? -ENOMEM : -EIO;
+}
+
+CUresult cuda_enter(const struct cuda_device *dev, CUstreamCaptureMode *mode);
+void cuda_leave(const struct cuda_device *dev, CUstreamCaptureMode *mode);
+
+/* Calls the driver in our context, leaving the thread as it was. Gives the CUresult. */
+#define cuda_call(dev, name, ...)                              \
+	({                                                     \
+		CUstreamCaptureMode mode_;                     \
+		CUresult result_ = cuda_enter(dev, &mode_);    \
+                                                               \
+		if (!result_) {                                \
+			result_ = (dev)->cu.name(__VA_ARGS__); \
+			cuda_leave(dev, &mode_);               \
+		}                                              \
+		result_;                                       \
+	})
+
+/* The same, giving 0 or a worded errno. */
+#define cuda_do(dev, name, ...) cuda_errno(dev, "cu" #name, cuda_call(dev, name, __VA_ARGS__))
+
+#endif /* DEVICE_CUDA_DRIVER_H */

@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: MIT
+/* Hands steps to the driver: to a stream, or as the nodes of a graph. */
+#include "device/cuda/program.h"
+#include "device/host/host.h"
+
+#define BLOCK_THREADS 256
+/* Far more than any GPU runs at once. The kernel's own loop covers the rest. */
+#define MAX_BLOCKS (1U << 20)
+
+static unsigned int blocks_for(uint64_t count)
+{
+	return min_u64(div_up(count, BLOCK_THREADS), MAX_BLOCKS);
+}
+
+static void CUDA_CB run_on_host(void *arg)
+{
+	const struct step *step = arg;
+
+	if (batch_admitted(step->program->batch))
+		host_execute(step->program->dev->base.workers, &step->command);
+}
+
+static int queue_dma(struct cuda_device *dev, const struct command *c, CUstream stream)
+{
+	CUdeviceptr dst = (uintptr_t)c->dst, src = (uintptr_t)c->src;
+
+	if (c->copy.dst != MEMORY_DEVICE)
+		return cuda_do(dev, MemcpyDtoHAsync, c->dst, src, c->count, stream);
+	if (c->copy.src != MEMORY_DEVICE)
+		return cuda_do(dev, MemcpyHtoDAsync, dst, c->src, c->count, stream);
+	return cuda_do(dev, MemcpyDtoDAsync, dst, src, c->count, stream);
+}
+
+static int queue_kernel(struct cuda_device *dev, struct command *c, CUstream stream)
+{
+	void *params[] = { &c->count, c->kernel.args };
+
+	return cuda_do(dev, LaunchKernel, c->kernel.function, blocks_for(c->count), 1, 1,
+		       BLOCK_THREADS, 1, 1, 0, stream, params, NULL);
+}
+
+int program_launch(struct program *program, CUstream stream)
+{
+	struct cuda_device *dev = program->dev;
+	int ret = 0;
+
+	if (program->exec)
+		return cuda_do(dev, GraphLaunch, program->exec, stream);
+
+	for (size_t i = 0; i < program->count && !ret; i++) {
+		struct step *step = &program->steps[i];
+
+		if (step->kind == STEP_HOST)
+			ret = cuda_do(dev, LaunchHostFunc, stream, run_on_host, step);
+		else if (step->kind == STEP_DMA)
+			ret = queue_dma(dev, &step->command, stream);
+		else
+			ret = queue_kernel(dev, &step->command, stream);
+	}
+	return ret;
+}
+
+static CUDA_MEMCPY3D dma_params(const struct command *c)
+{
+	CUDA_MEMCPY3D params = { .WidthInBytes = c->count, .Height = 1, .Depth = 1 };
+
+	if (c->copy.src == MEMORY_DEVICE) {
+		params.srcMemoryType = CU_MEMORYTYPE_DEVICE;
+		params.srcDevice = (uintptr_t)c->src;
+	} else {
+		params.srcMemoryType = CU_MEMORYTYPE_HOST;
+		params.srcHost = c->src;
+	}
+	if (c->copy.dst == MEMORY_DEVICE) {
+		params.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+		params.dstDevice = (uintptr_t)c->dst;
+	} else {
+		params.dstMemoryType = CU_MEMORYTYPE_HOST;
+		params.dstHost = c->dst;
+	}
+	return params;
+}
+
+/* Adds a node behind *@last, which is NULL for the first, and makes it the last. */
+static int add_node(struct cuda_device *dev, CUgraph graph, struct step *step, CUgraphNode *last)
+{
+	CUgraphNode before = *last, *after = before ? &before : NULL;
+	struct command *c = &step->command;
+
+	if (step->kind == STEP_HOST) {
+		CUDA_HOST_NODE_PARAMS host = { .fn = run_on_host, .userData = step };
+
+		return cuda_do(dev, GraphAddHostNode, last, graph, after, !!after, &host);
+	}
+	if (step->kind == STEP_DMA) {
+		CUDA_MEMCPY3D dma = dma_params(c);
+
+		return cuda_do(dev, GraphAddMemcpyNode, last, graph, after, !!after, &dma,
+			       dev->context);
+	}
+
+	CUDA_KERNEL_NODE_PARAMS_v2 kernel = {
+		.func = c->kernel.function,
+		.gridDimX = blocks_for(c->count),
+		.gridDimY = 1,
+		.gridDimZ = 1,
+		.blockDimX = BLOCK_THREADS,
+		.blockDimY = 1,
+		.blockDimZ = 1,
+		.kernelParams = (void *[]){ &c->count, c->kernel.args },
+	};
+
+	return cuda_do(dev, GraphAddKernelNode, last, graph, after, !!after, &kernel);
+}
+
+/* Node by node: a stream capture would collide with any thread that synchronises the context. */
+int program_instantiate(struct program *program)
+{
+	struct cuda_device *dev = program->dev;
+	CUgraphNode last = NULL;
+	CUgraphExec exec;
+	CUgraph graph;
+	int ret = cuda_do(dev, GraphCreate, &graph, 0);
+
+	if (ret)
+		return ret;
+	for (size_t i = 0; i < program->count && !ret; i++)
+		ret = add_node(dev, graph, &program->steps[i], &last);
+	if (!ret)
+		ret = cuda_do(dev, GraphInstantiateWithFlags, &exec, graph, 0);
+	if (!ret)
+		program->exec = exec;
+	cuda_call(dev, GraphDestroy, graph);
+	return ret;
+}

@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The interface of a backend. It deals in addresses; ids end in the layer above.
+ *
+ * Work is a *batch* of *commands*, which is prepared once and then submitted to
+ * a *queue*. Each submission gets the queue's next *ticket*, and finishes in
+ * that order. Every call is thread-safe, and the threads that run commands take
+ * no lock of the layers above, so those may wait for the device under any lock.
+ */
+#ifndef DEVICE_DEVICE_H
+#define DEVICE_DEVICE_H
+
+#include "core/util.h"
+#include "core/workers.h"
+
+enum memory_kind {
+	MEMORY_PAGEABLE, /* only the CPU may touch it */
+	MEMORY_PINNED, /* host memory inside one registration */
+	MEMORY_DEVICE,
+};
+
+enum command_kind {
+	COMMAND_COPY,
+	COMMAND_FILL,
+	COMMAND_CAST,
+	COMMAND_KERNEL,
+};
+
+struct command {
+	enum command_kind kind;
+	uint64_t count; /* bytes of a copy, else elements or indices; never 0 */
+	char *dst;
+	const char *src;
+	union {
+		struct {
+			enum memory_kind dst, src;
+		} copy;
+		struct {
+			uint64_t element;
+			uint32_t width;
+		} fill;
+		struct {
+			uint32_t from;
+		} cast;
+		struct {
+			void (*host)(const void *args, uint64_t begin, uint64_t end);
+			void *function; /* from find_kernel() */
+			void *args;
+		} kernel;
+	};
+};
+
+struct batch {
+	struct command *commands;
+	size_t count;
+	/*
+	 * If set, asked just before the CPU touches the commands' memory, which it
+	 * leaves alone on false. It must not block.
+	 */
+	bool (*admit)(const struct batch *batch);
+	void *prepared; /* the backend's */
+};
+
+struct device;
+
+struct queue {
+	struct device *device;
+};
+
+struct device_ops {
+	void (*close)(struct device *device);
+
+	int (*queue_create)(struct device *device, struct queue **out);
+	/* The queue is idle. */
+	void (*queue_destroy)(struct queue *queue);
+	/*
+	 * *@ticket is set even on failure, since part of the batch may be running.
+	 * The batch and its memory must stay until that ticket has finished.
+	 */
+	int (*submit)(struct queue *queue, struct batch *batch, uint64_t *ticket);
+	/* 1 if @ticket has finished, 0 if not, or an error, after which nothing runs. */
+	int (*poll)(struct queue *queue, uint64_t ticket);
+	int (*wait)(struct queue *queue, uint64_t ticket);
+
+	/* The rest is NULL on a device that works on ordinary host memory. */
+
+	/* For @queue alone, or, if that is NULL, to be replayed on any. */
+	int (*prepare)(struct device *device, struct batch *batch, struct queue *queue);
+	void (*unprepare)(struct device *device, struct batch *batch);
+
+	int (*alloc)(struct device *device, size_t size, void **out);
+	void (*free)(struct device *device, void *addr);
+	int (*pin)(struct device *device, void *addr, size_t size, bool readonly);
+	void (*unpin)(struct device *device, void *addr);
+
+	int (*load_image)(struct device *device, const void *image, void **module);
+	void (*unload_image)(struct device *device, void *module);
+	int (*find_kernel)(struct device *device, void *module, const char *name, size_t args_size,
+			   void **function);
+};
+
+struct device {
+	const struct device_ops *ops;
+	struct workers *workers;
+	char name[24];
+	char model[96];
+};
+
+/* @name is as in struct gmm_opts. */
+int device_open(const char *name, struct workers *workers, struct device **out);
+
+/* Whether the device has memory of its own, and runs images rather than host functions. */
+static inline bool device_is_gpu(const struct device *device)
+{
+	return device->ops->alloc;
+}
+
+static inline int device_prepare(struct device *device, struct batch *batch, struct queue *queue)
+{
+	return device->ops->prepare ? device->ops->prepare(device, batch, queue) : 0;
+}
+
+static inline void device_unprepare(struct device *device, struct batch *batch)
+{
+	if (batch->prepared)
+		device->ops->unprepare(device, batch);
+	batch->prepared = NULL;
+}
+
+static inline bool batch_admitted(const struct batch *batch)
+{
+	return !batch->admit || batch->admit(batch);
+}
+
+/* Anonymous memory in huge pages where possible. @size is a multiple of @align. */
+int host_map(size_t size, size_t align, void **out);
+
+#endif /* DEVICE_DEVICE_H */

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: MIT
+/* Cuts a command into slices and runs them on the workers. */
+#include <string.h>
+
+#include "device/convert.h"
+#include "device/host/host.h"
+
+/* Enough slices that threads which start late or run slowly still end together. */
+#define SLICES_PER_THREAD 4
+
+/* The smallest slice that is worth waking a thread for, in the command's units. */
+static const uint64_t least_slice[] = {
+	[COMMAND_COPY] = 1 * MIB,
+	[COMMAND_FILL] = 256 * KIB,
+	[COMMAND_CAST] = 256 * KIB,
+	[COMMAND_KERNEL] = 16 * KIB,
+};
+
+struct sliced {
+	const struct command *command;
+	uint64_t slice;
+};
+
+static int run_slice(void *arg, size_t index)
+{
+	const struct sliced *sliced = arg;
+	const struct command c = *sliced->command;
+	uint64_t begin = index * sliced->slice;
+	uint64_t end = begin + min_u64(sliced->slice, c.count - begin);
+
+	switch (c.kind) {
+	case COMMAND_COPY:
+		memcpy(c.dst + begin, c.src + begin, end - begin);
+		break;
+	case COMMAND_FILL:
+		for (uint64_t i = begin; i < end; i++)
+			store_element(c.dst, i, c.fill.element, c.fill.width);
+		break;
+	case COMMAND_CAST:
+		host_cast_bf16((uint16_t *)c.dst, c.src, c.cast.from, begin, end);
+		break;
+	case COMMAND_KERNEL:
+		c.kernel.host(c.kernel.args, begin, end);
+		break;
+	}
+	return 0;
+}
+
+void host_execute(struct workers *workers, const struct command *command)
+{
+	uint64_t share = div_up(command->count, workers_count(workers) * SLICES_PER_THREAD);
+	struct sliced sliced = { command, align_up(share, least_slice[command->kind]) };
+
+	workers_run(workers, div_up(command->count, sliced.slice), run_slice, &sliced);
+}

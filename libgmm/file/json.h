@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/* What the file formats need on top of jansson. */
+#ifndef FILE_JSON_H
+#define FILE_JSON_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <jansson.h>
+
+/* Parses an object. @what names it in the message. */
+int json_parse(const char *what, const char *text, size_t size, size_t flags, json_t **out);
+
+/* An array of integers, or NULL. */
+json_t *json_dims(uint32_t ndim, const int64_t *dims);
+/* @dims has room for the whole array. False unless that is an array of integers. */
+bool json_read_dims(const json_t *array, int64_t *dims);
+
+/* JSON can hold no other text. */
+int check_utf8(const char *what, const char *text);
+
+#endif /* FILE_JSON_H */

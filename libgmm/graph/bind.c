@@ -1,0 +1,230 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Binding is all or nothing: a job is built for the proposed tensors, which
+ * tries every rule, and only then does the graph change.
+ */
+#include <string.h>
+
+#include "core/opts.h"
+#include "graph/graph.h"
+#include "tensor/tensor.h"
+
+struct target {
+	struct binding *binding;
+	struct spot spot; /* all NULL if it is dead or not bound */
+	bool changed;
+};
+
+struct proposal {
+	struct gmm_graph *graph;
+	struct gmm_tensor *tensors;
+	struct target *targets;
+	struct job *job;
+	bool complete;
+};
+
+static void proposal_release(struct proposal *p)
+{
+	job_put(p->job);
+	free(p->tensors);
+	free(p->targets);
+}
+
+static int proposal_init(struct proposal *p, struct gmm_graph *graph)
+{
+	*p = (struct proposal){ graph, .complete = true };
+	p->tensors = new_array(graph->count, sizeof(*p->tensors));
+	p->targets = new_array(graph->count, sizeof(*p->targets));
+	if (!p->tensors || !p->targets)
+		return no_memory();
+	for (size_t i = 0; i < graph->count; i++) {
+		p->tensors[i] = graph->tensors[i];
+		p->targets[i].binding = &graph->bindings[i];
+	}
+	return job_create(graph->gmm, NULL, &p->job);
+}
+
+static int propose(struct proposal *p, const char *name, const struct gmm_tensor *tensor,
+		   uint32_t flags)
+{
+	struct binding *binding = graph_find(p->graph, name);
+	uint64_t extent;
+	size_t index;
+	int ret;
+
+	if (!binding)
+		return flags & GMM_BIND_IGNORE_EXTRA ? 0 :
+						       fail(-ENOENT, "the graph has none so named");
+	index = binding - p->graph->bindings;
+	if (p->targets[index].changed)
+		return fail(-EEXIST, "the list names it twice");
+	ret = tensor_extent(tensor, &extent);
+	if (ret)
+		return ret;
+	if (!same_layout(tensor, &p->tensors[index]))
+		return fail(-EINVAL, "it takes %s, not %s", layout_of(&p->tensors[index]),
+			    layout_of(tensor));
+	p->tensors[index] = *tensor;
+	p->targets[index].changed = true;
+	return 0;
+}
+
+/* A binding that is left alone may be dead: the caller can mend them one at a time. */
+static int hold_targets(struct proposal *p)
+{
+	for (size_t i = 0; i < p->graph->count; i++) {
+		struct target *target = &p->targets[i];
+		int ret = job_hold(p->job, p->tensors[i].id, p->tensors[i].offset,
+				   target->binding->extent, &target->spot);
+
+		if (!ret && target->binding->written)
+			ret = storage_check_writable(target->spot.storage);
+		if (ret == -ESTALE && !target->changed)
+			p->complete = false;
+		else if (ret)
+			return fail_in(ret, "binding \"%s\"", target->binding->name);
+	}
+	return 0;
+}
+
+static uintptr_t start_of(const struct target *target)
+{
+	return (uintptr_t)target->spot.addr;
+}
+
+static uintptr_t end_of(const struct target *target)
+{
+	return start_of(target) + target->binding->extent;
+}
+
+static int by_address(const void *a, const void *b)
+{
+	return compare(start_of(a), start_of(b));
+}
+
+/* By address rather than by id, since adoptions can give the same bytes two ids. */
+static int check_overlaps(const struct proposal *p)
+{
+	const struct target *furthest = NULL, *furthest_written = NULL;
+	size_t count = p->graph->count;
+	struct target *sorted = new_array(count, sizeof(*sorted));
+	int ret = 0;
+
+	if (!sorted)
+		return no_memory();
+	memcpy(sorted, p->targets, count * sizeof(*sorted));
+	qsort(sorted, count, sizeof(*sorted), by_address);
+
+	for (const struct target *t = sorted; t < sorted + count && !ret; t++) {
+		const struct target *rival = t->binding->written ? furthest : furthest_written;
+
+		if (!t->spot.storage || !t->binding->extent)
+			continue;
+		if (rival && end_of(rival) > start_of(t))
+			ret = fail(-EINVAL,
+				   "bindings \"%s\" and \"%s\" overlap, and the graph writes there",
+				   rival->binding->name, t->binding->name);
+		if (!furthest || end_of(t) > end_of(furthest))
+			furthest = t;
+		if (t->binding->written)
+			furthest_written = t;
+	}
+	free(sorted);
+	return ret;
+}
+
+static bool can_resolve(const struct proposal *p, const struct op *op)
+{
+	for (size_t i = 0; i < op->nr_operands; i++)
+		if (!p->targets[op->operands[i].binding].spot.storage)
+			return false;
+	return true;
+}
+
+static int build(struct proposal *p)
+{
+	int ret = hold_targets(p);
+	struct op *op;
+
+	if (!ret)
+		ret = check_overlaps(p);
+	list_for_each_entry(op, &p->graph->ops, link)
+		if (!ret && can_resolve(p, op))
+			ret = job_add(p->job, op, p->tensors);
+	return ret || !p->complete ? ret : job_seal(p->job);
+}
+
+static void rebind(struct binding *binding, gmm_id id, const struct spot *spot)
+{
+	storage_unobserve(&binding->observer);
+	free(binding->epitaph);
+	binding->epitaph = NULL;
+	binding->addr = spot->addr;
+	storage_observe(spot->storage, id, &binding->observer);
+}
+
+/* Cannot fail. A storage that has died since it was held leaves its binding dead. */
+static void commit(struct proposal *p)
+{
+	struct gmm_graph *graph = p->graph;
+	bool alive = p->complete;
+	struct job *old;
+
+	pthread_mutex_lock(&graph->gmm->observer_lock);
+	for (size_t i = 0; i < graph->count; i++) {
+		if (p->targets[i].changed) {
+			graph->tensors[i] = p->tensors[i];
+			rebind(&graph->bindings[i], p->tensors[i].id, &p->targets[i].spot);
+		}
+		alive = alive && graph->bindings[i].observer.storage;
+	}
+	old = graph->job;
+	graph->job = alive ? job_get(p->job) : NULL;
+	pthread_mutex_unlock(&graph->gmm->observer_lock);
+	job_put(old);
+}
+
+int graph_rebuild(struct gmm_graph *graph, struct job **out)
+{
+	struct proposal p;
+	int ret = proposal_init(&p, graph);
+
+	if (!ret)
+		ret = build(&p);
+	if (ret == -ESTALE || (!ret && !p.complete))
+		ret = graph_report(graph);
+	if (!ret) {
+		commit(&p);
+		*out = job_get(p.job);
+	}
+	proposal_release(&p);
+	return ret;
+}
+
+int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *list, uint32_t flags)
+{
+	int ret = graph_check(graph);
+	struct proposal p;
+
+	if (!ret)
+		ret = check_flags(flags, GMM_BIND_IGNORE_EXTRA);
+	if (!ret)
+		ret = list_check(list, true);
+	if (ret)
+		return ret;
+
+	pthread_mutex_lock(&graph->lock);
+	ret = proposal_init(&p, graph);
+	for (size_t i = 0; i < list->count && !ret; i++) {
+		ret = propose(&p, list->names[i], &list->tensors[i], flags);
+		if (ret)
+			error_prefix("binding \"%s\"", list->names[i]);
+	}
+	if (!ret)
+		ret = build(&p);
+	if (!ret)
+		commit(&p);
+	proposal_release(&p);
+	pthread_mutex_unlock(&graph->lock);
+	return ret;
+}

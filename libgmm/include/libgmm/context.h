@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef LIBGMM_CONTEXT_H
+#define LIBGMM_CONTEXT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct gmm;
+
+/**
+ * GMM_OPTS() - in C, a pointer to a temporary struct that starts with its size
+ * @type: The struct's tag
+ * @...: Designated initialisers
+ *
+ * Every option and info struct starts with its own size, so that it can grow.
+ * A zero field means its default, and a NULL pointer to options means them all.
+ */
+#define GMM_OPTS(type, ...) (&(struct type){ .size = sizeof(struct type), __VA_ARGS__ })
+
+/**
+ * enum gmm_open_flags - how a context uses gmm.ko; by default, if it is there
+ * @GMM_OPEN_REQUIRE_MODULE: Fail with -ENODEV without it.
+ * @GMM_OPEN_NO_MODULE: Do not use it.
+ */
+enum gmm_open_flags {
+	GMM_OPEN_REQUIRE_MODULE = 1 << 0,
+	GMM_OPEN_NO_MODULE = 1 << 1,
+};
+
+/**
+ * struct gmm_opts - options of gmm_open()
+ * @size: sizeof(struct gmm_opts)
+ * @device: "host", "cuda" or "cuda:N". Default: $GMM_DEVICE, or else the first
+ *	GPU, or else the host. A GPU that cannot be used is an error.
+ * @flags: enum gmm_open_flags
+ * @threads: How many threads share one piece of work. Default: the CPUs that
+ *	the affinity mask and the cgroup allow.
+ * @cache_bytes: The most memory that stays tracked and registered after its
+ *	adoption is freed. Default: an eighth of what the cgroup allows. Less
+ *	than a page keeps nothing.
+ */
+struct gmm_opts {
+	size_t size;
+	const char *device;
+	uint32_t flags;
+	uint32_t threads;
+	uint64_t cache_bytes;
+};
+
+/**
+ * gmm_open() - open a context
+ * @opts: Options, or NULL
+ * @out: The context
+ *
+ * Return: 0, or -ENODEV with the reason in gmm_last_error().
+ */
+int gmm_open(const struct gmm_opts *opts, struct gmm **out);
+
+/**
+ * gmm_close() - wait for a context's work, then release all that it has made
+ * @gmm: The context, or NULL
+ *
+ * Its storage, streams, kernels and graphs go with it. No other call on them
+ * may be in progress. In a forked child this does nothing.
+ */
+void gmm_close(struct gmm *gmm);
+
+/**
+ * struct gmm_info - what a context runs on
+ * @size: sizeof(struct gmm_info), set by the caller
+ * @device: "host" or "cuda:N"
+ * @model: The device's own name for itself
+ * @threads: How many threads share one piece of work
+ * @module_abi: The ABI version of gmm.ko, or 0 if the context does not use it
+ *
+ * The strings last as long as the context.
+ */
+struct gmm_info {
+	size_t size;
+	const char *device;
+	const char *model;
+	uint32_t threads;
+	uint32_t module_abi;
+};
+
+/**
+ * gmm_describe() - say what a context runs on
+ * @gmm: The context
+ * @info: Filled in
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_describe(struct gmm *gmm, struct gmm_info *info);
+
+/**
+ * gmm_last_error() - what failed, on what, and what to do
+ *
+ * Return: One line, safe to print, about this thread's latest failed call. It
+ * lasts until the thread's next call into the library.
+ */
+const char *gmm_last_error(void);
+
+/**
+ * gmm_escape() - make a name safe to print
+ * @buf: Receives @text, with each byte of a control character or of invalid
+ *	UTF-8 written as a backslash, "x" and two hex digits
+ * @size: The size of @buf, which is always terminated unless this is 0
+ * @text: Any string
+ *
+ * Return: The length of the whole result, as with snprintf().
+ */
+size_t gmm_escape(char *buf, size_t size, const char *text);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* LIBGMM_CONTEXT_H */

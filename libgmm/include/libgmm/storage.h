@@ -1,0 +1,210 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef LIBGMM_STORAGE_H
+#define LIBGMM_STORAGE_H
+
+#include <libgmm/context.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * typedef gmm_id - one storage, for as long as it lives
+ *
+ * No id repeats in a process, and 0 is no id.
+ */
+typedef uint64_t gmm_id;
+
+/**
+ * enum gmm_place - where storage lies
+ * @GMM_HOST: In host memory, which is pinned if the context has a GPU
+ * @GMM_DEVICE: On the context's device. The host backend's is host memory too.
+ */
+enum gmm_place {
+	GMM_HOST = 0,
+	GMM_DEVICE = 1,
+};
+
+/**
+ * struct gmm_alloc_opts - options of gmm_alloc()
+ * @size: sizeof(struct gmm_alloc_opts)
+ * @label: What the storage is, for errors to quote; copied
+ * @origin: Where it was made, likewise
+ * @place: enum gmm_place
+ * @flags: Zero
+ */
+struct gmm_alloc_opts {
+	size_t size;
+	const char *label;
+	const char *origin;
+	uint32_t place;
+	uint32_t flags;
+};
+
+/**
+ * gmm_alloc() - allocate storage that gmm owns
+ * @gmm: The context
+ * @size: Bytes, which may be 0. They are aligned to 256 and not cleared.
+ * @opts: Options, or NULL
+ * @out: The new id
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *opts, gmm_id *out);
+
+/**
+ * enum gmm_adopt_flags - how to adopt
+ * @GMM_ADOPT_READONLY: Operations that would write it fail with -EROFS. Set
+ *	this for memory that is mapped read-only.
+ * @GMM_ADOPT_STRICT: If the memory is only watched, an event that cannot be
+ *	judged kills the id instead of moving its version.
+ */
+enum gmm_adopt_flags {
+	GMM_ADOPT_READONLY = 1 << 0,
+	GMM_ADOPT_STRICT = 1 << 1,
+};
+
+/**
+ * struct gmm_adopt_opts - options of gmm_adopt()
+ * @size: sizeof(struct gmm_adopt_opts)
+ * @label: What the storage is, for errors to quote; copied
+ * @origin: Where it was made, likewise
+ * @flags: enum gmm_adopt_flags
+ * @reserved: Zero
+ */
+struct gmm_adopt_opts {
+	size_t size;
+	const char *label;
+	const char *origin;
+	uint32_t flags;
+	uint32_t reserved;
+};
+
+/**
+ * gmm_adopt() - give an id to host memory that the caller owns
+ * @gmm: The context
+ * @addr: Its first byte
+ * @size: Bytes, at least 1
+ * @opts: Options, or NULL
+ * @out: The new id
+ *
+ * With a GPU, the memory is registered with CUDA where that is worth it and
+ * possible; copies stage the rest. Adoptions may overlap. One that lies inside
+ * owned storage dies with it.
+ *
+ * Return: 0, -EFAULT if part of it is not mapped, or another negative errno.
+ */
+int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_opts *opts,
+	      gmm_id *out);
+
+/**
+ * gmm_free() - kill an id
+ * @gmm: The context
+ * @id: The storage. An adoption that has gone stale must still be freed.
+ *
+ * Owned memory is recycled once queued work has finished with it. For adopted
+ * memory this call waits for that work, so the caller may release it next.
+ *
+ * Return: 0, or -ESTALE if @id was freed before.
+ */
+int gmm_free(struct gmm *gmm, gmm_id id);
+
+/**
+ * gmm_check() - is an id alive?
+ * @gmm: The context
+ * @id: The storage
+ *
+ * This takes a few loads, unless the module has reported an event.
+ *
+ * Return: 0 or -ESTALE.
+ */
+int gmm_check(struct gmm *gmm, gmm_id id);
+
+/**
+ * gmm_address() - where a storage is
+ * @gmm: The context
+ * @id: The storage
+ * @out: Its first byte; a device pointer if it is on a GPU
+ *
+ * Return: 0 or -ESTALE.
+ */
+int gmm_address(struct gmm *gmm, gmm_id id, void **out);
+
+/**
+ * gmm_lookup() - find the live storage that holds an address
+ * @gmm: The context
+ * @addr: Any byte of it
+ * @id: The owned storage that holds @addr, or else one of its adoptions
+ * @offset: The byte's offset in that storage
+ *
+ * Return: 0 or -ENOENT.
+ */
+int gmm_lookup(struct gmm *gmm, const void *addr, gmm_id *id, uint64_t *offset);
+
+/**
+ * gmm_touch() - report a write that gmm did not make, moving the version
+ * @gmm: The context
+ * @id: The storage
+ *
+ * Return: 0, -ESTALE or -EROFS.
+ */
+int gmm_touch(struct gmm *gmm, gmm_id id);
+
+/**
+ * gmm_flush() - release the ranges and registrations kept for freed adoptions
+ * @gmm: The context
+ *
+ * Call it before you register such memory with CUDA yourself, or hand CUDA a
+ * buffer that only partly overlaps it.
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_flush(struct gmm *gmm);
+
+/**
+ * enum gmm_guarantee - what stands behind a live id
+ * @GMM_OWNED: gmm owns the memory.
+ * @GMM_PINNED: The module pins its pages, and any change of them kills the id.
+ * @GMM_WATCHED: The module watches it without a pin. Unmapping kills the id;
+ *	other events move the version.
+ * @GMM_TRUSTED: There is no module. The caller keeps it mapped until gmm_free().
+ */
+enum gmm_guarantee {
+	GMM_OWNED = 0,
+	GMM_PINNED = 1,
+	GMM_WATCHED = 2,
+	GMM_TRUSTED = 3,
+};
+
+/**
+ * struct gmm_storage_info - the state of one storage
+ * @size: sizeof(struct gmm_storage_info), set by the caller
+ * @bytes: Its length
+ * @version: Moves when an operation that writes it is queued or replayed, and
+ *	on gmm_touch(). The versions of overlapping storages move together.
+ * @place: enum gmm_place
+ * @guarantee: enum gmm_guarantee
+ */
+struct gmm_storage_info {
+	size_t size;
+	uint64_t bytes;
+	uint64_t version;
+	uint32_t place;
+	uint32_t guarantee;
+};
+
+/**
+ * gmm_query() - describe a storage
+ * @gmm: The context
+ * @id: The storage
+ * @info: Filled in
+ *
+ * Return: 0 or -ESTALE.
+ */
+int gmm_query(struct gmm *gmm, gmm_id id, struct gmm_storage_info *info);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* LIBGMM_STORAGE_H */

@@ -1,0 +1,170 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef LIBGMM_STREAM_H
+#define LIBGMM_STREAM_H
+
+#include <libgmm/tensor.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/*
+ * A stream runs operations in the order in which they were queued, while the
+ * caller goes on. Ids are checked when an operation is queued, and adopted ones
+ * again around its execution. While the stream captures (see <libgmm/graph.h>),
+ * the same calls record the operation instead.
+ */
+struct gmm_stream;
+struct gmm_kernel;
+
+/**
+ * struct gmm_stream_opts - options of gmm_stream_create()
+ * @size: sizeof(struct gmm_stream_opts)
+ */
+struct gmm_stream_opts {
+	size_t size;
+};
+
+/**
+ * gmm_stream_create() - make a stream on the context's device
+ * @gmm: The context
+ * @opts: Options, or NULL
+ * @out: The stream
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_stream_create(struct gmm *gmm, const struct gmm_stream_opts *opts, struct gmm_stream **out);
+
+/**
+ * gmm_stream_destroy() - wait for a stream's work and release the stream
+ * @stream: The stream, or NULL. No other call on it may be in progress.
+ *
+ * A capture in progress, and an error not yet reported, are dropped.
+ */
+void gmm_stream_destroy(struct gmm_stream *stream);
+
+/**
+ * gmm_stream_sync() - wait for everything queued so far
+ * @stream: The stream
+ *
+ * Return: 0, or the first error since the last call: -ESTALE if adopted memory
+ * changed under an operation, whose results are then undefined, or -EIO.
+ */
+int gmm_stream_sync(struct gmm_stream *stream);
+
+/**
+ * gmm_copy() - queue a copy between any two places
+ * @stream: The stream
+ * @dst: A dense tensor
+ * @src: A dense tensor of the same dtype and shape that does not overlap @dst
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_copy(struct gmm_stream *stream, const struct gmm_tensor *dst, const struct gmm_tensor *src);
+
+/**
+ * gmm_fill() - queue setting every element to one value
+ * @stream: The stream
+ * @dst: A dense tensor on the stream's device, with elements of whole bytes
+ * @element: The value, in @dst's dtype; copied
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_fill(struct gmm_stream *stream, const struct gmm_tensor *dst, const void *element);
+
+/**
+ * struct gmm_cast_opts - options of gmm_cast()
+ * @size: sizeof(struct gmm_cast_opts)
+ */
+struct gmm_cast_opts {
+	size_t size;
+};
+
+/**
+ * gmm_cast() - queue a conversion, rounding to nearest even
+ * @stream: The stream
+ * @dst: A dense BF16 tensor on the stream's device
+ * @src: A dense F64, F32, F16, BF16, F8_E4M3 or F8_E5M2 tensor of the same
+ *	shape, on that device, that does not overlap @dst
+ * @opts: Options, or NULL
+ *
+ * Return: 0, -EOPNOTSUPP for any other pair of dtypes, or another negative errno.
+ */
+int gmm_cast(struct gmm_stream *stream, const struct gmm_tensor *dst, const struct gmm_tensor *src,
+	     const struct gmm_cast_opts *opts);
+
+/**
+ * enum gmm_access - what a kernel does with a tensor
+ * @GMM_WRITE: It may write, and read.
+ * @GMM_READ: It only reads.
+ */
+enum gmm_access {
+	GMM_WRITE = 0,
+	GMM_READ = 1,
+};
+
+/**
+ * struct gmm_param - a pointer in a kernel's argument struct
+ * @offset: Its offsetof()
+ * @access: enum gmm_access
+ * @dtype: The dtype that the tensor must have, or 0 for any
+ */
+struct gmm_param {
+	uint32_t offset;
+	uint32_t access;
+	uint32_t dtype;
+};
+
+/**
+ * struct gmm_kernel_def - a kernel written with GMM_KERNEL()
+ * @size: sizeof(struct gmm_kernel_def)
+ * @name: Its name, which is also its entry point in @image
+ * @host: The host function; the host backend needs it
+ * @image: A fatbin, cubin or PTX; the CUDA backend needs it, and graph files
+ *	carry it
+ * @image_size: The image's length in bytes
+ * @args_size: The size of its argument struct, at most 4000
+ * @params: Every pointer to storage in that struct, by rising offset
+ * @nr_params: How many
+ */
+struct gmm_kernel_def {
+	size_t size;
+	const char *name;
+	void (*host)(const void *args, uint64_t begin, uint64_t end);
+	const void *image;
+	size_t image_size;
+	size_t args_size;
+	const struct gmm_param *params;
+	size_t nr_params;
+};
+
+/**
+ * gmm_kernel_register() - make a kernel known to a context
+ * @gmm: The context
+ * @def: The kernel; all that it points to is copied
+ * @out: The kernel, which lasts as long as the context; may be NULL
+ *
+ * Return: 0, -EEXIST if the name is taken, or another negative errno.
+ */
+int gmm_kernel_register(struct gmm *gmm, const struct gmm_kernel_def *def, struct gmm_kernel **out);
+
+/**
+ * gmm_launch() - queue a kernel
+ * @stream: The stream
+ * @kernel: The kernel
+ * @count: Its body runs for each index below this. The caller answers for its
+ *	staying inside the tensors.
+ * @args: Its argument struct, copied; NULL for all zeroes
+ * @tensors: One for each of its params, on the stream's device. gmm stores the
+ *	address of each first element in the copy of @args.
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_launch(struct gmm_stream *stream, struct gmm_kernel *kernel, uint64_t count,
+	       const void *args, const struct gmm_list *tensors);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* LIBGMM_STREAM_H */

@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef LIBGMM_TENSOR_H
+#define LIBGMM_TENSOR_H
+
+#include <libgmm/storage.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GMM_MAX_DIMS 8
+
+/* The element types of safetensors, in its order. 0 is no dtype. */
+enum gmm_dtype {
+	GMM_BOOL = 1,
+	GMM_F4,
+	GMM_F6_E2M3,
+	GMM_F6_E3M2,
+	GMM_U8,
+	GMM_I8,
+	GMM_F8_E5M2,
+	GMM_F8_E4M3,
+	GMM_F8_E8M0,
+	GMM_F8_E4M3FNUZ,
+	GMM_F8_E5M2FNUZ,
+	GMM_I16,
+	GMM_U16,
+	GMM_F16,
+	GMM_BF16,
+	GMM_I32,
+	GMM_U32,
+	GMM_F32,
+	GMM_C64,
+	GMM_F64,
+	GMM_I64,
+	GMM_U64,
+};
+
+/**
+ * gmm_dtype_name() - a dtype's name in safetensors
+ * @dtype: enum gmm_dtype
+ *
+ * Return: The name, or NULL if there is no such dtype.
+ */
+const char *gmm_dtype_name(uint32_t dtype);
+
+/**
+ * gmm_dtype_bits() - the size of one element
+ * @dtype: enum gmm_dtype
+ *
+ * Return: Bits, or 0 if there is no such dtype.
+ */
+uint32_t gmm_dtype_bits(uint32_t dtype);
+
+/**
+ * struct gmm_tensor - a view of a storage; a plain value that owns nothing
+ * @id: The storage
+ * @offset: Bytes from its start to the first element
+ * @dtype: enum gmm_dtype
+ * @ndim: How many entries of @shape and @strides count; 0 for a scalar
+ * @shape: Elements along each dimension
+ * @strides: Elements between neighbours along each dimension; not negative
+ *
+ * A tensor is *dense* if it is row-major without gaps.
+ */
+struct gmm_tensor {
+	gmm_id id;
+	uint64_t offset;
+	uint32_t dtype;
+	uint32_t ndim;
+	int64_t shape[GMM_MAX_DIMS];
+	int64_t strides[GMM_MAX_DIMS];
+};
+
+/**
+ * gmm_tensor_init() - describe a dense tensor at the start of a storage
+ * @tensor: Filled in
+ * @id: The storage, which is not looked at
+ * @dtype: enum gmm_dtype
+ * @ndim: At most GMM_MAX_DIMS
+ * @shape: @ndim sizes
+ *
+ * Return: 0 or -EINVAL.
+ */
+int gmm_tensor_init(struct gmm_tensor *tensor, gmm_id id, uint32_t dtype, uint32_t ndim,
+		    const int64_t *shape);
+
+/**
+ * gmm_tensor_alloc() - allocate storage for a dense tensor
+ * @gmm: The context
+ * @dtype: enum gmm_dtype
+ * @ndim: At most GMM_MAX_DIMS
+ * @shape: @ndim sizes
+ * @opts: As for gmm_alloc()
+ * @out: The tensor. Release it with gmm_free() on its id.
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_tensor_alloc(struct gmm *gmm, uint32_t dtype, uint32_t ndim, const int64_t *shape,
+		     const struct gmm_alloc_opts *opts, struct gmm_tensor *out);
+
+/**
+ * gmm_tensor_count() - the number of elements
+ * @tensor: A well-formed tensor
+ *
+ * Return: The product of its shape.
+ */
+uint64_t gmm_tensor_count(const struct gmm_tensor *tensor);
+
+/**
+ * struct gmm_list - what every call that takes several tensors takes
+ * @count: How many
+ * @tensors: The tensors
+ * @names: One UTF-8 name for each, or NULL where a call needs none
+ */
+struct gmm_list {
+	size_t count;
+	struct gmm_tensor *tensors;
+	const char *const *names;
+};
+
+/**
+ * gmm_list_find() - look a tensor up by name, in linear time
+ * @list: The list
+ * @name: The name
+ *
+ * Return: The first such tensor in @list, or NULL.
+ */
+struct gmm_tensor *gmm_list_find(const struct gmm_list *list, const char *name);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* LIBGMM_TENSOR_H */

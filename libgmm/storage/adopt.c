@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: MIT
+/* Adopted storage. */
+#include "core/opts.h"
+#include "storage/id.h"
+#include "storage/pool.h"
+#include "storage/region.h"
+
+static gmm_id publish(struct gmm *gmm, struct storage *s, const struct region_key *key,
+		      struct storage *parent, struct notes *notes)
+{
+	s->addr = (char *)(uintptr_t)key->start;
+	s->size = key->end - key->start;
+	s->place = parent ? parent->place : GMM_HOST;
+	s->readonly = key->flags & GMM_ADOPT_READONLY;
+	s->block = NULL;
+	s->parent = parent;
+	s->on_parent.storage = NULL;
+	return storage_publish(gmm, s, notes);
+}
+
+static void parent_died(struct observer *observer, struct storage *parent)
+{
+	storage_kill_locked(container_of(observer, struct storage, on_parent), FATE_ORPHANED);
+}
+
+static int adopt_inside(struct gmm *gmm, gmm_id owner, const struct region_key *key,
+			struct notes *notes, gmm_id *out)
+{
+	struct storage *parent, *s;
+	int ret;
+
+	if (storage_get(gmm, owner, &parent))
+		return fail(-EINVAL, "it overlaps gmm's own memory, and starts in no live storage");
+	if (key->end - (uintptr_t)parent->addr > parent->size)
+		ret = fail(-EINVAL, "it reaches past the end of %s", name_of(gmm, owner));
+	else
+		ret = id_take(&s);
+
+	if (!ret) {
+		s->region = NULL;
+		s->parent_id = owner;
+		s->on_parent.notify = parent_died;
+		store_release(&s->handle, 0);
+
+		pthread_mutex_lock(&gmm->observer_lock);
+		*out = publish(gmm, s, key, parent, notes);
+		if (!storage_observe(parent, owner, &s->on_parent))
+			parent_died(&s->on_parent, parent);
+		pthread_mutex_unlock(&gmm->observer_lock);
+	}
+	storage_put(parent);
+	return ret;
+}
+
+static noinline int adopt_uncached(struct gmm *gmm, const struct region_key *key,
+				   struct notes *notes, gmm_id *out)
+{
+	const void *addr = (void *)(uintptr_t)key->start;
+	size_t size = key->end - key->start;
+	struct storage *s;
+	gmm_id owner;
+	int ret;
+
+	if (pool_find(gmm->pools[GMM_HOST], addr, size, &owner) ||
+	    pool_find(gmm->pools[GMM_DEVICE], addr, size, &owner)) {
+		ret = adopt_inside(gmm, owner, key, notes, out);
+	} else {
+		ret = region_attach(gmm->regions, key, notes->label, &s);
+		if (!ret)
+			*out = publish(gmm, s, key, NULL, notes);
+	}
+	if (!ret)
+		return 0;
+	notes_release(notes);
+	return fail_in(ret, "cannot adopt %zu bytes at %p", size, addr);
+}
+
+static int read_opts(struct gmm_adopt_opts *opts, const struct gmm_adopt_opts *theirs,
+		     struct notes *notes)
+{
+	int ret = opts_read(opts, theirs);
+
+	if (!ret)
+		ret = check_flags(opts->flags, GMM_ADOPT_READONLY | GMM_ADOPT_STRICT);
+	if (!ret)
+		ret = check_flags(opts->reserved, 0);
+	return ret ? ret : notes_init(notes, opts->label, opts->origin);
+}
+
+int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_opts *theirs,
+	      gmm_id *out)
+{
+	struct region_key key = { (uintptr_t)addr, (uintptr_t)addr + size };
+	struct notes notes = {};
+	int ret = context_check(gmm);
+	struct storage *s;
+
+	if (ret)
+		return ret;
+	if (!out)
+		return fail_null();
+	if (!size)
+		return fail(-EINVAL, "cannot adopt 0 bytes");
+	if (key.end < key.start || key.end > UINT64_MAX - gmm->regions->page)
+		return fail(-EFAULT, "cannot adopt %zu bytes at %p: they wrap around", size, addr);
+	if (theirs) {
+		struct gmm_adopt_opts opts = {};
+
+		ret = read_opts(&opts, theirs, &notes);
+		if (ret)
+			return ret;
+		key.flags = opts.flags;
+	}
+
+	/* A region that is still valid cannot have become the pool's memory. */
+	s = region_attach_cached(gmm->regions, &key);
+	if (unlikely(!s))
+		return adopt_uncached(gmm, &key, &notes, out);
+	*out = publish(gmm, s, &key, NULL, &notes);
+	return 0;
+}

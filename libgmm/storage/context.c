@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: MIT
+#include "core/limits.h"
+#include "core/opts.h"
+#include "storage/context.h"
+#include "storage/id.h"
+#include "storage/kernel.h"
+#include "storage/pool.h"
+#include "storage/reaper.h"
+#include "storage/region.h"
+#include "storage/stream.h"
+
+#define MAX_THREADS 1024
+
+bool context_inherited(const struct gmm *gmm)
+{
+	return gmm->forks != id_forks();
+}
+
+int context_check(const struct gmm *gmm)
+{
+	if (unlikely(!gmm))
+		return fail(-EINVAL, "the context is NULL");
+	if (unlikely(context_inherited(gmm)))
+		return fail(-ECHILD, "the context belongs to the parent process; open a new one");
+	return 0;
+}
+
+void context_add(struct gmm *gmm, struct dependant *dependant)
+{
+	pthread_mutex_lock(&gmm->lock);
+	list_add(&dependant->link, &gmm->dependants);
+	pthread_mutex_unlock(&gmm->lock);
+}
+
+void context_remove(struct gmm *gmm, struct dependant *dependant)
+{
+	pthread_mutex_lock(&gmm->lock);
+	list_del(&dependant->link);
+	pthread_mutex_unlock(&gmm->lock);
+}
+
+static int read_opts(struct gmm_opts *opts, const struct gmm_opts *theirs)
+{
+	const uint32_t module_flags = GMM_OPEN_REQUIRE_MODULE | GMM_OPEN_NO_MODULE;
+	int ret = opts_read(opts, theirs);
+
+	if (!ret)
+		ret = check_flags(opts->flags, module_flags);
+	if (ret)
+		return ret;
+	if (opts->flags == module_flags)
+		return fail(-EINVAL, "the module is both required and ruled out");
+	if (opts->threads > MAX_THREADS)
+		return fail(-EINVAL, "%u threads; the limit is %d", opts->threads, MAX_THREADS);
+	if (!opts->threads)
+		opts->threads = min_u64(limit_cpus(), MAX_THREADS);
+	if (!opts->cache_bytes)
+		opts->cache_bytes = limit_memory() / 8;
+	return 0;
+}
+
+static int open_parts(struct gmm *gmm, const struct gmm_opts *opts)
+{
+	int ret;
+
+	if (!(opts->flags & GMM_OPEN_NO_MODULE)) {
+		ret = tracker_open(&gmm->tracker);
+		if (ret && (opts->flags & GMM_OPEN_REQUIRE_MODULE))
+			return ret;
+	}
+
+	ret = workers_create(opts->threads, &gmm->workers);
+	if (!ret)
+		ret = device_open(opts->device, gmm->workers, &gmm->device);
+	if (!ret)
+		ret = regions_create(gmm, opts->cache_bytes, &gmm->regions);
+	if (!ret)
+		ret = pool_create(gmm->device, GMM_HOST, &gmm->pools[GMM_HOST]);
+	if (ret)
+		return ret;
+
+	if (device_is_gpu(gmm->device))
+		return pool_create(gmm->device, GMM_DEVICE, &gmm->pools[GMM_DEVICE]);
+	gmm->pools[GMM_DEVICE] = gmm->pools[GMM_HOST];
+	return 0;
+}
+
+int gmm_open(const struct gmm_opts *theirs, struct gmm **out)
+{
+	struct gmm_opts opts = {};
+	struct gmm *gmm;
+	int ret;
+
+	if (!out)
+		return fail_null();
+	ret = read_opts(&opts, theirs);
+	if (!ret)
+		ret = id_init();
+	if (ret)
+		return ret;
+
+	gmm = calloc(1, sizeof(*gmm));
+	if (!gmm)
+		return no_memory();
+	gmm->forks = id_forks();
+	pthread_mutex_init(&gmm->observer_lock, NULL);
+	pthread_mutex_init(&gmm->lock, NULL);
+	list_init(&gmm->dependants);
+	list_init(&gmm->kernels);
+	list_init(&gmm->images);
+
+	ret = open_parts(gmm, &opts);
+	if (ret) {
+		gmm_close(gmm);
+		return ret;
+	}
+	*out = gmm;
+	return 0;
+}
+
+void gmm_close(struct gmm *gmm)
+{
+	if (!gmm || context_inherited(gmm))
+		return;
+
+	if (gmm->regions)
+		reaper_stop(gmm->regions);
+	streams_close(gmm);
+	while (!list_empty(&gmm->dependants)) {
+		struct dependant *dependant = list_first(&gmm->dependants, struct dependant, link);
+
+		dependant->destroy(dependant);
+	}
+	kernels_close(gmm);
+
+	id_forget(gmm);
+	regions_destroy(gmm->regions);
+	if (gmm->pools[GMM_DEVICE] != gmm->pools[GMM_HOST])
+		pool_destroy(gmm->pools[GMM_DEVICE]);
+	pool_destroy(gmm->pools[GMM_HOST]);
+	if (gmm->device)
+		gmm->device->ops->close(gmm->device);
+	workers_destroy(gmm->workers);
+	tracker_close(&gmm->tracker);
+	free(gmm);
+}
+
+int gmm_describe(struct gmm *gmm, struct gmm_info *theirs)
+{
+	struct gmm_info info = {};
+	int ret = context_check(gmm);
+
+	if (ret)
+		return ret;
+	info.device = gmm->device->name;
+	info.model = gmm->device->model;
+	info.threads = workers_count(gmm->workers);
+	info.module_abi = gmm->tracker.slots ? gmm->tracker.info.abi : 0;
+	return info_write(theirs, &info);
+}

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Lock order, outermost first:
+ *
+ *	gmm_graph.lock, gmm_stream.lock, gmm.observer_lock, regions.lock,
+ *	pool.lock, region.lock, the id table's lock, storage.lock
+ */
+#ifndef STORAGE_CONTEXT_H
+#define STORAGE_CONTEXT_H
+
+#include <libgmm.h>
+
+#include "core/error.h"
+#include "core/list.h"
+#include "core/thread.h"
+#include "device/device.h"
+#include "track/track.h"
+
+/* Something that an upper layer made, and that gmm_close() must destroy. */
+struct dependant {
+	struct list link;
+	void (*destroy)(struct dependant *dependant); /* calls context_remove() */
+};
+
+struct gmm {
+	struct tracker tracker;
+	unsigned int forks; /* id_forks() when it was opened */
+	struct workers *workers;
+	struct device *device;
+	struct pool *pools[2]; /* by enum gmm_place; one and the same without a GPU */
+	struct regions *regions;
+	struct gmm_stream *_Atomic streams; /* a list that only grows */
+
+	pthread_mutex_t observer_lock; /* see struct observer */
+
+	pthread_mutex_t lock; /* guards the rest, and additions to @streams */
+	struct list dependants, kernels, images;
+};
+
+/* Every public call starts here. */
+int context_check(const struct gmm *gmm);
+bool context_inherited(const struct gmm *gmm);
+
+void context_add(struct gmm *gmm, struct dependant *dependant);
+void context_remove(struct gmm *gmm, struct dependant *dependant);
+
+#endif /* STORAGE_CONTEXT_H */

@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The process's table of storages. An id is a slot's index and, above that, the
+ * slot's generation. Slot 0 is never used, and a slot retires before its
+ * generation wraps, so no id is 0 and none repeats.
+ */
+#ifndef STORAGE_ID_H
+#define STORAGE_ID_H
+
+#include "storage/storage.h"
+
+#define ID_INDEX_BITS 24
+#define ID_CHUNK_BITS 12
+#define ID_GENERATION ((gmm_id)1 << ID_INDEX_BITS)
+#define ID_CHUNK_SLOTS (1U << ID_CHUNK_BITS)
+#define ID_CHUNKS (1U << (ID_INDEX_BITS - ID_CHUNK_BITS))
+
+#pragma GCC visibility push(hidden)
+extern struct storage *_Atomic id_chunks[ID_CHUNKS];
+extern unsigned int id_fork_count;
+#pragma GCC visibility pop
+
+/* The slot that @id has or had, if that exists. It may have another tenant. */
+static inline struct storage *id_slot(gmm_id id)
+{
+	struct storage *chunk = load_acquire(&id_chunks[(id >> ID_CHUNK_BITS) % ID_CHUNKS]);
+
+	return chunk ? chunk + id % ID_CHUNK_SLOTS : NULL;
+}
+
+static inline bool id_exhausted(const struct storage *s)
+{
+	return s->id > UINT64_MAX - ID_GENERATION;
+}
+
+/* How many forks lie between the process that first used the library and this one. */
+static inline unsigned int id_forks(void)
+{
+	return id_fork_count;
+}
+
+int id_init(void);
+int id_take(struct storage **out);
+void id_return(struct storage *s);
+
+/* Kills and returns every slot of a context that is closing. */
+void id_forget(struct gmm *gmm);
+
+#endif /* STORAGE_ID_H */

@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A *job* is operations with their ids resolved: commands for the device, and a
+ * hold on every storage and registration that those point into. An eager
+ * operation is a job of its own; a graph keeps one for all its launches.
+ *
+ * It is built by one thread and then never changes, so it can be in flight any
+ * number of times.
+ */
+#ifndef STORAGE_JOB_H
+#define STORAGE_JOB_H
+
+#include "core/vec.h"
+#include "storage/op.h"
+#include "storage/registration.h"
+
+/* An id and an offset, resolved. */
+struct spot {
+	struct storage *storage;
+	char *addr;
+};
+
+struct tracked {
+	struct storage *storage;
+	uint64_t handle; /* as it was when the job was built */
+};
+
+struct job {
+	struct gmm *gmm;
+	struct queue *queue; /* NULL if it is to be replayed */
+	_Atomic size_t refs;
+	struct batch batch;
+	VEC(struct command) commands;
+	VEC(struct storage *) held;
+	VEC(struct registration *) registrations;
+
+	/* Subsets of @held: all that a launch has to visit. */
+	VEC(struct storage *) written;
+	VEC(struct tracked) tracked;
+	_Atomic uint64_t quiet_at; /* an epoch at which all of @tracked were valid, plus 1 */
+};
+
+int job_create(struct gmm *gmm, struct queue *queue, struct job **out);
+/* Holds a storage that must have @extent bytes at @offset. */
+int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struct spot *spot);
+/* @bindings is NULL unless @op is a graph's. */
+int job_add(struct job *job, const struct op *op, const struct gmm_tensor *bindings);
+int job_seal(struct job *job);
+
+void job_put(struct job *job);
+
+static inline struct job *job_get(struct job *job)
+{
+	job->refs++;
+	return job;
+}
+
+/* Returns -ESTALE if adopted memory has changed, 1 if a registration needs renewing, or 0. */
+int job_verify(struct job *job);
+/* Does it use any memory of @s, under whichever id? */
+bool job_reaches(const struct job *job, const struct storage *s);
+
+#endif /* STORAGE_JOB_H */

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/* Kernels and their images. Both last as long as their context, and never change. */
+#ifndef STORAGE_KERNEL_H
+#define STORAGE_KERNEL_H
+
+#include "storage/context.h"
+
+#define KERNEL_ARGS_MAX 4000
+
+struct image {
+	struct list link;
+	void *module; /* on a GPU */
+	size_t size;
+	char bytes[] __attribute__((aligned(16))); /* and a NUL, which PTX needs */
+};
+
+struct gmm_kernel {
+	struct list link;
+	struct gmm *gmm;
+	char *name;
+	bool registered; /* by the application; otherwise it came out of a graph file */
+	void (*host)(const void *args, uint64_t begin, uint64_t end);
+	struct image *image; /* may be NULL on the host backend */
+	void *function; /* on a GPU */
+	size_t args_size, nr_params;
+	struct gmm_param params[];
+};
+
+/* Finds or makes the kernel that a graph file describes. @def has no host function. */
+int kernel_import(struct gmm *gmm, const struct gmm_kernel_def *def, struct gmm_kernel **out);
+void kernels_close(struct gmm *gmm);
+
+#endif /* STORAGE_KERNEL_H */

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: MIT
+/* The public calls that only look at a storage, or note a write. */
+#include "core/opts.h"
+#include "storage/pool.h"
+#include "storage/region.h"
+
+int gmm_address(struct gmm *gmm, gmm_id id, void **out)
+{
+	struct storage *s;
+	int ret = out ? storage_get(gmm, id, &s) : fail_null();
+
+	if (ret)
+		return ret;
+	*out = s->addr;
+	storage_put(s);
+	return 0;
+}
+
+int gmm_touch(struct gmm *gmm, gmm_id id)
+{
+	struct storage *s;
+	int ret = storage_get(gmm, id, &s);
+
+	if (ret)
+		return ret;
+	ret = storage_check_writable(s);
+	if (!ret)
+		storage_written(s);
+	storage_put(s);
+	return ret;
+}
+
+int gmm_query(struct gmm *gmm, gmm_id id, struct gmm_storage_info *theirs)
+{
+	struct gmm_storage_info info = {};
+	struct storage *s;
+	int ret = storage_get(gmm, id, &s);
+
+	if (ret)
+		return ret;
+	info.bytes = s->size;
+	info.place = s->place;
+	if (s->region) {
+		info.version = s->region->version;
+		info.guarantee = region_guarantee(gmm->regions, s->region);
+	} else {
+		info.version = (s->parent ? s->parent : s)->version;
+		info.guarantee = GMM_OWNED;
+	}
+	storage_put(s);
+	return info_write(theirs, &info);
+}
+
+/* Is @id alive, and is @addr one of its bytes rather than the padding behind them? */
+static bool covers(struct gmm *gmm, gmm_id id, const void *addr, uint64_t *offset)
+{
+	struct storage *s;
+	bool inside;
+
+	if (storage_get(gmm, id, &s))
+		return false;
+	*offset = (uintptr_t)addr - (uintptr_t)s->addr;
+	inside = *offset < s->size;
+	storage_put(s);
+	return inside;
+}
+
+int gmm_lookup(struct gmm *gmm, const void *addr, gmm_id *id, uint64_t *offset)
+{
+	int ret = context_check(gmm);
+	gmm_id found;
+	uint64_t at;
+
+	if (ret)
+		return ret;
+	if (!id || !offset)
+		return fail_null();
+
+	if (!pool_find(gmm->pools[GMM_HOST], addr, 1, &found) &&
+	    !pool_find(gmm->pools[GMM_DEVICE], addr, 1, &found))
+		found = regions_find(gmm->regions, addr);
+	if (!covers(gmm, found, addr, &at))
+		return fail(-ENOENT, "no live storage holds address %p", addr);
+	*id = found;
+	*offset = at;
+	return 0;
+}

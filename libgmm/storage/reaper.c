@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: MIT
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "storage/reaper.h"
+#include "storage/region.h"
+
+struct reaper {
+	struct regions *regions;
+	pthread_t thread;
+	int stop_fd;
+	VEC(gmm_id) users;
+};
+
+static void list_users(struct reaper *reaper, struct region *region)
+{
+	struct storage *s;
+
+	spin_lock(&region->lock);
+	list_for_each_entry(s, &region->users, link)
+		vec_push(&reaper->users, load_acquire(&s->live));
+	spin_unlock(&region->lock);
+}
+
+static void visit(void *arg, size_t slot)
+{
+	struct reaper *reaper = arg;
+	struct regions *regions = reaper->regions;
+	struct region *region;
+
+	reaper->users.count = 0;
+	pthread_mutex_lock(&regions->lock);
+	region = slot < regions->by_slot.room ? regions->by_slot.at[slot] : NULL;
+	if (region) {
+		region_settle_locked(regions, region);
+		list_users(reaper, region);
+	}
+	pthread_mutex_unlock(&regions->lock);
+
+	/* This tells the graphs that bind them, which let go of the registration. */
+	for (size_t i = 0; i < reaper->users.count; i++)
+		gmm_check(regions->gmm, reaper->users.at[i]);
+}
+
+static void visit_all(struct reaper *reaper)
+{
+	size_t slots;
+
+	pthread_mutex_lock(&reaper->regions->lock);
+	slots = reaper->regions->by_slot.room;
+	pthread_mutex_unlock(&reaper->regions->lock);
+
+	for (size_t slot = 0; slot < slots; slot++)
+		visit(reaper, slot);
+}
+
+static void *reaper_main(void *arg)
+{
+	struct reaper *reaper = arg;
+	struct tracker *tracker = &reaper->regions->gmm->tracker;
+	uint64_t seen = 0;
+
+	while (track_wait(tracker, reaper->stop_fd))
+		if (!track_changes(tracker, &seen, visit, reaper))
+			visit_all(reaper);
+	return NULL;
+}
+
+int reaper_start(struct regions *regions)
+{
+	struct reaper *reaper;
+	int ret;
+
+	if (regions->reaper)
+		return 0;
+	reaper = calloc(1, sizeof(*reaper));
+	if (!reaper)
+		return no_memory();
+	reaper->regions = regions;
+	reaper->stop_fd = eventfd(0, EFD_CLOEXEC);
+	if (reaper->stop_fd < 0) {
+		ret = fail_errno("make an eventfd");
+		goto err_free;
+	}
+	ret = thread_start(&reaper->thread, "gmm-reaper", reaper_main, reaper);
+	if (ret)
+		goto err_close;
+	regions->reaper = reaper;
+	return 0;
+
+err_close:
+	close(reaper->stop_fd);
+err_free:
+	free(reaper);
+	return ret;
+}
+
+void reaper_stop(struct regions *regions)
+{
+	struct reaper *reaper = regions->reaper;
+
+	if (!reaper)
+		return;
+	eventfd_write(reaper->stop_fd, 1);
+	pthread_join(reaper->thread, NULL);
+	close(reaper->stop_fd);
+	free(reaper->users.at);
+	free(reaper);
+}

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A thread that looks at each region that the module reports on, so that a dead
+ * one's pin and registration go without waiting for a look-up. No check relies
+ * on it.
+ */
+#ifndef STORAGE_REAPER_H
+#define STORAGE_REAPER_H
+
+struct regions;
+
+/* Under regions.lock. Does nothing if it runs already. */
+int reaper_start(struct regions *regions);
+void reaper_stop(struct regions *regions);
+
+#endif /* STORAGE_REAPER_H */

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: MIT
+#include <sys/mman.h>
+
+#include "storage/registration.h"
+
+/*
+ * Less is staged: that is cheaper than registering, and small heap blocks that
+ * stay registered would collide with the application's own use of CUDA.
+ */
+#define LEAST_BYTES (128 * KIB)
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
+struct registration {
+	struct span pages;
+	uint64_t start, end; /* exact, or the driver would refuse copies of the bytes next door */
+	bool readonly;
+	unsigned int holds;
+	struct region *region; /* NULL in an orphan */
+	struct list link;
+};
+
+static struct registration *first_in(struct regions *regions, uint64_t start, uint64_t end)
+{
+	struct span *pages =
+		start < end ? span_find(regions->registrations, NULL, start, end) : NULL;
+
+	return pages ? container_of(pages, struct registration, pages) : NULL;
+}
+
+static bool worth_registering(const struct regions *regions, uint64_t start, uint64_t end)
+{
+	return regions->gmm->device->ops->pin && start < end && end - start >= LEAST_BYTES;
+}
+
+/* Otherwise the driver's own pin raises events on watched memory. */
+void region_prefault(struct regions *regions, struct region *region)
+{
+	uint64_t start = align_down(region->span.start, regions->page);
+
+	if (region->handle && worth_registering(regions, region->span.start, region->span.end) &&
+	    !(region->range_flags & (GMM_RANGE_PINNED | GMM_RANGE_SHARED)) &&
+	    !(region->flags & GMM_ADOPT_READONLY))
+		madvise((void *)(uintptr_t)start, region->span.end - start, MADV_POPULATE_WRITE);
+}
+
+/* Failure is ordinary: a disk file, or memory that somebody else has registered. */
+static void try_register(struct regions *regions, struct region *region, uint64_t start,
+			 uint64_t end)
+{
+	struct device *device = regions->gmm->device;
+	struct registration *registration;
+
+	if (!worth_registering(regions, start, end))
+		return;
+	registration = malloc(sizeof(*registration));
+	if (!registration)
+		return;
+
+	*registration = (struct registration){
+		.pages = { align_down(start, regions->page), align_up(end, regions->page) },
+		.start = start,
+		.end = end,
+		/* The owner's next store may replace pages so pinned: only the module would see it. */
+		.readonly = (region->flags & GMM_ADOPT_READONLY) && region->handle,
+		.holds = 1,
+		.region = region,
+	};
+	if (device->ops->pin(device, (void *)(uintptr_t)start, end - start,
+			     registration->readonly)) {
+		free(registration);
+		return;
+	}
+	span_insert(&regions->registrations, &registration->pages);
+	list_add(&registration->link, &region->registrations);
+}
+
+static void put_locked(struct regions *regions, struct registration *registration)
+{
+	struct device *device = regions->gmm->device;
+
+	if (--registration->holds)
+		return;
+	device->ops->unpin(device, (void *)(uintptr_t)registration->start);
+	span_remove(&regions->registrations, &registration->pages);
+	free(registration);
+}
+
+void registration_put(struct regions *regions, struct registration *registration)
+{
+	pthread_mutex_lock(&regions->lock);
+	put_locked(regions, registration);
+	pthread_mutex_unlock(&regions->lock);
+}
+
+void region_unregister(struct regions *regions, struct region *region)
+{
+	struct registration *registration;
+
+	while ((registration = list_pop(&region->registrations, struct registration, link))) {
+		registration->region = NULL;
+		put_locked(regions, registration);
+	}
+	region->registered = false;
+}
+
+static bool can_lend(struct regions *regions, const struct registration *registration, bool write)
+{
+	const struct region *owner = registration->region;
+
+	return owner && owner->handle && track_valid(&regions->gmm->tracker, owner->handle) &&
+	       !(write && registration->readonly);
+}
+
+/* Removes registrations that have gone stale, and idle ones that would leave @region in pieces. */
+static void clear_the_way(struct regions *regions, struct region *region, bool borrow)
+{
+	uint64_t start = region->span.start, end = region->span.end, at = start;
+	bool write = !(region->flags & GMM_ADOPT_READONLY);
+	struct registration *other;
+
+	while ((other = first_in(regions, at, end))) {
+		struct region *owner = other->region;
+		bool overlaps = other->start < end && other->end > start;
+		bool serves = borrow && other->start <= start && other->end >= end &&
+			      !(write && other->readonly);
+
+		at = other->pages.end;
+		if (!owner || owner == region || region_settle_locked(regions, owner) != FATE_ALIVE)
+			continue;
+		if (overlaps && !serves && region_idle(owner))
+			region_unregister(regions, owner);
+	}
+}
+
+void region_register(struct regions *regions, struct region *region, bool borrow)
+{
+	uint64_t at = region->span.start, end = region->span.end;
+	struct registration *other;
+
+	if (region->registered || region->fate != FATE_ALIVE ||
+	    !worth_registering(regions, at, end))
+		return;
+	clear_the_way(regions, region, borrow);
+
+	/* What is in the way now may be gone next time. */
+	region->registered = true;
+	while ((other = first_in(regions, at, end))) {
+		if (other->region != region && other->start < end &&
+		    other->end > region->span.start)
+			region->registered = false;
+		try_register(regions, region, at, other->pages.start);
+		at = other->pages.end;
+	}
+	try_register(regions, region, at, end);
+}
+
+size_t registration_get(struct regions *regions, struct region *region, const void *addr,
+			size_t size, bool write, bool borrow, struct registration **out)
+{
+	uint64_t start = (uintptr_t)addr, end = start + size;
+	struct registration *found;
+
+	*out = NULL;
+	pthread_mutex_lock(&regions->lock);
+	region_register(regions, region, borrow);
+
+	found = first_in(regions, start, end);
+	if (found && start < found->start) {
+		end = min_u64(end, found->start);
+	} else if (found && start >= found->end) {
+		end = min_u64(end, found->pages.end);
+	} else if (found) {
+		end = min_u64(end, found->end);
+		if (found->region == region || (borrow && can_lend(regions, found, write))) {
+			found->holds++;
+			*out = found;
+		}
+	}
+	pthread_mutex_unlock(&regions->lock);
+	return end - start;
+}

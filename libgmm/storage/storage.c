@@ -1,0 +1,312 @@
+// SPDX-License-Identifier: MIT
+/* The life and death of a storage. */
+#include <string.h>
+#include <unistd.h>
+
+#include "storage/id.h"
+#include "storage/pool.h"
+#include "storage/region.h"
+#include "storage/stream.h"
+
+int notes_init(struct notes *notes, const char *label, const char *origin)
+{
+	notes->label = label ? strdup(label) : NULL;
+	notes->origin = origin ? strdup(origin) : NULL;
+	if ((label && !notes->label) || (origin && !notes->origin)) {
+		notes_release(notes);
+		return no_memory();
+	}
+	return 0;
+}
+
+void notes_release(struct notes *notes)
+{
+	if (notes->label)
+		free(notes->label);
+	if (notes->origin)
+		free(notes->origin);
+}
+
+gmm_id storage_publish(struct gmm *gmm, struct storage *s, struct notes *notes)
+{
+	struct notes old;
+	gmm_id id;
+
+	spin_lock(&s->lock);
+	old = (struct notes){ s->label, s->origin };
+	s->label = notes->label;
+	s->origin = notes->origin;
+	s->freed = false;
+	s->fate = FATE_ALIVE;
+	s->holds = 1;
+	id = s->id += ID_GENERATION;
+	store_release(&s->gmm, gmm);
+	store_release(&s->live, id);
+	spin_unlock(&s->lock);
+
+	notes_release(&old);
+	return id;
+}
+
+/* Nothing holds it, and nothing can any more. */
+static void release(struct storage *s)
+{
+	struct gmm *gmm = load_relaxed(&s->gmm);
+
+	if (s->region) {
+		region_detach(gmm->regions, s);
+		return;
+	}
+	if (s->block)
+		pool_free(gmm->pools[s->place], s->block);
+	id_return(s);
+}
+
+static bool hold(struct gmm *gmm, struct storage *s, gmm_id id)
+{
+	bool alive;
+
+	spin_lock(&s->lock);
+	alive = load_relaxed(&s->live) == id && load_relaxed(&s->gmm) == gmm;
+	s->holds += alive;
+	spin_unlock(&s->lock);
+	return alive;
+}
+
+static void unhold(struct storage *s)
+{
+	bool last;
+
+	spin_lock(&s->lock);
+	last = !--s->holds;
+	spin_unlock(&s->lock);
+	if (last)
+		release(s);
+}
+
+bool storage_observe(struct storage *s, gmm_id id, struct observer *observer)
+{
+	bool alive;
+
+	spin_lock(&s->lock);
+	alive = load_relaxed(&s->live) == id;
+	if (alive) {
+		list_add(&observer->link, &s->observers);
+		observer->storage = s;
+	}
+	spin_unlock(&s->lock);
+	return alive;
+}
+
+void storage_unobserve(struct observer *observer)
+{
+	struct storage *s = observer->storage;
+
+	if (!s)
+		return;
+	spin_lock(&s->lock);
+	list_del(&observer->link);
+	spin_unlock(&s->lock);
+	observer->storage = NULL;
+}
+
+/* Under the storage's lock. The first cause stands. */
+static void mark_dead(struct storage *s, enum fate fate)
+{
+	if (!load_relaxed(&s->live))
+		return;
+	store_release(&s->live, 0);
+	s->fate = fate;
+}
+
+/* The caller keeps @s held, since an observer may drop holds. */
+void storage_kill_locked(struct storage *s, enum fate fate)
+{
+	spin_lock(&s->lock);
+	mark_dead(s, fate);
+	spin_unlock(&s->lock);
+
+	while (!list_empty(&s->observers)) {
+		struct observer *observer = list_first(&s->observers, struct observer, link);
+
+		storage_unobserve(observer);
+		observer->notify(observer, s);
+	}
+}
+
+static void storage_kill(struct gmm *gmm, struct storage *s, enum fate fate)
+{
+	pthread_mutex_lock(&gmm->observer_lock);
+	storage_unobserve(&s->on_parent);
+	storage_kill_locked(s, fate);
+	pthread_mutex_unlock(&gmm->observer_lock);
+}
+
+static void announce_renewal(struct gmm *gmm, struct storage *s, uint64_t handle)
+{
+	struct observer *observer;
+
+	pthread_mutex_lock(&gmm->observer_lock);
+	list_for_each_entry(observer, &s->observers, link)
+		observer->notify(observer, s);
+	store_release(&s->handle, handle);
+	pthread_mutex_unlock(&gmm->observer_lock);
+}
+
+int storage_verify(struct storage *s)
+{
+	struct gmm *gmm = load_relaxed(&s->gmm);
+	uint64_t seen = load_acquire(&s->handle), handle;
+	int fate;
+
+	if (likely(track_valid(&gmm->tracker, seen)))
+		return 0;
+
+	fate = region_settle(gmm->regions, s->region, &handle);
+	if (fate < 0)
+		return fail_in(fate, "%s", name_of(gmm, s->id));
+	if (fate != FATE_ALIVE) {
+		storage_kill(gmm, s, fate);
+		return fail_stale(gmm, s->id);
+	}
+	if (handle != seen)
+		announce_renewal(gmm, s, handle);
+	return 0;
+}
+
+int storage_get(struct gmm *gmm, gmm_id id, struct storage **out)
+{
+	int ret = context_check(gmm);
+	struct storage *s;
+
+	if (ret)
+		return ret;
+	s = id_slot(id);
+	if (!s || !hold(gmm, s, id))
+		return fail_stale(gmm, id);
+
+	/* An idle adoption does not hold its parent, or a freed parent's memory would wait for it. */
+	if (s->parent && !hold(gmm, s->parent, s->parent_id)) {
+		storage_kill(gmm, s, FATE_ORPHANED);
+		ret = fail_stale(gmm, id);
+		unhold(s);
+		return ret;
+	}
+
+	ret = storage_verify(s);
+	if (ret)
+		storage_put(s);
+	else
+		*out = s;
+	return ret;
+}
+
+void storage_put(struct storage *s)
+{
+	if (s->parent)
+		unhold(s->parent);
+	unhold(s);
+}
+
+static noinline int check_slowly(struct gmm *gmm, gmm_id id)
+{
+	struct storage *s;
+	int ret = storage_get(gmm, id, &s);
+
+	if (!ret)
+		storage_put(s);
+	return ret;
+}
+
+int gmm_check(struct gmm *gmm, gmm_id id)
+{
+	struct storage *s = id_slot(id);
+
+	if (likely(s && load_acquire(&s->live) == id)) {
+		uint64_t handle = load_acquire(&s->handle);
+
+		/* Ids do not repeat, so a second match proves that both belong to this tenant. */
+		if (likely(load_acquire(&s->gmm) == gmm && load_relaxed(&s->live) == id &&
+			   track_valid(&gmm->tracker, handle)))
+			return 0;
+	}
+	return check_slowly(gmm, id);
+}
+
+static bool shared(struct storage *s)
+{
+	bool ret;
+
+	spin_lock(&s->lock);
+	ret = s->holds > 1;
+	spin_unlock(&s->lock);
+	return ret;
+}
+
+/* It is dead, so its holds can only drain. Those that no stream has are calls in progress. */
+static void wait_until_unused(struct gmm *gmm, struct storage *s)
+{
+	while (shared(s)) {
+		streams_wait_for(gmm, s);
+		if (shared(s))
+			usleep(50);
+	}
+}
+
+int gmm_free(struct gmm *gmm, gmm_id id)
+{
+	int ret = context_check(gmm);
+	struct storage *s;
+	bool simple;
+
+	if (ret)
+		return ret;
+	s = id_slot(id);
+	if (!s)
+		return fail_stale(gmm, id);
+
+	spin_lock(&s->lock);
+	if (s->id != id || load_relaxed(&s->gmm) != gmm || s->freed) {
+		spin_unlock(&s->lock);
+		return fail_stale(gmm, id);
+	}
+	s->freed = true;
+	simple = s->holds == 1 && list_empty(&s->observers) && !s->parent;
+	if (simple) {
+		mark_dead(s, FATE_FREED);
+		s->holds = 0;
+	}
+	spin_unlock(&s->lock);
+
+	if (simple) {
+		release(s);
+		return 0;
+	}
+	storage_kill(gmm, s, FATE_FREED);
+	if (!s->block)
+		wait_until_unused(gmm, s);
+	unhold(s);
+	return 0;
+}
+
+int storage_check_writable(struct storage *s)
+{
+	if (s->readonly)
+		return fail(-EROFS, "%s is read-only", name_of(s->gmm, s->id));
+	return 0;
+}
+
+void storage_written(struct storage *s)
+{
+	if (s->region)
+		region_written(load_relaxed(&s->gmm)->regions, s->region);
+	else
+		(s->parent ? s->parent : s)->version++;
+}
+
+enum memory_kind storage_memory(const struct storage *s)
+{
+	if (s->region)
+		return MEMORY_PAGEABLE;
+	return block_memory((s->parent ? s->parent : s)->block);
+}

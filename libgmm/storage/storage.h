@@ -1,0 +1,114 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A storage is *alive* from its allocation or adoption until it is freed or
+ * found stale. Its memory is *held*: once until gmm_free(), and once by each
+ * call or piece of queued work that uses it. Only a live storage can be held
+ * again. The last hold releases the memory and the slot.
+ *
+ * The struct is a slot of the id table and is never deallocated, so any id can
+ * be looked up at any time. While it is held, its description does not change.
+ */
+#ifndef STORAGE_STORAGE_H
+#define STORAGE_STORAGE_H
+
+#include "storage/context.h"
+
+enum fate {
+	FATE_ALIVE,
+	FATE_FREED,
+	FATE_UNMAPPED,
+	FATE_REPLACED,
+	FATE_DISTURBED, /* a strict adoption saw an event that cannot be judged */
+	FATE_ORPHANED, /* the owned storage around it was freed */
+};
+
+struct storage;
+
+/*
+ * How upper layers learn of a death. gmm.observer_lock is held across both the
+ * death and the calls, so whoever holds it sees the two as one.
+ *
+ * A live storage notifies too, if its registration must be renewed. The
+ * observer is detached before it is told of a death.
+ */
+struct observer {
+	struct list link;
+	struct storage *storage; /* NULL while detached */
+	void (*notify)(struct observer *observer, struct storage *storage);
+};
+
+struct storage {
+	/* All that gmm_check() reads. @live is the id while it is alive, else 0. */
+	_Atomic gmm_id live;
+	struct gmm *_Atomic gmm;
+	_Atomic uint64_t handle; /* the region's, as this storage last saw it; or 0 */
+
+	struct spinlock lock; /* guards stores to @live, and all down to @observers */
+	bool freed;
+	enum fate fate;
+	uint32_t holds;
+	gmm_id id; /* the latest tenant's, alive or not */
+	char *label, *origin; /* kept after death, for errors to quote */
+	struct list observers; /* changed only under gmm.observer_lock as well */
+
+	char *addr;
+	size_t size;
+	enum gmm_place place;
+	bool readonly;
+	_Atomic uint64_t version; /* if it is owned */
+
+	/* Exactly one is set: it is owned, adopted, or adopted inside owned storage. */
+	struct block *block;
+	struct region *region;
+	struct storage *parent;
+
+	gmm_id parent_id;
+	struct observer on_parent;
+	struct list link; /* among its region's users, or the free slots */
+};
+
+/* Copies of a caller's label and origin. */
+struct notes {
+	char *label, *origin;
+};
+
+int notes_init(struct notes *notes, const char *label, const char *origin);
+void notes_release(struct notes *notes);
+
+/* Brings a slot whose description is set to life, taking over @notes. Returns its id. */
+gmm_id storage_publish(struct gmm *gmm, struct storage *s, struct notes *notes);
+
+static inline int check_place(uint32_t place)
+{
+	if (place != GMM_HOST && place != GMM_DEVICE)
+		return fail(-EINVAL, "%u is no place; choose GMM_HOST or GMM_DEVICE", place);
+	return 0;
+}
+
+int storage_alloc(struct gmm *gmm, size_t size, enum gmm_place place, const char *label,
+		  const char *origin, gmm_id *out);
+
+/* Holds a storage that passes gmm_check(). */
+int storage_get(struct gmm *gmm, gmm_id id, struct storage **out);
+void storage_put(struct storage *s);
+
+/* Has a held storage's memory stayed in place, whatever has become of its id? */
+int storage_verify(struct storage *s);
+int storage_check_writable(struct storage *s);
+void storage_written(struct storage *s);
+enum memory_kind storage_memory(const struct storage *s);
+
+/* The caller holds gmm.observer_lock. The first is false if the storage is dead. */
+bool storage_observe(struct storage *s, gmm_id id, struct observer *observer);
+void storage_unobserve(struct observer *observer);
+void storage_kill_locked(struct storage *s, enum fate fate);
+
+/* The id, with its label and origin if they are still known, and why it died if it has. */
+#define STORY_MAX 512
+const char *storage_name(struct gmm *gmm, gmm_id id, char buf[STORY_MAX]);
+const char *storage_story(struct gmm *gmm, gmm_id id, char buf[STORY_MAX]);
+#define name_of(gmm, id) storage_name(gmm, id, (char[STORY_MAX]){})
+#define story_of(gmm, id) storage_story(gmm, id, (char[STORY_MAX]){})
+#define fail_stale(gmm, id) fail(-ESTALE, "%s", story_of(gmm, id))
+
+#endif /* STORAGE_STORAGE_H */

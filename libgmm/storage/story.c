@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: MIT
+/* How errors speak of a storage. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "storage/id.h"
+
+static const char *const fates[] = {
+	[FATE_ALIVE] = "is being freed",
+	[FATE_FREED] = "was freed",
+	[FATE_UNMAPPED] = "went stale when its memory was unmapped",
+	[FATE_REPLACED] = "went stale when its pages were discarded or replaced",
+	[FATE_DISTURBED] = "went stale on an event that cannot be judged without a pin",
+	[FATE_ORPHANED] = "went stale when the storage around it was freed",
+};
+
+/* Writes the name, and returns what became of the id. */
+static const char *describe(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
+{
+	const char *fate = "never existed";
+	struct storage *s = id_slot(id);
+	char *at = buf + sprintf(buf, "storage %#" PRIx64, id);
+
+	if (!id)
+		return "is no id at all";
+	if (!s || id < ID_GENERATION)
+		return fate;
+
+	spin_lock(&s->lock);
+	if (s->id > id) {
+		fate = fates[FATE_FREED];
+	} else if (s->id == id && s->gmm != gmm) {
+		fate = "belongs to another context";
+	} else if (s->id == id) {
+		fate = fates[s->fate];
+		if (s->label)
+			at += sprintf(at, " \"%.160s\"", s->label);
+		if (s->origin)
+			sprintf(at, " (from %.200s)", s->origin);
+	}
+	spin_unlock(&s->lock);
+	return fate;
+}
+
+const char *storage_name(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
+{
+	describe(gmm, id, buf);
+	return buf;
+}
+
+const char *storage_story(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
+{
+	const char *fate = describe(gmm, id, buf);
+	size_t length = strlen(buf);
+
+	snprintf(buf + length, STORY_MAX - length, " %s", fate);
+	return buf;
+}

@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: MIT
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "core/error.h"
+#include "track/track.h"
+
+#define DEVICE_NODE "/dev/gmm"
+#define NAP_MS 10
+
+static int map_table(struct tracker *tracker)
+{
+	struct gmm_ioc_info *info = &tracker->info;
+	char *table;
+
+	*info = (struct gmm_ioc_info){ .size = sizeof(*info) };
+	if (ioctl(tracker->fd, GMM_IOC_INFO, info))
+		return fail(-ENODEV, DEVICE_NODE " does not answer as gmm.ko does: %m");
+	if (info->abi != GMM_ABI_VERSION)
+		return fail(-ENODEV,
+			    "gmm.ko has ABI %u and libgmm needs %u; install both from one release",
+			    info->abi, GMM_ABI_VERSION);
+
+	table = mmap(NULL, info->table_size, PROT_READ, MAP_SHARED, tracker->fd, 0);
+	if (table == MAP_FAILED)
+		return fail(-ENODEV, "cannot map " DEVICE_NODE ": %m");
+	tracker->table = table;
+	tracker->epoch = (void *)(table + offsetof(struct gmm_table_header, epoch));
+	tracker->ring = (void *)(table + info->ring_offset);
+	tracker->slots = (void *)(table + info->slots_offset);
+	return 0;
+}
+
+int tracker_open(struct tracker *tracker)
+{
+	int ret;
+
+	tracker->fd = open(DEVICE_NODE, O_RDONLY | O_CLOEXEC);
+	if (tracker->fd < 0)
+		return fail(-ENODEV, "cannot open " DEVICE_NODE ": %m; %s",
+			    errno == ENOENT ? "load gmm.ko" : "check its permissions");
+	ret = map_table(tracker);
+	if (ret)
+		close(tracker->fd);
+	return ret;
+}
+
+void tracker_close(struct tracker *tracker)
+{
+	if (!tracker->slots)
+		return;
+	munmap(tracker->table, tracker->info.table_size);
+	close(tracker->fd);
+}
+
+int track_range(struct tracker *tracker, uint64_t addr, uint64_t size, const char *label,
+		uint64_t *handle, uint32_t *range_flags)
+{
+	struct gmm_ioc_track track = { .size = sizeof(track), .addr = addr, .length = size };
+
+	if (label)
+		snprintf(track.label, sizeof(track.label), "%s", label);
+	if (!ioctl(tracker->fd, GMM_IOC_TRACK, &track)) {
+		*handle = track.handle;
+		*range_flags = track.range_flags;
+		return 0;
+	}
+	switch (errno) {
+	case EFAULT:
+	case EINVAL:
+		return fail(-EFAULT, "part of it is not mapped");
+	case ENOSPC:
+		return fail(-ENOSPC, "gmm.ko tracks at most %u ranges", tracker->info.max_ranges);
+	default:
+		return fail_errno("track it with gmm.ko");
+	}
+}
+
+int track_revalidate(struct tracker *tracker, uint64_t *handle)
+{
+	struct gmm_ioc_revalidate revalidate = { .size = sizeof(revalidate), .handle = *handle };
+
+	if (ioctl(tracker->fd, GMM_IOC_REVALIDATE, &revalidate))
+		return fail_errno("revalidate it with gmm.ko");
+	*handle = revalidate.handle;
+	return revalidate.verdict;
+}
+
+void track_release(struct tracker *tracker, uint64_t handle)
+{
+	struct gmm_ioc_untrack untrack = { .size = sizeof(untrack), .handle = handle };
+
+	ioctl(tracker->fd, GMM_IOC_UNTRACK, &untrack);
+}
+
+bool track_wait(struct tracker *tracker, int stop_fd)
+{
+	struct pollfd fds[] = { { stop_fd, POLLIN }, { tracker->fd, POLLIN } };
+	uint64_t epoch;
+
+	poll(fds, 1, NAP_MS);
+	if (poll(fds, ARRAY_SIZE(fds), -1) < 0)
+		return true;
+	return !fds[0].revents && read(tracker->fd, &epoch, sizeof(epoch)) == sizeof(epoch);
+}
+
+bool track_changes(struct tracker *tracker, uint64_t *seen, void (*changed)(void *arg, size_t slot),
+		   void *arg)
+{
+	uint64_t now = load_acquire(tracker->epoch), entries = tracker->info.ring_entries;
+	uint64_t at = *seen;
+
+	*seen = now;
+	for (; at != now; at++) {
+		uint32_t slot = load_acquire(&tracker->ring[at % entries]);
+
+		if (load_acquire(tracker->epoch) - at >= entries)
+			return false;
+		changed(arg, slot);
+	}
+	return true;
+}

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: MIT
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli.h"
+
+#define SHAPE_COLUMN 20
+
+static void print_table(const struct gmm_checkpoint *checkpoint)
+{
+	struct gmm_entry entry = { .size = sizeof(entry) };
+	char size[SIZE_TEXT_MAX];
+	uint64_t total = 0;
+	size_t count;
+
+	printf("%-11s %-*s %10s  %s\n", "DTYPE", SHAPE_COLUMN, "SHAPE", "SIZE", "NAME");
+	for (count = 0; !gmm_checkpoint_entry(checkpoint, count, &entry); count++) {
+		int width = 0;
+
+		printf("%-11s [", gmm_dtype_name(entry.dtype));
+		for (uint32_t i = 0; i < entry.ndim; i++)
+			width += printf("%s%" PRId64, i ? ", " : "", entry.shape[i]);
+		printf("]%*s %10s  ", width + 2 < SHAPE_COLUMN ? SHAPE_COLUMN - width - 2 : 0, "",
+		       size_text(entry.bytes, size));
+		print_escaped(stdout, entry.name);
+		putchar('\n');
+		total += entry.bytes;
+	}
+	printf("%zu tensor%s, %s\n", count, count == 1 ? "" : "s", size_text(total, size));
+}
+
+static json_t *entry_json(const struct gmm_entry *entry)
+{
+	json_t *shape = json_array();
+
+	for (uint32_t i = 0; i < entry->ndim; i++) {
+		if (json_array_append_new(shape, json_integer(entry->shape[i]))) {
+			json_decref(shape);
+			return NULL;
+		}
+	}
+	return json_pack("{s:s, s:s, s:o, s:I}", "name", entry->name, "dtype",
+			 gmm_dtype_name(entry->dtype), "shape", shape, "bytes",
+			 (json_int_t)entry->bytes);
+}
+
+static json_t *checkpoint_json(const struct gmm_checkpoint *checkpoint)
+{
+	json_t *tensors = json_array(), *metadata = json_object(), *json = NULL;
+	struct gmm_entry entry = { .size = sizeof(entry) };
+	const char *key, *value;
+	size_t length;
+	int failed = 0;
+
+	for (size_t i = 0; !gmm_checkpoint_entry(checkpoint, i, &entry); i++)
+		failed |= json_array_append_new(tensors, entry_json(&entry));
+	for (size_t i = 0; !gmm_checkpoint_metadata(checkpoint, i, &key, &value, &length); i++)
+		failed |= json_object_set_new(metadata, key, json_stringn(value, length));
+	if (!failed)
+		json = json_pack("{s:O, s:O}", "tensors", tensors, "metadata", metadata);
+	json_decref(tensors);
+	json_decref(metadata);
+	return json;
+}
+
+int cmd_ls(const struct args *args)
+{
+	struct gmm_checkpoint *checkpoint;
+	int status = EXIT_SUCCESS;
+
+	if (gmm_checkpoint_open(args->operands[0], &checkpoint))
+		return report_failure();
+	if (args->json)
+		status = print_json(checkpoint_json(checkpoint));
+	else
+		print_table(checkpoint);
+	gmm_checkpoint_close(checkpoint);
+	return status;
+}
