@@ -52,8 +52,8 @@ static struct cuda_double_stats stats(void)
 /* Fresh anonymous pages, at @address unless it is NULL. */
 static char *map(void *address, size_t size)
 {
-	char *memory = mmap(address, size, PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED : 0), -1, 0);
+	int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED : 0);
+	char *memory = mmap(address, size, PROT_READ | PROT_WRITE, flags, -1, 0);
 
 	MUST(memory == MAP_FAILED);
 	return memory;
