@@ -23,6 +23,10 @@
  *  - ENOTTY:     unknown ioctl
  *  - EOPNOTSUPP: unknown flag, or a reserved field that is not zero
  *  - EPERM:      the caller's address space is not the context's
+ *
+ * After fork, exec or being passed on, the fd gives EPERM to ioctl(), read()
+ * and mmap(), and EPOLLERR to poll(). A child does not inherit the mapping.
+ * Any word of the table may be read at any time; one never used is 0.
  */
 #ifndef _UAPI_LINUX_GMM_H
 #define _UAPI_LINUX_GMM_H
@@ -61,7 +65,8 @@ enum gmm_slot_state {
 /**
  * struct gmm_table_header - the start of the table
  * @epoch: The number of changes so far. A change is a slot that turns suspect
- *	or stale, or that an ioctl leaves suspect.
+ *	or stale, or that an ioctl leaves suspect. Further events on a suspect
+ *	slot are not changes.
  *
  * Change n stores the slot word, then the slot's index in ring[n % ring_entries],
  * then n + 1 in @epoch. A reader copies the entries that it has not seen and
@@ -128,8 +133,11 @@ enum gmm_range_flags {
  *
  * The range is pinned where that is allowed and changes nothing for the
  * process, and watched otherwise: over the limit, disk files, device memory,
- * and private mappings that are of a file or not writable. It starts suspect
- * if an event collided with the call.
+ * private mappings that are of a file or not writable, and a mixture of private
+ * and read-only shared mappings. A watched range is not faulted in.
+ *
+ * It starts suspect if an event collided with the call, as the pin's own
+ * copy-on-write faults do, and stale if that event was an unmap.
  */
 struct gmm_ioc_track {
 	__u32 size;
@@ -148,7 +156,8 @@ struct gmm_ioc_track {
  *	unless another event collided with the call.
  * @GMM_VERDICT_UNKNOWN: A watched range saw an event, which cannot be judged
  *	without a pin. It is watched afresh, under a new generation and handle.
- * @GMM_VERDICT_UNMAPPED: Stale: part of the range was unmapped or moved.
+ * @GMM_VERDICT_UNMAPPED: Stale: part of the range was unmapped or moved, even if
+ *	the same pages are back, or the address space has ended.
  * @GMM_VERDICT_REPLACED: Stale: a page was discarded or replaced.
  */
 enum gmm_verdict {
@@ -162,7 +171,10 @@ enum gmm_verdict {
  * struct gmm_ioc_revalidate - GMM_IOC_REVALIDATE: judge a range, in one pass
  * @size: sizeof(struct gmm_ioc_revalidate)
  * @verdict: Output: enum gmm_verdict
- * @handle: The range. Replaced on GMM_VERDICT_UNKNOWN.
+ * @handle: The range. Replaced on GMM_VERDICT_UNKNOWN, after which the old one
+ *	gives ENOENT, also to a call that another thread has under way.
+ *
+ * A valid range gives GMM_VERDICT_SAME, and a stale one its verdict again.
  */
 struct gmm_ioc_revalidate {
 	__u32 size;

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Gives older kernels the newer interfaces. Kbuild makes the probes' headers. */
+#ifndef GMM_COMPAT_H
+#define GMM_COMPAT_H
+
+#include <linux/mm.h>
+
+#include "probes/gup_remote_vmas.h"
+#include "probes/vm_flags_mod.h"
+
+#ifdef GMM_HAVE_GUP_REMOTE_VMAS
+#define get_user_pages_remote(mm, start, nr_pages, flags, pages, locked) \
+	get_user_pages_remote(mm, start, nr_pages, flags, pages, NULL, locked)
+#endif
+
+#ifndef GMM_HAVE_VM_FLAGS_MOD
+static inline void vm_flags_mod(struct vm_area_struct *vma, vm_flags_t set, vm_flags_t clear)
+{
+	vma->vm_flags = (vma->vm_flags | set) & ~clear;
+}
+#endif
+
+#endif /* GMM_COMPAT_H */

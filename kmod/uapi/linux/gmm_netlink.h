@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: GPL-2.0 WITH Linux-syscall-note */
+/*
+ * The generic netlink family that serves observers. kmod/gmm.yaml describes
+ * each operation and attribute, and a test holds this file to it.
+ */
+#ifndef _UAPI_LINUX_GMM_NETLINK_H
+#define _UAPI_LINUX_GMM_NETLINK_H
+
+#define GMM_FAMILY_NAME "gmm"
+#define GMM_FAMILY_VERSION 1
+
+/**
+ * enum gmm_cause - why a range went stale
+ * @GMM_CAUSE_UNMAP: Part of it was unmapped or moved.
+ * @GMM_CAUSE_REPLACE: A page was discarded or replaced.
+ * @GMM_CAUSE_EXIT: Its address space ended, by exit or exec.
+ */
+enum gmm_cause {
+	GMM_CAUSE_UNMAP,
+	GMM_CAUSE_REPLACE,
+	GMM_CAUSE_EXIT,
+};
+
+enum {
+	GMM_A_PAD = 1,
+	GMM_A_PID,
+	GMM_A_UID,
+	GMM_A_COMM,
+	GMM_A_CONTEXT,
+	GMM_A_CONTEXTS,
+	GMM_A_RANGES,
+	GMM_A_PINNED_BYTES,
+	GMM_A_WATCHED_BYTES,
+	GMM_A_REVALIDATIONS,
+	GMM_A_STALE_UNMAP,
+	GMM_A_STALE_REPLACE,
+	GMM_A_SLOT,
+	GMM_A_GENERATION,
+	GMM_A_STATE,
+	GMM_A_FLAGS,
+	GMM_A_ADDR,
+	GMM_A_LENGTH,
+	GMM_A_LABEL,
+	GMM_A_CAUSE,
+	GMM_A_DROPPED,
+
+	__GMM_A_MAX,
+	GMM_A_MAX = (__GMM_A_MAX - 1)
+};
+
+enum {
+	GMM_CMD_TOTALS_GET = 1,
+	GMM_CMD_PROCESS_GET,
+	GMM_CMD_RANGE_GET,
+	GMM_CMD_SUBSCRIBE,
+	GMM_CMD_STALE,
+
+	__GMM_CMD_MAX,
+	GMM_CMD_MAX = (__GMM_CMD_MAX - 1)
+};
+
+#endif /* _UAPI_LINUX_GMM_NETLINK_H */
