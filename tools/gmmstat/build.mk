@@ -1,0 +1,13 @@
+# SPDX-License-Identifier: MIT
+
+gmmstat_packages := libnl-genl-3.0 jansson
+gmmstat_objects := $(call objects,$(wildcard tools/gmmstat/*.c))
+
+$(gmmstat_objects): private FLAGS += -Ikmod/uapi \
+	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(gmmstat_packages)))
+
+$(O)/bin/gmmstat: private LIBS += $(LINK_LIBGMM) $(shell pkg-config --libs $(gmmstat_packages))
+$(O)/bin/gmmstat: $(gmmstat_objects) $(LIBGMM)
+	$(link)
+
+all: $(O)/bin/gmmstat
