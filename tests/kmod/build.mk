@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: GPL-2.0
+# Each NAME_test.c is the program $(O)/tests/kmod/NAME.
+# "make kselftest" lays them out for $(O)/kselftest/run_kselftest.sh.
+
+include scripts/lib/kselftest.mk
+
+kmod_packages := libnl-genl-3.0 jansson
+kmod_names := $(patsubst tests/kmod/%_test.c,%,$(wildcard tests/kmod/*_test.c))
+kmod_tests := $(addprefix $(O)/tests/kmod/,$(kmod_names))
+kmod_spec := $(O)/gen/spec.c
+
+$(call objects,$(wildcard tests/kmod/*.c) $(kmod_spec)): private FLAGS += -Ikmod/uapi -Itests/kmod \
+	$(KSELFTEST_FLAGS) $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(kmod_packages)))
+# The harness's macros compare whatever they are given, and define functions without a prototype.
+$(call objects,$(wildcard tests/kmod/*_test.c)): private FLAGS += -Wno-sign-compare \
+	-Wno-missing-prototypes
+
+$(kmod_tests): private LIBS += -Wl,--as-needed $(shell pkg-config --libs $(kmod_packages))
+$(kmod_tests): $(O)/tests/kmod/%: $(call objects,tests/kmod/%_test.c \
+		$(addprefix tests/kmod/,client.c observer.c util.c))
+	$(link)
+
+$(O)/tests/kmod/hazards: $(call objects,tests/kmod/hazards.c)
+$(O)/tests/kmod/stress: $(call objects,tests/kmod/stress.c)
+$(O)/tests/kmod/netlink: $(call objects,$(kmod_spec))
+$(O)/tests/kmod/gmmstat: | $(O)/bin/gmmstat
+
+# Without PyYAML this is empty, and the test that reads it skips.
+$(kmod_spec): tests/kmod/spec.py kmod/gmm.yaml
+	$(call step,GEN)
+	$(Q)for python in python3 /usr/bin/python3; do \
+		if $$python -c 'import yaml' 2>/dev/null; then exec $$python $^; fi; \
+	done > $@
+
+kselftest: $(kmod_tests)
+	$(Q)mkdir -p $(O)/kselftest/gmm
+	$(Q)cp -R $(addprefix $(strip $(kernel_source))/tools/testing/selftests/, \
+		run_kselftest.sh kselftest) $(O)/kselftest
+	$(Q)cp $^ $(O)/kselftest/gmm
+	$(Q)echo timeout=600 > $(O)/kselftest/gmm/settings
+	$(Q)printf 'gmm:%s\n' $(kmod_names) > $(O)/kselftest/kselftest-list.txt
+
+tests kmod-tests: $(kmod_tests)
+.PHONY: kmod-tests kselftest

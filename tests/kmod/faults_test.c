@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Fails the first allocation of a scenario, then the second, and so on until none is left. */
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include "harness.h"
+#include "observer.h"
+
+#define FAIL_NTH "/proc/self/fail-nth"
+#define DEBUGFS "/sys/kernel/debug/"
+#define LENGTH (600 * PAGE) /* too many pages for the pin to be a small allocation */
+
+enum outcome {
+	NOT_REACHED = 10,
+	ABSORBED,
+	REPORTED
+};
+
+/* Each returns 0, or a negative errno once it has let go of everything. */
+typedef int scenario_fn(int fail_nth, const char *nth);
+
+static void arm(int fail_nth, const char *nth)
+{
+	MUST(pwrite(fail_nth, nth, strlen(nth), 0) > 0);
+}
+
+static int open_and_track(int fail_nth, const char *nth)
+{
+	char *memory = mmap(NULL, LENGTH, PROT_RW, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct gmm_ioc_track cmd;
+	struct client c;
+	int ret;
+
+	/* Only the last page is left to fault in, with nearly all the others pinned. */
+	MUST(!madvise(memory, LENGTH - PAGE, MADV_POPULATE_WRITE));
+	arm(fail_nth, nth);
+	ret = client_try_open(&c);
+	if (ret)
+		return ret;
+	ret = client_track(&c, memory, LENGTH, 0, &cmd);
+	/* The second slot makes the xarray grow. */
+	if (!ret)
+		ret = client_track(&c, memory, PAGE, GMM_TRACK_WATCH, &cmd);
+	if (!ret)
+		ret = madvise(c.table + c.info.table_size - PAGE, PAGE, MADV_POPULATE_READ) ?
+			      -errno :
+			      0;
+	client_close(&c);
+	return ret;
+}
+
+static int revalidate(int fail_nth, const char *nth)
+{
+	char *memory = map_shared(NULL, 4 * MIB, make_memfd(4 * MIB));
+	struct client c = client_open();
+	uint64_t handle = client_pin(&c, memory, 4 * MIB);
+	int ret;
+
+	MUST(!madvise(memory, 4 * MIB, MADV_DONTNEED));
+	arm(fail_nth, nth);
+	ret = client_revalidate(&c, &handle);
+	/* A want of memory is no verdict. */
+	MUST(ret <= GMM_VERDICT_SAME && client_state(&c, handle) != GMM_SLOT_STALE);
+	client_close(&c);
+	return ret;
+}
+
+static int ask(int fail_nth, const char *nth)
+{
+	static const int requests[] = { GMM_CMD_TOTALS_GET, GMM_CMD_RANGE_GET, GMM_CMD_SUBSCRIBE };
+	struct observer o = observer_open();
+	struct client c = client_open();
+	int error = 0;
+
+	client_pin(&c, map_private(NULL, PAGE), PAGE);
+	arm(fail_nth, nth);
+	for (size_t i = 0; !error && i < ARRAY_SIZE(requests); i++)
+		error = observe(o, requests[i], 0).error;
+	client_close(&c);
+	return error ? -ENOMEM : 0;
+}
+
+static enum outcome attempt(scenario_fn *scenario, int n)
+{
+	const struct rlimit exact = { 4 * MIB, 4 * MIB };
+	int fail_nth = open(FAIL_NTH, O_RDWR);
+	char text[16];
+	struct client c;
+	int ret;
+
+	MUST(!setrlimit(RLIMIT_MEMLOCK, &exact));
+	become(ALICE);
+	snprintf(text, sizeof(text), "%d", n);
+	ret = scenario(fail_nth, text);
+	MUST(pread(fail_nth, text, sizeof(text), 0) > 0);
+	arm(fail_nth, "0");
+	errno = -ret;
+	MUST(!ret || ret == -ENOMEM);
+
+	/* The whole limit can be pinned only if every charge was refunded. */
+	MUST(!vm_pin());
+	c = client_open();
+	client_pin(&c, map_private(NULL, exact.rlim_cur), exact.rlim_cur);
+	client_close(&c);
+	if (text[0] != '0')
+		return NOT_REACHED;
+	return ret ? REPORTED : ABSORBED;
+}
+
+/* Returns how many of the failures reached the caller. */
+static int fail_each(struct __test_metadata *_metadata, scenario_fn *scenario)
+{
+	long pins = system_pins();
+	int outcome = 0, reported = 0, n;
+
+	guest_setting(DEBUGFS "failslab/ignore-gfp-wait", "0");
+	guest_setting(DEBUGFS "failslab/verbose", "0");
+	guest_setting(DEBUGFS "fail_page_alloc/ignore-gfp-wait", "0");
+	guest_setting(DEBUGFS "fail_page_alloc/ignore-gfp-highmem", "0");
+	guest_setting(DEBUGFS "fail_page_alloc/min-order", "0");
+	guest_setting(DEBUGFS "fail_page_alloc/verbose", "0");
+
+	for (n = 1; outcome != NOT_REACHED; n++) {
+		pid_t child = fork();
+
+		if (!child)
+			_exit(attempt(scenario, n));
+		outcome = wait_for(child);
+		if (outcome < NOT_REACHED || outcome > REPORTED)
+			errx(1, "with allocation %d failed, the status was %d", n, outcome);
+		ASSERT_TRUE(EVENTUALLY(system_pins() == pins));
+		reported += outcome == REPORTED;
+	}
+	TH_LOG("%d allocations failed, %d of them reported", n - 2, reported);
+	return reported;
+}
+
+#define NEED_FAULTS()                                                                 \
+	do {                                                                          \
+		if (!in_guest() || access(FAIL_NTH, W_OK))                            \
+			SKIP(return, "needs fault injection, as in the debug guest"); \
+	} while (0)
+
+SLOW_TEST(in_open_and_track)
+{
+	NEED_FAULTS();
+	/* A context, three pages of table, two ranges and a pin, at the least. */
+	EXPECT_GE(fail_each(_metadata, open_and_track), 7);
+}
+
+SLOW_TEST(in_revalidate)
+{
+	NEED_FAULTS();
+	fail_each(_metadata, revalidate);
+}
+
+SLOW_TEST(in_netlink)
+{
+	NEED_FAULTS();
+	EXPECT_GE(fail_each(_metadata, ask), 2);
+}
+
+TEST_HARNESS_MAIN

@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Races made certain: userfaultfd stops an ioctl at a chosen page while the test acts. */
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+
+#include <linux/userfaultfd.h>
+
+#include "harness.h"
+
+#define LENGTH (2 * PAGE)
+
+/* An ioctl on two shared pages, which waits at the second until race_finish(). */
+struct race {
+	struct client client;
+	char *memory;
+	int memfd;
+	int uffd;
+	pthread_t thread;
+	uint64_t handle;
+	int result;
+};
+
+static bool race_init(struct race *r)
+{
+	struct uffdio_api api = { UFFD_API, UFFD_FEATURE_MINOR_SHMEM };
+
+	r->client = client_open();
+	r->memfd = make_memfd(LENGTH);
+	r->memory = map_shared(NULL, LENGTH, r->memfd);
+	r->uffd = (int)syscall(SYS_userfaultfd, 0);
+	return r->uffd >= 0 && !ioctl(r->uffd, UFFDIO_API, &api);
+}
+
+#define RACE_INIT(r)                                                           \
+	do {                                                                   \
+		if (!race_init(r))                                             \
+			SKIP(return, "needs root, and userfaultfd for shmem"); \
+	} while (0)
+
+static void race_start(struct race *r, void *(*call)(void *))
+{
+	struct uffdio_register trap = { { (uintptr_t)r->memory + PAGE, PAGE },
+					UFFDIO_REGISTER_MODE_MINOR };
+	struct uffd_msg fault;
+
+	MUST(!ioctl(r->uffd, UFFDIO_REGISTER, &trap));
+	MUST(!madvise(r->memory, LENGTH, MADV_DONTNEED));
+	MUST(!pthread_create(&r->thread, NULL, call, r));
+	MUST(read(r->uffd, &fault, sizeof(fault)) == sizeof(fault));
+}
+
+static int race_finish(struct race *r)
+{
+	MUST(!close(r->uffd) && !pthread_join(r->thread, NULL));
+	return r->result;
+}
+
+static void *call_revalidate(void *arg)
+{
+	struct race *r = arg;
+
+	r->result = client_revalidate(&r->client, &r->handle);
+	return NULL;
+}
+
+static void *call_track(void *arg)
+{
+	struct gmm_ioc_track cmd;
+	struct race *r = arg;
+
+	r->result = client_track(&r->client, r->memory, LENGTH, 0, &cmd);
+	r->handle = cmd.handle;
+	return NULL;
+}
+
+static void start_revalidation(struct race *r)
+{
+	r->handle = client_pin(&r->client, r->memory, LENGTH);
+	race_start(r, call_revalidate);
+}
+
+TEST(a_change_behind_the_comparison_leaves_the_slot_suspect)
+{
+	uint64_t epoch;
+	struct race r;
+
+	RACE_INIT(&r);
+	start_revalidation(&r);
+	punch(r.memfd, 0, PAGE);
+	epoch = client_epoch(&r.client);
+	EXPECT_EQ(GMM_VERDICT_SAME, race_finish(&r));
+	EXPECT_EQ(GMM_SLOT_SUSPECT, client_state(&r.client, r.handle));
+	EXPECT_EQ(epoch + 1, client_epoch(&r.client));
+	EXPECT_EQ(GMM_VERDICT_REPLACED, client_check(&r.client, &r.handle));
+}
+
+TEST(an_unmap_behind_the_comparison_is_its_verdict)
+{
+	struct race r;
+
+	RACE_INIT(&r);
+	start_revalidation(&r);
+	map_shared(r.memory, PAGE, r.memfd);
+	EXPECT_EQ(GMM_VERDICT_UNMAPPED, race_finish(&r));
+	EXPECT_TRUE(EVENTUALLY(!vm_pin()));
+}
+
+TEST(untrack_does_not_wait_for_a_comparison)
+{
+	uint64_t next;
+	struct race r;
+
+	RACE_INIT(&r);
+	start_revalidation(&r);
+	EXPECT_EQ(0, client_untrack(&r.client, r.handle));
+	next = client_watch(&r.client, r.memory, PAGE);
+	EXPECT_EQ(-ENOENT, race_finish(&r));
+	EXPECT_EQ(next, client_word(&r.client, r.handle));
+	EXPECT_EQ(0, vm_pin());
+}
+
+TEST(a_change_behind_the_pin_starts_the_range_suspect)
+{
+	struct race r;
+
+	RACE_INIT(&r);
+	race_start(&r, call_track);
+	punch(r.memfd, 0, PAGE);
+	ASSERT_EQ(0, race_finish(&r));
+	EXPECT_EQ(1, client_epoch(&r.client));
+	EXPECT_EQ(GMM_VERDICT_REPLACED, client_check(&r.client, &r.handle));
+}
+
+TEST(an_unmap_behind_the_pin_starts_the_range_stale)
+{
+	struct race r;
+
+	RACE_INIT(&r);
+	race_start(&r, call_track);
+	map_shared(r.memory, PAGE, r.memfd);
+	ASSERT_EQ(0, race_finish(&r));
+	EXPECT_EQ(GMM_SLOT_STALE, client_state(&r.client, r.handle));
+	EXPECT_TRUE(EVENTUALLY(!vm_pin()));
+}
+
+/* The parent keeps the userfaultfd open, so only the signal can end the wait. */
+static int stall_and_kill(bool revalidate)
+{
+	pid_t child = (pid_t)syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0);
+
+	if (!child) {
+		struct race r;
+
+		MUST(race_init(&r));
+		if (revalidate)
+			start_revalidation(&r);
+		else
+			race_start(&r, call_track);
+		kill(getpid(), SIGKILL);
+	}
+	return wait_for(child);
+}
+
+TEST(a_stalled_ioctl_can_be_killed)
+{
+	long pins = in_guest() ? system_pins() : 0;
+	struct race r;
+
+	RACE_INIT(&r);
+	EXPECT_EQ(128 + SIGKILL, stall_and_kill(false));
+	EXPECT_EQ(128 + SIGKILL, stall_and_kill(true));
+	EXPECT_TRUE(!in_guest() || EVENTUALLY(system_pins() == pins));
+}
+
+static void ignore(int number)
+{
+}
+
+/* An address space's first notifier locks every mapping, and gives up on any signal. */
+TEST(a_handled_signal_does_not_fail_a_track)
+{
+	const struct sigaction action = { .sa_handler = ignore };
+	char *memory = map_private(NULL, PAGE);
+
+	for (int i = 0; i < 100; i++)
+		MUST(mmap(NULL, PAGE, PROT_READ, MAP_SHARED | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
+	for (int i = 0; i < 30; i++) {
+		pid_t child = fork();
+
+		if (!child) {
+			const struct itimerval soon = { .it_value.tv_usec = 1 + 2 * i * i };
+			struct client c = client_open();
+			struct gmm_ioc_track cmd;
+
+			MUST(!sigaction(SIGALRM, &action, NULL));
+			MUST(!setitimer(ITIMER_REAL, &soon, NULL));
+			_exit(-client_track(&c, memory, 1, 0, &cmd));
+		}
+		ASSERT_EQ(0, wait_for(child));
+	}
+}
+
+TEST_HARNESS_MAIN
