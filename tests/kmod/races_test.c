@@ -31,7 +31,7 @@ static bool race_init(struct race *r)
 	r->client = client_open();
 	r->memfd = make_memfd(LENGTH);
 	r->memory = map_shared(NULL, LENGTH, r->memfd);
-	r->uffd = (int)syscall(SYS_userfaultfd, 0);
+	r->uffd = (int)syscall(SYS_userfaultfd, O_NONBLOCK);
 	return r->uffd >= 0 && !ioctl(r->uffd, UFFDIO_API, &api);
 }
 
@@ -41,7 +41,8 @@ static bool race_init(struct race *r)
 			SKIP(return, "needs root, and userfaultfd for shmem"); \
 	} while (0)
 
-static void race_start(struct race *r, void *(*call)(void *))
+/* Returns false if the call ended without waiting. */
+static bool race_start(struct race *r, void *(*call)(void *))
 {
 	struct uffdio_register trap = { { (uintptr_t)r->memory + PAGE, PAGE },
 					UFFDIO_REGISTER_MODE_MINOR };
@@ -50,7 +51,12 @@ static void race_start(struct race *r, void *(*call)(void *))
 	MUST(!ioctl(r->uffd, UFFDIO_REGISTER, &trap));
 	MUST(!madvise(r->memory, LENGTH, MADV_DONTNEED));
 	MUST(!pthread_create(&r->thread, NULL, call, r));
-	MUST(read(r->uffd, &fault, sizeof(fault)) == sizeof(fault));
+	while (read(r->uffd, &fault, sizeof(fault)) != sizeof(fault)) {
+		if (!pthread_tryjoin_np(r->thread, NULL))
+			return false;
+		usleep(1000);
+	}
+	return true;
 }
 
 static int race_finish(struct race *r)
@@ -80,8 +86,14 @@ static void *call_track(void *arg)
 static void start_revalidation(struct race *r)
 {
 	r->handle = client_pin(&r->client, r->memory, LENGTH);
-	race_start(r, call_revalidate);
+	MUST(race_start(r, call_revalidate));
 }
+
+#define START_TRACK(r)                                                                            \
+	do {                                                                                      \
+		if (!race_start(r, call_track))                                                   \
+			SKIP(return, "this kernel's long-term pins do not wait for userfaultfd"); \
+	} while (0)
 
 TEST(a_change_behind_the_comparison_leaves_the_slot_suspect)
 {
@@ -128,7 +140,7 @@ TEST(a_change_behind_the_pin_starts_the_range_suspect)
 	struct race r;
 
 	RACE_INIT(&r);
-	race_start(&r, call_track);
+	START_TRACK(&r);
 	punch(r.memfd, 0, PAGE);
 	ASSERT_EQ(0, race_finish(&r));
 	EXPECT_EQ(1, client_epoch(&r.client));
@@ -140,40 +152,45 @@ TEST(an_unmap_behind_the_pin_starts_the_range_stale)
 	struct race r;
 
 	RACE_INIT(&r);
-	race_start(&r, call_track);
+	START_TRACK(&r);
 	map_shared(r.memory, PAGE, r.memfd);
 	ASSERT_EQ(0, race_finish(&r));
 	EXPECT_EQ(GMM_SLOT_STALE, client_state(&r.client, r.handle));
 	EXPECT_TRUE(EVENTUALLY(!vm_pin()));
 }
 
-/* The parent keeps the userfaultfd open, so only the signal can end the wait. */
-static int stall_and_kill(bool revalidate)
-{
-	pid_t child = (pid_t)syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0);
-
-	if (!child) {
-		struct race r;
-
-		MUST(race_init(&r));
-		if (revalidate)
-			start_revalidation(&r);
-		else
-			race_start(&r, call_track);
-		kill(getpid(), SIGKILL);
-	}
-	return wait_for(child);
-}
-
-TEST(a_stalled_ioctl_can_be_killed)
+/* The parent shares the userfaultfd and keeps it open, so only the signal can end the wait. */
+static void expect_killable(struct __test_metadata *_metadata, bool revalidate)
 {
 	long pins = in_guest() ? system_pins() : 0;
+	pid_t child = (pid_t)syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0);
 	struct race r;
+	int status;
 
-	RACE_INIT(&r);
-	EXPECT_EQ(128 + SIGKILL, stall_and_kill(false));
-	EXPECT_EQ(128 + SIGKILL, stall_and_kill(true));
+	if (!child) {
+		if (!race_init(&r))
+			_exit(KSFT_SKIP);
+		if (revalidate)
+			start_revalidation(&r);
+		else if (!race_start(&r, call_track))
+			_exit(KSFT_SKIP);
+		kill(getpid(), SIGKILL);
+	}
+	status = wait_for(child);
+	if (status == KSFT_SKIP)
+		SKIP(return, "userfaultfd cannot stall the call here");
+	EXPECT_EQ(128 + SIGKILL, status);
 	EXPECT_TRUE(!in_guest() || EVENTUALLY(system_pins() == pins));
+}
+
+TEST(a_stalled_track_can_be_killed)
+{
+	expect_killable(_metadata, false);
+}
+
+TEST(a_stalled_revalidation_can_be_killed)
+{
+	expect_killable(_metadata, true);
 }
 
 static void ignore(int number)
