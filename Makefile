@@ -24,5 +24,8 @@ include $(wildcard libgmm/examples/*/build.mk tools/*/build.mk tests/*/build.mk)
 clean:
 	rm -rf $(O)
 
-.PHONY: all tests clean
+print-nvcc:
+	@echo $(NVCC)
+
+.PHONY: all tests clean print-nvcc
 -include $(shell find $(O)/obj -name '*.d' 2>/dev/null)

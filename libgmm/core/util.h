@@ -8,6 +8,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
+#define CACHE_LINE 64
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 

@@ -24,7 +24,7 @@ static int read_length(const struct gmm_checkpoint *checkpoint, uint64_t *length
 	*length = le64toh(*length);
 
 	/* Any first byte can belong to a length, so only one that makes no sense is sniffed. */
-	if (size < sizeof(*length) || *length > HEADER_MAX) {
+	if (*length > HEADER_MAX) {
 		other = sniff(start, peek);
 		if (other)
 			return fail(-EBADMSG, "%s", other);

@@ -11,7 +11,7 @@ static gmm_id publish(struct gmm *gmm, struct storage *s, const struct region_ke
 	s->addr = (char *)(uintptr_t)key->start;
 	s->size = key->end - key->start;
 	s->place = parent ? parent->place : GMM_HOST;
-	s->readonly = key->flags & GMM_ADOPT_READONLY;
+	s->adopt_flags = key->flags;
 	s->block = NULL;
 	s->parent = parent;
 	s->on_parent.storage = NULL;
@@ -69,10 +69,7 @@ static noinline int adopt_uncached(struct gmm *gmm, const struct region_key *key
 		if (!ret)
 			*out = publish(gmm, s, key, NULL, notes);
 	}
-	if (!ret)
-		return 0;
-	notes_release(notes);
-	return fail_in(ret, "cannot adopt %zu bytes at %p", size, addr);
+	return ret ? fail_in(ret, "cannot adopt %zu bytes at %p", size, addr) : 0;
 }
 
 static int read_opts(struct gmm_adopt_opts *opts, const struct gmm_adopt_opts *theirs,
@@ -93,7 +90,7 @@ int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_o
 	struct region_key key = { (uintptr_t)addr, (uintptr_t)addr + size };
 	struct notes notes = {};
 	int ret = context_check(gmm);
-	struct storage *s;
+	gmm_id id;
 
 	if (ret)
 		return ret;
@@ -113,9 +110,11 @@ int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_o
 	}
 
 	/* A region that is still valid cannot have become the pool's memory. */
-	s = region_attach_cached(gmm->regions, &key);
-	if (unlikely(!s))
-		return adopt_uncached(gmm, &key, &notes, out);
-	*out = publish(gmm, s, &key, NULL, &notes);
-	return 0;
+	id = cache_revive(gmm, &key, &notes);
+	if (likely(id))
+		*out = id;
+	else
+		ret = adopt_uncached(gmm, &key, &notes, out);
+	notes_release(&notes);
+	return ret;
 }

@@ -41,7 +41,7 @@ int storage_alloc(struct gmm *gmm, size_t size, enum gmm_place place, const char
 	s->addr = block->addr;
 	s->size = size;
 	s->place = place;
-	s->readonly = false;
+	s->adopt_flags = 0;
 	s->block = block;
 	s->region = NULL;
 	s->parent = NULL;
@@ -50,6 +50,7 @@ int storage_alloc(struct gmm *gmm, size_t size, enum gmm_place place, const char
 	store_release(&s->handle, 0);
 	*out = storage_publish(gmm, s, &notes);
 	store_release(&block->owner, *out);
+	notes_release(&notes);
 	return 0;
 
 err_slot:

@@ -3,7 +3,7 @@
  * Lock order, outermost first:
  *
  *	gmm_graph.lock, gmm_stream.lock, gmm.observer_lock, regions.lock,
- *	pool.lock, region.lock, the id table's lock, storage.lock
+ *	pool.lock, the id table's lock, storage.lock
  */
 #ifndef STORAGE_CONTEXT_H
 #define STORAGE_CONTEXT_H

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include "core/memory.h"
 #include "storage/hints.h"
 
 #define FIRST_SIZE 256
@@ -21,10 +22,15 @@ static bool put(struct hint_table *table, uint64_t hash, void *value)
 static void grow(struct hints *hints, struct hint_table *old)
 {
 	size_t size = old ? 2 * (old->mask + 1) : FIRST_SIZE;
-	struct hint_table *table = calloc(1, sizeof(*table) + size * sizeof(struct hint));
+	struct hint_table *table = malloc(sizeof(*table));
 
 	if (!table)
 		return;
+	table->slots = calloc_table(size * sizeof(struct hint), &table->allocation);
+	if (!table->slots) {
+		free(table);
+		return;
+	}
 	table->mask = size - 1;
 	table->older = old;
 	hints->count = 0;
@@ -38,8 +44,6 @@ void hints_add(struct hints *hints, uint64_t hash, void *value)
 {
 	struct hint_table *table = hints->table;
 
-	if (hints_find(hints, hash) == value)
-		return;
 	if (!table || hints->count > table->mask / 2)
 		grow(hints, table);
 	if (hints->table)
@@ -67,6 +71,7 @@ void hints_release(struct hints *hints)
 	while (table) {
 		struct hint_table *older = table->older;
 
+		free(table->allocation);
 		free(table);
 		table = older;
 	}

@@ -20,7 +20,8 @@ struct hint {
 struct hint_table {
 	size_t mask;
 	struct hint_table *older; /* a reader may still be in it */
-	struct hint slots[];
+	void *allocation;
+	struct hint *slots;
 };
 
 struct hints {

@@ -1,17 +1,13 @@
 // SPDX-License-Identifier: MIT
+#include "core/memory.h"
 #include "storage/id.h"
-
-struct chunk {
-	struct chunk *next;
-	struct storage slots[ID_CHUNK_SLOTS] __attribute__((aligned(64)));
-};
 
 struct storage *_Atomic id_chunks[ID_CHUNKS];
 unsigned int id_fork_count;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these */
 static struct list free_slots = { &free_slots, &free_slots };
-static struct chunk *chunks; /* inherited ones too, or leak checkers would miss them */
+static void *allocations[ID_CHUNKS]; /* inherited ones too, or leak checkers would miss them */
 static uint64_t next_index = 1;
 
 static void before_fork(void)
@@ -55,33 +51,34 @@ int id_init(void)
 
 static int add_chunk(size_t index)
 {
-	struct chunk *chunk = aligned_alloc(_Alignof(struct chunk), sizeof(*chunk));
+	struct storage *chunk = calloc_table(ID_CHUNK_SLOTS * sizeof(*chunk), &allocations[index]);
 
 	if (!chunk)
 		return no_memory();
-	for (size_t i = 0; i < ID_CHUNK_SLOTS; i++) {
-		chunk->slots[i] = (struct storage){ .id = index * ID_CHUNK_SLOTS + i };
-		list_init(&chunk->slots[i].observers);
-	}
 	/* Or id 0 would match the 0 that stands for "dead". */
 	if (!index)
-		chunk->slots[0].live = UINT64_MAX;
-	chunk->next = chunks;
-	chunks = chunk;
-	store_release(&id_chunks[index], chunk->slots);
+		chunk[0].live = UINT64_MAX;
+	store_release(&id_chunks[index], chunk);
 	return 0;
 }
 
 static int take_new(struct storage **out)
 {
+	struct storage *s;
 	int ret;
 
 	if (next_index == ID_GENERATION)
 		return fail(-ENOMEM, "a process can have %lu storages at once", ID_GENERATION - 1);
 	ret = id_slot(next_index) ? 0 : add_chunk(next_index / ID_CHUNK_SLOTS);
-	if (!ret)
-		*out = id_slot(next_index++);
-	return ret;
+	if (ret)
+		return ret;
+
+	s = *out = id_slot(next_index);
+	spin_lock(&s->lock);
+	s->id = next_index++;
+	list_init(&s->observers);
+	spin_unlock(&s->lock);
+	return 0;
 }
 
 int id_take(struct storage **out)
@@ -114,9 +111,10 @@ static bool forget(struct gmm *gmm, struct storage *s)
 	/* A slot that @gmm has returned may be taken by another context at any moment. */
 	spin_lock(&s->lock);
 	if (s->gmm == gmm) {
-		notes = (struct notes){ s->label, s->origin };
-		s->label = s->origin = NULL;
-		in_use = s->holds;
+		notes = s->notes;
+		s->notes = (struct notes){};
+		in_use = s->holds || s->parked;
+		s->resident = s->parked = false;
 		s->holds = 0;
 		s->freed = true;
 		list_init(&s->observers);
@@ -130,11 +128,16 @@ static bool forget(struct gmm *gmm, struct storage *s)
 
 void id_forget(struct gmm *gmm)
 {
-	for (size_t i = 0; i < ID_CHUNKS; i++) {
-		struct storage *chunk = load_acquire(&id_chunks[i]);
+	uint64_t end;
 
-		for (size_t j = 0; chunk && j < ID_CHUNK_SLOTS; j++)
-			if (load_relaxed(&chunk[j].gmm) == gmm && forget(gmm, &chunk[j]))
-				id_return(&chunk[j]);
+	pthread_mutex_lock(&lock);
+	end = next_index;
+	pthread_mutex_unlock(&lock);
+
+	for (uint64_t index = 1; index < end; index++) {
+		struct storage *s = id_slot(index);
+
+		if (s && load_relaxed(&s->gmm) == gmm && forget(gmm, s))
+			id_return(s);
 	}
 }

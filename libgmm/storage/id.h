@@ -10,7 +10,7 @@
 #include "storage/storage.h"
 
 #define ID_INDEX_BITS 24
-#define ID_CHUNK_BITS 12
+#define ID_CHUNK_BITS 15
 #define ID_GENERATION ((gmm_id)1 << ID_INDEX_BITS)
 #define ID_CHUNK_SLOTS (1U << ID_CHUNK_BITS)
 #define ID_CHUNKS (1U << (ID_INDEX_BITS - ID_CHUNK_BITS))

@@ -12,29 +12,24 @@ struct reaper {
 	VEC(gmm_id) users;
 };
 
-static void list_users(struct reaper *reaper, struct region *region)
+static struct region *region_in(struct regions *regions, size_t slot)
 {
-	struct storage *s;
-
-	spin_lock(&region->lock);
-	list_for_each_entry(s, &region->users, link)
-		vec_push(&reaper->users, load_acquire(&s->live));
-	spin_unlock(&region->lock);
+	return slot < regions->by_slot.room ? regions->by_slot.at[slot] : NULL;
 }
 
 static void visit(void *arg, size_t slot)
 {
 	struct reaper *reaper = arg;
 	struct regions *regions = reaper->regions;
-	struct region *region;
+	struct storage *s;
 
 	reaper->users.count = 0;
 	pthread_mutex_lock(&regions->lock);
-	region = slot < regions->by_slot.room ? regions->by_slot.at[slot] : NULL;
-	if (region) {
-		region_settle_locked(regions, region);
-		list_users(reaper, region);
-	}
+	if (region_in(regions, slot))
+		region_settle_locked(regions, region_in(regions, slot));
+	if (region_in(regions, slot))
+		list_for_each_entry(s, &region_in(regions, slot)->users, link)
+			vec_push(&reaper->users, load_acquire(&s->live));
 	pthread_mutex_unlock(&regions->lock);
 
 	/* This tells the graphs that bind them, which let go of the registration. */

@@ -7,7 +7,7 @@
  * Less is staged: that is cheaper than registering, and small heap blocks that
  * stay registered would collide with the application's own use of CUDA.
  */
-#define LEAST_BYTES (128 * KIB)
+#define LEAST_BYTES (64 * KIB)
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
@@ -130,7 +130,7 @@ static void clear_the_way(struct regions *regions, struct region *region, bool b
 		at = other->pages.end;
 		if (!owner || owner == region || region_settle_locked(regions, owner) != FATE_ALIVE)
 			continue;
-		if (overlaps && !serves && region_idle(owner))
+		if (overlaps && !serves && cache_idle(owner))
 			region_unregister(regions, owner);
 	}
 }

@@ -19,32 +19,32 @@ int notes_init(struct notes *notes, const char *label, const char *origin)
 	return 0;
 }
 
-void notes_release(struct notes *notes)
+gmm_id storage_begin_life(struct storage *s, struct notes *notes)
 {
-	if (notes->label)
-		free(notes->label);
-	if (notes->origin)
-		free(notes->origin);
+	if (s->noted || !notes_empty(notes)) {
+		struct notes old = s->notes;
+
+		s->notes = *notes;
+		s->noted = !notes_empty(notes);
+		*notes = old;
+	}
+	s->freed = s->entangled = false;
+	s->fate = FATE_ALIVE;
+	s->holds = 1;
+	s->id += ID_GENERATION;
+	store_release(&s->live, s->id);
+	return s->id;
 }
 
 gmm_id storage_publish(struct gmm *gmm, struct storage *s, struct notes *notes)
 {
-	struct notes old;
 	gmm_id id;
 
 	spin_lock(&s->lock);
-	old = (struct notes){ s->label, s->origin };
-	s->label = notes->label;
-	s->origin = notes->origin;
-	s->freed = false;
-	s->fate = FATE_ALIVE;
-	s->holds = 1;
-	id = s->id += ID_GENERATION;
 	store_release(&s->gmm, gmm);
-	store_release(&s->live, id);
+	id = storage_begin_life(s, notes);
+	s->entangled = s->parent;
 	spin_unlock(&s->lock);
-
-	notes_release(&old);
 	return id;
 }
 
@@ -78,7 +78,7 @@ static void unhold(struct storage *s)
 	bool last;
 
 	spin_lock(&s->lock);
-	last = !--s->holds;
+	last = !--s->holds && !cache_park(load_relaxed(&s->gmm), s);
 	spin_unlock(&s->lock);
 	if (last)
 		release(s);
@@ -93,6 +93,7 @@ bool storage_observe(struct storage *s, gmm_id id, struct observer *observer)
 	if (alive) {
 		list_add(&observer->link, &s->observers);
 		observer->storage = s;
+		s->entangled = true;
 	}
 	spin_unlock(&s->lock);
 	return alive;
@@ -257,7 +258,7 @@ int gmm_free(struct gmm *gmm, gmm_id id)
 {
 	int ret = context_check(gmm);
 	struct storage *s;
-	bool simple;
+	bool simple, parked;
 
 	if (ret)
 		return ret;
@@ -271,15 +272,17 @@ int gmm_free(struct gmm *gmm, gmm_id id)
 		return fail_stale(gmm, id);
 	}
 	s->freed = true;
-	simple = s->holds == 1 && list_empty(&s->observers) && !s->parent;
+	simple = s->holds == 1 && !s->entangled;
 	if (simple) {
 		mark_dead(s, FATE_FREED);
 		s->holds = 0;
 	}
+	parked = simple && cache_park(gmm, s);
 	spin_unlock(&s->lock);
 
 	if (simple) {
-		release(s);
+		if (!parked)
+			release(s);
 		return 0;
 	}
 	storage_kill(gmm, s, FATE_FREED);
@@ -291,7 +294,7 @@ int gmm_free(struct gmm *gmm, gmm_id id)
 
 int storage_check_writable(struct storage *s)
 {
-	if (s->readonly)
+	if (s->adopt_flags & GMM_ADOPT_READONLY)
 		return fail(-EROFS, "%s is read-only", name_of(s->gmm, s->id));
 	return 0;
 }

@@ -37,24 +37,36 @@ struct observer {
 	void (*notify)(struct observer *observer, struct storage *storage);
 };
 
+/* Copies of a caller's label and origin. */
+struct notes {
+	char *label, *origin;
+};
+
+/* The first cache line is all that a check, a cached adoption or its free touches. */
 struct storage {
-	/* All that gmm_check() reads. @live is the id while it is alive, else 0. */
+	/* Read without the lock. @live is the id while it is alive, else 0. */
 	_Atomic gmm_id live;
 	struct gmm *_Atomic gmm;
 	_Atomic uint64_t handle; /* the region's, as this storage last saw it; or 0 */
 
-	struct spinlock lock; /* guards stores to @live, and all down to @observers */
-	bool freed;
-	enum fate fate;
-	uint32_t holds;
-	gmm_id id; /* the latest tenant's, alive or not */
-	char *label, *origin; /* kept after death, for errors to quote */
-	struct list observers; /* changed only under gmm.observer_lock as well */
-
 	char *addr;
 	size_t size;
+	uint8_t adopt_flags;
+
+	struct spinlock lock; /* guards stores to @live, and all down to @observers */
+	uint8_t fate;
+	bool freed : 1;
+	bool entangled : 1; /* it has, or has had, a parent or an observer */
+	bool noted : 1; /* @notes may hold something */
+	bool resident : 1, parked : 1; /* see cache.h, for @used_at too */
+	uint32_t holds;
+	gmm_id id; /* the latest tenant's, alive or not */
+	uint64_t used_at;
+
+	struct notes notes; /* kept after death, for errors to quote */
+	struct list observers; /* changed only under gmm.observer_lock as well */
+
 	enum gmm_place place;
-	bool readonly;
 	_Atomic uint64_t version; /* if it is owned */
 
 	/* Exactly one is set: it is owned, adopted, or adopted inside owned storage. */
@@ -65,18 +77,32 @@ struct storage {
 	gmm_id parent_id;
 	struct observer on_parent;
 	struct list link; /* among its region's users, or the free slots */
-};
+} __attribute__((aligned(CACHE_LINE)));
 
-/* Copies of a caller's label and origin. */
-struct notes {
-	char *label, *origin;
-};
+_Static_assert(offsetof(struct storage, notes) <= CACHE_LINE, "the hit path needs one line");
 
 int notes_init(struct notes *notes, const char *label, const char *origin);
-void notes_release(struct notes *notes);
 
-/* Brings a slot whose description is set to life, taking over @notes. Returns its id. */
+static inline bool notes_empty(const struct notes *notes)
+{
+	return !notes->label && !notes->origin;
+}
+
+static inline void notes_release(struct notes *notes)
+{
+	if (notes_empty(notes))
+		return;
+	free(notes->label);
+	free(notes->origin);
+}
+
+/*
+ * These bring a slot whose description is set to life, and return its id. They
+ * swap @notes with the last tenant's, which the caller releases. The second runs
+ * under the slot's lock.
+ */
 gmm_id storage_publish(struct gmm *gmm, struct storage *s, struct notes *notes);
+gmm_id storage_begin_life(struct storage *s, struct notes *notes);
 
 static inline int check_place(uint32_t place)
 {

@@ -34,10 +34,10 @@ static const char *describe(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
 		fate = "belongs to another context";
 	} else if (s->id == id) {
 		fate = fates[s->fate];
-		if (s->label)
-			at += sprintf(at, " \"%.160s\"", s->label);
-		if (s->origin)
-			sprintf(at, " (from %.200s)", s->origin);
+		if (s->notes.label)
+			at += sprintf(at, " \"%.160s\"", s->notes.label);
+		if (s->notes.origin)
+			sprintf(at, " (from %.200s)", s->notes.origin);
 	}
 	spin_unlock(&s->lock);
 	return fate;

@@ -74,6 +74,7 @@ need() {
 }
 
 # need_build [PACKAGE=PROBE...]: what "make" needs, and these too.
+# shellcheck disable=SC2120
 need_build() {
 	need gcc=cc libc6-dev=/usr/include/stdio.h make=make pkg-config=pkg-config \
 		libjansson-dev=pc:jansson libnl-genl-3-dev=pc:libnl-genl-3.0 "$@"

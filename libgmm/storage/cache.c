@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: MIT
+#include "storage/id.h"
+#include "storage/region.h"
+
+static uint64_t key_hash(uint64_t start, uint64_t end, uint64_t flags)
+{
+	return hash_u64(start ^ (end - start + (flags << 60)) * 0xff51afd7ed558ccd) | 1ULL << 63;
+}
+
+static uint64_t region_hash(const struct region *region)
+{
+	return key_hash(region->span.start, region->span.end, region->flags);
+}
+
+static uint64_t footprint(const struct regions *regions, const struct region *region)
+{
+	return page_bytes(regions, region->span.start, region->span.end);
+}
+
+/* A Lamport clock: exact within a thread, and threads catch up at each new entry. */
+static uint64_t tick(struct cache *cache)
+{
+	static __thread uint64_t now;
+
+	return now = max_u64(now, load_relaxed(&cache->clock)) + 1;
+}
+
+gmm_id cache_revive(struct gmm *gmm, const struct region_key *key, struct notes *notes)
+{
+	struct storage *s =
+		hints_find(&gmm->regions->cache.hints, key_hash(key->start, key->end, key->flags));
+	gmm_id id = 0;
+
+	if (!s)
+		return 0;
+	spin_lock(&s->lock);
+	if (likely(s->parked && load_relaxed(&s->gmm) == gmm && (uintptr_t)s->addr == key->start &&
+		   s->size == key->end - key->start && s->adopt_flags == key->flags &&
+		   track_valid(&gmm->tracker, load_relaxed(&s->handle)))) {
+		s->parked = false;
+		id = storage_begin_life(s, notes);
+	}
+	spin_unlock(&s->lock);
+	return id;
+}
+
+bool cache_park(struct gmm *gmm, struct storage *s)
+{
+	if (!s->resident || id_exhausted(s))
+		return false;
+	s->parked = true;
+	s->used_at = tick(&gmm->regions->cache);
+	return true;
+}
+
+static void file_by_age(struct cache *cache, struct region *region, uint64_t when)
+{
+	region->age.start = when;
+	region->age.end = when + 1;
+	span_insert(&cache->by_age, &region->age);
+}
+
+bool cache_keep(struct regions *regions, struct region *region, struct storage *s)
+{
+	struct cache *cache = &regions->cache;
+	uint64_t now;
+
+	if (!region->handle || region->fate != FATE_ALIVE || region->resident || id_exhausted(s) ||
+	    footprint(regions, region) > cache->budget)
+		return false;
+
+	spin_lock(&s->lock);
+	store_relaxed(&s->handle, region->handle);
+	s->resident = true;
+	cache_park(regions->gmm, s);
+	now = s->used_at;
+	spin_unlock(&s->lock);
+
+	region->resident = s;
+	cache->bytes += footprint(regions, region);
+	store_relaxed(&cache->clock, now);
+	file_by_age(cache, region, now);
+	hints_add(&cache->hints, region_hash(region), s);
+	cache_shrink(regions, cache->budget);
+	return true;
+}
+
+/* A resident that is in use stays, as an ordinary user. */
+void cache_forget(struct regions *regions, struct region *region)
+{
+	struct cache *cache = &regions->cache;
+	struct storage *s = region->resident;
+	bool parked;
+
+	if (!s)
+		return;
+	spin_lock(&s->lock);
+	parked = s->parked;
+	s->parked = s->resident = false;
+	spin_unlock(&s->lock);
+
+	region->resident = NULL;
+	cache->bytes -= footprint(regions, region);
+	span_remove(&cache->by_age, &region->age);
+	hints_remove(&cache->hints, region_hash(region), s);
+	if (parked)
+		region_drop_user(regions, region, s);
+}
+
+/* When the resident was parked, or 0 if it is in use. */
+static uint64_t parked_since(struct storage *s)
+{
+	uint64_t since;
+
+	spin_lock(&s->lock);
+	since = s->parked ? s->used_at : 0;
+	spin_unlock(&s->lock);
+	return since;
+}
+
+bool cache_idle(struct region *region)
+{
+	return region->resident && region->users.next == region->users.prev &&
+	       parked_since(region->resident);
+}
+
+/* Takes a step towards evicting the least recently used. Returns the pinned bytes released. */
+static uint64_t evict_step(struct regions *regions)
+{
+	struct cache *cache = &regions->cache;
+	struct span *oldest = span_find(cache->by_age, NULL, 0, UINT64_MAX);
+	struct region *region = container_of(oldest, struct region, age);
+	uint64_t since = parked_since(region->resident), pinned = 0;
+
+	/* It was filed under an earlier use. Hits can repeat that, but not without end. */
+	if (since > oldest->start && oldest->start <= load_relaxed(&cache->clock)) {
+		span_remove(&cache->by_age, oldest);
+		file_by_age(cache, region, since);
+		return 0;
+	}
+	if (cache_idle(region) && (region->range_flags & GMM_RANGE_PINNED))
+		pinned = footprint(regions, region);
+	cache_forget(regions, region);
+	return pinned;
+}
+
+void cache_shrink(struct regions *regions, uint64_t bytes)
+{
+	while (regions->cache.bytes > bytes)
+		evict_step(regions);
+}
+
+bool cache_unpin(struct regions *regions, uint64_t bytes)
+{
+	uint64_t released = 0;
+
+	while (regions->cache.bytes && released < bytes)
+		released += evict_step(regions);
+	return released;
+}
+
+int gmm_flush(struct gmm *gmm)
+{
+	int ret = context_check(gmm);
+
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&gmm->regions->lock);
+	cache_shrink(gmm->regions, 0);
+	pthread_mutex_unlock(&gmm->regions->lock);
+	return 0;
+}

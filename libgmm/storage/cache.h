@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The registration cache keeps a region after its adoption is freed, for as long
+ * as the module vouches for it and the budget allows.
+ *
+ * It does so by making that adoption's slot the region's *resident*. The slot
+ * stays a user, *parked*, and the next adoption of the same bytes finds it by a
+ * lock-free hint and gives it a new id; freeing that id parks it again. So a hit
+ * takes only the slot's own lock and writes only the slot's first cache line.
+ * The region hears of neither, and eviction sorts out later what was used when.
+ */
+#ifndef STORAGE_CACHE_H
+#define STORAGE_CACHE_H
+
+#include "storage/hints.h"
+#include "storage/storage.h"
+
+struct region;
+struct regions;
+
+struct region_key {
+	uint64_t start, end;
+	uint32_t flags; /* enum gmm_adopt_flags */
+};
+
+/* Changed only under regions.lock. */
+struct cache {
+	struct hints hints;
+	_Atomic uint64_t clock;
+	uint64_t budget;
+	uint64_t bytes; /* of the regions with a resident, parked or not */
+	struct span *by_age;
+};
+
+/* The new id, which has taken @notes over; or 0 on a miss. */
+gmm_id cache_revive(struct gmm *gmm, const struct region_key *key, struct notes *notes);
+/* Under the lock of a dead slot that nothing holds. False if it must be detached instead. */
+bool cache_park(struct gmm *gmm, struct storage *s);
+
+/* The rest run under regions.lock. */
+
+/* Makes a user that is leaving the resident, if it can. The region may be evicted at once. */
+bool cache_keep(struct regions *regions, struct region *region, struct storage *s);
+/* Stops keeping a region, which is released if it has no other user. */
+void cache_forget(struct regions *regions, struct region *region);
+/* Whether the cache is a region's only user. That can change at any moment. */
+bool cache_idle(struct region *region);
+
+void cache_shrink(struct regions *regions, uint64_t bytes);
+/* Evicts until about @bytes of pins are released. Returns whether any were. */
+bool cache_unpin(struct regions *regions, uint64_t bytes);
+
+#endif /* STORAGE_CACHE_H */

@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: GPL-2.0
+# The library's tests. Each runs on the backend that GMM_DEVICE names.
+
+include scripts/lib/kselftest.mk
+
+lib_tests := $(patsubst tests/lib/%.c,$(O)/tests/lib/%,$(wildcard tests/lib/*_test.c))
+lib_test_support := $(call objects,tests/lib/support.c tests/lib/test_kernels.c)
+ifneq ($(NVCC),)
+lib_test_support += $(O)/obj/tests/lib/test_kernels.image.o
+$(O)/obj/tests/lib/support.o: private FLAGS += -DHAVE_IMAGE
+endif
+
+# The harness gives a fixture's functions no prototypes.
+$(O)/obj/tests/lib/%_test.o: private FLAGS += $(KSELFTEST_FLAGS) -Wno-missing-prototypes
+$(O)/tests/lib/%: private LIBS += -L$(O)/lib -lgmm -ldl \
+				  -Wl,-rpath,'$$ORIGIN/../../lib:$$ORIGIN/../lib'
+$(lib_tests): $(O)/tests/lib/%: $(O)/obj/tests/lib/%.o $(lib_test_support) $(LIBGMM)
+	$(link)
+
+# These reuse the module's scenes and its stress test.
+$(O)/tests/lib/hazards_test: $(call objects,tests/kmod/hazards.c)
+$(O)/tests/lib/module_test: $(call objects,tests/kmod/stress.c)
+$(addprefix $(O)/tests/lib/,cache_test hazards_test module_test): $(call objects,tests/kmod/util.c)
+
+# This one reaches inside, so it is linked with the library's objects.
+$(O)/obj/tests/lib/internal_test.o: private FLAGS += $(LIB_FLAGS)
+$(O)/tests/lib/internal_test: private LIBS += $(LIB_LIBS)
+$(O)/tests/lib/internal_test: $(lib_objects) $(lib_images)
+
+tests lib-tests: $(lib_tests)
+.PHONY: lib-tests

@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef FIXTURE_H
+#define FIXTURE_H
+
+#include <kselftest_harness.h>
+
+#include "support.h"
+
+#define OK(call) ASSERT_EQ(0, call) TH_LOG("%s", gmm_last_error())
+
+#define EXPECT_MESSAGE(text) \
+	EXPECT_NE(NULL, strstr(gmm_last_error(), text)) TH_LOG("the message: %s", gmm_last_error())
+
+/* The call gives this errno, and its message has this text in it. */
+#define FAILS(err, text, call)                                          \
+	do {                                                            \
+		EXPECT_EQ(-(err), call) TH_LOG("%s", gmm_last_error()); \
+		EXPECT_MESSAGE(text);                                   \
+	} while (0)
+
+#define TENSORS(...) ((struct gmm_tensor[]){ __VA_ARGS__ })
+#define NAMES(...) ((const char *[]){ __VA_ARGS__ })
+/* LIST(NAMES("a", "b"), a, b) */
+#define LIST(names, ...)                                                               \
+	(&(struct gmm_list){ sizeof(TENSORS(__VA_ARGS__)) / sizeof(struct gmm_tensor), \
+			     TENSORS(__VA_ARGS__), names })
+
+/* Defines a fixture whose self->rig is open with these options. */
+#define RIG_FIXTURE(name, opts)             \
+	FIXTURE(name)                       \
+	{                                   \
+		struct rig rig;             \
+	};                                  \
+	FIXTURE_SETUP(name)                 \
+	{                                   \
+		rig_open(&self->rig, opts); \
+	}                                   \
+	FIXTURE_TEARDOWN(name)              \
+	{                                   \
+		rig_close(&self->rig);      \
+		scratch_remove();           \
+		EXPECT_FALSE(leaked());     \
+	}
+
+/* Skips the whole program unless the machine has what its tests need. */
+#define NEEDS(condition, what)                                      \
+	static void __attribute__((constructor)) needs_##what(void) \
+	{                                                           \
+		if (!(condition))                                   \
+			ksft_exit_skip("needs the " #what "\n");    \
+	}
+
+#define NEEDS_MODULE NEEDS(!access("/dev/gmm", R_OK), module)
+#define NEEDS_DOUBLE NEEDS(on_double(), double)
+
+#define RIG (&self->rig)
+#define GMM (self->rig.gmm)
+#define STREAM (self->rig.stream)
+
+#endif /* FIXTURE_H */

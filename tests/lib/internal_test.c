@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+/* What the public API cannot reach in a test's lifetime, or cannot see. */
+#include "fixture.h"
+
+#undef ARRAY_SIZE
+#undef MIB
+#include "core/span.h"
+#include "storage/hints.h"
+#include "storage/id.h"
+
+RIG_FIXTURE(internal, NULL)
+
+TEST_F(internal, a_slot_retires_before_its_generation_wraps)
+{
+	gmm_id first, last, next;
+
+	OK(gmm_alloc(GMM, 1, NULL, &first));
+	OK(gmm_free(GMM, first));
+	id_slot(first)->id = first % ID_GENERATION - 2 * ID_GENERATION;
+
+	OK(gmm_alloc(GMM, 1, NULL, &last));
+	ASSERT_EQ(first % ID_GENERATION - ID_GENERATION, last);
+	OK(gmm_free(GMM, last));
+	OK(gmm_alloc(GMM, 1, NULL, &next));
+	EXPECT_NE(id_slot(last), id_slot(next));
+}
+
+TEST(the_interval_tree_agrees_with_a_scan)
+{
+	static struct span spans[300];
+	static bool present[ARRAY_SIZE(spans)];
+	struct span *root = NULL, *span;
+	unsigned int seed = 1;
+
+	for (int round = 0; round < 20000; round++) {
+		size_t i = rand_r(&seed) % ARRAY_SIZE(spans), want = 0, got = 0;
+		uint64_t start = rand_r(&seed) % 500, end = start + 1 + rand_r(&seed) % 40,
+			 last = 0;
+
+		if (present[i]) {
+			span_remove(&root, &spans[i]);
+		} else {
+			spans[i].start = rand_r(&seed) % 500;
+			spans[i].end = spans[i].start + 1 + rand_r(&seed) % 60;
+			span_insert(&root, &spans[i]);
+		}
+		present[i] = !present[i];
+
+		for (i = 0; i < ARRAY_SIZE(spans); i++)
+			want += present[i] && spans[i].start < end && spans[i].end > start;
+		span_for_each(span, root, start, end) {
+			ASSERT_TRUE(present[span - spans] && span->start < end &&
+				    span->end > start);
+			ASSERT_LE(last, span->start);
+			last = span->start;
+			got++;
+		}
+		ASSERT_EQ(want, got);
+	}
+}
+
+TEST(hints_forget_little_and_only_what_is_removed_stays_gone)
+{
+	static char values[50000];
+	struct hints hints = {};
+	size_t found = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(values); i++)
+		hints_add(&hints, hash_u64(i + 1), &values[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(values); i += 2)
+		hints_remove(&hints, hash_u64(i + 1), &values[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(values); i += 2) {
+		ASSERT_EQ(NULL, hints_find(&hints, hash_u64(i + 1)));
+		found += hints_find(&hints, hash_u64(i + 2)) == &values[i + 1];
+	}
+	EXPECT_LE(ARRAY_SIZE(values) / 2 * 99 / 100, found);
+	hints_release(&hints);
+}
+
+TEST(escaping_keeps_text_and_never_cuts_a_character)
+{
+	static const char *const cases[][2] = {
+		{ "gewicht.ä 重 🙂", "gewicht.ä 重 🙂" },
+		{ "a\n\033[0m\177", "a\\x0a\\x1b[0m\\x7f" },
+		{ "\xc2\x9b", "\\xc2\\x9b" },
+		{ "\xc0\xaf\xed\xa0\x80\xe9", "\\xc0\\xaf\\xed\\xa0\\x80\\xe9" },
+		{ "\xe2\x80\xa8", "\\xe2\\x80\\xa8" },
+	};
+	char buf[64];
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		EXPECT_EQ(strlen(cases[i][1]), gmm_escape(buf, sizeof(buf), cases[i][0]));
+		EXPECT_STREQ(cases[i][1], buf);
+	}
+	EXPECT_EQ(5, gmm_escape(buf, 4, "a重b"));
+	EXPECT_STREQ("a", buf);
+	EXPECT_EQ(4, gmm_escape(NULL, 0, "\t"));
+}
+
+TEST_HARNESS_MAIN

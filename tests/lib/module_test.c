@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: GPL-2.0
+/* What gmm.ko adds to adopted storage, on either backend. */
+#include <fcntl.h>
+
+#include "../kmod/stress.h"
+#include "../kmod/util.h"
+#include "fixture.h"
+
+NEEDS_MODULE
+RIG_FIXTURE(module, GMM_OPTS(gmm_opts, .flags = GMM_OPEN_REQUIRE_MODULE))
+
+#define SIZE (MIB / 4)
+
+static char *filled(void *at, uint32_t pattern)
+{
+	char *buffer = map(at, SIZE);
+
+	pattern_set(buffer, SIZE, pattern);
+	return buffer;
+}
+
+/* A file mapped privately is watched whatever the limits are. */
+static char *map_file(int prot)
+{
+	static char zeroes[SIZE];
+	char *addr;
+	int fd;
+
+	write_file(scratch("file"), zeroes, SIZE);
+	fd = open(scratch("file"), O_RDONLY);
+	addr = mmap(NULL, SIZE, prot, MAP_PRIVATE, fd, 0);
+	MUST(addr != MAP_FAILED && !close(fd));
+	return addr;
+}
+
+TEST_F(module, a_remap_kills_the_id_and_says_how)
+{
+	char *buffer = filled(NULL, 1);
+	gmm_id old = adopted(RIG, buffer, SIZE, 0).id, fresh, found;
+	uint64_t offset;
+
+	filled(buffer, 2);
+	EXPECT_EQ(-ENOENT, gmm_lookup(GMM, buffer, &found, &offset));
+	fresh = adopted(RIG, buffer, SIZE, 0).id;
+	FAILS(ESTALE, "unmapped", gmm_check(GMM, old));
+	OK(gmm_lookup(GMM, buffer, &found, &offset));
+	EXPECT_EQ(fresh, found);
+	OK(gmm_free(GMM, old));
+	EXPECT_EQ(-ESTALE, gmm_free(GMM, old));
+
+	ASSERT_EQ(0, madvise(buffer, PAGE, MADV_DONTNEED));
+	FAILS(ESTALE, "discarded or replaced", gmm_touch(GMM, fresh));
+}
+
+TEST_F(module, only_the_adoptions_that_lost_a_page_die)
+{
+	char *buffer = filled(NULL, 1);
+	struct gmm_tensor whole = adopted(RIG, buffer, SIZE, 0),
+			  rest = adopted(RIG, buffer, SIZE / 2, 0);
+
+	map(buffer + SIZE - PAGE, PAGE);
+	EXPECT_EQ(-ESTALE, gmm_check(GMM, whole.id));
+	EXPECT_TRUE(holds_pattern(RIG, &rest, 1));
+}
+
+TEST_F(module, an_unmap_after_queueing_is_reported_and_not_followed)
+{
+	char *buffer = filled(NULL, 1);
+	struct gmm_tensor src = adopted(RIG, buffer, SIZE, 0), dst = words(RIG, SIZE, GMM_HOST);
+
+	gate_close(RIG, 10000);
+	OK(gmm_copy(STREAM, &dst, &src));
+	ASSERT_NE(MAP_FAILED,
+		  mmap(buffer, SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
+	gate_open();
+	FAILS(ESTALE, "changed under a queued operation", gmm_stream_sync(STREAM));
+	OK(gmm_stream_sync(STREAM));
+	FAILS(ESTALE, "unmapped", gmm_copy(STREAM, &dst, &src));
+}
+
+static struct gmm_graph *capture_upload(struct rig *rig, struct gmm_tensor dst,
+					struct gmm_tensor src)
+{
+	struct gmm_graph *graph;
+
+	must(gmm_capture_begin(rig->stream));
+	must(gmm_copy(rig->stream, &dst, &src));
+	must(gmm_capture_end(rig->stream, LIST(NAMES("dst", "src"), dst, src), &graph));
+	for (int i = 0; i < 2; i++) {
+		must(gmm_graph_launch(graph, rig->stream));
+		must(gmm_stream_sync(rig->stream));
+	}
+	return graph;
+}
+
+TEST_F(module, a_graph_is_refused_after_a_remap_but_not_after_a_false_alarm)
+{
+	char *buffer = map_shared(NULL, SIZE, make_memfd(SIZE));
+	struct gmm_tensor src = adopted(RIG, buffer, SIZE, 0), dst = words(RIG, SIZE, GMM_DEVICE);
+	struct gmm_graph *graph = capture_upload(RIG, dst, src);
+	uint64_t version = query(RIG, src.id).version;
+
+	pattern_set(buffer, SIZE, 1);
+	ASSERT_EQ(0, madvise(buffer, SIZE, MADV_DONTNEED));
+	OK(gmm_graph_launch(graph, STREAM));
+	EXPECT_TRUE(holds_pattern(RIG, &dst, 1));
+	EXPECT_LT(version, query(RIG, src.id).version);
+
+	filled(buffer, 2);
+	FAILS(ESTALE, "binding \"src\" is dead", gmm_graph_launch(graph, STREAM));
+	EXPECT_MESSAGE("unmapped");
+	EXPECT_TRUE(holds_pattern(RIG, &dst, 1));
+}
+
+TEST_F(module, a_graph_follows_watched_storage_to_its_new_pages)
+{
+	char *buffer = map_file(PROT_RW);
+	struct gmm_tensor src = adopted(RIG, buffer, SIZE, 0), dst = words(RIG, SIZE, GMM_DEVICE);
+	struct gmm_graph *graph = capture_upload(RIG, dst, src);
+
+	ASSERT_EQ(GMM_WATCHED, query(RIG, src.id).guarantee);
+	for (uint32_t pattern = 1; pattern < 4; pattern++) {
+		ASSERT_EQ(0, madvise(buffer, SIZE, MADV_DONTNEED));
+		pattern_set(buffer, SIZE, pattern);
+		OK(gmm_graph_launch(graph, STREAM));
+		EXPECT_TRUE(holds_pattern(RIG, &dst, pattern));
+	}
+}
+
+TEST_F(module, strict_storage_dies_of_an_event_that_cannot_be_judged)
+{
+	char *buffer = map_file(PROT_RW);
+	struct gmm_tensor strict = adopted(RIG, buffer, SIZE, GMM_ADOPT_STRICT);
+	struct gmm_tensor dst = words(RIG, SIZE, GMM_DEVICE);
+
+	OK(gmm_copy(STREAM, &dst, &strict));
+	OK(gmm_stream_sync(STREAM));
+	OK(gmm_check(GMM, strict.id));
+	ASSERT_EQ(0, madvise(buffer, SIZE, MADV_DONTNEED));
+	FAILS(ESTALE, "cannot be judged", gmm_check(GMM, strict.id));
+	OK(gmm_free(GMM, strict.id));
+	OK(gmm_check(GMM, adopted(RIG, buffer, SIZE, GMM_ADOPT_STRICT).id));
+}
+
+TEST_F(module, a_read_only_mapping_may_become_writable)
+{
+	char *buffer = map_file(PROT_READ);
+	struct gmm_tensor src = adopted(RIG, buffer, SIZE, GMM_ADOPT_READONLY);
+	struct gmm_tensor dst = words(RIG, SIZE, GMM_DEVICE);
+
+	OK(gmm_copy(STREAM, &dst, &src));
+	OK(gmm_stream_sync(STREAM));
+	ASSERT_EQ(0, mprotect(buffer, SIZE, PROT_RW));
+	pattern_set(buffer, SIZE, 1);
+	OK(gmm_copy(STREAM, &dst, &src));
+	EXPECT_TRUE(holds_pattern(RIG, &dst, 1));
+}
+
+/* These count pins, so they keep clear of a GPU's. */
+RIG_FIXTURE(pins, GMM_OPTS(gmm_opts, .device = "host", .cache_bytes = 3 * SIZE))
+
+static void use_once(struct rig *rig, void *buffer)
+{
+	must(gmm_free(rig->gmm, adopted(rig, buffer, SIZE, 0).id));
+}
+
+TEST_F(pins, stay_within_the_budget_and_go_on_a_flush)
+{
+	gmm_id live = adopted(RIG, filled(NULL, 0), SIZE, 0).id;
+
+	for (long i = 1; i <= 6; i++) {
+		use_once(RIG, filled(NULL, 0));
+		EXPECT_EQ((1 + (i < 3 ? i : 3)) * (long)SIZE, vm_pin());
+	}
+	OK(gmm_flush(GMM));
+	EXPECT_EQ((long)SIZE, vm_pin());
+	OK(gmm_check(GMM, live));
+}
+
+TEST_F(pins, go_when_their_pages_do_without_a_look_up)
+{
+	char *buffer = filled(NULL, 0);
+
+	use_once(RIG, buffer);
+	ASSERT_EQ((long)SIZE, vm_pin());
+	ASSERT_EQ(0, madvise(buffer, SIZE, MADV_DONTNEED));
+	EXPECT_TRUE(EVENTUALLY(!vm_pin()));
+}
+
+TEST_F(pins, that_are_idle_make_way_under_the_limit)
+{
+	gmm_id ids[3];
+
+	limit_pins(2 * SIZE);
+	use_once(RIG, filled(NULL, 0));
+	use_once(RIG, filled(NULL, 0));
+	if (vm_pin() != 2 * SIZE)
+		SKIP(return, "this user has other memory pinned");
+	for (int i = 0; i < 3; i++) {
+		ids[i] = adopted(RIG, filled(NULL, 0), SIZE, 0).id;
+		EXPECT_EQ(i < 2 ? GMM_PINNED : GMM_WATCHED, query(RIG, ids[i]).guarantee);
+	}
+}
+
+/* A range that raced with a change may be watched; strictness makes it die all the same. */
+static struct gmm *stressed;
+
+static void stress_open(void)
+{
+	must(gmm_open(GMM_OPTS(gmm_opts, .flags = GMM_OPEN_REQUIRE_MODULE), &stressed));
+}
+
+static int stress_adopt(void *addr, size_t length, uint64_t *id)
+{
+	return gmm_adopt(stressed, addr, length,
+			 GMM_OPTS(gmm_adopt_opts, .flags = GMM_ADOPT_STRICT), id);
+}
+
+static int stress_check(uint64_t id)
+{
+	return gmm_check(stressed, id);
+}
+
+static void stress_free(uint64_t id)
+{
+	must(gmm_free(stressed, id));
+}
+
+FIXTURE(stress){};
+
+FIXTURE_SETUP(stress)
+{
+}
+
+FIXTURE_TEARDOWN(stress)
+{
+}
+
+TEST_F_TIMEOUT(stress, no_check_passes_after_a_completed_change, 300)
+{
+	static const struct tracker library = { stress_open, stress_adopt, stress_check,
+						stress_free };
+	struct stress_result result = stress_run(&library, 6);
+
+	TH_LOG("%lu passes, %lu changes caught, %lu missed, %lu kills", result.passes,
+	       result.caught, result.missed, result.kills);
+	EXPECT_EQ(0, result.missed);
+	EXPECT_EQ(0, result.crashes);
+	EXPECT_LT(0, result.passes);
+	EXPECT_LT(0, result.caught);
+}
+
+TEST_HARNESS_MAIN

@@ -1,0 +1,362 @@
+// SPDX-License-Identifier: GPL-2.0
+#include <dirent.h>
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include <linux/capability.h>
+#include <libgmm/kernel.h>
+
+#include "support.h"
+
+GMM_KERNEL_DECLARE(axpy);
+extern const char test_kernels_image[], test_kernels_image_end[];
+int __lsan_do_recoverable_leak_check(void) __attribute__((weak));
+
+void must(int ret)
+{
+	if (!ret)
+		return;
+	fprintf(stderr, "# a helper failed with %d: %s\n", ret, gmm_last_error());
+	abort();
+}
+
+static void need(bool done, const char *what)
+{
+	if (done)
+		return;
+	perror(what);
+	abort();
+}
+
+struct gmm_kernel_def axpy_def(void)
+{
+	static const struct gmm_param params[] = {
+		{ offsetof(struct axpy_args, y), GMM_WRITE, GMM_U32 },
+		{ offsetof(struct axpy_args, x), GMM_READ },
+	};
+	struct gmm_kernel_def def = {
+		.size = sizeof(def),
+		.name = "axpy",
+		.host = axpy,
+		.args_size = sizeof(struct axpy_args),
+		.params = params,
+		.nr_params = 2,
+	};
+
+#ifdef HAVE_IMAGE
+	def.image = test_kernels_image;
+	def.image_size = (uintptr_t)test_kernels_image_end - (uintptr_t)test_kernels_image;
+#endif
+	return def;
+}
+
+static atomic_bool gate_is_open;
+
+static void gate(const void *args, uint64_t begin, uint64_t end)
+{
+	for (unsigned int ms = *(const unsigned int *)args; ms && !gate_is_open; ms--)
+		usleep(1000);
+}
+
+void gate_close(struct rig *rig, unsigned int ms)
+{
+	gate_is_open = false;
+	if (!rig->gpu)
+		must(gmm_launch(rig->stream, rig->gate, 1, &ms, &(struct gmm_list){}));
+}
+
+void gate_open(void)
+{
+	gate_is_open = true;
+}
+
+void rig_open(struct rig *rig, const struct gmm_opts *opts)
+{
+	struct gmm_info info = { .size = sizeof(info) };
+	struct gmm_kernel_def def = axpy_def();
+
+	must(gmm_open(opts, &rig->gmm));
+	must(gmm_describe(rig->gmm, &info));
+	rig->gpu = strcmp(info.device, "host") != 0;
+	must(gmm_stream_create(rig->gmm, NULL, &rig->stream));
+	must(gmm_kernel_register(rig->gmm, &def, &rig->axpy));
+	if (!rig->gpu)
+		must(gmm_kernel_register(rig->gmm,
+					 GMM_OPTS(gmm_kernel_def, .name = "gate", .host = gate,
+						  .args_size = sizeof(unsigned int)),
+					 &rig->gate));
+}
+
+void rig_close(struct rig *rig)
+{
+	gmm_close(rig->gmm);
+	*rig = (struct rig){};
+}
+
+uint32_t pattern_word(uint32_t pattern, size_t i)
+{
+	return pattern * 0x9e3779b9 + i;
+}
+
+void pattern_set(void *addr, size_t bytes, uint32_t pattern)
+{
+	for (size_t i = 0; i < bytes / 4; i++)
+		((uint32_t *)addr)[i] = pattern_word(pattern, i);
+}
+
+bool pattern_is(const void *addr, size_t bytes, uint32_t pattern)
+{
+	for (size_t i = 0; i < bytes / 4; i++)
+		if (((const uint32_t *)addr)[i] != pattern_word(pattern, i))
+			return false;
+	return true;
+}
+
+struct gmm_tensor words_at(gmm_id id, uint64_t offset, size_t bytes)
+{
+	struct gmm_tensor tensor;
+
+	must(gmm_tensor_init(&tensor, id, GMM_U32, 1, (int64_t[]){ bytes / 4 }));
+	tensor.offset = offset;
+	return tensor;
+}
+
+static struct gmm_tensor alloc_like(struct rig *rig, struct gmm_tensor like, enum gmm_place place)
+{
+	must(gmm_tensor_alloc(rig->gmm, like.dtype, like.ndim, like.shape,
+			      GMM_OPTS(gmm_alloc_opts, .place = place), &like));
+	return like;
+}
+
+struct gmm_tensor words(struct rig *rig, size_t bytes, enum gmm_place place)
+{
+	return alloc_like(rig, words_at(0, 0, bytes), place);
+}
+
+struct gmm_tensor adopted(struct rig *rig, void *addr, size_t bytes, uint32_t flags)
+{
+	gmm_id id;
+
+	must(gmm_adopt(rig->gmm, addr, bytes, GMM_OPTS(gmm_adopt_opts, .flags = flags), &id));
+	return words_at(id, 0, bytes);
+}
+
+void *address(struct rig *rig, gmm_id id)
+{
+	void *addr;
+
+	must(gmm_address(rig->gmm, id, &addr));
+	return addr;
+}
+
+struct gmm_storage_info query(struct rig *rig, gmm_id id)
+{
+	struct gmm_storage_info info = { .size = sizeof(info) };
+
+	must(gmm_query(rig->gmm, id, &info));
+	return info;
+}
+
+static size_t bytes_of(const struct gmm_tensor *tensor)
+{
+	return gmm_tensor_count(tensor) * gmm_dtype_bits(tensor->dtype) / 8;
+}
+
+void upload(struct rig *rig, const struct gmm_tensor *tensor, const void *bytes)
+{
+	struct gmm_tensor host = alloc_like(rig, *tensor, GMM_HOST);
+
+	memcpy(address(rig, host.id), bytes, bytes_of(tensor));
+	must(gmm_copy(rig->stream, tensor, &host));
+	must(gmm_stream_sync(rig->stream));
+	must(gmm_free(rig->gmm, host.id));
+}
+
+void download(struct rig *rig, const struct gmm_tensor *tensor, void *bytes)
+{
+	struct gmm_tensor host = alloc_like(rig, *tensor, GMM_HOST);
+
+	/* The pool may hand out the very block that the expected bytes were uploaded from. */
+	memset(address(rig, host.id), 0xee, bytes_of(tensor));
+	must(gmm_copy(rig->stream, &host, tensor));
+	must(gmm_stream_sync(rig->stream));
+	memcpy(bytes, address(rig, host.id), bytes_of(tensor));
+	must(gmm_free(rig->gmm, host.id));
+}
+
+struct gmm_tensor patterned(struct rig *rig, size_t bytes, enum gmm_place place, uint32_t pattern)
+{
+	struct gmm_tensor tensor = words(rig, bytes, place);
+	void *buf = malloc(bytes + 1);
+
+	need(buf, "malloc");
+	pattern_set(buf, bytes, pattern);
+	upload(rig, &tensor, buf);
+	free(buf);
+	return tensor;
+}
+
+bool holds_pattern(struct rig *rig, const struct gmm_tensor *tensor, uint32_t pattern)
+{
+	void *buf = calloc(1, bytes_of(tensor) + 1);
+	bool same;
+
+	need(buf, "calloc");
+	download(rig, tensor, buf);
+	same = pattern_is(buf, bytes_of(tensor), pattern);
+	free(buf);
+	return same;
+}
+
+int launch_axpy(struct rig *rig, struct gmm_tensor y, uint32_t a, struct gmm_tensor x)
+{
+	return gmm_launch(rig->stream, rig->axpy, gmm_tensor_count(&y),
+			  &(struct axpy_args){ .a = a },
+			  &(struct gmm_list){ 2, (struct gmm_tensor[]){ y, x } });
+}
+
+void *map(void *at, size_t bytes)
+{
+	void *addr = mmap(at, bytes, PROT_READ | PROT_WRITE,
+			  MAP_PRIVATE | MAP_ANONYMOUS | (at ? MAP_FIXED : 0), -1, 0);
+
+	need(addr != MAP_FAILED, "mmap");
+	return addr;
+}
+
+void limit_pins(size_t bytes)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct caps[_LINUX_CAPABILITY_U32S_3] = {};
+
+	need(!setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ bytes, bytes }), "setrlimit");
+	need(!syscall(SYS_capget, &header, caps), "capget");
+	caps[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+	need(!syscall(SYS_capset, &header, caps), "capset");
+}
+
+static void *double_symbol(const char *name)
+{
+	void *library = dlopen("libcuda.so.1", RTLD_NOW);
+
+	return library ? dlsym(library, name) : NULL;
+}
+
+bool on_double(void)
+{
+	return double_symbol("cuda_double_stats");
+}
+
+struct cuda_double_stats double_stats(void)
+{
+	typeof(cuda_double_stats) *read_stats = double_symbol("cuda_double_stats");
+	struct cuda_double_stats stats = {};
+
+	if (read_stats)
+		read_stats(&stats);
+	return stats;
+}
+
+void double_fail(const char *call, unsigned int skip, int result)
+{
+	typeof(cuda_double_fail) *arm = double_symbol("cuda_double_fail");
+
+	need(arm, "the CUDA double");
+	arm(call, skip, result);
+}
+
+bool leaked(void)
+{
+	struct cuda_double_stats stats = double_stats();
+
+	return stats.leaked || stats.context_refs ||
+	       (__lsan_do_recoverable_leak_check && __lsan_do_recoverable_leak_check());
+}
+
+static char folder[256];
+
+const char *scratch(const char *name)
+{
+	static char paths[4][PATH_MAX];
+	static unsigned int turn;
+	char *path = paths[turn++ % 4];
+	const char *base = getenv("TMPDIR");
+
+	if (!*folder) {
+		snprintf(folder, sizeof(folder), "%s/gmm-test.XXXXXX", base ? base : "/tmp");
+		need(mkdtemp(folder), folder);
+	}
+	snprintf(path, PATH_MAX, "%s/%s", folder, name);
+	return path;
+}
+
+static size_t walk_scratch(bool remove)
+{
+	DIR *dir = opendir(scratch(""));
+	struct dirent *entry;
+	size_t count = 0;
+
+	need(dir, folder);
+	while ((entry = readdir(dir))) {
+		if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, ".."))
+			continue;
+		count++;
+		if (remove)
+			unlinkat(dirfd(dir), entry->d_name, 0);
+	}
+	closedir(dir);
+	return count;
+}
+
+size_t scratch_files(void)
+{
+	return walk_scratch(false);
+}
+
+void scratch_remove(void)
+{
+	if (!*folder)
+		return;
+	walk_scratch(true);
+	rmdir(folder);
+	*folder = '\0';
+}
+
+void write_file(const char *path, const void *bytes, size_t size)
+{
+	FILE *file = fopen(path, "w");
+
+	need(file && fwrite(bytes, 1, size, file) == size && !fclose(file), path);
+}
+
+const char *write_safetensors(const char *header, size_t size)
+{
+	const char *path = scratch("made.safetensors");
+	uint64_t length = strlen(header);
+	FILE *file = fopen(path, "w");
+
+	need(file, path);
+	fwrite(&length, sizeof(length), 1, file);
+	fputs(header, file);
+	for (size_t i = 0; i < size; i++)
+		fputc(i, file);
+	need(!fclose(file), path);
+	return path;
+}
+
+char *read_file(const char *path, size_t *size)
+{
+	FILE *file = fopen(path, "r");
+	char *bytes;
+
+	need(file && !fseek(file, 0, SEEK_END), path);
+	*size = ftell(file);
+	bytes = calloc(1, *size + 1);
+	need(bytes && !fseek(file, 0, SEEK_SET) && fread(bytes, 1, *size, file) == *size, path);
+	fclose(file);
+	return bytes;
+}

@@ -1,0 +1,81 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What the library's tests share. A helper that fails aborts, with the library's message. */
+#ifndef SUPPORT_H
+#define SUPPORT_H
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <libgmm.h>
+
+#include "../double/double.h"
+#include "test_kernels.h"
+
+#define MIB ((size_t)1 << 20)
+
+struct rig {
+	struct gmm *gmm;
+	struct gmm_stream *stream;
+	struct gmm_kernel *axpy, *gate;
+	bool gpu;
+};
+
+void must(int ret);
+
+void rig_open(struct rig *rig, const struct gmm_opts *opts);
+void rig_close(struct rig *rig);
+struct gmm_kernel_def axpy_def(void);
+
+/* Tensors are vectors of U32 unless a test needs more. Word i of pattern p is pattern_word(p, i). */
+uint32_t pattern_word(uint32_t pattern, size_t i);
+void pattern_set(void *addr, size_t bytes, uint32_t pattern);
+bool pattern_is(const void *addr, size_t bytes, uint32_t pattern);
+
+struct gmm_tensor words_at(gmm_id id, uint64_t offset, size_t bytes);
+struct gmm_tensor words(struct rig *rig, size_t bytes, enum gmm_place place);
+struct gmm_tensor patterned(struct rig *rig, size_t bytes, enum gmm_place place, uint32_t pattern);
+struct gmm_tensor adopted(struct rig *rig, void *addr, size_t bytes, uint32_t flags);
+/* Syncs the stream. */
+bool holds_pattern(struct rig *rig, const struct gmm_tensor *tensor, uint32_t pattern);
+void upload(struct rig *rig, const struct gmm_tensor *tensor, const void *bytes);
+void download(struct rig *rig, const struct gmm_tensor *tensor, void *bytes);
+int launch_axpy(struct rig *rig, struct gmm_tensor y, uint32_t a, struct gmm_tensor x);
+
+void *address(struct rig *rig, gmm_id id);
+struct gmm_storage_info query(struct rig *rig, gmm_id id);
+/* Anonymous memory, at exactly @at unless that is NULL. */
+void *map(void *at, size_t bytes);
+
+/*
+ * Holds back what is queued next, until gate_open() or for @ms at most. The CUDA
+ * double needs no gate: it runs nothing before it is waited for.
+ */
+void gate_close(struct rig *rig, unsigned int ms);
+void gate_open(void);
+
+/* From here on the module pins at most @bytes for this user, even if that is root. */
+void limit_pins(size_t bytes);
+
+/* Loads the driver if need be. */
+bool on_double(void);
+struct cuda_double_stats double_stats(void);
+void double_fail(const char *call, unsigned int skip, int result);
+
+/* A path in a folder that is the test's own. The result lasts for a few more calls. */
+const char *scratch(const char *name);
+size_t scratch_files(void);
+void scratch_remove(void);
+void write_file(const char *path, const void *bytes, size_t size);
+/* A safetensors file with this header, and @size bytes of data that count up from 0. */
+const char *write_safetensors(const char *header, size_t size);
+char *read_file(const char *path, size_t *size);
+
+/* What the heap and the CUDA double have lost. The harness exits too abruptly for either to say. */
+bool leaked(void);
+
+#endif /* SUPPORT_H */

@@ -1,0 +1,13 @@
+# SPDX-License-Identifier: MIT
+# Not part of "all": these link their peers. scripts/bench asks for them.
+
+$(O)/bench/libempty.so: private LIBS += -shared
+$(O)/bench/libempty.so: $(O)/obj/tools/bench/empty.o
+	$(link)
+
+$(O)/obj/tools/bench/plain_table.o: private FLAGS += -Ikmod/uapi
+$(O)/bench/track: private LIBS += $(LINK_LIBGMM) -L$(O)/bench -lempty -Wl,-rpath,'$$ORIGIN' \
+				  -lucs -lucm
+$(O)/bench/track: $(call objects,tools/bench/track.c tools/bench/plain_table.c) \
+		  $(O)/bench/libempty.so $(LIBGMM)
+	$(link)
