@@ -19,8 +19,9 @@ static int by_dtype_and_name(const void *left, const void *right)
 	return a->dtype != b->dtype ? compare(b->dtype, a->dtype) : strcmp(a->name, b->name);
 }
 
-static int add_entry(json_t *header, const struct item *item, uint64_t begin)
+static int add_entry(json_t *header, const struct item *item, json_int_t begin)
 {
+	json_int_t end = begin + item->data.size;
 	int ret = check_utf8("the name", item->name);
 
 	if (ret)
@@ -32,8 +33,7 @@ static int add_entry(json_t *header, const struct item *item, uint64_t begin)
 	if (json_object_set_new(
 		    header, item->name,
 		    json_pack("{s:s, s:o, s:[I, I]}", "dtype", gmm_dtype_name(item->dtype), "shape",
-			      json_dims(item->ndim, item->shape), "data_offsets", (json_int_t)begin,
-			      (json_int_t)(begin + item->data.size))))
+			      json_dims(item->ndim, item->shape), "data_offsets", begin, end)))
 		return no_memory();
 	return 0;
 }

@@ -30,6 +30,7 @@ struct slot {
 	uint64_t start, end; /* the chunk */
 	const struct extent *first;
 	struct block *block;
+	char *buffer;
 	VEC(struct command) copies;
 	struct batch batch;
 	uint64_t ticket;
@@ -71,7 +72,7 @@ static bool clip(const struct transfer *t, const struct slot *slot, const struct
 
 static char *staged(const struct slot *slot, const struct extent *part)
 {
-	return slot->block->addr + (part->offset - slot->start);
+	return slot->buffer + (part->offset - slot->start);
 }
 
 static int move_file(struct transfer *t, const struct slot *slot)
@@ -135,8 +136,13 @@ static int finish_copies(struct transfer *t, struct slot *slot)
 
 static int start_chunk(struct transfer *t, struct slot *slot)
 {
-	int ret = t->write ? 0 : move_file(t, slot);
+	struct pool *pool = t->gmm->pools[GMM_HOST];
+	int ret = slot->block ? 0 : pool_alloc(pool, CHUNK_SIZE, true, &slot->block);
 
+	if (ret)
+		return ret;
+	slot->buffer = slot->block->addr;
+	ret = t->write ? 0 : move_file(t, slot);
 	return ret ? ret : start_copies(t, slot);
 }
 
@@ -157,10 +163,7 @@ static int run_ring(struct transfer *t, struct slot *slots)
 
 		if (!take_chunk(t, slot))
 			return previous ? finish_chunk(t, previous) : 0;
-		if (!slot->block)
-			ret = pool_alloc(t->gmm->pools[GMM_HOST], CHUNK_SIZE, true, &slot->block);
-		if (!ret)
-			ret = start_chunk(t, slot);
+		ret = start_chunk(t, slot);
 		if (!ret && previous)
 			ret = finish_chunk(t, previous);
 		previous = slot;

@@ -49,31 +49,31 @@ int id_init(void)
 	return atfork_error ? no_memory() : 0;
 }
 
-static int add_chunk(size_t index)
+static struct storage *add_chunk(size_t index)
 {
 	struct storage *chunk = calloc_table(ID_CHUNK_SLOTS * sizeof(*chunk), &allocations[index]);
 
-	if (!chunk)
-		return no_memory();
 	/* Or id 0 would match the 0 that stands for "dead". */
-	if (!index)
+	if (chunk && !index)
 		chunk[0].live = UINT64_MAX;
 	store_release(&id_chunks[index], chunk);
-	return 0;
+	return chunk;
 }
 
 static int take_new(struct storage **out)
 {
-	struct storage *s;
-	int ret;
+	size_t index = next_index / ID_CHUNK_SLOTS;
+	struct storage *chunk, *s;
 
 	if (next_index == ID_GENERATION)
 		return fail(-ENOMEM, "a process can have %lu storages at once", ID_GENERATION - 1);
-	ret = id_slot(next_index) ? 0 : add_chunk(next_index / ID_CHUNK_SLOTS);
-	if (ret)
-		return ret;
+	chunk = load_relaxed(&id_chunks[index]);
+	if (!chunk)
+		chunk = add_chunk(index);
+	if (!chunk)
+		return no_memory();
 
-	s = *out = id_slot(next_index);
+	s = *out = chunk + next_index % ID_CHUNK_SLOTS;
 	spin_lock(&s->lock);
 	s->id = next_index++;
 	list_init(&s->observers);

@@ -20,6 +20,8 @@
 
 #include <stdint.h>
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): these macros declare their arguments */
+
 /**
  * GMM_KERNEL_DECLARE() - declare the host function that GMM_KERNEL() defines
  * @name: The kernel's name
@@ -70,5 +72,7 @@
 	GMM_INLINE void name##_body(const type *args, uint64_t index); \
 	GMM_KERNEL_ENTRY(name, type)                                   \
 	GMM_INLINE void name##_body(const type *args, uint64_t index)
+
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif /* LIBGMM_KERNEL_H */
