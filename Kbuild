@@ -9,11 +9,12 @@ ccflags-y := -I$(src)/kmod -I$(src)/kmod/uapi -I$(obj)/kmod $(if $(WERROR),-Werr
 # Distributions backport, so a version number says little about an interface. If probes/NAME.c
 # compiles, probes/NAME.h defines GMM_HAVE_NAME; compat.h is their only reader.
 probes := $(addprefix kmod/probes/,gup_remote_vmas.h vm_flags_mod.h)
+probe_flags = $(filter-out -Wp$(comma)-MMD%,$(c_flags)) -fsyntax-only
 targets += $(probes)
 
 quiet_cmd_probe = PROBE   $@
       cmd_probe = { echo '/* $(KERNELRELEASE) */'; \
-		    if $(CC) $(filter-out -Wp$(comma)-MMD%,$(c_flags)) -fsyntax-only $< 2>/dev/null; \
+		    if $(CC) $(probe_flags) $< 2>/dev/null; \
 		    then echo '$(pound)define GMM_HAVE_'$$(echo $* | tr a-z A-Z); fi; } > $@
 
 $(obj)/kmod/probes/%.h: $(src)/kmod/probes/%.c FORCE

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: ((GPL-2.0 WITH Linux-syscall-note) OR BSD-3-Clause)
 ---
 name: gmm
-protocol: genetlink
+protocol: genetlink-c
 uapi-header: linux/gmm_netlink.h
 
 doc: |

@@ -5,7 +5,7 @@
 
 ifeq ($(origin KSELFTEST_FLAGS),undefined)
 kernel_source = $(or $(KERNEL_SOURCE),$(shell scripts/kernels source), \
-		     $(error the tests need kselftest's headers; set KERNEL_SOURCE to a kernel tree))
+		     $(error tests need kselftest's headers; set KERNEL_SOURCE to a kernel tree))
 KSELFTEST_FLAGS = $(eval KSELFTEST_FLAGS := \
 		  -isystem $(strip $(kernel_source))/tools/testing/selftests)$(KSELFTEST_FLAGS)
 endif

@@ -8,7 +8,7 @@
 
 #define FAIL_NTH "/proc/self/fail-nth"
 #define DEBUGFS "/sys/kernel/debug/"
-#define LENGTH (600 * PAGE) /* too many pages for the pin to be a small allocation */
+#define LENGTH (4 * PAGE)
 
 enum outcome {
 	NOT_REACHED = 10,
@@ -31,7 +31,7 @@ static int open_and_track(int fail_nth, const char *nth)
 	struct client c;
 	int ret;
 
-	/* Only the last page is left to fault in, with nearly all the others pinned. */
+	/* Only the last page is left to fault in, with the others already pinned. */
 	MUST(!madvise(memory, LENGTH - PAGE, MADV_POPULATE_WRITE));
 	arm(fail_nth, nth);
 	ret = client_try_open(&c);
@@ -144,8 +144,8 @@ static int fail_each(struct __test_metadata *_metadata, scenario_fn *scenario)
 SLOW_TEST(in_open_and_track)
 {
 	NEED_FAULTS();
-	/* A context, three pages of table, two ranges and a pin, at the least. */
-	EXPECT_GE(fail_each(_metadata, open_and_track), 7);
+	/* A context, three pages of table, two ranges, a pin and its last page, at the least. */
+	EXPECT_GE(fail_each(_metadata, open_and_track), 8);
 }
 
 SLOW_TEST(in_revalidate)

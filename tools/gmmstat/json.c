@@ -6,7 +6,7 @@
 
 #include "gmmstat.h"
 
-/* Each of these returns NULL if there is no memory, which the jansson call that takes it reports. */
+/* Without memory these return NULL, which fails the jansson call that it is passed to. */
 
 static json_t *counters_json(const struct counters *c)
 {

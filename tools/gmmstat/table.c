@@ -29,8 +29,10 @@ static struct cell bytes(uint64_t value)
 
 	if (!value)
 		return count(0);
-	for (; scaled >= 1024; scaled /= 1024)
+	while (scaled >= 1024) {
+		scaled /= 1024;
 		unit++;
+	}
 	snprintf(cell.text, sizeof(cell.text), "%.1f%c", scaled, *unit);
 	return cell;
 }
