@@ -2,12 +2,12 @@
 #include "storage/id.h"
 #include "storage/region.h"
 
-static uint64_t key_hash(uint64_t start, uint64_t end, uint64_t flags)
+static uint32_t key_hash(uint64_t start, uint64_t end, uint64_t flags)
 {
-	return hash_u64(start ^ (end - start + (flags << 60)) * 0xff51afd7ed558ccd) | 1ULL << 63;
+	return hash_u64(start ^ (end - start) << 40 ^ (end - start) ^ flags << 62);
 }
 
-static uint64_t region_hash(const struct region *region)
+static uint32_t region_hash(const struct region *region)
 {
 	return key_hash(region->span.start, region->span.end, region->flags);
 }
@@ -25,30 +25,36 @@ static uint64_t tick(struct cache *cache)
 	return now = max_u64(now, load_relaxed(&cache->clock)) + 1;
 }
 
+/* While the reaper is up to date no stale region has a resident, which saves a cache miss. */
+static bool vouched_for(struct gmm *gmm, struct storage *s)
+{
+	return load_acquire(gmm->tracker.epoch) == load_acquire(&gmm->regions->cache.swept) ||
+	       track_valid(&gmm->tracker, load_relaxed(&s->handle));
+}
+
 gmm_id cache_revive(struct gmm *gmm, const struct region_key *key, struct notes *notes)
 {
-	struct storage *s =
+	uint32_t index =
 		hints_find(&gmm->regions->cache.hints, key_hash(key->start, key->end, key->flags));
+	struct storage *s = index ? id_slot(index) : NULL;
 	gmm_id id = 0;
 
 	if (!s)
 		return 0;
 	spin_lock(&s->lock);
-	if (likely(s->parked && load_relaxed(&s->gmm) == gmm && (uintptr_t)s->addr == key->start &&
-		   s->size == key->end - key->start && s->adopt_flags == key->flags &&
-		   track_valid(&gmm->tracker, load_relaxed(&s->handle)))) {
-		s->parked = false;
+	if (likely((s->state & STORAGE_PARKED) && load_relaxed(&s->gmm) == gmm &&
+		   (uintptr_t)s->addr == key->start && s->size == key->end - key->start &&
+		   s->adopt_flags == key->flags && vouched_for(gmm, s)))
 		id = storage_begin_life(s, notes);
-	}
 	spin_unlock(&s->lock);
 	return id;
 }
 
 bool cache_park(struct gmm *gmm, struct storage *s)
 {
-	if (!s->resident || id_exhausted(s))
+	if (!(s->state & STORAGE_RESIDENT) || id_exhausted(s))
 		return false;
-	s->parked = true;
+	s->state |= STORAGE_PARKED;
 	s->used_at = tick(&gmm->regions->cache);
 	return true;
 }
@@ -71,7 +77,7 @@ bool cache_keep(struct regions *regions, struct region *region, struct storage *
 
 	spin_lock(&s->lock);
 	store_relaxed(&s->handle, region->handle);
-	s->resident = true;
+	s->state |= STORAGE_RESIDENT;
 	cache_park(regions->gmm, s);
 	now = s->used_at;
 	spin_unlock(&s->lock);
@@ -80,7 +86,7 @@ bool cache_keep(struct regions *regions, struct region *region, struct storage *
 	cache->bytes += footprint(regions, region);
 	store_relaxed(&cache->clock, now);
 	file_by_age(cache, region, now);
-	hints_add(&cache->hints, region_hash(region), s);
+	hints_add(&cache->hints, region_hash(region), s->index);
 	cache_shrink(regions, cache->budget);
 	return true;
 }
@@ -95,14 +101,14 @@ void cache_forget(struct regions *regions, struct region *region)
 	if (!s)
 		return;
 	spin_lock(&s->lock);
-	parked = s->parked;
-	s->parked = s->resident = false;
+	parked = s->state & STORAGE_PARKED;
+	s->state &= ~(STORAGE_RESIDENT | STORAGE_PARKED);
 	spin_unlock(&s->lock);
 
 	region->resident = NULL;
 	cache->bytes -= footprint(regions, region);
 	span_remove(&cache->by_age, &region->age);
-	hints_remove(&cache->hints, region_hash(region), s);
+	hints_remove(&cache->hints, region_hash(region), s->index);
 	if (parked)
 		region_drop_user(regions, region, s);
 }
@@ -113,7 +119,7 @@ static uint64_t parked_since(struct storage *s)
 	uint64_t since;
 
 	spin_lock(&s->lock);
-	since = s->parked ? s->used_at : 0;
+	since = s->state & STORAGE_PARKED ? s->used_at : 0;
 	spin_unlock(&s->lock);
 	return since;
 }

@@ -23,9 +23,10 @@ struct region_key {
 	uint32_t flags; /* enum gmm_adopt_flags */
 };
 
-/* Changed only under regions.lock. */
+/* Changed only under regions.lock, except @swept. */
 struct cache {
 	struct hints hints;
+	_Atomic uint64_t swept; /* the epoch up to which the reaper has settled every change */
 	_Atomic uint64_t clock;
 	uint64_t budget;
 	uint64_t bytes; /* of the regions with a resident, parked or not */

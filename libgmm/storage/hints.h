@@ -1,27 +1,27 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A hash table that is read without a lock and may be wrong either way: it can
- * forget an entry, and can return one that has just been removed. The reader
- * checks what it gets, and has a slower way to look. Writers are serialised by
- * the owner.
+ * A hash table of 32-bit values that is read without a lock and may be wrong
+ * either way: it can forget an entry, and can return another key's or one that
+ * has just been removed. The reader checks what it gets, and has a slower way to
+ * look. Writers are serialised by the owner.
  */
 #ifndef STORAGE_HINTS_H
 #define STORAGE_HINTS_H
 
 #include "core/util.h"
 
-#define HINT_PROBES 16
+#define HINT_WAYS 8
 
-struct hint {
-	_Atomic uint64_t hash; /* 0 while unused */
-	void *_Atomic value;
+/* One cache line. An entry is a hash above a value, or 0. */
+struct hint_bucket {
+	_Atomic uint64_t entries[HINT_WAYS];
 };
 
 struct hint_table {
+	struct hint_bucket *buckets;
 	size_t mask;
-	struct hint_table *older; /* a reader may still be in it */
 	void *allocation;
-	struct hint *slots;
+	struct hint_table *older; /* a reader may still be in it */
 };
 
 struct hints {
@@ -29,22 +29,27 @@ struct hints {
 	size_t count;
 };
 
-void hints_add(struct hints *hints, uint64_t hash, void *value);
-void hints_remove(struct hints *hints, uint64_t hash, const void *value);
+/* @value is not 0. */
+void hints_add(struct hints *hints, uint32_t hash, uint32_t value);
+void hints_remove(struct hints *hints, uint32_t hash, uint32_t value);
 void hints_release(struct hints *hints);
 
-/* @hash is not 0. */
-static inline void *hints_find(struct hints *hints, uint64_t hash)
+/* Returns 0 if it knows none. */
+static inline uint32_t hints_find(struct hints *hints, uint32_t hash)
 {
 	struct hint_table *table = load_acquire(&hints->table);
+	uint64_t best = UINT64_MAX;
+	struct hint_bucket *bucket;
 
-	for (size_t i = 0; table && i < HINT_PROBES; i++) {
-		struct hint *hint = &table->slots[(hash + i) & table->mask];
+	if (!table)
+		return 0;
+	bucket = &table->buckets[hash & table->mask];
 
-		if (load_acquire(&hint->hash) == hash)
-			return load_acquire(&hint->value);
-	}
-	return NULL;
+	/* A match is left with its value alone. Looking at all beats a branch that is mispredicted. */
+#pragma GCC unroll 8
+	for (int i = 0; i < HINT_WAYS; i++)
+		best = min_u64(best, load_relaxed(&bucket->entries[i]) ^ (uint64_t)hash << 32);
+	return best >> 32 ? 0 : best;
 }
 
 #endif /* STORAGE_HINTS_H */

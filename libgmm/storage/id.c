@@ -75,7 +75,7 @@ static int take_new(struct storage **out)
 
 	s = *out = chunk + next_index % ID_CHUNK_SLOTS;
 	spin_lock(&s->lock);
-	s->id = next_index++;
+	s->id = s->index = next_index++;
 	list_init(&s->observers);
 	spin_unlock(&s->lock);
 	return 0;
@@ -113,10 +113,9 @@ static bool forget(struct gmm *gmm, struct storage *s)
 	if (s->gmm == gmm) {
 		notes = s->notes;
 		s->notes = (struct notes){};
-		in_use = s->holds || s->parked;
-		s->resident = s->parked = false;
+		in_use = s->holds || (s->state & STORAGE_PARKED);
 		s->holds = 0;
-		s->freed = true;
+		s->state = STORAGE_FREED;
 		list_init(&s->observers);
 		s->live = 0;
 		s->gmm = NULL;

@@ -9,6 +9,7 @@ struct reaper {
 	struct regions *regions;
 	pthread_t thread;
 	int stop_fd;
+	bool behind; /* some region could not be settled */
 	VEC(gmm_id) users;
 };
 
@@ -25,8 +26,8 @@ static void visit(void *arg, size_t slot)
 
 	reaper->users.count = 0;
 	pthread_mutex_lock(&regions->lock);
-	if (region_in(regions, slot))
-		region_settle_locked(regions, region_in(regions, slot));
+	if (region_in(regions, slot) && region_settle_locked(regions, region_in(regions, slot)) < 0)
+		reaper->behind = true;
 	if (region_in(regions, slot))
 		list_for_each_entry(s, &region_in(regions, slot)->users, link)
 			vec_push(&reaper->users, load_acquire(&s->live));
@@ -55,9 +56,14 @@ static void *reaper_main(void *arg)
 	struct tracker *tracker = &reaper->regions->gmm->tracker;
 	uint64_t seen = 0;
 
-	while (track_wait(tracker, reaper->stop_fd))
-		if (!track_changes(tracker, &seen, visit, reaper))
+	while (track_wait(tracker, reaper->stop_fd)) {
+		if (!track_changes(tracker, &seen, visit, reaper) || reaper->behind) {
+			reaper->behind = false;
 			visit_all(reaper);
+		}
+		if (!reaper->behind)
+			store_release(&reaper->regions->cache.swept, seen);
+	}
 	return NULL;
 }
 

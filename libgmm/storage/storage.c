@@ -21,14 +21,17 @@ int notes_init(struct notes *notes, const char *label, const char *origin)
 
 gmm_id storage_begin_life(struct storage *s, struct notes *notes)
 {
-	if (s->noted || !notes_empty(notes)) {
+	uint8_t state = s->state & STORAGE_RESIDENT;
+
+	if ((s->state & STORAGE_NOTED) || !notes_empty(notes)) {
 		struct notes old = s->notes;
 
 		s->notes = *notes;
-		s->noted = !notes_empty(notes);
+		if (!notes_empty(notes))
+			state |= STORAGE_NOTED;
 		*notes = old;
 	}
-	s->freed = s->entangled = false;
+	s->state = state;
 	s->fate = FATE_ALIVE;
 	s->holds = 1;
 	s->id += ID_GENERATION;
@@ -43,7 +46,8 @@ gmm_id storage_publish(struct gmm *gmm, struct storage *s, struct notes *notes)
 	spin_lock(&s->lock);
 	store_release(&s->gmm, gmm);
 	id = storage_begin_life(s, notes);
-	s->entangled = s->parent;
+	if (s->parent)
+		s->state |= STORAGE_ENTANGLED;
 	spin_unlock(&s->lock);
 	return id;
 }
@@ -93,7 +97,7 @@ bool storage_observe(struct storage *s, gmm_id id, struct observer *observer)
 	if (alive) {
 		list_add(&observer->link, &s->observers);
 		observer->storage = s;
-		s->entangled = true;
+		s->state |= STORAGE_ENTANGLED;
 	}
 	spin_unlock(&s->lock);
 	return alive;
@@ -267,12 +271,12 @@ int gmm_free(struct gmm *gmm, gmm_id id)
 		return fail_stale(gmm, id);
 
 	spin_lock(&s->lock);
-	if (s->id != id || load_relaxed(&s->gmm) != gmm || s->freed) {
+	if (s->id != id || load_relaxed(&s->gmm) != gmm || (s->state & STORAGE_FREED)) {
 		spin_unlock(&s->lock);
 		return fail_stale(gmm, id);
 	}
-	s->freed = true;
-	simple = s->holds == 1 && !s->entangled;
+	s->state |= STORAGE_FREED;
+	simple = s->holds == 1 && !(s->state & STORAGE_ENTANGLED);
 	if (simple) {
 		mark_dead(s, FATE_FREED);
 		s->holds = 0;

@@ -42,6 +42,14 @@ struct notes {
 	char *label, *origin;
 };
 
+enum {
+	STORAGE_FREED = 1 << 0,
+	STORAGE_ENTANGLED = 1 << 1, /* it has, or has had, a parent or an observer */
+	STORAGE_NOTED = 1 << 2, /* its notes are not empty */
+	STORAGE_RESIDENT = 1 << 3, /* see cache.h */
+	STORAGE_PARKED = 1 << 4,
+};
+
 /* The first cache line is all that a check, a cached adoption or its free touches. */
 struct storage {
 	/* Read without the lock. @live is the id while it is alive, else 0. */
@@ -54,18 +62,16 @@ struct storage {
 	uint8_t adopt_flags;
 
 	struct spinlock lock; /* guards stores to @live, and all down to @observers */
+	uint8_t state; /* STORAGE_* */
 	uint8_t fate;
-	bool freed : 1;
-	bool entangled : 1; /* it has, or has had, a parent or an observer */
-	bool noted : 1; /* @notes may hold something */
-	bool resident : 1, parked : 1; /* see cache.h, for @used_at too */
 	uint32_t holds;
 	gmm_id id; /* the latest tenant's, alive or not */
-	uint64_t used_at;
+	uint64_t used_at; /* when it was parked */
 
 	struct notes notes; /* kept after death, for errors to quote */
 	struct list observers; /* changed only under gmm.observer_lock as well */
 
+	uint32_t index; /* in the id table */
 	enum gmm_place place;
 	_Atomic uint64_t version; /* if it is owned */
 
