@@ -23,6 +23,7 @@ static int check(void *arg)
 
 static bool delivers_todays_bytes(struct trial *t, struct scene *scene)
 {
+	MUST(!mprotect(scene->addr, scene->length, PROT_RW));
 	pattern_set(scene->addr, scene->length, 42);
 	must(gmm_copy(t->rig.stream, &t->on_device, &t->tensor));
 	return holds_pattern(&t->rig, &t->on_device, 42);
