@@ -68,6 +68,24 @@ TEST(over_the_limit_a_range_is_watched)
 	EXPECT_EQ(LIMIT, vm_pin());
 }
 
+TEST(a_pin_that_fails_half_way_is_returned)
+{
+	/* The file ends half way through the mapping. */
+	char *memory = mmap(NULL, LIMIT, PROT_RW, MAP_SHARED, make_memfd(LIMIT / 2), 0);
+	long pins = in_guest() ? system_pins() : 0;
+	struct client c = client_open();
+	struct gmm_ioc_track cmd;
+
+	NEED_ROOT();
+	limit_memlock();
+	ASSERT_EQ(0, setresuid(ALICE, ALICE, 0));
+	ASSERT_EQ(0, client_track(&c, memory, LIMIT, 0, &cmd));
+	EXPECT_EQ(GMM_RANGE_SHARED, cmd.range_flags);
+	EXPECT_EQ(0, client_untrack(&c, client_pin(&c, map_private(NULL, LIMIT), LIMIT)));
+	ASSERT_EQ(0, setresuid(0, 0, 0));
+	EXPECT_TRUE(!in_guest() || EVENTUALLY(system_pins() == pins));
+}
+
 TEST(cap_ipc_lock_lifts_the_limit)
 {
 	struct client c = client_open();

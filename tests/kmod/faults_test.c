@@ -31,8 +31,7 @@ static int open_and_track(int fail_nth, const char *nth)
 	struct client c;
 	int ret;
 
-	/* Only the last page is left to fault in, with the others already pinned. */
-	MUST(!madvise(memory, LENGTH - PAGE, MADV_POPULATE_WRITE));
+	/* The memory is untouched, so the pin has to allocate it. */
 	arm(fail_nth, nth);
 	ret = client_try_open(&c);
 	if (ret)
@@ -144,7 +143,7 @@ static int fail_each(struct __test_metadata *_metadata, scenario_fn *scenario)
 SLOW_TEST(in_open_and_track)
 {
 	NEED_FAULTS();
-	/* A context, three pages of table, two ranges, a pin and its last page, at the least. */
+	/* A context, three pages of table, two ranges, a pin and its first page, at the least. */
 	EXPECT_GE(fail_each(_metadata, open_and_track), 8);
 }
 

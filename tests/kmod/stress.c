@@ -172,6 +172,7 @@ struct stress_result stress_run(const struct tracker *tracker, double duration)
 	MUST(tally != MAP_FAILED);
 	while (!result.crashes &&
 	       seconds() - start < (tally->caught < ENOUGH_CAUGHT ? 5 * duration : duration)) {
+		unsigned long judged = tally->caught + tally->missed;
 		pid_t child = fork();
 
 		MUST(child >= 0);
@@ -179,6 +180,9 @@ struct stress_result stress_run(const struct tracker *tracker, double duration)
 			srandom(getpid());
 			victim(tracker, tally, 1 + result.kills % 3);
 		}
+		/* On a slow machine every kill would otherwise land in the set-up. */
+		if (result.kills % 4 != 3)
+			(void)EVENTUALLY(tally->caught + tally->missed > judged);
 		usleep(random() % 800000);
 		kill(child, SIGKILL);
 		if (wait_for(child) == 128 + SIGKILL)
