@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
-/* Chooses the backend. */
+/* Chooses the backend, and does what is the same for all. */
 #include <ctype.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "core/error.h"
 #include "device/cuda/cuda.h"
@@ -55,4 +56,27 @@ int device_open(const char *name, struct workers *workers, struct device **out)
 	if (!named)
 		error_append("; to do without it, set GMM_DEVICE=host");
 	return ret == -ENOMEM ? ret : -ENODEV;
+}
+
+/*
+ * New memory can land where a registration of unmapped memory has yet to be
+ * released. A larger alignment needs a larger hole, and so leads elsewhere.
+ */
+int device_map_pinned(struct device *device, size_t size, size_t align, void **out)
+{
+	for (;; align *= 4) {
+		void *addr;
+		int ret = host_map(size, align, &addr);
+
+		if (ret)
+			return ret;
+		ret = device->ops->pin(device, addr, size, false);
+		if (!ret) {
+			*out = addr;
+			return 0;
+		}
+		munmap(addr, size);
+		if (ret != -EEXIST)
+			return ret;
+	}
 }

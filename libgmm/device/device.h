@@ -90,6 +90,7 @@ struct device_ops {
 
 	int (*alloc)(struct device *device, size_t size, void **out);
 	void (*free)(struct device *device, void *addr);
+	/* -EEXIST if some of it is pinned already. */
 	int (*pin)(struct device *device, void *addr, size_t size, bool readonly);
 	void (*unpin)(struct device *device, void *addr);
 
@@ -132,7 +133,9 @@ static inline bool batch_admitted(const struct batch *batch)
 	return !batch->admit || batch->admit(batch);
 }
 
-/* Anonymous memory in huge pages where possible. @size is a multiple of @align. */
+/* Anonymous memory in huge pages where possible. @align is a power of two. */
 int host_map(size_t size, size_t align, void **out);
+/* The same, pinned. The device is a GPU. */
+int device_map_pinned(struct device *device, size_t size, size_t align, void **out);
 
 #endif /* DEVICE_DEVICE_H */

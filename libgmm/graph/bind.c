@@ -7,6 +7,7 @@
 
 #include "core/opts.h"
 #include "graph/graph.h"
+#include "storage/stream.h"
 #include "tensor/tensor.h"
 
 struct target {
@@ -189,6 +190,8 @@ int graph_rebuild(struct gmm_graph *graph, struct job **out)
 	struct proposal p;
 	int ret = proposal_init(&p, graph);
 
+	/* A finished launch may still hold the registration that is to be renewed. */
+	streams_poll(graph->gmm);
 	if (!ret)
 		ret = build(&p);
 	if (ret == -ESTALE || (!ret && !p.complete))

@@ -2,8 +2,9 @@
 /*
  * libgmm: tensor storage and graphs that remember ids, never addresses.
  *
- * Every call is thread-safe unless its comment says otherwise. One that returns
- * int gives 0 or a negative errno, and gmm_last_error() then has the details:
+ * Every call is thread-safe unless its comment says otherwise, but none may be
+ * made from a kernel or a CUDA host function. One that returns int gives 0 or a
+ * negative errno, and gmm_last_error() then has the details:
  *
  *  - E2BIG:      an option struct sets a field that this library does not know
  *  - EACCES:     the file system denies access

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Adopted storage. */
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include "core/opts.h"
 #include "storage/id.h"
 #include "storage/pool.h"
@@ -52,6 +55,14 @@ static int adopt_inside(struct gmm *gmm, gmm_id owner, const struct region_key *
 	return ret;
 }
 
+/* To the CPU, a GPU's memory is a mapping without access. */
+static bool is_unreadable(const void *addr)
+{
+	struct iovec to = { &(char){ 0 }, 1 }, from = { (void *)addr, 1 };
+
+	return process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno == EFAULT;
+}
+
 static noinline int adopt_uncached(struct gmm *gmm, const struct region_key *key,
 				   struct notes *notes, gmm_id *out)
 {
@@ -64,6 +75,10 @@ static noinline int adopt_uncached(struct gmm *gmm, const struct region_key *key
 	if (pool_find(gmm->pools[GMM_HOST], addr, size, &owner) ||
 	    pool_find(gmm->pools[GMM_DEVICE], addr, size, &owner)) {
 		ret = adopt_inside(gmm, owner, key, notes, out);
+	} else if (device_is_gpu(gmm->device) && is_unreadable(addr)) {
+		ret = fail(
+			-EFAULT,
+			"it is not mapped for the CPU to read, and only host memory can be adopted");
 	} else {
 		ret = region_attach(gmm->regions, key, notes->label, &s);
 		if (!ret)

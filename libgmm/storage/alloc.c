@@ -26,6 +26,7 @@ int storage_alloc(struct gmm *gmm, size_t size, enum gmm_place place, const char
 	struct block *block;
 	struct notes notes;
 	struct storage *s;
+	gmm_id id;
 	int ret;
 
 	ret = notes_init(&notes, label, origin);
@@ -48,9 +49,10 @@ int storage_alloc(struct gmm *gmm, size_t size, enum gmm_place place, const char
 	s->on_parent.storage = NULL;
 	store_relaxed(&s->version, 0);
 	store_release(&s->handle, 0);
-	*out = storage_publish(gmm, s, &notes);
-	store_release(&block->owner, *out);
+	id = storage_publish(gmm, s, &notes);
+	store_release(&block->owner, id);
 	notes_release(&notes);
+	*out = id;
 	return 0;
 
 err_slot:

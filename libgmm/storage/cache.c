@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "storage/id.h"
 #include "storage/region.h"
+#include "storage/stream.h"
 
 static uint32_t key_hash(uint64_t start, uint64_t end, uint64_t flags)
 {
@@ -66,13 +67,18 @@ static void file_by_age(struct cache *cache, struct region *region, uint64_t whe
 	span_insert(&cache->by_age, &region->age);
 }
 
+bool cache_admits(const struct regions *regions, const struct region *region)
+{
+	return region->handle && region->fate == FATE_ALIVE &&
+	       footprint(regions, region) <= regions->cache.budget;
+}
+
 bool cache_keep(struct regions *regions, struct region *region, struct storage *s)
 {
 	struct cache *cache = &regions->cache;
 	uint64_t now;
 
-	if (!region->handle || region->fate != FATE_ALIVE || region->resident || id_exhausted(s) ||
-	    footprint(regions, region) > cache->budget)
+	if (!cache_admits(regions, region) || region->resident || id_exhausted(s))
 		return false;
 
 	spin_lock(&s->lock);
@@ -174,5 +180,8 @@ int gmm_flush(struct gmm *gmm)
 	pthread_mutex_lock(&gmm->regions->lock);
 	cache_shrink(gmm->regions, 0);
 	pthread_mutex_unlock(&gmm->regions->lock);
+
+	/* Queued copies may have borrowed some of those registrations. */
+	streams_wait_for(gmm, NULL);
 	return 0;
 }

@@ -40,6 +40,8 @@ bool cache_park(struct gmm *gmm, struct storage *s);
 
 /* The rest run under regions.lock. */
 
+/* Whether it is a region that the cache would keep. */
+bool cache_admits(const struct regions *regions, const struct region *region);
 /* Makes a user that is leaving the resident, if it can. The region may be evicted at once. */
 bool cache_keep(struct regions *regions, struct region *region, struct storage *s);
 /* Stops keeping a region, which is released if it has no other user. */

@@ -82,21 +82,18 @@ static struct block *find_fit(struct pool *pool, size_t size)
 static int map_segment(struct pool *pool, size_t size, void **addr, enum memory_kind *memory)
 {
 	struct device *device = pool->device;
-	int ret;
 
 	if (pool->place == GMM_DEVICE) {
 		*memory = MEMORY_DEVICE;
 		return device->ops->alloc(device, size, addr);
 	}
-	ret = host_map(size, pool->granule, addr);
-	if (ret)
-		return ret;
+	*memory = MEMORY_PINNED;
+	if (device_is_gpu(device) && !device_map_pinned(device, size, pool->granule, addr))
+		return 0;
 
 	/* Where the driver will not pin it, copies are staged. */
-	*memory = device->ops->pin && !device->ops->pin(device, *addr, size, false) ?
-			  MEMORY_PINNED :
-			  MEMORY_PAGEABLE;
-	return 0;
+	*memory = MEMORY_PAGEABLE;
+	return host_map(size, pool->granule, addr);
 }
 
 static void segment_destroy(struct pool *pool, struct segment *segment)

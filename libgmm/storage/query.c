@@ -41,7 +41,7 @@ int gmm_query(struct gmm *gmm, gmm_id id, struct gmm_storage_info *theirs)
 	info.bytes = s->size;
 	info.place = s->place;
 	if (s->region) {
-		info.version = s->region->version;
+		info.version = region_version(gmm->regions, s->region);
 		info.guarantee = region_guarantee(gmm->regions, s->region);
 	} else {
 		info.version = (s->parent ? s->parent : s)->version;

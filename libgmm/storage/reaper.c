@@ -4,11 +4,13 @@
 
 #include "storage/reaper.h"
 #include "storage/region.h"
+#include "storage/stream.h"
 
 struct reaper {
 	struct regions *regions;
 	pthread_t thread;
 	int stop_fd;
+	bool found_stale, found_alive; /* in this pass */
 	bool behind; /* some region could not be settled */
 	VEC(gmm_id) users;
 };
@@ -26,8 +28,13 @@ static void visit(void *arg, size_t slot)
 
 	reaper->users.count = 0;
 	pthread_mutex_lock(&regions->lock);
-	if (region_in(regions, slot) && region_settle_locked(regions, region_in(regions, slot)) < 0)
-		reaper->behind = true;
+	if (region_in(regions, slot)) {
+		int fate = region_settle_locked(regions, region_in(regions, slot));
+
+		reaper->behind |= fate < 0;
+		reaper->found_stale |= fate > FATE_ALIVE;
+		reaper->found_alive |= fate <= FATE_ALIVE;
+	}
 	if (region_in(regions, slot))
 		list_for_each_entry(s, &region_in(regions, slot)->users, link)
 			vec_push(&reaper->users, load_acquire(&s->live));
@@ -56,13 +63,17 @@ static void *reaper_main(void *arg)
 	struct tracker *tracker = &reaper->regions->gmm->tracker;
 	uint64_t seen = 0;
 
-	while (track_wait(tracker, reaper->stop_fd)) {
+	while (track_wait(tracker, reaper->stop_fd, reaper->found_alive && !reaper->found_stale)) {
+		reaper->found_stale = reaper->found_alive = false;
 		if (!track_changes(tracker, &seen, visit, reaper) || reaper->behind) {
 			reaper->behind = false;
 			visit_all(reaper);
 		}
 		if (!reaper->behind)
 			store_release(&reaper->regions->cache.swept, seen);
+		/* Finished work may be all that still holds a dead registration. */
+		if (reaper->found_stale)
+			streams_poll(reaper->regions->gmm);
 	}
 	return NULL;
 }

@@ -168,8 +168,9 @@ static int create(struct regions *regions, const struct region_key *key, const c
 	if (region->handle)
 		regions->by_slot.at[GMM_SLOT_INDEX(region->handle)] = region;
 
-	/* Events so far, the prefault's among them, concern no user: not even a strict one. */
+	/* Events so far, our own among them, concern no user: not even a strict one. */
 	region_prefault(regions, region);
+	region_register(regions, region, true);
 	ret = settle(regions, region, false);
 	if (ret < 0) {
 		release(regions, region);
@@ -241,6 +242,17 @@ void region_detach(struct regions *regions, struct storage *s)
 	if (!cache_keep(regions, region, s))
 		region_drop_user(regions, region, s);
 	pthread_mutex_unlock(&regions->lock);
+}
+
+/* The lock keeps back a version that settle() has moved for a change that is still under way. */
+uint64_t region_version(struct regions *regions, struct region *region)
+{
+	uint64_t version;
+
+	pthread_mutex_lock(&regions->lock);
+	version = region->version;
+	pthread_mutex_unlock(&regions->lock);
+	return version;
 }
 
 void region_written(struct regions *regions, struct region *region)

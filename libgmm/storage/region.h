@@ -63,6 +63,7 @@ int region_settle_locked(struct regions *regions, struct region *region);
 /* Under regions.lock. Returns the user's slot, and releases the region if that was the last. */
 void region_drop_user(struct regions *regions, struct region *region, struct storage *s);
 
+uint64_t region_version(struct regions *regions, struct region *region);
 void region_written(struct regions *regions, struct region *region);
 enum gmm_guarantee region_guarantee(const struct regions *regions, const struct region *region);
 

@@ -51,7 +51,9 @@ static void try_register(struct regions *regions, struct region *region, uint64_
 			 uint64_t end)
 {
 	struct device *device = regions->gmm->device;
+	void *addr = (void *)(uintptr_t)start;
 	struct registration *registration;
+	int ret;
 
 	if (!worth_registering(regions, start, end))
 		return;
@@ -63,13 +65,17 @@ static void try_register(struct regions *regions, struct region *region, uint64_
 		.pages = { align_down(start, regions->page), align_up(end, regions->page) },
 		.start = start,
 		.end = end,
-		/* The owner's next store may replace pages so pinned: only the module would see it. */
-		.readonly = (region->flags & GMM_ADOPT_READONLY) && region->handle,
 		.holds = 1,
 		.region = region,
 	};
-	if (device->ops->pin(device, (void *)(uintptr_t)start, end - start,
-			     registration->readonly)) {
+	ret = device->ops->pin(device, addr, end - start, false);
+
+	/* A later store may replace pages that were pinned for reading: only the module sees that. */
+	if (ret && ret != -EEXIST && (region->flags & GMM_ADOPT_READONLY) && region->handle) {
+		registration->readonly = true;
+		ret = device->ops->pin(device, addr, end - start, true);
+	}
+	if (ret) {
 		free(registration);
 		return;
 	}
@@ -110,7 +116,9 @@ static bool can_lend(struct regions *regions, const struct registration *registr
 {
 	const struct region *owner = registration->region;
 
-	return owner && owner->handle && track_valid(&regions->gmm->tracker, owner->handle) &&
+	/* One that the cache would not keep must go with its owner's gmm_free(). */
+	return owner && cache_admits(regions, owner) &&
+	       track_valid(&regions->gmm->tracker, owner->handle) &&
 	       !(write && registration->readonly);
 }
 

@@ -10,7 +10,7 @@
 #include "track/track.h"
 
 #define DEVICE_NODE "/dev/gmm"
-#define NAP_MS 10
+#define NAP_MS 1
 
 static int map_table(struct tracker *tracker)
 {
@@ -97,12 +97,13 @@ void track_release(struct tracker *tracker, uint64_t handle)
 	ioctl(tracker->fd, GMM_IOC_UNTRACK, &untrack);
 }
 
-bool track_wait(struct tracker *tracker, int stop_fd)
+bool track_wait(struct tracker *tracker, int stop_fd, bool nap)
 {
 	struct pollfd fds[] = { { stop_fd, POLLIN }, { tracker->fd, POLLIN } };
 	uint64_t epoch;
 
-	poll(fds, 1, NAP_MS);
+	if (nap)
+		poll(fds, 1, NAP_MS);
 	if (poll(fds, ARRAY_SIZE(fds), -1) < 0)
 		return true;
 	return !fds[0].revents && read(tracker->fd, &epoch, sizeof(epoch)) == sizeof(epoch);

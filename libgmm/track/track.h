@@ -28,9 +28,9 @@ void track_release(struct tracker *tracker, uint64_t handle);
 
 /*
  * Sleeps until a slot changes, and returns true, or until @stop_fd is readable.
- * It naps first, so that a storm of harmless events cannot keep its caller busy.
+ * A @nap first keeps a storm of harmless events from occupying the caller.
  */
-bool track_wait(struct tracker *tracker, int stop_fd);
+bool track_wait(struct tracker *tracker, int stop_fd, bool nap);
 
 /*
  * Calls @changed for each slot that has changed since epoch *@seen, and moves

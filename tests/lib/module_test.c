@@ -52,6 +52,18 @@ TEST_F(module, a_remap_kills_the_id_and_says_how)
 	FAILS(ESTALE, "discarded or replaced", gmm_touch(GMM, fresh));
 }
 
+TEST_F(module, the_cache_never_revives_a_range_that_was_just_remapped)
+{
+	char *buffer = map(NULL, PAGE);
+	gmm_id id;
+
+	for (int round = 0; round < 500; round++) {
+		OK(gmm_adopt(GMM, map(buffer, PAGE), PAGE, NULL, &id));
+		OK(gmm_check(GMM, id));
+		OK(gmm_free(GMM, id));
+	}
+}
+
 TEST_F(module, only_the_adoptions_that_lost_a_page_die)
 {
 	char *buffer = filled(NULL, 1);
@@ -140,6 +152,13 @@ TEST_F(module, strict_storage_dies_of_an_event_that_cannot_be_judged)
 	FAILS(ESTALE, "cannot be judged", gmm_check(GMM, strict.id));
 	OK(gmm_free(GMM, strict.id));
 	OK(gmm_check(GMM, adopted(RIG, buffer, SIZE, GMM_ADOPT_STRICT).id));
+}
+
+TEST_F(module, strict_storage_survives_its_own_registration)
+{
+	char *buffer = map_file(PROT_RW);
+
+	OK(gmm_check(GMM, adopted(RIG, buffer, SIZE, GMM_ADOPT_STRICT | GMM_ADOPT_READONLY).id));
 }
 
 TEST_F(module, a_read_only_mapping_may_become_writable)

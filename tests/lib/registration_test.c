@@ -68,7 +68,7 @@ TEST_F(registration, random_overlaps_and_frees)
 	}
 }
 
-TEST_F(registration, outlives_its_adoption_while_a_copy_needs_it)
+TEST_F(registration, that_a_copy_borrowed_lasts_for_the_copy_and_goes_on_a_flush)
 {
 	char *buffer = map(NULL, MIB);
 	struct gmm_tensor whole = adopted(RIG, buffer, MIB, 0),
@@ -79,6 +79,8 @@ TEST_F(registration, outlives_its_adoption_while_a_copy_needs_it)
 	OK(gmm_copy(STREAM, &dst, &part));
 	OK(gmm_free(GMM, whole.id));
 	OK(gmm_flush(GMM));
+	/* Only a stage may be left. */
+	EXPECT_EQ(0, double_stats().registered_bytes % (4 * MIB));
 	EXPECT_TRUE(holds_pattern(RIG, &dst, 1));
 	EXPECT_TRUE(copies_both_ways(RIG, part));
 }
@@ -101,6 +103,23 @@ TEST_F(registration, of_somebody_else_is_neither_trusted_nor_removed)
 	OK(gmm_free(GMM, tensor.id));
 	OK(gmm_flush(GMM));
 	EXPECT_EQ(0, unpin(buffer + MIB / 4) || release(0));
+}
+
+TEST_F(registration, of_unmapped_memory_does_not_stop_new_memory_being_pinned)
+{
+	struct gmm_tensor small = adopted(RIG, map(NULL, 4096), 4096, 0);
+	char *hole = map(NULL, 24 * MIB);
+	struct rig careless;
+
+	/* Another context's, which this one can do nothing about. */
+	rig_open(&careless, GMM_OPTS(gmm_opts, .device = "cuda", .flags = GMM_OPEN_NO_MODULE));
+	adopted(&careless, hole, 24 * MIB, 0);
+	munmap(hole, 24 * MIB);
+
+	EXPECT_TRUE(copies_both_ways(RIG, small));
+	/* That one, the host pool's segment and the stream's stage. */
+	EXPECT_EQ(3, double_stats().registrations);
+	rig_close(&careless);
 }
 
 TEST_F(registration, is_not_kept_without_the_module)

@@ -107,20 +107,22 @@ TEST_F(stream, freed_memory_waits_for_queued_work)
 {
 	struct gmm_tensor src = patterned(RIG, MIB, GMM_HOST, 1), dst = words(RIG, MIB, GMM_DEVICE);
 	void *addr = address(RIG, src.id);
+	uint64_t offset;
 	gmm_id next;
 
 	gate_close(RIG, 10000);
 	OK(gmm_copy(STREAM, &dst, &src));
 	OK(gmm_free(GMM, src.id));
 	EXPECT_EQ(-ESTALE, gmm_check(GMM, src.id));
-	next = words(RIG, MIB, GMM_HOST).id;
-	pattern_set(address(RIG, next), MIB, 2);
+	/* More than the pool has free, so a block that came back too early is among them. */
+	for (int i = 0; i < 8; i++)
+		pattern_set(address(RIG, words(RIG, MIB, GMM_HOST).id), MIB, 2);
 	gate_open();
 
 	OK(gmm_stream_sync(STREAM));
-	if (address(RIG, next) != addr) {
-		EXPECT_EQ(addr, address(RIG, words(RIG, MIB, GMM_HOST).id));
-	}
+	for (int i = 0; i < 8 && gmm_lookup(GMM, addr, &next, &offset); i++)
+		words(RIG, MIB, GMM_HOST);
+	OK(gmm_lookup(GMM, addr, &next, &offset));
 	EXPECT_TRUE(holds_pattern(RIG, &dst, 1));
 }
 

@@ -26,8 +26,13 @@ static void cuda_free(struct device *device, void *addr)
 
 static int cuda_pin(struct device *device, void *addr, size_t size, bool readonly)
 {
-	return cuda_do(to_cuda(device), MemHostRegister, addr, size,
-		       CU_MEMHOSTREGISTER_PORTABLE | (readonly ? CU_MEMHOSTREGISTER_READ_ONLY : 0));
+	struct cuda_device *dev = to_cuda(device);
+	unsigned int flags =
+		CU_MEMHOSTREGISTER_PORTABLE | (readonly ? CU_MEMHOSTREGISTER_READ_ONLY : 0);
+	CUresult result = cuda_call(dev, MemHostRegister, addr, size, flags);
+	int ret = cuda_errno(dev, "cuMemHostRegister", result);
+
+	return result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED ? -EEXIST : ret;
 }
 
 static void cuda_unpin(struct device *device, void *addr)

@@ -15,9 +15,12 @@ static unsigned int blocks_for(uint64_t count)
 static void CUDA_CB run_on_host(void *arg)
 {
 	const struct step *step = arg;
+	struct program *program = step->program;
 
-	if (batch_admitted(step->program->batch))
-		host_execute(step->program->dev->base.workers, &step->command);
+	program->on_host++;
+	if (batch_admitted(program->batch))
+		host_execute(program->dev->base.workers, &step->command);
+	program->on_host--;
 }
 
 static int queue_dma(struct cuda_device *dev, const struct command *c, CUstream stream)

@@ -1,22 +1,13 @@
 // SPDX-License-Identifier: MIT
 /* Turns commands into steps. */
+#include <sched.h>
 #include <sys/mman.h>
 
 #include "device/cuda/program.h"
 
 int stage_create(struct cuda_device *dev, void **out)
 {
-	void *stage;
-	int ret = host_map(STAGE_SIZE, STAGE_SIZE, &stage);
-
-	if (ret)
-		return ret;
-	ret = dev->base.ops->pin(&dev->base, stage, STAGE_SIZE, false);
-	if (ret)
-		munmap(stage, STAGE_SIZE);
-	else
-		*out = stage;
-	return ret;
+	return device_map_pinned(&dev->base, STAGE_SIZE, STAGE_SIZE, out);
 }
 
 void stage_destroy(struct cuda_device *dev, void *stage)
@@ -130,6 +121,9 @@ int program_create(struct cuda_device *dev, const struct batch *batch, void *sta
 
 void program_destroy(struct program *program)
 {
+	/* After a sticky error a wait returns at once, whatever is still running. */
+	while (program->on_host)
+		sched_yield();
 	if (program->exec)
 		cuda_call(program->dev, GraphExecDestroy, program->exec);
 	stage_destroy(program->dev, program->own_stage);

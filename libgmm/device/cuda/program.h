@@ -24,7 +24,7 @@ enum step_kind {
 struct step {
 	enum step_kind kind;
 	struct command command;
-	const struct program *program;
+	struct program *program;
 	union {
 		struct cast_args cast;
 		struct fill_args fill;
@@ -36,6 +36,7 @@ struct program {
 	const struct batch *batch;
 	CUgraphExec exec; /* if it is to be replayed */
 	void *own_stage; /* likewise: launches of one executable never overlap */
+	atomic_uint on_host; /* host functions that are running */
 	size_t count;
 	struct step steps[];
 };

@@ -17,7 +17,7 @@ typedef uint64_t gmm_id;
 
 /**
  * enum gmm_place - where storage lies
- * @GMM_HOST: In host memory, which is pinned if the context has a GPU
+ * @GMM_HOST: In host memory, pinned if the context has a GPU that allows it
  * @GMM_DEVICE: On the context's device. The host backend's is host memory too.
  */
 enum gmm_place {
@@ -92,6 +92,9 @@ struct gmm_adopt_opts {
  * possible; copies stage the rest. Adoptions may overlap. One that lies inside
  * owned storage dies with it.
  *
+ * With gmm.ko the registration outlives gmm_free(). That is safe for gmm's own
+ * copies; if you also call CUDA yourself, see gmm_flush().
+ *
  * Return: 0, -EFAULT if part of it is not mapped, or another negative errno.
  */
 int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_opts *opts,
@@ -154,8 +157,9 @@ int gmm_touch(struct gmm *gmm, gmm_id id);
  * gmm_flush() - release the ranges and registrations kept for freed adoptions
  * @gmm: The context
  *
- * Call it before you register such memory with CUDA yourself, or hand CUDA a
- * buffer that only partly overlaps it.
+ * Waits for all queued work. Call it before you hand CUDA yourself any buffer
+ * that may lie where a freed adoption was: the driver does not notice a new
+ * mapping, and until the registration goes it would copy the old pages.
  *
  * Return: 0 or a negative errno.
  */

@@ -48,7 +48,8 @@ void gmm_stream_destroy(struct gmm_stream *stream);
  * @stream: The stream
  *
  * Return: 0, or the first error since the last call: -ESTALE if adopted memory
- * changed under an operation, whose results are then undefined, or -EIO.
+ * went stale under an operation, whose results are then undefined, or -EIO.
+ * Watched memory goes stale only when it is unmapped, unless it is strict.
  */
 int gmm_stream_sync(struct gmm_stream *stream);
 
