@@ -7,14 +7,14 @@
 
 void *calloc_table(size_t size, void **allocation)
 {
-	size_t huge = huge_page_size(), align = size >= huge ? huge : CACHE_LINE;
-	char *raw = calloc(1, size + align), *table;
+	size_t huge = huge_page_size(), align = size >= huge / 2 ? huge : CACHE_LINE;
+	char *raw = calloc(1, align_up(size, align) + align), *table;
 
 	if (!raw)
 		return NULL;
 	table = raw + (-(uintptr_t)raw & (align - 1));
-	if (size >= huge)
-		madvise(table, align_down(size, huge), MADV_HUGEPAGE);
+	if (align == huge)
+		madvise(table, align_up(size, huge), MADV_HUGEPAGE);
 	*allocation = raw;
 	return table;
 }

@@ -3,12 +3,14 @@
 #include "storage/region.h"
 #include "storage/stream.h"
 
-static uint32_t key_hash(uint64_t start, uint64_t end, uint64_t flags)
+_Static_assert(ID_INDEX_BITS <= HINT_VALUE_BITS, "a hint is a slot's index");
+
+static uint64_t key_hash(uint64_t start, uint64_t end, uint64_t flags)
 {
 	return hash_u64(start ^ (end - start) << 40 ^ (end - start) ^ flags << 62);
 }
 
-static uint32_t region_hash(const struct region *region)
+static uint64_t region_hash(const struct region *region)
 {
 	return key_hash(region->span.start, region->span.end, region->flags);
 }
@@ -33,15 +35,11 @@ static bool vouched_for(struct gmm *gmm, struct storage *s)
 	       track_valid(&gmm->tracker, load_relaxed(&s->handle));
 }
 
-gmm_id cache_revive(struct gmm *gmm, const struct region_key *key, struct notes *notes)
+static gmm_id revive(struct gmm *gmm, struct storage *s, const struct region_key *key,
+		     struct notes *notes)
 {
-	uint32_t index =
-		hints_find(&gmm->regions->cache.hints, key_hash(key->start, key->end, key->flags));
-	struct storage *s = index ? id_slot(index) : NULL;
 	gmm_id id = 0;
 
-	if (!s)
-		return 0;
 	spin_lock(&s->lock);
 	if (likely((s->state & STORAGE_PARKED) && load_relaxed(&s->gmm) == gmm &&
 		   (uintptr_t)s->addr == key->start && s->size == key->end - key->start &&
@@ -49,6 +47,21 @@ gmm_id cache_revive(struct gmm *gmm, const struct region_key *key, struct notes 
 		id = storage_begin_life(s, notes);
 	spin_unlock(&s->lock);
 	return id;
+}
+
+gmm_id cache_revive(struct gmm *gmm, const struct region_key *key, struct notes *notes)
+{
+	uint64_t hash = key_hash(key->start, key->end, key->flags);
+	uint32_t index = 0;
+
+	while ((index = hints_next(&gmm->regions->cache.hints, hash, index))) {
+		struct storage *s = id_slot(index);
+		gmm_id id = s ? revive(gmm, s, key, notes) : 0;
+
+		if (id)
+			return id;
+	}
+	return 0;
 }
 
 bool cache_park(struct gmm *gmm, struct storage *s)
@@ -65,6 +78,20 @@ static void file_by_age(struct cache *cache, struct region *region, uint64_t whe
 	region->age.start = when;
 	region->age.end = when + 1;
 	span_insert(&cache->by_age, &region->age);
+}
+
+static void add_hint(struct cache *cache, const struct region *region)
+{
+	struct span *age;
+
+	if (hints_make_room(&cache->hints)) {
+		span_for_each(age, cache->by_age, 0, UINT64_MAX) {
+			const struct region *other = container_of(age, struct region, age);
+
+			hints_add(&cache->hints, region_hash(other), other->resident->index);
+		}
+	}
+	hints_add(&cache->hints, region_hash(region), region->resident->index);
 }
 
 bool cache_admits(const struct regions *regions, const struct region *region)
@@ -91,8 +118,8 @@ bool cache_keep(struct regions *regions, struct region *region, struct storage *
 	region->resident = s;
 	cache->bytes += footprint(regions, region);
 	store_relaxed(&cache->clock, now);
+	add_hint(cache, region);
 	file_by_age(cache, region, now);
-	hints_add(&cache->hints, region_hash(region), s->index);
 	cache_shrink(regions, cache->budget);
 	return true;
 }

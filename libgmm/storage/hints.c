@@ -2,73 +2,60 @@
 #include "core/memory.h"
 #include "storage/hints.h"
 
-#define FIRST_BUCKETS 32
-/* At this average, about one entry in 500 finds its bucket full. */
-#define MOST_PER_BUCKET 3
+#define FIRST_BUCKETS 64
 
-static uint64_t entry_of(uint32_t hash, uint32_t value)
+/* At an average of 3.5 to a bucket, about one entry in 250 finds its own full. */
+static bool crowded(const struct hints *hints, const struct hint_table *table)
 {
-	return (uint64_t)hash << 32 | value;
+	return 2 * hints->count >= 7 * (table->mask + 1);
 }
 
-/* Returns whether the table has gained an entry, rather than exchanged one. */
-static bool put(struct hint_table *table, uint64_t entry)
+bool hints_make_room(struct hints *hints)
 {
-	struct hint_bucket *bucket = &table->buckets[entry >> 32 & table->mask];
-
-	for (int i = 0; i < HINT_WAYS; i++) {
-		if (!load_relaxed(&bucket->entries[i])) {
-			store_relaxed(&bucket->entries[i], entry);
-			return true;
-		}
-	}
-	store_relaxed(&bucket->entries[hash_u64(entry) % HINT_WAYS], entry);
-	return false;
-}
-
-static void grow(struct hints *hints, struct hint_table *old)
-{
+	struct hint_table *old = hints->table, *table;
 	size_t size = old ? 2 * (old->mask + 1) : FIRST_BUCKETS;
-	struct hint_table *table = malloc(sizeof(*table));
 
+	if (old && !crowded(hints, old))
+		return false;
+	table = malloc(sizeof(*table));
 	if (!table)
-		return;
+		return false;
 	table->buckets = calloc_table(size * sizeof(*table->buckets), &table->allocation);
 	if (!table->buckets) {
 		free(table);
-		return;
+		return false;
 	}
 	table->mask = size - 1;
 	table->older = old;
-	for (size_t i = 0; old && i <= old->mask; i++)
-		for (int way = 0; way < HINT_WAYS; way++)
-			if (old->buckets[i].entries[way])
-				put(table, old->buckets[i].entries[way]);
+	hints->count = 0;
 	store_release(&hints->table, table);
+	return true;
 }
 
-void hints_add(struct hints *hints, uint32_t hash, uint32_t value)
-{
-	struct hint_table *table = hints->table;
-
-	if (!table || hints->count > MOST_PER_BUCKET * table->mask)
-		grow(hints, table);
-	if (hints->table)
-		hints->count += put(hints->table, entry_of(hash, value));
-}
-
-void hints_remove(struct hints *hints, uint32_t hash, uint32_t value)
+/* Returns whether the bucket had an entry equal to @old. */
+static bool replace(struct hints *hints, uint64_t hash, uint32_t old, uint32_t new)
 {
 	struct hint_table *table = hints->table;
 
 	for (int i = 0; table && i < HINT_WAYS; i++) {
-		_Atomic uint64_t *entry = &table->buckets[hash & table->mask].entries[i];
+		_Atomic uint32_t *entry = &table->buckets[hash & table->mask].entries[i];
 
-		if (*entry == entry_of(hash, value)) {
-			store_relaxed(entry, 0);
-			hints->count--;
+		if (load_relaxed(entry) == old) {
+			store_relaxed(entry, new);
+			return true;
 		}
 	}
+	return false;
+}
+
+void hints_add(struct hints *hints, uint64_t hash, uint32_t value)
+{
+	hints->count += replace(hints, hash, 0, hint_entry(hash, value));
+}
+
+void hints_remove(struct hints *hints, uint64_t hash, uint32_t value)
+{
+	hints->count -= replace(hints, hash, hint_entry(hash, value), 0);
 }
 
 void hints_release(struct hints *hints)

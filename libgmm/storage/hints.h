@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A hash table of 32-bit values that is read without a lock and may be wrong
- * either way: it can forget an entry, and can return another key's or one that
- * has just been removed. The reader checks what it gets, and has a slower way to
- * look. Writers are serialised by the owner.
+ * A hash table of 24-bit values, kept tiny so that it stays in the CPU's cache.
+ * It is read without a lock and may be wrong either way: it can forget an entry,
+ * and can offer another key's or one that has just been removed. The reader
+ * checks what it gets, and has a slower way to look. Writers are serialised by
+ * the owner.
  */
 #ifndef STORAGE_HINTS_H
 #define STORAGE_HINTS_H
@@ -11,10 +12,11 @@
 #include "core/util.h"
 
 #define HINT_WAYS 8
+#define HINT_VALUE_BITS 24
 
-/* One cache line. An entry is a hash above a value, or 0. */
+/* An entry is 8 bits of the hash above a value, or 0. */
 struct hint_bucket {
-	_Atomic uint64_t entries[HINT_WAYS];
+	_Atomic uint32_t entries[HINT_WAYS];
 };
 
 struct hint_table {
@@ -29,27 +31,37 @@ struct hints {
 	size_t count;
 };
 
+/* Returns true if it has made a larger table, which is empty: add everything again. */
+bool hints_make_room(struct hints *hints);
 /* @value is not 0. */
-void hints_add(struct hints *hints, uint32_t hash, uint32_t value);
-void hints_remove(struct hints *hints, uint32_t hash, uint32_t value);
+void hints_add(struct hints *hints, uint64_t hash, uint32_t value);
+void hints_remove(struct hints *hints, uint64_t hash, uint32_t value);
 void hints_release(struct hints *hints);
 
-/* Returns 0 if it knows none. */
-static inline uint32_t hints_find(struct hints *hints, uint32_t hash)
+static inline uint32_t hint_entry(uint64_t hash, uint32_t value)
+{
+	return (uint32_t)(hash >> 56) << HINT_VALUE_BITS | value;
+}
+
+/* The least value above @after that may be this hash's, or 0. Start with 0. */
+static inline uint32_t hints_next(struct hints *hints, uint64_t hash, uint32_t after)
 {
 	struct hint_table *table = load_acquire(&hints->table);
-	uint64_t best = UINT64_MAX;
+	uint32_t least = hint_entry(hash, after) + 1, gap = UINT32_MAX;
 	struct hint_bucket *bucket;
 
 	if (!table)
 		return 0;
 	bucket = &table->buckets[hash & table->mask];
 
-	/* A match is left with its value alone. Looking at all beats a branch that is mispredicted. */
+	/* Looking at every entry is cheaper than a mispredicted branch. */
 #pragma GCC unroll 8
-	for (int i = 0; i < HINT_WAYS; i++)
-		best = min_u64(best, load_relaxed(&bucket->entries[i]) ^ (uint64_t)hash << 32);
-	return best >> 32 ? 0 : best;
+	for (int i = 0; i < HINT_WAYS; i++) {
+		uint32_t above = load_relaxed(&bucket->entries[i]) - least;
+
+		gap = above < gap ? above : gap;
+	}
+	return gap < (1U << HINT_VALUE_BITS) - after - 1 ? after + 1 + gap : 0;
 }
 
 #endif /* STORAGE_HINTS_H */

@@ -59,19 +59,31 @@ TEST(the_interval_tree_agrees_with_a_scan)
 	}
 }
 
+static bool hinted(struct hints *hints, uint32_t value)
+{
+	uint32_t offered = 0;
+
+	do
+		offered = hints_next(hints, hash_u64(value), offered);
+	while (offered && offered != value);
+	return offered;
+}
+
 TEST(hints_forget_little_but_what_is_removed)
 {
-	const uint32_t count = 49000; /* just short of where the table grows */
+	/* Just short of where the table grows, and up to the greatest value. */
+	const uint32_t count = 57000, first = (1 << HINT_VALUE_BITS) - count;
 	struct hints hints = {};
 	size_t found = 0;
 
-	for (uint32_t i = 1; i <= count; i++)
-		hints_add(&hints, hash_u64(i), i);
-	for (uint32_t i = 1; i <= count; i += 2)
+	for (uint32_t i = 0; i < count; i++)
+		for (uint32_t j = hints_make_room(&hints) ? 0 : i; j <= i; j++)
+			hints_add(&hints, hash_u64(first + j), first + j);
+	for (uint32_t i = first; i < first + count; i += 2)
 		hints_remove(&hints, hash_u64(i), i);
-	for (uint32_t i = 1; i <= count; i += 2) {
-		ASSERT_NE(i, hints_find(&hints, hash_u64(i)));
-		found += hints_find(&hints, hash_u64(i + 1)) == i + 1;
+	for (uint32_t i = first; i < first + count; i += 2) {
+		ASSERT_FALSE(hinted(&hints, i));
+		found += hinted(&hints, i + 1);
 	}
 	EXPECT_LE(count / 2 * 99 / 100, found);
 	hints_release(&hints);
