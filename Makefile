@@ -19,7 +19,8 @@ tests: all
 
 include scripts/lib/rules.mk
 include libgmm/build.mk
-include $(wildcard libgmm/examples/*/build.mk tools/*/build.mk tests/*/build.mk)
+include $(wildcard libgmm/examples/*/build.mk tools/*/build.mk)
+include tests/build.mk
 
 clean:
 	rm -rf $(O)

@@ -101,6 +101,12 @@ static int gmm_listener_send(struct gmm_listener *listener, const struct gmm_ran
 		return -EMSGSIZE;
 	}
 	genlmsg_end(skb, header);
+
+	/* Asked last, because a closed socket's port may be given to somebody else. */
+	if (sock_flag(listener->sk, SOCK_DEAD)) {
+		nlmsg_free(skb);
+		return -ECONNREFUSED;
+	}
 	return genlmsg_unicast(sock_net(listener->sk), skb, listener->portid);
 }
 
@@ -126,7 +132,7 @@ void gmm_events_send(const struct gmm_range *range)
 	list_for_each_entry(listener, &gmm_listeners, node) {
 		pid_t pid = gmm_observer_sees(&listener->observer, ctx);
 
-		if (pid && !sock_flag(listener->sk, SOCK_DEAD))
+		if (pid)
 			gmm_listener_send(listener, range, pid);
 	}
 	up_read(&gmm_listeners_lock);

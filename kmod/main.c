@@ -20,6 +20,7 @@
 
 #include "context.h"
 #include "netlink.h"
+#include "observer.h"
 #include "range.h"
 
 union gmm_cmd {
@@ -184,11 +185,27 @@ static __poll_t gmm_fops_poll(struct file *file, poll_table *wait)
 	return EPOLLIN | EPOLLRDNORM;
 }
 
+/* Being allowed to inspect the fd's holder says nothing about its opener. */
+static bool gmm_fdinfo_is_visible(struct seq_file *m, struct file *file)
+{
+	struct gmm_observer observer;
+	bool visible;
+
+	if (gmm_own_context(file))
+		return true;
+	gmm_observer_init_file(&observer, m->file);
+	visible = gmm_observer_sees(&observer, file->private_data);
+	gmm_observer_destroy(&observer);
+	return visible;
+}
+
 static void gmm_fops_show_fdinfo(struct seq_file *m, struct file *file)
 {
 	struct gmm_context *ctx = file->private_data;
 	struct gmm_stats stats = gmm_context_stats(ctx);
 
+	if (!gmm_fdinfo_is_visible(m, file))
+		return;
 	seq_printf(m, "gmm-context:\t%u\n", ctx->id);
 	seq_printf(m, "gmm-epoch:\t%llu\n", gmm_table_epoch(&ctx->table));
 	seq_printf(m, "gmm-ranges:\t%llu\n", stats.ranges);

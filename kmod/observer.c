@@ -15,6 +15,14 @@
 #include "context.h"
 #include "observer.h"
 
+/* The observer is whoever opened @file. */
+void gmm_observer_init_file(struct gmm_observer *observer, const struct file *file)
+{
+	observer->cred = get_cred(file->f_cred);
+	observer->pid_ns = get_pid_ns(task_active_pid_ns(current));
+	observer->may_ptrace = file_ns_capable(file, file->f_cred->user_ns, CAP_SYS_PTRACE);
+}
+
 /* Called while @request is being sent, which keeps its socket open. */
 int gmm_observer_init(struct gmm_observer *observer, const struct sk_buff *request)
 {
@@ -22,10 +30,7 @@ int gmm_observer_init(struct gmm_observer *observer, const struct sk_buff *reque
 
 	if (!file)
 		return -EPERM;
-
-	observer->cred = get_cred(file->f_cred);
-	observer->pid_ns = get_pid_ns(task_active_pid_ns(current));
-	observer->may_ptrace = file_ns_capable(file, file->f_cred->user_ns, CAP_SYS_PTRACE);
+	gmm_observer_init_file(observer, file);
 	return 0;
 }
 

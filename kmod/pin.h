@@ -8,7 +8,7 @@ struct gmm_pin;
 
 /**
  * struct gmm_survey - what the mappings under a range are
- * @pinnable: A pin would change nothing that the process can see.
+ * @pinnable: A pin would not change what the process reads there.
  * @has_shared: At least one is shared.
  * @has_private: At least one is private.
  */

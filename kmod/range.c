@@ -113,6 +113,10 @@ static bool gmm_range_invalidate(struct mmu_interval_notifier *notifier,
 			gmm_range_touch(range, event->start, event->end);
 	}
 	spin_unlock(&range->ctx->lock);
+
+	/* Any number of ranges can lie on one page. */
+	if (mmu_notifier_range_blockable(event))
+		cond_resched();
 	return true;
 }
 

@@ -141,8 +141,12 @@ int gmm_table_mmap(struct gmm_table *table, struct vm_area_struct *vma)
 	if (vma->vm_flags & (VM_WRITE | VM_EXEC))
 		return -EACCES;
 
-	/* The table says nothing about a child's memory, so a child does not get it. */
-	vm_flags_mod(vma, VM_DONTCOPY | VM_DONTEXPAND | VM_DONTDUMP, VM_MAYWRITE | VM_MAYEXEC);
+	/*
+	 * The table says nothing about a child's memory, so a child does not get it.
+	 * VM_IO keeps MADV_DOFORK from undoing that, and mlockall() from filling it.
+	 */
+	vm_flags_mod(vma, VM_IO | VM_DONTCOPY | VM_DONTEXPAND | VM_DONTDUMP,
+		     VM_MAYWRITE | VM_MAYEXEC);
 	vma->vm_ops = &gmm_table_vm_ops;
 	vma->vm_private_data = table;
 	return 0;

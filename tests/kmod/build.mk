@@ -1,6 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
 # Each NAME_test.c is the program $(O)/tests/kmod/NAME.
-# "make kselftest" lays them out for $(O)/kselftest/run_kselftest.sh.
 
 include scripts/lib/kselftest.mk
 
@@ -20,7 +19,7 @@ $(kmod_tests): $(O)/tests/kmod/%: $(call objects,tests/kmod/%_test.c \
 		$(addprefix tests/kmod/,client.c observer.c util.c))
 	$(link)
 
-$(O)/tests/kmod/hazards: $(call objects,tests/kmod/hazards.c)
+$(O)/tests/kmod/hazards: $(call objects,tests/kmod/hazards.c tests/kmod/trials.c)
 $(O)/tests/kmod/stress: $(call objects,tests/kmod/stress.c)
 $(O)/tests/kmod/netlink: $(call objects,$(kmod_spec))
 $(O)/tests/kmod/gmmstat: | $(O)/bin/gmmstat
@@ -32,13 +31,5 @@ $(kmod_spec): tests/kmod/spec.py kmod/gmm.yaml
 		if $$python -c 'import yaml' 2>/dev/null; then exec $$python $^; fi; \
 	done > $@
 
-kselftest: $(kmod_tests)
-	$(Q)mkdir -p $(O)/kselftest/gmm
-	$(Q)cp -R $(addprefix $(strip $(kernel_source))/tools/testing/selftests/, \
-		run_kselftest.sh kselftest) $(O)/kselftest
-	$(Q)cp $^ $(O)/kselftest/gmm
-	$(Q)echo timeout=600 > $(O)/kselftest/gmm/settings
-	$(Q)printf 'gmm:%s\n' $(kmod_names) > $(O)/kselftest/kselftest-list.txt
-
 tests kmod-tests: $(kmod_tests)
-.PHONY: kmod-tests kselftest
+.PHONY: kmod-tests

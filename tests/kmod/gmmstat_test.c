@@ -22,6 +22,8 @@ static int gmmstat(const char *first, const char *second)
 	child = fork();
 	if (!child) {
 		MUST(!chdir(dirname(self)) && dup2(channel[1], 1) == 1 && dup2(channel[1], 2) == 2);
+		/* Where it is installed, and where it is built. */
+		execl("../bin/gmmstat", "gmmstat", first, second, NULL);
 		_exit(execl("../../bin/gmmstat", "gmmstat", first, second, NULL));
 	}
 	close(channel[1]);

@@ -70,8 +70,10 @@ TEST(a_child_gets_no_table_and_a_useless_fd)
 	struct client c = client_open();
 	char *memory = map_private(NULL, PAGE);
 	uint64_t handle = client_pin(&c, memory, PAGE);
-	pid_t child = fork();
+	pid_t child;
 
+	EXPECT_EQ(-1, madvise(c.table, c.info.table_size, MADV_DOFORK));
+	child = fork();
 	if (!child) {
 		MUST(msync(c.table, PAGE, MS_ASYNC) && errno == ENOMEM);
 		MUST(is_useless(c.fd) && !vm_pin());
@@ -96,6 +98,21 @@ TEST(exec_ends_the_ranges_and_the_fds_use)
 		snprintf(number, sizeof(number), "%d", c.fd);
 		setenv(INHERITED, number, 1);
 		_exit(execl("/proc/self/exe", "lifetime", NULL));
+	}
+	EXPECT_EQ(0, wait_for(child));
+}
+
+TEST(an_inherited_fd_shows_its_figures_only_to_who_may_see_the_opener)
+{
+	struct client c = client_open();
+	pid_t child;
+
+	NEED_ROOT();
+	child = fork();
+	if (!child) {
+		MUST(client_figure(&c, "gmm-ranges:") == 0);
+		become(ALICE);
+		_exit(client_figure(&c, "gmm-ranges:") != -1);
 	}
 	EXPECT_EQ(0, wait_for(child));
 }

@@ -18,7 +18,7 @@ $(lib_tests): $(O)/tests/lib/%: $(O)/obj/tests/lib/%.o $(lib_test_support) $(LIB
 	$(link)
 
 # These reuse the module's scenes and its stress test.
-$(O)/tests/lib/hazards_test: $(call objects,tests/kmod/hazards.c)
+$(O)/tests/lib/hazards_test: $(call objects,tests/kmod/hazards.c tests/kmod/trials.c)
 $(O)/tests/lib/module_test: $(call objects,tests/kmod/stress.c)
 $(addprefix $(O)/tests/lib/,cache_test hazards_test module_test): $(call objects,tests/kmod/util.c)
 

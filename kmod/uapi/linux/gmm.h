@@ -131,8 +131,8 @@ enum gmm_range_flags {
  * @range_flags: Output: enum gmm_range_flags
  * @reserved: Zero
  *
- * The range is pinned where that is allowed and changes nothing for the
- * process, and watched otherwise: over the limit, disk files, device memory,
+ * The range is pinned where that is allowed and does not change what the process
+ * reads there, and watched otherwise: over the limit, disk files, device memory,
  * private mappings that are of a file or not writable, and a mixture of private
  * and read-only shared mappings. A watched range is not faulted in.
  *
