@@ -11,6 +11,11 @@ say() {
 	printf '%s: %s\n' "${0##*/}" "$*" >&2
 }
 
+# What gets installed is said on this fd, which a caller that logs the rest points at the terminal.
+notice() {
+	say "$@" 2>&"${GMM_NOTICE_FD:-2}"
+}
+
 die() {
 	say "$@"
 	exit 1
@@ -31,9 +36,9 @@ have_apt() {
 # Says what is about to happen as root, and fails if it cannot.
 announce() {
 	if [ "$(id -u)" = 0 ]; then
-		say "$*"
+		notice "$*"
 	elif command -v sudo >/dev/null; then
-		say "$*, through sudo"
+		notice "$*, through sudo"
 	else
 		say "there is no sudo here, and root is needed for: $*"
 		return 1
@@ -86,7 +91,7 @@ venv() {
 
 	if ! cmp -s "$list" "$dir/installed.txt" || ! "$dir/bin/python" -c '' 2>/dev/null; then
 		need python3=python3 python3-venv=py:ensurepip || return 1
-		say "installing $list with pip into $dir"
+		notice "installing $list with pip into $dir"
 		python3 -m venv --clear "$dir" >&2 &&
 			"$dir/bin/pip" -q install -r "$list" >&2 &&
 			cp "$list" "$dir/installed.txt" || return 1

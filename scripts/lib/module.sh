@@ -7,6 +7,10 @@ build_module() {
 	local kernel=$1 dir=$2
 	shift 2
 
+	if [[ $PWD$kernel = *[[:space:]:]* ]]; then
+		say "Kbuild takes no path with a space or a colon: move this tree or GMM_CACHE"
+		return 1
+	fi
 	mkdir -p "$dir"
 	(
 		flock 9

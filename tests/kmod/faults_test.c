@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Fails the first allocation of a scenario, then the second, and so on until none is left. */
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include "harness.h"
 #include "observer.h"
@@ -40,10 +42,10 @@ static int open_and_track(int fail_nth, const char *nth)
 	/* The second slot makes the xarray grow. */
 	if (!ret)
 		ret = client_track(&c, memory, PAGE, GMM_TRACK_WATCH, &cmd);
-	if (!ret)
-		ret = madvise(c.table + c.info.table_size - PAGE, PAGE, MADV_POPULATE_READ) ?
-			      -errno :
-			      0;
+	/* The kernel reads an unused page of the table: a failed fault is then an errno, not a kill. */
+	if (!ret &&
+	    syscall(SYS_rt_sigprocmask, SIG_BLOCK, c.table + c.info.table_size - PAGE, NULL, 8))
+		ret = -ENOMEM;
 	client_close(&c);
 	return ret;
 }
@@ -106,19 +108,23 @@ static enum outcome attempt(scenario_fn *scenario, int n)
 	return ret ? REPORTED : ABSORBED;
 }
 
-/* Returns how many of the failures reached the caller. */
-static int fail_each(struct __test_metadata *_metadata, scenario_fn *scenario)
+static void let_any_allocation_fail(void)
 {
-	long pins = system_pins();
-	int outcome = 0, reported = 0, n;
-
 	guest_setting(DEBUGFS "failslab/ignore-gfp-wait", "0");
 	guest_setting(DEBUGFS "failslab/verbose", "0");
 	guest_setting(DEBUGFS "fail_page_alloc/ignore-gfp-wait", "0");
 	guest_setting(DEBUGFS "fail_page_alloc/ignore-gfp-highmem", "0");
 	guest_setting(DEBUGFS "fail_page_alloc/min-order", "0");
 	guest_setting(DEBUGFS "fail_page_alloc/verbose", "0");
+}
 
+/* Returns how many of the failures reached the caller. */
+static int fail_each(struct __test_metadata *_metadata, scenario_fn *scenario)
+{
+	long pins = system_pins();
+	int outcome = 0, reported = 0, n;
+
+	let_any_allocation_fail();
 	for (n = 1; outcome != NOT_REACHED; n++) {
 		pid_t child = fork();
 
@@ -157,6 +163,78 @@ SLOW_TEST(in_netlink)
 {
 	NEED_FAULTS();
 	EXPECT_GE(fail_each(_metadata, ask), 2);
+}
+
+/* The worker is not this task, so here every task's allocations fail for a while. */
+SLOW_TEST(in_the_worker)
+{
+	struct observer listener;
+	struct client c;
+
+	NEED_FAULTS();
+	let_any_allocation_fail();
+	listener = observer_open();
+	ASSERT_EQ(0, observe(listener, GMM_CMD_SUBSCRIBE, 0).error);
+	c = client_open();
+
+	for (int failing = 1; failing >= 0; failing--) {
+		char *memory = map_private(NULL, PAGE);
+		uint64_t handle = client_pin(&c, memory, PAGE);
+		int probability = open(DEBUGFS "failslab/probability", O_WRONLY), verdict;
+
+		MUST(!madvise(memory, PAGE, MADV_DONTNEED));
+		*memory = 1;
+		guest_setting(DEBUGFS "failslab/times", "1000");
+		MUST(write(probability, failing ? "100" : "000", 3) == 3);
+		verdict = client_revalidate(&c, &handle);
+		usleep(500000);
+		MUST(write(probability, "0", 1) == 1);
+
+		EXPECT_EQ(GMM_VERDICT_REPLACED, verdict);
+		EXPECT_TRUE(EVENTUALLY(!vm_pin()));
+		EXPECT_EQ(!failing, observe_events(listener, getpid(), 500).count);
+	}
+}
+
+/* Loads with the nth allocation failing, and unloads. Returns how many were short of the nth. */
+static long load_failing(int module, long nth, int *refused)
+{
+	int fail_nth = open(FAIL_NTH, O_RDWR);
+	char text[24];
+	long ret;
+
+	snprintf(text, sizeof(text), "%ld", nth);
+	arm(fail_nth, text);
+	ret = syscall(SYS_finit_module, module, "", 0);
+	MUST(pread(fail_nth, text, sizeof(text), 0) > 0);
+	arm(fail_nth, "0");
+	close(fail_nth);
+
+	*refused += !!ret;
+	MUST(ret || !syscall(SYS_delete_module, "gmm", O_NONBLOCK));
+	MUST(access(DEVICE, F_OK));
+	return strtol(text, NULL, 10);
+}
+
+/* The module's own allocations come last. The loader's first ones warn when they fail. */
+SLOW_TEST(in_loading)
+{
+	const long plenty = 1000000, last = 100;
+	const char *path = getenv("GMM_GUEST_MODULE");
+	int module, refused = 0;
+	long total;
+
+	NEED_FAULTS();
+	let_any_allocation_fail();
+	module = path ? open(path, O_RDONLY) : -1;
+	ASSERT_TRUE(EVENTUALLY(!syscall(SYS_delete_module, "gmm", O_NONBLOCK)));
+
+	total = plenty - load_failing(module, plenty, &refused);
+	for (long n = total - last; n <= total; n++)
+		load_failing(module, n, &refused);
+	TH_LOG("of %ld allocations the last %ld failed, %d of them reported", total, last, refused);
+	EXPECT_GT(refused, 0);
+	ASSERT_EQ(0, syscall(SYS_finit_module, module, "", 0));
 }
 
 TEST_HARNESS_MAIN

@@ -69,6 +69,12 @@ def test_files_from_other_writers(demo, data, tmp_path, name):
     run_main_job(demo, data / f"safetensors/{name}.safetensors", tmp_path)
 
 
+def test_an_input_named_like_an_output(demo, tmp_path):
+    tensor = ("F32", [1], bytes(4))
+    demo("capture", reference.write(tmp_path / "m", {"a": tensor, "output:a": tensor}), tmp_path)
+    assert b"matches again" in demo("replay", tmp_path).stdout
+
+
 def test_a_replay_that_differs_is_noticed(demo, tmp_path):
     demo("model", tmp_path / "model")
     demo("capture", tmp_path / "model", tmp_path)

@@ -172,7 +172,8 @@ enum gmm_verdict {
  * @size: sizeof(struct gmm_ioc_revalidate)
  * @verdict: Output: enum gmm_verdict
  * @handle: The range. Replaced on GMM_VERDICT_UNKNOWN, after which the old one
- *	gives ENOENT, also to a call that another thread has under way.
+ *	gives ENOENT, also to a call that another thread has under way. If the
+ *	struct cannot be written back, it is the slot's word without its state.
  *
  * A valid range gives GMM_VERDICT_SAME, and a stale one its verdict again.
  */

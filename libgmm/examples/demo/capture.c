@@ -42,14 +42,41 @@ static void say_loaded(struct demo *demo, const struct gmm_list *weights)
 	for (size_t i = 0; i < weights->count; i++)
 		bytes += bytes_of(&weights->tensors[i]);
 	check(gmm_describe(demo->gmm, &info));
-	printf("1. Loaded %zu tensors, %.1f MiB, to %s (%s).\n", weights->count, bytes / 1048576.0,
-	       info.device, info.model);
+	printf("1. Loaded %zu tensor%s, %.1f MiB, to %s (%s).\n", weights->count,
+	       weights->count == 1 ? "" : "s", bytes / 1048576.0, info.device, info.model);
+}
+
+#define PREFIX "output:"
+
+/* An output is named after its input, behind more prefixes than any input's name starts with. */
+static size_t most_prefixes(const struct gmm_list *inputs)
+{
+	size_t most = 0;
+
+	for (size_t i = 0; i < inputs->count; i++) {
+		size_t count = 0;
+
+		while (!strncmp(inputs->names[i] + count * strlen(PREFIX), PREFIX, strlen(PREFIX)))
+			count++;
+		most = count > most ? count : most;
+	}
+	return most;
+}
+
+static char *output_name(const char *input, size_t prefixes)
+{
+	char *name = must(malloc(prefixes * strlen(PREFIX) + strlen(input) + 1)), *end = name;
+
+	while (prefixes--)
+		end = stpcpy(end, PREFIX);
+	memcpy(end, input, strlen(input) + 1);
+	return name;
 }
 
 void demo_capture(struct demo *demo, char **args)
 {
 	struct gmm_list *weights = load(demo, args[0], GMM_DEVICE);
-	size_t n = weights->count, cast;
+	size_t n = weights->count, depth = 1 + most_prefixes(weights), cast;
 	struct gmm_list bindings, outputs;
 	struct gmm_tensor *tensors;
 	struct gmm_graph *graph;
@@ -63,8 +90,7 @@ void demo_capture(struct demo *demo, char **args)
 	for (size_t i = 0; i < n; i++) {
 		tensors[i] = weights->tensors[i];
 		names[i] = must(strdup(weights->names[i]));
-		if (asprintf(&names[n + i], "output:%s", names[i]) < 0)
-			die("out of memory");
+		names[n + i] = output_name(names[i], depth);
 		tensors[n + i] =
 			alloc_like(demo, &tensors[i],
 				   is_floating(tensors[i].dtype) ? GMM_BF16 : tensors[i].dtype,
@@ -79,9 +105,9 @@ void demo_capture(struct demo *demo, char **args)
 	check(gmm_capture_begin(demo->stream));
 	cast = forward(demo, weights, &outputs);
 	check(gmm_capture_end(demo->stream, &bindings, &graph));
-	printf("2. Captured a graph: %zu casts to bf16, each followed by a leaky ReLU", cast);
+	printf("2. Captured a graph: a cast to bf16 and a leaky ReLU on %zu of them", cast);
 	if (cast < n)
-		printf(", and %zu plain copies", n - cast);
+		printf(", and a copy of the rest");
 	printf(".\n");
 
 	check(gmm_save(demo->gmm, path_in(args[1], "weights.safetensors"), weights, NULL));

@@ -99,7 +99,7 @@ int gmm_checkpoint_read(const struct gmm_checkpoint *checkpoint, size_t index, u
 /**
  * struct gmm_load_opts - options of gmm_load()
  * @size: sizeof(struct gmm_load_opts)
- * @place: enum gmm_place
+ * @place: enum gmm_place; the default is host memory
  * @flags: Zero
  */
 struct gmm_load_opts {

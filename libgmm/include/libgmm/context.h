@@ -18,6 +18,7 @@ struct gmm;
  *
  * Every option and info struct starts with its own size, so that it can grow.
  * A zero field means its default, and a NULL pointer to options means them all.
+ * In C++, write "gmm_opts opts{sizeof opts};" and set the fields.
  */
 #define GMM_OPTS(type, ...) (&(struct type){ .size = sizeof(struct type), __VA_ARGS__ })
 

@@ -13,7 +13,9 @@
  *		args->x[i] *= args->by;
  *	}
  *
- * gmm_kernel_register() takes both.
+ * gmm_kernel_register() takes both: read the image from its file, or embed it
+ * with .incbin. With -fmad=false for nvcc and -ffp-contract=off for the host,
+ * multiplications and additions round alike on both.
  */
 #ifndef LIBGMM_KERNEL_H
 #define LIBGMM_KERNEL_H

@@ -19,6 +19,9 @@ typedef uint64_t gmm_id;
  * enum gmm_place - where storage lies
  * @GMM_HOST: In host memory, pinned if the context has a GPU that allows it
  * @GMM_DEVICE: On the context's device. The host backend's is host memory too.
+ *
+ * On a GPU, every operation but a copy needs GMM_DEVICE storage, or fails with
+ * -EXDEV. The host backend reaches both places, so it does not show that mistake.
  */
 enum gmm_place {
 	GMM_HOST = 0,
@@ -30,7 +33,7 @@ enum gmm_place {
  * @size: sizeof(struct gmm_alloc_opts)
  * @label: What the storage is, for errors to quote; copied
  * @origin: Where it was made, likewise
- * @place: enum gmm_place
+ * @place: enum gmm_place; the default is host memory
  * @flags: Zero
  */
 struct gmm_alloc_opts {
@@ -55,7 +58,8 @@ int gmm_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *opts, g
 /**
  * enum gmm_adopt_flags - how to adopt
  * @GMM_ADOPT_READONLY: Operations that would write it fail with -EROFS. Set
- *	this for memory that is mapped read-only.
+ *	this for memory that is mapped read-only: gmm does not look, and a write
+ *	there would fault.
  * @GMM_ADOPT_STRICT: If the memory is only watched, an event that cannot be
  *	judged kills the id instead of moving its version.
  */
