@@ -88,7 +88,10 @@ int write_items(struct gmm *gmm, int fd, struct item *items, size_t count, json_
 	if (!ret) {
 		for (size_t i = 0; i < count; i++)
 			extents[i].offset += data_start;
-		/* Lets the writers run side by side. They find out themselves if there is no room. */
+		/*
+		 * Lets the writers run side by side. They find out themselves
+		 * if there is no room.
+		 */
 		fallocate(fd, 0, 0, data_start + size);
 		ret = transfer(gmm, fd, true, extents, count);
 	}

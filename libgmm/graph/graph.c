@@ -147,7 +147,10 @@ static struct job *current_job(struct gmm_graph *graph)
 	job = graph->job ? job_get(graph->job) : NULL;
 	pthread_mutex_unlock(&graph->gmm->observer_lock);
 
-	/* The module cannot push, so adopted bindings are asked for: one load while all is quiet. */
+	/*
+	 * The module cannot push, so adopted bindings are asked for: one load
+	 * while all is quiet.
+	 */
 	if (!job || !job_verify(job))
 		return job;
 	job_put(job);

@@ -5,7 +5,10 @@
 #include "storage/pool.h"
 #include "storage/stream.h"
 
-/* Memory that finished work still holds is better than new memory, and new is better than waiting. */
+/*
+ * Memory that finished work still holds is better than new memory, and new is
+ * better than waiting.
+ */
 static int find_block(struct gmm *gmm, struct pool *pool, size_t size, struct block **out)
 {
 	int ret;

@@ -70,7 +70,10 @@ static void try_register(struct regions *regions, struct region *region, uint64_
 	};
 	ret = device->ops->pin(device, addr, end - start, false);
 
-	/* A later store may replace pages that were pinned for reading: only the module sees that. */
+	/*
+	 * A later store may replace pages that were pinned for reading: only
+	 * the module sees that.
+	 */
 	if (ret && ret != -EEXIST && (region->flags & GMM_ADOPT_READONLY) && region->handle) {
 		registration->readonly = true;
 		ret = device->ops->pin(device, addr, end - start, true);

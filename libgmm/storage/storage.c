@@ -190,7 +190,10 @@ int storage_get(struct gmm *gmm, gmm_id id, struct storage **out)
 	if (!s || !hold(gmm, s, id))
 		return fail_stale(gmm, id);
 
-	/* An idle adoption does not hold its parent, or a freed parent's memory would wait for it. */
+	/*
+	 * An idle adoption does not hold its parent, or a freed parent's memory
+	 * would wait for it.
+	 */
 	if (s->parent && !hold(gmm, s->parent, s->parent_id)) {
 		storage_kill(gmm, s, FATE_ORPHANED);
 		ret = fail_stale(gmm, id);

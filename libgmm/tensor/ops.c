@@ -100,7 +100,10 @@ int op_make(const struct op_request *request, struct op **out)
 	return ret;
 }
 
-/* The stream hears of a failure (@err) too, because a capture must not go on without the operation. */
+/*
+ * The stream hears of a failure (@err) too, because a capture must not go on
+ * without the operation.
+ */
 static int queue(struct gmm_stream *stream, const struct op_request *request, int err)
 {
 	int ret = stream_check(stream);

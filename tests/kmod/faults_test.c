@@ -42,7 +42,10 @@ static int open_and_track(int fail_nth, const char *nth)
 	/* The second slot makes the xarray grow. */
 	if (!ret)
 		ret = client_track(&c, memory, PAGE, GMM_TRACK_WATCH, &cmd);
-	/* The kernel reads an unused page of the table: a failed fault is then an errno, not a kill. */
+	/*
+	 * The kernel reads an unused page of the table: a failed fault is then
+	 * an errno, not a kill.
+	 */
 	if (!ret &&
 	    syscall(SYS_rt_sigprocmask, SIG_BLOCK, c.table + c.info.table_size - PAGE, NULL, 8))
 		ret = -ENOMEM;

@@ -31,7 +31,10 @@ void rig_open(struct rig *rig, const struct gmm_opts *opts);
 void rig_close(struct rig *rig);
 struct gmm_kernel_def axpy_def(void);
 
-/* Tensors are vectors of U32 unless a test needs more. Word i of pattern p is pattern_word(p, i). */
+/*
+ * Tensors are vectors of U32 unless a test needs more. Word i of pattern p is
+ * pattern_word(p, i).
+ */
 uint32_t pattern_word(uint32_t pattern, size_t i);
 void pattern_set(void *addr, size_t bytes, uint32_t pattern);
 bool pattern_is(const void *addr, size_t bytes, uint32_t pattern);
