@@ -17,12 +17,18 @@ lacks() {
 	fi
 }
 
-# suite NAME COMMAND...: the command prints TAP. Exit status 4 means that it lacks something.
+# suite NAME COMMAND...: the command prints TAP. Exit status 4 means that it lacks something,
+# and 75 that the emulator failed, so that it is run again.
 suite() {
-	local name=$1 log=$logs/${1//[^A-Za-z0-9.]/_}.log start=$SECONDS status=0 ok bad skip
+	local name=$1 log=$logs/${1//[^A-Za-z0-9.]/_}.log start=$SECONDS status ok bad skip
 
 	shift
-	"$@" >"$log" 2>&1 </dev/null || status=$?
+	for _ in 1 2 3; do
+		status=0
+		"$@" >"$log" 2>&1 </dev/null || status=$?
+		[ $status = 75 ] || break
+		echo "     $name: $(tail -n1 "$log")"
+	done
 	if [ $status = 4 ] && ! grep -qE '^(not )?ok ' "$log"; then
 		lacks "$name" "$(tail -n1 "$log")"
 		return

@@ -24,13 +24,13 @@ static const char *whole(struct scene *s, char *memory, size_t size)
 
 static const char *anonymous(struct scene *s)
 {
-	return whole(s, map_private(NULL, LENGTH), LENGTH);
+	return whole(s, map_private(address_aside(LENGTH), LENGTH), LENGTH);
 }
 
 static const char *memfd(struct scene *s)
 {
 	s->fd = make_memfd(LENGTH);
-	return whole(s, map_shared(NULL, LENGTH, s->fd), LENGTH);
+	return whole(s, map_shared(address_aside(LENGTH), LENGTH, s->fd), LENGTH);
 }
 
 static char *attach_segment(void *addr, int flags)
@@ -44,7 +44,7 @@ static char *attach_segment(void *addr, int flags)
 
 static const char *segment(struct scene *s)
 {
-	return whole(s, attach_segment(NULL, 0), LENGTH);
+	return whole(s, attach_segment(address_aside(LENGTH), 0), LENGTH);
 }
 
 /* malloc() is given room first: the event would cut off whatever it put above the range. */

@@ -70,6 +70,16 @@ long system_pins(void)
 	       read_number("/proc/vmstat", "nr_foll_pin_released");
 }
 
+#define ASIDE ((void *)((uintptr_t)1 << 45))
+
+void *address_aside(size_t size)
+{
+	void *addr = mmap(ASIDE, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	MUST(addr != MAP_FAILED && !munmap(addr, size));
+	return addr;
+}
+
 static char *map_written(void *addr, size_t size, int flags, int fd)
 {
 	char *memory = mmap(addr, size, PROT_RW, flags | (addr ? MAP_FIXED : 0), fd, 0);
@@ -111,7 +121,7 @@ char *map_hugetlb(int flags, int fd)
 	if (read_number("/proc/meminfo", "Hugepagesize:") != HUGE_PAGE / 1024)
 		return NULL;
 	flags |= fd < 0 ? MAP_ANONYMOUS | MAP_HUGETLB : 0;
-	memory = mmap(NULL, HUGE_PAGE, PROT_RW, flags, fd, 0);
+	memory = mmap(ASIDE, HUGE_PAGE, PROT_RW, flags, fd, 0);
 	if (memory == MAP_FAILED)
 		return NULL;
 	*memory = 1;

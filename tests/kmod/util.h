@@ -44,6 +44,11 @@ long vm_pin(void);
 /* The whole system's pins, in pages. Needs root. */
 long system_pins(void);
 
+/*
+ * A free address far from where the kernel puts mappings by itself, so that no other
+ * thread's lands there while a test has it unmapped.
+ */
+void *address_aside(size_t size);
 /* Read-write and written to. With an @addr they replace what is there. */
 char *map_private(void *addr, size_t size);
 char *map_shared(void *addr, size_t size, int fd);

@@ -4,7 +4,7 @@
 include scripts/lib/kselftest.mk
 
 lib_tests := $(patsubst tests/lib/%.c,$(O)/tests/lib/%,$(wildcard tests/lib/*_test.c))
-lib_test_support := $(call objects,tests/lib/support.c tests/lib/test_kernels.c)
+lib_test_support := $(call objects,tests/lib/support.c tests/lib/test_kernels.c tests/kmod/util.c)
 ifneq ($(NVCC),)
 lib_test_support += $(O)/obj/tests/lib/test_kernels.image.o
 $(O)/obj/tests/lib/support.o: private FLAGS += -DHAVE_IMAGE
@@ -20,7 +20,6 @@ $(lib_tests): $(O)/tests/lib/%: $(O)/obj/tests/lib/%.o $(lib_test_support) $(LIB
 # These reuse the module's scenes and its stress test.
 $(O)/tests/lib/hazards_test: $(call objects,tests/kmod/hazards.c tests/kmod/trials.c)
 $(O)/tests/lib/module_test: $(call objects,tests/kmod/stress.c)
-$(addprefix $(O)/tests/lib/,cache_test hazards_test module_test): $(call objects,tests/kmod/util.c)
 
 # This one reaches inside, so it is linked with the library's objects.
 $(O)/obj/tests/lib/internal_test.o: private FLAGS += $(LIB_FLAGS)

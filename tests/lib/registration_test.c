@@ -2,6 +2,7 @@
 /* Copies of adopted memory, however it is registered. The module must not change a result. */
 #include <dlfcn.h>
 
+#include "../kmod/util.h"
 #include "fixture.h"
 
 NEEDS_DOUBLE
@@ -137,7 +138,7 @@ TEST_F(registration, is_not_kept_without_the_module)
 TEST_F(registration, a_reused_address_always_delivers_its_new_bytes)
 {
 	struct gmm_tensor dst = words(RIG, MIB, GMM_DEVICE);
-	char *buffer = map(NULL, MIB);
+	char *buffer = address_aside(MIB);
 
 	for (uint32_t round = 0; round < 40; round++) {
 		struct gmm_tensor src;
@@ -148,9 +149,6 @@ TEST_F(registration, a_reused_address_always_delivers_its_new_bytes)
 		OK(gmm_copy(STREAM, &dst, &src));
 		OK(gmm_free(GMM, src.id));
 		munmap(buffer, MIB);
-		/* Keeps the address from anybody else until the next round. */
-		ASSERT_EQ(buffer, mmap(buffer, MIB, PROT_NONE,
-				       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0));
 		ASSERT_TRUE(holds_pattern(RIG, &dst, round));
 	}
 	EXPECT_LE(40, double_stats().register_calls);
