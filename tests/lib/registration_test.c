@@ -106,16 +106,31 @@ TEST_F(registration, of_somebody_else_is_neither_trusted_nor_removed)
 	EXPECT_EQ(0, unpin(buffer + MIB / 4) || release(0));
 }
 
+/* Plugs the gaps that the kernel would fill first. */
+static bool steer_mappings_into(char *hole, size_t size)
+{
+	for (int tries = 0; tries < 10000; tries++) {
+		char *plug = mmap(NULL, 4 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+		if (plug >= hole && plug + 4 * MIB <= hole + size)
+			return !munmap(plug, 4 * MIB);
+	}
+	return false;
+}
+
 TEST_F(registration, of_unmapped_memory_does_not_stop_new_memory_being_pinned)
 {
 	struct gmm_tensor small = adopted(RIG, map(NULL, 4096), 4096, 0);
 	char *hole = map(NULL, 24 * MIB);
 	struct rig careless;
 
+	/* The double's first allocation reserves address space, which would take the hole. */
+	words(RIG, 4, GMM_DEVICE);
 	/* Another context's, which this one can do nothing about. */
 	rig_open(&careless, GMM_OPTS(gmm_opts, .device = "cuda", .flags = GMM_OPEN_NO_MODULE));
 	adopted(&careless, hole, 24 * MIB, 0);
 	munmap(hole, 24 * MIB);
+	ASSERT_TRUE(steer_mappings_into(hole, 24 * MIB));
 
 	EXPECT_TRUE(copies_both_ways(RIG, small));
 	/* That one, the host pool's segment and the stream's stage. */
