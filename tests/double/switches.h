@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * What a driver may do either way, as far as anyone has checked. Naming a switch in CUDA_DOUBLE
+ * gives the behaviour described here; without it, the double does the opposite. A client should
+ * be right under both.
+ *
+ * A row is X(name, section of the driver's fact sheet, what the switch changes).
+ */
+#ifndef CUDA_DOUBLE_SWITCHES_H
+#define CUDA_DOUBLE_SWITCHES_H
+
+/* clang-format off */
+#define CUDA_DOUBLE_SWITCHES(X) \
+	X(early_queries, "1", "the driver's version and error names can be had before cuInit") \
+	X(reset_moves_context, "2", "a primary context has a new handle after a reset") \
+	X(shared_pages, "3", "registrations may share a page if they share no byte") \
+	X(hole_os_error, "3", "registering a hole gives OPERATING_SYSTEM, not INVALID_VALUE") \
+	X(pin_files, "3", "a writable shared mapping of a disk file can be registered") \
+	X(copy_spans_registrations, "3", "a copy may cross from one registration into the next") \
+	X(register_waits, "3", "registering and unregistering wait for all queued work") \
+	X(registration_follows, "3", "a registration follows its address to new pages") \
+	X(host_pointer, "3", "a kernel reaches registered memory at its host address") \
+	X(host_alloc_zeroed, "4", "memory from cuMemHostAlloc starts as zeros") \
+	X(pageable_waits, "5", "an asynchronous copy of pageable memory waits for its stream") \
+	X(free_waits, "6", "freeing, unmapping and setting access wait for all queued work") \
+	X(remap_new_id, "6", "a new mapping at an old address has a new buffer id") \
+	X(host_buffer_id, "6", "registered host memory has a buffer id") \
+	X(plural_attributes, "6", "cuPointerGetAttributes takes attributes that its manual omits") \
+	X(wide_booleans, "6", "a pointer's boolean attributes fill four bytes, not one") \
+	X(honour_hints, "7", "a reservation is made at the address asked for, if that is free") \
+	X(nodes_follow_remap, "7", "a copy or memset node still works after a remap") \
+	X(nodes_one_mapping, "7", "a copy or memset node that spans mappings is refused") \
+	X(few_unsafe_calls, "9", "only the calls known to be unsafe disturb a capture") \
+	X(host_alloc_inherited, "13", "a forked child shares memory from cuMemHostAlloc")
+/* clang-format on */
+
+#endif /* CUDA_DOUBLE_SWITCHES_H */
