@@ -1,8 +1,18 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * A strict stand-in for libcuda.so.1: driver 13.0, with one sm_90 device of 16 GiB. A test
- * selects it with LD_LIBRARY_PATH and finds the calls below with dlsym(). Setting
- * CUDA_DOUBLE_INIT to a CUresult makes cuInit() return that.
+ * A strict stand-in for libcuda.so.1. A test selects it with LD_LIBRARY_PATH and finds the calls
+ * below with dlsym(). Setting CUDA_DOUBLE_INIT to a CUresult makes cuInit() return that.
+ *
+ * CUDA_DOUBLE, which is read at the first driver call, is a comma-separated list of the names
+ * in switches.h and of these. Any other word aborts.
+ *
+ *   devices=N     how many sm_90 devices there are (1)
+ *   driver=N      the driver's version, from 12000 (13000)
+ *   memory=MiB    each device's memory (16384)
+ *   granule=MiB   the granularity of virtual memory (2)
+ *   numa=N        the host NUMA node of every device (-1)
+ *   no_vmm, no_register, no_read_only
+ *                 the devices lack virtual memory, registration, or read-only registration
  *
  * Where a driver has a choice, the double makes the one that breaks a careless client:
  *
@@ -10,13 +20,22 @@
  *   pageable, is read and written then. A host function that nobody waits for runs after a
  *   second or two. A kernel's threads and a graph's unordered nodes run backwards.
  * - Device memory starts as junk, faults on the host, and comes back at the same address.
+ * - A reservation is never at the address asked for. A remap keeps the old buffer id, though
+ *   not the block id, and breaks the copy and memset nodes that were made before it.
+ * - A reset leaves the context destroyed until someone retains it again, when it has its old
+ *   handle and a new id. Virtual memory belongs to no context, and survives.
+ * - Another device's memory is out of a kernel's or a memset's reach, and its streams are
+ *   refused for a launch or a record. Copies and waits for events do cross devices.
+ * - Before cuInit(), only cuGetProcAddress() works. cuPointerGetAttributes() refuses
+ *   MEMORY_BLOCK_ID and MAPPING_*, which its manual omits.
+ * - After the exit handler that cuInit() installs, calls give DEINITIALIZED.
  * - A registration stays with its pages when its address is remapped. The pin is an
  *   io_uring's, so it shows in VmPin and counts against RLIMIT_MEMLOCK. Where that is refused,
  *   as it is for unwritable memory, @unbound_registrations says so.
  * - A kernel that strays from device memory or misaligns an access, and a graph whose memory
  *   has gone, raise a sticky error at a later call.
- * - Freeing, unregistering or unloading what queued work needs aborts with a message, as do
- *   overlapping copies and arguments that the double does not model.
+ * - Freeing, unmapping, unregistering or unloading what queued work needs aborts with a
+ *   message, as do overlapping copies and arguments that the double does not model.
  *
  * It cannot show speed, races between streams, or the GPU's own code: an image gives only a
  * kernel's name and parameters, and what runs is the same source compiled for the host. It
@@ -34,16 +53,23 @@
  * @registrations: Live host registrations
  * @registered_bytes: The sum of their sizes, as the client gave them
  * @register_calls: Successful registrations so far
- * @allocations: Live device allocations
+ * @allocations: Live allocations from cuMemAlloc()
  * @objects: Live streams, events, modules, graphs and executable graphs
- * @context_refs: References to the primary context
+ * @context_refs: References to the primary contexts
  * @pinned_copies: Copies queued so far whose host side was registered
  * @pageable_copies: Copies queued so far whose host side was not
  * @graph_launches: Graphs launched so far
  * @unbound_registrations: Registrations so far that could not be bound to their
  *	pages, and follow their address instead
- * @leaked: Registrations, allocations and objects so far that were still live at the
- *	context's last release. That destroys them, so the live counts cannot show a leak
+ * @leaked: Things so far that were still live at their context's last release: registrations,
+ *	allocations and objects, and mappings, reservations and handles when no context is left.
+ *	The release destroys them, so the live counts cannot show a leak
+ * @mappings: Live mappings from cuMemMap()
+ * @reservations: Live address reservations
+ * @handles: Unreleased references to memory from cuMemCreate()
+ * @device_bytes: Memory taken on all devices, by cuMemAlloc() and by cuMemCreate()
+ * @host_allocations: Live allocations from cuMemHostAlloc()
+ * @calls: Driver calls so far, of any name and with any result
  */
 struct cuda_double_stats {
 	uint64_t registrations;
@@ -57,6 +83,12 @@ struct cuda_double_stats {
 	uint64_t graph_launches;
 	uint64_t unbound_registrations;
 	uint64_t leaked;
+	uint64_t mappings;
+	uint64_t reservations;
+	uint64_t handles;
+	uint64_t device_bytes;
+	uint64_t host_allocations;
+	uint64_t calls;
 };
 
 /**
@@ -72,5 +104,21 @@ void cuda_double_stats(struct cuda_double_stats *stats);
  * @result: The CUresult to return; 0 withdraws an earlier request
  */
 void cuda_double_fail(const char *name, unsigned int skip, int result);
+
+/**
+ * cuda_double_fail_nth() - make a later call of any name fail once, with no other effect
+ * @n: Which call from now, on any thread; 1 is the next, and 0 withdraws an earlier request
+ * @result: The CUresult to return. A sticky one does not stick
+ *
+ * Every entry point counts, cuGetProcAddress() and cuGetErrorName() included.
+ */
+void cuda_double_fail_nth(unsigned int n, int result);
+
+/**
+ * cuda_double_failed() - say what the last cuda_double_fail_nth() has hit
+ *
+ * Return: The entry point's base name, or NULL if no call has failed yet.
+ */
+const char *cuda_double_failed(void);
 
 #endif /* CUDA_DOUBLE_H */

@@ -24,6 +24,9 @@
 /* For steps that only prepare a case. It works in helpers, threads and children too. */
 #define MUST(call) must(call, #call, __FILE__, __LINE__)
 
+#define REFUSED(call) EXPECT_EQ(CUDA_ERROR_INVALID_VALUE, call)
+#define GIVES(error, call) EXPECT_EQ(CUDA_ERROR_##error, call)
+
 extern const char strict_kernels_image[], strict_kernels_image_end[];
 
 /* What open_gpu() makes. Each case runs in a process of its own. */
@@ -91,6 +94,13 @@ static void open_gpu(void)
 	stream = new_stream(CU_STREAM_NON_BLOCKING);
 	pinned = map(NULL, SIZE);
 	MUST(cuMemHostRegister(pinned, SIZE, 0));
+}
+
+/* For a case that needs other than the default driver. */
+static void open_gpu_with(const char *words)
+{
+	MUST(setenv("CUDA_DOUBLE", words, 1));
+	open_gpu();
 }
 
 static void device_fill(char value)
@@ -185,5 +195,9 @@ FIXTURE_TEARDOWN(gpu)
 #include "cases/streams.h"
 #include "cases/kernels.h"
 #include "cases/graphs.h"
+#include "cases/virtual.h"
+#include "cases/pointers.h"
+#include "cases/contexts.h"
+#include "cases/capture.h"
 
 TEST_HARNESS_MAIN

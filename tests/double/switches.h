@@ -2,7 +2,8 @@
 /*
  * What a driver may do either way, as far as anyone has checked. Naming a switch in CUDA_DOUBLE
  * gives the behaviour described here; without it, the double does the opposite. A client should
- * be right under both.
+ * be right under both. The default is the side that breaks more clients, except for
+ * nodes_one_mapping: work of every kind spans mappings unless that is named.
  *
  * A row is X(name, section of the driver's fact sheet, what the switch changes).
  */

@@ -36,6 +36,9 @@ TEST(little_works_before_init)
 	int number;
 
 	EXPECT_EQ(CUDA_ERROR_NOT_INITIALIZED, cuDeviceGetCount(&number));
+	EXPECT_EQ(CUDA_ERROR_NOT_INITIALIZED, cuDriverGetVersion(&number));
+	EXPECT_EQ(CUDA_ERROR_NOT_INITIALIZED, cuGetErrorName(CUDA_ERROR_NO_DEVICE, &text));
+	MUST(cuInit(0));
 	MUST(cuDriverGetVersion(&number));
 	EXPECT_EQ(13000, number);
 	MUST(cuGetErrorName(CUDA_ERROR_NO_DEVICE, &text));
@@ -136,6 +139,34 @@ TEST_F(gpu, an_injected_failure_comes_once)
 	EXPECT_EQ(CUDA_ERROR_OUT_OF_MEMORY, cuMemAlloc(&more, 1));
 	EXPECT_EQ(2, stats().allocations);
 	EXPECT_EQ(CUDA_SUCCESS, cuMemAlloc(&more, 1));
+}
+
+static void *query_version(void *result)
+{
+	int version;
+
+	*(CUresult *)result = cuDriverGetVersion(&version);
+	return NULL;
+}
+
+TEST_F(gpu, the_nth_call_of_any_name_and_thread_fails_once)
+{
+	uint64_t calls = stats().calls;
+	CUresult result;
+
+	cuda_double_fail_nth(2, CUDA_ERROR_ILLEGAL_ADDRESS);
+	in_thread(query_version, &result);
+	EXPECT_EQ(CUDA_SUCCESS, result);
+	EXPECT_EQ(NULL, cuda_double_failed());
+	GIVES(ILLEGAL_ADDRESS, cuMemFree(device));
+	EXPECT_STREQ("cuMemFree", cuda_double_failed());
+	EXPECT_EQ(CUDA_SUCCESS, cuMemFree(device));
+	EXPECT_EQ(calls + 3, stats().calls);
+
+	cuda_double_fail_nth(1, CUDA_ERROR_UNKNOWN);
+	cuda_double_fail_nth(0, 0);
+	EXPECT_EQ(CUDA_SUCCESS, cuStreamQuery(stream));
+	EXPECT_EQ(NULL, cuda_double_failed());
 }
 
 static void fail_a_misspelt_name(void)

@@ -1,150 +1,149 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The one device, its primary context, and each thread's view of it. */
-#include <limits.h>
-#include <stdio.h>
+/*
+ * Each device's primary context, and each thread's stack of contexts. A reset destroys a
+ * context but not the references to it, and the next retain starts it afresh with a new id.
+ */
+#include "memory.h"
+#include "work.h"
 
-#include "driver.h"
+#define MAX_DEPTH 64
 
-#define ATTRIBUTE(name, value)                    \
-	{                                         \
-		CU_DEVICE_ATTRIBUTE_##name, value \
-	}
+static struct primary {
+	CUcontext context;
+	unsigned int refs;
+} primaries[MAX_DEVICES];
 
-static const struct {
-	CUdevice_attribute attribute;
-	int value;
-} attributes[] = {
-	ATTRIBUTE(MAX_THREADS_PER_BLOCK, MAX_BLOCK_THREADS),
-	ATTRIBUTE(MAX_BLOCK_DIM_X, MAX_BLOCK_THREADS),
-	ATTRIBUTE(MAX_BLOCK_DIM_Y, MAX_BLOCK_THREADS),
-	ATTRIBUTE(MAX_BLOCK_DIM_Z, MAX_BLOCK_Z),
-	ATTRIBUTE(MAX_GRID_DIM_X, INT_MAX),
-	ATTRIBUTE(MAX_GRID_DIM_Y, MAX_GRID_YZ),
-	ATTRIBUTE(MAX_GRID_DIM_Z, MAX_GRID_YZ),
-	ATTRIBUTE(MAX_SHARED_MEMORY_PER_BLOCK, MAX_SHARED_BYTES),
-	ATTRIBUTE(WARP_SIZE, 32),
-	/* Few, so that a grid sized from them strides even over a small tensor. */
-	ATTRIBUTE(MULTIPROCESSOR_COUNT, 6),
-	ATTRIBUTE(MAX_THREADS_PER_MULTIPROCESSOR, 2048),
-	ATTRIBUTE(MAX_BLOCKS_PER_MULTIPROCESSOR, 32),
-	ATTRIBUTE(COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY / 10),
-	ATTRIBUTE(COMPUTE_CAPABILITY_MINOR, COMPUTE_CAPABILITY % 10),
-	ATTRIBUTE(COMPUTE_MODE, CU_COMPUTEMODE_DEFAULT),
-	ATTRIBUTE(INTEGRATED, 0),
-	ATTRIBUTE(UNIFIED_ADDRESSING, 1),
-	ATTRIBUTE(HOST_REGISTER_SUPPORTED, 1),
-	ATTRIBUTE(READ_ONLY_HOST_REGISTER_SUPPORTED, 1),
-	ATTRIBUTE(CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 0),
-	ATTRIBUTE(PAGEABLE_MEMORY_ACCESS, 0),
-	ATTRIBUTE(PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, 0),
-	ATTRIBUTE(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 0),
-	ATTRIBUTE(MEMORY_POOLS_SUPPORTED, 0),
-};
-
-static struct CUctx_st {
-	char unused;
-} primary;
-
-/* With only one context to push, a thread's stack is its depth. */
+static CUcontext contexts;
+static _Thread_local CUcontext stack[MAX_DEPTH];
 static _Thread_local unsigned int depth;
-static _Thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
-bool context_is_primary(CUcontext context)
+CUcontext context_current(void)
 {
-	return context == &primary;
+	return depth ? stack[depth - 1] : NULL;
 }
 
-CUresult context_check(void)
+static bool context_exists(CUcontext context)
 {
-	if (!depth)
+	for (CUcontext at = contexts; at; at = at->next)
+		if (at == context)
+			return true;
+	return false;
+}
+
+CUresult context_check(CUcontext context)
+{
+	if (!context_exists(context))
 		return CUDA_ERROR_INVALID_CONTEXT;
-	return counters.context_refs ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+	return context->id ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
-static CUresult device_check(CUdevice device)
+static CUresult retain(CUcontext *out, CUdevice device)
 {
-	return device ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
-}
+	struct primary *primary = &primaries[device];
+	static uint64_t last_id;
 
-CUresult cuDeviceGetCount(int *count)
-{
-	return CALL(NEED_INIT, put_int(count, 1));
-}
-
-CUresult cuDeviceGet(CUdevice *device, int ordinal)
-{
-	return CALL(NEED_INIT, device_check(ordinal) ?: put_int(device, ordinal));
-}
-
-static CUresult get_name(char *name, int size)
-{
-	if (!name || size <= 0)
-		return CUDA_ERROR_INVALID_VALUE;
-	snprintf(name, (size_t)size, "CUDA test double");
-	return CUDA_SUCCESS;
-}
-
-CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
-{
-	return CALL(NEED_INIT, device_check(dev) ?: get_name(name, len));
-}
-
-static CUresult get_attribute(int *out, CUdevice_attribute attribute)
-{
-	if (attribute < 1 || attribute >= CU_DEVICE_ATTRIBUTE_MAX)
-		return CUDA_ERROR_INVALID_VALUE;
-	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++)
-		if (attributes[i].attribute == attribute)
-			return put_int(out, attributes[i].value);
-	die("device attribute %d is not modelled; add it to " __FILE__, attribute);
-}
-
-CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
-{
-	return CALL(NEED_INIT, device_check(dev) ?: get_attribute(pi, attrib));
-}
-
-static CUresult retain(CUcontext *out)
-{
 	if (!out)
 		return CUDA_ERROR_INVALID_VALUE;
+	if (!primary->context || (!primary->context->id && config.reset_moves_context)) {
+		primary->context = xcalloc(sizeof(*primary->context));
+		*primary->context = (struct CUctx_st){ contexts, device };
+		contexts = primary->context;
+	}
+	if (!primary->context->id)
+		primary->context->id = ++last_id;
+	primary->refs++;
 	counters.context_refs++;
-	*out = &primary;
+	*out = primary->context;
 	return CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
 {
-	return CALL(NEED_HEALTH, device_check(dev) ?: retain(pctx));
+	return CALL(NEED_HEALTH, device_check(dev) ?: retain(pctx, dev));
 }
 
-static CUresult release(void)
+/* Its work has been drained. */
+static void destroy(CUcontext context)
 {
+	handle_free_all(context);
+	stream_free_defaults(context);
+	allocation_free_all(context);
+	registration_free_all(context);
+	context->id = 0;
+}
+
+static uint64_t live_things(void)
+{
+	return counters.objects + counters.allocations + counters.registrations +
+	       counters.host_allocations + counters.mappings + counters.reservations +
+	       counters.handles;
+}
+
+static CUresult release(struct primary *primary)
+{
+	uint64_t before;
+
 	/* Draining drops the lock, so the count is looked at afresh. */
-	if (counters.context_refs == 1)
-		queue_drain();
-	if (!counters.context_refs)
+	if (primary->refs == 1)
+		queue_drain(primary->context);
+	if (!primary->refs)
 		return CUDA_ERROR_INVALID_CONTEXT;
-	if (--counters.context_refs)
+	counters.context_refs--;
+	if (--primary->refs)
 		return CUDA_SUCCESS;
 
-	counters.leaked += counters.objects + counters.allocations + counters.registrations;
-	handle_free_all();
-	memory_free_all();
-	registration_free_all();
+	before = live_things();
+	destroy(primary->context);
+	/* Virtual memory belongs to no context, so it is a leak only once all have gone. */
+	if (!counters.context_refs) {
+		mapping_free_all();
+		reservation_free_all();
+	}
+	counters.leaked += before - live_things();
 	return CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice dev)
 {
-	return CALL(NEED_INIT, device_check(dev) ?: release());
+	return CALL(NEED_INIT, device_check(dev) ?: release(&primaries[dev]));
+}
+
+static CUresult reset(CUcontext context)
+{
+	if (context) {
+		queue_drain(context);
+		destroy(context);
+	}
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxReset(CUdevice dev)
+{
+	return CALL(NEED_INIT, device_check(dev) ?: reset(primaries[dev].context));
+}
+
+static CUresult get_state(CUcontext context, unsigned int *flags, int *active)
+{
+	if (!flags || !active)
+		return CUDA_ERROR_INVALID_VALUE;
+	*flags = 0;
+	*active = context && context->id;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice dev, unsigned int *flags, int *active)
+{
+	return CALL(NEED_INIT,
+		    device_check(dev) ?: get_state(primaries[dev].context, flags, active));
 }
 
 static CUresult push(CUcontext context)
 {
-	if (!context_is_primary(context))
+	if (!context_exists(context))
 		return CUDA_ERROR_INVALID_CONTEXT;
-	depth++;
+	if (depth == MAX_DEPTH)
+		die("cuCtxPushCurrent: this thread has %d contexts pushed; pop them", MAX_DEPTH);
+	stack[depth++] = context;
 	return CUDA_SUCCESS;
 }
 
@@ -159,7 +158,7 @@ static CUresult pop(CUcontext *out)
 		return CUDA_ERROR_INVALID_CONTEXT;
 	depth--;
 	if (out)
-		*out = &primary;
+		*out = stack[depth];
 	return CUDA_SUCCESS;
 }
 
@@ -168,31 +167,65 @@ CUresult cuCtxPopCurrent(CUcontext *pctx)
 	return CALL(NEED_INIT, pop(pctx));
 }
 
-static CUresult get_current(CUcontext *out)
+static CUresult set_current(CUcontext context)
 {
-	if (!out)
-		return CUDA_ERROR_INVALID_VALUE;
-	*out = depth ? &primary : NULL;
-	return CUDA_SUCCESS;
+	if (context && !context_exists(context))
+		return CUDA_ERROR_INVALID_CONTEXT;
+	if (depth)
+		depth--;
+	return context ? push(context) : CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext ctx)
+{
+	return CALL(NEED_INIT, set_current(ctx));
 }
 
 CUresult cuCtxGetCurrent(CUcontext *pctx)
 {
-	return CALL(NEED_INIT, get_current(pctx));
+	return CALL(NEED_INIT, PUT(pctx, context_current()));
 }
 
-static CUresult exchange_capture_mode(CUstreamCaptureMode *mode)
+static CUresult get_id(CUcontext context, unsigned long long *out)
 {
-	CUstreamCaptureMode old = capture_mode;
-
-	if (!mode || *mode > CU_STREAM_CAPTURE_MODE_RELAXED)
-		return CUDA_ERROR_INVALID_VALUE;
-	capture_mode = *mode;
-	*mode = old;
-	return CUDA_SUCCESS;
+	return context_check(context) ?: PUT(out, context->id);
 }
 
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+CUresult cuCtxGetId(CUcontext ctx, unsigned long long *ctxId)
 {
-	return CALL(NEED_INIT, exchange_capture_mode(mode));
+	return CALL(NEED_INIT, get_id(ctx ?: context_current(), ctxId));
 }
+
+static CUresult get_device(CUcontext context, CUdevice *out)
+{
+	return context_check(context) ?: PUT(out, context->device);
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+	return CALL(NEED_INIT, get_device(context_current(), device));
+}
+
+static CUresult synchronize(CUcontext context)
+{
+	CUresult result = context_check(context) ?: capture_bars_context(context);
+
+	return result ?: capture_bars_doubtful() ?: queue_drain(context);
+}
+
+CUresult cuCtxSynchronize(void)
+{
+	return CALL(NEED_HEALTH, synchronize(context_current()));
+}
+
+#if CUDA_VERSION >= 13000
+CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext ctx)
+{
+	return CALL(NEED_INIT, get_device(ctx ?: context_current(), device));
+}
+
+CUresult cuCtxSynchronize_v2(CUcontext ctx)
+{
+	return CALL(NEED_HEALTH, synchronize(ctx ?: context_current()));
+}
+#endif

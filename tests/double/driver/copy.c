@@ -1,144 +1,167 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A copy is checked when it is queued or made a graph node, and keeps only addresses.
- * Host memory, pinned or not, is read and written when the copy runs.
+ * Copies, of which a memset is one kind. A copy is checked when it is queued or made a graph
+ * node, and keeps only addresses. Host memory is read and written when the copy runs.
  */
+#include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
-#include "driver.h"
+#include "memory.h"
+#include "work.h"
 
-/* A host side comes in as pageable, and leaves as what it is. */
-static CUresult side_check(struct side *side, size_t size, bool written)
+static bool is_pinned(uintptr_t start, size_t size, bool written)
 {
-	const struct registration *registration;
+	for (uintptr_t at = start; at - start < size;) {
+		const struct registration *registration = registration_find(at, 1);
 
-	if (side->place == PLACE_DEVICE)
-		return memory_is_allocated(side->address, size) ? CUDA_SUCCESS :
-								  CUDA_ERROR_INVALID_VALUE;
-	if (!side->address || memory_is_device(side->address))
-		return CUDA_ERROR_INVALID_VALUE;
-
-	registration = registration_find(side->address, size);
-	if (!registration)
-		return CUDA_SUCCESS;
-	if (!range_holds(&registration->range, side->address, size) ||
-	    (written && registration->read_only))
-		return CUDA_ERROR_INVALID_VALUE;
-	side->place = PLACE_PINNED;
-	return CUDA_SUCCESS;
-}
-
-static CUresult copy_new(struct side to, struct side from, size_t size, struct op **out)
-{
-	CUresult result = side_check(&to, size, true) ?: side_check(&from, size, false);
-
-	if (result)
-		return result;
-	if (to.address - from.address < size || from.address - to.address < size)
-		die("a copy of %zu bytes from %p to %p overlaps itself", size, (void *)from.address,
-		    (void *)to.address);
-	*out = op_new(&(struct op){ .kind = OP_COPY, .copy = { to, from, size } }, 0);
-	return CUDA_SUCCESS;
-}
-
-/* False if the memory has gone, as it may have since a graph's node was made. */
-static bool side_open(const struct side *side, size_t size, bool written, const struct pin **pin)
-{
-	struct side now = { side->address, PLACE_PAGEABLE };
-
-	*pin = NULL;
-	if (side->place == PLACE_DEVICE)
-		return memory_open(side->address, size);
-	if (side->place == PLACE_PAGEABLE)
-		return true;
-	if (side_check(&now, size, written) || now.place != PLACE_PINNED)
-		return false;
-	*pin = registration_find(side->address, size)->pin;
+		if (!registration || (written && registration->read_only) ||
+		    (at != start && !config.copy_spans_registrations))
+			return false;
+		at = registration->range.end;
+	}
 	return true;
 }
 
-CUresult copy_run(const struct copy *copy)
+/* A host side comes in as pageable, or as a device's alias, and leaves as what it is. */
+static bool side_check(struct side *side, size_t size, bool written, CUcontext context)
 {
-	const struct pin *to_pin, *from_pin;
-	CUresult result = CUDA_SUCCESS;
+	const struct registration *registration;
 
-	if (!side_open(&copy->to, copy->size, true, &to_pin) ||
-	    !side_open(&copy->from, copy->size, false, &from_pin))
-		result = CUDA_ERROR_ILLEGAL_ADDRESS;
-	else if (to_pin || from_pin)
-		pin_copy(to_pin, copy->to.address, from_pin, copy->from.address, copy->size);
-	else
-		memcpy((void *)copy->to.address, (void *)copy->from.address, copy->size);
-	memory_close();
-	return result;
+	if (side->place == PLACE_DEVICE && (side->address & ALIAS))
+		*side = (struct side){ registration_unalias(side->address), PLACE_PAGEABLE };
+	if (side->place == PLACE_DEVICE)
+		return memory_allows(side->address, size, AS_OWNER, written);
+	if (!side->address || (side->address & ALIAS) || memory_is_device(side->address))
+		return false;
+
+	registration = registration_find(side->address, size);
+	if (!registration)
+		return true;
+	if (registration_serves(registration, context))
+		side->place = PLACE_PINNED;
+	return is_pinned(side->address, size, written);
 }
 
-static struct side on_device(CUdeviceptr address)
+static struct op *copy_op(struct side to, struct side from, size_t size)
 {
-	return (struct side){ address, PLACE_DEVICE };
+	return op_new(&(struct op){ .kind = OP_COPY, .copy = { to, from, size, memory_tick() } },
+		      0);
 }
 
-static struct side on_host(const void *address)
+CUresult copy_new(struct side to, struct side from, size_t size, CUcontext context, struct op **out)
 {
-	return (struct side){ (uintptr_t)address, PLACE_PAGEABLE };
+	if (!side_check(&to, size, true, context) || !side_check(&from, size, false, context))
+		return CUDA_ERROR_INVALID_VALUE;
+	if (to.address - from.address < size || from.address - to.address < size)
+		die("a copy of %zu bytes from %p to %p overlaps itself", size, (void *)from.address,
+		    (void *)to.address);
+	*out = copy_op(to, from, size);
+	return CUDA_SUCCESS;
 }
 
-static CUresult copy_async(struct side to, struct side from, size_t size, CUstream stream)
+/* Sets @count elements of @width bytes. Unlike a copy, it needs its own device's rights. */
+CUresult fill_new(uintptr_t to, uint32_t value, size_t width, size_t count, CUcontext context,
+		  struct op **out)
 {
-	struct op *op;
-
-	if (!size)
-		return stream_get(stream) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
-	return copy_new(to, from, size, &op) ?: stream_submit(stream, op);
+	if (to % width || count > SIZE_MAX / width ||
+	    !memory_allows(to, count * width, context->device, true))
+		return CUDA_ERROR_INVALID_VALUE;
+	if (width == 1)
+		value = (uint8_t)value * 0x01010101U;
+	else if (width == 2)
+		value = (uint16_t)value * 0x00010001U;
+	*out = copy_op((struct side){ to, PLACE_DEVICE }, (struct side){ value, PLACE_PATTERN },
+		       count * width);
+	return CUDA_SUCCESS;
 }
 
-CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount,
-			   CUstream hStream)
+static bool side_spans(const struct side *side, size_t size)
 {
-	return CALL(NEED_CONTEXT,
-		    copy_async(on_device(dstDevice), on_host(srcHost), ByteCount, hStream));
+	return side->place == PLACE_DEVICE &&
+	       !range_holds(&region_at(side->address)->range, side->address, size);
 }
 
-CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount, CUstream hStream)
+/* Whether an operation that has just been made may become a graph's node. */
+CUresult copy_check_node(const struct op *op)
 {
-	return CALL(NEED_CONTEXT,
-		    copy_async(on_host(dstHost), on_device(srcDevice), ByteCount, hStream));
+	const struct copy *copy = &op->copy;
+
+	if (op->kind == OP_COPY && config.nodes_one_mapping &&
+	    (side_spans(&copy->to, copy->size) || side_spans(&copy->from, copy->size)))
+		return CUDA_ERROR_INVALID_VALUE;
+	return CUDA_SUCCESS;
 }
 
-CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount,
-			   CUstream hStream)
+/* Replaces @op with one that no longer needs its pageable source. */
+struct op *copy_stage(struct op *op)
 {
-	return CALL(NEED_CONTEXT,
-		    copy_async(on_device(dstDevice), on_device(srcDevice), ByteCount, hStream));
+	struct op *staged = op_new(op, howmany(op->copy.size, sizeof(*op->args)));
+
+	memcpy(staged->args, (void *)op->copy.from.address, op->copy.size);
+	staged->copy.from = (struct side){ (uintptr_t)staged->args, PLACE_STAGED };
+	free(op);
+	return staged;
 }
 
-/* The type picks the field. One that is not known gives a side that fails its check. */
-static struct side side_by_type(CUmemorytype type, const void *host, CUdeviceptr device, size_t x)
+/* False if the memory has gone, as it may have since a graph's node was made. */
+static bool side_open(const struct copy *copy, const struct side *side, bool written)
 {
-	switch (type) {
-	case CU_MEMORYTYPE_HOST:
-		return (struct side){ (uintptr_t)host + x, PLACE_PAGEABLE };
-	case CU_MEMORYTYPE_DEVICE:
-		return on_device(device + x);
-	case CU_MEMORYTYPE_UNIFIED:
-		return (struct side){ device + x,
-				      memory_is_device(device) ? PLACE_DEVICE : PLACE_PAGEABLE };
-	default:
-		return on_device(0);
+	if (side->place == PLACE_PINNED)
+		return is_pinned(side->address, copy->size, written);
+	if (side->place != PLACE_DEVICE)
+		return true;
+	if (!config.nodes_follow_remap && memory_remapped(side->address, copy->size, copy->made))
+		return false;
+	return memory_open(side->address, copy->size, AS_OWNER, written);
+}
+
+/* The pin that holds the byte at @offset, if any. Cuts @size down to what that covers. */
+static const struct pin *side_pin(const struct side *side, size_t offset, size_t *size)
+{
+	const struct registration *registration;
+
+	if (side->place != PLACE_PINNED)
+		return NULL;
+	registration = registration_find(side->address + offset, 1);
+	*size = MIN(*size, registration->range.end - (side->address + offset));
+	return registration->pin;
+}
+
+static void move(const struct copy *copy)
+{
+	for (size_t done = 0; done < copy->size;) {
+		uintptr_t to = copy->to.address + done, from = copy->from.address + done;
+		size_t size = copy->size - done;
+		const struct pin *to_pin = side_pin(&copy->to, done, &size);
+		const struct pin *from_pin = side_pin(&copy->from, done, &size);
+
+		if (to_pin || from_pin)
+			pin_copy(to_pin, to, from_pin, from, size);
+		else
+			memcpy((void *)to, (void *)from, size);
+		done += size;
 	}
 }
 
-CUresult copy_from_params(const CUDA_MEMCPY3D *p, struct op **out)
+static void fill(char *to, uint32_t pattern, size_t size)
 {
-	if (!p || !p->WidthInBytes || !p->Height || !p->Depth || p->srcLOD || p->dstLOD ||
-	    p->reserved0 || p->reserved1)
-		return CUDA_ERROR_INVALID_VALUE;
-	if ((p->srcPitch && p->srcPitch < p->srcXInBytes + p->WidthInBytes) ||
-	    (p->dstPitch && p->dstPitch < p->dstXInBytes + p->WidthInBytes))
-		return CUDA_ERROR_INVALID_VALUE;
-	if (p->Height > 1 || p->Depth > 1 || p->srcY || p->srcZ || p->dstY || p->dstZ)
-		die("copies of more than one dimension are not modelled");
-	return copy_new(side_by_type(p->dstMemoryType, p->dstHost, p->dstDevice, p->dstXInBytes),
-			side_by_type(p->srcMemoryType, p->srcHost, p->srcDevice, p->srcXInBytes),
-			p->WidthInBytes, out);
+	memcpy(to, &pattern, MIN(size, sizeof(pattern)));
+	for (size_t done = sizeof(pattern); done < size; done *= 2)
+		memcpy(to + done, to, MIN(done, size - done));
+}
+
+CUresult copy_run(const struct op *op)
+{
+	const struct copy *copy = &op->copy;
+	CUresult result = CUDA_SUCCESS;
+
+	if (!side_open(copy, &copy->from, false) || !side_open(copy, &copy->to, true))
+		result = CUDA_ERROR_ILLEGAL_ADDRESS;
+	else if (copy->from.place == PLACE_PATTERN)
+		fill((char *)copy->to.address, (uint32_t)copy->from.address, copy->size);
+	else
+		move(copy);
+	memory_close();
+	return result;
 }

@@ -14,10 +14,14 @@
 #include <unistd.h>
 
 #include "../double.h"
-#include "twin.h"
+#include "../switches.h"
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 
+#define MIB (1UL << 20)
+#define JUNK 0xdb
+
+#define MAX_DEVICES 8
 #define COMPUTE_CAPABILITY 90
 #define MAX_BLOCK_THREADS 1024
 #define MAX_BLOCK_Z 64
@@ -39,13 +43,8 @@ static inline uintptr_t page_size(void)
 	return (uintptr_t)getpagesize();
 }
 
-static inline CUresult put_int(int *out, int value)
-{
-	if (!out)
-		return CUDA_ERROR_INVALID_VALUE;
-	*out = value;
-	return CUDA_SUCCESS;
-}
+/* Stores an entry point's result, and refuses a NULL @out. */
+#define PUT(out, value) ((out) ? (*(out) = (value), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE)
 
 /* gate.c: what every entry point passes through. */
 
@@ -68,16 +67,54 @@ CUresult gate_leave(const char *symbol, CUresult result);
 /* The body of an entry point: evaluates @work under the lock, if the gate allows it. */
 #define CALL(needs, work) gate_leave(__func__, gate_enter(__func__, needs) ?: (work))
 
+/* For the calls that may or may not work before cuInit(). */
+#define NEED_LITTLE (config_read(), config.early_queries ? NEED_NOTHING : NEED_INIT)
+
 _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void *xcalloc(size_t size);
 char *xstrdup(const char *string);
 void *xgrow(void *array, size_t count, size_t size);
 
-/* lookup.c and context.c */
+/* config.c: what CUDA_DOUBLE asks for. */
 
-bool entry_exists(const char *name);
-CUresult context_check(void);
-bool context_is_primary(CUcontext context);
+struct config {
+	unsigned long devices;
+	unsigned long driver;
+	unsigned long memory; /* of each device, in bytes */
+	unsigned long granule; /* in bytes */
+	long numa;
+	bool no_vmm;
+	bool no_register;
+	bool no_read_only;
+#define SWITCH(name, section, effect) bool name;
+	CUDA_DOUBLE_SWITCHES(SWITCH)
+#undef SWITCH
+};
+
+extern struct config config;
+
+void config_read(void);
+
+/* lookup.c */
+
+const char *entry_name(const char *symbol);
+
+/* device.c */
+
+CUresult device_check(CUdevice device);
+bool device_charge(CUdevice device, size_t size);
+void device_refund(CUdevice device, size_t size);
+
+/* context.c: a context is never freed, so one may be held while the lock is dropped. */
+
+struct CUctx_st {
+	struct CUctx_st *next;
+	CUdevice device;
+	uint64_t id; /* 0 while it is destroyed */
+};
+
+CUcontext context_current(void);
+CUresult context_check(CUcontext context);
 
 /* handle.c: handles are not pointers, and the last one freed is the next one given. */
 
@@ -88,8 +125,9 @@ struct handle_type {
 
 void *handle_new(const struct handle_type *type, void *object);
 void *handle_get(const struct handle_type *type, const void *handle);
+CUcontext handle_context(const void *handle);
 bool handle_free(const struct handle_type *type, const void *handle);
-void handle_free_all(void);
+void handle_free_all(CUcontext context);
 
 /* ranges.c: a sorted set of disjoint address ranges. */
 
@@ -108,141 +146,13 @@ static inline bool range_holds(const struct range *range, uintptr_t start, size_
 	return start >= range->start && start <= range->end && size <= range->end - start;
 }
 
+static inline bool range_meets(const struct range *range, uintptr_t start, size_t size)
+{
+	return start < range->end && (start >= range->start || range->start - start < size);
+}
+
 struct range *ranges_find(const struct ranges *set, uintptr_t start, size_t size);
 void ranges_add(struct ranges *set, struct range *range);
 void ranges_remove(struct ranges *set, const struct range *range);
-
-/* memory.c: device memory. */
-
-bool memory_is_device(uintptr_t address);
-bool memory_is_allocated(uintptr_t start, size_t size);
-bool memory_open(uintptr_t start, size_t size);
-void memory_close(void);
-void memory_free_all(void);
-
-/* pin.c: access to pages, whatever their address has come to mean. */
-
-struct pin;
-
-int pin_create(uintptr_t start, uintptr_t end, struct pin **out);
-void pin_destroy(struct pin *pin);
-void pin_copy(const struct pin *to_pin, uintptr_t to, const struct pin *from_pin, uintptr_t from,
-	      size_t size);
-
-/* registration.c */
-
-struct registration {
-	struct range range;
-	struct pin *pin; /* NULL if it is unbound */
-	bool read_only;
-};
-
-const struct registration *registration_find(uintptr_t start, size_t size);
-void registration_free_all(void);
-
-/* image.c and module.c */
-
-struct param {
-	size_t offset;
-	size_t size;
-};
-
-struct function {
-	struct function *next;
-	CUfunction handle;
-	uint64_t module;
-	char *name;
-	struct param *params;
-	size_t param_count;
-};
-
-CUresult image_parse(const void *image, struct function **functions);
-const struct function *function_get(CUfunction handle);
-bool module_is_loaded(uint64_t module);
-
-/* Operations: what a stream queues and a graph node holds. */
-
-/* A place in a stream. Neither kind of number repeats, and zeros are long past. */
-struct point {
-	uint64_t stream;
-	uint64_t op;
-};
-
-enum place {
-	PLACE_DEVICE,
-	PLACE_PINNED,
-	PLACE_PAGEABLE,
-};
-
-struct side {
-	uintptr_t address;
-	enum place place;
-};
-
-struct copy {
-	struct side to;
-	struct side from;
-	size_t size;
-};
-
-struct launch {
-	const struct twin *twin;
-	uint64_t module;
-	struct twin_dim grid;
-	struct twin_dim block;
-	uint64_t count;
-};
-
-struct op {
-	struct op *next;
-	uint64_t number;
-	enum {
-		OP_WAIT,
-		OP_COPY,
-		OP_LAUNCH,
-		OP_HOST,
-	} kind;
-	union {
-		struct point wait;
-		struct copy copy;
-		struct launch launch;
-		CUDA_HOST_NODE_PARAMS host;
-	};
-	size_t words;
-	uint64_t args[]; /* a launch's struct, padded to whole words */
-};
-
-/* copy.c and launch.c */
-
-CUresult copy_from_params(const CUDA_MEMCPY3D *params, struct op **out);
-CUresult copy_run(const struct copy *copy);
-CUresult launch_from_params(const CUDA_KERNEL_NODE_PARAMS *params, struct op **out);
-CUresult launch_run(struct op *op);
-
-/* queue.c: when work runs. */
-
-struct stream;
-
-struct op *op_new(const struct op *model, size_t words);
-struct op *op_clone(const struct op *op);
-
-struct stream *queue_create(bool blocking);
-void queue_abandon(struct stream *stream);
-struct stream *queue_legacy(void);
-struct stream *queue_per_thread(void);
-struct point queue_push(struct stream *stream, struct op *op);
-struct point queue_push_wait(struct stream *stream, struct point point);
-struct point queue_end(const struct stream *stream);
-CUresult queue_poll(struct point point);
-CUresult queue_wait(struct point point);
-void queue_drain(void);
-bool queue_uses_range(const struct range *range, enum place place);
-bool queue_uses_module(uint64_t module);
-
-/* stream.c */
-
-CUresult host_from_params(const CUDA_HOST_NODE_PARAMS *params, struct op **out);
-struct stream *stream_get(CUstream handle);
-CUresult stream_submit(CUstream handle, struct op *op);
 
 #endif /* DRIVER_H */

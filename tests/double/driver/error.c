@@ -29,6 +29,7 @@ static const struct error {
 	ERROR(UNSUPPORTED_PTX_VERSION, "the PTX is too new"),
 	ERROR(OPERATING_SYSTEM, "a system call failed"),
 	ERROR(INVALID_HANDLE, "invalid handle"),
+	ERROR(ILLEGAL_STATE, "the object is in the wrong state"),
 	ERROR(NOT_FOUND, "named symbol not found"),
 	ERROR(NOT_READY, "device not ready"),
 	ERROR(ILLEGAL_ADDRESS, "an illegal memory access was encountered"),
@@ -44,6 +45,15 @@ static const struct error {
 	ERROR(SYSTEM_NOT_READY, "the system is not ready"),
 	ERROR(SYSTEM_DRIVER_MISMATCH, "the kernel driver and this library do not match"),
 	ERROR(COMPAT_NOT_SUPPORTED_ON_DEVICE, "the device has no forward compatibility"),
+	ERROR(STREAM_CAPTURE_UNSUPPORTED, "the call is not allowed during a capture"),
+	ERROR(STREAM_CAPTURE_INVALIDATED, "an earlier error has ruined the capture"),
+	ERROR(STREAM_CAPTURE_MERGE, "the call would merge two captures"),
+	ERROR(STREAM_CAPTURE_UNMATCHED, "the capture began in another stream"),
+	ERROR(STREAM_CAPTURE_UNJOINED, "a forked stream has not rejoined the capture"),
+	ERROR(STREAM_CAPTURE_ISOLATION, "the capture would depend on work outside it"),
+	ERROR(STREAM_CAPTURE_IMPLICIT, "the legacy stream would depend on a capture"),
+	ERROR(CAPTURED_EVENT, "the event was last recorded in a capture"),
+	ERROR(STREAM_CAPTURE_WRONG_THREAD, "the capture began on another thread"),
 	ERROR(UNKNOWN, "unknown error"),
 };
 
@@ -63,10 +73,10 @@ static CUresult describe(CUresult result, bool by_name, const char **out)
 
 CUresult cuGetErrorName(CUresult error, const char **pStr)
 {
-	return CALL(NEED_NOTHING, describe(error, true, pStr));
+	return CALL(NEED_LITTLE, describe(error, true, pStr));
 }
 
 CUresult cuGetErrorString(CUresult error, const char **pStr)
 {
-	return CALL(NEED_NOTHING, describe(error, false, pStr));
+	return CALL(NEED_LITTLE, describe(error, false, pStr));
 }

@@ -20,7 +20,13 @@ CUresult sticky_error;
 _Thread_local bool on_callback_thread;
 
 static struct failure *failures;
+static struct {
+	uint64_t call; /* the value of counters.calls at which to fail */
+	CUresult result;
+	const char *hit;
+} nth;
 static bool initialized;
+static bool exiting;
 static bool forked;
 
 void die(const char *format, ...)
@@ -102,17 +108,24 @@ static CUresult check_needs(enum needs needs)
 {
 	if (on_callback_thread)
 		return CUDA_ERROR_NOT_PERMITTED;
+	if (needs >= NEED_INIT && exiting)
+		return CUDA_ERROR_DEINITIALIZED;
 	if (needs >= NEED_INIT && !initialized)
 		return CUDA_ERROR_NOT_INITIALIZED;
 	if (needs >= NEED_HEALTH && sticky_error)
 		return sticky_error;
-	return needs >= NEED_CONTEXT ? context_check() : CUDA_SUCCESS;
+	return needs >= NEED_CONTEXT ? context_check(context_current()) : CUDA_SUCCESS;
 }
 
 /* Returns with the lock held, whatever the result. */
 CUresult gate_enter(const char *symbol, enum needs needs)
 {
+	config_read();
 	lock();
+	if (++counters.calls == nth.call) {
+		nth.hit = entry_name(symbol);
+		return nth.result;
+	}
 	return check_needs(needs) ?: failure_take(symbol);
 }
 
@@ -132,6 +145,14 @@ static void after_fork(void)
 	initialized = false;
 }
 
+/* The client's destructors, and exit handlers older than its cuInit(), come after this. */
+static void at_exit(void)
+{
+	lock();
+	exiting = !forked;
+	unlock();
+}
+
 static CUresult init(unsigned int flags)
 {
 	const char *forced = getenv("CUDA_DOUBLE_INIT");
@@ -143,7 +164,11 @@ static CUresult init(unsigned int flags)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (result)
 		return result;
-	if (!initialized && pthread_atfork(NULL, NULL, after_fork))
+	if (exiting)
+		return CUDA_ERROR_DEINITIALIZED;
+	if (!config.devices)
+		return CUDA_ERROR_NO_DEVICE;
+	if (!initialized && (pthread_atfork(NULL, NULL, after_fork) || atexit(at_exit)))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	initialized = true;
 	return CUDA_SUCCESS;
@@ -165,7 +190,7 @@ void cuda_double_fail(const char *name, unsigned int skip, int result)
 {
 	struct failure *failure;
 
-	if (!entry_exists(name))
+	if (strchr(name, '_') || !entry_name(name))
 		die("cannot fail %s: no entry point has that base name", name);
 
 	lock();
@@ -179,4 +204,23 @@ void cuda_double_fail(const char *name, unsigned int skip, int result)
 	failure->skip = skip;
 	failure->result = (CUresult)result;
 	unlock();
+}
+
+void cuda_double_fail_nth(unsigned int n, int result)
+{
+	lock();
+	nth.call = n && result ? counters.calls + n : 0;
+	nth.result = (CUresult)result;
+	nth.hit = NULL;
+	unlock();
+}
+
+const char *cuda_double_failed(void)
+{
+	const char *name;
+
+	lock();
+	name = nth.hit;
+	unlock();
+	return name;
 }

@@ -6,7 +6,7 @@
  */
 #include <stdlib.h>
 
-#include "driver.h"
+#include "work.h"
 
 struct node {
 	const struct graph *graph;
@@ -14,13 +14,11 @@ struct node {
 	struct op *op;
 	size_t dependencies;
 	size_t unmet; /* scratch for instantiate() */
-	struct node **dependents; /* oldest first */
-	size_t dependent_count;
+	struct nodes dependents; /* oldest first */
 };
 
 struct graph {
-	struct node **nodes;
-	size_t count;
+	struct nodes nodes;
 };
 
 struct executable {
@@ -31,19 +29,51 @@ struct executable {
 
 static const struct handle_type node_type = { .part = true };
 
-static void graph_release(void *object)
+static void nodes_push(struct nodes *nodes, struct node *node)
+{
+	nodes->at = xgrow(nodes->at, nodes->count, sizeof(struct node *));
+	nodes->at[nodes->count++] = node;
+}
+
+static bool nodes_hold(const struct nodes *nodes, const struct node *node)
+{
+	for (size_t i = 0; i < nodes->count; i++)
+		if (nodes->at[i] == node)
+			return true;
+	return false;
+}
+
+void nodes_merge(struct nodes *into, const struct nodes *from)
+{
+	for (size_t i = 0; i < from->count; i++)
+		if (!nodes_hold(into, from->at[i]))
+			nodes_push(into, from->at[i]);
+}
+
+void nodes_clear(struct nodes *nodes)
+{
+	free(nodes->at);
+	*nodes = (struct nodes){};
+}
+
+struct graph *graph_new(void)
+{
+	return xcalloc(sizeof(struct graph));
+}
+
+void graph_release(void *object)
 {
 	struct graph *graph = object;
 
-	for (size_t i = 0; i < graph->count; i++) {
-		struct node *node = graph->nodes[i];
+	for (size_t i = 0; i < graph->nodes.count; i++) {
+		struct node *node = graph->nodes.at[i];
 
 		handle_free(&node_type, node->handle);
-		free(node->dependents);
+		nodes_clear(&node->dependents);
 		free(node->op);
 		free(node);
 	}
-	free(graph->nodes);
+	nodes_clear(&graph->nodes);
 	free(graph);
 }
 
@@ -64,11 +94,16 @@ static CUresult destroy(const struct handle_type *type, const void *handle)
 	return handle_free(type, handle) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+CUgraph graph_publish(struct graph *graph)
+{
+	return handle_new(&graph_type, graph);
+}
+
 static CUresult graph_create(CUgraph *out, unsigned int flags)
 {
 	if (!out || flags)
 		return CUDA_ERROR_INVALID_VALUE;
-	*out = handle_new(&graph_type, xcalloc(sizeof(struct graph)));
+	*out = graph_publish(graph_new());
 	return CUDA_SUCCESS;
 }
 
@@ -79,7 +114,7 @@ CUresult cuGraphCreate(CUgraph *phGraph, unsigned int flags)
 
 CUresult cuGraphDestroy(CUgraph hGraph)
 {
-	return CALL(NEED_CONTEXT, destroy(&graph_type, hGraph));
+	return CALL(NEED_CONTEXT, capture_bars_unsafe() ?: destroy(&graph_type, hGraph));
 }
 
 static bool dependencies_valid(const struct graph *graph, const CUgraphNode *handles, size_t count)
@@ -96,33 +131,53 @@ static bool dependencies_valid(const struct graph *graph, const CUgraphNode *han
 	return true;
 }
 
-static void push_node(struct node ***array, size_t *count, struct node *node)
+static struct node *node_new(struct graph *graph, const struct nodes *dependencies, struct op *op)
 {
-	*array = xgrow(*array, *count, sizeof(struct node *));
-	(*array)[(*count)++] = node;
+	struct node *node = xcalloc(sizeof(*node));
+
+	*node = (struct node){ graph, handle_new(&node_type, node), op, dependencies->count };
+	for (size_t i = 0; i < dependencies->count; i++)
+		nodes_push(&dependencies->at[i]->dependents, node);
+	nodes_push(&graph->nodes, node);
+	return node;
+}
+
+/* Adds a node after @ends, which it then replaces. */
+void graph_append(struct graph *graph, struct nodes *ends, struct op *op)
+{
+	struct node *node = node_new(graph, ends, op);
+
+	ends->count = 0;
+	nodes_push(ends, node);
+}
+
+/* Whether every node is one of @ends or comes before one. */
+bool graph_ends_in(const struct graph *graph, const struct nodes *ends)
+{
+	for (size_t i = 0; i < graph->nodes.count; i++) {
+		const struct node *node = graph->nodes.at[i];
+
+		if (!node->dependents.count && !nodes_hold(ends, node))
+			return false;
+	}
+	return true;
 }
 
 /* Takes @op over, even if it fails. */
-static CUresult add_node(CUgraphNode *out, CUgraph handle, const CUgraphNode *dependencies,
-			 size_t count, struct op *op)
+static CUresult add_node(CUgraphNode *out, CUgraph handle, const CUgraphNode *handles, size_t count,
+			 struct op *op)
 {
 	struct graph *graph = handle_get(&graph_type, handle);
-	struct node *node;
+	struct nodes dependencies = {};
 
-	if (!out || !graph || !dependencies_valid(graph, dependencies, count)) {
+	if (!out || !graph || !dependencies_valid(graph, handles, count) || copy_check_node(op)) {
 		free(op);
 		return CUDA_ERROR_INVALID_VALUE;
 	}
-
-	node = xcalloc(sizeof(*node));
-	*node = (struct node){ graph, handle_new(&node_type, node), op, count };
-	for (size_t i = 0; i < count; i++) {
-		struct node *before = handle_get(&node_type, dependencies[i]);
-
-		push_node(&before->dependents, &before->dependent_count, node);
-	}
-	push_node(&graph->nodes, &graph->count, node);
-	*out = node->handle;
+	for (size_t i = 0; i < count; i++)
+		nodes_push(&dependencies, handle_get(&node_type, handles[i]));
+	*out = node_new(graph, &dependencies, op)->handle;
+	nodes_clear(&dependencies);
 	return CUDA_SUCCESS;
 }
 
@@ -137,12 +192,6 @@ CUresult cuGraphAddKernelNode(CUgraphNode *phGraphNode, CUgraph hGraph,
 			    add_node(phGraphNode, hGraph, dependencies, numDependencies, op));
 }
 
-static CUresult copy_in_context(const CUDA_MEMCPY3D *params, CUcontext context, struct op **out)
-{
-	return context_is_primary(context) ? copy_from_params(params, out) :
-					     CUDA_ERROR_INVALID_CONTEXT;
-}
-
 CUresult cuGraphAddMemcpyNode(CUgraphNode *phGraphNode, CUgraph hGraph,
 			      const CUgraphNode *dependencies, size_t numDependencies,
 			      const CUDA_MEMCPY3D *copyParams, CUcontext ctx)
@@ -150,7 +199,20 @@ CUresult cuGraphAddMemcpyNode(CUgraphNode *phGraphNode, CUgraph hGraph,
 	struct op *op;
 
 	return CALL(NEED_CONTEXT,
-		    copy_in_context(copyParams, ctx, &op) ?:
+		    context_check(ctx)				   ?:
+			    copy_from_params(copyParams, ctx, &op) ?:
+			    add_node(phGraphNode, hGraph, dependencies, numDependencies, op));
+}
+
+CUresult cuGraphAddMemsetNode(CUgraphNode *phGraphNode, CUgraph hGraph,
+			      const CUgraphNode *dependencies, size_t numDependencies,
+			      const CUDA_MEMSET_NODE_PARAMS *memsetParams, CUcontext ctx)
+{
+	struct op *op;
+
+	return CALL(NEED_CONTEXT,
+		    context_check(ctx)				     ?:
+			    fill_from_params(memsetParams, ctx, &op) ?:
 			    add_node(phGraphNode, hGraph, dependencies, numDependencies, op));
 }
 
@@ -177,8 +239,7 @@ static CUresult instantiate(CUgraphExec *out, CUgraph handle, unsigned long long
 {
 	const struct graph *graph = handle_get(&graph_type, handle);
 	struct executable *executable;
-	struct node **ready = NULL;
-	size_t ready_count = 0;
+	struct nodes ready = {};
 
 	/* The other flags need cuGraphInstantiateWithParams, or a launch from the device. */
 	if (!out || !graph ||
@@ -186,25 +247,25 @@ static CUresult instantiate(CUgraphExec *out, CUgraph handle, unsigned long long
 		       CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY)))
 		return CUDA_ERROR_INVALID_VALUE;
 
-	for (size_t i = 0; i < graph->count; i++) {
-		struct node *node = graph->nodes[i];
+	for (size_t i = 0; i < graph->nodes.count; i++) {
+		struct node *node = graph->nodes.at[i];
 
 		node->unmet = node->dependencies;
 		if (!node->unmet)
-			push_node(&ready, &ready_count, node);
+			nodes_push(&ready, node);
 	}
 
 	/* Edges point to newer nodes, so the newest that is ready is always on top. */
-	executable = xcalloc(sizeof(*executable) + graph->count * sizeof(struct op *));
-	while (ready_count) {
-		const struct node *node = ready[--ready_count];
+	executable = xcalloc(sizeof(*executable) + graph->nodes.count * sizeof(struct op *));
+	while (ready.count) {
+		const struct node *node = ready.at[--ready.count];
 
 		executable->ops[executable->count++] = clone_checked(node->op);
-		for (size_t i = 0; i < node->dependent_count; i++)
-			if (!--node->dependents[i]->unmet)
-				push_node(&ready, &ready_count, node->dependents[i]);
+		for (size_t i = 0; i < node->dependents.count; i++)
+			if (!--node->dependents.at[i]->unmet)
+				nodes_push(&ready, node->dependents.at[i]);
 	}
-	free(ready);
+	nodes_clear(&ready);
 	*out = handle_new(&executable_type, executable);
 	return CUDA_SUCCESS;
 }
@@ -217,18 +278,21 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
 
 CUresult cuGraphExecDestroy(CUgraphExec hGraphExec)
 {
-	return CALL(NEED_CONTEXT, destroy(&executable_type, hGraphExec));
+	return CALL(NEED_CONTEXT, capture_bars_unsafe() ?: destroy(&executable_type, hGraphExec));
 }
 
 static CUresult graph_launch(CUgraphExec handle, CUstream stream_handle)
 {
 	struct executable *executable = handle_get(&executable_type, handle);
-	struct stream *stream = stream_get(stream_handle);
+	struct stream *stream;
+	CUresult result;
 
 	if (!executable)
 		return CUDA_ERROR_INVALID_VALUE;
-	if (!stream)
-		return CUDA_ERROR_INVALID_HANDLE;
+	result = stream_use(stream_handle, &stream);
+	result = result ?: capture_bars_stream(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+	if (result)
+		return result;
 
 	/* Launches of one executable are serialised, across streams too. */
 	queue_push_wait(stream, executable->last_launch);

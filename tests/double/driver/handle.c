@@ -8,6 +8,7 @@
 struct slot {
 	const struct handle_type *type; /* NULL if the slot is free */
 	void *object;
+	CUcontext context;
 	size_t next_free;
 };
 
@@ -25,7 +26,7 @@ void *handle_new(const struct handle_type *type, void *object)
 	} else {
 		first_free = slots[index].next_free;
 	}
-	slots[index] = (struct slot){ .type = type, .object = object };
+	slots[index] = (struct slot){ type, object, context_current() };
 	counters.objects += !type->part;
 	return (void *)(FIRST_HANDLE + index);
 }
@@ -35,6 +36,12 @@ void *handle_get(const struct handle_type *type, const void *handle)
 	size_t index = (uintptr_t)handle - FIRST_HANDLE;
 
 	return index < slot_count && slots[index].type == type ? slots[index].object : NULL;
+}
+
+/* The context that was current when @handle, which is live, was made. */
+CUcontext handle_context(const void *handle)
+{
+	return slots[(uintptr_t)handle - FIRST_HANDLE].context;
 }
 
 static void slot_free(size_t index)
@@ -56,9 +63,9 @@ bool handle_free(const struct handle_type *type, const void *handle)
 	return true;
 }
 
-void handle_free_all(void)
+void handle_free_all(CUcontext context)
 {
 	for (size_t i = 0; i < slot_count; i++)
-		if (slots[i].type && !slots[i].type->part)
+		if (slots[i].type && !slots[i].type->part && slots[i].context == context)
 			slot_free(i);
 }

@@ -7,7 +7,7 @@
 #include <elf.h>
 #include <string.h>
 
-#include "driver.h"
+#include "work.h"
 
 #define FATBIN_MAGIC "\x50\xed\x55\xba"
 #define INFO_PREFIX ".nv.info."

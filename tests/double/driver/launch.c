@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Kernel launches. While a twin runs, the double handles its faults: one inside a live
- * allocation opens that memory, and any other ends the twin with a sticky error.
+ * Kernel launches. While a twin runs, the double handles its faults: one in memory that
+ * its device may use opens that memory, and any other ends the twin with a sticky error.
  */
 #include <limits.h>
 #include <setjmp.h>
@@ -9,7 +9,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "driver.h"
+#include "memory.h"
+#include "work.h"
 
 /* Programs, heaps, stacks and mappings lie above this; counts and sanitizers' shadows below. */
 #define LOWEST_HOST_POINTER 0x500000000000ULL
@@ -24,6 +25,18 @@ static const int fault_signals[] = { SIGSEGV, SIGBUS, SIGILL, SIGTRAP };
 static struct sigaction client_actions[ARRAY_SIZE(fault_signals)];
 static _Thread_local sigjmp_buf *twin_exit __attribute__((tls_model("initial-exec")));
 
+static CUdevice twin_device;
+static uintptr_t last_fault;
+
+/* A second fault at one address is a write to memory that has opened only for reading. */
+static bool fault_resolve(uintptr_t address)
+{
+	bool again = address == last_fault;
+
+	last_fault = address;
+	return !again && memory_open(address, 1, twin_device, false);
+}
+
 static void restore_client_actions(void)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(fault_signals); i++)
@@ -37,22 +50,26 @@ static void on_fault(int signal, siginfo_t *info, void *context)
 		restore_client_actions();
 	else if (signal == SIGILL || signal == SIGTRAP)
 		siglongjmp(*twin_exit, CUDA_ERROR_MISALIGNED_ADDRESS);
-	else if (!memory_open((uintptr_t)info->si_addr, 1))
+	else if (!fault_resolve((uintptr_t)info->si_addr))
 		siglongjmp(*twin_exit, CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 
 /*
- * A twin could follow a host pointer, and a GPU cannot. Only the top of such a word is
- * spoiled, so that a 32-bit field followed by pointer-like padding keeps its value.
+ * A twin could follow a host pointer, and a GPU can follow only those that the driver gave it.
+ * Only the top of any other is spoiled, so that a 32-bit field followed by pointer-like
+ * padding keeps its value.
  */
-static void poison_host_pointers(struct op *op)
+static void translate_host_pointers(struct op *op)
 {
 	for (size_t i = 0; i < op->words; i++) {
 		void *page = (void *)align_down(op->args[i], page_size());
+		uintptr_t host = registration_unalias(op->args[i]);
 		unsigned char resident;
 
-		if (op->args[i] >= LOWEST_HOST_POINTER && !memory_is_device(op->args[i]) &&
-		    !mincore(page, 1, &resident))
+		if (host)
+			op->args[i] = host;
+		else if (op->args[i] >= LOWEST_HOST_POINTER && !memory_is_device(op->args[i]) &&
+			 !mincore(page, 1, &resident))
 			op->args[i] |= POISON;
 	}
 }
@@ -79,7 +96,7 @@ CUresult launch_run(struct op *op)
 	sigjmp_buf exit;
 	CUresult result;
 
-	poison_host_pointers(op);
+	translate_host_pointers(op);
 	sigemptyset(&faults);
 	for (size_t i = 0; i < ARRAY_SIZE(fault_signals); i++) {
 		sigaddset(&faults, fault_signals[i]);
@@ -87,6 +104,8 @@ CUresult launch_run(struct op *op)
 	}
 	pthread_sigmask(SIG_UNBLOCK, &faults, &client_mask);
 
+	twin_device = op->launch.context->device;
+	last_fault = 0;
 	twin_exit = &exit;
 	result = run_twin(op, &exit);
 	twin_exit = NULL;
@@ -142,11 +161,26 @@ CUresult launch_from_params(const CUDA_KERNEL_NODE_PARAMS *params, struct op **o
 		return CUDA_ERROR_INVALID_VALUE;
 
 	twin = twin_of(function);
-	model.launch = (struct launch){ twin, function->module, grid, block };
+	model.launch = (struct launch){ twin, function->module, function->context, grid, block };
 	memcpy(&model.launch.count, params->kernelParams[0], sizeof(model.launch.count));
 	*out = op_new(&model, align_up(twin->args_size, sizeof(uint64_t)) / sizeof(uint64_t));
 	memcpy((*out)->args, params->kernelParams[1], twin->args_size);
 	return CUDA_SUCCESS;
+}
+
+static CUresult launch_kernel(const CUDA_KERNEL_NODE_PARAMS *params, CUstream handle)
+{
+	const struct function *function = function_get(params->func);
+	struct stream *stream;
+	CUresult result = stream_use(handle, &stream);
+	struct op *op;
+
+	if (result)
+		return result;
+	if (!function || function->context != stream->context ||
+	    function->context != context_current())
+		return CUDA_ERROR_INVALID_HANDLE;
+	return launch_from_params(params, &op) ?: stream_submit(stream, op);
 }
 
 CUresult cuLaunchKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDimY,
@@ -166,7 +200,6 @@ CUresult cuLaunchKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDi
 		.kernelParams = kernelParams,
 		.extra = extra,
 	};
-	struct op *op;
 
-	return CALL(NEED_CONTEXT, launch_from_params(&params, &op) ?: stream_submit(hStream, op));
+	return CALL(NEED_CONTEXT, launch_kernel(&params, hStream));
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "driver.h"
+#include "work.h"
 
 struct module {
 	struct module *next;
@@ -76,6 +76,7 @@ static CUresult module_load(CUmodule *out, const void *image)
 	*out = handle_new(&module_type, module);
 	for (struct function *function = functions; function; function = function->next) {
 		function->module = module->number;
+		function->context = context_current();
 		function->handle = handle_new(&function_type, function);
 	}
 	return CUDA_SUCCESS;
@@ -83,13 +84,17 @@ static CUresult module_load(CUmodule *out, const void *image)
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
-	return CALL(NEED_CONTEXT, module_load(module, image));
+	return CALL(NEED_CONTEXT, capture_bars_doubtful() ?: module_load(module, image));
+}
+
+static CUresult module_unload(CUmodule handle)
+{
+	return handle_free(&module_type, handle) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
 CUresult cuModuleUnload(CUmodule hmod)
 {
-	return CALL(NEED_CONTEXT,
-		    handle_free(&module_type, hmod) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE);
+	return CALL(NEED_CONTEXT, capture_bars_unsafe() ?: module_unload(hmod));
 }
 
 static CUresult get_function(CUfunction *out, CUmodule handle, const char *name)

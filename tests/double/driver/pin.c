@@ -13,7 +13,7 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
-#include "driver.h"
+#include "memory.h"
 
 /* The kernel's limits on a ring's fixed buffers. */
 #define SLOTS (1U << 14)

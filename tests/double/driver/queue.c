@@ -11,62 +11,28 @@
  * therefore holds a point, never a stream.
  */
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 #include <time.h>
 
-#include "driver.h"
+#include "work.h"
 
 #define POLLS_REFUSED 3
 #define TICK_SECONDS 1
 
-struct stream {
-	struct stream *next;
-	uint64_t number;
-	struct op *head;
-	struct op **tail;
-	uint64_t last; /* the number of the last operation queued */
-	uint64_t due; /* operations up to this number may run */
-	unsigned int polls;
-	bool blocking; /* it is ordered against the legacy stream */
-	bool abandoned;
-};
+struct stream *streams;
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): @at is a name being declared. */
-#define for_each_stream(at) for (struct stream *at = streams; at; at = at->next)
-#define for_each_op(at, stream) for (const struct op *at = (stream)->head; at; at = at->next)
-/* NOLINTEND(bugprone-macro-parentheses) */
-
-static struct stream *streams;
-static struct stream *legacy;
 static uint64_t last_number;
 static size_t host_functions;
 static bool have_callback_thread;
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
 
-struct op *op_new(const struct op *model, size_t words)
-{
-	struct op *op = xcalloc(sizeof(*op) + words * sizeof(*op->args));
-
-	*op = *model;
-	op->next = NULL;
-	op->words = words;
-	return op;
-}
-
-struct op *op_clone(const struct op *op)
-{
-	struct op *clone = op_new(op, op->words);
-
-	memcpy(clone->args, op->args, op->words * sizeof(*op->args));
-	return clone;
-}
-
-struct stream *queue_create(bool blocking)
+struct stream *queue_create(CUcontext context, uint64_t owner, bool blocking)
 {
 	struct stream *stream = xcalloc(sizeof(*stream));
 
 	stream->number = ++last_number;
+	stream->context = context;
+	stream->owner = owner;
 	stream->tail = &stream->head;
 	stream->blocking = blocking;
 	stream->next = streams;
@@ -92,22 +58,6 @@ void queue_abandon(struct stream *stream)
 {
 	stream->abandoned = true;
 	reap();
-}
-
-struct stream *queue_legacy(void)
-{
-	if (!legacy)
-		legacy = queue_create(false);
-	return legacy;
-}
-
-struct stream *queue_per_thread(void)
-{
-	static _Thread_local struct stream *own;
-
-	if (!own)
-		own = queue_create(true);
-	return own;
 }
 
 struct point queue_end(const struct stream *stream)
@@ -158,7 +108,7 @@ static bool step(struct stream *stream)
 			return true;
 		}
 	} else if (!sticky_error) {
-		sticky_error = op->kind == OP_COPY ? copy_run(&op->copy) : launch_run(op);
+		sticky_error = op->kind == OP_COPY ? copy_run(op) : launch_run(op);
 	}
 	retire(stream);
 	return true;
@@ -262,7 +212,8 @@ static struct op *wait_new(struct point point)
 
 static void count_copy(const struct copy *copy)
 {
-	if (copy->to.place == PLACE_PAGEABLE || copy->from.place == PLACE_PAGEABLE)
+	if (copy->to.place == PLACE_PAGEABLE || copy->from.place == PLACE_PAGEABLE ||
+	    copy->from.place == PLACE_STAGED)
 		counters.pageable_copies++;
 	else if (copy->to.place == PLACE_PINNED || copy->from.place == PLACE_PINNED)
 		counters.pinned_copies++;
@@ -272,8 +223,9 @@ static void count_copy(const struct copy *copy)
 struct point queue_push(struct stream *stream, struct op *op)
 {
 	for_each_stream(other) {
-		if (other->head && ((stream == legacy && other->blocking) ||
-				    (other == legacy && stream->blocking)))
+		if (other->head && other->context == stream->context &&
+		    ((stream->owner == OWNER_LEGACY && other->blocking) ||
+		     (other->owner == OWNER_LEGACY && stream->blocking)))
 			append(stream, wait_new(queue_end(other)));
 	}
 	if (op->kind == OP_HOST)
@@ -315,33 +267,18 @@ CUresult queue_wait(struct point point)
 	return sticky_error;
 }
 
-void queue_drain(void)
+/* Returns once @context, or every context if that is NULL, has nothing queued. */
+CUresult queue_drain(CUcontext context)
 {
 	for (struct stream *stream = streams; stream;) {
-		if (stream->head) {
+		if (stream->head && (!context || stream->context == context)) {
 			queue_wait(queue_end(stream));
 			stream = streams;
 		} else {
 			stream = stream->next;
 		}
 	}
-}
-
-static bool side_uses(const struct side *side, const struct range *range, enum place place)
-{
-	return side->place == place && range_holds(range, side->address, 1);
-}
-
-/* A kernel is taken to use whatever a word of its arguments points into. */
-static bool op_uses(const struct op *op, const struct range *range, enum place place)
-{
-	if (op->kind == OP_COPY)
-		return side_uses(&op->copy.to, range, place) ||
-		       side_uses(&op->copy.from, range, place);
-	for (size_t i = 0; i < op->words; i++)
-		if (place == PLACE_DEVICE && range_holds(range, op->args[i], 1))
-			return true;
-	return false;
+	return sticky_error;
 }
 
 bool queue_uses_range(const struct range *range, enum place place)

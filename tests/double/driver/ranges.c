@@ -25,9 +25,7 @@ struct range *ranges_find(const struct ranges *set, uintptr_t start, size_t size
 {
 	size_t i = first_after(set, start);
 
-	if (i == set->count || (set->at[i]->start > start && set->at[i]->start - start >= size))
-		return NULL;
-	return set->at[i];
+	return i < set->count && range_meets(set->at[i], start, size) ? set->at[i] : NULL;
 }
 
 void ranges_add(struct ranges *set, struct range *range)

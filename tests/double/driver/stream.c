@@ -1,49 +1,82 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The entry points for streams, events and host functions. An event is a point. */
-#include <stdlib.h>
-
-#include "driver.h"
+/* The entry points for streams and host functions. */
+#include "work.h"
 
 static void stream_release(void *stream)
 {
+	capture_leave(stream);
 	queue_abandon(stream);
 }
 
 static const struct handle_type stream_type = { .release = stream_release };
-static const struct handle_type event_type = { .release = free };
 
-struct stream *stream_get(CUstream handle)
+/* Unlike a pthread_t, it is never given to a later thread. */
+uint64_t thread_number(void)
+{
+	static uint64_t last = OWNER_LEGACY;
+	static _Thread_local uint64_t own;
+
+	if (!own)
+		own = ++last;
+	return own;
+}
+
+static CUresult default_stream(uint64_t owner, struct stream **out)
+{
+	CUcontext context = context_current();
+	CUresult result = context_check(context);
+
+	if (result)
+		return result;
+	for_each_stream(stream) {
+		if (stream->context == context && stream->owner == owner)
+			return PUT(out, stream);
+	}
+	return PUT(out, queue_create(context, owner, owner != OWNER_LEGACY));
+}
+
+void stream_free_defaults(CUcontext context)
+{
+	for (struct stream *stream = streams; stream;) {
+		if (stream->context == context && !stream->abandoned) {
+			stream_release(stream);
+			stream = streams;
+		} else {
+			stream = stream->next;
+		}
+	}
+}
+
+CUresult stream_get(CUstream handle, struct stream **out)
 {
 	if (!handle || handle == CU_STREAM_LEGACY)
-		return queue_legacy();
+		return default_stream(OWNER_LEGACY, out);
 	if (handle == CU_STREAM_PER_THREAD)
-		return queue_per_thread();
-	return handle_get(&stream_type, handle);
+		return default_stream(thread_number(), out);
+	*out = handle_get(&stream_type, handle);
+	return *out ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+/* As stream_get(), for a call that adds to the stream or waits for it. */
+CUresult stream_use(CUstream handle, struct stream **out)
+{
+	return stream_get(handle, out) ?: capture_bars_use(*out);
 }
 
 /* Takes @op over, even if it fails. */
-CUresult stream_submit(CUstream handle, struct op *op)
+CUresult stream_submit(struct stream *stream, struct op *op)
 {
-	struct stream *stream = stream_get(handle);
-
-	if (!stream) {
-		free(op);
-		return CUDA_ERROR_INVALID_HANDLE;
-	}
+	if (stream->capture)
+		return capture_add(stream, op);
 	queue_push(stream, op);
 	return CUDA_SUCCESS;
-}
-
-static CUresult destroy(const struct handle_type *type, const void *handle)
-{
-	return handle_free(type, handle) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
 static CUresult stream_create(CUstream *out, unsigned int flags)
 {
 	if (!out || (flags & ~CU_STREAM_NON_BLOCKING))
 		return CUDA_ERROR_INVALID_VALUE;
-	*out = handle_new(&stream_type, queue_create(!flags));
+	*out = handle_new(&stream_type, queue_create(context_current(), OWNER_CLIENT, !flags));
 	return CUDA_SUCCESS;
 }
 
@@ -54,24 +87,67 @@ CUresult cuStreamCreate(CUstream *phStream, unsigned int Flags)
 
 CUresult cuStreamDestroy(CUstream hStream)
 {
-	return CALL(NEED_CONTEXT, destroy(&stream_type, hStream));
+	return CALL(NEED_CONTEXT,
+		    handle_free(&stream_type, hStream) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE);
 }
 
-static CUresult stream_await(CUstream handle, CUresult (*await)(struct point))
+CUresult cuStreamGetId(CUstream hStream, unsigned long long *streamId)
 {
-	const struct stream *stream = stream_get(handle);
+	struct stream *stream;
 
-	return stream ? await(queue_end(stream)) : CUDA_ERROR_INVALID_HANDLE;
+	return CALL(NEED_HEALTH, stream_get(hStream, &stream) ?: PUT(streamId, stream->number));
+}
+
+static unsigned int stream_flags(const struct stream *stream)
+{
+	return stream->owner == OWNER_CLIENT && !stream->blocking ? CU_STREAM_NON_BLOCKING :
+								    CU_STREAM_DEFAULT;
+}
+
+CUresult cuStreamGetFlags(CUstream hStream, unsigned int *flags)
+{
+	struct stream *stream;
+
+	return CALL(NEED_HEALTH, stream_get(hStream, &stream) ?: PUT(flags, stream_flags(stream)));
+}
+
+static CUresult get_context(CUstream handle, CUcontext *out)
+{
+	struct stream *stream;
+
+	return stream_get(handle, &stream) ?: PUT(out, stream->context);
+}
+
+CUresult cuStreamGetCtx(CUstream hStream, CUcontext *pctx)
+{
+	return CALL(NEED_HEALTH, get_context(hStream, pctx));
+}
+
+#if CUDA_VERSION >= 12050
+CUresult cuStreamGetCtx_v2(CUstream hStream, CUcontext *pCtx, CUgreenCtx *pGreenCtx)
+{
+	return CALL(NEED_HEALTH, get_context(hStream, pCtx) ?: PUT(pGreenCtx, NULL));
+}
+#endif
+
+static CUresult stream_await(CUstream handle, CUresult (*bars)(void),
+			     CUresult (*await)(struct point))
+{
+	struct stream *stream;
+	CUresult result = stream_use(handle, &stream);
+
+	result = result ?: capture_bars_stream(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+	return result ?: bars() ?: await(queue_end(stream));
 }
 
 CUresult cuStreamQuery(CUstream hStream)
 {
-	return CALL(NEED_CONTEXT, stream_await(hStream, queue_poll));
+	return CALL(NEED_CONTEXT, stream_await(hStream, capture_bars_unsafe, queue_poll));
 }
 
 CUresult cuStreamSynchronize(CUstream hStream)
 {
-	return CALL(NEED_CONTEXT, stream_await(hStream, queue_wait));
+	return CALL(NEED_CONTEXT, stream_await(hStream, capture_bars_doubtful, queue_wait));
 }
 
 CUresult host_from_params(const CUDA_HOST_NODE_PARAMS *params, struct op **out)
@@ -82,82 +158,19 @@ CUresult host_from_params(const CUDA_HOST_NODE_PARAMS *params, struct op **out)
 	return CUDA_SUCCESS;
 }
 
+static CUresult launch_host(CUstream handle, const CUDA_HOST_NODE_PARAMS *params)
+{
+	struct stream *stream;
+	struct op *op;
+
+	return stream_use(handle, &stream)	     ?:
+		       host_from_params(params, &op) ?:
+						       stream_submit(stream, op);
+}
+
 CUresult cuLaunchHostFunc(CUstream hStream, CUhostFn fn, void *userData)
 {
 	const CUDA_HOST_NODE_PARAMS params = { fn, userData };
-	struct op *op;
 
-	return CALL(NEED_CONTEXT, host_from_params(&params, &op) ?: stream_submit(hStream, op));
-}
-
-static CUresult event_create(CUevent *out, unsigned int flags)
-{
-	if (!out ||
-	    (flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS)) ||
-	    ((flags & CU_EVENT_INTERPROCESS) && !(flags & CU_EVENT_DISABLE_TIMING)))
-		return CUDA_ERROR_INVALID_VALUE;
-	*out = handle_new(&event_type, xcalloc(sizeof(struct point)));
-	return CUDA_SUCCESS;
-}
-
-CUresult cuEventCreate(CUevent *phEvent, unsigned int Flags)
-{
-	return CALL(NEED_CONTEXT, event_create(phEvent, Flags));
-}
-
-CUresult cuEventDestroy(CUevent hEvent)
-{
-	return CALL(NEED_CONTEXT, destroy(&event_type, hEvent));
-}
-
-static CUresult event_record(CUevent event_handle, CUstream stream_handle)
-{
-	struct point *event = handle_get(&event_type, event_handle);
-	struct stream *stream = stream_get(stream_handle);
-
-	if (!event || !stream)
-		return CUDA_ERROR_INVALID_HANDLE;
-	/* A record is work of its own, so it is late even on an idle stream. */
-	*event = queue_push_wait(stream, (struct point){});
-	return CUDA_SUCCESS;
-}
-
-CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
-{
-	return CALL(NEED_CONTEXT, event_record(hEvent, hStream));
-}
-
-static CUresult event_await(CUevent handle, CUresult (*await)(struct point))
-{
-	const struct point *event = handle_get(&event_type, handle);
-
-	return event ? await(*event) : CUDA_ERROR_INVALID_HANDLE;
-}
-
-CUresult cuEventQuery(CUevent hEvent)
-{
-	return CALL(NEED_CONTEXT, event_await(hEvent, queue_poll));
-}
-
-CUresult cuEventSynchronize(CUevent hEvent)
-{
-	return CALL(NEED_CONTEXT, event_await(hEvent, queue_wait));
-}
-
-static CUresult stream_wait_event(CUstream stream_handle, CUevent event_handle, unsigned int flags)
-{
-	const struct point *event = handle_get(&event_type, event_handle);
-	struct stream *stream = stream_get(stream_handle);
-
-	if (flags)
-		return CUDA_ERROR_INVALID_VALUE;
-	if (!event || !stream)
-		return CUDA_ERROR_INVALID_HANDLE;
-	queue_push_wait(stream, *event);
-	return CUDA_SUCCESS;
-}
-
-CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned int Flags)
-{
-	return CALL(NEED_CONTEXT, stream_wait_event(hStream, hEvent, Flags));
+	return CALL(NEED_CONTEXT, launch_host(hStream, &params));
 }

@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Events. One stands for a point in a stream, or for the ends of a capture at some moment. */
+#include <stdlib.h>
+
+#include "work.h"
+
+struct event {
+	struct point point;
+	uint64_t capture; /* 0 unless it was last recorded in one */
+	struct nodes ends; /* good only while that capture lasts */
+};
+
+static void event_release(void *object)
+{
+	struct event *event = object;
+
+	nodes_clear(&event->ends);
+	free(event);
+}
+
+static const struct handle_type event_type = { .release = event_release };
+
+static CUresult event_create(CUevent *out, unsigned int flags)
+{
+	if (!out ||
+	    (flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS)) ||
+	    ((flags & CU_EVENT_INTERPROCESS) && !(flags & CU_EVENT_DISABLE_TIMING)))
+		return CUDA_ERROR_INVALID_VALUE;
+	*out = handle_new(&event_type, xcalloc(sizeof(struct event)));
+	return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent *phEvent, unsigned int Flags)
+{
+	return CALL(NEED_CONTEXT, event_create(phEvent, Flags));
+}
+
+CUresult cuEventDestroy(CUevent hEvent)
+{
+	return CALL(NEED_CONTEXT,
+		    handle_free(&event_type, hEvent) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE);
+}
+
+static CUresult event_record(CUevent event_handle, CUstream stream_handle)
+{
+	struct event *event = handle_get(&event_type, event_handle);
+	struct stream *stream;
+	CUresult result = stream_use(stream_handle, &stream);
+
+	if (result)
+		return result;
+	if (!event || handle_context(event_handle) != stream->context)
+		return CUDA_ERROR_INVALID_HANDLE;
+	event->capture = capture_number(stream);
+	nodes_clear(&event->ends);
+	nodes_merge(&event->ends, &stream->ends);
+	/* A record is work of its own, so it is late even on an idle stream. */
+	if (!event->capture)
+		event->point = queue_push_wait(stream, (struct point){});
+	return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
+{
+	return CALL(NEED_CONTEXT, event_record(hEvent, hStream));
+}
+
+static CUresult event_await(CUevent handle, CUresult (*bars)(void), CUresult (*await)(struct point))
+{
+	const struct event *event = handle_get(&event_type, handle);
+
+	if (!event)
+		return CUDA_ERROR_INVALID_HANDLE;
+	return capture_bars_event(event->capture) ?: bars() ?: await(event->point);
+}
+
+CUresult cuEventQuery(CUevent hEvent)
+{
+	return CALL(NEED_CONTEXT, event_await(hEvent, capture_bars_unsafe, queue_poll));
+}
+
+CUresult cuEventSynchronize(CUevent hEvent)
+{
+	return CALL(NEED_CONTEXT, event_await(hEvent, capture_bars_doubtful, queue_wait));
+}
+
+/* The event may be another device's. */
+static CUresult stream_wait_event(CUstream stream_handle, CUevent event_handle, unsigned int flags)
+{
+	const struct event *event = handle_get(&event_type, event_handle);
+	struct stream *stream;
+	CUresult result = stream_use(stream_handle, &stream);
+
+	if (result)
+		return result;
+	if (!event)
+		return CUDA_ERROR_INVALID_HANDLE;
+	if (flags == CU_EVENT_WAIT_EXTERNAL && stream->capture)
+		die("event nodes are not modelled");
+	if (flags)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (event->capture)
+		return capture_wait(stream, event->capture, &event->ends);
+	if (!stream->capture)
+		queue_push_wait(stream, event->point);
+	else if (event->point.stream)
+		return capture_bars_stream(stream, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned int Flags)
+{
+	return CALL(NEED_CONTEXT, stream_wait_event(hStream, hEvent, Flags));
+}

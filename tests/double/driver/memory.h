@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Memory. A block is physical memory of one device, and a region is the addresses at which
+ * one appears: an allocation from cuMemAlloc(), or a mapping inside a reservation.
+ */
+#ifndef MEMORY_H
+#define MEMORY_H
+
+#include "driver.h"
+
+/* region.c: who may touch device memory, and when. */
+
+/* A copy may use another device's memory, and does so with that device's rights. */
+#define AS_OWNER (-1)
+
+struct block {
+	CUdevice device;
+	uint64_t id;
+	size_t size;
+	/* These five are for blocks from cuMemCreate(). */
+	struct block *next;
+	void *home;
+	void *handle;
+	size_t handle_refs;
+	size_t mappings;
+	bool touched[];
+};
+
+struct region {
+	struct range range;
+	struct range pages; /* the whole block */
+	struct block *block;
+	CUcontext context; /* NULL for a mapping */
+	uint64_t buffer_id;
+	uint64_t made; /* by memory_tick() */
+	CUmemAccess_flags access[MAX_DEVICES];
+	struct range opened;
+	struct region *next_opened;
+};
+
+extern struct ranges regions;
+
+uint64_t memory_tick(void);
+struct block *block_new(CUdevice device, size_t size);
+void block_free(struct block *block);
+struct region *region_new(struct block *block, uintptr_t first_page, struct range range);
+void region_free(struct region *region);
+struct region *region_at(uintptr_t address);
+bool memory_is_device(uintptr_t address);
+bool memory_allows(uintptr_t start, size_t size, CUdevice device, bool written);
+bool memory_remapped(uintptr_t start, size_t size, uint64_t since);
+bool memory_open(uintptr_t start, size_t size, CUdevice device, bool written);
+void memory_close(void);
+
+/* allocation.c, reservation.c and mapping.c */
+
+struct reservation {
+	struct range range;
+	uint64_t first_id; /* each granule has a buffer id, counting from this */
+};
+
+bool arena_holds(uintptr_t address);
+void allocation_free_all(CUcontext context);
+uintptr_t address_space_take(size_t size, size_t alignment);
+void address_space_clear(uintptr_t start, size_t size);
+uint64_t buffer_ids_take(size_t count);
+const struct reservation *reservation_at(uintptr_t address);
+CUresult vmm_check(void);
+void reservation_free_all(void);
+void mapping_free_all(void);
+
+/* pin.c: access to pages, whatever their address has come to mean. */
+
+struct pin;
+
+int pin_create(uintptr_t start, uintptr_t end, struct pin **out);
+void pin_destroy(struct pin *pin);
+void pin_copy(const struct pin *to_pin, uintptr_t to, const struct pin *from_pin, uintptr_t from,
+	      size_t size);
+
+/* registration.c: pinned host memory, whether the client's or from cuMemHostAlloc(). */
+
+/* Set in the device's address for registered memory, so that the host cannot use it. */
+#define ALIAS (1ULL << 54)
+
+struct registration {
+	struct range range;
+	struct pin *pin; /* NULL if it is unbound */
+	CUcontext context;
+	uint64_t buffer_id;
+	uint64_t block_id;
+	bool read_only;
+	bool portable;
+	bool allocated;
+	bool write_combined;
+};
+
+const struct registration *registration_find(uintptr_t start, size_t size);
+uintptr_t registration_alias(const struct registration *registration, uintptr_t address);
+uintptr_t registration_unalias(uintptr_t address);
+void registration_free_all(CUcontext context);
+
+static inline bool registration_serves(const struct registration *registration, CUcontext context)
+{
+	return registration->portable || registration->allocated ||
+	       registration->context == context;
+}
+
+#endif /* MEMORY_H */
