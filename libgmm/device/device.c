@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <limits.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "core/error.h"
 #include "device/cuda/cuda.h"
@@ -62,20 +61,20 @@ int device_open(const char *name, struct workers *workers, struct device **out)
  * New memory can land where a registration of unmapped memory has yet to be
  * released. A larger alignment needs a larger hole, and so leads elsewhere.
  */
-int device_map_pinned(struct device *device, size_t size, size_t align, void **out)
+int device_map_pinned(struct device *device, struct host_layout layout, void **out)
 {
-	for (;; align *= 4) {
+	for (;; layout.align *= 4) {
 		void *addr;
-		int ret = host_map(size, align, &addr);
+		int ret = host_map(device, &layout, &addr);
 
 		if (ret)
 			return ret;
-		ret = device->ops->pin(device, addr, size, false);
+		ret = device->ops->pin(device, addr, layout.size, false);
 		if (!ret) {
 			*out = addr;
 			return 0;
 		}
-		munmap(addr, size);
+		host_unmap(addr, layout.size, layout.guard);
 		if (ret != -EEXIST)
 			return ret;
 	}

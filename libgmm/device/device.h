@@ -78,11 +78,29 @@ struct device_ops {
 	 * The batch and its memory must stay until that ticket has finished.
 	 */
 	int (*submit)(struct queue *queue, struct batch *batch, uint64_t *ticket);
+	/* A ticket for all that is on the queue now, whoever put it there. */
+	uint64_t (*mark)(struct queue *queue);
+	/* Holds back what is submitted next until @leader's @ticket has finished. */
+	int (*follow)(struct queue *queue, struct queue *leader, uint64_t ticket);
 	/* 1 if @ticket has finished, 0 if not, or an error, after which nothing runs. */
 	int (*poll)(struct queue *queue, uint64_t ticket);
+	/* -EBUSY, unlike other errors, leaves open whether it has finished: see queue_ready(). */
 	int (*wait)(struct queue *queue, uint64_t ticket);
 
 	/* The rest is NULL on a device that works on ordinary host memory. */
+
+	/* The first error that ruined the device, or 0. */
+	int (*fault)(struct device *device);
+
+	/*
+	 * A queue is *shared* while the application has its native stream too: either
+	 * one that it brought, or the queue's own. Only an idle queue changes streams.
+	 */
+	int (*queue_adopt)(struct queue *queue, void *native);
+	void *(*queue_share)(struct queue *queue);
+	void (*queue_unshare)(struct queue *queue);
+	/* -EBUSY while the application captures a shared queue, which must then be left alone. */
+	int (*queue_ready)(struct queue *queue);
 
 	/* For @queue alone, or, if that is NULL, to be replayed on any. */
 	int (*prepare)(struct device *device, struct batch *batch, struct queue *queue);
@@ -90,6 +108,17 @@ struct device_ops {
 
 	int (*alloc)(struct device *device, size_t size, void **out);
 	void (*free)(struct device *device, void *addr);
+	/* Address space, and memory behind parts of it. An unmap undoes exactly one map. */
+	int (*reserve)(struct device *device, size_t size, void **out);
+	void (*unreserve)(struct device *device, void *addr, size_t size);
+	int (*map)(struct device *device, void *addr, size_t size);
+	void (*unmap)(struct device *device, void *addr, size_t size);
+	/*
+	 * A number that changes if any of these bytes of the device's memory is freed.
+	 * -ENOENT if they start in no GPU's memory, -EXDEV if in another's, -EFAULT if
+	 * they run off the end.
+	 */
+	int (*identify)(struct device *device, const void *addr, size_t size, uint64_t *identity);
 	/* -EEXIST if some of it is pinned already. */
 	int (*pin)(struct device *device, void *addr, size_t size, bool readonly);
 	void (*unpin)(struct device *device, void *addr);
@@ -105,6 +134,11 @@ struct device {
 	struct workers *workers;
 	char name[24];
 	char model[96];
+
+	/* Of a GPU. */
+	uint64_t capacity;
+	size_t granule; /* what map() takes multiples of, or 0 if the driver does not offer it */
+	int numa_node; /* the nearest, or -1 */
 };
 
 /* @name is as in struct gmm_opts. */
@@ -114,6 +148,18 @@ int device_open(const char *name, struct workers *workers, struct device **out);
 static inline bool device_is_gpu(const struct device *device)
 {
 	return device->ops->alloc;
+}
+
+static inline int device_fault(struct device *device)
+{
+	return device->ops->fault ? device->ops->fault(device) : 0;
+}
+
+static inline int queue_ready(struct queue *queue)
+{
+	const struct device_ops *ops = queue->device->ops;
+
+	return ops->queue_ready ? ops->queue_ready(queue) : 0;
 }
 
 static inline int device_prepare(struct device *device, struct batch *batch, struct queue *queue)
@@ -133,9 +179,17 @@ static inline bool batch_admitted(const struct batch *batch)
 	return !batch->admit || batch->admit(batch);
 }
 
-/* Anonymous memory in huge pages where possible. @align is a power of two. */
-int host_map(size_t size, size_t align, void **out);
+/* Anonymous memory. */
+struct host_layout {
+	size_t size, align; /* multiples of a page, the second a power of two */
+	size_t guard; /* inaccessible bytes on either side */
+	bool dontfork;
+};
+
+/* In huge pages where possible, and near @device. */
+int host_map(const struct device *device, const struct host_layout *layout, void **out);
+void host_unmap(void *addr, size_t size, size_t guard);
 /* The same, pinned. The device is a GPU. */
-int device_map_pinned(struct device *device, size_t size, size_t align, void **out);
+int device_map_pinned(struct device *device, struct host_layout layout, void **out);
 
 #endif /* DEVICE_DEVICE_H */

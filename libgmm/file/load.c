@@ -4,8 +4,7 @@
 #include "core/opts.h"
 #include "file/checkpoint.h"
 #include "file/transfer.h"
-#include "storage/pool.h"
-#include "storage/storage.h"
+#include "storage/alloc.h"
 
 /* The caller may change @list, so what has to be freed is kept beside it. */
 struct loaded {
@@ -66,11 +65,14 @@ static int allocate(struct gmm *gmm, const struct gmm_checkpoint *checkpoint, en
 
 	for (size_t i = 0; i < checkpoint->count; i++)
 		total += pool_rounded(checkpoint->entries[i].end - checkpoint->entries[i].begin);
-	pool_expect(gmm->pools[place], total);
+	expect_allocations(gmm, place, total);
 
 	for (size_t i = 0; i < checkpoint->count; i++) {
 		const struct entry *entry = &checkpoint->entries[i];
 		struct gmm_tensor *tensor = &loaded->tensors[i];
+		struct gmm_alloc_opts opts = { .label = entry->name,
+					       .origin = checkpoint->path,
+					       .place = place };
 		uint64_t size = entry->end - entry->begin;
 		void *addr;
 		int ret;
@@ -78,8 +80,7 @@ static int allocate(struct gmm *gmm, const struct gmm_checkpoint *checkpoint, en
 		loaded->names[i] = strdup(entry->name);
 		ret = loaded->names[i] ? describe(entry, tensor) : no_memory();
 		if (!ret)
-			ret = storage_alloc(gmm, size, place, entry->name, checkpoint->path,
-					    &tensor->id);
+			ret = storage_alloc(gmm, size, &opts, &tensor->id);
 		if (!ret)
 			ret = gmm_address(gmm, tensor->id, &addr);
 		if (ret)

@@ -140,7 +140,7 @@ static int gather(struct job *job, const struct gmm_list *list, struct item *ite
 			return fail_in(ret, "tensor \"%s\"", item->name);
 		item->data.addr = spot.addr;
 		item->data.on_gpu = storage_memory(spot.storage) == MEMORY_DEVICE;
-		streams_wait_for(job->gmm, spot.storage);
+		streams_wait_for(job->gmm, spot.storage, storage_fence(spot.storage));
 	}
 	return 0;
 }

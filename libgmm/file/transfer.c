@@ -8,7 +8,7 @@
 #include "core/vec.h"
 #include "file/io.h"
 #include "file/transfer.h"
-#include "storage/pool.h"
+#include "storage/alloc.h"
 
 #define CHUNK_SIZE (4 * MIB)
 /* Bounds the ring, at 64 MiB. That many readers of the page cache outrun PCIe. */
@@ -23,13 +23,13 @@ struct transfer {
 	const struct extent *extents;
 	size_t count;
 	uint64_t end;
+	struct block *ring;
 	_Atomic uint64_t next; /* the file offset of the first chunk that no lane has taken */
 };
 
 struct slot {
 	uint64_t start, end; /* the chunk */
 	const struct extent *first;
-	struct block *block;
 	char *buffer;
 	VEC(struct command) copies;
 	struct batch batch;
@@ -108,8 +108,8 @@ static int start_copies(struct transfer *t, struct slot *slot)
 			continue;
 		c.dst = t->write ? staged(slot, &part) : part.addr;
 		c.src = t->write ? part.addr : staged(slot, &part);
-		c.copy.dst = t->write ? block_memory(slot->block) : MEMORY_DEVICE;
-		c.copy.src = t->write ? MEMORY_DEVICE : block_memory(slot->block);
+		c.copy.dst = t->write ? block_memory(t->ring) : MEMORY_DEVICE;
+		c.copy.src = t->write ? MEMORY_DEVICE : block_memory(t->ring);
 		ret = vec_push(&slot->copies, c);
 	}
 	if (ret || !slot->copies.count)
@@ -136,13 +136,10 @@ static int finish_copies(struct transfer *t, struct slot *slot)
 
 static int start_chunk(struct transfer *t, struct slot *slot)
 {
-	struct pool *pool = t->gmm->pools[GMM_HOST];
-	int ret = slot->block ? 0 : pool_alloc(pool, CHUNK_SIZE, true, &slot->block);
+	int ret = 0;
 
-	if (ret)
-		return ret;
-	slot->buffer = slot->block->addr;
-	ret = t->write ? 0 : move_file(t, slot);
+	if (!t->write)
+		ret = move_file(t, slot);
 	return ret ? ret : start_copies(t, slot);
 }
 
@@ -177,8 +174,11 @@ static int run_lane(void *arg, size_t lane)
 	struct slot slots[2] = {};
 	int ret = 0;
 
-	if (t->queue)
+	if (t->queue) {
+		for (size_t i = 0; i < ARRAY_SIZE(slots); i++)
+			slots[i].buffer = t->ring->addr + (2 * lane + i) * CHUNK_SIZE;
 		ret = run_ring(t, slots);
+	}
 	while (!t->queue && !ret && take_chunk(t, slots))
 		ret = move_file(t, slots);
 	if (ret)
@@ -186,10 +186,29 @@ static int run_lane(void *arg, size_t lane)
 
 	for (size_t i = 0; i < ARRAY_SIZE(slots); i++) {
 		finish_copies(t, &slots[i]);
-		if (slots[i].block)
-			pool_free(t->gmm->pools[GMM_HOST], slots[i].block);
 		free(slots[i].copies.at);
 	}
+	return ret;
+}
+
+/* The ring is allocated here, since that can wait for work that needs the workers. */
+static int transfer_staged(struct transfer *t, size_t lanes)
+{
+	struct device *device = t->gmm->device;
+	int ret;
+
+	while ((ret = block_alloc(t->gmm, GMM_HOST, 2 * lanes * CHUNK_SIZE, &t->ring)) == -ENOMEM &&
+	       lanes > 1)
+		lanes /= 2;
+	if (ret)
+		return fail_in(ret, "cannot allocate %zu bytes of host memory to stage the copies",
+			       2 * lanes * CHUNK_SIZE);
+	ret = device->ops->queue_create(device, &t->queue);
+	if (!ret) {
+		ret = workers_run(t->gmm->workers, lanes, run_lane, t);
+		device->ops->queue_destroy(t->queue);
+	}
+	pool_free(t->gmm->pools[GMM_HOST], t->ring);
 	return ret;
 }
 
@@ -198,7 +217,6 @@ int transfer(struct gmm *gmm, int fd, bool write, const struct extent *extents, 
 	struct transfer t = { gmm, .fd = fd, .write = write, .extents = extents, .count = count };
 	size_t lanes = workers_count(gmm->workers);
 	bool gpu = false;
-	int ret;
 
 	if (!count)
 		return 0;
@@ -207,15 +225,8 @@ int transfer(struct gmm *gmm, int fd, bool write, const struct extent *extents, 
 
 	for (size_t i = 0; i < count; i++)
 		gpu |= extents[i].on_gpu;
-	if (gpu) {
-		ret = gmm->device->ops->queue_create(gmm->device, &t.queue);
-		if (ret)
-			return ret;
-		lanes = min_u64(lanes, GPU_LANES);
-	}
-	ret = workers_run(gmm->workers, min_u64(lanes, div_up(t.end - t.next, CHUNK_SIZE)),
-			  run_lane, &t);
-	if (t.queue)
-		gmm->device->ops->queue_destroy(t.queue);
-	return ret;
+	lanes = min_u64(lanes, div_up(t.end - t.next, CHUNK_SIZE));
+	if (gpu && lanes)
+		return transfer_staged(&t, min_u64(lanes, GPU_LANES));
+	return workers_run(gmm->workers, lanes, run_lane, &t);
 }

@@ -8,6 +8,7 @@
  *
  *  - E2BIG:      an option struct sets a field that this library does not know
  *  - EACCES:     the file system denies access
+ *  - EAGAIN:     the event has not passed yet
  *  - EBADMSG:    a file is damaged, or is not of the kind asked for
  *  - EBUSY:      the stream is capturing
  *  - ECHILD:     the context belongs to the process that forked this one
@@ -22,15 +23,17 @@
  *  - EOPNOTSUPP: the request is well formed, but gmm does not offer it
  *  - EROFS:      the storage is read-only
  *  - ESTALE:     an id is not alive
- *  - EXDEV:      the operation cannot reach storage in that place
+ *  - EXDEV:      the storage or stream is in a place that the call cannot reach
  */
 #ifndef LIBGMM_H
 #define LIBGMM_H
 
 #include <libgmm/context.h>
 #include <libgmm/storage.h>
+#include <libgmm/pool.h>
 #include <libgmm/tensor.h>
 #include <libgmm/stream.h>
+#include <libgmm/order.h>
 #include <libgmm/checkpoint.h>
 #include <libgmm/graph.h>
 

@@ -13,7 +13,10 @@ static gmm_id publish(struct gmm *gmm, struct storage *s, const struct region_ke
 {
 	s->addr = (char *)(uintptr_t)key->start;
 	s->size = key->end - key->start;
-	s->place = parent ? parent->place : GMM_HOST;
+	if (parent)
+		s->place = parent->place;
+	else
+		s->place = key->flags & ADOPT_ON_DEVICE ? GMM_DEVICE : GMM_HOST;
 	s->adopt_flags = key->flags;
 	s->block = NULL;
 	s->parent = parent;
@@ -43,7 +46,7 @@ static int adopt_inside(struct gmm *gmm, gmm_id owner, const struct region_key *
 		s->region = NULL;
 		s->parent_id = owner;
 		s->on_parent.notify = parent_died;
-		store_release(&s->handle, 0);
+		store_release(&s->handle, load_acquire(&parent->handle));
 
 		pthread_mutex_lock(&gmm->observer_lock);
 		*out = publish(gmm, s, key, parent, notes);
@@ -55,7 +58,7 @@ static int adopt_inside(struct gmm *gmm, gmm_id owner, const struct region_key *
 	return ret;
 }
 
-/* To the CPU, a GPU's memory is a mapping without access. */
+/* Such as a GPU's address space that has no memory behind it. */
 static bool is_unreadable(const void *addr)
 {
 	struct iovec to = { &(char){ 0 }, 1 }, from = { (void *)addr, 1 };
@@ -63,7 +66,26 @@ static bool is_unreadable(const void *addr)
 	return process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno == EFAULT;
 }
 
-static noinline int adopt_uncached(struct gmm *gmm, const struct region_key *key,
+/* Completes the key if it is the GPU's memory. */
+static int locate(struct device *device, struct region_key *key, bool trusted)
+{
+	const void *addr = (void *)(uintptr_t)key->start;
+	int ret;
+
+	if (!device_is_gpu(device))
+		return 0;
+	ret = device->ops->identify(device, addr, key->end - key->start, &key->identity);
+	if (!ret)
+		key->flags |= ADOPT_ON_DEVICE | (trusted ? GMM_ADOPT_TRUSTED : 0);
+	if (ret != -ENOENT)
+		return ret;
+	if (is_unreadable(addr))
+		return fail(-EFAULT, "it is not mapped, either for the CPU to read or on %s",
+			    device->name);
+	return 0;
+}
+
+static noinline int adopt_uncached(struct gmm *gmm, struct region_key *key, bool trusted,
 				   struct notes *notes, gmm_id *out)
 {
 	const void *addr = (void *)(uintptr_t)key->start;
@@ -75,12 +97,10 @@ static noinline int adopt_uncached(struct gmm *gmm, const struct region_key *key
 	if (pool_find(gmm->pools[GMM_HOST], addr, size, &owner) ||
 	    pool_find(gmm->pools[GMM_DEVICE], addr, size, &owner)) {
 		ret = adopt_inside(gmm, owner, key, notes, out);
-	} else if (device_is_gpu(gmm->device) && is_unreadable(addr)) {
-		ret = fail(
-			-EFAULT,
-			"it is not mapped for the CPU to read, and only host memory can be adopted");
 	} else {
-		ret = region_attach(gmm->regions, key, notes->label, &s);
+		ret = locate(gmm->device, key, trusted);
+		if (!ret)
+			ret = region_attach(gmm->regions, key, notes->label, &s);
 		if (!ret)
 			*out = publish(gmm, s, key, NULL, notes);
 	}
@@ -93,7 +113,8 @@ static int read_opts(struct gmm_adopt_opts *opts, const struct gmm_adopt_opts *t
 	int ret = opts_read(opts, theirs);
 
 	if (!ret)
-		ret = check_flags(opts->flags, GMM_ADOPT_READONLY | GMM_ADOPT_STRICT);
+		ret = check_flags(opts->flags,
+				  GMM_ADOPT_READONLY | GMM_ADOPT_STRICT | GMM_ADOPT_TRUSTED);
 	if (!ret)
 		ret = check_flags(opts->reserved, 0);
 	return ret ? ret : notes_init(notes, opts->label, opts->origin);
@@ -105,6 +126,7 @@ int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_o
 	struct region_key key = { (uintptr_t)addr, (uintptr_t)addr + size };
 	struct notes notes = {};
 	int ret = context_check(gmm);
+	bool trusted = false;
 	gmm_id id;
 
 	if (ret)
@@ -121,7 +143,8 @@ int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_o
 		ret = read_opts(&opts, theirs, &notes);
 		if (ret)
 			return ret;
-		key.flags = opts.flags;
+		key.flags = opts.flags & ~GMM_ADOPT_TRUSTED;
+		trusted = opts.flags & GMM_ADOPT_TRUSTED;
 	}
 
 	/* A region that is still valid cannot have become the pool's memory. */
@@ -129,7 +152,7 @@ int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_o
 	if (likely(id))
 		*out = id;
 	else
-		ret = adopt_uncached(gmm, &key, &notes, out);
+		ret = adopt_uncached(gmm, &key, trusted, &notes, out);
 	notes_release(&notes);
 	return ret;
 }

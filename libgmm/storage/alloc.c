@@ -1,70 +1,170 @@
 // SPDX-License-Identifier: MIT
 /* Owned storage. */
+#include <inttypes.h>
+
 #include "core/opts.h"
+#include "storage/alloc.h"
 #include "storage/id.h"
-#include "storage/pool.h"
-#include "storage/stream.h"
+#include "storage/stash.h"
+#include "storage/use.h"
 
-/*
- * Memory that finished work still holds is better than new memory, and new is
- * better than waiting.
- */
-static int find_block(struct gmm *gmm, struct pool *pool, size_t size, struct block **out)
+void gather_blocks(struct gmm *gmm, enum gmm_place place)
 {
-	int ret;
-
-	if (!pool_alloc(pool, size, false, out))
-		return 0;
 	streams_poll(gmm);
-	ret = pool_alloc(pool, size, true, out);
-	if (ret != -ENOMEM)
-		return ret;
-	streams_wait_for(gmm, NULL);
-	return pool_alloc(pool, size, true, out);
+	stash_drain(gmm, place);
 }
 
-int storage_alloc(struct gmm *gmm, size_t size, enum gmm_place place, const char *label,
-		  const char *origin, gmm_id *out)
+static int fail_with_sizes(struct pool *pool)
 {
-	struct block *block;
-	struct notes notes;
-	struct storage *s;
-	gmm_id id;
+	struct gmm_pool_info info;
+
+	pool_describe(pool, &info);
+	error_append("; the pool has %" PRIu64 " bytes in use, %" PRIu64
+		     " reserved and a limit of %" PRIu64 ", and its largest free block is %" PRIu64,
+		     info.used, info.reserved, info.limit, info.largest_free);
+	return -ENOMEM;
+}
+
+/* Memory that finished work still holds is better than new memory, and new is better than waiting. */
+static int find_block(struct gmm *gmm, enum gmm_place place, size_t size, struct heap *own,
+		      struct block **out)
+{
+	struct pool *pool = gmm->pools[place];
 	int ret;
 
-	ret = notes_init(&notes, label, origin);
-	if (ret)
+	*out = pool_take(pool, size, own, false);
+	if (*out)
+		return 0;
+	gather_blocks(gmm, place);
+	*out = pool_take(pool, size, own, true);
+	ret = *out ? 0 : pool_grow(pool, size, out);
+	if (ret != -ENOMEM)
 		return ret;
-	ret = id_take(&s);
-	if (ret)
-		goto err_notes;
-	ret = find_block(gmm, gmm->pools[place], size, &block);
-	if (ret)
-		goto err_slot;
+
+	streams_wait(gmm);
+	stash_drain(gmm, place);
+	*out = pool_take(pool, size, own, true);
+	if (*out)
+		return 0;
+	pool_trim(pool, 0);
+	ret = pool_grow(pool, size, out);
+	return ret == -ENOMEM ? fail_with_sizes(pool) : ret;
+}
+
+/*
+ * Starts with *@block unless that is NULL, and passes over blocks whose pages the
+ * application has changed. *@handle is the one that vouches for the result.
+ */
+static int find_sound_block(struct gmm *gmm, enum gmm_place place, size_t size, struct heap *own,
+			    struct block **block, uint64_t *handle)
+{
+	for (;; *block = NULL) {
+		int ret = *block ? 0 : find_block(gmm, place, pool_rounded(size), own, block);
+
+		if (ret)
+			return ret;
+		*handle = load_acquire(&(*block)->segment->handle);
+		if (unlikely(!track_valid(&gmm->tracker, *handle)))
+			ret = pool_settle(gmm->pools[place], *block, handle);
+		if (ret == FATE_ALIVE) {
+			block_unpoison(*block, size);
+			return 0;
+		}
+		pool_free(gmm->pools[place], *block);
+		if (ret < 0)
+			return ret;
+	}
+}
+
+int block_alloc(struct gmm *gmm, enum gmm_place place, size_t size, struct block **out)
+{
+	struct block *block = NULL;
+	uint64_t handle;
+	int ret = find_sound_block(gmm, place, size, NULL, &block, &handle);
+
+	if (!ret)
+		*out = block;
+	return ret;
+}
+
+void expect_allocations(struct gmm *gmm, enum gmm_place place, size_t size)
+{
+	if (!size || size > POOL_MAX_SIZE)
+		return;
+	gather_blocks(gmm, place);
+	pool_grow(gmm->pools[place], pool_rounded(size), NULL);
+}
+
+/* Gives a slot that is described but for its uses. */
+static int furnish(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *opts,
+		   struct storage **out)
+{
+	/* The CPU can touch host storage at any time, so it is never ordered by a stream. */
+	struct heap *own = opts->stream && opts->place == GMM_DEVICE ? &opts->stream->heap : NULL;
+	struct block *block;
+	struct storage *s;
+	uint64_t handle;
+	int ret;
+
+	if (size > POOL_MAX_SIZE)
+		return fail(-ENOMEM, "no address space is that large");
+	s = stash_take(gmm, opts->place, pool_rounded(size), &block);
+	ret = s ? 0 : id_take(&s);
+	if (ret) {
+		if (block)
+			pool_free(gmm->pools[opts->place], block);
+		return ret;
+	}
+	ret = find_sound_block(gmm, opts->place, size, own, &block, &handle);
+	if (ret) {
+		id_return(s);
+		return ret;
+	}
 
 	s->addr = block->addr;
 	s->size = size;
-	s->place = place;
+	s->place = opts->place;
 	s->adopt_flags = 0;
 	s->block = block;
 	s->region = NULL;
 	s->parent = NULL;
 	s->on_parent.storage = NULL;
 	store_relaxed(&s->version, 0);
-	store_release(&s->handle, 0);
+	store_release(&s->handle, handle);
+	*out = s;
+	return 0;
+}
+
+int storage_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *opts, gmm_id *out)
+{
+	struct use *use = NULL;
+	struct notes notes;
+	struct storage *s;
+	gmm_id id;
+	int ret;
+
+	ret = notes_init(&notes, opts->label, opts->origin);
+	if (ret)
+		return ret;
+	if (opts->stream)
+		ret = use_create(opts->stream, &use);
+	if (!ret)
+		ret = furnish(gmm, size, opts, &s);
+	if (ret) {
+		free(use);
+		notes_release(&notes);
+		return fail_in(ret, "cannot allocate %zu bytes of %s memory%s%s", size,
+			       opts->place == GMM_HOST ? "host" : "device",
+			       opts->label ? " for " : "", opts->label ? opts->label : "");
+	}
+
 	id = storage_publish(gmm, s, &notes);
-	store_release(&block->owner, id);
+	if (use)
+		use_attach(s, use);
+	store_release(&s->block->owner, id);
 	notes_release(&notes);
 	*out = id;
 	return 0;
-
-err_slot:
-	id_return(s);
-err_notes:
-	notes_release(&notes);
-	return fail_in(ret, "cannot allocate %zu bytes of %s memory%s%s", size,
-		       place == GMM_HOST ? "host" : "device", label ? " for " : "",
-		       label ? label : "");
 }
 
 int gmm_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *theirs, gmm_id *out)
@@ -82,5 +182,7 @@ int gmm_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *theirs,
 		return ret;
 	if (!out)
 		return fail_null();
-	return storage_alloc(gmm, size, opts.place, opts.label, opts.origin, out);
+	if (opts.stream && opts.stream->gmm != gmm)
+		return fail(-EINVAL, "the stream belongs to another context");
+	return storage_alloc(gmm, size, &opts, out);
 }

@@ -209,6 +209,6 @@ int gmm_flush(struct gmm *gmm)
 	pthread_mutex_unlock(&gmm->regions->lock);
 
 	/* Queued copies may have borrowed some of those registrations. */
-	streams_wait_for(gmm, NULL);
+	streams_wait(gmm);
 	return 0;
 }

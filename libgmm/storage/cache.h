@@ -20,8 +20,11 @@ struct regions;
 
 struct region_key {
 	uint64_t start, end;
-	uint32_t flags; /* enum gmm_adopt_flags */
+	uint32_t flags; /* enum gmm_adopt_flags, and ADOPT_ON_DEVICE */
+	uint64_t identity; /* of device memory */
 };
+
+#define ADOPT_ON_DEVICE (1U << 7)
 
 /* Changed only under regions.lock, except @swept. */
 struct cache {

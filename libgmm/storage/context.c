@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: MIT
+#include <string.h>
+
 #include "core/limits.h"
 #include "core/opts.h"
 #include "storage/context.h"
@@ -7,6 +9,7 @@
 #include "storage/pool.h"
 #include "storage/reaper.h"
 #include "storage/region.h"
+#include "storage/stash.h"
 #include "storage/stream.h"
 
 #define MAX_THREADS 1024
@@ -45,10 +48,10 @@ static int read_opts(struct gmm_opts *opts, const struct gmm_opts *theirs)
 	int ret = opts_read(opts, theirs);
 
 	if (!ret)
-		ret = check_flags(opts->flags, module_flags);
+		ret = check_flags(opts->flags, module_flags | GMM_OPEN_DONTFORK);
 	if (ret)
 		return ret;
-	if (opts->flags == module_flags)
+	if ((opts->flags & module_flags) == module_flags)
 		return fail(-EINVAL, "the module is both required and ruled out");
 	if (opts->threads > MAX_THREADS)
 		return fail(-EINVAL, "%u threads; the limit is %d", opts->threads, MAX_THREADS);
@@ -59,10 +62,31 @@ static int read_opts(struct gmm_opts *opts, const struct gmm_opts *theirs)
 	return 0;
 }
 
+/* A misspelt word would leave somebody trusting a check that is off. */
+static int read_debug(unsigned int *debug)
+{
+	const char *at = getenv("GMM_DEBUG");
+
+	while (at && *(at += strspn(at, ", "))) {
+		int length = strcspn(at, ", ");
+
+		if (length != strlen("nocache") || strncmp(at, "nocache", length) != 0)
+			return fail(-EINVAL,
+				    "GMM_DEBUG has the unknown word \"%.*s\"; there is nocache",
+				    length, at);
+		*debug |= DEBUG_NOCACHE;
+		at += length;
+	}
+	return 0;
+}
+
 static int open_parts(struct gmm *gmm, const struct gmm_opts *opts)
 {
-	int ret;
+	bool dontfork = opts->flags & GMM_OPEN_DONTFORK;
+	int ret = read_debug(&gmm->debug);
 
+	if (ret)
+		return ret;
 	if (!(opts->flags & GMM_OPEN_NO_MODULE)) {
 		ret = tracker_open(&gmm->tracker);
 		if (ret && (opts->flags & GMM_OPEN_REQUIRE_MODULE))
@@ -75,14 +99,10 @@ static int open_parts(struct gmm *gmm, const struct gmm_opts *opts)
 	if (!ret)
 		ret = regions_create(gmm, opts->cache_bytes, &gmm->regions);
 	if (!ret)
-		ret = pool_create(gmm->device, GMM_HOST, &gmm->pools[GMM_HOST]);
-	if (ret)
-		return ret;
-
-	if (device_is_gpu(gmm->device))
-		return pool_create(gmm->device, GMM_DEVICE, &gmm->pools[GMM_DEVICE]);
-	gmm->pools[GMM_DEVICE] = gmm->pools[GMM_HOST];
-	return 0;
+		ret = pool_create(gmm, GMM_HOST, dontfork, &gmm->pools[GMM_HOST]);
+	if (!ret)
+		ret = pool_create(gmm, GMM_DEVICE, dontfork, &gmm->pools[GMM_DEVICE]);
+	return ret ? ret : stash_create(&gmm->stash);
 }
 
 int gmm_open(const struct gmm_opts *theirs, struct gmm **out)
@@ -125,7 +145,7 @@ void gmm_close(struct gmm *gmm)
 
 	if (gmm->regions)
 		reaper_stop(gmm->regions);
-	streams_close(gmm);
+	streams_stop(gmm);
 	while (!list_empty(&gmm->dependants)) {
 		struct dependant *dependant = list_first(&gmm->dependants, struct dependant, link);
 
@@ -133,10 +153,11 @@ void gmm_close(struct gmm *gmm)
 	}
 	kernels_close(gmm);
 
+	stash_destroy(gmm);
+	streams_destroy(gmm);
 	id_forget(gmm);
 	regions_destroy(gmm->regions);
-	if (gmm->pools[GMM_DEVICE] != gmm->pools[GMM_HOST])
-		pool_destroy(gmm->pools[GMM_DEVICE]);
+	pool_destroy(gmm->pools[GMM_DEVICE]);
 	pool_destroy(gmm->pools[GMM_HOST]);
 	if (gmm->device)
 		gmm->device->ops->close(gmm->device);

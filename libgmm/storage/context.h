@@ -3,7 +3,8 @@
  * Lock order, outermost first:
  *
  *	gmm_graph.lock, gmm_stream.lock, gmm.observer_lock, regions.lock,
- *	pool.lock, the id table's lock, storage.lock
+ *	pool.reserve_lock, a stash's shelf, pool.lock, the id table's lock,
+ *	storage.lock
  */
 #ifndef STORAGE_CONTEXT_H
 #define STORAGE_CONTEXT_H
@@ -22,12 +23,19 @@ struct dependant {
 	void (*destroy)(struct dependant *dependant); /* calls context_remove() */
 };
 
+/* The words of $GMM_DEBUG. */
+enum {
+	DEBUG_NOCACHE = 1 << 0,
+};
+
 struct gmm {
 	struct tracker tracker;
 	unsigned int forks; /* id_forks() when it was opened */
+	unsigned int debug; /* DEBUG_* */
 	struct workers *workers;
 	struct device *device;
-	struct pool *pools[2]; /* by enum gmm_place; one and the same without a GPU */
+	struct pool *pools[2]; /* by enum gmm_place */
+	struct stash *stash;
 	struct regions *regions;
 	struct gmm_stream *_Atomic streams; /* a list that only grows */
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "core/memory.h"
 #include "storage/id.h"
+#include "storage/use.h"
 
 struct storage *_Atomic id_chunks[ID_CHUNKS];
 unsigned int id_fork_count;
@@ -106,6 +107,7 @@ void id_return(struct storage *s)
 static bool forget(struct gmm *gmm, struct storage *s)
 {
 	struct notes notes = {};
+	struct use *uses = NULL;
 	bool in_use = false;
 
 	/* A slot that @gmm has returned may be taken by another context at any moment. */
@@ -114,6 +116,7 @@ static bool forget(struct gmm *gmm, struct storage *s)
 		notes = s->notes;
 		s->notes = (struct notes){};
 		in_use = s->holds || (s->state & STORAGE_PARKED);
+		uses = s->state & STORAGE_DECLARED ? s->uses : NULL;
 		s->holds = 0;
 		s->state = STORAGE_FREED;
 		list_init(&s->observers);
@@ -122,6 +125,7 @@ static bool forget(struct gmm *gmm, struct storage *s)
 	}
 	spin_unlock(&s->lock);
 	notes_release(&notes);
+	uses_drop(uses);
 	return in_use;
 }
 

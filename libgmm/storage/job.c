@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "storage/job.h"
+#include "storage/flight.h"
 
 int job_create(struct gmm *gmm, struct queue *queue, struct job **out)
 {
@@ -15,6 +15,19 @@ int job_create(struct gmm *gmm, struct queue *queue, struct job **out)
 	job->refs = 1;
 	*out = job;
 	return 0;
+}
+
+void job_stamp(struct job *job, struct fence fence)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < job->held.count; i++) {
+		if (storage_stamp(job->held.at[i], fence))
+			storage_put(job->held.at[i]);
+		else
+			job->held.at[kept++] = job->held.at[i];
+	}
+	job->held.count = kept;
 }
 
 void job_put(struct job *job)
@@ -34,6 +47,7 @@ void job_put(struct job *job)
 	free(job->registrations.at);
 	free(job->written.at);
 	free(job->tracked.at);
+	free(job->asked.at);
 	free(job);
 }
 
@@ -56,7 +70,13 @@ int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struc
 			    offset, s->size, name_of(job->gmm, id));
 	*spot = (struct spot){ s, s->addr + offset };
 
+	ret = await_last_tenant(s, job->queue);
+	if (ret)
+		return ret;
+
 	handle = load_acquire(&s->handle);
+	if (handle == TRACK_ASK)
+		return vec_push(&job->asked, s);
 	return handle ? vec_push(&job->tracked, (struct tracked){ s, handle }) : 0;
 }
 
@@ -97,7 +117,7 @@ static int reach(struct job *job, const struct spot *spot, uint64_t offset, bool
 	int ret;
 
 	*memory = storage_memory(spot->storage);
-	if (!spot->storage->region)
+	if (!spot->storage->region || *memory == MEMORY_DEVICE)
 		return 0;
 
 	ret = vec_reserve(&job->registrations, job->registrations.count + 1);
@@ -227,6 +247,12 @@ int job_verify(struct job *job)
 	bool all_valid = true, renew = false;
 	uint64_t epoch;
 
+	for (size_t i = 0; i < job->asked.count; i++) {
+		int ret = storage_verify(job->asked.at[i]);
+
+		if (ret)
+			return ret;
+	}
 	if (!job->tracked.count)
 		return 0;
 	epoch = load_acquire(tracker->epoch);
@@ -252,14 +278,8 @@ int job_verify(struct job *job)
 
 bool job_reaches(const struct job *job, const struct storage *s)
 {
-	uintptr_t start = (uintptr_t)s->addr;
-
-	for (size_t i = 0; i < job->held.count; i++) {
-		const struct storage *held = job->held.at[i];
-
-		if (held == s || ((uintptr_t)held->addr < start + s->size &&
-				  start < (uintptr_t)held->addr + held->size))
+	for (size_t i = 0; i < job->held.count; i++)
+		if (storages_overlap(job->held.at[i], s))
 			return true;
-	}
 	return false;
 }

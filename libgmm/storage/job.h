@@ -4,13 +4,14 @@
  * hold on every storage and registration that those point into. An eager
  * operation is a job of its own; a graph keeps one for all its launches.
  *
- * It is built by one thread and then never changes, so it can be in flight any
- * number of times.
+ * It is built by one thread. A graph's then never changes, so it can be in flight
+ * any number of times.
  */
 #ifndef STORAGE_JOB_H
 #define STORAGE_JOB_H
 
 #include "core/vec.h"
+#include "storage/heap.h"
 #include "storage/op.h"
 #include "storage/registration.h"
 
@@ -37,6 +38,7 @@ struct job {
 	/* Subsets of @held: all that a launch has to visit. */
 	VEC(struct storage *) written;
 	VEC(struct tracked) tracked;
+	VEC(struct storage *) asked; /* device memory, which only the driver can vouch for */
 	_Atomic uint64_t quiet_at; /* an epoch at which all of @tracked were valid, plus 1 */
 };
 
@@ -47,6 +49,8 @@ int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struc
 int job_add(struct job *job, const struct op *op, const struct gmm_tensor *bindings);
 int job_seal(struct job *job);
 
+/* Trades the holds of an eager job, once it is submitted, for stamps where it can. */
+void job_stamp(struct job *job, struct fence fence);
 void job_put(struct job *job);
 
 static inline struct job *job_get(struct job *job)

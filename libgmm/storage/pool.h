@@ -1,48 +1,96 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Cuts *segments* from the system or the driver into *blocks*. The bookkeeping
- * lies outside the memory, since the CPU cannot touch a GPU's. A pool knows
- * nothing of streams: a block comes back only when no work uses it.
+ * The allocator behind each place. pool.c deals out the memory that it has, and
+ * reserve.c changes how much that is. alloc.c decides which to try when.
  */
 #ifndef STORAGE_POOL_H
 #define STORAGE_POOL_H
 
-#include "storage/context.h"
+#include "core/poison.h"
+#include "storage/heap.h"
 
-#define POOL_ALIGN 256
+/* Far beyond any address space, and safe to round up. */
+#define POOL_MAX_SIZE (SIZE_MAX / 4)
 
-struct pool;
+struct pool {
+	struct source source;
 
-struct block {
-	char *addr;
-	size_t size;
-	_Atomic gmm_id owner; /* the user's to set; 0 while free */
+	/* Held across calls to the system and the driver, so @lock never is. */
+	pthread_mutex_t reserve_lock;
+	uint64_t limit, reserved, peak_reserved;
+	struct list segments;
+	struct list quarantine; /* vacated segments, oldest first */
+	size_t quarantined;
 
-	/* The pool's own. */
-	bool is_free;
-	struct segment *segment;
-	struct list neighbours; /* by address, within the segment */
-	struct list bin;
+	/* Guards the rest, every heap, and a segment's blocks, index and @spoiled. */
+	struct spinlock lock __attribute__((aligned(CACHE_LINE)));
+	uint64_t used, peak_used;
+	struct list unindexed; /* in use; pool_find() is rare, so it does the indexing */
+	struct span *by_address; /* segments; changed under both locks */
+	struct heap free;
+	struct heap holes; /* in sparse segments, without memory */
+	struct heap spoiled; /* free, but in a segment whose pages have changed */
 };
 
-int pool_create(struct device *device, enum gmm_place place, struct pool **out);
+int pool_create(struct gmm *gmm, enum gmm_place place, bool dontfork, struct pool **out);
 void pool_destroy(struct pool *pool);
 
-/* Unless it may @grow, it fails without a message. */
-int pool_alloc(struct pool *pool, size_t size, bool grow, struct block **out);
+/*
+ * A block from @own, a stream's heap or NULL, or else a free one; or NULL. @size
+ * is rounded. Unless it may set a @new_peak, it keeps the bytes in use below the
+ * last.
+ */
+struct block *pool_take(struct pool *pool, size_t size, struct heap *own, bool new_peak);
+/* Until its fence has passed, the block waits in that fence's heap. */
 void pool_free(struct pool *pool, struct block *block);
+/* Frees the blocks of a stream's heap whose fences have passed. */
+void pool_collect(struct pool *pool, struct heap *heap);
 
-/* Tries to have @size bytes free in one piece, ahead of many allocations. */
-void pool_expect(struct pool *pool, size_t size);
+/* Has @size bytes free in one piece, reserving memory if need be; takes them unless @out is NULL. */
+int pool_grow(struct pool *pool, size_t size, struct block **out);
+/* Gives free memory back until at most @keep bytes are reserved. */
+void pool_trim(struct pool *pool, uint64_t keep);
+/* 0 stands for all that the machine has. */
+void pool_set_limit(struct pool *pool, uint64_t limit);
+/* segment_settle() for the segment of a block that is in use. */
+int pool_settle(struct pool *pool, struct block *block, uint64_t *handle);
 
 /* Whether any of these bytes are the pool's. *@owner is that of the first one, or 0. */
 bool pool_find(struct pool *pool, const void *addr, size_t size, gmm_id *owner);
+void pool_describe(struct pool *pool, struct gmm_pool_info *info);
 
-enum memory_kind block_memory(const struct block *block);
+/* Between pool.c and reserve.c. The first two run under the lock. */
+void pool_hand_out(struct pool *pool, struct block *block);
+struct block *pool_take_locked(struct pool *pool, size_t size, struct heap *heap);
+void pool_retire(struct pool *pool, struct segment *segment);
+void pool_release_all(struct pool *pool);
+
+/* With GMM_DEBUG=nocache each block has a segment to itself, which goes when it is freed. */
+static inline bool pool_caches(const struct pool *pool)
+{
+	return !pool->source.guard;
+}
 
 static inline size_t pool_rounded(size_t size)
 {
 	return align_up(size ? size : 1, POOL_ALIGN);
+}
+
+static inline enum memory_kind block_memory(const struct block *block)
+{
+	return load_acquire(&block->segment->memory);
+}
+
+static inline void block_poison(const struct block *block)
+{
+	if (poisoning() && block_memory(block) != MEMORY_DEVICE)
+		poison(block->addr, block->size);
+}
+
+static inline void block_unpoison(const struct block *block, size_t size)
+{
+	if (poisoning() && block_memory(block) != MEMORY_DEVICE)
+		unpoison(block->addr, size);
 }
 
 #endif /* STORAGE_POOL_H */

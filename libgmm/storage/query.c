@@ -42,7 +42,7 @@ int gmm_query(struct gmm *gmm, gmm_id id, struct gmm_storage_info *theirs)
 	info.place = s->place;
 	if (s->region) {
 		info.version = region_version(gmm->regions, s->region);
-		info.guarantee = region_guarantee(gmm->regions, s->region);
+		info.guarantee = region_guarantee(s->region);
 	} else {
 		info.version = (s->parent ? s->parent : s)->version;
 		info.guarantee = GMM_OWNED;

@@ -44,11 +44,37 @@ static int condemn(struct regions *regions, struct region *region, enum fate fat
 	return fate;
 }
 
+static bool is_asked_for(const struct region *region)
+{
+	return (region->flags & (ADOPT_ON_DEVICE | GMM_ADOPT_TRUSTED)) == ADOPT_ON_DEVICE;
+}
+
+/* What its users keep. */
+static uint64_t user_handle(const struct region *region)
+{
+	return is_asked_for(region) ? TRACK_ASK : region->handle;
+}
+
+static int ask_driver(struct regions *regions, struct region *region)
+{
+	struct device *device = regions->gmm->device;
+	uint64_t identity;
+	int ret = device->ops->identify(device, (void *)(uintptr_t)region->span.start,
+					region->span.end - region->span.start, &identity);
+
+	if (ret == -EIO || ret == -ENOMEM)
+		return ret;
+	return ret || identity != region->identity ? condemn(regions, region, FATE_RELEASED) :
+						     FATE_ALIVE;
+}
+
 static int settle(struct regions *regions, struct region *region, bool strict)
 {
 	struct tracker *tracker = &regions->gmm->tracker;
 	int verdict;
 
+	if (region->fate == FATE_ALIVE && is_asked_for(region))
+		return ask_driver(regions, region);
 	if (region->fate != FATE_ALIVE || track_valid(tracker, region->handle))
 		return region->fate;
 
@@ -87,7 +113,7 @@ int region_settle(struct regions *regions, struct region *region, uint64_t *hand
 
 	pthread_mutex_lock(&regions->lock);
 	fate = region_settle_locked(regions, region);
-	*handle = region->handle;
+	*handle = user_handle(region);
 	pthread_mutex_unlock(&regions->lock);
 	return fate;
 }
@@ -116,6 +142,8 @@ static int track(struct regions *regions, const struct region_key *key, const ch
 	uint64_t size = key->end - key->start, bytes = page_bytes(regions, key->start, key->end);
 	int ret;
 
+	if (key->flags & ADOPT_ON_DEVICE)
+		return 0;
 	if (!tracker->slots)
 		return check_mapped(align_down(key->start, regions->page), bytes);
 
@@ -159,6 +187,8 @@ static int create(struct regions *regions, const struct region_key *key, const c
 	}
 	region->span = (struct span){ key->start, key->end };
 	region->flags = key->flags;
+	region->identity = key->identity;
+	region->registered = key->flags & ADOPT_ON_DEVICE;
 	list_init(&region->users);
 	list_init(&region->registrations);
 
@@ -220,7 +250,7 @@ int region_attach(struct regions *regions, const struct region_key *key, const c
 	pthread_mutex_lock(&regions->lock);
 	ret = attach(regions, key, label, s);
 	if (!ret) {
-		store_release(&s->handle, s->region->handle);
+		store_release(&s->handle, user_handle(s->region));
 		region_register(regions, s->region, true);
 	}
 	pthread_mutex_unlock(&regions->lock);
@@ -269,9 +299,11 @@ void region_written(struct regions *regions, struct region *region)
 	pthread_mutex_unlock(&regions->lock);
 }
 
-enum gmm_guarantee region_guarantee(const struct regions *regions, const struct region *region)
+enum gmm_guarantee region_guarantee(const struct region *region)
 {
-	if (!regions->gmm->tracker.slots)
+	if (is_asked_for(region))
+		return GMM_CHECKED;
+	if (!region->handle)
 		return GMM_TRUSTED;
 	return region->range_flags & GMM_RANGE_PINNED ? GMM_PINNED : GMM_WATCHED;
 }

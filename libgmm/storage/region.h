@@ -4,6 +4,9 @@
  * registrations and its content version. Adoptions of exactly the same bytes
  * with the same flags are its *users*, and it lasts as long as it has one.
  * cache.h explains how it keeps one after the last gmm_free().
+ *
+ * A region of device memory has neither range nor registrations. The driver is
+ * asked for its identity at each check.
  */
 #ifndef STORAGE_REGION_H
 #define STORAGE_REGION_H
@@ -15,7 +18,8 @@
 struct region {
 	/* These never change. */
 	struct span span; /* in regions.by_address, unless it is stale */
-	uint32_t flags; /* enum gmm_adopt_flags */
+	uint32_t flags; /* as in its key, like @identity */
+	uint64_t identity;
 	uint32_t range_flags;
 
 	_Atomic uint64_t version;
@@ -65,7 +69,7 @@ void region_drop_user(struct regions *regions, struct region *region, struct sto
 
 uint64_t region_version(struct regions *regions, struct region *region);
 void region_written(struct regions *regions, struct region *region);
-enum gmm_guarantee region_guarantee(const struct regions *regions, const struct region *region);
+enum gmm_guarantee region_guarantee(const struct region *region);
 
 /* A live adoption that holds @addr, or 0. */
 gmm_id regions_find(struct regions *regions, const void *addr);

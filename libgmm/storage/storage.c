@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "storage/id.h"
-#include "storage/pool.h"
 #include "storage/region.h"
-#include "storage/stream.h"
+#include "storage/stash.h"
+#include "storage/use.h"
 
 int notes_init(struct notes *notes, const char *label, const char *origin)
 {
@@ -57,13 +57,12 @@ static void release(struct storage *s)
 {
 	struct gmm *gmm = load_relaxed(&s->gmm);
 
-	if (s->region) {
+	if (s->region)
 		region_detach(gmm->regions, s);
-		return;
-	}
-	if (s->block)
-		pool_free(gmm->pools[s->place], s->block);
-	id_return(s);
+	else if (s->block)
+		stash_put(gmm, s);
+	else
+		id_return(s);
 }
 
 static bool hold(struct gmm *gmm, struct storage *s, gmm_id id)
@@ -77,6 +76,13 @@ static bool hold(struct gmm *gmm, struct storage *s, gmm_id id)
 	return alive;
 }
 
+void storage_hold(struct storage *s)
+{
+	spin_lock(&s->lock);
+	s->holds++;
+	spin_unlock(&s->lock);
+}
+
 static void unhold(struct storage *s)
 {
 	bool last;
@@ -86,6 +92,34 @@ static void unhold(struct storage *s)
 	spin_unlock(&s->lock);
 	if (last)
 		release(s);
+}
+
+bool storage_stamp(struct storage *s, struct fence fence)
+{
+	struct block *block = s->block;
+	bool stamped;
+
+	if (!block || s->place != GMM_DEVICE ||
+	    !pool_caches(load_relaxed(&s->gmm)->pools[s->place]))
+		return false;
+	spin_lock(&s->lock);
+	stamped = block->fence.heap == fence.heap || fence_passed(&block->fence);
+	if (stamped)
+		block->fence = fence;
+	spin_unlock(&s->lock);
+	return stamped;
+}
+
+struct fence storage_fence(struct storage *s)
+{
+	struct storage *owner = s->parent ? s->parent : s;
+	struct fence fence = {};
+
+	spin_lock(&owner->lock);
+	if (owner->block)
+		fence = owner->block->fence;
+	spin_unlock(&owner->lock);
+	return fence;
 }
 
 bool storage_observe(struct storage *s, gmm_id id, struct observer *observer)
@@ -167,7 +201,11 @@ int storage_verify(struct storage *s)
 	if (likely(track_valid(&gmm->tracker, seen)))
 		return 0;
 
-	fate = region_settle(gmm->regions, s->region, &handle);
+	if (s->region)
+		fate = region_settle(gmm->regions, s->region, &handle);
+	else
+		fate = pool_settle(gmm->pools[s->place], (s->parent ? s->parent : s)->block,
+				   &handle);
 	if (fate < 0)
 		return fail_in(fate, "%s", name_of(gmm, s->id));
 	if (fate != FATE_ALIVE) {
@@ -255,17 +293,37 @@ static bool shared(struct storage *s)
 static void wait_until_unused(struct gmm *gmm, struct storage *s)
 {
 	while (shared(s)) {
-		streams_wait_for(gmm, s);
+		streams_wait_for(gmm, s, (struct fence){});
 		if (shared(s))
 			usleep(50);
 	}
 }
 
+/* The caller has marked it freed, so its uses no longer change. */
+static noinline int free_slowly(struct gmm *gmm, struct storage *s, struct use *uses)
+{
+	int ret = s->block ? 0 : uses_check(uses);
+
+	spin_lock(&s->lock);
+	s->state &= ret ? ~STORAGE_FREED : ~STORAGE_DECLARED;
+	spin_unlock(&s->lock);
+	if (ret)
+		return fail_in(ret, "cannot wait for the work on %s", name_of(gmm, s->id));
+
+	storage_kill(gmm, s, FATE_FREED);
+	uses_retire(s, uses);
+	if (!s->block)
+		wait_until_unused(gmm, s);
+	unhold(s);
+	return 0;
+}
+
 int gmm_free(struct gmm *gmm, gmm_id id)
 {
 	int ret = context_check(gmm);
-	struct storage *s;
 	bool simple, parked;
+	struct storage *s;
+	struct use *uses;
 
 	if (ret)
 		return ret;
@@ -279,7 +337,8 @@ int gmm_free(struct gmm *gmm, gmm_id id)
 		return fail_stale(gmm, id);
 	}
 	s->state |= STORAGE_FREED;
-	simple = s->holds == 1 && !(s->state & STORAGE_ENTANGLED);
+	uses = s->state & STORAGE_DECLARED ? s->uses : NULL;
+	simple = s->holds == 1 && !(s->state & (STORAGE_ENTANGLED | STORAGE_DECLARED));
 	if (simple) {
 		mark_dead(s, FATE_FREED);
 		s->holds = 0;
@@ -287,15 +346,10 @@ int gmm_free(struct gmm *gmm, gmm_id id)
 	parked = simple && cache_park(gmm, s);
 	spin_unlock(&s->lock);
 
-	if (simple) {
-		if (!parked)
-			release(s);
-		return 0;
-	}
-	storage_kill(gmm, s, FATE_FREED);
-	if (!s->block)
-		wait_until_unused(gmm, s);
-	unhold(s);
+	if (!simple)
+		return free_slowly(gmm, s, uses);
+	if (!parked)
+		release(s);
 	return 0;
 }
 
@@ -317,6 +371,6 @@ void storage_written(struct storage *s)
 enum memory_kind storage_memory(const struct storage *s)
 {
 	if (s->region)
-		return MEMORY_PAGEABLE;
+		return s->place == GMM_DEVICE ? MEMORY_DEVICE : MEMORY_PAGEABLE;
 	return block_memory((s->parent ? s->parent : s)->block);
 }

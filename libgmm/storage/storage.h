@@ -19,9 +19,11 @@ enum fate {
 	FATE_UNMAPPED,
 	FATE_REPLACED,
 	FATE_DISTURBED, /* a strict adoption saw an event that cannot be judged */
+	FATE_RELEASED, /* device memory was freed by its owner */
 	FATE_ORPHANED, /* the owned storage around it was freed */
 };
 
+struct fence;
 struct storage;
 
 /*
@@ -48,6 +50,7 @@ enum {
 	STORAGE_NOTED = 1 << 2, /* its notes are not empty */
 	STORAGE_RESIDENT = 1 << 3, /* see cache.h */
 	STORAGE_PARKED = 1 << 4,
+	STORAGE_DECLARED = 1 << 5, /* it has uses */
 };
 
 /* The first cache line is all that a check, a cached adoption or its free touches. */
@@ -55,7 +58,7 @@ struct storage {
 	/* Read without the lock. @live is the id while it is alive, else 0. */
 	_Atomic gmm_id live;
 	struct gmm *_Atomic gmm;
-	_Atomic uint64_t handle; /* the region's, as this storage last saw it; or 0 */
+	_Atomic uint64_t handle; /* its region's or segment's, as it last saw it; or 0 */
 
 	char *addr;
 	size_t size;
@@ -80,7 +83,10 @@ struct storage {
 	struct region *region;
 	struct storage *parent;
 
-	gmm_id parent_id;
+	union {
+		gmm_id parent_id;
+		struct use *uses; /* under the lock; a parent has those of its adoptions */
+	};
 	struct observer on_parent;
 	struct list link; /* among its region's users, or the free slots */
 } __attribute__((aligned(CACHE_LINE)));
@@ -117,12 +123,21 @@ static inline int check_place(uint32_t place)
 	return 0;
 }
 
-int storage_alloc(struct gmm *gmm, size_t size, enum gmm_place place, const char *label,
-		  const char *origin, gmm_id *out);
-
 /* Holds a storage that passes gmm_check(). */
 int storage_get(struct gmm *gmm, gmm_id id, struct storage **out);
 void storage_put(struct storage *s);
+/* Holds once more a storage that is held and has no parent, alive or not. */
+void storage_hold(struct storage *s);
+
+/* Whether @fence now stands in for a hold on @s. See flight.h. */
+bool storage_stamp(struct storage *s, struct fence fence);
+struct fence storage_fence(struct storage *s);
+
+static inline bool storages_overlap(const struct storage *a, const struct storage *b)
+{
+	return a == b || ((uintptr_t)a->addr < (uintptr_t)b->addr + b->size &&
+			  (uintptr_t)b->addr < (uintptr_t)a->addr + a->size);
+}
 
 /* Has a held storage's memory stayed in place, whatever has become of its id? */
 int storage_verify(struct storage *s);

@@ -12,6 +12,7 @@ static const char *const fates[] = {
 	[FATE_UNMAPPED] = "went stale when its memory was unmapped",
 	[FATE_REPLACED] = "went stale when its pages were discarded or replaced",
 	[FATE_DISTURBED] = "went stale on an event that cannot be judged without a pin",
+	[FATE_RELEASED] = "went stale when its device memory was freed or remapped",
 	[FATE_ORPHANED] = "went stale when the storage around it was freed",
 };
 

@@ -2,114 +2,46 @@
 #include "core/opts.h"
 #include "storage/stream.h"
 
-/* A stream that is never synchronised still lets go of finished jobs this often. */
-#define POLL_EVERY 64
-
-struct flight {
-	struct list link;
-	struct job *job;
-	uint64_t ticket;
-};
-
-#define for_each_stream(stream, gmm) \
-	for ((stream) = load_acquire(&(gmm)->streams); (stream); (stream) = (stream)->next)
-
-static const struct device_ops *ops_of(const struct gmm_stream *stream)
-{
-	return stream->gmm->device->ops;
-}
-
 int stream_check(const struct gmm_stream *stream)
 {
 	return stream ? context_check(stream->gmm) : fail(-EINVAL, "the stream is NULL");
 }
 
-/* These run under the stream's lock. */
-static void land_first(struct gmm_stream *stream)
+int stream_ready(struct gmm_stream *stream)
 {
-	struct flight *flight = container_of(list_shift(&stream->flights), struct flight, link);
-	int ret = job_verify(flight->job);
+	int ret = device_fault(stream->gmm->device);
 
-	if (ret < 0)
-		error_keep(&stream->error, fail_in(ret, "memory changed under a queued operation"));
-	job_put(flight->job);
-	free(flight);
+	return ret || !stream->shared ? ret : queue_ready(stream->queue);
 }
 
-static void land_finished(struct gmm_stream *stream)
+int stream_error(struct gmm_stream *stream)
 {
-	while (!list_empty(&stream->flights)) {
-		uint64_t ticket = list_first(&stream->flights, struct flight, link)->ticket;
-		int ret = ops_of(stream)->poll(stream->queue, ticket);
+	int ret = device_fault(stream->gmm->device);
 
-		if (!ret)
-			break;
-		if (ret < 0)
-			error_keep(&stream->error, ret);
-		land_first(stream);
-	}
+	return ret ? ret : error_recall(&stream->error);
 }
 
-/* Drops the lock while it waits, so that other threads can go on queueing. */
-static void wait_for_flight(struct gmm_stream *stream, const struct flight *flight)
+int stream_refuse(struct gmm_stream *stream, const char *why)
 {
-	uint64_t ticket = flight->ticket;
-	int ret;
-
-	pthread_mutex_unlock(&stream->lock);
-	ret = ops_of(stream)->wait(stream->queue, ticket);
-	pthread_mutex_lock(&stream->lock);
-
-	error_keep(&stream->error, ret);
-	while (!list_empty(&stream->flights) &&
-	       list_first(&stream->flights, struct flight, link)->ticket <= ticket)
-		land_first(stream);
-}
-
-static void wait_for_storage(struct gmm_stream *stream, const struct storage *s)
-{
-	for (struct list *at = stream->flights.prev; at != &stream->flights; at = at->prev) {
-		struct flight *flight = container_of(at, struct flight, link);
-
-		if (!s || job_reaches(flight->job, s)) {
-			wait_for_flight(stream, flight);
-			return;
-		}
-	}
-}
-
-static int submit(struct gmm_stream *stream, struct job *job)
-{
-	struct flight *flight = malloc(sizeof(*flight));
-	int ret;
-
-	if (!flight)
-		return no_memory();
-	if (++stream->submissions % POLL_EVERY == 0)
-		land_finished(stream);
-
-	for (size_t i = 0; i < job->written.count; i++)
-		storage_written(job->written.at[i]);
-
-	flight->job = job_get(job);
-	ret = ops_of(stream)->submit(stream->queue, &job->batch, &flight->ticket);
-	list_add_tail(&flight->link, &stream->flights);
-	return ret;
+	error_keep(&stream->capture_error, fail(-EBUSY, "%s", why));
+	return -EBUSY;
 }
 
 /* A recorded operation is resolved too, so that it is refused where the eager one would be. */
 static int run_or_record(struct gmm_stream *stream, struct op *op)
 {
 	struct job *job;
-	int ret = job_create(stream->gmm, stream->queue, &job);
+	int ret = stream->capturing ? 0 : stream_ready(stream);
 
+	if (!ret)
+		ret = job_create(stream->gmm, stream->queue, &job);
 	if (ret)
 		return ret;
 	ret = job_add(job, op, NULL);
 	if (!ret && !stream->capturing) {
 		ret = job_seal(job);
 		if (!ret)
-			ret = submit(stream, job);
+			ret = stream_submit(stream, job);
 	}
 	job_put(job);
 	return ret;
@@ -135,12 +67,13 @@ int stream_replay(struct gmm_stream *stream, struct job *job)
 	int ret;
 
 	pthread_mutex_lock(&stream->lock);
-	if (stream->capturing) {
-		ret = fail(-EBUSY, "a graph cannot be launched on a stream that is capturing");
-		error_keep(&stream->capture_error, ret);
-	} else {
-		ret = submit(stream, job);
-	}
+	if (stream->capturing)
+		ret = stream_refuse(stream,
+				    "a graph cannot be launched on a stream that is capturing");
+	else
+		ret = stream_ready(stream);
+	if (!ret)
+		ret = stream_submit(stream, job);
 	pthread_mutex_unlock(&stream->lock);
 	return ret;
 }
@@ -175,6 +108,14 @@ int stream_end_capture(struct gmm_stream *stream, struct list *ops)
 	return ret;
 }
 
+/* Under the stream's lock. */
+static int drain(struct gmm_stream *stream)
+{
+	int ret = stream->shared ? queue_ready(stream->queue) : 0;
+
+	return ret ? ret : stream_wait_through(stream, stream_tail(stream));
+}
+
 int gmm_stream_sync(struct gmm_stream *stream)
 {
 	int ret = stream_check(stream);
@@ -182,43 +123,22 @@ int gmm_stream_sync(struct gmm_stream *stream)
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&stream->lock);
-	if (stream->capturing) {
+	if (stream->capturing)
 		ret = fail(-EBUSY, "the stream is capturing, so its operations have not run");
-	} else {
-		wait_for_storage(stream, NULL);
-		ret = error_recall(&stream->error);
+	else
+		ret = drain(stream);
+	if (!ret) {
+		ret = stream_error(stream);
 		stream->error.err = 0;
 	}
 	pthread_mutex_unlock(&stream->lock);
 	return ret;
 }
 
-void streams_poll(struct gmm *gmm)
-{
-	struct gmm_stream *stream;
-
-	for_each_stream(stream, gmm) {
-		pthread_mutex_lock(&stream->lock);
-		land_finished(stream);
-		pthread_mutex_unlock(&stream->lock);
-	}
-}
-
-void streams_wait_for(struct gmm *gmm, const struct storage *s)
-{
-	struct gmm_stream *stream;
-
-	for_each_stream(stream, gmm) {
-		pthread_mutex_lock(&stream->lock);
-		wait_for_storage(stream, s);
-		pthread_mutex_unlock(&stream->lock);
-	}
-}
-
 int streams_error(struct gmm *gmm)
 {
 	struct gmm_stream *stream;
-	int ret = 0;
+	int ret = device_fault(gmm->device);
 
 	for_each_stream(stream, gmm) {
 		pthread_mutex_lock(&stream->lock);
@@ -254,6 +174,7 @@ static int find_or_add(struct gmm *gmm, struct gmm_stream **out)
 	pthread_mutex_init(&stream->lock, NULL);
 	list_init(&stream->flights);
 	list_init(&stream->captured);
+	heap_init(&stream->heap);
 	stream->next = gmm->streams;
 	store_release(&gmm->streams, stream);
 	*out = stream;
@@ -281,31 +202,107 @@ int gmm_stream_create(struct gmm *gmm, const struct gmm_stream_opts *theirs,
 	return ret;
 }
 
-void gmm_stream_destroy(struct gmm_stream *stream)
+static int check_gpu(const struct gmm *gmm)
 {
-	if (!stream || context_inherited(stream->gmm))
-		return;
+	if (!device_is_gpu(gmm->device))
+		return fail(-EOPNOTSUPP, "the host backend has no CUDA streams");
+	return 0;
+}
+
+int gmm_stream_adopt(struct gmm *gmm, void *custream, struct gmm_stream **out)
+{
+	struct gmm_stream *stream;
+	int ret = context_check(gmm);
+
+	if (!ret)
+		ret = out ? check_gpu(gmm) : fail_null();
+	if (!ret)
+		ret = gmm_stream_create(gmm, NULL, &stream);
+	if (ret)
+		return ret;
 
 	pthread_mutex_lock(&stream->lock);
-	wait_for_storage(stream, NULL);
+	ret = stream_ops(stream)->queue_adopt(stream->queue, custream);
+	stream->shared = !ret;
+	pthread_mutex_unlock(&stream->lock);
+	if (ret) {
+		gmm_stream_destroy(stream);
+		return fail_in(ret, "cannot adopt stream %p", custream);
+	}
+	*out = stream;
+	return 0;
+}
+
+int gmm_stream_handle(struct gmm_stream *stream, void **custream)
+{
+	int ret = stream_check(stream);
+
+	if (!ret)
+		ret = custream ? check_gpu(stream->gmm) : fail_null();
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&stream->lock);
+	*custream = stream_ops(stream)->queue_share(stream->queue);
+	stream->shared = true;
+	pthread_mutex_unlock(&stream->lock);
+	return 0;
+}
+
+/* Under the lock of a stream that is idle. */
+static void vacate(struct gmm_stream *stream)
+{
+	if (stream->shared)
+		stream_ops(stream)->queue_unshare(stream->queue);
+	stream->shared = false;
+	stream->tenancy++;
 	stream->error.err = 0;
 	stream->capturing = false;
 	ops_free(&stream->captured);
+}
+
+int gmm_stream_destroy(struct gmm_stream *stream)
+{
+	int ret;
+
+	if (!stream || context_inherited(stream->gmm))
+		return 0;
+
+	pthread_mutex_lock(&stream->lock);
+	ret = drain(stream);
+	if (!ret)
+		vacate(stream);
 	pthread_mutex_unlock(&stream->lock);
+	if (ret)
+		return ret;
 
 	pthread_mutex_lock(&stream->gmm->lock);
 	stream->in_use = false;
 	pthread_mutex_unlock(&stream->gmm->lock);
+	return 0;
 }
 
-void streams_close(struct gmm *gmm)
+void streams_stop(struct gmm *gmm)
+{
+	struct gmm_stream *stream;
+
+	for_each_stream(stream, gmm) {
+		pthread_mutex_lock(&stream->lock);
+		/* A mark, since a queue may be following another without a ticket to show for it. */
+		stream->last = stream_ops(stream)->mark(stream->queue);
+		stream_wait_all(stream);
+		stream_land_through(stream, stream->last);
+		vacate(stream);
+		pthread_mutex_unlock(&stream->lock);
+	}
+}
+
+void streams_destroy(struct gmm *gmm)
 {
 	struct gmm_stream *stream;
 
 	while ((stream = gmm->streams)) {
-		gmm_stream_destroy(stream);
 		gmm->streams = stream->next;
-		ops_of(stream)->queue_destroy(stream->queue);
+		stream_ops(stream)->queue_destroy(stream->queue);
 		free(stream);
 	}
 }

@@ -1,15 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A stream keeps each job that it has submitted *in flight*, and so its storage
- * held, until somebody notices that the device has finished it.
- *
  * A destroyed stream waits for reuse until the context closes, so that any
- * thread can walk the streams without a lock.
+ * thread can walk the streams without a lock, and a fence is never left dangling.
  */
 #ifndef STORAGE_STREAM_H
 #define STORAGE_STREAM_H
 
-#include "storage/job.h"
+#include "storage/flight.h"
 
 struct gmm_stream {
 	struct gmm *gmm;
@@ -17,7 +14,10 @@ struct gmm_stream {
 	struct gmm_stream *next;
 	bool in_use; /* under gmm.lock */
 
-	pthread_mutex_t lock; /* guards the rest */
+	pthread_mutex_t lock; /* guards the rest; the atomics may be read without it */
+	_Atomic uint64_t tenancy; /* how often it has been destroyed */
+	_Atomic uint64_t last; /* the latest ticket that it has taken */
+	bool shared; /* as in struct device_ops */
 	struct list flights;
 	unsigned int submissions;
 	struct kept_error error; /* for the next gmm_stream_sync() */
@@ -25,9 +25,24 @@ struct gmm_stream {
 	bool capturing;
 	struct list captured;
 	struct kept_error capture_error;
+
+	struct heap heap; /* of the device pool, and under its lock */
 };
 
+#define for_each_stream(stream, gmm) \
+	for ((stream) = load_acquire(&(gmm)->streams); (stream); (stream) = (stream)->next)
+
+static inline const struct device_ops *stream_ops(const struct gmm_stream *stream)
+{
+	return stream->gmm->device->ops;
+}
+
 int stream_check(const struct gmm_stream *stream);
+
+/* These three run under the stream's lock. The last ruins a capture, and gives -EBUSY. */
+int stream_ready(struct gmm_stream *stream);
+int stream_error(struct gmm_stream *stream);
+int stream_refuse(struct gmm_stream *stream, const char *why);
 
 /* Runs or records @op, and takes it over. @err is the failure, if any, to make it. */
 int stream_queue(struct gmm_stream *stream, struct op *op, int err);
@@ -37,12 +52,10 @@ int stream_begin_capture(struct gmm_stream *stream);
 /* Moves what was recorded to @ops, even on failure. */
 int stream_end_capture(struct gmm_stream *stream, struct list *ops);
 
-/* Lets go of what has finished, on every stream. */
-void streams_poll(struct gmm *gmm);
-/* Waits for the work that reaches the memory of @s, or for all work if that is NULL. */
-void streams_wait_for(struct gmm *gmm, const struct storage *s);
 /* An error that some stream has yet to report. */
 int streams_error(struct gmm *gmm);
-void streams_close(struct gmm *gmm);
+/* The first waits for all work. The second comes when no block with a fence can be freed. */
+void streams_stop(struct gmm *gmm);
+void streams_destroy(struct gmm *gmm);
 
 #endif /* STORAGE_STREAM_H */

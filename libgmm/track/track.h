@@ -44,10 +44,13 @@ static inline uint64_t track_word(const struct tracker *tracker, uint64_t handle
 	return load_acquire(&tracker->slots[GMM_SLOT_INDEX(handle)]);
 }
 
+/* No range has this handle, and it is never valid: it stands for memory that others vouch for. */
+#define TRACK_ASK ((uint64_t)GMM_SLOT_SUSPECT)
+
 /* Handle 0 stands for memory that is not tracked, and so is taken on trust. */
 static inline bool track_valid(const struct tracker *tracker, uint64_t handle)
 {
-	return !handle || track_word(tracker, handle) == handle;
+	return !handle || (handle != TRACK_ASK && track_word(tracker, handle) == handle);
 }
 
 static inline bool track_stale(const struct tracker *tracker, uint64_t handle)

@@ -63,17 +63,6 @@ TEST_F(cuda, only_copies_reach_host_storage)
 	FAILS(EXDEV, "host memory", gmm_fill(STREAM, &host, &(uint32_t){ 0 }));
 }
 
-TEST_F(cuda, foreign_device_memory_is_not_adopted)
-{
-	struct rig other;
-	gmm_id id;
-
-	rig_open(&other, GMM_OPTS(gmm_opts, .device = "cuda"));
-	FAILS(EFAULT, "only host memory",
-	      gmm_adopt(GMM, address(&other, words(&other, 64, GMM_DEVICE).id), 64, NULL, &id));
-	rig_close(&other);
-}
-
 /* Without the fixture: a ruined context releases nothing, which that would take for a leak. */
 TEST(a_fault_is_reported_and_blocks_a_save)
 {

@@ -11,3 +11,7 @@ $(O)/bench/track: private LIBS += $(LINK_LIBGMM) -L$(O)/bench -lempty -Wl,-rpath
 $(O)/bench/track: $(call objects,tools/bench/track.c tools/bench/plain_table.c) \
 		  $(O)/bench/libempty.so $(LIBGMM)
 	$(link)
+
+$(O)/bench/pool: private LIBS += $(LINK_LIBGMM) -ljemalloc -lm
+$(O)/bench/pool: $(call objects,tools/bench/pool.c) $(LIBGMM)
+	$(link)

@@ -1,7 +1,23 @@
 # SPDX-License-Identifier: MIT
 """A benchmark's ratios, each beside its target."""
 
+import json
+import statistics
+import subprocess
 from dataclasses import dataclass
+from pathlib import Path
+
+
+def measure(program: Path, *args: object) -> dict[str, list[float]]:
+    """Runs a program that prints named lists of figures."""
+    figures: dict[str, list[float]] = json.loads(
+        subprocess.check_output([program, *map(str, args)])
+    )
+    return figures
+
+
+def medians(program: Path, *args: object) -> dict[str, float]:
+    return {name: statistics.median(rounds) for name, rounds in measure(program, *args).items()}
 
 
 @dataclass

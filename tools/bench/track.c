@@ -10,14 +10,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 
 #include <ucm/api/ucm.h>
 #include <ucs/memory/rcache.h>
 
+#include "rounds.h"
 #include "track.h"
 
-#define ROUNDS 9
 #define HITS 1000000
 #define CHECKS 50000000
 #define MAX_THREADS 2
@@ -29,22 +28,6 @@ static struct gmm *gmm;
 static ucs_rcache_t *rcache;
 static unsigned long ucx_registrations;
 static char *arena;
-
-static void need(int ok, const char *what)
-{
-	if (ok)
-		return;
-	fprintf(stderr, "bench: %s (%s)\n", what, gmm_last_error());
-	exit(EXIT_FAILURE);
-}
-
-static double now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec * 1e9 + time.tv_nsec;
-}
 
 static ucs_status_t ucx_register(void *context, ucs_rcache_t *cache, void *arg,
 				 ucs_rcache_region_t *region, uint16_t flags)
@@ -133,13 +116,6 @@ static double time_hits(void (*hit)(char *), size_t ranges, size_t threads)
 	for (size_t i = 0; i < threads; i++)
 		pthread_join(lanes[i].thread, NULL);
 	return (now() - start) / HITS;
-}
-
-static void print_rounds(const char *before, const char *name, const double *ns)
-{
-	printf("%s\"%s\": [", before, name);
-	for (int i = 0; i < ROUNDS; i++)
-		printf("%f%s", ns[i], i + 1 < ROUNDS ? ", " : "]");
 }
 
 static void bench_cache(size_t ranges, size_t threads)

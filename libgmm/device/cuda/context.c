@@ -1,44 +1,14 @@
 // SPDX-License-Identifier: MIT
-/* Opens a GPU, and gives out its memory and modules. */
+/* Opens a GPU, and gives out its modules. */
 #include <stdio.h>
 
 #include "device/cuda/cuda.h"
 #include "device/cuda/driver.h"
 #include "device/cuda/kernels.h"
+#include "device/cuda/memory.h"
 #include "device/cuda/queue.h"
 
 extern const char kernels_image[];
-
-static int cuda_alloc(struct device *device, size_t size, void **out)
-{
-	CUdeviceptr addr;
-	int ret = cuda_do(to_cuda(device), MemAlloc, &addr, size);
-
-	if (!ret)
-		*out = (void *)(uintptr_t)addr;
-	return ret;
-}
-
-static void cuda_free(struct device *device, void *addr)
-{
-	cuda_call(to_cuda(device), MemFree, (uintptr_t)addr);
-}
-
-static int cuda_pin(struct device *device, void *addr, size_t size, bool readonly)
-{
-	struct cuda_device *dev = to_cuda(device);
-	unsigned int flags =
-		CU_MEMHOSTREGISTER_PORTABLE | (readonly ? CU_MEMHOSTREGISTER_READ_ONLY : 0);
-	CUresult result = cuda_call(dev, MemHostRegister, addr, size, flags);
-	int ret = cuda_errno(dev, "cuMemHostRegister", result);
-
-	return result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED ? -EEXIST : ret;
-}
-
-static void cuda_unpin(struct device *device, void *addr)
-{
-	cuda_call(to_cuda(device), MemHostUnregister, addr);
-}
 
 static int cuda_load_image(struct device *device, const void *image, void **module)
 {
@@ -52,18 +22,27 @@ static int cuda_load_image(struct device *device, const void *image, void **modu
 
 static void cuda_unload_image(struct device *device, void *module)
 {
-	cuda_call(to_cuda(device), ModuleUnload, module);
+	cuda_release(to_cuda(device), ModuleUnload, module);
 }
 
 /* A launch reads as many bytes as the image says, whatever the caller believes. */
-static bool takes_count_and_args(struct cuda_device *dev, CUfunction function, size_t args_size)
+static int check_params(struct cuda_device *dev, CUfunction function, size_t args_size)
 {
-	size_t offset, size;
+	const size_t wanted[] = { sizeof(uint64_t), args_size, 0 };
 
-	return !cuda_call(dev, FuncGetParamInfo, function, 0, &offset, &size) &&
-	       size == sizeof(uint64_t) &&
-	       !cuda_call(dev, FuncGetParamInfo, function, 1, &offset, &size) &&
-	       size == args_size && cuda_call(dev, FuncGetParamInfo, function, 2, &offset, &size);
+	for (size_t i = 0; i < ARRAY_SIZE(wanted); i++) {
+		size_t offset, size;
+		CUresult result = cuda_call(dev, FuncGetParamInfo, function, i, &offset, &size);
+
+		if (result && result != CUDA_ERROR_INVALID_VALUE)
+			return cuda_errno(dev, "cuFuncGetParamInfo", result);
+		if ((result ? 0 : size) != wanted[i])
+			return fail(
+				-EINVAL,
+				"its entry point does not take a count and a struct of %zu bytes",
+				args_size);
+	}
+	return 0;
 }
 
 static int cuda_find_kernel(struct device *device, void *module, const char *name, size_t args_size,
@@ -77,12 +56,8 @@ static int cuda_find_kernel(struct device *device, void *module, const char *nam
 		return fail(-ENOENT, "its image has no entry point of that name");
 	if (result)
 		return cuda_errno(dev, "cuModuleGetFunction", result);
-	if (dev->cu.FuncGetParamInfo && !takes_count_and_args(dev, found, args_size))
-		return fail(-EINVAL,
-			    "its entry point does not take a count and a struct of %zu bytes",
-			    args_size);
 	*function = found;
-	return 0;
+	return dev->cu.FuncGetParamInfo ? check_params(dev, found, args_size) : 0;
 }
 
 static void cuda_close(struct device *device)
@@ -92,7 +67,7 @@ static void cuda_close(struct device *device)
 	if (dev->module)
 		cuda_unload_image(device, dev->module);
 	if (dev->context)
-		dev->cu.DevicePrimaryCtxRelease(dev->device);
+		(void)cuda_insist(cuda_visit(dev, false, DevicePrimaryCtxRelease, dev->device));
 	free(dev);
 }
 
@@ -101,12 +76,24 @@ static const struct device_ops cuda_ops = {
 	.queue_create = cuda_queue_create,
 	.queue_destroy = cuda_queue_destroy,
 	.submit = cuda_submit,
+	.mark = cuda_mark,
+	.follow = cuda_follow,
 	.poll = cuda_poll,
 	.wait = cuda_wait,
+	.fault = cuda_fault,
+	.queue_adopt = cuda_queue_adopt,
+	.queue_share = cuda_queue_share,
+	.queue_unshare = cuda_queue_unshare,
+	.queue_ready = cuda_queue_ready,
 	.prepare = cuda_prepare,
 	.unprepare = cuda_unprepare,
 	.alloc = cuda_alloc,
 	.free = cuda_free,
+	.reserve = cuda_reserve,
+	.unreserve = cuda_unreserve,
+	.map = cuda_map,
+	.unmap = cuda_unmap,
+	.identify = cuda_identify,
 	.pin = cuda_pin,
 	.unpin = cuda_unpin,
 	.load_image = cuda_load_image,
@@ -114,9 +101,10 @@ static const struct device_ops cuda_ops = {
 	.find_kernel = cuda_find_kernel,
 };
 
-#define without_context(dev, name, ...) cuda_errno(dev, "cu" #name, (dev)->cu.name(__VA_ARGS__))
+#define without_context(dev, name, ...) \
+	cuda_errno(dev, "cu" #name, cuda_visit(dev, false, name, __VA_ARGS__))
 
-static int attach(struct cuda_device *dev, int ordinal)
+static int attach(struct cuda_device *dev)
 {
 	CUcontext context;
 	int count, ret;
@@ -124,31 +112,51 @@ static int attach(struct cuda_device *dev, int ordinal)
 	ret = without_context(dev, DeviceGetCount, &count);
 	if (ret)
 		return ret;
-	if (ordinal >= count)
+	if (dev->ordinal >= count)
 		return fail(-ENODEV, "the driver finds %d GPU%s", count, count == 1 ? "" : "s");
 
-	ret = without_context(dev, DeviceGet, &dev->device, ordinal);
+	ret = without_context(dev, DeviceGet, &dev->device, dev->ordinal);
 	if (!ret)
 		ret = without_context(dev, DeviceGetName, dev->base.model,
 				      sizeof(dev->base.model) - 1, dev->device);
 	if (!ret)
 		ret = without_context(dev, DevicePrimaryCtxRetain, &context, dev->device);
-	if (!ret)
-		dev->context = context;
-	return ret;
+	if (ret)
+		return ret;
+	dev->context = context;
+	return without_context(dev, CtxGetId, context, &dev->context_id);
 }
 
+static bool image_does_not_suit(CUresult result)
+{
+	return result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_INVALID_IMAGE ||
+	       result == CUDA_ERROR_INVALID_PTX || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION ||
+	       result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND;
+}
+
+/* A driver older than our toolkit may refuse the image. Storage and I/O do without it. */
 static int load_own_kernels(struct cuda_device *dev)
 {
-	int ret = cuda_load_image(&dev->base, kernels_image, &dev->module);
+	CUmodule module;
+	CUresult result = cuda_call(dev, ModuleLoadData, &module, kernels_image);
+	int ret = cuda_errno(dev, "cuModuleLoadData", result);
 
-	if (!ret)
-		ret = cuda_find_kernel(&dev->base, dev->module, "gmm_cast_bf16",
+	if (image_does_not_suit(result)) {
+		error_prefix("libgmm's kernels do not suit %s; upgrade the driver, or build libgmm "
+			     "with a toolkit and CUDA_ARCHS that match it",
+			     dev->base.name);
+		error_keep(&dev->no_kernels, -EOPNOTSUPP);
+		return 0;
+	}
+	if (!ret) {
+		dev->module = module;
+		ret = cuda_find_kernel(&dev->base, module, "gmm_cast_bf16",
 				       sizeof(struct cast_args), &dev->cast);
+	}
 	if (!ret)
-		ret = cuda_find_kernel(&dev->base, dev->module, "gmm_fill_elements",
+		ret = cuda_find_kernel(&dev->base, module, "gmm_fill_elements",
 				       sizeof(struct fill_args), &dev->fill);
-	return ret ? fail_in(ret, "libgmm's kernels (see CUDA_ARCHS in the Makefile)") : 0;
+	return ret ? fail_in(ret, "libgmm's kernels") : 0;
 }
 
 int cuda_open(void *driver, int ordinal, struct workers *workers, struct device **out)
@@ -160,11 +168,14 @@ int cuda_open(void *driver, int ordinal, struct workers *workers, struct device 
 		return no_memory();
 	dev->base.ops = &cuda_ops;
 	dev->base.workers = workers;
+	dev->ordinal = ordinal;
 	snprintf(dev->base.name, sizeof(dev->base.name), "cuda:%d", ordinal);
 
 	ret = driver_resolve(driver, &dev->cu);
 	if (!ret)
-		ret = attach(dev, ordinal);
+		ret = attach(dev);
+	if (!ret)
+		ret = cuda_survey_memory(dev);
 	if (!ret)
 		ret = load_own_kernels(dev);
 	if (ret) {

@@ -84,6 +84,46 @@ static CUDA_MEMCPY3D dma_params(const struct command *c)
 	return params;
 }
 
+/* Shortens *@count to what is left of the mapping at @addr. */
+static int clip(struct cuda_device *dev, const char *addr, enum memory_kind memory, uint64_t *count)
+{
+	CUdeviceptr start;
+	size_t size;
+	int ret;
+
+	if (memory != MEMORY_DEVICE)
+		return 0;
+	ret = cuda_do(dev, MemGetAddressRange, &start, &size, (uintptr_t)addr);
+	if (!ret)
+		*count = min_u64(*count, start + size - (uintptr_t)addr);
+	return ret;
+}
+
+/* A stream's copy may span mappings, but nothing promises that a node may. */
+static int add_dma_nodes(struct cuda_device *dev, CUgraph graph, const struct command *copy,
+			 CUgraphNode *last)
+{
+	struct command part = *copy;
+	int ret = 0;
+
+	for (uint64_t at = 0; at < copy->count && !ret; at += part.count) {
+		CUgraphNode before = *last, *after = before ? &before : NULL;
+		CUDA_MEMCPY3D dma;
+
+		part.count = copy->count - at;
+		part.dst = copy->dst + at;
+		part.src = copy->src + at;
+		ret = clip(dev, part.dst, part.copy.dst, &part.count);
+		if (!ret)
+			ret = clip(dev, part.src, part.copy.src, &part.count);
+		dma = dma_params(&part);
+		if (!ret)
+			ret = cuda_do(dev, GraphAddMemcpyNode, last, graph, after, !!after, &dma,
+				      dev->context);
+	}
+	return ret;
+}
+
 /* Adds a node behind *@last, which is NULL for the first, and makes it the last. */
 static int add_node(struct cuda_device *dev, CUgraph graph, struct step *step, CUgraphNode *last)
 {
@@ -95,12 +135,8 @@ static int add_node(struct cuda_device *dev, CUgraph graph, struct step *step, C
 
 		return cuda_do(dev, GraphAddHostNode, last, graph, after, !!after, &host);
 	}
-	if (step->kind == STEP_DMA) {
-		CUDA_MEMCPY3D dma = dma_params(c);
-
-		return cuda_do(dev, GraphAddMemcpyNode, last, graph, after, !!after, &dma,
-			       dev->context);
-	}
+	if (step->kind == STEP_DMA)
+		return add_dma_nodes(dev, graph, c, last);
 
 	CUDA_KERNEL_NODE_PARAMS_v2 kernel = {
 		.func = c->kernel.function,
@@ -133,6 +169,6 @@ int program_instantiate(struct program *program)
 		ret = cuda_do(dev, GraphInstantiateWithFlags, &exec, graph, 0);
 	if (!ret)
 		program->exec = exec;
-	cuda_call(dev, GraphDestroy, graph);
+	cuda_release(dev, GraphDestroy, graph);
 	return ret;
 }

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MIT
 /* Turns commands into steps. */
 #include <sched.h>
-#include <sys/mman.h>
 
 #include "device/cuda/program.h"
 
 int stage_create(struct cuda_device *dev, void **out)
 {
-	return device_map_pinned(&dev->base, STAGE_SIZE, STAGE_SIZE, out);
+	const struct host_layout layout = { STAGE_SIZE, STAGE_SIZE, .dontfork = true };
+
+	return device_map_pinned(&dev->base, layout, out);
 }
 
 void stage_destroy(struct cuda_device *dev, void *stage)
@@ -15,7 +16,7 @@ void stage_destroy(struct cuda_device *dev, void *stage)
 	if (!stage)
 		return;
 	dev->base.ops->unpin(&dev->base, stage);
-	munmap(stage, STAGE_SIZE);
+	host_unmap(stage, STAGE_SIZE, 0);
 }
 
 static bool touches(const struct command *copy, enum memory_kind kind)
@@ -106,6 +107,8 @@ int program_create(struct cuda_device *dev, const struct batch *batch, void *sta
 	for (size_t i = 0; i < batch->count; i++) {
 		const struct command *c = &batch->commands[i];
 
+		if ((c->kind == COMMAND_FILL || c->kind == COMMAND_CAST) && dev->no_kernels.err)
+			return error_recall(&dev->no_kernels);
 		steps += is_staged(c) ? 2 * div_up(c->count, STAGE_SIZE) : 1;
 	}
 	program = calloc(1, sizeof(*program) + steps * sizeof(struct step));
@@ -125,7 +128,7 @@ void program_destroy(struct program *program)
 	while (program->on_host)
 		sched_yield();
 	if (program->exec)
-		cuda_call(program->dev, GraphExecDestroy, program->exec);
+		cuda_release(program->dev, GraphExecDestroy, program->exec);
 	stage_destroy(program->dev, program->own_stage);
 	free(program);
 }

@@ -2,6 +2,10 @@
 /*
  * A queue is a CUstream. A submission records no event: a *mark* is put at the
  * stream's tail only when somebody asks about a ticket that none covers yet.
+ *
+ * A shared stream is marked at once instead. By the time that somebody asks, the
+ * application may be capturing it, and then only an older event can be asked
+ * about without ruining the capture.
  */
 #include <pthread.h>
 
@@ -18,8 +22,10 @@ struct mark {
 struct cuda_queue {
 	struct queue base;
 	struct cuda_device *dev;
-	CUstream stream;
+	CUstream own;
 	pthread_mutex_t lock; /* guards the rest, and keeps a batch's steps together */
+	CUstream stream;
+	bool shared;
 	uint64_t submitted, finished;
 	struct list marks; /* recorded, by rising ticket */
 	struct list spare_marks;
@@ -44,11 +50,12 @@ int cuda_queue_create(struct device *device, struct queue **out)
 	list_init(&q->marks);
 	list_init(&q->spare_marks);
 
-	ret = cuda_do(q->dev, StreamCreate, &q->stream, CU_STREAM_NON_BLOCKING);
+	ret = cuda_do(q->dev, StreamCreate, &q->own, CU_STREAM_NON_BLOCKING);
 	if (ret) {
 		free(q);
 		return ret;
 	}
+	q->stream = q->own;
 	*out = &q->base;
 	return 0;
 }
@@ -58,7 +65,7 @@ static void destroy_marks(struct cuda_queue *q, struct list *marks)
 	struct mark *mark;
 
 	while ((mark = list_pop(marks, struct mark, link))) {
-		cuda_call(q->dev, EventDestroy, mark->event);
+		cuda_release(q->dev, EventDestroy, mark->event);
 		free(mark);
 	}
 }
@@ -69,7 +76,7 @@ void cuda_queue_destroy(struct queue *queue)
 
 	destroy_marks(q, &q->marks);
 	destroy_marks(q, &q->spare_marks);
-	cuda_call(q->dev, StreamDestroy, q->stream);
+	cuda_release(q->dev, StreamDestroy, q->own);
 	stage_destroy(q->dev, q->stage);
 	free(q);
 }
@@ -121,47 +128,53 @@ void cuda_unprepare(struct device *device, struct batch *batch)
 	program_destroy(batch->prepared);
 }
 
-int cuda_submit(struct queue *queue, struct batch *batch, uint64_t *ticket)
+/* These run under the queue's lock. */
+static bool captured(struct cuda_queue *q)
 {
-	struct cuda_queue *q = to_queue(queue);
-	int ret;
+	CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
 
-	pthread_mutex_lock(&q->lock);
-	ret = program_launch(batch->prepared, q->stream);
-	*ticket = ++q->submitted;
-	pthread_mutex_unlock(&q->lock);
-	return ret;
+	if (!q->shared)
+		return false;
+	/* The legacy stream answers with an error while a blocking stream captures. */
+	if (cuda_insist(cuda_call(q->dev, StreamIsCapturing, q->stream, &status)) ==
+	    CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+		return true;
+	return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+static int fail_captured(void)
+{
+	return fail(-EBUSY, "a CUDA capture is in progress on the stream; end it first");
+}
+
+static struct mark *spare_mark(struct cuda_queue *q)
+{
+	struct mark *mark = list_pop(&q->spare_marks, struct mark, link);
+
+	if (mark)
+		return mark;
+	mark = malloc(sizeof(*mark));
+	if (mark &&
+	    !cuda_insist(cuda_call(q->dev, EventCreate, &mark->event, CU_EVENT_DISABLE_TIMING)))
+		return mark;
+	free(mark);
+	return NULL;
 }
 
 static struct mark *record_mark(struct cuda_queue *q)
 {
-	struct mark *mark = list_pop(&q->spare_marks, struct mark, link);
+	struct mark *mark = captured(q) ? NULL : spare_mark(q);
 
-	if (!mark) {
-		mark = malloc(sizeof(*mark));
-		if (!mark ||
-		    cuda_call(q->dev, EventCreate, &mark->event, CU_EVENT_DISABLE_TIMING)) {
-			free(mark);
-			return NULL;
-		}
-	}
-	if (cuda_call(q->dev, EventRecord, mark->event, q->stream)) {
+	if (!mark)
+		return NULL;
+	/* A capture that began just now has the event, which then says nothing of earlier work. */
+	if (cuda_insist(cuda_call(q->dev, EventRecord, mark->event, q->stream)) || captured(q)) {
 		list_add(&mark->link, &q->spare_marks);
 		return NULL;
 	}
 	mark->ticket = q->submitted;
 	list_add_tail(&mark->link, &q->marks);
 	return mark;
-}
-
-static struct mark *mark_for(struct cuda_queue *q, uint64_t ticket)
-{
-	struct mark *mark;
-
-	list_for_each_entry(mark, &q->marks, link)
-		if (mark->ticket >= ticket)
-			return mark;
-	return record_mark(q);
 }
 
 static void advance(struct cuda_queue *q, uint64_t ticket)
@@ -172,40 +185,164 @@ static void advance(struct cuda_queue *q, uint64_t ticket)
 		list_add(list_shift(&q->marks), &q->spare_marks);
 }
 
+/* NULL if @ticket has finished, or if no mark can be had. */
+static struct mark *mark_for(struct cuda_queue *q, uint64_t ticket)
+{
+	struct mark *mark;
+
+	if (q->finished >= ticket)
+		return NULL;
+	list_for_each_entry(mark, &q->marks, link)
+		if (mark->ticket >= ticket)
+			return mark;
+
+	/* A new event takes a while to complete, even on an idle stream. */
+	if (q->shared || cuda_call(q->dev, StreamQuery, q->stream))
+		return record_mark(q);
+	advance(q, q->submitted);
+	return NULL;
+}
+
+int cuda_queue_adopt(struct queue *queue, void *native)
+{
+	struct cuda_queue *q = to_queue(queue);
+	CUcontext context;
+	int ret;
+
+	if (native == CU_STREAM_PER_THREAD)
+		return fail(-EINVAL, "CU_STREAM_PER_THREAD is another stream on each thread");
+	ret = cuda_do(q->dev, StreamGetCtx, native, &context);
+	if (ret)
+		return ret;
+	if (context != q->dev->context)
+		return fail(-EXDEV, "it does not belong to the primary context of %s",
+			    queue->device->name);
+
+	pthread_mutex_lock(&q->lock);
+	q->stream = native;
+	q->shared = true;
+	pthread_mutex_unlock(&q->lock);
+	return 0;
+}
+
+void *cuda_queue_share(struct queue *queue)
+{
+	struct cuda_queue *q = to_queue(queue);
+	CUstream stream;
+
+	pthread_mutex_lock(&q->lock);
+	if (!q->shared)
+		mark_for(q, q->submitted);
+	q->shared = true;
+	stream = q->stream;
+	pthread_mutex_unlock(&q->lock);
+	return stream;
+}
+
+void cuda_queue_unshare(struct queue *queue)
+{
+	struct cuda_queue *q = to_queue(queue);
+
+	pthread_mutex_lock(&q->lock);
+	q->stream = q->own;
+	q->shared = false;
+	pthread_mutex_unlock(&q->lock);
+}
+
+int cuda_queue_ready(struct queue *queue)
+{
+	struct cuda_queue *q = to_queue(queue);
+	bool busy;
+
+	pthread_mutex_lock(&q->lock);
+	busy = captured(q);
+	pthread_mutex_unlock(&q->lock);
+	return busy ? fail_captured() : 0;
+}
+
+int cuda_submit(struct queue *queue, struct batch *batch, uint64_t *ticket)
+{
+	struct cuda_queue *q = to_queue(queue);
+	int ret;
+
+	pthread_mutex_lock(&q->lock);
+	ret = program_launch(batch->prepared, q->stream);
+	*ticket = ++q->submitted;
+	if (q->shared)
+		record_mark(q);
+	pthread_mutex_unlock(&q->lock);
+	return ret;
+}
+
+uint64_t cuda_mark(struct queue *queue)
+{
+	struct cuda_queue *q = to_queue(queue);
+	uint64_t ticket;
+
+	pthread_mutex_lock(&q->lock);
+	ticket = ++q->submitted;
+	record_mark(q);
+	pthread_mutex_unlock(&q->lock);
+	return ticket;
+}
+
+/* Finds the event for @ticket, which is NULL as mark_for() says, and raises @ticket to its own. */
+static bool has_finished(struct cuda_queue *q, uint64_t *ticket, CUevent *event)
+{
+	struct mark *mark;
+	bool finished;
+
+	pthread_mutex_lock(&q->lock);
+	mark = mark_for(q, *ticket);
+	finished = q->finished >= *ticket;
+	*event = mark ? mark->event : NULL;
+	if (mark)
+		*ticket = mark->ticket;
+	pthread_mutex_unlock(&q->lock);
+	return finished;
+}
+
+/* Trouble with an event does not mean that the work has stopped. The stream knows. */
+static int wait_for_stream(struct cuda_queue *q)
+{
+	CUstream stream;
+	bool busy;
+
+	pthread_mutex_lock(&q->lock);
+	busy = captured(q);
+	stream = q->stream;
+	pthread_mutex_unlock(&q->lock);
+	if (busy)
+		return fail_captured();
+	return cuda_errno(q->dev, "cuStreamSynchronize",
+			  cuda_insist(cuda_call(q->dev, StreamSynchronize, stream)));
+}
+
 /*
- * Returns as poll() does. The lock is not held while the driver is asked, so
- * the event may be recorded again meanwhile: but only once its ticket has
- * finished, so the answer can be late and never early.
+ * Returns as poll() does, or -EBUSY. The lock is not held while the driver is
+ * asked, so the event may be recorded again meanwhile: but only once its ticket
+ * has finished, so the answer can be late and never early.
  */
 static int ask(struct cuda_queue *q, uint64_t ticket, bool wait)
 {
 	CUresult result = CUDA_ERROR_UNKNOWN;
-	CUevent event = NULL;
-	struct mark *mark;
+	CUevent event;
+	int ret;
 
-	pthread_mutex_lock(&q->lock);
-	if (q->finished >= ticket) {
-		pthread_mutex_unlock(&q->lock);
+	if (has_finished(q, &ticket, &event))
 		return 1;
-	}
-	mark = mark_for(q, ticket);
-	if (mark) {
-		event = mark->event;
-		ticket = mark->ticket;
-	}
-	pthread_mutex_unlock(&q->lock);
-
 	if (event)
 		result = wait ? cuda_call(q->dev, EventSynchronize, event) :
 				cuda_call(q->dev, EventQuery, event);
 	if (result == CUDA_ERROR_NOT_READY)
 		return 0;
-
-	/* Trouble with an event does not mean that the work has stopped. The stream knows. */
-	if (result)
-		result = cuda_call(q->dev, StreamSynchronize, q->stream);
-	if (result)
-		return cuda_errno(q->dev, "queued work", result);
+	if (result) {
+		ret = cuda_fault(&q->dev->base);
+		if (!ret)
+			ret = wait_for_stream(q);
+		if (ret)
+			return ret;
+	}
 
 	pthread_mutex_lock(&q->lock);
 	advance(q, ticket);
@@ -215,7 +352,9 @@ static int ask(struct cuda_queue *q, uint64_t ticket, bool wait)
 
 int cuda_poll(struct queue *queue, uint64_t ticket)
 {
-	return ask(to_queue(queue), ticket, false);
+	int ret = ask(to_queue(queue), ticket, false);
+
+	return ret == -EBUSY ? 0 : ret;
 }
 
 int cuda_wait(struct queue *queue, uint64_t ticket)
@@ -223,4 +362,21 @@ int cuda_wait(struct queue *queue, uint64_t ticket)
 	int ret = ask(to_queue(queue), ticket, true);
 
 	return ret < 0 ? ret : 0;
+}
+
+int cuda_follow(struct queue *queue, struct queue *leader, uint64_t ticket)
+{
+	struct cuda_queue *q = to_queue(queue);
+	CUevent event;
+	int ret;
+
+	if (has_finished(to_queue(leader), &ticket, &event))
+		return 0;
+	if (!event)
+		return cuda_wait(leader, ticket);
+
+	pthread_mutex_lock(&q->lock);
+	ret = cuda_do(q->dev, StreamWaitEvent, q->stream, event, 0);
+	pthread_mutex_unlock(&q->lock);
+	return ret;
 }

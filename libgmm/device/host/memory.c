@@ -1,24 +1,54 @@
 // SPDX-License-Identifier: MIT
+#include <limits.h>
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "core/error.h"
 #include "device/device.h"
 
-int host_map(size_t size, size_t align, void **out)
+#define MAX_NODES 1024
+
+/* A preference, so a full node, or one that the cpuset forbids, costs only speed. */
+static void prefer_node(void *addr, size_t size, int node)
 {
+	unsigned long mask[MAX_NODES / LONG_BIT] = {};
+
+	if (node < 0 || node >= MAX_NODES)
+		return;
+	mask[node / LONG_BIT] = 1UL << node % LONG_BIT;
+	syscall(SYS_mbind, addr, size, MPOL_PREFERRED, mask, MAX_NODES + 1UL, 0U);
+}
+
+int host_map(const struct device *device, const struct host_layout *layout, void **out)
+{
+	size_t size = layout->size, guard = layout->guard;
 	char *raw, *start;
 
-	raw = mmap(NULL, size + align, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	raw = mmap(NULL, size + 2 * guard + layout->align, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS,
+		   -1, 0);
 	if (raw == MAP_FAILED)
 		return no_memory();
 
-	start = raw + (align_up((uintptr_t)raw, align) - (uintptr_t)raw);
-	if (start != raw)
-		munmap(raw, start - raw);
-	munmap(start + size, raw + align - start);
+	start = raw + (align_up((uintptr_t)raw + guard, layout->align) - (uintptr_t)raw);
+	if (start - guard != raw)
+		munmap(raw, start - guard - raw);
+	munmap(start + size + guard, raw + guard + layout->align - start);
 
+	if (mprotect(start, size, PROT_READ | PROT_WRITE) ||
+	    (layout->dontfork && madvise(start, size, MADV_DONTFORK))) {
+		host_unmap(start, size, guard);
+		return no_memory();
+	}
 	/* Faults are most of the cost of filling new memory, and this saves 511 in 512. */
 	madvise(start, size, MADV_HUGEPAGE);
+	prefer_node(start, size, device->numa_node);
 	*out = start;
 	return 0;
+}
+
+void host_unmap(void *addr, size_t size, size_t guard)
+{
+	munmap((char *)addr - guard, size + 2 * guard);
 }

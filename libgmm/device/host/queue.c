@@ -19,12 +19,25 @@ struct host_queue {
 
 struct submission {
 	struct list link;
-	const struct batch *batch;
+	const struct batch *batch; /* or else it waits for these: */
+	struct queue *leader;
+	uint64_t ticket;
 };
 
 static struct host_queue *to_host(struct queue *queue)
 {
 	return container_of(queue, struct host_queue, base);
+}
+
+static int host_wait(struct queue *queue, uint64_t ticket)
+{
+	struct host_queue *q = to_host(queue);
+
+	pthread_mutex_lock(&q->lock);
+	while (q->finished < ticket)
+		pthread_cond_wait(&q->progress, &q->lock);
+	pthread_mutex_unlock(&q->lock);
+	return 0;
 }
 
 static void run_batch(struct workers *workers, const struct batch *batch)
@@ -48,7 +61,10 @@ static void *queue_main(void *arg)
 			continue;
 		}
 		pthread_mutex_unlock(&q->lock);
-		run_batch(q->base.device->workers, next->batch);
+		if (next->batch)
+			run_batch(q->base.device->workers, next->batch);
+		else
+			host_wait(next->leader, next->ticket);
 		free(next);
 		pthread_mutex_lock(&q->lock);
 
@@ -59,14 +75,14 @@ static void *queue_main(void *arg)
 	return NULL;
 }
 
-static int host_submit(struct queue *queue, struct batch *batch, uint64_t *ticket)
+static int enqueue(struct queue *queue, struct submission work, uint64_t *ticket)
 {
 	struct submission *submission = malloc(sizeof(*submission));
 	struct host_queue *q = to_host(queue);
 
 	pthread_mutex_lock(&q->lock);
 	if (submission) {
-		submission->batch = batch;
+		*submission = work;
 		list_add_tail(&submission->link, &q->waiting);
 		q->submitted++;
 		pthread_cond_signal(&q->wake);
@@ -76,20 +92,32 @@ static int host_submit(struct queue *queue, struct batch *batch, uint64_t *ticke
 	return submission ? 0 : no_memory();
 }
 
+static int host_submit(struct queue *queue, struct batch *batch, uint64_t *ticket)
+{
+	return enqueue(queue, (struct submission){ .batch = batch }, ticket);
+}
+
+static int host_follow(struct queue *queue, struct queue *leader, uint64_t ticket)
+{
+	uint64_t own;
+
+	return enqueue(queue, (struct submission){ .leader = leader, .ticket = ticket }, &own);
+}
+
+static uint64_t host_mark(struct queue *queue)
+{
+	struct host_queue *q = to_host(queue);
+	uint64_t ticket;
+
+	pthread_mutex_lock(&q->lock);
+	ticket = q->submitted;
+	pthread_mutex_unlock(&q->lock);
+	return ticket;
+}
+
 static int host_poll(struct queue *queue, uint64_t ticket)
 {
 	return load_acquire(&to_host(queue)->finished) >= ticket;
-}
-
-static int host_wait(struct queue *queue, uint64_t ticket)
-{
-	struct host_queue *q = to_host(queue);
-
-	pthread_mutex_lock(&q->lock);
-	while (q->finished < ticket)
-		pthread_cond_wait(&q->progress, &q->lock);
-	pthread_mutex_unlock(&q->lock);
-	return 0;
 }
 
 static int host_queue_create(struct device *device, struct queue **out)
@@ -136,6 +164,8 @@ static const struct device_ops host_ops = {
 	.queue_create = host_queue_create,
 	.queue_destroy = host_queue_destroy,
 	.submit = host_submit,
+	.mark = host_mark,
+	.follow = host_follow,
 	.poll = host_poll,
 	.wait = host_wait,
 };
@@ -146,7 +176,9 @@ int host_open(struct workers *workers, struct device **out)
 
 	if (!device)
 		return no_memory();
-	*device = (struct device){ .ops = &host_ops, .workers = workers, .name = "host" };
+	*device = (struct device){
+		.ops = &host_ops, .workers = workers, .name = "host", .numa_node = -1
+	};
 	snprintf(device->model, sizeof(device->model), "CPU, %s", host_vector_unit());
 	*out = device;
 	return 0;

@@ -23,13 +23,17 @@ struct gmm;
 #define GMM_OPTS(type, ...) (&(struct type){ .size = sizeof(struct type), __VA_ARGS__ })
 
 /**
- * enum gmm_open_flags - how a context uses gmm.ko; by default, if it is there
- * @GMM_OPEN_REQUIRE_MODULE: Fail with -ENODEV without it.
+ * enum gmm_open_flags - how to open a context
+ * @GMM_OPEN_REQUIRE_MODULE: Fail with -ENODEV without gmm.ko. By default it is
+ *	used if it is there.
  * @GMM_OPEN_NO_MODULE: Do not use it.
+ * @GMM_OPEN_DONTFORK: Leave owned host memory out of forked children, where an
+ *	access then faults. Otherwise fork() copies every pinned page at once.
  */
 enum gmm_open_flags {
 	GMM_OPEN_REQUIRE_MODULE = 1 << 0,
 	GMM_OPEN_NO_MODULE = 1 << 1,
+	GMM_OPEN_DONTFORK = 1 << 2,
 };
 
 /**
@@ -56,6 +60,10 @@ struct gmm_opts {
  * gmm_open() - open a context
  * @opts: Options, or NULL
  * @out: The context
+ *
+ * A context has one device; for several GPUs, open one for each. With
+ * GMM_DEBUG=nocache in the environment, each storage that it allocates has a
+ * mapping of its own between guard pages, which faults once it is freed.
  *
  * Return: 0, or -ENODEV with the reason in gmm_last_error().
  */

@@ -15,6 +15,8 @@ extern "C" {
  */
 typedef uint64_t gmm_id;
 
+struct gmm_stream;
+
 /**
  * enum gmm_place - where storage lies
  * @GMM_HOST: In host memory, pinned if the context has a GPU that allows it
@@ -35,6 +37,10 @@ enum gmm_place {
  * @origin: Where it was made, likewise
  * @place: enum gmm_place; the default is host memory
  * @flags: Zero
+ * @stream: The stream that will use it first, as by gmm_stream_use(); or NULL.
+ *	Device storage can then be memory that earlier work on this stream is
+ *	still using. gmm's operations on other streams wait for that work, and so
+ *	does your own after gmm_stream_use().
  */
 struct gmm_alloc_opts {
 	size_t size;
@@ -42,6 +48,7 @@ struct gmm_alloc_opts {
 	const char *origin;
 	uint32_t place;
 	uint32_t flags;
+	struct gmm_stream *stream;
 };
 
 /**
@@ -51,7 +58,11 @@ struct gmm_alloc_opts {
  * @opts: Options, or NULL
  * @out: The new id
  *
- * Return: 0 or a negative errno.
+ * When memory runs out, this waits for queued work, trims the pool and tries
+ * again.
+ *
+ * Return: 0, -ENOMEM with the pool's sizes in the message, or another negative
+ * errno.
  */
 int gmm_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *opts, gmm_id *out);
 
@@ -62,10 +73,13 @@ int gmm_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *opts, g
  *	there would fault.
  * @GMM_ADOPT_STRICT: If the memory is only watched, an event that cannot be
  *	judged kills the id instead of moving its version.
+ * @GMM_ADOPT_TRUSTED: If it is device memory, the caller promises to call
+ *	gmm_free() before releasing it, which saves a driver call in each check.
  */
 enum gmm_adopt_flags {
 	GMM_ADOPT_READONLY = 1 << 0,
 	GMM_ADOPT_STRICT = 1 << 1,
+	GMM_ADOPT_TRUSTED = 1 << 2,
 };
 
 /**
@@ -85,21 +99,25 @@ struct gmm_adopt_opts {
 };
 
 /**
- * gmm_adopt() - give an id to host memory that the caller owns
+ * gmm_adopt() - give an id to host or device memory that the caller owns
  * @gmm: The context
  * @addr: Its first byte
  * @size: Bytes, at least 1
  * @opts: Options, or NULL
  * @out: The new id
  *
- * With a GPU, the memory is registered with CUDA where that is worth it and
+ * With a GPU, host memory is registered with CUDA where that is worth it and
  * possible; copies stage the rest. Adoptions may overlap. One that lies inside
  * owned storage dies with it.
  *
  * With gmm.ko the registration outlives gmm_free(). That is safe for gmm's own
  * copies; if you also call CUDA yourself, see gmm_flush().
  *
- * Return: 0, -EFAULT if part of it is not mapped, or another negative errno.
+ * The id of device memory dies when the driver frees or remaps that memory. The
+ * driver does not see reuse inside a framework's own pool.
+ *
+ * Return: 0, -EFAULT if part of it is not mapped, -EXDEV if it is on another GPU,
+ * or another negative errno.
  */
 int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_opts *opts,
 	      gmm_id *out);
@@ -112,7 +130,8 @@ int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_o
  * Owned memory is recycled once queued work has finished with it. For adopted
  * memory this call waits for that work, so the caller may release it next.
  *
- * Return: 0, or -ESTALE if @id was freed before.
+ * Return: 0, or -ESTALE if @id was freed before. -EBUSY, and the id stays, if that
+ * wait would ruin the caller's own capture of a stream declared by gmm_stream_use().
  */
 int gmm_free(struct gmm *gmm, gmm_id id);
 
@@ -121,9 +140,10 @@ int gmm_free(struct gmm *gmm, gmm_id id);
  * @gmm: The context
  * @id: The storage
  *
- * This takes a few loads, unless the module has reported an event.
+ * This takes a few loads, unless the module has reported an event or the
+ * storage is GMM_CHECKED.
  *
- * Return: 0 or -ESTALE.
+ * Return: 0 or -ESTALE; or -EIO if the driver or the module cannot be asked.
  */
 int gmm_check(struct gmm *gmm, gmm_id id);
 
@@ -175,13 +195,15 @@ int gmm_flush(struct gmm *gmm);
  * @GMM_PINNED: The module pins its pages, and any change of them kills the id.
  * @GMM_WATCHED: The module watches it without a pin. Unmapping kills the id;
  *	other events move the version.
- * @GMM_TRUSTED: There is no module. The caller keeps it mapped until gmm_free().
+ * @GMM_TRUSTED: Nothing watches it. The caller keeps it mapped until gmm_free().
+ * @GMM_CHECKED: It is device memory, and each check asks the driver about it.
  */
 enum gmm_guarantee {
 	GMM_OWNED = 0,
 	GMM_PINNED = 1,
 	GMM_WATCHED = 2,
 	GMM_TRUSTED = 3,
+	GMM_CHECKED = 4,
 };
 
 /**

@@ -14,7 +14,6 @@ extern "C" {
  * again around its execution. While the stream captures (see <libgmm/graph.h>),
  * the same calls record the operation instead.
  */
-struct gmm_stream;
 struct gmm_kernel;
 
 /**
@@ -40,8 +39,11 @@ int gmm_stream_create(struct gmm *gmm, const struct gmm_stream_opts *opts, struc
  * @stream: The stream, or NULL. No other call on it may be in progress.
  *
  * A capture in progress, and an error not yet reported, are dropped.
+ *
+ * Return: 0; or -EBUSY, and the stream stays, while the caller captures its
+ * CUstream (see <libgmm/order.h>).
  */
-void gmm_stream_destroy(struct gmm_stream *stream);
+int gmm_stream_destroy(struct gmm_stream *stream);
 
 /**
  * gmm_stream_sync() - wait for everything queued so far
@@ -50,6 +52,7 @@ void gmm_stream_destroy(struct gmm_stream *stream);
  * Return: 0, or the first error since the last call: -ESTALE if adopted memory
  * went stale under an operation, whose results are then undefined, or -EIO.
  * Watched memory goes stale only when it is unmapped, unless it is strict.
+ * Once work on a GPU has faulted, every call gives -EIO and that first cause.
  */
 int gmm_stream_sync(struct gmm_stream *stream);
 

@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: MIT
+#include "device/cuda/memory.h"
+
+/* CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, which toolkits and drivers before 12.2 lack. */
+#define ATTRIBUTE_NUMA_NODE ((CUdevice_attribute)134)
+
+/* Mappings belong to no context, so they outlive a reset and must be released after one too. */
+#define release_anyway(dev, name, ...) \
+	((void)cuda_insist(cuda_visit(dev, false, name, __VA_ARGS__)))
+
+static CUmemAllocationProp own_memory(const struct cuda_device *dev)
+{
+	return (CUmemAllocationProp){ .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+				      .location = { CU_MEM_LOCATION_TYPE_DEVICE, dev->ordinal } };
+}
+
+int cuda_survey_memory(struct cuda_device *dev)
+{
+	CUmemAllocationProp prop = own_memory(dev);
+	size_t capacity = 0;
+	int can_map = 0, ret;
+
+	if (cuda_insist(cuda_call(dev, DeviceGetAttribute, &dev->base.numa_node,
+				  ATTRIBUTE_NUMA_NODE, dev->device)))
+		dev->base.numa_node = -1;
+
+	ret = cuda_do(dev, DeviceTotalMem, &capacity, dev->device);
+	dev->base.capacity = capacity;
+	if (!ret)
+		ret = cuda_do(dev, DeviceGetAttribute, &can_map,
+			      CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, dev->device);
+	if (!ret && can_map)
+		ret = cuda_do(dev, MemGetAllocationGranularity, &dev->base.granule, &prop,
+			      CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+	return ret;
+}
+
+int cuda_alloc(struct device *device, size_t size, void **out)
+{
+	CUdeviceptr addr;
+	int ret = cuda_do(to_cuda(device), MemAlloc, &addr, size);
+
+	if (!ret)
+		*out = (void *)(uintptr_t)addr;
+	return ret;
+}
+
+void cuda_free(struct device *device, void *addr)
+{
+	cuda_release(to_cuda(device), MemFree, (uintptr_t)addr);
+}
+
+int cuda_reserve(struct device *device, size_t size, void **out)
+{
+	CUdeviceptr addr;
+	int ret = cuda_do(to_cuda(device), MemAddressReserve, &addr, size, device->granule, 0, 0);
+
+	if (!ret)
+		*out = (void *)(uintptr_t)addr;
+	return ret;
+}
+
+void cuda_unreserve(struct device *device, void *addr, size_t size)
+{
+	release_anyway(to_cuda(device), MemAddressFree, (uintptr_t)addr, size);
+}
+
+int cuda_map(struct device *device, void *addr, size_t size)
+{
+	struct cuda_device *dev = to_cuda(device);
+	CUmemAllocationProp prop = own_memory(dev);
+	CUmemAccessDesc access = { prop.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+	CUmemGenericAllocationHandle handle;
+	int ret = cuda_do(dev, MemCreate, &handle, size, &prop, 0);
+
+	if (ret)
+		return ret;
+	ret = cuda_do(dev, MemMap, (uintptr_t)addr, size, 0, handle, 0);
+	/* From here on the mapping alone keeps the memory. */
+	release_anyway(dev, MemRelease, handle);
+	if (ret)
+		return ret;
+
+	ret = cuda_do(dev, MemSetAccess, (uintptr_t)addr, size, &access, 1);
+	if (ret)
+		cuda_unmap(device, addr, size);
+	return ret;
+}
+
+void cuda_unmap(struct device *device, void *addr, size_t size)
+{
+	release_anyway(to_cuda(device), MemUnmap, (uintptr_t)addr, size);
+}
+
+/* The driver writes values of several widths, so each gets 8 zeroed bytes. */
+struct buffer {
+	uint64_t type, ordinal, id, plain, start, size;
+};
+
+static int describe(struct cuda_device *dev, uint64_t addr, struct buffer *b)
+{
+	CUpointer_attribute asked[] = {
+		CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+		CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+		CU_POINTER_ATTRIBUTE_BUFFER_ID,
+		CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+		CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+		CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+	};
+	void *answers[] = { &b->type, &b->ordinal, &b->id, &b->plain, &b->start, &b->size };
+	int ret;
+
+	*b = (struct buffer){};
+	ret = cuda_do(dev, PointerGetAttributes, ARRAY_SIZE(asked), asked, answers, addr);
+	if (ret)
+		return ret;
+	if (b->type != CU_MEMORYTYPE_DEVICE)
+		return -ENOENT;
+	if ((int)b->ordinal != dev->ordinal)
+		return fail(-EXDEV, "it is on cuda:%d, and this context is on %s", (int)b->ordinal,
+			    dev->base.name);
+	return 0;
+}
+
+/*
+ * Memory that is not from cuMemAlloc() may be one of many mappings in a
+ * reservation, and a buffer id is not known to change when one is replaced. The
+ * id of the physical block does, where the memory has one.
+ */
+static int narrow_to_mapping(struct cuda_device *dev, uint64_t addr, struct buffer *b)
+{
+	unsigned long long block = 0;
+	CUdeviceptr start;
+	CUresult result;
+	size_t size;
+
+	result = cuda_call(dev, MemGetAddressRange, &start, &size, addr);
+	if (result == CUDA_ERROR_NOT_FOUND || result == CUDA_ERROR_INVALID_VALUE)
+		return -ENOENT;
+	if (result)
+		return cuda_errno(dev, "cuMemGetAddressRange", result);
+
+	result = cuda_call(dev, PointerGetAttribute, &block, CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID,
+			   addr);
+	if (result && result != CUDA_ERROR_INVALID_VALUE && result != CUDA_ERROR_NOT_SUPPORTED)
+		return cuda_errno(dev, "cuPointerGetAttribute", result);
+	b->id = hash_u64(b->id) ^ block;
+	b->start = start;
+	b->size = size;
+	return 0;
+}
+
+int cuda_identify(struct device *device, const void *addr, size_t size, uint64_t *identity)
+{
+	uint64_t start = (uintptr_t)addr, at = start;
+	struct cuda_device *dev = to_cuda(device);
+	struct buffer b;
+
+	for (*identity = 0; at - start < size; at = b.start + b.size) {
+		int ret = describe(dev, at, &b);
+
+		if (!ret && (!b.plain || at - b.start >= b.size))
+			ret = narrow_to_mapping(dev, at, &b);
+		if (!ret && at - b.start >= b.size)
+			ret = -ENOENT;
+		/* Allocations may be neighbours, but only mappings can be used as one. */
+		if ((ret == -ENOENT && at != start) ||
+		    (!ret && b.plain && (at != start || size > b.start + b.size - at)))
+			return fail(-EFAULT, "it reaches past the end of its allocation");
+		if (ret)
+			return ret;
+		*identity = hash_u64(*identity ^ b.id);
+	}
+	return 0;
+}
+
+int cuda_pin(struct device *device, void *addr, size_t size, bool readonly)
+{
+	struct cuda_device *dev = to_cuda(device);
+	unsigned int flags =
+		CU_MEMHOSTREGISTER_PORTABLE | (readonly ? CU_MEMHOSTREGISTER_READ_ONLY : 0);
+	CUresult result = cuda_call(dev, MemHostRegister, addr, size, flags);
+	int ret = cuda_errno(dev, "cuMemHostRegister", result);
+
+	return result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED ? -EEXIST : ret;
+}
+
+void cuda_unpin(struct device *device, void *addr)
+{
+	cuda_release(to_cuda(device), MemHostUnregister, addr);
+}

@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef LIBGMM_POOL_H
+#define LIBGMM_POOL_H
+
+#include <libgmm/storage.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/*
+ * A context has a pool for each enum gmm_place. It reserves memory from the
+ * system or the driver as it is needed, and keeps what is freed for reuse.
+ */
+
+/**
+ * gmm_pool_limit() - cap the memory that a pool reserves
+ * @gmm: The context
+ * @place: enum gmm_place
+ * @bytes: The cap, or 0 for the default: the GPU's memory, or what the cgroup
+ *	allows of the host's
+ *
+ * The pool is trimmed towards it. Live storage stays, even above it.
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_pool_limit(struct gmm *gmm, uint32_t place, uint64_t bytes);
+
+/**
+ * gmm_pool_trim() - give free memory back to the system or the driver
+ * @gmm: The context
+ * @place: enum gmm_place
+ * @keep: Stop once no more than this many bytes are reserved
+ *
+ * It does not wait for queued work. Memory goes back in the pieces in which it
+ * was reserved, so a piece that is partly in use stays.
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_pool_trim(struct gmm *gmm, uint32_t place, uint64_t keep);
+
+/**
+ * struct gmm_pool_info - a pool's statistics, in bytes
+ * @size: sizeof(struct gmm_pool_info), set by the caller
+ * @limit: See gmm_pool_limit()
+ * @reserved: What it has from the system or the driver
+ * @peak_reserved: The most that @reserved has been
+ * @used: Of @reserved, the storages, each rounded up to 256 bytes. A freed one
+ *	counts while queued work needs it, unless it is @pending.
+ * @peak_used: The most that @used has been
+ * @pending: Of @reserved, what is freed but still needed by one stream, and so
+ *	can be allocated on that stream alone
+ * @largest_free: The largest allocation that needs no new memory
+ * @pinned: Of @reserved, the host memory that a GPU reaches without staging
+ */
+struct gmm_pool_info {
+	size_t size;
+	uint64_t limit;
+	uint64_t reserved;
+	uint64_t peak_reserved;
+	uint64_t used;
+	uint64_t peak_used;
+	uint64_t pending;
+	uint64_t largest_free;
+	uint64_t pinned;
+};
+
+/**
+ * gmm_pool_query() - describe a pool
+ * @gmm: The context
+ * @place: enum gmm_place
+ * @info: Filled in
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_pool_query(struct gmm *gmm, uint32_t place, struct gmm_pool_info *info);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* LIBGMM_POOL_H */

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: MIT
+/* The public calls on a pool. */
+#include "core/opts.h"
+#include "storage/alloc.h"
+
+static int settle_accounts(struct gmm *gmm, uint32_t place)
+{
+	int ret = context_check(gmm);
+
+	if (!ret)
+		ret = check_place(place);
+	if (!ret)
+		gather_blocks(gmm, place);
+	return ret;
+}
+
+int gmm_pool_limit(struct gmm *gmm, uint32_t place, uint64_t bytes)
+{
+	int ret = settle_accounts(gmm, place);
+
+	if (!ret)
+		pool_set_limit(gmm->pools[place], bytes);
+	return ret;
+}
+
+int gmm_pool_trim(struct gmm *gmm, uint32_t place, uint64_t keep)
+{
+	int ret = settle_accounts(gmm, place);
+
+	if (!ret)
+		pool_trim(gmm->pools[place], keep);
+	return ret;
+}
+
+int gmm_pool_query(struct gmm *gmm, uint32_t place, struct gmm_pool_info *theirs)
+{
+	struct gmm_pool_info info = {};
+	int ret = settle_accounts(gmm, place);
+
+	if (ret)
+		return ret;
+	pool_describe(gmm->pools[place], &info);
+	return info_write(theirs, &info);
+}

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: MIT
+/* An event is a ticket of its stream's queue. */
+#include "storage/stream.h"
+
+static int event_check(const struct gmm_event *event)
+{
+	int ret;
+
+	if (!event)
+		return fail(-EINVAL, "the event is NULL");
+	if (!event->stream)
+		return 0;
+	ret = stream_check(event->stream);
+	if (!ret && event->point > event->stream->last)
+		return fail(-EINVAL, "the event is not from gmm_event_record()");
+	return ret;
+}
+
+/* Under the stream's lock. */
+static int check_running(struct gmm_stream *stream)
+{
+	if (stream->capturing)
+		return stream_refuse(stream, "a stream that is capturing takes no events");
+	return stream_ready(stream);
+}
+
+int gmm_event_record(struct gmm_stream *stream, struct gmm_event *out)
+{
+	int ret = stream_check(stream);
+
+	if (ret)
+		return ret;
+	if (!out)
+		return fail_null();
+
+	pthread_mutex_lock(&stream->lock);
+	ret = check_running(stream);
+	if (!ret) {
+		stream->last = stream_ops(stream)->mark(stream->queue);
+		*out = (struct gmm_event){ stream, stream->last };
+	}
+	pthread_mutex_unlock(&stream->lock);
+	return ret;
+}
+
+/* Another context may close, and take its queues along, unless the driver does the waiting. */
+static bool can_follow(const struct gmm *gmm, const struct gmm *leader)
+{
+	return gmm == leader || (device_is_gpu(gmm->device) && device_is_gpu(leader->device));
+}
+
+int gmm_stream_wait(struct gmm_stream *stream, const struct gmm_event *event)
+{
+	struct gmm_stream *leader;
+	int ret = stream_check(stream);
+
+	if (!ret)
+		ret = event_check(event);
+	if (ret)
+		return ret;
+	leader = event->stream == stream ? NULL : event->stream;
+
+	pthread_mutex_lock(&stream->lock);
+	ret = check_running(stream);
+	if (!ret && leader && can_follow(stream->gmm, leader->gmm)) {
+		ret = stream_ops(stream)->follow(stream->queue, leader->queue, event->point);
+		stream->last = stream_ops(stream)->mark(stream->queue);
+		leader = NULL;
+	}
+	pthread_mutex_unlock(&stream->lock);
+	return ret || !leader ? ret : stream_ops(leader)->wait(leader->queue, event->point);
+}
+
+static int reach(const struct gmm_event *event, bool wait)
+{
+	struct gmm_stream *stream;
+	int ret = event_check(event);
+
+	if (ret || !event->stream)
+		return ret;
+	stream = event->stream;
+	if (!wait && !stream_ops(stream)->poll(stream->queue, event->point))
+		return fail(-EAGAIN, "the event has not passed yet");
+
+	pthread_mutex_lock(&stream->lock);
+	ret = stream_wait_through(stream, event->point);
+	if (!ret)
+		ret = stream_error(stream);
+	pthread_mutex_unlock(&stream->lock);
+	return ret;
+}
+
+int gmm_event_query(const struct gmm_event *event)
+{
+	return reach(event, false);
+}
+
+int gmm_event_sync(const struct gmm_event *event)
+{
+	return reach(event, true);
+}

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: MIT
+#include "storage/pool.h"
+#include "storage/stream.h"
+
+/* A stream that is never synchronised still lets go of finished jobs this often. */
+#define POLL_EVERY 64
+
+static void land(struct gmm_stream *stream, struct flight *flight)
+{
+	int ret = flight->job ? job_verify(flight->job) : 0;
+
+	if (ret < 0)
+		error_keep(&stream->error, fail_in(ret, "memory changed under a queued operation"));
+	job_put(flight->job);
+	if (flight->held)
+		storage_put(flight->held);
+	free(flight);
+}
+
+void stream_land_through(struct gmm_stream *stream, uint64_t ticket)
+{
+	if (ticket > load_relaxed(&stream->heap.passed))
+		store_release(&stream->heap.passed, ticket);
+	while (!list_empty(&stream->flights) &&
+	       list_first(&stream->flights, struct flight, link)->ticket <= ticket)
+		land(stream, container_of(list_shift(&stream->flights), struct flight, link));
+	pool_collect(stream->gmm->pools[GMM_DEVICE], &stream->heap);
+}
+
+static bool has_finished(struct gmm_stream *stream, uint64_t ticket)
+{
+	int ret = stream_ops(stream)->poll(stream->queue, ticket);
+
+	if (ret < 0)
+		error_keep(&stream->error, ret);
+	return ret;
+}
+
+void stream_land_finished(struct gmm_stream *stream)
+{
+	uint64_t through = 0;
+	struct flight *flight;
+	bool any = false;
+
+	if (list_empty(&stream->flights) && load_relaxed(&stream->heap.passed) == stream->last)
+		return;
+	list_for_each_entry(flight, &stream->flights, link) {
+		if (!has_finished(stream, flight->ticket))
+			goto out;
+		through = flight->ticket;
+		any = true;
+	}
+	if (has_finished(stream, stream->last)) {
+		through = stream->last;
+		any = true;
+	}
+out:
+	if (any)
+		stream_land_through(stream, through);
+}
+
+int stream_wait_through(struct gmm_stream *stream, uint64_t ticket)
+{
+	int ret;
+
+	pthread_mutex_unlock(&stream->lock);
+	ret = stream_ops(stream)->wait(stream->queue, ticket);
+	pthread_mutex_lock(&stream->lock);
+	if (ret == -EBUSY)
+		return ret;
+	error_keep(&stream->error, ret);
+	stream_land_through(stream, ticket);
+	return 0;
+}
+
+static bool reaches(const struct flight *flight, const struct storage *s)
+{
+	if (!s)
+		return flight->job;
+	return flight->job ? job_reaches(flight->job, s) : storages_overlap(flight->held, s);
+}
+
+/* Waits for @least, and for the flights that reach @s; or that have a job, if that is NULL. */
+static void wait_for_flights(struct gmm_stream *stream, const struct storage *s, uint64_t least)
+{
+	for (struct list *at = stream->flights.prev; at != &stream->flights; at = at->prev) {
+		struct flight *flight = container_of(at, struct flight, link);
+
+		if (reaches(flight, s)) {
+			stream_wait_through(stream, max_u64(least, flight->ticket));
+			return;
+		}
+	}
+	if (least > load_relaxed(&stream->heap.passed))
+		stream_wait_through(stream, least);
+}
+
+int stream_wait_all(struct gmm_stream *stream)
+{
+	int ret = stream_wait_through(stream, stream->last);
+
+	if (ret)
+		wait_for_flights(stream, NULL, 0);
+	return ret;
+}
+
+uint64_t stream_tail(struct gmm_stream *stream)
+{
+	if (stream->shared)
+		stream->last = stream_ops(stream)->mark(stream->queue);
+	return stream->last;
+}
+
+int stream_submit(struct gmm_stream *stream, struct job *job)
+{
+	struct flight *flight = calloc(1, sizeof(*flight));
+	int ret;
+
+	if (!flight)
+		return no_memory();
+	if (++stream->submissions % POLL_EVERY == 0)
+		stream_land_finished(stream);
+
+	for (size_t i = 0; i < job->written.count; i++)
+		storage_written(job->written.at[i]);
+
+	flight->job = job_get(job);
+	ret = stream_ops(stream)->submit(stream->queue, &job->batch, &flight->ticket);
+	stream->last = flight->ticket;
+	list_add_tail(&flight->link, &stream->flights);
+	if (job->queue)
+		job_stamp(job, (struct fence){ &stream->heap, flight->ticket });
+	return ret;
+}
+
+int await_last_tenant(const struct storage *s, struct queue *queue)
+{
+	const struct block *block = (s->parent ? s->parent : s)->block;
+	struct queue *leader;
+	int ret;
+
+	if (!block || fence_passed(&block->inherited))
+		return 0;
+	leader = container_of(block->inherited.heap, struct gmm_stream, heap)->queue;
+	if (!queue)
+		return leader->device->ops->wait(leader, block->inherited.ticket);
+	if (queue == leader)
+		return 0;
+	ret = queue_ready(queue);
+	return ret ? ret : queue->device->ops->follow(queue, leader, block->inherited.ticket);
+}
+
+void streams_poll(struct gmm *gmm)
+{
+	struct gmm_stream *stream;
+
+	for_each_stream(stream, gmm) {
+		pthread_mutex_lock(&stream->lock);
+		stream_land_finished(stream);
+		pthread_mutex_unlock(&stream->lock);
+	}
+}
+
+void streams_wait_for(struct gmm *gmm, const struct storage *s, struct fence fence)
+{
+	struct gmm_stream *stream;
+
+	for_each_stream(stream, gmm) {
+		pthread_mutex_lock(&stream->lock);
+		wait_for_flights(stream, s, fence.heap == &stream->heap ? fence.ticket : 0);
+		pthread_mutex_unlock(&stream->lock);
+	}
+}
+
+void streams_wait(struct gmm *gmm)
+{
+	struct gmm_stream *stream;
+
+	for_each_stream(stream, gmm) {
+		pthread_mutex_lock(&stream->lock);
+		stream_wait_all(stream);
+		pthread_mutex_unlock(&stream->lock);
+	}
+}

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A stream keeps each job that it has submitted *in flight*, and so its storage
+ * held, until somebody notices that the device has finished it: then it *lands*.
+ *
+ * Owned device storage that one stream alone is working on is not held but
+ * *stamped* with a fence. Freed, it then goes to that stream's heap at once,
+ * where later work on the stream can have it without waiting.
+ */
+#ifndef STORAGE_FLIGHT_H
+#define STORAGE_FLIGHT_H
+
+#include "storage/heap.h"
+#include "storage/job.h"
+
+/* It has either a job or, for the caller's own work, one storage. Landing it free()s it. */
+struct flight {
+	struct list link;
+	uint64_t ticket;
+	struct job *job;
+	struct storage *held;
+};
+
+/* These run under the stream's lock. Those that wait drop it meanwhile. */
+int stream_submit(struct gmm_stream *stream, struct job *job);
+/* A ticket for all that is on the stream, the caller's own work included. */
+uint64_t stream_tail(struct gmm_stream *stream);
+/* Gives 0 and keeps any failure for the next sync; but see -EBUSY in struct device_ops. */
+int stream_wait_through(struct gmm_stream *stream, uint64_t ticket);
+/* The same for all work. With -EBUSY it has still waited for all of gmm's own. */
+int stream_wait_all(struct gmm_stream *stream);
+void stream_land_finished(struct gmm_stream *stream);
+/* The device has finished @ticket, or will never run it. */
+void stream_land_through(struct gmm_stream *stream, uint64_t ticket);
+
+/* Keeps work on @queue, or the caller if that is NULL, from a block's last tenant. */
+int await_last_tenant(const struct storage *s, struct queue *queue);
+
+/* Lets go of what has finished, on every stream. */
+void streams_poll(struct gmm *gmm);
+/* Waits for @fence, and for the flights that reach the memory of @s. */
+void streams_wait_for(struct gmm *gmm, const struct storage *s, struct fence fence);
+void streams_wait(struct gmm *gmm);
+
+#endif /* STORAGE_FLIGHT_H */

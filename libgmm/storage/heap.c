@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: MIT
+#include "storage/heap.h"
+
+/* How many blocks of a bin are compared before a fit is good enough. */
+#define BIN_TRIES 8
+
+static unsigned int bin_of(size_t size)
+{
+	unsigned int log = 63 - __builtin_clzll(size);
+
+	return log << HEAP_SUB_BITS | (size >> (log - HEAP_SUB_BITS) & ((1 << HEAP_SUB_BITS) - 1));
+}
+
+/* The first bin from @bin on that is not empty, or HEAP_BINS. */
+static unsigned int occupied_from(const struct heap *heap, unsigned int bin)
+{
+	for (; bin < HEAP_BINS; bin = align_up(bin + 1, 64)) {
+		uint64_t above = heap->occupied[bin / 64] >> bin % 64;
+
+		if (above)
+			return bin + __builtin_ctzll(above);
+	}
+	return HEAP_BINS;
+}
+
+void heap_init(struct heap *heap)
+{
+	for (size_t i = 0; i < HEAP_BINS; i++)
+		list_init(&heap->bins[i]);
+}
+
+void heap_take(struct block *block)
+{
+	unsigned int bin = bin_of(block->size);
+	struct heap *heap = block->heap;
+
+	list_del(&block->link);
+	if (list_empty(&heap->bins[bin]))
+		heap->occupied[bin / 64] &= ~(1ULL << bin % 64);
+	heap->bytes -= block->size;
+	block->heap = NULL;
+}
+
+static struct block *neighbour(const struct block *block, struct list *link,
+			       const struct heap *heap)
+{
+	struct block *other;
+
+	if (link == &block->segment->blocks)
+		return NULL;
+	other = container_of(link, struct block, neighbours);
+	return other->heap == heap ? other : NULL;
+}
+
+struct block *block_before(const struct block *block, const struct heap *heap)
+{
+	return neighbour(block, block->neighbours.prev, heap);
+}
+
+struct block *block_behind(const struct block *block, const struct heap *heap)
+{
+	return neighbour(block, block->neighbours.next, heap);
+}
+
+static void absorb(struct block *block, struct block *other)
+{
+	if (!other)
+		return;
+	heap_take(other);
+	list_del(&other->neighbours);
+	if (other->addr < block->addr)
+		block->addr = other->addr;
+	block->size += other->size;
+	block->fence.ticket = max_u64(block->fence.ticket, other->fence.ticket);
+	free(other);
+}
+
+struct block *heap_put(struct heap *heap, struct block *block)
+{
+	unsigned int bin;
+
+	absorb(block, block_before(block, heap));
+	absorb(block, block_behind(block, heap));
+
+	bin = bin_of(block->size);
+	list_add(&block->link, &heap->bins[bin]);
+	heap->occupied[bin / 64] |= 1ULL << bin % 64;
+	heap->bytes += block->size;
+	block->heap = heap;
+	return block;
+}
+
+static struct block *best_in(struct list *bin, size_t size, size_t tries)
+{
+	struct block *block, *best = NULL;
+
+	list_for_each_entry(block, bin, link) {
+		if (block->size >= size && (!best || block->size < best->size))
+			best = block;
+		if (block->size == size || !--tries)
+			break;
+	}
+	return best;
+}
+
+struct block *heap_fit(struct heap *heap, size_t size)
+{
+	unsigned int own = bin_of(size), above;
+	struct block *block = best_in(&heap->bins[own], size, BIN_TRIES);
+
+	if (block)
+		return block;
+	above = occupied_from(heap, own + 1);
+	return above < HEAP_BINS ? best_in(&heap->bins[above], size, BIN_TRIES) :
+				   best_in(&heap->bins[own], size, SIZE_MAX);
+}
+
+struct block *heap_next(struct heap *heap, const struct block *after)
+{
+	unsigned int bin = after ? bin_of(after->size) : 0;
+
+	if (after && after->link.next != &heap->bins[bin])
+		return container_of(after->link.next, struct block, link);
+	bin = occupied_from(heap, bin + !!after);
+	return bin < HEAP_BINS ? list_first(&heap->bins[bin], struct block, link) : NULL;
+}
+
+size_t heap_largest(struct heap *heap)
+{
+	struct block *block;
+	size_t largest = 0;
+
+	heap_for_each(block, heap)
+		largest = max_u64(largest, block->size);
+	return largest;
+}
+
+static struct block *add_block(struct segment *segment, char *addr, size_t size, struct list *after)
+{
+	struct block *block = malloc(sizeof(*block));
+
+	if (block) {
+		*block = (struct block){ addr, size, segment };
+		list_add(&block->neighbours, after);
+	}
+	return block;
+}
+
+struct block *block_create(struct segment *segment, char *addr, size_t size)
+{
+	return add_block(segment, addr, size, segment->blocks.prev);
+}
+
+bool block_split(struct block *block, size_t size, struct heap *heap)
+{
+	struct block *rest;
+
+	if (size == block->size)
+		return true;
+	rest = add_block(block->segment, block->addr + size, block->size - size,
+			 &block->neighbours);
+	if (!rest)
+		return false;
+	rest->fence = block->fence;
+	block->size = size;
+	heap_put(heap, rest);
+	return true;
+}

@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A segment is cut into *blocks*, whose bookkeeping lies outside the memory
+ * since the CPU cannot touch a GPU's. A block is either in use or in a *heap*.
+ * Neighbours in one heap merge. The pool's lock guards all of this.
+ *
+ * Each stream has a heap for blocks that only its own queued work still needs.
+ * A *fence* is a point in that work.
+ */
+#ifndef STORAGE_HEAP_H
+#define STORAGE_HEAP_H
+
+#include "storage/segment.h"
+
+#define POOL_ALIGN 256
+
+/* 16 bins to each power of two. */
+#define HEAP_SUB_BITS 4
+#define HEAP_BINS (64 << HEAP_SUB_BITS)
+
+struct heap {
+	size_t bytes;
+	_Atomic uint64_t passed; /* the last ticket that its stream is known to have finished */
+	uint64_t occupied[HEAP_BINS / 64];
+	struct list bins[HEAP_BINS];
+};
+
+struct fence {
+	struct heap *heap; /* NULL in a fence that holds nothing back */
+	uint64_t ticket;
+};
+
+struct block {
+	char *addr;
+	size_t size;
+	struct segment *segment;
+	_Atomic gmm_id owner; /* the user's to set, and to clear */
+
+	/* The last work that uses it without a hold. In use, under its storage's lock. */
+	struct fence fence;
+	/* What the last tenant left of that. It does not change while the block is in use. */
+	struct fence inherited;
+
+	struct heap *heap; /* NULL while it is in use */
+	struct list neighbours; /* by address, within the segment */
+	struct list link; /* in a bin; in use, among the pool's unindexed blocks if it is one */
+	struct span node; /* in the segment's index otherwise */
+};
+
+static inline bool fence_passed(const struct fence *fence)
+{
+	return !fence->heap || load_acquire(&fence->heap->passed) >= fence->ticket;
+}
+
+void heap_init(struct heap *heap);
+/* Returns the block, which has swallowed its neighbours in @heap. */
+struct block *heap_put(struct heap *heap, struct block *block);
+void heap_take(struct block *block);
+/* Close to the smallest block of at least @size bytes, or NULL if there is none. */
+struct block *heap_fit(struct heap *heap, size_t size);
+size_t heap_largest(struct heap *heap);
+
+/* The block behind @after, or the first if that is NULL. */
+struct block *heap_next(struct heap *heap, const struct block *after);
+
+/* @pos may be taken out, as long as no other block of this heap is. */
+#define heap_for_each(pos, heap)                          \
+	for (struct block *next_ = heap_next(heap, NULL); \
+	     ((pos) = next_) && (next_ = heap_next(heap, pos), true);)
+
+/* One that is in use, and that follows the segment's others. */
+struct block *block_create(struct segment *segment, char *addr, size_t size);
+/* Cuts a block that is in use down to @size, and puts the rest in @heap. False without memory. */
+bool block_split(struct block *block, size_t size, struct heap *heap);
+/* The neighbour before or behind a block, if that is in @heap. */
+struct block *block_before(const struct block *block, const struct heap *heap);
+struct block *block_behind(const struct block *block, const struct heap *heap);
+
+#endif /* STORAGE_HEAP_H */

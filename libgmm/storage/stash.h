@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The *stash* lets threads that allocate the same sizes again and again do so
+ * without meeting at a pool's lock or the id table's. Each thread has a shelf,
+ * which it shares only when there are many, with a few dead slots and blocks.
+ *
+ * To its pool a stashed block is in use. So the stash is drained before a pool
+ * grows, sets a new peak or is reported on, and costs no memory.
+ */
+#ifndef STORAGE_STASH_H
+#define STORAGE_STASH_H
+
+#include "storage/pool.h"
+
+int stash_create(struct stash **out);
+/* Returns what is left to the pools and the id table. */
+void stash_destroy(struct gmm *gmm);
+
+/* A slot, and a block of exactly @size bytes. Either may be NULL. */
+struct storage *stash_take(struct gmm *gmm, enum gmm_place place, size_t size,
+			   struct block **block);
+/* Takes over the slot and the block of owned storage that is dead and not held. */
+void stash_put(struct gmm *gmm, struct storage *s);
+void stash_drain(struct gmm *gmm, enum gmm_place place);
+
+#endif /* STORAGE_STASH_H */

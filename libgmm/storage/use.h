@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A *use* is a caller's word that its own work on a stream reaches a storage.
+ * When the storage is freed, each becomes a stamp or a flight at the stream's
+ * tail. The flight is allocated ahead, because freeing must not fail for memory.
+ */
+#ifndef STORAGE_USE_H
+#define STORAGE_USE_H
+
+#include "storage/stream.h"
+
+struct use {
+	struct flight flight; /* first, so that landing frees the use */
+	struct use *next;
+	struct gmm_stream *stream;
+	uint64_t tenancy; /* the stream's: destroying it waited for all its work */
+};
+
+int use_create(struct gmm_stream *stream, struct use **out);
+/* Takes @use over. False if @s, which is held and has no parent, has been freed. */
+bool use_attach(struct storage *s, struct use *use);
+
+/* -EBUSY if one of the streams cannot be waited for now. */
+int uses_check(const struct use *uses);
+/* Takes over the uses of a storage that is being freed. */
+void uses_retire(struct storage *s, struct use *uses);
+void uses_drop(struct use *uses);
+
+#endif /* STORAGE_USE_H */
