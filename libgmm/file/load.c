@@ -57,16 +57,25 @@ static int describe(const struct entry *entry, struct gmm_tensor *tensor)
 	return gmm_tensor_init(tensor, 0, entry->dtype, entry->ndim - merged, shape);
 }
 
+static void expect(struct gmm *gmm, const struct gmm_checkpoint *checkpoint, enum gmm_place place)
+{
+	uint64_t bytes[POOL_ARENAS] = {};
+
+	for (size_t i = 0; i < checkpoint->count; i++) {
+		size_t size =
+			pool_rounded(checkpoint->entries[i].end - checkpoint->entries[i].begin);
+
+		bytes[arena_for(size)] += size;
+	}
+	gather_blocks(gmm, place);
+	pool_expect(gmm->pools[place], bytes);
+}
+
 /* Nobody else has the ids yet, so the memory needs no hold. */
 static int allocate(struct gmm *gmm, const struct gmm_checkpoint *checkpoint, enum gmm_place place,
 		    struct loaded *loaded, struct extent *extents)
 {
-	uint64_t total = 0;
-
-	for (size_t i = 0; i < checkpoint->count; i++)
-		total += pool_rounded(checkpoint->entries[i].end - checkpoint->entries[i].begin);
-	expect_allocations(gmm, place, total);
-
+	expect(gmm, checkpoint, place);
 	for (size_t i = 0; i < checkpoint->count; i++) {
 		const struct entry *entry = &checkpoint->entries[i];
 		struct gmm_tensor *tensor = &loaded->tensors[i];

@@ -87,14 +87,6 @@ int block_alloc(struct gmm *gmm, enum gmm_place place, size_t size, struct block
 	return ret;
 }
 
-void expect_allocations(struct gmm *gmm, enum gmm_place place, size_t size)
-{
-	if (!size || size > POOL_MAX_SIZE)
-		return;
-	gather_blocks(gmm, place);
-	pool_grow(gmm->pools[place], pool_rounded(size), NULL);
-}
-
 /* Gives a slot that is described but for its uses. */
 static int furnish(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *opts,
 		   struct storage **out)

@@ -10,9 +10,6 @@ int storage_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *opt
 /* A block that no work needs, for the library's own use. pool_free() takes it back. */
 int block_alloc(struct gmm *gmm, enum gmm_place place, size_t size, struct block **out);
 
-/* Tries to have @size bytes free in one piece, ahead of many allocations. */
-void expect_allocations(struct gmm *gmm, enum gmm_place place, size_t size);
-
 /* Brings back to a pool all that is due to it without waiting. */
 void gather_blocks(struct gmm *gmm, enum gmm_place place);
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "core/limits.h"
-#include "storage/pool.h"
+#include "storage/reserve.h"
 
 void pool_hand_out(struct pool *pool, struct block *block)
 {
@@ -36,7 +36,7 @@ struct block *pool_take(struct pool *pool, size_t size, struct heap *own, bool n
 		if (own && own->bytes)
 			block = pool_take_locked(pool, size, own);
 		if (!block)
-			block = pool_take_locked(pool, size, &pool->free);
+			block = pool_take_locked(pool, size, &pool->arenas[arena_for(size)].free);
 	}
 	spin_unlock(&pool->lock);
 	return block;
@@ -50,7 +50,7 @@ static void make_free(struct pool *pool, struct block *block)
 		return;
 	}
 	block_poison(block);
-	heap_put(&pool->free, block);
+	heap_put(&block->segment->arena->free, block);
 }
 
 void pool_free(struct pool *pool, struct block *block)
@@ -137,10 +137,12 @@ void pool_describe(struct pool *pool, struct gmm_pool_info *info)
 	spin_lock(&pool->lock);
 	info->used = pool->used;
 	info->peak_used = pool->peak_used;
-	info->largest_free = heap_largest(&pool->free);
-	info->pending = pool_caches(pool) ? pool->reserved - pool->used - pool->free.bytes -
-						    pool->spoiled.bytes :
-					    0;
+	info->pending = pool_caches(pool) ? pool->reserved - pool->used - pool->spoiled.bytes : 0;
+	info->largest_free = 0;
+	for (struct arena *arena = pool->arenas; arena < pool->arenas + POOL_ARENAS; arena++) {
+		info->pending -= arena->free.bytes;
+		info->largest_free = max_u64(info->largest_free, heap_largest(&arena->free));
+	}
 	spin_unlock(&pool->lock);
 	pthread_mutex_unlock(&pool->reserve_lock);
 }
@@ -178,8 +180,10 @@ int pool_create(struct gmm *gmm, enum gmm_place place, bool dontfork, struct poo
 	list_init(&pool->segments);
 	list_init(&pool->quarantine);
 	list_init(&pool->unindexed);
-	heap_init(&pool->free);
-	heap_init(&pool->holes);
+	for (size_t i = 0; i < POOL_ARENAS; i++) {
+		heap_init(&pool->arenas[i].free);
+		heap_init(&pool->arenas[i].holes);
+	}
 	heap_init(&pool->spoiled);
 	pool_set_limit(pool, 0);
 	*out = pool;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The allocator behind each place. pool.c deals out the memory that it has, and
- * reserve.c changes how much that is. alloc.c decides which to try when.
+ * grow.c and shrink.c change how much that is. alloc.c decides which to try when.
  */
 #ifndef STORAGE_POOL_H
 #define STORAGE_POOL_H
@@ -11,6 +11,18 @@
 
 /* Far beyond any address space, and safe to round up. */
 #define POOL_MAX_SIZE (SIZE_MAX / 4)
+
+/*
+ * Small blocks have segments of their own. Left to fill the gaps between large
+ * ones, they would keep those from merging: that wastes a quarter more.
+ */
+#define POOL_SMALL (4 * MIB)
+#define POOL_ARENAS 2
+
+struct arena {
+	struct heap free;
+	struct heap holes; /* in sparse segments, without memory */
+};
 
 struct pool {
 	struct source source;
@@ -27,8 +39,7 @@ struct pool {
 	uint64_t used, peak_used;
 	struct list unindexed; /* in use; pool_find() is rare, so it does the indexing */
 	struct span *by_address; /* segments; changed under both locks */
-	struct heap free;
-	struct heap holes; /* in sparse segments, without memory */
+	struct arena arenas[POOL_ARENAS];
 	struct heap spoiled; /* free, but in a segment whose pages have changed */
 };
 
@@ -46,8 +57,10 @@ void pool_free(struct pool *pool, struct block *block);
 /* Frees the blocks of a stream's heap whose fences have passed. */
 void pool_collect(struct pool *pool, struct heap *heap);
 
-/* Has @size bytes free in one piece, reserving memory if need be; takes them unless @out is NULL. */
+/* As pool_take(), but it reserves memory if need be. */
 int pool_grow(struct pool *pool, size_t size, struct block **out);
+/* Tries to have that many bytes free in one piece in each arena, ahead of many allocations. */
+void pool_expect(struct pool *pool, const uint64_t bytes[POOL_ARENAS]);
 /* Gives free memory back until at most @keep bytes are reserved. */
 void pool_trim(struct pool *pool, uint64_t keep);
 /* 0 stands for all that the machine has. */
@@ -59,16 +72,15 @@ int pool_settle(struct pool *pool, struct block *block, uint64_t *handle);
 bool pool_find(struct pool *pool, const void *addr, size_t size, gmm_id *owner);
 void pool_describe(struct pool *pool, struct gmm_pool_info *info);
 
-/* Between pool.c and reserve.c. The first two run under the lock. */
-void pool_hand_out(struct pool *pool, struct block *block);
-struct block *pool_take_locked(struct pool *pool, size_t size, struct heap *heap);
-void pool_retire(struct pool *pool, struct segment *segment);
-void pool_release_all(struct pool *pool);
-
 /* With GMM_DEBUG=nocache each block has a segment to itself, which goes when it is freed. */
 static inline bool pool_caches(const struct pool *pool)
 {
 	return !pool->source.guard;
+}
+
+static inline size_t arena_for(size_t size)
+{
+	return size >= POOL_SMALL;
 }
 
 static inline size_t pool_rounded(size_t size)

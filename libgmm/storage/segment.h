@@ -37,6 +37,7 @@ struct segment {
 	_Atomic uint64_t handle; /* 0 unless it is tracked */
 
 	/* The pool's. */
+	struct arena *arena;
 	struct list link;
 	struct list blocks;
 	struct span *index;

@@ -50,7 +50,7 @@ int gmm_pool_trim(struct gmm *gmm, uint32_t place, uint64_t keep);
  * @peak_used: The most that @used has been
  * @pending: Of @reserved, what is freed but still needed by one stream, and so
  *	can be allocated on that stream alone
- * @largest_free: The largest allocation that needs no new memory
+ * @largest_free: Of @reserved, the largest piece that is free
  * @pinned: Of @reserved, the host memory that a GPU reaches without staging
  */
 struct gmm_pool_info {

@@ -1,0 +1,291 @@
+// SPDX-License-Identifier: MIT
+/* How a pool gets memory. Static functions run under reserve_lock. */
+#include "storage/reserve.h"
+
+/* A pool grows by an eighth at a time, up to these, or by the request if that is more. */
+static const size_t max_growth[POOL_ARENAS] = { 16 * MIB, 128 * MIB };
+
+/* For a block of @size bytes from @arena. */
+struct request {
+	struct pool *pool;
+	struct arena *arena;
+	size_t size;
+	struct block **out;
+};
+
+static int check_limit(const struct pool *pool, size_t more)
+{
+	if (pool->reserved + more > pool->limit)
+		return fail(-ENOMEM, "that would take the pool over its limit");
+	return 0;
+}
+
+static void add_reserved(struct pool *pool, size_t bytes)
+{
+	pool->reserved += bytes;
+	pool->peak_reserved = max_u64(pool->peak_reserved, pool->reserved);
+}
+
+/* What to grow by at most, unless the request needs more. */
+static size_t ample(const struct request *r)
+{
+	const struct pool *pool = r->pool;
+	uint64_t room = pool->limit - min_u64(pool->reserved, pool->limit);
+	uint64_t wanted = min_u64(pool->reserved / 8, max_growth[r->arena - pool->arenas]);
+
+	return align_down(min_u64(wanted, room), pool->source.granule);
+}
+
+/* Gives a block that is in no heap yet, at the segment's end. */
+static int add_segment(const struct request *r, size_t size, size_t block_size, struct block **out)
+{
+	struct pool *pool = r->pool;
+	struct segment *segment;
+	int ret = segment_create(&pool->source, size, &segment);
+
+	if (ret)
+		return ret;
+	*out = block_create(segment, segment_start(segment) + size - block_size, block_size);
+	if (!*out) {
+		segment_destroy(&pool->source, segment);
+		return no_memory();
+	}
+	segment->arena = r->arena;
+	list_add(&segment->link, &pool->segments);
+	add_reserved(pool, segment->bytes);
+
+	spin_lock(&pool->lock);
+	span_insert(&pool->by_address, &segment->span);
+	spin_unlock(&pool->lock);
+	return 0;
+}
+
+/* Under both locks. Whether @arena can meet the request, which is then done. */
+static bool serve(const struct request *r, struct arena *arena)
+{
+	*r->out = pool_take_locked(r->pool, r->size, &arena->free);
+	return *r->out;
+}
+
+/* Under both locks, so that no other thread gets the new memory first. */
+static int offer(const struct request *r, struct block *block)
+{
+	heap_put(&r->arena->free, block);
+	return serve(r, r->arena) ? 0 : no_memory();
+}
+
+static int grow_by_segment(const struct request *r)
+{
+	struct pool *pool = r->pool;
+	size_t least = align_up(r->size, pool->source.granule), more;
+	struct block *block;
+	int ret;
+
+	/* They are too small for this request; kept, they would pile up under growing ones. */
+	remove_empty_segments(pool, r->arena, 0);
+	ret = check_limit(pool, least);
+	if (ret)
+		return ret;
+
+	/* More of the same size are likely, and would leave any remainder unused. */
+	more = align_up(ample(r) / r->size * r->size, pool->source.granule);
+	if (more <= least || add_segment(r, more, more, &block))
+		ret = add_segment(r, least, least, &block);
+	if (ret)
+		return ret;
+
+	spin_lock(&pool->lock);
+	ret = offer(r, block);
+	spin_unlock(&pool->lock);
+	return ret;
+}
+
+/* A hole that is being filled, and the free neighbours that make up the rest of a request. */
+struct site {
+	struct block *before, *hole, *behind;
+	size_t least; /* bytes to map at the start of the hole */
+};
+
+static size_t size_of(const struct block *block)
+{
+	return block ? block->size : 0;
+}
+
+/* Under both locks. The site that needs the least memory; the smallest hole among equals. */
+static struct site choose_site(const struct request *r)
+{
+	struct site best = {};
+	struct block *hole;
+
+	heap_for_each(hole, &r->arena->holes) {
+		struct site site = { block_before(hole, &r->arena->free), hole };
+		size_t lacking = r->size - min_u64(size_of(site.before), r->size - 1);
+
+		site.least = min_u64(align_up(lacking, r->pool->source.granule), hole->size);
+		if (lacking > hole->size)
+			site.behind = block_behind(hole, &r->arena->free);
+		if (hole->size + size_of(site.behind) >= lacking &&
+		    (!best.hole || site.least < best.least))
+			best = site;
+	}
+	return best;
+}
+
+/* Addresses for all of the device's memory, so that one reservation nearly always does. */
+static int add_reservation(const struct request *r, struct block **hole)
+{
+	const struct source *source = &r->pool->source;
+	size_t least = align_up(r->size, source->granule);
+	size_t more = align_up(source->device->capacity, source->granule);
+	int ret = check_limit(r->pool, least);
+
+	if (!ret && (more <= least || add_segment(r, more, more, hole)))
+		ret = add_segment(r, least, least, hole);
+	return ret;
+}
+
+/* Takes the site out of the heaps, so that no other thread uses it while the driver works. */
+static int claim_site(const struct request *r, struct site *site)
+{
+	struct pool *pool = r->pool;
+
+	spin_lock(&pool->lock);
+	for (*site = choose_site(r); !site->hole; *site = choose_site(r)) {
+		struct block *hole;
+		int ret;
+
+		spin_unlock(&pool->lock);
+		ret = add_reservation(r, &hole);
+		if (ret)
+			return ret;
+		spin_lock(&pool->lock);
+		heap_put(&r->arena->holes, hole);
+	}
+	heap_take(site->hole);
+	if (site->before)
+		heap_take(site->before);
+	if (site->behind)
+		heap_take(site->behind);
+	spin_unlock(&pool->lock);
+	return 0;
+}
+
+/* Maps @bytes at the start of a hole, and cuts it down to those. */
+static int fill(const struct request *r, struct block *hole, size_t bytes)
+{
+	struct pool *pool = r->pool;
+	int ret = check_limit(pool, bytes);
+	bool cut;
+
+	if (!ret)
+		ret = segment_map(&pool->source, hole->segment, hole->addr, bytes);
+	if (ret)
+		return ret;
+
+	spin_lock(&pool->lock);
+	cut = block_split(hole, bytes, &r->arena->holes);
+	spin_unlock(&pool->lock);
+	if (!cut) {
+		segment_unmap(&pool->source, hole->segment, hole->addr, bytes);
+		return no_memory();
+	}
+	add_reserved(pool, bytes);
+	return 0;
+}
+
+static int grow_in_place(const struct request *r)
+{
+	struct site site;
+	size_t more;
+	int ret = claim_site(r, &site);
+
+	if (ret)
+		return ret;
+	more = min_u64(ample(r), site.hole->size);
+	if (more <= site.least || fill(r, site.hole, more))
+		ret = fill(r, site.hole, site.least);
+
+	spin_lock(&r->pool->lock);
+	if (site.before)
+		heap_put(&r->arena->free, site.before);
+	if (site.behind)
+		heap_put(&r->arena->free, site.behind);
+	if (ret)
+		heap_put(&r->arena->holes, site.hole);
+	else
+		ret = offer(r, site.hole);
+	spin_unlock(&r->pool->lock);
+	return ret;
+}
+
+/* The block lies at the segment's end, where an overrun meets the guard. */
+static int add_guarded(const struct request *r)
+{
+	struct pool *pool = r->pool;
+	size_t bytes = align_up(r->size, pool->source.granule);
+	int ret = check_limit(pool, bytes);
+	struct segment *segment;
+
+	if (!ret)
+		ret = add_segment(r, bytes, r->size, r->out);
+	if (ret)
+		return ret;
+	segment = (*r->out)->segment;
+	if (pool->source.kind == SEGMENT_SPARSE) {
+		ret = segment_map(&pool->source, segment, segment_start(segment), bytes);
+		if (ret) {
+			remove_segment(pool, segment);
+			return ret;
+		}
+		add_reserved(pool, bytes);
+	}
+
+	spin_lock(&pool->lock);
+	pool_hand_out(pool, *r->out);
+	spin_unlock(&pool->lock);
+	return 0;
+}
+
+static bool try_arena(const struct request *r, struct arena *arena)
+{
+	bool served;
+
+	spin_lock(&r->pool->lock);
+	served = serve(r, arena);
+	spin_unlock(&r->pool->lock);
+	return served;
+}
+
+static int grow(const struct request *r)
+{
+	if (try_arena(r, r->arena))
+		return 0;
+	return r->pool->source.kind == SEGMENT_SPARSE ? grow_in_place(r) : grow_by_segment(r);
+}
+
+int pool_grow(struct pool *pool, size_t size, struct block **out)
+{
+	const struct request r = { pool, &pool->arenas[arena_for(size)], size, out };
+	int ret;
+
+	pthread_mutex_lock(&pool->reserve_lock);
+	ret = pool_caches(pool) ? grow(&r) : add_guarded(&r);
+	if (ret == -ENOMEM && try_arena(&r, &pool->arenas[!arena_for(size)]))
+		ret = 0;
+	pthread_mutex_unlock(&pool->reserve_lock);
+	return ret;
+}
+
+void pool_expect(struct pool *pool, const uint64_t bytes[POOL_ARENAS])
+{
+	for (size_t i = 0; i < POOL_ARENAS && pool_caches(pool); i++) {
+		struct block *block = NULL;
+
+		pthread_mutex_lock(&pool->reserve_lock);
+		if (bytes[i] && bytes[i] <= POOL_MAX_SIZE)
+			grow(&(struct request){ pool, &pool->arenas[i], bytes[i], &block });
+		pthread_mutex_unlock(&pool->reserve_lock);
+		if (block)
+			pool_free(pool, block);
+	}
+}

@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: MIT */
+/* What pool.c, grow.c and shrink.c ask of each other. */
+#ifndef STORAGE_RESERVE_H
+#define STORAGE_RESERVE_H
+
+#include "storage/pool.h"
+
+/* Under the pool's lock. The first takes a block that is in no heap. */
+void pool_hand_out(struct pool *pool, struct block *block);
+struct block *pool_take_locked(struct pool *pool, size_t size, struct heap *heap);
+
+/* Under reserve_lock. The first takes a segment that has no block in a heap. */
+void remove_segment(struct pool *pool, struct segment *segment);
+void remove_empty_segments(struct pool *pool, const struct arena *arena, uint64_t keep);
+
+/* Puts a guarded segment, whose block has gone, in quarantine. */
+void pool_retire(struct pool *pool, struct segment *segment);
+void pool_release_all(struct pool *pool);
+
+#endif /* STORAGE_RESERVE_H */

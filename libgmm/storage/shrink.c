@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: MIT
+/* How a pool gives memory back. Static functions run under reserve_lock. */
+#include "core/limits.h"
+#include "storage/reserve.h"
+
+/* How many freed segments keep their addresses, so that a late access faults. */
+#define MAX_QUARANTINED 4096
+
+/* Under both locks. Its addresses may be anybody's from here on. */
+static void disown(struct pool *pool, struct segment *segment)
+{
+	struct span *span;
+
+	span_for_each(span, pool->by_address, segment->span.start, segment->span.start + 1) {
+		if (span == &segment->span) {
+			span_remove(&pool->by_address, span);
+			return;
+		}
+	}
+}
+
+void remove_segment(struct pool *pool, struct segment *segment)
+{
+	struct block *block;
+
+	spin_lock(&pool->lock);
+	disown(pool, segment);
+	spin_unlock(&pool->lock);
+
+	while ((block = list_pop(&segment->blocks, struct block, neighbours)))
+		free(block);
+	list_del(&segment->link);
+	pool->reserved -= segment->bytes;
+	segment_destroy(&pool->source, segment);
+}
+
+static bool take_if_empty(struct pool *pool, struct segment *segment)
+{
+	struct block *block;
+	bool empty;
+
+	spin_lock(&pool->lock);
+	block = list_first(&segment->blocks, struct block, neighbours);
+	empty = block->size == segment_size(segment) &&
+		(block->heap == &segment->arena->free || block->heap == &segment->arena->holes ||
+		 block->heap == &pool->spoiled);
+	if (empty)
+		heap_take(block);
+	spin_unlock(&pool->lock);
+	return empty;
+}
+
+void remove_empty_segments(struct pool *pool, const struct arena *arena, uint64_t keep)
+{
+	for (struct list *at = pool->segments.next; at != &pool->segments;) {
+		struct segment *segment = container_of(at, struct segment, link);
+
+		at = at->next;
+		if (segment->arena == arena && (pool->reserved > keep || !segment->bytes) &&
+		    take_if_empty(pool, segment))
+			remove_segment(pool, segment);
+	}
+}
+
+/* Under both locks. Takes @size bytes at @start out of a free block. NULL without memory. */
+static struct block *cut_out(struct heap *heap, struct block *block, char *start, size_t size)
+{
+	struct block *head = NULL;
+
+	heap_take(block);
+	if (start != block->addr) {
+		head = block;
+		block = NULL;
+		if (block_split(head, start - head->addr, heap)) {
+			block = block_behind(head, heap);
+			heap_take(block);
+		}
+	}
+	if (block && !block_split(block, size, heap)) {
+		heap_put(heap, block);
+		block = NULL;
+	}
+	if (head)
+		heap_put(heap, head);
+	return block;
+}
+
+/* Free chunks side by side, in use for the caller; or NULL. No more than cover @excess. */
+static struct block *take_free_chunks(struct pool *pool, struct heap *heap, uint64_t excess)
+{
+	struct block *block, *found = NULL;
+
+	spin_lock(&pool->lock);
+	heap_for_each(block, heap) {
+		char *start;
+		size_t size =
+			segment_whole_chunks(block->segment, block->addr, block->size, &start);
+
+		if (!size)
+			continue;
+		if (size > excess)
+			size = segment_chunk_end(block->segment, start + excess - 1) - start;
+		found = cut_out(heap, block, start, size);
+		break;
+	}
+	spin_unlock(&pool->lock);
+	return found;
+}
+
+static void unmap_free_chunks(struct pool *pool, struct arena *arena, uint64_t keep)
+{
+	struct block *block;
+
+	while (pool->reserved > keep &&
+	       (block = take_free_chunks(pool, &arena->free, pool->reserved - keep))) {
+		segment_unmap(&pool->source, block->segment, block->addr, block->size);
+		pool->reserved -= block->size;
+
+		spin_lock(&pool->lock);
+		heap_put(&arena->holes, block);
+		spin_unlock(&pool->lock);
+	}
+}
+
+static void shorten_quarantine(struct pool *pool, size_t count)
+{
+	for (; pool->quarantined > count; pool->quarantined--)
+		remove_segment(pool, list_first(&pool->quarantine, struct segment, link));
+}
+
+void pool_trim(struct pool *pool, uint64_t keep)
+{
+	pthread_mutex_lock(&pool->reserve_lock);
+	for (size_t i = POOL_ARENAS; pool_caches(pool) && i--;) {
+		if (pool->source.kind == SEGMENT_SPARSE)
+			unmap_free_chunks(pool, &pool->arenas[i], keep);
+		remove_empty_segments(pool, &pool->arenas[i], keep);
+	}
+	pthread_mutex_unlock(&pool->reserve_lock);
+}
+
+void pool_set_limit(struct pool *pool, uint64_t limit)
+{
+	if (!limit)
+		limit = pool->source.kind == SEGMENT_HOST ? limit_memory() :
+							    pool->source.device->capacity;
+	pthread_mutex_lock(&pool->reserve_lock);
+	pool->limit = limit;
+	pthread_mutex_unlock(&pool->reserve_lock);
+	pool_trim(pool, limit);
+}
+
+void pool_retire(struct pool *pool, struct segment *segment)
+{
+	size_t bytes;
+	bool kept;
+
+	pthread_mutex_lock(&pool->reserve_lock);
+	bytes = segment->bytes;
+	kept = segment_vacate(&pool->source, segment);
+	pool->reserved -= bytes - segment->bytes;
+	if (kept) {
+		list_del(&segment->link);
+		list_add_tail(&segment->link, &pool->quarantine);
+		pool->quarantined++;
+		shorten_quarantine(pool, MAX_QUARANTINED);
+	} else {
+		remove_segment(pool, segment);
+	}
+	pthread_mutex_unlock(&pool->reserve_lock);
+}
+
+/* Under both locks. Its free blocks are not handed out again, so it empties and goes. */
+static void spoil(struct pool *pool, struct segment *segment)
+{
+	struct block *block;
+
+	segment->spoiled = true;
+	heap_for_each(block, &segment->arena->free) {
+		if (block->segment == segment) {
+			heap_take(block);
+			heap_put(&pool->spoiled, block);
+		}
+	}
+	if (segment->fate == FATE_UNMAPPED) {
+		disown(pool, segment);
+		unpoison(segment_start(segment), segment_size(segment));
+	}
+}
+
+int pool_settle(struct pool *pool, struct block *block, uint64_t *handle)
+{
+	struct segment *segment = block->segment;
+	int fate;
+
+	pthread_mutex_lock(&pool->reserve_lock);
+	fate = segment_settle(&pool->source, segment);
+	if (fate > FATE_ALIVE || (segment->registered && segment->memory != MEMORY_PINNED)) {
+		spin_lock(&pool->lock);
+		spoil(pool, segment);
+		spin_unlock(&pool->lock);
+	}
+	*handle = segment->handle;
+	pthread_mutex_unlock(&pool->reserve_lock);
+	return fate;
+}
+
+/* The pool is going, so its heaps need not stay whole. */
+void pool_release_all(struct pool *pool)
+{
+	shorten_quarantine(pool, 0);
+	while (!list_empty(&pool->segments))
+		remove_segment(pool, list_first(&pool->segments, struct segment, link));
+}
