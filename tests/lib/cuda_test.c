@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /* What only the CUDA backend does, as the test double sees it. */
+#include <linux/mempolicy.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+
+#include "driver.h"
 #include "fixture.h"
 
-enum {
-	OUT_OF_MEMORY = 2,
-	UNKNOWN = 999
-};
-
 NEEDS_DOUBLE
-RIG_FIXTURE(cuda, GMM_OPTS(gmm_opts, .device = "cuda"))
+RIG_FIXTURE(cuda, ON_CUDA)
 
 static void open_with_init_result(struct __test_metadata *_metadata, const char *result,
 				  const char *message, bool falls_back)
@@ -18,7 +18,7 @@ static void open_with_init_result(struct __test_metadata *_metadata, const char 
 
 	unsetenv("GMM_DEVICE");
 	setenv("CUDA_DOUBLE_INIT", result, 1);
-	FAILS(ENODEV, message, gmm_open(GMM_OPTS(gmm_opts, .device = "cuda"), &gmm));
+	FAILS(ENODEV, message, gmm_open(ON_CUDA, &gmm));
 	if (!falls_back) {
 		FAILS(ENODEV, "GMM_DEVICE=host", gmm_open(NULL, &gmm));
 		return;
@@ -44,7 +44,7 @@ TEST_F(cuda, kernels_are_checked_against_their_image)
 	struct gmm_kernel_def def = axpy_def();
 	struct gmm *gmm;
 
-	OK(gmm_open(GMM_OPTS(gmm_opts, .device = "cuda"), &gmm));
+	OK(gmm_open(ON_CUDA, &gmm));
 	def.args_size += 8;
 	FAILS(EINVAL, "a struct of 32 bytes", gmm_kernel_register(gmm, &def, NULL));
 	def.name = "absent";
@@ -69,7 +69,7 @@ TEST(a_fault_is_reported_and_blocks_a_save)
 	struct gmm_tensor x, host;
 	struct rig rig;
 
-	rig_open(&rig, GMM_OPTS(gmm_opts, .device = "cuda"));
+	rig_open(&rig, ON_CUDA);
 	x = words(&rig, 64, GMM_DEVICE);
 	host = words(&rig, 64, GMM_HOST);
 	OK(gmm_launch(rig.stream, rig.axpy, 1 << 20, NULL, LIST(NULL, x, x)));
@@ -82,80 +82,232 @@ TEST(a_fault_is_reported_and_blocks_a_save)
 	rig_close(&rig);
 }
 
-/* The whole job, stopping at the first error. Returns 1 if it ends with the wrong bytes. */
-static int whole_job(struct gmm *gmm, void *buffer, const char *path)
+static void *sync_stream(void *stream)
 {
-	const struct gmm_load_opts *to_device = GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE);
-	struct gmm_tensor in = words_at(0, 0, 64), out = in, mid = in;
-	struct gmm_list *list = NULL;
-	struct gmm_stream *stream;
-	struct gmm_graph *graph;
-	int ret;
-
-	pattern_set(buffer, 64, 1);
-	memset((char *)buffer + 64, 0, 64);
-	ret = gmm_stream_create(gmm, NULL, &stream);
-	ret = ret ?: gmm_adopt(gmm, buffer, 64, NULL, &in.id);
-	ret = ret ?: gmm_adopt(gmm, (char *)buffer + 64, MIB, NULL, &out.id);
-	ret = ret ?: gmm_alloc(gmm, 64, GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE), &mid.id);
-	ret = ret ?: gmm_fill(stream, &mid, &(uint32_t){ 0 });
-	ret = ret ?: gmm_copy(stream, &mid, &in);
-	ret = ret ?: gmm_save(gmm, path, LIST(NAMES("t"), mid), NULL);
-	ret = ret ?: gmm_load(gmm, path, to_device, &list);
-	ret = ret ?: gmm_capture_begin(stream);
-	ret = ret ?: gmm_fill(stream, &mid, &(uint32_t){ 0 });
-	ret = ret ?: gmm_copy(stream, &in, list->tensors);
-	ret = ret ?: gmm_copy(stream, &mid, &in);
-	ret = ret ?: gmm_copy(stream, &out, &mid);
-	ret = ret   ?:
-		      gmm_capture_end(
-			      stream,
-			      LIST(NAMES("t", "in", "mid", "out"), list->tensors[0], in, mid, out),
-			      &graph);
-	ret = ret ?: gmm_graph_launch(graph, stream);
-	ret = ret ?: gmm_stream_sync(stream);
-	gmm_unload(gmm, list);
-	return ret ?: !pattern_is((char *)buffer + 64, 64, 1);
+	return gmm_stream_sync(stream) == -EIO ? strdup(gmm_last_error()) : NULL;
 }
 
-TEST(a_failed_driver_call_gives_an_error_or_the_right_bytes)
+TEST(a_fault_wakes_every_waiter_with_the_first_cause)
 {
-	static const char *const calls[] = {
-		"cuDeviceGet",		"cuDevicePrimaryCtxRetain",
-		"cuModuleLoadData",	"cuModuleGetFunction",
-		"cuMemAlloc",		"cuMemHostRegister",
-		"cuStreamCreate",	"cuEventCreate",
-		"cuEventRecord",	"cuEventQuery",
-		"cuEventSynchronize",	"cuLaunchKernel",
-		"cuLaunchHostFunc",	"cuMemcpyHtoDAsync",
-		"cuMemcpyDtoHAsync",	"cuGraphCreate",
-		"cuGraphAddKernelNode", "cuGraphAddMemcpyNode",
-		"cuGraphAddHostNode",	"cuGraphInstantiateWithFlags",
-		"cuGraphLaunch",
-	};
-	void *buffer = map(NULL, 2 * MIB);
-	size_t errors = 0;
+	struct gmm_stream *streams[4];
+	pthread_t threads[4];
+	struct gmm_event fault;
+	struct gmm_tensor x;
+	struct rig rig;
+	char *first;
 
-	for (size_t i = 0; i < ARRAY_SIZE(calls); i++) {
-		for (unsigned int skip = 0; skip < 4; skip++) {
-			struct gmm *gmm = NULL;
-			int ret;
-
-			double_fail(calls[i], skip, skip % 2 ? OUT_OF_MEMORY : UNKNOWN);
-			ret = gmm_open(GMM_OPTS(gmm_opts, .device = "cuda"), &gmm);
-			ret = ret ?: whole_job(gmm, buffer, scratch("a"));
-			ASSERT_GE(0, ret) TH_LOG("wrong bytes after %s failed", calls[i]);
-			if (ret) {
-				EXPECT_MESSAGE(calls[i]);
-				errors++;
-			}
-			double_fail(calls[i], 0, 0);
-			gmm_close(gmm);
-		}
+	rig_open(&rig, ON_CUDA);
+	x = words(&rig, 64, GMM_DEVICE);
+	OK(gmm_launch(rig.stream, rig.axpy, 16 << 20, NULL, LIST(NULL, x, x)));
+	OK(gmm_event_record(rig.stream, &fault));
+	for (size_t i = 0; i < ARRAY_SIZE(streams); i++) {
+		streams[i] = new_stream(&rig);
+		OK(gmm_stream_wait(streams[i], &fault));
 	}
+	for (size_t i = 0; i < ARRAY_SIZE(streams); i++)
+		ASSERT_EQ(0, pthread_create(&threads[i], NULL, sync_stream, streams[i]));
+	FAILS(EIO, "CUDA_ERROR_ILLEGAL_ADDRESS", gmm_event_sync(&fault));
+	first = strdup(gmm_last_error());
+
+	for (size_t i = 0; i < ARRAY_SIZE(streams); i++) {
+		char *message;
+
+		pthread_join(threads[i], (void **)&message);
+		ASSERT_NE(NULL, message);
+		EXPECT_STREQ(first, message);
+		free(message);
+	}
+	/* Not once, as other errors are, but from now on. */
+	FAILS(EIO, first, gmm_stream_sync(streams[0]));
+	FAILS(EIO, first, gmm_fill(streams[1], &x, &(uint32_t){ 0 }));
+	FAILS(EIO, first, gmm_alloc(rig.gmm, 64 * MIB, GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE), &x.id));
+	FAILS(EIO, first, gmm_save(rig.gmm, scratch("a"), &(struct gmm_list){}, NULL));
+	free(first);
 	scratch_remove();
-	EXPECT_LE(ARRAY_SIZE(calls), errors);
+	rig_close(&rig);
+}
+
+TEST(after_a_reset_by_other_code_no_old_handle_is_used)
+{
+	struct gmm_tensor theirs, x;
+	struct rig old, fresh;
+
+	rig_open(&old, ON_CUDA);
+	x = patterned(&old, MIB, GMM_DEVICE, 1);
+	CU(cuDevicePrimaryCtxReset_v2, 0);
+
+	/* The driver gives the new context the old one's handles and addresses. */
+	rig_open(&fresh, ON_CUDA);
+	theirs = patterned(&fresh, MIB, GMM_DEVICE, 2);
+	FAILS(EIO, "has reset cuda:0", gmm_fill(old.stream, &x, &(uint32_t){ 0 }));
+	FAILS(EIO, "has reset cuda:0", gmm_stream_sync(old.stream));
+	rig_close(&old);
+	EXPECT_TRUE(holds_pattern(&fresh, &theirs, 2));
+	rig_close(&fresh);
+	EXPECT_EQ(0, double_stats().device_bytes);
+}
+
+TEST(storage_and_files_need_neither_a_new_driver_nor_our_kernels)
+{
+	struct gmm_tensor x, host;
+	struct gmm_stream *stream;
+	struct gmm_list *list;
+	struct rig rig = {};
+
+	double_setting("driver=12020");
+	double_fail("cuModuleLoadData", 0, CU_UNSUPPORTED_PTX_VERSION);
+	OK(gmm_open(ON_CUDA, &rig.gmm));
+	stream = rig.stream = new_stream(&rig);
+	x = patterned(&rig, MIB, GMM_DEVICE, 1);
+	OK(gmm_save(rig.gmm, scratch("a"), LIST(NAMES("t"), x), NULL));
+	OK(gmm_load(rig.gmm, scratch("a"), GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE), &list));
+	host = list->tensors[0];
+	EXPECT_TRUE(holds_pattern(&rig, &host, 1));
+
+	FAILS(EOPNOTSUPP, "upgrade the driver", gmm_fill(stream, &x, &(uint32_t){ 0 }));
+	EXPECT_MESSAGE("CUDA_ERROR_UNSUPPORTED_PTX_VERSION");
+	gmm_unload(rig.gmm, list);
+	rig_close(&rig);
+	scratch_remove();
 	EXPECT_FALSE(leaked());
+}
+
+TEST(each_device_has_its_own_pool_and_events_cross_them)
+{
+	struct gmm_tensor on_first, on_second, out, in;
+	void *buffer = map(NULL, MIB), *custream;
+	struct gmm_stream *stream;
+	struct rig first, second;
+	struct gmm_event copied;
+	gmm_id id;
+
+	double_setting("devices=2");
+	rig_open(&first, GMM_OPTS(gmm_opts, .device = "cuda:0"));
+	rig_open(&second, GMM_OPTS(gmm_opts, .device = "cuda:1"));
+	on_first = patterned(&first, MIB, GMM_DEVICE, 1);
+	EXPECT_EQ(0, pool_info(&second, GMM_DEVICE).reserved);
+	on_second = words(&second, MIB, GMM_DEVICE);
+
+	FAILS(EXDEV, "it is on cuda:0", gmm_adopt(second.gmm, address(&first, on_first.id), 4, NULL, &id));
+	OK(gmm_stream_handle(first.stream, &custream));
+	FAILS(EXDEV, "cuda:1", gmm_stream_adopt(second.gmm, custream, &stream));
+
+	out = adopted(&first, buffer, MIB, 0);
+	in = adopted(&second, buffer, MIB, 0);
+	OK(gmm_copy(first.stream, &out, &on_first));
+	OK(gmm_event_record(first.stream, &copied));
+	OK(gmm_stream_wait(second.stream, &copied));
+	OK(gmm_copy(second.stream, &on_second, &in));
+	OK(launch_axpy(&second, on_second, 0, on_second));
+	EXPECT_TRUE(holds_pattern(&second, &on_second, 1));
+	rig_close(&first);
+	rig_close(&second);
+	EXPECT_FALSE(leaked());
+}
+
+TEST(host_memory_prefers_the_gpus_node)
+{
+	unsigned long nodes[16] = {};
+	struct rig rig;
+	void *addr;
+	int mode;
+
+	double_setting("numa=0");
+	rig_open(&rig, ON_CUDA);
+	addr = address(&rig, words(&rig, MIB, GMM_HOST).id);
+	if (syscall(SYS_get_mempolicy, &mode, nodes, 1024L, addr, (long)MPOL_F_ADDR))
+		SKIP(goto out, "this system has no memory policies: %s", strerror(errno));
+	EXPECT_EQ(MPOL_PREFERRED, mode);
+	EXPECT_EQ(1, nodes[0]);
+out:
+	rig_close(&rig);
+}
+
+TEST(a_full_device_is_trimmed_and_then_refuses)
+{
+	const struct gmm_alloc_opts *on_device = GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE);
+	struct gmm_tensor kept, spare[8];
+	struct rig rig, other;
+	gmm_id id;
+
+	double_setting("memory=96");
+	rig_open(&other, ON_CUDA);
+	words(&other, 32 * MIB, GMM_DEVICE);
+	rig_open(&rig, ON_CUDA);
+	kept = patterned(&rig, 8 * MIB, GMM_DEVICE, 1);
+	for (size_t i = 0; i < ARRAY_SIZE(spare); i++)
+		spare[i] = words(&rig, 2 * MIB, GMM_DEVICE);
+	for (size_t i = 0; i < ARRAY_SIZE(spare); i++)
+		OK(gmm_free(rig.gmm, spare[i].id));
+
+	OK(gmm_alloc(rig.gmm, 56 * MIB, on_device, &id));
+	FAILS(ENOMEM, "CUDA_ERROR_OUT_OF_MEMORY", gmm_alloc(rig.gmm, 4 * MIB, on_device, &id));
+	EXPECT_MESSAGE("67108864 bytes in use");
+	EXPECT_TRUE(holds_pattern(&rig, &kept, 1));
+	rig_close(&rig);
+	rig_close(&other);
+	EXPECT_FALSE(leaked());
+}
+
+TEST_F(cuda, a_pool_grows_in_place_and_work_spans_its_mappings)
+{
+	struct gmm_tensor first = words(RIG, 6 * MIB, GMM_DEVICE), both, host;
+	void *start = address(RIG, first.id);
+	struct gmm_graph *graph;
+
+	if (!double_stats().reservations)
+		SKIP(return, "the device has no virtual memory calls");
+	OK(gmm_free(GMM, first.id));
+	both = words(RIG, 10 * MIB, GMM_DEVICE);
+	EXPECT_EQ(start, address(RIG, both.id));
+	EXPECT_EQ(2, double_stats().mappings);
+	EXPECT_GE(12 * MIB, double_stats().device_bytes);
+
+	host = patterned(RIG, 10 * MIB, GMM_HOST, 1);
+	OK(gmm_capture_begin(STREAM));
+	OK(gmm_copy(STREAM, &both, &host));
+	OK(gmm_capture_end(STREAM, LIST(NAMES("to", "from"), both, host), &graph));
+	OK(gmm_graph_launch(graph, STREAM));
+	EXPECT_TRUE(holds_pattern(RIG, &both, 1));
+}
+
+TEST(without_a_cache_a_kernel_that_reads_freed_storage_faults)
+{
+	struct gmm_tensor x;
+	struct rig rig;
+	uint32_t *wrong;
+	void *addr;
+
+	setenv("GMM_DEBUG", "nocache", 1);
+	rig_open(&rig, ON_CUDA);
+	wrong = verdict(&rig);
+	x = words(&rig, 4096, GMM_DEVICE);
+	if (!double_stats().reservations)
+		SKIP(goto out, "the device has no virtual memory calls");
+	addr = address(&rig, x.id);
+	OK(gmm_free(rig.gmm, x.id));
+	words(&rig, 4096, GMM_DEVICE);
+	OK(queue_expect_unseen(&rig, rig.stream, addr, 4, 0, wrong));
+	FAILS(EIO, "CUDA_ERROR_ILLEGAL_ADDRESS", gmm_stream_sync(rig.stream));
+out:
+	rig_close(&rig);
+}
+
+TEST(without_a_cache_a_kernel_that_overruns_faults)
+{
+	struct rig rig;
+	uint32_t *wrong;
+	void *addr;
+
+	setenv("GMM_DEBUG", "nocache", 1);
+	rig_open(&rig, ON_CUDA);
+	wrong = verdict(&rig);
+	addr = address(&rig, filled_on(&rig, rig.stream, 4096, 0).id);
+	OK(queue_expect_unseen(&rig, rig.stream, addr, 4096, 0, wrong));
+	OK(gmm_stream_sync(rig.stream));
+	OK(queue_expect_unseen(&rig, rig.stream, addr, 4100, 0, wrong));
+	FAILS(EIO, "CUDA_ERROR_ILLEGAL_ADDRESS", gmm_stream_sync(rig.stream));
+	rig_close(&rig);
 }
 
 TEST_HARNESS_MAIN

@@ -51,6 +51,7 @@
 	}
 
 #define NEEDS_MODULE NEEDS(!access("/dev/gmm", R_OK), module)
+#define NEEDS_DRIVER NEEDS(driver_symbol("cuInit"), driver)
 #define NEEDS_DOUBLE NEEDS(on_double(), double)
 
 #define RIG (&self->rig)

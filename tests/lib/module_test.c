@@ -52,6 +52,61 @@ TEST_F(module, a_remap_kills_the_id_and_says_how)
 	FAILS(ESTALE, "discarded or replaced", gmm_touch(GMM, fresh));
 }
 
+/* Another mapping in its place must come to no harm, even when the pool lets go. */
+TEST_F(module, host_storage_that_the_application_unmaps_dies)
+{
+	struct gmm_tensor lost = patterned(RIG, SIZE, GMM_HOST, 1), fresh;
+	struct gmm_tensor beside = words(RIG, SIZE, GMM_HOST);
+	char *addr = address(RIG, lost.id);
+	gmm_id inside = adopted(RIG, addr, PAGE, 0).id;
+
+	filled(addr, 2);
+	FAILS(ESTALE, "unmapped", gmm_check(GMM, lost.id));
+	EXPECT_EQ(-ESTALE, gmm_check(GMM, inside));
+	EXPECT_EQ(-ESTALE, gmm_check(GMM, beside.id));
+	OK(gmm_free(GMM, inside));
+	OK(gmm_free(GMM, lost.id));
+	OK(gmm_free(GMM, beside.id));
+
+	fresh = patterned(RIG, SIZE, GMM_HOST, 3);
+	EXPECT_TRUE(holds_pattern(RIG, &fresh, 3));
+	fresh = adopted(RIG, addr, SIZE, 0);
+	OK(gmm_pool_trim(GMM, GMM_HOST, 0));
+	EXPECT_TRUE(holds_pattern(RIG, &fresh, 2));
+}
+
+static bool reaches_the_device(struct rig *rig, const struct gmm_tensor *host)
+{
+	struct gmm_tensor device = words(rig, SIZE, GMM_DEVICE);
+
+	pattern_set(address(rig, host->id), SIZE, 2);
+	must(gmm_copy(rig->stream, &device, host));
+	return holds_pattern(rig, &device, 2);
+}
+
+TEST_F(module, free_host_memory_whose_pages_were_discarded_is_not_handed_out)
+{
+	struct gmm_tensor host = patterned(RIG, SIZE, GMM_HOST, 1);
+	char *addr = address(RIG, host.id);
+
+	OK(gmm_free(GMM, host.id));
+	ASSERT_EQ(0, madvise(addr, SIZE, MADV_DONTNEED));
+	host = words(RIG, SIZE, GMM_HOST);
+	EXPECT_TRUE(reaches_the_device(RIG, &host));
+}
+
+TEST_F(module, a_host_pool_that_is_only_watched_keeps_its_ids_and_stays_right)
+{
+	struct gmm_tensor host;
+
+	limit_pins(0);
+	host = patterned(RIG, SIZE, GMM_HOST, 1);
+	ASSERT_EQ(0, madvise(address(RIG, host.id), SIZE, MADV_DONTNEED));
+	OK(gmm_check(GMM, host.id));
+	EXPECT_EQ(0, pool_info(RIG, GMM_HOST).pinned);
+	EXPECT_TRUE(reaches_the_device(RIG, &host));
+}
+
 TEST_F(module, the_cache_never_revives_a_range_that_was_just_remapped)
 {
 	char *buffer = map(NULL, PAGE);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 
 #include <linux/capability.h>
 #include <libgmm/kernel.h>
@@ -13,6 +14,8 @@
 #include "support.h"
 
 GMM_KERNEL_DECLARE(axpy);
+GMM_KERNEL_DECLARE(expect);
+GMM_KERNEL_DECLARE(expect_unseen);
 extern const char test_kernels_image[], test_kernels_image_end[];
 int __lsan_do_recoverable_leak_check(void) __attribute__((weak));
 
@@ -74,6 +77,28 @@ void gate_open(void)
 	gate_is_open = true;
 }
 
+bool gate_holds(const struct rig *rig)
+{
+	return !rig->gpu || on_double();
+}
+
+static void register_checks(struct rig *rig)
+{
+	struct gmm_kernel_def def = axpy_def();
+
+	def.name = "expect";
+	def.host = expect;
+	def.args_size = sizeof(struct expect_args);
+	def.params = &(struct gmm_param){ offsetof(struct expect_args, x), GMM_READ };
+	def.nr_params = 1;
+	must(gmm_kernel_register(rig->gmm, &def, &rig->expect));
+
+	def.name = "expect_unseen";
+	def.host = expect_unseen;
+	def.nr_params = 0;
+	must(gmm_kernel_register(rig->gmm, &def, &rig->expect_unseen));
+}
+
 void rig_open(struct rig *rig, const struct gmm_opts *opts)
 {
 	struct gmm_info info = { .size = sizeof(info) };
@@ -84,6 +109,7 @@ void rig_open(struct rig *rig, const struct gmm_opts *opts)
 	rig->gpu = strcmp(info.device, "host") != 0;
 	must(gmm_stream_create(rig->gmm, NULL, &rig->stream));
 	must(gmm_kernel_register(rig->gmm, &def, &rig->axpy));
+	register_checks(rig);
 	if (!rig->gpu)
 		must(gmm_kernel_register(rig->gmm,
 					 GMM_OPTS(gmm_kernel_def, .name = "gate", .host = gate,
@@ -219,6 +245,83 @@ int launch_axpy(struct rig *rig, struct gmm_tensor y, uint32_t a, struct gmm_ten
 			  &(struct gmm_list){ 2, (struct gmm_tensor[]){ y, x } });
 }
 
+struct gmm_tensor filled_on(struct rig *rig, struct gmm_stream *stream, size_t bytes, uint32_t value)
+{
+	struct gmm_tensor tensor = words_at(0, 0, bytes);
+
+	must(gmm_alloc(rig->gmm, bytes,
+		       GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE, .stream = stream), &tensor.id));
+	must(gmm_fill(stream, &tensor, &value));
+	return tensor;
+}
+
+uint32_t *verdict(struct rig *rig)
+{
+	struct gmm_tensor word = words(rig, sizeof(uint32_t), GMM_DEVICE);
+
+	upload(rig, &word, &(uint32_t){ 0 });
+	return address(rig, word.id);
+}
+
+int queue_expect(struct rig *rig, struct gmm_stream *stream, struct gmm_tensor x, uint32_t value,
+		 uint32_t *wrong)
+{
+	return gmm_launch(stream, rig->expect, gmm_tensor_count(&x),
+			  &(struct expect_args){ NULL, wrong, value }, &(struct gmm_list){ 1, &x });
+}
+
+int queue_expect_unseen(struct rig *rig, struct gmm_stream *stream, const void *x, size_t bytes,
+			uint32_t value, uint32_t *wrong)
+{
+	return gmm_launch(stream, rig->expect_unseen, bytes / 4,
+			  &(struct expect_args){ x, wrong, value }, &(struct gmm_list){});
+}
+
+bool went_wrong(struct rig *rig, uint32_t *wrong)
+{
+	struct gmm_tensor word = words_at(0, 0, sizeof(*wrong));
+	uint32_t value;
+
+	must(gmm_lookup(rig->gmm, wrong, &word.id, &word.offset));
+	download(rig, &word, &value);
+	return value;
+}
+
+struct gmm_stream *new_stream(struct rig *rig)
+{
+	struct gmm_stream *stream;
+
+	must(gmm_stream_create(rig->gmm, NULL, &stream));
+	return stream;
+}
+
+struct gmm_pool_info pool_info(struct rig *rig, enum gmm_place place)
+{
+	struct gmm_pool_info info = { .size = sizeof(info) };
+
+	must(gmm_pool_query(rig->gmm, place, &info));
+	return info;
+}
+
+void warm_pool(struct rig *rig, enum gmm_place place, size_t bytes)
+{
+	gmm_id ids[64];
+	size_t count = 0;
+
+	for (ids[count++] = words(rig, bytes, place).id; count <= bytes / MIB; count++)
+		ids[count] = words(rig, MIB, place).id;
+	while (count)
+		must(gmm_free(rig->gmm, ids[--count]));
+	pool_info(rig, place);
+}
+
+bool is_readable(const void *addr)
+{
+	struct iovec to = { &(char){ 0 }, 1 }, from = { (void *)addr, 1 };
+
+	return syscall(SYS_process_vm_readv, getpid(), &to, 1L, &from, 1L, 0L) == 1;
+}
+
 void *map(void *at, size_t bytes)
 {
 	void *addr = mmap(at, bytes, PROT_READ | PROT_WRITE,
@@ -239,7 +342,7 @@ void limit_pins(size_t bytes)
 	need(!syscall(SYS_capset, &header, caps), "capset");
 }
 
-static void *double_symbol(const char *name)
+void *driver_symbol(const char *name)
 {
 	void *library = dlopen("libcuda.so.1", RTLD_NOW);
 
@@ -248,12 +351,12 @@ static void *double_symbol(const char *name)
 
 bool on_double(void)
 {
-	return double_symbol("cuda_double_stats");
+	return driver_symbol("cuda_double_stats");
 }
 
 struct cuda_double_stats double_stats(void)
 {
-	typeof(cuda_double_stats) *read_stats = double_symbol("cuda_double_stats");
+	typeof(cuda_double_stats) *read_stats = driver_symbol("cuda_double_stats");
 	struct cuda_double_stats stats = {};
 
 	if (read_stats)
@@ -261,9 +364,18 @@ struct cuda_double_stats double_stats(void)
 	return stats;
 }
 
+void double_setting(const char *setting)
+{
+	const char *old = getenv("CUDA_DOUBLE");
+	char both[1024];
+
+	snprintf(both, sizeof(both), "%s%s%s", old ? old : "", old && *old ? "," : "", setting);
+	need(!setenv("CUDA_DOUBLE", both, 1), "setenv");
+}
+
 void double_fail(const char *call, unsigned int skip, int result)
 {
-	typeof(cuda_double_fail) *arm = double_symbol("cuda_double_fail");
+	typeof(cuda_double_fail) *arm = driver_symbol("cuda_double_fail");
 
 	need(arm, "the CUDA double");
 	arm(call, skip, result);

@@ -21,7 +21,7 @@
 struct rig {
 	struct gmm *gmm;
 	struct gmm_stream *stream;
-	struct gmm_kernel *axpy, *gate;
+	struct gmm_kernel *axpy, *expect, *expect_unseen, *gate;
 	bool gpu;
 };
 
@@ -49,6 +49,26 @@ void upload(struct rig *rig, const struct gmm_tensor *tensor, const void *bytes)
 void download(struct rig *rig, const struct gmm_tensor *tensor, void *bytes);
 int launch_axpy(struct rig *rig, struct gmm_tensor y, uint32_t a, struct gmm_tensor x);
 
+/* Device storage for @stream, and a fill of it there. */
+struct gmm_tensor filled_on(struct rig *rig, struct gmm_stream *stream, size_t bytes, uint32_t value);
+/*
+ * Queues a check that every word of @x is @value, which sets the *verdict* at @wrong
+ * otherwise. gmm is not told that the second reads @x.
+ */
+uint32_t *verdict(struct rig *rig);
+int queue_expect(struct rig *rig, struct gmm_stream *stream, struct gmm_tensor x, uint32_t value,
+		 uint32_t *wrong);
+int queue_expect_unseen(struct rig *rig, struct gmm_stream *stream, const void *x, size_t bytes,
+			uint32_t value, uint32_t *wrong);
+/* The stream that has the check must have been synchronised. */
+bool went_wrong(struct rig *rig, uint32_t *wrong);
+
+struct gmm_stream *new_stream(struct rig *rig);
+struct gmm_pool_info pool_info(struct rig *rig, enum gmm_place place);
+/* Leaves the pool this many bytes free, in small blocks and in large, so that it polls no stream. */
+void warm_pool(struct rig *rig, enum gmm_place place, size_t bytes);
+bool is_readable(const void *addr);
+
 void *address(struct rig *rig, gmm_id id);
 struct gmm_storage_info query(struct rig *rig, gmm_id id);
 /* Anonymous memory, at exactly @at unless that is NULL. */
@@ -60,6 +80,8 @@ void *map(void *at, size_t bytes);
  */
 void gate_close(struct rig *rig, unsigned int ms);
 void gate_open(void);
+/* False on a real GPU, where nothing holds work back. */
+bool gate_holds(const struct rig *rig);
 
 /* From here on the module pins at most @bytes for this user, even if that is root. */
 void limit_pins(size_t bytes);
@@ -67,6 +89,9 @@ void limit_pins(size_t bytes);
 /* Loads the driver if need be. */
 bool on_double(void);
 struct cuda_double_stats double_stats(void);
+/* Adds to CUDA_DOUBLE, before the process's first driver call. */
+void double_setting(const char *setting);
+void *driver_symbol(const char *name);
 void double_fail(const char *call, unsigned int skip, int result);
 
 /* A path in a folder that is the test's own. The result lasts for a few more calls. */

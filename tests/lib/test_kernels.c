@@ -7,3 +7,15 @@ GMM_KERNEL(axpy, struct axpy_args, args, i)
 {
 	args->y[i] += args->a * args->x[i];
 }
+
+GMM_KERNEL(expect, struct expect_args, args, i)
+{
+	if (args->x[i] != args->value)
+		*args->wrong = 1;
+}
+
+/* Registered without its pointers, to stand for a caller's own work. */
+GMM_KERNEL(expect_unseen, struct expect_args, args, i)
+{
+	expect_body(args, i);
+}

@@ -10,4 +10,11 @@ struct axpy_args {
 	const uint32_t *x;
 };
 
+/* Sets *@wrong unless every word of @x is @value. */
+struct expect_args {
+	const uint32_t *x;
+	uint32_t *wrong;
+	uint32_t value;
+};
+
 #endif /* TEST_KERNELS_H */

@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0
+/* One job that makes every kind of driver call, run once for each call with that one failing. */
+#include "driver.h"
+#include "fixture.h"
+
+NEEDS_DOUBLE
+
+#define BYTES 256
+#define ADOPTED (MIB / 8)
+
+/* What the application owns. It holds the context too, so that a leak stays to be counted. */
+struct scene {
+	char *buffer;
+	void *custream, *device;
+	struct gmm_list *loaded;
+};
+
+#define TRY(call)                    \
+	do {                         \
+		int ret_ = (call);   \
+                                     \
+		if (ret_)            \
+			return ret_; \
+	} while (0)
+
+static int alloc_on(struct gmm *gmm, struct gmm_stream *stream, struct gmm_tensor *out)
+{
+	*out = words_at(0, 0, BYTES);
+	return gmm_alloc(gmm, BYTES, GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE, .stream = stream),
+			 &out->id);
+}
+
+static int adopt(struct gmm *gmm, void *addr, size_t size, struct gmm_tensor *out)
+{
+	*out = words_at(0, 0, BYTES);
+	return gmm_adopt(gmm, addr, size, NULL, &out->id);
+}
+
+/* Passes the pattern at the buffer's start along, until it reaches the buffer's second half. */
+static int relay(struct gmm *gmm, struct scene *scene)
+{
+	struct gmm_tensor in, out, foreign, first, second;
+	struct gmm_kernel_def def = axpy_def();
+	struct gmm_stream *ours, *theirs;
+	struct gmm_kernel *axpy;
+	struct gmm_graph *graph;
+	struct gmm_event event;
+
+	TRY(gmm_kernel_register(gmm, &def, &axpy));
+	TRY(gmm_stream_create(gmm, NULL, &ours));
+	TRY(gmm_stream_adopt(gmm, scene->custream, &theirs));
+	TRY(adopt(gmm, scene->buffer, BYTES, &in));
+	TRY(adopt(gmm, scene->buffer + ADOPTED, ADOPTED, &out));
+	TRY(adopt(gmm, scene->device, BYTES, &foreign));
+
+	TRY(alloc_on(gmm, theirs, &first));
+	TRY(gmm_copy(theirs, &first, &in));
+	TRY(gmm_copy(theirs, &foreign, &first));
+	TRY(gmm_event_record(theirs, &event));
+	TRY(gmm_free(gmm, first.id));
+	TRY(alloc_on(gmm, theirs, &second));
+	TRY(gmm_fill(ours, &second, &(uint32_t){ 0 }));
+	TRY(gmm_stream_wait(ours, &event));
+	TRY(gmm_launch(ours, axpy, BYTES / 4, &(struct axpy_args){ .a = 1 },
+		       LIST(NULL, second, foreign)));
+
+	TRY(gmm_save(gmm, scratch("a"), LIST(NAMES("t"), second), NULL));
+	TRY(gmm_load(gmm, scratch("a"), GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE), &scene->loaded));
+	TRY(gmm_pool_trim(gmm, GMM_HOST, 0));
+
+	TRY(gmm_capture_begin(ours));
+	TRY(gmm_fill(ours, &second, &(uint32_t){ 0 }));
+	TRY(gmm_copy(ours, &in, scene->loaded->tensors));
+	TRY(gmm_copy(ours, &second, &in));
+	TRY(gmm_copy(ours, &out, &second));
+	TRY(gmm_capture_end(ours,
+			    LIST(NAMES("t", "in", "second", "out"), scene->loaded->tensors[0], in,
+				 second, out),
+			    &graph));
+	TRY(gmm_graph_launch(graph, ours));
+	TRY(gmm_stream_sync(ours));
+	return gmm_stream_destroy(theirs);
+}
+
+static int run(struct scene *scene, char message[static 256])
+{
+	struct gmm *gmm = NULL;
+	int ret;
+
+	pattern_set(scene->buffer, BYTES, 1);
+	memset(scene->buffer + ADOPTED, 0, BYTES);
+	scene->loaded = NULL;
+	ret = gmm_open(GMM_OPTS(gmm_opts, .device = "cuda", .threads = 1), &gmm);
+	if (!ret)
+		ret = relay(gmm, scene);
+	snprintf(message, 256, "%s", gmm_last_error());
+	gmm_unload(gmm, scene->loaded);
+	gmm_close(gmm);
+	return ret;
+}
+
+static bool holds_the_same(struct cuda_double_stats a, struct cuda_double_stats b)
+{
+	return a.registrations == b.registrations && a.allocations == b.allocations &&
+	       a.objects == b.objects && a.context_refs == b.context_refs &&
+	       a.mappings == b.mappings && a.reservations == b.reservations &&
+	       a.handles == b.handles && a.device_bytes == b.device_bytes;
+}
+
+static bool thread_is_bare(void)
+{
+	int mode = CU_CAPTURE_GLOBAL;
+	void *context;
+
+	CU(cuCtxGetCurrent, &context);
+	CU(cuThreadExchangeStreamCaptureMode, &mode);
+	return !context && mode == CU_CAPTURE_GLOBAL;
+}
+
+static void fail_each_call(struct __test_metadata *_metadata, struct scene *scene, int result)
+{
+	typeof(cuda_double_fail_nth) *fail_nth = driver_symbol("cuda_double_fail_nth");
+	typeof(cuda_double_failed) *failed = driver_symbol("cuda_double_failed");
+	const struct cuda_double_stats before = double_stats();
+	unsigned int errors = 0, n = 0;
+	const char *call;
+
+	do {
+		char message[256];
+		int ret;
+
+		fail_nth(++n, result);
+		ret = run(scene, message);
+		call = failed();
+		fail_nth(0, 0);
+
+		errors += !!ret;
+		ASSERT_TRUE(ret ? call && (ret == -EIO || ret == -ENOMEM || ret == -ENODEV) :
+				  pattern_is(scene->buffer + ADOPTED, BYTES, 1))
+		TH_LOG("after call %u, %s: %d, %s", n, call, ret, message);
+		ASSERT_TRUE(holds_the_same(before, double_stats()))
+		TH_LOG("a leak after call %u, %s", n, call);
+		ASSERT_TRUE(thread_is_bare()) TH_LOG("after call %u, %s", n, call);
+	} while (call);
+	TH_LOG("%u calls failed in turn, and %u of them stopped the job", n - 1, errors);
+	EXPECT_LT(100, errors);
+}
+
+static void check(struct __test_metadata *_metadata, int result)
+{
+	struct scene scene = { map(NULL, 2 * ADOPTED) };
+	struct gmm *gmm;
+	void *context;
+
+	OK(gmm_open(ON_CUDA, &gmm));
+	CU(cuDevicePrimaryCtxRetain, &context, 0);
+	gmm_close(gmm);
+	CU(cuCtxPushCurrent_v2, context);
+	CU(cuStreamCreate, &scene.custream, CU_NON_BLOCKING);
+	CU(cuMemAlloc_v2, &scene.device, BYTES);
+	CU(cuCtxPopCurrent_v2, &context);
+
+	fail_each_call(_metadata, &scene, result);
+
+	CU(cuCtxPushCurrent_v2, context);
+	CU(cuMemFree_v2, scene.device);
+	CU(cuStreamDestroy_v2, scene.custream);
+	CU(cuDevicePrimaryCtxRelease_v2, 0);
+	scratch_remove();
+	EXPECT_FALSE(leaked());
+}
+
+/* The harness gives a test without a fixture no more than its default time. */
+FIXTURE(failure){};
+FIXTURE_SETUP(failure)
+{
+}
+FIXTURE_TEARDOWN(failure)
+{
+}
+
+TEST_F_TIMEOUT(failure, an_unknown_error_gives_an_error_or_the_right_bytes, 600)
+{
+	check(_metadata, CU_UNKNOWN);
+}
+
+TEST_F_TIMEOUT(failure, so_does_a_lack_of_memory, 600)
+{
+	check(_metadata, CU_OUT_OF_MEMORY);
+}
+
+TEST_HARNESS_MAIN
