@@ -5,17 +5,20 @@
  */
 #include <cuda.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <time.h>
 
 #include <kselftest_harness.h>
 
 #include "double.h"
 #include "strict_kernels.h"
+#include "switches.h"
 
 #define MIB (1UL << 20)
 #define PAGE ((size_t)getpagesize())
@@ -156,6 +159,24 @@ static void in_thread(void *(*function)(void *), void *data)
 	MUST(pthread_join(thread, NULL));
 }
 
+/* Gives the child's wait status. */
+static int in_child(void (*function)(void))
+{
+	pid_t child;
+	int status;
+
+	fflush(NULL);
+	child = fork();
+	MUST(child < 0);
+	if (!child) {
+		setrlimit(RLIMIT_CORE, &(struct rlimit){});
+		function();
+		_exit(0);
+	}
+	MUST(waitpid(child, &status, 0) != child);
+	return status;
+}
+
 /* Whether @misuse, in a process with an open GPU, aborts with @text in its message. */
 static bool aborts(void (*misuse)(void), const char *text)
 {
@@ -166,8 +187,8 @@ static bool aborts(void (*misuse)(void), const char *text)
 	MUST(log < 0 || child < 0);
 	if (!child) {
 		setrlimit(RLIMIT_CORE, &(struct rlimit){});
-		open_gpu();
 		dup2(log, STDERR_FILENO);
+		open_gpu();
 		misuse();
 		_exit(0);
 	}
@@ -175,6 +196,12 @@ static bool aborts(void (*misuse)(void), const char *text)
 	MUST(pread(log, message, sizeof(message) - 1, 0) < 0);
 	close(log);
 	return WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT && strstr(message, text);
+}
+
+/* The cases choose their own drivers, whatever the rest of the suite is running under. */
+__attribute__((constructor)) static void forget_the_environment(void)
+{
+	unsetenv("CUDA_DOUBLE");
 }
 
 FIXTURE(gpu){};
@@ -199,5 +226,8 @@ FIXTURE_TEARDOWN(gpu)
 #include "cases/pointers.h"
 #include "cases/contexts.h"
 #include "cases/capture.h"
+#include "cases/copies.h"
+#include "cases/options.h"
+#include "cases/switches.h"
 
 TEST_HARNESS_MAIN

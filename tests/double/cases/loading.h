@@ -25,9 +25,48 @@ TEST(lookup_never_gives_another_abi)
 	EXPECT_EQ(NULL, look_up("cuGraphAddKernelNode", 10000, legacy, too_old));
 	EXPECT_EQ(NULL, look_up("cuMemAlloc_v2", 3020, legacy, unknown));
 	EXPECT_EQ(NULL, look_up("", 3020, legacy, unknown));
-	EXPECT_EQ(NULL, look_up("cuLaunchKernel", 7000,
-				CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, unknown));
+	EXPECT_TRUE(look_up("cuStreamGetCtx", 12040, legacy, found) == (void *)cuStreamGetCtx);
+#if CUDA_VERSION >= 13000
+	EXPECT_TRUE(look_up("cuStreamGetCtx", 12050, legacy, found) == (void *)cuStreamGetCtx_v2);
+	EXPECT_TRUE(look_up("cuCtxSynchronize", 13000, legacy, found) ==
+		    (void *)cuCtxSynchronize_v2);
+#endif
 	EXPECT_EQ(CUDA_ERROR_INVALID_VALUE, cuGetProcAddress("cuInit", &function, 13010, 0, NULL));
+}
+
+TEST_F(gpu, a_lookups_flag_decides_what_stream_zero_is)
+{
+	const int own = CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
+	typeof(cuStreamGetId) *get_id = look_up("cuStreamGetId", 12000, own, 0);
+	unsigned long long zero, per_thread, legacy;
+
+	MUST(get_id(NULL, &zero));
+	MUST(get_id(CU_STREAM_LEGACY, &legacy));
+	MUST(cuStreamGetId(CU_STREAM_PER_THREAD, &per_thread));
+	EXPECT_TRUE(zero == per_thread && zero != legacy);
+	MUST(cuStreamGetId(NULL, &zero));
+	EXPECT_EQ(legacy, zero);
+
+	EXPECT_EQ(NULL, look_up("cuStreamSynchronize", 2000, own,
+				CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT));
+	EXPECT_TRUE(look_up("cuMemAlloc", 3020, own, 0) == (void *)cuMemAlloc);
+}
+
+static void free_at_exit(void)
+{
+	_exit(cuMemFree(device));
+}
+
+static void exit_with_a_handler(void)
+{
+	MUST(atexit(free_at_exit));
+	open_gpu();
+	exit(0);
+}
+
+TEST(the_driver_shuts_down_before_older_exit_handlers_run)
+{
+	EXPECT_EQ(W_EXITCODE(CUDA_ERROR_DEINITIALIZED, 0), in_child(exit_with_a_handler));
 }
 
 TEST(little_works_before_init)

@@ -95,7 +95,20 @@ extern struct config config;
 
 void config_read(void);
 
-/* lookup.c */
+/* lookup.c and per_thread.c */
+
+/* A table ends in an empty row, and has the rows of one name oldest first. */
+struct entry {
+	const char *name;
+	void *function;
+	int version;
+};
+
+/* Compiles only if the function has the type that cudaTypedefs.h gives that version. */
+#define TYPED(call, abi) _Generic(&(call), PFN_##abi : (void *)(call))
+
+extern const struct entry per_thread_entries[];
+extern _Thread_local bool null_is_per_thread;
 
 const char *entry_name(const char *symbol);
 

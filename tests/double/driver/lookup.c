@@ -1,25 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Finding entry points by name and version. */
+/*
+ * Finding entry points by name and version. The double has the ABI of each call that cuda.h
+ * declares, and any newer one. A lookup that would yield an older one finds nothing.
+ */
 #include <cudaTypedefs.h>
 #include <string.h>
 
 #include "driver.h"
 
-/*
- * The double has the ABI of each call that cuda.h 13.0 declares, and any newer one, on the
- * legacy stream. A lookup that would yield another finds nothing. A name's rows are oldest first.
- */
-struct entry {
-	const char *name;
-	void *function;
-	int version;
-	bool has_per_thread_variant;
-};
-
-/* Compiles only if the function has the type that cudaTypedefs.h gives that version. */
-#define TYPED(call, abi) _Generic(&(call), PFN_##abi : (void *)(call))
 #define PLAIN(call, version) #call, TYPED(call, call##_v##version), version
-#define ON_STREAM(call, version) #call, TYPED(call, call##_v##version), version, true
 #define SECOND(call, version) #call, TYPED(call##_v2, call##_v##version), version
 
 static const struct entry entries[] = {
@@ -43,7 +32,7 @@ static const struct entry entries[] = {
 	{ PLAIN(cuEventCreate, 2000) },
 	{ PLAIN(cuEventDestroy, 4000) },
 	{ PLAIN(cuEventQuery, 2000) },
-	{ ON_STREAM(cuEventRecord, 2000) },
+	{ PLAIN(cuEventRecord, 2000) },
 	{ PLAIN(cuEventSynchronize, 2000) },
 	{ PLAIN(cuFuncGetParamInfo, 12040) },
 	{ PLAIN(cuGetErrorName, 6000) },
@@ -57,10 +46,10 @@ static const struct entry entries[] = {
 	{ PLAIN(cuGraphDestroy, 10000) },
 	{ PLAIN(cuGraphExecDestroy, 10000) },
 	{ PLAIN(cuGraphInstantiateWithFlags, 11040) },
-	{ ON_STREAM(cuGraphLaunch, 10000) },
+	{ PLAIN(cuGraphLaunch, 10000) },
 	{ PLAIN(cuInit, 2000) },
-	{ ON_STREAM(cuLaunchHostFunc, 10000) },
-	{ ON_STREAM(cuLaunchKernel, 4000) },
+	{ PLAIN(cuLaunchHostFunc, 10000) },
+	{ PLAIN(cuLaunchKernel, 4000) },
 	{ PLAIN(cuMemAddressFree, 10020) },
 	{ PLAIN(cuMemAddressReserve, 10020) },
 	{ PLAIN(cuMemAlloc, 3020) },
@@ -81,41 +70,42 @@ static const struct entry entries[] = {
 	{ PLAIN(cuMemRetainAllocationHandle, 11000) },
 	{ PLAIN(cuMemSetAccess, 10020) },
 	{ PLAIN(cuMemUnmap, 10020) },
-	{ ON_STREAM(cuMemcpyAsync, 4000) },
-	{ ON_STREAM(cuMemcpyDtoD, 3020) },
-	{ ON_STREAM(cuMemcpyDtoDAsync, 3020) },
-	{ ON_STREAM(cuMemcpyDtoH, 3020) },
-	{ ON_STREAM(cuMemcpyDtoHAsync, 3020) },
-	{ ON_STREAM(cuMemcpyHtoD, 3020) },
-	{ ON_STREAM(cuMemcpyHtoDAsync, 3020) },
-	{ ON_STREAM(cuMemsetD16Async, 3020) },
-	{ ON_STREAM(cuMemsetD32Async, 3020) },
-	{ ON_STREAM(cuMemsetD8, 3020) },
-	{ ON_STREAM(cuMemsetD8Async, 3020) },
+	{ PLAIN(cuMemcpyAsync, 4000) },
+	{ PLAIN(cuMemcpyDtoD, 3020) },
+	{ PLAIN(cuMemcpyDtoDAsync, 3020) },
+	{ PLAIN(cuMemcpyDtoH, 3020) },
+	{ PLAIN(cuMemcpyDtoHAsync, 3020) },
+	{ PLAIN(cuMemcpyHtoD, 3020) },
+	{ PLAIN(cuMemcpyHtoDAsync, 3020) },
+	{ PLAIN(cuMemsetD16Async, 3020) },
+	{ PLAIN(cuMemsetD32Async, 3020) },
+	{ PLAIN(cuMemsetD8, 3020) },
+	{ PLAIN(cuMemsetD8Async, 3020) },
 	{ PLAIN(cuModuleGetFunction, 2000) },
 	{ PLAIN(cuModuleLoadData, 2000) },
 	{ PLAIN(cuModuleUnload, 2000) },
 	{ PLAIN(cuPointerGetAttribute, 4000) },
 	{ PLAIN(cuPointerGetAttributes, 7000) },
-	{ ON_STREAM(cuStreamBeginCapture, 10010) },
+	{ PLAIN(cuStreamBeginCapture, 10010) },
 	{ PLAIN(cuStreamCreate, 2000) },
 	{ PLAIN(cuStreamDestroy, 4000) },
-	{ ON_STREAM(cuStreamEndCapture, 10000) },
-	{ ON_STREAM(cuStreamGetCtx, 9020) },
-	{ ON_STREAM(cuStreamGetFlags, 5050) },
-	{ ON_STREAM(cuStreamGetId, 12000) },
-	{ ON_STREAM(cuStreamIsCapturing, 10000) },
-	{ ON_STREAM(cuStreamQuery, 2000) },
-	{ ON_STREAM(cuStreamSynchronize, 2000) },
-	{ ON_STREAM(cuStreamWaitEvent, 3020) },
+	{ PLAIN(cuStreamEndCapture, 10000) },
+	{ PLAIN(cuStreamGetCtx, 9020) },
+	{ PLAIN(cuStreamGetFlags, 5050) },
+	{ PLAIN(cuStreamGetId, 12000) },
+	{ PLAIN(cuStreamIsCapturing, 10000) },
+	{ PLAIN(cuStreamQuery, 2000) },
+	{ PLAIN(cuStreamSynchronize, 2000) },
+	{ PLAIN(cuStreamWaitEvent, 3020) },
 	{ PLAIN(cuThreadExchangeStreamCaptureMode, 10010) },
 #if CUDA_VERSION >= 12050
-	{ SECOND(cuStreamGetCtx, 12050), true },
+	{ SECOND(cuStreamGetCtx, 12050) },
 #endif
 #if CUDA_VERSION >= 13000
 	{ SECOND(cuCtxGetDevice, 13000) },
 	{ SECOND(cuCtxSynchronize, 13000) },
 #endif
+	{},
 };
 
 /* The base name of @symbol, which may have a suffix such as "_v2", or NULL. */
@@ -123,34 +113,43 @@ const char *entry_name(const char *symbol)
 {
 	size_t length = strcspn(symbol, "_");
 
-	for (size_t i = 0; i < ARRAY_SIZE(entries); i++)
-		if (!strncmp(entries[i].name, symbol, length) && !entries[i].name[length])
-			return entries[i].name;
+	for (const struct entry *entry = entries; entry->name; entry++)
+		if (!strncmp(entry->name, symbol, length) && !entry->name[length])
+			return entry->name;
 	return NULL;
+}
+
+static CUdriverProcAddressQueryResult search(const struct entry *table, const char *name,
+					     int version, void **out)
+{
+	bool known = false;
+
+	*out = NULL;
+	for (const struct entry *entry = table; entry->name; entry++) {
+		if (strcmp(entry->name, name) != 0 || entry->version > (int)config.driver)
+			continue;
+		known = true;
+		if (entry->version <= version)
+			*out = entry->function;
+	}
+	if (*out)
+		return CU_GET_PROC_ADDRESS_SUCCESS;
+	return known ? CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT :
+		       CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
 }
 
 static CUresult get_proc_address(const char *name, void **out, int version, cuuint64_t flags,
 				 CUdriverProcAddressQueryResult *status)
 {
-	bool per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
 	CUdriverProcAddressQueryResult found = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
 
 	if (!name || !out || version > (int)config.driver ||
 	    flags > CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
 		return CUDA_ERROR_INVALID_VALUE;
-
-	*out = NULL;
-	for (size_t i = 0; i < ARRAY_SIZE(entries); i++) {
-		const struct entry *entry = &entries[i];
-
-		if (strcmp(entry->name, name) != 0 || entry->version > (int)config.driver ||
-		    (per_thread && entry->has_per_thread_variant))
-			continue;
-		if (entry->version <= version)
-			*out = entry->function;
-		found = *out ? CU_GET_PROC_ADDRESS_SUCCESS :
-			       CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
-	}
+	if (flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
+		found = search(per_thread_entries, name, version, out);
+	if (found == CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND)
+		found = search(entries, name, version, out);
 	if (status)
 		*status = found;
 	return CUDA_SUCCESS;

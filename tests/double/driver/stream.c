@@ -49,7 +49,9 @@ void stream_free_defaults(CUcontext context)
 
 CUresult stream_get(CUstream handle, struct stream **out)
 {
-	if (!handle || handle == CU_STREAM_LEGACY)
+	if (!handle)
+		handle = null_is_per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+	if (handle == CU_STREAM_LEGACY)
 		return default_stream(OWNER_LEGACY, out);
 	if (handle == CU_STREAM_PER_THREAD)
 		return default_stream(thread_number(), out);
