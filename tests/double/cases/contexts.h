@@ -143,3 +143,17 @@ TEST(only_a_copy_reaches_another_devices_memory)
 	MUST(add(there, 4));
 	GIVES(ILLEGAL_ADDRESS, cuStreamSynchronize(stream));
 }
+
+TEST(a_fault_poisons_every_device_and_outlasts_a_reset)
+{
+	CUcontext second = open_two_gpus();
+
+	MUST(cuCtxSetCurrent(context));
+	MUST(add(device + SIZE, 4));
+	GIVES(ILLEGAL_ADDRESS, cuCtxSynchronize());
+	MUST(cuCtxSetCurrent(second));
+	GIVES(ILLEGAL_ADDRESS, cuStreamQuery(NULL));
+	MUST(cuDevicePrimaryCtxReset(0));
+	GIVES(ILLEGAL_ADDRESS, cuDevicePrimaryCtxRetain(&context, 0));
+	EXPECT_EQ(CUDA_SUCCESS, cuDevicePrimaryCtxRelease(0));
+}

@@ -32,7 +32,7 @@ static bool context_exists(CUcontext context)
 
 CUresult context_check(CUcontext context)
 {
-	if (!context_exists(context))
+	if (!context || !context_exists(context))
 		return CUDA_ERROR_INVALID_CONTEXT;
 	return context->id ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
