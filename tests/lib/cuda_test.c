@@ -43,10 +43,13 @@ TEST_F(cuda, kernels_are_checked_against_their_image)
 {
 	struct gmm_kernel_def def = axpy_def();
 	struct gmm *gmm;
+	int version;
 
 	OK(gmm_open(ON_CUDA, &gmm));
 	def.args_size += 8;
-	FAILS(EINVAL, "a struct of 32 bytes", gmm_kernel_register(gmm, &def, NULL));
+	CU(cuDriverGetVersion, &version);
+	if (version >= 12040)
+		FAILS(EINVAL, "a struct of 32 bytes", gmm_kernel_register(gmm, &def, NULL));
 	def.name = "absent";
 	FAILS(ENOENT, "no entry point", gmm_kernel_register(gmm, &def, NULL));
 	def.image = "junk";
@@ -120,7 +123,8 @@ TEST(a_fault_wakes_every_waiter_with_the_first_cause)
 	/* Not once, as other errors are, but from now on. */
 	FAILS(EIO, first, gmm_stream_sync(streams[0]));
 	FAILS(EIO, first, gmm_fill(streams[1], &x, &(uint32_t){ 0 }));
-	FAILS(EIO, first, gmm_alloc(rig.gmm, 64 * MIB, GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE), &x.id));
+	FAILS(EIO, first,
+	      gmm_alloc(rig.gmm, 64 * MIB, GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE), &x.id));
 	FAILS(EIO, first, gmm_save(rig.gmm, scratch("a"), &(struct gmm_list){}, NULL));
 	free(first);
 	scratch_remove();
@@ -188,7 +192,8 @@ TEST(each_device_has_its_own_pool_and_events_cross_them)
 	EXPECT_EQ(0, pool_info(&second, GMM_DEVICE).reserved);
 	on_second = words(&second, MIB, GMM_DEVICE);
 
-	FAILS(EXDEV, "it is on cuda:0", gmm_adopt(second.gmm, address(&first, on_first.id), 4, NULL, &id));
+	FAILS(EXDEV, "it is on cuda:0",
+	      gmm_adopt(second.gmm, address(&first, on_first.id), 4, NULL, &id));
 	OK(gmm_stream_handle(first.stream, &custream));
 	FAILS(EXDEV, "cuda:1", gmm_stream_adopt(second.gmm, custream, &stream));
 

@@ -39,6 +39,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device);
 int cuDevicePrimaryCtxRelease_v2(int device);
 int cuDevicePrimaryCtxReset_v2(int device);
 int cuDevicePrimaryCtxRetain(void **context, int device);
+int cuDriverGetVersion(int *version);
 int cuGraphDestroy(void *graph);
 int cuMemAddressFree(void *addr, size_t size);
 int cuMemAddressReserve(void **addr, size_t size, size_t align, void *hint, uint64_t flags);
@@ -61,11 +62,11 @@ int cuThreadExchangeStreamCaptureMode(int *mode);
 #define CU_RESULT(name, ...) ((typeof(name) *)driver_symbol(#name))(__VA_ARGS__)
 
 /* A call that must succeed. */
-#define CU(name, ...)                                                                  \
-	do {                                                                           \
-		int result_ = CU_RESULT(name, __VA_ARGS__);                            \
-                                                                                       \
-		if (result_)                                                           \
+#define CU(name, ...)                                                                     \
+	do {                                                                              \
+		int result_ = CU_RESULT(name, __VA_ARGS__);                               \
+                                                                                          \
+		if (result_)                                                              \
 			errx(1, "%s:%d: %s gave %d", __FILE__, __LINE__, #name, result_); \
 	} while (0)
 

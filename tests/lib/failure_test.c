@@ -26,8 +26,8 @@ struct scene {
 static int alloc_on(struct gmm *gmm, struct gmm_stream *stream, struct gmm_tensor *out)
 {
 	*out = words_at(0, 0, BYTES);
-	return gmm_alloc(gmm, BYTES, GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE, .stream = stream),
-			 &out->id);
+	return gmm_alloc(gmm, BYTES,
+			 GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE, .stream = stream), &out->id);
 }
 
 static int adopt(struct gmm *gmm, void *addr, size_t size, struct gmm_tensor *out)
@@ -65,7 +65,8 @@ static int relay(struct gmm *gmm, struct scene *scene)
 		       LIST(NULL, second, foreign)));
 
 	TRY(gmm_save(gmm, scratch("a"), LIST(NAMES("t"), second), NULL));
-	TRY(gmm_load(gmm, scratch("a"), GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE), &scene->loaded));
+	TRY(gmm_load(gmm, scratch("a"), GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE),
+		     &scene->loaded));
 	TRY(gmm_pool_trim(gmm, GMM_HOST, 0));
 
 	TRY(gmm_capture_begin(ours));
@@ -73,10 +74,10 @@ static int relay(struct gmm *gmm, struct scene *scene)
 	TRY(gmm_copy(ours, &in, scene->loaded->tensors));
 	TRY(gmm_copy(ours, &second, &in));
 	TRY(gmm_copy(ours, &out, &second));
-	TRY(gmm_capture_end(ours,
-			    LIST(NAMES("t", "in", "second", "out"), scene->loaded->tensors[0], in,
-				 second, out),
-			    &graph));
+	TRY(gmm_capture_end(
+		ours,
+		LIST(NAMES("t", "in", "second", "out"), scene->loaded->tensors[0], in, second, out),
+		&graph));
 	TRY(gmm_graph_launch(graph, ours));
 	TRY(gmm_stream_sync(ours));
 	return gmm_stream_destroy(theirs);

@@ -66,7 +66,8 @@ TEST_F(interop, work_on_an_adopted_stream_runs_in_order)
 		OK(gmm_stream_destroy(stream));
 		CU(cuStreamSynchronize, custreams[i]);
 	}
-	FAILS(EINVAL, "each thread", gmm_stream_adopt(GMM, (void *)2, &(struct gmm_stream *){ NULL }));
+	FAILS(EINVAL, "each thread",
+	      gmm_stream_adopt(GMM, (void *)2, &(struct gmm_stream *){ NULL }));
 }
 
 TEST_F(interop, an_event_covers_the_callers_own_work)
@@ -111,7 +112,8 @@ static void end_capture(void *custream)
 TEST_F(interop, the_callers_capture_of_a_shared_stream_is_left_alone)
 {
 	struct gmm_tensor a = patterned(RIG, MIB, GMM_DEVICE, 1), b = words(RIG, MIB, GMM_DEVICE);
-	struct gmm_tensor c = words(RIG, MIB, GMM_DEVICE), host = adopted(RIG, map(NULL, MIB), MIB, 0);
+	struct gmm_tensor c = words(RIG, MIB, GMM_DEVICE),
+			  host = adopted(RIG, map(NULL, MIB), MIB, 0);
 	struct gmm_stream *stream = adopted_stream(RIG, self->custream);
 	struct gmm_event event;
 
@@ -155,7 +157,8 @@ static void *do_everything(void *arg)
 	must(gmm_load(rig.gmm, scratch("a"), GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE), &list));
 	must(gmm_capture_begin(rig.stream));
 	must(gmm_copy(rig.stream, &host, list->tensors));
-	must(gmm_capture_end(rig.stream, LIST(NAMES("to", "from"), host, list->tensors[0]), &graph));
+	must(gmm_capture_end(rig.stream, LIST(NAMES("to", "from"), host, list->tensors[0]),
+			     &graph));
 	must(gmm_graph_launch(graph, rig.stream));
 	must(gmm_stream_sync(rig.stream));
 	right = pattern_is(buffer, MIB, 1);

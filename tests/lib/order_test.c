@@ -48,8 +48,8 @@ static struct gmm_tensor alloc_on(struct rig *rig, struct gmm_stream *stream)
 {
 	struct gmm_tensor x = words_at(0, 0, SIZE);
 
-	must(gmm_alloc(rig->gmm, SIZE, GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE, .stream = stream),
-		       &x.id));
+	must(gmm_alloc(rig->gmm, SIZE,
+		       GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE, .stream = stream), &x.id));
 	return x;
 }
 

@@ -154,7 +154,8 @@ static bool has_vm_flag(const void *addr, const char *flag)
 		uintptr_t start = strtoul(line, &dash, 16);
 
 		if (*dash == '-')
-			inside = start <= (uintptr_t)addr && (uintptr_t)addr < strtoul(dash + 1, NULL, 16);
+			inside = start <= (uintptr_t)addr &&
+				 (uintptr_t)addr < strtoul(dash + 1, NULL, 16);
 		else if (inside && !strncmp(line, "VmFlags:", 8))
 			found = strstr(line, flag);
 	}
@@ -198,7 +199,8 @@ TEST_F(pool, the_address_sanitizer_knows_what_is_free)
 		gmm_id id = words(RIG, 1000, GMM_HOST).id;
 		char *addr = address(RIG, id);
 
-		EXPECT_FALSE(__asan_address_is_poisoned(addr) || __asan_address_is_poisoned(addr + 999));
+		EXPECT_FALSE(__asan_address_is_poisoned(addr) ||
+			     __asan_address_is_poisoned(addr + 999));
 		EXPECT_TRUE(__asan_address_is_poisoned(addr + 1000));
 		EXPECT_TRUE(__asan_address_is_poisoned(addr + MIB));
 		OK(gmm_free(GMM, id));

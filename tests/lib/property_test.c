@@ -58,7 +58,8 @@ static uint32_t claim(struct player *p, const struct tenant *t, size_t bytes)
 
 	pthread_mutex_lock(&w->lock);
 	for (size_t i = 0; bytes && i < ARRAY_SIZE(w->claims); i++)
-		w->overlaps += w->claims[i].bytes && t->addr < w->claims[i].addr + w->claims[i].bytes &&
+		w->overlaps += w->claims[i].bytes &&
+			       t->addr < w->claims[i].addr + w->claims[i].bytes &&
 			       w->claims[i].addr < t->addr + bytes;
 	w->claims[own].addr = t->addr;
 	w->claims[own].bytes = bytes;
@@ -77,13 +78,14 @@ static void arrive(struct player *p, struct tenant *t)
 	struct rig *rig = p->world->rig;
 	size_t touched;
 
-	t->bytes = pick(p, 2) ? 1024 << pick(p, 3) : 4 + 4 * pick(p, 2048);
+	t->bytes = pick(p, 2) ? 1024UL << pick(p, 3) : 4 + 4 * pick(p, 2048);
 	if (!pick(p, 40))
 		t->bytes += (4 + pick(p, 4)) * MIB;
 	touched = t->bytes < MIB ? t->bytes : 4096;
 	t->tensor = words_at(0, pick(p, 2) ? 0 : t->bytes - touched, touched);
 	must(gmm_alloc(rig->gmm, t->bytes,
-		       GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE, .stream = hint), &t->tensor.id));
+		       GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE, .stream = hint),
+		       &t->tensor.id));
 	t->addr = address(rig, t->tensor.id);
 	t->value = claim(p, t, t->bytes);
 	must(gmm_fill(writer, &t->tensor, &t->value));
@@ -134,7 +136,8 @@ static void *play(void *arg)
 
 static int by_value(const void *a, const void *b)
 {
-	return (*(const gmm_id *)a > *(const gmm_id *)b) - (*(const gmm_id *)a < *(const gmm_id *)b);
+	return (*(const gmm_id *)a > *(const gmm_id *)b) -
+	       (*(const gmm_id *)a < *(const gmm_id *)b);
 }
 
 RIG_FIXTURE(property, NULL)
@@ -147,7 +150,9 @@ TEST_F_TIMEOUT(property, no_overlap_no_repeated_id_and_no_early_reuse, 300)
 
 	world.rig = RIG;
 	for (struct player *p = players; p < players + THREADS; p++) {
-		*p = (struct player){ .world = &world, .number = p - players, .seed = 1 + (p - players) };
+		*p = (struct player){ .world = &world,
+				      .number = p - players,
+				      .seed = 1 + (p - players) };
 		for (size_t i = 0; i < STREAMS; i++) {
 			p->streams[i] = new_stream(RIG);
 			p->wrong[i] = verdict(RIG);

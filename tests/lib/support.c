@@ -57,6 +57,8 @@ struct gmm_kernel_def axpy_def(void)
 	return def;
 }
 
+#define GPU_GATE_MS 200
+
 static atomic_bool gate_is_open;
 
 static void gate(const void *args, uint64_t begin, uint64_t end)
@@ -68,8 +70,9 @@ static void gate(const void *args, uint64_t begin, uint64_t end)
 void gate_close(struct rig *rig, unsigned int ms)
 {
 	gate_is_open = false;
-	if (!rig->gpu)
-		must(gmm_launch(rig->stream, rig->gate, 1, &ms, &(struct gmm_list){}));
+	if (rig->gpu && ms > GPU_GATE_MS)
+		ms = GPU_GATE_MS;
+	must(gmm_launch(rig->stream, rig->gate, 1, &ms, &(struct gmm_list){}));
 }
 
 void gate_open(void)
@@ -82,7 +85,7 @@ bool gate_holds(const struct rig *rig)
 	return !rig->gpu || on_double();
 }
 
-static void register_checks(struct rig *rig)
+static void register_helpers(struct rig *rig)
 {
 	struct gmm_kernel_def def = axpy_def();
 
@@ -97,6 +100,11 @@ static void register_checks(struct rig *rig)
 	def.host = expect_unseen;
 	def.nr_params = 0;
 	must(gmm_kernel_register(rig->gmm, &def, &rig->expect_unseen));
+
+	def.name = "linger";
+	def.host = gate;
+	def.args_size = sizeof(struct linger_args);
+	must(gmm_kernel_register(rig->gmm, &def, &rig->gate));
 }
 
 void rig_open(struct rig *rig, const struct gmm_opts *opts)
@@ -109,12 +117,7 @@ void rig_open(struct rig *rig, const struct gmm_opts *opts)
 	rig->gpu = strcmp(info.device, "host") != 0;
 	must(gmm_stream_create(rig->gmm, NULL, &rig->stream));
 	must(gmm_kernel_register(rig->gmm, &def, &rig->axpy));
-	register_checks(rig);
-	if (!rig->gpu)
-		must(gmm_kernel_register(rig->gmm,
-					 GMM_OPTS(gmm_kernel_def, .name = "gate", .host = gate,
-						  .args_size = sizeof(unsigned int)),
-					 &rig->gate));
+	register_helpers(rig);
 }
 
 void rig_close(struct rig *rig)
@@ -245,12 +248,14 @@ int launch_axpy(struct rig *rig, struct gmm_tensor y, uint32_t a, struct gmm_ten
 			  &(struct gmm_list){ 2, (struct gmm_tensor[]){ y, x } });
 }
 
-struct gmm_tensor filled_on(struct rig *rig, struct gmm_stream *stream, size_t bytes, uint32_t value)
+struct gmm_tensor filled_on(struct rig *rig, struct gmm_stream *stream, size_t bytes,
+			    uint32_t value)
 {
 	struct gmm_tensor tensor = words_at(0, 0, bytes);
 
 	must(gmm_alloc(rig->gmm, bytes,
-		       GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE, .stream = stream), &tensor.id));
+		       GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE, .stream = stream),
+		       &tensor.id));
 	must(gmm_fill(stream, &tensor, &value));
 	return tensor;
 }

@@ -50,7 +50,8 @@ void download(struct rig *rig, const struct gmm_tensor *tensor, void *bytes);
 int launch_axpy(struct rig *rig, struct gmm_tensor y, uint32_t a, struct gmm_tensor x);
 
 /* Device storage for @stream, and a fill of it there. */
-struct gmm_tensor filled_on(struct rig *rig, struct gmm_stream *stream, size_t bytes, uint32_t value);
+struct gmm_tensor filled_on(struct rig *rig, struct gmm_stream *stream, size_t bytes,
+			    uint32_t value);
 /*
  * Queues a check that every word of @x is @value, which sets the *verdict* at @wrong
  * otherwise. gmm is not told that the second reads @x.
@@ -76,11 +77,11 @@ void *map(void *at, size_t bytes);
 
 /*
  * Holds back what is queued next, until gate_open() or for @ms at most. The CUDA
- * double needs no gate: it runs nothing before it is waited for.
+ * double runs nothing before it is waited for, and a real GPU is only delayed.
  */
 void gate_close(struct rig *rig, unsigned int ms);
 void gate_open(void);
-/* False on a real GPU, where nothing holds work back. */
+/* False on a real GPU, where the gate may open at any time. */
 bool gate_holds(const struct rig *rig);
 
 /* From here on the module pins at most @bytes for this user, even if that is root. */

@@ -19,3 +19,12 @@ GMM_KERNEL(expect_unseen, struct expect_args, args, i)
 {
 	expect_body(args, i);
 }
+
+/* Takes time only on a real GPU. */
+GMM_KERNEL(linger, struct linger_args, args, i)
+{
+#ifdef __CUDACC__
+	for (unsigned int ms = args->ms; ms; ms--)
+		__nanosleep(1000000);
+#endif
+}

@@ -17,4 +17,8 @@ struct expect_args {
 	uint32_t value;
 };
 
+struct linger_args {
+	unsigned int ms;
+};
+
 #endif /* TEST_KERNELS_H */

@@ -127,7 +127,8 @@ struct gmm_param {
  * @image: A fatbin, cubin or PTX; the CUDA backend needs it, and graph files
  *	carry it
  * @image_size: The image's length in bytes
- * @args_size: The size of its argument struct, at most 4000
+ * @args_size: The size of its argument struct, at most 4000. From driver 12.4
+ *	on, it is checked against @image.
  * @params: Every pointer to storage in that struct, by rising offset
  * @nr_params: How many
  */
