@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef PROCESS_H
+#define PROCESS_H
+
+/* One question runs this program again with this option. It then only calls after_exec(). */
+#define EXEC_OPTION "after-exec"
+
+/* Gives the exit status. */
+int after_exec(void);
+
+#endif /* PROCESS_H */

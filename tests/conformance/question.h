@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * A question is a function that runs in a process of its own and describes what the driver did.
+ * It judges nothing and frees nothing. Its answer holds no address, id or time, so that two
+ * transcripts differ only where two drivers do.
+ */
+#ifndef QUESTION_H
+#define QUESTION_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#define MIB ((size_t)1 << 20)
+
+/**
+ * struct question - one line of the transcript
+ * @name: "key" or "key/case". Where the double has a switch for it, the key is the switch's name
+ * @ask: Asks it
+ * @variant: The argument of @ask
+ * @why_not: In place of @ask, why this program cannot ask it
+ */
+struct question {
+	const char *name;
+	void (*ask)(int variant);
+	int variant;
+	const char *why_not;
+};
+
+/* Each ends with an empty entry. */
+extern const struct question process_questions[], registration_questions[], wait_questions[],
+	memory_questions[], capture_questions[], graph_questions[];
+
+/* How a question ended. A crash or a hang in the call that is asked about is an answer. */
+enum outcome {
+	ANSWERED,
+	NOT_ASKED, /* the driver or the machine lacks something */
+	BROKEN, /* a step that only sets the scene failed */
+	NR_OUTCOMES,
+};
+
+/* Asks in a child that has @seconds to live, and prints the line. */
+enum outcome question_run(const struct question *question, unsigned int seconds);
+
+#define PRINTF __attribute__((format(printf, 1, 2)))
+
+/* Adds a part to the answer. */
+PRINTF void answer(const char *format, ...);
+/* These end the question, as NOT_ASKED and as BROKEN. */
+PRINTF _Noreturn void cannot_ask(const char *format, ...);
+PRINTF _Noreturn void broken(const char *format, ...);
+/* Names the call in progress, or NULL, in case it never returns. @call is a string literal. */
+void now_calling(const char *call, bool sets_scene);
+
+/* Forks a child that dies with its parent. */
+int fork_child(void);
+/* "exit status 1" or "SIGSEGV", until the next call. */
+const char *ending(int wait_status);
+
+#endif /* QUESTION_H */
