@@ -1,0 +1,174 @@
+# SPDX-License-Identifier: GPL-2.0
+"""scripts/gpu-check, from a bundle on the double, and with cases that misbehave."""
+
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+from shlex import quote
+
+import pytest
+from conftest import BUILD, TOP
+
+CONFORMANCE = "tests/conformance/conformance"
+TIMING = r"\d s\b|B/s|\bns\b"
+PASSES = "echo 'ok 1 fine'"
+GPU = "printf '# driver: CUDA 13.0\\n# card: Pretend\\n'"
+DOUBLE = "printf '# driver: the test double; CUDA 13.0\\n'"
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    if not (BUILD / CONFORMANCE).exists():
+        pytest.skip("the bundle needs the CUDA toolkit")
+    folder = tmp_path_factory.mktemp("packed") / "a bundle"
+    subprocess.run([TOP / "scripts/gpu-check", "--bundle", folder], check=True)
+    return folder
+
+
+def mock(folder, head=GPU, **cases):
+    """A copy of the script with other cases, each given as KIND_NAME=SHELL_COMMANDS."""
+    program, conformance = folder / "scripts/gpu-check", folder / "build" / CONFORMANCE
+    lines = [f'"$1" {key.replace("_", " ")} 100 bash -c {quote(c)}' for key, c in cases.items()]
+    before, _, rest = (TOP / "scripts/gpu-check").read_text().partition("\ncases() {\n")
+    after = rest.partition("\n}\n")[2]
+    for path, text in [
+        (program, "\n".join([before, "cases() {", *lines, "}", after])),
+        (conformance, f"#!/bin/bash\n[ $1 = --head ] || exit\n{head}\n"),
+    ]:
+        path.parent.mkdir(parents=True)
+        path.write_text(text)
+        path.chmod(0o755)
+    (folder / "build/commit").write_text("abc\n")
+    return program
+
+
+def check(program, folder, *args, status=0):
+    """Gives the report, and each case's verdict and note."""
+    command = [program, "--report", "report", *args]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=480)
+    report = (folder / "report").read_text()
+    assert (done.returncode, done.stderr) == (status, ""), report
+    rows = re.findall(r"^(ok  |skip|FAIL) (.{1,20}) ?(.*)", report.partition("\n====")[0], re.M)
+    return report, {name.strip(): (verdict.strip(), note) for verdict, name, note in rows}
+
+
+def ends(pid_file):
+    stat = Path(f"/proc/{pid_file.read_text().strip()}/stat")
+    for _ in range(100):
+        try:
+            if ") Z " in stat.read_text():
+                return True
+        except (FileNotFoundError, ProcessLookupError):
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def test_the_bundle_is_small_and_holds_its_libraries_but_not_the_hosts(bundle):
+    files = [path for path in bundle.rglob("*") if not path.is_dir()]
+    assert sum(path.stat().st_size for path in files) < 40e6
+    assert not any(path.is_symlink() for path in files)
+    assert not [*bundle.glob("build/lib/libc.so*"), *bundle.glob("build/lib/libcuda*")]
+
+    programs = [path for path in files if path.read_bytes()[:4] == b"\x7fELF"]
+    env = os.environ | {"LD_LIBRARY_PATH": str(bundle / "build/lib")}
+    loaded = re.findall(
+        r"(\S+) => (.*)", subprocess.check_output(["ldd", *programs], env=env, text=True)
+    )
+    outside = {name for name, path in loaded if not path.startswith(str(bundle))}
+    assert "libc.so.6" in outside
+    assert outside <= {"libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"}
+
+
+def test_a_folder_that_is_in_use_is_refused(tmp_path):
+    (tmp_path / "precious").touch()
+    done = subprocess.run([TOP / "scripts/gpu-check", "--bundle", tmp_path], capture_output=True)
+    assert done.returncode == 2 and b"new or empty" in done.stderr
+
+
+@pytest.mark.skipif(not os.environ.get("GMM_TEST_ALL"), reason="slow; scripts/test --all runs it")
+def test_everything_passes_on_the_double_and_nothing_is_timed(bundle, tmp_path):
+    report, cases = check(bundle / "scripts/gpu-check", tmp_path, "--double")
+    assert "THE DRIVER WAS THE TEST DOUBLE" in report
+    assert not re.search(TIMING, report)
+    assert {path.stem for path in TOP.glob("tests/lib/*_test.c")} < cases.keys()
+    for name in ("conformance", "demo, replay", "storage_test", "cuda_test", "gmm load"):
+        assert cases[name][0] == "ok"
+    assert "to cuda:0" in report
+    subprocess.run([TOP / "tests/conformance/compare.py", tmp_path / "report"], check=True)
+
+
+def test_failures_are_reported_and_the_rest_still_run(tmp_path):
+    program = mock(
+        tmp_path,
+        tap_fails="echo 'ok 1 first'; echo 'not ok 2 second'; exit 1",
+        tap_crashes=f"{PASSES}; kill -SEGV $$",
+        tap_silent="true",
+        run_fails2="echo 'the reason' >&2; exit 3",
+        run_passes="true",
+    )
+    report, cases = check(program, tmp_path, status=1)
+    assert [verdict for verdict, _ in cases.values()] == ["FAIL"] * 4 + ["ok"]
+    assert cases["fails"][1].startswith("1 passed, 1 failed")
+    assert cases["crashes"][1].startswith("exit status 139")
+    assert cases["fails2"][1].startswith("exit status 3")
+    assert "\n3 passed, 4 failed, 0 skipped\n" in report
+    assert "not ok 2 second" in report and "the reason" in report
+
+
+def test_hangs_are_stopped_and_the_rest_still_run_within_the_limit(tmp_path):
+    # As under kselftest, what hangs is in a process group of its own.
+    hang = f"{PASSES}; trap '' TERM; set -m; sleep 1000 & echo $! >{tmp_path}/pid; wait"
+    program = mock(tmp_path, "sleep 1000", tap_first=hang, run_second=hang, run_last="true")
+    start = time.monotonic()
+    report, cases = check(program, tmp_path, "--limit", "14", status=1)
+    assert time.monotonic() - start < 14 + 3
+    assert cases == {
+        "first": ("FAIL", "stopped at its time limit; 1 passed, 0 failed, 0 skipped"),
+        "second": ("FAIL", "stopped at its time limit"),
+        "last": ("ok", ""),
+    }
+    assert "NO GPU COULD BE OPENED" in report
+    assert ends(tmp_path / "pid")
+
+
+def test_a_skip_is_not_a_pass(tmp_path):
+    program = mock(
+        tmp_path,
+        DOUBLE,
+        tap_program="echo '1..0 # SKIP needs the module'; exit 4",
+        tap_all="echo 'ok 1 # SKIP needs two devices'",
+        tap_some=f"{PASSES}; echo 'ok 2 other # SKIP needs two devices'",
+        timed_command="echo 'there is no python3' >&2; exit 4",
+    )
+    report, cases = check(program, tmp_path)
+    assert cases == {
+        "program": ("skip", "needs the module"),
+        "all": ("skip", "needs two devices"),
+        "some": ("ok", "1 passed, 0 failed, 1 skipped"),
+        "command": ("skip", "there is no python3"),
+    }
+    assert "\n1 passed, 0 failed, 4 skipped\n" in report
+
+
+@pytest.mark.parametrize("driver", [GPU, DOUBLE], ids=["gpu", "double"])
+def test_only_a_gpu_is_timed(tmp_path, driver):
+    program = mock(tmp_path, driver, timed_rate="echo 12.34 GB/s; echo 5 ns >&2")
+    report, _ = check(program, tmp_path)
+    assert len(re.findall(TIMING, report)) == (3 if driver == GPU else 0)
+    assert ("THE DRIVER WAS THE TEST DOUBLE" in report) == (driver == DOUBLE)
+
+
+def test_a_run_that_is_stopped_leaves_a_report_and_no_process(tmp_path):
+    pid = tmp_path / "pid"
+    hang = f"echo $$ >{pid}.new; mv {pid}.new {pid}; sleep 1000"
+    program = mock(tmp_path, tap_first=PASSES, run_second=hang, run_third="true")
+    with subprocess.Popen([program], stdout=subprocess.DEVNULL) as run:
+        while not pid.exists() and run.poll() is None:
+            time.sleep(0.05)
+        run.terminate()
+    report = (tmp_path / "build/gpu-check.txt").read_text()
+    assert "ok   first" in report and "unfinished: 2 cases have not run" in report
+    assert ends(pid)
