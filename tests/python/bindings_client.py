@@ -1,0 +1,306 @@
+# SPDX-License-Identifier: GPL-2.0
+"""usage: bindings_client.py SCENE IMAGE
+
+Runs one scene through cuda-bindings, and prints the names of the calls that succeeded. A scene
+checks results as well as codes: a struct that the two sides lay out differently gives wrong bytes.
+"""
+
+import ctypes
+import mmap
+import sys
+from pathlib import Path
+
+from cuda.bindings import driver
+from cuda.bindings.driver import CUpointer_attribute as Pointer
+from cuda.bindings.driver import CUresult
+
+MIB = 1 << 20
+reached = set()
+
+
+class Checked:
+    """cu.MemAlloc(size) calls cuMemAlloc, insists on success and gives the results."""
+
+    def __getattr__(self, name):
+        def call(*args):
+            result, *values = getattr(driver, f"cu{name}")(*args)
+            assert result == CUresult.CUDA_SUCCESS, f"cu{name}: {result!r}"
+            reached.add(f"cu{name}")
+            return values[0] if len(values) == 1 else tuple(values)
+
+        return call
+
+
+cu = Checked()
+
+
+class StoreArgs(ctypes.Structure):
+    _fields_ = [("to", ctypes.c_uint64), ("ns", ctypes.c_uint64), ("value", ctypes.c_uint8)]
+
+
+def filled(struct, **fields):
+    made = struct()
+    for name, value in fields.items():
+        setattr(made, name, value)
+    return made
+
+
+def start(device=0):
+    context = cu.DevicePrimaryCtxRetain(cu.DeviceGet(device))
+    cu.CtxPushCurrent(context)
+    return context, cu.StreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+
+
+def read(address, size):
+    data = bytearray(size)
+    cu.MemcpyDtoH(data, address, size)
+    return data
+
+
+def zeros(size):
+    address = int(cu.MemAlloc(size))
+    cu.MemsetD8(address, 0, size)
+    cu.CtxSynchronize()
+    return address
+
+
+def store_kernel():
+    module = cu.ModuleLoadData(Path(sys.argv[2]).read_bytes())
+    return module, cu.ModuleGetFunction(module, b"conformance_store")
+
+
+def store_params(to, value, count):
+    return (count, StoreArgs(to, 0, value)), (ctypes.c_uint64, None)
+
+
+def host_function(calls):
+    """Gives the callback, which the caller must keep, and its address."""
+    callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(calls.append)
+    return callback, ctypes.cast(callback, ctypes.c_void_p).value
+
+
+def scene_driver():
+    assert cu.DriverGetVersion() == 13000
+    assert cu.GetErrorName(CUresult.CUDA_ERROR_NOT_READY) == b"CUDA_ERROR_NOT_READY"
+    assert b"memory" in cu.GetErrorString(CUresult.CUDA_ERROR_OUT_OF_MEMORY)
+    entry, status = cu.GetProcAddress(b"cuMemAlloc", 3020, 0)
+    assert status == driver.CUdriverProcAddressQueryResult.CU_GET_PROC_ADDRESS_SUCCESS
+    assert entry == ctypes.cast(ctypes.CDLL("libcuda.so.1").cuMemAlloc_v2, ctypes.c_void_p).value
+
+
+def scene_devices():
+    assert cu.DeviceGetCount() == 2
+    device = cu.DeviceGet(1)
+    assert cu.DeviceGetName(64, device).startswith(b"CUDA test double\0")
+    major = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+    assert cu.DeviceGetAttribute(major, device) == 9
+    assert cu.DeviceTotalMem(device) == 16 << 30
+
+
+def scene_contexts():
+    first, second = start(0)[0], start(1)[0]
+    assert int(cu.CtxGetDevice()) == 1 and int(cu.CtxGetDevice_v2(first)) == 0
+    assert cu.CtxGetId(first) != cu.CtxGetId(second)
+    assert int(cu.CtxPopCurrent()) == int(second)
+    assert int(cu.CtxGetCurrent()) == int(first)
+    cu.CtxSetCurrent(second)
+    assert int(cu.CtxGetCurrent()) == int(second)
+    cu.CtxSynchronize_v2(first)
+
+    assert [cu.DevicePrimaryCtxGetState(device)[1] for device in (0, 1)] == [1, 1]
+    cu.DevicePrimaryCtxRelease(0)
+    cu.DevicePrimaryCtxReset(1)
+    assert [cu.DevicePrimaryCtxGetState(device)[1] for device in (0, 1)] == [0, 0]
+
+
+def scene_device_memory():
+    start(1)
+    free, total = cu.MemGetInfo()
+    size = (4 << 30) + 2 * MIB
+    base = int(cu.MemAlloc(size))
+    assert cu.MemGetInfo() == (free - size, total)
+    assert tuple(map(int, cu.MemGetAddressRange(base + size - 1))) == (base, size)
+
+    wanted = [
+        Pointer.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        Pointer.CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        Pointer.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        Pointer.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+        Pointer.CU_POINTER_ATTRIBUTE_MAPPED,
+        Pointer.CU_POINTER_ATTRIBUTE_BUFFER_ID,
+    ]
+    values = [int(value) for value in cu.PointerGetAttributes(len(wanted), wanted, base + 5)]
+    assert values[:-1] == [base, size, 1, driver.CUmemorytype.CU_MEMORYTYPE_DEVICE, 1]
+    assert values == [int(cu.PointerGetAttribute(attribute, base)) for attribute in wanted]
+    cu.MemFree(base)
+    assert cu.MemGetInfo() == (free, total)
+
+
+def scene_copies():
+    _, stream = start()
+    a, b = zeros(16), zeros(16)
+    cu.MemcpyHtoD(a, b"0123456789abcdef", 16)
+    cu.MemcpyDtoD(b, a + 8, 8)
+    assert read(b, 16) == b"89abcdef" + bytes(8)
+
+    source, result = b"wxyz", bytearray(16)
+    cu.MemsetD32Async(a, 0x34333231, 1, stream)
+    cu.MemsetD16Async(a + 4, 0x4241, 2, stream)
+    cu.MemsetD8Async(a + 8, ord("-"), 4, stream)
+    cu.MemcpyHtoDAsync(a + 12, source, 4, stream)
+    cu.MemcpyDtoDAsync(b, a, 10, stream)
+    cu.MemcpyAsync(b + 10, a + 10, 6, stream)
+    cu.MemcpyDtoHAsync(result, b, 16, stream)
+    cu.StreamSynchronize(stream)
+    assert result == b"1234ABAB----wxyz"
+
+
+def scene_host_memory():
+    _, stream = start()
+    function = store_kernel()[1]
+    mapping = mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE)
+    registered = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
+    cu.MemHostRegister(registered, len(mapping), driver.CU_MEMHOSTREGISTER_DEVICEMAP)
+    flags = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
+    allocated = cu.MemHostAlloc(MIB, flags)
+    assert cu.MemHostGetFlags(allocated) == flags
+
+    for host in (registered, allocated):
+        params = store_params(int(cu.MemHostGetDevicePointer(host, 0)), ord("k"), 3)
+        cu.LaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, stream, params, 0)
+        cu.StreamSynchronize(stream)
+        assert ctypes.string_at(host, 3) == b"kkk"
+    cu.MemHostUnregister(registered)
+    cu.MemFreeHost(allocated)
+
+
+def scene_virtual_memory():
+    start(1)
+    kind = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    location = filled(driver.CUmemLocation, type=kind, id=1)
+    pinned = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties = filled(driver.CUmemAllocationProp, type=pinned, location=location)
+    minimum = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
+    size = cu.MemGetAllocationGranularity(properties, minimum)
+    assert size == 2 * MIB
+
+    base = int(cu.MemAddressReserve(2 * size, size, 0, 0))
+    handle = cu.MemCreate(size, properties, 0)
+    for at in (base, base + size):
+        cu.MemMap(at, size, 0, handle, 0)
+    flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    cu.MemSetAccess(
+        base, 2 * size, [filled(driver.CUmemAccessDesc, location=location, flags=flags)], 1
+    )
+    assert cu.MemGetAccess(location, base) == flags
+    assert cu.PointerGetAttribute(Pointer.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, base) == 1
+    cu.MemcpyHtoD(base, b"twice", 5)
+    assert read(base + size, 5) == b"twice"
+
+    assert int(cu.MemRetainAllocationHandle(base + 1)) == int(handle)
+    for at in (base, base + size):
+        cu.MemUnmap(at, size)
+        cu.MemRelease(handle)
+    cu.MemAddressFree(base, 2 * size)
+
+
+def scene_streams():
+    context, stream = start()
+    other, event, calls = cu.StreamCreate(0), cu.EventCreate(0), []
+    assert [cu.StreamGetFlags(s) for s in (stream, other)] == [1, 0]
+    assert cu.StreamGetId(stream) != cu.StreamGetId(other)
+    assert int(cu.StreamGetCtx(stream)) == int(context)
+    assert [int(handle) for handle in cu.StreamGetCtx_v2(stream)] == [int(context), 0]
+
+    _callback, address = host_function(calls)
+    cu.LaunchHostFunc(stream, driver.CUhostFn(address), 77)
+    cu.EventRecord(event, stream)
+    cu.StreamWaitEvent(other, event, 0)
+    assert driver.cuStreamQuery(other) == (CUresult.CUDA_ERROR_NOT_READY,)
+    cu.StreamSynchronize(other)
+    assert calls == [77]
+    cu.EventSynchronize(event)
+    cu.EventQuery(event)
+    cu.StreamQuery(stream)
+    cu.EventDestroy(event)
+    cu.StreamDestroy(other)
+
+
+def scene_kernels():
+    _, stream = start()
+    module, function = store_kernel()
+    assert [cu.FuncGetParamInfo(function, i) for i in (0, 1)] == [(0, 8), (8, 24)]
+    memory = zeros(8)
+    cu.LaunchKernel(function, 2, 1, 1, 2, 1, 1, 0, stream, store_params(memory + 1, 9, 6), 0)
+    cu.StreamSynchronize(stream)
+    assert list(read(memory, 8)) == [0, 9, 9, 9, 9, 9, 9, 0]
+    cu.ModuleUnload(module)
+
+
+def replay(graph, stream):
+    executable = cu.GraphInstantiateWithFlags(graph, 0)
+    cu.GraphLaunch(executable, stream)
+    cu.StreamSynchronize(stream)
+    cu.GraphExecDestroy(executable)
+    cu.GraphDestroy(graph)
+
+
+def scene_graphs():
+    context, stream = start()
+    memory, calls = zeros(8), []
+    result = ctypes.create_string_buffer(8)
+    _callback, address = host_function(calls)
+    graph = cu.GraphCreate(0)
+
+    fill = filled(
+        driver.CUDA_MEMSET_NODE_PARAMS, dst=memory, value=0x6261, elementSize=2, width=4, height=1
+    )
+    node = cu.GraphAddMemsetNode(graph, None, 0, fill, context)
+    shape = {f"{part}Dim{axis}": 1 for part in ("grid", "block") for axis in "XYZ"}
+    kernel = filled(
+        driver.CUDA_KERNEL_NODE_PARAMS,
+        func=store_kernel()[1],
+        kernelParams=store_params(memory + 4, ord("k"), 2),
+        **shape,
+    )
+    node = cu.GraphAddKernelNode(graph, [node], 1, kernel)
+    copy = filled(
+        driver.CUDA_MEMCPY3D,
+        srcMemoryType=driver.CUmemorytype.CU_MEMORYTYPE_DEVICE,
+        srcDevice=memory,
+        srcXInBytes=2,
+        dstMemoryType=driver.CUmemorytype.CU_MEMORYTYPE_HOST,
+        dstHost=ctypes.addressof(result),
+        dstXInBytes=1,
+        WidthInBytes=5,
+        Height=1,
+        Depth=1,
+    )
+    node = cu.GraphAddMemcpyNode(graph, [node], 1, copy, context)
+    host = filled(driver.CUDA_HOST_NODE_PARAMS, fn=address, userData=88)
+    cu.GraphAddHostNode(graph, [node], 1, host)
+    replay(graph, stream)
+    assert (result.raw, calls) == (b"\0abkka\0\0", [88])
+
+
+def scene_capture():
+    _, stream = start()
+    memory = zeros(4)
+    mode, status = driver.CUstreamCaptureMode, driver.CUstreamCaptureStatus
+    before = cu.ThreadExchangeStreamCaptureMode(mode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    assert before == mode.CU_STREAM_CAPTURE_MODE_GLOBAL
+
+    cu.StreamBeginCapture(stream, mode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+    cu.MemsetD8Async(memory, 5, 3, stream)
+    assert cu.StreamIsCapturing(stream) == status.CU_STREAM_CAPTURE_STATUS_ACTIVE
+    graph = cu.StreamEndCapture(stream)
+    assert cu.StreamIsCapturing(stream) == status.CU_STREAM_CAPTURE_STATUS_NONE
+    assert read(memory, 4) == bytes(4)
+    replay(graph, stream)
+    assert list(read(memory, 4)) == [5, 5, 5, 0]
+
+
+if __name__ == "__main__":
+    cu.Init(0)
+    globals()[f"scene_{sys.argv[1]}"]()
+    print(*sorted(reached))
