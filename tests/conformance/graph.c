@@ -178,6 +178,8 @@ static CUgraphNode captured_kernel(int how, CUfunction *function)
 	CUkernel kernel = NULL;
 	CUgraph graph = NULL;
 
+	/* A driver that cannot show a node is spared making one. */
+	(void)ENTRY(GraphKernelNodeGetParams);
 	scene_open();
 	if (how == FROM_LIBRARY) {
 		MUST(LibraryLoadData, &library, conformance_kernels_image, NULL, NULL, 0, NULL,

@@ -238,7 +238,7 @@ def scene_kernels():
 
 
 def replay(graph, stream):
-    executable = cu.GraphInstantiateWithFlags(graph, 0)
+    executable = cu.GraphInstantiate(graph, 0)
     cu.GraphLaunch(executable, stream)
     cu.StreamSynchronize(stream)
     cu.GraphExecDestroy(executable)
@@ -257,12 +257,10 @@ def scene_graphs():
     )
     node = cu.GraphAddMemsetNode(graph, None, 0, fill, context)
     shape = {f"{part}Dim{axis}": 1 for part in ("grid", "block") for axis in "XYZ"}
-    kernel = filled(
-        driver.CUDA_KERNEL_NODE_PARAMS,
-        func=store_kernel()[1],
-        kernelParams=store_params(memory + 4, ord("k"), 2),
-        **shape,
-    )
+    # The bindings keep only the arguments' addresses.
+    params = store_params(memory + 4, ord("k"), 2)
+    function = store_kernel()[1]
+    kernel = filled(driver.CUDA_KERNEL_NODE_PARAMS, func=function, kernelParams=params, **shape)
     node = cu.GraphAddKernelNode(graph, [node], 1, kernel)
     copy = filled(
         driver.CUDA_MEMCPY3D,

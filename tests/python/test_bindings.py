@@ -24,7 +24,7 @@ pytestmark = [
 
 @functools.cache
 def run(scene):
-    """In a process of its own, since the double aborts on misuse. Gives the calls that passed."""
+    """In a process of its own, since the double aborts on misuse."""
     env = os.environ | {"LD_LIBRARY_PATH": str(DOUBLE.parent), "CUDA_DOUBLE": "devices=2"}
     command = [sys.executable, "-B", CLIENT, scene, IMAGE]
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
@@ -42,4 +42,5 @@ def test_every_entry_point_is_reached():
     symbols = re.findall(r" T (cu[A-Z]\w+)", listing)
     # The bindings keep a suffix only where they offer two versions of a call.
     names = {name if hasattr(driver, name) else name.partition("_")[0] for name in symbols}
+    names ^= {"cuGraphInstantiateWithFlags", "cuGraphInstantiate"}  # as cuda.h renames it
     assert names == {name for scene in SCENES for name in run(scene).stdout.split()}
