@@ -34,9 +34,10 @@ static const struct question *const tables[] = {
 };
 
 /* Two loops: "break" leaves only the inner one. */
-#define for_each_question(question)                                 \
-	for (size_t table = 0; table < ARRAY_SIZE(tables); table++) \
-		for (const struct question *question = tables[table]; question->name; question++)
+#define for_each_question(question)                                                       \
+	for (size_t table = 0; table < ARRAY_SIZE(tables); table++)                       \
+		for (const struct question *(question) = tables[table]; (question)->name; \
+		     (question)++)
 
 /* NVML is no dependency, so the release is read from the name of the library's file. */
 static void answer_release(void)

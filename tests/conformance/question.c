@@ -23,16 +23,14 @@ static struct sheet {
 	enum outcome outcome;
 } * sheet;
 
-static PRINTF void append(const char *format, ...);
-
-static void vappend(const char *format, va_list args)
+static __attribute__((format(printf, 1, 0))) void vappend(const char *format, va_list args)
 {
 	size_t length = strlen(sheet->text);
 
 	vsnprintf(sheet->text + length, sizeof(sheet->text) - length, format, args);
 }
 
-static void append(const char *format, ...)
+static PRINTF void append(const char *format, ...)
 {
 	va_list args;
 

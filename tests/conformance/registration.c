@@ -88,9 +88,10 @@ static char *map_kind(int kind, size_t size, int *fd)
 	case PLAIN:
 		return host_new(size, OLD);
 	case HUGE_PAGES:
-		host = mmap(NULL, 2 * size, READ_WRITE, ANONYMOUS, -1, 0);
-		need(host != MAP_FAILED, "mmap");
+		host = host_new(2 * size, OLD);
 		host += -(uintptr_t)host % size;
+		/* Emptied, so that the next touch can take a huge page. */
+		need(!madvise(host, size, MADV_DONTNEED), "madvise");
 		if (madvise(host, size, MADV_HUGEPAGE) || madvise(host, size, MADV_DONTFORK))
 			cannot_ask("the kernel refuses MADV_HUGEPAGE or MADV_DONTFORK");
 		return memset(host, OLD, size);
