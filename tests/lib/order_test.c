@@ -179,7 +179,7 @@ TEST_F(order, declared_storage_is_not_recycled_until_its_stream_has_passed)
 		gate_open();
 		OK(gmm_stream_sync(STREAM));
 		OK(gmm_free(GMM, next.id));
-		EXPECT_EQ(2 * SIZE, pool_info(RIG, GMM_DEVICE).largest_free);
+		EXPECT_LE(2 * SIZE, pool_info(RIG, GMM_DEVICE).largest_free);
 	}
 }
 

@@ -23,7 +23,7 @@ GMM_KERNEL(expect_unseen, struct expect_args, args, i)
 /* Takes time only on a real GPU. */
 GMM_KERNEL(linger, struct linger_args, args, i)
 {
-#ifdef __CUDACC__
+#ifdef __CUDA_ARCH__
 	for (unsigned int ms = args->ms; ms; ms--)
 		__nanosleep(1000000);
 #endif
