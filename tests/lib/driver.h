@@ -47,6 +47,8 @@ int cuMemAlloc_v2(void **addr, size_t size);
 int cuMemCreate(uint64_t *handle, size_t size, const struct cu_allocation *how, uint64_t flags);
 int cuMemFree_v2(void *addr);
 int cuMemGetAllocationGranularity(size_t *granule, const struct cu_allocation *how, int option);
+int cuMemHostRegister_v2(void *addr, size_t size, unsigned int flags);
+int cuMemHostUnregister(void *addr);
 int cuMemMap(void *addr, size_t size, size_t offset, uint64_t handle, uint64_t flags);
 int cuMemRelease(uint64_t handle);
 int cuMemSetAccess(void *addr, size_t size, const struct cu_access *access, size_t count);

@@ -82,6 +82,19 @@ TEST_F(order, another_stream_gets_it_only_afterwards)
 	EXPECT_EQ(addr, address(RIG, filled_on(RIG, self->other, SIZE, 2).id));
 }
 
+TEST_F(order, host_memory_is_not_reused_even_on_its_own_stream)
+{
+	struct gmm_tensor host = words(RIG, SIZE, GMM_HOST), device = words(RIG, SIZE, GMM_DEVICE);
+	void *addr = address(RIG, host.id);
+
+	gate_close(RIG, 10000);
+	OK(gmm_copy(STREAM, &host, &device));
+	OK(gmm_free(GMM, host.id));
+	EXPECT_NE(addr, address(RIG, alloc_on(RIG, STREAM).id));
+	OK(gmm_alloc(GMM, SIZE, GMM_OPTS(gmm_alloc_opts, .stream = STREAM), &host.id));
+	EXPECT_TRUE(addr != address(RIG, host.id) || !gate_holds(RIG));
+}
+
 TEST_F(order, memory_that_two_streams_use_waits_for_both)
 {
 	struct gmm_tensor x = filled_on(RIG, self->other, SIZE, 1);

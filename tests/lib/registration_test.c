@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Copies of adopted memory, however it is registered. The module must not change a result. */
-#include <dlfcn.h>
-
-#include "../kmod/util.h"
+#include "driver.h"
 #include "fixture.h"
 
-NEEDS_DOUBLE
-RIG_FIXTURE(registration, GMM_OPTS(gmm_opts, .device = "cuda"))
+NEEDS_DRIVER
+RIG_FIXTURE(registration, ON_CUDA)
+
+/* Only the double counts. On a real GPU the bytes are what is checked. */
+#define EXPECT_COUNT(count, name) EXPECT_EQ(on_double() ? (count) : 0, double_stats().name)
 
 /* Up to the device and back, with new bytes each way. The driver never sees a pageable address. */
 static bool copies_both_ways(struct rig *rig, struct gmm_tensor tensor)
@@ -29,9 +30,9 @@ TEST_F(registration, large_buffers_are_registered_exactly_and_small_ones_staged)
 	char *buffer = map(NULL, 2 * MIB);
 	struct gmm_tensor small = adopted(RIG, buffer, 4096, 0), large;
 
-	EXPECT_EQ(0, double_stats().registered_bytes);
+	EXPECT_COUNT(0, registered_bytes);
 	large = adopted(RIG, buffer + 8200, MIB + 4, 0);
-	EXPECT_EQ(MIB + 4, double_stats().registered_bytes);
+	EXPECT_COUNT(MIB + 4, registered_bytes);
 	EXPECT_TRUE(copies_both_ways(RIG, small));
 	EXPECT_TRUE(copies_both_ways(RIG, large));
 }
@@ -43,7 +44,7 @@ TEST_F(registration, neighbours_may_share_a_page)
 
 	for (int i = 0; i < 3; i++)
 		tensors[i] = adopted(RIG, buffer + (i * 2 % 3) * (MIB + 100), MIB + 100, 0);
-	EXPECT_EQ(3, double_stats().registrations);
+	EXPECT_COUNT(3, registrations);
 	for (int i = 0; i < 3; i++)
 		EXPECT_TRUE(copies_both_ways(RIG, tensors[i]));
 }
@@ -88,22 +89,20 @@ TEST_F(registration, that_a_copy_borrowed_lasts_for_the_copy_and_goes_on_a_flush
 
 TEST_F(registration, of_somebody_else_is_neither_trusted_nor_removed)
 {
-	void *driver = dlopen("libcuda.so.1", RTLD_NOW), *context;
-	int (*retain)(void **, int) = dlsym(driver, "cuDevicePrimaryCtxRetain");
-	int (*release)(int) = dlsym(driver, "cuDevicePrimaryCtxRelease_v2");
-	int (*push)(void *) = dlsym(driver, "cuCtxPushCurrent_v2");
-	int (*pin)(void *, size_t, unsigned int) = dlsym(driver, "cuMemHostRegister_v2");
-	int (*unpin)(void *) = dlsym(driver, "cuMemHostUnregister");
 	char *buffer = map(NULL, MIB);
 	struct gmm_tensor tensor;
+	void *context;
 
-	ASSERT_EQ(0, retain(&context, 0) || push(context) || pin(buffer + MIB / 4, MIB / 2, 0));
+	CU(cuDevicePrimaryCtxRetain, &context, 0);
+	CU(cuCtxPushCurrent_v2, context);
+	CU(cuMemHostRegister_v2, buffer + MIB / 4, MIB / 2, 0);
 	map(buffer, MIB);
 	tensor = adopted(RIG, buffer, MIB, 0);
 	EXPECT_TRUE(copies_both_ways(RIG, tensor));
 	OK(gmm_free(GMM, tensor.id));
 	OK(gmm_flush(GMM));
-	EXPECT_EQ(0, unpin(buffer + MIB / 4) || release(0));
+	CU(cuMemHostUnregister, buffer + MIB / 4);
+	CU(cuDevicePrimaryCtxRelease_v2, 0);
 }
 
 /* Plugs the gaps that the kernel would fill first. */
@@ -124,6 +123,8 @@ TEST_F(registration, of_unmapped_memory_does_not_stop_new_memory_being_pinned)
 	char *hole = map(NULL, 24 * MIB);
 	struct rig careless;
 
+	if (!on_double())
+		SKIP(return, "a real driver's own mappings may take the hole");
 	/* The double's first allocation reserves address space, which would take the hole. */
 	words(RIG, 4, GMM_DEVICE);
 	/* Another context's, which this one can do nothing about. */
@@ -134,7 +135,7 @@ TEST_F(registration, of_unmapped_memory_does_not_stop_new_memory_being_pinned)
 
 	EXPECT_TRUE(copies_both_ways(RIG, small));
 	/* That one, the host pool's segment and the stream's stage. */
-	EXPECT_EQ(3, double_stats().registrations);
+	EXPECT_COUNT(3, registrations);
 	rig_close(&careless);
 }
 
@@ -142,10 +143,12 @@ TEST_F(registration, is_not_kept_without_the_module)
 {
 	struct rig rig;
 
+	if (!on_double())
+		SKIP(return, "only the double counts registrations");
 	rig_open(&rig, GMM_OPTS(gmm_opts, .device = "cuda", .flags = GMM_OPEN_NO_MODULE));
 	OK(gmm_free(rig.gmm, adopted(&rig, map(NULL, MIB), MIB, 0).id));
-	EXPECT_EQ(1, double_stats().register_calls);
-	EXPECT_EQ(0, double_stats().registrations);
+	EXPECT_COUNT(1, register_calls);
+	EXPECT_COUNT(0, registrations);
 	rig_close(&rig);
 }
 
@@ -166,7 +169,7 @@ TEST_F(registration, a_reused_address_always_delivers_its_new_bytes)
 		munmap(buffer, MIB);
 		ASSERT_TRUE(holds_pattern(RIG, &dst, round));
 	}
-	EXPECT_LE(40, double_stats().register_calls);
+	EXPECT_LE(on_double() ? 40 : 0, double_stats().register_calls);
 }
 
 /* The same loop, with a cache that keeps the first adoption because the address is the same. */
@@ -176,6 +179,8 @@ TEST_F(registration, a_cache_keyed_on_the_address_delivers_old_bytes)
 	char *buffer = map(NULL, MIB);
 	struct rig rig;
 
+	if (!on_double())
+		SKIP(return, "the conformance program asks a real driver this");
 	rig_open(&rig, GMM_OPTS(gmm_opts, .device = "cuda", .flags = GMM_OPEN_NO_MODULE));
 	dst = words(&rig, MIB, GMM_DEVICE);
 	for (uint32_t round = 0; round < 4 && !double_stats().unbound_registrations; round++) {
