@@ -12,6 +12,7 @@
 
 #include "core/util.h"
 #include "core/workers.h"
+#include "device/cast.h"
 
 enum memory_kind {
 	MEMORY_PAGEABLE, /* only the CPU may touch it */
@@ -28,7 +29,7 @@ enum command_kind {
 
 struct command {
 	enum command_kind kind;
-	uint64_t count; /* bytes of a copy, else elements or indices; never 0 */
+	uint64_t count; /* bytes of a copy, else elements or indices in all; never 0 */
 	char *dst;
 	const char *src;
 	union {
@@ -40,7 +41,10 @@ struct command {
 			uint32_t width;
 		} fill;
 		struct {
-			uint32_t from;
+			/* In any order: none writes what another reads or writes. */
+			struct cast *each;
+			size_t nr;
+			bool on_cpu; /* all of them are in host memory, or else none is */
 		} cast;
 		struct {
 			void (*host)(const void *args, uint64_t begin, uint64_t end);

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+/* What a cast command asks of a backend. */
+#ifndef DEVICE_CAST_H
+#define DEVICE_CAST_H
+
+#include <stdbool.h>
+
+#include <libgmm/tensor.h>
+
+/*
+ * One tensor's cast. Its dtypes are a pair that is offered, or are equal, and
+ * then whole bytes are moved unchanged. Both sides are aligned to their elements.
+ *
+ * Dimensions are merged as far as both sides allow, none has size 1 unless it is
+ * the only one, and they are in falling order of the destination's strides.
+ */
+struct cast {
+	char *dst;
+	const char *src;
+	uint64_t count; /* elements; never 0 */
+	uint8_t to, from; /* enum gmm_dtype */
+	bool saturate; /* F8_E4M3 overflows to its largest value, and not to NaN */
+	uint8_t ndim; /* at least 1 */
+	uint64_t shape[GMM_MAX_DIMS];
+	uint64_t dst_strides[GMM_MAX_DIMS], src_strides[GMM_MAX_DIMS]; /* in elements */
+};
+
+#endif /* DEVICE_CAST_H */
