@@ -25,4 +25,15 @@ struct cast {
 	uint64_t dst_strides[GMM_MAX_DIMS], src_strides[GMM_MAX_DIMS]; /* in elements */
 };
 
+/* The dimension along which the source is densest. It is the last unless the cast transposes. */
+static inline unsigned int cast_source_dim(const struct cast *cast)
+{
+	unsigned int best = cast->ndim - 1;
+
+	for (unsigned int d = best; d--;)
+		if (cast->src_strides[d] && cast->src_strides[d] < cast->src_strides[best])
+			best = d;
+	return best;
+}
+
 #endif /* DEVICE_CAST_H */

@@ -70,6 +70,7 @@
  * @device_bytes: Memory taken on all devices, by cuMemAlloc() and by cuMemCreate()
  * @host_allocations: Live allocations from cuMemHostAlloc()
  * @calls: Driver calls so far, of any name and with any result
+ * @kernel_launches: Kernels that have run so far, from a stream or as a graph's nodes
  */
 struct cuda_double_stats {
 	uint64_t registrations;
@@ -89,6 +90,7 @@ struct cuda_double_stats {
 	uint64_t device_bytes;
 	uint64_t host_allocations;
 	uint64_t calls;
+	uint64_t kernel_launches;
 };
 
 /**

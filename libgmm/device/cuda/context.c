@@ -150,9 +150,12 @@ static int load_own_kernels(struct cuda_device *dev)
 	}
 	if (!ret) {
 		dev->module = module;
-		ret = cuda_find_kernel(&dev->base, module, "gmm_cast_bf16",
-				       sizeof(struct cast_args), &dev->cast);
+		ret = cuda_find_kernel(&dev->base, module, "gmm_cast_few",
+				       sizeof(struct cast_few_args), &dev->cast_few);
 	}
+	if (!ret)
+		ret = cuda_find_kernel(&dev->base, module, "gmm_cast_many",
+				       sizeof(struct cast_many_args), &dev->cast_many);
 	if (!ret)
 		ret = cuda_find_kernel(&dev->base, module, "gmm_fill_elements",
 				       sizeof(struct fill_args), &dev->fill);

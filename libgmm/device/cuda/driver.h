@@ -89,7 +89,7 @@ struct cuda_device {
 	CUcontext context; /* the primary one, shared with the rest of the process */
 	unsigned long long context_id; /* which a reset changes */
 
-	void *module, *cast, *fill; /* our own kernels */
+	void *module, *cast_few, *cast_many, *fill; /* our own kernels */
 	struct kept_error no_kernels; /* why this driver or GPU cannot have them */
 
 	/* The first error that ruined the context. The lock orders those who would set it. */

@@ -5,10 +5,53 @@
 
 #include <stdint.h>
 
-struct cast_args {
-	uint16_t *dst;
-	const void *src;
-	uint32_t from;
+/*
+ * A *row* runs along a cast's last dimension, and a *group* is as many of its
+ * elements as a thread moves at once. A warp takes CAST_TURNS groups for each of
+ * its threads, all from one cast, so that it never diverges on a dtype.
+ */
+#define CAST_GROUP 8
+#define CAST_TURNS 4
+#define CAST_WARP 32
+
+enum cast_flags {
+	CAST_SATURATE = 1 << 0,
+	CAST_ROW_SECOND = 1 << 1, /* the row is the second dimension, and not the first */
+};
+
+struct cast_entry {
+	char *dst;
+	const char *src;
+	uint64_t first; /* its first index in the launch */
+	uint64_t length; /* of a row */
+	uint32_t dims; /* the slot of its first dimension */
+	uint8_t to, from, flags;
+	uint8_t ndim; /* 0 for a single row that is dense on both sides */
+};
+
+/* Neighbouring threads differ in the first. The row's size is in groups. */
+struct cast_dim {
+	uint64_t size;
+	uint64_t dst_stride, src_stride; /* in elements */
+};
+
+/* A *table* has an entry for each cast, and behind those their dimensions. */
+union cast_slot {
+	struct cast_entry entry;
+	struct cast_dim dim;
+};
+
+/* Every launch copies all of its arguments, so these stay at half of the 4 KiB allowed. */
+#define CAST_FEW_SLOTS 51
+
+struct cast_few_args {
+	uint32_t nr;
+	union cast_slot table[CAST_FEW_SLOTS];
+};
+
+struct cast_many_args {
+	uint32_t nr;
+	const union cast_slot *table;
 };
 
 struct fill_args {

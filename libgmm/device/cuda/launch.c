@@ -18,7 +18,8 @@ static void CUDA_CB run_on_host(void *arg)
 	struct program *program = step->program;
 
 	program->on_host++;
-	if (batch_admitted(program->batch))
+	/* A kernel runs whatever is admitted, and must not take other bytes for its table. */
+	if (step < program->steps + program->uploads || batch_admitted(program->batch))
 		host_execute(program->dev->base.workers, &step->command);
 	program->on_host--;
 }
@@ -152,6 +153,31 @@ static int add_node(struct cuda_device *dev, CUgraph graph, struct step *step, C
 	return cuda_do(dev, GraphAddKernelNode, last, graph, after, !!after, &kernel);
 }
 
+/* The stage is the program's own and nothing has been launched, so the CPU may fill it at once. */
+static int upload_now(struct program *program)
+{
+	struct cuda_device *dev = program->dev;
+	CUstream stream;
+	int ret = cuda_do(dev, StreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+
+	if (ret)
+		return ret;
+	for (size_t i = 0; i < program->uploads && !ret; i++) {
+		struct step *step = &program->steps[i];
+
+		if (step->kind == STEP_HOST) {
+			run_on_host(step);
+			continue;
+		}
+		ret = queue_dma(dev, &step->command, stream);
+		if (!ret)
+			ret = cuda_errno(dev, "cuStreamSynchronize",
+					 cuda_insist(cuda_call(dev, StreamSynchronize, stream)));
+	}
+	cuda_release(dev, StreamDestroy, stream);
+	return ret;
+}
+
 /* Node by node: a stream capture would collide with any thread that synchronises the context. */
 int program_instantiate(struct program *program)
 {
@@ -159,11 +185,13 @@ int program_instantiate(struct program *program)
 	CUgraphNode last = NULL;
 	CUgraphExec exec;
 	CUgraph graph;
-	int ret = cuda_do(dev, GraphCreate, &graph, 0);
+	int ret = program->uploads ? upload_now(program) : 0;
 
+	if (!ret)
+		ret = cuda_do(dev, GraphCreate, &graph, 0);
 	if (ret)
 		return ret;
-	for (size_t i = 0; i < program->count && !ret; i++)
+	for (size_t i = program->uploads; i < program->count && !ret; i++)
 		ret = add_node(dev, graph, &program->steps[i], &last);
 	if (!ret)
 		ret = cuda_do(dev, GraphInstantiateWithFlags, &exec, graph, 0);

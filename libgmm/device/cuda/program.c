@@ -3,21 +3,7 @@
 #include <sched.h>
 
 #include "device/cuda/program.h"
-
-int stage_create(struct cuda_device *dev, void **out)
-{
-	const struct host_layout layout = { STAGE_SIZE, STAGE_SIZE, .dontfork = true };
-
-	return device_map_pinned(&dev->base, layout, out);
-}
-
-void stage_destroy(struct cuda_device *dev, void *stage)
-{
-	if (!stage)
-		return;
-	dev->base.ops->unpin(&dev->base, stage);
-	host_unmap(stage, STAGE_SIZE, 0);
-}
+#include "device/cuda/table.h"
 
 static bool touches(const struct command *copy, enum memory_kind kind)
 {
@@ -29,10 +15,20 @@ static bool is_staged(const struct command *c)
 	return c->kind == COMMAND_COPY && touches(c, MEMORY_DEVICE) && touches(c, MEMORY_PAGEABLE);
 }
 
+static bool is_gpu_cast(const struct command *c)
+{
+	return c->kind == COMMAND_CAST && !c->cast.on_cpu;
+}
+
+static bool has_long_table(const struct command *c)
+{
+	return is_gpu_cast(c) && table_slots(c) > CAST_FEW_SLOTS;
+}
+
 bool batch_needs_stage(const struct batch *batch)
 {
 	for (size_t i = 0; i < batch->count; i++)
-		if (is_staged(&batch->commands[i]))
+		if (is_staged(&batch->commands[i]) || has_long_table(&batch->commands[i]))
 			return true;
 	return false;
 }
@@ -75,12 +71,39 @@ static struct step *add_builtin(struct program *program, const struct command *c
 	return step;
 }
 
-static void add_command(struct program *program, const struct command *c, void *stage)
+/* Where the next cast's table goes. */
+struct cursor {
+	struct cast_few_args *few;
+	union cast_slot *table;
+	const union cast_slot *on_device;
+};
+
+static void add_cast(struct program *program, const struct command *c, struct cursor *next)
+{
+	size_t slots = table_slots(c);
+	struct step *step;
+
+	if (slots > CAST_FEW_SLOTS) {
+		step = add_builtin(program, c, program->dev->cast_many);
+		step->args.cast = (struct cast_many_args){ c->cast.nr, next->on_device };
+		step->command.count = table_write(next->table, c);
+		next->table += slots;
+		next->on_device += slots;
+	} else {
+		step = add_builtin(program, c, program->dev->cast_few);
+		step->command.kernel.args = next->few;
+		step->command.count = table_write(next->few->table, c);
+		next->few++->nr = c->cast.nr;
+	}
+}
+
+static void add_command(struct program *program, const struct command *c, struct stage *stage,
+			struct cursor *next)
 {
 	switch (c->kind) {
 	case COMMAND_COPY:
 		if (is_staged(c))
-			add_staged(program, c, stage);
+			add_staged(program, c, stage->pinned);
 		else
 			add_copy(program, c);
 		break;
@@ -89,8 +112,10 @@ static void add_command(struct program *program, const struct command *c, void *
 			(struct fill_args){ c->dst, c->fill.element, c->fill.width };
 		break;
 	case COMMAND_CAST:
-		add_builtin(program, c, program->dev->cast)->args.cast =
-			(struct cast_args){ (uint16_t *)c->dst, c->src, c->cast.from };
+		if (c->cast.on_cpu)
+			add_step(program, STEP_HOST, c);
+		else
+			add_cast(program, c, next);
 		break;
 	case COMMAND_KERNEL:
 		add_step(program, STEP_KERNEL, c);
@@ -98,26 +123,60 @@ static void add_command(struct program *program, const struct command *c, void *
 	}
 }
 
+static int add_uploads(struct program *program, size_t size, struct stage *stage,
+		       struct cursor *next)
+{
+	struct command copy = { COMMAND_COPY, size, .copy = { MEMORY_DEVICE, MEMORY_PAGEABLE } };
+	int ret = stage_scratch(program->dev, stage, size, &copy.dst);
+
+	if (ret)
+		return ret;
+	program->tables = calloc(1, size);
+	if (!program->tables)
+		return no_memory();
+	copy.src = (const char *)program->tables;
+	add_staged(program, &copy, stage->pinned);
+	program->uploads = program->count;
+	next->table = program->tables;
+	next->on_device = (const union cast_slot *)copy.dst;
+	return 0;
+}
+
 int program_create(struct cuda_device *dev, const struct batch *batch, void *stage,
 		   struct program **out)
 {
+	size_t steps = 0, few = 0, table_bytes = 0;
+	struct cursor next = {};
 	struct program *program;
-	size_t steps = 0;
+	int ret;
 
 	for (size_t i = 0; i < batch->count; i++) {
 		const struct command *c = &batch->commands[i];
 
-		if ((c->kind == COMMAND_FILL || c->kind == COMMAND_CAST) && dev->no_kernels.err)
+		if ((c->kind == COMMAND_FILL || is_gpu_cast(c)) && dev->no_kernels.err)
 			return error_recall(&dev->no_kernels);
 		steps += is_staged(c) ? 2 * div_up(c->count, STAGE_SIZE) : 1;
+		if (has_long_table(c))
+			table_bytes += table_slots(c) * sizeof(union cast_slot);
+		else
+			few += is_gpu_cast(c);
 	}
-	program = calloc(1, sizeof(*program) + steps * sizeof(struct step));
+	steps += 2 * div_up(table_bytes, STAGE_SIZE);
+	program = calloc(1, sizeof(*program) + steps * sizeof(struct step) +
+				    few * sizeof(struct cast_few_args));
 	if (!program)
 		return no_memory();
 	program->dev = dev;
 	program->batch = batch;
+	next.few = (struct cast_few_args *)&program->steps[steps];
+
+	ret = table_bytes ? add_uploads(program, table_bytes, stage, &next) : 0;
+	if (ret) {
+		program_destroy(program);
+		return ret;
+	}
 	for (size_t i = 0; i < batch->count; i++)
-		add_command(program, &batch->commands[i], stage);
+		add_command(program, &batch->commands[i], stage, &next);
 	*out = program;
 	return 0;
 }
@@ -130,5 +189,6 @@ void program_destroy(struct program *program)
 	if (program->exec)
 		cuda_release(program->dev, GraphExecDestroy, program->exec);
 	stage_destroy(program->dev, program->own_stage);
+	free(program->tables);
 	free(program);
 }

@@ -3,20 +3,18 @@
  * A prepared batch: its commands as *steps* that the driver can do, to be
  * queued one by one or built into a CUgraph.
  *
- * A pageable address is never shown to the driver, which may hold a stale
- * registration for it. Such bytes go through a pinned *stage*, moved by host
- * functions in stream order.
+ * The tables of casts that are too long for a kernel's arguments go to the device
+ * together. The first steps do that, unless the program is to be replayed: then
+ * it is done once, beforehand.
  */
 #ifndef DEVICE_CUDA_PROGRAM_H
 #define DEVICE_CUDA_PROGRAM_H
 
-#include "device/cuda/driver.h"
 #include "device/cuda/kernels.h"
-
-#define STAGE_SIZE (4 * MIB)
+#include "device/cuda/stage.h"
 
 enum step_kind {
-	STEP_HOST, /* the CPU does the copy */
+	STEP_HOST, /* the CPU does the copy or the cast */
 	STEP_DMA,
 	STEP_KERNEL,
 };
@@ -26,7 +24,7 @@ struct step {
 	struct command command;
 	struct program *program;
 	union {
-		struct cast_args cast;
+		struct cast_many_args cast;
 		struct fill_args fill;
 	} args; /* of one of our own kernels */
 };
@@ -37,12 +35,11 @@ struct program {
 	CUgraphExec exec; /* if it is to be replayed */
 	void *own_stage; /* likewise: launches of one executable never overlap */
 	atomic_uint on_host; /* host functions that are running */
+	union cast_slot *tables; /* the long ones */
+	size_t uploads; /* the steps that move @tables */
 	size_t count;
-	struct step steps[];
+	struct step steps[]; /* and behind them, a struct cast_few_args for each short table */
 };
-
-int stage_create(struct cuda_device *dev, void **out);
-void stage_destroy(struct cuda_device *dev, void *stage);
 
 bool batch_needs_stage(const struct batch *batch);
 int program_create(struct cuda_device *dev, const struct batch *batch, void *stage,

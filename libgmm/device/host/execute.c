@@ -2,7 +2,8 @@
 /* Cuts a command into slices and runs them on the workers. */
 #include <string.h>
 
-#include "device/convert.h"
+#include "device/element.h"
+#include "device/host/cast.h"
 #include "device/host/host.h"
 
 /* Enough slices that threads which start late or run slowly still end together. */
@@ -18,7 +19,7 @@ static const uint64_t least_slice[] = {
 
 struct sliced {
 	const struct command *command;
-	uint64_t slice;
+	uint64_t total, slice;
 };
 
 static int run_slice(void *arg, size_t index)
@@ -26,7 +27,7 @@ static int run_slice(void *arg, size_t index)
 	const struct sliced *sliced = arg;
 	const struct command c = *sliced->command;
 	uint64_t begin = index * sliced->slice;
-	uint64_t end = begin + min_u64(sliced->slice, c.count - begin);
+	uint64_t end = begin + min_u64(sliced->slice, sliced->total - begin);
 
 	switch (c.kind) {
 	case COMMAND_COPY:
@@ -37,7 +38,7 @@ static int run_slice(void *arg, size_t index)
 			store_element(c.dst, i, c.fill.element, c.fill.width);
 		break;
 	case COMMAND_CAST:
-		host_cast_bf16((uint16_t *)c.dst, c.src, c.cast.from, begin, end);
+		host_cast(best_unit(), &c, begin, end);
 		break;
 	case COMMAND_KERNEL:
 		c.kernel.host(c.kernel.args, begin, end);
@@ -48,8 +49,9 @@ static int run_slice(void *arg, size_t index)
 
 void host_execute(struct workers *workers, const struct command *command)
 {
-	uint64_t share = div_up(command->count, workers_count(workers) * SLICES_PER_THREAD);
-	struct sliced sliced = { command, align_up(share, least_slice[command->kind]) };
+	uint64_t total = command->kind == COMMAND_CAST ? host_cast_cost(command) : command->count;
+	uint64_t share = div_up(total, workers_count(workers) * SLICES_PER_THREAD);
+	struct sliced sliced = { command, total, align_up(share, least_slice[command->kind]) };
 
-	workers_run(workers, div_up(command->count, sliced.slice), run_slice, &sliced);
+	workers_run(workers, div_up(total, sliced.slice), run_slice, &sliced);
 }

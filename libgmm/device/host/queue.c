@@ -5,6 +5,7 @@
 #include "core/list.h"
 #include "core/thread.h"
 #include "device/host/host.h"
+#include "device/host/unit.h"
 
 struct host_queue {
 	struct queue base;
@@ -179,7 +180,7 @@ int host_open(struct workers *workers, struct device **out)
 	*device = (struct device){
 		.ops = &host_ops, .workers = workers, .name = "host", .numa_node = -1
 	};
-	snprintf(device->model, sizeof(device->model), "CPU, %s", host_vector_unit());
+	snprintf(device->model, sizeof(device->model), "CPU, %s", best_unit()->name);
 	*out = device;
 	return 0;
 }

@@ -43,7 +43,7 @@ TEST_F(gpu, names_and_parameters_come_from_the_image)
 	EXPECT_EQ(sizeof(struct large_args), size);
 
 	/* This one has a twin, but is in another image. */
-	EXPECT_EQ(CUDA_ERROR_NOT_FOUND, cuModuleGetFunction(&function, module, "gmm_cast_bf16"));
+	EXPECT_EQ(CUDA_ERROR_NOT_FOUND, cuModuleGetFunction(&function, module, "gmm_cast_few"));
 	MUST(cuModuleUnload(module));
 	EXPECT_EQ(CUDA_ERROR_INVALID_HANDLE, cuFuncGetParamInfo(function, 0, &offset, &size));
 }

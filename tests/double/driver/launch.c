@@ -96,6 +96,7 @@ CUresult launch_run(struct op *op)
 	sigjmp_buf exit;
 	CUresult result;
 
+	counters.kernel_launches++;
 	translate_host_pointers(op);
 	sigemptyset(&faults);
 	for (size_t i = 0; i < ARRAY_SIZE(fault_signals); i++) {
