@@ -74,7 +74,9 @@ const struct unit portable_unit = {
 	.encode = portable_encode,
 };
 
+#if !defined(__x86_64__) && !defined(__AARCH64EL__)
 const struct unit *best_unit(void)
 {
 	return &portable_unit;
 }
+#endif

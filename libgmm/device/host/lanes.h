@@ -1,0 +1,231 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * device/convert.h for a vector unit, in the compiler's generic vectors. Unlike
+ * the original it uses floating-point instructions, and so needs the default mode.
+ *
+ * The file that includes this defines VECTOR_BYTES and VECTOR_TARGET before, and
+ * the functions that are only declared here after.
+ */
+#ifndef DEVICE_HOST_LANES_H
+#define DEVICE_HOST_LANES_H
+
+#include <string.h>
+
+#include "device/convert.h"
+#include "device/host/unit.h"
+
+#define LANES (VECTOR_BYTES / 4)
+#define VECTOR_INLINE ELEMENT_INLINE VECTOR_TARGET
+
+typedef uint32_t vu32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef int32_t vi32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef float vf32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint64_t vu64 __attribute__((vector_size(VECTOR_BYTES)));
+typedef double vf64 __attribute__((vector_size(VECTOR_BYTES)));
+
+/* LANES elements of 8 or 16 bits, extended. */
+VECTOR_INLINE vu32 load_small(const void *src, uint32_t width, bool is_signed);
+VECTOR_INLINE vu32 load_f16(const void *src);
+/* Half as many F32, as F64. */
+VECTOR_INLINE vu32 load_widened(const void *src);
+VECTOR_INLINE void store(void *dst, vu32 v, bool stream);
+VECTOR_INLINE vu32 lanes_min(vu32 a, vu32 b);
+VECTOR_INLINE vu32 lanes_max(vu32 a, vu32 b);
+/* Each makes one vector of the lanes of several, in order. The integers fit. */
+VECTOR_INLINE vu32 pack_f64_to_f32(vu64 a, vu64 b);
+VECTOR_INLINE vu32 pack_f32_to_f16(vu32 a, vu32 b);
+VECTOR_INLINE vu32 pack_to_16(vu32 a, vu32 b);
+VECTOR_INLINE vu32 pack_to_8(vu32 a, vu32 b, vu32 c, vu32 d);
+
+#define splat(x) ((vu32){} + (x))
+#define pick(mask, yes, no) (((mask) & (yes)) | (~(mask) & (no)))
+/* As round_to_odd(), which suits two's complement too. */
+#define lanes_to_odd(x, low) (((x) | (((x) & (low)) + (low))) & ~(low))
+
+VECTOR_INLINE vu32 load(const char *src, size_t nth)
+{
+	vu32 v;
+
+	memcpy(&v, src + nth * VECTOR_BYTES, sizeof(v));
+	return v;
+}
+
+/* Both are below 2^31. */
+VECTOR_INLINE vu32 above(vu32 a, uint32_t b)
+{
+	return (vu32)((vi32)a > (int32_t)b);
+}
+
+VECTOR_INLINE vu32 f32_of(vu32 integers)
+{
+	return (vu32) __builtin_convertvector((vi32)integers, vf32);
+}
+
+VECTOR_INLINE vu32 quieted(vu32 f32)
+{
+	return f32 | (above(f32 & F32_ABS, F32_INFINITY) & F32_QUIET);
+}
+
+VECTOR_INLINE vu32 encode_bf16(vu32 f32)
+{
+	vu32 nan = above(f32 & F32_ABS, F32_INFINITY);
+
+	return pick(nan, f32 | F32_QUIET, f32 + 0x7fff + (f32 >> 16 & 1)) >> 16;
+}
+
+/*
+ * The adder does the rounding: the last bit of @big is worth as much as the last
+ * bit of the result, subnormal or not.
+ */
+VECTOR_INLINE vu32 encode_f8(vu32 f32, uint32_t to, bool saturate)
+{
+	const struct narrow n = narrow_of(to);
+	const uint32_t drop = 23 - n.fraction, limit = n.overflow - (to == GMM_F8_E4M3 && saturate);
+	vu32 abs = f32 & F32_ABS, nan = above(abs, F32_INFINITY);
+	vu32 value = lanes_min(abs, splat((limit << drop) + (n.rebias << 23)));
+	vu32 exp = lanes_max(value & F32_INFINITY, splat((n.rebias + 1) << 23));
+	vu32 big = exp + (drop << 23);
+	vu32 out = (vu32)((vf32)value + (vf32)big) - big;
+
+	out += (exp >> drop) - ((n.rebias + 1) << n.fraction);
+	if (to == GMM_F8_E5M2)
+		out |= nan & ((abs >> drop & 1) | 2);
+	else if (saturate)
+		out |= nan & 1;
+	return out | f32 >> 31 << 7;
+}
+
+VECTOR_INLINE vu32 decode_f8(vu32 bits, uint32_t from)
+{
+	const struct narrow n = narrow_of(from);
+	vu32 abs = bits & 0x7f, wide = abs << (23 - n.fraction), out;
+	vf32 least = (vf32)splat((n.rebias + 1 - n.fraction) << 23);
+
+	out = pick(above(abs, (1U << n.fraction) - 1), wide + (n.rebias << 23),
+		   (vu32)((vf32)f32_of(abs) * least));
+	out = pick(above(abs, n.overflow - 1),
+		   from == GMM_F8_E4M3 ? splat(F32_INFINITY | F32_QUIET) :
+					 quieted(wide | F32_INFINITY),
+		   out);
+	return out | bits >> 7 << 31;
+}
+
+/* Rounding to odd at a fixed place leaves those that F32 cannot hold at least 16 bits. */
+VECTOR_INLINE vu32 decode_int32(vu32 x, bool is_signed, bool odd)
+{
+	if (odd)
+		x = pick((vu32)((is_signed ? x + (1U << 23) : x) >> 24 == 0), x,
+			 lanes_to_odd(x, 0xffU));
+	if (is_signed)
+		return f32_of(x);
+	return (vu32)((vf32)f32_of(x >> 16) * 0x1p16F + (vf32)f32_of(x & 0xffff));
+}
+
+/* To F64, rounded to odd likewise. Each half is made the fraction of a constant. */
+VECTOR_INLINE vu64 widen_int64(vu64 x, bool is_signed)
+{
+	vf64 high, low;
+
+	x = pick((vu64)((is_signed ? x + (1ULL << 52) : x) >> 53 == 0), x,
+		 lanes_to_odd(x, 0x7ffULL));
+	high = (vf64)(x >> 32 ^ (is_signed ? 0x4530000080000000 : 0x4530000000000000));
+	low = (vf64)((x & 0xffffffff) | 0x4330000000000000);
+	return (vu64)(high - (0x1p84 + 0x1p52 + (is_signed ? 0x1p63 : 0)) + low);
+}
+
+VECTOR_INLINE vu64 load_f64(const char *src, size_t nth, uint32_t from, bool odd)
+{
+	vu64 x = (vu64)load(src, nth);
+
+	if (from != GMM_F64)
+		x = widen_int64(x, from == GMM_I64);
+	return odd ? lanes_to_odd(x, (1ULL << (52 - ODD_BITS)) - 1) : x;
+}
+
+/* Each of these two makes one vector of output. */
+VECTOR_INLINE vu32 decode_vector(const char *src, uint32_t from, bool odd)
+{
+	switch (from) {
+	case GMM_F64:
+	case GMM_I64:
+	case GMM_U64:
+		return pack_f64_to_f32(load_f64(src, 0, from, odd), load_f64(src, 1, from, odd));
+	case GMM_I32:
+	case GMM_U32:
+		return decode_int32(load(src, 0), from == GMM_I32, odd);
+	case GMM_F16:
+		return load_f16(src);
+	case GMM_BF16:
+		return quieted(load_small(src, 2, false) << 16);
+	case GMM_F8_E4M3:
+	case GMM_F8_E5M2:
+		return decode_f8(load_small(src, 1, false), from);
+	case GMM_BOOL:
+		return f32_of(lanes_min(load_small(src, 1, false), splat(1)));
+	default:
+		return f32_of(load_small(src, element_width(from), is_signed_integer(from)));
+	}
+}
+
+VECTOR_INLINE vu32 encode_vector(const char *f32, uint32_t to, bool saturate)
+{
+	switch (to) {
+	case GMM_F64:
+		return load_widened(f32);
+	case GMM_F16:
+		return pack_f32_to_f16(load(f32, 0), load(f32, 1));
+	case GMM_BF16:
+		return pack_to_16(encode_bf16(load(f32, 0)), encode_bf16(load(f32, 1)));
+	default:
+		return pack_to_8(encode_f8(load(f32, 0), to, saturate),
+				 encode_f8(load(f32, 1), to, saturate),
+				 encode_f8(load(f32, 2), to, saturate),
+				 encode_f8(load(f32, 3), to, saturate));
+	}
+}
+
+VECTOR_INLINE void decode_all(char *f32, const char *src, size_t count, uint32_t from,
+			      uint32_t flags)
+{
+	for (size_t i = 0; i < count; i += LANES)
+		store(f32 + 4 * i,
+		      decode_vector(src + i * element_width(from), from, flags & UNIT_ODD),
+		      flags & UNIT_STREAM);
+}
+
+static VECTOR_TARGET void vector_decode(void *f32, const void *src, size_t count, uint32_t from,
+					uint32_t flags)
+{
+	switch (from) {
+#define CASE(dtype) \
+	case dtype: \
+		return decode_all(f32, src, count, dtype, flags);
+		DECODED_DTYPES(CASE)
+#undef CASE
+	}
+}
+
+VECTOR_INLINE void encode_all(char *dst, const char *f32, size_t count, uint32_t to, bool saturate,
+			      bool stream)
+{
+	for (size_t i = 0; i < count; i += VECTOR_BYTES / element_width(to))
+		store(dst + i * element_width(to), encode_vector(f32 + 4 * i, to, saturate),
+		      stream);
+}
+
+static VECTOR_TARGET void vector_encode(void *dst, const void *f32, size_t count, uint32_t to,
+					uint32_t flags)
+{
+	if (to == GMM_F8_E4M3 && flags & UNIT_SATURATE)
+		return encode_all(dst, f32, count, GMM_F8_E4M3, true, flags & UNIT_STREAM);
+
+	switch (to) {
+#define CASE(dtype) \
+	case dtype: \
+		return encode_all(dst, f32, count, dtype, false, flags & UNIT_STREAM);
+		ENCODED_DTYPES(CASE)
+#undef CASE
+	}
+}
+
+#endif /* DEVICE_HOST_LANES_H */

@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The host's units by themselves, so that an emulator can run this without any
+ * library of its machine. Prints TAP.
+ *
+ *   units            each unit against the exact reference
+ *   units sweep [N]  the vector unit against the portable one, on every F32. With N,
+ *                    on one run of 256 in every N, and on the ends of every other run
+ *                    of 4,096, which is where the narrow types have their ties
+ */
+#include <err.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "device/host/cast.h"
+#include "exact.h"
+#include "mode.h"
+
+#define COUNT 65536
+#define RUN 4096
+#define GUARD 0xa5
+
+static unsigned int tests, failures;
+
+static void report(bool ok, const struct unit *unit, const char *what)
+{
+	printf("%sok %u %s %s\n", ok ? "" : "not ", ++tests, unit->name, what);
+	fflush(stdout);
+	failures += !ok;
+}
+
+/* @claimed is the size of the list that the cast is said to be part of. */
+static void cast_row(const struct unit *unit, struct pair pair, void *dst, const void *src,
+		     uint64_t count, uint64_t claimed)
+{
+	struct cast cast = { dst,	    src, count,	    pair.to, pair.from,
+			     pair.saturate, 1,	 { count }, { 1 },   { 1 } };
+	struct command command = { COMMAND_CAST, claimed, .cast = { &cast, 1, true } };
+
+	host_cast(unit, &command, 0, count);
+}
+
+static bool complain(struct pair pair, const char *what, uint64_t value)
+{
+	printf("# dtype %u to %u%s: %s %#" PRIx64 "\n", pair.from, pair.to,
+	       pair.saturate ? ", saturating" : "", what, value);
+	return false;
+}
+
+static _Alignas(CACHE_LINE) char in[8 * COUNT], want[8 * COUNT], got[8 * COUNT];
+
+static bool is_exact(const struct unit *unit, struct pair pair)
+{
+	size_t wrong;
+
+	cast_row(unit, pair, got, in, COUNT, COUNT);
+	wrong = first_wrong(pair, got, in, COUNT);
+	return wrong == COUNT || complain(pair, "wrong for", element_at(in, wrong, pair.from));
+}
+
+static bool ignores_the_mode(const struct unit *unit, struct pair pair)
+{
+	for (size_t i = 0; i < NR_MODES; i++) {
+		uint64_t usual = get_mode(), before, after;
+
+		memset(got, GUARD, COUNT * width_of(pair.to));
+		set_mode(hostile_modes[i]);
+		before = get_mode();
+		cast_row(unit, pair, got, in, COUNT, COUNT);
+		after = get_mode();
+		set_mode(usual);
+		if (after != before || memcmp(got, want, COUNT * width_of(pair.to)) != 0)
+			return complain(pair, "wrong in mode", hostile_modes[i]);
+	}
+	return true;
+}
+
+static bool is_guard(const char *at, size_t size)
+{
+	return !size || (*at == (char)GUARD && !memcmp(at, at + 1, size - 1));
+}
+
+static bool part_is_right(const struct unit *unit, struct pair pair, size_t start, size_t count,
+			  uint64_t claimed)
+{
+	const size_t width = width_of(pair.to), skip = start * 5 % 67, margin = 128;
+	char *dst = got + margin + start * width;
+
+	memset(got, GUARD, 2 * margin + (start + count) * width);
+	cast_row(unit, pair, dst, in + skip * width_of(pair.from), count, claimed);
+	return (!memcmp(dst, want + skip * width, count * width) && is_guard(got, dst - got) &&
+		is_guard(dst + count * width, margin)) ||
+	       complain(pair, "wrong at start << 32 | length", start << 32 | count);
+}
+
+static bool takes_any_part(const struct unit *unit, struct pair pair)
+{
+	for (size_t count = 1; count <= 4 * UNIT_BLOCK; count++)
+		if (!part_is_right(unit, pair, count % 37, count, count))
+			return false;
+	/* As part of a huge list, these are streamed. */
+	for (size_t start = 0; start <= CACHE_LINE; start++)
+		if (!part_is_right(unit, pair, start, 4096 + 3 * start, UINT32_MAX))
+			return false;
+	return true;
+}
+
+static void check_units(void)
+{
+	static const struct {
+		bool (*check)(const struct unit *unit, struct pair pair);
+		const char *what;
+	} checks[] = {
+		{ is_exact, "rounds every pair exactly" },
+		{ ignores_the_mode, "ignores the floating-point mode, and leaves it as it was" },
+		{ takes_any_part, "takes any start and length" },
+	};
+	const struct unit *units[] = { &portable_unit, best_unit() };
+	bool failed[ARRAY_SIZE(units)][ARRAY_SIZE(checks)] = {};
+	size_t nr_units = units[0] == units[1] ? 1 : 2;
+
+	for (unsigned int n = 0; n < NR_PAIRS; n++) {
+		struct pair pair = nth_pair(n);
+
+		hard_inputs(pair, in, COUNT);
+		cast_row(&portable_unit, pair, want, in, COUNT, COUNT);
+		for (size_t u = 0; u < nr_units; u++)
+			for (size_t c = 0; c < ARRAY_SIZE(checks); c++)
+				failed[u][c] |= !checks[c].check(units[u], pair);
+	}
+	for (size_t u = 0; u < nr_units; u++)
+		for (size_t c = 0; c < ARRAY_SIZE(checks); c++)
+			report(!failed[u][c], units[u], checks[c].what);
+}
+
+struct sweep {
+	struct pair pair;
+	_Atomic uint64_t next, compared;
+	atomic_bool failed;
+};
+
+#define SHARE (1 << 20)
+
+static void *sweep_shares(void *arg)
+{
+	struct sweep *sweep = arg;
+	const struct pair pair = sweep->pair;
+	uint64_t ours[RUN], theirs[RUN], first;
+	uint32_t f32[RUN];
+
+	while (!sweep->failed && (first = atomic_fetch_add(&sweep->next, SHARE)) <= UINT32_MAX) {
+		for (uint64_t at = first; at < first + SHARE && !sweep->failed; at += RUN) {
+			for (uint32_t i = 0; i < RUN; i++)
+				f32[i] = (uint32_t)at + i;
+			cast_row(&portable_unit, pair, theirs, f32, RUN, RUN);
+			cast_row(best_unit(), pair, ours, f32, RUN, RUN);
+			if (memcmp(ours, theirs, RUN * width_of(pair.to)) != 0)
+				sweep->failed = !complain(pair, "a difference in the run from", at);
+		}
+		sweep->compared += SHARE;
+	}
+	return NULL;
+}
+
+static void sweep_to(struct pair pair, const char *name)
+{
+	struct sweep sweep = { pair };
+	pthread_t threads[CPU_SETSIZE];
+	char what[96];
+	cpu_set_t cpus;
+	int count = sched_getaffinity(0, sizeof(cpus), &cpus) ? 1 : CPU_COUNT(&cpus);
+
+	for (int i = 0; i < count; i++)
+		if (pthread_create(&threads[i], NULL, sweep_shares, &sweep))
+			errx(1, "cannot start a thread");
+	for (int i = 0; i < count; i++)
+		pthread_join(threads[i], NULL);
+	snprintf(what, sizeof(what), "agrees on %" PRIu64 " F32 to %s", (uint64_t)sweep.compared,
+		 name);
+	report(!sweep.failed && sweep.compared, best_unit(), what);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc == 1) {
+		check_units();
+		return !!failures;
+	}
+	if (strcmp(argv[1], "sweep") != 0)
+		errx(2, "usage: units [sweep [N]]");
+	if (best_unit() == &portable_unit)
+		errx(4, "this CPU has no vector unit");
+	sweep_to((struct pair){ GMM_F64, GMM_F32 }, "F64");
+	sweep_to((struct pair){ GMM_F16, GMM_F32 }, "F16");
+	sweep_to((struct pair){ GMM_BF16, GMM_F32 }, "BF16");
+	sweep_to((struct pair){ GMM_F8_E5M2, GMM_F32 }, "F8_E5M2");
+	sweep_to((struct pair){ GMM_F8_E4M3, GMM_F32 }, "F8_E4M3");
+	sweep_to((struct pair){ GMM_F8_E4M3, GMM_F32, true }, "F8_E4M3, saturating");
+	return !!failures;
+}
