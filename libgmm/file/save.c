@@ -136,11 +136,12 @@ static int gather(struct job *job, const struct gmm_list *list, struct item *ite
 		ret = tensor_dense_extent(tensor, &item->data.size);
 		if (!ret)
 			ret = job_hold(job, tensor->id, tensor->offset, item->data.size, &spot);
+		if (!ret)
+			ret = streams_wait_for_contents(job->gmm, spot.storage);
 		if (ret)
 			return fail_in(ret, "tensor \"%s\"", item->name);
 		item->data.addr = spot.addr;
 		item->data.on_gpu = storage_memory(spot.storage) == MEMORY_DEVICE;
-		streams_wait_for(job->gmm, spot.storage, storage_fence(spot.storage));
 	}
 	return 0;
 }

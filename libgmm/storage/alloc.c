@@ -32,18 +32,18 @@ static int find_block(struct gmm *gmm, enum gmm_place place, size_t size, struct
 	struct pool *pool = gmm->pools[place];
 	int ret;
 
-	*out = pool_take(pool, size, own, false);
+	*out = pool_take(pool, size, own, TAKE_CHEAPLY);
 	if (*out)
 		return 0;
 	gather_blocks(gmm, place);
-	*out = pool_take(pool, size, own, true);
+	*out = pool_take(pool, size, own, TAKE_BEFORE_GROWING);
 	ret = *out ? 0 : pool_grow(pool, size, out);
 	if (ret != -ENOMEM)
 		return ret;
 
 	streams_wait(gmm);
 	stash_drain(gmm, place);
-	*out = pool_take(pool, size, own, true);
+	*out = pool_take(pool, size, own, TAKE_ANY);
 	if (*out)
 		return 0;
 	pool_trim(pool, 0);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "storage/pool.h"
-#include "storage/stream.h"
+#include "storage/use.h"
 
 /* A stream that is never synchronised still lets go of finished jobs this often. */
 #define POLL_EVERY 64
@@ -80,27 +80,38 @@ static bool reaches(const struct flight *flight, const struct storage *s)
 	return flight->job ? job_reaches(flight->job, s) : storages_overlap(flight->held, s);
 }
 
-/* Waits for @least, and for the flights that reach @s; or that have a job, if that is NULL. */
-static void wait_for_flights(struct gmm_stream *stream, const struct storage *s, uint64_t least)
+/* The last flight before ticket @below that reaches @s; or that has a job, if that is NULL. */
+static struct flight *last_flight(struct gmm_stream *stream, const struct storage *s,
+				  uint64_t below)
 {
 	for (struct list *at = stream->flights.prev; at != &stream->flights; at = at->prev) {
 		struct flight *flight = container_of(at, struct flight, link);
 
-		if (reaches(flight, s)) {
-			stream_wait_through(stream, max_u64(least, flight->ticket));
-			return;
-		}
+		if (flight->ticket < below && reaches(flight, s))
+			return flight;
 	}
-	if (least > load_relaxed(&stream->heap.passed))
-		stream_wait_through(stream, least);
+	return NULL;
+}
+
+/* One that was queued during the caller's capture cannot be waited for, but earlier ones can. */
+static void wait_for_flights(struct gmm_stream *stream, const struct storage *s)
+{
+	uint64_t ticket = UINT64_MAX;
+	struct flight *flight;
+
+	while ((flight = last_flight(stream, s, ticket))) {
+		ticket = flight->ticket;
+		if (!stream_wait_through(stream, ticket))
+			return;
+	}
 }
 
 int stream_wait_all(struct gmm_stream *stream)
 {
-	int ret = stream_wait_through(stream, stream->last);
+	int ret = stream_wait_through(stream, stream_tail(stream));
 
 	if (ret)
-		wait_for_flights(stream, NULL, 0);
+		wait_for_flights(stream, NULL);
 	return ret;
 }
 
@@ -142,12 +153,17 @@ int await_last_tenant(const struct storage *s, struct queue *queue)
 	if (!block || fence_passed(&block->inherited))
 		return 0;
 	leader = container_of(block->inherited.heap, struct gmm_stream, heap)->queue;
-	if (!queue)
-		return leader->device->ops->wait(leader, block->inherited.ticket);
 	if (queue == leader)
 		return 0;
-	ret = queue_ready(queue);
-	return ret ? ret : queue->device->ops->follow(queue, leader, block->inherited.ticket);
+	ret = queue ? queue_ready(queue) : 0;
+	if (ret)
+		return ret;
+	ret = queue ? queue->device->ops->follow(queue, leader, block->inherited.ticket) :
+		      leader->device->ops->wait(leader, block->inherited.ticket);
+	if (ret)
+		error_prefix("cannot wait for the stream that %s was allocated on",
+			     name_of(s->gmm, s->id));
+	return ret;
 }
 
 void streams_poll(struct gmm *gmm)
@@ -161,15 +177,35 @@ void streams_poll(struct gmm *gmm)
 	}
 }
 
-void streams_wait_for(struct gmm *gmm, const struct storage *s, struct fence fence)
+void streams_wait_for(struct gmm *gmm, const struct storage *s)
 {
 	struct gmm_stream *stream;
 
 	for_each_stream(stream, gmm) {
 		pthread_mutex_lock(&stream->lock);
-		wait_for_flights(stream, s, fence.heap == &stream->heap ? fence.ticket : 0);
+		wait_for_flights(stream, s);
 		pthread_mutex_unlock(&stream->lock);
 	}
+}
+
+int streams_wait_for_contents(struct gmm *gmm, struct storage *s)
+{
+	struct fence fence = storage_fence(s);
+	struct gmm_stream *stream;
+	int ret = 0;
+
+	for_each_stream(stream, gmm) {
+		pthread_mutex_lock(&stream->lock);
+		wait_for_flights(stream, s);
+		if (is_declared_on(s, stream))
+			ret = stream_wait_through(stream, stream_tail(stream));
+		else if (fence.heap == &stream->heap)
+			ret = stream_wait_through(stream, fence.ticket);
+		pthread_mutex_unlock(&stream->lock);
+		if (ret)
+			break;
+	}
+	return ret;
 }
 
 void streams_wait(struct gmm *gmm)

@@ -38,8 +38,10 @@ int await_last_tenant(const struct storage *s, struct queue *queue);
 
 /* Lets go of what has finished, on every stream. */
 void streams_poll(struct gmm *gmm);
-/* Waits for @fence, and for the flights that reach the memory of @s. */
-void streams_wait_for(struct gmm *gmm, const struct storage *s, struct fence fence);
+/* Waits for the flights that reach the memory of @s. */
+void streams_wait_for(struct gmm *gmm, const struct storage *s);
+/* For all work on a storage that is held, stamped and declared work too. 0 or -EBUSY. */
+int streams_wait_for_contents(struct gmm *gmm, struct storage *s);
 void streams_wait(struct gmm *gmm);
 
 #endif /* STORAGE_FLIGHT_H */

@@ -12,12 +12,13 @@ void pool_hand_out(struct pool *pool, struct block *block)
 	pool->peak_used = max_u64(pool->peak_used, pool->used);
 }
 
-struct block *pool_take_locked(struct pool *pool, size_t size, struct heap *heap)
+static struct block *carve(struct pool *pool, struct block *block, size_t size)
 {
-	struct block *block = heap_fit(heap, size);
+	struct heap *heap;
 
 	if (!block)
 		return NULL;
+	heap = block->heap;
 	heap_take(block);
 	if (!block_split(block, size, heap)) {
 		heap_put(heap, block);
@@ -27,17 +28,35 @@ struct block *pool_take_locked(struct pool *pool, size_t size, struct heap *heap
 	return block;
 }
 
-struct block *pool_take(struct pool *pool, size_t size, struct heap *own, bool new_peak)
+struct block *pool_take_locked(struct pool *pool, size_t size, struct heap *heap)
+{
+	return carve(pool, heap_fit(heap, size), size);
+}
+
+/*
+ * A stream's block cannot merge with free neighbours until its fence has passed,
+ * so cutting into it while anything else will do scatters the pool.
+ */
+static struct block *choose(struct pool *pool, size_t size, struct heap *own, enum urgency urgency)
+{
+	struct arena *arena = &pool->arenas[arena_for(size)];
+	struct block *pending = own && own->bytes ? heap_fit(own, size) : NULL, *idle;
+
+	if (pending && pending->segment->arena != arena && urgency != TAKE_ANY)
+		pending = NULL;
+	if (pending && pending->size <= size + size / 8)
+		return pending;
+	idle = heap_fit(&arena->free, size);
+	return idle || urgency == TAKE_CHEAPLY ? idle : pending;
+}
+
+struct block *pool_take(struct pool *pool, size_t size, struct heap *own, enum urgency urgency)
 {
 	struct block *block = NULL;
 
 	spin_lock(&pool->lock);
-	if (new_peak || pool->used + size <= pool->peak_used) {
-		if (own && own->bytes)
-			block = pool_take_locked(pool, size, own);
-		if (!block)
-			block = pool_take_locked(pool, size, &pool->arenas[arena_for(size)].free);
-	}
+	if (urgency != TAKE_CHEAPLY || pool->used + size <= pool->peak_used)
+		block = carve(pool, choose(pool, size, own, urgency), size);
 	spin_unlock(&pool->lock);
 	return block;
 }

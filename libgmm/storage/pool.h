@@ -46,12 +46,14 @@ struct pool {
 int pool_create(struct gmm *gmm, enum gmm_place place, bool dontfork, struct pool **out);
 void pool_destroy(struct pool *pool);
 
-/*
- * A block from @own, a stream's heap or NULL, or else a free one; or NULL. @size
- * is rounded. Unless it may set a @new_peak, it keeps the bytes in use below the
- * last.
- */
-struct block *pool_take(struct pool *pool, size_t size, struct heap *own, bool new_peak);
+enum urgency {
+	TAKE_CHEAPLY, /* blocks may be on their way back, so it sets no new peak either */
+	TAKE_BEFORE_GROWING,
+	TAKE_ANY,
+};
+
+/* A free block, or one from @own, a stream's heap or NULL; or NULL. @size is rounded. */
+struct block *pool_take(struct pool *pool, size_t size, struct heap *own, enum urgency urgency);
 /* Until its fence has passed, the block waits in that fence's heap. */
 void pool_free(struct pool *pool, struct block *block);
 /* Frees the blocks of a stream's heap whose fences have passed. */

@@ -23,6 +23,9 @@ static int create_host(const struct source *source, size_t size, struct segment 
 	ret = segment->registered ? 0 : host_map(device, &layout, addr);
 	if (ret)
 		return ret;
+	/* Nothing promises that the driver leaves this alone. */
+	if (segment->registered && !source->dontfork)
+		madvise(*addr, size, MADV_DOFORK);
 	poison(*addr, size);
 
 	/* Only a bug in the application changes these pages, so tracking is not worth a failure. */

@@ -293,7 +293,7 @@ static bool shared(struct storage *s)
 static void wait_until_unused(struct gmm *gmm, struct storage *s)
 {
 	while (shared(s)) {
-		streams_wait_for(gmm, s, (struct fence){});
+		streams_wait_for(gmm, s);
 		if (shared(s))
 			usleep(50);
 	}

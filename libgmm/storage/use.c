@@ -10,12 +10,25 @@ int use_create(struct gmm_stream *stream, struct use **out)
 	return 0;
 }
 
-static bool is_declared(const struct storage *s, const struct use *use)
+/* Under the storage's lock. */
+static bool has_use(const struct storage *s, const struct gmm_stream *stream)
 {
-	for (const struct use *other = s->uses; other; other = other->next)
-		if (other->stream == use->stream && other->tenancy == use->tenancy)
+	for (const struct use *use = s->state & STORAGE_DECLARED ? s->uses : NULL; use;
+	     use = use->next)
+		if (use->stream == stream && use->tenancy == stream->tenancy)
 			return true;
 	return false;
+}
+
+bool is_declared_on(struct storage *s, const struct gmm_stream *stream)
+{
+	struct storage *owner = s->parent ? s->parent : s;
+	bool declared;
+
+	spin_lock(&owner->lock);
+	declared = has_use(owner, stream);
+	spin_unlock(&owner->lock);
+	return declared;
 }
 
 bool use_attach(struct storage *s, struct use *use)
@@ -26,7 +39,7 @@ bool use_attach(struct storage *s, struct use *use)
 	alive = !(s->state & STORAGE_FREED);
 	if (!(s->state & STORAGE_DECLARED))
 		s->uses = NULL;
-	if (alive && !is_declared(s, use)) {
+	if (alive && !has_use(s, use->stream)) {
 		use->next = s->uses;
 		s->uses = use;
 		s->state |= STORAGE_DECLARED;

@@ -20,6 +20,9 @@ int use_create(struct gmm_stream *stream, struct use **out);
 /* Takes @use over. False if @s, which is held and has no parent, has been freed. */
 bool use_attach(struct storage *s, struct use *use);
 
+/* @s is held. */
+bool is_declared_on(struct storage *s, const struct gmm_stream *stream);
+
 /* -EBUSY if one of the streams cannot be waited for now. */
 int uses_check(const struct use *uses);
 /* Takes over the uses of a storage that is being freed. */

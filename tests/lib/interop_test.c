@@ -139,6 +139,53 @@ TEST_F(interop, the_callers_capture_of_a_shared_stream_is_left_alone)
 	EXPECT_TRUE(holds_pattern(RIG, &b, 1));
 }
 
+TEST_F(interop, a_free_during_the_callers_capture_waits_only_for_what_it_can)
+{
+	struct gmm_tensor parent = words(RIG, MIB, GMM_HOST), device = words(RIG, MIB, GMM_DEVICE);
+	struct gmm_tensor inside = adopted(RIG, address(RIG, parent.id), MIB, 0);
+	struct gmm_stream *stream = adopted_stream(RIG, self->custream);
+
+	OK(gmm_stream_use(stream, parent.id));
+	OK(gmm_copy(stream, &device, &inside));
+	CU(cuStreamBeginCapture_v2, self->custream, CU_CAPTURE_GLOBAL);
+	OK(gmm_free(GMM, parent.id));
+	OK(gmm_free(GMM, inside.id));
+	OK(gmm_stream_use(stream, device.id));
+	FAILS(EBUSY, "a CUDA capture", gmm_save(GMM, scratch("a"), LIST(NAMES("t"), device), NULL));
+	end_capture(self->custream);
+}
+
+TEST_F(interop, a_save_waits_for_declared_work)
+{
+	struct gmm_tensor a = patterned(RIG, MIB, GMM_DEVICE, 1),
+			  b = patterned(RIG, MIB, GMM_DEVICE, 2);
+	struct gmm_list *list;
+
+	OK(gmm_stream_use(adopted_stream(RIG, self->custream), b.id));
+	own_copy(RIG, b, a, self->custream);
+	OK(gmm_save(GMM, scratch("a"), LIST(NAMES("t"), b), NULL));
+	OK(gmm_load(GMM, scratch("a"), NULL, &list));
+	EXPECT_TRUE(holds_pattern(RIG, list->tensors, 1));
+	gmm_unload(GMM, list);
+}
+
+TEST_F(interop, events_do_not_pile_up_when_the_caller_does_the_waiting)
+{
+	struct gmm_stream *stream = adopted_stream(RIG, self->custream);
+
+	if (!on_double())
+		SKIP(return, "only the double counts events");
+	for (int round = 0; round < 1000; round++) {
+		gmm_id id;
+
+		OK(gmm_alloc(GMM, 64,
+			     GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE, .stream = stream), &id));
+		OK(gmm_free(GMM, id));
+		CU(cuStreamSynchronize, self->custream);
+	}
+	EXPECT_GT(100, double_stats().objects);
+}
+
 /* Every kind of driver call that gmm makes, in a context of its own. */
 static void *do_everything(void *arg)
 {

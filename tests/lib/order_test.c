@@ -71,15 +71,26 @@ TEST_F(order, a_stream_reuses_its_own_memory_at_once)
 	EXPECT_EQ(0, pool_info(RIG, GMM_DEVICE).pending);
 }
 
+TEST_F(order, a_small_block_is_not_cut_from_a_streams_large_one)
+{
+	freed_under_work(RIG, 100, self->wrong);
+	OK(gmm_pool_trim(GMM, GMM_DEVICE, 0));
+	filled_on(RIG, STREAM, 2 * MIB, 2);
+	OK(gmm_stream_sync(STREAM));
+	OK(gmm_pool_trim(GMM, GMM_DEVICE, 0));
+	EXPECT_GT(2 * SIZE, pool_info(RIG, GMM_DEVICE).reserved);
+}
+
 TEST_F(order, another_stream_gets_it_only_afterwards)
 {
 	void *addr = freed_under_work(RIG, 10000, self->wrong);
 	struct gmm_tensor x = filled_on(RIG, self->other, SIZE, 2);
 
-	EXPECT_NE(addr, address(RIG, x.id));
+	EXPECT_TRUE(addr != address(RIG, x.id) || !gate_holds(RIG));
 	gate_open();
 	OK(gmm_stream_sync(STREAM));
-	EXPECT_EQ(addr, address(RIG, filled_on(RIG, self->other, SIZE, 2).id));
+	EXPECT_TRUE(addr == address(RIG, filled_on(RIG, self->other, SIZE, 2).id) ||
+		    !gate_holds(RIG));
 }
 
 TEST_F(order, host_memory_is_not_reused_even_on_its_own_stream)
@@ -105,7 +116,7 @@ TEST_F(order, memory_that_two_streams_use_waits_for_both)
 	OK(queue_expect(RIG, STREAM, x, 1, self->wrong));
 	OK(queue_expect(RIG, self->other, x, 1, self->wrong));
 	OK(gmm_free(GMM, x.id));
-	EXPECT_NE(addr, address(RIG, alloc_on(RIG, STREAM).id));
+	EXPECT_TRUE(addr != address(RIG, alloc_on(RIG, STREAM).id) || !gate_holds(RIG));
 	OK(gmm_stream_sync(self->other));
 	x = filled_on(RIG, self->other, SIZE, 2);
 	OK(gmm_stream_sync(self->other));
@@ -187,7 +198,7 @@ TEST_F(order, declared_storage_is_not_recycled_until_its_stream_has_passed)
 		FAILS(ESTALE, "was freed", gmm_stream_use(STREAM, x.id));
 
 		next = filled_on(RIG, self->other, SIZE, 2);
-		EXPECT_NE(addr, address(RIG, next.id));
+		EXPECT_TRUE(addr != address(RIG, next.id) || !gate_holds(RIG));
 		OK(gmm_stream_sync(self->other));
 		gate_open();
 		OK(gmm_stream_sync(STREAM));

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
-/* How much more than it hands out a pool reserves. Gigabytes are reserved, but never touched. */
+/* How much more than it hands out a pool reserves. Gigabytes are reserved, but hardly touched. */
+#include <sys/prctl.h>
+
 #include "../../tools/bench/mix.h"
 #include "fixture.h"
 
@@ -46,19 +48,33 @@ TEST_F(waste, many_of_one_awkward_size_fit_snugly)
 	EXPECT_GE(info.used + info.used / 20, info.reserved);
 }
 
-TEST_F_TIMEOUT(waste, a_random_mix_reserves_at_most_a_fifth_more, 300)
+static void run_mixes(struct __test_metadata *_metadata, struct rig *rig, int runs, bool on_stream,
+		      double most)
 {
-	for (int run = 1; run <= MIX_RUNS; run++) {
+	for (int run = 1; run <= runs; run++) {
 		double ratio;
 
-		rig_close(RIG);
-		rig_open(RIG, NO_MODULE);
-		lift_limit(RIG);
-		if (pool_info(RIG, GMM_DEVICE).limit < 12 * 1024 * MIB)
+		rig_close(rig);
+		rig_open(rig, NO_MODULE);
+		lift_limit(rig);
+		if (pool_info(rig, GMM_DEVICE).limit < 12 * 1024 * MIB)
 			SKIP(return, "the device has less than 12 GiB");
-		OK(mix_run(GMM, GMM_DEVICE, run, &ratio));
-		EXPECT_TRUE(ratio >= 1 && ratio <= 1.2) TH_LOG("run %d: %.3f", run, ratio);
+		OK(mix_run(rig->gmm, on_stream ? rig->stream : NULL, run, &ratio));
+		EXPECT_TRUE(ratio >= 1 && ratio <= most) TH_LOG("run %d: %.3f", run, ratio);
 	}
+}
+
+TEST_F_TIMEOUT(waste, a_random_mix_reserves_at_most_a_fifth_more, 300)
+{
+	run_mixes(_metadata, RIG, MIX_RUNS, false, 1.2);
+}
+
+/* Up to a tenth as much as is live has been freed, but is still waiting for its work. */
+TEST_F_TIMEOUT(waste, in_stream_order_it_is_a_tenth_more_again, 300)
+{
+	/* Or each word that is written would take a huge page. */
+	prctl(PR_SET_THP_DISABLE, 1L, 0L, 0L, 0L);
+	run_mixes(_metadata, RIG, 3, true, 1.3);
 }
 
 TEST_HARNESS_MAIN

@@ -133,7 +133,7 @@ static void bench_waste(void)
 	for (int run = 1; run <= MIX_RUNS; run++) {
 		double ratio;
 
-		need(!gmm_open(NULL, &gmm) && !mix_run(gmm, GMM_DEVICE, run, &ratio), "the mix failed");
+		need(!gmm_open(NULL, &gmm) && !mix_run(gmm, NULL, run, &ratio), "the mix failed");
 		gmm_close(gmm);
 		printf("%f%s", ratio, run < MIX_RUNS ? ", " : "]");
 	}

@@ -51,6 +51,7 @@ static bool ruins_context(CUresult result)
 	case CUDA_ERROR_ASSERT:
 	case CUDA_ERROR_HARDWARE_STACK_ERROR ... CUDA_ERROR_LAUNCH_FAILED:
 	case 721: /* CUDA_ERROR_TENSOR_MEMORY_LEAK, likewise */
+	case CUDA_ERROR_MPS_CLIENT_TERMINATED:
 	case CUDA_ERROR_EXTERNAL_DEVICE:
 		return true;
 	default:

@@ -114,7 +114,7 @@ static int describe(struct cuda_device *dev, uint64_t addr, struct buffer *b)
 	ret = cuda_do(dev, PointerGetAttributes, ARRAY_SIZE(asked), asked, answers, addr);
 	if (ret)
 		return ret;
-	if (b->type != CU_MEMORYTYPE_DEVICE)
+	if (b->type != CU_MEMORYTYPE_DEVICE || (int)b->ordinal < 0)
 		return -ENOENT;
 	if ((int)b->ordinal != dev->ordinal)
 		return fail(-EXDEV, "it is on cuda:%d, and this context is on %s", (int)b->ordinal,

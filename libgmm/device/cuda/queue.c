@@ -13,6 +13,8 @@
 #include "device/cuda/program.h"
 #include "device/cuda/queue.h"
 
+#define FEW_MARKS 32
+
 struct mark {
 	struct list link;
 	CUevent event;
@@ -29,6 +31,7 @@ struct cuda_queue {
 	uint64_t submitted, finished;
 	struct list marks; /* recorded, by rising ticket */
 	struct list spare_marks;
+	size_t nr_marks; /* in both */
 	void *stage;
 };
 
@@ -147,16 +150,32 @@ static int fail_captured(void)
 	return fail(-EBUSY, "a CUDA capture is in progress on the stream; end it first");
 }
 
+static void advance(struct cuda_queue *q, uint64_t ticket)
+{
+	q->finished = max_u64(q->finished, ticket);
+	while (!list_empty(&q->marks) &&
+	       list_first(&q->marks, struct mark, link)->ticket <= q->finished)
+		list_add(list_shift(&q->marks), &q->spare_marks);
+}
+
 static struct mark *spare_mark(struct cuda_queue *q)
 {
-	struct mark *mark = list_pop(&q->spare_marks, struct mark, link);
+	struct mark *mark = list_first(&q->marks, struct mark, link);
 
+	/* A caller that waits in its own way never asks about any, and they would pile up. */
+	if (list_empty(&q->spare_marks) && q->nr_marks >= FEW_MARKS &&
+	    !cuda_call(q->dev, EventQuery, mark->event))
+		advance(q, mark->ticket);
+
+	mark = list_pop(&q->spare_marks, struct mark, link);
 	if (mark)
 		return mark;
 	mark = malloc(sizeof(*mark));
 	if (mark &&
-	    !cuda_insist(cuda_call(q->dev, EventCreate, &mark->event, CU_EVENT_DISABLE_TIMING)))
+	    !cuda_insist(cuda_call(q->dev, EventCreate, &mark->event, CU_EVENT_DISABLE_TIMING))) {
+		q->nr_marks++;
 		return mark;
+	}
 	free(mark);
 	return NULL;
 }
@@ -177,12 +196,21 @@ static struct mark *record_mark(struct cuda_queue *q)
 	return mark;
 }
 
-static void advance(struct cuda_queue *q, uint64_t ticket)
+/* The first that covers @ticket, which is mostly the oldest or a recent one. */
+static struct mark *find_mark(struct cuda_queue *q, uint64_t ticket)
 {
-	q->finished = max_u64(q->finished, ticket);
-	while (!list_empty(&q->marks) &&
-	       list_first(&q->marks, struct mark, link)->ticket <= q->finished)
-		list_add(list_shift(&q->marks), &q->spare_marks);
+	struct mark *oldest = list_first(&q->marks, struct mark, link), *found = NULL;
+
+	if (!list_empty(&q->marks) && oldest->ticket >= ticket)
+		return oldest;
+	for (struct list *at = q->marks.prev; at != &q->marks; at = at->prev) {
+		struct mark *mark = container_of(at, struct mark, link);
+
+		if (mark->ticket < ticket)
+			break;
+		found = mark;
+	}
+	return found;
 }
 
 /* NULL if @ticket has finished, or if no mark can be had. */
@@ -192,9 +220,9 @@ static struct mark *mark_for(struct cuda_queue *q, uint64_t ticket)
 
 	if (q->finished >= ticket)
 		return NULL;
-	list_for_each_entry(mark, &q->marks, link)
-		if (mark->ticket >= ticket)
-			return mark;
+	mark = find_mark(q, ticket);
+	if (mark)
+		return mark;
 
 	/* A new event takes a while to complete, even on an idle stream. */
 	if (q->shared || cuda_call(q->dev, StreamQuery, q->stream))

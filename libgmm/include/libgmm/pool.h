@@ -32,8 +32,8 @@ int gmm_pool_limit(struct gmm *gmm, uint32_t place, uint64_t bytes);
  * @place: enum gmm_place
  * @keep: Stop once no more than this many bytes are reserved
  *
- * It does not wait for queued work. Memory goes back in the pieces in which it
- * was reserved, so a piece that is partly in use stays.
+ * What queued work still needs stays, and so does a piece that was reserved as
+ * one and is partly in use. The driver may synchronise the GPU to release memory.
  *
  * Return: 0 or a negative errno.
  */
