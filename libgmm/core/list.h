@@ -52,6 +52,12 @@ static inline struct list *list_shift(struct list *head)
 	return link;
 }
 
+static inline void list_move_all(struct list *from, struct list *to)
+{
+	while (!list_empty(from))
+		list_add_tail(list_shift(from), to);
+}
+
 #define list_first(head, type, member) container_of((head)->next, type, member)
 #define list_pop(head, type, member) \
 	(list_empty(head) ? NULL : container_of(list_shift(head), type, member))

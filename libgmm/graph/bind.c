@@ -229,5 +229,6 @@ int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *list, uint32_
 		commit(&p);
 	proposal_release(&p);
 	pthread_mutex_unlock(&graph->lock);
+	context_tidy(graph->gmm);
 	return ret;
 }

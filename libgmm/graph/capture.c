@@ -2,7 +2,7 @@
 /* Turns recorded operations, which name ids, into a graph's, which name bindings. */
 #include <inttypes.h>
 
-#include "graph/graph.h"
+#include "graph/scratch.h"
 #include "storage/stream.h"
 #include "tensor/tensor.h"
 
@@ -101,6 +101,7 @@ int gmm_capture_end(struct gmm_stream *stream, const struct gmm_list *bindings,
 		    struct gmm_graph **out)
 {
 	struct gmm_graph *graph = NULL;
+	struct full_list full = {};
 	int ret = stream_check(stream);
 	struct list ops;
 
@@ -109,11 +110,16 @@ int gmm_capture_end(struct gmm_stream *stream, const struct gmm_list *bindings,
 	list_init(&ops);
 	ret = stream_end_capture(stream, &ops);
 	if (!ret)
-		ret = out ? graph_create(stream->gmm, bindings, &graph) : fail_null();
+		ret = out ? full_list_init(&full, bindings, &ops) : fail_null();
 	if (!ret)
-		ret = add_ops(graph, bindings, &ops);
+		ret = graph_create(stream->gmm, &full.list, &graph);
 	if (!ret)
-		ret = gmm_graph_bind(graph, bindings, 0);
+		ret = add_ops(graph, &full.list, &ops);
+	if (!ret)
+		ret = gmm_graph_bind(graph, &full.list, 0);
+	if (!ret)
+		ret = scratch_mark(graph, bindings->count);
+	full_list_release(&full);
 	ops_free(&ops);
 	if (ret) {
 		gmm_graph_destroy(graph);

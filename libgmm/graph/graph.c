@@ -25,12 +25,15 @@ void gmm_graph_destroy(struct gmm_graph *graph)
 	job_put(graph->job);
 	ops_free(&graph->ops);
 	for (size_t i = 0; i < graph->count; i++) {
+		if (graph->bindings[i].own)
+			gmm_free(graph->gmm, graph->bindings[i].own);
 		free(graph->bindings[i].name);
 		free(graph->bindings[i].epitaph);
 	}
 	free(graph->bindings);
 	free(graph->by_name);
 	free(graph->tensors);
+	context_tidy(graph->gmm);
 	free(graph);
 }
 
@@ -49,6 +52,8 @@ static void storage_changed(struct observer *observer, struct storage *s)
 	job_put(graph->job);
 	graph->job = NULL;
 }
+
+static const struct observer_ops binding_ops = { .notify = storage_changed, .keeps = true };
 
 static int by_name(const void *a, const void *b)
 {
@@ -78,7 +83,7 @@ static int add_bindings(struct gmm_graph *graph, const struct gmm_list *list)
 		if (ret)
 			return fail_in(ret, "binding \"%s\"", list->names[i]);
 		binding->graph = graph;
-		binding->observer.notify = storage_changed;
+		binding->observer.ops = &binding_ops;
 		binding->name = strdup(list->names[i]);
 		if (!binding->name)
 			return no_memory();

@@ -15,6 +15,9 @@ struct binding {
 	char *name;
 	uint64_t extent;
 	bool written;
+	bool scratch; /* the graph brings its storage, in this place: */
+	enum gmm_place place;
+	gmm_id own; /* that storage, unless an operation has a lease on it */
 	char *addr; /* where it is, or was last; under gmm_graph.lock */
 
 	/* Under gmm.observer_lock. The observer is attached while it is bound and alive. */

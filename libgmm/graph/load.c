@@ -5,7 +5,7 @@
 
 #include "file/checkpoint.h"
 #include "graph/file.h"
-#include "graph/graph.h"
+#include "graph/scratch.h"
 #include "tensor/ops.h"
 #include "tensor/tensor.h"
 
@@ -65,6 +65,20 @@ static int read_layout(json_t *json, struct gmm_tensor *tensor)
 	return read_dtype(dtype, &tensor->dtype);
 }
 
+static int read_scratch(json_t *json, struct binding *binding)
+{
+	const char *place = NULL;
+	int ret = unpack(json, "{s?s}", "scratch", &place);
+
+	if (ret || !place)
+		return ret;
+	binding->scratch = true;
+	binding->place = strcmp(place, "host") ? GMM_DEVICE : GMM_HOST;
+	if (binding->place == GMM_DEVICE && strcmp(place, "device") != 0)
+		return fail(-EBADMSG, "its scratch is in \"%.40s\", not \"host\" or \"device\"", place);
+	return 0;
+}
+
 static int read_bindings(struct loader *l, json_t *array)
 {
 	size_t count = json_array_size(array);
@@ -81,6 +95,11 @@ static int read_bindings(struct loader *l, json_t *array)
 	}
 	if (!ret)
 		ret = graph_create(l->gmm, &(struct gmm_list){ count, tensors, names }, &l->graph);
+	for (size_t i = 0; i < count && !ret; i++) {
+		ret = read_scratch(json_array_get(array, i), &l->graph->bindings[i]);
+		if (ret)
+			error_prefix("binding %zu", i);
+	}
 	free(tensors);
 	free(names);
 	return blame_file(ret);
@@ -239,7 +258,7 @@ static int read_manifest(struct loader *l, json_t *manifest)
 		if (ret)
 			error_prefix("node %zu", i);
 	}
-	return ret;
+	return ret ? ret : blame_file(scratch_provide(l->graph));
 }
 
 static int read_file(struct loader *l)

@@ -69,6 +69,16 @@ static json_t *with_layout(json_t *object, const struct gmm_tensor *tensor)
 	return set(object, "strides", json_dims(tensor->ndim, tensor->strides));
 }
 
+static json_t *binding_json(const struct gmm_graph *graph, size_t index)
+{
+	const struct binding *binding = &graph->bindings[index];
+	json_t *json = with_layout(json_pack("{s:s}", "name", binding->name), &graph->tensors[index]);
+
+	if (!binding->scratch)
+		return json;
+	return set(json, "scratch", json_string(binding->place == GMM_HOST ? "host" : "device"));
+}
+
 static json_t *kernel_json(const struct uses *uses, const struct gmm_kernel *kernel)
 {
 	json_t *params = json_array(), *json;
@@ -125,9 +135,7 @@ static char *manifest_text(struct gmm_graph *graph, const struct uses *uses)
 
 	pthread_mutex_lock(&graph->lock);
 	for (size_t i = 0; i < graph->count; i++)
-		bindings = append(bindings,
-				  with_layout(json_pack("{s:s}", "name", graph->bindings[i].name),
-					      &graph->tensors[i]));
+		bindings = append(bindings, binding_json(graph, i));
 	pthread_mutex_unlock(&graph->lock);
 	for (size_t i = 0; i < uses->kernels.count; i++)
 		kernels = append(kernels, kernel_json(uses, uses->kernels.at[i]));

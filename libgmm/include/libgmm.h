@@ -23,6 +23,7 @@
  *  - EOPNOTSUPP: the request is well formed, but gmm does not offer it
  *  - EROFS:      the storage is read-only
  *  - ESTALE:     an id is not alive
+ *  - EUCLEAN:    GMM_DEBUG=verify has found a write that nobody declared
  *  - EXDEV:      the storage or stream is in a place that the call cannot reach
  */
 #ifndef LIBGMM_H
@@ -34,6 +35,7 @@
 #include <libgmm/tensor.h>
 #include <libgmm/stream.h>
 #include <libgmm/order.h>
+#include <libgmm/cast.h>
 #include <libgmm/checkpoint.h>
 #include <libgmm/graph.h>
 

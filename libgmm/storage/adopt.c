@@ -29,6 +29,8 @@ static void parent_died(struct observer *observer, struct storage *parent)
 	storage_kill_locked(container_of(observer, struct storage, on_parent), FATE_ORPHANED);
 }
 
+static const struct observer_ops child_ops = { .notify = parent_died };
+
 static int adopt_inside(struct gmm *gmm, gmm_id owner, const struct region_key *key,
 			struct notes *notes, gmm_id *out)
 {
@@ -45,7 +47,7 @@ static int adopt_inside(struct gmm *gmm, gmm_id owner, const struct region_key *
 	if (!ret) {
 		s->region = NULL;
 		s->parent_id = owner;
-		s->on_parent.notify = parent_died;
+		s->on_parent.ops = &child_ops;
 		store_release(&s->handle, load_acquire(&parent->handle));
 
 		pthread_mutex_lock(&gmm->observer_lock);

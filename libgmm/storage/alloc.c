@@ -10,6 +10,7 @@
 
 void gather_blocks(struct gmm *gmm, enum gmm_place place)
 {
+	context_tidy(gmm);
 	streams_poll(gmm);
 	stash_drain(gmm, place);
 }
@@ -25,11 +26,26 @@ static int fail_with_sizes(struct pool *pool)
 	return -ENOMEM;
 }
 
+static int squeeze(struct gmm *gmm, enum gmm_place place, size_t size, struct heap *own,
+		   struct block **out)
+{
+	struct pool *pool = gmm->pools[place];
+
+	streams_wait(gmm);
+	stash_drain(gmm, place);
+	*out = pool_take(pool, size, own, TAKE_ANY);
+	if (*out)
+		return 0;
+	pool_trim(pool, 0);
+	return pool_grow(pool, size, out);
+}
+
 /* Memory that finished work still holds is better than new memory, and new is better than waiting. */
 static int find_block(struct gmm *gmm, enum gmm_place place, size_t size, struct heap *own,
 		      struct block **out)
 {
 	struct pool *pool = gmm->pools[place];
+	struct hoard *hoard;
 	int ret;
 
 	*out = pool_take(pool, size, own, TAKE_CHEAPLY);
@@ -41,13 +57,12 @@ static int find_block(struct gmm *gmm, enum gmm_place place, size_t size, struct
 	if (ret != -ENOMEM)
 		return ret;
 
-	streams_wait(gmm);
-	stash_drain(gmm, place);
-	*out = pool_take(pool, size, own, TAKE_ANY);
-	if (*out)
-		return 0;
-	pool_trim(pool, 0);
-	ret = pool_grow(pool, size, out);
+	ret = squeeze(gmm, place, size, own, out);
+	hoard = load_acquire(&gmm->hoard);
+	if (ret == -ENOMEM && hoard) {
+		hoard->give_up(hoard, place);
+		ret = squeeze(gmm, place, size, own, out);
+	}
 	return ret == -ENOMEM ? fail_with_sizes(pool) : ret;
 }
 

@@ -62,6 +62,17 @@ static int read_opts(struct gmm_opts *opts, const struct gmm_opts *theirs)
 	return 0;
 }
 
+static unsigned int debug_flag(const char *word, size_t length)
+{
+	/* In the order of their bits. */
+	static const char *const words[] = { "nocache", "verify" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		if (length == strlen(words[i]) && !strncmp(word, words[i], length))
+			return 1U << i;
+	return 0;
+}
+
 /* A misspelt word would leave somebody trusting a check that is off. */
 static int read_debug(unsigned int *debug)
 {
@@ -70,11 +81,11 @@ static int read_debug(unsigned int *debug)
 	while (at && *(at += strspn(at, ", "))) {
 		int length = strcspn(at, ", ");
 
-		if (length != strlen("nocache") || strncmp(at, "nocache", length) != 0)
+		if (!debug_flag(at, length))
 			return fail(-EINVAL,
-				    "GMM_DEBUG has the unknown word \"%.*s\"; there is nocache",
+				    "GMM_DEBUG has the unknown word \"%.*s\"; there are nocache and verify",
 				    length, at);
-		*debug |= DEBUG_NOCACHE;
+		*debug |= debug_flag(at, length);
 		at += length;
 	}
 	return 0;

@@ -23,9 +23,18 @@ struct dependant {
 	void (*destroy)(struct dependant *dependant); /* calls context_remove() */
 };
 
+/* Storage that an upper layer keeps only for speed. These are called under no lock. */
+struct hoard {
+	/* Frees what it has given up at moments when it could not. */
+	void (*tidy)(struct hoard *hoard);
+	/* Frees all that it can in one place. */
+	void (*give_up)(struct hoard *hoard, enum gmm_place place);
+};
+
 /* The words of $GMM_DEBUG. */
 enum {
 	DEBUG_NOCACHE = 1 << 0,
+	DEBUG_VERIFY = 1 << 1,
 };
 
 struct gmm {
@@ -37,6 +46,7 @@ struct gmm {
 	struct pool *pools[2]; /* by enum gmm_place */
 	struct stash *stash;
 	struct regions *regions;
+	struct hoard *_Atomic hoard; /* the cast cache, once it is used; set under @lock */
 	struct gmm_stream *_Atomic streams; /* a list that only grows */
 
 	pthread_mutex_t observer_lock; /* see struct observer */
@@ -51,5 +61,13 @@ bool context_inherited(const struct gmm *gmm);
 
 void context_add(struct gmm *gmm, struct dependant *dependant);
 void context_remove(struct gmm *gmm, struct dependant *dependant);
+
+static inline void context_tidy(struct gmm *gmm)
+{
+	struct hoard *hoard = load_acquire(&gmm->hoard);
+
+	if (hoard)
+		hoard->tidy(hoard);
+}
 
 #endif /* STORAGE_CONTEXT_H */

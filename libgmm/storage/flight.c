@@ -133,7 +133,7 @@ int stream_submit(struct gmm_stream *stream, struct job *job)
 		stream_land_finished(stream);
 
 	for (size_t i = 0; i < job->written.count; i++)
-		storage_written(job->written.at[i]);
+		storage_written(job->written.at[i].storage);
 
 	flight->job = job_get(job);
 	ret = stream_ops(stream)->submit(stream->queue, &job->batch, &flight->ticket);
@@ -206,6 +206,53 @@ int streams_wait_for_contents(struct gmm *gmm, struct storage *s)
 			break;
 	}
 	return ret;
+}
+
+/* Under the stream's lock. The last of its work that may write those bytes of @s, or 0. */
+static uint64_t last_write(struct gmm_stream *stream, struct storage *s, uint64_t start, uint64_t end)
+{
+	if (storage_touched(s) && is_declared_on(s, stream))
+		return stream_tail(stream);
+	for (struct list *at = stream->flights.prev; at != &stream->flights; at = at->prev) {
+		struct flight *flight = container_of(at, struct flight, link);
+
+		if (flight->job && job_writes(flight->job, start, end))
+			return flight->ticket;
+	}
+	return 0;
+}
+
+int await_writes(struct gmm_stream *stream, struct storage *s, uint64_t offset, uint64_t size)
+{
+	uint64_t start = (uintptr_t)s->addr + offset;
+	struct gmm_stream *writer;
+
+	for_each_stream(writer, stream->gmm) {
+		struct fence fence = { &writer->heap };
+		int ret;
+
+		if (writer == stream)
+			continue;
+		pthread_mutex_lock(&writer->lock);
+		fence.ticket = last_write(writer, s, start, start + size);
+		pthread_mutex_unlock(&writer->lock);
+		ret = await_fence(stream, fence);
+		if (ret)
+			return ret;
+	}
+	return 0;
+}
+
+int await_fence(struct gmm_stream *stream, struct fence fence)
+{
+	struct gmm_stream *leader;
+
+	if (fence_passed(&fence) || fence.heap == &stream->heap)
+		return 0;
+	leader = container_of(fence.heap, struct gmm_stream, heap);
+	if (stream_ops(leader)->poll(leader->queue, fence.ticket) > 0)
+		return 0;
+	return gmm_stream_wait(stream, &(struct gmm_event){ leader, fence.ticket });
 }
 
 void streams_wait(struct gmm *gmm)

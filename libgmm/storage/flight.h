@@ -36,6 +36,10 @@ void stream_land_through(struct gmm_stream *stream, uint64_t ticket);
 /* Keeps work on @queue, or the caller if that is NULL, from a block's last tenant. */
 int await_last_tenant(const struct storage *s, struct queue *queue);
 
+/* Under no lock, these hold back a stream's later work. The first, behind other streams' writes. */
+int await_writes(struct gmm_stream *stream, struct storage *s, uint64_t offset, uint64_t size);
+int await_fence(struct gmm_stream *stream, struct fence fence);
+
 /* Lets go of what has finished, on every stream. */
 void streams_poll(struct gmm *gmm);
 /* Waits for the flights that reach the memory of @s. */

@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-#include <inttypes.h>
 #include <string.h>
 
 #include "storage/flight.h"
@@ -39,9 +38,12 @@ void job_put(struct job *job)
 		registration_put(job->gmm->regions, job->registrations.at[i]);
 	for (size_t i = 0; i < job->held.count; i++)
 		storage_put(job->held.at[i]);
-	for (size_t i = 0; i < job->commands.count; i++)
+	for (size_t i = 0; i < job->commands.count; i++) {
 		if (job->commands.at[i].kind == COMMAND_KERNEL)
 			free(job->commands.at[i].kernel.args);
+		if (job->commands.at[i].kind == COMMAND_CAST)
+			free(job->commands.at[i].cast.each);
+	}
 	free(job->commands.at);
 	free(job->held.at);
 	free(job->registrations.at);
@@ -64,10 +66,9 @@ int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struc
 		return ret;
 	job->held.at[job->held.count++] = s;
 
-	if (offset > s->size || extent > s->size - offset)
-		return fail(-EINVAL,
-			    "%" PRIu64 " bytes at offset %" PRIu64 " overrun the %zu of %s", extent,
-			    offset, s->size, name_of(job->gmm, id));
+	ret = storage_check_range(s, offset, extent);
+	if (ret)
+		return ret;
 	*spot = (struct spot){ s, s->addr + offset };
 
 	ret = await_last_tenant(s, job->queue);
@@ -95,7 +96,7 @@ static int resolve(struct job *job, const struct op *op, size_t index,
 		return ret;
 
 	if (op->kind != COMMAND_COPY) {
-		if (device_is_gpu(device) && spot->storage->place != GMM_DEVICE)
+		if (op->kind != COMMAND_CAST && device_is_gpu(device) && spot->storage->place != GMM_DEVICE)
 			return fail(-EXDEV, "%s is in host memory; copy it to %s first",
 				    name_of(job->gmm, id), device->name);
 		if ((uintptr_t)spot->addr % operand->align)
@@ -106,7 +107,23 @@ static int resolve(struct job *job, const struct op *op, size_t index,
 	if (!operand->write)
 		return 0;
 	ret = storage_check_writable(spot->storage);
-	return ret ? ret : vec_push(&job->written, spot->storage);
+	if (ret)
+		return ret;
+	return vec_push(&job->written, (struct written){ spot->storage, (uintptr_t)spot->addr,
+							 (uintptr_t)spot->addr + operand->extent });
+}
+
+int job_resolve_pair(struct job *job, const struct op *op, size_t index,
+		     const struct gmm_tensor *bindings, struct spot *dst, struct spot *src)
+{
+	int ret = resolve(job, op, index, bindings, dst);
+
+	if (!ret)
+		ret = resolve(job, op, index + 1, bindings, src);
+	if (!ret && (uintptr_t)dst->addr < (uintptr_t)src->addr + op->operands[index + 1].extent &&
+	    (uintptr_t)src->addr < (uintptr_t)dst->addr + op->operands[index].extent)
+		return fail(-EINVAL, "the source and the destination overlap");
+	return ret;
 }
 
 /* Shortens *@size to what one copy can move at @offset, and says what kind of memory that is. */
@@ -132,7 +149,7 @@ static int reach(struct job *job, const struct spot *spot, uint64_t offset, bool
 	return 0;
 }
 
-static int add_copy(struct job *job, uint64_t size, const struct spot *dst, const struct spot *src)
+static int add_pieces(struct job *job, uint64_t size, const struct spot *dst, const struct spot *src)
 {
 	bool dma = storage_memory(dst->storage) == MEMORY_DEVICE ||
 		   storage_memory(src->storage) == MEMORY_DEVICE;
@@ -152,32 +169,24 @@ static int add_copy(struct job *job, uint64_t size, const struct spot *dst, cons
 	return ret;
 }
 
-static int add_builtin(struct job *job, const struct op *op, const struct gmm_tensor *bindings)
+static int add_copy(struct job *job, const struct op *op, const struct gmm_tensor *bindings)
 {
-	struct command c = { op->kind, op->count };
 	struct spot dst, src;
+	int ret = job_resolve_pair(job, op, 0, bindings, &dst, &src);
+
+	return ret ? ret : add_pieces(job, op->count, &dst, &src);
+}
+
+static int add_fill(struct job *job, const struct op *op, const struct gmm_tensor *bindings)
+{
+	struct command c = { COMMAND_FILL, op->count, .fill.width = op->args_size };
+	struct spot dst;
 	int ret = resolve(job, op, 0, bindings, &dst);
 
-	if (ret)
-		return ret;
-	c.dst = dst.addr;
-	if (op->kind == COMMAND_FILL) {
-		c.fill.width = op->args_size;
-		memcpy(&c.fill.element, op->args, op->args_size);
-		return op->count ? vec_push(&job->commands, c) : 0;
-	}
-
-	ret = resolve(job, op, 1, bindings, &src);
 	if (ret || !op->count)
 		return ret;
-	if ((uintptr_t)dst.addr < (uintptr_t)src.addr + op->operands[1].extent &&
-	    (uintptr_t)src.addr < (uintptr_t)dst.addr + op->operands[0].extent)
-		return fail(-EINVAL, "the source and the destination overlap");
-	if (op->kind == COMMAND_COPY)
-		return add_copy(job, op->count, &dst, &src);
-
-	c.src = src.addr;
-	c.cast.from = op->operands[1].tensor.dtype;
+	c.dst = dst.addr;
+	memcpy(&c.fill.element, op->args, op->args_size);
 	return vec_push(&job->commands, c);
 }
 
@@ -207,8 +216,16 @@ static int add_kernel(struct job *job, const struct op *op, const struct gmm_ten
 
 int job_add(struct job *job, const struct op *op, const struct gmm_tensor *bindings)
 {
-	return op->kind == COMMAND_KERNEL ? add_kernel(job, op, bindings) :
-					    add_builtin(job, op, bindings);
+	switch (op->kind) {
+	case COMMAND_COPY:
+		return add_copy(job, op, bindings);
+	case COMMAND_FILL:
+		return add_fill(job, op, bindings);
+	case COMMAND_CAST:
+		return job_add_casts(job, op, bindings);
+	default:
+		return add_kernel(job, op, bindings);
+	}
 }
 
 static bool quiet(const struct job *job, uint64_t epoch)
@@ -280,6 +297,14 @@ bool job_reaches(const struct job *job, const struct storage *s)
 {
 	for (size_t i = 0; i < job->held.count; i++)
 		if (storages_overlap(job->held.at[i], s))
+			return true;
+	return false;
+}
+
+bool job_writes(const struct job *job, uint64_t start, uint64_t end)
+{
+	for (size_t i = 0; i < job->written.count; i++)
+		if (job->written.at[i].start < end && start < job->written.at[i].end)
 			return true;
 	return false;
 }

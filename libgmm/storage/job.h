@@ -26,6 +26,11 @@ struct tracked {
 	uint64_t handle; /* as it was when the job was built */
 };
 
+struct written {
+	struct storage *storage; /* of no use once the job is stamped */
+	uint64_t start, end;
+};
+
 struct job {
 	struct gmm *gmm;
 	struct queue *queue; /* NULL if it is to be replayed */
@@ -36,7 +41,7 @@ struct job {
 	VEC(struct registration *) registrations;
 
 	/* Subsets of @held: all that a launch has to visit. */
-	VEC(struct storage *) written;
+	VEC(struct written) written;
 	VEC(struct tracked) tracked;
 	VEC(struct storage *) asked; /* device memory, which only the driver can vouch for */
 	_Atomic uint64_t quiet_at; /* an epoch at which all of @tracked were valid, plus 1 */
@@ -47,6 +52,10 @@ int job_create(struct gmm *gmm, struct queue *queue, struct job **out);
 int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struct spot *spot);
 /* @bindings is NULL unless @op is a graph's. */
 int job_add(struct job *job, const struct op *op, const struct gmm_tensor *bindings);
+/* Parts of that. */
+int job_resolve_pair(struct job *job, const struct op *op, size_t index,
+		     const struct gmm_tensor *bindings, struct spot *dst, struct spot *src);
+int job_add_casts(struct job *job, const struct op *op, const struct gmm_tensor *bindings);
 int job_seal(struct job *job);
 
 /* Trades the holds of an eager job, once it is submitted, for stamps where it can. */
@@ -63,5 +72,6 @@ static inline struct job *job_get(struct job *job)
 int job_verify(struct job *job);
 /* Does it use any memory of @s, under whichever id? */
 bool job_reaches(const struct job *job, const struct storage *s);
+bool job_writes(const struct job *job, uint64_t start, uint64_t end);
 
 #endif /* STORAGE_JOB_H */

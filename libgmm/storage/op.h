@@ -14,18 +14,25 @@ struct operand {
 	bool write;
 };
 
+/* Keeps what a recorded operation writes. It is dropped under no lock. */
+struct lease {
+	void (*drop)(struct lease *lease);
+};
+
 struct op {
 	struct list link;
 	enum command_kind kind;
 	uint64_t count; /* as in struct command, but it may be 0 */
 	struct gmm_kernel *kernel;
-	void *args; /* a kernel's struct, with its pointers zeroed; or a fill's element */
+	void *args; /* a kernel's struct, with its pointers zeroed; a fill's element; a cast's flags */
 	size_t args_size;
+	struct lease *lease; /* if it has one, it must be recorded and not run */
+	bool must_run;
 	size_t nr_operands;
-	struct operand operands[]; /* the destination, then the source; or a kernel's params */
+	struct operand operands[]; /* each destination, then its source; or a kernel's params */
 };
 
-/* One allocation, so free() releases it. */
+/* One allocation, so free() releases it until it is recorded. */
 static inline struct op *op_alloc(enum command_kind kind, size_t nr_operands, size_t args_size)
 {
 	size_t head = sizeof(struct op) + nr_operands * sizeof(struct operand);
@@ -44,8 +51,11 @@ static inline void ops_free(struct list *ops)
 {
 	struct op *op;
 
-	while ((op = list_pop(ops, struct op, link)))
+	while ((op = list_pop(ops, struct op, link))) {
+		if (op->lease)
+			op->lease->drop(op->lease);
 		free(op);
+	}
 }
 
 static inline const char *op_name(enum command_kind kind)

@@ -29,7 +29,8 @@ struct pool {
 
 	/* Held across calls to the system and the driver, so @lock never is. */
 	pthread_mutex_t reserve_lock;
-	uint64_t limit, reserved, peak_reserved;
+	_Atomic uint64_t limit; /* may be read without it */
+	uint64_t reserved, peak_reserved;
 	struct list segments;
 	struct list quarantine; /* vacated segments, oldest first */
 	size_t quarantined;

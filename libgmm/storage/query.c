@@ -25,7 +25,7 @@ int gmm_touch(struct gmm *gmm, gmm_id id)
 		return ret;
 	ret = storage_check_writable(s);
 	if (!ret)
-		storage_written(s);
+		storage_touch(s);
 	storage_put(s);
 	return ret;
 }
@@ -40,13 +40,8 @@ int gmm_query(struct gmm *gmm, gmm_id id, struct gmm_storage_info *theirs)
 		return ret;
 	info.bytes = s->size;
 	info.place = s->place;
-	if (s->region) {
-		info.version = region_version(gmm->regions, s->region);
-		info.guarantee = region_guarantee(s->region);
-	} else {
-		info.version = (s->parent ? s->parent : s)->version;
-		info.guarantee = GMM_OWNED;
-	}
+	info.version = storage_version(s);
+	info.guarantee = s->region ? region_guarantee(s->region) : GMM_OWNED;
 	storage_put(s);
 	return info_write(theirs, &info);
 }

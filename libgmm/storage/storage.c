@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The life and death of a storage. */
+#include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -112,7 +113,7 @@ bool storage_stamp(struct storage *s, struct fence fence)
 
 struct fence storage_fence(struct storage *s)
 {
-	struct storage *owner = s->parent ? s->parent : s;
+	struct storage *owner = storage_owner(s);
 	struct fence fence = {};
 
 	spin_lock(&owner->lock);
@@ -140,6 +141,7 @@ bool storage_observe(struct storage *s, gmm_id id, struct observer *observer)
 void storage_unobserve(struct observer *observer)
 {
 	struct storage *s = observer->storage;
+	struct observer *other;
 
 	if (!s)
 		return;
@@ -147,6 +149,21 @@ void storage_unobserve(struct observer *observer)
 	list_del(&observer->link);
 	spin_unlock(&s->lock);
 	observer->storage = NULL;
+
+	if (observer->ops->keeps)
+		list_for_each_entry(other, &s->observers, link)
+			if (other->ops->let_go)
+				other->ops->let_go(other);
+}
+
+bool storage_is_kept(const struct storage *s)
+{
+	const struct observer *observer;
+
+	list_for_each_entry(observer, &s->observers, link)
+		if (observer->ops->keeps)
+			return true;
+	return false;
 }
 
 /* Under the storage's lock. The first cause stands. */
@@ -169,7 +186,7 @@ void storage_kill_locked(struct storage *s, enum fate fate)
 		struct observer *observer = list_first(&s->observers, struct observer, link);
 
 		storage_unobserve(observer);
-		observer->notify(observer, s);
+		observer->ops->notify(observer, s);
 	}
 }
 
@@ -187,7 +204,7 @@ static void announce_renewal(struct gmm *gmm, struct storage *s, uint64_t handle
 
 	pthread_mutex_lock(&gmm->observer_lock);
 	list_for_each_entry(observer, &s->observers, link)
-		observer->notify(observer, s);
+		observer->ops->notify(observer, s);
 	store_release(&s->handle, handle);
 	pthread_mutex_unlock(&gmm->observer_lock);
 }
@@ -315,6 +332,7 @@ static noinline int free_slowly(struct gmm *gmm, struct storage *s, struct use *
 	if (!s->block)
 		wait_until_unused(gmm, s);
 	unhold(s);
+	context_tidy(gmm);
 	return 0;
 }
 
@@ -353,6 +371,14 @@ int gmm_free(struct gmm *gmm, gmm_id id)
 	return 0;
 }
 
+int storage_check_range(struct storage *s, uint64_t offset, uint64_t extent)
+{
+	if (offset > s->size || extent > s->size - offset)
+		return fail(-EINVAL, "%" PRIu64 " bytes at offset %" PRIu64 " overrun the %zu of %s",
+			    extent, offset, s->size, name_of(s->gmm, s->id));
+	return 0;
+}
+
 int storage_check_writable(struct storage *s)
 {
 	if (s->adopt_flags & GMM_ADOPT_READONLY)
@@ -365,7 +391,34 @@ void storage_written(struct storage *s)
 	if (s->region)
 		region_written(load_relaxed(&s->gmm)->regions, s->region);
 	else
-		(s->parent ? s->parent : s)->version++;
+		storage_owner(s)->version++;
+}
+
+uint64_t storage_version(struct storage *s)
+{
+	return s->region ? region_version(load_relaxed(&s->gmm)->regions, s->region) :
+			   storage_owner(s)->version;
+}
+
+void storage_touch(struct storage *s)
+{
+	struct storage *owner = storage_owner(s);
+
+	spin_lock(&owner->lock);
+	owner->state |= STORAGE_TOUCHED;
+	spin_unlock(&owner->lock);
+	storage_written(s);
+}
+
+bool storage_touched(struct storage *s)
+{
+	struct storage *owner = storage_owner(s);
+	bool touched;
+
+	spin_lock(&owner->lock);
+	touched = owner->state & STORAGE_TOUCHED;
+	spin_unlock(&owner->lock);
+	return touched;
 }
 
 enum memory_kind storage_memory(const struct storage *s)

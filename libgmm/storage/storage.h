@@ -24,7 +24,16 @@ enum fate {
 };
 
 struct fence;
+struct observer;
 struct storage;
+
+struct observer_ops {
+	void (*notify)(struct observer *observer, struct storage *storage);
+	/* Whether it uses the storage, so that a cache should not evict that. */
+	bool keeps;
+	/* If set, called when such an observer has been detached. */
+	void (*let_go)(struct observer *observer);
+};
 
 /*
  * How upper layers learn of a death. gmm.observer_lock is held across both the
@@ -36,7 +45,7 @@ struct storage;
 struct observer {
 	struct list link;
 	struct storage *storage; /* NULL while detached */
-	void (*notify)(struct observer *observer, struct storage *storage);
+	const struct observer_ops *ops;
 };
 
 /* Copies of a caller's label and origin. */
@@ -51,6 +60,7 @@ enum {
 	STORAGE_RESIDENT = 1 << 3, /* see cache.h */
 	STORAGE_PARKED = 1 << 4,
 	STORAGE_DECLARED = 1 << 5, /* it has uses */
+	STORAGE_TOUCHED = 1 << 6, /* work that gmm cannot see writes it */
 };
 
 /* The first cache line is all that a check, a cached adoption or its free touches. */
@@ -133,6 +143,12 @@ void storage_hold(struct storage *s);
 bool storage_stamp(struct storage *s, struct fence fence);
 struct fence storage_fence(struct storage *s);
 
+/* The storage whose memory it is. */
+static inline struct storage *storage_owner(struct storage *s)
+{
+	return s->parent ? s->parent : s;
+}
+
 static inline bool storages_overlap(const struct storage *a, const struct storage *b)
 {
 	return a == b || ((uintptr_t)a->addr < (uintptr_t)b->addr + b->size &&
@@ -141,13 +157,18 @@ static inline bool storages_overlap(const struct storage *a, const struct storag
 
 /* Has a held storage's memory stayed in place, whatever has become of its id? */
 int storage_verify(struct storage *s);
+int storage_check_range(struct storage *s, uint64_t offset, uint64_t extent);
 int storage_check_writable(struct storage *s);
 void storage_written(struct storage *s);
+uint64_t storage_version(struct storage *s);
+void storage_touch(struct storage *s);
+bool storage_touched(struct storage *s);
 enum memory_kind storage_memory(const struct storage *s);
 
 /* The caller holds gmm.observer_lock. The first is false if the storage is dead. */
 bool storage_observe(struct storage *s, gmm_id id, struct observer *observer);
 void storage_unobserve(struct observer *observer);
+bool storage_is_kept(const struct storage *s);
 void storage_kill_locked(struct storage *s, enum fate fate);
 
 /* The id, with its label and origin if they are still known, and why it died if it has. */

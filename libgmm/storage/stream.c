@@ -50,6 +50,8 @@ static int run_or_record(struct gmm_stream *stream, struct op *op)
 int stream_queue(struct gmm_stream *stream, struct op *op, int err)
 {
 	pthread_mutex_lock(&stream->lock);
+	if (!err && (stream->capturing ? op->must_run : !!op->lease))
+		err = fail(-EBUSY, "another thread has begun or ended a capture of the stream");
 	if (!err)
 		err = run_or_record(stream, op);
 	if (stream->capturing)
@@ -60,6 +62,17 @@ int stream_queue(struct gmm_stream *stream, struct op *op, int err)
 		free(op);
 	pthread_mutex_unlock(&stream->lock);
 	return err;
+}
+
+int stream_state(struct gmm_stream *stream, bool *capturing)
+{
+	int ret;
+
+	pthread_mutex_lock(&stream->lock);
+	*capturing = stream->capturing;
+	ret = *capturing ? 0 : stream_ready(stream);
+	pthread_mutex_unlock(&stream->lock);
+	return ret;
 }
 
 int stream_replay(struct gmm_stream *stream, struct job *job)
@@ -102,8 +115,7 @@ int stream_end_capture(struct gmm_stream *stream, struct list *ops)
 	else if (error_recall(&stream->capture_error))
 		ret = fail_in(stream->capture_error.err, "an operation was refused during capture");
 	stream->capturing = false;
-	while (!list_empty(&stream->captured))
-		list_add_tail(list_shift(&stream->captured), ops);
+	list_move_all(&stream->captured, ops);
 	pthread_mutex_unlock(&stream->lock);
 	return ret;
 }
@@ -248,16 +260,21 @@ int gmm_stream_handle(struct gmm_stream *stream, void **custream)
 	return 0;
 }
 
-/* Under the lock of a stream that is idle. */
+/* Takes an idle stream locked, and unlocks it. */
 static void vacate(struct gmm_stream *stream)
 {
+	struct list ops;
+
 	if (stream->shared)
 		stream_ops(stream)->queue_unshare(stream->queue);
 	stream->shared = false;
 	stream->tenancy++;
 	stream->error.err = 0;
 	stream->capturing = false;
-	ops_free(&stream->captured);
+	list_init(&ops);
+	list_move_all(&stream->captured, &ops);
+	pthread_mutex_unlock(&stream->lock);
+	ops_free(&ops);
 }
 
 int gmm_stream_destroy(struct gmm_stream *stream)
@@ -269,11 +286,11 @@ int gmm_stream_destroy(struct gmm_stream *stream)
 
 	pthread_mutex_lock(&stream->lock);
 	ret = drain(stream);
-	if (!ret)
-		vacate(stream);
-	pthread_mutex_unlock(&stream->lock);
-	if (ret)
+	if (ret) {
+		pthread_mutex_unlock(&stream->lock);
 		return ret;
+	}
+	vacate(stream);
 
 	pthread_mutex_lock(&stream->gmm->lock);
 	stream->in_use = false;
@@ -292,7 +309,6 @@ void streams_stop(struct gmm *gmm)
 		stream_wait_all(stream);
 		stream_land_through(stream, stream->last);
 		vacate(stream);
-		pthread_mutex_unlock(&stream->lock);
 	}
 }
 

@@ -46,6 +46,8 @@ int stream_refuse(struct gmm_stream *stream, const char *why);
 
 /* Runs or records @op, and takes it over. @err is the failure, if any, to make it. */
 int stream_queue(struct gmm_stream *stream, struct op *op, int err);
+/* Fails if an operation would, whatever it is. */
+int stream_state(struct gmm_stream *stream, bool *capturing);
 int stream_replay(struct gmm_stream *stream, struct job *job);
 
 int stream_begin_capture(struct gmm_stream *stream);

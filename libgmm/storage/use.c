@@ -22,7 +22,7 @@ static bool has_use(const struct storage *s, const struct gmm_stream *stream)
 
 bool is_declared_on(struct storage *s, const struct gmm_stream *stream)
 {
-	struct storage *owner = s->parent ? s->parent : s;
+	struct storage *owner = storage_owner(s);
 	bool declared;
 
 	spin_lock(&owner->lock);
@@ -129,7 +129,7 @@ int gmm_stream_use(struct gmm_stream *stream, gmm_id id)
 	ret = order_behind_last_tenant(stream, s);
 	if (!ret)
 		ret = use_create(stream, &use);
-	if (!ret && !use_attach(s->parent ? s->parent : s, use))
+	if (!ret && !use_attach(storage_owner(s), use))
 		ret = fail_stale(stream->gmm, id);
 	storage_put(s);
 	return ret;

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "core/opts.h"
-#include "device/convert.h"
 #include "storage/stream.h"
 #include "tensor/ops.h"
 #include "tensor/tensor.h"
@@ -11,6 +10,8 @@ static size_t nr_operands(const struct op_request *request)
 {
 	if (request->kind == COMMAND_KERNEL)
 		return request->kernel->nr_params;
+	if (request->kind == COMMAND_CAST)
+		return align_up(request->nr_tensors, 2);
 	return request->kind == COMMAND_FILL ? 1 : 2;
 }
 
@@ -20,7 +21,7 @@ size_t op_args_size(const struct op_request *request)
 		return request->kernel->args_size;
 	if (request->kind == COMMAND_FILL && request->nr_tensors)
 		return gmm_dtype_bits(request->tensors[0].dtype) / 8;
-	return 0;
+	return request->kind == COMMAND_CAST ? sizeof(uint32_t) : 0;
 }
 
 static int set_operand(struct op *op, size_t index, const struct gmm_tensor *tensor)
@@ -32,9 +33,10 @@ static int set_operand(struct op *op, size_t index, const struct gmm_tensor *ten
 	operand->tensor = *tensor;
 	operand->align = max_u64(1, gmm_dtype_bits(tensor->dtype) / 8);
 	if (op->kind != COMMAND_KERNEL) {
-		operand->write = !index;
-		ret = tensor_dense_extent(tensor, &operand->extent);
-		return ret ? fail_in(ret, "the %s", index ? "source" : "destination") : 0;
+		operand->write = index % 2 == 0;
+		ret = op->kind == COMMAND_CAST ? tensor_extent(tensor, &operand->extent) :
+						 tensor_dense_extent(tensor, &operand->extent);
+		return ret ? fail_in(ret, "the %s", operand->write ? "destination" : "source") : 0;
 	}
 
 	param = &op->kernel->params[index];
@@ -57,17 +59,24 @@ static int set_count(struct op *op, const struct op_request *request)
 				    gmm_dtype_name(dst->dtype));
 		if (!request->args)
 			return fail(-EINVAL, "the element is NULL");
-	} else if (!same_shape(dst, src) ||
-		   (op->kind == COMMAND_COPY && dst->dtype != src->dtype)) {
+	} else if (!same_shape(dst, src) || dst->dtype != src->dtype) {
 		return fail(-EINVAL, "the source is %s and the destination %s", layout_of(src),
 			    layout_of(dst));
-	} else if (op->kind == COMMAND_CAST &&
-		   (dst->dtype != GMM_BF16 || !casts_to_bf16(src->dtype))) {
-		return fail(-EOPNOTSUPP, "%s to %s is not offered", gmm_dtype_name(src->dtype),
-			    gmm_dtype_name(dst->dtype));
 	}
 	op->count = op->kind == COMMAND_COPY ? op->operands[0].extent : gmm_tensor_count(dst);
 	return 0;
+}
+
+static int check_casts(const struct op *op)
+{
+	uint32_t flags;
+	int ret;
+
+	memcpy(&flags, op->args, sizeof(flags));
+	ret = check_flags(flags, GMM_CAST_SATURATE);
+	for (size_t i = 0; i < op->nr_operands && !ret; i += 2)
+		ret = cast_check_pair(&op->operands[i].tensor, &op->operands[i + 1].tensor);
+	return ret;
 }
 
 int op_make(const struct op_request *request, struct op **out)
@@ -86,12 +95,16 @@ int op_make(const struct op_request *request, struct op **out)
 		return no_memory();
 	op->kernel = request->kernel;
 	op->count = request->count;
+	op->lease = request->lease;
+	op->must_run = request->must_run;
 	if (request->args)
 		memcpy(op->args, request->args, op->args_size);
 
 	for (size_t i = 0; i < op->nr_operands && !ret; i++)
 		ret = set_operand(op, i, &request->tensors[i]);
-	if (!ret && op->kind != COMMAND_KERNEL)
+	if (!ret && op->kind == COMMAND_CAST)
+		ret = check_casts(op);
+	else if (!ret && op->kind != COMMAND_KERNEL)
 		ret = set_count(op, request);
 	if (ret)
 		free(op);
@@ -100,11 +113,7 @@ int op_make(const struct op_request *request, struct op **out)
 	return ret;
 }
 
-/*
- * The stream hears of a failure (@err) too, because a capture must not go on
- * without the operation.
- */
-static int queue(struct gmm_stream *stream, const struct op_request *request, int err)
+int op_queue(struct gmm_stream *stream, const struct op_request *request, int err)
 {
 	int ret = stream_check(stream);
 	struct op *op = NULL;
@@ -123,36 +132,17 @@ static int queue(struct gmm_stream *stream, const struct op_request *request, in
 	return fail_in(ret, "%s", op_name(request->kind));
 }
 
-static int queue_pair(struct gmm_stream *stream, enum command_kind kind,
-		      const struct gmm_tensor *dst, const struct gmm_tensor *src, int err)
-{
-	struct gmm_tensor tensors[2] = {};
-
-	if (dst && src) {
-		tensors[0] = *dst;
-		tensors[1] = *src;
-	} else {
-		err = fail(-EINVAL, "a tensor is NULL");
-	}
-	return queue(stream, &(struct op_request){ kind, tensors, 2 }, err);
-}
-
 int gmm_copy(struct gmm_stream *stream, const struct gmm_tensor *dst, const struct gmm_tensor *src)
 {
-	return queue_pair(stream, COMMAND_COPY, dst, src, 0);
-}
+	struct gmm_tensor pair[2];
+	int err = pair_up(pair, dst, src);
 
-int gmm_cast(struct gmm_stream *stream, const struct gmm_tensor *dst, const struct gmm_tensor *src,
-	     const struct gmm_cast_opts *theirs)
-{
-	struct gmm_cast_opts opts = {};
-
-	return queue_pair(stream, COMMAND_CAST, dst, src, opts_read(&opts, theirs));
+	return op_queue(stream, &(struct op_request){ COMMAND_COPY, pair, 2 }, err);
 }
 
 int gmm_fill(struct gmm_stream *stream, const struct gmm_tensor *dst, const void *element)
 {
-	return queue(stream, &(struct op_request){ COMMAND_FILL, dst, 1, element },
+	return op_queue(stream, &(struct op_request){ COMMAND_FILL, dst, 1, element },
 		     dst ? 0 : fail_null());
 }
 
@@ -167,5 +157,5 @@ int gmm_launch(struct gmm_stream *stream, struct gmm_kernel *kernel, uint64_t co
 		request.tensors = tensors->tensors;
 		request.nr_tensors = tensors->count;
 	}
-	return queue(stream, &request, err);
+	return op_queue(stream, &request, err);
 }

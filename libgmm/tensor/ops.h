@@ -15,9 +15,27 @@ struct op_request {
 	const void *args; /* op_args_size() bytes; a kernel's may be NULL */
 	struct gmm_kernel *kernel;
 	uint64_t count; /* a kernel's */
+	struct lease *lease; /* as in struct op; on failure it is still the caller's */
+	bool must_run;
 };
 
 size_t op_args_size(const struct op_request *request);
 int op_make(const struct op_request *request, struct op **out);
+/* The stream hears of a failure (@err) too, because a capture must not go on without it. */
+int op_queue(struct gmm_stream *stream, const struct op_request *request, int err);
+
+static inline int pair_up(struct gmm_tensor pair[2], const struct gmm_tensor *dst,
+			  const struct gmm_tensor *src)
+{
+	if (!dst || !src)
+		return fail(-EINVAL, "a tensor is NULL");
+	pair[0] = *dst;
+	pair[1] = *src;
+	return 0;
+}
+
+int cast_read_opts(const struct gmm_cast_opts *opts, uint32_t *flags);
+int cast_check_offered(uint32_t to, uint32_t from);
+int cast_check_pair(const struct gmm_tensor *dst, const struct gmm_tensor *src);
 
 #endif /* TENSOR_OPS_H */

@@ -10,8 +10,8 @@ int shape_bytes(uint32_t dtype, size_t ndim, const int64_t *shape, uint64_t *byt
 {
 	uint64_t size = 1;
 
-	if (!gmm_dtype_bits(dtype))
-		return fail(-EINVAL, "%u is no dtype", dtype);
+	if (dtype_check(dtype))
+		return -EINVAL;
 	for (size_t i = 0; i < ndim; i++) {
 		if (shape[i] < 0)
 			return fail(-EINVAL, "its shape has a negative size");
@@ -109,6 +109,23 @@ bool same_layout(const struct gmm_tensor *a, const struct gmm_tensor *b)
 	return true;
 }
 
+/* Each stride must step over all that the smaller ones reach. */
+bool overlaps_itself(const struct gmm_tensor *tensor)
+{
+	for (uint32_t i = 0; i < tensor->ndim && gmm_tensor_count(tensor); i++) {
+		uint64_t reach = 0;
+
+		if (tensor->shape[i] < 2)
+			continue;
+		for (uint32_t j = 0; j < tensor->ndim; j++)
+			if (j != i && tensor->shape[j] > 1 && tensor->strides[j] <= tensor->strides[i])
+				reach += (uint64_t)(tensor->shape[j] - 1) * tensor->strides[j];
+		if ((uint64_t)tensor->strides[i] <= reach)
+			return true;
+	}
+	return false;
+}
+
 static char *print_dims(char *at, const char *title, uint32_t ndim, const int64_t *dims)
 {
 	at += sprintf(at, "%s[", title);
@@ -188,6 +205,14 @@ int list_check(const struct gmm_list *list, bool named)
 		if (!list->names || !list->names[i])
 			return fail(-EINVAL, "tensor %zu of the list has no name", i);
 	return 0;
+}
+
+void list_blame(const struct gmm_list *list, size_t index)
+{
+	if (list->names && list->names[index])
+		error_prefix("tensor \"%s\"", list->names[index]);
+	else
+		error_prefix("tensor %zu", index);
 }
 
 struct gmm_tensor *gmm_list_find(const struct gmm_list *list, const char *name)

@@ -82,7 +82,8 @@ need() {
 # shellcheck disable=SC2120
 need_build() {
 	need gcc=cc libc6-dev=/usr/include/stdio.h make=make pkg-config=pkg-config \
-		libjansson-dev=pc:jansson libnl-genl-3-dev=pc:libnl-genl-3.0 "$@"
+		libjansson-dev=pc:jansson libxxhash-dev=pc:libxxhash \
+		libnl-genl-3-dev=pc:libnl-genl-3.0 "$@"
 }
 
 # venv NAME: prints the folder of an environment that holds scripts/requirements/NAME.txt.

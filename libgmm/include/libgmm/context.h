@@ -64,6 +64,7 @@ struct gmm_opts {
  * A context has one device; for several GPUs, open one for each. With
  * GMM_DEBUG=nocache in the environment, each storage that it allocates has a
  * mapping of its own between guard pages, which faults once it is freed.
+ * With GMM_DEBUG=verify, the cast cache looks for writes that nobody declared.
  *
  * Return: 0, or -ENODEV with the reason in gmm_last_error().
  */

@@ -11,7 +11,7 @@ extern "C" {
 /*
  * A graph is a recorded sequence of operations on named *bindings*. A binding
  * holds an id, and a graph never launches with a dead one. It does not keep
- * the storage alive.
+ * the storage alive, unless that is a result of the cast cache.
  */
 struct gmm_graph;
 
@@ -27,7 +27,8 @@ int gmm_capture_begin(struct gmm_stream *stream);
  * gmm_capture_end() - make a graph of what was recorded
  * @stream: The stream, which stops capturing even if the call fails
  * @bindings: Named tensors that do not overlap. Each tensor that an operation
- *	used must lie inside one of them.
+ *	used must lie inside one of them, or be the result of a gmm_cast_cached()
+ *	in this capture. Each of those gets a *scratch* binding, "gmm.scratch.N".
  * @out: The graph, bound to those tensors
  *
  * Return: 0 or a negative errno. If any operation was refused during the
@@ -93,7 +94,7 @@ struct gmm_binding {
 /**
  * gmm_graph_binding() - describe a binding
  * @graph: The graph
- * @index: From 0, in the order given to gmm_capture_end()
+ * @index: From 0, in the order given to gmm_capture_end(); scratch comes last
  * @binding: Filled in
  *
  * Return: 0, or -ENOENT past the last.
@@ -110,7 +111,7 @@ int gmm_graph_binding(struct gmm_graph *graph, size_t index, struct gmm_binding 
 int gmm_graph_save(struct gmm_graph *graph, const char *path);
 
 /**
- * gmm_graph_load() - read a graph, with no binding bound
+ * gmm_graph_load() - read a graph, with only its scratch bound
  * @gmm: The context. On the host backend, the graph's kernels must have been
  *	registered under their names; on CUDA they come from the file.
  * @path: The file. It holds code: trust it as you would a program.

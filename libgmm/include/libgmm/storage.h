@@ -22,7 +22,7 @@ struct gmm_stream;
  * @GMM_HOST: In host memory, pinned if the context has a GPU that allows it
  * @GMM_DEVICE: On the context's device. The host backend's is host memory too.
  *
- * On a GPU, every operation but a copy needs GMM_DEVICE storage, or fails with
+ * On a GPU, a fill or a kernel needs GMM_DEVICE storage, or fails with
  * -EXDEV. The host backend reaches both places, so it does not show that mistake.
  */
 enum gmm_place {

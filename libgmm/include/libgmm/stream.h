@@ -77,27 +77,6 @@ int gmm_copy(struct gmm_stream *stream, const struct gmm_tensor *dst, const stru
 int gmm_fill(struct gmm_stream *stream, const struct gmm_tensor *dst, const void *element);
 
 /**
- * struct gmm_cast_opts - options of gmm_cast()
- * @size: sizeof(struct gmm_cast_opts)
- */
-struct gmm_cast_opts {
-	size_t size;
-};
-
-/**
- * gmm_cast() - queue a conversion, rounding to nearest even
- * @stream: The stream
- * @dst: A dense BF16 tensor on the stream's device
- * @src: A dense F64, F32, F16, BF16, F8_E4M3 or F8_E5M2 tensor of the same
- *	shape, on that device, that does not overlap @dst
- * @opts: Options, or NULL
- *
- * Return: 0, -EOPNOTSUPP for any other pair of dtypes, or another negative errno.
- */
-int gmm_cast(struct gmm_stream *stream, const struct gmm_tensor *dst, const struct gmm_tensor *src,
-	     const struct gmm_cast_opts *opts);
-
-/**
  * enum gmm_access - what a kernel does with a tensor
  * @GMM_WRITE: It may write, and read.
  * @GMM_READ: It only reads.

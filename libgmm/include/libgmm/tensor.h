@@ -112,6 +112,9 @@ uint64_t gmm_tensor_count(const struct gmm_tensor *tensor);
  * @count: How many
  * @tensors: The tensors
  * @names: One UTF-8 name for each, or NULL where a call needs none
+ *
+ * A tensor whose id is 0 is *absent*. Casts and promotion pass over it, and
+ * other calls refuse it.
  */
 struct gmm_list {
 	size_t count;

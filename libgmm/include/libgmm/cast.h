@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef LIBGMM_CAST_H
+#define LIBGMM_CAST_H
+
+#include <libgmm/stream.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/*
+ * Casts go to F64, F32, F16, BF16, F8_E4M3 and F8_E5M2: from any of those, from
+ * the integer types and from BOOL. They round once, to nearest even, and keep
+ * subnormals, whatever the floating-point mode. Any dtype of whole bytes can be
+ * cast to itself, which copies between views. Other pairs give -EOPNOTSUPP.
+ */
+
+/**
+ * enum gmm_cast_flags - how to cast
+ * @GMM_CAST_SATURATE: What is too large for F8_E4M3, infinity included, becomes
+ *	448 with its sign instead of NaN. Other dtypes overflow to infinity anyway.
+ */
+enum gmm_cast_flags {
+	GMM_CAST_SATURATE = 1 << 0,
+};
+
+/**
+ * struct gmm_cast_opts - options of the calls that cast
+ * @size: sizeof(struct gmm_cast_opts)
+ * @flags: enum gmm_cast_flags
+ * @reserved: Zero
+ */
+struct gmm_cast_opts {
+	size_t size;
+	uint32_t flags;
+	uint32_t reserved;
+};
+
+/**
+ * gmm_cast() - queue a conversion
+ * @stream: The stream
+ * @dst: A view in which no two elements share an address
+ * @src: A view of the same shape, wholly before or behind @dst. On a GPU both are
+ *	in one place, and the CPU casts host storage in stream order.
+ * @opts: Options, or NULL
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_cast(struct gmm_stream *stream, const struct gmm_tensor *dst, const struct gmm_tensor *src,
+	     const struct gmm_cast_opts *opts);
+
+/**
+ * gmm_cast_list() - queue a conversion of each tensor of a list, or of none
+ * @stream: The stream
+ * @dst: As many tensors as in @src. Those of absent sources are not looked at.
+ * @src: The sources, in any mix of dtypes and layouts
+ * @opts: Options, or NULL
+ *
+ * The result is that of gmm_cast() on each pair in turn. On a GPU it takes one
+ * launch, unless a destination's bytes, first to last, overlap another tensor's.
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_cast_list(struct gmm_stream *stream, const struct gmm_list *dst, const struct gmm_list *src,
+		  const struct gmm_cast_opts *opts);
+
+/**
+ * gmm_promote() - the dtype in which tensors combine, by the ordinary rule
+ * @list: The tensors, of which only the dtypes count
+ * @dtype: PyTorch's promote_types() over them from left to right, or 0 if all
+ *	are absent
+ *
+ * Return: 0, or -EOPNOTSUPP if two of them have no common dtype.
+ */
+int gmm_promote(const struct gmm_list *list, uint32_t *dtype);
+
+/**
+ * gmm_autocast_dtype() - the dtype in which tensors combine, by the autocast rule
+ * @gmm: The context
+ * @list: The tensors. Those in @place of any floating dtype but F64 are *eligible*.
+ * @place: enum gmm_place
+ * @low: GMM_F16 or GMM_BF16
+ * @dtype: F32 if an eligible tensor is F32 or the other 16-bit type; else @low
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_autocast_dtype(struct gmm *gmm, const struct gmm_list *list, uint32_t place, uint32_t low,
+		       uint32_t *dtype);
+
+/**
+ * gmm_cast_cached() - have tensors in a dtype, casting only what has changed
+ * @stream: The stream whose later work will use the results
+ * @src: The tensors
+ * @dtype: enum gmm_dtype
+ * @opts: Options, or NULL
+ * @out: A list like @src, whose names it shares. A tensor that is absent or has
+ *	@dtype already is as it was. Each other is a dense result in the place of
+ *	its source. Release the list with gmm_cast_release(), not its ids.
+ *
+ * A result is reused until its source's version moves or it is written itself.
+ * Others may hold it too, and would see that write. The stream waits as it must:
+ * for writes of a source on other streams, or for the cast that made a result.
+ *
+ * While the stream captures, each cast is recorded and the cache is left alone.
+ * The results need not be among the bindings that gmm_capture_end() is given.
+ *
+ * Return: 0 or a negative errno; -EUCLEAN only with GMM_DEBUG=verify.
+ */
+int gmm_cast_cached(struct gmm_stream *stream, const struct gmm_list *src, uint32_t dtype,
+		    const struct gmm_cast_opts *opts, struct gmm_list **out);
+
+/**
+ * gmm_autocast() - gmm_cast_cached() for the eligible tensors of a list
+ * @stream: The stream
+ * @src: The tensors. Those that are not eligible pass as they are.
+ * @place: As in gmm_autocast_dtype()
+ * @dtype: Its answer, for an operation that promotes; or the dtype that the
+ *	operation always runs in
+ * @opts: Options, or NULL
+ * @out: As in gmm_cast_cached()
+ *
+ * Return: As gmm_cast_cached().
+ */
+int gmm_autocast(struct gmm_stream *stream, const struct gmm_list *src, uint32_t place,
+		 uint32_t dtype, const struct gmm_cast_opts *opts, struct gmm_list **out);
+
+/**
+ * gmm_cast_release() - let go of a list from gmm_cast_cached() or gmm_autocast()
+ * @list: The list, or NULL. gmm_close() releases those that are left.
+ *
+ * Until then its results stay, whatever becomes of their sources. So does one
+ * that a graph is bound to. Work that is queued already still runs on them.
+ */
+void gmm_cast_release(struct gmm_list *list);
+
+/**
+ * gmm_cast_cache_limit() - set the cast cache's budget in one place
+ * @gmm: The context
+ * @place: enum gmm_place
+ * @bytes: The budget; 1 keeps nothing, and 0 is the default: a quarter of the
+ *	pool's limit
+ *
+ * The least recently used results go first, and all go before the pool refuses
+ * an allocation. Those that are held count, but stay even above the budget.
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_cast_cache_limit(struct gmm *gmm, uint32_t place, uint64_t bytes);
+
+/**
+ * struct gmm_cast_cache_info - the cast cache's statistics in one place
+ * @size: sizeof(struct gmm_cast_cache_info), set by the caller
+ * @limit: See gmm_cast_cache_limit()
+ * @results: How many it keeps or lends, a graph's among them
+ * @bytes: Their sizes, each rounded up to 256
+ * @hits: Results reused so far
+ * @misses: Casts queued so far, not counting those that were captured
+ */
+struct gmm_cast_cache_info {
+	size_t size;
+	uint64_t limit;
+	uint64_t results;
+	uint64_t bytes;
+	uint64_t hits;
+	uint64_t misses;
+};
+
+/**
+ * gmm_cast_cache_query() - describe the cast cache
+ * @gmm: The context
+ * @place: enum gmm_place
+ * @info: Filled in
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_cast_cache_query(struct gmm *gmm, uint32_t place, struct gmm_cast_cache_info *info);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* LIBGMM_CAST_H */

@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: MIT
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "storage/stream.h"
+#include "tensor/digest.h"
+#include "tensor/tensor.h"
+
+#define PIECE (4 * MIB)
+
+static int hash_pieces(struct gmm_stream *reader, const struct gmm_tensor *tensor, uint64_t extent,
+		       gmm_id buffer, uint64_t *digest)
+{
+	void *bytes;
+	int ret = gmm_address(reader->gmm, buffer, &bytes);
+
+	*digest = 0;
+	for (uint64_t at = 0; at < extent && !ret; at += PIECE) {
+		int64_t size = min_u64(PIECE, extent - at);
+		struct gmm_tensor to = { buffer, 0, GMM_U8, 1, { size }, { 1 } }, from = to;
+
+		from.id = tensor->id;
+		from.offset = tensor->offset + at;
+		ret = gmm_copy(reader, &to, &from);
+		if (!ret)
+			ret = gmm_stream_sync(reader);
+		if (!ret)
+			*digest = XXH3_64bits_withSeed(bytes, size, *digest);
+	}
+	return ret;
+}
+
+/* Another stream reads, because a sync of the caller's would take that one's errors away. */
+int tensor_digest(struct gmm_stream *stream, const struct gmm_tensor *tensor, uint64_t *digest)
+{
+	struct gmm_stream *reader = NULL;
+	struct gmm_event now;
+	gmm_id buffer = 0;
+	uint64_t extent;
+	int ret = tensor_extent(tensor, &extent);
+
+	if (!ret)
+		ret = gmm_event_record(stream, &now);
+	if (!ret)
+		ret = gmm_stream_create(stream->gmm, NULL, &reader);
+	if (!ret)
+		ret = gmm_stream_wait(reader, &now);
+	if (!ret)
+		ret = gmm_alloc(stream->gmm, min_u64(extent, PIECE), NULL, &buffer);
+	if (!ret)
+		ret = hash_pieces(reader, tensor, extent, buffer, digest);
+	if (buffer)
+		gmm_free(stream->gmm, buffer);
+	gmm_stream_destroy(reader);
+	return ret;
+}

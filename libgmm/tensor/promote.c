@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: MIT
+/* Which dtype several tensors combine in. Both rules are PyTorch's. */
+#include "storage/storage.h"
+#include "tensor/tensor.h"
+
+static bool is_wide_unsigned(uint32_t dtype)
+{
+	return dtype_kind(dtype) == KIND_UNSIGNED && dtype != GMM_U8;
+}
+
+static bool is_narrow_float(uint32_t dtype)
+{
+	return dtype_kind(dtype) == KIND_FLOAT && gmm_dtype_bits(dtype) < 16;
+}
+
+/* For two that differ, with @a of no higher kind than @b. 0 if there is none. */
+static uint32_t promote_ordered(uint32_t a, uint32_t b)
+{
+	if (is_narrow_float(a) || is_narrow_float(b))
+		return 0;
+	if (is_wide_unsigned(a) || is_wide_unsigned(b))
+		return dtype_kind(b) == KIND_FLOAT ? b : 0;
+	/* That would be a complex type of 128 bits, which safetensors lacks. */
+	if (a == GMM_F64 && b == GMM_C64)
+		return 0;
+	if (a == GMM_U8 && b == GMM_I8)
+		return GMM_I16;
+	if (dtype_kind(a) != dtype_kind(b))
+		return b;
+	if (gmm_dtype_bits(a) == gmm_dtype_bits(b))
+		return GMM_F32;
+	return gmm_dtype_bits(a) > gmm_dtype_bits(b) ? a : b;
+}
+
+static int promote(uint32_t *so_far, uint32_t next)
+{
+	uint32_t both = next;
+	int ret = dtype_check(next);
+
+	if (ret)
+		return ret;
+	if (*so_far && *so_far != next)
+		both = dtype_kind(*so_far) <= dtype_kind(next) ? promote_ordered(*so_far, next) :
+								 promote_ordered(next, *so_far);
+	if (!both)
+		return fail(-EOPNOTSUPP, "%s and %s have no common dtype; cast one of them first",
+			    gmm_dtype_name(*so_far), gmm_dtype_name(next));
+	*so_far = both;
+	return 0;
+}
+
+int gmm_promote(const struct gmm_list *list, uint32_t *dtype)
+{
+	int ret = dtype ? list_check(list, false) : fail_null();
+	uint32_t so_far = 0;
+
+	for (size_t i = 0; !ret && i < list->count; i++) {
+		ret = list->tensors[i].id ? promote(&so_far, list->tensors[i].dtype) : 0;
+		if (ret)
+			list_blame(list, i);
+	}
+	if (!ret)
+		*dtype = so_far;
+	return ret;
+}
+
+static int widen(struct gmm *gmm, const struct gmm_tensor *tensor, uint32_t place, uint32_t *so_far)
+{
+	int ret = dtype_check(tensor->dtype);
+	struct storage *s;
+
+	if (!ret)
+		ret = storage_get(gmm, tensor->id, &s);
+	if (ret)
+		return ret;
+	if (s->place == place && dtype_is_eligible(tensor->dtype) &&
+	    !is_narrow_float(tensor->dtype) && tensor->dtype != *so_far)
+		*so_far = GMM_F32;
+	storage_put(s);
+	return 0;
+}
+
+int gmm_autocast_dtype(struct gmm *gmm, const struct gmm_list *list, uint32_t place, uint32_t low,
+		       uint32_t *dtype)
+{
+	int ret = dtype ? context_check(gmm) : fail_null();
+
+	if (!ret)
+		ret = list_check(list, false);
+	if (!ret)
+		ret = check_place(place);
+	if (!ret && low != GMM_F16 && low != GMM_BF16)
+		ret = fail(-EINVAL, "autocast's low dtype is GMM_F16 or GMM_BF16, not %u", low);
+
+	for (size_t i = 0; !ret && i < list->count; i++) {
+		ret = list->tensors[i].id ? widen(gmm, &list->tensors[i], place, &low) : 0;
+		if (ret)
+			list_blame(list, i);
+	}
+	if (!ret)
+		*dtype = low;
+	return ret;
+}
