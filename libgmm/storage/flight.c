@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "storage/pool.h"
-#include "storage/stream.h"
+#include "storage/use.h"
 
 /* A stream that is never synchronised still lets go of finished jobs this often. */
 #define POLL_EVERY 64
@@ -80,27 +80,38 @@ static bool reaches(const struct flight *flight, const struct storage *s)
 	return flight->job ? job_reaches(flight->job, s) : storages_overlap(flight->held, s);
 }
 
-/* Waits for @least, and for the flights that reach @s; or that have a job, if that is NULL. */
-static void wait_for_flights(struct gmm_stream *stream, const struct storage *s, uint64_t least)
+/* The last flight before ticket @below that reaches @s; or that has a job, if that is NULL. */
+static struct flight *last_flight(struct gmm_stream *stream, const struct storage *s,
+				  uint64_t below)
 {
 	for (struct list *at = stream->flights.prev; at != &stream->flights; at = at->prev) {
 		struct flight *flight = container_of(at, struct flight, link);
 
-		if (reaches(flight, s)) {
-			stream_wait_through(stream, max_u64(least, flight->ticket));
-			return;
-		}
+		if (flight->ticket < below && reaches(flight, s))
+			return flight;
 	}
-	if (least > load_relaxed(&stream->heap.passed))
-		stream_wait_through(stream, least);
+	return NULL;
+}
+
+/* One that was queued during the caller's capture cannot be waited for, but earlier ones can. */
+static void wait_for_flights(struct gmm_stream *stream, const struct storage *s)
+{
+	uint64_t ticket = UINT64_MAX;
+	struct flight *flight;
+
+	while ((flight = last_flight(stream, s, ticket))) {
+		ticket = flight->ticket;
+		if (!stream_wait_through(stream, ticket))
+			return;
+	}
 }
 
 int stream_wait_all(struct gmm_stream *stream)
 {
-	int ret = stream_wait_through(stream, stream->last);
+	int ret = stream_wait_through(stream, stream_tail(stream));
 
 	if (ret)
-		wait_for_flights(stream, NULL, 0);
+		wait_for_flights(stream, NULL);
 	return ret;
 }
 
@@ -122,7 +133,7 @@ int stream_submit(struct gmm_stream *stream, struct job *job)
 		stream_land_finished(stream);
 
 	for (size_t i = 0; i < job->written.count; i++)
-		storage_written(job->written.at[i]);
+		storage_written(job->written.at[i].storage);
 
 	flight->job = job_get(job);
 	ret = stream_ops(stream)->submit(stream->queue, &job->batch, &flight->ticket);
@@ -142,12 +153,17 @@ int await_last_tenant(const struct storage *s, struct queue *queue)
 	if (!block || fence_passed(&block->inherited))
 		return 0;
 	leader = container_of(block->inherited.heap, struct gmm_stream, heap)->queue;
-	if (!queue)
-		return leader->device->ops->wait(leader, block->inherited.ticket);
 	if (queue == leader)
 		return 0;
-	ret = queue_ready(queue);
-	return ret ? ret : queue->device->ops->follow(queue, leader, block->inherited.ticket);
+	ret = queue ? queue_ready(queue) : 0;
+	if (ret)
+		return ret;
+	ret = queue ? queue->device->ops->follow(queue, leader, block->inherited.ticket) :
+		      leader->device->ops->wait(leader, block->inherited.ticket);
+	if (ret)
+		error_prefix("cannot wait for the stream that %s was allocated on",
+			     name_of(s->gmm, s->id));
+	return ret;
 }
 
 void streams_poll(struct gmm *gmm)
@@ -161,15 +177,82 @@ void streams_poll(struct gmm *gmm)
 	}
 }
 
-void streams_wait_for(struct gmm *gmm, const struct storage *s, struct fence fence)
+void streams_wait_for(struct gmm *gmm, const struct storage *s)
 {
 	struct gmm_stream *stream;
 
 	for_each_stream(stream, gmm) {
 		pthread_mutex_lock(&stream->lock);
-		wait_for_flights(stream, s, fence.heap == &stream->heap ? fence.ticket : 0);
+		wait_for_flights(stream, s);
 		pthread_mutex_unlock(&stream->lock);
 	}
+}
+
+int streams_wait_for_contents(struct gmm *gmm, struct storage *s)
+{
+	struct fence fence = storage_fence(s);
+	struct gmm_stream *stream;
+	int ret = 0;
+
+	for_each_stream(stream, gmm) {
+		pthread_mutex_lock(&stream->lock);
+		wait_for_flights(stream, s);
+		if (is_declared_on(s, stream))
+			ret = stream_wait_through(stream, stream_tail(stream));
+		else if (fence.heap == &stream->heap)
+			ret = stream_wait_through(stream, fence.ticket);
+		pthread_mutex_unlock(&stream->lock);
+		if (ret)
+			break;
+	}
+	return ret;
+}
+
+/* Under the stream's lock. The last of its work that may write those bytes of @s, or 0. */
+static uint64_t last_write(struct gmm_stream *stream, struct storage *s, uint64_t start, uint64_t end)
+{
+	if (storage_touched(s) && is_declared_on(s, stream))
+		return stream_tail(stream);
+	for (struct list *at = stream->flights.prev; at != &stream->flights; at = at->prev) {
+		struct flight *flight = container_of(at, struct flight, link);
+
+		if (flight->job && job_writes(flight->job, start, end))
+			return flight->ticket;
+	}
+	return 0;
+}
+
+int await_writes(struct gmm_stream *stream, struct storage *s, uint64_t offset, uint64_t size)
+{
+	uint64_t start = (uintptr_t)s->addr + offset;
+	struct gmm_stream *writer;
+
+	for_each_stream(writer, stream->gmm) {
+		struct fence fence = { &writer->heap };
+		int ret;
+
+		if (writer == stream)
+			continue;
+		pthread_mutex_lock(&writer->lock);
+		fence.ticket = last_write(writer, s, start, start + size);
+		pthread_mutex_unlock(&writer->lock);
+		ret = await_fence(stream, fence);
+		if (ret)
+			return ret;
+	}
+	return 0;
+}
+
+int await_fence(struct gmm_stream *stream, struct fence fence)
+{
+	struct gmm_stream *leader;
+
+	if (fence_passed(&fence) || fence.heap == &stream->heap)
+		return 0;
+	leader = container_of(fence.heap, struct gmm_stream, heap);
+	if (stream_ops(leader)->poll(leader->queue, fence.ticket) > 0)
+		return 0;
+	return gmm_stream_wait(stream, &(struct gmm_event){ leader, fence.ticket });
 }
 
 void streams_wait(struct gmm *gmm)

@@ -36,10 +36,16 @@ void stream_land_through(struct gmm_stream *stream, uint64_t ticket);
 /* Keeps work on @queue, or the caller if that is NULL, from a block's last tenant. */
 int await_last_tenant(const struct storage *s, struct queue *queue);
 
+/* Under no lock, these hold back a stream's later work. The first, behind other streams' writes. */
+int await_writes(struct gmm_stream *stream, struct storage *s, uint64_t offset, uint64_t size);
+int await_fence(struct gmm_stream *stream, struct fence fence);
+
 /* Lets go of what has finished, on every stream. */
 void streams_poll(struct gmm *gmm);
-/* Waits for @fence, and for the flights that reach the memory of @s. */
-void streams_wait_for(struct gmm *gmm, const struct storage *s, struct fence fence);
+/* Waits for the flights that reach the memory of @s. */
+void streams_wait_for(struct gmm *gmm, const struct storage *s);
+/* For all work on a storage that is held, stamped and declared work too. 0 or -EBUSY. */
+int streams_wait_for_contents(struct gmm *gmm, struct storage *s);
 void streams_wait(struct gmm *gmm);
 
 #endif /* STORAGE_FLIGHT_H */
