@@ -5,8 +5,8 @@
  *
  *   units            each unit against the exact reference
  *   units sweep [N]  the vector unit against the portable one, on every F32. With N,
- *                    on one run of 256 in every N, and on the ends of every other run
- *                    of 4,096, which is where the narrow types have their ties
+ *                    on every Nth run of 4,096 values, and on 16 at both ends of all
+ *                    the others. Each tie of a narrow type is the first of a run
  */
 #include <err.h>
 #include <inttypes.h>
@@ -21,6 +21,8 @@
 
 #define COUNT 65536
 #define RUN 4096
+#define RUN_END (UNIT_BLOCK / 2)
+#define SHARE 256 /* runs that a thread takes at once */
 #define GUARD 0xa5
 
 static unsigned int tests, failures;
@@ -138,36 +140,52 @@ static void check_units(void)
 
 struct sweep {
 	struct pair pair;
+	uint64_t period;
 	_Atomic uint64_t next, compared;
 	atomic_bool failed;
 };
 
-#define SHARE (1 << 20)
+static void compare_units(struct sweep *sweep, const uint32_t *f32, size_t count)
+{
+	uint64_t ours[RUN], theirs[RUN];
+
+	cast_row(&portable_unit, sweep->pair, theirs, f32, count, count);
+	cast_row(best_unit(), sweep->pair, ours, f32, count, count);
+	if (memcmp(ours, theirs, count * width_of(sweep->pair.to)) != 0 &&
+	    !atomic_exchange(&sweep->failed, true))
+		complain(sweep->pair, "a difference at or after", f32[0]);
+}
+
+/* Returns how many inputs that was. */
+static size_t sweep_run(struct sweep *sweep, uint32_t run)
+{
+	const uint32_t first = run * RUN, count = run % sweep->period ? 2 * RUN_END : RUN;
+	uint32_t f32[RUN];
+
+	for (uint32_t i = 0; i < count / 2; i++) {
+		f32[i] = first + i;
+		f32[count - 1 - i] = first + RUN - 1 - i;
+	}
+	compare_units(sweep, f32, count);
+	return count;
+}
 
 static void *sweep_shares(void *arg)
 {
 	struct sweep *sweep = arg;
-	const struct pair pair = sweep->pair;
-	uint64_t ours[RUN], theirs[RUN], first;
-	uint32_t f32[RUN];
+	uint64_t first, compared = 0;
 
-	while (!sweep->failed && (first = atomic_fetch_add(&sweep->next, SHARE)) <= UINT32_MAX) {
-		for (uint64_t at = first; at < first + SHARE && !sweep->failed; at += RUN) {
-			for (uint32_t i = 0; i < RUN; i++)
-				f32[i] = (uint32_t)at + i;
-			cast_row(&portable_unit, pair, theirs, f32, RUN, RUN);
-			cast_row(best_unit(), pair, ours, f32, RUN, RUN);
-			if (memcmp(ours, theirs, RUN * width_of(pair.to)) != 0)
-				sweep->failed = !complain(pair, "a difference in the run from", at);
-		}
-		sweep->compared += SHARE;
-	}
+	while (!sweep->failed &&
+	       (first = atomic_fetch_add(&sweep->next, SHARE)) <= UINT32_MAX / RUN)
+		for (uint32_t run = first; run < first + SHARE; run++)
+			compared += sweep_run(sweep, run);
+	sweep->compared += compared;
 	return NULL;
 }
 
-static void sweep_to(struct pair pair, const char *name)
+static void sweep_to(struct pair pair, uint64_t period, const char *name)
 {
-	struct sweep sweep = { pair };
+	struct sweep sweep = { pair, period };
 	pthread_t threads[CPU_SETSIZE];
 	char what[96];
 	cpu_set_t cpus;
@@ -180,24 +198,26 @@ static void sweep_to(struct pair pair, const char *name)
 		pthread_join(threads[i], NULL);
 	snprintf(what, sizeof(what), "agrees on %" PRIu64 " F32 to %s", (uint64_t)sweep.compared,
 		 name);
-	report(!sweep.failed && sweep.compared, best_unit(), what);
+	report(!sweep.failed && sweep.compared > UINT32_MAX / period, best_unit(), what);
 }
 
 int main(int argc, char **argv)
 {
+	uint64_t period = argc > 2 ? strtoul(argv[2], NULL, 10) : 1;
+
 	if (argc == 1) {
 		check_units();
 		return !!failures;
 	}
-	if (strcmp(argv[1], "sweep") != 0)
+	if (strcmp(argv[1], "sweep") != 0 || !period)
 		errx(2, "usage: units [sweep [N]]");
 	if (best_unit() == &portable_unit)
 		errx(4, "this CPU has no vector unit");
-	sweep_to((struct pair){ GMM_F64, GMM_F32 }, "F64");
-	sweep_to((struct pair){ GMM_F16, GMM_F32 }, "F16");
-	sweep_to((struct pair){ GMM_BF16, GMM_F32 }, "BF16");
-	sweep_to((struct pair){ GMM_F8_E5M2, GMM_F32 }, "F8_E5M2");
-	sweep_to((struct pair){ GMM_F8_E4M3, GMM_F32 }, "F8_E4M3");
-	sweep_to((struct pair){ GMM_F8_E4M3, GMM_F32, true }, "F8_E4M3, saturating");
+	sweep_to((struct pair){ GMM_F64, GMM_F32 }, period, "F64");
+	sweep_to((struct pair){ GMM_F16, GMM_F32 }, period, "F16");
+	sweep_to((struct pair){ GMM_BF16, GMM_F32 }, period, "BF16");
+	sweep_to((struct pair){ GMM_F8_E5M2, GMM_F32 }, period, "F8_E5M2");
+	sweep_to((struct pair){ GMM_F8_E4M3, GMM_F32 }, period, "F8_E4M3");
+	sweep_to((struct pair){ GMM_F8_E4M3, GMM_F32, true }, period, "F8_E4M3, saturating");
 	return !!failures;
 }

@@ -21,7 +21,8 @@ $(lib_tests): $(O)/tests/lib/%: $(O)/obj/tests/lib/%.o $(lib_test_support) $(LIB
 $(O)/tests/lib/hazards_test: $(call objects,tests/kmod/hazards.c tests/kmod/trials.c)
 $(O)/tests/lib/module_test: $(call objects,tests/kmod/stress.c)
 
-$(O)/tests/lib/waste_test: private LIBS += -lm
+$(O)/tests/lib/cast_test: $(call objects,tests/cast/exact.c)
+$(O)/tests/lib/cast_test $(O)/tests/lib/waste_test: private LIBS += -lm
 
 # This one reaches inside, so it is linked with the library's objects.
 $(O)/obj/tests/lib/internal_test.o: private FLAGS += $(LIB_FLAGS)

@@ -1,111 +1,425 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Casts to bf16. tests/python compares them with ml_dtypes too. */
+/* The backends' casts, against an exact reference. tests/python compares them with ml_dtypes. */
+#include "../cast/exact.h"
+#include "../cast/mode.h"
 #include "fixture.h"
 
-RIG_FIXTURE(cast, NULL)
+#define THREE_THREADS GMM_OPTS(gmm_opts, .threads = 3)
+#define GUARD 0xa5
+#define HARD 65536
 
-static void cast(struct rig *rig, uint32_t dtype, const void *in, uint16_t *out, int64_t count)
+RIG_FIXTURE(cast, THREE_THREADS)
+
+/* Views of two storages, and what those hold and should come to hold. */
+struct scene {
+	struct rig *rig;
+	struct gmm_list dst, src;
+	struct gmm_tensor all_dst, all_src;
+	char *in, *want;
+	size_t dst_size, src_size;
+	uint64_t random;
+	bool saturate;
+};
+
+static struct scene scene_for(struct rig *rig, size_t tensors, uint64_t seed)
 {
-	const struct gmm_alloc_opts *on_device = GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE);
-	struct gmm_tensor src, dst;
-
-	must(gmm_tensor_alloc(rig->gmm, dtype, 1, &count, on_device, &src));
-	must(gmm_tensor_alloc(rig->gmm, GMM_BF16, 1, &count, on_device, &dst));
-	upload(rig, &src, in);
-	must(gmm_cast(rig->stream, &dst, &src, NULL));
-	download(rig, &dst, out);
-	must(gmm_free(rig->gmm, src.id));
-	must(gmm_free(rig->gmm, dst.id));
+	return (struct scene){ rig,
+			       { 0, calloc(tensors, sizeof(struct gmm_tensor)) },
+			       { 0, calloc(tensors, sizeof(struct gmm_tensor)) },
+			       .random = seed };
 }
 
-static bool is_nan(uint16_t bf16)
+static uint64_t below(struct scene *s, uint64_t limit)
 {
-	return (bf16 & 0x7fff) > 0x7f80;
+	return next_random(&s->random) % limit;
 }
 
-/* Every bf16, with the tails that decide how an f32 rounds to it. */
-TEST_F(cast, f32_rounds_to_nearest_even)
+/* In bytes from the start of the storage. */
+static uint64_t offset_of(const struct gmm_tensor *t, uint64_t i)
 {
-	static const uint16_t tails[] = { 0, 1, 0x7fff, 0x8000, 0x8001, 0xffff };
-	enum {
-		COUNT = ARRAY_SIZE(tails) << 16
-	};
-	static uint16_t out[COUNT];
-	static uint32_t in[COUNT];
+	uint64_t at = 0;
 
-	for (size_t i = 0; i < COUNT; i++)
-		in[i] = i << 16 | tails[i >> 16];
-	cast(RIG, GMM_F32, in, out, COUNT);
+	for (uint32_t d = t->ndim; d--; i /= t->shape[d])
+		at += i % t->shape[d] * t->strides[d];
+	return t->offset + at * width_of(t->dtype);
+}
 
-	for (size_t i = 0; i < COUNT; i++) {
-		uint16_t head = i, tail = in[i];
-		bool up = tail > 0x8000 || (tail == 0x8000 && head % 2);
+/* Puts a view behind the others. Half of them start where wide loads and stores cannot. */
+static void append(struct scene *s, struct gmm_list *list, size_t *size, struct gmm_tensor t)
+{
+	t.offset = (*size + 127) / 64 * 64 + below(s, 2) * below(s, 40) * width_of(t.dtype);
+	*size = offset_of(&t, gmm_tensor_count(&t) - 1) + width_of(t.dtype);
+	list->tensors[list->count++] = t;
+}
 
-		if ((in[i] & 0x7fffffff) > 0x7f800000) {
-			ASSERT_TRUE(is_nan(out[i])) TH_LOG("%#x", in[i]);
-		} else {
-			ASSERT_EQ(head + up, out[i]) TH_LOG("%#x", in[i]);
-		}
+static void add(struct scene *s, struct pair pair, struct gmm_tensor dst, struct gmm_tensor src)
+{
+	dst.dtype = pair.to;
+	src.dtype = pair.from;
+	append(s, &s->dst, &s->dst_size, dst);
+	append(s, &s->src, &s->src_size, src);
+}
+
+static void add_dense(struct scene *s, struct pair pair, int64_t count)
+{
+	const struct gmm_tensor t = { .ndim = 1, .shape = { count }, .strides = { 1 } };
+
+	add(s, pair, t, t);
+}
+
+/* Perhaps with its dimensions in another order, with gaps, or, if it is only read, repeated. */
+static struct gmm_tensor random_strides(struct scene *s, struct gmm_tensor t, bool source)
+{
+	uint32_t order[GMM_MAX_DIMS] = {};
+	bool shuffle = below(s, 2);
+	int64_t stride = below(s, 4) ? 1 : 2 + below(s, 2);
+
+	for (uint32_t d = 0; d < t.ndim; d++) {
+		uint32_t other = shuffle ? below(s, d + 1) : d;
+
+		order[d] = order[other];
+		order[other] = d;
+	}
+	for (uint32_t d = t.ndim; d--;) {
+		t.strides[order[d]] = source && !below(s, 12) ? 0 : stride;
+		stride = stride * t.shape[order[d]] + (below(s, 3) ? 0 : below(s, 9));
+	}
+	return t;
+}
+
+static void add_random(struct scene *s, int64_t most)
+{
+	struct gmm_tensor t = { .ndim = below(s, 2) ? 2 : below(s, GMM_MAX_DIMS + 1) }, dst;
+
+	for (uint32_t d = t.ndim; d--; most /= t.shape[d]) {
+		int64_t limit = t.ndim > 3 || !below(s, 4) ? 5 : 200;
+
+		t.shape[d] = 1 + below(s, limit < most ? limit : most);
+	}
+	dst = random_strides(s, t, false);
+	add(s, nth_pair(below(s, NR_PAIRS)), dst, random_strides(s, t, true));
+}
+
+static struct gmm_tensor bytes(struct rig *rig, size_t size, enum gmm_place place)
+{
+	struct gmm_tensor t;
+
+	must(gmm_tensor_alloc(rig->gmm, GMM_U8, 1, &(int64_t){ size },
+			      GMM_OPTS(gmm_alloc_opts, .place = place), &t));
+	return t;
+}
+
+static void spoil_output(struct scene *s)
+{
+	must(gmm_fill(s->rig->stream, &s->all_dst, &(uint8_t){ GUARD }));
+	must(gmm_stream_sync(s->rig->stream));
+}
+
+static void expect_tensor(struct scene *s, const struct gmm_tensor *dst,
+			  const struct gmm_tensor *src)
+{
+	const struct pair pair = { dst->dtype, src->dtype, s->saturate };
+	const size_t count = gmm_tensor_count(src);
+	void *inputs = malloc(count * width_of(pair.from));
+
+	hard_inputs(pair, inputs, count);
+	for (size_t i = 0; i < count; i++)
+		set_element(s->in + offset_of(src, i), 0, pair.from,
+			    element_at(inputs, i, pair.from));
+	for (size_t i = 0; i < count; i++)
+		set_element(s->want + offset_of(dst, i), 0, pair.to,
+			    exact_cast(pair, element_at(s->in + offset_of(src, i), 0, pair.from)));
+	free(inputs);
+}
+
+static void scene_set(struct scene *s, enum gmm_place place)
+{
+	s->dst_size += 64;
+	s->all_dst = bytes(s->rig, s->dst_size, place);
+	s->all_src = bytes(s->rig, s->src_size, place);
+	s->in = calloc(1, s->src_size);
+	s->want = memset(malloc(s->dst_size), GUARD, s->dst_size);
+	upload(s->rig, &s->all_dst, s->want);
+	for (size_t i = 0; i < s->dst.count; i++) {
+		s->dst.tensors[i].id = s->all_dst.id;
+		s->src.tensors[i].id = s->all_src.id;
+		expect_tensor(s, &s->dst.tensors[i], &s->src.tensors[i]);
+	}
+	upload(s->rig, &s->all_src, s->in);
+}
+
+static int scene_cast(struct scene *s)
+{
+	return gmm_cast_list(s->rig->stream, &s->dst, &s->src,
+			     GMM_OPTS(gmm_cast_opts, .flags = s->saturate ? GMM_CAST_SATURATE : 0));
+}
+
+/* Every byte counts, those between the views too. */
+static bool scene_is_right(struct scene *s)
+{
+	char *got = malloc(s->dst_size);
+	size_t at = 0, i = 0;
+
+	download(s->rig, &s->all_dst, got);
+	while (at < s->dst_size && got[at] == s->want[at])
+		at++;
+	free(got);
+	if (at == s->dst_size)
+		return true;
+	while (i + 1 < s->dst.count && s->dst.tensors[i + 1].offset <= at)
+		i++;
+	printf("# byte %zu is wrong, near tensor %zu, %s to %s\n", at, i,
+	       gmm_dtype_name(s->src.tensors[i].dtype), gmm_dtype_name(s->dst.tensors[i].dtype));
+	return false;
+}
+
+static void scene_free(struct scene *s)
+{
+	must(gmm_free(s->rig->gmm, s->all_dst.id));
+	must(gmm_free(s->rig->gmm, s->all_src.id));
+	free(s->dst.tensors);
+	free(s->src.tensors);
+	free(s->in);
+	free(s->want);
+}
+
+static bool plays(struct scene *s, enum gmm_place place)
+{
+	bool right;
+
+	scene_set(s, place);
+	must(scene_cast(s));
+	right = scene_is_right(s);
+	scene_free(s);
+	return right;
+}
+
+TEST_F_TIMEOUT(cast, every_pair_is_exact_at_and_beside_its_ties, 300)
+{
+	for (unsigned int n = 0; n < NR_PAIRS; n++) {
+		struct pair pair = nth_pair(n);
+		struct scene s = scene_for(RIG, 1, n);
+
+		s.saturate = pair.saturate;
+		add_dense(&s, pair,
+			  width_of(pair.from) == 1 ? 256 :
+			  width_of(pair.from) == 2 ? HARD :
+						     HARD / 4);
+		EXPECT_TRUE(plays(&s, GMM_DEVICE));
 	}
 }
 
-/* Below 16 elements only the portable loop runs, and above that both do. */
-TEST_F(cast, the_result_does_not_depend_on_the_length)
-{
-	uint16_t whole[48], part[48];
-	uint32_t in[48];
-
-	for (size_t i = 0; i < ARRAY_SIZE(in); i++)
-		in[i] = i % 3 ? 0x12345679 * (i + 1) : 0x7f800001 + (i << 12);
-	cast(RIG, GMM_F32, in, whole, ARRAY_SIZE(in));
-	for (size_t count = 1; count < ARRAY_SIZE(in); count++) {
-		cast(RIG, GMM_F32, in, part, count);
-		ASSERT_EQ(0, memcmp(whole, part, 2 * count));
-	}
-}
-
-TEST_F(cast, f64_is_rounded_once)
+/* Worked out without the reference. Through F32, each would be rounded twice and come out wrong. */
+TEST_F(cast, wide_sources_are_rounded_once)
 {
 	static const struct {
-		double in;
-		uint16_t out;
+		uint32_t from, to;
+		uint64_t in, out;
 	} cases[] = {
-		{ 0x1.01p0, 0x3f80 },
-		{ 0x1.0100000001p0, 0x3f81 }, /* through f32 this would become a tie */
-		{ 0x1.02ffffffffp0, 0x3f81 },
-		{ 0x1.03p0, 0x3f82 },
-		{ -0.0, 0x8000 },
-		{ 0x1.feffffffffp127, 0x7f7f },
-		{ 0x1.ffp127, 0x7f80 },
-		{ -0x1p128, 0xff80 },
-		{ 0x1p-133, 0x0001 },
-		{ 0x1p-134, 0x0000 },
-		{ 0x1.0000000000001p-134, 0x0001 },
-		{ 0x1.8p-133, 0x0002 },
-		{ 0x1.fep-127, 0x0080 },
-		{ -0x1p-1074, 0x8000 },
+		{ GMM_F64, GMM_BF16, 0x3ff0100000000001, 0x3f81 },
+		{ GMM_F64, GMM_BF16, 0x3ff02fffffffffff, 0x3f81 },
+		{ GMM_F64, GMM_BF16, 0x47efefffffffffff, 0x7f7f },
+		{ GMM_F64, GMM_BF16, 0x3790000000000001, 0x0001 },
+		{ GMM_F64, GMM_F16, 0x3ff0020000000001, 0x3c01 },
+		{ GMM_F64, GMM_F16, 0x40effdffffffffff, 0x7bff },
+		{ GMM_F64, GMM_F8_E4M3, 0x407d000000000001, 0x7f },
+		{ GMM_F64, GMM_F8_E5M2, 0xbff2000000000001, 0xbd },
+		{ GMM_I32, GMM_BF16, 0x40400001, 0x4e81 },
+		{ GMM_U32, GMM_BF16, 0xff7fffff, 0x4f7f },
+		{ GMM_I64, GMM_BF16, -0x4040000000000001, 0xde81 },
+		{ GMM_U64, GMM_BF16, 0x8080000000000001, 0x5f01 },
 	};
+	struct gmm_tensor src = bytes(RIG, 8, GMM_DEVICE), dst = bytes(RIG, 8, GMM_DEVICE);
 
+	src.ndim = dst.ndim = 0;
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-		uint16_t out;
+		uint64_t out = 0;
 
-		cast(RIG, GMM_F64, &cases[i].in, &out, 1);
-		EXPECT_EQ(cases[i].out, out) TH_LOG("%a", cases[i].in);
+		src.dtype = cases[i].from;
+		dst.dtype = cases[i].to;
+		upload(RIG, &src, &cases[i].in);
+		OK(gmm_cast(STREAM, &dst, &src, NULL));
+		download(RIG, &dst, &out);
+		EXPECT_EQ(cases[i].out, out) TH_LOG("case %zu", i);
+		EXPECT_EQ(cases[i].out, exact_cast((struct pair){ dst.dtype, src.dtype },
+						   element_at(&cases[i].in, 0, src.dtype)));
 	}
 }
 
-TEST_F(cast, other_pairs_are_refused)
+TEST_F(cast, any_start_and_length_leaves_the_neighbours_alone)
 {
-	struct gmm_tensor src = words(RIG, 64, GMM_DEVICE), dst = words(RIG, 64, GMM_DEVICE);
+	struct scene s = scene_for(RIG, 20 * NR_PAIRS, 1);
 
-	dst.dtype = GMM_BF16;
-	FAILS(EOPNOTSUPP, "U32 to BF16", gmm_cast(STREAM, &dst, &src, NULL));
-	src.dtype = GMM_F32;
-	dst.dtype = GMM_F16;
-	FAILS(EOPNOTSUPP, "F32 to F16", gmm_cast(STREAM, &dst, &src, NULL));
-	dst = src;
-	dst.dtype = GMM_BF16;
-	FAILS(EINVAL, "overlap", gmm_cast(STREAM, &dst, &src, NULL));
+	for (unsigned int i = 0; i < 20 * NR_PAIRS; i++)
+		add_dense(&s, nth_pair(i % NR_PAIRS), 1 + i % 131);
+	EXPECT_TRUE(plays(&s, GMM_DEVICE));
+}
+
+TEST_F_TIMEOUT(cast, random_views_on_the_device_and_on_the_host, 300)
+{
+	for (uint64_t seed = 0; seed < 120; seed++) {
+		struct scene s = scene_for(RIG, 6, seed);
+
+		s.saturate = seed % 2;
+		for (size_t i = 0; i <= seed % 6; i++)
+			add_random(&s, 15000);
+		ASSERT_TRUE(plays(&s, seed % 5 ? GMM_DEVICE : GMM_HOST))
+		TH_LOG("seed %d", (int)seed);
+	}
+}
+
+/* Each is large enough that one thread's share ends inside it. */
+TEST_F_TIMEOUT(cast, threads_share_rows_and_tiles, 300)
+{
+	static const int64_t strides[][2] = { { 701, 1 }, { 710, 1 }, { 1, 433 }, { 1402, 2 } };
+	struct gmm_tensor dst = { .ndim = 2, .shape = { 433, 701 }, .strides = { 701, 1 } },
+			  src = dst;
+	struct scene s = scene_for(RIG, ARRAY_SIZE(strides), 1);
+
+	for (size_t i = 0; i < ARRAY_SIZE(strides); i++) {
+		memcpy(src.strides, strides[i], sizeof(strides[i]));
+		add(&s, (struct pair){ GMM_F32, GMM_I16 }, dst, src);
+	}
+	EXPECT_TRUE(plays(&s, GMM_DEVICE));
+}
+
+TEST_F(cast, a_dtype_to_itself_keeps_every_bit)
+{
+	static const uint32_t dtypes[] = { GMM_BOOL, GMM_F8_E8M0, GMM_F8_E5M2FNUZ,
+					   GMM_I16,  GMM_BF16,	  GMM_I32,
+					   GMM_F32,  GMM_C64,	  GMM_U64 };
+	enum {
+		SIDE = 40
+	};
+	struct gmm_tensor src = words(RIG, 8 * SIDE * SIDE, GMM_DEVICE),
+			  dst = words(RIG, 8 * SIDE * SIDE, GMM_DEVICE);
+	static uint64_t in[SIDE * SIDE], out[SIDE * SIDE];
+	uint64_t random = 1;
+
+	for (size_t i = 0; i < ARRAY_SIZE(in); i++)
+		in[i] = next_random(&random);
+	upload(RIG, &src, in);
+	for (size_t n = 0; n < ARRAY_SIZE(dtypes); n++) {
+		const size_t width = gmm_dtype_bits(dtypes[n]) / 8;
+
+		dst = (struct gmm_tensor){ dst.id, 0, dtypes[n], 2, { SIDE, SIDE }, { SIDE, 1 } };
+		src = (struct gmm_tensor){ src.id, 0, dtypes[n], 2, { SIDE, SIDE }, { 1, SIDE } };
+		OK(gmm_cast(STREAM, &dst, &src, NULL));
+		download(RIG, &dst, out);
+		for (size_t i = 0; i < ARRAY_SIZE(in); i++)
+			ASSERT_EQ(0,
+				  memcmp((char *)out + i * width,
+					 (char *)in + (i % SIDE * SIDE + i / SIDE) * width, width));
+	}
+}
+
+/* The context's threads start in the mode too. */
+TEST_F_TIMEOUT(cast, the_floating_point_mode_changes_nothing, 300)
+{
+	struct scene s = scene_for(RIG, NR_PAIRS, 1);
+	const uint64_t usual = get_mode();
+
+	for (unsigned int n = 0; n < NR_PAIRS; n++)
+		add_dense(&s, nth_pair(n), 2600);
+	scene_set(&s, GMM_HOST);
+
+	for (size_t i = 0; i < NR_MODES; i++) {
+		struct gmm_tensor dst, src;
+		struct rig rig;
+
+		memset(address(RIG, s.all_dst.id), GUARD, s.dst_size);
+		set_mode(hostile_modes[i]);
+		rig_open(&rig, THREE_THREADS);
+		dst = adopted(&rig, address(RIG, s.all_dst.id), s.dst_size, 0);
+		src = adopted(&rig, address(RIG, s.all_src.id), s.src_size, 0);
+		for (size_t n = 0; n < NR_PAIRS; n++) {
+			s.dst.tensors[n].id = dst.id;
+			s.src.tensors[n].id = src.id;
+		}
+		must(gmm_cast_list(rig.stream, &s.dst, &s.src, NULL));
+		rig_close(&rig);
+		set_mode(usual);
+		EXPECT_TRUE(scene_is_right(&s)) TH_LOG("mode %#x", (int)hostile_modes[i]);
+	}
+	scene_free(&s);
+}
+
+static uint64_t launches(struct rig *rig)
+{
+	must(gmm_stream_sync(rig->stream));
+	return rig->gpu && on_double() ? double_stats().kernel_launches : 0;
+}
+
+/*
+ * The lengths lie on both sides of what a kernel's arguments hold, and of the
+ * first device memory for a table. The last does not pass the stage in one piece.
+ */
+TEST_F_TIMEOUT(cast, a_list_is_one_launch_eagerly_and_in_a_graph, 300)
+{
+	static const size_t lengths[] = { 1, 51, 52, 1700, 110000 };
+	const uint64_t one = RIG->gpu && on_double();
+
+	for (size_t n = 0; n < ARRAY_SIZE(lengths); n++) {
+		struct scene s = scene_for(RIG, lengths[n], n);
+		struct gmm_graph *graph;
+		uint64_t before;
+
+		for (size_t i = 0; i < lengths[n]; i++)
+			add_dense(&s, nth_pair(i % NR_PAIRS), 1 + i % 3);
+		scene_set(&s, GMM_DEVICE);
+		before = launches(RIG);
+		OK(scene_cast(&s));
+		EXPECT_EQ(before + one, launches(RIG));
+		EXPECT_TRUE(scene_is_right(&s));
+
+		OK(gmm_capture_begin(STREAM));
+		OK(scene_cast(&s));
+		OK(gmm_capture_end(STREAM, LIST(NAMES("dst", "src"), s.all_dst, s.all_src),
+				   &graph));
+		for (int replay = 0; replay < 2; replay++) {
+			spoil_output(&s);
+			before = launches(RIG);
+			OK(gmm_graph_launch(graph, STREAM));
+			EXPECT_EQ(before + one, launches(RIG));
+			EXPECT_TRUE(scene_is_right(&s));
+		}
+		gmm_graph_destroy(graph);
+		scene_free(&s);
+	}
+}
+
+TEST_F(cast, long_lists_that_are_queued_or_captured_together_keep_their_own_tables)
+{
+	struct gmm_tensor bound[6];
+	struct gmm_graph *graph;
+	struct scene s[3];
+
+	for (size_t n = 0; n < ARRAY_SIZE(s); n++) {
+		s[n] = scene_for(RIG, 900, n);
+		for (size_t i = 0; i < (n == 1 ? 900 : 60); i++)
+			add_random(&s[n], 50);
+		scene_set(&s[n], GMM_DEVICE);
+		bound[2 * n] = s[n].all_dst;
+		bound[2 * n + 1] = s[n].all_src;
+	}
+	for (size_t n = 0; n < ARRAY_SIZE(s); n++)
+		OK(scene_cast(&s[n]));
+	for (size_t n = 0; n < ARRAY_SIZE(s); n++) {
+		EXPECT_TRUE(scene_is_right(&s[n]));
+		spoil_output(&s[n]);
+	}
+
+	OK(gmm_capture_begin(STREAM));
+	for (size_t n = 0; n < ARRAY_SIZE(s); n++)
+		OK(scene_cast(&s[n]));
+	OK(gmm_capture_end(STREAM,
+			   &(struct gmm_list){ 6, bound, NAMES("a", "b", "c", "d", "e", "f") },
+			   &graph));
+	OK(gmm_graph_launch(graph, STREAM));
+	for (size_t n = 0; n < ARRAY_SIZE(s); n++) {
+		EXPECT_TRUE(scene_is_right(&s[n]));
+		scene_free(&s[n]);
+	}
 }
 
 TEST_HARNESS_MAIN

@@ -36,10 +36,23 @@ static int adopt(struct gmm *gmm, void *addr, size_t size, struct gmm_tensor *ou
 	return gmm_adopt(gmm, addr, size, NULL, &out->id);
 }
 
+/* Moves each word by itself, so that the list is too long for a kernel's arguments. */
+static int cast_words(struct gmm_stream *stream, struct gmm_tensor dst, struct gmm_tensor src)
+{
+	struct gmm_tensor to[BYTES / 4], from[BYTES / 4];
+
+	for (size_t i = 0; i < ARRAY_SIZE(to); i++) {
+		to[i] = words_at(dst.id, 4 * i, 4);
+		from[i] = words_at(src.id, 4 * i, 4);
+	}
+	return gmm_cast_list(stream, &(struct gmm_list){ ARRAY_SIZE(to), to },
+			     &(struct gmm_list){ ARRAY_SIZE(from), from }, NULL);
+}
+
 /* Passes the pattern at the buffer's start along, until it reaches the buffer's second half. */
 static int relay(struct gmm *gmm, struct scene *scene)
 {
-	struct gmm_tensor in, out, foreign, first, second;
+	struct gmm_tensor in, out, foreign, first, second, third;
 	struct gmm_kernel_def def = axpy_def();
 	struct gmm_stream *ours, *theirs;
 	struct gmm_kernel *axpy;
@@ -63,8 +76,10 @@ static int relay(struct gmm *gmm, struct scene *scene)
 	TRY(gmm_stream_wait(ours, &event));
 	TRY(gmm_launch(ours, axpy, BYTES / 4, &(struct axpy_args){ .a = 1 },
 		       LIST(NULL, second, foreign)));
+	TRY(alloc_on(gmm, ours, &third));
+	TRY(cast_words(ours, third, second));
 
-	TRY(gmm_save(gmm, scratch("a"), LIST(NAMES("t"), second), NULL));
+	TRY(gmm_save(gmm, scratch("a"), LIST(NAMES("t"), third), NULL));
 	TRY(gmm_load(gmm, scratch("a"), GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE),
 		     &scene->loaded));
 	TRY(gmm_pool_trim(gmm, GMM_HOST, 0));
@@ -72,12 +87,13 @@ static int relay(struct gmm *gmm, struct scene *scene)
 	TRY(gmm_capture_begin(ours));
 	TRY(gmm_fill(ours, &second, &(uint32_t){ 0 }));
 	TRY(gmm_copy(ours, &in, scene->loaded->tensors));
-	TRY(gmm_copy(ours, &second, &in));
+	TRY(gmm_copy(ours, &third, &in));
+	TRY(cast_words(ours, second, third));
 	TRY(gmm_copy(ours, &out, &second));
-	TRY(gmm_capture_end(
-		ours,
-		LIST(NAMES("t", "in", "second", "out"), scene->loaded->tensors[0], in, second, out),
-		&graph));
+	TRY(gmm_capture_end(ours,
+			    LIST(NAMES("t", "in", "second", "third", "out"),
+				 scene->loaded->tensors[0], in, second, third, out),
+			    &graph));
 	TRY(gmm_graph_launch(graph, ours));
 	TRY(gmm_stream_sync(ours));
 	return gmm_stream_destroy(theirs);
