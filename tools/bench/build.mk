@@ -15,3 +15,7 @@ $(O)/bench/track: $(call objects,tools/bench/track.c tools/bench/plain_table.c) 
 $(O)/bench/pool: private LIBS += $(LINK_LIBGMM) -ljemalloc -lm
 $(O)/bench/pool: $(call objects,tools/bench/pool.c) $(LIBGMM)
 	$(link)
+
+$(O)/bench/cast: private LIBS += $(LINK_LIBGMM)
+$(O)/bench/cast: $(call objects,tools/bench/cast.c) $(LIBGMM)
+	$(link)
