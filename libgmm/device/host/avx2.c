@@ -40,14 +40,9 @@ VECTOR_INLINE void store(void *dst, vu32 v, bool stream)
 		_mm256_storeu_si256(dst, (__m256i)v);
 }
 
-VECTOR_INLINE vu32 lanes_min(vu32 a, vu32 b)
+VECTOR_INLINE vu16 at_most(vu16 v, uint16_t limit)
 {
-	return (vu32)_mm256_min_epu32((__m256i)a, (__m256i)b);
-}
-
-VECTOR_INLINE vu32 lanes_max(vu32 a, vu32 b)
-{
-	return (vu32)_mm256_max_epu32((__m256i)a, (__m256i)b);
+	return (vu16)_mm256_min_epu16((__m256i)v, _mm256_set1_epi16(limit));
 }
 
 VECTOR_INLINE vu32 pack_f64_to_f32(vu64 a, vu64 b)
@@ -67,12 +62,9 @@ VECTOR_INLINE vu32 pack_to_16(vu32 a, vu32 b)
 	return (vu32)_mm256_permute4x64_epi64(_mm256_packus_epi32((__m256i)a, (__m256i)b), 0xd8);
 }
 
-VECTOR_INLINE vu32 pack_to_8(vu32 a, vu32 b, vu32 c, vu32 d)
+VECTOR_INLINE vu32 pack_to_8(vu16 a, vu16 b)
 {
-	__m256i bytes = _mm256_packus_epi16(_mm256_packus_epi32((__m256i)a, (__m256i)b),
-					    _mm256_packus_epi32((__m256i)c, (__m256i)d));
-
-	return (vu32)_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+	return (vu32)_mm256_permute4x64_epi64(_mm256_packus_epi16((__m256i)a, (__m256i)b), 0xd8);
 }
 
 static uint64_t avx2_enter(void)

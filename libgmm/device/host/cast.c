@@ -15,6 +15,7 @@
 #define CHUNK 512
 #define LEAST_DENSE_ROW 64
 #define TILE_SIDE 64
+#define ROWS_AHEAD 6
 #define TILE (TILE_SIDE * TILE_SIDE)
 
 /* Output of this size would only push itself out of the cache. */
@@ -128,10 +129,23 @@ struct plane {
 	uint64_t row, column;
 };
 
+/* The hardware does not follow short rows that lie far apart. */
+ELEMENT_INLINE void prefetch_row(struct plane plane, uint64_t columns, uint32_t width)
+{
+	if (plane.column != 1 || plane.row <= columns || columns > TILE_SIDE)
+		return;
+	for (uint64_t at = 0; at < columns * width; at += CACHE_LINE)
+		__builtin_prefetch(plane.at + ROWS_AHEAD * plane.row * width + at);
+}
+
 ELEMENT_INLINE void move_plane(struct plane dst, struct plane src, uint64_t rows, uint64_t columns,
 			       uint32_t width)
 {
 	for (uint64_t r = 0; r < rows; r++, dst.at += dst.row * width, src.at += src.row * width) {
+		if (r + ROWS_AHEAD < rows) {
+			prefetch_row(src, columns, width);
+			prefetch_row(dst, columns, width);
+		}
 		if (dst.column == 1 && src.column == 1 && columns >= 16) {
 			memcpy(dst.at, src.at, columns * width);
 			continue;

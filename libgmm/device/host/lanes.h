@@ -15,8 +15,12 @@
 #include "device/host/unit.h"
 
 #define LANES (VECTOR_BYTES / 4)
+/* In bytes. The hardware by itself does not read far enough ahead to keep memory busy. */
+#define PREFETCH_AHEAD 2048
 #define VECTOR_INLINE ELEMENT_INLINE VECTOR_TARGET
 
+typedef uint16_t vu16 __attribute__((vector_size(VECTOR_BYTES)));
+typedef int16_t vi16 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t vu32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t vi32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef float vf32 __attribute__((vector_size(VECTOR_BYTES)));
@@ -29,13 +33,12 @@ VECTOR_INLINE vu32 load_f16(const void *src);
 /* Half as many F32, as F64. */
 VECTOR_INLINE vu32 load_widened(const void *src);
 VECTOR_INLINE void store(void *dst, vu32 v, bool stream);
-VECTOR_INLINE vu32 lanes_min(vu32 a, vu32 b);
-VECTOR_INLINE vu32 lanes_max(vu32 a, vu32 b);
+VECTOR_INLINE vu16 at_most(vu16 v, uint16_t limit);
 /* Each makes one vector of the lanes of several, in order. The integers fit. */
 VECTOR_INLINE vu32 pack_f64_to_f32(vu64 a, vu64 b);
 VECTOR_INLINE vu32 pack_f32_to_f16(vu32 a, vu32 b);
 VECTOR_INLINE vu32 pack_to_16(vu32 a, vu32 b);
-VECTOR_INLINE vu32 pack_to_8(vu32 a, vu32 b, vu32 c, vu32 d);
+VECTOR_INLINE vu32 pack_to_8(vu16 a, vu16 b);
 
 #define splat(x) ((vu32){} + (x))
 #define pick(mask, yes, no) (((mask) & (yes)) | (~(mask) & (no)))
@@ -74,25 +77,26 @@ VECTOR_INLINE vu32 encode_bf16(vu32 f32)
 }
 
 /*
- * The adder does the rounding: the last bit of @big is worth as much as the last
- * bit of the result, subnormal or not.
+ * An 8-bit type is a shortened F16, once F8_E4M3 is scaled to have its subnormals
+ * start at the same place. Rounded to odd with two bits to spare, a value is exact
+ * in F16, unless it is too large or too small for the difference to matter.
  */
-VECTOR_INLINE vu32 encode_f8(vu32 f32, uint32_t to, bool saturate)
+VECTOR_INLINE vu32 exact_in_f16(vu32 f32, uint32_t to)
 {
-	const struct narrow n = narrow_of(to);
-	const uint32_t drop = 23 - n.fraction, limit = n.overflow - (to == GMM_F8_E4M3 && saturate);
-	vu32 abs = f32 & F32_ABS, nan = above(abs, F32_INFINITY);
-	vu32 value = lanes_min(abs, splat((limit << drop) + (n.rebias << 23)));
-	vu32 exp = lanes_max(value & F32_INFINITY, splat((n.rebias + 1) << 23));
-	vu32 big = exp + (drop << 23);
-	vu32 out = (vu32)((vf32)value + (vf32)big) - big;
+	f32 = lanes_to_odd(f32, (1U << (21 - narrow_of(to).fraction)) - 1);
+	return to == GMM_F8_E4M3 ? (vu32)((vf32)f32 * 0x1p-8F) : f32;
+}
 
-	out += (exp >> drop) - ((n.rebias + 1) << n.fraction);
+/* Takes two vectors, since 16-bit lanes do twice the work. */
+VECTOR_INLINE vu16 encode_f8(vu32 a, vu32 b, uint32_t to, bool saturate)
+{
+	vu16 f16 = (vu16)pack_f32_to_f16(exact_in_f16(a, to), exact_in_f16(b, to));
+	vu16 abs = f16 & 0x7fff, nan = (vu16)((vi16)abs > 0x7c00), out;
+
 	if (to == GMM_F8_E5M2)
-		out |= nan & ((abs >> drop & 1) | 2);
-	else if (saturate)
-		out |= nan & 1;
-	return out | f32 >> 31 << 7;
+		return (f16 + (~nan & (0x7f + (f16 >> 8 & 1)))) >> 8;
+	out = at_most((abs + 0x3f + (abs >> 7 & 1)) >> 7, narrow_of(to).overflow - saturate);
+	return (saturate ? out | (nan & 1) : out) | f16 >> 15 << 7;
 }
 
 VECTOR_INLINE vu32 decode_f8(vu32 bits, uint32_t from)
@@ -161,7 +165,7 @@ VECTOR_INLINE vu32 decode_vector(const char *src, uint32_t from, bool odd)
 	case GMM_F8_E5M2:
 		return decode_f8(load_small(src, 1, false), from);
 	case GMM_BOOL:
-		return f32_of(lanes_min(load_small(src, 1, false), splat(1)));
+		return f32_of(above(load_small(src, 1, false), 0) & 1);
 	default:
 		return f32_of(load_small(src, element_width(from), is_signed_integer(from)));
 	}
@@ -177,20 +181,28 @@ VECTOR_INLINE vu32 encode_vector(const char *f32, uint32_t to, bool saturate)
 	case GMM_BF16:
 		return pack_to_16(encode_bf16(load(f32, 0)), encode_bf16(load(f32, 1)));
 	default:
-		return pack_to_8(encode_f8(load(f32, 0), to, saturate),
-				 encode_f8(load(f32, 1), to, saturate),
-				 encode_f8(load(f32, 2), to, saturate),
-				 encode_f8(load(f32, 3), to, saturate));
+		return pack_to_8(encode_f8(load(f32, 0), load(f32, 1), to, saturate),
+				 encode_f8(load(f32, 2), load(f32, 3), to, saturate));
 	}
+}
+
+/* Asks for input that is yet to come. Running past its end does no harm. */
+VECTOR_INLINE void prefetch(const char *src, size_t size)
+{
+#pragma GCC unroll 4
+	for (size_t at = 0; at < size; at += CACHE_LINE)
+		__builtin_prefetch((const void *)((uintptr_t)src + PREFETCH_AHEAD + at));
 }
 
 VECTOR_INLINE void decode_all(char *f32, const char *src, size_t count, uint32_t from,
 			      uint32_t flags)
 {
-	for (size_t i = 0; i < count; i += LANES)
-		store(f32 + 4 * i,
-		      decode_vector(src + i * element_width(from), from, flags & UNIT_ODD),
-		      flags & UNIT_STREAM);
+	const size_t width = element_width(from);
+
+	for (size_t i = 0; i < count; i += LANES, f32 += VECTOR_BYTES, src += LANES * width) {
+		prefetch(src, LANES * width);
+		store(f32, decode_vector(src, from, flags & UNIT_ODD), flags & UNIT_STREAM);
+	}
 }
 
 static VECTOR_TARGET void vector_decode(void *f32, const void *src, size_t count, uint32_t from,
@@ -208,9 +220,12 @@ static VECTOR_TARGET void vector_decode(void *f32, const void *src, size_t count
 VECTOR_INLINE void encode_all(char *dst, const char *f32, size_t count, uint32_t to, bool saturate,
 			      bool stream)
 {
-	for (size_t i = 0; i < count; i += VECTOR_BYTES / element_width(to))
-		store(dst + i * element_width(to), encode_vector(f32 + 4 * i, to, saturate),
-		      stream);
+	const size_t step = VECTOR_BYTES / element_width(to);
+
+	for (size_t i = 0; i < count; i += step, dst += VECTOR_BYTES, f32 += 4 * step) {
+		prefetch(f32, 4 * step);
+		store(dst, encode_vector(f32, to, saturate), stream);
+	}
 }
 
 static VECTOR_TARGET void vector_encode(void *dst, const void *f32, size_t count, uint32_t to,

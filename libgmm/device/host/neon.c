@@ -39,14 +39,9 @@ VECTOR_INLINE void store(void *dst, vu32 v, bool stream)
 	memcpy(dst, &v, sizeof(v));
 }
 
-VECTOR_INLINE vu32 lanes_min(vu32 a, vu32 b)
+VECTOR_INLINE vu16 at_most(vu16 v, uint16_t limit)
 {
-	return (vu32)vminq_u32((uint32x4_t)a, (uint32x4_t)b);
-}
-
-VECTOR_INLINE vu32 lanes_max(vu32 a, vu32 b)
-{
-	return (vu32)vmaxq_u32((uint32x4_t)a, (uint32x4_t)b);
+	return (vu16)vminq_u16((uint16x8_t)v, vdupq_n_u16(limit));
 }
 
 VECTOR_INLINE vu32 pack_f64_to_f32(vu64 a, vu64 b)
@@ -64,9 +59,9 @@ VECTOR_INLINE vu32 pack_to_16(vu32 a, vu32 b)
 	return (vu32)vuzp1q_u16((uint16x8_t)a, (uint16x8_t)b);
 }
 
-VECTOR_INLINE vu32 pack_to_8(vu32 a, vu32 b, vu32 c, vu32 d)
+VECTOR_INLINE vu32 pack_to_8(vu16 a, vu16 b)
 {
-	return (vu32)vuzp1q_u8((uint8x16_t)pack_to_16(a, b), (uint8x16_t)pack_to_16(c, d));
+	return (vu32)vuzp1q_u8((uint8x16_t)a, (uint8x16_t)b);
 }
 
 /* The controls in the high half, and the exceptions' flags in the low. */
