@@ -75,7 +75,8 @@ static int read_scratch(json_t *json, struct binding *binding)
 	binding->scratch = true;
 	binding->place = strcmp(place, "host") ? GMM_DEVICE : GMM_HOST;
 	if (binding->place == GMM_DEVICE && strcmp(place, "device") != 0)
-		return fail(-EBADMSG, "its scratch is in \"%.40s\", not \"host\" or \"device\"", place);
+		return fail(-EBADMSG, "its scratch is in \"%.40s\", not \"host\" or \"device\"",
+			    place);
 	return 0;
 }
 

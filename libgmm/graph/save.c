@@ -72,7 +72,8 @@ static json_t *with_layout(json_t *object, const struct gmm_tensor *tensor)
 static json_t *binding_json(const struct gmm_graph *graph, size_t index)
 {
 	const struct binding *binding = &graph->bindings[index];
-	json_t *json = with_layout(json_pack("{s:s}", "name", binding->name), &graph->tensors[index]);
+	json_t *json =
+		with_layout(json_pack("{s:s}", "name", binding->name), &graph->tensors[index]);
 
 	if (!binding->scratch)
 		return json;

@@ -44,7 +44,8 @@ int full_list_init(struct full_list *full, const struct gmm_list *theirs, const 
 
 			if (bsearch(&result->id, listed, theirs->count, sizeof(*listed), by_value))
 				continue;
-			snprintf(full->scratch_names[added], SCRATCH_NAME_MAX, "gmm.scratch.%zu", added);
+			snprintf(full->scratch_names[added], SCRATCH_NAME_MAX, "gmm.scratch.%zu",
+				 added);
 			list->tensors[list->count] = *result;
 			names[list->count++] = full->scratch_names[added++];
 		}
@@ -85,9 +86,10 @@ int scratch_provide(struct gmm_graph *graph)
 
 		if (!binding->scratch)
 			continue;
-		ret = gmm_alloc(graph->gmm, binding->extent,
-				GMM_OPTS(gmm_alloc_opts, .label = binding->name, .place = binding->place),
-				&binding->own);
+		ret = gmm_alloc(
+			graph->gmm, binding->extent,
+			GMM_OPTS(gmm_alloc_opts, .label = binding->name, .place = binding->place),
+			&binding->own);
 		list.tensors[list.count] = graph->tensors[i];
 		list.tensors[list.count].id = binding->own;
 		names[list.count++] = binding->name;

@@ -82,9 +82,10 @@ static int read_debug(unsigned int *debug)
 		int length = strcspn(at, ", ");
 
 		if (!debug_flag(at, length))
-			return fail(-EINVAL,
-				    "GMM_DEBUG has the unknown word \"%.*s\"; there are nocache and verify",
-				    length, at);
+			return fail(
+				-EINVAL,
+				"GMM_DEBUG has the unknown word \"%.*s\"; there are nocache and verify",
+				length, at);
 		*debug |= debug_flag(at, length);
 		at += length;
 	}

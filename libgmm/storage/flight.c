@@ -209,7 +209,8 @@ int streams_wait_for_contents(struct gmm *gmm, struct storage *s)
 }
 
 /* Under the stream's lock. The last of its work that may write those bytes of @s, or 0. */
-static uint64_t last_write(struct gmm_stream *stream, struct storage *s, uint64_t start, uint64_t end)
+static uint64_t last_write(struct gmm_stream *stream, struct storage *s, uint64_t start,
+			   uint64_t end)
 {
 	if (storage_touched(s) && is_declared_on(s, stream))
 		return stream_tail(stream);

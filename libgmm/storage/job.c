@@ -96,7 +96,8 @@ static int resolve(struct job *job, const struct op *op, size_t index,
 		return ret;
 
 	if (op->kind != COMMAND_COPY) {
-		if (op->kind != COMMAND_CAST && device_is_gpu(device) && spot->storage->place != GMM_DEVICE)
+		if (op->kind != COMMAND_CAST && device_is_gpu(device) &&
+		    spot->storage->place != GMM_DEVICE)
 			return fail(-EXDEV, "%s is in host memory; copy it to %s first",
 				    name_of(job->gmm, id), device->name);
 		if ((uintptr_t)spot->addr % operand->align)
@@ -149,7 +150,8 @@ static int reach(struct job *job, const struct spot *spot, uint64_t offset, bool
 	return 0;
 }
 
-static int add_pieces(struct job *job, uint64_t size, const struct spot *dst, const struct spot *src)
+static int add_pieces(struct job *job, uint64_t size, const struct spot *dst,
+		      const struct spot *src)
 {
 	bool dma = storage_memory(dst->storage) == MEMORY_DEVICE ||
 		   storage_memory(src->storage) == MEMORY_DEVICE;

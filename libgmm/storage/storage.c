@@ -374,8 +374,9 @@ int gmm_free(struct gmm *gmm, gmm_id id)
 int storage_check_range(struct storage *s, uint64_t offset, uint64_t extent)
 {
 	if (offset > s->size || extent > s->size - offset)
-		return fail(-EINVAL, "%" PRIu64 " bytes at offset %" PRIu64 " overrun the %zu of %s",
-			    extent, offset, s->size, name_of(s->gmm, s->id));
+		return fail(-EINVAL,
+			    "%" PRIu64 " bytes at offset %" PRIu64 " overrun the %zu of %s", extent,
+			    offset, s->size, name_of(s->gmm, s->id));
 	return 0;
 }
 

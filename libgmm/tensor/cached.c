@@ -169,7 +169,8 @@ static int obtain(struct errand *e, struct storage *s, const struct gmm_tensor *
 	return ret ? ret : vec_push(&e->missing, *out);
 }
 
-static bool needs_cast(const struct errand *e, const struct gmm_tensor *tensor, enum gmm_place place)
+static bool needs_cast(const struct errand *e, const struct gmm_tensor *tensor,
+		       enum gmm_place place)
 {
 	return tensor->dtype != e->dtype &&
 	       (!e->eligible_only || (place == e->place && dtype_is_eligible(tensor->dtype)));
@@ -197,28 +198,50 @@ static int serve(struct errand *e, struct gmm_tensor *tensor, struct result **re
 	return ret;
 }
 
+static int queue_pairs(struct errand *e, const struct gmm_tensor *pairs, size_t count, int err)
+{
+	struct op_request request = { COMMAND_CAST, pairs, count, &e->flags,
+				      .must_run = !e->capturing };
+	int ret;
+
+	if (err || !e->capturing)
+		return op_queue(e->stream, &request, err);
+	request.lease = &e->loan->lease;
+	e->loan->refs++;
+	ret = op_queue(e->stream, &request, 0);
+	if (ret)
+		e->loan->refs--;
+	return ret;
+}
+
+/*
+ * An operation is skipped whole if the module finds any of its memory unmapped.
+ * That must not spoil the result of a source that lives on.
+ */
+static bool goes_alone(const struct errand *e, const struct result *result)
+{
+	return !e->capturing && result->recipe.place == GMM_HOST && e->stream->gmm->tracker.slots;
+}
+
 /* Queues the casts; or, after a failure (@err), tells a capture of it. */
 static int cast_missing(struct errand *e, int err)
 {
-	struct op_request request = { COMMAND_CAST, .nr_tensors = 2 * e->missing.count,
-				      .args = &e->flags, .must_run = !e->capturing };
-	struct gmm_tensor *pairs = err ? NULL : new_array(request.nr_tensors, sizeof(*pairs));
-	int ret;
+	struct gmm_tensor *pairs = err ? NULL : new_array(e->missing.count, 2 * sizeof(*pairs));
+	size_t count = 0;
+	int ret = 0;
 
 	if (!pairs)
-		return op_queue(e->stream, &request, err ? err : no_memory());
-	for (size_t i = 0; i < e->missing.count; i++) {
-		pairs[2 * i] = e->missing.at[i]->tensor;
-		pairs[2 * i + 1] = e->missing.at[i]->recipe.source;
+		return queue_pairs(e, NULL, 0, err ? err : no_memory());
+	for (size_t i = 0; i < e->missing.count && !ret; i++) {
+		pairs[count] = e->missing.at[i]->tensor;
+		pairs[count + 1] = e->missing.at[i]->recipe.source;
+		if (goes_alone(e, e->missing.at[i]))
+			ret = queue_pairs(e, &pairs[count], 2, 0);
+		else
+			count += 2;
 	}
-	request.tensors = pairs;
-	if (e->capturing) {
-		request.lease = &e->loan->lease;
-		e->loan->refs++;
-	}
-	ret = op_queue(e->stream, &request, 0);
-	if (ret && e->capturing)
-		e->loan->refs--;
+	if (!ret && count)
+		ret = queue_pairs(e, pairs, count, 0);
 	free(pairs);
 	return ret;
 }
@@ -296,6 +319,6 @@ int gmm_cast_cached(struct gmm_stream *stream, const struct gmm_list *src, uint3
 int gmm_autocast(struct gmm_stream *stream, const struct gmm_list *src, uint32_t place,
 		 uint32_t dtype, const struct gmm_cast_opts *opts, struct gmm_list **out)
 {
-	return lend(&(struct errand){ stream, dtype, .eligible_only = true, .place = place }, src, opts,
-		    out);
+	return lend(&(struct errand){ stream, dtype, .eligible_only = true, .place = place }, src,
+		    opts, out);
 }

@@ -28,10 +28,11 @@ int cast_check_offered(uint32_t to, uint32_t from)
 	if (to == from ? gmm_dtype_bits(to) % 8 == 0 :
 			 is_target(to) && (is_target(from) || dtype_kind(from) <= KIND_SIGNED))
 		return 0;
-	return fail(-EOPNOTSUPP,
-		    "%s to %s is not offered; casts go to F64, F32, F16, BF16, F8_E4M3 and F8_E5M2, "
-		    "from those, the integers and BOOL",
-		    gmm_dtype_name(from), gmm_dtype_name(to));
+	return fail(
+		-EOPNOTSUPP,
+		"%s to %s is not offered; casts go to F64, F32, F16, BF16, F8_E4M3 and F8_E5M2, "
+		"from those, the integers and BOOL",
+		gmm_dtype_name(from), gmm_dtype_name(to));
 }
 
 int cast_check_pair(const struct gmm_tensor *dst, const struct gmm_tensor *src)

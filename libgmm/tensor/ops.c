@@ -143,7 +143,7 @@ int gmm_copy(struct gmm_stream *stream, const struct gmm_tensor *dst, const stru
 int gmm_fill(struct gmm_stream *stream, const struct gmm_tensor *dst, const void *element)
 {
 	return op_queue(stream, &(struct op_request){ COMMAND_FILL, dst, 1, element },
-		     dst ? 0 : fail_null());
+			dst ? 0 : fail_null());
 }
 
 int gmm_launch(struct gmm_stream *stream, struct gmm_kernel *kernel, uint64_t count,

@@ -76,7 +76,8 @@ static void evict(struct account *account, uint64_t room, uint64_t limit)
 {
 	struct result *oldest;
 
-	while (account->bytes + room > limit && (oldest = list_pop(&account->idle, struct result, link)))
+	while (account->bytes + room > limit &&
+	       (oldest = list_pop(&account->idle, struct result, link)))
 		if (!is_held(oldest))
 			withdraw(oldest);
 }
@@ -229,8 +230,8 @@ static void observe(struct results *table, gmm_id id, struct observer *observer)
 int result_create(struct results *table, const struct recipe *recipe, struct gmm_stream *stream,
 		  struct result **out)
 {
-	const struct gmm_alloc_opts opts = { sizeof(opts), "a cast's result", .place = recipe->place,
-					     .stream = stream };
+	const struct gmm_alloc_opts opts = { sizeof(opts), "a cast's result",
+					     .place = recipe->place, .stream = stream };
 	const struct gmm_tensor *source = &recipe->source;
 	struct account *account = &table->accounts[recipe->place];
 	struct gmm_tensor tensor;
@@ -248,15 +249,20 @@ int result_create(struct results *table, const struct recipe *recipe, struct gmm
 	unlock_and_tidy(table);
 
 	result = malloc(sizeof(*result));
-	ret = result ? gmm_tensor_alloc(table->gmm, recipe->dtype, source->ndim, source->shape, &opts,
-					&tensor) :
+	ret = result ? gmm_tensor_alloc(table->gmm, recipe->dtype, source->ndim, source->shape,
+					&opts, &tensor) :
 		       no_memory();
 	if (ret) {
 		free(result);
 		return ret;
 	}
-	*result = (struct result){ table, *recipe, tensor, .bytes = bytes, .loans = 1,
-				   .on_source.ops = &source_ops, .on_itself.ops = &result_ops };
+	*result = (struct result){ table,
+				   *recipe,
+				   tensor,
+				   .bytes = bytes,
+				   .loans = 1,
+				   .on_source.ops = &source_ops,
+				   .on_itself.ops = &result_ops };
 	list_init(&result->link);
 
 	lock(table);
@@ -395,8 +401,12 @@ int gmm_cast_cache_query(struct gmm *gmm, uint32_t place, struct gmm_cast_cache_
 	account = &table->accounts[place];
 	lock(table);
 	keep_to_budget(table);
-	info = (struct gmm_cast_cache_info){ 0, budget(table, place), account->results,
-					     account->bytes, account->hits, account->misses };
+	info = (struct gmm_cast_cache_info){ 0,
+					     budget(table, place),
+					     account->results,
+					     account->bytes,
+					     account->hits,
+					     account->misses };
 	unlock_and_tidy(table);
 	return info_write(theirs, &info);
 }

@@ -118,7 +118,8 @@ bool overlaps_itself(const struct gmm_tensor *tensor)
 		if (tensor->shape[i] < 2)
 			continue;
 		for (uint32_t j = 0; j < tensor->ndim; j++)
-			if (j != i && tensor->shape[j] > 1 && tensor->strides[j] <= tensor->strides[i])
+			if (j != i && tensor->shape[j] > 1 &&
+			    tensor->strides[j] <= tensor->strides[i])
 				reach += (uint64_t)(tensor->shape[j] - 1) * tensor->strides[j];
 		if ((uint64_t)tensor->strides[i] <= reach)
 			return true;

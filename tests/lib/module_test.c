@@ -107,6 +107,67 @@ TEST_F(module, a_host_pool_that_is_only_watched_keeps_its_ids_and_stays_right)
 	EXPECT_TRUE(reaches_the_device(RIG, &host));
 }
 
+/* Small whole numbers, which F64 holds exactly. */
+static uint32_t *counting(void *at, uint32_t first)
+{
+	uint32_t *buffer = map(at, SIZE);
+
+	for (uint32_t i = 0; i < SIZE / 4; i++)
+		buffer[i] = first + i;
+	return buffer;
+}
+
+static double cached_last(struct rig *rig, struct gmm_tensor x)
+{
+	struct gmm_list *cast;
+	double last;
+
+	must(gmm_cast_cached(rig->stream, LIST(NULL, x), GMM_F64, NULL, &cast));
+	must(gmm_stream_sync(rig->stream));
+	last = ((double *)address(rig, cast->tensors[0].id))[SIZE / 4 - 1];
+	gmm_cast_release(cast);
+	return last - (SIZE - 4) / 4.0;
+}
+
+TEST_F(module, a_cached_cast_is_fresh_after_a_remap)
+{
+	uint32_t *buffer = counting(NULL, 1);
+	struct gmm_tensor old = adopted(RIG, buffer, SIZE, 0);
+	struct gmm_list *cast;
+
+	EXPECT_TRUE(cached_last(RIG, old) == 1);
+	counting(buffer, 2);
+	FAILS(ESTALE, "unmapped", gmm_cast_cached(STREAM, LIST(NULL, old), GMM_F64, NULL, &cast));
+	EXPECT_TRUE(cached_last(RIG, adopted(RIG, buffer, SIZE, 0)) == 2);
+}
+
+TEST_F(module, a_cached_cast_of_watched_memory_is_fresh_after_a_discard)
+{
+	uint32_t *buffer = counting(NULL, 1);
+	struct gmm_tensor x;
+
+	limit_pins(0);
+	x = adopted(RIG, buffer, SIZE, 0);
+	EXPECT_TRUE(cached_last(RIG, x) == 1);
+	ASSERT_EQ(0, madvise(buffer, SIZE, MADV_DONTNEED));
+	EXPECT_TRUE(cached_last(RIG, x) < 0);
+}
+
+TEST_F(module, a_source_that_is_unmapped_spoils_no_other_cached_cast)
+{
+	uint32_t *lost = counting(address_aside(SIZE), 1);
+	struct gmm_tensor kept = adopted(RIG, counting(NULL, 2), SIZE, 0);
+	struct gmm_list *cast;
+
+	gate_close(RIG, 10000);
+	OK(gmm_cast_cached(STREAM, LIST(NULL, adopted(RIG, lost, SIZE, 0), kept), GMM_F64, NULL, &cast));
+	munmap(lost, SIZE);
+	gate_open();
+	EXPECT_EQ(-ESTALE, gmm_stream_sync(STREAM));
+	gmm_cast_release(cast);
+	EXPECT_TRUE(cached_last(RIG, kept) == 2);
+}
+
 TEST_F(module, the_cache_never_revives_a_range_that_was_just_remapped)
 {
 	char *buffer = map(NULL, PAGE);
