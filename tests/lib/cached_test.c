@@ -125,7 +125,8 @@ TEST_F(cached, fresh_after_a_write_through_another_view_or_an_inner_adoption)
 	struct gmm_tensor x = constant(RIG, PLACE, 1), half = second_half(x);
 	struct gmm_tensor two = second_half(constant(RIG, PLACE, 2));
 	struct gmm_tensor three = second_half(constant(RIG, PLACE, 3));
-	struct gmm_tensor inner = adopted(RIG, (char *)address(RIG, x.id) + BYTES / 2, BYTES / 2, 0);
+	struct gmm_tensor inner =
+		adopted(RIG, (char *)address(RIG, x.id) + BYTES / 2, BYTES / 2, 0);
 
 	EXPECT_EQ(1, cached(RIG, x));
 	EXPECT_EQ(1, cached(RIG, inner));
@@ -436,9 +437,11 @@ TEST_F(cached, a_wrong_tensor_is_named_and_nothing_is_kept)
 	struct gmm_list *list;
 
 	OK(gmm_free(GMM, dead.id));
-	FAILS(ESTALE, "tensor \"bad\"", gmm_cast_cached(STREAM, LIST(names, x, dead), GMM_F16, NULL, &list));
+	FAILS(ESTALE, "tensor \"bad\"",
+	      gmm_cast_cached(STREAM, LIST(names, x, dead), GMM_F16, NULL, &list));
 	odd.dtype = GMM_F8_E8M0;
-	FAILS(EOPNOTSUPP, "tensor 1: F8_E8M0 to F16", gmm_cast_cached(STREAM, LIST(NULL, x, odd), GMM_F16, NULL, &list));
+	FAILS(EOPNOTSUPP, "tensor 1: F8_E8M0 to F16",
+	      gmm_cast_cached(STREAM, LIST(NULL, x, odd), GMM_F16, NULL, &list));
 	odd = words_at(x.id, 4, BYTES);
 	FAILS(EINVAL, "overrun", gmm_cast_cached(STREAM, LIST(NULL, odd), GMM_F16, NULL, &list));
 	FAILS(EINVAL, "99 is no dtype", gmm_cast_cached(STREAM, LIST(NULL, x), 99, NULL, &list));
@@ -473,11 +476,13 @@ TEST_F(cached, verify_reports_a_write_that_nobody_declared)
 	EXPECT_EQ(2, cached(RIG, first));
 
 	scribble(RIG, x);
-	FAILS(EUCLEAN, "gmm_touch()", gmm_cast_cached(STREAM, LIST(NULL, first), GMM_BF16, NULL, &list));
+	FAILS(EUCLEAN, "gmm_touch()",
+	      gmm_cast_cached(STREAM, LIST(NULL, first), GMM_BF16, NULL, &list));
 	EXPECT_EQ(1, cached(RIG, first));
 
 	scribble(RIG, lend(STREAM, x, GMM_F32)->tensors[0]);
-	FAILS(EUCLEAN, "a cast's result", gmm_cast_cached(STREAM, LIST(NULL, x), GMM_F32, NULL, &list));
+	FAILS(EUCLEAN, "a cast's result",
+	      gmm_cast_cached(STREAM, LIST(NULL, x), GMM_F32, NULL, &list));
 }
 
 struct hitter {
@@ -498,7 +503,8 @@ static void *hit_without_system_calls(void *arg)
 
 	gmm_cast_release(lend(h->stream, h->x, GMM_BF16));
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) ||
-	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ ARRAY_SIZE(rules), rules })) {
+	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+		  &(struct sock_fprog){ ARRAY_SIZE(rules), rules })) {
 		h->state = -1;
 		return NULL;
 	}

@@ -41,7 +41,8 @@ TEST_F(lists, every_dtype_can_be_stored_copied_saved_and_listed)
 
 TEST_F(lists, absent_entries_are_passed_over_and_places_may_mix)
 {
-	struct gmm_tensor absent = {}, host = words(RIG, 64, GMM_HOST), device = words(RIG, 64, GMM_DEVICE);
+	struct gmm_tensor absent = {}, host = words(RIG, 64, GMM_HOST),
+			  device = words(RIG, 64, GMM_DEVICE);
 	struct gmm_tensor untouched = patterned(RIG, 64, GMM_DEVICE, 3);
 
 	OK(gmm_cast_list(STREAM, LIST(NULL, host, absent, untouched, device),
@@ -59,8 +60,10 @@ TEST_F(lists, absent_entries_are_passed_over_and_places_may_mix)
 /* Large, so that the host's threads would share it out, and the double runs it backwards. */
 TEST_F(lists, casts_that_depend_on_each_other_run_in_turn)
 {
-	struct gmm_tensor a = patterned(RIG, 2 * MIB, GMM_DEVICE, 1), b = words(RIG, 2 * MIB, GMM_DEVICE);
-	struct gmm_tensor c = words(RIG, 2 * MIB, GMM_DEVICE), d = patterned(RIG, 2 * MIB, GMM_DEVICE, 2);
+	struct gmm_tensor a = patterned(RIG, 2 * MIB, GMM_DEVICE, 1),
+			  b = words(RIG, 2 * MIB, GMM_DEVICE);
+	struct gmm_tensor c = words(RIG, 2 * MIB, GMM_DEVICE),
+			  d = patterned(RIG, 2 * MIB, GMM_DEVICE, 2);
 
 	OK(gmm_cast_list(STREAM, LIST(NULL, b, c, b), LIST(NULL, a, b, d), NULL));
 	EXPECT_TRUE(holds_pattern(RIG, &c, 1));
@@ -71,6 +74,7 @@ TEST_F(lists, columns_of_one_matrix_can_be_cast_together)
 {
 	struct gmm_tensor left = words_at(words(RIG, 32, GMM_DEVICE).id, 0, 16), right, whole;
 	struct gmm_tensor from = patterned(RIG, 16, GMM_DEVICE, 0);
+	struct gmm_tensor bytes = as(from, GMM_U8);
 	float got[8];
 
 	whole = words_at(left.id, 0, 32);
@@ -78,18 +82,21 @@ TEST_F(lists, columns_of_one_matrix_can_be_cast_together)
 	left.strides[0] = 2;
 	right = left;
 	right.offset = 4;
-	OK(gmm_cast_list(STREAM, LIST(NULL, left, right), LIST(NULL, from, as(from, GMM_U8)), NULL));
+	bytes.strides[0] = 4;
+	OK(gmm_cast_list(STREAM, LIST(NULL, left, right), LIST(NULL, from, bytes), NULL));
 	download(RIG, &whole, got);
-	EXPECT_TRUE(got[2] == 1 && got[6] == 3 && got[3] == 0 && got[7] == 0);
+	EXPECT_TRUE(got[2] == 1 && got[6] == 3 && got[3] == 1 && got[7] == 3);
 }
 
 TEST_F(lists, one_wrong_pair_is_named_and_stops_them_all)
 {
-	struct gmm_tensor x = patterned(RIG, 64, GMM_DEVICE, 1), y = patterned(RIG, 64, GMM_DEVICE, 2);
+	struct gmm_tensor x = patterned(RIG, 64, GMM_DEVICE, 1),
+			  y = patterned(RIG, 64, GMM_DEVICE, 2);
 	struct gmm_tensor z = words(RIG, 64, GMM_DEVICE), folded = z, absent = {};
 	const char **names = NAMES("a", "b");
 
-	FAILS(EINVAL, "1 sources and 2", gmm_cast_list(STREAM, LIST(NULL, y, z), LIST(NULL, x), NULL));
+	FAILS(EINVAL, "1 sources and 2",
+	      gmm_cast_list(STREAM, LIST(NULL, y, z), LIST(NULL, x), NULL));
 	FAILS(EINVAL, "tensor \"b\": its destination is absent",
 	      gmm_cast_list(STREAM, LIST(NULL, y, absent), LIST(names, x, x), NULL));
 	FAILS(EOPNOTSUPP, "tensor 1: U32 to I32",
@@ -116,9 +123,11 @@ TEST_F(lists, promotion_passes_over_absent_entries_and_names_a_clash)
 	      gmm_promote(LIST(NULL, as(x, GMM_F32), as(x, GMM_F8_E5M2)), &dtype));
 	FAILS(EINVAL, "no dtype", gmm_promote(LIST(NULL, as(x, 0)), &dtype));
 
-	OK(gmm_autocast_dtype(GMM, LIST(NULL, absent, as(x, GMM_F8_E4M3)), GMM_DEVICE, GMM_F16, &dtype));
+	OK(gmm_autocast_dtype(GMM, LIST(NULL, absent, as(x, GMM_F8_E4M3)), GMM_DEVICE, GMM_F16,
+			      &dtype));
 	EXPECT_EQ(GMM_F16, dtype);
-	FAILS(EINVAL, "GMM_F16 or GMM_BF16", gmm_autocast_dtype(GMM, LIST(NULL, x), GMM_DEVICE, GMM_F32, &dtype));
+	FAILS(EINVAL, "GMM_F16 or GMM_BF16",
+	      gmm_autocast_dtype(GMM, LIST(NULL, x), GMM_DEVICE, GMM_F32, &dtype));
 }
 
 TEST_HARNESS_MAIN

@@ -160,7 +160,8 @@ TEST_F(module, a_source_that_is_unmapped_spoils_no_other_cached_cast)
 	struct gmm_list *cast;
 
 	gate_close(RIG, 10000);
-	OK(gmm_cast_cached(STREAM, LIST(NULL, adopted(RIG, lost, SIZE, 0), kept), GMM_F64, NULL, &cast));
+	OK(gmm_cast_cached(STREAM, LIST(NULL, adopted(RIG, lost, SIZE, 0), kept), GMM_F64, NULL,
+			   &cast));
 	munmap(lost, SIZE);
 	gate_open();
 	EXPECT_EQ(-ESTALE, gmm_stream_sync(STREAM));
