@@ -20,6 +20,10 @@ LIB_LIBS := $(JANSSON_LIBS) -ldl
 
 $(lib_objects): private FLAGS += $(LIB_FLAGS) -fno-semantic-interposition
 
+ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
+$(O)/obj/libgmm/file/checksum_avx2.o: private FLAGS += -mavx2
+endif
+
 $(O)/lib/$(SONAME): private LIBS += -shared -Wl,-soname,$(SONAME) -Wl,-Bsymbolic-functions \
 				    -Wl,--version-script=libgmm/libgmm.map $(LIB_LIBS)
 $(O)/lib/$(SONAME): $(lib_objects) $(lib_images) libgmm/libgmm.map

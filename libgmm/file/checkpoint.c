@@ -127,7 +127,7 @@ static int entry_at(const struct gmm_checkpoint *checkpoint, size_t index, const
 }
 
 int gmm_checkpoint_read(const struct gmm_checkpoint *checkpoint, size_t index, uint64_t offset,
-			void *buf, size_t size)
+			void *buf, size_t size, uint32_t flags)
 {
 	const struct entry *entry;
 	int ret = entry_at(checkpoint, index, &entry);

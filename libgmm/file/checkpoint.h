@@ -1,8 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * A safetensors file: a little-endian 64-bit length, that much JSON, and then
- * the tensors' data with no gap, overlap or tail.
- */
 #ifndef FILE_CHECKPOINT_H
 #define FILE_CHECKPOINT_H
 
@@ -11,13 +7,8 @@
 #include <libgmm.h>
 
 #include "core/error.h"
+#include "file/format.h"
 #include "file/json.h"
-
-#define HEADER_MAX 100000000
-#define METADATA_KEY "__metadata__"
-/* What a reader must understand of the other "gmm." keys. */
-#define FORMAT_KEY "gmm.format"
-#define FORMAT_VERSION "1"
 
 struct entry {
 	const char *name; /* in the checkpoint's @header */

@@ -10,6 +10,7 @@
 #include "file/transfer.h"
 #include "storage/alloc.h"
 
+#undef CHUNK_SIZE
 #define CHUNK_SIZE (4 * MIB)
 /* Bounds the ring, at 64 MiB. That many readers of the page cache outrun PCIe. */
 #define GPU_LANES 8

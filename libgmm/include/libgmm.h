@@ -11,6 +11,7 @@
  *  - EAGAIN:     the event has not passed yet
  *  - EBADMSG:    a file is damaged, or is not of the kind asked for
  *  - EBUSY:      the stream is capturing
+ *  - ECANCELED:  the progress callback said so
  *  - ECHILD:     the context belongs to the process that forked this one
  *  - EEXIST:     a name is used twice
  *  - EFAULT:     the memory is not mapped
@@ -37,6 +38,8 @@
 #include <libgmm/order.h>
 #include <libgmm/cast.h>
 #include <libgmm/checkpoint.h>
+#include <libgmm/load.h>
+#include <libgmm/save.h>
 #include <libgmm/graph.h>
 
 #endif /* LIBGMM_H */

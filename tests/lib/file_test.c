@@ -296,9 +296,9 @@ TEST_F(file, a_file_that_changes_under_a_read_is_an_error)
 	disturb = NULL;
 
 	OK(gmm_checkpoint_open(path, &checkpoint));
-	FAILS(EINVAL, "overrun", gmm_checkpoint_read(checkpoint, 0, 5 * MIB - 4, buf, 8));
+	FAILS(EINVAL, "overrun", gmm_checkpoint_read(checkpoint, 0, 5 * MIB - 4, buf, 8, 0));
 	ASSERT_EQ(0, truncate(path, MIB));
-	FAILS(EBADMSG, "shrank", gmm_checkpoint_read(checkpoint, 0, 2 * MIB, buf, 8));
+	FAILS(EBADMSG, "shrank", gmm_checkpoint_read(checkpoint, 0, 2 * MIB, buf, 8, 0));
 	gmm_checkpoint_close(checkpoint);
 }
 
@@ -316,7 +316,7 @@ TEST_F(file, offsets_pass_4_gib)
 	close(fd);
 	OK(gmm_checkpoint_open(path, &checkpoint));
 	OK(gmm_checkpoint_find(checkpoint, "tail", &index));
-	OK(gmm_checkpoint_read(checkpoint, index, 0, buf, 4));
+	OK(gmm_checkpoint_read(checkpoint, index, 0, buf, 4, 0));
 	EXPECT_EQ(0, memcmp(buf, "tail", 4));
 	gmm_checkpoint_close(checkpoint);
 }

@@ -22,7 +22,7 @@ static int write_tensor(const struct gmm_checkpoint *checkpoint, const char *nam
 
 	for (uint64_t at = 0; at < entry.bytes && !ferror(stdout); at += size) {
 		size = entry.bytes - at < sizeof(buf) ? entry.bytes - at : sizeof(buf);
-		if (gmm_checkpoint_read(checkpoint, index, at, buf, size))
+		if (gmm_checkpoint_read(checkpoint, index, at, buf, size, 0))
 			return report_failure();
 		fwrite(buf, 1, size, stdout);
 	}

@@ -8,8 +8,22 @@
 extern "C" {
 #endif
 
-/* An open safetensors file, whose header has been read and checked. */
+/* One safetensors file, or the shards of an index: open, with their headers read and checked. */
 struct gmm_checkpoint;
+
+/**
+ * enum gmm_entry_flags - what is known of a tensor
+ * @GMM_ENTRY_CHECKSUMS: Its file has checksums.
+ * @GMM_ENTRY_REWRITTEN: Its file has gmm's metadata, but for other tensors than it
+ *	holds, so that is ignored. Another tool has rewritten it, or its header is
+ *	damaged.
+ * @GMM_ENTRY_TIED: It is a view that equals the tensor that it is a view of.
+ */
+enum gmm_entry_flags {
+	GMM_ENTRY_CHECKSUMS = 1 << 0,
+	GMM_ENTRY_REWRITTEN = 1 << 1,
+	GMM_ENTRY_TIED = 1 << 2,
+};
 
 /**
  * struct gmm_entry - one tensor of a checkpoint
@@ -19,6 +33,10 @@ struct gmm_checkpoint;
  * @bytes: The length of its data
  * @dtype: enum gmm_dtype
  * @ndim: Its rank, which may exceed GMM_MAX_DIMS
+ * @file: The path of the file that holds it
+ * @view_of: NULL, or the name of the tensor whose data it shares
+ * @flags: enum gmm_entry_flags
+ * @reserved: Zero
  *
  * The pointers last until the checkpoint is closed.
  */
@@ -29,17 +47,35 @@ struct gmm_entry {
 	uint64_t bytes;
 	uint32_t dtype;
 	uint32_t ndim;
+	const char *file;
+	const char *view_of;
+	uint32_t flags;
+	uint32_t reserved;
 };
 
 /**
- * gmm_checkpoint_open() - open a safetensors file, without reading its tensors
- * @path: The file
+ * gmm_checkpoint_open() - open a checkpoint, without reading its tensors
+ * @path: A safetensors file; an index of shards; a folder with one of those; or a
+ *	model's folder in the Hugging Face cache, for its main branch
  * @out: The checkpoint
  *
- * Return: 0, -EBADMSG if it is truncated, damaged or something else, or another
- * negative errno.
+ * In a folder, model.safetensors comes first, then model.safetensors.index.json,
+ * then the only index, then the only safetensors file.
+ *
+ * Return: 0, -EBADMSG if it is truncated, damaged or something else, -ENOENT if
+ * it or a shard is missing, or another negative errno.
  */
 int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out);
+
+/**
+ * gmm_checkpoint_open_memory() - open a safetensors file that lies in memory
+ * @bytes: The file, which must stay as it is until the checkpoint is closed
+ * @size: Its length
+ * @out: The checkpoint
+ *
+ * Return: As gmm_checkpoint_open().
+ */
+int gmm_checkpoint_open_memory(const void *bytes, size_t size, struct gmm_checkpoint **out);
 
 /**
  * gmm_checkpoint_close() - close a checkpoint
@@ -50,7 +86,7 @@ void gmm_checkpoint_close(struct gmm_checkpoint *checkpoint);
 /**
  * gmm_checkpoint_entry() - describe a tensor
  * @checkpoint: The checkpoint
- * @index: From 0, in the order of the data
+ * @index: From 0: shard by shard in the order of the data, and then the views
  * @entry: Filled in
  *
  * Return: 0, or -ENOENT past the last.
@@ -69,9 +105,9 @@ int gmm_checkpoint_entry(const struct gmm_checkpoint *checkpoint, size_t index,
 int gmm_checkpoint_find(const struct gmm_checkpoint *checkpoint, const char *name, size_t *index);
 
 /**
- * gmm_checkpoint_metadata() - get one pair of the file's metadata
+ * gmm_checkpoint_metadata() - get one pair of the metadata
  * @checkpoint: The checkpoint
- * @index: From 0, in the file's order
+ * @index: From 0, in the file's order. Of shards, the first with a key gives it.
  * @key: The key
  * @value: The value, with a NUL after it
  * @length: The value's length, since it may hold NULs of its own; may be NULL
@@ -87,78 +123,30 @@ int gmm_checkpoint_metadata(const struct gmm_checkpoint *checkpoint, size_t inde
  * gmm_checkpoint_read() - read part of a tensor's data into ordinary memory
  * @checkpoint: The checkpoint
  * @index: The tensor
- * @offset: Bytes from the start of its data
+ * @offset: Bytes from the start of its data, which is row-major
  * @buf: Receives them
  * @size: How many; all are read
+ * @flags: GMM_LOAD_NO_VERIFY, or zero
+ *
+ * Checksums cover 256 KiB each, so parts that start at such a multiple are fastest.
  *
  * Return: 0 or a negative errno.
  */
 int gmm_checkpoint_read(const struct gmm_checkpoint *checkpoint, size_t index, uint64_t offset,
-			void *buf, size_t size);
+			void *buf, size_t size, uint32_t flags);
 
 /**
- * struct gmm_load_opts - options of gmm_load()
- * @size: sizeof(struct gmm_load_opts)
- * @place: enum gmm_place; the default is host memory
- * @flags: Zero
- */
-struct gmm_load_opts {
-	size_t size;
-	uint32_t place;
-	uint32_t flags;
-};
-
-/**
- * gmm_load() - load every tensor of a safetensors file into new storage
- * @gmm: The context
- * @path: The file
- * @opts: Options, or NULL
- * @out: The tensors and their names, in the order of the data
+ * typedef gmm_progress_fn - hears how far a long call has come
+ * @arg: The caller's
+ * @done: Bytes of the file so far. It only rises, and ends at @total.
+ * @total: Bytes in all
  *
- * Each tensor is dense and has a storage of its own, whose label is its name
- * and whose origin is @path. The data is in place when the call returns. A rank
- * above GMM_MAX_DIMS is brought down by merging the leading dimensions.
+ * It may be called from any thread, but from one at a time, and must not call
+ * libgmm.
  *
- * Return: 0 or a negative errno, and then nothing stays allocated.
+ * Return: 0 to go on. Anything else makes the call fail with -ECANCELED.
  */
-int gmm_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *opts,
-	     struct gmm_list **out);
-
-/**
- * gmm_unload() - release a list that gmm_load() made
- * @gmm: The context, to free each id that is now in the list, unless it has been
- *	freed already. NULL leaves the storage alone.
- * @list: The list, or NULL
- */
-void gmm_unload(struct gmm *gmm, struct gmm_list *list);
-
-/**
- * struct gmm_save_opts - options of gmm_save()
- * @size: sizeof(struct gmm_save_opts)
- * @metadata: Key, value, key, value and so on, then NULL. Keys that start with
- *	"gmm." are the library's.
- */
-struct gmm_save_opts {
-	size_t size;
-	const char *const *metadata;
-};
-
-/**
- * gmm_save() - write tensors to a safetensors file
- * @gmm: The context
- * @path: The file. It is replaced whole and durably, or not at all. An existing
- *	file keeps its mode; a symbolic link is replaced, not followed.
- * @tensors: Dense tensors with distinct names, in any place
- * @opts: Options, or NULL
- *
- * Waits first for the queued work that uses the tensors, and refuses while any
- * stream has an error that gmm_stream_sync() has not reported. The same input
- * gives the same bytes.
- *
- * Return: 0 or a negative errno.
- */
-int gmm_save(struct gmm *gmm, const char *path, const struct gmm_list *tensors,
-	     const struct gmm_save_opts *opts);
+typedef int (*gmm_progress_fn)(void *arg, uint64_t done, uint64_t total);
 
 #ifdef __cplusplus
 }

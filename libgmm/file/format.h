@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A safetensors file: a little-endian 64-bit length, that much JSON, and then
+ * the tensors' data with no gap, overlap or tail. Documentation/formats.rst
+ * describes what gmm adds.
+ */
+#ifndef FILE_FORMAT_H
+#define FILE_FORMAT_H
+
+#include "core/util.h"
+
+#define HEADER_MAX 100000000
+#define METADATA_KEY "__metadata__"
+#define SINGLE_NAME "model.safetensors"
+#define INDEX_SUFFIX ".index.json"
+
+/* What a reader must understand of the other "gmm." keys. */
+#define FORMAT_KEY "gmm.format"
+#define FORMAT_VERSION "1"
+#define LAYOUT_KEY "gmm.layout"
+#define CHECKSUMS_KEY "gmm.checksums"
+#define VIEWS_KEY "gmm.views"
+
+/* Each tensor's data is cut into *chunks* of this size, and each has a checksum. */
+#define CHUNK_SIZE (256 * KIB)
+#define SUM_DIGITS 16
+
+uint64_t checksum(const void *bytes, size_t size);
+
+/* Takes the next tensor with data into a layout's digest, which starts as 0. */
+uint64_t layout_add(uint64_t digest, const char *name, uint32_t dtype, uint32_t ndim,
+		    const int64_t *shape);
+
+/* Without a NUL. */
+void sum_print(char text[SUM_DIGITS], uint64_t sum);
+
+#endif /* FILE_FORMAT_H */

@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef LIBGMM_LOAD_H
+#define LIBGMM_LOAD_H
+
+#include <libgmm/checkpoint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * enum gmm_load_flags - how to load
+ * @GMM_LOAD_NO_VERIFY: Ignore the checksums.
+ * @GMM_LOAD_VERIFY_FIRST: Read and verify all that is asked for before anything
+ *	is written, at the price of reading it twice.
+ * @GMM_LOAD_BUFFERED: Read cold data through the page cache too, so that it is
+ *	warm next time. By default it is read with direct I/O.
+ * @GMM_LOAD_CONVERT: When loading into tensors, cast to each one's dtype.
+ * @GMM_LOAD_SATURATE: Cast as with GMM_CAST_SATURATE.
+ */
+enum gmm_load_flags {
+	GMM_LOAD_NO_VERIFY = 1 << 0,
+	GMM_LOAD_VERIFY_FIRST = 1 << 1,
+	GMM_LOAD_BUFFERED = 1 << 2,
+	GMM_LOAD_CONVERT = 1 << 3,
+	GMM_LOAD_SATURATE = 1 << 4,
+};
+
+/**
+ * struct gmm_part - a tensor of a checkpoint, or a slice of one
+ * @name: The tensor
+ * @sliced: Nonzero if the rest counts
+ * @dim: The dimension to slice, from 0
+ * @start: The first index along it
+ * @stop: The index behind the last
+ */
+struct gmm_part {
+	const char *name;
+	uint32_t sliced;
+	uint32_t dim;
+	int64_t start;
+	int64_t stop;
+};
+
+/**
+ * struct gmm_load_opts - options of the calls that load
+ * @size: sizeof(struct gmm_load_opts)
+ * @place: enum gmm_place, for new storage; the default is host memory
+ * @flags: enum gmm_load_flags
+ * @dtype: For new storage, what to cast the floating tensors to, or 0 for no cast.
+ *	Those of a dtype that has no casts, such as F8_E8M0, stay as they are.
+ * @reserved: Zero
+ * @parts: What to load, in this order; NULL for everything
+ * @nr_parts: How many
+ * @progress: May be NULL
+ * @progress_arg: Passed to it
+ */
+struct gmm_load_opts {
+	size_t size;
+	uint32_t place;
+	uint32_t flags;
+	uint32_t dtype;
+	uint32_t reserved;
+	const struct gmm_part *parts;
+	size_t nr_parts;
+	gmm_progress_fn progress;
+	void *progress_arg;
+};
+
+/**
+ * gmm_checkpoint_load() - load tensors into new storage
+ * @gmm: The context
+ * @checkpoint: The checkpoint
+ * @opts: Options, or NULL
+ * @out: The tensors and their names
+ *
+ * Each tensor is dense and has a storage of its own, whose label is its name and
+ * whose origin is its file; but those that gmm saved as tied or as views share
+ * theirs again. The data is in place when the call returns. A rank above
+ * GMM_MAX_DIMS is brought down by merging the leading dimensions.
+ *
+ * Return: 0 or a negative errno, and then nothing stays allocated. A checksum
+ * that does not match gives -EBADMSG.
+ */
+int gmm_checkpoint_load(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
+			const struct gmm_load_opts *opts, struct gmm_list **out);
+
+/**
+ * gmm_load() - gmm_checkpoint_open(), gmm_checkpoint_load() and gmm_checkpoint_close()
+ * @gmm: The context
+ * @path: As for gmm_checkpoint_open()
+ * @opts: Options, or NULL
+ * @out: The tensors and their names
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *opts,
+	     struct gmm_list **out);
+
+/**
+ * gmm_unload() - release a list that a load made
+ * @gmm: The context, to free each id that is now in the list, unless it has been
+ *	freed already. NULL leaves the storage alone.
+ * @list: The list, or NULL
+ */
+void gmm_unload(struct gmm *gmm, struct gmm_list *list);
+
+/**
+ * gmm_checkpoint_load_into() - load into tensors that exist
+ * @gmm: The context
+ * @checkpoint: The checkpoint, which may hold other tensors too
+ * @tensors: Named dense tensors, in any place. Those that share memory must be
+ *	tied or views in the checkpoint in the same way, and may then be strided.
+ * @opts: Options, or NULL. Its parts, if any, are one for each tensor.
+ *
+ * Ids and addresses stay, so graphs need no rebinding; versions move. The call
+ * waits for the work that is queued on the tensors, and no more may be queued
+ * until it returns.
+ *
+ * Return: 0 or a negative errno. A wrong name, shape or dtype is found before the
+ * first write, and with GMM_LOAD_VERIFY_FIRST so is damage. The message of a later
+ * failure says that the tensors are partly overwritten.
+ */
+int gmm_checkpoint_load_into(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
+			     const struct gmm_list *tensors, const struct gmm_load_opts *opts);
+
+/**
+ * gmm_checkpoint_verify() - read a checkpoint's data, and check what has checksums
+ * @gmm: The context, for its threads
+ * @checkpoint: The checkpoint
+ * @opts: Options, or NULL
+ *
+ * Return: 0, -EBADMSG with the tensor's name in the message, or another negative
+ * errno.
+ */
+int gmm_checkpoint_verify(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
+			  const struct gmm_load_opts *opts);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* LIBGMM_LOAD_H */
