@@ -1,128 +1,128 @@
 // SPDX-License-Identifier: MIT
-#include <fcntl.h>
+/* What an open checkpoint tells without a context. */
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "core/opts.h"
 #include "file/checkpoint.h"
-#include "file/io.h"
-
-static int open_file(struct gmm_checkpoint *checkpoint)
-{
-	/* Without O_NONBLOCK a FIFO would hang here. */
-	checkpoint->fd = open(checkpoint->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-	if (checkpoint->fd < 0 || fstat(checkpoint->fd, &checkpoint->stat))
-		return fail_errno("open");
-	if (S_ISDIR(checkpoint->stat.st_mode))
-		return fail(-EINVAL, "this is a folder; name a .safetensors file");
-	if (!S_ISREG(checkpoint->stat.st_mode))
-		return fail(-EINVAL, "this is not a regular file; save it to one first");
-	return 0;
-}
-
-int checkpoint_open(const char *path, struct gmm_checkpoint **out)
-{
-	struct gmm_checkpoint *checkpoint = calloc(1, sizeof(*checkpoint));
-	int ret;
-
-	if (!checkpoint)
-		return no_memory();
-	checkpoint->fd = -1;
-	checkpoint->path = strdup(path);
-	ret = checkpoint->path ? open_file(checkpoint) : no_memory();
-	if (!ret)
-		ret = header_read(checkpoint);
-	if (ret)
-		gmm_checkpoint_close(checkpoint);
-	else
-		*out = checkpoint;
-	return ret;
-}
-
-int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out)
-{
-	int ret;
-
-	if (!path || !out)
-		return fail_null();
-	ret = checkpoint_open(path, out);
-	return ret ? fail_in(ret, "%s", path) : 0;
-}
-
-void gmm_checkpoint_close(struct gmm_checkpoint *checkpoint)
-{
-	if (!checkpoint)
-		return;
-	if (checkpoint->fd >= 0)
-		close(checkpoint->fd);
-	for (size_t i = 0; i < checkpoint->count; i++)
-		free(checkpoint->entries[i].shape);
-	free(checkpoint->entries);
-	free(checkpoint->metadata);
-	json_decref(checkpoint->header);
-	free(checkpoint->path);
-	free(checkpoint);
-}
+#include "tensor/tensor.h"
 
 const struct entry *checkpoint_entry(const struct gmm_checkpoint *checkpoint, const char *name)
 {
-	for (size_t i = 0; i < checkpoint->count; i++)
-		if (!strcmp(checkpoint->entries[i].name, name))
-			return &checkpoint->entries[i];
-	return NULL;
+	return *names_slot(&checkpoint->names, name);
 }
 
 const char *checkpoint_value(const struct gmm_checkpoint *checkpoint, const char *key)
 {
-	return json_string_value(
-		json_object_get(json_object_get(checkpoint->header, METADATA_KEY), key));
+	return shard_value(checkpoint->shards, key);
 }
 
 int checkpoint_check_format(const struct gmm_checkpoint *checkpoint)
 {
-	const char *version = checkpoint_value(checkpoint, FORMAT_KEY);
+	int ret = 0;
 
-	if (version && strcmp(version, FORMAT_VERSION) != 0)
-		return fail(-EOPNOTSUPP,
-			    "its " FORMAT_KEY " is \"%.20s\", which needs a newer libgmm", version);
-	return 0;
+	for (size_t i = 0; i < checkpoint->nr_shards && !ret; i++)
+		ret = shard_check_format(&checkpoint->shards[i]);
+	return ret;
 }
 
-/* Not the ctime: that also moves when a save renames another file over this one. */
-int checkpoint_check_unchanged(const struct gmm_checkpoint *checkpoint)
+static int read_stored(const struct entry *entry, uint64_t offset, char *buf, size_t size)
 {
-	const struct stat *then = &checkpoint->stat;
-	struct stat now;
-
-	if (fstat(checkpoint->fd, &now))
-		return fail_errno("stat");
-	if (now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
-	    now.st_mtim.tv_nsec != then->st_mtim.tv_nsec)
-		return fail(-EBADMSG, "the file was written to while it was being read");
-	return 0;
+	return shard_read(entry->shard, buf, size,
+			  entry->shard->data_start + entry->begin + offset);
 }
 
-int checkpoint_read(const struct gmm_checkpoint *checkpoint, const struct entry *entry,
-		    uint64_t offset, void *buf, size_t size)
+static int read_verified(const struct entry *entry, uint64_t offset, char *buf, size_t size)
 {
-	uint64_t bytes = entry->end - entry->begin;
+	uint64_t end = offset + size;
+	char *spare = NULL;
+	int ret = 0;
+
+	for (uint64_t at = align_down(offset, CHUNK_SIZE); at < end && !ret; at += CHUNK_SIZE) {
+		size_t bytes = min_u64(CHUNK_SIZE, entry_bytes(entry) - at);
+		uint64_t from = max_u64(at, offset), until = min_u64(at + bytes, end);
+		char *chunk = buf + (from - offset);
+
+		if (until - from < bytes)
+			chunk = spare = spare ? spare : malloc(CHUNK_SIZE);
+		ret = chunk ? read_stored(entry, at, chunk, bytes) : no_memory();
+		if (!ret)
+			ret = entry_verify(entry, at, chunk, bytes);
+		if (!ret && chunk == spare)
+			memcpy(buf + (from - offset), spare + (from - at), until - from);
+	}
+	free(spare);
+	return ret;
+}
+
+static int read_data(const struct entry *entry, uint64_t offset, char *buf, size_t size,
+		     bool verify)
+{
+	return verify && entry->sums ? read_verified(entry, offset, buf, size) :
+				       read_stored(entry, offset, buf, size);
+}
+
+/* Where a byte of a view, counted row-major, lies in its base. */
+static uint64_t byte_in_base(const struct gmm_tensor *view, uint64_t width, uint64_t at)
+{
+	uint64_t index = at / width, offset = view->offset + at % width;
+
+	for (uint32_t i = view->ndim; i--; index /= view->shape[i])
+		offset += index % view->shape[i] * view->strides[i] * width;
+	return offset;
+}
+
+/* Holds as much of the base in memory as these bytes are spread over. */
+static int read_strided(const struct view *view, uint64_t offset, char *buf, size_t size,
+			bool verify)
+{
+	uint64_t width = gmm_dtype_bits(view->tensor.dtype) / 8, end = offset + size;
+	uint64_t low = UINT64_MAX, high = 0;
+	char *base;
+	int ret;
+
+	for (uint64_t at = align_down(offset, width); at < end; at += width) {
+		uint64_t from = byte_in_base(&view->tensor, width, at);
+
+		low = min_u64(low, from);
+		high = max_u64(high, from + width);
+	}
+	base = new_array(high - low, 1);
+	ret = base ? read_data(view->base, low, base, high - low, verify) : no_memory();
+	for (uint64_t at = offset; at < end && !ret; at = align_up(at + 1, width))
+		memcpy(buf + (at - offset), base + (byte_in_base(&view->tensor, width, at) - low),
+		       min_u64(align_up(at + 1, width), end) - at);
+	free(base);
+	return ret;
+}
+
+int checkpoint_read(const struct entry *entry, uint64_t offset, void *buf, size_t size, bool verify)
+{
+	const struct view *view = entry->view;
+	uint64_t bytes = entry_bytes(entry);
 	int ret;
 
 	if (offset > bytes || size > bytes - offset)
 		return fail(-EINVAL, "%zu bytes at offset %" PRIu64 " overrun tensor \"%s\"", size,
 			    offset, entry->name);
-	ret = io_read(checkpoint->fd, buf, size, checkpoint->data_start + entry->begin + offset);
-	return ret ? ret : checkpoint_check_unchanged(checkpoint);
+	if (!size)
+		return 0;
+	if (!view)
+		ret = read_data(entry, offset, buf, size, verify);
+	else if (tensor_is_dense(&view->tensor))
+		ret = read_data(view->base, view->tensor.offset + offset, buf, size, verify);
+	else
+		ret = read_strided(view, offset, buf, size, verify);
+	return ret ? ret : shard_check_unchanged(entry->shard);
 }
 
 static int entry_at(const struct gmm_checkpoint *checkpoint, size_t index, const struct entry **out)
 {
 	if (!checkpoint)
 		return fail(-EINVAL, "the checkpoint is NULL");
-	if (index >= checkpoint->count)
+	if (index >= checkpoint->entries.count)
 		return fail(-ENOENT, "%s: it has no tensor %zu", checkpoint->path, index);
-	*out = &checkpoint->entries[index];
+	*out = checkpoint->entries.at[index];
 	return 0;
 }
 
@@ -132,10 +132,14 @@ int gmm_checkpoint_read(const struct gmm_checkpoint *checkpoint, size_t index, u
 	const struct entry *entry;
 	int ret = entry_at(checkpoint, index, &entry);
 
+	if (!ret)
+		ret = buf || !size ? check_flags(flags, GMM_LOAD_NO_VERIFY) : fail_null();
 	if (ret)
 		return ret;
-	ret = checkpoint_read(checkpoint, entry, offset, buf, size);
-	return ret ? fail_in(ret, "%s", checkpoint->path) : 0;
+	ret = shard_check_format(entry->shard);
+	if (!ret)
+		ret = checkpoint_read(entry, offset, buf, size, !flags);
+	return ret ? fail_in(ret, "%s", entry->shard->path) : 0;
 }
 
 int gmm_checkpoint_entry(const struct gmm_checkpoint *checkpoint, size_t index,
@@ -149,7 +153,10 @@ int gmm_checkpoint_entry(const struct gmm_checkpoint *checkpoint, size_t index,
 		return ret;
 	info.name = entry->name;
 	info.shape = entry->shape;
-	info.bytes = entry->end - entry->begin;
+	info.bytes = entry_bytes(entry);
+	info.file = entry->shard->path;
+	info.view_of = entry->view ? entry->view->base->name : NULL;
+	info.flags = entry->shard->flags | (entry->view && entry->view->tied ? GMM_ENTRY_TIED : 0);
 	info.dtype = entry->dtype;
 	info.ndim = entry->ndim;
 	return info_write(theirs, &info);
@@ -164,7 +171,7 @@ int gmm_checkpoint_find(const struct gmm_checkpoint *checkpoint, const char *nam
 	entry = checkpoint_entry(checkpoint, name);
 	if (!entry)
 		return fail(-ENOENT, "%s: it has no tensor named \"%s\"", checkpoint->path, name);
-	*index = entry - checkpoint->entries;
+	*index = entry->index;
 	return 0;
 }
 
@@ -173,11 +180,11 @@ int gmm_checkpoint_metadata(const struct gmm_checkpoint *checkpoint, size_t inde
 {
 	if (!checkpoint || !key || !value)
 		return fail_null();
-	if (index >= checkpoint->nr_metadata)
+	if (index >= checkpoint->metadata.count)
 		return fail(-ENOENT, "%s: it has no metadata %zu", checkpoint->path, index);
-	*key = checkpoint->metadata[index].key;
-	*value = json_string_value(checkpoint->metadata[index].value);
+	*key = checkpoint->metadata.at[index].key;
+	*value = json_string_value(checkpoint->metadata.at[index].value);
 	if (length)
-		*length = json_string_length(checkpoint->metadata[index].value);
+		*length = json_string_length(checkpoint->metadata.at[index].value);
 	return 0;
 }

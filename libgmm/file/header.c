@@ -4,19 +4,18 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "file/checkpoint.h"
-#include "file/io.h"
+#include "file/shard.h"
 #include "tensor/tensor.h"
 
 #define SNIFF_SIZE 64
 
-static int read_length(const struct gmm_checkpoint *checkpoint, uint64_t *length)
+static int read_length(const struct shard *shard, uint64_t *length)
 {
-	uint64_t size = checkpoint->stat.st_size;
+	uint64_t size = shard->size;
 	size_t peek = min_u64(size, SNIFF_SIZE);
 	char start[SNIFF_SIZE] = {};
 	const char *other;
-	int ret = io_read(checkpoint->fd, start, peek, 0);
+	int ret = shard_read(shard, start, peek, 0);
 
 	if (ret)
 		return ret;
@@ -51,94 +50,96 @@ static int read_length(const struct gmm_checkpoint *checkpoint, uint64_t *length
 	return 0;
 }
 
-static int parse(struct gmm_checkpoint *checkpoint, uint64_t length)
+/* The reference's parser also takes an entry as an array, and a dtype as {"U8": null}. */
+static const json_t *field(const json_t *entry, const char *key, size_t index)
 {
-	char *text = malloc(length);
-	int ret = text ? io_read(checkpoint->fd, text, length, sizeof(length)) : no_memory();
-
-	if (!ret)
-		ret = json_parse("header", text, length, JSON_ALLOW_NUL, &checkpoint->header);
-	free(text);
-	return ret;
+	return json_array_size(entry) == 3 ? json_array_get(entry, index) :
+					     json_object_get(entry, key);
 }
 
-static int read_entry(struct entry *entry, const json_t *json)
+static int read_dtype(struct entry *entry, const json_t *json)
 {
-	const json_t *dtype = json_object_get(json, "dtype"),
-		     *shape = json_object_get(json, "shape");
-	const json_t *offsets = json_object_get(json, "data_offsets");
-	const char *name = json_string_value(dtype);
-	int64_t span[2] = {};
-	uint64_t bytes;
+	const char *name = json_string_value(json);
+	bool whole = name && strlen(name) == json_string_length(json);
+	void *only = json_object_size(json) == 1 ? json_object_iter((json_t *)json) : NULL;
 
+	if (only && json_is_null(json_object_iter_value(only))) {
+		name = json_object_iter_key(only);
+		whole = true;
+	}
 	if (!name)
 		return fail(-EBADMSG, "it has no dtype");
-	entry->dtype = strlen(name) == json_string_length(dtype) ? dtype_from_name(name) : 0;
-	if (!entry->dtype)
-		return fail(-EBADMSG, "its dtype \"%.40s\" is unknown", name);
+	entry->dtype = whole ? dtype_from_name(name) : 0;
+	return entry->dtype ? 0 : fail(-EBADMSG, "its dtype \"%.40s\" is unknown", name);
+}
 
-	entry->ndim = json_array_size(shape);
-	entry->shape = new_array(entry->ndim, sizeof(*entry->shape));
-	if (!entry->shape)
-		return no_memory();
-	if (!json_read_dims(shape, entry->shape))
+static int read_entry(struct shard *shard, const char *name, const json_t *json)
+{
+	const json_t *shape = field(json, "shape", 1), *offsets = field(json, "data_offsets", 2);
+	struct entry entry = { name, .ndim = json_array_size(shape) };
+	int ret = read_dtype(&entry, field(json, "dtype", 0));
+	int64_t span[2] = {};
+
+	if (!ret)
+		ret = vec_reserve(&shard->dims, shard->dims.count + entry.ndim);
+	if (ret)
+		return ret;
+	if (!json_read_dims(shape, shard->dims.at + shard->dims.count))
 		return fail(-EBADMSG, "its shape is not a list of sizes");
+	shard->dims.count += entry.ndim;
 	if (json_array_size(offsets) != 2 || !json_read_dims(offsets, span) || span[0] < 0 ||
 	    span[1] < span[0])
 		return fail(-EBADMSG, "its data_offsets are not a start and an end");
-	entry->begin = span[0];
-	entry->end = span[1];
-
-	if (shape_bytes(entry->dtype, entry->ndim, entry->shape, &bytes))
-		return -EBADMSG;
-	if (bytes != entry->end - entry->begin)
-		return fail(-EBADMSG,
-			    "its dtype and shape need %" PRIu64
-			    " bytes, and its data_offsets span %" PRIu64,
-			    bytes, entry->end - entry->begin);
-	return 0;
+	entry.begin = span[0];
+	entry.end = span[1];
+	return vec_push(&shard->entries, entry);
 }
 
-static int read_metadata(struct gmm_checkpoint *checkpoint, json_t *metadata)
+static int read_metadata(struct shard *shard, json_t *metadata)
 {
 	const char *key;
 	json_t *value;
 
-	if (!json_is_object(metadata) && !json_is_null(metadata))
+	if (json_is_null(metadata))
+		return 0;
+	if (!json_is_object(metadata))
 		return fail(-EBADMSG, METADATA_KEY " is not a JSON object");
-	checkpoint->metadata = new_array(json_object_size(metadata), sizeof(*checkpoint->metadata));
-	if (!checkpoint->metadata)
-		return no_memory();
-	json_object_foreach(metadata, key, value) {
+	json_object_foreach(metadata, key, value)
 		if (!json_is_string(value))
 			return fail(-EBADMSG, "metadata \"%.200s\" is not a string", key);
-		checkpoint->metadata[checkpoint->nr_metadata++] =
-			(struct checkpoint_pair){ key, value };
+	shard->metadata = json_incref(metadata);
+	return 0;
+}
+
+static int parse(struct shard *shard, size_t length)
+{
+	const char *name;
+	json_t *value;
+	int ret = json_parse("header", shard->text, length, JSON_ALLOW_NUL, &shard->header);
+
+	if (ret)
+		return ret;
+	json_object_foreach(shard->header, name, value) {
+		bool is_tensor = strcmp(name, METADATA_KEY) != 0;
+
+		ret = is_tensor ? read_entry(shard, name, value) : read_metadata(shard, value);
+		if (ret)
+			return is_tensor ? fail_in(ret, "tensor \"%.200s\"", name) : ret;
 	}
 	return 0;
 }
 
-static int read_entries(struct gmm_checkpoint *checkpoint)
+static int check_size(const struct entry *entry)
 {
-	const char *name;
-	json_t *value;
-	int ret;
+	uint64_t bytes;
 
-	checkpoint->entries = new_array(json_object_size(checkpoint->header), sizeof(struct entry));
-	if (!checkpoint->entries)
-		return no_memory();
-	json_object_foreach(checkpoint->header, name, value) {
-		if (!strcmp(name, METADATA_KEY)) {
-			ret = read_metadata(checkpoint, value);
-			if (ret)
-				return ret;
-			continue;
-		}
-		checkpoint->entries[checkpoint->count].name = name;
-		ret = read_entry(&checkpoint->entries[checkpoint->count++], value);
-		if (ret)
-			return fail_in(ret, "tensor \"%.200s\"", name);
-	}
+	if (shape_bytes(entry->dtype, entry->ndim, entry->shape, &bytes))
+		return -EBADMSG;
+	if (bytes != entry_bytes(entry))
+		return fail(-EBADMSG,
+			    "its dtype and shape need %" PRIu64
+			    " bytes, and its data_offsets span %" PRIu64,
+			    bytes, entry_bytes(entry));
 	return 0;
 }
 
@@ -151,12 +152,12 @@ static int by_offset(const void *left, const void *right)
 	return a->end != b->end ? compare(a->end, b->end) : strcmp(a->name, b->name);
 }
 
-static int check_tiling(const struct gmm_checkpoint *checkpoint)
+static int check_tiling(const struct shard *shard)
 {
-	uint64_t size = checkpoint->stat.st_size, end = 0;
+	uint64_t size = shard->size, end = 0;
 
-	for (size_t i = 0; i < checkpoint->count; i++) {
-		const struct entry *entry = &checkpoint->entries[i];
+	for (size_t i = 0; i < shard->entries.count; i++) {
+		const struct entry *entry = &shard->entries.at[i];
 
 		if (entry->begin > end)
 			return fail(-EBADMSG, "there is a gap in the data before tensor \"%.200s\"",
@@ -167,7 +168,7 @@ static int check_tiling(const struct gmm_checkpoint *checkpoint)
 		end = entry->end;
 	}
 
-	end += checkpoint->data_start;
+	end += shard->data_start;
 	if (size < end)
 		return fail(-EBADMSG,
 			    "truncated: it has %" PRIu64 " of its %" PRIu64
@@ -181,18 +182,66 @@ static int check_tiling(const struct gmm_checkpoint *checkpoint)
 	return 0;
 }
 
-int header_read(struct gmm_checkpoint *checkpoint)
+static int check_entries(struct shard *shard)
 {
-	uint64_t length;
-	int ret = read_length(checkpoint, &length);
+	struct entry *entries = shard->entries.at;
+	const int64_t *dims = shard->dims.at;
+	bool sorted = true;
+	int ret = names_reserve(&shard->names, shard->entries.count);
 
-	if (!ret)
-		ret = parse(checkpoint, length);
-	if (!ret)
-		ret = read_entries(checkpoint);
+	for (size_t i = 0; i < shard->entries.count && !ret; dims += entries[i++].ndim) {
+		entries[i].shard = shard;
+		entries[i].shape = dims;
+		sorted &= !i || by_offset(&entries[i - 1], &entries[i]) <= 0;
+		ret = check_size(&entries[i]);
+		if (ret)
+			error_prefix("tensor \"%.200s\"", entries[i].name);
+	}
 	if (ret)
 		return ret;
-	checkpoint->data_start = sizeof(length) + length;
-	qsort(checkpoint->entries, checkpoint->count, sizeof(struct entry), by_offset);
-	return check_tiling(checkpoint);
+	if (!sorted)
+		qsort(entries, shard->entries.count, sizeof(*entries), by_offset);
+
+	for (size_t i = 0; i < shard->entries.count; i++) {
+		struct entry **slot = names_slot(&shard->names, entries[i].name);
+
+		if (*slot)
+			return fail(-EBADMSG, "two tensors are named \"%.200s\"", entries[i].name);
+		*slot = &entries[i];
+	}
+	return check_tiling(shard);
+}
+
+/* Starts afresh, since a scan writes to the text. */
+static int read_text(struct shard *shard, size_t length)
+{
+	json_decref(shard->metadata);
+	shard->metadata = NULL;
+	shard->entries.count = shard->dims.count = 0;
+	shard->text[length] = '\0';
+	return shard_read(shard, shard->text, length, sizeof(uint64_t));
+}
+
+int header_read(struct shard *shard)
+{
+	uint64_t length;
+	int ret = read_length(shard, &length);
+
+	if (ret)
+		return ret;
+	shard->data_start = sizeof(length) + length;
+	shard->text = malloc(length + 1);
+	ret = shard->text ? vec_reserve(&shard->dims, 1) : no_memory();
+	if (!ret)
+		ret = read_text(shard, length);
+
+	/* Of a name that is given twice the last counts, so that can mend what a scan found. */
+	if (!ret && (!header_scan(shard, shard->text, length) || check_entries(shard))) {
+		ret = read_text(shard, length);
+		if (!ret)
+			ret = parse(shard, length);
+		if (!ret)
+			ret = check_entries(shard);
+	}
+	return ret ? ret : extras_read(shard);
 }

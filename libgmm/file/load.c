@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
+/* Loads into new storage. */
 #include <string.h>
 
-#include "core/opts.h"
-#include "file/checkpoint.h"
-#include "file/transfer.h"
+#include "file/wish.h"
 #include "storage/alloc.h"
+#include "tensor/ops.h"
+#include "tensor/tensor.h"
 
 /* The caller may change @list, so what has to be freed is kept beside it. */
 struct loaded {
@@ -12,6 +13,24 @@ struct loaded {
 	char **names;
 	size_t count;
 	struct gmm_tensor tensors[];
+};
+
+/* A storage to be made. */
+struct home {
+	uint64_t bytes;
+	gmm_id id;
+	size_t next; /* the one before it with the same source, plus 1 */
+};
+
+struct loader {
+	struct gmm *gmm;
+	const struct gmm_checkpoint *checkpoint;
+	struct gmm_load_opts opts;
+	struct loaded *loaded; /* whose ids are indices of homes until those are allocated */
+	size_t count;
+	struct target *targets;
+	struct home *homes; /* one for each target */
+	size_t *latest; /* for each entry, the last home with that source, plus 1 */
 };
 
 void gmm_unload(struct gmm *gmm, struct gmm_list *list)
@@ -32,11 +51,11 @@ void gmm_unload(struct gmm *gmm, struct gmm_list *list)
 
 static struct loaded *loaded_alloc(size_t count)
 {
-	struct loaded *loaded = calloc(1, sizeof(*loaded) + count * sizeof(struct gmm_tensor));
 	char **names = new_array(count, sizeof(*names));
+	struct loaded *loaded =
+		names ? calloc(1, sizeof(*loaded) + count * sizeof(struct gmm_tensor)) : NULL;
 
-	if (!loaded || !names) {
-		free(loaded);
+	if (!loaded) {
 		free(names);
 		return NULL;
 	}
@@ -46,103 +65,136 @@ static struct loaded *loaded_alloc(size_t count)
 	return loaded;
 }
 
-static int describe(const struct entry *entry, struct gmm_tensor *tensor)
+static uint32_t dtype_for(const struct loader *l, uint32_t dtype)
 {
-	uint32_t merged = entry->ndim > GMM_MAX_DIMS ? entry->ndim - GMM_MAX_DIMS : 0;
-	int64_t shape[GMM_MAX_DIMS] = {};
+	bool casts = l->opts.dtype && dtype_kind(dtype) == KIND_FLOAT &&
+		     !cast_check_offered(l->opts.dtype, dtype);
 
-	memcpy(shape, entry->shape + merged, (entry->ndim - merged) * sizeof(*shape));
-	for (uint32_t i = 0; i < merged; i++)
-		shape[0] = (uint64_t)shape[0] * entry->shape[i];
-	return gmm_tensor_init(tensor, 0, entry->dtype, entry->ndim - merged, shape);
+	return casts ? l->opts.dtype : dtype;
 }
 
-static void expect(struct gmm *gmm, const struct gmm_checkpoint *checkpoint, enum gmm_place place)
+/* Those who want the same bytes share them. */
+static size_t home_for(struct loader *l, const struct wish *wish, uint32_t dtype)
 {
-	uint64_t bytes[POOL_ARENAS] = {};
+	size_t *latest = &l->latest[wish->source->index];
+	uint64_t bytes = cut_before(&wish->cut, entry_bytes(wish->source));
 
-	for (size_t i = 0; i < checkpoint->count; i++) {
-		size_t size =
-			pool_rounded(checkpoint->entries[i].end - checkpoint->entries[i].begin);
+	for (size_t at = *latest; at; at = l->homes[at - 1].next)
+		if (same_cut(&l->targets[at - 1].cut, &wish->cut))
+			return at - 1;
 
-		bytes[arena_for(size)] += size;
-	}
-	gather_blocks(gmm, place);
-	pool_expect(gmm->pools[place], bytes);
+	if (dtype != wish->source->dtype)
+		bytes = bytes / (gmm_dtype_bits(wish->source->dtype) / 8) *
+			(gmm_dtype_bits(dtype) / 8);
+	l->targets[l->count] = (struct target){ wish->source, wish->cut, .dtype = dtype,
+						.on_gpu = l->opts.place == GMM_DEVICE &&
+							  device_is_gpu(l->gmm->device) };
+	l->homes[l->count] = (struct home){ bytes, .next = *latest };
+	*latest = l->count + 1;
+	return l->count++;
 }
 
-/* Nobody else has the ids yet, so the memory needs no hold. */
-static int allocate(struct gmm *gmm, const struct gmm_checkpoint *checkpoint, enum gmm_place place,
-		    struct loaded *loaded, struct extent *extents)
+static int plan(struct loader *l)
 {
-	expect(gmm, checkpoint, place);
-	for (size_t i = 0; i < checkpoint->count; i++) {
-		const struct entry *entry = &checkpoint->entries[i];
-		struct gmm_tensor *tensor = &loaded->tensors[i];
-		struct gmm_alloc_opts opts = { .label = entry->name,
-					       .origin = checkpoint->path,
-					       .place = place };
-		uint64_t size = entry->end - entry->begin;
-		void *addr;
-		int ret;
+	for (size_t i = 0; i < l->loaded->count; i++) {
+		struct gmm_tensor *tensor = &l->loaded->tensors[i];
+		struct wish wish;
+		int ret = wish_make(l->checkpoint, &l->opts, i, NULL, &wish);
 
-		loaded->names[i] = strdup(entry->name);
-		ret = loaded->names[i] ? describe(entry, tensor) : no_memory();
-		if (!ret)
-			ret = storage_alloc(gmm, size, &opts, &tensor->id);
-		if (!ret)
-			ret = gmm_address(gmm, tensor->id, &addr);
 		if (ret)
 			return ret;
-		extents[i] = (struct extent){ checkpoint->data_start + entry->begin, size, addr,
-					      place == GMM_DEVICE && device_is_gpu(gmm->device) };
+		l->loaded->names[i] = strdup(wish.entry->name);
+		if (!l->loaded->names[i])
+			return no_memory();
+		*tensor = wish.tensor;
+		tensor_retype(tensor, dtype_for(l, tensor->dtype));
+		tensor->id = home_for(l, &wish, tensor->dtype);
 	}
 	return 0;
 }
 
-static int load(struct gmm *gmm, const struct gmm_checkpoint *checkpoint, enum gmm_place place,
-		struct gmm_list **out)
+static void expect(const struct loader *l)
 {
-	struct extent *extents = new_array(checkpoint->count, sizeof(*extents));
-	struct loaded *loaded = loaded_alloc(checkpoint->count);
-	int ret = extents && loaded ? checkpoint_check_format(checkpoint) : no_memory();
+	uint64_t bytes[POOL_ARENAS] = {};
 
-	if (!ret)
-		ret = allocate(gmm, checkpoint, place, loaded, extents);
-	if (!ret)
-		ret = transfer(gmm, checkpoint->fd, false, extents, checkpoint->count);
-	if (!ret)
-		ret = checkpoint_check_unchanged(checkpoint);
-	free(extents);
-	if (!ret)
-		*out = &loaded->list;
-	else if (loaded)
-		gmm_unload(gmm, &loaded->list);
+	for (size_t i = 0; i < l->count; i++)
+		bytes[arena_for(pool_rounded(l->homes[i].bytes))] +=
+			pool_rounded(l->homes[i].bytes);
+	gather_blocks(l->gmm, l->opts.place);
+	pool_expect(l->gmm->pools[l->opts.place], bytes);
+}
+
+/* Nobody else has the ids yet, so the memory needs no hold. */
+static int allocate(struct loader *l)
+{
+	int ret = 0;
+
+	expect(l);
+	for (size_t i = 0; i < l->count && !ret; i++) {
+		const struct entry *entry = l->targets[i].entry;
+		const struct gmm_alloc_opts opts = { .label = entry->name,
+						     .origin = entry->shard->path,
+						     .place = l->opts.place };
+
+		ret = storage_alloc(l->gmm, l->homes[i].bytes, &opts, &l->homes[i].id);
+		if (!ret)
+			ret = gmm_address(l->gmm, l->homes[i].id, (void **)&l->targets[i].dst);
+	}
 	return ret;
 }
 
-int gmm_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *theirs,
+static int load(struct loader *l)
+{
+	size_t count = wish_count(l->checkpoint, &l->opts);
+	bool wrote;
+	int ret;
+
+	l->loaded = loaded_alloc(count);
+	l->targets = new_array(count, sizeof(*l->targets));
+	l->homes = new_array(count, sizeof(*l->homes));
+	l->latest = new_array(l->checkpoint->entries.count, sizeof(*l->latest));
+	ret = l->loaded && l->targets && l->homes && l->latest ? plan(l) : no_memory();
+	if (!ret)
+		ret = allocate(l);
+	if (ret)
+		return fail_in(ret, "%s", l->checkpoint->path);
+
+	for (size_t i = 0; i < count; i++)
+		l->loaded->tensors[i].id = l->homes[l->loaded->tensors[i].id].id;
+	return read_targets(l->gmm, l->targets, l->count, &l->opts, &wrote);
+}
+
+int gmm_checkpoint_load(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
+			const struct gmm_load_opts *opts, struct gmm_list **out)
+{
+	struct loader l = { gmm, checkpoint };
+	int ret = out ? load_begin(gmm, checkpoint, opts, &l.opts) : fail_null();
+
+	if (!ret)
+		ret = load(&l);
+	if (!ret)
+		*out = &l.loaded->list;
+	for (size_t i = 0; ret && i < l.count && l.homes[i].id; i++)
+		gmm_free(gmm, l.homes[i].id);
+	if (ret && l.loaded)
+		gmm_unload(NULL, &l.loaded->list);
+	free(l.targets);
+	free(l.homes);
+	free(l.latest);
+	return ret;
+}
+
+int gmm_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *opts,
 	     struct gmm_list **out)
 {
 	struct gmm_checkpoint *checkpoint;
-	struct gmm_load_opts opts = {};
-	int ret = context_check(gmm);
+	int ret = path && out ? context_check(gmm) : fail_null();
 
 	if (!ret)
-		ret = opts_read(&opts, theirs);
-	if (!ret)
-		ret = check_flags(opts.flags, 0);
-	if (!ret)
-		ret = check_place(opts.place);
+		ret = gmm_checkpoint_open(path, &checkpoint);
 	if (ret)
 		return ret;
-	if (!path || !out)
-		return fail_null();
-
-	ret = checkpoint_open(path, &checkpoint);
-	if (!ret) {
-		ret = load(gmm, checkpoint, opts.place, out);
-		gmm_checkpoint_close(checkpoint);
-	}
-	return ret ? fail_in(ret, "%s", path) : 0;
+	ret = gmm_checkpoint_load(gmm, checkpoint, opts, out);
+	gmm_checkpoint_close(checkpoint);
+	return ret;
 }

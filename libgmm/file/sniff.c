@@ -2,7 +2,7 @@
 /* What people have in hand when they believe that they have a safetensors file. */
 #include <string.h>
 
-#include "file/checkpoint.h"
+#include "file/shard.h"
 
 static const struct {
 	const char *magic, *advice;
@@ -20,13 +20,20 @@ static const struct {
 	{ "{", "this is JSON text, such as an index or a config; name a .safetensors file" },
 };
 
-const char *sniff(const char *bytes, size_t size)
+size_t text_lead(const char *bytes, size_t size)
 {
 	static const char bom[] = "\xef\xbb\xbf";
 	size_t at = size >= strlen(bom) && !memcmp(bytes, bom, strlen(bom)) ? strlen(bom) : 0;
 
 	while (at < size && bytes[at] && strchr(" \t\r\n", bytes[at]))
 		at++;
+	return at;
+}
+
+const char *sniff(const char *bytes, size_t size)
+{
+	size_t at = text_lead(bytes, size);
+
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
 		size_t length = strlen(kinds[i].magic);
 

@@ -39,7 +39,7 @@ static int read_blob(const struct loader *l, const char *name, char **bytes, siz
 		return fail(-EBADMSG, "its \"%s\" is missing", name);
 	*size = entry->end - entry->begin;
 	*bytes = malloc(*size);
-	return *bytes ? checkpoint_read(l->file, entry, 0, *bytes, *size) : no_memory();
+	return *bytes ? checkpoint_read(entry, 0, *bytes, *size, true) : no_memory();
 }
 
 static int read_dtype(const char *name, uint32_t *dtype)
@@ -291,9 +291,10 @@ int gmm_graph_load(struct gmm *gmm, const char *path, struct gmm_graph **out)
 
 	if (ret)
 		return ret;
-	ret = checkpoint_open(path, &l.file);
-	if (!ret)
-		ret = read_file(&l);
+	ret = gmm_checkpoint_open(path, &l.file);
+	if (ret)
+		return ret;
+	ret = read_file(&l);
 	gmm_checkpoint_close(l.file);
 	free(l.kernels.at);
 	if (ret) {

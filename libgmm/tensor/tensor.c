@@ -36,7 +36,7 @@ uint64_t gmm_tensor_count(const struct gmm_tensor *tensor)
 	return count;
 }
 
-static bool is_dense(const struct gmm_tensor *tensor)
+bool tensor_is_dense(const struct gmm_tensor *tensor)
 {
 	int64_t stride = 1;
 
@@ -67,7 +67,7 @@ int tensor_extent(const struct gmm_tensor *tensor, uint64_t *extent)
 	ret = check_rank(tensor->ndim);
 	if (!ret)
 		ret = shape_bytes(tensor->dtype, tensor->ndim, tensor->shape, extent);
-	if (ret || is_dense(tensor))
+	if (ret || tensor_is_dense(tensor))
 		return ret;
 
 	width = gmm_dtype_bits(tensor->dtype) / 8;
@@ -89,7 +89,7 @@ int tensor_dense_extent(const struct gmm_tensor *tensor, uint64_t *extent)
 {
 	int ret = tensor_extent(tensor, extent);
 
-	if (!ret && !is_dense(tensor))
+	if (!ret && !tensor_is_dense(tensor))
 		return fail(-EOPNOTSUPP, "%s is not dense", layout_of(tensor));
 	return ret;
 }
@@ -139,7 +139,7 @@ const char *tensor_layout(const struct gmm_tensor *tensor, char buf[LAYOUT_MAX])
 {
 	char *at = print_dims(buf, gmm_dtype_name(tensor->dtype), tensor->ndim, tensor->shape);
 
-	if (!is_dense(tensor))
+	if (!tensor_is_dense(tensor))
 		print_dims(at, " with strides ", tensor->ndim, tensor->strides);
 	return buf;
 }

@@ -32,6 +32,7 @@ int tensor_extent(const struct gmm_tensor *tensor, uint64_t *extent);
 int tensor_dense_extent(const struct gmm_tensor *tensor, uint64_t *extent);
 
 /* These take checked tensors. A layout is a dtype, a shape and the strides that matter. */
+bool tensor_is_dense(const struct gmm_tensor *tensor);
 bool same_shape(const struct gmm_tensor *a, const struct gmm_tensor *b);
 /* Whether two of its elements may share an address. */
 bool overlaps_itself(const struct gmm_tensor *tensor);

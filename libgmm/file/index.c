@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: MIT
+/* Reads the index of a sharded checkpoint. */
+#include <endian.h>
+#include <string.h>
+
+#include "file/checkpoint.h"
+
+#define PEEK 64
+
+/* By its contents, since a cache's files have no useful names. */
+static bool is_json(const char *start, size_t size)
+{
+	size_t lead = text_lead(start, size);
+	uint64_t length;
+
+	memcpy(&length, start, sizeof(length));
+	return le64toh(length) > HEADER_MAX && lead < size && start[lead] == '{';
+}
+
+int index_read(const struct shard *file, json_t **map)
+{
+	size_t peek = min_u64(file->size, PEEK), lead;
+	char start[PEEK] = {}, *text;
+	json_t *index = NULL;
+	int ret = shard_read(file, start, peek, 0);
+
+	*map = NULL;
+	if (ret || !is_json(start, peek) || file->size > HEADER_MAX)
+		return ret;
+
+	lead = text_lead(start, peek);
+	text = malloc(file->size);
+	ret = text ? shard_read(file, text, file->size, 0) : no_memory();
+	if (!ret)
+		ret = json_parse("text", text + lead, file->size - lead, 0, &index);
+	free(text);
+	if (ret == -EBADMSG)
+		error_append("; if it is an index, download or save it again");
+
+	*map = json_incref(json_object_get(index, "weight_map"));
+	json_decref(index);
+	if (!ret && !json_object_size(*map))
+		ret = fail(-EBADMSG,
+			   "this is JSON text, such as a config, but no index of tensors; "
+			   "name a .safetensors file, an index or their folder");
+	return ret;
+}
+
+static bool leaves_folder(const char *name)
+{
+	if (*name == '/')
+		return true;
+	for (const char *at = name; (at = strstr(at, "..")); at++)
+		if ((at == name || at[-1] == '/') && (!at[2] || at[2] == '/'))
+			return true;
+	return false;
+}
+
+static int by_name(const void *a, const void *b)
+{
+	return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Gives each file's name once, in order. */
+static int list_files(json_t *map, const char **files, size_t *count)
+{
+	const char *tensor;
+	size_t all = 0;
+	json_t *value;
+
+	json_object_foreach(map, tensor, value) {
+		const char *file = json_string_value(value);
+
+		if (!file || !*file)
+			return fail(-EBADMSG, "it names no file for tensor \"%.200s\"", tensor);
+		if (leaves_folder(file))
+			return fail(-EBADMSG,
+				    "it names the shard \"%.200s\", which lies outside its folder",
+				    file);
+		if (!all || strcmp(files[all - 1], file) != 0)
+			files[all++] = file;
+	}
+	qsort(files, all, sizeof(*files), by_name);
+	for (size_t i = 0; i < all; i++)
+		if (!i || strcmp(files[i], files[*count - 1]) != 0)
+			files[(*count)++] = files[i];
+	return 0;
+}
+
+static int open_shard(struct gmm_checkpoint *checkpoint, const char *file)
+{
+	struct shard *shard = &checkpoint->shards[checkpoint->nr_shards++];
+	int ret = shard_open_file(shard, path_beside(checkpoint->path, file));
+
+	if (ret == -ENOENT)
+		return fail(ret, "its shard \"%.200s\" is missing; download or copy that too",
+			    file);
+	if (!ret)
+		ret = header_read(shard);
+	return ret ? fail_in(ret, "shard \"%.200s\"", file) : 0;
+}
+
+/* Enters each tensor from the shard that the index names, whichever others have a copy. */
+static int enter_tensors(struct gmm_checkpoint *checkpoint, json_t *map, const char **files)
+{
+	const char *tensor;
+	size_t count = 0;
+	json_t *value;
+	int ret;
+
+	for (size_t i = 0; i < checkpoint->nr_shards; i++)
+		count += checkpoint->shards[i].entries.count + checkpoint->shards[i].views.count;
+	ret = names_reserve(&checkpoint->names, count);
+	if (ret)
+		return ret;
+
+	json_object_foreach(map, tensor, value) {
+		const char *file = json_string_value(value);
+		const char **at =
+			bsearch(&file, files, checkpoint->nr_shards, sizeof(file), by_name);
+		struct entry *entry = *names_slot(&checkpoint->shards[at - files].names, tensor);
+
+		if (!entry)
+			return fail(
+				-EBADMSG,
+				"it puts tensor \"%.200s\" in shard \"%.200s\", which lacks it; "
+				"the index and the shards are of different versions",
+				tensor, file);
+		*names_slot(&checkpoint->names, tensor) = entry;
+	}
+	return 0;
+}
+
+int index_open_shards(struct gmm_checkpoint *checkpoint, json_t *map)
+{
+	const char **files = new_array(json_object_size(map), sizeof(*files));
+	size_t count = 0;
+	int ret = files ? list_files(map, files, &count) : no_memory();
+
+	if (!ret) {
+		checkpoint->shards = new_array(count, sizeof(*checkpoint->shards));
+		ret = checkpoint->shards ? 0 : no_memory();
+	}
+	for (size_t i = 0; i < count && !ret; i++)
+		ret = open_shard(checkpoint, files[i]);
+	if (!ret)
+		ret = enter_tensors(checkpoint, map, files);
+	free(files);
+	return ret;
+}

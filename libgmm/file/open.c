@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: MIT
+/* Opens a checkpoint's files, and makes one list of what they hold. */
+#include <string.h>
+
+#include "file/checkpoint.h"
+
+/* How often an open starts again because a save has replaced the checkpoint under it. */
+#define OPEN_TRIES 8
+
+/* Those that an index leaves out count too, as they do for transformers. */
+static int add_entry(struct gmm_checkpoint *checkpoint, const json_t *map, struct entry *entry)
+{
+	struct entry **slot = names_slot(&checkpoint->names, entry->name);
+
+	if (*slot && *slot != entry && json_object_get(map, entry->name))
+		return 0;
+	if (*slot && *slot != entry)
+		return fail(-EBADMSG, "tensor \"%.200s\" is in both %s and %s, and in no index",
+			    entry->name, (*slot)->shard->path, entry->shard->path);
+	*slot = entry;
+	entry->index = checkpoint->entries.count;
+	return vec_push(&checkpoint->entries, entry);
+}
+
+static int add_metadata(struct gmm_checkpoint *checkpoint, const struct shard *shard)
+{
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(shard->metadata, key, value) {
+		const struct shard *first = checkpoint->shards;
+
+		while (!json_object_get(first->metadata, key))
+			first++;
+		if (first == shard &&
+		    vec_push(&checkpoint->metadata, (struct checkpoint_pair){ key, value }))
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+static int list_contents(struct gmm_checkpoint *checkpoint, const json_t *map)
+{
+	struct shard *first = checkpoint->shards, *end = first + checkpoint->nr_shards;
+	int ret =
+		map ? 0 :
+		      names_reserve(&checkpoint->names, first->entries.count + first->views.count);
+
+	for (struct shard *shard = first; shard < end && !ret; shard++) {
+		for (size_t i = 0; i < shard->entries.count && !ret; i++)
+			ret = add_entry(checkpoint, map, &shard->entries.at[i]);
+		if (!ret)
+			ret = add_metadata(checkpoint, shard);
+	}
+	for (struct shard *shard = first; shard < end; shard++) {
+		for (size_t i = 0; i < shard->views.count && !ret; i++) {
+			struct view *view = &shard->views.at[i];
+
+			if (checkpoint_entry(checkpoint, view->base->name) != view->base)
+				return fail(-EBADMSG,
+					    "\"%.200s\" is a view of a tensor in %s, "
+					    "which the index takes from another shard",
+					    view->entry.name, shard->path);
+			ret = add_entry(checkpoint, map, &view->entry);
+		}
+	}
+	return ret;
+}
+
+/* Takes @file over, on failure too. */
+static int read_single(struct gmm_checkpoint *checkpoint, struct shard *file)
+{
+	int ret;
+
+	checkpoint->shards = malloc(sizeof(*file));
+	if (!checkpoint->shards) {
+		shard_close(file);
+		return no_memory();
+	}
+	memcpy(checkpoint->shards, file, sizeof(*file));
+	checkpoint->nr_shards = 1;
+	ret = header_read(checkpoint->shards);
+	return ret ? ret : list_contents(checkpoint, NULL);
+}
+
+/* Whether a folder or a name leads elsewhere by now. */
+static bool has_moved(const char *path, const struct shard *file)
+{
+	struct stat now;
+	char *found;
+	bool moved;
+
+	if (locate(path, &found))
+		return false;
+	moved = strcmp(found, file->path) != 0 ||
+		(file->fd >= 0 && !stat(found, &now) &&
+		 (now.st_ino != file->stat.st_ino || now.st_dev != file->stat.st_dev));
+	free(found);
+	return moved;
+}
+
+/* Returns 1 if a save got in the way and @may_retry. Shards' names come back in later saves. */
+static int read_located(struct gmm_checkpoint *checkpoint, const char *path, bool may_retry)
+{
+	struct kept_error error = {};
+	json_t *map = NULL;
+	struct shard file;
+	int ret = shard_open_file(&file, strdup(checkpoint->path));
+
+	if (!ret)
+		ret = index_read(&file, &map);
+	if (!ret && !map)
+		return read_single(checkpoint, &file);
+	if (!ret)
+		ret = index_open_shards(checkpoint, map);
+	if (!ret)
+		ret = list_contents(checkpoint, map);
+
+	error_keep(&error, ret);
+	if (file.path && has_moved(path, &file))
+		ret = may_retry ? 1 : fail(-EBADMSG, "it keeps being replaced while it is opened");
+	else
+		ret = error_recall(&error);
+	json_decref(map);
+	shard_close(&file);
+	return ret;
+}
+
+int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out)
+{
+	int ret = 1;
+
+	if (!path || !out)
+		return fail_null();
+	for (int tries = 1; ret > 0; tries++) {
+		struct gmm_checkpoint *checkpoint = calloc(1, sizeof(*checkpoint));
+
+		ret = checkpoint ? locate(path, &checkpoint->path) : no_memory();
+		if (!ret)
+			ret = read_located(checkpoint, path, tries < OPEN_TRIES);
+		if (ret < 0)
+			error_prefix("%s",
+				     checkpoint && checkpoint->path ? checkpoint->path : path);
+		if (ret)
+			gmm_checkpoint_close(checkpoint);
+		else
+			*out = checkpoint;
+	}
+	return ret;
+}
+
+int gmm_checkpoint_open_memory(const void *bytes, size_t size, struct gmm_checkpoint **out)
+{
+	static const char name[] = "(memory)";
+	struct gmm_checkpoint *checkpoint;
+	struct shard file = { .fd = -1, .memory = bytes, .size = size };
+	int ret;
+
+	if ((!bytes && size) || !out)
+		return fail_null();
+	checkpoint = calloc(1, sizeof(*checkpoint));
+	if (!checkpoint)
+		return no_memory();
+	checkpoint->path = strdup(name);
+	file.path = checkpoint->path ? strdup(name) : NULL;
+	ret = file.path ? read_single(checkpoint, &file) : no_memory();
+	if (ret) {
+		gmm_checkpoint_close(checkpoint);
+		return fail_in(ret, "%s", name);
+	}
+	*out = checkpoint;
+	return 0;
+}
+
+void gmm_checkpoint_close(struct gmm_checkpoint *checkpoint)
+{
+	if (!checkpoint)
+		return;
+	for (size_t i = 0; i < checkpoint->nr_shards; i++)
+		shard_close(&checkpoint->shards[i]);
+	free(checkpoint->shards);
+	free(checkpoint->entries.at);
+	free(checkpoint->names.slots);
+	free(checkpoint->metadata.at);
+	free(checkpoint->path);
+	free(checkpoint);
+}
