@@ -52,7 +52,7 @@ void set_element(void *array, size_t i, uint32_t dtype, uint64_t bits)
 
 static uint64_t ones(int bits)
 {
-	return bits ? UINT64_MAX >> (64 - bits) : 0;
+	return bits > 0 ? UINT64_MAX >> (64 - bits) : 0;
 }
 
 static int bias_of(struct format f)
@@ -99,7 +99,7 @@ static uint64_t quiet_nan(struct pair pair, uint64_t abs)
 	struct format to = formats[pair.to];
 	uint64_t payload = pair.from == GMM_F8_E4M3 ? 0 : abs << (64 - formats[pair.from].fraction);
 
-	return (largest(pair.to) + 1) | (payload | 1ULL << 63) >> (64 - to.fraction);
+	return (largest(pair.to) + 1) | (payload | 1ULL << 63) >> 1 >> (63 - to.fraction);
 }
 
 uint64_t exact_cast(struct pair pair, uint64_t bits)
@@ -127,12 +127,17 @@ uint64_t next_random(uint64_t *state)
 	return (high & ~ones(32)) | *state >> 32;
 }
 
+static uint64_t up_to(uint64_t most, uint64_t *state)
+{
+	return most == UINT64_MAX ? next_random(state) : next_random(state) % (most + 1);
+}
+
 /* A value of the target, or the tie above it, in the source's bits. */
 static uint64_t float_landmark(struct pair pair, uint64_t *state)
 {
 	const struct pair back = { pair.from, pair.to };
 	const struct format to = formats[pair.to];
-	uint64_t choice = next_random(state), code = next_random(state) % (largest(pair.to) + 1);
+	uint64_t choice = next_random(state), code = up_to(largest(pair.to), state);
 
 	switch (choice % 8) {
 	case 0:
@@ -141,7 +146,7 @@ static uint64_t float_landmark(struct pair pair, uint64_t *state)
 		code = largest(pair.to) - code % 2;
 		break;
 	case 2:
-		code = (code & ones(to.fraction + 1)) >> (choice >> 8) % (to.fraction + 1);
+		code = (code & ones(to.fraction + 1)) >> up_to(to.fraction, state);
 		break;
 	}
 	return rounded(back,

@@ -71,7 +71,10 @@ def race(gmm: Gmm, case: Case, values: torch.Tensor) -> dict[str, list[float]]:
     src = VIEWS[case.view](empty(values.shape, case.source, case.pages).copy_(values))
     dst = empty(src.shape, case.to, case.pages)
     adopted = gmm.adopt(dst), gmm.adopt(src)
-    contenders = {"gmm": lambda: gmm.cast(*adopted), "torch": lambda: dst.copy_(src)}
+    contenders: dict[str, Callable[[], object]] = {
+        "gmm": lambda: gmm.cast(*adopted),
+        "torch": lambda: dst.copy_(src),
+    }
 
     contenders["gmm"]()
     ours = dst.view(torch.uint8).clone()
