@@ -52,7 +52,7 @@ void set_element(void *array, size_t i, uint32_t dtype, uint64_t bits)
 
 static uint64_t ones(int bits)
 {
-	return bits > 0 ? UINT64_MAX >> (64 - bits) : 0;
+	return bits < 64 ? (1ULL << (bits & 63)) - 1 : UINT64_MAX;
 }
 
 static int bias_of(struct format f)
