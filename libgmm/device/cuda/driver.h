@@ -135,6 +135,7 @@ CUresult cuda_note(struct cuda_device *dev, const char *call, CUresult result);
 			cuda_leave(dev, &visit_);              \
 		}                                              \
 		cuda_note(dev, "cu" #name, result_);           \
+		result_;                                       \
 	})
 
 /* Calls the driver in our context, leaving the thread as it was. Gives the CUresult. */
