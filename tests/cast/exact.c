@@ -71,7 +71,7 @@ static uint64_t largest(uint32_t dtype)
 static long double magnitude_of(struct format f, uint64_t abs)
 {
 	int exp = abs >> f.fraction;
-	uint64_t digits = (abs & ones(f.fraction)) + (exp ? 1ULL << f.fraction : 0);
+	uint64_t digits = (abs & ones(f.fraction)) + (exp ? ones(f.fraction) + 1 : 0);
 
 	return ldexpl(digits, (exp ? exp : 1) - bias_of(f) - f.fraction);
 }
