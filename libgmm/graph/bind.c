@@ -13,6 +13,7 @@
 struct target {
 	struct binding *binding;
 	struct spot spot; /* all NULL if it is dead or not bound */
+	struct storage *left; /* by the commit */
 	bool changed;
 };
 
@@ -155,13 +156,16 @@ static int build(struct proposal *p)
 	return ret || !p->complete ? ret : job_seal(p->job);
 }
 
-static void rebind(struct binding *binding, gmm_id id, const struct spot *spot)
+static void rebind(struct target *target, gmm_id id)
 {
+	struct binding *binding = target->binding;
+
+	target->left = binding->observer.storage;
 	storage_unobserve(&binding->observer);
 	free(binding->epitaph);
 	binding->epitaph = NULL;
-	binding->addr = spot->addr;
-	storage_observe(spot->storage, id, &binding->observer);
+	binding->addr = target->spot.addr;
+	storage_observe(target->spot.storage, id, &binding->observer);
 }
 
 /* Cannot fail. A storage that has died since it was held leaves its binding dead. */
@@ -175,10 +179,13 @@ static void commit(struct proposal *p)
 	for (size_t i = 0; i < graph->count; i++) {
 		if (p->targets[i].changed) {
 			graph->tensors[i] = p->tensors[i];
-			rebind(&graph->bindings[i], p->tensors[i].id, &p->targets[i].spot);
+			rebind(&p->targets[i], p->tensors[i].id);
 		}
 		alive = alive && graph->bindings[i].observer.storage;
 	}
+	/* Only now, since what one binding has left another may have taken. */
+	for (size_t i = 0; i < graph->count; i++)
+		storage_let_go(p->targets[i].left);
 	old = graph->job;
 	graph->job = alive ? job_get(p->job) : NULL;
 	pthread_mutex_unlock(&graph->gmm->observer_lock);

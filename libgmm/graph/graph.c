@@ -17,8 +17,12 @@ void gmm_graph_destroy(struct gmm_graph *graph)
 		return;
 
 	pthread_mutex_lock(&graph->gmm->observer_lock);
-	for (size_t i = 0; i < graph->count; i++)
+	for (size_t i = 0; i < graph->count; i++) {
+		struct storage *s = graph->bindings[i].observer.storage;
+
 		storage_unobserve(&graph->bindings[i].observer);
+		storage_let_go(s);
+	}
 	pthread_mutex_unlock(&graph->gmm->observer_lock);
 
 	context_remove(graph->gmm, &graph->dependant);

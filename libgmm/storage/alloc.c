@@ -59,7 +59,7 @@ static int find_block(struct gmm *gmm, enum gmm_place place, size_t size, struct
 
 	ret = squeeze(gmm, place, size, own, out);
 	hoard = load_acquire(&gmm->hoard);
-	if (ret == -ENOMEM && hoard) {
+	if (ret == -ENOMEM && hoard && size <= pool->limit) {
 		hoard->give_up(hoard, place);
 		ret = squeeze(gmm, place, size, own, out);
 	}

@@ -58,9 +58,9 @@ int gmm_stream_wait(struct gmm_stream *stream, const struct gmm_event *event)
 		ret = event_check(event);
 	if (ret)
 		return ret;
-	leader = event->stream == stream ? NULL : event->stream;
 
 	pthread_mutex_lock(&stream->lock);
+	leader = event->stream == stream ? NULL : event->stream;
 	ret = check_running(stream);
 	if (!ret && leader && can_follow(stream->gmm, leader->gmm)) {
 		ret = stream_ops(stream)->follow(stream->queue, leader->queue, event->point);

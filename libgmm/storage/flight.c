@@ -212,7 +212,7 @@ int streams_wait_for_contents(struct gmm *gmm, struct storage *s)
 static uint64_t last_write(struct gmm_stream *stream, struct storage *s, uint64_t start,
 			   uint64_t end)
 {
-	if (storage_touched(s) && is_declared_on(s, stream))
+	if (may_write_unseen(s, stream))
 		return stream_tail(stream);
 	for (struct list *at = stream->flights.prev; at != &stream->flights; at = at->prev) {
 		struct flight *flight = container_of(at, struct flight, link);

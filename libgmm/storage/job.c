@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "storage/flight.h"
+#include "storage/stash.h"
 
 int job_create(struct gmm *gmm, struct queue *queue, struct job **out)
 {
@@ -254,10 +255,20 @@ static bool admit(const struct batch *batch)
 
 int job_seal(struct job *job)
 {
+	struct gmm *gmm = job->gmm;
+	int ret;
+
 	job->batch.commands = job->commands.at;
 	job->batch.count = job->commands.count;
 	job->batch.admit = job->tracked.count ? admit : NULL;
-	return device_prepare(job->gmm->device, &job->batch, job->queue);
+	ret = device_prepare(gmm->device, &job->batch, job->queue);
+	if (ret != -ENOMEM || !device_is_gpu(gmm->device))
+		return ret;
+
+	/* The backend takes what it needs from the driver, and the pool may have it all, idle. */
+	stash_drain(gmm, GMM_DEVICE);
+	pool_trim(gmm->pools[GMM_DEVICE], 0);
+	return device_prepare(gmm->device, &job->batch, job->queue);
 }
 
 int job_verify(struct job *job)

@@ -364,3 +364,17 @@ void regions_destroy(struct regions *regions)
 	free(regions->by_slot.at);
 	free(regions);
 }
+
+void region_visit_sharers(struct regions *regions, struct region *region,
+			  void (*visit)(struct storage *s, void *arg), void *arg)
+{
+	struct storage *user;
+	struct span *other;
+
+	pthread_mutex_lock(&regions->lock);
+	span_for_each(other, regions->by_address, region->span.start, region->span.end)
+		list_for_each_entry(user, &to_region(other)->users, link)
+			if (load_acquire(&user->live))
+				visit(user, arg);
+	pthread_mutex_unlock(&regions->lock);
+}

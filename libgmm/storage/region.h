@@ -69,6 +69,9 @@ void region_drop_user(struct regions *regions, struct region *region, struct sto
 
 uint64_t region_version(struct regions *regions, struct region *region);
 void region_written(struct regions *regions, struct region *region);
+/* Visits each live adoption that overlaps the region, under regions.lock. */
+void region_visit_sharers(struct regions *regions, struct region *region,
+			  void (*visit)(struct storage *s, void *arg), void *arg);
 enum gmm_guarantee region_guarantee(const struct region *region);
 
 /* A live adoption that holds @addr, or 0. */

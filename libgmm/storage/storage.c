@@ -141,7 +141,6 @@ bool storage_observe(struct storage *s, gmm_id id, struct observer *observer)
 void storage_unobserve(struct observer *observer)
 {
 	struct storage *s = observer->storage;
-	struct observer *other;
 
 	if (!s)
 		return;
@@ -149,11 +148,16 @@ void storage_unobserve(struct observer *observer)
 	list_del(&observer->link);
 	spin_unlock(&s->lock);
 	observer->storage = NULL;
+}
 
-	if (observer->ops->keeps)
-		list_for_each_entry(other, &s->observers, link)
-			if (other->ops->let_go)
-				other->ops->let_go(other);
+void storage_let_go(struct storage *s)
+{
+	struct observer *observer;
+
+	if (s)
+		list_for_each_entry(observer, &s->observers, link)
+			if (observer->ops->let_go)
+				observer->ops->let_go(observer);
 }
 
 bool storage_is_kept(const struct storage *s)

@@ -31,7 +31,7 @@ struct observer_ops {
 	void (*notify)(struct observer *observer, struct storage *storage);
 	/* Whether it uses the storage, so that a cache should not evict that. */
 	bool keeps;
-	/* If set, called when such an observer has been detached. */
+	/* If set, called by storage_let_go(). */
 	void (*let_go)(struct observer *observer);
 };
 
@@ -168,6 +168,8 @@ enum memory_kind storage_memory(const struct storage *s);
 /* The caller holds gmm.observer_lock. The first is false if the storage is dead. */
 bool storage_observe(struct storage *s, gmm_id id, struct observer *observer);
 void storage_unobserve(struct observer *observer);
+/* Whoever has detached an observer that keeps @s, which may be NULL, calls this last. */
+void storage_let_go(struct storage *s);
 bool storage_is_kept(const struct storage *s);
 void storage_kill_locked(struct storage *s, enum fate fate);
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include "storage/region.h"
 #include "storage/use.h"
 
 int use_create(struct gmm_stream *stream, struct use **out)
@@ -10,36 +11,66 @@ int use_create(struct gmm_stream *stream, struct use **out)
 	return 0;
 }
 
-/* Under the storage's lock. */
-static bool has_use(const struct storage *s, const struct gmm_stream *stream)
+/* Under the storage's lock. It may be that of a stream which had the same struct before. */
+static struct use *find_use(const struct storage *s, const struct gmm_stream *stream)
 {
-	for (const struct use *use = s->state & STORAGE_DECLARED ? s->uses : NULL; use;
-	     use = use->next)
-		if (use->stream == stream && use->tenancy == stream->tenancy)
-			return true;
-	return false;
+	struct use *use = s->state & STORAGE_DECLARED ? s->uses : NULL;
+
+	while (use && use->stream != stream)
+		use = use->next;
+	return use;
 }
 
 bool is_declared_on(struct storage *s, const struct gmm_stream *stream)
 {
 	struct storage *owner = storage_owner(s);
+	const struct use *use;
 	bool declared;
 
 	spin_lock(&owner->lock);
-	declared = has_use(owner, stream);
+	use = find_use(owner, stream);
+	declared = use && use->tenancy == stream->tenancy;
 	spin_unlock(&owner->lock);
 	return declared;
 }
 
+struct own_work {
+	const struct gmm_stream *stream;
+	bool declared, touched;
+};
+
+static void note_own_work(struct storage *s, void *arg)
+{
+	struct own_work *work = arg;
+
+	work->declared |= is_declared_on(s, work->stream);
+	work->touched |= storage_touched(s);
+}
+
+bool may_write_unseen(struct storage *s, const struct gmm_stream *stream)
+{
+	struct own_work work = { stream };
+
+	if (s->region)
+		region_visit_sharers(stream->gmm->regions, s->region, note_own_work, &work);
+	else
+		note_own_work(s, &work);
+	return work.declared && work.touched;
+}
+
 bool use_attach(struct storage *s, struct use *use)
 {
+	struct use *old;
 	bool alive;
 
 	spin_lock(&s->lock);
 	alive = !(s->state & STORAGE_FREED);
 	if (!(s->state & STORAGE_DECLARED))
 		s->uses = NULL;
-	if (alive && !has_use(s, use->stream)) {
+	old = find_use(s, use->stream);
+	if (alive && old) {
+		old->tenancy = use->tenancy;
+	} else if (alive) {
 		use->next = s->uses;
 		s->uses = use;
 		s->state |= STORAGE_DECLARED;
@@ -105,14 +136,20 @@ void uses_drop(struct use *uses)
 	}
 }
 
-/* The memory may have come from another stream's heap, whose work the caller cannot know of. */
-static int order_behind_last_tenant(struct gmm_stream *stream, const struct storage *s)
+static int declare(struct gmm_stream *stream, struct storage *s)
 {
+	struct use *use;
 	int ret;
 
+	/* The memory may have come from another stream, whose work the caller cannot know of. */
 	pthread_mutex_lock(&stream->lock);
 	ret = await_last_tenant(s, stream->queue);
 	pthread_mutex_unlock(&stream->lock);
+	if (ret || is_declared_on(s, stream))
+		return ret;
+	ret = use_create(stream, &use);
+	if (!ret && !use_attach(storage_owner(s), use))
+		ret = fail_stale(stream->gmm, s->id);
 	return ret;
 }
 
@@ -120,17 +157,12 @@ int gmm_stream_use(struct gmm_stream *stream, gmm_id id)
 {
 	int ret = stream_check(stream);
 	struct storage *s;
-	struct use *use;
 
 	if (!ret)
 		ret = storage_get(stream->gmm, id, &s);
 	if (ret)
 		return ret;
-	ret = order_behind_last_tenant(stream, s);
-	if (!ret)
-		ret = use_create(stream, &use);
-	if (!ret && !use_attach(storage_owner(s), use))
-		ret = fail_stale(stream->gmm, id);
+	ret = declare(stream, s);
 	storage_put(s);
 	return ret;
 }

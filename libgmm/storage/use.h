@@ -22,6 +22,8 @@ bool use_attach(struct storage *s, struct use *use);
 
 /* @s is held. */
 bool is_declared_on(struct storage *s, const struct gmm_stream *stream);
+/* Whether its memory, under any id, is both declared on @stream and has been touched. */
+bool may_write_unseen(struct storage *s, const struct gmm_stream *stream);
 
 /* -EBUSY if one of the streams cannot be waited for now. */
 int uses_check(const struct use *uses);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Lends results from the cast cache, and queues one operation for all that it lacks. */
-#include "storage/stream.h"
+#include "storage/use.h"
 #include "tensor/digest.h"
 #include "tensor/ops.h"
 #include "tensor/results.h"
@@ -131,6 +131,8 @@ static int reuse(struct errand *e, struct result *result)
 	if (!has_version(e->stream->gmm, result->tensor.id, result->version))
 		return 0;
 	ret = await_fence(e->stream, result->cast);
+	if (!ret)
+		ret = gmm_stream_use(e->stream, result->tensor.id);
 	if (!ret && verifying(e))
 		ret = verify(e, &result->recipe.source, result->recipe.version, result->digests[0]);
 	if (!ret && verifying(e))

@@ -36,6 +36,8 @@ static int set_operand(struct op *op, size_t index, const struct gmm_tensor *ten
 		operand->write = index % 2 == 0;
 		ret = op->kind == COMMAND_CAST ? tensor_extent(tensor, &operand->extent) :
 						 tensor_dense_extent(tensor, &operand->extent);
+		if (ret == -EOPNOTSUPP && op->kind == COMMAND_COPY)
+			error_append("; gmm_cast() copies between views in one place");
 		return ret ? fail_in(ret, "the %s", operand->write ? "destination" : "source") : 0;
 	}
 

@@ -261,6 +261,85 @@ TEST_F(cached, a_miss_waits_for_a_declared_write_that_was_touched)
 	EXPECT_EQ(1, cached(&other, x));
 }
 
+TEST_F(cached, a_miss_waits_for_such_a_write_through_another_adoption)
+{
+	struct gmm_tensor probe = constant(RIG, GMM_DEVICE, 5), part, whole;
+	struct rig other = *RIG;
+	uint32_t *memory;
+
+	if (RIG->gpu)
+		SKIP(return, "a GPU's kernel cannot write adopted host memory");
+	memory = map(NULL, BYTES);
+	part = adopted(RIG, memory + COUNT / 2, BYTES / 2, 0);
+	whole = adopted(RIG, memory, BYTES, 0);
+	other.stream = new_stream(RIG);
+	OK(gmm_stream_use(STREAM, part.id));
+	gate_close(RIG, 100);
+	OK(queue_expect(RIG, STREAM, probe, 6, memory + COUNT - 1));
+	OK(gmm_touch(GMM, part.id));
+	EXPECT_EQ(1, cached(&other, whole));
+}
+
+TEST_F(cached, a_result_outlasts_the_own_work_of_whoever_hit_it)
+{
+	struct gmm_tensor x = constant(RIG, GMM_DEVICE, 1);
+	uint32_t *wrong = verdict(RIG), one = 0x3f800000;
+	struct rig other = *RIG;
+	struct gmm_list *list;
+
+	other.stream = new_stream(RIG);
+	warm_pool(RIG, GMM_DEVICE, 4 * MIB);
+	cached_id(RIG, x, GMM_F32);
+	OK(gmm_stream_sync(STREAM));
+
+	list = lend(other.stream, x, GMM_F32);
+	gate_close(&other, 300);
+	OK(queue_expect_unseen(RIG, other.stream, address(RIG, list->tensors[0].id), BYTES, one,
+			       wrong));
+	gmm_cast_release(list);
+	OK(gmm_fill(STREAM, &x, &(uint32_t){ 2 }));
+	cached_id(RIG, x, GMM_F32);
+	OK(gmm_stream_sync(STREAM));
+	gate_open();
+	OK(gmm_stream_sync(other.stream));
+	EXPECT_FALSE(went_wrong(RIG, wrong));
+}
+
+TEST_F(cached, a_graph_keeps_the_results_that_it_is_bound_to_again)
+{
+	struct gmm_tensor x = constant(RIG, PLACE, 1), y = constant(RIG, PLACE, 2), a, b;
+	struct gmm_tensor out[] = { words(RIG, BYTES, PLACE), words(RIG, BYTES, PLACE) };
+	struct gmm_graph *graph;
+	struct gmm_list *list;
+
+	out[0].dtype = out[1].dtype = GMM_F32;
+	OK(gmm_cast_cached(STREAM, LIST(NULL, x, y), GMM_BF16, NULL, &list));
+	a = list->tensors[0];
+	b = list->tensors[1];
+	OK(gmm_capture_begin(STREAM));
+	OK(gmm_cast_list(STREAM, &(struct gmm_list){ 2, out }, list, NULL));
+	OK(gmm_capture_end(STREAM, LIST(NAMES("a", "b", "0", "1"), a, b, out[0], out[1]), &graph));
+	gmm_cast_release(list);
+	OK(gmm_cast_cache_limit(GMM, PLACE, 1));
+
+	OK(gmm_graph_bind(graph, LIST(NAMES("a"), a), 0));
+	OK(gmm_graph_bind(graph, LIST(NAMES("a", "b"), b, a), 0));
+	OK(gmm_graph_launch(graph, STREAM));
+	EXPECT_EQ(2, (int)last_of(RIG, out[0]));
+	OK(gmm_graph_bind(graph, LIST(NAMES("b"), b), 0));
+	EXPECT_EQ(-ESTALE, gmm_check(GMM, a.id));
+}
+
+TEST_F(cached, an_impossible_allocation_evicts_nothing)
+{
+	gmm_id id;
+
+	cached_id(RIG, constant(RIG, PLACE, 1), GMM_BF16);
+	EXPECT_EQ(-ENOMEM, gmm_alloc(GMM, pool_info(RIG, PLACE).limit + 1,
+				     GMM_OPTS(gmm_alloc_opts, .place = PLACE), &id));
+	EXPECT_EQ(1, stats(RIG, PLACE).results);
+}
+
 TEST_F(cached, a_hit_waits_for_the_cast_on_another_stream)
 {
 	struct gmm_tensor x = constant(RIG, PLACE, 9);

@@ -228,6 +228,31 @@ out:
 	rig_close(&rig);
 }
 
+TEST(a_long_list_of_casts_gets_room_from_an_idle_pool)
+{
+	const struct gmm_alloc_opts *on_device = GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE);
+	struct gmm_tensor from[60], to[60];
+	gmm_id idle[96];
+	size_t count = 0;
+	struct rig rig;
+
+	double_setting("memory=96");
+	rig_open(&rig, ON_CUDA);
+	for (size_t i = 0; i < ARRAY_SIZE(from); i++) {
+		from[i] = patterned(&rig, 32, GMM_DEVICE, i);
+		to[i] = words(&rig, 32, GMM_DEVICE);
+	}
+	while (!gmm_alloc(rig.gmm, 2 * MIB, on_device, &idle[count]))
+		count++;
+	while (count)
+		OK(gmm_free(rig.gmm, idle[--count]));
+
+	OK(gmm_cast_list(rig.stream, &(struct gmm_list){ ARRAY_SIZE(to), to },
+			 &(struct gmm_list){ ARRAY_SIZE(from), from }, NULL));
+	EXPECT_TRUE(holds_pattern(&rig, &to[59], 59));
+	rig_close(&rig);
+}
+
 TEST(a_full_device_is_trimmed_and_then_refuses)
 {
 	const struct gmm_alloc_opts *on_device = GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE);

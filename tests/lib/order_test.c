@@ -118,7 +118,7 @@ TEST_F(order, memory_that_two_streams_use_waits_for_both)
 	OK(gmm_free(GMM, x.id));
 	EXPECT_TRUE(addr != address(RIG, alloc_on(RIG, STREAM).id) || !gate_holds(RIG));
 	OK(gmm_stream_sync(self->other));
-	x = filled_on(RIG, self->other, SIZE, 2);
+	filled_on(RIG, self->other, SIZE, 2);
 	OK(gmm_stream_sync(self->other));
 }
 

@@ -8,7 +8,7 @@ int __asan_address_is_poisoned(const volatile void *addr) __attribute__((weak));
 
 RIG_FIXTURE(pool, NULL)
 
-#define for_each_place(place) for (uint32_t place = GMM_HOST; place <= GMM_DEVICE; place++)
+#define for_each_place(place) for (uint32_t place = GMM_HOST; (place) <= GMM_DEVICE; (place)++)
 
 static int try_alloc(struct rig *rig, size_t bytes, enum gmm_place place, gmm_id *id)
 {

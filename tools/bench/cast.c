@@ -76,11 +76,50 @@ static void device_rates(void)
 	puts("}");
 }
 
+/* Nanoseconds to have a result lent and to release it. The sizes take turns. */
+static void hit_costs(void)
+{
+	enum {
+		SIZES = 3,
+		HITS = 200000
+	};
+	static const int64_t counts[SIZES] = { 256, MIB / 4, 64 * MIB };
+	struct gmm_tensor sources[SIZES];
+	double ns[SIZES][ROUNDS + 1];
+	struct gmm_list *results;
+
+	for (int size = 0; size < SIZES; size++)
+		sources[size] = zeros(GMM_F32, counts[size], GMM_HOST);
+	for (int round = 0; round <= ROUNDS; round++) {
+		for (int size = 0; size < SIZES; size++) {
+			const struct gmm_list list = { 1, &sources[size] };
+			double start = now();
+
+			for (int i = 0; i < HITS; i++) {
+				need(!gmm_cast_cached(stream, &list, GMM_BF16, NULL, &results),
+				     "cast");
+				gmm_cast_release(results);
+			}
+			ns[size][round] = (now() - start) / HITS;
+			need(!gmm_stream_sync(stream), "sync");
+		}
+	}
+	for (int size = 0; size < SIZES; size++) {
+		char name[32];
+
+		snprintf(name, sizeof(name), "%d KiB", (int)(counts[size] / 256));
+		/* The first round had the miss. */
+		print_rounds(size ? ",\n" : "{", name, ns[size] + 1);
+	}
+	puts("}");
+}
+
 static const struct {
 	const char *name;
 	void (*run)(void);
 } modes[] = {
 	{ "device", device_rates },
+	{ "hit", hit_costs },
 };
 
 int main(int argc, char **argv)

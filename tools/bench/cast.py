@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 from binding import DTYPES, Gmm
-from report import Ratio
+from report import Ratio, medians
 
 SIDE = 8192  # a square of F32 is 256 MiB
 ROUNDS = 15
@@ -112,5 +112,13 @@ def beside_torch(build: Path) -> list[Ratio]:
     return ratios
 
 
+def hits(build: Path) -> Ratio:
+    costs = medians(build / "bench/cast", "hit")
+    print("Nanoseconds for a cache hit and its release, by the size of the source")
+    print(*(f"  {size}: {ns:.0f}" for size, ns in costs.items()))
+    spread = max(costs.values()) / min(costs.values())
+    return Ratio("a hit's highest cost over its lowest", spread, 1.25, at_most=True)
+
+
 def run(build: Path) -> list[Ratio]:
-    return beside_torch(build)
+    return [*beside_torch(build), hits(build)]

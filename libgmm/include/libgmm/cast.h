@@ -100,6 +100,7 @@ int gmm_autocast_dtype(struct gmm *gmm, const struct gmm_list *list, uint32_t pl
  * A result is reused until its source's version moves or it is written itself.
  * Others may hold it too, and would see that write. The stream waits as it must:
  * for writes of a source on other streams, or for the cast that made a result.
+ * Each result is declared on it, as by gmm_stream_use().
  *
  * While the stream captures, each cast is recorded and the cache is left alone.
  * The results need not be among the bindings that gmm_capture_end() is given.
