@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Files whose gmm.* keys were written from Documentation/formats.rst, and not by gmm."""
+
+import json
+import struct
+
+import pytest
+import reference
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
+
+CHUNK = 256 << 10
+TENSORS = {
+    "long": ("U8", [CHUNK + 5], bytes(range(256)) * 1024 + b"tail!"),
+    "empty": ("F32", [0, 3], b""),
+    "grid": ("U16", [2, 3], struct.pack("<6H", *range(6))),
+}
+
+
+def keys(tensors, **views):
+    digest, sums = 0, ""
+    for name, (dtype, shape, data) in tensors.items():
+        parts = [name.encode(), dtype.encode(), *(struct.pack("<Q", size) for size in shape)]
+        for part in parts if data else []:
+            digest = xxh3_64_intdigest(part, digest)
+        sums += "".join(xxh3_64_hexdigest(data[at:][:CHUNK]) for at in range(0, len(data), CHUNK))
+    return {"gmm.layout": f"{digest:016x}", "gmm.checksums": sums, "gmm.views": json.dumps(views)}
+
+
+def view(**changes):
+    return {"of": "grid", "offset": 1, "shape": [2, 2], "strides": [1, 3]} | changes
+
+
+def test_checksums_and_views_are_read(gmm, tmp_path):
+    path = reference.write(tmp_path / "a", TENSORS, keys(TENSORS, turned=view()))
+    gmm("load", path)
+    assert gmm("cat", path, "turned").stdout == struct.pack("<4H", 1, 4, 2, 5)
+
+    path.write_bytes(path.read_bytes().replace(b"tail!", b"tail?"))
+    assert b'"long" does not match its checksum' in gmm("load", path, status=1).stderr
+
+
+def test_keys_that_were_carried_over_to_other_tensors_are_ignored(gmm, tmp_path):
+    edited = TENSORS | {"grid": ("U16", [3], b"abcdef")}
+    path = reference.write(tmp_path / "a", edited, keys(TENSORS, turned=view()))
+    assert json.loads(gmm("load", path, "--json").stdout)["tensors"] == len(edited)
+
+
+@pytest.mark.parametrize(
+    ("views", "message"),
+    [
+        ({"v": view(offset=2)}, 'reaches outside "grid"'),
+        ({"v": view(offset=-1)}, 'reaches outside "grid"'),
+        ({"v": view(strides=[1, 2**62])}, 'view "v"'),
+        ({"v": view(strides=[-1, 3])}, 'view "v"'),
+        ({"v": view(strides=[1])}, "a shape and strides"),
+        ({"v": view(of="v")}, 'no tensor "v"'),
+        ({"long": view()}, "a tensor has that name"),
+    ],
+)
+def test_a_wrong_view_is_refused(gmm, tmp_path, views, message):
+    path = reference.write(tmp_path / "a", TENSORS, keys(TENSORS, **views))
+    assert message.encode() in gmm("load", path, status=1).stderr
+
+
+def test_too_few_checksums_are_refused(gmm, tmp_path):
+    path = reference.write(tmp_path / "a", TENSORS, keys(TENSORS) | {"gmm.checksums": "0" * 16})
+    assert b"its data needs 48" in gmm("load", path, status=1).stderr
