@@ -8,33 +8,212 @@
 extern "C" {
 #endif
 
+struct gmm_stream;
+
+/* A checkpoint that is being written tensor by tensor. One thread at a time may use it. */
+struct gmm_writer;
+
+/* A save that goes on in the background. */
+struct gmm_saving;
+
 /**
- * struct gmm_save_opts - options of gmm_save()
+ * enum gmm_save_flags - how to save
+ * @GMM_SAVE_NO_CHECKSUMS: Write no checksums.
+ * @GMM_SAVE_NO_SYNC: Do not wait for the disk. The save is still atomic if the
+ *	process is killed, but not if the machine fails.
+ * @GMM_SAVE_KEEP_VIEWS: Store a tensor that lies inside a dense one of its dtype
+ *	and id as a view of that. Only gmm reads those. By default only ties are
+ *	stored once.
+ */
+enum gmm_save_flags {
+	GMM_SAVE_NO_CHECKSUMS = 1 << 0,
+	GMM_SAVE_NO_SYNC = 1 << 1,
+	GMM_SAVE_KEEP_VIEWS = 1 << 2,
+};
+
+/**
+ * enum gmm_save_caveats - where a save that succeeded promised less than usual
+ * @GMM_SAVED_NOT_ATOMIC: The mount refuses rename, so the files were written under
+ *	their final names, and a kill would have left one incomplete. On such a
+ *	mount no checkpoint is replaced: that fails with -EEXIST.
+ * @GMM_SAVED_BLOCKING: gmm_save_async() had no room for a snapshot, and so it
+ *	saved before it returned.
+ */
+enum gmm_save_caveats {
+	GMM_SAVED_NOT_ATOMIC = 1 << 0,
+	GMM_SAVED_BLOCKING = 1 << 1,
+};
+
+/**
+ * struct gmm_save_opts - options of the calls that save
  * @size: sizeof(struct gmm_save_opts)
  * @metadata: Key, value, key, value and so on, then NULL. Keys that start with
  *	"gmm." are the library's.
+ * @flags: enum gmm_save_flags
+ * @reserved: Zero
+ * @shard_size: The most bytes of tensors in one file, though no tensor is split;
+ *	0 for no limit. With it the path is a folder, which is made if need be.
+ * @snapshot_bytes: The most memory for the snapshots of all the context's
+ *	asynchronous saves; 0 for a quarter of the process's limit
+ * @progress: May be NULL. It counts bytes of tensors.
+ * @progress_arg: Passed to it
+ * @caveats: If set, receives enum gmm_save_caveats from the call that reports
+ *	success: gmm_save(), gmm_writer_commit() or gmm_saving_wait()
  */
 struct gmm_save_opts {
 	size_t size;
 	const char *const *metadata;
+	uint32_t flags;
+	uint32_t reserved;
+	uint64_t shard_size;
+	uint64_t snapshot_bytes;
+	gmm_progress_fn progress;
+	void *progress_arg;
+	uint32_t *caveats;
 };
 
 /**
- * gmm_save() - write tensors to a safetensors file
+ * gmm_save() - write tensors to a checkpoint
  * @gmm: The context
- * @path: The file. It is replaced whole and durably, or not at all. An existing
- *	file keeps its mode; a symbolic link is replaced, not followed.
- * @tensors: Dense tensors with distinct names, in any place
+ * @path: A file; or a folder, which gets model.safetensors or else shards and their
+ *	index. It is replaced whole and durably, or not at all. An existing file
+ *	keeps its mode; a symbolic link is replaced, not followed.
+ * @tensors: Tensors with distinct names, in any place and with any strides
  * @opts: Options, or NULL
  *
- * Waits first for the queued work that uses the tensors, and refuses while any
- * stream has an error that gmm_stream_sync() has not reported. The same input
- * gives the same bytes.
+ * Tensors with the same id, offset and layout are *tied*, and are stored once,
+ * under the name that sorts first.
+ *
+ * Waits first for the queued work that uses the tensors, and for asynchronous saves
+ * to @path. It refuses while any stream has an error that gmm_stream_sync() has not
+ * reported. The same input gives the same bytes.
  *
  * Return: 0 or a negative errno.
  */
 int gmm_save(struct gmm *gmm, const char *path, const struct gmm_list *tensors,
 	     const struct gmm_save_opts *opts);
+
+/**
+ * gmm_save_memory() - write tensors to a safetensors file in memory
+ * @gmm: The context
+ * @tensors: As for gmm_save()
+ * @opts: Options without a shard size, or NULL
+ * @buf: Receives the file; NULL to learn only its length
+ * @size: The room in @buf. Receives the file's length, also with -ENOSPC.
+ *
+ * Return: 0, -ENOSPC if @buf is too small, or another negative errno.
+ */
+int gmm_save_memory(struct gmm *gmm, const struct gmm_list *tensors,
+		    const struct gmm_save_opts *opts, void *buf, size_t *size);
+
+/**
+ * gmm_save_async() - take a snapshot of tensors, and save that in the background
+ * @stream: The snapshot shows the tensors as the work queued here so far leaves them
+ * @path: As for gmm_save()
+ * @tensors: As for gmm_save()
+ * @opts: Options, or NULL. Its @progress_arg and @caveats must last until
+ *	gmm_saving_wait().
+ * @out: The handle, to be passed to gmm_saving_wait() once
+ *
+ * When it returns the snapshot is complete, and the tensors may be changed or freed.
+ * A context's asynchronous saves commit in the order of the calls. gmm_close() waits
+ * for them, and releases the handles that are left.
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_save_async(struct gmm_stream *stream, const char *path, const struct gmm_list *tensors,
+		   const struct gmm_save_opts *opts, struct gmm_saving **out);
+
+/**
+ * gmm_saving_done() - ask whether gmm_saving_wait() would return at once
+ * @saving: The handle
+ *
+ * Return: 1 or 0, or -ECHILD in a forked child.
+ */
+int gmm_saving_done(struct gmm_saving *saving);
+
+/**
+ * gmm_saving_wait() - wait for an asynchronous save, and release its handle
+ * @saving: The handle
+ *
+ * Return: What gmm_save() would have, with its message; or -ECHILD in a forked child.
+ */
+int gmm_saving_wait(struct gmm_saving *saving);
+
+/**
+ * struct gmm_writer_entry - a tensor that a writer is to store
+ * @name: Its name
+ * @dtype: enum gmm_dtype
+ * @ndim: Its rank, which may exceed GMM_MAX_DIMS unless it has @strides
+ * @shape: Its @ndim sizes
+ * @view_of: NULL, or the name of an entry with data and the same dtype. This one is
+ *	then stored as a view of that, and takes no data.
+ * @offset: Of a view: elements from the start of that entry
+ * @strides: Of a view: @ndim strides, or NULL if it is dense, as a tie is
+ */
+struct gmm_writer_entry {
+	const char *name;
+	uint32_t dtype;
+	uint32_t ndim;
+	const int64_t *shape;
+	const char *view_of;
+	uint64_t offset;
+	const int64_t *strides;
+};
+
+/**
+ * gmm_writer_create() - begin a checkpoint whose data comes later
+ * @gmm: The context
+ * @path: As for gmm_save(). Nothing there changes before gmm_writer_commit().
+ * @entries: Every tensor; all that they point to is copied
+ * @count: How many
+ * @opts: Options, or NULL
+ * @out: The writer
+ *
+ * The entries take their data in any order, each in one piece or in consecutive
+ * pieces, with no other entry's in between. The files are those that gmm_save()
+ * would write.
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_writer_create(struct gmm *gmm, const char *path, const struct gmm_writer_entry *entries,
+		      size_t count, const struct gmm_save_opts *opts, struct gmm_writer **out);
+
+/**
+ * gmm_writer_write() - give an entry its next bytes
+ * @writer: The writer
+ * @index: The entry
+ * @bytes: Row-major data in ordinary memory, free for reuse when the call returns
+ * @size: Any length, though multiples of 256 KiB are fastest
+ *
+ * Return: 0 or a negative errno. After a failure the writer can only be aborted.
+ */
+int gmm_writer_write(struct gmm_writer *writer, size_t index, const void *bytes, size_t size);
+
+/**
+ * gmm_writer_put() - give an entry its next elements
+ * @writer: The writer
+ * @index: The entry
+ * @tensor: Of the entry's dtype, in any place and with any shape and strides. Its
+ *	elements are taken in row-major order, once the work queued on it is done.
+ *
+ * Return: As gmm_writer_write().
+ */
+int gmm_writer_put(struct gmm_writer *writer, size_t index, const struct gmm_tensor *tensor);
+
+/**
+ * gmm_writer_commit() - put the checkpoint in place, and release the writer
+ * @writer: The writer, which is released on failure too
+ *
+ * Return: 0, -EINVAL if an entry lacks data, or another negative errno.
+ */
+int gmm_writer_commit(struct gmm_writer *writer);
+
+/**
+ * gmm_writer_abort() - remove what a writer has written, and release it
+ * @writer: The writer, or NULL. gmm_close() aborts those that are left.
+ */
+void gmm_writer_abort(struct gmm_writer *writer);
 
 #ifdef __cplusplus
 }
