@@ -1,17 +1,38 @@
 /* SPDX-License-Identifier: MIT */
-/* Replaces a file whole and durably: through a temporary one beside it, and a rename. */
+/* Puts a plan's files in the place of a checkpoint, whole and durably or not at all. */
 #ifndef FILE_REPLACE_H
 #define FILE_REPLACE_H
 
-struct replacement {
-	int fd; /* write the new contents here */
-	int folder;
-	const char *name; /* in the caller's path */
-	char temporary[32];
+#include "file/draft.h"
+#include "file/plan.h"
+
+/* What a path may be. */
+enum target {
+	TARGET_FILE,
+	TARGET_EITHER,
+	TARGET_FOLDER, /* it is made if need be */
 };
 
-int replace_begin(struct replacement *r, const char *path);
-/* Commits, unless @err is a failure. Returns the first failure of the two. */
-int replace_end(struct replacement *r, int err);
+/* All zeroes is one that has not begun. */
+struct replacement {
+	const struct plan *plan;
+	struct folder folder;
+	char *made; /* the folder's path, if it is to be removed on failure */
+	char name[NAME_MAX + 1]; /* of the file; empty if the path is a model's folder */
+	struct stat old_weights, old_index; /* all zeroes if there are none */
+	unsigned int generation; /* of the shards' names */
+	struct draft *drafts; /* one for each shard */
+};
+
+/* Composes @plan. replace_end() follows, also on failure. */
+int replace_begin(struct replacement *r, const char *path, enum target target, bool durable,
+		  struct plan *plan);
+/* Gives the shard's file, which the first call creates, or a negative errno. */
+int replace_open(struct replacement *r, size_t shard);
+/* Says that the shard is written. */
+int replace_written(struct replacement *r, size_t shard);
+int replace_commit(struct replacement *r);
+/* Removes whatever has not been committed. */
+void replace_end(struct replacement *r);
 
 #endif /* FILE_REPLACE_H */

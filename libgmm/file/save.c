@@ -1,202 +1,199 @@
 // SPDX-License-Identifier: MIT
-#include <endian.h>
-#include <fcntl.h>
 #include <string.h>
 
 #include "core/opts.h"
-#include "file/checkpoint.h"
 #include "file/io.h"
-#include "file/replace.h"
 #include "file/save.h"
-#include "storage/stream.h"
 #include "tensor/tensor.h"
 
-/* The reference's order. Wider elements come first, so every tensor is aligned. */
-static int by_dtype_and_name(const void *left, const void *right)
+int save_init(struct save *save, struct gmm *gmm, const struct gmm_save_opts *opts)
 {
-	const struct item *a = left, *b = right;
+	int ret = context_check(gmm);
 
-	return a->dtype != b->dtype ? compare(b->dtype, a->dtype) : strcmp(a->name, b->name);
-}
-
-static int add_entry(json_t *header, const struct item *item, json_int_t begin)
-{
-	json_int_t end = begin + item->data.size;
-	int ret = check_utf8("the name", item->name);
-
-	if (ret)
-		return ret;
-	if (!strcmp(item->name, METADATA_KEY))
-		return fail(-EINVAL, "the format keeps the name " METADATA_KEY " for itself");
-	if (json_object_get(header, item->name))
-		return fail(-EEXIST, "two tensors are named \"%s\"", item->name);
-	if (json_object_set_new(
-		    header, item->name,
-		    json_pack("{s:s, s:o, s:[I, I]}", "dtype", gmm_dtype_name(item->dtype), "shape",
-			      json_dims(item->ndim, item->shape), "data_offsets", begin, end)))
-		return no_memory();
-	return 0;
-}
-
-/* Writes the length and the JSON, padded with spaces to a multiple of 8. */
-static int write_header(int fd, const json_t *header, uint64_t *data_start)
-{
-	char *text = json_dumps(header, JSON_COMPACT), spaces[] = "       ";
-	uint64_t length, padded;
-	int ret;
-
-	if (!text)
-		return no_memory();
-	length = strlen(text);
-	padded = align_up(length, 8);
-	*data_start = sizeof(padded) + padded;
-
-	if (padded > HEADER_MAX) {
-		ret = fail(-EINVAL, "the header is over the format's limit of %d bytes",
-			   HEADER_MAX);
-	} else {
-		struct iovec iov[] = { { &(uint64_t){ htole64(padded) }, sizeof(padded) },
-				       { text, length },
-				       { spaces, padded - length } };
-
-		ret = io_move(fd, true, iov, ARRAY_SIZE(iov), 0);
-	}
-	free(text);
-	return ret;
-}
-
-int write_items(struct gmm *gmm, int fd, struct item *items, size_t count, json_t *metadata)
-{
-	struct extent *extents = new_array(count, sizeof(*extents));
-	json_t *header = json_pack("{s:O}", METADATA_KEY, metadata);
-	uint64_t data_start = 0, size = 0;
-	int ret = 0;
-
-	if (!extents || !header ||
-	    json_object_set_new(metadata, FORMAT_KEY, json_string(FORMAT_VERSION)))
-		ret = no_memory();
-
-	qsort(items, count, sizeof(*items), by_dtype_and_name);
-	for (size_t i = 0; i < count && !ret; i++) {
-		ret = add_entry(header, &items[i], size);
-		extents[i] = items[i].data;
-		extents[i].offset = size;
-		size += extents[i].size;
-	}
+	*save = (struct save){ gmm };
 	if (!ret)
-		ret = write_header(fd, header, &data_start);
-	if (!ret) {
-		for (size_t i = 0; i < count; i++)
-			extents[i].offset += data_start;
-		/*
-		 * Lets the writers run side by side. They find out themselves
-		 * if there is no room.
-		 */
-		fallocate(fd, 0, 0, data_start + size);
-		ret = transfer(gmm, fd, true, extents, count);
-	}
-	json_decref(header);
-	free(extents);
-	return ret;
+		ret = opts_read(&save->opts, opts);
+	if (!ret)
+		ret = check_flags(save->opts.flags,
+				  GMM_SAVE_NO_CHECKSUMS | GMM_SAVE_NO_SYNC | GMM_SAVE_KEEP_VIEWS);
+	return ret ? ret : check_flags(save->opts.reserved, 0);
 }
 
-static int read_metadata(const char *const *pairs, json_t *metadata)
+void save_release(struct save *save)
 {
-	for (; pairs && pairs[0]; pairs += 2) {
-		int ret;
+	replace_end(&save->files);
+	job_put(save->job);
+	save->job = NULL;
+	plan_release(&save->plan);
+}
 
-		if (!pairs[1])
-			return fail(-EINVAL, "metadata \"%s\" has no value", pairs[0]);
-		if (!strncmp(pairs[0], "gmm.", strlen("gmm.")))
-			return fail(-EINVAL, "metadata \"%s\": keys that start so are gmm's",
-				    pairs[0]);
-		if (json_object_get(metadata, pairs[0]))
-			return fail(-EEXIST, "metadata \"%s\" is given twice", pairs[0]);
-		ret = check_utf8("the key", pairs[0]);
-		if (!ret)
-			ret = check_utf8("the value", pairs[1]);
+int save_gather(struct save *save, const struct gmm_list *list)
+{
+	struct plan *plan = &save->plan;
+	int ret = plan_init(plan, list->count);
+
+	if (!ret)
+		ret = job_create(save->gmm, NULL, &save->job);
+	for (size_t i = 0; !ret && i < list->count; i++) {
+		const struct gmm_tensor *t = &list->tensors[i];
+		struct item *item = &plan->items[i];
+
+		item->entry =
+			(struct gmm_writer_entry){ list->names[i], t->dtype, t->ndim, t->shape };
+		ret = input_hold(save->job, t, &item->input, &item->bytes);
 		if (ret)
-			return ret;
-		if (json_object_set_new(metadata, pairs[0], json_string(pairs[1])))
-			return no_memory();
+			list_blame(list, i);
 	}
-	return 0;
+	if (!ret)
+		ret = inputs_ready(save->job);
+	if (!ret)
+		ret = plan_share(plan, list->tensors, save->opts.flags & GMM_SAVE_KEEP_VIEWS);
+	return ret ? ret : plan_make(plan, &save->opts);
 }
 
-/* The job runs nothing: it holds the storage, and tells afterwards if adopted memory moved. */
-static int gather(struct job *job, const struct gmm_list *list, struct item *items)
+static void start_tally(struct save *save)
 {
-	for (size_t i = 0; i < list->count; i++) {
-		const struct gmm_tensor *tensor = &list->tensors[i];
-		struct item *item = &items[i];
-		struct spot spot;
-		int ret;
-
-		*item = (struct item){ list->names[i], tensor->dtype, tensor->ndim, tensor->shape };
-		ret = tensor_dense_extent(tensor, &item->data.size);
-		if (!ret)
-			ret = job_hold(job, tensor->id, tensor->offset, item->data.size, &spot);
-		if (!ret)
-			ret = streams_wait_for_contents(job->gmm, spot.storage);
-		if (ret)
-			return fail_in(ret, "tensor \"%s\"", item->name);
-		item->data.addr = spot.addr;
-		item->data.on_gpu = storage_memory(spot.storage) == MEMORY_DEVICE;
-	}
-	return 0;
+	save->tally = (struct tally){ save->opts.progress, save->opts.progress_arg, 0,
+				      save->plan.data_size };
 }
 
-static int save_held(struct job *job, const char *path, struct item *items, size_t count,
-		     json_t *metadata)
+int save_begin(struct save *save, const char *path, enum target target)
 {
-	struct replacement file;
-	int ret = streams_error(job->gmm);
+	int ret = replace_begin(&save->files, path, target, !(save->opts.flags & GMM_SAVE_NO_SYNC),
+				&save->plan);
 
-	if (ret)
-		return fail_in(ret, "a stream has failed, so the tensors may be incomplete");
-	ret = replace_begin(&file, path);
-	if (ret)
-		return ret;
-	ret = write_items(job->gmm, file.fd, items, count, metadata);
-	if (!ret)
-		ret = job_verify(job);
-	return replace_end(&file, ret < 0 ? ret : 0);
-}
-
-static int save(struct gmm *gmm, const char *path, const struct gmm_list *list,
-		const struct gmm_save_opts *opts)
-{
-	struct item *items = new_array(list->count, sizeof(*items));
-	json_t *metadata = json_object();
-	struct job *job = NULL;
-	int ret = items && metadata ? read_metadata(opts->metadata, metadata) : no_memory();
-
-	if (!ret)
-		ret = job_create(gmm, NULL, &job);
-	if (!ret)
-		ret = gather(job, list, items);
-	if (!ret)
-		ret = save_held(job, path, items, list->count, metadata);
-	job_put(job);
-	json_decref(metadata);
-	free(items);
+	start_tally(save);
+	if (save->files.folder.in_place)
+		save->caveats |= GMM_SAVED_NOT_ATOMIC;
 	return ret;
+}
+
+struct sink save_sink(struct save *save, int fd)
+{
+	const struct folder *folder = &save->files.folder;
+
+	return (struct sink){ fd, .write_back = folder->durable && !folder->sequential,
+			      .background = save->background, .tally = &save->tally };
+}
+
+static int emit_shard(struct save *save, const struct sink *sink, const struct shard_plan *shard)
+{
+	return emit(save->gmm, sink, shard->header_size, shard->runs, shard->nr_runs);
+}
+
+/* The header has the checksums, so it is written last. */
+static int write_data_first(struct save *save, const struct shard_plan *shard, int fd)
+{
+	struct sink sink = save_sink(save, fd);
+	int ret = emit_shard(save, &sink, shard);
+
+	return ret ? ret : io_write(fd, shard->header, shard->header_size, 0);
+}
+
+/* That takes a pass over the data for its checksums alone. */
+static int write_header_first(struct save *save, const struct shard_plan *shard, int fd)
+{
+	struct sink nowhere = { -1, .background = save->background }, sink = save_sink(save, fd);
+	int ret = save->plan.checksums ? emit_shard(save, &nowhere, shard) : 0;
+
+	if (!ret)
+		ret = io_write(fd, shard->header, shard->header_size, 0);
+	sink.sequential = sink.recheck = true;
+	return ret ? ret : emit_shard(save, &sink, shard);
+}
+
+static int write_shard(struct save *save, size_t index)
+{
+	const struct shard_plan *shard = &save->plan.shards[index];
+	int ret, fd = replace_open(&save->files, index);
+
+	if (fd < 0)
+		return fd;
+	ret = save->files.folder.sequential ? write_header_first(save, shard, fd) :
+					      write_data_first(save, shard, fd);
+	return ret ? ret : replace_written(&save->files, index);
+}
+
+int save_write(struct save *save, const char *path, enum target target)
+{
+	int ret = save_begin(save, path, target);
+
+	for (size_t i = 0; !ret && i < save->plan.nr_shards; i++)
+		ret = write_shard(save, i);
+	if (!ret && save->job)
+		ret = inputs_intact(save->job);
+	return ret ? ret : replace_commit(&save->files);
+}
+
+int save_report(const struct save *save, const char *path, int err)
+{
+	if (err)
+		return fail_in(err, "cannot save %s", path);
+	if (save->opts.caveats)
+		*save->opts.caveats = save->caveats;
+	return 0;
 }
 
 int gmm_save(struct gmm *gmm, const char *path, const struct gmm_list *tensors,
-	     const struct gmm_save_opts *theirs)
+	     const struct gmm_save_opts *opts)
 {
-	struct gmm_save_opts opts = {};
-	int ret = context_check(gmm);
+	struct save save;
+	int ret = save_init(&save, gmm, opts);
 
 	if (!ret)
-		ret = opts_read(&opts, theirs);
-	if (!ret)
-		ret = list_check(tensors, true);
+		ret = path ? list_check(tensors, true) : fail_null();
 	if (ret)
 		return ret;
-	if (!path)
-		return fail_null();
-	ret = save(gmm, path, tensors, &opts);
-	return ret ? fail_in(ret, "cannot save %s", path) : 0;
+	await_saves(gmm, path);
+	ret = save_gather(&save, tensors);
+	if (!ret)
+		ret = save_write(&save, path, save_target(&save));
+	save_release(&save);
+	return save_report(&save, path, ret);
+}
+
+static int write_memory(struct save *save, char *buf, size_t *size)
+{
+	const struct shard_plan *shard = save->plan.shards;
+	const struct sink sink = { -1, buf, MEMORY_PAGEABLE, .tally = &save->tally };
+	size_t room = *size;
+	int ret;
+
+	*size = shard->header_size + shard->data_size;
+	if (!buf)
+		return 0;
+	if (*size > room)
+		return fail(-ENOSPC, "the buffer has %zu bytes, and the file needs %zu", room,
+			    *size);
+	start_tally(save);
+	ret = emit_shard(save, &sink, shard);
+	if (!ret)
+		ret = inputs_intact(save->job);
+	/* Without a header, what a failure leaves cannot be taken for a file. */
+	if (ret)
+		memset(buf, 0, shard->header_size);
+	else
+		memcpy(buf, shard->header, shard->header_size);
+	return ret;
+}
+
+int gmm_save_memory(struct gmm *gmm, const struct gmm_list *tensors,
+		    const struct gmm_save_opts *opts, void *buf, size_t *size)
+{
+	struct save save;
+	int ret = save_init(&save, gmm, opts);
+
+	if (!ret)
+		ret = size ? list_check(tensors, true) : fail_null();
+	if (ret)
+		return ret;
+	if (save.opts.shard_size)
+		return fail(-EINVAL, "a file in memory has no shards; leave the shard size 0");
+	ret = save_gather(&save, tensors);
+	if (!ret)
+		ret = plan_compose(&save.plan, false);
+	if (!ret)
+		ret = write_memory(&save, buf, size);
+	save_release(&save);
+	return save_report(&save, "to memory", ret);
 }

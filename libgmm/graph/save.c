@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "file/replace.h"
 #include "file/save.h"
 #include "graph/file.h"
 #include "graph/graph.h"
@@ -158,32 +157,33 @@ struct blob {
 static struct item blob_item(struct blob *blob, const char *bytes, size_t size)
 {
 	blob->size = size;
-	return (struct item){ blob->name, GMM_U8, 1, &blob->size, { 0, size, (char *)bytes } };
+	return (struct item){ { blob->name, GMM_U8, 1, &blob->size }, { bytes, size } };
 }
 
 static int write_file(struct gmm *gmm, const char *path, const char *manifest,
 		      const struct uses *uses)
 {
 	size_t count = uses->images.count;
-	struct item *items = new_array(count + 1, sizeof(*items));
 	struct blob *blobs = new_array(count + 1, sizeof(*blobs));
-	json_t *metadata = json_pack("{s:s}", KIND_KEY, KIND_GRAPH);
-	struct replacement file;
-	int ret = items && blobs && metadata ? replace_begin(&file, path) : no_memory();
+	struct save save = { gmm };
+	int ret = blobs ? plan_init(&save.plan, count + 1) : no_memory();
 
 	if (!ret) {
 		for (size_t i = 0; i < count; i++) {
 			snprintf(blobs[i].name, IMAGE_NAME_MAX, IMAGE_NAME, i);
-			items[i] = blob_item(&blobs[i], uses->images.at[i]->bytes,
-					     uses->images.at[i]->size);
+			save.plan.items[i] = blob_item(&blobs[i], uses->images.at[i]->bytes,
+						       uses->images.at[i]->size);
 		}
 		snprintf(blobs[count].name, IMAGE_NAME_MAX, MANIFEST_NAME);
-		items[count] = blob_item(&blobs[count], manifest, strlen(manifest));
-		ret = replace_end(&file, write_items(gmm, file.fd, items, count + 1, metadata));
+		save.plan.items[count] = blob_item(&blobs[count], manifest, strlen(manifest));
+		ret = plan_make(&save.plan, &save.opts);
 	}
-	json_decref(metadata);
+	if (!ret)
+		ret = plan_set_metadata(&save.plan, KIND_KEY, KIND_GRAPH);
+	if (!ret)
+		ret = save_write(&save, path, TARGET_FILE);
+	save_release(&save);
 	free(blobs);
-	free(items);
 	return ret;
 }
 

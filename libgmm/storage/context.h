@@ -47,6 +47,7 @@ struct gmm {
 	struct stash *stash;
 	struct regions *regions;
 	struct hoard *_Atomic hoard; /* the cast cache, once it is used; set under @lock */
+	struct saver *_Atomic saver; /* of asynchronous saves, likewise */
 	struct gmm_stream *_Atomic streams; /* a list that only grows */
 
 	pthread_mutex_t observer_lock; /* see struct observer */

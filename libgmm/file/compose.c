@@ -1,0 +1,300 @@
+// SPDX-License-Identifier: MIT
+/* The text is written directly: a tree of JSON values takes longer than small tensors' data. */
+#include <endian.h>
+#include <stdio.h>
+
+#include "file/compose.h"
+#include "file/format.h"
+
+/* Data starts on a block, for direct I/O, unless the padding would be much of the file. */
+#define BLOCK 4096
+#define TINY (16 * BLOCK)
+
+/* Once memory has run out it takes no more, and says so in @err. */
+struct text {
+	VEC(char) bytes;
+	int err;
+};
+
+static char *extend(struct text *t, size_t size)
+{
+	if (!t->err)
+		t->err = vec_reserve(&t->bytes, t->bytes.count + size + 1);
+	if (t->err)
+		return NULL;
+	t->bytes.count += size;
+	return t->bytes.at + t->bytes.count - size;
+}
+
+static void put_bytes(struct text *t, const char *bytes, size_t size)
+{
+	char *at = extend(t, size);
+
+	if (at)
+		memcpy(at, bytes, size);
+}
+
+static void put(struct text *t, const char *string)
+{
+	put_bytes(t, string, strlen(string));
+}
+
+static void put_repeated(struct text *t, char c, size_t count)
+{
+	char *at = extend(t, count);
+
+	if (at)
+		memset(at, c, count);
+}
+
+static void put_number(struct text *t, uint64_t number)
+{
+	char digits[20], *at = digits + sizeof(digits);
+
+	do
+		*--at = (char)('0' + number % 10);
+	while (number /= 10);
+	put_bytes(t, at, digits + sizeof(digits) - at);
+}
+
+static void put_string(struct text *t, const char *string)
+{
+	put(t, "\"");
+	for (const char *at = string;; at++) {
+		unsigned char c = *at;
+		char escape[8];
+
+		if (c >= ' ' && c != '"' && c != '\\')
+			continue;
+		put_bytes(t, string, at - string);
+		if (!c)
+			break;
+		snprintf(escape, sizeof(escape), c < ' ' ? "\\u%04x" : "\\%c", c);
+		put(t, escape);
+		string = at + 1;
+	}
+	put(t, "\"");
+}
+
+/* With a comma unless it is its object's first, and on a line of its own if there is @indent. */
+static void put_key(struct text *t, const char *indent, const char *key)
+{
+	if (!t->err && t->bytes.at[t->bytes.count - 1] != '{')
+		put(t, ",");
+	put(t, indent);
+	put_string(t, key);
+	put(t, *indent ? ": " : ":");
+}
+
+static void put_pair(struct text *t, const char *indent, const char *key, const char *value)
+{
+	put_key(t, indent, key);
+	put_string(t, value);
+}
+
+static void put_shape(struct text *t, const struct gmm_writer_entry *entry)
+{
+	put(t, ",\"shape\":[");
+	for (uint32_t i = 0; i < entry->ndim; i++) {
+		put(t, i ? "," : "");
+		put_number(t, entry->shape[i]);
+	}
+	put(t, "]");
+}
+
+/* A stride that means nothing is written as a dense tensor's, so that it cannot change the file. */
+static void put_strides(struct text *t, const struct item *view)
+{
+	const struct gmm_writer_entry *e = &view->entry;
+
+	put(t, ",\"strides\":[");
+	for (uint32_t i = 0; i < e->ndim; i++) {
+		uint64_t stride = view->bytes ? 1 : 0;
+
+		for (uint32_t j = i + 1; j < e->ndim; j++)
+			stride *= e->shape[j];
+		if (e->strides && view->bytes && e->shape[i] > 1)
+			stride = e->strides[i];
+		put(t, i ? "," : "");
+		put_number(t, stride);
+	}
+	put(t, "]");
+}
+
+static void put_views(struct text *t, const struct shard_plan *shard)
+{
+	struct text views = {};
+
+	put(&views, "{");
+	for (size_t i = 0; i < shard->nr_views; i++) {
+		const struct item *view = shard->items[shard->nr_runs + i];
+
+		put_key(&views, "", view->entry.name);
+		put(&views, "{");
+		put_pair(&views, "", "of", view->base->entry.name);
+		put_key(&views, "", "offset");
+		put_number(&views, view->entry.offset);
+		put_shape(&views, &view->entry);
+		put_strides(&views, view);
+		put(&views, "}");
+	}
+	put_bytes(&views, "}", sizeof("}"));
+
+	if (views.err)
+		t->err = views.err;
+	else
+		put_pair(t, "", VIEWS_KEY, views.bytes.at);
+	free(views.bytes.at);
+}
+
+/* The reference's record of the ties. As there, a key that is taken stays as it is. */
+static void put_ties(struct text *t, const char *indent, const struct plan *plan)
+{
+	for (size_t i = 0; i < plan->count; i++) {
+		const struct item *item = plan->sorted[i];
+		const char *name = item->entry.name;
+
+		if (!item->tied || is_own_key(name) || json_object_get(plan->metadata, name) ||
+		    (plan->nr_shards > 1 && !strcmp(name, "total_size")))
+			continue;
+		put_pair(t, indent, name, item->base->entry.name);
+	}
+}
+
+static void put_layout(struct text *t, const struct shard_plan *shard)
+{
+	char digits[SUM_DIGITS + 1] = "";
+	uint64_t digest = 0;
+
+	for (size_t i = 0; i < shard->nr_runs; i++) {
+		const struct gmm_writer_entry *e = &shard->items[i]->entry;
+
+		if (shard->items[i]->bytes)
+			digest = layout_add(digest, e->name, e->dtype, e->ndim, e->shape);
+	}
+	sum_print(digits, digest);
+	put_pair(t, "", LAYOUT_KEY, digits);
+}
+
+static uint64_t sums_size(const struct run *run)
+{
+	return div_up(run->size, CHUNK_SIZE) * SUM_DIGITS;
+}
+
+/* Returns where the blanks start. */
+static size_t put_blank_sums(struct text *t, const struct shard_plan *shard)
+{
+	uint64_t size = 0;
+	size_t start;
+
+	for (size_t i = 0; i < shard->nr_runs; i++)
+		size += sums_size(&shard->runs[i]);
+	put_key(t, "", CHECKSUMS_KEY);
+	put(t, "\"");
+	start = t->bytes.count;
+	/* That many are enough to get the header refused. */
+	put_repeated(t, '0', min_u64(size, HEADER_MAX));
+	put(t, "\"");
+	return start;
+}
+
+static size_t put_metadata(struct text *t, const struct plan *plan, const struct shard_plan *shard)
+{
+	size_t sums = 0;
+	const char *key;
+	json_t *value;
+
+	put(t, "\"" METADATA_KEY "\":{");
+	json_object_foreach(plan->metadata, key, value)
+		put_pair(t, "", key, json_string_value(value));
+	if (plan->nr_shards == 1)
+		put_ties(t, "", plan);
+	put_pair(t, "", FORMAT_KEY, FORMAT_VERSION);
+	if (plan->checksums || shard->nr_views)
+		put_layout(t, shard);
+	if (plan->checksums)
+		sums = put_blank_sums(t, shard);
+	if (shard->nr_views)
+		put_views(t, shard);
+	put(t, "}");
+	return sums;
+}
+
+static void put_tensor(struct text *t, const struct item *item)
+{
+	put_key(t, "", item->entry.name);
+	put(t, "{\"dtype\":\"");
+	put(t, gmm_dtype_name(item->entry.dtype));
+	put(t, "\"");
+	put_shape(t, &item->entry);
+	put(t, ",\"data_offsets\":[");
+	put_number(t, item->offset);
+	put(t, ",");
+	put_number(t, item->offset + item->bytes);
+	put(t, "]}");
+}
+
+int compose_header(const struct plan *plan, struct shard_plan *shard)
+{
+	struct text t = {};
+	uint64_t length;
+	size_t sums;
+
+	put_repeated(&t, 0, sizeof(length));
+	put(&t, "{");
+	sums = put_metadata(&t, plan, shard);
+	for (size_t i = 0; i < shard->nr_runs; i++)
+		put_tensor(&t, shard->items[i]);
+	put(&t, "}");
+	shard->header_size = align_up(t.bytes.count, shard->data_size < TINY ? 8 : BLOCK);
+	put_repeated(&t, ' ', shard->header_size - t.bytes.count);
+
+	shard->header = t.bytes.at;
+	if (t.err)
+		return t.err;
+	length = shard->header_size - sizeof(length);
+	if (length > HEADER_MAX)
+		return fail(
+			-EINVAL,
+			"the header is over the format's limit of %d bytes; save in smaller shards",
+			HEADER_MAX);
+	length = htole64(length);
+	memcpy(shard->header, &length, sizeof(length));
+	for (size_t i = 0; plan->checksums && i < shard->nr_runs; i++) {
+		shard->runs[i].sums = shard->header + sums;
+		sums += sums_size(&shard->runs[i]);
+	}
+	return 0;
+}
+
+void shard_name(char name[SHARD_NAME_MAX], unsigned int generation, size_t index, size_t count)
+{
+	char mark[16] = "";
+
+	if (generation)
+		snprintf(mark, sizeof(mark), "-g%u", generation);
+	snprintf(name, SHARD_NAME_MAX, "model%s-%05zu-of-%05zu.safetensors", mark, index + 1,
+		 count);
+}
+
+int compose_index(const struct plan *plan, unsigned int generation, char **text, size_t *size)
+{
+	const char *indent = "\n    ";
+	char name[SHARD_NAME_MAX];
+	struct text t = {};
+
+	put(&t, "{\n  \"metadata\": {");
+	put_key(&t, indent, "total_size");
+	put_number(&t, plan->data_size);
+	put_ties(&t, indent, plan);
+	put(&t, "\n  },\n  \"weight_map\": {");
+	for (size_t s = 0; s < plan->nr_shards; s++) {
+		shard_name(name, generation, s, plan->nr_shards);
+		for (size_t i = 0; i < plan->shards[s].nr_runs; i++)
+			put_pair(&t, indent, plan->shards[s].items[i]->entry.name, name);
+	}
+	put(&t, "\n  }\n}\n");
+	*text = t.bytes.at;
+	*size = t.bytes.count;
+	return t.err;
+}

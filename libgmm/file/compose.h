@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/* The JSON of a plan's headers and of its index. */
+#ifndef FILE_COMPOSE_H
+#define FILE_COMPOSE_H
+
+#include <string.h>
+
+#include "file/plan.h"
+
+static inline bool is_own_key(const char *key)
+{
+	return !strncmp(key, "gmm.", strlen("gmm."));
+}
+
+/* Sets the shard's header, and points its runs to the blanks for their checksums. */
+int compose_header(const struct plan *plan, struct shard_plan *shard);
+
+/* @generation is as for shard_name(). The caller frees *@text. */
+int compose_index(const struct plan *plan, unsigned int generation, char **text, size_t *size);
+
+/* Generation 0 has the usual names. The others are for when those are taken. */
+#define SHARD_NAME_MAX 80
+void shard_name(char name[SHARD_NAME_MAX], unsigned int generation, size_t index, size_t count);
+
+#endif /* FILE_COMPOSE_H */

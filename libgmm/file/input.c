@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: MIT
+#include <string.h>
+
+#include "device/host/cast.h"
+#include "file/input.h"
+#include "storage/stream.h"
+#include "tensor/tensor.h"
+
+static void set_strides(struct input *s, const struct gmm_tensor *tensor)
+{
+	for (uint32_t i = 0; i < tensor->ndim; i++) {
+		uint64_t size = tensor->shape[i], stride = tensor->strides[i];
+
+		if (size == 1)
+			continue;
+		if (s->ndim && s->strides[s->ndim - 1] == size * stride)
+			s->shape[s->ndim - 1] *= size;
+		else
+			s->shape[s->ndim++] = size;
+		s->strides[s->ndim - 1] = stride;
+	}
+	if (s->ndim == 1 && s->strides[0] == 1)
+		s->ndim = 0;
+}
+
+int input_hold(struct job *job, const struct gmm_tensor *tensor, struct input *input,
+	       uint64_t *bytes)
+{
+	uint64_t extent;
+	struct spot spot;
+	int ret = tensor_extent(tensor, &extent);
+
+	if (!ret)
+		ret = shape_bytes(tensor->dtype, tensor->ndim, tensor->shape, bytes);
+	if (!ret)
+		ret = job_hold(job, tensor->id, tensor->offset, extent, &spot);
+	if (!ret)
+		ret = streams_wait_for_contents(job->gmm, spot.storage);
+	if (ret)
+		return ret;
+
+	*input = (struct input){ spot.addr, extent, storage_memory(spot.storage) == MEMORY_DEVICE,
+				 tensor->dtype };
+	if (*bytes)
+		set_strides(input, tensor);
+	if (input->ndim && (uintptr_t)spot.addr % (gmm_dtype_bits(tensor->dtype) / 8))
+		return fail(-EINVAL, "%s is not dense, so it must be aligned to its elements",
+			    layout_of(tensor));
+	return 0;
+}
+
+int inputs_ready(struct job *job)
+{
+	int ret = streams_error(job->gmm);
+
+	return ret ? fail_in(ret, "a stream has failed, so the tensors may be incomplete") : 0;
+}
+
+int inputs_intact(struct job *job)
+{
+	int ret = job_verify(job);
+
+	return ret < 0 ? ret : 0;
+}
+
+/* Each cast is the largest box that starts where the last one ended. */
+size_t input_casts(const struct input *s, uint64_t from, uint64_t size, char *dst,
+		   struct cast casts[INPUT_CASTS])
+{
+	const uint64_t width = gmm_dtype_bits(s->dtype) / 8;
+	const unsigned int last = s->ndim - 1;
+	uint64_t inner[GMM_MAX_DIMS], at = from / width, left = size / width;
+	struct cast *c = casts;
+
+	inner[last] = 1;
+	for (unsigned int d = last; d; d--)
+		inner[d - 1] = inner[d] * s->shape[d];
+
+	for (; left; at += c->count, left -= c->count, dst += c->count * width, c++) {
+		unsigned int top = 0;
+		uint64_t steps;
+
+		while (top < last && (at % inner[top] || inner[top] > left))
+			top++;
+		steps = min_u64(left / inner[top], s->shape[top] - at / inner[top] % s->shape[top]);
+		*c = (struct cast){ dst, s->addr, steps * inner[top], s->dtype, s->dtype };
+
+		for (unsigned int d = 0; d <= last; d++) {
+			c->src += at / inner[d] % s->shape[d] * s->strides[d] * width;
+			if (d < top || (d == top && steps == 1 && d < last))
+				continue;
+			c->shape[c->ndim] = d == top ? steps : s->shape[d];
+			c->dst_strides[c->ndim] = inner[d];
+			c->src_strides[c->ndim++] = s->strides[d];
+		}
+	}
+	return c - casts;
+}
+
+void input_read(const struct input *input, uint64_t from, uint64_t size, char *dst)
+{
+	struct cast casts[INPUT_CASTS];
+	struct command command = { COMMAND_CAST, .cast = { casts, .on_cpu = true } };
+
+	if (!input->ndim) {
+		memcpy(dst, input->addr + from, size);
+		return;
+	}
+	command.cast.nr = input_casts(input, from, size, dst, casts);
+	for (size_t i = 0; i < command.cast.nr; i++)
+		command.count += casts[i].count;
+	host_cast(best_unit(), &command, 0, host_cast_cost(&command));
+}

@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: MIT
+#include <string.h>
+
+#include "file/compose.h"
+#include "file/format.h"
+#include "file/plan.h"
+#include "tensor/tensor.h"
+
+int plan_init(struct plan *plan, size_t count)
+{
+	*plan = (struct plan){ new_array(count, sizeof(*plan->items)), count };
+	plan->sorted = new_array(count, sizeof(struct item *));
+	plan->runs = new_array(count, sizeof(*plan->runs));
+	plan->metadata = json_object();
+	return plan->items && plan->sorted && plan->runs && plan->metadata ? 0 : no_memory();
+}
+
+void plan_release(struct plan *plan)
+{
+	for (size_t i = 0; plan->shards && i < plan->nr_shards; i++)
+		free(plan->shards[i].header);
+	free(plan->shards);
+	json_decref(plan->metadata);
+	free(plan->items);
+	free(plan->sorted);
+	free(plan->runs);
+	free(plan->names);
+	*plan = (struct plan){};
+}
+
+int plan_set_metadata(struct plan *plan, const char *key, const char *value)
+{
+	return json_object_set_new(plan->metadata, key, json_string(value)) ? no_memory() : 0;
+}
+
+static int read_metadata(struct plan *plan, const char *const *pairs)
+{
+	int ret = 0;
+
+	for (; !ret && pairs && pairs[0]; pairs += 2) {
+		if (!pairs[1])
+			return fail(-EINVAL, "metadata \"%s\" has no value", pairs[0]);
+		if (is_own_key(pairs[0]))
+			return fail(-EINVAL, "metadata \"%s\": keys that start so are gmm's",
+				    pairs[0]);
+		if (json_object_get(plan->metadata, pairs[0]))
+			return fail(-EEXIST, "metadata \"%s\" is given twice", pairs[0]);
+		ret = check_utf8("the key", pairs[0]);
+		if (!ret)
+			ret = check_utf8("the value", pairs[1]);
+		if (!ret)
+			ret = plan_set_metadata(plan, pairs[0], pairs[1]);
+	}
+	return ret;
+}
+
+static int check_name(const char *name)
+{
+	if (!strcmp(name, METADATA_KEY))
+		return fail(-EINVAL, "the format keeps the name " METADATA_KEY " for itself");
+	for (const char *at = name; *at; at++)
+		if (*at & 0x80)
+			return check_utf8("the name", name);
+	return 0;
+}
+
+static int by_name(const void *a, const void *b)
+{
+	return strcmp((*(struct item *const *)a)->entry.name,
+		      (*(struct item *const *)b)->entry.name);
+}
+
+/* Leaves them sorted. */
+static int take_names(struct plan *plan)
+{
+	size_t size = 0;
+	char *at;
+
+	for (size_t i = 0; i < plan->count; i++) {
+		int ret = check_name(plan->items[i].entry.name);
+
+		if (ret)
+			return ret;
+		size += strlen(plan->items[i].entry.name) + 1;
+	}
+	at = plan->names = new_array(size, 1);
+	if (!at)
+		return no_memory();
+	for (size_t i = 0; i < plan->count; i++) {
+		const char *name = plan->items[i].entry.name;
+
+		plan->sorted[i] = &plan->items[i];
+		plan->items[i].entry.name = at;
+		at = stpcpy(at, name) + 1;
+	}
+
+	qsort(plan->sorted, plan->count, sizeof(struct item *), by_name);
+	for (size_t i = 1; i < plan->count; i++)
+		if (!by_name(&plan->sorted[i - 1], &plan->sorted[i]))
+			return fail(-EEXIST, "two tensors are named \"%s\"",
+				    plan->sorted[i]->entry.name);
+	return 0;
+}
+
+/* Gives the elements from a view's first to behind its last, or false if that overflows. */
+static bool measure_view(const struct gmm_writer_entry *view, uint64_t *reach, bool *dense)
+{
+	uint64_t count = 1, step;
+
+	*reach = 1;
+	*dense = true;
+	for (uint32_t i = 0; i < view->ndim; i++)
+		if (!view->shape[i])
+			*reach = 0;
+	for (uint32_t i = view->ndim; *reach && i--; count *= view->shape[i]) {
+		int64_t stride = view->strides ? view->strides[i] : (int64_t)count;
+
+		if (view->shape[i] == 1)
+			continue;
+		*dense &= stride == (int64_t)count;
+		if (stride < 0 || __builtin_mul_overflow(view->shape[i] - 1, stride, &step) ||
+		    __builtin_add_overflow(*reach, step, reach))
+			return false;
+	}
+	return true;
+}
+
+static int link_view(struct plan *plan, struct item *item)
+{
+	const struct gmm_writer_entry *view = &item->entry, *base;
+	const struct item wanted = { .entry.name = view->view_of }, *key = &wanted;
+	struct item **found =
+		bsearch(&key, plan->sorted, plan->count, sizeof(struct item *), by_name);
+	uint64_t bits = gmm_dtype_bits(view->dtype), reach, room;
+	bool dense;
+
+	if (!found || (*found)->entry.view_of)
+		return fail(-EINVAL, "it is a view of \"%s\", which is no tensor with data",
+			    view->view_of);
+	base = &(*found)->entry;
+	if (base->dtype != view->dtype)
+		return fail(-EINVAL, "it is a view of \"%s\", which has another dtype", base->name);
+	if (view->ndim > GMM_MAX_DIMS)
+		return fail(-EINVAL, "a view has at most %d dimensions", GMM_MAX_DIMS);
+	room = (*found)->bytes * 8 / bits;
+	if (!measure_view(view, &reach, &dense) || view->offset > room ||
+	    reach > room - view->offset)
+		return fail(-EINVAL, "it is a view that does not lie inside \"%s\"", base->name);
+
+	item->base = *found;
+	item->tied = dense && !view->offset && view->ndim == base->ndim &&
+		     (!view->ndim ||
+		      !memcmp(view->shape, base->shape, view->ndim * sizeof(*view->shape)));
+	if (bits < 8 && !item->tied)
+		return fail(-EINVAL, "a view of %s must equal the tensor that it is a view of",
+			    gmm_dtype_name(view->dtype));
+	return 0;
+}
+
+/* A caller's copy of the record of a tie would put that in the shards as well as the index. */
+static void drop_repeated_record(struct plan *plan, const struct item *item)
+{
+	const char *value = json_string_value(json_object_get(plan->metadata, item->entry.name));
+
+	if (item->tied && value && !strcmp(value, item->base->entry.name))
+		json_object_del(plan->metadata, item->entry.name);
+}
+
+static int measure_items(struct plan *plan)
+{
+	for (struct item *item = plan->items; item < plan->items + plan->count; item++) {
+		const struct gmm_writer_entry *e = &item->entry;
+		int ret = e->ndim && !e->shape ?
+				  fail(-EINVAL, "its shape is NULL") :
+				  shape_bytes(e->dtype, e->ndim, e->shape, &item->bytes);
+
+		if (ret)
+			return fail_in(ret, "tensor \"%s\"", e->name);
+		/* Leaves room for the header below the largest offset in a file. */
+		if (!e->view_of && (plan->data_size += item->bytes) > INT64_MAX / 2)
+			return fail(-EINVAL, "the tensors have more bytes than a file can hold");
+	}
+	for (struct item *item = plan->items; item < plan->items + plan->count; item++) {
+		int ret = item->entry.view_of ? link_view(plan, item) : 0;
+
+		if (ret)
+			return fail_in(ret, "tensor \"%s\"", item->entry.name);
+		if (item->base)
+			drop_repeated_record(plan, item);
+	}
+	return 0;
+}
+
+/* In the order of the names, so that a layer tends to stay together. */
+static void deal_to_shards(struct plan *plan, uint64_t limit)
+{
+	uint64_t filled = 0;
+
+	plan->nr_shards = 1;
+	for (size_t i = 0; limit && i < plan->count; i++) {
+		struct item *item = plan->sorted[i];
+
+		if (item->base)
+			continue;
+		if (filled && item->bytes && filled + item->bytes > limit) {
+			plan->nr_shards++;
+			filled = 0;
+		}
+		item->shard = plan->nr_shards - 1;
+		filled += item->bytes;
+	}
+	for (struct item *item = plan->items; item < plan->items + plan->count; item++)
+		if (item->base)
+			item->shard = item->base->shard;
+}
+
+/* In a shard it is the reference's order. Wider elements come first, so all are aligned. */
+static int by_place(const void *left, const void *right)
+{
+	const struct item *a = *(struct item *const *)left, *b = *(struct item *const *)right;
+
+	if (a->shard != b->shard)
+		return compare(a->shard, b->shard);
+	if (!a->base != !b->base)
+		return a->base ? 1 : -1;
+	if (a->entry.dtype != b->entry.dtype)
+		return compare(b->entry.dtype, a->entry.dtype);
+	return by_name(left, right);
+}
+
+static int lay_out(struct plan *plan)
+{
+	plan->shards = new_array(plan->nr_shards, sizeof(*plan->shards));
+	if (!plan->shards)
+		return no_memory();
+	qsort(plan->sorted, plan->count, sizeof(struct item *), by_place);
+
+	for (size_t i = 0, s = 0; s < plan->nr_shards; s++) {
+		struct shard_plan *shard = &plan->shards[s];
+
+		*shard = (struct shard_plan){ plan->sorted + i, plan->runs + i };
+		for (; i < plan->count && plan->sorted[i]->shard == s; i++) {
+			struct item *item = plan->sorted[i];
+
+			if (item->base) {
+				shard->nr_views++;
+				continue;
+			}
+			item->run = &shard->runs[shard->nr_runs++];
+			*item->run = (struct run){ &item->input, 0, item->bytes };
+			item->offset = shard->data_size;
+			shard->data_size += item->bytes;
+		}
+	}
+	return 0;
+}
+
+int plan_make(struct plan *plan, const struct gmm_save_opts *opts)
+{
+	int ret = read_metadata(plan, opts->metadata);
+
+	if (!ret)
+		ret = take_names(plan);
+	if (!ret)
+		ret = measure_items(plan);
+	if (ret)
+		return ret;
+	plan->checksums = !(opts->flags & GMM_SAVE_NO_CHECKSUMS);
+	deal_to_shards(plan, opts->shard_size);
+	return lay_out(plan);
+}
+
+int plan_compose(struct plan *plan, bool folder)
+{
+	int ret = 0;
+
+	/* transformers refuses a file without it. */
+	if (folder && !json_object_get(plan->metadata, "format"))
+		ret = plan_set_metadata(plan, "format", "pt");
+	for (size_t i = 0; !ret && i < plan->nr_shards; i++)
+		ret = compose_header(plan, &plan->shards[i]);
+	return ret;
+}
