@@ -165,7 +165,7 @@ static int write_file(struct gmm *gmm, const char *path, const char *manifest,
 {
 	size_t count = uses->images.count;
 	struct blob *blobs = new_array(count + 1, sizeof(*blobs));
-	struct save save = { gmm };
+	struct save save = { gmm, { .flags = GMM_SAVE_NO_CHECKSUMS } };
 	int ret = blobs ? plan_init(&save.plan, count + 1) : no_memory();
 
 	if (!ret) {
