@@ -31,6 +31,7 @@ const char *checkpoint_value(const struct gmm_checkpoint *checkpoint, const char
 int locate(const char *path, char **out);
 /* @name beside the file @path, to be freed; or NULL. Links are not resolved. */
 char *path_beside(const char *path, const char *name);
+bool ends_in(const char *name, const char *suffix);
 
 /* Gives the weight_map if the file, which is open, is an index; or else NULL. */
 int index_read(const struct shard *file, json_t **map);

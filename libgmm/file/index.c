@@ -7,14 +7,17 @@
 
 #define PEEK 64
 
-/* By its contents, since a cache's files have no useful names. */
-static bool is_json(const char *start, size_t size)
+/* By its contents first, since a cache's files have no useful names. */
+static bool is_index(const char *path, const char *start, size_t size)
 {
 	size_t lead = text_lead(start, size);
 	uint64_t length;
 
 	memcpy(&length, start, sizeof(length));
-	return le64toh(length) > HEADER_MAX && lead < size && start[lead] == '{';
+	if (le64toh(length) <= HEADER_MAX)
+		return false;
+	return (lead < size && start[lead] == '{') ||
+	       (ends_in(path, INDEX_SUFFIX) && !sniff(start, size));
 }
 
 int index_read(const struct shard *file, json_t **map)
@@ -25,7 +28,7 @@ int index_read(const struct shard *file, json_t **map)
 	int ret = shard_read(file, start, peek, 0);
 
 	*map = NULL;
-	if (ret || !is_json(start, peek) || file->size > HEADER_MAX)
+	if (ret || !is_index(file->path, start, peek) || file->size > HEADER_MAX)
 		return ret;
 
 	lead = text_lead(start, peek);

@@ -27,7 +27,7 @@ char *path_beside(const char *path, const char *name)
 		       beside;
 }
 
-static bool ends_in(const char *name, const char *suffix)
+bool ends_in(const char *name, const char *suffix)
 {
 	return strlen(name) >= strlen(suffix) &&
 	       !strcmp(name + strlen(name) - strlen(suffix), suffix);

@@ -135,7 +135,7 @@ TEST_F(reading, direct_reads_may_be_short_or_refused)
 	EXPECT_LE(COUNT * EACH, (size_t)direct_bytes);
 
 	fs.refuses_read = true;
-	EXPECT_TRUE(loads(RIG, GMM_DEVICE, 0));
+	EXPECT_TRUE(loads(RIG, GMM_HOST, 0));
 	fs.refuses_open = true;
 	EXPECT_TRUE(loads(RIG, GMM_HOST, 0));
 }

@@ -131,8 +131,10 @@ def test_a_bad_shard_is_named(gmm, folder):
 
 
 def test_folders_without_one_checkpoint(gmm, folder):
-    (folder / INDEX).write_text((folder / INDEX).read_text()[:-20])
-    assert "if it is an index" in refusal(gmm, folder)
+    text = (folder / INDEX).read_text()
+    for damaged in (text[:-20], f"// a comment\n{text}"):
+        (folder / INDEX).write_text(damaged)
+        assert "cannot be read as JSON" in refusal(gmm, folder)
     (folder / INDEX).unlink()
     assert "but no index" in refusal(gmm, folder)
     for number in (1, 2, 3):
