@@ -23,9 +23,10 @@
  *  - ENOSPC:     the disk or the quota is full
  *  - EOPNOTSUPP: the request is well formed, but gmm does not offer it
  *  - EROFS:      the storage is read-only
- *  - ESTALE:     an id is not alive
+ *  - ESTALE:     an id is not alive, or a graph's output has been overwritten
  *  - EUCLEAN:    GMM_DEBUG=verify has found a write that nobody declared
- *  - EXDEV:      the storage or stream is in a place that the call cannot reach
+ *  - EXDEV:      the storage or stream is in a place that the call cannot reach,
+ *                or a graph file is for another device
  */
 #ifndef LIBGMM_H
 #define LIBGMM_H
@@ -40,6 +41,9 @@
 #include <libgmm/checkpoint.h>
 #include <libgmm/load.h>
 #include <libgmm/save.h>
+#include <libgmm/capture.h>
 #include <libgmm/graph.h>
+#include <libgmm/graph_cache.h>
+#include <libgmm/graph_file.h>
 
 #endif /* LIBGMM_H */

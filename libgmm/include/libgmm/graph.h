@@ -2,40 +2,17 @@
 #ifndef LIBGMM_GRAPH_H
 #define LIBGMM_GRAPH_H
 
-#include <libgmm/stream.h>
+#include <libgmm/capture.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 /*
- * A graph is a recorded sequence of operations on named *bindings*. A binding
- * holds an id, and a graph never launches with a dead one. It does not keep
- * the storage alive, unless that is a result of the cast cache.
+ * A graph is recorded operations on named *bindings*. A binding holds an id, and a
+ * graph never launches with a dead one. It does not keep the storage alive, unless
+ * that is a result of the cast cache.
  */
-struct gmm_graph;
-
-/**
- * gmm_capture_begin() - record a stream's operations instead of running them
- * @stream: The stream
- *
- * Return: 0, or -EBUSY if it is capturing already.
- */
-int gmm_capture_begin(struct gmm_stream *stream);
-
-/**
- * gmm_capture_end() - make a graph of what was recorded
- * @stream: The stream, which stops capturing even if the call fails
- * @bindings: Named tensors that do not overlap. Each tensor that an operation
- *	used must lie inside one of them, or be the result of a gmm_cast_cached()
- *	in this capture. Each of those gets a *scratch* binding, "gmm.scratch.N".
- * @out: The graph, bound to those tensors
- *
- * Return: 0 or a negative errno. If any operation was refused during the
- * capture, the graph would lack it, so that error is returned here again.
- */
-int gmm_capture_end(struct gmm_stream *stream, const struct gmm_list *bindings,
-		    struct gmm_graph **out);
 
 /**
  * gmm_graph_destroy() - release a graph; launches already queued still run
@@ -49,7 +26,7 @@ void gmm_graph_destroy(struct gmm_graph *graph);
  * @stream: A stream of the same context
  *
  * Return: 0, or -ESTALE if a binding is dead or not bound yet. Nothing is then
- * queued, and gmm_last_error() names the bindings and says what became of them.
+ * queued, and gmm_last_error() says what became of the first few such bindings.
  */
 int gmm_graph_launch(struct gmm_graph *graph, struct gmm_stream *stream);
 
@@ -69,7 +46,8 @@ enum gmm_bind_flags {
  *	strides. No binding that the graph writes may overlap another.
  * @flags: enum gmm_bind_flags
  *
- * Launches already queued keep the old tensors.
+ * Launches already queued keep the old tensors. It takes time in proportion to the
+ * graph, so bind many in one call.
  *
  * Return: 0 or a negative errno.
  */
@@ -81,6 +59,8 @@ int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *tensors, uint
  * @name: Its name, which lasts as long as the graph
  * @tensor: What it is bound to. The id may be dead, and is 0 until it is bound.
  * @access: enum gmm_access: whether the graph writes it
+ * @role: enum gmm_role, and never GMM_ROLE_AUTO
+ * @place: enum gmm_place: where it was at the capture
  * @reserved: Zero
  */
 struct gmm_binding {
@@ -88,6 +68,8 @@ struct gmm_binding {
 	const char *name;
 	struct gmm_tensor tensor;
 	uint32_t access;
+	uint32_t role;
+	uint32_t place;
 	uint32_t reserved;
 };
 
@@ -102,24 +84,134 @@ struct gmm_binding {
 int gmm_graph_binding(struct gmm_graph *graph, size_t index, struct gmm_binding *binding);
 
 /**
- * gmm_graph_save() - write a graph and its kernels' images to a file
- * @graph: The graph. Its bindings' names and layouts are saved, not their data.
- * @path: The file, replaced as by gmm_save()
+ * struct gmm_graph_info - a graph's sizes and history
+ * @size: sizeof(struct gmm_graph_info), set by the caller
+ * @nodes: Its operations
+ * @edges: The waits between them
+ * @bindings: How many, those of scratch included
+ * @scratch_bytes: What its scratch takes, packed, in both places together
+ * @scratch_peak: The most of it that is alive at once, in the recorded order
+ * @launches: Launches that were queued
+ * @instantiations: How often the driver has made an executable graph of it
+ * @updates: How often that was updated in place instead
+ */
+struct gmm_graph_info {
+	size_t size;
+	uint64_t nodes;
+	uint64_t edges;
+	uint64_t bindings;
+	uint64_t scratch_bytes;
+	uint64_t scratch_peak;
+	uint64_t launches;
+	uint64_t instantiations;
+	uint64_t updates;
+};
+
+/**
+ * gmm_graph_query() - describe a graph
+ * @graph: The graph
+ * @info: Filled in
  *
  * Return: 0 or a negative errno.
  */
-int gmm_graph_save(struct gmm_graph *graph, const char *path);
+int gmm_graph_query(struct gmm_graph *graph, struct gmm_graph_info *info);
 
 /**
- * gmm_graph_load() - read a graph, with only its scratch bound
- * @gmm: The context. On the host backend, the graph's kernels must have been
- *	registered under their names; on CUDA they come from the file.
- * @path: The file. It holds code: trust it as you would a program.
- * @out: The graph
- *
- * Return: 0, -ENOENT if a kernel is missing, or another negative errno.
+ * struct gmm_output - what one launch wrote to one binding; a plain value
+ * @tensor: Where
+ * @version: Its storage's content version, with that launch
  */
-int gmm_graph_load(struct gmm *gmm, const char *path, struct gmm_graph **out);
+struct gmm_output {
+	struct gmm_tensor tensor;
+	uint64_t version;
+};
+
+/**
+ * gmm_graph_output() - get what the latest launch writes to a binding
+ * @graph: The graph
+ * @name: A binding that it writes
+ * @out: Filled in
+ *
+ * Return: 0, -ENOENT, or -EINVAL if no launch has written it since it was bound.
+ */
+int gmm_graph_output(struct gmm_graph *graph, const char *name, struct gmm_output *out);
+
+/**
+ * gmm_output_check() - is an output still what its launch wrote?
+ * @gmm: The context
+ * @output: From gmm_graph_output()
+ *
+ * Return: 0, or -ESTALE if its id is dead, or a later launch or any other write to
+ * its storage has been queued.
+ */
+int gmm_output_check(struct gmm *gmm, const struct gmm_output *output);
+
+/**
+ * enum gmm_fate - why a binding cannot be used
+ * @GMM_FATE_UNBOUND: It has never been bound.
+ * @GMM_FATE_FREED: gmm_free()
+ * @GMM_FATE_UNMAPPED: Its host memory was unmapped.
+ * @GMM_FATE_REPLACED: Its pages were discarded or replaced.
+ * @GMM_FATE_DISTURBED: A strict adoption saw an event that cannot be judged.
+ * @GMM_FATE_RELEASED: Its device memory was freed or remapped by its owner.
+ * @GMM_FATE_ORPHANED: The storage that it was adopted in was freed.
+ */
+enum gmm_fate {
+	GMM_FATE_UNBOUND = 0,
+	GMM_FATE_FREED = 1,
+	GMM_FATE_UNMAPPED = 2,
+	GMM_FATE_REPLACED = 3,
+	GMM_FATE_DISTURBED = 4,
+	GMM_FATE_RELEASED = 5,
+	GMM_FATE_ORPHANED = 6,
+};
+
+/**
+ * struct gmm_casualty - a binding that keeps a graph from launching
+ * @size: sizeof(struct gmm_casualty)
+ * @name: The binding
+ * @text: All of this as a sentence, safe to print
+ * @label: Its storage's label, or NULL
+ * @origin: Where that was made, or NULL
+ * @old_id: The id that it holds
+ * @old_address: Where its tensor was
+ * @new_id: The storage that holds that address now, or 0
+ * @new_address: Where that storage starts, or NULL
+ * @fate: enum gmm_fate
+ * @reserved: Zero
+ */
+struct gmm_casualty {
+	size_t size;
+	const char *name;
+	const char *text;
+	const char *label;
+	const char *origin;
+	gmm_id old_id;
+	void *old_address;
+	gmm_id new_id;
+	void *new_address;
+	uint32_t fate;
+	uint32_t reserved;
+};
+
+/**
+ * typedef gmm_casualty_fn - hears of one such binding
+ * @arg: The caller's
+ * @casualty: It, and all that it points to, lasts until this returns
+ *
+ * It must make no call on the graph.
+ */
+typedef void (*gmm_casualty_fn)(void *arg, const struct gmm_casualty *casualty);
+
+/**
+ * gmm_graph_check() - report every binding that is dead or not bound
+ * @graph: The graph
+ * @fn: Called for each, in their order; may be NULL
+ * @arg: Passed to it
+ *
+ * Return: 0 if there is none, or else as gmm_graph_launch().
+ */
+int gmm_graph_check(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg);
 
 #ifdef __cplusplus
 }

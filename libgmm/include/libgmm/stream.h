@@ -11,7 +11,7 @@ extern "C" {
 /*
  * A stream runs operations in the order in which they were queued, while the
  * caller goes on. Ids are checked when an operation is queued, and adopted ones
- * again around its execution. While the stream captures (see <libgmm/graph.h>),
+ * again around its execution. While the stream captures (see <libgmm/capture.h>),
  * the same calls record the operation instead.
  */
 struct gmm_kernel;
@@ -66,6 +66,19 @@ int gmm_stream_sync(struct gmm_stream *stream);
  */
 int gmm_copy(struct gmm_stream *stream, const struct gmm_tensor *dst, const struct gmm_tensor *src);
 
+/* The most bytes that gmm_put() takes. */
+#define GMM_PUT_MAX 4096
+
+/**
+ * gmm_put() - queue writing a few bytes that are passed by value
+ * @stream: The stream
+ * @dst: A dense tensor in any place, of at most GMM_PUT_MAX bytes
+ * @bytes: As many, in any memory. They are copied at once, and a graph keeps them.
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_put(struct gmm_stream *stream, const struct gmm_tensor *dst, const void *bytes);
+
 /**
  * gmm_fill() - queue setting every element to one value
  * @stream: The stream
@@ -99,6 +112,16 @@ struct gmm_param {
 };
 
 /**
+ * enum gmm_kernel_flags - what kind of kernel it is
+ * @GMM_KERNEL_HOST_CALL: A *host call*: on every backend its host function is called
+ *	once, in stream order, with 0 and the launch's count. It has no image, and its
+ *	tensors are in host memory. It must call neither libgmm nor CUDA.
+ */
+enum gmm_kernel_flags {
+	GMM_KERNEL_HOST_CALL = 1 << 0,
+};
+
+/**
  * struct gmm_kernel_def - a kernel written with GMM_KERNEL()
  * @size: sizeof(struct gmm_kernel_def)
  * @name: Its name, which is also its entry point in @image
@@ -110,6 +133,8 @@ struct gmm_param {
  *	on, it is checked against @image.
  * @params: Every pointer to storage in that struct, by rising offset
  * @nr_params: How many
+ * @flags: enum gmm_kernel_flags
+ * @grain: The fewest indices that are worth a thread of the host; 0 for 16,384
  */
 struct gmm_kernel_def {
 	size_t size;
@@ -120,6 +145,8 @@ struct gmm_kernel_def {
 	size_t args_size;
 	const struct gmm_param *params;
 	size_t nr_params;
+	uint32_t flags;
+	uint32_t grain;
 };
 
 /**

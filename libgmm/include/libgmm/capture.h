@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef LIBGMM_CAPTURE_H
+#define LIBGMM_CAPTURE_H
+
+#include <libgmm/stream.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct gmm_graph;
+
+/*
+ * The memory behind graphs' scratch. Those that share an area share its bytes, so
+ * gmm runs their launches one after another, on whichever streams they are.
+ */
+struct gmm_scratch_area;
+
+/**
+ * gmm_capture_begin() - record a stream's operations instead of running them
+ * @stream: The stream
+ *
+ * Another stream joins the capture by gmm_stream_wait() on an event that was
+ * recorded in it, and such waits become the graph's edges. It need not be waited
+ * for in turn: a launch is over when all of its nodes are.
+ *
+ * Work that the caller puts on the CUstream of a capturing stream does not run,
+ * and makes gmm_capture_end() fail with its name.
+ *
+ * Return: 0, -EBUSY if it is capturing already, -EOPNOTSUPP for the legacy
+ * default stream, or another negative errno.
+ */
+int gmm_capture_begin(struct gmm_stream *stream);
+
+/**
+ * gmm_capture_scratch() - make a tensor that exists only inside the graph
+ * @stream: A stream that is capturing
+ * @place: enum gmm_place
+ * @dtype: enum gmm_dtype
+ * @ndim: The rank
+ * @shape: @ndim sizes
+ * @out: A dense tensor. It and its views can be operands in this capture, on any
+ *	of its streams. Its id has no address and needs no gmm_free().
+ *
+ * It lives from its first use to its last, and starts as junk in each launch.
+ * Scratch whose lives the edges keep apart gets the same memory.
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_capture_scratch(struct gmm_stream *stream, uint32_t place, uint32_t dtype, uint32_t ndim,
+			const int64_t *shape, struct gmm_tensor *out);
+
+/**
+ * enum gmm_role - what a binding is to its graph
+ * @GMM_ROLE_AUTO: An output if the graph writes it, and else an input
+ * @GMM_ROLE_INPUT: Only read, and new for each launch
+ * @GMM_ROLE_OUTPUT: Written, and of no account before the launch
+ * @GMM_ROLE_WEIGHT: Only read, and the same for many launches
+ * @GMM_ROLE_STATE: Carried from one launch to the next
+ * @GMM_ROLE_SCRATCH: All of its scratch in one place. gmm makes and binds these.
+ */
+enum gmm_role {
+	GMM_ROLE_AUTO = 0,
+	GMM_ROLE_INPUT = 1,
+	GMM_ROLE_OUTPUT = 2,
+	GMM_ROLE_WEIGHT = 3,
+	GMM_ROLE_STATE = 4,
+	GMM_ROLE_SCRATCH = 5,
+};
+
+/**
+ * gmm_role_name() - spell a role, as graph files do
+ * @role: enum gmm_role
+ *
+ * Return: "input", "output", "weight", "state" or "scratch"; else NULL.
+ */
+const char *gmm_role_name(uint32_t role);
+
+/**
+ * struct gmm_capture_opts - options of gmm_capture_end()
+ * @size: sizeof(struct gmm_capture_opts)
+ * @roles: enum gmm_role for each binding; NULL for GMM_ROLE_AUTO throughout
+ * @area: Where its scratch is to lie; NULL for an area of its own
+ */
+struct gmm_capture_opts {
+	size_t size;
+	const uint32_t *roles;
+	struct gmm_scratch_area *area;
+};
+
+/**
+ * gmm_capture_end() - make a graph of what was recorded
+ * @stream: The stream that began the capture. It and those that joined stop
+ *	capturing, even if the call fails.
+ * @bindings: Named tensors that do not overlap. Each operand must lie inside one
+ *	of them, or be scratch. Names that start with "gmm." are the library's.
+ * @opts: Options, or NULL
+ * @out: The graph, bound to those tensors
+ *
+ * Return: 0 or a negative errno. If any operation was refused during the
+ * capture, the graph would lack it, so that error is returned here again.
+ */
+int gmm_capture_end(struct gmm_stream *stream, const struct gmm_list *bindings,
+		    const struct gmm_capture_opts *opts, struct gmm_graph **out);
+
+/**
+ * gmm_scratch_area_create() - make an area for several graphs to share
+ * @gmm: The context
+ * @out: The area, which grows to what the largest of them needs
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_scratch_area_create(struct gmm *gmm, struct gmm_scratch_area **out);
+
+/**
+ * gmm_scratch_area_destroy() - release an area, once its graphs have gone too
+ * @area: The area, or NULL
+ */
+void gmm_scratch_area_destroy(struct gmm_scratch_area *area);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* LIBGMM_CAPTURE_H */
