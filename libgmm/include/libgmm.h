@@ -40,6 +40,7 @@
 #include <libgmm/checkpoint.h>
 #include <libgmm/load.h>
 #include <libgmm/save.h>
+#include <libgmm/shared.h>
 #include <libgmm/graph.h>
 
 #endif /* LIBGMM_H */

@@ -1,0 +1,176 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The shared cache keeps loaded checkpoints in a user's shared memory. It has
+ * one *entry* for each checkpoint and cast, which outlives the process that made it.
+ */
+#ifndef LIBGMM_SHARED_H
+#define LIBGMM_SHARED_H
+
+#include <libgmm/load.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * struct gmm_shared_opts - which shared cache, and how to use it
+ * @size: sizeof(struct gmm_shared_opts)
+ * @folder: Where the entries lie. Default: $GMM_SHARED_DIR, or else
+ *	/dev/shm/gmm-UID. It must be the user's own, closed to others, and no link.
+ * @budget: The most bytes that the entries may take. Default: $GMM_SHARED_BUDGET,
+ *	or else half of the memory that the cgroup allows.
+ * @flags: enum gmm_shared_flags
+ * @reserved: Zero
+ */
+struct gmm_shared_opts {
+	size_t size;
+	const char *folder;
+	uint64_t budget;
+	uint32_t flags;
+	uint32_t reserved;
+};
+
+/**
+ * enum gmm_shared_flags - how to use the shared cache
+ * @GMM_SHARED_REQUIRE: Where the cache cannot be used, fail with the reason
+ *	instead of making an ordinary load.
+ */
+enum gmm_shared_flags {
+	GMM_SHARED_REQUIRE = 1 << 0,
+};
+
+/**
+ * gmm_shared_load() - attach a checkpoint's entry, making it first if need be
+ * @gmm: The context
+ * @path: As for gmm_checkpoint_open()
+ * @load: As for gmm_load(), but without parts; or NULL
+ * @opts: Options, or NULL
+ * @out: The tensors and their names. Release the list with gmm_shared_release(),
+ *	not its ids.
+ *
+ * The tensors are views of one storage. In GMM_HOST that is the entry itself,
+ * read-only and valid whatever becomes of the cache or the files. In GMM_DEVICE it
+ * is a writable copy. An entry whose files have changed since is made anew.
+ *
+ * If there is no room or the folder cannot be used, this is gmm_load(), and
+ * gmm_shared_query() says why.
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *load,
+		    const struct gmm_shared_opts *opts, struct gmm_list **out);
+
+/**
+ * enum gmm_shared_outcome - what gmm_shared_load() did
+ * @GMM_SHARED_HIT: It found the entry.
+ * @GMM_SHARED_ADDED: It made the entry.
+ * @GMM_SHARED_BYPASSED: It made an ordinary load.
+ */
+enum gmm_shared_outcome {
+	GMM_SHARED_HIT = 0,
+	GMM_SHARED_ADDED = 1,
+	GMM_SHARED_BYPASSED = 2,
+};
+
+/**
+ * struct gmm_shared_info - where a list came from
+ * @size: sizeof(struct gmm_shared_info), set by the caller
+ * @reason: Why the cache was bypassed, safe to print; else NULL. It lasts as long
+ *	as the list.
+ * @bytes: The entry's size, or 0 if the cache was bypassed
+ * @outcome: enum gmm_shared_outcome
+ * @reserved: Zero
+ */
+struct gmm_shared_info {
+	size_t size;
+	const char *reason;
+	uint64_t bytes;
+	uint32_t outcome;
+	uint32_t reserved;
+};
+
+/**
+ * gmm_shared_query() - say where a list came from
+ * @list: A list from gmm_shared_load()
+ * @info: Filled in
+ *
+ * Return: 0 or -EINVAL.
+ */
+int gmm_shared_query(const struct gmm_list *list, struct gmm_shared_info *info);
+
+/**
+ * gmm_shared_release() - free the storage of a list from gmm_shared_load(), and the list
+ * @list: The list, or NULL. gmm_close() releases those that are left.
+ *
+ * Waits for the work that is queued on an attached entry. The entry stays in the cache.
+ */
+void gmm_shared_release(struct gmm_list *list);
+
+/**
+ * struct gmm_shared_entry - one entry of the shared cache
+ * @size: sizeof(struct gmm_shared_entry)
+ * @source: The safetensors file or the index that it was loaded from
+ * @bytes: What it takes of the budget
+ * @tensors: How many it holds
+ * @used: When it was last attached, in seconds since 1970
+ * @dtype: What its floating tensors were cast to, or 0
+ * @attached: Nonzero if some process has it attached
+ * @stale: Nonzero if its files have changed, so that it will not be attached again
+ * @reserved: Zero
+ */
+struct gmm_shared_entry {
+	size_t size;
+	const char *source;
+	uint64_t bytes;
+	uint64_t tensors;
+	int64_t used;
+	uint32_t dtype;
+	uint32_t attached;
+	uint32_t stale;
+	uint32_t reserved;
+};
+
+/**
+ * typedef gmm_shared_fn - hears of one entry
+ * @arg: The caller's
+ * @entry: The entry, which lasts until this returns
+ */
+typedef void (*gmm_shared_fn)(void *arg, const struct gmm_shared_entry *entry);
+
+/**
+ * gmm_shared_list() - describe each entry, in the order in which they would be evicted
+ * @opts: Options, or NULL
+ * @fn: Called for each
+ * @arg: Passed to it
+ *
+ * Return: 0, -EACCES if the folder is not private, or another negative errno.
+ */
+int gmm_shared_list(const struct gmm_shared_opts *opts, gmm_shared_fn fn, void *arg);
+
+/**
+ * gmm_shared_remove() - evict a checkpoint's entries, of every cast
+ * @path: As for gmm_shared_load(), or the source of an entry; NULL for all entries
+ * @opts: Options, or NULL
+ * @fn: Called for each that was evicted; may be NULL
+ * @arg: Passed to it
+ *
+ * Return: 0, -ENOENT if @path has no entry, or as gmm_shared_list().
+ */
+int gmm_shared_remove(const char *path, const struct gmm_shared_opts *opts, gmm_shared_fn fn,
+		      void *arg);
+
+/**
+ * gmm_shared_prune() - evict the stale entries, and then others until the budget is kept
+ * @opts: Options, or NULL
+ * @fn: Called for each that was evicted; may be NULL
+ * @arg: Passed to it
+ *
+ * Return: As gmm_shared_list().
+ */
+int gmm_shared_prune(const struct gmm_shared_opts *opts, gmm_shared_fn fn, void *arg);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* LIBGMM_SHARED_H */
