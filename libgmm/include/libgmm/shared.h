@@ -50,7 +50,8 @@ enum gmm_shared_flags {
  *
  * The tensors are views of one storage. In GMM_HOST that is the entry itself,
  * read-only and valid whatever becomes of the cache or the files. In GMM_DEVICE it
- * is a writable copy. An entry whose files have changed since is made anew.
+ * is a writable copy. An entry whose files have changed since is made anew. If
+ * another process is making it, the call waits for that, and can be cancelled.
  *
  * If there is no room or the folder cannot be used, this is gmm_load(), and
  * gmm_shared_query() says why.
@@ -109,7 +110,8 @@ void gmm_shared_release(struct gmm_list *list);
 /**
  * struct gmm_shared_entry - one entry of the shared cache
  * @size: sizeof(struct gmm_shared_entry)
- * @source: The safetensors file or the index that it was loaded from
+ * @source: The safetensors file or the index that it was loaded from; or the
+ *	entry's own name, if it is damaged or from another version of libgmm
  * @bytes: What it takes of the budget
  * @tensors: How many it holds
  * @used: When it was last attached, in seconds since 1970
@@ -168,6 +170,16 @@ int gmm_shared_remove(const char *path, const struct gmm_shared_opts *opts, gmm_
  * Return: As gmm_shared_list().
  */
 int gmm_shared_prune(const struct gmm_shared_opts *opts, gmm_shared_fn fn, void *arg);
+
+/**
+ * gmm_parse_size() - read a size as $GMM_SHARED_BUDGET and the commands do
+ * @text: Such as "4096", "1.5G", "100MB" or "512MiB", in any case. K, M, G and T
+ *	are powers of 1000, as on the Hugging Face hub; with an "i", of 1024.
+ * @bytes: The size, which is at least 1
+ *
+ * Return: 0 or -EINVAL.
+ */
+int gmm_parse_size(const char *text, uint64_t *bytes);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,279 @@
+// SPDX-License-Identifier: MIT
+/* Attaches an entry of the shared cache, or falls back on an ordinary load. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+
+#include "core/opts.h"
+#include "file/wish.h"
+#include "file/shared.h"
+
+/* The caller may change @list, so what has to be freed is kept beside it. */
+struct attachment {
+	struct gmm_list list;
+	struct dependant dependant;
+	struct gmm *gmm;
+	enum gmm_shared_outcome outcome;
+
+	struct shared_file entry;
+	const char **names;
+	gmm_id id;
+
+	/* If the cache was bypassed: */
+	struct gmm_list *loaded;
+	char *reason;
+};
+
+static int name_entry(struct shared_request *r, const char *path)
+{
+	int ret = source_find(path, r->source);
+	uint64_t key[4] = { 0, r->opts.dtype, r->opts.flags & GMM_LOAD_SATURATE };
+
+	if (ret)
+		return ret;
+	key[0] = checksum(r->source, strlen(r->source));
+	memcpy(&key[3], TABLE_MAGIC, sizeof(key[3]));
+	key[0] = checksum(key, sizeof(key));
+	snprintf(r->entry_name, SHARED_NAME_MAX, "%016" PRIx64 ENTRY_ENDING, key[0]);
+	snprintf(r->draft_name, SHARED_NAME_MAX, "%016" PRIx64 DRAFT_ENDING, key[0]);
+	return 0;
+}
+
+/* Bytes that nobody has verified are only for those who would not have. */
+static bool serves(const struct table *table, const struct shared_request *r)
+{
+	return !strcmp(table_source(table), r->source) && table->dtype == r->opts.dtype &&
+	       !((table->flags ^ r->opts.flags) & GMM_LOAD_SATURATE) &&
+	       !(table->flags & ~r->opts.flags & GMM_LOAD_NO_VERIFY) && table_is_fresh(table);
+}
+
+static bool look_up(const struct shared_request *r, struct shared_file *entry)
+{
+	if (!shared_file_open(entry, &r->folder, r->entry_name) && !lock_file(entry->fd, LOCK_SH) &&
+	    !table_read(entry) && serves(entry->table, r))
+		return true;
+	shared_file_close(entry);
+	return false;
+}
+
+/* The look-up behind a claim is for an entry that was finished just before it. */
+static int find_or_make(struct shared_request *r, struct attachment *a)
+{
+	int ret = 0;
+
+	while (!ret && !look_up(r, &a->entry)) {
+		if (r->draft.fd >= 0) {
+			a->outcome = GMM_SHARED_ADDED;
+			return shared_complete(r, &a->entry);
+		}
+		ret = shared_claim(r);
+	}
+	return ret;
+}
+
+static void mark_used(const struct shared_file *entry)
+{
+	int64_t now = wall_clock();
+
+	futimens(entry->fd, (struct timespec[]){ { now / NSEC_PER_SEC, now % NSEC_PER_SEC },
+						 { .tv_nsec = UTIME_OMIT } });
+}
+
+static int adopt(struct shared_request *r, struct attachment *a)
+{
+	struct shared_file *entry = &a->entry;
+	uint64_t size = entry->table->data_size;
+	int ret = a->outcome == GMM_SHARED_HIT ? shared_progress(r, size, size) : 0;
+
+	if (ret)
+		return ret;
+	if (!entry->map) {
+		void *map = mmap(NULL, entry->stat.st_size, PROT_READ, MAP_SHARED, entry->fd, 0);
+
+		if (map == MAP_FAILED)
+			return fail_errno("map the entry");
+		entry->map = map;
+	}
+	return gmm_adopt(r->gmm, entry->map + entry->table->data_start, size,
+			 GMM_OPTS(gmm_adopt_opts, .label = "shared cache", .origin = r->source,
+				  .flags = GMM_ADOPT_READONLY),
+			 &a->id);
+}
+
+/* To the pipeline the entry is a file with one tensor, so all its lanes feed the device. */
+static int upload(struct shared_request *r, struct attachment *a)
+{
+	const struct table *table = a->entry.table;
+	struct shard file = { .path = r->folder.path,
+			      .fd = a->entry.fd,
+			      .size = a->entry.stat.st_size,
+			      .data_start = table->data_start,
+			      .stat = a->entry.stat };
+	struct entry data = { "", .dtype = GMM_U8, .end = table->data_size, .shard = &file };
+	struct target target = { &data, cut_whole(&data), .dtype = GMM_U8,
+				 .on_gpu = device_is_gpu(r->gmm->device) };
+	struct gmm_load_opts opts = r->opts;
+	bool wrote;
+	int ret = gmm_alloc(r->gmm, table->data_size,
+			    GMM_OPTS(gmm_alloc_opts, .label = "copy of the shared cache",
+				     .origin = r->source, .place = GMM_DEVICE),
+			    &a->id);
+
+	opts.flags = GMM_LOAD_BUFFERED;
+	if (a->outcome == GMM_SHARED_ADDED)
+		opts.progress = NULL; /* it has come to its end */
+	if (!ret)
+		ret = gmm_address(r->gmm, a->id, (void **)&target.dst);
+	if (!ret)
+		ret = read_targets(r->gmm, &target, 1, &opts, &wrote);
+	shared_file_detach(&a->entry);
+	return ret;
+}
+
+static int make_list(struct attachment *a)
+{
+	struct table *table = a->entry.table;
+
+	a->names = new_array(table->nr_tensors, sizeof(*a->names));
+	if (!a->names)
+		return no_memory();
+	table_names(table, a->names);
+	for (size_t i = 0; i < table->nr_tensors; i++)
+		table->tensors[i].id = a->id;
+	a->list = (struct gmm_list){ table->nr_tensors, table->tensors, a->names };
+	return 0;
+}
+
+static int attach(struct shared_request *r, const char *path, struct attachment *a)
+{
+	int ret = name_entry(r, path);
+
+	if (!ret)
+		ret = shared_open(&r->folder, true);
+	if (!ret)
+		ret = find_or_make(r, a);
+	shared_abandon(r);
+	shared_close(&r->folder);
+	if (ret)
+		return ret;
+
+	mark_used(&a->entry);
+	r->final = true;
+	ret = r->opts.place == GMM_HOST ? adopt(r, a) : upload(r, a);
+	if (!ret)
+		ret = make_list(a);
+	return ret ? fail_in(ret, "%s", path) : 0;
+}
+
+static int bypass(const struct shared_request *r, const char *path, struct attachment *a)
+{
+	int ret;
+
+	a->outcome = GMM_SHARED_BYPASSED;
+	a->reason = strdup(gmm_last_error());
+	ret = a->reason ? gmm_load(r->gmm, path, &r->opts, &a->loaded) : no_memory();
+	if (!ret)
+		a->list = *a->loaded;
+	return ret;
+}
+
+static void attachment_free(struct attachment *a)
+{
+	gmm_unload(a->gmm, a->loaded);
+	shared_file_close(&a->entry);
+	free(a->names);
+	free(a->reason);
+	free(a);
+}
+
+/* False, and the memory must stay, if the work on it cannot be waited for. */
+static bool free_storage(struct attachment *a)
+{
+	return !a->id || gmm_free(a->gmm, a->id) != -EBUSY;
+}
+
+static void attachment_destroy(struct dependant *dependant)
+{
+	struct attachment *a = container_of(dependant, struct attachment, dependant);
+
+	context_remove(a->gmm, dependant);
+	if (!free_storage(a))
+		a->entry.map = NULL;
+	attachment_free(a);
+}
+
+/* A hit opens no checkpoint, so the options are checked against an empty one. */
+static int read_request(struct shared_request *r, const struct gmm_load_opts *load,
+			const struct gmm_shared_opts *opts)
+{
+	int ret = load_begin(r->gmm, &(struct gmm_checkpoint){}, load, &r->opts);
+
+	if (ret)
+		return ret;
+	if (r->opts.parts)
+		return fail(-EINVAL,
+			    "the shared cache holds whole checkpoints, and takes no parts");
+	r->opts.size = sizeof(r->opts);
+	if (!r->opts.dtype)
+		r->opts.flags &= ~GMM_LOAD_SATURATE;
+	return shared_configure(&r->folder, opts);
+}
+
+int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *load,
+		    const struct gmm_shared_opts *opts, struct gmm_list **out)
+{
+	struct shared_request r = { gmm, .draft = SHARED_FILE_INIT };
+	int ret = path && out ? read_request(&r, load, opts) : fail_null();
+	struct attachment *a;
+
+	if (ret)
+		return ret;
+	a = malloc(sizeof(*a));
+	if (!a)
+		return no_memory();
+	*a = (struct attachment){ .dependant.destroy = attachment_destroy,
+				  .gmm = gmm,
+				  .outcome = GMM_SHARED_HIT,
+				  .entry = SHARED_FILE_INIT };
+
+	ret = attach(&r, path, a);
+	if (ret && ret != -ECANCELED && !r.final && !(r.folder.flags & GMM_SHARED_REQUIRE))
+		ret = bypass(&r, path, a);
+	if (ret) {
+		free_storage(a);
+		attachment_free(a);
+		return ret;
+	}
+	context_add(gmm, &a->dependant);
+	*out = &a->list;
+	return 0;
+}
+
+int gmm_shared_query(const struct gmm_list *list, struct gmm_shared_info *theirs)
+{
+	struct gmm_shared_info info = {};
+	const struct attachment *a;
+
+	if (!list)
+		return fail_null();
+	a = container_of(list, struct attachment, list);
+	info.reason = a->reason;
+	info.bytes = a->entry.stat.st_size;
+	info.outcome = a->outcome;
+	return info_write(theirs, &info);
+}
+
+void gmm_shared_release(struct gmm_list *list)
+{
+	struct attachment *a;
+
+	if (!list)
+		return;
+	a = container_of(list, struct attachment, list);
+	if (context_inherited(a->gmm) || !free_storage(a))
+		return;
+	context_remove(a->gmm, &a->dependant);
+	attachment_free(a);
+}
