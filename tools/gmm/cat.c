@@ -5,7 +5,7 @@
 
 #include "cli.h"
 
-static int write_tensor(const struct gmm_checkpoint *checkpoint, const char *name)
+static int write_tensor(const struct gmm_checkpoint *checkpoint, const char *name, uint32_t flags)
 {
 	struct gmm_entry entry = { .size = sizeof(entry) };
 	static char buf[1 << 20];
@@ -15,14 +15,13 @@ static int write_tensor(const struct gmm_checkpoint *checkpoint, const char *nam
 	    gmm_checkpoint_entry(checkpoint, index, &entry))
 		return report_failure();
 	if (isatty(STDOUT_FILENO)) {
-		fprintf(stderr,
-			"gmm: raw bytes would garble the terminal; redirect or pipe them\n");
+		complain("raw bytes would garble the terminal; redirect or pipe them");
 		return EXIT_USAGE;
 	}
 
 	for (uint64_t at = 0; at < entry.bytes && !ferror(stdout); at += size) {
 		size = entry.bytes - at < sizeof(buf) ? entry.bytes - at : sizeof(buf);
-		if (gmm_checkpoint_read(checkpoint, index, at, buf, size, 0))
+		if (gmm_checkpoint_read(checkpoint, index, at, buf, size, flags))
 			return report_failure();
 		fwrite(buf, 1, size, stdout);
 	}
@@ -36,7 +35,7 @@ int cmd_cat(const struct args *args)
 
 	if (gmm_checkpoint_open(args->operands[0], &checkpoint))
 		return report_failure();
-	status = write_tensor(checkpoint, args->operands[1]);
+	status = write_tensor(checkpoint, args->operands[1], args->load_flags);
 	gmm_checkpoint_close(checkpoint);
 	return status;
 }

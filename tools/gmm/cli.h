@@ -8,26 +8,70 @@
 #include <libgmm.h>
 
 #define EXIT_USAGE 2
+#define ARRAY_SIZE(a) (sizeof(a) / sizeof((a)[0]))
 
 struct args {
-	char **operands;
-	const char *device;
-	bool json;
+	char **operands; /* ends with NULL */
+	const char *device, *folder;
+	uint64_t shard_size, budget;
+	uint32_t dtype;
+	uint32_t load_flags; /* enum gmm_load_flags */
+	bool all, cache, json, strict;
 };
 
 /* Each returns the exit status. */
+int cmd_cache_add(const struct args *args);
+int cmd_cache_ls(const struct args *args);
+int cmd_cache_prune(const struct args *args);
+int cmd_cache_rm(const struct args *args);
 int cmd_cat(const struct args *args);
+int cmd_convert(const struct args *args);
 int cmd_load(const struct args *args);
 int cmd_ls(const struct args *args);
+int cmd_verify(const struct args *args);
 
-/* Prints the library's message, and returns EXIT_FAILURE. */
+#define HOST_ONLY GMM_OPTS(gmm_opts, .device = "host", .flags = GMM_OPEN_NO_MODULE)
+#define SHARED_OPTS(args, ...) \
+	GMM_OPTS(gmm_shared_opts, .folder = (args)->folder, .budget = (args)->budget, __VA_ARGS__)
+
+/* dtype.c */
+/* What --dtype, which may be 0, makes of a tensor. */
+uint32_t dtype_after_cast(const struct gmm_entry *entry, uint32_t dtype);
+uint64_t bytes_after_cast(const struct gmm_entry *entry, uint32_t dtype);
+/* 0 if there is no cast to it. */
+uint32_t parse_dtype(const char *text);
+
+/* output.c: these print one escaped line on standard error, and return EXIT_FAILURE. */
+int complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int report_failure(void);
+int out_of_memory(void);
+
 /* Takes @json over; NULL means that building it ran out of memory. Returns the exit status. */
 int print_json(json_t *json);
+/* A JSON string for a path, which need not be UTF-8. */
+json_t *path_json(const char *path);
 /* Prints text from a file or the command line so that it cannot steer a terminal. */
 void print_escaped(FILE *to, const char *text);
 
 #define SIZE_TEXT_MAX 16
 const char *size_text(uint64_t bytes, char buf[SIZE_TEXT_MAX]);
+#define size_of(bytes) size_text(bytes, (char[SIZE_TEXT_MAX]){})
+
+static inline const char *plural(uint64_t count)
+{
+	return count == 1 ? "" : "s";
+}
+
+/* progress.c: the one bar, on standard error if that is a terminal. */
+double now(void);
+void progress_begin(const char *doing);
+/* A gmm_progress_fn, which cancels once a signal has been caught. */
+int progress_show(void *unused, uint64_t done, uint64_t total);
+void progress_end(void);
+
+/* signals.c: lets a command that is told to end remove its unfinished files first. */
+void catch_signals(void);
+/* The one that has come, or 0. */
+int caught_signal(void);
 
 #endif /* GMM_CLI_H */

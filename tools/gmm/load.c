@@ -2,61 +2,114 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
+#include <string.h>
 
 #include "cli.h"
 
-static double now(void)
-{
-	struct timespec time;
+static const char *const outcomes[] = {
+	[GMM_SHARED_HIT] = "hit",
+	[GMM_SHARED_ADDED] = "added",
+	[GMM_SHARED_BYPASSED] = "bypassed",
+};
 
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec + time.tv_nsec / 1e9;
+/* Ties and views cost a load nothing, so they do not count towards its rate. */
+static int count_bytes(const char *path, uint32_t dtype, uint64_t *bytes)
+{
+	struct gmm_entry entry = { .size = sizeof(entry) };
+	struct gmm_checkpoint *checkpoint;
+	int ret = gmm_checkpoint_open(path, &checkpoint);
+
+	if (ret)
+		return ret;
+	*bytes = 0;
+	for (size_t i = 0; !gmm_checkpoint_entry(checkpoint, i, &entry); i++)
+		if (!entry.view_of)
+			*bytes += bytes_after_cast(&entry, dtype);
+	gmm_checkpoint_close(checkpoint);
+	return 0;
 }
 
-static int report(const struct args *args, const struct gmm_info *info, const struct gmm_list *list,
+static int report(const struct args *args, struct gmm *gmm, const struct gmm_list *list,
 		  double seconds)
 {
-	char size[SIZE_TEXT_MAX];
-	uint64_t bytes = 0;
+	struct gmm_shared_info shared = { .size = sizeof(shared) };
+	struct gmm_info info = { .size = sizeof(info) };
+	const char *outcome;
+	uint64_t bytes;
 
-	for (size_t i = 0; i < list->count; i++)
-		bytes += gmm_tensor_count(&list->tensors[i]) *
-			 gmm_dtype_bits(list->tensors[i].dtype) / 8;
+	if (gmm_describe(gmm, &info) || count_bytes(args->operands[0], args->dtype, &bytes) ||
+	    (args->cache && gmm_shared_query(list, &shared)))
+		return report_failure();
+	outcome = args->cache ? outcomes[shared.outcome] : NULL;
+	if (shared.reason)
+		complain("loaded without the shared cache: %s", shared.reason);
 
 	if (args->json)
-		return print_json(json_pack("{s:s, s:i, s:I, s:I, s:f, s:f}", "device",
-					    info->device, "threads", (int)info->threads, "tensors",
+		return print_json(json_pack("{s:s, s:i, s:I, s:I, s:f, s:f, s:s*, s:s*}", "device",
+					    info.device, "threads", (int)info.threads, "tensors",
 					    (json_int_t)list->count, "bytes", (json_int_t)bytes,
-					    "seconds", seconds, "bytes_per_second",
-					    bytes / seconds));
-	printf("%zu tensor%s, %s, to %s (%s) in %.3f s: %.2f GB/s\n", list->count,
-	       list->count == 1 ? "" : "s", size_text(bytes, size), info->device, info->model,
-	       seconds, bytes / seconds / 1e9);
+					    "seconds", seconds, "bytes_per_second", bytes / seconds,
+					    "cache", outcome, "reason", shared.reason));
+	printf("%zu tensor%s, %s, to %s (%s) in %.3f s: %.2f GB/s", list->count,
+	       plural(list->count), size_of(bytes), info.device, info.model, seconds,
+	       bytes / seconds / 1e9);
+	if (outcome)
+		printf(" (cache: %s)", outcome);
+	putchar('\n');
 	return EXIT_SUCCESS;
+}
+
+static int load(const struct args *args, struct gmm *gmm)
+{
+	struct gmm_load_opts opts = { .size = sizeof(opts),
+				      .place = GMM_DEVICE,
+				      .flags = args->load_flags,
+				      .dtype = args->dtype,
+				      .progress = progress_show };
+	struct gmm_info info = { .size = sizeof(info) };
+	const char *path = args->operands[0];
+	struct gmm_list *list;
+	double start;
+	int status;
+
+	if (gmm_describe(gmm, &info))
+		return report_failure();
+	/* The host can use an entry where it lies. */
+	if (args->cache && !strcmp(info.device, "host"))
+		opts.place = GMM_HOST;
+
+	progress_begin("loading");
+	start = now();
+	if (args->cache ? gmm_shared_load(gmm, path, &opts, SHARED_OPTS(args), &list) :
+			  gmm_load(gmm, path, &opts, &list))
+		return report_failure();
+	progress_end();
+
+	status = report(args, gmm, list, now() - start);
+	if (args->cache)
+		gmm_shared_release(list);
+	else
+		gmm_unload(gmm, list);
+	return status;
 }
 
 int cmd_load(const struct args *args)
 {
-	struct gmm_info info = { .size = sizeof(info) };
-	struct gmm_list *list = NULL;
 	struct gmm *gmm;
-	double start;
 	int status;
 
+	if (!args->cache && (args->folder || args->budget)) {
+		complain("--folder and --budget are the shared cache's; add --cache");
+		return EXIT_USAGE;
+	}
 	status = gmm_open(GMM_OPTS(gmm_opts, .device = args->device), &gmm);
 	if (status) {
 		report_failure();
 		return status == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
 	}
-
-	start = now();
-	if (gmm_describe(gmm, &info) ||
-	    gmm_load(gmm, args->operands[0], GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE), &list))
-		status = report_failure();
-	else
-		status = report(args, &info, list, now() - start);
-	gmm_unload(gmm, list);
+	if (args->cache)
+		catch_signals();
+	status = load(args, gmm);
 	gmm_close(gmm);
 	return status;
 }

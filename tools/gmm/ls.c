@@ -2,10 +2,41 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli.h"
 
 #define SHAPE_COLUMN 20
+#define VALUE_COLUMNS 72
+
+/* The library's own keys are long, and mean nothing to a reader. */
+static bool is_shown(const struct args *args, const char *key)
+{
+	return args->all || strncmp(key, "gmm.", 4) != 0;
+}
+
+static void print_metadata(const struct args *args, const struct gmm_checkpoint *checkpoint)
+{
+	char start[VALUE_COLUMNS + 1];
+	const char *key, *value;
+	size_t length, shown = 0;
+
+	for (size_t i = 0; !gmm_checkpoint_metadata(checkpoint, i, &key, &value, &length); i++) {
+		bool cut = gmm_escape(start, sizeof(start), value) >= sizeof(start) && !args->all;
+
+		if (!is_shown(args, key))
+			continue;
+		printf("%s  ", shown++ ? "" : "METADATA\n");
+		print_escaped(stdout, key);
+		fputs(": ", stdout);
+		print_escaped(stdout, cut ? start : value);
+		if (cut || strlen(value) < length)
+			printf("... (%s)", size_of(length));
+		putchar('\n');
+	}
+	if (shown)
+		putchar('\n');
+}
 
 static void print_table(const struct gmm_checkpoint *checkpoint)
 {
@@ -24,10 +55,15 @@ static void print_table(const struct gmm_checkpoint *checkpoint)
 		printf("]%*s %10s  ", width + 2 < SHAPE_COLUMN ? SHAPE_COLUMN - width - 2 : 0, "",
 		       size_text(entry.bytes, size));
 		print_escaped(stdout, entry.name);
+		if (entry.view_of) {
+			fputs(entry.flags & GMM_ENTRY_TIED ? ", tied to " : ", a view of ", stdout);
+			print_escaped(stdout, entry.view_of);
+		} else {
+			total += entry.bytes;
+		}
 		putchar('\n');
-		total += entry.bytes;
 	}
-	printf("%zu tensor%s, %s\n", count, count == 1 ? "" : "s", size_text(total, size));
+	printf("%zu tensor%s, %s\n", count, plural(count), size_text(total, size));
 }
 
 static json_t *entry_json(const struct gmm_entry *entry)
@@ -40,12 +76,12 @@ static json_t *entry_json(const struct gmm_entry *entry)
 			return NULL;
 		}
 	}
-	return json_pack("{s:s, s:s, s:o, s:I}", "name", entry->name, "dtype",
+	return json_pack("{s:s, s:s, s:o, s:I, s:s*}", "name", entry->name, "dtype",
 			 gmm_dtype_name(entry->dtype), "shape", shape, "bytes",
-			 (json_int_t)entry->bytes);
+			 (json_int_t)entry->bytes, "view_of", entry->view_of);
 }
 
-static json_t *checkpoint_json(const struct gmm_checkpoint *checkpoint)
+static json_t *checkpoint_json(const struct args *args, const struct gmm_checkpoint *checkpoint)
 {
 	json_t *tensors = json_array(), *metadata = json_object(), *json = NULL;
 	struct gmm_entry entry = { .size = sizeof(entry) };
@@ -56,7 +92,8 @@ static json_t *checkpoint_json(const struct gmm_checkpoint *checkpoint)
 	for (size_t i = 0; !gmm_checkpoint_entry(checkpoint, i, &entry); i++)
 		failed |= json_array_append_new(tensors, entry_json(&entry));
 	for (size_t i = 0; !gmm_checkpoint_metadata(checkpoint, i, &key, &value, &length); i++)
-		failed |= json_object_set_new(metadata, key, json_stringn(value, length));
+		if (is_shown(args, key))
+			failed |= json_object_set_new(metadata, key, json_stringn(value, length));
 	if (!failed)
 		json = json_pack("{s:O, s:O}", "tensors", tensors, "metadata", metadata);
 	json_decref(tensors);
@@ -71,10 +108,12 @@ int cmd_ls(const struct args *args)
 
 	if (gmm_checkpoint_open(args->operands[0], &checkpoint))
 		return report_failure();
-	if (args->json)
-		status = print_json(checkpoint_json(checkpoint));
-	else
+	if (args->json) {
+		status = print_json(checkpoint_json(args, checkpoint));
+	} else {
+		print_metadata(args, checkpoint);
 		print_table(checkpoint);
+	}
 	gmm_checkpoint_close(checkpoint);
 	return status;
 }

@@ -1,14 +1,47 @@
 // SPDX-License-Identifier: MIT
 #include <inttypes.h>
+#include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "cli.h"
 
+int complain(const char *format, ...)
+{
+	char text[4096];
+	va_list list;
+
+	va_start(list, format);
+	vsnprintf(text, sizeof(text), format, list);
+	va_end(list);
+
+	progress_end();
+	fputs("gmm: ", stderr);
+	print_escaped(stderr, text);
+	fputc('\n', stderr);
+	return EXIT_FAILURE;
+}
+
 int report_failure(void)
 {
-	fprintf(stderr, "gmm: %s\n", gmm_last_error());
-	return EXIT_FAILURE;
+	return complain("%s", gmm_last_error());
+}
+
+int out_of_memory(void)
+{
+	return complain("out of memory");
+}
+
+json_t *path_json(const char *path)
+{
+	json_t *json = json_string(path);
+	char escaped[4 * PATH_MAX];
+
+	if (json)
+		return json;
+	gmm_escape(escaped, sizeof(escaped), path);
+	return json_string(escaped);
 }
 
 int print_json(json_t *json)
@@ -16,10 +49,8 @@ int print_json(json_t *json)
 	char *text = json_dumps(json, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
 
 	json_decref(json);
-	if (!text) {
-		fprintf(stderr, "gmm: out of memory\n");
-		return EXIT_FAILURE;
-	}
+	if (!text)
+		return out_of_memory();
 	puts(text);
 	free(text);
 	return EXIT_SUCCESS;

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: MIT
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "cli.h"
+
+struct listing {
+	const struct args *args;
+	json_t *entries;
+	size_t count;
+	uint64_t bytes;
+	int failed;
+};
+
+static const char *state_of(const struct gmm_shared_entry *entry)
+{
+	if (entry->stale)
+		return "stale";
+	return entry->attached ? "attached" : "idle";
+}
+
+static void print_row(const struct gmm_shared_entry *entry, bool first)
+{
+	time_t used = entry->used;
+	char when[32] = "";
+	struct tm tm;
+
+	if (first)
+		printf("%10s %8s  %-7s  %-8s  %-16s  %s\n", "SIZE", "TENSORS", "CAST", "STATE",
+		       "USED", "SOURCE");
+	if (localtime_r(&used, &tm))
+		strftime(when, sizeof(when), "%F %R", &tm);
+	printf("%10s %8zu  %-7s  %-8s  %-16s  ", size_of(entry->bytes), (size_t)entry->tensors,
+	       entry->dtype ? gmm_dtype_name(entry->dtype) : "-", state_of(entry), when);
+	print_escaped(stdout, entry->source);
+	putchar('\n');
+}
+
+static json_t *entry_json(const struct gmm_shared_entry *entry)
+{
+	return json_pack("{s:o, s:s?, s:I, s:I, s:I, s:b, s:b}", "source", path_json(entry->source),
+			 "dtype", gmm_dtype_name(entry->dtype), "tensors",
+			 (json_int_t)entry->tensors, "bytes", (json_int_t)entry->bytes, "used",
+			 (json_int_t)entry->used, "attached", entry->attached, "stale",
+			 entry->stale);
+}
+
+static void take_entry(void *arg, const struct gmm_shared_entry *entry)
+{
+	struct listing *listing = arg;
+
+	if (listing->args->json)
+		listing->failed |= json_array_append_new(listing->entries, entry_json(entry));
+	else
+		print_row(entry, !listing->count);
+	listing->count++;
+	listing->bytes += entry->bytes;
+}
+
+/* @ret is what the library's call returned. */
+static int finish(struct listing *listing, int ret, const char *done)
+{
+	int status = EXIT_SUCCESS;
+
+	if (ret)
+		status = report_failure();
+	else if (listing->failed)
+		status = out_of_memory();
+	else if (listing->args->json)
+		status = print_json(json_pack("{s:O, s:I}", "entries", listing->entries, "bytes",
+					      (json_int_t)listing->bytes));
+	else
+		printf("%s%zu %s, %s\n", done, listing->count,
+		       listing->count == 1 ? "entry" : "entries", size_of(listing->bytes));
+	json_decref(listing->entries);
+	return status;
+}
+
+int cmd_cache_ls(const struct args *args)
+{
+	struct listing listing = { args, json_array() };
+
+	return finish(&listing, gmm_shared_list(SHARED_OPTS(args), take_entry, &listing), "");
+}
+
+int cmd_cache_prune(const struct args *args)
+{
+	struct listing listing = { args, json_array() };
+
+	return finish(&listing, gmm_shared_prune(SHARED_OPTS(args), take_entry, &listing),
+		      "evicted ");
+}
+
+int cmd_cache_rm(const struct args *args)
+{
+	const char *path = args->operands[0];
+	struct listing listing = { args };
+
+	if (!path == !args->all) {
+		complain("name either one checkpoint or --all");
+		return EXIT_USAGE;
+	}
+	listing.entries = json_array();
+	return finish(&listing, gmm_shared_remove(path, SHARED_OPTS(args), take_entry, &listing),
+		      "evicted ");
+}
+
+static int add(const struct args *args, struct gmm *gmm)
+{
+	struct gmm_shared_info info = { .size = sizeof(info) };
+	struct gmm_list *list;
+	bool added;
+
+	progress_begin("caching");
+	if (gmm_shared_load(gmm, args->operands[0],
+			    GMM_OPTS(gmm_load_opts, .flags = args->load_flags, .dtype = args->dtype,
+				     .progress = progress_show),
+			    SHARED_OPTS(args, .flags = GMM_SHARED_REQUIRE), &list) ||
+	    gmm_shared_query(list, &info))
+		return report_failure();
+	progress_end();
+
+	added = info.outcome == GMM_SHARED_ADDED;
+	if (args->json)
+		return print_json(json_pack("{s:b, s:I, s:I}", "added", added, "tensors",
+					    (json_int_t)list->count, "bytes",
+					    (json_int_t)info.bytes));
+	printf("%zu tensor%s, %s: %s\n", list->count, plural(list->count), size_of(info.bytes),
+	       added ? "added" : "there already");
+	return EXIT_SUCCESS;
+}
+
+int cmd_cache_add(const struct args *args)
+{
+	struct gmm *gmm;
+	int status;
+
+	if (gmm_open(HOST_ONLY, &gmm))
+		return report_failure();
+	catch_signals();
+	status = add(args, gmm);
+	gmm_close(gmm);
+	return status;
+}

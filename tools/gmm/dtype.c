@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: MIT
+/* What --dtype takes, and what it makes of a tensor. */
+#include <strings.h>
+
+#include "cli.h"
+
+static bool dtype_has_casts(uint32_t dtype)
+{
+	return dtype == GMM_F64 || dtype == GMM_F32 || dtype == GMM_F16 || dtype == GMM_BF16 ||
+	       dtype == GMM_F8_E4M3 || dtype == GMM_F8_E5M2;
+}
+
+uint32_t dtype_after_cast(const struct gmm_entry *entry, uint32_t dtype)
+{
+	return dtype && dtype_has_casts(entry->dtype) ? dtype : entry->dtype;
+}
+
+uint64_t bytes_after_cast(const struct gmm_entry *entry, uint32_t dtype)
+{
+	if (dtype_after_cast(entry, dtype) == entry->dtype)
+		return entry->bytes;
+	return entry->bytes / (gmm_dtype_bits(entry->dtype) / 8) * (gmm_dtype_bits(dtype) / 8);
+}
+
+uint32_t parse_dtype(const char *text)
+{
+	for (uint32_t dtype = 1; gmm_dtype_name(dtype); dtype++)
+		if (dtype_has_casts(dtype) && !strcasecmp(text, gmm_dtype_name(dtype)))
+			return dtype;
+	return 0;
+}
