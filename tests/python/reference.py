@@ -36,6 +36,16 @@ def write(path, tensors, metadata=None):
     return path
 
 
+def write_zeroes(path, size):
+    """One F64 tensor of that many bytes, which take no room on the disk."""
+    tensor = {"dtype": "F64", "shape": [size // 8], "data_offsets": [0, size]}
+    text = json.dumps({"zeroes": tensor}).encode()
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        file.truncate(file.tell() + size)
+    return path
+
+
 def check_demo_output(source, output):
     """The demo's cast and kernel, by ml_dtypes and numpy. NaNs need not have the same bits."""
     dtype, shape, data = source

@@ -88,6 +88,7 @@ static int copy_file(const char *from, const char *to, const char *dtype)
 	char temporary[PATH_MAX + 32];
 	FILE *in = fopen(from, "re"), *out;
 	int status = EXIT_SUCCESS;
+	struct stat old;
 
 	if (!in)
 		return complain("%s: cannot open it: %m", from);
@@ -97,6 +98,9 @@ static int copy_file(const char *from, const char *to, const char *dtype)
 		status = complain("%s: cannot create it: %m", temporary);
 		goto close_in;
 	}
+	/* Some mounts have no modes to set. */
+	if (!stat(to, &old))
+		fchmod(fileno(out), old.st_mode & ACCESSPERMS);
 	if (!(dtype ? copy_config(in, out, dtype) : copy_bytes(in, out)) || fflush(out) ||
 	    fsync(fileno(out)) || rename(temporary, to)) {
 		status = complain("cannot copy %s to %s: %m", from, to);

@@ -1,0 +1,105 @@
+# SPDX-License-Identifier: GPL-2.0
+"""gmm cache and gmm load --cache. tests/lib/shared_test.c has the cache's own rules."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+import reference
+from conftest import BUILD, runner
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GMM_SHARED_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("GMM_SHARED_BUDGET", raising=False)
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def model(tmp_path):
+    return reference.write_zeroes(tmp_path / "model.safetensors", 1 << 20)
+
+
+def ask(gmm, *args):
+    return json.loads(gmm(*args, "--json").stdout)
+
+
+def test_add_ls_prune_rm(gmm, model, cache):
+    assert ask(gmm, "cache", "ls") == {"entries": [], "bytes": 0}
+    added = ask(gmm, "cache", "add", model)
+    assert added == {"added": True, "tensors": 1, "bytes": next(cache.iterdir()).stat().st_size}
+    assert b"there already" in gmm("cache", "add", model.parent).stdout
+    cast = ask(gmm, "cache", "add", model, "--dtype", "bf16")["bytes"]
+    assert added["bytes"] - cast == 3 << 18
+
+    listed = ask(gmm, "cache", "ls")
+    assert listed["bytes"] == added["bytes"] + cast
+    assert listed["entries"][1] == {
+        "source": str(model.resolve()),
+        "dtype": "BF16",
+        "tensors": 1,
+        "bytes": cast,
+        "used": pytest.approx(time.time(), abs=60),
+        "attached": False,
+        "stale": False,
+    }
+    assert ask(gmm, "cache", "prune")["entries"] == []
+    assert ask(gmm, "cache", "prune", "--budget", "1M")["entries"] == listed["entries"][:1]
+
+    model.touch()
+    assert b" stale " in gmm("cache", "ls").stdout
+    assert b"evicted 1 entry" in gmm("cache", "rm", model).stdout
+    assert b"no entry" in gmm("cache", "rm", model, status=1).stderr
+    assert not os.listdir(cache)
+
+
+def test_load_says_what_the_cache_did(model, device):
+    gmm = runner("bin/gmm", device)
+    done = gmm("load", model, "--cache", "--budget", "1K", "--json")
+    assert json.loads(done.stdout)["cache"] == "bypassed"
+    assert json.loads(done.stdout)["reason"].encode() in done.stderr
+    assert b"the budget is 1000" in done.stderr
+    assert [ask(gmm, "load", model, "--cache")["cache"] for _ in "12"] == ["added", "hit"]
+
+
+def test_add_fails_where_a_load_would_go_on(gmm, model, tmp_path):
+    assert b"the budget" in gmm("cache", "add", model, "--budget=1K", status=1).stderr
+    (tmp_path / "open").mkdir()
+    (tmp_path / "open").chmod(0o755)
+    done = gmm("cache", "add", model, "--folder", tmp_path / "open", status=1)
+    assert b"open to others" in done.stderr
+
+
+def test_a_source_of_any_name_stays_text(gmm, model):
+    gmm("cache", "add", model.rename(model.parent / os.fsdecode(b"\x1b[2J\xff")))
+    assert b"/\\x1b[2J\\xff\n" in gmm("cache", "ls").stdout
+    assert ask(gmm, "cache", "rm", "--all")["entries"][0]["source"].endswith("/\\x1b[2J\\xff")
+
+
+def test_files_from_other_writers(gmm, data, cache):
+    """A tensor's bytes lie in the entry as they are."""
+    folder = data / "safetensors"
+    for path in [*folder.glob("*.safetensors"), folder / "sharded"]:
+        files = path.glob("*.safetensors") if path.is_dir() else [path]
+        want = [tensor[2] for file in files for tensor in reference.read(file).values()]
+        assert ask(gmm, "cache", "add", path)["tensors"] == len(want)
+        (entry,) = cache.iterdir()
+        held = entry.read_bytes()
+        assert all(tensor in held for tensor in want)
+        gmm("cache", "rm", path)
+
+
+def test_an_interruption_leaves_no_draft(tmp_path, cache):
+    source = reference.write_zeroes(tmp_path / "a", 8 << 30)
+    command = [BUILD / "bin/gmm", "cache", "add", source, "--dtype=f8_e4m3", "--budget=2G"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as child:
+        while child.poll() is None and not list(cache.glob("*.draft")):
+            time.sleep(0.002)
+        child.terminate()
+        assert b"cancelled" in child.stderr.read()
+    assert child.returncode == -signal.SIGTERM
+    assert not os.listdir(cache)
