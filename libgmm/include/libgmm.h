@@ -41,6 +41,7 @@
 #include <libgmm/checkpoint.h>
 #include <libgmm/load.h>
 #include <libgmm/save.h>
+#include <libgmm/shared.h>
 #include <libgmm/capture.h>
 #include <libgmm/graph.h>
 #include <libgmm/graph_cache.h>
