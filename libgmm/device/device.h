@@ -29,7 +29,8 @@ enum command_kind {
 
 struct command {
 	enum command_kind kind;
-	uint64_t count; /* bytes of a copy, else elements or indices in all; never 0 */
+	uint64_t
+		count; /* bytes of a copy, else elements or indices in all; 0 only in a host call */
 	char *dst;
 	const char *src;
 	union {
@@ -50,8 +51,28 @@ struct command {
 			void (*host)(const void *args, uint64_t begin, uint64_t end);
 			void *function; /* from find_kernel() */
 			void *args;
+			uint32_t grain; /* as in struct gmm_kernel_def */
+			bool on_cpu; /* a host call: @host runs once, on a GPU too */
 		} kernel;
 	};
+};
+
+/* Consecutive commands, which run in their order. */
+struct replay_node {
+	size_t end; /* the index behind its last; it starts at the end of the node before */
+	const size_t *after; /* the earlier nodes that it waits for, each once */
+	size_t nr_after;
+};
+
+/*
+ * What the batches of one graph have in common, whatever it is bound to. Preparing
+ * one, even in vain, leaves the earlier ones fit to finish but not to be submitted.
+ */
+struct replay {
+	struct replay_node *nodes; /* a backend may also run them one by one, in this order */
+	size_t nr_nodes;
+	void *executable; /* the backend's */
+	uint64_t instantiations, updates;
 };
 
 struct batch {
@@ -62,6 +83,7 @@ struct batch {
 	 * leaves alone on false. It must not block.
 	 */
 	bool (*admit)(const struct batch *batch);
+	struct replay *replay; /* if it is to be replayed; of use only while it is prepared */
 	void *prepared; /* the backend's */
 };
 
@@ -105,10 +127,17 @@ struct device_ops {
 	void (*queue_unshare)(struct queue *queue);
 	/* -EBUSY while the application captures a shared queue, which must then be left alone. */
 	int (*queue_ready)(struct queue *queue);
+	/*
+	 * In between these, a shared queue counts as captured, and what the application
+	 * puts on it does not run. If there was any such work, the second fails and names it.
+	 */
+	int (*queue_trap)(struct queue *queue);
+	int (*queue_untrap)(struct queue *queue);
 
 	/* For @queue alone, or, if that is NULL, to be replayed on any. */
 	int (*prepare)(struct device *device, struct batch *batch, struct queue *queue);
 	void (*unprepare)(struct device *device, struct batch *batch);
+	void (*drop_executable)(struct device *device, void *executable);
 
 	int (*alloc)(struct device *device, size_t size, void **out);
 	void (*free)(struct device *device, void *addr);
@@ -138,8 +167,10 @@ struct device {
 	struct workers *workers;
 	char name[24];
 	char model[96];
+	char arch[28]; /* what runs the same code: "host", or such as "sm_90" */
 
 	/* Of a GPU. */
+	void *put; /* the kernel that takes a struct put_args */
 	uint64_t capacity;
 	size_t granule; /* what map() takes multiples of, or 0 if the driver does not offer it */
 	int numa_node; /* the nearest, or -1 */

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/opts.h"
+#include "graph/area.h"
 #include "graph/graph.h"
 #include "storage/stream.h"
 #include "tensor/tensor.h"
@@ -54,7 +55,7 @@ static int propose(struct proposal *p, const char *name, const struct gmm_tensor
 	size_t index;
 	int ret;
 
-	if (!binding)
+	if (!binding || binding->role == GMM_ROLE_SCRATCH)
 		return flags & GMM_BIND_IGNORE_EXTRA ? 0 :
 						       fail(-ENOENT, "the graph has none so named");
 	index = binding - p->graph->bindings;
@@ -71,22 +72,53 @@ static int propose(struct proposal *p, const char *name, const struct gmm_tensor
 	return 0;
 }
 
+static bool is_scratch(const struct target *target)
+{
+	return target->binding->role == GMM_ROLE_SCRATCH;
+}
+
+static int hold(struct proposal *p, size_t index)
+{
+	struct target *target = &p->targets[index];
+	int ret = job_hold(p->job, p->tensors[index].id, p->tensors[index].offset,
+			   target->binding->extent, &target->spot);
+
+	return ret || !target->binding->written ? ret :
+						  storage_check_writable(target->spot.storage);
+}
+
 /* A binding that is left alone may be dead: the caller can mend them one at a time. */
 static int hold_targets(struct proposal *p)
 {
 	for (size_t i = 0; i < p->graph->count; i++) {
 		struct target *target = &p->targets[i];
-		int ret = job_hold(p->job, p->tensors[i].id, p->tensors[i].offset,
-				   target->binding->extent, &target->spot);
+		int ret = is_scratch(target) ? 0 : hold(p, i);
 
-		if (!ret && target->binding->written)
-			ret = storage_check_writable(target->spot.storage);
 		if (ret == -ESTALE && !target->changed)
 			p->complete = false;
 		else if (ret)
 			return fail_in(ret, "binding \"%s\"", target->binding->name);
 	}
 	return 0;
+}
+
+/* Only a graph that can run takes memory for it. */
+static int hold_scratch(struct proposal *p)
+{
+	int ret = 0;
+
+	for (size_t i = 0; p->complete && i < p->graph->count && !ret; i++) {
+		struct target *target = &p->targets[i];
+
+		if (!is_scratch(target))
+			continue;
+		target->changed = true;
+		ret = area_provide(p->graph->area, target->binding->place, target->binding->extent,
+				   &p->tensors[i].id);
+		if (!ret)
+			ret = hold(p, i);
+	}
+	return ret;
 }
 
 static uintptr_t start_of(const struct target *target)
@@ -143,17 +175,51 @@ static bool can_resolve(const struct proposal *p, const struct op *op)
 	return true;
 }
 
+/* A launch visits each binding once, however many operands lie in it. */
+static int add_ops(struct proposal *p)
+{
+	struct gmm_graph *graph = p->graph;
+	struct job *job = p->job;
+	size_t tracked = job->tracked.count, asked = job->asked.count;
+	int ret = 0;
+
+	for (size_t i = 0; i < graph->ops.count && !ret; i++) {
+		if (can_resolve(p, graph->ops.at[i]))
+			ret = job_add(job, graph->ops.at[i], p->tensors);
+		graph->replay.nodes[i].end = job->commands.count;
+	}
+
+	job->tracked.count = tracked;
+	job->asked.count = asked;
+	job->written.count = 0;
+	for (size_t i = 0; i < graph->written.count && !ret; i++) {
+		const struct target *t = &p->targets[graph->written.at[i] - graph->bindings];
+
+		ret = vec_push(&job->written,
+			       (struct written){ t->spot.storage, start_of(t), end_of(t) });
+	}
+	return ret;
+}
+
+/* From here on the graph's old job must not be launched; if this fails, it is built again. */
+static int seal(struct proposal *p)
+{
+	struct gmm_graph *graph = p->graph;
+	struct job *old;
+
+	pthread_mutex_lock(&graph->gmm->observer_lock);
+	old = graph->job;
+	graph->job = NULL;
+	pthread_mutex_unlock(&graph->gmm->observer_lock);
+	job_put(old);
+
+	p->job->batch.replay = &graph->replay;
+	return p->complete ? job_seal(p->job) : 0;
+}
+
 static int build(struct proposal *p)
 {
-	int ret = hold_targets(p);
-	struct op *op;
-
-	if (!ret)
-		ret = check_overlaps(p);
-	list_for_each_entry(op, &p->graph->ops, link)
-		if (!ret && can_resolve(p, op))
-			ret = job_add(p->job, op, p->tensors);
-	return ret || !p->complete ? ret : job_seal(p->job);
+	return hold_targets(p) ?: hold_scratch(p) ?: check_overlaps(p) ?: add_ops(p) ?: seal(p);
 }
 
 static void rebind(struct target *target, gmm_id id)
@@ -162,10 +228,11 @@ static void rebind(struct target *target, gmm_id id)
 
 	target->left = binding->observer.storage;
 	storage_unobserve(&binding->observer);
-	free(binding->epitaph);
-	binding->epitaph = NULL;
+	epitaph_erase(&binding->epitaph);
+	binding->launched = false;
 	binding->addr = target->spot.addr;
-	storage_observe(target->spot.storage, id, &binding->observer);
+	if (!storage_observe(target->spot.storage, id, &binding->observer))
+		epitaph_write(&binding->epitaph, target->spot.storage);
 }
 
 /* Cannot fail. A storage that has died since it was held leaves its binding dead. */
@@ -173,7 +240,6 @@ static void commit(struct proposal *p)
 {
 	struct gmm_graph *graph = p->graph;
 	bool alive = p->complete;
-	struct job *old;
 
 	pthread_mutex_lock(&graph->gmm->observer_lock);
 	for (size_t i = 0; i < graph->count; i++) {
@@ -186,10 +252,8 @@ static void commit(struct proposal *p)
 	/* Only now, since what one binding has left another may have taken. */
 	for (size_t i = 0; i < graph->count; i++)
 		storage_let_go(p->targets[i].left);
-	old = graph->job;
 	graph->job = alive ? job_get(p->job) : NULL;
 	pthread_mutex_unlock(&graph->gmm->observer_lock);
-	job_put(old);
 }
 
 int graph_rebuild(struct gmm_graph *graph, struct job **out)
@@ -202,7 +266,7 @@ int graph_rebuild(struct gmm_graph *graph, struct job **out)
 	if (!ret)
 		ret = build(&p);
 	if (ret == -ESTALE || (!ret && !p.complete))
-		ret = graph_report(graph);
+		ret = graph_report(graph, NULL, NULL) ?: fail(-ESTALE, "its scratch was freed");
 	if (!ret) {
 		commit(&p);
 		*out = job_get(p.job);
@@ -223,7 +287,7 @@ int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *list, uint32_
 	if (ret)
 		return ret;
 
-	pthread_mutex_lock(&graph->lock);
+	graph_lock(graph);
 	ret = proposal_init(&p, graph);
 	for (size_t i = 0; i < list->count && !ret; i++) {
 		ret = propose(&p, list->names[i], &list->tensors[i], flags);
@@ -235,7 +299,7 @@ int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *list, uint32_
 	if (!ret)
 		commit(&p);
 	proposal_release(&p);
-	pthread_mutex_unlock(&graph->lock);
+	graph_unlock(graph);
 	context_tidy(graph->gmm);
 	return ret;
 }

@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* Turns recorded operations, which name ids, into a graph's, which name bindings. */
 #include <inttypes.h>
+#include <string.h>
 
+#include "core/opts.h"
+#include "graph/graph.h"
 #include "graph/scratch.h"
+#include "storage/id.h"
 #include "storage/stream.h"
 #include "tensor/tensor.h"
 
@@ -32,99 +36,171 @@ static int by_containment(const void *key, const void *member)
 	return operand->start < claim->start ? -1 : operand->end > claim->end;
 }
 
-/* With overlaps it would be a guess which binding an operand should follow. */
-static int stake_claims(const struct gmm_graph *graph, const struct gmm_list *list,
-			struct claim *claims)
+struct maker {
+	struct capture *capture;
+	const struct gmm_list *list;
+	struct gmm_capture_opts opts;
+	struct gmm_graph *graph;
+	struct claim *claims; /* one for each of @list */
+	struct scratch_plan plan;
+	size_t scratch_bindings[2];
+};
+
+static int add_binding(struct maker *m, size_t index)
 {
-	for (size_t i = 0; i < graph->count; i++) {
-		const struct gmm_tensor *tensor = &list->tensors[i];
+	uint32_t role = m->opts.roles ? m->opts.roles[index] : GMM_ROLE_AUTO;
+	const struct gmm_tensor *tensor = &m->list->tensors[index];
+	const char *name = m->list->names[index];
+	enum gmm_place place;
+	int ret;
 
-		claims[i] = (struct claim){ tensor->id, tensor->offset,
-					    tensor->offset + graph->bindings[i].extent, i };
-	}
-	qsort(claims, graph->count, sizeof(*claims), by_position);
+	if (role >= GMM_ROLE_SCRATCH)
+		return fail(-EINVAL, "%u is no role that a caller can give", role);
+	if (!strncmp(name, "gmm.", strlen("gmm.")))
+		return fail(-EINVAL, "such names are the library's");
+	ret = id_place(m->graph->gmm, tensor->id, &place);
+	if (!ret)
+		ret = graph_add_binding(m->graph, name, tensor, role, place);
+	if (!ret)
+		m->claims[index] =
+			(struct claim){ tensor->id, tensor->offset,
+					tensor->offset + m->graph->bindings[index].extent, index };
+	return ret;
+}
 
-	for (size_t i = 1; i < graph->count; i++)
+static int add_scratch_binding(struct maker *m, enum gmm_place place)
+{
+	const struct gmm_tensor bytes = {
+		.dtype = GMM_U8, .ndim = 1, .shape = { m->plan.bytes[place] }, .strides = { 1 }
+	};
+
+	if (!m->plan.used[place])
+		return 0;
+	m->scratch_bindings[place] = m->graph->count;
+	return graph_add_binding(m->graph,
+				 place == GMM_HOST ? "gmm.scratch.host" : "gmm.scratch.device",
+				 &bytes, GMM_ROLE_SCRATCH, place);
+}
+
+/* With overlaps it would be a guess which binding an operand should follow. */
+static int sort_claims(struct maker *m)
+{
+	const struct claim *claims = m->claims;
+
+	qsort(m->claims, m->list->count, sizeof(*claims), by_position);
+	for (size_t i = 1; i < m->list->count; i++)
 		if (claims[i].id == claims[i - 1].id && claims[i].start < claims[i - 1].end)
 			return fail(-EINVAL,
 				    "bindings \"%s\" and \"%s\" overlap; give one that covers both",
-				    list->names[claims[i - 1].binding],
-				    list->names[claims[i].binding]);
+				    m->list->names[claims[i - 1].binding],
+				    m->list->names[claims[i].binding]);
 	return 0;
 }
 
-static int relocate(const struct gmm_graph *graph, const struct claim *claims, struct op *op)
+static int add_bindings(struct maker *m)
 {
-	for (size_t i = 0; i < op->nr_operands; i++) {
-		struct operand *operand = &op->operands[i];
-		struct gmm_tensor *tensor = &operand->tensor;
-		const struct claim wanted = { tensor->id, tensor->offset,
-					      tensor->offset + operand->extent };
-		const struct claim *claim =
-			bsearch(&wanted, claims, graph->count, sizeof(*claims), by_containment);
+	for (size_t i = 0; i < m->list->count; i++) {
+		int ret = add_binding(m, i);
 
-		if (!claim)
-			return fail(-EINVAL,
-				    "a %s uses %s at offset %" PRIu64
-				    " of %s, which no binding covers",
-				    op_name(op->kind), layout_of(tensor), tensor->offset,
-				    name_of(graph->gmm, tensor->id));
+		if (ret)
+			return fail_in(ret, "binding \"%s\"", m->list->names[i]);
+	}
+	return add_scratch_binding(m, GMM_HOST)		  ?:
+		       add_scratch_binding(m, GMM_DEVICE) ?:
+		       graph_index(m->graph)		  ?:
+							    sort_claims(m);
+}
+
+static int relocate(const struct maker *m, const struct op *op, struct operand *operand)
+{
+	struct gmm_tensor *tensor = &operand->tensor;
+	const struct claim wanted = { tensor->id, tensor->offset,
+				      tensor->offset + operand->extent };
+	const struct scratch *scratch = capture_scratch(m->capture, tensor->id);
+	const struct claim *claim =
+		bsearch(&wanted, m->claims, m->list->count, sizeof(*claim), by_containment);
+
+	if (scratch) {
+		operand->binding = m->scratch_bindings[scratch_place(scratch->id)];
+		tensor->offset += m->plan.offsets[scratch - m->capture->scratch.at];
+	} else if (claim) {
 		operand->binding = claim->binding;
 		tensor->offset -= claim->start;
-		tensor->id = 0;
+	} else {
+		return fail(-EINVAL,
+			    "a %s uses %s at offset %" PRIu64 " of %s, which no binding covers",
+			    op_name(op->kind), layout_of(tensor), tensor->offset,
+			    name_of(m->graph->gmm, tensor->id));
 	}
+	tensor->id = 0;
 	return 0;
 }
 
-static int add_ops(struct gmm_graph *graph, const struct gmm_list *bindings, struct list *ops)
+static int add_ops(struct maker *m)
 {
-	struct claim *claims = new_array(graph->count, sizeof(*claims));
-	int ret = claims ? stake_claims(graph, bindings, claims) : no_memory();
+	int ret = 0;
 
-	while (!ret && !list_empty(ops)) {
-		ret = relocate(graph, claims, list_first(ops, struct op, link));
-		if (!ret)
-			ret = graph_add(graph, container_of(list_shift(ops), struct op, link));
+	for (size_t i = 0; i < m->capture->ops.count && !ret; i++) {
+		struct op *op = m->capture->ops.at[i];
+
+		for (size_t j = 0; j < op->nr_operands && !ret; j++)
+			ret = relocate(m, op, &op->operands[j]);
+		if (!ret) {
+			m->capture->ops.at[i] = NULL;
+			ret = graph_add(m->graph, op);
+		}
 	}
-	free(claims);
 	return ret;
+}
+
+static int make(struct maker *m, struct gmm *gmm)
+{
+	int ret = list_check(m->list, true);
+
+	if (!ret)
+		ret = scratch_plan(m->capture, &m->plan);
+	if (!ret)
+		ret = graph_create(gmm, m->list->count + ARRAY_SIZE(m->scratch_bindings),
+				   &m->graph);
+	if (ret)
+		return ret;
+	m->graph->scratch_peak = m->plan.peak;
+	m->claims = new_array(m->list->count, sizeof(*m->claims));
+	ret = m->claims ? add_bindings(m) : no_memory();
+	if (!ret)
+		ret = add_ops(m);
+	if (!ret)
+		ret = graph_finish(m->graph, m->opts.area);
+	return ret ? ret : gmm_graph_bind(m->graph, m->list, 0);
 }
 
 int gmm_capture_begin(struct gmm_stream *stream)
 {
 	int ret = stream_check(stream);
 
-	return ret ? ret : stream_begin_capture(stream);
+	return ret ? ret : capture_begin(stream);
 }
 
 int gmm_capture_end(struct gmm_stream *stream, const struct gmm_list *bindings,
-		    struct gmm_graph **out)
+		    const struct gmm_capture_opts *opts, struct gmm_graph **out)
 {
-	struct gmm_graph *graph = NULL;
-	struct full_list full = {};
+	struct maker m = { .list = bindings };
 	int ret = stream_check(stream);
-	struct list ops;
 
 	if (ret)
 		return ret;
-	list_init(&ops);
-	ret = stream_end_capture(stream, &ops);
+	ret = capture_end(stream, &m.capture);
 	if (!ret)
-		ret = out ? full_list_init(&full, bindings, &ops) : fail_null();
+		ret = out ? opts_read(&m.opts, opts) : fail_null();
 	if (!ret)
-		ret = graph_create(stream->gmm, &full.list, &graph);
-	if (!ret)
-		ret = add_ops(graph, &full.list, &ops);
-	if (!ret)
-		ret = gmm_graph_bind(graph, &full.list, 0);
-	if (!ret)
-		ret = scratch_mark(graph, bindings->count);
-	full_list_release(&full);
-	ops_free(&ops);
+		ret = make(&m, stream->gmm);
+	free(m.claims);
+	free(m.plan.offsets);
+	capture_put(m.capture);
 	if (ret) {
-		gmm_graph_destroy(graph);
+		gmm_graph_destroy(m.graph);
 		return fail_in(ret, "cannot make the graph");
 	}
-	*out = graph;
+	*out = m.graph;
 	return 0;
 }

@@ -3,10 +3,21 @@
 #ifndef GRAPH_FILE_H
 #define GRAPH_FILE_H
 
+#include "graph/graph.h"
+
 #define KIND_KEY "gmm.kind"
 #define KIND_GRAPH "graph"
 #define MANIFEST_NAME "manifest"
+#define GRAPH_NAME "graph.%zu"
 #define IMAGE_NAME "image.%zu"
-#define IMAGE_NAME_MAX 32
+#define BLOB_NAME_MAX 32
+
+/* The most bytes of an operation's args. */
+#define ARGS_MAX (GMM_PUT_MAX > KERNEL_ARGS_MAX ? GMM_PUT_MAX : KERNEL_ARGS_MAX)
+
+static inline const char *place_name(enum gmm_place place)
+{
+	return place == GMM_HOST ? "host" : "device";
+}
 
 #endif /* GRAPH_FILE_H */

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
+/* Makes, describes and destroys a graph. */
 #include <string.h>
 
 #include "core/opts.h"
+#include "graph/area.h"
 #include "graph/graph.h"
-#include "storage/stream.h"
 #include "tensor/tensor.h"
 
 int graph_check(const struct gmm_graph *graph)
@@ -11,11 +12,19 @@ int graph_check(const struct gmm_graph *graph)
 	return graph ? context_check(graph->gmm) : fail(-EINVAL, "the graph is NULL");
 }
 
-void gmm_graph_destroy(struct gmm_graph *graph)
+const char *gmm_role_name(uint32_t role)
 {
-	if (!graph || context_inherited(graph->gmm))
-		return;
+	static const char *const names[] = {
+		[GMM_ROLE_INPUT] = "input",	[GMM_ROLE_OUTPUT] = "output",
+		[GMM_ROLE_WEIGHT] = "weight",	[GMM_ROLE_STATE] = "state",
+		[GMM_ROLE_SCRATCH] = "scratch",
+	};
 
+	return role < ARRAY_SIZE(names) ? names[role] : NULL;
+}
+
+static void unbind_all(struct gmm_graph *graph)
+{
 	pthread_mutex_lock(&graph->gmm->observer_lock);
 	for (size_t i = 0; i < graph->count; i++) {
 		struct storage *s = graph->bindings[i].observer.storage;
@@ -24,20 +33,36 @@ void gmm_graph_destroy(struct gmm_graph *graph)
 		storage_let_go(s);
 	}
 	pthread_mutex_unlock(&graph->gmm->observer_lock);
+}
 
+void gmm_graph_destroy(struct gmm_graph *graph)
+{
+	struct device *device;
+
+	if (!graph || context_inherited(graph->gmm))
+		return;
+	device = graph->gmm->device;
+
+	unbind_all(graph);
 	context_remove(graph->gmm, &graph->dependant);
 	job_put(graph->job);
-	ops_free(&graph->ops);
+	if (graph->replay.executable)
+		device->ops->drop_executable(device, graph->replay.executable);
+	area_put(graph->area);
+	context_tidy(graph->gmm);
+
+	for (size_t i = 0; i < graph->ops.count; i++)
+		op_free(graph->ops.at[i]);
 	for (size_t i = 0; i < graph->count; i++) {
-		if (graph->bindings[i].own)
-			gmm_free(graph->gmm, graph->bindings[i].own);
 		free(graph->bindings[i].name);
-		free(graph->bindings[i].epitaph);
+		epitaph_erase(&graph->bindings[i].epitaph);
 	}
+	free(graph->ops.at);
 	free(graph->bindings);
 	free(graph->by_name);
+	free(graph->written.at);
 	free(graph->tensors);
-	context_tidy(graph->gmm);
+	free(graph->replay.nodes);
 	free(graph);
 }
 
@@ -46,57 +71,59 @@ static void destroy_dependant(struct dependant *dependant)
 	gmm_graph_destroy(container_of(dependant, struct gmm_graph, dependant));
 }
 
+int graph_create(struct gmm *gmm, size_t nr_bindings, struct gmm_graph **out)
+{
+	struct gmm_graph *graph = calloc(1, sizeof(*graph));
+
+	if (!graph)
+		return no_memory();
+	graph->gmm = gmm;
+	graph->dependant.destroy = destroy_dependant;
+	pthread_mutex_init(&graph->lock, NULL);
+	context_add(gmm, &graph->dependant);
+	*out = graph;
+
+	graph->bindings = new_array(nr_bindings, sizeof(*graph->bindings));
+	graph->by_name = new_array(nr_bindings, sizeof(struct binding *));
+	graph->tensors = new_array(nr_bindings, sizeof(*graph->tensors));
+	return graph->bindings && graph->by_name && graph->tensors ? 0 : no_memory();
+}
+
 static void storage_changed(struct observer *observer, struct storage *s)
 {
 	struct binding *binding = container_of(observer, struct binding, observer);
 	struct gmm_graph *graph = binding->graph;
 
 	if (!observer->storage)
-		binding->epitaph = strdup(story_of(graph->gmm, s->id));
+		epitaph_write(&binding->epitaph, s);
 	job_put(graph->job);
 	graph->job = NULL;
 }
 
 static const struct observer_ops binding_ops = { .notify = storage_changed, .keeps = true };
 
+int graph_add_binding(struct gmm_graph *graph, const char *name, const struct gmm_tensor *tensor,
+		      uint32_t role, enum gmm_place place)
+{
+	size_t index = graph->count++;
+	struct binding *binding = &graph->bindings[index];
+
+	*binding = (struct binding){ graph, strdup(name), .role = role, .place = place,
+				     .observer.ops = &binding_ops };
+	graph->by_name[index] = binding;
+	graph->tensors[index] = *tensor;
+	graph->tensors[index].id = graph->tensors[index].offset = 0;
+	return binding->name ? tensor_extent(tensor, &binding->extent) : no_memory();
+}
+
 static int by_name(const void *a, const void *b)
 {
 	return strcmp((*(struct binding *const *)a)->name, (*(struct binding *const *)b)->name);
 }
 
-struct binding *graph_find(const struct gmm_graph *graph, const char *name)
+int graph_index(struct gmm_graph *graph)
 {
-	struct binding wanted = { .name = (char *)name }, *key = &wanted, **found;
-
-	found = bsearch(&key, graph->by_name, graph->count, sizeof(key), by_name);
-	return found ? *found : NULL;
-}
-
-static int add_bindings(struct gmm_graph *graph, const struct gmm_list *list)
-{
-	graph->bindings = new_array(list->count, sizeof(*graph->bindings));
-	graph->by_name = new_array(list->count, sizeof(*graph->by_name));
-	graph->tensors = new_array(list->count, sizeof(*graph->tensors));
-	if (!graph->bindings || !graph->by_name || !graph->tensors)
-		return no_memory();
-
-	for (size_t i = 0; i < list->count; i++) {
-		struct binding *binding = &graph->bindings[graph->count++];
-		int ret = tensor_extent(&list->tensors[i], &binding->extent);
-
-		if (ret)
-			return fail_in(ret, "binding \"%s\"", list->names[i]);
-		binding->graph = graph;
-		binding->observer.ops = &binding_ops;
-		binding->name = strdup(list->names[i]);
-		if (!binding->name)
-			return no_memory();
-		graph->by_name[i] = binding;
-		graph->tensors[i] = list->tensors[i];
-		graph->tensors[i].id = graph->tensors[i].offset = 0;
-	}
-
-	qsort(graph->by_name, graph->count, sizeof(*graph->by_name), by_name);
+	qsort(graph->by_name, graph->count, sizeof(struct binding *), by_name);
 	for (size_t i = 1; i < graph->count; i++)
 		if (!by_name(&graph->by_name[i - 1], &graph->by_name[i]))
 			return fail(-EEXIST, "two bindings are named \"%s\"",
@@ -104,95 +131,99 @@ static int add_bindings(struct gmm_graph *graph, const struct gmm_list *list)
 	return 0;
 }
 
-int graph_create(struct gmm *gmm, const struct gmm_list *bindings, struct gmm_graph **out)
+struct binding *graph_find(const struct gmm_graph *graph, const char *name)
 {
-	struct gmm_graph *graph;
-	int ret = list_check(bindings, true);
+	struct binding wanted = { .name = (char *)name }, *key = &wanted, **found;
 
-	if (ret)
-		return ret;
-	graph = calloc(1, sizeof(*graph));
-	if (!graph)
-		return no_memory();
-	graph->gmm = gmm;
-	graph->dependant.destroy = destroy_dependant;
-	list_init(&graph->ops);
-	pthread_mutex_init(&graph->lock, NULL);
-	context_add(gmm, &graph->dependant);
+	found = bsearch(&key, graph->by_name, graph->count, sizeof(struct binding *), by_name);
+	return found ? *found : NULL;
+}
 
-	ret = add_bindings(graph, bindings);
-	if (ret)
-		gmm_graph_destroy(graph);
-	else
-		*out = graph;
-	return ret;
+static int add_operand(struct gmm_graph *graph, const struct operand *operand)
+{
+	struct binding *binding;
+
+	if (operand->binding >= graph->count)
+		return fail(-EINVAL, "there is no binding %zu", operand->binding);
+	binding = &graph->bindings[operand->binding];
+	if (operand->tensor.offset > binding->extent ||
+	    operand->extent > binding->extent - operand->tensor.offset)
+		return fail(-EINVAL, "an operand reaches outside binding \"%s\"", binding->name);
+	if (operand->write && (binding->role == GMM_ROLE_INPUT || binding->role == GMM_ROLE_WEIGHT))
+		return fail(-EINVAL, "the graph writes its %s \"%s\"; make that state or an output",
+			    gmm_role_name(binding->role), binding->name);
+	binding->written |= operand->write;
+	return 0;
 }
 
 int graph_add(struct gmm_graph *graph, struct op *op)
 {
-	list_add_tail(&op->link, &graph->ops);
-	for (size_t i = 0; i < op->nr_operands; i++) {
-		const struct operand *operand = &op->operands[i];
-		struct binding *binding;
+	int ret = vec_push(&graph->ops, op);
 
-		if (operand->binding >= graph->count)
-			return fail(-EINVAL, "there is no binding %zu", operand->binding);
-		binding = &graph->bindings[operand->binding];
-		if (operand->tensor.offset > binding->extent ||
-		    operand->extent > binding->extent - operand->tensor.offset)
-			return fail(-EINVAL, "an operand reaches outside binding \"%s\"",
-				    binding->name);
-		binding->written |= operand->write;
-	}
-	return 0;
-}
-
-/* The graph's job if that is fit to run, held. */
-static struct job *current_job(struct gmm_graph *graph)
-{
-	struct job *job;
-
-	pthread_mutex_lock(&graph->gmm->observer_lock);
-	job = graph->job ? job_get(graph->job) : NULL;
-	pthread_mutex_unlock(&graph->gmm->observer_lock);
-
-	/*
-	 * The module cannot push, so adopted bindings are asked for: one load
-	 * while all is quiet.
-	 */
-	if (!job || !job_verify(job))
-		return job;
-	job_put(job);
-	return NULL;
-}
-
-int gmm_graph_launch(struct gmm_graph *graph, struct gmm_stream *stream)
-{
-	int ret = graph_check(graph);
-	struct job *job;
-
-	if (!ret)
-		ret = stream_check(stream);
-	if (ret)
+	if (ret) {
+		op_free(op);
 		return ret;
-	if (stream->gmm != graph->gmm)
-		return fail(-EINVAL, "the stream and the graph belong to different contexts");
-
-	pthread_mutex_lock(&graph->lock);
-	job = current_job(graph);
-	if (!job)
-		ret = graph_rebuild(graph, &job);
-	if (!ret) {
-		ret = stream_replay(stream, job);
-		job_put(job);
 	}
+	for (size_t i = 0; i < op->nr_operands && !ret; i++)
+		ret = add_operand(graph, &op->operands[i]);
+	return ret;
+}
+
+static int finish_binding(struct gmm_graph *graph, struct binding *binding,
+			  struct gmm_scratch_area *area)
+{
+	int ret = binding->written ? vec_push(&graph->written, binding) : 0;
+
+	if (binding->role == GMM_ROLE_AUTO)
+		binding->role = binding->written ? GMM_ROLE_OUTPUT : GMM_ROLE_INPUT;
+	if (ret || binding->role != GMM_ROLE_SCRATCH)
+		return ret;
+	if (!graph->area)
+		ret = area_get(graph->gmm, area, &graph->area);
+	if (!ret)
+		area_expect(graph->area, binding->place, binding->extent);
+	return ret;
+}
+
+int graph_finish(struct gmm_graph *graph, struct gmm_scratch_area *area)
+{
+	struct replay *replay = &graph->replay;
+	int ret = 0;
+
+	if (area && area->gmm != graph->gmm)
+		return fail(-EINVAL, "the scratch area belongs to another context");
+	replay->nodes = new_array(graph->ops.count, sizeof(*replay->nodes));
+	if (!replay->nodes)
+		return no_memory();
+	for (; replay->nr_nodes < graph->ops.count; replay->nr_nodes++) {
+		const struct op *op = graph->ops.at[replay->nr_nodes];
+
+		replay->nodes[replay->nr_nodes] =
+			(struct replay_node){ 0, op->after, op->nr_after };
+	}
+	for (size_t i = 0; i < graph->count && !ret; i++)
+		ret = finish_binding(graph, &graph->bindings[i], area);
+	return ret;
+}
+
+void graph_lock(struct gmm_graph *graph)
+{
+	pthread_mutex_lock(&graph->lock);
+	if (graph->area)
+		pthread_mutex_lock(&graph->area->lock);
+}
+
+void graph_unlock(struct gmm_graph *graph)
+{
+	if (graph->area)
+		pthread_mutex_unlock(&graph->area->lock);
 	pthread_mutex_unlock(&graph->lock);
-	return ret ? fail_in(ret, "cannot launch the graph") : 0;
 }
 
 int gmm_graph_binding(struct gmm_graph *graph, size_t index, struct gmm_binding *theirs)
 {
 	struct gmm_binding info = {};
+	const struct binding *binding;
 	int ret = graph_check(graph);
 
 	if (ret)
@@ -200,10 +231,37 @@ int gmm_graph_binding(struct gmm_graph *graph, size_t index, struct gmm_binding 
 	if (index >= graph->count)
 		return fail(-ENOENT, "the graph has no binding %zu", index);
 
-	info.name = graph->bindings[index].name;
-	info.access = graph->bindings[index].written ? GMM_WRITE : GMM_READ;
+	binding = &graph->bindings[index];
+	info.name = binding->name;
+	info.access = binding->written ? GMM_WRITE : GMM_READ;
+	info.role = binding->role;
+	info.place = binding->place;
 	pthread_mutex_lock(&graph->lock);
 	info.tensor = graph->tensors[index];
+	pthread_mutex_unlock(&graph->lock);
+	return info_write(theirs, &info);
+}
+
+int gmm_graph_query(struct gmm_graph *graph, struct gmm_graph_info *theirs)
+{
+	struct gmm_graph_info info = {};
+	int ret = graph_check(graph);
+
+	if (ret)
+		return ret;
+	info.nodes = graph->ops.count;
+	for (size_t i = 0; i < graph->ops.count; i++)
+		info.edges += graph->ops.at[i]->nr_after;
+	info.bindings = graph->count;
+	for (size_t i = 0; i < graph->count; i++)
+		if (graph->bindings[i].role == GMM_ROLE_SCRATCH)
+			info.scratch_bytes += graph->bindings[i].extent;
+	info.scratch_peak = graph->scratch_peak;
+
+	pthread_mutex_lock(&graph->lock);
+	info.launches = graph->launches;
+	info.instantiations = graph->replay.instantiations;
+	info.updates = graph->replay.updates;
 	pthread_mutex_unlock(&graph->lock);
 	return info_write(theirs, &info);
 }

@@ -10,44 +10,82 @@
 
 #include "storage/job.h"
 
+/* What a storage's slot will forget. Any of the strings may be missing. */
+struct epitaph {
+	enum fate fate;
+	struct notes notes;
+	char *story;
+};
+
 struct binding {
 	struct gmm_graph *graph;
 	char *name;
 	uint64_t extent;
-	bool written;
-	bool scratch; /* the graph brings its storage, in this place: */
+	enum gmm_role role;
 	enum gmm_place place;
-	gmm_id own; /* that storage, unless an operation has a lease on it */
-	char *addr; /* where it is, or was last; under gmm_graph.lock */
+	bool written;
+
+	/* Under gmm_graph.lock. */
+	char *addr; /* where it is, or was last */
+	bool launched; /* since it was bound, and then its storage had this version: */
+	uint64_t version;
 
 	/* Under gmm.observer_lock. The observer is attached while it is bound and alive. */
 	struct observer observer;
-	char *epitaph; /* the storage's story, which its slot will forget */
+	struct epitaph epitaph;
 };
 
 struct gmm_graph {
 	struct gmm *gmm;
 	struct dependant dependant;
-	struct list ops;
+	VEC(struct op *) ops;
 	size_t count;
 	struct binding *bindings;
 	struct binding **by_name;
+	VEC(struct binding *) written; /* in the order of its job's */
+	struct gmm_scratch_area *area; /* NULL if it has no scratch */
+	uint64_t scratch_peak;
 
-	pthread_mutex_t lock;
-	struct gmm_tensor *tensors; /* one for each binding; under @lock */
+	pthread_mutex_t lock; /* guards the rest, but for @job */
+	struct gmm_tensor *tensors; /* one for each binding */
+	struct replay replay;
+	uint64_t launches;
 	struct job *job; /* under gmm.observer_lock */
 };
 
-/* Makes a graph with no operations, whose bindings have these names and layouts but no ids. */
-int graph_create(struct gmm *gmm, const struct gmm_list *bindings, struct gmm_graph **out);
+/*
+ * A graph is made in these steps: all of its bindings, in order; graph_index();
+ * its operations; graph_finish(). After a failure it can only be destroyed.
+ */
+int graph_create(struct gmm *gmm, size_t nr_bindings, struct gmm_graph **out);
+/* Takes the layout of @tensor, and not its id. */
+int graph_add_binding(struct gmm_graph *graph, const char *name, const struct gmm_tensor *tensor,
+		      uint32_t role, enum gmm_place place);
+int graph_index(struct gmm_graph *graph);
 /* Takes @op over, even on failure. */
 int graph_add(struct gmm_graph *graph, struct op *op);
-int graph_check(const struct gmm_graph *graph);
+/* @area is NULL for one of its own. */
+int graph_finish(struct gmm_graph *graph, struct gmm_scratch_area *area);
 
+/* Whoever calls this destroys the graph, and gmm_close() does not. */
+static inline void graph_own(struct gmm_graph *graph)
+{
+	context_remove(graph->gmm, &graph->dependant);
+}
+
+int graph_check(const struct gmm_graph *graph);
 struct binding *graph_find(const struct gmm_graph *graph, const char *name);
 
-/* Under the graph's lock: builds its job again, or reports the bindings that prevent it. */
+/* The graph's lock, and its area's. */
+void graph_lock(struct gmm_graph *graph);
+void graph_unlock(struct gmm_graph *graph);
+
+/* Under those. The first builds its job again, or reports the bindings that prevent it. */
 int graph_rebuild(struct gmm_graph *graph, struct job **out);
-int graph_report(struct gmm_graph *graph);
+int graph_report(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg);
+
+/* Under gmm.observer_lock. @s is held, and dead. */
+void epitaph_write(struct epitaph *epitaph, struct storage *s);
+void epitaph_erase(struct epitaph *epitaph);
 
 #endif /* GRAPH_GRAPH_H */

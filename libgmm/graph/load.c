@@ -1,109 +1,80 @@
 // SPDX-License-Identifier: MIT
-/* Every node goes through the checks that a caller's operation does. */
+/* Opens a graph file, and loads the kernels that the chosen graphs use. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "core/opts.h"
 #include "file/checkpoint.h"
-#include "graph/file.h"
-#include "graph/scratch.h"
-#include "tensor/ops.h"
-#include "tensor/tensor.h"
+#include "graph/decode.h"
 
-struct loader {
+struct loaded {
+	struct gmm_graphs list;
 	struct gmm *gmm;
-	struct gmm_checkpoint *file;
-	struct gmm_graph *graph;
-	VEC(struct gmm_kernel *) kernels;
+	struct dependant dependant;
+	VEC(struct gmm_graph *) graphs;
+	VEC(char *) names;
 };
 
-/* A rule that a file breaks is the file's fault, not the caller's. */
-static int blame_file(int err)
+struct blob {
+	char *bytes;
+	size_t size;
+};
+
+struct loader {
+	struct gmm_graph_load_opts opts;
+	bool only_one;
+	struct loaded *loaded;
+	struct gmm_checkpoint *file;
+	json_t *manifest, *kernel_defs;
+	/* These are filled at their first use. */
+	struct gmm_kernel **kernels;
+	struct blob *images; /* by the index of their entry */
+};
+
+static int find_blob(const struct loader *l, const char *name, const struct entry **out)
 {
-	return err == -EINVAL || err == -EEXIST ? -EBADMSG : err;
-}
-
-#define unpack(json, ...)                                       \
-	({                                                      \
-		json_error_t error_;                            \
-                                                                \
-		json_unpack_ex(json, &error_, 0, __VA_ARGS__) ? \
-			fail(-EBADMSG, "%s", error_.text) :     \
-			0;                                      \
-	})
-
-static int read_blob(const struct loader *l, const char *name, char **bytes, size_t *size)
-{
-	const struct entry *entry = checkpoint_entry(l->file, name);
-
-	if (!entry || entry->begin == entry->end)
+	*out = checkpoint_entry(l->file, name);
+	if (!*out || (*out)->view || !entry_bytes(*out))
 		return fail(-EBADMSG, "its \"%s\" is missing", name);
-	*size = entry->end - entry->begin;
-	*bytes = malloc(*size);
-	return *bytes ? checkpoint_read(entry, 0, *bytes, *size, true) : no_memory();
-}
-
-static int read_dtype(const char *name, uint32_t *dtype)
-{
-	*dtype = dtype_from_name(name);
-	return *dtype ? 0 : fail(-EBADMSG, "dtype \"%.40s\" is unknown", name);
-}
-
-static int read_layout(json_t *json, struct gmm_tensor *tensor)
-{
-	json_t *shape, *strides;
-	const char *dtype;
-	int ret = unpack(json, "{s:s, s:o, s:o}", "dtype", &dtype, "shape", &shape, "strides",
-			 &strides);
-
-	if (ret)
-		return ret;
-	if (json_array_size(shape) > GMM_MAX_DIMS ||
-	    json_array_size(strides) != json_array_size(shape) ||
-	    !json_read_dims(shape, tensor->shape) || !json_read_dims(strides, tensor->strides))
-		return fail(-EBADMSG, "its shape or strides are wrong");
-	tensor->ndim = json_array_size(shape);
-	return read_dtype(dtype, &tensor->dtype);
-}
-
-static int read_scratch(json_t *json, struct binding *binding)
-{
-	const char *place = NULL;
-	int ret = unpack(json, "{s?s}", "scratch", &place);
-
-	if (ret || !place)
-		return ret;
-	binding->scratch = true;
-	binding->place = strcmp(place, "host") ? GMM_DEVICE : GMM_HOST;
-	if (binding->place == GMM_DEVICE && strcmp(place, "device") != 0)
-		return fail(-EBADMSG, "its scratch is in \"%.40s\", not \"host\" or \"device\"",
-			    place);
 	return 0;
 }
 
-static int read_bindings(struct loader *l, json_t *array)
+static int read_blob(const struct entry *entry, struct blob *blob)
 {
-	size_t count = json_array_size(array);
-	struct gmm_tensor *tensors = new_array(count, sizeof(*tensors));
-	const char **names = new_array(count, sizeof(*names));
-	int ret = tensors && names ? 0 : no_memory();
+	blob->size = entry_bytes(entry);
+	blob->bytes = malloc(blob->size);
+	return blob->bytes ? checkpoint_read(entry, 0, blob->bytes, blob->size, true) : no_memory();
+}
 
-	for (size_t i = 0; i < count && !ret; i++) {
-		ret = unpack(json_array_get(array, i), "{s:s}", "name", &names[i]);
-		if (!ret)
-			ret = read_layout(json_array_get(array, i), &tensors[i]);
-		if (ret)
-			error_prefix("binding %zu", i);
-	}
+static int read_json(const struct loader *l, const char *name, json_t **out)
+{
+	const struct entry *entry;
+	struct blob text = {};
+	int ret = find_blob(l, name, &entry) ?: read_blob(entry, &text);
+
 	if (!ret)
-		ret = graph_create(l->gmm, &(struct gmm_list){ count, tensors, names }, &l->graph);
-	for (size_t i = 0; i < count && !ret; i++) {
-		ret = read_scratch(json_array_get(array, i), &l->graph->bindings[i]);
-		if (ret)
-			error_prefix("binding %zu", i);
-	}
-	free(tensors);
-	free(names);
-	return blame_file(ret);
+		ret = json_parse(name, text.bytes, text.size, JSON_REJECT_DUPLICATES, out);
+	free(text.bytes);
+	return ret;
+}
+
+static int read_image(struct loader *l, size_t index, struct gmm_kernel_def *def)
+{
+	char name[BLOB_NAME_MAX];
+	const struct entry *entry;
+	struct blob *image;
+	int ret;
+
+	snprintf(name, sizeof(name), IMAGE_NAME, index);
+	ret = find_blob(l, name, &entry);
+	if (ret)
+		return ret;
+	image = &l->images[entry->index];
+	ret = image->bytes ? 0 : read_blob(entry, image);
+	def->image = image->bytes;
+	def->image_size = image->size;
+	return ret;
 }
 
 static int read_param(json_t *json, struct gmm_param *param)
@@ -118,22 +89,22 @@ static int read_param(json_t *json, struct gmm_param *param)
 		return ret;
 	param->offset = min_u64(offset, UINT32_MAX);
 	param->access = write ? GMM_WRITE : GMM_READ;
-	return dtype ? read_dtype(dtype, &param->dtype) : 0;
+	return dtype ? decode_dtype(dtype, &param->dtype) : 0;
 }
 
-static int read_kernel(struct loader *l, json_t *json)
+static int read_kernel(struct loader *l, json_t *json, struct gmm_kernel **out)
 {
-	char *image = NULL, name[IMAGE_NAME_MAX];
-	json_int_t args_size, image_index = -1;
+	json_int_t args_size, image = -1;
 	struct gmm_kernel_def def = {};
-	struct gmm_kernel *kernel;
 	struct gmm_param *params;
 	json_t *array;
-	int ret = unpack(json, "{s:s, s:I, s?I, s:o}", "name", &def.name, "args_size", &args_size,
-			 "image", &image_index, "params", &array);
+	int host_call;
+	int ret = unpack(json, "{s:s, s:I, s?I, s:b, s:o}", "name", &def.name, "args_size",
+			 &args_size, "image", &image, "host_call", &host_call, "params", &array);
 
 	if (ret)
-		return fail_in(ret, "a kernel");
+		return fail_in(ret, "its kernel");
+	def.flags = host_call ? GMM_KERNEL_HOST_CALL : 0;
 	def.args_size = args_size;
 	def.nr_params = json_array_size(array);
 	def.params = params = new_array(def.nr_params, sizeof(*params));
@@ -142,165 +113,196 @@ static int read_kernel(struct loader *l, json_t *json)
 	for (size_t i = 0; i < def.nr_params && !ret; i++)
 		ret = read_param(json_array_get(array, i), &params[i]);
 
-	if (!ret && image_index >= 0) {
-		snprintf(name, sizeof(name), IMAGE_NAME, (size_t)image_index);
-		ret = read_blob(l, name, &image, &def.image_size);
-		def.image = image;
-	}
+	if (!ret && image >= 0)
+		ret = read_image(l, image, &def);
 	if (!ret)
-		ret = kernel_import(l->gmm, &def, &kernel);
-	if (!ret)
-		ret = vec_push(&l->kernels, kernel);
-	free(image);
+		ret = kernel_import(l->loaded->gmm, &def, out);
 	free(params);
 	return ret;
 }
 
-static int read_kind(const struct loader *l, json_t *json, struct op_request *request)
+static int find_kernel(void *loader, uint64_t index, struct gmm_kernel **out)
 {
-	json_int_t kernel, count;
-	const char *name;
-	int ret = unpack(json, "{s:s}", "op", &name);
+	struct loader *l = loader;
+	int ret = 0;
+
+	if (index >= json_array_size(l->kernel_defs))
+		return fail(-EBADMSG, "there is no kernel %" PRId64, (int64_t)index);
+	if (!l->kernels[index])
+		ret = read_kernel(l, json_array_get(l->kernel_defs, index), &l->kernels[index]);
+	*out = l->kernels[index];
+	return ret;
+}
+
+static int read_graph(struct loader *l, size_t index, const char *name)
+{
+	struct loaded *loaded = l->loaded;
+	char blob[BLOB_NAME_MAX];
+	struct gmm_graph **graph;
+	json_t *json = NULL;
+	int ret = vec_push(&loaded->names, NULL) ?: vec_push(&loaded->graphs, NULL);
 
 	if (ret)
 		return ret;
-	for (request->kind = 0; strcmp(name, op_name(request->kind)) != 0; request->kind++)
-		if (request->kind == COMMAND_KERNEL)
-			return fail(-EBADMSG, "operation \"%.40s\" is unknown", name);
-	if (request->kind != COMMAND_KERNEL)
-		return 0;
-
-	ret = unpack(json, "{s:I, s:I}", "kernel", &kernel, "count", &count);
-	if (ret)
-		return ret;
-	if ((uint64_t)kernel >= l->kernels.count)
-		return fail(-EBADMSG, "there is no kernel %lld", (long long)kernel);
-	request->kernel = l->kernels.at[kernel];
-	request->count = count;
-	return 0;
-}
-
-/* Until the operation is made, the binding's index rides in the tensor's id. */
-static int read_operand(json_t *json, struct gmm_tensor *tensor)
-{
-	json_int_t binding, offset;
-	int ret = unpack(json, "{s:I, s:I}", "binding", &binding, "offset", &offset);
-
-	if (ret)
-		return ret;
-	tensor->id = binding;
-	tensor->offset = offset;
-	return read_layout(json, tensor);
-}
-
-static int read_args(const char *hex, unsigned char *args, size_t size)
-{
-	static const char digits[] = "0123456789abcdef";
-
-	if (strlen(hex) != 2 * size || strspn(hex, digits) != 2 * size)
-		return fail(-EBADMSG, "its args are not %zu bytes in hex", size);
-	for (size_t i = 0; i < size; i++)
-		args[i] = (strchr(digits, hex[2 * i]) - digits) << 4 |
-			  (strchr(digits, hex[2 * i + 1]) - digits);
-	return 0;
-}
-
-static int read_node(struct loader *l, json_t *json)
-{
-	unsigned char args[KERNEL_ARGS_MAX];
-	struct op_request request = { .args = args };
-	struct gmm_tensor *tensors;
-	const char *hex = "";
-	json_t *operands;
-	struct op *op;
-	int ret = read_kind(l, json, &request);
-
+	graph = &loaded->graphs.at[loaded->graphs.count - 1];
+	loaded->names.at[loaded->names.count - 1] = strdup(name);
+	snprintf(blob, sizeof(blob), GRAPH_NAME, index);
+	ret = loaded->names.at[loaded->names.count - 1] ? read_json(l, blob, &json) : no_memory();
 	if (!ret)
-		ret = unpack(json, "{s:o, s?s}", "operands", &operands, "args", &hex);
-	if (ret)
-		return ret;
-	request.nr_tensors = json_array_size(operands);
-	request.tensors = tensors = new_array(request.nr_tensors, sizeof(*tensors));
-	if (!tensors)
-		return no_memory();
-
-	for (size_t i = 0; i < request.nr_tensors && !ret; i++)
-		ret = read_operand(json_array_get(operands, i), &tensors[i]);
-	if (!ret)
-		ret = read_args(hex, args, op_args_size(&request));
-	if (!ret)
-		ret = op_make(&request, &op);
-	free(tensors);
-	if (ret)
-		return ret;
-
-	for (size_t i = 0; i < op->nr_operands; i++) {
-		op->operands[i].binding = op->operands[i].tensor.id;
-		op->operands[i].tensor.id = 0;
-	}
-	return graph_add(l->graph, op);
+		ret = decode_graph(loaded->gmm, json, find_kernel, l, graph);
+	json_decref(json);
+	return ret ? ret : graph_finish(*graph, l->opts.area);
 }
 
-static int read_manifest(struct loader *l, json_t *manifest)
+static int read_graphs(struct loader *l, const json_t *names)
 {
-	json_t *bindings = json_object_get(manifest, "bindings");
-	json_t *kernels = json_object_get(manifest, "kernels");
-	json_t *nodes = json_object_get(manifest, "nodes");
-	int ret;
+	size_t count = json_array_size(names);
 
-	if (!json_is_array(bindings) || !json_is_array(kernels) || !json_is_array(nodes))
-		return fail(-EBADMSG, "its manifest lacks the bindings, kernels or nodes");
+	if (!count)
+		return fail(-EBADMSG, "its manifest names no graph");
+	if (l->only_one && !l->opts.name && count > 1)
+		return fail(-EINVAL, "it holds %zu graphs; name one, or call gmm_graphs_load()",
+			    count);
 
-	ret = read_bindings(l, bindings);
-	for (size_t i = 0; i < json_array_size(kernels) && !ret; i++)
-		ret = read_kernel(l, json_array_get(kernels, i));
-	for (size_t i = 0; i < json_array_size(nodes) && !ret; i++) {
-		ret = blame_file(read_node(l, json_array_get(nodes, i)));
+	for (size_t i = 0; i < count; i++) {
+		const char *name = json_string_value(json_array_get(names, i));
+		int ret;
+
+		if (!name)
+			return fail(-EBADMSG, "graph %zu has no name", i);
+		if (l->opts.name && strcmp(name, l->opts.name) != 0)
+			continue;
+		ret = read_graph(l, i, name);
 		if (ret)
-			error_prefix("node %zu", i);
+			return fail_in(ret, "graph \"%.200s\"", name);
+		if (l->opts.name)
+			return 0;
 	}
-	return ret ? ret : blame_file(scratch_provide(l->graph));
+	return l->opts.name ? fail(-ENOENT, "it has no graph \"%s\"", l->opts.name) : 0;
+}
+
+static int read_manifest(struct loader *l)
+{
+	const struct device *device = l->loaded->gmm->device;
+	const char *arch, *model;
+	json_t *names;
+	int ret = unpack(l->manifest, "{s:{s:s, s:s}, s:o, s:o}", "device", "arch", &arch, "model",
+			 &model, "kernels", &l->kernel_defs, "graphs", &names);
+
+	if (ret)
+		return fail_in(ret, "its manifest");
+	if (strcmp(arch, device->arch) != 0 && !(l->opts.flags & GMM_GRAPH_ANY_DEVICE))
+		return fail(
+			-EXDEV,
+			"it was captured on another device, %.40s (%.100s), and this is %s (%s); "
+			"capture it again here, or set GMM_GRAPH_ANY_DEVICE",
+			arch, model, device->arch, device->model);
+
+	l->kernels = new_array(json_array_size(l->kernel_defs), sizeof(struct gmm_kernel *));
+	l->images = new_array(l->file->entries.count, sizeof(*l->images));
+	return l->kernels && l->images ? read_graphs(l, names) : no_memory();
 }
 
 static int read_file(struct loader *l)
 {
 	const char *kind = checkpoint_value(l->file, KIND_KEY);
-	json_t *manifest = NULL;
-	char *text = NULL;
-	size_t size;
-	int ret;
 
 	if (!kind || strcmp(kind, KIND_GRAPH) != 0)
 		return fail(-EBADMSG, "it holds tensors, not a graph; gmm_load() reads those");
-	ret = checkpoint_check_format(l->file);
-	if (!ret)
-		ret = read_blob(l, MANIFEST_NAME, &text, &size);
-	if (!ret)
-		ret = json_parse("manifest", text, size, JSON_REJECT_DUPLICATES, &manifest);
-	free(text);
-	if (!ret)
-		ret = read_manifest(l, manifest);
-	json_decref(manifest);
-	return ret;
+	/* It holds code, so checksums that cannot be used are not passed over. */
+	if (l->file->shards->flags & GMM_ENTRY_REWRITTEN)
+		return fail(-EBADMSG, "its header is damaged, or another tool has rewritten it");
+	return checkpoint_check_format(l->file)			 ?:
+		       read_json(l, MANIFEST_NAME, &l->manifest) ?:
+								   read_manifest(l);
 }
 
-int gmm_graph_load(struct gmm *gmm, const char *path, struct gmm_graph **out)
+static void release(struct loaded *loaded)
 {
-	struct loader l = { gmm };
-	int ret = path && out ? context_check(gmm) : fail_null();
+	for (size_t i = 0; i < loaded->graphs.count; i++)
+		gmm_graph_destroy(loaded->graphs.at[i]);
+	for (size_t i = 0; i < loaded->names.count; i++)
+		free(loaded->names.at[i]);
+	free(loaded->graphs.at);
+	free(loaded->names.at);
+	free(loaded);
+}
+
+static int load(struct loader *l, struct gmm *gmm, const char *path,
+		const struct gmm_graph_load_opts *opts)
+{
+	int ret = path ? context_check(gmm) : fail(-EINVAL, "the path is NULL");
+
+	if (!ret)
+		ret = opts_read(&l->opts, opts);
+	if (!ret)
+		ret = check_flags(l->opts.flags, GMM_GRAPH_ANY_DEVICE) ?:
+			      check_flags(l->opts.reserved, 0);
+	if (!ret)
+		ret = gmm_checkpoint_open(path, &l->file);
+	if (ret)
+		return ret;
+
+	l->loaded = calloc(1, sizeof(*l->loaded));
+	if (l->loaded)
+		l->loaded->gmm = gmm;
+	ret = l->loaded ? read_file(l) : no_memory();
+	for (size_t i = 0; l->images && i < l->file->entries.count; i++)
+		free(l->images[i].bytes);
+	free(l->images);
+	free(l->kernels);
+	json_decref(l->manifest);
+	gmm_checkpoint_close(l->file);
+	if (ret && l->loaded)
+		release(l->loaded);
+	return ret ? fail_in(ret, "%s", path) : 0;
+}
+
+static void destroy_dependant(struct dependant *dependant)
+{
+	struct loaded *loaded = container_of(dependant, struct loaded, dependant);
+
+	context_remove(loaded->gmm, dependant);
+	release(loaded);
+}
+
+int gmm_graphs_load(struct gmm *gmm, const char *path, const struct gmm_graph_load_opts *opts,
+		    struct gmm_graphs **out)
+{
+	struct loader l = {};
+	struct loaded *loaded;
+	int ret = out ? load(&l, gmm, path, opts) : fail_null();
 
 	if (ret)
 		return ret;
-	ret = gmm_checkpoint_open(path, &l.file);
+	loaded = l.loaded;
+	for (size_t i = 0; i < loaded->graphs.count; i++)
+		graph_own(loaded->graphs.at[i]);
+	loaded->list = (struct gmm_graphs){ loaded->graphs.count, loaded->graphs.at,
+					    (const char *const *)loaded->names.at };
+	loaded->dependant.destroy = destroy_dependant;
+	context_add(gmm, &loaded->dependant);
+	*out = &loaded->list;
+	return 0;
+}
+
+void gmm_graphs_unload(struct gmm_graphs *graphs)
+{
+	struct loaded *loaded = graphs ? container_of(graphs, struct loaded, list) : NULL;
+
+	if (loaded && !context_inherited(loaded->gmm))
+		destroy_dependant(&loaded->dependant);
+}
+
+int gmm_graph_load(struct gmm *gmm, const char *path, const struct gmm_graph_load_opts *opts,
+		   struct gmm_graph **out)
+{
+	struct loader l = { .only_one = true };
+	int ret = out ? load(&l, gmm, path, opts) : fail_null();
+
 	if (ret)
 		return ret;
-	ret = read_file(&l);
-	gmm_checkpoint_close(l.file);
-	free(l.kernels.at);
-	if (ret) {
-		gmm_graph_destroy(l.graph);
-		return fail_in(ret, "%s", path);
-	}
-	*out = l.graph;
+	*out = l.loaded->graphs.at[--l.loaded->graphs.count];
+	release(l.loaded);
 	return 0;
 }

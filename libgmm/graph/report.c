@@ -1,61 +1,123 @@
 // SPDX-License-Identifier: MIT
 /* Says why a graph cannot launch. */
+#include <stdio.h>
+#include <string.h>
+
 #include "graph/graph.h"
 
 /* Leaves room in the message for one more binding and for the advice. */
 #define REPORT_ROOM (ERROR_MAX - 2 * STORY_MAX - 256)
 
-struct casualty {
-	const struct binding *binding;
-	gmm_id id, tenant;
+void epitaph_write(struct epitaph *epitaph, struct storage *s)
+{
+	epitaph->fate = s->fate;
+	epitaph->notes.label = s->notes.label ? strdup(s->notes.label) : NULL;
+	epitaph->notes.origin = s->notes.origin ? strdup(s->notes.origin) : NULL;
+	epitaph->story = strdup(story_of(load_relaxed(&s->gmm), s->id));
+}
+
+void epitaph_erase(struct epitaph *epitaph)
+{
+	notes_release(&epitaph->notes);
+	free(epitaph->story);
+	*epitaph = (struct epitaph){};
+}
+
+struct finding {
+	struct gmm_casualty casualty;
+	const char *story;
 };
 
-static bool is_dead(struct gmm_graph *graph, size_t index, struct casualty *casualty)
+static bool is_dead(struct gmm_graph *graph, size_t index, struct finding *finding)
 {
+	const struct binding *binding = &graph->bindings[index];
+	struct gmm_casualty *c = &finding->casualty;
+	gmm_id id = graph->tensors[index].id;
+	struct epitaph epitaph;
 	uint64_t offset;
 
-	*casualty = (struct casualty){ &graph->bindings[index], graph->tensors[index].id };
-	if (gmm_check(graph->gmm, casualty->id) != -ESTALE)
+	if (binding->role == GMM_ROLE_SCRATCH || gmm_check(graph->gmm, id) != -ESTALE)
 		return false;
-	if (casualty->id)
-		gmm_lookup(graph->gmm, casualty->binding->addr, &casualty->tenant, &offset);
+	*finding = (struct finding){ { sizeof(*c), binding->name, .old_id = id } };
+	if (!id)
+		return true;
+
+	/* Once written, it stays until the binding changes. */
+	pthread_mutex_lock(&graph->gmm->observer_lock);
+	epitaph = binding->epitaph;
+	pthread_mutex_unlock(&graph->gmm->observer_lock);
+	finding->story = epitaph.story;
+	c->fate = epitaph.fate == FATE_ALIVE ? FATE_FREED : epitaph.fate;
+	c->label = epitaph.notes.label;
+	c->origin = epitaph.notes.origin;
+	c->old_address = binding->addr;
+	if (!gmm_lookup(graph->gmm, binding->addr, &c->new_id, &offset))
+		c->new_address = binding->addr - offset;
 	return true;
 }
 
-static void describe(struct gmm *gmm, const struct casualty *casualty)
+static void describe(struct gmm *gmm, const struct finding *finding)
 {
-	const struct binding *binding = casualty->binding;
+	const struct gmm_casualty *c = &finding->casualty;
 
-	error_append("%sbinding \"%.200s\" ", error_length() ? "; " : "", binding->name);
-	if (!casualty->id) {
+	error_append("%sbinding \"%.200s\" ", error_length() ? "; " : "", c->name);
+	if (!c->old_id) {
 		error_append("is not bound");
 		return;
 	}
-
-	pthread_mutex_lock(&gmm->observer_lock);
-	error_append("is dead: %s",
-		     binding->epitaph ? binding->epitaph : story_of(gmm, casualty->id));
-	pthread_mutex_unlock(&gmm->observer_lock);
-	if (casualty->tenant)
-		error_append(", and its address %p now holds %s", binding->addr,
-			     name_of(gmm, casualty->tenant));
+	error_append("is dead: %s, and its address %p ",
+		     finding->story ? finding->story : story_of(gmm, c->old_id), c->old_address);
+	if (c->new_id)
+		error_append("now holds %s", name_of(gmm, c->new_id));
+	else
+		error_append("holds no storage now");
 }
 
-int graph_report(struct gmm_graph *graph)
+static void tell(struct gmm *gmm, struct finding finding, gmm_casualty_fn fn, void *arg)
 {
-	struct casualty shown[8], casualty;
+	char text[ERROR_MAX];
+
+	error_set("%s", "");
+	describe(gmm, &finding);
+	snprintf(text, sizeof(text), "%s", gmm_last_error());
+	finding.casualty.text = text;
+	fn(arg, &finding.casualty);
+}
+
+int graph_report(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg)
+{
+	struct finding shown[8], finding;
 	size_t count = 0, i;
 
 	/* Asking overwrites the thread's message, so all the asking comes first. */
-	for (i = 0; i < graph->count; i++)
-		if (is_dead(graph, i, &casualty) && count++ < ARRAY_SIZE(shown))
-			shown[count - 1] = casualty;
+	for (i = 0; i < graph->count; i++) {
+		if (!is_dead(graph, i, &finding))
+			continue;
+		if (count++ < ARRAY_SIZE(shown))
+			shown[count - 1] = finding;
+		if (fn)
+			tell(graph->gmm, finding, fn, arg);
+	}
+	if (!count)
+		return 0;
 
 	error_set("%s", "");
 	for (i = 0; i < min_u64(count, ARRAY_SIZE(shown)) && error_length() < REPORT_ROOM; i++)
 		describe(graph->gmm, &shown[i]);
 	if (i < count)
-		error_append("; %zu more are dead or not bound", count - i);
+		error_append("; gmm_graph_check() lists %zu more", count - i);
 	error_append("; call gmm_graph_bind()");
 	return -ESTALE;
+}
+
+int gmm_graph_check(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg)
+{
+	int ret = graph_check(graph);
+
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&graph->lock);
+	ret = graph_report(graph, fn, arg);
+	pthread_mutex_unlock(&graph->lock);
+	return ret;
 }

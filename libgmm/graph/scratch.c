@@ -1,103 +1,177 @@
 // SPDX-License-Identifier: MIT
-#include <stdio.h>
+/*
+ * Decides which scratch may share memory: A and B may, if every use of one comes
+ * before every use of the other along the graph's edges.
+ *
+ * Each stream's operations are a *chain*, so all that precedes an operation is told
+ * by a *clock*: for each chain, the index behind the last of it that does.
+ */
+#include <string.h>
 
 #include "graph/scratch.h"
-#include "tensor/tensor.h"
+#include "storage/id.h"
+#include "storage/pack.h"
 
-static int by_value(const void *a, const void *b)
+struct planner {
+	const struct capture *capture;
+	size_t chains;
+	size_t *clocks; /* one for each operation */
+	size_t *successors; /* the next in its chain for each operation, then each chain's first */
+
+	/* For each scratch. */
+	size_t *born; /* a clock of what precedes all of its uses */
+	size_t *done; /* a clock of its uses */
+	struct span *uses; /* from the first to behind the last; empty if it has none */
+};
+
+static void wind_clocks(struct planner *p)
 {
-	return compare(*(const gmm_id *)a, *(const gmm_id *)b);
-}
+	struct op *const *ops = p->capture->ops.at;
+	size_t count = p->capture->ops.count, *firsts = p->successors + count;
 
-int full_list_init(struct full_list *full, const struct gmm_list *theirs, const struct list *ops)
-{
-	struct gmm_list *list = &full->list;
-	size_t most = 0, added = 0;
-	const struct op *op;
-	const char **names;
-	gmm_id *listed;
-	int ret = list_check(theirs, true);
+	for (size_t i = 0; i < count; i++) {
+		size_t *clock = &p->clocks[i * p->chains];
 
-	if (ret)
-		return ret;
-	list_for_each_entry(op, ops, link)
-		most += op->lease ? op->nr_operands / 2 : 0;
-	list->tensors = new_array(theirs->count + most, sizeof(*list->tensors));
-	list->names = names = new_array(theirs->count + most, sizeof(*names));
-	full->scratch_names = new_array(most, sizeof(*full->scratch_names));
-	listed = new_array(theirs->count, sizeof(*listed));
-	if (!list->tensors || !names || !full->scratch_names || !listed) {
-		free(listed);
-		return no_memory();
-	}
+		for (size_t j = 0; j < ops[i]->nr_after; j++) {
+			size_t before = ops[i]->after[j], chain = ops[before]->chain;
 
-	for (size_t i = 0; i < theirs->count; i++) {
-		listed[i] = theirs->tensors[i].id;
-		list->tensors[i] = theirs->tensors[i];
-		names[list->count++] = theirs->names[i];
-	}
-	qsort(listed, theirs->count, sizeof(*listed), by_value);
-
-	list_for_each_entry(op, ops, link) {
-		for (size_t i = 0; op->lease && i < op->nr_operands; i += 2) {
-			const struct gmm_tensor *result = &op->operands[i].tensor;
-
-			if (bsearch(&result->id, listed, theirs->count, sizeof(*listed), by_value))
-				continue;
-			snprintf(full->scratch_names[added], SCRATCH_NAME_MAX, "gmm.scratch.%zu",
-				 added);
-			list->tensors[list->count] = *result;
-			names[list->count++] = full->scratch_names[added++];
+			for (size_t c = 0; c < p->chains; c++)
+				clock[c] = max_u64(clock[c], p->clocks[before * p->chains + c]);
+			clock[chain] = max_u64(clock[chain], before + 1);
 		}
 	}
-	free(listed);
+
+	for (size_t c = 0; c < p->chains; c++)
+		firsts[c] = count;
+	for (size_t i = count; i--;) {
+		p->successors[i] = firsts[ops[i]->chain];
+		firsts[ops[i]->chain] = i;
+	}
+}
+
+static void note_use(struct planner *p, size_t scratch, size_t op)
+{
+	size_t *born = &p->born[scratch * p->chains], *clock = &p->clocks[op * p->chains];
+	struct span *uses = &p->uses[scratch];
+
+	if (!uses->end) {
+		uses->start = op;
+		memcpy(born, clock, p->chains * sizeof(*born));
+	}
+	uses->end = op + 1;
+	for (size_t c = 0; c < p->chains; c++)
+		born[c] = min_u64(born[c], clock[c]);
+	p->done[scratch * p->chains + p->capture->ops.at[op]->chain] = op + 1;
+}
+
+static void note_uses(struct planner *p)
+{
+	for (size_t i = 0; i < p->capture->ops.count; i++) {
+		const struct op *op = p->capture->ops.at[i];
+
+		for (size_t j = 0; j < op->nr_operands; j++) {
+			const struct scratch *scratch =
+				capture_scratch(p->capture, op->operands[j].tensor.id);
+
+			if (scratch)
+				note_use(p, scratch - p->capture->scratch.at, i);
+		}
+	}
+}
+
+static bool precedes(const struct planner *p, size_t a, size_t b)
+{
+	for (size_t c = 0; c < p->chains; c++)
+		if (p->done[a * p->chains + c] > p->born[b * p->chains + c])
+			return false;
+	return true;
+}
+
+static bool apart(void *p, const struct parcel *a, const struct parcel *b)
+{
+	return precedes(p, a->index, b->index) || precedes(p, b->index, a->index);
+}
+
+/* Its life starts at the first operation that may still be running at one of its uses. */
+static struct parcel parcel_of(const struct planner *p, size_t scratch)
+{
+	const size_t *born = &p->born[scratch * p->chains];
+	struct parcel parcel = { p->uses[scratch], p->capture->scratch.at[scratch].bytes,
+				 .index = scratch };
+
+	for (size_t c = 0; c < p->chains; c++)
+		parcel.life.start =
+			min_u64(parcel.life.start,
+				p->successors[born[c] ? born[c] - 1 : p->capture->ops.count + c]);
+	return parcel;
+}
+
+static int pack_place(struct planner *p, enum gmm_place place, struct scratch_plan *plan)
+{
+	struct parcel *parcels = new_array(p->capture->scratch.count, sizeof(*parcels));
+	size_t count = 0;
+	int ret;
+
+	if (!parcels)
+		return no_memory();
+	for (size_t i = 0; i < p->capture->scratch.count; i++)
+		if (p->uses[i].end && scratch_place(p->capture->scratch.at[i].id) == place)
+			parcels[count++] = parcel_of(p, i);
+
+	plan->used[place] = count;
+	ret = pack(parcels, count, apart, p, &plan->bytes[place]);
+	for (size_t i = 0; i < count; i++)
+		plan->offsets[parcels[i].index] = parcels[i].offset;
+	free(parcels);
+	return ret;
+}
+
+static int find_peak(const struct planner *p, uint64_t *peak)
+{
+	uint64_t *changes = new_array(p->capture->ops.count + 1, sizeof(*changes)), live = 0;
+
+	if (!changes)
+		return no_memory();
+	for (size_t i = 0; i < p->capture->scratch.count; i++) {
+		changes[p->uses[i].start] += p->capture->scratch.at[i].bytes;
+		changes[p->uses[i].end] -= p->capture->scratch.at[i].bytes;
+	}
+	for (size_t i = 0; i < p->capture->ops.count; i++) {
+		live += changes[i];
+		*peak = max_u64(*peak, live);
+	}
+	free(changes);
 	return 0;
 }
 
-void full_list_release(struct full_list *full)
+int scratch_plan(const struct capture *capture, struct scratch_plan *plan)
 {
-	free(full->list.tensors);
-	free((void *)full->list.names);
-	free(full->scratch_names);
-}
+	size_t count = capture->scratch.count, chains = capture->members.count;
+	struct planner p = { capture, chains };
+	int ret;
 
-int scratch_mark(struct gmm_graph *graph, size_t first)
-{
-	for (size_t i = first; i < graph->count; i++) {
-		struct gmm_storage_info info = { .size = sizeof(info) };
-		int ret = gmm_query(graph->gmm, graph->tensors[i].id, &info);
+	if (!count)
+		return 0;
+	p.clocks = new_array(capture->ops.count, chains * sizeof(size_t));
+	p.successors = new_array(capture->ops.count + chains, sizeof(size_t));
+	p.born = new_array(count, chains * sizeof(size_t));
+	p.done = new_array(count, chains * sizeof(size_t));
+	p.uses = new_array(count, sizeof(*p.uses));
+	plan->offsets = new_array(count, sizeof(*plan->offsets));
 
-		if (ret)
-			return ret;
-		graph->bindings[i].scratch = true;
-		graph->bindings[i].place = info.place;
+	if (p.clocks && p.successors && p.born && p.done && p.uses && plan->offsets) {
+		wind_clocks(&p);
+		note_uses(&p);
+		ret = pack_place(&p, GMM_HOST, plan)	       ?:
+			      pack_place(&p, GMM_DEVICE, plan) ?:
+								 find_peak(&p, &plan->peak);
+	} else {
+		ret = no_memory();
 	}
-	return 0;
-}
-
-int scratch_provide(struct gmm_graph *graph)
-{
-	struct gmm_list list = { 0, new_array(graph->count, sizeof(*list.tensors)) };
-	const char **names = new_array(graph->count, sizeof(*names));
-	int ret = list.tensors && names ? 0 : no_memory();
-
-	for (size_t i = 0; i < graph->count && !ret; i++) {
-		struct binding *binding = &graph->bindings[i];
-
-		if (!binding->scratch)
-			continue;
-		ret = gmm_alloc(
-			graph->gmm, binding->extent,
-			GMM_OPTS(gmm_alloc_opts, .label = binding->name, .place = binding->place),
-			&binding->own);
-		list.tensors[list.count] = graph->tensors[i];
-		list.tensors[list.count].id = binding->own;
-		names[list.count++] = binding->name;
-	}
-	list.names = names;
-	if (!ret && list.count)
-		ret = gmm_graph_bind(graph, &list, 0);
-	free(list.tensors);
-	free(names);
+	free(p.clocks);
+	free(p.successors);
+	free(p.born);
+	free(p.done);
+	free(p.uses);
 	return ret;
 }

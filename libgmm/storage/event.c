@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* An event is a ticket of its stream's queue. */
+/* An event is a ticket of its stream's queue, or else a point in a capture. */
 #include "storage/stream.h"
 
 static int event_check(const struct gmm_event *event)
@@ -11,22 +11,28 @@ static int event_check(const struct gmm_event *event)
 	if (!event->stream)
 		return 0;
 	ret = stream_check(event->stream);
-	if (!ret && event->point > event->stream->last)
+	if (!ret && !point_is_captured(event->point) && event->point > event->stream->last)
 		return fail(-EINVAL, "the event is not from gmm_event_record()");
 	return ret;
 }
 
 /* Under the stream's lock. */
-static int check_running(struct gmm_stream *stream)
+static int mark(struct gmm_stream *stream, uint64_t *point)
 {
-	if (stream->capturing)
-		return stream_refuse(stream, "a stream that is capturing takes no events");
-	return stream_ready(stream);
+	int ret;
+
+	if (stream->capture)
+		return capture_ruin(stream->capture, capture_mark(stream, point));
+	ret = stream_ready(stream);
+	if (!ret)
+		*point = stream->last = stream_ops(stream)->mark(stream->queue);
+	return ret;
 }
 
 int gmm_event_record(struct gmm_stream *stream, struct gmm_event *out)
 {
 	int ret = stream_check(stream);
+	uint64_t point;
 
 	if (ret)
 		return ret;
@@ -34,12 +40,10 @@ int gmm_event_record(struct gmm_stream *stream, struct gmm_event *out)
 		return fail_null();
 
 	pthread_mutex_lock(&stream->lock);
-	ret = check_running(stream);
-	if (!ret) {
-		stream->last = stream_ops(stream)->mark(stream->queue);
-		*out = (struct gmm_event){ stream, stream->last };
-	}
+	ret = mark(stream, &point);
 	pthread_mutex_unlock(&stream->lock);
+	if (!ret)
+		*out = (struct gmm_event){ stream, point };
 	return ret;
 }
 
@@ -58,10 +62,15 @@ int gmm_stream_wait(struct gmm_stream *stream, const struct gmm_event *event)
 		ret = event_check(event);
 	if (ret)
 		return ret;
+	if (event->stream && point_is_captured(event->point))
+		return capture_follow(stream, event);
 
 	pthread_mutex_lock(&stream->lock);
 	leader = event->stream == stream ? NULL : event->stream;
-	ret = check_running(stream);
+	if (stream->capture && event->stream)
+		ret = stream_refuse(stream, "a graph cannot wait for work outside its capture");
+	else if (!stream->capture)
+		ret = stream_ready(stream);
 	if (!ret && leader && can_follow(stream->gmm, leader->gmm)) {
 		ret = stream_ops(stream)->follow(stream->queue, leader->queue, event->point);
 		stream->last = stream_ops(stream)->mark(stream->queue);
@@ -78,6 +87,8 @@ static int reach(const struct gmm_event *event, bool wait)
 
 	if (ret || !event->stream)
 		return ret;
+	if (point_is_captured(event->point))
+		return fail(-EBUSY, "the event was recorded in a capture, and marks no work");
 	stream = event->stream;
 	if (!wait && !stream_ops(stream)->poll(stream->queue, event->point))
 		return fail(-EAGAIN, "the event has not passed yet");

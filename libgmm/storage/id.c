@@ -144,3 +144,10 @@ void id_forget(struct gmm *gmm)
 			id_return(s);
 	}
 }
+
+gmm_id id_for_scratch(enum gmm_place place)
+{
+	static _Atomic uint64_t made;
+
+	return (2 * ++made + (place == GMM_DEVICE)) * ID_GENERATION;
+}

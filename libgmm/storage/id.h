@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The process's table of storages. An id is a slot's index and, above that, the
- * slot's generation. Slot 0 is never used, and a slot retires before its
+ * slot's generation. Slot 0 has no storage, and a slot retires before its
  * generation wraps, so no id is 0 and none repeats.
  */
 #ifndef STORAGE_ID_H
@@ -26,6 +26,19 @@ static inline struct storage *id_slot(gmm_id id)
 	struct storage *chunk = load_acquire(&id_chunks[(id >> ID_CHUNK_BITS) % ID_CHUNKS]);
 
 	return chunk ? chunk + id % ID_CHUNK_SLOTS : NULL;
+}
+
+/* The ids of slot 0 stand for the scratch of captures. The lowest bit of the generation is its place. */
+gmm_id id_for_scratch(enum gmm_place place);
+
+static inline bool id_is_scratch(gmm_id id)
+{
+	return id && id % ID_GENERATION == 0;
+}
+
+static inline enum gmm_place scratch_place(gmm_id id)
+{
+	return id & ID_GENERATION ? GMM_DEVICE : GMM_HOST;
 }
 
 static inline bool id_exhausted(const struct storage *s)

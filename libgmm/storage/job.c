@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 
+#include "device/put.h"
 #include "storage/flight.h"
-#include "storage/stash.h"
 
 int job_create(struct gmm *gmm, struct queue *queue, struct job **out)
 {
@@ -82,13 +82,31 @@ int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struc
 	return handle ? vec_push(&job->tracked, (struct tracked){ s, handle }) : 0;
 }
 
+/* Can what runs the operation get at the elements? */
+static int check_reach(struct job *job, const struct op *op, const struct operand *operand,
+		       const struct spot *spot)
+{
+	const struct device *device = job->gmm->device;
+	bool host_call = op->kernel && op->kernel->host_call;
+	gmm_id id = spot->storage->id;
+
+	if (device_is_gpu(device) && op->kind != OP_CAST &&
+	    spot->storage->place != (host_call ? GMM_HOST : GMM_DEVICE))
+		return fail(-EXDEV, "%s is in %s memory; copy it to %s first",
+			    name_of(job->gmm, id), host_call ? "device" : "host",
+			    host_call ? "the host" : device->name);
+	if ((uintptr_t)spot->addr % operand->align)
+		return fail(-EINVAL, "a tensor in %s is not aligned to its %u-byte elements",
+			    name_of(job->gmm, id), operand->align);
+	return 0;
+}
+
 static int resolve(struct job *job, const struct op *op, size_t index,
 		   const struct gmm_tensor *bindings, struct spot *spot)
 {
 	const struct operand *operand = &op->operands[index];
 	const struct gmm_tensor *base = bindings ? &bindings[operand->binding] : NULL;
 	gmm_id id = base ? base->id : operand->tensor.id;
-	struct device *device = job->gmm->device;
 	int ret;
 
 	ret = job_hold(job, id, operand->tensor.offset + (base ? base->offset : 0), operand->extent,
@@ -96,16 +114,9 @@ static int resolve(struct job *job, const struct op *op, size_t index,
 	if (ret)
 		return ret;
 
-	if (op->kind != COMMAND_COPY) {
-		if (op->kind != COMMAND_CAST && device_is_gpu(device) &&
-		    spot->storage->place != GMM_DEVICE)
-			return fail(-EXDEV, "%s is in host memory; copy it to %s first",
-				    name_of(job->gmm, id), device->name);
-		if ((uintptr_t)spot->addr % operand->align)
-			return fail(-EINVAL,
-				    "a tensor in %s is not aligned to its %u-byte elements",
-				    name_of(job->gmm, id), operand->align);
-	}
+	ret = op->kind == OP_COPY || op->kind == OP_PUT ? 0 : check_reach(job, op, operand, spot);
+	if (ret)
+		return ret;
 	if (!operand->write)
 		return 0;
 	ret = storage_check_writable(spot->storage);
@@ -193,12 +204,43 @@ static int add_fill(struct job *job, const struct op *op, const struct gmm_tenso
 	return vec_push(&job->commands, c);
 }
 
+static void put_on_cpu(const void *args, uint64_t begin, uint64_t end)
+{
+	const struct put_args *put = args;
+
+	memcpy(put->dst, put->bytes, end);
+}
+
+static int add_put(struct job *job, const struct op *op, const struct gmm_tensor *bindings)
+{
+	struct spot dst;
+	int ret = resolve(job, op, 0, bindings, &dst);
+
+	for (uint64_t at = 0; at < op->count && !ret; at += PUT_CHUNK) {
+		struct put_args *put = calloc(1, sizeof(*put));
+		struct command c = { COMMAND_KERNEL, min_u64(PUT_CHUNK, op->count - at),
+				     .kernel = { put_on_cpu, job->gmm->device->put, put } };
+
+		if (!put)
+			return no_memory();
+		put->dst = dst.addr + at;
+		memcpy(put->bytes, (char *)op->args + at, c.count);
+		c.kernel.on_cpu = storage_memory(dst.storage) != MEMORY_DEVICE;
+		ret = vec_push(&job->commands, c);
+		if (ret)
+			free(put);
+	}
+	return ret;
+}
+
 static int add_kernel(struct job *job, const struct op *op, const struct gmm_tensor *bindings)
 {
 	const struct gmm_kernel *kernel = op->kernel;
 	char *args = aligned_alloc(64, align_up(op->args_size, 64));
 	struct command c = { COMMAND_KERNEL, op->count,
-			     .kernel = { kernel->host, kernel->function, args } };
+			     .kernel = { kernel->host, kernel->function, args, kernel->grain,
+					 kernel->host_call } };
+	bool runs = op->count || kernel->host_call;
 	struct spot spot;
 	int ret = 0;
 
@@ -210,9 +252,9 @@ static int add_kernel(struct job *job, const struct op *op, const struct gmm_ten
 		if (!ret)
 			memcpy(args + kernel->params[i].offset, &spot.addr, sizeof(spot.addr));
 	}
-	if (!ret && op->count)
+	if (!ret && runs)
 		ret = vec_push(&job->commands, c);
-	if (ret || !op->count)
+	if (ret || !runs)
 		free(args);
 	return ret;
 }
@@ -220,104 +262,15 @@ static int add_kernel(struct job *job, const struct op *op, const struct gmm_ten
 int job_add(struct job *job, const struct op *op, const struct gmm_tensor *bindings)
 {
 	switch (op->kind) {
-	case COMMAND_COPY:
+	case OP_COPY:
 		return add_copy(job, op, bindings);
-	case COMMAND_FILL:
+	case OP_FILL:
 		return add_fill(job, op, bindings);
-	case COMMAND_CAST:
+	case OP_PUT:
+		return add_put(job, op, bindings);
+	case OP_CAST:
 		return job_add_casts(job, op, bindings);
 	default:
 		return add_kernel(job, op, bindings);
 	}
-}
-
-static bool quiet(const struct job *job, uint64_t epoch)
-{
-	return load_relaxed(&job->quiet_at) == epoch + 1;
-}
-
-/*
- * Keeps the CPU off memory that has been unmapped since the job was queued. A
- * stale slot stays stale, so job_verify() reports whatever this skips.
- */
-static bool admit(const struct batch *batch)
-{
-	const struct job *job = container_of(batch, struct job, batch);
-	const struct tracker *tracker = &job->gmm->tracker;
-
-	if (quiet(job, load_acquire(tracker->epoch)))
-		return true;
-	for (size_t i = 0; i < job->tracked.count; i++)
-		if (track_stale(tracker, job->tracked.at[i].handle))
-			return false;
-	return true;
-}
-
-int job_seal(struct job *job)
-{
-	struct gmm *gmm = job->gmm;
-	int ret;
-
-	job->batch.commands = job->commands.at;
-	job->batch.count = job->commands.count;
-	job->batch.admit = job->tracked.count ? admit : NULL;
-	ret = device_prepare(gmm->device, &job->batch, job->queue);
-	if (ret != -ENOMEM || !device_is_gpu(gmm->device))
-		return ret;
-
-	/* The backend takes what it needs from the driver, and the pool may have it all, idle. */
-	stash_drain(gmm, GMM_DEVICE);
-	pool_trim(gmm->pools[GMM_DEVICE], 0);
-	return device_prepare(gmm->device, &job->batch, job->queue);
-}
-
-int job_verify(struct job *job)
-{
-	const struct tracker *tracker = &job->gmm->tracker;
-	bool all_valid = true, renew = false;
-	uint64_t epoch;
-
-	for (size_t i = 0; i < job->asked.count; i++) {
-		int ret = storage_verify(job->asked.at[i]);
-
-		if (ret)
-			return ret;
-	}
-	if (!job->tracked.count)
-		return 0;
-	epoch = load_acquire(tracker->epoch);
-	if (quiet(job, epoch))
-		return 0;
-
-	for (size_t i = 0; i < job->tracked.count; i++) {
-		const struct tracked *tracked = &job->tracked.at[i];
-		int ret;
-
-		if (track_valid(tracker, tracked->handle))
-			continue;
-		all_valid = false;
-		ret = storage_verify(tracked->storage);
-		if (ret)
-			return ret;
-		renew |= load_acquire(&tracked->storage->handle) != tracked->handle;
-	}
-	if (all_valid)
-		store_relaxed(&job->quiet_at, epoch + 1);
-	return renew;
-}
-
-bool job_reaches(const struct job *job, const struct storage *s)
-{
-	for (size_t i = 0; i < job->held.count; i++)
-		if (storages_overlap(job->held.at[i], s))
-			return true;
-	return false;
-}
-
-bool job_writes(const struct job *job, uint64_t start, uint64_t end)
-{
-	for (size_t i = 0; i < job->written.count; i++)
-		if (job->written.at[i].start < end && start < job->written.at[i].end)
-			return true;
-	return false;
 }

@@ -42,7 +42,7 @@ struct job {
 
 	/* Subsets of @held: all that a launch has to visit. */
 	VEC(struct written) written;
-	VEC(struct tracked) tracked;
+	VEC(struct tracked) tracked; /* by slot once it is sealed, unless they are few */
 	VEC(struct storage *) asked; /* device memory, which only the driver can vouch for */
 	_Atomic uint64_t quiet_at; /* an epoch at which all of @tracked were valid, plus 1 */
 };

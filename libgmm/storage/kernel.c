@@ -26,6 +26,11 @@ static int check_params(const struct gmm_kernel_def *def)
 	return 0;
 }
 
+static bool is_host_call(const struct gmm_kernel_def *def)
+{
+	return def->flags & GMM_KERNEL_HOST_CALL;
+}
+
 static int check_def(const struct gmm_kernel_def *def)
 {
 	if (!def->args_size || def->args_size > KERNEL_ARGS_MAX)
@@ -33,12 +38,15 @@ static int check_def(const struct gmm_kernel_def *def)
 			    def->args_size, KERNEL_ARGS_MAX);
 	if (!def->image != !def->image_size)
 		return fail(-EINVAL, "it needs both an image and its size, or neither");
-	return check_params(def);
+	if (is_host_call(def) && def->image)
+		return fail(-EINVAL, "a host call has no image");
+	return check_flags(def->flags, GMM_KERNEL_HOST_CALL) ?: check_params(def);
 }
 
 static bool same_signature(const struct gmm_kernel *kernel, const struct gmm_kernel_def *def)
 {
-	return kernel->args_size == def->args_size && kernel->nr_params == def->nr_params &&
+	return kernel->host_call == is_host_call(def) && kernel->args_size == def->args_size &&
+	       kernel->nr_params == def->nr_params &&
 	       (!def->nr_params ||
 		!memcmp(kernel->params, def->params, def->nr_params * sizeof(*def->params)));
 }
@@ -89,8 +97,8 @@ static int resolve(struct gmm *gmm, struct gmm_kernel *kernel, const struct gmm_
 
 	if (ret)
 		return ret;
-	if (!device_is_gpu(device))
-		return def->host ? 0 : fail(-EINVAL, "the host backend needs its host function");
+	if (!device_is_gpu(device) || kernel->host_call)
+		return def->host ? 0 : fail(-EINVAL, "the CPU needs its host function");
 	if (!kernel->image)
 		return fail(-EINVAL, "%s needs its image, which nvcc builds", device->name);
 	return device->ops->find_kernel(device, kernel->image->module, def->name, def->args_size,
@@ -109,6 +117,8 @@ static int add_kernel(struct gmm *gmm, const struct gmm_kernel_def *def, bool re
 	kernel->gmm = gmm;
 	kernel->name = strdup(def->name);
 	kernel->registered = registered;
+	kernel->host_call = is_host_call(def);
+	kernel->grain = def->grain;
 	kernel->host = def->host;
 	kernel->args_size = def->args_size;
 	kernel->nr_params = def->nr_params;

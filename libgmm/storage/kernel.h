@@ -19,6 +19,8 @@ struct gmm_kernel {
 	struct gmm *gmm;
 	char *name;
 	bool registered; /* by the application; otherwise it came out of a graph file */
+	bool host_call;
+	uint32_t grain;
 	void (*host)(const void *args, uint64_t begin, uint64_t end);
 	struct image *image; /* may be NULL on the host backend */
 	void *function; /* on a GPU */

@@ -5,6 +5,14 @@
 
 #include "storage/kernel.h"
 
+enum op_kind {
+	OP_COPY,
+	OP_FILL,
+	OP_PUT,
+	OP_CAST,
+	OP_KERNEL,
+};
+
 struct operand {
 	/* In a graph the id is unused, and the offset counts from the start of @binding. */
 	struct gmm_tensor tensor;
@@ -14,26 +22,24 @@ struct operand {
 	bool write;
 };
 
-/* Keeps what a recorded operation writes. It is dropped under no lock. */
-struct lease {
-	void (*drop)(struct lease *lease);
-};
-
 struct op {
-	struct list link;
-	enum command_kind kind;
+	enum op_kind kind;
 	uint64_t count; /* as in struct command, but it may be 0 */
 	struct gmm_kernel *kernel;
-	void *args; /* a kernel's struct, with its pointers zeroed; a fill's element; a cast's flags */
+	void *args; /* a kernel's struct, with its pointers zeroed; a fill's or put's bytes; a cast's flags */
 	size_t args_size;
-	struct lease *lease; /* if it has one, it must be recorded and not run */
-	bool must_run;
+	bool must_run; /* and not be recorded */
+
+	/* Once it is recorded. */
+	size_t *after; /* the indices of the operations that it waits for, rising */
+	size_t nr_after;
+	size_t chain; /* which of the capture's streams had it */
+
 	size_t nr_operands;
 	struct operand operands[]; /* each destination, then its source; or a kernel's params */
 };
 
-/* One allocation, so free() releases it until it is recorded. */
-static inline struct op *op_alloc(enum command_kind kind, size_t nr_operands, size_t args_size)
+static inline struct op *op_alloc(enum op_kind kind, size_t nr_operands, size_t args_size)
 {
 	size_t head = sizeof(struct op) + nr_operands * sizeof(struct operand);
 	struct op *op = calloc(1, head + args_size);
@@ -47,24 +53,18 @@ static inline struct op *op_alloc(enum command_kind kind, size_t nr_operands, si
 	return op;
 }
 
-static inline void ops_free(struct list *ops)
+static inline void op_free(struct op *op)
 {
-	struct op *op;
-
-	while ((op = list_pop(ops, struct op, link))) {
-		if (op->lease)
-			op->lease->drop(op->lease);
-		free(op);
-	}
+	if (op)
+		free(op->after);
+	free(op);
 }
 
-static inline const char *op_name(enum command_kind kind)
+static inline const char *op_name(enum op_kind kind)
 {
 	static const char *const names[] = {
-		[COMMAND_COPY] = "copy",
-		[COMMAND_FILL] = "fill",
-		[COMMAND_CAST] = "cast",
-		[COMMAND_KERNEL] = "kernel",
+		[OP_COPY] = "copy", [OP_FILL] = "fill",	    [OP_PUT] = "put",
+		[OP_CAST] = "cast", [OP_KERNEL] = "kernel",
 	};
 
 	return names[kind];

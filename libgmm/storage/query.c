@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The public calls that only look at a storage, or note a write. */
 #include "core/opts.h"
+#include "storage/id.h"
 #include "storage/pool.h"
 #include "storage/region.h"
 
@@ -28,6 +29,23 @@ int gmm_touch(struct gmm *gmm, gmm_id id)
 		storage_touch(s);
 	storage_put(s);
 	return ret;
+}
+
+int id_place(struct gmm *gmm, gmm_id id, enum gmm_place *place)
+{
+	struct storage *s;
+	int ret;
+
+	if (id_is_scratch(id)) {
+		*place = scratch_place(id);
+		return 0;
+	}
+	ret = storage_get(gmm, id, &s);
+	if (ret)
+		return ret;
+	*place = s->place;
+	storage_put(s);
+	return 0;
 }
 
 int gmm_query(struct gmm *gmm, gmm_id id, struct gmm_storage_info *theirs)

@@ -15,12 +15,12 @@
 
 enum fate {
 	FATE_ALIVE,
-	FATE_FREED,
-	FATE_UNMAPPED,
-	FATE_REPLACED,
-	FATE_DISTURBED, /* a strict adoption saw an event that cannot be judged */
-	FATE_RELEASED, /* device memory was freed by its owner */
-	FATE_ORPHANED, /* the owned storage around it was freed */
+	FATE_FREED = GMM_FATE_FREED,
+	FATE_UNMAPPED = GMM_FATE_UNMAPPED,
+	FATE_REPLACED = GMM_FATE_REPLACED,
+	FATE_DISTURBED = GMM_FATE_DISTURBED,
+	FATE_RELEASED = GMM_FATE_RELEASED,
+	FATE_ORPHANED = GMM_FATE_ORPHANED,
 };
 
 struct fence;
@@ -154,6 +154,9 @@ static inline bool storages_overlap(const struct storage *a, const struct storag
 	return a == b || ((uintptr_t)a->addr < (uintptr_t)b->addr + b->size &&
 			  (uintptr_t)b->addr < (uintptr_t)a->addr + a->size);
 }
+
+/* Of a live storage, or of scratch. */
+int id_place(struct gmm *gmm, gmm_id id, enum gmm_place *place);
 
 /* Has a held storage's memory stayed in place, whatever has become of its id? */
 int storage_verify(struct storage *s);

@@ -25,6 +25,8 @@ static const char *describe(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
 
 	if (!id)
 		return "is no id at all";
+	if (id_is_scratch(id))
+		return "is scratch, which is only an operand in the capture that made it";
 	if (!s || id < ID_GENERATION)
 		return fate;
 

@@ -23,44 +23,38 @@ int stream_error(struct gmm_stream *stream)
 
 int stream_refuse(struct gmm_stream *stream, const char *why)
 {
-	error_keep(&stream->capture_error, fail(-EBUSY, "%s", why));
-	return -EBUSY;
+	return capture_ruin(stream->capture, fail(-EBUSY, "%s", why));
 }
 
-/* A recorded operation is resolved too, so that it is refused where the eager one would be. */
-static int run_or_record(struct gmm_stream *stream, struct op *op)
+static int run(struct gmm_stream *stream, const struct op *op)
 {
 	struct job *job;
-	int ret = stream->capturing ? 0 : stream_ready(stream);
+	int ret = stream_ready(stream);
 
 	if (!ret)
 		ret = job_create(stream->gmm, stream->queue, &job);
 	if (ret)
 		return ret;
 	ret = job_add(job, op, NULL);
-	if (!ret && !stream->capturing) {
+	if (!ret)
 		ret = job_seal(job);
-		if (!ret)
-			ret = stream_submit(stream, job);
-	}
+	if (!ret)
+		ret = stream_submit(stream, job);
 	job_put(job);
 	return ret;
 }
 
 int stream_queue(struct gmm_stream *stream, struct op *op, int err)
 {
+	bool recorded;
+
 	pthread_mutex_lock(&stream->lock);
-	if (!err && (stream->capturing ? op->must_run : !!op->lease))
-		err = fail(-EBUSY, "another thread has begun or ended a capture of the stream");
 	if (!err)
-		err = run_or_record(stream, op);
-	if (stream->capturing)
-		error_keep(&stream->capture_error, err);
-	if (stream->capturing && !err)
-		list_add_tail(&op->link, &stream->captured);
-	else
-		free(op);
+		err = stream->capture ? capture_record(stream, op) : run(stream, op);
+	recorded = stream->capture && !capture_ruin(stream->capture, err);
 	pthread_mutex_unlock(&stream->lock);
+	if (!recorded)
+		op_free(op);
 	return err;
 }
 
@@ -69,53 +63,26 @@ int stream_state(struct gmm_stream *stream, bool *capturing)
 	int ret;
 
 	pthread_mutex_lock(&stream->lock);
-	*capturing = stream->capturing;
+	*capturing = stream->capture;
 	ret = *capturing ? 0 : stream_ready(stream);
 	pthread_mutex_unlock(&stream->lock);
 	return ret;
 }
 
-int stream_replay(struct gmm_stream *stream, struct job *job)
+int stream_replay(struct gmm_stream *stream, struct job *job, uint64_t *ticket)
 {
 	int ret;
 
 	pthread_mutex_lock(&stream->lock);
-	if (stream->capturing)
+	if (stream->capture)
 		ret = stream_refuse(stream,
 				    "a graph cannot be launched on a stream that is capturing");
 	else
 		ret = stream_ready(stream);
-	if (!ret)
+	if (!ret) {
 		ret = stream_submit(stream, job);
-	pthread_mutex_unlock(&stream->lock);
-	return ret;
-}
-
-int stream_begin_capture(struct gmm_stream *stream)
-{
-	int ret = 0;
-
-	pthread_mutex_lock(&stream->lock);
-	if (stream->capturing)
-		ret = fail(-EBUSY, "the stream is capturing already");
-	else
-		stream->capture_error.err = 0;
-	stream->capturing = true;
-	pthread_mutex_unlock(&stream->lock);
-	return ret;
-}
-
-int stream_end_capture(struct gmm_stream *stream, struct list *ops)
-{
-	int ret = 0;
-
-	pthread_mutex_lock(&stream->lock);
-	if (!stream->capturing)
-		ret = fail(-EINVAL, "the stream is not capturing; call gmm_capture_begin() first");
-	else if (error_recall(&stream->capture_error))
-		ret = fail_in(stream->capture_error.err, "an operation was refused during capture");
-	stream->capturing = false;
-	list_move_all(&stream->captured, ops);
+		*ticket = stream->last;
+	}
 	pthread_mutex_unlock(&stream->lock);
 	return ret;
 }
@@ -135,7 +102,7 @@ int gmm_stream_sync(struct gmm_stream *stream)
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&stream->lock);
-	if (stream->capturing)
+	if (stream->capture)
 		ret = fail(-EBUSY, "the stream is capturing, so its operations have not run");
 	else
 		ret = drain(stream);
@@ -185,7 +152,6 @@ static int find_or_add(struct gmm *gmm, struct gmm_stream **out)
 	stream->gmm = gmm;
 	pthread_mutex_init(&stream->lock, NULL);
 	list_init(&stream->flights);
-	list_init(&stream->captured);
 	heap_init(&stream->heap);
 	stream->next = gmm->streams;
 	store_release(&gmm->streams, stream);
@@ -256,25 +222,21 @@ int gmm_stream_handle(struct gmm_stream *stream, void **custream)
 	pthread_mutex_lock(&stream->lock);
 	*custream = stream_ops(stream)->queue_share(stream->queue);
 	stream->shared = true;
+	if (stream->capture)
+		ret = capture_ruin(stream->capture, capture_trap(stream));
 	pthread_mutex_unlock(&stream->lock);
-	return 0;
+	return ret;
 }
 
 /* Takes an idle stream locked, and unlocks it. */
 static void vacate(struct gmm_stream *stream)
 {
-	struct list ops;
-
 	if (stream->shared)
 		stream_ops(stream)->queue_unshare(stream->queue);
 	stream->shared = false;
 	stream->tenancy++;
 	stream->error.err = 0;
-	stream->capturing = false;
-	list_init(&ops);
-	list_move_all(&stream->captured, &ops);
 	pthread_mutex_unlock(&stream->lock);
-	ops_free(&ops);
 }
 
 int gmm_stream_destroy(struct gmm_stream *stream)
@@ -284,6 +246,7 @@ int gmm_stream_destroy(struct gmm_stream *stream)
 	if (!stream || context_inherited(stream->gmm))
 		return 0;
 
+	capture_abandon(stream);
 	pthread_mutex_lock(&stream->lock);
 	ret = drain(stream);
 	if (ret) {
@@ -303,6 +266,7 @@ void streams_stop(struct gmm *gmm)
 	struct gmm_stream *stream;
 
 	for_each_stream(stream, gmm) {
+		capture_abandon(stream);
 		pthread_mutex_lock(&stream->lock);
 		/* A mark, since a queue may be following another without a ticket to show for it. */
 		stream->last = stream_ops(stream)->mark(stream->queue);

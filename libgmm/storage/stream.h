@@ -6,6 +6,7 @@
 #ifndef STORAGE_STREAM_H
 #define STORAGE_STREAM_H
 
+#include "storage/capture.h"
 #include "storage/flight.h"
 
 struct gmm_stream {
@@ -22,9 +23,10 @@ struct gmm_stream {
 	unsigned int submissions;
 	struct kept_error error; /* for the next gmm_stream_sync() */
 
-	bool capturing;
-	struct list captured;
-	struct kept_error capture_error;
+	struct capture *capture; /* NULL unless it is capturing, and then: */
+	size_t chain; /* its index among the capture's members */
+	struct frontier frontier;
+	bool trapped; /* see queue_trap() */
 
 	struct heap heap; /* of the device pool, and under its lock */
 };
@@ -48,11 +50,8 @@ int stream_refuse(struct gmm_stream *stream, const char *why);
 int stream_queue(struct gmm_stream *stream, struct op *op, int err);
 /* Fails if an operation would, whatever it is. */
 int stream_state(struct gmm_stream *stream, bool *capturing);
-int stream_replay(struct gmm_stream *stream, struct job *job);
-
-int stream_begin_capture(struct gmm_stream *stream);
-/* Moves what was recorded to @ops, even on failure. */
-int stream_end_capture(struct gmm_stream *stream, struct list *ops);
+/* Sets *@ticket if any of the job may run, also on failure. */
+int stream_replay(struct gmm_stream *stream, struct job *job, uint64_t *ticket);
 
 /* An error that some stream has yet to report. */
 int streams_error(struct gmm *gmm);

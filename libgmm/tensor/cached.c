@@ -11,9 +11,7 @@ struct loan {
 	struct gmm_list list;
 	struct gmm *gmm;
 	struct results *table;
-	struct dependant dependant; /* the caller's reference */
-	struct lease lease; /* a recorded cast's */
-	atomic_uint refs;
+	struct dependant dependant;
 	size_t count;
 	struct result **results; /* NULL for a tensor that passes as it is */
 	struct gmm_tensor tensors[];
@@ -26,19 +24,13 @@ struct errand {
 	enum gmm_place place; /* of the eligible */
 	struct loan *loan;
 	VEC(struct result *) missing;
+	VEC(struct gmm_tensor) recorded; /* pairs, in a capture */
 };
 
-static void loan_put(struct loan *loan)
+static void loan_end(struct loan *loan)
 {
-	if (--loan->refs)
-		return;
 	results_return(loan->table, loan->results, loan->count);
 	free(loan);
-}
-
-static void drop_lease(struct lease *lease)
-{
-	loan_put(container_of(lease, struct loan, lease));
 }
 
 static void drop_caller(struct dependant *dependant)
@@ -46,7 +38,7 @@ static void drop_caller(struct dependant *dependant)
 	struct loan *loan = container_of(dependant, struct loan, dependant);
 
 	context_remove(loan->gmm, dependant);
-	loan_put(loan);
+	loan_end(loan);
 }
 
 void gmm_cast_release(struct gmm_list *list)
@@ -73,8 +65,6 @@ static int loan_create(struct gmm *gmm, const struct gmm_list *src, struct loan 
 			       gmm,
 			       table,
 			       { .destroy = drop_caller },
-			       { drop_lease },
-			       .refs = 1,
 			       .count = src->count,
 			       .results = (struct result **)(loan->tensors + src->count) };
 	for (size_t i = 0; i < src->count; i++) {
@@ -151,7 +141,7 @@ static int obtain(struct errand *e, struct storage *s, const struct gmm_tensor *
 	const struct recipe recipe = { *source, storage_version(s), e->dtype, e->flags, s->place };
 	int ret;
 
-	*out = e->capturing ? NULL : result_find(e->loan->table, &recipe);
+	*out = result_find(e->loan->table, &recipe);
 	if (*out) {
 		ret = reuse(e, *out);
 		if (ret > 0)
@@ -163,10 +153,10 @@ static int obtain(struct errand *e, struct storage *s, const struct gmm_tensor *
 		*out = NULL;
 	}
 
-	ret = e->capturing ? 0 : await_writes(e->stream, s, source->offset, extent);
+	ret = await_writes(e->stream, s, source->offset, extent);
 	if (!ret)
 		ret = result_create(e->loan->table, &recipe, e->stream, out);
-	if (!ret && !e->capturing && verifying(e))
+	if (!ret && verifying(e))
 		ret = tensor_digest(e->stream, source, &(*out)->digests[0]);
 	return ret ? ret : vec_push(&e->missing, *out);
 }
@@ -200,20 +190,30 @@ static int serve(struct errand *e, struct gmm_tensor *tensor, struct result **re
 	return ret;
 }
 
+/* In a capture, a result is scratch. */
+static int record(struct errand *e, struct gmm_tensor *tensor)
+{
+	const struct gmm_tensor source = *tensor;
+	enum gmm_place place;
+	uint64_t extent;
+	int ret = tensor_extent(tensor, &extent);
+
+	if (!ret)
+		ret = id_place(e->stream->gmm, tensor->id, &place);
+	if (ret || !needs_cast(e, tensor, place))
+		return ret;
+	ret = gmm_capture_scratch(e->stream, place, e->dtype, source.ndim, source.shape, tensor);
+	if (!ret)
+		ret = vec_push(&e->recorded, *tensor);
+	return ret ? ret : vec_push(&e->recorded, source);
+}
+
 static int queue_pairs(struct errand *e, const struct gmm_tensor *pairs, size_t count, int err)
 {
-	struct op_request request = { COMMAND_CAST, pairs, count, &e->flags,
-				      .must_run = !e->capturing };
-	int ret;
+	const struct op_request request = { OP_CAST, pairs, count, &e->flags,
+					    .must_run = !e->capturing };
 
-	if (err || !e->capturing)
-		return op_queue(e->stream, &request, err);
-	request.lease = &e->loan->lease;
-	e->loan->refs++;
-	ret = op_queue(e->stream, &request, 0);
-	if (ret)
-		e->loan->refs--;
-	return ret;
+	return op_queue(e->stream, &request, err);
 }
 
 /*
@@ -222,18 +222,15 @@ static int queue_pairs(struct errand *e, const struct gmm_tensor *pairs, size_t 
  */
 static bool goes_alone(const struct errand *e, const struct result *result)
 {
-	return !e->capturing && result->recipe.place == GMM_HOST && e->stream->gmm->tracker.slots;
+	return result->recipe.place == GMM_HOST && e->stream->gmm->tracker.slots;
 }
 
-/* Queues the casts; or, after a failure (@err), tells a capture of it. */
-static int cast_missing(struct errand *e, int err)
+static int cast_missing(struct errand *e)
 {
-	struct gmm_tensor *pairs = err ? NULL : new_array(e->missing.count, 2 * sizeof(*pairs));
+	struct gmm_tensor *pairs = new_array(e->missing.count, 2 * sizeof(*pairs));
 	size_t count = 0;
-	int ret = 0;
+	int ret = pairs ? 0 : no_memory();
 
-	if (!pairs)
-		return queue_pairs(e, NULL, 0, err ? err : no_memory());
 	for (size_t i = 0; i < e->missing.count && !ret; i++) {
 		pairs[count] = e->missing.at[i]->tensor;
 		pairs[count + 1] = e->missing.at[i]->recipe.source;
@@ -253,6 +250,8 @@ static int publish_missing(struct errand *e)
 	struct gmm_event cast;
 	int ret = gmm_event_record(e->stream, &cast);
 
+	if (!ret && point_is_captured(cast.point))
+		return fail(-EBUSY, "another thread has begun a capture of the stream");
 	for (size_t i = 0; i < e->missing.count && !ret; i++) {
 		struct result *result = e->missing.at[i];
 
@@ -293,21 +292,27 @@ static int lend(struct errand *e, const struct gmm_list *src, const struct gmm_c
 		return ret;
 	ret = out ? prepare(e, src, opts) : fail(-EINVAL, "there is nowhere to put the list");
 	for (size_t i = 0; !ret && i < src->count; i++) {
-		ret = src->tensors[i].id ? serve(e, &e->loan->tensors[i], &e->loan->results[i]) : 0;
+		struct gmm_tensor *tensor = &e->loan->tensors[i];
+
+		if (tensor->id)
+			ret = e->capturing ? record(e, tensor) :
+					     serve(e, tensor, &e->loan->results[i]);
 		if (ret)
 			list_blame(src, i);
 	}
-	if (ret || e->missing.count)
-		ret = cast_missing(e, ret);
-	if (!ret && e->missing.count && !e->capturing)
-		ret = publish_missing(e);
+	/* A capture hears of a failure too. */
+	if (ret || e->recorded.count)
+		ret = queue_pairs(e, e->recorded.at, e->recorded.count, ret);
+	else if (e->missing.count)
+		ret = cast_missing(e) ?: publish_missing(e);
 	free(e->missing.at);
+	free(e->recorded.at);
 
 	if (!ret) {
 		context_add(e->stream->gmm, &e->loan->dependant);
 		*out = &e->loan->list;
 	} else if (e->loan) {
-		loan_put(e->loan);
+		loan_end(e->loan);
 	}
 	return ret;
 }

@@ -63,7 +63,7 @@ int gmm_cast(struct gmm_stream *stream, const struct gmm_tensor *dst, const stru
 
 	if (!err)
 		err = pair_up(pair, dst, src);
-	return op_queue(stream, &(struct op_request){ COMMAND_CAST, pair, 2, &flags }, err);
+	return op_queue(stream, &(struct op_request){ OP_CAST, pair, 2, &flags }, err);
 }
 
 static int pair_lists(const struct gmm_list *dst, const struct gmm_list *src,
@@ -107,7 +107,7 @@ int gmm_cast_list(struct gmm_stream *stream, const struct gmm_list *dst, const s
 
 	if (!ret)
 		ret = pair_lists(dst, src, &pairs, &count);
-	ret = op_queue(stream, &(struct op_request){ COMMAND_CAST, pairs, count, &flags }, ret);
+	ret = op_queue(stream, &(struct op_request){ OP_CAST, pairs, count, &flags }, ret);
 	free(pairs);
 	return ret;
 }

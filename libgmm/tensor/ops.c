@@ -8,20 +8,25 @@
 
 static size_t nr_operands(const struct op_request *request)
 {
-	if (request->kind == COMMAND_KERNEL)
+	if (request->kind == OP_KERNEL)
 		return request->kernel->nr_params;
-	if (request->kind == COMMAND_CAST)
+	if (request->kind == OP_CAST)
 		return align_up(request->nr_tensors, 2);
-	return request->kind == COMMAND_FILL ? 1 : 2;
+	return request->kind == OP_COPY ? 2 : 1;
 }
 
 size_t op_args_size(const struct op_request *request)
 {
-	if (request->kind == COMMAND_KERNEL)
+	uint64_t bytes;
+
+	if (request->kind == OP_PUT && request->nr_tensors)
+		return tensor_dense_extent(request->tensors, &bytes) || bytes > GMM_PUT_MAX ? 0 :
+											      bytes;
+	if (request->kind == OP_KERNEL)
 		return request->kernel->args_size;
-	if (request->kind == COMMAND_FILL && request->nr_tensors)
+	if (request->kind == OP_FILL && request->nr_tensors)
 		return gmm_dtype_bits(request->tensors[0].dtype) / 8;
-	return request->kind == COMMAND_CAST ? sizeof(uint32_t) : 0;
+	return request->kind == OP_CAST ? sizeof(uint32_t) : 0;
 }
 
 static int set_operand(struct op *op, size_t index, const struct gmm_tensor *tensor)
@@ -32,11 +37,11 @@ static int set_operand(struct op *op, size_t index, const struct gmm_tensor *ten
 
 	operand->tensor = *tensor;
 	operand->align = max_u64(1, gmm_dtype_bits(tensor->dtype) / 8);
-	if (op->kind != COMMAND_KERNEL) {
+	if (op->kind != OP_KERNEL) {
 		operand->write = index % 2 == 0;
-		ret = op->kind == COMMAND_CAST ? tensor_extent(tensor, &operand->extent) :
-						 tensor_dense_extent(tensor, &operand->extent);
-		if (ret == -EOPNOTSUPP && op->kind == COMMAND_COPY)
+		ret = op->kind == OP_CAST ? tensor_extent(tensor, &operand->extent) :
+					    tensor_dense_extent(tensor, &operand->extent);
+		if (ret == -EOPNOTSUPP && op->kind == OP_COPY)
 			error_append("; gmm_cast() copies between views in one place");
 		return ret ? fail_in(ret, "the %s", operand->write ? "destination" : "source") : 0;
 	}
@@ -55,17 +60,23 @@ static int set_count(struct op *op, const struct op_request *request)
 {
 	const struct gmm_tensor *dst = &request->tensors[0], *src = &request->tensors[1];
 
-	if (op->kind == COMMAND_FILL) {
+	if (op->kind == OP_FILL) {
 		if (!op->args_size)
 			return fail(-EOPNOTSUPP, "an element of %s is not a whole byte",
 				    gmm_dtype_name(dst->dtype));
 		if (!request->args)
 			return fail(-EINVAL, "the element is NULL");
+	} else if (op->kind == OP_PUT) {
+		if (op->operands[0].extent > GMM_PUT_MAX)
+			return fail(-EINVAL, "%s has more than %d bytes; adopt them, and copy",
+				    layout_of(dst), GMM_PUT_MAX);
+		if (op->args_size && !request->args)
+			return fail(-EINVAL, "the bytes are NULL");
 	} else if (!same_shape(dst, src) || dst->dtype != src->dtype) {
 		return fail(-EINVAL, "the source is %s and the destination %s", layout_of(src),
 			    layout_of(dst));
 	}
-	op->count = op->kind == COMMAND_COPY ? op->operands[0].extent : gmm_tensor_count(dst);
+	op->count = op->kind == OP_FILL ? gmm_tensor_count(dst) : op->operands[0].extent;
 	return 0;
 }
 
@@ -97,16 +108,15 @@ int op_make(const struct op_request *request, struct op **out)
 		return no_memory();
 	op->kernel = request->kernel;
 	op->count = request->count;
-	op->lease = request->lease;
 	op->must_run = request->must_run;
 	if (request->args)
 		memcpy(op->args, request->args, op->args_size);
 
 	for (size_t i = 0; i < op->nr_operands && !ret; i++)
 		ret = set_operand(op, i, &request->tensors[i]);
-	if (!ret && op->kind == COMMAND_CAST)
+	if (!ret && op->kind == OP_CAST)
 		ret = check_casts(op);
-	else if (!ret && op->kind != COMMAND_KERNEL)
+	else if (!ret && op->kind != OP_KERNEL)
 		ret = set_count(op, request);
 	if (ret)
 		free(op);
@@ -139,20 +149,50 @@ int gmm_copy(struct gmm_stream *stream, const struct gmm_tensor *dst, const stru
 	struct gmm_tensor pair[2];
 	int err = pair_up(pair, dst, src);
 
-	return op_queue(stream, &(struct op_request){ COMMAND_COPY, pair, 2 }, err);
+	return op_queue(stream, &(struct op_request){ OP_COPY, pair, 2 }, err);
+}
+
+int gmm_put(struct gmm_stream *stream, const struct gmm_tensor *dst, const void *bytes)
+{
+	return op_queue(stream, &(struct op_request){ OP_PUT, dst, 1, bytes },
+			dst ? 0 : fail_null());
 }
 
 int gmm_fill(struct gmm_stream *stream, const struct gmm_tensor *dst, const void *element)
 {
-	return op_queue(stream, &(struct op_request){ COMMAND_FILL, dst, 1, element },
+	return op_queue(stream, &(struct op_request){ OP_FILL, dst, 1, element },
 			dst ? 0 : fail_null());
+}
+
+static int make_scratch(struct gmm_stream *stream, uint32_t place, struct gmm_tensor *tensor)
+{
+	uint64_t bytes;
+	int ret = check_place(place);
+
+	if (!ret)
+		ret = tensor_extent(tensor, &bytes);
+	return ret ? ret : capture_add_scratch(stream, place, bytes, &tensor->id);
+}
+
+int gmm_capture_scratch(struct gmm_stream *stream, uint32_t place, uint32_t dtype, uint32_t ndim,
+			const int64_t *shape, struct gmm_tensor *out)
+{
+	int ret = out ? stream_check(stream) : fail_null();
+	struct gmm_tensor tensor;
+
+	if (!ret)
+		ret = gmm_tensor_init(&tensor, 0, dtype, ndim, shape);
+	if (!ret)
+		ret = make_scratch(stream, place, &tensor);
+	if (!ret)
+		*out = tensor;
+	return ret;
 }
 
 int gmm_launch(struct gmm_stream *stream, struct gmm_kernel *kernel, uint64_t count,
 	       const void *args, const struct gmm_list *tensors)
 {
-	struct op_request request = { COMMAND_KERNEL, .args = args, .kernel = kernel,
-				      .count = count };
+	struct op_request request = { OP_KERNEL, .args = args, .kernel = kernel, .count = count };
 	int err = kernel ? list_check(tensors, false) : fail_null();
 
 	if (!err) {

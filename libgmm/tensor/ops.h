@@ -9,13 +9,12 @@
 #include "storage/op.h"
 
 struct op_request {
-	enum command_kind kind;
+	enum op_kind kind;
 	const struct gmm_tensor *tensors; /* in the order of struct op's operands */
 	size_t nr_tensors;
 	const void *args; /* op_args_size() bytes; a kernel's may be NULL */
 	struct gmm_kernel *kernel;
 	uint64_t count; /* a kernel's */
-	struct lease *lease; /* as in struct op; on failure it is still the caller's */
 	bool must_run;
 };
 

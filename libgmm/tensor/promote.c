@@ -67,16 +67,15 @@ int gmm_promote(const struct gmm_list *list, uint32_t *dtype)
 static int widen(struct gmm *gmm, const struct gmm_tensor *tensor, uint32_t place, uint32_t *so_far)
 {
 	int ret = dtype_check(tensor->dtype);
-	struct storage *s;
+	enum gmm_place its;
 
 	if (!ret)
-		ret = storage_get(gmm, tensor->id, &s);
+		ret = id_place(gmm, tensor->id, &its);
 	if (ret)
 		return ret;
-	if (s->place == place && dtype_is_eligible(tensor->dtype) &&
-	    !is_narrow_float(tensor->dtype) && tensor->dtype != *so_far)
+	if (its == place && dtype_is_eligible(tensor->dtype) && !is_narrow_float(tensor->dtype) &&
+	    tensor->dtype != *so_far)
 		*so_far = GMM_F32;
-	storage_put(s);
 	return 0;
 }
 

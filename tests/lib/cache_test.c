@@ -101,7 +101,7 @@ TEST_F(cache, a_dead_registration_goes_without_a_look_up)
 	hit(RIG, idle, SIZE);
 	OK(gmm_capture_begin(STREAM));
 	OK(gmm_copy(STREAM, &dst, &src));
-	OK(gmm_capture_end(STREAM, LIST(NAMES("dst", "src"), dst, src), &graph));
+	OK(gmm_capture_end(STREAM, LIST(NAMES("dst", "src"), dst, src), NULL, &graph));
 	ASSERT_EQ(2, double_stats().registrations);
 
 	munmap(idle, SIZE);

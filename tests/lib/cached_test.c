@@ -159,7 +159,7 @@ static struct gmm_graph *graph_that_copies(struct rig *rig, struct gmm_tensor to
 
 	must(gmm_capture_begin(rig->stream));
 	must(gmm_cast(rig->stream, &to, &from, NULL));
-	must(gmm_capture_end(rig->stream, LIST(NAMES("to", "from"), to, from), &graph));
+	must(gmm_capture_end(rig->stream, LIST(NAMES("to", "from"), to, from), NULL, &graph));
 	return graph;
 }
 
@@ -318,7 +318,8 @@ TEST_F(cached, a_graph_keeps_the_results_that_it_is_bound_to_again)
 	b = list->tensors[1];
 	OK(gmm_capture_begin(STREAM));
 	OK(gmm_cast_list(STREAM, &(struct gmm_list){ 2, out }, list, NULL));
-	OK(gmm_capture_end(STREAM, LIST(NAMES("a", "b", "0", "1"), a, b, out[0], out[1]), &graph));
+	OK(gmm_capture_end(STREAM, LIST(NAMES("a", "b", "0", "1"), a, b, out[0], out[1]), NULL,
+			   &graph));
 	gmm_cast_release(list);
 	OK(gmm_cast_cache_limit(GMM, PLACE, 1));
 
@@ -435,7 +436,7 @@ TEST_F(cached, a_capture_records_the_cast_and_so_does_its_file)
 	OK(gmm_cast(STREAM, &out, list->tensors, NULL));
 	gmm_cast_release(list);
 	OK(gmm_cast_cache_limit(GMM, PLACE, 1));
-	OK(gmm_capture_end(STREAM, LIST(NAMES("x", "out"), x, out), &graph));
+	OK(gmm_capture_end(STREAM, LIST(NAMES("x", "out"), x, out), NULL, &graph));
 	OK(gmm_graph_binding(graph, 2, &scratch_binding));
 	EXPECT_STREQ("gmm.scratch.0", scratch_binding.name);
 
@@ -446,7 +447,7 @@ TEST_F(cached, a_capture_records_the_cast_and_so_does_its_file)
 	gmm_graph_destroy(graph);
 	EXPECT_EQ(0, stats(RIG, PLACE).results);
 
-	OK(gmm_graph_load(GMM, scratch("graph"), &loaded));
+	OK(gmm_graph_load(GMM, scratch("graph"), NULL, &loaded));
 	OK(gmm_graph_bind(loaded, LIST(NAMES("x", "out"), constant(RIG, PLACE, 3), out), 0));
 	OK(gmm_graph_launch(loaded, STREAM));
 	EXPECT_TRUE(last_of(RIG, out) == 3);
@@ -464,7 +465,7 @@ TEST_F(cached, a_captured_result_can_be_named_and_goes_with_an_abandoned_capture
 
 	OK(gmm_capture_begin(STREAM));
 	list = lend(STREAM, x, GMM_F16);
-	OK(gmm_capture_end(STREAM, LIST(NAMES("x", "y"), x, list->tensors[0]), &graph));
+	OK(gmm_capture_end(STREAM, LIST(NAMES("x", "y"), x, list->tensors[0]), NULL, &graph));
 	EXPECT_EQ(-ENOENT, gmm_graph_binding(graph, 2, &binding));
 	OK(gmm_graph_launch(graph, STREAM));
 	EXPECT_TRUE(last_of(RIG, list->tensors[0]) == 4);
@@ -472,7 +473,8 @@ TEST_F(cached, a_captured_result_can_be_named_and_goes_with_an_abandoned_capture
 	OK(gmm_capture_begin(STREAM));
 	cached_id(RIG, x, GMM_F16);
 	EXPECT_EQ(-EOPNOTSUPP, gmm_cast_cached(STREAM, LIST(NULL, x), GMM_I8, NULL, &list));
-	FAILS(EOPNOTSUPP, "refused during", gmm_capture_end(STREAM, LIST(NAMES("x"), x), &graph));
+	FAILS(EOPNOTSUPP, "refused during",
+	      gmm_capture_end(STREAM, LIST(NAMES("x"), x), NULL, &graph));
 	OK(gmm_capture_begin(STREAM));
 	cached_id(RIG, x, GMM_F16);
 	OK(gmm_stream_destroy(STREAM));

@@ -374,7 +374,7 @@ TEST_F_TIMEOUT(cast, a_list_is_one_launch_eagerly_and_in_a_graph, 300)
 
 		OK(gmm_capture_begin(STREAM));
 		OK(scene_cast(&s));
-		OK(gmm_capture_end(STREAM, LIST(NAMES("dst", "src"), s.all_dst, s.all_src),
+		OK(gmm_capture_end(STREAM, LIST(NAMES("dst", "src"), s.all_dst, s.all_src), NULL,
 				   &graph));
 		for (int replay = 0; replay < 2; replay++) {
 			spoil_output(&s);
@@ -414,7 +414,7 @@ TEST_F(cast, long_lists_that_are_queued_or_captured_together_keep_their_own_tabl
 		OK(scene_cast(&s[n]));
 	OK(gmm_capture_end(STREAM,
 			   &(struct gmm_list){ 6, bound, NAMES("a", "b", "c", "d", "e", "f") },
-			   &graph));
+			   NULL, &graph));
 	OK(gmm_graph_launch(graph, STREAM));
 	for (size_t n = 0; n < ARRAY_SIZE(s); n++) {
 		EXPECT_TRUE(scene_is_right(&s[n]));

@@ -296,7 +296,7 @@ TEST_F(cuda, a_pool_grows_in_place_and_work_spans_its_mappings)
 	host = patterned(RIG, 10 * MIB, GMM_HOST, 1);
 	OK(gmm_capture_begin(STREAM));
 	OK(gmm_copy(STREAM, &both, &host));
-	OK(gmm_capture_end(STREAM, LIST(NAMES("to", "from"), both, host), &graph));
+	OK(gmm_capture_end(STREAM, LIST(NAMES("to", "from"), both, host), NULL, &graph));
 	OK(gmm_graph_launch(graph, STREAM));
 	EXPECT_TRUE(holds_pattern(RIG, &both, 1));
 }

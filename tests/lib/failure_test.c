@@ -93,7 +93,7 @@ static int relay(struct gmm *gmm, struct scene *scene)
 	TRY(gmm_capture_end(ours,
 			    LIST(NAMES("t", "in", "second", "third", "out"),
 				 scene->loaded->tensors[0], in, second, third, out),
-			    &graph));
+			    NULL, &graph));
 	TRY(gmm_graph_launch(graph, ours));
 	TRY(gmm_stream_sync(ours));
 	return gmm_stream_destroy(theirs);

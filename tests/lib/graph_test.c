@@ -33,7 +33,7 @@ static struct model capture(struct rig *rig, uint32_t pattern)
 	}
 	must(gmm_copy(rig->stream, &m.out, &m.work));
 	must(gmm_capture_end(rig->stream, LIST(NAMES("in", "work", "out"), m.in, m.work, m.out),
-			     &m.graph));
+			     NULL, &m.graph));
 	return m;
 }
 
@@ -162,36 +162,36 @@ TEST_F(graph, a_capture_with_anything_missing_makes_no_graph)
 	struct model m = capture(RIG, 1);
 	struct gmm_graph *graph;
 
-#define BAD_END(err, text, list)                                         \
-	do {                                                             \
-		OK(gmm_capture_begin(STREAM));                           \
-		OK(gmm_copy(STREAM, &a, &b));                            \
-		FAILS(err, text, gmm_capture_end(STREAM, list, &graph)); \
+#define BAD_END(err, text, list)                                               \
+	do {                                                                   \
+		OK(gmm_capture_begin(STREAM));                                 \
+		OK(gmm_copy(STREAM, &a, &b));                                  \
+		FAILS(err, text, gmm_capture_end(STREAM, list, NULL, &graph)); \
 	} while (0)
 
 	BAD_END(EINVAL, "no binding covers", LIST(NAMES("a"), a));
 	BAD_END(EINVAL, "no binding covers", LIST(NAMES("a", "b"), part, b));
 	BAD_END(EINVAL, "overlap", LIST(NAMES("a", "b", "c"), a, b, half(b, 1)));
 	BAD_END(EEXIST, "named \"a\"", LIST(NAMES("a", "a"), a, b));
-	FAILS(EINVAL, "not capturing", gmm_capture_end(STREAM, LIST(NAMES("a"), a), &graph));
+	FAILS(EINVAL, "not capturing", gmm_capture_end(STREAM, LIST(NAMES("a"), a), NULL, &graph));
 
 	OK(gmm_capture_begin(STREAM));
 	FAILS(EBUSY, "already", gmm_capture_begin(STREAM));
 	FAILS(EBUSY, "capturing", gmm_stream_sync(STREAM));
 	EXPECT_EQ(-EINVAL, gmm_copy(STREAM, &part, &b));
 	FAILS(EINVAL, "refused during capture",
-	      gmm_capture_end(STREAM, LIST(NAMES("a"), a), &graph));
+	      gmm_capture_end(STREAM, LIST(NAMES("a"), a), NULL, &graph));
 
 	OK(gmm_capture_begin(STREAM));
 	FAILS(EBUSY, "capturing", gmm_graph_launch(m.graph, STREAM));
 	FAILS(EBUSY, "refused during capture",
-	      gmm_capture_end(STREAM, LIST(NAMES("a"), a), &graph));
+	      gmm_capture_end(STREAM, LIST(NAMES("a"), a), NULL, &graph));
 
 	OK(gmm_capture_begin(STREAM));
 	OK(gmm_copy(STREAM, &a, &b));
 	OK(gmm_free(GMM, b.id));
 	FAILS(ESTALE, "binding \"b\"",
-	      gmm_capture_end(STREAM, LIST(NAMES("a", "b"), a, b), &graph));
+	      gmm_capture_end(STREAM, LIST(NAMES("a", "b"), a, b), NULL, &graph));
 }
 
 TEST_F(graph, a_graph_of_adopted_memory_replays_and_dies_with_it)
@@ -209,7 +209,7 @@ TEST_F(graph, a_graph_of_adopted_memory_replays_and_dies_with_it)
 		OK(gmm_capture_begin(STREAM));
 		OK(gmm_copy(STREAM, &mid, &src));
 		OK(gmm_copy(STREAM, &dst, &mid));
-		OK(gmm_capture_end(STREAM, LIST(NAMES("src", "mid", "dst"), src, mid, dst),
+		OK(gmm_capture_end(STREAM, LIST(NAMES("src", "mid", "dst"), src, mid, dst), NULL,
 				   &graph));
 		for (uint32_t pattern = 1; pattern < 3; pattern++) {
 			pattern_set(from, size, pattern);
@@ -277,7 +277,7 @@ TEST_F(graph, a_saved_graph_runs_in_another_context_at_other_addresses)
 	work = words_at(words(RIG, 2 * SIZE, GMM_DEVICE).id, 4, SIZE);
 	in = patterned(RIG, SIZE, GMM_DEVICE, 5);
 
-	OK(gmm_graph_load(GMM, scratch("g"), &graph));
+	OK(gmm_graph_load(GMM, scratch("g"), NULL, &graph));
 	OK(gmm_graph_binding(graph, 2, &binding));
 	EXPECT_STREQ("out", binding.name);
 	EXPECT_EQ(GMM_WRITE, binding.access);
@@ -299,9 +299,9 @@ TEST_F(graph, only_a_gpu_takes_kernels_from_the_file)
 	OK(gmm_graph_save(capture(RIG, 1).graph, scratch("g")));
 	OK(gmm_open(NULL, &bare));
 	if (RIG->gpu) {
-		OK(gmm_graph_load(bare, scratch("g"), &graph));
+		OK(gmm_graph_load(bare, scratch("g"), NULL, &graph));
 	} else {
-		FAILS(ENOENT, "kernel \"axpy\"", gmm_graph_load(bare, scratch("g"), &graph));
+		FAILS(ENOENT, "kernel \"axpy\"", gmm_graph_load(bare, scratch("g"), NULL, &graph));
 	}
 	gmm_close(bare);
 }
@@ -337,7 +337,7 @@ TEST_F(graph, damaged_files_are_refused_before_anything_runs)
 		memcpy(at, edits[i].to, length);
 		write_file(scratch("bad"), bytes, size);
 		free(bytes);
-		FAILS(EBADMSG, edits[i].message, gmm_graph_load(GMM, scratch("bad"), &graph));
+		FAILS(EBADMSG, edits[i].message, gmm_graph_load(GMM, scratch("bad"), NULL, &graph));
 	}
 }
 

@@ -204,7 +204,7 @@ static void *do_everything(void *arg)
 	must(gmm_load(rig.gmm, scratch("a"), GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE), &list));
 	must(gmm_capture_begin(rig.stream));
 	must(gmm_copy(rig.stream, &host, list->tensors));
-	must(gmm_capture_end(rig.stream, LIST(NAMES("to", "from"), host, list->tensors[0]),
+	must(gmm_capture_end(rig.stream, LIST(NAMES("to", "from"), host, list->tensors[0]), NULL,
 			     &graph));
 	must(gmm_graph_launch(graph, rig.stream));
 	must(gmm_stream_sync(rig.stream));
@@ -252,7 +252,7 @@ TEST_F(interop, adopted_device_memory_dies_when_the_driver_frees_it)
 	OK(gmm_capture_begin(STREAM));
 	OK(gmm_copy(STREAM, &x, &from));
 	OK(launch_axpy(RIG, x, 0, from));
-	OK(gmm_capture_end(STREAM, LIST(NAMES("x", "from"), x, from), &graph));
+	OK(gmm_capture_end(STREAM, LIST(NAMES("x", "from"), x, from), NULL, &graph));
 	OK(gmm_graph_launch(graph, STREAM));
 	EXPECT_TRUE(holds_pattern(RIG, &x, 1));
 

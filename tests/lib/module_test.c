@@ -214,7 +214,7 @@ static struct gmm_graph *capture_upload(struct rig *rig, struct gmm_tensor dst,
 
 	must(gmm_capture_begin(rig->stream));
 	must(gmm_copy(rig->stream, &dst, &src));
-	must(gmm_capture_end(rig->stream, LIST(NAMES("dst", "src"), dst, src), &graph));
+	must(gmm_capture_end(rig->stream, LIST(NAMES("dst", "src"), dst, src), NULL, &graph));
 	for (int i = 0; i < 2; i++) {
 		must(gmm_graph_launch(graph, rig->stream));
 		must(gmm_stream_sync(rig->stream));

@@ -153,7 +153,7 @@ TEST_F(order, so_does_a_graph)
 	ASSERT_EQ(addr, address(RIG, x.id));
 	OK(gmm_capture_begin(self->other));
 	OK(gmm_fill(self->other, &stand_in, &(uint32_t){ 2 }));
-	OK(gmm_capture_end(self->other, LIST(NAMES("x"), stand_in), &graph));
+	OK(gmm_capture_end(self->other, LIST(NAMES("x"), stand_in), NULL, &graph));
 	OK(gmm_graph_bind(graph, LIST(NAMES("x"), x), 0));
 	OK(gmm_graph_launch(graph, self->other));
 	OK(gmm_stream_sync(self->other));
@@ -291,7 +291,8 @@ TEST_F(order, wrong_events_are_refused)
 	OK(gmm_event_record(self->other, &event));
 	OK(gmm_capture_begin(STREAM));
 	FAILS(EBUSY, "takes no events", gmm_stream_wait(STREAM, &event));
-	FAILS(EBUSY, "takes no events", gmm_capture_end(STREAM, &(struct gmm_list){}, &graph));
+	FAILS(EBUSY, "takes no events",
+	      gmm_capture_end(STREAM, &(struct gmm_list){}, NULL, &graph));
 }
 
 TEST_HARNESS_MAIN

@@ -6,6 +6,7 @@
 #include "device/cuda/driver.h"
 #include "device/cuda/kernels.h"
 #include "device/cuda/memory.h"
+#include "device/cuda/program.h"
 #include "device/cuda/queue.h"
 
 extern const char kernels_image[];
@@ -85,8 +86,11 @@ static const struct device_ops cuda_ops = {
 	.queue_share = cuda_queue_share,
 	.queue_unshare = cuda_queue_unshare,
 	.queue_ready = cuda_queue_ready,
+	.queue_trap = cuda_queue_trap,
+	.queue_untrap = cuda_queue_untrap,
 	.prepare = cuda_prepare,
 	.unprepare = cuda_unprepare,
+	.drop_executable = executable_put,
 	.alloc = cuda_alloc,
 	.free = cuda_free,
 	.reserve = cuda_reserve,
@@ -104,6 +108,20 @@ static const struct device_ops cuda_ops = {
 #define without_context(dev, name, ...) \
 	cuda_errno(dev, "cu" #name, cuda_visit(dev, false, name, __VA_ARGS__))
 
+static int read_arch(struct cuda_device *dev)
+{
+	int major, minor;
+	int ret = without_context(dev, DeviceGetAttribute, &major,
+				  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, dev->device);
+
+	if (!ret)
+		ret = without_context(dev, DeviceGetAttribute, &minor,
+				      CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, dev->device);
+	if (!ret)
+		snprintf(dev->base.arch, sizeof(dev->base.arch), "sm_%d%d", major, minor);
+	return ret;
+}
+
 static int attach(struct cuda_device *dev)
 {
 	CUcontext context;
@@ -119,6 +137,8 @@ static int attach(struct cuda_device *dev)
 	if (!ret)
 		ret = without_context(dev, DeviceGetName, dev->base.model,
 				      sizeof(dev->base.model) - 1, dev->device);
+	if (!ret)
+		ret = read_arch(dev);
 	if (!ret)
 		ret = without_context(dev, DevicePrimaryCtxRetain, &context, dev->device);
 	if (ret)
@@ -159,6 +179,9 @@ static int load_own_kernels(struct cuda_device *dev)
 	if (!ret)
 		ret = cuda_find_kernel(&dev->base, module, "gmm_fill_elements",
 				       sizeof(struct fill_args), &dev->fill);
+	if (!ret)
+		ret = cuda_find_kernel(&dev->base, module, "gmm_put_bytes", sizeof(struct put_args),
+				       &dev->base.put);
 	return ret ? fail_in(ret, "libgmm's kernels") : 0;
 }
 

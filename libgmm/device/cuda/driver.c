@@ -36,6 +36,7 @@ int driver_resolve(void *library, struct driver *cu)
 			return fail(-ENODEV, "the driver lacks %s; upgrade it", calls[i].name);
 		memcpy((char *)cu + calls[i].offset, &fn, sizeof(fn));
 	}
+	cu->FuncGetName = look_up(get, "cuFuncGetName", 12030);
 	cu->FuncGetParamInfo = look_up(get, "cuFuncGetParamInfo", 12040);
 	return 0;
 }

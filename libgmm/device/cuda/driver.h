@@ -32,14 +32,19 @@
 	X(EventSynchronize, 2000)             \
 	X(GetErrorName, 6000)                 \
 	X(GetErrorString, 6000)               \
+	X(GraphAddEmptyNode, 10000)           \
 	X(GraphAddHostNode, 10000)            \
 	X(GraphAddKernelNode, 12000)          \
 	X(GraphAddMemcpyNode, 10000)          \
 	X(GraphCreate, 10000)                 \
 	X(GraphDestroy, 10000)                \
 	X(GraphExecDestroy, 10000)            \
+	X(GraphExecUpdate, 12000)             \
+	X(GraphGetNodes, 10000)               \
 	X(GraphInstantiateWithFlags, 11040)   \
+	X(GraphKernelNodeGetParams, 12000)    \
 	X(GraphLaunch, 10000)                 \
+	X(GraphNodeGetType, 10000)            \
 	X(LaunchHostFunc, 10000)              \
 	X(LaunchKernel, 4000)                 \
 	X(MemAddressFree, 10020)              \
@@ -63,8 +68,10 @@
 	X(ModuleUnload, 2000)                 \
 	X(PointerGetAttribute, 4000)          \
 	X(PointerGetAttributes, 7000)         \
+	X(StreamBeginCapture, 10010)          \
 	X(StreamCreate, 2000)                 \
 	X(StreamDestroy, 4000)                \
+	X(StreamEndCapture, 10000)            \
 	X(StreamGetCtx, 9020)                 \
 	X(StreamIsCapturing, 10000)           \
 	X(StreamQuery, 2000)                  \
@@ -76,7 +83,8 @@ struct driver {
 #define DECLARE(name, version) PFN_cu##name##_v##version name;
 	DRIVER_CALLS(DECLARE)
 #undef DECLARE
-	/* NULL before driver 12.4. Spelt out, because toolkits before that lack its type. */
+	/* NULL before drivers 12.3 and 12.4. Spelt out, because older toolkits lack their types. */
+	CUresult (*FuncGetName)(const char **name, CUfunction function);
 	CUresult (*FuncGetParamInfo)(CUfunction function, size_t index, size_t *offset,
 				     size_t *size);
 };

@@ -78,3 +78,8 @@ GMM_KERNEL(gmm_fill_elements, struct fill_args, args, i)
 {
 	store_element(args->dst, i, args->element, args->width);
 }
+
+GMM_KERNEL(gmm_put_bytes, struct put_args, args, i)
+{
+	args->dst[i] = args->bytes[i];
+}

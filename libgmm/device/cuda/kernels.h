@@ -5,6 +5,8 @@
 
 #include <stdint.h>
 
+#include "device/put.h"
+
 /*
  * A *row* runs along a cast's last dimension, and a *group* is as many of its
  * elements as a thread moves at once. A warp takes CAST_TURNS groups for each of

@@ -20,6 +20,14 @@ static bool is_gpu_cast(const struct command *c)
 	return c->kind == COMMAND_CAST && !c->cast.on_cpu;
 }
 
+static bool needs_own_kernel(const struct command *c)
+{
+	/* A put has no function if those could not be loaded. */
+	if (c->kind == COMMAND_KERNEL)
+		return !c->kernel.on_cpu && !c->kernel.function;
+	return c->kind == COMMAND_FILL || is_gpu_cast(c);
+}
+
 static bool has_long_table(const struct command *c)
 {
 	return is_gpu_cast(c) && table_slots(c) > CAST_FEW_SLOTS;
@@ -41,9 +49,9 @@ static struct step *add_step(struct program *program, enum step_kind kind, const
 	return step;
 }
 
-static void add_copy(struct program *program, const struct command *copy)
+static struct step *add_copy(struct program *program, const struct command *copy)
 {
-	add_step(program, touches(copy, MEMORY_DEVICE) ? STEP_DMA : STEP_HOST, copy);
+	return add_step(program, touches(copy, MEMORY_DEVICE) ? STEP_DMA : STEP_HOST, copy);
 }
 
 static void add_staged(struct program *program, const struct command *copy, void *stage)
@@ -57,8 +65,8 @@ static void add_staged(struct program *program, const struct command *copy, void
 		in.count = out.count = min_u64(STAGE_SIZE, copy->count - at);
 		in.src = copy->src + at;
 		out.dst = copy->dst + at;
-		add_copy(program, &in);
-		add_copy(program, &out);
+		add_copy(program, &in)->staged = true;
+		add_copy(program, &out)->staged = true;
 	}
 }
 
@@ -118,7 +126,7 @@ static void add_command(struct program *program, const struct command *c, struct
 			add_cast(program, c, next);
 		break;
 	case COMMAND_KERNEL:
-		add_step(program, STEP_KERNEL, c);
+		add_step(program, c->kernel.on_cpu ? STEP_HOST : STEP_KERNEL, c);
 		break;
 	}
 }
@@ -153,7 +161,7 @@ int program_create(struct cuda_device *dev, const struct batch *batch, void *sta
 	for (size_t i = 0; i < batch->count; i++) {
 		const struct command *c = &batch->commands[i];
 
-		if ((c->kind == COMMAND_FILL || is_gpu_cast(c)) && dev->no_kernels.err)
+		if (needs_own_kernel(c) && dev->no_kernels.err)
 			return error_recall(&dev->no_kernels);
 		steps += is_staged(c) ? 2 * div_up(c->count, STAGE_SIZE) : 1;
 		if (has_long_table(c))
@@ -175,8 +183,11 @@ int program_create(struct cuda_device *dev, const struct batch *batch, void *sta
 		program_destroy(program);
 		return ret;
 	}
-	for (size_t i = 0; i < batch->count; i++)
+	for (size_t i = 0, step = program->count; i < batch->count; i++) {
 		add_command(program, &batch->commands[i], stage, &next);
+		while (step < program->count)
+			program->steps[step++].origin = i;
+	}
 	*out = program;
 	return 0;
 }
@@ -186,8 +197,7 @@ void program_destroy(struct program *program)
 	/* After a sticky error a wait returns at once, whatever is still running. */
 	while (program->on_host)
 		sched_yield();
-	if (program->exec)
-		cuda_release(program->dev, GraphExecDestroy, program->exec);
+	executable_put(&program->dev->base, program->executable);
 	stage_destroy(program->dev, program->own_stage);
 	free(program->tables);
 	free(program);

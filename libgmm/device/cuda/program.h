@@ -13,8 +13,17 @@
 #include "device/cuda/kernels.h"
 #include "device/cuda/stage.h"
 
+#define BLOCK_THREADS 256
+/* Far more than any GPU runs at once. The kernel's own loop covers the rest. */
+#define MAX_BLOCKS (1U << 20)
+
+static inline unsigned int blocks_for(uint64_t count)
+{
+	return min_u64(div_up(count, BLOCK_THREADS), MAX_BLOCKS);
+}
+
 enum step_kind {
-	STEP_HOST, /* the CPU does the copy or the cast */
+	STEP_HOST, /* the CPU does it */
 	STEP_DMA,
 	STEP_KERNEL,
 };
@@ -23,16 +32,24 @@ struct step {
 	enum step_kind kind;
 	struct command command;
 	struct program *program;
+	size_t origin; /* the index of the batch's command that it is part of */
+	bool staged;
 	union {
 		struct cast_many_args cast;
 		struct fill_args fill;
 	} args; /* of one of our own kernels */
 };
 
+/* Held by a struct replay, and by each program that it has been updated to. */
+struct executable {
+	CUgraphExec handle;
+	atomic_uint refs;
+};
+
 struct program {
 	struct cuda_device *dev;
 	const struct batch *batch;
-	CUgraphExec exec; /* if it is to be replayed */
+	struct executable *executable; /* if it is to be replayed */
 	void *own_stage; /* likewise: launches of one executable never overlap */
 	atomic_uint on_host; /* host functions that are running */
 	union cast_slot *tables; /* the long ones */
@@ -46,7 +63,12 @@ int program_create(struct cuda_device *dev, const struct batch *batch, void *sta
 		   struct program **out);
 void program_destroy(struct program *program);
 
-int program_instantiate(struct program *program);
 int program_launch(struct program *program, CUstream stream);
+void CUDA_CB step_run_on_host(void *step);
+
+/* These are for a program that is to be replayed. */
+int program_upload(struct program *program);
+int program_instantiate(struct program *program, struct replay *replay);
+void executable_put(struct device *device, void *executable);
 
 #endif /* DEVICE_CUDA_PROGRAM_H */

@@ -12,6 +12,7 @@
 #include "core/list.h"
 #include "device/cuda/program.h"
 #include "device/cuda/queue.h"
+#include "device/cuda/trap.h"
 
 #define FEW_MARKS 32
 
@@ -96,7 +97,7 @@ static int prepare_replay(struct cuda_device *dev, struct batch *batch, struct p
 		return ret;
 	}
 	(*out)->own_stage = stage;
-	ret = program_instantiate(*out);
+	ret = program_instantiate(*out, batch->replay);
 	if (ret)
 		program_destroy(*out);
 	return ret;
@@ -286,6 +287,26 @@ int cuda_queue_ready(struct queue *queue)
 	busy = captured(q);
 	pthread_mutex_unlock(&q->lock);
 	return busy ? fail_captured() : 0;
+}
+
+static int with_stream(struct cuda_queue *q, typeof(trap_set) *fn)
+{
+	int ret;
+
+	pthread_mutex_lock(&q->lock);
+	ret = fn(q->dev, q->stream);
+	pthread_mutex_unlock(&q->lock);
+	return ret;
+}
+
+int cuda_queue_trap(struct queue *queue)
+{
+	return with_stream(to_queue(queue), trap_set);
+}
+
+int cuda_queue_untrap(struct queue *queue)
+{
+	return with_stream(to_queue(queue), trap_lift);
 }
 
 int cuda_submit(struct queue *queue, struct batch *batch, uint64_t *ticket)

@@ -11,6 +11,8 @@ int cuda_queue_adopt(struct queue *queue, void *native);
 void *cuda_queue_share(struct queue *queue);
 void cuda_queue_unshare(struct queue *queue);
 int cuda_queue_ready(struct queue *queue);
+int cuda_queue_trap(struct queue *queue);
+int cuda_queue_untrap(struct queue *queue);
 int cuda_prepare(struct device *device, struct batch *batch, struct queue *queue);
 void cuda_unprepare(struct device *device, struct batch *batch);
 int cuda_submit(struct queue *queue, struct batch *batch, uint64_t *ticket);

@@ -47,11 +47,23 @@ static int run_slice(void *arg, size_t index)
 	return 0;
 }
 
-void host_execute(struct workers *workers, const struct command *command)
+static void run_sliced(struct workers *workers, const struct command *command, uint64_t least)
 {
 	uint64_t total = command->kind == COMMAND_CAST ? host_cast_cost(command) : command->count;
 	uint64_t share = div_up(total, workers_count(workers) * SLICES_PER_THREAD);
-	struct sliced sliced = { command, total, align_up(share, least_slice[command->kind]) };
+	struct sliced sliced = { command, total, div_up(share, least) * least };
 
 	workers_run(workers, div_up(total, sliced.slice), run_slice, &sliced);
+}
+
+void host_execute(struct workers *workers, const struct command *c)
+{
+	bool is_kernel = c->kind == COMMAND_KERNEL;
+
+	if (is_kernel && c->kernel.on_cpu)
+		c->kernel.host(c->kernel.args, 0, c->count);
+	else if (is_kernel && c->kernel.grain)
+		run_sliced(workers, c, c->kernel.grain);
+	else
+		run_sliced(workers, c, least_slice[c->kind]);
 }

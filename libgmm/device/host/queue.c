@@ -177,9 +177,11 @@ int host_open(struct workers *workers, struct device **out)
 
 	if (!device)
 		return no_memory();
-	*device = (struct device){
-		.ops = &host_ops, .workers = workers, .name = "host", .numa_node = -1
-	};
+	*device = (struct device){ .ops = &host_ops,
+				   .workers = workers,
+				   .name = "host",
+				   .arch = "host",
+				   .numa_node = -1 };
 	snprintf(device->model, sizeof(device->model), "CPU, %s", best_unit()->name);
 	*out = device;
 	return 0;

@@ -104,7 +104,7 @@ void demo_capture(struct demo *demo, char **args)
 
 	check(gmm_capture_begin(demo->stream));
 	cast = forward(demo, weights, &outputs);
-	check(gmm_capture_end(demo->stream, &bindings, &graph));
+	check(gmm_capture_end(demo->stream, &bindings, NULL, &graph));
 	printf("2. Captured a graph: a cast to bf16 and a leaky ReLU on %zu of them", cast);
 	if (cast < n)
 		printf(", and a copy of the rest");

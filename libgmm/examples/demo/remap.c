@@ -74,7 +74,7 @@ void demo_remap(struct demo *demo, char **args)
 	check(gmm_capture_begin(demo->stream));
 	check(gmm_copy(demo->stream, &t[1], &t[0]));
 	check(gmm_copy(demo->stream, &t[2], &t[1]));
-	check(gmm_capture_end(demo->stream, &(struct gmm_list){ 3, t, names }, &graph));
+	check(gmm_capture_end(demo->stream, &(struct gmm_list){ 3, t, names }, NULL, &graph));
 	replay(demo, graph, t[2].id, buffer);
 
 	munmap(buffer, SIZE);

@@ -91,7 +91,7 @@ void demo_replay(struct demo *demo, char **args)
 
 	r.weights = load(demo, path_in(args[0], "weights.safetensors"), GMM_DEVICE);
 	r.eager = load(demo, path_in(args[0], "eager.safetensors"), GMM_HOST);
-	check(gmm_graph_load(demo->gmm, path_in(args[0], "graph.safetensors"), &r.graph));
+	check(gmm_graph_load(demo->gmm, path_in(args[0], "graph.safetensors"), NULL, &r.graph));
 	if (!r.weights->count || !r.eager->count)
 		die("the saved files hold no tensors");
 

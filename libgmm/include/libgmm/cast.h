@@ -103,7 +103,7 @@ int gmm_autocast_dtype(struct gmm *gmm, const struct gmm_list *list, uint32_t pl
  * Each result is declared on it, as by gmm_stream_use().
  *
  * While the stream captures, each cast is recorded and the cache is left alone.
- * The results need not be among the bindings that gmm_capture_end() is given.
+ * The results are then scratch, as from gmm_capture_scratch().
  *
  * Return: 0 or a negative errno; -EUCLEAN only with GMM_DEBUG=verify.
  */

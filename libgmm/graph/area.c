@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: MIT
+#include "graph/area.h"
+
+int area_get(struct gmm *gmm, struct gmm_scratch_area *area, struct gmm_scratch_area **out)
+{
+	if (!area) {
+		area = calloc(1, sizeof(*area));
+		if (!area)
+			return no_memory();
+		area->gmm = gmm;
+		pthread_mutex_init(&area->lock, NULL);
+	}
+	area->refs++;
+	*out = area;
+	return 0;
+}
+
+static void vacate(struct gmm_scratch_area *area, enum gmm_place place)
+{
+	if (area->places[place].id)
+		gmm_free(area->gmm, area->places[place].id);
+	area->places[place].id = 0;
+}
+
+void area_put(struct gmm_scratch_area *area)
+{
+	if (!area || --area->refs)
+		return;
+	vacate(area, GMM_HOST);
+	vacate(area, GMM_DEVICE);
+	free(area);
+}
+
+void area_expect(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes)
+{
+	pthread_mutex_lock(&area->lock);
+	area->places[place].expected = max_u64(area->places[place].expected, bytes);
+	pthread_mutex_unlock(&area->lock);
+}
+
+static int allocate(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes)
+{
+	area->places[place].bytes = area->places[place].expected = bytes;
+	return gmm_alloc(area->gmm, bytes,
+			 GMM_OPTS(gmm_alloc_opts, .label = "graphs' scratch", .place = place),
+			 &area->places[place].id);
+}
+
+int area_provide(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes, gmm_id *id)
+{
+	uint64_t expected = area->places[place].expected;
+	int ret = 0;
+
+	if (area->places[place].bytes < bytes || gmm_check(area->gmm, area->places[place].id)) {
+		vacate(area, place);
+		/* One graph that is too large must not stop the others. */
+		if (expected <= bytes || allocate(area, place, expected))
+			ret = allocate(area, place, bytes);
+	}
+	*id = area->places[place].id;
+	return ret;
+}
+
+static void destroy_dependant(struct dependant *dependant)
+{
+	gmm_scratch_area_destroy(container_of(dependant, struct gmm_scratch_area, dependant));
+}
+
+int gmm_scratch_area_create(struct gmm *gmm, struct gmm_scratch_area **out)
+{
+	int ret = out ? context_check(gmm) : fail_null();
+
+	if (!ret)
+		ret = area_get(gmm, NULL, out);
+	if (ret)
+		return ret;
+	(*out)->dependant.destroy = destroy_dependant;
+	context_add(gmm, &(*out)->dependant);
+	return 0;
+}
+
+void gmm_scratch_area_destroy(struct gmm_scratch_area *area)
+{
+	if (!area || context_inherited(area->gmm))
+		return;
+	context_remove(area->gmm, &area->dependant);
+	area_put(area);
+}

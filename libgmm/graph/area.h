@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * An area has a storage in each place, which is its graphs' binding of scratch. To
+ * grow, it frees that: so its graphs drop their jobs, and bind the next one.
+ */
+#ifndef GRAPH_AREA_H
+#define GRAPH_AREA_H
+
+#include "storage/context.h"
+#include "storage/heap.h"
+
+struct gmm_scratch_area {
+	struct gmm *gmm;
+	struct dependant dependant; /* the caller's reference, if it has one */
+	atomic_uint refs;
+
+	pthread_mutex_t lock; /* guards the rest, and is held across a launch */
+	struct {
+		gmm_id id;
+		uint64_t bytes, expected;
+	} places[2];
+	struct fence last_launch;
+};
+
+/* A reference to @area, or to a new one if that is NULL. */
+int area_get(struct gmm *gmm, struct gmm_scratch_area *area, struct gmm_scratch_area **out);
+void area_put(struct gmm_scratch_area *area);
+
+/* So that it grows once for many graphs that are loaded together. */
+void area_expect(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes);
+/* Under its lock. A live storage of at least @bytes. */
+int area_provide(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes, gmm_id *id);
+
+#endif /* GRAPH_AREA_H */

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+/* Reads the JSON of a graph file. Every node goes through the checks that a caller's operation does. */
+#ifndef GRAPH_DECODE_H
+#define GRAPH_DECODE_H
+
+#include "file/json.h"
+#include "graph/file.h"
+
+#define unpack(json, ...)                                       \
+	({                                                      \
+		json_error_t error_;                            \
+                                                                \
+		json_unpack_ex(json, &error_, 0, __VA_ARGS__) ? \
+			fail(-EBADMSG, "%s", error_.text) :     \
+			0;                                      \
+	})
+
+int decode_dtype(const char *name, uint32_t *dtype);
+
+typedef int (*find_kernel_fn)(void *arg, uint64_t index, struct gmm_kernel **out);
+
+/* Leaves graph_finish() to the caller, who destroys *@out after a failure too. */
+int decode_graph(struct gmm *gmm, json_t *json, find_kernel_fn find_kernel, void *arg,
+		 struct gmm_graph **out);
+
+#endif /* GRAPH_DECODE_H */

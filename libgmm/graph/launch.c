@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: MIT
+/* Launches a graph, and tells its outputs apart. */
+#include "graph/area.h"
+#include "graph/graph.h"
+#include "storage/stream.h"
+
+/* The graph's job if that is fit to run, held. */
+static struct job *current_job(struct gmm_graph *graph)
+{
+	struct job *job;
+
+	pthread_mutex_lock(&graph->gmm->observer_lock);
+	job = graph->job ? job_get(graph->job) : NULL;
+	pthread_mutex_unlock(&graph->gmm->observer_lock);
+
+	/*
+	 * The module cannot push, so adopted bindings are asked for: one load
+	 * while all is quiet.
+	 */
+	if (!job || !job_verify(job))
+		return job;
+	job_put(job);
+	return NULL;
+}
+
+static int submit(struct gmm_graph *graph, struct job *job, struct gmm_stream *stream)
+{
+	struct gmm_scratch_area *area = graph->area;
+	int ret = area ? await_fence(stream, area->last_launch) : 0;
+	uint64_t ticket = 0;
+
+	if (!ret)
+		ret = stream_replay(stream, job, &ticket);
+	if (area && ticket)
+		area->last_launch = (struct fence){ &stream->heap, ticket };
+	if (ret)
+		return ret;
+
+	graph->launches++;
+	for (size_t i = 0; i < graph->written.count; i++) {
+		graph->written.at[i]->launched = true;
+		graph->written.at[i]->version = storage_version(job->written.at[i].storage);
+	}
+	return 0;
+}
+
+int gmm_graph_launch(struct gmm_graph *graph, struct gmm_stream *stream)
+{
+	int ret = graph_check(graph);
+	struct job *job;
+
+	if (!ret)
+		ret = stream_check(stream);
+	if (ret)
+		return ret;
+	if (stream->gmm != graph->gmm)
+		return fail(-EINVAL, "the stream and the graph belong to different contexts");
+
+	graph_lock(graph);
+	job = current_job(graph);
+	if (!job)
+		ret = graph_rebuild(graph, &job);
+	if (!ret) {
+		ret = submit(graph, job, stream);
+		job_put(job);
+	}
+	graph_unlock(graph);
+	return ret ? fail_in(ret, "cannot launch the graph") : 0;
+}
+
+int gmm_graph_output(struct gmm_graph *graph, const char *name, struct gmm_output *out)
+{
+	int ret = name && out ? graph_check(graph) : fail_null();
+	const struct binding *binding;
+
+	if (ret)
+		return ret;
+	binding = graph_find(graph, name);
+	if (!binding)
+		return fail(-ENOENT, "the graph has no binding \"%s\"", name);
+
+	pthread_mutex_lock(&graph->lock);
+	if (binding->launched)
+		*out = (struct gmm_output){ graph->tensors[binding - graph->bindings],
+					    binding->version };
+	else
+		ret = fail(-EINVAL, "no launch has written binding \"%s\" since it was bound",
+			   name);
+	pthread_mutex_unlock(&graph->lock);
+	return ret;
+}
+
+int gmm_output_check(struct gmm *gmm, const struct gmm_output *output)
+{
+	struct gmm_storage_info info = { .size = sizeof(info) };
+	int ret = output ? gmm_query(gmm, output->tensor.id, &info) : fail_null();
+
+	if (ret || info.version == output->version)
+		return ret;
+	return fail(-ESTALE,
+		    "%s has been written since the launch that made this output; copy an "
+		    "output, or bind another tensor, before the next launch",
+		    name_of(gmm, output->tensor.id));
+}

@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: MIT
+/* Seals a job, and answers for it from then on. */
+#include "storage/flight.h"
+#include "storage/stash.h"
+
+/* Looking one changed slot up costs as much as loading so many. */
+#define SEARCH_COST 8
+
+static int by_slot(const void *left, const void *right)
+{
+	const struct tracked *a = left, *b = right;
+
+	return compare(GMM_SLOT_INDEX(a->handle), GMM_SLOT_INDEX(b->handle));
+}
+
+struct news {
+	const struct job *job;
+	bool concerns_it;
+};
+
+static int slot_against(const void *slot, const void *member)
+{
+	return compare(*(const size_t *)slot,
+		       GMM_SLOT_INDEX(((const struct tracked *)member)->handle));
+}
+
+static void hear(void *arg, size_t slot)
+{
+	struct news *news = arg;
+
+	news->concerns_it |= !!bsearch(&slot, news->job->tracked.at, news->job->tracked.count,
+				       sizeof(struct tracked), slot_against);
+}
+
+/* Whether no slot of the job has changed, up to @epoch at least. */
+static bool quiet(struct job *job, uint64_t epoch)
+{
+	uint64_t seen = load_relaxed(&job->quiet_at);
+	struct news news = { job };
+
+	if (!seen--)
+		return false;
+	if (seen == epoch)
+		return true;
+	if (epoch - seen >= job->tracked.count / SEARCH_COST ||
+	    !track_changes(&job->gmm->tracker, &seen, hear, &news) || news.concerns_it)
+		return false;
+	store_relaxed(&job->quiet_at, seen + 1);
+	return true;
+}
+
+/*
+ * Keeps the CPU off memory that has been unmapped since the job was queued. A
+ * stale slot stays stale, so job_verify() reports whatever this skips.
+ */
+static bool admit(const struct batch *batch)
+{
+	struct job *job = container_of(batch, struct job, batch);
+	const struct tracker *tracker = &job->gmm->tracker;
+
+	if (quiet(job, load_acquire(tracker->epoch)))
+		return true;
+	for (size_t i = 0; i < job->tracked.count; i++)
+		if (track_stale(tracker, job->tracked.at[i].handle))
+			return false;
+	return true;
+}
+
+int job_seal(struct job *job)
+{
+	struct gmm *gmm = job->gmm;
+	int ret;
+
+	if (job->tracked.count > SEARCH_COST)
+		qsort(job->tracked.at, job->tracked.count, sizeof(*job->tracked.at), by_slot);
+	job->batch.commands = job->commands.at;
+	job->batch.count = job->commands.count;
+	job->batch.admit = job->tracked.count ? admit : NULL;
+	ret = device_prepare(gmm->device, &job->batch, job->queue);
+	if (ret != -ENOMEM || !device_is_gpu(gmm->device))
+		return ret;
+
+	/* The backend takes what it needs from the driver, and the pool may have it all, idle. */
+	stash_drain(gmm, GMM_DEVICE);
+	pool_trim(gmm->pools[GMM_DEVICE], 0);
+	return device_prepare(gmm->device, &job->batch, job->queue);
+}
+
+int job_verify(struct job *job)
+{
+	const struct tracker *tracker = &job->gmm->tracker;
+	bool all_valid = true, renew = false;
+	uint64_t epoch;
+
+	for (size_t i = 0; i < job->asked.count; i++) {
+		int ret = storage_verify(job->asked.at[i]);
+
+		if (ret)
+			return ret;
+	}
+	if (!job->tracked.count)
+		return 0;
+	epoch = load_acquire(tracker->epoch);
+	if (quiet(job, epoch))
+		return 0;
+
+	for (size_t i = 0; i < job->tracked.count; i++) {
+		const struct tracked *tracked = &job->tracked.at[i];
+		int ret;
+
+		if (track_valid(tracker, tracked->handle))
+			continue;
+		all_valid = false;
+		ret = storage_verify(tracked->storage);
+		if (ret)
+			return ret;
+		renew |= load_acquire(&tracked->storage->handle) != tracked->handle;
+	}
+	if (all_valid)
+		store_relaxed(&job->quiet_at, epoch + 1);
+	return renew;
+}
+
+bool job_reaches(const struct job *job, const struct storage *s)
+{
+	for (size_t i = 0; i < job->held.count; i++)
+		if (storages_overlap(job->held.at[i], s))
+			return true;
+	return false;
+}
+
+bool job_writes(const struct job *job, uint64_t start, uint64_t end)
+{
+	for (size_t i = 0; i < job->written.count; i++)
+		if (job->written.at[i].start < end && start < job->written.at[i].end)
+			return true;
+	return false;
+}

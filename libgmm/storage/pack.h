@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/* Packs buffers into one stretch of memory, so that those alive at the same time do not overlap. */
+#ifndef STORAGE_PACK_H
+#define STORAGE_PACK_H
+
+#include "core/span.h"
+#include "core/util.h"
+
+struct parcel {
+	struct span life; /* the caller sets @start and @end, which differ */
+	uint64_t bytes;
+	uint64_t offset; /* the result, aligned as the pool's blocks are */
+	size_t index; /* the caller's */
+};
+
+/* Whether two parcels may share memory although their lives overlap. */
+typedef bool (*parcels_apart_fn)(void *arg, const struct parcel *a, const struct parcel *b);
+
+/* Reorders @parcels. @apart may be NULL. */
+int pack(struct parcel *parcels, size_t count, parcels_apart_fn apart, void *arg, uint64_t *total);
+
+#endif /* STORAGE_PACK_H */

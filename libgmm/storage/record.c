@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: MIT
+/* Adds operations and scratch to a capture. */
+#include <inttypes.h>
+
+#include "storage/id.h"
+#include "storage/pool.h"
+#include "storage/stream.h"
+
+static int by_id(const void *id, const void *member)
+{
+	return compare(*(const gmm_id *)id, ((const struct scratch *)member)->id);
+}
+
+const struct scratch *capture_scratch(const struct capture *capture, gmm_id id)
+{
+	if (!id_is_scratch(id) || !capture->scratch.count)
+		return NULL;
+	return bsearch(&id, capture->scratch.at, capture->scratch.count, sizeof(struct scratch),
+		       by_id);
+}
+
+static int check_open(const struct capture *capture)
+{
+	return capture->ended ? fail(-EBUSY, "another thread has ended the capture") : 0;
+}
+
+int capture_add_scratch(struct gmm_stream *stream, enum gmm_place place, uint64_t bytes,
+			gmm_id *out)
+{
+	struct capture *capture;
+	int ret;
+
+	if (bytes > POOL_MAX_SIZE)
+		return fail(-ENOMEM, "no address space is that large");
+
+	pthread_mutex_lock(&stream->lock);
+	capture = stream->capture;
+	if (capture) {
+		pthread_mutex_lock(&capture->lock);
+		*out = id_for_scratch(place);
+		ret = check_open(capture) ?:
+			      vec_push(&capture->scratch, (struct scratch){ *out, bytes });
+		pthread_mutex_unlock(&capture->lock);
+	} else {
+		ret = fail(-EINVAL,
+			   "scratch belongs to a capture, and the stream is not capturing");
+	}
+	pthread_mutex_unlock(&stream->lock);
+	return ret;
+}
+
+/*
+ * An operation is resolved, so that it is refused where the eager one would be.
+ * With scratch in it, the rules that need addresses wait for the capture's end.
+ */
+static int try_out(struct gmm *gmm, const struct op *op)
+{
+	bool has_scratch = false;
+	struct spot spot;
+	struct job *job;
+	int ret = job_create(gmm, NULL, &job);
+
+	if (ret)
+		return ret;
+	for (size_t i = 0; i < op->nr_operands; i++)
+		has_scratch |= id_is_scratch(op->operands[i].tensor.id);
+	if (!has_scratch)
+		ret = job_add(job, op, NULL);
+	for (size_t i = 0; has_scratch && i < op->nr_operands && !ret; i++) {
+		const struct gmm_tensor *tensor = &op->operands[i].tensor;
+
+		if (!id_is_scratch(tensor->id))
+			ret = job_hold(job, tensor->id, tensor->offset, op->operands[i].extent,
+				       &spot);
+	}
+	job_put(job);
+	return ret;
+}
+
+static int check_scratch(const struct capture *capture, const struct operand *operand)
+{
+	const struct gmm_tensor *tensor = &operand->tensor;
+	const struct scratch *scratch = capture_scratch(capture, tensor->id);
+
+	if (!scratch)
+		return id_is_scratch(tensor->id) ? fail_stale(capture->origin->gmm, tensor->id) : 0;
+	if (tensor->offset > scratch->bytes || operand->extent > scratch->bytes - tensor->offset)
+		return fail(-EINVAL,
+			    "%" PRIu64 " bytes at offset %" PRIu64 " overrun scratch of %" PRIu64,
+			    operand->extent, tensor->offset, scratch->bytes);
+	return 0;
+}
+
+/* Under the capture's lock. The operation takes the stream's frontier, and becomes the new one. */
+static int append(struct gmm_stream *stream, struct op *op)
+{
+	struct capture *capture = stream->capture;
+	int ret = check_open(capture);
+	size_t *index;
+
+	for (size_t i = 0; i < op->nr_operands && !ret; i++)
+		ret = check_scratch(capture, &op->operands[i]);
+	if (!ret)
+		ret = vec_reserve(&capture->ops, capture->ops.count + 1);
+	if (ret)
+		return ret;
+	index = malloc(sizeof(*index));
+	if (!index)
+		return no_memory();
+
+	op->after = stream->frontier.at;
+	op->nr_after = stream->frontier.count;
+	op->chain = stream->chain;
+	*index = capture->ops.count++;
+	capture->ops.at[*index] = op;
+	stream->frontier = (struct frontier){ index, 1 };
+	return 0;
+}
+
+int capture_record(struct gmm_stream *stream, struct op *op)
+{
+	int ret = op->must_run ? fail(-EBUSY, "another thread has begun a capture of the stream") :
+				 try_out(stream->gmm, op);
+
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&stream->capture->lock);
+	ret = append(stream, op);
+	pthread_mutex_unlock(&stream->capture->lock);
+	return ret;
+}
