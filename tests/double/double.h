@@ -34,6 +34,9 @@
  *   as it is for unwritable memory, @unbound_registrations says so.
  * - A kernel that strays from device memory or misaligns an access, and a graph whose memory
  *   has gone, raise a sticky error at a later call.
+ * - cuGraphGetNodes() shuffles. cuGraphExecUpdate() pairs nodes, and each node's dependencies, in
+ *   the order they were added in. It refuses a change of a node's type, a kernel's context, a
+ *   memset's width or element size, or an operand's device, memory type or being pinned.
  * - Freeing, unmapping, unregistering or unloading what queued work needs aborts with a
  *   message, as do overlapping copies and arguments that the double does not model.
  *
@@ -71,6 +74,8 @@
  * @host_allocations: Live allocations from cuMemHostAlloc()
  * @calls: Driver calls so far, of any name and with any result
  * @kernel_launches: Kernels that have run so far, from a stream or as a graph's nodes
+ * @instantiations: Executable graphs made so far
+ * @exec_updates: Successful calls of cuGraphExecUpdate() so far
  */
 struct cuda_double_stats {
 	uint64_t registrations;
@@ -91,6 +96,8 @@ struct cuda_double_stats {
 	uint64_t host_allocations;
 	uint64_t calls;
 	uint64_t kernel_launches;
+	uint64_t instantiations;
+	uint64_t exec_updates;
 };
 
 /**

@@ -3,7 +3,8 @@
  * What a driver may do either way, as far as anyone has checked. Naming a switch in CUDA_DOUBLE
  * gives the behaviour described here; without it, the double does the opposite. A client should
  * be right under both. The default is the side that breaks more clients, except for
- * nodes_one_mapping: work of every kind spans mappings unless that is named.
+ * nodes_one_mapping and update_refused: unless those are named, work of every kind spans
+ * mappings, and an update that keeps the rules succeeds.
  *
  * A row is X(name, section of the driver's fact sheet, what the switch changes).
  */
@@ -32,6 +33,7 @@
 	X(nodes_follow_remap, "7", "a copy or memset node still works after a remap") \
 	X(nodes_one_mapping, "7", "a copy or memset node that spans mappings is refused") \
 	X(few_unsafe_calls, "9", "only the calls known to be unsafe disturb a capture") \
+	X(update_refused, "11", "every cuGraphExecUpdate gives GRAPH_EXEC_UPDATE_FAILURE") \
 	X(host_alloc_inherited, "13", "a forked child shares memory from cuMemHostAlloc")
 /* clang-format on */
 

@@ -225,6 +225,22 @@ static bool probe_few_unsafe_calls(void)
 	return !cuMemFree(device) && !end_capture(stream);
 }
 
+static bool probe_update_refused(void)
+{
+	CUgraphExec executable = of_one(add_node);
+	CUgraphExecUpdateResultInfo info;
+	CUgraph graph = new_graph();
+	CUresult result;
+
+	add_node(graph, NULL);
+	result = cuGraphExecUpdate(executable, graph, &info);
+	MUST(stats().exec_updates != !result);
+	MUST(info.result != (result ? CU_GRAPH_EXEC_UPDATE_ERROR : CU_GRAPH_EXEC_UPDATE_SUCCESS));
+	device_fill(0);
+	MUST(replay(executable) || !device_holds(1));
+	return result == CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+}
+
 static void look_for_pinned(void)
 {
 	_exit(!host_can_read((uintptr_t)pinned));

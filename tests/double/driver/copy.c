@@ -29,7 +29,8 @@ static bool side_check(struct side *side, size_t size, bool written, CUcontext c
 	const struct registration *registration;
 
 	if (side->place == PLACE_DEVICE && (side->address & ALIAS))
-		*side = (struct side){ registration_unalias(side->address), PLACE_PAGEABLE };
+		*side = (struct side){ registration_unalias(side->address), PLACE_PAGEABLE,
+				       side->type };
 	if (side->place == PLACE_DEVICE)
 		return memory_allows(side->address, size, AS_OWNER, written);
 	if (!side->address || (side->address & ALIAS) || memory_is_device(side->address))
@@ -43,8 +44,17 @@ static bool side_check(struct side *side, size_t size, bool written, CUcontext c
 	return is_pinned(side->address, size, written);
 }
 
+static void side_note_device(struct side *side)
+{
+	if (side->place == PLACE_DEVICE)
+		side->device = region_at(side->address)->block->device;
+}
+
+/* The sides have passed their checks, and @size is not 0. */
 static struct op *copy_op(struct side to, struct side from, size_t size)
 {
+	side_note_device(&to);
+	side_note_device(&from);
 	return op_new(&(struct op){ .kind = OP_COPY, .copy = { to, from, size, memory_tick() } },
 		      0);
 }
@@ -73,6 +83,7 @@ CUresult fill_new(uintptr_t to, uint32_t value, size_t width, size_t count, CUco
 		value = (uint16_t)value * 0x00010001U;
 	*out = copy_op((struct side){ to, PLACE_DEVICE }, (struct side){ value, PLACE_PATTERN },
 		       count * width);
+	(*out)->copy.element = width;
 	return CUDA_SUCCESS;
 }
 

@@ -137,12 +137,34 @@ static bool dim_fits(struct twin_dim dim, unsigned int x, unsigned int y, unsign
 	return dim.x && dim.y && dim.z && dim.x <= x && dim.y <= y && dim.z <= z;
 }
 
+/* Finds a twin's two arguments in the buffer that @extra names, which must be of their size. */
+static bool unpack(void *const *extra, const struct param *params, void **each)
+{
+	const size_t *size = NULL;
+	char *buffer = NULL;
+
+	for (; extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
+		if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
+			buffer = extra[1];
+		else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
+			size = extra[1];
+		else
+			return false;
+	}
+	if (!buffer || !size || *size != params[1].offset + params[1].size)
+		return false;
+	each[0] = buffer + params[0].offset;
+	each[1] = buffer + params[1].offset;
+	return true;
+}
+
 CUresult launch_from_params(const CUDA_KERNEL_NODE_PARAMS *params, struct op **out)
 {
 	struct op model = { .kind = OP_LAUNCH };
 	const struct function *function;
 	struct twin_dim grid, block;
 	const struct twin *twin;
+	void *unpacked[2], **each;
 
 	if (!params)
 		return CUDA_ERROR_INVALID_VALUE;
@@ -156,16 +178,26 @@ CUresult launch_from_params(const CUDA_KERNEL_NODE_PARAMS *params, struct op **o
 	    block.x * block.y * block.z > MAX_BLOCK_THREADS ||
 	    params->sharedMemBytes > MAX_SHARED_BYTES)
 		return CUDA_ERROR_INVALID_VALUE;
-	if (params->extra && !params->kernelParams)
-		die("arguments passed in \"extra\" are not modelled");
-	if (params->extra || !params->kernelParams)
+	if (!params->extra == !params->kernelParams)
 		return CUDA_ERROR_INVALID_VALUE;
 
 	twin = twin_of(function);
-	model.launch = (struct launch){ twin, function->module, function->context, grid, block };
-	memcpy(&model.launch.count, params->kernelParams[0], sizeof(model.launch.count));
+	if (params->extra && !unpack(params->extra, function->params, unpacked))
+		return CUDA_ERROR_INVALID_VALUE;
+	each = params->extra ? unpacked : params->kernelParams;
+	model.launch = (struct launch){
+		.twin = twin,
+		.module = function->module,
+		.context = function->context,
+		.grid = grid,
+		.block = block,
+		.function = params->func,
+		.shared_bytes = params->sharedMemBytes,
+		.packed = params->extra,
+	};
+	memcpy(&model.launch.count, each[0], sizeof(model.launch.count));
 	*out = op_new(&model, align_up(twin->args_size, sizeof(uint64_t)) / sizeof(uint64_t));
-	memcpy((*out)->args, params->kernelParams[1], twin->args_size);
+	memcpy((*out)->args, each[1], twin->args_size);
 	return CUDA_SUCCESS;
 }
 

@@ -7,18 +7,20 @@
 
 static struct side on_device(CUdeviceptr address)
 {
-	return (struct side){ address, PLACE_DEVICE };
+	return (struct side){ address, PLACE_DEVICE, CU_MEMORYTYPE_DEVICE };
 }
 
 static struct side on_host(const void *address)
 {
-	return (struct side){ (uintptr_t)address, PLACE_PAGEABLE };
+	return (struct side){ (uintptr_t)address, PLACE_PAGEABLE, CU_MEMORYTYPE_HOST };
 }
 
 static struct side anywhere(CUdeviceptr address)
 {
-	return memory_is_device(address) || (address & ALIAS) ? on_device(address) :
-								on_host((void *)address);
+	bool is_device = memory_is_device(address) || (address & ALIAS);
+
+	return (struct side){ address, is_device ? PLACE_DEVICE : PLACE_PAGEABLE,
+			      CU_MEMORYTYPE_UNIFIED };
 }
 
 /* The source is free again on return, but the bytes have yet to reach the device. */
@@ -146,7 +148,7 @@ static struct side side_by_type(CUmemorytype type, const void *host, CUdeviceptr
 {
 	switch (type) {
 	case CU_MEMORYTYPE_HOST:
-		return (struct side){ (uintptr_t)host + x, PLACE_PAGEABLE };
+		return (struct side){ (uintptr_t)host + x, PLACE_PAGEABLE, type };
 	case CU_MEMORYTYPE_DEVICE:
 		return on_device(device + x);
 	case CU_MEMORYTYPE_UNIFIED:

@@ -120,6 +120,16 @@ CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
 	return CALL(NEED_CONTEXT, get_function(hfunc, hmod, name));
 }
 
+static CUresult get_name(const char **out, const struct function *function)
+{
+	return function ? PUT(out, function->name) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuFuncGetName(const char **name, CUfunction hfunc)
+{
+	return CALL(NEED_CONTEXT, get_name(name, function_get(hfunc)));
+}
+
 static CUresult get_param_info(CUfunction handle, size_t index, size_t *offset, size_t *size)
 {
 	const struct function *function = function_get(handle);

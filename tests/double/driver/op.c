@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Making operations, and telling what memory one needs. */
+/* Making operations, and telling what one is and needs. */
 #include <string.h>
 
 #include "memory.h"
@@ -15,12 +15,36 @@ struct op *op_new(const struct op *model, size_t words)
 	return op;
 }
 
+/* A graph does not keep its kernels' modules loaded. */
+void op_need_module(const struct op *op)
+{
+	if (op->kind == OP_LAUNCH && !module_is_loaded(op->launch.module))
+		die("a graph uses kernel %s, whose module has been unloaded",
+		    op->launch.twin->name);
+}
+
 struct op *op_clone(const struct op *op)
 {
 	struct op *clone = op_new(op, op->words);
 
+	op_need_module(op);
 	memcpy(clone->args, op->args, op->words * sizeof(*op->args));
 	return clone;
+}
+
+CUgraphNodeType op_node_type(const struct op *op)
+{
+	switch (op->kind) {
+	case OP_COPY:
+		return op->copy.from.place == PLACE_PATTERN ? CU_GRAPH_NODE_TYPE_MEMSET :
+							      CU_GRAPH_NODE_TYPE_MEMCPY;
+	case OP_LAUNCH:
+		return CU_GRAPH_NODE_TYPE_KERNEL;
+	case OP_HOST:
+		return CU_GRAPH_NODE_TYPE_HOST;
+	default:
+		return CU_GRAPH_NODE_TYPE_EMPTY;
+	}
 }
 
 static bool side_uses(const struct side *side, size_t size, const struct range *range,

@@ -46,6 +46,8 @@ enum place {
 struct side {
 	uintptr_t address;
 	enum place place;
+	CUmemorytype type; /* as the client named it */
+	CUdevice device; /* whose memory it was, for PLACE_DEVICE */
 };
 
 struct copy {
@@ -53,6 +55,7 @@ struct copy {
 	struct side from;
 	size_t size;
 	uint64_t made; /* by memory_tick() */
+	size_t element; /* the size of a memset's */
 };
 
 struct launch {
@@ -62,6 +65,9 @@ struct launch {
 	struct twin_dim grid;
 	struct twin_dim block;
 	uint64_t count;
+	CUfunction function; /* good while its module is loaded */
+	unsigned int shared_bytes;
+	bool packed; /* its arguments came in "extra" */
 };
 
 struct op {
@@ -86,7 +92,9 @@ struct op {
 /* op.c */
 
 struct op *op_new(const struct op *model, size_t words);
+void op_need_module(const struct op *op);
 struct op *op_clone(const struct op *op);
+CUgraphNodeType op_node_type(const struct op *op);
 bool op_uses(const struct op *op, const struct range *range, enum place place);
 
 /* copy.c and launch.c */

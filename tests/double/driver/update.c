@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Updating an executable from another graph. Nodes are paired in the order they were added in,
+ * and so are each node's dependencies. Only what the operations recorded when they were made is
+ * compared, since the old ones' memory and modules may have gone.
+ */
+#include <stdlib.h>
+
+#include "graph.h"
+
+static CUresult refuse(CUgraphExecUpdateResultInfo *info, CUgraphExecUpdateResult why,
+		       const struct node *node, const struct node *from)
+{
+	*info = (CUgraphExecUpdateResultInfo){ why, node ? node->handle : NULL,
+					       from ? from->handle : NULL };
+	return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+}
+
+static CUresult check_edges(const struct step *step, const struct node *node,
+			    CUgraphExecUpdateResultInfo *info)
+{
+	if (step->dependency_count != node->dependencies.count)
+		return refuse(info, CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, node, NULL);
+	for (size_t i = 0; i < step->dependency_count; i++) {
+		const struct node *from = node->dependencies.at[i];
+
+		if (step->dependencies[i] != from->index)
+			return refuse(info, CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, node,
+				      from);
+	}
+	return CUDA_SUCCESS;
+}
+
+static bool sides_alike(const struct side *old, const struct side *new)
+{
+	return old->place == new->place && old->type == new->type && old->device == new->device;
+}
+
+/* A driver may or may not find room for a memset of another shape. */
+static bool copies_alike(const struct copy *old, const struct copy *new)
+{
+	if (old->from.place == PLACE_PATTERN &&
+	    (old->size != new->size || old->element != new->element))
+		return false;
+	return sides_alike(&old->to, &new->to) && sides_alike(&old->from, &new->from);
+}
+
+static CUresult check_op(const struct op *old, const struct node *node,
+			 CUgraphExecUpdateResultInfo *info)
+{
+	const struct op *new = node->op;
+
+	if (op_node_type(old) != op_node_type(new))
+		return refuse(info, CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, node, NULL);
+	if (old->kind == OP_COPY && !copies_alike(&old->copy, &new->copy))
+		return refuse(info, CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED, node, NULL);
+	if (old->kind == OP_LAUNCH && old->launch.context != new->launch.context)
+		return refuse(info, CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE, node,
+			      NULL);
+	return CUDA_SUCCESS;
+}
+
+static CUresult check(const struct executable *executable, const struct nodes *nodes,
+		      CUgraphExecUpdateResultInfo *info)
+{
+	CUresult result = CUDA_SUCCESS;
+
+	if (config.update_refused)
+		return refuse(info, CU_GRAPH_EXEC_UPDATE_ERROR, NULL, NULL);
+	if (executable->count != nodes->count)
+		return refuse(info, CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, NULL, NULL);
+	for (size_t i = 0; !result && i < nodes->count; i++)
+		result = check_edges(&executable->steps[i], nodes->at[i], info);
+	for (size_t i = 0; !result && i < nodes->count; i++)
+		result = check_op(executable->steps[i].op, nodes->at[i], info);
+	return result;
+}
+
+static CUresult update(struct executable *executable, const struct graph *graph,
+		       CUgraphExecUpdateResultInfo *info)
+{
+	CUresult result;
+
+	if (!info)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (!executable || !graph) {
+		*info = (CUgraphExecUpdateResultInfo){ CU_GRAPH_EXEC_UPDATE_ERROR };
+		return CUDA_ERROR_INVALID_VALUE;
+	}
+	result = check(executable, &graph->nodes, info);
+	if (result)
+		return result;
+
+	/* The edges are the same, so the running order stands. */
+	for (size_t i = 0; i < executable->count; i++) {
+		free(executable->steps[i].op);
+		executable->steps[i].op = op_clone(graph->nodes.at[i]->op);
+	}
+	*info = (CUgraphExecUpdateResultInfo){ CU_GRAPH_EXEC_UPDATE_SUCCESS };
+	counters.exec_updates++;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecUpdate(CUgraphExec hGraphExec, CUgraph hGraph,
+			   CUgraphExecUpdateResultInfo *resultInfo)
+{
+	return CALL(NEED_CONTEXT,
+		    update(executable_get(hGraphExec), graph_get(hGraph), resultInfo));
+}
