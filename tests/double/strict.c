@@ -226,6 +226,8 @@ FIXTURE_TEARDOWN(gpu)
 #include "cases/pointers.h"
 #include "cases/contexts.h"
 #include "cases/capture.h"
+#include "cases/inspection.h"
+#include "cases/updates.h"
 #include "cases/copies.h"
 #include "cases/options.h"
 #include "cases/switches.h"

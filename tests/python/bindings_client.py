@@ -281,6 +281,34 @@ def scene_graphs():
     assert (result.raw, calls) == (b"\0abkka\0\0", [88])
 
 
+def scene_updates():
+    context, stream = start()
+    memory, function = zeros(4), store_kernel()[1]
+    shape = {f"{part}Dim{axis}": 1 for part in ("grid", "block") for axis in "XYZ"}
+
+    def storing(offset):
+        graph, params = cu.GraphCreate(0), store_params(memory + offset, 7, 1)
+        kernel = filled(driver.CUDA_KERNEL_NODE_PARAMS, func=function, kernelParams=params, **shape)
+        root = cu.GraphAddEmptyNode(graph, None, 0)
+        return graph, root, cu.GraphAddKernelNode(graph, [root], 1, kernel)
+
+    graph, root, node = storing(0)
+    assert cu.GraphGetNodes(graph)[1] == 2
+    assert {int(listed) for listed in cu.GraphGetNodes(graph, 2)[0]} == {int(root), int(node)}
+    assert cu.GraphNodeGetType(root) == driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_EMPTY
+    got = cu.GraphKernelNodeGetParams(node)
+    assert (cu.FuncGetName(got.func), int(got.ctx)) == (b"conformance_store", int(context))
+
+    executable = cu.GraphInstantiate(graph, 0)
+    info = cu.GraphExecUpdate(executable, storing(2)[0])
+    assert info.result == driver.CUgraphExecUpdateResult.CU_GRAPH_EXEC_UPDATE_SUCCESS
+    refusal = driver.cuGraphExecUpdate(executable, cu.GraphCreate(0))[0]
+    assert refusal == CUresult.CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE
+    cu.GraphLaunch(executable, stream)
+    cu.StreamSynchronize(stream)
+    assert list(read(memory, 4)) == [0, 0, 7, 0]
+
+
 def scene_capture():
     _, stream = start()
     memory = zeros(4)

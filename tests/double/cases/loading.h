@@ -107,6 +107,8 @@ TEST_F(gpu, one_device)
 	EXPECT_STREQ("CUDA", name);
 	MUST(cuDeviceGetAttribute(&value, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 0));
 	EXPECT_EQ(9, value);
+	MUST(cuDeviceGetAttribute(&value, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0));
+	EXPECT_EQ(0, value);
 }
 
 static void *start_afresh(void *unused)

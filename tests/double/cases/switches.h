@@ -137,12 +137,6 @@ static bool probe_free_waits(void)
 	return waited;
 }
 
-static void remap(CUdeviceptr at)
-{
-	MUST(cuMemUnmap(at, GRANULE));
-	back(at, GRANULE);
-}
-
 static bool probe_remap_new_id(void)
 {
 	CUdeviceptr at = straddle();
@@ -227,17 +221,15 @@ static bool probe_few_unsafe_calls(void)
 
 static bool probe_update_refused(void)
 {
-	CUgraphExec executable = of_one(add_node);
-	CUgraphExecUpdateResultInfo info;
-	CUgraph graph = new_graph();
+	CUgraphExec executable = instantiate(new_chain());
 	CUresult result;
 
-	add_node(graph, NULL);
-	result = cuGraphExecUpdate(executable, graph, &info);
+	move_to_new_memory();
+	result = update(executable, new_chain());
 	MUST(stats().exec_updates != !result);
-	MUST(info.result != (result ? CU_GRAPH_EXEC_UPDATE_ERROR : CU_GRAPH_EXEC_UPDATE_SUCCESS));
-	device_fill(0);
-	MUST(replay(executable) || !device_holds(1));
+	MUST(said.result != (result ? CU_GRAPH_EXEC_UPDATE_ERROR : CU_GRAPH_EXEC_UPDATE_SUCCESS));
+	MUST(replay(executable));
+	MUST(chain_ran(pinned) != !result);
 	return result == CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
 }
 

@@ -53,6 +53,12 @@ static CUdeviceptr straddle(void)
 	return at;
 }
 
+static void remap(CUdeviceptr at)
+{
+	MUST(cuMemUnmap(at, GRANULE));
+	back(at, GRANULE);
+}
+
 TEST_F(gpu, work_spans_adjacent_mappings)
 {
 	CUdeviceptr at = straddle();
