@@ -26,17 +26,24 @@
 	X(EventQuery, 2000)                    \
 	X(EventRecord, 2000)                   \
 	X(EventSynchronize, 2000)              \
+	X(FuncGetName, 12030)                  \
 	X(GetErrorName, 6000)                  \
 	X(GetErrorString, 6000)                \
+	X(GraphAddEmptyNode, 10000)            \
+	X(GraphAddHostNode, 10000)             \
+	X(GraphAddKernelNode, 12000)           \
 	X(GraphAddMemcpyNode, 10000)           \
 	X(GraphAddMemsetNode, 10000)           \
 	X(GraphCreate, 10000)                  \
+	X(GraphDestroy, 10000)                 \
 	X(GraphExecMemcpyNodeSetParams, 10020) \
+	X(GraphExecUpdate, 12000)              \
 	X(GraphGetNodes, 10000)                \
 	X(GraphInstantiateWithFlags, 11040)    \
 	X(GraphKernelNodeGetAttribute, 11000)  \
 	X(GraphKernelNodeGetParams, 12000)     \
 	X(GraphLaunch, 10000)                  \
+	X(GraphNodeGetType, 10000)             \
 	X(Init, 2000)                          \
 	X(LaunchKernel, 4000)                  \
 	X(LibraryGetKernel, 12000)             \

@@ -8,21 +8,6 @@ enum {
 	MEMSET_NODE
 };
 
-/* With a @host, that is the source. */
-static CUDA_MEMCPY3D copy_params(CUdeviceptr to, CUdeviceptr from, const void *host, size_t size)
-{
-	return (CUDA_MEMCPY3D){
-		.srcMemoryType = host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE,
-		.srcHost = host,
-		.srcDevice = from,
-		.dstMemoryType = CU_MEMORYTYPE_DEVICE,
-		.dstDevice = to,
-		.WidthInBytes = size,
-		.Height = 1,
-		.Depth = 1,
-	};
-}
-
 /* Makes a graph of one node that fills the range with NEW. */
 static CUresult writer_new(int kind, CUdeviceptr to, size_t size, CUgraphExec *exec)
 {
@@ -40,11 +25,6 @@ static CUresult writer_new(int kind, CUdeviceptr to, size_t size, CUgraphExec *e
 	else
 		result = TRY(GraphAddMemsetNode, &node, graph, NULL, 0, &set, context);
 	return result ?: TRY(GraphInstantiateWithFlags, exec, graph, 0);
-}
-
-static CUresult replay(CUgraphExec exec)
-{
-	return TRY(GraphLaunch, exec, stream) ?: TRY(StreamSynchronize, stream);
 }
 
 static void answer_written(const char *what, CUdeviceptr at, size_t size)
@@ -221,6 +201,23 @@ static void kernel_node_params(int how)
 	answer("extra=%s", params.extra ? "set" : "null");
 }
 
+static void kernel_node_name(int how)
+{
+	CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
+	CUDA_KERNEL_NODE_PARAMS params = {};
+	const char *name = NULL;
+	CUfunction function;
+	CUgraphNode node;
+
+	(void)ENTRY(FuncGetName);
+	node = captured_kernel(how, &function);
+	MUST(GraphNodeGetType, node, &type);
+	answer("type=%s", type == CU_GRAPH_NODE_TYPE_KERNEL ? "kernel" : "another");
+	MUST(GraphKernelNodeGetParams, node, &params);
+	if (answer_result("result", TRY(FuncGetName, &name, params.func)))
+		answer("name=%s", name ?: "null");
+}
+
 static void kernel_node_attributes(int variant)
 {
 	/* By number, since older toolkits lack some names. Only the first words are shown. */
@@ -267,6 +264,8 @@ const struct question graph_questions[] = {
 	{ "kernel_node_params/module", kernel_node_params, FROM_MODULE },
 	{ "kernel_node_params/packed", kernel_node_params, PACKED_ARGUMENTS },
 	{ "kernel_node_params/library", kernel_node_params, FROM_LIBRARY },
+	{ "kernel_node_name/module", kernel_node_name, FROM_MODULE },
+	{ "kernel_node_name/library", kernel_node_name, FROM_LIBRARY },
 	{ "kernel_node_attributes", kernel_node_attributes },
 	{ "pytorch_graph/pointers_outside_pools", .why_not = NEEDS_RUNTIME },
 	{ "pytorch_graph/images_seen", .why_not = NEEDS_RUNTIME },

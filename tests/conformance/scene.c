@@ -176,6 +176,25 @@ CUresult store_launch(CUfunction function, CUdeviceptr to, int byte, uint64_t ns
 	return TRY(LaunchKernel, function, 1, 1, 1, 1, 1, 1, 0, stream, params, NULL);
 }
 
+CUDA_MEMCPY3D copy_params(CUdeviceptr to, CUdeviceptr from, const void *host, size_t size)
+{
+	return (CUDA_MEMCPY3D){
+		.srcMemoryType = host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE,
+		.srcHost = host,
+		.srcDevice = from,
+		.dstMemoryType = CU_MEMORYTYPE_DEVICE,
+		.dstDevice = to,
+		.WidthInBytes = size,
+		.Height = 1,
+		.Depth = 1,
+	};
+}
+
+CUresult replay(CUgraphExec exec)
+{
+	return TRY(GraphLaunch, exec, stream) ?: TRY(StreamSynchronize, stream);
+}
+
 CUmemAllocationProp physical_properties(void)
 {
 	if (!device_attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))

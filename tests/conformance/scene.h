@@ -53,6 +53,11 @@ CUfunction store_kernel(void);
 /* Queues it on the stream, for one byte. The result is the caller's to judge. */
 CUresult store_launch(CUfunction function, CUdeviceptr to, int byte, uint64_t ns);
 
+/* A copy node's parameters. With a @host, that is the source. */
+CUDA_MEMCPY3D copy_params(CUdeviceptr to, CUdeviceptr from, const void *host, size_t size);
+/* Launches @exec on the stream and waits. The result is the caller's to judge. */
+CUresult replay(CUgraphExec exec);
+
 /* The first of these in a question ends it on a device without virtual memory management. */
 size_t granule(void);
 CUmemAllocationProp physical_properties(void);

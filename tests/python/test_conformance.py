@@ -77,6 +77,37 @@ def test_what_a_driver_lacks_is_not_answered():
     assert answers == {"granularity": "not asked: the device has no virtual memory management"}
 
 
+def left(whose, ran):
+    """What the graph of an update question leaves in one set of operands."""
+    byte = whose if ran else "blank"
+    return f"{whose} kernel={byte}; {whose} copy={byte}; {whose} host calls={int(ran)}"
+
+
+def test_the_double_gives_the_answers_that_graph_updates_rely_on(transcript):
+    old, new, empty = left("old", True), left("new", True), "end=ok; list=ok; nodes=0"
+    refused = "update=GRAPH_EXEC_UPDATE_FAILURE; reason={}; launch=ok; "
+    refused += f"{old}; {left('new', False)}"
+    polled = f"first query=NOT_READY; last query=ok; {empty}"
+    wanted = {
+        "update_refused/while_queued": (
+            f"update=ok; earlier launch=NOT_READY; launch=ok; {old}; {new}"
+        ),
+        "update_refused/after_free": f"update=ok; launch=ok; {new}",
+        "update_refused/after_unmap": f"update=ok; launch=ok; {new}",
+        "update_mismatch/extra_node": refused.format(2),
+        "update_mismatch/node_type": refused.format(3),
+        "update_mismatch/edge_order": refused.format(2),
+        "update_mismatch/pageable": refused.format(5),
+        "empty_capture/own_thread": empty,
+        "empty_capture/other_thread": empty,
+        "event_before_capture/own_thread": polled,
+        "event_before_capture/other_thread": polled,
+        "kernel_node_name/module": "type=kernel; result=ok; name=conformance_store",
+    }
+    answers = compare.parse(transcript)
+    assert {name: answers[name] for name in wanted} == wanted
+
+
 def test_a_driver_that_cannot_start_gives_no_answers():
     said = conformance(status=1, CUDA_DOUBLE_INIT="100")
     assert said == "# driver: the test double; not asked, setup failed: cuInit gave NO_DEVICE\n"
