@@ -157,7 +157,7 @@ static void *use_buffers(void *arg)
 	return NULL;
 }
 
-TEST_F_TIMEOUT(cache, threads_hit_evict_and_remap_at_once, 120)
+TEST_F(cache, threads_hit_evict_and_remap_at_once)
 {
 	pthread_t threads[3];
 	void *problem;

@@ -6,6 +6,10 @@
 
 #include "support.h"
 
+/* A timeout is for a hang. The harness's 30 seconds are too few for an emulator on a busy host. */
+#undef TEST_TIMEOUT_DEFAULT
+#define TEST_TIMEOUT_DEFAULT 180
+
 #define OK(call) ASSERT_EQ(0, call) TH_LOG("%s", gmm_last_error())
 
 #define EXPECT_MESSAGE(text) \

@@ -256,6 +256,8 @@ TEST_F(graph, a_launch_that_races_a_free_is_refused_or_right)
 	while (!race.done) {
 		int ret = gmm_graph_launch(race.model.graph, STREAM);
 
+		if (ret)
+			usleep(10);
 		ran += !ret;
 		wrong += ret ? ret != -ESTALE : !holds_pattern(RIG, &race.model.out, 1);
 	}
