@@ -438,7 +438,7 @@ TEST_F(cached, a_capture_records_the_cast_and_so_does_its_file)
 	OK(gmm_cast_cache_limit(GMM, PLACE, 1));
 	OK(gmm_capture_end(STREAM, LIST(NAMES("x", "out"), x, out), NULL, &graph));
 	OK(gmm_graph_binding(graph, 2, &scratch_binding));
-	EXPECT_STREQ("gmm.scratch.0", scratch_binding.name);
+	EXPECT_EQ(GMM_ROLE_SCRATCH, scratch_binding.role);
 
 	OK(gmm_copy(STREAM, &x, &two));
 	OK(gmm_graph_launch(graph, STREAM));
@@ -456,19 +456,22 @@ TEST_F(cached, a_capture_records_the_cast_and_so_does_its_file)
 	EXPECT_EQ(-ESTALE, gmm_check(GMM, scratch_binding.tensor.id));
 }
 
-TEST_F(cached, a_captured_result_can_be_named_and_goes_with_an_abandoned_capture)
+TEST_F(cached, a_captured_result_is_scratch_and_goes_with_an_abandoned_capture)
 {
-	struct gmm_tensor x = constant(RIG, PLACE, 4);
-	struct gmm_binding binding = { .size = sizeof(binding) };
+	struct gmm_tensor x = constant(RIG, PLACE, 4), out = words(RIG, BYTES, PLACE);
+	struct gmm_list *list, *again;
 	struct gmm_graph *graph;
-	struct gmm_list *list;
+	uint32_t dtype;
 
+	out.dtype = GMM_F32;
 	OK(gmm_capture_begin(STREAM));
 	list = lend(STREAM, x, GMM_F16);
-	OK(gmm_capture_end(STREAM, LIST(NAMES("x", "y"), x, list->tensors[0]), NULL, &graph));
-	EXPECT_EQ(-ENOENT, gmm_graph_binding(graph, 2, &binding));
+	OK(gmm_autocast_dtype(GMM, list, PLACE, GMM_BF16, &dtype));
+	OK(gmm_autocast(STREAM, list, PLACE, dtype, NULL, &again));
+	OK(gmm_copy(STREAM, &out, again->tensors));
+	OK(gmm_capture_end(STREAM, LIST(NAMES("x", "out"), x, out), NULL, &graph));
 	OK(gmm_graph_launch(graph, STREAM));
-	EXPECT_TRUE(last_of(RIG, list->tensors[0]) == 4);
+	EXPECT_TRUE(last_of(RIG, out) == 4);
 
 	OK(gmm_capture_begin(STREAM));
 	cached_id(RIG, x, GMM_F16);
@@ -478,7 +481,7 @@ TEST_F(cached, a_captured_result_can_be_named_and_goes_with_an_abandoned_capture
 	OK(gmm_capture_begin(STREAM));
 	cached_id(RIG, x, GMM_F16);
 	OK(gmm_stream_destroy(STREAM));
-	EXPECT_EQ(1, stats(RIG, PLACE).results);
+	EXPECT_EQ(0, stats(RIG, PLACE).results);
 }
 
 TEST_F(cached, autocast_casts_what_is_eligible_and_passes_the_rest)

@@ -41,6 +41,9 @@ int cuDevicePrimaryCtxReset_v2(int device);
 int cuDevicePrimaryCtxRetain(void **context, int device);
 int cuDriverGetVersion(int *version);
 int cuGraphDestroy(void *graph);
+int cuLaunchKernel(void *function, unsigned int grid_x, unsigned int grid_y, unsigned int grid_z,
+		   unsigned int block_x, unsigned int block_y, unsigned int block_z,
+		   unsigned int shared, void *stream, void **params, void **extra);
 int cuMemAddressFree(void *addr, size_t size);
 int cuMemAddressReserve(void **addr, size_t size, size_t align, void *hint, uint64_t flags);
 int cuMemAlloc_v2(void **addr, size_t size);
@@ -54,6 +57,9 @@ int cuMemRelease(uint64_t handle);
 int cuMemSetAccess(void *addr, size_t size, const struct cu_access *access, size_t count);
 int cuMemUnmap(void *addr, size_t size);
 int cuMemcpyDtoDAsync_v2(void *dst, const void *src, size_t size, void *stream);
+int cuModuleGetFunction(void **function, void *module, const char *name);
+int cuModuleLoadData(void **module, const void *image);
+int cuModuleUnload(void *module);
 int cuStreamBeginCapture_v2(void *stream, int mode);
 int cuStreamCreate(void **stream, unsigned int flags);
 int cuStreamDestroy_v2(void *stream);

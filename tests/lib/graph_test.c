@@ -1,41 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Capture, validation, rebinding and graph files. */
+/* Launching, validation and rebinding. */
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 
-#include "fixture.h"
-
-#define SIZE 4096
+#include "graph_model.h"
 
 RIG_FIXTURE(graph, NULL)
-
-/* out = in, by way of every kind of node: a fill, a kernel on each half, and a copy. */
-struct model {
-	struct gmm_tensor in, work, out;
-	struct gmm_graph *graph;
-};
-
-static struct gmm_tensor half(struct gmm_tensor whole, int which)
-{
-	return words_at(whole.id, whole.offset + which * SIZE / 2, SIZE / 2);
-}
-
-static struct model capture(struct rig *rig, uint32_t pattern)
-{
-	struct model m = { patterned(rig, SIZE, GMM_DEVICE, pattern), words(rig, SIZE, GMM_DEVICE),
-			   patterned(rig, SIZE, GMM_HOST, 0) };
-
-	must(gmm_capture_begin(rig->stream));
-	must(gmm_fill(rig->stream, &m.work, &(uint32_t){ 0 }));
-	for (int i = 0; i < 2; i++) {
-		must(launch_axpy(rig, half(m.work, i), 3, half(m.in, i)));
-		must(launch_axpy(rig, half(m.work, i), -2, half(m.in, i)));
-	}
-	must(gmm_copy(rig->stream, &m.out, &m.work));
-	must(gmm_capture_end(rig->stream, LIST(NAMES("in", "work", "out"), m.in, m.work, m.out),
-			     NULL, &m.graph));
-	return m;
-}
 
 TEST_F(graph, capture_runs_nothing_and_replay_reads_current_values)
 {
@@ -266,81 +237,165 @@ TEST_F(graph, a_launch_that_races_a_free_is_refused_or_right)
 	EXPECT_LT(0, ran);
 }
 
-TEST_F(graph, a_saved_graph_runs_in_another_context_at_other_addresses)
+struct heard {
+	size_t count;
+	struct gmm_casualty last;
+	char text[1024], label[32], origin[32];
+};
+
+static void hear(void *arg, const struct gmm_casualty *casualty)
 {
-	struct gmm_binding binding = { .size = sizeof(binding) };
-	struct gmm_tensor in, work, out;
-	struct gmm_graph *graph;
+	struct heard *heard = arg;
 
-	OK(gmm_graph_save(capture(RIG, 1).graph, scratch("g")));
-	rig_close(RIG);
-	rig_open(RIG, NULL);
-	out = words(RIG, SIZE, GMM_HOST);
-	work = words_at(words(RIG, 2 * SIZE, GMM_DEVICE).id, 4, SIZE);
-	in = patterned(RIG, SIZE, GMM_DEVICE, 5);
-
-	OK(gmm_graph_load(GMM, scratch("g"), NULL, &graph));
-	OK(gmm_graph_binding(graph, 2, &binding));
-	EXPECT_STREQ("out", binding.name);
-	EXPECT_EQ(GMM_WRITE, binding.access);
-	EXPECT_EQ(0, binding.tensor.id);
-	EXPECT_EQ(-ENOENT, gmm_graph_binding(graph, 3, &binding));
-
-	OK(gmm_graph_bind(graph, LIST(NAMES("out", "in"), out, in), 0));
-	FAILS(ESTALE, "\"work\" is not bound", gmm_graph_launch(graph, STREAM));
-	OK(gmm_graph_bind(graph, LIST(NAMES("work"), work), 0));
-	OK(gmm_graph_launch(graph, STREAM));
-	EXPECT_TRUE(holds_pattern(RIG, &out, 5));
+	heard->count++;
+	heard->last = *casualty;
+	snprintf(heard->text, sizeof(heard->text), "%s", casualty->text);
+	snprintf(heard->label, sizeof(heard->label), "%s", casualty->label ?: "(none)");
+	snprintf(heard->origin, sizeof(heard->origin), "%s", casualty->origin ?: "(none)");
 }
 
-TEST_F(graph, only_a_gpu_takes_kernels_from_the_file)
+TEST_F(graph, the_report_has_the_facts_with_an_origin_and_without)
 {
-	struct gmm_graph *graph;
-	struct gmm *bare;
+	const struct gmm_alloc_opts *noted = GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE,
+						      .label = "x\033[2J", .origin = "model.c:7");
+	struct model m = capture(RIG, 1);
+	char *addr = address(RIG, m.in.id), want[256];
+	struct heard heard = {};
+	gmm_id id, tenant;
 
-	OK(gmm_graph_save(capture(RIG, 1).graph, scratch("g")));
-	OK(gmm_open(NULL, &bare));
-	if (RIG->gpu) {
-		OK(gmm_graph_load(bare, scratch("g"), NULL, &graph));
-	} else {
-		FAILS(ENOENT, "kernel \"axpy\"", gmm_graph_load(bare, scratch("g"), NULL, &graph));
-	}
-	gmm_close(bare);
+	OK(gmm_graph_check(m.graph, hear, &heard));
+	OK(gmm_free(GMM, m.in.id));
+	FAILS(ESTALE, "\"in\" is dead", gmm_graph_check(m.graph, hear, &heard));
+	snprintf(
+		want, sizeof(want),
+		"binding \"in\" is dead: storage %#lx was freed, and its address %p holds no storage now",
+		m.in.id, addr);
+	EXPECT_STREQ(want, heard.text);
+	EXPECT_TRUE(heard.count == 1 && !heard.last.new_id && !heard.last.origin);
+
+	OK(gmm_alloc(GMM, SIZE, noted, &id));
+	OK(gmm_graph_bind(m.graph, LIST(NAMES("in"), words_at(id, 0, SIZE)), 0));
+	addr = address(RIG, id);
+	OK(gmm_free(GMM, id));
+	tenant = words(RIG, SIZE, GMM_DEVICE).id;
+	ASSERT_EQ(addr, address(RIG, tenant));
+	EXPECT_EQ(-ESTALE, gmm_graph_check(m.graph, hear, &heard));
+	EXPECT_TRUE(heard.last.old_id == id && heard.last.old_address == addr);
+	EXPECT_TRUE(heard.last.new_id == tenant && heard.last.new_address == addr);
+	EXPECT_EQ(GMM_FATE_FREED, heard.last.fate);
+	EXPECT_STREQ("x\033[2J", heard.label);
+	EXPECT_STREQ("model.c:7", heard.origin);
+	EXPECT_NE(NULL,
+		  strstr(heard.text, "\"x\\x1b[2J\" (from model.c:7) was freed, and its address"));
 }
 
-TEST_F(graph, damaged_files_are_refused_before_anything_runs)
+TEST_F(graph, the_report_lists_every_binding_however_many)
 {
-	static const struct {
-		const char *from, *to, *message;
-	} edits[] = {
-		{ "\"offset\":2048", "\"offset\":2052", "outside binding \"work\"" },
-		{ "\"offset\":2048", "\"offset\":-204", "outside binding" },
-		{ "\"binding\":2", "\"binding\":3", "no binding 3" },
-		{ "\"kernel\":0", "\"kernel\":1", "no kernel 1" },
-		{ "\"op\":\"fill\"", "\"op\":\"frob\"", "\"frob\" is unknown" },
-		{ "\"op\":\"copy\"", "\"op\":\"fill\"", "args" },
-		{ "\"args\":\"00", "\"args\":\"zz", "hex" },
-		{ "\"name\":\"work\"", "\"name\":\"out\" ", "two bindings" },
-		{ "\"strides\":[1]", "\"strides\":[ ]", "strides" },
-		{ "\"nodes\"", "\"nodez\"", "lacks" },
-		{ "{\"bindings\"", "[\"bindings\"", "JSON" },
-		{ "\"manifest\"", "\"manifast\"", "missing" },
-		{ "\"graph\"", "\"grape\"", "not a graph" },
-	};
+	struct gmm_tensor all = words(RIG, 4000, GMM_DEVICE), tensors[1000];
+	static char text[1000][8];
+	const char *names[1000];
+	struct heard heard = {};
 	struct gmm_graph *graph;
 
-	OK(gmm_graph_save(capture(RIG, 1).graph, scratch("g")));
-	for (size_t i = 0; i < ARRAY_SIZE(edits); i++) {
-		size_t size, length = strlen(edits[i].from);
-		char *bytes = read_file(scratch("g"), &size);
-		char *at = memmem(bytes, size, edits[i].from, length);
-
-		ASSERT_NE(NULL, at) TH_LOG("%s", edits[i].from);
-		memcpy(at, edits[i].to, length);
-		write_file(scratch("bad"), bytes, size);
-		free(bytes);
-		FAILS(EBADMSG, edits[i].message, gmm_graph_load(GMM, scratch("bad"), NULL, &graph));
+	for (size_t i = 0; i < 1000; i++) {
+		snprintf(text[i], sizeof(text[i]), "w%zu", i);
+		names[i] = text[i];
+		tensors[i] = words_at(all.id, 4 * i, 4);
 	}
+	OK(gmm_capture_begin(STREAM));
+	OK(gmm_capture_end(STREAM, &(struct gmm_list){ 1000, tensors, names }, NULL, &graph));
+	OK(gmm_free(GMM, all.id));
+	FAILS(ESTALE, "gmm_graph_check() lists 992 more", gmm_graph_launch(graph, STREAM));
+	EXPECT_EQ(-ESTALE, gmm_graph_check(graph, hear, &heard));
+	EXPECT_EQ(1000, heard.count);
+	EXPECT_NE(NULL, strstr(heard.text, "\"w999\""));
+}
+
+TEST_F(graph, an_overwritten_output_is_told_from_a_fresh_one)
+{
+	struct model m = capture(RIG, 1);
+	struct gmm_output first, second;
+
+	FAILS(EINVAL, "no launch", gmm_graph_output(m.graph, "out", &first));
+	OK(gmm_graph_launch(m.graph, STREAM));
+	OK(gmm_graph_output(m.graph, "out", &first));
+	FAILS(EINVAL, "no launch", gmm_graph_output(m.graph, "in", &second));
+	OK(gmm_output_check(GMM, &first));
+
+	OK(gmm_graph_launch(m.graph, STREAM));
+	OK(gmm_graph_output(m.graph, "out", &second));
+	FAILS(ESTALE, "written since", gmm_output_check(GMM, &first));
+
+	OK(gmm_graph_bind(m.graph, LIST(NAMES("out"), words(RIG, SIZE, GMM_HOST)), 0));
+	FAILS(EINVAL, "no launch", gmm_graph_output(m.graph, "out", &first));
+	OK(gmm_graph_launch(m.graph, STREAM));
+	OK(gmm_output_check(GMM, &second));
+	OK(gmm_touch(GMM, m.out.id));
+	EXPECT_EQ(-ESTALE, gmm_output_check(GMM, &second));
+}
+
+/* A producer's buffer takes the place of the one that a consumer was captured with. */
+TEST_F(graph, a_rebinding_reaches_later_launches_only_and_updates_in_place)
+{
+	struct model m = capture(RIG, 1);
+	struct gmm_tensor produced = patterned(RIG, SIZE, GMM_DEVICE, 2);
+	struct gmm_tensor out = words(RIG, SIZE, GMM_HOST);
+	const char *setting = getenv("CUDA_DOUBLE");
+	bool refused = setting && strstr(setting, "update_refused");
+
+	gate_close(RIG, 10000);
+	OK(gmm_graph_launch(m.graph, STREAM));
+	OK(gmm_free(GMM, m.in.id));
+	OK(gmm_graph_bind(m.graph, LIST(NAMES("in", "out"), produced, out), 0));
+	OK(gmm_graph_launch(m.graph, STREAM));
+	gate_open();
+	EXPECT_TRUE(holds_pattern(RIG, &m.out, 1) && holds_pattern(RIG, &out, 2));
+	EXPECT_EQ(RIG->gpu && !refused, graph_info(m.graph).updates);
+	EXPECT_EQ(RIG->gpu * (1 + refused), graph_info(m.graph).instantiations);
+
+	/* A copy to another kind of memory is more than an update can do. */
+	out = words(RIG, SIZE, GMM_DEVICE);
+	OK(gmm_graph_bind(m.graph, LIST(NAMES("out"), out), 0));
+	OK(gmm_graph_launch(m.graph, STREAM));
+	EXPECT_TRUE(holds_pattern(RIG, &out, 2));
+	EXPECT_EQ(3, graph_info(m.graph).launches);
+}
+
+TEST_F(graph, a_pinned_temporary_that_was_dropped_is_not_read_again)
+{
+	struct gmm_tensor temporary = patterned(RIG, SIZE, GMM_HOST, 1), next;
+	struct gmm_tensor dst = patterned(RIG, SIZE, GMM_DEVICE, 0);
+	void *addr = address(RIG, temporary.id);
+	struct gmm_graph *graph;
+
+	OK(gmm_capture_begin(STREAM));
+	OK(gmm_copy(STREAM, &dst, &temporary));
+	OK(gmm_capture_end(STREAM, LIST(NAMES("dst", "src"), dst, temporary), NULL, &graph));
+	OK(gmm_free(GMM, temporary.id));
+	next = patterned(RIG, SIZE, GMM_HOST, 2);
+	ASSERT_EQ(addr, address(RIG, next.id));
+	FAILS(ESTALE, "now holds", gmm_graph_launch(graph, STREAM));
+	EXPECT_TRUE(holds_pattern(RIG, &dst, 0));
+}
+
+TEST_F(graph, a_local_vector_has_no_id_or_a_dead_one)
+{
+	struct gmm_tensor dst = words(RIG, SIZE, GMM_DEVICE), src = words_at(0, 0, SIZE);
+	void *vector = calloc(1, SIZE);
+	struct gmm_graph *graph;
+
+	OK(gmm_capture_begin(STREAM));
+	src.offset = (uintptr_t)vector;
+	FAILS(ESTALE, "no id at all", gmm_copy(STREAM, &dst, &src));
+	EXPECT_EQ(-ESTALE, gmm_capture_end(STREAM, LIST(NAMES("dst"), dst), NULL, &graph));
+
+	OK(gmm_capture_begin(STREAM));
+	src = adopted(RIG, vector, SIZE, 0);
+	OK(gmm_copy(STREAM, &dst, &src));
+	OK(gmm_capture_end(STREAM, LIST(NAMES("dst", "vector"), dst, src), NULL, &graph));
+	OK(gmm_free(GMM, src.id));
+	free(vector);
+	FAILS(ESTALE, "\"vector\" is dead", gmm_graph_launch(graph, STREAM));
 }
 
 TEST_HARNESS_MAIN

@@ -70,6 +70,62 @@ TEST_F(interop, work_on_an_adopted_stream_runs_in_order)
 	      gmm_stream_adopt(GMM, (void *)2, &(struct gmm_stream *){ NULL }));
 }
 
+static void own_kernel(struct gmm_tensor y, struct rig *rig, void *custream, void **module)
+{
+	struct axpy_args args = { address(rig, y.id), 1, address(rig, y.id) };
+	void *function, *params[] = { &(uint64_t){ 1 }, &args };
+
+	CU(cuModuleLoadData, module, axpy_def().image);
+	CU(cuModuleGetFunction, &function, *module, "axpy");
+	CU(cuLaunchKernel, function, 1, 1, 1, 1, 1, 1, 0, custream, params, NULL);
+}
+
+TEST_F(interop, foreign_work_in_a_capture_is_refused_by_name)
+{
+	struct gmm_tensor a = patterned(RIG, MIB, GMM_DEVICE, 1),
+			  b = patterned(RIG, MIB, GMM_DEVICE, 2);
+	struct gmm_stream *shared = adopted_stream(RIG, self->custream);
+	const struct gmm_list *list = LIST(NAMES("a", "b"), a, b);
+	struct gmm_graph *graph;
+	struct gmm_event fork;
+	void *module, *handle;
+	int version;
+
+	OK(gmm_capture_begin(shared));
+	own_copy(RIG, b, a, self->custream);
+	FAILS(EOPNOTSUPP, "a copy was put on the CUstream",
+	      gmm_capture_end(shared, list, NULL, &graph));
+
+	/* On a stream that has joined, and on one that is shared only during the capture. */
+	CU(cuDriverGetVersion, &version);
+	for (int late = 0; late < 2; late++) {
+		OK(gmm_capture_begin(STREAM));
+		OK(gmm_event_record(STREAM, &fork));
+		OK(gmm_stream_wait(shared, &fork));
+		handle = self->custream;
+		if (late)
+			OK(gmm_stream_handle(STREAM, &handle));
+		own_kernel(b, RIG, handle, &module);
+		FAILS(EOPNOTSUPP, version >= 12030 ? "kernel \"axpy\"" : "a kernel",
+		      gmm_capture_end(STREAM, list, NULL, &graph));
+		CU(cuModuleUnload, module);
+	}
+	OK(gmm_stream_sync(shared));
+	EXPECT_TRUE(holds_pattern(RIG, &b, 2));
+
+	OK(gmm_capture_begin(shared));
+	OK(gmm_copy(shared, &b, &a));
+	OK(gmm_capture_end(shared, list, NULL, &graph));
+	OK(gmm_graph_launch(graph, shared));
+	OK(gmm_stream_sync(shared));
+	EXPECT_TRUE(holds_pattern(RIG, &b, 1));
+
+	FAILS(EOPNOTSUPP, "legacy", gmm_capture_begin(adopted_stream(RIG, NULL)));
+	OK(gmm_capture_begin(shared));
+	OK(gmm_stream_destroy(shared));
+	CU(cuStreamSynchronize, self->custream);
+}
+
 TEST_F(interop, an_event_covers_the_callers_own_work)
 {
 	struct gmm_tensor a = patterned(RIG, MIB, GMM_DEVICE, 1), b = words(RIG, MIB, GMM_DEVICE);

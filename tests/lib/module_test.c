@@ -241,6 +241,39 @@ TEST_F(module, a_graph_is_refused_after_a_remap_but_not_after_a_false_alarm)
 	EXPECT_TRUE(holds_pattern(RIG, &dst, 1));
 }
 
+/* With so many, a launch asks the module's ring what has changed, and looks at no other. */
+TEST_F(module, one_remap_among_many_bindings_is_found)
+{
+	const size_t page = getpagesize();
+	struct gmm_tensor tensors[100];
+	const char *names[100];
+	struct gmm_graph *graph;
+	char text[100][8];
+	void *stranger;
+
+	for (size_t i = 0; i < ARRAY_SIZE(tensors); i++) {
+		snprintf(text[i], sizeof(text[i]), "w%zu", i);
+		names[i] = text[i];
+		tensors[i] = adopted(RIG, map(NULL, page), page, 0);
+	}
+	OK(gmm_capture_begin(STREAM));
+	OK(gmm_capture_end(STREAM, &(struct gmm_list){ 100, tensors, names }, NULL, &graph));
+	for (size_t i = 0; i < ARRAY_SIZE(tensors); i += 9) {
+		void *addr = address(RIG, tensors[i].id);
+
+		OK(gmm_graph_launch(graph, STREAM));
+		stranger = map(NULL, page);
+		adopted(RIG, stranger, page, 0);
+		map(stranger, page);
+		OK(gmm_graph_launch(graph, STREAM));
+		OK(gmm_stream_sync(STREAM));
+
+		map(addr, page);
+		FAILS(ESTALE, names[i], gmm_graph_launch(graph, STREAM));
+		OK(gmm_graph_bind(graph, LIST(&names[i], adopted(RIG, addr, page, 0)), 0));
+	}
+}
+
 TEST_F(module, a_graph_follows_watched_storage_to_its_new_pages)
 {
 	char *buffer = map_file(PROT_RW);

@@ -282,7 +282,7 @@ TEST_F(order, an_event_orders_two_contexts)
 
 TEST_F(order, wrong_events_are_refused)
 {
-	struct gmm_event event = { STREAM, UINT64_MAX };
+	struct gmm_event event = { STREAM, INT64_MAX };
 	struct gmm_graph *graph;
 
 	FAILS(EINVAL, "gmm_event_record()", gmm_event_sync(&event));
@@ -290,8 +290,8 @@ TEST_F(order, wrong_events_are_refused)
 
 	OK(gmm_event_record(self->other, &event));
 	OK(gmm_capture_begin(STREAM));
-	FAILS(EBUSY, "takes no events", gmm_stream_wait(STREAM, &event));
-	FAILS(EBUSY, "takes no events",
+	FAILS(EBUSY, "outside its capture", gmm_stream_wait(STREAM, &event));
+	FAILS(EBUSY, "outside its capture",
 	      gmm_capture_end(STREAM, &(struct gmm_list){}, NULL, &graph));
 }
 
