@@ -152,7 +152,8 @@ def high_water(pid):
         return sum(int(line.split()[1]) << 10 for line in status if line.startswith("VmHWM"))
 
 
-def test_memory_is_far_below_the_size_of_a_tensor(tmp_path):
+def test_memory_is_far_below_the_size_of_a_tensor(tmp_path, monkeypatch):
+    monkeypatch.setenv("ASAN_OPTIONS", "quarantine_size_mb=0")
     source, peak = reference.write_zeroes(tmp_path / "a", 512 << 20), 0
     command = [BUILD / "bin/gmm", "convert", source, tmp_path / "b", "--dtype", "f16"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
@@ -160,7 +161,7 @@ def test_memory_is_far_below_the_size_of_a_tensor(tmp_path):
             peak = max(peak, high_water(child.pid))
             time.sleep(0.002)
     assert child.returncode == 0
-    assert 0 < peak < 100 << 20
+    assert 0 < peak < 64 << 20
 
 
 def test_an_interruption_leaves_nothing_behind(tmp_path):
