@@ -24,6 +24,10 @@ $(O)/tests/lib/module_test: $(call objects,tests/kmod/stress.c)
 $(O)/tests/lib/cast_test: $(call objects,tests/cast/exact.c)
 $(O)/tests/lib/cast_test $(O)/tests/lib/waste_test: private LIBS += -lm
 
+# These save to a disk of their own making.
+$(patsubst %,$(O)/tests/lib/%_test,async bulk commit save writer): \
+	$(call objects,tests/lib/disk.c tests/lib/saved.c)
+
 # This one reaches inside, so it is linked with the library's objects.
 $(O)/obj/tests/lib/internal_test.o: private FLAGS += $(LIB_FLAGS)
 $(O)/tests/lib/internal_test: private LIBS += $(LIB_LIBS)

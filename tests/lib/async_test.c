@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Saves in the background. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+
+#include "fixture.h"
+#include "saved.h"
+
+SAVE_FIXTURE(async, GMM_OPTS(gmm_opts, .threads = 3))
+
+static _Atomic unsigned int pause_ms;
+static pthread_t caller;
+
+/* Holds up every thread but the test's own. */
+static void linger(const char *call, size_t size)
+{
+	while (pause_ms && !pthread_equal(pthread_self(), caller) && !strcmp(call, "create")) {
+		unsigned int left = pause_ms;
+
+		usleep(1000);
+		if (left)
+			atomic_compare_exchange_strong(&pause_ms, &left, left - 1);
+	}
+}
+
+/* Until resume(), or for @ms at most. */
+static void pause_saves(unsigned int ms)
+{
+	caller = pthread_self();
+	pause_ms = ms;
+	disk.hook = linger;
+}
+
+static void resume(void)
+{
+	pause_ms = 0;
+}
+
+#define UNTIL_RESUMED 20000
+
+TEST_F(async, later_changes_do_not_reach_the_file)
+{
+	struct gmm_saving *saving;
+	uint32_t caveats = ~0U;
+	struct model model;
+
+	model_init(RIG, &model, 1);
+	pause_saves(UNTIL_RESUMED);
+	OK(gmm_save_async(STREAM, scratch("a"), &model.list, SAVE_OPTS(.caveats = &caveats),
+			  &saving));
+	memset(address(RIG, model.tensors[0].id), 0, 100);
+	OK(gmm_fill(STREAM, &model.tensors[1], &(uint32_t){ 0 }));
+	OK(gmm_stream_sync(STREAM));
+	OK(gmm_free(GMM, model.tensors[2].id));
+	memset(&model, 0xff, sizeof(model));
+	EXPECT_EQ(0, gmm_saving_done(saving));
+	EXPECT_EQ(0, scratch_files());
+
+	resume();
+	while (!gmm_saving_done(saving))
+		usleep(1000);
+	EXPECT_EQ(1, version_at(RIG, scratch("a")));
+	OK(gmm_saving_wait(saving));
+	EXPECT_EQ(0, caveats);
+}
+
+TEST_F(async, the_files_are_those_of_a_blocking_save)
+{
+	struct gmm_tensor base = patterned(RIG, 5 * MIB, GMM_DEVICE, 1);
+	const struct gmm_list *list =
+		LIST(NAMES("a", "b", "c", "tie"), { base.id, 1, GMM_U8, 1, { 3 }, { 2 } },
+		     { base.id, 0, GMM_F64, 2, { 90, 700 }, { 1, 90 } }, base, base);
+	struct gmm_saving *saving;
+
+	for (uint64_t shard_size = 0; shard_size <= 1; shard_size++) {
+		const struct gmm_save_opts *opts =
+			SAVE_OPTS(.shard_size = shard_size, .metadata = NAMES("k", "v", NULL));
+
+		OK(gmm_save(GMM, scratch("1"), list, opts));
+		OK(gmm_save_async(STREAM, scratch("2"), list, opts, &saving));
+		OK(gmm_saving_wait(saving));
+		EXPECT_TRUE(same_contents(scratch("1"), scratch("2")));
+		remove_tree(scratch("1"));
+		remove_tree(scratch("2"));
+	}
+}
+
+/* gmm does not know that the kernel writes the tensor, which only the stream's order covers. */
+TEST_F(async, the_snapshot_follows_the_streams_work)
+{
+	struct gmm_tensor x = filled_on(RIG, STREAM, 64, 1), seen = words_at(0, 0, 4);
+	uint32_t *wrong = verdict(RIG);
+	struct gmm_saving *saving;
+	struct gmm_list *loaded;
+
+	OK(gmm_lookup(GMM, wrong, &seen.id, &seen.offset));
+	gate_close(RIG, 100);
+	OK(queue_expect(RIG, STREAM, x, 2, wrong));
+	OK(gmm_save_async(STREAM, scratch("a"), LIST(NAMES("t"), seen), NULL, &saving));
+	OK(gmm_saving_wait(saving));
+	OK(gmm_load(GMM, scratch("a"), NULL, &loaded));
+	EXPECT_NE(0, *(uint32_t *)address(RIG, loaded->tensors[0].id));
+	gmm_unload(GMM, loaded);
+}
+
+TEST_F(async, saves_commit_in_the_order_of_the_calls)
+{
+	struct gmm_saving *savings[4];
+	struct model model;
+
+	pause_saves(UNTIL_RESUMED);
+	for (int i = 0; i < 4; i++) {
+		model_init(RIG, &model, i + 1);
+		/* Only the first makes the folder that the others name. */
+		OK(gmm_save_async(STREAM, scratch("m"), &model.list,
+				  SAVE_OPTS(.shard_size = i % 2 ? 0 : MODEL_SHARD), &savings[i]));
+	}
+	resume();
+	for (int i = 4; i--;) {
+		OK(gmm_saving_wait(savings[i]));
+		EXPECT_EQ(4, version_at(RIG, scratch("m")));
+	}
+	EXPECT_STREQ("model.safetensors ", listing(scratch("m")));
+}
+
+TEST_F(async, a_blocking_save_waits_only_for_its_own_path)
+{
+	struct gmm_saving *saving;
+	struct model old, new;
+
+	model_init(RIG, &old, 1);
+	model_init(RIG, &new, 2);
+	pause_saves(UNTIL_RESUMED);
+	OK(gmm_save_async(STREAM, scratch("a"), &old.list, NULL, &saving));
+	OK(gmm_save(GMM, scratch("ab"), &new.list, NULL));
+	EXPECT_EQ(0, gmm_saving_done(saving));
+	resume();
+	OK(gmm_saving_wait(saving));
+
+	ASSERT_EQ(0, symlink(".", scratch("link")));
+	for (int writer = 0; writer < 2; writer++) {
+		pause_ms = 200;
+		OK(gmm_save_async(STREAM, scratch(""), &old.list, NULL, &saving));
+		OK(writer ? model_write(RIG, scratch("link"), &new, NULL) :
+			    gmm_save(GMM, scratch("link/model.safetensors"), &new.list, NULL));
+		OK(gmm_saving_wait(saving));
+		EXPECT_EQ(2, version_at(RIG, scratch("")));
+	}
+}
+
+TEST_F(async, over_budget_it_blocks_and_keeps_the_order)
+{
+	uint32_t caveats = 0;
+	const struct gmm_save_opts *opts = SAVE_OPTS(.snapshot_bytes = MIB, .caveats = &caveats);
+	struct gmm_saving *first, *second;
+	struct model old, new;
+
+	model_init(RIG, &old, 1);
+	model_init(RIG, &new, 2);
+	pause_saves(UNTIL_RESUMED);
+	OK(gmm_save_async(STREAM, scratch("a"), &old.list, opts, &first));
+	pause_ms = 300;
+	OK(gmm_save_async(STREAM, scratch("a"), &new.list, opts, &second));
+	EXPECT_EQ(2, version_at(RIG, scratch("a")));
+	OK(gmm_saving_wait(second));
+	EXPECT_EQ(GMM_SAVED_BLOCKING, caveats);
+
+	/* The budget is back, although nobody has waited for the first. */
+	OK(gmm_save_async(STREAM, scratch("a"), &old.list, opts, &second));
+	OK(gmm_saving_wait(second));
+	EXPECT_EQ(0, caveats);
+	OK(gmm_saving_wait(first));
+}
+
+TEST_F(async, so_it_does_when_the_pool_is_full)
+{
+	struct gmm_tensor one = patterned(RIG, 4, GMM_HOST, 1);
+	struct gmm_saving *saving;
+	uint32_t caveats = 0;
+
+	one.shape[0] = 2 * MIB;
+	one.strides[0] = 0;
+	OK(gmm_pool_limit(GMM, GMM_HOST, pool_info(RIG, GMM_HOST).reserved));
+	OK(gmm_save_async(STREAM, scratch("a"), LIST(NAMES("t"), one),
+			  SAVE_OPTS(.caveats = &caveats), &saving));
+	EXPECT_EQ(1, gmm_saving_done(saving));
+	OK(gmm_saving_wait(saving));
+	EXPECT_EQ(GMM_SAVED_BLOCKING, caveats);
+}
+
+TEST_F(async, the_handle_reports_errors)
+{
+	struct gmm_saving *failing, *next;
+	struct model model;
+	uint64_t used;
+
+	model_init(RIG, &model, 1);
+	used = pool_info(RIG, GMM_HOST).used;
+	FAILS(EEXIST, "named \"x\"",
+	      gmm_save_async(STREAM, scratch("a"),
+			     LIST(NAMES("x", "x"), model.tensors[0], model.tensors[1]), NULL,
+			     &next));
+	disk.accident = DISK_FULL;
+	disk.accident_at = 1;
+	OK(gmm_save_async(STREAM, scratch("a"), &model.list, NULL, &failing));
+	OK(gmm_save_async(STREAM, scratch("b"), &model.list, NULL, &next));
+	OK(gmm_saving_wait(next));
+	FAILS(ENOSPC, "/a: cannot create a file in its folder: No space", gmm_saving_wait(failing));
+	EXPECT_STREQ("b ", listing(scratch("")));
+	EXPECT_EQ(used, pool_info(RIG, GMM_HOST).used);
+}
+
+TEST_F(async, closing_waits_and_a_relative_path_stays_put)
+{
+	struct gmm_saving *saving;
+	struct model model;
+	int status;
+
+	model_init(RIG, &model, 1);
+	ASSERT_EQ(0, mkdir(scratch("elsewhere"), 0777) || chdir(scratch("")));
+	pause_saves(UNTIL_RESUMED);
+	OK(gmm_save_async(STREAM, "a", &model.list, NULL, &saving));
+	OK(gmm_save_async(STREAM, "b", &model.list, NULL, &saving));
+	ASSERT_EQ(0, chdir("elsewhere"));
+	if (!fork())
+		_exit(gmm_saving_done(saving) != -ECHILD || gmm_saving_wait(saving) != -ECHILD);
+	wait(&status);
+	EXPECT_EQ(0, status);
+
+	pause_ms = 100;
+	rig_close(RIG);
+	EXPECT_STREQ("a b elsewhere ", listing(scratch("")));
+}
+
+TEST_HARNESS_MAIN

@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: GPL-2.0
+#undef _FORTIFY_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "disk.h"
+
+#define INDEX "model.safetensors.index.json"
+#define MAX_DIRTY 1024
+
+struct disk disk;
+
+/* The files and folders that have changed since their last fsync(). */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static ino_t dirty[MAX_DIRTY];
+static size_t nr_dirty;
+
+void disk_reset(void)
+{
+	disk = (struct disk){};
+	nr_dirty = 0;
+}
+
+bool disk_is_durable(void)
+{
+	return !disk.hazard && !nr_dirty;
+}
+
+enum booking {
+	ASK,
+	SOIL,
+	CLEAN,
+};
+
+/* Returns whether it was dirty. */
+static bool book(int fd, const char *name, enum booking what)
+{
+	struct stat st;
+	size_t at = 0;
+	bool was;
+
+	if (fstatat(fd, name, &st, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW))
+		return false;
+	pthread_mutex_lock(&lock);
+	while (at < nr_dirty && dirty[at] != st.st_ino)
+		at++;
+	was = at < nr_dirty;
+	if (was && what == CLEAN)
+		dirty[at] = dirty[--nr_dirty];
+	else if (!was && what == SOIL && nr_dirty < MAX_DIRTY)
+		dirty[nr_dirty++] = st.st_ino;
+	pthread_mutex_unlock(&lock);
+	return was;
+}
+
+static int refuse(int err)
+{
+	errno = err;
+	return -1;
+}
+
+/* True, with errno set, if the step is to fail. */
+static bool step(const char *call, size_t size)
+{
+	if (disk.hook)
+		disk.hook(call, size);
+	if (++disk.steps != disk.accident_at)
+		return false;
+	if (disk.accident == DISK_KILL)
+		raise(SIGKILL);
+	errno = disk.accident == DISK_FULL ? ENOSPC : EIO;
+	return true;
+}
+
+int openat(int folder, const char *name, int flags, ...)
+{
+	bool unnamed = (flags & O_TMPFILE) == O_TMPFILE;
+	mode_t mode = 0;
+	va_list args;
+
+	if (unnamed && disk.lacks & NO_TMPFILE)
+		return refuse(EOPNOTSUPP);
+	if (unnamed || flags & O_CREAT) {
+		va_start(args, flags);
+		mode = va_arg(args, mode_t);
+		va_end(args);
+		if (step("create", 0))
+			return -1;
+	}
+	return syscall(SYS_openat, folder, name, flags, mode);
+}
+
+int mkdir(const char *path, mode_t mode)
+{
+	char above[4096];
+
+	if (step("mkdir", 0) || mkdirat(AT_FDCWD, path, mode))
+		return -1;
+	snprintf(above, sizeof(above), "%s/..", path);
+	book(AT_FDCWD, above, SOIL);
+	return 0;
+}
+
+int fallocate(int fd, int mode, off_t offset, off_t size)
+{
+	if (disk.lacks & NO_FALLOCATE)
+		return refuse(ENOSYS);
+	return step("fallocate", 0) ? -1 : syscall(SYS_fallocate, fd, mode, offset, size);
+}
+
+int ftruncate(int fd, off_t size)
+{
+	return disk.lacks & NO_FALLOCATE ? refuse(ENOSYS) : syscall(SYS_ftruncate, fd, size);
+}
+
+/* The library's spool is not on the mount, and is the only file that it opens for reading too. */
+static bool is_on_mount(int fd)
+{
+	return (fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY;
+}
+
+ssize_t pwritev(int fd, const struct iovec *iov, int count, off_t offset)
+{
+	const char *bytes = iov->iov_base;
+	size_t size = iov->iov_len;
+
+	if (step("write", size))
+		return -1;
+	if (is_on_mount(fd)) {
+		if (disk.lacks & NO_SEEKING && offset != lseek(fd, 0, SEEK_END))
+			return refuse(EINVAL);
+		book(fd, "", SOIL);
+	}
+	if (disk.most_per_write && disk.steps % 3 == 0)
+		return refuse(EINTR);
+	if (disk.most_per_write && size > disk.most_per_write)
+		size = disk.most_per_write;
+	if (disk.sparse && !bytes[0] && !memcmp(bytes, bytes + 1, size - 1))
+		return size;
+	return pwrite(fd, bytes, size, offset);
+}
+
+int fsync(int fd)
+{
+	if (step("fsync", 0))
+		return -1;
+	disk.syncs++;
+	book(fd, "", CLEAN);
+	return 0;
+}
+
+int linkat(int from_folder, const char *from, int folder, const char *name, int flags)
+{
+	if (step("link", 0) || syscall(SYS_linkat, from_folder, from, folder, name, flags))
+		return -1;
+	book(folder, name, SOIL);
+	return 0;
+}
+
+int renameat(int from_folder, const char *from, int folder, const char *name)
+{
+	bool fails;
+
+	if (disk.lacks & NO_RENAME)
+		return refuse(ENOSYS);
+	fails = step("rename", 0);
+	if (fails && disk.accident != DISK_LOST_REPLY)
+		return -1;
+	if (*name != '.') {
+		if (book(from_folder, from, ASK))
+			disk.hazard = "a file got its name before its data was durable";
+		if (book(folder, "", SOIL) && !strcmp(name, INDEX))
+			disk.hazard = "the index got its name before its shards' were durable";
+	}
+	if (renameat2(from_folder, from, folder, name, 0))
+		return -1;
+	return fails ? refuse(EIO) : 0;
+}
+
+int unlinkat(int folder, const char *name, int flags)
+{
+	bool hides = !strcmp(name, INDEX) || !strcmp(name, "model.safetensors");
+
+	if (step("unlink", 0))
+		return -1;
+	book(folder, name, CLEAN);
+	if (syscall(SYS_unlinkat, folder, name, flags))
+		return -1;
+	if (*name != '.' && book(folder, "", hides ? SOIL : ASK))
+		disk.hazard = "an old file went before the commit was durable";
+	return 0;
+}
+
+int usleep(useconds_t us)
+{
+	if (!disk.hurried)
+		return nanosleep(&(struct timespec){ us / 1000000, us % 1000000 * 1000L }, NULL);
+	disk.naps++;
+	return 0;
+}

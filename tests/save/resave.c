@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Saves a file's tensors again from the device, for tests/python to read. A matrix
+ * called "w" gets the views "w.tied", "w.turned" and "w.head", its first two rows.
+ */
+#include <err.h>
+#include <stdlib.h>
+
+#include <libgmm.h>
+
+#define MAX_TENSORS 64
+
+static void check(int ret)
+{
+	if (ret)
+		errx(1, "%s", gmm_last_error());
+}
+
+int main(int argc, char **argv)
+{
+	static struct gmm_tensor tensors[MAX_TENSORS + 3];
+	const char *names[MAX_TENSORS + 3] = { "w.tied", "w.turned", "w.head" };
+	const struct gmm_tensor *w;
+	struct gmm_list *loaded;
+	struct gmm *gmm;
+
+	if (argc != 5)
+		errx(2, "usage: resave SOURCE DESTINATION SHARD_SIZE FLAGS");
+	check(gmm_open(NULL, &gmm));
+	check(gmm_load(gmm, argv[1], GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE), &loaded));
+	w = gmm_list_find(loaded, "w");
+	if (!w || w->ndim != 2 || loaded->count > MAX_TENSORS)
+		errx(1, "the file needs a matrix \"w\", and at most %d tensors", MAX_TENSORS);
+
+	tensors[0] = tensors[2] = *w;
+	tensors[1] = (struct gmm_tensor){
+		w->id, 0, w->dtype, 2, { w->shape[1], w->shape[0] }, { 1, w->shape[1] }
+	};
+	tensors[2].shape[0] = 2;
+	for (size_t i = 0; i < loaded->count; i++) {
+		tensors[3 + i] = loaded->tensors[i];
+		names[3 + i] = loaded->names[i];
+	}
+	check(gmm_save(gmm, argv[2], &(struct gmm_list){ 3 + loaded->count, tensors, names },
+		       GMM_OPTS(gmm_save_opts, .shard_size = strtoull(argv[3], NULL, 0),
+				.flags = strtoul(argv[4], NULL, 0))));
+	gmm_unload(gmm, loaded);
+	gmm_close(gmm);
+	return 0;
+}
