@@ -14,8 +14,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "file/checkpoint.h"
 #include "file/compose.h"
-#include "file/format.h"
 #include "file/io.h"
 #include "file/replace.h"
 
@@ -24,30 +24,20 @@
 #define MOST_KEPT_OPEN 64
 #define MAX_GENERATION 10000
 
-static bool has_suffix(const char *name, const char *suffix)
-{
-	size_t length = strlen(name);
-
-	return length >= strlen(suffix) && !strcmp(name + length - strlen(suffix), suffix);
-}
-
-static json_t *read_index(const struct folder *folder)
+/* NULL unless the folder has an index that can be read. */
+static json_t *read_weight_map(const struct folder *folder)
 {
 	int fd = openat(folder->fd, INDEX_NAME, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-	FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
-	char bom[3];
-	json_t *index;
+	json_t *map = NULL;
+	struct stat st;
 
-	if (!file) {
-		if (fd >= 0)
-			close(fd);
+	if (fd < 0)
 		return NULL;
-	}
-	if (fread(bom, sizeof(bom), 1, file) != 1 || memcmp(bom, "\xef\xbb\xbf", sizeof(bom)) != 0)
-		rewind(file);
-	index = json_loadf(file, 0, NULL);
-	fclose(file);
-	return index;
+	if (!fstat(fd, &st))
+		index_read(&(struct shard){ .path = INDEX_NAME, .fd = fd, .size = st.st_size },
+			   &map);
+	close(fd);
+	return map;
 }
 
 /*
@@ -56,20 +46,20 @@ static json_t *read_index(const struct folder *folder)
  */
 static int list_old_shards(const struct folder *folder, json_t **out)
 {
-	json_t *index = read_index(folder), *value;
+	json_t *map = read_weight_map(folder), *value;
 	const char *tensor;
 	int ret;
 
 	*out = json_object();
 	ret = *out ? 0 : no_memory();
-	json_object_foreach(json_object_get(index, "weight_map"), tensor, value) {
+	json_object_foreach(map, tensor, value) {
 		const char *name = json_string_value(value);
 
-		if (!ret && name && !strchr(name, '/') && has_suffix(name, ".safetensors") &&
+		if (!ret && name && !strchr(name, '/') && ends_in(name, ".safetensors") &&
 		    strcmp(name, SINGLE_NAME) != 0 && json_object_set_new(*out, name, json_null()))
 			ret = no_memory();
 	}
-	json_decref(index);
+	json_decref(map);
 	return ret;
 }
 
@@ -169,7 +159,7 @@ static int begin_file(struct replacement *r, const char *path)
 	char *folder;
 	int ret;
 
-	if (has_suffix(name, ".safetensors" INDEX_SUFFIX))
+	if (ends_in(name, ".safetensors" INDEX_SUFFIX))
 		return fail(-EINVAL, "that is the name of an index; name its folder");
 	if (strlen(name) > NAME_MAX)
 		return fail(-EINVAL, "a file's name has at most %d bytes", NAME_MAX);
