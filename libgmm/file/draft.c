@@ -72,7 +72,7 @@ int draft_open(struct draft *draft, const struct folder *folder, const char *nam
 
 int draft_sync(const struct draft *draft, const struct folder *folder)
 {
-	if (draft->fd < 0 || !folder->durable || !fsync(draft->fd))
+	if (draft->fd < 0 || !folder->durable || !TEMP_FAILURE_RETRY(fsync(draft->fd)))
 		return 0;
 	/* A mount without fsync has stored the file when close() returns. */
 	return errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP ? 0 : fail_errno("write");

@@ -109,7 +109,9 @@ int folder_open(struct folder *folder, const char *path)
 
 static int sync_names(int fd)
 {
-	return fsync(fd) && !is_refusal(errno) ? fail_errno("make the folder durable") : 0;
+	if (!TEMP_FAILURE_RETRY(fsync(fd)) || is_refusal(errno))
+		return 0;
+	return fail_errno("make the folder durable");
 }
 
 int folder_sync(const struct folder *folder)

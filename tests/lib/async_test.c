@@ -149,6 +149,24 @@ TEST_F(async, a_blocking_save_waits_only_for_its_own_path)
 	}
 }
 
+TEST_F(async, so_does_the_commit_of_a_writer_that_began_earlier)
+{
+	struct gmm_saving *saving;
+	struct gmm_writer *writer;
+	struct model old, new;
+
+	model_init(RIG, &old, 1);
+	model_init(RIG, &new, 2);
+	OK(gmm_writer_create(GMM, scratch("a"), new.entries, MODEL_TENSORS, NULL, &writer));
+	for (size_t i = 0; i < MODEL_TENSORS; i++)
+		OK(gmm_writer_put(writer, i, &new.tensors[i]));
+	pause_saves(200);
+	OK(gmm_save_async(STREAM, scratch("a"), &old.list, NULL, &saving));
+	OK(gmm_writer_commit(writer));
+	OK(gmm_saving_wait(saving));
+	EXPECT_EQ(2, version_at(RIG, scratch("a")));
+}
+
 TEST_F(async, over_budget_it_blocks_and_keeps_the_order)
 {
 	uint32_t caveats = 0;

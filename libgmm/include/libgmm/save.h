@@ -144,7 +144,7 @@ int gmm_saving_wait(struct gmm_saving *saving);
  * struct gmm_writer_entry - a tensor that a writer is to store
  * @name: Its name
  * @dtype: enum gmm_dtype
- * @ndim: Its rank, which may exceed GMM_MAX_DIMS unless it has @strides
+ * @ndim: Its rank, which may exceed GMM_MAX_DIMS unless it is a view
  * @shape: Its @ndim sizes
  * @view_of: NULL, or the name of an entry with data and the same dtype. This one is
  *	then stored as a view of that, and takes no data.
