@@ -195,16 +195,21 @@ static const char *listing(void)
 	return text;
 }
 
-/* Another process, which exits with what visit_with() gives. */
+/* Another process, which exits with the outcome. ThreadSanitizer would allow it no threads. */
 static pid_t visitor(const char *name, uint32_t pattern, gmm_progress_fn progress)
 {
+	struct gmm_list *list;
 	pid_t pid = fork();
-	struct rig rig;
+	struct gmm *gmm;
+	char *data;
 
 	if (pid)
 		return pid;
-	rig_open(&rig, GMM_OPTS(gmm_opts, .device = "host", .threads = 1));
-	_exit(visit_with(&rig, name, pattern, GMM_OPTS(gmm_load_opts, .progress = progress), NULL));
+	must(gmm_open(GMM_OPTS(gmm_opts, .device = "host", .threads = 1), &gmm));
+	must(gmm_shared_load(gmm, scratch(name), GMM_OPTS(gmm_load_opts, .progress = progress),
+			     NULL, &list));
+	must(gmm_address(gmm, list->tensors->id, (void **)&data));
+	_exit(pattern_is(data, BYTES, pattern) ? info_of(list).outcome : WRONG_DATA);
 }
 
 static int outcome_of(pid_t pid)
