@@ -174,7 +174,7 @@ static int sum_part(const struct sink *sink, const struct run *part, const char 
 		char digits[SUM_DIGITS], *place = part->sums + at / CHUNK_SIZE * SUM_DIGITS;
 
 		sum_print(digits, checksum(bytes + at, min_u64(CHUNK_SIZE, part->size - at)));
-		if (sink->recheck && memcmp(place, digits, SUM_DIGITS))
+		if (sink->recheck && memcmp(place, digits, SUM_DIGITS) != 0)
 			return fail(
 				-EIO,
 				"a tensor was written to while it was being saved; hold that back, or save asynchronously");
