@@ -62,7 +62,7 @@ struct table {
 	uint32_t dtype;
 	uint32_t flags; /* GMM_LOAD_SATURATE; GMM_LOAD_NO_VERIFY if checksums were ignored */
 	struct gmm_tensor tensors[]; /* with offsets from @data_start */
-	/* Then the files' stamps, their paths and the tensors' names. The source is the first file. */
+	/* Then the files' stamps and paths, the source's first, and the tensors' names. */
 };
 
 /* An open entry or draft. Its table is a copy in the process's own memory. */
