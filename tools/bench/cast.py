@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 from binding import DTYPES, Gmm
-from report import Ratio
+from report import Ratio, medians
 
 SIDE = 8192  # a square of F32 is 256 MiB
 ROUNDS = 15
@@ -71,7 +71,10 @@ def race(gmm: Gmm, case: Case, values: torch.Tensor) -> dict[str, list[float]]:
     src = VIEWS[case.view](empty(values.shape, case.source, case.pages).copy_(values))
     dst = empty(src.shape, case.to, case.pages)
     adopted = gmm.adopt(dst), gmm.adopt(src)
-    contenders = {"gmm": lambda: gmm.cast(*adopted), "torch": lambda: dst.copy_(src)}
+    contenders: dict[str, Callable[[], object]] = {
+        "gmm": lambda: gmm.cast(*adopted),
+        "torch": lambda: dst.copy_(src),
+    }
 
     contenders["gmm"]()
     ours = dst.view(torch.uint8).clone()
@@ -109,5 +112,13 @@ def beside_torch(build: Path) -> list[Ratio]:
     return ratios
 
 
+def hits(build: Path) -> Ratio:
+    costs = medians(build / "bench/cast", "hit")
+    print("Nanoseconds for a cache hit and its release, by the size of the source")
+    print(*(f"  {size}: {ns:.0f}" for size, ns in costs.items()))
+    spread = max(costs.values()) / min(costs.values())
+    return Ratio("a hit's highest cost over its lowest", spread, 1.25, at_most=True)
+
+
 def run(build: Path) -> list[Ratio]:
-    return beside_torch(build)
+    return [*beside_torch(build), hits(build)]
