@@ -19,3 +19,7 @@ $(O)/bench/pool: $(call objects,tools/bench/pool.c) $(LIBGMM)
 $(O)/bench/cast: private LIBS += $(LINK_LIBGMM)
 $(O)/bench/cast: $(call objects,tools/bench/cast.c) $(LIBGMM)
 	$(link)
+
+$(O)/bench/io: private LIBS += $(LINK_LIBGMM) -ldl
+$(O)/bench/io: $(call objects,tools/bench/io.c tools/bench/io_bare.c) $(LIBGMM)
+	$(link)

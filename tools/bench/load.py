@@ -1,89 +1,110 @@
 # SPDX-License-Identifier: MIT
-"""A warm load of 2 GiB into memory that the process owns, beside safetensors.
+"""Loads of 2 GiB into memory that the process owns: warm, cold, and from the shared cache.
 
-Every run is a new process, which times its own load and so leaves out its start-up. The
-contenders take turns, and the first round only warms the page cache.
-
-A virtual machine may give free memory back to its host within seconds. The first touch of such
-memory then costs more than the whole load, whoever loads. So every contender is run in two ways:
-right after as much memory has been touched and freed, which is what the target is judged on, and
-on memory as it comes.
+gmm writes the safetensors file, and verifies its checksums as it loads. The peers verify
+nothing. io_race.py has the method.
 """
 
-import json
-import mmap
 import os
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
+from dataclasses import replace
 from pathlib import Path
 
-import torch
+import io_peers
+from io_race import (
+    Contender,
+    Model,
+    Turn,
+    Work,
+    as_it_comes,
+    cold,
+    fastest,
+    fio,
+    native,
+    race,
+    take_turn,
+    warm,
+)
 from report import Ratio
-from safetensors.torch import load_file, save_file
-
-TENSORS = 300
-ELEMENTS = -(-(2 << 30) // (4 * TENSORS))
-BYTES = 4 * ELEMENTS * TENSORS
-ROUNDS = 7
-
-OURS = "gmm load"
-PEER = "safetensors load_file + clone"
-CONTENDERS = {OURS: {}, PEER: {}, "the same, THP_MEM_ALLOC_ENABLE=1": {"THP_MEM_ALLOC_ENABLE": "1"}}
-MEMORY = ["just freed", "as it comes"]
 
 
-def touch_memory() -> None:
-    with mmap.mmap(-1, BYTES * 5 // 4, mmap.MAP_PRIVATE) as memory:
-        memory.madvise(mmap.MADV_HUGEPAGE)
-        for offset in range(0, len(memory), mmap.PAGESIZE):
-            memory[offset] = 1
+def prepare(model: Model, work: Work, path: Path, required: bool = False) -> str:
+    """Does work that is neither timed nor checked. Gives the reason if it failed."""
+    writer = Contender(path.name, lambda turn: work(Turn(model, path)), path, required=required)
+    take_turn(writer, model)
+    return writer.failure
 
 
-def contend(name: str, memory: str, build: str, path: str) -> None:
-    """All start here, so that each has waited as long for PyTorch to be imported."""
-    if memory == MEMORY[0]:
-        touch_memory()
-    if name == OURS:
-        os.execl(f"{build}/bin/gmm", "gmm", "load", path, "--json", "--device=host")
-
-    # load_file() only maps the file; the clone is what brings the bytes in.
-    start = time.perf_counter()
-    owned = [tensor.clone() for tensor in load_file(path).values()]
-    seconds = time.perf_counter() - start
-    print(json.dumps({"seconds": seconds, "bytes": sum(tensor.nbytes for tensor in owned)}))
+def warm_peer(loader: io_peers.Loader, model: Model, path: Path) -> Contender:
+    if loader.format == "safetensors":
+        return Contender(loader.name, loader.work, path, warm)
+    path = path.with_name(loader.format)
+    failure = prepare(model, io_peers.saver(loader.format, durable=True), path)
+    failure = failure and f"it cannot write this model ({failure})"
+    return Contender(loader.name, loader.work, path, warm, failure=failure)
 
 
-def measure(name: str, memory: str, build: Path, path: Path) -> float:
-    command = [sys.executable, "-B", __file__, name, memory, str(build), str(path)]
-    report = json.loads(subprocess.check_output(command, env=os.environ | CONTENDERS[name]))
-    if report["bytes"] != BYTES:
-        sys.exit(f"{name} loaded {report['bytes']} bytes, not the whole file")
-    return float(BYTES / report["seconds"] / 1e9)
+def attaches(build: Path, model: Model, path: Path) -> tuple[Contender, Contender]:
+    """They take no new memory. Only a cache without room for the model may stop them."""
+    failure = prepare(model, native(build, "attach", "add"), path)
+    bare = Contender(
+        "gmm, cache attach",
+        native(build, "attach"),
+        path,
+        memory=lambda model: None,
+        required=True,
+        failure=failure,
+    )
+    touch = native(build, "attach", "touch")
+    return bare, replace(bare, name="gmm, attach + touch every page", work=touch, seconds=[])
+
+
+def warm_loads(build: Path, model: Model, path: Path) -> list[Ratio]:
+    ours = Contender("gmm", native(build, "load"), path, warm, required=True)
+    pread = Contender("bare threaded pread", native(build, "read", "keep"), path, warm)
+    peers = [warm_peer(loader, model, path) for loader in io_peers.WARM]
+
+    attach, touched = attaches(build, model, path)
+    race("Warm load", model, [ours, pread, *peers, attach, touched])
+    if not touched.failure:
+        print(f"  Attaching and touching takes {touched.median / ours.median:.0%} of a load's time")
+
+    if model.tensors < 1000:
+        again = [replace(one, memory=as_it_comes, seconds=[], spent=0) for one in (ours, peers[0])]
+        race("Warm load, on memory as it comes", model, again)
+    return [
+        Ratio("warm load over safetensors'", peers[0].median / ours.median, 4),
+        Ratio("warm load over the best peer's", fastest(peers) / ours.median, 1.5),
+        Ratio("warm load over pread's", pread.median / ours.median, 0.75),
+        Ratio("attach over a warm load's rate", ours.median / attach.median, 20),
+    ]
+
+
+def cold_loads(build: Path, model: Model, path: Path) -> list[Ratio]:
+    ours = Contender("gmm", native(build, "load"), path, cold, required=True)
+    queued = fio("read", "direct=1", "bs=1M", "ioengine=libaio", "iodepth=32")
+    threaded = fio("read", "direct=1", "bs=4M", "ioengine=psync", jobs=4)
+    ceilings = [
+        Contender("fio, direct, libaio at depth 32", queued, path, cold),
+        Contender("fio, direct, 4 threads", threaded, path, cold),
+    ]
+    peers = [Contender(loader.name, loader.work, path, cold) for loader in io_peers.COLD]
+    bare = Contender("bare direct pread", native(build, "read", "direct", "keep"), path, cold)
+    race("Cold load", model, [ours, *ceilings, bare, *peers])
+    return [Ratio("cold load over fio's", fastest(ceilings) / ours.median, 0.9)]
 
 
 def run(build: Path) -> list[Ratio]:
-    cases = [(name, memory) for memory in MEMORY for name in CONTENDERS]
-    with tempfile.TemporaryDirectory(dir=build) as folder:
-        path = Path(folder, "model.safetensors")
-        save_file({f"layer.{i}": torch.rand(ELEMENTS) for i in range(TENSORS)}, path)
-        os.sync()
-        rounds = [{case: measure(*case, build, path) for case in cases} for _ in range(ROUNDS + 1)]
-
-    print(f"2 GiB in {TENSORS} tensors, warm; torch {torch.__version__}; median of {ROUNDS}")
-    medians = {}
-    for case in cases:
-        rates = [rates[case] for rates in rounds[1:]]
-        medians[case] = statistics.median(rates)
-        print(
-            f"  {case[0]:<33} memory {case[1]:<11} {medians[case]:6.2f} GB/s"
-            f"  ({min(rates):.2f} to {max(rates):.2f})"
-        )
-    ratio = medians[OURS, MEMORY[0]] / medians[PEER, MEMORY[0]]
-    return [Ratio(f"gmm's rate over safetensors', memory {MEMORY[0]}", ratio, 3)]
-
-
-if __name__ == "__main__":
-    contend(*sys.argv[1:])
+    print(io_peers.preload(*io_peers.MODULES))
+    ratios = []
+    for model in (Model.of(2048, 300), Model.of(2048, 30_000)):
+        with (
+            tempfile.TemporaryDirectory(dir=build) as folder,
+            tempfile.TemporaryDirectory(dir="/dev/shm") as shared,
+        ):
+            os.environ["GMM_SHARED_DIR"] = shared
+            path = Path(folder, "model.safetensors")
+            prepare(model, native(build, "save", "durable"), path, required=True)
+            for ratio in warm_loads(build, model, path) + cold_loads(build, model, path):
+                ratios.append(replace(ratio, what=f"{ratio.what}, {model.tensors:,} tensors"))
+    return ratios

@@ -2,6 +2,7 @@
 """A benchmark's ratios, each beside its target."""
 
 import json
+import math
 import statistics
 import subprocess
 from dataclasses import dataclass
@@ -34,4 +35,6 @@ class Ratio:
     def __str__(self) -> str:
         bound = "at most" if self.at_most else "at least"
         verdict = "met" if self.met else "MISSED"
+        if math.isnan(self.value):
+            return f"{self.what:<50} not measured  ({bound} {self.target:g}: MISSED)"
         return f"{self.what:<50} {self.value:5.2f}x  ({bound} {self.target:g}: {verdict})"
