@@ -96,6 +96,7 @@ def test_everything_passes_on_the_double_and_nothing_is_timed(bundle, tmp_path):
     assert {path.stem for path in TOP.glob("tests/lib/*_test.c")} < cases.keys()
     for name in ("conformance", "demo, replay", "storage_test", "cuda_test", "gmm load"):
         assert cases[name][0] == "ok"
+    assert cases["file to GPU and back"][0] == "ok"
     assert "to cuda:0" in report
     subprocess.run([TOP / "tests/conformance/compare.py", tmp_path / "report"], check=True)
 
