@@ -33,7 +33,7 @@ TURN_LIMIT = 180  # seconds
 PAUSE = 2.5  # seconds, for the host to take free memory back
 
 # Everybody has the least number of rounds, and more while the seconds last.
-LEAST_ROUNDS, MOST_ROUNDS, SECONDS_EACH = 3, 7, 8
+LEAST_ROUNDS, MOST_ROUNDS, SECONDS_EACH = 3, 7, 6
 
 
 @dataclass
@@ -174,6 +174,8 @@ def fio(direction: str, *options: str, jobs: int = 1) -> Work:
         settings = [f"rw={direction}", f"size={part}M", f"offset_increment={part}M", *options]
         settings += [f"numjobs={jobs}", f"filename={turn.path.name}", "group_reporting", "thread"]
         command = ["fio", "--output-format=json", "--name=bench", *(f"--{s}" for s in settings)]
+        # Huge pages for its buffers. A disk that takes few segments at once is far slower without.
+        os.environ["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
         turn.ready()
         done = subprocess.run(command, cwd=turn.path.parent, capture_output=True, text=True)
         if done.returncode:
@@ -249,7 +251,7 @@ def row(contender: Contender, model: Model) -> str:
 
 
 def race(title: str, model: Model, contenders: list[Contender]) -> None:
-    print(f"\n{title}, {model}", "(a rehearsal: too small to judge by)" * model.rehearsal)
+    print(f"\n{title}, {model}" + " (a rehearsal: too small to judge by)" * model.rehearsal)
     for number in range(1 if model.rehearsal else MOST_ROUNDS):
         for each in contenders:
             if not each.failure and (number < LEAST_ROUNDS or each.spent < SECONDS_EACH):
