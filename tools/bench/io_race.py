@@ -32,7 +32,7 @@ MIB = 1 << 20
 TURN_LIMIT = 180  # seconds
 PAUSE = 2.5  # seconds, for the host to take free memory back
 
-# Everybody has the least number of rounds, and more while the seconds last.
+# A contender has the least number of rounds, and more while its seconds last.
 LEAST_ROUNDS, MOST_ROUNDS, SECONDS_EACH = 3, 7, 6
 
 
@@ -87,7 +87,8 @@ class Contender:
     path: Path
     before: Callable[[Path], object] = lambda path: None  # prepares the file
     memory: Callable[[Model], object] = just_freed
-    required: bool = False
+    required: bool = False  # its failure ends the run
+    aside: bool = False  # no target rests on it, so one round is enough if that is slow
     seconds: list[float] = field(default_factory=list)
     spent: float = 0
     from_disk: float = 0  # bytes, in the last turn
@@ -245,7 +246,7 @@ def row(contender: Contender, model: Model) -> str:
     surprise = (before is cold and share < 0.9) or (before is warm and share > 0.1)
     return (
         f"{1e3 * contender.median:8.1f} ms {model.bytes / contender.median / 1e9:7.2f} GB/s"
-        f"  ({min(rates):.2f} to {max(rates):.2f}, {len(rates)} rounds)"
+        f"  ({min(rates):.2f} to {max(rates):.2f}, median of {len(rates)})"
         + (f"  but {share:.0%} came from the disk" if surprise else "")
     )
 
@@ -254,7 +255,8 @@ def race(title: str, model: Model, contenders: list[Contender]) -> None:
     print(f"\n{title}, {model}" + " (a rehearsal: too small to judge by)" * model.rehearsal)
     for number in range(1 if model.rehearsal else MOST_ROUNDS):
         for each in contenders:
-            if not each.failure and (number < LEAST_ROUNDS or each.spent < SECONDS_EACH):
+            owed = number < LEAST_ROUNDS and not each.aside
+            if not each.failure and (owed or each.spent < SECONDS_EACH):
                 take_turn(each, model)
     for each in contenders:
         print(f"  {each.name:<38} {row(each, model)}", flush=True)

@@ -88,9 +88,11 @@ def cold_loads(build: Path, model: Model, path: Path) -> list[Ratio]:
         Contender("fio, direct, libaio at depth 32", queued, path, cold),
         Contender("fio, direct, 4 threads", threaded, path, cold),
     ]
-    peers = [Contender(loader.name, loader.work, path, cold) for loader in io_peers.COLD]
-    bare = Contender("bare direct pread", native(build, "read", "direct", "keep"), path, cold)
-    race("Cold load", model, [ours, *ceilings, bare, *peers])
+    bare = io_peers.Loader("bare direct pread", native(build, "read", "direct", "keep"))
+    others = [
+        Contender(one.name, one.work, path, cold, aside=True) for one in (bare, *io_peers.COLD)
+    ]
+    race("Cold load", model, [ours, *ceilings, *others])
     return [Ratio("cold load over fio's", fastest(ceilings) / ours.median, 0.9)]
 
 

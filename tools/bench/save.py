@@ -20,6 +20,8 @@ def savers(build: Path, path: Path, durable: bool) -> list[Contender]:
     peers = [
         Contender(name, io_peers.saver(name, durable), path, absent) for name in io_peers.FORMATS
     ]
+    for peer in peers:
+        peer.aside = durable or peer.name != "safetensors"
     return [Contender("gmm", ours, path, absent, required=True), *peers]
 
 
