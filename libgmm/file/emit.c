@@ -13,8 +13,11 @@
 #include "file/io.h"
 #include "storage/alloc.h"
 
-/* The first stays in a core's cache until it is written. The second keeps PCIe busy. */
-#define HOST_SLOT (2 * CHUNK_SIZE)
+/*
+ * Writes to a file take turns, and smaller ones get smaller folios, which cost a fifth
+ * more. Larger ones would leave the CPU's cache. The second size keeps PCIe busy.
+ */
+#define HOST_SLOT (2 * MIB)
 #define GPU_SLOT (4 * MIB)
 /* Bounds the ring, at 64 MiB. More writers only queue for the file's lock. */
 #define MAX_LANES 8

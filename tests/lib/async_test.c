@@ -170,7 +170,8 @@ TEST_F(async, so_does_the_commit_of_a_writer_that_began_earlier)
 TEST_F(async, over_budget_it_blocks_and_keeps_the_order)
 {
 	uint32_t caveats = 0;
-	const struct gmm_save_opts *opts = SAVE_OPTS(.snapshot_bytes = MIB, .caveats = &caveats);
+	const struct gmm_save_opts *opts =
+		SAVE_OPTS(.snapshot_bytes = 400 * KIB, .caveats = &caveats);
 	struct gmm_saving *first, *second;
 	struct model old, new;
 

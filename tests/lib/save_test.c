@@ -252,8 +252,18 @@ TEST_F(save, short_and_interrupted_writes_lose_nothing)
 	model_init(RIG, &model, 1);
 	disk.most_per_write = 1001;
 	OK(gmm_save(GMM, scratch(""), &model.list, SAVE_OPTS(.shard_size = MODEL_SHARD)));
-	EXPECT_LT(600, (unsigned int)disk.steps);
+	EXPECT_LT(260, (unsigned int)disk.steps);
 	EXPECT_EQ(1, version_at(RIG, scratch("")));
+}
+
+TEST_F(save, a_failure_in_one_thread_fails_the_save)
+{
+	struct gmm_tensor big = filled_on(RIG, STREAM, 24 * MIB, 7);
+
+	disk.accident = DISK_FULL;
+	disk.accident_at = 12;
+	FAILS(ENOSPC, "cannot write", gmm_save(GMM, scratch("a"), LIST(NAMES("t"), big), NULL));
+	EXPECT_EQ(0, scratch_files());
 }
 
 TEST_F(save, shards_are_filled_in_the_order_of_the_names)
@@ -301,7 +311,7 @@ TEST_F(save, progress_rises_to_the_total_and_can_cancel)
 	model_init(RIG, &new, 2);
 	OK(gmm_save(GMM, scratch(""), &old.list, opts));
 	EXPECT_TRUE(!w.fell && w.done == w.total);
-	EXPECT_EQ(100 + 604 * KIB, w.total);
+	EXPECT_EQ(100 + 264 * KIB, w.total);
 
 	w = (struct watch){ .cancel_at = w.total };
 	FAILS(ECANCELED, "cancelled", gmm_save(GMM, scratch(""), &new.list, opts));

@@ -7,8 +7,8 @@
 #include "saved.h"
 
 static const char *const names[MODEL_TENSORS] = { "a", "b", "c" };
-/* The second takes two writes. */
-static const size_t sizes[MODEL_TENSORS] = { 100, 600 * KIB, 4 * KIB };
+/* The second has two chunks. */
+static const size_t sizes[MODEL_TENSORS] = { 100, 260 * KIB, 4 * KIB };
 
 static int remove_one(const char *path, const struct stat *st, int type, struct FTW *ftw)
 {
