@@ -10,8 +10,7 @@
 #include "saved.h"
 
 /* The children open contexts too, which CUDA does not allow. */
-#define ON_HOST GMM_OPTS(gmm_opts, .device = "host", .threads = 2)
-SAVE_FIXTURE(commit, ON_HOST)
+SAVE_FIXTURE(commit, GMM_OPTS(gmm_opts, .device = "host", .threads = 2))
 
 #define SINGLE "model.safetensors"
 #define INDEX SINGLE ".index.json"
@@ -60,19 +59,26 @@ static void set_scene(struct rig *rig, const struct trial *t, const struct model
 	disk.lacks = t->lacks;
 }
 
-/* Returns whether the child has lived to see its save succeed. */
-static bool survives(const struct trial *t, unsigned int step)
+/* Returns whether a child, which starts no thread, has lived to see its save succeed. */
+static bool survives(struct rig *rig, const struct trial *t, const struct model *new,
+		     unsigned int step)
 {
-	struct model model;
-	struct rig rig;
+	struct model model = *new;
+	void *addrs[MODEL_TENSORS];
+	struct rig own = {};
 	int status;
 
+	for (size_t i = 0; i < MODEL_TENSORS; i++)
+		addrs[i] = address(rig, model.tensors[i].id);
 	if (!fork()) {
-		rig_open(&rig, ON_HOST);
-		model_init(&rig, &model, 2);
+		must(gmm_open(GMM_OPTS(gmm_opts, .device = "host", .threads = 1), &own.gmm));
+		for (size_t i = 0; i < MODEL_TENSORS; i++)
+			model.tensors[i] =
+				adopted(&own, addrs[i], model.tensors[i].shape[0] * 4, 0);
+		model.list.tensors = model.tensors;
 		disk.accident = DISK_KILL;
 		disk.accident_at = step;
-		must(save_as(&rig, t, t->to, &model));
+		must(save_as(&own, t, t->to, &model));
 		_exit(0);
 	}
 	wait(&status);
@@ -96,7 +102,7 @@ static void kill_at_each_step(struct __test_metadata *_metadata, struct rig *rig
 		int version;
 
 		set_scene(rig, t, &models[0]);
-		done = survives(t, ++step);
+		done = survives(rig, t, &models[1], ++step);
 		version = version_at(rig, path_of(t));
 		committed |= version == 2 || done;
 		ASSERT_TRUE(committed ? version == 2 : is_old(t, version))
@@ -208,7 +214,7 @@ TEST_F(commit, a_kill_while_writing_leaves_no_litter)
 	model_init(RIG, &model, 1);
 	set_scene(RIG, &t, &model);
 	disk.hook = die_at_the_first_sync;
-	EXPECT_FALSE(survives(&t, 0));
+	EXPECT_FALSE(survives(RIG, &t, &model, 0));
 	EXPECT_STREQ("config.json " SHARDS(""), listing(scratch("m")));
 }
 
