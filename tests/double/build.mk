@@ -18,7 +18,7 @@ $(O)/obj/%.twin.o: %.c $(SETTINGS)
 		-fsanitize=alignment -fsanitize-undefined-trap-on-error -MMD -MP -c -o $@ $<
 
 # It stays loaded after dlclose(), as its fork handler and its counters must.
-$(DOUBLE): private LIBS += -shared -Wl,-soname,libcuda.so.1,-Bsymbolic,-z,nodelete \
+$(DOUBLE): private LIBS += -shared -Wl,-soname,libcuda.so.1,-Bsymbolic,-z,nodelete -lm \
 			   -Wl,--version-script,tests/double/driver/libcuda.map
 $(DOUBLE): $(double_objects) $(double_twins) tests/double/driver/libcuda.map
 	$(link)
