@@ -137,12 +137,6 @@ static bool probe_free_waits(void)
 	return waited;
 }
 
-static void remap(CUdeviceptr at)
-{
-	MUST(cuMemUnmap(at, GRANULE));
-	back(at, GRANULE);
-}
-
 static bool probe_remap_new_id(void)
 {
 	CUdeviceptr at = straddle();
@@ -223,6 +217,20 @@ static bool probe_few_unsafe_calls(void)
 {
 	MUST(cuStreamBeginCapture(stream, GLOBAL));
 	return !cuMemFree(device) && !end_capture(stream);
+}
+
+static bool probe_update_refused(void)
+{
+	CUgraphExec executable = instantiate(new_chain());
+	CUresult result;
+
+	move_to_new_memory();
+	result = update(executable, new_chain());
+	MUST(stats().exec_updates != !result);
+	MUST(said.result != (result ? CU_GRAPH_EXEC_UPDATE_ERROR : CU_GRAPH_EXEC_UPDATE_SUCCESS));
+	MUST(replay(executable));
+	MUST(chain_ran(pinned) != !result);
+	return result == CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
 }
 
 static void look_for_pinned(void)
