@@ -11,13 +11,13 @@ TOP = Path(__file__).resolve().parents[2]
 BUILD = TOP / os.environ.get("GMM_BUILD", "build")
 
 
-def runner(program, device):
+def runner(program, device, build=BUILD):
     env = dict(os.environ, GMM_DEVICE=device)
     if device == "cuda":
-        env["LD_LIBRARY_PATH"] = str(BUILD / "tests/double")
+        env["LD_LIBRARY_PATH"] = str(build / "tests/double")
 
     def run(*args, status=0, stdout=subprocess.PIPE):
-        command = [BUILD / program, *args]
+        command = [build / program, *args]
         done = subprocess.run(command, env=env, stdout=stdout, stderr=subprocess.PIPE, timeout=600)
         assert done.returncode == status, done.stderr
         # A sanitizer's report has exit status 1 too.
