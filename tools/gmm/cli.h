@@ -12,11 +12,11 @@
 
 struct args {
 	char **operands; /* ends with NULL */
-	const char *device, *folder;
-	uint64_t shard_size, budget;
+	const char *device, *folder, *graph, *save;
+	uint64_t shard_size, budget, count;
 	uint32_t dtype;
 	uint32_t load_flags; /* enum gmm_load_flags */
-	bool all, cache, json, strict;
+	bool all, any_device, cache, dot, json, strict;
 };
 
 /* Each returns the exit status. */
@@ -26,6 +26,8 @@ int cmd_cache_prune(const struct args *args);
 int cmd_cache_rm(const struct args *args);
 int cmd_cat(const struct args *args);
 int cmd_convert(const struct args *args);
+int cmd_graph_replay(const struct args *args);
+int cmd_graph_show(const struct args *args);
 int cmd_load(const struct args *args);
 int cmd_ls(const struct args *args);
 int cmd_verify(const struct args *args);

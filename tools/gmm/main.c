@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
+#include <ctype.h>
 #include <getopt.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,6 +30,10 @@ static const struct command {
 	  cmd_cache_rm },
 	{ "cache", "prune", "", "evict what is stale or over the budget", "fbj", 0, 0,
 	  cmd_cache_prune },
+	{ "graph", "show", "FILE", "list a graph file's bindings and nodes", "gDj", 1, 1,
+	  cmd_graph_show },
+	{ "graph", "replay", "FILE [PATH...]", "launch a graph on checkpoints' tensors", "gdAConj",
+	  1, INT_MAX, cmd_graph_replay },
 };
 
 static const struct choice {
@@ -43,6 +49,11 @@ static const struct choice {
 	{ 'c', "cache", NULL, "go through the shared cache" },
 	{ 'f', "folder", "DIR", "the shared cache's folder, instead of $GMM_SHARED_DIR" },
 	{ 'b', "budget", "SIZE", "the shared cache's budget, instead of $GMM_SHARED_BUDGET" },
+	{ 'g', "graph", "NAME", "only this one of the file's graphs" },
+	{ 'A', "any-device", NULL, "accept a graph from another backend or GPU architecture" },
+	{ 'C', "count", "N", "launch it N times" },
+	{ 'o', "save", "FILE", "save the outputs and the state as a safetensors file" },
+	{ 'D', "dot", NULL, "report in Graphviz's language" },
 	{ 'j', "json", NULL, "report as JSON" },
 	{ 'h', "help", NULL, NULL },
 };
@@ -53,7 +64,7 @@ static void print_command(FILE *to, const struct command *c)
 
 	snprintf(line, sizeof(line), "%s%s%s %s", c->name, c->verb ? " " : "",
 		 c->verb ? c->verb : "", c->operands);
-	fprintf(to, "  gmm %-21s %s\n", line, c->summary);
+	fprintf(to, "  gmm %-27s %s\n", line, c->summary);
 }
 
 static void print_usage(FILE *to, const struct command *only)
@@ -81,6 +92,15 @@ static int bad_usage(const struct command *command, const char *problem, const c
 	return EXIT_USAGE;
 }
 
+/* 0 unless @text is a number that JSON can hold. */
+static uint64_t parse_count(const char *text)
+{
+	char *end;
+	uint64_t count = strtoull(text, &end, 10);
+
+	return isdigit((unsigned char)*text) && !*end && count <= INT64_MAX ? count : 0;
+}
+
 /* Returns what is wrong with @value, or NULL. */
 static const char *set_option(struct args *args, char letter, const char *value)
 {
@@ -90,22 +110,37 @@ static const char *set_option(struct args *args, char letter, const char *value)
 	case 'a':
 		args->all = true;
 		break;
+	case 'A':
+		args->any_device = true;
+		break;
 	case 'b':
 		return gmm_parse_size(value, &args->budget) ? bad_size : NULL;
 	case 'c':
 		args->cache = true;
 		break;
+	case 'C':
+		args->count = parse_count(value);
+		return args->count ? NULL : "a count is a whole number from 1, not ";
 	case 'd':
 		args->device = value;
 		break;
+	case 'D':
+		args->dot = true;
+		break;
 	case 'f':
 		args->folder = value;
+		break;
+	case 'g':
+		args->graph = value;
 		break;
 	case 'j':
 		args->json = true;
 		break;
 	case 'n':
 		args->load_flags |= GMM_LOAD_NO_VERIFY;
+		break;
+	case 'o':
+		args->save = value;
 		break;
 	case 's':
 		return gmm_parse_size(value, &args->shard_size) ? bad_size : NULL;
