@@ -23,3 +23,14 @@ $(O)/bench/cast: $(call objects,tools/bench/cast.c) $(LIBGMM)
 $(O)/bench/io: private LIBS += $(LINK_LIBGMM) -ldl
 $(O)/bench/io: $(call objects,tools/bench/io.c tools/bench/io_bare.c) $(LIBGMM)
 	$(link)
+
+# These have no peer to link, so the tests run them too.
+graph_benches := $(O)/bench/graph_launch $(O)/bench/graph_load $(if $(NVCC),$(O)/bench/graph_gpu)
+$(O)/obj/tools/bench/graph_gpu.o: private FLAGS += $(CUDA_FLAGS)
+$(O)/bench/graph_gpu: $(O)/obj/tools/bench/graph_kernels.image.o
+$(graph_benches): private LIBS += $(LINK_LIBGMM) -ldl
+$(graph_benches): $(O)/bench/%: $(O)/obj/tools/bench/%.o $(LIBGMM) \
+		  $(call objects,tools/bench/graph_scene.c tools/bench/graph_kernels.c)
+	$(link)
+
+tests: $(graph_benches)
