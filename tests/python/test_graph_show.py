@@ -2,6 +2,7 @@
 """gmm graph show, on the library's files and on those written from the format."""
 
 import json
+import re
 import shutil
 import subprocess
 from xml.etree import ElementTree
@@ -81,7 +82,16 @@ def test_json(gmm, two):
     assert reset["nodes"] == [{"op": "put", "after": [], "args": "07000000", "operands": [operand]}]
 
 
-def test_dot_has_the_nodes_and_edges(gmm, two):
+def test_dot_has_names_only_inside_its_strings(gmm, hostile):
+    source = gmm("graph", "show", hostile, "--dot").stdout.decode()
+    outside = re.sub(r'"(\\.|[^"\\])*"', "", source)
+    assert "é" in source and outside.isascii() and '"' not in outside
+    assert re.findall(r"(\d) -> g0n(\d)", outside) == [
+        tuple(edge) for edge in ("01", "02", "14", "34", "45")
+    ]
+
+
+def test_a_drawing_has_the_nodes_and_edges(gmm, two):
     drawn = json.loads(draw(gmm("graph", "show", two, "--dot").stdout, "json"))
     step, reset, *nodes = drawn["objects"]
     assert [(g["label"], len(g["nodes"])) for g in (step, reset)] == [("step", 6), ("reset", 1)]
@@ -179,6 +189,11 @@ def test_a_bad_graph_is_refused(gmm, tmp_path, where, value, cause):
 def test_a_bad_manifest_is_refused(gmm, tmp_path, change, cause):
     path = files.write(tmp_path / "bad", **{"graphs": {"g": files.constant()}} | change)
     assert cause in gmm("graph", "show", path, status=1).stderr.decode()
+
+
+def test_a_later_format_is_refused(gmm, two):
+    two.write_bytes(two.read_bytes().replace(b'"gmm.format": "1"', b'"gmm.format": "2"'))
+    assert b"format" in gmm("graph", "show", two, status=1).stderr.rpartition(b"two")[2]
 
 
 def test_a_checkpoint_is_no_graph_file(gmm, tmp_path):

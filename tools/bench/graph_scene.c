@@ -47,7 +47,7 @@ struct gmm_graph *scene_capture_end(const struct scene *scene)
 void scene_close(struct scene *scene, uint32_t expected)
 {
 	struct gmm_tensor copy;
-	void *sum;
+	void *sum = NULL;
 
 	need(!gmm_tensor_alloc(scene->gmm, GMM_U32, 0, NULL, NULL, &copy) &&
 		     !gmm_copy(scene->stream, &copy, scene->sum) &&
