@@ -20,7 +20,7 @@ LIB_LIBS := $(JANSSON_LIBS) -ldl
 
 $(lib_objects): private FLAGS += $(LIB_FLAGS) -fno-semantic-interposition
 
-ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
+ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine 2>/dev/null)),)
 $(O)/obj/libgmm/file/checksum_avx2.o: private FLAGS += -mavx2
 endif
 

@@ -178,7 +178,10 @@ static int read_graphs(struct loader *l, const json_t *names)
 		if (l->opts.name)
 			return 0;
 	}
-	return l->opts.name ? fail(-ENOENT, "it has no graph \"%s\"", l->opts.name) : 0;
+	if (!l->opts.name)
+		return 0;
+	return fail(-ENOENT, "it has no graph \"%s\"; the first of its %zu is \"%.200s\"",
+		    l->opts.name, count, json_string_value(json_array_get(names, 0)));
 }
 
 static int read_manifest(struct loader *l)
@@ -195,7 +198,7 @@ static int read_manifest(struct loader *l)
 		return fail(
 			-EXDEV,
 			"it was captured on another device, %.40s (%.100s), and this is %s (%s); "
-			"capture it again here, or set GMM_GRAPH_ANY_DEVICE",
+			"capture it again here, or load it with the flag GMM_GRAPH_ANY_DEVICE",
 			arch, model, device->arch, device->model);
 
 	l->kernels = new_array(json_array_size(l->kernel_defs), sizeof(struct gmm_kernel *));

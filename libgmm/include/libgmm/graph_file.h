@@ -76,8 +76,8 @@ struct gmm_graph_load_opts {
  * @opts: Options, or NULL
  * @out: The graphs, to be released with gmm_graphs_unload()
  *
- * Return: 0, -EXDEV if the file is for another device, -ENOENT if a kernel or the
- * named graph is missing, -EBADMSG if it is damaged, or another negative errno.
+ * Return: 0, -EXDEV if the file is for another device, -ENOENT if it, a kernel or
+ * the named graph is missing, -EBADMSG if it is damaged, or another negative errno.
  */
 int gmm_graphs_load(struct gmm *gmm, const char *path, const struct gmm_graph_load_opts *opts,
 		    struct gmm_graphs **out);
