@@ -132,6 +132,7 @@ static int allocate(struct loader *l)
 	expect(l);
 	for (size_t i = 0; i < l->count && !ret; i++) {
 		const struct entry *entry = l->targets[i].entry;
+		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): each target has one */
 		const struct gmm_alloc_opts opts = { .label = entry->name,
 						     .origin = entry->shard->path,
 						     .place = l->opts.place };

@@ -9,6 +9,7 @@
 #include "graph/area.h"
 #include "graph/graph.h"
 #include "storage/stream.h"
+#include "tensor/results.h"
 #include "tensor/tensor.h"
 
 struct target {
@@ -186,6 +187,8 @@ static int add_ops(struct proposal *p)
 	for (size_t i = 0; i < graph->ops.count && !ret; i++) {
 		if (can_resolve(p, graph->ops.at[i]))
 			ret = job_add(job, graph->ops.at[i], p->tensors);
+		if (ret)
+			error_prefix("node %zu, a %s", i, op_name(graph->ops.at[i]->kind));
 		graph->replay.nodes[i].end = job->commands.count;
 	}
 
@@ -222,6 +225,19 @@ static int build(struct proposal *p)
 	return hold_targets(p) ?: hold_scratch(p) ?: check_overlaps(p) ?: add_ops(p) ?: seal(p);
 }
 
+static void note_source(struct binding *binding)
+{
+	const struct storage *s = binding->observer.storage;
+	const struct recipe *recipe = s ? result_recipe(s) : NULL;
+
+	list_del(&binding->link);
+	binding->source = recipe ? recipe->source.id : 0;
+	if (!recipe)
+		return;
+	binding->source_version = recipe->version;
+	list_add(&binding->link, &binding->graph->results);
+}
+
 static void rebind(struct target *target, gmm_id id)
 {
 	struct binding *binding = target->binding;
@@ -229,10 +245,12 @@ static void rebind(struct target *target, gmm_id id)
 	target->left = binding->observer.storage;
 	storage_unobserve(&binding->observer);
 	epitaph_erase(&binding->epitaph);
-	binding->launched = false;
+	binding->launched &=
+		target->left == target->spot.storage && binding->addr == target->spot.addr;
 	binding->addr = target->spot.addr;
 	if (!storage_observe(target->spot.storage, id, &binding->observer))
 		epitaph_write(&binding->epitaph, target->spot.storage);
+	note_source(binding);
 }
 
 /* Cannot fail. A storage that has died since it was held leaves its binding dead. */

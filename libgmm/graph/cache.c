@@ -234,7 +234,8 @@ static int reuse(struct gmm_graph_cache *cache, struct cached *cached, const str
 	for (size_t i = 0; i < list->count; i++)
 		same &= list->tensors[i].id == cached->graph->tensors[i].id &&
 			list->tensors[i].offset == cached->graph->tensors[i].offset;
-	ret = same ? 0 : gmm_graph_bind(cached->graph, list, 0);
+	/* What a capture would refuse must not depend on whether one is needed. */
+	ret = same ? 0 : check_apart(list) ?: gmm_graph_bind(cached->graph, list, 0);
 	cache->info.hits += !ret;
 	cache->info.rebinds += !ret && !same;
 	return ret;
@@ -246,7 +247,7 @@ static int obtain(struct gmm_graph_cache *cache, struct gmm_stream *stream, cons
 {
 	struct cached *nearest = NULL, *cached = find(cache, key, list, &nearest);
 	struct kept_error why = {};
-	struct gmm_graph *graph;
+	struct gmm_graph *graph = NULL;
 	bool known;
 	int ret;
 
@@ -260,7 +261,7 @@ static int obtain(struct gmm_graph_cache *cache, struct gmm_stream *stream, cons
 		cache->opts.explain(cache->opts.explain_arg, key, why.text);
 
 	ret = record_graph(cache, stream, list, record, arg, &graph);
-	if (!ret)
+	if (graph)
 		ret = insert(cache, key, list, graph);
 	cache->info.recaptures += !ret && known;
 	return ret;

@@ -36,6 +36,43 @@ static int by_containment(const void *key, const void *member)
 	return operand->start < claim->start ? -1 : operand->end > claim->end;
 }
 
+/* With overlaps it would be a guess which binding an operand should follow. *@out is to be freed. */
+static int stake_claims(const struct gmm_list *list, struct claim **out)
+{
+	struct claim *claims = *out = new_array(list->count, sizeof(*claims));
+
+	if (!claims)
+		return no_memory();
+	for (size_t i = 0; i < list->count; i++) {
+		const struct gmm_tensor *tensor = &list->tensors[i];
+		uint64_t extent;
+		int ret = tensor_extent(tensor, &extent);
+
+		if (ret)
+			return ret;
+		claims[i] =
+			(struct claim){ tensor->id, tensor->offset, tensor->offset + extent, i };
+	}
+	qsort(claims, list->count, sizeof(*claims), by_position);
+
+	for (size_t i = 1; i < list->count; i++)
+		if (claims[i].id == claims[i - 1].id && claims[i].start < claims[i - 1].end)
+			return fail(-EINVAL,
+				    "bindings \"%s\" and \"%s\" overlap; give one that covers both",
+				    list->names[claims[i - 1].binding],
+				    list->names[claims[i].binding]);
+	return 0;
+}
+
+int check_apart(const struct gmm_list *list)
+{
+	struct claim *claims;
+	int ret = stake_claims(list, &claims);
+
+	free(claims);
+	return ret;
+}
+
 struct maker {
 	struct capture *capture;
 	const struct gmm_list *list;
@@ -59,13 +96,7 @@ static int add_binding(struct maker *m, size_t index)
 	if (!strncmp(name, "gmm.", strlen("gmm.")))
 		return fail(-EINVAL, "such names are the library's");
 	ret = id_place(m->graph->gmm, tensor->id, &place);
-	if (!ret)
-		ret = graph_add_binding(m->graph, name, tensor, role, place);
-	if (!ret)
-		m->claims[index] =
-			(struct claim){ tensor->id, tensor->offset,
-					tensor->offset + m->graph->bindings[index].extent, index };
-	return ret;
+	return ret ? ret : graph_add_binding(m->graph, name, tensor, role, place);
 }
 
 static int add_scratch_binding(struct maker *m, enum gmm_place place)
@@ -82,21 +113,6 @@ static int add_scratch_binding(struct maker *m, enum gmm_place place)
 				 &bytes, GMM_ROLE_SCRATCH, place);
 }
 
-/* With overlaps it would be a guess which binding an operand should follow. */
-static int sort_claims(struct maker *m)
-{
-	const struct claim *claims = m->claims;
-
-	qsort(m->claims, m->list->count, sizeof(*claims), by_position);
-	for (size_t i = 1; i < m->list->count; i++)
-		if (claims[i].id == claims[i - 1].id && claims[i].start < claims[i - 1].end)
-			return fail(-EINVAL,
-				    "bindings \"%s\" and \"%s\" overlap; give one that covers both",
-				    m->list->names[claims[i - 1].binding],
-				    m->list->names[claims[i].binding]);
-	return 0;
-}
-
 static int add_bindings(struct maker *m)
 {
 	for (size_t i = 0; i < m->list->count; i++) {
@@ -108,7 +124,7 @@ static int add_bindings(struct maker *m)
 	return add_scratch_binding(m, GMM_HOST)		  ?:
 		       add_scratch_binding(m, GMM_DEVICE) ?:
 		       graph_index(m->graph)		  ?:
-							    sort_claims(m);
+							    stake_claims(m->list, &m->claims);
 }
 
 static int relocate(const struct maker *m, const struct op *op, struct operand *operand)
@@ -165,8 +181,7 @@ static int make(struct maker *m, struct gmm *gmm)
 	if (ret)
 		return ret;
 	m->graph->scratch_peak = m->plan.peak;
-	m->claims = new_array(m->list->count, sizeof(*m->claims));
-	ret = m->claims ? add_bindings(m) : no_memory();
+	ret = add_bindings(m);
 	if (!ret)
 		ret = add_ops(m);
 	if (!ret)

@@ -80,6 +80,7 @@ int graph_create(struct gmm *gmm, size_t nr_bindings, struct gmm_graph **out)
 	graph->gmm = gmm;
 	graph->dependant.destroy = destroy_dependant;
 	pthread_mutex_init(&graph->lock, NULL);
+	list_init(&graph->results);
 	context_add(gmm, &graph->dependant);
 	*out = graph;
 
@@ -110,6 +111,7 @@ int graph_add_binding(struct gmm_graph *graph, const char *name, const struct gm
 
 	*binding = (struct binding){ graph, strdup(name), .role = role, .place = place,
 				     .observer.ops = &binding_ops };
+	list_init(&binding->link);
 	graph->by_name[index] = binding;
 	graph->tensors[index] = *tensor;
 	graph->tensors[index].id = graph->tensors[index].offset = 0;
@@ -153,6 +155,7 @@ static int add_operand(struct gmm_graph *graph, const struct operand *operand)
 		return fail(-EINVAL, "the graph writes its %s \"%s\"; make that state or an output",
 			    gmm_role_name(binding->role), binding->name);
 	binding->written |= operand->write;
+	binding->read_first |= !binding->written;
 	return 0;
 }
 
@@ -174,8 +177,10 @@ static int finish_binding(struct gmm_graph *graph, struct binding *binding,
 {
 	int ret = binding->written ? vec_push(&graph->written, binding) : 0;
 
-	if (binding->role == GMM_ROLE_AUTO)
-		binding->role = binding->written ? GMM_ROLE_OUTPUT : GMM_ROLE_INPUT;
+	if (binding->role == GMM_ROLE_AUTO && !binding->written)
+		binding->role = GMM_ROLE_INPUT;
+	else if (binding->role == GMM_ROLE_AUTO)
+		binding->role = binding->read_first ? GMM_ROLE_STATE : GMM_ROLE_OUTPUT;
 	if (ret || binding->role != GMM_ROLE_SCRATCH)
 		return ret;
 	if (!graph->area)

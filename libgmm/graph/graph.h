@@ -23,12 +23,16 @@ struct binding {
 	uint64_t extent;
 	enum gmm_role role;
 	enum gmm_place place;
-	bool written;
+	bool written, read_first;
 
 	/* Under gmm_graph.lock. */
 	char *addr; /* where it is, or was last */
 	bool launched; /* since it was bound, and then its storage had this version: */
 	uint64_t version;
+	/* If it is a result of the cast cache, and so among the graph's @results. */
+	gmm_id source;
+	uint64_t source_version;
+	struct list link;
 
 	/* Under gmm.observer_lock. The observer is attached while it is bound and alive. */
 	struct observer observer;
@@ -49,7 +53,9 @@ struct gmm_graph {
 	pthread_mutex_t lock; /* guards the rest, but for @job */
 	struct gmm_tensor *tensors; /* one for each binding */
 	struct replay replay;
+	struct list results;
 	uint64_t launches;
+	struct fence last_launch; /* unless its area has that */
 	struct job *job; /* under gmm.observer_lock */
 };
 
@@ -83,6 +89,11 @@ void graph_unlock(struct gmm_graph *graph);
 /* Under those. The first builds its job again, or reports the bindings that prevent it. */
 int graph_rebuild(struct gmm_graph *graph, struct job **out);
 int graph_report(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg);
+
+/* Under the graph's lock: whether it is a cast of a source that lives and has changed since. */
+bool binding_is_outdated(const struct binding *binding);
+/* That no two tensors of a checked list overlap, as a capture needs. */
+int check_apart(const struct gmm_list *list);
 
 /* Under gmm.observer_lock. @s is held, and dead. */
 void epitaph_write(struct epitaph *epitaph, struct storage *s);

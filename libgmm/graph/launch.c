@@ -23,16 +23,35 @@ static struct job *current_job(struct gmm_graph *graph)
 	return NULL;
 }
 
+bool binding_is_outdated(const struct binding *binding)
+{
+	struct gmm_storage_info source = { .size = sizeof(source) };
+
+	return binding->source && !gmm_query(binding->graph->gmm, binding->source, &source) &&
+	       source.version != binding->source_version;
+}
+
+/* Writes are not pushed to anybody, so these are asked for. */
+static int check_results(struct gmm_graph *graph)
+{
+	const struct binding *binding;
+
+	list_for_each_entry(binding, &graph->results, link)
+		if (binding_is_outdated(binding))
+			return graph_report(graph, NULL, NULL);
+	return 0;
+}
+
 static int submit(struct gmm_graph *graph, struct job *job, struct gmm_stream *stream)
 {
-	struct gmm_scratch_area *area = graph->area;
-	int ret = area ? await_fence(stream, area->last_launch) : 0;
+	struct fence *last = graph->area ? &graph->area->last_launch : &graph->last_launch;
+	int ret = await_fence(stream, *last);
 	uint64_t ticket = 0;
 
 	if (!ret)
 		ret = stream_replay(stream, job, &ticket);
-	if (area && ticket)
-		area->last_launch = (struct fence){ &stream->heap, ticket };
+	if (ticket)
+		*last = (struct fence){ &stream->heap, ticket };
 	if (ret)
 		return ret;
 
@@ -61,7 +80,7 @@ int gmm_graph_launch(struct gmm_graph *graph, struct gmm_stream *stream)
 	if (!job)
 		ret = graph_rebuild(graph, &job);
 	if (!ret) {
-		ret = submit(graph, job, stream);
+		ret = check_results(graph) ?: submit(graph, job, stream);
 		job_put(job);
 	}
 	graph_unlock(graph);

@@ -26,6 +26,7 @@ void epitaph_erase(struct epitaph *epitaph)
 struct finding {
 	struct gmm_casualty casualty;
 	const char *story;
+	gmm_id source; /* if it is outdated */
 };
 
 static bool is_dead(struct gmm_graph *graph, size_t index, struct finding *finding)
@@ -36,11 +37,17 @@ static bool is_dead(struct gmm_graph *graph, size_t index, struct finding *findi
 	struct epitaph epitaph;
 	uint64_t offset;
 
-	if (binding->role == GMM_ROLE_SCRATCH || gmm_check(graph->gmm, id) != -ESTALE)
+	if (binding->role == GMM_ROLE_SCRATCH)
 		return false;
-	*finding = (struct finding){ { sizeof(*c), binding->name, .old_id = id } };
+	*finding = (struct finding){ { sizeof(*c), binding->name, .old_id = id,
+				       .old_address = binding->addr } };
 	if (!id)
 		return true;
+	if (gmm_check(graph->gmm, id) != -ESTALE) {
+		c->fate = GMM_FATE_OUTDATED;
+		finding->source = binding->source;
+		return binding_is_outdated(binding);
+	}
 
 	/* Once written, it stays until the binding changes. */
 	pthread_mutex_lock(&graph->gmm->observer_lock);
@@ -50,7 +57,6 @@ static bool is_dead(struct gmm_graph *graph, size_t index, struct finding *findi
 	c->fate = epitaph.fate == FATE_ALIVE ? FATE_FREED : epitaph.fate;
 	c->label = epitaph.notes.label;
 	c->origin = epitaph.notes.origin;
-	c->old_address = binding->addr;
 	if (!gmm_lookup(graph->gmm, binding->addr, &c->new_id, &offset))
 		c->new_address = binding->addr - offset;
 	return true;
@@ -63,6 +69,12 @@ static void describe(struct gmm *gmm, const struct finding *finding)
 	error_append("%sbinding \"%.200s\" ", error_length() ? "; " : "", c->name);
 	if (!c->old_id) {
 		error_append("is not bound");
+		return;
+	}
+	if (finding->source) {
+		error_append("is a cached cast of %s, which has been written since (a cast inside "
+			     "the capture would follow it)",
+			     name_of(gmm, finding->source));
 		return;
 	}
 	error_append("is dead: %s, and its address %p ",

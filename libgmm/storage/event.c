@@ -24,9 +24,11 @@ static int mark(struct gmm_stream *stream, uint64_t *point)
 	if (stream->capture)
 		return capture_ruin(stream->capture, capture_mark(stream, point));
 	ret = stream_ready(stream);
-	if (!ret)
-		*point = stream->last = stream_ops(stream)->mark(stream->queue);
-	return ret;
+	if (ret)
+		return ret;
+	*point = stream_ops(stream)->mark(stream->queue);
+	stream->last = *point;
+	return 0;
 }
 
 int gmm_event_record(struct gmm_stream *stream, struct gmm_event *out)

@@ -216,19 +216,23 @@ static int add_put(struct job *job, const struct op *op, const struct gmm_tensor
 	struct spot dst;
 	int ret = resolve(job, op, 0, bindings, &dst);
 
+	if (!ret)
+		ret = vec_reserve(&job->commands,
+				  job->commands.count + div_up(op->count, PUT_CHUNK));
 	for (uint64_t at = 0; at < op->count && !ret; at += PUT_CHUNK) {
 		struct put_args *put = calloc(1, sizeof(*put));
-		struct command c = { COMMAND_KERNEL, min_u64(PUT_CHUNK, op->count - at),
-				     .kernel = { put_on_cpu, job->gmm->device->put, put } };
+		struct command *c;
 
 		if (!put)
 			return no_memory();
+		c = &job->commands.at[job->commands.count++];
+		*c = (struct command){ COMMAND_KERNEL, min_u64(PUT_CHUNK, op->count - at) };
+		c->kernel.host = put_on_cpu;
+		c->kernel.function = job->gmm->device->put;
+		c->kernel.args = put;
+		c->kernel.on_cpu = storage_memory(dst.storage) != MEMORY_DEVICE;
 		put->dst = dst.addr + at;
-		memcpy(put->bytes, (char *)op->args + at, c.count);
-		c.kernel.on_cpu = storage_memory(dst.storage) != MEMORY_DEVICE;
-		ret = vec_push(&job->commands, c);
-		if (ret)
-			free(put);
+		memcpy(put->bytes, (char *)op->args + at, c->count);
 	}
 	return ret;
 }

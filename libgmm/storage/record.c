@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Adds operations and scratch to a capture. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "storage/id.h"
 #include "storage/pool.h"
@@ -77,6 +78,29 @@ static int try_out(struct gmm *gmm, const struct op *op)
 	return ret;
 }
 
+/*
+ * Looks for a pointer that no param declares; those that one does are zero here. An
+ * address inside a storage is let through, since a number beside padding can be one.
+ */
+static int check_args(struct gmm *gmm, const struct op *op)
+{
+	for (size_t at = 0; op->kernel && at + sizeof(void *) <= op->args_size;
+	     at += sizeof(void *)) {
+		uint64_t offset;
+		void *word;
+		gmm_id id;
+
+		memcpy(&word, (char *)op->args + at, sizeof(word));
+		if (word && !gmm_lookup(gmm, word, &id, &offset) && !offset)
+			return fail(
+				-EINVAL,
+				"offset %zu of its arguments has the address of %s, which a graph "
+				"could not follow; declare it as a param",
+				at, name_of(gmm, id));
+	}
+	return 0;
+}
+
 static int check_scratch(const struct capture *capture, const struct operand *operand)
 {
 	const struct gmm_tensor *tensor = &operand->tensor;
@@ -120,7 +144,8 @@ static int append(struct gmm_stream *stream, struct op *op)
 int capture_record(struct gmm_stream *stream, struct op *op)
 {
 	int ret = op->must_run ? fail(-EBUSY, "another thread has begun a capture of the stream") :
-				 try_out(stream->gmm, op);
+		  check_args(stream->gmm, op) ?:
+						try_out(stream->gmm, op);
 
 	if (ret)
 		return ret;

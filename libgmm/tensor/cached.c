@@ -290,7 +290,9 @@ static int lend(struct errand *e, const struct gmm_list *src, const struct gmm_c
 
 	if (ret)
 		return ret;
-	ret = out ? prepare(e, src, opts) : fail(-EINVAL, "there is nowhere to put the list");
+	if (!out)
+		return queue_pairs(e, NULL, 0, fail(-EINVAL, "there is nowhere to put the list"));
+	ret = prepare(e, src, opts);
 	for (size_t i = 0; !ret && i < src->count; i++) {
 		struct gmm_tensor *tensor = &e->loan->tensors[i];
 
@@ -301,8 +303,10 @@ static int lend(struct errand *e, const struct gmm_list *src, const struct gmm_c
 			list_blame(src, i);
 	}
 	/* A capture hears of a failure too. */
-	if (ret || e->recorded.count)
-		ret = queue_pairs(e, e->recorded.at, e->recorded.count, ret);
+	if (ret)
+		queue_pairs(e, NULL, 0, ret);
+	else if (e->recorded.count)
+		ret = queue_pairs(e, e->recorded.at, e->recorded.count, 0);
 	else if (e->missing.count)
 		ret = cast_missing(e) ?: publish_missing(e);
 	free(e->missing.at);

@@ -112,6 +112,16 @@ static void graph_let_go(struct observer *observer)
 static const struct observer_ops source_ops = { .notify = source_changed };
 static const struct observer_ops result_ops = { .notify = result_changed, .let_go = graph_let_go };
 
+const struct recipe *result_recipe(const struct storage *s)
+{
+	const struct observer *observer;
+
+	list_for_each_entry(observer, &s->observers, link)
+		if (observer->ops == &result_ops)
+			return &container_of(observer, struct result, on_itself)->recipe;
+	return NULL;
+}
+
 /* Strides are left out, since those of a dimension of size 1 mean nothing. */
 static uint64_t hash_of(const struct recipe *recipe)
 {

@@ -54,4 +54,7 @@ void result_count_hit(struct result *result);
 /* Ends the loans of those that are not NULL. */
 void results_return(struct results *table, struct result **results, size_t count);
 
+/* Under gmm.observer_lock. What a storage is a cast of, or NULL if it is no result. */
+const struct recipe *result_recipe(const struct storage *s);
+
 #endif /* TENSOR_RESULTS_H */

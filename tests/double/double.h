@@ -11,6 +11,7 @@
  *   memory=MiB    each device's memory (16384)
  *   granule=MiB   the granularity of virtual memory (2)
  *   numa=N        the host NUMA node of every device (-1)
+ *   interleave    a graph's branches take turns, node by node
  *   no_vmm, no_register, no_read_only
  *                 the devices lack virtual memory, registration, or read-only registration
  *

@@ -331,6 +331,27 @@ TEST_F(cached, a_graph_keeps_the_results_that_it_is_bound_to_again)
 	EXPECT_EQ(-ESTALE, gmm_check(GMM, a.id));
 }
 
+/* The cast was made in a warm-up, so the capture has none. */
+TEST_F(cached, a_graph_refuses_a_result_whose_source_has_been_written)
+{
+	struct gmm_tensor x = constant(RIG, PLACE, 1), out = words(RIG, BYTES, PLACE);
+	struct gmm_list *list = lend(STREAM, x, GMM_BF16);
+	struct gmm_graph *graph;
+
+	out.dtype = GMM_F32;
+	OK(gmm_capture_begin(STREAM));
+	OK(gmm_cast(STREAM, &out, list->tensors, NULL));
+	OK(gmm_capture_end(STREAM, LIST(NAMES("w", "out"), list->tensors[0], out), NULL, &graph));
+	gmm_cast_release(list);
+	OK(gmm_graph_launch(graph, STREAM));
+
+	upload(RIG, &x, (uint32_t[COUNT]){ [COUNT - 1] = 2 });
+	FAILS(ESTALE, "\"w\" is a cached cast", gmm_graph_launch(graph, STREAM));
+	OK(gmm_graph_bind(graph, LIST(NAMES("w"), lend(STREAM, x, GMM_BF16)->tensors[0]), 0));
+	OK(gmm_graph_launch(graph, STREAM));
+	EXPECT_EQ(2, (int)last_of(RIG, out));
+}
+
 TEST_F(cached, an_impossible_allocation_evicts_nothing)
 {
 	gmm_id id;

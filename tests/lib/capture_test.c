@@ -255,10 +255,50 @@ TEST_F(capture, a_host_call_runs_once_in_order_and_is_found_by_name)
 	OK(gmm_kernel_register(GMM, def, NULL));
 	OK(gmm_graph_load(GMM, scratch("g"), NULL, &graph));
 	OK(gmm_graph_bind(graph, LIST(NAMES("in"), patterned(RIG, SIZE, GMM_DEVICE, 1)), 0));
-	calls = saw_pattern = 0;
+	calls = 0;
+	saw_pattern = false;
 	OK(gmm_graph_launch(graph, STREAM));
 	OK(gmm_stream_sync(STREAM));
 	EXPECT_TRUE(calls == 1 && saw_pattern);
+}
+
+TEST_F(capture, an_undeclared_pointer_is_refused)
+{
+	void *addr = address(RIG, words(RIG, SIZE, GMM_HOST).id);
+	struct gmm_kernel *kernel;
+
+	OK(gmm_kernel_register(GMM,
+			       GMM_OPTS(gmm_kernel_def, .name = "peek", .host = peek,
+					.args_size = sizeof(addr), .flags = GMM_KERNEL_HOST_CALL),
+			       &kernel));
+	OK(gmm_capture_begin(STREAM));
+	FAILS(EINVAL, "offset 0 of its arguments has the address",
+	      gmm_launch(STREAM, kernel, 1, &addr, &(struct gmm_list){}));
+}
+
+TEST_F(capture, what_is_read_and_then_written_is_state_and_launches_take_turns)
+{
+	struct gmm_tensor x = patterned(RIG, SIZE, GMM_DEVICE, 1),
+			  y = patterned(RIG, SIZE, GMM_DEVICE, 2);
+	struct gmm_tensor spare = words(RIG, SIZE, GMM_DEVICE), copy = words(RIG, SIZE, GMM_DEVICE);
+	struct gmm_binding binding = { .size = sizeof(binding) };
+	struct gmm_stream *side = new_stream(RIG);
+	struct gmm_graph *swap;
+
+	OK(gmm_capture_begin(STREAM));
+	OK(gmm_copy(STREAM, &spare, &x)	    ?:
+		   gmm_copy(STREAM, &x, &y) ?:
+					      gmm_copy(STREAM, &y, &spare));
+	OK(gmm_capture_end(STREAM, LIST(NAMES("x", "y", "spare"), x, y, spare), NULL, &swap));
+	OK(gmm_graph_binding(swap, 0, &binding));
+	EXPECT_EQ(GMM_ROLE_STATE, binding.role);
+
+	gate_close(RIG, 200);
+	OK(gmm_graph_launch(swap, STREAM));
+	OK(gmm_graph_launch(swap, side));
+	OK(gmm_copy(side, &copy, &x));
+	OK(gmm_stream_sync(side));
+	EXPECT_TRUE(holds_pattern(RIG, &copy, 1));
 }
 
 static int with_roles(struct rig *rig, const char *name, uint32_t role, struct gmm_graph **graph)

@@ -228,6 +228,38 @@ out:
 	rig_close(&rig);
 }
 
+TEST(branches_of_a_graph_take_turns_at_its_stage)
+{
+	struct gmm_tensor from[2], to[2];
+	struct gmm_stream *streams[2];
+	struct gmm_graph *graph;
+	struct gmm_event fork;
+	struct rig rig;
+
+	double_setting("no_read_only,interleave");
+	rig_open(&rig, ON_CUDA);
+	for (int i = 0; i < 2; i++) {
+		char *bytes = map(NULL, MIB);
+
+		pattern_set(bytes, MIB, i + 1);
+		ASSERT_EQ(0, mprotect(bytes, MIB, PROT_READ));
+		from[i] = adopted(&rig, bytes, MIB, GMM_ADOPT_READONLY);
+		to[i] = words(&rig, MIB, GMM_DEVICE);
+		streams[i] = new_stream(&rig);
+	}
+	OK(gmm_capture_begin(streams[0]));
+	OK(gmm_event_record(streams[0], &fork));
+	OK(gmm_stream_wait(streams[1], &fork));
+	for (int i = 0; i < 2; i++)
+		OK(gmm_copy(streams[i], &to[i], &from[i]));
+	OK(gmm_capture_end(streams[0],
+			   LIST(NAMES("a", "b", "c", "d"), from[0], from[1], to[0], to[1]), NULL,
+			   &graph));
+	OK(gmm_graph_launch(graph, rig.stream));
+	EXPECT_TRUE(holds_pattern(&rig, &to[0], 1) && holds_pattern(&rig, &to[1], 2));
+	rig_close(&rig);
+}
+
 TEST(a_long_list_of_casts_gets_room_from_an_idle_pool)
 {
 	const struct gmm_alloc_opts *on_device = GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE);

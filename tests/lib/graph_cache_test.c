@@ -72,6 +72,8 @@ TEST_F(graph_cache, other_tensors_of_one_kind_are_rebound)
 	OK(launch(self, "k", list));
 	EXPECT_TRUE(stats(self).captures == 1 && stats(self).hits == 3 && stats(self).rebinds == 2);
 
+	FAILS(EINVAL, "give one that covers both",
+	      launch(self, "k", LIST(list->names, list->tensors[0], list->tensors[0])));
 	OK(gmm_free(GMM, list->tensors[0].id));
 	FAILS(ESTALE, "binding \"in\" is dead", launch(self, "k", list));
 	gmm_graph_cache_destroy(self->cache);

@@ -119,14 +119,15 @@ static uint32_t *counting(void *at, uint32_t first)
 
 static double cached_last(struct rig *rig, struct gmm_tensor x)
 {
+	const size_t index = SIZE / 4 - 1;
 	struct gmm_list *cast;
 	double last;
 
 	must(gmm_cast_cached(rig->stream, LIST(NULL, x), GMM_F64, NULL, &cast));
 	must(gmm_stream_sync(rig->stream));
-	last = ((double *)address(rig, cast->tensors[0].id))[SIZE / 4 - 1];
+	last = ((double *)address(rig, cast->tensors[0].id))[index];
 	gmm_cast_release(cast);
-	return last - (SIZE - 4) / 4.0;
+	return last - (double)index;
 }
 
 TEST_F(module, a_cached_cast_is_fresh_after_a_remap)

@@ -54,8 +54,8 @@ static CUDA_MEMCPY3D dma_params(const struct command *c)
 /* Shortens *@count to what is left of the mapping at @addr. */
 static int clip(struct cuda_device *dev, const char *addr, enum memory_kind memory, uint64_t *count)
 {
-	CUdeviceptr start;
-	size_t size;
+	CUdeviceptr start = 0;
+	size_t size = 0;
 	int ret;
 
 	if (memory != MEMORY_DEVICE)

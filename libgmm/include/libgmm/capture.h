@@ -52,7 +52,8 @@ int gmm_capture_scratch(struct gmm_stream *stream, uint32_t place, uint32_t dtyp
 
 /**
  * enum gmm_role - what a binding is to its graph
- * @GMM_ROLE_AUTO: An output if the graph writes it, and else an input
+ * @GMM_ROLE_AUTO: An input unless the graph writes it; then state if a read comes
+ *	first, and else an output. A kernel's GMM_WRITE counts as no read.
  * @GMM_ROLE_INPUT: Only read, and new for each launch
  * @GMM_ROLE_OUTPUT: Written, and of no account before the launch
  * @GMM_ROLE_WEIGHT: Only read, and the same for many launches
@@ -93,7 +94,8 @@ struct gmm_capture_opts {
  * @stream: The stream that began the capture. It and those that joined stop
  *	capturing, even if the call fails.
  * @bindings: Named tensors that do not overlap. Each operand must lie inside one
- *	of them, or be scratch. Names that start with "gmm." are the library's.
+ *	of them, or be scratch. A strided one covers its gaps too. Names that start
+ *	with "gmm." are the library's.
  * @opts: Options, or NULL
  * @out: The graph, bound to those tensors
  *
@@ -106,7 +108,7 @@ int gmm_capture_end(struct gmm_stream *stream, const struct gmm_list *bindings,
 /**
  * gmm_scratch_area_create() - make an area for several graphs to share
  * @gmm: The context
- * @out: The area, which grows to what the largest of them needs
+ * @out: The area, which grows to what the largest of them needs, and never shrinks
  *
  * Return: 0 or a negative errno.
  */

@@ -130,7 +130,8 @@ int gmm_autocast(struct gmm_stream *stream, const struct gmm_list *src, uint32_t
  * @list: The list, or NULL. gmm_close() releases those that are left.
  *
  * Until then its results stay, whatever becomes of their sources. So does one
- * that a graph is bound to. Work that is queued already still runs on them.
+ * that a graph is bound to. Work that is queued already still runs on them. A graph
+ * refuses to launch with one whose source has been written since.
  */
 void gmm_cast_release(struct gmm_list *list);
 

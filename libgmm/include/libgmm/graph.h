@@ -25,8 +25,10 @@ void gmm_graph_destroy(struct gmm_graph *graph);
  * @graph: The graph
  * @stream: A stream of the same context
  *
- * Return: 0, or -ESTALE if a binding is dead or not bound yet. Nothing is then
- * queued, and gmm_last_error() says what became of the first few such bindings.
+ * Its launches run one after another, on whichever streams they are.
+ *
+ * Return: 0, or -ESTALE if a binding is dead, outdated or not bound yet. Nothing is
+ * then queued, and gmm_last_error() says what became of the first few such.
  */
 int gmm_graph_launch(struct gmm_graph *graph, struct gmm_stream *stream);
 
@@ -155,6 +157,7 @@ int gmm_output_check(struct gmm *gmm, const struct gmm_output *output);
  * @GMM_FATE_DISTURBED: A strict adoption saw an event that cannot be judged.
  * @GMM_FATE_RELEASED: Its device memory was freed or remapped by its owner.
  * @GMM_FATE_ORPHANED: The storage that it was adopted in was freed.
+ * @GMM_FATE_OUTDATED: It is a result of the cast cache, whose source has been written.
  */
 enum gmm_fate {
 	GMM_FATE_UNBOUND = 0,
@@ -164,6 +167,7 @@ enum gmm_fate {
 	GMM_FATE_DISTURBED = 4,
 	GMM_FATE_RELEASED = 5,
 	GMM_FATE_ORPHANED = 6,
+	GMM_FATE_OUTDATED = 7,
 };
 
 /**
@@ -204,7 +208,7 @@ struct gmm_casualty {
 typedef void (*gmm_casualty_fn)(void *arg, const struct gmm_casualty *casualty);
 
 /**
- * gmm_graph_check() - report every binding that is dead or not bound
+ * gmm_graph_check() - report every binding that is dead, outdated or not bound
  * @graph: The graph
  * @fn: Called for each, in their order; may be NULL
  * @arg: Passed to it

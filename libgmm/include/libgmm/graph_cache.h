@@ -71,7 +71,8 @@ typedef int (*gmm_record_fn)(void *arg, struct gmm_stream *stream, const struct 
  * @cache: The cache
  * @stream: A stream of the same context
  * @key: Any text
- * @bindings: As for gmm_capture_end(), and in the same order each time
+ * @bindings: As for gmm_capture_end(), so without overlaps, and in the same order
+ *	each time
  * @record: Called only for a capture
  * @arg: Passed to it
  *

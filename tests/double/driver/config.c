@@ -16,7 +16,8 @@ struct config config = {
 static const struct {
 	const char *name;
 	bool *value;
-} flags[] = { { "no_vmm", &config.no_vmm },
+} flags[] = { { "interleave", &config.interleave },
+	      { "no_vmm", &config.no_vmm },
 	      { "no_register", &config.no_register },
 	      { "no_read_only", &config.no_read_only },
 #define SWITCH(name, section, effect) { #name, &config.name },

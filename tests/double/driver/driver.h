@@ -83,6 +83,7 @@ struct config {
 	unsigned long memory; /* of each device, in bytes */
 	unsigned long granule; /* in bytes */
 	long numa;
+	bool interleave;
 	bool no_vmm;
 	bool no_register;
 	bool no_read_only;

@@ -52,8 +52,8 @@ static size_t *running_order(const struct graph *graph)
 	}
 
 	/* Edges point to newer nodes, so the newest that is ready is always on top. */
-	while (ready.count) {
-		const struct node *node = ready.at[--ready.count];
+	for (size_t oldest = 0; ready.count > oldest;) {
+		const struct node *node = ready.at[config.interleave ? oldest++ : --ready.count];
 
 		order = xgrow(order, count, sizeof(*order));
 		order[count++] = node->index;
