@@ -2,6 +2,8 @@
 #ifndef FILE_CHECKPOINT_H
 #define FILE_CHECKPOINT_H
 
+#include <limits.h>
+
 #include "file/shard.h"
 
 struct checkpoint_pair {
@@ -35,6 +37,10 @@ bool ends_in(const char *name, const char *suffix);
 
 /* Gives the weight_map if the file, which is open, is an index; or else NULL. */
 int index_read(const struct shard *file, json_t **map);
+/* The same for a name in a folder. What is missing, special or damaged gives 0 and NULL. */
+int index_read_at(int folder, const char *name, json_t **map);
+/* 1, with the index's name, if one in the folder names model.safetensors and further files. */
+int index_find_over_single(int folder, char name[NAME_MAX + 1]);
 /* Opens the shards that it names, in the order of their names. */
 int index_open_shards(struct gmm_checkpoint *checkpoint, json_t *map);
 

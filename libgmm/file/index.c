@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* Reads the index of a sharded checkpoint. */
+#include <dirent.h>
 #include <endian.h>
+#include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "file/checkpoint.h"
 
@@ -46,6 +50,72 @@ int index_read(const struct shard *file, json_t **map)
 		ret = fail(-EBADMSG,
 			   "this is JSON text, such as a config, but no index of tensors; "
 			   "name a .safetensors file, an index or their folder");
+	return ret;
+}
+
+int index_read_at(int folder, const char *name, json_t **map)
+{
+	int fd = openat(folder, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC), ret;
+	struct stat st;
+
+	*map = NULL;
+	if (fd < 0)
+		return errno == ENOENT ? 0 : fail_errno("open");
+	ret = fstat(fd, &st) ? fail_errno("stat") : 0;
+	if (!ret && S_ISREG(st.st_mode))
+		ret = index_read(
+			&(struct shard){ .path = (char *)name, .fd = fd, .size = st.st_size }, map);
+	close(fd);
+	return ret == -EBADMSG ? 0 : ret;
+}
+
+static bool names_single_and_more(json_t *map)
+{
+	bool single = false, more = false;
+	const char *tensor;
+	json_t *value;
+
+	json_object_foreach(map, tensor, value) {
+		const char *file = json_string_value(value) ?: "";
+
+		while (!strncmp(file, "./", 2))
+			file += 1 + strspn(file + 1, "/");
+		if (!strcmp(file, SINGLE_NAME))
+			single = true;
+		else
+			more = true;
+	}
+	return single && more;
+}
+
+static int is_index_name(const struct dirent *entry)
+{
+	return *entry->d_name != '.' && ends_in(entry->d_name, ".safetensors" INDEX_SUFFIX);
+}
+
+int index_find_over_single(int folder, char name[NAME_MAX + 1])
+{
+	struct dirent **indexes;
+	int count = scandirat(folder, ".", &indexes, is_index_name, alphasort), ret = 0;
+
+	if (count < 0)
+		return fail_errno("list the folder");
+	for (int i = 0; i < count; i++) {
+		const char *index = indexes[i]->d_name;
+		json_t *map = NULL;
+		int err = ret < 0 ? 0 : index_read_at(folder, index, &map);
+
+		if (err) {
+			ret = fail_in(err, "%s", index);
+		} else if (names_single_and_more(map) &&
+			   (!ret || !strcmp(index, SINGLE_NAME INDEX_SUFFIX))) {
+			snprintf(name, NAME_MAX + 1, "%s", index);
+			ret = 1;
+		}
+		json_decref(map);
+		free(indexes[i]);
+	}
+	free(indexes);
 	return ret;
 }
 

@@ -65,6 +65,7 @@ static int choose(const char *folder, char name[NAME_MAX + 1])
 	struct candidates indexes = { SINGLE_NAME INDEX_SUFFIX, SUFFIX INDEX_SUFFIX }, *c;
 	DIR *dir = opendir(folder);
 	struct dirent *entry;
+	int ret = 0;
 
 	if (!dir)
 		return fail_errno("list the folder");
@@ -72,7 +73,11 @@ static int choose(const char *folder, char name[NAME_MAX + 1])
 		consider(&files, entry->d_name);
 		consider(&indexes, entry->d_name);
 	}
+	if (files.has_usual && indexes.count)
+		ret = index_find_over_single(dirfd(dir), name);
 	closedir(dir);
+	if (ret)
+		return ret < 0 ? ret : 0;
 
 	c = files.has_usual || !indexes.count ? &files : &indexes;
 	if (!c->count)

@@ -8,7 +8,8 @@
  *	to shards, from one file:	the removal of model.safetensors
  *
  * New shards never take a name that exists or that the old index mentions. The
- * old files go only once the commit is durable.
+ * old files go only once the commit is durable. No such step exists where
+ * model.safetensors is itself one of several shards, so that folder is refused.
  */
 #include <fcntl.h>
 #include <stdio.h>
@@ -24,20 +25,17 @@
 #define MOST_KEPT_OPEN 64
 #define MAX_GENERATION 10000
 
-/* NULL unless the folder has an index that can be read. */
-static json_t *read_weight_map(const struct folder *folder)
+static int check_single_is_no_shard(const struct folder *folder)
 {
-	int fd = openat(folder->fd, INDEX_NAME, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-	json_t *map = NULL;
-	struct stat st;
+	char index[NAME_MAX + 1];
+	int ret = index_find_over_single(folder->fd, index);
 
-	if (fd < 0)
-		return NULL;
-	if (!fstat(fd, &st))
-		index_read(&(struct shard){ .path = INDEX_NAME, .fd = fd, .size = st.st_size },
-			   &map);
-	close(fd);
-	return map;
+	if (ret <= 0)
+		return ret;
+	return fail(-EEXIST,
+		    "\"%s\" names " SINGLE_NAME " as one of several shards, and those cannot be "
+		    "replaced in one step; save to another folder",
+		    index);
 }
 
 /*
@@ -46,12 +44,14 @@ static json_t *read_weight_map(const struct folder *folder)
  */
 static int list_old_shards(const struct folder *folder, json_t **out)
 {
-	json_t *map = read_weight_map(folder), *value;
+	json_t *map = NULL, *value;
 	const char *tensor;
 	int ret;
 
 	*out = json_object();
-	ret = *out ? 0 : no_memory();
+	ret = *out ? check_single_is_no_shard(folder) : no_memory();
+	if (!ret)
+		ret = index_read_at(folder->fd, INDEX_NAME, &map);
 	json_object_foreach(map, tensor, value) {
 		const char *name = json_string_value(value);
 

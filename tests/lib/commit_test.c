@@ -260,6 +260,11 @@ TEST_F(commit, an_odd_index_costs_no_other_file)
 	write_text("m/" INDEX, "\xef\xbb\xbf{\"weight_map\": {\"a\": \"../above.safetensors\",\r\n"
 			       "\"b\": \"config.json\", \"c\": \"" SINGLE "\", \"d\": 1,\r\n"
 			       "\"e\": \"old.safetensors\"}}");
+	FAILS(EEXIST, "one of several shards", gmm_save(GMM, scratch("m"), &model.list, NULL));
+	EXPECT_STREQ("config.json " INDEX " old.safetensors ", listing(scratch("m")));
+
+	write_text("m/" INDEX, "\xef\xbb\xbf{\"weight_map\": {\"a\": \"../above.safetensors\",\r\n"
+			       "\"b\": \"config.json\", \"d\": 1, \"e\": \"old.safetensors\"}}");
 	OK(gmm_save(GMM, scratch("m"), &model.list, NULL));
 	EXPECT_STREQ("above.safetensors m ", listing(scratch("")));
 	EXPECT_STREQ("config.json " SINGLE " ", listing(scratch("m")));

@@ -88,6 +88,24 @@ def test_the_index_decides_between_two_copies(gmm, folder):
     assert "is in both" in refusal(gmm, folder)
 
 
+@pytest.mark.parametrize("index", [INDEX, "other.safetensors.index.json"])
+@pytest.mark.parametrize("spelling", ["model.safetensors", "./model.safetensors"])
+def test_model_safetensors_as_one_of_the_shards(gmm, folder, tmp_path, index, spelling):
+    (folder / shard(1)).rename(folder / "model.safetensors")
+    remap(folder, {"layer.0": spelling, "layer.1": spelling})
+    (folder / INDEX).rename(folder / index)
+    check_whole(gmm, folder)
+
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    gmm("convert", folder, folder, status=1)
+    gmm("convert", folder, tmp_path / "copy")
+    check_whole(gmm, tmp_path / "copy")
+    for options in ([], ["--shard-size=400"]):
+        done = gmm("convert", tmp_path / "copy", folder, *options, status=1)
+        assert b"one of several shards" in done.stderr
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
 def test_the_hugging_face_cache(gmm, folder, tmp_path):
     repository = tmp_path / "models--org--name"
     snapshot = repository / "snapshots" / ("5e" * 20)
