@@ -121,6 +121,14 @@ static void put_strides(struct text *t, const struct item *view)
 	put(t, "]");
 }
 
+static void put_views_sum(struct text *t, const char *views)
+{
+	char digits[SUM_DIGITS + 1] = "";
+
+	sum_print(digits, checksum(views, strlen(views)));
+	put_pair(t, "", VIEWS_SUM_KEY, digits);
+}
+
 static void put_views(struct text *t, const struct shard_plan *shard)
 {
 	struct text views = {};
@@ -140,10 +148,12 @@ static void put_views(struct text *t, const struct shard_plan *shard)
 	}
 	put_bytes(&views, "}", sizeof("}"));
 
-	if (views.err)
+	if (views.err) {
 		t->err = views.err;
-	else
+	} else {
 		put_pair(t, "", VIEWS_KEY, views.bytes.at);
+		put_views_sum(t, views.bytes.at);
+	}
 	free(views.bytes.at);
 }
 
@@ -216,6 +226,8 @@ static size_t put_metadata(struct text *t, const struct plan *plan, const struct
 		sums = put_blank_sums(t, shard);
 	if (shard->nr_views)
 		put_views(t, shard);
+	else if (plan->checksums)
+		put_views_sum(t, "");
 	put(t, "}");
 	return sums;
 }

@@ -123,20 +123,37 @@ static int read_views(struct shard *shard, const json_t *text)
 	return 0;
 }
 
+/* Also without views, since damage to their key's name looks like that. */
+static int check_views_sum(const struct shard *shard, const json_t *views)
+{
+	const char *recorded = shard_value(shard, VIEWS_SUM_KEY);
+	char text[SUM_DIGITS + 1] = "";
+
+	sum_print(text, checksum(json_string_value(views) ?: "", json_string_length(views)));
+	if (recorded && !strcmp(text, recorded))
+		return 0;
+	return fail(-EBADMSG,
+		    "its header is damaged: " VIEWS_SUM_KEY
+		    " is missing or does not match " VIEWS_KEY "; download or save it again");
+}
+
 int extras_read(struct shard *shard)
 {
 	const json_t *sums = json_object_get(shard->metadata, CHECKSUMS_KEY);
 	const json_t *views = json_object_get(shard->metadata, VIEWS_KEY);
-	int ret = 0;
+	const char *layout = shard_value(shard, LAYOUT_KEY);
+	int ret;
 
 	/* A newer format can still be listed. */
-	if ((!sums && !views) || shard_check_format(shard))
+	if ((!layout && !sums && !views) || shard_check_format(shard))
 		return 0;
-	if (!layout_matches(shard, shard_value(shard, LAYOUT_KEY))) {
-		shard->flags |= GMM_ENTRY_REWRITTEN;
+	if (!layout_matches(shard, layout)) {
+		if (sums || views)
+			shard->flags |= GMM_ENTRY_REWRITTEN;
 		return 0;
 	}
-	if (sums)
+	ret = check_views_sum(shard, views);
+	if (!ret && sums)
 		ret = read_sums(shard, sums);
 	return ret || !views ? ret : read_views(shard, views);
 }

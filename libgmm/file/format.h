@@ -20,6 +20,7 @@
 #define LAYOUT_KEY "gmm.layout"
 #define CHECKSUMS_KEY "gmm.checksums"
 #define VIEWS_KEY "gmm.views"
+#define VIEWS_SUM_KEY "gmm.views_checksum"
 
 /* Each tensor's data is cut into *chunks* of this size, and each has a checksum. */
 #define CHUNK_SIZE (256 * KIB)

@@ -23,7 +23,12 @@ def keys(tensors, **views):
         for part in parts if data else []:
             digest = xxh3_64_intdigest(part, digest)
         sums += "".join(xxh3_64_hexdigest(data[at:][:CHUNK]) for at in range(0, len(data), CHUNK))
-    return {"gmm.layout": f"{digest:016x}", "gmm.checksums": sums, "gmm.views": json.dumps(views)}
+    text = json.dumps(views) if views else ""
+    return {
+        "gmm.layout": f"{digest:016x}",
+        "gmm.checksums": sums,
+        "gmm.views_checksum": xxh3_64_hexdigest(text.encode()),
+    } | ({"gmm.views": text} if views else {})
 
 
 def view(**changes):
@@ -65,3 +70,23 @@ def test_a_wrong_view_is_refused(gmm, tmp_path, views, message):
 def test_too_few_checksums_are_refused(gmm, tmp_path):
     path = reference.write(tmp_path / "a", TENSORS, keys(TENSORS) | {"gmm.checksums": "0" * 16})
     assert b"its data needs 48" in gmm("load", path, status=1).stderr
+
+
+@pytest.mark.parametrize("checksums", [True, False])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'offset\\": 1', b'offset\\": 0'),
+        (b"turned", b"turnee"),
+        (b'"gmm.views"', b'"gmm.viewr"'),
+        (b"gmm.views_checksum", b"gmm.views_checksul"),
+    ],
+)
+def test_damage_to_the_views_is_found(gmm, tmp_path, old, new, checksums):
+    pairs = keys(TENSORS, turned=view())
+    if not checksums:
+        del pairs["gmm.checksums"]
+    path = reference.write(tmp_path / "a", TENSORS, pairs)
+    gmm("verify", path)
+    path.write_bytes(path.read_bytes().replace(old, new))
+    assert b"header is damaged" in gmm("verify", path, status=1).stderr

@@ -80,6 +80,8 @@ def check_layout_and_checksums(path):
         sums += "".join(f"{xxh3(data[at : at + CHUNK]):016x}" for at in range(0, len(data), CHUNK))
     assert metadata(path)["gmm.layout"] == f"{layout:016x}"
     assert metadata(path)["gmm.checksums"] == sums
+    views = metadata(path).get("gmm.views", "").encode()
+    assert metadata(path)["gmm.views_checksum"] == f"{xxh3(views):016x}"
 
 
 def test_the_reference_reads_one_file(resave):
