@@ -35,7 +35,7 @@ static bool layout_matches(const struct shard *shard, const char *recorded)
 					    entry->shape);
 	}
 	sum_print(text, digest);
-	return recorded && !strcmp(text, recorded);
+	return !strcmp(text, recorded);
 }
 
 static int read_sums(struct shard *shard, const json_t *sums)
@@ -145,8 +145,14 @@ int extras_read(struct shard *shard)
 	int ret;
 
 	/* A newer format can still be listed. */
-	if ((!layout && !sums && !views) || shard_check_format(shard))
+	if ((!layout && !sums && !views && !shard_value(shard, VIEWS_SUM_KEY)) ||
+	    shard_check_format(shard))
 		return 0;
+	if (!layout)
+		return fail(
+			-EBADMSG,
+			"its header is damaged: it has gmm's checksums or views, but no " LAYOUT_KEY
+			"; download or save it again");
 	if (!layout_matches(shard, layout)) {
 		if (sums || views)
 			shard->flags |= GMM_ENTRY_REWRITTEN;

@@ -90,3 +90,20 @@ def test_damage_to_the_views_is_found(gmm, tmp_path, old, new, checksums):
     gmm("verify", path)
     path.write_bytes(path.read_bytes().replace(old, new))
     assert b"header is damaged" in gmm("verify", path, status=1).stderr
+
+
+def test_ignored_keys_are_reported_and_not_renewed_unless_asked(gmm, tmp_path):
+    path = reference.write(tmp_path / "a", TENSORS, keys(TENSORS, turned=view()))
+    assert not gmm("load", path).stderr
+    path.write_bytes(path.read_bytes().replace(b'"U16"', b'"I16"'))
+    for done in gmm("load", path), gmm("cat", path, "grid"), gmm("cat", path, "turned", status=1):
+        assert done.stderr.count(b"ties and views are ignored") == 1
+    assert b"--no-verify" in gmm("convert", path, tmp_path / "b", status=1).stderr
+    assert not (tmp_path / "b").exists()
+    gmm("convert", path, tmp_path / "b", "--no-verify")
+
+
+@pytest.mark.parametrize("key", ["gmm.checksums", "gmm.views", "gmm.views_checksum"])
+def test_a_key_without_the_layout_is_damage(gmm, tmp_path, key):
+    path = reference.write(tmp_path / "a", TENSORS, {key: keys(TENSORS, turned=view())[key]})
+    assert b"but no gmm.layout" in gmm("load", path, status=1).stderr

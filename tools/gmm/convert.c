@@ -194,7 +194,11 @@ int cmd_convert(const struct args *args)
 		return report_failure();
 	find_model(&c);
 	catch_signals();
-	status = plan_make(&c.plan, c.source, args->dtype, *c.model);
+	if (warn_if_rewritten(c.source) && !(args->load_flags & GMM_LOAD_NO_VERIFY))
+		status = complain(
+			"damage would get new checksums; add --no-verify to convert it as it is");
+	else
+		status = plan_make(&c.plan, c.source, args->dtype, *c.model);
 	if (!status)
 		status = convert(&c);
 

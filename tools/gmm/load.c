@@ -13,7 +13,7 @@ static const char *const outcomes[] = {
 };
 
 /* Ties and views cost a load nothing, so they do not count towards its rate. */
-static int count_bytes(const char *path, uint32_t dtype, uint64_t *bytes)
+static int survey(const char *path, uint32_t dtype, uint64_t *bytes)
 {
 	struct gmm_entry entry = { .size = sizeof(entry) };
 	struct gmm_checkpoint *checkpoint;
@@ -21,6 +21,7 @@ static int count_bytes(const char *path, uint32_t dtype, uint64_t *bytes)
 
 	if (ret)
 		return ret;
+	warn_if_rewritten(checkpoint);
 	*bytes = 0;
 	for (size_t i = 0; !gmm_checkpoint_entry(checkpoint, i, &entry); i++)
 		if (!entry.view_of)
@@ -37,7 +38,7 @@ static int report(const struct args *args, struct gmm *gmm, const struct gmm_lis
 	const char *outcome;
 	uint64_t bytes;
 
-	if (gmm_describe(gmm, &info) || count_bytes(args->operands[0], args->dtype, &bytes) ||
+	if (gmm_describe(gmm, &info) || survey(args->operands[0], args->dtype, &bytes) ||
 	    (args->cache && gmm_shared_query(list, &shared)))
 		return report_failure();
 	outcome = args->cache ? outcomes[shared.outcome] : NULL;

@@ -15,8 +15,8 @@ struct gmm_checkpoint;
  * enum gmm_entry_flags - what is known of a tensor
  * @GMM_ENTRY_CHECKSUMS: Its file has checksums.
  * @GMM_ENTRY_REWRITTEN: Its file has gmm's metadata, but for other tensors than it
- *	holds, so that is ignored. Another tool has rewritten it, or its header is
- *	damaged.
+ *	holds, so it loads unverified and without ties and views. Another tool has
+ *	rewritten it, or its header is damaged.
  * @GMM_ENTRY_TIED: It is a view that equals the tensor that it is a view of.
  */
 enum gmm_entry_flags {
