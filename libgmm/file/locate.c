@@ -47,6 +47,7 @@ struct candidates {
 	bool has_usual;
 	size_t count;
 	char first[NAME_MAX + 1], second[NAME_MAX + 1];
+	char shard[NAME_MAX + 1]; /* not counted, since a killed save can leave some */
 };
 
 static void consider(struct candidates *c, const char *name)
@@ -54,6 +55,10 @@ static void consider(struct candidates *c, const char *name)
 	/* Hidden files are such as "._model.safetensors", which macOS adds. */
 	if (*name == '.' || !ends_in(name, c->suffix))
 		return;
+	if (ends_in(name, SUFFIX) && is_shard_name(name)) {
+		snprintf(c->shard, sizeof(c->shard), "%s", name);
+		return;
+	}
 	c->has_usual |= !strcmp(name, c->usual);
 	snprintf(c->count++ ? c->second : c->first, sizeof(c->first), "%s", name);
 }
@@ -80,11 +85,11 @@ static int choose(const char *folder, char name[NAME_MAX + 1])
 		return ret < 0 ? ret : 0;
 
 	c = files.has_usual || !indexes.count ? &files : &indexes;
+	if (!c->count && *c->shard)
+		return fail(-ENOENT, "it has shards such as \"%s\" but no index; download %s too",
+			    c->shard, indexes.usual);
 	if (!c->count)
 		return 1;
-	if (c == &files && !c->has_usual && is_shard_name(c->first))
-		return fail(-ENOENT, "it has shards such as \"%s\" but no index; download %s too",
-			    c->first, indexes.usual);
 	if (!c->has_usual && c->count > 1)
 		return fail(-EINVAL,
 			    "it has several checkpoints, such as \"%s\" and \"%s\"; name one",

@@ -165,6 +165,12 @@ def test_folders_without_one_checkpoint(gmm, folder):
     assert "torch.save" in refusal(gmm, folder)
 
 
+def test_the_shards_of_a_killed_save_do_not_hide_the_old_weights(gmm, folder):
+    (folder / INDEX).unlink()
+    save_file({"old": np.zeros(1)}, folder / "adapter_model.safetensors")
+    assert names(gmm, folder) == ["old"]
+
+
 HEADER = (
     '{"__metadata__":{"k":"v\\n"},"a":{"dtype":"U8","shape":[2,2],"data_offsets":[0,4]},'
     '"é":{"shape":[],"data_offsets":[4,8],"dtype":"F32"},'

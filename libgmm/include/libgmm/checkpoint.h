@@ -61,7 +61,8 @@ struct gmm_entry {
  *
  * In a folder, model.safetensors comes first, then model.safetensors.index.json,
  * then the only index, then the only safetensors file. But an index that names
- * model.safetensors and further files comes before them all.
+ * model.safetensors and further files comes before them all. Files that are
+ * named like shards count only through an index.
  *
  * Return: 0, -EBADMSG if it is truncated, damaged or something else, -ENOENT if
  * it or a shard is missing, or another negative errno.
