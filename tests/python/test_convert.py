@@ -101,6 +101,44 @@ def test_a_model_goes_to_shards_and_back_with_its_other_files(gmm, model, tmp_pa
     assert reference.read(out / "model.safetensors") == want
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_single_file_keeps_its_name(gmm, model, tmp_path):
+    gmm("convert", model, tmp_path / "taken")
+    file = (model / "model.safetensors").rename(model / "adapter_model.safetensors")
+    want = {name: cast(tensor, "F16") for name, tensor in reference.read(file).items()}
+    assert b"would hide" in gmm("convert", model, tmp_path / "taken", status=1).stderr
+    for out in tmp_path / "new", model:
+        gmm("convert", model, out, "--dtype=f16")
+        assert list(out.glob("*.safetensors")) == [out / file.name]
+        assert reference.read(out / file.name) == want
+        assert "float16" in (out / "config.json").read_text()
+
+
+def test_in_place_is_refused_where_the_old_weights_would_stay(gmm, model, tmp_path):
+    shards, cache = tmp_path / "shards", tmp_path / "models--a--b"
+    gmm("convert", model, shards, "--shard-size=9K")
+    index = (shards / INDEX).rename(shards / "unet.safetensors.index.json")
+    for name in "refs", "snapshots":
+        (cache / name).mkdir(parents=True)
+    (cache / "refs/main").write_text("5e")
+    gmm("convert", model, cache / "snapshots/5e")
+    (model / "model.safetensors").rename(model / "adapter_model.safetensors")
+
+    before = contents(tmp_path)
+    for args in [
+        [model, model, "--shard-size=9K"],
+        [shards, shards],
+        [index, shards],
+        [shards, min(shards.glob("*.safetensors"))],
+        [cache, cache],
+    ]:
+        assert b"name another" in gmm("convert", *args, "--dtype=f16", status=1).stderr
+    assert contents(tmp_path) == before
+
+
 def test_a_linked_config_is_replaced_and_not_written_through(gmm, model, tmp_path):
     blob = (model / "config.json").rename(tmp_path / "blob")
     (model / "config.json").symlink_to(blob)
@@ -142,7 +180,9 @@ def test_what_cannot_be_converted(gmm, model, tmp_path):
     graph = reference.write(tmp_path / "graph", {}, {"gmm.kind": "graph"})
     assert b"a graph file" in gmm("convert", graph, tmp_path / "b", status=1).stderr
     assert b"No such file" in gmm("convert", model, tmp_path / "no/such", status=1).stderr
-    assert b"File exists" in gmm("convert", model, graph, "--shard-size=1K", status=1).stderr
+    for source in model, graph:
+        done = gmm("convert", source, graph, "--shard-size=1K", status=1)
+        assert b"shards need a folder" in done.stderr
     assert sorted(os.listdir(tmp_path)) == ["graph", "model"]
 
 

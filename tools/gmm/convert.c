@@ -22,6 +22,7 @@ struct buffer {
 struct conversion {
 	const struct args *args;
 	struct gmm_checkpoint *source;
+	struct target target;
 	struct plan plan;
 	struct gmm *gmm;
 	struct gmm_stream *stream;
@@ -78,7 +79,7 @@ static int write_weights(struct conversion *c, uint32_t *caveats)
 	if (gmm_open(HOST_ONLY, &c->gmm) || gmm_stream_create(c->gmm, NULL, &c->stream) ||
 	    buffer_alloc(c->gmm, PIECE_SIZE, &c->in) ||
 	    buffer_alloc(c->gmm, PIECE_SIZE * MOST_WIDENING, &c->out) ||
-	    gmm_writer_create(c->gmm, c->args->operands[1], c->plan.entries, c->plan.count,
+	    gmm_writer_create(c->gmm, c->target.path, c->plan.entries, c->plan.count,
 			      GMM_OPTS(gmm_save_opts, .metadata = c->plan.metadata,
 				       .shard_size = c->args->shard_size, .caveats = caveats),
 			      &c->writer))
@@ -97,18 +98,6 @@ static int write_weights(struct conversion *c, uint32_t *caveats)
 	return EXIT_SUCCESS;
 }
 
-static bool ends_with(const char *text, const char *end)
-{
-	return strlen(text) >= strlen(end) && !strcmp(text + strlen(text) - strlen(end), end);
-}
-
-static bool is_folder(const char *path)
-{
-	struct stat st;
-
-	return !stat(path, &st) && S_ISDIR(st.st_mode);
-}
-
 /* Where the tensors are, which in the Hugging Face cache is not the folder that was named. */
 static void find_model(struct conversion *c)
 {
@@ -124,14 +113,6 @@ static void find_model(struct conversion *c)
 	snprintf(path, sizeof(path), "%s/config.json", c->model);
 	if (access(path, F_OK))
 		*c->model = '\0';
-}
-
-static bool wants_folder(const struct args *args)
-{
-	const char *dst = args->operands[1];
-
-	return args->shard_size || ends_with(dst, "/") ||
-	       (is_folder(args->operands[0]) && !ends_with(dst, ".safetensors"));
 }
 
 static int report(const struct conversion *c, json_t *copied, uint32_t caveats)
@@ -164,7 +145,7 @@ static int convert(struct conversion *c)
 	json_t *copied;
 	int status;
 
-	if (wants_folder(c->args) && !is_folder(dst)) {
+	if (c->target.in_folder && !is_folder(dst)) {
 		if (mkdir(dst, 0777))
 			return complain("%s: cannot make this folder: %m", dst);
 		made = true;
@@ -198,7 +179,9 @@ int cmd_convert(const struct args *args)
 		status = complain(
 			"damage would get new checksums; add --no-verify to convert it as it is");
 	else
-		status = plan_make(&c.plan, c.source, args->dtype, *c.model);
+		status = target_choose(&c.target, args, c.source);
+	if (!status)
+		status = plan_make(&c.plan, c.source, args->dtype, *c.model || c.target.keeps_name);
 	if (!status)
 		status = convert(&c);
 

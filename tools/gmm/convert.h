@@ -2,7 +2,22 @@
 #ifndef GMM_CONVERT_H
 #define GMM_CONVERT_H
 
+#include <limits.h>
+
 #include "cli.h"
+
+struct target {
+	char path[PATH_MAX]; /* for the writer */
+	bool in_folder; /* DST is a folder, or is to be made one */
+	bool keeps_name; /* @path is a file in it, named as the source's */
+};
+
+/* Returns the exit status. */
+int target_choose(struct target *target, const struct args *args,
+		  const struct gmm_checkpoint *source);
+bool ends_with(const char *text, const char *end);
+bool is_folder(const char *path);
+bool same_file(const char *a, const char *b);
 
 /* What a conversion writes. It points into the source, whose indices its entries have. */
 struct plan {

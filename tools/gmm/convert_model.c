@@ -112,13 +112,6 @@ close_in:
 	return status;
 }
 
-static bool same_file(const char *a, const char *b)
-{
-	struct stat x, y;
-
-	return !stat(a, &x) && !stat(b, &y) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
-}
-
 static int copy_one(const char *from, const char *to, const char *name, uint32_t dtype,
 		    json_t *copied)
 {
