@@ -242,14 +242,15 @@ int read_targets(struct gmm *gmm, struct target *targets, size_t count,
 	bool deliver = count && targets->dst;
 	bool verify = !deliver || (opts->flags & GMM_LOAD_VERIFY_FIRST);
 	uint64_t bytes;
-	int ret = 0;
+	int ret;
 
 	sort_targets(targets, count);
 	bytes = bytes_needed(&r);
 	r.total = (verify + deliver) * bytes;
 	if (!bytes)
 		return report_progress(&r, 0);
-	if (verify)
+	ret = check_unchanged(&r);
+	if (!ret && verify)
 		ret = run_pass(&r, bytes, false);
 	if (ret || !deliver)
 		return ret;

@@ -21,6 +21,7 @@ static struct {
 	int probe_error; /* EAGAIN if it is cold */
 	bool refuses_open, refuses_read, stops_short;
 	unsigned int delay_us;
+	const char *cuts; /* a file that shrinks at every read */
 } fs;
 
 static _Atomic bool is_direct[1024];
@@ -60,6 +61,8 @@ ssize_t preadv(int fd, const struct iovec *iov, int count, off_t offset)
 		;
 	usleep(fs.delay_us);
 	in_flight--;
+	if (fs.cuts && truncate(fs.cuts, 10 * MIB + 1))
+		return -1;
 	if (!is_direct[fd]) {
 		got = syscall(SYS_preadv, fd, iov, count, offset, 0);
 		reads++;
@@ -153,21 +156,37 @@ TEST_F(reading, a_slow_mount_gets_few_large_reads_at_depth)
 	EXPECT_LT(2, (size_t)most_in_flight);
 }
 
-TEST_F(reading, a_file_that_is_cut_after_it_was_opened_is_an_error)
+TEST_F(reading, a_file_that_is_cut_during_a_load_is_an_error)
 {
 	struct gmm_checkpoint *checkpoint;
 	struct gmm_list *list;
 
-	save(RIG, COUNT, EACH);
-	OK(gmm_checkpoint_open(scratch("a"), &checkpoint));
-	ASSERT_EQ(0, truncate(scratch("a"), 10 * MIB + 1));
 	for (int cold = 0; cold < 2; cold++) {
 		const struct gmm_load_opts *opts =
 			GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE, .flags = GMM_LOAD_NO_VERIFY);
 
+		save(RIG, COUNT, EACH);
+		OK(gmm_checkpoint_open(scratch("a"), &checkpoint));
 		fs.probe_error = cold ? EAGAIN : 0;
+		fs.cuts = scratch("a");
 		FAILS(EBADMSG, "shrank", gmm_checkpoint_load(GMM, checkpoint, opts, &list));
+		fs.cuts = NULL;
+		gmm_checkpoint_close(checkpoint);
 	}
+}
+
+TEST_F(reading, a_file_that_changed_before_a_swap_overwrites_nothing)
+{
+	struct gmm_tensor tensor = words(RIG, EACH, GMM_HOST);
+	struct gmm_checkpoint *checkpoint;
+
+	save(RIG, 2, EACH);
+	pattern_set(address(RIG, tensor.id), EACH, 7);
+	OK(gmm_checkpoint_open(scratch("a"), &checkpoint));
+	ASSERT_EQ(0, truncate(scratch("a"), 3 * MIB));
+	FAILS(EBADMSG, "written to",
+	      gmm_checkpoint_load_into(GMM, checkpoint, LIST(NAMES("0000"), tensor), NULL));
+	EXPECT_TRUE(holds_pattern(RIG, &tensor, 7));
 	gmm_checkpoint_close(checkpoint);
 }
 
