@@ -33,6 +33,9 @@ int shard_open_file(struct shard *shard, char *path)
 		return no_memory();
 	/* Without O_NONBLOCK a FIFO would hang here. */
 	shard->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	if (shard->fd < 0 && errno == EMFILE)
+		return fail(-EMFILE,
+			    "too many open files, and each shard stays open; raise \"ulimit -n\"");
 	if (shard->fd < 0 || fstat(shard->fd, &shard->stat))
 		return fail_errno("open");
 	if (!S_ISREG(shard->stat.st_mode))

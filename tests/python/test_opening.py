@@ -171,6 +171,18 @@ def test_the_shards_of_a_killed_save_do_not_hide_the_old_weights(gmm, folder):
     assert names(gmm, folder) == ["old"]
 
 
+def test_more_shards_than_descriptors(gmm, tmp_path):
+    save_file({str(i): np.zeros(1) for i in range(40)}, tmp_path / "a")
+    gmm("convert", tmp_path / "a", tmp_path / "many", "--shard-size=1")
+
+    def ls(limit):
+        command = ["sh", "-c", f'ulimit {limit} && exec "$@"', "sh", BUILD / "bin/gmm", "ls"]
+        return subprocess.run([*command, tmp_path / "many"], capture_output=True)
+
+    assert ls("-Sn 20").returncode == 0
+    assert b"ulimit -n" in ls("-n 20").stderr
+
+
 HEADER = (
     '{"__metadata__":{"k":"v\\n"},"a":{"dtype":"U8","shape":[2,2],"data_offsets":[0,4]},'
     '"é":{"shape":[],"data_offsets":[4,8],"dtype":"F32"},'

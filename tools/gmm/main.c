@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "cli.h"
 
@@ -226,9 +227,23 @@ static int dispatch(int argc, char **argv)
 	return EXIT_SUCCESS;
 }
 
+/* An open checkpoint holds a descriptor for each shard. */
+static void allow_many_files(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit))
+		return;
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 int main(int argc, char **argv)
 {
-	int status = dispatch(argc, argv);
+	int status;
+
+	allow_many_files();
+	status = dispatch(argc, argv);
 
 	/* A shell stops its script only for a command that died of the signal. */
 	if (status && caught_signal())

@@ -64,6 +64,8 @@ struct gmm_entry {
  * model.safetensors and further files comes before them all. Files that are
  * named like shards count only through an index.
  *
+ * It holds a descriptor for each shard, which counts against RLIMIT_NOFILE.
+ *
  * Return: 0, -EBADMSG if it is truncated, damaged or something else, -ENOENT if
  * it or a shard is missing, or another negative errno.
  */
