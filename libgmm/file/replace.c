@@ -176,8 +176,9 @@ int replace_begin(struct replacement *r, const char *path, enum target target, b
 {
 	struct stat st;
 	bool exists = !stat(path, &st);
-	bool model = target == TARGET_FOLDER ||
-		     (target == TARGET_EITHER && exists && S_ISDIR(st.st_mode));
+	bool model =
+		target == TARGET_FOLDER ||
+		(target == TARGET_EITHER && (exists ? S_ISDIR(st.st_mode) : ends_in(path, "/")));
 	int ret;
 
 	*r = (struct replacement){ plan, { -1, durable } };

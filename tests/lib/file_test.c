@@ -203,6 +203,15 @@ TEST_F(file, a_file_that_changes_under_a_read_is_an_error)
 	gmm_checkpoint_close(checkpoint);
 }
 
+TEST_F(file, a_path_that_ends_in_a_slash_is_made_a_folder)
+{
+	struct gmm_tensor tensor = words(RIG, 16, GMM_HOST);
+
+	OK(gmm_save(GMM, scratch("new/"), LIST(NAMES("t"), tensor), NULL));
+	EXPECT_EQ(0, unlink(scratch("new/model.safetensors")));
+	EXPECT_EQ(0, rmdir(scratch("new")));
+}
+
 TEST_F(file, offsets_pass_4_gib)
 {
 	const char *header = "{" ENTRY("big", "U8", "[4294967312]", "[0,4294967312]") "," ENTRY(

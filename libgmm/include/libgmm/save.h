@@ -77,7 +77,8 @@ struct gmm_save_opts {
  * @gmm: The context
  * @path: A file; or a folder, which gets model.safetensors or else shards and their
  *	index. It is replaced whole and durably, or not at all. An existing file
- *	keeps its mode; a symbolic link is replaced, not followed.
+ *	keeps its mode; a symbolic link is replaced, not followed. A path that
+ *	ends in a slash is a folder, which is made if need be.
  * @tensors: Tensors with distinct names, in any place and with any strides
  * @opts: Options, or NULL
  *
