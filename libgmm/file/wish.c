@@ -51,10 +51,10 @@ static int describe(const struct entry *entry, const struct gmm_part *slice,
 		uint64_t size =
 			slice && slice->dim == i ? slice->stop - slice->start : entry->shape[i];
 
-		if (i <= merged)
-			shape[0] = shape[0] * size;
-		else
+		if (i > merged)
 			shape[i - merged] = size;
+		else if (__builtin_mul_overflow(shape[0], size, &shape[0]))
+			shape[0] = 0; /* only an empty tensor can have such sizes */
 	}
 	return gmm_tensor_init(tensor, 0, entry->dtype, entry->ndim - merged, shape);
 }

@@ -183,6 +183,12 @@ def test_more_shards_than_descriptors(gmm, tmp_path):
     assert b"ulimit -n" in ls("-n 20").stderr
 
 
+def test_an_empty_tensor_whose_leading_sizes_overflow(gmm, tmp_path):
+    path = reference.write(tmp_path / "a", {"e": ("U8", [2**62, 3, *[1] * 10, 0], b"")})
+    gmm("load", path)
+    gmm("verify", path)
+
+
 HEADER = (
     '{"__metadata__":{"k":"v\\n"},"a":{"dtype":"U8","shape":[2,2],"data_offsets":[0,4]},'
     '"é":{"shape":[],"data_offsets":[4,8],"dtype":"F32"},'
