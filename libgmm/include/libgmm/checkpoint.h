@@ -116,7 +116,8 @@ int gmm_checkpoint_find(const struct gmm_checkpoint *checkpoint, const char *nam
  * @value: The value, with a NUL after it
  * @length: The value's length, since it may hold NULs of its own; may be NULL
  *
- * The strings last until the checkpoint is closed.
+ * The strings last until the checkpoint is closed. Keys that start with "gmm."
+ * describe these very files: leave them out when copying metadata into a save.
  *
  * Return: 0, or -ENOENT past the last.
  */

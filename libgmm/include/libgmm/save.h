@@ -118,7 +118,8 @@ int gmm_save_memory(struct gmm *gmm, const struct gmm_list *tensors,
  *
  * When it returns the snapshot is complete, and the tensors may be changed or freed.
  * A context's asynchronous saves commit in the order of the calls. gmm_close() waits
- * for them, and releases the handles that are left.
+ * for them, and releases the handles that are left. It drops their errors: only
+ * gmm_saving_wait() tells whether a save has succeeded.
  *
  * Return: 0 or a negative errno.
  */
