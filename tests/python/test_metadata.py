@@ -98,6 +98,7 @@ def test_ignored_keys_are_reported_and_not_renewed_unless_asked(gmm, tmp_path):
     path.write_bytes(path.read_bytes().replace(b'"U16"', b'"I16"'))
     for done in gmm("load", path), gmm("cat", path, "grid"), gmm("cat", path, "turned", status=1):
         assert done.stderr.count(b"ties and views are ignored") == 1
+    assert b"are ignored" in gmm("cache", "add", path, "--folder", tmp_path / "cache").stderr
     assert b"--no-verify" in gmm("convert", path, tmp_path / "b", status=1).stderr
     assert not (tmp_path / "b").exists()
     gmm("convert", path, tmp_path / "b", "--no-verify")

@@ -175,6 +175,8 @@ static int open_and_supply(struct binder *b, char **paths, size_t count)
 	for (size_t i = 0; i < count && !status; i++)
 		if (gmm_checkpoint_open(paths[i], &b->checkpoints[i]))
 			status = report_failure();
+		else
+			warn_if_rewritten(b->checkpoints[i]);
 	if (!status)
 		status = supply_all(b);
 	for (size_t i = 0; i < count; i++)
