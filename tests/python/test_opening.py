@@ -88,6 +88,24 @@ def test_the_index_decides_between_two_copies(gmm, folder):
     assert "is in both" in refusal(gmm, folder)
 
 
+@pytest.mark.parametrize("index", [INDEX, "other.safetensors.index.json"])
+@pytest.mark.parametrize("spelling", ["model.safetensors", "./model.safetensors"])
+def test_model_safetensors_as_one_of_the_shards(gmm, folder, tmp_path, index, spelling):
+    (folder / shard(1)).rename(folder / "model.safetensors")
+    remap(folder, {"layer.0": spelling, "layer.1": spelling})
+    (folder / INDEX).rename(folder / index)
+    check_whole(gmm, folder)
+
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    gmm("convert", folder, folder, status=1)
+    gmm("convert", folder, tmp_path / "copy")
+    check_whole(gmm, tmp_path / "copy")
+    for options in ([], ["--shard-size=400"]):
+        done = gmm("convert", tmp_path / "copy", folder, *options, status=1)
+        assert b"one of several shards" in done.stderr
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
 def test_the_hugging_face_cache(gmm, folder, tmp_path):
     repository = tmp_path / "models--org--name"
     snapshot = repository / "snapshots" / ("5e" * 20)
@@ -145,6 +163,30 @@ def test_folders_without_one_checkpoint(gmm, folder):
     assert names(gmm, folder) == ["layer.4", "layer.5"]
     (folder / "c.safetensors").unlink()
     assert "torch.save" in refusal(gmm, folder)
+
+
+def test_the_shards_of_a_killed_save_do_not_hide_the_old_weights(gmm, folder):
+    (folder / INDEX).unlink()
+    save_file({"old": np.zeros(1)}, folder / "adapter_model.safetensors")
+    assert names(gmm, folder) == ["old"]
+
+
+def test_more_shards_than_descriptors(gmm, tmp_path):
+    save_file({str(i): np.zeros(1) for i in range(40)}, tmp_path / "a")
+    gmm("convert", tmp_path / "a", tmp_path / "many", "--shard-size=1")
+
+    def ls(limit):
+        command = ["sh", "-c", f'ulimit {limit} && exec "$@"', "sh", BUILD / "bin/gmm", "ls"]
+        return subprocess.run([*command, tmp_path / "many"], capture_output=True)
+
+    assert ls("-Sn 20").returncode == 0
+    assert b"ulimit -n" in ls("-n 20").stderr
+
+
+def test_an_empty_tensor_whose_leading_sizes_overflow(gmm, tmp_path):
+    path = reference.write(tmp_path / "a", {"e": ("U8", [2**62, 3, *[1] * 10, 0], b"")})
+    gmm("load", path)
+    gmm("verify", path)
 
 
 HEADER = (

@@ -15,8 +15,8 @@ struct gmm_checkpoint;
  * enum gmm_entry_flags - what is known of a tensor
  * @GMM_ENTRY_CHECKSUMS: Its file has checksums.
  * @GMM_ENTRY_REWRITTEN: Its file has gmm's metadata, but for other tensors than it
- *	holds, so that is ignored. Another tool has rewritten it, or its header is
- *	damaged.
+ *	holds, so it loads unverified and without ties and views. Another tool has
+ *	rewritten it, or its header is damaged.
  * @GMM_ENTRY_TIED: It is a view that equals the tensor that it is a view of.
  */
 enum gmm_entry_flags {
@@ -60,7 +60,11 @@ struct gmm_entry {
  * @out: The checkpoint
  *
  * In a folder, model.safetensors comes first, then model.safetensors.index.json,
- * then the only index, then the only safetensors file.
+ * then the only index, then the only safetensors file. But an index that names
+ * model.safetensors and further files comes before them all. Files that are
+ * named like shards count only through an index.
+ *
+ * It holds a descriptor for each shard, which counts against RLIMIT_NOFILE.
  *
  * Return: 0, -EBADMSG if it is truncated, damaged or something else, -ENOENT if
  * it or a shard is missing, or another negative errno.
@@ -112,7 +116,8 @@ int gmm_checkpoint_find(const struct gmm_checkpoint *checkpoint, const char *nam
  * @value: The value, with a NUL after it
  * @length: The value's length, since it may hold NULs of its own; may be NULL
  *
- * The strings last until the checkpoint is closed.
+ * The strings last until the checkpoint is closed. Keys that start with "gmm."
+ * describe these very files: leave them out when copying metadata into a save.
  *
  * Return: 0, or -ENOENT past the last.
  */

@@ -77,7 +77,8 @@ struct gmm_save_opts {
  * @gmm: The context
  * @path: A file; or a folder, which gets model.safetensors or else shards and their
  *	index. It is replaced whole and durably, or not at all. An existing file
- *	keeps its mode; a symbolic link is replaced, not followed.
+ *	keeps its mode; a symbolic link is replaced, not followed. A path that
+ *	ends in a slash is a folder, which is made if need be.
  * @tensors: Tensors with distinct names, in any place and with any strides
  * @opts: Options, or NULL
  *
@@ -117,7 +118,8 @@ int gmm_save_memory(struct gmm *gmm, const struct gmm_list *tensors,
  *
  * When it returns the snapshot is complete, and the tensors may be changed or freed.
  * A context's asynchronous saves commit in the order of the calls. gmm_close() waits
- * for them, and releases the handles that are left.
+ * for them, and releases the handles that are left. It drops their errors: only
+ * gmm_saving_wait() tells whether a save has succeeded.
  *
  * Return: 0 or a negative errno.
  */
