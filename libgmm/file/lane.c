@@ -44,12 +44,15 @@ static bool is_verbatim(const struct piece *piece, uint64_t *offset)
 	       piece->target->dtype == piece->target->entry->dtype;
 }
 
-static int read_stretch(struct lane *lane, struct slot *slot)
+/* Small enough to be in the CPU's cache still when it is verified. */
+#define WARM_READ (512 * KIB)
+
+/* Says where each piece is to be read to. Returns true if direct I/O has put them there already. */
+static bool begin_stretch(struct lane *lane, struct slot *slot)
 {
 	const struct stretch *s = &lane->stretch;
 	size_t lead = s->start % DIRECT_ALIGN;
 	const struct reading *r = lane->r;
-	struct iovec iov[MAX_PIECES];
 	char *at = slot->input + lead;
 	bool direct = r->cold && !(r->opts->flags & GMM_LOAD_BUFFERED) && !s->shard->no_direct &&
 		      probe_warmth(s->shard, s->start, s->size) == COLD &&
@@ -62,9 +65,23 @@ static int read_stretch(struct lane *lane, struct slot *slot)
 		lane->data[i] = at;
 		if (!direct && r->deliver && !t->on_gpu && is_verbatim(&s->pieces[i], &offset))
 			lane->data[i] = t->dst + offset;
-		iov[i] = (struct iovec){ lane->data[i], s->pieces[i].size };
 	}
-	return direct ? 0 : shard_readv(s->shard, iov, s->count, s->start);
+	return direct;
+}
+
+/* Reads on from piece *@next, which is at *@offset of the file, and moves both. */
+static int read_more(struct lane *lane, size_t *next, uint64_t *offset)
+{
+	const struct stretch *s = &lane->stretch;
+	uint64_t start = *offset, most = lane->r->cold ? s->size : WARM_READ;
+	struct iovec iov[MAX_PIECES];
+	int count = 0;
+
+	for (; *next < s->count && *offset - start < most; ++*next) {
+		iov[count++] = (struct iovec){ lane->data[*next], s->pieces[*next].size };
+		*offset += s->pieces[*next].size;
+	}
+	return shard_readv(s->shard, iov, count, start);
 }
 
 /* Copies what the target takes of a piece. Returns how many bytes that is. */
@@ -176,13 +193,15 @@ static int do_stretch(struct lane *lane, struct slot *slot)
 	const struct stretch *s = &lane->stretch;
 	struct reading *r = lane->r;
 	int ret = finish_copies(r, slot);
+	size_t read = !ret && begin_stretch(lane, slot) ? s->count : 0;
+	uint64_t offset = s->start;
 
-	if (!ret)
-		ret = read_stretch(lane, slot);
 	for (size_t i = 0; i < s->count && !ret; i++) {
 		const struct piece *piece = &s->pieces[i];
 
-		if (!(r->opts->flags & GMM_LOAD_NO_VERIFY))
+		if (i == read)
+			ret = read_more(lane, &read, &offset);
+		if (!ret && !(r->opts->flags & GMM_LOAD_NO_VERIFY))
 			ret = entry_verify(piece->target->entry, piece->offset, lane->data[i],
 					   piece->size);
 		if (!ret && r->deliver)

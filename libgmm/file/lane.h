@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The chunks that the targets need are dealt out in *stretches*, which are
- * contiguous in a file, to *lanes*, which are threads. A lane reads a stretch with
- * one call, and verifies and delivers it while it is in the CPU's cache.
+ * contiguous in a file, to *lanes*, which are threads. A lane reads a cold stretch
+ * with one call, and a warm one in steps that it verifies in the CPU's cache.
  *
  * A chunk that is warm, and wanted as it is in host memory, is read in place.
  * Others go through a *slot* of the ring. For a GPU a lane has two, so that one is
@@ -40,7 +40,6 @@ struct reading {
 	size_t count;
 	bool deliver; /* or only verify */
 	bool cold; /* some may have to come from the device */
-	size_t stretch_size;
 
 	struct queue *queue; /* NULL if nothing goes to a GPU */
 	enum memory_kind ring_memory;

@@ -4,10 +4,11 @@
 #include "file/lane.h"
 #include "storage/alloc.h"
 
-/* Small enough to be in the CPU's cache still when it is verified. */
-#define WARM_STRETCH MIB
-/* Leaves room for direct I/O to round both ends. */
-#define LONG_STRETCH (SLOT_SIZE - 2 * DIRECT_ALIGN)
+/*
+ * Leaves room for direct I/O to round both ends. With less than a huge page, two
+ * lanes would fault on the same one at once, and each would clear its own.
+ */
+#define STRETCH_SIZE (SLOT_SIZE - 2 * DIRECT_ALIGN)
 /* Reads in flight for cold data. That many readers of the page cache also outrun PCIe. */
 #define DEEP_LANES 8
 #define MAX_LANES 32
@@ -62,7 +63,7 @@ bool take_stretch(struct reading *r, struct stretch *s)
 			output += align_up(piece_output(&piece, &offset), sizeof(uint64_t));
 		if (piece.target->entry->shard != s->shard ||
 		    file_offset(&piece) != s->start + s->size ||
-		    s->size + piece.size > r->stretch_size || output > SLOT_SIZE)
+		    s->size + piece.size > STRETCH_SIZE || output > SLOT_SIZE)
 			break;
 		s->pieces[s->count++] = piece;
 		s->size += piece.size;
@@ -204,10 +205,9 @@ static int run_pass(struct reading *r, uint64_t bytes, bool deliver)
 	}
 	r->deliver = deliver;
 	r->cold = any_cold(r, bytes);
-	r->stretch_size = r->cold || gpu ? LONG_STRETCH : WARM_STRETCH;
 	if (r->cold || (gpu && lanes > DEEP_LANES))
 		lanes = DEEP_LANES;
-	lanes = min_u64(lanes, div_up(bytes, r->stretch_size));
+	lanes = min_u64(lanes, div_up(bytes, STRETCH_SIZE));
 
 	ret = gpu ? run_to_gpu(r, lanes, converts) : run_on_host(r, lanes);
 	/* A writer is the better explanation of a checksum that does not match. */

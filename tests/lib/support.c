@@ -320,11 +320,17 @@ void warm_pool(struct rig *rig, enum gmm_place place, size_t bytes)
 	pool_info(rig, place);
 }
 
+/* Through a pipe, since not every kernel has process_vm_readv(). */
 bool is_readable(const void *addr)
 {
-	struct iovec to = { &(char){ 0 }, 1 }, from = { (void *)addr, 1 };
+	bool readable;
+	int fds[2];
 
-	return syscall(SYS_process_vm_readv, getpid(), &to, 1L, &from, 1L, 0L) == 1;
+	need(!pipe(fds), "pipe");
+	readable = syscall(SYS_write, fds[1], addr, 1L) == 1;
+	close(fds[0]);
+	close(fds[1]);
+	return readable;
 }
 
 void *map(void *at, size_t bytes)
