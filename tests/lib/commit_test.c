@@ -329,8 +329,9 @@ TEST_F(commit, owners_are_kept_or_the_group_gains_nothing)
 	EXPECT_TRUE(st.st_uid == 1234 && st.st_gid == 5678);
 	EXPECT_EQ(0664, mode_of("a"));
 
-	ASSERT_EQ(0, seteuid(4321));
-	ret = gmm_save(GMM, scratch("a"), &(struct gmm_list){}, NULL);
+	/* The folders above may be closed to that user. */
+	ASSERT_EQ(0, chdir(scratch("")) || seteuid(4321));
+	ret = gmm_save(GMM, "a", &(struct gmm_list){}, NULL);
 	ASSERT_EQ(0, seteuid(0));
 	OK(ret);
 	EXPECT_EQ(0644, mode_of("a"));
