@@ -4,7 +4,6 @@
 
 #include "file/wish.h"
 #include "storage/alloc.h"
-#include "tensor/ops.h"
 #include "tensor/tensor.h"
 
 /* The caller may change @list, so what has to be freed is kept beside it. */
@@ -65,14 +64,6 @@ static struct loaded *loaded_alloc(size_t count)
 	return loaded;
 }
 
-static uint32_t dtype_for(const struct loader *l, uint32_t dtype)
-{
-	bool casts = l->opts.dtype && dtype_kind(dtype) == KIND_FLOAT &&
-		     !cast_check_offered(l->opts.dtype, dtype);
-
-	return casts ? l->opts.dtype : dtype;
-}
-
 /* Those who want the same bytes share them. */
 static size_t home_for(struct loader *l, const struct wish *wish, uint32_t dtype)
 {
@@ -107,7 +98,7 @@ static int plan(struct loader *l)
 		if (!l->loaded->names[i])
 			return no_memory();
 		*tensor = wish.tensor;
-		tensor_retype(tensor, dtype_for(l, tensor->dtype));
+		tensor_retype(tensor, dtype_loaded_as(tensor->dtype, l->opts.dtype));
 		tensor->id = home_for(l, &wish, tensor->dtype);
 	}
 	return 0;

@@ -7,7 +7,6 @@
 #include "file/io.h"
 #include "file/wish.h"
 #include "file/shared.h"
-#include "tensor/ops.h"
 #include "tensor/tensor.h"
 
 /* As gmm_alloc() gives. */
@@ -113,9 +112,7 @@ static int put_tensor(struct table *table, const struct wish *wish, struct targe
 	int ret;
 
 	*tensor = wish->tensor;
-	if (table->dtype && dtype_kind(tensor->dtype) == KIND_FLOAT &&
-	    !cast_check_offered(table->dtype, tensor->dtype))
-		tensor_retype(tensor, table->dtype);
+	tensor_retype(tensor, dtype_loaded_as(tensor->dtype, table->dtype));
 	if (wish->entry->view) {
 		tensor->offset += table->tensors[wish->source->index].offset;
 		return 0;

@@ -137,6 +137,14 @@ int wish_make(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opt
 	return ret ? fail_in(ret, "tensor \"%s\"", wish->entry->name) : 0;
 }
 
+uint32_t dtype_loaded_as(uint32_t stored, uint32_t wanted)
+{
+	bool casts =
+		wanted && dtype_kind(stored) == KIND_FLOAT && !cast_check_offered(wanted, stored);
+
+	return casts ? wanted : stored;
+}
+
 void tensor_retype(struct gmm_tensor *tensor, uint32_t dtype)
 {
 	tensor->offset = tensor->offset * gmm_dtype_bits(dtype) / gmm_dtype_bits(tensor->dtype);

@@ -25,6 +25,8 @@ size_t wish_count(const struct gmm_checkpoint *checkpoint, const struct gmm_load
 int wish_make(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opts *opts,
 	      size_t index, const char *name, struct wish *wish);
 
+/* The rule of gmm_load_opts.dtype, which is @wanted. */
+uint32_t dtype_loaded_as(uint32_t stored, uint32_t wanted);
 /* The same layout for elements of another dtype. */
 void tensor_retype(struct gmm_tensor *tensor, uint32_t dtype);
 
