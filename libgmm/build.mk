@@ -4,7 +4,7 @@ SONAME := libgmm.so.0
 
 cuda := libgmm/device/cuda
 lib_sources := $(wildcard $(patsubst %,libgmm/%/*.c, \
-	       core track device device/host storage tensor file graph trace))
+	       core track device device/host storage tensor file graph graph/import trace))
 ifneq ($(NVCC),)
 lib_sources += $(filter-out $(cuda)/absent.c $(cuda)/kernels.c,$(wildcard $(cuda)/*.c))
 lib_images := $(O)/obj/$(cuda)/kernels.image.o

@@ -142,7 +142,7 @@ struct device_ops {
 	int (*alloc)(struct device *device, size_t size, void **out);
 	void (*free)(struct device *device, void *addr);
 	/* Address space, and memory behind parts of it. An unmap undoes exactly one map. */
-	int (*reserve)(struct device *device, size_t size, void **out);
+	int (*reserve)(struct device *device, void *hint, size_t size, void **out);
 	void (*unreserve)(struct device *device, void *addr, size_t size);
 	int (*map)(struct device *device, void *addr, size_t size);
 	void (*unmap)(struct device *device, void *addr, size_t size);

@@ -120,13 +120,15 @@ static int allocate(struct loader *l)
 {
 	int ret = 0;
 
-	expect(l);
+	if (!l->opts.arena)
+		expect(l);
 	for (size_t i = 0; i < l->count && !ret; i++) {
 		const struct entry *entry = l->targets[i].entry;
 		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): each target has one */
 		const struct gmm_alloc_opts opts = { .label = entry->name,
 						     .origin = entry->shard->path,
-						     .place = l->opts.place };
+						     .place = l->opts.place,
+						     .arena = l->opts.arena };
 
 		ret = storage_alloc(l->gmm, l->homes[i].bytes, &opts, &l->homes[i].id);
 		if (!ret)

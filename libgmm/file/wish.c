@@ -4,7 +4,7 @@
 
 #include "core/opts.h"
 #include "file/wish.h"
-#include "storage/storage.h"
+#include "storage/arena.h"
 #include "tensor/ops.h"
 #include "tensor/tensor.h"
 
@@ -22,7 +22,7 @@ int load_begin(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 	if (!ret)
 		ret = check_flags(opts->reserved, 0);
 	if (!ret)
-		ret = check_place(opts->place);
+		ret = check_place(opts->place) ?: arena_check(opts->arena, gmm, opts->place);
 	if (!ret && opts->dtype)
 		ret = dtype_check(opts->dtype) ?: cast_check_offered(opts->dtype, GMM_F32);
 	if (ret)

@@ -8,6 +8,7 @@
  *
  *  - E2BIG:      an option struct sets a field that this library does not know
  *  - EACCES:     the file system denies access
+ *  - EADDRNOTAVAIL: the driver refuses an arena's base address
  *  - EAGAIN:     the event has not passed yet
  *  - EBADMSG:    a file is damaged, or is not of the kind asked for
  *  - EBUSY:      the stream is capturing
@@ -15,6 +16,7 @@
  *  - ECHILD:     the context belongs to the process that forked this one
  *  - EEXIST:     a name is used twice
  *  - EFAULT:     the memory is not mapped
+ *  - EILSEQ:     a graph file's test gives other results than it recorded
  *  - EINVAL:     an argument is wrong
  *  - EIO:        the device or the file system failed
  *  - ENODEV:     the device or the module that was asked for cannot be used
@@ -26,7 +28,7 @@
  *  - ESTALE:     an id is not alive, or a graph's output has been overwritten
  *  - EUCLEAN:    GMM_DEBUG=verify has found a write that nobody declared
  *  - EXDEV:      the storage or stream is in a place that the call cannot reach,
- *                or a graph file is for another device
+ *                or a graph file is for another device or driver
  */
 #ifndef LIBGMM_H
 #define LIBGMM_H
@@ -34,6 +36,7 @@
 #include <libgmm/context.h>
 #include <libgmm/storage.h>
 #include <libgmm/pool.h>
+#include <libgmm/arena.h>
 #include <libgmm/tensor.h>
 #include <libgmm/stream.h>
 #include <libgmm/order.h>
@@ -46,5 +49,6 @@
 #include <libgmm/graph.h>
 #include <libgmm/graph_cache.h>
 #include <libgmm/graph_file.h>
+#include <libgmm/import.h>
 
 #endif /* LIBGMM_H */

@@ -4,6 +4,7 @@
 
 #include "core/opts.h"
 #include "storage/alloc.h"
+#include "storage/arena.h"
 #include "storage/id.h"
 #include "storage/stash.h"
 #include "storage/use.h"
@@ -102,31 +103,58 @@ int block_alloc(struct gmm *gmm, enum gmm_place place, size_t size, struct block
 	return ret;
 }
 
-/* Gives a slot that is described but for its uses. */
-static int furnish(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *opts,
-		   struct storage **out)
+static int take_from_pool(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *opts,
+			  struct storage **s, struct block **block, uint64_t *handle)
 {
 	/* The CPU can touch host storage at any time, so it is never ordered by a stream. */
 	struct heap *own = opts->stream && opts->place == GMM_DEVICE ? &opts->stream->heap : NULL;
+	int ret;
+
+	*s = stash_take(gmm, opts->place, pool_rounded(size), block);
+	ret = *s ? 0 : id_take(s);
+	if (ret) {
+		if (*block)
+			pool_free(gmm->pools[opts->place], *block);
+		return ret;
+	}
+	ret = find_sound_block(gmm, opts->place, size, own, block, handle);
+	if (ret)
+		id_return(*s);
+	return ret;
+}
+
+static int take_from_arena(uint64_t addr, size_t size, const struct gmm_alloc_opts *opts,
+			   struct storage **s, struct block **block)
+{
+	int ret = id_take(s);
+
+	if (ret)
+		return ret;
+	ret = arena_take(opts->arena, addr, size, block);
+	if (ret)
+		id_return(*s);
+	else
+		(*block)->scratch = opts->flags & GMM_ALLOC_SCRATCH;
+	return ret;
+}
+
+/* Gives a slot that is described but for its uses. */
+static int furnish(struct gmm *gmm, uint64_t addr, size_t size, const struct gmm_alloc_opts *opts,
+		   struct storage **out)
+{
 	struct block *block;
+	uint64_t handle = 0;
 	struct storage *s;
-	uint64_t handle;
 	int ret;
 
 	if (size > POOL_MAX_SIZE)
 		return fail(-ENOMEM, "no address space is that large");
-	s = stash_take(gmm, opts->place, pool_rounded(size), &block);
-	ret = s ? 0 : id_take(&s);
-	if (ret) {
-		if (block)
-			pool_free(gmm->pools[opts->place], block);
+	if (unlikely(opts->arena))
+		ret = take_from_arena(addr, size, opts, &s, &block);
+	else
+		ret = take_from_pool(gmm, size, opts, &s, &block, &handle);
+	if (ret)
 		return ret;
-	}
-	ret = find_sound_block(gmm, opts->place, size, own, &block, &handle);
-	if (ret) {
-		id_return(s);
-		return ret;
-	}
 
 	s->addr = block->addr;
 	s->size = size;
@@ -142,7 +170,8 @@ static int furnish(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *op
 	return 0;
 }
 
-int storage_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *opts, gmm_id *out)
+int storage_alloc_at(struct gmm *gmm, uint64_t addr, size_t size, const struct gmm_alloc_opts *opts,
+		     gmm_id *out)
 {
 	struct use *use = NULL;
 	struct notes notes;
@@ -156,7 +185,7 @@ int storage_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *opt
 	if (opts->stream)
 		ret = use_create(opts->stream, &use);
 	if (!ret)
-		ret = furnish(gmm, size, opts, &s);
+		ret = furnish(gmm, addr, size, opts, &s);
 	if (ret) {
 		free(use);
 		notes_release(&notes);
@@ -182,9 +211,11 @@ int gmm_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *theirs,
 	if (!ret)
 		ret = opts_read(&opts, theirs);
 	if (!ret)
-		ret = check_flags(opts.flags, 0);
+		ret = check_flags(opts.flags, opts.arena ? GMM_ALLOC_SCRATCH : 0);
 	if (!ret)
 		ret = check_place(opts.place);
+	if (!ret && unlikely(opts.arena))
+		ret = arena_check(opts.arena, gmm, opts.place);
 	if (ret)
 		return ret;
 	if (!out)

@@ -4,8 +4,15 @@
 
 #include "storage/pool.h"
 
-/* @opts has been checked. */
-int storage_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *opts, gmm_id *out);
+/* @opts has been checked. @addr is 0, or where in their arena it is to lie. */
+int storage_alloc_at(struct gmm *gmm, uint64_t addr, size_t size, const struct gmm_alloc_opts *opts,
+		     gmm_id *out);
+
+static inline int storage_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *opts,
+				gmm_id *out)
+{
+	return storage_alloc_at(gmm, 0, size, opts, out);
+}
 
 /* A block that no work needs, for the library's own use. pool_free() takes it back. */
 int block_alloc(struct gmm *gmm, enum gmm_place place, size_t size, struct block **out);

@@ -36,6 +36,25 @@ static size_t ample(const struct request *r)
 	return align_down(min_u64(wanted, room), pool->source.granule);
 }
 
+void pool_add_segment(struct pool *pool, struct segment *segment)
+{
+	list_add(&segment->link, &pool->segments);
+	add_reserved(pool, segment->bytes);
+
+	spin_lock(&pool->lock);
+	span_insert(&pool->by_address, &segment->span);
+	spin_unlock(&pool->lock);
+}
+
+int pool_map(struct pool *pool, struct segment *segment, char *addr, size_t size)
+{
+	int ret = check_limit(pool, size) ?: segment_map(&pool->source, segment, addr, size);
+
+	if (!ret)
+		add_reserved(pool, size);
+	return ret;
+}
+
 /* Gives a block that is in no heap yet, at the segment's end. */
 static int add_segment(const struct request *r, size_t size, size_t block_size, struct block **out)
 {
@@ -51,12 +70,7 @@ static int add_segment(const struct request *r, size_t size, size_t block_size, 
 		return no_memory();
 	}
 	segment->arena = r->arena;
-	list_add(&segment->link, &pool->segments);
-	add_reserved(pool, segment->bytes);
-
-	spin_lock(&pool->lock);
-	span_insert(&pool->by_address, &segment->span);
-	spin_unlock(&pool->lock);
+	pool_add_segment(pool, segment);
 	return 0;
 }
 
@@ -232,12 +246,11 @@ static int add_guarded(const struct request *r)
 		return ret;
 	segment = (*r->out)->segment;
 	if (pool->source.kind == SEGMENT_SPARSE) {
-		ret = segment_map(&pool->source, segment, segment_start(segment), bytes);
+		ret = pool_map(pool, segment, segment_start(segment), bytes);
 		if (ret) {
 			remove_segment(pool, segment);
 			return ret;
 		}
-		add_reserved(pool, bytes);
 	}
 
 	spin_lock(&pool->lock);

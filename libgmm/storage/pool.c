@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "core/limits.h"
+#include "storage/arena.h"
 #include "storage/reserve.h"
 
 void pool_hand_out(struct pool *pool, struct block *block)
@@ -75,6 +76,8 @@ static void make_free(struct pool *pool, struct block *block)
 void pool_free(struct pool *pool, struct block *block)
 {
 	struct segment *segment = block->segment;
+	struct gmm_arena *arena = segment->fixed;
+	bool guarded = !pool_caches(pool) && !arena;
 
 	spin_lock(&pool->lock);
 	store_relaxed(&block->owner, 0);
@@ -84,7 +87,7 @@ void pool_free(struct pool *pool, struct block *block)
 		list_del(&block->link);
 	pool->used -= block->size;
 
-	if (!pool_caches(pool)) {
+	if (guarded) {
 		list_del(&block->neighbours);
 		free(block);
 	} else if (fence_passed(&block->fence)) {
@@ -94,8 +97,10 @@ void pool_free(struct pool *pool, struct block *block)
 	}
 	spin_unlock(&pool->lock);
 
-	if (!pool_caches(pool))
+	if (guarded)
 		pool_retire(pool, segment);
+	else if (arena)
+		arena_put(arena);
 }
 
 void pool_collect(struct pool *pool, struct heap *heap)
@@ -157,6 +162,10 @@ void pool_describe(struct pool *pool, struct gmm_pool_info *info)
 	info->used = pool->used;
 	info->peak_used = pool->peak_used;
 	info->pending = pool_caches(pool) ? pool->reserved - pool->used - pool->spoiled.bytes : 0;
+	list_for_each_entry(segment, &pool->segments, link)
+		if (segment->fixed && pool_caches(pool))
+			info->pending -=
+				segment->bytes + segment->arena->free.bytes - segment_size(segment);
 	info->largest_free = 0;
 	for (struct arena *arena = pool->arenas; arena < pool->arenas + POOL_ARENAS; arena++) {
 		info->pending -= arena->free.bytes;

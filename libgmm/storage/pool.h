@@ -81,6 +81,12 @@ static inline bool pool_caches(const struct pool *pool)
 	return !pool->source.guard;
 }
 
+/* Whether it may serve any later request, and so wait in a stash or in a stream's heap. */
+static inline bool pool_recycles(const struct pool *pool, const struct block *block)
+{
+	return pool_caches(pool) && !block->segment->fixed;
+}
+
 static inline size_t arena_for(size_t size)
 {
 	return size >= POOL_SMALL;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What pool.c, grow.c and shrink.c ask of each other. */
+/* What pool.c, grow.c, shrink.c and arena.c ask of each other. */
 #ifndef STORAGE_RESERVE_H
 #define STORAGE_RESERVE_H
 
@@ -9,7 +9,11 @@
 void pool_hand_out(struct pool *pool, struct block *block);
 struct block *pool_take_locked(struct pool *pool, size_t size, struct heap *heap);
 
-/* Under reserve_lock. The first takes a segment that has no block in a heap. */
+/* Under reserve_lock. The second puts memory behind part of a sparse segment. */
+void pool_add_segment(struct pool *pool, struct segment *segment);
+int pool_map(struct pool *pool, struct segment *segment, char *addr, size_t size);
+
+/* Likewise. The first takes a segment that has no block in a heap that outlives it. */
 void remove_segment(struct pool *pool, struct segment *segment);
 void remove_empty_segments(struct pool *pool, const struct arena *arena, uint64_t keep);
 

@@ -37,7 +37,8 @@ static int create_host(const struct source *source, size_t size, struct segment 
 
 static int create_sparse(const struct source *source, size_t size, void **addr)
 {
-	int ret = source->device->ops->reserve(source->device, size + 2 * source->guard, addr);
+	int ret =
+		source->device->ops->reserve(source->device, NULL, size + 2 * source->guard, addr);
 
 	if (!ret)
 		*addr = (char *)*addr + source->guard;
@@ -108,7 +109,7 @@ bool segment_vacate(const struct source *source, struct segment *segment)
 
 void segment_destroy(const struct source *source, struct segment *segment)
 {
-	size_t size = segment_size(segment), guard = source->guard;
+	size_t size = segment_size(segment), guard = segment->fixed ? 0 : source->guard;
 	struct device *device = source->device;
 	char *start = segment_start(segment);
 
@@ -126,6 +127,7 @@ void segment_destroy(const struct source *source, struct segment *segment)
 		device->ops->unreserve(device, start - guard, size + 2 * guard);
 		break;
 	}
+	free(segment->fixed);
 	free(segment);
 }
 

@@ -38,6 +38,7 @@ struct segment {
 
 	/* The pool's. */
 	struct arena *arena;
+	struct gmm_arena *fixed; /* if it is one */
 	struct list link;
 	struct list blocks;
 	struct span *index;

@@ -62,29 +62,6 @@ void remove_empty_segments(struct pool *pool, const struct arena *arena, uint64_
 	}
 }
 
-/* Under both locks. Takes @size bytes at @start out of a free block. NULL without memory. */
-static struct block *cut_out(struct heap *heap, struct block *block, char *start, size_t size)
-{
-	struct block *head = NULL;
-
-	heap_take(block);
-	if (start != block->addr) {
-		head = block;
-		block = NULL;
-		if (block_split(head, start - head->addr, heap)) {
-			block = block_behind(head, heap);
-			heap_take(block);
-		}
-	}
-	if (block && !block_split(block, size, heap)) {
-		heap_put(heap, block);
-		block = NULL;
-	}
-	if (head)
-		heap_put(heap, head);
-	return block;
-}
-
 /* Free chunks side by side, in use for the caller; or NULL. No more than cover @excess. */
 static struct block *take_free_chunks(struct pool *pool, struct heap *heap, uint64_t excess)
 {
@@ -100,7 +77,7 @@ static struct block *take_free_chunks(struct pool *pool, struct heap *heap, uint
 			continue;
 		if (size > excess)
 			size = segment_chunk_end(block->segment, start + excess - 1) - start;
-		found = cut_out(heap, block, start, size);
+		found = block_cut_out(heap, block, start, size);
 		break;
 	}
 	spin_unlock(&pool->lock);

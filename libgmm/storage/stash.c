@@ -82,7 +82,7 @@ void stash_put(struct gmm *gmm, struct storage *s)
 	struct shelf *shelf = &gmm->stash->shelves[number];
 	struct pool *pool = gmm->pools[s->place];
 	struct block *block = s->block;
-	bool idle = pool_caches(pool) && fence_passed(&block->fence) &&
+	bool idle = pool_recycles(pool, block) && fence_passed(&block->fence) &&
 		    track_valid(&gmm->tracker, load_relaxed(&block->segment->handle));
 
 	if (idle) {

@@ -101,7 +101,7 @@ bool storage_stamp(struct storage *s, struct fence fence)
 	bool stamped;
 
 	if (!block || s->place != GMM_DEVICE ||
-	    !pool_caches(load_relaxed(&s->gmm)->pools[s->place]))
+	    !pool_recycles(load_relaxed(&s->gmm)->pools[s->place], block))
 		return false;
 	spin_lock(&s->lock);
 	stamped = block->fence.heap == fence.heap || fence_passed(&block->fence);

@@ -50,10 +50,11 @@ void cuda_free(struct device *device, void *addr)
 	cuda_release(to_cuda(device), MemFree, (uintptr_t)addr);
 }
 
-int cuda_reserve(struct device *device, size_t size, void **out)
+int cuda_reserve(struct device *device, void *hint, size_t size, void **out)
 {
 	CUdeviceptr addr;
-	int ret = cuda_do(to_cuda(device), MemAddressReserve, &addr, size, device->granule, 0, 0);
+	int ret = cuda_do(to_cuda(device), MemAddressReserve, &addr, size, device->granule,
+			  (uintptr_t)hint, 0);
 
 	if (!ret)
 		*out = (void *)(uintptr_t)addr;

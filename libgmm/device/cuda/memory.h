@@ -10,7 +10,7 @@ int cuda_survey_memory(struct cuda_device *dev);
 
 int cuda_alloc(struct device *device, size_t size, void **out);
 void cuda_free(struct device *device, void *addr);
-int cuda_reserve(struct device *device, size_t size, void **out);
+int cuda_reserve(struct device *device, void *hint, size_t size, void **out);
 void cuda_unreserve(struct device *device, void *addr, size_t size);
 int cuda_map(struct device *device, void *addr, size_t size);
 void cuda_unmap(struct device *device, void *addr, size_t size);

@@ -54,6 +54,7 @@ struct gmm_part {
  * @nr_parts: How many
  * @progress: May be NULL
  * @progress_arg: Passed to it
+ * @arena: The arena that new device storage is to lie in; NULL for the pool
  */
 struct gmm_load_opts {
 	size_t size;
@@ -65,6 +66,7 @@ struct gmm_load_opts {
 	size_t nr_parts;
 	gmm_progress_fn progress;
 	void *progress_arg;
+	struct gmm_arena *arena;
 };
 
 /**

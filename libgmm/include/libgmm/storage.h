@@ -15,6 +15,7 @@ extern "C" {
  */
 typedef uint64_t gmm_id;
 
+struct gmm_arena;
 struct gmm_stream;
 
 /**
@@ -31,16 +32,26 @@ enum gmm_place {
 };
 
 /**
+ * enum gmm_alloc_flags - how to allocate
+ * @GMM_ALLOC_SCRATCH: It is a workspace in an arena. A graph file has its address
+ *	but not its contents, and it is loaded as zeroes.
+ */
+enum gmm_alloc_flags {
+	GMM_ALLOC_SCRATCH = 1 << 0,
+};
+
+/**
  * struct gmm_alloc_opts - options of gmm_alloc()
  * @size: sizeof(struct gmm_alloc_opts)
  * @label: What the storage is, for errors to quote; copied
  * @origin: Where it was made, likewise
  * @place: enum gmm_place; the default is host memory
- * @flags: Zero
+ * @flags: enum gmm_alloc_flags
  * @stream: The stream that will use it first, as by gmm_stream_use(); or NULL.
  *	Device storage can then be memory that earlier work on this stream is
  *	still using. gmm's operations on other streams wait for that work, and so
  *	does your own after gmm_stream_use().
+ * @arena: The arena that device storage is to lie in; NULL for the pool
  */
 struct gmm_alloc_opts {
 	size_t size;
@@ -49,6 +60,7 @@ struct gmm_alloc_opts {
 	uint32_t place;
 	uint32_t flags;
 	struct gmm_stream *stream;
+	struct gmm_arena *arena;
 };
 
 /**

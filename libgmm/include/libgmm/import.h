@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef LIBGMM_IMPORT_H
+#define LIBGMM_IMPORT_H
+
+#include <libgmm/graph.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/*
+ * A graph that other code captured holds addresses inside arguments that gmm cannot
+ * read, and gmm never changes those. So each binding keeps the memory that it was
+ * captured with, its *slot*. Bound to another tensor, it is either
+ *
+ *  - *typed*: only copy and memset nodes use it, and they are pointed there; or
+ *  - *opaque*: each launch copies the tensor into the slot, and back if it is written.
+ */
+
+/**
+ * enum gmm_import_flags - how to import
+ * @GMM_IMPORT_OPAQUE: Take no binding for typed. Set this if a kernel may reach one
+ *	by a pointer that is not among its arguments, but in a table in memory.
+ */
+enum gmm_import_flags {
+	GMM_IMPORT_OPAQUE = 1 << 0,
+};
+
+/**
+ * struct gmm_site - eight bytes of a kernel's arguments
+ * @kernel: The kernel's name, as errors quote it
+ * @offset: From the start of its first argument
+ */
+struct gmm_site {
+	const char *kernel;
+	uint64_t offset;
+};
+
+/**
+ * struct gmm_import_opts - options of gmm_graph_import()
+ * @size: sizeof(struct gmm_import_opts)
+ * @roles: enum gmm_role for each binding; NULL for GMM_ROLE_AUTO throughout, which
+ *	makes an opaque one state. gmm believes that an input or a weight is only read.
+ * @ignored: Sites that look like pointers and are none, such as padding
+ * @nr_ignored: How many
+ * @flags: enum gmm_import_flags
+ * @reserved: Zero
+ */
+struct gmm_import_opts {
+	size_t size;
+	const uint32_t *roles;
+	const struct gmm_site *ignored;
+	size_t nr_ignored;
+	uint32_t flags;
+	uint32_t reserved;
+};
+
+/**
+ * gmm_graph_import() - make a graph of a CUgraph
+ * @gmm: The context, which has a GPU and a driver of 12.4 or later
+ * @cugraph: A CUgraph or cudaGraph_t of the device's primary context. It stays the
+ *	caller's, who may destroy it now; its kernels' modules must stay loaded. One
+ *	that CUDA cannot clone must not have been instantiated.
+ * @bindings: Named tensors that it was captured with, and that do not overlap
+ * @opts: Options, or NULL
+ * @out: The graph, bound to those tensors
+ *
+ * A launch checks the bindings, and also every other storage of gmm's and every
+ * other allocation on the GPU that a node was seen to point at. Graphs that point
+ * into one arena may share a workspace, so their launches run one after another.
+ *
+ * Return: 0, -ESTALE if a node points at memory that gmm has freed, -EOPNOTSUPP on
+ * the host backend or an older driver, or another negative errno.
+ */
+int gmm_graph_import(struct gmm *gmm, void *cugraph, const struct gmm_list *bindings,
+		     const struct gmm_import_opts *opts, struct gmm_graph **out);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* LIBGMM_IMPORT_H */

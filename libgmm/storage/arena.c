@@ -1,0 +1,284 @@
+// SPDX-License-Identifier: MIT
+#include <inttypes.h>
+
+#include "core/opts.h"
+#include "storage/alloc.h"
+#include "storage/arena.h"
+#include "storage/reserve.h"
+#include "storage/stream.h"
+
+/* Above AddressSanitizer's shadow, and far below its heap, a PIE and mmap()'s area. */
+#define DEFAULT_BASE ((uint64_t)0x20 << 40)
+#define DEFAULT_STEP ((uint64_t)1 << 40)
+#define DEFAULT_TRIES 16
+
+#define ADDRESS_MAX ((uint64_t)1 << 57)
+
+/* What PyTorch's allocator keeps its own blocks to. */
+#define ARENA_ALIGN 512
+
+/* The driver takes an address as a hint. Returns 1 if it would give another. */
+static int reserve_at(struct device *device, uint64_t base, size_t size, void **out)
+{
+	int ret = device->ops->reserve(device, (void *)(uintptr_t)base, size, out);
+
+	if (ret || (uintptr_t)*out == base)
+		return ret;
+	device->ops->unreserve(device, *out, size);
+	return 1;
+}
+
+static int reserve_anywhere(struct device *device, size_t size, void **out)
+{
+	for (unsigned int i = 0; i < DEFAULT_TRIES; i++)
+		if (!reserve_at(device, DEFAULT_BASE + i * DEFAULT_STEP, size, out))
+			return 0;
+	return device->ops->reserve(device, NULL, size, out);
+}
+
+static int reserve(struct gmm *gmm, uint64_t base, size_t size, void **out)
+{
+	int ret;
+
+	if (!base)
+		return reserve_anywhere(gmm->device, size, out);
+	ret = reserve_at(gmm->device, base, size, out);
+	/* Only queued work may be keeping an earlier arena there. */
+	if (ret > 0 || ret == -ENOMEM) {
+		streams_wait(gmm);
+		ret = reserve_at(gmm->device, base, size, out);
+	}
+	if (ret <= 0 && ret != -ENOMEM)
+		return ret;
+	return fail(-EADDRNOTAVAIL,
+		    "the driver will not reserve the addresses from %#" PRIx64 " to %#" PRIx64
+		    "; another arena or mapping may be in the way",
+		    base, base + size);
+}
+
+static int read_opts(const struct device *device, struct gmm_arena_opts *opts,
+		     const struct gmm_arena_opts *theirs)
+{
+	int ret = opts_read(opts, theirs);
+
+	if (ret)
+		return ret;
+	if (!device->granule)
+		return fail(-EOPNOTSUPP, "an arena needs a GPU with virtual memory, and %s is none",
+			    device->name);
+	if (opts->base % device->granule || opts->base > ADDRESS_MAX ||
+	    opts->capacity > ADDRESS_MAX)
+		return fail(-EINVAL,
+			    "an arena's base must be a multiple of %zu, and that and its "
+			    "capacity at most 2^57",
+			    device->granule);
+	opts->capacity = align_up(opts->capacity ?: 2 * device->capacity, device->granule);
+	return 0;
+}
+
+/* Takes the reservation over if it succeeds. */
+static int add_arena(struct gmm *gmm, char *addr, size_t size, struct gmm_arena **out)
+{
+	struct gmm_arena *arena = calloc(1, sizeof(*arena));
+	struct segment *segment = calloc(1, sizeof(*segment));
+	struct pool *pool = gmm->pools[GMM_DEVICE];
+	struct block *block = NULL;
+
+	if (arena && segment) {
+		list_init(&segment->blocks);
+		block = block_create(segment, addr, size);
+	}
+	if (!block) {
+		free(segment);
+		free(arena);
+		return no_memory();
+	}
+	segment->span = (struct span){ (uintptr_t)addr, (uintptr_t)addr + size };
+	segment->memory = MEMORY_DEVICE;
+	segment->arena = &arena->blocks;
+	segment->fixed = arena;
+	arena->gmm = gmm;
+	arena->segment = segment;
+	arena->refs = 1;
+	pthread_mutex_init(&arena->turn.lock, NULL);
+	heap_init(&arena->blocks.free);
+	heap_put(&arena->blocks.free, block);
+
+	pthread_mutex_lock(&pool->reserve_lock);
+	pool_add_segment(pool, segment);
+	pthread_mutex_unlock(&pool->reserve_lock);
+	*out = arena;
+	return 0;
+}
+
+int gmm_arena_create(struct gmm *gmm, const struct gmm_arena_opts *theirs, struct gmm_arena **out)
+{
+	int ret = out ? context_check(gmm) : fail_null();
+	struct gmm_arena_opts opts = {};
+	void *addr;
+
+	if (!ret)
+		ret = read_opts(gmm->device, &opts, theirs);
+	if (!ret)
+		ret = reserve(gmm, opts.base, opts.capacity, &addr);
+	if (ret)
+		return ret;
+	ret = add_arena(gmm, addr, opts.capacity, out);
+	if (ret)
+		gmm->device->ops->unreserve(gmm->device, addr, opts.capacity);
+	return ret;
+}
+
+void gmm_arena_destroy(struct gmm_arena *arena)
+{
+	if (arena && !context_inherited(arena->gmm))
+		arena_put(arena);
+}
+
+/* reserve_lock keeps this from an arena that has lost its last reference. */
+struct gmm_arena *arena_at(struct gmm *gmm, uint64_t addr)
+{
+	struct pool *pool = gmm->pools[GMM_DEVICE];
+	struct gmm_arena *arena;
+	struct span *span;
+
+	pthread_mutex_lock(&pool->reserve_lock);
+	span = span_find(pool->by_address, NULL, addr, addr + 1);
+	arena = span ? container_of(span, struct segment, span)->fixed : NULL;
+	if (arena)
+		arena->refs++;
+	pthread_mutex_unlock(&pool->reserve_lock);
+	return arena;
+}
+
+void arena_put(struct gmm_arena *arena)
+{
+	struct pool *pool;
+
+	if (!arena)
+		return;
+	pool = arena->gmm->pools[GMM_DEVICE];
+	pthread_mutex_lock(&pool->reserve_lock);
+	if (!--arena->refs)
+		remove_segment(pool, arena->segment);
+	pthread_mutex_unlock(&pool->reserve_lock);
+}
+
+int arena_check(const struct gmm_arena *arena, const struct gmm *gmm, uint32_t place)
+{
+	if (arena && arena->gmm != gmm)
+		return fail(-EINVAL, "the arena belongs to another context");
+	if (arena && place != GMM_DEVICE)
+		return fail(-EINVAL, "an arena is device memory; set the place to GMM_DEVICE");
+	return 0;
+}
+
+static struct block *free_block_at(struct heap *heap, uint64_t addr, size_t size)
+{
+	struct block *block;
+
+	heap_for_each(block, heap) {
+		uint64_t offset = addr - (uintptr_t)block->addr;
+
+		if (offset < block->size)
+			return size <= block->size - offset ? block : NULL;
+	}
+	return NULL;
+}
+
+/* Under reserve_lock. Puts memory behind every granule of a block that has none. */
+static int furnish(struct pool *pool, const struct block *block)
+{
+	uint64_t at = align_down((uintptr_t)block->addr, pool->source.granule);
+	uint64_t end = align_up((uintptr_t)block->addr + block->size, pool->source.granule);
+	struct segment *segment = block->segment;
+	int ret = 0;
+
+	while (at < end && !ret) {
+		const struct span *chunk = span_find(segment->chunks, NULL, at, end);
+		uint64_t next = chunk ? chunk->start : end;
+
+		if (next > at)
+			ret = pool_map(pool, segment, (char *)(uintptr_t)at, next - at);
+		at = chunk ? chunk->end : end;
+	}
+	return ret;
+}
+
+/* Under reserve_lock, so nobody sees a block in use that has no memory. */
+static int take(struct gmm_arena *arena, uint64_t addr, size_t size, struct block **out)
+{
+	struct pool *pool = arena->gmm->pools[GMM_DEVICE];
+	struct heap *heap = &arena->blocks.free;
+	struct block *room, *block = NULL;
+	int ret;
+
+	spin_lock(&pool->lock);
+	room = addr ? free_block_at(heap, addr, size) : heap_fit(heap, size);
+	if (room)
+		block = block_cut_out(heap, room, addr ? (char *)(uintptr_t)addr : room->addr,
+				      size);
+	spin_unlock(&pool->lock);
+	if (!room && addr)
+		return fail(-EINVAL, "address %#" PRIx64 " is not free in the arena", addr);
+	if (!block)
+		return room ? no_memory() : fail(-ENOMEM, "the arena's addresses are used up");
+
+	ret = furnish(pool, block);
+	spin_lock(&pool->lock);
+	if (ret)
+		heap_put(heap, block);
+	else
+		pool_hand_out(pool, block);
+	spin_unlock(&pool->lock);
+	if (!ret) {
+		arena->refs++;
+		*out = block;
+	}
+	return ret;
+}
+
+static int lock_and_take(struct gmm_arena *arena, uint64_t addr, size_t size, struct block **out)
+{
+	struct pool *pool = arena->gmm->pools[GMM_DEVICE];
+	int ret;
+
+	gather_blocks(arena->gmm, GMM_DEVICE);
+	pthread_mutex_lock(&pool->reserve_lock);
+	ret = take(arena, addr, align_up(size ? size : 1, ARENA_ALIGN), out);
+	pthread_mutex_unlock(&pool->reserve_lock);
+	return ret;
+}
+
+int arena_take(struct gmm_arena *arena, uint64_t addr, size_t size, struct block **out)
+{
+	int ret;
+
+	if (addr % ARENA_ALIGN)
+		return fail(-EINVAL, "address %#" PRIx64 " is not aligned", addr);
+	ret = lock_and_take(arena, addr, size, out);
+	if (ret != -ENOMEM)
+		return ret;
+	streams_wait(arena->gmm);
+	gather_blocks(arena->gmm, GMM_DEVICE);
+	pool_trim(arena->gmm->pools[GMM_DEVICE], 0);
+	return lock_and_take(arena, addr, size, out);
+}
+
+int arena_list(struct gmm_arena *arena, id_vec *ids)
+{
+	struct pool *pool = arena->gmm->pools[GMM_DEVICE];
+	const struct block *block;
+	int ret;
+
+	/* It gains no block under reserve_lock, and has a reference from each. */
+	pthread_mutex_lock(&pool->reserve_lock);
+	ret = vec_reserve(ids, ids->count + arena->refs);
+	spin_lock(&pool->lock);
+	list_for_each_entry(block, &arena->segment->blocks, neighbours)
+		if (!ret && !block->heap)
+			ids->at[ids->count++] = load_acquire(&block->owner);
+	spin_unlock(&pool->lock);
+	pthread_mutex_unlock(&pool->reserve_lock);
+	return ret;
+}
