@@ -11,6 +11,7 @@
  *   memory=MiB    each device's memory (16384)
  *   granule=MiB   the granularity of virtual memory (2)
  *   numa=N        the host NUMA node of every device (-1)
+ *   model=NAME    the devices' name ("CUDA test double")
  *   interleave    a graph's branches take turns, node by node
  *   no_vmm, no_register, no_read_only
  *                 the devices lack virtual memory, registration, or read-only registration
@@ -21,8 +22,9 @@
  *   pageable, is read and written then. A host function that nobody waits for runs after a
  *   second or two. A kernel's threads and a graph's unordered nodes run backwards.
  * - Device memory starts as junk, faults on the host, and comes back at the same address.
- * - A reservation is never at the address asked for. A remap keeps the old buffer id, though
- *   not the block id, and breaks the copy and memset nodes that were made before it.
+ * - A reservation whose address is taken, or within a page of something else, is made elsewhere.
+ *   A remap keeps the old buffer id, though not the block id, and breaks the copy and memset
+ *   nodes that were made before it.
  * - A reset leaves the context destroyed until someone retains it again, when it has its old
  *   handle and a new id. Virtual memory belongs to no context, and survives.
  * - Another device's memory is out of a kernel's or a memset's reach, and its streams are
@@ -38,11 +40,17 @@
  * - cuGraphGetNodes() shuffles. cuGraphExecUpdate() pairs nodes, and each node's dependencies, in
  *   the order they were added in. It refuses a change of a node's type, a kernel's context, a
  *   memset's width or element size, or an operand's device, memory type or being pinned.
+ * - A kernel node gives back what it was given: "kernelParams" or "extra", and a function, a
+ *   CUkernel in "func", or only "kern". A cuFunc*() call refuses a CUkernel, and the reverse.
+ *   Padding between arguments is junk, and an unset cluster's zeros cannot be set.
+ * - Function attributes start afresh with each load, and bound shared memory and clusters.
  * - Freeing, unmapping, unregistering or unloading what queued work needs aborts with a
  *   message, as do overlapping copies and arguments that the double does not model.
  *
  * It cannot show speed, races between streams, or the GPU's own code: an image gives only a
- * kernel's name and parameters, and what runs is the same source compiled for the host. It
+ * kernel's name and parameters, and what runs is the same source compiled for the host. So
+ * it refuses PTX and compressed images; plain.h says how to write a kernel for a test. A
+ * programmatic edge runs as a plain one, and allocation nodes can be made but not run. It
  * misses a kernel's overrun within 256 bytes, and a host access during a copy or a kernel that
  * uses the same memory. Its lock hides from ThreadSanitizer some races between callers.
  * Its rules come from NVIDIA's headers, documents and users' reports, not from a GPU.

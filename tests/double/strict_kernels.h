@@ -15,4 +15,9 @@ struct large_args {
 	uint8_t bytes[5000];
 };
 
+struct view {
+	uint32_t skip;
+	const uint8_t *bytes;
+};
+
 #endif /* STRICT_KERNELS_H */

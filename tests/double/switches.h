@@ -3,8 +3,8 @@
  * What a driver may do either way, as far as anyone has checked. Naming a switch in CUDA_DOUBLE
  * gives the behaviour described here; without it, the double does the opposite. A client should
  * be right under both. The default is the side that breaks more clients, except for
- * nodes_one_mapping and update_refused: unless those are named, work of every kind spans
- * mappings, and an update that keeps the rules succeeds.
+ * no_fixed_address, nodes_one_mapping and update_refused: unless those are named, a free address
+ * can be reserved, work of every kind spans mappings, and an update that keeps the rules succeeds.
  *
  * A row is X(name, section of the driver's fact sheet, what the switch changes).
  */
@@ -29,10 +29,11 @@
 	X(host_buffer_id, "6", "registered host memory has a buffer id") \
 	X(plural_attributes, "6", "cuPointerGetAttributes takes attributes that its manual omits") \
 	X(wide_booleans, "6", "a pointer's boolean attributes fill four bytes, not one") \
-	X(honour_hints, "7", "a reservation is made at the address asked for, if that is free") \
+	X(no_fixed_address, "7", "a reservation is never at the address asked for, even if free") \
 	X(nodes_follow_remap, "7", "a copy or memset node still works after a remap") \
 	X(nodes_one_mapping, "7", "a copy or memset node that spans mappings is refused") \
 	X(few_unsafe_calls, "9", "only the calls known to be unsafe disturb a capture") \
+	X(nodes_resolve_kernels, "10", "a node that was given a CUkernel gives back its function") \
 	X(update_refused, "11", "every cuGraphExecUpdate gives GRAPH_EXEC_UPDATE_FAILURE") \
 	X(host_alloc_inherited, "13", "a forked child shares memory from cuMemHostAlloc")
 /* clang-format on */

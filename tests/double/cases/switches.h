@@ -169,7 +169,7 @@ static bool probe_wide_booleans(void)
 	return !managed;
 }
 
-static bool probe_honour_hints(void)
+static bool probe_no_fixed_address(void)
 {
 	CUdeviceptr hint = reserve(GRANULE), at;
 
@@ -177,7 +177,22 @@ static bool probe_honour_hints(void)
 	MUST(at == hint);
 	MUST(cuMemAddressFree(hint, GRANULE));
 	MUST(cuMemAddressReserve(&at, GRANULE, 0, hint, 0));
-	return at == hint;
+	return at != hint;
+}
+
+static bool probe_nodes_resolve_kernels(void)
+{
+	CUDA_KERNEL_NODE_PARAMS params = { NULL, 1, 1, 1, 1, 1, 1 };
+	CUfunction function;
+	CUlibrary library;
+	CUgraphNode node;
+
+	MUST(cuLibraryLoadData(&library, strict_kernels_image, NULL, NULL, 0, NULL, NULL, 0));
+	MUST(cuLibraryGetKernel(&params.kern, library, "strict_nothing"));
+	MUST(cuKernelGetFunction(&function, params.kern));
+	MUST(cuGraphAddKernelNode(&node, new_graph(), NULL, 0, &params));
+	MUST(cuGraphKernelNodeGetParams(node, &params));
+	return params.func == function;
 }
 
 static CUresult add_memset_node(CUgraph graph)

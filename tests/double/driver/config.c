@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Reads CUDA_DOUBLE. A mistake aborts, or a test would pass on a driver that it did not mean. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "driver.h"
+
+#define MODEL "model="
 
 struct config config = {
 	.devices = 1,
@@ -11,6 +14,7 @@ struct config config = {
 	.memory = 16384 * MIB,
 	.granule = 2 * MIB,
 	.numa = -1,
+	.model = "CUDA test double",
 };
 
 static const struct {
@@ -51,7 +55,9 @@ static void take_word(const char *word)
 			return;
 		}
 	}
-	if (take_number(word, "devices", 0, MAX_DEVICES, &number))
+	if (!strncmp(word, MODEL, strlen(MODEL)) && word[strlen(MODEL)])
+		snprintf(config.model, sizeof(config.model), "%s", word + strlen(MODEL));
+	else if (take_number(word, "devices", 0, MAX_DEVICES, &number))
 		config.devices = number;
 	else if (take_number(word, "driver", 12000, 13000, &number))
 		config.driver = number;

@@ -10,6 +10,13 @@
 #include "memory.h"
 #include "work.h"
 
+/* From a side's first byte to its last. */
+size_t side_extent(const struct side *side, struct shape shape)
+{
+	return ((shape.depth - 1) * side->layout.rows + shape.height - 1) * side->layout.pitch +
+	       shape.width;
+}
+
 static bool is_pinned(uintptr_t start, size_t size, bool written)
 {
 	for (uintptr_t at = start; at - start < size;) {
@@ -24,13 +31,15 @@ static bool is_pinned(uintptr_t start, size_t size, bool written)
 }
 
 /* A host side comes in as pageable, or as a device's alias, and leaves as what it is. */
-static bool side_check(struct side *side, size_t size, bool written, CUcontext context)
+static bool side_check(struct side *side, struct shape shape, bool written, CUcontext context)
 {
 	const struct registration *registration;
+	size_t size = side_extent(side, shape);
 
-	if (side->place == PLACE_DEVICE && (side->address & ALIAS))
-		*side = (struct side){ registration_unalias(side->address), PLACE_PAGEABLE,
-				       side->type };
+	if (side->place == PLACE_DEVICE && (side->address & ALIAS)) {
+		side->address = registration_unalias(side->address);
+		side->place = PLACE_PAGEABLE;
+	}
 	if (side->place == PLACE_DEVICE)
 		return memory_allows(side->address, size, AS_OWNER, written);
 	if (!side->address || (side->address & ALIAS) || memory_is_device(side->address))
@@ -50,47 +59,60 @@ static void side_note_device(struct side *side)
 		side->device = region_at(side->address)->block->device;
 }
 
-/* The sides have passed their checks, and @size is not 0. */
-static struct op *copy_op(struct side to, struct side from, size_t size)
+/* The sides have passed their checks, and @shape is not empty. */
+static struct op *copy_op(struct side to, struct side from, struct shape shape)
 {
 	side_note_device(&to);
 	side_note_device(&from);
-	return op_new(&(struct op){ .kind = OP_COPY, .copy = { to, from, size, memory_tick() } },
+	return op_new(&(struct op){ .kind = OP_COPY, .copy = { to, from, shape, memory_tick() } },
 		      0);
 }
 
-CUresult copy_new(struct side to, struct side from, size_t size, CUcontext context, struct op **out)
-{
-	if (!side_check(&to, size, true, context) || !side_check(&from, size, false, context))
-		return CUDA_ERROR_INVALID_VALUE;
-	if (to.address - from.address < size || from.address - to.address < size)
-		die("a copy of %zu bytes from %p to %p overlaps itself", size, (void *)from.address,
-		    (void *)to.address);
-	*out = copy_op(to, from, size);
-	return CUDA_SUCCESS;
-}
-
-/* Sets @count elements of @width bytes. Unlike a copy, it needs its own device's rights. */
-CUresult fill_new(uintptr_t to, uint32_t value, size_t width, size_t count, CUcontext context,
+CUresult copy_new(struct side to, struct side from, struct shape shape, CUcontext context,
 		  struct op **out)
 {
-	if (to % width || count > SIZE_MAX / width ||
-	    !memory_allows(to, count * width, context->device, true))
+	if (!side_check(&to, shape, true, context) || !side_check(&from, shape, false, context))
 		return CUDA_ERROR_INVALID_VALUE;
-	if (width == 1)
-		value = (uint8_t)value * 0x01010101U;
-	else if (width == 2)
-		value = (uint16_t)value * 0x00010001U;
-	*out = copy_op((struct side){ to, PLACE_DEVICE }, (struct side){ value, PLACE_PATTERN },
-		       count * width);
-	(*out)->copy.element = width;
+	if (to.address - from.address < shape.width || from.address - to.address < shape.width)
+		die("a copy of %zu bytes from %p to %p overlaps itself", shape.width,
+		    (void *)from.address, (void *)to.address);
+	*out = copy_op(to, from, shape);
 	return CUDA_SUCCESS;
 }
 
-static bool side_spans(const struct side *side, size_t size)
+/* Unlike a copy, a memset needs its own device's rights. */
+CUresult fill_from_params(const CUDA_MEMSET_NODE_PARAMS *p, CUcontext context, struct op **out)
 {
-	return side->place == PLACE_DEVICE &&
-	       !range_holds(&region_at(side->address)->range, side->address, size);
+	struct shape shape;
+	struct side to;
+	uint32_t value;
+
+	if (!p || !p->width || !p->height ||
+	    (p->elementSize != 1 && p->elementSize != 2 && p->elementSize != 4) ||
+	    p->dst % p->elementSize || p->width > SIZE_MAX / p->elementSize)
+		return CUDA_ERROR_INVALID_VALUE;
+	shape = (struct shape){ p->width * p->elementSize, p->height, 1 };
+	to = (struct side){ p->dst, PLACE_DEVICE, .layout = { p->dst, .pitch = p->pitch } };
+	if (p->height > 1 && (p->pitch < shape.width || p->pitch % p->elementSize ||
+			      p->height > SIZE_MAX / p->pitch))
+		return CUDA_ERROR_INVALID_VALUE;
+	if (!memory_allows(p->dst, side_extent(&to, shape), context->device, true))
+		return CUDA_ERROR_INVALID_VALUE;
+
+	value = p->value;
+	if (p->elementSize == 1)
+		value = (uint8_t)value * 0x01010101U;
+	else if (p->elementSize == 2)
+		value = (uint16_t)value * 0x00010001U;
+	*out = copy_op(to, (struct side){ value, PLACE_PATTERN }, shape);
+	(*out)->copy.element = p->elementSize;
+	return CUDA_SUCCESS;
+}
+
+static bool side_spans(const struct side *side, struct shape shape)
+{
+	return side->place == PLACE_DEVICE && !range_holds(&region_at(side->address)->range,
+							   side->address, side_extent(side, shape));
 }
 
 /* Whether an operation that has just been made may become a graph's node. */
@@ -99,7 +121,7 @@ CUresult copy_check_node(const struct op *op)
 	const struct copy *copy = &op->copy;
 
 	if (op->kind == OP_COPY && config.nodes_one_mapping &&
-	    (side_spans(&copy->to, copy->size) || side_spans(&copy->from, copy->size)))
+	    (side_spans(&copy->to, copy->shape) || side_spans(&copy->from, copy->shape)))
 		return CUDA_ERROR_INVALID_VALUE;
 	return CUDA_SUCCESS;
 }
@@ -107,10 +129,12 @@ CUresult copy_check_node(const struct op *op)
 /* Replaces @op with one that no longer needs its pageable source. */
 struct op *copy_stage(struct op *op)
 {
-	struct op *staged = op_new(op, howmany(op->copy.size, sizeof(*op->args)));
+	size_t size = side_extent(&op->copy.from, op->copy.shape);
+	struct op *staged = op_new(op, howmany(size, sizeof(*op->args)));
 
-	memcpy(staged->args, (void *)op->copy.from.address, op->copy.size);
-	staged->copy.from = (struct side){ (uintptr_t)staged->args, PLACE_STAGED };
+	memcpy(staged->args, (void *)op->copy.from.address, size);
+	staged->copy.from.address = (uintptr_t)staged->args;
+	staged->copy.from.place = PLACE_STAGED;
 	free(op);
 	return staged;
 }
@@ -118,13 +142,15 @@ struct op *copy_stage(struct op *op)
 /* False if the memory has gone, as it may have since a graph's node was made. */
 static bool side_open(const struct copy *copy, const struct side *side, bool written)
 {
+	size_t size = side_extent(side, copy->shape);
+
 	if (side->place == PLACE_PINNED)
-		return is_pinned(side->address, copy->size, written);
+		return is_pinned(side->address, size, written);
 	if (side->place != PLACE_DEVICE)
 		return true;
-	if (!config.nodes_follow_remap && memory_remapped(side->address, copy->size, copy->made))
+	if (!config.nodes_follow_remap && memory_remapped(side->address, size, copy->made))
 		return false;
-	return memory_open(side->address, copy->size, AS_OWNER, written);
+	return memory_open(side->address, size, AS_OWNER, written);
 }
 
 /* The pin that holds the byte at @offset, if any. Cuts @size down to what that covers. */
@@ -139,13 +165,13 @@ static const struct pin *side_pin(const struct side *side, size_t offset, size_t
 	return registration->pin;
 }
 
-static void move(const struct copy *copy)
+static void move(struct side to_row, struct side from_row, size_t width)
 {
-	for (size_t done = 0; done < copy->size;) {
-		uintptr_t to = copy->to.address + done, from = copy->from.address + done;
-		size_t size = copy->size - done;
-		const struct pin *to_pin = side_pin(&copy->to, done, &size);
-		const struct pin *from_pin = side_pin(&copy->from, done, &size);
+	for (size_t done = 0; done < width;) {
+		uintptr_t to = to_row.address + done, from = from_row.address + done;
+		size_t size = width - done;
+		const struct pin *to_pin = side_pin(&to_row, done, &size);
+		const struct pin *from_pin = side_pin(&from_row, done, &size);
 
 		if (to_pin || from_pin)
 			pin_copy(to_pin, to, from_pin, from, size);
@@ -162,6 +188,27 @@ static void fill(char *to, uint32_t pattern, size_t size)
 		memcpy(to + done, to, MIN(done, size - done));
 }
 
+static struct side side_row(struct side side, size_t y, size_t z)
+{
+	side.address += (z * side.layout.rows + y) * side.layout.pitch;
+	return side;
+}
+
+static void run_rows(const struct copy *copy)
+{
+	for (size_t z = 0; z < copy->shape.depth; z++) {
+		for (size_t y = 0; y < copy->shape.height; y++) {
+			struct side to = side_row(copy->to, y, z);
+
+			if (copy->from.place == PLACE_PATTERN)
+				fill((char *)to.address, (uint32_t)copy->from.address,
+				     copy->shape.width);
+			else
+				move(to, side_row(copy->from, y, z), copy->shape.width);
+		}
+	}
+}
+
 CUresult copy_run(const struct op *op)
 {
 	const struct copy *copy = &op->copy;
@@ -169,10 +216,8 @@ CUresult copy_run(const struct op *op)
 
 	if (!side_open(copy, &copy->from, false) || !side_open(copy, &copy->to, true))
 		result = CUDA_ERROR_ILLEGAL_ADDRESS;
-	else if (copy->from.place == PLACE_PATTERN)
-		fill((char *)copy->to.address, (uint32_t)copy->from.address, copy->size);
 	else
-		move(copy);
+		run_rows(copy);
 	memory_close();
 	return result;
 }

@@ -22,6 +22,7 @@ static const struct {
 	ATTRIBUTE(MAX_GRID_DIM_Y, MAX_GRID_YZ),
 	ATTRIBUTE(MAX_GRID_DIM_Z, MAX_GRID_YZ),
 	ATTRIBUTE(MAX_SHARED_MEMORY_PER_BLOCK, MAX_SHARED_BYTES),
+	ATTRIBUTE(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, MAX_SHARED_BYTES_OPTIN),
 	ATTRIBUTE(WARP_SIZE, 32),
 	/* Few, so that a grid sized from them strides even over a small tensor. */
 	ATTRIBUTE(MULTIPROCESSOR_COUNT, 6),
@@ -74,7 +75,7 @@ static CUresult get_name(char *name, int size)
 {
 	if (!name || size <= 0)
 		return CUDA_ERROR_INVALID_VALUE;
-	snprintf(name, (size_t)size, "CUDA test double");
+	snprintf(name, (size_t)size, "%s", config.model);
 	return CUDA_SUCCESS;
 }
 

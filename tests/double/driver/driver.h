@@ -16,6 +16,17 @@
 #include "../double.h"
 #include "../switches.h"
 
+/* The double has these in their first form too, which cuda.h may hide behind the second. */
+#undef cuGetProcAddress
+#undef cuGraphAddDependencies
+#undef cuGraphGetEdges
+CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags);
+#if CUDA_VERSION >= 13000
+CUresult cuGraphAddDependencies(CUgraph hGraph, const CUgraphNode *from, const CUgraphNode *to,
+				size_t numDependencies);
+CUresult cuGraphGetEdges(CUgraph hGraph, CUgraphNode *from, CUgraphNode *to, size_t *numEdges);
+#endif
+
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 
 #define MIB (1UL << 20)
@@ -27,6 +38,7 @@
 #define MAX_BLOCK_Z 64
 #define MAX_GRID_YZ 65535
 #define MAX_SHARED_BYTES (48 * 1024)
+#define MAX_SHARED_BYTES_OPTIN (227 * 1024)
 
 static inline uintptr_t align_down(uintptr_t value, uintptr_t unit)
 {
@@ -83,6 +95,7 @@ struct config {
 	unsigned long memory; /* of each device, in bytes */
 	unsigned long granule; /* in bytes */
 	long numa;
+	char model[256];
 	bool interleave;
 	bool no_vmm;
 	bool no_register;
@@ -135,11 +148,14 @@ CUresult context_check(CUcontext context);
 struct handle_type {
 	void (*release)(void *object);
 	bool part; /* dies with another object, and is not counted */
+	bool implicit; /* dies with its context, and is not counted */
+	bool global; /* belongs to no context */
 };
 
 void *handle_new(const struct handle_type *type, void *object);
 void *handle_get(const struct handle_type *type, const void *handle);
 CUcontext handle_context(const void *handle);
+void handle_move(const void *handle, CUcontext context);
 bool handle_free(const struct handle_type *type, const void *handle);
 void handle_free_all(CUcontext context);
 

@@ -27,9 +27,11 @@ static const struct error {
 	ERROR(ECC_UNCORRECTABLE, "uncorrectable memory error"),
 	ERROR(JIT_COMPILER_NOT_FOUND, "there is no PTX compiler"),
 	ERROR(UNSUPPORTED_PTX_VERSION, "the PTX is too new"),
+	ERROR(FILE_NOT_FOUND, "file not found"),
 	ERROR(OPERATING_SYSTEM, "a system call failed"),
 	ERROR(INVALID_HANDLE, "invalid handle"),
 	ERROR(ILLEGAL_STATE, "the object is in the wrong state"),
+	ERROR(LOSSY_QUERY, "the query would lose information"),
 	ERROR(NOT_FOUND, "named symbol not found"),
 	ERROR(NOT_READY, "device not ready"),
 	ERROR(ILLEGAL_ADDRESS, "an illegal memory access was encountered"),
@@ -54,6 +56,7 @@ static const struct error {
 	ERROR(STREAM_CAPTURE_IMPLICIT, "the legacy stream would depend on a capture"),
 	ERROR(CAPTURED_EVENT, "the event was last recorded in a capture"),
 	ERROR(STREAM_CAPTURE_WRONG_THREAD, "the capture began on another thread"),
+	ERROR(INVALID_CLUSTER_SIZE, "invalid cluster size"),
 	ERROR(UNKNOWN, "unknown error"),
 };
 

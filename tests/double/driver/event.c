@@ -20,6 +20,26 @@ static void event_release(void *object)
 
 static const struct handle_type event_type = { .release = event_release };
 
+bool event_exists(CUevent handle)
+{
+	return handle_get(&event_type, handle);
+}
+
+/* Queues an event node of a graph that is being launched. */
+void event_run_node(const struct marker *marker, struct stream *stream)
+{
+	struct event *event = handle_get(&event_type, marker->event);
+
+	if (!event)
+		die("a graph uses an event that has been destroyed");
+	if (marker->type == CU_GRAPH_NODE_TYPE_WAIT_EVENT) {
+		queue_push_wait(stream, event->point);
+	} else {
+		event->capture = 0;
+		event->point = queue_push_wait(stream, (struct point){});
+	}
+}
+
 static CUresult event_create(CUevent *out, unsigned int flags)
 {
 	if (!out ||
@@ -41,7 +61,7 @@ CUresult cuEventDestroy(CUevent hEvent)
 		    handle_free(&event_type, hEvent) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE);
 }
 
-static CUresult event_record(CUevent event_handle, CUstream stream_handle)
+static CUresult event_record(CUevent event_handle, CUstream stream_handle, unsigned int flags)
 {
 	struct event *event = handle_get(&event_type, event_handle);
 	struct stream *stream;
@@ -51,6 +71,11 @@ static CUresult event_record(CUevent event_handle, CUstream stream_handle)
 		return result;
 	if (!event || handle_context(event_handle) != stream->context)
 		return CUDA_ERROR_INVALID_HANDLE;
+	if (flags == CU_EVENT_RECORD_EXTERNAL && stream->capture)
+		return capture_add(stream,
+				   op_marker(CU_GRAPH_NODE_TYPE_EVENT_RECORD, event_handle));
+	if (flags)
+		return CUDA_ERROR_INVALID_VALUE;
 	event->capture = capture_number(stream);
 	nodes_clear(&event->ends);
 	nodes_merge(&event->ends, &stream->ends);
@@ -62,7 +87,12 @@ static CUresult event_record(CUevent event_handle, CUstream stream_handle)
 
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
 {
-	return CALL(NEED_CONTEXT, event_record(hEvent, hStream));
+	return CALL(NEED_CONTEXT, event_record(hEvent, hStream, 0));
+}
+
+CUresult cuEventRecordWithFlags(CUevent hEvent, CUstream hStream, unsigned int flags)
+{
+	return CALL(NEED_CONTEXT, event_record(hEvent, hStream, flags));
 }
 
 static CUresult event_await(CUevent handle, CUresult (*bars)(void), CUresult (*await)(struct point))
@@ -96,7 +126,7 @@ static CUresult stream_wait_event(CUstream stream_handle, CUevent event_handle, 
 	if (!event)
 		return CUDA_ERROR_INVALID_HANDLE;
 	if (flags == CU_EVENT_WAIT_EXTERNAL && stream->capture)
-		die("event nodes are not modelled");
+		return capture_add(stream, op_marker(CU_GRAPH_NODE_TYPE_WAIT_EVENT, event_handle));
 	if (flags)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (event->capture)

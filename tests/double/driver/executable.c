@@ -13,7 +13,10 @@ static void executable_release(void *object)
 	struct executable *executable = object;
 
 	for (size_t i = 0; i < executable->count; i++) {
+		if (executable->steps[i].child)
+			executable_release(executable->steps[i].child);
 		free(executable->steps[i].op);
+		free(executable->steps[i].edges);
 		free(executable->steps[i].dependencies);
 	}
 	free(executable->order);
@@ -29,16 +32,22 @@ struct executable *executable_get(CUgraphExec handle)
 
 static struct step step_of(const struct node *node)
 {
-	struct step step = { op_clone(node->op), NULL, node->dependencies.count };
+	struct step step = { .op = op_clone(node->op),
+			     .dependency_count = node->dependencies.count };
 
-	if (step.dependency_count)
+	if (step.dependency_count) {
 		step.dependencies = xcalloc(step.dependency_count * sizeof(*step.dependencies));
-	for (size_t i = 0; i < step.dependency_count; i++)
+		step.edges = xcalloc(step.dependency_count * sizeof(*step.edges));
+	}
+	for (size_t i = 0; i < step.dependency_count; i++) {
 		step.dependencies[i] = node->dependencies.at[i]->index;
+		step.edges[i] = node->edges[i];
+	}
 	return step;
 }
 
-static size_t *running_order(const struct graph *graph)
+/* False if the graph has a cycle. */
+static bool running_order(const struct graph *graph, size_t **out)
 {
 	size_t *order = NULL, count = 0;
 	struct nodes ready = {};
@@ -51,7 +60,6 @@ static size_t *running_order(const struct graph *graph)
 			nodes_push(&ready, node);
 	}
 
-	/* Edges point to newer nodes, so the newest that is ready is always on top. */
 	for (size_t oldest = 0; ready.count > oldest;) {
 		const struct node *node = ready.at[config.interleave ? oldest++ : --ready.count];
 
@@ -62,12 +70,36 @@ static size_t *running_order(const struct graph *graph)
 				nodes_push(&ready, node->dependents.at[i]);
 	}
 	nodes_clear(&ready);
-	return order;
+	*out = order;
+	return count == graph->nodes.count;
+}
+
+/* NULL if the graph or a child has a cycle. */
+static struct executable *executable_new(const struct graph *graph)
+{
+	struct executable *executable =
+		xcalloc(sizeof(*executable) + graph->nodes.count * sizeof(struct step));
+	bool good = running_order(graph, &executable->order);
+
+	while (good && executable->count < graph->nodes.count) {
+		const struct node *node = graph->nodes.at[executable->count];
+		struct step *step = &executable->steps[executable->count++];
+
+		*step = step_of(node);
+		if (node->child) {
+			step->child = executable_new(node->child);
+			good = step->child;
+		}
+	}
+	if (good)
+		return executable;
+	executable_release(executable);
+	return NULL;
 }
 
 static CUresult instantiate(CUgraphExec *out, CUgraph handle, unsigned long long flags)
 {
-	const struct graph *graph = graph_get(handle);
+	struct graph *graph = graph_get(handle);
 	struct executable *executable;
 
 	/* The other flags need cuGraphInstantiateWithParams, or a launch from the device. */
@@ -76,11 +108,16 @@ static CUresult instantiate(CUgraphExec *out, CUgraph handle, unsigned long long
 		       CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY)))
 		return CUDA_ERROR_INVALID_VALUE;
 
-	executable = xcalloc(sizeof(*executable) + graph->nodes.count * sizeof(struct step));
-	executable->order = running_order(graph);
-	executable->count = graph->nodes.count;
-	for (size_t i = 0; i < executable->count; i++)
-		executable->steps[i] = step_of(graph->nodes.at[i]);
+	if (graph_allocates(graph))
+		die("running a graph that allocates memory is not modelled");
+	if (graph->instantiated && graph_is_updatable(graph))
+		return CUDA_ERROR_NOT_SUPPORTED;
+	executable = executable_new(graph);
+	if (!executable)
+		return CUDA_ERROR_INVALID_VALUE;
+	executable->flags = flags;
+	executable->updatable = graph_is_updatable(graph);
+	graph->instantiated = true;
 	*out = handle_new(&executable_type, executable);
 	counters.instantiations++;
 	return CUDA_SUCCESS;
@@ -92,6 +129,16 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
 	return CALL(NEED_CONTEXT, instantiate(phGraphExec, hGraph, flags));
 }
 
+static CUresult get_flags(const struct executable *executable, cuuint64_t *out)
+{
+	return executable ? PUT(out, executable->flags) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGraphExecGetFlags(CUgraphExec hGraphExec, cuuint64_t *flags)
+{
+	return CALL(NEED_CONTEXT, get_flags(executable_get(hGraphExec), flags));
+}
+
 static CUresult executable_destroy(CUgraphExec handle)
 {
 	return handle_free(&executable_type, handle) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
@@ -100,6 +147,20 @@ static CUresult executable_destroy(CUgraphExec handle)
 CUresult cuGraphExecDestroy(CUgraphExec hGraphExec)
 {
 	return CALL(NEED_CONTEXT, capture_bars_unsafe() ?: executable_destroy(hGraphExec));
+}
+
+static void queue_steps(const struct executable *executable, struct stream *stream)
+{
+	for (size_t i = 0; i < executable->count; i++) {
+		const struct step *step = &executable->steps[executable->order[i]];
+
+		if (step->child)
+			queue_steps(step->child, stream);
+		else if (step->op->kind == OP_MARKER)
+			event_run_node(&step->op->marker, stream);
+		else
+			queue_push(stream, op_clone(step->op));
+	}
 }
 
 static CUresult graph_launch(CUgraphExec handle, CUstream stream_handle)
@@ -117,8 +178,7 @@ static CUresult graph_launch(CUgraphExec handle, CUstream stream_handle)
 
 	/* Launches of one executable are serialised, across streams too. */
 	queue_push_wait(stream, executable->last_launch);
-	for (size_t i = 0; i < executable->count; i++)
-		queue_push(stream, op_clone(executable->steps[executable->order[i]].op));
+	queue_steps(executable, stream);
 	executable->last_launch = queue_end(stream);
 	counters.graph_launches++;
 	return CUDA_SUCCESS;

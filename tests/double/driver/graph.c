@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Making graphs, node by node or from a capture. */
+/* Graphs: making, cloning and destroying them. */
 #include <stdlib.h>
 
 #include "graph.h"
 
 static const struct handle_type node_type = { .part = true };
+static const struct handle_type child_type = { .release = graph_release, .part = true };
 
 void nodes_push(struct nodes *nodes, struct node *node)
 {
@@ -12,7 +13,7 @@ void nodes_push(struct nodes *nodes, struct node *node)
 	nodes->at[nodes->count++] = node;
 }
 
-static bool nodes_hold(const struct nodes *nodes, const struct node *node)
+bool nodes_hold(const struct nodes *nodes, const struct node *node)
 {
 	for (size_t i = 0; i < nodes->count; i++)
 		if (nodes->at[i] == node)
@@ -48,6 +49,9 @@ void graph_release(void *object)
 		handle_free(&node_type, node->handle);
 		nodes_clear(&node->dependencies);
 		nodes_clear(&node->dependents);
+		if (node->child)
+			handle_free(&child_type, node->child->lent);
+		free(node->edges);
 		free(node->arguments);
 		free(node->op);
 		free(node);
@@ -60,7 +64,7 @@ static const struct handle_type graph_type = { .release = graph_release };
 
 struct graph *graph_get(CUgraph handle)
 {
-	return handle_get(&graph_type, handle);
+	return handle_get(&graph_type, handle) ?: handle_get(&child_type, handle);
 }
 
 struct node *node_get(CUgraphNode handle)
@@ -96,39 +100,38 @@ CUresult cuGraphDestroy(CUgraph hGraph)
 	return CALL(NEED_CONTEXT, capture_bars_unsafe() ?: graph_destroy(hGraph));
 }
 
-static bool dependencies_valid(const struct graph *graph, const CUgraphNode *handles, size_t count)
+struct node *node_new(struct graph *graph, struct op *op)
 {
-	static uint64_t pass;
-
-	pass++;
-	for (size_t i = 0; i < count; i++) {
-		struct node *node = handles ? node_get(handles[i]) : NULL;
-
-		if (!node || node->graph != graph || node->seen == pass)
-			return false;
-		node->seen = pass;
-	}
-	return true;
-}
-
-static struct node *node_new(struct graph *graph, const struct nodes *dependencies, struct op *op)
-{
+	static uint64_t last_number;
 	struct node *node = xcalloc(sizeof(*node));
 
 	*node = (struct node){ graph, handle_new(&node_type, node), graph->nodes.count, op };
-	for (size_t i = 0; i < dependencies->count; i++) {
-		nodes_push(&node->dependencies, dependencies->at[i]);
-		nodes_push(&dependencies->at[i]->dependents, node);
-	}
+	node->number = ++last_number;
 	nodes_push(&graph->nodes, node);
 	return node;
+}
+
+void node_depend(struct node *node, struct node *from, CUgraphEdgeData edge)
+{
+	node->edges = xgrow(node->edges, node->dependencies.count, sizeof(edge));
+	node->edges[node->dependencies.count] = edge;
+	nodes_push(&node->dependencies, from);
+	nodes_push(&from->dependents, node);
 }
 
 /* Adds a node after @ends, which it then replaces. */
 void graph_append(struct graph *graph, struct nodes *ends, struct op *op)
 {
-	struct node *node = node_new(graph, ends, op);
+	const CUgraphEdgeData early = { .from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+					.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC };
+	bool programmatic = op->kind == OP_LAUNCH && op->launch.programmatic;
+	struct node *node = node_new(graph, op);
 
+	for (size_t i = 0; i < ends->count; i++)
+		node_depend(node, ends->at[i],
+			    programmatic && ends->at[i]->op->kind == OP_LAUNCH ?
+				    early :
+				    (CUgraphEdgeData){});
 	ends->count = 0;
 	nodes_push(ends, node);
 }
@@ -145,74 +148,83 @@ bool graph_ends_in(const struct graph *graph, const struct nodes *ends)
 	return true;
 }
 
-/* Takes @op over, even if it fails. */
-static CUresult add_node(CUgraphNode *out, CUgraph handle, const CUgraphNode *handles, size_t count,
-			 struct op *op)
+bool graph_allocates(const struct graph *graph)
 {
-	struct graph *graph = graph_get(handle);
-	struct nodes dependencies = {};
+	for (size_t i = 0; i < graph->nodes.count; i++) {
+		CUgraphNodeType type = op_node_type(graph->nodes.at[i]->op);
 
-	if (!out || !graph || !dependencies_valid(graph, handles, count) || copy_check_node(op)) {
-		free(op);
-		return CUDA_ERROR_INVALID_VALUE;
+		if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC || type == CU_GRAPH_NODE_TYPE_MEM_FREE)
+			return true;
 	}
-	for (size_t i = 0; i < count; i++)
-		nodes_push(&dependencies, node_get(handles[i]));
-	*out = node_new(graph, &dependencies, op)->handle;
-	nodes_clear(&dependencies);
-	return CUDA_SUCCESS;
+	return false;
 }
 
-CUresult cuGraphAddKernelNode(CUgraphNode *phGraphNode, CUgraph hGraph,
-			      const CUgraphNode *dependencies, size_t numDependencies,
-			      const CUDA_KERNEL_NODE_PARAMS *nodeParams)
+bool graph_is_updatable(const struct graph *graph)
 {
-	struct op *op;
+	for (size_t i = 0; i < graph->nodes.count; i++) {
+		const struct op *op = graph->nodes.at[i]->op;
 
+		if (op->kind == OP_LAUNCH && op->launch.attributes.updatable)
+			return true;
+	}
+	return false;
+}
+
+/* Gives @node a copy of @child. */
+void node_adopt(struct node *node, const struct graph *child)
+{
+	node->child = graph_clone(child);
+	node->child->lent = handle_new(&child_type, node->child);
+}
+
+struct graph *graph_clone(const struct graph *graph)
+{
+	struct graph *clone = graph_new();
+
+	for (size_t i = 0; i < graph->nodes.count; i++) {
+		const struct node *node = graph->nodes.at[i];
+		struct node *copy = node_new(clone, op_clone(node->op));
+
+		copy->original = node->number;
+		if (node->child)
+			node_adopt(copy, node->child);
+	}
+	for (size_t i = 0; i < graph->nodes.count; i++) {
+		const struct node *node = graph->nodes.at[i];
+
+		for (size_t j = 0; j < node->dependencies.count; j++)
+			node_depend(clone->nodes.at[i],
+				    clone->nodes.at[node->dependencies.at[j]->index],
+				    node->edges[j]);
+	}
+	return clone;
+}
+
+static CUresult publish_clone(CUgraph *out, const struct graph *graph)
+{
+	if (!graph)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (graph_allocates(graph))
+		return CUDA_ERROR_NOT_SUPPORTED;
+	return PUT(out, graph_publish(graph_clone(graph)));
+}
+
+CUresult cuGraphClone(CUgraph *phGraphClone, CUgraph originalGraph)
+{
+	return CALL(NEED_CONTEXT, publish_clone(phGraphClone, graph_get(originalGraph)));
+}
+
+static CUresult find_in_clone(CUgraphNode *out, const struct node *node, const struct graph *clone)
+{
+	if (!node || !clone || node->index >= clone->nodes.count ||
+	    clone->nodes.at[node->index]->original != node->number)
+		return CUDA_ERROR_INVALID_VALUE;
+	return PUT(out, clone->nodes.at[node->index]->handle);
+}
+
+CUresult cuGraphNodeFindInClone(CUgraphNode *phNode, CUgraphNode hOriginalNode,
+				CUgraph hClonedGraph)
+{
 	return CALL(NEED_CONTEXT,
-		    launch_from_params(nodeParams, &op) ?:
-			    add_node(phGraphNode, hGraph, dependencies, numDependencies, op));
-}
-
-CUresult cuGraphAddMemcpyNode(CUgraphNode *phGraphNode, CUgraph hGraph,
-			      const CUgraphNode *dependencies, size_t numDependencies,
-			      const CUDA_MEMCPY3D *copyParams, CUcontext ctx)
-{
-	struct op *op;
-
-	return CALL(NEED_CONTEXT,
-		    context_check(ctx)				   ?:
-			    copy_from_params(copyParams, ctx, &op) ?:
-			    add_node(phGraphNode, hGraph, dependencies, numDependencies, op));
-}
-
-CUresult cuGraphAddMemsetNode(CUgraphNode *phGraphNode, CUgraph hGraph,
-			      const CUgraphNode *dependencies, size_t numDependencies,
-			      const CUDA_MEMSET_NODE_PARAMS *memsetParams, CUcontext ctx)
-{
-	struct op *op;
-
-	return CALL(NEED_CONTEXT,
-		    context_check(ctx)				     ?:
-			    fill_from_params(memsetParams, ctx, &op) ?:
-			    add_node(phGraphNode, hGraph, dependencies, numDependencies, op));
-}
-
-CUresult cuGraphAddHostNode(CUgraphNode *phGraphNode, CUgraph hGraph,
-			    const CUgraphNode *dependencies, size_t numDependencies,
-			    const CUDA_HOST_NODE_PARAMS *nodeParams)
-{
-	struct op *op;
-
-	return CALL(NEED_CONTEXT,
-		    host_from_params(nodeParams, &op) ?:
-			    add_node(phGraphNode, hGraph, dependencies, numDependencies, op));
-}
-
-/* It holds a wait for a point that is long past. */
-CUresult cuGraphAddEmptyNode(CUgraphNode *phGraphNode, CUgraph hGraph,
-			     const CUgraphNode *dependencies, size_t numDependencies)
-{
-	return CALL(NEED_CONTEXT, add_node(phGraphNode, hGraph, dependencies, numDependencies,
-					   op_new(&(struct op){ .kind = OP_WAIT }, 0)));
+		    find_in_clone(phNode, node_get(hOriginalNode), graph_get(hClonedGraph)));
 }

@@ -26,8 +26,8 @@ void *handle_new(const struct handle_type *type, void *object)
 	} else {
 		first_free = slots[index].next_free;
 	}
-	slots[index] = (struct slot){ type, object, context_current() };
-	counters.objects += !type->part;
+	slots[index] = (struct slot){ type, object, type->global ? NULL : context_current() };
+	counters.objects += !type->part && !type->implicit;
 	return (void *)(FIRST_HANDLE + index);
 }
 
@@ -44,13 +44,18 @@ CUcontext handle_context(const void *handle)
 	return slots[(uintptr_t)handle - FIRST_HANDLE].context;
 }
 
+void handle_move(const void *handle, CUcontext context)
+{
+	slots[(uintptr_t)handle - FIRST_HANDLE].context = context;
+}
+
 static void slot_free(size_t index)
 {
 	struct slot slot = slots[index];
 
 	if (slot.type->release)
 		slot.type->release(slot.object);
-	counters.objects -= !slot.type->part;
+	counters.objects -= !slot.type->part && !slot.type->implicit;
 	slots[index] = (struct slot){ .next_free = first_free };
 	first_free = index;
 }

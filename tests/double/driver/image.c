@@ -1,15 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Reads kernels' names and parameters out of an uncompressed fatbin. NVIDIA documents
- * none of these layouts; they are what nvcc is seen to write. As in the driver, the
- * fatbin's own header is the only word on its size.
+ * Reads kernels' names and parameters out of a cubin or an uncompressed fatbin. NVIDIA documents
+ * none of these layouts; they are what nvcc is seen to write. As in the driver, an image's own
+ * headers are the only word on its size.
  */
 #include <elf.h>
+#include <fatbinary_section.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "work.h"
 
 #define FATBIN_MAGIC "\x50\xed\x55\xba"
+#define WRAPPER_MAGIC "\xb1\x43\x62\x46"
 #define INFO_PREFIX ".nv.info."
 
 struct fatbin_header {
@@ -76,20 +80,19 @@ static bool fetch(struct bytes from, size_t offset, void *out, size_t size)
 	return true;
 }
 
-static void add_param(struct function *function, const struct info_param *info, bool large)
+static void add_param(struct kernel *kernel, const struct info_param *info, bool large)
 {
-	while (function->param_count <= info->ordinal) {
-		function->params =
-			xgrow(function->params, function->param_count, sizeof(struct param));
-		function->params[function->param_count++] = (struct param){};
+	while (kernel->param_count <= info->ordinal) {
+		kernel->params = xgrow(kernel->params, kernel->param_count, sizeof(struct param));
+		kernel->params[kernel->param_count++] = (struct param){};
 	}
-	function->params[info->ordinal] = (struct param){
+	kernel->params[info->ordinal] = (struct param){
 		.offset = info->offset,
 		.size = large ? info->size & 0xffff : info->size >> 18,
 	};
 }
 
-static bool parse_params(struct bytes info, struct function *function)
+static bool parse_params(struct bytes info, struct kernel *kernel)
 {
 	for (size_t at = 0; at < info.size;) {
 		struct info_record record;
@@ -107,7 +110,7 @@ static bool parse_params(struct bytes info, struct function *function)
 			continue;
 		if (!fetch(body, 0, &param, sizeof(param)))
 			return false;
-		add_param(function, &param, record.attribute == ATTRIBUTE_LARGE_PARAM);
+		add_param(kernel, &param, record.attribute == ATTRIBUTE_LARGE_PARAM);
 	}
 	return true;
 }
@@ -120,7 +123,7 @@ static bool get_section(struct bytes cubin, const Elf64_Ehdr *elf, size_t index,
 		     body);
 }
 
-static bool parse_cubin(struct bytes cubin, struct function **functions)
+static bool parse_cubin(struct bytes cubin, struct kernel **kernels)
 {
 	struct bytes names, body;
 	Elf64_Shdr section;
@@ -133,7 +136,7 @@ static bool parse_cubin(struct bytes cubin, struct function **functions)
 		return false;
 
 	for (size_t i = 0; i < elf.e_shnum; i++) {
-		struct function *function;
+		struct kernel *kernel;
 		const char *name;
 
 		if (!get_section(cubin, &elf, i, &section, &body) || section.sh_name >= names.size)
@@ -142,11 +145,11 @@ static bool parse_cubin(struct bytes cubin, struct function **functions)
 		if (strncmp(name, INFO_PREFIX, strlen(INFO_PREFIX)) != 0)
 			continue;
 
-		function = xcalloc(sizeof(*function));
-		function->name = xstrdup(name + strlen(INFO_PREFIX));
-		function->next = *functions;
-		*functions = function;
-		if (!parse_params(body, function))
+		kernel = xcalloc(sizeof(*kernel));
+		kernel->name = xstrdup(name + strlen(INFO_PREFIX));
+		kernel->next = *kernels;
+		*kernels = kernel;
+		if (!parse_params(body, kernel))
 			return false;
 	}
 	return true;
@@ -179,23 +182,105 @@ static CUresult choose_cubin(struct bytes entries, struct bytes *cubin)
 	return cubin->data ? CUDA_SUCCESS : CUDA_ERROR_JIT_COMPILER_NOT_FOUND;
 }
 
-/* The caller frees what is put on @functions, even if this fails. */
-CUresult image_parse(const void *image, struct function **functions)
+/* A bare cubin's program headers come last, and a driver needs them. */
+static CUresult check_cubin(struct bytes cubin)
+{
+	Elf64_Phdr last;
+	Elf64_Ehdr elf;
+
+	if (!fetch(cubin, 0, &elf, sizeof(elf)) || elf.e_machine != EM_CUDA || !elf.e_phnum ||
+	    !fetch(cubin, elf.e_phoff + (elf.e_phnum - 1U) * sizeof(last), &last, sizeof(last)) ||
+	    !last.p_type)
+		return CUDA_ERROR_INVALID_IMAGE;
+	if ((uint8_t)(elf.e_flags >> (elf.e_ident[EI_ABIVERSION] >= 8 ? 8 : 0)) !=
+	    COMPUTE_CAPABILITY)
+		return CUDA_ERROR_NO_BINARY_FOR_GPU;
+	return CUDA_SUCCESS;
+}
+
+/* Junk may be a string that is shorter than a magic. */
+static bool starts_with(const char *image, const char *magic)
+{
+	return !strncmp(image, magic, strlen(magic));
+}
+
+static CUresult find_cubin(struct bytes image, struct bytes *cubin)
 {
 	struct fatbin_header header;
+	struct bytes entries;
+
+	if (starts_with(image.data, ELFMAG)) {
+		*cubin = image;
+		return check_cubin(image);
+	}
+	if (!starts_with(image.data, FATBIN_MAGIC))
+		return strstr(image.data, ".target sm_") ? CUDA_ERROR_JIT_COMPILER_NOT_FOUND :
+							   CUDA_ERROR_INVALID_IMAGE;
+	if (!fetch(image, 0, &header, sizeof(header)) || header.version != 1 ||
+	    header.header_size != sizeof(header) ||
+	    !slice(image, sizeof(header), header.size, &entries))
+		return CUDA_ERROR_INVALID_IMAGE;
+	return choose_cubin(entries, cubin);
+}
+
+void kernels_free(struct kernel *kernels)
+{
+	while (kernels) {
+		struct kernel *next = kernels->next;
+
+		free(kernels->params);
+		free(kernels->name);
+		free(kernels);
+		kernels = next;
+	}
+}
+
+static CUresult parse(struct bytes image, struct kernel **kernels)
+{
 	struct bytes cubin = {};
-	CUresult result;
+	CUresult result = find_cubin(image, &cubin);
 
-	/* Junk may be a string that is shorter than the magic. */
-	if (strncmp(image, FATBIN_MAGIC, strlen(FATBIN_MAGIC)) != 0)
-		return CUDA_ERROR_INVALID_IMAGE;
-	memcpy(&header, image, sizeof(header));
-	if (header.version != 1 || header.header_size != sizeof(header))
-		return CUDA_ERROR_INVALID_IMAGE;
-
-	result = choose_cubin((struct bytes){ (const char *)image + sizeof(header), header.size },
-			      &cubin);
-	if (result)
+	*kernels = NULL;
+	if (result || parse_cubin(cubin, kernels))
 		return result;
-	return parse_cubin(cubin, functions) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_IMAGE;
+	kernels_free(*kernels);
+	return CUDA_ERROR_INVALID_IMAGE;
+}
+
+CUresult image_parse(const void *image, struct kernel **kernels)
+{
+	if (image && starts_with(image, WRAPPER_MAGIC))
+		image = ((const __fatBinC_Wrapper_t *)image)->data;
+	return image ? parse((struct bytes){ image, PTRDIFF_MAX }, kernels) :
+		       CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult image_parse_file(const char *path, struct kernel **kernels)
+{
+	FILE *file = path ? fopen(path, "re") : NULL;
+	CUresult result;
+	size_t size = 0;
+	char *data = NULL;
+	int byte;
+
+	if (!file)
+		return path ? CUDA_ERROR_FILE_NOT_FOUND : CUDA_ERROR_INVALID_VALUE;
+	do {
+		byte = getc(file);
+		data = xgrow(data, size, 1);
+		data[size++] = (char)(byte == EOF ? 0 : byte);
+	} while (byte != EOF);
+	fclose(file);
+	result = parse((struct bytes){ data, size - 1 }, kernels);
+	free(data);
+	return result;
+}
+
+/* Nothing is compiled, so they have no effect. */
+CUresult image_check_options(unsigned int count, const CUjit_option *options, void **values)
+{
+	for (unsigned int i = 0; i < count; i++)
+		if (!options || !values || options[i] >= CU_JIT_NUM_OPTIONS)
+			return CUDA_ERROR_INVALID_VALUE;
+	return CUDA_SUCCESS;
 }

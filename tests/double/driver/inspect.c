@@ -1,20 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Reading a graph back: its nodes, their types, and what a kernel node holds. */
+/* Reading a graph back: its nodes and their types. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "graph.h"
 
-/* A kernel's arguments as the kernel lays them out, and both ways of pointing at them. */
-struct arguments {
-	void *each[2];
-	void *extra[5];
-	size_t size;
-	_Alignas(max_align_t) char bytes[];
-};
-
 /* Sattolo's shuffle, which leaves no node in its place. The seed is fixed, so runs repeat. */
-static struct nodes shuffled(const struct nodes *nodes)
+struct nodes nodes_shuffled(const struct nodes *nodes)
 {
 	unsigned short seed[3] = { 1, 2, 3 };
 	struct nodes all = {};
@@ -38,7 +29,7 @@ static CUresult get_nodes(const struct graph *graph, CUgraphNode *out, size_t *c
 	if (!out)
 		return PUT(count, graph->nodes.count);
 
-	all = shuffled(&graph->nodes);
+	all = nodes_shuffled(&graph->nodes);
 	for (size_t i = 0; i < *count; i++)
 		out[i] = i < all.count ? all.at[i]->handle : NULL;
 	if (*count > all.count)
@@ -62,52 +53,12 @@ CUresult cuGraphNodeGetType(CUgraphNode hNode, CUgraphNodeType *type)
 	return CALL(NEED_CONTEXT, get_type(node_get(hNode), type));
 }
 
-static struct arguments *arguments_new(const struct op *op)
+static CUresult get_child(const struct node *node, CUgraph *out)
 {
-	const struct param *params = function_get(op->launch.function)->params;
-	size_t size = params[1].offset + params[1].size;
-	struct arguments *made = xcalloc(sizeof(*made) + size);
-
-	*made = (struct arguments){
-		.each = { made->bytes + params[0].offset, made->bytes + params[1].offset },
-		.extra = { CU_LAUNCH_PARAM_BUFFER_POINTER, made->bytes, CU_LAUNCH_PARAM_BUFFER_SIZE,
-			   &made->size, CU_LAUNCH_PARAM_END },
-		.size = size,
-	};
-	memset(made->bytes, JUNK, size);
-	memcpy(made->each[0], &op->launch.count, params[0].size);
-	memcpy(made->each[1], op->args, params[1].size);
-	return made;
+	return node && node->child ? PUT(out, node->child->lent) : CUDA_ERROR_INVALID_VALUE;
 }
 
-static CUresult get_kernel_params(struct node *node, CUDA_KERNEL_NODE_PARAMS *out)
+CUresult cuGraphChildGraphNodeGetGraph(CUgraphNode hNode, CUgraph *phGraph)
 {
-	const struct launch *launch;
-
-	if (!node || !out || node->op->kind != OP_LAUNCH)
-		return CUDA_ERROR_INVALID_VALUE;
-	op_need_module(node->op);
-	if (!node->arguments)
-		node->arguments = arguments_new(node->op);
-
-	launch = &node->op->launch;
-	*out = (CUDA_KERNEL_NODE_PARAMS){
-		.func = launch->function,
-		.gridDimX = launch->grid.x,
-		.gridDimY = launch->grid.y,
-		.gridDimZ = launch->grid.z,
-		.blockDimX = launch->block.x,
-		.blockDimY = launch->block.y,
-		.blockDimZ = launch->block.z,
-		.sharedMemBytes = launch->shared_bytes,
-		.kernelParams = launch->packed ? NULL : node->arguments->each,
-		.extra = launch->packed ? node->arguments->extra : NULL,
-		.ctx = launch->context,
-	};
-	return CUDA_SUCCESS;
-}
-
-CUresult cuGraphKernelNodeGetParams(CUgraphNode hNode, CUDA_KERNEL_NODE_PARAMS *nodeParams)
-{
-	return CALL(NEED_CONTEXT, get_kernel_params(node_get(hNode), nodeParams));
+	return CALL(NEED_CONTEXT, get_child(node_get(hNode), phGraph));
 }

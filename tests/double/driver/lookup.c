@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Finding entry points by name and version. The double has the ABI of each call that cuda.h
- * declares, and any newer one. A lookup that would yield an older one finds nothing.
+ * declares, any newer one, and the few older ones in driver.h. A lookup that would yield another
+ * finds nothing.
  */
 #include <cudaTypedefs.h>
 #include <string.h>
@@ -33,29 +34,66 @@ static const struct entry entries[] = {
 	{ PLAIN(cuEventDestroy, 4000) },
 	{ PLAIN(cuEventQuery, 2000) },
 	{ PLAIN(cuEventRecord, 2000) },
+	{ PLAIN(cuEventRecordWithFlags, 11010) },
 	{ PLAIN(cuEventSynchronize, 2000) },
+	{ PLAIN(cuFuncGetAttribute, 2020) },
+	{ PLAIN(cuFuncGetModule, 11000) },
 	{ PLAIN(cuFuncGetName, 12030) },
 	{ PLAIN(cuFuncGetParamInfo, 12040) },
+	{ PLAIN(cuFuncSetAttribute, 9000) },
 	{ PLAIN(cuGetErrorName, 6000) },
 	{ PLAIN(cuGetErrorString, 6000) },
-	{ PLAIN(cuGetProcAddress, 12000) },
+	{ PLAIN(cuGetProcAddress, 11030) },
+	{ SECOND(cuGetProcAddress, 12000) },
+	{ PLAIN(cuGraphAddChildGraphNode, 10000) },
+	{ PLAIN(cuGraphAddDependencies, 10000) },
+	{ SECOND(cuGraphAddDependencies, 12030) },
 	{ PLAIN(cuGraphAddEmptyNode, 10000) },
+	{ PLAIN(cuGraphAddEventRecordNode, 11010) },
+	{ PLAIN(cuGraphAddEventWaitNode, 11010) },
 	{ PLAIN(cuGraphAddHostNode, 10000) },
 	{ PLAIN(cuGraphAddKernelNode, 12000) },
+	{ PLAIN(cuGraphAddMemAllocNode, 11040) },
+	{ PLAIN(cuGraphAddMemFreeNode, 11040) },
 	{ PLAIN(cuGraphAddMemcpyNode, 10000) },
 	{ PLAIN(cuGraphAddMemsetNode, 10000) },
+	{ PLAIN(cuGraphChildGraphNodeGetGraph, 10000) },
+	{ PLAIN(cuGraphClone, 10000) },
 	{ PLAIN(cuGraphCreate, 10000) },
 	{ PLAIN(cuGraphDestroy, 10000) },
 	{ PLAIN(cuGraphExecDestroy, 10000) },
+	{ PLAIN(cuGraphExecGetFlags, 12000) },
 	{ PLAIN(cuGraphExecUpdate, 12000) },
+	{ PLAIN(cuGraphGetEdges, 10000) },
+	{ SECOND(cuGraphGetEdges, 12030) },
 	{ PLAIN(cuGraphGetNodes, 10000) },
 	{ PLAIN(cuGraphInstantiateWithFlags, 11040) },
+	{ PLAIN(cuGraphKernelNodeGetAttribute, 11000) },
 	{ PLAIN(cuGraphKernelNodeGetParams, 12000) },
+	{ PLAIN(cuGraphKernelNodeSetAttribute, 11000) },
+	{ PLAIN(cuGraphKernelNodeSetParams, 12000) },
 	{ PLAIN(cuGraphLaunch, 10000) },
+	{ PLAIN(cuGraphMemcpyNodeGetParams, 10000) },
+	{ PLAIN(cuGraphMemcpyNodeSetParams, 10000) },
+	{ PLAIN(cuGraphMemsetNodeGetParams, 10000) },
+	{ PLAIN(cuGraphMemsetNodeSetParams, 10000) },
+	{ PLAIN(cuGraphNodeFindInClone, 10000) },
+	{ SECOND(cuGraphNodeGetDependencies, 12030) },
 	{ PLAIN(cuGraphNodeGetType, 10000) },
 	{ PLAIN(cuInit, 2000) },
+	{ PLAIN(cuKernelGetAttribute, 12000) },
+	{ PLAIN(cuKernelGetFunction, 12000) },
+	{ PLAIN(cuKernelGetName, 12030) },
+	{ PLAIN(cuKernelGetParamInfo, 12040) },
+	{ PLAIN(cuKernelSetAttribute, 12000) },
 	{ PLAIN(cuLaunchHostFunc, 10000) },
 	{ PLAIN(cuLaunchKernel, 4000) },
+	{ PLAIN(cuLaunchKernelEx, 11060) },
+	{ PLAIN(cuLibraryGetKernel, 12000) },
+	{ PLAIN(cuLibraryGetModule, 12000) },
+	{ PLAIN(cuLibraryLoadData, 12000) },
+	{ PLAIN(cuLibraryLoadFromFile, 12000) },
+	{ PLAIN(cuLibraryUnload, 12000) },
 	{ PLAIN(cuMemAddressFree, 10020) },
 	{ PLAIN(cuMemAddressReserve, 10020) },
 	{ PLAIN(cuMemAlloc, 3020) },
@@ -76,6 +114,7 @@ static const struct entry entries[] = {
 	{ PLAIN(cuMemRetainAllocationHandle, 11000) },
 	{ PLAIN(cuMemSetAccess, 10020) },
 	{ PLAIN(cuMemUnmap, 10020) },
+	{ PLAIN(cuMemcpy3DAsync, 3020) },
 	{ PLAIN(cuMemcpyAsync, 4000) },
 	{ PLAIN(cuMemcpyDtoD, 3020) },
 	{ PLAIN(cuMemcpyDtoDAsync, 3020) },
@@ -88,7 +127,10 @@ static const struct entry entries[] = {
 	{ PLAIN(cuMemsetD8, 3020) },
 	{ PLAIN(cuMemsetD8Async, 3020) },
 	{ PLAIN(cuModuleGetFunction, 2000) },
+	{ PLAIN(cuModuleLoad, 2000) },
 	{ PLAIN(cuModuleLoadData, 2000) },
+	{ PLAIN(cuModuleLoadDataEx, 2010) },
+	{ PLAIN(cuModuleLoadFatBinary, 2000) },
 	{ PLAIN(cuModuleUnload, 2000) },
 	{ PLAIN(cuPointerGetAttribute, 4000) },
 	{ PLAIN(cuPointerGetAttributes, 7000) },
@@ -105,6 +147,7 @@ static const struct entry entries[] = {
 	{ PLAIN(cuStreamWaitEvent, 3020) },
 	{ PLAIN(cuThreadExchangeStreamCaptureMode, 10010) },
 #if CUDA_VERSION >= 12050
+	{ PLAIN(cuKernelGetLibrary, 12050) },
 	{ SECOND(cuStreamGetCtx, 12050) },
 #endif
 #if CUDA_VERSION >= 13000
@@ -161,8 +204,15 @@ static CUresult get_proc_address(const char *name, void **out, int version, cuui
 	return CUDA_SUCCESS;
 }
 
-CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
-			  CUdriverProcAddressQueryResult *symbolStatus)
+CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags)
+{
+	return CALL(NEED_NOTHING, get_proc_address(symbol, pfn, cudaVersion, flags, NULL) ?:
+					  *pfn ? CUDA_SUCCESS :
+						 CUDA_ERROR_NOT_FOUND);
+}
+
+CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
+			     CUdriverProcAddressQueryResult *symbolStatus)
 {
 	return CALL(NEED_NOTHING, get_proc_address(symbol, pfn, cudaVersion, flags, symbolStatus));
 }

@@ -7,12 +7,13 @@
 
 static struct side on_device(CUdeviceptr address)
 {
-	return (struct side){ address, PLACE_DEVICE, CU_MEMORYTYPE_DEVICE };
+	return (struct side){ address, PLACE_DEVICE, CU_MEMORYTYPE_DEVICE, .layout.base = address };
 }
 
 static struct side on_host(const void *address)
 {
-	return (struct side){ (uintptr_t)address, PLACE_PAGEABLE, CU_MEMORYTYPE_HOST };
+	return (struct side){ (uintptr_t)address, PLACE_PAGEABLE, CU_MEMORYTYPE_HOST,
+			      .layout.base = (uintptr_t)address };
 }
 
 static struct side anywhere(CUdeviceptr address)
@@ -20,7 +21,7 @@ static struct side anywhere(CUdeviceptr address)
 	bool is_device = memory_is_device(address) || (address & ALIAS);
 
 	return (struct side){ address, is_device ? PLACE_DEVICE : PLACE_PAGEABLE,
-			      CU_MEMORYTYPE_UNIFIED };
+			      CU_MEMORYTYPE_UNIFIED, .layout.base = address };
 }
 
 /* The source is free again on return, but the bytes have yet to reach the device. */
@@ -59,7 +60,7 @@ static CUresult copy(struct side to, struct side from, size_t size, CUstream han
 				 capture_bars_doubtful();
 	if (result || !size)
 		return result;
-	result = copy_new(to, from, size, stream->context, &op);
+	result = copy_new(to, from, (struct shape){ size, 1, 1 }, stream->context, &op);
 	if (result)
 		return result;
 	if (config.pageable_waits && !stream->capture &&
@@ -111,15 +112,17 @@ CUresult cuMemcpyDtoD(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteC
 		    copy(on_device(dstDevice), on_device(srcDevice), ByteCount, NULL, false));
 }
 
-static CUresult fill(uintptr_t to, uint32_t value, size_t width, size_t count, CUstream handle)
+static CUresult fill(uintptr_t to, uint32_t value, unsigned int width, size_t count,
+		     CUstream handle)
 {
 	struct stream *stream;
 	CUresult result = stream_use(handle, &stream);
+	const CUDA_MEMSET_NODE_PARAMS params = { to, 0, value, width, count, 1 };
 	struct op *op;
 
 	if (result || !count)
 		return result;
-	return fill_new(to, value, width, count, stream->context, &op) ?: stream_submit(stream, op);
+	return fill_from_params(&params, stream->context, &op) ?: stream_submit(stream, op);
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUstream hStream)
@@ -144,41 +147,68 @@ CUresult cuMemsetD8(CUdeviceptr dstDevice, unsigned char uc, size_t N)
 }
 
 /* The type picks the field. One that is not known gives a side that fails its check. */
-static struct side side_by_type(CUmemorytype type, const void *host, CUdeviceptr device, size_t x)
+static struct side side_by_type(CUmemorytype type, const void *host, struct layout layout)
 {
-	switch (type) {
-	case CU_MEMORYTYPE_HOST:
-		return (struct side){ (uintptr_t)host + x, PLACE_PAGEABLE, type };
-	case CU_MEMORYTYPE_DEVICE:
-		return on_device(device + x);
-	case CU_MEMORYTYPE_UNIFIED:
-		return anywhere(device + x);
-	default:
-		return on_device(0);
+	size_t offset = (layout.z * layout.rows + layout.y) * layout.pitch + layout.x;
+	struct side side = on_device(0);
+
+	if (type == CU_MEMORYTYPE_HOST) {
+		layout.base = (uintptr_t)host;
+		side = on_host((void *)(layout.base + offset));
+	} else if (type == CU_MEMORYTYPE_DEVICE) {
+		side = on_device(layout.base + offset);
+	} else if (type == CU_MEMORYTYPE_UNIFIED) {
+		side = anywhere(layout.base + offset);
 	}
+	side.layout = layout;
+	return side;
+}
+
+static bool layout_fits(struct layout layout, struct shape shape)
+{
+	bool slices = shape.depth > 1 || layout.z;
+	size_t bytes;
+
+	if ((layout.pitch || slices || shape.height > 1 || layout.y) &&
+	    layout.pitch < layout.x + shape.width)
+		return false;
+	if (slices && layout.rows < layout.y + shape.height)
+		return false;
+	return !__builtin_mul_overflow(layout.pitch, slices ? layout.rows : shape.height, &bytes) &&
+	       !__builtin_mul_overflow(bytes, layout.z + shape.depth, &bytes);
 }
 
 CUresult copy_from_params(const CUDA_MEMCPY3D *p, CUcontext context, struct op **out)
 {
+	struct layout to, from;
+	struct shape shape;
+
 	if (!p || !p->WidthInBytes || !p->Height || !p->Depth || p->srcLOD || p->dstLOD ||
 	    p->reserved0 || p->reserved1)
 		return CUDA_ERROR_INVALID_VALUE;
-	if ((p->srcPitch && p->srcPitch < p->srcXInBytes + p->WidthInBytes) ||
-	    (p->dstPitch && p->dstPitch < p->dstXInBytes + p->WidthInBytes))
+	shape = (struct shape){ p->WidthInBytes, p->Height, p->Depth };
+	to = (struct layout){ p->dstDevice, p->dstXInBytes, p->dstY,
+			      p->dstZ,	    p->dstPitch,    p->dstHeight };
+	from = (struct layout){ p->srcDevice, p->srcXInBytes, p->srcY,
+				p->srcZ,      p->srcPitch,    p->srcHeight };
+	if (!layout_fits(to, shape) || !layout_fits(from, shape))
 		return CUDA_ERROR_INVALID_VALUE;
-	if (p->Height > 1 || p->Depth > 1 || p->srcY || p->srcZ || p->dstY || p->dstZ)
-		die("copies of more than one dimension are not modelled");
-	return copy_new(side_by_type(p->dstMemoryType, p->dstHost, p->dstDevice, p->dstXInBytes),
-			side_by_type(p->srcMemoryType, p->srcHost, p->srcDevice, p->srcXInBytes),
-			p->WidthInBytes, context, out);
+	return copy_new(side_by_type(p->dstMemoryType, p->dstHost, to),
+			side_by_type(p->srcMemoryType, p->srcHost, from), shape, context, out);
 }
 
-CUresult fill_from_params(const CUDA_MEMSET_NODE_PARAMS *p, CUcontext context, struct op **out)
+static CUresult copy_box(const CUDA_MEMCPY3D *params, CUstream handle)
 {
-	if (!p || !p->width || !p->height ||
-	    (p->elementSize != 1 && p->elementSize != 2 && p->elementSize != 4))
-		return CUDA_ERROR_INVALID_VALUE;
-	if (p->height > 1)
-		die("memsets of more than one dimension are not modelled");
-	return fill_new(p->dst, p->value, p->elementSize, p->width, context, out);
+	struct stream *stream;
+	CUresult result = stream_use(handle, &stream);
+	struct op *op;
+
+	return result						      ?:
+		       copy_from_params(params, stream->context, &op) ?:
+									stream_submit(stream, op);
+}
+
+CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *pCopy, CUstream hStream)
+{
+	return CALL(NEED_CONTEXT, copy_box(pCopy, hStream));
 }

@@ -1,46 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Modules and their functions. Work refers to a module by a number that never repeats. */
+/* Modules. Work refers to one by a number that never repeats. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "work.h"
 
-struct module {
-	struct module *next;
-	uint64_t number;
-	struct function *functions;
-};
-
 static const struct handle_type function_type = { .part = true };
 static struct module *modules;
-
-static void functions_free(struct function *function)
-{
-	while (function) {
-		struct function *next = function->next;
-
-		handle_free(&function_type, function->handle);
-		free(function->params);
-		free(function->name);
-		free(function);
-		function = next;
-	}
-}
 
 static void module_release(void *object)
 {
 	struct module *module = object, **link = &modules;
 
 	if (queue_uses_module(module->number))
-		die("cuModuleUnload: queued work still needs the module; wait first");
+		die("%s: queued work still needs the module; wait first",
+		    module->library ? "cuLibraryUnload" : "cuModuleUnload");
 	while (*link != module)
 		link = &(*link)->next;
 	*link = module->next;
-	functions_free(module->functions);
+	for (size_t i = module->count; i--;)
+		handle_free(&function_type, module->functions[i].handle);
+	if (!module->library)
+		kernels_free(module->kernels);
 	free(module);
 }
 
 static const struct handle_type module_type = { .release = module_release };
+static const struct handle_type lent_type = { .release = module_release, .implicit = true };
 
 bool module_is_loaded(uint64_t number)
 {
@@ -50,45 +36,88 @@ bool module_is_loaded(uint64_t number)
 	return false;
 }
 
-const struct function *function_get(CUfunction handle)
+struct function *function_get(CUfunction handle)
 {
 	return handle_get(&function_type, handle);
 }
 
-static CUresult module_load(CUmodule *out, const void *image)
+static struct module *module_new(CUlibrary library, struct kernel *kernels, CUcontext context)
 {
 	static uint64_t last_number;
-	struct function *functions = NULL;
+	struct function *function;
 	struct module *module;
-	CUresult result;
+	size_t count = 0;
 
-	if (!out || !image)
-		return CUDA_ERROR_INVALID_VALUE;
-	result = image_parse(image, &functions);
-	if (result) {
-		functions_free(functions);
-		return result;
-	}
-
-	module = xcalloc(sizeof(*module));
-	*module = (struct module){ modules, ++last_number, functions };
+	for (const struct kernel *kernel = kernels; kernel; kernel = kernel->next)
+		count++;
+	module = xcalloc(sizeof(*module) + count * sizeof(*function));
+	*module = (struct module){ modules, ++last_number, NULL, context, library, kernels, count };
+	module->handle = handle_new(library ? &lent_type : &module_type, module);
+	handle_move(module->handle, context);
 	modules = module;
-	*out = handle_new(&module_type, module);
-	for (struct function *function = functions; function; function = function->next) {
-		function->module = module->number;
-		function->context = context_current();
-		function->handle = handle_new(&function_type, function);
+
+	function = module->functions;
+	for (const struct kernel *kernel = kernels; kernel; kernel = kernel->next, function++)
+		*function =
+			(struct function){ kernel, module, handle_new(&function_type, function) };
+	return module;
+}
+
+/* A library reaches a context when it is first needed there. */
+struct module *module_of_library(CUlibrary library, struct kernel *kernels, CUcontext context)
+{
+	for (struct module *module = modules; module; module = module->next)
+		if (module->library == library && module->context == context)
+			return module;
+	return module_new(library, kernels, context);
+}
+
+void module_free_all(CUlibrary library)
+{
+	for (struct module *module = modules, *next; module; module = next) {
+		next = module->next;
+		if (module->library == library)
+			handle_free(&lent_type, module->handle);
 	}
-	return CUDA_SUCCESS;
+}
+
+static CUresult load(CUmodule *out, const void *image, const char *path)
+{
+	CUresult result = out ? capture_bars_doubtful() : CUDA_ERROR_INVALID_VALUE;
+	struct kernel *kernels;
+
+	result = result ?: path ? image_parse_file(path, &kernels) : image_parse(image, &kernels);
+	if (!result)
+		*out = module_new(NULL, kernels, context_current())->handle;
+	return result;
+}
+
+CUresult cuModuleLoad(CUmodule *module, const char *fname)
+{
+	return CALL(NEED_CONTEXT, load(module, NULL, fname));
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
-	return CALL(NEED_CONTEXT, capture_bars_doubtful() ?: module_load(module, image));
+	return CALL(NEED_CONTEXT, load(module, image, NULL));
+}
+
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned int numOptions,
+			    CUjit_option *options, void **optionValues)
+{
+	return CALL(NEED_CONTEXT, image_check_options(numOptions, options, optionValues) ?:
+					  load(module, image, NULL));
+}
+
+CUresult cuModuleLoadFatBinary(CUmodule *module, const void *fatCubin)
+{
+	return CALL(NEED_CONTEXT, load(module, fatCubin, NULL));
 }
 
 static CUresult module_unload(CUmodule handle)
 {
+	if (handle_get(&lent_type, handle))
+		return CUDA_ERROR_NOT_PERMITTED;
 	return handle_free(&module_type, handle) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
@@ -99,53 +128,20 @@ CUresult cuModuleUnload(CUmodule hmod)
 
 static CUresult get_function(CUfunction *out, CUmodule handle, const char *name)
 {
-	const struct module *module = handle_get(&module_type, handle);
+	const struct module *module =
+		handle_get(&module_type, handle) ?: handle_get(&lent_type, handle);
 
 	if (!out || !name)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (!module)
 		return CUDA_ERROR_INVALID_HANDLE;
-	for (const struct function *function = module->functions; function;
-	     function = function->next) {
-		if (!strcmp(function->name, name)) {
-			*out = function->handle;
-			return CUDA_SUCCESS;
-		}
-	}
+	for (size_t i = 0; i < module->count; i++)
+		if (!strcmp(module->functions[i].kernel->name, name))
+			return PUT(out, module->functions[i].handle);
 	return CUDA_ERROR_NOT_FOUND;
 }
 
 CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
 {
 	return CALL(NEED_CONTEXT, get_function(hfunc, hmod, name));
-}
-
-static CUresult get_name(const char **out, const struct function *function)
-{
-	return function ? PUT(out, function->name) : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult cuFuncGetName(const char **name, CUfunction hfunc)
-{
-	return CALL(NEED_CONTEXT, get_name(name, function_get(hfunc)));
-}
-
-static CUresult get_param_info(CUfunction handle, size_t index, size_t *offset, size_t *size)
-{
-	const struct function *function = function_get(handle);
-
-	if (!function)
-		return CUDA_ERROR_INVALID_HANDLE;
-	if (!offset || index >= function->param_count)
-		return CUDA_ERROR_INVALID_VALUE;
-	*offset = function->params[index].offset;
-	if (size)
-		*size = function->params[index].size;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuFuncGetParamInfo(CUfunction func, size_t paramIndex, size_t *paramOffset,
-			    size_t *paramSize)
-{
-	return CALL(NEED_CONTEXT, get_param_info(func, paramIndex, paramOffset, paramSize));
 }

@@ -15,6 +15,11 @@ struct op *op_new(const struct op *model, size_t words)
 	return op;
 }
 
+struct op *op_marker(CUgraphNodeType type, CUevent event)
+{
+	return op_new(&(struct op){ .kind = OP_MARKER, .marker = { type, event } }, 0);
+}
+
 /* A graph does not keep its kernels' modules loaded. */
 void op_need_module(const struct op *op)
 {
@@ -42,23 +47,25 @@ CUgraphNodeType op_node_type(const struct op *op)
 		return CU_GRAPH_NODE_TYPE_KERNEL;
 	case OP_HOST:
 		return CU_GRAPH_NODE_TYPE_HOST;
+	case OP_MARKER:
+		return op->marker.type;
 	default:
 		return CU_GRAPH_NODE_TYPE_EMPTY;
 	}
 }
 
-static bool side_uses(const struct side *side, size_t size, const struct range *range,
+static bool side_uses(const struct side *side, struct shape shape, const struct range *range,
 		      enum place place)
 {
-	return side->place == place && range_meets(range, side->address, size);
+	return side->place == place && range_meets(range, side->address, side_extent(side, shape));
 }
 
 /* A kernel is taken to use whatever a word of its arguments points into. */
 bool op_uses(const struct op *op, const struct range *range, enum place place)
 {
 	if (op->kind == OP_COPY)
-		return side_uses(&op->copy.to, op->copy.size, range, place) ||
-		       side_uses(&op->copy.from, op->copy.size, range, place);
+		return side_uses(&op->copy.to, op->copy.shape, range, place) ||
+		       side_uses(&op->copy.from, op->copy.shape, range, place);
 	for (size_t i = 0; i < op->words; i++) {
 		uintptr_t word = op->args[i];
 

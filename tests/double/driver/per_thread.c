@@ -20,12 +20,17 @@ _Thread_local bool null_is_per_thread;
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 VARIANT(cuEventRecord, (event, stream), CUevent event, CUstream stream)
+VARIANT(cuEventRecordWithFlags, (event, stream, flags), CUevent event, CUstream stream,
+	unsigned int flags)
 VARIANT(cuGraphLaunch, (executable, stream), CUgraphExec executable, CUstream stream)
 VARIANT(cuLaunchHostFunc, (stream, function, data), CUstream stream, CUhostFn function, void *data)
 VARIANT(cuLaunchKernel, (function, gx, gy, gz, bx, by, bz, shared, stream, params, extra),
 	CUfunction function, unsigned int gx, unsigned int gy, unsigned int gz, unsigned int bx,
 	unsigned int by, unsigned int bz, unsigned int shared, CUstream stream, void **params,
 	void **extra)
+VARIANT(cuLaunchKernelEx, (how, function, params, extra), const CUlaunchConfig *how,
+	CUfunction function, void **params, void **extra)
+VARIANT(cuMemcpy3DAsync, (params, stream), const CUDA_MEMCPY3D *params, CUstream stream)
 VARIANT(cuMemcpyAsync, (to, from, size, stream), CUdeviceptr to, CUdeviceptr from, size_t size,
 	CUstream stream)
 VARIANT(cuMemcpyDtoD, (to, from, size), CUdeviceptr to, CUdeviceptr from, size_t size)
@@ -63,9 +68,12 @@ VARIANT(cuStreamGetCtx_v2, (stream, context, green), CUstream stream, CUcontext 
 
 const struct entry per_thread_entries[] = {
 	{ ROW(cuEventRecord, 7000, ptsz) },
+	{ ROW(cuEventRecordWithFlags, 11010, ptsz) },
 	{ ROW(cuGraphLaunch, 10000, ptsz) },
 	{ ROW(cuLaunchHostFunc, 10000, ptsz) },
 	{ ROW(cuLaunchKernel, 7000, ptsz) },
+	{ ROW(cuLaunchKernelEx, 11060, ptsz) },
+	{ ROW(cuMemcpy3DAsync, 7000, ptsz) },
 	{ ROW(cuMemcpyAsync, 7000, ptsz) },
 	{ ROW(cuMemcpyDtoD, 7000, ptds) },
 	{ ROW(cuMemcpyDtoDAsync, 7000, ptsz) },

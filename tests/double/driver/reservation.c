@@ -61,7 +61,8 @@ static bool address_space_take_at(uintptr_t start, size_t size, size_t alignment
 
 	if (!start || start % alignment)
 		return false;
-	got = mmap(wanted, size + 2 * page_size(), PROT_NONE, EMPTY, -1, 0);
+	/* Without the flag, the kernel may move a large mapping to align it. */
+	got = mmap(wanted, size + 2 * page_size(), PROT_NONE, EMPTY | MAP_FIXED_NOREPLACE, -1, 0);
 	if (got != wanted && got != MAP_FAILED)
 		munmap(got, size + 2 * page_size());
 	return got == wanted;
@@ -78,12 +79,12 @@ static void address_space_free(uintptr_t start, size_t size)
 	munmap((void *)(start - page_size()), size + 2 * page_size());
 }
 
-/* Unless hints are honoured, any address will do but the one asked for. */
+/* Unless the hint is honoured, any address will do but the one asked for. */
 static uintptr_t place(size_t size, size_t alignment, uintptr_t hint)
 {
 	uintptr_t start;
 
-	if (config.honour_hints && address_space_take_at(hint, size, alignment))
+	if (!config.no_fixed_address && address_space_take_at(hint, size, alignment))
 		return hint;
 	if (last_freed != hint && address_space_take_at(last_freed, size, alignment))
 		return last_freed;

@@ -8,6 +8,7 @@
 #define SHIM_H
 
 #include <string.h>
+#include <utility>
 
 #include "twin.h"
 
@@ -27,27 +28,60 @@ static twin_dim gridDim, blockDim, blockIdx, threadIdx;
 		for ((index).y = (dim).y; (index).y--;) \
 			for ((index).x = (dim).x; (index).x--;)
 
-template <typename Args, void (*entry)(uint64_t, Args)>
-static void twin_run(twin_dim grid, twin_dim block, uint64_t count, const void *packed)
+template <typename Type> static Type twin_argument(const void *args, const param &where)
 {
-	Args args;
+	Type value;
 
-	memcpy(&args, packed, sizeof(args));
-	gridDim = grid;
-	blockDim = block;
-	twin_for_each(blockIdx, grid) {
-		twin_for_each(threadIdx, block) {
-			entry(count, args);
+	memcpy(&value, static_cast<const char *>(args) + where.offset, sizeof(value));
+	return value;
+}
+
+template <auto entry, typename... Types> static void twin_threads(Types... values)
+{
+	twin_for_each(blockIdx, gridDim) {
+		twin_for_each(threadIdx, blockDim) {
+			entry(values...);
 		}
 	}
 }
 
+template <auto entry, typename... Types, size_t... index>
+static void twin_unpack([[maybe_unused]] const void *args, [[maybe_unused]] const param *params,
+			std::index_sequence<index...>)
+{
+	twin_threads<entry>(twin_argument<Types>(args, params[index])...);
+}
+
+template <auto entry, typename... Types>
+static void twin_run(twin_dim grid, twin_dim block, const void *args, const param *params)
+{
+	gridDim = grid;
+	blockDim = block;
+	twin_unpack<entry, Types...>(args, params, std::index_sequence_for<Types...>());
+}
+
+template <typename... Types> static const size_t twin_sizes[] = { sizeof(Types)..., 0 };
+
+template <auto entry, typename... Types>
+static constexpr twin twin_make(const char *name, void (*)(Types...))
+{
+	return { name, sizeof...(Types), twin_sizes<Types...>, twin_run<entry, Types...> };
+}
+
+#define TWIN(name)                                                    \
+	extern const twin name##_twin = twin_make<name>(#name, name); \
+	static const twin *name##_listed __attribute__((used, section("twins"))) = &name##_twin
+
 #undef GMM_KERNEL
-#define GMM_KERNEL(name, type, args, index)                                                      \
-	GMM_INLINE void name##_body(const type *args, uint64_t index);                           \
-	GMM_KERNEL_ENTRY(name, type)                                                             \
-	extern const twin name##_twin = { #name, sizeof(type), twin_run<type, name> };           \
-	static const twin *name##_listed __attribute__((used, section("twins"))) = &name##_twin; \
+#define GMM_KERNEL(name, type, args, index)                            \
+	GMM_INLINE void name##_body(const type *args, uint64_t index); \
+	GMM_KERNEL_ENTRY(name, type)                                   \
+	TWIN(name);                                                    \
 	GMM_INLINE void name##_body(const type *args, uint64_t index)
+
+#define PLAIN_KERNEL(name, ...)        \
+	static void name(__VA_ARGS__); \
+	TWIN(name);                    \
+	static void name(__VA_ARGS__)
 
 #endif /* SHIM_H */

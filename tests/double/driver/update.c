@@ -5,6 +5,7 @@
  * compared, since the old ones' memory and modules may have gone.
  */
 #include <stdlib.h>
+#include <string.h>
 
 #include "graph.h"
 
@@ -24,7 +25,8 @@ static CUresult check_edges(const struct step *step, const struct node *node,
 	for (size_t i = 0; i < step->dependency_count; i++) {
 		const struct node *from = node->dependencies.at[i];
 
-		if (step->dependencies[i] != from->index)
+		if (step->dependencies[i] != from->index ||
+		    memcmp(&step->edges[i], &node->edges[i], sizeof(*step->edges)) != 0)
 			return refuse(info, CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, node,
 				      from);
 	}
@@ -36,11 +38,15 @@ static bool sides_alike(const struct side *old, const struct side *new)
 	return old->place == new->place && old->type == new->type && old->device == new->device;
 }
 
-/* A driver may or may not find room for a memset of another shape. */
+/* A driver may or may not find room for a memset, or a copy of many rows, of another shape. */
 static bool copies_alike(const struct copy *old, const struct copy *new)
 {
-	if (old->from.place == PLACE_PATTERN &&
-	    (old->size != new->size || old->element != new->element))
+	bool flat = old->shape.height * old->shape.depth == 1 &&
+		    new->shape.height *new->shape.depth == 1;
+
+	if ((old->from.place == PLACE_PATTERN || !flat) &&
+	    (memcmp(&old->shape, &new->shape, sizeof(old->shape)) != 0 ||
+	     old->element != new->element))
 		return false;
 	return sides_alike(&old->to, &new->to) && sides_alike(&old->from, &new->from);
 }
@@ -57,6 +63,9 @@ static CUresult check_op(const struct op *old, const struct node *node,
 	if (old->kind == OP_LAUNCH && old->launch.context != new->launch.context)
 		return refuse(info, CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE, node,
 			      NULL);
+	if (old->kind == OP_LAUNCH &&
+	    !old->launch.attributes.cooperative != !new->launch.attributes.cooperative)
+		return refuse(info, CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED, node, NULL);
 	return CUDA_SUCCESS;
 }
 
@@ -71,9 +80,27 @@ static CUresult check(const struct executable *executable, const struct nodes *n
 		return refuse(info, CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, NULL, NULL);
 	for (size_t i = 0; !result && i < nodes->count; i++)
 		result = check_edges(&executable->steps[i], nodes->at[i], info);
-	for (size_t i = 0; !result && i < nodes->count; i++)
-		result = check_op(executable->steps[i].op, nodes->at[i], info);
+	for (size_t i = 0; !result && i < nodes->count; i++) {
+		const struct step *step = &executable->steps[i];
+
+		result = check_op(step->op, nodes->at[i], info);
+		if (!result && step->child)
+			result = check(step->child, &nodes->at[i]->child->nodes, info);
+	}
 	return result;
+}
+
+/* The edges are the same, so the running order stands. */
+static void apply(struct executable *executable, const struct graph *graph)
+{
+	for (size_t i = 0; i < executable->count; i++) {
+		struct step *step = &executable->steps[i];
+
+		free(step->op);
+		step->op = op_clone(graph->nodes.at[i]->op);
+		if (step->child)
+			apply(step->child, graph->nodes.at[i]->child);
+	}
 }
 
 static CUresult update(struct executable *executable, const struct graph *graph,
@@ -87,15 +114,13 @@ static CUresult update(struct executable *executable, const struct graph *graph,
 		*info = (CUgraphExecUpdateResultInfo){ CU_GRAPH_EXEC_UPDATE_ERROR };
 		return CUDA_ERROR_INVALID_VALUE;
 	}
+	if (executable->updatable || graph_is_updatable(graph))
+		return refuse(info, CU_GRAPH_EXEC_UPDATE_ERROR_NOT_SUPPORTED, NULL, NULL);
 	result = check(executable, &graph->nodes, info);
 	if (result)
 		return result;
 
-	/* The edges are the same, so the running order stands. */
-	for (size_t i = 0; i < executable->count; i++) {
-		free(executable->steps[i].op);
-		executable->steps[i].op = op_clone(graph->nodes.at[i]->op);
-	}
+	apply(executable, graph);
 	*info = (CUgraphExecUpdateResultInfo){ CU_GRAPH_EXEC_UPDATE_SUCCESS };
 	counters.exec_updates++;
 	return CUDA_SUCCESS;

@@ -6,26 +6,64 @@
 #include "driver.h"
 #include "twin.h"
 
-/* image.c and module.c */
+struct stream;
 
-struct param {
-	size_t offset;
-	size_t size;
+/* image.c, module.c, library.c and function.c */
+
+/* The attributes that a client has set. */
+struct settings {
+	int values[CU_FUNC_ATTRIBUTE_MAX];
+	bool set[CU_FUNC_ATTRIBUTE_MAX];
 };
 
-struct function {
-	struct function *next;
-	CUfunction handle;
-	uint64_t module;
-	CUcontext context;
+/* A kernel as its image describes it. Only a library's have handles and settings. */
+struct kernel {
+	struct kernel *next;
 	char *name;
 	struct param *params;
 	size_t param_count;
+	CUkernel handle;
+	CUlibrary library;
+	struct settings settings[MAX_DEVICES];
 };
 
-CUresult image_parse(const void *image, struct function **functions);
-const struct function *function_get(CUfunction handle);
+/* A kernel in one context. */
+struct function {
+	const struct kernel *kernel;
+	const struct module *module;
+	CUfunction handle;
+	struct settings settings;
+};
+
+struct module {
+	struct module *next;
+	uint64_t number;
+	CUmodule handle;
+	CUcontext context;
+	CUlibrary library; /* whose @kernels they are, or NULL if they are its own */
+	struct kernel *kernels;
+	size_t count;
+	struct function functions[];
+};
+
+CUresult image_parse(const void *image, struct kernel **kernels);
+CUresult image_parse_file(const char *path, struct kernel **kernels);
+CUresult image_check_options(unsigned int count, const CUjit_option *options, void **values);
+void kernels_free(struct kernel *kernels);
+struct module *module_of_library(CUlibrary library, struct kernel *kernels, CUcontext context);
+void module_free_all(CUlibrary library);
 bool module_is_loaded(uint64_t module);
+struct function *function_get(CUfunction handle);
+struct kernel *kernel_get(CUkernel handle);
+struct function *kernel_function(const struct kernel *kernel, CUcontext context);
+int function_attribute(const struct function *function, CUfunction_attribute attribute);
+
+static inline size_t kernel_args_size(const struct kernel *kernel)
+{
+	size_t last = kernel->param_count - 1;
+
+	return kernel->param_count ? kernel->params[last].offset + kernel->params[last].size : 0;
+}
 
 /* Operations: what a stream queues and a graph node holds. */
 
@@ -43,19 +81,48 @@ enum place {
 	PLACE_PATTERN, /* a memset's source: the "address" is four bytes to repeat */
 };
 
+/* A side as the client described it. The pitch and the rows count only past the first row. */
+struct layout {
+	uintptr_t base;
+	size_t x, y, z;
+	size_t pitch;
+	size_t rows; /* in a slice */
+};
+
 struct side {
 	uintptr_t address;
 	enum place place;
 	CUmemorytype type; /* as the client named it */
 	CUdevice device; /* whose memory it was, for PLACE_DEVICE */
+	struct layout layout;
+};
+
+struct shape {
+	size_t width; /* in bytes */
+	size_t height;
+	size_t depth;
 };
 
 struct copy {
 	struct side to;
 	struct side from;
-	size_t size;
+	struct shape shape;
 	uint64_t made; /* by memory_tick() */
 	size_t element; /* the size of a memset's */
+};
+
+struct attributes {
+	CUaccessPolicyWindow window;
+	int cooperative;
+	struct twin_dim cluster;
+	struct twin_dim preferred_cluster;
+	unsigned int cluster_policy;
+	int priority;
+	CUlaunchMemSyncDomainMap domain_map;
+	unsigned int domain;
+	unsigned int updatable;
+	unsigned int carveout;
+	unsigned int nvlink;
 };
 
 struct launch {
@@ -64,10 +131,18 @@ struct launch {
 	CUcontext context;
 	struct twin_dim grid;
 	struct twin_dim block;
-	uint64_t count;
-	CUfunction function; /* good while its module is loaded */
+	const struct function *function; /* good while its module is loaded */
+	CUfunction func; /* as the client gave it, so perhaps a CUkernel or NULL */
 	unsigned int shared_bytes;
 	bool packed; /* its arguments came in "extra" */
+	bool programmatic; /* it may start before the kernel ahead of it has ended */
+	struct attributes attributes;
+};
+
+/* A node that is no stream's work as it stands. */
+struct marker {
+	CUgraphNodeType type;
+	CUevent event;
 };
 
 struct op {
@@ -78,42 +153,60 @@ struct op {
 		OP_COPY,
 		OP_LAUNCH,
 		OP_HOST,
+		OP_MARKER,
 	} kind;
 	union {
 		struct point wait;
 		struct copy copy;
 		struct launch launch;
 		CUDA_HOST_NODE_PARAMS host;
+		struct marker marker;
 	};
 	size_t words;
-	uint64_t args[]; /* a launch's struct or a staged source, padded to whole words */
+	uint64_t args[]; /* a launch's arguments or a staged source, padded to whole words */
 };
 
 /* op.c */
 
 struct op *op_new(const struct op *model, size_t words);
+struct op *op_marker(CUgraphNodeType type, CUevent event);
 void op_need_module(const struct op *op);
 struct op *op_clone(const struct op *op);
 CUgraphNodeType op_node_type(const struct op *op);
 bool op_uses(const struct op *op, const struct range *range, enum place place);
 
-/* copy.c and launch.c */
+/* copy.c, kernel.c and launch.c */
 
-CUresult copy_new(struct side to, struct side from, size_t size, CUcontext context,
+size_t side_extent(const struct side *side, struct shape shape);
+CUresult copy_new(struct side to, struct side from, struct shape shape, CUcontext context,
 		  struct op **out);
-CUresult fill_new(uintptr_t to, uint32_t value, size_t width, size_t count, CUcontext context,
-		  struct op **out);
+CUresult fill_from_params(const CUDA_MEMSET_NODE_PARAMS *params, CUcontext context,
+			  struct op **out);
 CUresult copy_check_node(const struct op *op);
 struct op *copy_stage(struct op *op);
 CUresult copy_run(const struct op *op);
-CUresult launch_from_params(const CUDA_KERNEL_NODE_PARAMS *params, struct op **out);
+CUresult launch_from_params(const CUDA_KERNEL_NODE_PARAMS *params,
+			    const struct attributes *attributes, struct op **out);
 CUresult launch_run(struct op *op);
+
+/* attribute.c */
+
+extern const struct attributes default_attributes;
+
+CUresult attribute_set(struct launch *launch, CUlaunchAttributeID id,
+		       const CUlaunchAttributeValue *value);
+CUresult attribute_get(const struct launch *launch, CUlaunchAttributeID id,
+		       CUlaunchAttributeValue *value);
+CUresult attributes_check(const struct launch *launch);
+
+/* event.c */
+
+bool event_exists(CUevent handle);
+void event_run_node(const struct marker *marker, struct stream *stream);
 
 /* memcpy.c */
 
 CUresult copy_from_params(const CUDA_MEMCPY3D *params, CUcontext context, struct op **out);
-CUresult fill_from_params(const CUDA_MEMSET_NODE_PARAMS *params, CUcontext context,
-			  struct op **out);
 
 /* graph.c */
 
