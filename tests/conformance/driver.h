@@ -26,27 +26,40 @@
 	X(EventQuery, 2000)                    \
 	X(EventRecord, 2000)                   \
 	X(EventSynchronize, 2000)              \
+	X(FuncGetAttribute, 2020)              \
+	X(FuncGetModule, 11000)                \
 	X(FuncGetName, 12030)                  \
+	X(FuncSetAttribute, 9000)              \
 	X(GetErrorName, 6000)                  \
 	X(GetErrorString, 6000)                \
+	X(GraphAddDependencies, 12030)         \
 	X(GraphAddEmptyNode, 10000)            \
 	X(GraphAddHostNode, 10000)             \
 	X(GraphAddKernelNode, 12000)           \
 	X(GraphAddMemcpyNode, 10000)           \
 	X(GraphAddMemsetNode, 10000)           \
+	X(GraphClone, 10000)                   \
 	X(GraphCreate, 10000)                  \
 	X(GraphDestroy, 10000)                 \
 	X(GraphExecMemcpyNodeSetParams, 10020) \
 	X(GraphExecUpdate, 12000)              \
+	X(GraphGetEdges, 12030)                \
 	X(GraphGetNodes, 10000)                \
 	X(GraphInstantiateWithFlags, 11040)    \
 	X(GraphKernelNodeGetAttribute, 11000)  \
 	X(GraphKernelNodeGetParams, 12000)     \
+	X(GraphKernelNodeSetAttribute, 11000)  \
 	X(GraphLaunch, 10000)                  \
+	X(GraphMemcpyNodeGetParams, 10000)     \
 	X(GraphNodeGetType, 10000)             \
 	X(Init, 2000)                          \
+	X(KernelGetAttribute, 12000)           \
+	X(KernelGetFunction, 12000)            \
+	X(KernelGetName, 12030)                \
 	X(LaunchKernel, 4000)                  \
+	X(LaunchKernelEx, 11060)               \
 	X(LibraryGetKernel, 12000)             \
+	X(LibraryGetModule, 12000)             \
 	X(LibraryLoadData, 12000)              \
 	X(MemAddressFree, 10020)               \
 	X(MemAddressReserve, 10020)            \
@@ -63,6 +76,7 @@
 	X(MemRelease, 10020)                   \
 	X(MemSetAccess, 10020)                 \
 	X(MemUnmap, 10020)                     \
+	X(MemcpyAsync, 4000)                   \
 	X(MemcpyDtoDAsync, 3020)               \
 	X(MemcpyDtoHAsync, 3020)               \
 	X(MemcpyHtoDAsync, 3020)               \

@@ -263,7 +263,7 @@ const struct question graph_questions[] = {
 	{ "update_copy_source/pageable", update_copy_source, true },
 	{ "kernel_node_params/module", kernel_node_params, FROM_MODULE },
 	{ "kernel_node_params/packed", kernel_node_params, PACKED_ARGUMENTS },
-	{ "kernel_node_params/library", kernel_node_params, FROM_LIBRARY },
+	{ "nodes_resolve_kernels/captured", kernel_node_params, FROM_LIBRARY },
 	{ "kernel_node_name/module", kernel_node_name, FROM_MODULE },
 	{ "kernel_node_name/library", kernel_node_name, FROM_LIBRARY },
 	{ "kernel_node_attributes", kernel_node_attributes },

@@ -208,7 +208,7 @@ static void answer_hint(const char *what, CUdeviceptr hint, size_t size)
 }
 
 /* Each case is a new process, so two that agree show a base that holds from run to run. */
-static void honour_hints(int tebibytes)
+static void no_fixed_address(int tebibytes)
 {
 	CUdeviceptr hint = (CUdeviceptr)tebibytes << 40;
 	size_t size;
@@ -270,9 +270,9 @@ const struct question memory_questions[] = {
 	{ "wide_booleans/cuPointerGetAttribute", wide_booleans, false },
 	{ "wide_booleans/cuPointerGetAttributes", wide_booleans, true },
 	{ "granularity", granularity },
-	{ "honour_hints/0x200000000000", honour_hints, 0x20 },
-	{ "honour_hints/0x500000000000", honour_hints, 0x50 },
-	{ "honour_hints/0x500000000000_again", honour_hints, 0x50 },
+	{ "no_fixed_address/0x200000000000", no_fixed_address, 0x20 },
+	{ "no_fixed_address/0x500000000000", no_fixed_address, 0x50 },
+	{ "no_fixed_address/0x500000000000_again", no_fixed_address, 0x50 },
 	{ "reservation_takes_cpu_range", reservation_takes_cpu_range },
 	{ "reload_resets_variables", reload_resets_variables },
 	{ "cupti_replays_loads", .why_not = "it is a question for CUPTI, not for the driver" },

@@ -4,6 +4,7 @@
  * translation unit, so the cases are included from cases/.
  */
 #include <cuda.h>
+#include <fatbinary_section.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <pthread.h>
@@ -229,6 +230,10 @@ FIXTURE_TEARDOWN(gpu)
 #include "cases/inspection.h"
 #include "cases/updates.h"
 #include "cases/copies.h"
+#include "cases/libraries.h"
+#include "cases/attributes.h"
+#include "cases/edges.h"
+#include "cases/nodes.h"
 #include "cases/options.h"
 #include "cases/switches.h"
 

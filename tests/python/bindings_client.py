@@ -15,6 +15,7 @@ from cuda.bindings.driver import CUpointer_attribute as Pointer
 from cuda.bindings.driver import CUresult
 
 MIB = 1 << 20
+DIMENSIONS = [f"{part}Dim{axis}" for part in ("grid", "block") for axis in "XYZ"]
 reached = set()
 
 
@@ -256,7 +257,7 @@ def scene_graphs():
         driver.CUDA_MEMSET_NODE_PARAMS, dst=memory, value=0x6261, elementSize=2, width=4, height=1
     )
     node = cu.GraphAddMemsetNode(graph, None, 0, fill, context)
-    shape = {f"{part}Dim{axis}": 1 for part in ("grid", "block") for axis in "XYZ"}
+    shape = dict.fromkeys(DIMENSIONS, 1)
     # The bindings keep only the arguments' addresses.
     params = store_params(memory + 4, ord("k"), 2)
     function = store_kernel()[1]
@@ -284,7 +285,7 @@ def scene_graphs():
 def scene_updates():
     context, stream = start()
     memory, function = zeros(4), store_kernel()[1]
-    shape = {f"{part}Dim{axis}": 1 for part in ("grid", "block") for axis in "XYZ"}
+    shape = dict.fromkeys(DIMENSIONS, 1)
 
     def storing(offset):
         graph, params = cu.GraphCreate(0), store_params(memory + offset, 7, 1)
@@ -324,6 +325,109 @@ def scene_capture():
     assert read(memory, 4) == bytes(4)
     replay(graph, stream)
     assert list(read(memory, 4)) == [5, 5, 5, 0]
+
+
+def scene_libraries():
+    start()
+    path, name = sys.argv[2].encode(), b"conformance_store"
+    image = Path(sys.argv[2]).read_bytes()
+    shared = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    for module in (
+        cu.ModuleLoad(path),
+        cu.ModuleLoadFatBinary(image),
+        cu.ModuleLoadDataEx(image, 1, [driver.CUjit_option.CU_JIT_MAX_REGISTERS], [32]),
+    ):
+        assert int(cu.FuncGetModule(cu.ModuleGetFunction(module, name))) == int(module)
+
+    for library in (
+        cu.LibraryLoadData(image, None, None, 0, None, None, 0),
+        cu.LibraryLoadFromFile(path, None, None, 0, None, None, 0),
+    ):
+        kernel = cu.LibraryGetKernel(library, name)
+        function = cu.KernelGetFunction(kernel)
+        assert (cu.KernelGetName(kernel), cu.KernelGetParamInfo(kernel, 1)) == (name, (8, 24))
+        assert int(cu.KernelGetLibrary(kernel)) == int(library)
+        assert int(cu.FuncGetModule(function)) == int(cu.LibraryGetModule(library))
+        cu.KernelSetAttribute(shared, 60000, kernel, 0)
+        cu.FuncSetAttribute(function, shared, 70000)
+        assert cu.KernelGetAttribute(shared, kernel, 0) == 60000
+        assert cu.FuncGetAttribute(shared, function) == 70000
+        cu.LibraryUnload(library)
+
+
+def scene_edges():
+    _, stream = start()
+    memory, function = zeros(4), store_kernel()[1]
+    ids, shape = driver.CUlaunchAttributeID, dict.fromkeys(DIMENSIONS, 1)
+    early, urgent = driver.CUlaunchAttribute(), driver.CUlaunchAttribute()
+    early.id = ids.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    early.value.programmaticStreamSerializationAllowed = 1
+    urgent.id, urgent.value.priority = ids.CU_LAUNCH_ATTRIBUTE_PRIORITY, -2
+    how = filled(driver.CUlaunchConfig, hStream=stream, attrs=[early, urgent], numAttrs=2, **shape)
+
+    cu.StreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+    cu.LaunchKernelEx(how, function, store_params(memory, 1, 3), 0)
+    cu.LaunchKernelEx(how, function, store_params(memory, 2, 2), 0)
+    graph = cu.StreamEndCapture(stream)
+    (first,), (second,), (data,), _ = cu.GraphGetEdges(graph, 1)
+    assert (data.from_port, data.to_port, data.type) == (1, 0, 1)
+
+    clone = cu.GraphClone(graph)
+    first, second = (cu.GraphNodeFindInClone(node, clone) for node in (first, second))
+    assert int(cu.GraphNodeGetDependencies(second, 1)[0][0]) == int(first)
+    assert cu.GraphKernelNodeGetAttribute(second, urgent.id).priority == -2
+    cu.GraphKernelNodeSetAttribute(
+        first, urgent.id, filled(driver.CUkernelNodeAttrValue, priority=-1)
+    )
+    assert cu.GraphKernelNodeGetAttribute(first, urgent.id).priority == -1
+
+    params = cu.GraphKernelNodeGetParams(second)
+    third = cu.GraphAddKernelNode(clone, None, 0, params)
+    arguments = store_params(memory, 3, 1)  # the parameters do not keep these alive
+    params.kernelParams = arguments
+    cu.GraphKernelNodeSetParams(third, params)
+    cu.GraphAddDependencies(clone, [second], [third], [data], 1)
+    replay(clone, stream)
+    assert list(read(memory, 4)) == [3, 2, 1, 0]
+
+
+def scene_nodes():
+    _, stream = start()
+    memory, event, types = zeros(16), cu.EventCreate(0), driver.CUgraphNodeType
+    device = driver.CUmemorytype.CU_MEMORYTYPE_DEVICE
+    rows = filled(driver.CUDA_MEMCPY3D, WidthInBytes=1, Height=2, Depth=1, srcPitch=2, dstPitch=3)
+    rows.srcMemoryType, rows.srcDevice = device, memory
+    rows.dstMemoryType, rows.dstDevice = device, memory + 8
+
+    cu.StreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+    cu.MemsetD8Async(memory, 5, 4, stream)
+    cu.Memcpy3DAsync(rows, stream)
+    cu.EventRecordWithFlags(event, stream, driver.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL)
+    graph = cu.GraphCreate(0)
+    child = cu.GraphAddChildGraphNode(graph, None, 0, cu.StreamEndCapture(stream))
+    wait = cu.GraphAddEventWaitNode(graph, [child], 1, event)
+    cu.GraphAddEventRecordNode(graph, [wait], 1, event)
+
+    inner = cu.GraphGetNodes(cu.GraphChildGraphNodeGetGraph(child), 3)[0]
+    by_type = {cu.GraphNodeGetType(each): each for each in inner}
+    fill, copy = by_type[types.CU_GRAPH_NODE_TYPE_MEMSET], by_type[types.CU_GRAPH_NODE_TYPE_MEMCPY]
+    params = cu.GraphMemsetNodeGetParams(fill)
+    params.value += 1
+    cu.GraphMemsetNodeSetParams(fill, params)
+    params = cu.GraphMemcpyNodeGetParams(copy)
+    params.dstXInBytes = 1
+    cu.GraphMemcpyNodeSetParams(copy, params)
+    replay(cu.GraphClone(graph), stream)
+    assert list(read(memory + 8, 6)) == [0, 6, 0, 0, 6, 0]
+    flag = driver.CUgraphInstantiate_flags.CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY
+    assert int(cu.GraphExecGetFlags(cu.GraphInstantiate(graph, flag))) == flag
+
+    params = filled(driver.CUDA_MEM_ALLOC_NODE_PARAMS, bytesize=MIB)
+    params.poolProps.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    params.poolProps.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    made = cu.GraphAddMemAllocNode(graph, None, 0, params)
+    freed = cu.GraphAddMemFreeNode(graph, [made], 1, params.dptr)
+    assert cu.GraphNodeGetType(freed) == types.CU_GRAPH_NODE_TYPE_MEM_FREE
 
 
 if __name__ == "__main__":

@@ -108,6 +108,21 @@ def test_the_double_gives_the_answers_that_graph_updates_rely_on(transcript):
     assert {name: answers[name] for name in wanted} == wanted
 
 
+def test_the_double_gives_the_answers_that_saving_relies_on(transcript):
+    edge = "ok; edges=1 type=1 ports=1,0"
+    wanted = {
+        "no_fixed_address/0x500000000000": "first=honoured; after a free=honoured",
+        "programmatic_edge": (
+            f"captured={edge}; cloned={edge}; without data=LOSSY_QUERY; added=ok; run=ok"
+        ),
+        "library_module": "function's=ok; library's=ok; they are the same",
+    }
+    answers = compare.parse(transcript)
+    assert {name: answers[name] for name in wanted} == wanted
+    kept = [answer for name, answer in answers.items() if name.startswith("attribute_kept/")]
+    assert kept and all(answer.count("=kept") == 3 for answer in kept)
+
+
 def test_a_driver_that_cannot_start_gives_no_answers():
     said = conformance(status=1, CUDA_DOUBLE_INIT="100")
     assert said == "# driver: the test double; not asked, setup failed: cuInit gave NO_DEVICE\n"
