@@ -25,6 +25,7 @@ enum command_kind {
 	COMMAND_FILL,
 	COMMAND_CAST,
 	COMMAND_KERNEL,
+	COMMAND_FOREIGN, /* all of the replay's foreign graph */
 };
 
 struct command {
@@ -64,6 +65,10 @@ struct replay_node {
 	size_t nr_after;
 };
 
+struct foreign;
+struct foreign_function;
+struct foreign_image;
+
 /*
  * What the batches of one graph have in common, whatever it is bound to. Preparing
  * one, even in vain, leaves the earlier ones fit to finish but not to be submitted.
@@ -71,6 +76,7 @@ struct replay_node {
 struct replay {
 	struct replay_node *nodes; /* a backend may also run them one by one, in this order */
 	size_t nr_nodes;
+	struct foreign *foreign; /* instead of those; the commands then run in their order */
 	void *executable; /* the backend's */
 	uint64_t instantiations, updates;
 };
@@ -85,6 +91,12 @@ struct batch {
 	bool (*admit)(const struct batch *batch);
 	struct replay *replay; /* if it is to be replayed; of use only while it is prepared */
 	void *prepared; /* the backend's */
+};
+
+/* What the driver knows of an address. */
+struct location {
+	enum memory_kind kind; /* on whichever GPU; pageable if it knows nothing */
+	uint64_t start, end; /* of its allocation or mapping on a GPU */
 };
 
 struct device;
@@ -152,6 +164,7 @@ struct device_ops {
 	 * they run off the end.
 	 */
 	int (*identify)(struct device *device, const void *addr, size_t size, uint64_t *identity);
+	int (*locate)(struct device *device, uint64_t addr, struct location *location);
 	/* -EEXIST if some of it is pinned already. */
 	int (*pin)(struct device *device, void *addr, size_t size, bool readonly);
 	void (*unpin)(struct device *device, void *addr);
@@ -160,6 +173,17 @@ struct device_ops {
 	void (*unload_image)(struct device *device, void *module);
 	int (*find_kernel)(struct device *device, void *module, const char *name, size_t args_size,
 			   void **function);
+
+	/* The first two give a struct foreign its @graph, also when they fail. */
+	int (*read_graph)(struct device *device, void *graph, struct foreign *foreign);
+	int (*build_graph)(struct device *device, struct foreign *foreign);
+	void (*drop_graph)(struct device *device, void *graph);
+	/* The bytes last as long as the function's module. */
+	int (*find_image)(struct device *device, const struct foreign_function *function,
+			  struct foreign_image *image);
+	/* Finds it in @module by its name, checks its params and sets its attributes. */
+	int (*restore_function)(struct device *device, void *module,
+				struct foreign_function *function);
 };
 
 struct device {
@@ -172,6 +196,7 @@ struct device {
 	/* Of a GPU. */
 	void *put; /* the kernel that takes a struct put_args */
 	uint64_t capacity;
+	int processors, driver_version;
 	size_t granule; /* what map() takes multiples of, or 0 if the driver does not offer it */
 	int numa_node; /* the nearest, or -1 */
 };

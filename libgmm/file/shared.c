@@ -118,7 +118,7 @@ static int upload(struct shared_request *r, struct attachment *a)
 	bool wrote;
 	int ret = gmm_alloc(r->gmm, table->data_size,
 			    GMM_OPTS(gmm_alloc_opts, .label = "copy of the shared cache",
-				     .origin = r->source, .place = GMM_DEVICE),
+				     .origin = r->source, .place = GMM_DEVICE, .arena = opts.arena),
 			    &a->id);
 
 	opts.flags = GMM_LOAD_BUFFERED;

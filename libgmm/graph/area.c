@@ -8,7 +8,7 @@ int area_get(struct gmm *gmm, struct gmm_scratch_area *area, struct gmm_scratch_
 		if (!area)
 			return no_memory();
 		area->gmm = gmm;
-		pthread_mutex_init(&area->lock, NULL);
+		pthread_mutex_init(&area->turn.lock, NULL);
 	}
 	area->refs++;
 	*out = area;
@@ -33,9 +33,9 @@ void area_put(struct gmm_scratch_area *area)
 
 void area_expect(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes)
 {
-	pthread_mutex_lock(&area->lock);
+	pthread_mutex_lock(&area->turn.lock);
 	area->places[place].expected = max_u64(area->places[place].expected, bytes);
-	pthread_mutex_unlock(&area->lock);
+	pthread_mutex_unlock(&area->turn.lock);
 }
 
 static int allocate(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes)

@@ -6,20 +6,18 @@
 #ifndef GRAPH_AREA_H
 #define GRAPH_AREA_H
 
-#include "storage/context.h"
-#include "storage/heap.h"
+#include "storage/arena.h"
 
 struct gmm_scratch_area {
 	struct gmm *gmm;
 	struct dependant dependant; /* the caller's reference, if it has one */
 	atomic_uint refs;
 
-	pthread_mutex_t lock; /* guards the rest, and is held across a launch */
+	struct turn turn; /* whose lock guards the rest too */
 	struct {
 		gmm_id id;
 		uint64_t bytes, expected;
 	} places[2];
-	struct fence last_launch;
 };
 
 /* A reference to @area, or to a new one if that is NULL. */

@@ -7,25 +7,10 @@
 
 #include "core/opts.h"
 #include "graph/area.h"
-#include "graph/graph.h"
+#include "graph/import/import.h"
 #include "storage/stream.h"
 #include "tensor/results.h"
 #include "tensor/tensor.h"
-
-struct target {
-	struct binding *binding;
-	struct spot spot; /* all NULL if it is dead or not bound */
-	struct storage *left; /* by the commit */
-	bool changed;
-};
-
-struct proposal {
-	struct gmm_graph *graph;
-	struct gmm_tensor *tensors;
-	struct target *targets;
-	struct job *job;
-	bool complete;
-};
 
 static void proposal_release(struct proposal *p)
 {
@@ -78,7 +63,7 @@ static bool is_scratch(const struct target *target)
 	return target->binding->role == GMM_ROLE_SCRATCH;
 }
 
-static int hold(struct proposal *p, size_t index)
+int proposal_hold(struct proposal *p, size_t index)
 {
 	struct target *target = &p->targets[index];
 	int ret = job_hold(p->job, p->tensors[index].id, p->tensors[index].offset,
@@ -93,14 +78,14 @@ static int hold_targets(struct proposal *p)
 {
 	for (size_t i = 0; i < p->graph->count; i++) {
 		struct target *target = &p->targets[i];
-		int ret = is_scratch(target) ? 0 : hold(p, i);
+		int ret = is_scratch(target) || target->binding->kind == BINDING_SLOT ? 0 : proposal_hold(p, i);
 
 		if (ret == -ESTALE && !target->changed)
 			p->complete = false;
 		else if (ret)
 			return fail_in(ret, "binding \"%s\"", target->binding->name);
 	}
-	return 0;
+	return p->graph->import ? import_hold_slots(p) : 0;
 }
 
 /* Only a graph that can run takes memory for it. */
@@ -117,7 +102,7 @@ static int hold_scratch(struct proposal *p)
 		ret = area_provide(p->graph->area, target->binding->place, target->binding->extent,
 				   &p->tensors[i].id);
 		if (!ret)
-			ret = hold(p, i);
+			ret = proposal_hold(p, i);
 	}
 	return ret;
 }
@@ -137,6 +122,11 @@ static int by_address(const void *a, const void *b)
 	return compare(start_of(a), start_of(b));
 }
 
+static const char *as_captured(const struct target *target)
+{
+	return target->binding->kind == BINDING_SLOT ? " as it was captured" : "";
+}
+
 /* By address rather than by id, since adoptions can give the same bytes two ids. */
 static int check_overlaps(const struct proposal *p)
 {
@@ -153,12 +143,12 @@ static int check_overlaps(const struct proposal *p)
 	for (const struct target *t = sorted; t < sorted + count && !ret; t++) {
 		const struct target *rival = t->binding->written ? furthest : furthest_written;
 
-		if (!t->spot.storage || !t->binding->extent)
+		if (!t->spot.storage || !t->binding->extent || t->binding->kind == BINDING_REACHED)
 			continue;
 		if (rival && end_of(rival) > start_of(t))
 			ret = fail(-EINVAL,
-				   "bindings \"%s\" and \"%s\" overlap, and the graph writes there",
-				   rival->binding->name, t->binding->name);
+				   "bindings \"%s\"%s and \"%s\"%s overlap, and the graph writes there",
+				   rival->binding->name, as_captured(rival), t->binding->name, as_captured(t));
 		if (!furthest || end_of(t) > end_of(furthest))
 			furthest = t;
 		if (t->binding->written)
@@ -176,13 +166,18 @@ static bool can_resolve(const struct proposal *p, const struct op *op)
 	return true;
 }
 
+static int note_written(struct job *job, const struct target *t)
+{
+	return vec_push(&job->written, (struct written){ t->spot.storage, start_of(t), end_of(t) });
+}
+
 /* A launch visits each binding once, however many operands lie in it. */
 static int add_ops(struct proposal *p)
 {
 	struct gmm_graph *graph = p->graph;
 	struct job *job = p->job;
 	size_t tracked = job->tracked.count, asked = job->asked.count;
-	int ret = 0;
+	int ret = graph->import ? import_add_commands(p) : 0;
 
 	for (size_t i = 0; i < graph->ops.count && !ret; i++) {
 		if (can_resolve(p, graph->ops.at[i]))
@@ -195,12 +190,11 @@ static int add_ops(struct proposal *p)
 	job->tracked.count = tracked;
 	job->asked.count = asked;
 	job->written.count = 0;
-	for (size_t i = 0; i < graph->written.count && !ret; i++) {
-		const struct target *t = &p->targets[graph->written.at[i] - graph->bindings];
-
-		ret = vec_push(&job->written,
-			       (struct written){ t->spot.storage, start_of(t), end_of(t) });
-	}
+	for (size_t i = 0; i < graph->written.count && !ret; i++)
+		ret = note_written(job, &p->targets[graph->written.at[i] - graph->bindings]);
+	for (size_t i = graph->nr_visible; i < graph->count && !ret; i++)
+		if (graph->bindings[i].kind == BINDING_SLOT && p->targets[i].spot.storage)
+			ret = note_written(job, &p->targets[i]);
 	return ret;
 }
 
@@ -253,6 +247,42 @@ static void rebind(struct target *target, gmm_id id)
 	note_source(binding);
 }
 
+int graph_attach(struct gmm_graph *graph, size_t index, const struct gmm_tensor *tensor)
+{
+	struct target target = { &graph->bindings[index] };
+	int ret = storage_get(graph->gmm, tensor->id, &target.spot.storage);
+
+	if (ret)
+		return ret;
+	target.spot.addr = target.spot.storage->addr + tensor->offset;
+	graph->tensors[index] = *tensor;
+	pthread_mutex_lock(&graph->gmm->observer_lock);
+	rebind(&target, tensor->id);
+	pthread_mutex_unlock(&graph->gmm->observer_lock);
+	storage_put(target.spot.storage);
+	return 0;
+}
+
+void graph_unbind(struct gmm_graph *graph, size_t index)
+{
+	struct binding *binding = &graph->bindings[index];
+	struct storage *left;
+
+	pthread_mutex_lock(&graph->lock);
+	pthread_mutex_lock(&graph->gmm->observer_lock);
+	left = binding->observer.storage;
+	storage_unobserve(&binding->observer);
+	storage_let_go(left);
+	note_source(binding);
+	binding->launched = false;
+	binding->addr = NULL;
+	graph->tensors[index].id = graph->tensors[index].offset = 0;
+	job_put(graph->job);
+	graph->job = NULL;
+	pthread_mutex_unlock(&graph->gmm->observer_lock);
+	pthread_mutex_unlock(&graph->lock);
+}
+
 /* Cannot fail. A storage that has died since it was held leaves its binding dead. */
 static void commit(struct proposal *p)
 {
@@ -265,7 +295,8 @@ static void commit(struct proposal *p)
 			graph->tensors[i] = p->tensors[i];
 			rebind(&p->targets[i], p->tensors[i].id);
 		}
-		alive = alive && graph->bindings[i].observer.storage;
+		graph->bindings[i].dormant = p->targets[i].dormant;
+		alive = alive && (graph->bindings[i].observer.storage || p->targets[i].dormant);
 	}
 	/* Only now, since what one binding has left another may have taken. */
 	for (size_t i = 0; i < graph->count; i++)
@@ -283,6 +314,9 @@ int graph_rebuild(struct gmm_graph *graph, struct job **out)
 	streams_poll(graph->gmm);
 	if (!ret)
 		ret = build(&p);
+	/* A slot that is dead may be needed only now, and then it is to be reported. */
+	for (size_t i = graph->nr_visible; !ret && i < graph->count; i++)
+		graph->bindings[i].dormant = p.targets[i].dormant;
 	if (ret == -ESTALE || (!ret && !p.complete))
 		ret = graph_report(graph, NULL, NULL) ?: fail(-ESTALE, "its scratch was freed");
 	if (!ret) {
@@ -293,7 +327,18 @@ int graph_rebuild(struct gmm_graph *graph, struct job **out)
 	return ret;
 }
 
-int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *list, uint32_t flags)
+static uint32_t how_bound(const struct gmm_graph *graph, const char *name)
+{
+	const struct binding *binding = graph_find(graph, name);
+
+	if (!binding || binding->role == GMM_ROLE_SCRATCH)
+		return GMM_BOUND_NOT;
+	if (graph->import && !graph->bindings[slot_index(graph, binding - graph->bindings)].dormant)
+		return GMM_BOUND_BY_COPY;
+	return GMM_BOUND_IN_PLACE;
+}
+
+int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *list, uint32_t flags, uint32_t *how)
 {
 	int ret = graph_check(graph);
 	struct proposal p;
@@ -316,6 +361,8 @@ int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *list, uint32_
 		ret = build(&p);
 	if (!ret)
 		commit(&p);
+	for (size_t i = 0; how && !ret && i < list->count; i++)
+		how[i] = how_bound(graph, list->names[i]);
 	proposal_release(&p);
 	graph_unlock(graph);
 	context_tidy(graph->gmm);

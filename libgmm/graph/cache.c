@@ -235,7 +235,7 @@ static int reuse(struct gmm_graph_cache *cache, struct cached *cached, const str
 		same &= list->tensors[i].id == cached->graph->tensors[i].id &&
 			list->tensors[i].offset == cached->graph->tensors[i].offset;
 	/* What a capture would refuse must not depend on whether one is needed. */
-	ret = same ? 0 : check_apart(list) ?: gmm_graph_bind(cached->graph, list, 0);
+	ret = same ? 0 : check_apart(list) ?: gmm_graph_bind(cached->graph, list, 0, NULL);
 	cache->info.hits += !ret;
 	cache->info.rebinds += !ret && !same;
 	return ret;

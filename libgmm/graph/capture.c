@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Turns recorded operations, which name ids, into a graph's, which name bindings. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "core/opts.h"
 #include "graph/graph.h"
@@ -89,21 +88,14 @@ static int add_binding(struct maker *m, size_t index)
 	const struct gmm_tensor *tensor = &m->list->tensors[index];
 	const char *name = m->list->names[index];
 	enum gmm_place place;
-	int ret;
+	int ret = check_binding(name, role) ?: id_place(m->graph->gmm, tensor->id, &place);
 
-	if (role >= GMM_ROLE_SCRATCH)
-		return fail(-EINVAL, "%u is no role that a caller can give", role);
-	if (!strncmp(name, "gmm.", strlen("gmm.")))
-		return fail(-EINVAL, "such names are the library's");
-	ret = id_place(m->graph->gmm, tensor->id, &place);
 	return ret ? ret : graph_add_binding(m->graph, name, tensor, role, place);
 }
 
 static int add_scratch_binding(struct maker *m, enum gmm_place place)
 {
-	const struct gmm_tensor bytes = {
-		.dtype = GMM_U8, .ndim = 1, .shape = { m->plan.bytes[place] }, .strides = { 1 }
-	};
+	const struct gmm_tensor bytes = bytes_at(0, 0, m->plan.bytes[place]);
 
 	if (!m->plan.used[place])
 		return 0;
@@ -186,7 +178,7 @@ static int make(struct maker *m, struct gmm *gmm)
 		ret = add_ops(m);
 	if (!ret)
 		ret = graph_finish(m->graph, m->opts.area);
-	return ret ? ret : gmm_graph_bind(m->graph, m->list, 0);
+	return ret ? ret : gmm_graph_bind(m->graph, m->list, 0, NULL);
 }
 
 int gmm_capture_begin(struct gmm_stream *stream)

@@ -10,7 +10,7 @@ struct decoder {
 	find_kernel_fn find_kernel;
 	void *arg;
 	struct gmm_graph *graph;
-	VEC(struct gmm_tensor) layouts, operands;
+	layout_vec layouts, operands;
 	bool has_scratch[2];
 };
 
@@ -37,45 +37,63 @@ static int read_layout(json_t *json, struct gmm_tensor *tensor)
 	return decode_dtype(dtype, &tensor->dtype);
 }
 
-static int add_layout(struct decoder *d, json_t *json)
+int decode_layouts(json_t *graph, layout_vec *layouts)
 {
-	struct gmm_tensor tensor = {};
+	const json_t *array = json_object_get(graph, "layouts");
 
-	return read_layout(json, &tensor) ?: vec_push(&d->layouts, tensor);
+	if (!json_is_array(array) || !json_is_array(json_object_get(graph, "bindings")) ||
+	    !json_is_array(json_object_get(graph, "nodes")))
+		return fail(-EBADMSG, "it lacks the layouts, bindings or nodes");
+	for (size_t i = 0; i < json_array_size(array); i++) {
+		struct gmm_tensor tensor = {};
+		int ret =
+			read_layout(json_array_get(array, i), &tensor) ?: vec_push(layouts, tensor);
+
+		if (ret)
+			return fail_in(ret, "layout %zu", i);
+	}
+	return 0;
 }
 
-static int find_layout(const struct decoder *d, int64_t index, struct gmm_tensor *tensor)
+static int find_layout(const layout_vec *layouts, int64_t index, struct gmm_tensor *tensor)
 {
-	if ((uint64_t)index >= d->layouts.count)
+	if ((uint64_t)index >= layouts->count)
 		return fail(-EBADMSG, "there is no layout %" PRId64, index);
-	*tensor = d->layouts.at[index];
+	*tensor = layouts->at[index];
+	return 0;
+}
+
+int decode_binding(json_t *json, const layout_vec *layouts, struct declared *b)
+{
+	const char *role, *place;
+	json_int_t layout;
+	int ret = unpack(json, "{s:s, s:s, s:s, s:I}", "name", &b->name, "role", &role, "place",
+			 &place, "layout", &layout);
+
+	if (!ret)
+		ret = find_layout(layouts, layout, &b->tensor);
+	if (ret)
+		return ret;
+	for (b->role = GMM_ROLE_INPUT; strcmp(role, gmm_role_name(b->role)) != 0; b->role++)
+		if (b->role == GMM_ROLE_SCRATCH)
+			return fail(-EBADMSG, "role \"%.40s\" is unknown", role);
+	b->place = strcmp(place, place_name(GMM_HOST)) ? GMM_DEVICE : GMM_HOST;
+	if (strcmp(place, place_name(b->place)) != 0)
+		return fail(-EBADMSG, "place \"%.40s\" is unknown", place);
 	return 0;
 }
 
 static int add_binding(struct decoder *d, json_t *json)
 {
-	const char *name, *role_text, *place_text;
-	uint32_t role = GMM_ROLE_INPUT;
-	struct gmm_tensor tensor;
-	enum gmm_place place;
-	json_int_t layout;
-	int ret = unpack(json, "{s:s, s:s, s:s, s:I}", "name", &name, "role", &role_text, "place",
-			 &place_text, "layout", &layout);
+	struct declared b;
+	int ret = decode_binding(json, &d->layouts, &b);
 
-	if (!ret)
-		ret = find_layout(d, layout, &tensor);
 	if (ret)
 		return ret;
-	for (; strcmp(role_text, gmm_role_name(role)) != 0; role++)
-		if (role == GMM_ROLE_SCRATCH)
-			return fail(-EBADMSG, "role \"%.40s\" is unknown", role_text);
-	place = strcmp(place_text, place_name(GMM_HOST)) ? GMM_DEVICE : GMM_HOST;
-	if (strcmp(place_text, place_name(place)) != 0)
-		return fail(-EBADMSG, "place \"%.40s\" is unknown", place_text);
-	if (role == GMM_ROLE_SCRATCH && d->has_scratch[place])
+	if (b.role == GMM_ROLE_SCRATCH && d->has_scratch[b.place])
 		return fail(-EBADMSG, "its place has scratch already");
-	d->has_scratch[place] |= role == GMM_ROLE_SCRATCH;
-	return graph_add_binding(d->graph, name, &tensor, role, place);
+	d->has_scratch[b.place] |= b.role == GMM_ROLE_SCRATCH;
+	return graph_add_binding(d->graph, b.name, &b.tensor, b.role, b.place);
 }
 
 static int read_kind(const struct decoder *d, json_t *json, struct op_request *request)
@@ -108,7 +126,7 @@ static int add_operand(struct decoder *d, const json_t *json)
 
 	if (json_array_size(json) != ARRAY_SIZE(fields) || !json_read_dims(json, fields))
 		return fail(-EBADMSG, "an operand is not a binding, an offset and a layout");
-	ret = find_layout(d, fields[2], &tensor);
+	ret = find_layout(&d->layouts, fields[2], &tensor);
 	if (ret)
 		return ret;
 	tensor.id = fields[0];
@@ -116,29 +134,31 @@ static int add_operand(struct decoder *d, const json_t *json)
 	return vec_push(&d->operands, tensor);
 }
 
-static int read_args(const char *hex, unsigned char *args, size_t size)
+int decode_hex(const char *hex, void *bytes, size_t size)
 {
 	static const char digits[] = "0123456789abcdef";
+	unsigned char *each = bytes;
 
 	if (strlen(hex) != 2 * size || strspn(hex, digits) != 2 * size)
 		return fail(-EBADMSG, "its args are not %zu bytes in hex", size);
 	for (size_t i = 0; i < size; i++)
-		args[i] = (strchr(digits, hex[2 * i]) - digits) << 4 |
+		each[i] = (strchr(digits, hex[2 * i]) - digits) << 4 |
 			  (strchr(digits, hex[2 * i + 1]) - digits);
 	return 0;
 }
 
 /* Edges that all lead back cannot make a cycle. */
-static int read_edges(struct op *op, size_t index, const json_t *after)
+int decode_edges(const json_t *after, size_t index, size_t **out, size_t *count)
 {
-	op->after = new_array(json_array_size(after), sizeof(*op->after));
-	if (!op->after)
+	size_t *each = *out = new_array(json_array_size(after), sizeof(*each));
+
+	if (!each)
 		return no_memory();
-	for (; op->nr_after < json_array_size(after); op->nr_after++) {
-		const json_t *edge = json_array_get(after, op->nr_after);
+	for (*count = 0; *count < json_array_size(after); ++*count) {
+		const json_t *edge = json_array_get(after, *count);
 		json_int_t from = json_is_integer(edge) ? json_integer_value(edge) : -1;
 
-		if (from < 0 || (op->nr_after && (size_t)from <= op->after[op->nr_after - 1]))
+		if (from < 0 || (*count && (size_t)from <= each[*count - 1]))
 			break;
 		if ((size_t)from >= index)
 			return fail(
@@ -146,9 +166,9 @@ static int read_edges(struct op *op, size_t index, const json_t *after)
 				"it waits for node %zu, which does not come before it: the edges "
 				"make a cycle, or the nodes are out of order",
 				(size_t)from);
-		op->after[op->nr_after] = from;
+		each[*count] = from;
 	}
-	if (!json_is_array(after) || op->nr_after < json_array_size(after))
+	if (!json_is_array(after) || *count < json_array_size(after))
 		return fail(-EBADMSG, "its edges are not a list of rising indices");
 	return 0;
 }
@@ -171,7 +191,7 @@ static int add_node(struct decoder *d, json_t *json)
 	request.tensors = d->operands.at;
 	request.nr_tensors = d->operands.count;
 	if (!ret)
-		ret = read_args(hex, args, op_args_size(&request));
+		ret = decode_hex(hex, args, op_args_size(&request));
 	if (!ret)
 		ret = op_make(&request, &op);
 	if (ret)
@@ -181,7 +201,8 @@ static int add_node(struct decoder *d, json_t *json)
 		op->operands[i].binding = op->operands[i].tensor.id;
 		op->operands[i].tensor.id = 0;
 	}
-	return graph_add(d->graph, op) ?: read_edges(op, d->graph->ops.count - 1, after);
+	return graph_add(d->graph, op) ?:
+		       decode_edges(after, d->graph->ops.count - 1, &op->after, &op->nr_after);
 }
 
 static int add_each(struct decoder *d, json_t *array, const char *what, typeof(add_node) *add)
@@ -198,20 +219,18 @@ static int add_each(struct decoder *d, json_t *array, const char *what, typeof(a
 int decode_graph(struct gmm *gmm, json_t *json, find_kernel_fn find_kernel, void *arg,
 		 struct gmm_graph **out)
 {
-	json_t *layouts = json_object_get(json, "layouts"), *nodes = json_object_get(json, "nodes");
+	json_t *nodes = json_object_get(json, "nodes");
 	json_t *bindings = json_object_get(json, "bindings");
 	struct decoder d = { find_kernel, arg };
 	int ret;
 
-	if (!json_is_array(layouts) || !json_is_array(bindings) || !json_is_array(nodes))
-		return fail(-EBADMSG, "it lacks the layouts, bindings or nodes");
 	ret = graph_create(gmm, json_array_size(bindings), out);
 	if (ret)
 		return ret;
 	d.graph = *out;
 	d.graph->scratch_peak = json_integer_value(json_object_get(json, "scratch_peak"));
 
-	ret = add_each(&d, layouts, "layout", add_layout);
+	ret = decode_layouts(json, &d.layouts);
 	if (!ret)
 		ret = add_each(&d, bindings, "binding", add_binding);
 	if (!ret)

@@ -16,6 +16,23 @@
 	})
 
 int decode_dtype(const char *name, uint32_t *dtype);
+int decode_hex(const char *hex, void *bytes, size_t size);
+/* Those of node @index. The caller frees *@out, after a failure too. */
+int decode_edges(const json_t *after, size_t index, size_t **out, size_t *count);
+
+typedef VEC(struct gmm_tensor) layout_vec;
+
+/* What a file says of a binding. */
+struct declared {
+	const char *name;
+	struct gmm_tensor tensor;
+	uint32_t role;
+	enum gmm_place place;
+};
+
+/* The first checks that a graph has its bindings and nodes too. */
+int decode_layouts(json_t *graph, layout_vec *layouts);
+int decode_binding(json_t *json, const layout_vec *layouts, struct declared *out);
 
 typedef int (*find_kernel_fn)(void *arg, uint64_t index, struct gmm_kernel **out);
 

@@ -4,7 +4,7 @@
 
 #include "core/opts.h"
 #include "graph/area.h"
-#include "graph/graph.h"
+#include "graph/import/import.h"
 #include "tensor/tensor.h"
 
 int graph_check(const struct gmm_graph *graph)
@@ -49,6 +49,7 @@ void gmm_graph_destroy(struct gmm_graph *graph)
 	if (graph->replay.executable)
 		device->ops->drop_executable(device, graph->replay.executable);
 	area_put(graph->area);
+	import_destroy(graph->gmm, graph->import);
 	context_tidy(graph->gmm);
 
 	for (size_t i = 0; i < graph->ops.count; i++)
@@ -125,6 +126,7 @@ static int by_name(const void *a, const void *b)
 
 int graph_index(struct gmm_graph *graph)
 {
+	graph->nr_visible = graph->count;
 	qsort(graph->by_name, graph->count, sizeof(struct binding *), by_name);
 	for (size_t i = 1; i < graph->count; i++)
 		if (!by_name(&graph->by_name[i - 1], &graph->by_name[i]))
@@ -137,8 +139,25 @@ struct binding *graph_find(const struct gmm_graph *graph, const char *name)
 {
 	struct binding wanted = { .name = (char *)name }, *key = &wanted, **found;
 
-	found = bsearch(&key, graph->by_name, graph->count, sizeof(struct binding *), by_name);
+	found = bsearch(&key, graph->by_name, graph->nr_visible, sizeof(struct binding *), by_name);
 	return found ? *found : NULL;
+}
+
+int check_binding(const char *name, uint32_t role)
+{
+	if (role >= GMM_ROLE_SCRATCH)
+		return fail(-EINVAL, "%u is no role that a caller can give", role);
+	if (!strncmp(name, "gmm.", strlen("gmm.")))
+		return fail(-EINVAL, "such names are the library's");
+	return 0;
+}
+
+int check_may_write(const struct binding *binding)
+{
+	if (binding->role == GMM_ROLE_INPUT || binding->role == GMM_ROLE_WEIGHT)
+		return fail(-EINVAL, "the graph writes its %s \"%s\"; make that state or an output",
+			    gmm_role_name(binding->role), binding->name);
+	return 0;
 }
 
 static int add_operand(struct gmm_graph *graph, const struct operand *operand)
@@ -151,9 +170,8 @@ static int add_operand(struct gmm_graph *graph, const struct operand *operand)
 	if (operand->tensor.offset > binding->extent ||
 	    operand->extent > binding->extent - operand->tensor.offset)
 		return fail(-EINVAL, "an operand reaches outside binding \"%s\"", binding->name);
-	if (operand->write && (binding->role == GMM_ROLE_INPUT || binding->role == GMM_ROLE_WEIGHT))
-		return fail(-EINVAL, "the graph writes its %s \"%s\"; make that state or an output",
-			    gmm_role_name(binding->role), binding->name);
+	if (operand->write && check_may_write(binding))
+		return -EINVAL;
 	binding->written |= operand->write;
 	binding->read_first |= !binding->written;
 	return 0;
@@ -175,7 +193,7 @@ int graph_add(struct gmm_graph *graph, struct op *op)
 static int finish_binding(struct gmm_graph *graph, struct binding *binding,
 			  struct gmm_scratch_area *area)
 {
-	int ret = binding->written ? vec_push(&graph->written, binding) : 0;
+	int ret = binding->written && binding->kind != BINDING_SLOT ? vec_push(&graph->written, binding) : 0;
 
 	if (binding->role == GMM_ROLE_AUTO && !binding->written)
 		binding->role = GMM_ROLE_INPUT;
@@ -185,9 +203,11 @@ static int finish_binding(struct gmm_graph *graph, struct binding *binding,
 		return ret;
 	if (!graph->area)
 		ret = area_get(graph->gmm, area, &graph->area);
-	if (!ret)
-		area_expect(graph->area, binding->place, binding->extent);
-	return ret;
+	if (ret)
+		return ret;
+	graph->turn = &graph->area->turn;
+	area_expect(graph->area, binding->place, binding->extent);
+	return 0;
 }
 
 int graph_finish(struct gmm_graph *graph, struct gmm_scratch_area *area)
@@ -214,14 +234,14 @@ int graph_finish(struct gmm_graph *graph, struct gmm_scratch_area *area)
 void graph_lock(struct gmm_graph *graph)
 {
 	pthread_mutex_lock(&graph->lock);
-	if (graph->area)
-		pthread_mutex_lock(&graph->area->lock);
+	if (graph->turn)
+		pthread_mutex_lock(&graph->turn->lock);
 }
 
 void graph_unlock(struct gmm_graph *graph)
 {
-	if (graph->area)
-		pthread_mutex_unlock(&graph->area->lock);
+	if (graph->turn)
+		pthread_mutex_unlock(&graph->turn->lock);
 	pthread_mutex_unlock(&graph->lock);
 }
 
@@ -233,7 +253,7 @@ int gmm_graph_binding(struct gmm_graph *graph, size_t index, struct gmm_binding 
 
 	if (ret)
 		return ret;
-	if (index >= graph->count)
+	if (index >= graph->nr_visible)
 		return fail(-ENOENT, "the graph has no binding %zu", index);
 
 	binding = &graph->bindings[index];
@@ -243,6 +263,8 @@ int gmm_graph_binding(struct gmm_graph *graph, size_t index, struct gmm_binding 
 	info.place = binding->place;
 	pthread_mutex_lock(&graph->lock);
 	info.tensor = graph->tensors[index];
+	if (graph->import)
+		info.slot = graph->tensors[slot_index(graph, index)];
 	pthread_mutex_unlock(&graph->lock);
 	return info_write(theirs, &info);
 }
@@ -257,7 +279,11 @@ int gmm_graph_query(struct gmm_graph *graph, struct gmm_graph_info *theirs)
 	info.nodes = graph->ops.count;
 	for (size_t i = 0; i < graph->ops.count; i++)
 		info.edges += graph->ops.at[i]->nr_after;
-	info.bindings = graph->count;
+	if (graph->import)
+		info.nodes = graph->import->foreign.nodes.count;
+	for (size_t i = 0; graph->import && i < info.nodes; i++)
+		info.edges += graph->import->foreign.nodes.at[i].after.count;
+	info.bindings = graph->nr_visible;
 	for (size_t i = 0; i < graph->count; i++)
 		if (graph->bindings[i].role == GMM_ROLE_SCRATCH)
 			info.scratch_bytes += graph->bindings[i].extent;

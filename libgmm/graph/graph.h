@@ -8,6 +8,7 @@
 #ifndef GRAPH_GRAPH_H
 #define GRAPH_GRAPH_H
 
+#include "storage/arena.h"
 #include "storage/job.h"
 
 /* What a storage's slot will forget. Any of the strings may be missing. */
@@ -17,16 +18,26 @@ struct epitaph {
 	char *story;
 };
 
+/* Only an imported graph has the last two, which are hidden. */
+enum binding_kind {
+	BINDING_NAMED,
+	BINDING_SLOT, /* named after the binding that it serves */
+	BINDING_REACHED, /* named after the first node that points at it */
+};
+
 struct binding {
 	struct gmm_graph *graph;
 	char *name;
 	uint64_t extent;
 	enum gmm_role role;
 	enum gmm_place place;
+	enum binding_kind kind;
 	bool written, read_first;
+	bool typed, has_memset; /* in an imported graph */
 
 	/* Under gmm_graph.lock. */
 	char *addr; /* where it is, or was last */
+	bool dormant; /* it is a slot that is not needed, and may be dead */
 	bool launched; /* since it was bound, and then its storage had this version: */
 	uint64_t version;
 	/* If it is a result of the cast cache, and so among the graph's @results. */
@@ -43,11 +54,13 @@ struct gmm_graph {
 	struct gmm *gmm;
 	struct dependant dependant;
 	VEC(struct op *) ops;
-	size_t count;
+	struct import *import; /* instead of those */
+	size_t count, nr_visible;
 	struct binding *bindings;
-	struct binding **by_name;
+	struct binding **by_name; /* the visible ones */
 	VEC(struct binding *) written; /* in the order of its job's */
 	struct gmm_scratch_area *area; /* NULL if it has no scratch */
+	struct turn *turn; /* its area's or its arena's, or NULL */
 	uint64_t scratch_peak;
 
 	pthread_mutex_t lock; /* guards the rest, but for @job */
@@ -55,19 +68,21 @@ struct gmm_graph {
 	struct replay replay;
 	struct list results;
 	uint64_t launches;
-	struct fence last_launch; /* unless its area has that */
+	struct fence last_launch; /* unless its turn has that */
 	struct job *job; /* under gmm.observer_lock */
 };
 
 /*
  * A graph is made in these steps: all of its bindings, in order; graph_index();
- * its operations; graph_finish(). After a failure it can only be destroyed.
+ * its operations, or else its hidden bindings; graph_finish(). After a failure it can only be destroyed.
  */
 int graph_create(struct gmm *gmm, size_t nr_bindings, struct gmm_graph **out);
 /* Takes the layout of @tensor, and not its id. */
 int graph_add_binding(struct gmm_graph *graph, const char *name, const struct gmm_tensor *tensor,
 		      uint32_t role, enum gmm_place place);
 int graph_index(struct gmm_graph *graph);
+/* Gives a hidden binding its tensor, for good. */
+int graph_attach(struct gmm_graph *graph, size_t index, const struct gmm_tensor *tensor);
 /* Takes @op over, even on failure. */
 int graph_add(struct gmm_graph *graph, struct op *op);
 /* @area is NULL for one of its own. */
@@ -79,10 +94,22 @@ static inline void graph_own(struct gmm_graph *graph)
 	context_remove(graph->gmm, &graph->dependant);
 }
 
+/* That a caller may give a binding this name and role. */
+int check_binding(const char *name, uint32_t role);
+int check_may_write(const struct binding *binding);
+
+/* Leaves a binding as if it had never been bound. */
+void graph_unbind(struct gmm_graph *graph, size_t index);
+
 int graph_check(const struct gmm_graph *graph);
 struct binding *graph_find(const struct gmm_graph *graph, const char *name);
 
-/* The graph's lock, and its area's. */
+static inline struct gmm_tensor bytes_at(gmm_id id, uint64_t offset, uint64_t size)
+{
+	return (struct gmm_tensor){ id, offset, GMM_U8, 1, { size }, { 1 } };
+}
+
+/* The graph's lock, and its turn's. */
 void graph_lock(struct gmm_graph *graph);
 void graph_unlock(struct gmm_graph *graph);
 

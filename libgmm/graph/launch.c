@@ -44,7 +44,7 @@ static int check_results(struct gmm_graph *graph)
 
 static int submit(struct gmm_graph *graph, struct job *job, struct gmm_stream *stream)
 {
-	struct fence *last = graph->area ? &graph->area->last_launch : &graph->last_launch;
+	struct fence *last = graph->turn ? &graph->turn->last_launch : &graph->last_launch;
 	int ret = await_fence(stream, *last);
 	uint64_t ticket = 0;
 

@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Opens a graph file, and loads the kernels that the chosen graphs use. */
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "core/opts.h"
-#include "file/checkpoint.h"
-#include "graph/decode.h"
+#include "graph/import/file.h"
 
 struct loaded {
 	struct gmm_graphs list;
@@ -14,22 +12,7 @@ struct loaded {
 	struct dependant dependant;
 	VEC(struct gmm_graph *) graphs;
 	VEC(char *) names;
-};
-
-struct blob {
-	char *bytes;
-	size_t size;
-};
-
-struct loader {
-	struct gmm_graph_load_opts opts;
-	bool only_one;
-	struct loaded *loaded;
-	struct gmm_checkpoint *file;
-	json_t *manifest, *kernel_defs;
-	/* These are filled at their first use. */
-	struct gmm_kernel **kernels;
-	struct blob *images; /* by the index of their entry */
+	VEC(size_t) indices; /* in the file */
 };
 
 static int find_blob(const struct loader *l, const char *name, const struct entry **out)
@@ -40,18 +23,24 @@ static int find_blob(const struct loader *l, const char *name, const struct entr
 	return 0;
 }
 
-static int read_blob(const struct entry *entry, struct blob *blob)
+static int read_entry(const struct entry *entry, struct contents *out)
 {
-	blob->size = entry_bytes(entry);
-	blob->bytes = malloc(blob->size);
-	return blob->bytes ? checkpoint_read(entry, 0, blob->bytes, blob->size, true) : no_memory();
+	out->size = entry_bytes(entry);
+	out->bytes = malloc(out->size);
+	return out->bytes ? checkpoint_read(entry, 0, out->bytes, out->size, true) : no_memory();
+}
+
+int loader_read(const struct loader *l, const char *name, struct contents *out)
+{
+	const struct entry *entry;
+
+	return find_blob(l, name, &entry) ?: read_entry(entry, out);
 }
 
 static int read_json(const struct loader *l, const char *name, json_t **out)
 {
-	const struct entry *entry;
-	struct blob text = {};
-	int ret = find_blob(l, name, &entry) ?: read_blob(entry, &text);
+	struct contents text = {};
+	int ret = loader_read(l, name, &text);
 
 	if (!ret)
 		ret = json_parse(name, text.bytes, text.size, JSON_REJECT_DUPLICATES, out);
@@ -59,21 +48,16 @@ static int read_json(const struct loader *l, const char *name, json_t **out)
 	return ret;
 }
 
-static int read_image(struct loader *l, size_t index, struct gmm_kernel_def *def)
+int loader_image(struct loader *l, size_t index, struct contents *out)
 {
-	char name[BLOB_NAME_MAX];
 	const struct entry *entry;
-	struct blob *image;
-	int ret;
+	int ret = find_blob(l, blob_name(IMAGE_NAME, index), &entry);
 
-	snprintf(name, sizeof(name), IMAGE_NAME, index);
-	ret = find_blob(l, name, &entry);
 	if (ret)
 		return ret;
-	image = &l->images[entry->index];
-	ret = image->bytes ? 0 : read_blob(entry, image);
-	def->image = image->bytes;
-	def->image_size = image->size;
+	if (!l->images[entry->index].bytes)
+		ret = read_entry(entry, &l->images[entry->index]);
+	*out = l->images[entry->index];
 	return ret;
 }
 
@@ -96,6 +80,7 @@ static int read_kernel(struct loader *l, json_t *json, struct gmm_kernel **out)
 {
 	json_int_t args_size, image = -1;
 	struct gmm_kernel_def def = {};
+	struct contents bytes = {};
 	struct gmm_param *params;
 	json_t *array;
 	int host_call;
@@ -114,9 +99,11 @@ static int read_kernel(struct loader *l, json_t *json, struct gmm_kernel **out)
 		ret = read_param(json_array_get(array, i), &params[i]);
 
 	if (!ret && image >= 0)
-		ret = read_image(l, image, &def);
+		ret = loader_image(l, image, &bytes);
+	def.image = bytes.bytes;
+	def.image_size = bytes.size;
 	if (!ret)
-		ret = kernel_import(l->loaded->gmm, &def, out);
+		ret = kernel_import(l->gmm, &def, out);
 	free(params);
 	return ret;
 }
@@ -134,24 +121,33 @@ static int find_kernel(void *loader, uint64_t index, struct gmm_kernel **out)
 	return ret;
 }
 
+static int make_graph(struct loader *l, json_t *json, struct gmm_graph **out)
+{
+	if (l->estate)
+		return load_imported_graph(l, json, out);
+	return decode_graph(l->gmm, json, find_kernel, l, out) ?: graph_finish(*out, l->opts.area);
+}
+
 static int read_graph(struct loader *l, size_t index, const char *name)
 {
 	struct loaded *loaded = l->loaded;
-	char blob[BLOB_NAME_MAX];
-	struct gmm_graph **graph;
+	size_t at = loaded->graphs.count;
 	json_t *json = NULL;
-	int ret = vec_push(&loaded->names, NULL) ?: vec_push(&loaded->graphs, NULL);
+	int ret = vec_push(&loaded->indices, index);
 
+	if (!ret)
+		ret = vec_push(&loaded->names, NULL) ?: vec_push(&loaded->graphs, NULL);
 	if (ret)
 		return ret;
-	graph = &loaded->graphs.at[loaded->graphs.count - 1];
-	loaded->names.at[loaded->names.count - 1] = strdup(name);
-	snprintf(blob, sizeof(blob), GRAPH_NAME, index);
-	ret = loaded->names.at[loaded->names.count - 1] ? read_json(l, blob, &json) : no_memory();
+	loaded->names.at[at] = strdup(name);
+	ret = loaded->names.at[at] ? read_json(l, blob_name(GRAPH_NAME, index), &json) :
+				     no_memory();
 	if (!ret)
-		ret = decode_graph(loaded->gmm, json, find_kernel, l, graph);
+		ret = make_graph(l, json, &loaded->graphs.at[at]);
 	json_decref(json);
-	return ret ? ret : graph_finish(*graph, l->opts.area);
+	loaded->list = (struct gmm_graphs){ at + 1, loaded->graphs.at,
+					    (const char *const *)loaded->names.at };
+	return ret;
 }
 
 static int read_graphs(struct loader *l, const json_t *names)
@@ -184,9 +180,9 @@ static int read_graphs(struct loader *l, const json_t *names)
 		    l->opts.name, count, json_string_value(json_array_get(names, 0)));
 }
 
-static int read_manifest(struct loader *l)
+static int read_manifest(struct loader *l, bool imported)
 {
-	const struct device *device = l->loaded->gmm->device;
+	const struct device *device = l->gmm->device;
 	const char *arch, *model;
 	json_t *names;
 	int ret = unpack(l->manifest, "{s:{s:s, s:s}, s:o, s:o}", "device", "arch", &arch, "model",
@@ -194,7 +190,7 @@ static int read_manifest(struct loader *l)
 
 	if (ret)
 		return fail_in(ret, "its manifest");
-	if (strcmp(arch, device->arch) != 0 && !(l->opts.flags & GMM_GRAPH_ANY_DEVICE))
+	if (!imported && strcmp(arch, device->arch) != 0 && !(l->opts.flags & GMM_GRAPH_ANY_DEVICE))
 		return fail(
 			-EXDEV,
 			"it was captured on another device, %.40s (%.100s), and this is %s (%s); "
@@ -203,21 +199,29 @@ static int read_manifest(struct loader *l)
 
 	l->kernels = new_array(json_array_size(l->kernel_defs), sizeof(struct gmm_kernel *));
 	l->images = new_array(l->file->entries.count, sizeof(*l->images));
-	return l->kernels && l->images ? read_graphs(l, names) : no_memory();
+	if (!l->kernels || !l->images)
+		return no_memory();
+	if (!imported)
+		return read_graphs(l, names);
+	ret = load_imported_begin(l) ?: read_graphs(l, names);
+	return ret ? ret : load_imported_finish(l, &l->loaded->list, l->loaded->indices.at);
 }
 
 static int read_file(struct loader *l)
 {
 	const char *kind = checkpoint_value(l->file, KIND_KEY);
+	bool imported = kind && !strcmp(kind, KIND_IMPORTED);
+	int ret;
 
-	if (!kind || strcmp(kind, KIND_GRAPH) != 0)
+	if (!imported && (!kind || strcmp(kind, KIND_GRAPH) != 0))
 		return fail(-EBADMSG, "it holds tensors, not a graph; gmm_load() reads those");
 	/* It holds code, so checksums that cannot be used are not passed over. */
 	if (l->file->shards->flags & GMM_ENTRY_REWRITTEN)
 		return fail(-EBADMSG, "its header is damaged, or another tool has rewritten it");
-	return checkpoint_check_format(l->file)			 ?:
-		       read_json(l, MANIFEST_NAME, &l->manifest) ?:
-								   read_manifest(l);
+	if (!imported && (l->opts.weights || (l->opts.flags & GMM_GRAPH_TEST)))
+		return fail(-EOPNOTSUPP, "only imported graphs are loaded with weights or a test");
+	ret = checkpoint_check_format(l->file) ?: read_json(l, MANIFEST_NAME, &l->manifest);
+	return ret ? ret : read_manifest(l, imported);
 }
 
 static void release(struct loaded *loaded)
@@ -228,6 +232,7 @@ static void release(struct loaded *loaded)
 		free(loaded->names.at[i]);
 	free(loaded->graphs.at);
 	free(loaded->names.at);
+	free(loaded->indices.at);
 	free(loaded);
 }
 
@@ -239,13 +244,14 @@ static int load(struct loader *l, struct gmm *gmm, const char *path,
 	if (!ret)
 		ret = opts_read(&l->opts, opts);
 	if (!ret)
-		ret = check_flags(l->opts.flags, GMM_GRAPH_ANY_DEVICE) ?:
+		ret = check_flags(l->opts.flags, GMM_GRAPH_ANY_DEVICE | GMM_GRAPH_TEST) ?:
 			      check_flags(l->opts.reserved, 0);
 	if (!ret)
 		ret = gmm_checkpoint_open(path, &l->file);
 	if (ret)
 		return ret;
 
+	l->gmm = gmm;
 	l->loaded = calloc(1, sizeof(*l->loaded));
 	if (l->loaded)
 		l->loaded->gmm = gmm;
@@ -254,6 +260,8 @@ static int load(struct loader *l, struct gmm *gmm, const char *path,
 		free(l->images[i].bytes);
 	free(l->images);
 	free(l->kernels);
+	estate_put(l->estate);
+	arena_put(l->arena);
 	json_decref(l->manifest);
 	gmm_checkpoint_close(l->file);
 	if (ret && l->loaded)
@@ -281,8 +289,6 @@ int gmm_graphs_load(struct gmm *gmm, const char *path, const struct gmm_graph_lo
 	loaded = l.loaded;
 	for (size_t i = 0; i < loaded->graphs.count; i++)
 		graph_own(loaded->graphs.at[i]);
-	loaded->list = (struct gmm_graphs){ loaded->graphs.count, loaded->graphs.at,
-					    (const char *const *)loaded->names.at };
 	loaded->dependant.destroy = destroy_dependant;
 	context_add(gmm, &loaded->dependant);
 	*out = &loaded->list;

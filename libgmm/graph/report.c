@@ -25,6 +25,7 @@ void epitaph_erase(struct epitaph *epitaph)
 
 struct finding {
 	struct gmm_casualty casualty;
+	enum binding_kind kind;
 	const char *story;
 	gmm_id source; /* if it is outdated */
 };
@@ -37,10 +38,10 @@ static bool is_dead(struct gmm_graph *graph, size_t index, struct finding *findi
 	struct epitaph epitaph;
 	uint64_t offset;
 
-	if (binding->role == GMM_ROLE_SCRATCH)
+	if (binding->role == GMM_ROLE_SCRATCH || binding->dormant)
 		return false;
 	*finding = (struct finding){ { sizeof(*c), binding->name, .old_id = id,
-				       .old_address = binding->addr } };
+				       .old_address = binding->addr }, binding->kind };
 	if (!id)
 		return true;
 	if (gmm_check(graph->gmm, id) != -ESTALE) {
@@ -66,7 +67,11 @@ static void describe(struct gmm *gmm, const struct finding *finding)
 {
 	const struct gmm_casualty *c = &finding->casualty;
 
-	error_append("%sbinding \"%.200s\" ", error_length() ? "; " : "", c->name);
+	error_append("%s", error_length() ? "; " : "");
+	if (finding->kind == BINDING_REACHED)
+		error_append("memory that %.200s points at ", c->name);
+	else
+		error_append("%sbinding \"%.200s\" ", finding->kind == BINDING_SLOT ? "the slot of " : "", c->name);
 	if (!c->old_id) {
 		error_append("is not bound");
 		return;
@@ -100,11 +105,13 @@ int graph_report(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg)
 {
 	struct finding shown[8], finding;
 	size_t count = 0, i;
+	bool past_help = false;
 
 	/* Asking overwrites the thread's message, so all the asking comes first. */
 	for (i = 0; i < graph->count; i++) {
 		if (!is_dead(graph, i, &finding))
 			continue;
+		past_help |= finding.kind != BINDING_NAMED;
 		if (count++ < ARRAY_SIZE(shown))
 			shown[count - 1] = finding;
 		if (fn)
@@ -118,7 +125,7 @@ int graph_report(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg)
 		describe(graph->gmm, &shown[i]);
 	if (i < count)
 		error_append("; gmm_graph_check() lists %zu more", count - i);
-	error_append("; call gmm_graph_bind()");
+	error_append(past_help ? "; capture the graph again" : "; call gmm_graph_bind()");
 	return -ESTALE;
 }
 

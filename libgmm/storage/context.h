@@ -2,7 +2,7 @@
 /*
  * Lock order, outermost first:
  *
- *	gmm_graph_cache.lock, gmm_graph.lock, gmm_scratch_area.lock,
+ *	gmm_graph_cache.lock, gmm_graph.lock, turn.lock,
  *	gmm_stream.lock, capture.lock, gmm.observer_lock, regions.lock,
  *	pool.reserve_lock, a stash's shelf, pool.lock, the id table's lock,
  *	storage.lock

@@ -198,6 +198,16 @@ int kernel_import(struct gmm *gmm, const struct gmm_kernel_def *def, struct gmm_
 	return with_def(gmm, def, out, import_kernel);
 }
 
+int image_import(struct gmm *gmm, const void *bytes, size_t size, struct image **out)
+{
+	int ret;
+
+	pthread_mutex_lock(&gmm->lock);
+	ret = get_image(gmm, &(struct gmm_kernel_def){ .image = bytes, .image_size = size }, out);
+	pthread_mutex_unlock(&gmm->lock);
+	return ret;
+}
+
 int gmm_kernel_register(struct gmm *gmm, const struct gmm_kernel_def *theirs,
 			struct gmm_kernel **out)
 {

@@ -323,11 +323,11 @@ TEST_F(cached, a_graph_keeps_the_results_that_it_is_bound_to_again)
 	gmm_cast_release(list);
 	OK(gmm_cast_cache_limit(GMM, PLACE, 1));
 
-	OK(gmm_graph_bind(graph, LIST(NAMES("a"), a), 0));
-	OK(gmm_graph_bind(graph, LIST(NAMES("a", "b"), b, a), 0));
+	OK(gmm_graph_bind(graph, LIST(NAMES("a"), a), 0, NULL));
+	OK(gmm_graph_bind(graph, LIST(NAMES("a", "b"), b, a), 0, NULL));
 	OK(gmm_graph_launch(graph, STREAM));
 	EXPECT_EQ(2, (int)last_of(RIG, out[0]));
-	OK(gmm_graph_bind(graph, LIST(NAMES("b"), b), 0));
+	OK(gmm_graph_bind(graph, LIST(NAMES("b"), b), 0, NULL));
 	EXPECT_EQ(-ESTALE, gmm_check(GMM, a.id));
 }
 
@@ -347,7 +347,7 @@ TEST_F(cached, a_graph_refuses_a_result_whose_source_has_been_written)
 
 	upload(RIG, &x, (uint32_t[COUNT]){ [COUNT - 1] = 2 });
 	FAILS(ESTALE, "\"w\" is a cached cast", gmm_graph_launch(graph, STREAM));
-	OK(gmm_graph_bind(graph, LIST(NAMES("w"), lend(STREAM, x, GMM_BF16)->tensors[0]), 0));
+	OK(gmm_graph_bind(graph, LIST(NAMES("w"), lend(STREAM, x, GMM_BF16)->tensors[0]), 0, NULL));
 	OK(gmm_graph_launch(graph, STREAM));
 	EXPECT_EQ(2, (int)last_of(RIG, out));
 }
@@ -469,7 +469,7 @@ TEST_F(cached, a_capture_records_the_cast_and_so_does_its_file)
 	EXPECT_EQ(0, stats(RIG, PLACE).results);
 
 	OK(gmm_graph_load(GMM, scratch("graph"), NULL, &loaded));
-	OK(gmm_graph_bind(loaded, LIST(NAMES("x", "out"), constant(RIG, PLACE, 3), out), 0));
+	OK(gmm_graph_bind(loaded, LIST(NAMES("x", "out"), constant(RIG, PLACE, 3), out), 0, NULL));
 	OK(gmm_graph_launch(loaded, STREAM));
 	EXPECT_TRUE(last_of(RIG, out) == 3);
 	OK(gmm_graph_binding(loaded, 2, &scratch_binding));

@@ -207,7 +207,7 @@ TEST_F(capture, a_stack_array_is_copied_into_the_graph_and_its_file)
 	OK(gmm_capture_end(STREAM, list, NULL, &graphs[0]));
 	OK(gmm_graph_save(graphs[0], scratch("g")));
 	OK(gmm_graph_load(GMM, scratch("g"), NULL, &graphs[1]));
-	OK(gmm_graph_bind(graphs[1], list, 0));
+	OK(gmm_graph_bind(graphs[1], list, 0, NULL));
 
 	for (int i = 0; i < 2; i++) {
 		put_from_the_stack(RIG, &far, 3);
@@ -254,7 +254,7 @@ TEST_F(capture, a_host_call_runs_once_in_order_and_is_found_by_name)
 	FAILS(ENOENT, "kernel \"peek\"", gmm_graph_load(GMM, scratch("g"), NULL, &graph));
 	OK(gmm_kernel_register(GMM, def, NULL));
 	OK(gmm_graph_load(GMM, scratch("g"), NULL, &graph));
-	OK(gmm_graph_bind(graph, LIST(NAMES("in"), patterned(RIG, SIZE, GMM_DEVICE, 1)), 0));
+	OK(gmm_graph_bind(graph, LIST(NAMES("in"), patterned(RIG, SIZE, GMM_DEVICE, 1)), 0, NULL));
 	calls = 0;
 	saw_pattern = false;
 	OK(gmm_graph_launch(graph, STREAM));

@@ -25,9 +25,9 @@ TEST_F(graph_file, a_saved_graph_runs_in_another_context_at_other_addresses)
 	EXPECT_EQ(0, binding.tensor.id);
 	EXPECT_EQ(-ENOENT, gmm_graph_binding(graph, 3, &binding));
 
-	OK(gmm_graph_bind(graph, LIST(NAMES("out", "in"), out, in), 0));
+	OK(gmm_graph_bind(graph, LIST(NAMES("out", "in"), out, in), 0, NULL));
 	FAILS(ESTALE, "\"work\" is not bound", gmm_graph_launch(graph, STREAM));
-	OK(gmm_graph_bind(graph, LIST(NAMES("work"), work), 0));
+	OK(gmm_graph_bind(graph, LIST(NAMES("work"), work), 0, NULL));
 	OK(gmm_graph_launch(graph, STREAM));
 	EXPECT_TRUE(holds_pattern(RIG, &out, 5));
 }
@@ -84,9 +84,10 @@ TEST_F(graph_file, many_graphs_share_a_file_its_images_and_an_area)
 	struct gmm_graph *one;
 
 	FAILS(EEXIST, "two graphs",
-	      gmm_graphs_save(&(struct gmm_graphs){ 2, saved, NAMES("a", "a") }, scratch("g")));
+	      gmm_graphs_save(&(struct gmm_graphs){ 2, saved, NAMES("a", "a") }, scratch("g"),
+			      NULL));
 	OK(gmm_graphs_save(&(struct gmm_graphs){ 4, saved, NAMES("a", "b", "small", "large") },
-			   scratch("g")));
+			   scratch("g"), NULL));
 	EXPECT_EQ(1 + 4 + !!axpy_def().image, count_tensors(scratch("g")));
 
 	FAILS(EINVAL, "holds 4 graphs", gmm_graph_load(GMM, scratch("g"), NULL, &one));
@@ -108,7 +109,8 @@ TEST_F(graph_file, many_graphs_share_a_file_its_images_and_an_area)
 
 		OK(gmm_graph_bind(
 			all->graphs[i],
-			LIST(NAMES("out", "in"), out, patterned(RIG, bytes, GMM_DEVICE, i)), 0));
+			LIST(NAMES("out", "in"), out, patterned(RIG, bytes, GMM_DEVICE, i)), 0,
+			NULL));
 		OK(gmm_graph_launch(all->graphs[i], STREAM));
 		EXPECT_TRUE(holds_pattern(RIG, &out, i));
 		OK(gmm_graph_binding(all->graphs[i], 2, i == 2 ? &small : &large));
@@ -129,10 +131,10 @@ TEST_F(graph_file, weights_are_bound_by_name_from_a_checkpoint)
 	OK(gmm_save(GMM, scratch("w"), LIST(NAMES("a", "in"), words(RIG, 12, GMM_HOST), w), NULL));
 	FAILS(EBADMSG, "not a graph", gmm_graph_load(GMM, scratch("w"), NULL, &graph));
 	OK(gmm_graph_load(GMM, scratch("g"), NULL, &graph));
-	OK(gmm_graph_bind(graph, LIST(NAMES("out"), out), 0));
+	OK(gmm_graph_bind(graph, LIST(NAMES("out"), out), 0, NULL));
 	FAILS(ESTALE, "graph: binding \"in\" is not bound; call", gmm_graph_launch(graph, STREAM));
 	OK(gmm_load(GMM, scratch("w"), GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE), &weights));
-	OK(gmm_graph_bind(graph, weights, GMM_BIND_IGNORE_EXTRA));
+	OK(gmm_graph_bind(graph, weights, GMM_BIND_IGNORE_EXTRA, NULL));
 	OK(gmm_graph_launch(graph, STREAM));
 	EXPECT_TRUE(holds_pattern(RIG, &out, 7));
 	gmm_unload(GMM, weights);

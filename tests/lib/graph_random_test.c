@@ -186,7 +186,7 @@ static bool agrees_rebound(struct program *p, struct gmm_graph *graph, unsigned 
 	struct gmm_tensor tensors[BOUND];
 	struct gmm_list list = fresh(p, tensors, 100 + seed);
 
-	must(gmm_graph_bind(graph, &list, 0));
+	must(gmm_graph_bind(graph, &list, 0, NULL));
 	return agrees(p, graph, &list, seed, 100 + seed);
 }
 
@@ -216,7 +216,7 @@ static int capture_all(const char *path)
 		snprintf(text[seed], sizeof(text[seed]), "%u", seed);
 		labels[seed] = text[seed];
 	}
-	must(gmm_graphs_save(&(struct gmm_graphs){ SEEDS, graphs, labels }, path));
+	must(gmm_graphs_save(&(struct gmm_graphs){ SEEDS, graphs, labels }, path, NULL));
 	rig_close(&p.rig);
 	return wrong + leaked();
 }

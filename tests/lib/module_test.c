@@ -271,7 +271,7 @@ TEST_F(module, one_remap_among_many_bindings_is_found)
 
 		map(addr, page);
 		FAILS(ESTALE, names[i], gmm_graph_launch(graph, STREAM));
-		OK(gmm_graph_bind(graph, LIST(&names[i], adopted(RIG, addr, page, 0)), 0));
+		OK(gmm_graph_bind(graph, LIST(&names[i], adopted(RIG, addr, page, 0)), 0, NULL));
 	}
 }
 

@@ -154,7 +154,7 @@ TEST_F(order, so_does_a_graph)
 	OK(gmm_capture_begin(self->other));
 	OK(gmm_fill(self->other, &stand_in, &(uint32_t){ 2 }));
 	OK(gmm_capture_end(self->other, LIST(NAMES("x"), stand_in), NULL, &graph));
-	OK(gmm_graph_bind(graph, LIST(NAMES("x"), x), 0));
+	OK(gmm_graph_bind(graph, LIST(NAMES("x"), x), 0, NULL));
 	OK(gmm_graph_launch(graph, self->other));
 	OK(gmm_stream_sync(self->other));
 	EXPECT_TRUE(is_all(RIG, x, 2));

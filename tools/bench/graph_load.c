@@ -52,7 +52,7 @@ static void time_load(const struct scene *scene, const char *path, double *load,
 	*load = now() - start;
 
 	start = now();
-	need(!gmm_graph_bind(graph, &scene->bindings, 0) &&
+	need(!gmm_graph_bind(graph, &scene->bindings, 0, NULL) &&
 		     !gmm_graph_launch(graph, scene->stream) && !gmm_stream_sync(scene->stream),
 	     "the launch failed");
 	*first = now() - start;

@@ -162,7 +162,7 @@ static int supply_all(struct binder *b)
 		b->tensors[i] = s->binding.tensor;
 		b->names[i] = s->binding.name;
 	}
-	if (gmm_graph_bind(r->graph, &(struct gmm_list){ b->count, b->tensors, b->names }, 0) ||
+	if (gmm_graph_bind(r->graph, &(struct gmm_list){ b->count, b->tensors, b->names }, 0, NULL) ||
 	    gmm_stream_sync(r->stream))
 		return report_failure();
 	return EXIT_SUCCESS;

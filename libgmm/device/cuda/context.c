@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "device/cuda/cuda.h"
-#include "device/cuda/driver.h"
+#include "device/cuda/foreign.h"
 #include "device/cuda/kernels.h"
 #include "device/cuda/memory.h"
 #include "device/cuda/program.h"
@@ -98,11 +98,17 @@ static const struct device_ops cuda_ops = {
 	.map = cuda_map,
 	.unmap = cuda_unmap,
 	.identify = cuda_identify,
+	.locate = cuda_locate,
 	.pin = cuda_pin,
 	.unpin = cuda_unpin,
 	.load_image = cuda_load_image,
 	.unload_image = cuda_unload_image,
 	.find_kernel = cuda_find_kernel,
+	.read_graph = cuda_read_graph,
+	.build_graph = cuda_build_graph,
+	.drop_graph = cuda_drop_graph,
+	.find_image = cuda_find_image,
+	.restore_function = cuda_restore_function,
 };
 
 #define without_context(dev, name, ...) \
@@ -117,6 +123,11 @@ static int read_arch(struct cuda_device *dev)
 	if (!ret)
 		ret = without_context(dev, DeviceGetAttribute, &minor,
 				      CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, dev->device);
+	if (!ret)
+		ret = without_context(dev, DeviceGetAttribute, &dev->base.processors,
+				      CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, dev->device);
+	if (!ret)
+		ret = without_context(dev, DriverGetVersion, &dev->base.driver_version);
 	if (!ret)
 		snprintf(dev->base.arch, sizeof(dev->base.arch), "sm_%d%d", major, minor);
 	return ret;

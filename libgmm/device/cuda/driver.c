@@ -4,15 +4,21 @@
 
 #include "device/cuda/driver.h"
 
-static const struct {
+struct call {
 	const char *name;
 	int version;
 	size_t offset;
-} calls[] = {
-#define ENTRY(name, version) { "cu" #name, version, offsetof(struct driver, name) },
-	DRIVER_CALLS(ENTRY)
-#undef ENTRY
 };
+
+#define ENTRY(name, version) { "cu" #name, version, offsetof(struct driver, name) },
+#define LATE_CALLS(X)                  \
+	X(FuncGetName, 12030)          \
+	X(FuncGetParamInfo, 12040)     \
+	X(GraphAddDependencies, 12030) \
+	X(GraphGetEdges, 12030)
+
+static const struct call needed[] = { DRIVER_CALLS(ENTRY) };
+static const struct call optional[] = { FOREIGN_CALLS(ENTRY) LATE_CALLS(ENTRY) };
 
 /* An unknown name is a success with a NULL pointer. */
 static void *look_up(PFN_cuGetProcAddress_v12000 get, const char *name, int version)
@@ -23,21 +29,33 @@ static void *look_up(PFN_cuGetProcAddress_v12000 get, const char *name, int vers
 	return get(name, &fn, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, &status) ? NULL : fn;
 }
 
+/* Returns the name of one that the driver lacks, or NULL. */
+static const char *resolve(PFN_cuGetProcAddress_v12000 get, const struct call *calls, size_t count,
+			   struct driver *cu)
+{
+	const char *lacks = NULL;
+
+	for (size_t i = 0; i < count; i++) {
+		void *fn = look_up(get, calls[i].name, calls[i].version);
+
+		if (!fn && !lacks)
+			lacks = calls[i].name;
+		memcpy((char *)cu + calls[i].offset, &fn, sizeof(fn));
+	}
+	return lacks;
+}
+
 int driver_resolve(void *library, struct driver *cu)
 {
 	PFN_cuGetProcAddress_v12000 get = dlsym(library, "cuGetProcAddress_v2");
+	const char *lacks;
 
 	if (!get)
 		return fail(-ENODEV, "the driver is older than CUDA 12; upgrade it");
-	for (size_t i = 0; i < ARRAY_SIZE(calls); i++) {
-		void *fn = look_up(get, calls[i].name, calls[i].version);
-
-		if (!fn)
-			return fail(-ENODEV, "the driver lacks %s; upgrade it", calls[i].name);
-		memcpy((char *)cu + calls[i].offset, &fn, sizeof(fn));
-	}
-	cu->FuncGetName = look_up(get, "cuFuncGetName", 12030);
-	cu->FuncGetParamInfo = look_up(get, "cuFuncGetParamInfo", 12040);
+	lacks = resolve(get, needed, ARRAY_SIZE(needed), cu);
+	if (lacks)
+		return fail(-ENODEV, "the driver lacks %s; upgrade it", lacks);
+	cu->lacks = resolve(get, optional, ARRAY_SIZE(optional), cu);
 	return 0;
 }
 

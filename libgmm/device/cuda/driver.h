@@ -25,6 +25,7 @@
 	X(DevicePrimaryCtxRelease, 11000)     \
 	X(DevicePrimaryCtxRetain, 7000)       \
 	X(DeviceTotalMem, 3020)               \
+	X(DriverGetVersion, 2020)             \
 	X(EventCreate, 2000)                  \
 	X(EventDestroy, 4000)                 \
 	X(EventQuery, 2000)                   \
@@ -79,14 +80,35 @@
 	X(StreamWaitEvent, 3020)              \
 	X(ThreadExchangeStreamCaptureMode, 10010)
 
+/* Only foreign graphs need these. */
+#define FOREIGN_CALLS(X)                      \
+	X(FuncGetAttribute, 2020)             \
+	X(FuncSetAttribute, 9000)             \
+	X(GraphAddMemsetNode, 10000)          \
+	X(GraphChildGraphNodeGetGraph, 10000) \
+	X(GraphClone, 10000)                  \
+	X(GraphKernelNodeGetAttribute, 11000) \
+	X(GraphKernelNodeSetAttribute, 11000) \
+	X(GraphMemcpyNodeGetParams, 10000)    \
+	X(GraphMemcpyNodeSetParams, 10000)    \
+	X(GraphMemsetNodeGetParams, 10000)    \
+	X(GraphMemsetNodeSetParams, 10000)    \
+	X(KernelGetFunction, 12000)
+
 struct driver {
 #define DECLARE(name, version) PFN_cu##name##_v##version name;
 	DRIVER_CALLS(DECLARE)
+	FOREIGN_CALLS(DECLARE)
 #undef DECLARE
 	/* NULL before drivers 12.3 and 12.4. Spelt out, because older toolkits lack their types. */
 	CUresult (*FuncGetName)(const char **name, CUfunction function);
 	CUresult (*FuncGetParamInfo)(CUfunction function, size_t index, size_t *offset,
 				     size_t *size);
+	CUresult (*GraphGetEdges)(CUgraph graph, CUgraphNode *from, CUgraphNode *to, void *data,
+				  size_t *count);
+	CUresult (*GraphAddDependencies)(CUgraph graph, const CUgraphNode *from,
+					 const CUgraphNode *to, const void *data, size_t count);
+	const char *lacks; /* NULL, or one of those or of FOREIGN_CALLS() that is NULL */
 };
 
 struct cuda_device {

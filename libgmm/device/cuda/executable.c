@@ -4,6 +4,7 @@
  * with any thread that synchronises the context.
  */
 #include "core/vec.h"
+#include "device/cuda/foreign.h"
 #include "device/cuda/program.h"
 
 struct builder {
@@ -179,12 +180,13 @@ static bool update(struct cuda_device *dev, struct replay *replay, CUgraph graph
 	return false;
 }
 
-static int instantiate(struct cuda_device *dev, struct replay *replay, CUgraph graph)
+static int instantiate(struct cuda_device *dev, struct replay *replay, CUgraph graph,
+		       uint64_t flags)
 {
 	struct executable *executable = malloc(sizeof(*executable));
-	int ret = executable ?
-			  cuda_do(dev, GraphInstantiateWithFlags, &executable->handle, graph, 0) :
-			  no_memory();
+	int ret = executable ? cuda_do(dev, GraphInstantiateWithFlags, &executable->handle, graph,
+				       flags) :
+			       no_memory();
 
 	if (ret) {
 		free(executable);
@@ -196,7 +198,12 @@ static int instantiate(struct cuda_device *dev, struct replay *replay, CUgraph g
 	return 0;
 }
 
-int program_instantiate(struct program *program, struct replay *replay)
+int executable_make(struct cuda_device *dev, struct replay *replay, CUgraph graph, uint64_t flags)
+{
+	return update(dev, replay, graph) ? 0 : instantiate(dev, replay, graph, flags);
+}
+
+static int build(struct program *program, struct replay *replay)
 {
 	struct builder b = { program->dev };
 	int ret = program_upload(program);
@@ -205,14 +212,20 @@ int program_instantiate(struct program *program, struct replay *replay)
 		ret = cuda_do(b.dev, GraphCreate, &b.graph, 0);
 	if (ret)
 		return ret;
-	ret = add_nodes(&b, program, replay);
-	if (!ret && !update(b.dev, replay, b.graph))
-		ret = instantiate(b.dev, replay, b.graph);
+	ret = add_nodes(&b, program, replay) ?: executable_make(b.dev, replay, b.graph, 0);
+	cuda_release(b.dev, GraphDestroy, b.graph);
+	free(b.after.at);
+	return ret;
+}
+
+int program_instantiate(struct program *program, struct replay *replay)
+{
+	int ret = replay->foreign ? foreign_instantiate(program->dev, replay) :
+				    build(program, replay);
+
 	if (!ret) {
 		program->executable = replay->executable;
 		program->executable->refs++;
 	}
-	cuda_release(b.dev, GraphDestroy, b.graph);
-	free(b.after.at);
 	return ret;
 }

@@ -39,7 +39,7 @@ int program_launch(struct program *program, CUstream stream)
 	struct cuda_device *dev = program->dev;
 	int ret = 0;
 
-	if (program->executable)
+	if (program->executable && !program->stepwise)
 		return cuda_do(dev, GraphLaunch, program->executable->handle, stream);
 
 	for (size_t i = 0; i < program->count && !ret; i++) {
@@ -49,6 +49,8 @@ int program_launch(struct program *program, CUstream stream)
 			ret = cuda_do(dev, LaunchHostFunc, stream, step_run_on_host, step);
 		else if (step->kind == STEP_DMA)
 			ret = queue_dma(dev, &step->command, stream);
+		else if (step->kind == STEP_FOREIGN)
+			ret = cuda_do(dev, GraphLaunch, program->executable->handle, stream);
 		else
 			ret = queue_kernel(dev, &step->command, stream);
 	}

@@ -98,7 +98,7 @@ struct buffer {
 	uint64_t type, ordinal, id, plain, start, size;
 };
 
-static int describe(struct cuda_device *dev, uint64_t addr, struct buffer *b)
+static int ask(struct cuda_device *dev, uint64_t addr, struct buffer *b)
 {
 	CUpointer_attribute asked[] = {
 		CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
@@ -109,10 +109,15 @@ static int describe(struct cuda_device *dev, uint64_t addr, struct buffer *b)
 		CU_POINTER_ATTRIBUTE_RANGE_SIZE,
 	};
 	void *answers[] = { &b->type, &b->ordinal, &b->id, &b->plain, &b->start, &b->size };
-	int ret;
 
 	*b = (struct buffer){};
-	ret = cuda_do(dev, PointerGetAttributes, ARRAY_SIZE(asked), asked, answers, addr);
+	return cuda_do(dev, PointerGetAttributes, ARRAY_SIZE(asked), asked, answers, addr);
+}
+
+static int describe(struct cuda_device *dev, uint64_t addr, struct buffer *b)
+{
+	int ret = ask(dev, addr, b);
+
 	if (ret)
 		return ret;
 	if (b->type != CU_MEMORYTYPE_DEVICE || (int)b->ordinal < 0)
@@ -173,6 +178,23 @@ int cuda_identify(struct device *device, const void *addr, size_t size, uint64_t
 		*identity = hash_u64(*identity ^ b.id);
 	}
 	return 0;
+}
+
+int cuda_locate(struct device *device, uint64_t addr, struct location *location)
+{
+	struct cuda_device *dev = to_cuda(device);
+	struct buffer b;
+	int ret = ask(dev, addr, &b);
+
+	*location = (struct location){ MEMORY_PAGEABLE, addr, addr + 1 };
+	if (ret || !b.type)
+		return ret;
+	location->kind = b.type == CU_MEMORYTYPE_HOST ? MEMORY_PINNED : MEMORY_DEVICE;
+	if (location->kind == MEMORY_DEVICE && !b.plain)
+		ret = narrow_to_mapping(dev, addr, &b);
+	if (!ret && addr - b.start < b.size)
+		*location = (struct location){ location->kind, b.start, b.start + b.size };
+	return ret == -ENOENT ? 0 : ret;
 }
 
 int cuda_pin(struct device *device, void *addr, size_t size, bool readonly)

@@ -15,6 +15,7 @@ void cuda_unreserve(struct device *device, void *addr, size_t size);
 int cuda_map(struct device *device, void *addr, size_t size);
 void cuda_unmap(struct device *device, void *addr, size_t size);
 int cuda_identify(struct device *device, const void *addr, size_t size, uint64_t *identity);
+int cuda_locate(struct device *device, uint64_t addr, struct location *location);
 int cuda_pin(struct device *device, void *addr, size_t size, bool readonly);
 void cuda_unpin(struct device *device, void *addr);
 

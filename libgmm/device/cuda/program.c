@@ -128,6 +128,10 @@ static void add_command(struct program *program, const struct command *c, struct
 	case COMMAND_KERNEL:
 		add_step(program, c->kernel.on_cpu ? STEP_HOST : STEP_KERNEL, c);
 		break;
+	case COMMAND_FOREIGN:
+		add_step(program, STEP_FOREIGN, c);
+		program->stepwise = true;
+		break;
 	}
 }
 

@@ -26,6 +26,7 @@ enum step_kind {
 	STEP_HOST, /* the CPU does it */
 	STEP_DMA,
 	STEP_KERNEL,
+	STEP_FOREIGN, /* a launch of the program's executable */
 };
 
 struct step {
@@ -50,6 +51,7 @@ struct program {
 	struct cuda_device *dev;
 	const struct batch *batch;
 	struct executable *executable; /* if it is to be replayed */
+	bool stepwise; /* that is one of its steps, and not all of them */
 	void *own_stage; /* likewise: launches of one executable never overlap */
 	atomic_uint on_host; /* host functions that are running */
 	union cast_slot *tables; /* the long ones */
@@ -69,6 +71,8 @@ void CUDA_CB step_run_on_host(void *step);
 /* These are for a program that is to be replayed. */
 int program_upload(struct program *program);
 int program_instantiate(struct program *program, struct replay *replay);
+/* Updates the replay's executable to @graph, or else makes a new one. */
+int executable_make(struct cuda_device *dev, struct replay *replay, CUgraph graph, uint64_t flags);
 void executable_put(struct device *device, void *executable);
 
 #endif /* DEVICE_CUDA_PROGRAM_H */

@@ -30,6 +30,8 @@ static int run_slice(void *arg, size_t index)
 	uint64_t end = begin + min_u64(sliced->slice, sliced->total - begin);
 
 	switch (c.kind) {
+	case COMMAND_FOREIGN: /* only a GPU has those */
+		break;
 	case COMMAND_COPY:
 		memcpy(c.dst + begin, c.src + begin, end - begin);
 		break;

@@ -84,7 +84,7 @@ void demo_remap(struct demo *demo, char **args)
 
 	old = t[0].id;
 	t[0] = adopt(demo, buffer, "new buffer");
-	check(gmm_graph_bind(graph, &(struct gmm_list){ 1, t, names }, 0));
+	check(gmm_graph_bind(graph, &(struct gmm_list){ 1, t, names }, 0, NULL));
 	replay(demo, graph, t[2].id, buffer);
 	printf("   Adopted and bound the new buffer. The replay delivers its bytes.\n");
 

@@ -42,18 +42,32 @@ enum gmm_bind_flags {
 };
 
 /**
+ * enum gmm_bound - what gmm_graph_bind() has done with a tensor
+ * @GMM_BOUND_NOT: Nothing, since the graph has no binding of its name.
+ * @GMM_BOUND_IN_PLACE: The graph works on the tensor itself.
+ * @GMM_BOUND_BY_COPY: Each launch copies it into an imported graph's slot, or out
+ *	of that, or both. See <libgmm/import.h>.
+ */
+enum gmm_bound {
+	GMM_BOUND_NOT = 0,
+	GMM_BOUND_IN_PLACE = 1,
+	GMM_BOUND_BY_COPY = 2,
+};
+
+/**
  * gmm_graph_bind() - point bindings at other tensors, all of them or none
  * @graph: The graph
  * @tensors: Tensors named after the bindings, with their dtype, shape and
  *	strides. No binding that the graph writes may overlap another.
  * @flags: enum gmm_bind_flags
+ * @how: Receives an enum gmm_bound for each tensor; may be NULL
  *
  * Launches already queued keep the old tensors. It takes time in proportion to the
  * graph, so bind many in one call.
  *
  * Return: 0 or a negative errno.
  */
-int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *tensors, uint32_t flags);
+int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *tensors, uint32_t flags, uint32_t *how);
 
 /**
  * struct gmm_binding - one binding of a graph
@@ -64,6 +78,7 @@ int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *tensors, uint
  * @role: enum gmm_role, and never GMM_ROLE_AUTO
  * @place: enum gmm_place: where it was at the capture
  * @reserved: Zero
+ * @slot: In an imported graph, the tensor at the captured address; else its id is 0
  */
 struct gmm_binding {
 	size_t size;
@@ -73,6 +88,7 @@ struct gmm_binding {
 	uint32_t role;
 	uint32_t place;
 	uint32_t reserved;
+	struct gmm_tensor slot;
 };
 
 /**
@@ -173,7 +189,7 @@ enum gmm_fate {
 /**
  * struct gmm_casualty - a binding that keeps a graph from launching
  * @size: sizeof(struct gmm_casualty)
- * @name: The binding
+ * @name: The binding; or the node of an imported graph that points at the storage
  * @text: All of this as a sentence, safe to print
  * @label: Its storage's label, or NULL
  * @origin: Where that was made, or NULL

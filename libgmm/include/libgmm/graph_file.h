@@ -2,6 +2,7 @@
 #ifndef LIBGMM_GRAPH_FILE_H
 #define LIBGMM_GRAPH_FILE_H
 
+#include <libgmm/checkpoint.h>
 #include <libgmm/graph.h>
 
 #ifdef __cplusplus
@@ -11,6 +12,9 @@ extern "C" {
 /*
  * A graph file has its graphs' nodes, their bindings' names and layouts but not
  * their data, and their kernels' images. It holds code: trust it as a program.
+ *
+ * A file of imported graphs has their arena too: where each storage lies, and all
+ * contents but those of weights, inputs, outputs and scratch.
  */
 
 /**
@@ -26,13 +30,54 @@ struct gmm_graphs {
 };
 
 /**
- * gmm_graphs_save() - write graphs to a file, with each image once
- * @graphs: At least one
- * @path: The file, replaced as by gmm_save()
- *
- * Return: 0 or a negative errno.
+ * enum gmm_graph_save_flags - how to save graphs
+ * @GMM_GRAPH_SAVE_TEST: Launch each imported graph once, on what its inputs hold
+ *	now, and record those and its outputs. Every binding must be on its slot.
+ *	Outputs and scratch are overwritten; all else is put back, from a copy in
+ *	host memory.
  */
-int gmm_graphs_save(const struct gmm_graphs *graphs, const char *path);
+enum gmm_graph_save_flags {
+	GMM_GRAPH_SAVE_TEST = 1 << 0,
+};
+
+/**
+ * enum gmm_graph_caveats - what a saved graph may lack
+ * @GMM_GRAPH_SAVED_GLOBALS: The process has asked for the address of a variable in the
+ *	image of one of its kernels. After a load that has its initial value again.
+ */
+enum gmm_graph_caveats {
+	GMM_GRAPH_SAVED_GLOBALS = 1 << 0,
+};
+
+/**
+ * struct gmm_graph_save_opts - options of gmm_graphs_save()
+ * @size: sizeof(struct gmm_graph_save_opts)
+ * @flags: enum gmm_graph_save_flags
+ * @reserved: Zero
+ * @caveats: Receives enum gmm_graph_caveats if the save succeeds; may be NULL
+ */
+struct gmm_graph_save_opts {
+	size_t size;
+	uint32_t flags;
+	uint32_t reserved;
+	uint32_t *caveats;
+};
+
+/**
+ * gmm_graphs_save() - write graphs to a file, with each image once
+ * @graphs: At least one; either all gmm's own or all imported
+ * @path: The file, replaced as by gmm_save()
+ * @opts: Options, or NULL
+ *
+ * Imported graphs need libgmm_record.so in LD_PRELOAD. Wait for your own work on
+ * their arena first, and queue none until this returns.
+ *
+ * Return: 0 or a negative errno. These name the node of an imported graph that could
+ * not be restored: -EXDEV for a pointer outside the arena or a host operand that no
+ * binding covers, -ENOENT for an unknown image, -EOPNOTSUPP for its type.
+ */
+int gmm_graphs_save(const struct gmm_graphs *graphs, const char *path,
+		    const struct gmm_graph_save_opts *opts);
 
 /**
  * gmm_graph_save() - gmm_graphs_save() for one graph, under the name "main"
@@ -46,10 +91,14 @@ int gmm_graph_save(struct gmm_graph *graph, const char *path);
 /**
  * enum gmm_graph_load_flags - how to load graphs
  * @GMM_GRAPH_ANY_DEVICE: Accept a file from another backend or GPU architecture.
- *	Its kernels must still suit this one, and may round differently here.
+ *	Its kernels must still suit this one, and may round differently here. For
+ *	imported graphs, accept another GPU model or driver.
+ * @GMM_GRAPH_TEST: Run the file's test, which needs the weights, and fail unless
+ *	each output comes out bit for bit as it was recorded.
  */
 enum gmm_graph_load_flags {
 	GMM_GRAPH_ANY_DEVICE = 1 << 0,
+	GMM_GRAPH_TEST = 1 << 1,
 };
 
 /**
@@ -59,6 +108,8 @@ enum gmm_graph_load_flags {
  * @area: Where their scratch is to lie; NULL for an area for each
  * @flags: enum gmm_graph_load_flags
  * @reserved: Zero
+ * @weights: For imported graphs, a checkpoint that has each weight under the name of
+ *	its binding. They are loaded into their slots, and bound.
  */
 struct gmm_graph_load_opts {
 	size_t size;
@@ -66,18 +117,24 @@ struct gmm_graph_load_opts {
 	struct gmm_scratch_area *area;
 	uint32_t flags;
 	uint32_t reserved;
+	const struct gmm_checkpoint *weights;
 };
 
 /**
- * gmm_graphs_load() - read a file's graphs, with nothing bound
+ * gmm_graphs_load() - read a file's graphs
  * @gmm: The context. Host calls, and on the host backend all kernels, must have
  *	been registered under their names. A GPU's kernels come from the file.
  * @path: The file
  * @opts: Options, or NULL
  * @out: The graphs, to be released with gmm_graphs_unload()
  *
- * Return: 0, -EXDEV if the file is for another device, -ENOENT if it, a kernel or
- * the named graph is missing, -EBADMSG if it is damaged, or another negative errno.
+ * gmm's own graphs come with nothing bound. Imported ones come with a new arena at the
+ * old addresses, which lasts until the last of them is destroyed, and with their
+ * outputs and their state on the device bound to their slots.
+ *
+ * Return: 0, -EXDEV if the file is for another device or driver, -EADDRNOTAVAIL if
+ * its arena's addresses are refused, -EILSEQ if its test fails, -ENOENT if it, a kernel
+ * or the named graph is missing, -EBADMSG if it is damaged, or another negative errno.
  */
 int gmm_graphs_load(struct gmm *gmm, const char *path, const struct gmm_graph_load_opts *opts,
 		    struct gmm_graphs **out);

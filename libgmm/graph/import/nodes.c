@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: MIT
+/* Reads a file's nodes into a struct foreign, and loads the functions that they use. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "graph/import/file.h"
+#include "tensor/tensor.h"
+
+struct decoder {
+	struct loader *loader;
+	const struct gmm_list *slots;
+	struct foreign *foreign;
+	size_t *functions; /* for each of the file's kernels, its index here plus 1 */
+};
+
+/* @bytes are zeroes. */
+static int read_tagged(json_t *json, uint32_t *tag, unsigned char *bytes, size_t size)
+{
+	const char *hex;
+	int number, ret = unpack(json, "[is!]", &number, &hex);
+
+	if (ret)
+		return ret;
+	*tag = number;
+	return decode_hex(hex, bytes, min_u64(strlen(hex) / 2, size));
+}
+
+static int read_attributes(json_t *array, attribute_vec *attributes)
+{
+	int ret = 0;
+
+	for (size_t i = 0; i < json_array_size(array) && !ret; i++) {
+		struct foreign_attribute attribute = {};
+
+		ret = read_tagged(json_array_get(array, i), &attribute.id, attribute.value,
+				  sizeof(attribute.value));
+		if (!ret)
+			ret = vec_push(attributes, attribute);
+	}
+	return ret;
+}
+
+static int read_params(json_t *array, struct foreign_function *f)
+{
+	int ret = 0;
+
+	for (size_t i = 0; i < json_array_size(array) && !ret; i++) {
+		int offset, size;
+
+		ret = unpack(json_array_get(array, i), "{s:i, s:i}", "offset", &offset, "size",
+			     &size);
+		if (!ret)
+			ret = vec_push(&f->params, (struct foreign_param){ offset, size });
+	}
+	return ret;
+}
+
+static int read_function(struct loader *l, json_t *json, struct foreign_function *f)
+{
+	struct device *device = l->gmm->device;
+	json_t *params, *attributes;
+	struct contents bytes;
+	struct image *image;
+	const char *name;
+	json_int_t index;
+	int ret = unpack(json, "{s:s, s:I, s:o, s:o}", "name", &name, "image", &index, "params",
+			 &params, "attributes", &attributes);
+
+	if (ret)
+		return fail_in(ret, "its kernel");
+	f->name = strdup(name);
+	ret = f->name ? read_params(params, f) : no_memory();
+	if (!ret)
+		ret = read_attributes(attributes, &f->attributes) ?: loader_image(l, index, &bytes);
+	if (!ret)
+		ret = image_import(l->gmm, bytes.bytes, bytes.size, &image);
+	if (!ret) {
+		f->image = (struct foreign_image){ image->bytes, image->size };
+		ret = device->ops->restore_function(device, image->module, f);
+	}
+	return ret ? fail_in(ret, "kernel \"%.450s\"", name) : 0;
+}
+
+static int find_function(const struct decoder *d, uint64_t kernel, size_t *out)
+{
+	struct foreign *foreign = d->foreign;
+	json_t *json = json_array_get(d->loader->kernel_defs, kernel);
+	int ret;
+
+	if (!json)
+		return fail(-EBADMSG, "there is no kernel %" PRId64, (int64_t)kernel);
+	if (d->functions[kernel]) {
+		*out = d->functions[kernel] - 1;
+		return 0;
+	}
+	*out = foreign->functions.count;
+	d->functions[kernel] = *out + 1;
+	ret = vec_push(&foreign->functions, (struct foreign_function){});
+	return ret ? ret : read_function(d->loader, json, &foreign->functions.at[*out]);
+}
+
+static int read_args(const struct foreign_function *f, const char *hex, struct foreign_node *node)
+{
+	node->args_size = strlen(hex) / 2;
+	if (node->args_size > FOREIGN_ARGS_MAX)
+		return fail(-EBADMSG, "its args have more than %d bytes", FOREIGN_ARGS_MAX);
+	for (size_t i = 0; i < f->params.count && !node->packed; i++)
+		if (f->params.at[i].offset + f->params.at[i].size > node->args_size)
+			return fail(-EBADMSG, "its args are fewer than its kernel takes");
+	node->args = new_array(node->args_size, 1);
+	return node->args ? decode_hex(hex, node->args, node->args_size) : no_memory();
+}
+
+static int read_kernel(const struct decoder *d, json_t *json, struct foreign_node *node)
+{
+	int *grid = (int *)node->grid, *block = (int *)node->block, packed;
+	json_t *attributes;
+	json_int_t kernel;
+	const char *hex;
+	int ret = unpack(json, "{s:I, s:[iii!], s:[iii!], s:i, s:b, s:s, s:o}", "kernel", &kernel,
+			 "grid", grid, grid + 1, grid + 2, "block", block, block + 1, block + 2,
+			 "shared", (int *)&node->shared, "packed", &packed, "args", &hex,
+			 "attributes", &attributes);
+
+	if (!ret)
+		ret = find_function(d, kernel, &node->function);
+	if (ret)
+		return ret;
+	node->packed = packed;
+	return read_args(&d->foreign->functions.at[node->function], hex, node) ?:
+		       read_attributes(attributes, &node->attributes);
+}
+
+/* Turns an offset in a binding into an address in its new slot. */
+static int relocate(const struct decoder *d, uint64_t binding, uint64_t bytes, uint64_t *at)
+{
+	const struct gmm_tensor *slot = &d->slots->tensors[min_u64(binding, d->slots->count)];
+	uint64_t extent;
+	void *addr;
+
+	if (binding >= d->slots->count || tensor_extent(slot, &extent) || *at > extent ||
+	    bytes > extent - *at || gmm_address(d->loader->gmm, slot->id, &addr))
+		return fail(-EBADMSG, "an operand lies outside its binding");
+	*at += (uintptr_t)addr + slot->offset;
+	return 0;
+}
+
+static int read_operand(const struct decoder *d, json_t *json, struct foreign_node *node,
+			struct foreign_operand *operand)
+{
+	json_int_t at, pitch, rows, binding = -1;
+	uint64_t addr;
+	int ret = unpack(json, "{s:I, s:I, s:I, s?I}", "at", &at, "pitch", &pitch, "rows", &rows,
+			 "binding", &binding);
+
+	if (ret)
+		return ret;
+	addr = at;
+	operand->pitch = pitch;
+	operand->rows = rows;
+	if (binding >= 0)
+		ret = relocate(d, binding, foreign_extent(node, operand), &addr);
+	else if (!arena_has(d->loader->arena, addr))
+		ret = fail(-EBADMSG, "an operand lies outside the arena");
+	foreign_operand_place(operand, addr, binding >= 0);
+	return ret;
+}
+
+static int read_transfer(const struct decoder *d, json_t *json, struct foreign_node *node)
+{
+	json_int_t extent[3], value = 0, element_size = 0;
+	json_t *operands[2] = {};
+	int ret = unpack(json, "{s:[III!], s:o, s?o, s?I, s?I}", "extent", extent, extent + 1,
+			 extent + 2, "dst", operands, "src", operands + 1, "value", &value,
+			 "element_size", &element_size);
+
+	if (ret)
+		return ret;
+	if (node->kind == FOREIGN_MEMSET && element_size != 1 && element_size != 2 &&
+	    element_size != 4)
+		return fail(-EBADMSG, "its elements have neither 1, 2 nor 4 bytes");
+	node->width = extent[0];
+	node->height = extent[1];
+	node->depth = extent[2];
+	node->value = value;
+	node->element_size = element_size;
+	for (size_t i = 0; i < foreign_nr_operands(node) && !ret; i++)
+		ret = read_operand(d, operands[i], node, &node->operands[i]);
+	return ret;
+}
+
+static int read_edges(json_t *json, size_t index, struct foreign_node *node)
+{
+	json_t *after, *edge_data;
+	size_t *from = NULL, count = 0;
+	int ret = unpack(json, "{s:o, s:o}", "after", &after, "edge_data", &edge_data);
+
+	if (!ret)
+		ret = decode_edges(after, index, &from, &count);
+	for (size_t i = 0; i < count && !ret; i++)
+		ret = vec_push(&node->after, (struct foreign_edge){ from[i] });
+	free(from);
+
+	for (size_t i = 0; !ret && i < json_array_size(edge_data); i++) {
+		unsigned char data[EDGE_DATA_SIZE] = {};
+		uint32_t edge;
+
+		ret = read_tagged(json_array_get(edge_data, i), &edge, data, sizeof(data));
+		if (!ret && edge >= node->after.count)
+			ret = fail(-EBADMSG, "it has no edge %u", edge);
+		if (!ret)
+			memcpy(node->after.at[edge].data, data, sizeof(data));
+	}
+	return ret;
+}
+
+static int read_node(const struct decoder *d, json_t *json, size_t index)
+{
+	struct foreign_node *node;
+	const char *op;
+	int ret = unpack(json, "{s:s}", "op", &op) ?:
+			  vec_push(&d->foreign->nodes, (struct foreign_node){});
+
+	if (ret)
+		return ret;
+	node = &d->foreign->nodes.at[index];
+	for (; strcmp(op, foreign_op_name(node->kind)) != 0; node->kind++)
+		if (node->kind == FOREIGN_MEMSET)
+			return fail(-EBADMSG, "operation \"%.40s\" is unknown", op);
+	ret = read_edges(json, index, node);
+	if (ret || node->kind == FOREIGN_EMPTY)
+		return ret;
+	return node->kind == FOREIGN_KERNEL ? read_kernel(d, json, node) :
+					      read_transfer(d, json, node);
+}
+
+int decode_nodes(struct loader *l, json_t *nodes, const struct gmm_list *slots,
+		 struct foreign *foreign)
+{
+	const struct decoder d = { l, slots, foreign,
+				   new_array(json_array_size(l->kernel_defs), sizeof(size_t)) };
+	int ret = d.functions ? 0 : no_memory();
+
+	for (size_t i = 0; i < json_array_size(nodes) && !ret; i++) {
+		ret = read_node(&d, json_array_get(nodes, i), i);
+		if (ret)
+			error_prefix("node %zu", i);
+	}
+	free(d.functions);
+	return ret;
+}

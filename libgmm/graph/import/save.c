@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: MIT
+/* Writes imported graphs, as they were captured. Whatever would come back different stops it. */
+#include <string.h>
+
+#include "graph/import/file.h"
+#include "storage/flight.h"
+
+struct kernel_ref {
+	const struct foreign_function *function;
+	size_t image;
+};
+
+struct saver {
+	const struct gmm_graphs *graphs;
+	struct gmm *gmm;
+	bool test;
+	uint32_t caveats;
+	struct gmm_arena *arena;
+	VEC(struct kernel_ref) kernels;
+	VEC(struct foreign_image) images;
+	blob_vec blobs;
+};
+
+static size_t kernel_index(const struct saver *s, const struct foreign_function *function)
+{
+	size_t i = 0;
+
+	while (i < s->kernels.count && s->kernels.at[i].function->function != function->function)
+		i++;
+	return i;
+}
+
+static bool same_image(const struct foreign_image *a, const struct foreign_image *b)
+{
+	return a->size == b->size && (a->bytes == b->bytes || !memcmp(a->bytes, b->bytes, a->size));
+}
+
+static int add_kernel(struct saver *s, const struct foreign_function *function)
+{
+	struct device *device = s->gmm->device;
+	struct kernel_ref kernel = { function };
+	struct foreign_image image;
+	int ret;
+
+	if (kernel_index(s, function) < s->kernels.count)
+		return 0;
+	ret = check_utf8("kernel", function->name);
+	if (!ret)
+		ret = device->ops->find_image(device, function, &image);
+	if (ret)
+		return ret;
+	s->caveats |= image.has_globals ? GMM_GRAPH_SAVED_GLOBALS : 0;
+	while (kernel.image < s->images.count && !same_image(&s->images.at[kernel.image], &image))
+		kernel.image++;
+	if (kernel.image == s->images.count)
+		ret = vec_push(&s->images, image);
+	return ret ? ret : vec_push(&s->kernels, kernel);
+}
+
+/* Under the graph's lock. The file has the slots, so they must be there and be up to date. */
+static int check_memory(const struct saver *s, const struct gmm_graph *graph)
+{
+	for (size_t i = graph->nr_visible; i < graph->count; i++) {
+		const struct binding *hidden = &graph->bindings[i];
+
+		if (gmm_check(s->gmm, graph->tensors[i].id))
+			return fail_in(-ESTALE,
+				       hidden->kind == BINDING_SLOT ? "the slot of binding \"%s\"" :
+								      "memory that %s points at",
+				       hidden->name);
+	}
+	for (size_t i = 0; i < graph->nr_visible; i++) {
+		const struct binding *binding = &graph->bindings[i];
+		bool matters =
+			s->test || (binding->role == GMM_ROLE_STATE && !is_external(binding));
+
+		if (matters && binding->extent &&
+		    (uintptr_t)binding->addr != slot_address(graph, i))
+			return fail(-EINVAL, "%s \"%s\" is not bound to its slot; bind that first",
+				    gmm_role_name(binding->role), binding->name);
+	}
+	return 0;
+}
+
+static int admit(struct saver *s, struct gmm_graph *graph)
+{
+	const struct import *import = graph->import;
+	int ret = error_recall(&import->obstacle);
+
+	if (ret)
+		return ret;
+	if (import->arena && s->arena && import->arena != s->arena)
+		return fail(-EXDEV, "it points into another arena than the graphs before it");
+	s->arena = s->arena ? s->arena : import->arena;
+
+	pthread_mutex_lock(&graph->lock);
+	ret = check_memory(s, graph);
+	pthread_mutex_unlock(&graph->lock);
+
+	for (size_t i = 0; i < import->foreign.nodes.count && !ret; i++) {
+		const struct foreign_node *node = &import->foreign.nodes.at[i];
+
+		if (node->kind == FOREIGN_KERNEL)
+			ret = add_kernel(s, &import->foreign.functions.at[node->function]);
+		if (ret)
+			error_prefix("%s", node_name(&import->foreign, i));
+	}
+	return ret;
+}
+
+/* A number, and bytes without the zeroes at their end. */
+static json_t *tagged_json(uint64_t tag, const unsigned char *bytes, size_t size)
+{
+	while (size && !bytes[size - 1])
+		size--;
+	return with_item(json_dims(1, (int64_t[]){ tag }), hex_json(bytes, size));
+}
+
+static json_t *attributes_json(const attribute_vec *attributes)
+{
+	json_t *json = json_array();
+
+	for (size_t i = 0; i < attributes->count; i++)
+		json = with_item(json, tagged_json(attributes->at[i].id, attributes->at[i].value,
+						   ATTRIBUTE_SIZE));
+	return json;
+}
+
+static json_t *kernel_json(const struct kernel_ref *kernel)
+{
+	const struct foreign_function *f = kernel->function;
+	json_t *json = json_pack("{s:s, s:I}", "name", f->name, "image", (json_int_t)kernel->image);
+	json_t *params = json_array();
+
+	for (size_t i = 0; i < f->params.count; i++)
+		params = with_item(params,
+				   json_pack("{s:i, s:i}", "offset", (int)f->params.at[i].offset,
+					     "size", (int)f->params.at[i].size));
+	return with_key(with_key(json, "params", params), "attributes",
+			attributes_json(&f->attributes));
+}
+
+static json_t *launch_json(const struct saver *s, const struct foreign *foreign,
+			   const struct foreign_node *node, json_t *json)
+{
+	const uint32_t *grid = node->grid, *block = node->block;
+
+	json = with_key(json, "kernel",
+			json_integer(kernel_index(s, &foreign->functions.at[node->function])));
+	json = with_key(json, "grid", json_dims(3, (int64_t[]){ grid[0], grid[1], grid[2] }));
+	json = with_key(json, "block", json_dims(3, (int64_t[]){ block[0], block[1], block[2] }));
+	json = with_key(json, "shared", json_integer(node->shared));
+	json = with_key(json, "packed", json_boolean(node->packed));
+	json = with_key(json, "args", hex_json(node->args, node->args_size));
+	return with_key(json, "attributes", attributes_json(&node->attributes));
+}
+
+static json_t *operand_json(const struct foreign_operand *operand)
+{
+	return json_pack("{s:I, s:I, s:I}", "at", (json_int_t)operand->captured.addr, "pitch",
+			 (json_int_t)operand->pitch, "rows", (json_int_t)operand->rows);
+}
+
+static json_t *transfer_json(const struct foreign_node *node, json_t *json)
+{
+	json = with_key(json, "extent",
+			json_dims(3, (int64_t[]){ node->width, node->height, node->depth }));
+	json = with_key(json, "dst", operand_json(&node->operands[0]));
+	if (node->kind == FOREIGN_COPY)
+		return with_key(json, "src", operand_json(&node->operands[1]));
+	json = with_key(json, "value", json_integer(node->value));
+	return with_key(json, "element_size", json_integer(node->element_size));
+}
+
+static json_t *node_json(const struct saver *s, const struct foreign *foreign,
+			 const struct foreign_node *node)
+{
+	static const unsigned char ordinary[EDGE_DATA_SIZE];
+	json_t *json = json_pack("{s:s}", "op", foreign_op_name(node->kind));
+	json_t *after = json_array(), *edges = json_array();
+
+	for (size_t i = 0; i < node->after.count; i++) {
+		const struct foreign_edge *edge = &node->after.at[i];
+
+		after = with_item(after, json_integer(edge->from));
+		if (memcmp(edge->data, ordinary, sizeof(ordinary)) != 0)
+			edges = with_item(edges, tagged_json(i, edge->data, sizeof(edge->data)));
+	}
+	json = with_key(with_key(json, "after", after), "edge_data", edges);
+	if (node->kind == FOREIGN_KERNEL)
+		return launch_json(s, foreign, node, json);
+	return node->kind == FOREIGN_EMPTY ? json : transfer_json(node, json);
+}
+
+/* Host memory will lie elsewhere, so an operand in it counts from its binding. */
+static bool relocate(const struct gmm_graph *graph, const struct typed_site *site, json_t *nodes)
+{
+	const struct foreign_node *node = &graph->import->foreign.nodes.at[site->node];
+	json_t *json =
+		json_object_get(json_array_get(nodes, site->node), site->operand ? "src" : "dst");
+	uint64_t offset =
+		node->operands[site->operand].captured.addr - slot_address(graph, site->binding);
+
+	return graph->bindings[site->binding].place != GMM_HOST ||
+	       (!json_object_set_new(json, "binding", json_integer(site->binding)) &&
+		!json_object_set_new(json, "at", json_integer(offset)));
+}
+
+static json_t *imported_json(const struct saver *s, struct gmm_graph *graph)
+{
+	const struct import *import = graph->import;
+	struct layouts layouts = { json_array(), json_object() };
+	json_t *bindings = bindings_json(graph, &layouts), *nodes = json_array(), *json;
+	bool whole = true;
+
+	for (size_t i = 0; i < graph->nr_visible; i++)
+		if (graph->bindings[i].extent && arena_has(s->arena, slot_address(graph, i)))
+			whole &= !json_object_set_new(json_array_get(bindings, i), "address",
+						      json_integer(slot_address(graph, i)));
+	for (size_t i = 0; i < import->foreign.nodes.count; i++)
+		nodes = with_item(nodes,
+				  node_json(s, &import->foreign, &import->foreign.nodes.at[i]));
+	for (size_t i = 0; i < import->sites.count; i++)
+		whole &= relocate(graph, &import->sites.at[i], nodes);
+	json = graph_json(graph, &layouts, bindings, nodes);
+	return with_key(json, "opaque", whole ? json_boolean(import->all_opaque) : NULL);
+}
+
+/* Takes @arena over. */
+static int add_code(struct saver *s, json_t *arena)
+{
+	const struct device *device = s->gmm->device;
+	json_t *kernels = json_array(), *json;
+	int ret;
+
+	for (size_t i = 0; i < s->kernels.count; i++)
+		kernels = with_item(kernels, kernel_json(&s->kernels.at[i]));
+	json = with_key(manifest_json(s->graphs, kernels), "arena", arena);
+	json = with_key(json, "processors", json_integer(device->processors));
+	json = with_key(json, "driver", json_integer(device->driver_version));
+	ret = blobs_add_json(&s->blobs, with_key(json, "test", json_boolean(s->test)),
+			     MANIFEST_NAME);
+
+	for (size_t i = 0; i < s->graphs->count && !ret; i++)
+		ret = blobs_add_json(&s->blobs, imported_json(s, s->graphs->graphs[i]),
+				     blob_name(GRAPH_NAME, i));
+	for (size_t i = 0; i < s->images.count && !ret; i++)
+		ret = blobs_add(&s->blobs,
+				(struct blob){ .bytes = s->images.at[i].bytes,
+					       .size = s->images.at[i].size },
+				blob_name(IMAGE_NAME, i));
+	return ret;
+}
+
+int save_imported(const struct gmm_graphs *graphs, const char *path, uint32_t flags,
+		  uint32_t *caveats)
+{
+	struct saver s = { graphs, graphs->graphs[0]->gmm, flags & GMM_GRAPH_SAVE_TEST };
+	id_vec temporaries = {};
+	json_t *arena = NULL;
+	int ret = 0;
+
+	for (size_t i = 0; i < graphs->count && !ret; i++) {
+		ret = admit(&s, graphs->graphs[i]);
+		if (ret)
+			error_prefix("graph \"%s\"", graphs->names[i]);
+	}
+	if (!ret)
+		ret = snapshot_make(graphs, s.arena, &s.blobs, &arena);
+	/* A launch may write any of the arena, and not only what it was seen to point at. */
+	streams_wait(s.gmm);
+	if (!ret && s.test)
+		ret = test_record(graphs, &s.blobs, &temporaries);
+	if (!ret)
+		ret = add_code(&s, json_incref(arena));
+	if (!ret)
+		ret = blobs_write(s.gmm, &s.blobs, KIND_IMPORTED, path);
+
+	*caveats = s.caveats;
+	json_decref(arena);
+	ids_free(s.gmm, &temporaries);
+	blobs_release(&s.blobs);
+	free(s.kernels.at);
+	free(s.images.at);
+	return ret;
+}

@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A file's test: for each graph, what its inputs held and what one launch then made
+ * of its outputs. Each launch starts from the file's contents and from zeroed outputs.
+ */
+#include <string.h>
+
+#include "graph/import/file.h"
+#include "storage/stream.h"
+
+static bool is_test_input(const struct binding *binding)
+{
+	return is_external(binding) && binding->role != GMM_ROLE_WEIGHT && binding->extent;
+}
+
+static bool is_test_output(const struct binding *binding)
+{
+	return binding->role == GMM_ROLE_OUTPUT && binding->extent;
+}
+
+static int launch(struct gmm_graph *graph, struct gmm_stream *stream)
+{
+	bool any = false;
+	int ret = 0;
+
+	for (size_t i = 0; i < graph->nr_visible && !ret; i++) {
+		const struct gmm_tensor slot = slot_bytes(graph, i);
+
+		if (!is_test_output(&graph->bindings[i]))
+			continue;
+		any = true;
+		ret = queue_zeroes(stream, &slot);
+	}
+	if (!ret && !any)
+		ret = fail(-EINVAL, "a test compares outputs, and no binding has that role");
+	return ret ? ret : gmm_graph_launch(graph, stream);
+}
+
+/* Queues a copy of some bytes into new host storage, which joins @temporaries. */
+static int set_aside(struct gmm_stream *stream, const struct gmm_tensor *bytes, id_vec *temporaries,
+		     struct gmm_tensor *copy)
+{
+	int ret = vec_reserve(temporaries, temporaries->count + 1);
+
+	*copy = bytes_at(0, 0, bytes->shape[0]);
+	if (!ret)
+		ret = gmm_alloc(stream->gmm, bytes->shape[0],
+				GMM_OPTS(gmm_alloc_opts, .label = "a graph file's test"),
+				&copy->id);
+	if (ret)
+		return ret;
+	temporaries->at[temporaries->count++] = copy->id;
+	return gmm_copy(stream, copy, bytes);
+}
+
+struct backup {
+	struct gmm_tensor original, copy;
+};
+
+struct recorder {
+	struct gmm_stream *stream;
+	blob_vec *blobs;
+	id_vec *temporaries;
+	VEC(struct backup) backups;
+};
+
+static int back_up(struct recorder *r, struct blob *blob)
+{
+	struct backup backup = { bytes_at(blob->id, blob->offset, blob->size) };
+	int ret = set_aside(r->stream, &backup.original, r->temporaries, &backup.copy);
+
+	blob->id = backup.copy.id;
+	blob->offset = 0;
+	return ret ? ret : vec_push(&r->backups, backup);
+}
+
+static int put_back(const struct recorder *r)
+{
+	int ret = 0;
+
+	for (size_t i = 0; i < r->backups.count && !ret; i++)
+		ret = gmm_copy(r->stream, &r->backups.at[i].original, &r->backups.at[i].copy);
+	return ret ? ret : gmm_stream_sync(r->stream);
+}
+
+static int add_slots(struct recorder *r, const struct gmm_graph *graph, size_t index, bool outputs)
+{
+	int ret = 0;
+
+	for (size_t i = 0; i < graph->nr_visible && !ret; i++) {
+		struct gmm_tensor slot = slot_bytes(graph, i), bytes = slot;
+
+		if (!(outputs ? is_test_output : is_test_input)(&graph->bindings[i]))
+			continue;
+		if (outputs)
+			ret = set_aside(r->stream, &slot, r->temporaries, &bytes);
+		if (!ret)
+			ret = blobs_add(r->blobs,
+					(struct blob){ .id = bytes.id,
+						       .offset = bytes.offset,
+						       .size = bytes.shape[0] },
+					blob_name(TEST_NAME, index, i));
+	}
+	return ret;
+}
+
+static int record(struct recorder *r, const struct gmm_graphs *graphs)
+{
+	int ret = 0;
+
+	/* One graph's input may be another's scratch, so all are set aside before any launch. */
+	for (size_t g = 0; g < graphs->count && !ret; g++)
+		ret = add_slots(r, graphs->graphs[g], g, false);
+	for (size_t i = 0; i < r->blobs->count && !ret; i++)
+		ret = back_up(r, &r->blobs->at[i]);
+
+	for (size_t g = 0; g < graphs->count && !ret; g++) {
+		struct kept_error error = {};
+
+		ret = launch(graphs->graphs[g], r->stream) ?:
+							     add_slots(r, graphs->graphs[g], g, true);
+		error_keep(&error, ret ? fail_in(ret, "graph \"%s\"", graphs->names[g]) : 0);
+		error_keep(&error, put_back(r));
+		ret = error_recall(&error);
+	}
+	return ret;
+}
+
+int test_record(const struct gmm_graphs *graphs, blob_vec *blobs, id_vec *temporaries)
+{
+	struct recorder r = { .blobs = blobs, .temporaries = temporaries };
+	int ret = gmm_stream_create(graphs->graphs[0]->gmm, NULL, &r.stream);
+
+	if (!ret)
+		ret = record(&r, graphs);
+	gmm_stream_destroy(r.stream);
+	free(r.backups.at);
+	return ret;
+}
+
+static int compare_bytes(const struct binding *binding, const struct contents *recorded,
+			 const char *got)
+{
+	size_t at = 0;
+
+	if (recorded->size != binding->extent)
+		return fail(-EBADMSG, "its test has another size for \"%s\"", binding->name);
+	if (!memcmp(recorded->bytes, got, recorded->size))
+		return 0;
+	while (recorded->bytes[at] == got[at])
+		at++;
+	return fail(
+		-EILSEQ,
+		"it fails its test: output \"%s\" differs from byte %zu on. Either the weights "
+		"are others, or it needs what the file lacks, or its results vary; capture it again",
+		binding->name, at);
+}
+
+static int check_output(const struct loader *l, const struct gmm_graph *graph, const char *blob,
+			size_t index, struct gmm_stream *stream)
+{
+	struct gmm_tensor slot = slot_bytes(graph, index), copy;
+	struct contents recorded = {};
+	id_vec temporaries = {};
+	void *got;
+	int ret = set_aside(stream, &slot, &temporaries, &copy);
+
+	if (!ret)
+		ret = gmm_stream_sync(stream) ?: gmm_address(l->gmm, copy.id, &got);
+	if (!ret)
+		ret = loader_read(l, blob, &recorded);
+	if (!ret)
+		ret = compare_bytes(&graph->bindings[index], &recorded, got);
+	free(recorded.bytes);
+	ids_free(l->gmm, &temporaries);
+	return ret;
+}
+
+int test_run(const struct loader *l, struct gmm_graph *graph, size_t index,
+	     struct gmm_stream *stream)
+{
+	int ret = 0;
+
+	for (size_t i = 0; i < graph->nr_visible && !ret; i++) {
+		struct gmm_tensor slot = slot_bytes(graph, i);
+		const char *name = blob_name(TEST_NAME, index, i);
+
+		if (is_test_input(&graph->bindings[i]))
+			ret = gmm_checkpoint_load_into(l->gmm, l->file,
+						       &(struct gmm_list){ 1, &slot, &name }, NULL);
+		if (ret == -EINVAL || ret == -ENOENT)
+			ret = -EBADMSG;
+	}
+	if (!ret)
+		ret = launch(graph, stream);
+	for (size_t i = 0; i < graph->nr_visible && !ret; i++)
+		if (is_test_output(&graph->bindings[i]))
+			ret = check_output(l, graph, blob_name(TEST_NAME, index, i), i, stream);
+	return ret;
+}
