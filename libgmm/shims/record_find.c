@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: MIT
+/* From a kernel back to its image. The driver knows who owns a kernel, however it was found. */
+#include <errno.h>
+
+#include "record.h"
+#include "recorder.h"
+
+/* Older toolkits do not declare it. */
+CUresult cuKernelGetLibrary(CUlibrary *pLib, CUkernel kernel);
+
+#define ENTRY(call) ((typeof(call) *)driver_symbol(#call))
+
+#define DRIVER(call, ...)                                                \
+	({                                                               \
+		typeof(call) *entry_ = ENTRY(call);                      \
+                                                                         \
+		entry_ ? entry_(__VA_ARGS__) : CUDA_ERROR_NOT_SUPPORTED; \
+	})
+
+/* Its entry points are looked up ahead, so as not to need the loader's lock during a search. */
+struct wanted {
+	typeof(cuLibraryGetKernel) *get_kernel;
+	typeof(cuLibraryGetModule) *get_module;
+	CUmodule module;
+	const char *name;
+};
+
+/* Unlike a context's handle, it is never used again. 0 if there is none. */
+unsigned long long context_id(void)
+{
+	unsigned long long id;
+
+	return DRIVER(cuCtxGetId, NULL, &id) ? 0 : id + 1;
+}
+
+/* Asking for its module loads a library onto the GPU, so the kernel's name rules most out first. */
+static bool lends(CUlibrary library, void *data)
+{
+	const struct wanted *wanted = data;
+	CUmodule module;
+	CUkernel kernel;
+
+	return !wanted->get_kernel(&kernel, library, wanted->name) &&
+	       !wanted->get_module(&module, library) && module == wanted->module;
+}
+
+static bool find_function(CUfunction function, struct record *out)
+{
+	struct wanted wanted = { ENTRY(cuLibraryGetKernel), ENTRY(cuLibraryGetModule) };
+	unsigned long long context = context_id();
+
+	if (!context || DRIVER(cuFuncGetModule, &wanted.module, function))
+		return false;
+	if (table_get(OWNER_MODULE, wanted.module, out) && out->context == context)
+		return true;
+	return wanted.get_kernel && wanted.get_module &&
+	       !DRIVER(cuFuncGetName, &wanted.name, function) &&
+	       table_find_lender(wanted.module, context, lends, &wanted, out);
+}
+
+static bool find_kernel(CUkernel kernel, struct record *out)
+{
+	CUfunction function;
+	CUlibrary library;
+
+	if (!DRIVER(cuKernelGetLibrary, &library, kernel))
+		return table_get(OWNER_LIBRARY, library, out);
+	return !ENTRY(cuKernelGetLibrary) && !DRIVER(cuKernelGetFunction, &function, kernel) &&
+	       find_function(function, out);
+}
+
+static bool find(CUfunction function, CUkernel kernel, struct record *out)
+{
+	bool found;
+
+	if (function)
+		found = find_kernel((CUkernel)function, out) || find_function(function, out);
+	else
+		found = kernel && find_kernel(kernel, out);
+	return found && out->image.bytes;
+}
+
+EXPORT int gmm_recorder_find_v1(CUfunction function, CUkernel kernel, const void **image,
+				size_t *size)
+{
+	struct record record;
+
+	if (!find(function, kernel, &record))
+		return -ENOENT;
+	*image = record.image.bytes;
+	*size = record.image.size;
+	return 0;
+}
+
+EXPORT int gmm_recorder_globals_v1(CUfunction function, CUkernel kernel)
+{
+	struct record record;
+	CUmodule module;
+
+	if (!find(function, kernel, &record))
+		return -ENOENT;
+	if (record.globals || record.owner == OWNER_MODULE)
+		return record.globals;
+	return !DRIVER(cuLibraryGetModule, &module, (CUlibrary)record.handle) &&
+	       table_get(OWNER_LENT, module, &record) && record.context == context_id();
+}
