@@ -5,7 +5,7 @@
 # Prints the folder of an environment that holds transformers and PyTorch.
 transformers_env() {
 	local dir=$GMM_CACHE/conda/transformers
-	local packages=('pytorch=*=cpu_generic*' 'transformers>=4.56')
+	local packages=('pytorch=*=cpu_generic*' 'transformers>=4.56' pytest)
 
 	if ! present micromamba; then
 		venv transformers

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: MIT
+#include <stdlib.h>
+#include <string.h>
+
+#include "bridge.h"
+
+/* From Python's stable ABI, so that one build serves every version and needs no headers. */
+void Py_IncRef(PyObject *object);
+void Py_DecRef(PyObject *object);
+int Py_IsInitialized(void);
+int PyGILState_Ensure(void);
+void PyGILState_Release(int state);
+PyObject *PyErr_NoMemory(void);
+PyObject *PyCapsule_New(void *pointer, const char *name, void (*destructor)(PyObject *));
+void *PyCapsule_GetPointer(PyObject *capsule, const char *name);
+int PyCapsule_IsValid(PyObject *capsule, const char *name);
+
+#define CLAIM "libgmm.claim"
+#define UNVERSIONED "dltensor"
+#define VERSIONED "dltensor_versioned"
+
+struct claim {
+	PyObject *context;
+	struct gmm *gmm;
+	gmm_id id;
+};
+
+static void drop_claim(PyObject *capsule)
+{
+	struct claim *claim = PyCapsule_GetPointer(capsule, CLAIM);
+
+	/* In a forked child this is refused, and the memory stays. */
+	gmm_free(claim->gmm, claim->id);
+	Py_DecRef(claim->context);
+	free(claim);
+}
+
+PyObject *gmm_py_claim(PyObject *context, struct gmm *gmm, gmm_id id)
+{
+	struct claim *claim = malloc(sizeof(*claim));
+	PyObject *capsule = claim ? PyCapsule_New(claim, CLAIM, drop_claim) : PyErr_NoMemory();
+
+	if (!capsule) {
+		free(claim);
+		return NULL;
+	}
+	*claim = (struct claim){ context, gmm, id };
+	Py_IncRef(context);
+	return capsule;
+}
+
+/* DLManagedTensor or DLManagedTensorVersioned, then the shape and the strides. */
+struct export
+{
+	union {
+		struct {
+			struct dl_tensor tensor;
+			void *manager;
+			void (*deleter)(struct export *export);
+		} unversioned;
+		struct {
+			uint32_t major;
+			uint32_t minor;
+			void *manager;
+			void (*deleter)(struct export *export);
+			uint64_t flags;
+			struct dl_tensor tensor;
+		} versioned;
+	};
+	PyObject *owner;
+	int64_t dims[];
+};
+
+static void delete_export(struct export *export)
+{
+	if (Py_IsInitialized()) {
+		int state = PyGILState_Ensure();
+
+		Py_DecRef(export->owner);
+		PyGILState_Release(state);
+	}
+	free(export);
+}
+
+/* A consumer renames the capsule, and calls the deleter itself. */
+static void drop_export(PyObject *capsule)
+{
+	if (PyCapsule_IsValid(capsule, UNVERSIONED))
+		delete_export(PyCapsule_GetPointer(capsule, UNVERSIONED));
+	else if (PyCapsule_IsValid(capsule, VERSIONED))
+		delete_export(PyCapsule_GetPointer(capsule, VERSIONED));
+}
+
+PyObject *gmm_py_export(PyObject *owner, const struct dl_tensor *tensor, int versioned)
+{
+	size_t bytes = tensor->ndim * sizeof(int64_t);
+	struct export *export = calloc(1, sizeof(*export) + 2 * bytes);
+	struct dl_tensor copy = *tensor;
+	PyObject *capsule;
+
+	if (!export)
+		return PyErr_NoMemory();
+	copy.shape = memcpy(export->dims, tensor->shape, bytes);
+	copy.strides = memcpy(export->dims + tensor->ndim, tensor->strides, bytes);
+	if (versioned) {
+		export->versioned.major = 1;
+		export->versioned.minor = 1;
+		export->versioned.deleter = delete_export;
+		export->versioned.tensor = copy;
+	} else {
+		export->unversioned.deleter = delete_export;
+		export->unversioned.tensor = copy;
+	}
+	capsule = PyCapsule_New(export, versioned ? VERSIONED : UNVERSIONED, drop_export);
+	if (!capsule) {
+		free(export);
+		return NULL;
+	}
+	export->owner = owner;
+	Py_IncRef(owner);
+	return capsule;
+}

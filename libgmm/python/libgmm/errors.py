@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: MIT
+"""The library's errors, as exceptions."""
+
+import errno
+
+
+class Error(OSError):
+    """A call failed. `errno` says how, and the text is the library's message."""
+
+    def __str__(self) -> str:
+        return self.strerror or super().__str__()
+
+
+class StaleError(Error):
+    """An id has died (ESTALE)."""
+
+
+class FormatError(Error, ValueError):
+    """A file is truncated, damaged or something else (EBADMSG)."""
+
+
+class InvalidError(Error, ValueError):
+    """An argument is wrong (EINVAL)."""
+
+
+class NotFoundError(Error, FileNotFoundError):
+    """There is no such file or tensor (ENOENT)."""
+
+
+class AccessError(Error, PermissionError):
+    """Permission was denied (EACCES, EPERM)."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """Memory has run out (ENOMEM)."""
+
+
+_CLASSES: dict[int, type[Error]] = {
+    errno.ESTALE: StaleError,
+    errno.EBADMSG: FormatError,
+    errno.EINVAL: InvalidError,
+    errno.ENOENT: NotFoundError,
+    errno.EACCES: AccessError,
+    errno.EPERM: AccessError,
+    errno.ENOMEM: OutOfMemoryError,
+}
+
+
+def error(code: int, message: str) -> Error:
+    """The exception for a positive errno."""
+    return _CLASSES.get(code, Error)(code, message)

@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT
+"""safetensors.torch's calls, through gmm."""

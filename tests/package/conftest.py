@@ -1,0 +1,63 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Tests of the libgmm package, from the tree, under a Python that has PyTorch:
+
+    $(transformers_env)/bin/python -m pytest tests/package
+
+GMM_BUILD names the build folder. Child processes inherit the package and the library.
+"""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+TOP = Path(__file__).resolve().parents[2]
+BUILD = TOP / os.environ.get("GMM_BUILD", "build")
+
+os.environ["GMM_LIBRARY"] = str(BUILD / "lib/libgmm.so")
+os.environ["PYTHONPATH"] = str(TOP / "libgmm/python")
+sys.path.insert(0, os.environ["PYTHONPATH"])
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU and a PyTorch that is built for CUDA")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def private_shared_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GMM_SHARED_DIR", str(tmp_path / "shared-cache"))
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a script in a new interpreter, in tmp_path, and returns the finished process."""
+
+    def run(script, *args, status=0, **env):
+        command = [sys.executable, "-c", textwrap.dedent(script), *map(str, args)]
+        done = subprocess.run(
+            command, cwd=tmp_path, env=os.environ | env, capture_output=True, text=True, timeout=300
+        )
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def data():
+    folder = TOP / os.environ.get("GMM_TEST_DATA", "../shared/data")
+    if not folder.is_dir():
+        pytest.skip("set GMM_TEST_DATA to the folder of other programs' files")
+    return folder
