@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <stdlib.h>
 #include <string.h>
+#include <sys/types.h>
 
 #include "bridge.h"
 
@@ -15,9 +16,20 @@ PyObject *PyCapsule_New(void *pointer, const char *name, void (*destructor)(PyOb
 void *PyCapsule_GetPointer(PyObject *capsule, const char *name);
 int PyCapsule_IsValid(PyObject *capsule, const char *name);
 
+PyObject *PyList_New(ssize_t size);
+int PyList_SetItem(PyObject *list, ssize_t index, PyObject *item);
+PyObject *PyUnicode_FromString(const char *text);
+PyObject *Py_BuildValue(const char *format, ...);
+
+#define DL_CPU 1
 #define CLAIM "libgmm.claim"
 #define UNVERSIONED "dltensor"
 #define VERSIONED "dltensor_versioned"
+
+int gmm_py_cancelled(void *stop, uint64_t done, uint64_t total)
+{
+	return __atomic_load_n((int *)stop, __ATOMIC_RELAXED);
+}
 
 struct claim {
 	PyObject *context;
@@ -119,4 +131,57 @@ PyObject *gmm_py_export(PyObject *owner, const struct dl_tensor *tensor, int ver
 	export->owner = owner;
 	Py_IncRef(owner);
 	return capsule;
+}
+
+/* Takes over @item. If that is NULL, the list is dropped. */
+static PyObject *set_item(PyObject *list, size_t index, PyObject *item)
+{
+	if (item && !PyList_SetItem(list, (ssize_t)index, item))
+		return list;
+	Py_DecRef(list);
+	return NULL;
+}
+
+PyObject *gmm_py_names(const struct gmm_list *list)
+{
+	PyObject *names = PyList_New((ssize_t)list->count);
+
+	for (size_t i = 0; names && i < list->count; i++)
+		names = set_item(names, i, PyUnicode_FromString(list->names[i]));
+	return names;
+}
+
+static PyObject *export_owned(PyObject *context, struct gmm *gmm, struct gmm_tensor *t, int8_t code)
+{
+	struct dl_tensor tensor = { .device_type = DL_CPU,
+				    .ndim = (int32_t)t->ndim,
+				    .code = code,
+				    .bits = gmm_dtype_bits(t->dtype),
+				    .lanes = 1,
+				    .shape = t->shape,
+				    .strides = t->strides };
+	PyObject *claim, *capsule;
+
+	/* The id is new, and nobody else has it. */
+	gmm_address(gmm, t->id, &tensor.data);
+	tensor.data = (char *)tensor.data + t->offset;
+	claim = gmm_py_claim(context, gmm, t->id);
+	capsule = claim ? gmm_py_export(claim, &tensor, 0) : NULL;
+	Py_DecRef(claim);
+	return capsule;
+}
+
+PyObject *gmm_py_export_list(PyObject *context, struct gmm *gmm, const struct gmm_list *list,
+			     const int8_t *codes)
+{
+	PyObject *capsules = PyList_New((ssize_t)list->count);
+
+	for (size_t i = 0; capsules && i < list->count; i++) {
+		PyObject *item = codes[i] < 0 ?
+					 Py_BuildValue("") :
+					 export_owned(context, gmm, &list->tensors[i], codes[i]);
+
+		capsules = set_item(capsules, i, item);
+	}
+	return capsules;
 }

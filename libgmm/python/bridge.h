@@ -25,12 +25,30 @@ struct dl_tensor {
 	uint64_t byte_offset;
 };
 
-/* These are called with the GIL, and return NULL with an exception set. */
+/* A gmm_progress_fn that cancels once the int at @stop is set. */
+int gmm_py_cancelled(void *stop, uint64_t done, uint64_t total);
+
+/* The rest are called with the GIL, and return NULL with an exception set. */
 
 /* An object that frees @id when it dies, and keeps @context alive until then. */
 PyObject *gmm_py_claim(PyObject *context, struct gmm *gmm, gmm_id id);
 
 /* A DLPack capsule that keeps @owner alive: of version 1.1 if @versioned, else unversioned. */
 PyObject *gmm_py_export(PyObject *owner, const struct dl_tensor *tensor, int versioned);
+
+/*
+ * For a list from a load, whose tensors are too many to be handled one by one in
+ * Python. Each of these gives a Python list with an item for each tensor.
+ */
+
+PyObject *gmm_py_names(const struct gmm_list *list);
+
+/*
+ * Unversioned capsules of host tensors, each of which frees its id in the end. @codes
+ * has the DLPack type code of each tensor, or -1 for one that gets None instead. On
+ * failure some ids have been freed.
+ */
+PyObject *gmm_py_export_list(PyObject *context, struct gmm *gmm, const struct gmm_list *list,
+			     const int8_t *codes);
 
 #endif /* PYTHON_BRIDGE_H */

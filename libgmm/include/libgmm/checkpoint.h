@@ -37,6 +37,8 @@ enum gmm_entry_flags {
  * @view_of: NULL, or the name of the tensor whose data it shares
  * @flags: enum gmm_entry_flags
  * @reserved: Zero
+ * @offset: Of a view that is not tied: elements from the start of @view_of
+ * @strides: Of such a view, its @ndim strides in elements; else NULL
  *
  * The pointers last until the checkpoint is closed.
  */
@@ -51,6 +53,8 @@ struct gmm_entry {
 	const char *view_of;
 	uint32_t flags;
 	uint32_t reserved;
+	uint64_t offset;
+	const int64_t *strides;
 };
 
 /**

@@ -80,14 +80,18 @@ enum gmm_shared_outcome {
  *	as the list.
  * @bytes: The entry's size, or 0 if the cache was bypassed
  * @outcome: enum gmm_shared_outcome
- * @reserved: Zero
+ * @fd: The entry's file, or -1 unless the list is the entry itself. It is the list's
+ *	own: use it only to make a MAP_PRIVATE mapping, which gives tensors that are
+ *	copy-on-write and outlive the list.
+ * @offset: Where in that file the list's storage starts
  */
 struct gmm_shared_info {
 	size_t size;
 	const char *reason;
 	uint64_t bytes;
 	uint32_t outcome;
-	uint32_t reserved;
+	int32_t fd;
+	uint64_t offset;
 };
 
 /**

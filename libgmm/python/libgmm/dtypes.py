@@ -57,3 +57,27 @@ DLPACK_CODES: dict[int, int] = {
     DType.F6_E3M2: 16,
     DType.F4: 17,
 }
+
+# As PyTorch spells them, and but for F4 NumPy and ml_dtypes too.
+NAMES = {
+    DType.BOOL: "bool",
+    DType.F4: "float4_e2m1fn_x2",
+    DType.U8: "uint8",
+    DType.I8: "int8",
+    DType.F8_E5M2: "float8_e5m2",
+    DType.F8_E4M3: "float8_e4m3fn",
+    DType.F8_E8M0: "float8_e8m0fnu",
+    DType.F8_E4M3FNUZ: "float8_e4m3fnuz",
+    DType.F8_E5M2FNUZ: "float8_e5m2fnuz",
+    DType.I16: "int16",
+    DType.U16: "uint16",
+    DType.F16: "float16",
+    DType.BF16: "bfloat16",
+    DType.I32: "int32",
+    DType.U32: "uint32",
+    DType.F32: "float32",
+    DType.C64: "complex64",
+    DType.F64: "float64",
+    DType.I64: "int64",
+    DType.U64: "uint64",
+}

@@ -96,6 +96,14 @@ class Storage:
         gmm_alloc(context.handle, nbytes, opts, id)
         return cls(context, id.value)
 
+    @classmethod
+    def foreign(cls, owner: object, address: int, nbytes: int, device: str = "host") -> "Storage":
+        """Memory that `owner` keeps alive. Its id is 0."""
+        self = cls.__new__(cls)
+        self._owner, self.id = owner, 0
+        self.address, self.nbytes, self.device = address, nbytes, device
+        return self
+
     def buffer(self) -> memoryview:
         """The bytes of host storage, without a copy. The view keeps them alive."""
         if self.device != "host":

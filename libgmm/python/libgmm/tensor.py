@@ -4,10 +4,11 @@
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import mul
 from typing import Any
 
 from . import _c as c
-from .dtypes import DLPACK_CODES, DType
+from .dtypes import BITS, DLPACK_CODES, DType
 from .storage import Storage
 
 MAX_DIMS = 8
@@ -57,6 +58,14 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(reversed(strides))
 
 
+def extent(dtype: int, shape: Sequence[int], strides: Sequence[int]) -> int:
+    """Bytes from a view's first element to the end of its last."""
+    if 0 in shape:
+        return 0
+    elements = 1 + sum(map(mul, shape, strides)) - sum(strides)
+    return -(-elements * BITS[dtype] // 8)
+
+
 def describe(
     id: int, offset: int, dtype: int, shape: Sequence[int], strides: Sequence[int]
 ) -> gmm_tensor:
@@ -94,6 +103,14 @@ class Tensor:
         shape, strides = value.shape[: value.ndim], value.strides[: value.ndim]
         return cls(storage, DType(value.dtype), tuple(shape), tuple(strides), value.offset)
 
+    @property
+    def address(self) -> int:
+        return self.storage.address + self.offset
+
+    @property
+    def extent(self) -> int:
+        return extent(self.dtype, self.shape, self.strides)
+
     def describe(self) -> gmm_tensor:
         return describe(self.storage.id, self.offset, self.dtype, self.shape, self.strides)
 
@@ -112,8 +129,12 @@ class Tensor:
         device = self.__dlpack_device__()
         if copy or (dl_device is not None and tuple(dl_device) != device):
             raise BufferError("libgmm lends a tensor where it is, and makes no copy")
+        if min(self.offset, 0, *self.shape, *self.strides) < 0 or (
+            len(self.shape) != len(self.strides) or self.offset + self.extent > self.storage.nbytes
+        ):
+            raise BufferError("the view does not lie inside its storage")
         dims = c.i64 * len(self.shape)
-        tensor = dl_tensor(self.storage.address + self.offset, *device, len(self.shape))
+        tensor = dl_tensor(self.address, *device, len(self.shape))
         tensor.code, tensor.bits, tensor.lanes = DLPACK_CODES[self.dtype], self.dtype.bits, 1
         tensor.shape, tensor.strides = dims(*self.shape), dims(*self.strides)
         return gmm_py_export(self.storage, tensor, max_version is not None and max_version[0] >= 1)

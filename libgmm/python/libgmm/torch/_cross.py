@@ -1,37 +1,18 @@
 # SPDX-License-Identifier: MIT
 """How dtypes, devices and memory cross between gmm and PyTorch."""
 
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
 import torch
 
 from ..context import Context, default_context
-from ..dtypes import DType
+from ..dtypes import NAMES, DType
 from ..storage import Storage
-from ..tensor import Tensor
+from ..tensor import Tensor, dense_strides, extent
 
-_NAMES = {
-    DType.BOOL: "bool",
-    DType.F4: "float4_e2m1fn_x2",
-    DType.U8: "uint8",
-    DType.I8: "int8",
-    DType.F8_E5M2: "float8_e5m2",
-    DType.F8_E4M3: "float8_e4m3fn",
-    DType.F8_E8M0: "float8_e8m0fnu",
-    DType.F8_E4M3FNUZ: "float8_e4m3fnuz",
-    DType.F8_E5M2FNUZ: "float8_e5m2fnuz",
-    DType.I16: "int16",
-    DType.U16: "uint16",
-    DType.F16: "float16",
-    DType.BF16: "bfloat16",
-    DType.I32: "int32",
-    DType.U32: "uint32",
-    DType.F32: "float32",
-    DType.C64: "complex64",
-    DType.F64: "float64",
-    DType.I64: "int64",
-    DType.U64: "uint64",
-}
 # One element of torch's F4 is two of gmm's.
-TO_TORCH = {ours: getattr(torch, name) for ours, name in _NAMES.items() if hasattr(torch, name)}
+TO_TORCH = {ours: getattr(torch, name) for ours, name in NAMES.items() if hasattr(torch, name)}
 FROM_TORCH = {theirs: ours for ours, theirs in TO_TORCH.items()}
 
 
@@ -93,3 +74,59 @@ def packed_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     if not shape or shape[-1] % 2:
         raise ValueError(f"PyTorch packs F4 in pairs, which the shape {list(shape)} does not allow")
     return (*shape[:-1], shape[-1] // 2)
+
+
+def overlapping(tensors: Mapping[str, Tensor]) -> Iterator[list[str]]:
+    """Groups the names of tensors whose bytes, from first to last, overlap."""
+    group: list[str] = []
+    end = 0
+    for name in sorted(tensors, key=lambda name: (tensors[name].address, -tensors[name].extent)):
+        tensor = tensors[name]
+        if not tensor.extent:
+            yield [name]
+            continue
+        if group and tensor.address >= end:
+            yield group
+            group = []
+        group.append(name)
+        end = max(end, tensor.address + tensor.extent)
+    if group:
+        yield group
+
+
+def all_to_torch(tensors: Mapping[str, Tensor]) -> dict[str, torch.Tensor]:
+    """Only tensors that overlap share one of torch's storages, which is no larger than they."""
+    result = dict.fromkeys(tensors)
+    for names in overlapping(tensors):
+        first = tensors[names[0]]
+        nbytes = max(tensors[name].address + tensors[name].extent for name in names) - first.address
+        window = Storage.foreign(first.storage, first.address, nbytes, first.storage.device)
+        whole = bytes_of(window)
+        for name in names:
+            view = replace(tensors[name], offset=tensors[name].address - first.address)
+            result[name] = to_torch(view, whole)
+    return result
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether its values are just what lies in its storage, as its strides say."""
+    return bool(
+        type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and tensor.layout == torch.strided
+        and not (tensor.is_nested or tensor.is_meta or tensor.is_conj() or tensor.is_neg())
+    )
+
+
+def from_torch(tensor: torch.Tensor) -> Tensor:
+    """The memory of a plain tensor, kept alive. No stream is waited for."""
+    dtype, shape, strides = gmm_dtype(tensor.dtype), tuple(tensor.shape), tensor.stride()
+    if dtype == DType.F4:
+        if not shape or not tensor.is_contiguous():
+            raise ValueError("a tensor of F4 must be contiguous, and have a dimension")
+        shape = (*shape[:-1], shape[-1] * 2)
+        strides = dense_strides(shape)
+    memory, nbytes = tensor.untyped_storage(), extent(dtype, shape, strides)
+    if nbytes and tensor.storage_offset() * tensor.element_size() + nbytes > memory.nbytes():
+        raise ValueError("the tensor reaches past the end of its storage, which has been resized")
+    device = "host" if tensor.is_cpu else device_name(tensor.device)
+    return Tensor(Storage.foreign(memory, tensor.data_ptr(), nbytes, device), dtype, shape, strides)

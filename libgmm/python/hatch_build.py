@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: MIT
+"""Builds the library for a wheel, and bundles what it needs beyond the C library.
+
+make hears NVCC, CC and CFLAGS from the environment as usual.
+"""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+LIBRARIES = ["libgmm.so.0", "libgmm_python.so"]
+# Each is left out where make has no rule for it, as without the CUDA toolkit.
+SHIMS = ["libgmm_record.so", "libgmm_torch.so"]
+BUNDLED = re.compile(r"^\s*(lib(?:jansson|xxhash|z)\.so\S*) => (/.*) \(0x", re.MULTILINE)
+
+# Where distributions keep each licence. xxHash is compiled in from its header.
+LICENCES = {
+    "jansson": ["doc/libjansson4/copyright", "licenses/*jansson*/LICENSE", "doc/jansson/LICENSE"],
+    "xxhash": ["doc/libxxhash-dev/copyright", "licenses/*xxhash*/LICENSE*"],
+    "zlib": ["doc/zlib1g/copyright", "licenses/zlib*/LICENSE*", "licenses/zlib/README"],
+}
+
+
+def make(top: str, build: Path) -> list[Path]:
+    if not shutil.which("make"):
+        raise SystemExit("libgmm: there is no make; install it and a C compiler")
+    command = ["make", "-s", "-C", top, f"O={build}"]
+    # One layer of quoting each for make and for the shell.
+    command.append(f"LDFLAGS={os.environ.get('LDFLAGS', '')} -s -Wl,-rpath,\\$$ORIGIN")
+    files = [build / "lib" / name for name in LIBRARIES]
+    for shim in (build / "lib" / name for name in SHIMS):
+        if subprocess.run([*command, "-n", shim], capture_output=True).returncode == 0:
+            files.append(shim)
+    if subprocess.run([*command, f"-j{len(os.sched_getaffinity(0))}", *files]).returncode:
+        raise SystemExit(
+            "libgmm: the build has failed. It needs a C compiler and the headers of jansson, "
+            "xxHash and zlib (on Debian: gcc libjansson-dev libxxhash-dev zlib1g-dev)"
+        )
+    return files
+
+
+def dependencies(files: list[Path]) -> dict[str, str]:
+    return dict(BUNDLED.findall(subprocess.check_output(["ldd", *files], text=True)))
+
+
+def platform_tag() -> str:
+    system = sysconfig.get_platform().replace("-", "_")
+    libc, version = platform.libc_ver()
+    if libc != "glibc":
+        return system
+    return system.replace("linux", "_".join(["manylinux", *version.split(".")[:2]]), 1)
+
+
+class Hook(BuildHookInterface):  # type: ignore[misc]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        self.folder = tempfile.TemporaryDirectory(prefix="libgmm-")
+        build = Path(self.folder.name)
+        editable = version == "editable"
+        lib = Path(self.root, "libgmm/python/libgmm/lib") if editable else build / "bundle"
+        shutil.rmtree(lib, ignore_errors=True)
+        lib.mkdir()
+
+        files = make(self.root, build)
+        for name, source in (
+            {file.name: str(file) for file in files} | dependencies(files)
+        ).items():
+            shutil.copy(source, lib / name)
+        if not editable:
+            build_data["force_include"][str(lib)] = "libgmm/lib"
+            self.add_licences(build_data["extra_metadata"])
+        build_data.update(pure_python=False, tag=f"py3-none-{platform_tag()}")
+
+    def add_licences(self, metadata: dict[str, str]) -> None:
+        for name, patterns in LICENCES.items():
+            found = [file for pattern in patterns for file in Path("/usr/share").glob(pattern)]
+            if found:
+                metadata[str(found[0])] = f"licenses/{name}"
+            else:
+                self.app.display_warning(
+                    f"{name}'s licence was not found: do not pass the wheel on"
+                )
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self.folder.cleanup()

@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: MIT
+"""Loads through the shared cache, as copy-on-write memory."""
+
+import ctypes
+import enum
+import errno
+import mmap
+import warnings
+from typing import Literal, TypeAlias
+
+from . import _c as c
+from ._interrupt import interruptible
+from .checkpoint import Checkpoint, Path
+from .context import default_context
+from .errors import Error
+from .loading import Options, gmm_load_opts, load, names_of, with_shape
+from .storage import Storage
+from .tensor import MAX_DIMS, Tensor, gmm_list
+
+Shared: TypeAlias = bool | Literal["require"]
+
+
+@c.enum("GMM_SHARED_")
+class SharedFlags(enum.IntFlag):
+    REQUIRE = 1
+
+
+class gmm_shared_opts(c.Sized):
+    _fields_ = [
+        ("size", c.size),
+        ("folder", c.text),
+        ("budget", c.u64),
+        ("flags", c.u32),
+        ("reserved", c.u32),
+    ]
+
+
+class gmm_shared_info(c.Sized):
+    _fields_ = [
+        ("size", c.size),
+        ("reason", c.text),
+        ("bytes", c.u64),
+        ("outcome", c.u32),
+        ("fd", c.i32),
+        ("offset", c.u64),
+    ]
+
+
+_list = c.to(gmm_list)
+_load = c.call(
+    "gmm_shared_load", c.pointer, c.text, c.to(gmm_load_opts), c.to(gmm_shared_opts), c.to(_list)
+)
+_query = c.call("gmm_shared_query", _list, c.to(gmm_shared_info))
+_release = c.function("gmm_shared_release", None, _list)
+
+
+def _map_privately(tensors: gmm_list) -> dict[str, Tensor]:
+    """The library is not shown this mapping, since to pin its pages would copy them all."""
+    info = gmm_shared_info()
+    _query(tensors, info)
+    mapping = mmap.mmap(info.fd, info.bytes, access=mmap.ACCESS_COPY)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
+    storage = Storage.foreign(mapping, start + info.offset, info.bytes - info.offset)
+    names = enumerate(names_of(tensors))
+    return {name: Tensor.of(storage, tensors.tensors[index]) for index, name in names}
+
+
+def _attach(path: Path, options: Options) -> dict[str, Tensor]:
+    handle, opts, out = default_context().handle, options.to_c(), _list()
+
+    def work() -> dict[str, Tensor]:
+        _load(handle, c.path(path), opts, gmm_shared_opts(flags=SharedFlags.REQUIRE), out)
+        try:
+            return _map_privately(out.contents)
+        finally:
+            _release(out)
+
+    tensors = interruptible(opts, work)
+    if any(len(tensor.shape) == MAX_DIMS for tensor in tensors.values()):
+        with Checkpoint(path) as file:
+            return {name: with_shape(t, file.entry(name).shape) for name, t in tensors.items()}
+    return tensors
+
+
+def load_shared(path: Path, options: Options, shared: Shared) -> dict[str, Tensor]:
+    if shared not in (True, "require"):
+        raise ValueError(f"shared is {shared!r}, and must be False, True or 'require'")
+    try:
+        return _attach(path, options)
+    except Error as error:
+        if shared == "require" or error.errno in (errno.EBADMSG, errno.EINVAL):
+            raise
+        reason = str(error)
+    with Checkpoint(path) as file:
+        tensors = load(file, None, options).tensors
+    warnings.warn(f"loaded without the shared cache: {reason}", RuntimeWarning, stacklevel=3)
+    return tensors

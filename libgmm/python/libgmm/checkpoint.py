@@ -1,0 +1,156 @@
+# SPDX-License-Identifier: MIT
+"""An open checkpoint: its entries and metadata."""
+
+import enum
+import errno
+import itertools
+import os
+from ctypes import string_at
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+from . import _c as c
+from .dtypes import DType
+from .errors import NotFoundError, error
+
+Path: TypeAlias = str | os.PathLike[str]
+
+
+@c.enum("GMM_ENTRY_")
+class EntryFlags(enum.IntFlag):
+    CHECKSUMS = 1
+
+
+class gmm_entry(c.Sized):
+    _fields_ = [
+        ("size", c.size),
+        ("name", c.text),
+        ("shape", c.to(c.i64)),
+        ("bytes", c.u64),
+        ("dtype", c.u32),
+        ("ndim", c.u32),
+        ("file", c.text),
+        ("view_of", c.text),
+        ("flags", c.u32),
+        ("reserved", c.u32),
+        ("offset", c.u64),
+        ("strides", c.to(c.i64)),
+    ]
+
+
+_open = c.call("gmm_checkpoint_open", c.text, c.to(c.pointer))
+_open_memory = c.call("gmm_checkpoint_open_memory", c.pointer, c.size, c.to(c.pointer))
+_close = c.function("gmm_checkpoint_close", None, c.pointer)
+_entry = c.call("gmm_checkpoint_entry", c.pointer, c.size, c.to(gmm_entry))
+_find = c.call("gmm_checkpoint_find", c.pointer, c.text, c.to(c.size))
+_metadata = c.call(
+    "gmm_checkpoint_metadata", c.pointer, c.size, c.to(c.text), c.to(c.pointer), c.to(c.size)
+)
+
+
+class Entry(NamedTuple):
+    """One tensor. `source` has its data; `strides` is None unless it is only part of that."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    nbytes: int
+    checksums: bool
+    source: str
+    offset: int
+    strides: tuple[int, ...] | None
+
+
+class _Handle:
+    """A `struct gmm_checkpoint *` that closes when its last holder has gone."""
+
+    def __init__(self, source: Path | bytes) -> None:
+        self._as_parameter_ = c.pointer()
+        self._source, self._close = source, _close
+        if isinstance(source, bytes):
+            _open_memory(source, len(source), self._as_parameter_)
+        else:
+            _open(c.path(source), self._as_parameter_)
+
+    def __del__(self) -> None:
+        self._close(self._as_parameter_)
+
+
+class Checkpoint:
+    """A safetensors file, an index of shards, or a folder with one of those."""
+
+    _handle: _Handle | None
+
+    def __init__(self, path: Path) -> None:
+        self.path = os.fsdecode(path)
+        self._handle = _Handle(self.path)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Checkpoint":
+        self = cls.__new__(cls)
+        self.path = "the bytes"
+        self._handle = _Handle(data if isinstance(data, bytes) else bytes(memoryview(data)))
+        return self
+
+    @property
+    def handle(self) -> _Handle:
+        if self._handle is None:
+            raise error(errno.EBADF, f"{self.path}: the file is closed")
+        return self._handle
+
+    def close(self) -> None:
+        self._handle = None
+
+    def __enter__(self) -> "Checkpoint":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> str:
+        raise TypeError("an open checkpoint is not copied; pass its path")
+
+    def _at(self, index: int) -> Entry:
+        handle, found = self.handle, gmm_entry()
+        _entry(handle, index, found)
+        return Entry(
+            found.name.decode(),
+            DType(found.dtype),
+            tuple(found.shape[: found.ndim]),
+            found.bytes,
+            bool(found.flags & EntryFlags.CHECKSUMS),
+            (found.name if found.view_of is None else found.view_of).decode(),
+            found.offset,
+            tuple(found.strides[: found.ndim]) if found.strides else None,
+        )
+
+    def entry(self, name: str) -> Entry:
+        index = c.size()
+        _find(self.handle, c.encode(name), index)
+        return self._at(index.value)
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        """In the order of the data, and then the views."""
+        entries = {}
+        for index in itertools.count():
+            try:
+                entry = self._at(index)
+            except NotFoundError:
+                break
+            entries[entry.name] = entry
+        return entries
+
+    def metadata(self) -> dict[str, str]:
+        """Without gmm's own keys, so that it can be passed on to a save."""
+        handle, pairs = self.handle, {}
+        key, value, length = c.text(), c.pointer(), c.size()
+        for index in itertools.count():
+            try:
+                _metadata(handle, index, key, value, length)
+            except NotFoundError:
+                break
+            name = (key.value or b"").decode()
+            if not name.startswith("gmm."):
+                pairs[name] = string_at(value, length.value).decode()
+        return pairs

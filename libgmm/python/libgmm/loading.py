@@ -1,0 +1,219 @@
+# SPDX-License-Identifier: MIT
+"""Loads, for any framework."""
+
+import ctypes
+import enum
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from . import _c as c
+from ._interrupt import BRIEF_BYTES, interruptible
+from ._lend import context_of, lent
+from .checkpoint import Checkpoint
+from .context import Context, default_context
+from .dtypes import DType
+from .storage import Place, Storage
+from .tensor import MAX_DIMS, Tensor, dense_strides, gmm_list, gmm_tensor
+
+
+@c.enum("GMM_LOAD_")
+class LoadFlags(enum.IntFlag):
+    NO_VERIFY = 1
+    BUFFERED = 4
+    CONVERT = 8
+    SATURATE = 16
+
+
+class gmm_part(c.Struct):
+    _fields_ = [
+        ("name", c.text),
+        ("sliced", c.u32),
+        ("dim", c.u32),
+        ("start", c.i64),
+        ("stop", c.i64),
+    ]
+
+
+class gmm_load_opts(c.Sized):
+    _fields_ = [
+        ("size", c.size),
+        ("place", c.u32),
+        ("flags", c.u32),
+        ("dtype", c.u32),
+        ("reserved", c.u32),
+        ("parts", c.to(gmm_part)),
+        ("nr_parts", c.size),
+        ("progress", c.pointer),
+        ("progress_arg", c.pointer),
+    ]
+
+
+_opts, _list, _object = c.to(gmm_load_opts), c.to(gmm_list), ctypes.py_object
+_load = c.call("gmm_checkpoint_load", c.pointer, c.pointer, _opts, c.to(_list))
+_load_into = c.call("gmm_checkpoint_load_into", c.pointer, c.pointer, _list, _opts)
+_verify = c.call("gmm_checkpoint_verify", c.pointer, c.pointer, _opts)
+_unload = c.function("gmm_unload", None, c.pointer, _list)
+names_of = c.function("gmm_py_names", _object, _list, dll=c.bridge)
+_export = c.function(
+    "gmm_py_export_list", _object, _object, c.pointer, _list, c.pointer, dll=c.bridge
+)
+
+# The dtypes that a cast goes to, and that a load's `dtype` applies to.
+CASTABLE = {DType.F64, DType.F32, DType.F16, DType.BF16, DType.F8_E4M3, DType.F8_E5M2}
+
+
+class Part(NamedTuple):
+    """A tensor of a checkpoint; with a `dim`, only the indices from `start` to before `stop`."""
+
+    name: str
+    dim: int | None = None
+    start: int = 0
+    stop: int = 0
+
+    def to_c(self) -> gmm_part:
+        sliced = self.dim is not None
+        return gmm_part(c.encode(self.name), sliced, self.dim or 0, self.start, self.stop)
+
+    def shape_in(self, whole: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(self.stop - self.start if d == self.dim else n for d, n in enumerate(whole))
+
+
+@dataclass(frozen=True)
+class Options:
+    dtype: DType | None = None
+    saturate: bool = False
+    verify: bool = True
+    buffered: bool = False
+
+    def __post_init__(self) -> None:
+        if self.dtype and self.dtype not in CASTABLE:
+            raise ValueError(f"gmm does not cast to {self.dtype.name}")
+
+    def to_c(self, parts: Sequence[Part] | None = None) -> gmm_load_opts:
+        flags = self.saturate * LoadFlags.SATURATE | self.buffered * LoadFlags.BUFFERED
+        flags |= (not self.verify) * LoadFlags.NO_VERIFY
+        opts = gmm_load_opts(flags=flags, dtype=self.dtype or 0)
+        if parts is not None:
+            opts.nr_parts = len(parts)
+            opts.parts = (gmm_part * len(parts))(*(part.to_c() for part in parts))
+        return opts
+
+    def loaded_as(self, stored: DType) -> DType:
+        return self.dtype if self.dtype and stored in CASTABLE else stored
+
+
+def _is_brief(checkpoint: Checkpoint, parts: Sequence[Part] | None) -> bool:
+    if parts is None or len(parts) != 1:
+        return False
+    return checkpoint.entry(checkpoint.entry(parts[0].name).source).nbytes < BRIEF_BYTES
+
+
+def with_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Undoes the library's merging of dimensions beyond MAX_DIMS."""
+    if len(shape) <= MAX_DIMS:
+        return tensor
+    return replace(tensor, shape=shape, strides=dense_strides(shape))
+
+
+def _column(tensors: gmm_list, field: str, format: Any) -> list[int]:
+    """One field of each tensor, at far less than ctypes' cost."""
+    size, width = ctypes.sizeof(gmm_tensor), memoryview(b"").cast(format).itemsize
+    words = memoryview(ctypes.string_at(tensors.tensors, tensors.count * size)).cast(format)
+    return words[getattr(gmm_tensor, field).offset // width :: size // width].tolist()
+
+
+def _export_codes(tensors: gmm_list, codes: Mapping[int, int]) -> bytearray:
+    """255 for a tensor that needs more care than a capsule: see load()."""
+    table = bytes(codes.get(dtype, 255) for dtype in range(256))
+    result = bytearray(_column(tensors, "dtype", "I")).translate(table)
+    ids, ranks = _column(tensors, "id", "Q"), _column(tensors, "ndim", "I")
+    if len(set(ids)) < len(ids) or MAX_DIMS in ranks:
+        users = Counter(ids)
+        for index, (id, rank) in enumerate(zip(ids, ranks, strict=True)):
+            if users[id] > 1 or rank == MAX_DIMS:
+                result[index] = 255
+    return result
+
+
+class Loaded(NamedTuple):
+    names: list[str]
+    capsules: list[Any]  # for each name, or else None
+    tensors: dict[str, Tensor]  # those without a capsule
+
+
+def load(
+    checkpoint: Checkpoint,
+    parts: Sequence[Part] | None,
+    options: Options,
+    context: Context | None = None,
+    codes: Mapping[int, int] | None = None,
+) -> Loaded:
+    """Loads into new storage on the context's device.
+
+    `codes` is a short cut for host tensors: one whose dtype has a DLPack code there, and which
+    shares its storage with no other, comes as a DLPack capsule.
+    """
+    context = context or default_context()
+    handle, file, opts = context.handle, checkpoint.handle, options.to_c(parts)
+    opts.place = Place.HOST if context.device == "host" else Place.DEVICE
+
+    def take(tensors: gmm_list) -> Loaded:
+        exported = _export_codes(tensors, codes or {})
+        loaded = Loaded(names_of(tensors), _export(handle, handle, tensors, bytes(exported)), {})
+        storages: dict[int, Storage] = {}
+        index = -1
+        while (index := exported.find(255, index + 1)) >= 0:
+            value, name = tensors.tensors[index], loaded.names[index]
+            if value.id not in storages:
+                storages[value.id] = Storage(context, value.id)
+            tensor = Tensor.of(storages[value.id], value)
+            if value.ndim == MAX_DIMS:
+                part = parts[index] if parts else Part(name)
+                tensor = with_shape(tensor, part.shape_in(checkpoint.entry(name).shape))
+            loaded.tensors[name] = tensor
+        return loaded
+
+    def work() -> Loaded:
+        out = _list()
+        frees: object = handle
+        try:
+            _load(handle, file, opts, out)
+            loaded, frees = take(out.contents), None
+            return loaded
+        finally:
+            _unload(frees, out)
+
+    return interruptible(opts, work, _is_brief(checkpoint, parts))
+
+
+def load_into(
+    checkpoint: Checkpoint, parts: Sequence[Part], tensors: Sequence[Tensor], options: Options
+) -> None:
+    """Loads each part into a dense tensor, cast to its dtype. No other work may be using them."""
+    named = {str(index): tensor for index, tensor in enumerate(tensors)}
+    context, file = context_of(named), checkpoint.handle
+    opts = replace(options, dtype=None).to_c(parts)
+    opts.flags |= LoadFlags.CONVERT
+
+    def work() -> None:
+        with lent(context, named, writable=True) as values:
+            _load_into(context.handle, file, values, opts)
+
+    interruptible(opts, work, _is_brief(checkpoint, parts))
+
+
+def verify(checkpoint: Checkpoint, names: Sequence[str], options: Options) -> None:
+    """Reads and checks those of the tensors that have checksums."""
+    parts = [Part(name) for name in names if checkpoint.entries[name].checksums]
+    handle, file, opts = default_context().handle, checkpoint.handle, options.to_c(parts)
+    if parts:
+        interruptible(opts, lambda: _verify(handle, file, opts))
+
+
+def load_tensors(
+    checkpoint: Checkpoint, context: Context | None = None, *, dtype: DType | None = None
+) -> dict[str, Tensor]:
+    """Loads onto a context's device, for any framework that takes DLPack."""
+    return load(checkpoint, None, Options(dtype), context).tensors

@@ -1,0 +1,151 @@
+# SPDX-License-Identifier: MIT
+"""safetensors.numpy's calls, through gmm. BF16 and the 8-bit floats need ml_dtypes."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import dtypes, loading, saving
+from ._safe_open import check_backend, safe_open
+from ._shared import Shared, load_shared
+from .checkpoint import Checkpoint, Path
+from .dtypes import DType
+from .loading import Options, Part
+from .saving import SaveOptions, Saving
+from .storage import Storage
+from .tensor import Tensor, extent
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
+    from typing_extensions import Unpack
+
+__all__ = ["load", "load_file", "safe_open", "save", "save_file", "save_file_async"]
+
+_FROM_NUMPY = {name: dtype for dtype, name in dtypes.NAMES.items() if dtype != DType.F4}
+
+
+def _numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    if dtype.bits < 8:
+        raise TypeError(f"NumPy has no dtype for {dtype.name}")
+    name = dtypes.NAMES[dtype]
+    try:
+        module = np if name == "bool" or hasattr(np, name) else importlib.import_module("ml_dtypes")
+    except ImportError:
+        message = f"NumPy has no dtype for {dtype.name}; install ml_dtypes, or pass dtype='float32'"
+        raise TypeError(message) from None
+    result: np.dtype[Any] = np.dtype(name if module is np else getattr(module, name))
+    return result
+
+
+def _gmm_dtype(dtype: np.dtype[Any]) -> DType:
+    if dtype.name not in _FROM_NUMPY:
+        raise TypeError(f"safetensors has no dtype for {dtype}")
+    return _FROM_NUMPY[dtype.name]
+
+
+def to_numpy(tensor: Tensor) -> NDArray[Any]:
+    """A host tensor without a copy."""
+    dtype = _numpy_dtype(tensor.dtype)
+    if 0 in tensor.shape:
+        return np.empty(tensor.shape, dtype)
+    strides = [stride * dtype.itemsize for stride in tensor.strides]
+    return np.ndarray(tensor.shape, dtype, tensor.storage.buffer(), tensor.offset, strides)
+
+
+def from_numpy(name: str, array: NDArray[Any]) -> Tensor:
+    """An array as the library can read it, which is a copy only for a layout that gmm lacks."""
+    if not isinstance(array, np.ndarray | np.generic) or isinstance(array, np.ma.MaskedArray):
+        raise ValueError(f"{name!r} is {type(array).__name__}, where a plain array is needed")
+    array = np.asarray(array)
+    try:
+        dtype, width = _gmm_dtype(array.dtype), array.itemsize
+    except TypeError as error:
+        raise TypeError(f"{name!r}: {error}") from None
+    odd = any(stride < 0 or stride % width for stride in array.strides)
+    if odd or not array.dtype.isnative or array.ctypes.data % width:
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    # Even a copy may keep the sign of a stride that is never taken.
+    strides = tuple(abs(stride) // width for stride in array.strides)
+    storage = Storage.foreign(array, array.ctypes.data, extent(dtype, array.shape, strides))
+    return Tensor(storage, dtype, array.shape, strides)
+
+
+def _lend(arrays: Mapping[str, NDArray[Any]]) -> dict[str, Tensor]:
+    if not isinstance(arrays, Mapping):
+        raise ValueError(f"a dict of arrays is needed, not {type(arrays).__name__}")
+    return {name: from_numpy(name, array) for name, array in arrays.items()}
+
+
+def options_for(dtype: DTypeLike | None, saturate: bool, verify: bool, buffered: bool) -> Options:
+    cast = None if dtype is None else _gmm_dtype(np.dtype(dtype))
+    return Options(cast, saturate, verify, buffered)
+
+
+def read(
+    file: Checkpoint, parts: Sequence[Part] | None, options: Options, device: object = "cpu"
+) -> dict[str, NDArray[Any]]:
+    if device != "cpu":
+        raise ValueError(f"NumPy's arrays are on the CPU, not on {device!r}")
+    return {name: to_numpy(t) for name, t in loading.load(file, parts, options).tensors.items()}
+
+
+def select(array: NDArray[Any], index: Any) -> NDArray[Any]:
+    """A dense result that keeps no more memory alive than its own."""
+    part: NDArray[Any] = np.asarray(array[index])
+    return part if part.size == array.size and part.flags.c_contiguous else part.copy()
+
+
+def load_file(
+    filename: Path,
+    *,
+    backend: str = "mmap",
+    dtype: DTypeLike | None = None,
+    saturate: bool = False,
+    verify: bool = True,
+    buffered: bool = False,
+    shared: Shared = False,
+) -> dict[str, NDArray[Any]]:
+    """Loads a file, an index of shards or a folder. `dtype` casts the floating tensors."""
+    check_backend(backend)
+    options = options_for(dtype, saturate, verify, buffered)
+    if shared:
+        return {name: to_numpy(t) for name, t in load_shared(filename, options, shared).items()}
+    with Checkpoint(filename) as file:
+        return read(file, None, options)
+
+
+def load(data: bytes) -> dict[str, NDArray[Any]]:
+    """Loads a safetensors file that lies in memory."""
+    with Checkpoint.from_bytes(data) as file:
+        return read(file, None, Options())
+
+
+def save_file(
+    tensor_dict: Mapping[str, NDArray[Any]],
+    filename: Path,
+    metadata: Mapping[str, str] | None = None,
+    **options: Unpack[SaveOptions],
+) -> None:
+    """Replaces a file or a folder of shards, whole or not at all."""
+    saving.save_file(_lend(tensor_dict), filename, metadata, options)
+
+
+def save_file_async(
+    tensor_dict: Mapping[str, NDArray[Any]],
+    filename: Path,
+    metadata: Mapping[str, str] | None = None,
+    **options: Unpack[SaveOptions],
+) -> Saving:
+    """save_file() from a snapshot, in the background. The arrays may change at once."""
+    return saving.save_file_async(_lend(tensor_dict), filename, metadata, options)
+
+
+def save(
+    tensor_dict: Mapping[str, NDArray[Any]], metadata: Mapping[str, str] | None = None
+) -> bytes:
+    """Gives the bytes of a safetensors file."""
+    return saving.save_bytes(_lend(tensor_dict), metadata)

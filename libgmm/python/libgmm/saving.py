@@ -1,0 +1,229 @@
+# SPDX-License-Identifier: MIT
+"""Saves, for any framework."""
+
+import ctypes
+import enum
+import errno
+import logging
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from typing import TypedDict, TypeVar
+
+from . import _c as c
+from ._interrupt import interruptible
+from ._lend import context_of, lent
+from .checkpoint import Path
+from .context import Context
+from .errors import error
+from .tensor import Tensor, gmm_list
+
+T = TypeVar("T")
+
+
+@c.enum("GMM_SAVE_")
+class SaveFlags(enum.IntFlag):
+    NO_CHECKSUMS = 1
+    NO_SYNC = 2
+    KEEP_VIEWS = 4
+
+
+@c.enum("GMM_SAVED_")
+class Caveats(enum.IntFlag):
+    NOT_ATOMIC = 1
+    BLOCKING = 2
+
+
+class gmm_save_opts(c.Sized):
+    _fields_ = [
+        ("size", c.size),
+        ("metadata", c.to(c.text)),
+        ("flags", c.u32),
+        ("reserved", c.u32),
+        ("shard_size", c.u64),
+        ("snapshot_bytes", c.u64),
+        ("progress", c.pointer),
+        ("progress_arg", c.pointer),
+        ("caveats", c.to(c.u32)),
+    ]
+
+
+_opts, _list = c.to(gmm_save_opts), c.to(gmm_list)
+_save = c.call("gmm_save", c.pointer, c.text, _list, _opts)
+_save_memory = c.call("gmm_save_memory", c.pointer, _list, _opts, c.pointer, c.to(c.size))
+_save_async = c.call("gmm_save_async", c.pointer, c.text, _list, _opts, c.to(c.pointer))
+_saving_wait = c.call("gmm_saving_wait", c.pointer)
+_stream_create = c.call("gmm_stream_create", c.pointer, c.pointer, c.to(c.pointer))
+_stream_destroy = c.call("gmm_stream_destroy", c.pointer)
+_parse_size = c.call("gmm_parse_size", c.text, c.to(c.u64))
+
+_WARNINGS = {
+    Caveats.NOT_ATOMIC: "the mount refuses rename, so the save was not atomic",
+    Caveats.BLOCKING: "there was no room for a snapshot, so the save was not in the background",
+}
+
+
+class SaveOptions(TypedDict, total=False):
+    """The keyword arguments that every call which saves to a path takes."""
+
+    shard_size: int | str | None
+    checksums: bool
+    durable: bool
+    keep_views: bool
+    snapshot_bytes: int | str | None
+
+
+def _size(size: int | str | None) -> int:
+    result = c.u64()
+    if size is not None:
+        _parse_size(c.encode(str(size)), result)
+    return result.value
+
+
+def _options(
+    metadata: Mapping[str, str] | None,
+    shard_size: int | str | None = None,
+    checksums: bool = True,
+    durable: bool = True,
+    keep_views: bool = False,
+    snapshot_bytes: int | str | None = None,
+) -> gmm_save_opts:
+    strings = [c.encode(string) for pair in (metadata or {}).items() for string in pair]
+    flags = (not checksums) * SaveFlags.NO_CHECKSUMS | (not durable) * SaveFlags.NO_SYNC
+    return gmm_save_opts(
+        metadata=(c.text * (len(strings) + 1))(*strings),
+        flags=flags | keep_views * SaveFlags.KEEP_VIEWS,
+        shard_size=_size(shard_size),
+        snapshot_bytes=_size(snapshot_bytes),
+        caveats=ctypes.pointer(c.u32()),
+    )
+
+
+def _warn(path: Path, opts: gmm_save_opts) -> None:
+    for caveat, text in _WARNINGS.items():
+        if opts.caveats[0] & caveat:
+            warnings.warn(f"{os.fsdecode(path)!r}: {text}", RuntimeWarning, stacklevel=4)
+
+
+def _log_unheard(errors: list[str], pid: int) -> None:
+    if errors and pid == os.getpid():
+        logging.getLogger("libgmm").error("nobody waited for a save that failed: %s", errors[0])
+
+
+class Saving(Future[None]):
+    """A save in the background. `result()` waits for it, and raises its error.
+
+    The interpreter waits for it at exit. An error that nobody has asked for is logged.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.set_running_or_notify_cancel()
+        self._pid = os.getpid()
+        self._unheard: list[str] = []
+        weakref.finalize(self, _log_unheard, self._unheard, self._pid)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        if self._pid != os.getpid():
+            raise error(errno.ECHILD, "the save belongs to the parent of this forked process")
+        failure = super().exception(timeout)
+        self._unheard.clear()
+        return failure
+
+    def result(self, timeout: float | None = None) -> None:
+        self.exception(timeout)
+        super().result()
+
+    def _follow(self, finish: Callable[[], None]) -> None:
+        try:
+            finish()
+        except Exception as failure:
+            self._unheard.append(str(failure))
+            self.set_exception(failure.with_traceback(None))
+        else:
+            self.set_result(None)
+        finally:
+            del _pending[self]
+
+
+_pending: dict[Saving, Context] = {}
+os.register_at_fork(after_in_child=_pending.clear)
+
+
+def _lend(
+    tensors: Mapping[str, Tensor], opts: gmm_save_opts, use: Callable[[Context, gmm_list], T]
+) -> T:
+    context = context_of(tensors)
+    # The library keeps saves in order only within a context.
+    wait([saving for saving, theirs in _pending.copy().items() if theirs is not context])
+
+    def work() -> T:
+        with lent(context, tensors, writable=False) as values:
+            return use(context, values)
+
+    return interruptible(opts, work)
+
+
+def save_file(
+    tensors: Mapping[str, Tensor],
+    path: Path,
+    metadata: Mapping[str, str] | None,
+    options: SaveOptions,
+) -> None:
+    opts = _options(metadata, **options)
+    _lend(tensors, opts, lambda context, values: _save(context.handle, c.path(path), values, opts))
+    _warn(path, opts)
+
+
+def save_bytes(tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None) -> bytes:
+    opts = _options(metadata)
+
+    def write(context: Context, values: gmm_list) -> bytes:
+        size = c.size()
+        _save_memory(context.handle, values, opts, None, size)
+        data = bytes(size.value)  # which nobody else has yet, so that it may be written
+        _save_memory(context.handle, values, opts, data, size)
+        return data
+
+    return _lend(tensors, opts, write)
+
+
+def _in_background(work: Callable[[], None]) -> None:
+    """In a thread that the interpreter waits for; or at once, if it is too late for that."""
+    if threading.main_thread().is_alive():
+        try:
+            threading.Thread(target=work, name="libgmm-saving", daemon=False).start()
+            return
+        except RuntimeError:
+            pass
+    work()
+
+
+def save_file_async(
+    tensors: Mapping[str, Tensor],
+    path: Path,
+    metadata: Mapping[str, str] | None,
+    options: SaveOptions,
+) -> Saving:
+    opts = _options(metadata, **options)
+
+    def start(context: Context, values: gmm_list) -> Saving:
+        handle, stream, token, saving = context.handle, c.pointer(), c.pointer(), Saving()
+        _stream_create(handle, None, stream)
+        try:
+            _save_async(stream, c.path(path), values, opts, token)
+        finally:
+            _stream_destroy(stream)
+
+        def finish(keep: object = handle) -> None:
+            _saving_wait(token)
+            _warn(path, opts)
+
+        _pending[saving] = context
+        _in_background(lambda: saving._follow(finish))
+        return saving
+
+    return _lend(tensors, opts, start)

@@ -1,0 +1,253 @@
+# SPDX-License-Identifier: MIT
+"""A whole training state in one checkpoint, without pickle.
+
+Its structure is JSON, in a tensor so that checksums cover it. None, booleans, integers, finite
+floats and strings stand for themselves, and anything else is an array that starts with a tag.
+A load builds only the types that are named here.
+"""
+
+from __future__ import annotations
+
+import errno
+import importlib
+import json
+import math
+import sys
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from . import loading, saving
+from .checkpoint import Checkpoint, Path
+from .context import default_context
+from .dtypes import DType
+from .errors import error
+from .loading import Options, Part
+from .saving import SaveOptions, Saving
+from .storage import Storage
+from .tensor import Tensor
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+STRUCTURE = "libgmm.state"
+VERSION = 1
+
+_SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+_DICTS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
+
+Where = tuple[object, ...]
+
+
+def _module(name: str) -> Any:
+    """Only a state that holds a framework's values imports it."""
+    return importlib.import_module(name, __package__)
+
+
+def _tensor_of(data: bytes) -> Tensor:
+    storage = Storage.alloc(default_context(), len(data))
+    storage.buffer()[:] = data
+    return Tensor(storage, DType.U8, (len(data),), (1,))
+
+
+def _spell(where: Where) -> str:
+    return "state" + "".join(f"[{key!r}]" for key in where)
+
+
+class _Encoder:
+    def __init__(self) -> None:
+        self.names = {STRUCTURE, "__metadata__"}
+        self.tensors: dict[str, Tensor] = {}
+        self.torch_tensors: dict[str, Any] = {}
+        self.open: set[int] = set()
+
+    def name(self, where: Where) -> str:
+        """One that tells people what it is. A load finds it in the structure."""
+        stem = ".".join(map(str, where)).encode(errors="replace").decode().replace("\0", "?")
+        name = stem or "state"
+        while name in self.names:
+            name = f"{stem}#{len(self.names)}" if name == stem else name + "#"
+        self.names.add(name)
+        return name
+
+    def encode(self, value: Any, where: Where) -> Any:
+        kind = type(value)
+        if value is None or kind in (bool, int, str):
+            return value
+        if kind is float:
+            return value if math.isfinite(value) else ["float", repr(value)]
+        if kind is complex:
+            return ["complex", self.encode(value.real, where), self.encode(value.imag, where)]
+        if kind is bytes:
+            name = self.name(where)
+            self.tensors[name] = _tensor_of(value)
+            return ["bytes", name]
+        if kind in _SEQUENCES.values() or kind in _DICTS.values():
+            if id(value) in self.open:
+                raise ValueError(f"{_spell(where)} contains itself")
+            self.open.add(id(value))
+            encoded = self.container(value, where)
+            self.open.remove(id(value))
+            return encoded
+        foreign = self.from_numpy(value, where) or self.from_torch(value, where)
+        if not foreign:
+            raise TypeError(
+                f"{_spell(where)} is {kind.__module__}.{kind.__qualname__}, which cannot be saved "
+                "without pickle; turn it into dicts, lists, numbers, strings and tensors"
+            )
+        return foreign
+
+    def container(self, value: Any, where: Where) -> list[Any]:
+        tag = type(value).__name__
+        if tag in _SEQUENCES:
+            return [tag, [self.encode(item, (*where, at)) for at, item in enumerate(value)]]
+        pairs = [[self.encode(k, where), self.encode(v, (*where, k))] for k, v in value.items()]
+        # A model's state_dict() keeps its modules' versions there.
+        return [tag, pairs, self.encode(getattr(value, "_metadata", None), (*where, "_metadata"))]
+
+    def from_numpy(self, value: Any, where: Where) -> list[Any] | None:
+        numpy = sys.modules.get("numpy")
+        if not numpy or not (type(value) is numpy.ndarray or isinstance(value, numpy.generic)):
+            return None
+        name = self.name(where)
+        self.tensors[name] = _module(".numpy").from_numpy(name, value)
+        return ["numpy.ndarray" if type(value) is numpy.ndarray else "numpy.scalar", name]
+
+    def from_torch(self, value: Any, where: Where) -> list[Any] | None:
+        torch, kind = sys.modules.get("torch"), type(value)
+        if not torch:
+            return None
+        if kind is torch.Size:
+            return ["torch.Size", list(value)]
+        if kind in (torch.dtype, torch.device):
+            return [f"torch.{kind.__name__}", str(value).removeprefix("torch.")]
+        if kind not in (torch.Tensor, torch.nn.Parameter):
+            return None
+        name = self.name(where)
+        self.torch_tensors[name] = value
+        order = _module(".torch._files").dim_order(value)
+        return [f"torch.{kind.__name__}", name, value.requires_grad, order]
+
+
+def _flatten(state: object) -> dict[str, Tensor]:
+    encoder = _Encoder()
+    root = encoder.encode(state, ())
+    tensors = encoder.tensors
+    devices = {name: str(tensor.device) for name, tensor in encoder.torch_tensors.items()}
+    if devices:
+        tensors |= _module(".torch._files").lend(encoder.torch_tensors)
+    structure = {"version": VERSION, "devices": devices, "state": root}
+    return tensors | {STRUCTURE: _tensor_of(json.dumps(structure).encode())}
+
+
+def save(
+    state: object,
+    path: Path,
+    metadata: Mapping[str, str] | None = None,
+    **options: Unpack[SaveOptions],
+) -> None:
+    """Saves nested dicts, lists and tuples of tensors and scalars, whole or not at all."""
+    saving.save_file(_flatten(state), path, metadata, options)
+
+
+def save_async(
+    state: object,
+    path: Path,
+    metadata: Mapping[str, str] | None = None,
+    **options: Unpack[SaveOptions],
+) -> Saving:
+    """save() from a snapshot, in the background. The state may change at once."""
+    return saving.save_file_async(_flatten(state), path, metadata, options)
+
+
+def _bytes(tensor: Tensor) -> bytes:
+    return bytes(tensor.storage.buffer()[tensor.offset : tensor.offset + tensor.extent])
+
+
+class _Decoder:
+    def __init__(self, tensors: dict[str, Tensor], torch_tensors: dict[str, Any]) -> None:
+        self.tensors, self.torch_tensors = tensors, torch_tensors
+        self.reordered: dict[object, Any] = {}
+
+    def decode(self, node: Any) -> Any:
+        match node:
+            case None | bool() | int() | float() | str():
+                return node
+            case [str(tag), list(items)] if tag in _SEQUENCES:
+                return _SEQUENCES[tag](map(self.decode, items))
+            case [str(tag), list(pairs), versions] if tag in _DICTS:
+                result: Any = _DICTS[tag]({self.decode(k): self.decode(v) for k, v in pairs})
+                if versions is not None:
+                    result._metadata = self.decode(versions)
+                return result
+            case ["float", str(text)]:
+                return float(text)
+            case ["complex", real, imaginary]:
+                return complex(self.decode(real), self.decode(imaginary))
+            case ["bytes", name]:
+                return _bytes(self.tensors[name])
+            case ["numpy.ndarray" | "numpy.scalar" as tag, name]:
+                array = _module(".numpy").to_numpy(self.tensors[name])
+                return array if tag == "numpy.ndarray" else array[()]
+            case ["torch.Size", list(sizes)]:
+                return _module("torch").Size(sizes)
+            case ["torch.device", str(name)]:
+                return _module("torch").device(name)
+            case ["torch.dtype", str(name)] if isinstance(
+                dtype := vars(_module("torch")).get(name), _module("torch").dtype
+            ):
+                return dtype
+            case ["torch.Tensor", name, bool(grad), order]:
+                return self.tensor(name, order).requires_grad_(grad)
+            case ["torch.Parameter", name, bool(grad), order]:
+                return _module("torch").nn.Parameter(self.tensor(name, order), grad)
+        raise ValueError(f"{node!r:.60} is nothing that libgmm saves")
+
+    def tensor(self, name: str, order: list[int] | None) -> Any:
+        """Laid out as it was, such as channels last, which a fused optimiser insists on."""
+        tensor = self.torch_tensors[name]
+        if order is None or not tensor.is_contiguous():
+            return tensor
+        tie = tensor.data_ptr(), tensor.dtype, tensor.shape, *order
+        if tie not in self.reordered:
+            back = sorted(range(len(order)), key=order.__getitem__)
+            self.reordered[tie] = tensor.permute(order).contiguous().permute(back)
+        return self.reordered[tie].detach()
+
+
+def load(path: Path, device: Any = None, *, verify: bool = True) -> Any:
+    """Loads what save() has saved.
+
+    Tensors go where they were. `device` replaces any device but the CPU, so that RNG states and
+    an optimiser's step counts stay where PyTorch wants them.
+    """
+    options = Options(verify=verify)
+    with Checkpoint(path) as file:
+        if STRUCTURE not in file.entries:
+            raise error(errno.EBADMSG, f"{file.path}: it is no training state; use load_file()")
+        text = _bytes(loading.load(file, [Part(STRUCTURE)], options).tensors[STRUCTURE])
+        with _judging(file):
+            structure = json.loads(text)
+            if structure["version"] != VERSION:
+                raise ValueError("it is from another version of libgmm")
+            places: dict[Any, list[Part]] = defaultdict(list)
+            for name, was in structure["devices"].items():
+                part = Part(file.entries[name].name)
+                places[was if device is None or was == "cpu" else device].append(part)
+        torch_tensors = {}
+        for place, parts in places.items():
+            torch_tensors.update(_module(".torch._files").read(file, parts, options, place))
+        rest = [Part(name) for name in file.entries if name not in torch_tensors]
+        tensors = loading.load(file, rest, options).tensors
+        with _judging(file):
+            return _Decoder(tensors, torch_tensors).decode(structure["state"])
+
+
+@contextmanager
+def _judging(file: Checkpoint) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as cause:
+        message = f"{file.path}: its training state cannot be restored: {cause!r}"
+        raise error(errno.EBADMSG, message) from cause

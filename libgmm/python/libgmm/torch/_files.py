@@ -1,0 +1,225 @@
+# SPDX-License-Identifier: MIT
+"""Loads and saves of dicts of tensors.
+
+Tensors for a GPU come from PyTorch's own allocator, which alone knows when its streams have
+finished with freed memory. PyTorch's work is waited for before gmm reads or writes a GPU's
+memory, and gmm's is over when a call returns.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import torch
+
+from .. import loading, saving
+from .._safe_open import check_backend
+from .._shared import Shared, load_shared
+from ..checkpoint import Checkpoint, Path
+from ..dtypes import DLPACK_CODES, DType
+from ..loading import Options, Part
+from ..saving import SaveOptions, Saving
+from ..tensor import MAX_DIMS, Tensor
+from . import _cross as cross
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Device: TypeAlias = "str | int | torch.device"
+
+# Those that every PyTorch takes by DLPack.
+_CODES = {dtype: code for dtype, code in DLPACK_CODES.items() if code <= 6}
+# torch.from_dlpack() without its look at the argument, which takes as long as the rest.
+_from_capsule = getattr(torch._C, "_from_dlpack", torch.from_dlpack)
+
+
+def options_for(dtype: torch.dtype | None, saturate: bool, verify: bool, buffered: bool) -> Options:
+    return Options(None if dtype is None else cross.gmm_dtype(dtype), saturate, verify, buffered)
+
+
+def as_device(device: Device) -> torch.device:
+    return torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+
+
+def write_into(
+    file: Checkpoint, tensors: Mapping[Part, torch.Tensor], device: torch.device, options: Options
+) -> None:
+    """Loads into contiguous tensors of the right shapes, all on `device`."""
+    tensors = {part: tensor for part, tensor in tensors.items() if tensor.numel()}
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    merged = [t.flatten(0, -MAX_DIMS) if t.ndim > MAX_DIMS else t for t in tensors.values()]
+    loading.load_into(file, list(tensors), [cross.from_torch(t) for t in merged], options)
+
+
+def _read_allocated(
+    file: Checkpoint, parts: Sequence[Part] | None, options: Options, device: torch.device
+) -> dict[str, torch.Tensor]:
+    """Into memory from PyTorch's allocator."""
+    cross.context_for(device)  # for gmm's reason, if there is no GPU that it can use
+    homes: dict[Part, torch.Tensor] = {}
+    result = {}
+    for part in map(Part, file.entries) if parts is None else parts:
+        entry = file.entry(part.name)
+        source = part._replace(name=entry.source) if entry.strides is None else Part(entry.source)
+        if source not in homes:
+            shape = source.shape_in(file.entry(entry.source).shape)
+            shape = cross.packed_shape(shape) if entry.dtype == DType.F4 else shape
+            dtype = cross.torch_dtype(options.loaded_as(entry.dtype))
+            homes[source] = torch.empty(shape, dtype=dtype, device=device)
+        tensor = homes[source]
+        if entry.strides is not None:
+            if entry.dtype == DType.F4:
+                raise ValueError(f"{part.name!r} is a view of F4, which only loads to the CPU")
+            tensor = tensor.as_strided(entry.shape, entry.strides, entry.offset)
+            if part.dim is not None:
+                tensor = tensor.narrow(part.dim, part.start, part.stop - part.start)
+        result[part.name] = tensor.detach()
+    write_into(file, homes, device, options)
+    return result
+
+
+def _move(tensors: dict[str, torch.Tensor], device: torch.device) -> dict[str, torch.Tensor]:
+    """Copies each storage once, so that ties and views survive."""
+    copies: dict[int, torch.UntypedStorage] = {}
+    result = {}
+    for name, tensor in tensors.items():
+        memory = tensor.untyped_storage()
+        if memory.data_ptr() not in copies:
+            whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(memory)
+            copies[memory.data_ptr()] = whole.to(device, copy=True).untyped_storage()
+        result[name] = torch.empty(0, dtype=tensor.dtype, device=device).set_(
+            copies[memory.data_ptr()], tensor.storage_offset(), tensor.shape, tensor.stride()
+        )
+    return result
+
+
+def read(
+    file: Checkpoint,
+    parts: Sequence[Part] | None,
+    options: Options,
+    device: Device = "cpu",
+    resizable: bool = False,
+) -> dict[str, torch.Tensor]:
+    device = as_device(device)
+    if device.type == "cuda" or (resizable and device.type == "cpu"):
+        return _read_allocated(file, parts, options, device)
+    names, capsules, others = loading.load(file, parts, options, codes=_CODES)
+    tensors = dict(zip(names, [each and _from_capsule(each) for each in capsules], strict=True))
+    tensors.update(cross.all_to_torch(others))
+    return tensors if device.type == "cpu" else _move(tensors, device)
+
+
+def select(tensor: torch.Tensor, index: Any) -> torch.Tensor:
+    """A dense result that keeps no more memory alive than its own."""
+    part = tensor[index]
+    if part.is_contiguous() and part.nbytes == tensor.untyped_storage().nbytes():
+        return part.detach()
+    return part.clone(memory_format=torch.contiguous_format)
+
+
+def load_file(
+    filename: Path,
+    device: Device = "cpu",
+    *,
+    backend: str = "mmap",
+    dtype: torch.dtype | None = None,
+    saturate: bool = False,
+    verify: bool = True,
+    buffered: bool = False,
+    shared: Shared = False,
+    resizable: bool = False,
+) -> dict[str, torch.Tensor]:
+    """Loads a file, an index of shards or a folder. `dtype` casts the floating tensors."""
+    check_backend(backend)
+    options, device = options_for(dtype, saturate, verify, buffered), as_device(device)
+    if shared:
+        tensors = cross.all_to_torch(load_shared(filename, options, shared))
+        return _move(tensors, device) if resizable or device.type != "cpu" else tensors
+    with Checkpoint(filename) as file:
+        return read(file, None, options, device, resizable)
+
+
+def load(data: bytes) -> dict[str, torch.Tensor]:
+    """Loads a safetensors file that lies in memory. For a training state, see libgmm.load()."""
+    with Checkpoint.from_bytes(data) as file:
+        return read(file, None, Options())
+
+
+def _plain(name: str, tensor: torch.Tensor) -> torch.Tensor:
+    if not isinstance(tensor, torch.Tensor):
+        raise ValueError(
+            f"{name!r} is {type(tensor).__name__}, not a tensor; libgmm.save() takes nested state"
+        )
+    if cross.is_plain(tensor):
+        return tensor
+    if tensor.is_meta:
+        raise ValueError(f"{name!r} is on the meta device, and has no data")
+    if tensor.is_conj() or tensor.is_neg():
+        return _plain(name, tensor.resolve_conj().resolve_neg())
+    raise ValueError(
+        f"{name!r} is sparse, nested or a wrapper such as DTensor; make a dense tensor of it first"
+    )
+
+
+def dim_order(tensor: torch.Tensor) -> list[int] | None:
+    """Its dimensions from the outermost in, if it is dense but not row-major."""
+    if not cross.is_plain(tensor) or tensor.is_contiguous():
+        return None
+    order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+    return order if tensor.detach().permute(order).is_contiguous() else None
+
+
+def lend(tensors: Mapping[str, torch.Tensor]) -> dict[str, Tensor]:
+    """Ready to be read by one context. What is on any device but the first GPU is copied."""
+    if not isinstance(tensors, Mapping):
+        raise ValueError(f"a dict of tensors is needed, not {type(tensors).__name__}")
+    gpu, result = None, {}
+    copies: dict[object, tuple[torch.Tensor, torch.Tensor]] = {}
+    for name, given in tensors.items():
+        tensor = _plain(name, given)
+        if gpu is None and tensor.is_cuda:
+            gpu = tensor.device
+        if not tensor.is_cpu and tensor.device != gpu:
+            tie = tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+            if tie not in copies:
+                copies[tie] = tensor, tensor.cpu()  # the first keeps its address from reuse
+            tensor = copies[tie][1]
+        try:
+            result[name] = cross.from_torch(tensor)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name!r}: {error}") from None
+    if gpu is not None:
+        torch.cuda.synchronize(gpu)
+    return result
+
+
+def save_file(
+    tensors: Mapping[str, torch.Tensor],
+    filename: Path,
+    metadata: Mapping[str, str] | None = None,
+    **options: Unpack[SaveOptions],
+) -> None:
+    """Replaces a file or a folder of shards, whole or not at all. Ties are stored once."""
+    saving.save_file(lend(tensors), filename, metadata, options)
+
+
+def save_file_async(
+    tensors: Mapping[str, torch.Tensor],
+    filename: Path,
+    metadata: Mapping[str, str] | None = None,
+    **options: Unpack[SaveOptions],
+) -> Saving:
+    """save_file() from a snapshot, in the background. The tensors may change at once."""
+    return saving.save_file_async(lend(tensors), filename, metadata, options)
+
+
+def save(tensors: Mapping[str, torch.Tensor], metadata: Mapping[str, str] | None = None) -> bytes:
+    """Gives the bytes of a safetensors file. For a training state, see libgmm.save()."""
+    if isinstance(metadata, str | os.PathLike):
+        raise TypeError(
+            "this save() gives bytes; to write a file, call save_file() or libgmm.save()"
+        )
+    return saving.save_bytes(lend(tensors), metadata)

@@ -1,0 +1,217 @@
+# SPDX-License-Identifier: MIT
+"""Saves of models, and loads into live tensors."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import torch
+from torch.nn import Module
+from torch.nn.modules.batchnorm import _NormBase
+
+from .. import loading
+from .._safe_open import check_backend
+from ..checkpoint import Checkpoint, Entry, Path
+from ..dtypes import DType
+from ..loading import Options, Part
+from ..saving import SaveOptions
+from ..tensor import Tensor
+from . import _cross as cross
+from ._files import Device, read, save_file, write_into
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Tensors = Mapping[str, torch.Tensor]
+
+# Among these, gmm's casts give the same values as copy_().
+_ALIKE = {DType.F32, DType.F16, DType.BF16}
+
+
+def save_model(
+    model: Module,
+    filename: Path,
+    metadata: Mapping[str, str] | None = None,
+    force_contiguous: bool = True,
+    **options: Unpack[SaveOptions],
+) -> None:
+    """save_file() of the model's state_dict(). Any strides are saved right, with no copy."""
+    save_file(model.state_dict(), filename, metadata, **options)
+
+
+def _reachable(tensor: object) -> bool:
+    return (
+        isinstance(tensor, torch.Tensor)
+        and cross.is_plain(tensor)
+        and (tensor.is_cpu or tensor.is_cuda)
+        and tensor.dtype in cross.FROM_TORCH
+    )
+
+
+def _memory(tensors: Tensors) -> dict[str, Tensor]:
+    return {name: cross.from_torch(t) for name, t in tensors.items() if _reachable(t)}
+
+
+def _covered(tensors: Tensors, loaded: Collection[str]) -> Iterator[str]:
+    """The names that get their values through others, as a tie does."""
+    memory = _memory(tensors)
+    for group in cross.overlapping(memory):
+        for outer in (name for name in group if name in loaded):
+            a = memory[outer]
+            dense = a.extent == tensors[outer].nbytes
+            for name in group:
+                b = memory[name]
+                inside = a.address <= b.address and b.address + b.extent <= a.address + a.extent
+                if (dense and inside) or _is_tie(a, b):
+                    yield name
+
+
+def _is_tie(a: Tensor, b: Tensor) -> bool:
+    return (a.address, a.dtype, a.shape, a.strides) == (b.address, b.dtype, b.shape, b.strides)
+
+
+def _refuse_keys(what: str, missing: Collection[str], unexpected: Collection[str]) -> None:
+    lines = [
+        f"\n    {kind} key(s) in state_dict: " + ", ".join(map(repr, sorted(names)))
+        for kind, names in (("Missing", missing), ("Unexpected", unexpected))
+        if names
+    ]
+    if lines:
+        raise RuntimeError(f"Error(s) in loading state_dict for {what}:" + "".join(lines))
+
+
+def _check(file: Checkpoint, entry: Entry, tensor: torch.Tensor) -> None:
+    shape = cross.packed_shape(entry.shape) if entry.dtype == DType.F4 else entry.shape
+    if tensor.is_meta:
+        raise RuntimeError(f"{entry.name!r} is on the meta device; call to_empty() first")
+    if tuple(tensor.shape) != shape:
+        raise RuntimeError(
+            f"size mismatch for {entry.name!r}: it is {list(tensor.shape)}, "
+            f"and {file.path} has {list(shape)}"
+        )
+
+
+def _check_ties(file: Checkpoint, first: str, second: str, options: Options) -> None:
+    entries = file.entries[first], file.entries[second]
+    if len({(each.source, each.offset, each.strides) for each in entries}) == 1:
+        return
+    a, b = read(file, [Part(first), Part(second)], options).values()
+    if a.dtype != b.dtype or not torch.equal(*(t.reshape(-1).view(torch.uint8) for t in (a, b))):
+        raise RuntimeError(f"{first!r} and {second!r} are tied, but differ in {file.path}")
+
+
+def _overwrite(file: Checkpoint, tensors: Tensors, options: Options, verify_first: bool) -> None:
+    """What the library cannot write directly is loaded anew, before any write, and copied."""
+    for name, tensor in tensors.items():
+        _check(file, file.entries[name], tensor)
+    memory, others = _memory(tensors), dict(tensors)
+    direct: dict[torch.device, dict[Part, torch.Tensor]] = defaultdict(dict)
+    for first, *rest in cross.overlapping(memory):
+        for name in rest:
+            if _is_tie(memory[first], memory[name]):
+                _check_ties(file, first, name, options)
+                del others[name]
+        entry, dtypes = file.entries[first], {file.entries[first].dtype, memory[first].dtype}
+        fits = len(dtypes) == 1 or dtypes <= _ALIKE
+        if fits and entry.strides is None and tensors[first].is_contiguous():
+            direct[tensors[first].device][Part(first)] = others.pop(first).detach()
+
+    staged = read(file, [Part(name) for name in others], options)
+    if verify_first and options.verify:
+        loading.verify(file, [part.name for each in direct.values() for part in each], options)
+    try:
+        for device, targets in direct.items():
+            write_into(file, targets, device, options)
+        for name, tensor in others.items():
+            with torch.inference_mode(tensor.is_inference()):
+                tensor.detach().copy_(staged[name])
+    finally:
+        for tensor in tensors.values():
+            if not tensor.is_inference():
+                torch.autograd.graph.increment_version(tensor)
+
+
+def _load_into(
+    file: Checkpoint,
+    tensors: Tensors,
+    strict_for: str | None,
+    options: Options,
+    verify_first: bool,
+    optional: Collection[str] = (),
+) -> tuple[list[str], list[str]]:
+    found = {name: tensor for name, tensor in tensors.items() if name in file.entries}
+    missing = sorted(tensors.keys() - found.keys() - {*_covered(tensors, found), *optional})
+    unexpected = sorted(file.entries.keys() - tensors.keys())
+    if strict_for:
+        _refuse_keys(strict_for, missing, unexpected)
+    _overwrite(file, found, options, verify_first)
+    return missing, unexpected
+
+
+def load_into(
+    tensors: Tensors,
+    filename: Path,
+    strict: bool = True,
+    *,
+    verify: bool = True,
+    verify_first: bool = True,
+    buffered: bool = False,
+) -> tuple[list[str], list[str]]:
+    """Overwrites tensors in place, and gives the missing names and the unexpected ones."""
+    options = Options(verify=verify, buffered=buffered)
+    with Checkpoint(filename) as file:
+        return _load_into(file, tensors, "the tensors" if strict else None, options, verify_first)
+
+
+def _loads_plainly(model: Module, state: Tensors) -> bool:
+    """Whether load_state_dict() would do nothing but copy into the tensors of `state`."""
+    own = dict(model.named_parameters(remove_duplicate=False))
+    own.update(model.named_buffers(remove_duplicate=False))
+    usual = Module._load_from_state_dict, _NormBase._load_from_state_dict
+    return (
+        type(model).load_state_dict is Module.load_state_dict
+        and all(own.get(name) is tensor for name, tensor in state.items())
+        and not any(
+            module._load_state_dict_pre_hooks
+            or module._load_state_dict_post_hooks
+            or module._state_dict_hooks
+            or type(module)._load_from_state_dict not in usual
+            for module in model.modules()
+        )
+    )
+
+
+def load_model(
+    model: Module,
+    filename: Path,
+    strict: bool = True,
+    device: Device = "cpu",
+    *,
+    backend: str = "mmap",
+    verify: bool = True,
+    verify_first: bool = True,
+    buffered: bool = False,
+) -> tuple[list[str], list[str]]:
+    """Loads into a model in place, and gives the missing names and the unexpected ones.
+
+    A model with hooks or loading code of its own gets load_state_dict() of a copy on `device`.
+    """
+    check_backend(backend)
+    options, what = Options(verify=verify, buffered=buffered), type(model).__name__
+    state = model.state_dict(keep_vars=True)
+    with Checkpoint(filename) as file:
+        if _loads_plainly(model, state):
+            # Batch norms take files from before they had this.
+            optional = [name for name in state if name.split(".")[-1] == "num_batches_tracked"]
+            return _load_into(
+                file, state, what if strict else None, options, verify_first, optional
+            )
+        loaded = read(file, None, options, device)
+    missing, unexpected = model.load_state_dict(loaded, strict=False)
+    state = model.state_dict()
+    missing = sorted(set(missing) - set(_covered(state, state.keys() - missing)))
+    if strict:
+        _refuse_keys(what, missing, unexpected)
+    return missing, sorted(unexpected)
