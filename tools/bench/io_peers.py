@@ -42,7 +42,7 @@ class Loader(NamedTuple):
 
 
 def module(peer: str) -> Any:
-    return importlib.import_module(MODULES[peer])
+    return importlib.import_module(MODULES.get(peer, peer))
 
 
 def preload(*peers: str) -> str:
@@ -151,6 +151,19 @@ def read_by_reference(turn: Turn) -> float:
 
 def safetensors_load(library: Any, path: str, **options: str) -> Tensors:
     return dict(library.load_file(path, **options))
+
+
+def package(build: Path) -> Work:
+    """gmm's own Python package, from this tree. Importing it opens no context."""
+    os.environ["GMM_LIBRARY"] = str(build.absolute() / "lib/libgmm.so")
+    sys.path.insert(0, str(Path(__file__).parents[2] / "libgmm/python"))
+    preload("libgmm.torch")
+
+    def work(turn: Turn) -> float:
+        module("libgmm").default_context()  # before the clock starts, as in io.c
+        return loader("libgmm.torch", safetensors_load)(turn)
+
+    return work
 
 
 def safetensors_clone(library: Any, path: str) -> Tensors:

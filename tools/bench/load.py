@@ -61,11 +61,12 @@ def attaches(build: Path, model: Model, path: Path) -> tuple[Contender, Contende
 
 def warm_loads(build: Path, model: Model, path: Path) -> list[Ratio]:
     ours = Contender("gmm", native(build, "load"), path, warm, required=True)
+    python = Contender("gmm, libgmm.torch.load_file", io_peers.package(build), path, warm)
     pread = Contender("bare threaded pread", native(build, "read", "keep"), path, warm)
     peers = [warm_peer(loader, model, path) for loader in io_peers.WARM]
 
     attach, touched = attaches(build, model, path)
-    race("Warm load", model, [ours, pread, *peers, attach, touched])
+    race("Warm load", model, [ours, python, pread, *peers, attach, touched])
     if not touched.failure:
         print(f"  Attaching and touching takes {touched.median / ours.median:.0%} of a load's time")
 
@@ -76,12 +77,14 @@ def warm_loads(build: Path, model: Model, path: Path) -> list[Ratio]:
         Ratio("warm load over safetensors'", peers[0].median / ours.median, 4),
         Ratio("warm load over the best peer's", fastest(peers) / ours.median, 1.5),
         Ratio("warm load over pread's", pread.median / ours.median, 0.75),
+        Ratio("Python's warm load time over C's", python.median / ours.median, 1.1, at_most=True),
         Ratio("attach over a warm load's rate", ours.median / attach.median, 20),
     ]
 
 
 def cold_loads(build: Path, model: Model, path: Path) -> list[Ratio]:
     ours = Contender("gmm", native(build, "load"), path, cold, required=True)
+    python = Contender("gmm, libgmm.torch.load_file", io_peers.package(build), path, cold)
     queued = fio("read", "direct=1", "bs=1M", "ioengine=libaio", "iodepth=32")
     threaded = fio("read", "direct=1", "bs=4M", "ioengine=psync", jobs=4)
     ceilings = [
@@ -92,8 +95,11 @@ def cold_loads(build: Path, model: Model, path: Path) -> list[Ratio]:
     others = [
         Contender(one.name, one.work, path, cold, aside=True) for one in (bare, *io_peers.COLD)
     ]
-    race("Cold load", model, [ours, *ceilings, *others])
-    return [Ratio("cold load over fio's", fastest(ceilings) / ours.median, 0.9)]
+    race("Cold load", model, [ours, python, *ceilings, *others])
+    return [
+        Ratio("cold load over fio's", fastest(ceilings) / ours.median, 0.9),
+        Ratio("Python's cold load time over C's", python.median / ours.median, 1.1, at_most=True),
+    ]
 
 
 def run(build: Path) -> list[Ratio]:

@@ -87,6 +87,10 @@ class Checkpoint:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Checkpoint":
+        if isinstance(data, str | os.PathLike):
+            raise TypeError(
+                "this load() takes bytes; for a path, call load_file() or libgmm.load()"
+            )
         self = cls.__new__(cls)
         self.path = "the bytes"
         self._handle = _Handle(data if isinstance(data, bytes) else bytes(memoryview(data)))

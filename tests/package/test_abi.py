@@ -1,0 +1,101 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What the package declares through ctypes is what the C headers say."""
+
+import ctypes
+import importlib
+import pkgutil
+import subprocess
+
+import pytest
+from conftest import TOP
+
+import libgmm
+from libgmm import _c as c
+
+HEADERS = [*TOP.glob("libgmm/include/libgmm/*.h"), *TOP.glob("libgmm/[ps][yh]*/*.h")]
+
+PRELUDE = """
+#include <type_traits>
+template <class T> constexpr int kind() {
+    if constexpr (std::is_void_v<T>) return 0;
+    else if constexpr (std::is_pointer_v<T>) return 1;
+    else if constexpr (std::is_integral_v<T>) return 10 * sizeof(T) + std::is_signed_v<T>;
+    else if constexpr (std::is_array_v<T>) return kind<std::remove_extent_t<T>>();
+    else return 2;
+}
+template <int... K> struct kinds {};
+template <class R, class... A> kinds<kind<R>(), kind<A>()...> signature(R (*)(A...));
+"""
+
+
+def kind(ctype):
+    if ctype is None:
+        return 0
+    if issubclass(ctype, ctypes.Array):
+        return kind(ctype._type_)
+    if issubclass(ctype, ctypes.Structure | ctypes.c_double | ctypes.c_float):
+        return 2
+    code = getattr(ctype, "_type_", None)
+    if isinstance(code, str) and code in "bBhHiIlLqQ?":
+        return 10 * ctypes.sizeof(ctype) + (code in "bhilq")
+    return 1
+
+
+def descendants(cls):
+    return [each for child in cls.__subclasses__() for each in (child, *descendants(child))]
+
+
+def struct_claims(cls, tag):
+    yield f"sizeof(struct {tag}) == {ctypes.sizeof(cls)}"
+    for name, ctype in cls._fields_:
+        field = getattr(cls, name)
+        yield f"offsetof(struct {tag}, {name}) == {field.offset}"
+        yield f"sizeof({tag}::{name}) == {field.size}"
+        yield f"kind<decltype({tag}::{name})>() == {kind(ctype)}"
+
+
+def function_claim(name, result, arguments):
+    kinds = ", ".join(str(kind(ctype)) for ctype in (result, *arguments))
+    return f"std::is_same_v<decltype(signature({name})), kinds<{kinds}>>"
+
+
+def complaints(claims):
+    source = "".join(f'#include "{header}"\n' for header in HEADERS) + PRELUDE
+    source += "".join(f'static_assert({claim}, "{claim}");\n' for claim in claims)
+    command = ["g++", "-std=gnu++17", "-fsyntax-only", f"-I{TOP}/libgmm/include", "-xc++", "-"]
+    done = subprocess.run(command, input=source, text=True, capture_output=True)
+    return done.stderr if done.returncode else ""
+
+
+def test_every_struct_constant_and_function_matches_the_headers():
+    for module in pkgutil.walk_packages(libgmm.__path__, "libgmm."):
+        importlib.import_module(module.name)
+    structs = [cls for cls in descendants(ctypes.Structure) if cls.__module__.startswith("libgmm")]
+    structs = [cls for cls in structs if hasattr(cls, "_fields_")]
+    assert len(structs) > 10 and len(c.ENUMS) > 5 and len(c.FUNCTIONS) > 30
+
+    claims = [claim for cls in structs for claim in struct_claims(cls, cls.__name__)]
+    for enum, prefix in c.ENUMS.items():
+        claims += [f"{prefix}{name} == {item.value}" for name, item in enum.__members__.items()]
+    claims += [function_claim(f.__name__, f.restype, f.argtypes) for f in c.FUNCTIONS]
+    claims.append(f"GMM_MAX_DIMS == {libgmm.tensor.MAX_DIMS}")
+    assert complaints(claims) == ""
+
+
+def test_no_dtype_is_missing():
+    assert libgmm.dtypes.gmm_dtype_bits(max(libgmm.DType) + 1) == 0
+
+
+class Swapped(ctypes.Structure):
+    _fields_ = [("count", c.size), ("names", c.pointer), ("tensors", c.pointer)]
+
+
+@pytest.mark.parametrize(
+    "claims",
+    [
+        list(struct_claims(Swapped, "gmm_list")),
+        [function_claim("gmm_free", c.integer, [c.pointer, c.u32])],
+    ],
+)
+def test_a_wrong_declaration_is_found(claims):
+    assert "static assertion failed" in complaints(claims)

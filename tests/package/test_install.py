@@ -1,0 +1,136 @@
+# SPDX-License-Identifier: GPL-2.0
+"""pip installs the package, from a wheel that is built from the sdist and from a git URL."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import tempfile
+import zipfile
+from pathlib import Path
+
+import pytest
+from conftest import BUILD, TOP
+
+pytestmark = pytest.mark.skipif(
+    not os.environ.get("GMM_TEST_ALL"),
+    reason="builds the library twice; scripts/test --all runs it",
+)
+
+ENV = {k: v for k, v in os.environ.items() if not k.startswith(("GMM_", "PYTHON", "LD_"))}
+ENV["CFLAGS"] = "-Og"  # which builds sooner
+
+ALONE = """
+import importlib.util, libgmm
+assert not importlib.util.find_spec("numpy")
+libgmm.save({1: b"bytes"}, "state")
+assert libgmm.load("state") == {1: b"bytes"}
+print(*{line.split()[-1] for line in open("/proc/self/maps") if "libgmm" in line or "jans" in line})
+"""
+
+MODEL = """
+import os, torch, libgmm.torch as gmm
+from huggingface_hub import hf_hub_download
+from transformers import AutoModelForCausalLM as Model
+
+name = "distilbert/distilgpt2"
+def logits(model):
+    return model.eval()(torch.arange(1000, 1032)[None]).logits
+
+original = Model.from_pretrained(name)
+expected = logits(original)
+assert expected.std() > 1
+
+original.config.save_pretrained("copy")
+gmm.save_file(gmm.load_file(hf_hub_download(name, "model.safetensors")), "copy", shard_size="200M")
+assert len(os.listdir("copy")) == 4
+assert torch.equal(logits(Model.from_pretrained("copy")), expected)
+
+gmm.save_model(original, "copy")
+assert torch.equal(logits(Model.from_pretrained("copy")), expected)
+for weight in original.parameters():
+    weight.data.zero_()
+assert gmm.load_model(original, "copy") == ([], [])
+assert torch.equal(logits(original), expected)
+"""
+
+GPU = """
+import libgmm
+try:
+    print(libgmm.Context("cuda").device)
+except libgmm.Error as error:
+    print(error)
+"""
+
+
+def run(folder, *command, **env):
+    done = subprocess.run(command, cwd=folder, env=ENV | env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def away():
+    """A folder outside the checkout, with the wheel and the unpacked sdist."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        run(folder, sys.executable, "-m", "venv", "builder")
+        run(folder, "builder/bin/pip", "install", "build")
+        run(folder, "builder/bin/python", "-m", "build", "--outdir", ".", TOP)
+        with tarfile.open(next(folder.glob("*.tar.gz"))) as sdist:
+            sdist.extractall(folder / "sdist", filter="data")
+        yield folder
+
+
+def install_and_use(away, name, requirement, **env):
+    folder = away / name
+    run(away, sys.executable, "-m", "venv", "--without-pip", folder)
+    run(away, "builder/bin/pip", "--python", folder / "bin/python", "install", requirement, **env)
+    mapped = run(folder, "bin/python", "-c", ALONE).split()
+    assert len(mapped) == 3 and all(Path(file).is_relative_to(folder) for file in mapped)
+
+    # From here on it borrows PyTorch and transformers.
+    [packages] = folder.glob(f"lib/python{sysconfig.get_python_version()}/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    run(folder, "bin/python", "-c", MODEL)
+    shutil.rmtree(folder / "copy")
+    return folder
+
+
+def ask_for_a_gpu(folder):
+    if not (BUILD / "tests/double/libcuda.so.1").exists():
+        pytest.skip("the CUDA double needs the CUDA toolkit")
+    return run(folder, "bin/python", "-c", GPU, LD_LIBRARY_PATH=str(BUILD / "tests/double"))
+
+
+def test_the_wheel_holds_all_that_it_needs(away):
+    with zipfile.ZipFile(next(away.glob("*.whl"))) as wheel:
+        wheel.extractall(away / "wheel")
+    [info] = away.glob("wheel/*.dist-info")
+    assert {"jansson", "xxhash", "zlib"} <= set(os.listdir(info / "licenses"))
+    assert not re.search(r"^Requires-Dist(?!.*extra ==)", (info / "METADATA").read_text(), re.M)
+    assert (away / "wheel/libgmm/py.typed").exists()
+
+    bundled = set(os.listdir(away / "wheel/libgmm/lib"))
+    assert {shim.name for shim in BUILD.glob("lib/libgmm_*.so")} <= bundled
+    for name in bundled:
+        section = run(away / "wheel/libgmm/lib", "readelf", "-d", name)
+        for needed in set(re.findall(r"NEEDED.*\[(.*)\]", section)) - bundled:
+            assert re.match(r"lib(c|m|dl|rt|pthread)\.so|ld-linux", needed)
+
+
+def test_from_the_wheel(away):
+    folder = install_and_use(away, "from-wheel", next(away.glob("*.whl")))
+    assert ask_for_a_gpu(folder) == "cuda:0\n"
+
+
+def test_from_a_git_url_without_nvcc(away):
+    [source] = away.glob("sdist/*")
+    identity = "-c", "user.name=Test", "-c", "user.email=test@example.org"
+    for step in ["init"], ["add", "."], [*identity, "commit", "-m", "Test"]:
+        run(source, "git", *step)
+    folder = install_and_use(away, "from-git", f"git+{source.as_uri()}", NVCC="")
+    assert "built without the CUDA toolkit" in ask_for_a_gpu(folder)
