@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/types.h>
@@ -151,7 +152,35 @@ PyObject *gmm_py_names(const struct gmm_list *list)
 	return names;
 }
 
-static PyObject *export_owned(PyObject *context, struct gmm *gmm, struct gmm_tensor *t, int8_t code)
+/* The bytes that a tensor needs to itself in order to be exported. */
+struct span {
+	uint64_t start, end;
+	size_t index;
+};
+
+static int by_start(const void *left, const void *right)
+{
+	const struct span *a = left, *b = right;
+
+	return (a->start > b->start) - (a->start < b->start);
+}
+
+/* Where each capsule frees an id, that is what they must not share. */
+static struct span span_of(const struct gmm_list *list, size_t index, bool by_id)
+{
+	const struct gmm_tensor *t = &list->tensors[index];
+	uint64_t elements = gmm_tensor_count(t) ? 1 : 0;
+
+	if (by_id)
+		return (struct span){ t->id, t->id + 1, index };
+	for (uint32_t i = 0; elements && i < t->ndim; i++)
+		elements += (t->shape[i] - 1) * t->strides[i];
+	return (struct span){ t->offset, t->offset + elements * gmm_dtype_bits(t->dtype) / 8,
+			      index };
+}
+
+static PyObject *export_one(PyObject *owner, struct gmm *gmm, char *base, struct gmm_tensor *t,
+			    int8_t code)
 {
 	struct dl_tensor tensor = { .device_type = DL_CPU,
 				    .ndim = (int32_t)t->ndim,
@@ -162,26 +191,44 @@ static PyObject *export_owned(PyObject *context, struct gmm *gmm, struct gmm_ten
 				    .strides = t->strides };
 	PyObject *claim, *capsule;
 
-	/* The id is new, and nobody else has it. */
-	gmm_address(gmm, t->id, &tensor.data);
-	tensor.data = (char *)tensor.data + t->offset;
-	claim = gmm_py_claim(context, gmm, t->id);
+	if (code < 0 || t->ndim == GMM_MAX_DIMS || !gmm_tensor_count(t))
+		return Py_BuildValue("");
+	/* The id is new and nobody else has it, so this cannot fail. */
+	if (gmm)
+		gmm_address(gmm, t->id, (void **)&base);
+	tensor.data = base + t->offset;
+	if (!gmm)
+		return gmm_py_export(owner, &tensor, 0);
+
+	claim = gmm_py_claim(owner, gmm, t->id);
 	capsule = claim ? gmm_py_export(claim, &tensor, 0) : NULL;
 	Py_DecRef(claim);
 	return capsule;
 }
 
-PyObject *gmm_py_export_list(PyObject *context, struct gmm *gmm, const struct gmm_list *list,
-			     const int8_t *codes)
+PyObject *gmm_py_export_list(PyObject *owner, struct gmm *gmm, char *base,
+			     const struct gmm_list *list, const int8_t *codes)
 {
-	PyObject *capsules = PyList_New((ssize_t)list->count);
+	struct span *spans = calloc(list->count + 1, sizeof(*spans));
+	PyObject *capsules;
+	uint64_t end = 0;
 
-	for (size_t i = 0; capsules && i < list->count; i++) {
-		PyObject *item = codes[i] < 0 ?
-					 Py_BuildValue("") :
-					 export_owned(context, gmm, &list->tensors[i], codes[i]);
+	if (!spans)
+		return PyErr_NoMemory();
+	for (size_t i = 0; i < list->count; i++)
+		spans[i] = span_of(list, i, gmm);
+	qsort(spans, list->count, sizeof(*spans), by_start);
+	spans[list->count].start = UINT64_MAX;
 
-		capsules = set_item(capsules, i, item);
+	capsules = PyList_New((ssize_t)list->count);
+	for (const struct span *s = spans; capsules && s < spans + list->count; s++) {
+		struct gmm_tensor *t = &list->tensors[s->index];
+		bool alone = end <= s->start && s->end <= s[1].start;
+
+		end = s->end > end ? s->end : end;
+		capsules = set_item(capsules, s->index,
+				    export_one(owner, gmm, base, t, alone ? codes[t->dtype] : -1));
 	}
+	free(spans);
 	return capsules;
 }

@@ -44,11 +44,14 @@ PyObject *gmm_py_export(PyObject *owner, const struct dl_tensor *tensor, int ver
 PyObject *gmm_py_names(const struct gmm_list *list);
 
 /*
- * Unversioned capsules of host tensors, each of which frees its id in the end. @codes
- * has the DLPack type code of each tensor, or -1 for one that gets None instead. On
- * failure some ids have been freed.
+ * Unversioned capsules of host tensors. A tensor that overlaps another, is empty or may
+ * have lost dimensions gets None instead, as does one whose dtype has -1 in @codes,
+ * which holds DLPack's type codes.
+ *
+ * With @gmm each capsule frees its id in the end, and on failure some have been freed.
+ * Without it the offsets count from @base. Either way the capsules keep @owner alive.
  */
-PyObject *gmm_py_export_list(PyObject *context, struct gmm *gmm, const struct gmm_list *list,
-			     const int8_t *codes);
+PyObject *gmm_py_export_list(PyObject *owner, struct gmm *gmm, char *base,
+			     const struct gmm_list *list, const int8_t *codes);
 
 #endif /* PYTHON_BRIDGE_H */

@@ -13,7 +13,7 @@ from ._interrupt import interruptible
 from .checkpoint import Checkpoint, Path
 from .context import default_context
 from .errors import Error
-from .loading import Options, gmm_load_opts, load, names_of, with_shape
+from .loading import NO_CAPSULES, Loaded, Options, export, gmm_load_opts, load, names_of, with_shape
 from .storage import Storage
 from .tensor import MAX_DIMS, Tensor, gmm_list
 
@@ -54,44 +54,47 @@ _query = c.call("gmm_shared_query", _list, c.to(gmm_shared_info))
 _release = c.function("gmm_shared_release", None, _list)
 
 
-def _map_privately(tensors: gmm_list) -> dict[str, Tensor]:
+def _map_privately(tensors: gmm_list, codes: bytes) -> Loaded:
     """The library is not shown this mapping, since to pin its pages would copy them all."""
     info = gmm_shared_info()
     _query(tensors, info)
     mapping = mmap.mmap(info.fd, info.bytes, access=mmap.ACCESS_COPY)
-    start = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
-    storage = Storage.foreign(mapping, start + info.offset, info.bytes - info.offset)
-    names = enumerate(names_of(tensors))
-    return {name: Tensor.of(storage, tensors.tensors[index]) for index, name in names}
+    start = ctypes.addressof(ctypes.c_char.from_buffer(mapping)) + info.offset
+    storage = Storage.foreign(mapping, start, info.bytes - info.offset)
+    loaded = Loaded(names_of(tensors), export(mapping, None, start, tensors, codes), {})
+    for index, name in loaded.left_over():
+        loaded.tensors[name] = Tensor.of(storage, tensors.tensors[index])
+    return loaded
 
 
-def _attach(path: Path, options: Options) -> dict[str, Tensor]:
+def _attach(path: Path, options: Options, codes: bytes) -> Loaded:
     handle, opts, out = default_context().handle, options.to_c(), _list()
 
-    def work() -> dict[str, Tensor]:
+    def work() -> Loaded:
         _load(handle, c.path(path), opts, gmm_shared_opts(flags=SharedFlags.REQUIRE), out)
         try:
-            return _map_privately(out.contents)
+            return _map_privately(out.contents, codes)
         finally:
             _release(out)
 
-    tensors = interruptible(opts, work)
-    if any(len(tensor.shape) == MAX_DIMS for tensor in tensors.values()):
+    loaded = interruptible(opts, work)
+    if any(len(tensor.shape) == MAX_DIMS for tensor in loaded.tensors.values()):
         with Checkpoint(path) as file:
-            return {name: with_shape(t, file.entry(name).shape) for name, t in tensors.items()}
-    return tensors
+            for name, tensor in loaded.tensors.items():
+                loaded.tensors[name] = with_shape(tensor, file.entry(name).shape)
+    return loaded
 
 
-def load_shared(path: Path, options: Options, shared: Shared) -> dict[str, Tensor]:
+def load_shared(path: Path, options: Options, shared: Shared, codes: bytes = NO_CAPSULES) -> Loaded:
     if shared not in (True, "require"):
         raise ValueError(f"shared is {shared!r}, and must be False, True or 'require'")
     try:
-        return _attach(path, options)
+        return _attach(path, options, codes)
     except Error as error:
         if shared == "require" or error.errno in (errno.EBADMSG, errno.EINVAL):
             raise
         reason = str(error)
     with Checkpoint(path) as file:
-        tensors = load(file, None, options).tensors
+        loaded = load(file, None, options, codes=codes)
     warnings.warn(f"loaded without the shared cache: {reason}", RuntimeWarning, stacklevel=3)
-    return tensors
+    return loaded

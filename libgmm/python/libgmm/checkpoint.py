@@ -122,7 +122,7 @@ class Checkpoint:
             DType(found.dtype),
             tuple(found.shape[: found.ndim]),
             found.bytes,
-            bool(found.flags & EntryFlags.CHECKSUMS),
+            bool(found.flags & int(EntryFlags.CHECKSUMS)),
             (found.name if found.view_of is None else found.view_of).decode(),
             found.offset,
             tuple(found.strides[: found.ndim]) if found.strides else None,

@@ -3,7 +3,6 @@
 
 import ctypes
 import enum
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from .checkpoint import Checkpoint
 from .context import Context, default_context
 from .dtypes import DType
 from .storage import Place, Storage
-from .tensor import MAX_DIMS, Tensor, dense_strides, gmm_list, gmm_tensor
+from .tensor import MAX_DIMS, Tensor, dense_strides, gmm_list
 
 
 @c.enum("GMM_LOAD_")
@@ -56,8 +55,8 @@ _load_into = c.call("gmm_checkpoint_load_into", c.pointer, c.pointer, _list, _op
 _verify = c.call("gmm_checkpoint_verify", c.pointer, c.pointer, _opts)
 _unload = c.function("gmm_unload", None, c.pointer, _list)
 names_of = c.function("gmm_py_names", _object, _list, dll=c.bridge)
-_export = c.function(
-    "gmm_py_export_list", _object, _object, c.pointer, _list, c.pointer, dll=c.bridge
+export = c.function(
+    "gmm_py_export_list", _object, _object, c.pointer, c.pointer, _list, c.pointer, dll=c.bridge
 )
 
 # The dtypes that a cast goes to, and that a load's `dtype` applies to.
@@ -77,6 +76,8 @@ class Part(NamedTuple):
         return gmm_part(c.encode(self.name), sliced, self.dim or 0, self.start, self.stop)
 
     def shape_in(self, whole: tuple[int, ...]) -> tuple[int, ...]:
+        if self.dim is None:
+            return whole
         return tuple(self.stop - self.start if d == self.dim else n for d, n in enumerate(whole))
 
 
@@ -92,8 +93,8 @@ class Options:
             raise ValueError(f"gmm does not cast to {self.dtype.name}")
 
     def to_c(self, parts: Sequence[Part] | None = None) -> gmm_load_opts:
-        flags = self.saturate * LoadFlags.SATURATE | self.buffered * LoadFlags.BUFFERED
-        flags |= (not self.verify) * LoadFlags.NO_VERIFY
+        flags = self.saturate * LoadFlags.SATURATE + self.buffered * LoadFlags.BUFFERED
+        flags += (not self.verify) * LoadFlags.NO_VERIFY
         opts = gmm_load_opts(flags=flags, dtype=self.dtype or 0)
         if parts is not None:
             opts.nr_parts = len(parts)
@@ -107,7 +108,8 @@ class Options:
 def _is_brief(checkpoint: Checkpoint, parts: Sequence[Part] | None) -> bool:
     if parts is None or len(parts) != 1:
         return False
-    return checkpoint.entry(checkpoint.entry(parts[0].name).source).nbytes < BRIEF_BYTES
+    entry = checkpoint.entry(parts[0].name)
+    return entry.strides is None and entry.nbytes < BRIEF_BYTES
 
 
 def with_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -117,24 +119,12 @@ def with_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     return replace(tensor, shape=shape, strides=dense_strides(shape))
 
 
-def _column(tensors: gmm_list, field: str, format: Any) -> list[int]:
-    """One field of each tensor, at far less than ctypes' cost."""
-    size, width = ctypes.sizeof(gmm_tensor), memoryview(b"").cast(format).itemsize
-    words = memoryview(ctypes.string_at(tensors.tensors, tensors.count * size)).cast(format)
-    return words[getattr(gmm_tensor, field).offset // width :: size // width].tolist()
+def export_codes(codes: Mapping[int, int]) -> bytes:
+    """The table that load() takes, from the DLPack codes of the dtypes to be exported."""
+    return bytes(codes.get(dtype, 255) for dtype in range(256))
 
 
-def _export_codes(tensors: gmm_list, codes: Mapping[int, int]) -> bytearray:
-    """255 for a tensor that needs more care than a capsule: see load()."""
-    table = bytes(codes.get(dtype, 255) for dtype in range(256))
-    result = bytearray(_column(tensors, "dtype", "I")).translate(table)
-    ids, ranks = _column(tensors, "id", "Q"), _column(tensors, "ndim", "I")
-    if len(set(ids)) < len(ids) or MAX_DIMS in ranks:
-        users = Counter(ids)
-        for index, (id, rank) in enumerate(zip(ids, ranks, strict=True)):
-            if users[id] > 1 or rank == MAX_DIMS:
-                result[index] = 255
-    return result
+NO_CAPSULES = export_codes({})
 
 
 class Loaded(NamedTuple):
@@ -142,13 +132,18 @@ class Loaded(NamedTuple):
     capsules: list[Any]  # for each name, or else None
     tensors: dict[str, Tensor]  # those without a capsule
 
+    def left_over(self) -> list[tuple[int, str]]:
+        if all(self.capsules):
+            return []
+        return [(at, name) for at, name in enumerate(self.names) if not self.capsules[at]]
+
 
 def load(
     checkpoint: Checkpoint,
     parts: Sequence[Part] | None,
     options: Options,
     context: Context | None = None,
-    codes: Mapping[int, int] | None = None,
+    codes: bytes = NO_CAPSULES,
 ) -> Loaded:
     """Loads into new storage on the context's device.
 
@@ -160,12 +155,10 @@ def load(
     opts.place = Place.HOST if context.device == "host" else Place.DEVICE
 
     def take(tensors: gmm_list) -> Loaded:
-        exported = _export_codes(tensors, codes or {})
-        loaded = Loaded(names_of(tensors), _export(handle, handle, tensors, bytes(exported)), {})
+        loaded = Loaded(names_of(tensors), export(handle, handle, None, tensors, codes), {})
         storages: dict[int, Storage] = {}
-        index = -1
-        while (index := exported.find(255, index + 1)) >= 0:
-            value, name = tensors.tensors[index], loaded.names[index]
+        for index, name in loaded.left_over():
+            value = tensors.tensors[index]
             if value.id not in storages:
                 storages[value.id] = Storage(context, value.id)
             tensor = Tensor.of(storages[value.id], value)

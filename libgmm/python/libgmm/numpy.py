@@ -113,7 +113,8 @@ def load_file(
     check_backend(backend)
     options = options_for(dtype, saturate, verify, buffered)
     if shared:
-        return {name: to_numpy(t) for name, t in load_shared(filename, options, shared).items()}
+        tensors = load_shared(filename, options, shared).tensors
+        return {name: to_numpy(tensor) for name, tensor in tensors.items()}
     with Checkpoint(filename) as file:
         return read(file, None, options)
 

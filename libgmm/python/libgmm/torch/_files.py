@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 Device: TypeAlias = "str | int | torch.device"
 
 # Those that every PyTorch takes by DLPack.
-_CODES = {dtype: code for dtype, code in DLPACK_CODES.items() if code <= 6}
+_CODES = loading.export_codes({dtype: code for dtype, code in DLPACK_CODES.items() if code <= 6})
 # torch.from_dlpack() without its look at the argument, which takes as long as the rest.
 _from_capsule = getattr(torch._C, "_from_dlpack", torch.from_dlpack)
 
@@ -61,11 +61,12 @@ def _read_allocated(
     cross.context_for(device)  # for gmm's reason, if there is no GPU that it can use
     homes: dict[Part, torch.Tensor] = {}
     result = {}
+    find = file.entries.__getitem__ if parts is None else file.entry
     for part in map(Part, file.entries) if parts is None else parts:
-        entry = file.entry(part.name)
-        source = part._replace(name=entry.source) if entry.strides is None else Part(entry.source)
+        entry = find(part.name)
+        source = Part(entry.source, *part[1:]) if entry.strides is None else Part(entry.source)
         if source not in homes:
-            shape = source.shape_in(file.entry(entry.source).shape)
+            shape = source.shape_in(entry.shape if source == part else find(source.name).shape)
             shape = cross.packed_shape(shape) if entry.dtype == DType.F4 else shape
             dtype = cross.torch_dtype(options.loaded_as(entry.dtype))
             homes[source] = torch.empty(shape, dtype=dtype, device=device)
@@ -96,6 +97,13 @@ def _move(tensors: dict[str, torch.Tensor], device: torch.device) -> dict[str, t
     return result
 
 
+def _wrap(loaded: loading.Loaded) -> dict[str, torch.Tensor]:
+    made = [capsule and _from_capsule(capsule) for capsule in loaded.capsules]
+    tensors = dict(zip(loaded.names, made, strict=True))
+    tensors.update(cross.all_to_torch(loaded.tensors))
+    return tensors
+
+
 def read(
     file: Checkpoint,
     parts: Sequence[Part] | None,
@@ -106,9 +114,7 @@ def read(
     device = as_device(device)
     if device.type == "cuda" or (resizable and device.type == "cpu"):
         return _read_allocated(file, parts, options, device)
-    names, capsules, others = loading.load(file, parts, options, codes=_CODES)
-    tensors = dict(zip(names, [each and _from_capsule(each) for each in capsules], strict=True))
-    tensors.update(cross.all_to_torch(others))
+    tensors = _wrap(loading.load(file, parts, options, codes=_CODES))
     return tensors if device.type == "cpu" else _move(tensors, device)
 
 
@@ -136,7 +142,7 @@ def load_file(
     check_backend(backend)
     options, device = options_for(dtype, saturate, verify, buffered), as_device(device)
     if shared:
-        tensors = cross.all_to_torch(load_shared(filename, options, shared))
+        tensors = _wrap(load_shared(filename, options, shared, _CODES))
         return _move(tensors, device) if resizable or device.type != "cpu" else tensors
     with Checkpoint(filename) as file:
         return read(file, None, options, device, resizable)
