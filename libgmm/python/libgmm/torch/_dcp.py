@@ -1,0 +1,334 @@
+# SPDX-License-Identifier: MIT
+"""Storage for torch.distributed.checkpoint.
+
+A checkpoint is a folder. Each rank writes files under names that no save has used, and the
+coordinator then replaces the manifest, which is the commit. Nothing in the folder is a pickle.
+"""
+
+import contextlib
+import errno
+import fcntl
+import io
+import os
+import pathlib
+import re
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.metadata import MetadataIndex, TensorProperties
+from torch.distributed.checkpoint.planner import LoadItemType
+from torch.distributed.checkpoint.storage import WriteResult
+from torch.futures import Future
+
+from .. import state
+from ..checkpoint import Checkpoint, Path
+from ..errors import error
+from ..loading import Options, Part
+from ..tensor import MAX_DIMS
+from . import _cross as cross
+from ._files import read, save_file, write_into
+
+T = TypeVar("T")
+
+MANIFEST = "manifest.safetensors"
+VERSION = 1
+_RANK_FILE = re.compile(r"(tensors|values)-[0-9]+-[0-9a-f]{32}\.safetensors")
+
+
+def _done(value: T) -> "Future[T]":
+    future: Future[T] = Future()
+    future.set_result(value)
+    return future
+
+
+def _chunk_name(index: MetadataIndex) -> str:
+    return f"{index.fqn}@{','.join(map(str, index.offset or ()))}"
+
+
+class _Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = pathlib.Path(path)
+
+    def reset(self, checkpoint_id: Path | None = None) -> None:
+        if checkpoint_id:
+            self.path = pathlib.Path(checkpoint_id)
+
+    @property
+    def checkpoint_id(self) -> Path:
+        return self.path
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: Path) -> bool:
+        return "://" not in os.fspath(checkpoint_id)
+
+    def prepare_local_plan(self, plan: T) -> T:
+        return plan
+
+    def prepare_global_plan(self, plans: list[T]) -> list[T]:
+        return plans
+
+
+class StorageWriter(_Folder, dcp.StorageWriter):  # type: ignore[misc, unused-ignore]
+    """Replaces the checkpoint in a folder that all ranks share, whole or not at all."""
+
+    def __init__(self, path: Path, *, checksums: bool = True, durable: bool = True) -> None:
+        if not self.validate_checkpoint_id(path):
+            raise ValueError(f"{path!r} is a URL, and gmm saves to a mounted file system")
+        super().__init__(path)
+        self.checksums, self.durable, self._rank = checksums, durable, 0
+
+    def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
+        if not kwargs.get("use_collectives", True):
+            raise ValueError("with use_collectives=False no rank can commit the whole checkpoint")
+        self._rank = kwargs.get("rank", 0)
+
+    def write_data(
+        self, plan: dcp.SavePlan, planner: dcp.SavePlanner
+    ) -> "Future[list[WriteResult]]":
+        # The name is not in the plan, which a planner may keep from one save to the next.
+        suffix = f"{self._rank}-{uuid.uuid4().hex}.safetensors"
+        tensors, values, results = {}, {}, []
+        for item in plan.items:
+            data = planner.resolve_data(item)
+            if isinstance(data, torch.Tensor):
+                tensors[_chunk_name(item.index)] = data.detach()
+                results.append(WriteResult(item.index, data.nbytes, f"tensors-{suffix}"))
+            else:
+                values[item.index.fqn] = _value_of(item.index.fqn, data)
+                results.append(WriteResult(item.index, len(data.getbuffer()), f"values-{suffix}"))
+
+        self.path.mkdir(parents=True, exist_ok=True)
+        options: Any = {"checksums": self.checksums, "durable": self.durable}
+        if values:
+            state.save(values, self.path / f"values-{suffix}", **options)
+        if tensors:
+            save_file(tensors, self.path / f"tensors-{suffix}", **options)
+        return _done(results)
+
+    def finish(self, metadata: dcp.Metadata, results: list[list[WriteResult]]) -> None:
+        files = {result.index: result.storage_data for rank in results for result in rank}
+        manifest = _manifest_of(metadata, files)
+        needed = set(files.values())
+        with _locked(self.path):
+            for name in sorted(needed):
+                _check_present(self.path / name)
+            state.save(manifest, self.path / MANIFEST, durable=self.durable)
+            for name in set(os.listdir(self.path)) - needed:
+                if _RANK_FILE.fullmatch(name):
+                    with contextlib.suppress(OSError):
+                        os.unlink(self.path / name)
+
+
+def _value_of(fqn: str, data: io.BytesIO) -> dict[str, Any]:
+    """Takes back the pickle that the planner has just made of this process's own value."""
+    try:
+        value = torch.load(io.BytesIO(data.getvalue()), weights_only=False)
+    except Exception as cause:
+        raise TypeError(f"the planner's bytes for {fqn!r} are not from torch.save()") from cause
+    return {"stream": value.getvalue()} if type(value) is io.BytesIO else {"value": value}
+
+
+def _check_present(path: pathlib.Path) -> None:
+    # Listing the folder makes NFS look again at what other machines have put there.
+    if not path.exists() and path.name not in os.listdir(path.parent):
+        raise error(
+            errno.ENOENT,
+            f"{path}: the coordinator cannot see it, so nothing was committed; all ranks must "
+            "share the folder, and only one save may use it at a time",
+        )
+
+
+@contextlib.contextmanager
+def _locked(folder: pathlib.Path) -> Iterator[None]:
+    """Keeps one save from clearing away the files that another is about to commit."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with contextlib.suppress(OSError):  # not every mount has locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        # A child that was forked meanwhile has the descriptor too.
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+def _manifest_of(metadata: dcp.Metadata, files: dict[MetadataIndex, str]) -> dict[str, Any]:
+    items: dict[str, Any] = {}
+    for fqn, item in metadata.state_dict_metadata.items():
+        if isinstance(item, dcp.TensorStorageMetadata):
+            chunks = [
+                [list(chunk.offsets), list(chunk.sizes), files[MetadataIndex(fqn, chunk.offsets)]]
+                for chunk in item.chunks
+            ]
+            items[fqn] = {"dtype": item.properties.dtype, "size": list(item.size), "chunks": chunks}
+        else:
+            items[fqn] = {"file": files[MetadataIndex(fqn)]}
+    return {"version": VERSION, "items": items, "planner_data": metadata.planner_data}
+
+
+def _metadata_of(manifest: Any) -> dcp.Metadata:
+    if manifest["version"] != VERSION:
+        raise ValueError("it is from another version of libgmm")
+    items: dict[str, Any] = {}
+    files = {}
+    for fqn, item in manifest["items"].items():
+        if "file" in item:
+            items[fqn] = dcp.BytesStorageMetadata()
+            files[MetadataIndex(fqn)] = item["file"]
+            continue
+        chunks = []
+        for offsets, sizes, file in item["chunks"]:
+            chunks.append(dcp.ChunkStorageMetadata(torch.Size(offsets), torch.Size(sizes)))
+            files[MetadataIndex(fqn, offsets)] = file
+        properties = TensorProperties(item["dtype"])
+        items[fqn] = dcp.TensorStorageMetadata(properties, torch.Size(item["size"]), chunks)
+    for file in set(files.values()):
+        if not _RANK_FILE.fullmatch(file):
+            raise ValueError(f"it names the file {file!r}")
+    return dcp.Metadata(items, manifest["planner_data"], files)
+
+
+class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc, unused-ignore]
+    """Reads what StorageWriter has written, on any number of ranks and with any sharding."""
+
+    def __init__(self, path: Path, *, verify: bool = True, buffered: bool = False) -> None:
+        super().__init__(path)
+        self._options = Options(verify=verify, buffered=buffered)
+        self._files: dict[MetadataIndex, str] = {}
+
+    def read_metadata(self) -> dcp.Metadata:  # type: ignore[override, unused-ignore]
+        path = self.path / MANIFEST
+        if not path.exists() and (self.path / ".metadata").exists():
+            raise error(errno.EBADMSG, f"{self.path}: it is PyTorch's own; use FileSystemReader")
+        manifest = state.load(path)
+        try:
+            return _metadata_of(manifest)
+        except (AttributeError, LookupError, TypeError, ValueError) as cause:
+            raise error(errno.EBADMSG, f"{path}: it is no usable manifest: {cause!r}") from cause
+
+    def set_up_storage_reader(
+        self, metadata: dcp.Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
+    ) -> None:
+        self._files = metadata.storage_data
+
+    def prepare_local_plan(self, plan: Any) -> Any:
+        """Tells the coordinator which save this rank has seen."""
+        plan.storage_data = min(self._files.values(), default=None)
+        return plan
+
+    def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
+        if len({plan.storage_data for plan in plans}) > 1:
+            raise error(errno.ESTALE, f"{self.path}: the ranks see different saves; load it again")
+        return plans
+
+    def read_data(self, plan: dcp.LoadPlan, planner: dcp.LoadPlanner) -> "Future[None]":
+        by_file: dict[str, list[dcp.ReadItem]] = defaultdict(list)
+        for item in plan.items:
+            by_file[self._files[_stored_at(item)]].append(item)
+        for name, items in by_file.items():
+            if name.startswith("values"):
+                _read_values(self.path / name, items, planner, self._options)
+            else:
+                with Checkpoint(self.path / name) as file:
+                    _read_tensors(file, items, planner, self._options)
+        return _done(None)
+
+
+def _stored_at(item: dcp.ReadItem) -> MetadataIndex:
+    index = item.storage_index
+    return MetadataIndex(index.fqn) if item.type == LoadItemType.BYTE_IO else index
+
+
+def _read_values(
+    path: Path, items: list[dcp.ReadItem], planner: dcp.LoadPlanner, options: Options
+) -> None:
+    """The planner insists on a pickle, so it gets one that is made here of plain values."""
+    values = state.load(path, verify=options.verify)
+    for item in items:
+        stored, data = values[item.storage_index.fqn], io.BytesIO()
+        torch.save(io.BytesIO(stored["stream"]) if "stream" in stored else stored["value"], data)
+        data.seek(0)
+        planner.load_bytes(item, data)
+
+
+def _part_of(file: Checkpoint, item: dcp.ReadItem) -> tuple[Part, tuple[int, ...]]:
+    """The smallest part that holds the item, since a load slices one dimension; and its shape."""
+    entry = file.entry(_chunk_name(item.storage_index))
+    part, shape = Part(entry.name), entry.shape
+    if entry.dtype.bits < 8:
+        return part, cross.packed_shape(shape)
+    for dim, (start, length) in enumerate(zip(item.storage_offsets, item.lengths, strict=True)):
+        if length != shape[dim]:
+            part = Part(entry.name, dim, start, start + length)
+            break
+    return part, part.shape_in(shape)
+
+
+def _takes_directly(
+    file: Checkpoint, part: Part, shape: tuple[int, ...], target: torch.Tensor
+) -> bool:
+    return bool(
+        cross.is_plain(target)
+        and (target.is_cpu or target.is_cuda)
+        and target.is_contiguous()
+        and target.ndim <= MAX_DIMS
+        and target.shape == shape
+        and target.dtype == cross.torch_dtype(file.entry(part.name).dtype)
+    )
+
+
+def _copy(file: Checkpoint, item: dcp.ReadItem, target: torch.Tensor, options: Options) -> None:
+    part, _ = _part_of(file, item)
+    data = read(file, [part], options)[part.name]
+    for dim, (start, length) in enumerate(zip(item.storage_offsets, item.lengths, strict=True)):
+        if dim != part.dim:
+            data = data.narrow(dim, start, length)
+    with torch.inference_mode(target.is_inference()):
+        target.copy_(data)
+
+
+def _read_batch(
+    file: Checkpoint, items: list[dcp.ReadItem], planner: dcp.LoadPlanner, options: Options
+) -> None:
+    targets = [planner.resolve_tensor(item).detach() for item in items]
+    direct = {}
+    for at, (item, target) in enumerate(zip(items, targets, strict=True)):
+        if target.shape != item.lengths:
+            sizes = f"{list(item.lengths)}, and its destination {list(target.shape)}"
+            raise ValueError(f"the part of {item.storage_index.fqn!r} is {sizes}")
+        if _takes_directly(file, *_part_of(file, item), target):
+            direct[str(at)] = cross.from_torch(target)
+
+    # One load for each device takes all that share neither memory nor a part. The rest is copied.
+    loads: dict[torch.device, dict[Part, torch.Tensor]] = defaultdict(dict)
+    rest = set(range(len(items)))
+    for at in (int(group[0]) for group in cross.overlapping(direct)):
+        part, load = _part_of(file, items[at])[0], loads[targets[at].device]
+        if load.setdefault(part, targets[at]) is targets[at]:
+            rest.remove(at)
+    try:
+        for device, load in loads.items():
+            write_into(file, load, device, options)
+    finally:
+        torch.autograd.graph.increment_version([t for t in targets if not t.is_inference()])
+    for at in sorted(rest):
+        _copy(file, items[at], targets[at], options)
+    for item, target in zip(items, targets, strict=True):
+        planner.commit_tensor(item, target)
+
+
+def _read_tensors(
+    file: Checkpoint, items: list[dcp.ReadItem], planner: dcp.LoadPlanner, options: Options
+) -> None:
+    """A planner with hooks of its own may lend one buffer again and again."""
+    usual = all(
+        getattr(type(planner), hook, None) is getattr(dcp.DefaultLoadPlanner, hook)
+        for hook in ("resolve_tensor", "lookup_tensor", "transform_tensor", "commit_tensor")
+    )
+    for batch in [items] if usual else ([item] for item in items):
+        _read_batch(file, batch, planner, options)

@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: MIT
+"""Puts gmm's work where PyTorch would put its own."""
+
+import weakref
+
+import torch
+
+from .. import _c as c
+from ..context import Context, Handle
+
+gmm_stream_create = c.call("gmm_stream_create", c.pointer, c.pointer, c.to(c.pointer))
+gmm_stream_adopt = c.call("gmm_stream_adopt", c.pointer, c.pointer, c.to(c.pointer))
+gmm_stream_destroy = c.call("gmm_stream_destroy", c.pointer)
+gmm_stream_sync = c.call("gmm_stream_sync", c.pointer)
+
+# They go with their context. PyTorch has a fixed set of streams, and destroys none.
+_streams: "weakref.WeakKeyDictionary[Handle, dict[int | None, c.pointer]]"
+_streams = weakref.WeakKeyDictionary()
+
+
+def current(context: Context) -> c.pointer:
+    """PyTorch's current stream on a GPU; on the host, one that all threads share."""
+    handle, on_host = context.handle, context.device == "host"
+    custream = None if on_host else torch.cuda.current_stream(context.device).cuda_stream
+    known = _streams.setdefault(handle, {})
+    if custream not in known:
+        stream = c.pointer()
+        (gmm_stream_create if on_host else gmm_stream_adopt)(handle, custream, stream)
+        known.setdefault(custream, stream)
+    return known[custream]
+
+
+def finish(context: Context, stream: c.pointer) -> None:
+    """Waits on the host, where an operation of PyTorch is done when it returns."""
+    if context.device == "host":
+        gmm_stream_sync(stream)
+
+
+def capturing(device: torch.device) -> bool:
+    """Whether PyTorch is capturing its current stream on a device."""
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device):
+        return bool(torch.cuda.is_current_stream_capturing())

@@ -1,0 +1,265 @@
+# SPDX-License-Identifier: MIT
+"""gmm's graphs on PyTorch's tensors. A graph keeps no tensor alive, and runs on no dead one."""
+
+import ctypes
+import enum
+import errno
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from .. import _c as c
+from ..context import Context, Handle
+from ..dtypes import DType
+from ..errors import NotFoundError, error
+from ..tensor import dense_strides, gmm_list, gmm_tensor, make_list
+from . import _streams, ids
+from ._cross import context_for, packed_shape, torch_dtype
+from ._record import Access, Kernel, Recorder, Scratch
+
+__all__ = ["Binding", "Graph", "Kernel", "Recorder", "Scratch"]
+
+GMM_GRAPH_ANY_DEVICE = 1
+
+
+@c.enum("GMM_ROLE_")
+class Role(enum.IntEnum):
+    AUTO = 0
+    INPUT = 1
+    OUTPUT = 2
+    WEIGHT = 3
+    STATE = 4
+    SCRATCH = 5
+
+
+class gmm_capture_opts(c.Sized):
+    _fields_ = [("size", c.size), ("roles", c.to(c.u32)), ("area", c.pointer)]
+
+
+class gmm_binding(c.Sized):
+    _fields_ = [
+        ("size", c.size),
+        ("name", c.text),
+        ("tensor", gmm_tensor),
+        ("access", c.u32),
+        ("role", c.u32),
+        ("place", c.u32),
+        ("reserved", c.u32),
+    ]
+
+
+class gmm_graph_load_opts(c.Sized):
+    _fields_ = [
+        ("size", c.size),
+        ("name", c.text),
+        ("area", c.pointer),
+        ("flags", c.u32),
+        ("reserved", c.u32),
+    ]
+
+
+gmm_capture_begin = c.call("gmm_capture_begin", c.pointer)
+gmm_capture_end = c.call(
+    "gmm_capture_end", c.pointer, c.to(gmm_list), c.to(gmm_capture_opts), c.to(c.pointer)
+)
+gmm_graph_load = c.call(
+    "gmm_graph_load", c.pointer, c.text, c.to(gmm_graph_load_opts), c.to(c.pointer)
+)
+gmm_graph_save = c.call("gmm_graph_save", c.pointer, c.text)
+gmm_graph_binding = c.call("gmm_graph_binding", c.pointer, c.size, c.to(gmm_binding))
+gmm_graph_bind = c.call("gmm_graph_bind", c.pointer, c.to(gmm_list), c.u32)
+gmm_graph_check = c.call("gmm_graph_check", c.pointer, c.pointer, c.pointer)
+gmm_graph_launch = c.call("gmm_graph_launch", c.pointer, c.pointer)
+gmm_graph_destroy = c.function("gmm_graph_destroy", None, c.pointer)
+
+
+@dataclass(frozen=True)
+class Binding:
+    """What a graph takes under one name. `role` is "input", "output", "weight" or "state"."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    role: str
+    written: bool
+
+
+def _binding_of(binding: gmm_binding) -> Binding:
+    tensor, role = binding.tensor, Role(binding.role).name.lower()
+    shape, strides = tuple(tensor.shape[: tensor.ndim]), tuple(tensor.strides[: tensor.ndim])
+    if tensor.dtype == DType.F4:
+        shape = packed_shape(shape)
+        strides = dense_strides(shape)
+    dtype = torch_dtype(DType(tensor.dtype))
+    return Binding(dtype, shape, strides, role, binding.access == Access.WRITE)
+
+
+def _view(tensor: torch.Tensor) -> tuple[object, ...]:
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+class _Bound:
+    """Watches one bound tensor. It may be a temporary view, so only its storage has to live."""
+
+    def __init__(self, name: str, tensor: torch.Tensor, context: Context) -> None:
+        self.adoption = ids.adopt(tensor, context, name)
+        self.value = self.adoption.describe(tensor)
+        self.tensor = weakref.ref(tensor)
+        self.view = _view(tensor)
+        self.counter = None if tensor.is_inference() else ids.counter_of(tensor)
+
+    def has_left(self, storage: torch.UntypedStorage) -> bool:
+        """Whether the tensor has become another view, while its storage stays and so has an id."""
+        tensor = self.tensor()
+        if tensor is None:
+            return False
+        if tensor.untyped_storage() is not storage or _view(tensor) != self.view:
+            return True
+        self.adoption.follow(tensor)
+        return False
+
+
+class Graph:
+    """Recorded operations on named tensors. Make one with capture() or load()."""
+
+    def __init__(self, context: Context, handle: c.pointer) -> None:
+        """Takes over a `struct gmm_graph *` of `context`."""
+        self.context = context
+        self._as_parameter_ = handle
+        weakref.finalize(self, self._destroy, context.handle, handle).atexit = False
+        self._lock = threading.RLock()
+        self._bound: dict[str, _Bound] = {}
+        self.bindings: Mapping[str, Binding] = self._read_bindings()
+
+    @staticmethod
+    def _destroy(_: Handle, graph: c.pointer) -> None:
+        gmm_graph_destroy(graph)
+
+    def _read_bindings(self) -> dict[str, Binding]:
+        bindings = {}
+        for index in itertools.count():
+            binding = gmm_binding()
+            try:
+                gmm_graph_binding(self, index, binding)
+            except NotFoundError:
+                break
+            if binding.role != Role.SCRATCH:
+                bindings[binding.name.decode()] = _binding_of(binding)
+        return bindings
+
+    @classmethod
+    def capture(
+        cls,
+        record: Callable[[Recorder], object],
+        tensors: Mapping[str, torch.Tensor],
+        *,
+        roles: Mapping[str, str] | None = None,
+    ) -> "Graph":
+        """Records what `record` asks of its Recorder, and binds the graph to `tensors`.
+
+        Each operand is one of `tensors`, a view inside one, or scratch. The graph is for the GPU
+        that any of them is on. PyTorch's own operations are not recorded: they run at once.
+        """
+        gpus = (tensor.device for tensor in tensors.values() if getattr(tensor, "is_cuda", False))
+        context = context_for(next(gpus, "cpu"))
+        bound = {name: _Bound(name, tensor, context) for name, tensor in tensors.items()}
+        bindings = make_list([each.value for each in bound.values()], [*bound])
+        opts = gmm_capture_opts(roles=_roles([*bound], roles or {}))
+        stream, handle = c.pointer(), c.pointer()
+        _streams.gmm_stream_create(context.handle, None, stream)
+        recorder = Recorder(context, stream)
+        try:
+            gmm_capture_begin(stream)
+            record(recorder)
+            gmm_capture_end(stream, bindings, opts, handle)
+        finally:
+            recorder.close()
+            _streams.gmm_stream_destroy(stream)
+        graph = cls(context, handle)
+        graph._bound = bound
+        return graph
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        device: torch.device | str | int = "cpu",
+        *,
+        name: str | None = None,
+        any_device: bool = False,
+    ) -> "Graph":
+        """Reads a graph, with nothing bound. The file holds code: trust it as a program."""
+        context, handle = context_for(device), c.pointer()
+        opts = gmm_graph_load_opts(
+            name=None if name is None else c.encode(name),
+            flags=GMM_GRAPH_ANY_DEVICE if any_device else 0,
+        )
+        gmm_graph_load(context.handle, c.path(path), opts, handle)
+        return cls(context, handle)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        gmm_graph_save(self, c.path(path))
+
+    def bind(self, tensors: Mapping[str, torch.Tensor], *, ignore_extra: bool = False) -> None:
+        """Points bindings at other tensors of the same layout, all of them or none."""
+        bound = {
+            name: _Bound(name, tensor, self.context)
+            for name, tensor in tensors.items()
+            if not ignore_extra or name in self.bindings
+        }
+        with self._lock:
+            # The library looks at the other bindings too, and must know which have gone.
+            held = [each.adoption.hold() for each in self._bound.values()]
+            gmm_graph_bind(self, make_list([each.value for each in bound.values()], [*bound]), 0)
+            self._bound.update(bound)
+            del held
+
+    def _hold(self) -> list[torch.UntypedStorage]:
+        """Keeps the bound storages alive, and kills the ids of those that have moved."""
+        held, left = [], []
+        for name, bound in self._bound.items():
+            storage = bound.adoption.hold()
+            if storage is not None:
+                held.append(storage)
+                if bound.has_left(storage):
+                    left.append(f"binding {name!r} has moved: its tensor is another view now")
+        if left:
+            raise error(errno.ESTALE, "; ".join([*left, "bind it again"]))
+        return held
+
+    def check(self) -> None:
+        """Raises StaleError, as launch() would, if a binding is dead, has moved or is not bound."""
+        with self._lock:
+            self._hold()
+            gmm_graph_check(self, None, None)
+
+    def launch(self) -> None:
+        """Runs the graph as PyTorch runs an operation: on a GPU, on its current stream.
+
+        Autograd records nothing, but sees that the graph's outputs were written in place.
+        """
+        stream = _streams.current(self.context)
+        with self._lock:
+            held = self._hold()
+            gmm_graph_launch(self, stream)
+            for name, bound in self._bound.items():
+                if bound.counter is not None and self.bindings[name].written:
+                    torch.autograd.graph.increment_version(bound.counter)
+            _streams.finish(self.context, stream)
+            del held
+
+
+def _roles(names: Sequence[str], roles: Mapping[str, str]) -> "ctypes.Array[c.u32]":
+    for name, role in roles.items():
+        if name not in names:
+            raise ValueError(f"{name!r} has a role, and is not among the tensors")
+        if role not in ("input", "output", "weight", "state"):
+            raise ValueError(
+                f"the role of {name!r} is {role!r}, not input, output, weight or state"
+            )
+    return (c.u32 * len(names))(*(Role[roles.get(name, "auto").upper()] for name in names))

@@ -1,0 +1,190 @@
+# SPDX-License-Identifier: MIT
+"""Ids for PyTorch's own storages.
+
+A storage is adopted at its first use, and a weak reference frees the id when it dies. PyTorch tells
+nobody when it moves or writes a storage, so each use looks again.
+
+Finalizers run on any thread and between any two bytecodes, so they take no lock.
+"""
+
+import inspect
+import os
+import threading
+import weakref
+from pathlib import Path
+
+import torch
+
+from .. import _c as c
+from ..context import Context, Handle
+from ..errors import StaleError
+from ..storage import (
+    Place,
+    gmm_adopt,
+    gmm_adopt_opts,
+    gmm_alloc,
+    gmm_alloc_opts,
+    gmm_check,
+    gmm_touch,
+)
+from ..tensor import describe, gmm_tensor
+from ._cross import context_for, device_name, from_torch, is_plain
+
+__all__ = ["alive", "id_of", "touch"]
+
+# A finalizer has nobody to raise to. The id may be a forked parent's.
+gmm_free = c.function("gmm_free", c.integer, c.pointer, c.u64)
+
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+
+
+class Adoption:
+    """The id of one storage in one context, for as long as the storage stays where it is."""
+
+    def __init__(self, context: Context, storage: torch.UntypedStorage, label: str) -> None:
+        self.handle = context.handle
+        self.storage = weakref.ref(storage)
+        self._extent = address, nbytes = storage.data_ptr(), storage.nbytes()
+        self._versions: dict[int, tuple[weakref.ref[torch.Tensor], int]] = {}
+        id, notes = c.u64(), {"label": c.encode(label), "origin": _caller()}
+        if nbytes:
+            gmm_adopt(self.handle, address, nbytes, gmm_adopt_opts(**notes), id)
+        else:
+            place = Place.DEVICE if storage.device.type == "cuda" else Place.HOST
+            gmm_alloc(self.handle, 0, gmm_alloc_opts(place=place, **notes), id)
+        self.id = id.value
+        self.kill = weakref.finalize(storage, gmm_free, self.handle, self.id)
+        self.kill.atexit = False
+
+    def hold(self) -> torch.UntypedStorage | None:
+        """The storage, if it is alive and where it was. Otherwise the id is dead on return."""
+        storage = self.storage()
+        if storage is None or (storage.data_ptr(), storage.nbytes()) != self._extent:
+            # Another thread's finalizer may have begun and not finished.
+            if self.kill() is None:
+                gmm_free(self.handle, self.id)
+            return None
+        return storage if self.kill.alive else None
+
+    def is_valid(self) -> bool:
+        """Also asks the module or the driver, which may have seen the memory replaced."""
+        if self.hold() is None:
+            return False
+        try:
+            gmm_check(self.handle, self.id)
+        except StaleError:
+            self.kill()
+            return False
+        return True
+
+    def follow(self, tensor: torch.Tensor) -> None:
+        """Moves the content version, unless the tensor's counter shows that nothing was written.
+
+        A storage can have several counters, whose values may be equal by chance. Views share that
+        of their base, so each base is remembered apart, and a new one counts as a write.
+        """
+        if tensor.is_inference():
+            gmm_touch(self.handle, self.id)
+            return
+        base = tensor if tensor._base is None else tensor._base
+        key, version, versions = id(base), tensor._version, self._versions
+        seen = versions.get(key)
+        if seen is None or seen[1] != version:
+            gmm_touch(self.handle, self.id)
+            versions[key] = weakref.ref(base, lambda _: versions.pop(key, None)), version
+
+    def describe(self, tensor: torch.Tensor) -> gmm_tensor:
+        view = from_torch(tensor)
+        offset = view.address - self._extent[0] if view.storage.nbytes else 0
+        return describe(self.id, offset, view.dtype, view.shape, view.strides)
+
+
+# PyTorch keeps one Python object for a storage's whole life.
+_adoptions: "weakref.WeakKeyDictionary[torch.UntypedStorage, dict[Handle, Adoption]]"
+_adoptions = weakref.WeakKeyDictionary()
+_lock = threading.RLock()
+
+
+def _caller() -> bytes | None:
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return os.fsencode(f"{frame.f_code.co_filename}:{frame.f_lineno}") if frame else None
+
+
+def can_adopt(tensor: torch.Tensor) -> bool:
+    return is_plain(tensor) and (tensor.is_cpu or tensor.is_cuda) and not tensor.is_quantized
+
+
+def adopt(
+    tensor: torch.Tensor, context: Context | None = None, name: str | None = None
+) -> Adoption:
+    """Brings a tensor's id up to date. The caller keeps the tensor alive while it uses the id."""
+    what = "the tensor" if name is None else repr(name)
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"{what} is {type(tensor).__name__}, where a torch.Tensor is needed")
+    if not can_adopt(tensor):
+        raise ValueError(
+            f"{what} is not plain memory on the CPU or on CUDA: it is on another device, or is "
+            "sparse, nested, quantized, lazily conjugated or a wrapper such as DTensor"
+        )
+    context = context or context_for(tensor.device)
+    if tensor.is_cuda and device_name(tensor.device) != context.device:
+        raise ValueError(f"{what} is on {tensor.device}, and the work on {context.device}")
+    # gmm would register it with CUDA. After a resize_() that registration would outlast the memory,
+    # and PyTorch's own copies from the reused address would read the old pages.
+    if tensor.is_cpu and context.device != "host" and tensor.numel() and not tensor.is_pinned():
+        raise ValueError(f"{what} is in pageable memory; pin it for work on {context.device}")
+
+    storage = tensor.untyped_storage()
+    with _lock:
+        known = _adoptions.setdefault(storage, {})
+        adoption = known.get(context.handle)
+        if adoption is None or not adoption.is_valid():
+            label = name or f"{tensor.dtype}{list(tensor.shape)}"
+            adoption = known[context.handle] = Adoption(context, storage, label)
+        adoption.follow(tensor)
+    return adoption
+
+
+def id_of(tensor: torch.Tensor) -> int:
+    """The id of a tensor's storage, in its device's default context. It is new after a move."""
+    return adopt(tensor).id
+
+
+def alive(id: int) -> bool:
+    """Whether the storage that id_of() gave this id is still there, and where it was."""
+    for reference in _adoptions.keyrefs():
+        storage = reference()
+        for adoption in [] if storage is None else [*_adoptions.get(storage, {}).values()]:
+            if adoption.id == id:
+                return adoption.is_valid()
+    return False
+
+
+def touch(tensor: torch.Tensor) -> None:
+    """Reports a write that did not move the tensor's `_version`."""
+    if hasattr(tensor, "__tensor_flatten__"):
+        for name in tensor.__tensor_flatten__()[0]:
+            if isinstance(inner := getattr(tensor, name), torch.Tensor):
+                touch(inner)
+    elif tensor.layout == torch.strided:
+        for adoption in [*_adoptions.get(tensor.untyped_storage(), {}).values()]:
+            if adoption.is_valid():
+                gmm_touch(adoption.handle, adoption.id)
+
+
+def counter_of(tensor: torch.Tensor) -> torch.Tensor:
+    """An empty tensor that shares the version counter of `tensor`, and none of its memory."""
+    with torch.inference_mode(False):
+        counter = tensor.detach()
+        counter.data = counter.new_empty(0)
+    return counter
+
+
+def _forget() -> None:
+    global _adoptions, _lock
+    _adoptions, _lock = weakref.WeakKeyDictionary(), threading.RLock()
+
+
+os.register_at_fork(after_in_child=_forget)

@@ -1,0 +1,279 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The cast cache on PyTorch's tensors."""
+
+import itertools
+
+import pytest
+import torch
+import torch.autograd.forward_ad as forward_ad
+from libgmm.torch import casts, load_into, save_file
+from libgmm.torch.casts import cache_info, cached_cast, set_cache_limit, touch
+from libgmm.torch.graphs import Graph
+from torch.fx.experimental.proxy_tensor import make_fx
+
+BF16 = torch.bfloat16
+DTYPES = [torch.float32, torch.float16, BF16, torch.float8_e4m3fn, torch.float8_e5m2]
+
+
+def is_fresh(tensor):
+    return torch.equal(cached_cast(tensor, BF16), tensor.to(BF16))
+
+
+def counts(device="cpu"):
+    info = cache_info(device)
+    return info.hits, info.misses
+
+
+@pytest.fixture
+def weight(device):
+    weight = torch.nn.Parameter(torch.randn(16, 8, device=device))
+    cached_cast(weight, BF16)
+    return weight
+
+
+def test_an_unchanged_tensor_is_cast_once(weight, device):
+    hits, misses = counts(device)
+    assert is_fresh(weight) and is_fresh(weight.t())
+    assert counts(device) == (hits + 2, misses)
+
+
+@pytest.mark.parametrize("source, target", list(itertools.permutations(DTYPES, 2)), ids=str)
+def test_the_values_are_pytorchs(source, target, device):
+    every = torch.arange(-(1 << 15), 1 << 15, dtype=torch.int16)
+    values = torch.cat([every.view(BF16).float(), every.view(torch.half).float() * 1.0003])
+    tensor, before = values.to(device).to(source), counts(device)
+    ours, theirs = cached_cast(tensor, target).float(), tensor.to(target).float()
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True)
+    assert counts(device) != before
+
+
+def test_the_layout_is_pytorchs():
+    image = torch.randn(2, 3, 4, 5)
+    last = image.contiguous(memory_format=torch.channels_last)
+    for tensor in (last, image.permute(2, 0, 3, 1), image[:, 1:, ::2], image[0, 0, 0, 0]):
+        assert is_fresh(tensor) and cached_cast(tensor, BF16).stride() == tensor.to(BF16).stride()
+    assert is_fresh(image[:1].expand(7, 3, 4, 5))
+
+
+def under_inference_mode(weight):
+    with torch.inference_mode():
+        weight.add_(1)
+
+
+WRITES = {
+    "in place": lambda w: w.add_(1),
+    "through a view": lambda w: w[3].zero_(),
+    "through detach": lambda w: w.detach().mul_(2),
+    "data": lambda w: setattr(w, "data", w + 1),
+    "set_": lambda w: w.set_(w + 1),
+    "inference mode": under_inference_mode,
+    "a graph": lambda w: Graph.capture(lambda ops: ops.fill(w, 3), {"w": w}).launch(),
+    "touch": lambda w: (w.data.add_(1), touch(w)),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_a_write_is_seen_and_leaves_the_old_result(weight, write):
+    old, expected = cached_cast(weight, BF16), weight.to(BF16)
+    with torch.no_grad():
+        write(weight)
+    assert is_fresh(weight)
+    assert torch.equal(old, expected) and not torch.equal(old, weight.to(BF16))
+
+
+def test_a_load_in_place_is_seen(weight, tmp_path):
+    save_file({"w": torch.ones(16, 8)}, tmp_path / "w")
+    load_into({"w": weight}, tmp_path / "w")
+    assert cached_cast(weight, BF16).sum() == 128
+
+
+def test_resize_and_a_reused_address_are_seen(device):
+    addresses = set()
+    for value in range(50):
+        tensor = torch.full((1 << 16,), float(value), device=device)
+        addresses.add(tensor.data_ptr())
+        assert is_fresh(tensor)
+        del tensor
+    assert len(addresses) < 50
+    tensor = torch.ones(4, device=device)
+    assert is_fresh(tensor) and is_fresh(tensor.resize_(1 << 16).data.fill_(2))
+
+
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD])
+def test_a_fused_step_between_two_casts_is_seen(weight, kind):
+    optimizer = kind([weight], lr=0.5, fused=True)
+    for _ in range(3):
+        old = cached_cast(weight, BF16)
+        old.float().sum().backward()
+        optimizer.step()
+        assert is_fresh(weight) and not torch.equal(old, weight.to(BF16))
+        assert all(map(is_fresh, optimizer.state[weight].values()))
+
+
+def test_a_closure_and_a_hook_inside_a_fused_step_get_fresh_casts(weight, device):
+    optimizer, fresh = torch.optim.AdamW([weight], lr=0.5, fused=True), []
+    optimizer.register_step_post_hook(lambda *_: fresh.append(is_fresh(weight)))
+    optimizer.step(lambda: cached_cast(weight, BF16).float().sum().backward())
+    before = counts(device)
+    assert fresh == [True] and is_fresh(weight) and counts(device) != before
+
+
+def test_a_compiled_step_is_seen():
+    weight = torch.nn.Parameter(torch.randn(8))
+    optimizer = torch.optim.AdamW([weight], lr=0.5, fused=True)
+    step = torch.compile(lambda: optimizer.step(), backend="eager")
+    weight.grad = torch.ones(8)
+    for _ in range(3):
+        old = cached_cast(weight, BF16)
+        step()
+        assert is_fresh(weight) and not torch.equal(old, weight.to(BF16))
+
+
+def test_a_step_that_fails_after_its_write_is_seen(weight):
+    optimizer = torch.optim.AdamW([weight], lr=0.5, fused=True)
+    optimizer.register_step_post_hook(lambda *_: 1 / 0)
+    weight.grad = torch.ones_like(weight)
+    with pytest.raises(ZeroDivisionError):
+        optimizer.step()
+    assert is_fresh(weight)
+    casts._stepping.clear()  # as when the optimiser dies
+    assert is_fresh(weight)
+
+
+SGD = dict(weight_decay=0, momentum=0, lr=0.5, dampening=0, nesterov=False, maximize=False)
+SGD["is_first_step"] = True
+MISSED = {
+    "data": lambda w: w.data.add_(1),
+    "numpy": lambda w: w.detach().numpy().fill(3),
+    "fused": lambda w: torch._fused_sgd_([w], [w.clone()], [], **SGD),
+    "storage": lambda w: w.untyped_storage().fill_(0),
+}
+
+
+@pytest.mark.parametrize("write", MISSED.values(), ids=MISSED)
+def test_the_writes_that_the_manual_lists_are_missed_until_a_touch(write):
+    weight = torch.randn(64)
+    cached_cast(weight, BF16)
+    write(weight)
+    assert not is_fresh(weight)
+    touch(weight)
+    assert is_fresh(weight)
+
+
+def test_the_debug_mode_finds_a_missed_write(python):
+    script = """
+        import torch
+        from libgmm.torch.casts import cached_cast
+        weight = torch.ones(64)
+        cached_cast(weight, torch.half)
+        weight.data.add_(1)
+        cached_cast(weight, torch.half)
+    """
+    assert "has changed since it was cached" in python(script, status=1, GMM_DEBUG="verify").stderr
+
+
+def test_an_inference_tensor_is_never_cached(device):
+    before = counts(device)
+    with torch.inference_mode():
+        tensor = torch.ones(8, device=device)
+        assert is_fresh(tensor) and is_fresh(tensor.add_(1))
+    assert counts(device) == before
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_result_that_was_written_is_not_lent_again(weight, mode):
+    with mode():
+        cached_cast(weight, BF16)[2].add_(1)
+        assert is_fresh(weight)
+        cached_cast(weight.t(), BF16).zero_()
+    assert is_fresh(weight)
+
+
+def test_a_write_to_a_shared_result_fails_the_backward_that_needs_it(weight):
+    loss = cached_cast(weight, BF16).square().sum()
+    with torch.no_grad():
+        cached_cast(weight, BF16).zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_gradients_are_pytorchs_after_a_first_use_without_them(mode, device):
+    weight = torch.randn(8, 8, device=device, requires_grad=True)
+    with mode():
+        assert not cached_cast(weight, BF16).requires_grad
+
+    def gradients(cast):
+        loss = (cast(weight, BF16) * cast(weight.t(), BF16) * cast(weight, BF16)).sum()
+        (first,) = torch.autograd.grad(loss, weight, create_graph=True)
+        return first, *torch.autograd.grad(first.square().sum(), weight)
+
+    assert all(map(torch.equal, gradients(cached_cast), gradients(torch.Tensor.to)))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_transforms_and_tracers_get_the_cast_itself():
+    x, tangent = torch.randn(4), torch.randn(4)
+
+    def cast(x):
+        return cached_cast(x, BF16)
+
+    with forward_ad.dual_level():
+        dual = forward_ad.unpack_dual(cast(forward_ad.make_dual(x, tangent)))
+    assert torch.equal(dual.tangent, tangent.to(BF16))
+    compiled = torch.compile(cast, backend="eager", fullgraph=True)
+    traced = [torch.jit.trace(cast, x)] if hasattr(torch.jit, "trace") else []
+    for other in (torch.func.vmap(cast), make_fx(cast)(x), compiled, *traced):
+        assert torch.equal(other(tangent), tangent.to(BF16))
+
+
+def test_what_gmm_would_round_otherwise_or_cannot_reach_is_left_to_pytorch():
+    before, tie = counts(), torch.tensor([1 + 2**-8 + 2**-40], dtype=torch.float64)
+    for tensor in (tie, torch.arange(9), torch.ones(0), torch.ones([1] * 9)):
+        assert is_fresh(tensor)
+    assert cached_cast(torch.eye(2).to_sparse(), BF16).is_sparse
+    assert cached_cast(tie, torch.float64) is tie
+    assert counts() == before
+
+
+def test_results_go_with_their_source_or_the_budget_but_stay_while_held():
+    before = cache_info().results
+    source = torch.ones(1000)
+    held = cached_cast(source, BF16)
+    del source
+    others = [cached_cast(torch.zeros(1000), BF16) for _ in range(200)]
+    assert held.sum() == 1000
+    del held, others
+    for _ in range(1000):
+        cached_cast(torch.zeros(8), BF16)
+    assert cache_info().results <= before and len(casts._cache.counters) < 600
+
+    source = torch.ones(1000)
+    set_cache_limit(0)
+    try:
+        hits, misses = counts()
+        assert is_fresh(source) and is_fresh(source)
+        assert counts() == (hits, misses + 2)
+    finally:
+        set_cache_limit(None)
+
+
+@pytest.mark.cuda
+def test_a_cast_is_ordered_with_the_current_stream():
+    weight, stream = torch.zeros(1 << 20, device="cuda"), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        cached_cast(weight, BF16)
+        torch.cuda._sleep(200_000_000)
+        assert cached_cast(weight.add_(1), BF16).min() == 1
+
+
+@pytest.mark.cuda
+def test_a_cuda_graph_records_the_cast():
+    weight, graph = torch.zeros(64, device="cuda"), torch.cuda.CUDAGraph()
+    cached_cast(weight, BF16)
+    with torch.cuda.graph(graph):
+        result = cached_cast(weight, BF16)
+    weight.add_(1)
+    graph.replay()
+    assert result.sum() == 64

@@ -1,0 +1,186 @@
+# SPDX-License-Identifier: GPL-2.0
+"""torch.distributed. Two gloo ranks run ranks.py once, and this process restores their saves."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import ranks
+import torch
+import torch.distributed.checkpoint as dcp
+from libgmm.torch import save_file
+from libgmm.torch.distributed import StorageReader, StorageWriter
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+
+import libgmm
+
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+ROWS = 2049 * 1024 * 4
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    save_file(ranks.whole()["model"], folder / "model")
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    jobs = [subprocess.Popen([sys.executable, ranks.__file__, r, folder], env=env) for r in "01"]
+    try:
+        assert [job.wait(300) for job in jobs] == [0, 0]
+    finally:
+        for job in jobs:
+            job.kill()
+    return folder
+
+
+@pytest.fixture(params=[0, 1], ids=["rank 0", "rank 1"])
+def report(folder, request):
+    return json.loads((folder / f"report{request.param}").read_text())
+
+
+def save(state, path, **options):
+    dcp.save(state, storage_writer=StorageWriter(path), **options)
+
+
+def load(state, path, **options):
+    dcp.load(state, storage_reader=StorageReader(path), **options)
+    return state
+
+
+def assert_holds(path, step):
+    state, expected = load(ranks.whole(9), path), ranks.whole(step)
+    torch.testing.assert_close(state.pop("model"), expected.pop("model"), rtol=0, atol=0)
+    assert state == expected
+
+
+def test_a_rank_loads_its_slice_and_reads_little_more(report):
+    assert report["slices"]
+    assert 0.49 * ROWS < report["slice bytes"] < 0.56 * ROWS
+    assert 0.49 * ROWS < report["restore bytes"] < 0.56 * ROWS
+
+
+def test_one_rank_restores_what_two_have_saved(folder):
+    assert_holds(folder / "saved", 2)
+    assert sum(path.stat().st_size for path in (folder / "saved").iterdir()) < 1.01 * ROWS
+
+
+def test_two_ranks_restore_it_with_another_sharding(report):
+    assert report["resharded"]
+
+
+def test_an_asynchronous_save_has_the_state_of_its_call(folder):
+    assert_holds(folder / "async", 6)
+
+
+def test_a_rank_that_fails_leaves_the_old_checkpoint(folder, report):
+    assert "['of 1']" in report["failure"] and "without pickle" in report["failure"]
+    assert_holds(folder / "failed", 3)
+
+
+def test_ranks_that_do_not_share_the_folder_commit_nothing(folder, report):
+    assert "all ranks must share the folder" in report["apart"]
+    assert not [*folder.glob("apart*/manifest*")]
+
+
+def test_ranks_that_see_different_saves_load_nothing(report):
+    assert "the ranks see different saves" in report["mixed"]
+
+
+def test_a_step_on_a_dtensor_is_a_write_of_its_shard(report):
+    assert report["cast"]
+
+
+def test_every_file_is_safetensors_and_no_pickle(folder):
+    for path in (folder / "saved").iterdir():
+        assert libgmm.Checkpoint(path).entries and not zipfile.is_zipfile(path)
+        assert b"data.pkl" not in path.read_bytes()
+
+
+def test_training_goes_on_equal_with_ties_and_an_optimiser(tmp_path, device):
+    def start(seed):
+        torch.manual_seed(seed)
+        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)).to(device)
+        model[1].weight = model[0].weight
+        return model, torch.optim.AdamW(model.parameters(), lr=0.1 * seed)
+
+    def step(model, optimizer):
+        optimizer.zero_grad()
+        model(torch.ones(4, device=device)).square().sum().backward()
+        optimizer.step()
+        return model.state_dict()
+
+    first, second = start(1), start(2)
+    step(*first)
+    save(dict(zip("mo", get_state_dict(*first), strict=True)), tmp_path)
+    state = load(dict(zip("mo", get_state_dict(*second), strict=True)), tmp_path)
+    set_state_dict(*second, model_state_dict=state["m"], optim_state_dict=state["o"])
+    torch.testing.assert_close(step(*second), step(*first), rtol=0, atol=0)
+
+
+def test_any_destination_and_any_plain_value(tmp_path):
+    values = {"set": {1}, "bytes": b"\0", "inf": float("inf"), "pair": (torch.ones(1), "x")}
+    source = torch.arange(6.0).view(2, 3)
+    tensors = {"a": source, "b": source.clone(), "strided": source.t(), "wide": source}
+    tensors |= {"scalar": torch.tensor(3), "none": torch.ones(0, 2)}
+    save(tensors | values | {"stream": io.BytesIO(b"abc")}, tmp_path)
+
+    state = {name: torch.zeros_like(tensor) for name, tensor in tensors.items()}
+    state |= {"b": state["a"], "wide": state["wide"].double(), "stream": None}
+    load(state := state | dict.fromkeys(values), tmp_path)
+    assert all((state[name] == tensor).all() for name, tensor in tensors.items())
+    assert {name: state[name] for name in values} == values and state["stream"].read() == b"abc"
+    assert state["scalar"]._version > 0
+
+
+def test_planners_that_keep_their_plan_or_lend_one_buffer(tmp_path):
+    class Lender(dcp.DefaultLoadPlanner):
+        buffer = torch.zeros(4)
+
+        def resolve_tensor(self, item):
+            return self.buffer
+
+        def commit_tensor(self, item, tensor):
+            self.state_dict[item.dest_index.fqn].copy_(tensor)
+
+    for step in (1.0, 2.0):
+        state = {"a": torch.full((4,), step), "b": torch.full((4,), -step)}
+        save(state, tmp_path, planner=dcp.DefaultSavePlanner(enable_plan_caching=True))
+    loaded = load({"a": torch.zeros(4), "b": torch.zeros(4)}, tmp_path, planner=Lender())
+    torch.testing.assert_close(loaded, state)
+
+
+def test_a_save_clears_away_only_what_saves_have_left(tmp_path, monkeypatch):
+    (tmp_path / "notes.safetensors").touch()
+    save(ranks.whole(1), tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(dcp.CheckpointException):
+        patch.setattr(StorageWriter, "finish", None)
+        save(ranks.whole(2), tmp_path)
+    assert_holds(tmp_path, 1)
+    save(ranks.whole(3), tmp_path)
+    kinds = sorted(path.stem.partition("-")[0] for path in tmp_path.iterdir())
+    assert kinds == ["manifest", "notes", "tensors", "values"]
+
+
+def test_damage_and_other_formats_are_named(tmp_path):
+    state = {"a": torch.ones(1000)}
+    save(state, tmp_path)
+    with next(tmp_path.glob("tensors-*")).open("r+b") as file:
+        file.seek(-1, os.SEEK_END)
+        file.write(b"\1")
+    with pytest.raises(dcp.CheckpointException, match="checksum"):
+        load(state, tmp_path)
+
+    manifest = libgmm.load(tmp_path / "manifest.safetensors")
+    manifest["items"]["a"]["chunks"][0][2] = "../elsewhere"
+    libgmm.save(manifest, tmp_path / "manifest.safetensors")
+    with pytest.raises(libgmm.FormatError, match="names the file '../elsewhere'"):
+        StorageReader(tmp_path).read_metadata()
+
+    dcp.save(state, checkpoint_id=tmp_path / "theirs")
+    with pytest.raises(libgmm.FormatError, match="use FileSystemReader"):
+        StorageReader(tmp_path / "theirs").read_metadata()
+    with pytest.raises(ValueError, match="use_collectives"):
+        save(state, tmp_path, use_collectives=False)
