@@ -1,0 +1,132 @@
+# SPDX-License-Identifier: MIT
+"""How dtypes, devices and memory cross between gmm and PyTorch."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import torch
+
+from ..context import Context, default_context
+from ..dtypes import NAMES, DType
+from ..storage import Storage
+from ..tensor import Tensor, dense_strides, extent
+
+# One element of torch's F4 is two of gmm's.
+TO_TORCH = {ours: getattr(torch, name) for ours, name in NAMES.items() if hasattr(torch, name)}
+FROM_TORCH = {theirs: ours for ours, theirs in TO_TORCH.items()}
+
+
+def torch_dtype(dtype: DType) -> torch.dtype:
+    if dtype not in TO_TORCH:
+        raise TypeError(f"PyTorch {torch.__version__} has no dtype for {dtype.name}")
+    result: torch.dtype = TO_TORCH[dtype]
+    return result
+
+
+def gmm_dtype(dtype: torch.dtype) -> DType:
+    if dtype not in FROM_TORCH:
+        raise TypeError(f"safetensors has no dtype for {dtype}")
+    return FROM_TORCH[dtype]
+
+
+def device_name(device: torch.device | str | int) -> str:
+    """gmm's name for a device of torch. "cuda" is torch's current one."""
+    device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    if device.type == "cpu":
+        return "host"
+    if device.type != "cuda":
+        raise ValueError(f"gmm works on the CPU and on CUDA, not on {device}")
+    if device.index is None:
+        return f"cuda:{torch.cuda.current_device() if torch.cuda.is_initialized() else 0}"
+    return f"cuda:{device.index}"
+
+
+def context_for(device: torch.device | str | int) -> Context:
+    """The default context for a device of torch. That of the CPU leaves CUDA alone."""
+    return default_context(device_name(device))
+
+
+def bytes_of(storage: Storage) -> torch.Tensor:
+    """A whole storage as uint8, without a copy. It lives until torch's last view of it dies.
+
+    On a GPU nothing here orders torch's streams with gmm's, neither now nor at that death.
+    """
+    if not storage.nbytes:
+        device = "cpu" if storage.device == "host" else storage.device
+        return torch.empty(0, dtype=torch.uint8, device=device)
+    return torch.from_dlpack(Tensor(storage, DType.U8, (storage.nbytes,), (1,)).__dlpack__())
+
+
+def to_torch(tensor: Tensor, whole: torch.Tensor | None = None) -> torch.Tensor:
+    """A tensor without a copy, as in bytes_of(). Views that pass one `whole` share a storage."""
+    if whole is None:
+        whole = bytes_of(tensor.storage)
+    dtype, shape, strides = torch_dtype(tensor.dtype), tensor.shape, tensor.strides
+    if tensor.dtype == DType.F4:
+        shape = packed_shape(shape)
+        strides = (*(stride // 2 for stride in strides[:-1]), 1)
+    result = torch.empty(0, dtype=dtype, device=whole.device)
+    return result.set_(whole.untyped_storage(), tensor.offset // dtype.itemsize, shape, strides)
+
+
+def packed_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """torch's shape for a tensor of F4."""
+    if not shape or shape[-1] % 2:
+        raise ValueError(f"PyTorch packs F4 in pairs, which the shape {list(shape)} does not allow")
+    return (*shape[:-1], shape[-1] // 2)
+
+
+def overlapping(tensors: Mapping[str, Tensor]) -> Iterator[list[str]]:
+    """Groups the names of tensors whose bytes, from first to last, overlap."""
+    group: list[str] = []
+    end = 0
+    for name in sorted(tensors, key=lambda name: (tensors[name].address, -tensors[name].extent)):
+        tensor = tensors[name]
+        if not tensor.extent:
+            yield [name]
+            continue
+        if group and tensor.address >= end:
+            yield group
+            group = []
+        group.append(name)
+        end = max(end, tensor.address + tensor.extent)
+    if group:
+        yield group
+
+
+def all_to_torch(tensors: Mapping[str, Tensor]) -> dict[str, torch.Tensor]:
+    """Only tensors that overlap share one of torch's storages, which is no larger than they."""
+    result = dict.fromkeys(tensors)
+    for names in overlapping(tensors):
+        first = tensors[names[0]]
+        nbytes = max(tensors[name].address + tensors[name].extent for name in names) - first.address
+        window = Storage.foreign(first.storage, first.address, nbytes, first.storage.device)
+        whole = bytes_of(window)
+        for name in names:
+            view = replace(tensors[name], offset=tensors[name].address - first.address)
+            result[name] = to_torch(view, whole)
+    return result
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether its values are just what lies in its storage, as its strides say."""
+    return bool(
+        type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and tensor.layout == torch.strided
+        and not (tensor.is_nested or tensor.is_meta or tensor.is_conj() or tensor.is_neg())
+    )
+
+
+def from_torch(tensor: torch.Tensor) -> Tensor:
+    """The memory of a plain tensor, kept alive. No stream is waited for."""
+    dtype, shape, strides = gmm_dtype(tensor.dtype), tuple(tensor.shape), tensor.stride()
+    if dtype == DType.F4:
+        if not shape or not tensor.is_contiguous():
+            raise ValueError("a tensor of F4 must be contiguous, and have a dimension")
+        shape = (*shape[:-1], shape[-1] * 2)
+        strides = dense_strides(shape)
+    memory, nbytes = tensor.untyped_storage(), extent(dtype, shape, strides)
+    if nbytes and tensor.storage_offset() * tensor.element_size() + nbytes > memory.nbytes():
+        raise ValueError("the tensor reaches past the end of its storage, which has been resized")
+    device = "host" if tensor.is_cpu else device_name(tensor.device)
+    return Tensor(Storage.foreign(memory, tensor.data_ptr(), nbytes, device), dtype, shape, strides)
