@@ -2,6 +2,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/types.h>
 
 #include "bridge.h"
@@ -22,6 +23,8 @@ int PyList_SetItem(PyObject *list, ssize_t index, PyObject *item);
 PyObject *PyUnicode_FromString(const char *text);
 PyObject *Py_BuildValue(const char *format, ...);
 
+#define SPARE_BYTES (256ULL << 20)
+#define HUGE_PAGE (2UL << 20)
 #define DL_CPU 1
 #define CLAIM "libgmm.claim"
 #define UNVERSIONED "dltensor"
@@ -36,19 +39,54 @@ struct claim {
 	PyObject *context;
 	struct gmm *gmm;
 	gmm_id id;
+	bool loaded;
 };
+
+/* Only whole huge pages, so that none is split. */
+static void discard_pages(struct gmm *gmm, gmm_id id)
+{
+	struct gmm_storage_info info = { .size = sizeof(info) };
+	size_t head;
+	char *start;
+
+	if (gmm_query(gmm, id, &info) || info.place != GMM_HOST || info.bytes < HUGE_PAGE ||
+	    gmm_address(gmm, id, (void **)&start))
+		return;
+	head = -(uintptr_t)start % HUGE_PAGE;
+	madvise(start + head, (info.bytes - head) / HUGE_PAGE * HUGE_PAGE, MADV_DONTNEED);
+}
+
+/*
+ * Python's users expect memory back when they drop a tensor, and their framework cannot
+ * use what the pool keeps. A trim alone would wait for the last tensor of the load.
+ */
+static void free_loaded(struct gmm *gmm, gmm_id id)
+{
+	struct gmm_pool_info pool = { .size = sizeof(pool) };
+	bool shrink = !gmm_pool_query(gmm, GMM_HOST, &pool) && !pool.pinned &&
+		      pool.reserved > SPARE_BYTES;
+
+	if (shrink)
+		discard_pages(gmm, id);
+	gmm_free(gmm, id);
+	if (shrink)
+		gmm_pool_trim(gmm, GMM_HOST, SPARE_BYTES);
+}
 
 static void drop_claim(PyObject *capsule)
 {
 	struct claim *claim = PyCapsule_GetPointer(capsule, CLAIM);
 
-	/* In a forked child this is refused, and the memory stays. */
-	gmm_free(claim->gmm, claim->id);
+	/* In a forked child every call is refused, and the memory stays. */
+	if (claim->loaded)
+		free_loaded(claim->gmm, claim->id);
+	else
+		gmm_free(claim->gmm, claim->id);
 	Py_DecRef(claim->context);
 	free(claim);
 }
 
-PyObject *gmm_py_claim(PyObject *context, struct gmm *gmm, gmm_id id)
+PyObject *gmm_py_claim(PyObject *context, struct gmm *gmm, gmm_id id, int loaded)
 {
 	struct claim *claim = malloc(sizeof(*claim));
 	PyObject *capsule = claim ? PyCapsule_New(claim, CLAIM, drop_claim) : PyErr_NoMemory();
@@ -57,7 +95,7 @@ PyObject *gmm_py_claim(PyObject *context, struct gmm *gmm, gmm_id id)
 		free(claim);
 		return NULL;
 	}
-	*claim = (struct claim){ context, gmm, id };
+	*claim = (struct claim){ context, gmm, id, loaded };
 	Py_IncRef(context);
 	return capsule;
 }
@@ -200,7 +238,7 @@ static PyObject *export_one(PyObject *owner, struct gmm *gmm, char *base, struct
 	if (!gmm)
 		return gmm_py_export(owner, &tensor, 0);
 
-	claim = gmm_py_claim(owner, gmm, t->id);
+	claim = gmm_py_claim(owner, gmm, t->id, true);
 	capsule = claim ? gmm_py_export(claim, &tensor, 0) : NULL;
 	Py_DecRef(claim);
 	return capsule;

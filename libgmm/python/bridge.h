@@ -30,8 +30,11 @@ int gmm_py_cancelled(void *stop, uint64_t done, uint64_t total);
 
 /* The rest are called with the GIL, and return NULL with an exception set. */
 
-/* An object that frees @id when it dies, and keeps @context alive until then. */
-PyObject *gmm_py_claim(PyObject *context, struct gmm *gmm, gmm_id id);
+/*
+ * An object that frees @id when it dies, and keeps @context alive until then. @loaded says
+ * that no work will be queued on it by then, so that its pages may go back to the system.
+ */
+PyObject *gmm_py_claim(PyObject *context, struct gmm *gmm, gmm_id id, int loaded);
 
 /* A DLPack capsule that keeps @owner alive: of version 1.1 if @versioned, else unversioned. */
 PyObject *gmm_py_export(PyObject *owner, const struct dl_tensor *tensor, int versioned);

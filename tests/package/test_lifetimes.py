@@ -65,6 +65,28 @@ def test_memory_is_freed_with_its_last_view_also_while_an_exception_is_raised(pa
         gmm_check(context.handle, id)
 
 
+def zeroes(path, count, size):
+    """A sparse file of `count` tensors."""
+    spans = {str(i): [i * size, (i + 1) * size] for i in range(count)}
+    entries = {i: {"dtype": "U8", "shape": [size], "data_offsets": at} for i, at in spans.items()}
+    header = json.dumps(entries).encode()
+    with open(path, "wb") as file:
+        file.truncate(file.write(struct.pack("<Q", len(header)) + header) + count * size)
+
+
+@pytest.mark.parametrize("count, keep", [(3000, 0), (30, 1)])
+def test_dropped_tensors_memory_goes_back_to_the_system(tmp_path, count, keep):
+    def resident():
+        with open("/proc/self/statm") as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+    zeroes(tmp_path / "large", count, 400_000_000 // count)
+    tensors = list(load_file(tmp_path / "large").values())
+    kept, before = [tensor.fill_(1) for tensor in tensors[5 : 5 + keep]], resident()
+    del tensors
+    assert before - resident() > 250_000_000 and all(tensor.all() for tensor in kept)
+
+
 @pytest.mark.parametrize("view", [((5,), (1,), 0), ((2,), (-1,), 0), ((1,), (1,), -1)])
 def test_a_view_outside_its_storage_is_not_exported(view):
     storage = libgmm.Storage.alloc(libgmm.default_context(), 4)
@@ -147,9 +169,7 @@ HUGE = 3 << 30
     ids=["load", "save"],
 )
 def test_ctrl_c_stops_the_io(path, python, tmp_path, call):
-    header = json.dumps({"w": {"dtype": "U8", "shape": [HUGE], "data_offsets": [0, HUGE]}})
-    with open(tmp_path / "huge", "wb") as file:
-        file.truncate(file.write(struct.pack("<Q", len(header)) + header.encode()) + HUGE)
+    zeroes(tmp_path / "huge", 1, HUGE)
     moved, total = python(INTERRUPTED, call).stdout.split()
     assert int(moved) < HUGE / 2 and total == "15.0"
     assert sorted(os.listdir(tmp_path)) == ["huge", "model.safetensors"]

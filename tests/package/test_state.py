@@ -142,3 +142,16 @@ def test_a_file_that_is_no_state_is_refused(path, change):
     libgmm.torch.save_file({name: torch.tensor(list(text.encode()), dtype=torch.uint8)}, path)
     with pytest.raises(libgmm.FormatError, match="state.safetensors.*training state"):
         libgmm.load(path)
+
+
+def test_a_state_from_a_gpu_that_is_not_there(path):
+    structure = {
+        "version": 1,
+        "devices": {"w": "cuda:99"},
+        "state": ["torch.Tensor", "w", False, None],
+    }
+    text = torch.tensor(list(json.dumps(structure).encode()), dtype=torch.uint8)
+    libgmm.torch.save_file({"libgmm.state": text, "w": torch.ones(1)}, path)
+    with pytest.raises(libgmm.Error, match="device='cpu'"):
+        libgmm.load(path)
+    assert libgmm.load(path, "cpu").tolist() == [1]

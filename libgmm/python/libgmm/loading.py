@@ -13,7 +13,7 @@ from ._lend import context_of, lent
 from .checkpoint import Checkpoint
 from .context import Context, default_context
 from .dtypes import DType
-from .storage import Place, Storage
+from .storage import Place, Storage, gmm_py_claim
 from .tensor import MAX_DIMS, Tensor, dense_strides, gmm_list
 
 
@@ -160,7 +160,8 @@ def load(
         for index, name in loaded.left_over():
             value = tensors.tensors[index]
             if value.id not in storages:
-                storages[value.id] = Storage(context, value.id)
+                claim = gmm_py_claim(handle, handle, value.id, True)
+                storages[value.id] = Storage(context, value.id, claim)
             tensor = Tensor.of(storages[value.id], value)
             if value.ndim == MAX_DIMS:
                 part = parts[index] if parts else Part(name)

@@ -22,7 +22,7 @@ from . import loading, saving
 from .checkpoint import Checkpoint, Path
 from .context import default_context
 from .dtypes import DType
-from .errors import error
+from .errors import Error, error
 from .loading import Options, Part
 from .saving import SaveOptions, Saving
 from .storage import Storage
@@ -237,7 +237,12 @@ def load(path: Path, device: Any = None, *, verify: bool = True) -> Any:
                 places[was if device is None or was == "cpu" else device].append(part)
         torch_tensors = {}
         for place, parts in places.items():
-            torch_tensors.update(_module(".torch._files").read(file, parts, options, place))
+            try:
+                torch_tensors.update(_module(".torch._files").read(file, parts, options, place))
+            except Error as cause:
+                if cause.errno != errno.ENODEV:
+                    raise
+                raise error(cause.errno, f"{cause}; device='cpu' loads it without a GPU") from None
         rest = [Part(name) for name in file.entries if name not in torch_tensors]
         tensors = loading.load(file, rest, options).tensors
         with _judging(file):

@@ -60,7 +60,7 @@ gmm_touch = c.call("gmm_touch", c.pointer, c.u64)
 gmm_address = c.call("gmm_address", c.pointer, c.u64, c.to(c.pointer))
 gmm_query = c.call("gmm_query", c.pointer, c.u64, c.to(gmm_storage_info))
 gmm_py_claim = c.function(
-    "gmm_py_claim", ctypes.py_object, ctypes.py_object, c.pointer, c.u64, dll=c.bridge
+    "gmm_py_claim", ctypes.py_object, ctypes.py_object, c.pointer, c.u64, c.integer, dll=c.bridge
 )
 
 
@@ -75,7 +75,7 @@ class Storage:
 
     def __init__(self, context: Context, id: int, owner: object = None) -> None:
         self.handle = handle = context.handle
-        self._owner = gmm_py_claim(handle, handle, id) if owner is None else owner
+        self._owner = gmm_py_claim(handle, handle, id, False) if owner is None else owner
         address, info = c.pointer(), gmm_storage_info()
         gmm_address(handle, id, address)
         gmm_query(handle, id, info)
