@@ -42,6 +42,7 @@ def test_outputs_and_state_are_made_and_saved(replay, device):
     }
     report = json.loads(said)
     assert report.pop("seconds") > 0 and report.pop("device").startswith(device)
+    assert (report.pop("kept"), report.pop("tested")) == (0, False)
     assert report == {"graph": "g", "nodes": 5, "launches": 3, "loaded": 2, "zeroed": 2, "saved": 2}
 
 

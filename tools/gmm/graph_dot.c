@@ -29,6 +29,8 @@ static void print_name(const char *name)
 
 static void print_label(const struct node *node, size_t index)
 {
+	size_t count = node->nr_operands + node->nr_pointers;
+
 	printf("%zu: ", index);
 	print_name(node->kernel ? node->kernel->name : node->op);
 	fputs("\\n", stdout);
@@ -41,8 +43,17 @@ static void print_label(const struct node *node, size_t index)
 			printf(" + %" PRIu64, operand->offset);
 		printf(": %s\\l", text_of(operand->layout));
 	}
-	if (node->nr_operands > MOST_OPERANDS)
-		printf("and %zu more\\l", node->nr_operands - MOST_OPERANDS);
+	for (size_t i = 0; i < node->nr_pointers && i < MOST_OPERANDS; i++) {
+		const struct pointer *pointer = &node->pointers[i];
+
+		printf("%s ", pointer->use);
+		print_name(pointer->binding ? pointer->binding->name : "(arena)");
+		if (pointer->offset)
+			printf(" + %" PRIu64, pointer->offset);
+		fputs("\\l", stdout);
+	}
+	if (count > MOST_OPERANDS)
+		printf("and %zu more\\l", count - MOST_OPERANDS);
 }
 
 static void print_cluster(const struct graph *graph, size_t id)
@@ -56,10 +67,12 @@ static void print_cluster(const struct graph *graph, size_t id)
 		printf("\t\tg%zun%zu [label=\"", id, i);
 		print_label(node, i);
 		printf("\"%s];\n", node->kernel ? "" : ", style=rounded");
-		for (size_t k = 0; k < json_array_size(node->after); k++)
-			printf("\t\tg%zun%lld -> g%zun%zu;\n", id,
-			       (long long)json_integer_value(json_array_get(node->after, k)), id,
-			       i);
+		for (size_t k = 0; k < json_array_size(node->after); k++) {
+			long long from = json_integer_value(json_array_get(node->after, k));
+
+			printf("\t\tg%zun%lld -> g%zun%zu%s;\n", id, from, id, i,
+			       is_programmatic(node, from) ? " [style=dashed]" : "");
+		}
 	}
 	puts("\t}");
 }

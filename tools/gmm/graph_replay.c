@@ -37,23 +37,63 @@ static int check_code(const char *path, const struct graph *graph, bool on_host)
 	return EXIT_SUCCESS;
 }
 
+/* The library runs a test with the weights of one checkpoint. */
+static int prepare_test(const struct replay *r, const struct graph *graph,
+			struct gmm_graph_load_opts *opts)
+{
+	const struct binding *end = graph->bindings + graph->nr_bindings;
+	const struct gmm_checkpoint *weights = NULL;
+	bool scattered = false;
+
+	for (const struct binding *binding = graph->bindings; binding < end; binding++) {
+		const struct gmm_checkpoint *source = replay_source(r, binding->name);
+
+		if (binding->role != GMM_ROLE_WEIGHT)
+			continue;
+		/* Binding will fail, and name all that is missing. */
+		if (!source)
+			return EXIT_SUCCESS;
+		scattered |= weights && source != weights;
+		weights = source;
+	}
+	if (scattered)
+		return complain("%s: its test needs all weights from one checkpoint; --no-test "
+				"replays it without",
+				r->args->operands[0]);
+	opts->weights = weights;
+	opts->flags |= GMM_GRAPH_TEST;
+	return EXIT_SUCCESS;
+}
+
 static int load(struct replay *r, const struct outline *outline, const char *device)
 {
-	uint32_t flags = r->args->any_device ? GMM_GRAPH_ANY_DEVICE : 0;
+	struct gmm_graph_load_opts opts = { .size = sizeof(opts),
+					    .name = outline->graphs->name,
+					    .flags = r->args->any_device ? GMM_GRAPH_ANY_DEVICE :
+									   0 };
 	const char *path = r->args->operands[0];
+	bool on_host = !strcmp(device, "host");
 	int ret;
 
-	if (check_code(path, outline->graphs, !strcmp(device, "host")))
+	if (outline->imported && on_host)
+		return complain(
+			"%s: its graphs are CUDA's; replay them on a GPU, with --device cuda",
+			path);
+	if (check_code(path, outline->graphs, on_host))
 		return EXIT_FAILURE;
-	ret = gmm_graph_load(
-		r->gmm, path,
-		GMM_OPTS(gmm_graph_load_opts, .name = outline->graphs->name, .flags = flags),
-		&r->graph);
+	if (outline->has_test && !r->args->no_test && prepare_test(r, outline->graphs, &opts))
+		return EXIT_FAILURE;
+	r->imported = outline->imported;
+	r->tested = opts.flags & GMM_GRAPH_TEST;
+
+	ret = gmm_graph_load(r->gmm, path, &opts, &r->graph);
 	if (!ret)
 		return EXIT_SUCCESS;
 	report_failure();
-	if (ret == -EXDEV && !flags)
+	if (ret == -EXDEV && !r->args->any_device)
 		complain("--any-device tries it on %s all the same", device);
+	if (ret == -EILSEQ)
+		complain("--no-test replays it all the same");
 	return EXIT_FAILURE;
 }
 
@@ -113,15 +153,39 @@ static int replay(struct replay *r, const struct outline *outline)
 
 	if (r->args->json)
 		return print_json(json_pack(
-			"{s:s, s:s, s:I, s:I, s:f, s:I, s:I, s:I}", "graph", graph->name, "device",
-			info.device, "nodes", (json_int_t)graph->nr_nodes, "launches",
+			"{s:s, s:s, s:I, s:I, s:f, s:I, s:I, s:I, s:I, s:b}", "graph", graph->name,
+			"device", info.device, "nodes", (json_int_t)graph->nr_nodes, "launches",
 			(json_int_t)count, "seconds", seconds, "loaded", (json_int_t)r->loaded,
-			"zeroed", (json_int_t)r->zeroed, "saved", (json_int_t)saved));
+			"zeroed", (json_int_t)r->zeroed, "kept", (json_int_t)r->kept, "saved",
+			(json_int_t)saved, "tested", r->tested));
 	print_escaped(stdout, graph->name);
 	printf(": %" PRIu64 " launch%s of %zu node%s on %s (%s) in %.6f s: %.1f us each\n", count,
 	       count == 1 ? "" : "es", graph->nr_nodes, plural(graph->nr_nodes), info.device,
 	       info.model, seconds, seconds / count * 1e6);
-	printf("bindings: %zu loaded, %zu zeroed, %zu saved\n", r->loaded, r->zeroed, saved);
+	printf("bindings: %zu loaded, %zu zeroed, ", r->loaded, r->zeroed);
+	if (r->imported)
+		printf("%zu kept from the file, ", r->kept);
+	printf("%zu saved\n", saved);
+	if (outline->has_test)
+		puts(r->tested ? "The file's test has passed." : "The file's test was not run.");
+	return EXIT_SUCCESS;
+}
+
+static int open_checkpoints(struct replay *r)
+{
+	char **paths = r->args->operands + 1;
+	size_t count = 0;
+
+	while (paths[count])
+		count++;
+	r->checkpoints = calloc(count + 1, sizeof(*r->checkpoints));
+	if (!r->checkpoints)
+		return out_of_memory();
+	for (size_t i = 0; i < count; i++) {
+		if (gmm_checkpoint_open(paths[i], &r->checkpoints[i]))
+			return report_failure();
+		warn_if_rewritten(r->checkpoints[i]);
+	}
 	return EXIT_SUCCESS;
 }
 
@@ -140,7 +204,12 @@ static int open_and_replay(const struct args *args, const struct outline *outlin
 		report_failure();
 		return status == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
 	}
-	status = replay(&r, outline);
+	status = open_checkpoints(&r);
+	if (!status)
+		status = replay(&r, outline);
+	for (size_t i = 0; r.checkpoints && r.checkpoints[i]; i++)
+		gmm_checkpoint_close(r.checkpoints[i]);
+	free(r.checkpoints);
 	gmm_close(r.gmm);
 	return status;
 }

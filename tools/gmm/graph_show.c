@@ -29,27 +29,56 @@ static void print_binding(const struct binding *binding)
 	putchar('\n');
 }
 
+static void print_size(const struct node *node)
+{
+	const json_int_t *grid = node->grid, *block = node->block;
+
+	if (node->kernel && !is_imported(node))
+		printf(", count %" PRIu64, node->count);
+	else if (node->kernel)
+		printf(", grid %lldx%lldx%lld, block %lldx%lldx%lld", grid[0], grid[1], grid[2],
+		       block[0], block[1], block[2]);
+	if (node->shared)
+		printf(", %s shared", size_of(node->shared));
+	if (node->bytes)
+		printf(", %s", size_of(node->bytes));
+}
+
+static void print_use(const char *use, const struct binding *binding, uint64_t offset)
+{
+	printf("%10s%-7s", "", use);
+	print_escaped(stdout, binding ? binding->name : "(arena)");
+	if (offset)
+		printf(" + %" PRIu64, offset);
+}
+
 static void print_node(const struct node *node, size_t index)
 {
 	printf("%6zu  %s", index, node->op);
 	if (node->kernel) {
 		putchar(' ');
 		print_escaped(stdout, node->kernel->name);
-		printf(", count %" PRIu64, node->count);
 	}
-	for (size_t i = 0; i < json_array_size(node->after); i++)
-		printf("%s %lld", i ? "" : ", after",
-		       (long long)json_integer_value(json_array_get(node->after, i)));
+	print_size(node);
+	for (size_t i = 0; i < json_array_size(node->after); i++) {
+		long long from = json_integer_value(json_array_get(node->after, i));
+
+		printf("%s %lld%s", i ? "" : ", after", from,
+		       is_programmatic(node, from) ? " (programmatic)" : "");
+	}
 	putchar('\n');
 
 	for (size_t i = 0; i < node->nr_operands; i++) {
 		const struct operand *operand = &node->operands[i];
 
-		printf("%10s%-7s", "", operand->written ? "writes" : "reads");
-		print_escaped(stdout, operand->binding->name);
-		if (operand->offset)
-			printf(" + %" PRIu64, operand->offset);
+		print_use(operand->written ? "writes" : "reads", operand->binding, operand->offset);
 		printf(": %s\n", text_of(operand->layout));
+	}
+	for (size_t i = 0; i < node->nr_pointers; i++) {
+		const struct pointer *pointer = &node->pointers[i];
+
+		print_use(pointer->use, pointer->binding, pointer->offset);
+		putchar('\n');
 	}
 }
 
@@ -72,6 +101,21 @@ static void print_graph(const struct graph *graph)
 		print_node(&graph->nodes[i], i);
 }
 
+static void print_imported(const struct outline *outline)
+{
+	const struct arena *arena = &outline->arena;
+
+	printf("Imported from CUDA, for %d multiprocessors and a driver for CUDA %d.%d, with %s test\n",
+	       outline->processors, outline->driver / 1000, outline->driver % 1000 / 10,
+	       outline->has_test ? "a" : "no");
+	if (!arena->base)
+		return;
+	printf("Arena of %s at %#llx, with %s in %zu storage%s: %s saved, %s zeroed, %s of weights\n",
+	       size_of(arena->capacity), arena->base, size_of(arena->bytes), arena->nr_storages,
+	       plural(arena->nr_storages), size_of(arena->saved), size_of(arena->zeroed),
+	       size_of(arena->bytes - arena->saved - arena->zeroed));
+}
+
 static void print_text(const struct outline *outline)
 {
 	fputs("Captured on ", stdout);
@@ -79,6 +123,8 @@ static void print_text(const struct outline *outline)
 	fputs(" (", stdout);
 	print_escaped(stdout, outline->model);
 	puts(")");
+	if (outline->imported)
+		print_imported(outline);
 	print_kernels(outline);
 	for (size_t i = 0; i < outline->nr_graphs; i++)
 		print_graph(&outline->graphs[i]);
@@ -103,13 +149,9 @@ static json_t *dim_json(const int64_t *dim)
 	return json_integer(*dim);
 }
 
-/* Takes @json over, and adds a layout's keys to it. */
-static json_t *with_layout(json_t *json, const struct gmm_tensor *layout)
+/* Takes both over. */
+static json_t *with_keys(json_t *json, json_t *keys)
 {
-	json_t *keys = json_pack("{s:s, s:o, s:o}", "dtype", gmm_dtype_name(layout->dtype), "shape",
-				 list_of(dim_json, layout->shape, layout->ndim), "strides",
-				 list_of(dim_json, layout->strides, layout->ndim));
-
 	if (json_object_update(json, keys)) {
 		json_decref(json);
 		json = NULL;
@@ -118,12 +160,23 @@ static json_t *with_layout(json_t *json, const struct gmm_tensor *layout)
 	return json;
 }
 
+static json_t *with_layout(json_t *json, const struct gmm_tensor *layout)
+{
+	return with_keys(json,
+			 json_pack("{s:s, s:o, s:o}", "dtype", gmm_dtype_name(layout->dtype),
+				   "shape", list_of(dim_json, layout->shape, layout->ndim),
+				   "strides", list_of(dim_json, layout->strides, layout->ndim)));
+}
+
 static json_t *binding_json(const struct binding *binding)
 {
-	return with_layout(json_pack("{s:s, s:s, s:s, s:I}", "name", binding->name, "role",
-				     gmm_role_name(binding->role), "place", binding->place, "bytes",
-				     (json_int_t)layout_span(binding->layout)),
-			   binding->layout);
+	json_t *json = json_pack("{s:s, s:s, s:s, s:I}", "name", binding->name, "role",
+				 gmm_role_name(binding->role), "place", binding->place, "bytes",
+				 (json_int_t)layout_span(binding->layout));
+
+	if (binding->address)
+		json = with_keys(json, json_pack("{s:I}", "address", (json_int_t)binding->address));
+	return with_layout(json, binding->layout);
 }
 
 static json_t *operand_json(const struct operand *operand)
@@ -133,10 +186,35 @@ static json_t *operand_json(const struct operand *operand)
 			   operand->layout);
 }
 
+static json_t *pointer_json(const struct pointer *pointer)
+{
+	return json_pack("{s:s, s:s?, s:I}", "use", pointer->use, "binding",
+			 pointer->binding ? pointer->binding->name : NULL, "offset",
+			 (json_int_t)pointer->offset);
+}
+
+static json_t *imported_node_json(const struct node *node)
+{
+	const json_int_t *grid = node->grid, *block = node->block;
+	json_t *json = json_pack("{s:s, s:O, s:O, s:o}", "op", node->op, "after", node->after,
+				 "programmatic", node->programmatic, "pointers",
+				 list_of(pointer_json, node->pointers, node->nr_pointers));
+
+	if (!node->kernel)
+		return with_keys(json, json_pack("{s:I}", "bytes", node->bytes));
+	return with_keys(json, json_pack("{s:s, s:[III], s:[III], s:I, s:s}", "kernel",
+					 node->kernel->name, "grid", grid[0], grid[1], grid[2],
+					 "block", block[0], block[1], block[2], "shared",
+					 node->shared, "args", node->args));
+}
+
 static json_t *node_json(const struct node *node)
 {
-	json_t *operands = list_of(operand_json, node->operands, node->nr_operands);
+	json_t *operands;
 
+	if (is_imported(node))
+		return imported_node_json(node);
+	operands = list_of(operand_json, node->operands, node->nr_operands);
 	if (!node->kernel)
 		return json_pack("{s:s, s:O, s:s, s:o}", "op", node->op, "after", node->after,
 				 "args", node->args, "operands", operands);
@@ -162,13 +240,33 @@ static json_t *kernel_json(const struct kernel *kernel)
 			 "host_call", kernel->host_call);
 }
 
+static json_t *arena_json(const struct arena *arena)
+{
+	if (!arena->base)
+		return json_null();
+	return json_pack("{s:I, s:I, s:I, s:I, s:I, s:I}", "base", arena->base, "capacity",
+			 arena->capacity, "storages", (json_int_t)arena->nr_storages, "bytes",
+			 arena->bytes, "saved", arena->saved, "zeroed", arena->zeroed);
+}
+
+static json_t *outline_json(const struct outline *o)
+{
+	json_t *json = json_pack("{s:{s:s, s:s}}", "device", "arch", o->arch, "model", o->model);
+
+	if (o->imported)
+		json = with_keys(json,
+				 json_pack("{s:{s:i, s:i, s:b, s:o}}", "imported", "processors",
+					   o->processors, "driver", o->driver, "test", o->has_test,
+					   "arena", arena_json(&o->arena)));
+	return with_keys(json, json_pack("{s:o, s:o}", "kernels",
+					 list_of(kernel_json, o->kernels, o->nr_kernels), "graphs",
+					 list_of(graph_json, o->graphs, o->nr_graphs)));
+}
+
 static int show(const struct args *args, const struct outline *o)
 {
 	if (args->json)
-		return print_json(json_pack(
-			"{s:{s:s, s:s}, s:o, s:o}", "device", "arch", o->arch, "model", o->model,
-			"kernels", list_of(kernel_json, o->kernels, o->nr_kernels), "graphs",
-			list_of(graph_json, o->graphs, o->nr_graphs)));
+		return print_json(outline_json(o));
 	if (args->dot)
 		print_dot(o);
 	else

@@ -1,25 +1,14 @@
 // SPDX-License-Identifier: MIT
-/* Reads "Graph files" of Documentation/formats.rst. A function that gives false has said why. */
+/* Reads "Graph files" of Documentation/formats.rst. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "layout.h"
-#include "outline.h"
+#include "outline_reader.h"
 
-struct reader {
-	const char *path;
-	struct gmm_checkpoint *file;
-	struct outline *outline;
-	/* How far it has come, for messages: */
-	struct graph *graph;
-	const char *item;
-	size_t index;
-};
-
-static __attribute__((format(printf, 2, 3))) void say_why(const struct reader *r,
-							  const char *format, ...)
+void say_why(const struct reader *r, const char *format, ...)
 {
 	char graph[128] = "", item[48] = "", cause[512];
 	va_list list;
@@ -33,37 +22,6 @@ static __attribute__((format(printf, 2, 3))) void say_why(const struct reader *r
 	if (r->item)
 		snprintf(item, sizeof(item), "%s %zu: ", r->item, r->index);
 	complain("%s: %s%s%s", r->path, graph, item, cause);
-}
-
-#define refuse(r, ...) (say_why(r, __VA_ARGS__), false)
-
-#define unpack(r, json, ...)                                                                    \
-	({                                                                                      \
-		json_error_t error_;                                                            \
-                                                                                                \
-		!json_unpack_ex(json, &error_, 0, __VA_ARGS__) || refuse(r, "%s", error_.text); \
-	})
-
-static bool is_list(const struct reader *r, json_t *json, const char *key)
-{
-	return json_is_array(json) || refuse(r, "its \"%s\" is not a list", key);
-}
-
-static bool is_index(const struct reader *r, json_int_t index, size_t count, const char *what)
-{
-	return (uint64_t)index < count || refuse(r, "there is no %s %lld", what, (long long)index);
-}
-
-/* Zeroed room for what each entry of a list becomes. */
-static void *room_for(const struct reader *r, json_t *list, size_t size, size_t *count)
-{
-	void *room = calloc(json_array_size(list) + 1, size);
-
-	if (room)
-		*count = json_array_size(list);
-	else
-		say_why(r, "out of memory");
-	return room;
 }
 
 static bool read_each(struct reader *r, json_t *list, const char *item,
@@ -145,14 +103,15 @@ static bool read_binding(struct reader *r, json_t *json)
 {
 	struct graph *graph = r->graph;
 	struct binding *binding = &graph->bindings[r->index];
-	json_int_t layout;
+	json_int_t layout, address = 0;
 	const char *role;
 
-	if (!unpack(r, json, "{s:s, s:s, s:s, s:I}", "name", &binding->name, "role", &role, "place",
-		    &binding->place, "layout", &layout) ||
+	if (!unpack(r, json, "{s:s, s:s, s:s, s:I, s?I}", "name", &binding->name, "role", &role,
+		    "place", &binding->place, "layout", &layout, "address", &address) ||
 	    !is_index(r, layout, graph->nr_layouts, "layout"))
 		return false;
 	binding->layout = &graph->layouts[layout];
+	binding->address = address;
 	binding->role = number_of(role, gmm_role_name);
 	if (!binding->role)
 		return refuse(r, "role \"%.40s\" is unknown", role);
@@ -246,13 +205,17 @@ static bool read_node(struct reader *r, json_t *json)
 	json_t *operands;
 
 	node->args = "";
-	if (!unpack(r, json, "{s:s, s:o, s:o, s?s}", "op", &node->op, "after", &node->after,
-		    "operands", &operands, "args", &node->args) ||
-	    !read_after(r, node->after) || !is_list(r, operands, "operands"))
+	if (!unpack(r, json, "{s:s, s:o, s?s}", "op", &node->op, "after", &node->after, "args",
+		    &node->args) ||
+	    !read_after(r, node->after))
 		return false;
-	if (strlen(node->args) % 2 || node->args[strspn(node->args, "0123456789abcdef")])
+	if (!is_hex(node->args))
 		return refuse(r, "its args are not bytes in hex");
+	if (r->outline->imported)
+		return read_imported_node(r, json, node);
 
+	if (!unpack(r, json, "{s:o}", "operands", &operands) || !is_list(r, operands, "operands"))
+		return false;
 	node->operands = room_for(r, operands, sizeof(*node->operands), &node->nr_operands);
 	if (!node->operands || !read_op(r, json, node))
 		return false;
@@ -328,7 +291,7 @@ static bool read_kernel(struct reader *r, json_t *json)
 		    &kernel->params, "host_call", &host_call, "image", &image) ||
 	    !is_list(r, kernel->params, "params"))
 		return false;
-	for (size_t i = 0; i < json_array_size(kernel->params); i++)
+	for (size_t i = 0; !r->outline->imported && i < json_array_size(kernel->params); i++)
 		if (!unpack(r, json_array_get(kernel->params, i), "{s:b}", "write", &write))
 			return false;
 	kernel->host_call = host_call;
@@ -343,14 +306,14 @@ static bool read_kernel(struct reader *r, json_t *json)
 	       refuse(r, "its \"%s\" is missing", name);
 }
 
-static bool is_graph_file(const struct gmm_checkpoint *file)
+static const char *kind_of(const struct gmm_checkpoint *file)
 {
 	const char *key, *value;
 
 	for (size_t i = 0; !gmm_checkpoint_metadata(file, i, &key, &value, NULL); i++)
 		if (!strcmp(key, "gmm.kind"))
-			return !strcmp(value, "graph");
-	return false;
+			return value;
+	return "";
 }
 
 static bool read_file(struct reader *r, const char *only)
@@ -358,12 +321,14 @@ static bool read_file(struct reader *r, const char *only)
 	struct outline *o = r->outline;
 	json_t *kernels, *graphs;
 
-	if (!is_graph_file(r->file))
+	o->imported = !strcmp(kind_of(r->file), "cuda-graph");
+	if (!o->imported && strcmp(kind_of(r->file), "graph") != 0)
 		return refuse(r, "it holds tensors, not a graph; \"gmm ls\" lists those");
 	if (!read_json(r, "manifest", &o->manifest) ||
 	    !unpack(r, o->manifest, "{s:{s:s, s:s}, s:o, s:o}", "device", "arch", &o->arch, "model",
 		    &o->model, "kernels", &kernels, "graphs", &graphs) ||
-	    !is_list(r, kernels, "kernels") || !is_list(r, graphs, "graphs"))
+	    !is_list(r, kernels, "kernels") || !is_list(r, graphs, "graphs") ||
+	    (o->imported && !read_imported_manifest(r)))
 		return false;
 	o->kernels = room_for(r, kernels, sizeof(*o->kernels), &o->nr_kernels);
 	return o->kernels && read_each(r, kernels, "kernel", read_kernel) &&
@@ -388,8 +353,11 @@ void outline_free(struct outline *outline)
 	for (size_t i = 0; i < outline->nr_graphs; i++) {
 		struct graph *graph = &outline->graphs[i];
 
-		for (size_t n = 0; n < graph->nr_nodes; n++)
+		for (size_t n = 0; n < graph->nr_nodes; n++) {
 			free(graph->nodes[n].operands);
+			free(graph->nodes[n].pointers);
+			json_decref(graph->nodes[n].programmatic);
+		}
 		free(graph->nodes);
 		free(graph->bindings);
 		free(graph->layouts);

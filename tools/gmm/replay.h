@@ -10,10 +10,18 @@ struct replay {
 	struct gmm *gmm;
 	struct gmm_stream *stream;
 	struct gmm_graph *graph;
-	size_t loaded, zeroed; /* bindings */
+	struct gmm_checkpoint **checkpoints; /* ends with NULL */
+	bool imported, tested;
+	size_t loaded, zeroed, kept; /* bindings */
 };
 
-/* Gives every binding storage: with a checkpoint's data, or zeros. Returns the exit status. */
+/* The last checkpoint that has this tensor, or NULL. */
+const struct gmm_checkpoint *replay_source(const struct replay *replay, const char *name);
+
+/*
+ * Gives every binding storage, which for an imported graph is its slot: with a checkpoint's
+ * data, or else with the state that the file has, or else with zeros. Returns the exit status.
+ */
 int replay_bind(struct replay *replay);
 
 #endif /* GMM_REPLAY_H */

@@ -16,7 +16,6 @@ struct supply {
 
 struct binder {
 	struct replay *replay;
-	struct gmm_checkpoint **checkpoints; /* ends with NULL */
 	struct supply *supplies;
 	size_t count;
 	/* Room for a list of them all: */
@@ -24,15 +23,21 @@ struct binder {
 	const char **names;
 };
 
-static const struct gmm_checkpoint *last_source(const struct binder *b, const char *name)
+const struct gmm_checkpoint *replay_source(const struct replay *replay, const char *name)
 {
 	const struct gmm_checkpoint *source = NULL;
 	size_t index;
 
-	for (struct gmm_checkpoint **at = b->checkpoints; *at; at++)
+	for (struct gmm_checkpoint **at = replay->checkpoints; *at; at++)
 		if (!gmm_checkpoint_find(*at, name, &index))
 			source = *at;
 	return source;
+}
+
+/* Whether loading the graph has filled and bound it. */
+static bool is_supplied(const struct gmm_binding *binding)
+{
+	return binding->tensor.id && binding->role != GMM_ROLE_OUTPUT;
 }
 
 static int find_sources(struct binder *b)
@@ -41,13 +46,16 @@ static int find_sources(struct binder *b)
 	size_t missing = 0;
 
 	for (size_t i = 0; !gmm_graph_binding(b->replay->graph, i, &binding); i++) {
-		const struct gmm_checkpoint *source = last_source(b, binding.name);
+		const struct gmm_checkpoint *source = replay_source(b->replay, binding.name);
 
 		if (binding.role == GMM_ROLE_SCRATCH)
 			continue;
-		b->supplies[b->count++] = (struct supply){ binding, source };
+		if (!is_supplied(&binding) || (source && binding.role == GMM_ROLE_STATE))
+			b->supplies[b->count++] = (struct supply){ binding, source };
 		if (source)
 			b->replay->loaded++;
+		else if (is_supplied(&binding))
+			b->replay->kept++;
 		else if (binding.role == GMM_ROLE_OUTPUT || binding.role == GMM_ROLE_STATE)
 			b->replay->zeroed++;
 		else if (missing++ < MOST_NAMED)
@@ -61,14 +69,14 @@ static int find_sources(struct binder *b)
 			missing, missing == 1 ? " is" : "s are");
 }
 
-static struct gmm_tensor bytes_of(gmm_id id, const struct gmm_tensor *layout)
+static struct gmm_tensor bytes_of(const struct gmm_tensor *t)
 {
-	return (struct gmm_tensor){ id, 0, GMM_U8, 1, { layout_span(layout) }, { 1 } };
+	return (struct gmm_tensor){ t->id, t->offset, GMM_U8, 1, { layout_span(t) }, { 1 } };
 }
 
 static int zero(const struct replay *r, const struct gmm_tensor *tensor, uint32_t place)
 {
-	struct gmm_tensor bytes = bytes_of(tensor->id, tensor);
+	struct gmm_tensor bytes = bytes_of(tensor);
 	void *addr;
 
 	if (!bytes.shape[0])
@@ -77,7 +85,7 @@ static int zero(const struct replay *r, const struct gmm_tensor *tensor, uint32_
 		return gmm_fill(r->stream, &bytes, &(uint8_t){ 0 });
 	if (gmm_address(r->gmm, tensor->id, &addr))
 		return -1;
-	memset(addr, 0, bytes.shape[0]);
+	memset((char *)addr + tensor->offset, 0, bytes.shape[0]);
 	return 0;
 }
 
@@ -86,15 +94,21 @@ static int allocate(const struct replay *r, struct supply *s)
 	struct gmm_tensor *t = &s->binding.tensor;
 
 	t->offset = 0;
-	if (gmm_alloc(r->gmm, layout_span(t),
-		      GMM_OPTS(gmm_alloc_opts, .label = s->binding.name, .place = s->binding.place),
-		      &t->id))
+	if (r->imported)
+		*t = s->binding.slot;
+	else if (gmm_alloc(r->gmm, layout_span(t),
+			   GMM_OPTS(gmm_alloc_opts, .label = s->binding.name,
+				    .place = s->binding.place),
+			   &t->id))
 		return -1;
 	if (!s->source)
 		return zero(r, t, s->binding.place);
-	if (layout_is_dense(t))
-		return gmm_tensor_init(&s->dense, t->id, t->dtype, t->ndim, t->shape);
-	return gmm_tensor_alloc(r->gmm, t->dtype, t->ndim, t->shape, NULL, &s->dense);
+	if (!layout_is_dense(t))
+		return gmm_tensor_alloc(r->gmm, t->dtype, t->ndim, t->shape, NULL, &s->dense);
+	if (gmm_tensor_init(&s->dense, t->id, t->dtype, t->ndim, t->shape))
+		return -1;
+	s->dense.offset = t->offset;
+	return 0;
 }
 
 static int load_from(const struct binder *b, const struct gmm_checkpoint *source)
@@ -118,17 +132,27 @@ static int load_from(const struct binder *b, const struct gmm_checkpoint *source
 	return EXIT_SUCCESS;
 }
 
+/* What lies between the elements of a slot may be more of the state that the file has. */
+static int fill_gaps(const struct replay *r, const struct gmm_tensor *stage,
+		     const struct gmm_tensor *whole)
+{
+	if (!r->imported)
+		return zero(r, stage, GMM_HOST);
+	return gmm_copy(r->stream, stage, whole) || gmm_stream_sync(r->stream);
+}
+
 /* A load fills only dense tensors, so one with strides is put together in host memory. */
 static int spread(const struct replay *r, const struct supply *s)
 {
 	const struct gmm_tensor *t = &s->binding.tensor;
-	struct gmm_tensor whole = bytes_of(t->id, t), stage = whole;
+	struct gmm_tensor whole = bytes_of(t), stage = whole;
 	void *dst, *src;
 
 	if (gmm_dtype_bits(t->dtype) % 8)
 		return complain("\"%s\" is %s, and parts of bytes cannot be loaded with strides",
 				s->binding.name, text_of(t));
-	if (gmm_alloc(r->gmm, layout_span(t), NULL, &stage.id) || zero(r, &stage, GMM_HOST) ||
+	stage.offset = 0;
+	if (gmm_alloc(r->gmm, layout_span(t), NULL, &stage.id) || fill_gaps(r, &stage, &whole) ||
 	    gmm_address(r->gmm, stage.id, &dst) || gmm_address(r->gmm, s->dense.id, &src))
 		return report_failure();
 	if (!layout_scatter(t, dst, src))
@@ -150,7 +174,7 @@ static int supply_all(struct binder *b)
 	for (size_t i = 0; i < b->count; i++)
 		if (allocate(r, &b->supplies[i]))
 			return report_failure();
-	for (struct gmm_checkpoint **at = b->checkpoints; *at; at++)
+	for (struct gmm_checkpoint **at = r->checkpoints; *at; at++)
 		if (load_from(b, *at))
 			return EXIT_FAILURE;
 
@@ -162,49 +186,28 @@ static int supply_all(struct binder *b)
 		b->tensors[i] = s->binding.tensor;
 		b->names[i] = s->binding.name;
 	}
-	if (gmm_graph_bind(r->graph, &(struct gmm_list){ b->count, b->tensors, b->names }, 0, NULL) ||
+	if (gmm_graph_bind(r->graph, &(struct gmm_list){ b->count, b->tensors, b->names }, 0,
+			   NULL) ||
 	    gmm_stream_sync(r->stream))
 		return report_failure();
 	return EXIT_SUCCESS;
 }
 
-static int open_and_supply(struct binder *b, char **paths, size_t count)
-{
-	int status = EXIT_SUCCESS;
-
-	for (size_t i = 0; i < count && !status; i++)
-		if (gmm_checkpoint_open(paths[i], &b->checkpoints[i]))
-			status = report_failure();
-		else
-			warn_if_rewritten(b->checkpoints[i]);
-	if (!status)
-		status = supply_all(b);
-	for (size_t i = 0; i < count; i++)
-		gmm_checkpoint_close(b->checkpoints[i]);
-	return status;
-}
-
 int replay_bind(struct replay *replay)
 {
 	struct gmm_graph_info info = { .size = sizeof(info) };
-	char **paths = replay->args->operands + 1;
 	struct binder b = { replay };
-	size_t nr_paths = 0;
 	int status;
 
 	if (gmm_graph_query(replay->graph, &info))
 		return report_failure();
-	while (paths[nr_paths])
-		nr_paths++;
-	b.checkpoints = calloc(nr_paths + 1, sizeof(*b.checkpoints));
 	b.supplies = calloc(info.bindings + 1, sizeof(*b.supplies));
 	b.tensors = calloc(info.bindings + 1, sizeof(*b.tensors));
 	b.names = calloc(info.bindings + 1, sizeof(*b.names));
-	if (b.checkpoints && b.supplies && b.tensors && b.names)
-		status = open_and_supply(&b, paths, nr_paths);
+	if (b.supplies && b.tensors && b.names)
+		status = supply_all(&b);
 	else
 		status = out_of_memory();
-	free(b.checkpoints);
 	free(b.supplies);
 	free(b.tensors);
 	free(b.names);
