@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Runs libgmm/examples/cublas on the double, with tests/cublas as its engine."""
+
+import functools
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from conftest import BUILD
+
+PROGRAM = BUILD / "tests/cublas/cublas"
+
+
+def cublas(*args, status=0, **env):
+    if not PROGRAM.exists():
+        pytest.skip("the CUDA double needs the CUDA toolkit")
+    env = os.environ | {"ASAN_OPTIONS": "verify_asan_link_order=0"} | env
+    done = subprocess.run([PROGRAM, *args], env=env, capture_output=True, text=True, timeout=300)
+    assert done.returncode == status and "Sanitizer" not in done.stderr, done.stderr
+    return done
+
+
+@functools.cache
+def _run_once():
+    folder = tempfile.TemporaryDirectory(prefix="a folder ")
+    return folder, cublas(folder.name).stdout
+
+
+def whole_run():
+    """The folder of one run, which is only to be read, and what that printed."""
+    folder, said = _run_once()
+    return Path(folder.name), said
