@@ -1,0 +1,296 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Imported graphs in the process that captured them. */
+#include "../lib/fixture.h"
+#include "client.h"
+
+CLIENT_FIXTURE(imported)
+
+static struct gmm_binding binding_of(struct gmm_graph *graph, size_t index)
+{
+	struct gmm_binding binding = { .size = sizeof(binding) };
+
+	must(gmm_graph_binding(graph, index, &binding));
+	return binding;
+}
+
+static uint32_t bind_one(struct gmm_graph *graph, const char *name, struct gmm_tensor tensor)
+{
+	uint32_t how = -1;
+
+	must(gmm_graph_bind(graph, LIST(NAMES(name), tensor), 0, &how));
+	return how;
+}
+
+TEST_F(imported, it_runs_and_describes_itself)
+{
+	struct gmm_graph_info info = { .size = sizeof(info) };
+	struct step step = capture_step(CLIENT, 8);
+	struct gmm_output first;
+
+	OK(gmm_graph_launch(step.graph, STREAM));
+	OK(gmm_graph_output(step.graph, "y", &first));
+	EXPECT_TRUE(is_result(RIG, &step.tensors[OUT], 1, 0));
+	OK(gmm_output_check(GMM, &first));
+	OK(gmm_graph_launch(step.graph, STREAM));
+	EXPECT_TRUE(is_result(RIG, &step.tensors[Y], 1, 1));
+	EXPECT_EQ(-ESTALE, gmm_output_check(GMM, &first));
+
+	OK(gmm_graph_query(step.graph, &info));
+	EXPECT_EQ(6, info.nodes);
+	EXPECT_EQ(5, info.edges);
+	EXPECT_EQ(NR_BINDINGS, info.bindings);
+	EXPECT_EQ(1, info.instantiations);
+	EXPECT_EQ(GMM_ROLE_INPUT, binding_of(step.graph, X).role);
+	EXPECT_EQ(GMM_ROLE_OUTPUT, binding_of(step.graph, OUT).role);
+	EXPECT_EQ(GMM_ROLE_STATE, binding_of(step.graph, STEPS).role);
+	EXPECT_EQ(CLIENT->w.id, binding_of(step.graph, W).slot.id);
+	EXPECT_EQ(-ENOENT, gmm_graph_binding(step.graph, NR_BINDINGS, &(struct gmm_binding){}));
+}
+
+TEST_F(imported, a_binding_whose_address_came_back_is_reported_as_gmms_own_are)
+{
+	struct step step = capture_step(CLIENT, 1);
+	CUdeviceptr was = pointer(CLIENT, step.tensors[Y]);
+	struct gmm_tensor newcomer;
+
+	OK(gmm_free(GMM, step.tensors[Y].id));
+	newcomer = in_arena(CLIENT, step.bytes, "newcomer", 0);
+	ASSERT_EQ(was, pointer(CLIENT, newcomer));
+	FAILS(ESTALE, "binding \"y\" is dead", gmm_graph_launch(step.graph, STREAM));
+	EXPECT_MESSAGE("now holds storage");
+	EXPECT_MESSAGE("\"newcomer\"; call gmm_graph_bind()");
+
+	FAILS(ESTALE, "memory that it was captured with",
+	      gmm_graph_bind(step.graph, LIST(NAMES("y"), words(RIG, step.bytes, GMM_DEVICE)), 0,
+			     NULL));
+	EXPECT_EQ(GMM_BOUND_IN_PLACE, bind_one(step.graph, "y", newcomer));
+	OK(gmm_graph_launch(step.graph, STREAM));
+	EXPECT_TRUE(is_result(RIG, &newcomer, 1, 0));
+}
+
+TEST_F(imported, a_workspace_that_nobody_named_is_checked_and_counts_as_written)
+{
+	struct step step = capture_step(CLIENT, 1);
+	uint64_t version = query(RIG, CLIENT->work.id).version;
+
+	OK(gmm_graph_launch(step.graph, STREAM));
+	EXPECT_NE(version, query(RIG, CLIENT->work.id).version);
+	OK(gmm_free(GMM, CLIENT->work.id));
+	FAILS(ESTALE, "memory that node 0 (a memset) points at is dead",
+	      gmm_graph_launch(step.graph, STREAM));
+	EXPECT_MESSAGE("\"workspace\"");
+	EXPECT_MESSAGE("capture the graph again");
+	EXPECT_TRUE(is_result(RIG, &step.tensors[OUT], 1, 0));
+}
+
+TEST_F(imported, so_is_an_allocation_of_the_drivers_that_came_back_at_its_address)
+{
+	struct gmm_graph *graph;
+	CUdeviceptr theirs;
+
+	CU(cuMemAlloc(&theirs, 4096));
+	begin_capture(CLIENT);
+	queue_count(CLIENT, theirs + 64, 0);
+	OK(import(CLIENT, &(struct gmm_list){}, NULL, &graph));
+	OK(gmm_graph_launch(graph, STREAM));
+	OK(gmm_stream_sync(STREAM));
+
+	CU(cuMemFree(theirs));
+	CU(cuMemAlloc(&theirs, 4096));
+	FAILS(ESTALE, "(kernel \"import_count\") points at is dead",
+	      gmm_graph_launch(graph, STREAM));
+	CU(cuMemFree(theirs));
+}
+
+TEST_F(imported, memory_that_was_freed_before_the_import_is_refused_unless_it_is_no_pointer)
+{
+	const struct gmm_site site = { "import_count", 8 };
+	struct gmm_tensor kept = in_arena(CLIENT, 512, "kept", 0),
+			  gone = in_arena(CLIENT, 512, "gone", 0);
+	CUdeviceptr was = pointer(CLIENT, gone);
+	struct gmm_graph *graph;
+
+	OK(gmm_free(GMM, gone.id));
+	begin_capture(CLIENT);
+	queue_count(CLIENT, pointer(CLIENT, kept), was + 4);
+	FAILS(ESTALE, "(kernel \"import_count\"): the argument at offset 8",
+	      import(CLIENT, &(struct gmm_list){}, NULL, &graph));
+
+	begin_capture(CLIENT);
+	queue_count(CLIENT, pointer(CLIENT, kept), was + 4);
+	OK(import(CLIENT, &(struct gmm_list){},
+		  GMM_OPTS(gmm_import_opts, .ignored = &site, .nr_ignored = 1), &graph));
+
+	/* This is the end of the one before it. */
+	begin_capture(CLIENT);
+	queue_count(CLIENT, pointer(CLIENT, kept), was);
+	OK(import(CLIENT, &(struct gmm_list){}, NULL, &graph));
+}
+
+TEST_F(imported, typed_operands_move_in_place_and_leave_their_slots_free)
+{
+	struct step step = capture_step(CLIENT, 8);
+	struct gmm_tensor out = words(RIG, step.bytes, GMM_DEVICE);
+	uint32_t how[3];
+
+	OK(gmm_graph_launch(step.graph, STREAM));
+	OK(gmm_graph_bind(
+		step.graph,
+		LIST(NAMES("x", "extra", "out"), patterned(RIG, step.bytes, GMM_HOST, 2), out, out),
+		GMM_BIND_IGNORE_EXTRA, how));
+	EXPECT_EQ(GMM_BOUND_IN_PLACE, how[0]);
+	EXPECT_EQ(GMM_BOUND_NOT, how[1]);
+	EXPECT_EQ(GMM_BOUND_IN_PLACE, how[2]);
+	EXPECT_TRUE(is_result(RIG, &step.tensors[OUT], 1, 0));
+
+	OK(gmm_free(GMM, step.tensors[X].id));
+	OK(gmm_graph_launch(step.graph, STREAM));
+	EXPECT_TRUE(is_result(RIG, &out, 2, 1));
+	EXPECT_TRUE(is_result(RIG, &step.tensors[OUT], 1, 0));
+}
+
+TEST_F(imported, others_are_copied_at_every_launch)
+{
+	struct step step = capture_step(CLIENT, 8);
+	struct gmm_tensor y = words(RIG, step.bytes, GMM_DEVICE), steps = words(RIG, 4, GMM_HOST);
+	uint32_t *pageable = map(NULL, step.bytes), *count = address(RIG, steps.id);
+
+	*count = FIRST_STEP + 50;
+	EXPECT_EQ(GMM_BOUND_BY_COPY, bind_one(step.graph, "y", y));
+	EXPECT_EQ(GMM_BOUND_BY_COPY, bind_one(step.graph, "steps", steps));
+	EXPECT_EQ(GMM_BOUND_BY_COPY,
+		  bind_one(step.graph, "x", adopted(RIG, pageable, step.bytes, 0)));
+	for (uint32_t i = 0; i < 2; i++) {
+		pattern_set(pageable, step.bytes, 3 + i);
+		OK(gmm_graph_launch(step.graph, STREAM));
+		EXPECT_TRUE(is_result(RIG, &y, 3 + i, 50 + i));
+		EXPECT_EQ(FIRST_STEP + 51 + i, *count);
+	}
+
+	OK(gmm_free(GMM, step.tensors[Y].id));
+	FAILS(ESTALE, "the slot of binding \"y\" is dead", gmm_graph_launch(step.graph, STREAM));
+}
+
+TEST_F(imported, a_tensor_may_not_lie_on_a_slot_that_is_copied_into)
+{
+	struct step step = capture_step(CLIENT, 1);
+
+	FAILS(EINVAL, "as it was captured",
+	      gmm_graph_bind(step.graph,
+			     LIST(NAMES("y", "x"), words(RIG, ROW, GMM_DEVICE), step.tensors[Y]), 0,
+			     NULL));
+	OK(gmm_graph_launch(step.graph, STREAM));
+	EXPECT_TRUE(is_result(RIG, &step.tensors[Y], 1, 0));
+}
+
+/* A memset of @tensor, and a kernel with a pointer to @seen. */
+static uint32_t rebind_memset(struct client *c, struct gmm_tensor tensor, CUdeviceptr seen,
+			      uint32_t flags, struct gmm_tensor other)
+{
+	struct gmm_graph *graph;
+	uint32_t how, got[WIDTH];
+
+	begin_capture(c);
+	CU(cuMemsetD32Async(pointer(c, tensor), 77, WIDTH, c->stream));
+	queue_count(c, pointer(c, c->steps), seen);
+	must(import(c, LIST(NAMES("t"), tensor), GMM_OPTS(gmm_import_opts, .flags = flags),
+		    &graph));
+	how = bind_one(graph, "t", other);
+	must(gmm_graph_launch(graph, c->rig.stream));
+	download(&c->rig, &other, got);
+	return got[0] == 77 && got[WIDTH - 1] == 77 ? how : GMM_BOUND_NOT;
+}
+
+TEST_F(imported, a_pointer_anywhere_in_its_storage_makes_a_binding_opaque)
+{
+	struct gmm_tensor t = words_at(in_arena(CLIENT, 2 * ROW, "t", 0).id, 0, ROW);
+	CUdeviceptr behind = pointer(CLIENT, t) + ROW + 8;
+
+	EXPECT_EQ(GMM_BOUND_IN_PLACE, rebind_memset(CLIENT, t, 0, 0, words(RIG, ROW, GMM_DEVICE)));
+	EXPECT_EQ(GMM_BOUND_BY_COPY,
+		  rebind_memset(CLIENT, t, behind, 0, words(RIG, ROW, GMM_DEVICE)));
+	EXPECT_EQ(GMM_BOUND_BY_COPY,
+		  rebind_memset(CLIENT, t, 0, GMM_IMPORT_OPAQUE, words(RIG, ROW, GMM_DEVICE)));
+	EXPECT_EQ(GMM_BOUND_BY_COPY, rebind_memset(CLIENT, t, 0, 0, words(RIG, ROW, GMM_HOST)));
+}
+
+TEST_F(imported, so_does_an_operand_that_is_partly_in_it)
+{
+	struct gmm_tensor whole = in_arena(CLIENT, 2 * ROW, "t", 0),
+			  half = words_at(whole.id, ROW, ROW);
+	struct gmm_graph *graph;
+
+	begin_capture(CLIENT);
+	CU(cuMemsetD32Async(pointer(CLIENT, half), 1, WIDTH, CLIENT->stream));
+	CU(cuMemsetD32Async(pointer(CLIENT, whole), 2, WIDTH + 1, CLIENT->stream));
+	OK(import(CLIENT, LIST(NAMES("t"), half), NULL, &graph));
+	EXPECT_EQ(GMM_BOUND_BY_COPY, bind_one(graph, "t", words(RIG, ROW, GMM_DEVICE)));
+}
+
+TEST_F(imported, graphs_of_one_arena_take_turns_on_any_streams)
+{
+	struct step first = capture_step(CLIENT, 1), second = capture_step(CLIENT, 8);
+	struct gmm_stream *other = new_stream(RIG);
+
+	OK(gmm_graph_launch(first.graph, other));
+	OK(gmm_graph_launch(second.graph, STREAM));
+	EXPECT_TRUE(is_result(RIG, &second.tensors[Y], 1, 1));
+	OK(gmm_stream_sync(other));
+	EXPECT_TRUE(is_result(RIG, &first.tensors[Y], 1, 0));
+}
+
+static void CUDA_CB note(void *calls)
+{
+	++*(int *)calls;
+}
+
+TEST_F(imported, nodes_that_gmm_cannot_save_still_run)
+{
+	struct gmm_tensor t = in_arena(CLIENT, ROW, "t", 0);
+	struct gmm_graph *graph;
+	int calls = 0;
+
+	begin_capture(CLIENT);
+	CU(cuMemsetD32Async(pointer(CLIENT, t), 1, WIDTH, CLIENT->stream));
+	CU(cuLaunchHostFunc(CLIENT->stream, note, &calls));
+	OK(import(CLIENT, LIST(NAMES("t"), t), NULL, &graph));
+	EXPECT_EQ(GMM_BOUND_BY_COPY, bind_one(graph, "t", words(RIG, ROW, GMM_DEVICE)));
+	OK(gmm_graph_launch(graph, STREAM));
+	gmm_graph_destroy(graph);
+	OK(gmm_stream_sync(STREAM));
+	EXPECT_EQ(1, calls);
+}
+
+TEST_F(imported, bad_requests_are_refused)
+{
+	struct gmm_tensor t = in_arena(CLIENT, ROW, "t", 0);
+	struct gmm_graph *graph;
+	struct gmm *host;
+	CUgraph captured;
+
+	begin_capture(CLIENT);
+	CU(cuMemsetD32Async(pointer(CLIENT, t), 1, WIDTH, CLIENT->stream));
+	captured = end_capture(CLIENT);
+	FAILS(EINVAL, "writes its weight \"t\"",
+	      gmm_graph_import(GMM, captured, LIST(NAMES("t"), t), ROLES(GMM_ROLE_WEIGHT), &graph));
+	FAILS(EINVAL, "no role",
+	      gmm_graph_import(GMM, captured, LIST(NAMES("t"), t), ROLES(GMM_ROLE_SCRATCH),
+			       &graph));
+	FAILS(EINVAL, "overlap",
+	      gmm_graph_import(GMM, captured,
+			       LIST(NAMES("a", "b"), t, adopted(RIG, address(RIG, t.id), 8, 0)),
+			       NULL, &graph));
+	FAILS(EEXIST, "two bindings",
+	      gmm_graph_import(GMM, captured, LIST(NAMES("a", "a"), t, CLIENT->w), NULL, &graph));
+	FAILS(EINVAL, "overrun",
+	      gmm_graph_import(GMM, captured, LIST(NAMES("t"), words_at(t.id, 4, ROW)), NULL,
+			       &graph));
+	FAILS(EINVAL, "NULL", gmm_graph_import(GMM, NULL, LIST(NAMES("t"), t), NULL, &graph));
+	OK(gmm_open(GMM_OPTS(gmm_opts, .device = "host"), &host));
+	FAILS(EOPNOTSUPP, "host backend",
+	      gmm_graph_import(host, captured, &(struct gmm_list){}, NULL, &graph));
+	gmm_close(host);
+	CU(cuGraphDestroy(captured));
+}
+
+TEST_HARNESS_MAIN

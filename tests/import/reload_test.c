@@ -1,0 +1,485 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Files of imported graphs. */
+#include "../lib/fixture.h"
+#include "client.h"
+
+#define WITH_TEST GMM_OPTS(gmm_graph_save_opts, .flags = GMM_GRAPH_SAVE_TEST)
+#define NO_BINDINGS (&(struct gmm_list){})
+
+CLIENT_FIXTURE(reload)
+
+static const unsigned int batches[] = { 1, 8, 32 };
+static const char *const batch_names[] = { "1", "8", "32" };
+
+/* Also gives the checkpoint "model", with an input of pattern 10 + i for graph i. */
+static void save_steps(struct client *c, struct step steps[3])
+{
+	struct gmm_tensor model[4] = { [3] = c->w };
+	struct gmm_graph *graphs[3];
+
+	for (size_t i = 0; i < 3; i++) {
+		steps[i] = capture_step(c, batches[i]);
+		graphs[i] = steps[i].graph;
+		model[i] = patterned(&c->rig, steps[i].bytes, GMM_HOST, 10 + i);
+	}
+	must(gmm_graph_launch(graphs[0], c->rig.stream));
+	must(gmm_graphs_save(&(struct gmm_graphs){ 3, graphs, batch_names }, scratch("graphs"),
+			     WITH_TEST));
+	must(gmm_save(c->rig.gmm, scratch("model"),
+		      &(struct gmm_list){ 4, model, NAMES("x.1", "x.8", "x.32", "w") }, NULL));
+}
+
+/* The client's memory and its graphs go, and so its arena. */
+static void start_afresh(struct client *c)
+{
+	rig_close(&c->rig);
+	rig_open(&c->rig, GMM_OPTS(gmm_opts, .device = "cuda"));
+}
+
+static int load_with(struct client *c, const char *weights, uint32_t flags, struct gmm_graphs **out)
+{
+	struct gmm_checkpoint *checkpoint = NULL;
+	int ret;
+
+	if (weights)
+		must(gmm_checkpoint_open(scratch(weights), &checkpoint));
+	ret = gmm_graphs_load(c->rig.gmm, scratch("graphs"),
+			      GMM_OPTS(gmm_graph_load_opts, .flags = flags, .weights = checkpoint),
+			      out);
+	gmm_checkpoint_close(checkpoint);
+	return ret;
+}
+
+static int load_elsewhere(const char *setting)
+{
+	return run_loader(setting, scratch("graphs"), scratch("model"), scratch("results"));
+}
+
+static struct gmm_tensor slot_of(struct gmm_graph *graph, size_t index)
+{
+	struct gmm_binding binding = { .size = sizeof(binding) };
+
+	must(gmm_graph_binding(graph, index, &binding));
+	return binding.slot;
+}
+
+TEST_F(reload, three_batch_sizes_give_the_same_results_in_another_process)
+{
+	struct gmm_list *results;
+	struct step steps[3];
+
+	save_steps(CLIENT, steps);
+	ASSERT_EQ(0, load_elsewhere(NULL));
+	OK(gmm_load(GMM, scratch("results"), NULL, &results));
+	for (size_t i = 3; i--;) {
+		const struct gmm_tensor x = patterned(RIG, steps[i].bytes, GMM_HOST, 10 + i);
+
+		EXPECT_TRUE(is_result(RIG, gmm_list_find(results, batch_names[i]), 10 + i, 3 - i));
+		/* Recording the test has left the state as it was. */
+		OK(gmm_graph_bind(steps[i].graph, LIST(NAMES("x"), x), 0, NULL));
+		OK(gmm_graph_launch(steps[i].graph, STREAM));
+		EXPECT_TRUE(is_result(RIG, &steps[i].tensors[Y], 10 + i, 3 - i));
+	}
+	gmm_unload(GMM, results);
+}
+
+TEST_F(reload, the_file_has_each_image_once_and_neither_weights_nor_scratch)
+{
+	struct gmm_entry entry = { .size = sizeof(entry) };
+	struct gmm_checkpoint *file;
+	size_t images = 0, kept = 0;
+	struct step steps[3];
+
+	save_steps(CLIENT, steps);
+	OK(gmm_checkpoint_open(scratch("graphs"), &file));
+	for (size_t i = 0; !gmm_checkpoint_entry(file, i, &entry); i++) {
+		images += !strncmp(entry.name, "image.", 6);
+		kept += strncmp(entry.name, "memory.", 7) ? 0 : entry.bytes;
+	}
+	gmm_checkpoint_close(file);
+	EXPECT_EQ(1, images);
+	EXPECT_EQ(ROW + sizeof(CUdeviceptr) + sizeof(uint32_t), kept);
+}
+
+TEST_F(reload, weights_and_inputs_must_be_bound_also_after_the_test)
+{
+	struct gmm_tensor w, x, y, weights;
+	struct gmm_graphs *graphs;
+	struct step steps[3];
+	uint32_t got[WIDTH];
+
+	save_steps(CLIENT, steps);
+	start_afresh(CLIENT);
+	FAILS(EINVAL, "needs the weights", load_with(CLIENT, NULL, GMM_GRAPH_TEST, &graphs));
+	OK(load_with(CLIENT, "model", GMM_GRAPH_TEST, &graphs));
+	FAILS(ESTALE, "binding \"x\" is not bound; call",
+	      gmm_graph_launch(graphs->graphs[0], STREAM));
+	gmm_graphs_unload(graphs);
+
+	OK(load_with(CLIENT, NULL, 0, &graphs));
+	FAILS(ESTALE, "\"w\" is not bound", gmm_graph_launch(graphs->graphs[0], STREAM));
+	w = slot_of(graphs->graphs[0], W);
+	y = slot_of(graphs->graphs[0], Y);
+	EXPECT_EQ(w.id, slot_of(graphs->graphs[2], W).id);
+	download(RIG, &y, got);
+	EXPECT_EQ(0, memcmp(got, (uint32_t[WIDTH]){}, sizeof(got)));
+
+	weights = patterned(RIG, ROW, GMM_HOST, WEIGHT_PATTERN);
+	x = patterned(RIG, ROW, GMM_DEVICE, 4);
+	OK(gmm_copy(STREAM, &w, &weights));
+	OK(gmm_graph_bind(graphs->graphs[0], LIST(NAMES("w", "x"), w, x), 0, NULL));
+	OK(gmm_graph_launch(graphs->graphs[0], STREAM));
+	EXPECT_TRUE(is_result(RIG, &y, 4, 1));
+}
+
+TEST_F(reload, a_loaded_graph_can_be_saved_again)
+{
+	struct gmm_graphs *graphs;
+	struct step steps[3];
+
+	save_steps(CLIENT, steps);
+	start_afresh(CLIENT);
+	OK(load_with(CLIENT, "model", 0, &graphs));
+	for (size_t i = 0; i < graphs->count; i++) {
+		struct gmm_tensor x = slot_of(graphs->graphs[i], X);
+
+		pattern_set(address(RIG, x.id), batches[i] * ROW, 5);
+		OK(gmm_graph_bind(graphs->graphs[i], LIST(NAMES("x"), x), 0, NULL));
+	}
+	OK(gmm_graphs_save(graphs, scratch("graphs"), WITH_TEST));
+	EXPECT_EQ(0, load_elsewhere(NULL));
+}
+
+TEST_F(reload, other_weights_fail_the_test)
+{
+	struct gmm_graphs *graphs;
+	struct step steps[3];
+
+	save_steps(CLIENT, steps);
+	OK(gmm_save(GMM, scratch("other"), LIST(NAMES("w"), patterned(RIG, ROW, GMM_HOST, 99)),
+		    NULL));
+	start_afresh(CLIENT);
+	FAILS(EILSEQ, "graph \"1\": it fails its test: output \"y\"",
+	      load_with(CLIENT, "other", GMM_GRAPH_TEST, &graphs));
+	OK(load_with(CLIENT, "model", GMM_GRAPH_TEST, &graphs));
+}
+
+TEST_F(reload, a_refused_base_has_its_own_error)
+{
+	struct gmm_graphs *graphs;
+	struct step steps[3];
+
+	save_steps(CLIENT, steps);
+	FAILS(EADDRNOTAVAIL, "capture its graphs again", load_with(CLIENT, "model", 0, &graphs));
+	if (on_double())
+		EXPECT_EQ(EADDRNOTAVAIL, load_elsewhere("no_fixed_address"));
+}
+
+TEST_F(reload, so_has_another_gpu_model_or_driver)
+{
+	struct gmm_graphs *graphs;
+	struct step steps[3];
+	struct gmm *host;
+
+	save_steps(CLIENT, steps);
+	OK(gmm_open(GMM_OPTS(gmm_opts, .device = "host"), &host));
+	FAILS(EXDEV, "on the host",
+	      gmm_graphs_load(host, scratch("graphs"),
+			      GMM_OPTS(gmm_graph_load_opts, .flags = GMM_GRAPH_ANY_DEVICE),
+			      &graphs));
+	gmm_close(host);
+	if (!on_double())
+		SKIP(return, "only the double can be another GPU");
+	EXPECT_EQ(EXDEV, load_elsewhere("model=Other"));
+	EXPECT_EQ(EXDEV, load_elsewhere("driver=12080"));
+}
+
+TEST_F(reload, edge_data_attributes_and_both_forms_of_arguments_come_back)
+{
+	CUgraphNode from[8], to[8];
+	CUDA_KERNEL_NODE_PARAMS params;
+	CUkernelNodeAttrValue priority;
+	struct gmm_graphs *graphs;
+	CUgraphEdgeData data[8];
+	size_t count = 8, found = 0;
+	struct step steps[3];
+
+	if (!on_double())
+		SKIP(return, "only the double shows what gmm has built");
+	save_steps(CLIENT, steps);
+	start_afresh(CLIENT);
+	OK(load_with(CLIENT, "model", GMM_GRAPH_TEST, &graphs));
+	CU(cuGraphGetEdges_v2(double_stats().last_instantiated, from, to, data, &count));
+	ASSERT_EQ(5, count);
+	for (size_t i = 0; i < count; i++) {
+		if (!data[i].type)
+			continue;
+		found++;
+		EXPECT_EQ(CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, data[i].from_port);
+		CU(cuGraphKernelNodeGetAttribute(from[i], CU_LAUNCH_ATTRIBUTE_PRIORITY, &priority));
+		EXPECT_EQ(PRIORITY, priority.priority);
+		CU(cuGraphKernelNodeGetParams(from[i], &params));
+		EXPECT_EQ(SHARED_BYTES, params.sharedMemBytes);
+		EXPECT_NE(NULL, params.kernelParams);
+		CU(cuGraphKernelNodeGetParams(to[i], &params));
+		EXPECT_NE(NULL, params.extra);
+	}
+	EXPECT_EQ(1, found);
+}
+
+TEST_F(reload, child_graphs_and_pitched_copies_come_back)
+{
+	struct gmm_tensor in = in_arena(CLIENT, 4 * ROW, "in", 0),
+			  out = in_arena(CLIENT, ROW, "out", 0);
+	CUDA_MEMCPY3D copy = { .srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+			       .srcDevice = pointer(CLIENT, in),
+			       .srcPitch = ROW,
+			       .srcHeight = 4,
+			       .srcXInBytes = 8,
+			       .srcY = 1,
+			       .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+			       .dstDevice = pointer(CLIENT, out),
+			       .dstPitch = 4,
+			       .dstHeight = 3,
+			       .WidthInBytes = 4,
+			       .Height = 3,
+			       .Depth = 1 };
+	uint32_t bytes[4 * WIDTH];
+	CUgraphNode child, last;
+	struct gmm_graph *graph;
+	CUgraph inner, outer;
+
+	pattern_set(bytes, sizeof(bytes), 6);
+	upload(RIG, &in, bytes);
+	begin_capture(CLIENT);
+	queue_count(CLIENT, pointer(CLIENT, in) + ROW + 8, 0);
+	queue_count(CLIENT, pointer(CLIENT, in) + ROW + 8, 0);
+	inner = end_capture(CLIENT);
+	CU(cuGraphCreate(&outer, 0));
+	CU(cuGraphAddChildGraphNode(&child, outer, NULL, 0, inner));
+	CU(cuGraphAddMemcpyNode(&last, outer, &child, 1, &copy, CLIENT->context));
+	OK(gmm_graph_import(GMM, outer, LIST(NAMES("out"), out), NULL, &graph));
+	CU(cuGraphDestroy(outer));
+	CU(cuGraphDestroy(inner));
+	OK(gmm_graph_save(graph, scratch("graphs")));
+
+	start_afresh(CLIENT);
+	FAILS(ENOENT, "has no test",
+	      gmm_graph_load(GMM, scratch("graphs"),
+			     GMM_OPTS(gmm_graph_load_opts, .flags = GMM_GRAPH_TEST), &graph));
+	OK(gmm_graph_load(GMM, scratch("graphs"), NULL, &graph));
+	OK(gmm_graph_launch(graph, STREAM));
+	out = slot_of(graph, 0);
+	download(RIG, &out, bytes);
+	EXPECT_EQ(pattern_word(6, WIDTH + 2) + 2, bytes[0]);
+	EXPECT_EQ(pattern_word(6, 3 * WIDTH + 2), bytes[2]);
+}
+
+/* Ends the capture. A save that fails leaves no file. */
+static int try_to_save(struct client *c, const struct gmm_list *bindings,
+		       const struct gmm_import_opts *opts)
+{
+	struct gmm_graph *graph;
+	int ret;
+
+	must(import(c, bindings, opts, &graph));
+	ret = gmm_graph_save(graph, scratch("refused"));
+	return ret && !access(scratch("refused"), F_OK) ? 1 : ret;
+}
+
+TEST_F(reload, a_pointer_outside_the_arena_stops_the_save)
+{
+	struct gmm_tensor pooled = words(RIG, ROW, GMM_DEVICE), host = words(RIG, ROW, GMM_HOST);
+	const struct gmm_site site = { "import_count", 8 };
+	CUdeviceptr steps = pointer(CLIENT, CLIENT->steps), theirs;
+
+	CU(cuMemAlloc(&theirs, ROW));
+	begin_capture(CLIENT);
+	queue_count(CLIENT, steps, 0);
+	queue_count(CLIENT, steps, theirs);
+	FAILS(EXDEV, "node 1 (kernel \"import_count\"): the argument at offset 8",
+	      try_to_save(CLIENT, NO_BINDINGS, NULL));
+	EXPECT_MESSAGE("outside the arena");
+
+	begin_capture(CLIENT);
+	queue_count(CLIENT, steps, 0);
+	CU(cuMemsetD32Async(pointer(CLIENT, pooled), 0, WIDTH, CLIENT->stream));
+	FAILS(EXDEV, "node 1 (a memset): its destination",
+	      try_to_save(CLIENT, LIST(NAMES("t"), pooled), NULL));
+
+	begin_capture(CLIENT);
+	queue_count(CLIENT, steps, pointer(CLIENT, host));
+	FAILS(EXDEV, "points at host memory", try_to_save(CLIENT, LIST(NAMES("t"), host), NULL));
+
+	begin_capture(CLIENT);
+	queue_count(CLIENT, steps, 0);
+	FAILS(EXDEV, "binding \"t\" lies outside",
+	      try_to_save(CLIENT, LIST(NAMES("t"), pooled), NULL));
+
+	begin_capture(CLIENT);
+	queue_count(CLIENT, steps, theirs);
+	OK(try_to_save(CLIENT, NO_BINDINGS,
+		       GMM_OPTS(gmm_import_opts, .ignored = &site, .nr_ignored = 1)));
+	CU(cuMemFree(theirs));
+}
+
+TEST_F(reload, so_does_a_pointer_in_a_struct_or_in_an_access_window)
+{
+	CUkernelNodeAttrValue window = { .accessPolicyWindow = { .num_bytes = ROW,
+								 .hitRatio = 1 } };
+	struct gmm_graph *graph;
+	struct step step;
+	CUgraph captured;
+	CUgraphNode node;
+
+	CLIENT->w = words(RIG, ROW, GMM_DEVICE);
+	step = capture_step(CLIENT, 1);
+	FAILS(EXDEV, "(kernel \"import_weigh\"): the argument at offset 24",
+	      gmm_graph_save(step.graph, scratch("refused")));
+
+	begin_capture(CLIENT);
+	queue_count(CLIENT, pointer(CLIENT, CLIENT->steps), 0);
+	captured = end_capture(CLIENT);
+	window.accessPolicyWindow.base_ptr = address(RIG, CLIENT->w.id);
+	CU(cuGraphGetNodes(captured, &node, &(size_t){ 1 }));
+	CU(cuGraphKernelNodeSetAttribute(node, CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW, &window));
+	OK(gmm_graph_import(GMM, captured, NO_BINDINGS, NULL, &graph));
+	CU(cuGraphDestroy(captured));
+	FAILS(EXDEV, "its access policy window", gmm_graph_save(graph, scratch("refused")));
+}
+
+TEST_F(reload, a_host_operand_that_no_binding_covers_stops_the_save)
+{
+	struct gmm_tensor pinned = words(RIG, 4, GMM_HOST);
+	uint32_t local = 1;
+
+	begin_capture(CLIENT);
+	CU(cuMemcpyHtoDAsync(pointer(CLIENT, CLIENT->steps), &local, 4, CLIENT->stream));
+	FAILS(EXDEV, "node 0 (a copy): its source", try_to_save(CLIENT, NO_BINDINGS, NULL));
+	EXPECT_MESSAGE("pageable");
+
+	begin_capture(CLIENT);
+	CU(cuMemcpyHtoDAsync(pointer(CLIENT, CLIENT->steps), address(RIG, pinned.id), 4,
+			     CLIENT->stream));
+	FAILS(EXDEV, "pinned memory that no binding covers",
+	      try_to_save(CLIENT, NO_BINDINGS, NULL));
+}
+
+static void CUDA_CB do_nothing(void *unused)
+{
+}
+
+TEST_F(reload, an_unsupported_node_stops_the_save)
+{
+	begin_capture(CLIENT);
+	queue_count(CLIENT, pointer(CLIENT, CLIENT->steps), 0);
+	CU(cuLaunchHostFunc(CLIENT->stream, do_nothing, NULL));
+	FAILS(EOPNOTSUPP, "node 1 (a host function) cannot be restored",
+	      try_to_save(CLIENT, NO_BINDINGS, NULL));
+}
+
+TEST_F(reload, an_unknown_image_stops_the_save)
+{
+	extern const char import_kernels_image[];
+	CUjit_option option = CU_JIT_MAX_REGISTERS;
+	CUmodule module;
+
+	/* Nobody could load it the same way from its bytes alone. */
+	CU(cuModuleLoadDataEx(&module, import_kernels_image, 1, &option, (void *[]){ (void *)64 }));
+	CU(cuModuleGetFunction(&CLIENT->count, module, "import_count"));
+	begin_capture(CLIENT);
+	queue_count(CLIENT, pointer(CLIENT, CLIENT->steps), 0);
+	FAILS(ENOENT, "node 0 (kernel \"import_count\"): its image is unknown",
+	      try_to_save(CLIENT, NO_BINDINGS, NULL));
+	CU(cuModuleUnload(module));
+}
+
+TEST_F(reload, a_weight_that_only_one_graph_names_stops_the_save)
+{
+	struct gmm_graph *graphs[2] = { capture_step(CLIENT, 1).graph };
+
+	begin_capture(CLIENT);
+	queue_count(CLIENT, pointer(CLIENT, CLIENT->steps), pointer(CLIENT, CLIENT->w));
+	OK(import(CLIENT, NO_BINDINGS, NULL, &graphs[1]));
+	FAILS(EINVAL, "points at the weight \"w\" of graph \"1\"",
+	      gmm_graphs_save(&(struct gmm_graphs){ 2, graphs, batch_names }, scratch("refused"),
+			      NULL));
+	FAILS(EINVAL, "no binding has that role",
+	      gmm_graphs_save(&(struct gmm_graphs){ 1, graphs + 1, batch_names },
+			      scratch("refused"), WITH_TEST));
+}
+
+TEST_F(reload, state_that_is_not_in_its_slot_or_memory_that_has_gone_stops_the_save)
+{
+	struct step step = capture_step(CLIENT, 1);
+
+	OK(gmm_graph_bind(step.graph, LIST(NAMES("steps"), words(RIG, 4, GMM_DEVICE)), 0, NULL));
+	FAILS(EINVAL, "state \"steps\" is not bound to its slot",
+	      gmm_graph_save(step.graph, scratch("refused")));
+	OK(gmm_free(GMM, CLIENT->table.id));
+	FAILS(ESTALE, "(kernel \"import_finish\") points at",
+	      gmm_graph_save(step.graph, scratch("refused")));
+}
+
+static int round_trip(struct client *c, CUgraph captured, struct gmm_tensor t)
+{
+	struct gmm_graph *graph;
+	int ret = gmm_graph_import(c->rig.gmm, captured, LIST(NAMES("t"), t),
+				   ROLES(GMM_ROLE_OUTPUT), &graph);
+
+	if (ret)
+		return ret;
+	ret = gmm_graphs_save(&(struct gmm_graphs){ 1, &graph, batch_names }, scratch("again"),
+			      NULL);
+	gmm_graph_destroy(graph);
+	return ret;
+}
+
+/* Teardown finds what has leaked. */
+TEST_F(reload, each_driver_call_may_fail)
+{
+	typeof(cuda_double_fail_nth) *fail_nth = driver_symbol("cuda_double_fail_nth");
+	typeof(cuda_double_failed) *failed = driver_symbol("cuda_double_failed");
+	struct gmm_tensor t = in_arena(CLIENT, ROW, "t", 0);
+	unsigned int n, refusals = 0;
+	struct gmm_graph *graph;
+	CUgraph captured;
+
+	if (!on_double())
+		SKIP(return, "only the double fails on request");
+	begin_capture(CLIENT);
+	CU(cuMemsetD32Async(pointer(CLIENT, t), 1, WIDTH, CLIENT->stream));
+	queue_count(CLIENT, pointer(CLIENT, CLIENT->steps), 0);
+	captured = end_capture(CLIENT);
+	for (n = 1;; n++) {
+		int ret;
+
+		fail_nth(n, CUDA_ERROR_UNKNOWN);
+		ret = round_trip(CLIENT, captured, t);
+		if (!failed())
+			break;
+		refusals += !!ret;
+	}
+	fail_nth(0, 0);
+	CU(cuGraphDestroy(captured));
+
+	start_afresh(CLIENT);
+	for (n = 1;; n++) {
+		int ret;
+
+		fail_nth(n, CUDA_ERROR_UNKNOWN);
+		ret = gmm_graph_load(GMM, scratch("again"), NULL, &graph);
+		if (!failed())
+			break;
+		fail_nth(0, 0);
+		refusals += !!ret;
+		if (!ret)
+			gmm_graph_destroy(graph);
+	}
+	fail_nth(0, 0);
+	EXPECT_LT(100, refusals);
+	OK(gmm_graph_launch(graph, STREAM));
+	OK(gmm_stream_sync(STREAM));
+}
+
+TEST_HARNESS_MAIN
