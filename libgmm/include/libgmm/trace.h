@@ -1,0 +1,169 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef LIBGMM_TRACE_H
+#define LIBGMM_TRACE_H
+
+#include <libgmm/context.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/*
+ * An execution trace in PyTorch's schema, with its storages told apart and planned.
+ *
+ * A trace has no clock. Its *moments* count, from 0, the sides of nodes (inputs or
+ * outputs) that mention a storage, in the order in which they happened. A storage
+ * is live from its first moment to its last, both included.
+ *
+ * An open trace never changes, and the strings that it gives last until it is closed.
+ * They are the file's text, which may hold any byte but NUL and need not be UTF-8.
+ */
+struct gmm_trace;
+
+/**
+ * gmm_trace_open() - read a trace, tell its storages apart and plan them
+ * @path: The file, plain or gzip
+ * @out: The trace
+ *
+ * A file that is cut off, or has a node's name unescaped, is read with a warning.
+ *
+ * Return: 0, -EBADMSG if anything else is wrong with it, or another negative errno.
+ */
+int gmm_trace_open(const char *path, struct gmm_trace **out);
+
+/**
+ * gmm_trace_close() - release a trace
+ * @trace: The trace, or NULL. No other call on it may be in progress.
+ */
+void gmm_trace_close(struct gmm_trace *trace);
+
+/**
+ * gmm_trace_warning() - say what was wrong with the file, and where
+ * @trace: The trace
+ * @index: From 0
+ *
+ * Return: One line, or NULL past the last.
+ */
+const char *gmm_trace_warning(const struct gmm_trace *trace, size_t index);
+
+/**
+ * struct gmm_trace_figures - what the storages of one device, or of all, add up to
+ * @size: sizeof(struct gmm_trace_figures), set by the caller
+ * @device: As the file spells it, such as "cuda:0"; NULL for all
+ * @ids_in_file: The distinct storage ids
+ * @storages: The storages that they stand for
+ * @peak_bytes: The most that is live at one moment
+ * @peak_moment: The first such moment
+ * @peak_storages: How many are live then
+ * @believed_peak_bytes: The peak if each id is taken for one storage
+ * @planned_bytes: The size of the device's arena, or the sum of all arenas
+ */
+struct gmm_trace_figures {
+	size_t size;
+	const char *device;
+	uint64_t ids_in_file;
+	uint64_t storages;
+	uint64_t peak_bytes;
+	uint64_t peak_moment;
+	uint64_t peak_storages;
+	uint64_t believed_peak_bytes;
+	uint64_t planned_bytes;
+};
+
+#define GMM_TRACE_ALL_DEVICES SIZE_MAX
+
+/**
+ * gmm_trace_figures() - get the figures of a device
+ * @trace: The trace
+ * @device: From 0, in the order of first use; or GMM_TRACE_ALL_DEVICES
+ * @figures: Filled in
+ *
+ * Return: 0, or -ENOENT past the last.
+ */
+int gmm_trace_figures(const struct gmm_trace *trace, size_t device,
+		      struct gmm_trace_figures *figures);
+
+/**
+ * struct gmm_trace_info - a trace as a whole
+ * @size: sizeof(struct gmm_trace_info), set by the caller
+ * @schema: The version that the file states
+ * @nodes: Its whole nodes
+ * @moments: One more than the last moment
+ * @devices: Those that have storages
+ * @unborn: The storages that no operator in the trace made: they are older than
+ *	it, or were made out of its sight. An id that such a one reuses goes unnoticed.
+ */
+struct gmm_trace_info {
+	size_t size;
+	const char *schema;
+	uint64_t nodes;
+	uint64_t moments;
+	uint64_t devices;
+	uint64_t unborn;
+};
+
+/**
+ * gmm_trace_query() - describe a trace
+ * @trace: The trace
+ * @info: Filled in
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_trace_query(const struct gmm_trace *trace, struct gmm_trace_info *info);
+
+/**
+ * struct gmm_trace_storage - one storage of a trace
+ * @size: sizeof(struct gmm_trace_storage), set by the caller
+ * @device: An index for gmm_trace_figures()
+ * @id_in_file: Its id there, which others may have too
+ * @id: Its own id, which gmm_trace_fix() writes
+ * @bytes: The furthest that any tensor on it reaches; never 0
+ * @first: The moment of its first mention
+ * @last: That of its last
+ * @offset: Its place in its device's arena, a multiple of 256
+ * @made_by: The name of the outermost operator that returned it new; NULL if none did
+ * @first_used_by: The name of the node at @first
+ * @last_used_by: The name of the node at @last
+ */
+struct gmm_trace_storage {
+	size_t size;
+	size_t device;
+	uint64_t id_in_file;
+	uint64_t id;
+	uint64_t bytes;
+	uint64_t first;
+	uint64_t last;
+	uint64_t offset;
+	const char *made_by;
+	const char *first_used_by;
+	const char *last_used_by;
+};
+
+/**
+ * gmm_trace_storage() - describe a storage
+ * @trace: The trace
+ * @index: From 0, in the order of their first moments
+ * @storage: Filled in
+ *
+ * Return: 0, or -ENOENT past the last.
+ */
+int gmm_trace_storage(const struct gmm_trace *trace, size_t index,
+		      struct gmm_trace_storage *storage);
+
+/**
+ * gmm_trace_fix() - write a trace's file again, with each storage's own id
+ * @trace: The trace. Its file is read a second time, so it cannot be a pipe.
+ * @path: The new file, which is gzipped if this ends in ".gz". It takes the place of
+ *	an old one, which may be the trace's own, whole or not at all.
+ *
+ * No other byte changes, except that what the warnings name is mended.
+ *
+ * Return: 0, -EBADMSG if the trace's file has changed, or another negative errno.
+ */
+int gmm_trace_fix(const struct gmm_trace *trace, const char *path);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* LIBGMM_TRACE_H */
