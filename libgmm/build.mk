@@ -16,7 +16,7 @@ lib_objects := $(call objects,$(lib_sources))
 JANSSON_FLAGS := $(shell pkg-config --cflags jansson 2>/dev/null)
 JANSSON_LIBS := $(or $(shell pkg-config --libs jansson 2>/dev/null),-ljansson)
 LIB_FLAGS := -Ilibgmm -Ikmod/uapi $(CUDA_FLAGS) $(JANSSON_FLAGS)
-LIB_LIBS := $(JANSSON_LIBS) -ldl
+LIB_LIBS := $(JANSSON_LIBS) -lz -ldl
 
 $(lib_objects): private FLAGS += $(LIB_FLAGS) -fno-semantic-interposition
 

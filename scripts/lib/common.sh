@@ -82,7 +82,7 @@ need() {
 # shellcheck disable=SC2120
 need_build() {
 	need gcc=cc libc6-dev=/usr/include/stdio.h make=make pkg-config=pkg-config \
-		libjansson-dev=pc:jansson libxxhash-dev=pc:libxxhash \
+		libjansson-dev=pc:jansson libxxhash-dev=pc:libxxhash zlib1g-dev=pc:zlib \
 		libnl-genl-3-dev=pc:libnl-genl-3.0 "$@"
 }
 

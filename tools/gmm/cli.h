@@ -30,6 +30,8 @@ int cmd_graph_replay(const struct args *args);
 int cmd_graph_show(const struct args *args);
 int cmd_load(const struct args *args);
 int cmd_ls(const struct args *args);
+int cmd_trace_fix(const struct args *args);
+int cmd_trace_stats(const struct args *args);
 int cmd_verify(const struct args *args);
 
 #define HOST_ONLY GMM_OPTS(gmm_opts, .device = "host", .flags = GMM_OPEN_NO_MODULE)
@@ -73,6 +75,9 @@ void progress_begin(const char *doing);
 /* A gmm_progress_fn, which cancels once a signal has been caught. */
 int progress_show(void *unused, uint64_t done, uint64_t total);
 void progress_end(void);
+
+/* trace.c: prints the warnings or the failure, and returns the exit status. */
+int open_trace(const char *path, struct gmm_trace **out);
 
 /* signals.c: lets a command that is told to end remove its unfinished files first. */
 void catch_signals(void);

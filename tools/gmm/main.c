@@ -35,6 +35,10 @@ static const struct command {
 	  cmd_graph_show },
 	{ "graph", "replay", "FILE [PATH...]", "launch a graph on checkpoints' tensors", "gdAConj",
 	  1, INT_MAX, cmd_graph_replay },
+	{ "trace", "stats", "FILE", "report a trace's storages, peak and plan", "aj", 1, 1,
+	  cmd_trace_stats },
+	{ "trace", "fix", "IN OUT", "give each storage of a trace its own id", "j", 2, 2,
+	  cmd_trace_fix },
 };
 
 static const struct choice {

@@ -13,10 +13,11 @@ extern "C" {
  *
  * A trace has no clock. Its *moments* count, from 0, the sides of nodes (inputs or
  * outputs) that mention a storage, in the order in which they happened. A storage
- * is live from its first moment to its last, both included.
+ * is live from its first moment to its last, both included. In a trace that gmm
+ * has recorded, one that is never freed lives to the end.
  *
  * An open trace never changes, and the strings that it gives last until it is closed.
- * They are the file's text, which may hold any byte but NUL and need not be UTF-8.
+ * They are UTF-8, but come from the file, and may hold control characters.
  */
 struct gmm_trace;
 
@@ -92,6 +93,8 @@ int gmm_trace_figures(const struct gmm_trace *trace, size_t device,
  * @devices: Those that have storages
  * @unborn: The storages that no operator in the trace made: they are older than
  *	it, or were made out of its sight. An id that such a one reuses goes unnoticed.
+ * @unstrided: The tensors that come without strides, and so are taken to be dense
+ * @recorded: 1 if gmm recorded it, so that ids, sizes and lifetimes are exact; else 0
  */
 struct gmm_trace_info {
 	size_t size;
@@ -100,6 +103,8 @@ struct gmm_trace_info {
 	uint64_t moments;
 	uint64_t devices;
 	uint64_t unborn;
+	uint64_t unstrided;
+	uint64_t recorded;
 };
 
 /**
@@ -156,7 +161,8 @@ int gmm_trace_storage(const struct gmm_trace *trace, size_t index,
  * @path: The new file, which is gzipped if this ends in ".gz". It takes the place of
  *	an old one, which may be the trace's own, whole or not at all.
  *
- * No other byte changes, except that what the warnings name is mended.
+ * No other byte changes, except that unescaped names are escaped, and a file that is
+ * cut off is closed after its last whole node.
  *
  * Return: 0, -EBADMSG if the trace's file has changed, or another negative errno.
  */

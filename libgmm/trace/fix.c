@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: MIT
+/* Copies a trace's text into a draft, making the edits that opening it has listed. */
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/error.h"
+#include "file/draft.h"
+#include "trace/trace.h"
+
+struct copy {
+	struct text from;
+	gzFile to;
+	uint32_t crc; /* of what has been passed */
+};
+
+static int changed(void)
+{
+	return fail(-EBADMSG, "the trace's file has changed since it was read");
+}
+
+static int put(struct copy *c, const char *bytes, size_t size)
+{
+	return gzfwrite(bytes, 1, size, c->to) == size ? 0 : fail_errno("write");
+}
+
+/* Goes on to byte @end of the text. */
+static int pass(struct copy *c, uint64_t end, bool keep)
+{
+	struct text *from = &c->from;
+	int ret = 0;
+
+	while (!ret && from->position.byte < end) {
+		size_t size = min_u64(from->end - from->at, end - from->position.byte);
+
+		if (!size) {
+			ret = from->ended ? changed() : text_more(from);
+			continue;
+		}
+		c->crc = crc32(c->crc, (const Bytef *)from->at, size);
+		ret = keep ? put(c, from->at, size) : 0;
+		text_advance(from, from->at + size);
+	}
+	return ret;
+}
+
+static int apply(struct copy *c, const struct edit *edit)
+{
+	char digits[24];
+	const char *text = edit->text ? edit->text : digits;
+	int ret = pass(c, edit->byte, true);
+
+	snprintf(digits, sizeof(digits), "%" PRIu64, edit->id);
+	if (!ret)
+		ret = put(c, text, strlen(text));
+	return ret ? ret : pass(c, edit->byte + edit->length, false);
+}
+
+static int copy_text(const struct gmm_trace *trace, struct copy *c)
+{
+	int ret = text_open(&c->from, trace->path);
+
+	if (ret)
+		ret = fail_in(ret, "%s", trace->path);
+	for (size_t i = 0; i < trace->edits.count && !ret; i++)
+		ret = apply(c, &trace->edits.at[i]);
+	if (!ret)
+		ret = pass(c, trace->length, true);
+	if (!ret && c->crc != trace->crc)
+		ret = changed();
+	text_close(&c->from);
+	return ret;
+}
+
+static int write_draft(const struct gmm_trace *trace, const struct draft *draft, bool gzip)
+{
+	int fd = fcntl(draft->fd, F_DUPFD_CLOEXEC, 0), ret;
+	struct copy c = {};
+
+	if (fd < 0)
+		return fail_errno("write");
+	c.to = gzdopen(fd, gzip ? "w" : "wT");
+	if (!c.to) {
+		close(fd);
+		return no_memory();
+	}
+	gzbuffer(c.to, 128 * KIB);
+	ret = copy_text(trace, &c);
+	if (gzclose(c.to) != Z_OK && !ret)
+		ret = fail_errno("write");
+	return ret;
+}
+
+static int replace(const struct gmm_trace *trace, char *path, const struct stat *old, bool gzip)
+{
+	struct folder folder = { .durable = true };
+	struct draft draft = { -1 };
+	const char *name = basename(path);
+	int ret = folder_open(&folder, dirname(strdupa(path)));
+
+	if (ret)
+		return ret;
+	ret = draft_open(&draft, &folder, name, old);
+	if (!ret)
+		ret = write_draft(trace, &draft, gzip);
+	if (!ret)
+		ret = draft_sync(&draft, &folder);
+	if (!ret)
+		ret = draft_close(&draft, &folder);
+	if (!ret)
+		ret = draft_rename(&draft, &folder, name);
+	if (!ret) {
+		draft_keep(&draft);
+		ret = folder_sync(&folder);
+	}
+	draft_discard(&draft, &folder);
+	close(folder.fd);
+	return ret;
+}
+
+static int fix(const struct gmm_trace *trace, const char *path)
+{
+	const char *suffix = strrchr(path, '.');
+	char target[PATH_MAX];
+	struct stat old = {};
+
+	if (!trace->path)
+		return fail(-EINVAL, "the trace is read twice, so it must be a regular file");
+	if (stat(path, &old) && errno != ENOENT)
+		return fail_errno("look at it");
+	if (old.st_mode ? !S_ISREG(old.st_mode) : !*path || path[strlen(path) - 1] == '/')
+		return fail(-EINVAL, "this is not the name of a regular file");
+	/* A symbolic link stays, and leads to the new file. */
+	if (!realpath(path, target))
+		snprintf(target, sizeof(target), "%s", path);
+	return replace(trace, target, &old, suffix && !strcmp(suffix, ".gz"));
+}
+
+int gmm_trace_fix(const struct gmm_trace *trace, const char *path)
+{
+	int ret;
+
+	if (!trace || !path)
+		return fail_null();
+	ret = fix(trace, path);
+	return ret ? fail_in(ret, "%s", path) : 0;
+}

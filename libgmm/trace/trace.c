@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: MIT
+#include "core/error.h"
+#include "core/opts.h"
+#include "trace/trace.h"
+
+const char *trace_keep(struct gmm_trace *trace, const char *string)
+{
+	void *entry = json_object_iter_at(trace->strings, string);
+
+	if (!entry && !json_object_set_new_nocheck(trace->strings, string, json_null()))
+		entry = json_object_iter_at(trace->strings, string);
+	return json_object_iter_key(entry);
+}
+
+static int by_byte(const void *a, const void *b)
+{
+	return compare(((const struct edit *)a)->byte, ((const struct edit *)b)->byte);
+}
+
+static int analyse(struct gmm_trace *trace, const char *path)
+{
+	struct outline outline = {};
+	storage_list believed = {};
+	int ret = trace_read(trace, path, &outline);
+
+	if (!ret)
+		ret = trace_repair(trace, &outline, &believed);
+	free(outline.nodes.at);
+	free(outline.mentions.at);
+	free(outline.devices.at);
+	if (!ret)
+		ret = trace_add_up(trace, &believed);
+	free(believed.at);
+	if (!ret && trace->edits.count)
+		qsort(trace->edits.at, trace->edits.count, sizeof(struct edit), by_byte);
+	return ret ? ret : trace_plan(trace);
+}
+
+int gmm_trace_open(const char *path, struct gmm_trace **out)
+{
+	struct gmm_trace *trace;
+	int ret;
+
+	if (!path || !out)
+		return fail_null();
+	trace = calloc(1, sizeof(*trace));
+	if (!trace)
+		return no_memory();
+	trace->strings = json_object();
+	ret = trace->strings ? analyse(trace, path) : no_memory();
+	if (ret) {
+		gmm_trace_close(trace);
+		return fail_in(ret, "%s", path);
+	}
+	*out = trace;
+	return 0;
+}
+
+void gmm_trace_close(struct gmm_trace *trace)
+{
+	if (!trace)
+		return;
+	free(trace->devices.at);
+	free(trace->storages.at);
+	free(trace->warnings.at);
+	free(trace->edits.at);
+	free(trace->path);
+	json_decref(trace->strings);
+	free(trace);
+}
+
+const char *gmm_trace_warning(const struct gmm_trace *trace, size_t index)
+{
+	return trace && index < trace->warnings.count ? trace->warnings.at[index] : NULL;
+}
+
+int gmm_trace_query(const struct gmm_trace *trace, struct gmm_trace_info *info)
+{
+	return trace && info ? info_write(info, &trace->info) : fail_null();
+}
+
+int gmm_trace_figures(const struct gmm_trace *trace, size_t device,
+		      struct gmm_trace_figures *figures)
+{
+	if (!trace || !figures)
+		return fail_null();
+	if (device == GMM_TRACE_ALL_DEVICES)
+		return info_write(figures, &trace->all);
+	if (device >= trace->devices.count)
+		return fail(-ENOENT, "the trace has no device %zu", device);
+	return info_write(figures, &trace->devices.at[device]);
+}
+
+int gmm_trace_storage(const struct gmm_trace *trace, size_t index,
+		      struct gmm_trace_storage *storage)
+{
+	if (!trace || !storage)
+		return fail_null();
+	if (index >= trace->storages.count)
+		return fail(-ENOENT, "the trace has no storage %zu", index);
+	return info_write(storage, &trace->storages.at[index]);
+}

@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Opening a trace has three steps. Reading keeps, of each node, its place in the tree and its
+ * *mentions*: the tensors among its inputs and outputs. Repair puts the mentions in the order of
+ * time and groups them into storages. Then those are added up and planned, and the mentions go.
+ */
+#ifndef TRACE_TRACE_H
+#define TRACE_TRACE_H
+
+#include <jansson.h>
+#include <libgmm.h>
+
+#include "core/vec.h"
+#include "trace/text.h"
+
+#define TRACE_DEVICES_MAX 256
+
+enum node_kind {
+	NODE_OTHER, /* such as an annotation, a thread or a Triton kernel */
+	NODE_OPERATOR, /* it has a schema */
+	NODE_ALLOC,
+	NODE_FREE,
+};
+
+struct trace_node {
+	uint64_t id, parent_id;
+	struct position position;
+	const char *name;
+	size_t mentions; /* the index of its first; the outputs follow the inputs */
+	uint32_t inputs, outputs;
+	enum node_kind kind;
+};
+
+struct mention {
+	uint64_t id;
+	uint64_t bytes; /* how far it reaches into its storage; 0 if it has no elements */
+	uint64_t byte; /* where the text has @id */
+	uint32_t device; /* in the outline's list */
+	uint32_t digits; /* of @id */
+};
+
+/* What reading keeps for repair. */
+struct outline {
+	VEC(struct trace_node) nodes;
+	VEC(struct mention) mentions;
+	VEC(const char *) devices;
+	uint64_t last_id; /* of nodes, tensors and storages, which PyTorch draws from one counter */
+};
+
+/* What gmm_trace_fix() writes in the place of some bytes of the text. */
+struct edit {
+	uint64_t byte, length;
+	const char *text; /* as it is; or NULL for @id */
+	uint64_t id;
+};
+
+typedef VEC(struct gmm_trace_storage) storage_list;
+
+struct gmm_trace {
+	struct gmm_trace_info info;
+	struct gmm_trace_figures all;
+	VEC(struct gmm_trace_figures) devices;
+	storage_list storages;
+	VEC(const char *) warnings;
+	json_t *strings; /* its keys are all the strings that the trace points to */
+
+	char *path; /* NULL unless it can be read again */
+	uint64_t length;
+	uint32_t crc;
+	VEC(struct edit) edits;
+};
+
+/* Gives the trace's own copy of @string, or NULL if memory is short. */
+const char *trace_keep(struct gmm_trace *trace, const char *string);
+
+int trace_read(struct gmm_trace *trace, const char *path, struct outline *outline);
+/* @believed gets the storages as they would be if each id were one. */
+int trace_repair(struct gmm_trace *trace, struct outline *outline, storage_list *believed);
+int trace_add_up(struct gmm_trace *trace, const storage_list *believed);
+int trace_plan(struct gmm_trace *trace);
+
+#endif /* TRACE_TRACE_H */
