@@ -1,21 +1,20 @@
 // SPDX-License-Identifier: MIT
 /*
  * The largest parcel goes first, and each into the smallest gap that those placed
- * before leave during its life. The time is that of sorting each parcel's rivals.
+ * before leave during its life. What they have taken is looked up by time, unless the
+ * caller can tell some of them apart: then each rival has to be asked about.
  */
-#include "core/vec.h"
 #include "storage/pack.h"
 #include "storage/pool.h"
-
-struct stretch {
-	uint64_t start, end;
-};
+#include "storage/taken.h"
 
 struct packer {
 	parcels_apart_fn apart;
 	void *arg;
-	struct span *placed;
-	VEC(struct stretch) taken;
+	struct span *placed; /* with @apart */
+	struct taken by_time; /* without; its times are indexes into @starts */
+	VEC(uint64_t) starts;
+	stretches taken; /* during the life of the parcel at hand */
 };
 
 static int by_falling_size(const void *left, const void *right)
@@ -30,17 +29,25 @@ static int by_start(const void *a, const void *b)
 	return compare(((const struct stretch *)a)->start, ((const struct stretch *)b)->start);
 }
 
-static int find_taken(struct packer *p, const struct parcel *parcel)
+static int by_value(const void *a, const void *b)
+{
+	return compare(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+static struct stretch memory_of(const struct parcel *parcel)
+{
+	return (struct stretch){ parcel->offset, parcel->offset + pool_rounded(parcel->bytes) };
+}
+
+static int ask_rivals(struct packer *p, const struct parcel *parcel)
 {
 	struct span *life;
 
 	p->taken.count = 0;
 	span_for_each(life, p->placed, parcel->life.start, parcel->life.end) {
 		const struct parcel *rival = container_of(life, struct parcel, life);
-		const struct stretch its = { rival->offset,
-					     rival->offset + pool_rounded(rival->bytes) };
 
-		if (!(p->apart && p->apart(p->arg, parcel, rival)) && vec_push(&p->taken, its))
+		if (!p->apart(p->arg, parcel, rival) && vec_push(&p->taken, memory_of(rival)))
 			return -ENOMEM;
 	}
 	if (p->taken.count)
@@ -64,21 +71,66 @@ static uint64_t best_gap(const struct packer *p, uint64_t bytes)
 	return least == UINT64_MAX ? reached : best;
 }
 
+static int place_among_rivals(struct packer *p, struct parcel *parcel)
+{
+	int ret = ask_rivals(p, parcel);
+
+	parcel->offset = best_gap(p, parcel->bytes);
+	span_insert(&p->placed, &parcel->life);
+	return ret;
+}
+
+/* Lives that overlap do so at the start of one, so no other time matters. */
+static int list_starts(struct packer *p, const struct parcel *parcels, size_t count)
+{
+	if (vec_reserve(&p->starts, count + 1))
+		return -ENOMEM;
+	for (size_t i = 0; i < count; i++)
+		p->starts.at[p->starts.count++] = parcels[i].life.start;
+	qsort(p->starts.at, count, sizeof(*p->starts.at), by_value);
+	return taken_init(&p->by_time, count);
+}
+
+static size_t starts_before(const struct packer *p, uint64_t time)
+{
+	size_t low = 0, high = p->starts.count;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+
+		if (p->starts.at[middle] < time)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+static int place_by_time(struct packer *p, struct parcel *parcel)
+{
+	const struct stretch life = { starts_before(p, parcel->life.start),
+				      starts_before(p, parcel->life.end) };
+	int ret = taken_during(&p->by_time, life, &p->taken);
+
+	parcel->offset = best_gap(p, parcel->bytes);
+	return ret ? ret : taken_add(&p->by_time, life, memory_of(parcel));
+}
+
 int pack(struct parcel *parcels, size_t count, parcels_apart_fn apart, void *arg, uint64_t *total)
 {
 	struct packer p = { apart, arg };
-	int ret = 0;
+	int ret = apart ? 0 : list_starts(&p, parcels, count);
 
 	*total = 0;
 	qsort(parcels, count, sizeof(*parcels), by_falling_size);
 	for (struct parcel *parcel = parcels; parcel < parcels + count && !ret; parcel++) {
-		ret = find_taken(&p, parcel);
-		parcel->offset = best_gap(&p, parcel->bytes);
-		span_insert(&p.placed, &parcel->life);
+		ret = apart ? place_among_rivals(&p, parcel) : place_by_time(&p, parcel);
 		*total = max_u64(*total, parcel->offset + parcel->bytes);
 		if (*total > POOL_MAX_SIZE)
 			ret = fail(-ENOMEM, "no address space is that large");
 	}
+	taken_destroy(&p.by_time);
+	free(p.starts.at);
 	free(p.taken.at);
 	return ret;
 }

@@ -121,6 +121,7 @@ static int read_tensor(struct trace_reader *r, const struct argument *tensor)
 		return read_fail(r, tensor->value->at, "this tensor has no shape");
 	r->outline->last_id =
 		max_u64(r->outline->last_id, max_u64(fields[TENSOR_ID], fields[STORAGE_ID]));
+	r->given_opaque |= !fields[STORAGE_ID] && tensor->shape->length;
 	if (!fields[STORAGE_ID] || token_is(&items[DEVICE], "meta"))
 		return 0;
 
@@ -197,6 +198,14 @@ static int read_side(struct trace_reader *r, const struct token *node, bool out,
 	return ret;
 }
 
+/* Such as aten::_values: the storage is old, though no input shows it. */
+static bool views_opaque(const struct trace_reader *r, const struct token *schema)
+{
+	static const char view[] = "-> Tensor(a)\"";
+
+	return r->given_opaque && memmem(schema->at, schema->length, view, strlen(view));
+}
+
 static int read_kind(struct trace_reader *r, const struct token *node, struct trace_node *out)
 {
 	const struct token *schema = token_member(node, "op_schema");
@@ -214,7 +223,8 @@ static int read_kind(struct trace_reader *r, const struct token *node, struct tr
 		return read_fail(r, node->at,
 				 "this node has no \"op_schema\", not even an empty one");
 	else
-		out->kind = token_is(schema, "") ? NODE_OTHER : NODE_OPERATOR;
+		out->kind = token_is(schema, "") || views_opaque(r, schema) ? NODE_OTHER :
+									      NODE_OPERATOR;
 	r->trace->info.recorded |= out->kind >= NODE_ALLOC;
 	return 0;
 }
@@ -238,11 +248,12 @@ int read_node(struct trace_reader *r)
 		return read_fail(r, token->at, "this node starts before its parent");
 	r->outline->last_id = max_u64(r->outline->last_id, node.id);
 
+	r->given_opaque = false;
 	ret = read_string(r, name, &node.name);
 	if (!ret)
-		ret = read_kind(r, token, &node);
-	if (!ret)
 		ret = read_side(r, token, false, &node.inputs);
+	if (!ret)
+		ret = read_kind(r, token, &node);
 	if (!ret)
 		ret = read_side(r, token, true, &node.outputs);
 	return ret ? ret : vec_push(&r->outline->nodes, node);

@@ -286,11 +286,12 @@ static int read_document(struct trace_reader *r)
 static int mend_end(struct trace_reader *r)
 {
 	const struct edit edit = { r->whole.byte, r->text.length - r->whole.byte, r->closing };
+	const size_t count = r->outline->nodes.count;
 
 	if (vec_push(&r->trace->edits, edit))
 		return -ENOMEM;
-	return warn(r->trace, POSITION ": the file is cut off; its %zu whole node(s) are read",
-		    POSITION_OF(r->cut), r->outline->nodes.count);
+	return warn(r->trace, POSITION ": the file is cut off after %zu whole node%s",
+		    POSITION_OF(r->cut), count, count == 1 ? "" : "s");
 }
 
 static int conclude(struct trace_reader *r, bool cut)

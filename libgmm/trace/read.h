@@ -12,6 +12,7 @@ struct trace_reader {
 	struct text text; /* its window starts with the scanned value */
 	struct scan scan;
 	VEC(char) decoded;
+	bool given_opaque; /* the node has an input that hides its storage, as a sparse one does */
 
 	uint64_t raw_names;
 	bool has_nodes;

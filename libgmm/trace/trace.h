@@ -17,7 +17,7 @@
 
 enum node_kind {
 	NODE_OTHER, /* such as an annotation, a thread or a Triton kernel */
-	NODE_OPERATOR, /* it has a schema */
+	NODE_OPERATOR, /* it has a schema, and may return new storage */
 	NODE_ALLOC,
 	NODE_FREE,
 };

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Which stretches of an arena are taken at which times. Stretches that touch are kept as one,
+ * so a question costs about as much as its answer has gaps, however many buffers are alive.
+ */
+#ifndef STORAGE_TAKEN_H
+#define STORAGE_TAKEN_H
+
+#include "core/util.h"
+#include "core/vec.h"
+
+struct stretch {
+	uint64_t start, end;
+};
+
+typedef VEC(struct stretch) stretches;
+
+struct taken {
+	size_t times;
+	stretches *starting, *lasting;
+	stretches spare;
+};
+
+/* Times are below @times. taken_destroy() follows, also on failure. */
+int taken_init(struct taken *taken, size_t times);
+void taken_destroy(struct taken *taken);
+
+int taken_add(struct taken *taken, struct stretch life, struct stretch memory);
+/* Gives, in rising order, all that is taken at some time of @life. */
+int taken_during(struct taken *taken, struct stretch life, stretches *out);
+
+#endif /* STORAGE_TAKEN_H */
