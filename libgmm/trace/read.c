@@ -91,7 +91,7 @@ static void mark_whole(struct trace_reader *r, const char *closing)
 	r->closing = closing;
 }
 
-/* The opening quote of the name in a node that could not be scanned, if the scan came that far. */
+/* The opening quote of the name in a node that did not scan well, if the scan came that far. */
 static const char *find_name(const struct scan *scan)
 {
 	const struct token *t = scan->tokens.at, *end = t + scan->tokens.count;
@@ -113,12 +113,12 @@ static bool starts_with(const char *text, const char *start)
  * PyTorch writes a name as it is, so only the key that it writes next tells where the name ends.
  * The search stays inside the node, lest damage of another kind swallow it.
  */
-static int scan_with_raw_name(struct trace_reader *r)
+static int scan_with_raw_name(struct trace_reader *r, int ret)
 {
 	const char *name = find_name(&r->scan), *at;
 
 	if (!name)
-		return -EBADMSG;
+		return ret;
 	for (at = name + 1; *at && !starts_with(at, "\"inputs\":"); at++) {
 		if (starts_with(at, "\", \"ctrl_deps\":") || starts_with(at, "\", \"id\":")) {
 			r->scan.raw = name;
@@ -130,7 +130,7 @@ static int scan_with_raw_name(struct trace_reader *r)
 	if (!*at && ((at == r->text.end && !r->text.ended) || !strchr(name, '}')) &&
 	    at > r->scan.at)
 		r->scan.at = at;
-	return -EBADMSG;
+	return ret;
 }
 
 static int scan_piece(struct trace_reader *r, bool node)
@@ -140,8 +140,9 @@ static int scan_piece(struct trace_reader *r, bool node)
 	while (!ret) {
 		r->scan.raw = NULL;
 		ret = scan_value(&r->scan, r->text.at);
-		if (ret == -EBADMSG && node)
-			ret = scan_with_raw_name(r);
+		/* A name with "} in it ends the node early. */
+		if (node && (ret ? ret == -EBADMSG : !token_member(r->scan.tokens.at, "inputs")))
+			ret = scan_with_raw_name(r, ret);
 		if (ret == -ENOMEM)
 			break;
 		if (r->scan.at < r->text.end || r->text.ended)
