@@ -13,7 +13,7 @@ struct packer {
 	void *arg;
 	struct span *placed; /* with @apart */
 	struct taken by_time; /* without; its times are indexes into @starts */
-	VEC(uint64_t) starts;
+	uint64_t *starts;
 	stretches taken; /* during the life of the parcel at hand */
 };
 
@@ -83,22 +83,23 @@ static int place_among_rivals(struct packer *p, struct parcel *parcel)
 /* Lives that overlap do so at the start of one, so no other time matters. */
 static int list_starts(struct packer *p, const struct parcel *parcels, size_t count)
 {
-	if (vec_reserve(&p->starts, count + 1))
-		return -ENOMEM;
+	p->starts = new_array(count, sizeof(*p->starts));
+	if (!p->starts)
+		return no_memory();
 	for (size_t i = 0; i < count; i++)
-		p->starts.at[p->starts.count++] = parcels[i].life.start;
-	qsort(p->starts.at, count, sizeof(*p->starts.at), by_value);
+		p->starts[i] = parcels[i].life.start;
+	qsort(p->starts, count, sizeof(*p->starts), by_value);
 	return taken_init(&p->by_time, count);
 }
 
 static size_t starts_before(const struct packer *p, uint64_t time)
 {
-	size_t low = 0, high = p->starts.count;
+	size_t low = 0, high = p->by_time.times;
 
 	while (low < high) {
 		size_t middle = (low + high) / 2;
 
-		if (p->starts.at[middle] < time)
+		if (p->starts[middle] < time)
 			low = middle + 1;
 		else
 			high = middle;
@@ -130,7 +131,7 @@ int pack(struct parcel *parcels, size_t count, parcels_apart_fn apart, void *arg
 			ret = fail(-ENOMEM, "no address space is that large");
 	}
 	taken_destroy(&p.by_time);
-	free(p.starts.at);
+	free(p.starts);
 	free(p.taken.at);
 	return ret;
 }

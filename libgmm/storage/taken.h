@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Which stretches of an arena are taken at which times. Stretches that touch are kept as one,
- * so a question costs about as much as its answer has gaps, however many buffers are alive.
+ * Which stretches of an arena are taken at which times. An answer is merged from a few sorted
+ * sets, in which stretches that touch are one. At worst they have one for each live buffer.
  */
 #ifndef STORAGE_TAKEN_H
 #define STORAGE_TAKEN_H

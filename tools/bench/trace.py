@@ -25,7 +25,8 @@ import json, os, sys, time
 start = time.perf_counter()
 with open(sys.argv[1]) as file:
     trace = json.load(file)
-print(json.dumps({"seconds": time.perf_counter() - start, "nodes": len(trace["nodes"])}), flush=True)
+seconds = time.perf_counter() - start
+print(json.dumps({"seconds": seconds, "nodes": len(trace["nodes"])}), flush=True)
 os._exit(0)
 """
 

@@ -90,8 +90,11 @@ static json_t *storage_json(const struct gmm_trace *trace, const struct gmm_trac
 static json_t *peak_json(const struct gmm_trace *trace, size_t device)
 {
 	struct crowd crowd = live_at_peak(trace, device);
-	json_t *list = crowd.at ? json_array() : NULL;
+	json_t *list;
 
+	if (!crowd.at)
+		return NULL;
+	list = json_array();
 	for (size_t i = 0; i < crowd.count; i++)
 		list = append(list, storage_json(trace, &crowd.at[i]));
 	free(crowd.at);
