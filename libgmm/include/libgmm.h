@@ -50,5 +50,6 @@
 #include <libgmm/graph_cache.h>
 #include <libgmm/graph_file.h>
 #include <libgmm/import.h>
+#include <libgmm/trace.h>
 
 #endif /* LIBGMM_H */
