@@ -7,6 +7,7 @@
 #include "storage/id.h"
 #include "storage/pool.h"
 #include "storage/region.h"
+#include "storage/tracer.h"
 
 static gmm_id publish(struct gmm *gmm, struct storage *s, const struct region_key *key,
 		      struct storage *parent, struct notes *notes)
@@ -156,5 +157,7 @@ int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_o
 	else
 		ret = adopt_uncached(gmm, &key, trusted, &notes, out);
 	notes_release(&notes);
+	if (tracing() && !ret)
+		tracer_born(*out);
 	return ret;
 }

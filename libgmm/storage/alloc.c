@@ -6,6 +6,7 @@
 #include "storage/alloc.h"
 #include "storage/id.h"
 #include "storage/stash.h"
+#include "storage/tracer.h"
 #include "storage/use.h"
 
 void gather_blocks(struct gmm *gmm, enum gmm_place place)
@@ -170,6 +171,8 @@ int storage_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *opt
 		use_attach(s, use);
 	store_release(&s->block->owner, id);
 	notes_release(&notes);
+	if (tracing())
+		tracer_born(id);
 	*out = id;
 	return 0;
 }

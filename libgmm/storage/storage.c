@@ -7,6 +7,7 @@
 #include "storage/id.h"
 #include "storage/region.h"
 #include "storage/stash.h"
+#include "storage/tracer.h"
 #include "storage/use.h"
 
 int notes_init(struct notes *notes, const char *label, const char *origin)
@@ -332,6 +333,8 @@ static noinline int free_slowly(struct gmm *gmm, struct storage *s, struct use *
 		return fail_in(ret, "cannot wait for the work on %s", name_of(gmm, s->id));
 
 	storage_kill(gmm, s, FATE_FREED);
+	if (tracing())
+		tracer_freed(s->id);
 	uses_retire(s, uses);
 	if (!s->block)
 		wait_until_unused(gmm, s);
@@ -370,6 +373,8 @@ int gmm_free(struct gmm *gmm, gmm_id id)
 
 	if (!simple)
 		return free_slowly(gmm, s, uses);
+	if (tracing())
+		tracer_freed(id);
 	if (!parked)
 		release(s);
 	return 0;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "core/opts.h"
 #include "storage/stream.h"
+#include "storage/tracer.h"
 
 int stream_check(const struct gmm_stream *stream)
 {
@@ -40,6 +41,8 @@ static int run(struct gmm_stream *stream, const struct op *op)
 		ret = job_seal(job);
 	if (!ret)
 		ret = stream_submit(stream, job);
+	if (tracing() && !ret)
+		tracer_queued(op);
 	job_put(job);
 	return ret;
 }
