@@ -1,0 +1,356 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Performs a trace's allocations and frees. Each of its devices gets a new pool, in turn.
+ *
+ * A storage is filled with its *stamp* when it is allocated, and all of it is read back
+ * when it is freed. Of two that overlap while live, the older has lost its stamp by then.
+ */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+
+/* How many words are read back from a GPU at once. */
+#define WINDOW_WORDS (1 << 21)
+/* Odd, so that no two storages get one stamp and none gets 0. */
+#define STAMP_STEP 0x9e3779b97f4a7c15
+
+static const char scope[] = "This replays the trace's storage, not its operators.";
+
+struct tally {
+	uint64_t storages, stamped, peak, reserved;
+	double seconds, pool_seconds;
+};
+
+struct death {
+	uint64_t moment;
+	size_t index;
+};
+
+struct replay {
+	const struct gmm_trace *trace;
+	gmm_id *ids; /* by index in the trace */
+	struct death *deaths; /* of the device's storages, in order */
+	uint64_t total, done; /* for the progress bar */
+	char backend[32];
+
+	struct gmm *gmm;
+	struct gmm_stream *stream;
+	enum gmm_place place;
+	gmm_id window; /* host storage, if the CPU cannot read @place */
+	struct tally tally;
+};
+
+static bool describe(const struct replay *r, size_t index, struct gmm_trace_storage *storage)
+{
+	storage->size = sizeof(*storage);
+	return !gmm_trace_storage(r->trace, index, storage);
+}
+
+/* The pool rounds further than this, so whole words cost nothing. */
+static uint64_t words_of(const struct gmm_trace_storage *storage)
+{
+	return (storage->bytes - 1) / sizeof(uint64_t) + 1;
+}
+
+static struct gmm_tensor words_at(gmm_id id, uint64_t first, uint64_t count)
+{
+	return (struct gmm_tensor){ id, first * sizeof(uint64_t), GMM_U64, 1, { count }, { 1 } };
+}
+
+static uint64_t stamp_of(size_t index)
+{
+	return (index + 1) * STAMP_STEP;
+}
+
+/* The wait keeps the fill from holding memory back, which the traced program did not. */
+static int allocate(struct replay *r, size_t index, const struct gmm_trace_storage *storage)
+{
+	uint64_t stamp = stamp_of(index), words = words_of(storage);
+	size_t bytes = words > SIZE_MAX / sizeof(stamp) ? SIZE_MAX : words * sizeof(stamp);
+	struct gmm_tensor all;
+	double start = now();
+
+	if (gmm_alloc(r->gmm, bytes, GMM_OPTS(gmm_alloc_opts, .place = r->place), &r->ids[index]))
+		return complain("storage %" PRIu64 ", at moment %" PRIu64 ": %s", storage->id,
+				storage->first, gmm_last_error());
+	r->tally.pool_seconds += now() - start;
+	r->tally.stamped += storage->bytes;
+
+	all = words_at(r->ids[index], 0, words);
+	return gmm_fill(r->stream, &all, &stamp) || gmm_stream_sync(r->stream) ? report_failure() :
+										 0;
+}
+
+/* Makes some words of a storage readable at *@out. */
+static int fetch(struct replay *r, struct gmm_tensor part, const uint64_t **out)
+{
+	struct gmm_tensor window = words_at(r->window, 0, part.shape[0]);
+	void *base;
+
+	if (r->window) {
+		if (gmm_copy(r->stream, &window, &part) || gmm_stream_sync(r->stream))
+			return report_failure();
+		part = window;
+	}
+	if (gmm_address(r->gmm, part.id, &base))
+		return report_failure();
+	*out = (const uint64_t *)((char *)base + part.offset);
+	return 0;
+}
+
+static int report_overlap(const struct replay *r, const struct gmm_trace_storage *victim,
+			  uint64_t word, uint64_t found)
+{
+	struct gmm_trace_storage other;
+
+	for (size_t i = 0; describe(r, i, &other); i++)
+		if (stamp_of(i) == found)
+			return complain("two live storages overlap: %" PRIu64
+					" has the stamp of %" PRIu64 " at byte %" PRIu64,
+					victim->id, other.id, word * sizeof(found));
+	return complain("storage %" PRIu64 " has lost its stamp at byte %" PRIu64, victim->id,
+			word * sizeof(found));
+}
+
+static int check_stamp(struct replay *r, size_t index)
+{
+	struct gmm_trace_storage storage;
+	uint64_t stamp = stamp_of(index), left;
+
+	describe(r, index, &storage);
+	for (uint64_t at = 0; (left = words_of(&storage) - at);) {
+		uint64_t count = left < WINDOW_WORDS ? left : WINDOW_WORDS, bad = 0;
+		const uint64_t *words = NULL;
+
+		if (fetch(r, words_at(r->ids[index], at, count), &words))
+			return EXIT_FAILURE;
+		if (*words != stamp || memcmp(words, words + 1, (count - 1) * sizeof(stamp)) != 0) {
+			while (bad < count - 1 && words[bad] == stamp)
+				bad++;
+			return report_overlap(r, &storage, at + bad, words[bad]);
+		}
+		at += count;
+	}
+	return 0;
+}
+
+static int release(struct replay *r, size_t index)
+{
+	double start;
+
+	if (check_stamp(r, index))
+		return EXIT_FAILURE;
+	start = now();
+	if (gmm_free(r->gmm, r->ids[index]))
+		return report_failure();
+	r->tally.pool_seconds += now() - start;
+	return 0;
+}
+
+static int by_moment(const void *left, const void *right)
+{
+	const struct death *a = left, *b = right;
+
+	if (a->moment != b->moment)
+		return a->moment < b->moment ? -1 : 1;
+	return (a->index > b->index) - (a->index < b->index);
+}
+
+static int perform(struct replay *r, size_t device)
+{
+	const struct death *death = r->deaths, *end;
+	struct gmm_trace_storage storage;
+	int status = 0;
+	double start;
+
+	for (size_t i = 0; describe(r, i, &storage); i++)
+		if (storage.device == device)
+			r->deaths[r->tally.storages++] = (struct death){ storage.last, i };
+	qsort(r->deaths, r->tally.storages, sizeof(*r->deaths), by_moment);
+	end = death + r->tally.storages;
+
+	start = now();
+	for (size_t i = 0; !status && describe(r, i, &storage); i++) {
+		if (storage.device != device)
+			continue;
+		for (; !status && death->moment < storage.first; death++)
+			status = release(r, death->index);
+		if (!status)
+			status = allocate(r, i, &storage);
+		progress_show(NULL, r->done += storage.bytes, r->total);
+	}
+	for (; !status && death < end; death++)
+		status = release(r, death->index);
+	r->tally.seconds = now() - start;
+	return status;
+}
+
+static int open_backend(struct replay *r, const char *name)
+{
+	struct gmm_info info = { .size = sizeof(info) };
+	int ret = gmm_open(GMM_OPTS(gmm_opts, .device = name), &r->gmm);
+
+	if (ret) {
+		report_failure();
+		return ret == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+	}
+	if (gmm_describe(r->gmm, &info) || gmm_stream_create(r->gmm, NULL, &r->stream))
+		return report_failure();
+	snprintf(r->backend, sizeof(r->backend), "%s", info.device);
+	return 0;
+}
+
+static void close_backend(struct replay *r)
+{
+	gmm_close(r->gmm);
+	r->gmm = NULL;
+	r->window = 0;
+}
+
+static int replay_device(struct replay *r, size_t device, const struct gmm_trace_figures *figures)
+{
+	struct gmm_pool_info pool = { .size = sizeof(pool) };
+
+	r->tally = (struct tally){ .peak = figures->peak_bytes };
+	r->place = strcmp(figures->device, "cpu") ? GMM_DEVICE : GMM_HOST;
+	if (r->place == GMM_DEVICE && strcmp(r->backend, "host") != 0 &&
+	    gmm_alloc(r->gmm, WINDOW_WORDS * sizeof(uint64_t), NULL, &r->window))
+		return report_failure();
+	if (perform(r, device))
+		return EXIT_FAILURE;
+	if (gmm_pool_query(r->gmm, r->place, &pool))
+		return report_failure();
+	r->tally.reserved = pool.peak_reserved;
+	return 0;
+}
+
+static void add(struct tally *sum, const struct tally *t)
+{
+	sum->storages += t->storages;
+	sum->stamped += t->stamped;
+	sum->peak += t->peak;
+	sum->reserved += t->reserved;
+	sum->seconds += t->seconds;
+	sum->pool_seconds += t->pool_seconds;
+}
+
+/* The share of the most that was reserved which the live peak did not need. */
+static double fragmentation(const struct tally *t)
+{
+	return t->reserved ? 1 - (double)t->peak / t->reserved : 0;
+}
+
+static json_t *tally_json(const struct tally *t, const char *key, const char *value)
+{
+	return json_pack("{s:o, s:I, s:I, s:I, s:I, s:f, s:f, s:f}", key, path_json(value),
+			 "storages", (json_int_t)t->storages, "stamped_bytes",
+			 (json_int_t)t->stamped, "peak_bytes", (json_int_t)t->peak,
+			 "peak_reserved_bytes", (json_int_t)t->reserved, "fragmentation",
+			 fragmentation(t), "seconds", t->seconds, "pool_seconds", t->pool_seconds);
+}
+
+static const char *device_name(const struct replay *r, size_t device)
+{
+	struct gmm_trace_figures figures = { .size = sizeof(figures) };
+
+	gmm_trace_figures(r->trace, device, &figures);
+	return figures.device;
+}
+
+static int report_json(const struct replay *r, const struct tally *tallies, size_t count)
+{
+	json_t *json = tally_json(&tallies[count], "backend", r->backend), *devices = json_array();
+	bool failed = false;
+
+	for (size_t i = 0; i < count; i++)
+		failed |= json_array_append_new(
+			devices, tally_json(&tallies[i], "device", device_name(r, i)));
+	failed |= json_object_set_new(json, "devices", devices);
+	failed |= json_object_set_new(json, "note", json_string(scope));
+	if (!failed)
+		return print_json(json);
+	json_decref(json);
+	return out_of_memory();
+}
+
+static void print_row(const struct tally *t, const char *name)
+{
+	printf("%9" PRIu64 " %11s %14s %13.1f%% %9.3f %12.3f  ", t->storages, size_of(t->peak),
+	       size_of(t->reserved), 100 * fragmentation(t), t->seconds, t->pool_seconds);
+	print_escaped(stdout, name);
+	putchar('\n');
+}
+
+static int report_text(const struct replay *r, const struct tally *tallies, size_t count)
+{
+	printf("%9s %11s %14s %14s %9s %12s  %s\n", "storages", "live peak", "peak reserved",
+	       "fragmentation", "seconds", "in the pool", "device");
+	for (size_t i = 0; i < count; i++)
+		print_row(&tallies[i], device_name(r, i));
+	if (count != 1)
+		print_row(&tallies[count], "(sum)");
+	printf("Stamped and checked %s on %s: no two live storages overlapped.\n%s\n",
+	       size_of(tallies[count].stamped), r->backend, scope);
+	return EXIT_SUCCESS;
+}
+
+/* @tallies has one for each of the @count devices, and then their sum. */
+static int replay_all(struct replay *r, const struct args *args, struct tally *tallies,
+		      size_t count)
+{
+	struct gmm_trace_figures figures = { .size = sizeof(figures) };
+	struct gmm_trace_storage storage;
+	int status = open_backend(r, args->device);
+
+	for (size_t i = 0; describe(r, i, &storage); i++)
+		r->total += storage.bytes;
+	progress_begin("replaying");
+	for (size_t i = 0; !status && !gmm_trace_figures(r->trace, i, &figures); i++) {
+		if (i) {
+			close_backend(r);
+			status = open_backend(r, args->device);
+		}
+		if (!status)
+			status = replay_device(r, i, &figures);
+		tallies[i] = r->tally;
+		add(&tallies[count], &r->tally);
+	}
+	progress_end();
+	close_backend(r);
+	if (status)
+		return status;
+	return args->json ? report_json(r, tallies, count) : report_text(r, tallies, count);
+}
+
+int cmd_trace_replay(const struct args *args)
+{
+	struct gmm_trace_figures all = { .size = sizeof(all) };
+	struct gmm_trace_info info = { .size = sizeof(info) };
+	struct gmm_trace *trace;
+	struct replay r = {};
+	struct tally *tallies;
+	int status;
+
+	if (open_trace(args->operands[0], &trace))
+		return EXIT_FAILURE;
+	r.trace = trace;
+	/* It may well name the file that is being replayed, which a recording would empty. */
+	unsetenv("GMM_TRACE");
+	gmm_trace_query(trace, &info);
+	gmm_trace_figures(trace, GMM_TRACE_ALL_DEVICES, &all);
+
+	r.ids = calloc(all.storages + 1, sizeof(*r.ids));
+	r.deaths = calloc(all.storages + 1, sizeof(*r.deaths));
+	tallies = calloc(info.devices + 1, sizeof(*tallies));
+	status = r.ids && r.deaths && tallies ? replay_all(&r, args, tallies, info.devices) :
+						out_of_memory();
+	free(tallies);
+	free(r.deaths);
+	free(r.ids);
+	gmm_trace_close(trace);
+	return status;
+}
