@@ -2,8 +2,11 @@
 /* How a pool gets memory. Static functions run under reserve_lock. */
 #include "storage/reserve.h"
 
-/* A pool grows by an eighth at a time, up to these, or by the request if that is more. */
-static const size_t max_growth[POOL_ARENAS] = { 16 * MIB, 128 * MIB };
+/*
+ * A pool grows by an eighth at a time, up to these, or by the request if that is more.
+ * Most of the last step is never used, and a larger one saves a GPU no driver call.
+ */
+static const size_t max_growth[POOL_ARENAS] = { 16 * MIB, 64 * MIB };
 
 /* For a block of @size bytes from @arena. */
 struct request {
