@@ -48,9 +48,11 @@ def test_the_page_has_the_storages_and_needs_nothing_else(gmm, trace):
     ]
 
 
-def test_a_name_need_not_be_utf8(gmm, trace):
-    trace.write_bytes(trace.read_bytes().replace(b"aten::sum", b"a\xffb"))
-    assert "a\\xffb" in json.loads(Page(gmm("trace", "plot", trace).stdout).text["trace"])["names"]
+def test_controls_and_stray_bytes_are_spelt_out(gmm, tmp_path):
+    trace = write_trace(tmp_path / "\udcff.json", STORAGES, "a\u202eb")
+    data = json.loads(Page(gmm("trace", "plot", trace).stdout).text["trace"])
+    assert data["file"] == r"\xff.json"
+    assert r"a\xe2\x80\xaeb" in data["names"]
 
 
 def test_no_file_is_lost(gmm, trace, tmp_path):

@@ -11,19 +11,26 @@ import pytest
 from conftest import BUILD, runner
 
 
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.safetensors"
+    runner("examples/demo", "host")("model", path)
+    return path
+
+
 @pytest.fixture
 def trace(tmp_path, monkeypatch):
     monkeypatch.setenv("GMM_TRACE", str(tmp_path / "run.json"))
     return tmp_path / "run.json"
 
 
-def run_demo(device="host", status=0):
-    return runner("examples/demo", device)(status=status)
+def load(model, status=0):
+    return runner("bin/gmm", "host")("load", model, status=status)
 
 
-def test_a_recording_is_read_as_it_happened(device, trace):
+def test_a_recording_is_read_as_it_happened(device, model, trace):
     trace.write_text("older and longer" * 100_000)
-    run_demo(device)
+    runner("examples/demo", device)("capture", model, trace.parent)
     text = trace.read_bytes()
 
     live, peak, storages = {}, 0, 0
@@ -47,33 +54,33 @@ def test_a_recording_is_read_as_it_happened(device, trace):
     assert trace.read_bytes() == text
 
 
-def test_a_file_that_another_process_records_to_is_left_alone(trace):
+def test_a_file_that_another_process_records_to_is_left_alone(model, trace):
     trace.write_text("the parent's")
     with trace.open() as held:
         fcntl.flock(held, fcntl.LOCK_EX)
-        run_demo()
+        load(model)
     assert trace.read_text() == "the parent's"
     (own,) = trace.parent.glob("run.*.json")
     assert own.name == f"run.{json.loads(own.read_bytes())['pid']}.json"
 
 
-def test_the_name_can_have_the_pid(tmp_path, monkeypatch):
+def test_the_name_can_have_the_pid(model, tmp_path, monkeypatch):
     monkeypatch.setenv("GMM_TRACE", str(tmp_path / "run-%p.json"))
-    run_demo()
+    load(model)
     (own,) = tmp_path.iterdir()
     assert own.name == f"run-{json.loads(own.read_bytes())['pid']}.json"
 
 
-def test_a_file_that_cannot_be_made_fails_the_open(tmp_path, monkeypatch):
+def test_a_file_that_cannot_be_made_fails_the_open(model, tmp_path, monkeypatch):
     monkeypatch.setenv("GMM_TRACE", str(tmp_path / "no/run.json"))
-    assert b"GMM_TRACE: " + bytes(tmp_path) in run_demo(status=1).stderr
+    assert b"GMM_TRACE: " + bytes(tmp_path) in load(model, status=1).stderr
 
 
-def test_a_trace_that_is_cut_off_is_reported_and_still_read(trace, gmm):
+def test_a_trace_that_is_cut_off_is_reported_and_still_read(model, trace, gmm):
     done = subprocess.run(
-        [BUILD / "examples/demo"],
+        [BUILD / "bin/gmm", "load", model],
         env=os.environ | {"GMM_DEVICE": "host"},
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2500, 2500)),
         capture_output=True,
         check=True,
     )

@@ -63,7 +63,9 @@ def run(build: Path, rounds: int = ROUNDS) -> list[Ratio]:
         print("The gpt2 example has no model; name its folder with --model=DIR")
         return [Ratio(WHAT, math.nan, TARGET, True)]
     with tempfile.TemporaryDirectory(dir=build) as folder:
-        return [Ratio(WHAT, compare(build, model, Path(folder) / "gpt2.json", rounds), TARGET, True)]
+        return [
+            Ratio(WHAT, compare(build, model, Path(folder) / "gpt2.json", rounds), TARGET, True)
+        ]
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ const lifetime = s => `${count(s.first)} to ${count(s.last)}`;
 // With a step, it has as many digits as tell neighbouring ticks apart.
 function size(bytes, step) {
 	const power = clamp(Math.floor(Math.log2(bytes) / 10), 0, 6), unit = 1024 ** power;
-	const digits = step ? clamp(Math.ceil(Math.log10(unit / step)) + 1, 0, 12) : 1;
+	const digits = step ? clamp(Math.ceil(Math.log10(unit / step)) + 2, 0, 12) : 2;
 
 	return `${+(bytes / unit).toFixed(digits)} ${power ? "KMGTPE"[power - 1] + "i" : ""}B`;
 }
@@ -34,6 +34,9 @@ function size(bytes, step) {
 function unpack([first, last, offset, bytes, maker, firstUser, lastUser, id, idInFile]) {
 	const names = trace.names;
 
+	// Where gmm made everything, the first user says more.
+	if (names[maker] === "gmm::alloc")
+		maker = firstUser;
 	return { first, last, offset, bytes, id, idInFile, maker: names[maker] ?? "(not in the trace)",
 		 firstUser: names[firstUser], lastUser: names[lastUser] };
 }

@@ -66,12 +66,25 @@ static uint64_t stamp_of(size_t index)
 	return (index + 1) * STAMP_STEP;
 }
 
-/* The wait keeps the fill from holding memory back, which the traced program did not. */
+/* A GPU's fill takes no host storage. The wait keeps it from holding memory back. */
+static int apply_stamp(struct replay *r, size_t index, uint64_t words)
+{
+	struct gmm_tensor all = words_at(r->ids[index], 0, words);
+	uint64_t stamp = stamp_of(index), *at;
+
+	if (r->place == GMM_DEVICE)
+		return gmm_fill(r->stream, &all, &stamp) ?: gmm_stream_sync(r->stream);
+	if (gmm_address(r->gmm, all.id, (void **)&at))
+		return -ESTALE;
+	for (uint64_t i = 0; i < words; i++)
+		at[i] = stamp;
+	return 0;
+}
+
 static int allocate(struct replay *r, size_t index, const struct gmm_trace_storage *storage)
 {
-	uint64_t stamp = stamp_of(index), words = words_of(storage);
-	size_t bytes = words > SIZE_MAX / sizeof(stamp) ? SIZE_MAX : words * sizeof(stamp);
-	struct gmm_tensor all;
+	uint64_t words = words_of(storage);
+	size_t bytes = words > SIZE_MAX / sizeof(uint64_t) ? SIZE_MAX : words * sizeof(uint64_t);
 	double start = now();
 
 	if (gmm_alloc(r->gmm, bytes, GMM_OPTS(gmm_alloc_opts, .place = r->place), &r->ids[index]))
@@ -79,10 +92,7 @@ static int allocate(struct replay *r, size_t index, const struct gmm_trace_stora
 				storage->first, gmm_last_error());
 	r->tally.pool_seconds += now() - start;
 	r->tally.stamped += storage->bytes;
-
-	all = words_at(r->ids[index], 0, words);
-	return gmm_fill(r->stream, &all, &stamp) || gmm_stream_sync(r->stream) ? report_failure() :
-										 0;
+	return apply_stamp(r, index, words) ? report_failure() : 0;
 }
 
 /* Makes some words of a storage readable at *@out. */
