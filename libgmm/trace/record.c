@@ -131,8 +131,10 @@ static void take_in(struct recorder *r, struct tenant *tenant, const struct stor
 
 	/* The free of the slot's last tenant may still be on its way here. */
 	see_off(r, tenant);
-	*tenant = (struct tenant){ s->id, s->parent ? s->parent_id : s->id, gmm, s->addr, s->size };
-	strcpy(tenant->device, on_gpu ? gmm->device->name : "cpu");
+	*tenant = (struct tenant){ s->id, s->parent ? s->parent_id : s->id, gmm, s->addr, s->size,
+				   "cpu" };
+	if (on_gpu)
+		memcpy(tenant->device, gmm->device->name, sizeof(tenant->device));
 
 	whole = mention_whole(r, tenant, true);
 	whole.input = s->parent;

@@ -61,7 +61,9 @@ static const char *calls(const char *path)
 	static char text[512];
 	size_t length = 0;
 
-	strcpy(text, trace ? "" : "not JSON");
+	if (!trace)
+		return "not JSON";
+	*text = 0;
 	for (size_t i = 0; (node = node_at(trace, i)); i++)
 		if (*name_of(node) != '[' && length < sizeof(text))
 			length += snprintf(text + length, sizeof(text) - length, "%s%s",

@@ -11,7 +11,7 @@
 #define EMBED(name, path)                                                          \
 	__asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n.byte 0\n" \
 		".popsection");                                                    \
-	extern const char name[] __attribute__((visibility("hidden")))
+	extern const char(name)[] __attribute__((visibility("hidden")))
 
 EMBED(plot_markup, "tools/gmm/trace_plot.html");
 EMBED(plot_script, "tools/gmm/trace_plot.js");

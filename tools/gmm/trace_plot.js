@@ -362,7 +362,7 @@ function show(d) {
 	for (const each of trace.devices)
 		each.button.setAttribute("aria-pressed", each === d);
 	fillTiles(d, atPeak);
-	$("legend").replaceChildren(element("small", "Made by"),
+	$("legend").replaceChildren(
 		...keys.map(([text, name]) => element("span", swatch(name), text)));
 	$("largest").replaceChildren(...atPeak.sort((a, b) => b.bytes - a.bytes).slice(0, 10).map(
 		s => element("tr", element("td", size(s.bytes)), element("td", swatch(s.colour), s.maker),

@@ -95,21 +95,20 @@ static int allocate(struct replay *r, size_t index, const struct gmm_trace_stora
 	return apply_stamp(r, index, words) ? report_failure() : 0;
 }
 
-/* Makes some words of a storage readable at *@out. */
-static int fetch(struct replay *r, struct gmm_tensor part, const uint64_t **out)
+/* Some words of a storage, where the CPU can read them; or NULL. */
+static const uint64_t *fetch(struct replay *r, struct gmm_tensor part)
 {
 	struct gmm_tensor window = words_at(r->window, 0, part.shape[0]);
 	void *base;
 
 	if (r->window) {
 		if (gmm_copy(r->stream, &window, &part) || gmm_stream_sync(r->stream))
-			return report_failure();
+			return NULL;
 		part = window;
 	}
 	if (gmm_address(r->gmm, part.id, &base))
-		return report_failure();
-	*out = (const uint64_t *)((char *)base + part.offset);
-	return 0;
+		return NULL;
+	return (const uint64_t *)((char *)base + part.offset);
 }
 
 static int report_overlap(const struct replay *r, const struct gmm_trace_storage *victim,
@@ -134,10 +133,10 @@ static int check_stamp(struct replay *r, size_t index)
 	describe(r, index, &storage);
 	for (uint64_t at = 0; (left = words_of(&storage) - at);) {
 		uint64_t count = left < WINDOW_WORDS ? left : WINDOW_WORDS, bad = 0;
-		const uint64_t *words = NULL;
+		const uint64_t *words = fetch(r, words_at(r->ids[index], at, count));
 
-		if (fetch(r, words_at(r->ids[index], at, count), &words))
-			return EXIT_FAILURE;
+		if (!words)
+			return report_failure();
 		if (*words != stamp || memcmp(words, words + 1, (count - 1) * sizeof(stamp)) != 0) {
 			while (bad < count - 1 && words[bad] == stamp)
 				bad++;
