@@ -3,6 +3,7 @@
 #include "graph/area.h"
 #include "graph/graph.h"
 #include "storage/stream.h"
+#include "storage/tracer.h"
 
 /* The graph's job if that is fit to run, held. */
 static struct job *current_job(struct gmm_graph *graph)
@@ -55,6 +56,8 @@ static int submit(struct gmm_graph *graph, struct job *job, struct gmm_stream *s
 	if (ret)
 		return ret;
 
+	if (tracing())
+		tracer_launched(graph);
 	graph->launches++;
 	for (size_t i = 0; i < graph->written.count; i++) {
 		graph->written.at[i]->launched = true;

@@ -46,5 +46,7 @@
 #include <libgmm/graph.h>
 #include <libgmm/graph_cache.h>
 #include <libgmm/graph_file.h>
+#include <libgmm/trace.h>
+#include <libgmm/trace_record.h>
 
 #endif /* LIBGMM_H */

@@ -11,6 +11,7 @@
 #include "storage/region.h"
 #include "storage/stash.h"
 #include "storage/stream.h"
+#include "storage/tracer.h"
 
 #define MAX_THREADS 1024
 
@@ -141,7 +142,7 @@ int gmm_open(const struct gmm_opts *theirs, struct gmm **out)
 	list_init(&gmm->kernels);
 	list_init(&gmm->images);
 
-	ret = open_parts(gmm, &opts);
+	ret = open_parts(gmm, &opts) ?: tracer_opened();
 	if (ret) {
 		gmm_close(gmm);
 		return ret;
@@ -168,6 +169,8 @@ void gmm_close(struct gmm *gmm)
 	stash_destroy(gmm);
 	streams_destroy(gmm);
 	id_forget(gmm);
+	if (tracing())
+		tracer_closed(gmm);
 	regions_destroy(gmm->regions);
 	pool_destroy(gmm->pools[GMM_DEVICE]);
 	pool_destroy(gmm->pools[GMM_HOST]);

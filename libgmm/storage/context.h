@@ -5,7 +5,7 @@
  *	gmm_graph_cache.lock, gmm_graph.lock, gmm_scratch_area.lock,
  *	gmm_stream.lock, capture.lock, gmm.observer_lock, regions.lock,
  *	pool.reserve_lock, a stash's shelf, pool.lock, the id table's lock,
- *	storage.lock
+ *	the recorder's lock, storage.lock
  */
 #ifndef STORAGE_CONTEXT_H
 #define STORAGE_CONTEXT_H

@@ -9,6 +9,8 @@
  * to end as soon as its last descendant has. Walking the tree instead would put all that
  * autograd's thread does behind the last step of the main one.
  */
+#include <string.h>
+
 #include "core/error.h"
 #include "trace/trace.h"
 
@@ -214,7 +216,11 @@ static int extend(struct repair *r, storage_list *list, size_t *index, const str
 	}
 	storage = &list->at[*index - 1];
 	storage->bytes = max_u64(storage->bytes, mention->bytes);
-	storage->last_used_by = node->name;
+	if (node->kind != NODE_FREE || !storage->last_used_by) {
+		if (storage->last_used_by && !strcmp(storage->last_used_by, "gmm::alloc"))
+			storage->first_used_by = node->name;
+		storage->last_used_by = node->name;
+	}
 	if (r->trace->info.recorded && node->kind != NODE_FREE)
 		storage->last = r->trace->info.moments - 1;
 	else

@@ -24,6 +24,8 @@ $(O)/tests/lib/module_test: $(call objects,tests/kmod/stress.c)
 $(O)/tests/lib/cast_test: $(call objects,tests/cast/exact.c)
 $(O)/tests/lib/cast_test $(O)/tests/lib/waste_test: private LIBS += -lm
 
+$(O)/tests/lib/record_test: private LIBS += $(JANSSON_LIBS)
+
 # These save to a disk of their own making.
 $(patsubst %,$(O)/tests/lib/%_test,async bulk commit save writer): \
 	$(call objects,tests/lib/disk.c tests/lib/saved.c)

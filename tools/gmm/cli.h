@@ -32,6 +32,8 @@ int cmd_load(const struct args *args);
 int cmd_ls(const struct args *args);
 int cmd_trace_fix(const struct args *args);
 int cmd_trace_stats(const struct args *args);
+int cmd_trace_plot(const struct args *args);
+int cmd_trace_replay(const struct args *args);
 int cmd_verify(const struct args *args);
 
 #define HOST_ONLY GMM_OPTS(gmm_opts, .device = "host", .flags = GMM_OPEN_NO_MODULE)

@@ -127,8 +127,8 @@ int gmm_trace_query(const struct gmm_trace *trace, struct gmm_trace_info *info);
  * @last: That of its last
  * @offset: Its place in its device's arena, a multiple of 256
  * @made_by: The name of the outermost operator that returned it new; NULL if none did
- * @first_used_by: The name of the node at @first
- * @last_used_by: The name of the node at @last
+ * @first_used_by: The name of the node at @first, or of the next if that is gmm::alloc
+ * @last_used_by: The name of the node at @last, or of the one before if that is gmm::free
  */
 struct gmm_trace_storage {
 	size_t size;
