@@ -51,5 +51,6 @@
 #include <libgmm/graph_file.h>
 #include <libgmm/import.h>
 #include <libgmm/trace.h>
+#include <libgmm/trace_record.h>
 
 #endif /* LIBGMM_H */

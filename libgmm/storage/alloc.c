@@ -7,6 +7,7 @@
 #include "storage/arena.h"
 #include "storage/id.h"
 #include "storage/stash.h"
+#include "storage/tracer.h"
 #include "storage/use.h"
 
 void gather_blocks(struct gmm *gmm, enum gmm_place place)
@@ -199,6 +200,8 @@ int storage_alloc_at(struct gmm *gmm, uint64_t addr, size_t size, const struct g
 		use_attach(s, use);
 	store_release(&s->block->owner, id);
 	notes_release(&notes);
+	if (tracing())
+		tracer_born(id);
 	*out = id;
 	return 0;
 }
