@@ -2,6 +2,7 @@
 #
 #   make                     the library, tools and examples, into build/
 #   make tests               the test programs too; scripts/test runs them
+#   make man                 the man pages, into build/man/; needs docutils
 #   make -C KDIR M=$PWD      the module (see Kbuild)
 #
 #   O=DIR                    build somewhere else
@@ -21,6 +22,7 @@ include scripts/lib/rules.mk
 include libgmm/build.mk
 include $(wildcard libgmm/examples/*/build.mk tools/*/build.mk)
 include tests/build.mk
+include Documentation/build.mk
 
 clean:
 	rm -rf $(O)

@@ -3,7 +3,10 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <libgmm/machine.h>
+
 #include "core/error.h"
+#include "core/opts.h"
 #include "device/cuda/cuda.h"
 
 enum {
@@ -12,7 +15,8 @@ enum {
 	NO_DEVICE = 100,
 };
 
-int cuda_probe(void **driver)
+/* @error receives what cuInit() returned, if it was called. */
+static int start(void **driver, uint32_t *error)
 {
 	int (*describe)(int result, const char **text);
 	int (*init)(unsigned int flags);
@@ -29,6 +33,7 @@ int cuda_probe(void **driver)
 	if (!init)
 		return fail(-ENODEV, "libcuda.so.1 has no cuInit");
 	result = init(0);
+	*error = result;
 	switch (result) {
 	case 0:
 		return 0;
@@ -45,4 +50,36 @@ int cuda_probe(void **driver)
 	if (describe)
 		describe(result, &text);
 	return fail(-ENODEV, "cuInit failed with error %d (%s)", result, text ? text : "unknown");
+}
+
+int cuda_probe(void **driver)
+{
+	uint32_t error;
+
+	return start(driver, &error);
+}
+
+/* Both calls have had one ABI from the start, so their plain symbols serve. 0 on failure. */
+static uint32_t ask(void *driver, const char *call)
+{
+	int (*get)(int *number) = dlsym(driver, call);
+	int number;
+
+	return get && !get(&number) && number > 0 ? number : 0;
+}
+
+int gmm_driver_query(struct gmm_driver_info *theirs)
+{
+	struct gmm_driver_info info = {};
+	void *driver;
+	int ret = start(&driver, &info.error), written;
+
+	if (driver && info.error != STUB_LIBRARY)
+		info.version = ask(driver, "cuDriverGetVersion");
+	if (!ret)
+		info.gpus = ask(driver, "cuDeviceGetCount");
+	if (!ret && !info.gpus)
+		ret = fail(-ENODEV, "the driver starts, but counts no GPU");
+	written = info_write(theirs, &info);
+	return written ? written : ret;
 }
