@@ -19,7 +19,7 @@ static void examine(const struct args *args, json_t *findings)
 	add_finding(findings, check_memlock());
 	add_finding(findings, check_huge_pages());
 	start_driver = check_gpus(findings);
-	add_finding(findings, check_direct_io(args->operands[0] ? args->operands[0] : "."));
+	add_finding(findings, check_direct_io(args->operands[0]));
 	add_finding(findings, check_shared_cache(SHARED_OPTS(args)));
 
 	if (!debug || setenv("GMM_DEBUG", debug, 1))

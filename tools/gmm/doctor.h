@@ -63,7 +63,8 @@ bool check_gpus(json_t *findings);
 json_t *check_context(bool start_driver);
 
 /* doctor_files.c */
-json_t *check_direct_io(const char *path);
+/* @name is NULL for the current folder. */
+json_t *check_direct_io(const char *name);
 json_t *check_shared_cache(const struct gmm_shared_opts *opts);
 
 #endif /* GMM_DOCTOR_H */

@@ -69,20 +69,24 @@ static json_t *buffered(json_t *f, const char *path)
 	return f;
 }
 
+static json_t *no_file(const char *path)
+{
+	json_t *f = finding("direct-io", ABSENT, "no-file", "%s has no file to try it on", path);
+
+	set_consequence(f, "Nothing is known of cold loads from there.");
+	add_remedy(f, "Name a model's folder:", "gmm doctor DIR");
+	return f;
+}
+
 static json_t *try_direct_io(const char *path)
 {
 	struct statfs fs;
-	json_t *f;
 	int err;
 
 	if (!statfs(sample.size ? sample.path : path, &fs) && fs.f_type == TMPFS_MAGIC)
 		return finding("direct-io", OK, NULL, "not needed: %s is in memory", path);
-	if (!sample.size) {
-		f = finding("direct-io", ABSENT, "no-file", "%s has no file to try it on", path);
-		set_consequence(f, "Nothing is known of cold loads from there.");
-		add_remedy(f, "Name a model's folder:", "gmm doctor DIR");
-		return f;
-	}
+	if (!sample.size)
+		return no_file(path);
 	err = read_sample(O_DIRECT, 0);
 	if (err)
 		return buffered(finding("direct-io", LIMITED, "refused", "refused in %s: %s", path,
@@ -104,7 +108,9 @@ json_t *check_direct_io(const char *name)
 	char path[PATH_MAX];
 	json_t *f;
 
-	if (!realpath(name, path) || access(path, R_OK)) {
+	if (!realpath(name ? name : ".", path) || access(path, R_OK)) {
+		if (!name)
+			return no_file("the current folder");
 		f = finding("direct-io", FAILED, "bad-path", "%s: %m", name);
 		set_consequence(f, "Nothing can be loaded from there.");
 		add_remedy(f, "See where the path goes wrong:", "namei -l -- %s", quoted(name));

@@ -102,7 +102,7 @@ const char *quoted(const char *word)
 		else
 			at += sprintf(at, "\\x%02x", byte);
 	}
-	strcpy(at, "'");
+	memcpy(at, "'", sizeof("'"));
 	if (plain)
 		return word;
 	return strchr(buf, '\\') ? buf : buf + 1;

@@ -134,7 +134,9 @@ static void advise_enrolling(json_t *f, const char *advice)
 
 static void advise_signing(json_t *f)
 {
-	add_remedy(f, "Sign it, uncompressed, with your key (these are DKMS's):",
+	add_remedy(f,
+		   "Sign it, uncompressed. This takes DKMS's key; hosts.rst in gmm's manual "
+		   "tells how to make one:",
 		   "sudo /lib/modules/$(uname -r)/build/scripts/sign-file sha256 "
 		   "/var/lib/dkms/mok.{key,pub} $(/sbin/modinfo -n gmm)");
 	advise_enrolling(f, "Unless the key is enrolled, do that and reboot:");
@@ -161,32 +163,35 @@ static json_t *other_kernel(const char *theirs, const char *ours, const char *de
 
 static json_t *explain_installed(const char *file, const char *release, const char *demand)
 {
-	char built[FIELD_MAX], signer[FIELD_MAX];
-	bool known = modinfo(file, "signer", signer);
+	char built[FIELD_MAX], signature[FIELD_MAX], signer[FIELD_MAX];
+	bool known = modinfo(file, "sig_id", signature), doubt = false;
 	json_t *f;
 
+	/* A kmod that was built without OpenSSL sees a signature, but no signer. */
+	modinfo(file, "signer", signer);
 	modinfo(file, "vermagic", built);
 	built[strcspn(built, " ")] = '\0';
 	/* Red Hat links a module there once it has found that its symbols suit. */
 	if (*built && strcmp(built, release) != 0 && !strstr(file, "/weak-updates/"))
 		return other_kernel(built, release, demand);
 
-	if (demand && known && !*signer) {
+	if (demand && known && !*signature) {
 		f = finding("module", LIMITED, "unsigned", "gmm.ko is unsigned, which %s rejects",
 			    demand);
 		advise_signing(f);
-	} else if (demand && known && lacks_certificate(signer)) {
+	} else if (demand && lacks_certificate(signer)) {
 		f = finding("module", LIMITED, "unknown-key",
 			    "%s rejects gmm.ko: the kernel has no key of its signer, \"%s\"",
 			    demand, signer);
 		advise_enrolling(f, "Enrol that key (this is DKMS's), and reboot:");
 	} else {
 		f = finding("module", LIMITED, "not-loaded", "gmm.ko is installed, but not loaded");
+		doubt = demand;
 	}
 	add_remedy(f, "Load it:", "sudo modprobe gmm");
 	add_remedy(f, "To have that done at each boot:",
 		   "echo gmm | sudo tee /etc/modules-load.d/gmm.conf");
-	if (demand && (!known || (*signer && !lacks_certificate(signer))))
+	if (doubt)
 		advise_enrolling(f, "This kernel checks signatures. If it rejects the key, enrol "
 				    "that and reboot:");
 	if (known)

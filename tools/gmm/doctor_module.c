@@ -69,7 +69,7 @@ static json_t *explain_denial(const struct stat *st)
 			    NODE " has mode %04o and owner %u:%u, which keep user %u out%s",
 			    st->st_mode & ALLPERMS, st->st_uid, st->st_gid, geteuid(),
 			    in_user_namespace() ? " of it, in this user namespace" : "");
-		add_remedy(f, "Open it to all, on the host, unless a udev rule means it so:",
+		add_remedy(f, "Unless that is intended, open it to all, on the host:",
 			   "sudo chmod 666 " NODE);
 	} else if (in_user_namespace()) {
 		f = finding("node", LIMITED, "user-namespace",
