@@ -14,6 +14,7 @@
 #ifndef FILE_SHARED_H
 #define FILE_SHARED_H
 
+#include <dirent.h>
 #include <limits.h>
 
 #include "file/checkpoint.h"
@@ -110,6 +111,9 @@ int lock_file(int fd, int how);
 
 /* shared_evict.c */
 
+/* For scandir(): is it an entry or a draft? */
+int shared_is_ours(const struct dirent *file);
+uint64_t shared_budget(const struct shared_folder *folder);
 /* Under the folder's lock. Evicts nothing unless that makes room for @bytes, as entry @name. */
 int shared_make_room(const struct shared_folder *folder, const char *name, uint64_t bytes);
 

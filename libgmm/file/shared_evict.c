@@ -92,7 +92,7 @@ static int by_eviction(const void *left, const void *right)
 	return compare(a->used, b->used);
 }
 
-static int is_ours(const struct dirent *file)
+int shared_is_ours(const struct dirent *file)
 {
 	return is_named(file->d_name, ENTRY_ENDING) || is_named(file->d_name, DRAFT_ENDING);
 }
@@ -100,7 +100,7 @@ static int is_ours(const struct dirent *file)
 static int take_stock(struct stock *stock)
 {
 	struct dirent **files;
-	int count = scandirat(stock->folder->fd, ".", &files, is_ours, NULL), ret = 0;
+	int count = scandirat(stock->folder->fd, ".", &files, shared_is_ours, NULL), ret = 0;
 
 	if (count < 0)
 		return fail_errno("list the folder");
@@ -153,14 +153,14 @@ static int evict_chosen(const struct stock *stock)
 	return 0;
 }
 
-static uint64_t budget_of(const struct shared_folder *folder)
+uint64_t shared_budget(const struct shared_folder *folder)
 {
 	return folder->budget ? folder->budget : limit_memory() / 2;
 }
 
 static int fit_budget(struct stock *stock, uint64_t bytes)
 {
-	uint64_t budget = budget_of(stock->folder);
+	uint64_t budget = shared_budget(stock->folder);
 
 	if (bytes > budget)
 		return fail(-ENOSPC,
@@ -305,7 +305,7 @@ static void choose_surplus(struct stock *stock, const char *source)
 	for_each_item(item, stock)
 		if (item->entry.stale)
 			choose(stock, item);
-	choose_down_to(stock, budget_of(stock->folder));
+	choose_down_to(stock, shared_budget(stock->folder));
 }
 
 int gmm_shared_prune(const struct gmm_shared_opts *opts, gmm_shared_fn fn, void *arg)

@@ -40,6 +40,7 @@
 #include <libgmm/cast.h>
 #include <libgmm/checkpoint.h>
 #include <libgmm/load.h>
+#include <libgmm/machine.h>
 #include <libgmm/save.h>
 #include <libgmm/shared.h>
 #include <libgmm/capture.h>

@@ -26,6 +26,7 @@ int cmd_cache_prune(const struct args *args);
 int cmd_cache_rm(const struct args *args);
 int cmd_cat(const struct args *args);
 int cmd_convert(const struct args *args);
+int cmd_doctor(const struct args *args);
 int cmd_graph_replay(const struct args *args);
 int cmd_graph_show(const struct args *args);
 int cmd_load(const struct args *args);

@@ -35,6 +35,8 @@ static const struct command {
 	  cmd_graph_show },
 	{ "graph", "replay", "FILE [PATH...]", "launch a graph on checkpoints' tensors", "gdAConj",
 	  1, INT_MAX, cmd_graph_replay },
+	{ "doctor", NULL, "[DIR]", "say what works here, and how to get the rest", "fbj", 0, 1,
+	  cmd_doctor },
 };
 
 static const struct choice {
