@@ -35,14 +35,16 @@ static const struct command {
 	  cmd_graph_show },
 	{ "graph", "replay", "FILE [PATH...]", "launch a graph on checkpoints' tensors", "gdAConj",
 	  1, INT_MAX, cmd_graph_replay },
-	{ "trace", "replay", "FILE", "perform a trace's allocations and frees", "dj", 1, 1,
-	  cmd_trace_replay },
-	{ "trace", "plot", "FILE [HTML]", "draw a trace's storages on one page", "", 1, 2,
-	  cmd_trace_plot },
 	{ "trace", "stats", "FILE", "report a trace's storages, peak and plan", "aj", 1, 1,
 	  cmd_trace_stats },
 	{ "trace", "fix", "IN OUT", "give each storage of a trace its own id", "j", 2, 2,
 	  cmd_trace_fix },
+	{ "trace", "replay", "FILE", "perform a trace's allocations and frees", "dj", 1, 1,
+	  cmd_trace_replay },
+	{ "trace", "plot", "FILE [HTML]", "draw a trace's storages on one page", "", 1, 2,
+	  cmd_trace_plot },
+	{ "doctor", NULL, "[DIR]", "say what works here, and how to get the rest", "fbj", 0, 1,
+	  cmd_doctor },
 };
 
 static const struct choice {
