@@ -256,14 +256,19 @@ void tracer_queued(const struct op *op)
 void tracer_launched(const struct gmm_graph *graph)
 {
 	struct recorder *r = enter_with(graph->count);
+	size_t count = 0;
 
 	if (!r)
 		return;
-	for (size_t i = 0; i < graph->count; i++)
-		r->mentions.at[i] = mention(r, &graph->tensors[i], graph->bindings[i].extent,
-					    graph->bindings[i].written);
+	for (size_t i = 0; i < graph->count; i++) {
+		const struct binding *binding = &graph->bindings[i];
+
+		if (!binding->dormant)
+			r->mentions.at[count++] =
+				mention(r, &graph->tensors[i], binding->extent, binding->written);
+	}
 	add_call(r, &(struct recorded_call){ "graph_launch", .mentions = r->mentions.at,
-					     .count = graph->count });
+					     .count = count });
 	leave(r);
 }
 
