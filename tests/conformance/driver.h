@@ -55,7 +55,6 @@
 	X(Init, 2000)                          \
 	X(KernelGetAttribute, 12000)           \
 	X(KernelGetFunction, 12000)            \
-	X(KernelGetName, 12030)                \
 	X(LaunchKernel, 4000)                  \
 	X(LaunchKernelEx, 11060)               \
 	X(LibraryGetKernel, 12000)             \

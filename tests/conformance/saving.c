@@ -223,16 +223,29 @@ static void library_module(int variant)
 		answer("they are %s", of_function == of_library ? "the same" : "different");
 }
 
+/* Older toolkits do not declare it. */
+static CUresult kernel_library(CUkernel kernel)
+{
+	CUresult (*get)(CUlibrary *, CUkernel) = driver_entry("cuKernelGetLibrary", 12050);
+	CUlibrary library;
+	CUresult result;
+
+	now_calling("cuKernelGetLibrary", false);
+	result = get(&library, kernel);
+	now_calling(NULL, false);
+	return result;
+}
+
+/* A node's "func" may be of either kind, and only trying one tells which. */
 static void wrong_kind_of_handle(int as_kernel)
 {
 	struct library_kernel known;
-	const char *name;
 	CUmodule module;
 
 	scene_open();
 	known = library_new();
 	if (as_kernel)
-		answer_result("result", TRY(KernelGetName, &name, (CUkernel)known.function));
+		answer_result("result", kernel_library((CUkernel)known.function));
 	else
 		answer_result("result", TRY(FuncGetModule, &module, (CUfunction)known.kernel));
 }
