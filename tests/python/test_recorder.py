@@ -97,6 +97,10 @@ def test_on_the_lenient_driver(image, name, scene):
     play(scene, "dlsym", image(name), LENIENT)
 
 
+def test_a_child_that_was_forked_during_a_search_can_unload(image):
+    play("fork_in_search", "dlsym", image("sample.ptx"), LENIENT)
+
+
 def test_a_call_of_unknown_shape_is_left_alone_and_nothing_is_trusted(image):
     play("new_version", "dlsym", image("sample.ptx"), LENIENT, LENIENT_NEW_ABI="1")
 

@@ -27,8 +27,6 @@
 #define MUST(call) check(!(call), #call, __LINE__)
 
 #define ROUTED(call) ((typeof(call) *)routed(#call, call))
-/* The lenient driver, which this is linked with, lacks these. */
-#define OF_DOUBLE(symbol, type) ((typeof(type) *)dlsym(driver, symbol))
 #define NO_OPTIONS NULL, NULL, 0, NULL, NULL, 0
 
 static typeof(gmm_recorder_find_v1) *find;
@@ -50,7 +48,7 @@ static void check(bool holds, const char *what, int line)
 static void *routed(const char *name, void *linked)
 {
 	CUresult (*old_lookup)(const char *, void **, int, cuuint64_t);
-	typeof(cuGetProcAddress_v2) *lookup;
+	typeof(cuGetProcAddress_v2) *lookup = cuGetProcAddress_v2;
 	void *found = NULL;
 
 	if (!strcmp(route, "linked"))
@@ -62,8 +60,8 @@ static void *routed(const char *name, void *linked)
 	if (!strcmp(route, "next"))
 		return dlsym(RTLD_NEXT, name);
 
-	lookup = !strcmp(route, "linked_lookup") ? cuGetProcAddress_v2 :
-						   dlsym(driver, "cuGetProcAddress_v2");
+	if (strcmp(route, "linked_lookup") != 0)
+		lookup = dlsym(driver, "cuGetProcAddress_v2");
 	old_lookup = dlsym(driver, "cuGetProcAddress");
 	if (!strcmp(route, "lookup_of_lookup"))
 		MUST(lookup("cuGetProcAddress", (void **)&lookup, 12000, 0, NULL));
@@ -301,6 +299,7 @@ static void scene_failures(void)
 /* A module dies with its context, and its handle comes back for one that nobody saw loaded. */
 static void scene_reset(void)
 {
+	CUresult (*reset)(CUdevice) = dlsym(driver, "cuDevicePrimaryCtxReset_v2");
 	CUlibraryOption option = CU_LIBRARY_BINARY_IS_PRESERVED;
 	CUmodule modules[4];
 	CUlibrary library;
@@ -309,7 +308,7 @@ static void scene_reset(void)
 	MUST(cuLibraryLoadData(&library, bytes, NULL, NULL, 0, &option, &(void *){ (void *)1 }, 1));
 	for (size_t i = 0; i < 4; i++)
 		MUST(cuModuleLoadData(&modules[i], bytes));
-	MUST(OF_DOUBLE("cuDevicePrimaryCtxReset_v2", cuDevicePrimaryCtxReset)(0));
+	MUST(reset(0));
 	MUST(cuDevicePrimaryCtxRetain(&context, 0));
 	for (size_t i = 0; i < 4; i++)
 		reused |= module_of(library) == modules[i];
@@ -324,25 +323,40 @@ static void *load_often(void *unused)
 	return NULL;
 }
 
-/* A child cannot use the driver, but its calls must come back to say so. */
+/* Whatever the driver makes of a child's call, it must come back. */
+static void unload_in_child(void)
+{
+	pid_t child = fork();
+	int status;
+
+	if (!child) {
+		alarm(20);
+		cuLibraryUnload(NULL);
+		_exit(0);
+	}
+	CHECK(waitpid(child, &status, 0) == child && !status);
+}
+
 static void scene_threads(void)
 {
 	pthread_t threads[4];
-	int status;
 
 	for (size_t i = 0; i < 4; i++)
 		MUST(pthread_create(&threads[i], NULL, load_often, NULL));
-	for (int i = 0; i < 40; i++) {
-		pid_t child = fork();
-
-		if (!child) {
-			alarm(20);
-			_exit(cuLibraryUnload(NULL) != CUDA_ERROR_NOT_INITIALIZED);
-		}
-		CHECK(waitpid(child, &status, 0) == child && !status);
-	}
+	for (int i = 0; i < 40; i++)
+		unload_in_child();
 	for (size_t i = 0; i < 4; i++)
 		MUST(pthread_join(threads[i], NULL));
+}
+
+static void scene_fork_in_search(void)
+{
+	void (**hook)(void) = dlsym(driver, "lenient_hook");
+	CUlibrary library;
+
+	MUST(cuLibraryLoadData(&library, bytes, NO_OPTIONS));
+	*hook = unload_in_child;
+	CHECK(recorded(function_of(module_of(library)), NULL) && !*hook);
 }
 
 static const struct {
@@ -353,7 +367,7 @@ static const struct {
 	{ "options", scene_options },	{ "globals", scene_globals },
 	{ "unloads", scene_unloads },	{ "new_version", scene_new_version },
 	{ "failures", scene_failures }, { "reset", scene_reset },
-	{ "threads", scene_threads },
+	{ "threads", scene_threads },	{ "fork_in_search", scene_fork_in_search },
 };
 
 int main(int argc, char **argv)

@@ -30,6 +30,17 @@
 #define OPTIONS \
 	CUjit_option *a, void **b, unsigned int c, CUlibraryOption *d, void **e, unsigned int f
 
+/* Called once, from the next cuLibraryGetKernel(). */
+void (*lenient_hook)(void);
+
+static CUkernel get_kernel(void)
+{
+	if (lenient_hook)
+		lenient_hook();
+	lenient_hook = NULL;
+	return KERNEL;
+}
+
 /* clang-format off */
 CALL(cuInit, , unsigned int flags)
 CALL(cuDevicePrimaryCtxRetain, *out = NULL, CUcontext *out, CUdevice device)
@@ -49,7 +60,7 @@ CALL(cuFuncGetName, *out = "sample", const char **out, CUfunction function)
 CALL(cuLibraryLoadData, *out = LIBRARY, CUlibrary *out, const void *code, OPTIONS)
 CALL(cuLibraryLoadFromFile, *out = LIBRARY, CUlibrary *out, const char *path, OPTIONS)
 CALL(cuLibraryUnload, , CUlibrary library)
-CALL(cuLibraryGetKernel, *out = KERNEL, CUkernel *out, CUlibrary library, const char *name)
+CALL(cuLibraryGetKernel, *out = get_kernel(), CUkernel *out, CUlibrary library, const char *name)
 CALL(cuLibraryGetModule, *out = LENT, CUmodule *out, CUlibrary library)
 CALL(cuLibraryGetGlobal, , CUdeviceptr *out, size_t *size, CUlibrary library, const char *name)
 CALL(cuLibraryGetManaged, , CUdeviceptr *out, size_t *size, CUlibrary library, const char *name)

@@ -11,15 +11,19 @@ static CUgraphNodeType type_of(CUgraphNode node)
 
 TEST_F(gpu, a_copy_node_moves_a_box_and_gives_it_back)
 {
-	CUDA_MEMCPY3D box = {
-		.srcXInBytes = 1, .srcY = 1, .srcZ = 1, .srcMemoryType = CU_MEMORYTYPE_UNIFIED,
-		.srcDevice = (uintptr_t)pinned, .srcPitch = 4, .srcHeight = 3,
-		.dstMemoryType = CU_MEMORYTYPE_DEVICE, .dstDevice = device, .dstPitch = 3, .dstHeight = 2,
-		.WidthInBytes = 2, .Height = 2, .Depth = 2,
-	}, got;
+	CUDA_MEMCPY3D box = { .WidthInBytes = 2, .Height = 2, .Depth = 2 }, got;
 	CUgraph graph = new_graph();
 	CUgraphNode node = download_node(graph, NULL);
 
+	box.srcMemoryType = CU_MEMORYTYPE_UNIFIED;
+	box.srcDevice = (uintptr_t)pinned;
+	box.srcXInBytes = box.srcY = box.srcZ = 1;
+	box.srcPitch = 4;
+	box.srcHeight = 3;
+	box.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+	box.dstDevice = device;
+	box.dstPitch = 3;
+	box.dstHeight = 2;
 	MUST(cuGraphMemcpyNodeSetParams(node, &box));
 	MUST(cuGraphMemcpyNodeGetParams(node, &got));
 	EXPECT_TRUE(got.srcMemoryType == CU_MEMORYTYPE_UNIFIED && got.srcDevice == box.srcDevice &&

@@ -41,12 +41,13 @@ struct function *kernel_function(const struct kernel *kernel, CUcontext context)
 	return function;
 }
 
-static CUresult check_options(unsigned int count, const CUlibraryOption *options, void **values)
+static CUresult check_options(const CUjit_option *jit, void **jit_values, unsigned int jit_count,
+			      const CUlibraryOption *options, void **values, unsigned int count)
 {
 	for (unsigned int i = 0; i < count; i++)
 		if (!options || !values || options[i] >= CU_LIBRARY_NUM_OPTIONS)
 			return CUDA_ERROR_INVALID_VALUE;
-	return CUDA_SUCCESS;
+	return image_check_options(jit_count, jit, jit_values);
 }
 
 static CUresult load(CUlibrary *out, const void *image, const char *path)
@@ -73,10 +74,10 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *j
 			   CUlibraryOption *libraryOptions, void **libraryOptionValues,
 			   unsigned int numLibraryOptions)
 {
-	return CALL(NEED_HEALTH,
-		    image_check_options(numJitOptions, jitOptions, jitOptionsValues)		  ?:
-			    check_options(numLibraryOptions, libraryOptions, libraryOptionValues) ?:
-			    load(library, code, NULL));
+	CUresult checked = check_options(jitOptions, jitOptionsValues, numJitOptions,
+					 libraryOptions, libraryOptionValues, numLibraryOptions);
+
+	return CALL(NEED_HEALTH, checked ?: load(library, code, NULL));
 }
 
 CUresult cuLibraryLoadFromFile(CUlibrary *library, const char *fileName, CUjit_option *jitOptions,
@@ -84,10 +85,10 @@ CUresult cuLibraryLoadFromFile(CUlibrary *library, const char *fileName, CUjit_o
 			       CUlibraryOption *libraryOptions, void **libraryOptionValues,
 			       unsigned int numLibraryOptions)
 {
-	return CALL(NEED_HEALTH,
-		    image_check_options(numJitOptions, jitOptions, jitOptionsValues)		  ?:
-			    check_options(numLibraryOptions, libraryOptions, libraryOptionValues) ?:
-			    load(library, NULL, fileName));
+	CUresult checked = check_options(jitOptions, jitOptionsValues, numJitOptions,
+					 libraryOptions, libraryOptionValues, numLibraryOptions);
+
+	return CALL(NEED_HEALTH, checked ?: load(library, NULL, fileName));
 }
 
 static CUresult unload(CUlibrary handle)

@@ -117,29 +117,28 @@ CUresult cuGraphAddChildGraphNode(CUgraphNode *phGraphNode, CUgraph hGraph,
 					    graph_get(childGraph)));
 }
 
-static CUresult check_event(CUevent event)
+static CUresult add_event(CUgraphNode *out, CUgraph handle, const CUgraphNode *handles,
+			  size_t count, CUgraphNodeType type, CUevent event)
 {
-	return event_exists(event) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+	if (!event_exists(event))
+		return CUDA_ERROR_INVALID_VALUE;
+	return add_node(out, handle, handles, count, op_marker(type, event));
 }
 
 CUresult cuGraphAddEventRecordNode(CUgraphNode *phGraphNode, CUgraph hGraph,
 				   const CUgraphNode *dependencies, size_t numDependencies,
 				   CUevent event)
 {
-	return CALL(NEED_CONTEXT,
-		    check_event(event) ?:
-					 add_node(phGraphNode, hGraph, dependencies, numDependencies,
-						  op_marker(CU_GRAPH_NODE_TYPE_EVENT_RECORD, event)));
+	return CALL(NEED_CONTEXT, add_event(phGraphNode, hGraph, dependencies, numDependencies,
+					    CU_GRAPH_NODE_TYPE_EVENT_RECORD, event));
 }
 
 CUresult cuGraphAddEventWaitNode(CUgraphNode *phGraphNode, CUgraph hGraph,
 				 const CUgraphNode *dependencies, size_t numDependencies,
 				 CUevent event)
 {
-	return CALL(NEED_CONTEXT,
-		    check_event(event) ?:
-					 add_node(phGraphNode, hGraph, dependencies, numDependencies,
-						  op_marker(CU_GRAPH_NODE_TYPE_WAIT_EVENT, event)));
+	return CALL(NEED_CONTEXT, add_event(phGraphNode, hGraph, dependencies, numDependencies,
+					    CU_GRAPH_NODE_TYPE_WAIT_EVENT, event));
 }
 
 static uintptr_t graph_memory_end = GRAPH_MEMORY;
@@ -166,10 +165,12 @@ CUresult cuGraphAddMemAllocNode(CUgraphNode *phGraphNode, CUgraph hGraph,
 				     op_marker(CU_GRAPH_NODE_TYPE_MEM_ALLOC, NULL)));
 }
 
-static CUresult check_address(CUdeviceptr address)
+static CUresult add_free(CUgraphNode *out, CUgraph handle, const CUgraphNode *handles, size_t count,
+			 CUdeviceptr address)
 {
-	return address >= GRAPH_MEMORY && address < graph_memory_end ? CUDA_SUCCESS :
-								       CUDA_ERROR_INVALID_VALUE;
+	if (address < GRAPH_MEMORY || address >= graph_memory_end)
+		return CUDA_ERROR_INVALID_VALUE;
+	return add_node(out, handle, handles, count, op_marker(CU_GRAPH_NODE_TYPE_MEM_FREE, NULL));
 }
 
 CUresult cuGraphAddMemFreeNode(CUgraphNode *phGraphNode, CUgraph hGraph,
@@ -177,7 +178,5 @@ CUresult cuGraphAddMemFreeNode(CUgraphNode *phGraphNode, CUgraph hGraph,
 			       CUdeviceptr dptr)
 {
 	return CALL(NEED_CONTEXT,
-		    check_address(dptr) ?:
-					  add_node(phGraphNode, hGraph, dependencies, numDependencies,
-						   op_marker(CU_GRAPH_NODE_TYPE_MEM_FREE, NULL)));
+		    add_free(phGraphNode, hGraph, dependencies, numDependencies, dptr));
 }

@@ -186,6 +186,20 @@ static CUDA_MEMSET_NODE_PARAMS fill_params(const struct copy *copy)
 	};
 }
 
+static CUresult set_copy(struct node *node, const CUDA_MEMCPY3D *params)
+{
+	struct op *op;
+
+	return copy_from_params(params, context_current(), &op) ?: replace(node, op);
+}
+
+static CUresult set_fill(struct node *node, const CUDA_MEMSET_NODE_PARAMS *params)
+{
+	struct op *op;
+
+	return fill_from_params(params, context_current(), &op) ?: replace(node, op);
+}
+
 static CUresult find(CUgraphNode handle, CUgraphNodeType type, struct node **out)
 {
 	*out = node_of_type(handle, type);
@@ -203,11 +217,9 @@ CUresult cuGraphMemcpyNodeGetParams(CUgraphNode hNode, CUDA_MEMCPY3D *nodeParams
 CUresult cuGraphMemcpyNodeSetParams(CUgraphNode hNode, const CUDA_MEMCPY3D *nodeParams)
 {
 	struct node *node;
-	struct op *op;
 
-	return CALL(NEED_CONTEXT, find(hNode, CU_GRAPH_NODE_TYPE_MEMCPY, &node)		       ?:
-					  copy_from_params(nodeParams, context_current(), &op) ?:
-					  replace(node, op));
+	return CALL(NEED_CONTEXT,
+		    find(hNode, CU_GRAPH_NODE_TYPE_MEMCPY, &node) ?: set_copy(node, nodeParams));
 }
 
 CUresult cuGraphMemsetNodeGetParams(CUgraphNode hNode, CUDA_MEMSET_NODE_PARAMS *nodeParams)
@@ -221,9 +233,7 @@ CUresult cuGraphMemsetNodeGetParams(CUgraphNode hNode, CUDA_MEMSET_NODE_PARAMS *
 CUresult cuGraphMemsetNodeSetParams(CUgraphNode hNode, const CUDA_MEMSET_NODE_PARAMS *nodeParams)
 {
 	struct node *node;
-	struct op *op;
 
-	return CALL(NEED_CONTEXT, find(hNode, CU_GRAPH_NODE_TYPE_MEMSET, &node)		       ?:
-					  fill_from_params(nodeParams, context_current(), &op) ?:
-					  replace(node, op));
+	return CALL(NEED_CONTEXT,
+		    find(hNode, CU_GRAPH_NODE_TYPE_MEMSET, &node) ?: set_fill(node, nodeParams));
 }
