@@ -89,8 +89,11 @@ static void drop_claim(PyObject *capsule)
 PyObject *gmm_py_claim(PyObject *context, struct gmm *gmm, gmm_id id, int loaded)
 {
 	struct claim *claim = malloc(sizeof(*claim));
-	PyObject *capsule = claim ? PyCapsule_New(claim, CLAIM, drop_claim) : PyErr_NoMemory();
+	PyObject *capsule;
 
+	if (!claim)
+		return PyErr_NoMemory();
+	capsule = PyCapsule_New(claim, CLAIM, drop_claim);
 	if (!capsule) {
 		free(claim);
 		return NULL;

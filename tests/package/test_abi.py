@@ -12,7 +12,8 @@ from conftest import TOP
 import libgmm
 from libgmm import _c as c
 
-HEADERS = [*TOP.glob("libgmm/include/libgmm/*.h"), *TOP.glob("libgmm/[ps][yh]*/*.h")]
+PATTERNS = "include/libgmm/*.h", "python/bridge.h", "shims/torch.h"
+HEADERS = [header for pattern in PATTERNS for header in TOP.glob(f"libgmm/{pattern}")]
 
 PRELUDE = """
 #include <type_traits>
