@@ -159,6 +159,10 @@ int gmm_checkpoint_entry(const struct gmm_checkpoint *checkpoint, size_t index,
 	info.flags = entry->shard->flags | (entry->view && entry->view->tied ? GMM_ENTRY_TIED : 0);
 	info.dtype = entry->dtype;
 	info.ndim = entry->ndim;
+	if (entry->view && !entry->view->tied) {
+		info.offset = entry->view->tensor.offset * 8 / gmm_dtype_bits(entry->dtype);
+		info.strides = entry->view->tensor.strides;
+	}
 	return info_write(theirs, &info);
 }
 

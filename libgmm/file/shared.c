@@ -262,6 +262,8 @@ int gmm_shared_query(const struct gmm_list *list, struct gmm_shared_info *theirs
 	info.reason = a->reason;
 	info.bytes = a->entry.stat.st_size;
 	info.outcome = a->outcome;
+	info.fd = a->entry.fd;
+	info.offset = info.fd < 0 ? 0 : a->entry.table->data_start;
 	return info_write(theirs, &info);
 }
 
