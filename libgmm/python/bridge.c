@@ -1,0 +1,275 @@
+// SPDX-License-Identifier: MIT
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/types.h>
+
+#include "bridge.h"
+
+/* From Python's stable ABI, so that one build serves every version and needs no headers. */
+void Py_IncRef(PyObject *object);
+void Py_DecRef(PyObject *object);
+int Py_IsInitialized(void);
+int PyGILState_Ensure(void);
+void PyGILState_Release(int state);
+PyObject *PyErr_NoMemory(void);
+PyObject *PyCapsule_New(void *pointer, const char *name, void (*destructor)(PyObject *));
+void *PyCapsule_GetPointer(PyObject *capsule, const char *name);
+int PyCapsule_IsValid(PyObject *capsule, const char *name);
+
+PyObject *PyList_New(ssize_t size);
+int PyList_SetItem(PyObject *list, ssize_t index, PyObject *item);
+PyObject *PyUnicode_FromString(const char *text);
+PyObject *Py_BuildValue(const char *format, ...);
+
+#define SPARE_BYTES (256ULL << 20)
+#define HUGE_PAGE (2UL << 20)
+#define DL_CPU 1
+#define CLAIM "libgmm.claim"
+#define UNVERSIONED "dltensor"
+#define VERSIONED "dltensor_versioned"
+
+int gmm_py_cancelled(void *stop, uint64_t done, uint64_t total)
+{
+	return __atomic_load_n((int *)stop, __ATOMIC_RELAXED);
+}
+
+struct claim {
+	PyObject *context;
+	struct gmm *gmm;
+	gmm_id id;
+	bool loaded;
+};
+
+/* Only whole huge pages, so that none is split. */
+static void discard_pages(struct gmm *gmm, gmm_id id)
+{
+	struct gmm_storage_info info = { .size = sizeof(info) };
+	size_t head;
+	char *start;
+
+	if (gmm_query(gmm, id, &info) || info.place != GMM_HOST || info.bytes < HUGE_PAGE ||
+	    gmm_address(gmm, id, (void **)&start))
+		return;
+	head = -(uintptr_t)start % HUGE_PAGE;
+	madvise(start + head, (info.bytes - head) / HUGE_PAGE * HUGE_PAGE, MADV_DONTNEED);
+}
+
+/*
+ * Python's users expect memory back when they drop a tensor, and their framework cannot
+ * use what the pool keeps. A trim alone would wait for the last tensor of the load.
+ */
+static void free_loaded(struct gmm *gmm, gmm_id id)
+{
+	struct gmm_pool_info pool = { .size = sizeof(pool) };
+	bool shrink = !gmm_pool_query(gmm, GMM_HOST, &pool) && !pool.pinned &&
+		      pool.reserved > SPARE_BYTES;
+
+	if (shrink)
+		discard_pages(gmm, id);
+	gmm_free(gmm, id);
+	if (shrink)
+		gmm_pool_trim(gmm, GMM_HOST, SPARE_BYTES);
+}
+
+static void drop_claim(PyObject *capsule)
+{
+	struct claim *claim = PyCapsule_GetPointer(capsule, CLAIM);
+
+	/* In a forked child every call is refused, and the memory stays. */
+	if (claim->loaded)
+		free_loaded(claim->gmm, claim->id);
+	else
+		gmm_free(claim->gmm, claim->id);
+	Py_DecRef(claim->context);
+	free(claim);
+}
+
+PyObject *gmm_py_claim(PyObject *context, struct gmm *gmm, gmm_id id, int loaded)
+{
+	struct claim *claim = malloc(sizeof(*claim));
+	PyObject *capsule;
+
+	if (!claim)
+		return PyErr_NoMemory();
+	capsule = PyCapsule_New(claim, CLAIM, drop_claim);
+	if (!capsule) {
+		free(claim);
+		return NULL;
+	}
+	*claim = (struct claim){ context, gmm, id, loaded };
+	Py_IncRef(context);
+	return capsule;
+}
+
+/* DLManagedTensor or DLManagedTensorVersioned, then the shape and the strides. */
+struct export
+{
+	union {
+		struct {
+			struct dl_tensor tensor;
+			void *manager;
+			void (*deleter)(struct export *export);
+		} unversioned;
+		struct {
+			uint32_t major;
+			uint32_t minor;
+			void *manager;
+			void (*deleter)(struct export *export);
+			uint64_t flags;
+			struct dl_tensor tensor;
+		} versioned;
+	};
+	PyObject *owner;
+	int64_t dims[];
+};
+
+static void delete_export(struct export *export)
+{
+	if (Py_IsInitialized()) {
+		int state = PyGILState_Ensure();
+
+		Py_DecRef(export->owner);
+		PyGILState_Release(state);
+	}
+	free(export);
+}
+
+/* A consumer renames the capsule, and calls the deleter itself. */
+static void drop_export(PyObject *capsule)
+{
+	if (PyCapsule_IsValid(capsule, UNVERSIONED))
+		delete_export(PyCapsule_GetPointer(capsule, UNVERSIONED));
+	else if (PyCapsule_IsValid(capsule, VERSIONED))
+		delete_export(PyCapsule_GetPointer(capsule, VERSIONED));
+}
+
+PyObject *gmm_py_export(PyObject *owner, const struct dl_tensor *tensor, int versioned)
+{
+	size_t bytes = tensor->ndim * sizeof(int64_t);
+	struct export *export = calloc(1, sizeof(*export) + 2 * bytes);
+	struct dl_tensor copy = *tensor;
+	PyObject *capsule;
+
+	if (!export)
+		return PyErr_NoMemory();
+	copy.shape = memcpy(export->dims, tensor->shape, bytes);
+	copy.strides = memcpy(export->dims + tensor->ndim, tensor->strides, bytes);
+	if (versioned) {
+		export->versioned.major = 1;
+		export->versioned.minor = 1;
+		export->versioned.deleter = delete_export;
+		export->versioned.tensor = copy;
+	} else {
+		export->unversioned.deleter = delete_export;
+		export->unversioned.tensor = copy;
+	}
+	capsule = PyCapsule_New(export, versioned ? VERSIONED : UNVERSIONED, drop_export);
+	if (!capsule) {
+		free(export);
+		return NULL;
+	}
+	export->owner = owner;
+	Py_IncRef(owner);
+	return capsule;
+}
+
+/* Takes over @item. If that is NULL, the list is dropped. */
+static PyObject *set_item(PyObject *list, size_t index, PyObject *item)
+{
+	if (item && !PyList_SetItem(list, (ssize_t)index, item))
+		return list;
+	Py_DecRef(list);
+	return NULL;
+}
+
+PyObject *gmm_py_names(const struct gmm_list *list)
+{
+	PyObject *names = PyList_New((ssize_t)list->count);
+
+	for (size_t i = 0; names && i < list->count; i++)
+		names = set_item(names, i, PyUnicode_FromString(list->names[i]));
+	return names;
+}
+
+/* The bytes that a tensor needs to itself in order to be exported. */
+struct span {
+	uint64_t start, end;
+	size_t index;
+};
+
+static int by_start(const void *left, const void *right)
+{
+	const struct span *a = left, *b = right;
+
+	return (a->start > b->start) - (a->start < b->start);
+}
+
+/* Where each capsule frees an id, that is what they must not share. */
+static struct span span_of(const struct gmm_list *list, size_t index, bool by_id)
+{
+	const struct gmm_tensor *t = &list->tensors[index];
+	uint64_t elements = gmm_tensor_count(t) ? 1 : 0;
+
+	if (by_id)
+		return (struct span){ t->id, t->id + 1, index };
+	for (uint32_t i = 0; elements && i < t->ndim; i++)
+		elements += (t->shape[i] - 1) * t->strides[i];
+	return (struct span){ t->offset, t->offset + elements * gmm_dtype_bits(t->dtype) / 8,
+			      index };
+}
+
+static PyObject *export_one(PyObject *owner, struct gmm *gmm, char *base, struct gmm_tensor *t,
+			    int8_t code)
+{
+	struct dl_tensor tensor = { .device_type = DL_CPU,
+				    .ndim = (int32_t)t->ndim,
+				    .code = code,
+				    .bits = gmm_dtype_bits(t->dtype),
+				    .lanes = 1,
+				    .shape = t->shape,
+				    .strides = t->strides };
+	PyObject *claim, *capsule;
+
+	if (code < 0 || t->ndim == GMM_MAX_DIMS || !gmm_tensor_count(t))
+		return Py_BuildValue("");
+	/* The id is new and nobody else has it, so this cannot fail. */
+	if (gmm)
+		gmm_address(gmm, t->id, (void **)&base);
+	tensor.data = base + t->offset;
+	if (!gmm)
+		return gmm_py_export(owner, &tensor, 0);
+
+	claim = gmm_py_claim(owner, gmm, t->id, true);
+	capsule = claim ? gmm_py_export(claim, &tensor, 0) : NULL;
+	Py_DecRef(claim);
+	return capsule;
+}
+
+PyObject *gmm_py_export_list(PyObject *owner, struct gmm *gmm, char *base,
+			     const struct gmm_list *list, const int8_t *codes)
+{
+	struct span *spans = calloc(list->count + 1, sizeof(*spans));
+	PyObject *capsules;
+	uint64_t end = 0;
+
+	if (!spans)
+		return PyErr_NoMemory();
+	for (size_t i = 0; i < list->count; i++)
+		spans[i] = span_of(list, i, gmm);
+	qsort(spans, list->count, sizeof(*spans), by_start);
+	spans[list->count].start = UINT64_MAX;
+
+	capsules = PyList_New((ssize_t)list->count);
+	for (const struct span *s = spans; capsules && s < spans + list->count; s++) {
+		struct gmm_tensor *t = &list->tensors[s->index];
+		bool alone = end <= s->start && s->end <= s[1].start;
+
+		end = s->end > end ? s->end : end;
+		capsules = set_item(capsules, s->index,
+				    export_one(owner, gmm, base, t, alone ? codes[t->dtype] : -1));
+	}
+	free(spans);
+	return capsules;
+}
