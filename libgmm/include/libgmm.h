@@ -43,6 +43,7 @@
 #include <libgmm/cast.h>
 #include <libgmm/checkpoint.h>
 #include <libgmm/load.h>
+#include <libgmm/machine.h>
 #include <libgmm/save.h>
 #include <libgmm/shared.h>
 #include <libgmm/capture.h>
@@ -50,5 +51,7 @@
 #include <libgmm/graph_cache.h>
 #include <libgmm/graph_file.h>
 #include <libgmm/import.h>
+#include <libgmm/trace.h>
+#include <libgmm/trace_record.h>
 
 #endif /* LIBGMM_H */
