@@ -83,7 +83,11 @@ static bool survives_its_free(struct rig *rig, void *own, void *reader)
 	CU(cuMemcpyDtoDAsync_v2, address(rig, copy.id), addr, SEGMENT, reader);
 	gmm_torch_free_0(addr, SEGMENT, 0, own);
 
-	next = words(rig, SEGMENT, GMM_DEVICE);
+	/* The pool would rather grow than wait. */
+	must(gmm_pool_limit(rig->gmm, GMM_DEVICE, pool_info(rig, GMM_DEVICE).reserved));
+	do
+		next = words(rig, SEGMENT, GMM_DEVICE);
+	while (address(rig, next.id) != addr);
 	must(gmm_fill(rig->stream, &next, &(uint32_t){ 0 }));
 	must(gmm_stream_sync(rig->stream));
 	CU(cuStreamSynchronize, reader);

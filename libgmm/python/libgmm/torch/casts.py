@@ -4,6 +4,7 @@
 Documentation/pytorch.rst lists the writes that this cannot see.
 """
 
+import enum
 import functools
 import os
 import threading
@@ -27,7 +28,10 @@ from .ids import touch
 
 __all__ = ["CacheInfo", "cache_info", "cached_cast", "set_cache_limit", "touch"]
 
-GMM_CAST_SATURATE = 1
+
+@c.enum("GMM_CAST_")
+class CastFlags(enum.IntFlag):
+    SATURATE = 1
 
 
 class gmm_cast_opts(c.Sized):
@@ -62,7 +66,7 @@ def cast_opts(device: str, dtype: torch.dtype) -> gmm_cast_opts | None:
     if dtype != torch.float8_e4m3fn:
         return None
     huge = torch.tensor(1e4, dtype=torch.float32, device="cpu" if device == "host" else device)
-    return gmm_cast_opts(flags=GMM_CAST_SATURATE if huge.to(dtype).float().item() == 448 else 0)
+    return gmm_cast_opts(flags=CastFlags.SATURATE if huge.to(dtype).float().item() == 448 else 0)
 
 
 class _Loan:

@@ -24,7 +24,10 @@ from ._record import Access, Kernel, Recorder, Scratch
 
 __all__ = ["Binding", "Graph", "Kernel", "Recorder", "Scratch"]
 
-GMM_GRAPH_ANY_DEVICE = 1
+
+@c.enum("GMM_GRAPH_")
+class GraphFlags(enum.IntFlag):
+    ANY_DEVICE = 1
 
 
 @c.enum("GMM_ROLE_")
@@ -197,7 +200,7 @@ class Graph:
         context, handle = context_for(device), c.pointer()
         opts = gmm_graph_load_opts(
             name=None if name is None else c.encode(name),
-            flags=GMM_GRAPH_ANY_DEVICE if any_device else 0,
+            flags=GraphFlags.ANY_DEVICE if any_device else 0,
         )
         gmm_graph_load(context.handle, c.path(path), opts, handle)
         return cls(context, handle)
