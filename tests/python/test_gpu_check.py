@@ -3,7 +3,9 @@
 
 import os
 import re
+import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 from shlex import quote
@@ -82,6 +84,69 @@ def test_the_bundle_is_small_and_holds_its_libraries_but_not_the_hosts(bundle):
     assert outside <= {"libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"}
 
 
+def run_package(bundle, folder, monkeypatch, files, status=0):
+    """The PyTorch case on these files, under a Python that has nothing installed."""
+    program = mock(folder, tap_PyTorch="package_cases")
+    for name in ("build/lib", "build/pytest", "libgmm"):
+        (folder / name).symlink_to(bundle / name)
+    shutil.copytree(
+        bundle / "tests/package", folder / "tests/package", ignore=shutil.ignore_patterns("test_*")
+    )
+    shutil.copy(bundle / "pyproject.toml", folder)
+    for name, text in files.items():
+        (folder / "tests/package" / name).write_text(text)
+    (folder / "python3").write_text(f'#!/bin/sh\nexec {quote(sys.executable)} -S "$@"\n')
+    (folder / "python3").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    report, cases = check(program, folder, status=status)
+    return report, cases["PyTorch"]
+
+
+def pretend_torch(available):
+    return f"__version__ = '9'\nclass cuda:\n    is_available = lambda: {available}\n"
+
+
+PACKAGE_CASES = """
+import libgmm, pytest
+@pytest.fixture
+def bad_teardown():
+    yield
+    raise OSError("torn")
+def test_passes(device): assert libgmm.Context().device == "host"
+def test_is_not_for_a_gpu(): assert False
+@pytest.mark.cuda
+def test_skips(): pytest.skip("needs two")
+@pytest.mark.cuda
+def test_fails(): print("ok 7 is only output"); assert False, "the reason"
+@pytest.mark.cuda
+def test_fails_late(bad_teardown): pass
+"""
+
+
+def test_the_packages_cuda_cases_are_counted_one_by_one(bundle, tmp_path, monkeypatch):
+    files = {
+        "torch.py": pretend_torch(True),
+        "test_cases.py": PACKAGE_CASES,
+        "test_lacking.py": "import safetensors",
+        "test_broken.py": "import libgmm.nothing",
+    }
+    report, (verdict, note) = run_package(bundle, tmp_path, monkeypatch, files, status=1)
+    assert verdict == "FAIL" and note.startswith("1 passed, 3 failed, 2 skipped")
+    assert all(text in report for text in ("the reason", "torn", "needs two", "needs safetensors"))
+
+
+@pytest.mark.parametrize(
+    "files, reason",
+    [({}, "python3 has no PyTorch"), ({"torch.py": pretend_torch(False)}, "PyTorch 9 cannot use")],
+    ids=["absent", "for the CPU"],
+)
+def test_the_package_is_skipped_without_pytorch(bundle, tmp_path, monkeypatch, files, reason):
+    files = files | {"test_cases.py": PACKAGE_CASES}
+    report, (verdict, note) = run_package(bundle, tmp_path, monkeypatch, files)
+    assert verdict == "skip" and note.startswith(reason)
+    assert "\n0 passed, 0 failed, 1 skipped\n" in report
+
+
 def test_a_folder_that_is_in_use_is_refused(tmp_path):
     (tmp_path / "precious").touch()
     done = subprocess.run([TOP / "scripts/gpu-check", "--bundle", tmp_path], capture_output=True)
@@ -97,6 +162,7 @@ def test_everything_passes_on_the_double_and_nothing_is_timed(bundle, tmp_path):
     for name in ("conformance", "demo, replay", "storage_test", "cuda_test", "gmm load"):
         assert cases[name][0] == "ok"
     assert cases["file to GPU and back"][0] == "ok"
+    assert cases["PyTorch"] == ("skip", "PyTorch needs a real GPU")
     assert "to cuda:0" in report
     subprocess.run([TOP / "tests/conformance/compare.py", tmp_path / "report"], check=True)
 
