@@ -6,7 +6,11 @@
 #include <string>
 #include <vector>
 
-#include <libgmm.h>
+#include <libgmm/arena.h>
+#include <libgmm/graph_file.h>
+#include <libgmm/import.h>
+#include <libgmm/load.h>
+#include <libgmm/save.h>
 
 #include "engine.h"
 
