@@ -236,6 +236,7 @@ static void segment_free(int index, void *addr, int device, void *custream)
 	slot_unlock(device);
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it defines functions */
 #define DEFINE_SLOT(n)                                                               \
 	void *gmm_torch_alloc_##n(size_t size, int device, void *custream)           \
 	{                                                                            \
@@ -245,5 +246,6 @@ static void segment_free(int index, void *addr, int device, void *custream)
 	{                                                                            \
 		segment_free(n, addr, device, custream);                             \
 	}
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 GMM_TORCH_EACH_SLOT(DEFINE_SLOT)

@@ -18,9 +18,24 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
-import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint.metadata import MetadataIndex, TensorProperties
-from torch.distributed.checkpoint.planner import LoadItemType
+from torch.distributed.checkpoint import storage
+from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
+from torch.distributed.checkpoint.metadata import (
+    BytesStorageMetadata,
+    ChunkStorageMetadata,
+    Metadata,
+    MetadataIndex,
+    TensorProperties,
+    TensorStorageMetadata,
+)
+from torch.distributed.checkpoint.planner import (
+    LoadItemType,
+    LoadPlan,
+    LoadPlanner,
+    ReadItem,
+    SavePlan,
+    SavePlanner,
+)
 from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
 
@@ -72,7 +87,7 @@ class _Folder:
         return plans
 
 
-class StorageWriter(_Folder, dcp.StorageWriter):  # type: ignore[misc, unused-ignore]
+class StorageWriter(_Folder, storage.StorageWriter):  # type: ignore[misc, unused-ignore]
     """Replaces the checkpoint in a folder that all ranks share, whole or not at all."""
 
     def __init__(self, path: Path, *, checksums: bool = True, durable: bool = True) -> None:
@@ -86,9 +101,7 @@ class StorageWriter(_Folder, dcp.StorageWriter):  # type: ignore[misc, unused-ig
             raise ValueError("with use_collectives=False no rank can commit the whole checkpoint")
         self._rank = kwargs.get("rank", 0)
 
-    def write_data(
-        self, plan: dcp.SavePlan, planner: dcp.SavePlanner
-    ) -> "Future[list[WriteResult]]":
+    def write_data(self, plan: SavePlan, planner: SavePlanner) -> "Future[list[WriteResult]]":
         # The name is not in the plan, which a planner may keep from one save to the next.
         suffix = f"{self._rank}-{uuid.uuid4().hex}.safetensors"
         tensors, values, results = {}, {}, []
@@ -109,7 +122,7 @@ class StorageWriter(_Folder, dcp.StorageWriter):  # type: ignore[misc, unused-ig
             save_file(tensors, self.path / f"tensors-{suffix}", **options)
         return _done(results)
 
-    def finish(self, metadata: dcp.Metadata, results: list[list[WriteResult]]) -> None:
+    def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
         files = {result.index: result.storage_data for rank in results for result in rank}
         manifest = _manifest_of(metadata, files)
         needed = set(files.values())
@@ -157,10 +170,10 @@ def _locked(folder: pathlib.Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _manifest_of(metadata: dcp.Metadata, files: dict[MetadataIndex, str]) -> dict[str, Any]:
+def _manifest_of(metadata: Metadata, files: dict[MetadataIndex, str]) -> dict[str, Any]:
     items: dict[str, Any] = {}
     for fqn, item in metadata.state_dict_metadata.items():
-        if isinstance(item, dcp.TensorStorageMetadata):
+        if isinstance(item, TensorStorageMetadata):
             chunks = [
                 [list(chunk.offsets), list(chunk.sizes), files[MetadataIndex(fqn, chunk.offsets)]]
                 for chunk in item.chunks
@@ -171,29 +184,29 @@ def _manifest_of(metadata: dcp.Metadata, files: dict[MetadataIndex, str]) -> dic
     return {"version": VERSION, "items": items, "planner_data": metadata.planner_data}
 
 
-def _metadata_of(manifest: Any) -> dcp.Metadata:
+def _metadata_of(manifest: Any) -> Metadata:
     if manifest["version"] != VERSION:
         raise ValueError("it is from another version of libgmm")
     items: dict[str, Any] = {}
     files = {}
     for fqn, item in manifest["items"].items():
         if "file" in item:
-            items[fqn] = dcp.BytesStorageMetadata()
+            items[fqn] = BytesStorageMetadata()
             files[MetadataIndex(fqn)] = item["file"]
             continue
         chunks = []
         for offsets, sizes, file in item["chunks"]:
-            chunks.append(dcp.ChunkStorageMetadata(torch.Size(offsets), torch.Size(sizes)))
+            chunks.append(ChunkStorageMetadata(torch.Size(offsets), torch.Size(sizes)))
             files[MetadataIndex(fqn, offsets)] = file
         properties = TensorProperties(item["dtype"])
-        items[fqn] = dcp.TensorStorageMetadata(properties, torch.Size(item["size"]), chunks)
+        items[fqn] = TensorStorageMetadata(properties, torch.Size(item["size"]), chunks)
     for file in set(files.values()):
         if not _RANK_FILE.fullmatch(file):
             raise ValueError(f"it names the file {file!r}")
-    return dcp.Metadata(items, manifest["planner_data"], files)
+    return Metadata(items, manifest["planner_data"], files)
 
 
-class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc, unused-ignore]
+class StorageReader(_Folder, storage.StorageReader):  # type: ignore[misc, unused-ignore]
     """Reads what StorageWriter has written, on any number of ranks and with any sharding."""
 
     def __init__(self, path: Path, *, verify: bool = True, buffered: bool = False) -> None:
@@ -201,7 +214,7 @@ class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc, unused-ig
         self._options = Options(verify=verify, buffered=buffered)
         self._files: dict[MetadataIndex, str] = {}
 
-    def read_metadata(self) -> dcp.Metadata:  # type: ignore[override, unused-ignore]
+    def read_metadata(self) -> Metadata:  # type: ignore[override, unused-ignore]
         path = self.path / MANIFEST
         if not path.exists() and (self.path / ".metadata").exists():
             raise error(errno.EBADMSG, f"{self.path}: it is PyTorch's own; use FileSystemReader")
@@ -212,7 +225,7 @@ class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc, unused-ig
             raise error(errno.EBADMSG, f"{path}: it is no usable manifest: {cause!r}") from cause
 
     def set_up_storage_reader(
-        self, metadata: dcp.Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
+        self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
     ) -> None:
         self._files = metadata.storage_data
 
@@ -226,8 +239,8 @@ class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc, unused-ig
             raise error(errno.ESTALE, f"{self.path}: the ranks see different saves; load it again")
         return plans
 
-    def read_data(self, plan: dcp.LoadPlan, planner: dcp.LoadPlanner) -> "Future[None]":
-        by_file: dict[str, list[dcp.ReadItem]] = defaultdict(list)
+    def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> "Future[None]":
+        by_file: dict[str, list[ReadItem]] = defaultdict(list)
         for item in plan.items:
             by_file[self._files[_stored_at(item)]].append(item)
         for name, items in by_file.items():
@@ -239,14 +252,12 @@ class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc, unused-ig
         return _done(None)
 
 
-def _stored_at(item: dcp.ReadItem) -> MetadataIndex:
+def _stored_at(item: ReadItem) -> MetadataIndex:
     index = item.storage_index
     return MetadataIndex(index.fqn) if item.type == LoadItemType.BYTE_IO else index
 
 
-def _read_values(
-    path: Path, items: list[dcp.ReadItem], planner: dcp.LoadPlanner, options: Options
-) -> None:
+def _read_values(path: Path, items: list[ReadItem], planner: LoadPlanner, options: Options) -> None:
     """The planner insists on a pickle, so it gets one that is made here of plain values."""
     values = state.load(path, verify=options.verify)
     for item in items:
@@ -256,7 +267,7 @@ def _read_values(
         planner.load_bytes(item, data)
 
 
-def _part_of(file: Checkpoint, item: dcp.ReadItem) -> tuple[Part, tuple[int, ...]]:
+def _part_of(file: Checkpoint, item: ReadItem) -> tuple[Part, tuple[int, ...]]:
     """The smallest part that holds the item, since a load slices one dimension; and its shape."""
     entry = file.entry(_chunk_name(item.storage_index))
     part, shape = Part(entry.name), entry.shape
@@ -282,7 +293,7 @@ def _takes_directly(
     )
 
 
-def _copy(file: Checkpoint, item: dcp.ReadItem, target: torch.Tensor, options: Options) -> None:
+def _copy(file: Checkpoint, item: ReadItem, target: torch.Tensor, options: Options) -> None:
     part, _ = _part_of(file, item)
     data = read(file, [part], options)[part.name]
     for dim, (start, length) in enumerate(zip(item.storage_offsets, item.lengths, strict=True)):
@@ -293,7 +304,7 @@ def _copy(file: Checkpoint, item: dcp.ReadItem, target: torch.Tensor, options: O
 
 
 def _read_batch(
-    file: Checkpoint, items: list[dcp.ReadItem], planner: dcp.LoadPlanner, options: Options
+    file: Checkpoint, items: list[ReadItem], planner: LoadPlanner, options: Options
 ) -> None:
     targets = [planner.resolve_tensor(item).detach() for item in items]
     direct = {}
@@ -323,11 +334,11 @@ def _read_batch(
 
 
 def _read_tensors(
-    file: Checkpoint, items: list[dcp.ReadItem], planner: dcp.LoadPlanner, options: Options
+    file: Checkpoint, items: list[ReadItem], planner: LoadPlanner, options: Options
 ) -> None:
     """A planner with hooks of its own may lend one buffer again and again."""
     usual = all(
-        getattr(type(planner), hook, None) is getattr(dcp.DefaultLoadPlanner, hook)
+        getattr(type(planner), hook, None) is getattr(DefaultLoadPlanner, hook)
         for hook in ("resolve_tensor", "lookup_tensor", "transform_tensor", "commit_tensor")
     )
     for batch in [items] if usual else ([item] for item in items):

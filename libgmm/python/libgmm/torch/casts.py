@@ -6,6 +6,7 @@ Documentation/pytorch.rst lists the writes that this cannot see.
 
 import enum
 import functools
+import math
 import os
 import threading
 import weakref
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
+from torch.autograd import forward_ad
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook as register_post_hook
 from torch.optim.optimizer import register_optimizer_step_pre_hook as register_pre_hook
@@ -20,10 +22,10 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook as register_p
 from .. import _c as c
 from ..context import Context, Handle
 from ..errors import StaleError
-from ..storage import Place, Storage, gmm_check, gmm_touch
-from ..tensor import MAX_DIMS, Tensor, gmm_list, gmm_tensor, make_list
+from ..storage import Place, Storage, gmm_address, gmm_check, gmm_touch
+from ..tensor import MAX_DIMS, gmm_list, gmm_tensor, make_list
 from . import _streams, ids
-from ._cross import context_for, gmm_dtype, to_torch
+from ._cross import bytes_of, context_for, gmm_dtype
 from .ids import touch
 
 __all__ = ["CacheInfo", "cache_info", "cached_cast", "set_cache_limit", "touch"]
@@ -77,8 +79,18 @@ class _Loan:
         opts = cast_opts(context.device, dtype)
         gmm_cast_cached(stream, make_list([source]), gmm_dtype(dtype), opts, lent)
         weakref.finalize(self, self._release, context.handle, lent).atexit = False
+        self.dtype = dtype
         self.result: gmm_tensor = lent.contents.tensors[0]
         _streams.finish(context, stream)
+
+    def to_torch(self, context: Context) -> torch.Tensor:
+        """A tensor that keeps the loan. It crosses as bytes, which every PyTorch takes."""
+        result, address = self.result, c.pointer()
+        gmm_address(context.handle, result.id, address)
+        shape = result.shape[: result.ndim]
+        nbytes = math.prod(shape) * self.dtype.itemsize
+        storage = Storage.foreign(self, address.value or 0, nbytes, context.device)
+        return bytes_of(storage).view(self.dtype).view(shape)
 
     @staticmethod
     def _release(_: Handle, lent: object) -> None:
@@ -107,7 +119,7 @@ class _Cache:
             if counter and counter.tensor._version:
                 gmm_touch(context.handle, loan.result.id)
                 loan, counter = _Loan(context, source, dtype), None
-            data = to_torch(Tensor.of(Storage(context, loan.result.id, loan), loan.result))
+            data = loan.to_torch(context)
             if counter is None:
                 counter = _Counter(weakref.ref(context.handle), data.new_empty(0))
                 self.counters[loan.result.id] = counter
@@ -215,6 +227,8 @@ def cached_cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     if not _is_cacheable(tensor, dtype):
         return tensor.to(dtype)
     _hook_optimizers()
+    if not (tensor.requires_grad and torch.is_grad_enabled()) and forward_ad._current_level < 0:
+        return _cast(tensor, dtype)
     result: torch.Tensor = _CachedCast.apply(tensor, dtype)
     return result
 

@@ -18,6 +18,7 @@ from .. import _c as c
 from ..context import Context
 from ..errors import OutOfMemoryError, error
 from ..storage import Place, Storage, gmm_alloc_opts
+from ..tensor import dense_strides
 from . import _streams
 from ._cross import bytes_of, context_for
 from ._files import Device
@@ -114,7 +115,9 @@ def empty_pinned(
         storage = Storage.alloc(context, nbytes, Place.HOST, "a pinned tensor")
     untyped = bytes_of(storage).untyped_storage()
     weakref.finalize(untyped, _retire, storage).atexit = False
-    return torch.empty(0, dtype=dtype, device="cpu").set_(untyped, 0, tuple(shape))
+    return torch.empty(0, dtype=dtype, device="cpu").set_(
+        untyped, 0, tuple(shape), dense_strides(shape)
+    )
 
 
 def pin(tensor: torch.Tensor, *, device: Device = "cuda") -> torch.Tensor:
