@@ -147,6 +147,11 @@ def test_the_package_is_skipped_without_pytorch(bundle, tmp_path, monkeypatch, f
     assert "\n0 passed, 0 failed, 1 skipped\n" in report
 
 
+def test_the_package_is_skipped_on_the_double(tmp_path):
+    _, cases = check(mock(tmp_path, DOUBLE, tap_PyTorch="package_cases"), tmp_path)
+    assert cases == {"PyTorch": ("skip", "PyTorch needs a real GPU")}
+
+
 def test_a_folder_that_is_in_use_is_refused(tmp_path):
     (tmp_path / "precious").touch()
     done = subprocess.run([TOP / "scripts/gpu-check", "--bundle", tmp_path], capture_output=True)
