@@ -35,6 +35,18 @@ class OutOfMemoryError(Error, MemoryError):
     """Memory has run out (ENOMEM)."""
 
 
+class AddressError(Error):
+    """An arena's addresses are refused (EADDRNOTAVAIL)."""
+
+
+class DeviceError(Error):
+    """A file of imported graphs is for another GPU model or driver (EXDEV, from its load)."""
+
+
+class SelfTestError(Error):
+    """A graph file fails its own test (EILSEQ)."""
+
+
 _CLASSES: dict[int, type[Error]] = {
     errno.ESTALE: StaleError,
     errno.EBADMSG: FormatError,
@@ -43,6 +55,8 @@ _CLASSES: dict[int, type[Error]] = {
     errno.EACCES: AccessError,
     errno.EPERM: AccessError,
     errno.ENOMEM: OutOfMemoryError,
+    errno.EADDRNOTAVAIL: AddressError,
+    errno.EILSEQ: SelfTestError,
 }
 
 

@@ -46,6 +46,7 @@ class gmm_load_opts(c.Sized):
         ("nr_parts", c.size),
         ("progress", c.pointer),
         ("progress_arg", c.pointer),
+        ("arena", c.pointer),
     ]
 
 

@@ -29,6 +29,7 @@ class gmm_alloc_opts(c.Sized):
         ("place", c.u32),
         ("flags", c.u32),
         ("stream", c.pointer),
+        ("arena", c.pointer),
     ]
 
 

@@ -10,6 +10,7 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 
@@ -28,6 +29,17 @@ __all__ = ["Binding", "Graph", "Kernel", "Recorder", "Scratch"]
 @c.enum("GMM_GRAPH_")
 class GraphFlags(enum.IntFlag):
     ANY_DEVICE = 1
+    TEST = 2
+
+
+@c.enum("GMM_BOUND_")
+class Bound(enum.IntEnum):
+    IN_PLACE = 1
+    BY_COPY = 2
+
+
+How = Literal["in place", "by copy"]
+_HOW: dict[int, How] = {Bound.IN_PLACE: "in place", Bound.BY_COPY: "by copy"}
 
 
 @c.enum("GMM_ROLE_")
@@ -53,6 +65,7 @@ class gmm_binding(c.Sized):
         ("role", c.u32),
         ("place", c.u32),
         ("reserved", c.u32),
+        ("slot", gmm_tensor),
     ]
 
 
@@ -63,6 +76,7 @@ class gmm_graph_load_opts(c.Sized):
         ("area", c.pointer),
         ("flags", c.u32),
         ("reserved", c.u32),
+        ("weights", c.pointer),
     ]
 
 
@@ -75,7 +89,7 @@ gmm_graph_load = c.call(
 )
 gmm_graph_save = c.call("gmm_graph_save", c.pointer, c.text)
 gmm_graph_binding = c.call("gmm_graph_binding", c.pointer, c.size, c.to(gmm_binding))
-gmm_graph_bind = c.call("gmm_graph_bind", c.pointer, c.to(gmm_list), c.u32)
+gmm_graph_bind = c.call("gmm_graph_bind", c.pointer, c.to(gmm_list), c.u32, c.to(c.u32))
 gmm_graph_check = c.call("gmm_graph_check", c.pointer, c.pointer, c.pointer)
 gmm_graph_launch = c.call("gmm_graph_launch", c.pointer, c.pointer)
 gmm_graph_destroy = c.function("gmm_graph_destroy", None, c.pointer)
@@ -208,19 +222,27 @@ class Graph:
     def save(self, path: str | os.PathLike[str]) -> None:
         gmm_graph_save(self, c.path(path))
 
-    def bind(self, tensors: Mapping[str, torch.Tensor], *, ignore_extra: bool = False) -> None:
-        """Points bindings at other tensors of the same layout, all of them or none."""
+    def bind(
+        self, tensors: Mapping[str, torch.Tensor], *, ignore_extra: bool = False
+    ) -> dict[str, How]:
+        """Points bindings at other tensors of the same layout, all of them or none.
+
+        Says how each is bound, which for gmm's own graphs is always in place.
+        """
         bound = {
             name: _Bound(name, tensor, self.context)
             for name, tensor in tensors.items()
             if not ignore_extra or name in self.bindings
         }
+        values = make_list([each.value for each in bound.values()], [*bound])
+        how = (c.u32 * len(bound))()
         with self._lock:
             # The library looks at the other bindings too, and must know which have gone.
             held = [each.adoption.hold() for each in self._bound.values()]
-            gmm_graph_bind(self, make_list([each.value for each in bound.values()], [*bound]), 0)
+            gmm_graph_bind(self, values, 0, how)
             self._bound.update(bound)
             del held
+        return {name: _HOW[each] for name, each in zip(bound, how, strict=True)}
 
     def _hold(self) -> list[torch.UntypedStorage]:
         """Keeps the bound storages alive, and kills the ids of those that have moved."""

@@ -1,0 +1,32 @@
+# SPDX-License-Identifier: MIT
+"""Says where the image recorder is, for a process that is to save imported graphs:
+
+LD_PRELOAD=$(python -m libgmm.recorder) python capture.py
+"""
+
+import errno
+import sys
+from pathlib import Path
+
+from . import _c as c
+from .errors import Error, error
+
+
+def path() -> Path:
+    """The path of libgmm_record.so, fit for LD_PRELOAD."""
+    found = c.beside("libgmm_record.so")
+    if not found.exists():
+        raise error(errno.ENOENT, f"there is no {found}; build libgmm with the CUDA toolkit")
+    if {" ", ":"} & set(str(found)):
+        raise error(
+            errno.EINVAL,
+            f"LD_PRELOAD would split {str(found)!r} at a space or a colon; preload a link to it",
+        )
+    return found
+
+
+if __name__ == "__main__":
+    try:
+        print(path())
+    except Error as failure:
+        sys.exit(f"libgmm: {failure}")
