@@ -81,7 +81,14 @@ def test_the_bundle_is_small_and_holds_its_libraries_but_not_the_hosts(bundle):
     )
     outside = {name for name, path in loaded if not path.startswith(str(bundle))}
     assert "libc.so.6" in outside
-    assert outside <= {"libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"}
+    glibc = {"libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"}
+    assert all(name.startswith("libcublas") for name in outside - glibc)
+
+
+def bare_python(folder, monkeypatch):
+    (folder / "python3").write_text(f'#!/bin/sh\nexec {quote(sys.executable)} -S "$@"\n')
+    (folder / "python3").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
 
 
 def run_package(bundle, folder, monkeypatch, files, status=0):
@@ -95,9 +102,7 @@ def run_package(bundle, folder, monkeypatch, files, status=0):
     shutil.copy(bundle / "pyproject.toml", folder)
     for name, text in files.items():
         (folder / "tests/package" / name).write_text(text)
-    (folder / "python3").write_text(f'#!/bin/sh\nexec {quote(sys.executable)} -S "$@"\n')
-    (folder / "python3").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    bare_python(folder, monkeypatch)
     report, cases = check(program, folder, status=status)
     return report, cases["PyTorch"]
 
@@ -152,6 +157,48 @@ def test_the_package_is_skipped_on_the_double(tmp_path):
     assert cases == {"PyTorch": ("skip", "PyTorch needs a real GPU")}
 
 
+def test_the_examples_are_skipped_on_the_double(tmp_path):
+    program = mock(tmp_path, DOUBLE, timed_cuBLAS="cublas_example", timed_PyTorch="pytorch_example")
+    _, cases = check(program, tmp_path)
+    assert cases == {name: ("skip", f"{name} needs a real GPU") for name in ("cuBLAS", "PyTorch")}
+
+
+def test_the_bundle_carries_both_examples(bundle):
+    assert (bundle / "libgmm/examples/torch_graphs.py").exists()
+    assert (bundle / "build/lib/libgmm_record.so").exists()
+    assert (bundle / "build/examples/cublas").exists() == (TOP / "build/examples/cublas").exists()
+
+
+@pytest.mark.parametrize(
+    "installed, status, verdict", [(False, 0, "skip"), (True, 0, "ok"), (True, 1, "FAIL")]
+)
+def test_the_examples_use_the_machines_libraries(tmp_path, monkeypatch, installed, status, verdict):
+    program = mock(tmp_path, timed_cuBLAS="cublas_example", timed_PyTorch="pytorch_example")
+    for name in ("build/lib", "build/examples", "libgmm/examples", "site/nvidia/cu0/lib"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "build/lib/libgmm.so.0").touch()
+    (tmp_path / "site/torch.py").touch()
+    (tmp_path / "libgmm/examples/torch_graphs.py").write_text(
+        f"import os, sys, torch; os.stat(os.environ['GMM_LIBRARY']); sys.exit({status})"
+    )
+
+    def cc(source, *args):
+        subprocess.run(["cc", "-xc", "-", "-xnone", *args], input=source.encode(), check=True)
+
+    library = tmp_path / "site/nvidia/cu0/lib/libcublas.so.0"
+    cc(f"int status = {status};", "-shared", "-fPIC", "-Wl,-soname,libcublas.so.0", "-o", library)
+    source = "extern int status; int main(void) { return status; }"
+    cc(source, library, "-o", tmp_path / "build/examples/cublas")
+    bare_python(tmp_path, monkeypatch)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site") if installed else "")
+
+    _, cases = check(program, tmp_path, status=status)
+    assert [each for each, _ in cases.values()] == [verdict] * 2
+    if not installed:
+        assert cases["cuBLAS"][1].startswith("libcublas.so.0: cannot open")
+        assert cases["PyTorch"][1].startswith("python3 has no PyTorch")
+
+
 def test_a_folder_that_is_in_use_is_refused(tmp_path):
     (tmp_path / "precious").touch()
     done = subprocess.run([TOP / "scripts/gpu-check", "--bundle", tmp_path], capture_output=True)
@@ -167,7 +214,8 @@ def test_everything_passes_on_the_double_and_nothing_is_timed(bundle, tmp_path):
     for name in ("conformance", "demo, replay", "storage_test", "cuda_test", "gmm load"):
         assert cases[name][0] == "ok"
     assert cases["file to GPU and back"][0] == "ok"
-    assert cases["PyTorch"] == ("skip", "PyTorch needs a real GPU")
+    assert cases["PyTorch"] == cases["PyTorch example"] == ("skip", "PyTorch needs a real GPU")
+    assert cases["cuBLAS example"] == ("skip", "cuBLAS needs a real GPU")
     assert "to cuda:0" in report
     subprocess.run([TOP / "tests/conformance/compare.py", tmp_path / "report"], check=True)
 
