@@ -23,10 +23,22 @@ static void gmm_reaper(struct work_struct *work)
 
 	llist_for_each_entry_safe(range, next, oldest, stale_node) {
 		gmm_range_detach(range);
-		gmm_events_send(range);
+		if (!gmm_events_send_stale(range)) {
+			atomic64_inc(&ctx->events_dropped);
+			queue_delayed_work(gmm_workqueue, &ctx->announcer, HZ);
+		}
 		gmm_range_put(range);
 		cond_resched();
 	}
+}
+
+static void gmm_announcer(struct work_struct *work)
+{
+	struct gmm_context *ctx = container_of(work, struct gmm_context, announcer.work);
+	u64 dropped = atomic64_xchg(&ctx->events_dropped, 0);
+
+	if (dropped)
+		gmm_events_send_dropped(ctx, dropped);
 }
 
 /**
@@ -95,6 +107,7 @@ struct gmm_context *gmm_context_create(void)
 	xa_init_flags(&ctx->ranges, XA_FLAGS_ALLOC | XA_FLAGS_ACCOUNT);
 	init_llist_head(&ctx->stale);
 	INIT_WORK(&ctx->reaper, gmm_reaper);
+	INIT_DELAYED_WORK(&ctx->announcer, gmm_announcer);
 	ratelimit_state_init(&ctx->event_limit, HZ, GMM_EVENTS_PER_SECOND);
 	/* Otherwise each burst would leave a line in the kernel's log. */
 	ratelimit_set_flags(&ctx->event_limit, RATELIMIT_MSG_ON_RELEASE);
@@ -128,6 +141,7 @@ void gmm_context_destroy(struct gmm_context *ctx)
 	}
 	/* With every range free, nothing can queue it again. */
 	flush_work(&ctx->reaper);
+	flush_delayed_work(&ctx->announcer);
 	gmm_context_free(ctx);
 }
 

@@ -40,7 +40,8 @@ struct gmm_stats {
  * @stale: Ranges that wait for @reaper, each with a reference
  * @reaper: Does for a stale range what a notifier callback may not
  * @event_limit: Used only by @reaper
- * @events_dropped: Likewise
+ * @events_dropped: By @event_limit, and not yet announced
+ * @announcer: Tells the listeners of those
  */
 struct gmm_context {
 	struct mm_struct *mm;
@@ -58,7 +59,8 @@ struct gmm_context {
 	struct llist_head stale;
 	struct work_struct reaper;
 	struct ratelimit_state event_limit;
-	u64 events_dropped;
+	atomic64_t events_dropped;
+	struct delayed_work announcer;
 };
 
 /* Every open context, by id. Holding the lock for reading keeps them all alive. */

@@ -84,7 +84,32 @@ int gmm_events_subscribe(struct sk_buff *request, struct genl_info *info)
 	return ret == -EEXIST ? 0 : ret;
 }
 
-static int gmm_listener_send(struct gmm_listener *listener, const struct gmm_range *range,
+/**
+ * struct gmm_event - something to tell the listeners
+ * @ctx: Where it happened
+ * @range: The range that went stale, or NULL
+ * @dropped: Without a range, the number of events that were not sent
+ */
+struct gmm_event {
+	const struct gmm_context *ctx;
+	const struct gmm_range *range;
+	u64 dropped;
+};
+
+static bool gmm_put_event(struct sk_buff *skb, const struct gmm_event *event, pid_t pid)
+{
+	const struct gmm_range *range = event->range;
+
+	/* The slot may serve another range by now, but a stale range's handle is fixed. */
+	if (range)
+		return !gmm_put_range(skb, pid, range, range->handle) &&
+		       !nla_put_u32(skb, GMM_A_CAUSE, range->cause);
+	return !nla_put_u32(skb, GMM_A_PID, pid) &&
+	       !nla_put_u32(skb, GMM_A_CONTEXT, event->ctx->id) &&
+	       !gmm_put_u64(skb, GMM_A_DROPPED, event->dropped);
+}
+
+static int gmm_listener_send(struct gmm_listener *listener, const struct gmm_event *event,
 			     pid_t pid)
 {
 	struct sk_buff *skb = genlmsg_new(GMM_MESSAGE_SIZE, GFP_KERNEL);
@@ -92,11 +117,9 @@ static int gmm_listener_send(struct gmm_listener *listener, const struct gmm_ran
 
 	if (!skb)
 		return -ENOMEM;
-	header = genlmsg_put(skb, listener->portid, 0, &gmm_family, 0, GMM_CMD_STALE);
-	/* The slot may serve another range by now, but a stale range's handle is fixed. */
-	if (!header || gmm_put_range(skb, pid, range, range->handle) ||
-	    nla_put_u32(skb, GMM_A_CAUSE, range->cause) ||
-	    gmm_put_u64(skb, GMM_A_DROPPED, range->ctx->events_dropped)) {
+	header = genlmsg_put(skb, listener->portid, 0, &gmm_family, 0,
+			     event->range ? GMM_CMD_STALE : GMM_CMD_DROPPED);
+	if (!header || !gmm_put_event(skb, event, pid)) {
 		nlmsg_free(skb);
 		return -EMSGSIZE;
 	}
@@ -110,33 +133,41 @@ static int gmm_listener_send(struct gmm_listener *listener, const struct gmm_ran
 	return genlmsg_unicast(sock_net(listener->sk), skb, listener->portid);
 }
 
-/**
- * gmm_events_send() - tell those who may know that a range went stale
- * @range: The range
- *
- * Context: The reaper of the range's context. Never waits for a listener.
- */
-void gmm_events_send(const struct gmm_range *range)
+/* To those who may know. It never waits for a listener. */
+static void gmm_events_send(const struct gmm_event *event)
 {
-	struct gmm_context *ctx = range->ctx;
 	struct gmm_listener *listener;
-
-	if (list_empty(&gmm_listeners))
-		return;
-	if (!__ratelimit(&ctx->event_limit)) {
-		ctx->events_dropped++;
-		return;
-	}
 
 	down_read(&gmm_listeners_lock);
 	list_for_each_entry(listener, &gmm_listeners, node) {
-		pid_t pid = gmm_observer_sees(&listener->observer, ctx);
+		pid_t pid = gmm_observer_sees(&listener->observer, event->ctx);
 
 		if (pid)
-			gmm_listener_send(listener, range, pid);
+			gmm_listener_send(listener, event, pid);
 	}
 	up_read(&gmm_listeners_lock);
-	ctx->events_dropped = 0;
+}
+
+/**
+ * gmm_events_send_stale() - say that a range went stale
+ * @range: The range
+ *
+ * Context: The reaper of the range's context.
+ * Return: false if the rate limit dropped the event.
+ */
+bool gmm_events_send_stale(const struct gmm_range *range)
+{
+	if (list_empty(&gmm_listeners))
+		return true;
+	if (!__ratelimit(&range->ctx->event_limit))
+		return false;
+	gmm_events_send(&(struct gmm_event){ .ctx = range->ctx, .range = range });
+	return true;
+}
+
+void gmm_events_send_dropped(const struct gmm_context *ctx, u64 dropped)
+{
+	gmm_events_send(&(struct gmm_event){ .ctx = ctx, .dropped = dropped });
 }
 
 static int gmm_socket_closed(struct notifier_block *block, unsigned long event, void *data)

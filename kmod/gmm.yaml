@@ -86,7 +86,7 @@ attribute-sets:
         enum: cause
       - name: dropped
         type: u64
-        doc: Events of this context that the rate limit dropped since its last one.
+        doc: Events of this context that the rate limit has dropped since it last said so.
 
 operations:
   list:
@@ -127,4 +127,11 @@ operations:
         overflows gets ENOBUFS.
       attribute-set: gmm
       event:
-        attributes: [pid, context, slot, generation, length, label, cause, dropped]
+        attributes: [pid, context, slot, generation, addr, length, label, cause]
+    - name: dropped
+      doc: |
+        Stale events were not sent. This comes a second after the first of them, or when the
+        context is closed.
+      attribute-set: gmm
+      event:
+        attributes: [pid, context, dropped]

@@ -28,6 +28,7 @@ union gmm_cmd {
 	struct gmm_ioc_track track;
 	struct gmm_ioc_revalidate revalidate;
 	struct gmm_ioc_untrack untrack;
+	struct gmm_ioc_relabel relabel;
 };
 
 static int gmm_ioctl_info(struct gmm_context *ctx, union gmm_cmd *cmd)
@@ -76,6 +77,17 @@ static int gmm_ioctl_untrack(struct gmm_context *ctx, union gmm_cmd *cmd)
 	return gmm_range_untrack(ctx, cmd->untrack.handle);
 }
 
+static int gmm_ioctl_relabel(struct gmm_context *ctx, union gmm_cmd *cmd)
+{
+	struct gmm_ioc_relabel *relabel = &cmd->relabel;
+
+	if (relabel->reserved)
+		return -EOPNOTSUPP;
+	if (!memchr(relabel->label, '\0', sizeof(relabel->label)))
+		return -EINVAL;
+	return gmm_range_relabel(ctx, relabel->handle, relabel->label);
+}
+
 /**
  * struct gmm_ioctl - one command
  * @execute: Does it
@@ -103,6 +115,7 @@ static const struct gmm_ioctl gmm_ioctls[] = {
 	GMM_IOCTL(GMM_IOC_TRACK, track, reserved, .replies = true, .undo = gmm_ioctl_track_undo),
 	GMM_IOCTL(GMM_IOC_REVALIDATE, revalidate, handle, .replies = true),
 	GMM_IOCTL(GMM_IOC_UNTRACK, untrack, handle),
+	GMM_IOCTL(GMM_IOC_RELABEL, relabel, label),
 };
 
 /* Returns NULL if the fd has come to the caller by fork, exec or being passed on. */

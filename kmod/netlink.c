@@ -57,6 +57,7 @@ int gmm_put_range(struct sk_buff *skb, pid_t pid, const struct gmm_range *range,
 	if (nla_put_u32(skb, GMM_A_PID, pid) || nla_put_u32(skb, GMM_A_CONTEXT, range->ctx->id) ||
 	    nla_put_u32(skb, GMM_A_SLOT, GMM_SLOT_INDEX(word)) ||
 	    gmm_put_u64(skb, GMM_A_GENERATION, GMM_SLOT_GENERATION(word)) ||
+	    gmm_put_u64(skb, GMM_A_ADDR, range->span.start) ||
 	    gmm_put_u64(skb, GMM_A_LENGTH, gmm_range_length(range)) ||
 	    nla_put_string(skb, GMM_A_LABEL, range->label))
 		return -EMSGSIZE;
@@ -147,8 +148,7 @@ static int gmm_dump_range(struct sk_buff *skb, struct netlink_callback *cb,
 
 	if (!header || gmm_put_range(skb, pid, range, *range->slot) ||
 	    nla_put_u32(skb, GMM_A_STATE, range->state) ||
-	    nla_put_u32(skb, GMM_A_FLAGS, range->flags) ||
-	    gmm_put_u64(skb, GMM_A_ADDR, range->span.start)) {
+	    nla_put_u32(skb, GMM_A_FLAGS, range->flags)) {
 		genlmsg_cancel(skb, header);
 		return -EMSGSIZE;
 	}

@@ -9,6 +9,7 @@
 /* Room for the attributes of the totals, or of one event. */
 #define GMM_MESSAGE_SIZE 256
 
+struct gmm_context;
 struct gmm_range;
 
 static inline int gmm_put_u64(struct sk_buff *skb, int type, u64 value)
@@ -27,6 +28,7 @@ int gmm_put_range(struct sk_buff *skb, pid_t pid, const struct gmm_range *range,
 int gmm_events_init(void);
 void gmm_events_exit(void);
 int gmm_events_subscribe(struct sk_buff *request, struct genl_info *info);
-void gmm_events_send(const struct gmm_range *range);
+bool gmm_events_send_stale(const struct gmm_range *range);
+void gmm_events_send_dropped(const struct gmm_context *ctx, u64 dropped);
 
 #endif /* GMM_NETLINK_H */

@@ -377,6 +377,26 @@ int gmm_range_revalidate(struct gmm_context *ctx, u64 *handle)
 }
 
 /**
+ * gmm_range_relabel() - change a range's label, unless it is stale
+ * @ctx: Its context
+ * @handle: The range
+ * @label: The new one
+ *
+ * Return: 0 or -ENOENT.
+ */
+int gmm_range_relabel(struct gmm_context *ctx, u64 handle, const char *label)
+{
+	struct gmm_range *range;
+
+	spin_lock(&ctx->lock);
+	range = gmm_range_find(ctx, handle);
+	if (range && gmm_range_is_live(range))
+		strscpy(range->label, label, sizeof(range->label));
+	spin_unlock(&ctx->lock);
+	return range ? 0 : -ENOENT;
+}
+
+/**
  * gmm_range_untrack() - release a range and its slot
  * @ctx: Its context
  * @handle: The range

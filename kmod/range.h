@@ -23,7 +23,7 @@ struct gmm_span {
  * @span: The addresses, in whole pages
  * @flags: enum gmm_range_flags
  * @refs: One each for the slot, the reaper and every ioctl under way
- * @label: For observers
+ * @label: For observers. Changes under the context's lock, and not once it is stale.
  * @slot: The word in the table; NULL until the range is published
  * @handle: What the process calls the range
  * @touched: Covers every event since the range was last valid
@@ -63,6 +63,7 @@ static inline unsigned long gmm_range_length(const struct gmm_range *range)
 
 int gmm_range_track(struct gmm_context *ctx, struct gmm_span span, struct gmm_ioc_track *cmd);
 int gmm_range_revalidate(struct gmm_context *ctx, u64 *handle);
+int gmm_range_relabel(struct gmm_context *ctx, u64 handle, const char *label);
 int gmm_range_untrack(struct gmm_context *ctx, u64 handle);
 void gmm_range_detach(struct gmm_range *range);
 void gmm_range_put(struct gmm_range *range);

@@ -252,14 +252,16 @@ TEST(a_flood_of_events_is_limited_and_counted)
 	for (size_t i = 0; i < flood; i++)
 		client_watch(&c, memory, 1);
 	ASSERT_EQ(0, munmap(memory, PAGE));
-	for (int round = 0; round < 2; round++) {
-		got = observe_events(listener, getpid(), 1200);
-		EXPECT_LT(got.count, flood / 2);
-		for (size_t i = 0; i < got.count; i++)
-			told += 1 + got.at[i].value[GMM_A_DROPPED];
-		make_stale(&c);
-	}
-	EXPECT_EQ(flood + 1, told);
+	/* No later event is needed to bring the news. */
+	got = observe_events(listener, getpid(), 2500);
+	ASSERT_GT(got.count, 0);
+	EXPECT_LT(got.count, flood / 2);
+	for (size_t i = 0; i < got.count; i++)
+		told += got.at[i].cmd == GMM_CMD_STALE ? 1 : got.at[i].value[GMM_A_DROPPED];
+	EXPECT_EQ(flood, told);
+	if (&spec)
+		expect_as_specified(_metadata, (struct messages){ &got.at[got.count - 1], 1 },
+				    GMM_CMD_DROPPED);
 }
 
 TEST(a_user_has_a_limited_number_of_listeners)

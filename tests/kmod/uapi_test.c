@@ -22,7 +22,7 @@ TEST(unknown_ioctls_are_refused)
 	struct client c = client_open();
 
 	EXPECT_EQ(-ENOTTY, client_ioctl(&c, GMM_IOC_INFO - 1, &c.info));
-	EXPECT_EQ(-ENOTTY, client_ioctl(&c, GMM_IOC_UNTRACK + 1, &c.info));
+	EXPECT_EQ(-ENOTTY, client_ioctl(&c, GMM_IOC_RELABEL + 1, &c.info));
 	EXPECT_EQ(-ENOTTY, client_ioctl(&c, GMM_IOC_INFO | IOC_INOUT, &c.info));
 }
 
@@ -37,6 +37,7 @@ TEST(structs_may_grow_by_zeros_only)
 		{ GMM_IOC_TRACK, sizeof(struct gmm_ioc_track), -EINVAL },
 		{ GMM_IOC_REVALIDATE, sizeof(struct gmm_ioc_revalidate), -ENOENT },
 		{ GMM_IOC_UNTRACK, sizeof(struct gmm_ioc_untrack), -ENOENT },
+		{ GMM_IOC_RELABEL, sizeof(struct gmm_ioc_relabel), -ENOENT },
 	};
 	struct client c = client_open();
 
@@ -59,9 +60,15 @@ TEST(bad_fields_are_refused)
 	struct client c = client_open();
 	char *memory = map_private(NULL, PAGE);
 	struct gmm_ioc_untrack untrack = { sizeof(untrack), 1, client_pin(&c, memory, 1) };
+	struct gmm_ioc_relabel relabel = { sizeof(relabel), 1, untrack.handle };
 	struct gmm_ioc_track cmd;
 
 	EXPECT_EQ(-EOPNOTSUPP, client_ioctl(&c, GMM_IOC_UNTRACK, &untrack));
+	EXPECT_EQ(-EOPNOTSUPP, client_ioctl(&c, GMM_IOC_RELABEL, &relabel));
+	relabel.reserved = 0;
+	EXPECT_EQ(0, client_ioctl(&c, GMM_IOC_RELABEL, &relabel));
+	memset(relabel.label, 'x', sizeof(relabel.label));
+	EXPECT_EQ(-EINVAL, client_ioctl(&c, GMM_IOC_RELABEL, &relabel));
 	EXPECT_EQ(-EINVAL, client_track(&c, memory, 0, 0, &cmd));
 	EXPECT_EQ(-EINVAL, client_track(&c, memory, SIZE_MAX, 0, &cmd));
 	EXPECT_EQ(-EOPNOTSUPP, client_track(&c, memory, 1, GMM_TRACK_WATCH << 1, &cmd));

@@ -195,11 +195,26 @@ struct gmm_ioc_untrack {
 	__aligned_u64 handle;
 };
 
+/**
+ * struct gmm_ioc_relabel - GMM_IOC_RELABEL: change what observers call a range
+ * @size: sizeof(struct gmm_ioc_relabel)
+ * @reserved: Zero
+ * @handle: The range. A stale one keeps the label that it died with.
+ * @label: NUL-terminated
+ */
+struct gmm_ioc_relabel {
+	__u32 size;
+	__u32 reserved;
+	__aligned_u64 handle;
+	char label[GMM_LABEL_SIZE];
+};
+
 /* The numbers carry no size, so that the structs can grow. */
 #define GMM_IOC_TYPE 0xb9
 #define GMM_IOC_INFO _IO(GMM_IOC_TYPE, 0x80)
 #define GMM_IOC_TRACK _IO(GMM_IOC_TYPE, 0x81)
 #define GMM_IOC_REVALIDATE _IO(GMM_IOC_TYPE, 0x82)
 #define GMM_IOC_UNTRACK _IO(GMM_IOC_TYPE, 0x83)
+#define GMM_IOC_RELABEL _IO(GMM_IOC_TYPE, 0x84)
 
 #endif /* _UAPI_LINUX_GMM_H */
