@@ -208,8 +208,11 @@ static int deliver(struct pipeline *p, const struct slot *slot)
 		ret = io_write(sink->fd, slot->buffer, slot->size, offset);
 	if (!ret && sink->write_back)
 		write_back(sink->fd, offset, offset + slot->size);
-	if (ret || !sink->tally || !sink->tally->fn)
+	if (ret || !sink->tally)
 		return ret;
+	counter_add(p->gmm->counters, GMM_COUNTER_SAVED, slot->size);
+	if (!sink->tally->fn)
+		return 0;
 
 	pthread_mutex_lock(&p->lock);
 	if (!p->stopped)

@@ -209,6 +209,8 @@ static int do_stretch(struct lane *lane, struct slot *slot)
 	}
 	if (!ret)
 		ret = start_copies(r, slot);
+	if (!ret && r->deliver)
+		counter_add(r->gmm->counters, GMM_COUNTER_LOADED, s->size);
 	if (!ret)
 		ret = report_progress(r, s->size);
 	return ret ? fail_in(ret, "%s", s->shard->path) : 0;

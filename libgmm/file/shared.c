@@ -246,6 +246,10 @@ int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opt
 		attachment_free(a);
 		return ret;
 	}
+	counter_add(gmm->counters,
+		    a->outcome == GMM_SHARED_HIT ? GMM_COUNTER_SHARED_HITS :
+						   GMM_COUNTER_SHARED_MISSES,
+		    1);
 	context_add(gmm, &a->dependant);
 	*out = &a->list;
 	return 0;

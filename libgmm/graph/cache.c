@@ -221,6 +221,7 @@ static int insert(struct gmm_graph_cache *cache, const char *key, const struct g
 	list_add(&cached->link, &cache->graphs);
 	cache->info.graphs++;
 	cache->info.captures++;
+	counter_add(cache->gmm->counters, GMM_COUNTER_GRAPH_MISSES, 1);
 	return 0;
 }
 
@@ -238,6 +239,7 @@ static int reuse(struct gmm_graph_cache *cache, struct cached *cached, const str
 	ret = same ? 0 : check_apart(list) ?: gmm_graph_bind(cached->graph, list, 0);
 	cache->info.hits += !ret;
 	cache->info.rebinds += !ret && !same;
+	counter_add(cache->gmm->counters, GMM_COUNTER_GRAPH_HITS, !ret);
 	return ret;
 }
 
@@ -305,6 +307,8 @@ int gmm_graph_cache_launch(struct gmm_graph_cache *cache, struct gmm_stream *str
 	if (!ret)
 		ret = gmm_graph_launch(list_first(&cache->graphs, struct cached, link)->graph,
 				       stream);
+	else if (ret == -ESTALE)
+		counter_add(cache->gmm->counters, GMM_COUNTER_REFUSALS, 1);
 	pthread_mutex_unlock(&cache->lock);
 	return ret ? fail_in(ret, "graph \"%s\"", key) : 0;
 }

@@ -39,13 +39,22 @@ static gmm_id revive(struct gmm *gmm, struct storage *s, const struct region_key
 		     struct notes *notes)
 {
 	gmm_id id = 0;
+	bool noted;
 
 	spin_lock(&s->lock);
+	noted = s->state & STORAGE_NOTED;
 	if (likely((s->state & STORAGE_PARKED) && load_relaxed(&s->gmm) == gmm &&
 		   (uintptr_t)s->addr == key->start && s->size == key->end - key->start &&
 		   s->adopt_flags == key->flags && vouched_for(gmm, s)))
 		id = storage_begin_life(s, notes);
+	noted |= s->state & STORAGE_NOTED;
 	spin_unlock(&s->lock);
+	if (!id)
+		return 0;
+
+	if (noted)
+		region_relabel(gmm->regions, s->region, s->notes.label);
+	counter_add(gmm->counters, GMM_COUNTER_REGISTRATION_HITS, 1);
 	return id;
 }
 
@@ -110,7 +119,8 @@ bool cache_keep(struct regions *regions, struct region *region, struct storage *
 
 	spin_lock(&s->lock);
 	store_relaxed(&s->handle, region->handle);
-	s->state |= STORAGE_RESIDENT;
+	/* The label may be another user's, and a hit looks at it only if the slot is noted. */
+	s->state |= STORAGE_RESIDENT | (region->label_hash ? STORAGE_NOTED : 0);
 	cache_park(regions->gmm, s);
 	now = s->used_at;
 	spin_unlock(&s->lock);

@@ -8,6 +8,7 @@
  * lock-free hint and gives it a new id; freeing that id parks it again. So a hit
  * takes only the slot's own lock and writes only the slot's first cache line.
  * The region hears of neither, and eviction sorts out later what was used when.
+ * Only a hit that brings another label takes regions.lock, to tell the module.
  */
 #ifndef STORAGE_CACHE_H
 #define STORAGE_CACHE_H

@@ -108,8 +108,11 @@ static int open_parts(struct gmm *gmm, const struct gmm_opts *opts)
 	ret = workers_create(opts->threads, &gmm->workers);
 	if (!ret)
 		ret = device_open(opts->device, gmm->workers, &gmm->device);
-	if (!ret)
-		ret = regions_create(gmm, opts->cache_bytes, &gmm->regions);
+	if (ret)
+		return ret;
+
+	gmm->counters = counters_open(gmm->device->name);
+	ret = regions_create(gmm, opts->cache_bytes, &gmm->regions);
 	if (!ret)
 		ret = pool_create(gmm, GMM_HOST, dontfork, &gmm->pools[GMM_HOST]);
 	if (!ret)
@@ -173,6 +176,7 @@ void gmm_close(struct gmm *gmm)
 	pool_destroy(gmm->pools[GMM_HOST]);
 	if (gmm->device)
 		gmm->device->ops->close(gmm->device);
+	counters_close(gmm->counters);
 	workers_destroy(gmm->workers);
 	tracker_close(&gmm->tracker);
 	free(gmm);

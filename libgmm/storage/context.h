@@ -12,6 +12,7 @@
 
 #include <libgmm.h>
 
+#include "core/counters.h"
 #include "core/error.h"
 #include "core/list.h"
 #include "core/thread.h"
@@ -46,6 +47,7 @@ struct gmm {
 	struct device *device;
 	struct pool *pools[2]; /* by enum gmm_place */
 	struct stash *stash;
+	union counter_page *counters;
 	struct regions *regions;
 	struct hoard *_Atomic hoard; /* the cast cache, once it is used; set under @lock */
 	struct saver *_Atomic saver; /* of asynchronous saves, likewise */

@@ -10,6 +10,7 @@ void pool_hand_out(struct pool *pool, struct block *block)
 	list_add(&block->link, &pool->unindexed);
 	pool->used += block->size;
 	pool->peak_used = max_u64(pool->peak_used, pool->used);
+	counter_add(pool->counters, used_counter(pool->place), block->size);
 }
 
 static struct block *carve(struct pool *pool, struct block *block, size_t size)
@@ -72,7 +73,7 @@ static void make_free(struct pool *pool, struct block *block)
 	heap_put(&block->segment->arena->free, block);
 }
 
-void pool_free(struct pool *pool, struct block *block)
+void pool_free_counted(struct pool *pool, struct block *block)
 {
 	struct segment *segment = block->segment;
 
@@ -96,6 +97,12 @@ void pool_free(struct pool *pool, struct block *block)
 
 	if (!pool_caches(pool))
 		pool_retire(pool, segment);
+}
+
+void pool_free(struct pool *pool, struct block *block)
+{
+	counter_add(pool->counters, used_counter(pool->place), -block->size);
+	pool_free_counted(pool, block);
 }
 
 void pool_collect(struct pool *pool, struct heap *heap)
@@ -195,6 +202,8 @@ int pool_create(struct gmm *gmm, enum gmm_place place, bool dontfork, struct poo
 		return no_memory();
 	memset(pool, 0, sizeof(*pool));
 	pool->source = choose_source(gmm, place, dontfork);
+	pool->counters = gmm->counters;
+	pool->place = place;
 	pthread_mutex_init(&pool->reserve_lock, NULL);
 	list_init(&pool->segments);
 	list_init(&pool->quarantine);
@@ -213,6 +222,7 @@ void pool_destroy(struct pool *pool)
 {
 	if (!pool)
 		return;
+	counter_add(pool->counters, used_counter(pool->place), -pool->used);
 	pool_release_all(pool);
 	free(pool);
 }

@@ -6,6 +6,7 @@
 #ifndef STORAGE_POOL_H
 #define STORAGE_POOL_H
 
+#include "core/counters.h"
 #include "core/poison.h"
 #include "storage/heap.h"
 
@@ -26,6 +27,8 @@ struct arena {
 
 struct pool {
 	struct source source;
+	union counter_page *counters;
+	enum gmm_place place;
 
 	/* Held across calls to the system and the driver, so @lock never is. */
 	pthread_mutex_t reserve_lock;
@@ -57,6 +60,8 @@ enum urgency {
 struct block *pool_take(struct pool *pool, size_t size, struct heap *own, enum urgency urgency);
 /* Until its fence has passed, the block waits in that fence's heap. */
 void pool_free(struct pool *pool, struct block *block);
+/* The same for a block that the counters take for free already. */
+void pool_free_counted(struct pool *pool, struct block *block);
 /* Frees the blocks of a stream's heap whose fences have passed. */
 void pool_collect(struct pool *pool, struct heap *heap);
 
@@ -79,6 +84,21 @@ void pool_describe(struct pool *pool, struct gmm_pool_info *info);
 static inline bool pool_caches(const struct pool *pool)
 {
 	return !pool->source.guard;
+}
+
+/* Under reserve_lock. @change may be a negated amount. */
+static inline void pool_add_reserved(struct pool *pool, uint64_t change)
+{
+	pool->reserved += change;
+	counter_add(pool->counters,
+		    pool->place == GMM_HOST ? GMM_COUNTER_HOST_RESERVED :
+					      GMM_COUNTER_DEVICE_RESERVED,
+		    change);
+}
+
+static inline enum gmm_counter used_counter(enum gmm_place place)
+{
+	return GMM_COUNTER_HOST_USED + place * (GMM_COUNTER_DEVICE_USED - GMM_COUNTER_HOST_USED);
 }
 
 static inline size_t arena_for(size_t size)

@@ -167,6 +167,25 @@ static int track(struct regions *regions, const struct region_key *key, const ch
 	return ret;
 }
 
+static void relabel(struct regions *regions, struct region *region, const char *label)
+{
+	uint64_t hash = track_label_hash(label);
+
+	if (!region->handle || hash == region->label_hash)
+		return;
+	track_relabel(&regions->gmm->tracker, region->handle, label);
+	region->label_hash = hash;
+}
+
+void region_relabel(struct regions *regions, struct region *region, const char *label)
+{
+	if (track_label_hash(label) == load_relaxed(&region->label_hash))
+		return;
+	pthread_mutex_lock(&regions->lock);
+	relabel(regions, region, label);
+	pthread_mutex_unlock(&regions->lock);
+}
+
 static void add_user(struct region *region, struct storage *s)
 {
 	list_add(&s->link, &region->users);
@@ -188,6 +207,7 @@ static int create(struct regions *regions, const struct region_key *key, const c
 	region->span = (struct span){ key->start, key->end };
 	region->flags = key->flags;
 	region->identity = key->identity;
+	region->label_hash = track_label_hash(label);
 	region->registered = key->flags & ADOPT_ON_DEVICE;
 	list_init(&region->users);
 	list_init(&region->registrations);
@@ -229,12 +249,20 @@ static int attach(struct regions *regions, const struct region_key *key, const c
 	struct region *region = find_exact(regions, key);
 	int fate = region ? region_settle_locked(regions, region) : FATE_UNMAPPED;
 
+	if (fate < 0)
+		return fate;
+	if (!(key->flags & ADOPT_ON_DEVICE))
+		counter_add(regions->gmm->counters,
+			    fate == FATE_ALIVE ? GMM_COUNTER_REGISTRATION_HITS :
+						 GMM_COUNTER_REGISTRATION_MISSES,
+			    1);
 	if (fate != FATE_ALIVE)
-		return fate < 0 ? fate : create(regions, key, label, s);
+		return create(regions, key, label, s);
 
 	/* The resident did not serve: it is busy, or its hint or handle is old. @s takes over. */
 	add_user(region, s);
 	cache_forget(regions, region);
+	relabel(regions, region, label);
 	return 0;
 }
 

@@ -24,6 +24,7 @@ struct region {
 
 	_Atomic uint64_t version;
 	atomic_bool overlapped; /* by another region, at any time */
+	_Atomic uint64_t label_hash; /* of its range's label; changed under regions.lock */
 
 	/* Under regions.lock. */
 	enum fate fate;
@@ -55,6 +56,8 @@ void regions_destroy(struct regions *regions);
 int region_attach(struct regions *regions, const struct region_key *key, const char *label,
 		  struct storage **out);
 void region_detach(struct regions *regions, struct storage *s);
+/* Gives its range the label of its latest adoption, for observers. */
+void region_relabel(struct regions *regions, struct region *region, const char *label);
 
 /*
  * Asks the module about any event since the last call, and acts on the answer.

@@ -84,6 +84,8 @@ static void try_register(struct regions *regions, struct region *region, uint64_
 	}
 	span_insert(&regions->registrations, &registration->pages);
 	list_add(&registration->link, &region->registrations);
+	counter_add(regions->gmm->counters, GMM_COUNTER_REGISTERED,
+		    registration->pages.end - registration->pages.start);
 }
 
 static void put_locked(struct regions *regions, struct registration *registration)
@@ -93,6 +95,8 @@ static void put_locked(struct regions *regions, struct registration *registratio
 	if (--registration->holds)
 		return;
 	device->ops->unpin(device, (void *)(uintptr_t)registration->start);
+	counter_add(regions->gmm->counters, GMM_COUNTER_REGISTERED,
+		    registration->pages.start - registration->pages.end);
 	span_remove(&regions->registrations, &registration->pages);
 	free(registration);
 }

@@ -26,16 +26,6 @@ struct stash {
 	struct shelf shelves[SHELVES];
 };
 
-static unsigned int own_shelf(void)
-{
-	static __thread unsigned int number; /* from 1 */
-	static atomic_uint threads;
-
-	if (unlikely(!number))
-		number = threads++ % SHELVES + 1;
-	return number - 1;
-}
-
 static struct box *box_for(struct shelf *shelf, enum gmm_place place, size_t size)
 {
 	return &shelf->boxes[place][hash_u64(size) >> (64 - BOX_BITS)];
@@ -43,7 +33,8 @@ static struct box *box_for(struct shelf *shelf, enum gmm_place place, size_t siz
 
 struct storage *stash_take(struct gmm *gmm, enum gmm_place place, size_t size, struct block **block)
 {
-	struct shelf *shelf = &gmm->stash->shelves[own_shelf()];
+	unsigned int lane = own_lane();
+	struct shelf *shelf = &gmm->stash->shelves[lane % SHELVES];
 	struct box *box = box_for(shelf, place, size);
 	struct storage *s = NULL;
 
@@ -56,6 +47,8 @@ struct storage *stash_take(struct gmm *gmm, enum gmm_place place, size_t size, s
 		box->block = NULL;
 	}
 	spin_unlock(&shelf->lock);
+	if (*block)
+		count_in_lane(gmm->counters, lane, used_counter(place), size);
 	return s;
 }
 
@@ -78,7 +71,7 @@ static struct block *keep(struct stash *stash, unsigned int number, enum gmm_pla
 
 void stash_put(struct gmm *gmm, struct storage *s)
 {
-	unsigned int number = own_shelf();
+	unsigned int lane = own_lane(), number = lane % SHELVES;
 	struct shelf *shelf = &gmm->stash->shelves[number];
 	struct pool *pool = gmm->pools[s->place];
 	struct block *block = s->block;
@@ -89,6 +82,7 @@ void stash_put(struct gmm *gmm, struct storage *s)
 		store_relaxed(&block->owner, 0);
 		block->fence = block->inherited = (struct fence){};
 		block_poison(block);
+		count_in_lane(gmm->counters, lane, used_counter(s->place), -block->size);
 	}
 
 	spin_lock(&shelf->lock);
@@ -100,7 +94,9 @@ void stash_put(struct gmm *gmm, struct storage *s)
 	}
 	spin_unlock(&shelf->lock);
 
-	if (block)
+	if (block && idle)
+		pool_free_counted(pool, block);
+	else if (block)
 		pool_free(pool, block);
 	if (s)
 		id_return(s);
@@ -113,7 +109,7 @@ static void empty_boxes(struct gmm *gmm, unsigned int number, enum gmm_place pla
 
 	for (struct box *box = boxes; box < boxes + (1 << BOX_BITS); box++) {
 		if (box->block)
-			pool_free(gmm->pools[place], box->block);
+			pool_free_counted(gmm->pools[place], box->block);
 		*box = (struct box){};
 	}
 	gmm->stash->stocked[place] &= ~(1U << number);

@@ -5,7 +5,8 @@
  * which it shares only when there are many, with a few dead slots and blocks.
  *
  * To its pool a stashed block is in use. So the stash is drained before a pool
- * grows, sets a new peak or is reported on, and costs no memory.
+ * grows, sets a new peak or is reported on, and costs no memory. The published
+ * counters take it for free, from when it enters a box until it leaves.
  */
 #ifndef STORAGE_STASH_H
 #define STORAGE_STASH_H

@@ -293,6 +293,7 @@ void result_publish(struct result *result)
 	observe(table, result->recipe.source.id, &result->on_source);
 	lock(table);
 	account_of(result)->misses++;
+	counter_add(table->gmm->counters, GMM_COUNTER_CAST_MISSES, 1);
 	if (result->on_source.storage && result->bytes <= budget(table, result->recipe.place)) {
 		rival = look_up(table, &result->recipe);
 		if (rival)
@@ -315,6 +316,7 @@ void result_withdraw(struct result *result)
 void result_count_hit(struct result *result)
 {
 	account_of(result)->hits++;
+	counter_add(result->table->gmm->counters, GMM_COUNTER_CAST_HITS, 1);
 }
 
 void results_return(struct results *table, struct result **results, size_t count)

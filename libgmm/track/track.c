@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <fcntl.h>
 #include <poll.h>
-#include <stdio.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -57,13 +57,37 @@ void tracker_close(struct tracker *tracker)
 	close(tracker->fd);
 }
 
+/* @to is all zeroes. */
+static void copy_label(char to[GMM_LABEL_SIZE], const char *label)
+{
+	if (label)
+		memcpy(to, label, strnlen(label, GMM_LABEL_SIZE - 1));
+}
+
+uint64_t track_label_hash(const char *label)
+{
+	uint64_t words[GMM_LABEL_SIZE / sizeof(uint64_t)] = {}, hash = 0;
+
+	copy_label((char *)words, label);
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		hash = hash_u64(hash ^ words[i]);
+	return hash;
+}
+
+void track_relabel(struct tracker *tracker, uint64_t handle, const char *label)
+{
+	struct gmm_ioc_relabel relabel = { .size = sizeof(relabel), .handle = handle };
+
+	copy_label(relabel.label, label);
+	ioctl(tracker->fd, GMM_IOC_RELABEL, &relabel);
+}
+
 int track_range(struct tracker *tracker, uint64_t addr, uint64_t size, const char *label,
 		uint64_t *handle, uint32_t *range_flags)
 {
 	struct gmm_ioc_track track = { .size = sizeof(track), .addr = addr, .length = size };
 
-	if (label)
-		snprintf(track.label, sizeof(track.label), "%s", label);
+	copy_label(track.label, label);
 	if (!ioctl(tracker->fd, GMM_IOC_TRACK, &track)) {
 		*handle = track.handle;
 		*range_flags = track.range_flags;
