@@ -22,7 +22,9 @@ $(kmod_tests): $(O)/tests/kmod/%: $(call objects,tests/kmod/%_test.c \
 $(O)/tests/kmod/hazards: $(call objects,tests/kmod/hazards.c tests/kmod/trials.c)
 $(O)/tests/kmod/stress: $(call objects,tests/kmod/stress.c)
 $(O)/tests/kmod/netlink: $(call objects,$(kmod_spec))
-$(O)/tests/kmod/gmmstat: | $(O)/bin/gmmstat
+$(O)/tests/kmod/gmmstat: private LIBS += -L$(O)/lib -lgmm \
+					 -Wl,-rpath,'$$ORIGIN/../../lib:$$ORIGIN/../lib'
+$(O)/tests/kmod/gmmstat: $(call objects,tests/kmod/gmmstat.c) $(LIBGMM) | $(O)/bin/gmmstat
 
 # Without PyYAML this is empty, and the test that reads it skips.
 $(kmod_spec): tests/kmod/spec.py kmod/gmm.yaml

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 
-gmmstat_packages := libnl-genl-3.0 jansson
+gmmstat_packages := libnl-genl-3.0
 gmmstat_objects := $(call objects,$(wildcard tools/gmmstat/*.c))
 
 $(gmmstat_objects): private FLAGS += -Ikmod/uapi \

@@ -1,31 +1,70 @@
 /* SPDX-License-Identifier: MIT */
+/*
+ * A *sample* lists processes. Each has *sources*, its contexts in the module and
+ * its counter pages, and each source has *figures*.
+ *
+ *	module.c, events.c	the netlink family
+ *	proc.c, pages.c		what /proc says of a process, and its counter pages
+ *	sample.c		joins them
+ *	table.c, json.c, prometheus.c, text.c
+ *				print
+ */
 #ifndef GMMSTAT_H
 #define GMMSTAT_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
+#include <libgmm.h>
+#include <libgmm/counters.h>
 #include <linux/gmm.h>
 
-/* A name as long as a label, each byte of which was escaped. */
-#define ESCAPED_SIZE (GMM_LABEL_SIZE * (sizeof("\\xff") - 1))
+#define for_each_item(item, array, count) \
+	for (typeof(*(array)) *item = (array); item && item < (array) + (count); item++)
 
-/* Counters, of one process or of all. kmod/gmm.yaml says what each one means. */
-struct counters {
-	uint64_t ranges;
-	uint64_t pinned_bytes;
-	uint64_t watched_bytes;
-	uint64_t revalidations;
-	uint64_t stale_unmap;
-	uint64_t stale_replace;
+/* A page's figures are enum gmm_counter. These are the module's; see kmod/gmm.yaml. */
+enum {
+	RANGES = GMM_NR_COUNTERS,
+	PINNED,
+	WATCHED,
+	REVALIDATIONS,
+	STALE_UNMAP,
+	STALE_REPLACE,
+	NR_FIGURES,
 };
 
-/* All of a process's contexts together. */
+struct figure {
+	const char *key; /* in JSON, and the middle of its metric's name */
+	bool cumulative; /* it only grows, and so has a rate */
+	const char *help;
+};
+
+extern const struct figure figures[NR_FIGURES];
+
+/* No figure is above INT64_MAX. */
+struct source {
+	uint64_t id; /* the module's for a context, or a page's inode */
+	char device[sizeof((struct gmm_counters){}.device)]; /* empty for a context */
+	uint64_t values[NR_FIGURES];
+};
+
+struct sums {
+	uint64_t values[NR_FIGURES];
+	double rates[NR_FIGURES]; /* per second, since the sample before */
+};
+
+/* Text is kept as it came, and escaped when it is printed. */
 struct process {
 	uint32_t pid;
 	uint32_t uid;
-	char name[ESCAPED_SIZE];
-	struct counters counters;
+	char name[GMM_LABEL_SIZE];
+	char *cgroup; /* NULL if /proc did not show the process */
+	int64_t vm_pin; /* or -1 likewise */
+	struct source *sources;
+	size_t nr_sources;
+	struct sums sums;
 };
 
 struct range {
@@ -36,41 +75,118 @@ struct range {
 	uint64_t generation;
 	uint64_t addr;
 	uint64_t length;
-	char label[ESCAPED_SIZE];
+	char label[GMM_LABEL_SIZE];
 };
 
-/**
- * struct sample - what the module reported. Its names and labels are already escaped.
- * @pid: The process that was asked for, or 0 for all
- * @processes: In order of pid
- * @nr_processes: Their number
- * @ranges: Those of @pid, if there is one
- * @nr_ranges: Their number
- * @total: The sum over @processes
- */
 struct sample {
-	uint32_t pid;
-	struct process *processes;
+	uint32_t pid; /* the process that was asked for, or 0 for all */
+	double time, uptime; /* by the calendar, and by a steady clock */
+	bool module; /* it answered */
+	bool has_rates;
+	int64_t kernel_pinned; /* or -1 if the kernel does not say */
+	uint64_t bad_pages;
+	struct process *processes; /* in order of pid */
 	size_t nr_processes;
-	struct range *ranges;
+	struct range *ranges; /* of @pid, if they were asked for */
 	size_t nr_ranges;
-	struct counters total;
+	struct sums total;
 };
 
-/**
- * sample_take() - ask the module
- * @sample: Output; release it with sample_free(), also after a failure
- * @pid: A process whose ranges are wanted too, or 0 for all processes
- *
- * Return: NULL, or what went wrong and what to do about it.
- */
-const char *sample_take(struct sample *sample, uint32_t pid);
-void sample_free(struct sample *sample);
+enum event_kind {
+	EVENT_STALE,
+	EVENT_DROPPED, /* by the module's rate limit */
+	EVENT_OVERFLOW, /* of our socket; nobody knows how many were lost, or whose */
+};
 
+struct event {
+	enum event_kind kind;
+	double time;
+	uint32_t pid;
+	const char *cause;
+	uint64_t dropped;
+	struct range range; /* without state and flags */
+};
+
+/* What cannot go on, such as for lack of memory, says why and exits. */
+
+/* sample.c */
+void sample_take(struct sample *sample, uint32_t pid, bool ranges);
+void sample_rate(struct sample *sample, const struct sample *before);
+void sample_free(struct sample *sample);
+/* What the kernel counts beyond the sample's pins, or -1 if that cannot be told. */
+int64_t sample_other_pinned(const struct sample *sample);
+struct process *sample_find(const struct sample *sample, uint32_t pid);
+/* Finds the process or adds it. Either add moves the others of its kind. */
+struct process *sample_add(struct sample *sample, uint32_t pid);
+struct source *process_add(struct process *process);
+void add_values(uint64_t sum[NR_FIGURES], const uint64_t more[NR_FIGURES]);
+/* Makes room for one more element. */
+void *grow(void *array, size_t length, size_t size);
+double calendar_time(void);
+
+static inline bool is_page(const struct source *source)
+{
+	return *source->device;
+}
+
+static inline bool source_has(const struct source *source, int figure)
+{
+	return is_page(source) == (figure < GMM_NR_COUNTERS);
+}
+
+/* module.c */
+struct nl_sock;
+struct nlattr;
+
+struct nl_sock *module_connect(void);
+/* The family's id, or 0 while the module is not loaded. */
+int module_family(void);
+int module_send(struct nl_sock *sock, int family, uint8_t cmd, int flags, uint32_t pid);
+uint64_t attr_number(const struct nlattr *attr);
+struct range range_of(struct nlattr **attrs);
 const char *range_state(const struct range *range);
+void module_read(struct sample *sample, bool ranges);
+
+/* events.c */
+_Noreturn void follow_events(uint32_t pid, void (*print)(const struct event *event));
+
+/* proc.c */
+void proc_read(struct sample *sample);
+FILE *proc_open(int dir, const char *name);
+
+/* pages.c; @dir is /proc/PID */
+struct page {
+	uint64_t inode;
+	struct gmm_counters counters;
+};
+
+/* One for each device, with room to spare. */
+#define MAX_PAGES 64
+
+/* Gives the pages that a process has open, whoever made them, and counts those that are bad. */
+size_t pages_read(int dir, struct page pages[MAX_PAGES], uint64_t *bad);
+
+/* text.c */
+struct cell {
+	char text[96]; /* returned by value, so that one call can format a whole row */
+};
+
+/* These take at most 4 and @width columns; @width is at least 4. */
+struct cell bytes(uint64_t value);
+struct cell count(uint64_t value, int width);
+/* Escaped, and cut to @width columns. A "+" stands for what is left out. */
+struct cell head_of(const char *text, size_t width);
+struct cell tail_of(const char *text, size_t width);
+/* Escaped and in quotes, as both JSON and Prometheus read it. */
+void print_quoted(const char *text);
+/* Flushes. It exits if that fails, and with success if only the reader has gone. */
+void flush_output(void);
 
 void print_table(const struct sample *sample);
-/* Returns 0, or -1 if there was no memory or the output failed. */
-int print_json(const struct sample *sample);
+void print_rates(const struct sample *sample);
+void print_event(const struct event *event);
+void print_json(const struct sample *sample);
+void print_json_event(const struct event *event);
+void print_prometheus(const struct sample *sample);
 
 #endif /* GMMSTAT_H */

@@ -1,63 +1,137 @@
 // SPDX-License-Identifier: MIT
+/* One object a line. It is written as it goes, since a process may have a million ranges. */
 #include <inttypes.h>
-#include <stdio.h>
-
-#include <jansson.h>
 
 #include "gmmstat.h"
 
-/* Without memory these return NULL, which fails the jansson call that it is passed to. */
-
-static json_t *counters_json(const struct counters *c)
+static const char *truth(bool value)
 {
-	return json_pack("{sI sI sI sI sI sI}", "ranges", (json_int_t)c->ranges, "pinned_bytes",
-			 (json_int_t)c->pinned_bytes, "watched_bytes", (json_int_t)c->watched_bytes,
-			 "revalidations", (json_int_t)c->revalidations, "stale_unmap",
-			 (json_int_t)c->stale_unmap, "stale_replace", (json_int_t)c->stale_replace);
+	return value ? "true" : "false";
 }
 
-static json_t *process_json(const struct process *process)
+static void print_known(const char *key, int64_t value)
 {
-	json_t *object = json_pack("{sI sI ss}", "pid", (json_int_t)process->pid, "uid",
-				   (json_int_t)process->uid, "name", process->name);
+	if (value < 0)
+		printf(", \"%s\": null", key);
+	else
+		printf(", \"%s\": %" PRId64, key, value);
+}
 
-	if (json_object_update_new(object, counters_json(&process->counters))) {
-		json_decref(object);
-		return NULL;
+/* The members of an object that is open, and has none yet. */
+static void print_sums(const struct sample *sample, const struct sums *sums)
+{
+	const char *comma = "";
+
+	for (int i = 0; i < NR_FIGURES; i++)
+		printf("%s\"%s\": %" PRIu64, i ? ", " : "", figures[i].key, sums->values[i]);
+	if (!sample->has_rates)
+		return;
+
+	fputs(", \"rates\": {", stdout);
+	for (int i = 0; i < NR_FIGURES; i++) {
+		if (figures[i].cumulative) {
+			printf("%s\"%s\": %.3f", comma, figures[i].key, sums->rates[i]);
+			comma = ", ";
+		}
 	}
-	return object;
+	putchar('}');
 }
 
-/* The address is a string, since many readers hold numbers as doubles. */
-static json_t *range_json(const struct range *range)
+static void print_devices(const struct process *process)
 {
-	return json_pack("{sI sI so sI ss sI sb sb sb ss}", "context", (json_int_t)range->context,
-			 "slot", (json_int_t)range->slot, "address",
-			 json_sprintf("%#" PRIx64, range->addr), "bytes", (json_int_t)range->length,
-			 "state", range_state(range), "generation", (json_int_t)range->generation,
-			 "pinned", range->flags & GMM_RANGE_PINNED, "shared",
-			 range->flags & GMM_RANGE_SHARED, "over_limit",
-			 range->flags & GMM_RANGE_OVER_LIMIT, "label", range->label);
-}
+	const char *comma = "";
 
-int print_json(const struct sample *sample)
-{
-	json_t *root = json_pack("{s[] so}", "processes", "total", counters_json(&sample->total));
-	int ret = root ? 0 : -1;
-
-	for (size_t i = 0; !ret && i < sample->nr_processes; i++)
-		ret = json_array_append_new(json_object_get(root, "processes"),
-					    process_json(&sample->processes[i]));
-	if (!ret && sample->pid)
-		ret = json_object_set_new(root, "ranges", json_array());
-	for (size_t i = 0; !ret && i < sample->nr_ranges; i++)
-		ret = json_array_append_new(json_object_get(root, "ranges"),
-					    range_json(&sample->ranges[i]));
-
-	if (!ret) {
-		ret = json_dumpf(root, stdout, 0);
-		putchar('\n');
+	fputs(", \"devices\": [", stdout);
+	for_each_item(source, process->sources, process->nr_sources) {
+		if (!is_page(source))
+			continue;
+		printf("%s{\"device\": \"%s\"", comma, source->device);
+		for (int i = 0; i < GMM_NR_COUNTERS; i++)
+			print_known(figures[i].key, source->values[i]);
+		putchar('}');
+		comma = ", ";
 	}
-	json_decref(root);
-	return ret;
+	putchar(']');
+}
+
+static void print_process(const struct sample *sample, const struct process *process)
+{
+	printf("{\"pid\": %u, \"uid\": %u, \"name\": ", process->pid, process->uid);
+	print_quoted(process->name);
+	fputs(", \"cgroup\": ", stdout);
+	if (process->cgroup)
+		print_quoted(process->cgroup);
+	else
+		fputs("null", stdout);
+	print_known("vm_pin_bytes", process->vm_pin);
+	fputs(", ", stdout);
+	print_sums(sample, &process->sums);
+	print_devices(process);
+	putchar('}');
+}
+
+/* Ends the object. The address is a string, since many readers hold numbers as doubles. */
+static void print_range(const struct range *range)
+{
+	printf("\"context\": %u, \"slot\": %u, \"address\": \"%#" PRIx64 "\", \"bytes\": %" PRIu64
+	       ", \"generation\": %" PRIu64 ", \"label\": ",
+	       range->context, range->slot, range->addr, range->length, range->generation);
+	print_quoted(range->label);
+	putchar('}');
+}
+
+static void print_ranges(const struct sample *sample)
+{
+	fputs(", \"ranges\": [", stdout);
+	for_each_item(range, sample->ranges, sample->nr_ranges) {
+		printf("%s{\"state\": \"%s\", \"pinned\": %s, \"shared\": %s, \"over_limit\": %s, ",
+		       range == sample->ranges ? "" : ", ", range_state(range),
+		       truth(range->flags & GMM_RANGE_PINNED),
+		       truth(range->flags & GMM_RANGE_SHARED),
+		       truth(range->flags & GMM_RANGE_OVER_LIMIT));
+		print_range(range);
+	}
+	putchar(']');
+}
+
+void print_json(const struct sample *sample)
+{
+	printf("{\"time\": %.3f, \"module\": %s", sample->time, truth(sample->module));
+	print_known("kernel_pinned_bytes", sample->kernel_pinned);
+	print_known("other_pinned_bytes", sample_other_pinned(sample));
+	print_known("bad_counter_pages", sample->bad_pages);
+
+	fputs(", \"processes\": [", stdout);
+	for_each_item(process, sample->processes, sample->nr_processes) {
+		if (process != sample->processes)
+			fputs(", ", stdout);
+		print_process(sample, process);
+	}
+	fputs("], \"total\": {", stdout);
+	print_sums(sample, &sample->total);
+	putchar('}');
+	if (sample->pid && !sample->has_rates)
+		print_ranges(sample);
+	puts("}");
+}
+
+void print_json_event(const struct event *event)
+{
+	printf("{\"time\": %.3f, ", event->time);
+	switch (event->kind) {
+	case EVENT_STALE:
+		printf("\"event\": \"stale\", \"pid\": %u, \"cause\": \"%s\", ", event->pid,
+		       event->cause);
+		print_range(&event->range);
+		break;
+	case EVENT_DROPPED:
+		printf("\"event\": \"dropped\", \"pid\": %u, \"context\": %u, \"count\": %" PRIu64
+		       "}",
+		       event->pid, event->range.context, event->dropped);
+		break;
+	case EVENT_OVERFLOW:
+		fputs("\"event\": \"overflow\"}", stdout);
+		break;
+	}
+	putchar('\n');
 }

@@ -1,95 +1,191 @@
 // SPDX-License-Identifier: MIT
 #include <ctype.h>
 #include <err.h>
+#include <errno.h>
 #include <getopt.h>
-#include <stdbool.h>
-#include <stdio.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "gmmstat.h"
 
 #define EXIT_USAGE 2
+#define LEAST_INTERVAL 0.01
+#define GREATEST_INTERVAL 86400
 
-static const char usage[] = "usage: gmmstat [--pid PID] [--json]\n";
+static const char usage[] = "usage: gmmstat [--pid PID] [--json] [INTERVAL [COUNT]]\n"
+			    "       gmmstat [--pid PID] [--json] --events\n"
+			    "       gmmstat [--pid PID] --prometheus\n";
 static const char help[] =
 	"\n"
-	"Shows the memory that processes track through gmm.ko: your own, or as root\n"
-	"everyone's.\n"
+	"Shows the memory that processes hold through libgmm and gmm.ko: your own, or as\n"
+	"root everyone's. With an INTERVAL in seconds, it shows rates, COUNT times.\n"
 	"\n"
-	"  -p, --pid PID   only this process, and each of its ranges\n"
-	"  -j, --json      one JSON object in place of the tables\n"
-	"  -h, --help      this text\n"
+	"  -p, --pid PID     only this process, in detail and with each of its ranges\n"
+	"  -e, --events      follow ranges as they go stale\n"
+	"  -j, --json        one JSON object for each sample or event\n"
+	"      --prometheus  Prometheus's text format\n"
+	"  -h, --help        this text\n"
 	"\n"
-	"REVALID counts the times that a suspect range was judged, and STALE the ranges\n"
-	"that have gone stale. A range's MODE is pinned, watched, or memlock: watched\n"
-	"because RLIMIT_MEMLOCK refused the pin (see \"ulimit -l\").\n";
+	"HOST and DEVICE are the pools, as used/reserved. STALE counts the ranges that\n"
+	"have gone stale. A range's MODE is pinned, watched, or memlock: watched because\n"
+	"RLIMIT_MEMLOCK refused the pin (see \"ulimit -l\"). See also gmmstat(1).\n";
 
-static uint32_t parse_pid(const char *text)
+struct request {
+	uint32_t pid;
+	bool json, events, prometheus;
+	double interval;
+	unsigned long count; /* 0 for no end */
+};
+
+static _Noreturn void bad_usage(const char *problem)
 {
-	char *end;
-	unsigned long pid = strtoul(text, &end, 10);
-
-	if (!isdigit((unsigned char)*text) || *end || !pid || pid > INT32_MAX)
-		errx(EXIT_USAGE, "--pid takes a process id, such as 1234");
-	return pid;
+	if (problem)
+		warnx("%s", problem);
+	fputs(usage, stderr);
+	exit(EXIT_USAGE);
 }
 
-static int report(uint32_t pid, bool json)
+static unsigned long parse_whole(const char *text, const char *problem)
+{
+	char *end;
+	unsigned long number = strtoul(text, &end, 10);
+
+	if (!isdigit((unsigned char)*text) || *end || !number || number > INT32_MAX)
+		bad_usage(problem);
+	return number;
+}
+
+static double parse_interval(const char *text)
+{
+	char *end;
+	double seconds = strtod(text, &end);
+
+	if (*end || !(seconds >= LEAST_INTERVAL && seconds <= GREATEST_INTERVAL))
+		bad_usage("INTERVAL is a number of seconds from 0.01 to 86400");
+	return seconds;
+}
+
+static struct request parse(int argc, char **argv)
+{
+	static const struct option options[] = {
+		{ "pid", required_argument, NULL, 'p' }, { "events", no_argument, NULL, 'e' },
+		{ "json", no_argument, NULL, 'j' },	 { "prometheus", no_argument, NULL, 'P' },
+		{ "help", no_argument, NULL, 'h' },	 {},
+	};
+	struct request r = {};
+	int option;
+
+	while ((option = getopt_long(argc, argv, "p:ejh", options, NULL)) != -1) {
+		switch (option) {
+		case 'p':
+			r.pid = parse_whole(optarg, "--pid takes a process id, such as 1234");
+			break;
+		case 'e':
+			r.events = true;
+			break;
+		case 'j':
+			r.json = true;
+			break;
+		case 'P':
+			r.prometheus = true;
+			break;
+		case 'h':
+			printf("%s%s", usage, help);
+			flush_output();
+			exit(EXIT_SUCCESS);
+		default:
+			bad_usage(NULL);
+		}
+	}
+	if (optind < argc)
+		r.interval = parse_interval(argv[optind++]);
+	if (optind < argc)
+		r.count = parse_whole(argv[optind++], "COUNT is a whole number, at least 1");
+	if (optind < argc)
+		bad_usage("nothing follows COUNT");
+	if (r.prometheus && (r.json || r.events || r.interval))
+		bad_usage(
+			"--prometheus goes with no other option but --pid, and takes no INTERVAL");
+	if (r.events && r.interval)
+		bad_usage("--events takes no INTERVAL");
+	return r;
+}
+
+static void take_first(struct sample *sample, uint32_t pid, bool ranges)
+{
+	sample_take(sample, pid, ranges);
+	if (!pid || sample->nr_processes)
+		return;
+	sample_free(sample);
+	if (kill(pid, 0) && errno == ESRCH)
+		errx(EXIT_FAILURE, "there is no process %u", pid);
+	if (sample->bad_pages)
+		errx(EXIT_FAILURE, "process %u has counters that are damaged or of another version",
+		     pid);
+	errx(EXIT_FAILURE, "process %u does not use gmm, or is not yours to inspect", pid);
+}
+
+static void report(const struct request *r)
 {
 	struct sample sample;
-	const char *problem = sample_take(&sample, pid);
-	int status = EXIT_FAILURE;
 
-	if (problem) {
-		warnx("cannot ask the module: %s", problem);
-	} else if (pid && !sample.nr_processes) {
-		warnx("process %u does not have /dev/gmm open, or is not yours to inspect", pid);
-	} else if (!json) {
+	take_first(&sample, r->pid, r->pid && !r->prometheus);
+	if (r->prometheus)
+		print_prometheus(&sample);
+	else if (r->json)
+		print_json(&sample);
+	else
 		print_table(&sample);
-		status = EXIT_SUCCESS;
-	} else if (print_json(&sample)) {
-		warn("cannot write the report");
-	} else {
-		status = EXIT_SUCCESS;
-	}
+	flush_output();
 	sample_free(&sample);
+}
 
-	if (status == EXIT_SUCCESS && (fflush(stdout) || ferror(stdout)))
-		err(EXIT_FAILURE, "cannot write the report");
-	return status;
+/* By the clock of sample.uptime, so the time that a sample takes is part of the interval. */
+static void sleep_until(double uptime)
+{
+	struct timespec until = { (time_t)uptime };
+
+	until.tv_nsec = (long)((uptime - (double)until.tv_sec) * 1e9);
+	while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR)
+		;
+}
+
+static void report_rates(const struct request *r)
+{
+	struct sample before, now;
+
+	take_first(&now, r->pid, false);
+	for (unsigned long i = 0; !r->count || i < r->count; i++) {
+		before = now;
+		sleep_until(before.uptime + r->interval);
+		sample_take(&now, r->pid, false);
+		sample_rate(&now, &before);
+		sample_free(&before);
+		if (r->pid && !now.nr_processes) {
+			warnx("process %u has ended, or no longer uses gmm", r->pid);
+			break;
+		}
+		if (r->json)
+			print_json(&now);
+		else
+			print_rates(&now);
+		flush_output();
+	}
+	sample_free(&now);
 }
 
 int main(int argc, char **argv)
 {
-	static const struct option options[] = {
-		{ "pid", required_argument, NULL, 'p' },
-		{ "json", no_argument, NULL, 'j' },
-		{ "help", no_argument, NULL, 'h' },
-		{},
-	};
-	bool json = false;
-	uint32_t pid = 0;
-	int option;
+	struct request r;
 
-	while ((option = getopt_long(argc, argv, "p:jh", options, NULL)) != -1) {
-		switch (option) {
-		case 'p':
-			pid = parse_pid(optarg);
-			break;
-		case 'j':
-			json = true;
-			break;
-		case 'h':
-			printf("%s%s", usage, help);
-			return EXIT_SUCCESS;
-		default:
-			fputs(usage, stderr);
-			return EXIT_USAGE;
-		}
-	}
-	if (optind < argc) {
-		fputs(usage, stderr);
-		return EXIT_USAGE;
-	}
-	return report(pid, json);
+	signal(SIGPIPE, SIG_IGN);
+	r = parse(argc, argv);
+	if (r.events)
+		follow_events(r.pid, r.json ? print_json_event : print_event);
+	else if (r.interval)
+		report_rates(&r);
+	else
+		report(&r);
+	return EXIT_SUCCESS;
 }

@@ -1,81 +1,292 @@
 // SPDX-License-Identifier: MIT
 /* Tables for an 80-column terminal. Text of any width comes last in its row. */
 #include <inttypes.h>
-#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "gmmstat.h"
 
-#define PROCESS_ROW "%7s %6s %7s %7s %7s %8s %7s  %s\n"
-#define RANGE_ROW "%-14s %7s %-7s %-7s %6s  %s\n"
+#define COLUMNS 80
 
-/* Returned by value, so that one call can format a whole row. */
-struct cell {
-	char text[24];
+#define PROCESS_ROW "%7s %*s %7s %6s %7s %5s %9s %9s  "
+#define RANGE_ROW "%-14s %5s %-7s %-7s %6s  "
+#define RATES_ROW "%5s %5s %5s %5s %6s %5s %5s %5s %6s %4s %4s %6s %6s\n"
+#define EVENT_ROW "%-8s %7s %-7s %-14s %4s  "
+
+static const struct cell unknown = { "-" };
+
+/* @used is what printf() said of the row so far. */
+static void end_row(int used, const char *text)
+{
+	puts(head_of(text, COLUMNS - used).text);
+}
+
+static struct cell exact(uint64_t value)
+{
+	return count(value, 20);
+}
+
+static struct cell known_bytes(int64_t value)
+{
+	return value < 0 ? unknown : bytes(value);
+}
+
+static struct cell address(const struct range *range)
+{
+	struct cell cell;
+
+	snprintf(cell.text, sizeof(cell.text), "%#" PRIx64, range->addr);
+	return cell;
+}
+
+static struct cell pool(const uint64_t *values, int used, int reserved)
+{
+	struct cell cell;
+
+	snprintf(cell.text, sizeof(cell.text), "%.4s/%.4s", bytes(values[used]).text,
+		 bytes(values[reserved]).text);
+	return cell;
+}
+
+/* Which kinds of source are behind a row. What none of them counts is unknown, not 0. */
+struct backing {
+	bool module, page;
 };
 
-static struct cell count(uint64_t value)
+static struct backing backing_of(const struct process *process)
 {
-	struct cell cell;
+	struct backing has = {};
 
-	snprintf(cell.text, sizeof(cell.text), "%" PRIu64, value);
-	return cell;
+	for_each_item(source, process->sources, process->nr_sources)
+		*(is_page(source) ? &has.page : &has.module) = true;
+	return has;
 }
 
-static struct cell bytes(uint64_t value)
+static int print_figures(const char *pid, int uid_width, const char *uid, const uint64_t *v,
+			 struct backing has)
 {
-	const char *unit = "KMGTPE";
-	double scaled = (double)value / 1024;
-	struct cell cell;
+	return printf(
+		PROCESS_ROW, pid, uid_width, uid, (has.module ? count(v[RANGES], 7) : unknown).text,
+		(has.module ? bytes(v[PINNED]) : unknown).text,
+		(has.module ? bytes(v[WATCHED]) : unknown).text,
+		(has.module ? count(v[STALE_UNMAP] + v[STALE_REPLACE], 5) : unknown).text,
+		(has.page ? pool(v, GMM_COUNTER_HOST_USED, GMM_COUNTER_HOST_RESERVED) : unknown)
+			.text,
+		(has.page ? pool(v, GMM_COUNTER_DEVICE_USED, GMM_COUNTER_DEVICE_RESERVED) : unknown)
+			.text);
+}
 
-	if (!value)
-		return count(0);
-	while (scaled >= 1024) {
-		scaled /= 1024;
-		unit++;
+static const char *cgroup_of(const struct process *process)
+{
+	return process->cgroup ? process->cgroup : "(unknown)";
+}
+
+static int by_cgroup(const void *left, const void *right)
+{
+	const struct process *a = *(const struct process **)left,
+			     *b = *(const struct process **)right;
+
+	return strcmp(cgroup_of(a), cgroup_of(b)) ?: (a->pid > b->pid) - (a->pid < b->pid);
+}
+
+/* A cgroup's path is too long for a column, so it heads its processes. */
+static void print_processes(const struct sample *sample)
+{
+	const struct process **order = NULL;
+	size_t count = 0;
+	int uid_width = strlen("UID");
+
+	for_each_item(process, sample->processes, sample->nr_processes) {
+		int width = strlen(exact(process->uid).text);
+
+		uid_width = width > uid_width ? width : uid_width;
+		order = grow(order, count, sizeof(*order));
+		order[count++] = process;
 	}
-	snprintf(cell.text, sizeof(cell.text), "%.1f%c", scaled, *unit);
-	return cell;
+	if (order)
+		qsort(order, count, sizeof(*order), by_cgroup);
+
+	end_row(printf(PROCESS_ROW, "PID", uid_width, "UID", "RANGES", "PINNED", "WATCHED", "STALE",
+		       "HOST", "DEVICE"),
+		"COMMAND");
+	for (size_t i = 0; i < count; i++) {
+		const struct process *p = order[i];
+
+		if (!i || strcmp(cgroup_of(p), cgroup_of(order[i - 1])) != 0)
+			printf("cgroup %s\n",
+			       tail_of(cgroup_of(p), COLUMNS - strlen("cgroup ")).text);
+		end_row(print_figures(exact(p->pid).text, uid_width, exact(p->uid).text,
+				      p->sums.values, backing_of(p)),
+			p->name);
+	}
+	if (count > 1)
+		end_row(print_figures("-", uid_width, "-", sample->total.values,
+				      (struct backing){ sample->module, true }),
+			"(total)");
+	free(order);
 }
 
-static void print_counters(const char *pid, const char *uid, const struct counters *c,
-			   const char *name)
+static void print_pins(const struct sample *sample)
 {
-	printf(PROCESS_ROW, pid, uid, count(c->ranges).text, bytes(c->pinned_bytes).text,
-	       bytes(c->watched_bytes).text, count(c->revalidations).text,
-	       count(c->stale_unmap + c->stale_replace).text, name);
+	if (sample->kernel_pinned < 0) {
+		puts("This kernel does not count its pinned pages.");
+		return;
+	}
+	printf("The kernel counts %s pinned on this machine, and gmm.ko %s above.\n",
+	       bytes(sample->kernel_pinned).text, bytes(sample->total.values[PINNED]).text);
+	if (sample_other_pinned(sample))
+		printf("The other %s is pinned by CUDA, RDMA, io_uring or the like, or by processes\n"
+		       "hidden from you. gmmstat cannot name its owners.\n",
+		       bytes(sample_other_pinned(sample)).text);
+}
+
+static void print_cache(const char *name, const uint64_t *v, int hits, int misses)
+{
+	printf("  %-18s %" PRIu64 " hits, %" PRIu64 " misses\n", name, v[hits], v[misses]);
+}
+
+static void print_page(const struct source *page)
+{
+	const uint64_t *v = page->values;
+
+	printf("\nlibgmm on %s\n", page->device);
+	printf("  %-18s %s used, %s reserved\n", "host pool", bytes(v[GMM_COUNTER_HOST_USED]).text,
+	       bytes(v[GMM_COUNTER_HOST_RESERVED]).text);
+	printf("  %-18s %s used, %s reserved\n", "device pool",
+	       bytes(v[GMM_COUNTER_DEVICE_USED]).text, bytes(v[GMM_COUNTER_DEVICE_RESERVED]).text);
+	printf("  %-18s %s registered with CUDA\n", "adopted memory",
+	       bytes(v[GMM_COUNTER_REGISTERED]).text);
+	print_cache("registration cache", v, GMM_COUNTER_REGISTRATION_HITS,
+		    GMM_COUNTER_REGISTRATION_MISSES);
+	print_cache("cast cache", v, GMM_COUNTER_CAST_HITS, GMM_COUNTER_CAST_MISSES);
+	print_cache("graph caches", v, GMM_COUNTER_GRAPH_HITS, GMM_COUNTER_GRAPH_MISSES);
+	print_cache("shared cache", v, GMM_COUNTER_SHARED_HITS, GMM_COUNTER_SHARED_MISSES);
+	printf("  %-18s %s loaded, %s saved\n", "files", bytes(v[GMM_COUNTER_LOADED]).text,
+	       bytes(v[GMM_COUNTER_SAVED]).text);
+	printf("  %-18s %" PRIu64 " launched, %" PRIu64 " refused\n", "graphs",
+	       v[GMM_COUNTER_LAUNCHES], v[GMM_COUNTER_REFUSALS]);
 }
 
 static void print_range(const struct range *range)
 {
 	const char *mode = "watched";
-	struct cell addr;
 
 	if (range->flags & GMM_RANGE_PINNED)
 		mode = "pinned";
 	else if (range->flags & GMM_RANGE_OVER_LIMIT)
 		mode = "memlock";
+	end_row(printf(RANGE_ROW, address(range).text, bytes(range->length).text, mode,
+		       range_state(range), exact(range->generation).text),
+		range->label);
+}
 
-	snprintf(addr.text, sizeof(addr.text), "%#" PRIx64, range->addr);
-	printf(RANGE_ROW, addr.text, bytes(range->length).text, mode, range_state(range),
-	       count(range->generation).text, range->label);
+static void print_details(const struct sample *sample, const struct process *process)
+{
+	const uint64_t *v = process->sums.values;
+
+	for_each_item(source, process->sources, process->nr_sources)
+		if (is_page(source))
+			print_page(source);
+	if (!backing_of(process).module)
+		return;
+
+	printf("\ngmm.ko\n  %-18s %s, and VmPin is %s\n", "pinned", bytes(v[PINNED]).text,
+	       known_bytes(process->vm_pin).text);
+	printf("  %-18s %" PRIu64 "\n", "revalidations", v[REVALIDATIONS]);
+	printf("  %-18s %" PRIu64 " unmapped, %" PRIu64 " replaced\n\n", "gone stale",
+	       v[STALE_UNMAP], v[STALE_REPLACE]);
+	end_row(printf(RANGE_ROW, "ADDRESS", "SIZE", "MODE", "STATE", "GEN"), "LABEL");
+	for_each_item(range, sample->ranges, sample->nr_ranges)
+		print_range(range);
 }
 
 void print_table(const struct sample *sample)
 {
-	printf(PROCESS_ROW, "PID", "UID", "RANGES", "PINNED", "WATCHED", "REVALID", "STALE",
-	       "COMMAND");
-	for (size_t i = 0; i < sample->nr_processes; i++) {
-		const struct process *process = &sample->processes[i];
-
-		print_counters(count(process->pid).text, count(process->uid).text,
-			       &process->counters, process->name);
+	print_processes(sample);
+	if (sample->pid) {
+		print_details(sample, sample->processes);
+	} else {
+		putchar('\n');
+		print_pins(sample);
 	}
-	if (sample->nr_processes > 1)
-		print_counters("-", "-", &sample->total, "(total)");
-	if (!sample->pid)
-		return;
+	if (!sample->module)
+		puts("gmm.ko is not loaded, so there are only libgmm's own counters.");
+	if (sample->bad_pages)
+		printf("Counter pages left out as damaged or of another version: %" PRIu64 "\n",
+		       sample->bad_pages);
+}
 
-	printf("\n" RANGE_ROW, "ADDRESS", "SIZE", "MODE", "STATE", "GEN", "LABEL");
-	for (size_t i = 0; i < sample->nr_ranges; i++)
-		print_range(&sample->ranges[i]);
+/* Once, and on a terminal again when it has scrolled away. */
+static bool heading_is_due(unsigned int height)
+{
+	static unsigned long lines;
+	struct winsize window;
+
+	if (!ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) && window.ws_row > height + 1 &&
+	    lines >= window.ws_row - height - 1)
+		lines = 0;
+	return !lines++;
+}
+
+/* Never rounded to 0, so that one refusal in a long interval still shows. */
+static uint64_t whole(double rate)
+{
+	uint64_t rounded = rate < (double)INT64_MAX ? (uint64_t)(rate + 0.5) : INT64_MAX;
+
+	return rounded ? rounded : rate > 0;
+}
+
+void print_rates(const struct sample *sample)
+{
+	const uint64_t *v = sample->total.values;
+	const double *r = sample->total.rates;
+	double hits = r[GMM_COUNTER_REGISTRATION_HITS] + r[GMM_COUNTER_CAST_HITS] +
+		      r[GMM_COUNTER_GRAPH_HITS] + r[GMM_COUNTER_SHARED_HITS];
+	double misses = r[GMM_COUNTER_REGISTRATION_MISSES] + r[GMM_COUNTER_CAST_MISSES] +
+			r[GMM_COUNTER_GRAPH_MISSES] + r[GMM_COUNTER_SHARED_MISSES];
+	bool module = sample->module;
+
+	if (heading_is_due(2)) {
+		puts("      ---pinned-- -pools used- --ranges/s- --caches/s-- -bytes/s- ---graphs/s--");
+		printf(RATES_ROW, "PROCS", "GMM", "OTHER", "HOST", "DEVICE", "REVAL", "STALE",
+		       "HITS", "MISSES", "LOAD", "SAVE", "LAUNCH", "REFUSE");
+	}
+	printf(RATES_ROW, count(sample->nr_processes, 5).text,
+	       (module ? bytes(v[PINNED]) : unknown).text,
+	       known_bytes(sample_other_pinned(sample)).text, bytes(v[GMM_COUNTER_HOST_USED]).text,
+	       bytes(v[GMM_COUNTER_DEVICE_USED]).text,
+	       (module ? count(whole(r[REVALIDATIONS]), 5) : unknown).text,
+	       (module ? count(whole(r[STALE_UNMAP] + r[STALE_REPLACE]), 5) : unknown).text,
+	       count(whole(hits), 5).text, count(whole(misses), 5).text,
+	       bytes(whole(r[GMM_COUNTER_LOADED])).text, bytes(whole(r[GMM_COUNTER_SAVED])).text,
+	       count(whole(r[GMM_COUNTER_LAUNCHES]), 6).text,
+	       count(whole(r[GMM_COUNTER_REFUSALS]), 6).text);
+}
+
+void print_event(const struct event *event)
+{
+	time_t when = (time_t)event->time;
+	char clock[16];
+
+	if (heading_is_due(1))
+		end_row(printf(EVENT_ROW, "TIME", "PID", "CAUSE", "ADDRESS", "SIZE"), "LABEL");
+	strftime(clock, sizeof(clock), "%T", localtime(&when));
+	switch (event->kind) {
+	case EVENT_STALE:
+		end_row(printf(EVENT_ROW, clock, exact(event->pid).text, event->cause,
+			       address(&event->range).text, bytes(event->range.length).text),
+			event->range.label);
+		break;
+	case EVENT_DROPPED:
+		printf("%s %7u (%" PRIu64 " more were dropped by the module's rate limit)\n", clock,
+		       event->pid, event->dropped);
+		break;
+	case EVENT_OVERFLOW:
+		printf("%s %7s (some were dropped, since they were not read in time)\n", clock,
+		       "-");
+		break;
+	}
 }

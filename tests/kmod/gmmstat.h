@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Runs the gmmstat of the same build. */
+#ifndef TESTS_KMOD_GMMSTAT_H
+#define TESTS_KMOD_GMMSTAT_H
+
+#include <stdio.h>
+
+#include <jansson.h>
+
+#include "util.h"
+
+#define ARGS(...) ((const char *[]){ "gmmstat", __VA_ARGS__, NULL })
+
+/* One that is running. Both of its streams go to @out. */
+struct gmmstat {
+	pid_t pid;
+	FILE *out;
+};
+
+/* As @uid, unless that is 0. */
+struct gmmstat gmmstat_start(uid_t uid, const char *const *args);
+/* These results last until the next call of either. */
+const char *gmmstat_line(struct gmmstat run);
+/* All that is left. It must exit with @status. */
+const char *gmmstat_finish(struct gmmstat run, int status);
+
+const char *gmmstat_text(const char *const *args);
+/* A sample, which lasts until the next. */
+json_t *gmmstat_json(uid_t uid, const char *const *args);
+const char *pid_option(pid_t pid);
+
+/* NULL if the sample does not list it. */
+json_t *process_in(json_t *sample, pid_t pid);
+size_t processes_in(json_t *sample);
+/* The key must be there. */
+json_int_t number(json_t *object, const char *key);
+const char *string(json_t *object, const char *key);
+size_t widest_line(const char *text);
+
+#endif /* TESTS_KMOD_GMMSTAT_H */

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: MIT
+/* Follows stale events, also across an unload and a load of the module. */
+#include <err.h>
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <netlink/genl/ctrl.h>
+#include <netlink/genl/genl.h>
+
+#include <linux/gmm_netlink.h>
+
+#include "gmmstat.h"
+
+/* The kernel grants no more than net.core.rmem_max. */
+#define RECEIVE_BUFFER (4 << 20)
+
+struct follower {
+	struct nl_sock *sock;
+	int family; /* the one that has been asked to send, or 0 */
+	bool families_changed;
+	uint32_t pid;
+	void (*print)(const struct event *event);
+};
+
+static const char *cause_name(uint64_t cause)
+{
+	switch (cause) {
+	case GMM_CAUSE_UNMAP:
+		return "unmap";
+	case GMM_CAUSE_REPLACE:
+		return "replace";
+	case GMM_CAUSE_EXIT:
+		return "exit";
+	default:
+		return "unknown";
+	}
+}
+
+static int on_message(struct nl_msg *msg, void *arg)
+{
+	struct nlmsghdr *header = nlmsg_hdr(msg);
+	uint8_t cmd = genlmsg_hdr(header)->cmd;
+	struct nlattr *attrs[GMM_A_MAX + 1];
+	struct follower *f = arg;
+
+	if (header->nlmsg_type == GENL_ID_CTRL) {
+		f->families_changed = true;
+		return NL_OK;
+	}
+	if ((cmd != GMM_CMD_STALE && cmd != GMM_CMD_DROPPED) ||
+	    genlmsg_parse(header, 0, attrs, GMM_A_MAX, NULL) ||
+	    (f->pid && f->pid != attr_number(attrs[GMM_A_PID])))
+		return NL_OK;
+	f->print(&(struct event){ cmd == GMM_CMD_STALE ? EVENT_STALE : EVENT_DROPPED,
+				  calendar_time(), attr_number(attrs[GMM_A_PID]),
+				  cause_name(attr_number(attrs[GMM_A_CAUSE])),
+				  attr_number(attrs[GMM_A_DROPPED]), range_of(attrs) });
+	return NL_OK;
+}
+
+static int on_ack(struct nl_msg *msg, void *arg)
+{
+	warnx("following stale events");
+	return NL_OK;
+}
+
+/* ENOENT means that the module has gone again, of which there will be news. */
+static int on_error(struct sockaddr_nl *from, struct nlmsgerr *error, void *arg)
+{
+	errno = -error->error;
+	if (errno == ENOSPC)
+		errx(EXIT_FAILURE, "too many of your programs follow events already; end one");
+	if (errno != ENOENT)
+		err(EXIT_FAILURE, "cannot follow events");
+	return NL_SKIP;
+}
+
+static void check(int ret)
+{
+	if (ret < 0)
+		errx(EXIT_FAILURE, "cannot follow events: %s", nl_geterror(ret));
+}
+
+/* The controller's group tells of families that come and go. */
+static void listen_on(struct follower *f)
+{
+	int group = genl_ctrl_resolve_grp(f->sock, "nlctrl", "notify");
+
+	check(group);
+	check(nl_socket_add_membership(f->sock, group));
+	check(nl_socket_set_buffer_size(f->sock, RECEIVE_BUFFER, 0));
+	check(nl_socket_set_nonblocking(f->sock));
+	nl_socket_disable_seq_check(f->sock);
+	nl_socket_modify_cb(f->sock, NL_CB_VALID, NL_CB_CUSTOM, on_message, f);
+	nl_socket_modify_cb(f->sock, NL_CB_ACK, NL_CB_CUSTOM, on_ack, NULL);
+	nl_socket_modify_err_cb(f->sock, NL_CB_CUSTOM, on_error, NULL);
+}
+
+/* Each load of the module gives its family a new id. */
+static void subscribe(struct follower *f)
+{
+	int family = module_family();
+
+	f->families_changed = false;
+	if (family == f->family)
+		return;
+	if (f->family)
+		warnx("gmm.ko has been unloaded; waiting for it to return");
+	f->family = family;
+	if (family)
+		check(module_send(f->sock, family, GMM_CMD_SUBSCRIBE, 0, 0));
+}
+
+static void receive(struct follower *f)
+{
+	int ret = nl_recvmsgs_default(f->sock);
+
+	if (ret == -NLE_NOMEM && errno == ENOBUFS) {
+		f->print(&(struct event){ EVENT_OVERFLOW, calendar_time() });
+		f->families_changed = true;
+	} else if (ret != -NLE_AGAIN) {
+		check(ret);
+	}
+	flush_output();
+}
+
+void follow_events(uint32_t pid, void (*print)(const struct event *event))
+{
+	struct follower f = { module_connect(), .pid = pid, .print = print };
+
+	if (f.sock) {
+		listen_on(&f);
+		subscribe(&f);
+	}
+	if (!f.family)
+		errx(EXIT_FAILURE,
+		     "events come from gmm.ko, which is not loaded; see \"gmm doctor\"");
+
+	for (;;) {
+		/* Output is polled for the end of its reader, since no event may ever come. */
+		struct pollfd fds[] = { { nl_socket_get_fd(f.sock), POLLIN }, { STDOUT_FILENO } };
+
+		if (poll(fds, 2, -1) < 0 && errno != EINTR)
+			err(EXIT_FAILURE, "cannot follow events");
+		if (fds[1].revents)
+			exit(EXIT_SUCCESS);
+		if (fds[0].revents)
+			receive(&f);
+		if (f.families_changed)
+			subscribe(&f);
+	}
+}

@@ -1,0 +1,235 @@
+// SPDX-License-Identifier: MIT
+/* Adds what /proc knows. A process may end at any point, and is then passed over. */
+#include <dirent.h>
+#include <err.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "gmmstat.h"
+
+struct status {
+	int64_t uid, vm_pin; /* or -1 */
+	uint64_t own_pid; /* as it numbers itself */
+	int depth; /* how many PID namespaces below that of /proc it is */
+};
+
+FILE *proc_open(int dir, const char *name)
+{
+	int fd = openat(dir, name, O_RDONLY | O_CLOEXEC);
+	FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+
+	if (!file && fd >= 0)
+		close(fd);
+	return file;
+}
+
+static void read_lines(int dir, const char *name, void (*take)(char *line, void *arg), void *arg)
+{
+	FILE *file = proc_open(dir, name);
+	char *line = NULL;
+	size_t size;
+
+	if (!file)
+		return;
+	while (getline(&line, &size, file) > 0) {
+		line[strcspn(line, "\n")] = '\0';
+		take(line, arg);
+	}
+	free(line);
+	fclose(file);
+}
+
+/* What follows @key, if the line starts with it. */
+static char *after(char *line, const char *key)
+{
+	return strncmp(line, key, strlen(key)) != 0 ? NULL : line + strlen(key);
+}
+
+static void take_status(char *line, void *arg)
+{
+	struct status *status = arg;
+	char *value;
+
+	if ((value = after(line, "Uid:"))) {
+		status->uid = strtoll(value, NULL, 10);
+	} else if ((value = after(line, "VmPin:"))) {
+		status->vm_pin = strtoll(value, NULL, 10) * 1024;
+	} else if ((value = after(line, "Tgid:") ?: after(line, "NStgid:"))) {
+		for (status->depth = -1; *value == '\t'; status->depth++)
+			status->own_pid = strtoull(value + 1, &value, 10);
+	}
+}
+
+static struct status read_status(int dir, const char *name)
+{
+	struct status status = { -1, -1 };
+
+	read_lines(dir, name, take_status, &status);
+	return status;
+}
+
+/* Where version 1 of cgroups has the memory controller, that is the one that matters. */
+static void take_cgroup(char *line, void *arg)
+{
+	char **cgroup = arg, *controllers = strchr(line, ':'), *path;
+
+	if (!controllers || !(path = strchr(++controllers, ':')))
+		return;
+	*path++ = '\0';
+	if (strstr(controllers, "memory") || (!*controllers && !*cgroup)) {
+		free(*cgroup);
+		*cgroup = strdup(path);
+	}
+}
+
+/* A name may have newlines of its own. */
+static void read_name(int dir, char name[GMM_LABEL_SIZE])
+{
+	FILE *file = proc_open(dir, "comm");
+	size_t length;
+
+	if (!file)
+		return;
+	length = fread(name, 1, GMM_LABEL_SIZE - 1, file);
+	if (length)
+		name[length - 1] = '\0';
+	fclose(file);
+}
+
+/* A child that was made without fork()'s handlers, or has yet to run them, has its parent's. */
+static bool is_its_own(int dir, const struct status *status, const struct gmm_counters *counters)
+{
+	struct stat ns;
+
+	return counters->pid == status->own_pid &&
+	       (!counters->pid_ns || fstatat(dir, "ns/pid", &ns, 0) ||
+		counters->pid_ns == ns.st_ino);
+}
+
+static struct source *source_for(struct process *process, const struct gmm_counters *counters)
+{
+	struct source *added;
+
+	/* Two copies of the library make two pages for one device. */
+	for_each_item(source, process->sources, process->nr_sources)
+		if (!strcmp(source->device, counters->device))
+			return source;
+	added = process_add(process);
+	memcpy(added->device, counters->device, sizeof(added->device));
+	return added;
+}
+
+static void add_page(struct process *process, const struct page *page)
+{
+	struct source *source = source_for(process, &page->counters);
+	uint64_t values[NR_FIGURES] = {};
+
+	memcpy(values, page->counters.values, sizeof(page->counters.values));
+	add_values(source->values, values);
+	source->id += page->inode;
+}
+
+static void read_process(struct sample *sample, int dir, uint32_t pid)
+{
+	struct page pages[MAX_PAGES];
+	size_t count = pages_read(dir, pages, &sample->bad_pages);
+	struct process *process = sample_find(sample, pid);
+	struct status status;
+
+	if (!count && !process)
+		return;
+	status = read_status(dir, "status");
+	if (status.uid < 0)
+		return;
+	for_each_item(page, pages, count) {
+		if (is_its_own(dir, &status, &page->counters)) {
+			process = sample_add(sample, pid);
+			add_page(process, page);
+		}
+	}
+	if (!process)
+		return;
+	process->uid = status.uid;
+	process->vm_pin = status.vm_pin;
+	read_name(dir, process->name);
+	read_lines(dir, "cgroup", take_cgroup, &process->cgroup);
+}
+
+static void visit(struct sample *sample, uint32_t pid)
+{
+	char path[32];
+	int dir;
+
+	snprintf(path, sizeof(path), "/proc/%u", pid);
+	dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (dir < 0)
+		return;
+	read_process(sample, dir, pid);
+	close(dir);
+}
+
+static void visit_all(struct sample *sample)
+{
+	DIR *proc = opendir("/proc");
+	const struct dirent *entry;
+
+	if (!proc)
+		err(EXIT_FAILURE, "cannot list /proc");
+	while ((entry = readdir(proc))) {
+		uint32_t pid = strtoul(entry->d_name, NULL, 10);
+
+		if (pid)
+			visit(sample, pid);
+	}
+	closedir(proc);
+}
+
+static void take_pins(char *line, void *arg)
+{
+	int64_t *pages = arg;
+	const char *value;
+
+	if ((value = after(line, "nr_foll_pin_acquired ")))
+		pages[0] = strtoll(value, NULL, 10);
+	else if ((value = after(line, "nr_foll_pin_released ")))
+		pages[1] = strtoll(value, NULL, 10);
+}
+
+static int64_t kernel_pinned(void)
+{
+	int64_t pages[2] = { -1, -1 };
+
+	read_lines(AT_FDCWD, "/proc/vmstat", take_pins, pages);
+	if (pages[0] < 0 || pages[1] < 0)
+		return -1;
+	return pages[0] > pages[1] ? (pages[0] - pages[1]) * getpagesize() : 0;
+}
+
+/* The module numbers processes as we do. Another namespace's /proc would pair the wrong ones. */
+static bool proc_is_ours(void)
+{
+	struct status self = read_status(AT_FDCWD, "/proc/self/status");
+	static bool warned;
+
+	if (self.uid >= 0 && !self.depth)
+		return true;
+	if (!warned)
+		warnx("/proc is not this PID namespace's, so libgmm's counters are left out; "
+		      "run \"mount -t proc proc /proc\"");
+	warned = true;
+	return false;
+}
+
+void proc_read(struct sample *sample)
+{
+	sample->kernel_pinned = kernel_pinned();
+	if (!proc_is_ours())
+		return;
+	if (sample->pid)
+		visit(sample, sample->pid);
+	else
+		visit_all(sample);
+}

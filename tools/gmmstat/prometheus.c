@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The text format, without timestamps, which node_exporter refuses. Each source
+ * is a series: a sum over them would fall when one ends, and be taken for a reset.
+ */
+#include <inttypes.h>
+
+#include "gmmstat.h"
+
+static void print_heading(const char *name, bool cumulative, const char *help)
+{
+	printf("# HELP %s %s\n# TYPE %s %s\n", name, help, name, cumulative ? "counter" : "gauge");
+}
+
+/* A value that is not known has no series. */
+static void print_gauge(const char *name, int64_t value, const char *help)
+{
+	if (value < 0)
+		return;
+	print_heading(name, false, help);
+	printf("%s %" PRId64 "\n", name, value);
+}
+
+/* Leaves the braces open. */
+static void print_labels(const char *name, const struct process *process)
+{
+	printf("%s{pid=\"%u\",uid=\"%u\",name=", name, process->pid, process->uid);
+	print_quoted(process->name);
+	fputs(",cgroup=", stdout);
+	print_quoted(process->cgroup ? process->cgroup : "");
+}
+
+static void print_figure(const struct sample *sample, int index)
+{
+	const struct figure *figure = &figures[index];
+	char name[64];
+
+	snprintf(name, sizeof(name), "gmm_%s%s", figure->key, figure->cumulative ? "_total" : "");
+	print_heading(name, figure->cumulative, figure->help);
+	for_each_item(process, sample->processes, sample->nr_processes) {
+		for_each_item(source, process->sources, process->nr_sources) {
+			if (!source_has(source, index))
+				continue;
+			print_labels(name, process);
+			if (is_page(source))
+				printf(",device=\"%s\"", source->device);
+			else
+				printf(",context=\"%" PRIu64 "\"", source->id);
+			printf("} %" PRIu64 "\n", source->values[index]);
+		}
+	}
+}
+
+static void print_vm_pin(const struct sample *sample)
+{
+	const char *name = "gmm_vm_pin_bytes";
+
+	print_heading(name, false, "The process's VmPin.");
+	for_each_item(process, sample->processes, sample->nr_processes) {
+		if (process->vm_pin < 0)
+			continue;
+		print_labels(name, process);
+		printf("} %" PRId64 "\n", process->vm_pin);
+	}
+}
+
+void print_prometheus(const struct sample *sample)
+{
+	print_gauge("gmm_module_loaded", sample->module, "Whether gmm.ko answered.");
+	print_gauge("gmm_processes", sample->nr_processes, "Processes that use gmm.");
+	print_gauge("gmm_kernel_pinned_bytes", sample->kernel_pinned,
+		    "Memory that is pinned on the whole machine, by the kernel's count.");
+	print_gauge("gmm_other_pinned_bytes", sample_other_pinned(sample),
+		    "The kernel's count less gmm.ko's. Its owners cannot be named.");
+	print_gauge("gmm_bad_counter_pages", sample->bad_pages,
+		    "Counter pages left out as damaged or of another version.");
+	print_vm_pin(sample);
+	for (int i = 0; i < NR_FIGURES; i++)
+		print_figure(sample, i);
+}
