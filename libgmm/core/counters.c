@@ -25,7 +25,9 @@ struct publication {
 	struct stat identity; /* of @fd */
 };
 
-__thread unsigned int counters_lane;
+static __thread unsigned int counters_lane;
+/* Changed under the lock. Each is 0 or belongs to a thread that has a lane of its own. */
+_Atomic uint64_t lane_hints[1 << LANE_HINT_BITS];
 
 /* Stands in for a page that could not be published. */
 static union counter_page unseen __attribute__((aligned(2 * CACHE_LINE)));
@@ -75,6 +77,9 @@ static void in_child(void)
 		withdraw(p);
 	for (unsigned int lane = 1; lane <= OWN_LANES; lane++)
 		taken[lane] = lane == counters_lane;
+	for (size_t i = 0; i < ARRAY_SIZE(lane_hints); i++)
+		if (lane_hints[i] && lane_hints[i] != (thread_name() | counters_lane))
+			lane_hints[i] = 0;
 	pthread_mutex_unlock(&lock);
 }
 
@@ -83,6 +88,8 @@ static void give_lane_back(void *flag)
 {
 	pthread_mutex_lock(&lock);
 	*(bool *)flag = false;
+	if (*own_hint() == (thread_name() | counters_lane))
+		*own_hint() = 0;
 	pthread_mutex_unlock(&lock);
 	counters_lane = LANES;
 }
@@ -100,7 +107,7 @@ static void __attribute__((destructor)) remove_hooks(void)
 		pthread_key_delete(exit_key);
 }
 
-unsigned int claim_lane(void)
+static unsigned int claim_lane(void)
 {
 	unsigned int lane = 1;
 
@@ -112,12 +119,21 @@ unsigned int claim_lane(void)
 		taken[lane] = true;
 	else
 		lane += sharers++ % (LANES - OWN_LANES);
+	if (lane <= OWN_LANES && !*own_hint())
+		*own_hint() = thread_name() | lane;
 	pthread_mutex_unlock(&lock);
 
 	/* If this fails, the lane is only lost to later threads. */
 	if (lane <= OWN_LANES && sees_exits)
 		pthread_setspecific(exit_key, &taken[lane]);
-	return counters_lane = lane;
+	return lane;
+}
+
+unsigned int find_lane(void)
+{
+	if (!counters_lane)
+		counters_lane = claim_lane();
+	return counters_lane;
 }
 
 static bool may_publish(void)

@@ -7,6 +7,8 @@
 #ifndef CORE_COUNTERS_H
 #define CORE_COUNTERS_H
 
+#include <pthread.h>
+
 #include <libgmm/counters.h>
 
 #include "core/util.h"
@@ -42,15 +44,37 @@ _Static_assert(GMM_NR_COUNTERS <= LANE_WORDS, "a lane holds every counter");
 union counter_page *counters_open(const char *device);
 void counters_close(union counter_page *page);
 
-extern __thread unsigned int counters_lane __attribute__((visibility("hidden")));
-unsigned int claim_lane(void);
+/*
+ * In a shared library a thread-local variable costs a call, which is a tenth of a
+ * cache hit. So a thread first looks for a *hint*, its own name above its lane.
+ */
+#define LANE_BITS 8
+#define LANE_HINT_BITS 10
 
-/* The calling thread's. Threads that are alive together get different ones while they last. */
+extern _Atomic uint64_t lane_hints[1 << LANE_HINT_BITS] __attribute__((visibility("hidden")));
+unsigned int find_lane(void);
+
+/* No two living threads have the same. Its low LANE_BITS are 0. */
+static inline uint64_t thread_name(void)
+{
+#if defined(__x86_64__) && __GNUC__ < 11
+	return (uint64_t)pthread_self() << LANE_BITS;
+#else
+	return (uint64_t)__builtin_thread_pointer() << LANE_BITS;
+#endif
+}
+
+static inline _Atomic uint64_t *own_hint(void)
+{
+	return &lane_hints[thread_name() * 0x9e3779b97f4a7c15 >> (64 - LANE_HINT_BITS)];
+}
+
+/* The calling thread's. Threads that are alive together get different ones while those last. */
 static inline unsigned int own_lane(void)
 {
-	unsigned int lane = counters_lane;
+	uint64_t lane = load_relaxed(own_hint()) ^ thread_name();
 
-	return likely(lane) ? lane : claim_lane();
+	return likely(lane <= LANES) ? lane : find_lane();
 }
 
 /* For a caller that has its own_lane() already. */

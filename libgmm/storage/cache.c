@@ -35,25 +35,32 @@ static bool vouched_for(struct gmm *gmm, struct storage *s)
 	       track_valid(&gmm->tracker, load_relaxed(&s->handle));
 }
 
+/* Without notes on either side, the region's cache lines are left alone. */
+static bool brings_new_label(const struct storage *s, const struct notes *notes)
+{
+	return ((s->state & STORAGE_NOTED) || notes->label) &&
+	       !region_has_label(s->region, notes->label);
+}
+
 static gmm_id revive(struct gmm *gmm, struct storage *s, const struct region_key *key,
 		     struct notes *notes)
 {
-	gmm_id id = 0;
-	bool noted;
+	bool relabel;
+	gmm_id id;
 
 	spin_lock(&s->lock);
-	noted = s->state & STORAGE_NOTED;
-	if (likely((s->state & STORAGE_PARKED) && load_relaxed(&s->gmm) == gmm &&
-		   (uintptr_t)s->addr == key->start && s->size == key->end - key->start &&
-		   s->adopt_flags == key->flags && vouched_for(gmm, s)))
-		id = storage_begin_life(s, notes);
-	noted |= s->state & STORAGE_NOTED;
-	spin_unlock(&s->lock);
-	if (!id)
+	if (unlikely(!(s->state & STORAGE_PARKED) || load_relaxed(&s->gmm) != gmm ||
+		     (uintptr_t)s->addr != key->start || s->size != key->end - key->start ||
+		     s->adopt_flags != key->flags || !vouched_for(gmm, s))) {
+		spin_unlock(&s->lock);
 		return 0;
+	}
+	relabel = brings_new_label(s, notes);
+	id = storage_begin_life(s, notes);
+	spin_unlock(&s->lock);
 
-	if (noted)
-		region_relabel(gmm->regions, s->region, s->notes.label);
+	if (unlikely(relabel))
+		region_relabel(gmm->regions, s);
 	counter_add(gmm->counters, GMM_COUNTER_REGISTRATION_HITS, 1);
 	return id;
 }
@@ -120,7 +127,7 @@ bool cache_keep(struct regions *regions, struct region *region, struct storage *
 	spin_lock(&s->lock);
 	store_relaxed(&s->handle, region->handle);
 	/* The label may be another user's, and a hit looks at it only if the slot is noted. */
-	s->state |= STORAGE_RESIDENT | (region->label_hash ? STORAGE_NOTED : 0);
+	s->state |= STORAGE_RESIDENT | (*region->label ? STORAGE_NOTED : 0);
 	cache_park(regions->gmm, s);
 	now = s->used_at;
 	spin_unlock(&s->lock);

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -167,22 +168,25 @@ static int track(struct regions *regions, const struct region_key *key, const ch
 	return ret;
 }
 
-static void relabel(struct regions *regions, struct region *region, const char *label)
+static void note_label(struct region *region, const char *label)
 {
-	uint64_t hash = track_label_hash(label);
-
-	if (!region->handle || hash == region->label_hash)
-		return;
-	track_relabel(&regions->gmm->tracker, region->handle, label);
-	region->label_hash = hash;
+	snprintf(region->label, sizeof(region->label), "%s", label ? label : "");
 }
 
-void region_relabel(struct regions *regions, struct region *region, const char *label)
+static void relabel(struct regions *regions, struct region *region, const char *label)
 {
-	if (track_label_hash(label) == load_relaxed(&region->label_hash))
+	if (!region->handle || region_has_label(region, label))
 		return;
+	track_relabel(&regions->gmm->tracker, region->handle, label);
+	note_label(region, label);
+}
+
+/* If it is no longer the resident, a later adoption may have brought its own. */
+void region_relabel(struct regions *regions, struct storage *s)
+{
 	pthread_mutex_lock(&regions->lock);
-	relabel(regions, region, label);
+	if (s->region->resident == s)
+		relabel(regions, s->region, s->notes.label);
 	pthread_mutex_unlock(&regions->lock);
 }
 
@@ -207,7 +211,7 @@ static int create(struct regions *regions, const struct region_key *key, const c
 	region->span = (struct span){ key->start, key->end };
 	region->flags = key->flags;
 	region->identity = key->identity;
-	region->label_hash = track_label_hash(label);
+	note_label(region, label);
 	region->registered = key->flags & ADOPT_ON_DEVICE;
 	list_init(&region->users);
 	list_init(&region->registrations);

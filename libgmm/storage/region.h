@@ -11,6 +11,8 @@
 #ifndef STORAGE_REGION_H
 #define STORAGE_REGION_H
 
+#include <string.h>
+
 #include "core/span.h"
 #include "core/vec.h"
 #include "storage/cache.h"
@@ -24,7 +26,6 @@ struct region {
 
 	_Atomic uint64_t version;
 	atomic_bool overlapped; /* by another region, at any time */
-	_Atomic uint64_t label_hash; /* of its range's label; changed under regions.lock */
 
 	/* Under regions.lock. */
 	enum fate fate;
@@ -35,6 +36,8 @@ struct region {
 	struct storage *resident; /* the cache's, as is @age */
 	struct span age;
 	struct list link;
+	/* Its range's. It does not change while a resident is parked, so a hit may read it. */
+	char label[GMM_LABEL_SIZE];
 };
 
 struct regions {
@@ -56,8 +59,8 @@ void regions_destroy(struct regions *regions);
 int region_attach(struct regions *regions, const struct region_key *key, const char *label,
 		  struct storage **out);
 void region_detach(struct regions *regions, struct storage *s);
-/* Gives its range the label of its latest adoption, for observers. */
-void region_relabel(struct regions *regions, struct region *region, const char *label);
+/* Gives the range the label of a resident that has just been revived. */
+void region_relabel(struct regions *regions, struct storage *s);
 
 /*
  * Asks the module about any event since the last call, and acts on the answer.
@@ -79,6 +82,11 @@ enum gmm_guarantee region_guarantee(const struct region *region);
 
 /* A live adoption that holds @addr, or 0. */
 gmm_id regions_find(struct regions *regions, const void *addr);
+
+static inline bool region_has_label(const struct region *region, const char *label)
+{
+	return !strncmp(region->label, label ? label : "", sizeof(region->label) - 1);
+}
 
 /* The bytes of the pages that a stretch touches. */
 static inline uint64_t page_bytes(const struct regions *regions, uint64_t start, uint64_t end)

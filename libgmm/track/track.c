@@ -64,16 +64,6 @@ static void copy_label(char to[GMM_LABEL_SIZE], const char *label)
 		memcpy(to, label, strnlen(label, GMM_LABEL_SIZE - 1));
 }
 
-uint64_t track_label_hash(const char *label)
-{
-	uint64_t words[GMM_LABEL_SIZE / sizeof(uint64_t)] = {}, hash = 0;
-
-	copy_label((char *)words, label);
-	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
-		hash = hash_u64(hash ^ words[i]);
-	return hash;
-}
-
 void track_relabel(struct tracker *tracker, uint64_t handle, const char *label)
 {
 	struct gmm_ioc_relabel relabel = { .size = sizeof(relabel), .handle = handle };

@@ -26,8 +26,6 @@ int track_range(struct tracker *tracker, uint64_t addr, uint64_t size, const cha
 int track_revalidate(struct tracker *tracker, uint64_t *handle);
 void track_release(struct tracker *tracker, uint64_t handle);
 void track_relabel(struct tracker *tracker, uint64_t handle, const char *label);
-/* Of as much as the module keeps. It is 0 for NULL and for an empty label. */
-uint64_t track_label_hash(const char *label);
 
 /*
  * Sleeps until a slot changes, and returns true, or until @stop_fd is readable.
