@@ -167,12 +167,15 @@ SLOW_TEST(two_hundred_processes_add_up_while_they_come_and_go)
 
 TEST(pins_made_outside_gmm_are_the_difference)
 {
-	struct iovec buffer = { map_private(NULL, MIB), MIB };
+	struct iovec buffer;
 	struct client c = client_open();
 	json_t *sample;
 	long ring;
 
 	NEED_GUEST();
+	/* io_uring keeps one pin for a whole huge page. */
+	ASSERT_EQ(0, prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0));
+	buffer = (struct iovec){ map_private(NULL, MIB), MIB };
 	client_pin(&c, map_private(NULL, 3 * PAGE), 3 * PAGE);
 	ring = syscall(SYS_io_uring_setup, 1, &(struct io_uring_params){});
 	ASSERT_EQ(0, syscall(SYS_io_uring_register, ring, IORING_REGISTER_BUFFERS, &buffer, 1));

@@ -130,7 +130,7 @@ def test_a_damaged_page_is_counted_and_left_out(publish, fields):
     publish(page({"saved_bytes": 1}, **fields), size=size)
     assert b"damaged" in gmmstat(OWN, status=1).stderr
     publish(page({"saved_bytes": 2}))
-    assert sample(OWN)["bad_counter_pages"] == 1
+    assert sample(OWN)["bad_pages"] == 1
     assert own()["saved_bytes"] == 2
 
 

@@ -135,8 +135,8 @@ void follow_events(uint32_t pid, void (*print)(const struct event *event))
 		subscribe(&f);
 	}
 	if (!f.family)
-		errx(EXIT_FAILURE,
-		     "events come from gmm.ko, which is not loaded; see \"gmm doctor\"");
+		errx(EXIT_FAILURE, "events come from gmm.ko, which %s; see \"gmm doctor\"",
+		     module_absence());
 
 	for (;;) {
 		/* Output is polled for the end of its reader, since no event may ever come. */

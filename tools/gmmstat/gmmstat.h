@@ -141,6 +141,8 @@ struct nlattr;
 struct nl_sock *module_connect(void);
 /* The family's id, or 0 while the module is not loaded. */
 int module_family(void);
+/* Why there is no family, to follow the word "gmm.ko". */
+const char *module_absence(void);
 int module_send(struct nl_sock *sock, int family, uint8_t cmd, int flags, uint32_t pid);
 uint64_t attr_number(const struct nlattr *attr);
 struct range range_of(struct nlattr **attrs);

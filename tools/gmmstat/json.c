@@ -99,7 +99,7 @@ void print_json(const struct sample *sample)
 	printf("{\"time\": %.3f, \"module\": %s", sample->time, truth(sample->module));
 	print_known("kernel_pinned_bytes", sample->kernel_pinned);
 	print_known("other_pinned_bytes", sample_other_pinned(sample));
-	print_known("bad_counter_pages", sample->bad_pages);
+	print_known("bad_pages", sample->bad_pages);
 
 	fputs(", \"processes\": [", stdout);
 	for_each_item(process, sample->processes, sample->nr_processes) {

@@ -2,6 +2,7 @@
 /* Reads the module's netlink family. */
 #include <err.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include <netlink/genl/ctrl.h>
 #include <netlink/genl/family.h>
@@ -39,6 +40,11 @@ int module_family(void)
 	nl_cache_free(all);
 	nl_socket_free(sock);
 	return id;
+}
+
+const char *module_absence(void)
+{
+	return access("/sys/module/gmm", F_OK) ? "is not loaded" : "is out of netlink's reach";
 }
 
 int module_send(struct nl_sock *sock, int family, uint8_t cmd, int flags, uint32_t pid)

@@ -26,15 +26,18 @@
 static bool is_memfd(const struct statx *file)
 {
 	static struct stat own;
+	static bool asked;
 
-	if (!own.st_mode) {
+	if (!asked) {
 		int fd = memfd_create("gmmstat", MFD_CLOEXEC);
 
 		if (fd < 0 || fstat(fd, &own))
-			err(EXIT_FAILURE, "cannot read counter pages without memfd_create()");
-		close(fd);
+			warn("libgmm's counters are left out, for want of memfd_create()");
+		if (fd >= 0)
+			close(fd);
+		asked = true;
 	}
-	return S_ISREG(file->stx_mode) &&
+	return own.st_mode && S_ISREG(file->stx_mode) &&
 	       makedev(file->stx_dev_major, file->stx_dev_minor) == own.st_dev;
 }
 

@@ -72,7 +72,7 @@ void print_prometheus(const struct sample *sample)
 		    "Memory that is pinned on the whole machine, by the kernel's count.");
 	print_gauge("gmm_other_pinned_bytes", sample_other_pinned(sample),
 		    "The kernel's count less gmm.ko's. Its owners cannot be named.");
-	print_gauge("gmm_bad_counter_pages", sample->bad_pages,
+	print_gauge("gmm_bad_pages", sample->bad_pages,
 		    "Counter pages left out as damaged or of another version.");
 	print_vm_pin(sample);
 	for (int i = 0; i < NR_FIGURES; i++)

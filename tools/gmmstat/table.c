@@ -135,7 +135,7 @@ static void print_pins(const struct sample *sample)
 		puts("This kernel does not count its pinned pages.");
 		return;
 	}
-	printf("The kernel counts %s pinned on this machine, and gmm.ko %s above.\n",
+	printf("The kernel counts %s of pinned memory. gmm.ko pins %s for these processes.\n",
 	       bytes(sample->kernel_pinned).text, bytes(sample->total.values[PINNED]).text);
 	if (sample_other_pinned(sample))
 		printf("The other %s is pinned by CUDA, RDMA, io_uring or the like, or by processes\n"
@@ -213,7 +213,7 @@ void print_table(const struct sample *sample)
 		print_pins(sample);
 	}
 	if (!sample->module)
-		puts("gmm.ko is not loaded, so there are only libgmm's own counters.");
+		printf("gmm.ko %s, so there are only libgmm's own counters.\n", module_absence());
 	if (sample->bad_pages)
 		printf("Counter pages left out as damaged or of another version: %" PRIu64 "\n",
 		       sample->bad_pages);
