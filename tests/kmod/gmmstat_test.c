@@ -413,6 +413,7 @@ static void await_module(struct gmmstat run, bool loaded)
 
 SLOW_TEST(the_module_may_be_unloaded_and_loaded_again)
 {
+	const char *path = getenv("GMM_GUEST_MODULE");
 	struct gmmstat rates, events;
 	const char *line;
 	json_t *sample;
@@ -420,7 +421,8 @@ SLOW_TEST(the_module_may_be_unloaded_and_loaded_again)
 	int module;
 
 	NEED_GUEST();
-	module = open(getenv("GMM_GUEST_MODULE"), O_RDONLY | O_CLOEXEC);
+	MUST(path);
+	module = open(path, O_RDONLY | O_CLOEXEC);
 	rates = gmmstat_start(0, ARGS("--json", "0.01"));
 	events = follow(ARGS("--events"));
 	await_module(rates, true);
