@@ -24,6 +24,12 @@
 		EXPECT_NE(NULL, strstr(text_, part)) TH_LOG("%s", text_); \
 	} while (0)
 
+#define NEED_SPEED()                                                      \
+	do {                                                              \
+		if (!access("/sys/kernel/debug/kmemleak", F_OK))          \
+			SKIP(return, "it takes too long under kmemleak"); \
+	} while (0)
+
 static void pin_labelled(const struct client *c, char *memory, const char *label)
 {
 	struct gmm_ioc_track cmd = { sizeof(cmd), 0, (uintptr_t)memory, PAGE };
@@ -114,6 +120,7 @@ SLOW_TEST(a_hundred_thousand_ranges_add_up)
 	size_t listed = 0;
 
 	NEED_ROOT();
+	NEED_SPEED();
 	for (size_t i = 0; i < count; i++) {
 		char label[GMM_LABEL_SIZE];
 
@@ -145,7 +152,8 @@ SLOW_TEST(two_hundred_processes_add_up_while_they_come_and_go)
 	json_t *sample;
 
 	NEED_GUEST();
-	run = gmmstat_start(0, ARGS("0.5"));
+	NEED_SPEED();
+	run = gmmstat_start(0, ARGS("2"));
 	for (size_t i = 0; i < ARRAY_SIZE(holders); i++)
 		holders[i] = start_holder(0, 1 + i % 7, 0);
 
