@@ -84,6 +84,9 @@ int gmm_graph_launch(struct gmm_graph *graph, struct gmm_stream *stream)
 		job_put(job);
 	}
 	graph_unlock(graph);
+	if (!ret || ret == -ESTALE)
+		counter_add(graph->gmm->counters, ret ? GMM_COUNTER_REFUSALS : GMM_COUNTER_LAUNCHES,
+			    1);
 	return ret ? fail_in(ret, "cannot launch the graph") : 0;
 }
 

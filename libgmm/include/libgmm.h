@@ -46,5 +46,6 @@
 #include <libgmm/graph.h>
 #include <libgmm/graph_cache.h>
 #include <libgmm/graph_file.h>
+#include <libgmm/counters.h>
 
 #endif /* LIBGMM_H */

@@ -22,7 +22,7 @@ static int check_limit(const struct pool *pool, size_t more)
 
 static void add_reserved(struct pool *pool, size_t bytes)
 {
-	pool->reserved += bytes;
+	pool_add_reserved(pool, bytes);
 	pool->peak_reserved = max_u64(pool->peak_reserved, pool->reserved);
 }
 

@@ -30,7 +30,7 @@ void remove_segment(struct pool *pool, struct segment *segment)
 	while ((block = list_pop(&segment->blocks, struct block, neighbours)))
 		free(block);
 	list_del(&segment->link);
-	pool->reserved -= segment->bytes;
+	pool_add_reserved(pool, -segment->bytes);
 	segment_destroy(&pool->source, segment);
 }
 
@@ -114,7 +114,7 @@ static void unmap_free_chunks(struct pool *pool, struct arena *arena, uint64_t k
 	while (pool->reserved > keep &&
 	       (block = take_free_chunks(pool, &arena->free, pool->reserved - keep))) {
 		segment_unmap(&pool->source, block->segment, block->addr, block->size);
-		pool->reserved -= block->size;
+		pool_add_reserved(pool, -block->size);
 
 		spin_lock(&pool->lock);
 		heap_put(&arena->holes, block);
@@ -158,7 +158,7 @@ void pool_retire(struct pool *pool, struct segment *segment)
 	pthread_mutex_lock(&pool->reserve_lock);
 	bytes = segment->bytes;
 	kept = segment_vacate(&pool->source, segment);
-	pool->reserved -= bytes - segment->bytes;
+	pool_add_reserved(pool, segment->bytes - bytes);
 	if (kept) {
 		list_del(&segment->link);
 		list_add_tail(&segment->link, &pool->quarantine);
