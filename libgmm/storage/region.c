@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -167,6 +168,28 @@ static int track(struct regions *regions, const struct region_key *key, const ch
 	return ret;
 }
 
+static void note_label(struct region *region, const char *label)
+{
+	snprintf(region->label, sizeof(region->label), "%s", label ? label : "");
+}
+
+static void relabel(struct regions *regions, struct region *region, const char *label)
+{
+	if (!region->handle || region_has_label(region, label))
+		return;
+	track_relabel(&regions->gmm->tracker, region->handle, label);
+	note_label(region, label);
+}
+
+/* If it is no longer the resident, a later adoption may have brought its own. */
+void region_relabel(struct regions *regions, struct storage *s)
+{
+	pthread_mutex_lock(&regions->lock);
+	if (s->region->resident == s)
+		relabel(regions, s->region, s->notes.label);
+	pthread_mutex_unlock(&regions->lock);
+}
+
 static void add_user(struct region *region, struct storage *s)
 {
 	list_add(&s->link, &region->users);
@@ -188,6 +211,7 @@ static int create(struct regions *regions, const struct region_key *key, const c
 	region->span = (struct span){ key->start, key->end };
 	region->flags = key->flags;
 	region->identity = key->identity;
+	note_label(region, label);
 	region->registered = key->flags & ADOPT_ON_DEVICE;
 	list_init(&region->users);
 	list_init(&region->registrations);
@@ -229,12 +253,20 @@ static int attach(struct regions *regions, const struct region_key *key, const c
 	struct region *region = find_exact(regions, key);
 	int fate = region ? region_settle_locked(regions, region) : FATE_UNMAPPED;
 
+	if (fate < 0)
+		return fate;
+	if (!(key->flags & ADOPT_ON_DEVICE))
+		counter_add(regions->gmm->counters,
+			    fate == FATE_ALIVE ? GMM_COUNTER_REGISTRATION_HITS :
+						 GMM_COUNTER_REGISTRATION_MISSES,
+			    1);
 	if (fate != FATE_ALIVE)
-		return fate < 0 ? fate : create(regions, key, label, s);
+		return create(regions, key, label, s);
 
 	/* The resident did not serve: it is busy, or its hint or handle is old. @s takes over. */
 	add_user(region, s);
 	cache_forget(regions, region);
+	relabel(regions, region, label);
 	return 0;
 }
 
