@@ -53,5 +53,6 @@
 #include <libgmm/import.h>
 #include <libgmm/trace.h>
 #include <libgmm/trace_record.h>
+#include <libgmm/counters.h>
 
 #endif /* LIBGMM_H */

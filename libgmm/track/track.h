@@ -25,6 +25,7 @@ int track_range(struct tracker *tracker, uint64_t addr, uint64_t size, const cha
 /* Returns an enum gmm_verdict, or a negative errno. */
 int track_revalidate(struct tracker *tracker, uint64_t *handle);
 void track_release(struct tracker *tracker, uint64_t handle);
+void track_relabel(struct tracker *tracker, uint64_t handle, const char *label);
 
 /*
  * Sleeps until a slot changes, and returns true, or until @stop_fd is readable.
