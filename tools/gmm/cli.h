@@ -16,7 +16,7 @@ struct args {
 	uint64_t shard_size, budget, count;
 	uint32_t dtype;
 	uint32_t load_flags; /* enum gmm_load_flags */
-	bool all, any_device, cache, dot, json, strict;
+	bool all, any_device, cache, dot, json, no_test, strict;
 };
 
 /* Each returns the exit status. */

@@ -33,7 +33,7 @@ static const struct command {
 	  cmd_cache_prune },
 	{ "graph", "show", "FILE", "list a graph file's bindings and nodes", "gDj", 1, 1,
 	  cmd_graph_show },
-	{ "graph", "replay", "FILE [PATH...]", "launch a graph on checkpoints' tensors", "gdAConj",
+	{ "graph", "replay", "FILE [PATH...]", "launch a graph on checkpoints' tensors", "gdATConj",
 	  1, INT_MAX, cmd_graph_replay },
 	{ "trace", "stats", "FILE", "report a trace's storages, peak and plan", "aj", 1, 1,
 	  cmd_trace_stats },
@@ -62,6 +62,7 @@ static const struct choice {
 	{ 'b', "budget", "SIZE", "the shared cache's budget, instead of $GMM_SHARED_BUDGET" },
 	{ 'g', "graph", "NAME", "only this one of the file's graphs" },
 	{ 'A', "any-device", NULL, "accept a graph from another backend or GPU architecture" },
+	{ 'T', "no-test", NULL, "do not run the file's test first" },
 	{ 'C', "count", "N", "launch it N times" },
 	{ 'o', "save", "FILE", "save the outputs and the state as a safetensors file" },
 	{ 'D', "dot", NULL, "report in Graphviz's language" },
@@ -123,6 +124,9 @@ static const char *set_option(struct args *args, char letter, const char *value)
 		break;
 	case 'A':
 		args->any_device = true;
+		break;
+	case 'T':
+		args->no_test = true;
 		break;
 	case 'b':
 		return gmm_parse_size(value, &args->budget) ? bad_size : NULL;
