@@ -215,13 +215,16 @@ static int read_kind(struct trace_reader *r, const struct token *node, struct tr
 		if (token_is(token_member(attr, "name"), "op_schema"))
 			schema = token_member(attr, "value");
 
-	if (!strcmp(out->name, "gmm::alloc"))
-		out->kind = NODE_ALLOC;
-	else if (!strcmp(out->name, "gmm::free"))
-		out->kind = NODE_FREE;
-	else if (!schema || schema->type != TOKEN_STRING)
+	if (!schema || schema->type != TOKEN_STRING)
 		return read_fail(r, node->at,
 				 "this node has no \"op_schema\", not even an empty one");
+	/* A program may give a node any name, but PyTorch writes no schema like the recorder's. */
+	if (token_is(schema, "gmm::alloc(...) -> ..."))
+		out->kind = NODE_ALLOC;
+	else if (token_is(schema, "gmm::adopt(...) -> ..."))
+		out->kind = NODE_ADOPT;
+	else if (token_is(schema, "gmm::free(...) -> ..."))
+		out->kind = NODE_FREE;
 	else
 		out->kind = token_is(schema, "") || views_opaque(r, schema) ? NODE_OTHER :
 									      NODE_OPERATOR;

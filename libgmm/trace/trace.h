@@ -18,7 +18,8 @@
 enum node_kind {
 	NODE_OTHER, /* such as an annotation, a thread or a Triton kernel */
 	NODE_OPERATOR, /* it has a schema, and may return new storage */
-	NODE_ALLOC,
+	NODE_ALLOC, /* from here on, only in a trace that gmm has recorded */
+	NODE_ADOPT,
 	NODE_FREE,
 };
 

@@ -242,6 +242,11 @@ def test_ids_that_would_wrap_are_refused(gmm, made):
     assert b"line 3, column 1" in gmm("trace", "stats", path, status=1).stderr
 
 
+def recording(calls):
+    for number, (call, inputs, outputs) in enumerate(calls, 2):
+        yield node(number, inputs, outputs, name=f"gmm::{call}", schema=f"gmm::{call}(...) -> ...")
+
+
 def test_gmms_own_traces_keep_their_storages_and_lifetimes(gmm, fixed, made):
     a, b, c = (tensor(2**40 + i, [100 * i], itemsize=1) for i in (1, 2, 3))
     calls = [
@@ -253,12 +258,25 @@ def test_gmms_own_traces_keep_their_storages_and_lifetimes(gmm, fixed, made):
         ("alloc", [], [c]),
         ("free", [c], []),
     ]
-    path = made(*(node(i, x, y, name=f"gmm::{f}") for i, (f, x, y) in enumerate(calls, 2)))
+    path = made(*recording(calls))
     report = stats(gmm, path)
     lives = [(s["bytes"], s["first"], s["last"]) for s in report["plan"]]
     assert lives == [(100, 0, 5), (200, 1, 7), (300, 6, 7)]
     assert (report["peak_bytes"], report["cannot_see"]) == (500, [])
     assert fixed(path).read_bytes() == path.read_bytes()
+
+
+def test_adoptions_that_outlast_a_recording_are_live_together(gmm, made):
+    report = stats(gmm, made(*recording(("adopt", [], [tensor(i)]) for i in (1, 2, 3))))
+    assert (report["peak_bytes"], report["cannot_see"]) == (48, [])
+
+
+@pytest.mark.parametrize("name", ["gmm::alloc", "gmm::adopt", "gmm::free"])
+@pytest.mark.parametrize("schema", ["", "{}(Tensor x) -> ()"])
+def test_a_name_alone_does_not_make_a_recording(gmm, made, name, schema):
+    steps = [node(i, [], [tensor(9)]) for i in (3, 4)]
+    report = stats(gmm, made(node(2, name=name, schema=schema.format(name)), *steps))
+    assert report["storages"] == 2 and report["cannot_see"]
 
 
 def test_stats_shows_each_device_and_names_stay_text(gmm, made):
