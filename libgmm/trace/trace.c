@@ -17,7 +17,7 @@ static int by_byte(const void *a, const void *b)
 	return compare(((const struct edit *)a)->byte, ((const struct edit *)b)->byte);
 }
 
-static int analyse(struct gmm_trace *trace, const char *path)
+static int analyse(struct gmm_trace *trace, const char *path, uint32_t flags)
 {
 	struct outline outline = {};
 	storage_list believed = {};
@@ -33,21 +33,27 @@ static int analyse(struct gmm_trace *trace, const char *path)
 	free(believed.at);
 	if (!ret && trace->edits.count)
 		qsort(trace->edits.at, trace->edits.count, sizeof(struct edit), by_byte);
-	return ret ? ret : trace_plan(trace);
+	return ret || (flags & GMM_TRACE_NO_PLAN) ? ret : trace_plan(trace);
 }
 
-int gmm_trace_open(const char *path, struct gmm_trace **out)
+int gmm_trace_open(const char *path, const struct gmm_trace_opts *theirs, struct gmm_trace **out)
 {
+	struct gmm_trace_opts opts = {};
 	struct gmm_trace *trace;
 	int ret;
 
 	if (!path || !out)
 		return fail_null();
+	ret = opts_read(&opts, theirs);
+	if (!ret)
+		ret = check_flags(opts.flags, GMM_TRACE_NO_PLAN) ?: check_flags(opts.reserved, 0);
+	if (ret)
+		return ret;
 	trace = calloc(1, sizeof(*trace));
 	if (!trace)
 		return no_memory();
 	trace->strings = json_object();
-	ret = trace->strings ? analyse(trace, path) : no_memory();
+	ret = trace->strings ? analyse(trace, path, opts.flags) : no_memory();
 	if (ret) {
 		gmm_trace_close(trace);
 		return fail_in(ret, "%s", path);

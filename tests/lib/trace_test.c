@@ -32,7 +32,7 @@ FIXTURE(trace)
 FIXTURE_SETUP(trace)
 {
 	write_file(scratch("in"), sample, strlen(sample));
-	OK(gmm_trace_open(scratch("in"), &self->trace));
+	OK(gmm_trace_open(scratch("in"), NULL, &self->trace));
 }
 
 FIXTURE_TEARDOWN(trace)
@@ -47,7 +47,7 @@ static int open_text(const char *text, size_t size, struct gmm_trace **out)
 	/* Writing over a file makes some file systems wait for the disk. */
 	unlink(scratch("in"));
 	write_file(scratch("in"), text, size);
-	return gmm_trace_open(scratch("in"), out);
+	return gmm_trace_open(scratch("in"), NULL, out);
 }
 
 static uint64_t nodes_of(const struct gmm_trace *trace)
@@ -67,7 +67,7 @@ static bool fix_holds(const struct gmm_trace *trace)
 	bool holds;
 
 	must(gmm_trace_fix(trace, scratch("out")));
-	must(gmm_trace_open(scratch("out"), &again));
+	must(gmm_trace_open(scratch("out"), NULL, &again));
 	must(gmm_trace_figures(trace, GMM_TRACE_ALL_DEVICES, &before));
 	must(gmm_trace_figures(again, GMM_TRACE_ALL_DEVICES, &after));
 	warning = gmm_trace_warning(again, 0);
@@ -104,8 +104,25 @@ TEST_F(trace, a_device_has_figures)
 	EXPECT_TRUE(f.peak_bytes == 400 && f.peak_moment == 1 && f.planned_bytes == 400);
 	FAILS(ENOENT, "no device 1", gmm_trace_figures(self->trace, 1, &f));
 	FAILS(EINVAL, "NULL", gmm_trace_figures(NULL, 0, &f));
-	FAILS(ENOENT, "missing: cannot open", gmm_trace_open(scratch("missing"), &self->trace));
-	FAILS(EIO, "Is a directory", gmm_trace_open(scratch(""), &self->trace));
+	FAILS(ENOENT, "missing: cannot open",
+	      gmm_trace_open(scratch("missing"), NULL, &self->trace));
+	FAILS(EIO, "Is a directory", gmm_trace_open(scratch(""), NULL, &self->trace));
+}
+
+TEST_F(trace, the_plan_can_be_left_out)
+{
+	struct gmm_trace_opts opts = { sizeof(opts), GMM_TRACE_NO_PLAN };
+	struct gmm_trace_figures f = { sizeof(f) };
+	struct gmm_trace *trace;
+
+	OK(gmm_trace_open(scratch("in"), &opts, &trace));
+	OK(gmm_trace_figures(trace, 0, &f));
+	EXPECT_TRUE(f.storages == 3 && f.peak_bytes == 400 && f.planned_bytes == 0);
+	EXPECT_TRUE(fix_holds(trace));
+	gmm_trace_close(trace);
+
+	opts.flags <<= 1;
+	FAILS(EINVAL, "flag", gmm_trace_open(scratch("in"), &opts, &trace));
 }
 
 TEST_F(trace, a_file_that_has_changed_is_not_fixed)

@@ -298,6 +298,12 @@ def test_stats_shows_each_device_and_names_stay_text(gmm, made):
     assert b"1.0 KiB  id" in gmm("trace", "stats", "--all", path).stdout
 
 
+def test_fix_makes_no_plan(gmm, fixed, made):
+    path = made(node(2, [tensor(i, [2**59]) for i in (1, 2, 3)]))
+    assert b"no address space is that large" in gmm("trace", "stats", path, status=1).stderr
+    assert fixed(path).read_bytes() == path.read_bytes()
+
+
 def test_a_deep_tree_needs_no_deep_stack(gmm, made):
     path = made(*(node(i, [], [tensor(5)], i - 1) for i in range(2, 50000)))
     assert stats(gmm, path)["storages"] == 1

@@ -80,7 +80,7 @@ int progress_show(void *unused, uint64_t done, uint64_t total);
 void progress_end(void);
 
 /* trace.c: prints the warnings or the failure, and returns the exit status. */
-int open_trace(const char *path, struct gmm_trace **out);
+int open_trace(const char *path, uint32_t flags, struct gmm_trace **out);
 
 /* signals.c: lets a command that is told to end remove its unfinished files first. */
 void catch_signals(void);

@@ -14,11 +14,11 @@ struct crowd {
 	size_t count;
 };
 
-int open_trace(const char *path, struct gmm_trace **out)
+int open_trace(const char *path, uint32_t flags, struct gmm_trace **out)
 {
 	const char *warning;
 
-	if (gmm_trace_open(path, out))
+	if (gmm_trace_open(path, GMM_OPTS(gmm_trace_opts, .flags = flags), out))
 		return report_failure();
 	for (size_t i = 0; (warning = gmm_trace_warning(*out, i)); i++)
 		complain("%s: warning: %s", path, warning);
@@ -250,7 +250,7 @@ static int print_stats(const struct gmm_trace *trace, bool all)
 int cmd_trace_stats(const struct args *args)
 {
 	struct gmm_trace *trace;
-	int status = open_trace(args->operands[0], &trace);
+	int status = open_trace(args->operands[0], 0, &trace);
 
 	if (status)
 		return status;
@@ -282,7 +282,7 @@ static int report_fix(const struct gmm_trace *trace, bool json)
 int cmd_trace_fix(const struct args *args)
 {
 	struct gmm_trace *trace;
-	int status = open_trace(args->operands[0], &trace);
+	int status = open_trace(args->operands[0], GMM_TRACE_NO_PLAN, &trace);
 
 	if (status)
 		return status;

@@ -157,7 +157,7 @@ int cmd_trace_plot(const struct args *args)
 	if (out && same_file(in, out))
 		return complain("%s: this is the trace itself; name another file for the page",
 				out);
-	if (open_trace(in, &trace))
+	if (open_trace(in, 0, &trace))
 		return EXIT_FAILURE;
 	data = describe(trace, in);
 	gmm_trace_close(trace);

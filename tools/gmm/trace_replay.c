@@ -344,7 +344,7 @@ int cmd_trace_replay(const struct args *args)
 	struct tally *tallies;
 	int status;
 
-	if (open_trace(args->operands[0], &trace))
+	if (open_trace(args->operands[0], GMM_TRACE_NO_PLAN, &trace))
 		return EXIT_FAILURE;
 	r.trace = trace;
 	/* It may well name the file that is being replayed, which a recording would empty. */

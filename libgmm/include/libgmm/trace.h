@@ -22,15 +22,37 @@ extern "C" {
 struct gmm_trace;
 
 /**
+ * enum gmm_trace_flags - how to open a trace
+ * @GMM_TRACE_NO_PLAN: Leave every offset and planned size 0. Planning takes most
+ *	of the time once thousands of storages are live together.
+ */
+enum gmm_trace_flags {
+	GMM_TRACE_NO_PLAN = 1 << 0,
+};
+
+/**
+ * struct gmm_trace_opts - options of gmm_trace_open()
+ * @size: sizeof(struct gmm_trace_opts)
+ * @flags: enum gmm_trace_flags
+ * @reserved: 0
+ */
+struct gmm_trace_opts {
+	size_t size;
+	uint32_t flags;
+	uint32_t reserved;
+};
+
+/**
  * gmm_trace_open() - read a trace, tell its storages apart and plan them
  * @path: The file, plain or gzip
+ * @opts: Options, or NULL
  * @out: The trace
  *
  * A file that is cut off, or has a node's name unescaped, is read with a warning.
  *
  * Return: 0, -EBADMSG if anything else is wrong with it, or another negative errno.
  */
-int gmm_trace_open(const char *path, struct gmm_trace **out);
+int gmm_trace_open(const char *path, const struct gmm_trace_opts *opts, struct gmm_trace **out);
 
 /**
  * gmm_trace_close() - release a trace
