@@ -8,29 +8,56 @@
 #include "trace/text.h"
 
 #define FIRST_ROOM (128 * KIB)
+#define INPUT_ROOM (64 * KIB)
+#define GZIP_MAGIC "\x1f\x8b"
+#define GZIP_ONLY 16 /* added to zlib's window bits */
+
+/* For when the input is used up. Only the end of the file leaves fewer than @least bytes. */
+static int read_input(struct text *text, size_t least)
+{
+	z_stream *flow = &text->flow;
+	ssize_t got;
+
+	flow->next_in = text->input;
+	do {
+		got = TEMP_FAILURE_RETRY(
+			read(text->fd, text->input + flow->avail_in, INPUT_ROOM - flow->avail_in));
+		if (got < 0)
+			return fail_errno("read");
+		flow->avail_in += got;
+	} while (got && flow->avail_in < least);
+	return 0;
+}
 
 int text_open(struct text *text, const char *path)
 {
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
 	struct stat st;
+	int ret;
 
-	*text = (struct text){ .at = "", .position = { 1, 1 } };
+	*text = (struct text){ open(path, O_RDONLY | O_CLOEXEC), .at = "", .position = { 1, 1 } };
 	text->end = text->at;
-	if (fd < 0)
+	if (text->fd < 0)
 		return fail_errno("open");
-	text->regular = !fstat(fd, &st) && S_ISREG(st.st_mode);
-	text->file = gzdopen(fd, "r");
-	if (!text->file) {
-		close(fd);
-		return no_memory();
+	text->regular = !fstat(text->fd, &st) && S_ISREG(st.st_mode);
+	text->input = malloc(INPUT_ROOM);
+	ret = text->input ? read_input(text, 2) : no_memory();
+	if (ret)
+		return ret;
+	if (text->flow.avail_in >= 2 && !memcmp(text->input, GZIP_MAGIC, 2)) {
+		if (inflateInit2(&text->flow, MAX_WBITS + GZIP_ONLY) != Z_OK)
+			return no_memory();
+		text->gzip = true;
 	}
 	return text_more(text);
 }
 
 void text_close(struct text *text)
 {
-	if (text->file)
-		gzclose(text->file);
+	if (text->gzip)
+		inflateEnd(&text->flow);
+	if (text->fd >= 0)
+		close(text->fd);
+	free(text->input);
 	free(text->buffer);
 }
 
@@ -58,32 +85,73 @@ static int make_room(struct text *text)
 	return 0;
 }
 
+static int copy_input(struct text *text)
+{
+	z_stream *flow = &text->flow;
+	size_t size = min_u64(flow->avail_in, flow->avail_out);
+
+	flow->next_out = mempcpy(flow->next_out, flow->next_in, size);
+	flow->avail_out -= size;
+	flow->next_in += size;
+	flow->avail_in -= size;
+	text->ended = !size;
+	return 0;
+}
+
+static int fail_gzip(const struct text *text, const char *problem)
+{
+	struct position reached = text_position(text, (const char *)text->flow.next_out);
+
+	return fail(-EBADMSG, "%s after " POSITION, problem, POSITION_OF(reached));
+}
+
+/* Only another member or NULs may follow a member. gzread() would drop anything else unseen. */
+static int inflate_input(struct text *text)
+{
+	z_stream *flow = &text->flow;
+	int err;
+
+	if (!text->in_member) {
+		text->ended = !flow->avail_in;
+		for (; flow->avail_in && !*flow->next_in; flow->avail_in--)
+			flow->next_in++;
+		if (!flow->avail_in)
+			return 0;
+		if (*flow->next_in != GZIP_MAGIC[0])
+			return fail_gzip(text, "something that is no gzip data follows,");
+		inflateReset(flow);
+	}
+	err = inflate(flow, Z_NO_FLUSH);
+	if (err == Z_MEM_ERROR)
+		return no_memory();
+	if (err == Z_DATA_ERROR)
+		return fail_gzip(text, "the gzip data is damaged, as seen");
+	text->in_member = err != Z_STREAM_END;
+	text->ended = text->gzip_cut = err == Z_BUF_ERROR;
+	return 0;
+}
+
 int text_more(struct text *text)
 {
-	int ret = make_room(text), got, err;
-	size_t held = text->end - text->at;
+	z_stream *flow = &text->flow;
+	int ret = make_room(text);
+	size_t held = text->end - text->at, got;
 
 	if (ret)
 		return ret;
-	got = gzread(text->file, text->buffer + held, text->room - held);
-	gzerror(text->file, &err);
-	if (err == Z_ERRNO)
-		return fail_errno("read");
-	if (err == Z_MEM_ERROR)
-		return no_memory();
-	if (got < 0 || err == Z_DATA_ERROR) {
-		struct position reached = text_position(text, text->end);
-
-		return fail(-EBADMSG, "the gzip data is damaged, as seen after " POSITION,
-			    POSITION_OF(reached));
+	flow->next_out = (Bytef *)text->buffer + held;
+	flow->avail_out = text->room - held;
+	while (!ret && flow->avail_out && !text->ended) {
+		ret = flow->avail_in ? 0 : read_input(text, 1);
+		if (!ret)
+			ret = text->gzip ? inflate_input(text) : copy_input(text);
 	}
+	got = text->room - held - flow->avail_out;
 	text->crc = crc32(text->crc, (const Bytef *)text->end, got);
 	text->length += got;
 	text->end += got;
 	text->buffer[held + got] = '\0';
-	text->ended = held + got < text->room;
-	text->gzip_cut = err == Z_BUF_ERROR;
-	return 0;
+	return ret;
 }
 
 struct position text_position(const struct text *text, const char *at)

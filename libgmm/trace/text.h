@@ -20,7 +20,11 @@ struct position {
 #define POSITION_OF(p) (p).line, (p).column, (p).byte
 
 struct text {
-	gzFile file;
+	int fd;
+	Bytef *input;
+	z_stream flow; /* from @input to the window; for a plain file too */
+	bool gzip, in_member;
+
 	char *buffer;
 	size_t room;
 	const char *at, *end; /* the window; *@end is NUL */

@@ -66,8 +66,9 @@ def position(text, byte):
         SOUND.replace(b"0.5", b'"' + b"x" * 1000000 + b'"'),
         gzip.compress(SOUND),
         gzip.compress(SOUND[:500]) + gzip.compress(SOUND[500:]),
+        gzip.compress(SOUND) + bytes(200000),
     ],
-    ids=["bom", "crlf", "sorted", "compact", "spaces", "long node", "gzip", "two gzips"],
+    ids=["bom", "crlf", "sorted", "compact", "spaces", "long node", "gzip", "two gzips", "padded"],
 )
 def test_the_way_it_is_saved_changes_nothing(stats, text):
     assert stats(text) == stats(SOUND)
@@ -173,6 +174,8 @@ def test_any_other_fault_is_an_error_with_its_position(gmm, path, old, new, prob
         (lambda: SOUND[:20], "ends before its nodes begin"),
         (lambda: b'{"nodes": []}', 'lacks "schema" or "nodes"'),
         (lambda: gzip.compress(SOUND)[:-8] + bytes(8), "gzip data is damaged"),
+        (lambda: gzip.compress(SOUND) + SOUND, "no gzip data follows"),
+        (lambda: gzip.compress(SOUND) + bytes(200000) + b"x", "no gzip data follows"),
         (lambda: SOUND.replace(b"0.5", b" " * 2**25 + b"0", 1), "longer than 32 MiB"),
         (lambda: document([node(2, [tensor(1, device=str(i)) for i in range(257)])]), "devices"),
         (lambda: document([node(2, [tensor(i, [2**59]) for i in range(1, 10)])]), "address space"),
