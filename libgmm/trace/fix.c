@@ -4,6 +4,7 @@
 #include <libgen.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include "core/error.h"
@@ -120,6 +121,19 @@ static int replace(const struct gmm_trace *trace, char *path, const struct stat 
 	return ret;
 }
 
+/* Its recorder would go on writing to a file without a name. */
+static bool is_being_recorded(const char *path)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	bool locked;
+
+	if (fd < 0)
+		return false;
+	locked = flock(fd, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK;
+	close(fd);
+	return locked;
+}
+
 static int fix(const struct gmm_trace *trace, const char *path)
 {
 	const char *suffix = strrchr(path, '.');
@@ -132,6 +146,10 @@ static int fix(const struct gmm_trace *trace, const char *path)
 		return fail_errno("look at it");
 	if (old.st_mode ? !S_ISREG(old.st_mode) : !*path || path[strlen(path) - 1] == '/')
 		return fail(-EINVAL, "this is not the name of a regular file");
+	if (!old.st_mode && !lstat(path, &(struct stat){}))
+		return fail(-ENOENT, "this is a symbolic link that leads nowhere");
+	if (is_being_recorded(path))
+		return fail(-EEXIST, "a process is recording to it; name another file");
 	/* A symbolic link stays, and leads to the new file. */
 	if (!realpath(path, target))
 		snprintf(target, sizeof(target), "%s", path);

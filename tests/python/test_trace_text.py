@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """A trace's file: damaged, saved in other ways, and written by gmm trace fix."""
 
+import fcntl
 import gzip
 import json
 import os
@@ -202,6 +203,20 @@ def test_fix_replaces_only_regular_files(gmm, path, tmp_path):
     for out in tmp_path, tmp_path / "fifo", f"{tmp_path}/new/":
         assert b"regular file" in gmm("trace", "fix", path, out, status=1).stderr
     assert b"its folder" in gmm("trace", "fix", path, tmp_path / "no/out", status=1).stderr
+
+
+def test_fix_keeps_a_link_that_leads_nowhere(gmm, path, tmp_path):
+    (link := tmp_path / "link").symlink_to("nowhere")
+    assert b"leads nowhere" in gmm("trace", "fix", path, link, status=1).stderr
+    assert link.is_symlink()
+
+
+def test_fix_does_not_take_a_file_away_from_its_recorder(gmm, path, tmp_path):
+    with path.open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert b"is recording to it" in gmm("trace", "fix", path, path, status=1).stderr
+        gmm("trace", "fix", path, tmp_path / "out")
+    assert (path.read_bytes(), (tmp_path / "out").read_bytes()) == (SOUND, FIXED)
 
 
 def test_a_failed_write_leaves_the_old_file(path, tmp_path):

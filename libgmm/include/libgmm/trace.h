@@ -186,7 +186,8 @@ int gmm_trace_storage(const struct gmm_trace *trace, size_t index,
  * No other byte changes, except that unescaped names are escaped, and a file that is
  * cut off is closed after its last whole node.
  *
- * Return: 0, -EBADMSG if the trace's file has changed, or another negative errno.
+ * Return: 0, -EBADMSG if the trace's file has changed, -EEXIST if a process is
+ * recording to @path, or another negative errno.
  */
 int gmm_trace_fix(const struct gmm_trace *trace, const char *path);
 
