@@ -3,11 +3,14 @@
 
 import json
 import re
+import resource
 import shutil
+import signal
 import subprocess
 from html.parser import HTMLParser
 
 import pytest
+from conftest import BUILD
 from lifetimes import write_trace
 
 HOSTILE = "</script><!--<script><img src=x onerror=alert(1)>&amp;\"'\u00e9"
@@ -62,6 +65,25 @@ def test_no_file_is_lost(gmm, trace, tmp_path):
     gmm("trace", "plot", tmp_path / "missing.json", old, status=1)
     assert (trace.read_bytes(), old.read_text()) == (text, "old")
     assert b"No space left" in gmm("trace", "plot", trace, "/dev/full", status=1).stderr
+
+
+def test_a_page_is_replaced_whole_or_not_at_all(gmm, trace, tmp_path):
+    def limit():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    old, link = tmp_path / "old.html", tmp_path / "link"
+    old.write_text("old")
+    old.chmod(0o640)
+    link.symlink_to(old)
+    command = [BUILD / "bin/gmm", "trace", "plot", trace, link]
+    done = subprocess.run(command, preexec_fn=limit, capture_output=True)
+    assert done.returncode == 1 and b"File too large" in done.stderr
+    assert old.read_text() == "old" and set(tmp_path.iterdir()) == {trace, old, link}
+
+    gmm("trace", "plot", trace, link)
+    assert old.read_bytes() == gmm("trace", "plot", trace).stdout
+    assert link.is_symlink() and old.stat().st_mode & 0o777 == 0o640
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")

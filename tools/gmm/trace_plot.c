@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli.h"
+#include "convert.h"
 
 #define EMBED(name, path)                                                          \
 	__asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n.byte 0\n" \
@@ -123,9 +123,9 @@ static void print_page(FILE *to, const char *data)
 	fprintf(to, "</script>\n<script>\n%s</script>\n", plot_script);
 }
 
-static int write_page(const char *path, const char *data)
+/* Closes @to, which is NULL if it could not be opened for @path. */
+static int fill_file(FILE *to, const char *path, const char *data)
 {
-	FILE *to = fopen(path, "we");
 	bool failed;
 
 	if (!to)
@@ -135,12 +135,30 @@ static int write_page(const char *path, const char *data)
 	return fclose(to) || failed ? complain("%s: cannot write it: %m", path) : EXIT_SUCCESS;
 }
 
-static bool same_file(const char *a, const char *b)
+/* An old page goes only once the new one is whole. A link stays. */
+static int write_page(const char *path, const char *data)
 {
-	struct stat one, other;
+	char target[PATH_MAX], temporary[PATH_MAX + 32];
+	struct stat old;
+	int status;
+	FILE *to;
 
-	return !stat(a, &one) && !stat(b, &other) && one.st_dev == other.st_dev &&
-	       one.st_ino == other.st_ino;
+	if (!realpath(path, target) || stat(target, &old) || !S_ISREG(old.st_mode))
+		return fill_file(fopen(path, "we"), path, data);
+	if (access(target, W_OK))
+		return complain("%s: cannot write it: %m", path);
+	snprintf(temporary, sizeof(temporary), "%s.%d.tmp", target, getpid());
+	to = fopen(temporary, "wxe");
+	if (!to)
+		return complain("%s: cannot create a file in its folder: %m", path);
+	/* Some mounts have no modes to set. */
+	fchmod(fileno(to), old.st_mode & ACCESSPERMS);
+	status = fill_file(to, path, data);
+	if (!status && rename(temporary, target))
+		status = complain("%s: cannot replace it: %m", path);
+	if (status)
+		unlink(temporary);
+	return status;
 }
 
 int cmd_trace_plot(const struct args *args)
