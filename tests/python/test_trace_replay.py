@@ -34,6 +34,11 @@ def test_each_device_has_a_pool_that_reuses_what_is_freed(device, tmp_path):
     assert report["backend"].startswith(device)
     assert b"storage, not its operators" in replay(device, path).stdout
 
+    quick = json.loads(replay(device, path, "--no-verify", "--json").stdout)
+    assert [quick[key] for key in keys] == [report[key] for key in keys]
+    assert quick["stamped_bytes"] == 0
+    assert b"overlaps were not looked for" in replay(device, path, "--no-verify").stdout
+
 
 def test_an_overlap_is_caught(device, tmp_path, monkeypatch):
     path = write_trace(tmp_path / "t.json", [(0, 3, 40 * MIB, "cuda:0"), (1, 2, 256, "cuda:0")])
@@ -60,5 +65,6 @@ def test_a_trace_without_storage(tmp_path):
 
 def test_the_pool_reserves_within_a_twentieth_of_resnets_peak(device, data):
     path = data / "traces/public/et_resnet_2gpu.json.gz"
-    report = json.loads(replay(device, path, "--json").stdout)
+    report = json.loads(replay(device, path, "--no-verify", "--json").stdout)
+    assert report["peak_bytes"] >> 20 == 2934
     assert report["peak_bytes"] <= report["peak_reserved_bytes"] <= 1.05 * report["peak_bytes"]

@@ -36,6 +36,7 @@ struct replay {
 	struct death *deaths; /* of the device's storages, in order */
 	uint64_t total, done; /* for the progress bar */
 	char backend[32];
+	bool stamps; /* or else no storage's memory is touched */
 
 	struct gmm *gmm;
 	struct gmm_stream *stream;
@@ -91,6 +92,8 @@ static int allocate(struct replay *r, size_t index, const struct gmm_trace_stora
 		return complain("storage %" PRIu64 ", at moment %" PRIu64 ": %s", storage->id,
 				storage->first, gmm_last_error());
 	r->tally.pool_seconds += now() - start;
+	if (!r->stamps)
+		return 0;
 	r->tally.stamped += storage->bytes;
 	return apply_stamp(r, index, words) ? report_failure() : 0;
 }
@@ -151,7 +154,7 @@ static int release(struct replay *r, size_t index)
 {
 	double start;
 
-	if (check_stamp(r, index))
+	if (r->stamps && check_stamp(r, index))
 		return EXIT_FAILURE;
 	start = now();
 	if (gmm_free(r->gmm, r->ids[index]))
@@ -302,8 +305,12 @@ static int report_text(const struct replay *r, const struct tally *tallies, size
 		print_row(&tallies[i], device_name(r, i));
 	if (count != 1)
 		print_row(&tallies[count], "(sum)");
-	printf("Stamped and checked %s on %s: no two live storages overlapped.\n%s\n",
-	       size_of(tallies[count].stamped), r->backend, scope);
+	if (r->stamps)
+		printf("Stamped and checked %s on %s: no two live storages overlapped.\n",
+		       size_of(tallies[count].stamped), r->backend);
+	else
+		printf("Stamped nothing on %s: overlaps were not looked for.\n", r->backend);
+	puts(scope);
 	return EXIT_SUCCESS;
 }
 
@@ -340,7 +347,7 @@ int cmd_trace_replay(const struct args *args)
 	struct gmm_trace_figures all = { .size = sizeof(all) };
 	struct gmm_trace_info info = { .size = sizeof(info) };
 	struct gmm_trace *trace;
-	struct replay r = {};
+	struct replay r = { .stamps = !(args->load_flags & GMM_LOAD_NO_VERIFY) };
 	struct tally *tallies;
 	int status;
 
