@@ -7,6 +7,7 @@
 #include "core/span.h"
 #include "storage/hints.h"
 #include "storage/id.h"
+#include "storage/pack.h"
 
 RIG_FIXTURE(internal, NULL)
 
@@ -23,6 +24,35 @@ TEST_F(internal, a_slot_retires_before_its_generation_wraps)
 	OK(gmm_free(GMM, last));
 	OK(gmm_alloc(GMM, 1, NULL, &next));
 	EXPECT_NE(id_slot(last), id_slot(next));
+}
+
+static bool never_apart(void *arg, const struct parcel *a, const struct parcel *b)
+{
+	return false;
+}
+
+/* Graphs ask about each rival, and traces look up what is taken by time. */
+TEST(graphs_and_traces_get_the_same_plan)
+{
+	static struct parcel graph[200], trace[ARRAY_SIZE(graph)];
+	unsigned int seed = 1;
+
+	for (size_t count = 1; count <= ARRAY_SIZE(graph); count++) {
+		uint64_t graphs, traces;
+
+		for (size_t i = 0; i < count; i++) {
+			uint64_t start = rand_r(&seed) % 100, length = 1 + rand_r(&seed) % count;
+
+			graph[i] = trace[i] = (struct parcel){ { start, start + length },
+							       1 + rand_r(&seed) % 5000,
+							       .index = i };
+		}
+		OK(pack(graph, count, never_apart, NULL, &graphs));
+		OK(pack(trace, count, NULL, NULL, &traces));
+		ASSERT_EQ(graphs, traces);
+		for (size_t i = 0; i < count; i++)
+			ASSERT_EQ(graph[i].offset, trace[i].offset);
+	}
 }
 
 TEST(the_interval_tree_agrees_with_a_scan)
