@@ -148,6 +148,8 @@ static int fix(const struct gmm_trace *trace, const char *path)
 		return fail(-EINVAL, "this is not the name of a regular file");
 	if (!old.st_mode && !lstat(path, &(struct stat){}))
 		return fail(-ENOENT, "this is a symbolic link that leads nowhere");
+	if (old.st_mode && eaccess(path, W_OK))
+		return fail_errno("write it");
 	if (is_being_recorded(path))
 		return fail(-EEXIST, "a process is recording to it; name another file");
 	/* A symbolic link stays, and leads to the new file. */

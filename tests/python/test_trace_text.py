@@ -219,6 +219,17 @@ def test_fix_does_not_take_a_file_away_from_its_recorder(gmm, path, tmp_path):
     assert (path.read_bytes(), (tmp_path / "out").read_bytes()) == (SOUND, FIXED)
 
 
+@pytest.mark.parametrize("verb", ["fix", "plot"])
+def test_a_read_only_file_is_not_replaced(path, tmp_path, verb):
+    (old := tmp_path / "old").write_text("old")
+    old.chmod(0o444)
+    humble = [] if os.geteuid() else ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+    command = [*humble, BUILD / "bin/gmm", "trace", verb, path, old]
+    done = subprocess.run(command, capture_output=True)
+    assert done.returncode == 1 and b"cannot write it: Permission denied" in done.stderr
+    assert old.read_text() == "old"
+
+
 def test_a_failed_write_leaves_the_old_file(path, tmp_path):
     def limit():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
