@@ -159,6 +159,22 @@ TEST_F(record, an_adoption_inside_owned_storage_is_a_view)
 	json_decref(trace);
 }
 
+TEST_F(record, adoptions_alone_are_read_as_a_recording)
+{
+	struct gmm_trace_figures figures = { sizeof(figures) };
+	uint32_t one[16], other[32];
+	struct gmm_trace *trace;
+
+	adopted(RIG, one, sizeof(one), 0);
+	adopted(RIG, other, sizeof(other), 0);
+	OK(gmm_trace_start(PATH));
+	OK(gmm_trace_stop());
+	OK(gmm_trace_open(PATH, NULL, &trace));
+	OK(gmm_trace_figures(trace, GMM_TRACE_ALL_DEVICES, &figures));
+	EXPECT_EQ(sizeof(one) + sizeof(other), figures.peak_bytes);
+	gmm_trace_close(trace);
+}
+
 TEST_F(record, what_is_not_whole_elements_is_bytes)
 {
 	struct gmm_tensor odd = words_at(words(RIG, 64, GMM_HOST).id, 3, 8);
