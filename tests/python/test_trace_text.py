@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """A trace's file: damaged, saved in other ways, and written by gmm trace fix."""
 
+import fcntl
 import gzip
 import json
 import os
@@ -66,8 +67,9 @@ def position(text, byte):
         SOUND.replace(b"0.5", b'"' + b"x" * 1000000 + b'"'),
         gzip.compress(SOUND),
         gzip.compress(SOUND[:500]) + gzip.compress(SOUND[500:]),
+        gzip.compress(SOUND) + bytes(200000),
     ],
-    ids=["bom", "crlf", "sorted", "compact", "spaces", "long node", "gzip", "two gzips"],
+    ids=["bom", "crlf", "sorted", "compact", "spaces", "long node", "gzip", "two gzips", "padded"],
 )
 def test_the_way_it_is_saved_changes_nothing(stats, text):
     assert stats(text) == stats(SOUND)
@@ -173,6 +175,8 @@ def test_any_other_fault_is_an_error_with_its_position(gmm, path, old, new, prob
         (lambda: SOUND[:20], "ends before its nodes begin"),
         (lambda: b'{"nodes": []}', 'lacks "schema" or "nodes"'),
         (lambda: gzip.compress(SOUND)[:-8] + bytes(8), "gzip data is damaged"),
+        (lambda: gzip.compress(SOUND) + SOUND, "no gzip data follows"),
+        (lambda: gzip.compress(SOUND) + bytes(200000) + b"x", "no gzip data follows"),
         (lambda: SOUND.replace(b"0.5", b" " * 2**25 + b"0", 1), "longer than 32 MiB"),
         (lambda: document([node(2, [tensor(1, device=str(i)) for i in range(257)])]), "devices"),
         (lambda: document([node(2, [tensor(i, [2**59]) for i in range(1, 10)])]), "address space"),
@@ -199,6 +203,31 @@ def test_fix_replaces_only_regular_files(gmm, path, tmp_path):
     for out in tmp_path, tmp_path / "fifo", f"{tmp_path}/new/":
         assert b"regular file" in gmm("trace", "fix", path, out, status=1).stderr
     assert b"its folder" in gmm("trace", "fix", path, tmp_path / "no/out", status=1).stderr
+
+
+def test_fix_keeps_a_link_that_leads_nowhere(gmm, path, tmp_path):
+    (link := tmp_path / "link").symlink_to("nowhere")
+    assert b"leads nowhere" in gmm("trace", "fix", path, link, status=1).stderr
+    assert link.is_symlink()
+
+
+def test_fix_does_not_take_a_file_away_from_its_recorder(gmm, path, tmp_path):
+    with path.open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert b"is recording to it" in gmm("trace", "fix", path, path, status=1).stderr
+        gmm("trace", "fix", path, tmp_path / "out")
+    assert (path.read_bytes(), (tmp_path / "out").read_bytes()) == (SOUND, FIXED)
+
+
+@pytest.mark.parametrize("verb", ["fix", "plot"])
+def test_a_read_only_file_is_not_replaced(path, tmp_path, verb):
+    (old := tmp_path / "old").write_text("old")
+    old.chmod(0o444)
+    humble = [] if os.geteuid() else ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+    command = [*humble, BUILD / "bin/gmm", "trace", verb, path, old]
+    done = subprocess.run(command, capture_output=True)
+    assert done.returncode == 1 and b"cannot write it: Permission denied" in done.stderr
+    assert old.read_text() == "old"
 
 
 def test_a_failed_write_leaves_the_old_file(path, tmp_path):
