@@ -7,8 +7,11 @@
 #include "storage/reserve.h"
 #include "storage/stream.h"
 
-/* Above AddressSanitizer's shadow, and far below its heap, a PIE and mmap()'s area. */
-#define DEFAULT_BASE ((uint64_t)0x20 << 40)
+/*
+ * Above AddressSanitizer's shadow, and far below its heap, a PIE and mmap()'s area. Two
+ * 32-bit arguments look like a pointer, so its upper half keeps clear of round numbers.
+ */
+#define DEFAULT_BASE ((uint64_t)0x2381 << 32)
 #define DEFAULT_STEP ((uint64_t)1 << 40)
 #define DEFAULT_TRIES 16
 

@@ -111,4 +111,16 @@ TEST_F(arena, bad_requests_are_refused)
 	gmm_close(host);
 }
 
+TEST_F(arena, two_dimensions_side_by_side_do_not_point_into_it)
+{
+	struct gmm_graph *graph;
+
+	begin_capture(CLIENT);
+	for (uint64_t n = 8192; n <= 16384; n += 128)
+		queue_count(CLIENT, pointer(CLIENT, CLIENT->steps), n << 32 | 16);
+	OK(import(CLIENT, &(struct gmm_list){}, NULL, &graph));
+	OK(gmm_free(GMM, CLIENT->w.id));
+	OK(gmm_graph_check(graph, NULL, NULL));
+}
+
 TEST_HARNESS_MAIN
