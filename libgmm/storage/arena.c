@@ -236,6 +236,7 @@ static int take(struct gmm_arena *arena, uint64_t addr, size_t size, struct bloc
 	spin_unlock(&pool->lock);
 	if (!ret) {
 		arena->refs++;
+		arena->frontier = max_u64(arena->frontier, (uintptr_t)block->addr + block->size);
 		*out = block;
 	}
 	return ret;

@@ -20,6 +20,7 @@ struct gmm_arena {
 	struct gmm *gmm;
 	struct segment *segment;
 	_Atomic size_t refs; /* the caller's, and one for each block and each graph */
+	_Atomic uint64_t frontier; /* no storage has ever lain at or above this address */
 	struct turn turn;
 	struct arena blocks;
 };

@@ -121,9 +121,14 @@ TEST_F(imported, memory_that_was_freed_before_the_import_is_refused_unless_it_is
 	OK(import(CLIENT, &(struct gmm_list){},
 		  GMM_OPTS(gmm_import_opts, .ignored = &site, .nr_ignored = 1), &graph));
 
-	/* This is the end of the one before it. */
+	/* This is the end of the one before it too. */
 	begin_capture(CLIENT);
 	queue_count(CLIENT, pointer(CLIENT, kept), was);
+	FAILS(ESTALE, "has freed", import(CLIENT, &(struct gmm_list){}, NULL, &graph));
+
+	/* Nothing has ever been there. */
+	begin_capture(CLIENT);
+	queue_count(CLIENT, pointer(CLIENT, kept), was + 512);
 	OK(import(CLIENT, &(struct gmm_list){}, NULL, &graph));
 }
 

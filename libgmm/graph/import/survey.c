@@ -69,8 +69,9 @@ static int stake(struct survey *survey, size_t index)
 	if (ret)
 		return ret;
 	start = (uintptr_t)s->addr;
-	survey->slots[index] = (struct slot){ start + tensor->offset, start + tensor->offset + extent,
-					      start, start + s->size, s->place };
+	survey->slots[index] =
+		(struct slot){ start + tensor->offset, start + tensor->offset + extent, start,
+			       start + s->size, s->place };
 	ret = storage_check_range(s, tensor->offset, extent);
 	storage_put(s);
 	return ret;
@@ -155,6 +156,12 @@ static bool is_gmms(struct gmm *gmm, uint64_t addr, gmm_id *owner)
 	       pool_find(gmm->pools[GMM_HOST], at, 1, owner);
 }
 
+/* Anywhere else, the end of one array cannot be told from the start of a freed one. */
+static bool was_never_used(const struct gmm_arena *arena, uint64_t addr)
+{
+	return arena_has(arena, addr) && addr >= arena->frontier;
+}
+
 static int reach_storage(struct scanner *sc, const struct sighting *s, gmm_id id)
 {
 	struct survey *survey = sc->survey;
@@ -162,9 +169,9 @@ static int reach_storage(struct scanner *sc, const struct sighting *s, gmm_id id
 	struct reached reached = { .id = id, .node = s->node };
 
 	if (storage_get(survey->gmm, id, &storage)) {
-		/* A kernel may be given the end of an array. And a file's graphs have been judged. */
-		if (!s->typed && (survey->import->estate ||
-				  (is_gmms(survey->gmm, s->addr - 1, &id) && !gmm_check(survey->gmm, id))))
+		/* A file's graphs have been judged. */
+		if (!s->typed &&
+		    (survey->import->estate || was_never_used(survey->import->arena, s->addr)))
 			return 0;
 		describe(survey->import, s, "points at memory that gmm has freed");
 		return -ESTALE;
@@ -182,7 +189,9 @@ static int reach_allocation(struct scanner *sc, const struct sighting *s,
 {
 	struct survey *survey = sc->survey;
 	struct import *import = survey->import;
-	struct reached reached = { { location->start, location->end }, .bytes = 1, .node = s->node };
+	struct reached reached = { { location->start, location->end },
+				   .bytes = 1,
+				   .node = s->node };
 	int ret = vec_reserve(&import->adoptions, import->adoptions.count + 1);
 
 	/* What the graph allocates comes and goes by itself. */
@@ -237,7 +246,8 @@ static int follow(struct scanner *sc, const struct sighting *s)
 	if (ret)
 		return ret;
 	if (inside)
-		return slot ? 0 : vec_push(&survey->import->strays, (struct stray){ s->addr, s->node });
+		return slot ? 0 :
+			      vec_push(&survey->import->strays, (struct stray){ s->addr, s->node });
 	if (slot && slot->place == GMM_HOST && !s->typed)
 		obstruct(survey->import, s,
 			 "points at host memory, which would lie elsewhere after a load");
@@ -264,7 +274,8 @@ static int scan_kernel(struct scanner *sc, size_t index)
 {
 	const struct foreign *foreign = &sc->survey->import->foreign;
 	const struct foreign_node *node = &foreign->nodes.at[index];
-	const struct foreign_attribute *window = attribute_find(&node->attributes, ATTRIBUTE_WINDOW);
+	const struct foreign_attribute *window =
+		attribute_find(&node->attributes, ATTRIBUTE_WINDOW);
 	const char *name = foreign->functions.at[node->function].name;
 	struct sighting s = { .node = index };
 	int ret = 0;
@@ -289,7 +300,9 @@ static int scan_operand(struct scanner *sc, size_t index, size_t which)
 
 	if (!slot || extent > slot->end - s.addr) {
 		for (size_t i = slot_from(sc, s.addr);
-		     i < sc->nr_sorted && (slot == sc->sorted[i] || sc->sorted[i]->start - s.addr < extent); i++)
+		     i < sc->nr_sorted &&
+		     (slot == sc->sorted[i] || sc->sorted[i]->start - s.addr < extent);
+		     i++)
 			sc->sorted[i]->opaque = true;
 		return follow(sc, &s);
 	}
@@ -342,10 +355,10 @@ static void judge(struct scanner *sc, struct slot *slot)
 	struct survey *survey = sc->survey;
 	struct import *import = survey->import;
 
-	slot->opaque |= import->all_opaque || import->foreign.borrowed ||
-			(!slot->read && !slot->written) ||
-			(sc->words.count && bsearch(slot, sc->words.at, sc->words.count,
-						    sizeof(uint64_t), storage_against));
+	slot->opaque |=
+		import->all_opaque || import->foreign.borrowed || (!slot->read && !slot->written) ||
+		(sc->words.count &&
+		 bsearch(slot, sc->words.at, sc->words.count, sizeof(uint64_t), storage_against));
 	if (slot->start == slot->end || arena_has(import->arena, slot->start))
 		return;
 	if (slot->place == GMM_DEVICE)
