@@ -219,6 +219,20 @@ TEST_F(imported, a_pointer_anywhere_in_its_storage_makes_a_binding_opaque)
 	EXPECT_EQ(GMM_BOUND_BY_COPY, rebind_memset(CLIENT, t, 0, 0, words(RIG, ROW, GMM_HOST)));
 }
 
+TEST_F(imported, so_does_one_to_the_array_that_it_was_adopted_in)
+{
+	CUdeviceptr arrays[2] = { pointer(CLIENT, in_arena(CLIENT, 2 * ROW, "ours", 0)) };
+
+	CU(cuMemAlloc(&arrays[1], 2 * ROW));
+	for (size_t i = 0; i < 2; i++) {
+		struct gmm_tensor t = adopted(RIG, (void *)(uintptr_t)(arrays[i] + ROW), ROW, 0);
+
+		EXPECT_EQ(GMM_BOUND_BY_COPY,
+			  rebind_memset(CLIENT, t, arrays[i], 0, words(RIG, ROW, GMM_DEVICE)));
+	}
+	CU(cuMemFree(arrays[1]));
+}
+
 TEST_F(imported, so_does_an_operand_that_is_partly_in_it)
 {
 	struct gmm_tensor whole = in_arena(CLIENT, 2 * ROW, "t", 0),

@@ -59,6 +59,25 @@ static bool in_arena(struct survey *survey, uint64_t addr)
 	return arena_has(import->arena, addr);
 }
 
+/* An adoption may be a part of an array, so it is its whole allocation that counts. */
+static int stake_allocation(struct device *device, struct storage *s, struct slot *slot)
+{
+	const struct storage *owner = storage_owner(s);
+	struct location location;
+	int ret;
+
+	slot->storage_start = (uintptr_t)owner->addr;
+	slot->storage_end = slot->storage_start + owner->size;
+	if (owner->block || owner->place != GMM_DEVICE)
+		return 0;
+	ret = device->ops->locate(device, slot->storage_start, &location);
+	if (ret)
+		return ret;
+	slot->storage_start = location.start;
+	slot->storage_end = max_u64(slot->storage_end, location.end);
+	return 0;
+}
+
 static int stake(struct survey *survey, size_t index)
 {
 	const struct gmm_tensor *tensor = &survey->list->tensors[index];
@@ -68,11 +87,11 @@ static int stake(struct survey *survey, size_t index)
 
 	if (ret)
 		return ret;
-	start = (uintptr_t)s->addr;
-	survey->slots[index] =
-		(struct slot){ start + tensor->offset, start + tensor->offset + extent, start,
-			       start + s->size, s->place };
+	start = (uintptr_t)s->addr + tensor->offset;
+	survey->slots[index] = (struct slot){ start, start + extent, .place = s->place };
 	ret = storage_check_range(s, tensor->offset, extent);
+	if (!ret)
+		ret = stake_allocation(survey->gmm->device, s, &survey->slots[index]);
 	storage_put(s);
 	return ret;
 }
