@@ -102,6 +102,20 @@ TEST_F(imported, so_is_an_allocation_of_the_drivers_that_came_back_at_its_addres
 	CU(cuMemFree(theirs));
 }
 
+TEST_F(imported, so_is_adopted_host_memory_that_a_copy_reads)
+{
+	struct gmm_tensor source = adopted(RIG, map(NULL, ROW), ROW, GMM_ADOPT_READONLY);
+	struct gmm_graph *graph;
+
+	begin_capture(CLIENT);
+	CU(cuMemcpyHtoDAsync(pointer(CLIENT, CLIENT->bias), address(RIG, source.id), ROW,
+			     CLIENT->stream));
+	OK(import(CLIENT, &(struct gmm_list){}, NULL, &graph));
+	OK(gmm_graph_launch(graph, STREAM));
+	OK(gmm_free(GMM, source.id));
+	FAILS(ESTALE, "(a copy) points at is dead", gmm_graph_launch(graph, STREAM));
+}
+
 TEST_F(imported, memory_that_was_freed_before_the_import_is_refused_unless_it_is_no_pointer)
 {
 	const struct gmm_site site = { "import_count", 8 };

@@ -91,6 +91,7 @@ static int add_bindings(struct gmm_graph *graph, const struct survey *survey)
 
 		ret = add_hidden(graph, BINDING_REACHED,
 				 node_name(&survey->import->foreign, reached->node), &bytes);
+		graph->bindings[graph->count - 1].written = !reached->readonly;
 	}
 	return ret;
 }

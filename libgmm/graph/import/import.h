@@ -60,6 +60,7 @@ struct reached {
 	gmm_id id;
 	uint64_t bytes;
 	size_t node;
+	bool readonly;
 };
 
 struct survey {

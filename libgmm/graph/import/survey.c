@@ -195,9 +195,11 @@ static int reach_storage(struct scanner *sc, const struct sighting *s, gmm_id id
 		describe(survey->import, s, "points at memory that gmm has freed");
 		return -ESTALE;
 	}
-	reached.span = (struct span){ (uintptr_t)storage->addr,
-				      (uintptr_t)storage->addr + storage->block->size };
 	reached.bytes = storage->size;
+	reached.span.start = (uintptr_t)storage->addr;
+	reached.span.end =
+		reached.span.start + (storage->block ? storage->block->size : storage->size);
+	reached.readonly = storage->adopt_flags & GMM_ADOPT_READONLY;
 	storage_put(storage);
 	return remember(sc, &reached);
 }
@@ -229,6 +231,8 @@ static int follow_outside(struct scanner *sc, const struct sighting *s, bool kno
 	struct survey *survey = sc->survey;
 	struct device *device = survey->gmm->device;
 	struct location location;
+	uint64_t offset;
+	gmm_id id;
 	int ret = device->ops->locate(device, s->addr, &location);
 
 	if (ret)
@@ -242,7 +246,14 @@ static int follow_outside(struct scanner *sc, const struct sighting *s, bool kno
 		obstruct(survey->import, s, "is pinned memory that no binding covers");
 	else if (s->typed)
 		obstruct(survey->import, s, "is pageable memory that no binding covers");
-	return known || location.kind != MEMORY_DEVICE ? 0 : reach_allocation(sc, s, &location);
+
+	if (known || (location.kind == MEMORY_PAGEABLE && !s->typed))
+		return 0;
+	if (location.kind == MEMORY_DEVICE)
+		return reach_allocation(sc, s, &location);
+	if (gmm_lookup(survey->gmm, (void *)(uintptr_t)s->addr, &id, &offset))
+		return 0;
+	return reach_storage(sc, s, id);
 }
 
 /* Of a pointer that cannot be moved. */
