@@ -59,6 +59,7 @@ struct foreign_edge {
 struct foreign_pointer {
 	uint64_t addr;
 	bool on_host;
+	uint64_t tenant; /* changes when other memory may have come to this address */
 };
 
 struct foreign_operand {

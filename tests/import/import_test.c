@@ -168,6 +168,30 @@ TEST_F(imported, typed_operands_move_in_place_and_leave_their_slots_free)
 	EXPECT_TRUE(is_result(RIG, &step.tensors[OUT], 1, 0));
 }
 
+TEST_F(imported, they_are_set_again_when_other_memory_has_come_to_their_address)
+{
+	struct gmm_tensor kept = words(RIG, 8 * MIB, GMM_DEVICE),
+			  t = words(RIG, 8 * MIB, GMM_DEVICE);
+	CUdeviceptr was = pointer(CLIENT, t);
+	struct gmm_graph *graph;
+	uint32_t got;
+
+	begin_capture(CLIENT);
+	CU(cuMemsetD32Async(was, 77, 8 * MIB / sizeof(got), CLIENT->stream));
+	OK(import(CLIENT, LIST(NAMES("t"), t), NULL, &graph));
+	OK(gmm_free(GMM, t.id));
+	OK(gmm_pool_trim(GMM, GMM_DEVICE, 0));
+	t = words(RIG, 8 * MIB, GMM_DEVICE);
+	ASSERT_EQ(was, pointer(CLIENT, t));
+
+	EXPECT_EQ(GMM_BOUND_IN_PLACE, bind_one(graph, "t", t));
+	OK(gmm_graph_launch(graph, STREAM));
+	OK(gmm_stream_sync(STREAM));
+	download(RIG, TENSORS(words_at(t.id, MIB, sizeof(got))), &got);
+	EXPECT_EQ(77, got);
+	OK(gmm_free(GMM, kept.id));
+}
+
 TEST_F(imported, others_are_copied_at_every_launch)
 {
 	struct step step = capture_step(CLIENT, 8);

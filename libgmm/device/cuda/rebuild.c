@@ -153,6 +153,7 @@ static bool has_moved(const struct foreign_node *node)
 {
 	for (size_t i = 0; i < foreign_nr_operands(node); i++)
 		if (node->operands[i].wanted.addr != node->operands[i].set.addr ||
+		    node->operands[i].wanted.tenant != node->operands[i].set.tenant ||
 		    node->operands[i].wanted.on_host != node->operands[i].set.on_host)
 			return true;
 	return false;

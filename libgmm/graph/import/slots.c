@@ -28,16 +28,18 @@ int import_hold_slots(struct proposal *p)
 		struct target *named = &p->targets[i], *slot = &p->targets[slot_index(graph, i)];
 		int ret;
 
-		slot->dormant = !named->spot.storage ||
-				serves_in_place(named->binding, slot_address(graph, i), &named->spot);
+		slot->dormant =
+			!named->spot.storage ||
+			serves_in_place(named->binding, slot_address(graph, i), &named->spot);
 		ret = slot->dormant ? 0 : proposal_hold(p, slot_index(graph, i));
 		if (ret == -ESTALE && !named->changed)
 			p->complete = false;
 		else if (ret)
-			return fail_in(ret,
-				       "binding \"%s\" has to be copied into the memory that it was "
-				       "captured with",
-				       named->binding->name);
+			return fail_in(
+				ret,
+				"binding \"%s\" has to be copied into the memory that it was "
+				"captured with",
+				named->binding->name);
 	}
 	return 0;
 }
@@ -49,16 +51,21 @@ static bool is_copied(const struct proposal *p, size_t named)
 
 static void aim(const struct proposal *p, const struct typed_site *site)
 {
-	struct foreign_node *node = &p->graph->import->foreign.nodes.at[site->node];
-	struct foreign_operand *operand = &node->operands[site->operand];
+	struct foreign *foreign = &p->graph->import->foreign;
+	struct foreign_operand *operand = &foreign->nodes.at[site->node].operands[site->operand];
+	gmm_id id = p->tensors[site->binding].id;
 	const struct spot *spot = &p->targets[site->binding].spot;
 	uint64_t shift = (uintptr_t)spot->addr - slot_address(p->graph, site->binding);
 
 	operand->wanted = operand->captured;
-	if (shift && !is_copied(p, site->binding))
-		operand->wanted = (struct foreign_pointer){
-			operand->captured.addr + shift, storage_memory(spot->storage) != MEMORY_DEVICE
-		};
+	if (is_copied(p, site->binding) || foreign->borrowed)
+		return;
+	/* A driver may remember what was mapped at an address when the node was set. */
+	if (shift || id != p->tensors[slot_index(p->graph, site->binding)].id)
+		operand->wanted =
+			(struct foreign_pointer){ operand->captured.addr + shift,
+						  storage_memory(spot->storage) != MEMORY_DEVICE,
+						  id };
 }
 
 static int add_copy(struct proposal *p, size_t to, size_t from)
@@ -88,8 +95,8 @@ int import_add_commands(struct proposal *p)
 
 	/* An output's gaps come back from the slot too, so they have to go there first. */
 	for (size_t i = 0; i < graph->nr_visible && !ret; i++)
-		if (is_copied(p, i) &&
-		    (graph->bindings[i].role != GMM_ROLE_OUTPUT || !tensor_is_dense(&p->tensors[i])))
+		if (is_copied(p, i) && (graph->bindings[i].role != GMM_ROLE_OUTPUT ||
+					!tensor_is_dense(&p->tensors[i])))
 			ret = add_copy(p, slot_index(graph, i), i);
 	if (!ret)
 		ret = vec_push(&p->job->commands, (struct command){ COMMAND_FOREIGN, 1 });
