@@ -350,4 +350,34 @@ TEST_F(imported, bad_requests_are_refused)
 	CU(cuGraphDestroy(captured));
 }
 
+TEST_F(imported, what_a_node_leaves_alone_of_a_binding_is_kept)
+{
+	struct gmm_tensor t = in_arena(CLIENT, ROW, "t", 0),
+			  other = patterned(RIG, ROW, GMM_HOST, 5);
+	struct gmm_graph *graph;
+	uint32_t got[WIDTH];
+
+	begin_capture(CLIENT);
+	CU(cuMemsetD32Async(pointer(CLIENT, t), 77, 1, CLIENT->stream));
+	OK(import(CLIENT, LIST(NAMES("t"), t), NULL, &graph));
+	EXPECT_EQ(GMM_BOUND_BY_COPY, bind_one(graph, "t", other));
+	OK(gmm_graph_launch(graph, STREAM));
+	download(RIG, &other, got);
+	EXPECT_EQ(77, got[0]);
+	EXPECT_EQ(pattern_word(5, 1), got[1]);
+}
+
+TEST_F(imported, no_copy_overwrites_what_lies_between_a_slots_elements)
+{
+	struct gmm_tensor column = { CLIENT->bias.id, 0, GMM_U32, 1, { WIDTH / 2 }, { 2 } };
+	struct gmm_graph *graph;
+
+	begin_capture(CLIENT);
+	queue_count(CLIENT, pointer(CLIENT, column), 0);
+	OK(import(CLIENT, LIST(NAMES("t"), column), NULL, &graph));
+	column.id = words(RIG, ROW, GMM_DEVICE).id;
+	FAILS(EOPNOTSUPP, "\"t\" has gaps",
+	      gmm_graph_bind(graph, LIST(NAMES("t"), column), 0, NULL));
+}
+
 TEST_HARNESS_MAIN

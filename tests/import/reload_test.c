@@ -482,4 +482,20 @@ TEST_F(reload, each_driver_call_may_fail)
 	OK(gmm_stream_sync(STREAM));
 }
 
+TEST_F(reload, what_lies_between_an_outputs_elements_comes_back)
+{
+	struct gmm_tensor column = { CLIENT->bias.id, 0, GMM_U32, 1, { WIDTH / 2 }, { 2 } };
+	struct gmm_graph *graph;
+	uint32_t got[WIDTH];
+
+	begin_capture(CLIENT);
+	queue_count(CLIENT, pointer(CLIENT, column), 0);
+	OK(import(CLIENT, LIST(NAMES("t"), column), ROLES(GMM_ROLE_OUTPUT), &graph));
+	OK(gmm_graph_save(graph, scratch("graphs")));
+	start_afresh(CLIENT);
+	OK(gmm_graph_load(GMM, scratch("graphs"), NULL, &graph));
+	download(RIG, TENSORS(words_at(slot_of(graph, 0).id, 0, ROW)), got);
+	EXPECT_EQ(pattern_word(BIAS_PATTERN, 1), got[1]);
+}
+
 TEST_HARNESS_MAIN

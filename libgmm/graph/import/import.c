@@ -34,7 +34,7 @@ void import_destroy(struct gmm *gmm, struct import *import)
 
 static uint32_t role_by_use(const struct slot *slot)
 {
-	if (slot->opaque || (slot->read && slot->written))
+	if (slot->opaque || (slot->written && (slot->read || !slot->filled)))
 		return GMM_ROLE_STATE;
 	return slot->written ? GMM_ROLE_OUTPUT : GMM_ROLE_INPUT;
 }

@@ -10,6 +10,7 @@
 #include "device/foreign.h"
 #include "graph/proposal.h"
 #include "storage/arena.h"
+#include "tensor/tensor.h"
 
 /* An operand that lies wholly in a slot. */
 struct typed_site {
@@ -52,6 +53,7 @@ struct slot {
 	uint64_t storage_start, storage_end;
 	enum gmm_place place;
 	bool opaque, read, written, has_memset;
+	bool filled; /* one node writes all of it */
 };
 
 /* Memory in no slot that a node points at. */
@@ -94,6 +96,15 @@ static inline size_t slot_index(const struct gmm_graph *graph, size_t named)
 static inline uint64_t slot_address(const struct gmm_graph *graph, size_t named)
 {
 	return (uintptr_t)graph->bindings[slot_index(graph, named)].addr;
+}
+
+/* Whether other data may lie between its elements. */
+static inline bool has_gaps(const struct gmm_graph *graph, size_t named)
+{
+	const struct gmm_tensor *slot = &graph->tensors[slot_index(graph, named)];
+
+	return !tensor_is_dense(slot) && gmm_tensor_count(slot) * gmm_dtype_bits(slot->dtype) / 8 <
+						 graph->bindings[named].extent;
 }
 
 /* All of a slot, gaps included. Slots never change, so this needs no lock. */

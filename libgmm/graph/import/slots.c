@@ -31,7 +31,14 @@ int import_hold_slots(struct proposal *p)
 		slot->dormant =
 			!named->spot.storage ||
 			serves_in_place(named->binding, slot_address(graph, i), &named->spot);
-		ret = slot->dormant ? 0 : proposal_hold(p, slot_index(graph, i));
+		if (slot->dormant)
+			continue;
+		if (has_gaps(graph, i))
+			return fail(-EOPNOTSUPP,
+				    "binding \"%s\" has gaps, which a copy into its slot would "
+				    "overwrite; bind the slot, and copy the elements yourself",
+				    named->binding->name);
+		ret = proposal_hold(p, slot_index(graph, i));
 		if (ret == -ESTALE && !named->changed)
 			p->complete = false;
 		else if (ret)
@@ -93,10 +100,8 @@ int import_add_commands(struct proposal *p)
 	for (size_t i = 0; i < graph->import->sites.count; i++)
 		aim(p, &graph->import->sites.at[i]);
 
-	/* An output's gaps come back from the slot too, so they have to go there first. */
 	for (size_t i = 0; i < graph->nr_visible && !ret; i++)
-		if (is_copied(p, i) && (graph->bindings[i].role != GMM_ROLE_OUTPUT ||
-					!tensor_is_dense(&p->tensors[i])))
+		if (is_copied(p, i) && graph->bindings[i].role != GMM_ROLE_OUTPUT)
 			ret = add_copy(p, slot_index(graph, i), i);
 	if (!ret)
 		ret = vec_push(&p->job->commands, (struct command){ COMMAND_FOREIGN, 1 });

@@ -2,7 +2,7 @@
 /*
  * Decides what a file keeps of an arena. Memory that nobody has spoken for may be a
  * table of pointers or a counter, so it is kept; scratch and the slots of weights,
- * inputs and outputs are not.
+ * inputs and outputs are not, unless other data may lie between their elements.
  */
 #include "graph/import/file.h"
 
@@ -58,7 +58,8 @@ static int stake_claims(struct snapshot *s)
 			if (!binding->extent || !arena_has(s->arena, start))
 				continue;
 			*claim = (struct claim){ { start, start + binding->extent },
-						 treatment_of(binding),
+						 has_gaps(graph, i) ? TREAT_KEEP :
+								      treatment_of(binding),
 						 binding,
 						 g };
 			span_insert(&s->tree, &claim++->span);
@@ -91,8 +92,8 @@ static int check_stray(const struct snapshot *s, size_t g, const struct stray *s
 	span_for_each(span, s->tree, stray->addr, stray->addr + 1) {
 		const struct claim *claim = container_of(span, struct claim, span);
 
-		if (!is_external(claim->binding) ||
-		    (claim->treatment == TREAT_ZERO && is_scratch(graph->gmm, stray->addr)))
+		if (!is_external(claim->binding) || (treatment_of(claim->binding) == TREAT_ZERO &&
+						     is_scratch(graph->gmm, stray->addr)))
 			continue;
 		return fail(-EINVAL,
 			    "graph \"%s\": %s points at the %s \"%s\" of graph \"%s\", which the "

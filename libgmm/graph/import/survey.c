@@ -338,6 +338,8 @@ static int scan_operand(struct scanner *sc, size_t index, size_t which)
 	}
 	slot->read |= which;
 	slot->written |= !which;
+	slot->filled |=
+		!which && node->width * node->height * node->depth == slot->end - slot->start;
 	slot->has_memset |= node->kind == FOREIGN_MEMSET;
 	ret = vec_push(&survey->import->sites,
 		       (struct typed_site){ index, which, slot - survey->slots });

@@ -15,6 +15,9 @@ extern "C" {
  *
  *  - *typed*: only copy and memset nodes use it, and they are pointed there; or
  *  - *opaque*: each launch copies the tensor into the slot, and back if it is written.
+ *
+ * That copy replaces what the slot held, also for other graphs that are bound to it.
+ * A tensor with gaps between its elements is never bound that way.
  */
 
 /**
@@ -40,7 +43,8 @@ struct gmm_site {
  * struct gmm_import_opts - options of gmm_graph_import()
  * @size: sizeof(struct gmm_import_opts)
  * @roles: enum gmm_role for each binding; NULL for GMM_ROLE_AUTO throughout, which
- *	makes an opaque one state. gmm believes that an input or a weight is only read.
+ *	makes one state if it is opaque or partly written. gmm believes that an input
+ *	or a weight is only read, and that each launch writes all of an output.
  * @ignored: Sites that look like pointers and are none, such as padding
  * @nr_ignored: How many
  * @flags: enum gmm_import_flags
