@@ -498,4 +498,28 @@ TEST_F(reload, what_lies_between_an_outputs_elements_comes_back)
 	EXPECT_EQ(pattern_word(BIAS_PATTERN, 1), got[1]);
 }
 
+TEST_F(reload, a_leftover_word_does_not_tie_a_loaded_graph_to_another_arena)
+{
+	const uint64_t base = (uint64_t)0x30 << 40;
+	const struct gmm_site site = { "import_count", 8 };
+	struct gmm_graph *graph;
+	struct gmm_arena *other;
+	CUdeviceptr steps = pointer(CLIENT, CLIENT->steps);
+	uint64_t offset;
+	gmm_id id;
+
+	begin_capture(CLIENT);
+	queue_count(CLIENT, 0, base);
+	queue_count(CLIENT, steps, 0);
+	OK(import(CLIENT, NO_BINDINGS, GMM_OPTS(gmm_import_opts, .ignored = &site, .nr_ignored = 1),
+		  &graph));
+	OK(gmm_graph_save(graph, scratch("graphs")));
+	start_afresh(CLIENT);
+	OK(gmm_arena_create(GMM, GMM_OPTS(gmm_arena_opts, .base = base), &other));
+	OK(gmm_graph_load(GMM, scratch("graphs"), NULL, &graph));
+	OK(gmm_lookup(GMM, (void *)(uintptr_t)steps, &id, &offset));
+	OK(gmm_free(GMM, id));
+	FAILS(ESTALE, "points at is dead", gmm_graph_check(graph, NULL, NULL));
+}
+
 TEST_HARNESS_MAIN

@@ -40,7 +40,7 @@ struct import {
 	struct estate *estate; /* if it came out of a file */
 
 	/* What the survey has found. */
-	struct gmm_arena *arena; /* the first that it points into, or NULL */
+	struct gmm_arena *arena; /* its file's, or the first that it points into, or NULL */
 	VEC(struct typed_site) sites; /* by node */
 	VEC(struct stray) strays;
 	id_vec adoptions; /* that it has made, of other code's allocations */

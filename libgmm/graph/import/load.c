@@ -135,6 +135,9 @@ int load_imported_graph(struct loader *l, json_t *json, struct gmm_graph **out)
 		return no_memory();
 	import->estate = l->estate;
 	import->estate->refs++;
+	import->arena = l->arena;
+	if (l->arena)
+		l->arena->refs++;
 	ret = read_slots(l, json, &slots);
 	if (!ret)
 		ret = decode_nodes(l, json_object_get(json, "nodes"), slots_list(&slots),

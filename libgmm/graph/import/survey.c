@@ -54,7 +54,7 @@ static bool in_arena(struct survey *survey, uint64_t addr)
 {
 	struct import *import = survey->import;
 
-	if (!import->arena)
+	if (!import->arena && !import->estate)
 		import->arena = arena_at(survey->gmm, addr);
 	return arena_has(import->arena, addr);
 }
