@@ -522,4 +522,42 @@ TEST_F(reload, a_leftover_word_does_not_tie_a_loaded_graph_to_another_arena)
 	FAILS(ESTALE, "points at is dead", gmm_graph_check(graph, NULL, NULL));
 }
 
+static void queue_with_shared(struct client *c, int bytes)
+{
+	CU(cuFuncSetAttribute(c->count, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes));
+	CU(cuLaunchKernel(c->count, 1, 1, 1, 1, 1, 1, bytes, c->stream,
+			  (void *[]){ &(CUdeviceptr){ pointer(c, c->steps) }, &(uint64_t){ 0 } },
+			  NULL));
+}
+
+TEST_F(reload, each_graph_keeps_the_shared_memory_that_its_launches_were_allowed)
+{
+	struct gmm_graph *graphs[2];
+	struct gmm_graphs *loaded;
+
+	begin_capture(CLIENT);
+	queue_with_shared(CLIENT, 1024);
+	OK(import(CLIENT, NO_BINDINGS, NULL, &graphs[0]));
+	begin_capture(CLIENT);
+	queue_with_shared(CLIENT, SHARED_BYTES);
+	OK(import(CLIENT, NO_BINDINGS, NULL, &graphs[1]));
+	OK(gmm_graphs_save(&(struct gmm_graphs){ 2, graphs, batch_names }, scratch("graphs"),
+			   NULL));
+	start_afresh(CLIENT);
+	OK(load_with(CLIENT, NULL, 0, &loaded));
+}
+
+TEST_F(reload, so_does_a_launch_whose_allowance_was_lowered_for_the_next)
+{
+	struct gmm_graph *graph;
+
+	begin_capture(CLIENT);
+	queue_with_shared(CLIENT, SHARED_BYTES);
+	queue_with_shared(CLIENT, 1024);
+	OK(import(CLIENT, NO_BINDINGS, NULL, &graph));
+	OK(gmm_graph_save(graph, scratch("graphs")));
+	start_afresh(CLIENT);
+	OK(gmm_graph_load(GMM, scratch("graphs"), NULL, &graph));
+}
+
 TEST_HARNESS_MAIN

@@ -19,6 +19,7 @@ int cuda_read_graph(struct device *device, void *graph, struct foreign *foreign)
 /* function.c. The first takes a node's handles, and gives an index among the functions. */
 int function_intern(struct cuda_device *dev, struct foreign *foreign, CUfunction function,
 		    CUkernel kernel, size_t *index);
+void function_allow_shared(struct foreign_function *function, int bytes);
 int cuda_find_image(struct device *device, const struct foreign_function *function,
 		    struct foreign_image *image);
 int cuda_restore_function(struct device *device, void *module, struct foreign_function *function);

@@ -89,6 +89,20 @@ int function_intern(struct cuda_device *dev, struct foreign *foreign, CUfunction
 	return f->name ? read_params(dev, f) ?: read_attributes(dev, f) : no_memory();
 }
 
+/* A library may set the allowance before each launch, and leave it too low for an earlier one. */
+void function_allow_shared(struct foreign_function *f, int bytes)
+{
+	for (size_t i = 0; i < f->attributes.count; i++) {
+		struct foreign_attribute *attribute = &f->attributes.at[i];
+		int allowed;
+
+		memcpy(&allowed, attribute->value, sizeof(allowed));
+		if (attribute->id == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES &&
+		    allowed < bytes)
+			memcpy(attribute->value, &bytes, sizeof(bytes));
+	}
+}
+
 int cuda_find_image(struct device *device, const struct foreign_function *f,
 		    struct foreign_image *image)
 {
@@ -130,15 +144,20 @@ static int check_params(struct cuda_device *dev, const struct foreign_function *
 	return ret;
 }
 
-/* Graphs of other files may have this module too, so an allowance is never lowered. */
+static bool is_allowance(uint32_t id)
+{
+	return id == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ||
+	       id == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+}
+
+/* Other graphs may have this module too, so an allowance is never lowered. */
 static int restore_attribute(struct cuda_device *dev, CUfunction function,
 			     const struct foreign_attribute *attribute)
 {
 	int saved, fresh, ret = cuda_do(dev, FuncGetAttribute, &fresh, attribute->id, function);
 
 	memcpy(&saved, attribute->value, sizeof(saved));
-	if (ret || saved == fresh ||
-	    (attribute->id == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && saved < fresh))
+	if (ret || saved == fresh || (is_allowance(attribute->id) && saved < fresh))
 		return ret;
 	return cuda_do(dev, FuncSetAttribute, function, attribute->id, saved);
 }

@@ -46,7 +46,7 @@ static int read_args(struct foreign_node *node, const struct foreign_function *f
 
 static int read_kernel(const struct reader *r, struct foreign_node *node)
 {
-	const struct foreign_function *function;
+	struct foreign_function *function;
 	CUDA_KERNEL_NODE_PARAMS_v2 p = {};
 	int ret = cuda_do(r->dev, GraphKernelNodeGetParams, node->handle, &p);
 
@@ -60,6 +60,7 @@ static int read_kernel(const struct reader *r, struct foreign_node *node)
 	memcpy(node->block, (uint32_t[]){ p.blockDimX, p.blockDimY, p.blockDimZ },
 	       sizeof(node->block));
 	node->shared = p.sharedMemBytes;
+	function_allow_shared(function, (int)node->shared);
 	if (strstr(function->name, "ncclDevKernel") || strstr(function->name, "ncclKernel") ||
 	    strstr(function->name, "nvshmem"))
 		node->flaw = "a kernel that talks to other processes";

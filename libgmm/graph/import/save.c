@@ -21,11 +21,24 @@ struct saver {
 	blob_vec blobs;
 };
 
+/* A library may have set other attributes by the time that the next graph is imported. */
+static bool same_function(const struct foreign_function *a, const struct foreign_function *b)
+{
+	if (a->function != b->function || a->attributes.count != b->attributes.count)
+		return false;
+	for (size_t i = 0; i < a->attributes.count; i++)
+		if (a->attributes.at[i].id != b->attributes.at[i].id ||
+		    memcmp(a->attributes.at[i].value, b->attributes.at[i].value, ATTRIBUTE_SIZE) !=
+			    0)
+			return false;
+	return true;
+}
+
 static size_t kernel_index(const struct saver *s, const struct foreign_function *function)
 {
 	size_t i = 0;
 
-	while (i < s->kernels.count && s->kernels.at[i].function->function != function->function)
+	while (i < s->kernels.count && !same_function(s->kernels.at[i].function, function))
 		i++;
 	return i;
 }
