@@ -560,4 +560,29 @@ TEST_F(reload, so_does_a_launch_whose_allowance_was_lowered_for_the_next)
 	OK(gmm_graph_load(GMM, scratch("graphs"), NULL, &graph));
 }
 
+TEST_F(reload, a_kernels_image_is_found_without_asking_every_library)
+{
+	extern const char import_kernels_image[];
+	struct gmm_graph *graph;
+	CUlibrary others[200];
+	CUkernel kernel;
+	uint64_t calls;
+
+	if (!on_double())
+		SKIP(return, "only the double counts calls");
+	for (size_t i = 0; i < 200; i++)
+		CU(cuLibraryLoadData(&others[i], import_kernels_image, NULL, NULL, 0, NULL, NULL,
+				     0));
+	CU(cuLibraryGetKernel(&kernel, CLIENT->library, "import_count"));
+	CLIENT->count = (CUfunction)kernel;
+	begin_capture(CLIENT);
+	queue_count(CLIENT, 0, 0);
+	OK(import(CLIENT, NO_BINDINGS, NULL, &graph));
+	calls = double_stats().calls;
+	OK(gmm_graph_save(graph, scratch("graphs")));
+	EXPECT_GT(200, double_stats().calls - calls);
+	for (size_t i = 0; i < 200; i++)
+		CU(cuLibraryUnload(others[i]));
+}
+
 TEST_HARNESS_MAIN

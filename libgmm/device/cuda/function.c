@@ -110,6 +110,7 @@ int cuda_find_image(struct device *device, const struct foreign_function *f,
 	typeof(gmm_recorder_globals_v1) *globals = dlsym(RTLD_DEFAULT, "gmm_recorder_globals_v1");
 	struct cuda_device *dev = to_cuda(device);
 	struct visit visit = { .in_context = true };
+	CUfunction function;
 	int ret;
 
 	*image = f->image;
@@ -121,8 +122,14 @@ int cuda_find_image(struct device *device, const struct foreign_function *f,
 	ret = cuda_errno(dev, "cuCtxPushCurrent", cuda_enter(dev, &visit));
 	if (ret)
 		return ret;
-	ret = find(f->function, f->kernel, &image->bytes, &image->size);
-	image->has_globals = !ret && globals(f->function, f->kernel) > 0;
+	/* A kernel leads straight to its library; a function, to a search among thousands. */
+	if (f->kernel && !dev->cu.KernelGetFunction(&function, f->kernel) &&
+	    function == f->function)
+		function = NULL;
+	else
+		function = f->function;
+	ret = find(function, f->kernel, &image->bytes, &image->size);
+	image->has_globals = !ret && globals(function, f->kernel) > 0;
 	cuda_leave(dev, &visit);
 	if (ret)
 		return fail(-ENOENT,
