@@ -52,6 +52,7 @@ void foreign_release(struct device *device, struct foreign *foreign)
 		free(foreign->functions.at[i].name);
 		free(foreign->functions.at[i].params.at);
 		free(foreign->functions.at[i].attributes.at);
+		free(foreign->functions.at[i].node_defaults.at);
 	}
 	for (size_t i = 0; i < foreign->nodes.count; i++) {
 		free(foreign->nodes.at[i].after.at);

@@ -41,6 +41,7 @@ struct foreign_function {
 	struct foreign_image image; /* if it came out of a file */
 	VEC(struct foreign_param) params;
 	attribute_vec attributes;
+	attribute_vec node_defaults; /* the backend's: what a new node of it has */
 };
 
 enum foreign_kind {

@@ -585,4 +585,23 @@ TEST_F(reload, a_kernels_image_is_found_without_asking_every_library)
 		CU(cuLibraryUnload(others[i]));
 }
 
+TEST_F(reload, a_load_makes_few_driver_calls_for_each_node)
+{
+	const uint64_t nodes = 500;
+	struct gmm_graph *graph;
+	uint64_t calls;
+
+	if (!on_double())
+		SKIP(return, "only the double counts calls");
+	begin_capture(CLIENT);
+	for (uint64_t i = 0; i < nodes; i++)
+		queue_count(CLIENT, pointer(CLIENT, CLIENT->steps), 0);
+	OK(import(CLIENT, NO_BINDINGS, NULL, &graph));
+	OK(gmm_graph_save(graph, scratch("graphs")));
+	start_afresh(CLIENT);
+	calls = double_stats().calls;
+	OK(gmm_graph_load(GMM, scratch("graphs"), NULL, &graph));
+	EXPECT_GT(10 * nodes, double_stats().calls - calls);
+}
+
 TEST_HARNESS_MAIN

@@ -59,20 +59,27 @@ int attributes_read(struct cuda_device *dev, struct foreign_node *node)
 	return ret;
 }
 
-/* A driver may refuse to set what it has just given as the default, so that is left alone. */
-int attributes_restore(struct cuda_device *dev, const struct foreign_node *node)
+/*
+ * A driver may refuse to set what it has just given as the default, so that is left alone.
+ * Asking takes longer than making the node, so a function's first node speaks for the rest.
+ */
+int attributes_restore(struct cuda_device *dev, struct foreign_function *f,
+		       const struct foreign_node *node)
 {
 	size_t used = 0;
 
 	for (const struct known *k = known; k < known + ARRAY_SIZE(known); k++) {
 		const struct foreign_attribute *saved = attribute_find(&node->attributes, k->id);
-		struct foreign_attribute fresh;
+		size_t index = k - known;
 		CUkernelNodeAttrValue value;
-		int ret = get(dev, node->handle, k, &fresh);
+		int ret = 0;
 
+		if (index == f->node_defaults.count)
+			ret = vec_push(&f->node_defaults, zero) ?:
+				      get(dev, node->handle, k, &f->node_defaults.at[index]);
 		used += !!saved;
 		memcpy(&value, saved ? saved->value : zero.value, sizeof(value));
-		if (!ret && memcmp(&value, fresh.value, k->size) != 0)
+		if (!ret && memcmp(&value, f->node_defaults.at[index].value, k->size) != 0)
 			ret = cuda_do(dev, GraphKernelNodeSetAttribute, node->handle, k->id,
 				      &value);
 		if (ret)

@@ -26,7 +26,8 @@ int cuda_restore_function(struct device *device, void *module, struct foreign_fu
 
 /* attributes.c: those of a kernel's node. */
 int attributes_read(struct cuda_device *dev, struct foreign_node *node);
-int attributes_restore(struct cuda_device *dev, const struct foreign_node *node);
+int attributes_restore(struct cuda_device *dev, struct foreign_function *function,
+		       const struct foreign_node *node);
 
 /* rebuild.c */
 int cuda_build_graph(struct device *device, struct foreign *foreign);

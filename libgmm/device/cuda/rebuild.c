@@ -91,7 +91,9 @@ static int add_node(struct cuda_device *dev, const struct foreign *foreign,
 		ret = cuda_do(dev, GraphAddEmptyNode, &handle, foreign->graph, NULL, 0);
 	}
 	node->handle = handle;
-	return ret || node->kind != FOREIGN_KERNEL ? ret : attributes_restore(dev, node);
+	if (ret || node->kind != FOREIGN_KERNEL)
+		return ret;
+	return attributes_restore(dev, &foreign->functions.at[node->function], node);
 }
 
 /* In one call, since a driver may walk the graph for a cycle in each. */
