@@ -48,7 +48,7 @@ static int read_json(const struct loader *l, const char *name, json_t **out)
 	return ret;
 }
 
-int loader_image(struct loader *l, size_t index, struct contents *out)
+static int loader_image(struct loader *l, size_t index, struct contents *out)
 {
 	const struct entry *entry;
 	int ret = find_blob(l, blob_name(IMAGE_NAME, index), &entry);
@@ -58,6 +58,24 @@ int loader_image(struct loader *l, size_t index, struct contents *out)
 	if (!l->images[entry->index].bytes)
 		ret = read_entry(entry, &l->images[entry->index]);
 	*out = l->images[entry->index];
+	return ret;
+}
+
+/* The context knows an image by all its bytes, so it is asked once and not for each function. */
+int loader_module(struct loader *l, size_t index, struct image **out)
+{
+	struct contents bytes = {};
+	const struct entry *entry;
+	int ret = find_blob(l, blob_name(IMAGE_NAME, index), &entry);
+
+	if (ret)
+		return ret;
+	if (!l->modules[entry->index])
+		ret = read_entry(entry, &bytes) ?:
+						  image_import(l->gmm, bytes.bytes, bytes.size,
+							       &l->modules[entry->index]);
+	free(bytes.bytes);
+	*out = l->modules[entry->index];
 	return ret;
 }
 
@@ -199,7 +217,8 @@ static int read_manifest(struct loader *l, bool imported)
 
 	l->kernels = new_array(json_array_size(l->kernel_defs), sizeof(struct gmm_kernel *));
 	l->images = new_array(l->file->entries.count, sizeof(*l->images));
-	if (!l->kernels || !l->images)
+	l->modules = new_array(l->file->entries.count, sizeof(struct image *));
+	if (!l->kernels || !l->images || !l->modules)
 		return no_memory();
 	if (!imported)
 		return read_graphs(l, names);
@@ -259,6 +278,7 @@ static int load(struct loader *l, struct gmm *gmm, const char *path,
 	for (size_t i = 0; l->images && i < l->file->entries.count; i++)
 		free(l->images[i].bytes);
 	free(l->images);
+	free(l->modules);
 	free(l->kernels);
 	estate_put(l->estate);
 	arena_put(l->arena);

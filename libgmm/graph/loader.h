@@ -24,11 +24,13 @@ struct loader {
 
 	/* If its graphs are imported ones. */
 	struct estate *estate;
+	struct image **modules; /* like @images, which these replace */
 	struct gmm_arena *arena; /* NULL if they use none */
 };
 
-/* The caller frees the bytes of the first, after a failure too; the loader those of the second. */
+/* The caller frees the bytes, after a failure too. */
 int loader_read(const struct loader *l, const char *name, struct contents *out);
-int loader_image(struct loader *l, size_t index, struct contents *out);
+/* Gives the context one of the file's images. */
+int loader_module(struct loader *l, size_t index, struct image **out);
 
 #endif /* GRAPH_LOADER_H */

@@ -59,7 +59,6 @@ static int read_function(struct loader *l, json_t *json, struct foreign_function
 {
 	struct device *device = l->gmm->device;
 	json_t *params, *attributes;
-	struct contents bytes;
 	struct image *image;
 	const char *name;
 	json_int_t index;
@@ -71,9 +70,8 @@ static int read_function(struct loader *l, json_t *json, struct foreign_function
 	f->name = strdup(name);
 	ret = f->name ? read_params(params, f) : no_memory();
 	if (!ret)
-		ret = read_attributes(attributes, &f->attributes) ?: loader_image(l, index, &bytes);
-	if (!ret)
-		ret = image_import(l->gmm, bytes.bytes, bytes.size, &image);
+		ret = read_attributes(attributes, &f->attributes) ?:
+								    loader_module(l, index, &image);
 	if (!ret) {
 		f->image = (struct foreign_image){ image->bytes, image->size };
 		ret = device->ops->restore_function(device, image->module, f);
