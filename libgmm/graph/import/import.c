@@ -110,11 +110,11 @@ int import_make(struct gmm *gmm, struct import *import, const struct gmm_list *s
 		graph->import = import;
 		graph->replay.foreign = &import->foreign;
 		graph->turn = import->arena ? &import->arena->turn : NULL;
+		if (!ret)
+			ret = add_bindings(graph, &survey) ?: graph_finish(graph, NULL);
 	} else {
 		import_destroy(gmm, import);
 	}
-	if (!ret)
-		ret = add_bindings(graph, &survey) ?: graph_finish(graph, NULL);
 	survey_release(&survey);
 	*out = graph;
 	return ret;
