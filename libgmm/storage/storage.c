@@ -131,7 +131,7 @@ bool storage_observe(struct storage *s, gmm_id id, struct observer *observer)
 	spin_lock(&s->lock);
 	alive = load_relaxed(&s->live) == id;
 	if (alive) {
-		list_add(&observer->link, &s->observers);
+		list_add(&observer->link, observer->ops->keeps ? s->observers.prev : &s->observers);
 		observer->storage = s;
 		s->state |= STORAGE_ENTANGLED;
 	}
@@ -155,10 +155,14 @@ void storage_let_go(struct storage *s)
 {
 	struct observer *observer;
 
-	if (s)
-		list_for_each_entry(observer, &s->observers, link)
-			if (observer->ops->let_go)
-				observer->ops->let_go(observer);
+	if (!s)
+		return;
+	list_for_each_entry(observer, &s->observers, link) {
+		if (observer->ops->keeps)
+			break;
+		if (observer->ops->let_go)
+			observer->ops->let_go(observer);
+	}
 }
 
 bool storage_is_kept(const struct storage *s)

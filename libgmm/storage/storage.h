@@ -29,7 +29,10 @@ struct storage;
 
 struct observer_ops {
 	void (*notify)(struct observer *observer, struct storage *storage);
-	/* Whether it uses the storage, so that a cache should not evict that. */
+	/*
+	 * Whether it uses the storage, so that a cache should not evict that. A weight has
+	 * one such for each graph, so they come last in the list, and have no @let_go.
+	 */
 	bool keeps;
 	/* If set, called by storage_let_go(). */
 	void (*let_go)(struct observer *observer);

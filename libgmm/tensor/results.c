@@ -116,9 +116,12 @@ const struct recipe *result_recipe(const struct storage *s)
 {
 	const struct observer *observer;
 
-	list_for_each_entry(observer, &s->observers, link)
+	list_for_each_entry(observer, &s->observers, link) {
+		if (observer->ops->keeps)
+			break;
 		if (observer->ops == &result_ops)
 			return &container_of(observer, struct result, on_itself)->recipe;
+	}
 	return NULL;
 }
 
