@@ -102,6 +102,20 @@ TEST_F(imported, so_is_an_allocation_of_the_drivers_that_came_back_at_its_addres
 	CU(cuMemFree(theirs));
 }
 
+TEST_F(imported, so_is_adopted_host_memory_that_a_copy_reads)
+{
+	struct gmm_tensor source = adopted(RIG, map(NULL, ROW), ROW, GMM_ADOPT_READONLY);
+	struct gmm_graph *graph;
+
+	begin_capture(CLIENT);
+	CU(cuMemcpyHtoDAsync(pointer(CLIENT, CLIENT->bias), address(RIG, source.id), ROW,
+			     CLIENT->stream));
+	OK(import(CLIENT, &(struct gmm_list){}, NULL, &graph));
+	OK(gmm_graph_launch(graph, STREAM));
+	OK(gmm_free(GMM, source.id));
+	FAILS(ESTALE, "(a copy) points at is dead", gmm_graph_launch(graph, STREAM));
+}
+
 TEST_F(imported, memory_that_was_freed_before_the_import_is_refused_unless_it_is_no_pointer)
 {
 	const struct gmm_site site = { "import_count", 8 };
@@ -121,9 +135,14 @@ TEST_F(imported, memory_that_was_freed_before_the_import_is_refused_unless_it_is
 	OK(import(CLIENT, &(struct gmm_list){},
 		  GMM_OPTS(gmm_import_opts, .ignored = &site, .nr_ignored = 1), &graph));
 
-	/* This is the end of the one before it. */
+	/* This is the end of the one before it too. */
 	begin_capture(CLIENT);
 	queue_count(CLIENT, pointer(CLIENT, kept), was);
+	FAILS(ESTALE, "has freed", import(CLIENT, &(struct gmm_list){}, NULL, &graph));
+
+	/* Nothing has ever been there. */
+	begin_capture(CLIENT);
+	queue_count(CLIENT, pointer(CLIENT, kept), was + 512);
 	OK(import(CLIENT, &(struct gmm_list){}, NULL, &graph));
 }
 
@@ -147,6 +166,30 @@ TEST_F(imported, typed_operands_move_in_place_and_leave_their_slots_free)
 	OK(gmm_graph_launch(step.graph, STREAM));
 	EXPECT_TRUE(is_result(RIG, &out, 2, 1));
 	EXPECT_TRUE(is_result(RIG, &step.tensors[OUT], 1, 0));
+}
+
+TEST_F(imported, they_are_set_again_when_other_memory_has_come_to_their_address)
+{
+	struct gmm_tensor kept = words(RIG, 8 * MIB, GMM_DEVICE),
+			  t = words(RIG, 8 * MIB, GMM_DEVICE);
+	CUdeviceptr was = pointer(CLIENT, t);
+	struct gmm_graph *graph;
+	uint32_t got;
+
+	begin_capture(CLIENT);
+	CU(cuMemsetD32Async(was, 77, 8 * MIB / sizeof(got), CLIENT->stream));
+	OK(import(CLIENT, LIST(NAMES("t"), t), NULL, &graph));
+	OK(gmm_free(GMM, t.id));
+	OK(gmm_pool_trim(GMM, GMM_DEVICE, 0));
+	t = words(RIG, 8 * MIB, GMM_DEVICE);
+	ASSERT_EQ(was, pointer(CLIENT, t));
+
+	EXPECT_EQ(GMM_BOUND_IN_PLACE, bind_one(graph, "t", t));
+	OK(gmm_graph_launch(graph, STREAM));
+	OK(gmm_stream_sync(STREAM));
+	download(RIG, TENSORS(words_at(t.id, MIB, sizeof(got))), &got);
+	EXPECT_EQ(77, got);
+	OK(gmm_free(GMM, kept.id));
 }
 
 TEST_F(imported, others_are_copied_at_every_launch)
@@ -212,6 +255,20 @@ TEST_F(imported, a_pointer_anywhere_in_its_storage_makes_a_binding_opaque)
 	EXPECT_EQ(GMM_BOUND_BY_COPY,
 		  rebind_memset(CLIENT, t, 0, GMM_IMPORT_OPAQUE, words(RIG, ROW, GMM_DEVICE)));
 	EXPECT_EQ(GMM_BOUND_BY_COPY, rebind_memset(CLIENT, t, 0, 0, words(RIG, ROW, GMM_HOST)));
+}
+
+TEST_F(imported, so_does_one_to_the_array_that_it_was_adopted_in)
+{
+	CUdeviceptr arrays[2] = { pointer(CLIENT, in_arena(CLIENT, 2 * ROW, "ours", 0)) };
+
+	CU(cuMemAlloc(&arrays[1], 2 * ROW));
+	for (size_t i = 0; i < 2; i++) {
+		struct gmm_tensor t = adopted(RIG, (void *)(uintptr_t)(arrays[i] + ROW), ROW, 0);
+
+		EXPECT_EQ(GMM_BOUND_BY_COPY,
+			  rebind_memset(CLIENT, t, arrays[i], 0, words(RIG, ROW, GMM_DEVICE)));
+	}
+	CU(cuMemFree(arrays[1]));
 }
 
 TEST_F(imported, so_does_an_operand_that_is_partly_in_it)
@@ -291,6 +348,36 @@ TEST_F(imported, bad_requests_are_refused)
 	      gmm_graph_import(host, captured, &(struct gmm_list){}, NULL, &graph));
 	gmm_close(host);
 	CU(cuGraphDestroy(captured));
+}
+
+TEST_F(imported, what_a_node_leaves_alone_of_a_binding_is_kept)
+{
+	struct gmm_tensor t = in_arena(CLIENT, ROW, "t", 0),
+			  other = patterned(RIG, ROW, GMM_HOST, 5);
+	struct gmm_graph *graph;
+	uint32_t got[WIDTH];
+
+	begin_capture(CLIENT);
+	CU(cuMemsetD32Async(pointer(CLIENT, t), 77, 1, CLIENT->stream));
+	OK(import(CLIENT, LIST(NAMES("t"), t), NULL, &graph));
+	EXPECT_EQ(GMM_BOUND_BY_COPY, bind_one(graph, "t", other));
+	OK(gmm_graph_launch(graph, STREAM));
+	download(RIG, &other, got);
+	EXPECT_EQ(77, got[0]);
+	EXPECT_EQ(pattern_word(5, 1), got[1]);
+}
+
+TEST_F(imported, no_copy_overwrites_what_lies_between_a_slots_elements)
+{
+	struct gmm_tensor column = { CLIENT->bias.id, 0, GMM_U32, 1, { WIDTH / 2 }, { 2 } };
+	struct gmm_graph *graph;
+
+	begin_capture(CLIENT);
+	queue_count(CLIENT, pointer(CLIENT, column), 0);
+	OK(import(CLIENT, LIST(NAMES("t"), column), NULL, &graph));
+	column.id = words(RIG, ROW, GMM_DEVICE).id;
+	FAILS(EOPNOTSUPP, "\"t\" has gaps",
+	      gmm_graph_bind(graph, LIST(NAMES("t"), column), 0, NULL));
 }
 
 TEST_HARNESS_MAIN

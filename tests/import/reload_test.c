@@ -482,4 +482,126 @@ TEST_F(reload, each_driver_call_may_fail)
 	OK(gmm_stream_sync(STREAM));
 }
 
+TEST_F(reload, what_lies_between_an_outputs_elements_comes_back)
+{
+	struct gmm_tensor column = { CLIENT->bias.id, 0, GMM_U32, 1, { WIDTH / 2 }, { 2 } };
+	struct gmm_graph *graph;
+	uint32_t got[WIDTH];
+
+	begin_capture(CLIENT);
+	queue_count(CLIENT, pointer(CLIENT, column), 0);
+	OK(import(CLIENT, LIST(NAMES("t"), column), ROLES(GMM_ROLE_OUTPUT), &graph));
+	OK(gmm_graph_save(graph, scratch("graphs")));
+	start_afresh(CLIENT);
+	OK(gmm_graph_load(GMM, scratch("graphs"), NULL, &graph));
+	download(RIG, TENSORS(words_at(slot_of(graph, 0).id, 0, ROW)), got);
+	EXPECT_EQ(pattern_word(BIAS_PATTERN, 1), got[1]);
+}
+
+TEST_F(reload, a_leftover_word_does_not_tie_a_loaded_graph_to_another_arena)
+{
+	const uint64_t base = (uint64_t)0x30 << 40;
+	const struct gmm_site site = { "import_count", 8 };
+	struct gmm_graph *graph;
+	struct gmm_arena *other;
+	CUdeviceptr steps = pointer(CLIENT, CLIENT->steps);
+	uint64_t offset;
+	gmm_id id;
+
+	begin_capture(CLIENT);
+	queue_count(CLIENT, 0, base);
+	queue_count(CLIENT, steps, 0);
+	OK(import(CLIENT, NO_BINDINGS, GMM_OPTS(gmm_import_opts, .ignored = &site, .nr_ignored = 1),
+		  &graph));
+	OK(gmm_graph_save(graph, scratch("graphs")));
+	start_afresh(CLIENT);
+	OK(gmm_arena_create(GMM, GMM_OPTS(gmm_arena_opts, .base = base), &other));
+	OK(gmm_graph_load(GMM, scratch("graphs"), NULL, &graph));
+	OK(gmm_lookup(GMM, (void *)(uintptr_t)steps, &id, &offset));
+	OK(gmm_free(GMM, id));
+	FAILS(ESTALE, "points at is dead", gmm_graph_check(graph, NULL, NULL));
+}
+
+static void queue_with_shared(struct client *c, int bytes)
+{
+	CU(cuFuncSetAttribute(c->count, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes));
+	CU(cuLaunchKernel(c->count, 1, 1, 1, 1, 1, 1, bytes, c->stream,
+			  (void *[]){ &(CUdeviceptr){ pointer(c, c->steps) }, &(uint64_t){ 0 } },
+			  NULL));
+}
+
+TEST_F(reload, each_graph_keeps_the_shared_memory_that_its_launches_were_allowed)
+{
+	struct gmm_graph *graphs[2];
+	struct gmm_graphs *loaded;
+
+	begin_capture(CLIENT);
+	queue_with_shared(CLIENT, 1024);
+	OK(import(CLIENT, NO_BINDINGS, NULL, &graphs[0]));
+	begin_capture(CLIENT);
+	queue_with_shared(CLIENT, SHARED_BYTES);
+	OK(import(CLIENT, NO_BINDINGS, NULL, &graphs[1]));
+	OK(gmm_graphs_save(&(struct gmm_graphs){ 2, graphs, batch_names }, scratch("graphs"),
+			   NULL));
+	start_afresh(CLIENT);
+	OK(load_with(CLIENT, NULL, 0, &loaded));
+}
+
+TEST_F(reload, so_does_a_launch_whose_allowance_was_lowered_for_the_next)
+{
+	struct gmm_graph *graph;
+
+	begin_capture(CLIENT);
+	queue_with_shared(CLIENT, SHARED_BYTES);
+	queue_with_shared(CLIENT, 1024);
+	OK(import(CLIENT, NO_BINDINGS, NULL, &graph));
+	OK(gmm_graph_save(graph, scratch("graphs")));
+	start_afresh(CLIENT);
+	OK(gmm_graph_load(GMM, scratch("graphs"), NULL, &graph));
+}
+
+TEST_F(reload, a_kernels_image_is_found_without_asking_every_library)
+{
+	extern const char import_kernels_image[];
+	struct gmm_graph *graph;
+	CUlibrary others[200];
+	CUkernel kernel;
+	uint64_t calls;
+
+	if (!on_double())
+		SKIP(return, "only the double counts calls");
+	for (size_t i = 0; i < 200; i++)
+		CU(cuLibraryLoadData(&others[i], import_kernels_image, NULL, NULL, 0, NULL, NULL,
+				     0));
+	CU(cuLibraryGetKernel(&kernel, CLIENT->library, "import_count"));
+	CLIENT->count = (CUfunction)kernel;
+	begin_capture(CLIENT);
+	queue_count(CLIENT, 0, 0);
+	OK(import(CLIENT, NO_BINDINGS, NULL, &graph));
+	calls = double_stats().calls;
+	OK(gmm_graph_save(graph, scratch("graphs")));
+	EXPECT_GT(200, double_stats().calls - calls);
+	for (size_t i = 0; i < 200; i++)
+		CU(cuLibraryUnload(others[i]));
+}
+
+TEST_F(reload, a_load_makes_few_driver_calls_for_each_node)
+{
+	const uint64_t nodes = 500;
+	struct gmm_graph *graph;
+	uint64_t calls;
+
+	if (!on_double())
+		SKIP(return, "only the double counts calls");
+	begin_capture(CLIENT);
+	for (uint64_t i = 0; i < nodes; i++)
+		queue_count(CLIENT, pointer(CLIENT, CLIENT->steps), 0);
+	OK(import(CLIENT, NO_BINDINGS, NULL, &graph));
+	OK(gmm_graph_save(graph, scratch("graphs")));
+	start_afresh(CLIENT);
+	calls = double_stats().calls;
+	OK(gmm_graph_load(GMM, scratch("graphs"), NULL, &graph));
+	EXPECT_GT(10 * nodes, double_stats().calls - calls);
+}
+
 TEST_HARNESS_MAIN

@@ -19,13 +19,15 @@ int cuda_read_graph(struct device *device, void *graph, struct foreign *foreign)
 /* function.c. The first takes a node's handles, and gives an index among the functions. */
 int function_intern(struct cuda_device *dev, struct foreign *foreign, CUfunction function,
 		    CUkernel kernel, size_t *index);
+void function_allow_shared(struct foreign_function *function, int bytes);
 int cuda_find_image(struct device *device, const struct foreign_function *function,
 		    struct foreign_image *image);
 int cuda_restore_function(struct device *device, void *module, struct foreign_function *function);
 
 /* attributes.c: those of a kernel's node. */
 int attributes_read(struct cuda_device *dev, struct foreign_node *node);
-int attributes_restore(struct cuda_device *dev, const struct foreign_node *node);
+int attributes_restore(struct cuda_device *dev, struct foreign_function *function,
+		       const struct foreign_node *node);
 
 /* rebuild.c */
 int cuda_build_graph(struct device *device, struct foreign *foreign);

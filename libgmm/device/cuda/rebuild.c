@@ -91,7 +91,9 @@ static int add_node(struct cuda_device *dev, const struct foreign *foreign,
 		ret = cuda_do(dev, GraphAddEmptyNode, &handle, foreign->graph, NULL, 0);
 	}
 	node->handle = handle;
-	return ret || node->kind != FOREIGN_KERNEL ? ret : attributes_restore(dev, node);
+	if (ret || node->kind != FOREIGN_KERNEL)
+		return ret;
+	return attributes_restore(dev, &foreign->functions.at[node->function], node);
 }
 
 /* In one call, since a driver may walk the graph for a cycle in each. */
@@ -153,6 +155,7 @@ static bool has_moved(const struct foreign_node *node)
 {
 	for (size_t i = 0; i < foreign_nr_operands(node); i++)
 		if (node->operands[i].wanted.addr != node->operands[i].set.addr ||
+		    node->operands[i].wanted.tenant != node->operands[i].set.tenant ||
 		    node->operands[i].wanted.on_host != node->operands[i].set.on_host)
 			return true;
 	return false;

@@ -34,7 +34,7 @@ void import_destroy(struct gmm *gmm, struct import *import)
 
 static uint32_t role_by_use(const struct slot *slot)
 {
-	if (slot->opaque || (slot->read && slot->written))
+	if (slot->opaque || (slot->written && (slot->read || !slot->filled)))
 		return GMM_ROLE_STATE;
 	return slot->written ? GMM_ROLE_OUTPUT : GMM_ROLE_INPUT;
 }
@@ -91,6 +91,7 @@ static int add_bindings(struct gmm_graph *graph, const struct survey *survey)
 
 		ret = add_hidden(graph, BINDING_REACHED,
 				 node_name(&survey->import->foreign, reached->node), &bytes);
+		graph->bindings[graph->count - 1].written = !reached->readonly;
 	}
 	return ret;
 }
@@ -109,11 +110,11 @@ int import_make(struct gmm *gmm, struct import *import, const struct gmm_list *s
 		graph->import = import;
 		graph->replay.foreign = &import->foreign;
 		graph->turn = import->arena ? &import->arena->turn : NULL;
+		if (!ret)
+			ret = add_bindings(graph, &survey) ?: graph_finish(graph, NULL);
 	} else {
 		import_destroy(gmm, import);
 	}
-	if (!ret)
-		ret = add_bindings(graph, &survey) ?: graph_finish(graph, NULL);
 	survey_release(&survey);
 	*out = graph;
 	return ret;

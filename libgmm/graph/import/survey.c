@@ -54,9 +54,28 @@ static bool in_arena(struct survey *survey, uint64_t addr)
 {
 	struct import *import = survey->import;
 
-	if (!import->arena)
+	if (!import->arena && !import->estate)
 		import->arena = arena_at(survey->gmm, addr);
 	return arena_has(import->arena, addr);
+}
+
+/* An adoption may be a part of an array, so it is its whole allocation that counts. */
+static int stake_allocation(struct device *device, struct storage *s, struct slot *slot)
+{
+	const struct storage *owner = storage_owner(s);
+	struct location location;
+	int ret;
+
+	slot->storage_start = (uintptr_t)owner->addr;
+	slot->storage_end = slot->storage_start + owner->size;
+	if (owner->block || owner->place != GMM_DEVICE)
+		return 0;
+	ret = device->ops->locate(device, slot->storage_start, &location);
+	if (ret)
+		return ret;
+	slot->storage_start = location.start;
+	slot->storage_end = max_u64(slot->storage_end, location.end);
+	return 0;
 }
 
 static int stake(struct survey *survey, size_t index)
@@ -68,10 +87,11 @@ static int stake(struct survey *survey, size_t index)
 
 	if (ret)
 		return ret;
-	start = (uintptr_t)s->addr;
-	survey->slots[index] = (struct slot){ start + tensor->offset, start + tensor->offset + extent,
-					      start, start + s->size, s->place };
+	start = (uintptr_t)s->addr + tensor->offset;
+	survey->slots[index] = (struct slot){ start, start + extent, .place = s->place };
 	ret = storage_check_range(s, tensor->offset, extent);
+	if (!ret)
+		ret = stake_allocation(survey->gmm->device, s, &survey->slots[index]);
 	storage_put(s);
 	return ret;
 }
@@ -155,6 +175,12 @@ static bool is_gmms(struct gmm *gmm, uint64_t addr, gmm_id *owner)
 	       pool_find(gmm->pools[GMM_HOST], at, 1, owner);
 }
 
+/* Anywhere else, the end of one array cannot be told from the start of a freed one. */
+static bool was_never_used(const struct gmm_arena *arena, uint64_t addr)
+{
+	return arena_has(arena, addr) && addr >= arena->frontier;
+}
+
 static int reach_storage(struct scanner *sc, const struct sighting *s, gmm_id id)
 {
 	struct survey *survey = sc->survey;
@@ -162,16 +188,18 @@ static int reach_storage(struct scanner *sc, const struct sighting *s, gmm_id id
 	struct reached reached = { .id = id, .node = s->node };
 
 	if (storage_get(survey->gmm, id, &storage)) {
-		/* A kernel may be given the end of an array. And a file's graphs have been judged. */
-		if (!s->typed && (survey->import->estate ||
-				  (is_gmms(survey->gmm, s->addr - 1, &id) && !gmm_check(survey->gmm, id))))
+		/* A file's graphs have been judged. */
+		if (!s->typed &&
+		    (survey->import->estate || was_never_used(survey->import->arena, s->addr)))
 			return 0;
 		describe(survey->import, s, "points at memory that gmm has freed");
 		return -ESTALE;
 	}
-	reached.span = (struct span){ (uintptr_t)storage->addr,
-				      (uintptr_t)storage->addr + storage->block->size };
 	reached.bytes = storage->size;
+	reached.span.start = (uintptr_t)storage->addr;
+	reached.span.end =
+		reached.span.start + (storage->block ? storage->block->size : storage->size);
+	reached.readonly = storage->adopt_flags & GMM_ADOPT_READONLY;
 	storage_put(storage);
 	return remember(sc, &reached);
 }
@@ -182,7 +210,9 @@ static int reach_allocation(struct scanner *sc, const struct sighting *s,
 {
 	struct survey *survey = sc->survey;
 	struct import *import = survey->import;
-	struct reached reached = { { location->start, location->end }, .bytes = 1, .node = s->node };
+	struct reached reached = { { location->start, location->end },
+				   .bytes = 1,
+				   .node = s->node };
 	int ret = vec_reserve(&import->adoptions, import->adoptions.count + 1);
 
 	/* What the graph allocates comes and goes by itself. */
@@ -201,6 +231,8 @@ static int follow_outside(struct scanner *sc, const struct sighting *s, bool kno
 	struct survey *survey = sc->survey;
 	struct device *device = survey->gmm->device;
 	struct location location;
+	uint64_t offset;
+	gmm_id id;
 	int ret = device->ops->locate(device, s->addr, &location);
 
 	if (ret)
@@ -214,7 +246,14 @@ static int follow_outside(struct scanner *sc, const struct sighting *s, bool kno
 		obstruct(survey->import, s, "is pinned memory that no binding covers");
 	else if (s->typed)
 		obstruct(survey->import, s, "is pageable memory that no binding covers");
-	return known || location.kind != MEMORY_DEVICE ? 0 : reach_allocation(sc, s, &location);
+
+	if (known || (location.kind == MEMORY_PAGEABLE && !s->typed))
+		return 0;
+	if (location.kind == MEMORY_DEVICE)
+		return reach_allocation(sc, s, &location);
+	if (gmm_lookup(survey->gmm, (void *)(uintptr_t)s->addr, &id, &offset))
+		return 0;
+	return reach_storage(sc, s, id);
 }
 
 /* Of a pointer that cannot be moved. */
@@ -237,7 +276,8 @@ static int follow(struct scanner *sc, const struct sighting *s)
 	if (ret)
 		return ret;
 	if (inside)
-		return slot ? 0 : vec_push(&survey->import->strays, (struct stray){ s->addr, s->node });
+		return slot ? 0 :
+			      vec_push(&survey->import->strays, (struct stray){ s->addr, s->node });
 	if (slot && slot->place == GMM_HOST && !s->typed)
 		obstruct(survey->import, s,
 			 "points at host memory, which would lie elsewhere after a load");
@@ -264,7 +304,8 @@ static int scan_kernel(struct scanner *sc, size_t index)
 {
 	const struct foreign *foreign = &sc->survey->import->foreign;
 	const struct foreign_node *node = &foreign->nodes.at[index];
-	const struct foreign_attribute *window = attribute_find(&node->attributes, ATTRIBUTE_WINDOW);
+	const struct foreign_attribute *window =
+		attribute_find(&node->attributes, ATTRIBUTE_WINDOW);
 	const char *name = foreign->functions.at[node->function].name;
 	struct sighting s = { .node = index };
 	int ret = 0;
@@ -289,12 +330,16 @@ static int scan_operand(struct scanner *sc, size_t index, size_t which)
 
 	if (!slot || extent > slot->end - s.addr) {
 		for (size_t i = slot_from(sc, s.addr);
-		     i < sc->nr_sorted && (slot == sc->sorted[i] || sc->sorted[i]->start - s.addr < extent); i++)
+		     i < sc->nr_sorted &&
+		     (slot == sc->sorted[i] || sc->sorted[i]->start - s.addr < extent);
+		     i++)
 			sc->sorted[i]->opaque = true;
 		return follow(sc, &s);
 	}
 	slot->read |= which;
 	slot->written |= !which;
+	slot->filled |=
+		!which && node->width * node->height * node->depth == slot->end - slot->start;
 	slot->has_memset |= node->kind == FOREIGN_MEMSET;
 	ret = vec_push(&survey->import->sites,
 		       (struct typed_site){ index, which, slot - survey->slots });
@@ -342,10 +387,10 @@ static void judge(struct scanner *sc, struct slot *slot)
 	struct survey *survey = sc->survey;
 	struct import *import = survey->import;
 
-	slot->opaque |= import->all_opaque || import->foreign.borrowed ||
-			(!slot->read && !slot->written) ||
-			(sc->words.count && bsearch(slot, sc->words.at, sc->words.count,
-						    sizeof(uint64_t), storage_against));
+	slot->opaque |=
+		import->all_opaque || import->foreign.borrowed || (!slot->read && !slot->written) ||
+		(sc->words.count &&
+		 bsearch(slot, sc->words.at, sc->words.count, sizeof(uint64_t), storage_against));
 	if (slot->start == slot->end || arena_has(import->arena, slot->start))
 		return;
 	if (slot->place == GMM_DEVICE)
