@@ -139,10 +139,10 @@ static int find_kernel(void *loader, uint64_t index, struct gmm_kernel **out)
 	return ret;
 }
 
-static int make_graph(struct loader *l, json_t *json, struct gmm_graph **out)
+static int make_graph(struct loader *l, json_t *json, size_t index, struct gmm_graph **out)
 {
 	if (l->estate)
-		return load_imported_graph(l, json, out);
+		return load_imported_graph(l, json, index, out);
 	return decode_graph(l->gmm, json, find_kernel, l, out) ?: graph_finish(*out, l->opts.area);
 }
 
@@ -161,7 +161,7 @@ static int read_graph(struct loader *l, size_t index, const char *name)
 	ret = loaded->names.at[at] ? read_json(l, blob_name(GRAPH_NAME, index), &json) :
 				     no_memory();
 	if (!ret)
-		ret = make_graph(l, json, &loaded->graphs.at[at]);
+		ret = make_graph(l, json, index, &loaded->graphs.at[at]);
 	json_decref(json);
 	loaded->list = (struct gmm_graphs){ at + 1, loaded->graphs.at,
 					    (const char *const *)loaded->names.at };

@@ -140,7 +140,7 @@ TEST_F(reload, a_loaded_graph_can_be_saved_again)
 	save_steps(CLIENT, steps);
 	start_afresh(CLIENT);
 	OK(load_with(CLIENT, "model", 0, &graphs));
-	for (size_t i = 0; i < graphs->count; i++) {
+	for (size_t i = 0; i < 3; i++) {
 		struct gmm_tensor x = slot_of(graphs->graphs[i], X);
 
 		pattern_set(address(RIG, x.id), batches[i] * ROW, 5);

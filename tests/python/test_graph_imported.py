@@ -59,6 +59,15 @@ def launching():
     return graph
 
 
+def in_steps(graph):
+    """The graph as a file has it, and its nodes' args."""
+    steps = [{k: v for k, v in n.items() if k not in ("after", "args")} for n in graph["nodes"]]
+    args = [bytes.fromhex(n.get("args", "")) for n in graph["nodes"]]
+    steps = [{"args_size": len(own)} | step for step, own in zip(steps, args, strict=True)]
+    nodes = [[n.get("step", i), *n["after"]] for i, n in enumerate(graph["nodes"])]
+    return graph | {"steps": steps, "nodes": nodes}, b"".join(args)
+
+
 def write(path, graph, arena=ARENA):
     manifest = {
         "device": {"arch": "sm_90", "model": "H100"},
@@ -69,8 +78,10 @@ def write(path, graph, arena=ARENA):
         "kernels": [KERNEL],
         "graphs": ["g"],
     }
+    graph, args = in_steps(graph)
     blobs = {"manifest": json.dumps(manifest).encode(), "graph.0": json.dumps(graph).encode()}
     blobs |= {"image.0": b"image", "memory.0": np.arange(7, dtype="f4").tobytes()}
+    blobs |= {"args.0": args} if args else {}
     entries = {name: ("U8", [len(blob)], blob) for name, blob in blobs.items()}
     return reference.write(path, entries, {"gmm.format": "1", "gmm.kind": "cuda-graph"})
 
@@ -119,6 +130,9 @@ def test_json_and_dot_mark_programmatic_edges(gmm, tmp_path):
         (4, {"edge_data": [[2, "01"]]}, "there is no edge 2"),
         (4, {"edge_data": [[0, "0g"]]}, "not bytes in hex"),
         (4, {"kernel": 1}, "there is no kernel 1"),
+        (4, {"step": 6}, "there is no step 6"),
+        (4, {"args_size": 25}, "args end before"),
+        (4, {"args_size": -1}, "args end before"),
         (4, {"shared": -1}, "is negative"),
         (0, {"src": side(64)}, "it reads 0x40, which lies outside the arena"),
         (0, {"dst": side(0, binding=3)}, "there is no binding 3"),
@@ -177,6 +191,13 @@ def test_slots_get_a_checkpoints_data_and_keep_the_rest_of_the_files(replay, tmp
     assert [report[key] for key in ("loaded", "zeroed", "kept", "tested")] == [1, 1, 1, False]
     report, saved = replay(path, w, {"even": np.full(4, -1, "f4")}, "--any-device")
     assert saved["y"].tolist() == [8, 9, -1, 1, -1, 3, -1, 5, -1] and report["kept"] == 0
+
+
+def test_args_that_no_node_takes_are_refused(replay, tmp_path):
+    graph = copying()
+    graph["nodes"][0]["args"] = "00"
+    said = replay(write(tmp_path / "g", graph), "--any-device", status=1)
+    assert "more args than its nodes take" in said
 
 
 def test_another_device_is_refused(replay, gmm, tmp_path):

@@ -35,27 +35,36 @@ static bool read_each(struct reader *r, json_t *list, const char *item,
 	return true;
 }
 
-static bool read_json(const struct reader *r, const char *name, json_t **json)
+bool read_bytes(const struct reader *r, const char *name, char **bytes, size_t *size)
 {
 	struct gmm_entry entry = { .size = sizeof(entry) };
-	json_error_t error;
 	size_t index;
-	char *text;
 
+	*bytes = NULL;
 	if (gmm_checkpoint_find(r->file, name, &index) ||
 	    gmm_checkpoint_entry(r->file, index, &entry) || !entry.bytes)
 		return refuse(r, "its \"%s\" is missing", name);
-	text = malloc(entry.bytes);
-	if (!text)
+	*size = entry.bytes;
+	*bytes = malloc(*size);
+	if (!*bytes)
 		return refuse(r, "out of memory");
-	if (gmm_checkpoint_read(r->file, index, 0, text, entry.bytes, 0)) {
-		free(text);
-		report_failure();
-		return false;
-	}
-	*json = json_loadb(text, entry.bytes, JSON_REJECT_DUPLICATES, &error);
+	if (!gmm_checkpoint_read(r->file, index, 0, *bytes, *size, 0))
+		return true;
+	report_failure();
+	return false;
+}
+
+static bool read_json(const struct reader *r, const char *name, json_t **json)
+{
+	json_error_t error;
+	size_t size;
+	char *text;
+	bool read = read_bytes(r, name, &text, &size);
+
+	if (read)
+		*json = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
 	free(text);
-	return *json || refuse(r, "its \"%s\" is not JSON: %s", name, error.text);
+	return read && (*json || refuse(r, "its \"%s\" is not JSON: %s", name, error.text));
 }
 
 static bool read_dims(json_t *list, uint32_t ndim, int64_t *dims)
@@ -122,7 +131,7 @@ static bool read_binding(struct reader *r, json_t *json)
 	return true;
 }
 
-static bool read_after(const struct reader *r, json_t *after)
+bool read_after(const struct reader *r, json_t *after)
 {
 	json_int_t last = -1;
 
@@ -204,6 +213,8 @@ static bool read_node(struct reader *r, json_t *json)
 	struct node *node = &r->graph->nodes[r->index];
 	json_t *operands;
 
+	if (r->outline->imported)
+		return read_imported_node(r, json, node);
 	node->args = "";
 	if (!unpack(r, json, "{s:s, s:o, s?s}", "op", &node->op, "after", &node->after, "args",
 		    &node->args) ||
@@ -211,8 +222,6 @@ static bool read_node(struct reader *r, json_t *json)
 		return false;
 	if (!is_hex(node->args))
 		return refuse(r, "its args are not bytes in hex");
-	if (r->outline->imported)
-		return read_imported_node(r, json, node);
 
 	if (!unpack(r, json, "{s:o}", "operands", &operands) || !is_list(r, operands, "operands"))
 		return false;
@@ -244,6 +253,8 @@ static bool read_graph(struct reader *r, size_t index)
 	if (peak < 0)
 		return refuse(r, "its \"scratch_peak\" is negative");
 	g->scratch_peak = peak;
+	if (r->outline->imported && !read_imported_args(r, index))
+		return false;
 
 	return (g->layouts = room_for(r, layouts, sizeof(*g->layouts), &g->nr_layouts)) &&
 	       (g->bindings = room_for(r, bindings, sizeof(*g->bindings), &g->nr_bindings)) &&
@@ -356,9 +367,11 @@ void outline_free(struct outline *outline)
 		for (size_t n = 0; n < graph->nr_nodes; n++) {
 			free(graph->nodes[n].operands);
 			free(graph->nodes[n].pointers);
+			free(graph->nodes[n].own_args);
 			json_decref(graph->nodes[n].programmatic);
 		}
 		free(graph->nodes);
+		free(graph->args);
 		free(graph->bindings);
 		free(graph->layouts);
 		json_decref(graph->json);

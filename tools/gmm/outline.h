@@ -47,6 +47,7 @@ struct node {
 	size_t nr_operands;
 
 	/* In an imported graph, instead of the count and the operands: */
+	char *own_args; /* @args, if they are to be freed */
 	json_t *programmatic; /* those of @after that it need not wait out */
 	json_int_t grid[3], block[3], shared; /* of a kernel */
 	json_int_t bytes; /* of a copy or a memset */
@@ -57,6 +58,7 @@ struct node {
 struct graph {
 	const char *name;
 	json_t *json; /* owns the strings */
+	char *args; /* of an imported one: those of all its nodes, in hex */
 	struct gmm_tensor *layouts;
 	struct binding *bindings;
 	struct node *nodes;

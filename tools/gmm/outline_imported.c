@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* What only a file of imported graphs has: its arena, and CUDA's nodes and edges. */
+#include <stdio.h>
+
 #include "layout.h"
 #include "outline_reader.h"
 
@@ -122,20 +124,48 @@ static bool add_pointer(const struct reader *r, struct node *node, const char *u
 	return true;
 }
 
-static bool read_launch(const struct reader *r, json_t *json, struct node *node)
+bool read_imported_args(struct reader *r, size_t graph)
 {
-	json_int_t kernel, *grid = node->grid, *block = node->block;
-	size_t words = strlen(node->args) / 2 / WORD;
+	char name[32], *bytes = NULL, *hex = NULL;
+	size_t index, size = 0;
+	bool read;
 
-	if (!unpack(r, json, "{s:I, s:[III!], s:[III!], s:I}", "kernel", &kernel, "grid", grid,
+	snprintf(name, sizeof(name), "args.%zu", graph);
+	read = gmm_checkpoint_find(r->file, name, &index) || read_bytes(r, name, &bytes, &size);
+	if (read)
+		hex = calloc(size + 1, 2);
+	for (size_t i = 0; hex && i < size; i++) {
+		hex[2 * i] = "0123456789abcdef"[(unsigned char)bytes[i] >> 4];
+		hex[2 * i + 1] = "0123456789abcdef"[bytes[i] & 15];
+	}
+	free(bytes);
+	r->args = r->graph->args = hex;
+	return read && (hex || refuse(r, "out of memory"));
+}
+
+static bool take_args(struct reader *r, json_int_t size, struct node *node)
+{
+	if (size < 0 || strnlen(r->args, 2 * (size_t)size) != 2 * (size_t)size)
+		return refuse(r, "the graph's args end before its own do");
+	node->args = node->own_args = strndup(r->args, 2 * size);
+	r->args += 2 * size;
+	return node->args || refuse(r, "out of memory");
+}
+
+static bool read_launch(struct reader *r, json_t *json, struct node *node)
+{
+	json_int_t kernel, size, *grid = node->grid, *block = node->block;
+
+	if (!unpack(r, json, "{s:I, s:[III!], s:[III!], s:I, s:I}", "kernel", &kernel, "grid", grid,
 		    grid + 1, grid + 2, "block", block, block + 1, block + 2, "shared",
-		    &node->shared) ||
-	    !is_index(r, kernel, r->outline->nr_kernels, "kernel") || !make_room(r, node, words))
+		    &node->shared, "args_size", &size) ||
+	    !is_index(r, kernel, r->outline->nr_kernels, "kernel") || !take_args(r, size, node) ||
+	    !make_room(r, node, size / WORD))
 		return false;
 	if (node->shared < 0)
 		return refuse(r, "its \"shared\" is negative");
 	node->kernel = &r->outline->kernels[kernel];
-	for (size_t i = 0; i < words; i++) {
+	for (size_t i = 0; i < size / WORD; i++) {
 		uint64_t word = 0;
 
 		for (size_t k = 0; k < WORD; k++)
@@ -177,14 +207,22 @@ static bool read_transfer(const struct reader *r, json_t *json, struct node *nod
 	return !copy || (unpack(r, json, "{s:o}", "src", &src) && read_side(r, src, node, "reads"));
 }
 
-bool read_imported_node(const struct reader *r, json_t *json, struct node *node)
+bool read_imported_node(struct reader *r, json_t *indices, struct node *node)
 {
-	bool copy = !strcmp(node->op, "cuda.copy");
-	json_t *edge_data;
+	json_t *steps = json_object_get(r->graph->json, "steps"), *json, *edge_data;
+	json_int_t step;
+	bool copy;
 
-	if (!unpack(r, json, "{s:o}", "edge_data", &edge_data) ||
+	if (!unpack(r, indices, "[I]", &step) || !is_index(r, step, json_array_size(steps), "step"))
+		return false;
+	json = json_array_get(steps, step);
+	json_array_remove(indices, 0);
+	node->after = indices;
+	if (!read_after(r, node->after) ||
+	    !unpack(r, json, "{s:s, s:o}", "op", &node->op, "edge_data", &edge_data) ||
 	    !is_list(r, edge_data, "edge_data") || !read_edge_data(r, edge_data, node))
 		return false;
+	copy = !strcmp(node->op, "cuda.copy");
 	if (!strcmp(node->op, "cuda.kernel"))
 		return read_launch(r, json, node);
 	if (copy || !strcmp(node->op, "cuda.memset"))

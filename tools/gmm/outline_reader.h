@@ -16,6 +16,8 @@ struct reader {
 	struct graph *graph;
 	const char *item;
 	size_t index;
+	/* Of an imported graph: the args of its nodes from here on, in hex. */
+	const char *args;
 };
 
 void say_why(const struct reader *r, const char *format, ...) __attribute__((format(printf, 2, 3)));
@@ -57,8 +59,13 @@ static inline void *room_for(const struct reader *r, json_t *list, size_t size, 
 	return room;
 }
 
+bool read_after(const struct reader *r, json_t *after);
+/* The caller frees *@bytes, after a failure too. */
+bool read_bytes(const struct reader *r, const char *name, char **bytes, size_t *size);
+
 /* outline_imported.c */
+bool read_imported_args(struct reader *r, size_t graph);
 bool read_imported_manifest(struct reader *r);
-bool read_imported_node(const struct reader *r, json_t *json, struct node *node);
+bool read_imported_node(struct reader *r, json_t *json, struct node *node);
 
 #endif /* GMM_OUTLINE_READER_H */

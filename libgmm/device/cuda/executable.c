@@ -22,7 +22,7 @@ static int wait_for(struct builder *b, CUgraphNode node)
 /* Makes a driver call that adds a node, which is then all that the next one waits for. */
 #define add(b, call, ...)                                                                     \
 	({                                                                                    \
-		CUgraphNode node_;                                                            \
+		CUgraphNode node_ = NULL;                                                     \
 		int err_ = cuda_do((b)->dev, call, &node_, (b)->graph,                        \
 				   (b)->after.count ? (b)->after.at : NULL, (b)->after.count, \
 				   ##__VA_ARGS__);                                            \

@@ -8,6 +8,7 @@
 #include "graph/loader.h"
 
 #define KIND_IMPORTED "cuda-graph"
+#define ARGS_NAME "args.%zu"
 #define MEMORY_NAME "memory.%zu"
 #define TEST_NAME "test.%zu.%zu" /* a graph and one of its bindings */
 
@@ -49,12 +50,12 @@ int queue_zeroes(struct gmm_stream *stream, const struct gmm_tensor *bytes);
 
 /* load.c. After a failure the caller destroys *@out, as with decode_graph(). */
 int load_imported_begin(struct loader *l);
-int load_imported_graph(struct loader *l, json_t *json, struct gmm_graph **out);
+int load_imported_graph(struct loader *l, json_t *json, size_t index, struct gmm_graph **out);
 /* @indices says where in the file each graph is. */
 int load_imported_finish(struct loader *l, const struct gmm_graphs *graphs, const size_t *indices);
 
-/* nodes.c */
-int decode_nodes(struct loader *l, json_t *nodes, const struct gmm_list *slots,
+/* nodes.c, for the file's graph @index */
+int decode_nodes(struct loader *l, json_t *graph, size_t index, const struct gmm_list *slots,
 		 struct foreign *foreign);
 
 /*

@@ -123,7 +123,7 @@ static int read_slots(struct loader *l, json_t *json, struct slots *slots)
 	return ret;
 }
 
-int load_imported_graph(struct loader *l, json_t *json, struct gmm_graph **out)
+int load_imported_graph(struct loader *l, json_t *json, size_t index, struct gmm_graph **out)
 {
 	struct import *import = calloc(1, sizeof(*import));
 	struct device *device = l->gmm->device;
@@ -140,8 +140,7 @@ int load_imported_graph(struct loader *l, json_t *json, struct gmm_graph **out)
 		l->arena->refs++;
 	ret = read_slots(l, json, &slots);
 	if (!ret)
-		ret = decode_nodes(l, json_object_get(json, "nodes"), slots_list(&slots),
-				   &import->foreign);
+		ret = decode_nodes(l, json, index, slots_list(&slots), &import->foreign);
 	if (!ret)
 		ret = device->ops->build_graph(device, &import->foreign);
 

@@ -1,16 +1,23 @@
 // SPDX-License-Identifier: MIT
-/* Reads a file's nodes into a struct foreign, and loads the functions that they use. */
+/* Reads a file's steps and nodes into a struct foreign, and loads the functions that they use. */
 #include <inttypes.h>
 #include <string.h>
 
 #include "graph/import/file.h"
 #include "tensor/tensor.h"
 
+/* More than the driver has. Each node gets a copy of its step's. */
+#define MAX_ATTRIBUTES 32
+
 struct decoder {
 	struct loader *loader;
 	const struct gmm_list *slots;
 	struct foreign *foreign;
 	size_t *functions; /* for each of the file's kernels, its index here plus 1 */
+	/* A step has no args, and its edges are the unusual ones, with their index in @from. */
+	struct foreign steps;
+	struct contents args;
+	size_t args_used;
 };
 
 /* @bytes are zeroes. */
@@ -29,6 +36,9 @@ static int read_attributes(json_t *array, attribute_vec *attributes)
 {
 	int ret = 0;
 
+	if (!json_is_array(array) || json_array_size(array) > MAX_ATTRIBUTES)
+		return fail(-EBADMSG, "its attributes are not a list of at most %d",
+			    MAX_ATTRIBUTES);
 	for (size_t i = 0; i < json_array_size(array) && !ret; i++) {
 		struct foreign_attribute attribute = {};
 
@@ -97,27 +107,24 @@ static int find_function(const struct decoder *d, uint64_t kernel, size_t *out)
 	return ret ? ret : read_function(d->loader, json, &foreign->functions.at[*out]);
 }
 
-static int read_args(const struct foreign_function *f, const char *hex, struct foreign_node *node)
+static int check_args(const struct foreign_function *f, const struct foreign_node *node)
 {
-	node->args_size = strlen(hex) / 2;
 	if (node->args_size > FOREIGN_ARGS_MAX)
 		return fail(-EBADMSG, "its args have more than %d bytes", FOREIGN_ARGS_MAX);
 	for (size_t i = 0; i < f->params.count && !node->packed; i++)
 		if (f->params.at[i].offset + f->params.at[i].size > node->args_size)
 			return fail(-EBADMSG, "its args are fewer than its kernel takes");
-	node->args = new_array(node->args_size, 1);
-	return node->args ? decode_hex(hex, node->args, node->args_size) : no_memory();
+	return 0;
 }
 
 static int read_kernel(const struct decoder *d, json_t *json, struct foreign_node *node)
 {
 	int *grid = (int *)node->grid, *block = (int *)node->block, packed;
 	json_t *attributes;
-	json_int_t kernel;
-	const char *hex;
-	int ret = unpack(json, "{s:I, s:[iii!], s:[iii!], s:i, s:b, s:s, s:o}", "kernel", &kernel,
+	json_int_t kernel, args_size;
+	int ret = unpack(json, "{s:I, s:[iii!], s:[iii!], s:i, s:b, s:I, s:o}", "kernel", &kernel,
 			 "grid", grid, grid + 1, grid + 2, "block", block, block + 1, block + 2,
-			 "shared", (int *)&node->shared, "packed", &packed, "args", &hex,
+			 "shared", (int *)&node->shared, "packed", &packed, "args_size", &args_size,
 			 "attributes", &attributes);
 
 	if (!ret)
@@ -125,7 +132,8 @@ static int read_kernel(const struct decoder *d, json_t *json, struct foreign_nod
 	if (ret)
 		return ret;
 	node->packed = packed;
-	return read_args(&d->foreign->functions.at[node->function], hex, node) ?:
+	node->args_size = args_size;
+	return check_args(&d->foreign->functions.at[node->function], node) ?:
 		       read_attributes(attributes, &node->attributes);
 }
 
@@ -187,63 +195,132 @@ static int read_transfer(const struct decoder *d, json_t *json, struct foreign_n
 	return ret;
 }
 
-static int read_edges(json_t *json, size_t index, struct foreign_node *node)
+static int read_edge_data(json_t *array, struct foreign_node *step)
 {
-	json_t *after, *edge_data;
-	size_t *from = NULL, count = 0;
-	int ret = unpack(json, "{s:o, s:o}", "after", &after, "edge_data", &edge_data);
+	int ret = json_is_array(array) ? 0 : fail(-EBADMSG, "its edge data is not a list");
 
-	if (!ret)
-		ret = decode_edges(after, index, &from, &count);
-	for (size_t i = 0; i < count && !ret; i++)
-		ret = vec_push(&node->after, (struct foreign_edge){ from[i] });
-	free(from);
+	for (size_t i = 0; !ret && i < json_array_size(array); i++) {
+		struct foreign_edge edge = {};
+		uint32_t index = 0;
 
-	for (size_t i = 0; !ret && i < json_array_size(edge_data); i++) {
-		unsigned char data[EDGE_DATA_SIZE] = {};
-		uint32_t edge;
-
-		ret = read_tagged(json_array_get(edge_data, i), &edge, data, sizeof(data));
-		if (!ret && edge >= node->after.count)
-			ret = fail(-EBADMSG, "it has no edge %u", edge);
+		ret = read_tagged(json_array_get(array, i), &index, edge.data, sizeof(edge.data));
+		edge.from = index;
 		if (!ret)
-			memcpy(node->after.at[edge].data, data, sizeof(data));
+			ret = vec_push(&step->after, edge);
 	}
 	return ret;
 }
 
-static int read_node(const struct decoder *d, json_t *json, size_t index)
+static int read_step(struct decoder *d, json_t *json)
 {
-	struct foreign_node *node;
+	struct foreign_node *step;
+	json_t *edge_data;
 	const char *op;
-	int ret = unpack(json, "{s:s}", "op", &op) ?:
-			  vec_push(&d->foreign->nodes, (struct foreign_node){});
+	int ret = unpack(json, "{s:s, s:o}", "op", &op, "edge_data", &edge_data) ?:
+			  vec_push(&d->steps.nodes, (struct foreign_node){});
 
 	if (ret)
 		return ret;
-	node = &d->foreign->nodes.at[index];
-	for (; strcmp(op, foreign_op_name(node->kind)) != 0; node->kind++)
-		if (node->kind == FOREIGN_MEMSET)
+	step = &d->steps.nodes.at[d->steps.nodes.count - 1];
+	for (; strcmp(op, foreign_op_name(step->kind)) != 0; step->kind++)
+		if (step->kind == FOREIGN_MEMSET)
 			return fail(-EBADMSG, "operation \"%.40s\" is unknown", op);
-	ret = read_edges(json, index, node);
-	if (ret || node->kind == FOREIGN_EMPTY)
+	ret = read_edge_data(edge_data, step);
+	if (ret || step->kind == FOREIGN_EMPTY)
 		return ret;
-	return node->kind == FOREIGN_KERNEL ? read_kernel(d, json, node) :
-					      read_transfer(d, json, node);
+	return step->kind == FOREIGN_KERNEL ? read_kernel(d, json, step) :
+					      read_transfer(d, json, step);
 }
 
-int decode_nodes(struct loader *l, json_t *nodes, const struct gmm_list *slots,
+static int read_edges(const json_t *after, size_t index, const struct foreign_node *step,
+		      struct foreign_node *node)
+{
+	size_t *from = NULL, count = 0;
+	int ret = decode_edges(after, index, &from, &count);
+
+	for (size_t i = 0; i < count && !ret; i++)
+		ret = vec_push(&node->after, (struct foreign_edge){ from[i] });
+	free(from);
+
+	for (size_t i = 0; !ret && i < step->after.count; i++) {
+		const struct foreign_edge *edge = &step->after.at[i];
+
+		if (edge->from >= count)
+			return fail(-EBADMSG, "it has no edge %zu", edge->from);
+		memcpy(node->after.at[edge->from].data, edge->data, sizeof(edge->data));
+	}
+	return ret;
+}
+
+static int take_args(struct decoder *d, struct foreign_node *node)
+{
+	if (node->args_size > d->args.size - d->args_used)
+		return fail(-EBADMSG, "the graph's args end before its own do");
+	node->args = new_array(node->args_size, 1);
+	if (!node->args)
+		return no_memory();
+	if (node->args_size)
+		memcpy(node->args, d->args.bytes + d->args_used, node->args_size);
+	d->args_used += node->args_size;
+	return 0;
+}
+
+static int read_node(struct decoder *d, json_t *json)
+{
+	size_t index = d->foreign->nodes.count;
+	const json_t *first = json_array_get(json, 0);
+	uint64_t which = json_integer_value(first);
+	const struct foreign_node *step;
+	struct foreign_node *node;
+	int ret;
+
+	if (!json_is_integer(first) || which >= d->steps.nodes.count)
+		return fail(-EBADMSG, "it does not start with the index of a step");
+	step = &d->steps.nodes.at[which];
+	ret = vec_push(&d->foreign->nodes, *step);
+	if (ret)
+		return ret;
+	node = &d->foreign->nodes.at[index];
+	node->after = (typeof(node->after)){};
+	node->attributes = (attribute_vec){};
+	for (size_t i = 0; i < step->attributes.count && !ret; i++)
+		ret = vec_push(&node->attributes, step->attributes.at[i]);
+
+	json_array_remove(json, 0);
+	if (!ret)
+		ret = read_edges(json, index, step, node);
+	return ret || node->kind != FOREIGN_KERNEL ? ret : take_args(d, node);
+}
+
+static int read_each(struct decoder *d, json_t *array, const char *what, typeof(read_node) *read)
+{
+	for (size_t i = 0; i < json_array_size(array); i++) {
+		int ret = read(d, json_array_get(array, i));
+
+		if (ret)
+			return fail_in(ret, "%s %zu", what, i);
+	}
+	return 0;
+}
+
+int decode_nodes(struct loader *l, json_t *graph, size_t index, const struct gmm_list *slots,
 		 struct foreign *foreign)
 {
-	const struct decoder d = { l, slots, foreign,
-				   new_array(json_array_size(l->kernel_defs), sizeof(size_t)) };
+	struct decoder d = { l, slots, foreign,
+			     new_array(json_array_size(l->kernel_defs), sizeof(size_t)) };
+	const char *args = blob_name(ARGS_NAME, index);
 	int ret = d.functions ? 0 : no_memory();
 
-	for (size_t i = 0; i < json_array_size(nodes) && !ret; i++) {
-		ret = read_node(&d, json_array_get(nodes, i), i);
-		if (ret)
-			error_prefix("node %zu", i);
-	}
+	if (!ret && checkpoint_entry(l->file, args))
+		ret = loader_read(l, args, &d.args);
+	if (!ret)
+		ret = read_each(&d, json_object_get(graph, "steps"), "step", read_step);
+	if (!ret)
+		ret = read_each(&d, json_object_get(graph, "nodes"), "node", read_node);
+	if (!ret && d.args_used < d.args.size)
+		ret = fail(-EBADMSG, "it has more args than its nodes take");
+	foreign_release(l->gmm->device, &d.steps);
+	free(d.args.bytes);
 	free(d.functions);
 	return ret;
 }

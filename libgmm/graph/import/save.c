@@ -164,7 +164,7 @@ static json_t *launch_json(const struct saver *s, const struct foreign *foreign,
 	json = with_key(json, "block", json_dims(3, (int64_t[]){ block[0], block[1], block[2] }));
 	json = with_key(json, "shared", json_integer(node->shared));
 	json = with_key(json, "packed", json_boolean(node->packed));
-	json = with_key(json, "args", hex_json(node->args, node->args_size));
+	json = with_key(json, "args_size", json_integer(node->args_size));
 	return with_key(json, "attributes", attributes_json(&node->attributes));
 }
 
@@ -185,32 +185,31 @@ static json_t *transfer_json(const struct foreign_node *node, json_t *json)
 	return with_key(json, "element_size", json_integer(node->element_size));
 }
 
-static json_t *node_json(const struct saver *s, const struct foreign *foreign,
+static json_t *step_json(const struct saver *s, const struct foreign *foreign,
 			 const struct foreign_node *node)
 {
 	static const unsigned char ordinary[EDGE_DATA_SIZE];
 	json_t *json = json_pack("{s:s}", "op", foreign_op_name(node->kind));
-	json_t *after = json_array(), *edges = json_array();
+	json_t *edges = json_array();
 
 	for (size_t i = 0; i < node->after.count; i++) {
 		const struct foreign_edge *edge = &node->after.at[i];
 
-		after = with_item(after, json_integer(edge->from));
 		if (memcmp(edge->data, ordinary, sizeof(ordinary)) != 0)
 			edges = with_item(edges, tagged_json(i, edge->data, sizeof(edge->data)));
 	}
-	json = with_key(with_key(json, "after", after), "edge_data", edges);
+	json = with_key(json, "edge_data", edges);
 	if (node->kind == FOREIGN_KERNEL)
 		return launch_json(s, foreign, node, json);
 	return node->kind == FOREIGN_EMPTY ? json : transfer_json(node, json);
 }
 
 /* Host memory will lie elsewhere, so an operand in it counts from its binding. */
-static bool relocate(const struct gmm_graph *graph, const struct typed_site *site, json_t *nodes)
+static bool relocate(const struct gmm_graph *graph, const struct typed_site *site, json_t *steps)
 {
 	const struct foreign_node *node = &graph->import->foreign.nodes.at[site->node];
 	json_t *json =
-		json_object_get(json_array_get(nodes, site->node), site->operand ? "src" : "dst");
+		json_object_get(json_array_get(steps, site->node), site->operand ? "src" : "dst");
 	uint64_t offset =
 		node->operands[site->operand].captured.addr - slot_address(graph, site->binding);
 
@@ -219,24 +218,81 @@ static bool relocate(const struct gmm_graph *graph, const struct typed_site *sit
 		!json_object_set_new(json, "at", json_integer(offset)));
 }
 
-static json_t *imported_json(const struct saver *s, struct gmm_graph *graph)
+/* The index of a step among the distinct ones, which it joins if it is new. */
+static json_t *step_index(json_t *step, json_t *distinct, json_t *indices)
+{
+	char *text = json_dumps(step, JSON_COMPACT);
+	json_t *index;
+
+	if (text && !json_object_get(indices, text) && !json_array_append(distinct, step))
+		json_object_set_new(indices, text, json_integer(json_array_size(distinct) - 1));
+	index = json_incref(json_object_get(indices, text));
+	free(text);
+	return index;
+}
+
+/*
+ * A model's layers launch the same kernels on other addresses. With all but the edges
+ * and the arguments said once, a load has little to parse.
+ */
+static json_t *nodes_json(const struct saver *s, const struct gmm_graph *graph, json_t *distinct)
 {
 	const struct import *import = graph->import;
+	json_t *steps = json_array(), *indices = json_object(), *nodes = json_array();
+	bool whole = true;
+
+	for (size_t i = 0; i < import->foreign.nodes.count; i++)
+		steps = with_item(steps,
+				  step_json(s, &import->foreign, &import->foreign.nodes.at[i]));
+	for (size_t i = 0; i < import->sites.count; i++)
+		whole &= relocate(graph, &import->sites.at[i], steps);
+
+	for (size_t i = 0; i < import->foreign.nodes.count; i++) {
+		const struct foreign_node *node = &import->foreign.nodes.at[i];
+		json_t *step = whole ? json_array_get(steps, i) : NULL;
+		json_t *json = with_item(json_array(), step_index(step, distinct, indices));
+
+		for (size_t k = 0; k < node->after.count; k++)
+			json = with_item(json, json_integer(node->after.at[k].from));
+		nodes = with_item(nodes, json);
+	}
+	json_decref(steps);
+	json_decref(indices);
+	return nodes;
+}
+
+static json_t *imported_json(const struct saver *s, struct gmm_graph *graph)
+{
 	struct layouts layouts = { json_array(), json_object() };
-	json_t *bindings = bindings_json(graph, &layouts), *nodes = json_array(), *json;
+	json_t *bindings = bindings_json(graph, &layouts), *steps = json_array(), *json;
 	bool whole = true;
 
 	for (size_t i = 0; i < graph->nr_visible; i++)
 		if (graph->bindings[i].extent && arena_has(s->arena, slot_address(graph, i)))
 			whole &= !json_object_set_new(json_array_get(bindings, i), "address",
 						      json_integer(slot_address(graph, i)));
-	for (size_t i = 0; i < import->foreign.nodes.count; i++)
-		nodes = with_item(nodes,
-				  node_json(s, &import->foreign, &import->foreign.nodes.at[i]));
-	for (size_t i = 0; i < import->sites.count; i++)
-		whole &= relocate(graph, &import->sites.at[i], nodes);
-	json = graph_json(graph, &layouts, bindings, nodes);
-	return with_key(json, "opaque", whole ? json_boolean(import->all_opaque) : NULL);
+	json = graph_json(graph, &layouts, bindings, nodes_json(s, graph, steps));
+	json = with_key(json, "steps", steps);
+	return with_key(json, "opaque", whole ? json_boolean(graph->import->all_opaque) : NULL);
+}
+
+static int add_args(blob_vec *blobs, const struct foreign *foreign, size_t index)
+{
+	const struct foreign_node *nodes = foreign->nodes.at;
+	struct blob blob = {};
+	char *end;
+
+	for (size_t i = 0; i < foreign->nodes.count; i++)
+		blob.size += nodes[i].args_size;
+	if (!blob.size)
+		return 0;
+	blob.bytes = blob.text = end = malloc(blob.size);
+	if (!end)
+		return no_memory();
+	for (size_t i = 0; i < foreign->nodes.count; i++)
+		if (nodes[i].args_size)
+			end = mempcpy(end, nodes[i].args, nodes[i].args_size);
+	return blobs_add(blobs, blob, blob_name(ARGS_NAME, index));
 }
 
 /* Takes @arena over. */
@@ -254,9 +310,13 @@ static int add_code(struct saver *s, json_t *arena)
 	ret = blobs_add_json(&s->blobs, with_key(json, "test", json_boolean(s->test)),
 			     MANIFEST_NAME);
 
-	for (size_t i = 0; i < s->graphs->count && !ret; i++)
-		ret = blobs_add_json(&s->blobs, imported_json(s, s->graphs->graphs[i]),
-				     blob_name(GRAPH_NAME, i));
+	for (size_t i = 0; i < s->graphs->count && !ret; i++) {
+		struct gmm_graph *graph = s->graphs->graphs[i];
+
+		ret = blobs_add_json(&s->blobs, imported_json(s, graph), blob_name(GRAPH_NAME, i));
+		if (!ret)
+			ret = add_args(&s->blobs, &graph->import->foreign, i);
+	}
 	for (size_t i = 0; i < s->images.count && !ret; i++)
 		ret = blobs_add(&s->blobs,
 				(struct blob){ .bytes = s->images.at[i].bytes,
