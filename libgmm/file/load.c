@@ -106,11 +106,10 @@ static int plan(struct loader *l)
 
 static void expect(const struct loader *l)
 {
-	uint64_t bytes[POOL_ARENAS] = {};
+	uint64_t bytes[POOL_ZONES] = {};
 
 	for (size_t i = 0; i < l->count; i++)
-		bytes[arena_for(pool_rounded(l->homes[i].bytes))] +=
-			pool_rounded(l->homes[i].bytes);
+		bytes[zone_for(pool_rounded(l->homes[i].bytes))] += pool_rounded(l->homes[i].bytes);
 	gather_blocks(l->gmm, l->opts.place);
 	pool_expect(l->gmm->pools[l->opts.place], bytes);
 }

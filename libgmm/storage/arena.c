@@ -98,7 +98,7 @@ static int add_arena(struct gmm *gmm, char *addr, size_t size, struct gmm_arena 
 	}
 	segment->span = (struct span){ (uintptr_t)addr, (uintptr_t)addr + size };
 	segment->memory = MEMORY_DEVICE;
-	segment->arena = &arena->blocks;
+	segment->zone = &arena->blocks;
 	segment->fixed = arena;
 	arena->gmm = gmm;
 	arena->segment = segment;

@@ -22,7 +22,7 @@ struct gmm_arena {
 	_Atomic size_t refs; /* the caller's, and one for each block and each graph */
 	_Atomic uint64_t frontier; /* no storage has ever lain at or above this address */
 	struct turn turn;
-	struct arena blocks;
+	struct zone blocks;
 };
 
 typedef VEC(gmm_id) id_vec;

@@ -6,12 +6,12 @@
  * A pool grows by an eighth at a time, up to these, or by the request if that is more.
  * Most of the last step is never used, and a larger one saves a GPU no driver call.
  */
-static const size_t max_growth[POOL_ARENAS] = { 16 * MIB, 64 * MIB };
+static const size_t max_growth[POOL_ZONES] = { 16 * MIB, 64 * MIB };
 
-/* For a block of @size bytes from @arena. */
+/* For a block of @size bytes from @zone. */
 struct request {
 	struct pool *pool;
-	struct arena *arena;
+	struct zone *zone;
 	size_t size;
 	struct block **out;
 };
@@ -34,7 +34,7 @@ static size_t ample(const struct request *r)
 {
 	const struct pool *pool = r->pool;
 	uint64_t room = pool->limit - min_u64(pool->reserved, pool->limit);
-	uint64_t wanted = min_u64(pool->reserved / 8, max_growth[r->arena - pool->arenas]);
+	uint64_t wanted = min_u64(pool->reserved / 8, max_growth[r->zone - pool->zones]);
 
 	return align_down(min_u64(wanted, room), pool->source.granule);
 }
@@ -72,23 +72,23 @@ static int add_segment(const struct request *r, size_t size, size_t block_size, 
 		segment_destroy(&pool->source, segment);
 		return no_memory();
 	}
-	segment->arena = r->arena;
+	segment->zone = r->zone;
 	pool_add_segment(pool, segment);
 	return 0;
 }
 
-/* Under both locks. Whether @arena can meet the request, which is then done. */
-static bool serve(const struct request *r, struct arena *arena)
+/* Under both locks. Whether @zone can meet the request, which is then done. */
+static bool serve(const struct request *r, struct zone *zone)
 {
-	*r->out = pool_take_locked(r->pool, r->size, &arena->free);
+	*r->out = pool_take_locked(r->pool, r->size, &zone->free);
 	return *r->out;
 }
 
 /* Under both locks, so that no other thread gets the new memory first. */
 static int offer(const struct request *r, struct block *block)
 {
-	heap_put(&r->arena->free, block);
-	return serve(r, r->arena) ? 0 : no_memory();
+	heap_put(&r->zone->free, block);
+	return serve(r, r->zone) ? 0 : no_memory();
 }
 
 static int grow_by_segment(const struct request *r)
@@ -99,7 +99,7 @@ static int grow_by_segment(const struct request *r)
 	int ret;
 
 	/* They are too small for this request; kept, they would pile up under growing ones. */
-	remove_empty_segments(pool, r->arena, 0);
+	remove_empty_segments(pool, r->zone, 0);
 	ret = check_limit(pool, least);
 	if (ret)
 		return ret;
@@ -134,13 +134,13 @@ static struct site choose_site(const struct request *r)
 	struct site best = {};
 	struct block *hole;
 
-	heap_for_each(hole, &r->arena->holes) {
-		struct site site = { block_before(hole, &r->arena->free), hole };
+	heap_for_each(hole, &r->zone->holes) {
+		struct site site = { block_before(hole, &r->zone->free), hole };
 		size_t lacking = r->size - min_u64(size_of(site.before), r->size - 1);
 
 		site.least = min_u64(align_up(lacking, r->pool->source.granule), hole->size);
 		if (lacking > hole->size)
-			site.behind = block_behind(hole, &r->arena->free);
+			site.behind = block_behind(hole, &r->zone->free);
 		if (hole->size + size_of(site.behind) >= lacking &&
 		    (!best.hole || site.least < best.least))
 			best = site;
@@ -176,7 +176,7 @@ static int claim_site(const struct request *r, struct site *site)
 		if (ret)
 			return ret;
 		spin_lock(&pool->lock);
-		heap_put(&r->arena->holes, hole);
+		heap_put(&r->zone->holes, hole);
 	}
 	heap_take(site->hole);
 	if (site->before)
@@ -200,7 +200,7 @@ static int fill(const struct request *r, struct block *hole, size_t bytes)
 		return ret;
 
 	spin_lock(&pool->lock);
-	cut = block_split(hole, bytes, &r->arena->holes);
+	cut = block_split(hole, bytes, &r->zone->holes);
 	spin_unlock(&pool->lock);
 	if (!cut) {
 		segment_unmap(&pool->source, hole->segment, hole->addr, bytes);
@@ -224,11 +224,11 @@ static int grow_in_place(const struct request *r)
 
 	spin_lock(&r->pool->lock);
 	if (site.before)
-		heap_put(&r->arena->free, site.before);
+		heap_put(&r->zone->free, site.before);
 	if (site.behind)
-		heap_put(&r->arena->free, site.behind);
+		heap_put(&r->zone->free, site.behind);
 	if (ret)
-		heap_put(&r->arena->holes, site.hole);
+		heap_put(&r->zone->holes, site.hole);
 	else
 		ret = offer(r, site.hole);
 	spin_unlock(&r->pool->lock);
@@ -262,44 +262,44 @@ static int add_guarded(const struct request *r)
 	return 0;
 }
 
-static bool try_arena(const struct request *r, struct arena *arena)
+static bool try_zone(const struct request *r, struct zone *zone)
 {
 	bool served;
 
 	spin_lock(&r->pool->lock);
-	served = serve(r, arena);
+	served = serve(r, zone);
 	spin_unlock(&r->pool->lock);
 	return served;
 }
 
 static int grow(const struct request *r)
 {
-	if (try_arena(r, r->arena))
+	if (try_zone(r, r->zone))
 		return 0;
 	return r->pool->source.kind == SEGMENT_SPARSE ? grow_in_place(r) : grow_by_segment(r);
 }
 
 int pool_grow(struct pool *pool, size_t size, struct block **out)
 {
-	const struct request r = { pool, &pool->arenas[arena_for(size)], size, out };
+	const struct request r = { pool, &pool->zones[zone_for(size)], size, out };
 	int ret;
 
 	pthread_mutex_lock(&pool->reserve_lock);
 	ret = pool_caches(pool) ? grow(&r) : add_guarded(&r);
-	if (ret == -ENOMEM && try_arena(&r, &pool->arenas[!arena_for(size)]))
+	if (ret == -ENOMEM && try_zone(&r, &pool->zones[!zone_for(size)]))
 		ret = 0;
 	pthread_mutex_unlock(&pool->reserve_lock);
 	return ret;
 }
 
-void pool_expect(struct pool *pool, const uint64_t bytes[POOL_ARENAS])
+void pool_expect(struct pool *pool, const uint64_t bytes[POOL_ZONES])
 {
-	for (size_t i = 0; i < POOL_ARENAS && pool_caches(pool); i++) {
+	for (size_t i = 0; i < POOL_ZONES && pool_caches(pool); i++) {
 		struct block *block = NULL;
 
 		pthread_mutex_lock(&pool->reserve_lock);
 		if (bytes[i] && bytes[i] <= POOL_MAX_SIZE)
-			grow(&(struct request){ pool, &pool->arenas[i], bytes[i], &block });
+			grow(&(struct request){ pool, &pool->zones[i], bytes[i], &block });
 		pthread_mutex_unlock(&pool->reserve_lock);
 		if (block)
 			pool_free(pool, block);

@@ -41,14 +41,14 @@ struct block *pool_take_locked(struct pool *pool, size_t size, struct heap *heap
  */
 static struct block *choose(struct pool *pool, size_t size, struct heap *own, enum urgency urgency)
 {
-	struct arena *arena = &pool->arenas[arena_for(size)];
+	struct zone *zone = &pool->zones[zone_for(size)];
 	struct block *pending = own && own->bytes ? heap_fit(own, size) : NULL, *idle;
 
-	if (pending && pending->segment->arena != arena && urgency != TAKE_ANY)
+	if (pending && pending->segment->zone != zone && urgency != TAKE_ANY)
 		pending = NULL;
 	if (pending && pending->size <= size + size / 8)
 		return pending;
-	idle = heap_fit(&arena->free, size);
+	idle = heap_fit(&zone->free, size);
 	return idle || urgency == TAKE_CHEAPLY ? idle : pending;
 }
 
@@ -71,7 +71,7 @@ static void make_free(struct pool *pool, struct block *block)
 		return;
 	}
 	block_poison(block);
-	heap_put(&block->segment->arena->free, block);
+	heap_put(&block->segment->zone->free, block);
 }
 
 void pool_free_counted(struct pool *pool, struct block *block)
@@ -172,11 +172,11 @@ void pool_describe(struct pool *pool, struct gmm_pool_info *info)
 	list_for_each_entry(segment, &pool->segments, link)
 		if (segment->fixed && pool_caches(pool))
 			info->pending -=
-				segment->bytes + segment->arena->free.bytes - segment_size(segment);
+				segment->bytes + segment->zone->free.bytes - segment_size(segment);
 	info->largest_free = 0;
-	for (struct arena *arena = pool->arenas; arena < pool->arenas + POOL_ARENAS; arena++) {
-		info->pending -= arena->free.bytes;
-		info->largest_free = max_u64(info->largest_free, heap_largest(&arena->free));
+	for (struct zone *zone = pool->zones; zone < pool->zones + POOL_ZONES; zone++) {
+		info->pending -= zone->free.bytes;
+		info->largest_free = max_u64(info->largest_free, heap_largest(&zone->free));
 	}
 	spin_unlock(&pool->lock);
 	pthread_mutex_unlock(&pool->reserve_lock);
@@ -217,9 +217,9 @@ int pool_create(struct gmm *gmm, enum gmm_place place, bool dontfork, struct poo
 	list_init(&pool->segments);
 	list_init(&pool->quarantine);
 	list_init(&pool->unindexed);
-	for (size_t i = 0; i < POOL_ARENAS; i++) {
-		heap_init(&pool->arenas[i].free);
-		heap_init(&pool->arenas[i].holes);
+	for (size_t i = 0; i < POOL_ZONES; i++) {
+		heap_init(&pool->zones[i].free);
+		heap_init(&pool->zones[i].holes);
 	}
 	heap_init(&pool->spoiled);
 	pool_set_limit(pool, 0);

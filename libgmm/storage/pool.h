@@ -18,9 +18,10 @@
  * ones, they would keep those from merging: that wastes a quarter more.
  */
 #define POOL_SMALL (4 * MIB)
-#define POOL_ARENAS 2
+#define POOL_ZONES 2
 
-struct arena {
+/* The free blocks for one range of sizes, or of one arena. */
+struct zone {
 	struct heap free;
 	struct heap holes; /* in sparse segments, without memory */
 };
@@ -43,7 +44,7 @@ struct pool {
 	uint64_t used, peak_used;
 	struct list unindexed; /* in use; pool_find() is rare, so it does the indexing */
 	struct span *by_address; /* segments; changed under both locks */
-	struct arena arenas[POOL_ARENAS];
+	struct zone zones[POOL_ZONES];
 	struct heap spoiled; /* free, but in a segment whose pages have changed */
 };
 
@@ -67,8 +68,8 @@ void pool_collect(struct pool *pool, struct heap *heap);
 
 /* As pool_take(), but it reserves memory if need be. */
 int pool_grow(struct pool *pool, size_t size, struct block **out);
-/* Tries to have that many bytes free in one piece in each arena, ahead of many allocations. */
-void pool_expect(struct pool *pool, const uint64_t bytes[POOL_ARENAS]);
+/* Tries to have that many bytes free in one piece in each zone, ahead of many allocations. */
+void pool_expect(struct pool *pool, const uint64_t bytes[POOL_ZONES]);
 /* Gives free memory back until at most @keep bytes are reserved. */
 void pool_trim(struct pool *pool, uint64_t keep);
 /* 0 stands for all that the machine has. */
@@ -107,7 +108,7 @@ static inline enum gmm_counter used_counter(enum gmm_place place)
 	return GMM_COUNTER_HOST_USED + place * (GMM_COUNTER_DEVICE_USED - GMM_COUNTER_HOST_USED);
 }
 
-static inline size_t arena_for(size_t size)
+static inline size_t zone_for(size_t size)
 {
 	return size >= POOL_SMALL;
 }

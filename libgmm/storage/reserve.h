@@ -15,7 +15,7 @@ int pool_map(struct pool *pool, struct segment *segment, char *addr, size_t size
 
 /* Likewise. The first takes a segment that has no block in a heap that outlives it. */
 void remove_segment(struct pool *pool, struct segment *segment);
-void remove_empty_segments(struct pool *pool, const struct arena *arena, uint64_t keep);
+void remove_empty_segments(struct pool *pool, const struct zone *zone, uint64_t keep);
 
 /* Puts a guarded segment, whose block has gone, in quarantine. */
 void pool_retire(struct pool *pool, struct segment *segment);

@@ -37,8 +37,8 @@ struct segment {
 	_Atomic uint64_t handle; /* 0 unless it is tracked */
 
 	/* The pool's. */
-	struct arena *arena;
-	struct gmm_arena *fixed; /* if it is one */
+	struct zone *zone;
+	struct gmm_arena *fixed; /* if it is an arena */
 	struct list link;
 	struct list blocks;
 	struct span *index;

@@ -42,7 +42,7 @@ static bool take_if_empty(struct pool *pool, struct segment *segment)
 	spin_lock(&pool->lock);
 	block = list_first(&segment->blocks, struct block, neighbours);
 	empty = block->size == segment_size(segment) &&
-		(block->heap == &segment->arena->free || block->heap == &segment->arena->holes ||
+		(block->heap == &segment->zone->free || block->heap == &segment->zone->holes ||
 		 block->heap == &pool->spoiled);
 	if (empty)
 		heap_take(block);
@@ -50,13 +50,13 @@ static bool take_if_empty(struct pool *pool, struct segment *segment)
 	return empty;
 }
 
-void remove_empty_segments(struct pool *pool, const struct arena *arena, uint64_t keep)
+void remove_empty_segments(struct pool *pool, const struct zone *zone, uint64_t keep)
 {
 	for (struct list *at = pool->segments.next; at != &pool->segments;) {
 		struct segment *segment = container_of(at, struct segment, link);
 
 		at = at->next;
-		if (segment->arena == arena && (pool->reserved > keep || !segment->bytes) &&
+		if (segment->zone == zone && (pool->reserved > keep || !segment->bytes) &&
 		    take_if_empty(pool, segment))
 			remove_segment(pool, segment);
 	}
@@ -84,17 +84,17 @@ static struct block *take_free_chunks(struct pool *pool, struct heap *heap, uint
 	return found;
 }
 
-static void unmap_free_chunks(struct pool *pool, struct arena *arena, uint64_t keep)
+static void unmap_free_chunks(struct pool *pool, struct zone *zone, uint64_t keep)
 {
 	struct block *block;
 
 	while (pool->reserved > keep &&
-	       (block = take_free_chunks(pool, &arena->free, pool->reserved - keep))) {
+	       (block = take_free_chunks(pool, &zone->free, pool->reserved - keep))) {
 		segment_unmap(&pool->source, block->segment, block->addr, block->size);
 		pool_add_reserved(pool, -block->size);
 
 		spin_lock(&pool->lock);
-		heap_put(&arena->holes, block);
+		heap_put(&zone->holes, block);
 		spin_unlock(&pool->lock);
 	}
 }
@@ -108,10 +108,10 @@ static void shorten_quarantine(struct pool *pool, size_t count)
 void pool_trim(struct pool *pool, uint64_t keep)
 {
 	pthread_mutex_lock(&pool->reserve_lock);
-	for (size_t i = POOL_ARENAS; pool_caches(pool) && i--;) {
+	for (size_t i = POOL_ZONES; pool_caches(pool) && i--;) {
 		if (pool->source.kind == SEGMENT_SPARSE)
-			unmap_free_chunks(pool, &pool->arenas[i], keep);
-		remove_empty_segments(pool, &pool->arenas[i], keep);
+			unmap_free_chunks(pool, &pool->zones[i], keep);
+		remove_empty_segments(pool, &pool->zones[i], keep);
 	}
 	pthread_mutex_unlock(&pool->reserve_lock);
 }
@@ -153,7 +153,7 @@ static void spoil(struct pool *pool, struct segment *segment)
 	struct block *block;
 
 	segment->spoiled = true;
-	heap_for_each(block, &segment->arena->free) {
+	heap_for_each(block, &segment->zone->free) {
 		if (block->segment == segment) {
 			heap_take(block);
 			heap_put(&pool->spoiled, block);
