@@ -10,7 +10,7 @@ struct level {
 	uint64_t peak_bytes, peak_moment, peak_storages;
 };
 
-static void level_raise(struct level *level, const struct gmm_trace_storage *storage)
+static void level_raise(struct level *level, const struct gmm_traced_storage *storage)
 {
 	level->bytes += storage->bytes;
 	level->storages++;
@@ -22,7 +22,7 @@ static void level_raise(struct level *level, const struct gmm_trace_storage *sto
 	level->peak_storages = level->storages;
 }
 
-static void level_lower(struct level *level, const struct gmm_trace_storage *storage)
+static void level_lower(struct level *level, const struct gmm_traced_storage *storage)
 {
 	level->bytes -= storage->bytes;
 	level->storages--;
@@ -30,7 +30,7 @@ static void level_lower(struct level *level, const struct gmm_trace_storage *sto
 
 static int by_last(const void *left, const void *right)
 {
-	const struct gmm_trace_storage *const *a = left, *const *b = right;
+	const struct gmm_traced_storage *const *a = left, *const *b = right;
 
 	return compare((*a)->last, (*b)->last);
 }
@@ -38,7 +38,8 @@ static int by_last(const void *left, const void *right)
 /* Fills a level for each device, and @all. */
 static int sweep(const storage_list *list, struct level *levels, struct level *all)
 {
-	const struct gmm_trace_storage **ends = new_array(list->count, sizeof(*ends)), **end = ends;
+	const struct gmm_traced_storage **ends = new_array(list->count, sizeof(*ends)),
+					**end = ends;
 	int ret = 0;
 
 	if (!ends)
@@ -47,7 +48,7 @@ static int sweep(const storage_list *list, struct level *levels, struct level *a
 		ends[i] = &list->at[i];
 	qsort(ends, list->count, sizeof(*ends), by_last);
 	for (size_t i = 0; i < list->count && !ret; i++) {
-		const struct gmm_trace_storage *storage = &list->at[i];
+		const struct gmm_traced_storage *storage = &list->at[i];
 
 		for (; (*end)->last < storage->first; end++) {
 			level_lower(&levels[(*end)->device], *end);
@@ -72,7 +73,8 @@ int trace_add_up(struct gmm_trace *trace, const storage_list *believed)
 	if (!ret)
 		ret = sweep(believed, belief, &belief[count]);
 	for (size_t i = 0; i <= count && !ret; i++) {
-		struct gmm_trace_figures *figures = i < count ? &trace->devices.at[i] : &trace->all;
+		struct gmm_traced_figures *figures =
+			i < count ? &trace->devices.at[i] : &trace->all;
 
 		figures->ids_in_file = belief[i].seen;
 		figures->storages = truth[i].seen;
@@ -93,7 +95,7 @@ static int plan_device(struct gmm_trace *trace, size_t device, struct parcel *pa
 	int ret;
 
 	for (size_t i = 0; i < trace->storages.count; i++) {
-		const struct gmm_trace_storage *s = &trace->storages.at[i];
+		const struct gmm_traced_storage *s = &trace->storages.at[i];
 
 		if (s->device == device)
 			parcels[count++] =

@@ -199,10 +199,10 @@ static int extend(struct repair *r, storage_list *list, size_t *index, const str
 {
 	const struct mention *mention = sight->mention;
 	const struct trace_node *node = sight->branch->node;
-	struct gmm_trace_storage *storage;
+	struct gmm_traced_storage *storage;
 
 	if (!*index) {
-		if (vec_push(list, (struct gmm_trace_storage){
+		if (vec_push(list, (struct gmm_traced_storage){
 					   .size = sizeof(*storage),
 					   .device = r->devices[mention->device] - 1,
 					   .id_in_file = mention->id,
@@ -230,8 +230,8 @@ static int extend(struct repair *r, storage_list *list, size_t *index, const str
 
 static int add_device(struct repair *r, uint32_t device)
 {
-	const struct gmm_trace_figures figures = { sizeof(figures),
-						   r->outline->devices.at[device] };
+	const struct gmm_traced_figures figures = { sizeof(figures),
+						    r->outline->devices.at[device] };
 
 	r->devices[device] = ++r->trace->info.devices;
 	return vec_push(&r->trace->devices, figures);

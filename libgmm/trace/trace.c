@@ -86,7 +86,7 @@ int gmm_trace_query(const struct gmm_trace *trace, struct gmm_trace_info *info)
 }
 
 int gmm_trace_figures(const struct gmm_trace *trace, size_t device,
-		      struct gmm_trace_figures *figures)
+		      struct gmm_traced_figures *figures)
 {
 	if (!trace || !figures)
 		return fail_null();
@@ -98,7 +98,7 @@ int gmm_trace_figures(const struct gmm_trace *trace, size_t device,
 }
 
 int gmm_trace_storage(const struct gmm_trace *trace, size_t index,
-		      struct gmm_trace_storage *storage)
+		      struct gmm_traced_storage *storage)
 {
 	if (!trace || !storage)
 		return fail_null();

@@ -55,12 +55,12 @@ struct edit {
 	uint64_t id;
 };
 
-typedef VEC(struct gmm_trace_storage) storage_list;
+typedef VEC(struct gmm_traced_storage) storage_list;
 
 struct gmm_trace {
 	struct gmm_trace_info info;
-	struct gmm_trace_figures all;
-	VEC(struct gmm_trace_figures) devices;
+	struct gmm_traced_figures all;
+	VEC(struct gmm_traced_figures) devices;
 	storage_list storages;
 	VEC(const char *) warnings;
 	json_t *strings; /* its keys are all the strings that the trace points to */

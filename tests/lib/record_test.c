@@ -161,7 +161,7 @@ TEST_F(record, an_adoption_inside_owned_storage_is_a_view)
 
 TEST_F(record, adoptions_alone_are_read_as_a_recording)
 {
-	struct gmm_trace_figures figures = { sizeof(figures) };
+	struct gmm_traced_figures figures = { sizeof(figures) };
 	uint32_t one[16], other[32];
 	struct gmm_trace *trace;
 

@@ -61,7 +61,7 @@ static uint64_t nodes_of(const struct gmm_trace *trace)
 /* Whether its fix is a whole trace with as many nodes and storages, each with an id of its own. */
 static bool fix_holds(const struct gmm_trace *trace)
 {
-	struct gmm_trace_figures before = { sizeof(before) }, after = before;
+	struct gmm_traced_figures before = { sizeof(before) }, after = before;
 	struct gmm_trace *again;
 	const char *warning;
 	bool holds;
@@ -80,7 +80,7 @@ static bool fix_holds(const struct gmm_trace *trace)
 
 TEST_F(trace, a_storage_tells_its_life)
 {
-	struct gmm_trace_storage s = { sizeof(s) };
+	struct gmm_traced_storage s = { sizeof(s) };
 
 	OK(gmm_trace_storage(self->trace, 0, &s));
 	EXPECT_TRUE(s.id == 9 && s.bytes == 4 && s.first == 0 && s.last == 0 && !s.made_by);
@@ -96,7 +96,7 @@ TEST_F(trace, a_storage_tells_its_life)
 
 TEST_F(trace, a_device_has_figures)
 {
-	struct gmm_trace_figures f = { sizeof(f) };
+	struct gmm_traced_figures f = { sizeof(f) };
 
 	OK(gmm_trace_figures(self->trace, 0, &f));
 	EXPECT_STREQ("cpu", f.device);
@@ -112,7 +112,7 @@ TEST_F(trace, a_device_has_figures)
 TEST_F(trace, the_plan_can_be_left_out)
 {
 	struct gmm_trace_opts opts = { sizeof(opts), GMM_TRACE_NO_PLAN };
-	struct gmm_trace_figures f = { sizeof(f) };
+	struct gmm_traced_figures f = { sizeof(f) };
 	struct gmm_trace *trace;
 
 	OK(gmm_trace_open(scratch("in"), &opts, &trace));

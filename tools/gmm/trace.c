@@ -10,7 +10,7 @@
 
 /* The storages that are live at a peak, the largest first. */
 struct crowd {
-	struct gmm_trace_storage *at;
+	struct gmm_traced_storage *at;
 	size_t count;
 };
 
@@ -33,9 +33,9 @@ static struct gmm_trace_info info_of(const struct gmm_trace *trace)
 	return info;
 }
 
-static struct gmm_trace_figures figures_of(const struct gmm_trace *trace, size_t device)
+static struct gmm_traced_figures figures_of(const struct gmm_trace *trace, size_t device)
 {
-	struct gmm_trace_figures figures = { sizeof(figures) };
+	struct gmm_traced_figures figures = { sizeof(figures) };
 
 	gmm_trace_figures(trace, device, &figures);
 	return figures;
@@ -43,7 +43,7 @@ static struct gmm_trace_figures figures_of(const struct gmm_trace *trace, size_t
 
 static int by_falling_size(const void *left, const void *right)
 {
-	const struct gmm_trace_storage *a = left, *b = right;
+	const struct gmm_traced_storage *a = left, *b = right;
 
 	if (a->bytes != b->bytes)
 		return a->bytes < b->bytes ? 1 : -1;
@@ -53,8 +53,8 @@ static int by_falling_size(const void *left, const void *right)
 /* Its @at is NULL if memory is short. */
 static struct crowd live_at_peak(const struct gmm_trace *trace, size_t device)
 {
-	const struct gmm_trace_figures f = figures_of(trace, device);
-	struct gmm_trace_storage s = { sizeof(s) };
+	const struct gmm_traced_figures f = figures_of(trace, device);
+	struct gmm_traced_storage s = { sizeof(s) };
 	struct crowd crowd = { calloc(f.peak_storages + 1, sizeof(s)) };
 
 	if (!crowd.at)
@@ -76,7 +76,7 @@ static json_t *append(json_t *array, json_t *item)
 }
 
 /* Ids have 64 bits, which few readers of JSON keep in a number. */
-static json_t *storage_json(const struct gmm_trace *trace, const struct gmm_trace_storage *s)
+static json_t *storage_json(const struct gmm_trace *trace, const struct gmm_traced_storage *s)
 {
 	return json_pack("{s:o, s:o, s:s, s:I, s:I, s:I, s:I, s:s?, s:s, s:s}", "id",
 			 json_sprintf("%" PRIu64, s->id), "id_in_file",
@@ -103,7 +103,7 @@ static json_t *peak_json(const struct gmm_trace *trace, size_t device)
 
 static json_t *figures_json(const struct gmm_trace *trace, size_t device)
 {
-	const struct gmm_trace_figures f = figures_of(trace, device);
+	const struct gmm_traced_figures f = figures_of(trace, device);
 
 	return json_pack("{s:s*, s:I, s:I, s:I, s:I, s:I, s:I, s:o}", "device", f.device,
 			 "ids_in_file", (json_int_t)f.ids_in_file, "storages",
@@ -148,7 +148,7 @@ static json_t *blind_spots(const struct gmm_trace_info *info)
 static json_t *stats_json(const struct gmm_trace *trace, bool all)
 {
 	const struct gmm_trace_info info = info_of(trace);
-	struct gmm_trace_storage s = { sizeof(s) };
+	struct gmm_traced_storage s = { sizeof(s) };
 	json_t *devices = json_array(), *storages = all ? json_array() : NULL;
 	json_t *overall = figures_json(trace, GMM_TRACE_ALL_DEVICES), *json;
 
@@ -171,7 +171,7 @@ static json_t *stats_json(const struct gmm_trace *trace, bool all)
 
 static void print_figures(const struct gmm_trace *trace, size_t device)
 {
-	const struct gmm_trace_figures f = figures_of(trace, device);
+	const struct gmm_traced_figures f = figures_of(trace, device);
 
 	printf("%11" PRIu64 " %9" PRIu64 " %11s %11s %16s  ", f.ids_in_file, f.storages,
 	       size_of(f.peak_bytes), size_of(f.planned_bytes), size_of(f.believed_peak_bytes));
@@ -179,7 +179,7 @@ static void print_figures(const struct gmm_trace *trace, size_t device)
 	putchar('\n');
 }
 
-static void print_storage(const struct gmm_trace *trace, const struct gmm_trace_storage *s)
+static void print_storage(const struct gmm_trace *trace, const struct gmm_traced_storage *s)
 {
 	printf("%11s  id %" PRIu64 " on ", size_of(s->bytes), s->id);
 	print_escaped(stdout, figures_of(trace, s->device).device);
@@ -192,7 +192,7 @@ static void print_storage(const struct gmm_trace *trace, const struct gmm_trace_
 
 static int print_peak(const struct gmm_trace *trace, size_t device, bool all)
 {
-	const struct gmm_trace_figures f = figures_of(trace, device);
+	const struct gmm_traced_figures f = figures_of(trace, device);
 	struct crowd crowd = live_at_peak(trace, device);
 	uint64_t rest = f.peak_bytes;
 	size_t shown = 0;
@@ -262,8 +262,8 @@ int cmd_trace_stats(const struct args *args)
 
 static int report_fix(const struct gmm_trace *trace, bool json)
 {
-	const struct gmm_trace_figures f = figures_of(trace, GMM_TRACE_ALL_DEVICES);
-	struct gmm_trace_storage s = { sizeof(s) };
+	const struct gmm_traced_figures f = figures_of(trace, GMM_TRACE_ALL_DEVICES);
+	struct gmm_traced_storage s = { sizeof(s) };
 	uint64_t renamed = 0;
 
 	for (size_t i = 0; !gmm_trace_storage(trace, i, &s); i++)

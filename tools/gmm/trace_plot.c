@@ -62,7 +62,7 @@ static json_t *id_json(uint64_t id)
 	return json_sprintf("%llu", (unsigned long long)id);
 }
 
-static json_t *storage_json(struct page *page, const struct gmm_trace_storage *s)
+static json_t *storage_json(struct page *page, const struct gmm_traced_storage *s)
 {
 	return json_pack("[I, I, I, I, I, I, I, o, o]", (json_int_t)s->first, (json_int_t)s->last,
 			 (json_int_t)s->offset, (json_int_t)s->bytes, name_number(page, s->made_by),
@@ -72,8 +72,8 @@ static json_t *storage_json(struct page *page, const struct gmm_trace_storage *s
 
 static json_t *devices_json(struct page *page)
 {
-	struct gmm_trace_figures f = { .size = sizeof(f) };
-	struct gmm_trace_storage s = { .size = sizeof(s) };
+	struct gmm_traced_figures f = { .size = sizeof(f) };
+	struct gmm_traced_storage s = { .size = sizeof(s) };
 	json_t *devices = json_array();
 
 	for (size_t i = 0; !gmm_trace_figures(page->trace, i, &f); i++)

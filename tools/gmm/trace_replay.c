@@ -45,14 +45,14 @@ struct replay {
 	struct tally tally;
 };
 
-static bool describe(const struct replay *r, size_t index, struct gmm_trace_storage *storage)
+static bool describe(const struct replay *r, size_t index, struct gmm_traced_storage *storage)
 {
 	storage->size = sizeof(*storage);
 	return !gmm_trace_storage(r->trace, index, storage);
 }
 
 /* The pool rounds further than this, so whole words cost nothing. */
-static uint64_t words_of(const struct gmm_trace_storage *storage)
+static uint64_t words_of(const struct gmm_traced_storage *storage)
 {
 	return (storage->bytes - 1) / sizeof(uint64_t) + 1;
 }
@@ -82,7 +82,7 @@ static int apply_stamp(struct replay *r, size_t index, uint64_t words)
 	return 0;
 }
 
-static int allocate(struct replay *r, size_t index, const struct gmm_trace_storage *storage)
+static int allocate(struct replay *r, size_t index, const struct gmm_traced_storage *storage)
 {
 	uint64_t words = words_of(storage);
 	size_t bytes = words > SIZE_MAX / sizeof(uint64_t) ? SIZE_MAX : words * sizeof(uint64_t);
@@ -114,10 +114,10 @@ static const uint64_t *fetch(struct replay *r, struct gmm_tensor part)
 	return (const uint64_t *)((char *)base + part.offset);
 }
 
-static int report_overlap(const struct replay *r, const struct gmm_trace_storage *victim,
+static int report_overlap(const struct replay *r, const struct gmm_traced_storage *victim,
 			  uint64_t word, uint64_t found)
 {
-	struct gmm_trace_storage other;
+	struct gmm_traced_storage other;
 
 	for (size_t i = 0; describe(r, i, &other); i++)
 		if (stamp_of(i) == found)
@@ -130,7 +130,7 @@ static int report_overlap(const struct replay *r, const struct gmm_trace_storage
 
 static int check_stamp(struct replay *r, size_t index)
 {
-	struct gmm_trace_storage storage;
+	struct gmm_traced_storage storage;
 	uint64_t stamp = stamp_of(index), left;
 
 	describe(r, index, &storage);
@@ -175,7 +175,7 @@ static int by_moment(const void *left, const void *right)
 static int perform(struct replay *r, size_t device)
 {
 	const struct death *death = r->deaths, *end;
-	struct gmm_trace_storage storage;
+	struct gmm_traced_storage storage;
 	int status = 0;
 	double start;
 
@@ -223,7 +223,7 @@ static void close_backend(struct replay *r)
 	r->window = 0;
 }
 
-static int replay_device(struct replay *r, size_t device, const struct gmm_trace_figures *figures)
+static int replay_device(struct replay *r, size_t device, const struct gmm_traced_figures *figures)
 {
 	struct gmm_pool_info pool = { .size = sizeof(pool) };
 
@@ -267,7 +267,7 @@ static json_t *tally_json(const struct tally *t, const char *key, const char *va
 
 static const char *device_name(const struct replay *r, size_t device)
 {
-	struct gmm_trace_figures figures = { .size = sizeof(figures) };
+	struct gmm_traced_figures figures = { .size = sizeof(figures) };
 
 	gmm_trace_figures(r->trace, device, &figures);
 	return figures.device;
@@ -318,8 +318,8 @@ static int report_text(const struct replay *r, const struct tally *tallies, size
 static int replay_all(struct replay *r, const struct args *args, struct tally *tallies,
 		      size_t count)
 {
-	struct gmm_trace_figures figures = { .size = sizeof(figures) };
-	struct gmm_trace_storage storage;
+	struct gmm_traced_figures figures = { .size = sizeof(figures) };
+	struct gmm_traced_storage storage;
 	int status = open_backend(r, args->device);
 
 	for (size_t i = 0; describe(r, i, &storage); i++)
@@ -344,7 +344,7 @@ static int replay_all(struct replay *r, const struct args *args, struct tally *t
 
 int cmd_trace_replay(const struct args *args)
 {
-	struct gmm_trace_figures all = { .size = sizeof(all) };
+	struct gmm_traced_figures all = { .size = sizeof(all) };
 	struct gmm_trace_info info = { .size = sizeof(info) };
 	struct gmm_trace *trace;
 	struct replay r = { .stamps = !(args->load_flags & GMM_LOAD_NO_VERIFY) };

@@ -6,11 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <libgmm/arena.h>
-#include <libgmm/graph_file.h>
-#include <libgmm/import.h>
-#include <libgmm/load.h>
-#include <libgmm/save.h>
+#include <libgmm.h>
 
 #include "engine.h"
 

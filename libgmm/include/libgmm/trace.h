@@ -70,8 +70,8 @@ void gmm_trace_close(struct gmm_trace *trace);
 const char *gmm_trace_warning(const struct gmm_trace *trace, size_t index);
 
 /**
- * struct gmm_trace_figures - what the storages of one device, or of all, add up to
- * @size: sizeof(struct gmm_trace_figures), set by the caller
+ * struct gmm_traced_figures - what the storages of one device, or of all, add up to
+ * @size: sizeof(struct gmm_traced_figures), set by the caller
  * @device: As the file spells it, such as "cuda:0"; NULL for all
  * @ids_in_file: The distinct storage ids
  * @storages: The storages that they stand for
@@ -81,7 +81,7 @@ const char *gmm_trace_warning(const struct gmm_trace *trace, size_t index);
  * @believed_peak_bytes: The peak if each id is taken for one storage
  * @planned_bytes: The size of the device's arena, or the sum of all arenas
  */
-struct gmm_trace_figures {
+struct gmm_traced_figures {
 	size_t size;
 	const char *device;
 	uint64_t ids_in_file;
@@ -104,7 +104,7 @@ struct gmm_trace_figures {
  * Return: 0, or -ENOENT past the last.
  */
 int gmm_trace_figures(const struct gmm_trace *trace, size_t device,
-		      struct gmm_trace_figures *figures);
+		      struct gmm_traced_figures *figures);
 
 /**
  * struct gmm_trace_info - a trace as a whole
@@ -139,8 +139,8 @@ struct gmm_trace_info {
 int gmm_trace_query(const struct gmm_trace *trace, struct gmm_trace_info *info);
 
 /**
- * struct gmm_trace_storage - one storage of a trace
- * @size: sizeof(struct gmm_trace_storage), set by the caller
+ * struct gmm_traced_storage - one storage of a trace
+ * @size: sizeof(struct gmm_traced_storage), set by the caller
  * @device: An index for gmm_trace_figures()
  * @id_in_file: Its id there, which others may have too
  * @id: Its own id, which gmm_trace_fix() writes
@@ -152,7 +152,7 @@ int gmm_trace_query(const struct gmm_trace *trace, struct gmm_trace_info *info);
  * @first_used_by: The name of the node at @first, or of the next if that is gmm::alloc
  * @last_used_by: The name of the node at @last, or of the one before if that is gmm::free
  */
-struct gmm_trace_storage {
+struct gmm_traced_storage {
 	size_t size;
 	size_t device;
 	uint64_t id_in_file;
@@ -175,7 +175,7 @@ struct gmm_trace_storage {
  * Return: 0, or -ENOENT past the last.
  */
 int gmm_trace_storage(const struct gmm_trace *trace, size_t index,
-		      struct gmm_trace_storage *storage);
+		      struct gmm_traced_storage *storage);
 
 /**
  * gmm_trace_fix() - write a trace's file again, with each storage's own id
