@@ -78,7 +78,9 @@ static int hold_targets(struct proposal *p)
 {
 	for (size_t i = 0; i < p->graph->count; i++) {
 		struct target *target = &p->targets[i];
-		int ret = is_scratch(target) || target->binding->kind == BINDING_SLOT ? 0 : proposal_hold(p, i);
+		int ret = is_scratch(target) || target->binding->kind == BINDING_SLOT ?
+				  0 :
+				  proposal_hold(p, i);
 
 		if (ret == -ESTALE && !target->changed)
 			p->complete = false;
@@ -146,9 +148,11 @@ static int check_overlaps(const struct proposal *p)
 		if (!t->spot.storage || !t->binding->extent || t->binding->kind == BINDING_REACHED)
 			continue;
 		if (rival && end_of(rival) > start_of(t))
-			ret = fail(-EINVAL,
-				   "bindings \"%s\"%s and \"%s\"%s overlap, and the graph writes there",
-				   rival->binding->name, as_captured(rival), t->binding->name, as_captured(t));
+			ret = fail(
+				-EINVAL,
+				"bindings \"%s\"%s and \"%s\"%s overlap, and the graph writes there",
+				rival->binding->name, as_captured(rival), t->binding->name,
+				as_captured(t));
 		if (!furthest || end_of(t) > end_of(furthest))
 			furthest = t;
 		if (t->binding->written)
@@ -338,7 +342,8 @@ static uint32_t how_bound(const struct gmm_graph *graph, const char *name)
 	return GMM_BOUND_IN_PLACE;
 }
 
-int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *list, uint32_t flags, uint32_t *how)
+int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *list, uint32_t flags,
+		   uint32_t *how)
 {
 	int ret = graph_check(graph);
 	struct proposal p;

@@ -193,7 +193,9 @@ int graph_add(struct gmm_graph *graph, struct op *op)
 static int finish_binding(struct gmm_graph *graph, struct binding *binding,
 			  struct gmm_scratch_area *area)
 {
-	int ret = binding->written && binding->kind != BINDING_SLOT ? vec_push(&graph->written, binding) : 0;
+	int ret = binding->written && binding->kind != BINDING_SLOT ?
+			  vec_push(&graph->written, binding) :
+			  0;
 
 	if (binding->role == GMM_ROLE_AUTO && !binding->written)
 		binding->role = GMM_ROLE_INPUT;

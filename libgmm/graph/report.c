@@ -41,7 +41,8 @@ static bool is_dead(struct gmm_graph *graph, size_t index, struct finding *findi
 	if (binding->role == GMM_ROLE_SCRATCH || binding->dormant)
 		return false;
 	*finding = (struct finding){ { sizeof(*c), binding->name, .old_id = id,
-				       .old_address = binding->addr }, binding->kind };
+				       .old_address = binding->addr },
+				     binding->kind };
 	if (!id)
 		return true;
 	if (gmm_check(graph->gmm, id) != -ESTALE) {
@@ -71,7 +72,8 @@ static void describe(struct gmm *gmm, const struct finding *finding)
 	if (finding->kind == BINDING_REACHED)
 		error_append("memory that %.200s points at ", c->name);
 	else
-		error_append("%sbinding \"%.200s\" ", finding->kind == BINDING_SLOT ? "the slot of " : "", c->name);
+		error_append("%sbinding \"%.200s\" ",
+			     finding->kind == BINDING_SLOT ? "the slot of " : "", c->name);
 	if (!c->old_id) {
 		error_append("is not bound");
 		return;

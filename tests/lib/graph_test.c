@@ -121,7 +121,8 @@ TEST_F(graph, binding_is_all_or_nothing)
 	OK(gmm_graph_launch(m.graph, STREAM));
 	EXPECT_TRUE(holds_pattern(RIG, &m.out, 1));
 
-	OK(gmm_graph_bind(m.graph, LIST(NAMES("in", "typo"), two, two), GMM_BIND_IGNORE_EXTRA, NULL));
+	OK(gmm_graph_bind(m.graph, LIST(NAMES("in", "typo"), two, two), GMM_BIND_IGNORE_EXTRA,
+			  NULL));
 	OK(gmm_graph_launch(m.graph, STREAM));
 	EXPECT_TRUE(holds_pattern(RIG, &m.out, 2));
 }

@@ -67,7 +67,8 @@ enum gmm_bound {
  *
  * Return: 0 or a negative errno.
  */
-int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *tensors, uint32_t flags, uint32_t *how);
+int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *tensors, uint32_t flags,
+		   uint32_t *how);
 
 /**
  * struct gmm_binding - one binding of a graph
