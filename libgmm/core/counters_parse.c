@@ -37,10 +37,29 @@ static void sum_lanes(const struct counters_header *h, const _Atomic uint64_t *w
 		for (size_t i = 0; i < known; i++)
 			values[i] += load_relaxed(&words[i]);
 
-	/* Lanes are not read at one moment, so one's release may be seen without another's gain. */
 	for (size_t i = 0; i < known; i++)
 		if (values[i] > INT64_MAX)
 			values[i] = 0;
+}
+
+static uint64_t median(uint64_t a, uint64_t b, uint64_t c)
+{
+	return max_u64(min_u64(a, b), min_u64(max_u64(a, b), c));
+}
+
+/*
+ * Lanes are not read at one moment, so one's releases may be seen without another's
+ * gains. A pass that is held up is off by all that happened meanwhile, and is outvoted.
+ */
+static void read_values(const struct counters_header *h, const _Atomic uint64_t *words,
+			uint64_t values[GMM_NR_COUNTERS])
+{
+	uint64_t sums[3][GMM_NR_COUNTERS] = {};
+
+	for (size_t pass = 0; pass < ARRAY_SIZE(sums); pass++)
+		sum_lanes(h, words, sums[pass]);
+	for (size_t i = 0; i < GMM_NR_COUNTERS; i++)
+		values[i] = median(sums[0][i], sums[1][i], sums[2][i]);
 	values[GMM_COUNTER_HOST_USED] =
 		min_u64(values[GMM_COUNTER_HOST_USED], values[GMM_COUNTER_HOST_RESERVED]);
 	values[GMM_COUNTER_DEVICE_USED] =
@@ -64,7 +83,7 @@ int gmm_counters_parse(const void *bytes, size_t size, struct gmm_counters *thei
 	if (size < sizeof(copy) || size > GMM_COUNTERS_MAX_SIZE)
 		return fail(-EBADMSG, "no counter page has %zu bytes", size);
 
-	/* Each word is read once, so what was checked is what is used. */
+	/* Each word of the header is read once, so what was checked is what is used. */
 	for (size_t i = 0; i < ARRAY_SIZE(copy.words); i++)
 		copy.words[i] = load_relaxed(&words[i]);
 	ret = check_header(&copy.header, size);
@@ -74,6 +93,6 @@ int gmm_counters_parse(const void *bytes, size_t size, struct gmm_counters *thei
 	counters.pid = copy.header.pid;
 	counters.pid_ns = copy.header.pid_ns;
 	memcpy(counters.device, copy.header.device, strlen(copy.header.device));
-	sum_lanes(&copy.header, words, counters.values);
+	read_values(&copy.header, words, counters.values);
 	return info_write(theirs, &counters);
 }

@@ -5,6 +5,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -374,6 +375,41 @@ TEST(a_context_works_where_nothing_can_be_published)
 			SKIP(return, "the kernel has no seccomp filters");
 		EXPECT_EQ(0, status);
 	}
+}
+
+/* A page of memory each for the header and for two lanes. */
+static char *held_up;
+
+static uint64_t *lane(int number)
+{
+	return (uint64_t *)(held_up + number * PAGE);
+}
+
+/* One thread allocates, and another frees. */
+static void work_meanwhile(int signal)
+{
+	MUST(!mprotect(lane(2), PAGE, PROT_READ | PROT_WRITE));
+	lane(1)[GMM_COUNTER_HOST_USED] += 1000 * MIB;
+	lane(2)[GMM_COUNTER_HOST_USED] -= 1000 * MIB;
+}
+
+TEST(a_reader_that_is_held_up_between_two_lanes_is_not_misled)
+{
+	const uint32_t layout[] = { 1, PAGE, 2, PAGE };
+	struct gmm_counters c = { .size = sizeof(c) };
+
+	held_up = memset(map(NULL, 3 * PAGE), 0, 3 * PAGE);
+	strcpy(held_up, "gmmcount");
+	memcpy(held_up + 8, layout, sizeof(layout));
+	strcpy(held_up + 40, "host");
+	lane(1)[GMM_COUNTER_HOST_RESERVED] = 2 * MIB;
+	lane(1)[GMM_COUNTER_HOST_USED] = MIB;
+	signal(SIGSEGV, work_meanwhile);
+	MUST(!mprotect(lane(2), PAGE, PROT_NONE));
+
+	OK(gmm_counters_parse(held_up, 3 * PAGE, &c));
+	EXPECT_EQ(1001 * MIB, lane(1)[GMM_COUNTER_HOST_USED]);
+	EXPECT_EQ(MIB, c.values[GMM_COUNTER_HOST_USED]);
 }
 
 /* Each copy is exactly as large as it is said to be, so ASan sees any read beyond. */
