@@ -224,6 +224,22 @@ def test_rates_are_the_growth_of_each_source(publish):
     assert launches == pytest.approx(5000, rel=0.2)
 
 
+def test_a_second_page_for_a_device_is_no_burst(publish):
+    """As when a second copy of the library opens a context, and closes it."""
+    publish(page({"graph_launches": 10**9}))
+    with subprocess.Popen([GMMSTAT, OWN, "--json", "0.05"], stdout=subprocess.PIPE) as run:
+        totals = (json.loads(line)["total"] for line in run.stdout)
+        seen = [next(totals)]
+        second = publish(page({"host_reserved_bytes": 1}))
+        while not seen[-1]["host_reserved_bytes"]:
+            seen.append(next(totals))
+        os.dup2(0, second)
+        while seen[-1]["host_reserved_bytes"]:
+            seen.append(next(totals))
+        run.stdout.close()
+    assert {total["rates"]["graph_launches"] for total in seen} == {0}
+
+
 def test_count_is_the_number_of_samples():
     assert len(gmmstat("0.01", "3").stdout.splitlines()) == 2 + 3
     assert len(gmmstat("--json", "0.01", "3").stdout.splitlines()) == 3
@@ -245,7 +261,8 @@ def test_bad_usage(args):
 
 def test_a_missing_process_is_told_from_one_without_gmm():
     assert b"does not use gmm" in gmmstat(OWN, status=1).stderr
-    assert b"no process" in gmmstat("--pid", str(2**31 - 1), status=1).stderr
+    for args in [], ["1"]:
+        assert b"no process" in gmmstat("--pid", str(2**31 - 1), *args, status=1).stderr
 
 
 def complete(*words, word=None):

@@ -64,6 +64,9 @@ struct process {
 	int64_t vm_pin; /* or -1 likewise */
 	struct source *sources;
 	size_t nr_sources;
+	/* Its pages, summed for each device: two copies of the library make two. */
+	struct source *devices;
+	size_t nr_devices;
 	struct sums sums;
 };
 
@@ -119,7 +122,6 @@ struct process *sample_find(const struct sample *sample, uint32_t pid);
 /* Finds the process or adds it. Either add moves the others of its kind. */
 struct process *sample_add(struct sample *sample, uint32_t pid);
 struct source *process_add(struct process *process);
-void add_values(uint64_t sum[NR_FIGURES], const uint64_t more[NR_FIGURES]);
 /* Makes room for one more element. */
 void *grow(void *array, size_t length, size_t size);
 double calendar_time(void);
@@ -127,11 +129,6 @@ double calendar_time(void);
 static inline bool is_page(const struct source *source)
 {
 	return *source->device;
-}
-
-static inline bool source_has(const struct source *source, int figure)
-{
-	return is_page(source) == (figure < GMM_NR_COUNTERS);
 }
 
 /* module.c */

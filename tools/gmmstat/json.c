@@ -42,9 +42,7 @@ static void print_devices(const struct process *process)
 	const char *comma = "";
 
 	fputs(", \"devices\": [", stdout);
-	for_each_item(source, process->sources, process->nr_sources) {
-		if (!is_page(source))
-			continue;
+	for_each_item(source, process->devices, process->nr_devices) {
 		printf("%s{\"device\": \"%s\"", comma, source->device);
 		for (int i = 0; i < GMM_NR_COUNTERS; i++)
 			print_known(figures[i].key, source->values[i]);

@@ -109,27 +109,13 @@ static bool is_its_own(int dir, const struct status *status, const struct gmm_co
 		counters->pid_ns == ns.st_ino);
 }
 
-static struct source *source_for(struct process *process, const struct gmm_counters *counters)
-{
-	struct source *added;
-
-	/* Two copies of the library make two pages for one device. */
-	for_each_item(source, process->sources, process->nr_sources)
-		if (!strcmp(source->device, counters->device))
-			return source;
-	added = process_add(process);
-	memcpy(added->device, counters->device, sizeof(added->device));
-	return added;
-}
-
 static void add_page(struct process *process, const struct page *page)
 {
-	struct source *source = source_for(process, &page->counters);
-	uint64_t values[NR_FIGURES] = {};
+	struct source *source = process_add(process);
 
-	memcpy(values, page->counters.values, sizeof(page->counters.values));
-	add_values(source->values, values);
-	source->id += page->inode;
+	source->id = page->inode;
+	memcpy(source->device, page->counters.device, sizeof(source->device));
+	memcpy(source->values, page->counters.values, sizeof(page->counters.values));
 }
 
 static void read_process(struct sample *sample, int dir, uint32_t pid)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * The text format, without timestamps, which node_exporter refuses. Each source
- * is a series: a sum over them would fall when one ends, and be taken for a reset.
+ * The text format, without timestamps, which node_exporter refuses. Each device
+ * and context is a series: a sum would fall when one ends, and be taken for a reset.
  */
 #include <inttypes.h>
 
@@ -30,6 +30,25 @@ static void print_labels(const char *name, const struct process *process)
 	print_quoted(process->cgroup ? process->cgroup : "");
 }
 
+static void print_devices(const char *name, const struct process *process, int index)
+{
+	for_each_item(device, process->devices, process->nr_devices) {
+		print_labels(name, process);
+		printf(",device=\"%s\"} %" PRIu64 "\n", device->device, device->values[index]);
+	}
+}
+
+static void print_contexts(const char *name, const struct process *process, int index)
+{
+	for_each_item(source, process->sources, process->nr_sources) {
+		if (is_page(source))
+			continue;
+		print_labels(name, process);
+		printf(",context=\"%" PRIu64 "\"} %" PRIu64 "\n", source->id,
+		       source->values[index]);
+	}
+}
+
 static void print_figure(const struct sample *sample, int index)
 {
 	const struct figure *figure = &figures[index];
@@ -38,16 +57,10 @@ static void print_figure(const struct sample *sample, int index)
 	snprintf(name, sizeof(name), "gmm_%s%s", figure->key, figure->cumulative ? "_total" : "");
 	print_heading(name, figure->cumulative, figure->help);
 	for_each_item(process, sample->processes, sample->nr_processes) {
-		for_each_item(source, process->sources, process->nr_sources) {
-			if (!source_has(source, index))
-				continue;
-			print_labels(name, process);
-			if (is_page(source))
-				printf(",device=\"%s\"", source->device);
-			else
-				printf(",context=\"%" PRIu64 "\"", source->id);
-			printf("} %" PRIu64 "\n", source->values[index]);
-		}
+		if (index < GMM_NR_COUNTERS)
+			print_devices(name, process, index);
+		else
+			print_contexts(name, process, index);
 	}
 }
 

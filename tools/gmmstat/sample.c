@@ -76,10 +76,22 @@ struct source *process_add(struct process *process)
 }
 
 /* A page can claim anything, so sums stop at the limit. */
-void add_values(uint64_t sum[NR_FIGURES], const uint64_t more[NR_FIGURES])
+static void add_values(uint64_t sum[NR_FIGURES], const uint64_t more[NR_FIGURES])
 {
 	for (int i = 0; i < NR_FIGURES; i++)
 		sum[i] = more[i] > INT64_MAX - sum[i] ? INT64_MAX : sum[i] + more[i];
+}
+
+static void add_to_device(struct process *process, const struct source *page)
+{
+	for_each_item(device, process->devices, process->nr_devices) {
+		if (!strcmp(device->device, page->device)) {
+			add_values(device->values, page->values);
+			return;
+		}
+	}
+	process->devices = grow(process->devices, process->nr_devices, sizeof(*page));
+	process->devices[process->nr_devices++] = *page;
 }
 
 void sample_take(struct sample *sample, uint32_t pid, bool ranges)
@@ -89,8 +101,11 @@ void sample_take(struct sample *sample, uint32_t pid, bool ranges)
 	proc_read(sample);
 
 	for_each_item(process, sample->processes, sample->nr_processes) {
-		for_each_item(source, process->sources, process->nr_sources)
+		for_each_item(source, process->sources, process->nr_sources) {
 			add_values(process->sums.values, source->values);
+			if (is_page(source))
+				add_to_device(process, source);
+		}
 		add_values(sample->total.values, process->sums.values);
 	}
 }
@@ -148,6 +163,7 @@ void sample_free(struct sample *sample)
 	for_each_item(process, sample->processes, sample->nr_processes) {
 		free(process->cgroup);
 		free(process->sources);
+		free(process->devices);
 	}
 	free(sample->processes);
 	free(sample->ranges);

@@ -187,9 +187,8 @@ static void print_details(const struct sample *sample, const struct process *pro
 {
 	const uint64_t *v = process->sums.values;
 
-	for_each_item(source, process->sources, process->nr_sources)
-		if (is_page(source))
-			print_page(source);
+	for_each_item(device, process->devices, process->nr_devices)
+		print_page(device);
 	if (!backing_of(process).module)
 		return;
 
