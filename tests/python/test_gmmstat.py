@@ -10,6 +10,7 @@ import re
 import resource
 import struct
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -261,8 +262,21 @@ def test_bad_usage(args):
 
 def test_a_missing_process_is_told_from_one_without_gmm():
     assert b"does not use gmm" in gmmstat(OWN, status=1).stderr
-    for args in [], ["1"]:
+    for args in [], ["1"], ["--events"]:
         assert b"no process" in gmmstat("--pid", str(2**31 - 1), *args, status=1).stderr
+
+
+@pytest.mark.parametrize("args", [[], ["0.01", "1"], ["--events"]], ids=str)
+def test_a_thread_is_not_taken_for_its_process(publish, args):
+    publish(page({}))
+    done = threading.Event()
+    thread = threading.Thread(target=done.wait)
+    thread.start()
+    try:
+        said = gmmstat("--pid", str(thread.native_id), *args, status=1).stderr
+    finally:
+        done.set()
+    assert f"is a thread of process {os.getpid()}".encode() in said
 
 
 def complete(*words, word=None):

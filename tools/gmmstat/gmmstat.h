@@ -151,6 +151,8 @@ _Noreturn void follow_events(uint32_t pid, void (*print)(const struct event *eve
 
 /* proc.c */
 void proc_read(struct sample *sample);
+/* @thread itself, if /proc does not say. */
+uint32_t process_of(uint32_t thread);
 FILE *proc_open(int dir, const char *name);
 
 /* pages.c; @dir is /proc/PID */

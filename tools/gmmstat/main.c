@@ -112,14 +112,24 @@ static struct request parse(int argc, char **argv)
 	return r;
 }
 
+/* /proc answers for a thread's id too, but the module knows only processes. */
+static void check_pid(uint32_t pid)
+{
+	uint32_t process = process_of(pid);
+
+	if (kill(pid, 0) && errno == ESRCH)
+		errx(EXIT_FAILURE, "there is no process %u", pid);
+	if (process != pid)
+		errx(EXIT_FAILURE, "%u is a thread of process %u; use --pid %u", pid, process,
+		     process);
+}
+
 static void take_first(struct sample *sample, uint32_t pid, bool ranges)
 {
 	sample_take(sample, pid, ranges);
 	if (!pid || sample->nr_processes)
 		return;
 	sample_free(sample);
-	if (kill(pid, 0) && errno == ESRCH)
-		errx(EXIT_FAILURE, "there is no process %u", pid);
 	if (sample->bad_pages)
 		errx(EXIT_FAILURE, "process %u has counters that are damaged or of another version",
 		     pid);
@@ -181,6 +191,8 @@ int main(int argc, char **argv)
 
 	signal(SIGPIPE, SIG_IGN);
 	r = parse(argc, argv);
+	if (r.pid)
+		check_pid(r.pid);
 	if (r.events)
 		follow_events(r.pid, r.json ? print_json_event : print_event);
 	else if (r.interval)

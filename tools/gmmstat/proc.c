@@ -12,6 +12,7 @@
 
 struct status {
 	int64_t uid, vm_pin; /* or -1 */
+	uint64_t pid; /* of a thread, its process's */
 	uint64_t own_pid; /* as it numbers itself */
 	int depth; /* how many PID namespaces below that of /proc it is */
 };
@@ -57,7 +58,9 @@ static void take_status(char *line, void *arg)
 		status->uid = strtoll(value, NULL, 10);
 	} else if ((value = after(line, "VmPin:"))) {
 		status->vm_pin = strtoll(value, NULL, 10) * 1024;
-	} else if ((value = after(line, "Tgid:") ?: after(line, "NStgid:"))) {
+	} else if ((value = after(line, "Tgid:"))) {
+		status->pid = status->own_pid = strtoull(value, NULL, 10);
+	} else if ((value = after(line, "NStgid:"))) {
 		for (status->depth = -1; *value == '\t'; status->depth++)
 			status->own_pid = strtoull(value + 1, &value, 10);
 	}
@@ -207,6 +210,14 @@ static bool proc_is_ours(void)
 		      "run \"mount -t proc proc /proc\"");
 	warned = true;
 	return false;
+}
+
+uint32_t process_of(uint32_t thread)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%u/status", thread);
+	return (proc_is_ours() ? read_status(AT_FDCWD, path).pid : 0) ?: thread;
 }
 
 void proc_read(struct sample *sample)
