@@ -396,6 +396,20 @@ TEST(every_event_is_shown_or_counted_as_dropped)
 	EXPECT_EQ(0, stop_following(run));
 }
 
+TEST(a_follower_of_one_process_ends_after_its_last_event)
+{
+	pid_t holder = start_holder(0, 1, 0);
+	struct gmmstat run = follow(ARGS("--events", pid_option(holder)));
+	const char *rest;
+
+	ASSERT_EQ(0, kill(run.pid, SIGSTOP));
+	kill_holder(holder);
+	ASSERT_EQ(0, kill(run.pid, SIGCONT));
+	rest = gmmstat_finish(run, 0);
+	EXPECT_IN(rest, " exit ");
+	EXPECT_IN(rest, "has ended");
+}
+
 SLOW_TEST(a_follower_that_falls_behind_says_so)
 {
 	struct gmmstat run;

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <netlink/genl/ctrl.h>
@@ -129,6 +130,8 @@ static void receive(struct follower *f)
 void follow_events(uint32_t pid, void (*print)(const struct event *event))
 {
 	struct follower f = { module_connect(), .pid = pid, .print = print };
+	/* poll() passes over the -1 of a failure. */
+	int process = pid ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
 
 	if (f.sock) {
 		listen_on(&f);
@@ -139,15 +142,22 @@ void follow_events(uint32_t pid, void (*print)(const struct event *event))
 		     module_absence());
 
 	for (;;) {
-		/* Output is polled for the end of its reader, since no event may ever come. */
-		struct pollfd fds[] = { { nl_socket_get_fd(f.sock), POLLIN }, { STDOUT_FILENO } };
+		/*
+		 * Output is polled for the end of its reader, since no event may ever come.
+		 * The process comes before the socket, so that its last events are seen too.
+		 */
+		struct pollfd fds[] = { { STDOUT_FILENO },
+					{ process, POLLIN },
+					{ nl_socket_get_fd(f.sock), POLLIN } };
 
-		if (poll(fds, 2, -1) < 0 && errno != EINTR)
+		if (poll(fds, 3, -1) < 0 && errno != EINTR)
 			err(EXIT_FAILURE, "cannot follow events");
-		if (fds[1].revents)
-			exit(EXIT_SUCCESS);
 		if (fds[0].revents)
+			exit(EXIT_SUCCESS);
+		if (fds[2].revents)
 			receive(&f);
+		else if (fds[1].revents)
+			errx(EXIT_SUCCESS, "process %u has ended", pid);
 		if (f.families_changed)
 			subscribe(&f);
 	}
