@@ -10,7 +10,9 @@ import re
 import resource
 import struct
 import subprocess
+import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -277,6 +279,26 @@ def test_a_thread_is_not_taken_for_its_process(publish, args):
     finally:
         done.set()
     assert f"is a thread of process {os.getpid()}".encode() in said
+
+
+def test_a_process_is_listed_after_its_first_thread_has_ended():
+    script = """if True:
+        import ctypes, fcntl, os, sys, threading
+        fd = os.memfd_create("gmm-counters", os.MFD_ALLOW_SEALING)
+        os.write(fd, os.read(0, 4096))
+        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        ctypes.CDLL(None).prctl(15, b"worker")
+        threading.Thread(target=lambda: os._exit(len(os.read(0, 1)))).start()
+        ctypes.CDLL(None).prctl(15, b"leader")
+        ctypes.CDLL(None).pthread_exit(None)
+    """
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE) as child:
+        os.write(child.stdin.fileno(), page({"saved_bytes": 5}, pid=child.pid))
+        while "zombie" not in Path(f"/proc/{child.pid}/status").read_text():
+            time.sleep(0.01)
+        assert child.pid in listed()
+        [process] = sample(f"--pid={child.pid}")["processes"]
+    assert (process["name"], process["saved_bytes"], process["vm_pin_bytes"]) == ("leader", 5, 0)
 
 
 def complete(*words, word=None):

@@ -12,6 +12,7 @@
 #ifndef GMMSTAT_H
 #define GMMSTAT_H
 
+#include <dirent.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -154,6 +155,7 @@ void proc_read(struct sample *sample);
 /* @thread itself, if /proc does not say. */
 uint32_t process_of(uint32_t thread);
 FILE *proc_open(int dir, const char *name);
+DIR *proc_list(int dir, const char *name);
 
 /* pages.c; @dir is /proc/PID */
 struct page {

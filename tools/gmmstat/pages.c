@@ -113,25 +113,21 @@ static bool is_repeat(const struct page *pages, size_t count)
 
 size_t pages_read(int dir, struct page pages[MAX_PAGES], uint64_t *bad)
 {
-	int fds = openat(dir, "fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	DIR *list = fds < 0 ? NULL : fdopendir(fds);
+	DIR *list = proc_list(dir, "fd");
 	size_t seen = 0, tried = 0, count = 0;
 	const struct dirent *entry;
 
-	if (!list) {
-		if (fds >= 0)
-			close(fds);
+	if (!list)
 		return 0;
-	}
 	while (tried < MAX_PAGES && (entry = readdir(list))) {
 		int fd;
 
 		if (++seen == MANY_DESCRIPTORS && !maps_a_page(dir))
 			break;
-		if (!is_named_so(fds, entry->d_name))
+		if (!is_named_so(dirfd(list), entry->d_name))
 			continue;
 		tried++;
-		fd = open_memfd(fds, entry->d_name);
+		fd = open_memfd(dirfd(list), entry->d_name);
 		if (fd < 0)
 			continue;
 		if (read_page(fd, &pages[count], bad) && !is_repeat(pages, count))

@@ -2,6 +2,7 @@
 /* Adds what /proc knows. A process may end at any point, and is then passed over. */
 #include <dirent.h>
 #include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +26,16 @@ FILE *proc_open(int dir, const char *name)
 	if (!file && fd >= 0)
 		close(fd);
 	return file;
+}
+
+DIR *proc_list(int dir, const char *name)
+{
+	int fd = openat(dir, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *list = fd < 0 ? NULL : fdopendir(fd);
+
+	if (!list && fd >= 0)
+		close(fd);
+	return list;
 }
 
 static void read_lines(int dir, const char *name, void (*take)(char *line, void *arg), void *arg)
@@ -121,7 +132,8 @@ static void add_page(struct process *process, const struct page *page)
 	memcpy(source->values, page->counters.values, sizeof(page->counters.values));
 }
 
-static void read_process(struct sample *sample, int dir, uint32_t pid)
+/* @dir is that of a thread that lives. The name is the first thread's all the same. */
+static void read_process(struct sample *sample, int dir, int first, uint32_t pid)
 {
 	struct page pages[MAX_PAGES];
 	size_t count = pages_read(dir, pages, &sample->bad_pages);
@@ -143,20 +155,50 @@ static void read_process(struct sample *sample, int dir, uint32_t pid)
 		return;
 	process->uid = status.uid;
 	process->vm_pin = status.vm_pin;
-	read_name(dir, process->name);
+	read_name(first, process->name);
 	read_lines(dir, "cgroup", take_cgroup, &process->cgroup);
+}
+
+/* True of a thread that has ended, whose descriptors /proc does not show, and of the kernel's. */
+static bool has_no_program(int dir, const char *link)
+{
+	return readlinkat(dir, link, &(char){ 0 }, 1) < 0 && errno == ENOENT;
+}
+
+/* A process outlives a first thread that calls pthread_exit(). Returns -1 if it has no other. */
+static int open_living_thread(int dir)
+{
+	DIR *threads = proc_list(dir, "task");
+	const struct dirent *entry;
+	int found = -1;
+
+	if (!threads)
+		return -1;
+	while (found < 0 && (entry = readdir(threads))) {
+		char link[sizeof(entry->d_name) + sizeof("/exe")];
+
+		snprintf(link, sizeof(link), "%s/exe", entry->d_name);
+		if (*entry->d_name != '.' && !has_no_program(dirfd(threads), link))
+			found = openat(dirfd(threads), entry->d_name,
+				       O_PATH | O_DIRECTORY | O_CLOEXEC);
+	}
+	closedir(threads);
+	return found;
 }
 
 static void visit(struct sample *sample, uint32_t pid)
 {
 	char path[32];
-	int dir;
+	int dir, thread;
 
 	snprintf(path, sizeof(path), "/proc/%u", pid);
 	dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (dir < 0)
 		return;
-	read_process(sample, dir, pid);
+	thread = has_no_program(dir, "exe") ? open_living_thread(dir) : -1;
+	read_process(sample, thread < 0 ? dir : thread, dir, pid);
+	if (thread >= 0)
+		close(thread);
 	close(dir);
 }
 
