@@ -8,6 +8,7 @@ import mmap
 import os
 import re
 import resource
+import select
 import struct
 import subprocess
 import sys
@@ -241,6 +242,18 @@ def test_a_second_page_for_a_device_is_no_burst(publish):
             seen.append(next(totals))
         run.stdout.close()
     assert {total["rates"]["graph_launches"] for total in seen} == {0}
+
+
+def test_rates_say_once_that_a_page_is_left_out(publish):
+    publish(page({}, version=2))
+    assert gmmstat("0.01", "3").stderr.count(b"left out as damaged") == 1
+
+
+def test_the_heading_does_not_wait_for_the_first_interval():
+    with subprocess.Popen([GMMSTAT, "3600"], stdout=subprocess.PIPE) as run:
+        ready, _, _ = select.select([run.stdout], [], [], 30)
+        run.kill()
+        assert ready and b"PROCS" in run.stdout.read()
 
 
 def test_count_is_the_number_of_samples():

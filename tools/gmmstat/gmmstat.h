@@ -186,6 +186,8 @@ void print_quoted(const char *text);
 void flush_output(void);
 
 void print_table(const struct sample *sample);
+/* Before each line of rates. It prints only when one is due. */
+void print_rates_heading(void);
 void print_rates(const struct sample *sample);
 void print_event(const struct event *event);
 void print_json(const struct sample *sample);

@@ -167,6 +167,10 @@ static void report_rates(const struct request *r)
 
 	take_first(&now, r->pid, false);
 	for (unsigned long i = 0; !r->count || i < r->count; i++) {
+		if (!r->json) {
+			print_rates_heading();
+			flush_output();
+		}
 		before = now;
 		sleep_until(before.uptime + r->interval);
 		sample_take(&now, r->pid, false);

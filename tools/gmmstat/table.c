@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Tables for an 80-column terminal. Text of any width comes last in its row. */
+#include <err.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -238,6 +239,15 @@ static uint64_t whole(double rate)
 	return rounded ? rounded : rate > 0;
 }
 
+void print_rates_heading(void)
+{
+	if (!heading_is_due(2))
+		return;
+	puts("      ---pinned-- -pools used- --ranges/s- --caches/s-- -bytes/s- ---graphs/s--");
+	printf(RATES_ROW, "PROCS", "GMM", "OTHER", "HOST", "DEVICE", "REVAL", "STALE", "HITS",
+	       "MISSES", "LOAD", "SAVE", "LAUNCH", "REFUSE");
+}
+
 void print_rates(const struct sample *sample)
 {
 	const uint64_t *v = sample->total.values;
@@ -247,11 +257,11 @@ void print_rates(const struct sample *sample)
 	double misses = r[GMM_COUNTER_REGISTRATION_MISSES] + r[GMM_COUNTER_CAST_MISSES] +
 			r[GMM_COUNTER_GRAPH_MISSES] + r[GMM_COUNTER_SHARED_MISSES];
 	bool module = sample->module;
+	static bool warned;
 
-	if (heading_is_due(2)) {
-		puts("      ---pinned-- -pools used- --ranges/s- --caches/s-- -bytes/s- ---graphs/s--");
-		printf(RATES_ROW, "PROCS", "GMM", "OTHER", "HOST", "DEVICE", "REVAL", "STALE",
-		       "HITS", "MISSES", "LOAD", "SAVE", "LAUNCH", "REFUSE");
+	if (sample->bad_pages && !warned) {
+		warnx("a counter page is left out as damaged or of another version");
+		warned = true;
 	}
 	printf(RATES_ROW, count(sample->nr_processes, 5).text,
 	       (module ? bytes(v[PINNED]) : unknown).text,
