@@ -16,6 +16,7 @@
 #include "gmmstat.h"
 #include "harness.h"
 
+#define CAROL (BOB + 1) /* no other test leaves her a process */
 #define OWN_PID pid_option(getpid())
 #define EXPECT_IN(text, part)                                             \
 	do {                                                              \
@@ -217,6 +218,17 @@ TEST(a_user_sees_only_its_own)
 	sample = gmmstat_json(0, ARGS("--json"));
 	EXPECT_TRUE(is_holder(process_in(sample, root), 3));
 	EXPECT_EQ(BOB, number(process_in(sample, bob), "uid"));
+}
+
+TEST(a_sum_that_nothing_reports_is_a_dash)
+{
+	NEED_ROOT();
+	setenv("GMM_NO_COUNTERS", "1", 1);
+	start_holder(CAROL, 1, 0);
+	start_holder(CAROL, 1, 0);
+	EXPECT_IN(gmmstat_finish(gmmstat_start(CAROL, ARGS(NULL)), 0), " -         -  (total)");
+	EXPECT_IN(gmmstat_finish(gmmstat_start(CAROL, ARGS("0.01", "1")), 0),
+		  " -      -     0     0     -      -    -    -      -      -\n");
 }
 
 /* As pid 1 of a container. It stays until @outside is closed. */

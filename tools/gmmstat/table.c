@@ -30,6 +30,11 @@ static struct cell exact(uint64_t value)
 	return count(value, 20);
 }
 
+static struct cell if_known(bool known, struct cell cell)
+{
+	return known ? cell : unknown;
+}
+
 static struct cell known_bytes(int64_t value)
 {
 	return value < 0 ? unknown : bytes(value);
@@ -66,17 +71,26 @@ static struct backing backing_of(const struct process *process)
 	return has;
 }
 
+/* The sum over no process is 0. */
+static struct backing backing_of_total(const struct sample *sample)
+{
+	struct backing has = { sample->module, !sample->nr_processes };
+
+	for_each_item(process, sample->processes, sample->nr_processes)
+		has.page |= process->nr_devices > 0;
+	return has;
+}
+
 static int print_figures(const char *pid, int uid_width, const char *uid, const uint64_t *v,
 			 struct backing has)
 {
 	return printf(
-		PROCESS_ROW, pid, uid_width, uid, (has.module ? count(v[RANGES], 7) : unknown).text,
-		(has.module ? bytes(v[PINNED]) : unknown).text,
-		(has.module ? bytes(v[WATCHED]) : unknown).text,
-		(has.module ? count(v[STALE_UNMAP] + v[STALE_REPLACE], 5) : unknown).text,
-		(has.page ? pool(v, GMM_COUNTER_HOST_USED, GMM_COUNTER_HOST_RESERVED) : unknown)
-			.text,
-		(has.page ? pool(v, GMM_COUNTER_DEVICE_USED, GMM_COUNTER_DEVICE_RESERVED) : unknown)
+		PROCESS_ROW, pid, uid_width, uid, if_known(has.module, count(v[RANGES], 7)).text,
+		if_known(has.module, bytes(v[PINNED])).text,
+		if_known(has.module, bytes(v[WATCHED])).text,
+		if_known(has.module, count(v[STALE_UNMAP] + v[STALE_REPLACE], 5)).text,
+		if_known(has.page, pool(v, GMM_COUNTER_HOST_USED, GMM_COUNTER_HOST_RESERVED)).text,
+		if_known(has.page, pool(v, GMM_COUNTER_DEVICE_USED, GMM_COUNTER_DEVICE_RESERVED))
 			.text);
 }
 
@@ -125,7 +139,7 @@ static void print_processes(const struct sample *sample)
 	}
 	if (count > 1)
 		end_row(print_figures("-", uid_width, "-", sample->total.values,
-				      (struct backing){ sample->module, true }),
+				      backing_of_total(sample)),
 			"(total)");
 	free(order);
 }
@@ -256,7 +270,7 @@ void print_rates(const struct sample *sample)
 		      r[GMM_COUNTER_GRAPH_HITS] + r[GMM_COUNTER_SHARED_HITS];
 	double misses = r[GMM_COUNTER_REGISTRATION_MISSES] + r[GMM_COUNTER_CAST_MISSES] +
 			r[GMM_COUNTER_GRAPH_MISSES] + r[GMM_COUNTER_SHARED_MISSES];
-	bool module = sample->module;
+	struct backing has = backing_of_total(sample);
 	static bool warned;
 
 	if (sample->bad_pages && !warned) {
@@ -264,15 +278,18 @@ void print_rates(const struct sample *sample)
 		warned = true;
 	}
 	printf(RATES_ROW, count(sample->nr_processes, 5).text,
-	       (module ? bytes(v[PINNED]) : unknown).text,
-	       known_bytes(sample_other_pinned(sample)).text, bytes(v[GMM_COUNTER_HOST_USED]).text,
-	       bytes(v[GMM_COUNTER_DEVICE_USED]).text,
-	       (module ? count(whole(r[REVALIDATIONS]), 5) : unknown).text,
-	       (module ? count(whole(r[STALE_UNMAP] + r[STALE_REPLACE]), 5) : unknown).text,
-	       count(whole(hits), 5).text, count(whole(misses), 5).text,
-	       bytes(whole(r[GMM_COUNTER_LOADED])).text, bytes(whole(r[GMM_COUNTER_SAVED])).text,
-	       count(whole(r[GMM_COUNTER_LAUNCHES]), 6).text,
-	       count(whole(r[GMM_COUNTER_REFUSALS]), 6).text);
+	       if_known(has.module, bytes(v[PINNED])).text,
+	       known_bytes(sample_other_pinned(sample)).text,
+	       if_known(has.page, bytes(v[GMM_COUNTER_HOST_USED])).text,
+	       if_known(has.page, bytes(v[GMM_COUNTER_DEVICE_USED])).text,
+	       if_known(has.module, count(whole(r[REVALIDATIONS]), 5)).text,
+	       if_known(has.module, count(whole(r[STALE_UNMAP] + r[STALE_REPLACE]), 5)).text,
+	       if_known(has.page, count(whole(hits), 5)).text,
+	       if_known(has.page, count(whole(misses), 5)).text,
+	       if_known(has.page, bytes(whole(r[GMM_COUNTER_LOADED]))).text,
+	       if_known(has.page, bytes(whole(r[GMM_COUNTER_SAVED]))).text,
+	       if_known(has.page, count(whole(r[GMM_COUNTER_LAUNCHES]), 6)).text,
+	       if_known(has.page, count(whole(r[GMM_COUNTER_REFUSALS]), 6)).text);
 }
 
 void print_event(const struct event *event)
