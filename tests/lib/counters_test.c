@@ -399,12 +399,12 @@ TEST(a_reader_that_is_held_up_between_two_lanes_is_not_misled)
 	struct gmm_counters c = { .size = sizeof(c) };
 
 	held_up = memset(map(NULL, 3 * PAGE), 0, 3 * PAGE);
-	strcpy(held_up, "gmmcount");
+	memcpy(held_up, "gmmcount", sizeof("gmmcount"));
 	memcpy(held_up + 8, layout, sizeof(layout));
-	strcpy(held_up + 40, "host");
+	memcpy(held_up + 40, "host", sizeof("host"));
 	lane(1)[GMM_COUNTER_HOST_RESERVED] = 2 * MIB;
 	lane(1)[GMM_COUNTER_HOST_USED] = MIB;
-	signal(SIGSEGV, work_meanwhile);
+	MUST(!sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = work_meanwhile }, NULL));
 	MUST(!mprotect(lane(2), PAGE, PROT_NONE));
 
 	OK(gmm_counters_parse(held_up, 3 * PAGE, &c));
