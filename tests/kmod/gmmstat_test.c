@@ -16,6 +16,7 @@
 #include "gmmstat.h"
 #include "harness.h"
 
+#define CAROL (BOB + 1) /* no other test leaves her a process */
 #define OWN_PID pid_option(getpid())
 #define EXPECT_IN(text, part)                                             \
 	do {                                                              \
@@ -219,6 +220,17 @@ TEST(a_user_sees_only_its_own)
 	EXPECT_EQ(BOB, number(process_in(sample, bob), "uid"));
 }
 
+TEST(a_sum_that_nothing_reports_is_a_dash)
+{
+	NEED_ROOT();
+	setenv("GMM_NO_COUNTERS", "1", 1);
+	start_holder(CAROL, 1, 0);
+	start_holder(CAROL, 1, 0);
+	EXPECT_IN(gmmstat_finish(gmmstat_start(CAROL, ARGS(NULL)), 0), " -         -  (total)");
+	EXPECT_IN(gmmstat_finish(gmmstat_start(CAROL, ARGS("0.01", "1")), 0),
+		  " -      -     0     0     -      -    -    -      -      -\n");
+}
+
 /* As pid 1 of a container. It stays until @outside is closed. */
 static int look_around_inside(int outside)
 {
@@ -394,6 +406,20 @@ TEST(every_event_is_shown_or_counted_as_dropped)
 	EXPECT_GE(shown, 100);
 	EXPECT_GT(dropped, 0);
 	EXPECT_EQ(0, stop_following(run));
+}
+
+TEST(a_follower_of_one_process_ends_after_its_last_event)
+{
+	pid_t holder = start_holder(0, 1, 0);
+	struct gmmstat run = follow(ARGS("--events", pid_option(holder)));
+	const char *rest;
+
+	ASSERT_EQ(0, kill(run.pid, SIGSTOP));
+	kill_holder(holder);
+	ASSERT_EQ(0, kill(run.pid, SIGCONT));
+	rest = gmmstat_finish(run, 0);
+	EXPECT_IN(rest, " exit ");
+	EXPECT_IN(rest, "has ended");
 }
 
 SLOW_TEST(a_follower_that_falls_behind_says_so)

@@ -8,8 +8,12 @@ import mmap
 import os
 import re
 import resource
+import select
 import struct
 import subprocess
+import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -224,6 +228,34 @@ def test_rates_are_the_growth_of_each_source(publish):
     assert launches == pytest.approx(5000, rel=0.2)
 
 
+def test_a_second_page_for_a_device_is_no_burst(publish):
+    """As when a second copy of the library opens a context, and closes it."""
+    publish(page({"graph_launches": 10**9}))
+    with subprocess.Popen([GMMSTAT, OWN, "--json", "0.05"], stdout=subprocess.PIPE) as run:
+        totals = (json.loads(line)["total"] for line in run.stdout)
+        seen = [next(totals)]
+        second = publish(page({"host_reserved_bytes": 1}))
+        while not seen[-1]["host_reserved_bytes"]:
+            seen.append(next(totals))
+        os.dup2(0, second)
+        while seen[-1]["host_reserved_bytes"]:
+            seen.append(next(totals))
+        run.stdout.close()
+    assert {total["rates"]["graph_launches"] for total in seen} == {0}
+
+
+def test_rates_say_once_that_a_page_is_left_out(publish):
+    publish(page({}, version=2))
+    assert gmmstat("0.01", "3").stderr.count(b"left out as damaged") == 1
+
+
+def test_the_heading_does_not_wait_for_the_first_interval():
+    with subprocess.Popen([GMMSTAT, "3600"], stdout=subprocess.PIPE) as run:
+        ready, _, _ = select.select([run.stdout], [], [], 30)
+        run.kill()
+        assert ready and b"PROCS" in run.stdout.read()
+
+
 def test_count_is_the_number_of_samples():
     assert len(gmmstat("0.01", "3").stdout.splitlines()) == 2 + 3
     assert len(gmmstat("--json", "0.01", "3").stdout.splitlines()) == 3
@@ -245,7 +277,41 @@ def test_bad_usage(args):
 
 def test_a_missing_process_is_told_from_one_without_gmm():
     assert b"does not use gmm" in gmmstat(OWN, status=1).stderr
-    assert b"no process" in gmmstat("--pid", str(2**31 - 1), status=1).stderr
+    for args in [], ["1"], ["--events"]:
+        assert b"no process" in gmmstat("--pid", str(2**31 - 1), *args, status=1).stderr
+
+
+@pytest.mark.parametrize("args", [[], ["0.01", "1"], ["--events"]], ids=str)
+def test_a_thread_is_not_taken_for_its_process(publish, args):
+    publish(page({}))
+    done = threading.Event()
+    thread = threading.Thread(target=done.wait)
+    thread.start()
+    try:
+        said = gmmstat("--pid", str(thread.native_id), *args, status=1).stderr
+    finally:
+        done.set()
+    assert f"is a thread of process {os.getpid()}".encode() in said
+
+
+def test_a_process_is_listed_after_its_first_thread_has_ended():
+    script = """if True:
+        import ctypes, fcntl, os, sys, threading
+        fd = os.memfd_create("gmm-counters", os.MFD_ALLOW_SEALING)
+        os.write(fd, os.read(0, 4096))
+        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        ctypes.CDLL(None).prctl(15, b"worker")
+        threading.Thread(target=lambda: os._exit(len(os.read(0, 1)))).start()
+        ctypes.CDLL(None).prctl(15, b"leader")
+        ctypes.CDLL(None).pthread_exit(None)
+    """
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE) as child:
+        os.write(child.stdin.fileno(), page({"saved_bytes": 5}, pid=child.pid))
+        while "zombie" not in Path(f"/proc/{child.pid}/status").read_text():
+            time.sleep(0.01)
+        assert child.pid in listed()
+        [process] = sample(f"--pid={child.pid}")["processes"]
+    assert (process["name"], process["saved_bytes"], process["vm_pin_bytes"]) == ("leader", 5, 0)
 
 
 def complete(*words, word=None):

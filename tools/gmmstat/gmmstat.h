@@ -12,6 +12,7 @@
 #ifndef GMMSTAT_H
 #define GMMSTAT_H
 
+#include <dirent.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -64,6 +65,9 @@ struct process {
 	int64_t vm_pin; /* or -1 likewise */
 	struct source *sources;
 	size_t nr_sources;
+	/* Its pages, summed for each device: two copies of the library make two. */
+	struct source *devices;
+	size_t nr_devices;
 	struct sums sums;
 };
 
@@ -119,7 +123,6 @@ struct process *sample_find(const struct sample *sample, uint32_t pid);
 /* Finds the process or adds it. Either add moves the others of its kind. */
 struct process *sample_add(struct sample *sample, uint32_t pid);
 struct source *process_add(struct process *process);
-void add_values(uint64_t sum[NR_FIGURES], const uint64_t more[NR_FIGURES]);
 /* Makes room for one more element. */
 void *grow(void *array, size_t length, size_t size);
 double calendar_time(void);
@@ -127,11 +130,6 @@ double calendar_time(void);
 static inline bool is_page(const struct source *source)
 {
 	return *source->device;
-}
-
-static inline bool source_has(const struct source *source, int figure)
-{
-	return is_page(source) == (figure < GMM_NR_COUNTERS);
 }
 
 /* module.c */
@@ -154,7 +152,10 @@ _Noreturn void follow_events(uint32_t pid, void (*print)(const struct event *eve
 
 /* proc.c */
 void proc_read(struct sample *sample);
+/* @thread itself, if /proc does not say. */
+uint32_t process_of(uint32_t thread);
 FILE *proc_open(int dir, const char *name);
+DIR *proc_list(int dir, const char *name);
 
 /* pages.c; @dir is /proc/PID */
 struct page {
@@ -185,6 +186,8 @@ void print_quoted(const char *text);
 void flush_output(void);
 
 void print_table(const struct sample *sample);
+/* Before each line of rates. It prints only when one is due. */
+void print_rates_heading(void);
 void print_rates(const struct sample *sample);
 void print_event(const struct event *event);
 void print_json(const struct sample *sample);

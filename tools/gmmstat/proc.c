@@ -2,6 +2,7 @@
 /* Adds what /proc knows. A process may end at any point, and is then passed over. */
 #include <dirent.h>
 #include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,7 @@
 
 struct status {
 	int64_t uid, vm_pin; /* or -1 */
+	uint64_t pid; /* of a thread, its process's */
 	uint64_t own_pid; /* as it numbers itself */
 	int depth; /* how many PID namespaces below that of /proc it is */
 };
@@ -24,6 +26,16 @@ FILE *proc_open(int dir, const char *name)
 	if (!file && fd >= 0)
 		close(fd);
 	return file;
+}
+
+DIR *proc_list(int dir, const char *name)
+{
+	int fd = openat(dir, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *list = fd < 0 ? NULL : fdopendir(fd);
+
+	if (!list && fd >= 0)
+		close(fd);
+	return list;
 }
 
 static void read_lines(int dir, const char *name, void (*take)(char *line, void *arg), void *arg)
@@ -57,7 +69,9 @@ static void take_status(char *line, void *arg)
 		status->uid = strtoll(value, NULL, 10);
 	} else if ((value = after(line, "VmPin:"))) {
 		status->vm_pin = strtoll(value, NULL, 10) * 1024;
-	} else if ((value = after(line, "Tgid:") ?: after(line, "NStgid:"))) {
+	} else if ((value = after(line, "Tgid:"))) {
+		status->pid = status->own_pid = strtoull(value, NULL, 10);
+	} else if ((value = after(line, "NStgid:"))) {
 		for (status->depth = -1; *value == '\t'; status->depth++)
 			status->own_pid = strtoull(value + 1, &value, 10);
 	}
@@ -109,30 +123,17 @@ static bool is_its_own(int dir, const struct status *status, const struct gmm_co
 		counters->pid_ns == ns.st_ino);
 }
 
-static struct source *source_for(struct process *process, const struct gmm_counters *counters)
-{
-	struct source *added;
-
-	/* Two copies of the library make two pages for one device. */
-	for_each_item(source, process->sources, process->nr_sources)
-		if (!strcmp(source->device, counters->device))
-			return source;
-	added = process_add(process);
-	memcpy(added->device, counters->device, sizeof(added->device));
-	return added;
-}
-
 static void add_page(struct process *process, const struct page *page)
 {
-	struct source *source = source_for(process, &page->counters);
-	uint64_t values[NR_FIGURES] = {};
+	struct source *source = process_add(process);
 
-	memcpy(values, page->counters.values, sizeof(page->counters.values));
-	add_values(source->values, values);
-	source->id += page->inode;
+	source->id = page->inode;
+	memcpy(source->device, page->counters.device, sizeof(source->device));
+	memcpy(source->values, page->counters.values, sizeof(page->counters.values));
 }
 
-static void read_process(struct sample *sample, int dir, uint32_t pid)
+/* @dir is that of a thread that lives. The name is the first thread's all the same. */
+static void read_process(struct sample *sample, int dir, int first, uint32_t pid)
 {
 	struct page pages[MAX_PAGES];
 	size_t count = pages_read(dir, pages, &sample->bad_pages);
@@ -154,20 +155,50 @@ static void read_process(struct sample *sample, int dir, uint32_t pid)
 		return;
 	process->uid = status.uid;
 	process->vm_pin = status.vm_pin;
-	read_name(dir, process->name);
+	read_name(first, process->name);
 	read_lines(dir, "cgroup", take_cgroup, &process->cgroup);
+}
+
+/* True of a thread that has ended, whose descriptors /proc does not show, and of the kernel's. */
+static bool has_no_program(int dir, const char *link)
+{
+	return readlinkat(dir, link, &(char){ 0 }, 1) < 0 && errno == ENOENT;
+}
+
+/* A process outlives a first thread that calls pthread_exit(). Returns -1 if it has no other. */
+static int open_living_thread(int dir)
+{
+	DIR *threads = proc_list(dir, "task");
+	const struct dirent *entry;
+	int found = -1;
+
+	if (!threads)
+		return -1;
+	while (found < 0 && (entry = readdir(threads))) {
+		char link[sizeof(entry->d_name) + sizeof("/exe")];
+
+		snprintf(link, sizeof(link), "%s/exe", entry->d_name);
+		if (*entry->d_name != '.' && !has_no_program(dirfd(threads), link))
+			found = openat(dirfd(threads), entry->d_name,
+				       O_PATH | O_DIRECTORY | O_CLOEXEC);
+	}
+	closedir(threads);
+	return found;
 }
 
 static void visit(struct sample *sample, uint32_t pid)
 {
 	char path[32];
-	int dir;
+	int dir, thread;
 
 	snprintf(path, sizeof(path), "/proc/%u", pid);
 	dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (dir < 0)
 		return;
-	read_process(sample, dir, pid);
+	thread = has_no_program(dir, "exe") ? open_living_thread(dir) : -1;
+	read_process(sample, thread < 0 ? dir : thread, dir, pid);
+	if (thread >= 0)
+		close(thread);
 	close(dir);
 }
 
@@ -221,6 +252,14 @@ static bool proc_is_ours(void)
 		      "run \"mount -t proc proc /proc\"");
 	warned = true;
 	return false;
+}
+
+uint32_t process_of(uint32_t thread)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%u/status", thread);
+	return (proc_is_ours() ? read_status(AT_FDCWD, path).pid : 0) ?: thread;
 }
 
 void proc_read(struct sample *sample)

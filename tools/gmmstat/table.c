@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Tables for an 80-column terminal. Text of any width comes last in its row. */
+#include <err.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,6 +28,11 @@ static void end_row(int used, const char *text)
 static struct cell exact(uint64_t value)
 {
 	return count(value, 20);
+}
+
+static struct cell if_known(bool known, struct cell cell)
+{
+	return known ? cell : unknown;
 }
 
 static struct cell known_bytes(int64_t value)
@@ -65,17 +71,26 @@ static struct backing backing_of(const struct process *process)
 	return has;
 }
 
+/* The sum over no process is 0. */
+static struct backing backing_of_total(const struct sample *sample)
+{
+	struct backing has = { sample->module, !sample->nr_processes };
+
+	for_each_item(process, sample->processes, sample->nr_processes)
+		has.page |= process->nr_devices > 0;
+	return has;
+}
+
 static int print_figures(const char *pid, int uid_width, const char *uid, const uint64_t *v,
 			 struct backing has)
 {
 	return printf(
-		PROCESS_ROW, pid, uid_width, uid, (has.module ? count(v[RANGES], 7) : unknown).text,
-		(has.module ? bytes(v[PINNED]) : unknown).text,
-		(has.module ? bytes(v[WATCHED]) : unknown).text,
-		(has.module ? count(v[STALE_UNMAP] + v[STALE_REPLACE], 5) : unknown).text,
-		(has.page ? pool(v, GMM_COUNTER_HOST_USED, GMM_COUNTER_HOST_RESERVED) : unknown)
-			.text,
-		(has.page ? pool(v, GMM_COUNTER_DEVICE_USED, GMM_COUNTER_DEVICE_RESERVED) : unknown)
+		PROCESS_ROW, pid, uid_width, uid, if_known(has.module, count(v[RANGES], 7)).text,
+		if_known(has.module, bytes(v[PINNED])).text,
+		if_known(has.module, bytes(v[WATCHED])).text,
+		if_known(has.module, count(v[STALE_UNMAP] + v[STALE_REPLACE], 5)).text,
+		if_known(has.page, pool(v, GMM_COUNTER_HOST_USED, GMM_COUNTER_HOST_RESERVED)).text,
+		if_known(has.page, pool(v, GMM_COUNTER_DEVICE_USED, GMM_COUNTER_DEVICE_RESERVED))
 			.text);
 }
 
@@ -124,7 +139,7 @@ static void print_processes(const struct sample *sample)
 	}
 	if (count > 1)
 		end_row(print_figures("-", uid_width, "-", sample->total.values,
-				      (struct backing){ sample->module, true }),
+				      backing_of_total(sample)),
 			"(total)");
 	free(order);
 }
@@ -187,9 +202,8 @@ static void print_details(const struct sample *sample, const struct process *pro
 {
 	const uint64_t *v = process->sums.values;
 
-	for_each_item(source, process->sources, process->nr_sources)
-		if (is_page(source))
-			print_page(source);
+	for_each_item(device, process->devices, process->nr_devices)
+		print_page(device);
 	if (!backing_of(process).module)
 		return;
 
@@ -239,6 +253,15 @@ static uint64_t whole(double rate)
 	return rounded ? rounded : rate > 0;
 }
 
+void print_rates_heading(void)
+{
+	if (!heading_is_due(2))
+		return;
+	puts("      ---pinned-- -pools used- --ranges/s- --caches/s-- -bytes/s- ---graphs/s--");
+	printf(RATES_ROW, "PROCS", "GMM", "OTHER", "HOST", "DEVICE", "REVAL", "STALE", "HITS",
+	       "MISSES", "LOAD", "SAVE", "LAUNCH", "REFUSE");
+}
+
 void print_rates(const struct sample *sample)
 {
 	const uint64_t *v = sample->total.values;
@@ -247,23 +270,26 @@ void print_rates(const struct sample *sample)
 		      r[GMM_COUNTER_GRAPH_HITS] + r[GMM_COUNTER_SHARED_HITS];
 	double misses = r[GMM_COUNTER_REGISTRATION_MISSES] + r[GMM_COUNTER_CAST_MISSES] +
 			r[GMM_COUNTER_GRAPH_MISSES] + r[GMM_COUNTER_SHARED_MISSES];
-	bool module = sample->module;
+	struct backing has = backing_of_total(sample);
+	static bool warned;
 
-	if (heading_is_due(2)) {
-		puts("      ---pinned-- -pools used- --ranges/s- --caches/s-- -bytes/s- ---graphs/s--");
-		printf(RATES_ROW, "PROCS", "GMM", "OTHER", "HOST", "DEVICE", "REVAL", "STALE",
-		       "HITS", "MISSES", "LOAD", "SAVE", "LAUNCH", "REFUSE");
+	if (sample->bad_pages && !warned) {
+		warnx("a counter page is left out as damaged or of another version");
+		warned = true;
 	}
 	printf(RATES_ROW, count(sample->nr_processes, 5).text,
-	       (module ? bytes(v[PINNED]) : unknown).text,
-	       known_bytes(sample_other_pinned(sample)).text, bytes(v[GMM_COUNTER_HOST_USED]).text,
-	       bytes(v[GMM_COUNTER_DEVICE_USED]).text,
-	       (module ? count(whole(r[REVALIDATIONS]), 5) : unknown).text,
-	       (module ? count(whole(r[STALE_UNMAP] + r[STALE_REPLACE]), 5) : unknown).text,
-	       count(whole(hits), 5).text, count(whole(misses), 5).text,
-	       bytes(whole(r[GMM_COUNTER_LOADED])).text, bytes(whole(r[GMM_COUNTER_SAVED])).text,
-	       count(whole(r[GMM_COUNTER_LAUNCHES]), 6).text,
-	       count(whole(r[GMM_COUNTER_REFUSALS]), 6).text);
+	       if_known(has.module, bytes(v[PINNED])).text,
+	       known_bytes(sample_other_pinned(sample)).text,
+	       if_known(has.page, bytes(v[GMM_COUNTER_HOST_USED])).text,
+	       if_known(has.page, bytes(v[GMM_COUNTER_DEVICE_USED])).text,
+	       if_known(has.module, count(whole(r[REVALIDATIONS]), 5)).text,
+	       if_known(has.module, count(whole(r[STALE_UNMAP] + r[STALE_REPLACE]), 5)).text,
+	       if_known(has.page, count(whole(hits), 5)).text,
+	       if_known(has.page, count(whole(misses), 5)).text,
+	       if_known(has.page, bytes(whole(r[GMM_COUNTER_LOADED]))).text,
+	       if_known(has.page, bytes(whole(r[GMM_COUNTER_SAVED]))).text,
+	       if_known(has.page, count(whole(r[GMM_COUNTER_LAUNCHES]), 6)).text,
+	       if_known(has.page, count(whole(r[GMM_COUNTER_REFUSALS]), 6)).text);
 }
 
 void print_event(const struct event *event)
