@@ -296,6 +296,31 @@ TEST_F(imported, graphs_of_one_arena_take_turns_on_any_streams)
 	EXPECT_TRUE(is_result(RIG, &first.tensors[Y], 1, 0));
 }
 
+TEST_F(imported, a_copy_node_is_set_again_when_its_registration_is_renewed)
+{
+	struct gmm_graph_info before = { .size = sizeof(before) }, after = before;
+	struct gmm_tensor to = in_arena(CLIENT, MIB, "to", 0), from;
+	void *buffer = map(NULL, MIB);
+	struct gmm_graph *graph;
+
+	if (access("/dev/gmm", R_OK))
+		SKIP(return, "only the module sees pages change");
+	limit_pins(0);
+	from = adopted(RIG, buffer, MIB, 0);
+	ASSERT_EQ(GMM_WATCHED, query(RIG, from.id).guarantee);
+	begin_capture(CLIENT);
+	CU(cuMemcpyHtoDAsync(pointer(CLIENT, to), buffer, MIB, CLIENT->stream));
+	OK(import(CLIENT, LIST(NAMES("from"), from), NULL, &graph));
+	OK(gmm_graph_query(graph, &before));
+
+	ASSERT_EQ(0, madvise(buffer, MIB, MADV_DONTNEED));
+	pattern_set(buffer, MIB, 9);
+	OK(gmm_graph_launch(graph, STREAM));
+	EXPECT_TRUE(holds_pattern(RIG, &to, 9));
+	OK(gmm_graph_query(graph, &after));
+	EXPECT_LT(before.updates + before.instantiations, after.updates + after.instantiations);
+}
+
 static void CUDA_CB note(void *calls)
 {
 	++*(int *)calls;

@@ -56,23 +56,33 @@ static bool is_copied(const struct proposal *p, size_t named)
 	return !p->targets[slot_index(p->graph, named)].dormant;
 }
 
+/*
+ * A driver may remember what was mapped or registered at an address when a node was set.
+ * This changes whenever that may have, and is 0 for a slot that is as it was captured.
+ */
+static uint64_t tenant_of(const struct storage *s, gmm_id slot)
+{
+	uint64_t registration = s->region && s->place == GMM_HOST ? load_acquire(&s->handle) : 0;
+
+	return s->id == slot && !registration ? 0 : hash_u64(s->id) ^ registration;
+}
+
 static void aim(const struct proposal *p, const struct typed_site *site)
 {
 	struct foreign *foreign = &p->graph->import->foreign;
 	struct foreign_operand *operand = &foreign->nodes.at[site->node].operands[site->operand];
-	gmm_id id = p->tensors[site->binding].id;
-	const struct spot *spot = &p->targets[site->binding].spot;
-	uint64_t shift = (uintptr_t)spot->addr - slot_address(p->graph, site->binding);
+	size_t slot = slot_index(p->graph, site->binding);
+	const struct spot *spot =
+		&p->targets[is_copied(p, site->binding) ? slot : site->binding].spot;
 
-	operand->wanted = operand->captured;
-	if (is_copied(p, site->binding) || foreign->borrowed)
+	if (foreign->borrowed)
 		return;
-	/* A driver may remember what was mapped at an address when the node was set. */
-	if (shift || id != p->tensors[slot_index(p->graph, site->binding)].id)
-		operand->wanted =
-			(struct foreign_pointer){ operand->captured.addr + shift,
-						  storage_memory(spot->storage) != MEMORY_DEVICE,
-						  id };
+	operand->wanted = (struct foreign_pointer){
+		operand->captured.addr + (uintptr_t)spot->addr -
+			slot_address(p->graph, site->binding),
+		storage_memory(spot->storage) != MEMORY_DEVICE,
+		tenant_of(spot->storage, p->tensors[slot].id),
+	};
 }
 
 static int add_copy(struct proposal *p, size_t to, size_t from)
