@@ -324,3 +324,16 @@ def test_numpy(path):
     assert ours["f"].flags.writeable and ours["f"].flags.c_contiguous
     save_file({"w": torch.tensor([1.5], dtype=torch.bfloat16)}, path)
     assert libgmm.numpy.load_file(path, dtype="float32")["w"].tolist() == [1.5]
+
+
+def test_numpy_writes_an_array_under_each_of_its_names_as_safetensors_does(path):
+    array = np.arange(6.0).reshape(2, 3)
+    arrays = {"a": array, "b": array, "c": array[:], "d": array.T, "e": array.T}
+    arrays |= {"f": array[None], "g": array.reshape(1, 2, 3), "h": array[0, :1], "i": array[:1, 0]}
+    libgmm.numpy.save_file_async(arrays, path).result()
+    for loaded in safetensors.numpy.load_file(path), libgmm.numpy.load(libgmm.numpy.save(arrays)):
+        assert loaded.keys() == arrays.keys()
+        loaded["a"] += 1
+        assert all(np.array_equal(loaded[name], arrays[name]) for name in "bcdefghi")
+    libgmm.numpy.save_file(arrays, path, keep_views=True)
+    assert "b" not in safetensors.numpy.load_file(path)

@@ -74,10 +74,17 @@ def from_numpy(name: str, array: NDArray[Any]) -> Tensor:
     return Tensor(storage, dtype, array.shape, strides)
 
 
-def _lend(arrays: Mapping[str, NDArray[Any]]) -> dict[str, Tensor]:
+def _lend(arrays: Mapping[str, NDArray[Any]], keep_views: bool = False) -> dict[str, Tensor]:
+    """safetensors.numpy knows no ties, so an array is copied for each further name that it has."""
     if not isinstance(arrays, Mapping):
         raise ValueError(f"a dict of arrays is needed, not {type(arrays).__name__}")
-    return {name: from_numpy(name, array) for name, array in arrays.items()}
+    tensors, seen = {}, set()
+    for name, array in arrays.items():
+        tensor = from_numpy(name, array)
+        tie = tensor.address, tensor.dtype, tensor.shape
+        tensors[name] = from_numpy(name, array.copy()) if tie in seen and not keep_views else tensor
+        seen.add(tie)
+    return tensors
 
 
 def options_for(dtype: DTypeLike | None, saturate: bool, verify: bool, buffered: bool) -> Options:
@@ -132,7 +139,8 @@ def save_file(
     **options: Unpack[SaveOptions],
 ) -> None:
     """Replaces a file or a folder of shards, whole or not at all."""
-    saving.save_file(_lend(tensor_dict), filename, metadata, options)
+    tensors = _lend(tensor_dict, options.get("keep_views", False))
+    saving.save_file(tensors, filename, metadata, options)
 
 
 def save_file_async(
@@ -142,7 +150,8 @@ def save_file_async(
     **options: Unpack[SaveOptions],
 ) -> Saving:
     """save_file() from a snapshot, in the background. The arrays may change at once."""
-    return saving.save_file_async(_lend(tensor_dict), filename, metadata, options)
+    tensors = _lend(tensor_dict, options.get("keep_views", False))
+    return saving.save_file_async(tensors, filename, metadata, options)
 
 
 def save(
