@@ -126,3 +126,58 @@ def test_a_model_without_memory_is_refused(path):
     save_model(nn.Linear(2, 2), path)
     with pytest.raises(RuntimeError, match="meta device"):
         load_model(nn.Linear(2, 2, device="meta"), path)
+
+
+class Unwritable(torch.Tensor):
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
+        if function is torch.ops.aten.detach.default:
+            return cls._make_wrapper_subclass(cls, (2, 2))
+        raise RuntimeError("it takes no plain tensor")
+
+
+@pytest.mark.parametrize(
+    "make, message",
+    [
+        (lambda: torch.zeros(2).expand(2, 2), "'b' is expanded"),
+        (lambda: torch.eye(2).to_sparse(), "'b' is sparse"),
+        (lambda: torch.eye(2).numpy(), "'b' is ndarray"),
+        (lambda: Unwritable._make_wrapper_subclass(Unwritable, (2, 2)), "no plain tensor"),
+    ],
+)
+def test_a_tensor_that_cannot_be_written_leaves_the_others(path, make, message):
+    save_file({"a": torch.ones(2), "b": torch.ones(2, 2), "c": torch.ones(2)}, path)
+    a, c = torch.zeros(2), torch.zeros(4)[::2]
+    with pytest.raises((RuntimeError, TypeError), match=message):
+        load_into({"a": a, "c": c, "b": make()}, path)
+    assert not a.any() and not c.any()
+
+
+def test_ties_inside_a_larger_tensor_are_checked(path):
+    save_file({"flat": torch.ones(4), "x": torch.ones(2), "y": torch.zeros(2)}, path)
+    flat = torch.zeros(4)
+    with pytest.raises(RuntimeError, match="'x' and 'y' are tied, but differ"):
+        load_into({"flat": flat, "x": flat[:2], "y": flat[:2]}, path)
+    assert not flat.any()
+
+
+@pytest.mark.parametrize("order", [("all", "part"), ("part", "all")], ids=str)
+def test_of_tensors_that_overlap_the_last_wins_as_in_pytorch(path, order):
+    def make():
+        model, whole = nn.Module(), torch.zeros(4)
+        for name in order:
+            model.register_buffer(name, whole if name == "all" else whole[:2])
+        return model
+
+    state, ours, theirs = {"all": torch.ones(4), "part": torch.full((2,), 5.0)}, make(), make()
+    save_file(state, path)
+    load_model(ours, path)
+    theirs.load_state_dict(state)
+    assert_same(ours.state_dict(), theirs.state_dict())
+
+
+def test_a_scalar_takes_a_vector_of_one_as_in_pytorch(path):
+    model = nn.BatchNorm1d(2)
+    save_file(model.state_dict() | {"num_batches_tracked": torch.tensor([7])}, path)
+    assert load_model(model, path) == ([], [])
+    assert model.num_batches_tracked.tolist() == 7

@@ -13,7 +13,7 @@ from torch.nn.modules.batchnorm import _NormBase
 
 from .. import loading
 from .._safe_open import check_backend
-from ..checkpoint import Checkpoint, Entry, Path
+from ..checkpoint import Checkpoint, Path
 from ..dtypes import DType
 from ..loading import Options, Part
 from ..saving import SaveOptions
@@ -64,12 +64,13 @@ def _covered(tensors: Tensors, loaded: Collection[str]) -> Iterator[str]:
             for name in group:
                 b = memory[name]
                 inside = a.address <= b.address and b.address + b.extent <= a.address + a.extent
-                if (dense and inside) or _is_tie(a, b):
+                if (dense and inside) or _view(a) == _view(b):
                     yield name
 
 
-def _is_tie(a: Tensor, b: Tensor) -> bool:
-    return (a.address, a.dtype, a.shape, a.strides) == (b.address, b.dtype, b.shape, b.strides)
+def _view(tensor: Tensor) -> object:
+    """What tied tensors have in common."""
+    return tensor.address, tensor.dtype, tensor.shape, tensor.strides
 
 
 def _refuse_keys(what: str, missing: Collection[str], unexpected: Collection[str]) -> None:
@@ -82,15 +83,26 @@ def _refuse_keys(what: str, missing: Collection[str], unexpected: Collection[str
         raise RuntimeError(f"Error(s) in loading state_dict for {what}:" + "".join(lines))
 
 
-def _check(file: Checkpoint, entry: Entry, tensor: torch.Tensor) -> None:
-    shape = cross.packed_shape(entry.shape) if entry.dtype == DType.F4 else entry.shape
+def _target(file: Checkpoint, name: str, tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor in the file's shape, if it can be written."""
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"{name!r} is {type(tensor).__name__}, not a tensor")
     if tensor.is_meta:
-        raise RuntimeError(f"{entry.name!r} is on the meta device; call to_empty() first")
+        raise RuntimeError(f"{name!r} is on the meta device; call to_empty() first")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise RuntimeError(f"{name!r} is sparse or nested, and only a dense tensor is loaded into")
+    if tensor.numel() and any(n > 1 and not tensor.stride(d) for d, n in enumerate(tensor.shape)):
+        raise RuntimeError(f"{name!r} is expanded, so its elements share memory; clone() it first")
+    entry = file.entries[name]
+    shape = cross.packed_shape(entry.shape) if entry.dtype == DType.F4 else entry.shape
+    if shape == (1,) and not tensor.ndim:  # as load_state_dict() allows
+        return tensor.detach().view(1)
     if tuple(tensor.shape) != shape:
         raise RuntimeError(
-            f"size mismatch for {entry.name!r}: it is {list(tensor.shape)}, "
+            f"size mismatch for {name!r}: it is {list(tensor.shape)}, "
             f"and {file.path} has {list(shape)}"
         )
+    return tensor
 
 
 def _check_ties(file: Checkpoint, first: str, second: str, options: Options) -> None:
@@ -104,15 +116,18 @@ def _check_ties(file: Checkpoint, first: str, second: str, options: Options) -> 
 
 def _overwrite(file: Checkpoint, tensors: Tensors, options: Options, verify_first: bool) -> None:
     """What the library cannot write directly is loaded anew, before any write, and copied."""
-    for name, tensor in tensors.items():
-        _check(file, file.entries[name], tensor)
+    tensors = {name: _target(file, name, tensor) for name, tensor in tensors.items()}
     memory, others = _memory(tensors), dict(tensors)
     direct: dict[torch.device, dict[Part, torch.Tensor]] = defaultdict(dict)
     for first, *rest in cross.overlapping(memory):
+        views = {_view(memory[first]): first}
         for name in rest:
-            if _is_tie(memory[first], memory[name]):
-                _check_ties(file, first, name, options)
-                del others[name]
+            if (tied := views.setdefault(_view(memory[name]), name)) != name:
+                _check_ties(file, tied, name, options)
+        if len(views) > 1:  # they are copied in their order, so that the last one wins
+            continue
+        for name in rest:
+            del others[name]
         entry, dtypes = file.entries[first], {file.entries[first].dtype, memory[first].dtype}
         fits = len(dtypes) == 1 or dtypes <= _ALIKE
         if fits and entry.strides is None and tensors[first].is_contiguous():
@@ -122,11 +137,12 @@ def _overwrite(file: Checkpoint, tensors: Tensors, options: Options, verify_firs
     if verify_first and options.verify:
         loading.verify(file, [part.name for each in direct.values() for part in each], options)
     try:
+        # A subclass may refuse the copy, so those come first.
+        for name in sorted(others, key=memory.__contains__):
+            with torch.inference_mode(others[name].is_inference()):
+                others[name].detach().copy_(staged[name])
         for device, targets in direct.items():
             write_into(file, targets, device, options)
-        for name, tensor in others.items():
-            with torch.inference_mode(tensor.is_inference()):
-                tensor.detach().copy_(staged[name])
     finally:
         for tensor in tensors.values():
             if not tensor.is_inference():
@@ -167,7 +183,7 @@ def load_into(
 
 def _loads_plainly(model: Module, state: Tensors) -> bool:
     """Whether load_state_dict() would do nothing but copy into the tensors of `state`."""
-    own = dict(model.named_parameters(remove_duplicate=False))
+    own: dict[str, torch.Tensor] = dict(model.named_parameters(remove_duplicate=False))
     own.update(model.named_buffers(remove_duplicate=False))
     usual = Module._load_from_state_dict, _NormBase._load_from_state_dict
     return (
