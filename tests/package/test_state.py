@@ -43,6 +43,12 @@ def test_values_and_types_come_back(path, state):
     assert repr(libgmm.load(path)) == repr(state)
 
 
+def test_two_surrogates_do_not_become_one_character(path):
+    state = {"\ud83d\ude00": 1, "\U0001f600": 2}
+    libgmm.save(state, path)
+    assert libgmm.load(path) == state and len(state) == 2
+
+
 def test_ties_layouts_and_versions_come_back(path, device):
     model = nn.Sequential(nn.Conv2d(3, 4, 2), nn.BatchNorm2d(4))
     state = model.to(device, memory_format=torch.channels_last).state_dict()

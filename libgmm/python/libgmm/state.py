@@ -138,7 +138,9 @@ def _flatten(state: object) -> dict[str, Tensor]:
     if devices:
         tensors |= _module(".torch._files").lend(encoder.torch_tensors)
     structure = {"version": VERSION, "devices": devices, "state": root}
-    return tensors | {STRUCTURE: _tensor_of(json.dumps(structure).encode())}
+    # Once escaped, two surrogates would be read back as one character.
+    text = json.dumps(structure, ensure_ascii=False).encode(errors="surrogatepass")
+    return tensors | {STRUCTURE: _tensor_of(text)}
 
 
 def save(
