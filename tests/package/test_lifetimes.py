@@ -3,7 +3,9 @@
 
 import json
 import os
+import signal
 import struct
+import threading
 import weakref
 
 import numpy as np
@@ -173,6 +175,33 @@ def test_ctrl_c_stops_the_io(path, python, tmp_path, call):
     moved, total = python(INTERRUPTED, call).stdout.split()
     assert int(moved) < HUGE / 2 and total == "15.0"
     assert sorted(os.listdir(tmp_path)) == ["huge", "model.safetensors"]
+
+
+def test_a_handlers_error_is_not_taken_for_a_lack_of_threads(path, monkeypatch):
+    def start(thread, start=threading.Thread.start):
+        start(thread)
+        signal.raise_signal(signal.SIGUSR1)
+
+    def handler(*_):
+        raise RuntimeError("preempted")
+
+    monkeypatch.setattr(threading.Thread, "start", start)
+    before = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(RuntimeError, match="preempted"):
+            load_file(path)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+
+def test_work_is_done_without_a_thread_if_none_can_be_made(path):
+    before = threading.stack_size(1 << 60)
+    try:
+        with pytest.raises(RuntimeError):
+            threading.Thread().start()
+        assert load_file(path)["w"].sum() == 15
+    finally:
+        threading.stack_size(before)
 
 
 @pytest.fixture

@@ -47,7 +47,10 @@ def interruptible(opts: Any, work: Callable[[], T], brief: bool = False) -> T:
     try:
         try:
             threading.Thread(target=run, name="libgmm", daemon=True).start()
-        except RuntimeError:  # at exit, or at the limit of threads
+        except RuntimeError as error:
+            # There is none at exit or at the limit of threads. Any other error is a handler's.
+            if "new thread" not in str(error):
+                raise
             return work()
         # A signal that another thread has received does not end the wait.
         while not finished.wait(0.05):
