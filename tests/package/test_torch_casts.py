@@ -147,6 +147,13 @@ MISSED = {
     "numpy": lambda w: w.detach().numpy().fill(3),
     "fused": lambda w: torch._fused_sgd_([w], [w.clone()], [], **SGD),
     "storage": lambda w: w.untyped_storage().fill_(0),
+    "unsafe_chunk": lambda w: w.unsafe_chunk(2)[0].add_(1),
+    "batch_norm": lambda w: torch.batch_norm(
+        torch.randn(4, 64), None, None, w, torch.ones(64), True, 0.5, 1e-5, False
+    ),
+    "unscale_": lambda w: torch._amp_foreach_non_finite_check_and_unscale_(
+        [w], torch.zeros(1), torch.tensor([0.5])
+    ),
 }
 
 
