@@ -6,7 +6,7 @@ import itertools
 import pytest
 import torch
 import torch.autograd.forward_ad as forward_ad
-from libgmm.torch import casts, load_into, save_file
+from libgmm.torch import casts, ids, load_into, save_file
 from libgmm.torch.casts import cache_info, cached_cast, set_cache_limit, touch
 from libgmm.torch.graphs import Graph
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -165,6 +165,22 @@ def test_the_writes_that_the_manual_lists_are_missed_until_a_touch(write):
     assert not is_fresh(weight)
     touch(weight)
     assert is_fresh(weight)
+
+
+@pytest.mark.parametrize("convert", ["to", "load_state_dict"])
+def test_a_module_swaps_parameters_that_have_been_forgotten(convert):
+    model, other = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)
+    weight = model.weight
+    assert is_fresh(weight.t())
+    earlier, weight.data = weight.data, weight.data.clone()
+    assert is_fresh(weight)
+    ids.forget(weight)
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    try:
+        model.half() if convert == "to" else model.load_state_dict(other.state_dict())
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+    assert model.weight is weight and is_fresh(weight) and is_fresh(earlier)
 
 
 def test_the_debug_mode_finds_a_missed_write(python):

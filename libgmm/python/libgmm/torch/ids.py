@@ -30,12 +30,16 @@ from ..storage import (
 from ..tensor import describe, gmm_tensor
 from ._cross import context_for, device_name, from_torch, is_plain
 
-__all__ = ["alive", "id_of", "touch"]
+__all__ = ["alive", "forget", "id_of", "touch"]
 
 # A finalizer has nobody to raise to. The id may be a forked parent's.
 gmm_free = c.function("gmm_free", c.integer, c.pointer, c.u64)
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+
+
+class _Watch(weakref.ref[torch.Tensor]):
+    """A reference that is dropped by its own callback."""
 
 
 class Adoption:
@@ -45,7 +49,7 @@ class Adoption:
         self.handle = context.handle
         self.storage = weakref.ref(storage)
         self._extent = address, nbytes = storage.data_ptr(), storage.nbytes()
-        self._versions: dict[int, tuple[weakref.ref[torch.Tensor], int]] = {}
+        self._versions: dict[int, tuple[_Watch, int]] = {}
         id, notes = c.u64(), {"label": c.encode(label), "origin": _caller()}
         if nbytes:
             gmm_adopt(self.handle, address, nbytes, gmm_adopt_opts(**notes), id)
@@ -91,7 +95,7 @@ class Adoption:
         seen = versions.get(key)
         if seen is None or seen[1] != version:
             gmm_touch(self.handle, self.id)
-            versions[key] = weakref.ref(base, lambda _: versions.pop(key, None)), version
+            versions[key] = _Watch(base, lambda _: versions.pop(key, None)), version
 
     def describe(self, tensor: torch.Tensor) -> gmm_tensor:
         view = from_torch(tensor)
@@ -174,6 +178,13 @@ def touch(tensor: torch.Tensor) -> None:
                 gmm_touch(adoption.handle, adoption.id)
 
 
+def forget(tensor: torch.Tensor) -> None:
+    """Lets swap_tensors() take a tensor that has had an id. Its next use counts as a write."""
+    for reference in weakref.getweakrefs(tensor):
+        if isinstance(reference, _Watch):
+            reference.__callback__(reference)
+
+
 def counter_of(tensor: torch.Tensor) -> torch.Tensor:
     """An empty tensor that shares the version counter of `tensor`, and none of its memory."""
     with torch.inference_mode(False):
@@ -182,9 +193,9 @@ def counter_of(tensor: torch.Tensor) -> torch.Tensor:
     return counter
 
 
-def _forget() -> None:
+def _start_afresh() -> None:
     global _adoptions, _lock
     _adoptions, _lock = weakref.WeakKeyDictionary(), threading.RLock()
 
 
-os.register_at_fork(after_in_child=_forget)
+os.register_at_fork(after_in_child=_start_afresh)
