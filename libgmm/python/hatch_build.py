@@ -47,8 +47,16 @@ def make(top: str, build: Path) -> list[Path]:
     return files
 
 
-def dependencies(files: list[Path]) -> dict[str, str]:
-    return dict(BUNDLED.findall(subprocess.check_output(["ldd", *files], text=True)))
+def bundle(files: list[Path], lib: Path) -> None:
+    """Dependencies get names of their own, since a process has only one library of each name."""
+    if not shutil.which("patchelf"):
+        raise SystemExit("libgmm: there is no patchelf; install it")
+    needed = dict(BUNDLED.findall(subprocess.check_output(["ldd", *files], text=True)))
+    copies = [shutil.copy(file, lib) for file in files]
+    for name, source in needed.items():
+        ours = name.replace("lib", "libgmm-", 1)
+        subprocess.check_call(["patchelf", "--set-soname", ours, shutil.copy(source, lib / ours)])
+        subprocess.check_call(["patchelf", "--replace-needed", name, ours, *copies])
 
 
 def platform_tag() -> str:
@@ -68,11 +76,7 @@ class Hook(BuildHookInterface):  # type: ignore[misc]
         shutil.rmtree(lib, ignore_errors=True)
         lib.mkdir()
 
-        files = make(self.root, build)
-        for name, source in (
-            {file.name: str(file) for file in files} | dependencies(files)
-        ).items():
-            shutil.copy(source, lib / name)
+        bundle(make(self.root, build), lib)
         if not editable:
             build_data["force_include"][str(lib)] = "libgmm/lib"
             self.add_licences(build_data["extra_metadata"])

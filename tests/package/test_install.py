@@ -28,7 +28,7 @@ import importlib.util, libgmm
 assert not importlib.util.find_spec("numpy")
 libgmm.save({1: b"bytes"}, "state")
 assert libgmm.load("state") == {1: b"bytes"}
-print(*{line.split()[-1] for line in open("/proc/self/maps") if "libgmm" in line or "jans" in line})
+print(*{line.split()[-1] for line in open("/proc/self/maps") if "libgmm" in line})
 """
 
 MODEL = """
@@ -90,7 +90,7 @@ def install_and_use(away, name, requirement, **env):
     run(away, sys.executable, "-m", "venv", "--without-pip", folder)
     run(away, "builder/bin/pip", "--python", folder / "bin/python", "install", requirement, **env)
     mapped = run(folder, "bin/python", "-c", ALONE).split()
-    assert len(mapped) == 3 and all(Path(file).is_relative_to(folder) for file in mapped)
+    assert len(mapped) == 4 and all(Path(file).is_relative_to(folder) for file in mapped)
 
     # From here on it borrows PyTorch and transformers.
     [packages] = folder.glob(f"lib/python{sysconfig.get_python_version()}/site-packages")
@@ -118,6 +118,8 @@ def test_the_wheel_holds_all_that_it_needs(away):
     assert {shim.name for shim in BUILD.glob("lib/libgmm_*.so")} <= bundled
     for name in bundled:
         section = run(away / "wheel/libgmm/lib", "readelf", "-d", name)
+        # Or it would be given to whatever else in the process asks for that library.
+        assert all(each.startswith("libgmm") for each in re.findall(r"SONAME.*\[(.*)\]", section))
         for needed in set(re.findall(r"NEEDED.*\[(.*)\]", section)) - bundled:
             assert re.match(r"lib(c|m|dl|rt|pthread)\.so|ld-linux", needed)
 
