@@ -17,11 +17,13 @@ from conftest import BUILD, TOP
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("GMM_TEST_ALL"),
-    reason="builds the library twice; scripts/test --all runs it",
+    reason="builds the library; scripts/test --all runs it",
 )
 
 ENV = {k: v for k, v in os.environ.items() if not k.startswith(("GMM_", "PYTHON", "LD_"))}
 ENV["CFLAGS"] = "-Og"  # which builds sooner
+if shutil.which("ccache"):  # so that the second build takes the objects of the first
+    ENV["CC"] = f"ccache {ENV.get('CC', 'cc')}"
 
 ALONE = """
 import importlib.util, libgmm
@@ -78,8 +80,10 @@ def away():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         run(folder, sys.executable, "-m", "venv", "builder")
-        run(folder, "builder/bin/pip", "install", "build")
-        run(folder, "builder/bin/python", "-m", "build", "--outdir", ".", TOP)
+        # It is the install from git that shows pyproject.toml to name all of these.
+        run(folder, "builder/bin/pip", "install", "--no-compile", "build", "hatchling", "patchelf")
+        env = {"PATH": f"{folder}/builder/bin:{ENV['PATH']}", "CCACHE_DIR": f"{folder}/ccache"}
+        run(folder, "builder/bin/python", "-m", "build", "--no-isolation", "-o", ".", TOP, **env)
         with tarfile.open(next(folder.glob("*.tar.gz"))) as sdist:
             sdist.extractall(folder / "sdist", filter="data")
         yield folder
@@ -134,5 +138,6 @@ def test_from_a_git_url_without_nvcc(away):
     identity = "-c", "user.name=Test", "-c", "user.email=test@example.org"
     for step in ["init"], ["add", "."], [*identity, "commit", "-m", "Test"]:
         run(source, "git", *step)
-    folder = install_and_use(away, "from-git", f"git+{source.as_uri()}", NVCC="")
+    url = f"git+{source.as_uri()}"
+    folder = install_and_use(away, "from-git", url, NVCC="", CCACHE_DIR=f"{away}/ccache")
     assert "built without the CUDA toolkit" in ask_for_a_gpu(folder)
