@@ -96,7 +96,7 @@ def overlapping(tensors: Mapping[str, Tensor]) -> Iterator[list[str]]:
 
 def all_to_torch(tensors: Mapping[str, Tensor]) -> dict[str, torch.Tensor]:
     """Only tensors that overlap share one of torch's storages, which is no larger than they."""
-    result = dict.fromkeys(tensors)
+    result = {}
     for names in overlapping(tensors):
         first = tensors[names[0]]
         nbytes = max(tensors[name].address + tensors[name].extent for name in names) - first.address
@@ -105,7 +105,7 @@ def all_to_torch(tensors: Mapping[str, Tensor]) -> dict[str, torch.Tensor]:
         for name in names:
             view = replace(tensors[name], offset=tensors[name].address - first.address)
             result[name] = to_torch(view, whole)
-    return result
+    return {name: result[name] for name in tensors}
 
 
 def is_plain(tensor: torch.Tensor) -> bool:

@@ -10,6 +10,7 @@ import math
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -229,8 +230,8 @@ def cached_cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     _hook_optimizers()
     if not (tensor.requires_grad and torch.is_grad_enabled()) and forward_ad._current_level < 0:
         return _cast(tensor, dtype)
-    result: torch.Tensor = _CachedCast.apply(tensor, dtype)
-    return result
+    apply: Callable[..., torch.Tensor] = _CachedCast.apply
+    return apply(tensor, dtype)
 
 
 @dataclass(frozen=True)

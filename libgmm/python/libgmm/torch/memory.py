@@ -68,7 +68,8 @@ def _retire(storage: Storage) -> None:
 def _wait_for_gpus() -> bool:
     """False if that would ruin this thread's capture."""
     count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
-    gpus = [torch.device("cuda", i) for i in range(count) if torch._C._cuda_hasPrimaryContext(i)]
+    native: Any = torch._C  # whose stubs lack this call in some versions
+    gpus = [torch.device("cuda", i) for i in range(count) if native._cuda_hasPrimaryContext(i)]
     if any(map(_streams.capturing, gpus)):
         return False
     for gpu in gpus:
