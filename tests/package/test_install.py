@@ -17,18 +17,20 @@ from conftest import BUILD, TOP
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("GMM_TEST_ALL"),
-    reason="builds the library twice; scripts/test --all runs it",
+    reason="builds the library; scripts/test --all runs it",
 )
 
 ENV = {k: v for k, v in os.environ.items() if not k.startswith(("GMM_", "PYTHON", "LD_"))}
 ENV["CFLAGS"] = "-Og"  # which builds sooner
+if shutil.which("ccache"):  # so that the second build takes the objects of the first
+    ENV["CC"] = f"ccache {ENV.get('CC', 'cc')}"
 
 ALONE = """
 import importlib.util, libgmm
 assert not importlib.util.find_spec("numpy")
 libgmm.save({1: b"bytes"}, "state")
 assert libgmm.load("state") == {1: b"bytes"}
-print(*{line.split()[-1] for line in open("/proc/self/maps") if "libgmm" in line or "jans" in line})
+print(*{line.split()[-1] for line in open("/proc/self/maps") if "libgmm" in line})
 """
 
 MODEL = """
@@ -78,8 +80,10 @@ def away():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         run(folder, sys.executable, "-m", "venv", "builder")
-        run(folder, "builder/bin/pip", "install", "build")
-        run(folder, "builder/bin/python", "-m", "build", "--outdir", ".", TOP)
+        # It is the install from git that shows pyproject.toml to name all of these.
+        run(folder, "builder/bin/pip", "install", "--no-compile", "build", "hatchling", "patchelf")
+        env = {"PATH": f"{folder}/builder/bin:{ENV['PATH']}", "CCACHE_DIR": f"{folder}/ccache"}
+        run(folder, "builder/bin/python", "-m", "build", "--no-isolation", "-o", ".", TOP, **env)
         with tarfile.open(next(folder.glob("*.tar.gz"))) as sdist:
             sdist.extractall(folder / "sdist", filter="data")
         yield folder
@@ -90,7 +94,7 @@ def install_and_use(away, name, requirement, **env):
     run(away, sys.executable, "-m", "venv", "--without-pip", folder)
     run(away, "builder/bin/pip", "--python", folder / "bin/python", "install", requirement, **env)
     mapped = run(folder, "bin/python", "-c", ALONE).split()
-    assert len(mapped) == 3 and all(Path(file).is_relative_to(folder) for file in mapped)
+    assert len(mapped) == 4 and all(Path(file).is_relative_to(folder) for file in mapped)
 
     # From here on it borrows PyTorch and transformers.
     [packages] = folder.glob(f"lib/python{sysconfig.get_python_version()}/site-packages")
@@ -118,6 +122,8 @@ def test_the_wheel_holds_all_that_it_needs(away):
     assert {shim.name for shim in BUILD.glob("lib/libgmm_*.so")} <= bundled
     for name in bundled:
         section = run(away / "wheel/libgmm/lib", "readelf", "-d", name)
+        # Or it would be given to whatever else in the process asks for that library.
+        assert all(each.startswith("libgmm") for each in re.findall(r"SONAME.*\[(.*)\]", section))
         for needed in set(re.findall(r"NEEDED.*\[(.*)\]", section)) - bundled:
             assert re.match(r"lib(c|m|dl|rt|pthread)\.so|ld-linux", needed)
 
@@ -132,5 +138,6 @@ def test_from_a_git_url_without_nvcc(away):
     identity = "-c", "user.name=Test", "-c", "user.email=test@example.org"
     for step in ["init"], ["add", "."], [*identity, "commit", "-m", "Test"]:
         run(source, "git", *step)
-    folder = install_and_use(away, "from-git", f"git+{source.as_uri()}", NVCC="")
+    url = f"git+{source.as_uri()}"
+    folder = install_and_use(away, "from-git", url, NVCC="", CCACHE_DIR=f"{away}/ccache")
     assert "built without the CUDA toolkit" in ask_for_a_gpu(folder)

@@ -6,7 +6,7 @@ import itertools
 import pytest
 import torch
 import torch.autograd.forward_ad as forward_ad
-from libgmm.torch import casts, load_into, save_file
+from libgmm.torch import casts, ids, load_into, save_file
 from libgmm.torch.casts import cache_info, cached_cast, set_cache_limit, touch
 from libgmm.torch.graphs import Graph
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -147,6 +147,13 @@ MISSED = {
     "numpy": lambda w: w.detach().numpy().fill(3),
     "fused": lambda w: torch._fused_sgd_([w], [w.clone()], [], **SGD),
     "storage": lambda w: w.untyped_storage().fill_(0),
+    "unsafe_chunk": lambda w: w.unsafe_chunk(2)[0].add_(1),
+    "batch_norm": lambda w: torch.batch_norm(
+        torch.randn(4, 64), None, None, w, torch.ones(64), True, 0.5, 1e-5, False
+    ),
+    "unscale_": lambda w: torch._amp_foreach_non_finite_check_and_unscale_(
+        [w], torch.zeros(1), torch.tensor([0.5])
+    ),
 }
 
 
@@ -158,6 +165,22 @@ def test_the_writes_that_the_manual_lists_are_missed_until_a_touch(write):
     assert not is_fresh(weight)
     touch(weight)
     assert is_fresh(weight)
+
+
+@pytest.mark.parametrize("convert", ["to", "load_state_dict"])
+def test_a_module_swaps_parameters_that_have_been_forgotten(convert):
+    model, other = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)
+    weight = model.weight
+    assert is_fresh(weight.t())
+    earlier, weight.data = weight.data, weight.data.clone()
+    assert is_fresh(weight)
+    ids.forget(weight)
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    try:
+        model.half() if convert == "to" else model.load_state_dict(other.state_dict())
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+    assert model.weight is weight and is_fresh(weight) and is_fresh(earlier)
 
 
 def test_the_debug_mode_finds_a_missed_write(python):
