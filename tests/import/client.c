@@ -31,7 +31,8 @@ static void __attribute__((constructor)) preload_the_recorder(int argc, char **a
 
 	if (preloaded && strstr(preloaded, "libgmm_record.so"))
 		return;
-	setenv("LD_PRELOAD", beside_us("../../lib/libgmm_record.so"), 1);
+	/* It is found where libgmm is. A path could have spaces, at which this is split. */
+	setenv("LD_PRELOAD", "libgmm_record.so", 1);
 	execv("/proc/self/exe", argv);
 	err(1, "exec");
 }

@@ -442,7 +442,7 @@ TEST_F(reload, each_driver_call_may_fail)
 	typeof(cuda_double_failed) *failed = driver_symbol("cuda_double_failed");
 	struct gmm_tensor t = in_arena(CLIENT, ROW, "t", 0);
 	unsigned int n, refusals = 0;
-	struct gmm_graph *graph;
+	struct gmm_graph *graph = NULL;
 	CUgraph captured;
 
 	if (!on_double())

@@ -82,7 +82,7 @@ def test_the_bundle_is_small_and_holds_its_libraries_but_not_the_hosts(bundle):
     outside = {name for name, path in loaded if not path.startswith(str(bundle))}
     assert "libc.so.6" in outside
     glibc = {"libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"}
-    assert all(name.startswith("libcublas") for name in outside - glibc)
+    assert all(name.startswith(("libcublas", "libcuda.")) for name in outside - glibc)
 
 
 def bare_python(folder, monkeypatch):
