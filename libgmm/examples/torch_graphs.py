@@ -15,7 +15,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from libgmm.torch import cudagraphs, load_file, save_file
@@ -107,7 +107,7 @@ def warm_up(weights: Tensors, stream: torch.cuda.Stream) -> tuple[torch.Tensor, 
 
 
 def capture_one(
-    weights: Tensors, state: torch.Tensor, x: torch.Tensor, stream: torch.cuda.Stream, pool: object
+    weights: Tensors, state: torch.Tensor, x: torch.Tensor, stream: torch.cuda.Stream, pool: Any
 ) -> Captured:
     graph = torch.cuda.CUDAGraph(keep_graph=True)
     with torch.cuda.graph(graph, pool=pool, stream=stream):

@@ -285,8 +285,8 @@ def save(graphs: Mapping[str, ImportedGraph], path: Path, *, test: bool = True) 
     if not graphs:
         raise ValueError("there is no graph to save")
     # The library takes each graph's own lock; these kill the ids of tensors that have moved.
-    held = [graph._hold() for graph in graphs.values()]
-    held.append([s.adoption.hold() for graph in graphs.values() for s in graph._slots.values()])
+    held: list[object] = [graph._hold() for graph in graphs.values()]
+    held += [slot.adoption.hold() for graph in graphs.values() for slot in graph._slots.values()]
     torch.cuda.synchronize(next(iter(graphs.values())).context.device)
 
     handles = (c.pointer * len(graphs))(*(graph._as_parameter_ for graph in graphs.values()))
