@@ -48,18 +48,20 @@ def make_weights() -> Tensors:
 
 
 def first_state(device: str) -> torch.Tensor:
-    return torch.full((WIDTH,), 0.25, device=device)
+    return torch.full((max(BATCHES), WIDTH), 0.25, device=device)
 
 
 def model(weights: Tensors, state: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-    """A transformer's feed-forward blocks. The first row of each step lingers in the next."""
+    """A transformer's feed-forward blocks. Each row of a step lingers in the next."""
     functional = torch.nn.functional
     for i in range(LAYERS):
         up, bias, down = (weights[f"layers.{i}.{part}"] for part in ("up", "bias", "down"))
         wide = functional.linear(functional.layer_norm(x, (WIDTH,)), up, bias)
         x = x + functional.linear(functional.gelu(wide), down)
-    y = x + state
-    state.copy_(y[0] / 2)
+    # No broadcast: its kernel's arguments have unset bytes, which may look like pointers.
+    rows = state[: len(x)]
+    y = x + rows
+    rows.copy_(y / 2)
     return y
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from conftest import TOP
 from libgmm.torch import cudagraphs, load_file
+from torch.utils._python_dispatch import TorchDispatchMode
 
 PATH = TOP / "libgmm/examples/torch_graphs.py"
 
@@ -48,7 +49,25 @@ def test_the_model_is_pytorchs_own_blocks_and_carries_its_state(example):
         up.weight.data, up.bias.data, down.weight.data = parts
         x = x + block(x)
     torch.testing.assert_close(first, x + 0.25)
-    torch.testing.assert_close(second, x + first[0] / 2)
+    torch.testing.assert_close(second, x + first / 2)
+
+
+def test_the_model_gives_no_elementwise_kernel_strides(example):
+    """PyTorch leaves most of such a kernel's arguments unset, which could stop the save."""
+    seen = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if torch.Tag.pointwise in func.tags or func is torch.ops.aten.copy_.default:
+                seen.append({(a.shape, a.is_contiguous()) for a in args if torch.is_tensor(a)})
+            return func(*args, **kwargs or {})
+
+    weights, state, x = example.make_weights(), example.first_state("cpu"), torch.ones(8, 256)
+    with Watch():
+        example.model(weights, state, x)
+    assert {frozenset(each) for each in seen} == {
+        frozenset({((8, width), True)}) for width in (256, 1024)
+    }
 
 
 @pytest.mark.parametrize(
