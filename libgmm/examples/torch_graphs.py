@@ -96,16 +96,17 @@ class Captured(NamedTuple):
     y: torch.Tensor
 
 
-def warm_up(weights: Tensors, stream: torch.cuda.Stream) -> tuple[torch.Tensor, list[torch.Tensor]]:
-    """Gives the state and the inputs. cuBLAS gets a workspace for `stream` from the pool in use."""
-    state = first_state("cuda")
-    inputs = [noise(batch, batch, WIDTH).to("cuda") for batch in BATCHES]
+def state_and_inputs() -> tuple[torch.Tensor, list[torch.Tensor]]:
+    return first_state("cuda"), [noise(batch, batch, WIDTH).to("cuda") for batch in BATCHES]
+
+
+def warm_up(weights: Tensors, inputs: list[torch.Tensor], stream: torch.cuda.Stream) -> None:
+    """cuBLAS gets a workspace for `stream` from the pool in use."""
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         for x in inputs:
-            model(weights, state.clone(), x)
+            model(weights, first_state("cuda"), x)
     torch.cuda.synchronize()
-    return state, inputs
 
 
 def capture_one(
@@ -120,7 +121,8 @@ def capture_one(
 def start_by_capture(folder: Path) -> tuple[Steps, object]:
     """Each start also gives what its graphs need to stay alive."""
     weights, stream = load_file(folder / "model.safetensors", "cuda"), torch.cuda.Stream()
-    state, inputs = warm_up(weights, stream)
+    state, inputs = state_and_inputs()
+    warm_up(weights, inputs, stream)
     pool = torch.cuda.graph_pool_handle()
     captures = [capture_one(weights, state, x, stream, pool) for x in inputs]
     return {len(x): step_of(graph.replay, x, y) for graph, x, y in captures}, (weights, state)
@@ -130,7 +132,10 @@ def start_and_save(folder: Path) -> tuple[Steps, object]:
     arena, stream = cudagraphs.Arena(), torch.cuda.Stream()
     weights = arena.load_file(folder / "model.safetensors")
     with torch.cuda.use_mem_pool(arena.static):
-        state, inputs = warm_up(weights, stream)
+        state, inputs = state_and_inputs()
+    # This model's warm-up leaves nothing that a graph reads, so the file need not keep it.
+    with torch.cuda.use_mem_pool(arena.workspace):
+        warm_up(weights, inputs, stream)
 
     graphs, steps = {}, {}
     for given in inputs:
