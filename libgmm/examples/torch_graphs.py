@@ -231,6 +231,8 @@ def main() -> int:
     if not torch.cuda.is_available():
         print(f"PyTorch {torch.__version__} cannot use CUDA", file=sys.stderr)
         return SKIPPED
+    # An environment may turn TF32 on, whose rounding can exceed the tolerance.
+    torch.set_float32_matmul_precision("highest")
     try:
         if args.step:
             run_step(args.folder, args.step)
