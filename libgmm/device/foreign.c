@@ -36,8 +36,8 @@ const char *foreign_node_name(const struct foreign *foreign, size_t index, char 
 	const struct foreign_node *node = &foreign->nodes.at[index];
 
 	if (node->kind == FOREIGN_KERNEL)
-		snprintf(buf, NODE_NAME_MAX, "node %zu (kernel \"%.450s\")", index,
-			 foreign->functions.at[node->function].name);
+		snprintf(buf, NODE_NAME_MAX, "node %zu (kernel \"%.*s\")", index,
+			 KERNEL_NAME_QUOTED, foreign->functions.at[node->function].name);
 	else
 		snprintf(buf, NODE_NAME_MAX, "node %zu (%s)", index,
 			 node->kind == FOREIGN_OTHER ? node->flaw : kinds[node->kind]);

@@ -121,6 +121,7 @@ const struct foreign_attribute *attribute_find(const attribute_vec *attributes, 
 
 /* Such as: node 3 (kernel "gemm") */
 #define NODE_NAME_MAX 512
+#define KERNEL_NAME_QUOTED 450 /* the rest is cut off */
 const char *foreign_node_name(const struct foreign *foreign, size_t index, char buf[NODE_NAME_MAX]);
 #define node_name(foreign, index) foreign_node_name(foreign, index, (char[NODE_NAME_MAX]){})
 

@@ -25,3 +25,9 @@ PLAIN_KERNEL(import_count, uint32_t *steps, uint64_t unused)
 {
 	++*steps;
 }
+
+#define NAMED_KERNEL(name, ...) PLAIN_KERNEL(name, __VA_ARGS__)
+
+NAMED_KERNEL(LONG_NAME, uint64_t unused)
+{
+}

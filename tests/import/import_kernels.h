@@ -6,6 +6,11 @@
 
 #define WIDTH 64
 
+/* 512 characters, as many of PyTorch's kernels have. */
+#define TWICE_(name) name##name
+#define TWICE(name) TWICE_(name)
+#define LONG_NAME TWICE(TWICE(TWICE(TWICE(TWICE(import_long_name)))))
+
 /* Hides a pointer in a struct, behind padding. */
 struct weights {
 	uint8_t shift;

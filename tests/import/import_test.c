@@ -146,6 +146,35 @@ TEST_F(imported, memory_that_was_freed_before_the_import_is_refused_unless_it_is
 	OK(import(CLIENT, &(struct gmm_list){}, NULL, &graph));
 }
 
+#define QUOTE_(name) #name
+#define QUOTE(name) QUOTE_(name)
+
+static int import_long_name(struct client *c, CUdeviceptr word, const char *ignored)
+{
+	const struct gmm_site site = { ignored, 0 };
+	struct gmm_graph *graph;
+	CUfunction function;
+
+	CU(cuModuleGetFunction(&function, c->module, QUOTE(LONG_NAME)));
+	begin_capture(c);
+	CU(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, c->stream, (void *[]){ &word }, NULL));
+	return import(c, &(struct gmm_list){},
+		      GMM_OPTS(gmm_import_opts, .ignored = &site, .nr_ignored = 1), &graph);
+}
+
+TEST_F(imported, a_long_name_is_ignored_as_the_error_quotes_it)
+{
+	struct gmm_tensor gone = in_arena(CLIENT, 512, "gone", 0);
+	CUdeviceptr was = pointer(CLIENT, gone);
+	char quoted[sizeof(QUOTE(LONG_NAME))];
+
+	OK(gmm_free(GMM, gone.id));
+	FAILS(ESTALE, "has freed", import_long_name(CLIENT, was, "import_long_name"));
+	ASSERT_EQ(1, sscanf(gmm_last_error(), "%*[^\"]\"%512[^\"]", quoted));
+	OK(import_long_name(CLIENT, was, quoted));
+	OK(import_long_name(CLIENT, was, QUOTE(LONG_NAME)));
+}
+
 TEST_F(imported, typed_operands_move_in_place_and_leave_their_slots_free)
 {
 	struct step step = capture_step(CLIENT, 8);

@@ -292,10 +292,19 @@ static int scan_word(struct scanner *sc, struct sighting *s, const void *word)
 	return vec_push(&sc->words, s->addr) ?: follow(sc, s);
 }
 
+/* In full, or as much of it as an error quotes. */
+static bool is_name_of(const char *given, const char *kernel)
+{
+	if (strlen(given) == KERNEL_NAME_QUOTED)
+		return !strncmp(given, kernel, KERNEL_NAME_QUOTED);
+	return !strcmp(given, kernel);
+}
+
 static bool is_ignored(const struct gmm_import_opts *opts, const char *kernel, size_t offset)
 {
 	for (size_t i = 0; i < opts->nr_ignored; i++)
-		if (opts->ignored[i].offset == offset && !strcmp(opts->ignored[i].kernel, kernel))
+		if (opts->ignored[i].offset == offset &&
+		    is_name_of(opts->ignored[i].kernel, kernel))
 			return true;
 	return false;
 }
