@@ -166,25 +166,3 @@ bool block_split(struct block *block, size_t size, struct heap *heap)
 	heap_put(heap, rest);
 	return true;
 }
-
-struct block *block_cut_out(struct heap *heap, struct block *block, char *start, size_t size)
-{
-	struct block *head = NULL;
-
-	heap_take(block);
-	if (start != block->addr) {
-		head = block;
-		block = NULL;
-		if (block_split(head, start - head->addr, heap)) {
-			block = block_behind(head, heap);
-			heap_take(block);
-		}
-	}
-	if (block && !block_split(block, size, heap)) {
-		heap_put(heap, block);
-		block = NULL;
-	}
-	if (head)
-		heap_put(heap, head);
-	return block;
-}

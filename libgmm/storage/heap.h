@@ -73,8 +73,6 @@ struct block *heap_next(struct heap *heap, const struct block *after);
 struct block *block_create(struct segment *segment, char *addr, size_t size);
 /* Cuts a block that is in use down to @size, and puts the rest in @heap. False without memory. */
 bool block_split(struct block *block, size_t size, struct heap *heap);
-/* Takes @size bytes at @start out of a block of @heap. NULL without memory. */
-struct block *block_cut_out(struct heap *heap, struct block *block, char *start, size_t size);
 /* The neighbour before or behind a block, if that is in @heap. */
 struct block *block_before(const struct block *block, const struct heap *heap);
 struct block *block_behind(const struct block *block, const struct heap *heap);

@@ -30,6 +30,28 @@ static struct block *carve(struct pool *pool, struct block *block, size_t size)
 	return block;
 }
 
+struct block *block_cut_out(struct heap *heap, struct block *block, char *start, size_t size)
+{
+	struct block *head = NULL;
+
+	heap_take(block);
+	if (start != block->addr) {
+		head = block;
+		block = NULL;
+		if (block_split(head, start - head->addr, heap)) {
+			block = block_behind(head, heap);
+			heap_take(block);
+		}
+	}
+	if (block && !block_split(block, size, heap)) {
+		heap_put(heap, block);
+		block = NULL;
+	}
+	if (head)
+		heap_put(heap, head);
+	return block;
+}
+
 struct block *pool_take_locked(struct pool *pool, size_t size, struct heap *heap)
 {
 	return carve(pool, heap_fit(heap, size), size);

@@ -8,6 +8,8 @@
 /* Under the pool's lock. The first takes a block that is in no heap. */
 void pool_hand_out(struct pool *pool, struct block *block);
 struct block *pool_take_locked(struct pool *pool, size_t size, struct heap *heap);
+/* Takes @size bytes at @start out of a block of @heap. NULL without memory. */
+struct block *block_cut_out(struct heap *heap, struct block *block, char *start, size_t size);
 
 /* Under reserve_lock. The second puts memory behind part of a sparse segment. */
 void pool_add_segment(struct pool *pool, struct segment *segment);

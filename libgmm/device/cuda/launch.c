@@ -34,13 +34,19 @@ static int queue_kernel(struct cuda_device *dev, struct command *c, CUstream str
 		       BLOCK_THREADS, 1, 1, 0, stream, params, NULL);
 }
 
+static int queue_executable(const struct program *program, CUstream stream)
+{
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a foreign step comes with one */
+	return cuda_do(program->dev, GraphLaunch, program->executable->handle, stream);
+}
+
 int program_launch(struct program *program, CUstream stream)
 {
 	struct cuda_device *dev = program->dev;
 	int ret = 0;
 
 	if (program->executable && !program->stepwise)
-		return cuda_do(dev, GraphLaunch, program->executable->handle, stream);
+		return queue_executable(program, stream);
 
 	for (size_t i = 0; i < program->count && !ret; i++) {
 		struct step *step = &program->steps[i];
@@ -50,7 +56,7 @@ int program_launch(struct program *program, CUstream stream)
 		else if (step->kind == STEP_DMA)
 			ret = queue_dma(dev, &step->command, stream);
 		else if (step->kind == STEP_FOREIGN)
-			ret = cuda_do(dev, GraphLaunch, program->executable->handle, stream);
+			ret = queue_executable(program, stream);
 		else
 			ret = queue_kernel(dev, &step->command, stream);
 	}
