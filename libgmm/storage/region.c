@@ -128,14 +128,6 @@ static bool make_room_to_pin(struct regions *regions, uint64_t bytes)
 	       cache_unpin(regions, bytes);
 }
 
-/* With MS_ASYNC, msync() does nothing but look for holes. */
-static int check_mapped(uintptr_t start, uint64_t bytes)
-{
-	if (msync((void *)start, bytes, MS_ASYNC) && errno == ENOMEM)
-		return fail(-EFAULT, "part of it is not mapped");
-	return 0;
-}
-
 static int track(struct regions *regions, const struct region_key *key, const char *label,
 		 uint64_t *handle, uint32_t *range_flags)
 {
@@ -143,10 +135,8 @@ static int track(struct regions *regions, const struct region_key *key, const ch
 	uint64_t size = key->end - key->start, bytes = page_bytes(regions, key->start, key->end);
 	int ret;
 
-	if (key->flags & ADOPT_ON_DEVICE)
+	if ((key->flags & ADOPT_ON_DEVICE) || !tracker->slots)
 		return 0;
-	if (!tracker->slots)
-		return check_mapped(align_down(key->start, regions->page), bytes);
 
 	ret = track_range(tracker, key->start, size, label, handle, range_flags);
 	if (ret == -ENOSPC) {
@@ -247,24 +237,46 @@ static struct region *find_exact(struct regions *regions, const struct region_ke
 	return NULL;
 }
 
+/* With MS_ASYNC, msync() does nothing but look for holes. */
+static int check_mapped(const struct regions *regions, const struct region_key *key)
+{
+	void *start = (void *)(uintptr_t)align_down(key->start, regions->page);
+
+	if (msync(start, page_bytes(regions, key->start, key->end), MS_ASYNC) && errno == ENOMEM)
+		return fail(-EFAULT, "part of it is not mapped");
+	return 0;
+}
+
 static int attach(struct regions *regions, const struct region_key *key, const char *label,
-		  struct storage *s)
+		  struct storage **out)
 {
 	struct region *region = find_exact(regions, key);
 	int fate = region ? region_settle_locked(regions, region) : FATE_UNMAPPED;
+	bool on_host = !(key->flags & ADOPT_ON_DEVICE);
+	int ret;
 
 	if (fate < 0)
 		return fate;
-	if (!(key->flags & ADOPT_ON_DEVICE))
+	if (on_host)
 		counter_add(regions->gmm->counters,
 			    fate == FATE_ALIVE ? GMM_COUNTER_REGISTRATION_HITS :
 						 GMM_COUNTER_REGISTRATION_MISSES,
 			    1);
-	if (fate != FATE_ALIVE)
-		return create(regions, key, label, s);
+	/* First, since what we allocate could fill a hole and then be taken for the caller's. */
+	ret = on_host && fate != FATE_ALIVE ? check_mapped(regions, key) : 0;
+	if (!ret)
+		ret = id_take(out);
+	if (ret)
+		return ret;
+	if (fate != FATE_ALIVE) {
+		ret = create(regions, key, label, *out);
+		if (ret)
+			id_return(*out);
+		return ret;
+	}
 
-	/* The resident did not serve: it is busy, or its hint or handle is old. @s takes over. */
-	add_user(region, s);
+	/* The resident did not serve: it is busy, or its hint or handle is old. This takes over. */
+	add_user(region, *out);
 	cache_forget(regions, region);
 	relabel(regions, region, label);
 	return 0;
@@ -273,24 +285,15 @@ static int attach(struct regions *regions, const struct region_key *key, const c
 int region_attach(struct regions *regions, const struct region_key *key, const char *label,
 		  struct storage **out)
 {
-	struct storage *s;
-	int ret = id_take(&s);
-
-	if (ret)
-		return ret;
+	int ret;
 
 	pthread_mutex_lock(&regions->lock);
-	ret = attach(regions, key, label, s);
+	ret = attach(regions, key, label, out);
 	if (!ret) {
-		store_release(&s->handle, user_handle(s->region));
-		region_register(regions, s->region, true);
+		store_release(&(*out)->handle, user_handle((*out)->region));
+		region_register(regions, (*out)->region, true);
 	}
 	pthread_mutex_unlock(&regions->lock);
-
-	if (ret)
-		id_return(s);
-	else
-		*out = s;
 	return ret;
 }
 
