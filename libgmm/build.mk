@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: MIT
 
-SONAME := libgmm.so.0
+version = $(shell sed -n 's/^.define GMM_VERSION_$(1) //p' libgmm/include/libgmm/version.h)
+VERSION := $(call version,MAJOR).$(call version,MINOR).$(call version,PATCH)
+# The soname never changes, since no release breaks a program.
+SONAME := libgmm.so.1
 
 cuda := libgmm/device/cuda
 lib_sources := $(wildcard $(patsubst %,libgmm/%/*.c, \

@@ -33,6 +33,7 @@
 #ifndef LIBGMM_H
 #define LIBGMM_H
 
+#include <libgmm/version.h>
 #include <libgmm/context.h>
 #include <libgmm/storage.h>
 #include <libgmm/pool.h>

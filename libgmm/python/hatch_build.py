@@ -16,7 +16,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-LIBRARIES = ["libgmm.so.0", "libgmm_python.so"]
+LIBRARIES = ["libgmm.so.1", "libgmm_python.so"]
 # Each is left out where make has no rule for it, as without the CUDA toolkit.
 SHIMS = ["libgmm_record.so", "libgmm_torch.so"]
 BUNDLED = re.compile(r"^\s*(lib(?:jansson|xxhash|z)\.so\S*) => (/.*) \(0x", re.MULTILINE)

@@ -14,7 +14,7 @@ from lib import YnlFamily  # noqa: E402
 SIZE = 8192
 PR_SET_NAME = 15
 
-library = ctypes.CDLL("build/lib/libgmm.so.0")
+library = ctypes.CDLL("build/lib/libgmm.so.1")
 gmm = ctypes.c_void_p()
 assert library.gmm_open(None, ctypes.byref(gmm)) == 0
 memory = mmap.mmap(-1, SIZE, mmap.MAP_PRIVATE)

@@ -162,12 +162,12 @@ def test_graphs_are_saved_and_loaded_in_a_new_process(on_double, preload, tmp_pa
 )
 def test_a_recorder_that_cannot_be_preloaded_is_refused(python, tmp_path, folder, files, cause):
     (tmp_path / folder).mkdir()
-    for name in ("libgmm.so.0", "libgmm_python.so"):
+    for name in ("libgmm.so.1", "libgmm_python.so"):
         shutil.copy(BUILD / "lib" / name, tmp_path / folder)
     for name in files:
         (tmp_path / folder / name).touch()
     script = "import runpy; runpy.run_module('libgmm.recorder', run_name='__main__')"
-    done = python(script, status=1, GMM_LIBRARY=os.path.join(folder, "libgmm.so.0"))
+    done = python(script, status=1, GMM_LIBRARY=os.path.join(folder, "libgmm.so.1"))
     assert cause in done.stderr and not done.stdout
 
 

@@ -176,7 +176,7 @@ def test_the_examples_use_the_machines_libraries(tmp_path, monkeypatch, installe
     program = mock(tmp_path, timed_cuBLAS="cublas_example", timed_PyTorch="pytorch_example")
     for name in ("build/lib", "build/examples", "libgmm/examples", "site/nvidia/cu0/lib"):
         (tmp_path / name).mkdir(parents=True)
-    (tmp_path / "build/lib/libgmm.so.0").touch()
+    (tmp_path / "build/lib/libgmm.so.1").touch()
     (tmp_path / "site/torch.py").touch()
     (tmp_path / "libgmm/examples/torch_graphs.py").write_text(
         f"import os, sys, torch; os.stat(os.environ['GMM_LIBRARY']); sys.exit({status})"

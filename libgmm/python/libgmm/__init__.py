@@ -12,7 +12,7 @@ from .state import load, save, save_async
 from .storage import Place, Storage
 from .tensor import Tensor
 
-__version__ = "0.1.0"
+__version__ = "1.0.0"
 
 SafetensorError = Error
 

@@ -39,7 +39,7 @@ E = TypeVar("E", bound=type[Enum])
 ENUMS: dict[type[Enum], str] = {}
 FUNCTIONS: list[Any] = []
 
-PATH = Path(os.environ.get("GMM_LIBRARY") or Path(__file__).parent / "lib/libgmm.so.0").absolute()
+PATH = Path(os.environ.get("GMM_LIBRARY") or Path(__file__).parent / "lib/libgmm.so.1").absolute()
 
 
 def beside(name: str) -> Path:
