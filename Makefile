@@ -3,6 +3,7 @@
 #   make                     the library, tools and examples, into build/
 #   make tests               the test programs too; scripts/test runs them
 #   make man                 the man pages, into build/man/; needs docutils
+#   make install             into PREFIX; see Documentation/installing.rst
 #   make -C KDIR M=$PWD      the module (see Kbuild)
 #
 #   O=DIR                    build somewhere else
@@ -14,6 +15,7 @@
 O ?= build
 CFLAGS ?= -O2 -g
 NVCC ?= $(shell command -v nvcc || command -v /usr/local/cuda/bin/nvcc)
+PKG_CONFIG ?= pkg-config
 
 all:
 tests: all
@@ -25,6 +27,7 @@ include $(wildcard libgmm/shims/*.mk)
 include $(wildcard libgmm/examples/*/build.mk tools/*/build.mk)
 include tests/build.mk
 include Documentation/build.mk
+include packaging/install.mk
 
 clean:
 	rm -rf $(O)
@@ -32,5 +35,8 @@ clean:
 print-nvcc:
 	@echo $(NVCC)
 
-.PHONY: all tests clean print-nvcc
+print-version:
+	@echo $(VERSION)
+
+.PHONY: all tests clean print-nvcc print-version
 -include $(shell find $(O)/obj -name '*.d' 2>/dev/null)

@@ -16,8 +16,8 @@ lib_sources += $(cuda)/probe.c $(cuda)/absent.c
 endif
 lib_objects := $(call objects,$(lib_sources))
 
-JANSSON_FLAGS := $(shell pkg-config --cflags jansson 2>/dev/null)
-JANSSON_LIBS := $(or $(shell pkg-config --libs jansson 2>/dev/null),-ljansson)
+JANSSON_FLAGS := $(shell $(PKG_CONFIG) --cflags jansson 2>/dev/null)
+JANSSON_LIBS := $(or $(shell $(PKG_CONFIG) --libs jansson 2>/dev/null),-ljansson)
 LIB_FLAGS := -Ilibgmm -Ikmod/uapi $(CUDA_FLAGS) $(JANSSON_FLAGS)
 LIB_LIBS := $(JANSSON_LIBS) -lz -ldl
 
