@@ -105,14 +105,19 @@ TEST_F(registration, of_somebody_else_is_neither_trusted_nor_removed)
 	CU(cuDevicePrimaryCtxRelease_v2, 0);
 }
 
+static char *plug(size_t size)
+{
+	return mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
 /* Plugs the gaps that the kernel would fill first. */
 static bool steer_mappings_into(char *hole, size_t size)
 {
 	for (int tries = 0; tries < 10000; tries++) {
-		char *plug = mmap(NULL, 4 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		char *next = plug(4 * MIB);
 
-		if (plug >= hole && plug + 4 * MIB <= hole + size)
-			return !munmap(plug, 4 * MIB);
+		if (next >= hole && next + 4 * MIB <= hole + size)
+			return !munmap(next, 4 * MIB);
 	}
 	return false;
 }
@@ -120,7 +125,7 @@ static bool steer_mappings_into(char *hole, size_t size)
 TEST_F(registration, of_unmapped_memory_does_not_stop_new_memory_being_pinned)
 {
 	struct gmm_tensor small = adopted(RIG, map(NULL, 4096), 4096, 0);
-	char *hole = map(NULL, 24 * MIB);
+	char *hole = map(plug(24 * MIB), 24 * MIB);
 	struct rig careless;
 
 	if (!on_double())

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <sys/auxv.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -333,9 +334,18 @@ bool is_readable(const void *addr)
 	return readable;
 }
 
+/* The kernel fills the gaps nearest to its libraries first, and these are far from them. */
+static void *secluded(size_t bytes)
+{
+	static _Atomic uintptr_t taken;
+	uintptr_t page = getpagesize(), span = (bytes / page + 2) * page;
+
+	return (void *)(getauxval(AT_BASE) - (128ULL << 30) + atomic_fetch_add(&taken, span));
+}
+
 void *map(void *at, size_t bytes)
 {
-	void *addr = mmap(at, bytes, PROT_READ | PROT_WRITE,
+	void *addr = mmap(at ? at : secluded(bytes), bytes, PROT_READ | PROT_WRITE,
 			  MAP_PRIVATE | MAP_ANONYMOUS | (at ? MAP_FIXED : 0), -1, 0);
 
 	need(addr != MAP_FAILED, "mmap");

@@ -72,7 +72,10 @@ bool is_readable(const void *addr);
 
 void *address(struct rig *rig, gmm_id id);
 struct gmm_storage_info query(struct rig *rig, gmm_id id);
-/* Anonymous memory, at exactly @at unless that is NULL. */
+/*
+ * Anonymous memory, at exactly @at unless that is NULL. A hole that a test makes in it stays
+ * one, whatever other threads and the sanitizers map meanwhile.
+ */
 void *map(void *at, size_t bytes);
 
 /*
