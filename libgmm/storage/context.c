@@ -58,8 +58,6 @@ static int read_opts(struct gmm_opts *opts, const struct gmm_opts *theirs)
 		return fail(-EINVAL, "%u threads; the limit is %d", opts->threads, MAX_THREADS);
 	if (!opts->threads)
 		opts->threads = min_u64(limit_cpus(), MAX_THREADS);
-	if (!opts->cache_bytes)
-		opts->cache_bytes = limit_memory() / 8;
 	return 0;
 }
 
@@ -93,6 +91,12 @@ static int read_debug(unsigned int *debug)
 	return 0;
 }
 
+/* A kept registration can give the application's own CUDA copies old pages, so it must ask. */
+static uint64_t cache_budget(const struct device *device, uint64_t asked)
+{
+	return asked || device_is_gpu(device) ? asked : limit_memory() / 8;
+}
+
 static int open_parts(struct gmm *gmm, const struct gmm_opts *opts)
 {
 	bool dontfork = opts->flags & GMM_OPEN_DONTFORK;
@@ -113,7 +117,7 @@ static int open_parts(struct gmm *gmm, const struct gmm_opts *opts)
 		return ret;
 
 	gmm->counters = counters_open(gmm->device->name);
-	ret = regions_create(gmm, opts->cache_bytes, &gmm->regions);
+	ret = regions_create(gmm, cache_budget(gmm->device, opts->cache_bytes), &gmm->regions);
 	if (!ret)
 		ret = pool_create(gmm, GMM_HOST, dontfork, &gmm->pools[GMM_HOST]);
 	if (!ret)

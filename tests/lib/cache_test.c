@@ -39,6 +39,20 @@ TEST_F(cache, the_next_adoption_reuses_the_registration_under_a_new_id)
 	EXPECT_EQ(calls + 1, double_stats().register_calls);
 }
 
+TEST(by_default_no_registration_outlives_its_adoption)
+{
+	char *buffer = map(NULL, SIZE);
+	struct gmm *gmm;
+	gmm_id id;
+
+	OK(gmm_open(GMM_OPTS(gmm_opts, .device = "cuda", .flags = GMM_OPEN_REQUIRE_MODULE), &gmm));
+	OK(gmm_adopt(gmm, buffer, SIZE, NULL, &id));
+	EXPECT_EQ(1, double_stats().registrations);
+	OK(gmm_free(gmm, id));
+	EXPECT_EQ(0, double_stats().registrations);
+	gmm_close(gmm);
+}
+
 TEST_F(cache, a_hit_takes_the_new_label_and_respects_the_flags)
 {
 	char *buffer = map(NULL, SIZE);

@@ -110,10 +110,14 @@ static void register_helpers(struct rig *rig)
 
 void rig_open(struct rig *rig, const struct gmm_opts *opts)
 {
+	struct gmm_opts with_cache = opts ? *opts : *GMM_OPTS(gmm_opts);
 	struct gmm_info info = { .size = sizeof(info) };
 	struct gmm_kernel_def def = axpy_def();
 
-	must(gmm_open(opts, &rig->gmm));
+	/* The registration cache is under test too, and a GPU has none by default. */
+	if (!with_cache.cache_bytes)
+		with_cache.cache_bytes = 1024 * MIB;
+	must(gmm_open(&with_cache, &rig->gmm));
 	must(gmm_describe(rig->gmm, &info));
 	rig->gpu = strcmp(info.device, "host") != 0;
 	must(gmm_stream_create(rig->gmm, NULL, &rig->stream));

@@ -44,9 +44,10 @@ enum gmm_open_flags {
  * @flags: enum gmm_open_flags
  * @threads: How many threads share one piece of work. Default: the CPUs that
  *	the affinity mask and the cgroup allow.
- * @cache_bytes: The most memory that stays tracked and registered after its
- *	adoption is freed. Default: an eighth of what the cgroup allows. Less
- *	than a page keeps nothing.
+ * @cache_bytes: With gmm.ko, the most memory that stays tracked and registered
+ *	with CUDA after its adoption is freed. Less than a page keeps nothing.
+ *	Default: on the host backend, an eighth of what the cgroup allows; with a
+ *	GPU, nothing. Read gmm_flush() before you set it there.
  */
 struct gmm_opts {
 	size_t size;

@@ -122,8 +122,8 @@ struct gmm_adopt_opts {
  * possible; copies stage the rest. Adoptions may overlap. One that lies inside
  * owned storage dies with it.
  *
- * With gmm.ko the registration outlives gmm_free(). That is safe for gmm's own
- * copies; if you also call CUDA yourself, see gmm_flush().
+ * The registration ends with gmm_free(), unless struct gmm_opts has asked for
+ * a cache.
  *
  * The id of device memory dies when the driver frees or remaps that memory. The
  * driver does not see reuse inside a framework's own pool.
@@ -193,9 +193,10 @@ int gmm_touch(struct gmm *gmm, gmm_id id);
  * gmm_flush() - release the ranges and registrations kept for freed adoptions
  * @gmm: The context
  *
- * Waits for all queued work. Call it before you hand CUDA yourself any buffer
- * that may lie where a freed adoption was: the driver does not notice a new
- * mapping, and until the registration goes it would copy the old pages.
+ * Waits for all queued work. Kept registrations are safe for gmm's own copies.
+ * But if you have set cache_bytes, call this before you hand CUDA yourself any
+ * buffer that may lie where a freed adoption was: the driver does not notice a
+ * new mapping, and until the registration goes it would copy the old pages.
  *
  * Return: 0 or a negative errno.
  */
