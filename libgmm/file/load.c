@@ -4,11 +4,11 @@
 
 #include "file/wish.h"
 #include "storage/alloc.h"
+#include "tensor/lent.h"
 #include "tensor/tensor.h"
 
-/* The caller may change @list, so what has to be freed is kept beside it. */
 struct loaded {
-	struct gmm_list list;
+	struct lent lent;
 	char **names;
 	size_t count;
 	struct gmm_tensor tensors[];
@@ -32,23 +32,36 @@ struct loader {
 	size_t *latest; /* for each entry, the last home with that source, plus 1 */
 };
 
-void gmm_unload(struct gmm *gmm, struct gmm_list *list)
+static bool loaded_free_storage(struct lent *lent)
 {
-	struct loaded *loaded;
+	struct loaded *loaded = container_of(lent, struct loaded, lent);
 
-	if (!list)
-		return;
-	loaded = container_of(list, struct loaded, list);
-	for (size_t i = 0; i < loaded->count; i++) {
-		if (gmm && loaded->tensors[i].id)
-			gmm_free(gmm, loaded->tensors[i].id);
+	for (size_t i = 0; i < loaded->count; i++)
+		if (loaded->tensors[i].id)
+			gmm_free(lent->gmm, loaded->tensors[i].id);
+	return true;
+}
+
+static void loaded_destroy(struct lent *lent)
+{
+	struct loaded *loaded = container_of(lent, struct loaded, lent);
+
+	for (size_t i = 0; i < loaded->count; i++)
 		free(loaded->names[i]);
-	}
 	free(loaded->names);
 	free(loaded);
 }
 
-static struct loaded *loaded_alloc(size_t count)
+static const struct lent_ops loaded_ops = { loaded_free_storage, loaded_destroy };
+
+void gmm_unload(struct gmm *gmm, struct gmm_list *list)
+{
+	for (size_t i = 0; list && !gmm && i < list->count; i++)
+		list->tensors[i].id = 0;
+	gmm_list_release(list);
+}
+
+static struct loaded *loaded_alloc(struct gmm *gmm, size_t count)
 {
 	char **names = new_array(count, sizeof(*names));
 	struct loaded *loaded =
@@ -58,7 +71,9 @@ static struct loaded *loaded_alloc(size_t count)
 		free(names);
 		return NULL;
 	}
-	loaded->list = (struct gmm_list){ count, loaded->tensors, (const char *const *)names };
+	loaded->lent = (struct lent){ { count, loaded->tensors, (const char *const *)names },
+				      gmm,
+				      &loaded_ops };
 	loaded->names = names;
 	loaded->count = count;
 	return loaded;
@@ -142,7 +157,7 @@ static int load(struct loader *l)
 	bool wrote;
 	int ret;
 
-	l->loaded = loaded_alloc(count);
+	l->loaded = loaded_alloc(l->gmm, count);
 	l->targets = new_array(count, sizeof(*l->targets));
 	l->homes = new_array(count, sizeof(*l->homes));
 	l->latest = new_array(l->checkpoint->entries.count, sizeof(*l->latest));
@@ -166,11 +181,11 @@ int gmm_checkpoint_load(struct gmm *gmm, const struct gmm_checkpoint *checkpoint
 	if (!ret)
 		ret = load(&l);
 	if (!ret)
-		*out = &l.loaded->list;
+		*out = lent_hand_over(&l.loaded->lent);
 	for (size_t i = 0; ret && i < l.count && l.homes[i].id; i++)
 		gmm_free(gmm, l.homes[i].id);
 	if (ret && l.loaded)
-		gmm_unload(NULL, &l.loaded->list);
+		loaded_destroy(&l.loaded->lent);
 	free(l.targets);
 	free(l.homes);
 	free(l.latest);

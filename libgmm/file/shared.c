@@ -9,12 +9,10 @@
 #include "core/opts.h"
 #include "file/wish.h"
 #include "file/shared.h"
+#include "tensor/lent.h"
 
-/* The caller may change @list, so what has to be freed is kept beside it. */
 struct attachment {
-	struct gmm_list list;
-	struct dependant dependant;
-	struct gmm *gmm;
+	struct lent lent;
 	enum gmm_shared_outcome outcome;
 
 	struct shared_file entry;
@@ -142,7 +140,7 @@ static int make_list(struct attachment *a)
 	table_names(table, a->names);
 	for (size_t i = 0; i < table->nr_tensors; i++)
 		table->tensors[i].id = a->id;
-	a->list = (struct gmm_list){ table->nr_tensors, table->tensors, a->names };
+	a->lent.list = (struct gmm_list){ table->nr_tensors, table->tensors, a->names };
 	return 0;
 }
 
@@ -175,34 +173,36 @@ static int bypass(const struct shared_request *r, const char *path, struct attac
 	a->reason = strdup(gmm_last_error());
 	ret = a->reason ? gmm_load(r->gmm, path, &r->opts, &a->loaded) : no_memory();
 	if (!ret)
-		a->list = *a->loaded;
+		a->lent.list = *a->loaded;
 	return ret;
 }
 
-static void attachment_free(struct attachment *a)
+/* False, and the memory must stay, if the work on it cannot be waited for. */
+static bool attachment_free_storage(struct lent *lent)
 {
-	gmm_unload(a->gmm, a->loaded);
+	struct attachment *a = container_of(lent, struct attachment, lent);
+
+	if (a->id && gmm_free(lent->gmm, a->id) == -EBUSY)
+		return false;
+	a->id = 0;
+	return true;
+}
+
+/* Even gmm_close() must end the adoption before the entry is unmapped. */
+static void attachment_destroy(struct lent *lent)
+{
+	struct attachment *a = container_of(lent, struct attachment, lent);
+
+	if (!attachment_free_storage(lent))
+		a->entry.map = NULL;
+	gmm_list_release(a->loaded);
 	shared_file_close(&a->entry);
 	free(a->names);
 	free(a->reason);
 	free(a);
 }
 
-/* False, and the memory must stay, if the work on it cannot be waited for. */
-static bool free_storage(struct attachment *a)
-{
-	return !a->id || gmm_free(a->gmm, a->id) != -EBUSY;
-}
-
-static void attachment_destroy(struct dependant *dependant)
-{
-	struct attachment *a = container_of(dependant, struct attachment, dependant);
-
-	context_remove(a->gmm, dependant);
-	if (!free_storage(a))
-		a->entry.map = NULL;
-	attachment_free(a);
-}
+static const struct lent_ops attachment_ops = { attachment_free_storage, attachment_destroy };
 
 /* A hit opens no checkpoint, so the options are checked against an empty one. */
 static int read_request(struct shared_request *r, const struct gmm_load_opts *load,
@@ -233,8 +233,7 @@ int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opt
 	a = malloc(sizeof(*a));
 	if (!a)
 		return no_memory();
-	*a = (struct attachment){ .dependant.destroy = attachment_destroy,
-				  .gmm = gmm,
+	*a = (struct attachment){ .lent = { .gmm = gmm, .ops = &attachment_ops },
 				  .outcome = GMM_SHARED_HIT,
 				  .entry = SHARED_FILE_INIT };
 
@@ -242,16 +241,14 @@ int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opt
 	if (ret && ret != -ECANCELED && !r.final && !(r.folder.flags & GMM_SHARED_REQUIRE))
 		ret = bypass(&r, path, a);
 	if (ret) {
-		free_storage(a);
-		attachment_free(a);
+		attachment_destroy(&a->lent);
 		return ret;
 	}
 	counter_add(gmm->counters,
 		    a->outcome == GMM_SHARED_HIT ? GMM_COUNTER_SHARED_HITS :
 						   GMM_COUNTER_SHARED_MISSES,
 		    1);
-	context_add(gmm, &a->dependant);
-	*out = &a->list;
+	*out = lent_hand_over(&a->lent);
 	return 0;
 }
 
@@ -262,7 +259,9 @@ int gmm_shared_query(const struct gmm_list *list, struct gmm_shared_info *theirs
 
 	if (!list)
 		return fail_null();
-	a = container_of(list, struct attachment, list);
+	a = container_of(list, struct attachment, lent.list);
+	if (a->lent.ops != &attachment_ops)
+		return fail(-EINVAL, "the list is not from gmm_shared_load()");
 	info.reason = a->reason;
 	info.bytes = a->entry.stat.st_size;
 	info.outcome = a->outcome;
@@ -273,13 +272,5 @@ int gmm_shared_query(const struct gmm_list *list, struct gmm_shared_info *theirs
 
 void gmm_shared_release(struct gmm_list *list)
 {
-	struct attachment *a;
-
-	if (!list)
-		return;
-	a = container_of(list, struct attachment, list);
-	if (context_inherited(a->gmm) || !free_storage(a))
-		return;
-	context_remove(a->gmm, &a->dependant);
-	attachment_free(a);
+	gmm_list_release(list);
 }

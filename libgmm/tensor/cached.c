@@ -2,16 +2,14 @@
 /* Lends results from the cast cache, and queues one operation for all that it lacks. */
 #include "storage/use.h"
 #include "tensor/digest.h"
+#include "tensor/lent.h"
 #include "tensor/ops.h"
 #include "tensor/results.h"
 #include "tensor/tensor.h"
 
-/* The caller may change @list, so what has to be given back is kept beside it. */
 struct loan {
-	struct gmm_list list;
-	struct gmm *gmm;
+	struct lent lent;
 	struct results *table;
-	struct dependant dependant;
 	size_t count;
 	struct result **results; /* NULL for a tensor that passes as it is */
 	struct gmm_tensor tensors[];
@@ -33,20 +31,16 @@ static void loan_end(struct loan *loan)
 	free(loan);
 }
 
-static void drop_caller(struct dependant *dependant)
+static void loan_destroy(struct lent *lent)
 {
-	struct loan *loan = container_of(dependant, struct loan, dependant);
-
-	context_remove(loan->gmm, dependant);
-	loan_end(loan);
+	loan_end(container_of(lent, struct loan, lent));
 }
+
+static const struct lent_ops loan_ops = { .destroy = loan_destroy };
 
 void gmm_cast_release(struct gmm_list *list)
 {
-	struct loan *loan = list ? container_of(list, struct loan, list) : NULL;
-
-	if (loan && !context_inherited(loan->gmm))
-		drop_caller(&loan->dependant);
+	gmm_list_release(list);
 }
 
 static int loan_create(struct gmm *gmm, const struct gmm_list *src, struct loan **out)
@@ -61,10 +55,8 @@ static int loan_create(struct gmm *gmm, const struct gmm_list *src, struct loan 
 	loan = src->count < SIZE_MAX / 2 / each ? malloc(sizeof(*loan) + src->count * each) : NULL;
 	if (!loan)
 		return no_memory();
-	*loan = (struct loan){ { src->count, loan->tensors, src->names },
-			       gmm,
+	*loan = (struct loan){ { { src->count, loan->tensors, src->names }, gmm, &loan_ops },
 			       table,
-			       { .destroy = drop_caller },
 			       .count = src->count,
 			       .results = (struct result **)(loan->tensors + src->count) };
 	for (size_t i = 0; i < src->count; i++) {
@@ -313,8 +305,7 @@ static int lend(struct errand *e, const struct gmm_list *src, const struct gmm_c
 	free(e->recorded.at);
 
 	if (!ret) {
-		context_add(e->stream->gmm, &e->loan->dependant);
-		*out = &e->loan->list;
+		*out = lent_hand_over(&e->loan->lent);
 	} else if (e->loan) {
 		loan_end(e->loan);
 	}

@@ -130,4 +130,33 @@ TEST_F(lists, promotion_passes_over_absent_entries_and_names_a_clash)
 	      gmm_autocast_dtype(GMM, LIST(NULL, x), GMM_DEVICE, GMM_F32, &dtype));
 }
 
+static struct gmm_list *load_two(struct rig *rig)
+{
+	struct gmm_tensor a = patterned(rig, 64, GMM_HOST, 1), b = patterned(rig, 64, GMM_HOST, 2);
+	struct gmm_list *list;
+
+	must(gmm_save(rig->gmm, scratch("two"), LIST(NAMES("a", "b"), a, b), NULL));
+	must(gmm_load(rig->gmm, scratch("two"), NULL, &list));
+	return list;
+}
+
+TEST_F(lists, a_release_frees_the_ids_that_are_still_in_a_loaded_list)
+{
+	struct gmm_list *list = load_two(RIG);
+	struct gmm_tensor kept = *gmm_list_find(list, "a"), gone = *gmm_list_find(list, "b");
+
+	gmm_list_find(list, "a")->id = 0;
+	gmm_list_release(list);
+	gmm_list_release(NULL);
+	EXPECT_TRUE(holds_pattern(RIG, &kept, 1));
+	EXPECT_EQ(-ESTALE, gmm_check(GMM, gone.id));
+}
+
+/* The list is left to gmm_close(), and the leak checker sees to that. */
+TEST_F(lists, a_loaded_list_is_not_taken_for_a_shared_one)
+{
+	FAILS(EINVAL, "not from gmm_shared_load()",
+	      gmm_shared_query(load_two(RIG), GMM_OPTS(gmm_shared_info)));
+}
+
 TEST_HARNESS_MAIN

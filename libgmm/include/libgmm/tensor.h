@@ -10,7 +10,7 @@ extern "C" {
 
 #define GMM_MAX_DIMS 8
 
-/* The element types of safetensors, in its order. 0 is no dtype. */
+/* The element types of safetensors. 0 is no dtype. */
 enum gmm_dtype {
 	GMM_BOOL = 1,
 	GMM_F4,
@@ -130,6 +130,14 @@ struct gmm_list {
  * Return: The first such tensor in @list, or NULL.
  */
 struct gmm_tensor *gmm_list_find(const struct gmm_list *list, const char *name);
+
+/**
+ * gmm_list_release() - give back a list that the library has made
+ * @list: The list, or NULL. gmm_close() releases those that are left.
+ *
+ * The call that made it says what becomes of its storage.
+ */
+void gmm_list_release(struct gmm_list *list);
 
 #ifdef __cplusplus
 }
