@@ -5,12 +5,17 @@
 
 #include <linux/mm.h>
 
+#include "probes/exec_state.h"
 #include "probes/gup_remote_vmas.h"
 #include "probes/vm_flags_mod.h"
 
 #ifdef GMM_HAVE_GUP_REMOTE_VMAS
 #define get_user_pages_remote(mm, start, nr_pages, flags, pages, locked) \
 	get_user_pages_remote(mm, start, nr_pages, flags, pages, NULL, locked)
+#endif
+
+#ifndef page_folio
+#define page_folio(page) compound_head(page)
 #endif
 
 #ifndef GMM_HAVE_VM_FLAGS_MOD

@@ -70,6 +70,7 @@ static void gmm_context_free(struct gmm_context *ctx)
 	xa_destroy(&ctx->ranges);
 	gmm_table_destroy(&ctx->table);
 	put_pid(ctx->pid);
+	gmm_image_destroy(&ctx->image);
 	put_cred(ctx->cred);
 	mmdrop(ctx->mm);
 	kfree(ctx);
@@ -101,6 +102,7 @@ struct gmm_context *gmm_context_create(void)
 	mmgrab(current->mm);
 	ctx->mm = current->mm;
 	ctx->cred = get_current_cred();
+	gmm_image_init(&ctx->image);
 	ctx->pid = get_task_pid(current, PIDTYPE_TGID);
 	get_task_comm(ctx->comm, current->group_leader);
 	spin_lock_init(&ctx->lock);

@@ -8,6 +8,7 @@
 #include <linux/sched.h>
 #include <linux/workqueue.h>
 
+#include "image.h"
 #include "table.h"
 
 struct gmm_range;
@@ -27,6 +28,7 @@ struct gmm_stats {
  * @mm: The opener's. Only the struct is held: the table's mapping holds the
  *	file, so holding the address space would be a cycle.
  * @cred: The opener's
+ * @image: The opener's
  * @pid: The opener's thread group
  * @comm: Its name at the time
  * @id: The key in gmm_contexts
@@ -46,6 +48,7 @@ struct gmm_stats {
 struct gmm_context {
 	struct mm_struct *mm;
 	const struct cred *cred;
+	struct gmm_image image;
 	struct pid *pid;
 	char comm[TASK_COMM_LEN];
 	u32 id;

@@ -100,9 +100,8 @@ static bool gmm_put_event(struct sk_buff *skb, const struct gmm_event *event, pi
 {
 	const struct gmm_range *range = event->range;
 
-	/* The slot may serve another range by now, but a stale range's handle is fixed. */
 	if (range)
-		return !gmm_put_range(skb, pid, range, range->handle) &&
+		return !gmm_put_range(skb, pid, range) &&
 		       !nla_put_u32(skb, GMM_A_CAUSE, range->cause);
 	return !nla_put_u32(skb, GMM_A_PID, pid) &&
 	       !nla_put_u32(skb, GMM_A_CONTEXT, event->ctx->id) &&

@@ -9,6 +9,10 @@ doc: |
   the processes that are in its PID namespace and whose maps it could read, and nothing of the
   rest, not even in the totals.
 
+  The family only grows. A client skips the attributes and events that it does not know, and
+  expects new values in enums and flags. A request with an attribute that its operation does not
+  take is refused.
+
 definitions:
   - name: cause
     type: enum
@@ -58,14 +62,16 @@ attribute-sets:
         doc: Times that a suspect range was judged.
       - name: stale-unmap
         type: u64
-        doc: Ranges that went stale because they were unmapped.
+        doc: Ranges that went stale because they were unmapped, or their address space ended.
       - name: stale-replace
         type: u64
         doc: Ranges that went stale because a page was replaced.
       - name: slot
         type: u32
+        doc: With the generation, it makes the handle by which the process knows the range.
       - name: generation
         type: u64
+        doc: That of the range's handle, which stays the same when the range goes stale.
       - name: state
         type: u32
         enum: slot-state
@@ -91,13 +97,13 @@ attribute-sets:
 operations:
   list:
     - name: totals-get
-      doc: Sums over the contexts that process-get would list.
+      doc: Sums over the contexts that context-get would list.
       attribute-set: gmm
       do:
         reply:
           attributes: [contexts, ranges, pinned-bytes, watched-bytes, revalidations,
                        stale-unmap, stale-replace]
-    - name: process-get
+    - name: context-get
       doc: One message for each context. A process may have several.
       attribute-set: gmm
       dump:

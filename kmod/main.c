@@ -23,6 +23,9 @@
 #include "observer.h"
 #include "range.h"
 
+/* Not PAGE_SIZE, so that every machine accepts the same structs. */
+#define GMM_IOC_MAX_SIZE 4096
+
 union gmm_cmd {
 	struct gmm_ioc_info info;
 	struct gmm_ioc_track track;
@@ -33,6 +36,7 @@ union gmm_cmd {
 
 static int gmm_ioctl_info(struct gmm_context *ctx, union gmm_cmd *cmd)
 {
+	/* There is only one so far, so it is the answer whichever the caller speaks. */
 	cmd->info.abi = GMM_ABI_VERSION;
 	gmm_table_describe(&cmd->info);
 	return 0;
@@ -144,7 +148,7 @@ static long gmm_fops_ioctl(struct file *file, unsigned int number, unsigned long
 
 	if (get_user(size, user))
 		return -EFAULT;
-	if (size < op->min_size || size > PAGE_SIZE)
+	if (size < op->min_size || size > GMM_IOC_MAX_SIZE)
 		return -EINVAL;
 	ret = copy_struct_from_user(&cmd, op->size, user, size);
 	if (ret)
@@ -298,3 +302,4 @@ module_exit(gmm_exit);
 
 MODULE_DESCRIPTION("Tells a process whether an address still maps the same pages");
 MODULE_LICENSE("GPL");
+MODULE_VERSION("1.0.0");

@@ -51,12 +51,12 @@ static int gmm_put_stats(struct sk_buff *skb, const struct gmm_stats *stats)
 	return 0;
 }
 
-/* What a range's dump and its stale event have in common. @word gives slot and generation. */
-int gmm_put_range(struct sk_buff *skb, pid_t pid, const struct gmm_range *range, u64 word)
+/* What a range's dump and its stale event have in common. A stale range's fields are fixed. */
+int gmm_put_range(struct sk_buff *skb, pid_t pid, const struct gmm_range *range)
 {
 	if (nla_put_u32(skb, GMM_A_PID, pid) || nla_put_u32(skb, GMM_A_CONTEXT, range->ctx->id) ||
-	    nla_put_u32(skb, GMM_A_SLOT, GMM_SLOT_INDEX(word)) ||
-	    gmm_put_u64(skb, GMM_A_GENERATION, GMM_SLOT_GENERATION(word)) ||
+	    nla_put_u32(skb, GMM_A_SLOT, GMM_SLOT_INDEX(range->handle)) ||
+	    gmm_put_u64(skb, GMM_A_GENERATION, GMM_SLOT_GENERATION(range->handle)) ||
 	    gmm_put_u64(skb, GMM_A_ADDR, range->span.start) ||
 	    gmm_put_u64(skb, GMM_A_LENGTH, gmm_range_length(range)) ||
 	    nla_put_string(skb, GMM_A_LABEL, range->label))
@@ -124,11 +124,11 @@ static void *gmm_dump_put(struct sk_buff *skb, struct netlink_callback *cb, u8 c
 			   NLM_F_MULTI, cmd);
 }
 
-static int gmm_dump_process(struct sk_buff *skb, struct netlink_callback *cb,
+static int gmm_dump_context(struct sk_buff *skb, struct netlink_callback *cb,
 			    struct gmm_context *ctx, pid_t pid)
 {
 	uid_t uid = from_kuid_munged(gmm_dump_of(cb)->observer.cred->user_ns, ctx->cred->uid);
-	void *header = gmm_dump_put(skb, cb, GMM_CMD_PROCESS_GET);
+	void *header = gmm_dump_put(skb, cb, GMM_CMD_CONTEXT_GET);
 	struct gmm_stats stats = gmm_context_stats(ctx);
 
 	if (!header || nla_put_u32(skb, GMM_A_PID, pid) ||
@@ -146,7 +146,7 @@ static int gmm_dump_range(struct sk_buff *skb, struct netlink_callback *cb,
 {
 	void *header = gmm_dump_put(skb, cb, GMM_CMD_RANGE_GET);
 
-	if (!header || gmm_put_range(skb, pid, range, *range->slot) ||
+	if (!header || gmm_put_range(skb, pid, range) ||
 	    nla_put_u32(skb, GMM_A_STATE, range->state) ||
 	    nla_put_u32(skb, GMM_A_FLAGS, range->flags)) {
 		genlmsg_cancel(skb, header);
@@ -192,7 +192,7 @@ static int gmm_dump_contexts(struct sk_buff *skb, struct netlink_callback *cb)
 		dump->context = id;
 		if (pid && (!dump->pid || dump->pid == pid))
 			ret = ranges ? gmm_dump_ranges(skb, cb, ctx, pid) :
-				       gmm_dump_process(skb, cb, ctx, pid);
+				       gmm_dump_context(skb, cb, ctx, pid);
 		if (ret)
 			break;
 		cond_resched();
@@ -219,6 +219,11 @@ static int gmm_dump_done(struct netlink_callback *cb)
 	return 0;
 }
 
+/* Without a policy, older kernels would ignore attributes and newer ones refuse them. */
+static const struct nla_policy gmm_empty_policy[] = {
+	[GMM_A_PAD] = { .type = NLA_REJECT },
+};
+
 static const struct nla_policy gmm_dump_policy[] = {
 	[GMM_A_PID] = NLA_POLICY_MIN(NLA_U32, 1),
 };
@@ -227,9 +232,11 @@ static const struct genl_ops gmm_ops[] = {
 	{
 		.cmd = GMM_CMD_TOTALS_GET,
 		.doit = gmm_totals_get,
+		.policy = gmm_empty_policy,
+		.maxattr = GMM_A_PAD,
 	},
 	{
-		.cmd = GMM_CMD_PROCESS_GET,
+		.cmd = GMM_CMD_CONTEXT_GET,
 		.start = gmm_dump_start,
 		.dumpit = gmm_dump_contexts,
 		.done = gmm_dump_done,
@@ -247,6 +254,8 @@ static const struct genl_ops gmm_ops[] = {
 	{
 		.cmd = GMM_CMD_SUBSCRIBE,
 		.doit = gmm_events_subscribe,
+		.policy = gmm_empty_policy,
+		.maxattr = GMM_A_PAD,
 	},
 };
 

@@ -22,7 +22,7 @@ extern struct genl_family gmm_family;
 
 int gmm_netlink_init(void);
 void gmm_netlink_exit(void);
-int gmm_put_range(struct sk_buff *skb, pid_t pid, const struct gmm_range *range, u64 word);
+int gmm_put_range(struct sk_buff *skb, pid_t pid, const struct gmm_range *range);
 
 /* events.c */
 int gmm_events_init(void);

@@ -8,7 +8,6 @@
 #include <linux/cred.h>
 #include <linux/netlink.h>
 #include <linux/pid_namespace.h>
-#include <linux/sched/coredump.h>
 #include <linux/user_namespace.h>
 #include <net/sock.h>
 
@@ -74,11 +73,16 @@ static bool gmm_observer_is_peer(const struct gmm_observer *observer, const stru
  */
 pid_t gmm_observer_sees(const struct gmm_observer *observer, const struct gmm_context *ctx)
 {
+	const struct user_namespace *guard;
+	bool hidden;
+
 	if (!gmm_observer_is_peer(observer, ctx->cred) &&
 	    !gmm_observer_rules(observer, ctx->cred->user_ns))
 		return 0;
-	if (get_dumpable(ctx->mm) != SUID_DUMP_USER &&
-	    !gmm_observer_rules(observer, ctx->mm->user_ns))
-		return 0;
-	return pid_nr_ns(ctx->pid, observer->pid_ns);
+
+	rcu_read_lock();
+	guard = gmm_image_guard(&ctx->image);
+	hidden = guard && !gmm_observer_rules(observer, guard);
+	rcu_read_unlock();
+	return hidden ? 0 : pid_nr_ns(ctx->pid, observer->pid_ns);
 }

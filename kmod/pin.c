@@ -11,10 +11,10 @@
  */
 #include <linux/cred.h>
 #include <linux/hugetlb.h>
+#include <linux/magic.h>
 #include <linux/mm.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/user.h>
-#include <linux/shmem_fs.h>
 #include <linux/slab.h>
 
 #include "compat.h"
@@ -51,6 +51,14 @@ static bool gmm_vma_is_anonymous(struct vm_area_struct *vma)
 	       !strcmp(vma->vm_file->f_path.dentry->d_name.name, HUGETLB_ANON_FILE);
 }
 
+/* Not every kernel lets a module call shmem_mapping(). A device's node may be on tmpfs too. */
+static bool gmm_vma_is_tmpfs(struct vm_area_struct *vma)
+{
+	struct inode *inode = vma->vm_file ? vma->vm_file->f_mapping->host : NULL;
+
+	return inode && S_ISREG(inode->i_mode) && inode->i_sb->s_magic == TMPFS_MAGIC;
+}
+
 /*
  * A private page is only the process's own once it has been written, so it must
  * be pinned for writing; on a file that would copy it and hide later writes to
@@ -61,8 +69,7 @@ static bool gmm_vma_is_pinnable(struct vm_area_struct *vma)
 	if (vma->vm_flags & (VM_IO | VM_PFNMAP | VM_MIXEDMAP))
 		return false;
 	if (vma->vm_flags & VM_MAYSHARE)
-		return is_vm_hugetlb_page(vma) ||
-		       (vma->vm_file && shmem_mapping(vma->vm_file->f_mapping));
+		return is_vm_hugetlb_page(vma) || gmm_vma_is_tmpfs(vma);
 	return (vma->vm_flags & VM_WRITE) && gmm_vma_is_anonymous(vma);
 }
 
@@ -76,15 +83,14 @@ static bool gmm_vma_is_pinnable(struct vm_area_struct *vma)
  */
 int gmm_survey(unsigned long start, unsigned long end, struct gmm_survey *survey)
 {
-	VMA_ITERATOR(vmi, current->mm, start);
-	struct vm_area_struct *vma;
-
 	*survey = (struct gmm_survey){ .pinnable = true };
 
 	if (mmap_read_lock_killable(current->mm))
 		return -EINTR;
-	for_each_vma_range(vmi, vma, end) {
-		if (vma->vm_start > start)
+	while (start < end) {
+		struct vm_area_struct *vma = find_vma(current->mm, start);
+
+		if (!vma || vma->vm_start > start)
 			break;
 		start = vma->vm_end;
 

@@ -12,18 +12,34 @@
 #define DEVICE_NODE "/dev/gmm"
 #define NAP_MS 1
 
-static int map_table(struct tracker *tracker)
+/* Whether an aligned array lies within the table, after what this library knows of its header. */
+static bool table_holds(const struct gmm_ioc_info *info, uint64_t offset, uint64_t count,
+			size_t each)
 {
-	struct gmm_ioc_info *info = &tracker->info;
-	char *table;
+	return count && offset >= sizeof(struct gmm_table_header) && !(offset % each) &&
+	       offset <= info->table_size && count * each <= info->table_size - offset;
+}
 
-	*info = (struct gmm_ioc_info){ .size = sizeof(*info) };
-	if (ioctl(tracker->fd, GMM_IOC_INFO, info))
+static int shake_hands(int fd, struct gmm_ioc_info *info)
+{
+	*info = (struct gmm_ioc_info){ .size = sizeof(*info), .abi = GMM_ABI_VERSION };
+	if (ioctl(fd, GMM_IOC_INFO, info))
 		return fail(-ENODEV, DEVICE_NODE " does not answer as gmm.ko does: %m");
 	if (info->abi != GMM_ABI_VERSION)
+		return fail(-ENODEV, "gmm.ko has ABI %u and libgmm needs %u; upgrade %s", info->abi,
+			    GMM_ABI_VERSION, info->abi > GMM_ABI_VERSION ? "libgmm" : "gmm.ko");
+	if (!table_holds(info, info->ring_offset, info->ring_entries, sizeof(uint32_t)) ||
+	    !table_holds(info, info->slots_offset, info->max_ranges, sizeof(uint64_t)))
 		return fail(-ENODEV,
-			    "gmm.ko has ABI %u and libgmm needs %u; install both from one release",
-			    info->abi, GMM_ABI_VERSION);
+			    "gmm.ko describes a table that cannot hold its ring and slots; "
+			    "install it again");
+	return 0;
+}
+
+static int map_table(struct tracker *tracker)
+{
+	const struct gmm_ioc_info *info = &tracker->info;
+	char *table;
 
 	table = mmap(NULL, info->table_size, PROT_READ, MAP_SHARED, tracker->fd, 0);
 	if (table == MAP_FAILED)
@@ -43,7 +59,9 @@ int tracker_open(struct tracker *tracker)
 	if (tracker->fd < 0)
 		return fail(-ENODEV, "cannot open " DEVICE_NODE ": %m; %s",
 			    errno == ENOENT ? "load gmm.ko" : "check its permissions");
-	ret = map_table(tracker);
+	ret = shake_hands(tracker->fd, &tracker->info);
+	if (!ret)
+		ret = map_table(tracker);
 	if (ret)
 		close(tracker->fd);
 	return ret;
@@ -101,7 +119,9 @@ int track_revalidate(struct tracker *tracker, uint64_t *handle)
 	if (ioctl(tracker->fd, GMM_IOC_REVALIDATE, &revalidate))
 		return fail_errno("revalidate it with gmm.ko");
 	*handle = revalidate.handle;
-	return revalidate.verdict;
+	/* A newer module may know more ways to go stale. */
+	return revalidate.verdict > GMM_VERDICT_REPLACED ? GMM_VERDICT_REPLACED :
+							   (int)revalidate.verdict;
 }
 
 void track_release(struct tracker *tracker, uint64_t handle)

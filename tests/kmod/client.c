@@ -26,7 +26,7 @@ int client_try_open(struct client *c)
 {
 	int ret;
 
-	*c = (struct client){ open(DEVICE, O_RDWR), { .size = sizeof(c->info) } };
+	*c = (struct client){ open(DEVICE, O_RDWR), { sizeof(c->info), GMM_ABI_VERSION } };
 	if (c->fd < 0)
 		return -errno;
 	MUST(!client_ioctl(c, GMM_IOC_INFO, &c->info));

@@ -140,7 +140,7 @@ TEST(kill_returns_the_pins_while_another_process_holds_the_fd)
 	kill(child, SIGKILL);
 	wait_for(child);
 	EXPECT_TRUE(EVENTUALLY(system_pins() == pins));
-	EXPECT_EQ(0, observe(observer_open(), GMM_CMD_PROCESS_GET, child).count);
+	EXPECT_EQ(0, observe(observer_open(), GMM_CMD_CONTEXT_GET, child).count);
 }
 
 TEST(exit_leaves_nothing)

@@ -85,8 +85,8 @@ TEST(messages_are_as_the_spec_says)
 		SKIP(return, "the tests were built without PyYAML");
 	make_stale(&c);
 	expect_as_specified(_metadata, observe(o, GMM_CMD_TOTALS_GET, 0), GMM_CMD_TOTALS_GET);
-	expect_as_specified(_metadata, observe(o, GMM_CMD_PROCESS_GET, getpid()),
-			    GMM_CMD_PROCESS_GET);
+	expect_as_specified(_metadata, observe(o, GMM_CMD_CONTEXT_GET, getpid()),
+			    GMM_CMD_CONTEXT_GET);
 	expect_as_specified(_metadata, observe(o, GMM_CMD_RANGE_GET, getpid()), GMM_CMD_RANGE_GET);
 	expect_as_specified(_metadata, observe_events(listener, getpid(), QUIET_MS), GMM_CMD_STALE);
 	EXPECT_EQ(-NLE_OPNOTSUPP, observe(o, GMM_CMD_STALE, 0).error);
@@ -102,7 +102,7 @@ TEST(dumps_agree_with_the_process)
 	struct messages got;
 
 	client_watch(&c, memory, 4 * PAGE);
-	got = observe(o, GMM_CMD_PROCESS_GET, getpid());
+	got = observe(o, GMM_CMD_CONTEXT_GET, getpid());
 	ASSERT_EQ(1, got.count);
 	EXPECT_STREQ("netlink", got.at->text);
 	EXPECT_EQ(getuid(), got.at->value[GMM_A_UID]);
@@ -152,7 +152,7 @@ TEST(a_user_sees_only_what_it_could_inspect)
 	ASSERT_EQ(0, setresgid(ALICE, ALICE, 0) || setresuid(ALICE, ALICE, 0));
 	EXPECT_EQ(1, count_of(GMM_CMD_RANGE_GET, own));
 	EXPECT_EQ(1, count_of(GMM_CMD_RANGE_GET, 0));
-	EXPECT_EQ(1, count_of(GMM_CMD_PROCESS_GET, 0));
+	EXPECT_EQ(1, count_of(GMM_CMD_CONTEXT_GET, 0));
 	got = observe(observer_open(), GMM_CMD_TOTALS_GET, 0);
 	EXPECT_EQ(1, got.at->value[GMM_A_CONTEXTS]);
 	EXPECT_EQ(PAGE, got.at->value[GMM_A_PINNED_BYTES]);
@@ -160,7 +160,7 @@ TEST(a_user_sees_only_what_it_could_inspect)
 
 	ASSERT_EQ(0, setresuid(0, 0, 0));
 	/* It is the socket's opener that counts, not its user. */
-	EXPECT_EQ(1, observe(listener, GMM_CMD_PROCESS_GET, 0).count);
+	EXPECT_EQ(1, observe(listener, GMM_CMD_CONTEXT_GET, 0).count);
 	end_holder(secretive);
 	end_holder(other);
 	end_holder(root);
@@ -196,7 +196,7 @@ static int look_around_inside(void)
 	struct client c = client_open();
 	struct messages got;
 
-	MUST(count_of(GMM_CMD_PROCESS_GET, 0) == 1 && count_of(GMM_CMD_PROCESS_GET, 1) == 1);
+	MUST(count_of(GMM_CMD_CONTEXT_GET, 0) == 1 && count_of(GMM_CMD_CONTEXT_GET, 1) == 1);
 	make_stale(&c);
 	got = observe_events(listener, 0, QUIET_MS);
 	return got.count != 1 || got.at->value[GMM_A_PID] != 1;

@@ -56,7 +56,7 @@ void observer_close(struct observer o)
 
 struct messages observe(struct observer o, int cmd, pid_t pid)
 {
-	bool dump = cmd == GMM_CMD_PROCESS_GET || cmd == GMM_CMD_RANGE_GET;
+	bool dump = cmd == GMM_CMD_CONTEXT_GET || cmd == GMM_CMD_RANGE_GET;
 	struct nl_msg *msg = nlmsg_alloc();
 	int ret;
 

@@ -32,7 +32,7 @@ def expect(message, **attributes):
 family = YnlFamily("kmod/gmm.yaml", schema="")
 pid = os.getpid()
 expect(family.do("totals-get", {}), contexts=1, ranges=1, pinned_bytes=SIZE)
-[process] = family.dump("process-get", {})
+[process] = family.dump("context-get", {})
 expect(process, pid=pid, uid=0, comm="python3", pinned_bytes=SIZE, stale_unmap=0)
 [tracked] = family.dump("range-get", {"pid": pid})
 expect(tracked, addr=address, length=SIZE, flags={"pinned"}, state="valid", label="")

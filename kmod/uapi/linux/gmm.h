@@ -10,13 +10,24 @@
  *
  *	slots[GMM_SLOT_INDEX(handle)] == handle
  *
- * Every ioctl struct starts with its size. Bytes beyond those that the module
- * knows, and reserved fields, must be zero. Each errno has one meaning:
+ * The load must be one access, in a 32-bit process too.
+ *
+ * Every ioctl struct starts with its size, which is at most 4096, and has the
+ * same layout in 32- and 64-bit processes. Bytes beyond those that the module
+ * knows, and reserved fields, must be zero.
+ *
+ * Within one ABI version the interface only grows: by ioctls, flags, verdicts,
+ * and fields at the end of a struct or of the table's header. Zero in a new
+ * input asks for the old behaviour, and zero in a new output means that the
+ * module does not know it. A caller finds out what the module has by trying.
+ *
+ * Each errno has one meaning:
  *
  *  - E2BIG:      the struct has non-zero bytes that the module does not know
+ *  - EACCES:     mmap() asked to write or execute the table
  *  - EFAULT:     the struct, or part of the range, is not mapped
  *  - EINTR:      the caller was killed
- *  - EINVAL:     a field's value is wrong
+ *  - EINVAL:     a size, field or argument has a wrong value
  *  - ENOENT:     the handle names no range
  *  - ENOMEM:     out of kernel memory
  *  - ENOSPC:     every slot is in use
@@ -81,14 +92,17 @@ struct gmm_table_header {
 };
 
 /**
- * struct gmm_ioc_info - GMM_IOC_INFO: describe the module and its table
+ * struct gmm_ioc_info - GMM_IOC_INFO: agree on the ABI, and describe the table
  * @size: sizeof(struct gmm_ioc_info)
- * @abi: Output: the module's GMM_ABI_VERSION
+ * @abi: The caller's GMM_ABI_VERSION. A module that serves it leaves it there.
+ *	Any other puts its own, and then no other output or call may be used.
  * @max_ranges: Output: the number of slots
  * @ring_entries: Output: the number of __u32 entries in the ring, a power of two
  * @table_size: Output: bytes to map at offset 0, PROT_READ and MAP_SHARED
  * @ring_offset: Output: where the ring starts in that mapping
  * @slots_offset: Output: where the slots start in that mapping
+ *
+ * This ioctl's number and first two fields are the same in every ABI version.
  */
 struct gmm_ioc_info {
 	__u32 size;
@@ -113,6 +127,8 @@ enum gmm_track_flags {
  * @GMM_RANGE_PINNED: Its pages are pinned. Otherwise it is only watched.
  * @GMM_RANGE_SHARED: Part of it is a shared mapping.
  * @GMM_RANGE_OVER_LIMIT: It is watched because RLIMIT_MEMLOCK refused the pin.
+ *
+ * A caller ignores the flags that it does not know.
  */
 enum gmm_range_flags {
 	GMM_RANGE_PINNED = 1 << 0,
@@ -159,6 +175,8 @@ struct gmm_ioc_track {
  * @GMM_VERDICT_UNMAPPED: Stale: part of the range was unmapped or moved, even if
  *	the same pages are back, or the address space has ended.
  * @GMM_VERDICT_REPLACED: Stale: a page was discarded or replaced.
+ *
+ * A verdict that the caller does not know means that the range is stale.
  */
 enum gmm_verdict {
 	GMM_VERDICT_SAME = 0,

@@ -7,6 +7,7 @@
 #define _UAPI_LINUX_GMM_NETLINK_H
 
 #define GMM_FAMILY_NAME "gmm"
+/* Never changes: a family that broke its clients would take another name. */
 #define GMM_FAMILY_VERSION 1
 
 /**
@@ -50,7 +51,7 @@ enum {
 
 enum {
 	GMM_CMD_TOTALS_GET = 1,
-	GMM_CMD_PROCESS_GET,
+	GMM_CMD_CONTEXT_GET,
 	GMM_CMD_RANGE_GET,
 	GMM_CMD_SUBSCRIBE,
 	GMM_CMD_STALE,
