@@ -29,6 +29,11 @@ as_root() {
 	fi
 }
 
+# locked FOLDER COMMAND...: scripts run side by side, and take turns at what they install.
+locked() {
+	{ flock 9 && "${@:2}" 9<&-; } 9<"$1"
+}
+
 have_apt() {
 	command -v apt-get >/dev/null
 }
@@ -46,7 +51,7 @@ announce() {
 }
 
 apt_update() {
-	announce "updating apt's package lists" && as_root apt-get -qq update >&2
+	announce "updating apt's package lists" && locked /var/lib/apt as_root apt-get -qq update >&2
 }
 
 # present PROBE: a command's name, pc:NAME for pkg-config, py:MODULE, or an absolute path.
@@ -59,8 +64,7 @@ present() {
 	esac >/dev/null 2>&1
 }
 
-# need PACKAGE=PROBE...: installs each package whose probe fails. Returns 1 if it cannot.
-need() {
+install_missing() {
 	local pair missing=()
 
 	for pair; do
@@ -75,7 +79,17 @@ need() {
 	announce "installing with apt: ${missing[*]}" || return 1
 	as_root apt-get -qq update >&2 || say "apt's package lists could not be updated"
 	as_root env DEBIAN_FRONTEND=noninteractive \
-		apt-get -qq install --no-install-recommends "${missing[@]}" >&2
+		apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}" >&2
+}
+
+# need PACKAGE=PROBE...: installs each package whose probe fails. Returns 1 if it cannot.
+# The probes are under the lock too, or they could find a package that is half installed.
+need() {
+	if [ -r /var/lib/apt ]; then
+		locked /var/lib/apt install_missing "$@"
+	else
+		install_missing "$@"
+	fi
 }
 
 # need_build [PACKAGE=PROBE...]: what "make" needs, and these too.
@@ -86,8 +100,7 @@ need_build() {
 		libnl-genl-3-dev=pc:libnl-genl-3.0 "$@"
 }
 
-# venv NAME: prints the folder of an environment that holds scripts/requirements/NAME.txt.
-venv() {
+make_venv() {
 	local dir=$GMM_CACHE/venv/$1 list=scripts/requirements/$1.txt
 
 	if ! cmp -s "$list" "$dir/installed.txt" || ! "$dir/bin/python" -c '' 2>/dev/null; then
@@ -98,4 +111,9 @@ venv() {
 			cp "$list" "$dir/installed.txt" || return 1
 	fi
 	echo "$dir"
+}
+
+# venv NAME: prints the folder of an environment that holds scripts/requirements/NAME.txt.
+venv() {
+	mkdir -p "$GMM_CACHE/venv/$1" && locked "$GMM_CACHE/venv/$1" make_venv "$1"
 }

@@ -1,59 +1,90 @@
 # SPDX-License-Identifier: MIT
 # shellcheck shell=bash
-# Counts TAP results across suites. With $all set, what a machine lacks is a failure.
+# Counts and prints the results of jobs. A suite is a job that prints TAP; a step only prepares.
+# With $strict set, what a machine lacks is a failure.
+. scripts/lib/jobs.sh
 
-passed=0 failed=0 skipped=0
-logs=build/logs
-mkdir -p "$logs"
+passed=0 failed=0 skipped=0 failures=()
+declare -A is_step=()
+
+# step NAME COMMAND...
+step() {
+	is_step[$1]=1
+	job "$1" '' "${@:2}"
+}
 
 # lacks SUITE REASON
 lacks() {
-	if [ -n "${all-}" ]; then
+	if [ -n "${strict-}" ]; then
 		echo "FAIL $1: $2"
-		failed=$((failed + 1))
+		failed=$((failed + 1)) failures+=("$1: $2")
 	else
 		echo "skip $1: $2"
 		skipped=$((skipped + 1))
 	fi
 }
 
-# suite NAME COMMAND...: the command prints TAP. Exit status 4 means that it lacks something,
-# and 75 that the emulator failed, so that it is run again.
-suite() {
-	local name=$1 log=$logs/${1//[^A-Za-z0-9.]/_}.log start=$SECONDS status ok bad skip
+# heading VERDICT NAME RESULT
+heading() {
+	local wall user system
 
-	shift
-	for _ in 1 2 3; do
-		status=0
-		"$@" >"$log" 2>&1 </dev/null || status=$?
-		[ $status = 75 ] || break
-		echo "     $name: $(tail -n1 "$log")"
-	done
-	if [ $status = 4 ] && ! grep -qE '^(not )?ok ' "$log"; then
-		lacks "$name" "$(tail -n1 "$log")"
-		return
-	fi
-	if ! grep -q '^not ok ' "$log" && { [ $status != 0 ] || ! grep -q '^ok ' "$log"; }; then
-		echo "not ok 0 $name: exit status $status, and no test says why" >>"$log"
-	fi
+	read -r wall user system <"$logs/$2.time" || :
+	printf '%-4s %-24s %7s %5d s %5d s of CPU\n' "$@" $((wall)) $((user + system))
+}
 
-	bad=$(grep -c '^not ok ' "$log" || :)
-	skip=$(grep -ciE '^ok .*# SKIP' "$log" || :)
-	ok=$(($(grep -c '^ok ' "$log" || :) - skip))
+count() {
+	local name=$1 status=$2 log=$logs/$1.log ok bad skip
+
+	if ! grep -aq '^not ok ' "$log" && { [ "$status" != 0 ] || ! grep -aq '^ok ' "$log"; }; then
+		printf '\nnot ok 0 exit status %s, and no test says why\n' "$status" >>"$log"
+	fi
+	bad=$(grep -ac '^not ok ' "$log" || :)
+	skip=$(grep -aciE '^ok .*# SKIP' "$log" || :)
+	ok=$(($(grep -ac '^ok ' "$log" || :) - skip))
 	passed=$((passed + ok)) failed=$((failed + bad)) skipped=$((skipped + skip))
 
-	printf '%-4s %-44s %4d ok %5d s\n' "$([ "$bad" = 0 ] && echo ok || echo FAIL)" "$name" \
-		"$ok" $((SECONDS - start))
-	grep -iE '^ok .*# SKIP' "$log" | sed -E 's/^ok [0-9]+ /     skip /' || :
-	[ "$bad" = 0 ] || grep -v '^ok ' "$log" | tail -n 80 | sed 's/^/     /'
+	heading "$([ "$bad" = 0 ] && echo ok || echo FAIL)" "$name" "$ok ok"
+	grep -aiE '^ok .*# SKIP' "$log" | sed -E 's/^ok [0-9]+ /     skip /' || :
+	[ "$bad" != 0 ] || return 0
+	grep -av '^ok ' "$log" | tail -n 80 | sed 's/^/     /'
+	mapfile -t -O ${#failures[@]} failures < <(grep -a -m3 '^not ok ' "$log" |
+		sed -E "s/^not ok [0-9]* ?/$name: /" | cut -c1-200)
+	[ "$bad" -le 3 ] || failures+=("$name: and $((bad - 3)) more")
 }
 
-# succeeds COMMAND...: makes one TAP result of a command that prints none.
-succeeds() {
-	"$@" && echo "ok 1 $1"
+# on_end NAME STATUS
+on_end() {
+	if [ "$2" = 4 ] && ! grep -aqE '^(not )?ok ' "$logs/$1.log"; then
+		# Each suite that needs a step says for itself what is lacking.
+		[ -n "${is_step[$1]-}" ] || lacks "$1" "$(tail -n1 "$logs/$1.log")"
+	elif [ -z "${is_step[$1]-}" ]; then
+		count "$1" "$2"
+	elif [ "$2" = 0 ]; then
+		heading made "$1" ''
+	else
+		heading FAIL "$1" ''
+		grep -avE '^  [A-Z]+ +build/' "$logs/$1.log" | tail -n 80 | sed 's/^/     /' || :
+		failed=$((failed + 1))
+		failures+=("$1: $(grep -a -m1 'error: ' "$logs/$1.log" || tail -n1 "$logs/$1.log")")
+	fi
 }
 
+# on_blocked SUITE STEP STATUS
+on_blocked() {
+	if [ "$3" = 4 ]; then
+		lacks "$1" "$(tail -n1 "$logs/$2.log")"
+	else
+		echo "     $1 was not run, since $2 failed"
+	fi
+}
+
+# The failures once more, and the count. They are kept in $logs/summary.
 summary() {
-	echo "$passed passed, $failed failed, $skipped skipped"
+	{
+		[ "$failed" = 0 ] || printf 'FAIL %s\n' "${failures[@]}"
+		echo "$passed passed, $failed failed, $skipped skipped"
+	} >"$logs/summary"
+	echo
+	cat "$logs/summary"
 	[ "$failed" = 0 ] && [ "$passed" != 0 ]
 }

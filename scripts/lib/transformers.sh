@@ -2,15 +2,10 @@
 # shellcheck shell=bash
 # pip's PyTorch brings gigabytes of CUDA libraries. conda-forge has one for the CPU alone.
 
-# Prints the folder of an environment that holds transformers and PyTorch.
-transformers_env() {
+conda_env() {
 	local dir=$GMM_CACHE/conda/transformers
 	local packages=('pytorch=*=cpu_generic*' 'transformers>=4.56' pytest)
 
-	if ! present micromamba; then
-		venv transformers
-		return
-	fi
 	if [ "$(cat "$dir/installed.txt" 2>/dev/null)" != "${packages[*]}" ]; then
 		notice "installing ${packages[*]} with micromamba into $dir"
 		rm -rf "$dir"
@@ -19,4 +14,13 @@ transformers_env() {
 		rm -rf "$dir.downloads"
 	fi
 	echo "$dir"
+}
+
+# Prints the folder of an environment that holds transformers and PyTorch.
+transformers_env() {
+	if present micromamba; then
+		mkdir -p "$GMM_CACHE/conda" && locked "$GMM_CACHE/conda" conda_env
+	else
+		venv transformers
+	fi
 }

@@ -1,0 +1,174 @@
+# SPDX-License-Identifier: MIT
+# shellcheck shell=bash
+# shellcheck disable=SC2034,SC2154 # scripts/test uses the lists, and sets $cuda and $level
+# The commands of scripts/test's jobs. They run side by side, so only a step may build in a folder
+# that others use.
+. scripts/lib/transformers.sh
+
+core=(storage pool stream order property cached lists file graph graph_random capture)
+anywhere=("${core[@]}" cast load reading save writer async shared graph_file graph_cache internal
+	counters record)
+on_host=("${anywhere[@]}" commit trace)
+only_on_double=(cuda interop failure registration torch_shim)
+on_double=("${anywhere[@]}" "${only_on_double[@]}")
+with_module=(storage pool stream graph module hazards counters)
+threaded=(storage pool stream order property cached lists file graph capture load reading save
+	writer async shared graph_cache internal counters record)
+
+have_nvcc() {
+	[ -n "$cuda" ] || { echo "there is no nvcc; install the CUDA toolkit" && return 4; }
+}
+
+have_headers() {
+	[ -n "${KERNEL_SOURCE-}" ] || scripts/kernels source ||
+		{ echo "kselftest's headers are missing; set KERNEL_SOURCE to a kernel tree" && return 4; }
+}
+
+no_backport() {
+	echo "enable bookworm-security, and delete $GMM_CACHE/kernels/list" && return 4
+}
+
+# build FOLDER [SETTING | GOAL]...
+build() {
+	make -s -j"$(nproc)" O="$1" "${@:2}"
+}
+
+# build_all FOLDER [SETTING]...: whatever the suites run. The headers may still be on their way.
+build_all() {
+	build "$@" all cast-tests save-tests cublas-example \
+		${cuda:+double conformance recorder-tests cublas-tests} || return
+	! have_headers || build "$@" tests
+}
+
+build_threaded() {
+	! have_headers || build build/tsan SANITIZE=thread lib-tests ${cuda:+double}
+}
+
+# programs BUILD host|cuda NAME...: sets $run to a command that runs those tests on that backend.
+# A name is one of tests/lib, or FOLDER/NAME.
+programs() {
+	local name
+
+	run=(env GMM_DEVICE="$2")
+	[ "$2" = host ] || run+=(LD_LIBRARY_PATH="$PWD/$1/tests/double")
+	run+=(tests/run)
+	for name in "${@:3}"; do
+		[[ $name = */* ]] || name=lib/$name
+		run+=("$1/tests/${name}_test")
+	done
+}
+
+# library BUILD host|cuda NAME...
+library() {
+	programs "$@" && "${run[@]}"
+}
+
+# with_setting VARIABLE=VALUE NAME...: on the double.
+with_setting() {
+	echo "# $1"
+	programs build cuda "${@:2}" && env "$1" "${run[@]}"
+}
+
+switches() {
+	sed -n 's/^\tX(\([a-z_]*\),.*/\1/p' tests/double/switches.h
+}
+
+# switched SETTINGS
+switched() {
+	with_setting CUDA_DOUBLE="$1" "${core[@]}" "${only_on_double[@]}"
+}
+
+# in_guest KERNEL BUILD COMMAND...: an emulator is slow to unpack, so it gets only the programs that
+# the command names, and what they load.
+in_guest() {
+	local path with=()
+
+	for path in "$2"/{bin,lib,tests/double/libcuda.so.1,tests/import/loader} "${@:3}"; do
+		[[ $path != */* || ! -e $path ]] || with+=(--with "$path")
+	done
+	scripts/guest --kernel "$1" --timeout 1800 "${with[@]}" -- "${@:3}"
+}
+
+# module KERNEL
+module() {
+	in_guest "$1" build tests/run build/tests/kmod/*
+}
+
+# library_in_guest KERNEL BUILD host|cuda NAME...
+library_in_guest() {
+	programs "${@:2}" && in_guest "$1" "$2" "${run[@]}"
+}
+
+# What a sanitizer would distort: it poisons every gigabyte, and makes system calls of its own.
+unsanitized() {
+	library build host waste bulk cached || return
+	[ -z "$cuda" ] || { library build cuda waste && with_setting CUDA_DOUBLE=no_vmm waste; }
+}
+
+# neon [ARGUMENT]...
+neon() {
+	local folder=build/neon${1:+-$1}
+
+	need_arm64 || return 4
+	build "$folder" CC=aarch64-linux-gnu-gcc LDFLAGS=-static NVCC= "$folder/tests/cast/units" &&
+		qemu-aarch64 "$folder/tests/cast/units" "$@"
+}
+
+need_arm64() {
+	need gcc-aarch64-linux-gnu=aarch64-linux-gnu-gcc qemu-user=qemu-aarch64 \
+		libc6-dev-arm64-cross=/usr/aarch64-linux-gnu/include/stdio.h
+}
+
+# pytest_suite ENV BUILD FOLDER
+pytest_suite() {
+	local -x GMM_TEST_ALL='' GMM_TEST_EXHAUSTIVE=''
+
+	[ "$level" -lt 1 ] || GMM_TEST_ALL=1
+	[ "$level" -lt 2 ] || GMM_TEST_EXHAUSTIVE=1
+	GMM_BUILD=$2 COLUMNS=200 "$1/bin/python" -B -m pytest "$3" -q -rpfEsxX --no-fold-skipped \
+		--basetemp "build/pytest-${3##*/}" -o tmp_path_retention_policy=none |
+		sed -E -e 's/^PASSED /ok 1 /' -e 's/^(FAILED|ERROR) /not ok 1 /' \
+			-e 's/^SKIPPED (.*) - Skipped: /ok 1 \1 # SKIP /' -e '/^(not )?ok /!s/^/# /'
+}
+
+commands() {
+	local env
+	local -x GMM_TEST_TRANSFORMERS=''
+
+	env=$(venv test) || return 4
+	need python3-docutils=rst2man man-db=man groff-base=groff kmod=modinfo openssl=openssl || :
+	if [ "$level" -ge 1 ]; then
+		GMM_TEST_TRANSFORMERS=$(transformers_env) || :
+		need chromium=chromium || :
+		[ "$(uname -m)" = aarch64 ] || need_arm64 || :
+	fi
+	pytest_suite "$env" build/asan tests/python
+}
+
+# Without a sanitizer, since Python is not built with one.
+package() {
+	local env
+
+	env=$(transformers_env) || return 4
+	need ccache=ccache || :
+	pytest_suite "$env" build tests/package
+}
+
+# Two of them, away from the tree; other suites run the rest. The runner needs GNU timeout.
+installed_tests() {
+	make -s kselftest && scripts/guest --with build/kselftest --with /usr/bin/timeout -- \
+		build/kselftest/run_kselftest.sh -t gmm:uapi -t libgmm:graph_test
+}
+
+# A machine without the toolkit must get a working host backend, and the reason for the rest.
+without_toolkit() {
+	build build/host NVCC= CFLAGS=-Og || return
+	GMM_DEVICE=host build/host/examples/demo model build/host/model || return
+	{ LD_LIBRARY_PATH=build/tests/double build/host/bin/gmm load build/host/model 2>&1 || :; } |
+		grep 'built without the CUDA toolkit'
+}
+
+# succeeds COMMAND...: makes one TAP result of a command that prints none.
+succeeds() {
+	"$@" && echo "ok 1 $1"
+}
