@@ -101,8 +101,9 @@ dkms_builds() {
 	sign_file=/nonexistent MAKEFLAGS=CONFIG_DEBUG_INFO_BTF_MODULES= \
 		"$GMM_CACHE/dkms/usr/sbin/dkms" build "gmm/$version" -k "guest-$1" \
 		--kernelsourcedir "$kernel/build" --dkmstree "$tree" --installtree "$tree" \
-		--sourcetree "$root/usr/src" || { cat "$tree/gmm/$version/build/make.log" && false; }
-	same "$release" "$(modinfo -F vermagic "$tree/gmm/$version"/*/*/module/gmm.ko* | cut -d' ' -f1)"
+		--sourcetree "$root/usr/src" ||
+		die "$(cat "$tree/gmm/$version/build/make.log")"
+	modinfo -F vermagic "$tree/gmm/$version"/*/*/module/gmm.ko* | grep -F "$release "
 }
 
 check "Debian's packages build" builds_packages

@@ -66,7 +66,8 @@ app_with_cmake() {
 		cmake -B . -DWANTED="$wanted"
 	done
 	for wanted in 99 "0.9;EXACT" 0.1...0.9 "0.1...<$version"; do
-		refused "version: $version" cmake -B . -DCMAKE_PREFIX_PATH="$prefix" -DWANTED="$wanted"
+		refused "version: $version" \
+			cmake -B . -DCMAKE_PREFIX_PATH="$prefix" -DWANTED="$wanted"
 	done
 }
 
