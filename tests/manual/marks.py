@@ -1,0 +1,110 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What is done with each block of code in the manual. One that nothing here covers fails.
+
+text         Output or a format. After a whole C program, it is what that must print.
+json, yaml   Parsed.
+c            A whole program is run. A fragment has a ":name:", and an EXAMPLE() in c/.
+sh, python   Needs a mark below, under its page and the words that it starts with. So does a block
+             without a language.
+
+A page's examples run in their order, in a folder of their own that has the files of files.py.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Shell:
+    """Run by bash, which stops at an error. It must change nothing outside its folder."""
+
+    device: str = "host"  # "cuda" is the double
+    needs: str = ""  # a command that may be missing
+
+
+@dataclass
+class Python:
+    scene: str  # in scenes.py
+
+
+@dataclass
+class Skip:
+    """Only parsed; as a shell script, unless the page says Python."""
+
+    why: str
+
+
+class Text:
+    """No code, although the page does not say "text"."""
+
+
+GPU = Skip("it needs a GPU")
+ROOT = Skip("it needs root, and changes the machine")
+CONTAINERS = Skip("it needs a container runtime")
+SUITES = Skip("it runs other suites")
+BUILDS = Skip("it builds in the tree")
+
+MARKS = {
+    "README": {
+        "scripts/demo": SUITES,
+        "make": ROOT,
+        "gmm ls": Shell(),
+        "from libgmm.torch": Python("drop_in"),
+    },
+    "commands": {
+        "gmm ls": Shell("cuda"),
+        "gmm graph show": Shell(needs="dot"),
+        '{"device"': Text(),
+        "gmm graph replay": Shell("cuda"),
+    },
+    "contributing": {"make tests": SUITES},
+    "gpu": {
+        "scripts/gpu-check --report": GPU,
+        "scripts/gpu-check --bundle": GPU,
+        "make conformance": Skip("it needs a GPU's report"),
+        "mkdir -p tests": Skip("it needs a GPU's report"),
+    },
+    "graphs": {"build/examples/gpt2": Shell()},
+    "hosts": {
+        "gmm doctor --json": Skip("it needs gmm.ko"),
+        "podman run": CONTAINERS,
+        "mkdir -m 700": CONTAINERS,
+        "sudo mkdir": ROOT,
+        "sudo modprobe": ROOT,
+        "openssl req": ROOT,
+        "make man": BUILDS,
+    },
+    "importing": {
+        "LD_PRELOAD=": GPU,
+        "from libgmm.torch import cudagraphs": GPU,
+        "try:": GPU,
+        "make cublas-example": GPU,
+    },
+    "man/gmm": {
+        "gmm convert": Shell(),
+        "gmm cat": Shell(),
+        "gmm graph show": Shell(needs="dot"),
+    },
+    "man/gmmstat": {
+        "gmmstat --pid": Skip("it watches one process for ten seconds"),
+        "cd /var/lib": ROOT,
+    },
+    "module": {"make -C": ROOT, "sudo perf": ROOT, "make kselftest": ROOT},
+    "formats": {'{"lm_head.weight"': Text()},
+    "monitoring": {
+        "$ gmmstat": Text(),
+        "cd /var/lib": ROOT,
+    },
+    "python": {
+        "from libgmm.torch import load_file": Python("copy"),
+        "pip install": Skip("tests/package installs the package"),
+        "state = {": Python("training"),
+    },
+    "pytorch": {
+        "from libgmm.torch.graphs": Python("graph"),
+        "cannot launch": Text(),
+        "from libgmm.torch.casts": Python("cast"),
+        "from libgmm.torch import memory": GPU,
+        "import torch.distributed": Python("distributed"),
+    },
+    "traces": {"gmm trace stats": Shell(), "GMM_TRACE=": Shell()},
+}

@@ -1,0 +1,94 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Runs the examples in Python, all in one process, since PyTorch takes seconds to import.
+
+It reads a line of JSON for each, and answers with one: what went wrong, or "". A scene gives an
+example its variables, yields while it runs, and then looks at what it has done.
+"""
+
+import ast
+import contextlib
+import json
+import os
+import sys
+import traceback
+import types
+
+import libgmm.torch
+import torch
+from libgmm.torch import cudagraphs
+
+import libgmm
+
+
+def drop_in(v):
+    yield
+    assert v.load_file("model.safetensors")["norm.weight"][5] == 5
+
+
+def copy(v):
+    yield
+    assert libgmm.torch.load_file("copy.safetensors")["norm.weight"][5] == 5
+
+
+def training(v):
+    v.model, v.step = torch.nn.Linear(2, 2), 7
+    v.optimiser = torch.optim.SGD(v.model.parameters(), momentum=0.9)
+    v.scheduler = torch.optim.lr_scheduler.StepLR(v.optimiser, 1)
+    v.train_on = v.model.weight.data.zero_
+    before = v.model.weight.clone()
+    yield
+    assert v.state["step"] == 7 and torch.equal(v.state["model"]["weight"], before)
+
+
+def graph(v):
+    v.x, v.y, v.model = torch.full([4], 257.0), torch.zeros(4), torch.nn.Linear(2, 2)
+    yield
+    v.y.zero_()
+    v.graph.launch()
+    assert v.y.tolist() == [256] * 4
+
+
+def cast(v):
+    v.x, v.weight = torch.ones(2, dtype=torch.bfloat16), torch.ones(2, 3)
+    yield
+    assert v.y.tolist() == [2] * 3
+
+
+def distributed(v):
+    store = torch.distributed.FileStore("store", 1)
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    v.state = {"w": torch.ones(3)}
+    yield
+    torch.distributed.destroy_process_group()
+    assert v.weights["up.weight"].shape == (8, 4) and v.state["w"].tolist() == [1] * 3
+    assert os.path.exists("step-100/manifest.safetensors")
+
+
+def look_up_names(tree, variables):
+    """For an example that cannot run: makes its imports, and finds what it takes from them."""
+    imports = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
+    exec(compile(ast.Module(imports, []), "example", "exec"), variables)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in variables:
+            getattr(variables[node.value.id], node.attr)
+
+
+def run(text, scene, folder):
+    os.chdir(folder)
+    v = types.SimpleNamespace(torch=torch, libgmm=libgmm, cudagraphs=cudagraphs)
+    if not scene:
+        look_up_names(ast.parse(text), vars(v))
+        return
+    with contextlib.contextmanager(globals()[scene])(v):
+        exec(text, vars(v))
+
+
+answers = os.fdopen(os.dup(1), "w")
+os.dup2(2, 1)
+for line in sys.stdin:
+    try:
+        run(**json.loads(line))
+        answer = ""
+    except Exception:
+        answer = traceback.format_exc()
+    print(json.dumps(answer), file=answers, flush=True)
