@@ -65,7 +65,8 @@ def reference(header: Path) -> str:
     for line in done.stderr.splitlines():
         if "no structured comments found" not in line:
             logger.warning(line)
-    written = iter(re.split(r"^(?=\.\. c:)", done.stdout, flags=re.M)[1:])
+    text = re.sub(r"\*\*Parameters\*\*\s+``void``\s+no arguments", "", done.stdout)
+    written = iter(re.split(r"^(?=\.\. c:)", text, flags=re.M)[1:])
     return "\n\n".join(
         next(written, "") if paragraph.is_kernel_doc else prose(paragraph)
         for paragraph in headers.paragraphs(header)
@@ -83,11 +84,9 @@ class KernelDoc(SphinxDirective):
             logger.warning(f"{folder} has no headers")
         for fault in headers.faults(every):
             logger.warning(fault)
-        self.env.note_dependency(str(TOP / folder))
         for header in reversed(every):
             title = f"<{header.relative_to(TOP / folder)}>"
             text = f"{title}\n{'=' * len(title)}\n\n{reference(header)}\n"
-            self.env.note_dependency(str(header))
             self.state_machine.insert_input(text.expandtabs().splitlines(), str(header))
         return []
 
