@@ -68,16 +68,21 @@ MARKS = {
         "gmm doctor --json": Skip("it needs gmm.ko"),
         "podman run": CONTAINERS,
         "mkdir -m 700": CONTAINERS,
-        "sudo mkdir": ROOT,
+        "sudo mokutil": ROOT,
         "sudo modprobe": ROOT,
         "openssl req": ROOT,
-        "make man": BUILDS,
     },
     "importing": {
         "LD_PRELOAD=": GPU,
         "from libgmm.torch import cudagraphs": GPU,
         "try:": GPU,
         "make cublas-example": GPU,
+    },
+    "installing": {
+        "sudo ": ROOT,
+        "cc ": Skip("tests/install builds against an installation"),
+        "find_package": Text(),
+        "make O=": BUILDS,
     },
     "man/gmm": {
         "gmm convert": Shell(),

@@ -10,6 +10,8 @@
 
 #define SIZE (1 << 20)
 
+extern char **environ;
+
 static void *map_filled(void *at, int value)
 {
 	void *addr = mmap(at, SIZE, PROT_READ | PROT_WRITE,
