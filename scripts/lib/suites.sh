@@ -121,10 +121,9 @@ need_arm64() {
 
 # pytest_suite ENV BUILD FOLDER
 pytest_suite() {
-	local -x GMM_TEST_ALL='' GMM_TEST_EXHAUSTIVE=''
+	local -x GMM_TEST_ALL=''
 
 	[ "$level" -lt 1 ] || GMM_TEST_ALL=1
-	[ "$level" -lt 2 ] || GMM_TEST_EXHAUSTIVE=1
 	GMM_BUILD=$2 COLUMNS=200 "$1/bin/python" -B -m pytest "$3" -q -rpfEsxX --no-fold-skipped \
 		--basetemp "build/pytest-${3##*/}" -o tmp_path_retention_policy=none |
 		sed -E -e 's/^PASSED /ok 1 /' -e 's/^(FAILED|ERROR) /not ok 1 /' \
