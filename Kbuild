@@ -8,7 +8,7 @@ ccflags-y := -I$(src)/kmod -I$(src)/kmod/uapi -I$(obj)/kmod $(if $(WERROR),-Werr
 
 # Distributions backport, so a version number says little about an interface. If probes/NAME.c
 # compiles, probes/NAME.h defines GMM_HAVE_NAME; compat.h includes them all.
-probes := $(addprefix kmod/probes/,exec_state.h gup_remote_vmas.h vm_flags_mod.h)
+probes := $(addprefix kmod/probes/,exec_state.h gup_remote_vmas.h page_kmemcg.h vm_flags_mod.h)
 probe_flags = $(filter-out -Wp$(comma)-MMD%,$(c_flags)) -fsyntax-only
 targets += $(probes)
 

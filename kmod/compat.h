@@ -7,11 +7,19 @@
 
 #include "probes/exec_state.h"
 #include "probes/gup_remote_vmas.h"
+#include "probes/page_kmemcg.h"
 #include "probes/vm_flags_mod.h"
 
 #ifdef GMM_HAVE_GUP_REMOTE_VMAS
 #define get_user_pages_remote(mm, start, nr_pages, flags, pages, locked) \
 	get_user_pages_remote(mm, start, nr_pages, flags, pages, NULL, locked)
+#endif
+
+/* For a page that a process will map. Mapping one that is marked as charged would corrupt it. */
+#ifdef GMM_HAVE_PAGE_KMEMCG
+#define GMM_GFP_MAPPED GFP_KERNEL
+#else
+#define GMM_GFP_MAPPED GFP_KERNEL_ACCOUNT
 #endif
 
 #ifndef page_folio

@@ -35,7 +35,7 @@ static void *gmm_table_page(struct gmm_table *table, pgoff_t offset)
 	if (page)
 		return page_address(page);
 
-	page = alloc_page(GFP_KERNEL_ACCOUNT | __GFP_ZERO);
+	page = alloc_page(GMM_GFP_MAPPED | __GFP_ZERO);
 	if (!page)
 		return NULL;
 	old = xa_cmpxchg(&table->pages, offset, NULL, page, GFP_KERNEL_ACCOUNT);

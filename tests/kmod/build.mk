@@ -22,9 +22,17 @@ $(kmod_tests): $(O)/tests/kmod/%: $(call objects,tests/kmod/%_test.c \
 $(O)/tests/kmod/hazards: $(call objects,tests/kmod/hazards.c tests/kmod/trials.c)
 $(O)/tests/kmod/stress: $(call objects,tests/kmod/stress.c)
 $(O)/tests/kmod/netlink: $(call objects,$(kmod_spec))
-$(O)/tests/kmod/gmmstat: private LIBS += -L$(O)/lib -lgmm \
-					 -Wl,-rpath,'$$ORIGIN/../../lib:$$ORIGIN/../lib'
-$(O)/tests/kmod/gmmstat: $(call objects,tests/kmod/gmmstat.c) $(LIBGMM) | $(O)/bin/gmmstat
+$(O)/tests/kmod/random: $(call objects,$(addprefix tests/kmod/random_,device.c memory.c netlink.c))
+
+kmod_clients := $(O)/tests/kmod/gmmstat $(O)/tests/kmod/versions
+$(kmod_clients): private LIBS += -L$(O)/lib -lgmm -Wl,-rpath,'$$ORIGIN/../../lib:$$ORIGIN/../lib'
+$(kmod_clients): $(call objects,tests/kmod/gmmstat.c) $(LIBGMM) | $(O)/bin/gmmstat
+
+$(O)/tests/kmod/versions: | $(O)/tests/preload/newer_family.so
+$(O)/tests/preload/newer_family.so: private LIBS += -shared \
+	$(shell pkg-config --libs libnl-genl-3.0)
+$(O)/tests/preload/newer_family.so: $(call objects,tests/kmod/newer_family.c)
+	$(link)
 
 # Without PyYAML this is empty, and the test that reads it skips.
 $(kmod_spec): tests/kmod/spec.py kmod/gmm.yaml

@@ -307,7 +307,7 @@ TEST(the_tables_show_each_range_within_80_columns)
 	text = gmmstat_text(ARGS(OWN_PID));
 	EXPECT_IN(text, "pinned  valid        1  a-label-of-the-greatest-length.\n");
 	EXPECT_IN(text, "\\x01+\n");
-	EXPECT_IN(text, "pinned  stale        2  gone\n");
+	EXPECT_IN(text, "pinned  stale        1  gone\n");
 	EXPECT_IN(text, "1 unmapped, 0 replaced");
 	EXPECT_LE(widest_line(text), 80);
 }

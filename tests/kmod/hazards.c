@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
+#include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 
 #include "hazards.h"
 #include "util.h"
@@ -25,6 +27,20 @@ static const char *whole(struct scene *s, char *memory, size_t size)
 static const char *anonymous(struct scene *s)
 {
 	return whole(s, map_private(address_aside(LENGTH), LENGTH), LENGTH);
+}
+
+/* A pipe holds the page as a pin would, and so shows whether a write has gone to a copy. */
+static const char *reprotectable(struct scene *s)
+{
+	struct iovec page = { map_private(NULL, PAGE), 1 };
+	int ends[2];
+	char held;
+
+	MUST(!pipe(ends) && vmsplice(ends[1], &page, 1, 0) == 1);
+	MUST(!mprotect(page.iov_base, PAGE, PROT_READ) && !mprotect(page.iov_base, PAGE, PROT_RW));
+	*(volatile char *)page.iov_base = 2;
+	MUST(read(ends[0], &held, 1) == 1 && !close(ends[0]) && !close(ends[1]));
+	return held == 2 ? anonymous(s) : "this kernel really does replace the page";
 }
 
 static const char *memfd(struct scene *s)
@@ -346,7 +362,7 @@ const struct hazard hazards[] = {
 	REAL("C17 hole punched in a hugetlb memfd", hugetlb_memfd, punch_all),
 	REAL("C18 MADV_REMOVE on a SysV segment", segment, remove_pages),
 
-	{ "H1 mprotect and back, then a write", anonymous, protect, protect },
+	{ "H1 mprotect and back, then a write", reprotectable, protect, protect },
 	{ "H2 fork, then the parent writes", anonymous, fork_and_write, fork_and_write },
 	{ "H3 soft-dirty bits cleared", anonymous, clear_soft_dirty, clear_soft_dirty },
 	{ "H4 compaction", compactable, compact, compact },

@@ -91,6 +91,7 @@ TEST(messages_are_as_the_spec_says)
 	expect_as_specified(_metadata, observe_events(listener, getpid(), QUIET_MS), GMM_CMD_STALE);
 	EXPECT_EQ(-NLE_OPNOTSUPP, observe(o, GMM_CMD_STALE, 0).error);
 	EXPECT_NE(0, observe(o, GMM_CMD_TOTALS_GET, getpid()).error);
+	EXPECT_NE(0, observe(o, GMM_CMD_SUBSCRIBE, getpid()).error);
 }
 
 TEST(dumps_agree_with_the_process)
@@ -171,6 +172,30 @@ TEST(a_user_sees_only_what_it_could_inspect)
 	EXPECT_EQ(GMM_CAUSE_EXIT, got.at->value[GMM_A_CAUSE]);
 }
 
+/* The next program is dumpable, which must not show what the one before it hid. */
+TEST(an_exec_does_not_reveal_a_secretive_process)
+{
+	struct observer listener, root;
+	pid_t child;
+
+	NEED_ROOT();
+	root = subscribe();
+	become(ALICE);
+	listener = subscribe();
+	child = fork();
+	if (!child) {
+		struct client c = client_open();
+
+		MUST(!prctl(PR_SET_DUMPABLE, 0));
+		client_pin(&c, map_private(NULL, PAGE), PAGE);
+		execlp("true", "true", NULL);
+		_exit(127);
+	}
+	ASSERT_EQ(0, wait_for(child));
+	EXPECT_EQ(1, observe_events(root, child, QUIET_MS).count);
+	EXPECT_EQ(0, observe_events(listener, child, 0).count);
+}
+
 TEST(a_user_namespace_of_its_own_shows_a_user_nothing_more)
 {
 	pid_t root, child;
@@ -238,6 +263,11 @@ TEST(an_event_names_its_range_and_cause)
 	EXPECT_EQ(GMM_SLOT_GENERATION(handle), got.at[0].value[GMM_A_GENERATION]);
 	EXPECT_EQ(GMM_CAUSE_REPLACE, got.at[0].value[GMM_A_CAUSE]);
 	EXPECT_EQ(GMM_CAUSE_UNMAP, got.at[1].value[GMM_A_CAUSE]);
+
+	/* A dump calls it the same. */
+	got = observe(listener, GMM_CMD_RANGE_GET, getpid());
+	ASSERT_EQ(2, got.count);
+	EXPECT_EQ(GMM_SLOT_GENERATION(handle), got.at[0].value[GMM_A_GENERATION]);
 }
 
 TEST(a_flood_of_events_is_limited_and_counted)

@@ -70,6 +70,16 @@ static void change(struct arena *arena)
 		map_private(arena->range + random() % 4 * PAGE, PAGE);
 }
 
+/* Kernels before 5.14 do not have the advice. */
+static void populate(struct arena *arena)
+{
+	if (!madvise(arena->base, ARENA_SIZE, MADV_POPULATE_WRITE))
+		return;
+	MUST(errno == EINVAL);
+	for (size_t at = 0; at < ARENA_SIZE; at += PAGE)
+		__atomic_fetch_add(arena->base + at, 0, __ATOMIC_RELAXED);
+}
+
 static void *changer(void *arg)
 {
 	struct arena *arena = arg;
@@ -84,7 +94,7 @@ static void *changer(void *arg)
 			MUST(!madvise(arena->range, RANGE_SIZE, MADV_DONTNEED));
 			dawdle(1e-3);
 		} else {
-			MUST(!madvise(arena->base, ARENA_SIZE, MADV_POPULATE_WRITE));
+			populate(arena);
 		}
 		arena->begun++;
 		change(arena);

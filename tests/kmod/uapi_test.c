@@ -47,12 +47,47 @@ TEST(structs_may_grow_by_zeros_only)
 		EXPECT_EQ(-EINVAL, client_ioctl(&c, ioctls[i].number, cmd));
 		cmd[0] = UINT32_MAX;
 		EXPECT_EQ(-EINVAL, client_ioctl(&c, ioctls[i].number, cmd));
+		cmd[0] = 4097;
+		EXPECT_EQ(-EINVAL, client_ioctl(&c, ioctls[i].number, cmd));
 		cmd[0] = sizeof(cmd);
 		EXPECT_EQ(ioctls[i].result, client_ioctl(&c, ioctls[i].number, cmd));
 		cmd[63] = 1;
 		EXPECT_EQ(-E2BIG, client_ioctl(&c, ioctls[i].number, cmd));
 		EXPECT_EQ(-EFAULT, client_ioctl(&c, ioctls[i].number, NULL));
 	}
+}
+
+/* Makes a system call as a 32-bit program does, if there is a way. */
+static int call_32(int number, int fd, unsigned int request, uintptr_t arg)
+{
+#ifdef __x86_64__
+	asm volatile("int $0x80"
+		     : "+a"(number)
+		     : "b"(fd), "c"(request), "d"(arg)
+		     : "memory", "r8", "r9", "r10", "r11");
+	return number;
+#else
+	return -ENOSYS;
+#endif
+}
+
+TEST(a_32_bit_call_is_served)
+{
+	const int nr_getpid = 20, nr_ioctl = 54;
+	struct client c = client_open();
+	struct gmm_ioc_track *cmd;
+	pid_t child = fork();
+
+	if (!child)
+		_exit(call_32(nr_getpid, 0, 0, 0) != getpid());
+	if (wait_for(child))
+		SKIP(return, "needs x86's 32-bit system calls");
+
+	cmd = (void *)map_private((void *)((uintptr_t)3 << 30), PAGE);
+	*cmd = (struct gmm_ioc_track){ sizeof(*cmd), 0, (uintptr_t)cmd, PAGE };
+	ASSERT_EQ(0, call_32(nr_ioctl, c.fd, GMM_IOC_TRACK, (uintptr_t)cmd));
+	EXPECT_EQ(GMM_RANGE_PINNED, cmd->range_flags);
+	EXPECT_EQ(cmd->handle, client_word(&c, cmd->handle));
 }
 
 TEST(bad_fields_are_refused)

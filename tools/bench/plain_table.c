@@ -59,6 +59,7 @@ static void answer(unsigned long request, void *arg)
 		info->abi = GMM_ABI_VERSION;
 		info->max_ranges = SLOTS;
 		info->ring_entries = 2;
+		info->table_size = sizeof(table);
 		info->ring_offset = offsetof(typeof(table), ring);
 		info->slots_offset = offsetof(typeof(table), slots);
 	} else if (request == GMM_IOC_TRACK) {

@@ -159,7 +159,7 @@ void module_read(struct sample *sample, bool ranges)
 	if (!sock)
 		return;
 	nl_socket_modify_cb(sock, NL_CB_VALID, NL_CB_CUSTOM, on_message, sample);
-	sample->module = dump(sock, family, GMM_CMD_PROCESS_GET, sample->pid) &&
+	sample->module = dump(sock, family, GMM_CMD_CONTEXT_GET, sample->pid) &&
 			 (!ranges || dump(sock, family, GMM_CMD_RANGE_GET, sample->pid));
 	nl_socket_free(sock);
 }
