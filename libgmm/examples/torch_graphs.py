@@ -202,8 +202,8 @@ def compare(folder: Path) -> None:
     for step in STARTS:
         spawn_step(folder, step)
         outputs[step] = load_file(folder / f"{step}.safetensors")
-        with libgmm.Checkpoint(folder / f"{step}.safetensors") as file:
-            notes = file.metadata()
+        with libgmm.safe_open(folder / f"{step}.safetensors", "pt") as file:
+            notes = file.metadata() or {}
         if notes["how"] != step:
             sys.exit("the graphs were not loaded, so there is nothing to compare")
         seconds[step] = float(notes["seconds"])

@@ -11,7 +11,7 @@ import types
 
 import torch
 from conftest import BUILD
-from libgmm.torch import memory
+from libgmm.torch import _allocator
 
 import libgmm
 from libgmm import _c as c
@@ -55,7 +55,7 @@ class Generator:
 
 
 generator = Generator()
-libgmm.tensor.dlpack_device = lambda device: (libgmm.tensor.DL_CPU, 0)
+libgmm._tensor.dlpack_device = lambda device: (libgmm._tensor.DL_CPU, 0)
 torch.Tensor.is_pinned = lambda self: True
 torch.Tensor.copy_ = copy
 torch.Tensor.to = lambda self, *_, **__: copy(torch.empty_like(self), self)
@@ -70,7 +70,7 @@ def tensor(allocator, *values):
     if allocator is None:
         address = made("cuMemAlloc_v2", c.size(1024)).value
     else:
-        alloc = memory._shim[f"gmm_torch_alloc_{allocator.slot}"]
+        alloc = _allocator._shim[f"gmm_torch_alloc_{allocator.slot}"]
         alloc.restype = c.pointer
         address = alloc(c.size(1024), 0, stream)
     floats = (ctypes.c_float * len(values)).from_address(address)

@@ -79,12 +79,12 @@ def test_every_struct_constant_and_function_matches_the_headers():
     for enum, prefix in c.ENUMS.items():
         claims += [f"{prefix}{name} == {item.value}" for name, item in enum.__members__.items()]
     claims += [function_claim(f.__name__, f.restype, f.argtypes) for f in c.FUNCTIONS]
-    claims.append(f"GMM_MAX_DIMS == {libgmm.tensor.MAX_DIMS}")
+    claims.append(f"GMM_MAX_DIMS == {libgmm._tensor.MAX_DIMS}")
     assert complaints(claims) == ""
 
 
 def test_no_dtype_is_missing():
-    assert libgmm.dtypes.gmm_dtype_bits(max(libgmm.DType) + 1) == 0
+    assert libgmm._dtypes.gmm_dtype_bits(max(libgmm._dtypes.DType) + 1) == 0
 
 
 class Swapped(ctypes.Structure):

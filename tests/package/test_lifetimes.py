@@ -12,11 +12,13 @@ import numpy as np
 import pytest
 import torch
 from conftest import BUILD
+from libgmm._dtypes import DType
+from libgmm._storage import Storage, gmm_check
+from libgmm._tensor import Tensor
 from libgmm.torch import load_file, save_file, save_file_async
 from torch.utils.data import DataLoader
 
 import libgmm
-from libgmm.storage import gmm_check
 
 
 @pytest.fixture
@@ -37,10 +39,10 @@ def path(tmp_path):
 )
 def test_a_tensor_crosses_without_a_copy_and_outlives_its_context(path, cross):
     with libgmm.Context() as context:
-        tensor = libgmm.load_tensors(libgmm.Checkpoint(path), context)["w"]
+        tensor = libgmm.load_tensors(path, context)["w"]
         handle = weakref.ref(context.handle)
     with pytest.raises(libgmm.Error, match="closed"):
-        libgmm.Storage.alloc(context, 1)
+        Storage.alloc(context, 1)
     theirs, address = cross(tensor), tensor.address
     tensor.__dlpack__(), tensor.__dlpack__(max_version=(1, 0))  # which nobody takes
     del tensor
@@ -58,8 +60,8 @@ def test_memory_is_freed_with_its_last_view_also_while_an_exception_is_raised(pa
     del row
     assert address in [each.data_ptr() for each in [load_file(path)["w"] for _ in range(4)]]
 
-    storage = libgmm.Storage.alloc(context, 4)
-    id, held = storage.id, [torch.from_dlpack(libgmm.Tensor(storage, libgmm.DType.U8, (4,), (1,)))]
+    storage = Storage.alloc(context, 4)
+    id, held = storage.id, [torch.from_dlpack(Tensor(storage, DType.U8, (4,), (1,)))]
     del storage
     with pytest.raises(ZeroDivisionError):
         print(held.pop(), 1 / 0)
@@ -91,9 +93,9 @@ def test_dropped_tensors_memory_goes_back_to_the_system(tmp_path, count, keep):
 
 @pytest.mark.parametrize("view", [((5,), (1,), 0), ((2,), (-1,), 0), ((1,), (1,), -1)])
 def test_a_view_outside_its_storage_is_not_exported(view):
-    storage = libgmm.Storage.alloc(libgmm.default_context(), 4)
+    storage = Storage.alloc(libgmm.default_context(), 4)
     with pytest.raises(BufferError):
-        libgmm.Tensor(storage, libgmm.DType.U8, *view).__dlpack__()
+        Tensor(storage, DType.U8, *view).__dlpack__()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:This DataLoader")
@@ -232,15 +234,15 @@ def test_device_memory_of_another_owner_on_the_double(path, python, double):
     """As PyTorch's: the default context knows nothing of the context that has allocated it."""
     script = """
         import dataclasses, libgmm, libgmm.numpy
-        from libgmm import loading, saving
+        from libgmm import _loading as loading, _saving as saving
 
         with libgmm.Context("cuda") as context:
-            w = libgmm.load_tensors(libgmm.Checkpoint("model.safetensors"), context)["w"]
+            w = libgmm.load_tensors("model.safetensors", context)["w"]
         assert w.__dlpack_device__() == (2, 0)
         transposed = dataclasses.replace(w, shape=(3, 2), strides=(1, 3))
         host = libgmm.numpy.from_numpy("host", libgmm.numpy.np.full((2, 3), 7, "f2"))
         saving.save_file_async({"t": transposed, "host": host}, "mixed", None, {}).result()
-        file = libgmm.Checkpoint("mixed")
+        file = loading.Checkpoint("mixed")
         loading.load_into(file, [loading.Part("host")], [w], loading.Options())
         saving.save_file({"w": w}, "sevens", None, {})
     """

@@ -7,8 +7,9 @@ import pytest
 import torch
 import torch.autograd.forward_ad as forward_ad
 from libgmm.torch import casts, ids, load_into, save_file
-from libgmm.torch.casts import cache_info, cached_cast, set_cache_limit, touch
+from libgmm.torch.casts import cache_info, cached_cast, set_cache_limit
 from libgmm.torch.graphs import Graph
+from libgmm.torch.ids import touch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 BF16 = torch.bfloat16

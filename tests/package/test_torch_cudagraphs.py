@@ -95,13 +95,13 @@ def test_refusals_name_their_cause(on_double, preload):
         with pytest.raises(ValueError, match="'w' is named twice, as input and as weight"):
             cudagraphs.import_graph(None, inputs={"w": w}, weights={"w": w})
         with pytest.raises(Error, match="node .*outside the arena") as failure:
-            imported(1, hidden=tensor(None, *[0] * 8)).save("g")
+            cudagraphs.save({"main": imported(1, hidden=tensor(None, *[0] * 8))}, "g")
         assert not isinstance(failure.value, cudagraphs.DeviceError)
 
         x, outside = tensor(static, *[0] * 4), tensor(None, *[0] * 4)
         captured = CUDAGraph(x, w, outside, hidden, hidden[8:])
         with pytest.raises(Error, match="mix_state.*the argument at offset 8"):
-            cudagraphs.import_graph(captured, inputs={"x": x}).save("g")
+            cudagraphs.save({"main": cudagraphs.import_graph(captured, inputs={"x": x})}, "g")
         graph = cudagraphs.import_graph(captured, inputs={"x": x}, ignored=[("mix_state", 8)])
         cudagraphs.save({"main": graph}, "g", test=False)
         with pytest.raises(cudagraphs.AddressError):

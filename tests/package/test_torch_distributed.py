@@ -95,7 +95,7 @@ def test_a_step_on_a_dtensor_is_a_write_of_its_shard(report):
 
 def test_every_file_is_safetensors_and_no_pickle(folder):
     for path in (folder / "saved").iterdir():
-        assert libgmm.Checkpoint(path).entries and not zipfile.is_zipfile(path)
+        assert libgmm.safe_open(path, "pt").keys() and not zipfile.is_zipfile(path)
         assert b"data.pkl" not in path.read_bytes()
 
 

@@ -155,8 +155,8 @@ def test_a_file_is_bound_by_name(tmp_path, device):
     rounding(torch.ones(8, device=device), torch.ones(8, device=device)).save(tmp_path / "graph")
     graph = Graph.load(tmp_path / "graph", device)
     assert graph.bindings == {
-        "x": Binding(torch.float32, (8,), (1,), "input", False),
-        "y": Binding(torch.float32, (8,), (1,), "output", True),
+        "x": Binding(dtype=torch.float32, shape=(8,), strides=(1,), role="input", written=False),
+        "y": Binding(dtype=torch.float32, shape=(8,), strides=(1,), role="output", written=True),
     }
     x, y = torch.randn(8, device=device), torch.zeros(8, device=device)
     graph.bind({"y": y})

@@ -6,11 +6,11 @@ import threading
 
 import pytest
 import torch
+from libgmm._storage import Storage, gmm_check, gmm_query, gmm_storage_info
 from libgmm.torch import ids
 from libgmm.torch._cross import bytes_of, context_for
 
-from libgmm import StaleError, Storage, default_context
-from libgmm.storage import gmm_check, gmm_query, gmm_storage_info
+from libgmm import StaleError, default_context
 
 
 def lives(id, device="cpu"):

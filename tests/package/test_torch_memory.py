@@ -7,15 +7,18 @@ import textwrap
 import pytest
 import torch
 from conftest import BUILD
+from libgmm._storage import gmm_alloc_opts
 from libgmm.torch import ids, memory
+from libgmm.torch._allocator import Allocator
 
-from libgmm import Error, Place, default_context
-from libgmm.storage import gmm_alloc_opts
+from libgmm import Error, default_context
 
 MIB = 1 << 20
 PRELUDE = """
     import ctypes, pytest, torch, libgmm
-    from libgmm import Place, _c as c
+    from libgmm import _c as c
+    from libgmm._storage import Place, Storage, gmm_alloc_opts
+    from libgmm.torch._allocator import SHIM, Allocator
     from libgmm.torch import ids, memory
 
     MIB, context, driver = 1 << 20, libgmm.default_context("cuda"), ctypes.CDLL("libcuda.so.1")
@@ -46,16 +49,16 @@ def on_double(python):
 
 def test_a_pinned_tensor_is_recycled_only_after_the_copy_that_reads_it(on_double):
     on_double("""
-        target = libgmm.Storage.alloc(context, MIB, Place.DEVICE)
+        target = Storage.alloc(context, MIB, Place.DEVICE)
         source = memory.pin(torch.full((MIB,), 7, dtype=torch.uint8))
-        assert memory.pool_info(place=Place.HOST).pinned >= MIB
+        assert memory.pool_info(place="host").pinned >= MIB
         addresses = c.u64(target.address), c.pointer(source.data_ptr())
         cu("cuMemcpyHtoDAsync_v2", *addresses, c.size(MIB), stream)
         del source
-        memory.QUARANTINE_BYTES = 8 * MIB
+        memory._QUARANTINE_BYTES = 8 * MIB
         for _ in range(100):
             memory.empty_pinned([MIB], torch.uint8).zero_()
-        assert memory.pool_info(place=Place.HOST).used <= 9 * MIB
+        assert memory.pool_info(place="host").used <= 9 * MIB
 
         result = torch.zeros(MIB, dtype=torch.uint8)
         cu("cuCtxSynchronize")
@@ -65,10 +68,10 @@ def test_a_pinned_tensor_is_recycled_only_after_the_copy_that_reads_it(on_double
         # What cannot be waited for stays, and a full pool waits at once.
         wait, memory._wait_for_gpus = memory._wait_for_gpus, lambda: False
         memory.empty_cache()
-        assert memory.pool_info(place=Place.HOST).used
-        memory._wait_for_gpus, memory.QUARANTINE_BYTES = wait, 1 << 40
+        assert memory.pool_info(place="host").used
+        memory._wait_for_gpus, memory._QUARANTINE_BYTES = wait, 1 << 40
         memory.empty_cache()
-        assert not memory.pool_info(place=Place.HOST).used
+        assert not memory.pool_info(place="host").used
         c.call("gmm_pool_limit", c.pointer, c.u32, c.u64)(context.handle, Place.HOST, 32 * MIB)
         for _ in range(10):
             assert memory.empty_pinned([2, 4 * MIB], torch.half).stride() == (4 * MIB, 1)
@@ -82,23 +85,31 @@ def test_a_pinned_tensor_is_recycled_only_after_the_copy_that_reads_it(on_double
 def test_a_slot_stays_until_its_last_segment_is_freed(on_double):
     on_double("""
         import weakref
-        from libgmm.storage import gmm_alloc_opts
 
-        shim, arena = ctypes.CDLL(str(memory.SHIM)), torch.ones(1)
+        shim, arena = ctypes.CDLL(str(SHIM)), torch.ones(1)
         alloc = c.function("gmm_torch_alloc_0", c.pointer, c.size, c.integer, c.pointer, dll=shim)
-        allocator = memory.Allocator(context, gmm_alloc_opts(label=b"static"), keep=arena)
+        allocator = Allocator(context, gmm_alloc_opts(label=b"static"), keep=arena)
         assert not alloc(1 << 60, 0, stream) and "memory for static" in allocator.last_error
         segment, kept = alloc(2 * MIB, 0, stream), weakref.ref(arena)
         assert memory.pool_info().used == 2 * MIB
         del allocator, arena
 
-        others = [memory.Allocator(context) for _ in range(7)]
+        others = [Allocator(context) for _ in range(7)]
         with pytest.raises(libgmm.Error, match="slots are in use"):
-            memory.Allocator(context)
+            Allocator(context)
         assert kept() is not None
         shim.gmm_torch_free_0(c.pointer(segment), c.size(2 * MIB), 0, stream)
-        assert memory.Allocator(context).slot == 0 and kept() is None
+        assert Allocator(context).slot == 0 and kept() is None
         assert memory.pool_info().used == 0
+    """)
+
+
+def test_the_reason_for_a_refusal_can_be_asked_for(on_double):
+    on_double("""
+        shim = ctypes.CDLL(str(SHIM))
+        alloc = c.function("gmm_torch_alloc_0", c.pointer, c.size, c.integer, c.pointer, dll=shim)
+        assert memory.last_error() == ""
+        assert not alloc(1 << 60, 0, stream) and "cannot allocate" in memory.last_error()
     """)
 
 
@@ -111,7 +122,7 @@ def test_the_host_is_refused():
 
 @pytest.mark.cuda
 def test_a_pinned_tensor_outlives_a_non_blocking_copy_on_any_stream(monkeypatch):
-    monkeypatch.setattr(memory, "QUARANTINE_BYTES", 16 * MIB)
+    monkeypatch.setattr(memory, "_QUARANTINE_BYTES", 16 * MIB)
     source, stream = memory.pin(torch.ones(MIB)), torch.cuda.Stream()
     assert source.is_pinned()
     with torch.cuda.stream(stream):
@@ -123,7 +134,7 @@ def test_a_pinned_tensor_outlives_a_non_blocking_copy_on_any_stream(monkeypatch)
     for _ in range(20):
         memory.empty_pinned([MIB]).zero_()
     stream.synchronize()
-    assert target.all() and memory.pool_info(place=Place.HOST).used <= 24 * MIB
+    assert target.all() and memory.pool_info(place="host").used <= 24 * MIB
 
 
 def settled_use():
@@ -149,7 +160,7 @@ def test_a_mem_pool_takes_gmms_memory_and_gives_it_back():
 def test_two_pools_serve_one_cuda_graph():
     context = default_context("cuda:0")
     static, work = (
-        memory.Allocator(context, gmm_alloc_opts(label=label)).mem_pool()
+        Allocator(context, gmm_alloc_opts(label=label)).mem_pool()
         for label in (b"static", b"workspace")
     )
     with torch.cuda.use_mem_pool(static):
@@ -169,4 +180,4 @@ def test_running_out_is_pytorchs_error_and_gmm_has_the_reason():
     pool = memory.mem_pool()
     with pytest.raises(torch.OutOfMemoryError), torch.cuda.use_mem_pool(pool):
         torch.empty(1 << 44, dtype=torch.uint8, device="cuda")
-    assert "cannot allocate" in pool.gmm_allocator.last_error
+    assert "cannot allocate" in memory.last_error()

@@ -1,33 +1,25 @@
 # SPDX-License-Identifier: MIT
-"""gmm for Python. `libgmm.torch` and `libgmm.numpy` stand in for safetensors' modules."""
+"""gmm for Python. `libgmm.torch` and `libgmm.numpy` stand in for safetensors' modules.
 
+What is public is in the `__all__` of a module whose name has no leading underscore.
+"""
+
+from ._context import Context, default_context
+from ._errors import Error, FormatError, StaleError
+from ._loading import load_tensors
 from ._safe_open import safe_open
-from .checkpoint import Checkpoint
-from .context import Context, default_context
-from .dtypes import DType
-from .errors import Error, FormatError, StaleError
-from .loading import load_tensors
-from .saving import Saving
-from .state import load, save, save_async
-from .storage import Place, Storage
-from .tensor import Tensor
-
-__version__ = "1.0.0"
+from ._state import load, save, save_async
+from ._version import __version__
 
 SafetensorError = Error
 
 __all__ = [
-    "Checkpoint",
     "Context",
-    "DType",
     "Error",
     "FormatError",
-    "Place",
     "SafetensorError",
-    "Saving",
     "StaleError",
-    "Storage",
-    "Tensor",
+    "__version__",
     "default_context",
     "load",
     "load_tensors",

@@ -22,7 +22,8 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .errors import Error, error
+from ._errors import Error, error
+from ._version import __version__
 
 integer = ctypes.c_int
 i32 = ctypes.c_int32
@@ -47,13 +48,22 @@ def beside(name: str) -> Path:
     return PATH.with_name(name)
 
 
-try:
-    library = ctypes.CDLL(str(PATH))
-    bridge = ctypes.PyDLL(str(beside("libgmm_python.so")))
-except OSError as cause:
+def _open() -> tuple[ctypes.CDLL, ctypes.PyDLL]:
+    """The bridge lies beside the library and has no stable ABI, so no other release will do."""
+    try:
+        library = ctypes.CDLL(str(PATH))
+        library.gmm_version.restype = text
+        if (version := library.gmm_version().decode()) == __version__:
+            return library, ctypes.PyDLL(str(beside("libgmm_python.so")))
+        cause = f"{PATH} is release {version}, and this package is {__version__}"
+    except (AttributeError, OSError) as failure:
+        cause = str(failure)
     raise ImportError(
         f"{cause}; install libgmm with pip, or set GMM_LIBRARY to the libgmm.so that make has built"
-    ) from None
+    )
+
+
+library, bridge = _open()
 
 
 class Struct(ctypes.Structure):

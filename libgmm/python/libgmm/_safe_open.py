@@ -5,8 +5,8 @@ import importlib
 from collections.abc import Sequence
 from typing import Any
 
-from .checkpoint import Checkpoint, Entry, Path
-from .loading import Part
+from ._checkpoint import Checkpoint, Entry, Path
+from ._loading import Part
 
 _FRAMEWORKS = {
     **dict.fromkeys(["pt", "torch", "pytorch"], ".torch._files"),

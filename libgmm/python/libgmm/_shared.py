@@ -9,13 +9,22 @@ import warnings
 from typing import Literal, TypeAlias
 
 from . import _c as c
+from ._checkpoint import Checkpoint, Path
+from ._context import default_context
+from ._errors import Error
 from ._interrupt import interruptible
-from .checkpoint import Checkpoint, Path
-from .context import default_context
-from .errors import Error
-from .loading import NO_CAPSULES, Loaded, Options, export, gmm_load_opts, load, names_of, with_shape
-from .storage import Storage
-from .tensor import MAX_DIMS, Tensor, gmm_list
+from ._loading import (
+    NO_CAPSULES,
+    Loaded,
+    Options,
+    export,
+    gmm_load_opts,
+    load,
+    names_of,
+    with_shape,
+)
+from ._storage import Storage
+from ._tensor import MAX_DIMS, Tensor, gmm_list
 
 Shared: TypeAlias = bool | Literal["require"]
 

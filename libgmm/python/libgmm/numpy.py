@@ -5,19 +5,20 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import dtypes, loading, saving
+from . import _dtypes, _loading, _saving
+from ._checkpoint import Checkpoint, Path
+from ._dtypes import DType
+from ._loading import Options, Part
 from ._safe_open import check_backend, safe_open
+from ._saving import SaveOptions
 from ._shared import Shared, load_shared
-from .checkpoint import Checkpoint, Path
-from .dtypes import DType
-from .loading import Options, Part
-from .saving import SaveOptions, Saving
-from .storage import Storage
-from .tensor import Tensor, extent
+from ._storage import Storage
+from ._tensor import Tensor, extent
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -25,13 +26,13 @@ if TYPE_CHECKING:
 
 __all__ = ["load", "load_file", "safe_open", "save", "save_file", "save_file_async"]
 
-_FROM_NUMPY = {name: dtype for dtype, name in dtypes.NAMES.items() if dtype != DType.F4}
+_FROM_NUMPY = {name: dtype for dtype, name in _dtypes.NAMES.items() if dtype != DType.F4}
 
 
 def _numpy_dtype(dtype: DType) -> np.dtype[Any]:
     if dtype.bits < 8:
         raise TypeError(f"NumPy has no dtype for {dtype.name}")
-    name = dtypes.NAMES[dtype]
+    name = _dtypes.NAMES[dtype]
     try:
         module = np if name == "bool" or hasattr(np, name) else importlib.import_module("ml_dtypes")
     except ImportError:
@@ -97,7 +98,7 @@ def read(
 ) -> dict[str, NDArray[Any]]:
     if device != "cpu":
         raise ValueError(f"NumPy's arrays are on the CPU, not on {device!r}")
-    return {name: to_numpy(t) for name, t in loading.load(file, parts, options).tensors.items()}
+    return {name: to_numpy(t) for name, t in _loading.load(file, parts, options).tensors.items()}
 
 
 def select(array: NDArray[Any], index: Any) -> NDArray[Any]:
@@ -140,7 +141,7 @@ def save_file(
 ) -> None:
     """Replaces a file or a folder of shards, whole or not at all."""
     tensors = _lend(tensor_dict, options.get("keep_views", False))
-    saving.save_file(tensors, filename, metadata, options)
+    _saving.save_file(tensors, filename, metadata, options)
 
 
 def save_file_async(
@@ -148,14 +149,14 @@ def save_file_async(
     filename: Path,
     metadata: Mapping[str, str] | None = None,
     **options: Unpack[SaveOptions],
-) -> Saving:
+) -> Future[None]:
     """save_file() from a snapshot, in the background. The arrays may change at once."""
     tensors = _lend(tensor_dict, options.get("keep_views", False))
-    return saving.save_file_async(tensors, filename, metadata, options)
+    return _saving.save_file_async(tensors, filename, metadata, options)
 
 
 def save(
     tensor_dict: Mapping[str, NDArray[Any]], metadata: Mapping[str, str] | None = None
 ) -> bytes:
     """Gives the bytes of a safetensors file."""
-    return saving.save_bytes(_lend(tensor_dict), metadata)
+    return _saving.save_bytes(_lend(tensor_dict), metadata)

@@ -9,7 +9,9 @@ import sys
 from pathlib import Path
 
 from . import _c as c
-from .errors import Error, error
+from ._errors import Error, error
+
+__all__ = ["path"]
 
 
 def path() -> Path:

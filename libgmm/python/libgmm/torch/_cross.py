@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import torch
 
-from ..context import Context, default_context
-from ..dtypes import NAMES, DType
-from ..storage import Storage
-from ..tensor import Tensor, dense_strides, extent
+from .._context import Context, default_context
+from .._dtypes import NAMES, DType
+from .._storage import Storage
+from .._tensor import Tensor, dense_strides, extent
 
 # One element of torch's F4 is two of gmm's.
 TO_TORCH = {ours: getattr(torch, name) for ours, name in NAMES.items() if hasattr(torch, name)}

@@ -39,11 +39,11 @@ from torch.distributed.checkpoint.planner import (
 from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
 
-from .. import state
-from ..checkpoint import Checkpoint, Path
-from ..errors import error
-from ..loading import Options, Part
-from ..tensor import MAX_DIMS
+from .. import _state
+from .._checkpoint import Checkpoint, Path
+from .._errors import error
+from .._loading import Options, Part
+from .._tensor import MAX_DIMS
 from . import _cross as cross
 from ._files import read, save_file, write_into
 
@@ -94,7 +94,7 @@ class StorageWriter(_Folder, storage.StorageWriter):  # type: ignore[misc, unuse
         if not self.validate_checkpoint_id(path):
             raise ValueError(f"{path!r} is a URL, and gmm saves to a mounted file system")
         super().__init__(path)
-        self.checksums, self.durable, self._rank = checksums, durable, 0
+        self._checksums, self._durable, self._rank = checksums, durable, 0
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
@@ -115,9 +115,9 @@ class StorageWriter(_Folder, storage.StorageWriter):  # type: ignore[misc, unuse
                 results.append(WriteResult(item.index, len(data.getbuffer()), f"values-{suffix}"))
 
         self.path.mkdir(parents=True, exist_ok=True)
-        options: Any = {"checksums": self.checksums, "durable": self.durable}
+        options: Any = {"checksums": self._checksums, "durable": self._durable}
         if values:
-            state.save(values, self.path / f"values-{suffix}", **options)
+            _state.save(values, self.path / f"values-{suffix}", **options)
         if tensors:
             save_file(tensors, self.path / f"tensors-{suffix}", **options)
         return _done(results)
@@ -129,7 +129,7 @@ class StorageWriter(_Folder, storage.StorageWriter):  # type: ignore[misc, unuse
         with _locked(self.path):
             for name in sorted(needed):
                 _check_present(self.path / name)
-            state.save(manifest, self.path / MANIFEST, durable=self.durable)
+            _state.save(manifest, self.path / MANIFEST, durable=self._durable)
             for name in set(os.listdir(self.path)) - needed:
                 if _RANK_FILE.fullmatch(name):
                     with contextlib.suppress(OSError):
@@ -218,7 +218,7 @@ class StorageReader(_Folder, storage.StorageReader):  # type: ignore[misc, unuse
         path = self.path / MANIFEST
         if not path.exists() and (self.path / ".metadata").exists():
             raise error(errno.EBADMSG, f"{self.path}: it is PyTorch's own; use FileSystemReader")
-        manifest = state.load(path)
+        manifest = _state.load(path)
         try:
             return _metadata_of(manifest)
         except (AttributeError, LookupError, TypeError, ValueError) as cause:
@@ -259,7 +259,7 @@ def _stored_at(item: ReadItem) -> MetadataIndex:
 
 def _read_values(path: Path, items: list[ReadItem], planner: LoadPlanner, options: Options) -> None:
     """The planner insists on a pickle, so it gets one that is made here of plain values."""
-    values = state.load(path, verify=options.verify)
+    values = _state.load(path, verify=options.verify)
     for item in items:
         stored, data = values[item.storage_index.fqn], io.BytesIO()
         torch.save(io.BytesIO(stored["stream"]) if "stream" in stored else stored["value"], data)

@@ -10,18 +10,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 
-from .. import loading, saving
+from .. import _loading, _saving
+from .._checkpoint import Checkpoint, Path
+from .._dtypes import DLPACK_CODES, DType
+from .._loading import Options, Part
 from .._safe_open import check_backend
+from .._saving import SaveOptions
 from .._shared import Shared, load_shared
-from ..checkpoint import Checkpoint, Path
-from ..dtypes import DLPACK_CODES, DType
-from ..loading import Options, Part
-from ..saving import SaveOptions, Saving
-from ..tensor import MAX_DIMS, Tensor
+from .._tensor import MAX_DIMS, Tensor
 from . import _cross as cross
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 Device: TypeAlias = "str | int | torch.device"
 
 # Those that every PyTorch takes by DLPack.
-_CODES = loading.export_codes({dtype: code for dtype, code in DLPACK_CODES.items() if code <= 6})
+_CODES = _loading.export_codes({dtype: code for dtype, code in DLPACK_CODES.items() if code <= 6})
 # torch.from_dlpack() without its look at the argument, which takes as long as the rest.
 _from_capsule = getattr(torch._C, "_from_dlpack", torch.from_dlpack)
 
@@ -51,7 +52,7 @@ def write_into(
     if device.type == "cuda":
         torch.cuda.synchronize(device)
     merged = [t.flatten(0, -MAX_DIMS) if t.ndim > MAX_DIMS else t for t in tensors.values()]
-    loading.load_into(file, list(tensors), [cross.from_torch(t) for t in merged], options)
+    _loading.load_into(file, list(tensors), [cross.from_torch(t) for t in merged], options)
 
 
 def _read_allocated(
@@ -97,7 +98,7 @@ def _move(tensors: dict[str, torch.Tensor], device: torch.device) -> dict[str, t
     return result
 
 
-def _wrap(loaded: loading.Loaded) -> dict[str, torch.Tensor]:
+def _wrap(loaded: _loading.Loaded) -> dict[str, torch.Tensor]:
     made = [capsule and _from_capsule(capsule) for capsule in loaded.capsules]
     tensors = dict(zip(loaded.names, made, strict=True))
     tensors.update(cross.all_to_torch(loaded.tensors))
@@ -114,7 +115,7 @@ def read(
     device = as_device(device)
     if device.type == "cuda" or (resizable and device.type == "cpu"):
         return _read_allocated(file, parts, options, device)
-    tensors = _wrap(loading.load(file, parts, options, codes=_CODES))
+    tensors = _wrap(_loading.load(file, parts, options, codes=_CODES))
     return tensors if device.type == "cpu" else _move(tensors, device)
 
 
@@ -209,7 +210,7 @@ def save_file(
     **options: Unpack[SaveOptions],
 ) -> None:
     """Replaces a file or a folder of shards, whole or not at all. Ties are stored once."""
-    saving.save_file(lend(tensors), filename, metadata, options)
+    _saving.save_file(lend(tensors), filename, metadata, options)
 
 
 def save_file_async(
@@ -217,9 +218,9 @@ def save_file_async(
     filename: Path,
     metadata: Mapping[str, str] | None = None,
     **options: Unpack[SaveOptions],
-) -> Saving:
+) -> Future[None]:
     """save_file() from a snapshot, in the background. The tensors may change at once."""
-    return saving.save_file_async(lend(tensors), filename, metadata, options)
+    return _saving.save_file_async(lend(tensors), filename, metadata, options)
 
 
 def save(tensors: Mapping[str, torch.Tensor], metadata: Mapping[str, str] | None = None) -> bytes:
@@ -228,4 +229,4 @@ def save(tensors: Mapping[str, torch.Tensor], metadata: Mapping[str, str] | None
         raise TypeError(
             "this save() gives bytes; to write a file, call save_file() or libgmm.save()"
         )
-    return saving.save_bytes(lend(tensors), metadata)
+    return _saving.save_bytes(lend(tensors), metadata)

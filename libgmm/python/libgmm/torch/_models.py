@@ -11,13 +11,13 @@ import torch
 from torch.nn import Module
 from torch.nn.modules.batchnorm import _NormBase
 
-from .. import loading
+from .. import _loading
+from .._checkpoint import Checkpoint, Path
+from .._dtypes import DType
+from .._loading import Options, Part
 from .._safe_open import check_backend
-from ..checkpoint import Checkpoint, Path
-from ..dtypes import DType
-from ..loading import Options, Part
-from ..saving import SaveOptions
-from ..tensor import Tensor
+from .._saving import SaveOptions
+from .._tensor import Tensor
 from . import _cross as cross
 from ._files import Device, read, save_file, write_into
 
@@ -135,7 +135,7 @@ def _overwrite(file: Checkpoint, tensors: Tensors, options: Options, verify_firs
 
     staged = read(file, [Part(name) for name in others], options)
     if verify_first and options.verify:
-        loading.verify(file, [part.name for each in direct.values() for part in each], options)
+        _loading.verify(file, [part.name for each in direct.values() for part in each], options)
     try:
         # A subclass may refuse the copy, so those come first.
         for name in sorted(others, key=memory.__contains__):

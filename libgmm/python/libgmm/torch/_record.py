@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import torch
 
 from .. import _c as c
-from ..context import Context
-from ..storage import Place
-from ..tensor import gmm_list, gmm_tensor, make_list
+from .._context import Context
+from .._storage import Place
+from .._tensor import gmm_list, gmm_tensor, make_list
 from . import ids
 from ._cross import context_for, gmm_dtype
 from .casts import cast_opts, gmm_cast_opts
@@ -82,19 +82,20 @@ class Kernel:
             for access, fields in ((Access.READ, reads), (Access.WRITE, writes))
             for field, dtype in (fields or {}).items()
         }
-        self.name, self.args, self.context = name, args, context_for(device)
-        self.pointers = sorted(params, key=lambda field: params[field].offset)
+        self._name, self._args = name, args
+        self._context = context_for(device)
+        self._pointers = sorted(params, key=lambda field: params[field].offset)
         definition = gmm_kernel_def(
             name=c.encode(name),
             host=ctypes.cast(host, c.pointer),
             image=image,
             image_size=len(image or b""),
             args_size=ctypes.sizeof(args),
-            params=(gmm_param * len(params))(*(params[field] for field in self.pointers)),
+            params=(gmm_param * len(params))(*(params[field] for field in self._pointers)),
             nr_params=len(params),
         )
         self._as_parameter_ = c.pointer()
-        gmm_kernel_register(self.context.handle, definition, self._as_parameter_)
+        gmm_kernel_register(self._context.handle, definition, self._as_parameter_)
         _host_functions.append(host)
 
 
@@ -103,59 +104,58 @@ class Scratch:
     """A dense tensor that exists only inside a graph, and starts as junk in each launch."""
 
     dtype: torch.dtype
-    value: gmm_tensor
+    _value: gmm_tensor
 
 
 Operand: TypeAlias = torch.Tensor | Scratch
 
 
-class Recorder:
+class Capture:
     """What Graph.capture() hands to its function. Nothing runs until the graph is launched."""
 
     def __init__(self, context: Context, stream: c.pointer) -> None:
         self._context = context
-        self._stream: c.pointer | None = stream
+        self._capturing: c.pointer | None = stream
 
     @property
-    def stream(self) -> c.pointer:
-        """The capturing `struct gmm_stream *`."""
-        if self._stream is None:
+    def _stream(self) -> c.pointer:
+        if self._capturing is None:
             raise ValueError("the capture has ended")
-        return self._stream
+        return self._capturing
 
-    def close(self) -> None:
-        self._stream = None
+    def _end(self) -> None:
+        self._capturing = None
 
     def _describe(self, operand: Operand) -> gmm_tensor:
         if isinstance(operand, Scratch):
-            return operand.value
+            return operand._value
         return ids.adopt(operand, self._context).describe(operand)
 
     def scratch(self, shape: Sequence[int], dtype: torch.dtype) -> Scratch:
         value, sizes = gmm_tensor(), (c.i64 * len(shape))(*shape)
-        gmm_capture_scratch(self.stream, Place.DEVICE, gmm_dtype(dtype), len(shape), sizes, value)
+        gmm_capture_scratch(self._stream, Place.DEVICE, gmm_dtype(dtype), len(shape), sizes, value)
         return Scratch(dtype, value)
 
     def copy(self, dst: Operand, src: Operand) -> None:
         """Between dense tensors of one dtype and shape, in any two places."""
-        gmm_copy(self.stream, self._describe(dst), self._describe(src))
+        gmm_copy(self._stream, self._describe(dst), self._describe(src))
 
     def cast(self, dst: Operand, src: Operand) -> None:
         """Between any views of one shape, in one place. With one dtype it is a strided copy."""
         operands = self._describe(dst), self._describe(src)
-        gmm_cast(self.stream, *operands, cast_opts(self._context.device, dst.dtype))
+        gmm_cast(self._stream, *operands, cast_opts(self._context.device, dst.dtype))
 
     def fill(self, dst: Operand, value: float) -> None:
         """Sets every element of a dense tensor."""
         element = torch.full((1,), value, dtype=dst.dtype, device="cpu")
-        gmm_fill(self.stream, self._describe(dst), element.data_ptr())
+        gmm_fill(self._stream, self._describe(dst), element.data_ptr())
 
     def launch(self, kernel: Kernel, count: int, /, **args: Any) -> None:
         """Runs a kernel for each index below `count`, which must keep it inside its tensors."""
-        fields = [field[0] for field in kernel.args._fields_]
+        fields = [field[0] for field in kernel._args._fields_]
         if set(args) != set(fields):
-            raise TypeError(f"kernel {kernel.name!r} takes {fields}, and was given {[*args]}")
+            raise TypeError(f"kernel {kernel._name!r} takes {fields}, and was given {[*args]}")
         if count < 0:
-            raise ValueError(f"kernel {kernel.name!r} cannot run {count} times")
-        tensors = make_list([self._describe(args.pop(field)) for field in kernel.pointers])
-        gmm_launch(self.stream, kernel, count, ctypes.byref(kernel.args(**args)), tensors)
+            raise ValueError(f"kernel {kernel._name!r} cannot run {count} times")
+        tensors = make_list([self._describe(args.pop(field)) for field in kernel._pointers])
+        gmm_launch(self._stream, kernel, count, ctypes.byref(kernel._args(**args)), tensors)

@@ -6,7 +6,7 @@ import weakref
 import torch
 
 from .. import _c as c
-from ..context import Context, Handle
+from .._context import Context, Handle
 
 gmm_stream_create = c.call("gmm_stream_create", c.pointer, c.pointer, c.to(c.pointer))
 gmm_stream_adopt = c.call("gmm_stream_adopt", c.pointer, c.pointer, c.to(c.pointer))

@@ -11,7 +11,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import torch
@@ -21,15 +21,14 @@ from torch.optim.optimizer import register_optimizer_step_post_hook as register_
 from torch.optim.optimizer import register_optimizer_step_pre_hook as register_pre_hook
 
 from .. import _c as c
-from ..context import Context, Handle
-from ..errors import StaleError
-from ..storage import Place, Storage, gmm_address, gmm_check, gmm_touch
-from ..tensor import MAX_DIMS, gmm_list, gmm_tensor, make_list
+from .._context import Context, Handle
+from .._errors import StaleError
+from .._storage import Place, Storage, gmm_address, gmm_check, gmm_touch
+from .._tensor import MAX_DIMS, gmm_list, gmm_tensor, make_list
 from . import _streams, ids
 from ._cross import bytes_of, context_for, gmm_dtype
-from .ids import touch
 
-__all__ = ["CacheInfo", "cache_info", "cached_cast", "set_cache_limit", "touch"]
+__all__ = ["CacheInfo", "cache_info", "cached_cast", "set_cache_limit"]
 
 
 @c.enum("GMM_CAST_")
@@ -154,7 +153,7 @@ def _touch_all(optimizer: Optimizer) -> None:
             state = optimizer.state.get(parameter)
             for value in (parameter, parameter.grad, *(state.values() if state else ())):
                 if isinstance(value, torch.Tensor):
-                    touch(value)
+                    ids.touch(value)
 
 
 def _before_step(optimizer: Optimizer, *_: object) -> None:
@@ -234,7 +233,7 @@ def cached_cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return apply(tensor, dtype)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CacheInfo:
     """As `struct gmm_cast_cache_info`."""
 
@@ -251,9 +250,10 @@ def _place(device: torch.device | str | int) -> tuple[Handle, Place]:
 
 
 def cache_info(device: torch.device | str | int = "cpu") -> CacheInfo:
+    """Describes a device's cache of casts."""
     info = gmm_cast_cache_info()
     gmm_cast_cache_query(*_place(device), info)
-    return CacheInfo(info.limit, info.results, info.bytes, info.hits, info.misses)
+    return CacheInfo(**{field.name: getattr(info, field.name) for field in fields(CacheInfo)})
 
 
 def set_cache_limit(nbytes: int | None, device: torch.device | str | int = "cpu") -> None:

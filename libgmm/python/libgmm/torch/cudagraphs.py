@@ -12,26 +12,26 @@ from collections.abc import Callable, Iterable, Mapping
 import torch
 
 from .. import _c as c
-from ..checkpoint import Checkpoint, Path
-from ..context import Context, Handle
-from ..errors import AddressError, DeviceError, Error, SelfTestError, error
-from ..storage import Storage, gmm_alloc_opts
-from ..tensor import Tensor, gmm_list, make_list
+from .._checkpoint import Checkpoint, Path
+from .._context import Context, Handle
+from .._errors import AddressError, DeviceError, Error, SelfTestError, error
+from .._storage import Storage, gmm_alloc_opts
+from .._tensor import Tensor, gmm_list, make_list
 from . import _streams
+from ._allocator import Allocator
 from ._cross import context_for, to_torch
 from ._files import Device, load_file
-from .graphs import (
-    Graph,
+from ._graph import (
+    BaseGraph,
     GraphFlags,
     How,
-    _Bound,
-    _roles,
-    _view,
+    Watch,
     gmm_binding,
     gmm_graph_binding,
     gmm_graph_load_opts,
+    roles_for,
+    view_of,
 )
-from .memory import Allocator
 
 __all__ = [
     "AddressError",
@@ -120,30 +120,34 @@ class Arena:
     def __init__(self, device: Device = "cuda", *, base: int = 0, capacity: int = 0) -> None:
         if not (0 <= base < 1 << 64 and 0 <= capacity < 1 << 64):
             raise ValueError(f"there is no arena of {capacity} bytes at {base:#x}")
-        self.context, handle = context_for(device), c.pointer()
-        gmm_arena_create(self.context.handle, gmm_arena_opts(base=base, capacity=capacity), handle)
-        owner = _Owner(self.context, gmm_arena_destroy, handle)
+        self._context, handle = context_for(device), c.pointer()
+        gmm_arena_create(self._context.handle, gmm_arena_opts(base=base, capacity=capacity), handle)
+        owner = _Owner(self._context, gmm_arena_destroy, handle)
         self._static, self._workspace = (
-            Allocator(self.context, gmm_alloc_opts(label=label, flags=flags, arena=handle), owner)
+            Allocator(self._context, gmm_alloc_opts(label=label, flags=flags, arena=handle), owner)
             for label, flags in ((b"the static pool", 0), (b"the workspace", Flags.ALLOC_SCRATCH))
         )
 
     @functools.cached_property
     def static(self) -> torch.cuda.MemPool:
+        """The pool whose contents a file keeps."""
         return self._static.mem_pool()
 
     @functools.cached_property
     def workspace(self) -> torch.cuda.MemPool:
+        """The pool that is loaded as zeros."""
         return self._workspace.mem_pool()
 
-    def load_file(self, path: Path, *, dtype: torch.dtype | None = None) -> dict[str, torch.Tensor]:
+    def load_file(
+        self, filename: Path, *, dtype: torch.dtype | None = None
+    ) -> dict[str, torch.Tensor]:
         """Reads a checkpoint straight into `static`. Call it outside any use of that pool."""
-        device = torch.device(self.context.device)
+        device = torch.device(self._context.device)
         with torch.cuda.device(device), torch.cuda.use_mem_pool(self.static):
-            return load_file(path, device, dtype=dtype)
+            return load_file(filename, device, dtype=dtype)
 
 
-class ImportedGraph(Graph):
+class ImportedGraph(BaseGraph):
     """A graph that PyTorch captured, from import_graph() or load().
 
     Each binding has a *slot*, the memory that it was captured with. bind() says of each tensor
@@ -153,7 +157,7 @@ class ImportedGraph(Graph):
     def __init__(self, context: Context, handle: c.pointer, needs: object) -> None:
         super().__init__(context, handle)
         self._needs = needs
-        self._slots: dict[str, _Bound] = {}
+        self._slots: dict[str, Watch] = {}
         self._kept: dict[str, object] = {}
 
     def _keep(self, names: Iterable[str]) -> None:
@@ -178,15 +182,12 @@ class ImportedGraph(Graph):
             raise error(errno.ENOENT, f"the graph has no binding {name!r}")
         binding = gmm_binding()
         gmm_graph_binding(self, [*self.bindings].index(name), binding)
-        storage = Storage(self.context, binding.slot.id, self._owner_of(name, binding.slot.id))
+        storage = Storage(self._context, binding.slot.id, self._owner_of(name, binding.slot.id))
         return to_torch(Tensor.of(storage, binding.slot))
 
     def _owner_of(self, name: str, id: int) -> object:
         """What keeps a slot's memory. If that has gone, so has the id."""
         return [self._slots[name].adoption.hold()]
-
-    def save(self, path: Path) -> None:
-        save({"main": self}, path)
 
 
 class _LoadedGraph(ImportedGraph):
@@ -196,7 +197,7 @@ class _LoadedGraph(ImportedGraph):
 
     def _owner_of(self, name: str, id: int) -> object:
         # The memory must outlast what PyTorch has queued on it when the owner dies.
-        gmm_stream_use(_streams.current(self.context), id)
+        gmm_stream_use(_streams.current(self._context), id)
         return self._needs
 
 
@@ -224,7 +225,7 @@ def _untied(weights: Tensors) -> dict[str, torch.Tensor]:
         for name, weight in weights.items()
         if not isinstance(weight, torch.Tensor)
         or not weight.numel()
-        or first.setdefault(_view(weight), name) == name
+        or first.setdefault(view_of(weight), name) == name
     }
 
 
@@ -256,11 +257,11 @@ def import_graph(
                 raise ValueError(f"{name!r} is named twice, as {roles[name]} and as {role}")
             tensors[name], roles[name] = tensor, role
     gpus = (tensor.device for tensor in tensors.values() if getattr(tensor, "is_cuda", False))
-    context = arena.context if arena else context_for(next(gpus, "cuda"))
-    bound = {name: _Bound(name, tensor, context) for name, tensor in tensors.items()}
+    context = arena._context if arena else context_for(next(gpus, "cuda"))
+    bound = {name: Watch(name, tensor, context) for name, tensor in tensors.items()}
 
     sites = [gmm_site(c.encode(kernel), offset) for kernel, offset in ignored]
-    opts = gmm_import_opts(roles=_roles([*bound], roles), flags=opaque * Flags.IMPORT_OPAQUE)
+    opts = gmm_import_opts(roles=roles_for([*bound], roles), flags=opaque * Flags.IMPORT_OPAQUE)
     opts.ignored, opts.nr_ignored = (gmm_site * len(sites))(*sites), len(sites)
     bindings, handle = make_list([each.value for each in bound.values()], [*bound]), c.pointer()
     gmm_graph_import(context.handle, graph.raw_cuda_graph(), bindings, opts, handle)
@@ -287,7 +288,7 @@ def save(graphs: Mapping[str, ImportedGraph], path: Path, *, test: bool = True) 
     # The library takes each graph's own lock; these kill the ids of tensors that have moved.
     held: list[object] = [graph._hold() for graph in graphs.values()]
     held += [slot.adoption.hold() for graph in graphs.values() for slot in graph._slots.values()]
-    torch.cuda.synchronize(next(iter(graphs.values())).context.device)
+    torch.cuda.synchronize(next(iter(graphs.values()))._context.device)
 
     handles = (c.pointer * len(graphs))(*(graph._as_parameter_ for graph in graphs.values()))
     names, caveats = (c.text * len(graphs))(*map(c.encode, graphs)), c.u32()
@@ -304,8 +305,8 @@ def save(graphs: Mapping[str, ImportedGraph], path: Path, *, test: bool = True) 
 def load(
     path: Path,
     weights: Path | None = None,
-    device: Device = "cuda",
     *,
+    device: Device = "cuda",
     test: bool = True,
     any_device: bool = False,
 ) -> dict[str, ImportedGraph]:

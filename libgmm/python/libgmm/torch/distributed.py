@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 import torch
 import torch.distributed as dist
 
-from ..checkpoint import Checkpoint, Entry, Path
-from ..loading import Part
+from .._checkpoint import Checkpoint, Entry, Path
+from .._loading import Part
 from ._dcp import StorageReader, StorageWriter
 from ._files import Device, options_for, read
 

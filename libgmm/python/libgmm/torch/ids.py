@@ -16,9 +16,9 @@ from pathlib import Path
 import torch
 
 from .. import _c as c
-from ..context import Context, Handle
-from ..errors import StaleError
-from ..storage import (
+from .._context import Context, Handle
+from .._errors import StaleError
+from .._storage import (
     Place,
     gmm_adopt,
     gmm_adopt_opts,
@@ -27,7 +27,7 @@ from ..storage import (
     gmm_check,
     gmm_touch,
 )
-from ..tensor import describe, gmm_tensor
+from .._tensor import describe, gmm_tensor
 from ._cross import context_for, device_name, from_torch, is_plain
 
 __all__ = ["alive", "forget", "id_of", "touch"]

@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from . import _c as c
-from .dtypes import DType
-from .errors import NotFoundError, error
+from ._dtypes import DType
+from ._errors import NotFoundError, error
 
 Path: TypeAlias = str | os.PathLike[str]
 

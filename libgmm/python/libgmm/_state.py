@@ -15,18 +15,19 @@ import math
 import sys
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from . import loading, saving
-from .checkpoint import Checkpoint, Path
-from .context import default_context
-from .dtypes import DType
-from .errors import Error, error
-from .loading import Options, Part
-from .saving import SaveOptions, Saving
-from .storage import Storage
-from .tensor import Tensor
+from . import _loading, _saving
+from ._checkpoint import Checkpoint, Path
+from ._context import default_context
+from ._dtypes import DType
+from ._errors import Error, error
+from ._loading import Options, Part
+from ._saving import SaveOptions
+from ._storage import Storage
+from ._tensor import Tensor
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -150,7 +151,7 @@ def save(
     **options: Unpack[SaveOptions],
 ) -> None:
     """Saves nested dicts, lists and tuples of tensors and scalars, whole or not at all."""
-    saving.save_file(_flatten(state), path, metadata, options)
+    _saving.save_file(_flatten(state), path, metadata, options)
 
 
 def save_async(
@@ -158,9 +159,9 @@ def save_async(
     path: Path,
     metadata: Mapping[str, str] | None = None,
     **options: Unpack[SaveOptions],
-) -> Saving:
+) -> Future[None]:
     """save() from a snapshot, in the background. The state may change at once."""
-    return saving.save_file_async(_flatten(state), path, metadata, options)
+    return _saving.save_file_async(_flatten(state), path, metadata, options)
 
 
 def _bytes(tensor: Tensor) -> bytes:
@@ -228,7 +229,7 @@ def load(path: Path, device: Any = None, *, verify: bool = True) -> Any:
     with Checkpoint(path) as file:
         if STRUCTURE not in file.entries:
             raise error(errno.EBADMSG, f"{file.path}: it is no training state; use load_file()")
-        text = _bytes(loading.load(file, [Part(STRUCTURE)], options).tensors[STRUCTURE])
+        text = _bytes(_loading.load(file, [Part(STRUCTURE)], options).tensors[STRUCTURE])
         with _judging(file):
             structure = json.loads(text)
             if structure["version"] != VERSION:
@@ -246,7 +247,7 @@ def load(path: Path, device: Any = None, *, verify: bool = True) -> Any:
                     raise
                 raise error(cause.errno, f"{cause}; device='cpu' loads it without a GPU") from None
         rest = [Part(name) for name in file.entries if name not in torch_tensors]
-        tensors = loading.load(file, rest, options).tensors
+        tensors = _loading.load(file, rest, options).tensors
         with _judging(file):
             return _Decoder(tensors, torch_tensors).decode(structure["state"])
 

@@ -8,8 +8,8 @@ from operator import mul
 from typing import Any
 
 from . import _c as c
-from .dtypes import BITS, DLPACK_CODES, DType
-from .storage import Storage
+from ._dtypes import BITS, DLPACK_CODES, DType
+from ._storage import Storage
 
 MAX_DIMS = 8
 DL_CPU, DL_CUDA = 1, 2

@@ -5,7 +5,7 @@ import ctypes
 import enum
 
 from . import _c as c
-from .context import Context
+from ._context import Context
 
 
 @c.enum("GMM_")

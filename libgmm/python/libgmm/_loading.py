@@ -5,16 +5,16 @@ import ctypes
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from . import _c as c
+from ._checkpoint import Checkpoint, Path
+from ._context import Context, default_context
+from ._dtypes import DType
 from ._interrupt import BRIEF_BYTES, interruptible
 from ._lend import context_of, lent
-from .checkpoint import Checkpoint
-from .context import Context, default_context
-from .dtypes import DType
-from .storage import Place, Storage, gmm_py_claim
-from .tensor import MAX_DIMS, Tensor, dense_strides, gmm_list
+from ._storage import Place, Storage, gmm_py_claim
+from ._tensor import MAX_DIMS, Tensor, dense_strides, gmm_list
 
 
 @c.enum("GMM_LOAD_")
@@ -207,8 +207,20 @@ def verify(checkpoint: Checkpoint, names: Sequence[str], options: Options) -> No
         interruptible(opts, lambda: _verify(handle, file, opts))
 
 
+class SupportsDLPack(Protocol):
+    def __dlpack__(self) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
 def load_tensors(
-    checkpoint: Checkpoint, context: Context | None = None, *, dtype: DType | None = None
-) -> dict[str, Tensor]:
-    """Loads onto a context's device, for any framework that takes DLPack."""
-    return load(checkpoint, None, Options(dtype), context).tensors
+    filename: Path, context: Context | None = None, *, dtype: str | None = None
+) -> dict[str, SupportsDLPack]:
+    """Loads onto a context's device, for any framework that takes DLPack.
+
+    `dtype` casts the floating tensors. It is spelt as in safetensors, in any case.
+    """
+    cast = None if dtype is None else DType.__members__.get(str(dtype).upper())
+    if dtype is not None and cast is None:
+        raise ValueError(f"dtype is {dtype!r}, and must be a name such as 'BF16'")
+    with Checkpoint(filename) as file:
+        return {**load(file, None, Options(cast), context).tensors}

@@ -14,12 +14,12 @@ from concurrent.futures import Future, wait
 from typing import TypedDict, TypeVar
 
 from . import _c as c
+from ._checkpoint import Path
+from ._context import Context
+from ._errors import error
 from ._interrupt import interruptible
 from ._lend import context_of, lent
-from .checkpoint import Path
-from .context import Context
-from .errors import error
-from .tensor import Tensor, gmm_list
+from ._tensor import Tensor, gmm_list
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import sys
 import threading
 
 from . import _c as c
-from .errors import error
+from ._errors import error
 
 
 @c.enum("GMM_OPEN_")

@@ -1,0 +1,89 @@
+# SPDX-License-Identifier: MIT
+"""The allocator that PyTorch's MemPools call, through libgmm_torch.so."""
+
+import collections
+import ctypes
+import errno
+import functools
+import os
+import weakref
+from typing import Any
+
+import torch
+
+from .. import _c as c
+from .._context import Context
+from .._errors import error
+from .._storage import gmm_alloc_opts
+
+SHIM = c.beside("libgmm_torch.so")
+
+_shim = ctypes.CDLL(str(SHIM))
+gmm_torch_open = c.function("gmm_torch_open", c.integer, c.pointer, c.to(gmm_alloc_opts), dll=_shim)
+gmm_torch_close = c.function("gmm_torch_close", c.integer, c.integer, c.integer, dll=_shim)
+gmm_torch_error = c.function(
+    "gmm_torch_error", c.integer, c.integer, c.integer, c.text, c.size, dll=_shim
+)
+
+# Slots whose Allocator has died, with all that they need until PyTorch has freed their segments.
+_closing: collections.deque[tuple[int, int, object]] = collections.deque()
+
+
+def close_slots() -> None:
+    for _ in range(len(_closing)):
+        try:
+            slot, ordinal, needs = _closing.popleft()
+        except IndexError:
+            break
+        if gmm_torch_close(slot, ordinal):
+            _closing.append((slot, ordinal, needs))
+
+
+class Allocator:
+    """One way to allocate from a GPU context's device pool, for any number of MemPools.
+
+    It takes one of the device's few slots in libgmm_torch.so. `keep` is whatever `opts` points
+    to, and lives until PyTorch has freed the last segment.
+    """
+
+    def __init__(
+        self, context: Context, opts: gmm_alloc_opts | None = None, keep: object = None
+    ) -> None:
+        close_slots()
+        self.slot: int = gmm_torch_open(context.handle, opts)
+        if self.slot < 0:
+            reasons = {errno.ENODEV: "it is no GPU", errno.EBUSY: "all of its slots are in use"}
+            reason = reasons.get(-self.slot) or os.strerror(-self.slot)
+            raise error(-self.slot, f"cannot make an allocator for {context.device}: {reason}")
+        self._ordinal = int(context.device.partition(":")[2])
+        self._needs = [context.handle, keep]
+        closing = self.slot, self._ordinal, self._needs
+        weakref.finalize(self, _closing.append, closing).atexit = False
+
+    @functools.cached_property
+    def _pluggable(self) -> Any:
+        names = f"gmm_torch_alloc_{self.slot}", f"gmm_torch_free_{self.slot}"
+        pluggable = torch.cuda.memory.CUDAPluggableAllocator(str(SHIM), *names).allocator()
+        self._needs.append(pluggable)
+        return pluggable
+
+    def mem_pool(self, **options: bool) -> torch.cuda.MemPool:
+        """A new pool on this device. `options` are those of torch.cuda.MemPool."""
+        if not torch.cuda.is_available():
+            raise error(errno.ENODEV, f"PyTorch {torch.__version__} cannot use CUDA here")
+        torch.cuda.init()
+        # A MemPool has its allocator on the device that is current when it is made.
+        with torch.cuda.device(self._ordinal):
+            pool = torch.cuda.MemPool(self._pluggable, **options)
+        vars(pool)["_gmm_allocator"] = self  # which the pool must not outlive
+        return pool
+
+    @property
+    def last_error(self) -> str:
+        """Why gmm last refused memory."""
+        text = ctypes.create_string_buffer(512)
+        gmm_torch_error(self.slot, self._ordinal, text, len(text))
+        return text.value.decode(errors="replace")
+
+
+os.register_at_fork(after_in_child=_closing.clear)

@@ -1,0 +1,229 @@
+# SPDX-License-Identifier: MIT
+"""What gmm's own graphs and imported ones share: bindings, their checks, and the launch."""
+
+import ctypes
+import enum
+import errno
+import itertools
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Literal
+
+import torch
+
+from .. import _c as c
+from .._context import Context, Handle
+from .._dtypes import DType
+from .._errors import NotFoundError, error
+from .._tensor import dense_strides, gmm_list, gmm_tensor, make_list
+from . import _streams, ids
+from ._cross import packed_shape, torch_dtype
+from ._record import Access
+
+
+@c.enum("GMM_GRAPH_")
+class GraphFlags(enum.IntFlag):
+    ANY_DEVICE = 1
+    TEST = 2
+
+
+@c.enum("GMM_BOUND_")
+class Bound(enum.IntEnum):
+    IN_PLACE = 1
+    BY_COPY = 2
+
+
+How = Literal["in place", "by copy"]
+_HOW: dict[int, How] = {Bound.IN_PLACE: "in place", Bound.BY_COPY: "by copy"}
+
+
+@c.enum("GMM_ROLE_")
+class Role(enum.IntEnum):
+    AUTO = 0
+    INPUT = 1
+    OUTPUT = 2
+    WEIGHT = 3
+    STATE = 4
+    SCRATCH = 5
+
+
+class gmm_binding(c.Sized):
+    _fields_ = [
+        ("size", c.size),
+        ("name", c.text),
+        ("tensor", gmm_tensor),
+        ("access", c.u32),
+        ("role", c.u32),
+        ("place", c.u32),
+        ("reserved", c.u32),
+        ("slot", gmm_tensor),
+    ]
+
+
+class gmm_graph_load_opts(c.Sized):
+    _fields_ = [
+        ("size", c.size),
+        ("name", c.text),
+        ("area", c.pointer),
+        ("flags", c.u32),
+        ("reserved", c.u32),
+        ("weights", c.pointer),
+    ]
+
+
+gmm_graph_binding = c.call("gmm_graph_binding", c.pointer, c.size, c.to(gmm_binding))
+gmm_graph_bind = c.call("gmm_graph_bind", c.pointer, c.to(gmm_list), c.u32, c.to(c.u32))
+gmm_graph_check = c.call("gmm_graph_check", c.pointer, c.pointer, c.pointer)
+gmm_graph_launch = c.call("gmm_graph_launch", c.pointer, c.pointer)
+gmm_graph_destroy = c.function("gmm_graph_destroy", None, c.pointer)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binding:
+    """What a graph takes under one name. `role` is "input", "output", "weight" or "state"."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    role: str
+    written: bool
+
+
+def _binding_of(binding: gmm_binding) -> Binding:
+    tensor, role = binding.tensor, Role(binding.role).name.lower()
+    shape, strides = tuple(tensor.shape[: tensor.ndim]), tuple(tensor.strides[: tensor.ndim])
+    if tensor.dtype == DType.F4:
+        shape = packed_shape(shape)
+        strides = dense_strides(shape)
+    dtype = torch_dtype(DType(tensor.dtype))
+    written = binding.access == Access.WRITE
+    return Binding(dtype=dtype, shape=shape, strides=strides, role=role, written=written)
+
+
+def view_of(tensor: torch.Tensor) -> tuple[object, ...]:
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+class Watch:
+    """Watches one bound tensor. It may be a temporary view, so only its storage has to live."""
+
+    def __init__(self, name: str, tensor: torch.Tensor, context: Context) -> None:
+        self.adoption = ids.adopt(tensor, context, name)
+        self.value = self.adoption.describe(tensor)
+        self.tensor = weakref.ref(tensor)
+        self.view = view_of(tensor)
+        self.counter = None if tensor.is_inference() else ids.counter_of(tensor)
+
+    def has_left(self, storage: torch.UntypedStorage) -> bool:
+        """Whether the tensor has become another view, while its storage stays and so has an id."""
+        tensor = self.tensor()
+        if tensor is None:
+            return False
+        if tensor.untyped_storage() is not storage or view_of(tensor) != self.view:
+            return True
+        self.adoption.follow(tensor)
+        return False
+
+
+class BaseGraph:
+    """Operations on named tensors. It keeps none of them alive, and runs on no dead one."""
+
+    def __init__(self, context: Context, handle: c.pointer) -> None:
+        """Takes over a `struct gmm_graph *` of `context`."""
+        self._context = context
+        self._as_parameter_ = handle
+        weakref.finalize(self, self._destroy, context.handle, handle).atexit = False
+        self._lock = threading.RLock()
+        self._bound: dict[str, Watch] = {}
+        self._bindings = MappingProxyType(self._read_bindings())
+
+    @property
+    def bindings(self) -> Mapping[str, Binding]:
+        """What the graph takes, by name."""
+        return self._bindings
+
+    @staticmethod
+    def _destroy(_: Handle, graph: c.pointer) -> None:
+        gmm_graph_destroy(graph)
+
+    def _read_bindings(self) -> dict[str, Binding]:
+        bindings = {}
+        for index in itertools.count():
+            binding = gmm_binding()
+            try:
+                gmm_graph_binding(self, index, binding)
+            except NotFoundError:
+                break
+            if binding.role != Role.SCRATCH:
+                bindings[binding.name.decode()] = _binding_of(binding)
+        return bindings
+
+    def bind(
+        self, tensors: Mapping[str, torch.Tensor], *, ignore_extra: bool = False
+    ) -> dict[str, How]:
+        """Points bindings at other tensors of the same layout, all of them or none.
+
+        Says how each is bound, which for gmm's own graphs is always in place.
+        """
+        bound = {
+            name: Watch(name, tensor, self._context)
+            for name, tensor in tensors.items()
+            if not ignore_extra or name in self.bindings
+        }
+        values = make_list([each.value for each in bound.values()], [*bound])
+        how = (c.u32 * len(bound))()
+        with self._lock:
+            # The library looks at the other bindings too, and must know which have gone.
+            held = [each.adoption.hold() for each in self._bound.values()]
+            gmm_graph_bind(self, values, 0, how)
+            self._bound.update(bound)
+            del held
+        return {name: _HOW[each] for name, each in zip(bound, how, strict=True)}
+
+    def _hold(self) -> list[torch.UntypedStorage]:
+        """Keeps the bound storages alive, and kills the ids of those that have moved."""
+        held, left = [], []
+        for name, bound in self._bound.items():
+            storage = bound.adoption.hold()
+            if storage is not None:
+                held.append(storage)
+                if bound.has_left(storage):
+                    left.append(f"binding {name!r} has moved: its tensor is another view now")
+        if left:
+            raise error(errno.ESTALE, "; ".join([*left, "bind it again"]))
+        return held
+
+    def check(self) -> None:
+        """Raises StaleError, as launch() would, if a binding is dead, has moved or is not bound."""
+        with self._lock:
+            self._hold()
+            gmm_graph_check(self, None, None)
+
+    def launch(self) -> None:
+        """Runs the graph as PyTorch runs an operation: on a GPU, on its current stream.
+
+        Autograd records nothing, but sees that the graph's outputs were written in place.
+        """
+        stream = _streams.current(self._context)
+        with self._lock:
+            held = self._hold()
+            gmm_graph_launch(self, stream)
+            for name, bound in self._bound.items():
+                if bound.counter is not None and self._bindings[name].written:
+                    torch.autograd.graph.increment_version(bound.counter)
+            _streams.finish(self._context, stream)
+            del held
+
+
+def roles_for(names: Sequence[str], roles: Mapping[str, str]) -> "ctypes.Array[c.u32]":
+    for name, role in roles.items():
+        if name not in names:
+            raise ValueError(f"{name!r} has a role, and is not among the tensors")
+        if role not in ("input", "output", "weight", "state"):
+            raise ValueError(
+                f"the role of {name!r} is {role!r}, not input, output, weight or state"
+            )
+    return (c.u32 * len(names))(*(Role[roles.get(name, "auto").upper()] for name in names))
