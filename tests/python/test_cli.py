@@ -188,7 +188,14 @@ def test_a_cut_download(gmm, model):
     "line",
     ["", "frob", "ls", "ls a b", "ls a --device host", "ls a -x", "cat a", "load a --device"]
     + ["cache", "cache frob", "cache ls a", "cache prune --budget 0", "load a --dtype i8"]
-    + ["convert a", "convert a b --shard-size 5X"],
+    + [
+        "convert a",
+        "convert a b --shard-size 5X",
+        "ls a --js",
+        "load a --dev host",
+        "load a --dt=f16",
+    ]
+    + ["load a --device=", "load a --device cuda:", "doctor --folder=", "graph replay a --save="],
 )
 def test_bad_usage(gmm, line):
     done = gmm(*line.split(), status=2)
@@ -207,7 +214,9 @@ def test_help(gmm):
 
 
 def test_devices_that_are_not_there(gmm, model):
-    assert b"unknown device" in gmm("load", model, "--device", "tpu", status=2).stderr
+    assert (
+        b"host, cuda or cuda:N, not tpu" in gmm("load", model, "--device", "tpu", status=2).stderr
+    )
     assert b"cannot use cuda:99" in gmm("load", model, "--device", "cuda:99", status=1).stderr
 
 

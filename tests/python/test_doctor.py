@@ -286,6 +286,13 @@ def test_names_stay_text_and_commands_can_be_pasted(machine, name):
     assert said == os.fsencode(f"/{name}")
 
 
+def test_a_cache_has_no_room_where_no_file_can_be(machine):
+    (machine.root / "m").mkdir()
+    for kind, status in ("devpts", "limited"), ("ramfs", "ok"):
+        found = machine.doctor("--folder", "/m/x", before=f"mount -t {kind} none /m")
+        assert found["shared-cache"]["status"] == status
+
+
 def test_the_room_is_what_a_load_finds(machine):
     for name, size in ("fits", 1 << 20), ("too-big", 16 << 20):
         reference.write_zeroes(machine.root / name, size)

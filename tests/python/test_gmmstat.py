@@ -103,6 +103,14 @@ def test_devices_add_up_and_a_duplicate_descriptor_does_not(publish, keep):
     }
 
 
+def test_two_copies_of_the_library_have_a_series_each(publish):
+    """Their sum would fall when one ends, which Prometheus takes for a reset."""
+    pages = {os.fstat(publish(page({"loaded_bytes": n}))).st_ino: n for n in (10, 100)}
+    metrics = gmmstat(OWN, "--prometheus").stdout.decode()
+    series = re.findall(r'^gmm_loaded_bytes_total{.*,page="(\d+)",.*} (\d+)$', metrics, re.M)
+    assert {int(inode): int(value) for inode, value in series} == pages
+
+
 @pytest.mark.parametrize("words", [1, 100])
 def test_older_and_newer_pages_are_read(publish, words):
     publish(page({"host_reserved_bytes": 1}, {"host_reserved_bytes": 2}, words=words))
@@ -269,10 +277,17 @@ def test_a_full_disk_is_a_failure():
 @pytest.mark.parametrize(
     "args",
     ["--frobnicate", "--pid 12x", "--pid -1", "stray", "0", "nan", "1 0", "1 1.5", "1 2 3"]
-    + ["--events 1", "--prometheus 1", "--prometheus --json", "--prometheus --events"],
+    + [
+        "--events 1",
+        "--prometheus 1",
+        "--prometheus --json",
+        "--prometheus --events",
+        "--js",
+        "--pi 1",
+    ],
 )
 def test_bad_usage(args):
-    assert b"usage:" in gmmstat(*args.split(), status=2).stderr
+    assert b"Usage:" in gmmstat(*args.split(), status=2).stderr
 
 
 def test_a_missing_process_is_told_from_one_without_gmm():

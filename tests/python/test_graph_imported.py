@@ -109,11 +109,15 @@ def test_the_text_has_the_device_the_arena_and_each_node(gmm, tmp_path):
 def test_json_and_dot_mark_programmatic_edges(gmm, tmp_path):
     path = write(tmp_path / "g", launching())
     shown = json.loads(gmm("graph", "show", path, "--json").stdout)
-    sizes = {"storages": 1, "bytes": 4096, "saved": 28, "zeroed": 1024}
-    arena = {"base": BASE, "capacity": 1 << 30, **sizes}
+    sizes = {"storages": 1, "bytes": 4096, "saved_bytes": 28, "zeroed_bytes": 1024}
+    arena = {"base": hex(BASE), "capacity_bytes": 1 << 30, **sizes}
     assert shown["imported"] == {"processors": 132, "driver": 12080, "test": False, "arena": arena}
     (graph,) = shown["graphs"]
-    assert [each.get("address") for each in graph["bindings"]] == [BASE + 64, BASE + 256, None]
+    assert [each.get("address") for each in graph["bindings"]] == [
+        hex(BASE + 64),
+        hex(BASE + 256),
+        None,
+    ]
     assert [each["programmatic"] for each in graph["nodes"]] == [[], [], [], [], [3], []]
     assert graph["nodes"][4]["pointers"] == [
         {"use": "has", "binding": "w", "offset": 4},
@@ -157,8 +161,8 @@ def test_a_damaged_arena_is_refused(gmm, tmp_path, change):
 def test_the_librarys_file_is_shown(gmm):
     shown = json.loads(gmm("graph", "show", whole_run()[0] / "graphs.gmm", "--json").stdout)
     arena = shown["imported"]["arena"]
-    assert shown["imported"]["test"] and arena["saved"] == 256 * 4
-    assert arena["bytes"] - arena["saved"] - arena["zeroed"] == 12 * 257 * 256 * 4
+    assert shown["imported"]["test"] and arena["saved_bytes"] == 256 * 4
+    assert arena["bytes"] - arena["saved_bytes"] - arena["zeroed_bytes"] == 12 * 257 * 256 * 4
     assert [graph["name"] for graph in shown["graphs"]] == ["batch1", "batch8", "batch32"]
     first, *_, last = shown["graphs"][1]["nodes"]
     assert (first["bytes"], first["pointers"][1]["binding"]) == (8 * 256 * 4, "x")

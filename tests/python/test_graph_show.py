@@ -71,7 +71,7 @@ def test_json(gmm, two):
     assert shown["device"] == {"arch": "sm_90", "model": "by hand"}
     assert shown["kernels"] == [{"name": "scale", "params": 2, "image": False, "host_call": False}]
     step, reset = shown["graphs"]
-    assert (step["edges"], step["scratch_bytes"], step["scratch_peak"]) == (5, 256, 12)
+    assert (step["edges"], step["scratch_bytes"], step["scratch_peak_bytes"]) == (5, 256, 12)
     assert [n["after"] for n in step["nodes"]] == [n["after"] for n in with_kernel()["nodes"]]
     assert step["bindings"][3] == {"name": "y", "role": "output", "place": "device"} | {
         "bytes": 10,

@@ -42,7 +42,7 @@ def test_the_page_has_each_command_with_its_options(commands):
 
 
 def test_the_page_explains_each_option(commands):
-    every = {"--help"}.union(*(options for _, options in commands.values()))
+    every = {"--help", "--version"}.union(*(options for _, options in commands.values()))
     assert terms("OPTIONS") == sorted(every)
 
 
@@ -104,7 +104,7 @@ def offers(press, line):
 
 def test_every_command_and_option_is_offered(press, commands):
     names = [name.split() for name in commands]
-    assert offers(press, "gmm ") == {name[0] for name in names} | {"--help"}
+    assert offers(press, "gmm ") == {name[0] for name in names} | {"--help", "--version"}
     for first in {name[0] for name in names if name[1:]}:
         assert offers(press, f"gmm {first} ") == {name[1] for name in names if name[0] == first}
     for name, (_, options) in commands.items():

@@ -43,7 +43,7 @@ def test_add_ls_prune_rm(gmm, model, cache):
         "dtype": "BF16",
         "tensors": 1,
         "bytes": cast,
-        "used": pytest.approx(time.time(), abs=60),
+        "last_used": pytest.approx(time.time(), abs=60),
         "attached": False,
         "stale": False,
     }

@@ -31,7 +31,7 @@ def test_each_device_has_a_pool_that_reuses_what_is_freed(device, tmp_path):
     assert report["fragmentation"] == pytest.approx(1 - 52 / 54, abs=1e-6)
     assert report["stamped_bytes"] == sum(size for _, _, size, _ in storages)
     assert 0 < report["pool_seconds"] < report["seconds"]
-    assert report["backend"].startswith(device)
+    assert report["device"].startswith(device)
     assert b"storage, not its operators" in replay(device, path).stdout
 
     quick = json.loads(replay(device, path, "--no-verify", "--json").stdout)

@@ -41,7 +41,7 @@ static json_t *entry_json(const struct gmm_shared_entry *entry)
 {
 	return json_pack("{s:o, s:s?, s:I, s:I, s:I, s:b, s:b}", "source", path_json(entry->source),
 			 "dtype", gmm_dtype_name(entry->dtype), "tensors",
-			 (json_int_t)entry->tensors, "bytes", (json_int_t)entry->bytes, "used",
+			 (json_int_t)entry->tensors, "bytes", (json_int_t)entry->bytes, "last_used",
 			 (json_int_t)entry->used, "attached", entry->attached, "stale",
 			 entry->stale);
 }

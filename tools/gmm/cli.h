@@ -16,7 +16,7 @@ struct args {
 	uint64_t shard_size, budget, count;
 	uint32_t dtype;
 	uint32_t load_flags; /* enum gmm_load_flags */
-	bool all, any_device, cache, dot, json, no_test, strict;
+	bool all, any_device, cache, dot, help, json, no_test, strict;
 };
 
 /* Each returns the exit status. */
@@ -40,6 +40,16 @@ int cmd_verify(const struct args *args);
 #define HOST_ONLY GMM_OPTS(gmm_opts, .device = "host", .flags = GMM_OPEN_NO_MODULE)
 #define SHARED_OPTS(args, ...) \
 	GMM_OPTS(gmm_shared_opts, .folder = (args)->folder, .budget = (args)->budget, __VA_ARGS__)
+
+/* options.c: @letters says which options a command takes. */
+void print_options(FILE *to, const char *letters);
+/* Returns the number of operands, or complains and returns -1. */
+int parse_options(const char *letters, int argc, char **argv, struct args *args);
+
+/* path.c */
+bool ends_with(const char *text, const char *end);
+bool is_folder(const char *path);
+bool same_file(const char *a, const char *b);
 
 /* dtype.c */
 /* What --dtype, which may be 0, makes of a tensor. */

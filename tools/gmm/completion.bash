@@ -96,7 +96,7 @@ _gmm() {
 	done < <("$program" --help 2>/dev/null)
 
 	if ((${#words[@]} == 2)); then
-		_gmm_offer "${names[@]}" --help
+		_gmm_offer "${names[@]}" --help --version
 	elif ((${#verbs[@]} == 0)); then
 		return 0
 	elif [[ ! ${verbs[0]} ]]; then

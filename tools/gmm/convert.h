@@ -15,14 +15,10 @@ struct target {
 /* Returns the exit status. */
 int target_choose(struct target *target, const struct args *args,
 		  const struct gmm_checkpoint *source);
-bool ends_with(const char *text, const char *end);
-bool is_folder(const char *path);
-bool same_file(const char *a, const char *b);
 
 /* What a conversion writes. It points into the source, whose indices its entries have. */
 struct plan {
 	struct gmm_writer_entry *entries;
-	int64_t (*strides)[GMM_MAX_DIMS];
 	size_t count;
 	const char **metadata;
 	uint64_t bytes_in, bytes_out;

@@ -18,13 +18,6 @@ static const char without_module[] =
 	"libgmm works, but does not see adopted memory being unmapped or replaced, and keeps no "
 	"CUDA registration after gmm_free().";
 
-static bool ends_with(const char *line, const char *end)
-{
-	size_t length = strlen(line);
-
-	return length >= strlen(end) && !strcmp(line + length - strlen(end), end);
-}
-
 /* -1 if it is not loaded. A container sees the host's /proc/misc. */
 static int module_minor(void)
 {

@@ -199,11 +199,8 @@ static int open_and_replay(const struct args *args, const struct outline *outlin
 			 args->operands[0], outline->nr_graphs, outline->graphs->name);
 		return EXIT_USAGE;
 	}
-	status = gmm_open(GMM_OPTS(gmm_opts, .device = args->device), &r.gmm);
-	if (status) {
-		report_failure();
-		return status == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
-	}
+	if (gmm_open(GMM_OPTS(gmm_opts, .device = args->device), &r.gmm))
+		return report_failure();
 	status = open_checkpoints(&r);
 	if (!status)
 		status = replay(&r, outline);

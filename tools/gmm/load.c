@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -103,11 +102,8 @@ int cmd_load(const struct args *args)
 		complain("--folder and --budget are the shared cache's; add --cache");
 		return EXIT_USAGE;
 	}
-	status = gmm_open(GMM_OPTS(gmm_opts, .device = args->device), &gmm);
-	if (status) {
-		report_failure();
-		return status == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
-	}
+	if (gmm_open(GMM_OPTS(gmm_opts, .device = args->device), &gmm))
+		return report_failure();
 	if (args->cache)
 		catch_signals();
 	status = load(args, gmm);

@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: MIT
-#include <ctype.h>
-#include <getopt.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "cli.h"
 
 static const struct command {
 	const char *name, *verb; /* a verb is a second word */
 	const char *operands, *summary;
-	const char *options; /* the letters that stand for them below */
+	const char *options; /* the letters that stand for them in options.c */
 	int least, most; /* operands */
 	int (*run)(const struct args *args);
 } commands[] = {
@@ -47,29 +47,6 @@ static const struct command {
 	  cmd_doctor },
 };
 
-static const struct choice {
-	char letter;
-	const char *name, *value, *help;
-} choices[] = {
-	{ 'a', "all", NULL, "leave nothing out" },
-	{ 'd', "device", "D", "host, cuda or cuda:N" },
-	{ 't', "dtype", "T", "cast floating tensors to f64, f32, f16, bf16, f8_e4m3 or f8_e5m2" },
-	{ 's', "shard-size", "SIZE", "split into shards of at most SIZE, such as 5G or 512MiB" },
-	{ 'S', "strict", NULL, "fail unless every tensor has checksums" },
-	{ 'n', "no-verify", NULL, "ignore the checksums, or leave out a trace replay's stamps" },
-	{ 'c', "cache", NULL, "go through the shared cache" },
-	{ 'f', "folder", "DIR", "the shared cache's folder, instead of $GMM_SHARED_DIR" },
-	{ 'b', "budget", "SIZE", "the shared cache's budget, instead of $GMM_SHARED_BUDGET" },
-	{ 'g', "graph", "NAME", "only this one of the file's graphs" },
-	{ 'A', "any-device", NULL, "accept a graph from another backend or GPU architecture" },
-	{ 'T', "no-test", NULL, "do not run the file's test first" },
-	{ 'C', "count", "N", "launch it N times" },
-	{ 'o', "save", "FILE", "save the outputs and the state as a safetensors file" },
-	{ 'D', "dot", NULL, "report in Graphviz's language" },
-	{ 'j', "json", NULL, "report as JSON" },
-	{ 'h', "help", NULL, NULL },
-};
-
 static void print_command(FILE *to, const struct command *c)
 {
 	char line[64];
@@ -85,16 +62,13 @@ static void print_usage(FILE *to, const struct command *only)
 	if (!only) {
 		for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
 			print_command(to, &commands[i]);
-		fprintf(to, "PATH is a safetensors file, an index of shards or a model's folder.\n"
-			    "Add --help to a command for its options.\n");
+		fprintf(to,
+			"PATH is a safetensors file, an index of shards or a model's folder.\n"
+			"Add --help to a command for its options. --version gives the release.\n");
 		return;
 	}
 	print_command(to, only);
-	fprintf(to, "Options:\n");
-	for (const struct choice *c = choices; c->help; c++)
-		if (strchr(only->options, c->letter))
-			fprintf(to, "  --%s %-*s %s\n", c->name, 15 - (int)strlen(c->name),
-				c->value ? c->value : "", c->help);
+	print_options(to, only->options);
 }
 
 static int bad_usage(const struct command *command, const char *problem, const char *word)
@@ -104,112 +78,23 @@ static int bad_usage(const struct command *command, const char *problem, const c
 	return EXIT_USAGE;
 }
 
-/* 0 unless @text is a number that JSON can hold. */
-static uint64_t parse_count(const char *text)
-{
-	char *end;
-	uint64_t count = strtoull(text, &end, 10);
-
-	return isdigit((unsigned char)*text) && !*end && count <= INT64_MAX ? count : 0;
-}
-
-/* Returns what is wrong with @value, or NULL. */
-static const char *set_option(struct args *args, char letter, const char *value)
-{
-	static const char bad_size[] = "a size looks like 5G, 100MB or 512MiB, not ";
-
-	switch (letter) {
-	case 'a':
-		args->all = true;
-		break;
-	case 'A':
-		args->any_device = true;
-		break;
-	case 'T':
-		args->no_test = true;
-		break;
-	case 'b':
-		return gmm_parse_size(value, &args->budget) ? bad_size : NULL;
-	case 'c':
-		args->cache = true;
-		break;
-	case 'C':
-		args->count = parse_count(value);
-		return args->count ? NULL : "a count is a whole number from 1, not ";
-	case 'd':
-		args->device = value;
-		break;
-	case 'D':
-		args->dot = true;
-		break;
-	case 'f':
-		args->folder = value;
-		break;
-	case 'g':
-		args->graph = value;
-		break;
-	case 'j':
-		args->json = true;
-		break;
-	case 'n':
-		args->load_flags |= GMM_LOAD_NO_VERIFY;
-		break;
-	case 'o':
-		args->save = value;
-		break;
-	case 's':
-		return gmm_parse_size(value, &args->shard_size) ? bad_size : NULL;
-	case 'S':
-		args->strict = true;
-		break;
-	case 't':
-		args->dtype = parse_dtype(value);
-		return args->dtype ? NULL : "there is no cast to ";
-	}
-	return NULL;
-}
-
 static int run(const struct command *command, int argc, char **argv)
 {
-	/* Above any character, so that optopt tells a short option from a long one. */
-	enum {
-		FIRST_CHOICE = 256
-	};
-	struct option options[ARRAY_SIZE(choices) + 1] = {};
 	struct args args = {};
-	int found;
+	int count = parse_options(command->options, argc, argv, &args);
 
-	for (size_t i = 0; i < ARRAY_SIZE(choices); i++)
-		options[i] = (struct option){ choices[i].name,
-					      choices[i].value ? required_argument : no_argument,
-					      NULL, FIRST_CHOICE + (int)i };
-	opterr = 0;
-	while ((found = getopt_long(argc, argv, ":h", options, NULL)) != -1) {
-		const struct choice *choice;
-		const char *problem;
-
-		if (found == ':')
-			return bad_usage(command, "a value must follow ", argv[optind - 1]);
-		if (found == '?' && optopt && optopt < FIRST_CHOICE)
-			return bad_usage(command, "unknown option -", (char[]){ optopt, 0 });
-		if (found == '?')
-			return bad_usage(command, "unknown option ", argv[optind - 1]);
-		choice = found == 'h' ? NULL : &choices[found - FIRST_CHOICE];
-		if (!choice || choice->letter == 'h') {
-			print_usage(stdout, command);
-			return EXIT_SUCCESS;
-		}
-		if (!strchr(command->options, choice->letter))
-			return bad_usage(command, "this command has no option --", choice->name);
-		problem = set_option(&args, choice->letter, optarg);
-		if (problem)
-			return bad_usage(command, problem, optarg);
+	if (count < 0) {
+		print_usage(stderr, command);
+		return EXIT_USAGE;
 	}
-	if (argc - optind < command->least)
+	if (args.help) {
+		print_usage(stdout, command);
+		return EXIT_SUCCESS;
+	}
+	if (count < command->least)
 		return bad_usage(command, "too few arguments", "");
-	if (argc - optind > command->most)
-		return bad_usage(command, "unexpected argument ", argv[optind + command->most]);
-	args.operands = argv + optind;
+	if (count > command->most)
+		return bad_usage(command, "unexpected argument ", args.operands[command->most]);
 	return command->run(&args);
 }
 
@@ -224,6 +109,10 @@ static int dispatch(int argc, char **argv)
 
 	if (argc < 2)
 		return bad_usage(NULL, "a command is needed", "");
+	if (!strcmp(argv[1], "--version")) {
+		printf("gmm %s\n", gmm_version());
+		return EXIT_SUCCESS;
+	}
 	for (const struct command *c = commands; c < commands + ARRAY_SIZE(commands); c++) {
 		if (strcmp(argv[1], c->name) != 0)
 			continue;
@@ -252,10 +141,19 @@ static void allow_many_files(void)
 	setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+/* Or the next file to be opened would take the place of one. Writes to them still fail. */
+static void fill_closed_streams(void)
+{
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0)
+			open("/dev/null", O_RDONLY);
+}
+
 int main(int argc, char **argv)
 {
 	int status;
 
+	fill_closed_streams();
 	allow_many_files();
 	status = dispatch(argc, argv);
 

@@ -99,4 +99,7 @@ bool is_programmatic(const struct node *node, json_int_t from);
 /* graph_dot.c */
 void print_dot(const struct outline *outline);
 
+/* graph_json.c; NULL if memory runs out. */
+json_t *outline_json(const struct outline *outline);
+
 #endif /* GMM_OUTLINE_H */

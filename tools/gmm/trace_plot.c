@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MIT
 /* Writes trace_plot.html, a trace's storages as JSON, and trace_plot.js, which draws them. */
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "convert.h"
+#include "cli.h"
 
 #define EMBED(name, path)                                                          \
 	__asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n.byte 0\n" \

@@ -204,13 +204,9 @@ static int perform(struct replay *r, size_t device)
 static int open_backend(struct replay *r, const char *name)
 {
 	struct gmm_info info = { .size = sizeof(info) };
-	int ret = gmm_open(GMM_OPTS(gmm_opts, .device = name), &r->gmm);
 
-	if (ret) {
-		report_failure();
-		return ret == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
-	}
-	if (gmm_describe(r->gmm, &info) || gmm_stream_create(r->gmm, NULL, &r->stream))
+	if (gmm_open(GMM_OPTS(gmm_opts, .device = name), &r->gmm) || gmm_describe(r->gmm, &info) ||
+	    gmm_stream_create(r->gmm, NULL, &r->stream))
 		return report_failure();
 	snprintf(r->backend, sizeof(r->backend), "%s", info.device);
 	return 0;
@@ -256,9 +252,9 @@ static double fragmentation(const struct tally *t)
 	return t->reserved ? 1 - (double)t->peak / t->reserved : 0;
 }
 
-static json_t *tally_json(const struct tally *t, const char *key, const char *value)
+static json_t *tally_json(const struct tally *t, const char *device)
 {
-	return json_pack("{s:o, s:I, s:I, s:I, s:I, s:f, s:f, s:f}", key, path_json(value),
+	return json_pack("{s:o, s:I, s:I, s:I, s:I, s:f, s:f, s:f}", "device", path_json(device),
 			 "storages", (json_int_t)t->storages, "stamped_bytes",
 			 (json_int_t)t->stamped, "peak_bytes", (json_int_t)t->peak,
 			 "peak_reserved_bytes", (json_int_t)t->reserved, "fragmentation",
@@ -275,12 +271,12 @@ static const char *device_name(const struct replay *r, size_t device)
 
 static int report_json(const struct replay *r, const struct tally *tallies, size_t count)
 {
-	json_t *json = tally_json(&tallies[count], "backend", r->backend), *devices = json_array();
+	json_t *json = tally_json(&tallies[count], r->backend), *devices = json_array();
 	bool failed = false;
 
 	for (size_t i = 0; i < count; i++)
-		failed |= json_array_append_new(
-			devices, tally_json(&tallies[i], "device", device_name(r, i)));
+		failed |=
+			json_array_append_new(devices, tally_json(&tallies[i], device_name(r, i)));
 	failed |= json_object_set_new(json, "devices", devices);
 	failed |= json_object_set_new(json, "note", json_string(scope));
 	if (!failed)

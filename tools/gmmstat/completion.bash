@@ -3,7 +3,7 @@
 # Bash completion for gmmstat. It does not need the bash-completion package.
 
 _gmmstat() {
-	local word=$2 before=$3 words='--pid --events --json --prometheus --help'
+	local word=$2 before=$3 words='--pid --events --json --prometheus --help --version'
 
 	# Bash makes three words of --pid=12.
 	[ "$before" != = ] || before=${COMP_WORDS[COMP_CWORD - 2]}

@@ -2,10 +2,13 @@
 #include <ctype.h>
 #include <err.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <getopt.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "gmmstat.h"
 
@@ -13,7 +16,7 @@
 #define LEAST_INTERVAL 0.01
 #define GREATEST_INTERVAL 86400
 
-static const char usage[] = "usage: gmmstat [--pid PID] [--json] [INTERVAL [COUNT]]\n"
+static const char usage[] = "Usage: gmmstat [--pid PID] [--json] [INTERVAL [COUNT]]\n"
 			    "       gmmstat [--pid PID] [--json] --events\n"
 			    "       gmmstat [--pid PID] --prometheus\n";
 static const char help[] =
@@ -22,10 +25,11 @@ static const char help[] =
 	"root everyone's. With an INTERVAL in seconds, it shows rates, COUNT times.\n"
 	"\n"
 	"  -p, --pid PID     only this process, in detail and with each of its ranges\n"
-	"  -e, --events      follow ranges as they go stale\n"
-	"  -j, --json        one JSON object for each sample or event\n"
+	"      --events      follow ranges as they go stale\n"
+	"      --json        one JSON object for each sample or event\n"
 	"      --prometheus  Prometheus's text format\n"
 	"  -h, --help        this text\n"
+	"      --version     the release\n"
 	"\n"
 	"HOST and DEVICE are the pools, as used/reserved. STALE counts the ranges that\n"
 	"have gone stale. A range's MODE is pinned, watched, or memlock: watched because\n"
@@ -66,17 +70,35 @@ static double parse_interval(const char *text)
 	return seconds;
 }
 
+/* getopt_long() takes any start of a name, which a new option could make ambiguous. */
+static void check_spelling(char **argv, const char *name)
+{
+	const char *word = argv[optind - 1 - (optarg == argv[optind - 1])];
+
+	if (strncmp(word + strlen("--"), name, strlen(name)) != 0) {
+		warnx("an option is written in full, as --%s", name);
+		bad_usage(NULL);
+	}
+}
+
 static struct request parse(int argc, char **argv)
 {
 	static const struct option options[] = {
-		{ "pid", required_argument, NULL, 'p' }, { "events", no_argument, NULL, 'e' },
-		{ "json", no_argument, NULL, 'j' },	 { "prometheus", no_argument, NULL, 'P' },
-		{ "help", no_argument, NULL, 'h' },	 {},
+		{ "pid", required_argument, NULL, 'p' },
+		{ "events", no_argument, NULL, 'e' },
+		{ "json", no_argument, NULL, 'j' },
+		{ "prometheus", no_argument, NULL, 'P' },
+		{ "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'V' },
+		{},
 	};
 	struct request r = {};
-	int option;
+	int option, index = -1;
 
-	while ((option = getopt_long(argc, argv, "p:ejh", options, NULL)) != -1) {
+	while ((option = getopt_long(argc, argv, "p:h", options, &index)) != -1) {
+		if (index >= 0)
+			check_spelling(argv, options[index].name);
+		index = -1;
 		switch (option) {
 		case 'p':
 			r.pid = parse_whole(optarg, "--pid takes a process id, such as 1234");
@@ -92,6 +114,10 @@ static struct request parse(int argc, char **argv)
 			break;
 		case 'h':
 			printf("%s%s", usage, help);
+			flush_output();
+			exit(EXIT_SUCCESS);
+		case 'V':
+			printf("gmmstat %s\n", gmm_version());
 			flush_output();
 			exit(EXIT_SUCCESS);
 		default:
@@ -193,6 +219,9 @@ int main(int argc, char **argv)
 {
 	struct request r;
 
+	/* A netlink socket would take its place, and be sent the report. */
+	if (fcntl(STDOUT_FILENO, F_GETFD) < 0)
+		err(EXIT_FAILURE, "cannot write the output");
 	signal(SIGPIPE, SIG_IGN);
 	r = parse(argc, argv);
 	if (r.pid)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * The text format, without timestamps, which node_exporter refuses. Each device
+ * The text format, without timestamps, which node_exporter refuses. Each page
  * and context is a series: a sum would fall when one ends, and be taken for a reset.
  */
 #include <inttypes.h>
@@ -30,23 +30,15 @@ static void print_labels(const char *name, const struct process *process)
 	print_quoted(process->cgroup ? process->cgroup : "");
 }
 
-static void print_devices(const char *name, const struct process *process, int index)
+static void print_source(const char *name, const struct process *process,
+			 const struct source *source, int index)
 {
-	for_each_item(device, process->devices, process->nr_devices) {
-		print_labels(name, process);
-		printf(",device=\"%s\"} %" PRIu64 "\n", device->device, device->values[index]);
-	}
-}
-
-static void print_contexts(const char *name, const struct process *process, int index)
-{
-	for_each_item(source, process->sources, process->nr_sources) {
-		if (is_page(source))
-			continue;
-		print_labels(name, process);
-		printf(",context=\"%" PRIu64 "\"} %" PRIu64 "\n", source->id,
-		       source->values[index]);
-	}
+	print_labels(name, process);
+	if (is_page(source))
+		printf(",page=\"%" PRIu64 "\",device=\"%s\"", source->id, source->device);
+	else
+		printf(",context=\"%" PRIu64 "\"", source->id);
+	printf("} %" PRIu64 "\n", source->values[index]);
 }
 
 static void print_figure(const struct sample *sample, int index)
@@ -57,10 +49,9 @@ static void print_figure(const struct sample *sample, int index)
 	snprintf(name, sizeof(name), "gmm_%s%s", figure->key, figure->cumulative ? "_total" : "");
 	print_heading(name, figure->cumulative, figure->help);
 	for_each_item(process, sample->processes, sample->nr_processes) {
-		if (index < GMM_NR_COUNTERS)
-			print_devices(name, process, index);
-		else
-			print_contexts(name, process, index);
+		for_each_item(source, process->sources, process->nr_sources)
+			if (is_page(source) == (index < GMM_NR_COUNTERS))
+				print_source(name, process, source, index);
 	}
 }
 

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Has gmmstat's printers report what only a machine with gmm.ko could show. */
+#include <string.h>
+
+#include "../../tools/gmmstat/gmmstat.h"
+
+const char *range_state(const struct range *range)
+{
+	return "valid";
+}
+
+int64_t sample_other_pinned(const struct sample *sample)
+{
+	return sample->kernel_pinned;
+}
+
+int main(int argc, char **argv)
+{
+	struct source sources[] = { { 1, "host" }, { 2 } };
+	struct range range = { .addr = 0x7f0000000000 };
+	struct process processes[] = {
+		{ 1, 0, "seen", "/", 0, sources, 2, sources, 1 },
+		{ 2, 0, "hidden", NULL, -1 },
+	};
+	struct sample sample = { .pid = 1,
+				 .processes = processes,
+				 .nr_processes = 2,
+				 .ranges = &range,
+				 .nr_ranges = 1 };
+
+	if (!strcmp(argv[1], "metrics")) {
+		print_prometheus(&sample);
+	} else if (!strcmp(argv[1], "events")) {
+		for (int kind = EVENT_STALE; kind <= EVENT_OVERFLOW; kind++)
+			print_json_event(&(struct event){ kind, .cause = "unmap", .range = range });
+	} else {
+		print_json(&sample);
+		sample.has_rates = true;
+		sample.kernel_pinned = -1;
+		print_json(&sample);
+	}
+	return 0;
+}
