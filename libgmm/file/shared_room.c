@@ -3,8 +3,9 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <linux/magic.h>
 #include <stdio.h>
-#include <sys/statvfs.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <libgmm/machine.h>
@@ -14,13 +15,17 @@
 
 static int measure_file_system(const char *path, struct gmm_shared_room *room)
 {
-	struct statvfs fs;
+	struct statfs fs;
 
-	if (faccessat(AT_FDCWD, path, W_OK | X_OK, AT_EACCESS) || statvfs(path, &fs)) {
+	if (faccessat(AT_FDCWD, path, W_OK | X_OK, AT_EACCESS) || statfs(path, &fs)) {
 		int ret = fail_errno("write in the folder");
 
 		return fail_in(ret, "%s", path);
 	}
+	/* No blocks means no limit on these, and no files on the likes of /proc. */
+	if (!fs.f_blocks && fs.f_type != TMPFS_MAGIC && fs.f_type != RAMFS_MAGIC &&
+	    fs.f_type != FUSE_SUPER_MAGIC)
+		return fail(-EACCES, "%s: its file system holds no data", path);
 	room->available = fs.f_blocks ? (uint64_t)fs.f_bavail * fs.f_frsize : UINT64_MAX;
 	return 0;
 }

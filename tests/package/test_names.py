@@ -91,7 +91,7 @@ def test_the_names_and_their_parameters():
     ],
 )
 def test_another_library_is_refused(python, tmp_path, source, cause):
-    other = tmp_path / "libgmm.so"
+    other = tmp_path / "other.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", other], input=source, text=True)
     said = python("import libgmm", status=1, GMM_LIBRARY=str(other)).stderr
     assert "ImportError" in said and cause in said and "GMM_LIBRARY" in said
