@@ -308,5 +308,8 @@ int compose_index(const struct plan *plan, unsigned int generation, char **text,
 	put(&t, "\n  }\n}\n");
 	*text = t.bytes.at;
 	*size = t.bytes.count;
+	if (*size > INDEX_MAX)
+		return fail(-EINVAL, "the index would have %zu bytes; the limit is %d", *size,
+			    INDEX_MAX);
 	return t.err;
 }

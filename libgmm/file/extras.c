@@ -76,9 +76,10 @@ static int read_view(struct shard *shard, struct view *view, json_t *json)
 	json_int_t offset;
 	const char *of;
 
+	if (json_array_size(json_object_get(json, "shape")) > GMM_MAX_DIMS)
+		return fail(-EBADMSG, "a view has at most %d dimensions", GMM_MAX_DIMS);
 	if (json_unpack(json, "{s:s, s:I, s:o, s:o}", "of", &of, "offset", &offset, "shape", &shape,
 			"strides", &strides) ||
-	    json_array_size(shape) > GMM_MAX_DIMS ||
 	    json_array_size(strides) != json_array_size(shape) ||
 	    !json_read_dims(shape, tensor->shape) || !json_read_dims(strides, tensor->strides))
 		return fail(-EBADMSG, "it is not a tensor's name, an offset, a shape and strides");

@@ -10,6 +10,10 @@
 #include "core/util.h"
 
 #define HEADER_MAX 100000000
+#define INDEX_MAX 100000000
+#define SHARDS_MAX 99999
+/* Of all shards together, since an index can name one file in many ways. */
+#define HEADERS_MAX 1000000000
 #define METADATA_KEY "__metadata__"
 #define SINGLE_NAME "model.safetensors"
 #define INDEX_SUFFIX ".index.json"

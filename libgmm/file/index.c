@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <endian.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -32,8 +33,12 @@ int index_read(const struct shard *file, json_t **map)
 	int ret = shard_read(file, start, peek, 0);
 
 	*map = NULL;
-	if (ret || !is_index(file->path, start, peek) || file->size > HEADER_MAX)
+	if (ret || !is_index(file->path, start, peek))
 		return ret;
+	if (file->size > INDEX_MAX)
+		return fail(-EBADMSG,
+			    "it starts like an index and has %" PRIu64 " bytes; the limit is %d",
+			    file->size, INDEX_MAX);
 
 	lead = text_lead(start, peek);
 	text = malloc(file->size);
@@ -157,20 +162,44 @@ static int list_files(json_t *map, const char **files, size_t *count)
 	for (size_t i = 0; i < all; i++)
 		if (!i || strcmp(files[i], files[*count - 1]) != 0)
 			files[(*count)++] = files[i];
+	if (*count > SHARDS_MAX)
+		return fail(-EBADMSG, "it names %zu shards; the limit is %d", *count, SHARDS_MAX);
 	return 0;
 }
 
-static int open_shard(struct gmm_checkpoint *checkpoint, const char *file)
+/* Adds its header's length to @headers. One that makes no sense is left to header_read(). */
+static int open_shard(struct gmm_checkpoint *checkpoint, const char *file, uint64_t *headers)
 {
+	uint64_t length = 0;
 	struct shard *shard = &checkpoint->shards[checkpoint->nr_shards++];
 	int ret = shard_open_file(shard, path_beside(checkpoint->path, file));
 
 	if (ret == -ENOENT)
 		return fail(ret, "its shard \"%.200s\" is missing; download or copy that too",
 			    file);
-	if (!ret)
-		ret = header_read(shard);
+	if (!ret && shard->size >= sizeof(length))
+		ret = shard_read(shard, &length, sizeof(length), 0);
+	if (le64toh(length) <= HEADER_MAX)
+		*headers += le64toh(length);
 	return ret ? fail_in(ret, "shard \"%.200s\"", file) : 0;
+}
+
+static int read_shards(struct gmm_checkpoint *checkpoint, const char **files, size_t count)
+{
+	uint64_t headers = 0;
+	int ret = 0;
+
+	for (size_t i = 0; i < count && !ret; i++)
+		ret = open_shard(checkpoint, files[i], &headers);
+	if (!ret && headers > HEADERS_MAX)
+		return fail(-EBADMSG, "its shards' headers have %" PRIu64 " bytes; the limit is %d",
+			    headers, HEADERS_MAX);
+	for (size_t i = 0; i < count && !ret; i++) {
+		ret = header_read(&checkpoint->shards[i]);
+		if (ret)
+			error_prefix("shard \"%.200s\"", files[i]);
+	}
+	return ret;
 }
 
 /* Enters each tensor from the shard that the index names, whichever others have a copy. */
@@ -212,10 +241,8 @@ int index_open_shards(struct gmm_checkpoint *checkpoint, json_t *map)
 
 	if (!ret) {
 		checkpoint->shards = new_array(count, sizeof(*checkpoint->shards));
-		ret = checkpoint->shards ? 0 : no_memory();
+		ret = checkpoint->shards ? read_shards(checkpoint, files, count) : no_memory();
 	}
-	for (size_t i = 0; i < count && !ret; i++)
-		ret = open_shard(checkpoint, files[i]);
 	if (!ret)
 		ret = enter_tensors(checkpoint, map, files);
 	free(files);

@@ -15,6 +15,10 @@ int json_parse(const char *what, const char *text, size_t size, size_t flags, js
 		return fail(-EBADMSG, "its %s is not a JSON object", what);
 	if (errno == ENOMEM)
 		return no_memory();
+	if (json_error_code(&error) == json_error_stack_overflow)
+		return fail(-EBADMSG,
+			    "its %s is nested too deeply, at byte %d of it; the limit is %d", what,
+			    error.position, JSON_PARSER_MAX_DEPTH);
 	return fail(-EBADMSG, "its %s cannot be read as JSON: %s, at byte %d of it", what,
 		    error.text, error.position);
 }

@@ -22,21 +22,26 @@ static int add_entry(struct gmm_checkpoint *checkpoint, const json_t *map, struc
 	return vec_push(&checkpoint->entries, entry);
 }
 
-static int add_metadata(struct gmm_checkpoint *checkpoint, const struct shard *shard)
+/* Of each key, the value in the first shard that has it. */
+static int list_metadata(struct gmm_checkpoint *checkpoint)
 {
+	json_t *seen = json_object(), *value;
+	int ret = seen ? 0 : no_memory();
 	const char *key;
-	json_t *value;
 
-	json_object_foreach(shard->metadata, key, value) {
-		const struct shard *first = checkpoint->shards;
-
-		while (!json_object_get(first->metadata, key))
-			first++;
-		if (first == shard &&
-		    vec_push(&checkpoint->metadata, (struct checkpoint_pair){ key, value }))
-			return -ENOMEM;
+	for (size_t i = 0; i < checkpoint->nr_shards; i++) {
+		json_object_foreach(checkpoint->shards[i].metadata, key, value) {
+			if (ret || json_object_get(seen, key))
+				continue;
+			ret = vec_push(&checkpoint->metadata,
+				       (struct checkpoint_pair){ key, value });
+			if (i + 1 < checkpoint->nr_shards &&
+			    json_object_set_nocheck(seen, key, value))
+				ret = no_memory();
+		}
 	}
-	return 0;
+	json_decref(seen);
+	return ret;
 }
 
 static int list_contents(struct gmm_checkpoint *checkpoint, const json_t *map)
@@ -46,12 +51,9 @@ static int list_contents(struct gmm_checkpoint *checkpoint, const json_t *map)
 		map ? 0 :
 		      names_reserve(&checkpoint->names, first->entries.count + first->views.count);
 
-	for (struct shard *shard = first; shard < end && !ret; shard++) {
+	for (struct shard *shard = first; shard < end && !ret; shard++)
 		for (size_t i = 0; i < shard->entries.count && !ret; i++)
 			ret = add_entry(checkpoint, map, &shard->entries.at[i]);
-		if (!ret)
-			ret = add_metadata(checkpoint, shard);
-	}
 	for (struct shard *shard = first; shard < end; shard++) {
 		for (size_t i = 0; i < shard->views.count && !ret; i++) {
 			struct view *view = &shard->views.at[i];
@@ -64,7 +66,7 @@ static int list_contents(struct gmm_checkpoint *checkpoint, const json_t *map)
 			ret = add_entry(checkpoint, map, &view->entry);
 		}
 	}
-	return ret;
+	return ret ? ret : list_metadata(checkpoint);
 }
 
 /* Takes @file over, on failure too. */

@@ -272,12 +272,21 @@ int plan_make(struct plan *plan, const struct gmm_save_opts *opts)
 
 int plan_compose(struct plan *plan, bool folder)
 {
+	size_t headers = 0;
 	int ret = 0;
 
+	if (plan->nr_shards > SHARDS_MAX)
+		return fail(-EINVAL, "it would have %zu shards; the limit is %d", plan->nr_shards,
+			    SHARDS_MAX);
 	/* transformers refuses a file without it. */
 	if (folder && !json_object_get(plan->metadata, "format"))
 		ret = plan_set_metadata(plan, "format", "pt");
-	for (size_t i = 0; !ret && i < plan->nr_shards; i++)
+	for (size_t i = 0; !ret && i < plan->nr_shards; i++) {
 		ret = compose_header(plan, &plan->shards[i]);
+		headers += plan->shards[i].header_size;
+		if (!ret && headers > HEADERS_MAX)
+			ret = fail(-EINVAL, "its shards' headers are over the limit of %d bytes",
+				   HEADERS_MAX);
+	}
 	return ret;
 }

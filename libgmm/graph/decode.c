@@ -29,8 +29,10 @@ static int read_layout(json_t *json, struct gmm_tensor *tensor)
 
 	if (ret)
 		return ret;
-	if (json_array_size(shape) > GMM_MAX_DIMS ||
-	    json_array_size(strides) != json_array_size(shape) ||
+	if (json_array_size(shape) > GMM_MAX_DIMS)
+		return fail(-EBADMSG, "it has %zu dimensions; the limit is %d",
+			    json_array_size(shape), GMM_MAX_DIMS);
+	if (json_array_size(strides) != json_array_size(shape) ||
 	    !json_read_dims(shape, tensor->shape) || !json_read_dims(strides, tensor->strides))
 		return fail(-EBADMSG, "its shape or strides are wrong");
 	tensor->ndim = json_array_size(shape);

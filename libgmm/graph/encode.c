@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "file/save.h"
+#include "graph/bounds.h"
 #include "graph/encode.h"
 #include "tensor/tensor.h"
 
@@ -109,11 +110,16 @@ int blobs_add(blob_vec *blobs, struct blob blob, const char *name)
 
 int blobs_add_json(blob_vec *blobs, json_t *json, const char *name)
 {
-	char *text = json_dumps(json, JSON_COMPACT);
+	int ret = check_json_counts(name, json, -EINVAL);
+	char *text = ret ? NULL : json_dumps(json, JSON_COMPACT);
 
 	json_decref(json);
-	if (!text)
-		return no_memory();
+	if (!ret)
+		ret = text ? check_json_size(name, strlen(text), -EINVAL) : no_memory();
+	if (ret) {
+		free(text);
+		return ret;
+	}
 	return blobs_add(blobs, (struct blob){ .bytes = text, .text = text, .size = strlen(text) },
 			 name);
 }

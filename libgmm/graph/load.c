@@ -3,8 +3,13 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "core/limits.h"
 #include "core/opts.h"
+#include "graph/bounds.h"
 #include "graph/import/file.h"
+
+/* Up to here it is not worth finding out how much memory there is. */
+#define SMALL_CLAIM (16 * MIB)
 
 struct loaded {
 	struct gmm_graphs list;
@@ -40,12 +45,35 @@ int loader_read(const struct loader *l, const char *name, struct contents *out)
 static int read_json(const struct loader *l, const char *name, json_t **out)
 {
 	struct contents text = {};
-	int ret = loader_read(l, name, &text);
+	const struct entry *entry;
+	int ret = find_blob(l, name, &entry);
 
+	if (!ret)
+		ret = check_json_size(name, entry_bytes(entry), -EBADMSG) ?:
+									    read_entry(entry, &text);
 	if (!ret)
 		ret = json_parse(name, text.bytes, text.size, JSON_REJECT_DUPLICATES, out);
 	free(text.bytes);
-	return ret;
+	return ret ? ret : check_json_counts(name, *out, -EBADMSG);
+}
+
+int loader_claim(struct loader *l, enum gmm_place place, uint64_t bytes)
+{
+	const struct device *device = l->gmm->device;
+	const enum gmm_place in = device_is_gpu(device) ? place : GMM_HOST;
+
+	if (__builtin_add_overflow(l->claimed[in], bytes, &l->claimed[in]))
+		l->claimed[in] = UINT64_MAX;
+	if (l->claimed[in] <= SMALL_CLAIM)
+		return 0;
+	if (!l->room[in])
+		l->room[in] = in == GMM_HOST ? limit_memory() : device->capacity;
+	if (l->claimed[in] <= l->room[in])
+		return 0;
+	return fail(-ENOMEM,
+		    "it asks for at least %" PRIu64 " bytes of %s memory; the limit is the %" PRIu64
+		    " that there are",
+		    l->claimed[in], place_name(in), l->room[in]);
 }
 
 static int loader_image(struct loader *l, size_t index, struct contents *out)
@@ -139,11 +167,26 @@ static int find_kernel(void *loader, uint64_t index, struct gmm_kernel **out)
 	return ret;
 }
 
+/* A graph takes its scratch at its first launch, so each one need only fit alone. */
+static int claim_scratch(struct loader *l, const struct gmm_graph *graph)
+{
+	int ret = 0;
+
+	l->claimed[GMM_HOST] = l->claimed[GMM_DEVICE] = 0;
+	for (size_t i = 0; i < graph->count && !ret; i++)
+		if (graph->bindings[i].role == GMM_ROLE_SCRATCH)
+			ret = loader_claim(l, graph->bindings[i].place, graph->bindings[i].extent);
+	return ret;
+}
+
 static int make_graph(struct loader *l, json_t *json, size_t index, struct gmm_graph **out)
 {
+	int ret;
+
 	if (l->estate)
 		return load_imported_graph(l, json, index, out);
-	return decode_graph(l->gmm, json, find_kernel, l, out) ?: graph_finish(*out, l->opts.area);
+	ret = decode_graph(l->gmm, json, find_kernel, l, out) ?: claim_scratch(l, *out);
+	return ret ? ret : graph_finish(*out, l->opts.area);
 }
 
 static int read_graph(struct loader *l, size_t index, const char *name)

@@ -21,6 +21,7 @@ struct loader {
 	/* These are filled at their first use. */
 	struct gmm_kernel **kernels;
 	struct contents *images; /* by the index of their entry */
+	uint64_t claimed[2], room[2]; /* by place; the room is 0 until it is needed */
 
 	/* If its graphs are imported ones. */
 	struct estate *estate;
@@ -30,6 +31,8 @@ struct loader {
 
 /* The caller frees the bytes, after a failure too. */
 int loader_read(const struct loader *l, const char *name, struct contents *out);
+/* Comes before memory is taken on the file's word, and fails if all of that cannot fit. */
+int loader_claim(struct loader *l, enum gmm_place place, uint64_t bytes);
 /* Gives the context one of the file's images. */
 int loader_module(struct loader *l, size_t index, struct image **out);
 

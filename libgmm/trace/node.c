@@ -98,7 +98,8 @@ static int find_device(struct trace_reader *r, const struct token *token, uint32
 		if (outline->devices.at[*index] == name)
 			return 0;
 	if (*index == TRACE_DEVICES_MAX)
-		return read_fail(r, token->at, "the trace has too many devices");
+		return read_fail(r, token->at,
+				 "the trace has too many devices" LIMIT_IS(TRACE_DEVICES_MAX));
 	return vec_push(&outline->devices, name);
 }
 
@@ -125,6 +126,9 @@ static int read_tensor(struct trace_reader *r, const struct argument *tensor)
 	if (!fields[STORAGE_ID] || token_is(&items[DEVICE], "meta"))
 		return 0;
 
+	if (r->outline->mentions.count == TRACE_MENTIONS_MAX)
+		return read_fail(r, tensor->value->at,
+				 "the trace has too many tensors" LIMIT_IS(TRACE_MENTIONS_MAX));
 	mention.id = fields[STORAGE_ID];
 	mention.byte = r->text.position.byte + (items[STORAGE_ID].at - r->text.at);
 	mention.digits = items[STORAGE_ID].length;
@@ -240,6 +244,9 @@ int read_node(struct trace_reader *r)
 				   .mentions = r->outline->mentions.count };
 	int ret;
 
+	if (r->outline->nodes.count == TRACE_NODES_MAX)
+		return read_fail(r, token->at,
+				 "the trace has too many nodes" LIMIT_IS(TRACE_NODES_MAX));
 	if (!token_u64(token_member(token, "id"), &node.id))
 		return read_fail(r, token->at,
 				 "expected a node, with a whole number as its \"id\"");

@@ -13,6 +13,8 @@
 #define CUT_OFF 1 /* returned like a failure */
 #define NAME_WARNINGS_MAX 10
 #define WARNING_MAX 256
+#define BLANK_MAX (256 * MIB)
+#define KEYS_MAX 4096
 
 static int fail_at(struct position position, const char *problem)
 {
@@ -40,6 +42,8 @@ static __printf(2, 3) int warn(struct gmm_trace *trace, const char *format, ...)
 /* Moves to the next byte that is no space, nor a NUL if @nuls, or else to the end. */
 static int skip(struct text *text, bool nuls)
 {
+	const struct position start = text->position;
+
 	for (;;) {
 		const char *at = skip_space(text->at);
 		int ret;
@@ -47,6 +51,10 @@ static int skip(struct text *text, bool nuls)
 		while (nuls && !*at && at < text->end)
 			at = skip_space(at + 1);
 		text_advance(text, at);
+		if (text->position.byte - start.byte > BLANK_MAX)
+			return fail(-EBADMSG,
+				    POSITION ": spaces or NULs go on past the limit of %zu MiB",
+				    POSITION_OF(start), BLANK_MAX / MIB);
 		if (at < text->end || text->ended)
 			return 0;
 		ret = text_more(text);
@@ -232,6 +240,8 @@ static int read_member(struct trace_reader *r)
 	schema = token_is(key, "schema");
 	if (key->type != TOKEN_STRING)
 		return read_fail(r, key->at, "expected a key in quotes");
+	if (++r->keys > KEYS_MAX)
+		return read_fail(r, key->at, "the trace has too many keys" LIMIT_IS(KEYS_MAX));
 	if (token_is(key, "traceEvents"))
 		return read_fail(r, key->at,
 				 "this is a profiler's timeline, not an execution trace; "

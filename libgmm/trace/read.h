@@ -14,7 +14,7 @@ struct trace_reader {
 	VEC(char) decoded;
 	bool given_opaque; /* the node has an input that hides its storage, as a sparse one does */
 
-	uint64_t raw_names;
+	uint64_t keys, raw_names;
 	bool has_nodes;
 	/* The end of the last whole piece, and what would make JSON of the text up to there. */
 	struct position whole;

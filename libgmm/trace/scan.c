@@ -131,7 +131,8 @@ static const char *scan_inside(struct scan *scan, const char *at, int depth)
 	const char close = object ? '}' : ']';
 
 	if (depth > SCAN_DEPTH_MAX)
-		return stop(scan, at, "arrays and objects are nested too deeply");
+		return stop(scan, at,
+			    "arrays and objects are nested too deeply" LIMIT_IS(SCAN_DEPTH_MAX));
 	at = skip_space(at + 1);
 	if (*at == close)
 		return at + 1;

@@ -13,6 +13,10 @@
 
 #define SCAN_DEPTH_MAX 64
 
+/* The end of a problem's text. */
+#define LIMIT_IS_(number) "; the limit is " #number
+#define LIMIT_IS(number) LIMIT_IS_(number)
+
 enum token_type {
 	TOKEN_OBJECT, /* its keys and values follow in turn */
 	TOKEN_ARRAY,

@@ -12,6 +12,11 @@
 #define GZIP_MAGIC "\x1f\x8b"
 #define GZIP_ONLY 16 /* added to zlib's window bits */
 
+/* Traces shrink 20 to 80 times, and deflate can reach 1,032. */
+#define EXPANSION_MAX 256
+#define EXPANSION_FREE (64 * MIB)
+#define BARREN_MAX (256 * MIB)
+
 /* For when the input is used up. Only the end of the file leaves fewer than @least bytes. */
 static int read_input(struct text *text, size_t least)
 {
@@ -25,6 +30,8 @@ static int read_input(struct text *text, size_t least)
 		if (got < 0)
 			return fail_errno("read");
 		flow->avail_in += got;
+		text->input_length += got;
+		text->barren += got;
 	} while (got && flow->avail_in < least);
 	return 0;
 }
@@ -68,7 +75,8 @@ static int make_room(struct text *text)
 	size_t room = min_u64(max_u64(2 * held, FIRST_ROOM), TEXT_WINDOW_MAX);
 
 	if (held == TEXT_WINDOW_MAX)
-		return fail(-EBADMSG, POSITION ": what starts here is longer than %zu MiB",
+		return fail(-EBADMSG,
+			    POSITION ": what starts here is longer than %zu MiB, the limit",
 			    POSITION_OF(text->position), TEXT_WINDOW_MAX / MIB);
 	if (held)
 		memmove(text->buffer, text->at, held);
@@ -131,6 +139,21 @@ static int inflate_input(struct text *text)
 	return 0;
 }
 
+/* Empty members, empty blocks and NULs give no text, and a pipe can have any number. */
+static int check_gzip(const struct text *text)
+{
+	if (text->barren > BARREN_MAX + 2 * INPUT_ROOM)
+		return fail(-EBADMSG,
+			    "its gzip data goes on without text past the limit of %zu MiB",
+			    BARREN_MAX / MIB);
+	if (text->length > max_u64(EXPANSION_FREE, EXPANSION_MAX * text->input_length))
+		return fail(-EBADMSG,
+			    "its gzip data expands past the limit of %d times; "
+			    "if it really is a trace, gunzip it first",
+			    EXPANSION_MAX);
+	return 0;
+}
+
 int text_more(struct text *text)
 {
 	z_stream *flow = &text->flow;
@@ -142,9 +165,14 @@ int text_more(struct text *text)
 	flow->next_out = (Bytef *)text->buffer + held;
 	flow->avail_out = text->room - held;
 	while (!ret && flow->avail_out && !text->ended) {
+		const Bytef *before = flow->next_out;
+
 		ret = flow->avail_in ? 0 : read_input(text, 1);
 		if (!ret)
-			ret = text->gzip ? inflate_input(text) : copy_input(text);
+			ret = text->gzip ? check_gzip(text) ?: inflate_input(text) :
+					   copy_input(text);
+		if (flow->next_out != before)
+			text->barren = 0;
 	}
 	got = text->room - held - flow->avail_out;
 	text->crc = crc32(text->crc, (const Bytef *)text->end, got);

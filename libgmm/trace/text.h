@@ -31,6 +31,8 @@ struct text {
 	struct position position; /* of @at */
 	uint64_t length; /* of all that has been read */
 	uint32_t crc; /* likewise */
+	uint64_t input_length; /* likewise, before it is gunzipped */
+	uint64_t barren; /* the input since the last byte of text */
 	bool regular; /* it can be read again */
 	bool ended; /* nothing follows the window */
 	bool gzip_cut; /* and that is too early */

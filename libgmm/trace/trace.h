@@ -14,6 +14,8 @@
 #include "trace/text.h"
 
 #define TRACE_DEVICES_MAX 256
+#define TRACE_NODES_MAX 33554432
+#define TRACE_MENTIONS_MAX 134217728
 
 enum node_kind {
 	NODE_OTHER, /* such as an annotation, a thread or a Triton kernel */

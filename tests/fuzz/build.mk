@@ -25,9 +25,10 @@ $(filter-out %/counters,$(fuzzers)): $(O)/obj/tests/fuzz/mutate.o
 $(filter %/safetensors %/index,$(fuzzers)): $(O)/obj/tests/fuzz/checkpoint.o
 $(O)/tests/fuzz/safetensors: private LIBS += -Wl,--wrap=header_scan
 $(O)/tests/fuzz/graph: $(call objects,$(wildcard $(patsubst %,tools/gmm/%.c, \
-		       graph_show graph_dot outline* layout output progress signals)))
+		       graph_show graph_dot graph_json outline* layout output path progress signals)))
 # What the mutator compares says nothing about the library.
 $(O)/obj/tests/fuzz/mutate.o: private SANITIZERS :=
 
+tests: $(fuzz_seeds)
 fuzzers: $(fuzzers)
 .PHONY: fuzzers

@@ -181,14 +181,12 @@ static void seed_traces(struct rig *rig)
 		FLAT_NODE(2, 1, "say \"b\"", 9, 10) ", "
 		FLAT_NODE(4, 1, "c", 10, 10) "], \"finish_ts\": 5}";
 	/* clang-format on */
-	struct gmm_tensor t[2], spare;
+	struct gmm_tensor spare;
 	gzFile gzip;
 
 	must(gmm_trace_start("trace/corpus/recorded"));
-	t[0] = matrix(rig, GMM_F32, 2, 2);
-	t[1] = matrix(rig, GMM_BF16, 2, 2);
-	must(gmm_tensor_alloc(rig->gmm, GMM_F32, 2, t->shape, NULL, &spare));
-	queue_work(rig, t, &spare);
+	spare = words(rig, 16, GMM_DEVICE);
+	must(gmm_fill(rig->stream, &spare, &(uint32_t){ 7 }));
 	must(gmm_stream_sync(rig->stream));
 	must(gmm_free(rig->gmm, spare.id));
 	must(gmm_trace_stop());

@@ -95,6 +95,8 @@ static int place_slot(struct loader *l, const json_t *address, struct declared *
 	if (!ret && extent && binding->place == GMM_DEVICE)
 		ret = fail(-EBADMSG, "it has no address");
 	if (!ret)
+		ret = loader_claim(l, binding->place, extent);
+	if (!ret)
 		ret = storage_alloc(l->gmm, extent, &opts, &binding->tensor.id);
 	if (!ret)
 		ids->at[ids->count++] = binding->tensor.id;

@@ -241,6 +241,8 @@ static int read_edges(const json_t *after, size_t index, const struct foreign_no
 	for (size_t i = 0; i < count && !ret; i++)
 		ret = vec_push(&node->after, (struct foreign_edge){ from[i] });
 	free(from);
+	if (!ret && step->after.count > count)
+		return fail(-EBADMSG, "it has no edge %zu", step->after.count - 1);
 
 	for (size_t i = 0; !ret && i < step->after.count; i++) {
 		const struct foreign_edge *edge = &step->after.at[i];

@@ -24,7 +24,7 @@ static int restore_storage(struct loader *l, json_t *json)
 	if (!arena_has(l->arena, address) || bytes < 0)
 		return fail(-EBADMSG, "it lies outside the arena");
 	opts.flags = scratch ? GMM_ALLOC_SCRATCH : 0;
-	ret = vec_reserve(ids, ids->count + 1);
+	ret = loader_claim(l, GMM_DEVICE, bytes) ?: vec_reserve(ids, ids->count + 1);
 	if (!ret)
 		ret = storage_alloc_at(l->gmm, address, bytes, &opts, &ids->at[ids->count]);
 	ids->count += !ret;
