@@ -8,6 +8,10 @@
 #include "storage/pool.h"
 #include "storage/taken.h"
 
+/* These keep the time of packing by time in proportion to the parcels. */
+#define STEPS_FREE ((uint64_t)1 << 28)
+#define STEPS_EACH 4096
+
 struct packer {
 	parcels_apart_fn apart;
 	void *arg;
@@ -113,6 +117,12 @@ static int place_by_time(struct packer *p, struct parcel *parcel)
 				      starts_before(p, parcel->life.end) };
 	int ret = taken_during(&p->by_time, life, &p->taken);
 
+	if (p->by_time.steps > STEPS_FREE + STEPS_EACH * p->by_time.times)
+		return fail(
+			-EOPNOTSUPP,
+			"too many storages are live together to plan them within the limit "
+			"of 2^28 steps and %d for each; GMM_TRACE_NO_PLAN reads it without a plan",
+			STEPS_EACH);
 	parcel->offset = best_gap(p, parcel->bytes);
 	return ret ? ret : taken_add(&p->by_time, life, memory_of(parcel));
 }

@@ -52,9 +52,9 @@ static int insert(stretches *set, struct stretch new)
 	return 0;
 }
 
-static int unite(stretches *set, const stretches *other, stretches *spare)
+static int unite(stretches *set, const stretches *other, struct taken *taken)
 {
-	stretches both;
+	stretches both, *spare = &taken->spare;
 	size_t i = 0, j = 0;
 
 	if (!other->count)
@@ -73,6 +73,7 @@ static int unite(stretches *set, const stretches *other, stretches *spare)
 		else
 			both.at[both.count++] = next;
 	}
+	taken->steps += i + j;
 	*spare = *set;
 	*set = both;
 	return 0;
@@ -114,8 +115,8 @@ int taken_during(struct taken *taken, struct stretch life, stretches *out)
 
 	out->count = 0;
 	for (size_t node = taken->times + life.start; node && !ret; node /= 2)
-		ret = unite(out, &taken->lasting[node], &taken->spare);
+		ret = unite(out, &taken->lasting[node], taken);
 	for (size_t i = 0; i < count && !ret; i++)
-		ret = unite(out, &taken->starting[nodes[i]], &taken->spare);
+		ret = unite(out, &taken->starting[nodes[i]], taken);
 	return ret;
 }

@@ -19,6 +19,7 @@ struct taken {
 	size_t times;
 	stretches *starting, *lasting;
 	stretches spare;
+	uint64_t steps; /* the stretches that all answers were merged from */
 };
 
 /* Times are below @times. taken_destroy() follows, also on failure. */

@@ -5,9 +5,11 @@
 #undef ARRAY_SIZE
 #undef MIB
 #include "core/span.h"
+#include "graph/encode.h"
 #include "storage/hints.h"
 #include "storage/id.h"
 #include "storage/pack.h"
+#include "trace/trace.h"
 
 RIG_FIXTURE(internal, NULL)
 
@@ -137,6 +139,51 @@ TEST(escaping_keeps_text_and_never_cuts_a_character)
 	EXPECT_EQ(5, gmm_escape(buf, 4, "a重b"));
 	EXPECT_STREQ("a", buf);
 	EXPECT_EQ(4, gmm_escape(NULL, 0, "\t"));
+}
+
+/* Reads two nodes with a tensor each, as if so many had come before. */
+static int read_trace_after(size_t nodes, size_t mentions)
+{
+#define NODE                                                                                    \
+	"{\"id\": 2, \"name\": \"\", \"parent\": 1, \"op_schema\": \"\", \"outputs\": [], "     \
+	"\"output_shapes\": [], \"output_types\": [], \"inputs\": [[1, 2, 0, 1, 4, \"cpu\"]], " \
+	"\"input_shapes\": [[1]], \"input_types\": [\"Tensor(float)\"]}"
+	static const char text[] = "{\"schema\": \"1.0.1\", \"nodes\": [" NODE "," NODE "]}";
+	struct gmm_trace *trace = calloc(1, sizeof(*trace));
+	struct trace_node node[2];
+	struct mention mention[2];
+	/* Only the two behind the count are touched. */
+	struct outline outline = {
+		{ (void *)((uintptr_t)node - nodes * sizeof(*node)), nodes, nodes + 2 },
+		{ (void *)((uintptr_t)mention - mentions * sizeof(*mention)), mentions,
+		  mentions + 2 },
+	};
+	int ret;
+
+	trace->strings = json_object();
+	write_file(scratch("trace"), text, strlen(text));
+	ret = trace_read(trace, scratch("trace"), &outline);
+	free(outline.devices.at);
+	gmm_trace_close(trace);
+	return ret;
+}
+
+TEST_F(internal, a_trace_has_a_limit_on_nodes_and_on_tensors)
+{
+	OK(read_trace_after((1 << 25) - 2, (1 << 27) - 2));
+	FAILS(EBADMSG, "nodes; the limit is 33554432", read_trace_after((1 << 25) - 1, 0));
+	FAILS(EBADMSG, "tensors; the limit is 134217728", read_trace_after(0, (1 << 27) - 1));
+}
+
+TEST_F(internal, a_graph_file_is_not_saved_past_a_limit)
+{
+	json_t *names = json_array();
+	blob_vec blobs = {};
+
+	while (json_array_size(names) <= 65536)
+		json_array_append(names, json_null());
+	FAILS(EINVAL, "65537 graphs; the limit is 65536",
+	      blobs_add_json(&blobs, json_pack("{s:o}", "graphs", names), "manifest"));
 }
 
 TEST_HARNESS_MAIN

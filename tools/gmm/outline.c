@@ -8,6 +8,8 @@
 #include "layout.h"
 #include "outline_reader.h"
 
+#define JSON_MAX 100000000 /* as in the library */
+
 void say_why(const struct reader *r, const char *format, ...)
 {
 	char graph[128] = "", item[48] = "", cause[512];
@@ -42,8 +44,11 @@ bool read_bytes(const struct reader *r, const char *name, char **bytes, size_t *
 
 	*bytes = NULL;
 	if (gmm_checkpoint_find(r->file, name, &index) ||
-	    gmm_checkpoint_entry(r->file, index, &entry) || !entry.bytes)
+	    gmm_checkpoint_entry(r->file, index, &entry) || !entry.bytes || entry.view_of)
 		return refuse(r, "its \"%s\" is missing", name);
+	if (strncmp(name, "args.", strlen("args.")) != 0 && entry.bytes > JSON_MAX)
+		return refuse(r, "its \"%s\" has %llu bytes; the limit is %d", name,
+			      (unsigned long long)entry.bytes, JSON_MAX);
 	*size = entry.bytes;
 	*bytes = malloc(*size);
 	if (!*bytes)

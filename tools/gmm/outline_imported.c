@@ -74,6 +74,8 @@ static bool read_edge_data(const struct reader *r, json_t *list, struct node *no
 	node->programmatic = json_array();
 	if (!node->programmatic)
 		return refuse(r, "out of memory");
+	if (json_array_size(list) > json_array_size(node->after))
+		return refuse(r, "there is no edge %zu", json_array_size(list) - 1);
 	for (size_t i = 0; i < json_array_size(list); i++) {
 		json_int_t edge;
 		const char *hex;

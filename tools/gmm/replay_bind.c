@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "layout.h"
 #include "replay.h"
@@ -165,11 +166,30 @@ static int spread(const struct replay *r, const struct supply *s)
 	return EXIT_SUCCESS;
 }
 
+/* The kernel would grant each binding, and kill the process when they are filled. */
+static int check_room(const struct binder *b)
+{
+	const uint64_t room = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+	struct gmm_info info = { .size = sizeof(info) };
+	uint64_t bytes = 0;
+
+	if (gmm_describe(b->replay->gmm, &info))
+		return report_failure();
+	for (const struct supply *s = b->supplies; s < b->supplies + b->count && bytes <= room; s++)
+		if (s->binding.place == GMM_HOST || !strcmp(info.device, "host"))
+			bytes += layout_span(&s->binding.tensor);
+	if (bytes <= room || b->replay->imported)
+		return EXIT_SUCCESS;
+	return complain("the bindings ask for at least %s of host memory; the limit is the %s "
+			"that there are",
+			size_of(bytes), size_of(room));
+}
+
 static int supply_all(struct binder *b)
 {
 	const struct replay *r = b->replay;
 
-	if (find_sources(b))
+	if (find_sources(b) || check_room(b))
 		return EXIT_FAILURE;
 	for (size_t i = 0; i < b->count; i++)
 		if (allocate(r, &b->supplies[i]))
