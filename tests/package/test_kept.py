@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The files that release 1.0 wrote from Python. tests/formats/README.md has the rules."""
+
+import errno
+import io
+import json
+import math
+import shutil
+from collections import Counter, OrderedDict
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from libgmm.torch import load_file, save_file
+from libgmm.torch.distributed import StorageReader
+
+import libgmm
+
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+KEPT = Path(__file__).resolve().parents[1] / "formats/1.0"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(KEPT / "distributed", tmp_path / "distributed")
+
+
+def state_with(path, **keys):
+    tensors = load_file(KEPT / "state.safetensors")
+    structure = json.loads(bytes(tensors["libgmm.state"].tolist())) | keys
+    tensors["libgmm.state"] = torch.tensor(list(json.dumps(structure).encode()), dtype=torch.uint8)
+    save_file(tensors, path / "state")
+    return path / "state"
+
+
+def change_manifest(folder, **keys):
+    path = folder / "manifest.safetensors"
+    libgmm.save(libgmm.load(path) | keys, path)
+
+
+def check_state(state):
+    assert list(state) == ["plain", "containers", "numpy", "torch", "model", "parameter", "image"]
+    expected = {
+        "plain": [None, True, 2**70, 0.1, "caf\u00e9", -math.inf, 1 + 2j, b"\0\xff"],
+        "containers": [(1,), {2}, frozenset({3}), Counter(a=4), {(5, 6): 7}],
+        "numpy": [np.array([[1, 2]], np.int16), np.float32(0.5)],
+        "torch": [torch.Size([2, 3]), torch.bfloat16, torch.device("cuda:1")],
+    }
+    for key, values in expected.items():
+        assert [(type(v), repr(v)) for v in state[key]] == [(type(v), repr(v)) for v in values]
+
+    model, parameter, image = state["model"], state["parameter"], state["image"]
+    assert type(model) is OrderedDict and model._metadata == {"": {"version": 1}}
+    assert model["embed"].tolist() == model["head"].tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert model["embed"].data_ptr() == model["head"].data_ptr()
+    assert type(parameter) is torch.nn.Parameter and parameter.requires_grad
+    assert parameter.tolist() == [1.5]
+    assert image.flatten().tolist() == list(range(8)) and image.stride() == (8, 1, 4, 2)
+
+
+def check_distributed(folder):
+    model = {"weight": torch.zeros(4, 3), "bias": torch.zeros(2, dtype=torch.bfloat16)}
+    state = {"model": model, "step": 0, "scale": torch.tensor(0.0), "notes": io.BytesIO()}
+    dcp.load(state, storage_reader=StorageReader(folder))
+    assert state["model"]["weight"].flatten().tolist() == list(range(12))
+    assert state["model"]["bias"].tolist() == [1, -2]
+    assert (state["step"], state["scale"].item(), state["notes"].getvalue()) == (7, 0.5, b"raw")
+
+
+def test_a_training_state():
+    check_state(libgmm.load(KEPT / "state.safetensors"))
+
+
+def test_a_checkpoint_of_two_ranks():
+    check_distributed(KEPT / "distributed")
+
+
+def test_unknown_keys_are_ignored(tmp_path, folder):
+    check_state(libgmm.load(state_with(tmp_path, later=[1])))
+    change_manifest(folder, later=[1])
+    check_distributed(folder)
+
+
+def test_a_newer_version_is_refused(tmp_path, folder):
+    change_manifest(folder, version=2)
+    newer = state_with(tmp_path, version=2)
+    for read in lambda: libgmm.load(newer), StorageReader(folder).read_metadata:
+        with pytest.raises(libgmm.Error, match="version is 2, which needs a newer libgmm") as info:
+            read()
+        assert info.value.errno == errno.EOPNOTSUPP
