@@ -76,12 +76,16 @@ static int read_view(struct shard *shard, struct view *view, json_t *json)
 	json_int_t offset;
 	const char *of;
 
+	errno = 0;
 	if (json_unpack(json, "{s:s, s:I, s:o, s:o}", "of", &of, "offset", &offset, "shape", &shape,
 			"strides", &strides) ||
 	    json_array_size(shape) > GMM_MAX_DIMS ||
 	    json_array_size(strides) != json_array_size(shape) ||
 	    !json_read_dims(shape, tensor->shape) || !json_read_dims(strides, tensor->strides))
-		return fail(-EBADMSG, "it is not a tensor's name, an offset, a shape and strides");
+		return errno == ENOMEM ?
+			       no_memory() :
+			       fail(-EBADMSG,
+				    "it is not a tensor's name, an offset, a shape and strides");
 	view->base = *names_slot(&shard->names, of);
 	if (!view->base)
 		return fail(-EBADMSG, "the file has no tensor \"%.200s\"", of);

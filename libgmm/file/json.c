@@ -7,8 +7,9 @@ int json_parse(const char *what, const char *text, size_t size, size_t flags, js
 	json_error_t error;
 
 	/* jansson reports some failed allocations as syntax errors. */
-	errno = 0;
-	*out = json_loadb(text, size, flags, &error);
+	*out = json_from_text(text, size, flags);
+	if (!*out && errno != ENOMEM)
+		*out = json_loadb(text, size, flags, &error); /* to word the fault */
 	if (json_is_object(*out))
 		return 0;
 	if (*out)

@@ -8,6 +8,10 @@
 
 #include <jansson.h>
 
+/* Unlike jansson's own, these are safe without memory. Both give NULL then, with errno ENOMEM. */
+json_t *json_from_text(const char *text, size_t size, size_t flags);
+char *json_to_text(const json_t *json);
+
 /* Parses an object. @what names it in the message. */
 int json_parse(const char *what, const char *text, size_t size, size_t flags, json_t **out);
 

@@ -98,19 +98,20 @@ static int choose(const char *folder, char name[NAME_MAX + 1])
 	return 0;
 }
 
-/* The snapshot of the main branch, if this is a model's folder in the Hugging Face cache. */
-static bool find_snapshot(const char *folder, char snapshot[NAME_MAX + 1])
+/* The main branch's, if this is a model's folder in the Hugging Face cache. Returns 1 if not. */
+static int find_snapshot(const char *folder, char snapshot[NAME_MAX + 1])
 {
 	char *path = path_in(folder, "refs/main"), commit[65];
 	FILE *file = path ? fopen(path, "re") : NULL;
 	bool found = file && fscanf(file, " %64[0-9a-zA-Z]", commit) == 1;
+	int ret = !file && errno == ENOMEM ? no_memory() : !found;
 
 	if (found)
 		snprintf(snapshot, NAME_MAX + 1, "snapshots/%s", commit);
 	if (file)
 		fclose(file);
 	free(path);
-	return found;
+	return ret;
 }
 
 static bool has(const char *folder, const char *name)
@@ -145,7 +146,7 @@ int locate(const char *path, char **out)
 	}
 
 	ret = choose(path, name);
-	if (ret > 0 && find_snapshot(path, name)) {
+	if (ret > 0 && !(ret = find_snapshot(path, name))) {
 		path = snapshot = path_in(path, name);
 		ret = snapshot ? choose(path, name) : no_memory();
 	}

@@ -66,7 +66,7 @@ static json_t *any_string(struct scanner *s)
 		if (!*end || (*end == '\\' && !*++end))
 			return NULL;
 	s->at = end + 1;
-	return json_loadb(start, s->at - start, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+	return json_from_text(start, s->at - start, JSON_ALLOW_NUL);
 }
 
 /* Of up to 18 digits, which cannot overflow. */

@@ -290,9 +290,10 @@ int gmm_shared_remove(const char *path, const struct gmm_shared_opts *opts, gmm_
 		      void *arg)
 {
 	char source[PATH_MAX];
-	int ret = survey(opts, choose_by_source, path && !source_find(path, source) ? source : path,
-			 fn, arg);
+	int ret = path ? source_find(path, source) : -ENOENT;
 
+	if (ret != -ENOMEM)
+		ret = survey(opts, choose_by_source, ret ? path : source, fn, arg);
 	if (!ret && path)
 		return fail(-ENOENT, "%s: the shared cache has no entry for it", path);
 	return ret < 0 ? ret : 0;

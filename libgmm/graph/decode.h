@@ -6,13 +6,18 @@
 #include "file/json.h"
 #include "graph/file.h"
 
-#define unpack(json, ...)                                       \
-	({                                                      \
-		json_error_t error_;                            \
-                                                                \
-		json_unpack_ex(json, &error_, 0, __VA_ARGS__) ? \
-			fail(-EBADMSG, "%s", error_.text) :     \
-			0;                                      \
+static inline int fail_unpack(const json_error_t *error)
+{
+	return json_error_code(error) == json_error_out_of_memory ?
+		       no_memory() :
+		       fail(-EBADMSG, "%s", error->text);
+}
+
+#define unpack(json, ...)                                                                 \
+	({                                                                                \
+		json_error_t error_;                                                      \
+                                                                                          \
+		json_unpack_ex(json, &error_, 0, __VA_ARGS__) ? fail_unpack(&error_) : 0; \
 	})
 
 int decode_dtype(const char *name, uint32_t *dtype);

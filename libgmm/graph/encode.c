@@ -76,7 +76,7 @@ json_t *bindings_json(struct gmm_graph *graph, struct layouts *layouts)
 json_t *graph_json(const struct gmm_graph *graph, struct layouts *layouts, json_t *bindings,
 		   json_t *nodes)
 {
-	json_t *json = with_key(json_object(), "layouts", layouts->array);
+	json_t *json = with_key(layouts->indices ? json_object() : NULL, "layouts", layouts->array);
 
 	json_decref(layouts->indices);
 	json = with_key(json, "bindings", bindings);
@@ -109,7 +109,7 @@ int blobs_add(blob_vec *blobs, struct blob blob, const char *name)
 
 int blobs_add_json(blob_vec *blobs, json_t *json, const char *name)
 {
-	char *text = json_dumps(json, JSON_COMPACT);
+	char *text = json_to_text(json);
 
 	json_decref(json);
 	if (!text)

@@ -232,8 +232,11 @@ static int read_file(struct loader *l)
 	bool imported = kind && !strcmp(kind, KIND_IMPORTED);
 	int ret;
 
-	if (!imported && (!kind || strcmp(kind, KIND_GRAPH) != 0))
+	if (!kind)
 		return fail(-EBADMSG, "it holds tensors, not a graph; gmm_load() reads those");
+	if (!imported && strcmp(kind, KIND_GRAPH) != 0)
+		return fail(-EOPNOTSUPP,
+			    "its " KIND_KEY " is \"%.40s\", which needs a newer libgmm", kind);
 	/* It holds code, so checksums that cannot be used are not passed over. */
 	if (l->file->shards->flags & GMM_ENTRY_REWRITTEN)
 		return fail(-EBADMSG, "its header is damaged, or another tool has rewritten it");

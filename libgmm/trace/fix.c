@@ -153,8 +153,10 @@ static int fix(const struct gmm_trace *trace, const char *path)
 	if (is_being_recorded(path))
 		return fail(-EEXIST, "a process is recording to it; name another file");
 	/* A symbolic link stays, and leads to the new file. */
-	if (!realpath(path, target))
+	if (!old.st_mode)
 		snprintf(target, sizeof(target), "%s", path);
+	else if (!realpath(path, target))
+		return fail_errno("look at it");
 	return replace(trace, target, &old, suffix && !strcmp(suffix, ".gz"));
 }
 

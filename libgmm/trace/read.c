@@ -221,7 +221,7 @@ static int read_schema(struct trace_reader *r)
 static int read_member(struct trace_reader *r)
 {
 	const struct token *key;
-	bool nodes, schema;
+	bool nodes, schema, format;
 	char colon;
 	int ret = scan_piece(r, false);
 
@@ -230,6 +230,7 @@ static int read_member(struct trace_reader *r)
 	key = r->scan.tokens.at;
 	nodes = token_is(key, "nodes");
 	schema = token_is(key, "schema");
+	format = token_is(key, "gmm.format");
 	if (key->type != TOKEN_STRING)
 		return read_fail(r, key->at, "expected a key in quotes");
 	if (token_is(key, "traceEvents"))
@@ -245,6 +246,8 @@ static int read_member(struct trace_reader *r)
 		ret = nodes ? read_nodes(r) : scan_piece(r, false);
 	if (!ret && schema)
 		ret = read_schema(r);
+	if (!ret && format && !token_is(r->scan.tokens.at, "1"))
+		ret = fail(-EOPNOTSUPP, "its gmm.format is not \"1\", and needs a newer libgmm");
 	if (ret)
 		return ret;
 	if (!nodes)
@@ -323,8 +326,8 @@ int trace_read(struct gmm_trace *trace, const char *path, struct outline *outlin
 		ret = read_document(&r);
 	if (ret >= 0)
 		ret = conclude(&r, ret == CUT_OFF);
-	if (!ret && r.text.regular)
-		trace->path = realpath(path, NULL);
+	if (!ret && r.text.regular && !(trace->path = realpath(path, NULL)) && errno == ENOMEM)
+		ret = no_memory();
 	text_close(&r.text);
 	free(r.scan.tokens.at);
 	free(r.decoded.at);

@@ -244,7 +244,7 @@ void word_head(struct draft_text *text)
 
 	if (localtime_r(&now, &local))
 		strftime(date, sizeof(date), "%F %T", &local);
-	put(text, "{\"schema\":\"1.1.1-chakra.0.0.4\",\"pid\":");
+	put(text, "{\"schema\":\"1.1.1-chakra.0.0.4\",\"gmm.format\":\"1\",\"pid\":");
 	put_number(text, getpid(), ',');
 	put(text, "\"time\":\"");
 	put(text, date);

@@ -185,11 +185,8 @@ static void queue_finish(struct client *c, unsigned int batch, CUdeviceptr y)
 	CU(cuLaunchKernelEx(&config, (CUfunction)c->finish, NULL, extra));
 }
 
-struct step capture_step(struct client *c, unsigned int batch)
+struct step queue_step(struct client *c, unsigned int batch)
 {
-	static const char *const names[] = { "x", "y", "out", "w", "steps" };
-	static const uint32_t roles[] = { GMM_ROLE_AUTO, GMM_ROLE_OUTPUT, GMM_ROLE_AUTO,
-					  GMM_ROLE_WEIGHT, GMM_ROLE_AUTO };
 	const size_t bytes = batch * ROW;
 	struct step step = { bytes,
 			     { patterned(&c->rig, bytes, GMM_HOST, 1), in_arena(c, bytes, "y", 0),
@@ -205,8 +202,27 @@ struct step capture_step(struct client *c, unsigned int batch)
 	queue_finish(c, batch, y);
 	queue_count(c, pointer(c, c->steps), 0);
 	CU(cuMemcpyDtoHAsync(address(&c->rig, step.tensors[OUT].id), y, bytes, c->stream));
-	must(import(c, &(struct gmm_list){ NR_BINDINGS, step.tensors, names },
-		    GMM_OPTS(gmm_import_opts, .roles = roles), &step.graph));
+	return step;
+}
+
+int import_step(struct client *c, CUgraph graph, struct step *step)
+{
+	static const char *const names[] = { "x", "y", "out", "w", "steps" };
+	static const uint32_t roles[] = { GMM_ROLE_AUTO, GMM_ROLE_OUTPUT, GMM_ROLE_AUTO,
+					  GMM_ROLE_WEIGHT, GMM_ROLE_AUTO };
+
+	return gmm_graph_import(c->rig.gmm, graph,
+				&(struct gmm_list){ NR_BINDINGS, step->tensors, names },
+				GMM_OPTS(gmm_import_opts, .roles = roles), &step->graph);
+}
+
+struct step capture_step(struct client *c, unsigned int batch)
+{
+	struct step step = queue_step(c, batch);
+	CUgraph graph = end_capture(c);
+
+	must(import_step(c, graph, &step));
+	CU(cuGraphDestroy(graph));
 	return step;
 }
 

@@ -76,6 +76,9 @@ int import(struct client *c, const struct gmm_list *bindings, const struct gmm_i
 
 /* With pattern 1 in its input. */
 struct step capture_step(struct client *c, unsigned int batch);
+/* Its two halves, between which the caller ends the capture. */
+struct step queue_step(struct client *c, unsigned int batch);
+int import_step(struct client *c, CUgraph graph, struct step *step);
 /* Whether @y holds what a step makes of pattern @x when @steps have gone before. */
 bool is_result(struct rig *rig, const struct gmm_tensor *y, uint32_t x, uint32_t steps);
 

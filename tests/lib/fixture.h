@@ -22,13 +22,6 @@
 		EXPECT_MESSAGE(text);                                   \
 	} while (0)
 
-#define TENSORS(...) ((struct gmm_tensor[]){ __VA_ARGS__ })
-#define NAMES(...) ((const char *[]){ __VA_ARGS__ })
-/* LIST(NAMES("a", "b"), a, b) */
-#define LIST(names, ...)                                                               \
-	(&(struct gmm_list){ sizeof(TENSORS(__VA_ARGS__)) / sizeof(struct gmm_tensor), \
-			     TENSORS(__VA_ARGS__), names })
-
 /* Defines a fixture whose self->rig is open with these options. */
 #define RIG_FIXTURE(name, opts)             \
 	FIXTURE(name)                       \

@@ -406,11 +406,16 @@ void double_fail(const char *call, unsigned int skip, int result)
 	arm(call, skip, result);
 }
 
-bool leaked(void)
+bool driver_leaked(void)
 {
 	struct cuda_double_stats stats = double_stats();
 
-	return stats.leaked || stats.context_refs ||
+	return stats.leaked || stats.context_refs;
+}
+
+bool leaked(void)
+{
+	return driver_leaked() ||
 	       (__lsan_do_recoverable_leak_check && __lsan_do_recoverable_leak_check());
 }
 

@@ -18,6 +18,13 @@
 
 #define MIB ((size_t)1 << 20)
 
+#define TENSORS(...) ((struct gmm_tensor[]){ __VA_ARGS__ })
+#define NAMES(...) ((const char *[]){ __VA_ARGS__ })
+/* LIST(NAMES("a", "b"), a, b) */
+#define LIST(names, ...)                                                               \
+	(&(struct gmm_list){ sizeof(TENSORS(__VA_ARGS__)) / sizeof(struct gmm_tensor), \
+			     TENSORS(__VA_ARGS__), names })
+
 struct rig {
 	struct gmm *gmm;
 	struct gmm_stream *stream;
@@ -109,5 +116,6 @@ char *read_file(const char *path, size_t *size);
 
 /* What the heap and the CUDA double have lost. The harness exits too abruptly for either to say. */
 bool leaked(void);
+bool driver_leaked(void);
 
 #endif /* SUPPORT_H */

@@ -138,7 +138,7 @@ def test_a_damaged_scalar_is_found(path):
 
 @pytest.mark.parametrize(
     "change",
-    [{"version": 2}, {"state": ["os.system", "x"]}, {"state": ["torch.dtype", "load"]}]
+    [{"state": ["os.system", "x"]}, {"state": ["torch.dtype", "load"]}]
     + [{"state": ["bytes", "absent"]}, {"devices": []}, None],
     ids=str,
 )

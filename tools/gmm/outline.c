@@ -333,8 +333,10 @@ static bool read_file(struct reader *r, const char *only)
 	json_t *kernels, *graphs;
 
 	o->imported = !strcmp(kind_of(r->file), "cuda-graph");
-	if (!o->imported && strcmp(kind_of(r->file), "graph") != 0)
+	if (!*kind_of(r->file))
 		return refuse(r, "it holds tensors, not a graph; \"gmm ls\" lists those");
+	if (!o->imported && strcmp(kind_of(r->file), "graph") != 0)
+		return refuse(r, "its gmm.kind needs a newer gmm");
 	if (!read_json(r, "manifest", &o->manifest) ||
 	    !unpack(r, o->manifest, "{s:{s:s, s:s}, s:o, s:o}", "device", "arch", &o->arch, "model",
 		    &o->model, "kernels", &kernels, "graphs", &graphs) ||

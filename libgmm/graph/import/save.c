@@ -221,7 +221,7 @@ static bool relocate(const struct gmm_graph *graph, const struct typed_site *sit
 /* The index of a step among the distinct ones, which it joins if it is new. */
 static json_t *step_index(json_t *step, json_t *distinct, json_t *indices)
 {
-	char *text = json_dumps(step, JSON_COMPACT);
+	char *text = json_to_text(step);
 	json_t *index;
 
 	if (text && !json_object_get(indices, text) && !json_array_append(distinct, step))

@@ -145,11 +145,13 @@ static int add_storage(struct snapshot *s, const struct storage *storage)
 	uint64_t start = (uintptr_t)storage->addr, at, end;
 	json_t *json = json_pack("{s:I, s:I, s:b}", "address", (json_int_t)start, "bytes",
 				 (json_int_t)storage->size, "scratch", storage->block->scratch);
-	json_t *label = json_string(storage->notes.label); /* NULL unless it is UTF-8 */
+	const char *label = storage->notes.label;
 	enum treatment run = unclaimed;
 	int ret = 0;
 
-	s->storages = with_item(s->storages, label ? with_key(json, "label", label) : json);
+	if (label && check_utf8("label", label) != -EINVAL)
+		json = with_key(json, "label", json_string(label));
+	s->storages = with_item(s->storages, json);
 	for (at = start; at < last && !ret; at = end) {
 		enum treatment treatment;
 

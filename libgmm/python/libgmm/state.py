@@ -218,6 +218,12 @@ class _Decoder:
         return self.reordered[tie].detach()
 
 
+def check_version(path: Path, found: object, known: int) -> None:
+    if found != known:
+        message = f"{path}: its version is {found!r:.20}, which needs a newer libgmm"
+        raise error(errno.EOPNOTSUPP, message)
+
+
 def load(path: Path, device: Any = None, *, verify: bool = True) -> Any:
     """Loads what save() has saved.
 
@@ -231,8 +237,7 @@ def load(path: Path, device: Any = None, *, verify: bool = True) -> Any:
         text = _bytes(loading.load(file, [Part(STRUCTURE)], options).tensors[STRUCTURE])
         with _judging(file):
             structure = json.loads(text)
-            if structure["version"] != VERSION:
-                raise ValueError("it is from another version of libgmm")
+            check_version(file.path, structure["version"], VERSION)
             places: dict[Any, list[Part]] = defaultdict(list)
             for name, was in structure["devices"].items():
                 part = Part(file.entries[name].name)

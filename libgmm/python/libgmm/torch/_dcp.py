@@ -185,8 +185,6 @@ def _manifest_of(metadata: Metadata, files: dict[MetadataIndex, str]) -> dict[st
 
 
 def _metadata_of(manifest: Any) -> Metadata:
-    if manifest["version"] != VERSION:
-        raise ValueError("it is from another version of libgmm")
     items: dict[str, Any] = {}
     files = {}
     for fqn, item in manifest["items"].items():
@@ -220,6 +218,7 @@ class StorageReader(_Folder, storage.StorageReader):  # type: ignore[misc, unuse
             raise error(errno.EBADMSG, f"{self.path}: it is PyTorch's own; use FileSystemReader")
         manifest = state.load(path)
         try:
+            state.check_version(path, manifest["version"], VERSION)
             return _metadata_of(manifest)
         except (AttributeError, LookupError, TypeError, ValueError) as cause:
             raise error(errno.EBADMSG, f"{path}: it is no usable manifest: {cause!r}") from cause
