@@ -54,13 +54,6 @@ static void loaded_destroy(struct lent *lent)
 
 static const struct lent_ops loaded_ops = { loaded_free_storage, loaded_destroy };
 
-void gmm_unload(struct gmm *gmm, struct gmm_list *list)
-{
-	for (size_t i = 0; list && !gmm && i < list->count; i++)
-		list->tensors[i].id = 0;
-	gmm_list_release(list);
-}
-
 static struct loaded *loaded_alloc(struct gmm *gmm, size_t count)
 {
 	char **names = new_array(count, sizeof(*names));

@@ -359,14 +359,14 @@ static int saving_check(const struct gmm_saving *saving)
 	return saving ? context_check(saving->saver->gmm) : fail(-EINVAL, "the handle is NULL");
 }
 
-int gmm_saving_done(struct gmm_saving *saving)
+int gmm_saving_poll(struct gmm_saving *saving)
 {
 	int ret = saving_check(saving);
 
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&saving->saver->lock);
-	ret = saving->saver->done >= saving->turn;
+	ret = saving->saver->done >= saving->turn ? 0 : -EAGAIN;
 	pthread_mutex_unlock(&saving->saver->lock);
 	return ret;
 }

@@ -269,8 +269,3 @@ int gmm_shared_query(const struct gmm_list *list, struct gmm_shared_info *theirs
 	info.offset = info.fd < 0 ? 0 : a->entry.table->data_start;
 	return info_write(theirs, &info);
 }
-
-void gmm_shared_release(struct gmm_list *list)
-{
-	gmm_list_release(list);
-}

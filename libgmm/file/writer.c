@@ -280,7 +280,7 @@ static int put(struct gmm_writer *w, size_t index, const struct gmm_tensor *tens
 	return ret ? ret : inputs_intact(job);
 }
 
-int gmm_writer_put(struct gmm_writer *w, size_t index, const struct gmm_tensor *tensor)
+int gmm_writer_write_tensor(struct gmm_writer *w, size_t index, const struct gmm_tensor *tensor)
 {
 	struct job *job = NULL;
 	int ret = writer_check(w);

@@ -342,14 +342,18 @@ static uint32_t how_bound(const struct gmm_graph *graph, const char *name)
 	return GMM_BOUND_IN_PLACE;
 }
 
-int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *list, uint32_t flags,
-		   uint32_t *how)
+int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *list,
+		   const struct gmm_bind_opts *theirs)
 {
+	struct gmm_bind_opts opts = {};
 	int ret = graph_check(graph);
 	struct proposal p;
 
 	if (!ret)
-		ret = check_flags(flags, GMM_BIND_IGNORE_EXTRA);
+		ret = opts_read(&opts, theirs);
+	if (!ret)
+		ret = check_flags(opts.flags, GMM_BIND_IGNORE_EXTRA) ?:
+								       check_flags(opts.reserved, 0);
 	if (!ret)
 		ret = list_check(list, true);
 	if (ret)
@@ -358,7 +362,7 @@ int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *list, uint32_
 	graph_lock(graph);
 	ret = proposal_init(&p, graph);
 	for (size_t i = 0; i < list->count && !ret; i++) {
-		ret = propose(&p, list->names[i], &list->tensors[i], flags);
+		ret = propose(&p, list->names[i], &list->tensors[i], opts.flags);
 		if (ret)
 			error_prefix("binding \"%s\"", list->names[i]);
 	}
@@ -366,8 +370,8 @@ int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *list, uint32_
 		ret = build(&p);
 	if (!ret)
 		commit(&p);
-	for (size_t i = 0; how && !ret && i < list->count; i++)
-		how[i] = how_bound(graph, list->names[i]);
+	for (size_t i = 0; opts.how && !ret && i < list->count; i++)
+		opts.how[i] = how_bound(graph, list->names[i]);
 	proposal_release(&p);
 	graph_unlock(graph);
 	context_tidy(graph->gmm);

@@ -236,7 +236,7 @@ static int reuse(struct gmm_graph_cache *cache, struct cached *cached, const str
 		same &= list->tensors[i].id == cached->graph->tensors[i].id &&
 			list->tensors[i].offset == cached->graph->tensors[i].offset;
 	/* What a capture would refuse must not depend on whether one is needed. */
-	ret = same ? 0 : check_apart(list) ?: gmm_graph_bind(cached->graph, list, 0, NULL);
+	ret = same ? 0 : check_apart(list) ?: gmm_graph_bind(cached->graph, list, NULL);
 	cache->info.hits += !ret;
 	cache->info.rebinds += !ret && !same;
 	counter_add(cache->gmm->counters, GMM_COUNTER_GRAPH_HITS, !ret);

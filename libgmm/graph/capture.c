@@ -178,7 +178,7 @@ static int make(struct maker *m, struct gmm *gmm)
 		ret = add_ops(m);
 	if (!ret)
 		ret = graph_finish(m->graph, m->opts.area);
-	return ret ? ret : gmm_graph_bind(m->graph, m->list, 0, NULL);
+	return ret ? ret : gmm_graph_bind(m->graph, m->list, NULL);
 }
 
 int gmm_capture_begin(struct gmm_stream *stream)

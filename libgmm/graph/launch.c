@@ -28,7 +28,8 @@ bool binding_is_outdated(const struct binding *binding)
 {
 	struct gmm_storage_info source = { .size = sizeof(source) };
 
-	return binding->source && !gmm_query(binding->graph->gmm, binding->source, &source) &&
+	return binding->source &&
+	       !gmm_storage_query(binding->graph->gmm, binding->source, &source) &&
 	       source.version != binding->source_version;
 }
 
@@ -118,7 +119,7 @@ int gmm_graph_output(struct gmm_graph *graph, const char *name, struct gmm_outpu
 int gmm_output_check(struct gmm *gmm, const struct gmm_output *output)
 {
 	struct gmm_storage_info info = { .size = sizeof(info) };
-	int ret = output ? gmm_query(gmm, output->tensor.id, &info) : fail_null();
+	int ret = output ? gmm_storage_query(gmm, output->tensor.id, &info) : fail_null();
 
 	if (ret || info.version == output->version)
 		return ret;

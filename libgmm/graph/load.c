@@ -251,11 +251,12 @@ static int read_manifest(struct loader *l, bool imported)
 
 	if (ret)
 		return fail_in(ret, "its manifest");
-	if (!imported && strcmp(arch, device->arch) != 0 && !(l->opts.flags & GMM_GRAPH_ANY_DEVICE))
+	if (!imported && strcmp(arch, device->arch) != 0 &&
+	    !(l->opts.flags & GMM_GRAPH_LOAD_ANY_DEVICE))
 		return fail(
 			-EXDEV,
 			"it was captured on another device, %.40s (%.100s), and this is %s (%s); "
-			"capture it again here, or load it with the flag GMM_GRAPH_ANY_DEVICE",
+			"capture it again here, or load it with the flag GMM_GRAPH_LOAD_ANY_DEVICE",
 			arch, model, device->arch, device->model);
 
 	l->kernels = new_array(json_array_size(l->kernel_defs), sizeof(struct gmm_kernel *));
@@ -283,7 +284,7 @@ static int read_file(struct loader *l)
 	/* It holds code, so checksums that cannot be used are not passed over. */
 	if (l->file->shards->flags & GMM_ENTRY_REWRITTEN)
 		return fail(-EBADMSG, "its header is damaged, or another tool has rewritten it");
-	if (!imported && (l->opts.weights || (l->opts.flags & GMM_GRAPH_TEST)))
+	if (!imported && (l->opts.weights || (l->opts.flags & GMM_GRAPH_LOAD_TEST)))
 		return fail(-EOPNOTSUPP, "only imported graphs are loaded with weights or a test");
 	ret = checkpoint_check_format(l->file) ?: read_json(l, MANIFEST_NAME, &l->manifest);
 	return ret ? ret : read_manifest(l, imported);
@@ -309,7 +310,7 @@ static int load(struct loader *l, struct gmm *gmm, const char *path,
 	if (!ret)
 		ret = opts_read(&l->opts, opts);
 	if (!ret)
-		ret = check_flags(l->opts.flags, GMM_GRAPH_ANY_DEVICE | GMM_GRAPH_TEST) ?:
+		ret = check_flags(l->opts.flags, GMM_GRAPH_LOAD_ANY_DEVICE | GMM_GRAPH_LOAD_TEST) ?:
 			      check_flags(l->opts.reserved, 0);
 	if (!ret)
 		ret = gmm_checkpoint_open(path, &l->file);
@@ -361,7 +362,7 @@ int gmm_graphs_load(struct gmm *gmm, const char *path, const struct gmm_graph_lo
 	return 0;
 }
 
-void gmm_graphs_unload(struct gmm_graphs *graphs)
+void gmm_graphs_release(struct gmm_graphs *graphs)
 {
 	struct loaded *loaded = graphs ? container_of(graphs, struct loaded, list) : NULL;
 

@@ -182,8 +182,9 @@ int gmm_graphs_save(const struct gmm_graphs *graphs, const char *path,
 	return ret ? fail_in(ret, "cannot save %s", path) : 0;
 }
 
-int gmm_graph_save(struct gmm_graph *graph, const char *path)
+int gmm_graph_save(struct gmm_graph *graph, const char *path,
+		   const struct gmm_graph_save_opts *opts)
 {
 	return gmm_graphs_save(&(struct gmm_graphs){ 1, &graph, (const char *[]){ "main" } }, path,
-			       NULL);
+			       opts);
 }

@@ -49,7 +49,7 @@ static void discard_pages(struct gmm *gmm, gmm_id id)
 	size_t head;
 	char *start;
 
-	if (gmm_query(gmm, id, &info) || info.place != GMM_HOST || info.bytes < HUGE_PAGE ||
+	if (gmm_storage_query(gmm, id, &info) || info.place != GMM_HOST || info.bytes < HUGE_PAGE ||
 	    gmm_address(gmm, id, (void **)&start))
 		return;
 	head = -(uintptr_t)start % HUGE_PAGE;

@@ -94,7 +94,7 @@ static int slot_create(struct gmm *gmm, const struct gmm_alloc_opts *theirs, str
 static int ordinal_of(struct gmm *gmm)
 {
 	struct gmm_info info = { .size = sizeof(info) };
-	int ret = gmm_describe(gmm, &info);
+	int ret = gmm_query(gmm, &info);
 	unsigned long ordinal;
 
 	if (ret)

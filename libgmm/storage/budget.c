@@ -14,7 +14,7 @@ static int settle_accounts(struct gmm *gmm, uint32_t place)
 	return ret;
 }
 
-int gmm_pool_limit(struct gmm *gmm, uint32_t place, uint64_t bytes)
+int gmm_pool_set_limit(struct gmm *gmm, uint32_t place, uint64_t bytes)
 {
 	int ret = settle_accounts(gmm, place);
 

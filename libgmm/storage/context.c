@@ -189,7 +189,7 @@ void gmm_close(struct gmm *gmm)
 	free(gmm);
 }
 
-int gmm_describe(struct gmm *gmm, struct gmm_info *theirs)
+int gmm_query(struct gmm *gmm, struct gmm_info *theirs)
 {
 	struct gmm_info info = {};
 	int ret = context_check(gmm);

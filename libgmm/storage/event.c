@@ -103,7 +103,7 @@ static int reach(const struct gmm_event *event, bool wait)
 	return ret;
 }
 
-int gmm_event_query(const struct gmm_event *event)
+int gmm_event_poll(const struct gmm_event *event)
 {
 	return reach(event, false);
 }

@@ -48,7 +48,7 @@ int id_place(struct gmm *gmm, gmm_id id, enum gmm_place *place)
 	return 0;
 }
 
-int gmm_query(struct gmm *gmm, gmm_id id, struct gmm_storage_info *theirs)
+int gmm_storage_query(struct gmm *gmm, gmm_id id, struct gmm_storage_info *theirs)
 {
 	struct gmm_storage_info info = {};
 	struct storage *s;

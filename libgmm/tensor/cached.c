@@ -38,11 +38,6 @@ static void loan_destroy(struct lent *lent)
 
 static const struct lent_ops loan_ops = { .destroy = loan_destroy };
 
-void gmm_cast_release(struct gmm_list *list)
-{
-	gmm_list_release(list);
-}
-
 static int loan_create(struct gmm *gmm, const struct gmm_list *src, struct loan **out)
 {
 	const size_t each = sizeof(struct gmm_tensor) + sizeof(struct result *);

@@ -390,7 +390,7 @@ static int table_for(struct gmm *gmm, uint32_t place, struct results **table)
 	return ret ? ret : results_of(gmm, table);
 }
 
-int gmm_cast_cache_limit(struct gmm *gmm, uint32_t place, uint64_t bytes)
+int gmm_cast_cache_set_limit(struct gmm *gmm, uint32_t place, uint64_t bytes)
 {
 	struct results *table;
 	int ret = table_for(gmm, place, &table);

@@ -270,6 +270,11 @@ VALUE(GMM_BOUND_NOT, 0);
 VALUE(GMM_BOUND_IN_PLACE, 1);
 VALUE(GMM_BOUND_BY_COPY, 2);
 
+FIELD(gmm_bind_opts, size, 0, size_t);
+FIELD(gmm_bind_opts, flags, 8, uint32_t);
+FIELD(gmm_bind_opts, reserved, 12, uint32_t);
+FIELD(gmm_bind_opts, how, 16, uint32_t *);
+
 FIELD(gmm_binding, size, 0, size_t);
 FIELD(gmm_binding, name, 8, const char *);
 FIELD(gmm_binding, tensor, 16, struct gmm_tensor);
@@ -338,8 +343,8 @@ FIELD(gmm_graph_save_opts, size, 0, size_t);
 FIELD(gmm_graph_save_opts, flags, 8, uint32_t);
 FIELD(gmm_graph_save_opts, caveats, 16, uint32_t *);
 
-VALUE(GMM_GRAPH_ANY_DEVICE, 1);
-VALUE(GMM_GRAPH_TEST, 2);
+VALUE(GMM_GRAPH_LOAD_ANY_DEVICE, 1);
+VALUE(GMM_GRAPH_LOAD_TEST, 2);
 
 FIELD(gmm_graph_load_opts, size, 0, size_t);
 FIELD(gmm_graph_load_opts, name, 8, const char *);
@@ -425,7 +430,7 @@ FIELD(gmm_counters, values, 48, uint64_t *);
 const char *gmm_version(void);
 int gmm_open(const struct gmm_opts *opts, struct gmm **out);
 void gmm_close(struct gmm *gmm);
-int gmm_describe(struct gmm *gmm, struct gmm_info *info);
+int gmm_query(struct gmm *gmm, struct gmm_info *info);
 const char *gmm_last_error(void);
 size_t gmm_escape(char *buf, size_t size, const char *text);
 typedef uint64_t gmm_id;
@@ -438,8 +443,8 @@ int gmm_address(struct gmm *gmm, gmm_id id, void **out);
 int gmm_lookup(struct gmm *gmm, const void *addr, gmm_id *id, uint64_t *offset);
 int gmm_touch(struct gmm *gmm, gmm_id id);
 int gmm_flush(struct gmm *gmm);
-int gmm_query(struct gmm *gmm, gmm_id id, struct gmm_storage_info *info);
-int gmm_pool_limit(struct gmm *gmm, uint32_t place, uint64_t bytes);
+int gmm_storage_query(struct gmm *gmm, gmm_id id, struct gmm_storage_info *info);
+int gmm_pool_set_limit(struct gmm *gmm, uint32_t place, uint64_t bytes);
 int gmm_pool_trim(struct gmm *gmm, uint32_t place, uint64_t keep);
 int gmm_pool_query(struct gmm *gmm, uint32_t place, struct gmm_pool_info *info);
 int gmm_arena_create(struct gmm *gmm, const struct gmm_arena_opts *opts, struct gmm_arena **out);
@@ -467,7 +472,7 @@ int gmm_stream_handle(struct gmm_stream *stream, void **custream);
 int gmm_stream_use(struct gmm_stream *stream, gmm_id id);
 int gmm_event_record(struct gmm_stream *stream, struct gmm_event *out);
 int gmm_stream_wait(struct gmm_stream *stream, const struct gmm_event *event);
-int gmm_event_query(const struct gmm_event *event);
+int gmm_event_poll(const struct gmm_event *event);
 int gmm_event_sync(const struct gmm_event *event);
 int gmm_cast(struct gmm_stream *stream, const struct gmm_tensor *dst, const struct gmm_tensor *src,
 	     const struct gmm_cast_opts *opts);
@@ -480,8 +485,7 @@ int gmm_cast_cached(struct gmm_stream *stream, const struct gmm_list *src, uint3
 		    const struct gmm_cast_opts *opts, struct gmm_list **out);
 int gmm_autocast(struct gmm_stream *stream, const struct gmm_list *src, uint32_t place,
 		 uint32_t dtype, const struct gmm_cast_opts *opts, struct gmm_list **out);
-void gmm_cast_release(struct gmm_list *list);
-int gmm_cast_cache_limit(struct gmm *gmm, uint32_t place, uint64_t bytes);
+int gmm_cast_cache_set_limit(struct gmm *gmm, uint32_t place, uint64_t bytes);
 int gmm_cast_cache_query(struct gmm *gmm, uint32_t place, struct gmm_cast_cache_info *info);
 int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out);
 int gmm_checkpoint_open_memory(const void *bytes, size_t size, struct gmm_checkpoint **out);
@@ -498,7 +502,6 @@ int gmm_checkpoint_load(struct gmm *gmm, const struct gmm_checkpoint *checkpoint
 			const struct gmm_load_opts *opts, struct gmm_list **out);
 int gmm_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *opts,
 	     struct gmm_list **out);
-void gmm_unload(struct gmm *gmm, struct gmm_list *list);
 int gmm_checkpoint_load_into(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 			     const struct gmm_list *tensors, const struct gmm_load_opts *opts);
 int gmm_checkpoint_verify(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
@@ -512,18 +515,18 @@ int gmm_save_memory(struct gmm *gmm, const struct gmm_list *tensors,
 		    const struct gmm_save_opts *opts, void *buf, size_t *size);
 int gmm_save_async(struct gmm_stream *stream, const char *path, const struct gmm_list *tensors,
 		   const struct gmm_save_opts *opts, struct gmm_saving **out);
-int gmm_saving_done(struct gmm_saving *saving);
+int gmm_saving_poll(struct gmm_saving *saving);
 int gmm_saving_wait(struct gmm_saving *saving);
 int gmm_writer_create(struct gmm *gmm, const char *path, const struct gmm_writer_entry *entries,
 		      size_t count, const struct gmm_save_opts *opts, struct gmm_writer **out);
 int gmm_writer_write(struct gmm_writer *writer, size_t index, const void *bytes, size_t size);
-int gmm_writer_put(struct gmm_writer *writer, size_t index, const struct gmm_tensor *tensor);
+int gmm_writer_write_tensor(struct gmm_writer *writer, size_t index,
+			    const struct gmm_tensor *tensor);
 int gmm_writer_commit(struct gmm_writer *writer);
 void gmm_writer_abort(struct gmm_writer *writer);
 int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *load,
 		    const struct gmm_shared_opts *opts, struct gmm_list **out);
 int gmm_shared_query(const struct gmm_list *list, struct gmm_shared_info *info);
-void gmm_shared_release(struct gmm_list *list);
 typedef void (*gmm_shared_fn)(void *arg, const struct gmm_shared_entry *entry);
 int gmm_shared_list(const struct gmm_shared_opts *opts, gmm_shared_fn fn, void *arg);
 int gmm_shared_remove(const char *path, const struct gmm_shared_opts *opts, gmm_shared_fn fn,
@@ -540,8 +543,8 @@ int gmm_scratch_area_create(struct gmm *gmm, struct gmm_scratch_area **out);
 void gmm_scratch_area_destroy(struct gmm_scratch_area *area);
 void gmm_graph_destroy(struct gmm_graph *graph);
 int gmm_graph_launch(struct gmm_graph *graph, struct gmm_stream *stream);
-int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *tensors, uint32_t flags,
-		   uint32_t *how);
+int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *tensors,
+		   const struct gmm_bind_opts *opts);
 int gmm_graph_binding(struct gmm_graph *graph, size_t index, struct gmm_binding *binding);
 int gmm_graph_query(struct gmm_graph *graph, struct gmm_graph_info *info);
 int gmm_graph_output(struct gmm_graph *graph, const char *name, struct gmm_output *out);
@@ -559,10 +562,11 @@ int gmm_graph_cache_launch(struct gmm_graph_cache *cache, struct gmm_stream *str
 int gmm_graph_cache_query(struct gmm_graph_cache *cache, struct gmm_graph_cache_info *info);
 int gmm_graphs_save(const struct gmm_graphs *graphs, const char *path,
 		    const struct gmm_graph_save_opts *opts);
-int gmm_graph_save(struct gmm_graph *graph, const char *path);
+int gmm_graph_save(struct gmm_graph *graph, const char *path,
+		   const struct gmm_graph_save_opts *opts);
 int gmm_graphs_load(struct gmm *gmm, const char *path, const struct gmm_graph_load_opts *opts,
 		    struct gmm_graphs **out);
-void gmm_graphs_unload(struct gmm_graphs *graphs);
+void gmm_graphs_release(struct gmm_graphs *graphs);
 int gmm_graph_load(struct gmm *gmm, const char *path, const struct gmm_graph_load_opts *opts,
 		   struct gmm_graph **out);
 int gmm_graph_import(struct gmm *gmm, void *cugraph, const struct gmm_list *bindings,

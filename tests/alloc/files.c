@@ -45,7 +45,7 @@ static bool holds_model(struct rig *rig, const char *path, uint32_t pattern)
 
 	must(gmm_load(rig->gmm, path, NULL, &list));
 	same = is_model(rig, list, pattern);
-	gmm_unload(rig->gmm, list);
+	gmm_list_release(list);
 	return same;
 }
 
@@ -116,11 +116,11 @@ SCENARIO(loading, .prepare = save_inputs)
 	must(gmm_checkpoint_open("in/shards", &file));
 	TRY(gmm_checkpoint_load(rig->gmm, file, ON_DEVICE(gmm_load_opts), &list));
 	CHECK(is_model(rig, list, 1));
-	DO(gmm_unload(rig->gmm, list));
+	DO(gmm_list_release(list));
 	TRY(gmm_checkpoint_load(rig->gmm, file,
 				GMM_OPTS(gmm_load_opts, .parts = parts, .nr_parts = 2), &list));
 	CHECK(has(rig, list, "a", 1) && has(rig, list, "view", 1));
-	DO(gmm_unload(rig->gmm, list));
+	DO(gmm_list_release(list));
 	TRY(gmm_checkpoint_load_into(rig->gmm, file, LIST(NAMES(LONG), into),
 				     GMM_OPTS(gmm_load_opts, .flags = GMM_LOAD_VERIFY_FIRST)));
 	CHECK(holds_pattern(rig, &into, 2));
@@ -137,7 +137,7 @@ SCENARIO(loading_with_a_cast, .prepare = save_inputs)
 	TRY(gmm_load(rig->gmm, "in/floats", ON_DEVICE(gmm_load_opts, .dtype = GMM_BF16), &list));
 	download(rig, gmm_list_find(list, "f"), got);
 	CHECK(got[0] == 0x3f00 && got[BYTES / 4 - 1] == 0x3f00);
-	DO(gmm_unload(rig->gmm, list));
+	DO(gmm_list_release(list));
 }
 
 SCENARIO(saving)
@@ -201,7 +201,7 @@ static int write_model(struct rig *rig, const char *path, const struct gmm_tenso
 	if (!ret)
 		ret = gmm_writer_write(writer, 1, bytes + 100, BYTES - 100);
 	if (!ret)
-		ret = gmm_writer_put(writer, 0, a);
+		ret = gmm_writer_write_tensor(writer, 0, a);
 	if (!ret)
 		return gmm_writer_commit(writer);
 	gmm_writer_abort(writer);

@@ -45,7 +45,7 @@ static void check_replay(struct rig *rig, struct gmm_graph *graph, enum gmm_plac
 {
 	struct gmm_tensor x = patterned(rig, BYTES, place, 2), y = words(rig, BYTES, place);
 
-	TRY(gmm_graph_bind(graph, PAIR(x, y), 0, NULL));
+	TRY(gmm_graph_bind(graph, PAIR(x, y), NULL));
 	TRY(gmm_graph_launch(graph, rig->stream));
 	TRY(gmm_stream_sync(rig->stream));
 	CHECK(holds_pattern(rig, &y, 2));
@@ -128,12 +128,12 @@ SCENARIO(saving_a_graph)
 {
 	struct gmm_graph *graph = captured(rig);
 
-	TRY_WRITING(gmm_graph_save(graph, "out/graph"));
+	TRY_WRITING(gmm_graph_save(graph, "out/graph", NULL));
 }
 
 static void save_graph(struct rig *rig)
 {
-	must(gmm_graph_save(captured(rig), "in/graph"));
+	must(gmm_graph_save(captured(rig), "in/graph", NULL));
 }
 
 SCENARIO(loading_a_graph, .prepare = save_graph)

@@ -52,7 +52,7 @@ SCENARIO(importing_a_graph, IMPORTING)
 
 	x = patterned(&c.rig, step.bytes, GMM_DEVICE, 2);
 	y = words(&c.rig, step.bytes, GMM_DEVICE);
-	TRY(gmm_graph_bind(step.graph, LIST(NAMES("x", "y"), x, y), 0, NULL));
+	TRY(gmm_graph_bind(step.graph, LIST(NAMES("x", "y"), x, y), NULL));
 	TRY(gmm_graph_launch(step.graph, c.rig.stream));
 	CHECK(is_result(&c.rig, &y, 2, 1));
 	client_close(&c);
@@ -98,11 +98,11 @@ SCENARIO(loading_an_imported_graph, .prepare = save_imported, .flags = CUDA_ONLY
 	must(gmm_checkpoint_open("in/weights", &weights));
 	TRY(gmm_graphs_load(
 		rig->gmm, "in/graph",
-		GMM_OPTS(gmm_graph_load_opts, .flags = GMM_GRAPH_TEST, .weights = weights),
+		GMM_OPTS(gmm_graph_load_opts, .flags = GMM_GRAPH_LOAD_TEST, .weights = weights),
 		&graphs));
 	gmm_checkpoint_close(weights);
-	must(gmm_graph_bind(graphs->graphs[0], LIST(NAMES("x", "y"), x, y), 0, NULL));
+	must(gmm_graph_bind(graphs->graphs[0], LIST(NAMES("x", "y"), x, y), NULL));
 	TRY(gmm_graph_launch(graphs->graphs[0], rig->stream));
 	CHECK(is_result(rig, &y, 2, 0));
-	DO(gmm_graphs_unload(graphs));
+	DO(gmm_graphs_release(graphs));
 }

@@ -13,7 +13,7 @@ SCENARIO(a_context, .flags = OPENS_ITS_OWN)
 	TRY(gmm_open(NULL, &rig->gmm));
 	TRY(gmm_open(GMM_OPTS(gmm_opts, .threads = 3), &second));
 	DO(gmm_close(second));
-	TRY(gmm_describe(rig->gmm, INFO(gmm_info)));
+	TRY(gmm_query(rig->gmm, INFO(gmm_info)));
 	TRY(gmm_stream_create(rig->gmm, NULL, &rig->stream));
 	TRY(gmm_kernel_register(rig->gmm, &def, &rig->axpy));
 	x = patterned(rig, BYTES, GMM_DEVICE, 1);
@@ -49,7 +49,7 @@ SCENARIO(pools)
 		}
 		TRY(gmm_pool_query(rig->gmm, place, INFO(gmm_pool_info)));
 		CHECK(!pool_info(rig, place).used);
-		TRY(gmm_pool_limit(rig->gmm, place, 8 * MIB));
+		TRY(gmm_pool_set_limit(rig->gmm, place, 8 * MIB));
 		TRY(gmm_alloc(rig->gmm, 3 * MIB, GMM_OPTS(gmm_alloc_opts, .place = place), ids));
 	}
 }
@@ -69,7 +69,7 @@ SCENARIO(adoption)
 	wider.offset = size;
 	TRY(gmm_copy(rig->stream, &wider, &device));
 	TRY(gmm_adopt(rig->gmm, address(rig, device.id), BYTES, NULL, &inner.id));
-	TRY(gmm_query(rig->gmm, inner.id, INFO(gmm_storage_info)));
+	TRY(gmm_storage_query(rig->gmm, inner.id, INFO(gmm_storage_info)));
 	TRY(gmm_stream_sync(rig->stream));
 	CHECK(holds_pattern(rig, &inner, 1) && pattern_is(buffer + 3 * size / 2, size, 1));
 	TRY(gmm_free(rig->gmm, whole.id));
@@ -168,6 +168,6 @@ SCENARIO(cached_casts)
 	CHECK(is_halves(rig, &second->tensors[0]) && is_halves(rig, &second->tensors[1]));
 	DO(gmm_list_release(first));
 	TRY(gmm_free(rig->gmm, a.id));
-	TRY(gmm_cast_cache_limit(rig->gmm, GMM_DEVICE, 1));
+	TRY(gmm_cast_cache_set_limit(rig->gmm, GMM_DEVICE, 1));
 	TRY(gmm_cast_cache_query(rig->gmm, GMM_DEVICE, INFO(gmm_cast_cache_info)));
 }

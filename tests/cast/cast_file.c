@@ -46,7 +46,7 @@ int main(int argc, char **argv)
 	must(gmm_save(gmm, argv[2], &dst, NULL));
 
 	free(dst.tensors);
-	gmm_unload(gmm, src);
+	gmm_list_release(src);
 	gmm_close(gmm);
 	return 0;
 }

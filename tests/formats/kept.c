@@ -97,7 +97,7 @@ static void check_model(struct __test_metadata *_metadata, struct rig *rig, cons
 	for (size_t i = 0; strcmp(key, comment_key) != 0; i++)
 		OK(gmm_checkpoint_metadata(file, i, &key, &value, NULL));
 	EXPECT_STREQ("two\nlines", value);
-	gmm_unload(rig->gmm, list);
+	gmm_list_release(list);
 	gmm_checkpoint_close(file);
 }
 
@@ -127,7 +127,7 @@ TEST_F(kept, checksums_of_two_chunks)
 	OK(gmm_load(GMM, unpacked(path, "chunks"), NULL, &list));
 	ASSERT_EQ(sizeof(expected), gmm_tensor_count(list->tensors));
 	EXPECT_EQ(0, memcmp(expected, address(RIG, list->tensors->id), sizeof(expected)));
-	gmm_unload(GMM, list);
+	gmm_list_release(list);
 }
 
 static struct gmm_tensor vector(struct rig *rig, uint32_t place, uint32_t dtype, int64_t count,
@@ -155,13 +155,13 @@ static void check_graphs(struct __test_metadata *_metadata, struct rig *rig, con
 	ASSERT_EQ(2, graphs->count);
 	EXPECT_STREQ("add", graphs->names[0]);
 	EXPECT_STREQ("narrow", graphs->names[1]);
-	OK(gmm_graph_bind(graphs->graphs[0], LIST(NAMES("x", "w", "sum"), x, w, sum), 0, NULL));
-	OK(gmm_graph_bind(graphs->graphs[1], LIST(NAMES("x", "y"), wide, narrow), 0, NULL));
+	OK(gmm_graph_bind(graphs->graphs[0], LIST(NAMES("x", "w", "sum"), x, w, sum), NULL));
+	OK(gmm_graph_bind(graphs->graphs[1], LIST(NAMES("x", "y"), wide, narrow), NULL));
 	OK(gmm_graph_launch(graphs->graphs[0], rig->stream));
 	OK(gmm_graph_launch(graphs->graphs[1], rig->stream));
 	EXPECT_TRUE(holds(rig, &sum, (uint32_t[]){ 114, 127, 140, 7053 }, 16));
 	EXPECT_TRUE(holds(rig, &narrow, "\x38\x7e", 2)); /* 1 and 448 */
-	gmm_graphs_unload(graphs);
+	gmm_graphs_release(graphs);
 }
 
 TEST_F(kept, graphs)
@@ -195,10 +195,10 @@ TEST_F(kept, imported_graph)
 	OK(gmm_checkpoint_open(scratch("w"), &weights));
 	OK(gmm_graphs_load(
 		GMM, path,
-		GMM_OPTS(gmm_graph_load_opts, .flags = GMM_GRAPH_TEST, .weights = weights),
+		GMM_OPTS(gmm_graph_load_opts, .flags = GMM_GRAPH_LOAD_TEST, .weights = weights),
 		&graphs));
 	gmm_checkpoint_close(weights);
-	OK(gmm_graph_bind(graphs->graphs[0], LIST(NAMES("x", "y"), x, y), 0, NULL));
+	OK(gmm_graph_bind(graphs->graphs[0], LIST(NAMES("x", "y"), x, y), NULL));
 	for (uint32_t steps = 1000; steps < 1002; steps++) {
 		for (size_t i = 0; i < ARRAY_SIZE(expected); i++)
 			expected[i] = 2 * pattern_word(3, i) * pattern_word(7, i) +

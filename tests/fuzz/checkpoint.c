@@ -45,7 +45,7 @@ static void compare(struct gmm *gmm, const struct gmm_checkpoint *checkpoint, si
 	read = malloc(count * width);
 	CHECK(!gmm_checkpoint_read(checkpoint, index, offset, read, count * width,
 				   GMM_LOAD_NO_VERIFY));
-	CHECK(!gmm_address(gmm, t->id, &addr) && !gmm_query(gmm, t->id, &info));
+	CHECK(!gmm_address(gmm, t->id, &addr) && !gmm_storage_query(gmm, t->id, &info));
 	for (uint64_t i = 0; i < count; i++) {
 		uint64_t at = t->offset, rest = i;
 
@@ -74,7 +74,7 @@ static void load_slice(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 		return;
 	if (!part.dim && e->bytes)
 		compare(gmm, checkpoint, index, e->bytes / part.stop * part.start, list->tensors);
-	gmm_unload(gmm, list);
+	gmm_list_release(list);
 }
 
 void use_checkpoint(struct gmm *gmm, const struct gmm_checkpoint *checkpoint)
@@ -86,7 +86,7 @@ void use_checkpoint(struct gmm *gmm, const struct gmm_checkpoint *checkpoint)
 	if (!refused(gmm_checkpoint_load(gmm, checkpoint,
 					 GMM_OPTS(gmm_load_opts, .dtype = GMM_BF16), &list))) {
 		CHECK(sound);
-		gmm_unload(gmm, list);
+		gmm_list_release(list);
 	}
 	if (refused(gmm_checkpoint_load(
 		    gmm, checkpoint, GMM_OPTS(gmm_load_opts, .flags = GMM_LOAD_NO_VERIFY), &list)))
@@ -98,5 +98,5 @@ void use_checkpoint(struct gmm *gmm, const struct gmm_checkpoint *checkpoint)
 		compare(gmm, checkpoint, i, 0, tensor);
 		load_slice(gmm, checkpoint, i, &e);
 	}
-	gmm_unload(gmm, list);
+	gmm_list_release(list);
 }

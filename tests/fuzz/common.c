@@ -66,7 +66,7 @@ struct gmm *open_context(const char *device)
 	CHECK(!gmm_open(
 		GMM_OPTS(gmm_opts, .device = device, .flags = GMM_OPEN_NO_MODULE, .threads = 1),
 		&gmm));
-	CHECK(!gmm_pool_limit(gmm, GMM_HOST, 64 * DATA_MAX));
-	CHECK(!gmm_pool_limit(gmm, GMM_DEVICE, 64 * DATA_MAX));
+	CHECK(!gmm_pool_set_limit(gmm, GMM_HOST, 64 * DATA_MAX));
+	CHECK(!gmm_pool_set_limit(gmm, GMM_DEVICE, 64 * DATA_MAX));
 	return gmm;
 }

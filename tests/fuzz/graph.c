@@ -104,8 +104,7 @@ static void launch(struct gmm_graph *graph, size_t count)
 					 &ids[i]));
 		}
 		b.tensor.id = ids[i];
-		refused(gmm_graph_bind(graph, &(struct gmm_list){ 1, &b.tensor, &b.name }, 0,
-				       NULL));
+		refused(gmm_graph_bind(graph, &(struct gmm_list){ 1, &b.tensor, &b.name }, NULL));
 	}
 	refused(gmm_graph_launch(graph, stream));
 	CHECK(!gmm_stream_sync(stream));
@@ -127,7 +126,7 @@ static bool load(struct gmm *gmm)
 		if (gmm == bare && info.scratch_bytes <= DATA_MAX)
 			launch(graphs->graphs[i], info.bindings);
 	}
-	gmm_graphs_unload(graphs);
+	gmm_graphs_release(graphs);
 	return true;
 }
 

@@ -13,7 +13,7 @@
 #include "../import/client.h"
 #endif
 
-#define LIST(...) (&(struct gmm_list){ __VA_ARGS__ })
+#define LIST_OF(...) (&(struct gmm_list){ __VA_ARGS__ })
 #define NAMES(...) ((const char *[]){ __VA_ARGS__ })
 
 static struct gmm_tensor matrix(struct rig *rig, uint32_t dtype, int64_t rows, int64_t columns)
@@ -72,15 +72,15 @@ static void seed_checkpoints(struct rig *rig)
 	static const char mixed[] = "{\"weight_map\": {\"a\": \"./model.safetensors\", "
 				    "\"b\": \"b.safetensors\", \"packed\": \"model.safetensors\"}}";
 
-	seed_file(rig, "one", LIST(1, all, names), GMM_SAVE_NO_CHECKSUMS);
-	seed_file(rig, "plain", LIST(4, all, names), 0);
-	seed_file(rig, "view", LIST(2, all + 4, names + 4), GMM_SAVE_KEEP_VIEWS);
-	seed_file(rig, "views", LIST(6, all, names), GMM_SAVE_KEEP_VIEWS);
+	seed_file(rig, "one", LIST_OF(1, all, names), GMM_SAVE_NO_CHECKSUMS);
+	seed_file(rig, "plain", LIST_OF(4, all, names), 0);
+	seed_file(rig, "view", LIST_OF(2, all + 4, names + 4), GMM_SAVE_KEEP_VIEWS);
+	seed_file(rig, "views", LIST_OF(6, all, names), GMM_SAVE_KEEP_VIEWS);
 
-	must(gmm_save(rig->gmm, save, LIST(6, all, names),
+	must(gmm_save(rig->gmm, save, LIST_OF(6, all, names),
 		      GMM_OPTS(gmm_save_opts, .flags = GMM_SAVE_KEEP_VIEWS, .shard_size = 12)));
 	copy_file(index, "index/corpus/saved");
-	must(gmm_save(rig->gmm, "index/model/b.safetensors", LIST(1, &b, names + 1), NULL));
+	must(gmm_save(rig->gmm, "index/model/b.safetensors", LIST_OF(1, &b, names + 1), NULL));
 	copy_file("safetensors/corpus/views", "index/model/model.safetensors");
 	write_file("index/corpus/mixed", mixed, strlen(mixed));
 }
@@ -135,8 +135,8 @@ static struct gmm_graph *capture(struct rig *rig, struct gmm_kernel *kernel)
 	must(gmm_capture_scratch(rig->stream, GMM_DEVICE, GMM_F32, 2, t->shape, &spare));
 	queue_work(rig, t, &spare);
 	if (kernel)
-		must(gmm_launch(rig->stream, kernel, 4, &(struct idle_args){}, LIST(2, t + 2)));
-	must(gmm_capture_end(rig->stream, LIST(kernel ? 4 : 2, t, NAMES("x", "y", "dst", "src")),
+		must(gmm_launch(rig->stream, kernel, 4, &(struct idle_args){}, LIST_OF(2, t + 2)));
+	must(gmm_capture_end(rig->stream, LIST_OF(kernel ? 4 : 2, t, NAMES("x", "y", "dst", "src")),
 			     NULL, &graph));
 	return graph;
 }
@@ -145,7 +145,7 @@ static void seed_graphs(struct rig *rig)
 {
 	struct gmm_graph *graphs[] = { capture(rig, NULL), capture(rig, register_idle(rig->gmm)) };
 
-	must(gmm_graph_save(graphs[0], "graph/corpus/plain"));
+	must(gmm_graph_save(graphs[0], "graph/corpus/plain", NULL));
 	bundle("graph", "graph/corpus/plain");
 	must(gmm_graphs_save(&(struct gmm_graphs){ 2, graphs, NAMES("a", "b") }, "graph/corpus/two",
 			     NULL));
@@ -158,7 +158,7 @@ static void seed_imported(void)
 	struct client client;
 
 	client_open(&client);
-	must(gmm_graph_save(capture_step(&client, 1).graph, "graph/corpus/imported"));
+	must(gmm_graph_save(capture_step(&client, 1).graph, "graph/corpus/imported", NULL));
 	bundle("cuda-graph", "graph/corpus/imported");
 	client_close(&client);
 	scratch_remove();

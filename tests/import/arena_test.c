@@ -70,8 +70,8 @@ TEST_F(arena, its_freed_blocks_serve_nobody_else)
 		if (round % 2)
 			OK(gmm_fill(STREAM, &tensor, &(uint32_t){ 1 }));
 		OK(gmm_free(GMM, tensor.id));
-		OK(gmm_pool_limit(GMM, GMM_DEVICE,
-				  round < 2 ? 0 : pool_info(RIG, GMM_DEVICE).reserved));
+		OK(gmm_pool_set_limit(GMM, GMM_DEVICE,
+				      round < 2 ? 0 : pool_info(RIG, GMM_DEVICE).reserved));
 		if (gmm_alloc(GMM, MIB,
 			      GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE, .stream = STREAM),
 			      &other))
@@ -87,9 +87,9 @@ TEST_F(arena, it_keeps_to_its_capacity_and_the_pools_limit)
 
 	OK(gmm_arena_create(GMM, AT_BASE, &arena));
 	FAILS(ENOMEM, "used up", gmm_alloc(GMM, 65 * MIB, IN(arena), &id));
-	OK(gmm_pool_limit(GMM, GMM_DEVICE, 32 * MIB));
+	OK(gmm_pool_set_limit(GMM, GMM_DEVICE, 32 * MIB));
 	FAILS(ENOMEM, "over its limit", gmm_alloc(GMM, 48 * MIB, IN(arena), &id));
-	OK(gmm_pool_limit(GMM, GMM_DEVICE, 0));
+	OK(gmm_pool_set_limit(GMM, GMM_DEVICE, 0));
 	OK(gmm_alloc(GMM, 64 * MIB, IN(arena), &id));
 }
 

@@ -98,7 +98,8 @@ static void load_weights(struct client *c)
 	must(gmm_load(c->rig.gmm, scratch("weights"),
 		      GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE, .arena = c->arena), &model));
 	c->w = model->tensors[0];
-	gmm_unload(NULL, model);
+	model->tensors[0].id = 0;
+	gmm_list_release(model);
 }
 
 void client_open(struct client *c)

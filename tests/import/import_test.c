@@ -17,7 +17,8 @@ static uint32_t bind_one(struct gmm_graph *graph, const char *name, struct gmm_t
 {
 	uint32_t how = -1;
 
-	must(gmm_graph_bind(graph, LIST(NAMES(name), tensor), 0, &how));
+	must(gmm_graph_bind(graph, LIST(NAMES(name), tensor),
+			    GMM_OPTS(gmm_bind_opts, .how = &how)));
 	return how;
 }
 
@@ -61,7 +62,7 @@ TEST_F(imported, a_binding_whose_address_came_back_is_reported_as_gmms_own_are)
 	EXPECT_MESSAGE("\"newcomer\"; call gmm_graph_bind()");
 
 	FAILS(ESTALE, "memory that it was captured with",
-	      gmm_graph_bind(step.graph, LIST(NAMES("y"), words(RIG, step.bytes, GMM_DEVICE)), 0,
+	      gmm_graph_bind(step.graph, LIST(NAMES("y"), words(RIG, step.bytes, GMM_DEVICE)),
 			     NULL));
 	EXPECT_EQ(GMM_BOUND_IN_PLACE, bind_one(step.graph, "y", newcomer));
 	OK(gmm_graph_launch(step.graph, STREAM));
@@ -185,7 +186,7 @@ TEST_F(imported, typed_operands_move_in_place_and_leave_their_slots_free)
 	OK(gmm_graph_bind(
 		step.graph,
 		LIST(NAMES("x", "extra", "out"), patterned(RIG, step.bytes, GMM_HOST, 2), out, out),
-		GMM_BIND_IGNORE_EXTRA, how));
+		GMM_OPTS(gmm_bind_opts, .flags = GMM_BIND_IGNORE_EXTRA, .how = how)));
 	EXPECT_EQ(GMM_BOUND_IN_PLACE, how[0]);
 	EXPECT_EQ(GMM_BOUND_NOT, how[1]);
 	EXPECT_EQ(GMM_BOUND_IN_PLACE, how[2]);
@@ -249,7 +250,7 @@ TEST_F(imported, a_tensor_may_not_lie_on_a_slot_that_is_copied_into)
 
 	FAILS(EINVAL, "as it was captured",
 	      gmm_graph_bind(step.graph,
-			     LIST(NAMES("y", "x"), words(RIG, ROW, GMM_DEVICE), step.tensors[Y]), 0,
+			     LIST(NAMES("y", "x"), words(RIG, ROW, GMM_DEVICE), step.tensors[Y]),
 			     NULL));
 	OK(gmm_graph_launch(step.graph, STREAM));
 	EXPECT_TRUE(is_result(RIG, &step.tensors[Y], 1, 0));
@@ -430,8 +431,7 @@ TEST_F(imported, no_copy_overwrites_what_lies_between_a_slots_elements)
 	queue_count(CLIENT, pointer(CLIENT, column), 0);
 	OK(import(CLIENT, LIST(NAMES("t"), column), NULL, &graph));
 	column.id = words(RIG, ROW, GMM_DEVICE).id;
-	FAILS(EOPNOTSUPP, "\"t\" has gaps",
-	      gmm_graph_bind(graph, LIST(NAMES("t"), column), 0, NULL));
+	FAILS(EOPNOTSUPP, "\"t\" has gaps", gmm_graph_bind(graph, LIST(NAMES("t"), column), NULL));
 }
 
 TEST_HARNESS_MAIN

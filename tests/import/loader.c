@@ -32,7 +32,7 @@ static struct gmm_tensor run(struct gmm_graph *graph, const struct gmm_tensor *x
 	must(gmm_tensor_alloc(gmm, x->dtype, x->ndim, x->shape,
 			      GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE), &tensors[1]));
 	must(gmm_graph_bind(graph, &(struct gmm_list){ 2, tensors, (const char *[]){ "x", "y" } },
-			    0, NULL));
+			    NULL));
 	must(gmm_graph_launch(graph, stream));
 	return tensors[1];
 }
@@ -55,7 +55,7 @@ int main(int argc, char **argv)
 				 &inputs));
 	must(gmm_graphs_load(
 		gmm, argv[1],
-		GMM_OPTS(gmm_graph_load_opts, .flags = GMM_GRAPH_TEST, .weights = weights),
+		GMM_OPTS(gmm_graph_load_opts, .flags = GMM_GRAPH_LOAD_TEST, .weights = weights),
 		&graphs));
 	if (graphs->count > MAX_GRAPHS)
 		return 126;
@@ -66,7 +66,7 @@ int main(int argc, char **argv)
 	}
 	must(gmm_save(gmm, argv[3], &(struct gmm_list){ graphs->count, results, graphs->names },
 		      NULL));
-	gmm_unload(gmm, inputs);
+	gmm_list_release(inputs);
 	gmm_checkpoint_close(weights);
 	gmm_close(gmm);
 	return 0;

@@ -76,11 +76,11 @@ TEST_F(reload, three_batch_sizes_give_the_same_results_in_another_process)
 
 		EXPECT_TRUE(is_result(RIG, gmm_list_find(results, batch_names[i]), 10 + i, 3 - i));
 		/* Recording the test has left the state as it was. */
-		OK(gmm_graph_bind(steps[i].graph, LIST(NAMES("x"), x), 0, NULL));
+		OK(gmm_graph_bind(steps[i].graph, LIST(NAMES("x"), x), NULL));
 		OK(gmm_graph_launch(steps[i].graph, STREAM));
 		EXPECT_TRUE(is_result(RIG, &steps[i].tensors[Y], 10 + i, 3 - i));
 	}
-	gmm_unload(GMM, results);
+	gmm_list_release(results);
 }
 
 TEST_F(reload, the_file_has_each_image_once_and_neither_weights_nor_scratch)
@@ -110,11 +110,11 @@ TEST_F(reload, weights_and_inputs_must_be_bound_also_after_the_test)
 
 	save_steps(CLIENT, steps);
 	start_afresh(CLIENT);
-	FAILS(EINVAL, "needs the weights", load_with(CLIENT, NULL, GMM_GRAPH_TEST, &graphs));
-	OK(load_with(CLIENT, "model", GMM_GRAPH_TEST, &graphs));
+	FAILS(EINVAL, "needs the weights", load_with(CLIENT, NULL, GMM_GRAPH_LOAD_TEST, &graphs));
+	OK(load_with(CLIENT, "model", GMM_GRAPH_LOAD_TEST, &graphs));
 	FAILS(ESTALE, "binding \"x\" is not bound; call",
 	      gmm_graph_launch(graphs->graphs[0], STREAM));
-	gmm_graphs_unload(graphs);
+	gmm_graphs_release(graphs);
 
 	OK(load_with(CLIENT, NULL, 0, &graphs));
 	FAILS(ESTALE, "\"w\" is not bound", gmm_graph_launch(graphs->graphs[0], STREAM));
@@ -127,7 +127,7 @@ TEST_F(reload, weights_and_inputs_must_be_bound_also_after_the_test)
 	weights = patterned(RIG, ROW, GMM_HOST, WEIGHT_PATTERN);
 	x = patterned(RIG, ROW, GMM_DEVICE, 4);
 	OK(gmm_copy(STREAM, &w, &weights));
-	OK(gmm_graph_bind(graphs->graphs[0], LIST(NAMES("w", "x"), w, x), 0, NULL));
+	OK(gmm_graph_bind(graphs->graphs[0], LIST(NAMES("w", "x"), w, x), NULL));
 	OK(gmm_graph_launch(graphs->graphs[0], STREAM));
 	EXPECT_TRUE(is_result(RIG, &y, 4, 1));
 }
@@ -144,7 +144,7 @@ TEST_F(reload, a_loaded_graph_can_be_saved_again)
 		struct gmm_tensor x = slot_of(graphs->graphs[i], X);
 
 		pattern_set(address(RIG, x.id), batches[i] * ROW, 5);
-		OK(gmm_graph_bind(graphs->graphs[i], LIST(NAMES("x"), x), 0, NULL));
+		OK(gmm_graph_bind(graphs->graphs[i], LIST(NAMES("x"), x), NULL));
 	}
 	OK(gmm_graphs_save(graphs, scratch("graphs"), WITH_TEST));
 	EXPECT_EQ(0, load_elsewhere(NULL));
@@ -160,8 +160,8 @@ TEST_F(reload, other_weights_fail_the_test)
 		    NULL));
 	start_afresh(CLIENT);
 	FAILS(EILSEQ, "graph \"1\": it fails its test: output \"y\"",
-	      load_with(CLIENT, "other", GMM_GRAPH_TEST, &graphs));
-	OK(load_with(CLIENT, "model", GMM_GRAPH_TEST, &graphs));
+	      load_with(CLIENT, "other", GMM_GRAPH_LOAD_TEST, &graphs));
+	OK(load_with(CLIENT, "model", GMM_GRAPH_LOAD_TEST, &graphs));
 }
 
 TEST_F(reload, a_refused_base_has_its_own_error)
@@ -185,7 +185,7 @@ TEST_F(reload, so_has_another_gpu_model_or_driver)
 	OK(gmm_open(GMM_OPTS(gmm_opts, .device = "host"), &host));
 	FAILS(EXDEV, "on the host",
 	      gmm_graphs_load(host, scratch("graphs"),
-			      GMM_OPTS(gmm_graph_load_opts, .flags = GMM_GRAPH_ANY_DEVICE),
+			      GMM_OPTS(gmm_graph_load_opts, .flags = GMM_GRAPH_LOAD_ANY_DEVICE),
 			      &graphs));
 	gmm_close(host);
 	if (!on_double())
@@ -208,7 +208,7 @@ TEST_F(reload, edge_data_attributes_and_both_forms_of_arguments_come_back)
 		SKIP(return, "only the double shows what gmm has built");
 	save_steps(CLIENT, steps);
 	start_afresh(CLIENT);
-	OK(load_with(CLIENT, "model", GMM_GRAPH_TEST, &graphs));
+	OK(load_with(CLIENT, "model", GMM_GRAPH_LOAD_TEST, &graphs));
 	CU(cuGraphGetEdges_v2(double_stats().last_instantiated, from, to, data, &count));
 	ASSERT_EQ(5, count);
 	for (size_t i = 0; i < count; i++) {
@@ -261,12 +261,12 @@ TEST_F(reload, child_graphs_and_pitched_copies_come_back)
 	OK(gmm_graph_import(GMM, outer, LIST(NAMES("out"), out), NULL, &graph));
 	CU(cuGraphDestroy(outer));
 	CU(cuGraphDestroy(inner));
-	OK(gmm_graph_save(graph, scratch("graphs")));
+	OK(gmm_graph_save(graph, scratch("graphs"), NULL));
 
 	start_afresh(CLIENT);
 	FAILS(ENOENT, "has no test",
 	      gmm_graph_load(GMM, scratch("graphs"),
-			     GMM_OPTS(gmm_graph_load_opts, .flags = GMM_GRAPH_TEST), &graph));
+			     GMM_OPTS(gmm_graph_load_opts, .flags = GMM_GRAPH_LOAD_TEST), &graph));
 	OK(gmm_graph_load(GMM, scratch("graphs"), NULL, &graph));
 	OK(gmm_graph_launch(graph, STREAM));
 	out = slot_of(graph, 0);
@@ -283,7 +283,7 @@ static int try_to_save(struct client *c, const struct gmm_list *bindings,
 	int ret;
 
 	must(import(c, bindings, opts, &graph));
-	ret = gmm_graph_save(graph, scratch("refused"));
+	ret = gmm_graph_save(graph, scratch("refused"), NULL);
 	return ret && !access(scratch("refused"), F_OK) ? 1 : ret;
 }
 
@@ -335,7 +335,7 @@ TEST_F(reload, so_does_a_pointer_in_a_struct_or_in_an_access_window)
 	CLIENT->w = words(RIG, ROW, GMM_DEVICE);
 	step = capture_step(CLIENT, 1);
 	FAILS(EXDEV, "(kernel \"import_weigh\"): the argument at offset 24",
-	      gmm_graph_save(step.graph, scratch("refused")));
+	      gmm_graph_save(step.graph, scratch("refused"), NULL));
 
 	begin_capture(CLIENT);
 	queue_count(CLIENT, pointer(CLIENT, CLIENT->steps), 0);
@@ -345,7 +345,7 @@ TEST_F(reload, so_does_a_pointer_in_a_struct_or_in_an_access_window)
 	CU(cuGraphKernelNodeSetAttribute(node, CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW, &window));
 	OK(gmm_graph_import(GMM, captured, NO_BINDINGS, NULL, &graph));
 	CU(cuGraphDestroy(captured));
-	FAILS(EXDEV, "its access policy window", gmm_graph_save(graph, scratch("refused")));
+	FAILS(EXDEV, "its access policy window", gmm_graph_save(graph, scratch("refused"), NULL));
 }
 
 TEST_F(reload, a_host_operand_that_no_binding_covers_stops_the_save)
@@ -413,12 +413,12 @@ TEST_F(reload, state_that_is_not_in_its_slot_or_memory_that_has_gone_stops_the_s
 {
 	struct step step = capture_step(CLIENT, 1);
 
-	OK(gmm_graph_bind(step.graph, LIST(NAMES("steps"), words(RIG, 4, GMM_DEVICE)), 0, NULL));
+	OK(gmm_graph_bind(step.graph, LIST(NAMES("steps"), words(RIG, 4, GMM_DEVICE)), NULL));
 	FAILS(EINVAL, "state \"steps\" is not bound to its slot",
-	      gmm_graph_save(step.graph, scratch("refused")));
+	      gmm_graph_save(step.graph, scratch("refused"), NULL));
 	OK(gmm_free(GMM, CLIENT->table.id));
 	FAILS(ESTALE, "(kernel \"import_finish\") points at",
-	      gmm_graph_save(step.graph, scratch("refused")));
+	      gmm_graph_save(step.graph, scratch("refused"), NULL));
 }
 
 static int round_trip(struct client *c, CUgraph captured, struct gmm_tensor t)
@@ -491,7 +491,7 @@ TEST_F(reload, what_lies_between_an_outputs_elements_comes_back)
 	begin_capture(CLIENT);
 	queue_count(CLIENT, pointer(CLIENT, column), 0);
 	OK(import(CLIENT, LIST(NAMES("t"), column), ROLES(GMM_ROLE_OUTPUT), &graph));
-	OK(gmm_graph_save(graph, scratch("graphs")));
+	OK(gmm_graph_save(graph, scratch("graphs"), NULL));
 	start_afresh(CLIENT);
 	OK(gmm_graph_load(GMM, scratch("graphs"), NULL, &graph));
 	download(RIG, TENSORS(words_at(slot_of(graph, 0).id, 0, ROW)), got);
@@ -513,7 +513,7 @@ TEST_F(reload, a_leftover_word_does_not_tie_a_loaded_graph_to_another_arena)
 	queue_count(CLIENT, steps, 0);
 	OK(import(CLIENT, NO_BINDINGS, GMM_OPTS(gmm_import_opts, .ignored = &site, .nr_ignored = 1),
 		  &graph));
-	OK(gmm_graph_save(graph, scratch("graphs")));
+	OK(gmm_graph_save(graph, scratch("graphs"), NULL));
 	start_afresh(CLIENT);
 	OK(gmm_arena_create(GMM, GMM_OPTS(gmm_arena_opts, .base = base), &other));
 	OK(gmm_graph_load(GMM, scratch("graphs"), NULL, &graph));
@@ -555,7 +555,7 @@ TEST_F(reload, so_does_a_launch_whose_allowance_was_lowered_for_the_next)
 	queue_with_shared(CLIENT, SHARED_BYTES);
 	queue_with_shared(CLIENT, 1024);
 	OK(import(CLIENT, NO_BINDINGS, NULL, &graph));
-	OK(gmm_graph_save(graph, scratch("graphs")));
+	OK(gmm_graph_save(graph, scratch("graphs"), NULL));
 	start_afresh(CLIENT);
 	OK(gmm_graph_load(GMM, scratch("graphs"), NULL, &graph));
 }
@@ -579,7 +579,7 @@ TEST_F(reload, a_kernels_image_is_found_without_asking_every_library)
 	queue_count(CLIENT, 0, 0);
 	OK(import(CLIENT, NO_BINDINGS, NULL, &graph));
 	calls = double_stats().calls;
-	OK(gmm_graph_save(graph, scratch("graphs")));
+	OK(gmm_graph_save(graph, scratch("graphs"), NULL));
 	EXPECT_GT(200, double_stats().calls - calls);
 	for (size_t i = 0; i < 200; i++)
 		CU(cuLibraryUnload(others[i]));
@@ -597,7 +597,7 @@ TEST_F(reload, a_load_makes_few_driver_calls_for_each_node)
 	for (uint64_t i = 0; i < nodes; i++)
 		queue_count(CLIENT, pointer(CLIENT, CLIENT->steps), 0);
 	OK(import(CLIENT, NO_BINDINGS, NULL, &graph));
-	OK(gmm_graph_save(graph, scratch("graphs")));
+	OK(gmm_graph_save(graph, scratch("graphs"), NULL));
 	start_afresh(CLIENT);
 	calls = double_stats().calls;
 	OK(gmm_graph_load(GMM, scratch("graphs"), NULL, &graph));

@@ -133,7 +133,7 @@ static uint32_t abi_in_use(struct gmm *gmm)
 {
 	struct gmm_info info = { .size = sizeof(info) };
 
-	MUST(!gmm_describe(gmm, &info));
+	MUST(!gmm_query(gmm, &info));
 	return info.module_abi;
 }
 

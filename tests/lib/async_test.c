@@ -54,11 +54,11 @@ TEST_F(async, later_changes_do_not_reach_the_file)
 	OK(gmm_stream_sync(STREAM));
 	OK(gmm_free(GMM, model.tensors[2].id));
 	memset(&model, 0xff, sizeof(model));
-	EXPECT_EQ(0, gmm_saving_done(saving));
+	EXPECT_EQ(-EAGAIN, gmm_saving_poll(saving));
 	EXPECT_EQ(0, scratch_files());
 
 	resume();
-	while (!gmm_saving_done(saving))
+	while (gmm_saving_poll(saving) == -EAGAIN)
 		usleep(1000);
 	EXPECT_EQ(1, version_at(RIG, scratch("a")));
 	OK(gmm_saving_wait(saving));
@@ -101,7 +101,7 @@ TEST_F(async, the_snapshot_follows_the_streams_work)
 	OK(gmm_saving_wait(saving));
 	OK(gmm_load(GMM, scratch("a"), NULL, &loaded));
 	EXPECT_NE(0, *(uint32_t *)address(RIG, loaded->tensors[0].id));
-	gmm_unload(GMM, loaded);
+	gmm_list_release(loaded);
 }
 
 TEST_F(async, saves_commit_in_the_order_of_the_calls)
@@ -134,7 +134,7 @@ TEST_F(async, a_blocking_save_waits_only_for_its_own_path)
 	pause_saves(UNTIL_RESUMED);
 	OK(gmm_save_async(STREAM, scratch("a"), &old.list, NULL, &saving));
 	OK(gmm_save(GMM, scratch("ab"), &new.list, NULL));
-	EXPECT_EQ(0, gmm_saving_done(saving));
+	EXPECT_EQ(-EAGAIN, gmm_saving_poll(saving));
 	resume();
 	OK(gmm_saving_wait(saving));
 
@@ -159,7 +159,7 @@ TEST_F(async, so_does_the_commit_of_a_writer_that_began_earlier)
 	model_init(RIG, &new, 2);
 	OK(gmm_writer_create(GMM, scratch("a"), new.entries, MODEL_TENSORS, NULL, &writer));
 	for (size_t i = 0; i < MODEL_TENSORS; i++)
-		OK(gmm_writer_put(writer, i, &new.tensors[i]));
+		OK(gmm_writer_write_tensor(writer, i, &new.tensors[i]));
 	pause_saves(200);
 	OK(gmm_save_async(STREAM, scratch("a"), &old.list, NULL, &saving));
 	OK(gmm_writer_commit(writer));
@@ -200,10 +200,10 @@ TEST_F(async, so_it_does_when_the_pool_is_full)
 
 	one.shape[0] = 2 * MIB;
 	one.strides[0] = 0;
-	OK(gmm_pool_limit(GMM, GMM_HOST, pool_info(RIG, GMM_HOST).reserved));
+	OK(gmm_pool_set_limit(GMM, GMM_HOST, pool_info(RIG, GMM_HOST).reserved));
 	OK(gmm_save_async(STREAM, scratch("a"), LIST(NAMES("t"), one),
 			  SAVE_OPTS(.caveats = &caveats), &saving));
-	EXPECT_EQ(1, gmm_saving_done(saving));
+	EXPECT_EQ(0, gmm_saving_poll(saving));
 	OK(gmm_saving_wait(saving));
 	EXPECT_EQ(GMM_SAVED_BLOCKING, caveats);
 }
@@ -243,7 +243,7 @@ TEST_F(async, closing_waits_and_a_relative_path_stays_put)
 	OK(gmm_save_async(STREAM, "b", &model.list, NULL, &saving));
 	ASSERT_EQ(0, chdir("elsewhere"));
 	if (!fork())
-		_exit(gmm_saving_done(saving) != -ECHILD || gmm_saving_wait(saving) != -ECHILD);
+		_exit(gmm_saving_poll(saving) != -ECHILD || gmm_saving_wait(saving) != -ECHILD);
 	wait(&status);
 	EXPECT_EQ(0, status);
 

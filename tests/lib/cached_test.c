@@ -78,7 +78,7 @@ static int cached(struct rig *rig, struct gmm_tensor x)
 	struct gmm_list *list = lend(rig->stream, x, GMM_BF16);
 	float last = last_of(rig, list->tensors[0]);
 
-	gmm_cast_release(list);
+	gmm_list_release(list);
 	return (int)last;
 }
 
@@ -87,7 +87,7 @@ static gmm_id cached_id(struct rig *rig, struct gmm_tensor x, uint32_t dtype)
 	struct gmm_list *list = lend(rig->stream, x, dtype);
 	gmm_id id = list->tensors[0].id;
 
-	gmm_cast_release(list);
+	gmm_list_release(list);
 	return id;
 }
 
@@ -223,7 +223,7 @@ TEST_F(cached, a_result_that_is_written_or_freed_is_not_reused)
 	OK(gmm_cast(STREAM, list->tensors, &two, NULL));
 	EXPECT_EQ(1, cached(RIG, x));
 	EXPECT_TRUE(last_of(RIG, list->tensors[0]) == 2);
-	gmm_cast_release(list);
+	gmm_list_release(list);
 
 	OK(gmm_free(GMM, cached_id(RIG, x, GMM_BF16)));
 	EXPECT_EQ(1, cached(RIG, x));
@@ -296,7 +296,7 @@ TEST_F(cached, a_result_outlasts_the_own_work_of_whoever_hit_it)
 	gate_close(&other, 300);
 	OK(queue_expect_unseen(RIG, other.stream, address(RIG, list->tensors[0].id), BYTES, one,
 			       wrong));
-	gmm_cast_release(list);
+	gmm_list_release(list);
 	OK(gmm_fill(STREAM, &x, &(uint32_t){ 2 }));
 	cached_id(RIG, x, GMM_F32);
 	OK(gmm_stream_sync(STREAM));
@@ -320,14 +320,14 @@ TEST_F(cached, a_graph_keeps_the_results_that_it_is_bound_to_again)
 	OK(gmm_cast_list(STREAM, &(struct gmm_list){ 2, out }, list, NULL));
 	OK(gmm_capture_end(STREAM, LIST(NAMES("a", "b", "0", "1"), a, b, out[0], out[1]), NULL,
 			   &graph));
-	gmm_cast_release(list);
-	OK(gmm_cast_cache_limit(GMM, PLACE, 1));
+	gmm_list_release(list);
+	OK(gmm_cast_cache_set_limit(GMM, PLACE, 1));
 
-	OK(gmm_graph_bind(graph, LIST(NAMES("a"), a), 0, NULL));
-	OK(gmm_graph_bind(graph, LIST(NAMES("a", "b"), b, a), 0, NULL));
+	OK(gmm_graph_bind(graph, LIST(NAMES("a"), a), NULL));
+	OK(gmm_graph_bind(graph, LIST(NAMES("a", "b"), b, a), NULL));
 	OK(gmm_graph_launch(graph, STREAM));
 	EXPECT_EQ(2, (int)last_of(RIG, out[0]));
-	OK(gmm_graph_bind(graph, LIST(NAMES("b"), b), 0, NULL));
+	OK(gmm_graph_bind(graph, LIST(NAMES("b"), b), NULL));
 	EXPECT_EQ(-ESTALE, gmm_check(GMM, a.id));
 }
 
@@ -342,12 +342,12 @@ TEST_F(cached, a_graph_refuses_a_result_whose_source_has_been_written)
 	OK(gmm_capture_begin(STREAM));
 	OK(gmm_cast(STREAM, &out, list->tensors, NULL));
 	OK(gmm_capture_end(STREAM, LIST(NAMES("w", "out"), list->tensors[0], out), NULL, &graph));
-	gmm_cast_release(list);
+	gmm_list_release(list);
 	OK(gmm_graph_launch(graph, STREAM));
 
 	upload(RIG, &x, (uint32_t[COUNT]){ [COUNT - 1] = 2 });
 	FAILS(ESTALE, "\"w\" is a cached cast", gmm_graph_launch(graph, STREAM));
-	OK(gmm_graph_bind(graph, LIST(NAMES("w"), lend(STREAM, x, GMM_BF16)->tensors[0]), 0, NULL));
+	OK(gmm_graph_bind(graph, LIST(NAMES("w"), lend(STREAM, x, GMM_BF16)->tensors[0]), NULL));
 	OK(gmm_graph_launch(graph, STREAM));
 	EXPECT_EQ(2, (int)last_of(RIG, out));
 }
@@ -380,7 +380,7 @@ TEST_F(cached, the_least_recently_used_go_first)
 	gmm_id ids[3];
 
 	EXPECT_EQ(pool_info(RIG, PLACE).limit / 4, stats(RIG, PLACE).limit);
-	OK(gmm_cast_cache_limit(GMM, PLACE, 2 * BYTES));
+	OK(gmm_cast_cache_set_limit(GMM, PLACE, 2 * BYTES));
 	for (size_t i = 0; i < 3; i++) {
 		x[i] = constant(RIG, PLACE, i);
 		ids[i] = cached_id(RIG, x[i], GMM_F32);
@@ -390,7 +390,7 @@ TEST_F(cached, the_least_recently_used_go_first)
 	EXPECT_EQ(2 * BYTES, stats(RIG, PLACE).bytes);
 
 	/* One that can never fit is lent all the same, and takes no other along. */
-	OK(gmm_cast_cache_limit(GMM, PLACE, 2 * BYTES - 1));
+	OK(gmm_cast_cache_set_limit(GMM, PLACE, 2 * BYTES - 1));
 	EXPECT_EQ(-ESTALE, gmm_check(GMM, cached_id(RIG, x[1], GMM_F64)));
 	EXPECT_EQ(ids[0], cached_id(RIG, x[0], GMM_F32));
 }
@@ -401,11 +401,11 @@ TEST_F(cached, a_result_that_a_caller_holds_outlives_the_budget_and_its_source)
 	struct gmm_list *first = lend(STREAM, x, GMM_F16), *second = lend(STREAM, x, GMM_F16);
 	struct gmm_tensor result = first->tensors[0];
 
-	OK(gmm_cast_cache_limit(GMM, PLACE, 1));
-	gmm_cast_release(first);
+	OK(gmm_cast_cache_set_limit(GMM, PLACE, 1));
+	gmm_list_release(first);
 	OK(gmm_free(GMM, x.id));
 	EXPECT_TRUE(last_of(RIG, result) == 1);
-	gmm_cast_release(second);
+	gmm_list_release(second);
 	EXPECT_EQ(-ESTALE, gmm_check(GMM, result.id));
 }
 
@@ -419,13 +419,13 @@ TEST_F(cached, so_does_one_that_a_graph_is_bound_to)
 		struct gmm_tensor result = list->tensors[0];
 		struct gmm_graph *graph = graph_that_copies(RIG, out, result);
 
-		gmm_cast_release(list);
-		OK(source_dies ? gmm_free(GMM, y.id) : gmm_cast_cache_limit(GMM, PLACE, 1));
+		gmm_list_release(list);
+		OK(source_dies ? gmm_free(GMM, y.id) : gmm_cast_cache_set_limit(GMM, PLACE, 1));
 		OK(gmm_graph_launch(graph, STREAM));
 		EXPECT_TRUE(last_of(RIG, out) == 2 + source_dies);
 		gmm_graph_destroy(graph);
 		EXPECT_EQ(-ESTALE, gmm_check(GMM, result.id));
-		OK(gmm_cast_cache_limit(GMM, PLACE, 0));
+		OK(gmm_cast_cache_set_limit(GMM, PLACE, 0));
 	}
 }
 
@@ -434,9 +434,9 @@ TEST_F(cached, idle_results_go_before_an_allocation_fails)
 	struct gmm_tensor x = words(RIG, 4 * MIB, PLACE);
 	gmm_id result;
 
-	OK(gmm_cast_cache_limit(GMM, PLACE, 64 * MIB));
+	OK(gmm_cast_cache_set_limit(GMM, PLACE, 64 * MIB));
 	result = cached_id(RIG, x, GMM_F64);
-	OK(gmm_pool_limit(GMM, PLACE, pool_info(RIG, PLACE).reserved));
+	OK(gmm_pool_set_limit(GMM, PLACE, pool_info(RIG, PLACE).reserved));
 	OK(gmm_check(GMM, result));
 	words(RIG, 8 * MIB, PLACE);
 	EXPECT_EQ(-ESTALE, gmm_check(GMM, result));
@@ -455,8 +455,8 @@ TEST_F(cached, a_capture_records_the_cast_and_so_does_its_file)
 	OK(gmm_capture_begin(STREAM));
 	list = lend(STREAM, x, GMM_BF16);
 	OK(gmm_cast(STREAM, &out, list->tensors, NULL));
-	gmm_cast_release(list);
-	OK(gmm_cast_cache_limit(GMM, PLACE, 1));
+	gmm_list_release(list);
+	OK(gmm_cast_cache_set_limit(GMM, PLACE, 1));
 	OK(gmm_capture_end(STREAM, LIST(NAMES("x", "out"), x, out), NULL, &graph));
 	OK(gmm_graph_binding(graph, 2, &scratch_binding));
 	EXPECT_EQ(GMM_ROLE_SCRATCH, scratch_binding.role);
@@ -464,12 +464,12 @@ TEST_F(cached, a_capture_records_the_cast_and_so_does_its_file)
 	OK(gmm_copy(STREAM, &x, &two));
 	OK(gmm_graph_launch(graph, STREAM));
 	EXPECT_TRUE(last_of(RIG, out) == 2);
-	OK(gmm_graph_save(graph, scratch("graph")));
+	OK(gmm_graph_save(graph, scratch("graph"), NULL));
 	gmm_graph_destroy(graph);
 	EXPECT_EQ(0, stats(RIG, PLACE).results);
 
 	OK(gmm_graph_load(GMM, scratch("graph"), NULL, &loaded));
-	OK(gmm_graph_bind(loaded, LIST(NAMES("x", "out"), constant(RIG, PLACE, 3), out), 0, NULL));
+	OK(gmm_graph_bind(loaded, LIST(NAMES("x", "out"), constant(RIG, PLACE, 3), out), NULL));
 	OK(gmm_graph_launch(loaded, STREAM));
 	EXPECT_TRUE(last_of(RIG, out) == 3);
 	OK(gmm_graph_binding(loaded, 2, &scratch_binding));
@@ -606,7 +606,7 @@ static void *hit_without_system_calls(void *arg)
 	};
 	struct hitter *h = arg;
 
-	gmm_cast_release(lend(h->stream, h->x, GMM_BF16));
+	gmm_list_release(lend(h->stream, h->x, GMM_BF16));
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) ||
 	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
 		  &(struct sock_fprog){ ARRAY_SIZE(rules), rules })) {
@@ -614,7 +614,7 @@ static void *hit_without_system_calls(void *arg)
 		return NULL;
 	}
 	for (int i = 0; i < 1000; i++)
-		gmm_cast_release(lend(h->stream, h->x, GMM_BF16));
+		gmm_list_release(lend(h->stream, h->x, GMM_BF16));
 	h->state = 1;
 	syscall(SYS_exit, 0);
 	return NULL;
@@ -672,7 +672,7 @@ TEST_F(cached, threads_share_a_cache_that_is_too_small)
 	struct gmm_tensor common[4];
 	struct worker workers[4];
 
-	OK(gmm_cast_cache_limit(GMM, PLACE, 3 * BYTES));
+	OK(gmm_cast_cache_set_limit(GMM, PLACE, 3 * BYTES));
 	for (uint32_t i = 0; i < 4; i++)
 		common[i] = constant(RIG, PLACE, i);
 	for (struct worker *w = workers; w < workers + 4; w++) {

@@ -205,9 +205,9 @@ TEST_F(capture, a_stack_array_is_copied_into_the_graph_and_its_file)
 	put_from_the_stack(RIG, &far, 1);
 	put_from_the_stack(RIG, &near, 2);
 	OK(gmm_capture_end(STREAM, list, NULL, &graphs[0]));
-	OK(gmm_graph_save(graphs[0], scratch("g")));
+	OK(gmm_graph_save(graphs[0], scratch("g"), NULL));
 	OK(gmm_graph_load(GMM, scratch("g"), NULL, &graphs[1]));
-	OK(gmm_graph_bind(graphs[1], list, 0, NULL));
+	OK(gmm_graph_bind(graphs[1], list, NULL));
 
 	for (int i = 0; i < 2; i++) {
 		put_from_the_stack(RIG, &far, 3);
@@ -247,14 +247,14 @@ TEST_F(capture, a_host_call_runs_once_in_order_and_is_found_by_name)
 	OK(gmm_copy(STREAM, &near, &in));
 	OK(gmm_launch(STREAM, kernel, 1 << 20, NULL, LIST(NULL, near)));
 	OK(gmm_capture_end(STREAM, LIST(NAMES("in"), in), NULL, &graph));
-	OK(gmm_graph_save(graph, scratch("g")));
+	OK(gmm_graph_save(graph, scratch("g"), NULL));
 
 	rig_close(RIG);
 	rig_open(RIG, NULL);
 	FAILS(ENOENT, "kernel \"peek\"", gmm_graph_load(GMM, scratch("g"), NULL, &graph));
 	OK(gmm_kernel_register(GMM, def, NULL));
 	OK(gmm_graph_load(GMM, scratch("g"), NULL, &graph));
-	OK(gmm_graph_bind(graph, LIST(NAMES("in"), patterned(RIG, SIZE, GMM_DEVICE, 1)), 0, NULL));
+	OK(gmm_graph_bind(graph, LIST(NAMES("in"), patterned(RIG, SIZE, GMM_DEVICE, 1)), NULL));
 	calls = 0;
 	saw_pattern = false;
 	OK(gmm_graph_launch(graph, STREAM));

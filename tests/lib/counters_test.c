@@ -85,7 +85,7 @@ TEST_F(counters, name_their_process_and_device)
 	struct gmm_info info = { .size = sizeof(info) };
 	struct gmm_counters counters = published();
 
-	OK(gmm_describe(GMM, &info));
+	OK(gmm_query(GMM, &info));
 	EXPECT_STREQ(info.device, counters.device);
 	EXPECT_EQ(getpid(), counters.pid);
 	EXPECT_EQ(FD_CLOEXEC, fcntl(page_fd(), F_GETFD));
@@ -150,7 +150,7 @@ TEST_F(counters, count_the_cast_cache)
 	source.dtype = GMM_F32;
 	for (int i = 0; i < 3; i++) {
 		OK(gmm_cast_cached(STREAM, LIST(NULL, source), GMM_BF16, NULL, &results));
-		gmm_cast_release(results);
+		gmm_list_release(results);
 	}
 	EXPECT_EQ(2, VALUE(CAST_HITS));
 	EXPECT_EQ(1, VALUE(CAST_MISSES));
@@ -189,7 +189,7 @@ TEST_F(counters, count_files_and_the_shared_cache)
 	OK(gmm_save(GMM, path, LIST(NAMES("a"), patterned(RIG, 3 * MIB, GMM_DEVICE, 1)), NULL));
 	EXPECT_EQ(3 * MIB, VALUE(SAVED));
 	OK(gmm_load(GMM, path, GMM_OPTS(gmm_load_opts, .flags = GMM_LOAD_VERIFY_FIRST), &list));
-	gmm_unload(GMM, list);
+	gmm_list_release(list);
 	EXPECT_EQ(3 * MIB, VALUE(LOADED));
 
 	for (int i = 0; i < 3; i++)

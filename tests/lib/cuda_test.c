@@ -24,7 +24,7 @@ static void open_with_init_result(struct __test_metadata *_metadata, const char 
 		return;
 	}
 	OK(gmm_open(NULL, &gmm));
-	OK(gmm_describe(gmm, &info));
+	OK(gmm_query(gmm, &info));
 	EXPECT_STREQ("host", info.device);
 	gmm_close(gmm);
 }
@@ -170,7 +170,7 @@ TEST(storage_and_files_need_neither_a_new_driver_nor_our_kernels)
 
 	FAILS(EOPNOTSUPP, "upgrade the driver", gmm_fill(stream, &x, &(uint32_t){ 0 }));
 	EXPECT_MESSAGE("CUDA_ERROR_UNSUPPORTED_PTX_VERSION");
-	gmm_unload(rig.gmm, list);
+	gmm_list_release(list);
 	rig_close(&rig);
 	scratch_remove();
 	EXPECT_FALSE(leaked());

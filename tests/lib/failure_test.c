@@ -111,7 +111,7 @@ static int run(struct scene *scene, char message[static 256])
 	if (!ret)
 		ret = relay(gmm, scene);
 	snprintf(message, 256, "%s", gmm_last_error());
-	gmm_unload(gmm, scene->loaded);
+	gmm_list_release(scene->loaded);
 	gmm_close(gmm);
 	return ret;
 }

@@ -78,7 +78,7 @@ static void round_trip(struct __test_metadata *_metadata, struct rig *rig)
 			ASSERT_EQ(place, query(rig, tensor->id).place);
 			ASSERT_TRUE(holds_pattern(rig, tensor, i)) TH_LOG("tensor %d", i);
 		}
-		gmm_unload(NULL, list);
+		gmm_list_release(list);
 	}
 }
 
@@ -114,7 +114,7 @@ TEST_F(file, odd_but_valid_headers_load)
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		OK(gmm_load(GMM, write_safetensors(cases[i].header, cases[i].size), NULL, &list));
 		EXPECT_EQ(cases[i].count, list->count);
-		gmm_unload(GMM, list);
+		gmm_list_release(list);
 	}
 
 	OK(gmm_load(GMM, write_safetensors(ONE("U8", "[2,3,1,1,1,1,1,1,1,5]", "[0,30]"), 30), NULL,
@@ -122,7 +122,7 @@ TEST_F(file, odd_but_valid_headers_load)
 	EXPECT_EQ(GMM_MAX_DIMS, list->tensors[0].ndim);
 	EXPECT_EQ(6, list->tensors[0].shape[0]);
 	EXPECT_EQ(29, ((char *)address(RIG, list->tensors[0].id))[29]);
-	gmm_unload(GMM, list);
+	gmm_list_release(list);
 }
 
 TEST_F(file, damaged_headers_name_their_fault)

@@ -11,7 +11,7 @@ TEST_F(graph_file, a_saved_graph_runs_in_another_context_at_other_addresses)
 	struct gmm_tensor in, work, out;
 	struct gmm_graph *graph;
 
-	OK(gmm_graph_save(capture(RIG, 1).graph, scratch("g")));
+	OK(gmm_graph_save(capture(RIG, 1).graph, scratch("g"), NULL));
 	rig_close(RIG);
 	rig_open(RIG, NULL);
 	out = words(RIG, SIZE, GMM_HOST);
@@ -25,9 +25,9 @@ TEST_F(graph_file, a_saved_graph_runs_in_another_context_at_other_addresses)
 	EXPECT_EQ(0, binding.tensor.id);
 	EXPECT_EQ(-ENOENT, gmm_graph_binding(graph, 3, &binding));
 
-	OK(gmm_graph_bind(graph, LIST(NAMES("out", "in"), out, in), 0, NULL));
+	OK(gmm_graph_bind(graph, LIST(NAMES("out", "in"), out, in), NULL));
 	FAILS(ESTALE, "\"work\" is not bound", gmm_graph_launch(graph, STREAM));
-	OK(gmm_graph_bind(graph, LIST(NAMES("work"), work), 0, NULL));
+	OK(gmm_graph_bind(graph, LIST(NAMES("work"), work), NULL));
 	OK(gmm_graph_launch(graph, STREAM));
 	EXPECT_TRUE(holds_pattern(RIG, &out, 5));
 }
@@ -37,7 +37,7 @@ TEST_F(graph_file, only_a_gpu_takes_kernels_from_the_file)
 	struct gmm_graph *graph;
 	struct gmm *bare;
 
-	OK(gmm_graph_save(capture(RIG, 1).graph, scratch("g")));
+	OK(gmm_graph_save(capture(RIG, 1).graph, scratch("g"), NULL));
 	OK(gmm_open(NULL, &bare));
 	if (RIG->gpu) {
 		OK(gmm_graph_load(bare, scratch("g"), NULL, &graph));
@@ -109,14 +109,13 @@ TEST_F(graph_file, many_graphs_share_a_file_its_images_and_an_area)
 
 		OK(gmm_graph_bind(
 			all->graphs[i],
-			LIST(NAMES("out", "in"), out, patterned(RIG, bytes, GMM_DEVICE, i)), 0,
-			NULL));
+			LIST(NAMES("out", "in"), out, patterned(RIG, bytes, GMM_DEVICE, i)), NULL));
 		OK(gmm_graph_launch(all->graphs[i], STREAM));
 		EXPECT_TRUE(holds_pattern(RIG, &out, i));
 		OK(gmm_graph_binding(all->graphs[i], 2, i == 2 ? &small : &large));
 	}
 	EXPECT_EQ(small.tensor.id, large.tensor.id);
-	gmm_graphs_unload(all);
+	gmm_graphs_release(all);
 	EXPECT_EQ(-ESTALE, gmm_check(GMM, small.tensor.id));
 	OK(gmm_graphs_load(GMM, scratch("g"), NULL, &all));
 }
@@ -127,17 +126,17 @@ TEST_F(graph_file, weights_are_bound_by_name_from_a_checkpoint)
 	struct gmm_list *weights;
 	struct gmm_graph *graph;
 
-	OK(gmm_graph_save(with_scratch(RIG, SIZE), scratch("g")));
+	OK(gmm_graph_save(with_scratch(RIG, SIZE), scratch("g"), NULL));
 	OK(gmm_save(GMM, scratch("w"), LIST(NAMES("a", "in"), words(RIG, 12, GMM_HOST), w), NULL));
 	FAILS(EBADMSG, "not a graph", gmm_graph_load(GMM, scratch("w"), NULL, &graph));
 	OK(gmm_graph_load(GMM, scratch("g"), NULL, &graph));
-	OK(gmm_graph_bind(graph, LIST(NAMES("out"), out), 0, NULL));
+	OK(gmm_graph_bind(graph, LIST(NAMES("out"), out), NULL));
 	FAILS(ESTALE, "graph: binding \"in\" is not bound; call", gmm_graph_launch(graph, STREAM));
 	OK(gmm_load(GMM, scratch("w"), GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE), &weights));
-	OK(gmm_graph_bind(graph, weights, GMM_BIND_IGNORE_EXTRA, NULL));
+	OK(gmm_graph_bind(graph, weights, GMM_OPTS(gmm_bind_opts, .flags = GMM_BIND_IGNORE_EXTRA)));
 	OK(gmm_graph_launch(graph, STREAM));
 	EXPECT_TRUE(holds_pattern(RIG, &out, 7));
-	gmm_unload(GMM, weights);
+	gmm_list_release(weights);
 }
 
 static void replace(char *bytes, size_t size, const char *from, const char *to)
@@ -167,7 +166,7 @@ TEST_F(graph_file, checksums_find_damage)
 {
 	struct gmm_graph *graph;
 
-	OK(gmm_graph_save(capture(RIG, 1).graph, scratch("g")));
+	OK(gmm_graph_save(capture(RIG, 1).graph, scratch("g"), NULL));
 	FAILS(EBADMSG, "\"graph.0\" does not match",
 	      gmm_graph_load(GMM, edited("\"args\":\"00", "\"args\":\"01", true), NULL, &graph));
 	FAILS(EBADMSG, "header is damaged",
@@ -177,10 +176,10 @@ TEST_F(graph_file, checksums_find_damage)
 TEST_F(graph_file, another_device_is_refused_unless_that_is_allowed)
 {
 	const struct gmm_graph_load_opts *any =
-		GMM_OPTS(gmm_graph_load_opts, .flags = GMM_GRAPH_ANY_DEVICE);
+		GMM_OPTS(gmm_graph_load_opts, .flags = GMM_GRAPH_LOAD_ANY_DEVICE);
 	struct gmm_graph *graph;
 
-	OK(gmm_graph_save(capture(RIG, 1).graph, scratch("g")));
+	OK(gmm_graph_save(capture(RIG, 1).graph, scratch("g"), NULL));
 	edited(RIG->gpu ? "\"arch\":\"sm_" : "\"arch\":\"hos", "\"arch\":\"gfx", false);
 	FAILS(EXDEV, "another device, gfx", gmm_graph_load(GMM, scratch("edited"), NULL, &graph));
 	OK(gmm_graph_load(GMM, scratch("edited"), any, &graph));
@@ -216,7 +215,7 @@ TEST_F(graph_file, wrong_contents_are_refused_before_anything_runs)
 	};
 	struct gmm_graph *graph;
 
-	OK(gmm_graph_save(capture(RIG, 1).graph, scratch("g")));
+	OK(gmm_graph_save(capture(RIG, 1).graph, scratch("g"), NULL));
 	for (size_t i = 0; i < ARRAY_SIZE(edits); i++)
 		FAILS(EBADMSG, edits[i].message,
 		      gmm_graph_load(GMM, edited(edits[i].from, edits[i].to, false), NULL, &graph));

@@ -186,7 +186,7 @@ static bool agrees_rebound(struct program *p, struct gmm_graph *graph, unsigned 
 	struct gmm_tensor tensors[BOUND];
 	struct gmm_list list = fresh(p, tensors, 100 + seed);
 
-	must(gmm_graph_bind(graph, &list, 0, NULL));
+	must(gmm_graph_bind(graph, &list, NULL));
 	return agrees(p, graph, &list, seed, 100 + seed);
 }
 

@@ -39,7 +39,7 @@ TEST_F(graph, a_reused_address_is_refused_until_rebound)
 	EXPECT_MESSAGE("was freed, and its address");
 	EXPECT_TRUE(holds_pattern(RIG, &m.out, 0));
 
-	OK(gmm_graph_bind(m.graph, LIST(NAMES("in"), m.in), 0, NULL));
+	OK(gmm_graph_bind(m.graph, LIST(NAMES("in"), m.in), NULL));
 	OK(gmm_graph_launch(m.graph, STREAM));
 	EXPECT_TRUE(holds_pattern(RIG, &m.out, 2));
 }
@@ -54,9 +54,9 @@ TEST_F(graph, every_dead_binding_is_named_and_can_be_mended_alone)
 	FAILS(ESTALE, "\"work\" is dead", gmm_graph_launch(m.graph, STREAM));
 	EXPECT_MESSAGE("\"out\" is dead");
 
-	OK(gmm_graph_bind(m.graph, LIST(NAMES("work"), work), 0, NULL));
+	OK(gmm_graph_bind(m.graph, LIST(NAMES("work"), work), NULL));
 	FAILS(ESTALE, "graph: binding \"out\" is dead", gmm_graph_launch(m.graph, STREAM));
-	OK(gmm_graph_bind(m.graph, LIST(NAMES("out"), out), 0, NULL));
+	OK(gmm_graph_bind(m.graph, LIST(NAMES("out"), out), NULL));
 	OK(gmm_graph_launch(m.graph, STREAM));
 	EXPECT_TRUE(holds_pattern(RIG, &out, 1));
 }
@@ -68,7 +68,7 @@ TEST_F(graph, a_replaced_binding_may_die)
 	struct gmm_tensor two = patterned(RIG, SIZE, GMM_HOST, 2);
 
 	OK(gmm_copy(STREAM, &in, &two));
-	OK(gmm_graph_bind(m.graph, LIST(NAMES("in"), in), 0, NULL));
+	OK(gmm_graph_bind(m.graph, LIST(NAMES("in"), in), NULL));
 	OK(gmm_free(GMM, m.in.id));
 	OK(gmm_graph_launch(m.graph, STREAM));
 	EXPECT_TRUE(holds_pattern(RIG, &m.out, 2));
@@ -96,7 +96,7 @@ TEST_F(graph, binding_is_all_or_nothing)
 	struct gmm_binding binding = { .size = sizeof(binding) };
 
 #define REFUSED(err, text, name, tensor) \
-	FAILS(err, text, gmm_graph_bind(m.graph, LIST(NAMES("in", name), two, tensor), 0, NULL))
+	FAILS(err, text, gmm_graph_bind(m.graph, LIST(NAMES("in", name), two, tensor), NULL))
 
 	t.dtype = GMM_F32;
 	REFUSED(EINVAL, "takes U32[1024], not F32[1024]", "work", t);
@@ -121,8 +121,8 @@ TEST_F(graph, binding_is_all_or_nothing)
 	OK(gmm_graph_launch(m.graph, STREAM));
 	EXPECT_TRUE(holds_pattern(RIG, &m.out, 1));
 
-	OK(gmm_graph_bind(m.graph, LIST(NAMES("in", "typo"), two, two), GMM_BIND_IGNORE_EXTRA,
-			  NULL));
+	OK(gmm_graph_bind(m.graph, LIST(NAMES("in", "typo"), two, two),
+			  GMM_OPTS(gmm_bind_opts, .flags = GMM_BIND_IGNORE_EXTRA)));
 	OK(gmm_graph_launch(m.graph, STREAM));
 	EXPECT_TRUE(holds_pattern(RIG, &m.out, 2));
 }
@@ -210,7 +210,7 @@ static void *swap_inputs(void *arg)
 		must(gmm_free(race->rig.gmm, in.id));
 		must(gmm_free(race->rig.gmm, patterned(&race->rig, SIZE, GMM_DEVICE, 2).id));
 		in = patterned(&race->rig, SIZE, GMM_DEVICE, 1);
-		must(gmm_graph_bind(race->model.graph, LIST(NAMES("in"), in), 0, NULL));
+		must(gmm_graph_bind(race->model.graph, LIST(NAMES("in"), in), NULL));
 		usleep(100);
 	}
 	race->done = true;
@@ -275,7 +275,7 @@ TEST_F(graph, the_report_has_the_facts_with_an_origin_and_without)
 	EXPECT_TRUE(heard.count == 1 && !heard.last.new_id && !heard.last.origin);
 
 	OK(gmm_alloc(GMM, SIZE, noted, &id));
-	OK(gmm_graph_bind(m.graph, LIST(NAMES("in"), words_at(id, 0, SIZE)), 0, NULL));
+	OK(gmm_graph_bind(m.graph, LIST(NAMES("in"), words_at(id, 0, SIZE)), NULL));
 	addr = address(RIG, id);
 	OK(gmm_free(GMM, id));
 	tenant = words(RIG, SIZE, GMM_DEVICE).id;
@@ -327,7 +327,7 @@ TEST_F(graph, an_overwritten_output_is_told_from_a_fresh_one)
 	OK(gmm_graph_output(m.graph, "out", &second));
 	FAILS(ESTALE, "written since", gmm_output_check(GMM, &first));
 
-	OK(gmm_graph_bind(m.graph, LIST(NAMES("out"), words(RIG, SIZE, GMM_HOST)), 0, NULL));
+	OK(gmm_graph_bind(m.graph, LIST(NAMES("out"), words(RIG, SIZE, GMM_HOST)), NULL));
 	FAILS(EINVAL, "no launch", gmm_graph_output(m.graph, "out", &first));
 	OK(gmm_graph_launch(m.graph, STREAM));
 	OK(gmm_output_check(GMM, &second));
@@ -347,7 +347,7 @@ TEST_F(graph, a_rebinding_reaches_later_launches_only_and_updates_in_place)
 	gate_close(RIG, 10000);
 	OK(gmm_graph_launch(m.graph, STREAM));
 	OK(gmm_free(GMM, m.in.id));
-	OK(gmm_graph_bind(m.graph, LIST(NAMES("in", "out"), produced, out), 0, NULL));
+	OK(gmm_graph_bind(m.graph, LIST(NAMES("in", "out"), produced, out), NULL));
 	OK(gmm_graph_launch(m.graph, STREAM));
 	gate_open();
 	EXPECT_TRUE(holds_pattern(RIG, &m.out, 1) && holds_pattern(RIG, &out, 2));
@@ -356,7 +356,7 @@ TEST_F(graph, a_rebinding_reaches_later_launches_only_and_updates_in_place)
 
 	/* A copy to another kind of memory is more than an update can do. */
 	out = words(RIG, SIZE, GMM_DEVICE);
-	OK(gmm_graph_bind(m.graph, LIST(NAMES("out"), out), 0, NULL));
+	OK(gmm_graph_bind(m.graph, LIST(NAMES("out"), out), NULL));
 	OK(gmm_graph_launch(m.graph, STREAM));
 	EXPECT_TRUE(holds_pattern(RIG, &out, 2));
 	EXPECT_EQ(3, graph_info(m.graph).launches);

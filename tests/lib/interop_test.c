@@ -222,7 +222,7 @@ TEST_F(interop, a_save_waits_for_declared_work)
 	OK(gmm_save(GMM, scratch("a"), LIST(NAMES("t"), b), NULL));
 	OK(gmm_load(GMM, scratch("a"), NULL, &list));
 	EXPECT_TRUE(holds_pattern(RIG, list->tensors, 1));
-	gmm_unload(GMM, list);
+	gmm_list_release(list);
 }
 
 TEST_F(interop, events_do_not_pile_up_when_the_caller_does_the_waiting)
@@ -265,7 +265,7 @@ static void *do_everything(void *arg)
 	must(gmm_graph_launch(graph, rig.stream));
 	must(gmm_stream_sync(rig.stream));
 	right = pattern_is(buffer, MIB, 1);
-	gmm_unload(rig.gmm, list);
+	gmm_list_release(list);
 	must(gmm_pool_trim(rig.gmm, GMM_DEVICE, 0));
 	must(gmm_pool_trim(rig.gmm, GMM_HOST, 0));
 	rig_close(&rig);

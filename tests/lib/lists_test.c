@@ -36,7 +36,7 @@ TEST_F(lists, every_dtype_can_be_stored_copied_saved_and_listed)
 		EXPECT_EQ(dtype, x->dtype);
 		EXPECT_TRUE(pattern_is(address(RIG, x->id), 4 * gmm_dtype_bits(dtype), dtype));
 	}
-	gmm_unload(GMM, loaded);
+	gmm_list_release(loaded);
 }
 
 TEST_F(lists, absent_entries_are_passed_over_and_places_may_mix)

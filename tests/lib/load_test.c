@@ -31,7 +31,7 @@ FIXTURE_SETUP(load)
 FIXTURE_TEARDOWN(load)
 {
 	gate_open();
-	gmm_unload(GMM, self->list);
+	gmm_list_release(self->list);
 	gmm_checkpoint_close(self->checkpoint);
 	rig_close(RIG);
 	scratch_remove();
@@ -48,7 +48,7 @@ FIXTURE_TEARDOWN(load)
 
 static int load(FIXTURE_DATA(load) * self, const struct gmm_load_opts *opts)
 {
-	gmm_unload(GMM, self->list);
+	gmm_list_release(self->list);
 	self->list = NULL;
 	return gmm_checkpoint_load(GMM, CHECKPOINT, opts, &self->list);
 }

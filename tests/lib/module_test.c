@@ -126,7 +126,7 @@ static double cached_last(struct rig *rig, struct gmm_tensor x)
 	must(gmm_cast_cached(rig->stream, LIST(NULL, x), GMM_F64, NULL, &cast));
 	must(gmm_stream_sync(rig->stream));
 	last = ((double *)address(rig, cast->tensors[0].id))[index];
-	gmm_cast_release(cast);
+	gmm_list_release(cast);
 	return last - (double)index;
 }
 
@@ -166,7 +166,7 @@ TEST_F(module, a_source_that_is_unmapped_spoils_no_other_cached_cast)
 	munmap(lost, SIZE);
 	gate_open();
 	EXPECT_EQ(-ESTALE, gmm_stream_sync(STREAM));
-	gmm_cast_release(cast);
+	gmm_list_release(cast);
 	EXPECT_TRUE(cached_last(RIG, kept) == 2);
 }
 
@@ -271,7 +271,7 @@ TEST_F(module, one_remap_among_many_bindings_is_found)
 
 		map(addr, page);
 		FAILS(ESTALE, names[i], gmm_graph_launch(graph, STREAM));
-		OK(gmm_graph_bind(graph, LIST(&names[i], adopted(RIG, addr, page, 0)), 0, NULL));
+		OK(gmm_graph_bind(graph, LIST(&names[i], adopted(RIG, addr, page, 0)), NULL));
 	}
 }
 

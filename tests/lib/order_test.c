@@ -154,7 +154,7 @@ TEST_F(order, so_does_a_graph)
 	OK(gmm_capture_begin(self->other));
 	OK(gmm_fill(self->other, &stand_in, &(uint32_t){ 2 }));
 	OK(gmm_capture_end(self->other, LIST(NAMES("x"), stand_in), NULL, &graph));
-	OK(gmm_graph_bind(graph, LIST(NAMES("x"), x), 0, NULL));
+	OK(gmm_graph_bind(graph, LIST(NAMES("x"), x), NULL));
 	OK(gmm_graph_launch(graph, self->other));
 	OK(gmm_stream_sync(self->other));
 	EXPECT_TRUE(is_all(RIG, x, 2));
@@ -181,7 +181,7 @@ TEST_F(order, a_save_waits_for_the_last_write)
 	OK(gmm_save(GMM, scratch("a"), LIST(NAMES("x"), x), NULL));
 	OK(gmm_load(GMM, scratch("a"), GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE), &list));
 	EXPECT_TRUE(is_all(RIG, list->tensors[0], 7));
-	gmm_unload(GMM, list);
+	gmm_list_release(list);
 }
 
 TEST_F(order, declared_storage_is_not_recycled_until_its_stream_has_passed)
@@ -217,7 +217,7 @@ TEST_F(order, freeing_a_declared_adoption_waits_for_its_stream)
 	filled_on(RIG, STREAM, 64, 0);
 	OK(gmm_event_record(STREAM, &event));
 	OK(gmm_free(GMM, x.id));
-	OK(gmm_event_query(&event));
+	OK(gmm_event_poll(&event));
 }
 
 TEST_F(order, a_declaration_ends_with_its_stream)
@@ -247,12 +247,12 @@ TEST_F(order, an_event_orders_two_streams)
 	OK(gmm_stream_wait(self->other, &none));
 	OK(queue_expect(RIG, self->other, x, 5, self->wrong));
 	if (gate_holds(RIG))
-		FAILS(EAGAIN, "not passed", gmm_event_query(&filled));
+		FAILS(EAGAIN, "not passed", gmm_event_poll(&filled));
 	usleep(20000);
 	gate_open();
 
 	OK(gmm_stream_sync(self->other));
-	OK(gmm_event_query(&filled));
+	OK(gmm_event_poll(&filled));
 	OK(gmm_event_sync(&filled));
 	OK(gmm_event_sync(&none));
 }

@@ -100,7 +100,7 @@ TEST_F(pool, at_the_limit_it_trims_and_then_fails_with_the_sizes)
 	for_each_place(place) {
 		gmm_id big, small = words(RIG, 2 * MIB, place).id, id;
 
-		OK(gmm_pool_limit(GMM, place, 16 * MIB));
+		OK(gmm_pool_set_limit(GMM, place, 16 * MIB));
 		OK(gmm_free(GMM, small));
 		OK(try_alloc(RIG, 16 * MIB, place, &big));
 
@@ -112,7 +112,7 @@ TEST_F(pool, at_the_limit_it_trims_and_then_fails_with_the_sizes)
 		OK(gmm_free(GMM, big));
 		OK(try_alloc(RIG, 15 * MIB, place, &big));
 		OK(try_alloc(RIG, 1000, place, &id));
-		OK(gmm_pool_limit(GMM, place, 0));
+		OK(gmm_pool_set_limit(GMM, place, 0));
 		OK(try_alloc(RIG, 16 * MIB, place, &id));
 	}
 }
@@ -122,7 +122,7 @@ TEST_F(pool, a_lower_limit_trims_but_takes_nothing_away)
 	struct gmm_tensor kept = patterned(RIG, 8 * MIB, GMM_DEVICE, 1);
 
 	OK(gmm_free(GMM, words(RIG, 8 * MIB, GMM_DEVICE).id));
-	OK(gmm_pool_limit(GMM, GMM_DEVICE, 1));
+	OK(gmm_pool_set_limit(GMM, GMM_DEVICE, 1));
 	EXPECT_EQ(8 * MIB, pool_info(RIG, GMM_DEVICE).reserved);
 	EXPECT_TRUE(holds_pattern(RIG, &kept, 1));
 }
@@ -132,7 +132,7 @@ TEST_F(pool, at_the_limit_it_waits_for_queued_work)
 	uint32_t *wrong = verdict(RIG);
 	struct gmm_tensor first;
 
-	OK(gmm_pool_limit(GMM, GMM_DEVICE, pool_info(RIG, GMM_DEVICE).reserved + 8 * MIB));
+	OK(gmm_pool_set_limit(GMM, GMM_DEVICE, pool_info(RIG, GMM_DEVICE).reserved + 8 * MIB));
 	gate_close(RIG, 100);
 	first = filled_on(RIG, STREAM, 8 * MIB, 1);
 	OK(queue_expect(RIG, STREAM, first, 1, wrong));

@@ -109,7 +109,7 @@ static bool loads(struct rig *rig, enum gmm_place place, uint32_t flags)
 		      GMM_OPTS(gmm_load_opts, .place = place, .flags = flags), &list));
 	for (size_t i = 0; i < list->count; i++)
 		right &= holds_pattern(rig, &list->tensors[i], i);
-	gmm_unload(rig->gmm, list);
+	gmm_list_release(list);
 	return right;
 }
 
@@ -229,7 +229,7 @@ TEST_F(reading, parts_of_a_terabyte_load_in_little_memory)
 	EXPECT_EQ(0, memcmp(address(RIG, list->tensors[0].id), "last", 4));
 	EXPECT_EQ(0, memcmp(address(RIG, list->tensors[1].id), "tail", 4));
 	EXPECT_GT(before + 64 * MIB, peak_rss());
-	gmm_unload(GMM, list);
+	gmm_list_release(list);
 }
 
 TEST_F(reading, memory_is_the_payload_and_the_ring)
@@ -246,7 +246,7 @@ TEST_F(reading, memory_is_the_payload_and_the_ring)
 	EXPECT_EQ(0, memcmp((char *)address(RIG, list->tensors[0].id) + payload - 4, "last", 4));
 	/* An eighth is AddressSanitizer's. */
 	EXPECT_GT(before + payload + payload / 8 + 48 * MIB, peak_rss());
-	gmm_unload(GMM, list);
+	gmm_list_release(list);
 }
 
 TEST_HARNESS_MAIN

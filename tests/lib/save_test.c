@@ -85,7 +85,7 @@ TEST_F(save, any_strides_are_stored_row_major)
 			EXPECT_TRUE(has_elements(address(RIG, got->id), view, bytes))
 			TH_LOG("%s, in place %d", list->names[i], place);
 		}
-		gmm_unload(GMM, loaded);
+		gmm_list_release(loaded);
 	}
 }
 
@@ -112,7 +112,7 @@ TEST_F(save, ties_are_stored_once_and_other_views_dense)
 		EXPECT_EQ(gmm_list_find(loaded, "a")->id, gmm_list_find(loaded, "z")->id);
 		for (size_t i = 0; i < loaded->count; i++)
 			EXPECT_TRUE(holds_pattern(RIG, &loaded->tensors[i], 1));
-		gmm_unload(GMM, loaded);
+		gmm_list_release(loaded);
 		gmm_checkpoint_close(checkpoint);
 	}
 }
@@ -135,7 +135,7 @@ TEST_F(save, views_can_be_kept)
 	EXPECT_TRUE(got->strides[0] == 1 && got->strides[1] == 8);
 	EXPECT_EQ(pattern_word(1, 6), ((uint32_t *)address(RIG, got->id))[2]);
 	EXPECT_NE(got->id, gmm_list_find(loaded, "beyond")->id);
-	gmm_unload(GMM, loaded);
+	gmm_list_release(loaded);
 }
 
 TEST_F(save, the_same_input_gives_the_same_bytes)
@@ -175,7 +175,7 @@ TEST_F(save, checksums_are_written_unless_declined)
 			      gmm_load(GMM, scratch("a"), NULL, &loaded));
 	}
 	OK(gmm_load(GMM, scratch("a"), NULL, &loaded));
-	gmm_unload(GMM, loaded);
+	gmm_list_release(loaded);
 }
 
 TEST_F(save, memory_gets_the_bytes_of_the_file)
@@ -220,7 +220,7 @@ TEST_F(save, it_waits_for_queued_writes)
 	EXPECT_TRUE(holds_pattern(RIG, &list->tensors[0], 1));
 
 	alias = list->tensors[0];
-	gmm_unload(GMM, list);
+	gmm_list_release(list);
 	EXPECT_EQ(-ESTALE, gmm_check(GMM, alias.id));
 }
 
@@ -240,7 +240,7 @@ TEST_F(save, what_was_just_loaded_can_be_saved_over_its_file)
 		OK(gmm_save(GMM, scratch(""), loaded, opts));
 		EXPECT_EQ(1, version_at(RIG, scratch("")));
 		EXPECT_TRUE(holds_pattern(RIG, gmm_list_find(loaded, "b"), MODEL_TENSORS + 1));
-		gmm_unload(GMM, loaded);
+		gmm_list_release(loaded);
 		gmm_checkpoint_close(checkpoint);
 	}
 }

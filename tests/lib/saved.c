@@ -49,7 +49,7 @@ int model_write(struct rig *rig, const char *path, const struct model *model,
 		return ret;
 	/* The commit reports their failures. */
 	for (size_t i = MODEL_TENSORS; i--;)
-		gmm_writer_put(writer, i, &model->tensors[i]);
+		gmm_writer_write_tensor(writer, i, &model->tensors[i]);
 	return gmm_writer_commit(writer);
 }
 
@@ -75,7 +75,7 @@ int version_at(struct rig *rig, const char *path)
 		return ret;
 	for (ret = 20; ret && !is_version(rig, list, ret);)
 		ret--;
-	gmm_unload(rig->gmm, list);
+	gmm_list_release(list);
 	return ret;
 }
 

@@ -161,7 +161,7 @@ static int visit_with(struct rig *rig, const char *name, uint32_t pattern,
 	info = info_of(list);
 	snprintf(reason, sizeof(reason), "%s", info.reason ? info.reason : "");
 	ret = holds_pattern(rig, gmm_list_find(list, "w"), pattern) ? info.outcome : WRONG_DATA;
-	gmm_shared_release(list);
+	gmm_list_release(list);
 	return ret;
 }
 
@@ -249,7 +249,7 @@ TEST_F(shared, an_entry_outlives_its_maker_and_is_attached_read_only)
 	EXPECT_EQ(-1, pread(fd, data, 1, 0));
 	close(fd);
 
-	gmm_shared_release(list);
+	gmm_list_release(list);
 	EXPECT_STREQ("a", listing());
 	EXPECT_FALSE(is_readable(data));
 }
@@ -330,8 +330,8 @@ TEST_F(shared, gives_what_an_ordinary_load_does)
 		}
 		EXPECT_EQ(gmm_list_find(got, "w")->offset, gmm_list_find(got, "x")->offset);
 		EXPECT_EQ(opts.place == GMM_HOST ? -EROFS : 0, gmm_touch(GMM, got->tensors->id));
-		gmm_shared_release(got);
-		gmm_unload(GMM, want);
+		gmm_list_release(got);
+		gmm_list_release(want);
 	}
 	EXPECT_STREQ("a a a a a", listing());
 }
@@ -345,7 +345,7 @@ TEST_F(shared, holds_a_checkpoint_without_tensors)
 		OK(gmm_shared_load(GMM, scratch("made.safetensors"),
 				   GMM_OPTS(gmm_load_opts, .place = place), REQUIRED, &list));
 		EXPECT_EQ(0, list->count);
-		gmm_shared_release(list);
+		gmm_list_release(list);
 	}
 }
 
@@ -629,7 +629,7 @@ TEST_F(shared, a_release_waits_for_the_work_on_the_entry)
 	OK(gmm_shared_load(GMM, model(RIG, "a", 1), NULL, NULL, &list));
 	gate_close(RIG, 50);
 	OK(gmm_copy(STREAM, &copy, list->tensors));
-	gmm_shared_release(list);
+	gmm_list_release(list);
 	EXPECT_TRUE(holds_pattern(RIG, &copy, 1));
 }
 

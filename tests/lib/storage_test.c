@@ -95,7 +95,7 @@ TEST_F(storage, options_may_be_older_or_newer)
 
 	OK(gmm_alloc(GMM, 5, &older, &id));
 	OK(gmm_alloc(GMM, 5, &newer.known, &id));
-	OK(gmm_query(GMM, id, &info));
+	OK(gmm_storage_query(GMM, id, &info));
 	EXPECT_EQ(5, info.bytes);
 	EXPECT_EQ(77, info.version);
 

@@ -118,7 +118,7 @@ void rig_open(struct rig *rig, const struct gmm_opts *opts)
 	if (!with_cache.cache_bytes)
 		with_cache.cache_bytes = 1024 * MIB;
 	must(gmm_open(&with_cache, &rig->gmm));
-	must(gmm_describe(rig->gmm, &info));
+	must(gmm_query(rig->gmm, &info));
 	rig->gpu = strcmp(info.device, "host") != 0;
 	must(gmm_stream_create(rig->gmm, NULL, &rig->stream));
 	must(gmm_kernel_register(rig->gmm, &def, &rig->axpy));
@@ -191,7 +191,7 @@ struct gmm_storage_info query(struct rig *rig, gmm_id id)
 {
 	struct gmm_storage_info info = { .size = sizeof(info) };
 
-	must(gmm_query(rig->gmm, id, &info));
+	must(gmm_storage_query(rig->gmm, id, &info));
 	return info;
 }
 

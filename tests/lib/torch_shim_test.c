@@ -84,7 +84,7 @@ static bool survives_its_free(struct rig *rig, void *own, void *reader)
 	gmm_torch_free_0(addr, SEGMENT, 0, own);
 
 	/* The pool would rather grow than wait. */
-	must(gmm_pool_limit(rig->gmm, GMM_DEVICE, pool_info(rig, GMM_DEVICE).reserved));
+	must(gmm_pool_set_limit(rig->gmm, GMM_DEVICE, pool_info(rig, GMM_DEVICE).reserved));
 	do
 		next = words(rig, SEGMENT, GMM_DEVICE);
 	while (address(rig, next.id) != addr);
@@ -108,7 +108,7 @@ TEST_F(shim, a_capture_survives_growth_a_free_and_running_out)
 {
 	void *early = gmm_torch_alloc_0(SEGMENT, 0, self->custream), *from, *to, *graph;
 
-	OK(gmm_pool_limit(GMM, GMM_DEVICE, 8 * SEGMENT));
+	OK(gmm_pool_set_limit(GMM, GMM_DEVICE, 8 * SEGMENT));
 	CU(cuStreamBeginCapture_v2, self->custream, CU_CAPTURE_GLOBAL);
 	from = gmm_torch_alloc_0(SEGMENT, 0, self->custream);
 	to = gmm_torch_alloc_0(SEGMENT, 0, self->custream);
@@ -129,7 +129,7 @@ TEST_F(shim, a_capture_survives_growth_a_free_and_running_out)
 
 TEST_F(shim, running_out_gives_null_and_keeps_the_reason)
 {
-	OK(gmm_pool_limit(GMM, GMM_DEVICE, SEGMENT));
+	OK(gmm_pool_set_limit(GMM, GMM_DEVICE, SEGMENT));
 	EXPECT_EQ(NULL, gmm_torch_alloc_0(2 * SEGMENT, 0, NULL));
 	EXPECT_NE(NULL, strstr(slot_error(0), "over its limit"));
 	EXPECT_EQ(NULL, gmm_torch_alloc_0(0, 0, NULL));

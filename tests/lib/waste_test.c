@@ -13,7 +13,7 @@ RIG_FIXTURE(waste, NO_MODULE)
 static void lift_limit(struct rig *rig)
 {
 	if (!rig->gpu)
-		must(gmm_pool_limit(rig->gmm, GMM_DEVICE, UINT64_MAX));
+		must(gmm_pool_set_limit(rig->gmm, GMM_DEVICE, UINT64_MAX));
 }
 
 TEST_F(waste, pinned_memory_is_not_rounded_to_a_power_of_two)

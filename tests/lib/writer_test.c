@@ -31,7 +31,7 @@ static int write_in_pieces(struct rig *rig, const char *path, const struct gmm_s
 	for (int64_t row = 0; row < ROWS; row += rows) {
 		turned.offset = row * 4;
 		turned.shape[0] = row + rows < ROWS ? rows : ROWS - row;
-		must(gmm_writer_put(writer, 1, &turned));
+		must(gmm_writer_write_tensor(writer, 1, &turned));
 	}
 	for (size_t at = 0; at < BYTES; at += piece)
 		must(gmm_writer_write(writer, 0, bytes + at,
@@ -83,7 +83,7 @@ TEST_F(writer, it_takes_any_rank_and_views)
 	view = gmm_list_find(loaded, "odd");
 	EXPECT_TRUE(view->offset == 1 && view->strides[0] == 2);
 	EXPECT_EQ(0, memcmp("abcdef", address(RIG, view->id), 6));
-	gmm_unload(GMM, loaded);
+	gmm_list_release(loaded);
 }
 
 TEST_F(writer, entries_that_would_not_load_are_refused)
@@ -151,8 +151,8 @@ TEST_F(writer, misuse_is_named_and_commits_nothing)
 	RUINS("is a view", gmm_writer_write(w, 2, "1234", 4));
 	RUINS("no entry 3", gmm_writer_write(w, 3, "1234", 4));
 	RUINS("NULL", gmm_writer_write(w, 0, NULL, 4));
-	RUINS("was given F32", gmm_writer_put(w, 0, &other));
-	RUINS("inside an element", gmm_writer_put(w, 0, &word));
+	RUINS("was given F32", gmm_writer_write_tensor(w, 0, &other));
+	RUINS("inside an element", gmm_writer_write_tensor(w, 0, &word));
 
 	writer = begin(RIG, scratch(""));
 	OK(gmm_writer_write(writer, 0, "345678", 6));

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 import torch
-from libgmm._storage import Storage, gmm_check, gmm_query, gmm_storage_info
+from libgmm._storage import Storage, gmm_check, gmm_storage_query, gmm_storage_info
 from libgmm.torch import ids
 from libgmm.torch._cross import bytes_of, context_for
 
@@ -24,7 +24,7 @@ def lives(id, device="cpu"):
 
 def version(tensor):
     info = gmm_storage_info()
-    gmm_query(context_for(tensor.device).handle, ids.id_of(tensor), info)
+    gmm_storage_query(context_for(tensor.device).handle, ids.id_of(tensor), info)
     return info.version
 
 
@@ -112,11 +112,11 @@ def test_gmms_own_memory_shares_its_version_and_outlives_the_tensor():
     storage, info = Storage.alloc(default_context(), 64), gmm_storage_info()
     tensor = bytes_of(storage)
     id = ids.id_of(tensor)
-    gmm_query(storage.handle, storage.id, info)
+    gmm_storage_query(storage.handle, storage.id, info)
     before = info.version
     ids.touch(tensor)
     del tensor
-    gmm_query(storage.handle, storage.id, info)
+    gmm_storage_query(storage.handle, storage.id, info)
     assert info.version > before and not lives(id)
 
 

@@ -72,7 +72,7 @@ def test_a_pinned_tensor_is_recycled_only_after_the_copy_that_reads_it(on_double
         memory._wait_for_gpus, memory._QUARANTINE_BYTES = wait, 1 << 40
         memory.empty_cache()
         assert not memory.pool_info(place="host").used
-        c.call("gmm_pool_limit", c.pointer, c.u32, c.u64)(context.handle, Place.HOST, 32 * MIB)
+        c.call("gmm_pool_set_limit", c.pointer, c.u32, c.u64)(context.handle, Place.HOST, 32 * MIB)
         for _ in range(10):
             assert memory.empty_pinned([2, 4 * MIB], torch.half).stride() == (4 * MIB, 1)
         assert memory.empty_pinned([]).shape == () and memory.empty_pinned([0, 3]).shape == (0, 3)

@@ -75,7 +75,7 @@ class Library:
         assert self.c.gmm_autocast_dtype(self.gmm, tensors, HOST, low, ctypes.byref(code)) == 0
         assert self.c.gmm_autocast(self.stream, tensors, HOST, code, None, ctypes.byref(cast)) == 0
         result = self.promote(cast)
-        self.c.gmm_cast_release(cast)
+        self.c.gmm_list_release(cast)
         return result
 
 

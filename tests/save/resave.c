@@ -44,7 +44,7 @@ int main(int argc, char **argv)
 	check(gmm_save(gmm, argv[2], &(struct gmm_list){ 3 + loaded->count, tensors, names },
 		       GMM_OPTS(gmm_save_opts, .shard_size = strtoull(argv[3], NULL, 0),
 				.flags = strtoul(argv[4], NULL, 0))));
-	gmm_unload(gmm, loaded);
+	gmm_list_release(loaded);
 	gmm_close(gmm);
 	return 0;
 }

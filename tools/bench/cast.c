@@ -98,7 +98,7 @@ static void hit_costs(void)
 			for (int i = 0; i < HITS; i++) {
 				need(!gmm_cast_cached(stream, &list, GMM_BF16, NULL, &results),
 				     "cast");
-				gmm_cast_release(results);
+				gmm_list_release(results);
 			}
 			ns[size][round] = (now() - start) / HITS;
 			need(!gmm_stream_sync(stream), "sync");

@@ -38,7 +38,7 @@ static void save(const struct scene *scene, size_t blocks, const char *path)
 	for (size_t i = 0; i < blocks; i++)
 		record_block(scene, kernel, &scene->terms[i]);
 	graph = scene_capture_end(scene);
-	need(!gmm_graph_save(graph, path), "the save failed");
+	need(!gmm_graph_save(graph, path, NULL), "the save failed");
 	gmm_graph_destroy(graph);
 }
 
@@ -52,7 +52,7 @@ static void time_load(const struct scene *scene, const char *path, double *load,
 	*load = now() - start;
 
 	start = now();
-	need(!gmm_graph_bind(graph, &scene->bindings, 0, NULL) &&
+	need(!gmm_graph_bind(graph, &scene->bindings, NULL) &&
 		     !gmm_graph_launch(graph, scene->stream) && !gmm_stream_sync(scene->stream),
 	     "the launch failed");
 	*first = now() - start;

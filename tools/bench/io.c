@@ -116,7 +116,7 @@ static double load(const struct job *job)
 	ns = now() - ns;
 	if (job->options & CHECK)
 		check_list(job, list);
-	gmm_unload(gmm, list);
+	gmm_list_release(list);
 	return ns;
 }
 
@@ -152,7 +152,7 @@ static double attach(const struct job *job)
 	need(info.outcome == GMM_SHARED_HIT || (job->options & ADD), "the cache missed");
 	if (job->options & CHECK)
 		check_list(job, list);
-	gmm_shared_release(list);
+	gmm_list_release(list);
 	return ns;
 }
 

@@ -222,7 +222,7 @@ static json_t *look_at_gpu(const char *device)
 	int ret = gmm_open(GMM_OPTS(gmm_opts, .device = device, .flags = GMM_OPEN_NO_MODULE), &gmm);
 
 	if (!ret)
-		ret = gmm_describe(gmm, &info);
+		ret = gmm_query(gmm, &info);
 	if (!ret)
 		ret = fill_and_fetch(gmm, pattern, &fetched);
 	if (ret == -EOPNOTSUPP) {
@@ -296,7 +296,7 @@ static json_t *look_at_context(const char *device)
 
 	/* Opening a stale node would make the kernel look for a module to load. */
 	if (gmm_open(GMM_OPTS(gmm_opts, .device = device, .flags = GMM_OPEN_NO_MODULE), &gmm) ||
-	    gmm_describe(gmm, &info)) {
+	    gmm_query(gmm, &info)) {
 		f = finding("context", FAILED, "no-open", "%s", gmm_last_error());
 		set_consequence(f, "A program that opens a context with the defaults fails.");
 		add_remedy(f, "To run on the host, without other settings:",

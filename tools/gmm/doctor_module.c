@@ -135,7 +135,7 @@ static json_t *check_abi(void)
 
 	if (gmm_open(GMM_OPTS(gmm_opts, .device = "host", .flags = GMM_OPEN_REQUIRE_MODULE),
 		     &gmm) ||
-	    gmm_describe(gmm, &info)) {
+	    gmm_query(gmm, &info)) {
 		f = finding("module", LIMITED, "abi", "%s", gmm_last_error());
 		set_consequence(f, without_module);
 		add_remedy(f, "Install the gmm.ko of libgmm's release, and load it:",

@@ -61,7 +61,7 @@ static int prepare_test(const struct replay *r, const struct graph *graph,
 				"replays it without",
 				r->args->operands[0]);
 	opts->weights = weights;
-	opts->flags |= GMM_GRAPH_TEST;
+	opts->flags |= GMM_GRAPH_LOAD_TEST;
 	return EXIT_SUCCESS;
 }
 
@@ -69,8 +69,9 @@ static int load(struct replay *r, const struct outline *outline, const char *dev
 {
 	struct gmm_graph_load_opts opts = { .size = sizeof(opts),
 					    .name = outline->graphs->name,
-					    .flags = r->args->any_device ? GMM_GRAPH_ANY_DEVICE :
-									   0 };
+					    .flags = r->args->any_device ?
+							     GMM_GRAPH_LOAD_ANY_DEVICE :
+							     0 };
 	const char *path = r->args->operands[0];
 	bool on_host = !strcmp(device, "host");
 	int ret;
@@ -84,7 +85,7 @@ static int load(struct replay *r, const struct outline *outline, const char *dev
 	if (outline->has_test && !r->args->no_test && prepare_test(r, outline->graphs, &opts))
 		return EXIT_FAILURE;
 	r->imported = outline->imported;
-	r->tested = opts.flags & GMM_GRAPH_TEST;
+	r->tested = opts.flags & GMM_GRAPH_LOAD_TEST;
 
 	ret = gmm_graph_load(r->gmm, path, &opts, &r->graph);
 	if (!ret)
@@ -140,7 +141,7 @@ static int replay(struct replay *r, const struct outline *outline)
 	size_t saved = 0;
 	double seconds;
 
-	if (gmm_describe(r->gmm, &info) || gmm_stream_create(r->gmm, NULL, &r->stream))
+	if (gmm_query(r->gmm, &info) || gmm_stream_create(r->gmm, NULL, &r->stream))
 		return report_failure();
 	if (load(r, outline, info.device) || replay_bind(r))
 		return EXIT_FAILURE;

@@ -37,7 +37,7 @@ static int report(const struct args *args, struct gmm *gmm, const struct gmm_lis
 	const char *outcome;
 	uint64_t bytes;
 
-	if (gmm_describe(gmm, &info) || survey(args->operands[0], args->dtype, &bytes) ||
+	if (gmm_query(gmm, &info) || survey(args->operands[0], args->dtype, &bytes) ||
 	    (args->cache && gmm_shared_query(list, &shared)))
 		return report_failure();
 	outcome = args->cache ? outcomes[shared.outcome] : NULL;
@@ -72,7 +72,7 @@ static int load(const struct args *args, struct gmm *gmm)
 	double start;
 	int status;
 
-	if (gmm_describe(gmm, &info))
+	if (gmm_query(gmm, &info))
 		return report_failure();
 	/* The host can use an entry where it lies. */
 	if (args->cache && !strcmp(info.device, "host"))
@@ -87,9 +87,9 @@ static int load(const struct args *args, struct gmm *gmm)
 
 	status = report(args, gmm, list, now() - start);
 	if (args->cache)
-		gmm_shared_release(list);
+		gmm_list_release(list);
 	else
-		gmm_unload(gmm, list);
+		gmm_list_release(list);
 	return status;
 }
 

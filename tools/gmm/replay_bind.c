@@ -173,7 +173,7 @@ static int check_room(const struct binder *b)
 	struct gmm_info info = { .size = sizeof(info) };
 	uint64_t bytes = 0;
 
-	if (gmm_describe(b->replay->gmm, &info))
+	if (gmm_query(b->replay->gmm, &info))
 		return report_failure();
 	for (const struct supply *s = b->supplies; s < b->supplies + b->count && bytes <= room; s++)
 		if (s->binding.place == GMM_HOST || !strcmp(info.device, "host"))
@@ -206,8 +206,7 @@ static int supply_all(struct binder *b)
 		b->tensors[i] = s->binding.tensor;
 		b->names[i] = s->binding.name;
 	}
-	if (gmm_graph_bind(r->graph, &(struct gmm_list){ b->count, b->tensors, b->names }, 0,
-			   NULL) ||
+	if (gmm_graph_bind(r->graph, &(struct gmm_list){ b->count, b->tensors, b->names }, NULL) ||
 	    gmm_stream_sync(r->stream))
 		return report_failure();
 	return EXIT_SUCCESS;

@@ -205,7 +205,7 @@ static int open_backend(struct replay *r, const char *name)
 {
 	struct gmm_info info = { .size = sizeof(info) };
 
-	if (gmm_open(GMM_OPTS(gmm_opts, .device = name), &r->gmm) || gmm_describe(r->gmm, &info) ||
+	if (gmm_open(GMM_OPTS(gmm_opts, .device = name), &r->gmm) || gmm_query(r->gmm, &info) ||
 	    gmm_stream_create(r->gmm, NULL, &r->stream))
 		return report_failure();
 	snprintf(r->backend, sizeof(r->backend), "%s", info.device);

@@ -43,7 +43,7 @@ class Server
 		gmm_graphs *loaded;
 
 		check(gmm_checkpoint_open(model.c_str(), &weights));
-		opts.flags = GMM_GRAPH_TEST;
+		opts.flags = GMM_GRAPH_LOAD_TEST;
 		opts.weights = weights;
 		int ret = gmm_graphs_load(context.get(), path.c_str(), &opts, &loaded);
 		gmm_checkpoint_close(weights);
@@ -59,7 +59,7 @@ class Server
 			const char *name = "x";
 			gmm_list input{ 1, &slot, &name };
 
-			check(gmm_graph_bind(loaded->graphs[i], &input, 0, nullptr));
+			check(gmm_graph_bind(loaded->graphs[i], &input, nullptr));
 			graphs.push_back(loaded->graphs[i]);
 			names.push_back(loaded->names[i]);
 		}
@@ -177,7 +177,11 @@ class Server
 		opts.arena = arena;
 		check(gmm_load(context.get(), path.c_str(), &opts, &list));
 		/* Only the list goes; the storage stays. */
-		auto release = [](gmm_list *loaded) { gmm_unload(nullptr, loaded); };
+		auto release = [](gmm_list *loaded) {
+			for (size_t i = 0; i < loaded->count; i++)
+				loaded->tensors[i].id = 0;
+			gmm_list_release(loaded);
+		};
 		std::unique_ptr<gmm_list, decltype(release)> model(list, release);
 
 		for (int i = 0; i < LAYERS; i++) {

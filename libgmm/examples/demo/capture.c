@@ -41,7 +41,7 @@ static void say_loaded(struct demo *demo, const struct gmm_list *weights)
 		die("the model holds no tensors");
 	for (size_t i = 0; i < weights->count; i++)
 		bytes += bytes_of(&weights->tensors[i]);
-	check(gmm_describe(demo->gmm, &info));
+	check(gmm_query(demo->gmm, &info));
 	printf("1. Loaded %zu tensor%s, %.1f MiB, to %s (%s).\n", weights->count,
 	       weights->count == 1 ? "" : "s", bytes / 1048576.0, info.device, info.model);
 }
@@ -112,12 +112,12 @@ void demo_capture(struct demo *demo, char **args)
 
 	check(gmm_save(demo->gmm, path_in(args[1], "weights.safetensors"), weights, NULL));
 	check(gmm_save(demo->gmm, path_in(args[1], "eager.safetensors"), &outputs, NULL));
-	check(gmm_graph_save(graph, path_in(args[1], "graph.safetensors")));
+	check(gmm_graph_save(graph, path_in(args[1], "graph.safetensors"), NULL));
 	printf("3. Saved the weights, the graph and the eager result.\n");
 
 	for (size_t i = 0; i < 2 * n; i++)
 		free(names[i]);
 	free(names);
 	free(tensors);
-	gmm_unload(demo->gmm, weights);
+	gmm_list_release(weights);
 }

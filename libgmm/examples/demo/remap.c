@@ -65,7 +65,7 @@ void demo_remap(struct demo *demo, char **args)
 	void *buffer;
 	gmm_id old;
 
-	check(gmm_describe(demo->gmm, &info));
+	check(gmm_query(demo->gmm, &info));
 	if (!info.module_abi)
 		die("this step needs gmm.ko, and access to /dev/gmm");
 
@@ -86,7 +86,7 @@ void demo_remap(struct demo *demo, char **args)
 
 	old = t[0].id;
 	t[0] = adopt(demo, buffer, "new buffer");
-	check(gmm_graph_bind(graph, &(struct gmm_list){ 1, t, names }, 0, NULL));
+	check(gmm_graph_bind(graph, &(struct gmm_list){ 1, t, names }, NULL));
 	replay(demo, graph, t[2].id, buffer);
 	printf("   Adopted and bound the new buffer. The replay delivers its bytes.\n");
 

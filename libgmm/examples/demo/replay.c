@@ -80,7 +80,7 @@ static void reuse_an_address(struct replay *r)
 	expect_refusal(demo, r->graph);
 
 	check(gmm_copy(demo->stream, input, &contents));
-	check(gmm_graph_bind(r->graph, &(struct gmm_list){ 1, input, name }, 0, NULL));
+	check(gmm_graph_bind(r->graph, &(struct gmm_list){ 1, input, name }, NULL));
 	replay_and_compare(r);
 	printf("   Refilled and rebound it. The replay matches again.\n");
 }
@@ -101,14 +101,14 @@ void demo_replay(struct demo *demo, char **args)
 		r.outputs.tensors[i] =
 			alloc_like(demo, &r.eager->tensors[i], r.eager->tensors[i].dtype,
 				   GMM_DEVICE, r.eager->names[i]);
-	check(gmm_graph_bind(r.graph, r.weights, 0, NULL));
-	check(gmm_graph_bind(r.graph, &r.outputs, 0, NULL));
+	check(gmm_graph_bind(r.graph, r.weights, NULL));
+	check(gmm_graph_bind(r.graph, &r.outputs, NULL));
 
 	replay_and_compare(&r);
 	printf("   A second process loaded them. Its replay matches bit for bit.\n");
 	reuse_an_address(&r);
 
 	free(r.outputs.tensors);
-	gmm_unload(demo->gmm, r.eager);
-	gmm_unload(demo->gmm, r.weights);
+	gmm_list_release(r.eager);
+	gmm_list_release(r.weights);
 }

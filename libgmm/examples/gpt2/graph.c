@@ -21,7 +21,7 @@ static struct gmm_graph *load(struct gpt2 *gpt2, const char *path, const char *n
 	struct gmm_graph *graph;
 
 	if (gmm_graph_load(gpt2->gmm, path, GMM_OPTS(gmm_graph_load_opts, .name = name), &graph) ||
-	    gmm_graph_bind(graph, &gpt2->model.bindings, 0, NULL))
+	    gmm_graph_bind(graph, &gpt2->model.bindings, NULL))
 		die("%s\nTo capture a graph for this model and device, name a file other than %s.",
 		    gmm_last_error(), path);
 	fprintf(stderr, "graph: loaded from %s\n", path);

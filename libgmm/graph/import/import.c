@@ -165,7 +165,7 @@ int gmm_graph_import(struct gmm *gmm, void *cugraph, const struct gmm_list *bind
 	if (!ret)
 		ret = import_make(gmm, import, bindings, &opts, &graph);
 	if (!ret)
-		ret = gmm_graph_bind(graph, bindings, 0, NULL);
+		ret = gmm_graph_bind(graph, bindings, NULL);
 	/* A borrowed graph is of no use after this call, so it must have been instantiated. */
 	if (!ret && !graph->replay.executable)
 		ret = gmm_graph_check(graph, NULL, NULL) ?: -ESTALE;

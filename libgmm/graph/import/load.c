@@ -10,7 +10,7 @@
 static int check_fingerprint(const struct loader *l)
 {
 	static const char way_out[] =
-		"capture it again here, or load it with the flag GMM_GRAPH_ANY_DEVICE";
+		"capture it again here, or load it with the flag GMM_GRAPH_LOAD_ANY_DEVICE";
 	const struct device *device = l->gmm->device;
 	int processors, driver;
 	const char *model;
@@ -21,7 +21,7 @@ static int check_fingerprint(const struct loader *l)
 		return fail_in(ret, "its manifest");
 	if (!device_is_gpu(device))
 		return fail(-EXDEV, "its graphs are CUDA's, and this context is on the host");
-	if (l->opts.flags & GMM_GRAPH_ANY_DEVICE)
+	if (l->opts.flags & GMM_GRAPH_LOAD_ANY_DEVICE)
 		return 0;
 	if (strcmp(model, device->model) != 0 || processors != device->processors)
 		return fail(-EXDEV,
@@ -45,7 +45,8 @@ int load_imported_begin(struct loader *l)
 		return ret;
 	if (l->opts.area)
 		return fail(-EINVAL, "its graphs are imported ones, which take no scratch area");
-	if ((l->opts.flags & GMM_GRAPH_TEST) && !json_is_true(json_object_get(l->manifest, "test")))
+	if ((l->opts.flags & GMM_GRAPH_LOAD_TEST) &&
+	    !json_is_true(json_object_get(l->manifest, "test")))
 		return fail(-ENOENT, "it has no test; save it with the flag GMM_GRAPH_SAVE_TEST");
 	l->estate = calloc(1, sizeof(*l->estate));
 	if (!l->estate)
@@ -197,7 +198,7 @@ static int bind_slots(const struct loader *l, struct gmm_graph *graph, bool for_
 			ret = add_slot(&slots, graph, i);
 	}
 	if (!ret)
-		ret = gmm_graph_bind(graph, slots_list(&slots), 0, NULL);
+		ret = gmm_graph_bind(graph, slots_list(&slots), NULL);
 	slots_release(&slots);
 	return ret;
 }
@@ -205,7 +206,7 @@ static int bind_slots(const struct loader *l, struct gmm_graph *graph, bool for_
 static int ready_graph(const struct loader *l, struct gmm_graph *graph, size_t index,
 		       struct gmm_stream *stream)
 {
-	bool test = l->opts.flags & GMM_GRAPH_TEST;
+	bool test = l->opts.flags & GMM_GRAPH_LOAD_TEST;
 	int ret = bind_slots(l, graph, test);
 
 	if (ret || !test)

@@ -64,7 +64,7 @@ int restore_locate(const struct loader *l, uint64_t addr, struct gmm_tensor *ten
 
 	if (!arena_has(l->arena, addr) || tensor_extent(tensor, &extent) ||
 	    gmm_lookup(l->gmm, (void *)(uintptr_t)addr, &tensor->id, &tensor->offset) ||
-	    gmm_query(l->gmm, tensor->id, &info) || extent > info.bytes - tensor->offset)
+	    gmm_storage_query(l->gmm, tensor->id, &info) || extent > info.bytes - tensor->offset)
 		return fail(-EBADMSG, "what it has at %#" PRIx64 " lies in none of its storage",
 			    addr);
 	return 0;

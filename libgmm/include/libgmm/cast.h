@@ -95,12 +95,16 @@ int gmm_autocast_dtype(struct gmm *gmm, const struct gmm_list *list, uint32_t pl
  * @opts: Options, or NULL
  * @out: A list like @src, whose names it shares. A tensor that is absent or has
  *	@dtype already is as it was. Each other is a dense result in the place of
- *	its source. Release the list with gmm_cast_release(), not its ids.
+ *	its source. Release the list with gmm_list_release(), not its ids.
  *
  * A result is reused until its source's version moves or it is written itself.
  * Others may hold it too, and would see that write. The stream waits as it must:
  * for writes of a source on other streams, or for the cast that made a result.
  * Each result is declared on it, as by gmm_stream_use().
+ *
+ * Until the list is released its results stay, whatever becomes of their sources.
+ * So does one that a graph is bound to. Work that is queued already still runs on
+ * them. A graph refuses to launch with one whose source has been written since.
  *
  * While the stream captures, each cast is recorded and the cache is left alone.
  * The results are then scratch, as from gmm_capture_scratch().
@@ -126,17 +130,7 @@ int gmm_autocast(struct gmm_stream *stream, const struct gmm_list *src, uint32_t
 		 uint32_t dtype, const struct gmm_cast_opts *opts, struct gmm_list **out);
 
 /**
- * gmm_cast_release() - let go of a list from gmm_cast_cached() or gmm_autocast()
- * @list: The list, or NULL. gmm_close() releases those that are left.
- *
- * Until then its results stay, whatever becomes of their sources. So does one
- * that a graph is bound to. Work that is queued already still runs on them. A graph
- * refuses to launch with one whose source has been written since.
- */
-void gmm_cast_release(struct gmm_list *list);
-
-/**
- * gmm_cast_cache_limit() - set the cast cache's budget in one place
+ * gmm_cast_cache_set_limit() - set the cast cache's budget in one place
  * @gmm: The context
  * @place: enum gmm_place
  * @bytes: The budget; 1 keeps nothing, and 0 is the default: a quarter of the
@@ -147,12 +141,12 @@ void gmm_cast_release(struct gmm_list *list);
  *
  * Return: 0 or a negative errno.
  */
-int gmm_cast_cache_limit(struct gmm *gmm, uint32_t place, uint64_t bytes);
+int gmm_cast_cache_set_limit(struct gmm *gmm, uint32_t place, uint64_t bytes);
 
 /**
  * struct gmm_cast_cache_info - the cast cache's statistics in one place
  * @size: sizeof(struct gmm_cast_cache_info), set by the caller
- * @limit: See gmm_cast_cache_limit()
+ * @limit: See gmm_cast_cache_set_limit()
  * @results: How many it keeps or lends, a graph's among them
  * @bytes: Their sizes, each rounded up to 256
  * @hits: Results reused so far

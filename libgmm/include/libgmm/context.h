@@ -99,13 +99,13 @@ struct gmm_info {
 };
 
 /**
- * gmm_describe() - say what a context runs on
+ * gmm_query() - say what a context runs on
  * @gmm: The context
  * @info: Filled in
  *
  * Return: 0 or a negative errno.
  */
-int gmm_describe(struct gmm *gmm, struct gmm_info *info);
+int gmm_query(struct gmm *gmm, struct gmm_info *info);
 
 /**
  * gmm_last_error() - what failed, on what, and what to do

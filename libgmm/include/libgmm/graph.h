@@ -55,20 +55,33 @@ enum gmm_bound {
 };
 
 /**
+ * struct gmm_bind_opts - options of gmm_graph_bind()
+ * @size: sizeof(struct gmm_bind_opts)
+ * @flags: enum gmm_bind_flags
+ * @reserved: Zero
+ * @how: Receives an enum gmm_bound for each tensor; may be NULL
+ */
+struct gmm_bind_opts {
+	size_t size;
+	uint32_t flags;
+	uint32_t reserved;
+	uint32_t *how;
+};
+
+/**
  * gmm_graph_bind() - point bindings at other tensors, all of them or none
  * @graph: The graph
  * @tensors: Tensors named after the bindings, with their dtype, shape and
  *	strides. No binding that the graph writes may overlap another.
- * @flags: enum gmm_bind_flags
- * @how: Receives an enum gmm_bound for each tensor; may be NULL
+ * @opts: Options, or NULL
  *
  * Launches already queued keep the old tensors. It takes time in proportion to the
  * graph, so bind many in one call.
  *
  * Return: 0 or a negative errno.
  */
-int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *tensors, uint32_t flags,
-		   uint32_t *how);
+int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *tensors,
+		   const struct gmm_bind_opts *opts);
 
 /**
  * struct gmm_binding - one binding of a graph

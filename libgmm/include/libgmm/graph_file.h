@@ -41,11 +41,11 @@ enum gmm_graph_save_flags {
 };
 
 /**
- * enum gmm_graph_caveats - what a saved graph may lack
+ * enum gmm_graph_save_caveats - what a saved graph may lack
  * @GMM_GRAPH_SAVED_GLOBALS: The process has asked for the address of a variable in the
  *	image of one of its kernels. After a load that has its initial value again.
  */
-enum gmm_graph_caveats {
+enum gmm_graph_save_caveats {
 	GMM_GRAPH_SAVED_GLOBALS = 1 << 0,
 };
 
@@ -54,7 +54,7 @@ enum gmm_graph_caveats {
  * @size: sizeof(struct gmm_graph_save_opts)
  * @flags: enum gmm_graph_save_flags
  * @reserved: Zero
- * @caveats: Receives enum gmm_graph_caveats if the save succeeds; may be NULL
+ * @caveats: Receives enum gmm_graph_save_caveats if the save succeeds; may be NULL
  */
 struct gmm_graph_save_opts {
 	size_t size;
@@ -83,22 +83,24 @@ int gmm_graphs_save(const struct gmm_graphs *graphs, const char *path,
  * gmm_graph_save() - gmm_graphs_save() for one graph, under the name "main"
  * @graph: The graph
  * @path: The file
+ * @opts: Options, or NULL
  *
- * Return: 0 or a negative errno.
+ * Return: As gmm_graphs_save().
  */
-int gmm_graph_save(struct gmm_graph *graph, const char *path);
+int gmm_graph_save(struct gmm_graph *graph, const char *path,
+		   const struct gmm_graph_save_opts *opts);
 
 /**
  * enum gmm_graph_load_flags - how to load graphs
- * @GMM_GRAPH_ANY_DEVICE: Accept a file from another backend or GPU architecture.
+ * @GMM_GRAPH_LOAD_ANY_DEVICE: Accept a file from another backend or GPU architecture.
  *	Its kernels must still suit this one, and may round differently here. For
  *	imported graphs, accept another GPU model or driver.
- * @GMM_GRAPH_TEST: Run the file's test, which needs the weights, and fail unless
+ * @GMM_GRAPH_LOAD_TEST: Run the file's test, which needs the weights, and fail unless
  *	each output comes out bit for bit as it was recorded.
  */
 enum gmm_graph_load_flags {
-	GMM_GRAPH_ANY_DEVICE = 1 << 0,
-	GMM_GRAPH_TEST = 1 << 1,
+	GMM_GRAPH_LOAD_ANY_DEVICE = 1 << 0,
+	GMM_GRAPH_LOAD_TEST = 1 << 1,
 };
 
 /**
@@ -126,7 +128,7 @@ struct gmm_graph_load_opts {
  *	been registered under their names. A GPU's kernels come from the file.
  * @path: The file
  * @opts: Options, or NULL
- * @out: The graphs, to be released with gmm_graphs_unload()
+ * @out: The graphs, to be released with gmm_graphs_release()
  *
  * gmm's own graphs come with nothing bound. Imported ones come with a new arena at the
  * old addresses, which lasts until the last of them is destroyed, and with their
@@ -140,10 +142,10 @@ int gmm_graphs_load(struct gmm *gmm, const char *path, const struct gmm_graph_lo
 		    struct gmm_graphs **out);
 
 /**
- * gmm_graphs_unload() - destroy the graphs that a load made, and their list
+ * gmm_graphs_release() - destroy the graphs that a load made, and their list
  * @graphs: The list, or NULL. gmm_close() releases those that are left.
  */
-void gmm_graphs_unload(struct gmm_graphs *graphs);
+void gmm_graphs_release(struct gmm_graphs *graphs);
 
 /**
  * gmm_graph_load() - gmm_graphs_load() for one graph

@@ -74,7 +74,8 @@ struct gmm_load_opts {
  * @gmm: The context
  * @checkpoint: The checkpoint
  * @opts: Options, or NULL
- * @out: The tensors and their names
+ * @out: The tensors and their names. gmm_list_release() frees each id that is then
+ *	in the list, unless it is dead already. To keep a storage, set its ids there to 0.
  *
  * Each tensor is dense and has a storage of its own, whose label is its name and
  * whose origin is its file; but those that gmm saved as tied or as views share
@@ -92,20 +93,12 @@ int gmm_checkpoint_load(struct gmm *gmm, const struct gmm_checkpoint *checkpoint
  * @gmm: The context
  * @path: As for gmm_checkpoint_open()
  * @opts: Options, or NULL
- * @out: The tensors and their names
+ * @out: As for gmm_checkpoint_load()
  *
  * Return: 0 or a negative errno.
  */
 int gmm_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *opts,
 	     struct gmm_list **out);
-
-/**
- * gmm_unload() - release a list that a load made
- * @gmm: The context, to free each id that is now in the list, unless it has been
- *	freed already. NULL leaves the storage alone.
- * @list: The list, or NULL
- */
-void gmm_unload(struct gmm *gmm, struct gmm_list *list);
 
 /**
  * gmm_checkpoint_load_into() - load into tensors that exist

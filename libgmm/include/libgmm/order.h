@@ -88,12 +88,12 @@ int gmm_event_record(struct gmm_stream *stream, struct gmm_event *out);
 int gmm_stream_wait(struct gmm_stream *stream, const struct gmm_event *event);
 
 /**
- * gmm_event_query() - has an event passed?
+ * gmm_event_poll() - has an event passed?
  * @event: The event
  *
  * Return: -EAGAIN if not yet, else as gmm_event_sync().
  */
-int gmm_event_query(const struct gmm_event *event);
+int gmm_event_poll(const struct gmm_event *event);
 
 /**
  * gmm_event_sync() - wait until an event has passed

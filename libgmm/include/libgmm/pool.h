@@ -14,7 +14,7 @@ extern "C" {
  */
 
 /**
- * gmm_pool_limit() - cap the memory that a pool reserves
+ * gmm_pool_set_limit() - cap the memory that a pool reserves
  * @gmm: The context
  * @place: enum gmm_place
  * @bytes: The cap, or 0 for the default: the GPU's memory, or what the cgroup
@@ -24,7 +24,7 @@ extern "C" {
  *
  * Return: 0 or a negative errno.
  */
-int gmm_pool_limit(struct gmm *gmm, uint32_t place, uint64_t bytes);
+int gmm_pool_set_limit(struct gmm *gmm, uint32_t place, uint64_t bytes);
 
 /**
  * gmm_pool_trim() - give free memory back to the system or the driver
@@ -42,7 +42,7 @@ int gmm_pool_trim(struct gmm *gmm, uint32_t place, uint64_t keep);
 /**
  * struct gmm_pool_info - a pool's statistics, in bytes
  * @size: sizeof(struct gmm_pool_info), set by the caller
- * @limit: See gmm_pool_limit()
+ * @limit: See gmm_pool_set_limit()
  * @reserved: What it has from the system or the driver
  * @peak_reserved: The most that @reserved has been
  * @used: Of @reserved, the storages, each rounded up to 256 bytes. A freed one

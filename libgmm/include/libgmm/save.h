@@ -127,12 +127,12 @@ int gmm_save_async(struct gmm_stream *stream, const char *path, const struct gmm
 		   const struct gmm_save_opts *opts, struct gmm_saving **out);
 
 /**
- * gmm_saving_done() - ask whether gmm_saving_wait() would return at once
+ * gmm_saving_poll() - ask whether gmm_saving_wait() would return at once
  * @saving: The handle
  *
- * Return: 1 or 0, or -ECHILD in a forked child.
+ * Return: 0 if so, -EAGAIN if not yet, or -ECHILD in a forked child.
  */
-int gmm_saving_done(struct gmm_saving *saving);
+int gmm_saving_poll(struct gmm_saving *saving);
 
 /**
  * gmm_saving_wait() - wait for an asynchronous save, and release its handle
@@ -193,7 +193,7 @@ int gmm_writer_create(struct gmm *gmm, const char *path, const struct gmm_writer
 int gmm_writer_write(struct gmm_writer *writer, size_t index, const void *bytes, size_t size);
 
 /**
- * gmm_writer_put() - give an entry its next elements
+ * gmm_writer_write_tensor() - give an entry its next elements
  * @writer: The writer
  * @index: The entry
  * @tensor: Of the entry's dtype, in any place and with any shape and strides. Its
@@ -201,7 +201,8 @@ int gmm_writer_write(struct gmm_writer *writer, size_t index, const void *bytes,
  *
  * Return: As gmm_writer_write().
  */
-int gmm_writer_put(struct gmm_writer *writer, size_t index, const struct gmm_tensor *tensor);
+int gmm_writer_write_tensor(struct gmm_writer *writer, size_t index,
+			    const struct gmm_tensor *tensor);
 
 /**
  * gmm_writer_commit() - put the checkpoint in place, and release the writer

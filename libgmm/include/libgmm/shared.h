@@ -45,8 +45,8 @@ enum gmm_shared_flags {
  * @path: As for gmm_checkpoint_open()
  * @load: As for gmm_load(), but without parts; or NULL
  * @opts: Options, or NULL
- * @out: The tensors and their names. Release the list with gmm_shared_release(),
- *	not its ids.
+ * @out: The tensors and their names. Release the list with gmm_list_release(),
+ *	not its ids. That waits for queued work, and leaves the entry in the cache.
  *
  * The tensors are views of one storage. In GMM_HOST that is the entry itself,
  * read-only and valid whatever becomes of the cache or the files. In GMM_DEVICE it
@@ -102,14 +102,6 @@ struct gmm_shared_info {
  * Return: 0 or -EINVAL.
  */
 int gmm_shared_query(const struct gmm_list *list, struct gmm_shared_info *info);
-
-/**
- * gmm_shared_release() - free the storage of a list from gmm_shared_load(), and the list
- * @list: The list, or NULL. gmm_close() releases those that are left.
- *
- * Waits for the work that is queued on an attached entry. The entry stays in the cache.
- */
-void gmm_shared_release(struct gmm_list *list);
 
 /**
  * struct gmm_shared_entry - one entry of the shared cache

@@ -237,14 +237,14 @@ struct gmm_storage_info {
 };
 
 /**
- * gmm_query() - describe a storage
+ * gmm_storage_query() - describe a storage
  * @gmm: The context
  * @id: The storage
  * @info: Filled in
  *
  * Return: 0 or -ESTALE.
  */
-int gmm_query(struct gmm *gmm, gmm_id id, struct gmm_storage_info *info);
+int gmm_storage_query(struct gmm *gmm, gmm_id id, struct gmm_storage_info *info);
 
 #ifdef __cplusplus
 }

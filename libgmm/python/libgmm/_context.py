@@ -39,7 +39,7 @@ class gmm_info(c.Sized):
 
 gmm_open = c.call("gmm_open", c.to(gmm_opts), c.to(c.pointer))
 gmm_close = c.function("gmm_close", None, c.pointer)
-gmm_describe = c.call("gmm_describe", c.pointer, c.to(gmm_info))
+gmm_query = c.call("gmm_query", c.pointer, c.to(gmm_info))
 
 
 class Handle:
@@ -71,7 +71,7 @@ class Context:
         opts = gmm_opts(device=name, flags=flags, threads=threads, cache_bytes=1)
         self._handle: Handle | None = Handle(opts)
         info = gmm_info()
-        gmm_describe(self._handle, info)
+        gmm_query(self._handle, info)
         self.device: str = info.device.decode()
         self.model: str = info.model.decode(errors="replace")
         self.threads: int = info.threads

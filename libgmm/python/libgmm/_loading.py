@@ -14,7 +14,7 @@ from ._dtypes import DType
 from ._interrupt import BRIEF_BYTES, interruptible
 from ._lend import context_of, lent
 from ._storage import Place, Storage, gmm_py_claim
-from ._tensor import MAX_DIMS, Tensor, dense_strides, gmm_list
+from ._tensor import MAX_DIMS, Tensor, dense_strides, gmm_list, gmm_list_release, gmm_tensor
 
 
 @c.enum("GMM_LOAD_")
@@ -54,7 +54,6 @@ _opts, _list, _object = c.to(gmm_load_opts), c.to(gmm_list), ctypes.py_object
 _load = c.call("gmm_checkpoint_load", c.pointer, c.pointer, _opts, c.to(_list))
 _load_into = c.call("gmm_checkpoint_load_into", c.pointer, c.pointer, _list, _opts)
 _verify = c.call("gmm_checkpoint_verify", c.pointer, c.pointer, _opts)
-_unload = c.function("gmm_unload", None, c.pointer, _list)
 names_of = c.function("gmm_py_names", _object, _list, dll=c.bridge)
 export = c.function(
     "gmm_py_export_list", _object, _object, c.pointer, c.pointer, _list, c.pointer, dll=c.bridge
@@ -172,13 +171,15 @@ def load(
 
     def work() -> Loaded:
         out = _list()
-        frees: object = handle
         try:
             _load(handle, file, opts, out)
-            loaded, frees = take(out.contents), None
+            tensors = out.contents
+            loaded = take(tensors)
+            # The storage is Python's now, and a list frees only the ids that are still in it.
+            ctypes.memset(tensors.tensors, 0, tensors.count * ctypes.sizeof(gmm_tensor))
             return loaded
         finally:
-            _unload(frees, out)
+            gmm_list_release(out)
 
     return interruptible(opts, work, _is_brief(checkpoint, parts))
 

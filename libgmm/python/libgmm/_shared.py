@@ -24,7 +24,7 @@ from ._loading import (
     with_shape,
 )
 from ._storage import Storage
-from ._tensor import MAX_DIMS, Tensor, gmm_list
+from ._tensor import MAX_DIMS, Tensor, gmm_list, gmm_list_release
 
 Shared: TypeAlias = bool | Literal["require"]
 
@@ -60,7 +60,6 @@ _load = c.call(
     "gmm_shared_load", c.pointer, c.text, c.to(gmm_load_opts), c.to(gmm_shared_opts), c.to(_list)
 )
 _query = c.call("gmm_shared_query", _list, c.to(gmm_shared_info))
-_release = c.function("gmm_shared_release", None, _list)
 
 
 def _map_privately(tensors: gmm_list, codes: bytes) -> Loaded:
@@ -84,7 +83,7 @@ def _attach(path: Path, options: Options, codes: bytes) -> Loaded:
         try:
             return _map_privately(out.contents, codes)
         finally:
-            _release(out)
+            gmm_list_release(out)
 
     loaded = interruptible(opts, work)
     if any(len(tensor.shape) == MAX_DIMS for tensor in loaded.tensors.values()):

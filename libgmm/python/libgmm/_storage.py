@@ -59,7 +59,7 @@ gmm_free = c.call("gmm_free", c.pointer, c.u64)
 gmm_check = c.call("gmm_check", c.pointer, c.u64)
 gmm_touch = c.call("gmm_touch", c.pointer, c.u64)
 gmm_address = c.call("gmm_address", c.pointer, c.u64, c.to(c.pointer))
-gmm_query = c.call("gmm_query", c.pointer, c.u64, c.to(gmm_storage_info))
+gmm_storage_query = c.call("gmm_storage_query", c.pointer, c.u64, c.to(gmm_storage_info))
 gmm_py_claim = c.function(
     "gmm_py_claim", ctypes.py_object, ctypes.py_object, c.pointer, c.u64, c.integer, dll=c.bridge
 )
@@ -79,7 +79,7 @@ class Storage:
         self._owner = gmm_py_claim(handle, handle, id, False) if owner is None else owner
         address, info = c.pointer(), gmm_storage_info()
         gmm_address(handle, id, address)
-        gmm_query(handle, id, info)
+        gmm_storage_query(handle, id, info)
         self.id = id
         self.address: int = address.value or 0
         self.nbytes: int = info.bytes

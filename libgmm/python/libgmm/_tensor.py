@@ -30,6 +30,9 @@ class gmm_list(c.Struct):
     _fields_ = [("count", c.size), ("tensors", c.to(gmm_tensor)), ("names", c.to(c.text))]
 
 
+gmm_list_release = c.function("gmm_list_release", None, c.to(gmm_list))
+
+
 class dl_tensor(c.Struct):
     _fields_ = [
         ("data", c.pointer),

@@ -24,7 +24,7 @@ struct gmm_info context_info(void)
 {
 	struct gmm_info info = { .size = sizeof(info) };
 
-	check(gmm_describe(gmm, &info));
+	check(gmm_query(gmm, &info));
 	return info;
 }
 

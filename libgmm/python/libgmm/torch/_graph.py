@@ -74,8 +74,12 @@ class gmm_graph_load_opts(c.Sized):
     ]
 
 
+class gmm_bind_opts(c.Sized):
+    _fields_ = [("size", c.size), ("flags", c.u32), ("reserved", c.u32), ("how", c.to(c.u32))]
+
+
 gmm_graph_binding = c.call("gmm_graph_binding", c.pointer, c.size, c.to(gmm_binding))
-gmm_graph_bind = c.call("gmm_graph_bind", c.pointer, c.to(gmm_list), c.u32, c.to(c.u32))
+gmm_graph_bind = c.call("gmm_graph_bind", c.pointer, c.to(gmm_list), c.to(gmm_bind_opts))
 gmm_graph_check = c.call("gmm_graph_check", c.pointer, c.pointer, c.pointer)
 gmm_graph_launch = c.call("gmm_graph_launch", c.pointer, c.pointer)
 gmm_graph_destroy = c.function("gmm_graph_destroy", None, c.pointer)
@@ -178,7 +182,7 @@ class BaseGraph:
         with self._lock:
             # The library looks at the other bindings too, and must know which have gone.
             held = [each.adoption.hold() for each in self._bound.values()]
-            gmm_graph_bind(self, values, 0, how)
+            gmm_graph_bind(self, values, gmm_bind_opts(how=how))
             self._bound.update(bound)
             del held
         return {name: _HOW[each] for name, each in zip(bound, how, strict=True)}

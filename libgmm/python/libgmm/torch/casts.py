@@ -24,7 +24,7 @@ from .. import _c as c
 from .._context import Context, Handle
 from .._errors import StaleError
 from .._storage import Place, Storage, gmm_address, gmm_check, gmm_touch
-from .._tensor import MAX_DIMS, gmm_list, gmm_tensor, make_list
+from .._tensor import MAX_DIMS, gmm_list, gmm_list_release, gmm_tensor, make_list
 from . import _streams, ids
 from ._cross import bytes_of, context_for, gmm_dtype
 
@@ -54,8 +54,7 @@ class gmm_cast_cache_info(c.Sized):
 gmm_cast_cached = c.call(
     "gmm_cast_cached", c.pointer, c.to(gmm_list), c.u32, c.to(gmm_cast_opts), c.to(c.to(gmm_list))
 )
-gmm_cast_release = c.function("gmm_cast_release", None, c.to(gmm_list))
-gmm_cast_cache_limit = c.call("gmm_cast_cache_limit", c.pointer, c.u32, c.u64)
+gmm_cast_cache_set_limit = c.call("gmm_cast_cache_set_limit", c.pointer, c.u32, c.u64)
 gmm_cast_cache_query = c.call("gmm_cast_cache_query", c.pointer, c.u32, c.to(gmm_cast_cache_info))
 
 # Among these gmm and PyTorch round alike. From float64 and wide integers PyTorch rounds twice.
@@ -94,7 +93,7 @@ class _Loan:
 
     @staticmethod
     def _release(_: Handle, lent: object) -> None:
-        gmm_cast_release(lent)
+        gmm_list_release(lent)
 
 
 class _Counter(NamedTuple):
@@ -260,7 +259,7 @@ def set_cache_limit(nbytes: int | None, device: torch.device | str | int = "cpu"
     """Sets a device's budget. None is the default, a quarter of its memory."""
     if nbytes is not None and not 0 <= nbytes < 1 << 63:
         raise ValueError(f"{nbytes} bytes are no budget")
-    gmm_cast_cache_limit(*_place(device), 0 if nbytes is None else max(nbytes, 1))
+    gmm_cast_cache_set_limit(*_place(device), 0 if nbytes is None else max(nbytes, 1))
 
 
 def _forget() -> None:

@@ -93,7 +93,7 @@ gmm_graphs_load = c.call(
     "gmm_graphs_load", c.pointer, c.text, c.to(gmm_graph_load_opts), c.to(_graphs)
 )
 gmm_stream_use = c.call("gmm_stream_use", c.pointer, c.u64)
-gmm_graphs_unload = c.function("gmm_graphs_unload", None, _graphs)
+gmm_graphs_release = c.function("gmm_graphs_release", None, _graphs)
 
 
 class _Owner:
@@ -327,7 +327,7 @@ def load(
         if failure.errno == errno.EXDEV:
             raise DeviceError(errno.EXDEV, str(failure)) from None
         raise
-    owner, loaded = _Owner(context, gmm_graphs_unload, out), out.contents
+    owner, loaded = _Owner(context, gmm_graphs_release, out), out.contents
     return {
         loaded.names[i].decode(): _LoadedGraph(context, c.pointer(loaded.graphs[i]), owner)
         for i in range(loaded.count)

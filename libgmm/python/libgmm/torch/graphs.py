@@ -28,7 +28,7 @@ gmm_capture_end = c.call(
 gmm_graph_load = c.call(
     "gmm_graph_load", c.pointer, c.text, c.to(gmm_graph_load_opts), c.to(c.pointer)
 )
-gmm_graph_save = c.call("gmm_graph_save", c.pointer, c.text)
+gmm_graph_save = c.call("gmm_graph_save", c.pointer, c.text, c.pointer)
 
 
 class Graph(BaseGraph):
@@ -86,4 +86,4 @@ class Graph(BaseGraph):
 
     def save(self, path: Path) -> None:
         """Writes the graph to a file, whole or not at all, without its tensors' data."""
-        gmm_graph_save(self, c.path(path))
+        gmm_graph_save(self, c.path(path), None)
