@@ -6,7 +6,7 @@ import threading
 
 import pytest
 import torch
-from libgmm._storage import Storage, gmm_check, gmm_storage_query, gmm_storage_info
+from libgmm._storage import Storage, gmm_check, gmm_storage_info, gmm_storage_query
 from libgmm.torch import ids
 from libgmm.torch._cross import bytes_of, context_for
 

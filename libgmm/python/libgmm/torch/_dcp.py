@@ -218,7 +218,7 @@ class StorageReader(_Folder, storage.StorageReader):  # type: ignore[misc, unuse
             raise error(errno.EBADMSG, f"{self.path}: it is PyTorch's own; use FileSystemReader")
         manifest = _state.load(path)
         try:
-            state.check_version(path, manifest["version"], VERSION)
+            _state.check_version(path, manifest["version"], VERSION)
             return _metadata_of(manifest)
         except (AttributeError, LookupError, TypeError, ValueError) as cause:
             raise error(errno.EBADMSG, f"{path}: it is no usable manifest: {cause!r}") from cause
