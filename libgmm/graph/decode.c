@@ -207,17 +207,6 @@ static int add_node(struct decoder *d, json_t *json)
 		       decode_edges(after, d->graph->ops.count - 1, &op->after, &op->nr_after);
 }
 
-static int add_each(struct decoder *d, json_t *array, const char *what, typeof(add_node) *add)
-{
-	for (size_t i = 0; i < json_array_size(array); i++) {
-		int ret = add(d, json_array_get(array, i));
-
-		if (ret)
-			return fail_in(ret, "%s %zu", what, i);
-	}
-	return 0;
-}
-
 int decode_graph(struct gmm *gmm, json_t *json, find_kernel_fn find_kernel, void *arg,
 		 struct gmm_graph **out)
 {
@@ -234,11 +223,11 @@ int decode_graph(struct gmm *gmm, json_t *json, find_kernel_fn find_kernel, void
 
 	ret = decode_layouts(json, &d.layouts);
 	if (!ret)
-		ret = add_each(&d, bindings, "binding", add_binding);
+		ret = decode_each(&d, bindings, "binding", add_binding);
 	if (!ret)
 		ret = graph_index(d.graph);
 	if (!ret)
-		ret = add_each(&d, nodes, "node", add_node);
+		ret = decode_each(&d, nodes, "node", add_node);
 	free(d.layouts.at);
 	free(d.operands.at);
 	/* A rule that a file breaks is the file's fault, not the caller's. */

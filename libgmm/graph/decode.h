@@ -20,6 +20,20 @@ static inline int fail_unpack(const json_error_t *error)
 		json_unpack_ex(json, &error_, 0, __VA_ARGS__) ? fail_unpack(&error_) : 0; \
 	})
 
+/* Calls @decode(@decoder, item) for each item of @array, and names the first that fails. */
+#define decode_each(decoder, array, what, decode)                                  \
+	({                                                                         \
+		json_t *array_ = (array);                                          \
+		int ret_ = 0;                                                      \
+                                                                                   \
+		for (size_t i_ = 0; !ret_ && i_ < json_array_size(array_); i_++) { \
+			ret_ = decode(decoder, json_array_get(array_, i_));        \
+			if (ret_)                                                  \
+				ret_ = fail_in(ret_, "%s %zu", what, i_);          \
+		}                                                                  \
+		ret_;                                                              \
+	})
+
 int decode_dtype(const char *name, uint32_t *dtype);
 int decode_hex(const char *hex, void *bytes, size_t size);
 /* Those of node @index. The caller frees *@out, after a failure too. */

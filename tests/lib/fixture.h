@@ -23,21 +23,29 @@
 	} while (0)
 
 /* Defines a fixture whose self->rig is open with these options. */
-#define RIG_FIXTURE(name, opts)             \
-	FIXTURE(name)                       \
-	{                                   \
-		struct rig rig;             \
-	};                                  \
-	FIXTURE_SETUP(name)                 \
-	{                                   \
-		rig_open(&self->rig, opts); \
-	}                                   \
-	FIXTURE_TEARDOWN(name)              \
-	{                                   \
-		rig_close(&self->rig);      \
-		scratch_remove();           \
-		EXPECT_FALSE(leaked());     \
+#define RIG_FIXTURE(name, opts) RIG_FIXTURE_WITH(name, opts, rig_finish)
+
+/* @finish closes the rig, and returns false if something has leaked. */
+#define RIG_FIXTURE_WITH(name, opts, finish)     \
+	FIXTURE(name)                            \
+	{                                        \
+		struct rig rig;                  \
+	};                                       \
+	FIXTURE_SETUP(name)                      \
+	{                                        \
+		rig_open(&self->rig, opts);      \
+	}                                        \
+	FIXTURE_TEARDOWN(name)                   \
+	{                                        \
+		EXPECT_TRUE(finish(&self->rig)); \
 	}
+
+static inline bool rig_finish(struct rig *rig)
+{
+	rig_close(rig);
+	scratch_remove();
+	return !leaked();
+}
 
 /* Skips the whole program unless the machine has what its tests need. */
 #define NEEDS(condition, what)                                      \

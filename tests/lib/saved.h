@@ -10,19 +10,7 @@
 #define SAVE_OPTS(...) GMM_OPTS(gmm_save_opts, __VA_ARGS__)
 
 /* As RIG_FIXTURE(), for tests that make folders. */
-#define SAVE_FIXTURE(name, opts)                  \
-	FIXTURE(name)                             \
-	{                                         \
-		struct rig rig;                   \
-	};                                        \
-	FIXTURE_SETUP(name)                       \
-	{                                         \
-		rig_open(&self->rig, opts);       \
-	}                                         \
-	FIXTURE_TEARDOWN(name)                    \
-	{                                         \
-		EXPECT_TRUE(tidy_up(&self->rig)); \
-	}
+#define SAVE_FIXTURE(name, opts) RIG_FIXTURE_WITH(name, opts, tidy_up)
 
 /* False if something has leaked. */
 bool tidy_up(struct rig *rig);

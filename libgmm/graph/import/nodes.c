@@ -294,17 +294,6 @@ static int read_node(struct decoder *d, json_t *json)
 	return ret || node->kind != FOREIGN_KERNEL ? ret : take_args(d, node);
 }
 
-static int read_each(struct decoder *d, json_t *array, const char *what, typeof(read_node) *read)
-{
-	for (size_t i = 0; i < json_array_size(array); i++) {
-		int ret = read(d, json_array_get(array, i));
-
-		if (ret)
-			return fail_in(ret, "%s %zu", what, i);
-	}
-	return 0;
-}
-
 int decode_nodes(struct loader *l, json_t *graph, size_t index, const struct gmm_list *slots,
 		 struct foreign *foreign)
 {
@@ -316,9 +305,9 @@ int decode_nodes(struct loader *l, json_t *graph, size_t index, const struct gmm
 	if (!ret && checkpoint_entry(l->file, args))
 		ret = loader_read(l, args, &d.args);
 	if (!ret)
-		ret = read_each(&d, json_object_get(graph, "steps"), "step", read_step);
+		ret = decode_each(&d, json_object_get(graph, "steps"), "step", read_step);
 	if (!ret)
-		ret = read_each(&d, json_object_get(graph, "nodes"), "node", read_node);
+		ret = decode_each(&d, json_object_get(graph, "nodes"), "node", read_node);
 	if (!ret && d.args_used < d.args.size)
 		ret = fail(-EBADMSG, "it has more args than its nodes take");
 	foreign_release(l->gmm->device, &d.steps);
