@@ -45,7 +45,9 @@
 #include <linux/ioctl.h>
 #include <linux/types.h>
 
+/* The version of this interface. */
 #define GMM_ABI_VERSION 1
+/* The room for a range's label, with its NUL. */
 #define GMM_LABEL_SIZE 32
 
 /*

@@ -6,6 +6,7 @@
 #ifndef _UAPI_LINUX_GMM_NETLINK_H
 #define _UAPI_LINUX_GMM_NETLINK_H
 
+/* The name to resolve the family by. */
 #define GMM_FAMILY_NAME "gmm"
 /* Never changes: a family that broke its clients would take another name. */
 #define GMM_FAMILY_VERSION 1
@@ -22,6 +23,7 @@ enum gmm_cause {
 	GMM_CAUSE_EXIT,
 };
 
+/* The attributes. */
 enum {
 	GMM_A_PAD = 1,
 	GMM_A_PID,
@@ -49,6 +51,7 @@ enum {
 	GMM_A_MAX = (__GMM_A_MAX - 1)
 };
 
+/* The operations and the events. */
 enum {
 	GMM_CMD_TOTALS_GET = 1,
 	GMM_CMD_CONTEXT_GET,
