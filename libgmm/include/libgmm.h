@@ -9,21 +9,23 @@
  *  - E2BIG:      an option struct sets a field that this library does not know
  *  - EACCES:     the file system denies access
  *  - EADDRNOTAVAIL: the driver refuses an arena's base address
- *  - EAGAIN:     the event has not passed yet
+ *  - EAGAIN:     the event has not passed, or the save has not ended
  *  - EBADMSG:    a file is damaged, or is not of the kind asked for
  *  - EBUSY:      the stream is capturing
  *  - ECANCELED:  the progress callback said so
  *  - ECHILD:     the context belongs to the process that forked this one
- *  - EEXIST:     a name is used twice
+ *  - EEXIST:     a name is used twice, or a file cannot be replaced now
  *  - EFAULT:     the memory is not mapped
  *  - EILSEQ:     a graph file's test gives other results than it recorded
- *  - EINVAL:     an argument is wrong
- *  - EIO:        the device or the file system failed
+ *  - EINVAL:     an argument is wrong, or sets a flag that this library does not know
+ *  - EIO:        the device failed, or the file system for a reason not listed here
+ *  - EMFILE:     a checkpoint has more shards than the process may have open
  *  - ENODEV:     the device or the module that was asked for cannot be used
  *  - ENOENT:     there is no such file, tensor, kernel or storage
  *  - ENOMEM:     out of memory, threads or ids
- *  - ENOSPC:     the disk or the quota is full
- *  - EOPNOTSUPP: the request is well formed, but gmm does not offer it
+ *  - ENOSPC:     the disk, the quota, the shared cache or the caller's buffer is full
+ *  - EOPNOTSUPP: the request is well formed, but gmm does not offer it; or a file
+ *                is of a newer version
  *  - EROFS:      the storage is read-only
  *  - ESTALE:     an id is not alive, or a graph's output has been overwritten
  *  - EUCLEAN:    GMM_DEBUG=verify has found a write that nobody declared

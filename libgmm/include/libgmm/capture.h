@@ -8,6 +8,7 @@
 extern "C" {
 #endif
 
+/* What a capture makes; see <libgmm/graph.h>. */
 struct gmm_graph;
 
 /*

@@ -93,9 +93,10 @@ int gmm_autocast_dtype(struct gmm *gmm, const struct gmm_list *list, uint32_t pl
  * @src: The tensors
  * @dtype: enum gmm_dtype
  * @opts: Options, or NULL
- * @out: A list like @src, whose names it shares. A tensor that is absent or has
- *	@dtype already is as it was. Each other is a dense result in the place of
- *	its source. Release the list with gmm_list_release(), not its ids.
+ * @out: A list like @src. Its names are those of @src, and last no longer. A tensor
+ *	that is absent or has @dtype already is as it was, and is not kept alive.
+ *	Each other is a dense result in the place of its source. Release the list
+ *	with gmm_list_release(), not its ids.
  *
  * A result is reused until its source's version moves or it is written itself.
  * Others may hold it too, and would see that write. The stream waits as it must:

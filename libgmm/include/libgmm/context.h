@@ -9,6 +9,7 @@
 extern "C" {
 #endif
 
+/* A context: one device, and all that is made on it. */
 struct gmm;
 
 /**
@@ -75,8 +76,9 @@ int gmm_open(const struct gmm_opts *opts, struct gmm **out);
  * gmm_close() - wait for a context's work, then release all that it has made
  * @gmm: The context, or NULL
  *
- * Its storage, streams, kernels and graphs go with it. No other call on them
- * may be in progress. In a forked child this does nothing.
+ * Its storage, streams, kernels, graphs and lists go with it. No other call on
+ * them may be in progress or come later, not even one that releases them. Open
+ * checkpoints and traces belong to no context. In a forked child this does nothing.
  */
 void gmm_close(struct gmm *gmm);
 

@@ -50,7 +50,7 @@ enum gmm_graph_save_caveats {
 };
 
 /**
- * struct gmm_graph_save_opts - options of gmm_graphs_save()
+ * struct gmm_graph_save_opts - options of the calls that save graphs
  * @size: sizeof(struct gmm_graph_save_opts)
  * @flags: enum gmm_graph_save_flags
  * @reserved: Zero
@@ -128,10 +128,11 @@ struct gmm_graph_load_opts {
  *	been registered under their names. A GPU's kernels come from the file.
  * @path: The file
  * @opts: Options, or NULL
- * @out: The graphs, to be released with gmm_graphs_release()
+ * @out: The graphs, to be released together with gmm_graphs_release(), and not
+ *	with gmm_graph_destroy()
  *
  * gmm's own graphs come with nothing bound. Imported ones come with a new arena at the
- * old addresses, which lasts until the last of them is destroyed, and with their
+ * old addresses, which lasts until the last of them has gone, and with their
  * outputs and their state on the device bound to their slots.
  *
  * Return: 0, -EXDEV if the file is for another device or driver, -EADDRNOTAVAIL if
@@ -143,7 +144,7 @@ int gmm_graphs_load(struct gmm *gmm, const char *path, const struct gmm_graph_lo
 
 /**
  * gmm_graphs_release() - destroy the graphs that a load made, and their list
- * @graphs: The list, or NULL. gmm_close() releases those that are left.
+ * @graphs: From gmm_graphs_load(), or NULL. gmm_close() releases those that are left.
  */
 void gmm_graphs_release(struct gmm_graphs *graphs);
 

@@ -48,6 +48,7 @@
 /* Marks a helper that kernels call. */
 #define GMM_INLINE static inline
 
+/* The loop around a kernel's body. Only GMM_KERNEL() uses it. */
 #define GMM_KERNEL_ENTRY(name, type)                      \
 	GMM_KERNEL_DECLARE(name);                         \
 	GMM_KERNEL_DECLARE(name)                          \

@@ -47,6 +47,7 @@ enum gmm_shared_flags {
  * @opts: Options, or NULL
  * @out: The tensors and their names. Release the list with gmm_list_release(),
  *	not its ids. That waits for queued work, and leaves the entry in the cache.
+ *	Where gmm_free() would give -EBUSY, the list stays until gmm_close().
  *
  * The tensors are views of one storage. In GMM_HOST that is the entry itself,
  * read-only and valid whatever becomes of the cache or the files. In GMM_DEVICE it
@@ -96,10 +97,10 @@ struct gmm_shared_info {
 
 /**
  * gmm_shared_query() - say where a list came from
- * @list: A list from gmm_shared_load()
+ * @list: The very pointer that gmm_shared_load() gave
  * @info: Filled in
  *
- * Return: 0 or -EINVAL.
+ * Return: 0, or -EINVAL for a list that another call has made.
  */
 int gmm_shared_query(const struct gmm_list *list, struct gmm_shared_info *info);
 

@@ -15,6 +15,7 @@ extern "C" {
  */
 typedef uint64_t gmm_id;
 
+/* See <libgmm/arena.h> and <libgmm/stream.h>. */
 struct gmm_arena;
 struct gmm_stream;
 

@@ -8,9 +8,34 @@
 extern "C" {
 #endif
 
+/* The highest rank of a struct gmm_tensor. */
 #define GMM_MAX_DIMS 8
 
-/* The element types of safetensors. 0 is no dtype. */
+/**
+ * enum gmm_dtype - the element types of safetensors; 0 is no dtype
+ * @GMM_BOOL: One byte, 0 or 1
+ * @GMM_F4: A float of 4 bits: E2M1
+ * @GMM_F6_E2M3: A float of 6 bits, with 2 of exponent and 3 of mantissa
+ * @GMM_F6_E3M2: One with 3 and 2
+ * @GMM_U8: An unsigned integer of 8 bits
+ * @GMM_I8: A signed one
+ * @GMM_F8_E5M2: A float of 8 bits, with infinities
+ * @GMM_F8_E4M3: One without, PyTorch's float8_e4m3fn
+ * @GMM_F8_E8M0: A power of two, in 8 bits
+ * @GMM_F8_E4M3FNUZ: A float of 8 bits with neither infinities nor -0
+ * @GMM_F8_E5M2FNUZ: Likewise
+ * @GMM_I16: A signed integer of 16 bits
+ * @GMM_U16: An unsigned one
+ * @GMM_F16: IEEE 754's binary16
+ * @GMM_BF16: bfloat16
+ * @GMM_I32: A signed integer of 32 bits
+ * @GMM_U32: An unsigned one
+ * @GMM_F32: IEEE 754's binary32
+ * @GMM_C64: A complex number of two F32
+ * @GMM_F64: IEEE 754's binary64
+ * @GMM_I64: A signed integer of 64 bits
+ * @GMM_U64: An unsigned one
+ */
 enum gmm_dtype {
 	GMM_BOOL = 1,
 	GMM_F4,
@@ -133,9 +158,11 @@ struct gmm_tensor *gmm_list_find(const struct gmm_list *list, const char *name);
 
 /**
  * gmm_list_release() - give back a list that the library has made
- * @list: The list, or NULL. gmm_close() releases those that are left.
+ * @list: The very pointer that a call gave, or NULL; never a copy, nor a list of
+ *	your own. gmm_close() releases those that are left.
  *
- * The call that made it says what becomes of its storage.
+ * The call that made it says what becomes of its storage. Its names go with it.
+ * In a forked child this does nothing.
  */
 void gmm_list_release(struct gmm_list *list);
 

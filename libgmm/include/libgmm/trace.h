@@ -34,7 +34,7 @@ enum gmm_trace_flags {
  * struct gmm_trace_opts - options of gmm_trace_open()
  * @size: sizeof(struct gmm_trace_opts)
  * @flags: enum gmm_trace_flags
- * @reserved: 0
+ * @reserved: Zero
  */
 struct gmm_trace_opts {
 	size_t size;
@@ -93,6 +93,7 @@ struct gmm_traced_figures {
 	uint64_t planned_bytes;
 };
 
+/* For gmm_trace_figures(): all devices together. */
 #define GMM_TRACE_ALL_DEVICES SIZE_MAX
 
 /**
