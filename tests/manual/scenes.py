@@ -25,33 +25,27 @@ def drop_in(v):
     assert v.load_file("model.safetensors")["norm.weight"][5] == 5
 
 
-def copy(v):
+def round_trip(v):
     yield
-    assert libgmm.torch.load_file("copy.safetensors")["norm.weight"][5] == 5
+    assert v.tensors["weight"].tolist() == [[1] * 3] * 2
 
 
 def training(v):
-    v.model, v.step = torch.nn.Linear(2, 2), 7
-    v.optimiser = torch.optim.SGD(v.model.parameters(), momentum=0.9)
-    v.scheduler = torch.optim.lr_scheduler.StepLR(v.optimiser, 1)
-    v.train_on = v.model.weight.data.zero_
-    before = v.model.weight.clone()
     yield
-    assert v.state["step"] == 7 and torch.equal(v.state["model"]["weight"], before)
+    # The snapshot is from before the optimiser's first step.
+    assert v.state["step"] == 100 and not v.state["optimiser"]["state"] and v.optimiser.state
 
 
 def graph(v):
-    v.x, v.y, v.model = torch.full([4], 257.0), torch.zeros(4), torch.nn.Linear(2, 2)
     yield
-    v.y.zero_()
+    v.x.fill_(257)
     v.graph.launch()
-    assert v.y.tolist() == [256] * 4
+    assert v.y.tolist() == [256] * 8
 
 
 def cast(v):
-    v.x, v.weight = torch.ones(2, dtype=torch.bfloat16), torch.ones(2, 3)
     yield
-    assert v.y.tolist() == [2] * 3
+    assert torch.equal(v.y, v.x @ v.weight.to(torch.bfloat16))
 
 
 def distributed(v):
