@@ -56,7 +56,7 @@ static int add_entry(struct stock *stock, const char *name, struct shared_file *
 		.source = strdup(table ? table_source(table) : name),
 		.bytes = file->stat.st_size,
 		.tensors = table ? table->nr_tensors : 0,
-		.used = file->stat.st_atim.tv_sec,
+		.last_used = file->stat.st_atim.tv_sec,
 		.dtype = table ? table->dtype : 0,
 		.attached = !can_lock(file, LOCK_EX),
 		.stale = !table || !table_is_fresh(table),

@@ -128,6 +128,9 @@ int wish_make(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opt
 
 	if (part && !part->name)
 		return fail(-EINVAL, "part %zu has no name", index);
+	if (part && part->sliced > 1)
+		return fail(-EINVAL, "part %zu: sliced is %u, and must be 0 or 1", index,
+			    part->sliced);
 	if (part)
 		name = part->name;
 	wish->entry = name ? checkpoint_entry(checkpoint, name) : checkpoint->entries.at[index];

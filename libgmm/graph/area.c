@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include "core/opts.h"
 #include "graph/area.h"
 
 int area_get(struct gmm *gmm, struct gmm_scratch_area *area, struct gmm_scratch_area **out)
@@ -66,10 +67,14 @@ static void destroy_dependant(struct dependant *dependant)
 	gmm_scratch_area_destroy(container_of(dependant, struct gmm_scratch_area, dependant));
 }
 
-int gmm_scratch_area_create(struct gmm *gmm, struct gmm_scratch_area **out)
+int gmm_scratch_area_create(struct gmm *gmm, const struct gmm_scratch_area_opts *theirs,
+			    struct gmm_scratch_area **out)
 {
 	int ret = out ? context_check(gmm) : fail_null();
+	struct gmm_scratch_area_opts opts = {};
 
+	if (!ret)
+		ret = opts_read(&opts, theirs);
 	if (!ret)
 		ret = area_get(gmm, NULL, out);
 	if (ret)

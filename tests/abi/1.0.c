@@ -248,7 +248,7 @@ FIELD(gmm_shared_entry, size, 0, size_t);
 FIELD(gmm_shared_entry, source, 8, const char *);
 FIELD(gmm_shared_entry, bytes, 16, uint64_t);
 FIELD(gmm_shared_entry, tensors, 24, uint64_t);
-FIELD(gmm_shared_entry, used, 32, int64_t);
+FIELD(gmm_shared_entry, last_used, 32, int64_t);
 FIELD(gmm_shared_entry, dtype, 40, uint32_t);
 FIELD(gmm_shared_entry, attached, 44, uint32_t);
 FIELD(gmm_shared_entry, stale, 48, uint32_t);
@@ -259,6 +259,8 @@ VALUE(GMM_ROLE_OUTPUT, 2);
 VALUE(GMM_ROLE_WEIGHT, 3);
 VALUE(GMM_ROLE_STATE, 4);
 VALUE(GMM_ROLE_SCRATCH, 5);
+
+FIELD(gmm_scratch_area_opts, size, 0, size_t);
 
 FIELD(gmm_capture_opts, size, 0, size_t);
 FIELD(gmm_capture_opts, roles, 8, const uint32_t *);
@@ -539,7 +541,8 @@ int gmm_capture_scratch(struct gmm_stream *stream, uint32_t place, uint32_t dtyp
 const char *gmm_role_name(uint32_t role);
 int gmm_capture_end(struct gmm_stream *stream, const struct gmm_list *bindings,
 		    const struct gmm_capture_opts *opts, struct gmm_graph **out);
-int gmm_scratch_area_create(struct gmm *gmm, struct gmm_scratch_area **out);
+int gmm_scratch_area_create(struct gmm *gmm, const struct gmm_scratch_area_opts *opts,
+			    struct gmm_scratch_area **out);
 void gmm_scratch_area_destroy(struct gmm_scratch_area *area);
 void gmm_graph_destroy(struct gmm_graph *graph);
 int gmm_graph_launch(struct gmm_graph *graph, struct gmm_stream *stream);

@@ -74,7 +74,7 @@ SCENARIO(a_graph)
 	struct gmm_output output;
 	struct gmm_graph *graph;
 
-	TRY(gmm_scratch_area_create(rig->gmm, &area));
+	TRY(gmm_scratch_area_create(rig->gmm, NULL, &area));
 	TRY(capture(rig, stream, PAIR(x, y), area, &graph));
 	TRY(gmm_graph_launch(graph, stream));
 	TRY(gmm_stream_sync(stream));

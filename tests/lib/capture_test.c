@@ -164,7 +164,7 @@ TEST_F(capture, graphs_that_share_an_area_run_in_turn)
 	struct gmm_graph *small, *large;
 	struct gmm_event second;
 
-	OK(gmm_scratch_area_create(GMM, &area));
+	OK(gmm_scratch_area_create(GMM, NULL, &area));
 	small = in_area(RIG, area, LIST(NAMES("in", "out"), x, y));
 	large = in_area(RIG, area, LIST(NAMES("in", "out"), u, v));
 	EXPECT_EQ(used + MIB, pool_info(RIG, GMM_DEVICE).used);

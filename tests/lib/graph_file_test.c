@@ -98,7 +98,7 @@ TEST_F(graph_file, many_graphs_share_a_file_its_images_and_an_area)
 	OK(gmm_graph_binding(one, 0, &large));
 	EXPECT_TRUE(large.role == GMM_ROLE_WEIGHT && large.place == GMM_DEVICE);
 
-	OK(gmm_scratch_area_create(GMM, &area));
+	OK(gmm_scratch_area_create(GMM, NULL, &area));
 	OK(gmm_graphs_load(GMM, scratch("g"), GMM_OPTS(gmm_graph_load_opts, .area = area), &all));
 	gmm_scratch_area_destroy(area);
 	ASSERT_EQ(4, all->count);

@@ -39,6 +39,23 @@ TEST_F(lists, every_dtype_can_be_stored_copied_saved_and_listed)
 	gmm_list_release(loaded);
 }
 
+TEST_F(lists, a_release_leaves_the_last_message_alone)
+{
+	struct gmm_tensor x = words(RIG, 64, GMM_HOST);
+	struct gmm_list *tied, *none;
+
+	OK(gmm_save(GMM, scratch("tied"), LIST(NAMES("a", "b"), x, x), NULL));
+	OK(gmm_load(GMM, scratch("tied"), NULL, &tied));
+	ASSERT_EQ(tied->tensors[0].id, tied->tensors[1].id);
+	FAILS(EINVAL, "sliced is 2",
+	      gmm_load(
+		      GMM, scratch("tied"),
+		      GMM_OPTS(gmm_load_opts, .parts = &(struct gmm_part){ "a", 2 }, .nr_parts = 1),
+		      &none));
+	gmm_list_release(tied);
+	EXPECT_MESSAGE("sliced is 2");
+}
+
 TEST_F(lists, absent_entries_are_passed_over_and_places_may_mix)
 {
 	struct gmm_tensor absent = {}, host = words(RIG, 64, GMM_HOST),

@@ -104,3 +104,10 @@ def test_any_framework_gets_a_cast_by_its_name(tmp_path):
     for wrong in "half", "i8", torch.half:
         with pytest.raises(ValueError, match="BF16|does not cast"):
             libgmm.load_tensors(tmp_path / "w", dtype=wrong)
+
+
+def test_an_argument_of_the_wrong_kind_is_named(tmp_path):
+    with pytest.raises(TypeError, match="context is 'cpu'"):
+        libgmm.load_tensors(tmp_path / "w", "cpu")
+    with pytest.raises(TypeError, match="module is 'x'"):
+        libgmm.Context(module="x")

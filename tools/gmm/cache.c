@@ -22,7 +22,7 @@ static const char *state_of(const struct gmm_shared_entry *entry)
 
 static void print_row(const struct gmm_shared_entry *entry, bool first)
 {
-	time_t used = entry->used;
+	time_t used = entry->last_used;
 	char when[32] = "";
 	struct tm tm;
 
@@ -42,7 +42,7 @@ static json_t *entry_json(const struct gmm_shared_entry *entry)
 	return json_pack("{s:o, s:s?, s:I, s:I, s:I, s:b, s:b}", "source", path_json(entry->source),
 			 "dtype", gmm_dtype_name(entry->dtype), "tensors",
 			 (json_int_t)entry->tensors, "bytes", (json_int_t)entry->bytes, "last_used",
-			 (json_int_t)entry->used, "attached", entry->attached, "stale",
+			 (json_int_t)entry->last_used, "attached", entry->attached, "stale",
 			 entry->stale);
 }
 

@@ -15,8 +15,7 @@
 #define NODE "/dev/gmm"
 
 static const char without_module[] =
-	"libgmm works, but does not see adopted memory being unmapped or replaced, and keeps no "
-	"CUDA registration after gmm_free().";
+	"libgmm works, but does not see adopted memory being unmapped or replaced.";
 
 /* -1 if it is not loaded. A container sees the host's /proc/misc. */
 static int module_minor(void)

@@ -86,10 +86,7 @@ static int load(const struct args *args, struct gmm *gmm)
 	progress_end();
 
 	status = report(args, gmm, list, now() - start);
-	if (args->cache)
-		gmm_list_release(list);
-	else
-		gmm_list_release(list);
+	gmm_list_release(list);
 	return status;
 }
 

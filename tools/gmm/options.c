@@ -15,12 +15,12 @@ static const struct choice {
 	char letter;
 	const char *name, *value, *help;
 } choices[] = {
-	{ 'a', "all", NULL, "leave nothing out" },
+	{ 'a', "all", NULL, "every entry, or every storage" },
 	{ 'd', "device", "D", "host, cuda or cuda:N" },
 	{ 't', "dtype", "T", "cast floating tensors to f64, f32, f16, bf16, f8_e4m3 or f8_e5m2" },
 	{ 's', "shard-size", "SIZE", "split into shards of at most SIZE, such as 5G or 512MiB" },
 	{ 'S', "strict", NULL, "fail unless every tensor has checksums" },
-	{ 'n', "no-verify", NULL, "ignore the checksums, or leave out a trace replay's stamps" },
+	{ 'n', "no-verify", NULL, "do not verify the data" },
 	{ 'c', "cache", NULL, "go through the shared cache" },
 	{ 'f', "folder", "DIR", "the shared cache's folder, instead of $GMM_SHARED_DIR" },
 	{ 'b', "budget", "SIZE", "the shared cache's budget, instead of $GMM_SHARED_BUDGET" },
@@ -36,7 +36,8 @@ static const struct choice {
 
 void print_options(FILE *to, const char *letters)
 {
-	fprintf(to, "Options:\n");
+	if (*letters)
+		fprintf(to, "Options:\n");
 	for (const struct choice *c = choices; c->help; c++)
 		if (strchr(letters, c->letter))
 			fprintf(to, "  --%s %-*s %s\n", c->name, 15 - (int)strlen(c->name),

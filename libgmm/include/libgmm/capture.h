@@ -107,13 +107,23 @@ int gmm_capture_end(struct gmm_stream *stream, const struct gmm_list *bindings,
 		    const struct gmm_capture_opts *opts, struct gmm_graph **out);
 
 /**
+ * struct gmm_scratch_area_opts - options of gmm_scratch_area_create()
+ * @size: sizeof(struct gmm_scratch_area_opts)
+ */
+struct gmm_scratch_area_opts {
+	size_t size;
+};
+
+/**
  * gmm_scratch_area_create() - make an area for several graphs to share
  * @gmm: The context
+ * @opts: Options, or NULL
  * @out: The area, which grows to what the largest of them needs, and never shrinks
  *
  * Return: 0 or a negative errno.
  */
-int gmm_scratch_area_create(struct gmm *gmm, struct gmm_scratch_area **out);
+int gmm_scratch_area_create(struct gmm *gmm, const struct gmm_scratch_area_opts *opts,
+			    struct gmm_scratch_area **out);
 
 /**
  * gmm_scratch_area_destroy() - release an area, once its graphs have gone too

@@ -24,11 +24,21 @@
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): these macros declare their arguments */
 
+/* A host function has C's linkage; but for nvcc, that name is the GPU's entry point. */
+#if defined(__cplusplus) && !defined(__CUDACC__)
+#define GMM_KERNEL_LINKAGE extern "C"
+#else
+#define GMM_KERNEL_LINKAGE
+#endif
+
 /**
  * GMM_KERNEL_DECLARE() - declare the host function that GMM_KERNEL() defines
  * @name: The kernel's name
+ *
+ * Register the kernel from C or C++, and not from a file that nvcc compiles.
  */
-#define GMM_KERNEL_DECLARE(name) void name(const void *packed, uint64_t begin, uint64_t end)
+#define GMM_KERNEL_DECLARE(name) \
+	GMM_KERNEL_LINKAGE void name(const void *packed, uint64_t begin, uint64_t end)
 
 #ifdef __CUDACC__
 

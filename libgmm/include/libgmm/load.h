@@ -29,7 +29,7 @@ enum gmm_load_flags {
 /**
  * struct gmm_part - a tensor of a checkpoint, or a slice of one
  * @name: The tensor
- * @sliced: Nonzero if the rest counts
+ * @sliced: 1 if the rest counts, else 0
  * @dim: The dimension to slice, from 0
  * @start: The first index along it
  * @stop: The index behind the last

@@ -111,7 +111,7 @@ int gmm_shared_query(const struct gmm_list *list, struct gmm_shared_info *info);
  *	entry's own name, if it is damaged or from another version of libgmm
  * @bytes: What it takes of the budget
  * @tensors: How many it holds
- * @used: When it was last attached, in seconds since 1970
+ * @last_used: When it was last attached, in seconds since 1970
  * @dtype: What its floating tensors were cast to, or 0
  * @attached: Nonzero if some process has it attached
  * @stale: Nonzero if its files have changed, so that it will not be attached again
@@ -122,7 +122,7 @@ struct gmm_shared_entry {
 	const char *source;
 	uint64_t bytes;
 	uint64_t tensors;
-	int64_t used;
+	int64_t last_used;
 	uint32_t dtype;
 	uint32_t attached;
 	uint32_t stale;

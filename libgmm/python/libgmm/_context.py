@@ -65,6 +65,8 @@ class Context:
     def __init__(
         self, device: str = "host", *, threads: int = 0, module: bool | None = None
     ) -> None:
+        if module not in (None, True, False):
+            raise TypeError(f"module is {module!r}, and must be True, False or None")
         flags = {None: 0, True: OpenFlags.REQUIRE_MODULE, False: OpenFlags.NO_MODULE}[module]
         name = c.encode("host" if device == "cpu" else device)
         # A framework makes CUDA copies of its own, which a kept registration could make stale.

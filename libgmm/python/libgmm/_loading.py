@@ -220,6 +220,8 @@ def load_tensors(
 
     `dtype` casts the floating tensors. It is spelt as in safetensors, in any case.
     """
+    if not isinstance(context, Context | None):
+        raise TypeError(f"context is {context!r}, and must be a libgmm.Context or None")
     cast = None if dtype is None else DType.__members__.get(str(dtype).upper())
     if dtype is not None and cast is None:
         raise ValueError(f"dtype is {dtype!r}, and must be a name such as 'BF16'")
