@@ -83,7 +83,8 @@ switched() {
 in_guest() {
 	local path with=()
 
-	for path in "$2"/{bin,lib,tests/double/libcuda.so.1,tests/import/loader} "${@:3}"; do
+	for path in "$2"/{bin,lib,tests/double/libcuda.so.1,tests/import/loader,tests/preload} \
+		"${@:3}"; do
 		[[ $path != */* || ! -e $path ]] || with+=(--with "$path")
 	done
 	scripts/guest --kernel "$1" --timeout 1800 "${with[@]}" -- "${@:3}"
