@@ -35,7 +35,9 @@ attribute-sets:
         type: pad
       - name: pid
         type: u32
-        doc: The process that opened the context, in the observer's PID namespace.
+        doc: |
+          The process that opened the context, in the observer's PID namespace. Never 0. In a
+          request it limits the dump to that process.
       - name: uid
         type: u32
         doc: Its real user id at that time, in the observer's user namespace.
