@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Random ioctls, mappings and netlink requests; random.h has the plan. GMM_TEST_SECONDS says for
- * how long, and GMM_TEST_SEED where to start. A seed gives each thread the same choices again, but
- * not the same interleaving.
+ * Random ioctls, mappings and netlink requests; random.h has the plan. This plays a few rounds from
+ * a fixed seed. With GMM_TEST_SECONDS it goes on for that long from a new one, and GMM_TEST_SEED
+ * chooses either. A seed gives each thread the same choices again, but not the same interleaving.
  */
 #include <inttypes.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/time.h>
 #include <time.h>
@@ -17,6 +18,7 @@
 
 #define ACTORS 3
 #define STEPS 300
+#define LEAST_ROUNDS 4 /* one of each kind */
 #define LIMIT (12 * PAGE)
 #define HUNG_SECONDS 240
 #define WEEK (7 * 24 * 3600)
@@ -134,6 +136,14 @@ static _Noreturn void play(struct round *r, uint64_t seed)
 	_exit(0);
 }
 
+/* The kernel forgets a user's charges with their last credentials. This file holds some. */
+static void keep_alices_account(void)
+{
+	MUST(!setresuid(ALICE, 0, 0));
+	make_memfd(PAGE);
+	MUST(!setresuid(0, 0, 0) && !prctl(PR_SET_DUMPABLE, 1));
+}
+
 /* The whole limit can be pinned only if every charge was refunded. */
 static bool alice_owes_nothing(void)
 {
@@ -170,8 +180,10 @@ static uint64_t setting(const char *name, uint64_t otherwise)
 
 TEST_F_TIMEOUT(slow, random_calls_keep_the_rules_and_leave_nothing, WEEK)
 {
-	uint64_t first = setting("GMM_TEST_SEED", time(NULL) * 1000ULL), seed = first;
-	double end = seconds() + (double)setting("GMM_TEST_SECONDS", 1);
+	uint64_t duration = setting("GMM_TEST_SECONDS", 0);
+	uint64_t first = setting("GMM_TEST_SEED", duration ? time(NULL) * 1000ULL : 1);
+	uint64_t seed = first;
+	double end = seconds() + (double)duration;
 	struct tally *tally = (void *)map_shared(NULL, PAGE, make_memfd(PAGE));
 	struct round round = { .family = observer_open().family, .tally = tally };
 	struct client bystander = client_open();
@@ -179,9 +191,10 @@ TEST_F_TIMEOUT(slow, random_calls_keep_the_rules_and_leave_nothing, WEEK)
 	long pins = in_guest() ? system_pins() : 0, contexts = open_contexts();
 
 	memset(tally, 0, sizeof(*tally));
+	if (!geteuid())
+		keep_alices_account();
 	TH_LOG("GMM_TEST_SEED=%" PRIu64, seed);
-	/* Four rounds in a row are one of each kind. */
-	for (; seed - first < 4 || seconds() < end; seed++) {
+	for (; seed - first < LEAST_ROUNDS || seconds() < end; seed++) {
 		pid_t child = fork();
 
 		if (!child)
