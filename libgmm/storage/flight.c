@@ -122,13 +122,10 @@ uint64_t stream_tail(struct gmm_stream *stream)
 	return stream->last;
 }
 
-int stream_submit(struct gmm_stream *stream, struct job *job)
+int stream_submit_as(struct gmm_stream *stream, struct job *job, struct flight *flight)
 {
-	struct flight *flight = calloc(1, sizeof(*flight));
 	int ret;
 
-	if (!flight)
-		return no_memory();
 	if (++stream->submissions % POLL_EVERY == 0)
 		stream_land_finished(stream);
 
@@ -142,6 +139,13 @@ int stream_submit(struct gmm_stream *stream, struct job *job)
 	if (job->queue)
 		job_stamp(job, (struct fence){ &stream->heap, flight->ticket });
 	return ret;
+}
+
+int stream_submit(struct gmm_stream *stream, struct job *job)
+{
+	struct flight *flight = calloc(1, sizeof(*flight));
+
+	return flight ? stream_submit_as(stream, job, flight) : no_memory();
 }
 
 int await_last_tenant(const struct storage *s, struct queue *queue)

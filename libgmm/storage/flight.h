@@ -23,6 +23,8 @@ struct flight {
 
 /* These run under the stream's lock. Those that wait drop it meanwhile. */
 int stream_submit(struct gmm_stream *stream, struct job *job);
+/* The same without allocating: it takes over @flight, which is fresh from calloc(). */
+int stream_submit_as(struct gmm_stream *stream, struct job *job, struct flight *flight);
 /* A ticket for all that is on the stream, the caller's own work included. */
 uint64_t stream_tail(struct gmm_stream *stream);
 /* Gives 0 and keeps any failure for the next sync; but see -EBUSY in struct device_ops. */

@@ -7,6 +7,7 @@
 
 #include "graph/import/file.h"
 #include "storage/stream.h"
+#include "tensor/ops.h"
 
 static bool is_test_input(const struct binding *binding)
 {
@@ -74,13 +75,31 @@ static int back_up(struct recorder *r, struct blob *blob)
 	return ret ? ret : vec_push(&r->backups, backup);
 }
 
-static int put_back(const struct recorder *r)
+static int add_restores(const struct recorder *r, struct job *job)
 {
 	int ret = 0;
 
-	for (size_t i = 0; i < r->backups.count && !ret; i++)
-		ret = gmm_copy(r->stream, &r->backups.at[i].original, &r->backups.at[i].copy);
-	return ret ? ret : gmm_stream_sync(r->stream);
+	for (size_t i = 0; i < r->backups.count && !ret; i++) {
+		const struct gmm_tensor pair[] = { r->backups.at[i].original,
+						   r->backups.at[i].copy };
+		struct op *op = NULL;
+
+		ret = op_make(&(struct op_request){ OP_COPY, pair, 2 }, &op);
+		if (!ret)
+			ret = job_add(job, op, NULL);
+		op_free(op);
+	}
+	return ret ? ret : job_seal(job);
+}
+
+static int put_back(struct gmm_stream *stream, struct job *restores, struct flight *flight)
+{
+	int ret;
+
+	pthread_mutex_lock(&stream->lock);
+	ret = stream_submit_as(stream, restores, flight);
+	pthread_mutex_unlock(&stream->lock);
+	return ret ? ret : gmm_stream_sync(stream);
 }
 
 static int add_slots(struct recorder *r, const struct gmm_graph *graph, size_t index, bool outputs)
@@ -104,6 +123,29 @@ static int add_slots(struct recorder *r, const struct gmm_graph *graph, size_t i
 	return ret;
 }
 
+/* The way back is made ready first, lest a lack of memory leave the graph's state changed. */
+static int record_launch(struct recorder *r, const struct gmm_graphs *graphs, size_t g)
+{
+	struct flight *flight = calloc(1, sizeof(*flight));
+	struct kept_error error = {};
+	struct job *restores = NULL;
+	int ret = flight ? job_create(r->stream->gmm, r->stream->queue, &restores) : no_memory();
+
+	if (!ret)
+		ret = add_restores(r, restores);
+	if (ret) {
+		job_put(restores);
+		free(flight);
+		return ret;
+	}
+
+	ret = launch(graphs->graphs[g], r->stream) ?: add_slots(r, graphs->graphs[g], g, true);
+	error_keep(&error, ret ? fail_in(ret, "graph \"%s\"", graphs->names[g]) : 0);
+	error_keep(&error, put_back(r->stream, restores, flight));
+	job_put(restores);
+	return error_recall(&error);
+}
+
 static int record(struct recorder *r, const struct gmm_graphs *graphs)
 {
 	int ret = 0;
@@ -114,15 +156,8 @@ static int record(struct recorder *r, const struct gmm_graphs *graphs)
 	for (size_t i = 0; i < r->blobs->count && !ret; i++)
 		ret = back_up(r, &r->blobs->at[i]);
 
-	for (size_t g = 0; g < graphs->count && !ret; g++) {
-		struct kept_error error = {};
-
-		ret = launch(graphs->graphs[g], r->stream) ?:
-							     add_slots(r, graphs->graphs[g], g, true);
-		error_keep(&error, ret ? fail_in(ret, "graph \"%s\"", graphs->names[g]) : 0);
-		error_keep(&error, put_back(r));
-		ret = error_recall(&error);
-	}
+	for (size_t g = 0; g < graphs->count && !ret; g++)
+		ret = record_launch(r, graphs, g);
 	return ret;
 }
 
