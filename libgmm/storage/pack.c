@@ -3,12 +3,15 @@
  * The largest parcel goes first, and each into the smallest gap that those placed
  * before leave during its life. What they have taken is looked up by time, unless the
  * caller can tell some of them apart: then each rival has to be asked about.
+ *
+ * Looking up by time slows down as the arena falls into pieces. When it has used up its
+ * steps, the parcels that are left go into a new *layer*, above all that is placed.
  */
 #include "storage/pack.h"
 #include "storage/pool.h"
 #include "storage/taken.h"
 
-/* These keep the time of packing by time in proportion to the parcels. */
+/* The first layer has the steps of all parcels, and a later one those of its own. */
 #define STEPS_FREE ((uint64_t)1 << 28)
 #define STEPS_EACH 4096
 
@@ -18,6 +21,7 @@ struct packer {
 	struct span *placed; /* with @apart */
 	struct taken by_time; /* without; its times are indexes into @starts */
 	uint64_t *starts;
+	uint64_t floor, steps_allowed; /* of the layer; @by_time counts from @floor */
 	stretches taken; /* during the life of the parcel at hand */
 };
 
@@ -93,7 +97,18 @@ static int list_starts(struct packer *p, const struct parcel *parcels, size_t co
 	for (size_t i = 0; i < count; i++)
 		p->starts[i] = parcels[i].life.start;
 	qsort(p->starts, count, sizeof(*p->starts), by_value);
+	p->steps_allowed = STEPS_FREE + STEPS_EACH * count;
 	return taken_init(&p->by_time, count);
+}
+
+static int start_layer(struct packer *p, uint64_t total)
+{
+	const size_t times = p->by_time.times;
+
+	p->floor = pool_rounded(total);
+	p->steps_allowed = times; /* so that starting layers costs no more than filling them */
+	taken_destroy(&p->by_time);
+	return taken_init(&p->by_time, times);
 }
 
 static size_t starts_before(const struct packer *p, uint64_t time)
@@ -111,20 +126,22 @@ static size_t starts_before(const struct packer *p, uint64_t time)
 	return low;
 }
 
-static int place_by_time(struct packer *p, struct parcel *parcel)
+static int place_by_time(struct packer *p, struct parcel *parcel, uint64_t total)
 {
 	const struct stretch life = { starts_before(p, parcel->life.start),
 				      starts_before(p, parcel->life.end) };
-	int ret = taken_during(&p->by_time, life, &p->taken);
+	int ret = p->by_time.steps > p->steps_allowed ? start_layer(p, total) : 0;
 
-	if (p->by_time.steps > STEPS_FREE + STEPS_EACH * p->by_time.times)
-		return fail(
-			-EOPNOTSUPP,
-			"too many storages are live together to plan them within the limit "
-			"of 2^28 steps and %d for each; GMM_TRACE_NO_PLAN reads it without a plan",
-			STEPS_EACH);
+	if (!ret)
+		ret = taken_during(&p->by_time, life, &p->taken);
+	if (ret)
+		return ret;
+	if (p->floor)
+		p->steps_allowed += STEPS_EACH;
 	parcel->offset = best_gap(p, parcel->bytes);
-	return ret ? ret : taken_add(&p->by_time, life, memory_of(parcel));
+	ret = taken_add(&p->by_time, life, memory_of(parcel));
+	parcel->offset += p->floor;
+	return ret;
 }
 
 int pack(struct parcel *parcels, size_t count, parcels_apart_fn apart, void *arg, uint64_t *total)
@@ -135,7 +152,7 @@ int pack(struct parcel *parcels, size_t count, parcels_apart_fn apart, void *arg
 	*total = 0;
 	qsort(parcels, count, sizeof(*parcels), by_falling_size);
 	for (struct parcel *parcel = parcels; parcel < parcels + count && !ret; parcel++) {
-		ret = apart ? place_among_rivals(&p, parcel) : place_by_time(&p, parcel);
+		ret = apart ? place_among_rivals(&p, parcel) : place_by_time(&p, parcel, *total);
 		*total = max_u64(*total, parcel->offset + parcel->bytes);
 		if (*total > POOL_MAX_SIZE)
 			ret = fail(-ENOMEM, "no address space is that large");
@@ -143,5 +160,5 @@ int pack(struct parcel *parcels, size_t count, parcels_apart_fn apart, void *arg
 	taken_destroy(&p.by_time);
 	free(p.starts);
 	free(p.taken.at);
-	return ret;
+	return !ret && p.floor ? PACKED_IN_LAYERS : ret;
 }

@@ -16,7 +16,12 @@ struct parcel {
 /* Whether two parcels may share memory although their lives overlap. */
 typedef bool (*parcels_apart_fn)(void *arg, const struct parcel *a, const struct parcel *b);
 
-/* Reorders @parcels. @apart may be NULL, which is much faster if many are alive at once. */
+#define PACKED_IN_LAYERS 1
+
+/*
+ * Reorders @parcels. @apart may be NULL, which is much faster if many are alive at once. Only
+ * then may it return PACKED_IN_LAYERS: it has succeeded, but has left gaps unsearched.
+ */
 int pack(struct parcel *parcels, size_t count, parcels_apart_fn apart, void *arg, uint64_t *total);
 
 #endif /* STORAGE_PACK_H */

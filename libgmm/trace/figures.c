@@ -102,6 +102,10 @@ static int plan_device(struct gmm_trace *trace, size_t device, struct parcel *pa
 				(struct parcel){ { s->first, s->last + 1 }, s->bytes, .index = i };
 	}
 	ret = pack(parcels, count, NULL, NULL, total);
+	if (ret == PACKED_IN_LAYERS)
+		ret = vec_push(&trace->warnings,
+			       "so many storages are live together that the plan leaves some gaps "
+			       "unsearched, and may be larger than it need be");
 	if (ret)
 		return ret;
 	for (size_t i = 0; i < count; i++)

@@ -7,16 +7,20 @@ import os
 import random
 import resource
 import struct
-import subprocess
 import sys
-from itertools import repeat
+from itertools import pairwise, repeat
+from subprocess import DEVNULL, PIPE, Popen
 
 import graph_files as graphs
 import pytest
+import reference
 import test_graph_imported as imported
 import trace_files as traces
-from conftest import BUILD
+from conftest import TOP
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
+# A sanitizer cannot run under a cap on memory.
+BUILD = TOP / "build"
 MIB = 1 << 20
 JSON_MAX = 100_000_000
 MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
@@ -36,24 +40,18 @@ if lib.gmm_open(None, ref(gmm)) or lib.gmm_graphs_load(gmm, path, any_device, re
 """
 
 
-@pytest.fixture(autouse=True)
-def without_a_sanitizer():
-    if "-fsanitize" in (BUILD / "settings").read_text():
-        pytest.skip("a sanitizer cannot run under a cap on memory")
-
-
-def capped(*args, mib=64, feed=None, device="host", program=BUILD / "bin/gmm"):
-    """Runs it with `mib` MiB of data and 10 s of CPU. `feed` goes to standard input."""
+def capped(*args, mib=64, feed=None, out=DEVNULL, device="host", program=BUILD / "bin/gmm"):
+    """Runs it with `mib` MiB of data and 20 s of CPU. `feed` goes to standard input."""
 
     def cap():
         resource.setrlimit(resource.RLIMIT_DATA, (mib * MIB, mib * MIB))
         resource.setrlimit(resource.RLIMIT_STACK, (MIB, MIB))
-        resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 
     env = dict(os.environ, GMM_DEVICE=device, LD_LIBRARY_PATH=str(BUILD / "tests/double"))
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    pipes = {"stdin": PIPE, "stdout": out, "stderr": PIPE}
     command = [program, *args]
-    with subprocess.Popen(command, env=env, preexec_fn=cap, bufsize=0, **pipes) as child:
+    with Popen(command, env=env, preexec_fn=cap, bufsize=0, **pipes) as child:
         try:
             for piece in feed or []:
                 child.stdin.write(piece)
@@ -115,6 +113,25 @@ def test_nesting_of_a_header_and_an_index(tmp_path):
 def test_names_and_ranks_are_bounded_by_the_header_alone(tmp_path):
     entry = {"dtype": "U8", "shape": [1] * 100_000, "data_offsets": [0, 1]}
     accepted("load", header(tmp_path / "f", json.dumps({"n" * MIB: entry}).encode(), 1))
+
+
+def test_a_number_in_a_header(tmp_path):
+    entry = b'{"t":{"dtype":"U8","shape":[0,%d],"data_offsets":[0,0]}}'
+    accepted("ls", header(tmp_path / "f", entry % (2**63 - 1)))
+    refused("too big integer", "ls", header(tmp_path / "f", entry % 2**63))
+
+
+def test_rank_of_a_view(tmp_path):
+    def having(rank):
+        view = {"of": "t", "offset": 0, "shape": [1] * rank, "strides": [1] * rank}
+        views = json.dumps({"v": view})
+        layout = xxh3_64_hexdigest(b"U8", xxh3_64_intdigest(b"t"))
+        sums = {"gmm.layout": layout, "gmm.views_checksum": xxh3_64_hexdigest(views.encode())}
+        return reference.write(tmp_path / "f", {"t": ("U8", [], b"x")}, sums | {"gmm.views": views})
+
+    accepted("cat", having(8), "v")
+    for rank in 9, 100_000:
+        refused("at most 8 dimensions", "ls", having(rank))
 
 
 def test_index(tmp_path):
@@ -235,6 +252,32 @@ def test_an_edge_has_its_data_once(tmp_path, device):
     load_refused("it has no edge 1", tmp_path / "g", device=device)
 
 
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"args_size": 32768}, "args end before"),
+        ({"args_size": 32769}, "more than 32768 bytes"),
+        ({"attributes": [[9, "0001"]] * 33}, "at most 32"),
+    ],
+)
+def test_an_imported_kernel(tmp_path, device, change, words):
+    blobs = reference.read(TOP / "tests/formats/1.0/imported.safetensors")
+    graph = json.loads(blobs["graph.0"][2])
+    next(step for step in graph["steps"] if step["op"] == "cuda.kernel").update(change)
+    text = json.dumps(graph).encode()
+    blobs["graph.0"] = "U8", [len(text)], text
+    path = reference.write(tmp_path / "g", blobs, {"gmm.kind": "cuda-graph"})
+    load_refused(words, path, device=device, mib=256)
+
+
+def test_endless_nodes():
+    """The limit on their count takes 3 GiB to reach."""
+    nodes = json.dumps(traces.node(2)).encode() + b","
+    feed = [START, b'"nodes": [', *repeat(nodes * 4096, 1024)]
+    refused("out of host memory", *STATS, feed=feed, mib=16)
+
+
 def test_endless_nuls():
     refused("past the limit of 256 MiB", "trace", "stats", "/dev/zero")
 
@@ -292,12 +335,18 @@ def test_gzip_expansion():
     accepted(*STATS, feed=dense)
 
 
-def test_planning(tmp_path):
+def test_planning_past_its_steps(tmp_path):
     """Lives that start and end at random leave the arena in pieces."""
     rng = random.Random(1)
     tensors = [traces.tensor(i + 1, [64 * rng.randint(1, 4096)]) for i in range(60_000)]
     tensors += rng.sample(tensors, len(tensors))
     nodes = [traces.node(i + 2, tensors[i : i + 8]) for i in range(0, len(tensors), 8)]
     path = write(tmp_path / "t", traces.document(nodes))
-    refused("limit of 2^28 steps and 4096 for each", "trace", "stats", path, mib=256)
-    accepted("trace", "fix", path, tmp_path / "fixed", mib=256)
+    with (tmp_path / "stats").open("w") as out:
+        accepted("trace", "stats", "--json", "--all", path, out=out, mib=512)
+    report = json.loads((tmp_path / "stats").read_text())
+    assert "the plan leaves some gaps unsearched" in report["warnings"][0]
+    assert report["storages"] == len(report["live_at_peak"]) == 60_000
+    spans = sorted((each["offset"], each["offset"] + each["bytes"]) for each in report["plan"])
+    assert all(low[1] <= high[0] for low, high in pairwise(spans))
+    assert spans[-1][1] == report["planned_bytes"] == report["peak_bytes"]

@@ -61,7 +61,7 @@ int gmm_trace_open(const char *path, const struct gmm_trace_opts *opts, struct g
 void gmm_trace_close(struct gmm_trace *trace);
 
 /**
- * gmm_trace_warning() - say what was wrong with the file, and where
+ * gmm_trace_warning() - say what was wrong with the file, or with its plan
  * @trace: The trace
  * @index: From 0
  *
