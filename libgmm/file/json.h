@@ -10,6 +10,7 @@
 
 /* Unlike jansson's own, these are safe without memory. Both give NULL then, with errno ENOMEM. */
 json_t *json_from_text(const char *text, size_t size, size_t flags);
+/* For free(). */
 char *json_to_text(const json_t *json);
 
 /* Parses an object. @what names it in the message. */

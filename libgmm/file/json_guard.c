@@ -2,6 +2,7 @@
 /*
  * jansson overlooks two failed allocations. When its lexer's buffer cannot grow it drops bytes, and
  * overruns the buffer if one was a closing quote. When its output cannot grow it drops part of a key.
+ * Its allocator belongs to the program, so we neither replace it nor free() what comes from it.
  */
 #include <errno.h>
 #include <string.h>
@@ -88,10 +89,11 @@ json_t *json_from_text(const char *text, size_t size, size_t flags)
 
 char *json_to_text(const json_t *json)
 {
-	size_t size = json_dumpb(json, NULL, 0, JSON_COMPACT);
+	const size_t flags = JSON_COMPACT | JSON_ENCODE_ANY;
+	size_t size = json_dumpb(json, NULL, 0, flags);
 	char *text = size ? calloc(1, size + 1) : NULL;
 
-	if (text && json_dumpb(json, text, size, JSON_COMPACT) == size)
+	if (text && json_dumpb(json, text, size, flags) == size)
 		return text;
 	free(text);
 	return NULL;

@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #include "core/error.h"
+#include "file/json.h"
 #include "trace/read.h"
 
 #define CUT_OFF 1 /* returned like a failure */
@@ -165,7 +166,7 @@ static int mend_name(struct trace_reader *r)
 	struct position at = text_position(&r->text, r->scan.raw);
 	struct edit edit = { at.byte, r->scan.raw_end + 1 - r->scan.raw };
 	json_t *name = json_stringn(r->scan.raw + 1, edit.length - 2);
-	char *escaped = json_dumps(name, JSON_ENCODE_ANY);
+	char *escaped = json_to_text(name);
 
 	edit.text = escaped ? trace_keep(r->trace, escaped) : NULL;
 	json_decref(name);
