@@ -8,6 +8,8 @@
 
 #define KEPT "tests/formats/1.0/"
 #define ENTRY "69ab301f3342522f.entry"
+#define SHARD(number) "model-0000" #number "-of-00003.safetensors"
+#define FORMAT "\"gmm.format\":\""
 
 RIG_FIXTURE(kept, NULL)
 
@@ -28,7 +30,7 @@ static const char *altered(const char *path, const char *name, const char *old, 
 }
 
 #define unpacked(path, name) altered(path, name, "", "")
-#define newer(path) altered(path, "newer", "\"gmm.format\":\"1", "\"gmm.format\":\"2")
+#define newer(path) altered(path, "newer", FORMAT "1", FORMAT "2")
 
 static const struct expected {
 	const char *name, *dtype;
@@ -113,7 +115,23 @@ TEST_F(kept, checkpoint)
 
 TEST_F(kept, shards)
 {
+	static const char *const names[] = { "model.safetensors.index.json", SHARD(1), SHARD(2) };
+	struct gmm_checkpoint *file;
+	struct gmm_list *list;
+	char path[256];
+
 	check_model(_metadata, RIG, KEPT "shards", "a.comment");
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		snprintf(path, sizeof(path), KEPT "shards/%s", names[i]);
+		unpacked(path, names[i]);
+	}
+	altered(KEPT "shards/" SHARD(3), SHARD(3), FORMAT "1", FORMAT "2");
+	OK(gmm_checkpoint_open(scratch(""), &file));
+	EXPECT_EQ(0, flags_of(file, "steps"));
+	FAILS(EOPNOTSUPP, "newer libgmm", gmm_checkpoint_load(GMM, file, NULL, &list));
+	FAILS(EOPNOTSUPP, "newer libgmm", gmm_checkpoint_verify(GMM, file, NULL));
+	gmm_checkpoint_close(file);
 }
 
 TEST_F(kept, checksums_of_two_chunks)
