@@ -140,12 +140,13 @@ static int read_kernel(const struct decoder *d, json_t *json, struct foreign_nod
 /* Turns an offset in a binding into an address in its new slot. */
 static int relocate(const struct decoder *d, uint64_t binding, uint64_t bytes, uint64_t *at)
 {
-	const struct gmm_tensor *slot = &d->slots->tensors[min_u64(binding, d->slots->count)];
+	const struct gmm_tensor *slot =
+		binding < d->slots->count ? &d->slots->tensors[binding] : NULL;
 	uint64_t extent;
 	void *addr;
 
-	if (binding >= d->slots->count || tensor_extent(slot, &extent) || *at > extent ||
-	    bytes > extent - *at || gmm_address(d->loader->gmm, slot->id, &addr))
+	if (!slot || tensor_extent(slot, &extent) || *at > extent || bytes > extent - *at ||
+	    gmm_address(d->loader->gmm, slot->id, &addr))
 		return fail(-EBADMSG, "an operand lies outside its binding");
 	*at += (uintptr_t)addr + slot->offset;
 	return 0;
