@@ -6,15 +6,19 @@
 
 #define TENSOR "[[7,5,0,4,4,\"cpu\"]],\"shapes\":[[4]],\"types\":[\"Tensor(float)\"]"
 #define NOTHING "[],\"shapes\":[],\"types\":[]"
-#define NODE(id, inputs, outputs)                                                       \
-	"{\"id\":" #id                                                                  \
-	",\"name\":\"aten::caf\\u00e9\",\"ctrl_deps\":1,\"inputs\":{\"values\":" inputs \
-	"},\"outputs\":{\"values\":" outputs "},\"attrs\":[{\"name\":\"op_schema\","    \
+#define NAMED(name, id, inputs, outputs)                                                        \
+	"{\"id\":" #id ",\"name\":\"" name "\", \"ctrl_deps\":1,\"inputs\":{\"values\":" inputs \
+	"},\"outputs\":{\"values\":" outputs "},\"attrs\":[{\"name\":\"op_schema\","            \
 	"\"type\":\"string\",\"value\":\"op() -> Tensor\"}]}"
+#define NODE(...) NAMED("aten::caf\\u00e9", __VA_ARGS__)
 
-/* Two storages have the id 5. The schema calls for a warning. */
-static const char reused[] = "{\"schema\":\"1.2.0\",\"nodes\":[" NODE(2, NOTHING, TENSOR) "," NODE(
-	3, TENSOR, NOTHING) "," NODE(4, NOTHING, TENSOR) "," NODE(5, TENSOR, NOTHING) "]}";
+/* Two storages have the id 5. The schema, the last name and the missing end each give a warning. */
+/* clang-format off */
+static const char reused[] = "{\"schema\":\"1.2.0\",\"nodes\":["
+	NODE(2, NOTHING, TENSOR) "," NODE(3, TENSOR, NOTHING) ","
+	NODE(4, NOTHING, TENSOR) "," NODE(5, TENSOR, NOTHING) ","
+	NAMED("say \"so\"", 6, NOTHING, NOTHING) ",";
+/* clang-format on */
 
 static void write_trace(struct rig *rig)
 {
@@ -39,7 +43,7 @@ SCENARIO(repairing_a_trace, .prepare = write_trace, .flags = HOST_ONLY | OPENS_I
 	TRY(gmm_trace_open("in/trace.gz", NULL, &trace));
 	TRY(gmm_trace_query(trace, INFO(gmm_trace_info)));
 	TRY(gmm_trace_storage(trace, 1, &storage));
-	CHECK(gmm_trace_warning(trace, 0) && !strcmp(storage.made_by, "aten::caf\u00e9"));
+	CHECK(gmm_trace_warning(trace, 2) && !strcmp(storage.made_by, "aten::caf\u00e9"));
 	CHECK(figures_of(trace).storages == 2 && figures_of(trace).planned_bytes);
 	write_file("out/old.json", "old", 3);
 	CHECK(!symlink("old.json", "out/link.json"));
