@@ -4,7 +4,7 @@
 
 int json_parse(const char *what, const char *text, size_t size, size_t flags, json_t **out)
 {
-	json_error_t error;
+	json_error_t error = {};
 
 	/* jansson reports some failed allocations as syntax errors. */
 	*out = json_from_text(text, size, flags);
