@@ -25,13 +25,17 @@ static int flags_of_mapping(const struct client *c, int prot, int flags, int fd)
 /* A guest has no disk, but ramfs is page cache like any other and is not shmem. */
 static int open_disk_file(void)
 {
+	char name[32];
 	struct statfs fs;
 	int fd;
 
 	if (in_guest())
 		MUST(!unshare(CLONE_NEWNS) && !mount("ramfs", "/tmp", "ramfs", 0, NULL));
-	fd = open(in_guest() ? "/tmp" : "/var/tmp", O_TMPFILE | O_RDWR, 0600);
-	if (fd < 0 || fstatfs(fd, &fs) || fs.f_type == TMPFS_MAGIC || ftruncate(fd, PAGE))
+	/* Not every kernel's ramfs has O_TMPFILE. */
+	snprintf(name, sizeof(name), "%s/gmm-test-XXXXXX", in_guest() ? "/tmp" : "/var/tmp");
+	fd = mkstemp(name);
+	if (fd < 0 || unlink(name) || fstatfs(fd, &fs) || fs.f_type == TMPFS_MAGIC ||
+	    ftruncate(fd, PAGE))
 		return -1;
 	return fd;
 }
