@@ -6,14 +6,13 @@ int json_parse(const char *what, const char *text, size_t size, size_t flags, js
 {
 	json_error_t error;
 
-	/* jansson reports some failed allocations as syntax errors. */
-	*out = json_from_text(text, size, flags);
-	if (!*out && errno != ENOMEM)
-		*out = json_loadb(text, size, flags, &error); /* to word the fault */
-	if (json_is_object(*out))
-		return 0;
-	if (*out)
+	*out = NULL;
+	if (!json_starts_object(text, size))
 		return fail(-EBADMSG, "its %s is not a JSON object", what);
+	*out = json_read_object(text, size, flags, &error);
+	if (*out)
+		return 0;
+	/* jansson reports some failed allocations as syntax errors. */
 	if (errno == ENOMEM)
 		return no_memory();
 	if (json_error_code(&error) == json_error_stack_overflow)

@@ -8,8 +8,14 @@
 
 #include <jansson.h>
 
-/* Unlike jansson's own, these are safe without memory. Both give NULL then, with errno ENOMEM. */
-json_t *json_from_text(const char *text, size_t size, size_t flags);
+bool json_starts_object(const char *text, size_t size);
+
+/*
+ * Unlike jansson's own, these are safe without memory. They give NULL then, with errno ENOMEM.
+ * An object's text must start as one, and a string's must be that alone, with its quotes.
+ */
+json_t *json_read_object(const char *text, size_t size, size_t flags, json_error_t *error);
+json_t *json_read_string(const char *text, size_t size);
 /* For free(). */
 char *json_to_text(const json_t *json);
 

@@ -12,7 +12,7 @@
 
 #define PADDING 1
 
-/* ["PADDING",TEXT], in pieces. The padding makes the buffer grow while that can be watched. */
+/* Text in pieces. Its first string is padding, so that the buffer grows while that is watched. */
 struct feed {
 	struct piece {
 		const char *at; /* NULL for spaces */
@@ -62,29 +62,69 @@ static size_t longest_token(const char *text, size_t size)
 	return max_u64(longest, size - start);
 }
 
-static json_t *load_padded(const char *text, size_t size, size_t flags)
+/* The buffer's sizes are even, so an odd length keeps it from growing at the closing quote. */
+static struct piece padding_for(const char *text, size_t size)
 {
-	/* The buffer's sizes are even, so an odd length keeps it from growing at this closing quote. */
-	struct feed feed = { { { "[\"", 2 },
-			       [PADDING] = { NULL, longest_token(text, size) | 1 },
-			       { "\",", 2 },
-			       { text, size },
-			       { "]", 1 } } };
-	json_t *pair, *json;
+	return (struct piece){ NULL, longest_token(text, size) | 1 };
+}
 
-	errno = 0;
-	pair = json_load_callback(feed_more, &feed, flags, NULL);
-	json = json_array_size(pair) == 2 ? json_incref(json_array_get(pair, 1)) : NULL;
-	json_decref(pair);
+static json_t *load(const struct feed *whole, size_t flags, json_error_t *error)
+{
+	json_t *json;
+	int tries = 2; /* malloc() may also set errno on its way to success */
+
+	do {
+		struct feed feed = *whole;
+
+		errno = 0;
+		json = json_load_callback(feed_more, &feed, flags, error);
+	} while (!json && errno == ENOMEM && --tries);
 	return json;
 }
 
-json_t *json_from_text(const char *text, size_t size, size_t flags)
+json_t *json_read_string(const char *text, size_t size)
 {
-	json_t *json = load_padded(text, size, flags);
+	const struct feed feed = {
+		{ { "[\"", 2 }, padding_for(text, size), { "\",", 2 }, { text, size }, { "]", 1 } }
+	};
+	json_t *pair = load(&feed, JSON_ALLOW_NUL, NULL);
+	json_t *string = json_incref(json_array_get(pair, 1));
 
-	/* malloc() may also set errno on its way to success. */
-	return !json && errno == ENOMEM ? load_padded(text, size, flags) : json;
+	json_decref(pair);
+	return string;
+}
+
+static size_t skip_spaces(const char *text, size_t size, size_t at)
+{
+	while (at < size && text[at] && strchr(" \t\n\r", text[at]))
+		at++;
+	return at;
+}
+
+bool json_starts_object(const char *text, size_t size)
+{
+	size_t at = skip_spaces(text, size, 0);
+
+	return at < size && text[at] == '{';
+}
+
+/* The padding is a first key, which is longer than any other. So faults keep jansson's words. */
+json_t *json_read_object(const char *text, size_t size, size_t flags, json_error_t *error)
+{
+	const size_t inside = skip_spaces(text, size, 0) + 1,
+		     next = skip_spaces(text, size, inside);
+	const char *joint = next < size && text[next] == '}' ? "\":0 " : "\":0,";
+	const struct feed feed = { { { "{\"", 2 },
+				     padding_for(text, size),
+				     { joint, 4 },
+				     { text + inside, size - inside } } };
+	json_t *object = load(&feed, flags, error);
+
+	if (object)
+		json_object_del(object, json_object_iter_key(json_object_iter(object)));
+	else
+		error->position += (int)inside - (int)(2 + feed.pieces[PADDING].size + 4);
+	return object;
 }
 
 char *json_to_text(const json_t *json)

@@ -66,7 +66,7 @@ static json_t *any_string(struct scanner *s)
 		if (!*end || (*end == '\\' && !*++end))
 			return NULL;
 	s->at = end + 1;
-	return json_from_text(start, s->at - start, JSON_ALLOW_NUL);
+	return json_read_string(start, s->at - start);
 }
 
 /* Of up to 18 digits, which cannot overflow. */

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Checkpoints, shards and the shared cache. */
+#include <endian.h>
 #include <glob.h>
 #include <sys/stat.h>
 
@@ -77,6 +78,9 @@ static void check_listing(const struct gmm_checkpoint *file)
 	CHECK(entry.bytes == BYTES && entry.flags == GMM_ENTRY_CHECKSUMS);
 	TRY(gmm_checkpoint_read(file, index, 0, bytes, BYTES / 2, 0));
 	CHECK(pattern_is(bytes, BYTES / 2, 2));
+	TRY(gmm_checkpoint_find(file, "view", &index));
+	TRY(gmm_checkpoint_read(file, index, 0, bytes, BYTES / 2, 0));
+	CHECK(pattern_is(bytes, BYTES / 2, 1));
 	for (size_t i = 0; strcmp(key, "note") != 0; i++)
 		TRY(gmm_checkpoint_metadata(file, i, &key, &value, &index));
 	CHECK(!strcmp(value, "caf\u00e9\n"));
@@ -95,6 +99,39 @@ SCENARIO(opening_a_file, .prepare = save_inputs, .flags = HOST_ONLY | OPENS_ITS_
 	TRY(gmm_checkpoint_open("in/hub", &file));
 	TRY(gmm_checkpoint_find(file, "f", &size));
 	DO(gmm_checkpoint_close(file));
+}
+
+static int open_header(const char *text, struct gmm_checkpoint **out)
+{
+	static char bytes[256];
+	const uint64_t length = strlen(text);
+
+	memcpy(bytes, &(uint64_t){ htole64(length) }, sizeof(length));
+	strcpy(bytes + sizeof(length), text);
+	return gmm_checkpoint_open_memory(bytes, sizeof(length) + length, out);
+}
+
+/* Gives 0 if the fault is named, at its place. */
+static int is_refused(const char *text, const char *words)
+{
+	struct gmm_checkpoint *file;
+	int ret = open_header(text, &file);
+
+	CHECK(ret);
+	return ret == -EBADMSG && strstr(gmm_last_error(), words) ? 0 : ret;
+}
+
+/* The scanner leaves these to jansson. */
+SCENARIO(opening_odd_headers, .flags = HOST_ONLY | OPENS_ITS_OWN)
+{
+	struct gmm_checkpoint *file;
+	size_t index;
+
+	TRY(open_header("{\"" LONG "\":[\"U8\",[0,2],[0,0]]}", &file));
+	TRY(gmm_checkpoint_find(file, LONG, &index));
+	DO(gmm_checkpoint_close(file));
+	TRY(is_refused(" {\"" LONG "\":?}", "invalid token near '?', at byte 36 "));
+	TRY(is_refused("{ }x", "end of file expected near 'x', at byte 4 "));
 }
 
 SCENARIO(opening_shards, .prepare = save_inputs, .flags = HOST_ONLY | OPENS_ITS_OWN)
