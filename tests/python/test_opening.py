@@ -150,9 +150,10 @@ def test_a_bad_shard_is_named(gmm, folder):
 
 def test_folders_without_one_checkpoint(gmm, folder):
     text = (folder / INDEX).read_text()
-    for damaged in (text[:-20], f"// a comment\n{text}"):
-        (folder / INDEX).write_text(damaged)
-        assert "cannot be read as JSON" in refusal(gmm, folder)
+    (folder / INDEX).write_text(text[:-20])
+    assert "cannot be read as JSON" in refusal(gmm, folder)
+    (folder / INDEX).write_text(f"// a comment\n{text}")
+    assert "is not a JSON object" in refusal(gmm, folder)
     (folder / INDEX).unlink()
     assert "but no index" in refusal(gmm, folder)
     for number in (1, 2, 3):
