@@ -272,7 +272,7 @@ def test_an_imported_kernel(tmp_path, device, change, words):
 
 
 def test_endless_nodes():
-    """The limit on their count takes 3 GiB to reach."""
+    """The limit on their count takes 2.3 GiB to reach."""
     nodes = json.dumps(traces.node(2)).encode() + b","
     feed = [START, b'"nodes": [', *repeat(nodes * 4096, 1024)]
     refused("out of host memory", *STATS, feed=feed, mib=16)
