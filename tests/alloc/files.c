@@ -107,7 +107,7 @@ static int open_header(const char *text, struct gmm_checkpoint **out)
 	const uint64_t length = strlen(text);
 
 	memcpy(bytes, &(uint64_t){ htole64(length) }, sizeof(length));
-	strcpy(bytes + sizeof(length), text);
+	snprintf(bytes + sizeof(length), sizeof(bytes) - sizeof(length), "%s", text);
 	return gmm_checkpoint_open_memory(bytes, sizeof(length) + length, out);
 }
 
