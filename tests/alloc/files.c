@@ -2,6 +2,7 @@
 /* Checkpoints, shards and the shared cache. */
 #include <endian.h>
 #include <glob.h>
+#include <stdio.h>
 #include <sys/stat.h>
 
 #include "scenario.h"
