@@ -24,7 +24,7 @@ from ._cross import packed_shape, torch_dtype
 from ._record import Access
 
 
-@c.enum("GMM_GRAPH_")
+@c.enum("GMM_GRAPH_LOAD_")
 class GraphFlags(enum.IntFlag):
     ANY_DEVICE = 1
     TEST = 2
