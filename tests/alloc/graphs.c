@@ -71,8 +71,8 @@ SCENARIO(a_graph)
 			  y = words(rig, BYTES, GMM_DEVICE);
 	struct gmm_stream *stream = new_stream(rig);
 	struct gmm_scratch_area *area;
+	struct gmm_graph *graph = NULL;
 	struct gmm_output output;
-	struct gmm_graph *graph;
 
 	TRY(gmm_scratch_area_create(rig->gmm, NULL, &area));
 	TRY(capture(rig, stream, PAIR(x, y), area, &graph));
@@ -118,7 +118,7 @@ SCENARIO(the_graph_cache)
 static struct gmm_graph *captured(struct rig *rig)
 {
 	struct gmm_tensor x = words(rig, BYTES, GMM_DEVICE), y = words(rig, BYTES, GMM_DEVICE);
-	struct gmm_graph *graph;
+	struct gmm_graph *graph = NULL;
 
 	must(capture(rig, new_stream(rig), PAIR(x, y), NULL, &graph));
 	return graph;

@@ -3,7 +3,7 @@
 #include "../import/client.h"
 #include "scenario.h"
 
-#define IMPORTING .flags = CUDA_ONLY | OPENS_ITS_OWN
+#define IMPORTING .flags = (CUDA_ONLY | OPENS_ITS_OWN)
 
 SCENARIO(the_callers_own, IMPORTING)
 {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Reads the files that release 1.0 wrote, on the backend that GMM_DEVICE names. */
+#include <err.h>
 #include <sys/stat.h>
 
 #include <zlib.h>
@@ -22,7 +23,7 @@ static const char *altered(const char *path, const char *name, const char *old, 
 	char *at = size > 0 ? memmem(bytes, size, old, strlen(old)) : NULL;
 
 	if (gzclose(file) != Z_OK || !at)
-		ksft_exit_fail_msg("%s has no %s\n", path, old);
+		errx(KSFT_FAIL, "%s has no %s", path, old);
 	for (; *text; text++)
 		*at++ = *text;
 	write_file(scratch(name), bytes, size);
@@ -137,9 +138,13 @@ TEST_F(kept, shards)
 TEST_F(kept, checksums_of_two_chunks)
 {
 	const char *path = KEPT "chunks.safetensors.gz";
-	static char expected[256 * 1024 + 4] = { 1, [256 * 1024 - 1] = 2, [256 * 1024 + 3] = 3 };
+	static char expected[256 * 1024 + 4];
 	struct gmm_list *list;
 
+	/* Not an initialiser: clang-tidy never finishes with one this long. */
+	expected[0] = 1;
+	expected[256 * 1024 - 1] = 2;
+	expected[256 * 1024 + 3] = 3;
 	FAILS(EBADMSG, "4 bytes from 262144",
 	      gmm_load(GMM, altered(path, "damaged", "\3", "\4"), NULL, &list));
 	OK(gmm_load(GMM, unpacked(path, "chunks"), NULL, &list));
