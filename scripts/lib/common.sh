@@ -12,8 +12,12 @@ say() {
 }
 
 # What gets installed is said on this fd, which a caller that logs the rest points at the terminal.
+# A program in between may have closed it.
 notice() {
-	say "$@" 2>&"${GMM_NOTICE_FD:-2}"
+	local fd=${GMM_NOTICE_FD:-2}
+
+	[ -e "/dev/fd/$fd" ] || fd=2
+	say "$@" 2>&"$fd"
 }
 
 die() {
