@@ -93,7 +93,12 @@ MARKS = {
         "gmmstat --pid": Skip("it watches one process for ten seconds"),
         "cd /var/lib": ROOT,
     },
-    "module": {"make -C": ROOT, "sudo perf": ROOT, "make kselftest": ROOT},
+    "module": {
+        "make -C": ROOT,
+        "sudo perf": ROOT,
+        "make kmod-tests": SUITES,
+        "make kselftest": ROOT,
+    },
     "formats": {'{"lm_head.weight"': Text()},
     "monitoring": {
         "$ gmmstat": Text(),

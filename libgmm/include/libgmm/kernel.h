@@ -24,8 +24,8 @@
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): these macros declare their arguments */
 
-/* A host function has C's linkage; but for nvcc, that name is the GPU's entry point. */
 #if defined(__cplusplus) && !defined(__CUDACC__)
+/* A host function has C's linkage; but for nvcc, that name is the GPU's entry point. */
 #define GMM_KERNEL_LINKAGE extern "C"
 #else
 #define GMM_KERNEL_LINKAGE
