@@ -18,6 +18,13 @@ uint64_t foreign_extent(const struct foreign_node *node, const struct foreign_op
 	return bytes;
 }
 
+bool foreign_copies_onto_itself(const struct foreign_node *node)
+{
+	uint64_t dst = node->operands[0].captured.addr, src = node->operands[1].captured.addr;
+
+	return node->kind == FOREIGN_COPY && (dst - src < node->width || src - dst < node->width);
+}
+
 const struct foreign_attribute *attribute_find(const attribute_vec *attributes, uint32_t id)
 {
 	for (size_t i = 0; i < attributes->count; i++)

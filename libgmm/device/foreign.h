@@ -117,6 +117,8 @@ struct device;
 
 /* From an operand's first byte to the end of its last; UINT64_MAX if that overflows. */
 uint64_t foreign_extent(const struct foreign_node *node, const struct foreign_operand *operand);
+/* Whether its operands' first rows overlap, which leaves the result undefined. */
+bool foreign_copies_onto_itself(const struct foreign_node *node);
 const struct foreign_attribute *attribute_find(const attribute_vec *attributes, uint32_t id);
 
 /* Such as: node 3 (kernel "gemm") */

@@ -109,8 +109,11 @@ static int read_copy(const struct reader *r, struct foreign_node *node)
 	node->width = p.WidthInBytes;
 	node->height = p.Height;
 	node->depth = p.Depth;
-	return read_side(r, SIDE(p, dst), &node->operands[0]) ?:
-		       read_side(r, SIDE(p, src), &node->operands[1]);
+	ret = read_side(r, SIDE(p, dst), &node->operands[0]) ?:
+		      read_side(r, SIDE(p, src), &node->operands[1]);
+	if (!ret && foreign_copies_onto_itself(node))
+		node->flaw = "a copy onto itself";
+	return ret;
 }
 
 static int read_memset(const struct reader *r, struct foreign_node *node)

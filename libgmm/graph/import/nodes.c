@@ -193,6 +193,8 @@ static int read_transfer(const struct decoder *d, json_t *json, struct foreign_n
 	node->element_size = element_size;
 	for (size_t i = 0; i < foreign_nr_operands(node) && !ret; i++)
 		ret = read_operand(d, operands[i], node, &node->operands[i]);
+	if (!ret && foreign_copies_onto_itself(node))
+		return fail(-EBADMSG, "its source and its destination overlap");
 	return ret;
 }
 

@@ -361,7 +361,7 @@ static int scan_node(struct scanner *sc, size_t index)
 	const struct foreign_node *node = &import->foreign.nodes.at[index];
 	int ret = 0;
 
-	if (node->flaw && node->kind == FOREIGN_KERNEL)
+	if (node->flaw && node->kind != FOREIGN_OTHER)
 		error_set("%s is %s, which cannot be restored", node_name(&import->foreign, index),
 			  node->flaw);
 	else if (node->flaw)
