@@ -109,6 +109,31 @@ static void programmatic_edge(int variant)
 			      TRY(GraphInstantiateWithFlags, &exec, graph, 0) ?: replay(exec));
 }
 
+/* One call adds two edges from one kernel, of which only one is programmatic. */
+static void edge_data_each(int programmatic)
+{
+	CUgraphNode from[2], to[2], found_from[2], found_to[2];
+	CUgraphEdgeData data[2] = {}, found[2];
+	CUDA_KERNEL_NODE_PARAMS params;
+	size_t count = 2;
+	CUgraph graph;
+
+	(void)ENTRY(GraphGetEdges);
+	scene_open();
+	need_clusters();
+	params = node_params(store_kernel());
+	MUST(GraphCreate, &graph, 0);
+	MUST(GraphAddKernelNode, &from[0], graph, NULL, 0, &params);
+	from[1] = from[0];
+	for (size_t i = 0; i < 2; i++)
+		MUST(GraphAddKernelNode, &to[i], graph, NULL, 0, &params);
+	data[programmatic] = (CUgraphEdgeData){ 1, 0, 1 };
+	if (!answer_result("added", TRY(GraphAddDependencies, graph, from, to, data, 2)))
+		return;
+	MUST(GraphGetEdges, graph, found_from, found_to, found, &count);
+	answer("types=%d,%d", found[found_to[0] != to[0]].type, found[found_to[0] == to[0]].type);
+}
+
 /* By number, since older toolkits lack some names. The first words of the value are given. */
 static CUlaunchAttribute unusual(int id)
 {
@@ -297,6 +322,8 @@ static void copy_node_params(int variant)
 
 const struct question saving_questions[] = {
 	{ "programmatic_edge", programmatic_edge },
+	{ "edge_data_each/first_programmatic", edge_data_each, 0 },
+	{ "edge_data_each/second_programmatic", edge_data_each, 1 },
 	{ "attribute_kept/access_policy", attribute_kept, 1 },
 	{ "attribute_kept/cooperative", attribute_kept, 2 },
 	{ "attribute_kept/cluster", attribute_kept, 4 },

@@ -18,10 +18,30 @@ $(O)/obj/%.twin.o: %.c $(SETTINGS)
 		-fsanitize=alignment -fsanitize-undefined-trap-on-error -MMD -MP -c -o $@ $<
 
 # It stays loaded after dlclose(), as its fork handler and its counters must.
-$(DOUBLE): private LIBS += -shared -Wl,-soname,libcuda.so.1,-Bsymbolic,-z,nodelete -lm \
-			   -Wl,--version-script,tests/double/driver/libcuda.map
+DOUBLE_LIBS := -shared -Wl,-soname,libcuda.so.1,-Bsymbolic,-z,nodelete -lm -ldl -lzstd \
+	       -Wl,--version-script,tests/double/driver/libcuda.map
+$(DOUBLE): private LIBS += $(DOUBLE_LIBS)
 $(DOUBLE): $(double_objects) $(double_twins) tests/double/driver/libcuda.map
 	$(link)
+
+# The same driver, but it runs libgmm's kernels from the PTX in their image.
+ptx_double := $(O)/tests/double/ptx/libcuda.so.1
+ptx_twins := $(O)/obj/libgmm/device/cuda/kernels.ptx
+
+$(ptx_twins).c: $(O)/obj/libgmm/device/cuda/kernels.fatbin tests/double/ptx/translate.py
+	$(call step,PTX)
+	$(Q)python3 -B tests/double/ptx/translate.py $< >$@
+
+$(ptx_twins).o: $(ptx_twins).c tests/double/ptx/ptx.h tests/double/driver/twin.h $(SETTINGS)
+	$(call step,CC)
+	$(Q)$(CC) -std=gnu11 -fPIC -O1 -Itests/double -c -o $@ $<
+
+$(ptx_double): private LIBS += $(DOUBLE_LIBS)
+$(ptx_double): $(double_objects) $(ptx_twins).o tests/double/driver/libcuda.map \
+	       $(filter-out $(O)/obj/libgmm/device/%,$(double_twins))
+	$(link)
+
+ptx-double: $(ptx_double)
 
 include scripts/lib/kselftest.mk
 
@@ -37,5 +57,5 @@ $(O)/tests/double/strict: $(double_strict) $(O)/obj/tests/double/strict_kernels.
 
 double: $(DOUBLE)
 tests: $(DOUBLE) $(O)/tests/double/strict
-.PHONY: double
+.PHONY: double ptx-double
 endif

@@ -13,6 +13,7 @@
  *   numa=N        the host NUMA node of every device (-1)
  *   model=NAME    the devices' name ("CUDA test double")
  *   interleave    a graph's branches take turns, node by node
+ *   empty_kernels a kernel without a twin does nothing, instead of aborting
  *   no_vmm, no_register, no_read_only
  *                 the devices lack virtual memory, registration, or read-only registration
  *
@@ -40,6 +41,8 @@
  * - cuGraphGetNodes() shuffles. cuGraphExecUpdate() pairs nodes, and each node's dependencies, in
  *   the order they were added in. It refuses a change of a node's type, a kernel's context, a
  *   memset's width or element size, or an operand's device, memory type or being pinned.
+ * - cuGraphAddDependencies() gives every edge of a call the first one's data, as drivers 580
+ *   to 610 are reported to.
  * - A kernel node gives back what it was given: "kernelParams" or "extra", and a function, a
  *   CUkernel in "func", or only "kern". A cuFunc*() call refuses a CUkernel, and the reverse.
  *   Padding between arguments is junk, and an unset cluster's zeros cannot be set.
@@ -49,7 +52,7 @@
  *
  * It cannot show speed, races between streams, or the GPU's own code: an image gives only a
  * kernel's name and parameters, and what runs is the same source compiled for the host. So
- * it refuses PTX and compressed images; plain.h says how to write a kernel for a test. A
+ * it refuses PTX and LZ4-compressed images; plain.h says how to write a kernel for a test. A
  * programmatic edge runs as a plain one, and allocation nodes can be made but not run. It
  * misses a kernel's overrun within 256 bytes, and a host access during a copy or a kernel that
  * uses the same memory. Its lock hides from ThreadSanitizer some races between callers.

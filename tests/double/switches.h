@@ -34,6 +34,7 @@
 	X(nodes_one_mapping, "7", "a copy or memset node that spans mappings is refused") \
 	X(few_unsafe_calls, "9", "only the calls known to be unsafe disturb a capture") \
 	X(nodes_resolve_kernels, "10", "a node that was given a CUkernel gives back its function") \
+	X(edge_data_each, "10", "each edge of a cuGraphAddDependencies has its data, not the first's") \
 	X(update_refused, "11", "every cuGraphExecUpdate gives GRAPH_EXEC_UPDATE_FAILURE") \
 	X(host_alloc_inherited, "13", "a forked child shares memory from cuMemHostAlloc")
 /* clang-format on */

@@ -234,6 +234,18 @@ static bool probe_few_unsafe_calls(void)
 	return !cuMemFree(device) && !end_capture(stream);
 }
 
+static bool probe_edge_data_each(void)
+{
+	CUgraph graph = new_graph();
+	CUgraphNode first = add_node(graph, NULL), from[] = { first, first };
+	CUgraphNode to[] = { add_node(graph, NULL), add_node(graph, NULL) };
+	CUgraphEdgeData data[] = { { 1, 0, 1 }, {} };
+
+	MUST(cuGraphAddDependencies_v2(graph, from, to, data, 2));
+	MUST(cuGraphNodeGetDependencies_v2(to[1], from, data, &(size_t){ 1 }));
+	return !data[0].type;
+}
+
 static bool probe_update_refused(void)
 {
 	CUgraphExec executable = instantiate(new_chain());

@@ -5,7 +5,9 @@
  */
 #include <stdlib.h>
 
-#include "work.h"
+#include "graph.h"
+
+#define MAX_ENDS 64
 
 struct capture {
 	struct capture *next;
@@ -14,6 +16,7 @@ struct capture {
 	CUstreamCaptureMode mode;
 	const struct stream *origin;
 	struct graph *graph;
+	CUgraph handle; /* of @graph, once a client has asked for it */
 	bool ruined;
 };
 
@@ -150,11 +153,17 @@ static void detach(struct stream *stream)
 	nodes_clear(&stream->ends);
 }
 
-/* Returns its graph. */
-static struct graph *capture_free(struct capture *capture)
+static CUgraph capture_graph(struct capture *capture)
+{
+	if (!capture->handle)
+		capture->handle = graph_publish(capture->graph);
+	return capture->handle;
+}
+
+/* Its graph goes to *@out, or is destroyed if that is NULL. */
+static void capture_free(struct capture *capture, CUgraph *out)
 {
 	struct capture **link = &captures;
-	struct graph *graph = capture->graph;
 
 	for_each_stream(stream) {
 		if (stream->capture == capture)
@@ -163,15 +172,20 @@ static struct graph *capture_free(struct capture *capture)
 	while (*link != capture)
 		link = &(*link)->next;
 	*link = capture->next;
+	if (out)
+		*out = capture_graph(capture);
+	else if (capture->handle)
+		graph_destroy(capture->handle);
+	else
+		graph_release(capture->graph);
 	free(capture);
-	return graph;
 }
 
 /* @stream is being destroyed. */
 void capture_leave(struct stream *stream)
 {
 	if (stream->capture && stream->capture->origin == stream)
-		graph_release(capture_free(stream->capture));
+		capture_free(stream->capture, NULL);
 	detach(stream);
 }
 
@@ -219,10 +233,7 @@ static CUresult end(struct stream *stream, CUgraph *out)
 		result = CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 	else if (!graph_ends_in(capture->graph, &stream->ends))
 		result = CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
-	if (result || !out)
-		graph_release(capture_free(capture));
-	else
-		*out = graph_publish(capture_free(capture));
+	capture_free(capture, result ? NULL : out);
 	return result;
 }
 
@@ -251,6 +262,55 @@ CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureSta
 
 	return CALL(NEED_CONTEXT,
 		    stream_get(hStream, &stream) ?: is_capturing(stream, captureStatus));
+}
+
+/* The arrays last until the thread's next call. */
+static void list_ends(const struct nodes *ends, const CUgraphNode **nodes,
+		      const CUgraphEdgeData **edges)
+{
+	static _Thread_local CUgraphNode handles[MAX_ENDS];
+	static const CUgraphEdgeData plain[MAX_ENDS];
+
+	if (ends->count > MAX_ENDS)
+		die("cuStreamGetCaptureInfo: more than %d dependencies are not modelled", MAX_ENDS);
+	for (size_t i = 0; i < ends->count; i++)
+		handles[i] = ends->at[i]->handle;
+	*nodes = handles;
+	if (edges)
+		*edges = plain;
+}
+
+static CUresult get_info(const struct stream *stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+			 CUgraph *graph, const CUgraphNode **nodes, const CUgraphEdgeData **edges,
+			 size_t *count)
+{
+	CUresult result = edges && !nodes ? CUDA_ERROR_INVALID_VALUE : is_capturing(stream, status);
+
+	if (result || *status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+		return result;
+	if (id)
+		*id = stream->capture->number;
+	if (graph)
+		*graph = capture_graph(stream->capture);
+	if (nodes)
+		list_ends(&stream->ends, nodes, edges);
+	if (count)
+		*count = stream->ends.count;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCaptureInfo_v3(CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
+				   cuuint64_t *id_out, CUgraph *graph_out,
+				   const CUgraphNode **dependencies_out,
+				   const CUgraphEdgeData **edgeData_out,
+				   size_t *numDependencies_out)
+{
+	struct stream *stream;
+
+	return CALL(NEED_CONTEXT,
+		    stream_get(hStream, &stream) ?:
+			    get_info(stream, captureStatus_out, id_out, graph_out, dependencies_out,
+				     edgeData_out, numDependencies_out));
 }
 
 static CUresult exchange_mode(CUstreamCaptureMode *mode)

@@ -97,6 +97,7 @@ struct config {
 	long numa;
 	char model[256];
 	bool interleave;
+	bool empty_kernels;
 	bool no_vmm;
 	bool no_register;
 	bool no_read_only;

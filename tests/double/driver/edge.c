@@ -25,7 +25,7 @@ static CUresult add_edges(const struct graph *graph, const CUgraphNode *from, co
 		return CUDA_ERROR_INVALID_VALUE;
 	for (size_t i = 0; i < count; i++) {
 		struct node *first = node_get(from[i]), *second = node_get(to[i]);
-		CUgraphEdgeData edge = data ? data[i] : plain;
+		CUgraphEdgeData edge = data ? data[config.edge_data_each ? i : 0] : plain;
 
 		if (!first || !second || first == second || first->graph != graph ||
 		    second->graph != graph || nodes_hold(&second->dependencies, first) ||

@@ -90,7 +90,7 @@ CUresult cuGraphCreate(CUgraph *phGraph, unsigned int flags)
 	return CALL(NEED_CONTEXT, graph_create(phGraph, flags));
 }
 
-static CUresult graph_destroy(CUgraph handle)
+CUresult graph_destroy(CUgraph handle)
 {
 	return handle_free(&graph_type, handle) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Reads kernels' names and parameters out of a cubin or an uncompressed fatbin. NVIDIA documents
+ * Reads kernels' names and parameters out of a cubin or a fatbin. NVIDIA documents
  * none of these layouts; they are what nvcc is seen to write. As in the driver, an image's own
  * headers are the only word on its size.
  */
@@ -9,12 +9,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <zstd.h>
 
 #include "work.h"
 
 #define FATBIN_MAGIC "\x50\xed\x55\xba"
 #define WRAPPER_MAGIC "\xb1\x43\x62\x46"
+#define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
 #define INFO_PREFIX ".nv.info."
+#define MAX_CUBIN (1024 * MIB)
 
 struct fatbin_header {
 	uint32_t magic;
@@ -235,16 +238,39 @@ void kernels_free(struct kernel *kernels)
 	}
 }
 
+/* Replaces @cubin if it is compressed with Zstandard, and returns what must then be freed. */
+static void *decompress(struct bytes *cubin)
+{
+	unsigned long long size;
+	size_t packed;
+	char *data;
+
+	if (cubin->size < strlen(ZSTD_MAGIC) || !starts_with(cubin->data, ZSTD_MAGIC))
+		return NULL;
+	/* An entry is padded behind its frame. */
+	packed = ZSTD_findFrameCompressedSize(cubin->data, cubin->size);
+	size = ZSTD_getFrameContentSize(cubin->data, cubin->size);
+	if (ZSTD_isError(packed) || !size || size > MAX_CUBIN)
+		return NULL;
+	data = xcalloc(size);
+	if (ZSTD_decompress(data, size, cubin->data, packed) == size)
+		*cubin = (struct bytes){ data, size };
+	return data;
+}
+
 static CUresult parse(struct bytes image, struct kernel **kernels)
 {
 	struct bytes cubin = {};
 	CUresult result = find_cubin(image, &cubin);
+	void *decompressed = result ? NULL : decompress(&cubin);
 
 	*kernels = NULL;
-	if (result || parse_cubin(cubin, kernels))
-		return result;
-	kernels_free(*kernels);
-	return CUDA_ERROR_INVALID_IMAGE;
+	if (!result && !parse_cubin(cubin, kernels)) {
+		kernels_free(*kernels);
+		result = CUDA_ERROR_INVALID_IMAGE;
+	}
+	free(decompressed);
+	return result;
 }
 
 CUresult image_parse(const void *image, struct kernel **kernels)

@@ -63,8 +63,8 @@ static void translate_host_pointers(struct op *op)
 
 		if (host)
 			op->args[i] = host;
-		else if (op->args[i] >= LOWEST_HOST_POINTER && !memory_is_device(op->args[i]) &&
-			 !mincore(page, 1, &resident))
+		else if (op->args[i] >= LOWEST_HOST_POINTER && op->args[i] < POISON &&
+			 !memory_is_device(op->args[i]) && !mincore(page, 1, &resident))
 			op->args[i] |= POISON;
 	}
 }
@@ -93,6 +93,8 @@ CUresult launch_run(struct op *op)
 	CUresult result;
 
 	counters.kernel_launches++;
+	if (!op->launch.twin)
+		return CUDA_SUCCESS;
 	translate_host_pointers(op);
 	sigemptyset(&faults);
 	for (size_t i = 0; i < ARRAY_SIZE(fault_signals); i++) {

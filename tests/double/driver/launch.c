@@ -29,6 +29,8 @@ static const struct twin *twin_of(const struct kernel *kernel)
 			    kernel->name);
 		return *at;
 	}
+	if (config.empty_kernels)
+		return NULL;
 	die("kernel %s has no twin; define it in a file that tests/double/build.mk lists",
 	    kernel->name);
 }

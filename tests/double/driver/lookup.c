@@ -11,6 +11,7 @@
 
 #define PLAIN(call, version) #call, TYPED(call, call##_v##version), version
 #define SECOND(call, version) #call, TYPED(call##_v2, call##_v##version), version
+#define THIRD(call, version) #call, TYPED(call##_v3, call##_v##version), version
 
 static const struct entry entries[] = {
 	{ PLAIN(cuCtxGetCurrent, 4000) },
@@ -138,6 +139,7 @@ static const struct entry entries[] = {
 	{ PLAIN(cuStreamCreate, 2000) },
 	{ PLAIN(cuStreamDestroy, 4000) },
 	{ PLAIN(cuStreamEndCapture, 10000) },
+	{ THIRD(cuStreamGetCaptureInfo, 12030) },
 	{ PLAIN(cuStreamGetCtx, 9020) },
 	{ PLAIN(cuStreamGetFlags, 5050) },
 	{ PLAIN(cuStreamGetId, 12000) },

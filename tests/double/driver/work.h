@@ -126,7 +126,7 @@ struct attributes {
 };
 
 struct launch {
-	const struct twin *twin;
+	const struct twin *twin; /* NULL if it does nothing */
 	uint64_t module;
 	CUcontext context;
 	struct twin_dim grid;
@@ -224,6 +224,7 @@ struct graph *graph_new(void);
 void graph_append(struct graph *graph, struct nodes *ends, struct op *op);
 bool graph_ends_in(const struct graph *graph, const struct nodes *ends);
 CUgraph graph_publish(struct graph *graph);
+CUresult graph_destroy(CUgraph handle);
 void graph_release(void *object);
 
 /* queue.c: when work runs. */

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * What the C from translate.py needs. Every register is a uint64_t, and an instruction casts its
+ * operands to its own type.
+ */
+#ifndef PTX_H
+#define PTX_H
+
+#include <string.h>
+
+#include "driver/twin.h"
+
+struct thread {
+	struct twin_dim nctaid, ntid, ctaid, tid;
+};
+
+/* A GPU needs an access aligned to its whole vector. The double reports the trap as that fault. */
+static inline void *aligned(uint64_t address, size_t size)
+{
+	if (address % size)
+		__builtin_trap();
+	return (void *)(uintptr_t)address;
+}
+
+/* PTX clamps the count, where C leaves a large one undefined. */
+static inline uint64_t shift_left(uint64_t value, uint32_t count)
+{
+	return count < 64 ? value << count : 0;
+}
+
+static inline uint64_t shift_right(uint64_t value, uint32_t count)
+{
+	return count < 64 ? value >> count : 0;
+}
+
+static inline uint64_t shift_right_signed(int64_t value, uint32_t count)
+{
+	return value >> (count < 64 ? count : 63);
+}
+
+static inline uint64_t insert_bits(uint64_t field, uint64_t into, uint8_t start, uint8_t length)
+{
+	uint64_t mask = shift_left(shift_left(1, length) - 1, start);
+
+	return (into & ~mask) | (shift_left(field, start) & mask);
+}
+
+static inline uint64_t leading_zeros(uint64_t value, int bits)
+{
+	return value ? __builtin_clzll(value) - (64 - bits) : bits;
+}
+
+/* Backwards, because a GPU promises no order. */
+#define for_each_index(index, dim)                      \
+	for ((index).z = (dim).z; (index).z--;)         \
+		for ((index).y = (dim).y; (index).y--;) \
+			for ((index).x = (dim).x; (index).x--;)
+
+/* Defines the twin of a translated entry point, whose parameters have the sizes given. */
+#define PTX_TWIN(name, ...)                                                                        \
+	static void name##_run(struct twin_dim grid, struct twin_dim block, const void *args,      \
+			       const struct param *params)                                         \
+	{                                                                                          \
+		struct thread t = { grid, block };                                                 \
+                                                                                                   \
+		for_each_index(t.ctaid, grid) for_each_index(t.tid, block) name(&t, args, params); \
+	}                                                                                          \
+	static const size_t name##_sizes[] = { __VA_ARGS__ };                                      \
+	static const struct twin name##_twin = { #name, sizeof(name##_sizes) / sizeof(size_t),     \
+						 name##_sizes, name##_run };                       \
+	static const struct twin *name##_listed __attribute__((used, section("twins"))) =          \
+		&name##_twin
+
+#endif /* PTX_H */
