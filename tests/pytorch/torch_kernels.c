@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: GPL-2.0
+#include <dlfcn.h>
+
+#include "../double/plain.h"
+#include "torch_kernels.h"
+
+/* Its GPU code is empty: only its twin ever runs. */
+PLAIN_KERNEL(torch_operator, struct torch_args args)
+{
+#ifndef __CUDA_ARCH__
+	void *run = dlsym(RTLD_DEFAULT, "torch_operator_run");
+
+	/* A fault, as from an assertion on the device. */
+	if (!run || ((__typeof__(&torch_operator_run))run)(&args))
+		*(volatile char *)args.pointers[TORCH_POINTERS - 1] = 0;
+#endif
+}
