@@ -25,6 +25,9 @@ struct cast {
 	uint64_t dst_strides[GMM_MAX_DIMS], src_strides[GMM_MAX_DIMS]; /* in elements */
 };
 
+/* A backend needs no memory of its own for a command of up to so many casts. */
+#define CASTS_INLINE 5
+
 /* The dimension along which the source is densest. It is the last unless the cast transposes. */
 static inline unsigned int cast_source_dim(const struct cast *cast)
 {

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "core/error.h"
 #include "device/cuda/cuda.h"
@@ -61,7 +62,7 @@ int device_open(const char *name, struct workers *workers, struct device **out)
  * New memory can land where a registration of unmapped memory has yet to be
  * released. A larger alignment needs a larger hole, and so leads elsewhere.
  */
-int device_map_pinned(struct device *device, struct host_layout layout, void **out)
+static int map_and_register(struct device *device, struct host_layout layout, void **out)
 {
 	for (;; layout.align *= 4) {
 		void *addr;
@@ -78,4 +79,23 @@ int device_map_pinned(struct device *device, struct host_layout layout, void **o
 		if (ret != -EEXIST)
 			return ret;
 	}
+}
+
+/* Under confidential computing, for one, the driver registers nothing. */
+int device_map_pinned(struct device *device, struct host_layout layout, void **out,
+		      enum pinning *pinning)
+{
+	int ret = map_and_register(device, layout, out);
+
+	if (!ret) {
+		*pinning = PINNING_REGISTERED;
+		return 0;
+	}
+	ret = device->ops->alloc_pinned(device, layout.size, out);
+	if (ret)
+		return ret;
+	if (layout.dontfork)
+		madvise(*out, layout.size, MADV_DONTFORK);
+	*pinning = PINNING_ALLOCATED;
+	return 0;
 }

@@ -168,6 +168,9 @@ struct device_ops {
 	/* -EEXIST if some of it is pinned already. */
 	int (*pin)(struct device *device, void *addr, size_t size, bool readonly);
 	void (*unpin)(struct device *device, void *addr);
+	/* Pinned memory of the driver's own. */
+	int (*alloc_pinned)(struct device *device, size_t size, void **out);
+	void (*free_pinned)(struct device *device, void *addr);
 
 	int (*load_image)(struct device *device, const void *image, void **module);
 	void (*unload_image)(struct device *device, void *module);
@@ -178,6 +181,11 @@ struct device_ops {
 	int (*read_graph)(struct device *device, void *graph, struct foreign *foreign);
 	int (*build_graph)(struct device *device, struct foreign *foreign);
 	void (*drop_graph)(struct device *device, void *graph);
+	/* Gives each node its handle in @graph, which the struct foreign was read from. */
+	int (*find_originals)(struct device *device, void *graph, struct foreign *foreign);
+	/* The nodes of a native stream's capture that its next one will follow; or -ENOENT. */
+	int (*capture_position)(struct device *device, void *native, void *const **nodes,
+				size_t *count);
 	/* The bytes last as long as the function's module. */
 	int (*find_image)(struct device *device, const struct foreign_function *function,
 			  struct foreign_image *image);
@@ -249,7 +257,15 @@ struct host_layout {
 /* In huge pages where possible, and near @device. */
 int host_map(const struct device *device, const struct host_layout *layout, void **out);
 void host_unmap(void *addr, size_t size, size_t guard);
-/* The same, pinned. The device is a GPU. */
-int device_map_pinned(struct device *device, struct host_layout layout, void **out);
+
+enum pinning {
+	PINNING_NONE,
+	PINNING_REGISTERED, /* from host_map() */
+	PINNING_ALLOCATED, /* by a driver that refuses to register: it has only the layout's size */
+};
+
+/* Pinned memory for a GPU. */
+int device_map_pinned(struct device *device, struct host_layout layout, void **out,
+		      enum pinning *pinning);
 
 #endif /* DEVICE_DEVICE_H */

@@ -74,6 +74,7 @@ struct foreign_node {
 	enum foreign_kind kind;
 	const char *flaw; /* what it is, if that cannot be restored */
 	void *handle;
+	void *original; /* from find_originals(); NULL inside a child graph */
 	VEC(struct foreign_edge) after; /* from earlier nodes, rising */
 
 	/* A kernel's. */

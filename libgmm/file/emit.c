@@ -126,33 +126,47 @@ static int add_download(struct pipeline *p, struct slot *slot, const struct run 
 	return vec_push(&slot->commands, copy);
 }
 
+/* Puts the casts ahead of the copies, in commands that the backend needs no memory for. */
+static int add_casts(struct slot *slot)
+{
+	size_t added = div_up(slot->casts.count, CASTS_INLINE), copies = slot->commands.count;
+	int ret = vec_reserve(&slot->commands, added + copies);
+
+	if (ret)
+		return ret;
+	memmove(slot->commands.at + added, slot->commands.at, copies * sizeof(struct command));
+	memset(slot->commands.at, 0, added * sizeof(struct command));
+	slot->commands.count += added;
+	for (size_t i = 0; i < slot->casts.count; i++) {
+		struct command *command = &slot->commands.at[i / CASTS_INLINE];
+
+		command->kind = COMMAND_CAST;
+		command->count += slot->casts.at[i].count;
+		if (!command->cast.nr++)
+			command->cast.each = &slot->casts.at[i];
+	}
+	return 0;
+}
+
 static int start_downloads(struct pipeline *p, struct slot *slot)
 {
-	struct command cast = { COMMAND_CAST };
 	struct device *device = p->gmm->device;
 	struct run part;
 	uint64_t at;
-	int ret;
+	int ret = 0;
 
 	slot->commands.count = slot->casts.count = 0;
-	ret = vec_push(&slot->commands, cast);
 	for_each_part(part, at, slot)
 	{
 		if (!ret && part.input->on_gpu)
 			ret = add_download(p, slot, &part, at);
 	}
-	if (ret || slot->commands.count == 1)
+	if (!ret && slot->commands.count)
+		ret = add_casts(slot);
+	if (ret || !slot->commands.count)
 		return ret;
 
-	/* The first command has all the casts, and is left out if there are none. */
-	cast.cast.each = slot->casts.at;
-	cast.cast.nr = slot->casts.count;
-	for (size_t i = 0; i < cast.cast.nr; i++)
-		cast.count += cast.cast.each[i].count;
-	slot->commands.at[0] = cast;
-	slot->batch = (struct batch){ slot->commands.at + !cast.count,
-				      slot->commands.count - !cast.count };
-
+	slot->batch = (struct batch){ slot->commands.at, slot->commands.count };
 	ret = device_prepare(device, &slot->batch, p->queue);
 	if (!ret)
 		ret = device->ops->submit(p->queue, &slot->batch, &slot->ticket);
@@ -307,13 +321,11 @@ static int alloc_slots(struct pipeline *p, enum gmm_place place, size_t *lanes, 
 }
 
 /* The slots are allocated here, since that can wait for work that needs the workers. */
-static int run_with_gpu(struct pipeline *p, size_t lanes, bool strided)
+static int run_with_gpu(struct pipeline *p, size_t lanes)
 {
 	struct device *device = p->gmm->device;
-	int ret = strided ? alloc_slots(p, GMM_DEVICE, &lanes, &p->scratch) : 0;
+	int ret = p->direct ? 0 : alloc_slots(p, GMM_HOST, &lanes, &p->ring);
 
-	if (!ret && !p->direct)
-		ret = alloc_slots(p, GMM_HOST, &lanes, &p->ring);
 	if (!ret)
 		ret = device->ops->queue_create(device, &p->queue);
 	if (!ret) {
@@ -324,6 +336,49 @@ static int run_with_gpu(struct pipeline *p, size_t lanes, bool strided)
 		pool_free(p->gmm->pools[GMM_HOST], p->ring);
 	if (p->scratch)
 		pool_free(p->gmm->pools[GMM_DEVICE], p->scratch);
+	return ret;
+}
+
+static bool needs_scratch(const struct run *run)
+{
+	return run->size && run->input->on_gpu && run->input->ndim;
+}
+
+/* Downloads all of a strided input's extent, and lets the CPU gather its elements. */
+static int emit_from_download(struct gmm *gmm, const struct sink *sink, uint64_t offset,
+			      struct run run)
+{
+	struct input copy = *run.input, whole = { copy.addr, copy.extent, .on_gpu = true };
+	struct sink download = { -1, malloc(copy.extent), MEMORY_PAGEABLE };
+	int ret = download.memory ? 0 : no_memory();
+
+	copy.addr = download.memory;
+	copy.on_gpu = false;
+	run.input = &copy;
+	if (!ret)
+		ret = emit(gmm, &download, 0, &(struct run){ &whole, 0, whole.extent }, 1);
+	if (!ret)
+		ret = emit(gmm, sink, offset, &run, 1);
+	free(download.memory);
+	return ret;
+}
+
+/* A GPU that is full must not cost a checkpoint. */
+static int emit_without_scratch(struct gmm *gmm, const struct sink *sink, uint64_t offset,
+				const struct run *runs, size_t count)
+{
+	int ret = 0;
+
+	for (size_t first = 0, end; first < count && !ret; first = end) {
+		for (end = first; end < count && !needs_scratch(&runs[end]);)
+			end++;
+		if (end == first)
+			ret = emit_from_download(gmm, sink, offset, runs[end++]);
+		else
+			ret = emit(gmm, sink, offset, runs + first, end - first);
+		for (size_t i = first; i < end; i++)
+			offset += runs[i].size;
+	}
 	return ret;
 }
 
@@ -338,11 +393,12 @@ int emit(struct gmm *gmm, const struct sink *sink, uint64_t offset, const struct
 			      .next = { runs, 0, offset } };
 	size_t lanes = workers_count(gmm->workers);
 	bool gpu = false, strided = false;
+	int ret;
 
 	for (const struct run *run = runs; run < runs + count; run++) {
 		p.end += run->size;
 		gpu |= run->size && run->input->on_gpu;
-		strided |= run->input->on_gpu && run->input->ndim;
+		strided |= needs_scratch(run);
 	}
 	if (p.end == p.start)
 		return 0;
@@ -356,6 +412,10 @@ int emit(struct gmm *gmm, const struct sink *sink, uint64_t offset, const struct
 	if (gpu || sink->fd >= 0)
 		lanes = min_u64(lanes, sink->sequential ? 1 : MAX_LANES);
 	lanes = min_u64(lanes, div_up(p.end - p.start, p.slot_size));
-	return gpu ? run_with_gpu(&p, lanes, strided) :
-		     workers_run(gmm->workers, lanes, run_lane, &p);
+	if (!gpu)
+		return workers_run(gmm->workers, lanes, run_lane, &p);
+	ret = strided ? alloc_slots(&p, GMM_DEVICE, &lanes, &p.scratch) : 0;
+	if (ret == -ENOMEM)
+		return emit_without_scratch(gmm, sink, offset, runs, count);
+	return ret ? ret : run_with_gpu(&p, lanes);
 }

@@ -8,6 +8,7 @@
 #include "core/opts.h"
 #include "graph/area.h"
 #include "graph/import/import.h"
+#include "storage/reclaim.h"
 #include "storage/stream.h"
 #include "tensor/results.h"
 #include "tensor/tensor.h"
@@ -215,7 +216,7 @@ static int seal(struct proposal *p)
 	job_put(old);
 
 	p->job->batch.replay = &graph->replay;
-	return p->complete ? job_seal(p->job) : 0;
+	return p->complete ? with_device_reclaim(graph->gmm, job_seal(p->job)) : 0;
 }
 
 static int build(struct proposal *p)

@@ -7,6 +7,7 @@
  */
 #include <errno.h>
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,6 +27,7 @@ struct slot {
 	struct gmm_alloc_opts opts;
 	struct stream *streams;
 	size_t segments;
+	bool retired;
 	char error[512];
 };
 
@@ -139,6 +141,26 @@ static int drop_streams(struct slot *slot)
 	return 0;
 }
 
+/* A stream that is being captured refuses the wait, and keeps its segments until later. */
+static void wait_if_finished(const struct slot *slot)
+{
+	if (!slot->retired || slot->segments)
+		return;
+	for (const struct stream *stream = slot->streams; stream; stream = stream->next)
+		gmm_stream_sync(stream->adopted);
+}
+
+void gmm_torch_retire(int index, int device)
+{
+	struct slot *slot = slot_lock(index, device);
+
+	if (!slot)
+		return;
+	slot->retired = true;
+	wait_if_finished(slot);
+	slot_unlock(device);
+}
+
 int gmm_torch_close(int index, int device)
 {
 	struct slot *slot = slot_lock(index, device);
@@ -186,7 +208,9 @@ static void *segment_alloc(int index, size_t size, int device)
 
 	if (!slot)
 		return NULL;
-	if (!noted(slot, gmm_alloc(slot->gmm, size, &slot->opts, &id))) {
+	if (slot->retired) {
+		note(slot, -EINVAL, "the pool's Arena has been dropped");
+	} else if (!noted(slot, gmm_alloc(slot->gmm, size, &slot->opts, &id))) {
 		if (noted(slot, gmm_address(slot->gmm, id, &addr)))
 			gmm_free(slot->gmm, id);
 		else
@@ -233,6 +257,7 @@ static void segment_free(int index, void *addr, int device, void *custream)
 	    !declare(slot, custream, id) && !declare(slot, NULL, id))
 		noted(slot, gmm_free(slot->gmm, id));
 	slot->segments--;
+	wait_if_finished(slot);
 	slot_unlock(device);
 }
 

@@ -34,6 +34,17 @@ GMM_TORCH_EACH_SLOT(GMM_TORCH_DECLARE)
 int gmm_torch_open(struct gmm *gmm, const struct gmm_alloc_opts *opts);
 
 /**
+ * gmm_torch_retire() - make a slot refuse further allocations
+ * @slot: The slot
+ * @device: The GPU's ordinal
+ *
+ * It no longer uses its arena, which may be destroyed. The free of its last
+ * segment waits for the work on them all, as cudaFree() would, so that the arena's
+ * memory and addresses go back then and not at libgmm's next call.
+ */
+void gmm_torch_retire(int slot, int device);
+
+/**
  * gmm_torch_close() - give a slot back, once the work on its freed segments is done
  * @slot: The slot, from which nothing more will be allocated
  * @device: The GPU's ordinal

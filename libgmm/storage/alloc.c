@@ -6,6 +6,7 @@
 #include "storage/alloc.h"
 #include "storage/arena.h"
 #include "storage/id.h"
+#include "storage/reclaim.h"
 #include "storage/stash.h"
 #include "storage/tracer.h"
 #include "storage/use.h"
@@ -28,43 +29,28 @@ static int fail_with_sizes(struct pool *pool)
 	return -ENOMEM;
 }
 
-static int squeeze(struct gmm *gmm, enum gmm_place place, size_t size, struct heap *own,
-		   struct block **out)
+static int take_or_grow(struct pool *pool, const struct block_request *request,
+			enum urgency urgency, struct block **out)
 {
-	struct pool *pool = gmm->pools[place];
-
-	streams_wait(gmm);
-	stash_drain(gmm, place);
-	*out = pool_take(pool, size, own, TAKE_ANY);
-	if (*out)
-		return 0;
-	pool_trim(pool, 0);
-	return pool_grow(pool, size, out);
+	*out = pool_take(pool, request, urgency);
+	return *out ? 0 : pool_grow(pool, request, out);
 }
 
 /* Memory that finished work still holds is better than new memory, and new is better than waiting. */
-static int find_block(struct gmm *gmm, enum gmm_place place, size_t size, struct heap *own,
+static int find_block(struct gmm *gmm, enum gmm_place place, const struct block_request *request,
 		      struct block **out)
 {
 	struct pool *pool = gmm->pools[place];
-	struct hoard *hoard;
+	unsigned int step = 0;
 	int ret;
 
-	*out = pool_take(pool, size, own, TAKE_CHEAPLY);
+	*out = pool_take(pool, request, TAKE_CHEAPLY);
 	if (*out)
 		return 0;
 	gather_blocks(gmm, place);
-	*out = pool_take(pool, size, own, TAKE_BEFORE_GROWING);
-	ret = *out ? 0 : pool_grow(pool, size, out);
-	if (ret != -ENOMEM)
-		return ret;
-
-	ret = squeeze(gmm, place, size, own, out);
-	hoard = load_acquire(&gmm->hoard);
-	if (ret == -ENOMEM && hoard && size <= pool->limit) {
-		hoard->give_up(hoard, place);
-		ret = squeeze(gmm, place, size, own, out);
-	}
+	ret = take_or_grow(pool, request, TAKE_BEFORE_GROWING, out);
+	while (ret == -ENOMEM && reclaim_step(gmm, place, request->size, &step))
+		ret = take_or_grow(pool, request, TAKE_ANY, out);
 	return ret == -ENOMEM ? fail_with_sizes(pool) : ret;
 }
 
@@ -73,10 +59,14 @@ static int find_block(struct gmm *gmm, enum gmm_place place, size_t size, struct
  * application has changed. *@handle is the one that vouches for the result.
  */
 static int find_sound_block(struct gmm *gmm, enum gmm_place place, size_t size, struct heap *own,
-			    struct block **block, uint64_t *handle)
+			    bool staging, struct block **block, uint64_t *handle)
 {
+	const size_t rounded = pool_rounded(size);
+	const struct block_request request = { rounded, staging ? ZONE_STAGING : zone_for(rounded),
+					       own };
+
 	for (;; *block = NULL) {
-		int ret = *block ? 0 : find_block(gmm, place, pool_rounded(size), own, block);
+		int ret = *block ? 0 : find_block(gmm, place, &request, block);
 
 		if (ret)
 			return ret;
@@ -97,7 +87,7 @@ int block_alloc(struct gmm *gmm, enum gmm_place place, size_t size, struct block
 {
 	struct block *block = NULL;
 	uint64_t handle;
-	int ret = find_sound_block(gmm, place, size, NULL, &block, &handle);
+	int ret = find_sound_block(gmm, place, size, NULL, place == GMM_HOST, &block, &handle);
 
 	if (!ret)
 		*out = block;
@@ -109,16 +99,18 @@ static int take_from_pool(struct gmm *gmm, size_t size, const struct gmm_alloc_o
 {
 	/* The CPU can touch host storage at any time, so it is never ordered by a stream. */
 	struct heap *own = opts->stream && opts->place == GMM_DEVICE ? &opts->stream->heap : NULL;
+	const bool staging = opts->flags & ALLOC_STAGING;
 	int ret;
 
-	*s = stash_take(gmm, opts->place, pool_rounded(size), block);
+	*block = NULL;
+	*s = unlikely(staging) ? NULL : stash_take(gmm, opts->place, pool_rounded(size), block);
 	ret = *s ? 0 : id_take(s);
 	if (ret) {
 		if (*block)
 			pool_free(gmm->pools[opts->place], *block);
 		return ret;
 	}
-	ret = find_sound_block(gmm, opts->place, size, own, block, handle);
+	ret = find_sound_block(gmm, opts->place, size, own, staging, block, handle);
 	if (ret)
 		id_return(*s);
 	return ret;

@@ -4,6 +4,7 @@
 #include "core/opts.h"
 #include "storage/alloc.h"
 #include "storage/arena.h"
+#include "storage/reclaim.h"
 #include "storage/reserve.h"
 #include "storage/stream.h"
 
@@ -256,17 +257,9 @@ static int lock_and_take(struct gmm_arena *arena, uint64_t addr, size_t size, st
 
 int arena_take(struct gmm_arena *arena, uint64_t addr, size_t size, struct block **out)
 {
-	int ret;
-
 	if (addr % ARENA_ALIGN)
 		return fail(-EINVAL, "address %#" PRIx64 " is not aligned", addr);
-	ret = lock_and_take(arena, addr, size, out);
-	if (ret != -ENOMEM)
-		return ret;
-	streams_wait(arena->gmm);
-	gather_blocks(arena->gmm, GMM_DEVICE);
-	pool_trim(arena->gmm->pools[GMM_DEVICE], 0);
-	return lock_and_take(arena, addr, size, out);
+	return with_reclaim(arena->gmm, GMM_DEVICE, size, lock_and_take(arena, addr, size, out));
 }
 
 int arena_list(struct gmm_arena *arena, id_vec *ids)

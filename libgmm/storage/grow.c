@@ -6,7 +6,7 @@
  * A pool grows by an eighth at a time, up to these, or by the request if that is more.
  * Most of the last step is never used, and a larger one saves a GPU no driver call.
  */
-static const size_t max_growth[POOL_ZONES] = { 16 * MIB, 64 * MIB };
+static const size_t max_growth[POOL_ZONES] = { [ZONE_SMALL] = 16 * MIB, [ZONE_LARGE] = 64 * MIB };
 
 /* For a block of @size bytes from @zone. */
 struct request {
@@ -62,9 +62,12 @@ int pool_map(struct pool *pool, struct segment *segment, char *addr, size_t size
 static int add_segment(const struct request *r, size_t size, size_t block_size, struct block **out)
 {
 	struct pool *pool = r->pool;
+	struct source source = pool->source;
 	struct segment *segment;
-	int ret = segment_create(&pool->source, size, &segment);
+	int ret;
 
+	source.dontfork |= r->zone == &pool->zones[ZONE_STAGING];
+	ret = segment_create(&source, size, &segment);
 	if (ret)
 		return ret;
 	*out = block_create(segment, segment_start(segment) + size - block_size, block_size);
@@ -279,14 +282,15 @@ static int grow(const struct request *r)
 	return r->pool->source.kind == SEGMENT_SPARSE ? grow_in_place(r) : grow_by_segment(r);
 }
 
-int pool_grow(struct pool *pool, size_t size, struct block **out)
+int pool_grow(struct pool *pool, const struct block_request *request, struct block **out)
 {
-	const struct request r = { pool, &pool->zones[zone_for(size)], size, out };
+	const struct request r = { pool, &pool->zones[request->zone], request->size, out };
 	int ret;
 
 	pthread_mutex_lock(&pool->reserve_lock);
 	ret = pool_caches(pool) ? grow(&r) : add_guarded(&r);
-	if (ret == -ENOMEM && try_zone(&r, &pool->zones[!zone_for(size)]))
+	if (ret == -ENOMEM &&
+	    (try_zone(&r, &pool->zones[ZONE_SMALL]) || try_zone(&r, &pool->zones[ZONE_LARGE])))
 		ret = 0;
 	pthread_mutex_unlock(&pool->reserve_lock);
 	return ret;

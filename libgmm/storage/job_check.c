@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Seals a job, and answers for it from then on. */
 #include "storage/flight.h"
-#include "storage/stash.h"
 
 /* Looking one changed slot up costs as much as loading so many. */
 #define SEARCH_COST 8
@@ -68,22 +67,12 @@ static bool admit(const struct batch *batch)
 
 int job_seal(struct job *job)
 {
-	struct gmm *gmm = job->gmm;
-	int ret;
-
 	if (job->tracked.count > SEARCH_COST)
 		qsort(job->tracked.at, job->tracked.count, sizeof(*job->tracked.at), by_slot);
 	job->batch.commands = job->commands.at;
 	job->batch.count = job->commands.count;
 	job->batch.admit = job->tracked.count ? admit : NULL;
-	ret = device_prepare(gmm->device, &job->batch, job->queue);
-	if (ret != -ENOMEM || !device_is_gpu(gmm->device))
-		return ret;
-
-	/* The backend takes what it needs from the driver, and the pool may have it all, idle. */
-	stash_drain(gmm, GMM_DEVICE);
-	pool_trim(gmm->pools[GMM_DEVICE], 0);
-	return device_prepare(gmm->device, &job->batch, job->queue);
+	return device_prepare(job->gmm->device, &job->batch, job->queue);
 }
 
 int job_verify(struct job *job)

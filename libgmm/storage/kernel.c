@@ -3,6 +3,7 @@
 
 #include "core/opts.h"
 #include "storage/kernel.h"
+#include "storage/reclaim.h"
 
 static int check_params(const struct gmm_kernel_def *def)
 {
@@ -180,16 +181,22 @@ static int import_kernel(struct gmm *gmm, const struct gmm_kernel_def *def, stru
 	return add_kernel(gmm, def, false, out);
 }
 
+static int lock_and_call(struct gmm *gmm, const struct gmm_kernel_def *def, struct gmm_kernel **out,
+			 typeof(import_kernel) *fn)
+{
+	int ret;
+
+	pthread_mutex_lock(&gmm->lock);
+	ret = fn(gmm, def, out);
+	pthread_mutex_unlock(&gmm->lock);
+	return ret;
+}
+
 static int with_def(struct gmm *gmm, const struct gmm_kernel_def *def, struct gmm_kernel **out,
 		    typeof(import_kernel) *fn)
 {
-	int ret = check_def(def);
+	int ret = check_def(def) ?: with_device_reclaim(gmm, lock_and_call(gmm, def, out, fn));
 
-	if (!ret) {
-		pthread_mutex_lock(&gmm->lock);
-		ret = fn(gmm, def, out);
-		pthread_mutex_unlock(&gmm->lock);
-	}
 	return ret ? fail_in(ret, "kernel \"%s\"", def->name) : 0;
 }
 
@@ -198,7 +205,7 @@ int kernel_import(struct gmm *gmm, const struct gmm_kernel_def *def, struct gmm_
 	return with_def(gmm, def, out, import_kernel);
 }
 
-int image_import(struct gmm *gmm, const void *bytes, size_t size, struct image **out)
+static int lock_and_get_image(struct gmm *gmm, const void *bytes, size_t size, struct image **out)
 {
 	int ret;
 
@@ -206,6 +213,11 @@ int image_import(struct gmm *gmm, const void *bytes, size_t size, struct image *
 	ret = get_image(gmm, &(struct gmm_kernel_def){ .image = bytes, .image_size = size }, out);
 	pthread_mutex_unlock(&gmm->lock);
 	return ret;
+}
+
+int image_import(struct gmm *gmm, const void *bytes, size_t size, struct image **out)
+{
+	return with_device_reclaim(gmm, lock_and_get_image(gmm, bytes, size, out));
 }
 
 int gmm_kernel_register(struct gmm *gmm, const struct gmm_kernel_def *theirs,

@@ -61,9 +61,12 @@ struct block *pool_take_locked(struct pool *pool, size_t size, struct heap *heap
  * A stream's block cannot merge with free neighbours until its fence has passed,
  * so cutting into it while anything else will do scatters the pool.
  */
-static struct block *choose(struct pool *pool, size_t size, struct heap *own, enum urgency urgency)
+static struct block *choose(struct pool *pool, const struct block_request *request,
+			    enum urgency urgency)
 {
-	struct zone *zone = &pool->zones[zone_for(size)];
+	const size_t size = request->size;
+	struct heap *own = request->own;
+	struct zone *zone = &pool->zones[request->zone];
 	struct block *pending = own && own->bytes ? heap_fit(own, size) : NULL, *idle;
 
 	if (pending && pending->segment->zone != zone && urgency != TAKE_ANY)
@@ -74,13 +77,14 @@ static struct block *choose(struct pool *pool, size_t size, struct heap *own, en
 	return idle || urgency == TAKE_CHEAPLY ? idle : pending;
 }
 
-struct block *pool_take(struct pool *pool, size_t size, struct heap *own, enum urgency urgency)
+struct block *pool_take(struct pool *pool, const struct block_request *request,
+			enum urgency urgency)
 {
 	struct block *block = NULL;
 
 	spin_lock(&pool->lock);
-	if (urgency != TAKE_CHEAPLY || pool->used + size <= pool->peak_used)
-		block = carve(pool, choose(pool, size, own, urgency), size);
+	if (urgency != TAKE_CHEAPLY || pool->used + request->size <= pool->peak_used)
+		block = carve(pool, choose(pool, request, urgency), request->size);
 	spin_unlock(&pool->lock);
 	return block;
 }
@@ -198,7 +202,8 @@ void pool_describe(struct pool *pool, struct gmm_pool_info *info)
 	info->largest_free = 0;
 	for (struct zone *zone = pool->zones; zone < pool->zones + POOL_ZONES; zone++) {
 		info->pending -= zone->free.bytes;
-		info->largest_free = max_u64(info->largest_free, heap_largest(&zone->free));
+		if (zone != &pool->zones[ZONE_STAGING])
+			info->largest_free = max_u64(info->largest_free, heap_largest(&zone->free));
 	}
 	spin_unlock(&pool->lock);
 	pthread_mutex_unlock(&pool->reserve_lock);

@@ -18,7 +18,17 @@
  * ones, they would keep those from merging: that wastes a quarter more.
  */
 #define POOL_SMALL (4 * MIB)
-#define POOL_ZONES 2
+
+enum zone_index {
+	ZONE_SMALL,
+	ZONE_LARGE,
+	/*
+	 * Snapshots and staging buffers, in segments that forked children do not get: fork() copies
+	 * every pinned page, in use or not. It never serves the application's storage.
+	 */
+	ZONE_STAGING,
+	POOL_ZONES,
+};
 
 /* The free blocks for one range of sizes, or of one arena. */
 struct zone {
@@ -57,8 +67,15 @@ enum urgency {
 	TAKE_ANY,
 };
 
-/* A free block, or one from @own, a stream's heap or NULL; or NULL. @size is rounded. */
-struct block *pool_take(struct pool *pool, size_t size, struct heap *own, enum urgency urgency);
+struct block_request {
+	size_t size; /* rounded */
+	enum zone_index zone;
+	struct heap *own; /* a stream's heap, or NULL */
+};
+
+/* A free block, or one from the stream's heap; or NULL. */
+struct block *pool_take(struct pool *pool, const struct block_request *request,
+			enum urgency urgency);
 /* Until its fence has passed, the block waits in that fence's heap. */
 void pool_free(struct pool *pool, struct block *block);
 /* The same for a block that the counters take for free already. */
@@ -67,7 +84,7 @@ void pool_free_counted(struct pool *pool, struct block *block);
 void pool_collect(struct pool *pool, struct heap *heap);
 
 /* As pool_take(), but it reserves memory if need be. */
-int pool_grow(struct pool *pool, size_t size, struct block **out);
+int pool_grow(struct pool *pool, const struct block_request *request, struct block **out);
 /* Tries to have that many bytes free in one piece in each zone, ahead of many allocations. */
 void pool_expect(struct pool *pool, const uint64_t bytes[POOL_ZONES]);
 /* Gives free memory back until at most @keep bytes are reserved. */
@@ -90,7 +107,8 @@ static inline bool pool_caches(const struct pool *pool)
 /* Whether it may serve any later request, and so wait in a stash or in a stream's heap. */
 static inline bool pool_recycles(const struct pool *pool, const struct block *block)
 {
-	return pool_caches(pool) && !block->segment->fixed;
+	return pool_caches(pool) && !block->segment->fixed &&
+	       block->segment->zone != &pool->zones[ZONE_STAGING];
 }
 
 /* Under reserve_lock. @change may be a negated amount. */
@@ -108,9 +126,9 @@ static inline enum gmm_counter used_counter(enum gmm_place place)
 	return GMM_COUNTER_HOST_USED + place * (GMM_COUNTER_DEVICE_USED - GMM_COUNTER_HOST_USED);
 }
 
-static inline size_t zone_for(size_t size)
+static inline enum zone_index zone_for(size_t size)
 {
-	return size >= POOL_SMALL;
+	return size >= POOL_SMALL ? ZONE_LARGE : ZONE_SMALL;
 }
 
 static inline size_t pool_rounded(size_t size)

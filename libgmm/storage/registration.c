@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <sys/mman.h>
 
+#include "core/maps.h"
 #include "storage/registration.h"
 
 /*
@@ -46,6 +47,16 @@ void region_prefault(struct regions *regions, struct region *region)
 		madvise((void *)(uintptr_t)start, region->span.end - start, MADV_POPULATE_WRITE);
 }
 
+/*
+ * To pin a private mapping of a file, the kernel copies each page: from 6.2 on even for reading.
+ * The module pins no such mapping.
+ */
+static bool would_copy_a_file(const struct region *region, uint64_t start, uint64_t end)
+{
+	return (region->flags & GMM_ADOPT_READONLY) && !(region->range_flags & GMM_RANGE_PINNED) &&
+	       maps_private_file(start, end);
+}
+
 /* Failure is ordinary: a disk file, or memory that somebody else has registered. */
 static void try_register(struct regions *regions, struct region *region, uint64_t start,
 			 uint64_t end)
@@ -55,7 +66,7 @@ static void try_register(struct regions *regions, struct region *region, uint64_
 	struct registration *registration;
 	int ret;
 
-	if (!worth_registering(regions, start, end))
+	if (!worth_registering(regions, start, end) || would_copy_a_file(region, start, end))
 		return;
 	registration = malloc(sizeof(*registration));
 	if (!registration)

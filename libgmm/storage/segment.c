@@ -18,15 +18,19 @@ static int create_host(const struct source *source, size_t size, struct segment 
 	int ret;
 
 	/* Where the driver will not pin it, copies are staged. */
-	segment->registered = device_is_gpu(device) && !device_map_pinned(device, layout, addr);
-	segment->memory = segment->registered ? MEMORY_PINNED : MEMORY_PAGEABLE;
-	ret = segment->registered ? 0 : host_map(device, &layout, addr);
+	if (device_is_gpu(device))
+		device_map_pinned(device, layout, addr, &segment->pinning);
+	segment->memory = segment->pinning ? MEMORY_PINNED : MEMORY_PAGEABLE;
+	ret = segment->pinning ? 0 : host_map(device, &layout, addr);
 	if (ret)
 		return ret;
-	/* Nothing promises that the driver leaves this alone. */
-	if (segment->registered && !source->dontfork)
-		madvise(*addr, size, MADV_DOFORK);
 	poison(*addr, size);
+	/* The mapping is the driver's, and not ours to change or to track. */
+	if (segment->pinning == PINNING_ALLOCATED)
+		return 0;
+	/* Nothing promises that the driver leaves this alone. */
+	if (segment->pinning && !source->dontfork)
+		madvise(*addr, size, MADV_DOFORK);
 
 	/* Only a bug in the application changes these pages, so tracking is not worth a failure. */
 	if (source->tracker && !track_range(source->tracker, (uintptr_t)*addr, size, "(host pool)",
@@ -79,9 +83,10 @@ static void vacate_host(const struct source *source, struct segment *segment)
 		track_release(source->tracker, segment->handle);
 		segment->handle = 0;
 	}
-	if (segment->registered)
+	if (segment->pinning == PINNING_REGISTERED) {
 		source->device->ops->unpin(source->device, segment_start(segment));
-	segment->registered = false;
+		segment->pinning = PINNING_NONE;
+	}
 	unpoison(segment_start(segment), segment->bytes);
 }
 
@@ -95,7 +100,7 @@ bool segment_vacate(const struct source *source, struct segment *segment)
 {
 	char *start = segment_start(segment);
 
-	if (source->kind == SEGMENT_SOLID)
+	if (source->kind == SEGMENT_SOLID || segment->pinning == PINNING_ALLOCATED)
 		return false;
 	if (source->kind == SEGMENT_SPARSE) {
 		segment_unmap(source, segment, start, segment_size(segment));
@@ -116,7 +121,9 @@ void segment_destroy(const struct source *source, struct segment *segment)
 	switch (source->kind) {
 	case SEGMENT_HOST:
 		vacate_host(source, segment);
-		if (still_ours(segment))
+		if (segment->pinning == PINNING_ALLOCATED)
+			device->ops->free_pinned(device, start);
+		else if (still_ours(segment))
 			host_unmap(start, size, guard);
 		break;
 	case SEGMENT_SOLID:

@@ -29,7 +29,7 @@ struct segment {
 	struct span span;
 	size_t bytes; /* that have memory behind them */
 	struct span *chunks;
-	bool registered;
+	enum pinning pinning;
 	enum fate fate;
 
 	/* Read without a lock. */

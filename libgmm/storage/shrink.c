@@ -172,7 +172,7 @@ int pool_settle(struct pool *pool, struct block *block, uint64_t *handle)
 
 	pthread_mutex_lock(&pool->reserve_lock);
 	fate = segment_settle(&pool->source, segment);
-	if (fate > FATE_ALIVE || (segment->registered && segment->memory != MEMORY_PINNED)) {
+	if (fate > FATE_ALIVE || (segment->pinning && segment->memory != MEMORY_PINNED)) {
 		spin_lock(&pool->lock);
 		spoil(pool, segment);
 		spin_unlock(&pool->lock);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "core/opts.h"
+#include "storage/reclaim.h"
 #include "storage/stream.h"
 #include "storage/tracer.h"
 
@@ -27,7 +28,8 @@ int stream_refuse(struct gmm_stream *stream, const char *why)
 	return capture_ruin(stream->capture, fail(-EBUSY, "%s", why));
 }
 
-static int run(struct gmm_stream *stream, const struct op *op)
+/* *@may_retry says whether it failed in the backend, before any of it was queued. */
+static int run(struct gmm_stream *stream, const struct op *op, bool *may_retry)
 {
 	struct job *job;
 	int ret = stream_ready(stream);
@@ -37,8 +39,10 @@ static int run(struct gmm_stream *stream, const struct op *op)
 	if (ret)
 		return ret;
 	ret = job_add(job, op, NULL);
-	if (!ret)
+	if (!ret) {
 		ret = job_seal(job);
+		*may_retry = ret == -ENOMEM;
+	}
 	if (!ret)
 		ret = stream_submit(stream, job);
 	if (tracing() && !ret)
@@ -47,18 +51,33 @@ static int run(struct gmm_stream *stream, const struct op *op)
 	return ret;
 }
 
-int stream_queue(struct gmm_stream *stream, struct op *op, int err)
+/* Returns 1 if a capture has taken @op over. */
+static int record_or_run(struct gmm_stream *stream, struct op *op, int err, bool *may_retry)
 {
 	bool recorded;
 
 	pthread_mutex_lock(&stream->lock);
 	if (!err)
-		err = stream->capture ? capture_record(stream, op) : run(stream, op);
+		err = stream->capture ? capture_record(stream, op) : run(stream, op, may_retry);
 	recorded = stream->capture && !capture_ruin(stream->capture, err);
 	pthread_mutex_unlock(&stream->lock);
-	if (!recorded)
-		op_free(op);
-	return err;
+	return recorded ? 1 : err;
+}
+
+int stream_queue(struct gmm_stream *stream, struct op *op, int err)
+{
+	unsigned int step = 0;
+	bool may_retry;
+	int ret;
+
+	do {
+		may_retry = false;
+		ret = record_or_run(stream, op, err, &may_retry);
+	} while (unlikely(may_retry) && reclaim_step(stream->gmm, GMM_DEVICE, 0, &step));
+	if (ret > 0)
+		return 0;
+	op_free(op);
+	return ret;
 }
 
 int stream_state(struct gmm_stream *stream, bool *capturing)

@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "storage/stream.h"
+#include "storage/alloc.h"
 #include "tensor/digest.h"
 #include "tensor/tensor.h"
 
@@ -46,7 +47,8 @@ int tensor_digest(struct gmm_stream *stream, const struct gmm_tensor *tensor, ui
 	if (!ret)
 		ret = gmm_stream_wait(reader, &now);
 	if (!ret)
-		ret = gmm_alloc(stream->gmm, min_u64(extent, PIECE), NULL, &buffer);
+		ret = storage_alloc(stream->gmm, min_u64(extent, PIECE),
+				    GMM_OPTS(gmm_alloc_opts, .flags = ALLOC_STAGING), &buffer);
 	if (!ret)
 		ret = hash_pieces(reader, tensor, extent, buffer, digest);
 	if (buffer)

@@ -15,7 +15,8 @@ struct call {
 	X(FuncGetName, 12030)          \
 	X(FuncGetParamInfo, 12040)     \
 	X(GraphAddDependencies, 12030) \
-	X(GraphGetEdges, 12030)
+	X(GraphGetEdges, 12030)        \
+	X(StreamGetCaptureInfo, 12030)
 
 static const struct call needed[] = { DRIVER_CALLS(ENTRY) };
 static const struct call optional[] = { FOREIGN_CALLS(ENTRY) LATE_CALLS(ENTRY) };

@@ -53,8 +53,10 @@
 	X(MemAlloc, 3020)                     \
 	X(MemCreate, 10020)                   \
 	X(MemFree, 3020)                      \
+	X(MemFreeHost, 2000)                  \
 	X(MemGetAddressRange, 3020)           \
 	X(MemGetAllocationGranularity, 10020) \
+	X(MemHostAlloc, 2020)                 \
 	X(MemHostRegister, 6050)              \
 	X(MemHostUnregister, 4000)            \
 	X(MemMap, 10020)                      \
@@ -93,6 +95,7 @@
 	X(GraphMemcpyNodeSetParams, 10000)    \
 	X(GraphMemsetNodeGetParams, 10000)    \
 	X(GraphMemsetNodeSetParams, 10000)    \
+	X(GraphNodeFindInClone, 10000)        \
 	X(KernelGetFunction, 12000)
 
 struct driver {
@@ -108,6 +111,9 @@ struct driver {
 				  size_t *count);
 	CUresult (*GraphAddDependencies)(CUgraph graph, const CUgraphNode *from,
 					 const CUgraphNode *to, const void *data, size_t count);
+	CUresult (*StreamGetCaptureInfo)(CUstream stream, CUstreamCaptureStatus *status,
+					 cuuint64_t *id, CUgraph *graph, const CUgraphNode **nodes,
+					 const void **data, size_t *count);
 	const char *lacks; /* NULL, or one of those or of FOREIGN_CALLS() that is NULL */
 };
 

@@ -16,6 +16,10 @@ static inline int check_inspectable(const struct cuda_device *dev)
 /* inspect.c */
 int cuda_read_graph(struct device *device, void *graph, struct foreign *foreign);
 
+/* original.c */
+int cuda_capture_position(struct device *device, void *native, void *const **nodes, size_t *count);
+int cuda_find_originals(struct device *device, void *graph, struct foreign *foreign);
+
 /* function.c. The first takes a node's handles, and gives an index among the functions. */
 int function_intern(struct cuda_device *dev, struct foreign *foreign, CUfunction function,
 		    CUkernel kernel, size_t *index);

@@ -212,3 +212,13 @@ void cuda_unpin(struct device *device, void *addr)
 {
 	cuda_release(to_cuda(device), MemHostUnregister, addr);
 }
+
+int cuda_alloc_pinned(struct device *device, size_t size, void **out)
+{
+	return cuda_do(to_cuda(device), MemHostAlloc, out, size, CU_MEMHOSTALLOC_PORTABLE);
+}
+
+void cuda_free_pinned(struct device *device, void *addr)
+{
+	cuda_release(to_cuda(device), MemFreeHost, addr);
+}

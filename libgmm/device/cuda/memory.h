@@ -18,5 +18,7 @@ int cuda_identify(struct device *device, const void *addr, size_t size, uint64_t
 int cuda_locate(struct device *device, uint64_t addr, struct location *location);
 int cuda_pin(struct device *device, void *addr, size_t size, bool readonly);
 void cuda_unpin(struct device *device, void *addr);
+int cuda_alloc_pinned(struct device *device, size_t size, void **out);
+void cuda_free_pinned(struct device *device, void *addr);
 
 #endif /* DEVICE_CUDA_MEMORY_H */

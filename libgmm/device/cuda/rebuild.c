@@ -96,35 +96,65 @@ static int add_node(struct cuda_device *dev, const struct foreign *foreign,
 	return attributes_restore(dev, &foreign->functions.at[node->function], node);
 }
 
-/* In one call, since a driver may walk the graph for a cycle in each. */
-static int add_edges(struct cuda_device *dev, const struct foreign *foreign)
-{
-	const struct foreign_node *nodes = foreign->nodes.at;
-	size_t count = 0, at = 0;
-	CUgraphNode *ends;
-	char *data;
-	int ret;
+struct edge {
+	const struct foreign_edge *edge;
+	size_t to;
+};
 
-	for (size_t i = 0; i < foreign->nodes.count; i++)
-		count += nodes[i].after.count;
-	if (!count)
-		return 0;
-	ends = new_array(2 * count, sizeof(CUgraphNode));
-	data = new_array(count, EDGE_DATA_SIZE);
-	ret = ends && data ? 0 : no_memory();
-	for (size_t i = 0; i < foreign->nodes.count && !ret; i++) {
-		for (size_t k = 0; k < nodes[i].after.count; k++, at++) {
-			ends[at] = nodes[nodes[i].after.at[k].from].handle;
-			ends[count + at] = nodes[i].handle;
-			memcpy(data + at * EDGE_DATA_SIZE, nodes[i].after.at[k].data,
-			       EDGE_DATA_SIZE);
-		}
+static int compare_data(const struct edge *a, const struct edge *b)
+{
+	return memcmp(a->edge->data, b->edge->data, EDGE_DATA_SIZE);
+}
+
+static int by_data(const void *left, const void *right)
+{
+	const struct edge *a = left, *b = right;
+
+	return compare_data(a, b) ?: compare(a->to, b->to) ?: compare(a->edge->from, b->edge->from);
+}
+
+static int add_equal_edges(struct cuda_device *dev, const struct foreign *foreign,
+			   const struct edge *edges, size_t count)
+{
+	CUgraphNode *ends = new_array(2 * count, sizeof(CUgraphNode));
+	char *data = new_array(count, EDGE_DATA_SIZE);
+	int ret = ends && data ? 0 : no_memory();
+
+	for (size_t i = 0; i < count && !ret; i++) {
+		ends[i] = foreign->nodes.at[edges[i].edge->from].handle;
+		ends[count + i] = foreign->nodes.at[edges[i].to].handle;
+		memcpy(data + i * EDGE_DATA_SIZE, edges[i].edge->data, EDGE_DATA_SIZE);
 	}
 	if (!ret)
 		ret = cuda_do(dev, GraphAddDependencies, foreign->graph, ends, ends + count, data,
 			      count);
 	free(ends);
 	free(data);
+	return ret;
+}
+
+/*
+ * One call for each distinct value of the edge data. Drivers 580 to 610 give every edge of a call
+ * the first one's data, and a driver may search the graph for a cycle in each call.
+ */
+static int add_edges(struct cuda_device *dev, const struct foreign *foreign)
+{
+	const struct foreign_node *nodes = foreign->nodes.at;
+	VEC(struct edge) edges = {};
+	int ret = 0;
+
+	for (size_t i = 0; i < foreign->nodes.count; i++)
+		for (size_t k = 0; k < nodes[i].after.count && !ret; k++)
+			ret = vec_push(&edges, (struct edge){ &nodes[i].after.at[k], i });
+	if (edges.count)
+		qsort(edges.at, edges.count, sizeof(*edges.at), by_data);
+
+	for (size_t first = 0, end = 0; first < edges.count && !ret; first = end) {
+		while (end < edges.count && !compare_data(&edges.at[first], &edges.at[end]))
+			end++;
+		ret = add_equal_edges(dev, foreign, edges.at + first, end - first);
+	}
+	free(edges.at);
 	return ret;
 }
 

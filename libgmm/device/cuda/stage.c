@@ -13,7 +13,7 @@ int stage_create(struct cuda_device *dev, void **out)
 
 	if (!stage)
 		return no_memory();
-	ret = device_map_pinned(&dev->base, layout, &stage->pinned);
+	ret = device_map_pinned(&dev->base, layout, &stage->pinned, &stage->pinning);
 	if (ret)
 		free(stage);
 	else
@@ -30,8 +30,12 @@ void stage_destroy(struct cuda_device *dev, void *opaque)
 	for (size_t order = 0; order < ARRAY_SIZE(stage->scratch); order++)
 		if (stage->scratch[order])
 			cuda_free(&dev->base, stage->scratch[order]);
-	cuda_unpin(&dev->base, stage->pinned);
-	host_unmap(stage->pinned, STAGE_SIZE, 0);
+	if (stage->pinning == PINNING_ALLOCATED) {
+		cuda_free_pinned(&dev->base, stage->pinned);
+	} else {
+		cuda_unpin(&dev->base, stage->pinned);
+		host_unmap(stage->pinned, STAGE_SIZE, 0);
+	}
 	free(stage);
 }
 

@@ -14,6 +14,7 @@
 
 struct stage {
 	void *pinned; /* STAGE_SIZE bytes */
+	enum pinning pinning;
 	/* Device memory, by the logarithm of its size. Queued work may be using any of it. */
 	void *scratch[64];
 };

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "device/cuda/table.h"
 
+_Static_assert(CASTS_INLINE *(1 + GMM_MAX_DIMS) <= CAST_FEW_SLOTS, "they fit in the arguments");
+
 static unsigned int nr_dims(const struct cast *cast)
 {
 	bool dense = cast->ndim == 1 && cast->dst_strides[0] == 1 && cast->src_strides[0] == 1;

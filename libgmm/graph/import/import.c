@@ -2,6 +2,7 @@
 /* Makes a graph of a foreign one. */
 #include "core/opts.h"
 #include "graph/import/import.h"
+#include "graph/import/operators.h"
 #include "tensor/tensor.h"
 
 void ids_free(struct gmm *gmm, id_vec *ids)
@@ -134,15 +135,18 @@ static int read_opts(const struct gmm *gmm, struct gmm_import_opts *opts,
 			return fail(-EINVAL, "ignored site %zu names no kernel", i);
 	if (!device_is_gpu(gmm->device))
 		return fail(-EOPNOTSUPP, "the host backend has no CUDA graphs");
-	return 0;
+	return operators_check(opts->operators);
 }
 
-static int read_graph(struct gmm *gmm, void *cugraph, struct import **out)
+static int read_graph(struct gmm *gmm, void *cugraph, const struct gmm_import_opts *opts,
+		      struct import **out)
 {
 	struct import *import = calloc(1, sizeof(*import));
 	int ret = import ? gmm->device->ops->read_graph(gmm->device, cugraph, &import->foreign) :
 			   no_memory();
 
+	if (!ret && opts->operators)
+		ret = gmm->device->ops->find_originals(gmm->device, cugraph, &import->foreign);
 	if (ret)
 		import_destroy(gmm, import);
 	else
@@ -161,7 +165,7 @@ int gmm_graph_import(struct gmm *gmm, void *cugraph, const struct gmm_list *bind
 	if (!ret)
 		ret = read_opts(gmm, &opts, theirs) ?: list_check(bindings, true);
 	if (!ret)
-		ret = read_graph(gmm, cugraph, &import);
+		ret = read_graph(gmm, cugraph, &opts, &import);
 	if (!ret)
 		ret = import_make(gmm, import, bindings, &opts, &graph);
 	if (!ret)

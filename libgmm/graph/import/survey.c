@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "graph/import/import.h"
+#include "graph/import/operators.h"
 #include "tensor/tensor.h"
 
 /* No memory lies outside these. */
@@ -20,6 +21,7 @@ struct scanner {
 	size_t nr_sorted;
 	struct span *reached;
 	VEC(uint64_t) words;
+	const struct gmm_operator **operator_of; /* by node, if the caller has given operators */
 };
 
 /* A pointer, and where it was found. */
@@ -286,8 +288,12 @@ static int follow(struct scanner *sc, const struct sighting *s)
 
 static int scan_word(struct scanner *sc, struct sighting *s, const void *word)
 {
+	const struct gmm_operator *call = sc->operator_of ? sc->operator_of[s->node] : NULL;
+
 	memcpy(&s->addr, word, sizeof(s->addr));
 	if (s->addr < LOWEST_POINTER || s->addr > HIGHEST_POINTER)
+		return 0;
+	if (call && !s->part && !operator_reaches(sc->survey->opts->operators, call, s->addr))
 		return 0;
 	return vec_push(&sc->words, s->addr) ?: follow(sc, s);
 }
@@ -421,12 +427,16 @@ int survey_make(struct survey *survey)
 
 	survey->slots = new_array(count, sizeof(*survey->slots));
 	ret = survey->slots && sc.sorted ? stake_all(&sc) : no_memory();
+	if (!ret && survey->opts->operators)
+		ret = operators_assign(survey->opts->operators, &survey->import->foreign,
+				       &sc.operator_of);
 	for (size_t i = 0; i < survey->import->foreign.nodes.count && !ret; i++)
 		ret = scan_node(&sc, i);
 	if (sc.words.count)
 		qsort(sc.words.at, sc.words.count, sizeof(uint64_t), by_value);
 	for (size_t i = 0; i < count && !ret; i++)
 		judge(&sc, &survey->slots[i]);
+	free(sc.operator_of);
 	free(sc.sorted);
 	free(sc.words.at);
 	return ret;

@@ -6,6 +6,8 @@
 #include <string.h>
 
 #include "graph/import/file.h"
+#include "storage/alloc.h"
+#include "storage/reclaim.h"
 #include "storage/stream.h"
 #include "tensor/ops.h"
 
@@ -45,9 +47,10 @@ static int set_aside(struct gmm_stream *stream, const struct gmm_tensor *bytes, 
 
 	*copy = bytes_at(0, 0, bytes->shape[0]);
 	if (!ret)
-		ret = gmm_alloc(stream->gmm, bytes->shape[0],
-				GMM_OPTS(gmm_alloc_opts, .label = "a graph file's test"),
-				&copy->id);
+		ret = storage_alloc(stream->gmm, bytes->shape[0],
+				    GMM_OPTS(gmm_alloc_opts, .label = "a graph file's test",
+					     .flags = ALLOC_STAGING),
+				    &copy->id);
 	if (ret)
 		return ret;
 	temporaries->at[temporaries->count++] = copy->id;
@@ -89,7 +92,7 @@ static int add_restores(const struct recorder *r, struct job *job)
 			ret = job_add(job, op, NULL);
 		op_free(op);
 	}
-	return ret ? ret : job_seal(job);
+	return ret ? ret : with_device_reclaim(r->stream->gmm, job_seal(job));
 }
 
 static int put_back(struct gmm_stream *stream, struct job *restores, struct flight *flight)

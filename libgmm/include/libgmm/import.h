@@ -40,6 +40,62 @@ struct gmm_site {
 };
 
 /**
+ * struct gmm_extent - addresses
+ * @start: The first
+ * @bytes: How many
+ */
+struct gmm_extent {
+	uint64_t start;
+	uint64_t bytes;
+};
+
+/**
+ * struct gmm_operator - one call that a framework made during the capture
+ * @before: The nodes from gmm_import_position() just before the call
+ * @nr_before: How many
+ * @last: The single node from gmm_import_position() just after it
+ * @memory: That of each tensor that the call took or returned
+ * @nr_memory: How many
+ */
+struct gmm_operator {
+	void *const *before;
+	size_t nr_before;
+	void *last;
+	const struct gmm_extent *memory;
+	size_t nr_memory;
+};
+
+/**
+ * struct gmm_operators - what tells a kernel's pointers from leftovers in its arguments
+ * @each: The calls, in any order. The kernels of no call are scanned in full.
+ * @count: How many
+ * @kernels: NULL-terminated. A kernel whose name contains one of these strings uses
+ *	no memory but its call's and @temporaries, so any other word of its arguments
+ *	is no pointer. Leave out libraries that have a workspace, such as cuBLAS.
+ * @temporaries: Memory that any call may have allocated and freed again
+ * @nr_temporaries: How many
+ */
+struct gmm_operators {
+	const struct gmm_operator *each;
+	size_t count;
+	const char *const *kernels;
+	const struct gmm_extent *temporaries;
+	size_t nr_temporaries;
+};
+
+/**
+ * gmm_import_position() - ask how far a CUDA capture has come
+ * @gmm: The context, which has a GPU and a driver of 12.4 or later
+ * @custream: A CUstream of the device's primary context
+ * @nodes: Set to the nodes that the stream's next one will depend on. The array is
+ *	the driver's, and lasts until the next call on the stream.
+ * @count: Set to how many
+ *
+ * Return: 0, -ENOENT if the stream is not being captured, or another negative errno.
+ */
+int gmm_import_position(struct gmm *gmm, void *custream, void *const **nodes, size_t *count);
+
+/**
  * struct gmm_import_opts - options of gmm_graph_import()
  * @size: sizeof(struct gmm_import_opts)
  * @roles: enum gmm_role for each binding; NULL for GMM_ROLE_AUTO throughout, which
@@ -49,6 +105,7 @@ struct gmm_site {
  * @nr_ignored: How many
  * @flags: enum gmm_import_flags
  * @reserved: Zero
+ * @operators: What the capture's calls were given, or NULL
  */
 struct gmm_import_opts {
 	size_t size;
@@ -57,6 +114,7 @@ struct gmm_import_opts {
 	size_t nr_ignored;
 	uint32_t flags;
 	uint32_t reserved;
+	const struct gmm_operators *operators;
 };
 
 /**

@@ -40,6 +40,19 @@ int gmm_pool_set_limit(struct gmm *gmm, uint32_t place, uint64_t bytes);
 int gmm_pool_trim(struct gmm *gmm, uint32_t place, uint64_t keep);
 
 /**
+ * gmm_pool_reclaim() - give back all that a pool can spare
+ * @gmm: The context
+ * @place: enum gmm_place
+ *
+ * Does what an allocation does before it fails: waits for queued work, drops the
+ * cached casts that are not in use, and trims the pool. Call it when another
+ * allocator has run out. It does not wait for a stream that is being captured.
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_pool_reclaim(struct gmm *gmm, uint32_t place);
+
+/**
  * struct gmm_pool_info - a pool's statistics, in bytes
  * @size: sizeof(struct gmm_pool_info), set by the caller
  * @limit: See gmm_pool_set_limit()

@@ -9,6 +9,7 @@ import threading
 
 from . import _c as c
 from ._errors import error
+from ._reclaim import gpu_handles, reclaiming
 
 
 @c.enum("GMM_OPEN_")
@@ -37,7 +38,7 @@ class gmm_info(c.Sized):
     ]
 
 
-gmm_open = c.call("gmm_open", c.to(gmm_opts), c.to(c.pointer))
+gmm_open = reclaiming(c.call("gmm_open", c.to(gmm_opts), c.to(c.pointer)))
 gmm_close = c.function("gmm_close", None, c.pointer)
 gmm_query = c.call("gmm_query", c.pointer, c.to(gmm_info))
 
@@ -78,6 +79,8 @@ class Context:
         self.model: str = info.model.decode(errors="replace")
         self.threads: int = info.threads
         self.module_abi: int = info.module_abi
+        if self.device != "host":
+            gpu_handles.add(self._handle)
 
     @property
     def handle(self) -> Handle:

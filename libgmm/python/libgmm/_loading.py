@@ -13,6 +13,7 @@ from ._context import Context, default_context
 from ._dtypes import DType
 from ._interrupt import BRIEF_BYTES, interruptible
 from ._lend import context_of, lent
+from ._reclaim import reclaiming
 from ._storage import Place, Storage, gmm_py_claim
 from ._tensor import MAX_DIMS, Tensor, dense_strides, gmm_list, gmm_list_release, gmm_tensor
 
@@ -51,7 +52,7 @@ class gmm_load_opts(c.Sized):
 
 
 _opts, _list, _object = c.to(gmm_load_opts), c.to(gmm_list), ctypes.py_object
-_load = c.call("gmm_checkpoint_load", c.pointer, c.pointer, _opts, c.to(_list))
+_load = reclaiming(c.call("gmm_checkpoint_load", c.pointer, c.pointer, _opts, c.to(_list)))
 _load_into = c.call("gmm_checkpoint_load_into", c.pointer, c.pointer, _list, _opts)
 _verify = c.call("gmm_checkpoint_verify", c.pointer, c.pointer, _opts)
 names_of = c.function("gmm_py_names", _object, _list, dll=c.bridge)

@@ -25,6 +25,7 @@ from ._context import default_context
 from ._dtypes import DType
 from ._errors import Error, error
 from ._loading import Options, Part
+from ._reclaim import out_of_memory
 from ._saving import SaveOptions
 from ._storage import Storage
 from ._tensor import Tensor
@@ -214,8 +215,7 @@ class _Decoder:
             return tensor
         tie = tensor.data_ptr(), tensor.dtype, tensor.shape, *order
         if tie not in self.reordered:
-            back = sorted(range(len(order)), key=order.__getitem__)
-            self.reordered[tie] = tensor.permute(order).contiguous().permute(back)
+            self.reordered[tie] = _module(".torch._files").in_order(tensor, order)
         return self.reordered[tie].detach()
 
 
@@ -261,6 +261,8 @@ def load(path: Path, device: Any = None, *, verify: bool = True) -> Any:
 def _judging(file: Checkpoint) -> Iterator[None]:
     try:
         yield
+    except out_of_memory():
+        raise
     except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as cause:
         message = f"{file.path}: its training state cannot be restored: {cause!r}"
         raise error(errno.EBADMSG, message) from cause

@@ -6,6 +6,7 @@ import enum
 
 from . import _c as c
 from ._context import Context
+from ._reclaim import reclaiming
 
 
 @c.enum("GMM_")
@@ -53,7 +54,7 @@ class gmm_storage_info(c.Sized):
     ]
 
 
-gmm_alloc = c.call("gmm_alloc", c.pointer, c.size, c.to(gmm_alloc_opts), c.to(c.u64))
+gmm_alloc = reclaiming(c.call("gmm_alloc", c.pointer, c.size, c.to(gmm_alloc_opts), c.to(c.u64)))
 gmm_adopt = c.call("gmm_adopt", c.pointer, c.pointer, c.size, c.to(gmm_adopt_opts), c.to(c.u64))
 gmm_free = c.call("gmm_free", c.pointer, c.u64)
 gmm_check = c.call("gmm_check", c.pointer, c.u64)

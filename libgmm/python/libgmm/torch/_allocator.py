@@ -20,6 +20,7 @@ SHIM = c.beside("libgmm_torch.so")
 
 _shim = ctypes.CDLL(str(SHIM))
 gmm_torch_open = c.function("gmm_torch_open", c.integer, c.pointer, c.to(gmm_alloc_opts), dll=_shim)
+gmm_torch_retire = c.function("gmm_torch_retire", None, c.integer, c.integer, dll=_shim)
 gmm_torch_close = c.function("gmm_torch_close", c.integer, c.integer, c.integer, dll=_shim)
 gmm_torch_error = c.function(
     "gmm_torch_error", c.integer, c.integer, c.integer, c.text, c.size, dll=_shim
@@ -39,11 +40,17 @@ def close_slots() -> None:
             _closing.append((slot, ordinal, needs))
 
 
+def _retire(slot: int, ordinal: int, needs: object, _keep: object, pid: int) -> None:
+    if pid == os.getpid():
+        gmm_torch_retire(slot, ordinal)
+        _closing.append((slot, ordinal, needs))
+
+
 class Allocator:
     """One way to allocate from a GPU context's device pool, for any number of MemPools.
 
     It takes one of the device's few slots in libgmm_torch.so. `keep` is whatever `opts` points
-    to, and lives until PyTorch has freed the last segment.
+    to, and lives as long as this allocator.
     """
 
     def __init__(
@@ -56,9 +63,9 @@ class Allocator:
             reason = reasons.get(-self.slot) or os.strerror(-self.slot)
             raise error(-self.slot, f"cannot make an allocator for {context.device}: {reason}")
         self._ordinal = int(context.device.partition(":")[2])
-        self._needs = [context.handle, keep]
-        closing = self.slot, self._ordinal, self._needs
-        weakref.finalize(self, _closing.append, closing).atexit = False
+        self._needs: list[object] = [context.handle]
+        retiring = self.slot, self._ordinal, self._needs, keep, os.getpid()
+        weakref.finalize(self, _retire, *retiring).atexit = False
 
     @functools.cached_property
     def _pluggable(self) -> Any:

@@ -45,7 +45,8 @@ from .._errors import error
 from .._loading import Options, Part
 from .._tensor import MAX_DIMS
 from . import _cross as cross
-from ._files import read, save_file, write_into
+from . import _streams
+from ._files import copy_into, read, save_file, write_into
 
 T = TypeVar("T")
 
@@ -105,6 +106,8 @@ class StorageWriter(_Folder, storage.StorageWriter):  # type: ignore[misc, unuse
         # The name is not in the plan, which a planner may keep from one save to the next.
         suffix = f"{self._rank}-{uuid.uuid4().hex}.safetensors"
         tensors, values, results = {}, {}, []
+        # A planner may compute what it gives from the state.
+        _streams.wait_for(getattr(planner, "state_dict", {}).values())
         for item in plan.items:
             data = planner.resolve_data(item)
             if isinstance(data, torch.Tensor):
@@ -298,8 +301,7 @@ def _copy(file: Checkpoint, item: ReadItem, target: torch.Tensor, options: Optio
     for dim, (start, length) in enumerate(zip(item.storage_offsets, item.lengths, strict=True)):
         if dim != part.dim:
             data = data.narrow(dim, start, length)
-    with torch.inference_mode(target.is_inference()):
-        target.copy_(data)
+    copy_into(target, data)
 
 
 def _read_batch(
@@ -326,10 +328,11 @@ def _read_batch(
             write_into(file, load, device, options)
     finally:
         torch.autograd.graph.increment_version([t for t in targets if not t.is_inference()])
-    for at in sorted(rest):
-        _copy(file, items[at], targets[at], options)
-    for item, target in zip(items, targets, strict=True):
-        planner.commit_tensor(item, target)
+    with _streams.synchronous(targets):
+        for at in sorted(rest):
+            _copy(file, items[at], targets[at], options)
+        for item, target in zip(items, targets, strict=True):
+            planner.commit_tensor(item, target)
 
 
 def _read_tensors(

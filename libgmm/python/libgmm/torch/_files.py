@@ -19,11 +19,13 @@ from .. import _loading, _saving
 from .._checkpoint import Checkpoint, Path
 from .._dtypes import DLPACK_CODES, DType
 from .._loading import Options, Part
+from .._reclaim import reclaiming
 from .._safe_open import check_backend
 from .._saving import SaveOptions
 from .._shared import Shared, load_shared
 from .._tensor import MAX_DIMS, Tensor
 from . import _cross as cross
+from . import _streams
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -55,6 +57,14 @@ def write_into(
     _loading.load_into(file, list(tensors), [cross.from_torch(t) for t in merged], options)
 
 
+@reclaiming
+def copy_into(target: torch.Tensor, source: torch.Tensor) -> None:
+    """PyTorch's own copy, for what gmm cannot write directly. It waits for no other stream."""
+    with torch.inference_mode(target.is_inference()):
+        target.detach().copy_(source)
+
+
+@reclaiming
 def _read_allocated(
     file: Checkpoint, parts: Sequence[Part] | None, options: Options, device: torch.device
 ) -> dict[str, torch.Tensor]:
@@ -83,6 +93,7 @@ def _read_allocated(
     return result
 
 
+@reclaiming
 def _move(tensors: dict[str, torch.Tensor], device: torch.device) -> dict[str, torch.Tensor]:
     """Copies each storage once, so that ties and views survive."""
     copies: dict[int, torch.UntypedStorage] = {}
@@ -95,6 +106,7 @@ def _move(tensors: dict[str, torch.Tensor], device: torch.device) -> dict[str, t
         result[name] = torch.empty(0, dtype=tensor.dtype, device=device).set_(
             copies[memory.data_ptr()], tensor.storage_offset(), tensor.shape, tensor.stride()
         )
+    _streams.wait_for(result.values())
     return result
 
 
@@ -119,12 +131,14 @@ def read(
     return tensors if device.type == "cpu" else _move(tensors, device)
 
 
+@reclaiming
 def select(tensor: torch.Tensor, index: Any) -> torch.Tensor:
     """A dense result that keeps no more memory alive than its own."""
     part = tensor[index]
-    if part.is_contiguous() and part.nbytes == tensor.untyped_storage().nbytes():
-        return part.detach()
-    return part.clone(memory_format=torch.contiguous_format)
+    if not part.is_contiguous() or part.nbytes != tensor.untyped_storage().nbytes():
+        part = part.clone(memory_format=torch.contiguous_format)
+    _streams.wait_for([part])
+    return part.detach()
 
 
 def load_file(
@@ -155,6 +169,12 @@ def load(data: bytes) -> dict[str, torch.Tensor]:
         return read(file, None, Options())
 
 
+@reclaiming
+def _to_cpu(tensor: torch.Tensor) -> torch.Tensor:
+    """The copy is over when this returns. A strided tensor takes memory on its device for it."""
+    return tensor.detach().cpu()
+
+
 def _plain(name: str, tensor: torch.Tensor) -> torch.Tensor:
     if not isinstance(tensor, torch.Tensor):
         raise ValueError(
@@ -165,7 +185,7 @@ def _plain(name: str, tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_meta:
         raise ValueError(f"{name!r} is on the meta device, and has no data")
     if tensor.is_conj() or tensor.is_neg():
-        return _plain(name, tensor.resolve_conj().resolve_neg())
+        return _plain(name, _to_cpu(tensor).resolve_conj().resolve_neg())
     raise ValueError(
         f"{name!r} is sparse, nested or a wrapper such as DTensor; make a dense tensor of it first"
     )
@@ -179,10 +199,20 @@ def dim_order(tensor: torch.Tensor) -> list[int] | None:
     return order if tensor.detach().permute(order).is_contiguous() else None
 
 
+@reclaiming
+def in_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
+    """A copy whose dim_order() is `order`."""
+    back = sorted(range(len(order)), key=order.__getitem__)
+    copy = tensor.permute(order).contiguous().permute(back)
+    _streams.wait_for([copy])
+    return copy
+
+
 def lend(tensors: Mapping[str, torch.Tensor]) -> dict[str, Tensor]:
     """Ready to be read by one context. What is on any device but the first GPU is copied."""
     if not isinstance(tensors, Mapping):
         raise ValueError(f"a dict of tensors is needed, not {type(tensors).__name__}")
+    _streams.wait_for(tensors.values())
     gpu, result = None, {}
     copies: dict[object, tuple[torch.Tensor, torch.Tensor]] = {}
     for name, given in tensors.items():
@@ -192,14 +222,12 @@ def lend(tensors: Mapping[str, torch.Tensor]) -> dict[str, Tensor]:
         if not tensor.is_cpu and tensor.device != gpu:
             tie = tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
             if tie not in copies:
-                copies[tie] = tensor, tensor.cpu()  # the first keeps its address from reuse
+                copies[tie] = tensor, _to_cpu(tensor)  # the first keeps its address from reuse
             tensor = copies[tie][1]
         try:
             result[name] = cross.from_torch(tensor)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{name!r}: {error}") from None
-    if gpu is not None:
-        torch.cuda.synchronize(gpu)
     return result
 
 

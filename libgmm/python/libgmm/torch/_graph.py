@@ -18,6 +18,7 @@ from .. import _c as c
 from .._context import Context, Handle
 from .._dtypes import DType
 from .._errors import NotFoundError, error
+from .._reclaim import reclaiming
 from .._tensor import dense_strides, gmm_list, gmm_tensor, make_list
 from . import _streams, ids
 from ._cross import packed_shape, torch_dtype
@@ -79,7 +80,9 @@ class gmm_bind_opts(c.Sized):
 
 
 gmm_graph_binding = c.call("gmm_graph_binding", c.pointer, c.size, c.to(gmm_binding))
-gmm_graph_bind = c.call("gmm_graph_bind", c.pointer, c.to(gmm_list), c.to(gmm_bind_opts))
+gmm_graph_bind = reclaiming(
+    c.call("gmm_graph_bind", c.pointer, c.to(gmm_list), c.to(gmm_bind_opts))
+)
 gmm_graph_check = c.call("gmm_graph_check", c.pointer, c.pointer, c.pointer)
 gmm_graph_launch = c.call("gmm_graph_launch", c.pointer, c.pointer)
 gmm_graph_destroy = c.function("gmm_graph_destroy", None, c.pointer)

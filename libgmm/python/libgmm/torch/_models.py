@@ -19,7 +19,8 @@ from .._safe_open import check_backend
 from .._saving import SaveOptions
 from .._tensor import Tensor
 from . import _cross as cross
-from ._files import Device, read, save_file, write_into
+from . import _streams
+from ._files import Device, copy_into, read, save_file, write_into
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -38,6 +39,8 @@ def save_model(
     **options: Unpack[SaveOptions],
 ) -> None:
     """save_file() of the model's state_dict(). Any strides are saved right, with no copy."""
+    # A state-dict hook may compute its entries from these.
+    _streams.wait_for([*model.parameters(), *model.buffers()])
     save_file(model.state_dict(), filename, metadata, **options)
 
 
@@ -138,9 +141,9 @@ def _overwrite(file: Checkpoint, tensors: Tensors, options: Options, verify_firs
         _loading.verify(file, [part.name for each in direct.values() for part in each], options)
     try:
         # A subclass may refuse the copy, so those come first.
-        for name in sorted(others, key=memory.__contains__):
-            with torch.inference_mode(others[name].is_inference()):
-                others[name].detach().copy_(staged[name])
+        with _streams.synchronous(others.values()):
+            for name in sorted(others, key=memory.__contains__):
+                copy_into(others[name], staged[name])
         for device, targets in direct.items():
             write_into(file, targets, device, options)
     finally:
@@ -225,7 +228,10 @@ def load_model(
                 file, state, what if strict else None, options, verify_first, optional
             )
         loaded = read(file, None, options, device)
-    missing, unexpected = model.load_state_dict(loaded, strict=False)
+    # Its own code may write what its state dict leaves out, or only shows a copy of.
+    touched = [*state.values(), *model.parameters(), *model.buffers(), *loaded.values()]
+    with _streams.synchronous(touched):
+        missing, unexpected = model.load_state_dict(loaded, strict=False)
     state = model.state_dict()
     missing = sorted(set(missing) - set(_covered(state, state.keys() - missing)))
     if strict:

@@ -3,6 +3,7 @@
 
 import ctypes
 import enum
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -11,6 +12,7 @@ import torch
 
 from .. import _c as c
 from .._context import Context
+from .._reclaim import reclaiming
 from .._storage import Place
 from .._tensor import gmm_list, gmm_tensor, make_list
 from . import ids
@@ -44,8 +46,8 @@ class gmm_kernel_def(c.Sized):
 
 
 _operand = c.to(gmm_tensor)
-gmm_kernel_register = c.call(
-    "gmm_kernel_register", c.pointer, c.to(gmm_kernel_def), c.to(c.pointer)
+gmm_kernel_register = reclaiming(
+    c.call("gmm_kernel_register", c.pointer, c.to(gmm_kernel_def), c.to(c.pointer))
 )
 gmm_capture_scratch = c.call(
     "gmm_capture_scratch", c.pointer, c.u32, c.u32, c.u32, c.to(c.i64), _operand
@@ -116,6 +118,7 @@ class Capture:
     def __init__(self, context: Context, stream: c.pointer) -> None:
         self._context = context
         self._capturing: c.pointer | None = stream
+        self._scratch_bytes = 0
 
     @property
     def _stream(self) -> c.pointer:
@@ -134,6 +137,7 @@ class Capture:
     def scratch(self, shape: Sequence[int], dtype: torch.dtype) -> Scratch:
         value, sizes = gmm_tensor(), (c.i64 * len(shape))(*shape)
         gmm_capture_scratch(self._stream, Place.DEVICE, gmm_dtype(dtype), len(shape), sizes, value)
+        self._scratch_bytes += math.prod(shape) * dtype.itemsize
         return Scratch(dtype, value)
 
     def copy(self, dst: Operand, src: Operand) -> None:

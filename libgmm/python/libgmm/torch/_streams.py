@@ -1,13 +1,23 @@
 # SPDX-License-Identifier: MIT
 """Puts gmm's work where PyTorch would put its own."""
 
+import contextlib
 import weakref
+from collections.abc import Iterable, Iterator
 
 import torch
 
 from .. import _c as c
 from .._context import Context, Handle
 
+
+class gmm_event(c.Struct):
+    _fields_ = [("stream", c.pointer), ("point", c.u64)]
+
+
+# For finalizers, which have nobody to raise to. Unlike a sync, these leave a stream its error.
+gmm_event_record = c.function("gmm_event_record", c.integer, c.pointer, c.to(gmm_event))
+gmm_event_sync = c.function("gmm_event_sync", c.integer, c.to(gmm_event))
 gmm_stream_create = c.call("gmm_stream_create", c.pointer, c.pointer, c.to(c.pointer))
 gmm_stream_adopt = c.call("gmm_stream_adopt", c.pointer, c.pointer, c.to(c.pointer))
 gmm_stream_destroy = c.call("gmm_stream_destroy", c.pointer)
@@ -34,6 +44,37 @@ def finish(context: Context, stream: c.pointer) -> None:
     """Waits on the host, where an operation of PyTorch is done when it returns."""
     if context.device == "host":
         gmm_stream_sync(stream)
+
+
+def drain(handle: Handle) -> None:
+    """Waits for gmm's work on PyTorch's streams, but for any that is being captured."""
+    for stream in [*_streams.get(handle, {}).values()]:
+        event = gmm_event()
+        if not gmm_event_record(stream, event):
+            gmm_event_sync(event)
+
+
+def _gpus_of(tensors: Iterable[object]) -> set[torch.device]:
+    return {each.device for each in tensors if isinstance(each, torch.Tensor) and each.is_cuda}
+
+
+def wait_for(tensors: Iterable[object]) -> None:
+    """Waits for every stream of each GPU that has one of these tensors."""
+    for gpu in _gpus_of(tensors):
+        torch.cuda.synchronize(gpu)
+
+
+@contextlib.contextmanager
+def synchronous(tensors: Iterable[object]) -> Iterator[None]:
+    """PyTorch's operations inside come after all work on these tensors, and are over at the end."""
+    gpus = _gpus_of(tensors)
+    for gpu in gpus:
+        torch.cuda.synchronize(gpu)
+    try:
+        yield
+    finally:
+        for gpu in gpus:
+            torch.cuda.synchronize(gpu)
 
 
 def capturing(device: torch.device) -> bool:

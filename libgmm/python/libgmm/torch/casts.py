@@ -22,7 +22,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook as register_p
 
 from .. import _c as c
 from .._context import Context, Handle
-from .._errors import StaleError
+from .._errors import OutOfMemoryError, StaleError
+from .._reclaim import reclaiming
 from .._storage import Place, Storage, gmm_address, gmm_check, gmm_touch
 from .._tensor import MAX_DIMS, gmm_list, gmm_list_release, gmm_tensor, make_list
 from . import _streams, ids
@@ -51,8 +52,15 @@ class gmm_cast_cache_info(c.Sized):
     ]
 
 
-gmm_cast_cached = c.call(
-    "gmm_cast_cached", c.pointer, c.to(gmm_list), c.u32, c.to(gmm_cast_opts), c.to(c.to(gmm_list))
+gmm_cast_cached = reclaiming(
+    c.call(
+        "gmm_cast_cached",
+        c.pointer,
+        c.to(gmm_list),
+        c.u32,
+        c.to(gmm_cast_opts),
+        c.to(c.to(gmm_list)),
+    )
 )
 gmm_cast_cache_set_limit = c.call("gmm_cast_cache_set_limit", c.pointer, c.u32, c.u64)
 gmm_cast_cache_query = c.call("gmm_cast_cache_query", c.pointer, c.u32, c.to(gmm_cast_cache_info))
@@ -226,10 +234,13 @@ def cached_cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     if not _is_cacheable(tensor, dtype):
         return tensor.to(dtype)
     _hook_optimizers()
-    if not (tensor.requires_grad and torch.is_grad_enabled()) and forward_ad._current_level < 0:
-        return _cast(tensor, dtype)
-    apply: Callable[..., torch.Tensor] = _CachedCast.apply
-    return apply(tensor, dtype)
+    tracked = (tensor.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0
+    cast: Callable[..., torch.Tensor] = _CachedCast.apply if tracked else _cast
+    try:
+        return cast(tensor, dtype)
+    except OutOfMemoryError:
+        # PyTorch may still have room, in a segment that is partly in use.
+        return tensor.to(dtype)
 
 
 @dataclass(frozen=True, kw_only=True)

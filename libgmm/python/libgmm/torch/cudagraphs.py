@@ -15,11 +15,12 @@ from .. import _c as c
 from .._checkpoint import Checkpoint, Path
 from .._context import Context, Handle
 from .._errors import AddressError, DeviceError, Error, SelfTestError, error
+from .._reclaim import reclaim, reclaiming
 from .._storage import Storage, gmm_alloc_opts
 from .._tensor import Tensor, gmm_list, make_list
 from . import _streams
 from ._allocator import Allocator
-from ._cross import context_for, to_torch
+from ._cross import bytes_of, context_for, to_torch
 from ._files import Device, load_file
 from ._graph import (
     BaseGraph,
@@ -32,6 +33,7 @@ from ._graph import (
     roles_for,
     view_of,
 )
+from ._operators import Extents, Operand, gmm_operators, operators_of
 
 __all__ = [
     "AddressError",
@@ -71,6 +73,7 @@ class gmm_import_opts(c.Sized):
         ("nr_ignored", c.size),
         ("flags", c.u32),
         ("reserved", c.u32),
+        ("operators", c.to(gmm_operators)),
     ]
 
 
@@ -85,15 +88,24 @@ class gmm_graph_save_opts(c.Sized):
 _out, _graphs = c.to(c.pointer), c.to(gmm_graphs)
 gmm_arena_create = c.call("gmm_arena_create", c.pointer, c.to(gmm_arena_opts), _out)
 gmm_arena_destroy = c.function("gmm_arena_destroy", None, c.pointer)
-gmm_graph_import = c.call(
-    "gmm_graph_import", c.pointer, c.pointer, c.to(gmm_list), c.to(gmm_import_opts), _out
+gmm_graph_import = reclaiming(
+    c.call("gmm_graph_import", c.pointer, c.pointer, c.to(gmm_list), c.to(gmm_import_opts), _out)
 )
-gmm_graphs_save = c.call("gmm_graphs_save", _graphs, c.text, c.to(gmm_graph_save_opts))
-gmm_graphs_load = c.call(
-    "gmm_graphs_load", c.pointer, c.text, c.to(gmm_graph_load_opts), c.to(_graphs)
+gmm_graphs_save = reclaiming(c.call("gmm_graphs_save", _graphs, c.text, c.to(gmm_graph_save_opts)))
+gmm_graphs_load = reclaiming(
+    c.call("gmm_graphs_load", c.pointer, c.text, c.to(gmm_graph_load_opts), c.to(_graphs))
 )
 gmm_stream_use = c.call("gmm_stream_use", c.pointer, c.u64)
 gmm_graphs_release = c.function("gmm_graphs_release", None, _graphs)
+
+
+def _at_addresses(reserve: Callable[[], object]) -> None:
+    """PyTorch's cache may be all that keeps an arena that was dropped in the way."""
+    try:
+        reserve()
+    except AddressError:
+        reclaim()
+        reserve()
 
 
 class _Owner:
@@ -121,7 +133,8 @@ class Arena:
         if not (0 <= base < 1 << 64 and 0 <= capacity < 1 << 64):
             raise ValueError(f"there is no arena of {capacity} bytes at {base:#x}")
         self._context, handle = context_for(device), c.pointer()
-        gmm_arena_create(self._context.handle, gmm_arena_opts(base=base, capacity=capacity), handle)
+        opts = gmm_arena_opts(base=base, capacity=capacity)
+        _at_addresses(lambda: gmm_arena_create(self._context.handle, opts, handle))
         owner = _Owner(self._context, gmm_arena_destroy, handle)
         self._static, self._workspace = (
             Allocator(self._context, gmm_alloc_opts(label=label, flags=flags, arena=handle), owner)
@@ -138,10 +151,23 @@ class Arena:
         """The pool that is loaded as zeros."""
         return self._workspace.mem_pool()
 
+    def _extents(self) -> Extents:
+        pools = [vars(self)[name].id for name in ("static", "workspace") if name in vars(self)]
+        return [
+            (segment["address"], segment["total_size"])
+            for pool in pools
+            for segment in torch.cuda.memory_snapshot(pool, include_traces=False)
+        ]
+
     def load_file(
         self, filename: Path, *, dtype: torch.dtype | None = None
     ) -> dict[str, torch.Tensor]:
         """Reads a checkpoint straight into `static`. Call it outside any use of that pool."""
+        return self._load_file(filename, dtype)
+
+    # PyTorch does not empty its cache while a pool is in use.
+    @reclaiming
+    def _load_file(self, filename: Path, dtype: torch.dtype | None) -> dict[str, torch.Tensor]:
         device = torch.device(self._context.device)
         with torch.cuda.device(device), torch.cuda.use_mem_pool(self.static):
             return load_file(filename, device, dtype=dtype)
@@ -159,14 +185,36 @@ class ImportedGraph(BaseGraph):
         self._needs = needs
         self._slots: dict[str, Watch] = {}
         self._kept: dict[str, object] = {}
+        self._unnamed: list[Operand] = []
+        self._kept_unnamed: list[torch.UntypedStorage] = []
 
     def _keep(self, names: Iterable[str]) -> None:
         self._kept.update({n: self._slots[n].adoption.hold() for n in names if n in self._slots})
 
+    def _follow(self, operands: Iterable[Operand], kept: Extents) -> None:
+        """Checks the live tensors that no binding names, and keeps those in `kept` alive."""
+        named = {id(slot.adoption.storage()) for slot in self._slots.values()}
+        for operand in operands:
+            storage = operand.hold()
+            if storage is not None and id(storage) not in named:
+                self._unnamed.append(operand)
+                if operand.is_in(kept):
+                    self._kept_unnamed.append(storage)
+
     def _hold(self) -> list[torch.UntypedStorage]:
         for name in self._kept:
             self._slots[name].adoption.hold()
-        return super()._hold()
+        held = super()._hold()
+        for operand in self._unnamed:
+            if (storage := operand.hold()) is None:
+                address, nbytes = operand.extent
+                raise error(
+                    errno.ESTALE,
+                    f"a tensor that {operand.operator} uses and no binding names, {nbytes} bytes "
+                    f"at {address:#x}, was freed or has moved; capture the graph again",
+                )
+            held.append(storage)
+        return held
 
     def bind(self, tensors: Tensors, *, ignore_extra: bool = False) -> dict[str, How]:
         with self._lock:
@@ -182,23 +230,52 @@ class ImportedGraph(BaseGraph):
             raise error(errno.ENOENT, f"the graph has no binding {name!r}")
         binding = gmm_binding()
         gmm_graph_binding(self, [*self.bindings].index(name), binding)
-        storage = Storage(self._context, binding.slot.id, self._owner_of(name, binding.slot.id))
-        return to_torch(Tensor.of(storage, binding.slot))
+        owner = self._storage_of(name, binding.slot.id)
+        whole = torch.empty(0, dtype=torch.uint8, device=owner.device).set_(owner)
+        return to_torch(
+            Tensor.of(Storage(self._context, binding.slot.id, owner), binding.slot), whole
+        )
 
-    def _owner_of(self, name: str, id: int) -> object:
-        """What keeps a slot's memory. If that has gone, so has the id."""
-        return [self._slots[name].adoption.hold()]
+    def _storage_of(self, name: str, id: int) -> torch.UntypedStorage:
+        """A binding watches a storage, so a slot's is the same one at each call."""
+        storage = self._slots[name].adoption.hold()
+        if storage is None:
+            raise error(errno.ESTALE, f"the slot of binding {name!r} was freed or has moved")
+        return storage
+
+
+class _LoadedFile:
+    """What the graphs of one file share: their memory, and PyTorch's storages for it."""
+
+    def __init__(self, context: Context, graphs: object) -> None:
+        self._context = context
+        self._owner = _Owner(context, functools.partial(self._release, context.handle), graphs)
+        self._storages: dict[int, torch.UntypedStorage] = {}
+
+    @staticmethod
+    def _release(handle: Handle, graphs: object) -> None:
+        """The arena goes once its work has been seen to finish, which must not wait for a call."""
+        gmm_graphs_release(graphs)
+        _streams.drain(handle)
+
+    def storage(self, id: int) -> torch.UntypedStorage:
+        # The memory must outlast what PyTorch has queued on it when the owner dies.
+        gmm_stream_use(_streams.current(self._context), id)
+        if id not in self._storages:
+            whole = bytes_of(Storage(self._context, id, self._owner))
+            self._storages.setdefault(id, whole.untyped_storage())
+        return self._storages[id]
 
 
 class _LoadedGraph(ImportedGraph):
+    _needs: _LoadedFile
+
     @staticmethod
     def _destroy(_: Handle, graph: c.pointer) -> None:
         """It goes with the others of its file."""
 
-    def _owner_of(self, name: str, id: int) -> object:
-        # The memory must outlast what PyTorch has queued on it when the owner dies.
-        gmm_stream_use(_streams.current(self._context), id)
-        return self._needs
+    def _storage_of(self, name: str, id: int) -> torch.UntypedStorage:
+        return self._needs.storage(id)
 
 
 def _uses_rng(graph: torch.cuda.CUDAGraph, device: torch.device, state: Tensors) -> bool:
@@ -263,14 +340,21 @@ def import_graph(
     sites = [gmm_site(c.encode(kernel), offset) for kernel, offset in ignored]
     opts = gmm_import_opts(roles=roles_for([*bound], roles), flags=opaque * Flags.IMPORT_OPAQUE)
     opts.ignored, opts.nr_ignored = (gmm_site * len(sites))(*sites), len(sites)
+    cugraph, operators = graph.raw_cuda_graph(), operators_of(graph)
+    if operators:
+        temporaries = operators.pool_extents(graph.pool())
+        opts.operators = ctypes.pointer(operators.to_c(temporaries))
     bindings, handle = make_list([each.value for each in bound.values()], [*bound]), c.pointer()
-    gmm_graph_import(context.handle, graph.raw_cuda_graph(), bindings, opts, handle)
+    gmm_graph_import(context.handle, cugraph, bindings, opts, handle)
 
     # A tuple lets go of its last item first, and a pool must outlive the graphs in it.
     result = ImportedGraph(context, handle, (arena, graph))
     result._bound, result._slots = bound, dict(bound)
     result._keep([*(inputs or {}), *(outputs or {})])
-    if _uses_rng(graph, torch.device(context.device), state or {}):
+    if operators:
+        result._follow(operators.operands_outside(temporaries), arena._extents() if arena else [])
+    has_generator = operators and operators.has_generator
+    if has_generator or _uses_rng(graph, torch.device(context.device), state or {}):
         raise ValueError(
             "the graph draws random numbers, which only its own replay() would renew; "
             "call eval() on the model, or pass them in as an input"
@@ -322,13 +406,13 @@ def load(
         weights=checkpoint._as_parameter_ if checkpoint else None,
     )
     try:
-        gmm_graphs_load(context.handle, c.path(path), opts, out)
+        _at_addresses(lambda: gmm_graphs_load(context.handle, c.path(path), opts, out))
     except Error as failure:
         if failure.errno == errno.EXDEV:
             raise DeviceError(errno.EXDEV, str(failure)) from None
         raise
-    owner, loaded = _Owner(context, gmm_graphs_release, out), out.contents
+    file, loaded = _LoadedFile(context, out), out.contents
     return {
-        loaded.names[i].decode(): _LoadedGraph(context, c.pointer(loaded.graphs[i]), owner)
+        loaded.names[i].decode(): _LoadedGraph(context, c.pointer(loaded.graphs[i]), file)
         for i in range(loaded.count)
     }

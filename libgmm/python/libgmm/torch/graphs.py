@@ -7,6 +7,8 @@ import torch
 
 from .. import _c as c
 from .._checkpoint import Path
+from .._context import Context
+from .._reclaim import reclaim, reclaiming
 from .._tensor import gmm_list, make_list
 from . import _streams
 from ._cross import context_for
@@ -25,10 +27,21 @@ gmm_capture_begin = c.call("gmm_capture_begin", c.pointer)
 gmm_capture_end = c.call(
     "gmm_capture_end", c.pointer, c.to(gmm_list), c.to(gmm_capture_opts), c.to(c.pointer)
 )
-gmm_graph_load = c.call(
-    "gmm_graph_load", c.pointer, c.text, c.to(gmm_graph_load_opts), c.to(c.pointer)
+gmm_graph_load = reclaiming(
+    c.call("gmm_graph_load", c.pointer, c.text, c.to(gmm_graph_load_opts), c.to(c.pointer))
 )
 gmm_graph_save = c.call("gmm_graph_save", c.pointer, c.text, c.pointer)
+
+
+# For the driver's own part of a graph, and for the rounding of the scratch.
+_MARGIN = 64 << 20
+
+
+def _make_room(context: Context, scratch_bytes: int) -> None:
+    """The end of a capture cannot be tried again, so this comes before it."""
+    on_gpu = context.device != "host"
+    if on_gpu and torch.cuda.mem_get_info(context.device)[0] < scratch_bytes + _MARGIN:
+        reclaim()
 
 
 class Graph(BaseGraph):
@@ -58,6 +71,7 @@ class Graph(BaseGraph):
         try:
             gmm_capture_begin(stream)
             record(capture)
+            _make_room(context, capture._scratch_bytes)
             gmm_capture_end(stream, bindings, opts, handle)
         finally:
             capture._end()

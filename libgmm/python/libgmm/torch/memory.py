@@ -2,6 +2,7 @@
 """PyTorch's pinned and device memory, from gmm's pools."""
 
 import collections
+import errno
 import functools
 import math
 import weakref
@@ -13,7 +14,7 @@ import torch
 
 from .. import _c as c
 from .._context import Context
-from .._errors import OutOfMemoryError
+from .._errors import OutOfMemoryError, error
 from .._storage import Place, Storage
 from .._tensor import dense_strides
 from . import _streams
@@ -41,7 +42,7 @@ class gmm_pool_info(c.Sized):
     ]
 
 
-gmm_pool_trim = c.call("gmm_pool_trim", c.pointer, c.u32, c.u64)
+gmm_pool_reclaim = c.call("gmm_pool_reclaim", c.pointer, c.u32)
 gmm_pool_query = c.call("gmm_pool_query", c.pointer, c.u32, c.to(gmm_pool_info))
 
 # PyTorch notes the streams of a non_blocking copy only for its own pinned memory. So the storage of
@@ -106,10 +107,12 @@ def empty_pinned(
         _recycle()
         storage = Storage.alloc(context, nbytes, Place.HOST, "a pinned tensor")
     untyped = bytes_of(storage).untyped_storage()
+    tensor = torch.empty(0, dtype=dtype, device="cpu")
+    tensor.set_(untyped, 0, tuple(shape), dense_strides(shape))
+    if torch.cuda.is_available() and not tensor.is_pinned():
+        raise error(errno.ENOMEM, f"the driver will neither register nor allocate {nbytes} bytes")
     weakref.finalize(untyped, _retire, storage).atexit = False
-    return torch.empty(0, dtype=dtype, device="cpu").set_(
-        untyped, 0, tuple(shape), dense_strides(shape)
-    )
+    return tensor
 
 
 def pin(tensor: torch.Tensor, *, device: Device = "cuda") -> torch.Tensor:
@@ -133,11 +136,11 @@ def last_error(device: Device = "cuda") -> str:
 
 
 def empty_cache(device: Device = "cuda") -> None:
-    """Waits for the GPUs if a pinned tensor has died, and gives back what gmm's pools can spare."""
+    """Gives back all that gmm's pools can spare, once the queued work on it has finished."""
     _recycle()
     close_slots()
     for place in Place:
-        gmm_pool_trim(context_for(device).handle, place, 0)
+        gmm_pool_reclaim(context_for(device).handle, place)
 
 
 @dataclass(frozen=True, kw_only=True)

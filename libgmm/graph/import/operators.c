@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: MIT
+#include <string.h>
+
+#include "graph/import/operators.h"
+#include "storage/context.h"
+
+int gmm_import_position(struct gmm *gmm, void *custream, void *const **nodes, size_t *count)
+{
+	int ret = nodes && count ? context_check(gmm) : fail_null();
+
+	if (!ret && !device_is_gpu(gmm->device))
+		ret = fail(-EOPNOTSUPP, "the host backend has no CUDA graphs");
+	return ret ? ret : gmm->device->ops->capture_position(gmm->device, custream, nodes, count);
+}
+
+int operators_check(const struct gmm_operators *operators)
+{
+	if (!operators)
+		return 0;
+	if (!operators->kernels || (operators->count && !operators->each) ||
+	    (operators->nr_temporaries && !operators->temporaries))
+		return fail(-EINVAL, "an array of the operators is NULL");
+	for (size_t i = 0; i < operators->count; i++) {
+		const struct gmm_operator *call = &operators->each[i];
+
+		if (!call->last || (call->nr_before && !call->before) ||
+		    (call->nr_memory && !call->memory))
+			return fail(-EINVAL, "operator %zu has NULL for a node or an array", i);
+	}
+	return 0;
+}
+
+static int by_original(const void *a, const void *b)
+{
+	return compare((uintptr_t)(*(const struct foreign_node *const *)a)->original,
+		       (uintptr_t)(*(const struct foreign_node *const *)b)->original);
+}
+
+static bool came_before(const struct gmm_operator *call, const struct foreign_node *node)
+{
+	for (size_t i = 0; i < call->nr_before; i++)
+		if (call->before[i] == node->original)
+			return true;
+	return false;
+}
+
+static bool is_bounded(const struct gmm_operators *operators, const struct foreign *foreign,
+		       const struct foreign_node *node)
+{
+	if (node->kind != FOREIGN_KERNEL)
+		return false;
+	for (const char *const *part = operators->kernels; *part; part++)
+		if (strstr(foreign->functions.at[node->function].name, *part))
+			return true;
+	return false;
+}
+
+/* Goes back from the call's last node. Where paths join, the other one may be anybody's. */
+static void claim_nodes(const struct gmm_operators *operators, const struct gmm_operator *call,
+			const struct foreign *foreign, const struct foreign_node *node,
+			const struct gmm_operator **of_node)
+{
+	while (node->original && !came_before(call, node)) {
+		if (is_bounded(operators, foreign, node))
+			of_node[node - foreign->nodes.at] = call;
+		if (node->after.count != 1)
+			return;
+		node = &foreign->nodes.at[node->after.at[0].from];
+	}
+}
+
+int operators_assign(const struct gmm_operators *operators, const struct foreign *foreign,
+		     const struct gmm_operator ***out)
+{
+	const size_t count = foreign->nodes.count, size = sizeof(struct foreign_node *);
+	const struct foreign_node **sorted = new_array(count, size);
+
+	*out = new_array(count, sizeof(struct gmm_operator *));
+	if (!sorted || !*out) {
+		free(sorted);
+		return no_memory();
+	}
+	for (size_t i = 0; i < count; i++)
+		sorted[i] = &foreign->nodes.at[i];
+	qsort(sorted, count, size, by_original);
+
+	for (size_t i = 0; i < operators->count; i++) {
+		const struct gmm_operator *call = &operators->each[i];
+		const struct foreign_node *key = &(struct foreign_node){ .original = call->last };
+		const struct foreign_node **last = bsearch(&key, sorted, count, size, by_original);
+
+		if (last)
+			claim_nodes(operators, call, foreign, *last, *out);
+	}
+	free(sorted);
+	return 0;
+}
+
+static bool ranges_hold(const struct gmm_extent *ranges, size_t count, uint64_t addr)
+{
+	for (size_t i = 0; i < count; i++)
+		if (addr - ranges[i].start < ranges[i].bytes)
+			return true;
+	return false;
+}
+
+bool operator_reaches(const struct gmm_operators *operators, const struct gmm_operator *call,
+		      uint64_t addr)
+{
+	return ranges_hold(call->memory, call->nr_memory, addr) ||
+	       ranges_hold(operators->temporaries, operators->nr_temporaries, addr);
+}

@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: MIT
+"""What the package does when a GPU is full, since one allocator may cache what another needs."""
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from . import _c as c
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_DEVICE = 1  # enum gmm_place
+
+# Its errors are not raised: a context may be a forked parent's.
+_pool_reclaim = c.function("gmm_pool_reclaim", c.integer, c.pointer, c.u32)
+
+# The handles of the open contexts that have a GPU.
+gpu_handles: "weakref.WeakSet[object]" = weakref.WeakSet()
+
+
+def reclaim() -> None:
+    """Gives the driver what PyTorch's cache can spare, and then what gmm's pools can."""
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
+        torch.cuda.empty_cache()
+    for handle in list(gpu_handles):
+        _pool_reclaim(handle, _DEVICE)
+
+
+def out_of_memory() -> tuple[type[Exception], ...]:
+    """The exceptions for it. PyTorch's is a RuntimeError."""
+    torch = sys.modules.get("torch")
+    return (MemoryError, torch.cuda.OutOfMemoryError) if torch else (MemoryError,)
+
+
+def reclaiming(call: Callable[P, T]) -> Callable[P, T]:
+    """Makes a call once more after reclaim() if it runs out. A failure must have no effect."""
+
+    @functools.wraps(call)
+    def retrying(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return call(*args, **kwargs)
+        except out_of_memory():
+            pass  # the traceback keeps what the call had allocated, until this block ends
+        reclaim()
+        return call(*args, **kwargs)
+
+    return retrying

@@ -1,0 +1,250 @@
+# SPDX-License-Identifier: MIT
+"""Notes what PyTorch's operators are given while a CUDAGraph(keep_graph=True) captures.
+
+PyTorch's kernels take structs with room for many tensors or dimensions, and the unused part holds
+whatever was on the stack. What an operator really received tells a pointer from such a leftover.
+"""
+
+import bisect
+import contextlib
+import functools
+import importlib
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
+from torch.utils._pytree import tree_leaves
+
+from .. import _c as c
+from .._context import Context
+from .._errors import Error
+from ._cross import context_for
+
+
+class gmm_extent(c.Struct):
+    _fields_ = [("start", c.u64), ("bytes", c.u64)]
+
+
+class gmm_operator(c.Struct):
+    _fields_ = [
+        ("before", c.to(c.pointer)),
+        ("nr_before", c.size),
+        ("last", c.pointer),
+        ("memory", c.to(gmm_extent)),
+        ("nr_memory", c.size),
+    ]
+
+
+class gmm_operators(c.Struct):
+    _fields_ = [
+        ("each", c.to(gmm_operator)),
+        ("count", c.size),
+        ("kernels", c.to(c.text)),
+        ("temporaries", c.to(gmm_extent)),
+        ("nr_temporaries", c.size),
+    ]
+
+
+# Its errors are not raised: they must not break a capture that may never be imported.
+gmm_import_position = c.function(
+    "gmm_import_position", c.integer, c.pointer, c.pointer, c.to(c.to(c.pointer)), c.to(c.size)
+)
+
+# Parts of the mangled names of PyTorch's own kernels; the first is namespace `at`. Those of cuBLAS
+# and cuDNN also use workspaces, which no operator is given.
+_KERNELS = b"N2at", b"at_cuda_detail", b"pytorch_flash", b"PyTorchMemEffAttention"
+
+
+# Pairs of an address and a size.
+Extents = list[tuple[int, int]]
+
+
+def _array(kind: Any, items: list[Any]) -> Any:
+    return (kind * len(items))(*items)
+
+
+def _extent(storage: torch.UntypedStorage) -> tuple[int, int]:
+    return storage.data_ptr(), storage.nbytes()
+
+
+def _storages(values: list[Any]) -> list[torch.UntypedStorage]:
+    return [value.untyped_storage() for value in values if isinstance(value, torch.Tensor)]
+
+
+def _has_hidden_memory(value: object) -> bool:
+    if not isinstance(value, torch.Tensor):
+        return isinstance(value, torch.ScriptObject | torch.UntypedStorage)
+    return bool(
+        value.layout != torch.strided
+        or value.is_nested
+        or value.is_quantized
+        or value._is_zerotensor()
+        or not (value.is_cuda or value.is_cpu)
+    )
+
+
+def _takes_only_tensors(func: Any) -> bool:
+    """An extension may keep memory of its own, and a random operator reads its generator's."""
+    if not isinstance(func, torch._ops.OpOverload) or func.namespace != "aten":
+        return False
+    return torch.Tag.nondeterministic_seeded not in func.tags or "attention" in func.name()
+
+
+class Operand(NamedTuple):
+    """A storage that an operator has used, as it was then."""
+
+    storage: "weakref.ref[torch.UntypedStorage]"
+    extent: tuple[int, int]
+    operator: str
+
+    def hold(self) -> torch.UntypedStorage | None:
+        """The storage, if it is alive and where it was."""
+        storage = self.storage()
+        return storage if storage is not None and _extent(storage) == self.extent else None
+
+    def is_in(self, extents: Extents) -> bool:
+        return any(start <= self.extent[0] < start + size for start, size in extents)
+
+
+class Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
+    """The operators of one capture. It keeps no tensor alive."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self._context = context
+        self._calls: list[tuple[list[int], int, Extents]] = []
+        self._operands: dict[tuple[int, int], Operand] = {}
+        self._allocated: set[int] = set()
+        self.capturing = True
+        self.has_generator = False
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Compiled code stays compiled. Its own kernels belong to no operator."""
+        return True
+
+    def _position(self) -> list[int] | None:
+        stream = torch.cuda.current_stream(self._context.device).cuda_stream
+        nodes, count = c.to(c.pointer)(), c.size()
+        if self._context.closed or gmm_import_position(self._context.handle, stream, nodes, count):
+            return None
+        return [nodes[i] for i in range(count.value)]
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # A subclass comes back here with the plain tensors inside it.
+        if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
+            return NotImplemented
+        before = self._position() if self.capturing else None
+        result = func(*args, **kwargs or {})
+        if before is not None:
+            self._note(func, tree_leaves((args, kwargs)), tree_leaves(result), before)
+        return result
+
+    def _note(self, func: Any, given: list[Any], returned: list[Any], before: list[int]) -> None:
+        if any(map(_has_hidden_memory, given + returned)):
+            return
+        operands = _storages(given)
+        taken, made = {*map(_extent, operands)}, {*map(_extent, _storages(returned))}
+        self._allocated.update(address for address, _ in made - taken)
+        after = self._position()
+        if not after or after == before:
+            return
+        self.has_generator |= any(isinstance(value, torch.Generator) for value in given)
+        # One that cannot be resized is a view of memory that belongs to something else.
+        for storage in operands:
+            if storage.is_cuda and storage.resizable():
+                extent = _extent(storage)
+                self._operands[extent] = Operand(weakref.ref(storage), extent, str(func))
+        if len(after) == 1 and _takes_only_tensors(func):
+            self._calls.append((before, after[0], [*taken | made]))
+
+    def pool_extents(self, pool: tuple[int, int]) -> Extents:
+        """The segments of the graph's pool, and of any other that the capture allocated from."""
+        index, allocated = torch.device(self._context.device).index, sorted(self._allocated)
+        segments = [
+            (tuple(each["segment_pool_id"]), each["address"], each["total_size"])
+            for each in torch.cuda.memory_snapshot(include_traces=False)
+            if each["device"] == index
+        ]
+        pools = {tuple(pool)} | {
+            id
+            for id, start, size in segments
+            if bisect.bisect_left(allocated, start) < bisect.bisect_left(allocated, start + size)
+        }
+        return [(start, size) for id, start, size in segments if id in pools]
+
+    def to_c(self, temporaries: Extents) -> gmm_operators:
+        calls = [
+            gmm_operator(
+                _array(c.pointer, before), len(before), last, _array(gmm_extent, used), len(used)
+            )
+            for before, last, used in self._calls
+        ]
+        return gmm_operators(
+            _array(gmm_operator, calls),
+            len(calls),
+            _array(c.text, [*_KERNELS, None]),
+            _array(gmm_extent, temporaries),
+            len(temporaries),
+        )
+
+    def operands_outside(self, extents: Extents) -> list[Operand]:
+        return [operand for operand in self._operands.values() if not operand.is_in(extents)]
+
+
+# For each graph that keeps its CUgraph, those of its latest capture.
+_captures: "weakref.WeakKeyDictionary[torch.cuda.CUDAGraph, Operators | None]"
+_captures = weakref.WeakKeyDictionary()
+
+
+def operators_of(graph: torch.cuda.CUDAGraph) -> Operators | None:
+    """None if the graph is older than this module."""
+    return _captures.get(graph)
+
+
+def _new(original: Callable[..., Any], cls: type, *args: Any, **kwargs: Any) -> Any:
+    graph = original(cls, *args, **kwargs)
+    if args[0] if args else kwargs.get("keep_graph"):
+        _captures[graph] = None
+    return graph
+
+
+def _capture_begin(original: Callable[..., None], graph: Any, *args: Any, **kwargs: Any) -> None:
+    operators = None
+    # The other backend makes graphs that allocate, which cannot be saved.
+    if graph in _captures and torch.cuda.get_allocator_backend() == "native":
+        importlib.import_module("torch._dynamo")  # or the mode's first call would, in the capture
+        with contextlib.suppress(Error):  # import_graph() will raise it
+            operators = Operators(context_for("cuda"))
+    original(graph, *args, **kwargs)
+    if operators:
+        _captures[graph] = operators.__enter__()
+
+
+def _capture_end(original: Callable[..., None], graph: Any) -> None:
+    if operators := _captures.get(graph):
+        operators.capturing = False
+    # Captures may end out of order, or on another thread. A mode that stays behind does nothing.
+    while isinstance(mode := _get_current_dispatch_mode(), Operators) and not mode.capturing:
+        mode.__exit__(None, None, None)
+    original(graph)
+
+
+def _wrap(name: str, wrapper: Callable[..., Any]) -> None:
+    original = getattr(torch.cuda.CUDAGraph, name)
+
+    @functools.wraps(original)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(torch.cuda.CUDAGraph, name, staticmethod(method) if name == "__new__" else method)
+
+
+# PyTorch 2.11 has no hooks for these.
+_wrap("__new__", _new)
+_wrap("capture_begin", _capture_begin)
+_wrap("capture_end", _capture_end)

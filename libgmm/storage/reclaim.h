@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* What every allocation does when memory runs out, whether a pool makes it or the driver. */
+#ifndef STORAGE_RECLAIM_H
+#define STORAGE_RECLAIM_H
+
+#include "storage/context.h"
+
+/*
+ * Frees more memory in @place at each call, and returns false when nothing is left to try.
+ * *@step starts at 0. @size is the bytes wanted, or 0 if that is unknown. It waits for streams,
+ * so the caller holds no stream's lock or later one, nor gmm.lock, and is not a worker thread.
+ */
+bool reclaim_step(struct gmm *gmm, enum gmm_place place, size_t size, unsigned int *step);
+
+/* Evaluates @attempt, and again after each step for as long as it returns -ENOMEM. */
+#define with_reclaim(gmm, place, size, attempt)                \
+	({                                                     \
+		unsigned int step_ = 0;                        \
+		int attempt_;                                  \
+                                                               \
+		while ((attempt_ = (attempt)) == -ENOMEM &&    \
+		       reclaim_step(gmm, place, size, &step_)) \
+			;                                      \
+		attempt_;                                      \
+	})
+
+/* The same for a call of the backend, which takes an unknown amount from the GPU's driver. */
+#define with_device_reclaim(gmm, attempt) \
+	(device_is_gpu((gmm)->device) ? with_reclaim(gmm, GMM_DEVICE, 0, attempt) : (attempt))
+
+#endif /* STORAGE_RECLAIM_H */
