@@ -58,7 +58,6 @@ def model(weights: Tensors, state: torch.Tensor, x: torch.Tensor) -> torch.Tenso
         up, bias, down = (weights[f"layers.{i}.{part}"] for part in ("up", "bias", "down"))
         wide = functional.linear(functional.layer_norm(x, (WIDTH,)), up, bias)
         x = x + functional.linear(functional.gelu(wide), down)
-    # No broadcast: its kernel's arguments have unset bytes, which may look like pointers.
     rows = state[: len(x)]
     y = x + rows
     rows.copy_(y / 2)
@@ -110,9 +109,14 @@ def warm_up(weights: Tensors, inputs: list[torch.Tensor], stream: torch.cuda.Str
 
 
 def capture_one(
-    weights: Tensors, state: torch.Tensor, x: torch.Tensor, stream: torch.cuda.Stream, pool: Any
+    weights: Tensors,
+    state: torch.Tensor,
+    x: torch.Tensor,
+    stream: torch.cuda.Stream,
+    pool: Any,
+    keep_graph: bool = False,
 ) -> Captured:
-    graph = torch.cuda.CUDAGraph(keep_graph=True)
+    graph = torch.cuda.CUDAGraph(keep_graph=keep_graph)
     with torch.cuda.graph(graph, pool=pool, stream=stream):
         y = model(weights, state, x)
     return Captured(graph, x, y)
@@ -139,7 +143,9 @@ def start_and_save(folder: Path) -> tuple[Steps, object]:
 
     graphs, steps = {}, {}
     for given in inputs:
-        captured, x, y = capture_one(weights, state, given, stream, arena.workspace.id)
+        captured, x, y = capture_one(
+            weights, state, given, stream, arena.workspace.id, keep_graph=True
+        )
         graph = graphs[f"batch{len(x)}"] = cudagraphs.import_graph(
             captured,
             inputs={"x": x},

@@ -3,9 +3,11 @@
 
     $(transformers_env)/bin/python -m pytest tests/package
 
+The cases that are marked "cuda" need a GPU, or scripts/on-double python -m pytest tests/package.
 GMM_BUILD names the build folder. Child processes inherit the package and the library.
 """
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -33,6 +35,42 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     return request.param
+
+
+def double_settings():
+    """The words of CUDA_DOUBLE, or None if the driver is not the test double."""
+    if hasattr(ctypes.CDLL("libcuda.so.1"), "cuda_double_stats"):
+        return os.environ.get("CUDA_DOUBLE", "").split(",")
+    return None
+
+
+@pytest.fixture
+def double():
+    """Gives the environment for a child that has more settings of the double."""
+    if (settings := double_settings()) is None:
+        pytest.skip("needs the test double; see scripts/on-double")
+    return lambda *more: {"CUDA_DOUBLE": ",".join([*settings, *more])}
+
+
+@pytest.fixture
+def recorder():
+    """The environment for a child that saves imported graphs."""
+    return {"LD_PRELOAD": str(BUILD / "lib/libgmm_record.so")}
+
+
+@pytest.fixture
+def fixed_addresses():
+    if "no_fixed_address" in (double_settings() or ()):
+        pytest.skip("this driver gives no arena its addresses again")
+
+
+@pytest.fixture
+def second_gpu():
+    import torch
+
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    return torch.device("cuda:1")
 
 
 @pytest.fixture(autouse=True)

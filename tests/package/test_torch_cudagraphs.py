@@ -1,159 +1,221 @@
 # SPDX-License-Identifier: GPL-2.0
-"""PyTorch's own graphs. On the double, pretend_cuda.py stands in for torch.cuda."""
+"""PyTorch's own graphs: imported, launched, saved and loaded."""
 
 import gc
 import os
 import shutil
 import textwrap
+import weakref
 
 import pytest
 import torch
+from capturing import capture, gpu, import_step, static
 from conftest import BUILD, TOP
-from libgmm.torch import cudagraphs, save_file
+from libgmm.torch import cudagraphs, memory, save_file
 
 from libgmm import Error, StaleError
 
 PRELUDE = f"""
-    import gc, sys, weakref, pytest, torch
+    import gc, sys, pytest, torch
     sys.path.insert(0, {str(TOP / "tests/package")!r})
-    from pretend_cuda import CUDAGraph, at, c, cu, generator, stream, tensor, values
+    from capturing import *
     from libgmm import Error, StaleError
-    from libgmm.torch import cudagraphs, save_file
+    from libgmm.torch import memory
 """
-CAPTURE = """
-    arena = cudagraphs.Arena()
-    static, workspace = arena._static, arena._workspace
-    w, state = tensor(static, 10, 20, 30, 40), tensor(static, 2, 2, 2, 2)
-    hidden = tensor(workspace, *[0] * 12)
-
-    def imported(rows, hidden=hidden, draws=0, **options):
-        x, y = tensor(static, *[1] * 4 * rows), tensor(workspace, *[0] * 4 * (rows + 1))
-        return cudagraphs.import_graph(
-            CUDAGraph(x, w, state, hidden, y, draws), inputs={"x": x}, outputs={"y": y},
-            weights={"w": w, "tied": w.detach()}, state={"state": state}, arena=arena, **options)
+SAVE = """
+    def save():
+        arena = cudagraphs.Arena()
+        w, state = static(arena, 10, 20, 30, 40), static(arena, 2, 2, 2, 2)
+        graphs = {"one": import_step(arena, w, state), "two": import_step(arena, w, state, 2)}
+        cudagraphs.save(graphs, "g")
+    save()
 """
 
 
 @pytest.fixture
-def on_double(python):
-    if not (BUILD / "tests/cublas/cublas").exists():
-        pytest.skip("the CUDA double is not built")
-
+def child(python):
     def run(*parts, **env):
-        script = "".join(map(textwrap.dedent, (PRELUDE, *parts)))
-        python(script, LD_LIBRARY_PATH=str(BUILD / "tests/double"), **env)
+        python("".join(map(textwrap.dedent, (PRELUDE, *parts))), **env)
 
     return run
 
 
-@pytest.fixture
-def preload(python):
-    if not (BUILD / "lib/libgmm_record.so").exists():
-        pytest.skip("the recorder needs the CUDA toolkit")
-    return python("import runpy; runpy.run_module('libgmm.recorder', run_name='__main__')").stdout
+@pytest.mark.cuda
+def test_an_imported_graph_is_launched_rebound_and_checked():
+    arena = cudagraphs.Arena()
+    w, state = static(arena, 10, 20, 30, 40), static(arena, 2, 2, 2, 2)
+    graph = import_step(arena, w, state)
+    roles = {name: binding.role for name, binding in graph.bindings.items()}
+    assert roles == {"x": "input", "y": "output", "w": "weight", "state": "state"}
+    graph.launch()
+    assert graph.slot("y").tolist() == [3] * 4 + [12, 22, 32, 42]
+
+    x, y = gpu(5, 6, 7, 8), gpu(*[0] * 8)
+    assert graph.bind({"x": x, "y": y}) == {"x": "by copy", "y": "by copy"}
+    graph.launch()
+    assert y.tolist()[:4] == [6.5, 7.5, 8.5, 9.5]
+
+    # A slot that is copied through is kept from then on; any other weight or state is not.
+    other = gpu(0, 0, 0, 0)
+    assert graph.bind({"state": other}) == {"state": "by copy"}
+    needs = weakref.ref(arena), weakref.ref(graph._needs[1])
+    del arena, state
+    gc.collect()
+    graph.launch()
+    assert other.tolist() == [2.5, 3, 3.5, 4] and all(each() for each in needs)
+    del w
+    for call in graph.launch, lambda: graph.slot("w"):
+        with pytest.raises(StaleError):
+            call()
 
 
-def test_an_imported_graph_is_launched_rebound_and_checked(on_double):
-    on_double(
-        CAPTURE,
+@pytest.mark.cuda
+@pytest.mark.parametrize("opaque, how", [(False, "in place"), (True, "by copy")])
+def test_a_binding_that_is_only_copied_from_is_rebound_in_place(opaque, how):
+    x, other = torch.ones(4).pin_memory(), gpu(1, 2, 3, 4)
+    captured, y = capture(cudagraphs.Arena(), lambda: x.to("cuda", non_blocking=True) * 2)
+    graph = cudagraphs.import_graph(captured, inputs={"x": x}, outputs={"y": y}, opaque=opaque)
+    assert graph.bind({"x": other}) == {"x": how}
+    graph.launch()
+    assert y.tolist() == [2, 4, 6, 8]
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", ["x", "y", "w", "state"])
+def test_a_graphs_own_slot_can_be_bound(name):
+    arena = cudagraphs.Arena()
+    w, state = static(arena, 10, 20, 30, 40), static(arena, 2, 2, 2, 2)
+    graph = import_step(arena, w, state)
+    assert graph.bind({name: graph.slot(name)}) == {name: "in place"}
+    gc.collect()
+    graph.launch()
+    assert graph.slot("y").tolist() == [3] * 4 + [12, 22, 32, 42]
+    del w
+    with pytest.raises(StaleError, match='"w"'):
+        graph.launch()
+
+
+@pytest.mark.cuda
+def test_an_import_puts_back_state_that_nobody_has_named():
+    arena, counter = cudagraphs.Arena(), gpu(5)
+    norm = torch.nn.BatchNorm1d(1, device="cuda").requires_grad_(False)
+    x = gpu(1, 5).view(2, 1)
+    captured, y = capture(arena, lambda: norm(x) + counter.add_(1))
+    before = counter.tolist(), norm.running_mean.tolist()
+    cudagraphs.import_graph(captured, outputs={"y": y})
+    assert (counter.tolist(), norm.running_mean.tolist()) == before
+
+
+@pytest.mark.cuda
+def test_a_tensor_that_no_binding_names_is_checked_or_kept():
+    arena, neighbour = cudagraphs.Arena(), gpu(0)
+    tensors = {"inside": static(arena, 2), "outside": gpu(3)}
+    captured, y = capture(arena, lambda: tensors["inside"] * tensors["outside"])
+    graph = cudagraphs.import_graph(captured, outputs={"y": y}, arena=arena)
+    del tensors["inside"]
+    newcomers = [static(arena, 100) for _ in range(4)]
+    graph.launch()
+    assert y.tolist() == [6]
+    del tensors["outside"]  # its neighbour keeps its segment
+    with pytest.raises(StaleError, match="aten.mul.* no binding names, 4 bytes at .* was freed"):
+        graph.launch()
+    del neighbour, newcomers
+
+
+@pytest.mark.cuda
+def test_refusals_name_their_cause(child, recorder):
+    child(
         """
-        graph = imported(1)
-        roles = {name: binding.role for name, binding in graph.bindings.items()}
-        assert roles == {"x": "input", "y": "output", "w": "weight", "state": "state"}
-        graph.launch()
-        assert values(graph.slot("y")) == [3] * 4 + [12, 22, 32, 42]
+        arena, outside = cudagraphs.Arena(), gpu(1, 2, 3, 4)
+        x = static(arena, 1, 1, 1, 1)
+        with pytest.raises(ValueError, match="'x' is named twice, as input and as weight"):
+            cudagraphs.import_graph(None, inputs={"x": x}, weights={"x": x})
 
-        x, y = tensor(None, 5, 6, 7, 8), tensor(None, *[0] * 8)
-        assert graph.bind({"x": x, "y": y}) == {"x": "in place", "y": "by copy"}
-        assert imported(1, opaque=True).bind({"x": x}) == {"x": "by copy"}
-        graph.launch()
-        assert values(y)[:4] == [6.5, 7.5, 8.5, 9.5]
-
-        # A slot that is copied through is kept from then on; any other weight or state is not.
-        other = tensor(None, 0, 0, 0, 0)
-        assert graph.bind({"state": other}) == {"state": "by copy"}
-        needs = weakref.ref(arena), weakref.ref(graph._needs[1])
-        del arena, state
-        gc.collect()
-        graph.launch()
-        assert values(other) == [2.5, 3, 3.5, 4] and all(each() for each in needs)
-        del w
-        for call in graph.launch, lambda: graph.slot("w"):
-            with pytest.raises(StaleError):
-                call()
-        """,
-    )
-
-
-def test_refusals_name_their_cause(on_double, preload):
-    on_double(
-        CAPTURE,
-        """
-        with pytest.raises(ValueError, match="draws random numbers"):
-            imported(1, draws=4)
-        assert generator.offset == 0 and values(state) == [2] * 4
-        with pytest.raises(ValueError, match="'w' is named twice, as input and as weight"):
-            cudagraphs.import_graph(None, inputs={"w": w}, weights={"w": w})
-        with pytest.raises(Error, match="node .*outside the arena") as failure:
-            cudagraphs.save({"main": imported(1, hidden=tensor(None, *[0] * 8))}, "g")
+        captured, y = capture(arena, lambda: x + outside)
+        graph = cudagraphs.import_graph(captured, inputs={"x": x}, outputs={"y": y})
+        with pytest.raises(Error, match="node 0 .*outside the arena") as failure:
+            cudagraphs.save({"main": graph}, "g")
         assert not isinstance(failure.value, cudagraphs.DeviceError)
 
-        x, outside = tensor(static, *[0] * 4), tensor(None, *[0] * 4)
-        captured = CUDAGraph(x, w, outside, hidden, hidden[8:])
-        with pytest.raises(Error, match="mix_state.*the argument at offset 8"):
-            cudagraphs.save({"main": cudagraphs.import_graph(captured, inputs={"x": x})}, "g")
-        graph = cudagraphs.import_graph(captured, inputs={"x": x}, ignored=[("mix_state", 8)])
+        import re
+        kernel, offset = re.search(r'kernel "(.*)".*offset (\\d+)', str(failure.value)).groups()
+        ignored = [(kernel, int(offset))]
+        graph = cudagraphs.import_graph(captured, inputs={"x": x}, ignored=ignored)
         cudagraphs.save({"main": graph}, "g", test=False)
         with pytest.raises(cudagraphs.AddressError):
             cudagraphs.load("g", test=False)
         with pytest.raises(Error, match="has no binding 'z'"):
             graph.slot("z")
         """,
-        LD_PRELOAD=preload.strip(),
+        **recorder,
     )
 
 
-def test_graphs_are_saved_and_loaded_in_a_new_process(on_double, preload, tmp_path):
+@pytest.mark.cuda
+@pytest.mark.usefixtures("fixed_addresses")
+def test_graphs_are_saved_and_loaded_in_a_new_process(child, recorder, tmp_path):
     save_file({"w": torch.tensor([10.0, 20, 30, 40])}, tmp_path / "weights")
     save_file({"w": torch.zeros(4)}, tmp_path / "others")
-    save = 'cudagraphs.save({"one": imported(1), "two": imported(2)}, "g")'
-    on_double(CAPTURE, save, LD_PRELOAD=preload.strip())
-    on_double("""
+    # An arena that was dropped is not in its own file's way.
+    child(SAVE, 'cudagraphs.load("g", "weights")', **recorder)
+    child("""
         with pytest.raises(cudagraphs.SelfTestError, match='output "y"'):
             cudagraphs.load("g", "others")
         one, two = cudagraphs.load("g", "weights").values()
         with pytest.raises(StaleError, match='"x"'):
             one.launch()
-        x = tensor(None, 4, 4, 4, 4)
+        x = gpu(4, 4, 4, 4)
         one.bind({"x": x})
         one.launch()
-        assert values(one.slot("y")) == [6] * 4 + [12, 22, 32, 42]
+        assert one.slot("y").tolist() == [6] * 4 + [12, 22, 32, 42]
 
+        two.slot("x").copy_(torch.arange(8.0))
+        assert two.bind({"x": two.slot("x"), "w": one.slot("w")})["x"] == "in place"
         del one
-        slot = two.slot("x").copy_(torch.arange(8.0))
-        assert two.bind({"x": slot}) == {"x": "in place"}
+        gc.collect()
         two.launch()
         y = two.slot("y")
-        del two, slot
-        gc.collect()
-        assert values(y) == [3, 4, 5, 6, 7, 8, 9, 10, 13, 23, 33, 43]
+        del two
+        assert y.tolist() == [3, 4, 5, 6, 7, 8, 9, 10, 13, 23, 33, 43]
 
         # The arena goes with the last tensor in it, and after the work on that.
-        result = torch.zeros(12)
-        cu("cuMemcpyAsync", at(result), at(y), c.size(y.nbytes), stream)
+        doubled, free = y * 2, torch.cuda.mem_get_info()[0]
         del y
-        torch.cuda.synchronize()
-        assert result[0] == 3
+        assert torch.cuda.mem_get_info()[0] > free and doubled[0] == 6
         assert [*cudagraphs.load("g", "weights")] == ["one", "two"]
     """)
-    on_double(
+
+
+@pytest.mark.cuda
+@pytest.mark.usefixtures("fixed_addresses")
+def test_a_file_of_another_gpu_is_refused(child, recorder, double, tmp_path):
+    save_file({"w": torch.tensor([10.0, 20, 30, 40])}, tmp_path / "weights")
+    child(SAVE, **recorder)
+    child(
         """
         with pytest.raises(cudagraphs.DeviceError, match="another GPU model"):
             cudagraphs.load("g", "weights")
         assert len(cudagraphs.load("g", "weights", any_device=True)) == 2
         """,
-        CUDA_DOUBLE="model=Another",
+        **double("model=Another"),
     )
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("last", ["arena", "tensor"])
+def test_a_dropped_arena_gives_its_memory_back_without_a_call_of_gmms(last):
+    gc.collect()
+    torch.cuda.empty_cache()
+    memory.empty_cache()
+    held = {"arena": cudagraphs.Arena()}
+    with torch.cuda.use_mem_pool(held["arena"].static):
+        held["tensor"] = torch.ones(32 << 20, dtype=torch.uint8, device="cuda")
+    free = torch.cuda.mem_get_info()[0]
+    torch.cuda._sleep(1 << 28)
+    del held["tensor" if last == "arena" else "arena"]
+    held.clear()
+    torch.cuda.empty_cache()
+    assert torch.cuda.mem_get_info()[0] >= free + (32 << 20)
 
 
 @pytest.mark.parametrize(
@@ -169,16 +231,6 @@ def test_a_recorder_that_cannot_be_preloaded_is_refused(python, tmp_path, folder
     script = "import runpy; runpy.run_module('libgmm.recorder', run_name='__main__')"
     done = python(script, status=1, GMM_LIBRARY=os.path.join(folder, "libgmm.so.1"))
     assert cause in done.stderr and not done.stdout
-
-
-def capture(arena, function):
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph(keep_graph=True)
-    torch.cuda.synchronize()
-    with torch.cuda.use_mem_pool(arena.static), torch.cuda.stream(stream):
-        function()
-    with torch.cuda.graph(graph, pool=arena.workspace.id, stream=stream):
-        y = function()
-    return graph, y
 
 
 @pytest.mark.cuda
@@ -205,11 +257,24 @@ def test_pytorchs_graph_is_launched_rebound_and_checked(tmp_path):
 
 @pytest.mark.cuda
 def test_pytorchs_graph_that_draws_random_numbers_is_refused():
-    arena = cudagraphs.Arena()
-    captured, y = capture(arena, lambda: torch.rand(64, device="cuda"))
+    arena, state = cudagraphs.Arena(), gpu(2)
+    captured, y = capture(arena, lambda: state.add_(1) * torch.rand(64, device="cuda"))
+    offset = torch.cuda.default_generators[0].get_offset()
     with pytest.raises(ValueError, match="draws random numbers"):
-        cudagraphs.import_graph(captured, outputs={"y": y}, arena=arena)
+        cudagraphs.import_graph(captured, outputs={"y": y}, state={"state": state}, arena=arena)
+    assert torch.cuda.default_generators[0].get_offset() == offset and state.tolist() == [3]
     del captured
+
+
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore:.*register_generator_state")
+def test_a_graph_that_draws_from_a_generator_of_its_own_is_refused():
+    captured, generator = torch.cuda.CUDAGraph(keep_graph=True), torch.Generator("cuda")
+    captured.register_generator_state(generator)
+    with torch.cuda.graph(captured):
+        y = torch.rand(64, device="cuda", generator=generator)
+    with pytest.raises(ValueError, match="draws random numbers"):
+        cudagraphs.import_graph(captured, outputs={"y": y})
 
 
 def test_an_arena_needs_a_gpu():

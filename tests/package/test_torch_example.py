@@ -1,41 +1,31 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What libgmm/examples/torch_graphs.py does without a GPU: its model, fallback and comparison."""
+"""The PyTorch examples in libgmm/examples."""
 
 import importlib.util
+import re
+import subprocess
+import sys
 
 import pytest
 import torch
 from conftest import TOP
-from libgmm.torch import cudagraphs, load_file
-from torch.utils._python_dispatch import TorchDispatchMode
+from libgmm.torch import load_file, save_file
 
-PATH = TOP / "libgmm/examples/torch_graphs.py"
+GRAPHS, DECODE = (TOP / f"libgmm/examples/{name}.py" for name in ("torch_graphs", "decode"))
+
+
+def run(*command, status=0):
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True, timeout=600)
+    assert done.returncode == status, done.stderr
+    return done
 
 
 @pytest.fixture
-def example(monkeypatch):
-    """With every step in this process, and every start on the CPU."""
-    spec = importlib.util.spec_from_file_location("torch_graphs", PATH)
+def example():
+    spec = importlib.util.spec_from_file_location("torch_graphs", GRAPHS)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
-    monkeypatch.setattr(module.libgmm, "default_context", lambda device: None)
-    module.spawn_step, module.start_by_capture = module.run_step, start_on_cpu(module)
-    module.STARTS = dict.fromkeys(module.STARTS, module.start_by_capture)
     return module
-
-
-def start_on_cpu(example, error=0.0):
-    def start(folder):
-        weights, state = load_file(folder / "model.safetensors"), example.first_state("cpu")
-
-        def step(batch):
-            x, y = torch.empty(2, batch, example.WIDTH)
-            return example.step_of(lambda: y.copy_(example.model(weights, state, x) + error), x, y)
-
-        return {batch: step(batch) for batch in example.BATCHES}, None
-
-    return start
 
 
 def test_the_model_is_pytorchs_own_blocks_and_carries_its_state(example):
@@ -52,52 +42,66 @@ def test_the_model_is_pytorchs_own_blocks_and_carries_its_state(example):
     torch.testing.assert_close(second, x + first / 2)
 
 
-def test_the_model_gives_no_elementwise_kernel_strides(example):
-    """PyTorch leaves most of such a kernel's arguments unset, which could stop the save."""
-    seen = []
+def with_results(example, folder, error=0.0, how="load", seconds=1):
+    """Lets compare() judge made-up results of the step "load"."""
 
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            if torch.Tag.pointwise in func.tags or func is torch.ops.aten.copy_.default:
-                seen.append({(a.shape, a.is_contiguous()) for a in args if torch.is_tensor(a)})
-            return func(*args, **kwargs or {})
+    def write_results(folder, step):
+        outputs = example.expected_outputs(load_file(folder / "model.safetensors"))
+        notes = {"how": step, "seconds": "20"}
+        if step == "load":
+            outputs = {name: y + error for name, y in outputs.items()}
+            notes = {"how": how, "seconds": str(seconds)}
+        save_file(outputs, folder / f"{step}.safetensors", notes)
 
-    weights, state, x = example.make_weights(), example.first_state("cpu"), torch.ones(8, 256)
-    with Watch():
-        example.model(weights, state, x)
-    assert {frozenset(each) for each in seen} == {
-        frozenset({((8, width), True)}) for width in (256, 1024)
-    }
+    example.spawn_step = write_results
+    example.compare(folder)
 
 
 @pytest.mark.parametrize(
-    "load, verdict", [(1, "0.050, target 0.1: met"), (3, "0.150, target 0.1: MISSED")]
+    "seconds, verdict", [(1, "0.050, target 0.1: met"), (3, "0.150, target 0.1: MISSED")]
 )
-def test_the_true_ratio_is_printed(example, tmp_path, capsys, load, verdict):
-    example.time = type("Clock", (), {"perf_counter": iter([0, 99, 0, 20, 0, load]).__next__})
-    example.compare(tmp_path / "new")
+def test_the_true_ratio_is_printed(example, tmp_path, capsys, seconds, verdict):
+    with_results(example, tmp_path, seconds=seconds)
     assert capsys.readouterr().out.endswith(f"ratio {verdict}\n")
 
 
-@pytest.mark.parametrize("error, cause", [(1e-5, "other outputs than"), (0.1, "what the CPU gets")])
-def test_a_difference_fails(example, tmp_path, error, cause):
-    example.STARTS["load"] = start_on_cpu(example, error)
+@pytest.mark.parametrize(
+    "results, cause",
+    [
+        ({"error": 1e-5}, "other outputs than"),
+        ({"error": 0.1}, "what the CPU gets"),
+        ({"how": "capture"}, "were not loaded"),
+    ],
+)
+def test_a_difference_fails(example, tmp_path, results, cause):
     with pytest.raises(SystemExit, match=cause):
-        example.compare(tmp_path)
+        with_results(example, tmp_path, **results)
 
 
-@pytest.mark.parametrize("refusal", [cudagraphs.AddressError, cudagraphs.DeviceError])
-def test_a_refused_load_captures_instead_and_is_no_pass(example, tmp_path, capsys, refusal):
-    def refuse(folder):
-        raise refusal(1, "the reason")
-
-    example.STARTS["load"] = refuse
-    with pytest.raises(SystemExit, match="were not loaded"):
-        example.compare(tmp_path)
-    assert capsys.readouterr().err == "the reason\ncapturing instead\n"
-    assert len(load_file(tmp_path / "load.safetensors")) == 6
+@pytest.mark.parametrize("path", [GRAPHS, DECODE], ids=lambda path: path.stem)
+def test_without_a_gpu_it_says_so_and_does_not_pass(python, path):
+    script = f"import runpy; runpy.run_path({str(path)!r}, run_name='__main__')"
+    no_gpu = {"CUDA_VISIBLE_DEVICES": "", "CUDA_DOUBLE": "devices=0"}
+    assert "cannot use CUDA" in python(script, "folder", status=4, **no_gpu).stderr
 
 
-def test_without_a_gpu_it_says_so_and_does_not_pass(python):
-    script = f"import runpy; runpy.run_path({str(PATH)!r}, run_name='__main__')"
-    assert "cannot use CUDA" in python(script, "folder", status=4, CUDA_VISIBLE_DEVICES="").stderr
+@pytest.mark.cuda
+@pytest.mark.usefixtures("fixed_addresses", "double")  # gpu-check runs it for itself
+def test_saved_graphs_are_loaded_or_else_captured_again(tmp_path, monkeypatch):
+    assert "give the same outputs" in run(GRAPHS, tmp_path).stdout
+    monkeypatch.setenv("CUDA_DOUBLE", "model=Another")
+    assert run(GRAPHS, tmp_path, "load").stderr.endswith("capturing instead\n")
+
+
+def check_decode(output):
+    eager, loaded = re.findall(r"^(?:Eager|Loaded in a new process): (.*)", output, re.M)
+    assert eager == loaded and len(set(eager.split()[6:])) > 2
+    freed = re.search(r"Freed (\S+)\. ", output)[1]
+    assert f'refused: cannot launch the graph: binding "{freed}" is dead' in output
+    return eager
+
+
+@pytest.mark.cuda
+@pytest.mark.usefixtures("fixed_addresses", "double")
+def test_a_decode_step_made_from_a_config(tmp_path):
+    check_decode(run(DECODE, tmp_path, "--model", "random").stdout)

@@ -1,115 +1,85 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Pinned tensors and MemPools. On the double, driver calls stand in for PyTorch's own."""
+"""Pinned tensors and MemPools."""
 
 import gc
-import textwrap
 
 import pytest
 import torch
-from conftest import BUILD
-from libgmm._storage import gmm_alloc_opts
+from libgmm._storage import Place, gmm_alloc_opts
 from libgmm.torch import ids, memory
 from libgmm.torch._allocator import Allocator
 
 from libgmm import Error, default_context
+from libgmm import _c as c
 
 MIB = 1 << 20
-PRELUDE = """
-    import ctypes, pytest, torch, libgmm
-    from libgmm import _c as c
-    from libgmm._storage import Place, Storage, gmm_alloc_opts
-    from libgmm.torch._allocator import SHIM, Allocator
-    from libgmm.torch import ids, memory
-
-    MIB, context, driver = 1 << 20, libgmm.default_context("cuda"), ctypes.CDLL("libcuda.so.1")
-
-    def cu(name, *args):
-        assert getattr(driver, name)(*args) == 0, name
-
-    primary, stream = c.pointer(), c.pointer()
-    cu("cuDevicePrimaryCtxRetain", ctypes.byref(primary), 0)
-    cu("cuCtxPushCurrent_v2", primary)
-    cu("cuStreamCreate", ctypes.byref(stream), 1)
-    torch.cuda.is_available = lambda: False
-    memory._wait_for_gpus = lambda: not cu("cuCtxSynchronize")
-"""
+set_limit = c.call("gmm_pool_set_limit", c.pointer, c.u32, c.u64)
 
 
-@pytest.fixture
-def on_double(python):
-    if not (BUILD / "tests/double/libcuda.so.1").exists():
-        pytest.skip("the CUDA double is not built")
-
-    def run(script):
-        script = textwrap.dedent(PRELUDE) + textwrap.dedent(script)
-        python(script, LD_LIBRARY_PATH=str(BUILD / "tests/double"))
-
-    return run
-
-
-def test_a_pinned_tensor_is_recycled_only_after_the_copy_that_reads_it(on_double):
-    on_double("""
-        target = Storage.alloc(context, MIB, Place.DEVICE)
-        source = memory.pin(torch.full((MIB,), 7, dtype=torch.uint8))
-        assert memory.pool_info(place="host").pinned >= MIB
-        addresses = c.u64(target.address), c.pointer(source.data_ptr())
-        cu("cuMemcpyHtoDAsync_v2", *addresses, c.size(MIB), stream)
-        del source
-        memory._QUARANTINE_BYTES = 8 * MIB
-        for _ in range(100):
-            memory.empty_pinned([MIB], torch.uint8).zero_()
-        assert memory.pool_info(place="host").used <= 9 * MIB
-
-        result = torch.zeros(MIB, dtype=torch.uint8)
-        cu("cuCtxSynchronize")
-        cu("cuMemcpyDtoH_v2", c.pointer(result.data_ptr()), c.u64(target.address), c.size(MIB))
-        assert (result == 7).all()
-
-        # What cannot be waited for stays, and a full pool waits at once.
-        wait, memory._wait_for_gpus = memory._wait_for_gpus, lambda: False
+@pytest.mark.cuda
+def test_dead_pinned_tensors_stay_during_a_capture_and_go_when_the_pool_is_full(monkeypatch):
+    monkeypatch.setattr(memory, "_QUARANTINE_BYTES", 1 << 40)
+    gc.collect()
+    memory.empty_cache()
+    before, x = memory.pool_info(place="host").used, torch.ones(1, device="cuda")
+    memory.empty_pinned([MIB])
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        x.add_(1)
         memory.empty_cache()
-        assert memory.pool_info(place="host").used
-        memory._wait_for_gpus, memory._QUARANTINE_BYTES = wait, 1 << 40
-        memory.empty_cache()
-        assert not memory.pool_info(place="host").used
-        c.call("gmm_pool_set_limit", c.pointer, c.u32, c.u64)(context.handle, Place.HOST, 32 * MIB)
+    assert memory.pool_info(place="host").used == before + 4 * MIB
+    memory.empty_cache()
+    assert memory.pool_info(place="host").used == before
+
+    handle = default_context("cuda").handle
+    set_limit(handle, Place.HOST, memory.pool_info(place="host").reserved + 32 * MIB)
+    try:
         for _ in range(10):
             assert memory.empty_pinned([2, 4 * MIB], torch.half).stride() == (4 * MIB, 1)
-        assert memory.empty_pinned([]).shape == () and memory.empty_pinned([0, 3]).shape == (0, 3)
+    finally:
+        set_limit(handle, Place.HOST, 0)
+    assert memory.empty_pinned([]).shape == () and memory.empty_pinned([0, 3]).shape == (0, 3)
+    with pytest.raises(ValueError, match="pageable"):
+        ids.adopt(torch.ones(MIB), default_context("cuda"))
 
-        with pytest.raises(ValueError, match="pageable"):
-            ids.adopt(torch.ones(MIB), context)
-    """)
+
+@pytest.mark.cuda
+def test_memory_is_pinned_where_the_driver_registers_nothing(python, double):
+    python(
+        """
+        import ctypes, pytest, torch
+        from libgmm.torch import load_file, memory, save_file, save_file_async
+
+        given = torch.randn(1 << 20)
+        assert memory.pin(given).is_pinned() and memory.pin(given).equal(given)
+        save_file({"w": given.cuda()}, "f")
+        save_file_async(load_file("f", "cuda"), "g").result()
+        assert load_file("g")["w"].equal(given)
+
+        ctypes.CDLL("libcuda.so.1").cuda_double_fail(b"cuMemHostAlloc", 0, 2)
+        with pytest.raises(MemoryError, match="neither register nor allocate"):
+            memory.empty_pinned([1 << 24])
+        assert memory.empty_pinned([1 << 24]).is_pinned()
+        """,
+        **double("no_register"),
+    )
 
 
-def test_a_slot_stays_until_its_last_segment_is_freed(on_double):
-    on_double("""
-        import weakref
+@pytest.mark.cuda
+def test_a_slot_stays_until_its_last_segment_is_freed(python):
+    python("""
+        import pytest, torch, libgmm
+        from libgmm.torch._allocator import Allocator
 
-        shim, arena = ctypes.CDLL(str(SHIM)), torch.ones(1)
-        alloc = c.function("gmm_torch_alloc_0", c.pointer, c.size, c.integer, c.pointer, dll=shim)
-        allocator = Allocator(context, gmm_alloc_opts(label=b"static"), keep=arena)
-        assert not alloc(1 << 60, 0, stream) and "memory for static" in allocator.last_error
-        segment, kept = alloc(2 * MIB, 0, stream), weakref.ref(arena)
-        assert memory.pool_info().used == 2 * MIB
-        del allocator, arena
-
+        context = libgmm.default_context("cuda")
+        with torch.cuda.use_mem_pool(pool := Allocator(context).mem_pool()):
+            tensor = torch.ones(4, device="cuda")
+        del pool
         others = [Allocator(context) for _ in range(7)]
         with pytest.raises(libgmm.Error, match="slots are in use"):
             Allocator(context)
-        assert kept() is not None
-        shim.gmm_torch_free_0(c.pointer(segment), c.size(2 * MIB), 0, stream)
-        assert Allocator(context).slot == 0 and kept() is None
-        assert memory.pool_info().used == 0
-    """)
-
-
-def test_the_reason_for_a_refusal_can_be_asked_for(on_double):
-    on_double("""
-        shim = ctypes.CDLL(str(SHIM))
-        alloc = c.function("gmm_torch_alloc_0", c.pointer, c.size, c.integer, c.pointer, dll=shim)
-        assert memory.last_error() == ""
-        assert not alloc(1 << 60, 0, stream) and "cannot allocate" in memory.last_error()
+        del tensor
+        torch.cuda.empty_cache()
+        assert Allocator(context).slot == 0
     """)
 
 
@@ -154,6 +124,20 @@ def test_a_mem_pool_takes_gmms_memory_and_gives_it_back():
     id = ids.id_of(tensor)
     del tensor, pool
     assert settled_use() == before and not ids.alive(id)
+
+
+@pytest.mark.cuda
+def test_empty_cache_gives_memory_back_while_work_is_queued():
+    settled_use()
+    memory.empty_cache()
+    before, pool = memory.pool_info().reserved, memory.mem_pool()
+    with torch.cuda.use_mem_pool(pool):
+        tensor = torch.ones(16 * MIB, device="cuda")
+    torch.cuda._sleep(1 << 30)
+    del tensor, pool
+    torch.cuda.empty_cache()
+    memory.empty_cache()
+    assert memory.pool_info().reserved == before
 
 
 @pytest.mark.cuda

@@ -92,12 +92,23 @@ def _takes_only_tensors(func: Any) -> bool:
     return torch.Tag.nondeterministic_seeded not in func.tags or "attention" in func.name()
 
 
+def _written(func: Any, args: Any, kwargs: Any) -> list[Any]:
+    if not isinstance(func, torch._ops.OpOverload):
+        return []
+    formals = func._schema.arguments
+    values = dict(zip((formal.name for formal in formals), args, strict=False)) | kwargs
+    # Batch norms update their statistics, and their schemas do not say so.
+    names = [each.name for each in formals if each.is_write or each.name.startswith("running_")]
+    return list(tree_leaves([values.get(name) for name in names]))
+
+
 class Operand(NamedTuple):
     """A storage that an operator has used, as it was then."""
 
     storage: "weakref.ref[torch.UntypedStorage]"
     extent: tuple[int, int]
     operator: str
+    written: bool
 
     def hold(self) -> torch.UntypedStorage | None:
         """The storage, if it is alive and where it was."""
@@ -141,10 +152,13 @@ class Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
         before = self._position() if self.capturing else None
         result = func(*args, **kwargs or {})
         if before is not None:
-            self._note(func, tree_leaves((args, kwargs)), tree_leaves(result), before)
+            self._note(func, args, kwargs or {}, tree_leaves(result), before)
         return result
 
-    def _note(self, func: Any, given: list[Any], returned: list[Any], before: list[int]) -> None:
+    def _note(
+        self, func: Any, args: Any, kwargs: Any, returned: list[Any], before: list[int]
+    ) -> None:
+        given = tree_leaves((args, kwargs))
         if any(map(_has_hidden_memory, given + returned)):
             return
         operands = _storages(given)
@@ -154,11 +168,14 @@ class Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
         if not after or after == before:
             return
         self.has_generator |= any(isinstance(value, torch.Generator) for value in given)
+        written = {*map(_extent, _storages(_written(func, args, kwargs)))}
         # One that cannot be resized is a view of memory that belongs to something else.
         for storage in operands:
             if storage.is_cuda and storage.resizable():
                 extent = _extent(storage)
-                self._operands[extent] = Operand(weakref.ref(storage), extent, str(func))
+                if extent in written or extent not in self._operands:
+                    operand = Operand(weakref.ref(storage), extent, str(func), extent in written)
+                    self._operands[extent] = operand
         if len(after) == 1 and _takes_only_tensors(func):
             self._calls.append((before, after[0], [*taken | made]))
 
@@ -244,7 +261,8 @@ def _wrap(name: str, wrapper: Callable[..., Any]) -> None:
     setattr(torch.cuda.CUDAGraph, name, staticmethod(method) if name == "__new__" else method)
 
 
-# PyTorch 2.11 has no hooks for these.
-_wrap("__new__", _new)
-_wrap("capture_begin", _capture_begin)
-_wrap("capture_end", _capture_end)
+def observe_captures() -> None:
+    """PyTorch 2.11 has no hooks for this."""
+    _wrap("__new__", _new)
+    _wrap("capture_begin", _capture_begin)
+    _wrap("capture_end", _capture_end)

@@ -33,7 +33,7 @@ from ._graph import (
     roles_for,
     view_of,
 )
-from ._operators import Extents, Operand, gmm_operators, operators_of
+from ._operators import Extents, Operand, gmm_operators, observe_captures, operators_of
 
 __all__ = [
     "AddressError",
@@ -47,6 +47,8 @@ __all__ = [
 ]
 
 Tensors = Mapping[str, torch.Tensor]
+
+observe_captures()
 
 
 @c.enum("GMM_")
@@ -231,10 +233,8 @@ class ImportedGraph(BaseGraph):
         binding = gmm_binding()
         gmm_graph_binding(self, [*self.bindings].index(name), binding)
         owner = self._storage_of(name, binding.slot.id)
-        whole = torch.empty(0, dtype=torch.uint8, device=owner.device).set_(owner)
-        return to_torch(
-            Tensor.of(Storage(self._context, binding.slot.id, owner), binding.slot), whole
-        )
+        storage = Storage(self._context, binding.slot.id, owner)
+        return to_torch(Tensor.of(storage, binding.slot), _bytes_in(owner))
 
     def _storage_of(self, name: str, id: int) -> torch.UntypedStorage:
         """A binding watches a storage, so a slot's is the same one at each call."""
@@ -278,17 +278,29 @@ class _LoadedGraph(ImportedGraph):
         return self._needs.storage(id)
 
 
-def _uses_rng(graph: torch.cuda.CUDAGraph, device: torch.device, state: Tensors) -> bool:
+def _bytes_in(storage: torch.UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def _state_of(named: Tensors, operands: Iterable[Operand]) -> list[torch.Tensor]:
+    """What a replay changes: the tensors named, and any other that an operator writes."""
+    written = [held for each in operands if each.written and (held := each.hold()) is not None]
+    covered = {id(storage) for storage in written}
+    others = [tensor for tensor in named.values() if id(tensor.untyped_storage()) not in covered]
+    return [*map(_bytes_in, written), *others]
+
+
+def _uses_rng(graph: torch.cuda.CUDAGraph, device: torch.device, state: list[torch.Tensor]) -> bool:
     """PyTorch does not tell, but a replay moves the generator by what the graph draws."""
     generator = torch.cuda.default_generators[device.index]
     offset = generator.get_offset()
     with torch.inference_mode(), torch.cuda.device(device):
         torch.cuda.synchronize()
-        before = {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
+        before = [tensor.to("cpu", copy=True) for tensor in state]
         graph.replay()
         torch.cuda.synchronize()
-        for name, tensor in state.items():
-            tensor.copy_(before[name])
+        for tensor, values in zip(state, before, strict=True):
+            tensor.copy_(values)
         torch.cuda.synchronize()
     moved = bool(generator.get_offset() != offset)
     generator.set_offset(offset)
@@ -321,9 +333,10 @@ def import_graph(
 
     Name the weights as their checkpoint does; tied ones become one binding, under the first name.
     The result keeps `graph`, `arena`, the inputs and the outputs alive. `opaque` and `ignored`,
-    pairs of a kernel's name and an offset, are as in `struct gmm_import_opts`.
+    pairs of a kernel's name and an offset, are as in `struct gmm_import_opts`; PyTorch's own
+    kernels need no `ignored` if this module was imported before `graph` was made.
 
-    The graph is replayed once, to find out whether it draws random numbers; `state` is put back.
+    The graph is replayed once, to find out whether it draws random numbers; its state is put back.
     """
     tensors: dict[str, torch.Tensor] = {}
     roles: dict[str, str] = {}
@@ -351,10 +364,12 @@ def import_graph(
     result = ImportedGraph(context, handle, (arena, graph))
     result._bound, result._slots = bound, dict(bound)
     result._keep([*(inputs or {}), *(outputs or {})])
-    if operators:
-        result._follow(operators.operands_outside(temporaries), arena._extents() if arena else [])
+    operands = operators.operands_outside(temporaries) if operators else []
+    result._follow(operands, arena._extents() if arena else [])
     has_generator = operators and operators.has_generator
-    if has_generator or _uses_rng(graph, torch.device(context.device), state or {}):
+    if has_generator or _uses_rng(
+        graph, torch.device(context.device), _state_of(state or {}, operands)
+    ):
         raise ValueError(
             "the graph draws random numbers, which only its own replay() would renew; "
             "call eval() on the model, or pass them in as an input"

@@ -10,8 +10,11 @@ from .._checkpoint import Checkpoint, Entry, Path
 from .._loading import Part
 from ._dcp import StorageReader, StorageWriter
 from ._files import Device, options_for, read
+from ._version import require_recent
 
 __all__ = ["StorageReader", "StorageWriter", "load_slices"]
+
+require_recent()
 
 
 def _part(entry: Entry, dim: int | None, rank: int, ranks: int) -> Part:

@@ -29,8 +29,11 @@ from .._storage import (
 )
 from .._tensor import describe, gmm_tensor
 from ._cross import context_for, device_name, from_torch, is_plain
+from ._version import require_recent
 
 __all__ = ["alive", "forget", "id_of", "touch"]
+
+require_recent()
 
 # A finalizer has nobody to raise to. The id may be a forked parent's.
 gmm_free = c.function("gmm_free", c.integer, c.pointer, c.u64)

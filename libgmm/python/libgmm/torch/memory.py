@@ -21,8 +21,11 @@ from . import _streams
 from ._allocator import Allocator, close_slots
 from ._cross import bytes_of, context_for
 from ._files import Device
+from ._version import require_recent
 
 __all__ = ["PoolInfo", "empty_cache", "empty_pinned", "last_error", "mem_pool", "pin", "pool_info"]
+
+require_recent()
 
 # Dead pinned tensors may take this much before an allocation waits for the GPUs to get it back.
 _QUARANTINE_BYTES = 256 << 20
@@ -110,6 +113,9 @@ def empty_pinned(
     tensor = torch.empty(0, dtype=dtype, device="cpu")
     tensor.set_(untyped, 0, tuple(shape), dense_strides(shape))
     if torch.cuda.is_available() and not tensor.is_pinned():
+        # Or the pool would hand the same unpinned memory out again.
+        del tensor, untyped, storage
+        gmm_pool_reclaim(context.handle, Place.HOST)
         raise error(errno.ENOMEM, f"the driver will neither register nor allocate {nbytes} bytes")
     weakref.finalize(untyped, _retire, storage).atexit = False
     return tensor
