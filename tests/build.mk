@@ -6,7 +6,8 @@ include $(wildcard tests/*/build.mk)
 
 K := $(O)/kselftest
 installed_lib_tests := $(filter-out %/cache_test %/cuda_test %/failure_test %/interop_test \
-				    %/registration_test %/torch_shim_test,$(lib_tests))
+				    %/registration_test %/torch_shim_test %/reclaim_test \
+				    %/pinning_test,$(lib_tests))
 
 # install_tests COLLECTION,PROGRAMS
 define install_tests

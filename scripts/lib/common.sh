@@ -96,12 +96,12 @@ need() {
 	fi
 }
 
-# need_build [PACKAGE=PROBE...]: what "make" needs, and these too.
+# need_build [PACKAGE=PROBE...]: what "make all double" needs, and these too.
 # shellcheck disable=SC2120
 need_build() {
 	need gcc=cc libc6-dev=/usr/include/stdio.h make=make pkg-config=pkg-config \
 		libjansson-dev=pc:jansson libxxhash-dev=pc:libxxhash zlib1g-dev=pc:zlib \
-		libnl-genl-3-dev=pc:libnl-genl-3.0 "$@"
+		libnl-genl-3-dev=pc:libnl-genl-3.0 libzstd-dev=pc:libzstd "$@"
 }
 
 make_venv() {

@@ -9,7 +9,7 @@ core=(storage pool stream order property cached lists file graph graph_random ca
 anywhere=("${core[@]}" cast load reading save writer async shared graph_file graph_cache internal
 	counters record)
 on_host=("${anywhere[@]}" commit trace)
-only_on_double=(cuda interop failure registration torch_shim)
+only_on_double=(cuda interop failure registration torch_shim reclaim pinning)
 on_double=("${anywhere[@]}" "${only_on_double[@]}")
 with_module=(storage pool stream graph module hazards counters)
 threaded=(storage pool stream order property cached lists file graph capture load reading save
@@ -36,7 +36,7 @@ build() {
 # build_all FOLDER [SETTING]...: whatever the suites run. The headers may still be on their way.
 build_all() {
 	build "$@" all cast-tests save-tests cublas-example \
-		${cuda:+double conformance recorder-tests cublas-tests} || return
+		${cuda:+double ptx-double conformance recorder-tests cublas-tests} || return
 	! have_headers || build "$@" tests
 }
 
@@ -73,9 +73,20 @@ switches() {
 	sed -n 's/^\tX(\([a-z_]*\),.*/\1/p' tests/double/switches.h
 }
 
+# switch_group 1|2|3|4
+switch_group() {
+	switches | sed -n "$1~4p" | paste -sd,
+}
+
 # switched SETTINGS
 switched() {
 	with_setting CUDA_DOUBLE="$1" "${core[@]}" "${only_on_double[@]}"
+}
+
+# The tests that launch libgmm's own kernels, which run from the PTX that it ships.
+on_ptx() {
+	programs build cuda cast lists cached stream graph save import/reload
+	"${run[@]/%tests\/double/tests/double/ptx}"
 }
 
 # in_guest KERNEL BUILD COMMAND...: an emulator is slow to unpack, so it gets only the programs that
@@ -120,13 +131,13 @@ need_arm64() {
 		libc6-dev-arm64-cross=/usr/aarch64-linux-gnu/include/stdio.h
 }
 
-# pytest_suite ENV BUILD FOLDER
+# pytest_suite NAME BUILD COMMAND...: the command runs pytest, and gets more of its arguments.
 pytest_suite() {
 	local -x GMM_TEST_ALL=''
 
 	[ "$level" -lt 1 ] || GMM_TEST_ALL=1
-	GMM_BUILD=$2 COLUMNS=200 "$1/bin/python" -B -m pytest "$3" -q -rpfEsxX --no-fold-skipped \
-		--basetemp "build/pytest-${3##*/}" -o tmp_path_retention_policy=none |
+	GMM_BUILD=$2 COLUMNS=200 "${@:3}" -q -rpfEsxX --no-fold-skipped \
+		--basetemp "build/pytest-$1" -o tmp_path_retention_policy=none |
 		sed -E -e 's/^PASSED /ok 1 /' -e 's/^(FAILED|ERROR) /not ok 1 /' \
 			-e 's/^SKIPPED (.*) - Skipped: /ok 1 \1 # SKIP /' -e '/^(not )?ok /!s/^/# /'
 }
@@ -142,7 +153,7 @@ commands() {
 		need chromium=chromium || :
 		[ "$(uname -m)" = aarch64 ] || need_arm64 || :
 	fi
-	pytest_suite "$env" build/asan tests/python
+	pytest_suite python build/asan "$env/bin/python" -B -m pytest tests/python
 }
 
 # Without a sanitizer, since Python is not built with one.
@@ -151,7 +162,19 @@ package() {
 
 	env=$(transformers_env) || return 4
 	need ccache=ccache || :
-	pytest_suite "$env" build tests/package
+	pytest_suite package build "$env/bin/python" -B -m pytest tests/package -m 'not cuda'
+}
+
+# pytorch NAME VERSION SETTINGS ARGUMENT...: the package's tests, with PyTorch on two devices.
+pytorch() {
+	echo "# PyTorch $2, CUDA_DOUBLE=devices=2,$3"
+	CUDA_DOUBLE=devices=2,$3 pytest_suite "$1" build \
+		scripts/on-double --torch="$2" python -B -m pytest tests/package "${@:4}"
+}
+
+decode_example() {
+	HF_HUB_DISABLE_TELEMETRY=1 scripts/on-double python -B libgmm/examples/decode.py build/decode &&
+		echo "ok 1 distilgpt2 decodes from a saved graph, which refuses a freed weight"
 }
 
 # Two of them, away from the tree; other suites run the rest. The runner needs GNU timeout.

@@ -88,7 +88,6 @@
  * @kernel_launches: Kernels that have run so far, from a stream or as a graph's nodes
  * @instantiations: Executable graphs made so far
  * @exec_updates: Successful calls of cuGraphExecUpdate() so far
- * @last_instantiated: The CUgraph that was instantiated last, which may have gone
  */
 struct cuda_double_stats {
 	uint64_t registrations;
@@ -111,7 +110,6 @@ struct cuda_double_stats {
 	uint64_t kernel_launches;
 	uint64_t instantiations;
 	uint64_t exec_updates;
-	void *last_instantiated;
 };
 
 /**

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Files of imported graphs. */
 #include "../lib/fixture.h"
+#include "built.h"
 #include "client.h"
 
 #define WITH_TEST GMM_OPTS(gmm_graph_save_opts, .flags = GMM_GRAPH_SAVE_TEST)
@@ -204,12 +205,10 @@ TEST_F(reload, edge_data_attributes_and_both_forms_of_arguments_come_back)
 	size_t count = 8, found = 0;
 	struct step steps[3];
 
-	if (!on_double())
-		SKIP(return, "only the double shows what gmm has built");
 	save_steps(CLIENT, steps);
 	start_afresh(CLIENT);
 	OK(load_with(CLIENT, "model", GMM_GRAPH_LOAD_TEST, &graphs));
-	CU(cuGraphGetEdges_v2(double_stats().last_instantiated, from, to, data, &count));
+	CU(cuGraphGetEdges_v2(built_graph(graphs->graphs[0]), from, to, data, &count));
 	ASSERT_EQ(5, count);
 	for (size_t i = 0; i < count; i++) {
 		if (!data[i].type)
@@ -220,11 +219,77 @@ TEST_F(reload, edge_data_attributes_and_both_forms_of_arguments_come_back)
 		EXPECT_EQ(PRIORITY, priority.priority);
 		CU(cuGraphKernelNodeGetParams(from[i], &params));
 		EXPECT_EQ(SHARED_BYTES, params.sharedMemBytes);
-		EXPECT_NE(NULL, params.kernelParams);
+		/* A driver may give the arguments back in either form. */
+		EXPECT_TRUE(params.kernelParams || !on_double());
 		CU(cuGraphKernelNodeGetParams(to[i], &params));
-		EXPECT_NE(NULL, params.extra);
+		EXPECT_TRUE(params.extra || !on_double());
 	}
-	EXPECT_EQ(1, found);
+	EXPECT_EQ(CLIENT->programmatic, found);
+}
+
+#define CHAIN 6
+
+/* Bit i says whether the edge into kernel i is programmatic. Each has its index as its grid. */
+static unsigned int programmatic_edges(CUgraph graph)
+{
+	CUgraphNode from[CHAIN], to[CHAIN];
+	CUDA_KERNEL_NODE_PARAMS ends[2];
+	CUgraphEdgeData data[CHAIN];
+	unsigned int found = 0;
+	size_t count = CHAIN;
+
+	CU(cuGraphGetEdges_v2(graph, from, to, data, &count));
+	for (size_t i = 0; i < count; i++) {
+		CU(cuGraphKernelNodeGetParams(from[i], &ends[0]));
+		CU(cuGraphKernelNodeGetParams(to[i], &ends[1]));
+		if (count != CHAIN - 1 || ends[1].gridDimX != ends[0].gridDimX + 1 ||
+		    data[i].from_port != data[i].type)
+			errx(1, "the graph is no longer that chain");
+		found |= data[i].type << (ends[1].gridDimX - 1);
+	}
+	return found;
+}
+
+static CUgraph capture_chain(struct client *c, unsigned int programmatic)
+{
+	CUdeviceptr steps = pointer(c, c->steps);
+
+	begin_capture(c);
+	for (unsigned int i = 0; i < CHAIN; i++) {
+		CUlaunchAttribute early = { CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+					    .value.programmaticStreamSerializationAllowed = 1 };
+		const CUlaunchConfig config = {
+			i + 1, 1, 1, 1, 1, 1, 0, c->stream, &early, programmatic >> i & 1
+		};
+
+		CU(cuLaunchKernelEx(&config, c->count, (void *[]){ &steps, &(uint64_t){ 0 } },
+				    NULL));
+	}
+	return end_capture(c);
+}
+
+/* An ordinary edge that came back programmatic would let its kernel start too early. */
+TEST_F(reload, each_edge_of_a_loaded_graph_has_its_own_data)
+{
+	static const unsigned int patterns[] = { 0x02, 0x3c, 0x2a };
+	struct gmm_graph *imported[ARRAY_SIZE(patterns)];
+	struct gmm_graphs *graphs;
+
+	if (!CLIENT->programmatic)
+		SKIP(return, "programmatic edges need sm_90");
+	for (size_t i = 0; i < ARRAY_SIZE(patterns); i++) {
+		CUgraph graph = capture_chain(CLIENT, patterns[i]);
+
+		ASSERT_EQ(patterns[i], programmatic_edges(graph));
+		OK(gmm_graph_import(GMM, graph, NO_BINDINGS, NULL, &imported[i]));
+		CU(cuGraphDestroy(graph));
+	}
+	OK(gmm_graphs_save(&(struct gmm_graphs){ 3, imported, batch_names }, scratch("graphs"),
+			   NULL));
+	start_afresh(CLIENT);
+	OK(load_with(CLIENT, NULL, 0, &graphs));
+	for (size_t i = 0; i < ARRAY_SIZE(patterns); i++)
+		EXPECT_EQ(patterns[i], programmatic_edges(built_graph(graphs->graphs[i])));
 }
 
 TEST_F(reload, child_graphs_and_pitched_copies_come_back)

@@ -58,6 +58,7 @@ MARKS = {
     },
     "contributing": {"scripts/test": SUITES, "make tests": SUITES},
     "gpu": {
+        "scripts/on-double": SUITES,
         "scripts/gpu-check --report": GPU,
         "scripts/gpu-check --bundle": GPU,
         "make conformance": Skip("it needs a GPU's report"),
@@ -73,6 +74,7 @@ MARKS = {
         "openssl req": ROOT,
     },
     "importing": {
+        "python libgmm/examples/decode.py": Skip("the suite decode runs it"),
         "LD_PRELOAD=": GPU,
         "from libgmm.torch import cudagraphs": GPU,
         "try:": GPU,

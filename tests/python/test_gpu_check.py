@@ -29,10 +29,12 @@ def bundle(tmp_path_factory):
     return folder
 
 
-def mock(folder, head=GPU, **cases):
+def mock(folder, head=GPU, seconds=100, **cases):
     """A copy of the script with other cases, each given as KIND_NAME=SHELL_COMMANDS."""
     program, conformance = folder / "scripts/gpu-check", folder / "build" / CONFORMANCE
-    lines = [f'"$1" {key.replace("_", " ")} 100 bash -c {quote(c)}' for key, c in cases.items()]
+    lines = [
+        f'"$1" {key.replace("_", " ")} {seconds} bash -c {quote(c)}' for key, c in cases.items()
+    ]
     before, _, rest = (TOP / "scripts/gpu-check").read_text().partition("\ncases() {\n")
     after = rest.partition("\n}\n")[2]
     for path, text in [
@@ -49,7 +51,7 @@ def mock(folder, head=GPU, **cases):
 def check(program, folder, *args, status=0):
     """Gives the report, and each case's verdict and note."""
     command = [program, "--report", "report", *args]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=480)
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=1200)
     report = (folder / "report").read_text()
     assert (done.returncode, done.stderr) == (status, ""), report
     rows = re.findall(r"^(ok  |skip|FAIL) (.{1,20}) ?(.*)", report.partition("\n====")[0], re.M)
@@ -152,18 +154,26 @@ def test_the_package_is_skipped_without_pytorch(bundle, tmp_path, monkeypatch, f
     assert "\n0 passed, 0 failed, 1 skipped\n" in report
 
 
-def test_the_package_is_skipped_on_the_double(tmp_path):
-    _, cases = check(mock(tmp_path, DOUBLE, tap_PyTorch="package_cases"), tmp_path)
-    assert cases == {"PyTorch": ("skip", "PyTorch needs a real GPU")}
+def test_the_cublas_example_is_skipped_on_the_double(tmp_path):
+    _, cases = check(mock(tmp_path, DOUBLE, timed_cuBLAS="cublas_example"), tmp_path)
+    assert cases == {"cuBLAS": ("skip", "cuBLAS needs a real GPU")}
 
 
-def test_the_examples_are_skipped_on_the_double(tmp_path):
-    program = mock(tmp_path, DOUBLE, timed_cuBLAS="cublas_example", timed_PyTorch="pytorch_example")
-    _, cases = check(program, tmp_path)
-    assert cases == {name: ("skip", f"{name} needs a real GPU") for name in ("cuBLAS", "PyTorch")}
+def test_the_main_job_and_the_benchmarks_come_before_the_librarys_tests(bundle):
+    names = subprocess.check_output([bundle / "scripts/gpu-check", "--list"], text=True).split()
+    first_test = next(at for at, name in enumerate(names) if name.endswith("_test"))
+    assert names[0] == "decode" and {"io-bench", "pytorch"} < set(names[:first_test])
 
 
-def test_the_bundle_carries_both_examples(bundle):
+@pytest.mark.skipif(not os.environ.get("GMM_TEST_ALL"), reason="slow; scripts/test --all runs it")
+def test_the_main_job_runs_from_a_bundle_with_pytorch_on_the_double(bundle, tmp_path):
+    command = [TOP / "scripts/on-double", bundle / "scripts/gpu-check", "--double", "decode"]
+    subprocess.run([*command, "--report", "report"], cwd=tmp_path, check=True)
+    assert "\nok   decode\n1 passed, 0 failed, 0 skipped\n" in (tmp_path / "report").read_text()
+
+
+def test_the_bundle_carries_the_examples(bundle):
+    assert (bundle / "libgmm/examples/decode.py").exists()
     assert (bundle / "libgmm/examples/torch_graphs.py").exists()
     assert (bundle / "build/lib/libgmm_record.so").exists()
     assert (bundle / "build/examples/cublas").exists() == (TOP / "build/examples/cublas").exists()
@@ -207,15 +217,15 @@ def test_a_folder_that_is_in_use_is_refused(tmp_path):
 
 @pytest.mark.skipif(not os.environ.get("GMM_TEST_ALL"), reason="slow; scripts/test --all runs it")
 def test_everything_passes_on_the_double_and_nothing_is_timed(bundle, tmp_path):
-    report, cases = check(bundle / "scripts/gpu-check", tmp_path, "--double")
+    report, cases = check(bundle / "scripts/gpu-check", tmp_path, "--double", "--limit", "3000")
     assert "THE DRIVER WAS THE TEST DOUBLE" in report
     assert not re.search(TIMING, report)
     assert {path.stem for path in TOP.glob("tests/lib/*_test.c")} < cases.keys()
-    for name in ("conformance", "demo, replay", "storage_test", "cuda_test", "gmm load"):
+    for name in ("conformance", "demo", "storage_test", "cuda_test", "reload_test", "load"):
         assert cases[name][0] == "ok"
-    assert cases["file to GPU and back"][0] == "ok"
-    assert cases["PyTorch"] == cases["PyTorch example"] == ("skip", "PyTorch needs a real GPU")
-    assert cases["cuBLAS example"] == ("skip", "cuBLAS needs a real GPU")
+    assert cases["io-bench"][0] == "ok"
+    assert {cases[name][0] for name in ("pytorch", "pytorch-example", "decode")} == {"skip"}
+    assert cases["cublas-example"] == ("skip", "cuBLAS needs a real GPU")
     assert "to cuda:0" in report
     subprocess.run([TOP / "tests/conformance/compare.py", tmp_path / "report"], check=True)
 
@@ -238,13 +248,11 @@ def test_failures_are_reported_and_the_rest_still_run(tmp_path):
     assert "not ok 2 second" in report and "the reason" in report
 
 
-def test_hangs_are_stopped_and_the_rest_still_run_within_the_limit(tmp_path):
+def test_hangs_are_stopped_and_the_rest_still_run(tmp_path):
     # As under kselftest, what hangs is in a process group of its own.
     hang = f"{PASSES}; trap '' TERM; set -m; sleep 1000 & echo $! >{tmp_path}/pid; wait"
-    program = mock(tmp_path, "sleep 1000", tap_first=hang, run_second=hang, run_last="true")
-    start = time.monotonic()
-    report, cases = check(program, tmp_path, "--limit", "14", status=1)
-    assert time.monotonic() - start < 14 + 3
+    program = mock(tmp_path, "sleep 1000", 2, tap_first=hang, run_second=hang, run_last="true")
+    report, cases = check(program, tmp_path, "--limit", "30", status=1)
     assert cases == {
         "first": ("FAIL", "stopped at its time limit; 1 passed, 0 failed, 0 skipped"),
         "second": ("FAIL", "stopped at its time limit"),
@@ -252,6 +260,46 @@ def test_hangs_are_stopped_and_the_rest_still_run_within_the_limit(tmp_path):
     }
     assert "NO GPU COULD BE OPENED" in report
     assert ends(tmp_path / "pid")
+
+
+def test_cases_are_chosen_by_name(tmp_path):
+    program = mock(tmp_path, run_one="true", run_two="false", run_three="true")
+    assert [*check(program, tmp_path, "th*", "one")[1]] == ["one", "three"]
+    done = subprocess.run([program, "one", "four"], capture_output=True, text=True)
+    assert done.returncode == 2 and "there is no case four" in done.stderr
+
+
+def test_a_run_that_is_out_of_time_is_resumed(tmp_path):
+    def once(name, then):
+        return f"echo {name} >>{tmp_path}/ran; [ -e {tmp_path}/second ] || {then}; {PASSES}"
+
+    program = mock(
+        tmp_path,
+        tap_passes=once("passes", "echo 'ok 2 what it said'"),
+        run_fails=once("fails", "exit 1"),
+        tap_slow=once("slow", "sleep 1000"),
+        run_last=once("last", "true"),
+    )
+    report, cases = check(program, tmp_path, "--limit", "5", status=1)
+    assert [*cases] == ["passes", "fails"] and "unfinished: 2 cases have not run" in report
+    check(program, tmp_path, "--resume", "--limit", "2", "slow", status=1)
+
+    (tmp_path / "second").touch()
+    (tmp_path / "ran").unlink()
+    report, cases = check(program, tmp_path, "--resume")
+    assert (tmp_path / "ran").read_text().split() == ["fails", "slow", "last"]
+    assert "\n5 passed, 0 failed, 0 skipped\n" in report and report.count("what it said") == 1
+    assert report.count("\n==== ") == len(cases) == 4
+
+    (tmp_path / "build/commit").write_text("another\n")
+    command = [program, "--resume", "--report", tmp_path / "report"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2 and "another commit or machine" in done.stderr
+    assert (tmp_path / "report").read_text() == report
+
+
+def test_a_run_that_is_out_of_time_is_no_pass(tmp_path):
+    check(mock(tmp_path, run_slow="sleep 1000"), tmp_path, "--limit", "2", status=3)
 
 
 def test_a_skip_is_not_a_pass(tmp_path):

@@ -22,6 +22,8 @@ using c10::ivalue::Tuple;
  */
 static const at::ThreadLocalState *const initial_state = new at::ThreadLocalState;
 
+bool empty_kernels;
+
 enum {
 	CONJ = 1,
 	NEG = 2,
@@ -225,7 +227,8 @@ int torch_operator_run(const torch_args *args)
 	at::ThreadLocalStateGuard state(*initial_state);
 
 	try {
-		unpack_and_run(*args);
+		if (!empty_kernels)
+			unpack_and_run(*args);
 		return 0;
 	} catch (const std::exception &error) {
 		fprintf(stderr, "CUDA double: an operator has failed: %s\n", error.what());

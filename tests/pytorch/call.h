@@ -10,6 +10,9 @@
 
 using Tensors = std::vector<at::Tensor>;
 
+/* With it the kernel does nothing, like PyTorch's own under CUDA_DOUBLE=empty_kernels. */
+extern bool empty_kernels;
+
 struct Call {
 	c10::OperatorHandle op;
 	std::string arguments; /* pickled, with indices for the tensors */

@@ -240,8 +240,8 @@ static bool is_replaceable(const c10::OperatorHandle &op)
 		op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd));
 }
 
-/* With @only_products the other operators launch their real kernels. */
-extern "C" void torch_operators_install(bool only_products)
+/* With @empty, all operators but cuBLAS's launch their real kernels. */
+extern "C" void torch_operators_install(bool empty)
 {
 	auto *library = new torch::Library(torch::Library::IMPL, "aten", DispatchKey::CUDA,
 					   __FILE__, __LINE__);
@@ -252,6 +252,7 @@ extern "C" void torch_operators_install(bool only_products)
 	} silence;
 	c10::WarningUtils::WarningHandlerGuard about_overriding(&silence);
 
+	empty_kernels = empty;
 	__cudaRegisterFunction(__cudaRegisterFatBinary(torch_kernels_image), torch_kernels_image,
 			       nullptr, "torch_operator", -1, nullptr, nullptr, nullptr, nullptr,
 			       nullptr);
@@ -261,10 +262,10 @@ extern "C" void torch_operators_install(bool only_products)
 		std::string base = name.name.substr(name.name.find("::") + 2);
 
 		if (op && name.getNamespace() == "aten" && is_replaceable(*op) &&
-		    (only_products ? products.count(base) : !left_alone.count(base)))
+		    (empty ? products.count(base) : !left_alone.count(base)))
 			library->impl(toString(name).c_str(),
 				      torch::CppFunction::makeFromBoxedFunction<invoke>());
 	}
-	if (!only_products)
+	if (!empty)
 		library->impl("copy_", torch::CppFunction::makeFromBoxedFunction<copy>());
 }

@@ -71,7 +71,7 @@ struct gmm_alloc_opts {
  * @opts: Options, or NULL
  * @out: The new id
  *
- * When memory runs out, this waits for queued work, trims the pool and tries
+ * When memory runs out, this does what gmm_pool_reclaim() does, and tries
  * again.
  *
  * Return: 0, -ENOMEM with the pool's sizes in the message, or another negative

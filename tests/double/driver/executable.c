@@ -120,7 +120,6 @@ static CUresult instantiate(CUgraphExec *out, CUgraph handle, unsigned long long
 	graph->instantiated = true;
 	*out = handle_new(&executable_type, executable);
 	counters.instantiations++;
-	counters.last_instantiated = handle;
 	return CUDA_SUCCESS;
 }
 
