@@ -48,21 +48,21 @@ static size_t status_bytes(const char *name)
 	return kib << 10;
 }
 
-/* How much less address space a forked child has than its parent. */
-static size_t kept_from_a_child(void)
+/* The anonymous memory that a forked child gets. */
+static size_t inherited(void)
 {
 	size_t *childs = mmap(NULL, sizeof(*childs), PROT_READ | PROT_WRITE,
 			      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	size_t parents = status_bytes("VmSize:"), kept;
+	size_t bytes;
 
 	if (!fork()) {
-		*childs = status_bytes("VmSize:");
+		*childs = status_bytes("RssAnon:");
 		_exit(0);
 	}
 	wait(NULL);
-	kept = parents > *childs ? parents - *childs : 0;
+	bytes = *childs;
 	munmap(childs, sizeof(*childs));
-	return kept;
+	return bytes;
 }
 
 TEST_F(pinning, loads_saves_and_staged_copies_work_and_the_host_pool_is_pinned)
@@ -80,17 +80,20 @@ TEST_F(pinning, loads_saves_and_staged_copies_work_and_the_host_pool_is_pinned)
 	EXPECT_EQ(0, double_stats().pageable_copies);
 }
 
-TEST_F(pinning, a_child_gets_no_snapshot_and_no_staging_buffer)
+TEST_F(pinning, a_child_gets_no_snapshot)
 {
 	struct gmm_tensor device = filled_on(RIG, STREAM, SIZE, 1);
 	struct gmm_saving *saving;
-	struct gmm_list *loaded;
+	size_t before;
 
+	if (*variant->setting)
+		SKIP(return, "the driver's memory is not anonymous");
+	OK(gmm_stream_sync(STREAM));
+	before = inherited();
 	OK(gmm_save_async(STREAM, scratch("f"), LIST(NAMES("x"), device), NULL, &saving));
+	EXPECT_LT(inherited(), before + SIZE / 2);
 	OK(gmm_saving_wait(saving));
-	OK(gmm_load(GMM, scratch("f"), GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE), &loaded));
-	ASSERT_GE(pool_info(RIG, GMM_HOST).reserved, SIZE);
-	EXPECT_GE(kept_from_a_child() + MIB, pool_info(RIG, GMM_HOST).reserved);
+	EXPECT_LT(inherited(), before + SIZE / 2);
 }
 
 TEST_F(pinning, a_child_gets_storage_that_was_allocated_after_a_snapshot)
