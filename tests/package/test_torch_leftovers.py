@@ -90,7 +90,18 @@ def test_a_real_pointer_outside_the_arena_is_not_taken_for_a_leftover(child):
 def test_an_unmodified_llama_is_imported_launched_saved_and_loaded(child, mode):
     pytest.importorskip("transformers")
     child(f"""
-        import transformers
+        import ctypes, transformers
+
+        class DirtyStack(torch.overrides.TorchFunctionMode):
+            "On the double, makes sure of what is otherwise a matter of luck."
+            dirty = getattr(ctypes.CDLL(None), "torch_dirty_stack", None)
+
+            def __torch_function__(self, func, types, args=(), kwargs=None):
+                if self.dirty:
+                    self.dirty(ctypes.c_uint64(outside.data_ptr()))
+                return func(*args, **kwargs or {{}})
+
+        outside = torch.empty(1 << 24, device="cuda")
         config = transformers.LlamaConfig(
             vocab_size=512, hidden_size=128, intermediate_size=256, num_hidden_layers=2,
             num_attention_heads=4, num_key_value_heads=2)
@@ -112,10 +123,15 @@ def test_an_unmodified_llama_is_imported_launched_saved_and_loaded(child, mode):
                 with torch.cuda.stream(stream):
                     kept = model(x)  # outside the arena
                 with torch.cuda.graph(captured, pool=arena.workspace.id, stream=stream):
-                    y = model(x).logits
-            graphs[str(batch)] = cudagraphs.import_graph(
-                captured, inputs={{"x": x}}, outputs={{"y": y}}, weights=weights, arena=arena)
-        del kept
+                    with DirtyStack():
+                        y = model(x).logits
+            named = {{"inputs": {{"x": x}}, "outputs": {{"y": y}}, "weights": weights}}
+            graphs[str(batch)] = cudagraphs.import_graph(captured, **named, arena=arena)
+        if DirtyStack.dirty:
+            del _operators._captures[captured]
+            with pytest.raises(Error, match="outside the arena"):
+                cudagraphs.save({{"unobserved": cudagraphs.import_graph(captured, **named)}}, "g")
+        del kept, outside
         torch.cuda.empty_cache()
         for graph in graphs.values():
             graph.launch()

@@ -269,3 +269,12 @@ extern "C" void torch_operators_install(bool empty)
 	if (!empty)
 		library->impl("copy_", torch::CppFunction::makeFromBoxedFunction<copy>());
 }
+
+/* Leaves a word all over the free part of the stack, where the next operator's unset bytes will be. */
+extern "C" void torch_dirty_stack(uint64_t word)
+{
+	volatile uint64_t words[16 << 10];
+
+	for (volatile uint64_t &each : words)
+		each = word;
+}
