@@ -129,6 +129,8 @@ struct device_ops {
 
 	/* The first error that ruined the device, or 0. */
 	int (*fault)(struct device *device);
+	/* Waits for everybody's work on it. */
+	int (*synchronize)(struct device *device);
 
 	/*
 	 * A queue is *shared* while the application has its native stream too: either

@@ -28,6 +28,7 @@ struct slot {
 	struct stream *streams;
 	size_t segments;
 	bool retired;
+	gmm_id last; /* a retired slot's last segment, from its free until the GPU is idle */
 	char error[512];
 };
 
@@ -35,6 +36,7 @@ struct slot {
 static struct gpu {
 	pthread_mutex_t lock;
 	struct slot *slots[GMM_TORCH_SLOTS];
+	int captures; /* in the process */
 } gpus[MAX_DEVICES] = { [0 ... MAX_DEVICES - 1].lock = PTHREAD_MUTEX_INITIALIZER };
 
 /* Leaves the device locked if it finds the slot. */
@@ -141,13 +143,24 @@ static int drop_streams(struct slot *slot)
 	return 0;
 }
 
-/* A stream that is being captured refuses the wait, and keeps its segments until later. */
-static void wait_if_finished(const struct slot *slot)
+static void free_last_segment(struct slot *slot, int device)
 {
-	if (!slot->retired || slot->segments)
+	if (!slot || !slot->last || gpus[device].captures || gmm_device_sync(slot->gmm))
 		return;
-	for (const struct stream *stream = slot->streams; stream; stream = stream->next)
-		gmm_stream_sync(stream->adopted);
+	gmm_free(slot->gmm, slot->last);
+	slot->last = 0;
+	slot->segments--;
+}
+
+void gmm_torch_count_captures(int change)
+{
+	for (int device = 0; device < MAX_DEVICES; device++) {
+		pthread_mutex_lock(&gpus[device].lock);
+		gpus[device].captures += change;
+		for (int index = 0; index < GMM_TORCH_SLOTS; index++)
+			free_last_segment(gpus[device].slots[index], device);
+		slot_unlock(device);
+	}
 }
 
 void gmm_torch_retire(int index, int device)
@@ -157,7 +170,6 @@ void gmm_torch_retire(int index, int device)
 	if (!slot)
 		return;
 	slot->retired = true;
-	wait_if_finished(slot);
 	slot_unlock(device);
 }
 
@@ -253,11 +265,16 @@ static void segment_free(int index, void *addr, int device, void *custream)
 
 	if (!slot)
 		return;
-	if (!noted(slot, gmm_lookup(slot->gmm, addr, &id, &offset)) &&
-	    !declare(slot, custream, id) && !declare(slot, NULL, id))
-		noted(slot, gmm_free(slot->gmm, id));
-	slot->segments--;
-	wait_if_finished(slot);
+	if (noted(slot, gmm_lookup(slot->gmm, addr, &id, &offset))) {
+		slot->segments--;
+	} else if (slot->retired && slot->segments == 1) {
+		slot->last = id;
+		free_last_segment(slot, device);
+	} else {
+		if (!declare(slot, custream, id) && !declare(slot, NULL, id))
+			noted(slot, gmm_free(slot->gmm, id));
+		slot->segments--;
+	}
 	slot_unlock(device);
 }
 

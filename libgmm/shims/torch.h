@@ -38,11 +38,19 @@ int gmm_torch_open(struct gmm *gmm, const struct gmm_alloc_opts *opts);
  * @slot: The slot
  * @device: The GPU's ordinal
  *
- * It no longer uses its arena, which may be destroyed. The free of its last
- * segment waits for the work on them all, as cudaFree() would, so that the arena's
- * memory and addresses go back then and not at libgmm's next call.
+ * It no longer uses its arena, which may be destroyed. Any stream may be using an
+ * arena, and it is unmapped with its last segment. So the free of the slot's last
+ * segment waits for the whole GPU, as cudaFree() would.
  */
 void gmm_torch_retire(int slot, int device);
+
+/**
+ * gmm_torch_count_captures() - tell of a capture, which a wait for the GPU would ruin
+ * @change: 1 before it begins, and -1 after it has ended
+ *
+ * Those waits, and the frees behind them, are put off while there is any.
+ */
+void gmm_torch_count_captures(int change);
 
 /**
  * gmm_torch_close() - give a slot back, once the work on its freed segments is done

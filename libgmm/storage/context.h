@@ -25,7 +25,7 @@ struct dependant {
 	void (*destroy)(struct dependant *dependant); /* calls context_remove() */
 };
 
-/* Storage that an upper layer keeps only for speed. These are called under no lock. */
+/* Storage that an upper layer keeps only for speed. These are called under no lock but a graph's. */
 struct hoard {
 	/* Frees what it has given up at moments when it could not. */
 	void (*tidy)(struct hoard *hoard);

@@ -112,3 +112,14 @@ int gmm_event_sync(const struct gmm_event *event)
 {
 	return reach(event, true);
 }
+
+int gmm_device_sync(struct gmm *gmm)
+{
+	int ret = context_check(gmm);
+
+	if (!ret && device_is_gpu(gmm->device))
+		ret = gmm->device->ops->synchronize(gmm->device);
+	if (!ret)
+		streams_wait(gmm);
+	return ret;
+}

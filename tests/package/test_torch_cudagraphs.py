@@ -107,6 +107,76 @@ def test_an_import_puts_back_state_that_nobody_has_named():
 
 
 @pytest.mark.cuda
+@pytest.mark.parametrize("where", ["an earlier graph", "the workspace", "DLPack", "the host"])
+def test_an_import_puts_back_state_wherever_it_is(where):
+    arena, one = cudagraphs.Arena(), gpu(1)
+    if where == "an earlier graph":
+        earlier, state = capture(arena, lambda: one * 5)
+        earlier.replay()
+    elif where == "the workspace":
+        with torch.cuda.use_mem_pool(arena.workspace):
+            state = gpu(5)
+    else:
+        state = torch.from_dlpack(gpu(5)) if where == "DLPack" else gpu(5).cpu().pin_memory()
+    captured, _ = capture(arena, lambda: state.copy_(one + 1, non_blocking=True), warm_up=False)
+    graph = cudagraphs.import_graph(captured, arena=arena)
+    assert state.tolist() == [5]
+    graph.launch()
+    torch.cuda.synchronize()
+    assert state.tolist() == [2]
+
+
+@pytest.mark.cuda
+def test_a_graph_on_autocasts_dead_cache_is_refused():
+    arena, x = cudagraphs.Arena(), gpu(1, 2)
+    model = torch.nn.Linear(2, 2, device="cuda")
+    with torch.autocast("cuda", torch.bfloat16):
+        captured, y = capture(arena, lambda: model(x).detach())
+    with pytest.raises(StaleError, match="was freed.*cache_enabled=False"):
+        cudagraphs.import_graph(captured, outputs={"y": y}, weights=model.state_dict())
+
+
+@pytest.mark.cuda
+def test_a_tensor_that_the_capture_replaces_is_kept():
+    arena, cache = cudagraphs.Arena(), [gpu(1, 2)]
+
+    def step():
+        cache[0] = torch.cat([cache[0], cache[0]])
+        return cache[0]
+
+    captured, y = capture(arena, step, warm_up=False)
+    graph = cudagraphs.import_graph(captured, outputs={"y": y})
+    newcomers = [gpu(7, 7) for _ in range(8)]
+    graph.launch()
+    assert y.tolist() == [1, 2, 1, 2] and newcomers
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("during_a_capture", [False, True])
+def test_an_arena_outlasts_the_work_of_any_stream(during_a_capture):
+    arena, other, side = cudagraphs.Arena(), gpu(0), torch.cuda.Stream()
+    held = [static(arena, 1, 2), arena]
+    del arena
+    captured, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(1 << 28)
+        doubled = held[0] * 2
+    del held[0]
+    with torch.cuda.stream(stream):
+        if during_a_capture:
+            captured.capture_begin()
+            other.add_(1)
+        held.clear()
+        if during_a_capture:
+            captured.capture_end()
+    torch.cuda.empty_cache()
+    memory.pool_info()  # which looks at what has finished
+    side.synchronize()
+    assert doubled.tolist() == [2, 4]
+
+
+@pytest.mark.cuda
 def test_a_tensor_that_no_binding_names_is_checked_or_kept():
     arena, neighbour = cudagraphs.Arena(), gpu(0)
     tensors = {"inside": static(arena, 2), "outside": gpu(3)}
@@ -179,7 +249,8 @@ def test_graphs_are_saved_and_loaded_in_a_new_process(child, recorder, tmp_path)
         assert y.tolist() == [3, 4, 5, 6, 7, 8, 9, 10, 13, 23, 33, 43]
 
         # The arena goes with the last tensor in it, and after the work on that.
-        doubled, free = y * 2, torch.cuda.mem_get_info()[0]
+        with torch.cuda.stream(torch.cuda.Stream()):
+            doubled, free = y * 2, torch.cuda.mem_get_info()[0]
         del y
         assert torch.cuda.mem_get_info()[0] > free and doubled[0] == 6
         assert [*cudagraphs.load("g", "weights")] == ["one", "two"]

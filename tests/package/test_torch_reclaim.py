@@ -44,6 +44,11 @@ def test_pytorchs_cache_serves_gmm(on_small_gpu):
     assert when_full(lambda: torch.from_dlpack(libgmm.load_tensors("big", context)["big"]))[0] == 1
     assert when_full(lambda: cudagraphs.Arena().load_file("big"))["big"][0] == 1
 
+    arena = cudagraphs.Arena()
+    memory.empty_cache(), fill()
+    with torch.cuda.use_mem_pool(arena.static):
+        assert torch.ones(8 * MIB, device="cuda")[0] == 1
+
     x, y = torch.ones(MIB, device="cuda"), torch.zeros(MIB, device="cuda")
     def record(ops):
         ops.cast(half := ops.scratch(x.shape, torch.half), x)
@@ -66,7 +71,11 @@ def test_gmms_idle_casts_serve_a_load_into_pytorchs_memory(on_small_gpu):
 
 def test_a_save_and_a_cast_work_with_nothing_to_reclaim(on_small_gpu):
     on_small_gpu("""
+    z = torch.randn(MIB, 2, dtype=torch.complex64)
+    lazy = z.cuda()[:, 1].conj()
     taken = fill()
+    save_file({"z": lazy, "imag": lazy.imag}, "f")
+    assert load_file("f")["z"].equal(z[:, 1].conj()) and load_file("f")["imag"].equal(-z[:, 1].imag)
     save_file({"w": w}, "f")
     save_file_async({"w": w}, "g").result()
     assert load_file("f")["w"].equal(given) and load_file("g")["w"].equal(given)

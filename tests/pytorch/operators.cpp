@@ -35,8 +35,21 @@ static const std::set<std::string> left_alone = {
 
 /* These call cuBLAS, which needs the driver's private tables. */
 static const std::set<std::string> products = {
-	"_addmm_activation", "addmm",	 "addmm_", "addmv", "addmv_",
-	"baddbmm",	     "baddbmm_", "bmm",	   "dot",   "mm",
+	"_addmm_activation",
+	"_slow_conv2d_forward",
+	"slow_conv_dilated2d",
+	"slow_conv_dilated3d",
+	"slow_conv_transpose2d",
+	"slow_conv_transpose3d",
+	"addmm",
+	"addmm_",
+	"addmv",
+	"addmv_",
+	"baddbmm",
+	"baddbmm_",
+	"bmm",
+	"dot",
+	"mm",
 };
 
 /* Takes an operator's arguments off the stack, and puts its results there. */

@@ -61,6 +61,11 @@ static int cuda_find_kernel(struct device *device, void *module, const char *nam
 	return dev->cu.FuncGetParamInfo ? check_params(dev, found, args_size) : 0;
 }
 
+static int cuda_synchronize(struct device *device)
+{
+	return cuda_do(to_cuda(device), CtxSynchronize);
+}
+
 static void cuda_close(struct device *device)
 {
 	struct cuda_device *dev = to_cuda(device);
@@ -82,6 +87,7 @@ static const struct device_ops cuda_ops = {
 	.poll = cuda_poll,
 	.wait = cuda_wait,
 	.fault = cuda_fault,
+	.synchronize = cuda_synchronize,
 	.queue_adopt = cuda_queue_adopt,
 	.queue_share = cuda_queue_share,
 	.queue_unshare = cuda_queue_unshare,

@@ -18,6 +18,7 @@
 	X(CtxGetId, 12000)                    \
 	X(CtxPopCurrent, 4000)                \
 	X(CtxPushCurrent, 4000)               \
+	X(CtxSynchronize, 2000)               \
 	X(DeviceGet, 2000)                    \
 	X(DeviceGetAttribute, 2000)           \
 	X(DeviceGetCount, 2000)               \

@@ -56,6 +56,17 @@ int gmm_stream_handle(struct gmm_stream *stream, void **custream);
 int gmm_stream_use(struct gmm_stream *stream, gmm_id id);
 
 /**
+ * gmm_device_sync() - wait for all work on a context's device
+ * @gmm: The context
+ *
+ * On a GPU that includes other code's work, on any stream. As cuCtxSynchronize()
+ * does, it then ruins any CUDA capture that is in progress.
+ *
+ * Return: 0 or a negative errno. Each stream keeps its own errors for its next sync.
+ */
+int gmm_device_sync(struct gmm *gmm);
+
+/**
  * struct gmm_event - a point in a stream's work
  * @stream: The stream. In an event of all zeroes, which counts as passed, NULL.
  * @point: Opaque

@@ -21,6 +21,7 @@ SHIM = c.beside("libgmm_torch.so")
 _shim = ctypes.CDLL(str(SHIM))
 gmm_torch_open = c.function("gmm_torch_open", c.integer, c.pointer, c.to(gmm_alloc_opts), dll=_shim)
 gmm_torch_retire = c.function("gmm_torch_retire", None, c.integer, c.integer, dll=_shim)
+gmm_torch_count_captures = c.function("gmm_torch_count_captures", None, c.integer, dll=_shim)
 gmm_torch_close = c.function("gmm_torch_close", c.integer, c.integer, c.integer, dll=_shim)
 gmm_torch_error = c.function(
     "gmm_torch_error", c.integer, c.integer, c.integer, c.text, c.size, dll=_shim

@@ -169,10 +169,19 @@ def load(data: bytes) -> dict[str, torch.Tensor]:
         return read(file, None, Options())
 
 
-@reclaiming
 def _to_cpu(tensor: torch.Tensor) -> torch.Tensor:
-    """The copy is over when this returns. A strided tensor takes memory on its device for it."""
-    return tensor.detach().cpu()
+    """The copy is over when this returns."""
+    try:
+        return reclaiming(tensor.detach().cpu)()
+    except torch.cuda.OutOfMemoryError:
+        pass
+    # PyTorch makes a tensor dense on its device first. All of its extent needs no memory there.
+    span = 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    raw = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+    raw.set_(tensor.untyped_storage(), tensor.storage_offset(), (span,), (1,))
+    copy = raw.cpu().as_strided(tensor.shape, tensor.stride())
+    copy = copy.conj() if tensor.is_conj() else copy
+    return copy.neg() if tensor.is_neg() else copy
 
 
 def _plain(name: str, tensor: torch.Tensor) -> torch.Tensor:

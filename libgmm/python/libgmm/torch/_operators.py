@@ -6,21 +6,16 @@ whatever was on the stack. What an operator really received tells a pointer from
 """
 
 import bisect
-import contextlib
-import functools
-import importlib
 import weakref
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from .. import _c as c
 from .._context import Context
-from .._errors import Error
-from ._cross import context_for
 
 
 class gmm_extent(c.Struct):
@@ -102,13 +97,26 @@ def _written(func: Any, args: Any, kwargs: Any) -> list[Any]:
     return list(tree_leaves([values.get(name) for name in names]))
 
 
+class _Ranges:
+    """Disjoint extents, for look-ups by address."""
+
+    def __init__(self, extents: Iterable[tuple[int, int]]) -> None:
+        self._sorted = sorted(extents)
+
+    def __contains__(self, address: int) -> bool:
+        at = bisect.bisect_right(self._sorted, address, key=lambda extent: extent[0])
+        return at > 0 and address < sum(self._sorted[at - 1])
+
+
 class Operand(NamedTuple):
-    """A storage that an operator has used, as it was then."""
+    """A storage from before the capture that an operator has used, as it was then."""
 
     storage: "weakref.ref[torch.UntypedStorage]"
     extent: tuple[int, int]
     operator: str
     written: bool
+    # PyTorch would reuse its memory after its death, and not only for graphs of the same pool.
+    must_live: bool
 
     def hold(self) -> torch.UntypedStorage | None:
         """The storage, if it is alive and where it was."""
@@ -120,16 +128,27 @@ class Operand(NamedTuple):
 
 
 class Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
-    """The operators of one capture. It keeps no tensor alive."""
+    """The operators of one capture, into the pool given, which began with these segments."""
 
     supports_higher_order_operators = True
 
-    def __init__(self, context: Context) -> None:
+    def __init__(
+        self, context: Context, segments: list[dict[str, Any]], pool: tuple[int, int] | None
+    ) -> None:
         super().__init__()
         self._context = context
+        own = [each for each in segments if pool and tuple(each["segment_pool_id"]) == tuple(pool)]
+        self._in_own_pool = _Ranges((each["address"], each["total_size"]) for each in own)
+        self._allocated_before = _Ranges(
+            (block["address"], block["size"])
+            for each in segments
+            for block in each["blocks"]
+            if block["state"] == "active_allocated"
+        )
         self._calls: list[tuple[list[int], int, Extents]] = []
-        self._operands: dict[tuple[int, int], Operand] = {}
         self._allocated: set[int] = set()
+        self._held: dict[tuple[int, int], torch.UntypedStorage] = {}
+        self.operands: dict[tuple[int, int], Operand] = {}
         self.capturing = True
         self.has_generator = False
 
@@ -161,23 +180,39 @@ class Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
         given = tree_leaves((args, kwargs))
         if any(map(_has_hidden_memory, given + returned)):
             return
-        operands = _storages(given)
-        taken, made = {*map(_extent, operands)}, {*map(_extent, _storages(returned))}
-        self._allocated.update(address for address, _ in made - taken)
+        taken, made = {*map(_extent, _storages(given))}, {*map(_extent, _storages(returned))}
+        if is_bounded := _takes_only_tensors(func):
+            self._allocated.update(address for address, _ in made - taken)
         after = self._position()
         if not after or after == before:
             return
         self.has_generator |= any(isinstance(value, torch.Generator) for value in given)
         written = {*map(_extent, _storages(_written(func, args, kwargs)))}
-        # One that cannot be resized is a view of memory that belongs to something else.
-        for storage in operands:
-            if storage.is_cuda and storage.resizable():
-                extent = _extent(storage)
-                if extent in written or extent not in self._operands:
-                    operand = Operand(weakref.ref(storage), extent, str(func), extent in written)
-                    self._operands[extent] = operand
-        if len(after) == 1 and _takes_only_tensors(func):
+        for storage in _storages(given):
+            self._note_operand(storage, str(func), _extent(storage) in written)
+        if len(after) == 1 and is_bounded:
             self._calls.append((before, after[0], [*taken | made]))
+
+    def _note_operand(self, storage: torch.UntypedStorage, operator: str, written: bool) -> None:
+        extent = address, _ = _extent(storage)
+        # One that cannot be resized is a view of memory that belongs to something else.
+        allocated = storage.is_cuda and storage.resizable()
+        if not (address in self._allocated_before if allocated else written):
+            return
+        shared = address in self._in_own_pool
+        if written or extent not in self.operands:
+            must_live = allocated and not shared
+            self.operands[extent] = Operand(
+                weakref.ref(storage), extent, operator, written, must_live
+            )
+        if not shared:
+            self._held[extent] = storage
+
+    def finish(self) -> None:
+        """Keeps only the operands that the capture has dropped, such as a replaced cache."""
+        self.capturing = False
+        use_count = torch._C._storage_Use_Count
+        self._held = {key: each for key, each in self._held.items() if use_count(each._cdata) == 1}
 
     def pool_extents(self, pool: tuple[int, int]) -> Extents:
         """The segments of the graph's pool, and of any other that the capture allocated from."""
@@ -208,61 +243,3 @@ class Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
             _array(gmm_extent, temporaries),
             len(temporaries),
         )
-
-    def operands_outside(self, extents: Extents) -> list[Operand]:
-        return [operand for operand in self._operands.values() if not operand.is_in(extents)]
-
-
-# For each graph that keeps its CUgraph, those of its latest capture.
-_captures: "weakref.WeakKeyDictionary[torch.cuda.CUDAGraph, Operators | None]"
-_captures = weakref.WeakKeyDictionary()
-
-
-def operators_of(graph: torch.cuda.CUDAGraph) -> Operators | None:
-    """None if the graph is older than this module."""
-    return _captures.get(graph)
-
-
-def _new(original: Callable[..., Any], cls: type, *args: Any, **kwargs: Any) -> Any:
-    graph = original(cls, *args, **kwargs)
-    if args[0] if args else kwargs.get("keep_graph"):
-        _captures[graph] = None
-    return graph
-
-
-def _capture_begin(original: Callable[..., None], graph: Any, *args: Any, **kwargs: Any) -> None:
-    operators = None
-    # The other backend makes graphs that allocate, which cannot be saved.
-    if graph in _captures and torch.cuda.get_allocator_backend() == "native":
-        importlib.import_module("torch._dynamo")  # or the mode's first call would, in the capture
-        with contextlib.suppress(Error):  # import_graph() will raise it
-            operators = Operators(context_for("cuda"))
-    original(graph, *args, **kwargs)
-    if operators:
-        _captures[graph] = operators.__enter__()
-
-
-def _capture_end(original: Callable[..., None], graph: Any) -> None:
-    if operators := _captures.get(graph):
-        operators.capturing = False
-    # Captures may end out of order, or on another thread. A mode that stays behind does nothing.
-    while isinstance(mode := _get_current_dispatch_mode(), Operators) and not mode.capturing:
-        mode.__exit__(None, None, None)
-    original(graph)
-
-
-def _wrap(name: str, wrapper: Callable[..., Any]) -> None:
-    original = getattr(torch.cuda.CUDAGraph, name)
-
-    @functools.wraps(original)
-    def method(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, *args, **kwargs)
-
-    setattr(torch.cuda.CUDAGraph, name, staticmethod(method) if name == "__new__" else method)
-
-
-def observe_captures() -> None:
-    """PyTorch 2.11 has no hooks for this."""
-    _wrap("__new__", _new)
-    _wrap("capture_begin", _capture_begin)
-    _wrap("capture_end", _capture_end)

@@ -10,14 +10,6 @@ import torch
 from .. import _c as c
 from .._context import Context, Handle
 
-
-class gmm_event(c.Struct):
-    _fields_ = [("stream", c.pointer), ("point", c.u64)]
-
-
-# For finalizers, which have nobody to raise to. Unlike a sync, these leave a stream its error.
-gmm_event_record = c.function("gmm_event_record", c.integer, c.pointer, c.to(gmm_event))
-gmm_event_sync = c.function("gmm_event_sync", c.integer, c.to(gmm_event))
 gmm_stream_create = c.call("gmm_stream_create", c.pointer, c.pointer, c.to(c.pointer))
 gmm_stream_adopt = c.call("gmm_stream_adopt", c.pointer, c.pointer, c.to(c.pointer))
 gmm_stream_destroy = c.call("gmm_stream_destroy", c.pointer)
@@ -44,14 +36,6 @@ def finish(context: Context, stream: c.pointer) -> None:
     """Waits on the host, where an operation of PyTorch is done when it returns."""
     if context.device == "host":
         gmm_stream_sync(stream)
-
-
-def drain(handle: Handle) -> None:
-    """Waits for gmm's work on PyTorch's streams, but for any that is being captured."""
-    for stream in [*_streams.get(handle, {}).values()]:
-        event = gmm_event()
-        if not gmm_event_record(stream, event):
-            gmm_event_sync(event)
 
 
 def _gpus_of(tensors: Iterable[object]) -> set[torch.device]:

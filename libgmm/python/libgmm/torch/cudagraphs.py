@@ -4,7 +4,6 @@
 import ctypes
 import enum
 import errno
-import functools
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -18,7 +17,7 @@ from .._errors import AddressError, DeviceError, Error, SelfTestError, error
 from .._reclaim import reclaim, reclaiming
 from .._storage import Storage, gmm_alloc_opts
 from .._tensor import Tensor, gmm_list, make_list
-from . import _streams
+from . import _captures
 from ._allocator import Allocator
 from ._cross import bytes_of, context_for, to_torch
 from ._files import Device, load_file
@@ -33,7 +32,7 @@ from ._graph import (
     roles_for,
     view_of,
 )
-from ._operators import Extents, Operand, gmm_operators, observe_captures, operators_of
+from ._operators import Extents, Operand, gmm_operators
 
 __all__ = [
     "AddressError",
@@ -48,7 +47,7 @@ __all__ = [
 
 Tensors = Mapping[str, torch.Tensor]
 
-observe_captures()
+_captures.follow()
 
 
 @c.enum("GMM_")
@@ -97,7 +96,7 @@ gmm_graphs_save = reclaiming(c.call("gmm_graphs_save", _graphs, c.text, c.to(gmm
 gmm_graphs_load = reclaiming(
     c.call("gmm_graphs_load", c.pointer, c.text, c.to(gmm_graph_load_opts), c.to(_graphs))
 )
-gmm_stream_use = c.call("gmm_stream_use", c.pointer, c.u64)
+gmm_device_sync = c.function("gmm_device_sync", c.integer, c.pointer)
 gmm_graphs_release = c.function("gmm_graphs_release", None, _graphs)
 
 
@@ -111,7 +110,10 @@ def _at_addresses(reserve: Callable[[], object]) -> None:
 
 
 class _Owner:
-    """Calls `release` on something of the library's when it dies, and before the context closes."""
+    """Calls `release` on an arena or a file's graphs when it dies, and before the context closes.
+
+    Any stream may be using their memory, so it waits for the GPU first, as cudaFree() would.
+    """
 
     def __init__(
         self, context: Context, release: Callable[[object], None], pointer: object
@@ -119,8 +121,12 @@ class _Owner:
         weakref.finalize(self, self._end, context.handle, release, pointer).atexit = False
 
     @staticmethod
-    def _end(_: Handle, release: Callable[[object], None], pointer: object) -> None:
-        release(pointer)
+    def _end(handle: Handle, release: Callable[[object], None], pointer: object) -> None:
+        def wait_and_release() -> None:
+            gmm_device_sync(handle)
+            release(pointer)
+
+        _captures.outside_captures(wait_and_release)
 
 
 class Arena:
@@ -142,37 +148,53 @@ class Arena:
             Allocator(self._context, gmm_alloc_opts(label=label, flags=flags, arena=handle), owner)
             for label, flags in ((b"the static pool", 0), (b"the workspace", Flags.ALLOC_SCRATCH))
         )
+        self._pools: dict[Allocator, torch.cuda.MemPool] = {}
+        # PyTorch aborts if a pool dies during a capture.
+        weakref.finalize(self, _captures.outside_captures, self._pools.clear).atexit = False
 
-    @functools.cached_property
+    def _pool(self, allocator: Allocator) -> torch.cuda.MemPool:
+        # PyTorch 2.11 does not empty its cache for an allocation from a pool that is in use.
+        _captures.outside_captures(torch.cuda.empty_cache)
+        if allocator not in self._pools:
+            self._pools[allocator] = allocator.mem_pool()
+        return self._pools[allocator]
+
+    @property
     def static(self) -> torch.cuda.MemPool:
         """The pool whose contents a file keeps."""
-        return self._static.mem_pool()
+        return self._pool(self._static)
 
-    @functools.cached_property
+    @property
     def workspace(self) -> torch.cuda.MemPool:
         """The pool that is loaded as zeros."""
-        return self._workspace.mem_pool()
+        return self._pool(self._workspace)
 
     def _extents(self) -> Extents:
-        pools = [vars(self)[name].id for name in ("static", "workspace") if name in vars(self)]
         return [
             (segment["address"], segment["total_size"])
-            for pool in pools
-            for segment in torch.cuda.memory_snapshot(pool, include_traces=False)
+            for pool in self._pools.values()
+            for segment in torch.cuda.memory_snapshot(pool.id, include_traces=False)
         ]
 
     def load_file(
         self, filename: Path, *, dtype: torch.dtype | None = None
     ) -> dict[str, torch.Tensor]:
         """Reads a checkpoint straight into `static`. Call it outside any use of that pool."""
-        return self._load_file(filename, dtype)
-
-    # PyTorch does not empty its cache while a pool is in use.
-    @reclaiming
-    def _load_file(self, filename: Path, dtype: torch.dtype | None) -> dict[str, torch.Tensor]:
         device = torch.device(self._context.device)
         with torch.cuda.device(device), torch.cuda.use_mem_pool(self.static):
             return load_file(filename, device, dtype=dtype)
+
+
+def _hold_unnamed(operand: Operand) -> torch.UntypedStorage:
+    if (storage := operand.hold()) is None:
+        address, nbytes = operand.extent
+        raise error(
+            errno.ESTALE,
+            f"a tensor that {operand.operator} uses and no binding names, {nbytes} bytes at "
+            f"{address:#x}, was freed or has moved; keep it alive and capture again, and give "
+            "torch.autocast cache_enabled=False",
+        )
+    return storage
 
 
 class ImportedGraph(BaseGraph):
@@ -194,11 +216,13 @@ class ImportedGraph(BaseGraph):
         self._kept.update({n: self._slots[n].adoption.hold() for n in names if n in self._slots})
 
     def _follow(self, operands: Iterable[Operand], kept: Extents) -> None:
-        """Checks the live tensors that no binding names, and keeps those in `kept` alive."""
+        """Checks the tensors that no binding names, and keeps those in `kept` alive."""
         named = {id(slot.adoption.storage()) for slot in self._slots.values()}
         for operand in operands:
-            storage = operand.hold()
-            if storage is not None and id(storage) not in named:
+            if not operand.must_live:
+                continue
+            storage = _hold_unnamed(operand)
+            if id(storage) not in named:
                 self._unnamed.append(operand)
                 if operand.is_in(kept):
                     self._kept_unnamed.append(storage)
@@ -206,17 +230,7 @@ class ImportedGraph(BaseGraph):
     def _hold(self) -> list[torch.UntypedStorage]:
         for name in self._kept:
             self._slots[name].adoption.hold()
-        held = super()._hold()
-        for operand in self._unnamed:
-            if (storage := operand.hold()) is None:
-                address, nbytes = operand.extent
-                raise error(
-                    errno.ESTALE,
-                    f"a tensor that {operand.operator} uses and no binding names, {nbytes} bytes "
-                    f"at {address:#x}, was freed or has moved; capture the graph again",
-                )
-            held.append(storage)
-        return held
+        return [*super()._hold(), *map(_hold_unnamed, self._unnamed)]
 
     def bind(self, tensors: Tensors, *, ignore_extra: bool = False) -> dict[str, How]:
         with self._lock:
@@ -249,18 +263,10 @@ class _LoadedFile:
 
     def __init__(self, context: Context, graphs: object) -> None:
         self._context = context
-        self._owner = _Owner(context, functools.partial(self._release, context.handle), graphs)
+        self._owner = _Owner(context, gmm_graphs_release, graphs)
         self._storages: dict[int, torch.UntypedStorage] = {}
 
-    @staticmethod
-    def _release(handle: Handle, graphs: object) -> None:
-        """The arena goes once its work has been seen to finish, which must not wait for a call."""
-        gmm_graphs_release(graphs)
-        _streams.drain(handle)
-
     def storage(self, id: int) -> torch.UntypedStorage:
-        # The memory must outlast what PyTorch has queued on it when the owner dies.
-        gmm_stream_use(_streams.current(self._context), id)
         if id not in self._storages:
             whole = bytes_of(Storage(self._context, id, self._owner))
             self._storages.setdefault(id, whole.untyped_storage())
@@ -353,10 +359,9 @@ def import_graph(
     sites = [gmm_site(c.encode(kernel), offset) for kernel, offset in ignored]
     opts = gmm_import_opts(roles=roles_for([*bound], roles), flags=opaque * Flags.IMPORT_OPAQUE)
     opts.ignored, opts.nr_ignored = (gmm_site * len(sites))(*sites), len(sites)
-    cugraph, operators = graph.raw_cuda_graph(), operators_of(graph)
+    cugraph, operators = graph.raw_cuda_graph(), _captures.operators_of(graph)
     if operators:
-        temporaries = operators.pool_extents(graph.pool())
-        opts.operators = ctypes.pointer(operators.to_c(temporaries))
+        opts.operators = ctypes.pointer(operators.to_c(operators.pool_extents(graph.pool())))
     bindings, handle = make_list([each.value for each in bound.values()], [*bound]), c.pointer()
     gmm_graph_import(context.handle, cugraph, bindings, opts, handle)
 
@@ -364,7 +369,7 @@ def import_graph(
     result = ImportedGraph(context, handle, (arena, graph))
     result._bound, result._slots = bound, dict(bound)
     result._keep([*(inputs or {}), *(outputs or {})])
-    operands = operators.operands_outside(temporaries) if operators else []
+    operands = [*operators.operands.values()] if operators else []
     result._follow(operands, arena._extents() if arena else [])
     has_generator = operators and operators.has_generator
     if has_generator or _uses_rng(

@@ -144,6 +144,7 @@ def last_error(device: Device = "cuda") -> str:
 def empty_cache(device: Device = "cuda") -> None:
     """Gives back all that gmm's pools can spare, once the queued work on it has finished."""
     _recycle()
+    _wait_for_gpus()  # a dropped pool's tensors may be in use on streams that gmm was not told of
     close_slots()
     for place in Place:
         gmm_pool_reclaim(context_for(device).handle, place)
