@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 
-#include "device/host/cast.h"
+#include "file/checked_cast.h"
 #include "file/lane.h"
 
 struct slot {
@@ -103,30 +103,23 @@ static size_t gather(char *to, const struct piece *piece, const char *data)
 	return size;
 }
 
-static void convert(struct lane *lane, char *to, const struct piece *piece, const char *data)
+/* Only checks that the values fit if @to is NULL. */
+static int convert(struct lane *lane, char *to, const struct piece *piece, const char *data)
 {
 	const struct target *t = piece->target;
 	size_t width = gmm_dtype_bits(t->entry->dtype) / 8, size = piece->size;
-	struct cast cast = { to,
-			     data,
-			     .to = t->dtype,
-			     .from = t->entry->dtype,
-			     .saturate = lane->r->opts->flags & GMM_LOAD_SATURATE,
-			     .ndim = 1,
-			     .dst_strides = { 1 },
-			     .src_strides = { 1 } };
-	struct command command = { COMMAND_CAST, .cast = { &cast, 1, true } };
 
-	if (cast.to == cast.from) {
-		gather(to, piece, data);
-		return;
+	if (t->dtype == t->entry->dtype) {
+		if (to)
+			gather(to, piece, data);
+		return 0;
 	}
 	if (t->cut.size != t->cut.period || (uintptr_t)data % width) {
 		size = gather(lane->scratch, piece, data);
-		cast.src = lane->scratch;
+		data = lane->scratch;
 	}
-	command.count = cast.count = cast.shape[0] = size / width;
-	host_cast(best_unit(), &command, 0, host_cast_cost(&command));
+	return checked_cast(to, t->dtype, data, t->entry, size / width,
+			    lane->r->opts->flags & GMM_LOAD_SATURATE);
 }
 
 static int deliver(struct lane *lane, struct slot *slot, const struct piece *piece, char *data)
@@ -137,14 +130,14 @@ static int deliver(struct lane *lane, struct slot *slot, const struct piece *pie
 
 	copy.count = piece_output(piece, &offset);
 	copy.dst = t->dst + offset;
-	if (!t->on_gpu) {
-		if (data != copy.dst)
-			convert(lane, copy.dst, piece, data);
-		return 0;
-	}
+	if (!t->on_gpu)
+		return data == copy.dst ? 0 : convert(lane, copy.dst, piece, data);
 
 	if (!is_verbatim(piece, &offset)) {
-		convert(lane, slot->output + slot->output_used, piece, data);
+		int ret = convert(lane, slot->output + slot->output_used, piece, data);
+
+		if (ret)
+			return ret;
 		data = slot->output + slot->output_used;
 		slot->output_used += align_up(copy.count, sizeof(uint64_t));
 	}
@@ -204,8 +197,9 @@ static int do_stretch(struct lane *lane, struct slot *slot)
 		if (!ret && !(r->opts->flags & GMM_LOAD_NO_VERIFY))
 			ret = entry_verify(piece->target->entry, piece->offset, lane->data[i],
 					   piece->size);
-		if (!ret && r->deliver)
-			ret = deliver(lane, slot, piece, lane->data[i]);
+		if (!ret)
+			ret = r->deliver ? deliver(lane, slot, piece, lane->data[i]) :
+					   convert(lane, NULL, piece, lane->data[i]);
 	}
 	if (!ret)
 		ret = start_copies(r, slot);

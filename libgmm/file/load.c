@@ -18,7 +18,7 @@ struct loaded {
 struct home {
 	uint64_t bytes;
 	gmm_id id;
-	size_t next; /* the one before it with the same source, plus 1 */
+	size_t next; /* the one before it in its bucket, plus 1 */
 };
 
 struct loader {
@@ -29,7 +29,7 @@ struct loader {
 	size_t count;
 	struct target *targets;
 	struct home *homes; /* one for each target */
-	size_t *latest; /* for each entry, the last home with that source, plus 1 */
+	size_t *buckets; /* one for each tensor asked for: the last home in it, plus 1 */
 };
 
 static bool loaded_free_storage(struct lent *lent)
@@ -72,14 +72,24 @@ static struct loaded *loaded_alloc(struct gmm *gmm, size_t count)
 	return loaded;
 }
 
+static size_t *bucket_for(const struct loader *l, const struct wish *wish)
+{
+	const uint64_t key[] = { wish->source->index, wish->cut.period, wish->cut.start,
+				 wish->cut.size };
+
+	return &l->buckets[(l->opts.parts ? checksum(key, sizeof(key)) : key[0]) %
+			   l->loaded->count];
+}
+
 /* Those who want the same bytes share them. */
 static size_t home_for(struct loader *l, const struct wish *wish, uint32_t dtype)
 {
-	size_t *latest = &l->latest[wish->source->index];
+	size_t *latest = bucket_for(l, wish);
 	uint64_t bytes = cut_before(&wish->cut, entry_bytes(wish->source));
 
 	for (size_t at = *latest; at; at = l->homes[at - 1].next)
-		if (same_cut(&l->targets[at - 1].cut, &wish->cut))
+		if (l->targets[at - 1].entry == wish->source &&
+		    same_cut(&l->targets[at - 1].cut, &wish->cut))
 			return at - 1;
 
 	if (dtype != wish->source->dtype)
@@ -106,7 +116,7 @@ static int plan(struct loader *l)
 		if (!l->loaded->names[i])
 			return no_memory();
 		*tensor = wish.tensor;
-		tensor_retype(tensor, dtype_loaded_as(tensor->dtype, l->opts.dtype));
+		tensor_retype(tensor, wish.dtype);
 		tensor->id = home_for(l, &wish, tensor->dtype);
 	}
 	return 0;
@@ -153,8 +163,8 @@ static int load(struct loader *l)
 	l->loaded = loaded_alloc(l->gmm, count);
 	l->targets = new_array(count, sizeof(*l->targets));
 	l->homes = new_array(count, sizeof(*l->homes));
-	l->latest = new_array(l->checkpoint->entries.count, sizeof(*l->latest));
-	ret = l->loaded && l->targets && l->homes && l->latest ? plan(l) : no_memory();
+	l->buckets = new_array(count, sizeof(*l->buckets));
+	ret = l->loaded && l->targets && l->homes && l->buckets ? plan(l) : no_memory();
 	if (!ret)
 		ret = allocate(l);
 	if (ret)
@@ -181,7 +191,7 @@ int gmm_checkpoint_load(struct gmm *gmm, const struct gmm_checkpoint *checkpoint
 		loaded_destroy(&l.loaded->lent);
 	free(l.targets);
 	free(l.homes);
-	free(l.latest);
+	free(l.buckets);
 	return ret;
 }
 

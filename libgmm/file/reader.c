@@ -19,11 +19,16 @@ static struct piece piece_at(const struct target *t, uint64_t offset)
 	return (struct piece){ t, offset, min_u64(CHUNK_SIZE, entry_bytes(t->entry) - offset) };
 }
 
-static bool is_needed(const struct piece *piece)
+/* The start of the first chunk from @offset on that the cut takes anything of. */
+static uint64_t next_needed(const struct cut *cut, uint64_t offset)
 {
-	const struct cut *cut = &piece->target->cut;
+	uint64_t run = offset - offset % cut->period + cut->start;
 
-	return cut_before(cut, piece->offset + piece->size) > cut_before(cut, piece->offset);
+	if (!cut->size)
+		return UINT64_MAX;
+	if (run + cut->size <= offset)
+		run += cut->period;
+	return run < offset ? offset : align_down(run, CHUNK_SIZE);
 }
 
 static uint64_t file_offset(const struct piece *piece)
@@ -38,9 +43,11 @@ static bool peek_piece(struct reading *r, struct piece *piece)
 	for (; r->next_target < r->count; r->next_target++, r->next_offset = 0) {
 		const struct target *t = &r->targets[r->next_target];
 
-		for (; r->next_offset < entry_bytes(t->entry); r->next_offset += CHUNK_SIZE) {
+		r->next_offset = next_needed(&t->cut, r->next_offset);
+		if (r->next_offset < entry_bytes(t->entry)) {
 			*piece = piece_at(t, r->next_offset);
-			if (is_needed(piece))
+			if (cut_before(&t->cut, piece->offset + piece->size) >
+			    cut_before(&t->cut, piece->offset))
 				return true;
 		}
 	}

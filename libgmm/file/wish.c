@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/opts.h"
+#include "file/exempt.h"
 #include "file/wish.h"
 #include "storage/arena.h"
 #include "tensor/ops.h"
@@ -136,22 +137,24 @@ int wish_make(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opt
 	wish->entry = name ? checkpoint_entry(checkpoint, name) : checkpoint->entries.at[index];
 	if (!wish->entry)
 		return fail(-ENOENT, "it has no tensor named \"%s\"", name);
+	wish->dtype = dtype_loaded_as(checkpoint, wish->entry, opts->dtype);
 	ret = shape_wish(wish, part && part->sliced ? part : NULL);
 	return ret ? fail_in(ret, "tensor \"%s\"", wish->entry->name) : 0;
-}
-
-uint32_t dtype_loaded_as(uint32_t stored, uint32_t wanted)
-{
-	bool casts =
-		wanted && dtype_kind(stored) == KIND_FLOAT && !cast_check_offered(wanted, stored);
-
-	return casts ? wanted : stored;
 }
 
 void tensor_retype(struct gmm_tensor *tensor, uint32_t dtype)
 {
 	tensor->offset = tensor->offset * gmm_dtype_bits(dtype) / gmm_dtype_bits(tensor->dtype);
 	tensor->dtype = dtype;
+}
+
+/* The dtype that the values have to fit. */
+static uint32_t dtype_to_check(const struct wish *wish, const struct gmm_load_opts *opts)
+{
+	bool forced = opts->dtype && (opts->flags & GMM_LOAD_CONVERT) &&
+		      !cast_check_offered(opts->dtype, wish->source->dtype);
+
+	return forced ? opts->dtype : wish->dtype;
 }
 
 int gmm_checkpoint_verify(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
@@ -176,7 +179,7 @@ int gmm_checkpoint_verify(struct gmm *gmm, const struct gmm_checkpoint *checkpoi
 			error_prefix("%s", checkpoint->path);
 		else if (opts.parts || !wish.entry->view)
 			targets[count++] = (struct target){ wish.source, wish.cut,
-							    .dtype = wish.source->dtype };
+							    .dtype = dtype_to_check(&wish, &opts) };
 	}
 	if (!ret)
 		ret = read_targets(gmm, targets, count, &opts, &wrote);

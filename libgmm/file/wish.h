@@ -13,6 +13,7 @@ struct wish {
 	struct cut cut;
 	/* Its layout, in the file's dtype, within what the cut takes. It is dense unless @partial. */
 	struct gmm_tensor tensor;
+	uint32_t dtype; /* what gmm_load_opts.dtype makes of it */
 	bool partial; /* a view that is no tie, for which all of the source is read */
 };
 
@@ -25,8 +26,6 @@ size_t wish_count(const struct gmm_checkpoint *checkpoint, const struct gmm_load
 int wish_make(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opts *opts,
 	      size_t index, const char *name, struct wish *wish);
 
-/* The rule of gmm_load_opts.dtype, which is @wanted. */
-uint32_t dtype_loaded_as(uint32_t stored, uint32_t wanted);
 /* The same layout for elements of another dtype. */
 void tensor_retype(struct gmm_tensor *tensor, uint32_t dtype);
 

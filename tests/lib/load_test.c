@@ -173,20 +173,46 @@ TEST_F(load, a_cast_is_that_of_gmm_cast_and_spares_integers)
 	struct gmm_tensor cast;
 
 	use_file(self, write_counting());
-	for (int saturate = 0; saturate < 2; saturate++) {
-		OK(load(self, OPTS()));
-		OK(gmm_tensor_alloc(GMM, GMM_F8_E4M3, 3, LOADED[1].shape,
-				    GMM_OPTS(gmm_alloc_opts, .place = PLACE), &cast));
-		OK(gmm_cast(STREAM, &cast, &LOADED[1],
-			    GMM_OPTS(gmm_cast_opts, .flags = saturate ? GMM_CAST_SATURATE : 0)));
-		download(RIG, &cast, theirs);
+	OK(load(self, OPTS()));
+	OK(gmm_tensor_alloc(GMM, GMM_F8_E4M3, 3, LOADED[1].shape,
+			    GMM_OPTS(gmm_alloc_opts, .place = PLACE), &cast));
+	OK(gmm_cast(STREAM, &cast, &LOADED[1],
+		    GMM_OPTS(gmm_cast_opts, .flags = GMM_CAST_SATURATE)));
+	download(RIG, &cast, theirs);
 
-		OK(load(self,
-			OPTS(.dtype = GMM_F8_E4M3, .flags = saturate ? GMM_LOAD_SATURATE : 0)));
-		EXPECT_EQ(GMM_U8, LOADED[0].dtype);
-		download(RIG, &LOADED[1], ours);
-		EXPECT_EQ(0, memcmp(ours, theirs, ELEMENTS));
-	}
+	OK(load(self, OPTS(.dtype = GMM_F8_E4M3, .flags = GMM_LOAD_SATURATE)));
+	EXPECT_EQ(GMM_U8, LOADED[0].dtype);
+	download(RIG, &LOADED[1], ours);
+	EXPECT_EQ(0, memcmp(ours, theirs, ELEMENTS));
+
+	memset(ours, 0, ELEMENTS);
+	OK(gmm_checkpoint_read_cast(CHECKPOINT, 1, 5, ours, ELEMENTS - 5, GMM_F8_E4M3,
+				    GMM_LOAD_SATURATE));
+	EXPECT_EQ(0, memcmp(ours, theirs + 5, ELEMENTS - 5));
+	FAILS(EINVAL, "overrun",
+	      gmm_checkpoint_read_cast(CHECKPOINT, 1, 1, ours, ELEMENTS, GMM_F8_E4M3, 0));
+}
+
+TEST_F(load, a_cast_that_overflows_is_refused)
+{
+	static uint8_t after[ELEMENTS], before[ELEMENTS];
+	struct gmm_tensor into;
+
+	use_file(self, write_counting());
+	FAILS(ERANGE, "\"t\" holds 465", load(self, OPTS(.dtype = GMM_F8_E4M3)));
+	FAILS(ERANGE, "F8_E4M3",
+	      gmm_checkpoint_verify(GMM, CHECKPOINT, OPTS(.dtype = GMM_F8_E4M3)));
+	FAILS(ERANGE, "448",
+	      gmm_checkpoint_read_cast(CHECKPOINT, 1, 0, after, ELEMENTS, GMM_F8_E4M3, 0));
+
+	OK(gmm_tensor_init(&into, patterned(RIG, 4 * ELEMENTS, PLACE, 1).id, GMM_F8_E4M3, 3,
+			   (int64_t[]){ PLANES, ROWS, COLUMNS }));
+	download(RIG, &into, before);
+	FAILS(ERANGE, "overflows",
+	      gmm_checkpoint_load_into(GMM, CHECKPOINT, LIST(NAMES("t"), into),
+				       OPTS(.flags = GMM_LOAD_CONVERT | GMM_LOAD_VERIFY_FIRST)));
+	download(RIG, &into, after);
+	EXPECT_EQ(0, memcmp(after, before, ELEMENTS));
 }
 
 TEST_F(load, parts_come_in_the_order_asked_for)

@@ -11,12 +11,14 @@ extern "C" {
 /**
  * enum gmm_load_flags - how to load
  * @GMM_LOAD_NO_VERIFY: Ignore the checksums.
- * @GMM_LOAD_VERIFY_FIRST: Read and verify all that is asked for before anything
- *	is written, at the price of reading it twice.
+ * @GMM_LOAD_VERIFY_FIRST: Read and verify all that is asked for, and check that it
+ *	fits its dtype, before anything is written, at the price of reading it twice.
  * @GMM_LOAD_BUFFERED: Read cold data through the page cache too, so that it is
  *	warm next time. By default it is read with direct I/O.
  * @GMM_LOAD_CONVERT: When loading into tensors, cast to each one's dtype.
- * @GMM_LOAD_SATURATE: Cast as with GMM_CAST_SATURATE.
+ * @GMM_LOAD_SATURATE: A value that is too large for the dtype that it is cast to
+ *	becomes that dtype's largest, with its sign, instead of failing with -ERANGE.
+ *	An infinity counts as too large only for F8_E4M3, which has none.
  */
 enum gmm_load_flags {
 	GMM_LOAD_NO_VERIFY = 1 << 0,
@@ -24,6 +26,22 @@ enum gmm_load_flags {
 	GMM_LOAD_BUFFERED = 1 << 2,
 	GMM_LOAD_CONVERT = 1 << 3,
 	GMM_LOAD_SATURATE = 1 << 4,
+};
+
+/**
+ * enum gmm_exemption - why the dtype of struct gmm_load_opts does not apply to a tensor
+ * @GMM_EXEMPT_NONE: It does apply.
+ * @GMM_EXEMPT_DTYPE: The tensor is not floating, or has a dtype without casts.
+ * @GMM_EXEMPT_QUANTIZED: It is a quantised weight, or a scale, zero point or table
+ *	that decodes one.
+ * @GMM_EXEMPT_STATE: It is an optimiser's state, or a part of a training state other
+ *	than the model's weights.
+ */
+enum gmm_exemption {
+	GMM_EXEMPT_NONE,
+	GMM_EXEMPT_DTYPE,
+	GMM_EXEMPT_QUANTIZED,
+	GMM_EXEMPT_STATE,
 };
 
 /**
@@ -48,7 +66,7 @@ struct gmm_part {
  * @place: enum gmm_place, for new storage; the default is host memory
  * @flags: enum gmm_load_flags
  * @dtype: For new storage, what to cast the floating tensors to, or 0 for no cast.
- *	Those of a dtype that has no casts, such as F8_E8M0, stay as they are.
+ *	Those that enum gmm_exemption describes stay as they are.
  * @reserved: Zero
  * @parts: What to load, in this order; NULL for everything
  * @nr_parts: How many
@@ -83,7 +101,7 @@ struct gmm_load_opts {
  * GMM_MAX_DIMS is brought down by merging the leading dimensions.
  *
  * Return: 0 or a negative errno, and then nothing stays allocated. A checksum
- * that does not match gives -EBADMSG.
+ * that does not match gives -EBADMSG, and a value that overflows its cast -ERANGE.
  */
 int gmm_checkpoint_load(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 			const struct gmm_load_opts *opts, struct gmm_list **out);
@@ -113,8 +131,8 @@ int gmm_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *opts
  * until it returns.
  *
  * Return: 0 or a negative errno. A wrong name, shape or dtype is found before the
- * first write, and with GMM_LOAD_VERIFY_FIRST so is damage. The message of a later
- * failure says that the tensors are partly overwritten.
+ * first write, and with GMM_LOAD_VERIFY_FIRST so are damage and overflow. The
+ * message of a later failure says that the tensors are partly overwritten.
  */
 int gmm_checkpoint_load_into(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 			     const struct gmm_list *tensors, const struct gmm_load_opts *opts);
@@ -123,13 +141,40 @@ int gmm_checkpoint_load_into(struct gmm *gmm, const struct gmm_checkpoint *check
  * gmm_checkpoint_verify() - read a checkpoint's data, and check what has checksums
  * @gmm: The context, for its threads
  * @checkpoint: The checkpoint
- * @opts: Options, or NULL
+ * @opts: Options, or NULL. With a dtype, the values that a load would cast must fit
+ *	it; with GMM_LOAD_CONVERT too, so must those of exempt tensors.
  *
- * Return: 0, -EBADMSG with the tensor's name in the message, or another negative
- * errno.
+ * Return: 0, -EBADMSG or -ERANGE with the tensor's name in the message, or another
+ * negative errno.
  */
 int gmm_checkpoint_verify(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 			  const struct gmm_load_opts *opts);
+
+/**
+ * gmm_checkpoint_exemption() - tell whether a load with a dtype casts a tensor
+ * @checkpoint: The checkpoint
+ * @index: The tensor. A tie or a view has the answer of the tensor that holds its data.
+ * @exemption: Receives enum gmm_exemption
+ *
+ * Return: 0, or -ENOENT past the last.
+ */
+int gmm_checkpoint_exemption(const struct gmm_checkpoint *checkpoint, size_t index,
+			     uint32_t *exemption);
+
+/**
+ * gmm_checkpoint_read_cast() - read elements of a tensor into ordinary memory, in a dtype
+ * @checkpoint: The checkpoint
+ * @index: The tensor, which is cast even if it is exempt
+ * @first: The first element, counted row-major
+ * @buf: Receives them, and is aligned to an element of @dtype
+ * @count: How many
+ * @dtype: enum gmm_dtype
+ * @flags: GMM_LOAD_NO_VERIFY and GMM_LOAD_SATURATE, or zero
+ *
+ * Return: 0, -ERANGE if a value overflows @dtype, or another negative errno.
+ */
+int gmm_checkpoint_read_cast(const struct gmm_checkpoint *checkpoint, size_t index, uint64_t first,
+			     void *buf, size_t count, uint32_t dtype, uint32_t flags);
 
 #ifdef __cplusplus
 }

@@ -3,12 +3,14 @@
 
 import ctypes
 import enum
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from . import _c as c
-from ._checkpoint import Checkpoint, Path
+from ._checkpoint import Checkpoint, Entry, Path
 from ._context import Context, default_context
 from ._dtypes import DType
 from ._interrupt import BRIEF_BYTES, interruptible
@@ -55,13 +57,15 @@ _opts, _list, _object = c.to(gmm_load_opts), c.to(gmm_list), ctypes.py_object
 _load = reclaiming(c.call("gmm_checkpoint_load", c.pointer, c.pointer, _opts, c.to(_list)))
 _load_into = c.call("gmm_checkpoint_load_into", c.pointer, c.pointer, _list, _opts)
 _verify = c.call("gmm_checkpoint_verify", c.pointer, c.pointer, _opts)
+_find = c.call("gmm_checkpoint_find", c.pointer, c.text, c.to(c.size))
+_exemption = c.call("gmm_checkpoint_exemption", c.pointer, c.size, c.to(c.u32))
 names_of = c.function("gmm_py_names", _object, _list, dll=c.bridge)
 export = c.function(
     "gmm_py_export_list", _object, _object, c.pointer, c.pointer, _list, c.pointer, dll=c.bridge
 )
 
-# The dtypes that a cast goes to, and that a load's `dtype` applies to.
-CASTABLE = {DType.F64, DType.F32, DType.F16, DType.BF16, DType.F8_E4M3, DType.F8_E5M2}
+# The dtypes that a cast goes to, in the order of their largest values.
+CASTABLE = (DType.F8_E4M3, DType.F8_E5M2, DType.F16, DType.BF16, DType.F32, DType.F64)
 
 
 class Part(NamedTuple):
@@ -102,8 +106,14 @@ class Options:
             opts.parts = (gmm_part * len(parts))(*(part.to_c() for part in parts))
         return opts
 
-    def loaded_as(self, stored: DType) -> DType:
-        return self.dtype if self.dtype and stored in CASTABLE else stored
+    def loaded_as(self, checkpoint: Checkpoint, entry: Entry) -> DType:
+        """The dtype that load() gives it. Quantised tensors and training state keep theirs."""
+        if not self.dtype or self.dtype == entry.dtype:
+            return entry.dtype
+        index, exemption = c.size(), c.u32()
+        _find(checkpoint.handle, c.encode(entry.name), index)
+        _exemption(checkpoint.handle, index, exemption)
+        return entry.dtype if exemption.value else self.dtype
 
 
 def _is_brief(checkpoint: Checkpoint, parts: Sequence[Part] | None) -> bool:
@@ -201,12 +211,36 @@ def load_into(
     interruptible(opts, work, _is_brief(checkpoint, parts))
 
 
-def verify(checkpoint: Checkpoint, names: Sequence[str], options: Options) -> None:
-    """Reads and checks those of the tensors that have checksums."""
-    parts = [Part(name) for name in names if checkpoint.entries[name].checksums]
-    handle, file, opts = default_context().handle, checkpoint.handle, options.to_c(parts)
-    if parts:
-        interruptible(opts, lambda: _verify(handle, file, opts))
+def _may_overflow(to: DType, stored: DType) -> bool:
+    """Every integer fits BF16."""
+    needed = CASTABLE.index(stored if stored in CASTABLE else DType.BF16)
+    return to in CASTABLE[:needed]
+
+
+def verify(
+    checkpoint: Checkpoint,
+    names: Iterable[str],
+    options: Options,
+    targets: Mapping[str, Tensor] | None = None,
+) -> None:
+    """Checks the tensors' checksums, and that their values fit the dtypes of their `targets`."""
+    groups: dict[DType | None, list[Part]] = defaultdict(list)
+    for name in names:
+        entry = checkpoint.entries[name]
+        if targets and name in targets and _may_overflow(targets[name].dtype, entry.dtype):
+            groups[targets[name].dtype].append(Part(name))
+        elif entry.checksums and options.verify:
+            groups[None].append(Part(name))
+    for dtype, parts in groups.items():
+        opts = replace(options, dtype=dtype).to_c(parts)
+        opts.flags |= LoadFlags.CONVERT
+        interruptible(opts, partial(_verify, default_context().handle, checkpoint.handle, opts))
+
+
+def check_casts(checkpoint: Checkpoint, targets: Mapping[str, Tensor]) -> None:
+    """For casts that a framework makes, and that would overflow without a word."""
+    names = [name for name in targets if name in checkpoint.entries]
+    verify(checkpoint, names, Options(verify=False), targets)
 
 
 class SupportsDLPack(Protocol):

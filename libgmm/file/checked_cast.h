@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* The cast of a checkpoint's data, which never turns a finite value into infinity or NaN. */
+#ifndef FILE_CHECKED_CAST_H
+#define FILE_CHECKED_CAST_H
+
+#include "file/shard.h"
+
+/* Whether some value of @from is too large for @to. */
+bool cast_may_overflow(uint32_t to, uint32_t from);
+
+/*
+ * Casts @count dense, aligned elements of @entry from @src to @dst, or only checks them if @dst
+ * is NULL. Returns -ERANGE for one that is too large, unless @saturate.
+ */
+int checked_cast(void *dst, uint32_t to, const void *src, const struct entry *entry, size_t count,
+		 bool saturate);
+
+#endif /* FILE_CHECKED_CAST_H */

@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: MIT
+/*
+ * safetensors does not say what a tensor is for, so this goes by the names that
+ * quantisers and optimisers use. In "layers.0.proj.weight_scale", the module is
+ * "layers.0.proj." and the leaf is "weight_scale". A name that ordinary weights
+ * have too, such as "scale", counts only beside a quantised weight.
+ *
+ * Documentation/casts.rst lists the rules.
+ */
+#include <fnmatch.h>
+#include <string.h>
+
+#include "file/exempt.h"
+
+/* The tensor in which the Python package's save() describes a training state. */
+#define STATE_STRUCTURE "libgmm.state"
+#define SEPARATORS "./"
+#define RELATIVE_MAX 1024
+
+#define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
+/* Whether the first @length bytes of @text are one of @words. A final '*' stands for any rest. */
+static bool is_one_of(const char *text, size_t length, const char *const *words)
+{
+	for (; *words; words++) {
+		const char *word = *words;
+		size_t same = 0;
+
+		while (same < length && word[same] != '*' && word[same] == text[same])
+			same++;
+		if (word[same] == '*' || (!word[same] && same == length))
+			return true;
+	}
+	return false;
+}
+
+static bool leaf_is(const char *leaf, const char *const *words)
+{
+	return is_one_of(leaf, strlen(leaf), words);
+}
+
+static bool has_component(const char *name, const char *const *words)
+{
+	for (size_t length;; name += length + 1) {
+		length = strcspn(name, SEPARATORS);
+		if (is_one_of(name, length, words))
+			return true;
+		if (!name[length])
+			return false;
+	}
+}
+
+static const char *leaf_of(const char *name)
+{
+	const char *leaf = name + strlen(name);
+
+	while (leaf > name && leaf[-1] != '.' && leaf[-1] != '/')
+		leaf--;
+	return leaf;
+}
+
+static bool has_casts(uint32_t dtype)
+{
+	return dtype == GMM_F64 || dtype == GMM_F32 || dtype == GMM_F16 || dtype == GMM_BF16 ||
+	       dtype == GMM_F8_E4M3 || dtype == GMM_F8_E5M2;
+}
+
+static bool is_wide_float(const struct entry *entry)
+{
+	return has_casts(entry->dtype) && gmm_dtype_bits(entry->dtype) > 8;
+}
+
+/*
+ * Whether there is a tensor that is named by @name up to @end and then one of @endings. With
+ * @packed, only integers and floats of at most 8 bits count.
+ */
+static bool has_relative(const struct gmm_checkpoint *checkpoint, const char *name, const char *end,
+			 const char *const *endings, bool packed)
+{
+	char relative[RELATIVE_MAX];
+	size_t length = end - name;
+
+	if (length >= sizeof(relative))
+		return false;
+	memcpy(relative, name, length);
+	for (; *endings; endings++) {
+		const struct entry *found;
+
+		if (length + strlen(*endings) >= sizeof(relative))
+			continue;
+		memcpy(relative + length, *endings, strlen(*endings) + 1);
+		found = checkpoint_entry(checkpoint, relative);
+		if (found && !(packed && is_wide_float(found)))
+			return true;
+	}
+	return false;
+}
+
+/* bitsandbytes and HQQ can store packed bits under any floating dtype. */
+static bool is_scaled_weight(const struct gmm_checkpoint *checkpoint, const struct entry *entry,
+			     const char *leaf)
+{
+	const char *name = entry->name, *end = leaf + strlen(leaf);
+
+	if (is_wide_float(entry))
+		return !strcmp(leaf, "W_q") ||
+		       has_relative(checkpoint, name, end, WORDS(".absmax"), false);
+	if (has_relative(checkpoint, name, end,
+			 WORDS("_scale", "_scales", "_scale_inv", ".scale", ".absmax"), false))
+		return true;
+	return leaf_is(leaf, WORDS("weight*", "qweight", "kernel", "_data", "_weight_qdata")) &&
+	       has_relative(checkpoint, name, leaf,
+			    WORDS("scale", "scales", "scale_inv", "scale_weight", "weight_scale",
+				  "w_scale", "qscale_weight", "_scale", "_weight_scale"),
+			    false);
+}
+
+static bool is_quantisation_parameter(const struct gmm_checkpoint *checkpoint,
+				      const struct entry *entry, const char *leaf)
+{
+	const char *name = entry->name, *scale = strstr(leaf, "_scale");
+
+	if (leaf_is(leaf,
+		    WORDS("weight_scale*", "weight_global_scale", "weight_zero_point",
+			  "input_scale*", "input_global_scale", "input_zero_point", "output_scale",
+			  "activation_scale", "scale_inv", "scale_weight", "scale_input",
+			  "scaled_fp8", "qscale_*", "q_scale", "k_scale", "v_scale", "kv_scale",
+			  "prob_scale", "zero_point", "qzeros", "absmax", "nested_absmax",
+			  "quant_map", "nested_quant_map", "_amax", "SCB")))
+		return true;
+	if (leaf_is(leaf, WORDS("weight", "bias")))
+		return false;
+	/* Such as "experts.down_proj_scale_inv" of "experts.down_proj", or "w.scale" of "w". */
+	if ((scale && has_relative(checkpoint, name, scale, WORDS("", "_blocks"), true)) ||
+	    (leaf > name && has_relative(checkpoint, name, leaf - 1, WORDS(""), true)))
+		return true;
+	/* Whatever else is in a module with a quantised weight says how to decode that. */
+	return is_wide_float(entry) &&
+	       (has_relative(checkpoint, name, leaf,
+			     WORDS("weight", "kernel", "codes", "_data", "_weight_qdata", "B"),
+			     true) ||
+		has_relative(checkpoint, name, leaf,
+			     WORDS("qweight", "q_weight", "weight_packed", "W_q", "trellis"),
+			     false));
+}
+
+static bool is_optimiser_state(const struct entry *entry, const char *leaf)
+{
+	const char *name = entry->name, *slash = strrchr(entry->shard->path, '/');
+
+	return has_component(name, WORDS("optimizer*", "optimiser*", "optim", "optim_state*",
+					 "opt_state*", "param_groups", "exp_avg*", "max_exp_avg_sq",
+					 "momentum_buffer", "square_avg", "lr_scheduler*")) ||
+	       leaf_is(leaf, WORDS("step", "global_step", "acc_delta", "exp_inf", "grad_avg",
+				   "mu_product", "row_var", "col_var", "adam_m", "adam_v")) ||
+	       /* torch.optim numbers the parameters. */
+	       (strstr(name, "state.") &&
+		(!fnmatch("state.[0-9]*.*", name, 0) || !fnmatch("*.state.[0-9]*.*", name, 0))) ||
+	       leaf_is(slash ? slash + 1 : entry->shard->path,
+		       WORDS("optimizer.*", "optimizer_*", "optimizer-*"));
+}
+
+/* A training state can hold anything, so there it is the weights that have to be recognised. */
+static bool is_model_weight(const struct entry *entry, const char *leaf)
+{
+	return entry->ndim &&
+	       (leaf_is(leaf, WORDS("weight", "bias")) ||
+		(leaf > entry->name &&
+		 is_one_of(entry->name, strcspn(entry->name, SEPARATORS),
+			   WORDS("model", "model_state*", "state_dict", "module", "net"))));
+}
+
+static enum gmm_exemption exemption_of(const struct gmm_checkpoint *checkpoint,
+				       const struct entry *entry)
+{
+	const struct entry *stored = entry->view ? entry->view->base : entry;
+	const char *leaf = leaf_of(stored->name);
+
+	if (!has_casts(stored->dtype))
+		return GMM_EXEMPT_DTYPE;
+	if (is_optimiser_state(stored, leaf))
+		return GMM_EXEMPT_STATE;
+	if (is_scaled_weight(checkpoint, stored, leaf) ||
+	    is_quantisation_parameter(checkpoint, stored, leaf))
+		return GMM_EXEMPT_QUANTIZED;
+	if (checkpoint_entry(checkpoint, STATE_STRUCTURE) && !is_model_weight(stored, leaf))
+		return GMM_EXEMPT_STATE;
+	return GMM_EXEMPT_NONE;
+}
+
+uint32_t dtype_loaded_as(const struct gmm_checkpoint *checkpoint, const struct entry *entry,
+			 uint32_t wanted)
+{
+	if (!wanted || wanted == entry->dtype || exemption_of(checkpoint, entry) != GMM_EXEMPT_NONE)
+		return entry->dtype;
+	return wanted;
+}
+
+int gmm_checkpoint_exemption(const struct gmm_checkpoint *checkpoint, size_t index,
+			     uint32_t *exemption)
+{
+	if (!checkpoint || !exemption)
+		return fail_null();
+	if (index >= checkpoint->entries.count)
+		return fail(-ENOENT, "%s: it has no tensor %zu", checkpoint->path, index);
+	*exemption = exemption_of(checkpoint, checkpoint->entries.at[index]);
+	return 0;
+}

@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: MIT */
+/* Which tensors the cast of a whole checkpoint leaves as they are. */
+#ifndef FILE_EXEMPT_H
+#define FILE_EXEMPT_H
+
+#include "file/checkpoint.h"
+
+/* What gmm_load_opts.dtype, which is @wanted, makes of @entry. Takes constant time. */
+uint32_t dtype_loaded_as(const struct gmm_checkpoint *checkpoint, const struct entry *entry,
+			 uint32_t wanted);
+
+#endif /* FILE_EXEMPT_H */
