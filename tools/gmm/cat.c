@@ -1,15 +1,109 @@
 // SPDX-License-Identifier: MIT
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cli.h"
 
+#define PIECE_SIZE ((size_t)1 << 20)
+#define SLAB_SIZE ((size_t)8 << 20)
+
+static int write_pieces(const struct gmm_checkpoint *checkpoint, size_t index, uint64_t bytes,
+			uint32_t flags)
+{
+	static char buf[PIECE_SIZE];
+	size_t size;
+
+	for (uint64_t at = 0; at < bytes && !ferror(stdout); at += size) {
+		size = bytes - at < sizeof(buf) ? bytes - at : sizeof(buf);
+		if (gmm_checkpoint_read(checkpoint, index, at, buf, size, flags))
+			return report_failure();
+		fwrite(buf, 1, size, stdout);
+	}
+	return EXIT_SUCCESS;
+}
+
+/* Elements of its base from a view's first to its last. *@ordered: the view only moves forwards. */
+static uint64_t view_span(const struct gmm_entry *view, bool *ordered)
+{
+	uint64_t span = 1;
+
+	*ordered = true;
+	for (uint32_t d = view->ndim; d--;) {
+		*ordered &= view->shape[d] == 1 || (uint64_t)view->strides[d] >= span;
+		span += (view->shape[d] - 1) * view->strides[d];
+	}
+	return span;
+}
+
+/* Writes @view, a slab of at most SLAB_SIZE at a time, through the storage @buffer. */
+static int write_slabs(struct gmm *gmm, struct gmm_stream *stream, const struct gmm_tensor *view,
+		       gmm_id buffer)
+{
+	const uint64_t width = gmm_dtype_bits(view->dtype) / 8;
+	const uint64_t total = gmm_tensor_count(view), most = SLAB_SIZE / width;
+	uint64_t row = 1; /* the elements of one step along @dim */
+	uint32_t dim = view->ndim - 1;
+	void *addr;
+
+	for (; dim && row * view->shape[dim] <= most; dim--)
+		row *= view->shape[dim];
+	if (gmm_address(gmm, buffer, &addr))
+		return report_failure();
+
+	for (uint64_t done = 0; done < total && !ferror(stdout);) {
+		uint64_t index = done / row, left = view->shape[dim] - index % view->shape[dim];
+		struct gmm_tensor slab = *view, dense;
+
+		for (uint32_t d = dim + 1; d--; index /= view->shape[d]) {
+			slab.offset += index % view->shape[d] * view->strides[d] * width;
+			slab.shape[d] = 1;
+		}
+		slab.shape[dim] = left < most / row ? left : most / row;
+		if (gmm_tensor_init(&dense, buffer, slab.dtype, slab.ndim, slab.shape) ||
+		    gmm_cast(stream, &dense, &slab, NULL) || gmm_stream_sync(stream))
+			return report_failure();
+		fwrite(addr, width, slab.shape[dim] * row, stdout);
+		done += slab.shape[dim] * row;
+	}
+	return EXIT_SUCCESS;
+}
+
+/* Any piece of such a view can be spread over its whole span, so that is read once and held. */
+static int write_unordered(const struct gmm_checkpoint *checkpoint, const struct gmm_entry *entry,
+			   uint64_t span, uint32_t flags)
+{
+	const uint64_t width = gmm_dtype_bits(entry->dtype) / 8;
+	struct gmm_tensor view = { .dtype = entry->dtype, .ndim = entry->ndim };
+	struct gmm_stream *stream;
+	struct gmm *gmm;
+	gmm_id buffer;
+	size_t base;
+	void *addr;
+	int status;
+
+	memcpy(view.shape, entry->shape, entry->ndim * sizeof(*view.shape));
+	memcpy(view.strides, entry->strides, entry->ndim * sizeof(*view.strides));
+	if (gmm_open(HOST_ONLY, &gmm))
+		return report_failure();
+	if (gmm_stream_create(gmm, NULL, &stream) || gmm_alloc(gmm, SLAB_SIZE, NULL, &buffer) ||
+	    gmm_alloc(gmm, span * width, NULL, &view.id) || gmm_address(gmm, view.id, &addr) ||
+	    gmm_checkpoint_find(checkpoint, entry->view_of, &base) ||
+	    gmm_checkpoint_read(checkpoint, base, entry->offset * width, addr, span * width, flags))
+		status = report_failure();
+	else
+		status = write_slabs(gmm, stream, &view, buffer);
+	gmm_close(gmm);
+	return status;
+}
+
 static int write_tensor(const struct gmm_checkpoint *checkpoint, const char *name, uint32_t flags)
 {
 	struct gmm_entry entry = { .size = sizeof(entry) };
-	static char buf[1 << 20];
-	size_t index, size;
+	bool ordered = true;
+	uint64_t span = 0;
+	size_t index;
 
 	if (gmm_checkpoint_find(checkpoint, name, &index) ||
 	    gmm_checkpoint_entry(checkpoint, index, &entry))
@@ -19,13 +113,10 @@ static int write_tensor(const struct gmm_checkpoint *checkpoint, const char *nam
 		return EXIT_USAGE;
 	}
 
-	for (uint64_t at = 0; at < entry.bytes && !ferror(stdout); at += size) {
-		size = entry.bytes - at < sizeof(buf) ? entry.bytes - at : sizeof(buf);
-		if (gmm_checkpoint_read(checkpoint, index, at, buf, size, flags))
-			return report_failure();
-		fwrite(buf, 1, size, stdout);
-	}
-	return EXIT_SUCCESS;
+	if (entry.strides && entry.bytes > PIECE_SIZE)
+		span = view_span(&entry, &ordered);
+	return ordered ? write_pieces(checkpoint, index, entry.bytes, flags) :
+			 write_unordered(checkpoint, &entry, span, flags);
 }
 
 int cmd_cat(const struct args *args)
