@@ -2,6 +2,7 @@
 #ifndef GMM_CLI_H
 #define GMM_CLI_H
 
+#include <limits.h>
 #include <stdbool.h>
 
 #include <jansson.h>
@@ -12,6 +13,7 @@
 
 struct args {
 	char **operands; /* ends with NULL */
+	const char **keep; /* the patterns of --keep; NULL, or ends with NULL */
 	const char *device, *folder, *graph, *save;
 	uint64_t shard_size, budget, count;
 	uint32_t dtype;
@@ -43,17 +45,26 @@ int cmd_verify(const struct args *args);
 
 /* options.c: @letters says which options a command takes. */
 void print_options(FILE *to, const char *letters);
-/* Returns the number of operands, or complains and returns -1. */
+/* Returns the number of operands, or complains and returns -1. Free @args->keep then. */
 int parse_options(const char *letters, int argc, char **argv, struct args *args);
 
 /* path.c */
 bool ends_with(const char *text, const char *end);
 bool is_folder(const char *path);
+bool is_file(const char *path);
 bool same_file(const char *a, const char *b);
+/* What follows the last slash. */
+const char *last_name(const char *path);
+/* Whether a name in @folder matches. @name is NULL, or has room for it. */
+bool find_in(const char *folder, const char *pattern, char *name);
+/* These return the exit status. */
+int make_path(char path[PATH_MAX], const char *format, ...) __attribute__((format(printf, 2, 3)));
+int append_path(json_t *array, const char *path);
 
 /* dtype.c */
 /* What --dtype, which may be 0, makes of a tensor. */
-uint32_t dtype_after_cast(const struct gmm_entry *entry, uint32_t dtype);
+uint32_t dtype_after_cast(const struct gmm_checkpoint *checkpoint, size_t index, uint32_t dtype);
+/* @dtype is that answer. */
 uint64_t bytes_after_cast(const struct gmm_entry *entry, uint32_t dtype);
 /* 0 if there is no cast to it. */
 uint32_t parse_dtype(const char *text);

@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: MIT
-/* A conversion passes each tensor through two fixed buffers, a piece at a time. */
-#include <libgen.h>
-#include <limits.h>
+/* A conversion passes each tensor through a fixed buffer, a piece at a time. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "convert.h"
@@ -14,122 +12,147 @@
 #define PIECE_SIZE ((size_t)2 << 20)
 #define MOST_WIDENING 8
 
-struct buffer {
-	gmm_id id;
-	void *addr;
-};
-
 struct conversion {
 	const struct args *args;
-	struct gmm_checkpoint *source;
-	struct target target;
-	struct plan plan;
+	struct model model;
+	struct stage stage;
 	struct gmm *gmm;
-	struct gmm_stream *stream;
-	struct gmm_writer *writer;
-	struct buffer in, out;
-	uint64_t done;
-	char model[PATH_MAX]; /* the source's folder if it has a config.json, else empty */
+	void *buffer;
+	uint64_t done, total;
+	uint32_t caveats;
+	json_t *copied;
 };
 
-static int buffer_alloc(struct gmm *gmm, size_t size, struct buffer *buffer)
+static int check_interrupt(void)
 {
-	int ret = gmm_alloc(gmm, size, NULL, &buffer->id);
-
-	return ret ? ret : gmm_address(gmm, buffer->id, &buffer->addr);
+	return caught_signal() ? complain("interrupted; nothing was written") : EXIT_SUCCESS;
 }
 
-static int write_piece(struct conversion *c, size_t index, uint32_t from, size_t size)
+/* A loader would cast a tensor that --keep has spared, if the configuration said so. */
+static void check_kept_fits(struct conversion *c, struct weights *w, size_t index, uint64_t first,
+			    size_t count)
 {
-	uint32_t to = c->plan.entries[index].dtype;
-	struct gmm_tensor in, out;
-	int64_t count;
-
-	if (from == to)
-		return gmm_writer_write(c->writer, index, c->in.addr, size);
-	count = size / (gmm_dtype_bits(from) / 8);
-	return gmm_tensor_init(&in, c->in.id, from, 1, &count) ||
-	       gmm_tensor_init(&out, c->out.id, to, 1, &count) ||
-	       gmm_cast(c->stream, &out, &in, NULL) || gmm_stream_sync(c->stream) ||
-	       gmm_writer_write(c->writer, index, c->out.addr, count * (gmm_dtype_bits(to) / 8));
+	if (gmm_checkpoint_read_cast(w->source, index, first, c->buffer, count, c->args->dtype,
+				     GMM_LOAD_NO_VERIFY) != -ERANGE)
+		return;
+	w->plan.retypes = false;
+	complain("\"%s\" is too large for %s, so the configuration keeps its dtype",
+		 w->plan.entries[index].name, gmm_dtype_name(c->args->dtype));
 }
 
-static int write_tensor(struct conversion *c, size_t index, const struct gmm_entry *entry)
+static int write_piece(struct conversion *c, struct weights *w, size_t index, uint32_t from,
+		       uint64_t at, size_t size)
+{
+	const uint32_t to = w->plan.entries[index].dtype, flags = c->args->load_flags;
+	const size_t width = gmm_dtype_bits(from) / 8;
+	int ret;
+
+	if (w->plan.kept[index] && w->plan.retypes && c->model.whole && torch_name(c->args->dtype))
+		check_kept_fits(c, w, index, at / width, size / width);
+	if (from == to) {
+		ret = gmm_checkpoint_read(w->source, index, at, c->buffer, size,
+					  flags & GMM_LOAD_NO_VERIFY);
+	} else {
+		ret = gmm_checkpoint_read_cast(w->source, index, at / width, c->buffer,
+					       size / width, to, flags);
+		size = size / width * (gmm_dtype_bits(to) / 8);
+	}
+	if (ret == -ERANGE)
+		return complain("%s with --saturate, or exempt it with --keep", gmm_last_error());
+	if (ret || gmm_writer_write(w->writer, index, c->buffer, size))
+		return report_failure();
+	return EXIT_SUCCESS;
+}
+
+static int write_tensor(struct conversion *c, struct weights *w, size_t index,
+			const struct gmm_entry *entry)
 {
 	size_t size;
 
 	for (uint64_t at = 0; at < entry->bytes; at += size) {
 		size = entry->bytes - at < PIECE_SIZE ? entry->bytes - at : PIECE_SIZE;
-		if (caught_signal())
-			return complain("interrupted; nothing was written");
-		if (gmm_checkpoint_read(c->source, index, at, c->in.addr, size,
-					c->args->load_flags) ||
-		    write_piece(c, index, entry->dtype, size))
-			return report_failure();
+		if (check_interrupt() || write_piece(c, w, index, entry->dtype, at, size))
+			return EXIT_FAILURE;
 		c->done += size;
-		progress_show(NULL, c->done, c->plan.bytes_in);
+		progress_show(NULL, c->done, c->total);
 	}
 	return EXIT_SUCCESS;
 }
 
-static int write_weights(struct conversion *c, uint32_t *caveats)
+/* Leaves the commit to the caller. gmm_close() aborts the writers that are left. */
+static int write_weights(struct conversion *c, struct weights *w)
 {
 	struct gmm_entry entry = { .size = sizeof(entry) };
 
-	if (gmm_open(HOST_ONLY, &c->gmm) || gmm_stream_create(c->gmm, NULL, &c->stream) ||
-	    buffer_alloc(c->gmm, PIECE_SIZE, &c->in) ||
-	    buffer_alloc(c->gmm, PIECE_SIZE * MOST_WIDENING, &c->out) ||
-	    gmm_writer_create(c->gmm, c->target.path, c->plan.entries, c->plan.count,
-			      GMM_OPTS(gmm_save_opts, .metadata = c->plan.metadata,
-				       .shard_size = c->args->shard_size, .caveats = caveats),
-			      &c->writer))
+	if (w->staged && stage_path(&c->stage, w->target))
+		return EXIT_FAILURE;
+	if (gmm_writer_create(c->gmm, w->target, w->plan.entries, w->plan.count,
+			      GMM_OPTS(gmm_save_opts, .metadata = w->plan.metadata,
+				       .shard_size = w->shard_size, .caveats = &c->caveats),
+			      &w->writer))
+		return report_failure();
+	for (size_t i = 0; !gmm_checkpoint_entry(w->source, i, &entry); i++)
+		if (!entry.view_of && write_tensor(c, w, i, &entry))
+			return EXIT_FAILURE;
+	return EXIT_SUCCESS;
+}
+
+static int commit(struct conversion *c)
+{
+	for (struct weights *w = c->model.weights; w; w = w->next) {
+		if (gmm_writer_commit(w->writer)) {
+			report_failure();
+			if (w == c->model.weights)
+				return EXIT_FAILURE;
+			goto partly;
+		}
+		if (index_finish(w, &c->stage))
+			goto partly;
+	}
+	if (!stage_commit(&c->stage))
+		return EXIT_SUCCESS;
+partly:
+	return complain("%s is only partly written; convert it again", c->args->operands[1]);
+}
+
+static int write_model(struct conversion *c)
+{
+	c->buffer = malloc(PIECE_SIZE * MOST_WIDENING);
+	c->copied = json_array();
+	if (!c->buffer || !c->copied)
+		return out_of_memory();
+	if (gmm_open(HOST_ONLY, &c->gmm))
 		return report_failure();
 
 	progress_begin("converting");
-	for (size_t i = 0; !gmm_checkpoint_entry(c->source, i, &entry); i++) {
-		if (!entry.view_of && write_tensor(c, i, &entry)) {
-			gmm_writer_abort(c->writer);
+	for (struct weights *w = c->model.weights; w; w = w->next)
+		if (write_weights(c, w))
 			return EXIT_FAILURE;
-		}
-	}
-	if (gmm_writer_commit(c->writer))
-		return report_failure();
+	if (copy_model_files(&c->model, &c->stage, c->args->dtype, c->copied) ||
+	    check_interrupt() || commit(c))
+		return EXIT_FAILURE;
 	progress_end();
 	return EXIT_SUCCESS;
 }
 
-/* Where the tensors are, which in the Hugging Face cache is not the folder that was named. */
-static void find_model(struct conversion *c)
+static int report(const struct conversion *c)
 {
-	struct gmm_entry entry = { .size = sizeof(entry) };
-	const char *src = c->args->operands[0];
-	char path[PATH_MAX + sizeof("/config.json")];
+	bool atomic = !(c->caveats & GMM_SAVED_NOT_ATOMIC);
+	size_t files = json_array_size(c->copied), tensors = 0;
+	uint64_t bytes = 0;
 
-	if (!(is_folder(src) || ends_with(src, ".index.json")) ||
-	    gmm_checkpoint_entry(c->source, 0, &entry))
-		return;
-	snprintf(path, sizeof(path), "%s", entry.file);
-	snprintf(c->model, sizeof(c->model), "%s", dirname(path));
-	snprintf(path, sizeof(path), "%s/config.json", c->model);
-	if (access(path, F_OK))
-		*c->model = '\0';
-}
-
-static int report(const struct conversion *c, json_t *copied, uint32_t caveats)
-{
-	const struct plan *plan = &c->plan;
-	bool atomic = !(caveats & GMM_SAVED_NOT_ATOMIC);
-	size_t files = json_array_size(copied);
-
+	for (const struct weights *w = c->model.weights; w; w = w->next) {
+		tensors += w->plan.count;
+		bytes += w->plan.bytes_out;
+	}
 	if (!atomic)
 		complain("%s: this mount refuses rename, so the write was not atomic",
 			 c->args->operands[1]);
 	if (c->args->json)
-		return print_json(json_pack(
-			"{s:I, s:I, s:O, s:b}", "tensors", (json_int_t)plan->count, "bytes",
-			(json_int_t)plan->bytes_out, "copied", copied, "atomic", atomic));
-	printf("%zu tensor%s, %s, written to ", plan->count, plural(plan->count),
-	       size_of(plan->bytes_out));
+		return print_json(json_pack("{s:I, s:I, s:O, s:b}", "tensors", (json_int_t)tensors,
+					    "bytes", (json_int_t)bytes, "copied", c->copied,
+					    "atomic", atomic));
+	printf("%zu tensor%s, %s, written to ", tensors, plural(tensors), size_of(bytes));
 	print_escaped(stdout, c->args->operands[1]);
 	if (files)
 		printf(" with %zu other file%s", files, plural(files));
@@ -137,56 +160,63 @@ static int report(const struct conversion *c, json_t *copied, uint32_t caveats)
 	return EXIT_SUCCESS;
 }
 
+static bool matches_any(const struct model *model, const char *pattern)
+{
+	for (const struct weights *w = model->weights; w; w = w->next)
+		for (size_t i = 0; i < w->plan.count; i++)
+			if (name_matches(pattern, w->plan.entries[i].name))
+				return true;
+	return false;
+}
+
+static int prepare(struct conversion *c)
+{
+	const struct args *args = c->args;
+	const char *dst = args->operands[1];
+
+	if (args->shard_size && !is_folder(dst) && !access(dst, F_OK))
+		return complain("%s: shards need a folder, and this is a file", dst);
+	if (model_open(&c->model, args, target_is_folder(args)))
+		return EXIT_FAILURE;
+	for (struct weights *w = c->model.weights; w; w = w->next) {
+		if (warn_if_rewritten(w->source) && !(args->load_flags & GMM_LOAD_NO_VERIFY))
+			return complain(
+				"damage would get new checksums; add --no-verify to convert it as it is");
+		if (plan_make(w, &c->model, args) || target_choose(w, &c->model, args))
+			return EXIT_FAILURE;
+		c->total += w->plan.bytes_in;
+	}
+	/* A misspelt pattern would let the tensors that it was meant for be cast. */
+	for (const char **pattern = args->keep; pattern && *pattern; pattern++)
+		if (!matches_any(&c->model, *pattern))
+			return complain(
+				"--keep %s matches no tensor; a pattern covers the whole name, as '*norm*' does",
+				*pattern);
+	return EXIT_SUCCESS;
+}
+
 static int convert(struct conversion *c)
 {
-	const char *dst = c->args->operands[1];
-	uint32_t caveats = 0;
-	bool made = false;
-	json_t *copied;
-	int status;
+	const char *folder = target_is_folder(c->args) ? c->args->operands[1] : NULL;
+	int status = stage_begin(&c->stage, folder, c->model.folders);
 
-	if (c->target.in_folder && !is_folder(dst)) {
-		if (mkdir(dst, 0777))
-			return complain("%s: cannot make this folder: %m", dst);
-		made = true;
-	}
-	status = write_weights(c, &caveats);
-	if (status) {
-		if (made)
-			rmdir(dst);
-		return status;
-	}
-
-	copied = json_array();
-	if (*c->model && is_folder(dst))
-		status = copy_model_files(c->model, dst, c->args->dtype, copied);
 	if (!status)
-		status = report(c, copied, caveats);
-	json_decref(copied);
-	return status;
+		status = write_model(c);
+	gmm_close(c->gmm);
+	stage_end(&c->stage, status);
+	return status ? status : report(c);
 }
 
 int cmd_convert(const struct args *args)
 {
 	struct conversion c = { .args = args };
-	int status;
+	int status = prepare(&c);
 
-	if (gmm_checkpoint_open(args->operands[0], &c.source))
-		return report_failure();
-	find_model(&c);
 	catch_signals();
-	if (warn_if_rewritten(c.source) && !(args->load_flags & GMM_LOAD_NO_VERIFY))
-		status = complain(
-			"damage would get new checksums; add --no-verify to convert it as it is");
-	else
-		status = target_choose(&c.target, args, c.source);
-	if (!status)
-		status = plan_make(&c.plan, c.source, args->dtype, *c.model || c.target.keeps_name);
 	if (!status)
 		status = convert(&c);
-
-	gmm_close(c.gmm);
-	plan_release(&c.plan);
-	gmm_checkpoint_close(c.source);
+	free(c.buffer);
+	json_decref(c.copied);
+	model_release(&c.model);
 	return status;
 }

@@ -1,8 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* A model's folder has more than weights: its configuration, its tokenizer, its licence. */
-#include <dirent.h>
-#include <fnmatch.h>
-#include <limits.h>
 #include <regex.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,24 +9,7 @@
 
 #include "convert.h"
 
-#define CONFIG_NAME "config.json"
-
-/* Other weights would be stale beside the new ones, and a loader might prefer them. */
-static int goes_with_weights(const struct dirent *file)
-{
-	static const char *const skipped[] = {
-		".*",	  "*.safetensors", "*.index.json", "*model*.bin", "*.pt",
-		"*.pth",  "*.ckpt",	   "*.gguf",	   "*.h5",	  "*.msgpack",
-		"*.onnx", "*.onnx_data",   "*.ot",	   "*.tflite",
-	};
-
-	for (size_t i = 0; i < ARRAY_SIZE(skipped); i++)
-		if (!fnmatch(skipped[i], file->d_name, 0))
-			return 0;
-	return 1;
-}
-
-static const char *torch_name(uint32_t dtype)
+const char *torch_name(uint32_t dtype)
 {
 	switch (dtype) {
 	case GMM_F64:
@@ -45,11 +25,37 @@ static const char *torch_name(uint32_t dtype)
 	}
 }
 
+/* Like copy_config(), this takes the file as text. */
+bool config_has_key(const struct model *model, const struct weights *w, const char *key, char start)
+{
+	char path[PATH_MAX], *text = NULL;
+	size_t room = 0, length = strlen(key);
+	bool found = false;
+	FILE *file;
+
+	if (make_path(path, "%s/%s" CONFIG_NAME, model->root, w->folder) || !is_file(path))
+		return false;
+	file = fopen(path, "re");
+	if (!file)
+		return false;
+	if (getdelim(&text, &room, '\0', file) > 0) {
+		for (const char *at = text; !found && (at = strchr(at, '"')); at++) {
+			char first;
+
+			found = !strncmp(at + 1, key, length) && at[1 + length] == '"' &&
+				sscanf(at + 2 + length, " : %c", &first) == 1 && first == start;
+		}
+	}
+	free(text);
+	fclose(file);
+	return found;
+}
+
 static bool copy_bytes(FILE *in, FILE *out)
 {
 	char buf[1 << 16];
 
-	while (!feof(in) && !ferror(in) && !ferror(out))
+	while (!feof(in) && !ferror(in) && !ferror(out) && !caught_signal())
 		fwrite(buf, 1, fread(buf, 1, sizeof(buf), in), out);
 	return !ferror(in) && !ferror(out);
 }
@@ -82,17 +88,18 @@ static bool copy_config(FILE *in, FILE *out, const char *dtype)
 	return feof(in) && !ferror(out);
 }
 
-/* By rename, so that the file is whole at all times and a link is not written through. */
-static int copy_file(const char *from, const char *to, const char *dtype)
+static int copy_file(const char *from, const char *to, const char *dtype, struct stage *stage)
 {
-	char temporary[PATH_MAX + 32];
-	FILE *in = fopen(from, "re"), *out;
-	int status = EXIT_SUCCESS;
+	char temporary[PATH_MAX];
+	int status = stage_path(stage, temporary);
+	FILE *in, *out;
 	struct stat old;
 
+	if (status)
+		return status;
+	in = fopen(from, "re");
 	if (!in)
 		return complain("%s: cannot open it: %m", from);
-	snprintf(temporary, sizeof(temporary), "%s.%d.tmp", to, getpid());
 	out = fopen(temporary, "wxe");
 	if (!out) {
 		status = complain("%s: cannot create it: %m", temporary);
@@ -102,50 +109,53 @@ static int copy_file(const char *from, const char *to, const char *dtype)
 	if (!stat(to, &old))
 		fchmod(fileno(out), old.st_mode & ACCESSPERMS);
 	if (!(dtype ? copy_config(in, out, dtype) : copy_bytes(in, out)) || fflush(out) ||
-	    fsync(fileno(out)) || rename(temporary, to)) {
+	    fsync(fileno(out)))
 		status = complain("cannot copy %s to %s: %m", from, to);
-		unlink(temporary);
-	}
 	fclose(out);
 close_in:
 	fclose(in);
-	return status;
+	return status ? status : stage_add(stage, temporary, to);
 }
 
-static int copy_one(const char *from, const char *to, const char *name, uint32_t dtype,
-		    json_t *copied)
+/* Whether @name is the configuration of weights, all of which agree. */
+static bool needs_new_dtype(const struct model *model, const char *name)
 {
-	const char *edit = strcmp(name, CONFIG_NAME) ? NULL : torch_name(dtype);
+	size_t length = last_name(name) - name;
+	bool needs = false;
+
+	if (strcmp(name + length, CONFIG_NAME) != 0)
+		return false;
+	for (const struct weights *w = model->weights; w; w = w->next) {
+		if (strlen(w->folder) != length || strncmp(w->folder, name, length) != 0)
+			continue;
+		if (!w->plan.retypes)
+			return false;
+		needs = true;
+	}
+	return needs;
+}
+
+int copy_model_files(const struct model *model, struct stage *stage, uint32_t dtype, json_t *copied)
+{
 	char source[PATH_MAX], target[PATH_MAX];
-	struct stat st;
+	json_t *file;
+	size_t i;
 
-	if (snprintf(source, sizeof(source), "%s/%s", from, name) >= PATH_MAX ||
-	    snprintf(target, sizeof(target), "%s/%s", to, name) >= PATH_MAX)
-		return complain("%s: the path is too long", name);
-	if (same_file(source, to) || (!edit && same_file(source, target)))
-		return EXIT_SUCCESS;
-	if (stat(source, &st) || !S_ISREG(st.st_mode)) {
-		complain("%s is not a regular file, and was not copied", source);
-		return EXIT_SUCCESS;
+	json_array_foreach(model->files, i, file) {
+		const char *name = json_string_value(file);
+		const char *edit = needs_new_dtype(model, name) ? torch_name(dtype) : NULL;
+
+		if (caught_signal())
+			break;
+		if (make_path(source, "%s/%s", model->root, name) ||
+		    make_path(target, "%s/%s", stage->dst, name))
+			return EXIT_FAILURE;
+		if (!edit && same_file(source, target))
+			continue;
+		if (copy_file(source, target, edit, stage))
+			return EXIT_FAILURE;
+		if (json_array_append_new(copied, path_json(name)))
+			return out_of_memory();
 	}
-	if (copy_file(source, target, edit))
-		return EXIT_FAILURE;
-	return json_array_append_new(copied, path_json(name)) ? out_of_memory() : EXIT_SUCCESS;
-}
-
-int copy_model_files(const char *from, const char *to, uint32_t dtype, json_t *copied)
-{
-	struct dirent **files;
-	int count = scandir(from, &files, goes_with_weights, alphasort);
-	int status = EXIT_SUCCESS;
-
-	if (count < 0)
-		return complain("%s: cannot list it: %m", from);
-	for (int i = 0; i < count; i++) {
-		if (!status)
-			status = copy_one(from, to, files[i]->d_name, dtype, copied);
-		free(files[i]);
-	}
-	free(files);
-	return status;
+	return EXIT_SUCCESS;
 }

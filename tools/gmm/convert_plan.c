@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The tensors, views and metadata that a conversion carries over. */
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,24 +23,131 @@ static int plan_entries(struct plan *plan, const struct gmm_checkpoint *source, 
 	while (!gmm_checkpoint_entry(source, plan->count, &entry))
 		plan->count++;
 	plan->entries = calloc(plan->count + 1, sizeof(*plan->entries));
-	if (!plan->entries)
+	plan->kept = calloc(plan->count + 1, sizeof(*plan->kept));
+	if (!plan->entries || !plan->kept)
 		return out_of_memory();
 
 	for (size_t i = 0; !gmm_checkpoint_entry(source, i, &entry); i++) {
 		plan->entries[i] = (struct gmm_writer_entry){
 			.name = entry.name,
-			.dtype = dtype_after_cast(&entry, dtype),
+			.dtype = dtype_after_cast(source, i, dtype),
 			.ndim = entry.ndim,
 			.shape = entry.shape,
 			.view_of = entry.view_of,
 			.offset = entry.offset,
 			.strides = entry.strides,
 		};
-		if (!entry.view_of) {
-			plan->bytes_in += entry.bytes;
-			plan->bytes_out += bytes_after_cast(&entry, dtype);
-		}
 	}
+	return EXIT_SUCCESS;
+}
+
+bool name_matches(const char *pattern, const char *name)
+{
+	return !strcmp(pattern, name) || !fnmatch(pattern, name, 0);
+}
+
+static size_t base_of(const struct gmm_checkpoint *source, const struct gmm_entry *entry,
+		      size_t index)
+{
+	if (entry->view_of)
+		gmm_checkpoint_find(source, entry->view_of, &index);
+	return index;
+}
+
+/* Tensors that share data share a dtype, so any of their names keeps them all. */
+static void keep_matches(struct plan *plan, const struct gmm_checkpoint *source,
+			 const char *const *patterns)
+{
+	struct gmm_entry entry = { .size = sizeof(entry) };
+
+	for (size_t i = 0; !gmm_checkpoint_entry(source, i, &entry); i++)
+		for (const char *const *pattern = patterns; *pattern; pattern++)
+			if (plan->entries[i].dtype != entry.dtype &&
+			    name_matches(*pattern, entry.name))
+				plan->kept[base_of(source, &entry, i)] = true;
+	for (size_t i = 0; !gmm_checkpoint_entry(source, i, &entry); i++)
+		if (plan->kept[base_of(source, &entry, i)])
+			plan->entries[i].dtype = entry.dtype;
+}
+
+static void measure(struct plan *plan, const struct gmm_checkpoint *source, const struct args *args)
+{
+	struct gmm_entry entry = { .size = sizeof(entry) };
+	size_t filled = 0;
+
+	for (size_t i = 0; !gmm_checkpoint_entry(source, i, &entry); i++) {
+		if (entry.view_of)
+			continue;
+		plan->bytes_in += entry.bytes;
+		plan->bytes_out += bytes_after_cast(&entry, plan->entries[i].dtype);
+		plan->retypes |= plan->entries[i].dtype == args->dtype;
+		filled += !!entry.bytes;
+	}
+	plan->splits = args->shard_size && plan->bytes_out > args->shard_size && filled > 1;
+}
+
+/* Says which tensors are not cast for a reason. Returns whether any has that reason at all. */
+static bool note_exempt(const struct gmm_checkpoint *source, uint32_t dtype, uint32_t reason,
+			const char *what)
+{
+	struct gmm_entry entry = { .size = sizeof(entry) }, first = {};
+	size_t count = 0;
+	bool any = false;
+	uint32_t exemption;
+
+	for (size_t i = 0; !gmm_checkpoint_exemption(source, i, &exemption); i++) {
+		any |= exemption == reason;
+		if (exemption == reason && !gmm_checkpoint_entry(source, i, &entry) &&
+		    entry.dtype != dtype && !count++)
+			first = entry;
+	}
+	if (count)
+		complain("%s: %s not cast: %zu tensor%s, such as \"%s\"", first.file, what, count,
+			 plural(count), first.name);
+	return any;
+}
+
+/*
+ * diffusers loads its own components as float32, and transformers the others as their
+ * configurations say. A pipeline runs only if they agree.
+ */
+static bool is_pipeline_component(const struct weights *w, const struct model *model)
+{
+	char parent[PATH_MAX];
+
+	return !make_path(parent, "%s/%s..", model->root, w->folder) &&
+	       (find_in(parent, PIPELINE_INDEXES, NULL) ||
+		find_in(model->root, PIPELINE_INDEXES, NULL));
+}
+
+static int check_cast(struct weights *w, const struct model *model, const struct args *args)
+{
+	static const char *const keys[] = { "quantization_config", "quantization",
+					    "compression_config" };
+	bool found = note_exempt(w->source, args->dtype, GMM_EXEMPT_QUANTIZED,
+				 "quantised weights and their scales are");
+	bool declared = false;
+
+	note_exempt(w->source, args->dtype, GMM_EXEMPT_STATE, "optimiser and training state is");
+	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
+		declared |= config_has_key(model, w, keys[i], '{');
+	/* A loader casts the scales to the dtype that the configuration names. */
+	if (declared || found)
+		w->plan.retypes = false;
+	if (is_pipeline_component(w, model))
+		w->plan.retypes = false;
+	declared &= strcmp(w->naming.stem, ADAPTER_STEM) != 0 &&
+		    (has_known_stem(&w->naming) || is_folder(args->operands[0]));
+
+	if (declared && !found && !args->keep)
+		return complain(
+			"%s/%s" CONFIG_NAME ": the model is quantised, in a way whose scales gmm "
+			"cannot tell from weights; name them with --keep, or leave out --dtype",
+			model->root, w->folder);
+	if ((declared || found) && !torch_name(args->dtype))
+		return complain("%s: it is quantised, and its loader would take further 8-bit "
+				"tensors for weights with scales; cast to 16 bits or more",
+				args->operands[0]);
 	return EXIT_SUCCESS;
 }
 
@@ -55,13 +163,52 @@ static bool is_derived(const struct gmm_checkpoint *source, const char *key, con
 		!strcmp(entry.view_of, value));
 }
 
+static int add_index_string(struct plan *plan, const char *key, const json_t *value)
+{
+	char *text = json_is_string(value) ? strdup(json_string_value(value)) :
+					     json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT);
+	bool failed = !text || json_object_set_new(plan->index_strings, key, json_string(text));
+
+	free(text);
+	return failed ? out_of_memory() : EXIT_SUCCESS;
+}
+
+/* One file has no index, so there its header takes the index's metadata. */
+static int plan_index(struct weights *w, const struct args *args)
+{
+	struct plan *plan = &w->plan;
+	json_t *metadata, *value;
+	const char *key;
+	void *next;
+
+	if (index_read_extras(w->index, &plan->index))
+		return EXIT_FAILURE;
+	plan->index_strings = json_object();
+	metadata = json_object_get(plan->index, "metadata");
+	/* transformers takes the dtype from here if the configuration has none. */
+	if (plan->retypes && !args->keep && torch_name(args->dtype))
+		json_string_set(json_object_get(metadata, "dtype"), torch_name(args->dtype));
+	json_object_foreach_safe(metadata, next, key, value)
+	{
+		if (is_derived(w->source, key,
+			       json_is_string(value) ? json_string_value(value) : ""))
+			json_object_del(metadata, key);
+		else if (!plan->splits && !value_of(w->source, key) &&
+			 add_index_string(plan, key, value))
+			return EXIT_FAILURE;
+	}
+	return EXIT_SUCCESS;
+}
+
 static int plan_metadata(struct plan *plan, const struct gmm_checkpoint *source, bool is_model)
 {
 	const char *key, *value, **next;
 	size_t count = 0, length;
+	json_t *string;
 
 	while (!gmm_checkpoint_metadata(source, count, &key, &value, NULL))
 		count++;
+	count += json_object_size(plan->index_strings);
 	next = plan->metadata = calloc(2 * count + 3, sizeof(*plan->metadata));
 	if (!next)
 		return out_of_memory();
@@ -74,27 +221,42 @@ static int plan_metadata(struct plan *plan, const struct gmm_checkpoint *source,
 		*next++ = key;
 		*next++ = value;
 	}
+	json_object_foreach(plan->index_strings, key, string) {
+		*next++ = key;
+		*next++ = json_string_value(string);
+	}
 	/* transformers 4 takes a file without metadata, but not metadata without this key. */
-	if (is_model && !value_of(source, "format")) {
+	if (is_model && !value_of(source, "format") &&
+	    !json_object_get(plan->index_strings, "format")) {
 		next[0] = "format";
 		next[1] = "pt";
 	}
 	return EXIT_SUCCESS;
 }
 
-int plan_make(struct plan *plan, const struct gmm_checkpoint *source, uint32_t dtype, bool is_model)
+int plan_make(struct weights *w, const struct model *model, const struct args *args)
 {
-	const char *kind = value_of(source, "gmm.kind");
-	int status;
+	const char *kind = value_of(w->source, "gmm.kind");
+	bool is_model = target_is_folder(args) || ((*w->index || is_folder(args->operands[0])) &&
+						   find_in(model->root, CONFIG_NAME, NULL));
 
 	if (kind)
 		return complain("the source is a %s file; only checkpoints can be converted", kind);
-	status = plan_entries(plan, source, dtype);
-	return status ? status : plan_metadata(plan, source, is_model);
+	if (plan_entries(&w->plan, w->source, args->dtype))
+		return EXIT_FAILURE;
+	if (args->keep)
+		keep_matches(&w->plan, w->source, args->keep);
+	measure(&w->plan, w->source, args);
+	if ((args->dtype && check_cast(w, model, args)) || (*w->index && plan_index(w, args)))
+		return EXIT_FAILURE;
+	return plan_metadata(&w->plan, w->source, is_model);
 }
 
 void plan_release(struct plan *plan)
 {
 	free(plan->entries);
+	free(plan->kept);
 	free(plan->metadata);
+	json_decref(plan->index);
+	json_decref(plan->index_strings);
 }

@@ -1,118 +1,25 @@
 // SPDX-License-Identifier: MIT
-/* Where a conversion writes. It must not leave old weights beside a new configuration. */
-#include <dirent.h>
-#include <fnmatch.h>
-#include <libgen.h>
-#include <stdio.h>
+/* Where a conversion writes. It must not leave old weights where a loader would prefer them. */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "convert.h"
 
-#define SINGLE_NAME "model.safetensors"
-#define INDEX_NAME SINGLE_NAME ".index.json"
-
-/* Where the source's weights lie. */
-struct origin {
-	char folder[PATH_MAX];
-	const char *name; /* of its one file; NULL if it has an index */
-};
-
-static bool has(const char *folder, const char *pattern)
+bool target_is_folder(const struct args *args)
 {
-	DIR *dir = opendir(folder);
-	struct dirent *entry;
-	bool found = false;
+	const char *src = args->operands[0], *dst = args->operands[1];
 
-	if (!dir)
-		return false;
-	while (!found && (entry = readdir(dir)))
-		found = !fnmatch(pattern, entry->d_name, FNM_PERIOD);
-	closedir(dir);
-	return found;
+	return is_folder(dst) || args->shard_size || ends_with(dst, "/") ||
+	       (is_folder(src) && !ends_with(dst, EXTENSION));
 }
 
-static bool has_index(const char *folder)
-{
-	return has(folder, "*.safetensors.index.json");
-}
-
-static bool is_in_one_file(const struct gmm_checkpoint *source, const char *file)
-{
-	struct gmm_entry entry = { .size = sizeof(entry) };
-
-	for (size_t i = 0; !gmm_checkpoint_entry(source, i, &entry); i++)
-		if (strcmp(entry.file, file) != 0)
-			return false;
-	return true;
-}
-
-static void find_origin(struct origin *o, const char *src, const struct gmm_checkpoint *source)
-{
-	struct gmm_entry entry = { .size = sizeof(entry) };
-	const char *slash, *name;
-	char path[PATH_MAX];
-	bool single;
-
-	*o = (struct origin){};
-	if (gmm_checkpoint_entry(source, 0, &entry))
-		return;
-	snprintf(path, sizeof(path), "%s", is_folder(src) ? entry.file : src);
-	snprintf(o->folder, sizeof(o->folder), "%s", dirname(path));
-	slash = strrchr(entry.file, '/');
-	name = slash ? slash + 1 : entry.file;
-	if (!is_folder(src))
-		single = same_file(src, entry.file);
-	else
-		single = is_in_one_file(source, entry.file) &&
-			 (!strcmp(name, SINGLE_NAME) || !has_index(o->folder));
-	o->name = single ? name : NULL;
-}
-
-/* Only a name by which a folder opens is kept. A save to the folder gives the usual one. */
-static bool keeps_name(const struct args *args, const char *name)
-{
-	return name && !args->shard_size && strcmp(name, SINGLE_NAME) != 0 &&
-	       !fnmatch("*.safetensors", name, FNM_PERIOD) &&
-	       fnmatch("*[0-9]-of-[0-9]*", name, 0) != 0;
-}
-
-/* Whether a save to the source's own folder removes the source. */
-static bool has_usual_name(const char *src, const struct origin *o)
-{
-	if (o->name)
-		return !strcmp(o->name, SINGLE_NAME);
-	if (is_folder(src))
-		return has(o->folder, INDEX_NAME);
-	return !strcmp(src, INDEX_NAME) || ends_with(src, "/" INDEX_NAME);
-}
-
-static int check_folder(const char *src, const char *dst, const struct origin *o, bool keeps)
-{
-	if (has(dst, "snapshots") && (has(dst, "refs") || has(dst, "blobs")))
-		return complain("%s: this folder belongs to the Hugging Face cache; name another",
-				dst);
-	if (same_file(o->folder, dst) || same_file(src, dst)) {
-		if (keeps || has_usual_name(src, o))
-			return EXIT_SUCCESS;
-		return complain(
-			"%s: the old weights would stay beside the new ones, which get other names; name another folder",
-			dst);
-	}
-	if (keeps && is_folder(src) && (has(dst, SINGLE_NAME) || has_index(dst)))
-		return complain("%s: the weights there would hide %s; name another folder", dst,
-				o->name);
-	return EXIT_SUCCESS;
-}
-
-static int check_file(const char *dst, const struct origin *o, const struct gmm_checkpoint *source)
+static int check_file(const char *dst, const struct weights *w)
 {
 	struct gmm_entry entry = { .size = sizeof(entry) };
 	const char *last = NULL;
 
-	for (size_t i = 0; !o->name && !gmm_checkpoint_entry(source, i, &entry); i++) {
+	for (size_t i = 0; *w->index && !gmm_checkpoint_entry(w->source, i, &entry); i++) {
 		if (entry.file != last && same_file(entry.file, dst))
 			return complain("%s: this is one of the source's shards; name another file",
 					dst);
@@ -121,21 +28,116 @@ static int check_file(const char *dst, const struct origin *o, const struct gmm_
 	return EXIT_SUCCESS;
 }
 
-int target_choose(struct target *target, const struct args *args,
-		  const struct gmm_checkpoint *source)
+/*
+ * Only transformers and diffusers read an index. They need a configuration, so a
+ * folder without one is another library's, unless it holds nothing but weights.
+ */
+static bool may_have_shards(const struct weights *w, const struct model *model)
 {
-	const char *src = args->operands[0], *dst = args->operands[1];
-	struct origin origin;
+	if (!strcmp(w->naming.stem, ADAPTER_STEM))
+		return false;
+	if (*w->index || !strcmp(w->naming.stem, DIFFUSERS_STEM))
+		return true;
+	if (!has_known_stem(&w->naming))
+		return !json_array_size(model->files);
+	if (w->main)
+		return !config_has_key(model, w, "pretrained_cfg", '{'); /* timm's */
+	return config_has_key(model, w, "model_type", '"');
+}
 
-	if (args->shard_size && !is_folder(dst) && !access(dst, F_OK))
-		return complain("%s: shards need a folder, and this is a file", dst);
-	find_origin(&origin, src, source);
-	target->in_folder = is_folder(dst) || args->shard_size || ends_with(dst, "/") ||
-			    (is_folder(src) && !ends_with(dst, ".safetensors"));
-	target->keeps_name = target->in_folder && keeps_name(args, origin.name);
-	if (snprintf(target->path, PATH_MAX, "%s%s%s", dst, target->keeps_name ? "/" : "",
-		     target->keeps_name ? origin.name : "") >= PATH_MAX)
-		return complain("%s: the path is too long", dst);
-	return target->in_folder ? check_folder(src, dst, &origin, target->keeps_name) :
-				   check_file(dst, &origin, source);
+/* Whether the result has weights of the usual naming beside @w. */
+static bool has_usual_beside(const struct weights *w, const struct model *model)
+{
+	for (const struct weights *other = model->weights; other; other = other->next)
+		if (has_usual_naming(&other->naming) && !strcmp(other->folder, w->folder))
+			return true;
+	return false;
+}
+
+static bool has_file(const char *folder, const char *name)
+{
+	char path[PATH_MAX];
+
+	return !make_path(path, "%s/%s", folder, name) && !access(path, F_OK);
+}
+
+static int fail_beside(const char *folder)
+{
+	return complain(
+		"%s: the old weights would stay beside the new ones, which get other names; name another folder",
+		folder);
+}
+
+/* The library replaces weights of the usual naming in one step, and of the others only a file. */
+static int check_folder(const struct weights *w, const struct model *model, const char *folder,
+			bool renamed)
+{
+	char single[LONG_NAME_MAX], index[LONG_NAME_MAX], from[PATH_MAX];
+	bool in_place;
+
+	if (make_path(from, "%s/%s", model->root, w->folder))
+		return EXIT_FAILURE;
+	in_place = same_file(from, folder);
+	if (has_usual_naming(&w->naming))
+		return in_place && renamed ? fail_beside(folder) : EXIT_SUCCESS;
+
+	single_name(&w->naming, single);
+	if (has_file(folder, index_name(&w->naming, index)) ||
+	    (w->shard_size && has_file(folder, single)))
+		return fail_beside(folder);
+	if (!in_place && model->whole && !has_usual_beside(w, model) &&
+	    (has_file(folder, USUAL_NAME) || find_in(folder, "*" EXTENSION ".index.json", NULL)))
+		return complain("%s: the weights there would hide %s; name another folder", folder,
+				single);
+	return EXIT_SUCCESS;
+}
+
+/* Whether the source has a name that a save to its folder does not remove. */
+static bool is_renamed(const struct weights *w)
+{
+	struct gmm_entry entry = { .size = sizeof(entry) };
+
+	if (*w->index)
+		return strcmp(last_name(w->index), USUAL_INDEX) != 0;
+	return !gmm_checkpoint_entry(w->source, 0, &entry) &&
+	       strcmp(last_name(entry.file), USUAL_NAME) != 0;
+}
+
+static int choose_in_folder(struct weights *w, const struct model *model, const struct args *args)
+{
+	char folder[PATH_MAX], name[LONG_NAME_MAX];
+	bool shardable;
+
+	/* A file that was named itself is no library's model, so its shards get the usual names. */
+	if (args->shard_size && !is_folder(args->operands[0]) && !*w->index &&
+	    !has_known_stem(&w->naming))
+		w->naming = (struct naming){ USUAL_STEM };
+	shardable = may_have_shards(w, model);
+	w->shard_size = shardable ? args->shard_size : 0;
+	w->staged = w->shard_size && !has_usual_naming(&w->naming);
+
+	if (make_path(folder, "%s%s%s", args->operands[1], *w->folder ? "/" : "", w->folder) ||
+	    check_folder(w, model, folder, is_renamed(w)))
+		return EXIT_FAILURE;
+	single_name(&w->naming, name);
+	if (w->main && w->plan.splits && !shardable)
+		return complain(
+			"%s: the library that loads it reads no shards; leave out --shard-size, or name another size",
+			name);
+	if (has_usual_naming(&w->naming))
+		return make_path(w->target, "%s", folder);
+	return make_path(w->target, "%s/%s", folder, name);
+}
+
+int target_choose(struct weights *w, const struct model *model, const struct args *args)
+{
+	const char *dst = args->operands[1];
+
+	if (!target_is_folder(args))
+		return check_file(dst, w) ? EXIT_FAILURE : make_path(w->target, "%s", dst);
+	if (find_in(dst, "snapshots", NULL) &&
+	    (find_in(dst, "refs", NULL) || find_in(dst, "blobs", NULL)))
+		return complain("%s: this folder belongs to the Hugging Face cache; name another",
+				dst);
+	return choose_in_folder(w, model, args);
 }

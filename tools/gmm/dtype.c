@@ -10,14 +10,20 @@ static bool dtype_has_casts(uint32_t dtype)
 	       dtype == GMM_F8_E4M3 || dtype == GMM_F8_E5M2;
 }
 
-uint32_t dtype_after_cast(const struct gmm_entry *entry, uint32_t dtype)
+uint32_t dtype_after_cast(const struct gmm_checkpoint *checkpoint, size_t index, uint32_t dtype)
 {
-	return dtype && dtype_has_casts(entry->dtype) ? dtype : entry->dtype;
+	struct gmm_entry entry = { .size = sizeof(entry) };
+	uint32_t exemption;
+
+	if (dtype && !gmm_checkpoint_exemption(checkpoint, index, &exemption) && !exemption)
+		return dtype;
+	gmm_checkpoint_entry(checkpoint, index, &entry);
+	return entry.dtype;
 }
 
 uint64_t bytes_after_cast(const struct gmm_entry *entry, uint32_t dtype)
 {
-	if (dtype_after_cast(entry, dtype) == entry->dtype)
+	if (dtype == entry->dtype)
 		return entry->bytes;
 	return entry->bytes / (gmm_dtype_bits(entry->dtype) / 8) * (gmm_dtype_bits(dtype) / 8);
 }

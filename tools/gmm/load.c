@@ -24,7 +24,7 @@ static int survey(const char *path, uint32_t dtype, uint64_t *bytes)
 	*bytes = 0;
 	for (size_t i = 0; !gmm_checkpoint_entry(checkpoint, i, &entry); i++)
 		if (!entry.view_of)
-			*bytes += bytes_after_cast(&entry, dtype);
+			*bytes += bytes_after_cast(&entry, dtype_after_cast(checkpoint, i, dtype));
 	gmm_checkpoint_close(checkpoint);
 	return 0;
 }

@@ -20,11 +20,11 @@ static const struct command {
 	{ "ls", NULL, "PATH", "list the tensors and the metadata", "aj", 1, 1, cmd_ls },
 	{ "cat", NULL, "PATH NAME", "write one tensor's raw bytes, row-major", "n", 2, 2, cmd_cat },
 	{ "verify", NULL, "PATH", "check the structure and the checksums", "Sj", 1, 1, cmd_verify },
-	{ "convert", NULL, "SRC DST", "rewrite a checkpoint, with checksums", "tsnj", 2, 2,
+	{ "convert", NULL, "SRC DST", "rewrite a checkpoint, with checksums", "tkusnj", 2, 2,
 	  cmd_convert },
-	{ "load", NULL, "PATH", "load a checkpoint and report the rate", "dtncfbj", 1, 1,
+	{ "load", NULL, "PATH", "load a checkpoint and report the rate", "dtuncfbj", 1, 1,
 	  cmd_load },
-	{ "cache", "add", "PATH", "put a checkpoint in the shared cache", "tnfbj", 1, 1,
+	{ "cache", "add", "PATH", "put a checkpoint in the shared cache", "tunfbj", 1, 1,
 	  cmd_cache_add },
 	{ "cache", "ls", "", "list the shared cache's entries", "fj", 0, 0, cmd_cache_ls },
 	{ "cache", "rm", "PATH|--all", "evict a checkpoint's entries, or all", "afj", 0, 1,
@@ -78,24 +78,31 @@ static int bad_usage(const struct command *command, const char *problem, const c
 	return EXIT_USAGE;
 }
 
-static int run(const struct command *command, int argc, char **argv)
+static int run_parsed(const struct command *command, const struct args *args, int count)
 {
-	struct args args = {};
-	int count = parse_options(command->options, argc, argv, &args);
-
 	if (count < 0) {
 		print_usage(stderr, command);
 		return EXIT_USAGE;
 	}
-	if (args.help) {
+	if (args->help) {
 		print_usage(stdout, command);
 		return EXIT_SUCCESS;
 	}
 	if (count < command->least)
 		return bad_usage(command, "too few arguments", "");
 	if (count > command->most)
-		return bad_usage(command, "unexpected argument ", args.operands[command->most]);
-	return command->run(&args);
+		return bad_usage(command, "unexpected argument ", args->operands[command->most]);
+	return command->run(args);
+}
+
+static int run(const struct command *command, int argc, char **argv)
+{
+	struct args args = {};
+	int count = parse_options(command->options, argc, argv, &args);
+	int status = run_parsed(command, &args, count);
+
+	free(args.keep);
+	return status;
 }
 
 static bool asks_for_help(const char *word)

@@ -18,6 +18,8 @@ static const struct choice {
 	{ 'a', "all", NULL, "every entry, or every storage" },
 	{ 'd', "device", "D", "host, cuda or cuda:N" },
 	{ 't', "dtype", "T", "cast floating tensors to f64, f32, f16, bf16, f8_e4m3 or f8_e5m2" },
+	{ 'k', "keep", "PATTERN", "do not cast the tensors that match, such as '*norm*'" },
+	{ 'u', "saturate", NULL, "clamp values that are too large for the dtype" },
 	{ 's', "shard-size", "SIZE", "split into shards of at most SIZE, such as 5G or 512MiB" },
 	{ 'S', "strict", NULL, "fail unless every tensor has checksums" },
 	{ 'n', "no-verify", NULL, "do not verify the data" },
@@ -61,6 +63,22 @@ static uint64_t parse_count(const char *text)
 	return isdigit((unsigned char)*text) && !*end && count <= INT64_MAX ? count : 0;
 }
 
+static bool add_pattern(struct args *args, const char *pattern)
+{
+	const char **patterns;
+	size_t count = 0;
+
+	while (args->keep && args->keep[count])
+		count++;
+	patterns = reallocarray(args->keep, count + 2, sizeof(*patterns));
+	if (!patterns)
+		return false;
+	patterns[count] = pattern;
+	patterns[count + 1] = NULL;
+	args->keep = patterns;
+	return true;
+}
+
 /* Returns what is wrong with @value, or NULL. */
 static const char *set_option(struct args *args, char letter, const char *value)
 {
@@ -99,6 +117,8 @@ static const char *set_option(struct args *args, char letter, const char *value)
 	case 'j':
 		args->json = true;
 		break;
+	case 'k':
+		return add_pattern(args, value) ? NULL : "out of memory for --keep ";
 	case 'n':
 		args->load_flags |= GMM_LOAD_NO_VERIFY;
 		break;
@@ -113,6 +133,9 @@ static const char *set_option(struct args *args, char letter, const char *value)
 	case 't':
 		args->dtype = parse_dtype(value);
 		return args->dtype ? NULL : "there is no cast to ";
+	case 'u':
+		args->load_flags |= GMM_LOAD_SATURATE;
+		break;
 	}
 	return NULL;
 }

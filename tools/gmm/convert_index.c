@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: MIT
+/* The writer's index has only what gmm needs, and its names are always those of transformers. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "convert.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+static int read_index(const char *path, json_t **out)
+{
+	char start[sizeof(BYTE_ORDER_MARK)] = "";
+	FILE *file = fopen(path, "re");
+	json_error_t error;
+
+	if (!file)
+		return complain("%s: cannot open it: %m", path);
+	if (!fgets(start, sizeof(start), file) || strcmp(start, BYTE_ORDER_MARK) != 0)
+		fseek(file, 0, SEEK_SET);
+	*out = json_loadf(file, 0, &error);
+	fclose(file);
+	return *out ? EXIT_SUCCESS : complain("%s: cannot read it: %s", path, error.text);
+}
+
+int index_read_extras(const char *path, json_t **out)
+{
+	if (read_index(path, out))
+		return EXIT_FAILURE;
+	json_object_del(*out, "weight_map");
+	json_object_del(json_object_get(*out, "metadata"), "total_size");
+	return EXIT_SUCCESS;
+}
+
+static bool has_extras(const json_t *extras)
+{
+	const json_t *metadata = json_object_get(extras, "metadata");
+
+	return json_object_size(metadata) || json_object_size(extras) > !!metadata;
+}
+
+static int add_extras(json_t *index, const struct plan *plan)
+{
+	json_t *ours = json_object_get(index, "metadata");
+	json_t *theirs = json_object_get(plan->index, "metadata");
+
+	if ((json_is_object(theirs) && json_object_update_missing(ours, theirs)) ||
+	    (plan->index && json_object_update_missing(index, plan->index)))
+		return out_of_memory();
+	return EXIT_SUCCESS;
+}
+
+static int stage_file(const struct weights *w, struct stage *stage, const char *old,
+		      const char *name)
+{
+	char from[PATH_MAX], to[PATH_MAX];
+
+	return make_path(from, "%s/%s", w->target, old) ||
+	       make_path(to, "%s/%s%s", stage->dst, w->folder, name) || stage_add(stage, from, to);
+}
+
+static int rename_shards(const struct weights *w, struct stage *stage, json_t *map)
+{
+	json_t *seen = json_object(), *file;
+	int status = seen ? EXIT_SUCCESS : out_of_memory();
+	char name[PATH_MAX];
+	const char *tensor;
+
+	json_object_foreach(map, tensor, file) {
+		const char *old = json_string_value(file);
+
+		if (!status)
+			status = make_path(name, "%s%s%s", w->naming.stem, w->naming.variant,
+					   old + strlen(USUAL_STEM));
+		if (!status && !json_object_get(seen, old))
+			status = stage_file(w, stage, old, name);
+		if (!status &&
+		    (json_object_set_new(seen, old, json_true()) || json_string_set(file, name)))
+			status = complain("%s: an index cannot hold this name", name);
+	}
+	json_decref(seen);
+	return status;
+}
+
+/* It gets the mode of @old, the writer's. */
+static int stage_index(const struct weights *w, struct stage *stage, const json_t *index,
+		       const char *old)
+{
+	char temporary[PATH_MAX], to[PATH_MAX], name[LONG_NAME_MAX];
+	int status = EXIT_SUCCESS;
+	struct stat st;
+	FILE *file;
+
+	if (stage_path(stage, temporary) ||
+	    make_path(to, "%s/%s%s", stage->dst, w->folder, index_name(&w->naming, name)))
+		return EXIT_FAILURE;
+	file = fopen(temporary, "wxe");
+	if (!file)
+		return complain("%s: cannot create it: %m", temporary);
+	if (!stat(old, &st))
+		fchmod(fileno(file), st.st_mode & ACCESSPERMS);
+	if (json_dumpf(index, file, JSON_INDENT(2)) || fputc('\n', file) == EOF || fflush(file) ||
+	    fsync(fileno(file)))
+		status = complain("%s: cannot write it: %m", to);
+	fclose(file);
+	return status ? status : stage_add(stage, temporary, to);
+}
+
+int index_finish(const struct weights *w, struct stage *stage)
+{
+	char path[PATH_MAX], name[LONG_NAME_MAX];
+	json_t *index = NULL;
+	int status;
+
+	if (!w->shard_size || !(w->staged || has_extras(w->plan.index)))
+		return EXIT_SUCCESS;
+	if (make_path(path, "%s/" USUAL_INDEX, w->target))
+		return EXIT_FAILURE;
+	if (!is_file(path))
+		return w->staged ? stage_file(w, stage, USUAL_NAME, single_name(&w->naming, name)) :
+				   EXIT_SUCCESS;
+
+	status = read_index(path, &index) || add_extras(index, &w->plan) ||
+		 (w->staged && rename_shards(w, stage, json_object_get(index, "weight_map"))) ||
+		 stage_index(w, stage, index, path);
+	json_decref(index);
+	return status;
+}
