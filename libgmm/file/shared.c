@@ -31,6 +31,8 @@ static int name_entry(struct shared_request *r, const char *path)
 
 	if (ret)
 		return ret;
+	/* The casts of libgmm 1.0 can have overflowed, so its entries have other names. */
+	key[1] <<= 32;
 	key[0] = checksum(r->source, strlen(r->source));
 	memcpy(&key[3], TABLE_MAGIC, sizeof(key[3]));
 	key[0] = checksum(key, sizeof(key));

@@ -112,7 +112,7 @@ static int put_tensor(struct table *table, const struct wish *wish, struct targe
 	int ret;
 
 	*tensor = wish->tensor;
-	tensor_retype(tensor, dtype_loaded_as(tensor->dtype, table->dtype));
+	tensor_retype(tensor, wish->dtype);
 	if (wish->entry->view) {
 		tensor->offset += table->tensors[wish->source->index].offset;
 		return 0;

@@ -26,6 +26,7 @@
  *  - ENOSPC:     the disk, the quota, the shared cache or the caller's buffer is full
  *  - EOPNOTSUPP: the request is well formed, but gmm does not offer it; or a file
  *                is of a newer version
+ *  - ERANGE:     a checkpoint's value is too large for the dtype that it is cast to
  *  - EROFS:      the storage is read-only
  *  - ESTALE:     an id is not alive, or a graph's output has been overwritten
  *  - EUCLEAN:    GMM_DEBUG=verify has found a write that nobody declared

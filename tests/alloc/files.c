@@ -169,6 +169,7 @@ SCENARIO(loading, .prepare = save_inputs)
 
 SCENARIO(loading_with_a_cast, .prepare = save_inputs)
 {
+	struct gmm_checkpoint *file;
 	struct gmm_list *list;
 	uint16_t got[BYTES / 4];
 
@@ -176,6 +177,11 @@ SCENARIO(loading_with_a_cast, .prepare = save_inputs)
 	download(rig, gmm_list_find(list, "f"), got);
 	CHECK(got[0] == 0x3f00 && got[BYTES / 4 - 1] == 0x3f00);
 	DO(gmm_list_release(list));
+
+	must(gmm_checkpoint_open("in/floats", &file));
+	TRY(gmm_checkpoint_read_cast(file, 0, 0, got, 1, GMM_F16, 0));
+	CHECK(got[0] == 0x3800);
+	gmm_checkpoint_close(file);
 }
 
 SCENARIO(saving)

@@ -83,8 +83,10 @@ void use_checkpoint(struct gmm *gmm, const struct gmm_checkpoint *checkpoint)
 	struct gmm_entry e = { .size = sizeof(e) };
 	struct gmm_list *list;
 
-	if (!refused(gmm_checkpoint_load(gmm, checkpoint,
-					 GMM_OPTS(gmm_load_opts, .dtype = GMM_BF16), &list))) {
+	if (!refused(gmm_checkpoint_load(
+		    gmm, checkpoint,
+		    GMM_OPTS(gmm_load_opts, .dtype = GMM_BF16, .flags = GMM_LOAD_SATURATE),
+		    &list))) {
 		CHECK(sound);
 		gmm_list_release(list);
 	}

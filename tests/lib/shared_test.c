@@ -295,9 +295,9 @@ TEST_F(shared, gives_what_an_ordinary_load_does)
 {
 	static const struct gmm_load_opts casts[] = {
 		{},
-		{ .dtype = GMM_BF16 },
+		{ .dtype = GMM_BF16, .flags = GMM_LOAD_SATURATE },
 		{ .dtype = GMM_F64 },
-		{ .dtype = GMM_F8_E5M2 },
+		{ .dtype = GMM_F64, .flags = GMM_LOAD_SATURATE },
 		{ .dtype = GMM_F8_E5M2, .flags = GMM_LOAD_SATURATE },
 	};
 	gmm_id id = patterned(RIG, BYTES, GMM_HOST, 1).id;

@@ -79,7 +79,7 @@ def _read_allocated(
         if source not in homes:
             shape = source.shape_in(entry.shape if source == part else find(source.name).shape)
             shape = cross.packed_shape(shape) if entry.dtype == DType.F4 else shape
-            dtype = cross.torch_dtype(options.loaded_as(entry.dtype))
+            dtype = cross.torch_dtype(options.loaded_as(file, entry))
             homes[source] = torch.empty(shape, dtype=dtype, device=device)
         tensor = homes[source]
         if entry.strides is not None:

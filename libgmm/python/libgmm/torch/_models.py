@@ -137,8 +137,10 @@ def _overwrite(file: Checkpoint, tensors: Tensors, options: Options, verify_firs
             direct[tensors[first].device][Part(first)] = others.pop(first).detach()
 
     staged = read(file, [Part(name) for name in others], options)
-    if verify_first and options.verify:
-        _loading.verify(file, [part.name for each in direct.values() for part in each], options)
+    _loading.check_casts(file, {name: memory[name] for name in others if name in memory})
+    if verify_first:
+        names = [part.name for each in direct.values() for part in each]
+        _loading.verify(file, names, options, memory)
     try:
         # A subclass may refuse the copy, so those come first.
         with _streams.synchronous(others.values()):
@@ -227,6 +229,7 @@ def load_model(
             return _load_into(
                 file, state, what if strict else None, options, verify_first, optional
             )
+        _loading.check_casts(file, _memory(state))
         loaded = read(file, None, options, device)
     # Its own code may write what its state dict leaves out, or only shows a copy of.
     touched = [*state.values(), *model.parameters(), *model.buffers(), *loaded.values()]
