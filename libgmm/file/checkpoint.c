@@ -17,9 +17,26 @@ const char *checkpoint_value(const struct gmm_checkpoint *checkpoint, const char
 	return shard_value(checkpoint->shards, key);
 }
 
-int checkpoint_check_format(const struct gmm_checkpoint *checkpoint)
+/* The open lets it pass, so that a caller who knows of a rewrite can still load the file. */
+static int check_suspect(const struct gmm_checkpoint *checkpoint, bool verify)
 {
-	int ret = 0;
+	const struct shard *shard = checkpoint->suspect;
+	int ret;
+
+	if (!verify || !shard)
+		return 0;
+	ret = fail(-EBADMSG,
+		   "%s: either its header is damaged, or another tool has rewritten the file and "
+		   "kept gmm's metadata. Download or save it again; or, if it was rewritten, turn "
+		   "verification off, as with \"gmm convert --no-verify\"",
+		   shard->mismatch);
+	return checkpoint->nr_shards > 1 ? fail_in(ret, "shard \"%.200s\"", basename(shard->path)) :
+					   ret;
+}
+
+int checkpoint_check_readable(const struct gmm_checkpoint *checkpoint, bool verify)
+{
+	int ret = check_suspect(checkpoint, verify);
 
 	for (size_t i = 0; i < checkpoint->nr_shards && !ret; i++)
 		ret = shard_check_format(&checkpoint->shards[i]);
@@ -113,7 +130,7 @@ int checkpoint_read(const struct entry *entry, uint64_t offset, void *buf, size_
 		ret = read_data(view->base, view->tensor.offset + offset, buf, size, verify);
 	else
 		ret = read_strided(view, offset, buf, size, verify);
-	return ret ? ret : shard_check_unchanged(entry->shard);
+	return ret ? ret : shard_check_unchanged(view ? view->base->shard : entry->shard);
 }
 
 static int entry_at(const struct gmm_checkpoint *checkpoint, size_t index, const struct entry **out)
@@ -136,10 +153,13 @@ int gmm_checkpoint_read(const struct gmm_checkpoint *checkpoint, size_t index, u
 		ret = buf || !size ? check_flags(flags, GMM_LOAD_NO_VERIFY) : fail_null();
 	if (ret)
 		return ret;
+	ret = check_suspect(checkpoint, !flags);
+	if (ret)
+		return fail_in(ret, "%s", checkpoint->path);
 	ret = shard_check_format(entry->shard);
 	if (!ret)
 		ret = checkpoint_read(entry, offset, buf, size, !flags);
-	return ret ? fail_in(ret, "%s", entry->shard->path) : 0;
+	return ret ? fail_in(ret, "%s", (entry->view ? entry->view->base : entry)->shard->path) : 0;
 }
 
 int gmm_checkpoint_entry(const struct gmm_checkpoint *checkpoint, size_t index,
@@ -157,6 +177,8 @@ int gmm_checkpoint_entry(const struct gmm_checkpoint *checkpoint, size_t index,
 	info.file = entry->shard->path;
 	info.view_of = entry->view ? entry->view->base->name : NULL;
 	info.flags = entry->shard->flags | (entry->view && entry->view->tied ? GMM_ENTRY_TIED : 0);
+	if (entry->view && entry->view->copy)
+		info.flags |= GMM_ENTRY_COPY;
 	info.dtype = entry->dtype;
 	info.ndim = entry->ndim;
 	if (entry->view && !entry->view->tied) {

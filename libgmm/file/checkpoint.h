@@ -15,15 +15,17 @@ struct gmm_checkpoint {
 	char *path; /* of its file or its index */
 	struct shard *shards;
 	size_t nr_shards;
+	const struct shard *suspect; /* one with a mismatch, or NULL */
 	VEC(struct entry *) entries;
 	struct names names;
+	VEC(struct view) copies; /* the ties that stand for entries with data */
 	VEC(struct checkpoint_pair) metadata;
 };
 
 /* These leave it to the caller to name the file. */
 int checkpoint_read(const struct entry *entry, uint64_t offset, void *buf, size_t size,
 		    bool verify);
-int checkpoint_check_format(const struct gmm_checkpoint *checkpoint);
+int checkpoint_check_readable(const struct gmm_checkpoint *checkpoint, bool verify);
 
 /* NULL if there is none. */
 const struct entry *checkpoint_entry(const struct gmm_checkpoint *checkpoint, const char *name);
@@ -43,5 +45,10 @@ int index_read_at(int folder, const char *name, json_t **map);
 int index_find_over_single(int folder, char name[NAME_MAX + 1]);
 /* Opens the shards that it names, in the order of their names. */
 int index_open_shards(struct gmm_checkpoint *checkpoint, json_t *map);
+/* Refuses shards that are not of one save. */
+int shard_set_check(struct gmm_checkpoint *checkpoint);
+
+/* Comes when all names with data are entered. Points each name of a copy to a tie instead. */
+int copies_tie(struct gmm_checkpoint *checkpoint);
 
 #endif /* FILE_CHECKPOINT_H */

@@ -92,9 +92,10 @@ static void put_pair(struct text *t, const char *indent, const char *key, const 
 	put_string(t, value);
 }
 
-static void put_shape(struct text *t, const struct gmm_writer_entry *entry)
+static void put_shape(struct text *t, const char *key, const struct gmm_writer_entry *entry)
 {
-	put(t, ",\"shape\":[");
+	put_key(t, "", key);
+	put(t, "[");
 	for (uint32_t i = 0; i < entry->ndim; i++) {
 		put(t, i ? "," : "");
 		put_number(t, entry->shape[i]);
@@ -129,6 +130,45 @@ static void put_views_sum(struct text *t, const char *views)
 	put_pair(t, "", VIEWS_SUM_KEY, digits);
 }
 
+/* Closes the object in @inner, and makes its text the value of @key. Frees @inner. */
+static void put_nested(struct text *t, const char *key, struct text *inner)
+{
+	put_bytes(inner, "}", sizeof("}"));
+	if (inner->err)
+		t->err = inner->err;
+	else
+		put_pair(t, "", key, inner->bytes.at);
+	free(inner->bytes.at);
+}
+
+static void put_base_shapes(struct text *t, const struct shard_plan *shard)
+{
+	struct text shapes = {};
+
+	put(&shapes, "{");
+	for (size_t i = 0; i < shard->nr_runs; i++)
+		if (shard->items[i]->has_views)
+			put_shape(&shapes, shard->items[i]->entry.name, &shard->items[i]->entry);
+	put_nested(t, BASE_SHAPES_KEY, &shapes);
+}
+
+static void put_copies(struct text *t, const struct shard_plan *shard)
+{
+	struct text copies = {};
+
+	for (size_t i = 0; i < shard->nr_runs; i++) {
+		const struct item *item = shard->items[i];
+
+		if (!item->original)
+			continue;
+		if (!copies.bytes.count)
+			put(&copies, "{");
+		put_pair(&copies, "", item->entry.name, item->original->entry.name);
+	}
+	if (copies.bytes.count || copies.err)
+		put_nested(t, COPIES_KEY, &copies);
+}
+
 static void put_views(struct text *t, const struct shard_plan *shard)
 {
 	struct text views = {};
@@ -142,7 +182,7 @@ static void put_views(struct text *t, const struct shard_plan *shard)
 		put_pair(&views, "", "of", view->base->entry.name);
 		put_key(&views, "", "offset");
 		put_number(&views, view->entry.offset);
-		put_shape(&views, &view->entry);
+		put_shape(&views, "shape", &view->entry);
 		put_strides(&views, view);
 		put(&views, "}");
 	}
@@ -155,6 +195,7 @@ static void put_views(struct text *t, const struct shard_plan *shard)
 		put_views_sum(t, views.bytes.at);
 	}
 	free(views.bytes.at);
+	put_base_shapes(t, shard);
 }
 
 /* The reference's record of the ties. As there, a key that is taken stays as it is. */
@@ -191,24 +232,35 @@ static uint64_t sums_size(const struct run *run)
 	return div_up(run->size, CHUNK_SIZE) * SUM_DIGITS;
 }
 
-/* Returns where the blanks start. */
-static size_t put_blank_sums(struct text *t, const struct shard_plan *shard)
+/* Returns where the blank starts. */
+static size_t put_blank(struct text *t, const char *key, uint64_t digits)
 {
-	uint64_t size = 0;
 	size_t start;
 
-	for (size_t i = 0; i < shard->nr_runs; i++)
-		size += sums_size(&shard->runs[i]);
-	put_key(t, "", CHECKSUMS_KEY);
+	put_key(t, "", key);
 	put(t, "\"");
 	start = t->bytes.count;
 	/* That many are enough to get the header refused. */
-	put_repeated(t, '0', min_u64(size, HEADER_MAX));
+	put_repeated(t, '0', min_u64(digits, HEADER_MAX));
 	put(t, "\"");
 	return start;
 }
 
-static size_t put_metadata(struct text *t, const struct plan *plan, const struct shard_plan *shard)
+static void put_shard_keys(struct text *t, const struct plan *plan, struct shard_plan *shard)
+{
+	put_key(t, "", SHARD_COUNT_KEY);
+	put(t, "\"");
+	put_number(t, plan->nr_shards);
+	put(t, "\"");
+	if (!plan->checksums)
+		shard->data_sum_at = put_blank(t, DATA_SUM_KEY, SUM_DIGITS);
+	if (shard == &plan->shards[plan->nr_shards - 1])
+		shard->shard_sums_at =
+			put_blank(t, SHARD_SUMS_KEY, (plan->nr_shards - 1) * SUM_DIGITS);
+}
+
+/* Returns where the blanks for the chunks' checksums start. */
+static size_t put_metadata(struct text *t, const struct plan *plan, struct shard_plan *shard)
 {
 	size_t sums = 0;
 	const char *key;
@@ -220,14 +272,18 @@ static size_t put_metadata(struct text *t, const struct plan *plan, const struct
 	if (plan->nr_shards == 1)
 		put_ties(t, "", plan);
 	put_pair(t, "", FORMAT_KEY, FORMAT_VERSION);
+	put_pair(t, "", HEADER_SUM_KEY, "whitespace");
+	if (plan->nr_shards > 1)
+		put_shard_keys(t, plan, shard);
 	if (plan->checksums || shard->nr_views)
 		put_layout(t, shard);
 	if (plan->checksums)
-		sums = put_blank_sums(t, shard);
+		sums = put_blank(t, CHECKSUMS_KEY, shard->sums_size);
 	if (shard->nr_views)
 		put_views(t, shard);
 	else if (plan->checksums)
 		put_views_sum(t, "");
+	put_copies(t, shard);
 	put(t, "}");
 	return sums;
 }
@@ -238,12 +294,27 @@ static void put_tensor(struct text *t, const struct item *item)
 	put(t, "{\"dtype\":\"");
 	put(t, gmm_dtype_name(item->entry.dtype));
 	put(t, "\"");
-	put_shape(t, &item->entry);
+	put_shape(t, "shape", &item->entry);
 	put(t, ",\"data_offsets\":[");
 	put_number(t, item->offset);
 	put(t, ",");
 	put_number(t, item->offset + item->bytes);
 	put(t, "]}");
+}
+
+static int place_sums(const struct plan *plan, struct shard_plan *shard, size_t offset)
+{
+	char *at = shard->header + offset;
+
+	if (!plan->checksums)
+		at = shard->unlisted_sums = new_array(shard->sums_size, 1);
+	if (!at)
+		return no_memory();
+	for (size_t i = 0; i < shard->nr_runs; i++) {
+		shard->runs[i].sums = at;
+		at += sums_size(&shard->runs[i]);
+	}
+	return 0;
 }
 
 int compose_header(const struct plan *plan, struct shard_plan *shard)
@@ -252,11 +323,15 @@ int compose_header(const struct plan *plan, struct shard_plan *shard)
 	uint64_t length;
 	size_t sums;
 
+	for (size_t i = 0; i < shard->nr_runs; i++)
+		shard->sums_size += sums_size(&shard->runs[i]);
 	put_repeated(&t, 0, sizeof(length));
 	put(&t, "{");
 	sums = put_metadata(&t, plan, shard);
 	for (size_t i = 0; i < shard->nr_runs; i++)
 		put_tensor(&t, shard->items[i]);
+	shard->header_sum_at = t.bytes.count;
+	put_repeated(&t, ' ', HEADER_SUM_SIZE);
 	put(&t, "}");
 	shard->header_size = align_up(t.bytes.count, shard->data_size < TINY ? 8 : BLOCK);
 	put_repeated(&t, ' ', shard->header_size - t.bytes.count);
@@ -272,11 +347,21 @@ int compose_header(const struct plan *plan, struct shard_plan *shard)
 			HEADER_MAX);
 	length = htole64(length);
 	memcpy(shard->header, &length, sizeof(length));
-	for (size_t i = 0; plan->checksums && i < shard->nr_runs; i++) {
-		shard->runs[i].sums = shard->header + sums;
-		sums += sums_size(&shard->runs[i]);
-	}
-	return 0;
+	return plan_hashes(plan) ? place_sums(plan, shard, sums) : 0;
+}
+
+void compose_finish(const struct plan *plan, struct shard_plan *shard)
+{
+	const size_t start = sizeof(uint64_t);
+
+	if (shard->data_sum_at)
+		sum_print(shard->header + shard->data_sum_at,
+			  checksum(shard->unlisted_sums, shard->sums_size));
+	for (size_t i = 0; shard->shard_sums_at && i < plan->nr_shards - 1; i++)
+		sum_print(shard->header + shard->shard_sums_at + i * SUM_DIGITS,
+			  plan->shards[i].header_sum);
+	shard->header_sum = checksum(shard->header + start, shard->header_sum_at - start);
+	header_sum_print(shard->header + shard->header_sum_at, shard->header_sum);
 }
 
 void shard_name(char name[SHARD_NAME_MAX], unsigned int generation, size_t index, size_t count)

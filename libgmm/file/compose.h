@@ -15,6 +15,12 @@ static inline bool is_own_key(const char *key)
 /* Sets the shard's header, and points its runs to the blanks for their checksums. */
 int compose_header(const struct plan *plan, struct shard_plan *shard);
 
+/*
+ * Fills in the remaining blanks, once the checksums of the shard's data are known. The last
+ * shard lists the others, so it is finished last.
+ */
+void compose_finish(const struct plan *plan, struct shard_plan *shard);
+
 /* @generation is as for shard_name(). The caller frees *@text. */
 int compose_index(const struct plan *plan, unsigned int generation, char **text, size_t *size);
 

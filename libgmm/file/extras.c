@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* What gmm adds to a file: checksums and views. */
+/*
+ * Reads gmm's metadata, as far as it can be trusted. A header whose checksum matches is gmm's. One
+ * that should have a checksum and has none was rewritten by another tool. Release 1.0 wrote none,
+ * so there a contradiction is either that or damage.
+ */
 #include <inttypes.h>
 #include <string.h>
 
 #include "file/shard.h"
-#include "tensor/tensor.h"
 
 int entry_verify(const struct entry *entry, uint64_t offset, const void *chunk, size_t size)
 {
@@ -17,9 +20,11 @@ int entry_verify(const struct entry *entry, uint64_t offset, const void *chunk, 
 		return 0;
 	return fail(-EBADMSG,
 		    "tensor \"%.200s\" does not match its checksum, in the %zu bytes from %" PRIu64
-		    " on: the file is damaged, or another tool has changed the tensor and kept "
-		    "gmm's metadata, in which case turn verification off",
-		    entry->name, size, offset);
+		    " on: the file is damaged, or another tool has %s, in which case turn "
+		    "verification off",
+		    entry->name, size, offset,
+		    entry->shard->has_header_sum ? "written into it in place" :
+						   "rewritten it and kept gmm's metadata");
 }
 
 static bool layout_matches(const struct shard *shard, const char *recorded)
@@ -58,113 +63,87 @@ static int read_sums(struct shard *shard, const json_t *sums)
 	return 0;
 }
 
-static bool is_tie(const struct view *view)
-{
-	struct gmm_tensor whole;
-
-	return !view->tensor.offset &&
-	       !gmm_tensor_init(&whole, 0, view->base->dtype, view->base->ndim,
-				view->base->shape) &&
-	       same_layout(&whole, &view->tensor);
-}
-
-static int read_view(struct shard *shard, struct view *view, json_t *json)
-{
-	struct gmm_tensor *tensor = &view->tensor;
-	uint64_t extent, room;
-	json_t *shape, *strides;
-	json_int_t offset;
-	const char *of;
-
-	if (json_array_size(json_object_get(json, "shape")) > GMM_MAX_DIMS)
-		return fail(-EBADMSG, "a view has at most %d dimensions", GMM_MAX_DIMS);
-	errno = 0;
-	if (json_unpack(json, "{s:s, s:I, s:o, s:o}", "of", &of, "offset", &offset, "shape", &shape,
-			"strides", &strides) ||
-	    json_array_size(strides) != json_array_size(shape) ||
-	    !json_read_dims(shape, tensor->shape) || !json_read_dims(strides, tensor->strides))
-		return errno == ENOMEM ?
-			       no_memory() :
-			       fail(-EBADMSG,
-				    "it is not a tensor's name, an offset, a shape and strides");
-	view->base = *names_slot(&shard->names, of);
-	if (!view->base)
-		return fail(-EBADMSG, "the file has no tensor \"%.200s\"", of);
-
-	tensor->dtype = view->entry.dtype = view->base->dtype;
-	tensor->ndim = view->entry.ndim = json_array_size(shape);
-	if (tensor_extent(tensor, &extent) ||
-	    shape_bytes(tensor->dtype, tensor->ndim, tensor->shape, &view->entry.end))
-		return -EBADMSG;
-	room = entry_bytes(view->base);
-	if (shape_bytes(tensor->dtype, 1, &(int64_t){ offset }, &tensor->offset) ||
-	    tensor->offset > room || extent > room - tensor->offset)
-		return fail(-EBADMSG, "it reaches outside \"%.200s\"", of);
-	view->tied = is_tie(view);
-	return 0;
-}
-
-static int read_views(struct shard *shard, const json_t *text)
-{
-	const char *name;
-	json_t *json;
-	int ret = json_parse(VIEWS_KEY, json_string_value(text), json_string_length(text),
-			     JSON_REJECT_DUPLICATES, &shard->view_names);
-
-	if (!ret)
-		ret = vec_reserve(&shard->views, json_object_size(shard->view_names));
-	if (ret)
-		return ret;
-	json_object_foreach(shard->view_names, name, json) {
-		struct view *view = &shard->views.at[shard->views.count++];
-
-		view->entry =
-			(struct entry){ name, view->tensor.shape, .shard = shard, .view = view };
-		ret = *names_slot(&shard->names, name) ? fail(-EBADMSG, "a tensor has that name") :
-							 read_view(shard, view, json);
-		if (ret)
-			return fail_in(ret, "view \"%.200s\" in " VIEWS_KEY, name);
-	}
-	return 0;
-}
-
 /* Also without views, since damage to their key's name looks like that. */
-static int check_views_sum(const struct shard *shard, const json_t *views)
+static bool views_sum_matches(const struct shard *shard)
 {
+	const json_t *views = json_object_get(shard->metadata, VIEWS_KEY);
 	const char *recorded = shard_value(shard, VIEWS_SUM_KEY);
 	char text[SUM_DIGITS + 1] = "";
 
 	sum_print(text, checksum(json_string_value(views) ?: "", json_string_length(views)));
-	if (recorded && !strcmp(text, recorded))
-		return 0;
-	return fail(-EBADMSG,
-		    "its header is damaged: " VIEWS_SUM_KEY
-		    " is missing or does not match " VIEWS_KEY "; download or save it again");
+	return recorded && !strcmp(text, recorded);
+}
+
+/* Whether a key differs from @wanted in one byte. */
+static bool has_misspelt_key(const struct shard *shard, const char *wanted)
+{
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(shard->metadata, key, value) {
+		size_t differences = 0;
+
+		if (strlen(key) != strlen(wanted))
+			continue;
+		for (size_t i = 0; key[i]; i++)
+			differences += key[i] != wanted[i];
+		if (differences == 1)
+			return true;
+	}
+	return false;
+}
+
+/* All that can be checked of a header without a checksum. NULL if nothing is wrong. */
+static const char *find_mismatch(const struct shard *shard)
+{
+	const char *layout = shard_value(shard, LAYOUT_KEY);
+
+	if (!layout) {
+		bool needed = shard_value(shard, CHECKSUMS_KEY) || shard_value(shard, VIEWS_KEY) ||
+			      shard_value(shard, VIEWS_SUM_KEY);
+
+		return needed ? "it has gmm's checksums or views, but no " LAYOUT_KEY : NULL;
+	}
+	if (!layout_matches(shard, layout))
+		return "its names, dtypes or shapes do not match its " LAYOUT_KEY;
+	if (!views_sum_matches(shard))
+		return "its " VIEWS_SUM_KEY " is missing or does not match " VIEWS_KEY;
+	if (!shard_value(shard, CHECKSUMS_KEY) && has_misspelt_key(shard, CHECKSUMS_KEY))
+		return "the name of its " CHECKSUMS_KEY " is misspelt";
+	return NULL;
+}
+
+/* The checksums are for other data. What is said of ties is checked before it is believed. */
+static int read_rewritten(struct shard *shard)
+{
+	int ret = shard_parse_value(shard, COPIES_KEY, &shard->copies);
+
+	shard->flags |= GMM_ENTRY_REWRITTEN;
+	if (ret && ret != -EBADMSG)
+		return ret;
+	return views_sum_matches(shard) ? views_recover(shard) : 0;
 }
 
 int extras_read(struct shard *shard)
 {
 	const json_t *sums = json_object_get(shard->metadata, CHECKSUMS_KEY);
-	const json_t *views = json_object_get(shard->metadata, VIEWS_KEY);
-	const char *layout = shard_value(shard, LAYOUT_KEY);
 	int ret;
 
 	/* A newer format can still be listed. */
-	if ((!layout && !sums && !views && !shard_value(shard, VIEWS_SUM_KEY)) ||
-	    shard_check_format(shard))
+	if (shard_check_format(shard))
 		return 0;
-	if (!layout)
-		return fail(
-			-EBADMSG,
-			"its header is damaged: it has gmm's checksums or views, but no " LAYOUT_KEY
-			"; download or save it again");
-	if (!layout_matches(shard, layout)) {
-		if (sums || views)
-			shard->flags |= GMM_ENTRY_REWRITTEN;
-		return 0;
+	if (!shard->has_header_sum) {
+		if (shard_value(shard, HEADER_SUM_KEY))
+			return read_rewritten(shard);
+		shard->mismatch = find_mismatch(shard);
 	}
-	ret = check_views_sum(shard, views);
-	if (!ret && sums)
-		ret = read_sums(shard, sums);
-	return ret || !views ? ret : read_views(shard, views);
+	if (shard->mismatch) {
+		/* It fails verification, so callers must not take it for a file that has none. */
+		shard->flags |= GMM_ENTRY_CHECKSUMS;
+		return read_rewritten(shard);
+	}
+	ret = sums ? read_sums(shard, sums) : 0;
+	if (!ret)
+		ret = shard_parse_value(shard, COPIES_KEY, &shard->copies);
+	return ret ? ret : views_read(shard);
 }

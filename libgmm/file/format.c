@@ -39,3 +39,9 @@ void sum_print(char text[SUM_DIGITS], uint64_t sum)
 	for (int i = SUM_DIGITS; i--; sum >>= 4)
 		text[i] = "0123456789abcdef"[sum & 15];
 }
+
+void header_sum_print(char text[HEADER_SUM_SIZE], uint64_t sum)
+{
+	for (int i = HEADER_SUM_SIZE; i--; sum >>= 1)
+		text[i] = sum & 1 ? '\t' : ' ';
+}

@@ -25,6 +25,12 @@
 #define CHECKSUMS_KEY "gmm.checksums"
 #define VIEWS_KEY "gmm.views"
 #define VIEWS_SUM_KEY "gmm.views_checksum"
+#define BASE_SHAPES_KEY "gmm.base_shapes"
+#define COPIES_KEY "gmm.copies"
+#define HEADER_SUM_KEY "gmm.header_checksum"
+#define SHARD_COUNT_KEY "gmm.shard_count"
+#define SHARD_SUMS_KEY "gmm.shard_checksums"
+#define DATA_SUM_KEY "gmm.data_checksum"
 
 /* Each tensor's data is cut into *chunks* of this size, and each has a checksum. */
 #define CHUNK_SIZE (256 * KIB)
@@ -38,5 +44,9 @@ uint64_t layout_add(uint64_t digest, const char *name, uint32_t dtype, uint32_t 
 
 /* Without a NUL. */
 void sum_print(char text[SUM_DIGITS], uint64_t sum);
+
+/* A header's own checksum is JSON white space, which no tool that parses the header keeps. */
+#define HEADER_SUM_SIZE 64
+void header_sum_print(char text[HEADER_SUM_SIZE], uint64_t sum);
 
 #endif /* FILE_FORMAT_H */

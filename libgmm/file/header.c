@@ -222,6 +222,41 @@ static int read_text(struct shard *shard, size_t length)
 	return shard_read(shard, shard->text, length, sizeof(uint64_t));
 }
 
+static bool is_space(char c)
+{
+	return c && strchr(" \t\r\n", c);
+}
+
+/*
+ * The checksum is the white space before the closing brace. It is recognised by its length and by
+ * any of gmm's keys, so that damage to one byte cannot hide it and leave valid JSON.
+ */
+static int check_header_sum(struct shard *shard, size_t length)
+{
+	static const char own_key[] = "\"gmm.";
+	const char *text = shard->text;
+	char expected[HEADER_SUM_SIZE];
+
+	while (length && is_space(text[length - 1]))
+		length--;
+	if (length <= HEADER_SUM_SIZE || text[length - 1] != '}')
+		return 0;
+	length -= HEADER_SUM_SIZE + 1;
+	for (size_t i = 0; i < HEADER_SUM_SIZE; i++)
+		if (!is_space(text[length + i]))
+			return 0;
+	if (!memmem(text, length, own_key, strlen(own_key)))
+		return 0;
+
+	shard->header_sum = checksum(text, length);
+	header_sum_print(expected, shard->header_sum);
+	if (memcmp(expected, text + length, HEADER_SUM_SIZE) != 0)
+		return fail(-EBADMSG, "its header is damaged: it does not match its checksum; "
+				      "download or save it again");
+	shard->has_header_sum = true;
+	return 0;
+}
+
 int header_read(struct shard *shard)
 {
 	uint64_t length;
@@ -234,6 +269,8 @@ int header_read(struct shard *shard)
 	ret = shard->text ? vec_reserve(&shard->dims, 1) : no_memory();
 	if (!ret)
 		ret = read_text(shard, length);
+	if (!ret)
+		ret = check_header_sum(shard, length);
 
 	/* Of a name that is given twice the last counts, so that can mend what a scan found. */
 	if (!ret && (!header_scan(shard, shard->text, length) || check_entries(shard))) {

@@ -43,8 +43,10 @@ int index_read(const struct shard *file, json_t **map)
 	lead = text_lead(start, peek);
 	text = malloc(file->size);
 	ret = text ? shard_read(file, text, file->size, 0) : no_memory();
+	/* Damage that turns one name into another could otherwise drop a whole shard. */
 	if (!ret)
-		ret = json_parse("text", text + lead, file->size - lead, 0, &index);
+		ret = json_parse("text", text + lead, file->size - lead, JSON_REJECT_DUPLICATES,
+				 &index);
 	free(text);
 	if (ret == -EBADMSG)
 		error_append("; if it is an index, download or save it again");
@@ -60,12 +62,12 @@ int index_read(const struct shard *file, json_t **map)
 
 int index_read_at(int folder, const char *name, json_t **map)
 {
-	int fd = openat(folder, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC), ret;
+	int fd = open_to_read(folder, name), ret;
 	struct stat st;
 
 	*map = NULL;
 	if (fd < 0)
-		return errno == ENOENT ? 0 : fail_errno("open");
+		return errno == ENOENT ? 0 : fail_open();
 	ret = fstat(fd, &st) ? fail_errno("stat") : 0;
 	if (!ret && S_ISREG(st.st_mode))
 		ret = index_read(
@@ -243,6 +245,8 @@ int index_open_shards(struct gmm_checkpoint *checkpoint, json_t *map)
 		checkpoint->shards = new_array(count, sizeof(*checkpoint->shards));
 		ret = checkpoint->shards ? read_shards(checkpoint, files, count) : no_memory();
 	}
+	if (!ret)
+		ret = shard_set_check(checkpoint);
 	if (!ret)
 		ret = enter_tensors(checkpoint, map, files);
 	free(files);

@@ -8,16 +8,25 @@
 #define OPEN_TRIES 8
 
 /* Those that an index leaves out count too, as they do for transformers. */
-static int add_entry(struct gmm_checkpoint *checkpoint, const json_t *map, struct entry *entry)
+static int enter_name(struct gmm_checkpoint *checkpoint, const json_t *map, struct entry *entry)
 {
 	struct entry **slot = names_slot(&checkpoint->names, entry->name);
 
-	if (*slot && *slot != entry && json_object_get(map, entry->name))
+	if (!*slot)
+		*slot = entry;
+	if (*slot == entry || json_object_get(map, entry->name))
 		return 0;
-	if (*slot && *slot != entry)
-		return fail(-EBADMSG, "tensor \"%.200s\" is in both %s and %s, and in no index",
-			    entry->name, (*slot)->shard->path, entry->shard->path);
-	*slot = entry;
+	return fail(-EBADMSG, "tensor \"%.200s\" is in both %s and %s, and in no index",
+		    entry->name, (*slot)->shard->path, entry->shard->path);
+}
+
+/* Unless its name stands for another. */
+static int list_entry(struct gmm_checkpoint *checkpoint, struct entry *entry)
+{
+	const struct entry *named = checkpoint_entry(checkpoint, entry->name);
+
+	if (named != entry)
+		return 0;
 	entry->index = checkpoint->entries.count;
 	return vec_push(&checkpoint->entries, entry);
 }
@@ -51,9 +60,23 @@ static int list_contents(struct gmm_checkpoint *checkpoint, const json_t *map)
 		map ? 0 :
 		      names_reserve(&checkpoint->names, first->entries.count + first->views.count);
 
+	for (struct shard *shard = first; shard < end && !ret; shard++) {
+		if (shard->mismatch)
+			checkpoint->suspect = shard;
+		for (size_t i = 0; i < shard->entries.count && !ret; i++)
+			ret = enter_name(checkpoint, map, &shard->entries.at[i]);
+	}
+	if (!ret)
+		ret = copies_tie(checkpoint);
 	for (struct shard *shard = first; shard < end && !ret; shard++)
 		for (size_t i = 0; i < shard->entries.count && !ret; i++)
-			ret = add_entry(checkpoint, map, &shard->entries.at[i]);
+			ret = list_entry(checkpoint, &shard->entries.at[i]);
+	for (size_t i = 0; i < checkpoint->copies.count && !ret; i++) {
+		struct view *view = &checkpoint->copies.at[i];
+
+		view->copy->index = checkpoint->entries.count;
+		ret = list_entry(checkpoint, &view->entry);
+	}
 	for (struct shard *shard = first; shard < end; shard++) {
 		for (size_t i = 0; i < shard->views.count && !ret; i++) {
 			struct view *view = &shard->views.at[i];
@@ -63,7 +86,8 @@ static int list_contents(struct gmm_checkpoint *checkpoint, const json_t *map)
 					    "\"%.200s\" is a view of a tensor in %s, "
 					    "which the index takes from another shard",
 					    view->entry.name, shard->path);
-			ret = add_entry(checkpoint, map, &view->entry);
+			ret = enter_name(checkpoint, map, &view->entry) ?:
+				      list_entry(checkpoint, &view->entry);
 		}
 	}
 	return ret ? ret : list_metadata(checkpoint);
@@ -183,6 +207,7 @@ void gmm_checkpoint_close(struct gmm_checkpoint *checkpoint)
 	free(checkpoint->shards);
 	free(checkpoint->entries.at);
 	free(checkpoint->names.slots);
+	free(checkpoint->copies.at);
 	free(checkpoint->metadata.at);
 	free(checkpoint->path);
 	free(checkpoint);

@@ -17,8 +17,10 @@ int plan_init(struct plan *plan, size_t count)
 
 void plan_release(struct plan *plan)
 {
-	for (size_t i = 0; plan->shards && i < plan->nr_shards; i++)
+	for (size_t i = 0; plan->shards && i < plan->nr_shards; i++) {
 		free(plan->shards[i].header);
+		free(plan->shards[i].unlisted_sums);
+	}
 	free(plan->shards);
 	json_decref(plan->metadata);
 	free(plan->items);
@@ -125,6 +127,24 @@ static bool measure_view(const struct gmm_writer_entry *view, uint64_t *reach, b
 	return true;
 }
 
+/* Leaves room for the header below the largest offset in a file. */
+static int add_data(struct plan *plan, const struct item *item)
+{
+	plan->data_size += item->bytes;
+	if (plan->data_size > INT64_MAX / 2)
+		return fail(-EINVAL, "the tensors have more bytes than a file can hold");
+	return 0;
+}
+
+/* A caller's record of a tie would repeat gmm's, or say that a name with data was left out. */
+static void drop_repeated_record(struct plan *plan, const struct item *item)
+{
+	const char *value = json_string_value(json_object_get(plan->metadata, item->entry.name));
+
+	if (item->tied && value && !strcmp(value, item->base->entry.name))
+		json_object_del(plan->metadata, item->entry.name);
+}
+
 static int link_view(struct plan *plan, struct item *item)
 {
 	const struct gmm_writer_entry *view = &item->entry, *base;
@@ -154,16 +174,18 @@ static int link_view(struct plan *plan, struct item *item)
 	if (bits < 8 && !item->tied)
 		return fail(-EINVAL, "a view of %s must equal the tensor that it is a view of",
 			    gmm_dtype_name(view->dtype));
-	return 0;
-}
+	drop_repeated_record(plan, item);
+	if (!item->tied || !plan->copies) {
+		(*found)->has_views = true;
+		return 0;
+	}
 
-/* A caller's copy of the record of a tie would put that in the shards as well as the index. */
-static void drop_repeated_record(struct plan *plan, const struct item *item)
-{
-	const char *value = json_string_value(json_object_get(plan->metadata, item->entry.name));
-
-	if (item->tied && value && !strcmp(value, item->base->entry.name))
-		json_object_del(plan->metadata, item->entry.name);
+	item->base = NULL;
+	item->tied = false;
+	item->original = *found;
+	item->next_copy = (*found)->next_copy;
+	(*found)->next_copy = item;
+	return add_data(plan, item);
 }
 
 static int measure_items(struct plan *plan)
@@ -176,17 +198,15 @@ static int measure_items(struct plan *plan)
 
 		if (ret)
 			return fail_in(ret, "tensor \"%s\"", e->name);
-		/* Leaves room for the header below the largest offset in a file. */
-		if (!e->view_of && (plan->data_size += item->bytes) > INT64_MAX / 2)
-			return fail(-EINVAL, "the tensors have more bytes than a file can hold");
+		ret = e->view_of ? 0 : add_data(plan, item);
+		if (ret)
+			return ret;
 	}
 	for (struct item *item = plan->items; item < plan->items + plan->count; item++) {
 		int ret = item->entry.view_of ? link_view(plan, item) : 0;
 
 		if (ret)
 			return fail_in(ret, "tensor \"%s\"", item->entry.name);
-		if (item->base)
-			drop_repeated_record(plan, item);
 	}
 	return 0;
 }
@@ -259,6 +279,7 @@ int plan_make(struct plan *plan, const struct gmm_save_opts *opts)
 {
 	int ret = read_metadata(plan, opts->metadata);
 
+	plan->copies = !stores_ties_once(opts->flags);
 	if (!ret)
 		ret = take_names(plan);
 	if (!ret)
@@ -270,7 +291,7 @@ int plan_make(struct plan *plan, const struct gmm_save_opts *opts)
 	return lay_out(plan);
 }
 
-int plan_compose(struct plan *plan, bool folder)
+int plan_compose(struct plan *plan)
 {
 	size_t headers = 0;
 	int ret = 0;
@@ -278,8 +299,8 @@ int plan_compose(struct plan *plan, bool folder)
 	if (plan->nr_shards > SHARDS_MAX)
 		return fail(-EINVAL, "it would have %zu shards; the limit is %d", plan->nr_shards,
 			    SHARDS_MAX);
-	/* transformers refuses a file without it. */
-	if (folder && !json_object_get(plan->metadata, "format"))
+	/* transformers and accelerate refuse a file that has metadata but not this. */
+	if (!json_object_get(plan->metadata, "format"))
 		ret = plan_set_metadata(plan, "format", "pt");
 	for (size_t i = 0; !ret && i < plan->nr_shards; i++) {
 		ret = compose_header(plan, &plan->shards[i]);

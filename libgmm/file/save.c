@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "core/opts.h"
+#include "file/compose.h"
 #include "file/io.h"
 #include "file/save.h"
 #include "tensor/tensor.h"
@@ -14,8 +15,9 @@ int save_init(struct save *save, struct gmm *gmm, const struct gmm_save_opts *op
 	if (!ret)
 		ret = opts_read(&save->opts, opts);
 	if (!ret)
-		ret = check_flags(save->opts.flags,
-				  GMM_SAVE_NO_CHECKSUMS | GMM_SAVE_NO_SYNC | GMM_SAVE_KEEP_VIEWS);
+		ret = check_flags(save->opts.flags, GMM_SAVE_NO_CHECKSUMS | GMM_SAVE_NO_SYNC |
+							    GMM_SAVE_KEEP_VIEWS |
+							    GMM_SAVE_TIES_ONCE);
 	return ret ? ret : check_flags(save->opts.reserved, 0);
 }
 
@@ -47,7 +49,7 @@ int save_gather(struct save *save, const struct gmm_list *list)
 	if (!ret)
 		ret = inputs_ready(save->job);
 	if (!ret)
-		ret = plan_share(plan, list->tensors, save->opts.flags & GMM_SAVE_KEEP_VIEWS);
+		ret = plan_share(plan, list->tensors, save->opts.flags);
 	return ret ? ret : plan_make(plan, &save->opts);
 }
 
@@ -81,30 +83,36 @@ static int emit_shard(struct save *save, const struct sink *sink, const struct s
 	return emit(save->gmm, sink, shard->header_size, shard->runs, shard->nr_runs);
 }
 
+int save_write_header(struct save *save, struct shard_plan *shard, int fd)
+{
+	compose_finish(&save->plan, shard);
+	return io_write(fd, shard->header, shard->header_size, 0);
+}
+
 /* The header has the checksums, so it is written last. */
-static int write_data_first(struct save *save, const struct shard_plan *shard, int fd)
+static int write_data_first(struct save *save, struct shard_plan *shard, int fd)
 {
 	struct sink sink = save_sink(save, fd);
 	int ret = emit_shard(save, &sink, shard);
 
-	return ret ? ret : io_write(fd, shard->header, shard->header_size, 0);
+	return ret ? ret : save_write_header(save, shard, fd);
 }
 
 /* That takes a pass over the data for its checksums alone. */
-static int write_header_first(struct save *save, const struct shard_plan *shard, int fd)
+static int write_header_first(struct save *save, struct shard_plan *shard, int fd)
 {
 	struct sink nowhere = { -1, .background = save->background }, sink = save_sink(save, fd);
-	int ret = save->plan.checksums ? emit_shard(save, &nowhere, shard) : 0;
+	int ret = plan_hashes(&save->plan) ? emit_shard(save, &nowhere, shard) : 0;
 
 	if (!ret)
-		ret = io_write(fd, shard->header, shard->header_size, 0);
+		ret = save_write_header(save, shard, fd);
 	sink.sequential = sink.recheck = true;
 	return ret ? ret : emit_shard(save, &sink, shard);
 }
 
 static int write_shard(struct save *save, size_t index)
 {
-	const struct shard_plan *shard = &save->plan.shards[index];
+	struct shard_plan *shard = &save->plan.shards[index];
 	int ret, fd = replace_open(&save->files, index);
 
 	if (fd < 0)
@@ -154,7 +162,7 @@ int gmm_save(struct gmm *gmm, const char *path, const struct gmm_list *tensors,
 
 static int write_memory(struct save *save, char *buf, size_t *size)
 {
-	const struct shard_plan *shard = save->plan.shards;
+	struct shard_plan *shard = save->plan.shards;
 	const struct sink sink = { -1, buf, MEMORY_PAGEABLE, .tally = &save->tally };
 	size_t room = *size;
 	int ret;
@@ -170,11 +178,13 @@ static int write_memory(struct save *save, char *buf, size_t *size)
 	if (!ret)
 		ret = inputs_intact(save->job);
 	/* Without a header, what a failure leaves cannot be taken for a file. */
-	if (ret)
+	if (ret) {
 		memset(buf, 0, shard->header_size);
-	else
-		memcpy(buf, shard->header, shard->header_size);
-	return ret;
+		return ret;
+	}
+	compose_finish(&save->plan, shard);
+	memcpy(buf, shard->header, shard->header_size);
+	return 0;
 }
 
 int gmm_save_memory(struct gmm *gmm, const struct gmm_list *tensors,
@@ -191,7 +201,7 @@ int gmm_save_memory(struct gmm *gmm, const struct gmm_list *tensors,
 		return fail(-EINVAL, "a file in memory has no shards; leave the shard size 0");
 	ret = save_gather(&save, tensors);
 	if (!ret)
-		ret = plan_compose(&save.plan, false);
+		ret = plan_compose(&save.plan);
 	if (!ret)
 		ret = write_memory(&save, buf, size);
 	save_release(&save);

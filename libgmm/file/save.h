@@ -27,6 +27,8 @@ void save_release(struct save *save);
 /* For a caller that writes the files itself. */
 int save_begin(struct save *save, const char *path, enum target target);
 struct sink save_sink(struct save *save, int fd);
+/* As for compose_finish(), the shard's data has been hashed, and the last shard comes last. */
+int save_write_header(struct save *save, struct shard_plan *shard, int fd);
 
 static inline enum target save_target(const struct save *save)
 {

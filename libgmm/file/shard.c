@@ -26,18 +26,33 @@ struct entry **names_slot(const struct names *names, const char *name)
 	return &names->slots[at];
 }
 
+int open_to_read(int folder, const char *path)
+{
+	struct stat st;
+	const bool regular = !fstatat(folder, path, &st, 0) && S_ISREG(st.st_mode);
+
+	/* Without O_NONBLOCK a FIFO would hang here, and with it a leased file is refused. */
+	return openat(folder, path, O_RDONLY | O_CLOEXEC | (regular ? 0 : O_NONBLOCK));
+}
+
+int fail_open(void)
+{
+	if (errno == EINTR)
+		return fail(-EINTR, "a signal came while it was being opened; try again");
+	return fail_errno("open");
+}
+
 int shard_open_file(struct shard *shard, char *path)
 {
 	*shard = (struct shard){ path, -1 };
 	if (!path)
 		return no_memory();
-	/* Without O_NONBLOCK a FIFO would hang here. */
-	shard->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	shard->fd = open_to_read(AT_FDCWD, path);
 	if (shard->fd < 0 && errno == EMFILE)
 		return fail(-EMFILE,
 			    "too many open files, and each shard stays open; raise \"ulimit -n\"");
 	if (shard->fd < 0 || fstat(shard->fd, &shard->stat))
-		return fail_errno("open");
+		return fail_open();
 	if (!S_ISREG(shard->stat.st_mode))
 		return fail(-EINVAL, "this is not a regular file; save it to one first");
 	shard->size = shard->stat.st_size;
@@ -52,6 +67,7 @@ void shard_close(struct shard *shard)
 	free(shard->text);
 	json_decref(shard->header);
 	json_decref(shard->metadata);
+	json_decref(shard->copies);
 	json_decref(shard->view_names);
 	free(shard->entries.at);
 	free(shard->dims.at);
@@ -77,6 +93,17 @@ int shard_read(const struct shard *shard, void *buf, size_t size, uint64_t offse
 const char *shard_value(const struct shard *shard, const char *key)
 {
 	return json_string_value(json_object_get(shard->metadata, key));
+}
+
+int shard_parse_value(const struct shard *shard, const char *key, json_t **out)
+{
+	const json_t *text = json_object_get(shard->metadata, key);
+
+	*out = NULL;
+	if (!text)
+		return 0;
+	return json_parse(key, json_string_value(text), json_string_length(text),
+			  JSON_REJECT_DUPLICATES, out);
 }
 
 int shard_check_format(const struct shard *shard)

@@ -29,6 +29,7 @@ struct view {
 	const struct entry *base;
 	struct gmm_tensor tensor; /* with its offset in @base */
 	bool tied;
+	struct entry *copy; /* of a tie that has data of its own too, or NULL */
 };
 
 /* Entries by name. All zeroes is an empty table without room. */
@@ -58,9 +59,20 @@ struct shard {
 	struct names names;
 
 	uint32_t flags; /* enum gmm_entry_flags */
+	bool has_header_sum; /* which matches, so the header is as gmm wrote it */
+	bool in_set; /* it is known to be of one save with the other shards */
+	uint64_t header_sum;
+	/* If set, how its header contradicts itself: that is either damage or a rewrite. */
+	const char *mismatch;
+	json_t *copies; /* the original of each, or NULL */
 	json_t *view_names;
 	VEC(struct view) views;
 };
+
+/* As openat(). It waits for the holder of a lease to give way, but not for a FIFO's writer. */
+int open_to_read(int folder, const char *path);
+/* Reports errno after that. */
+int fail_open(void);
 
 /* @path is taken over. Close the shard on failure too. */
 int shard_open_file(struct shard *shard, char *path);
@@ -78,6 +90,14 @@ int header_read(struct shard *shard);
 /* Parses @text in place. False, leaving the shard in any state, unless it is plain and well formed. */
 bool header_scan(struct shard *shard, char *text, size_t length);
 int extras_read(struct shard *shard);
+/* Refuses a view that does not fit. */
+int views_read(struct shard *shard);
+/* For a file that another tool has rewritten: keeps those that still mean what they did. */
+int views_recover(struct shard *shard);
+/* Makes @view a tie of @base, whose rank is at most GMM_MAX_DIMS. Leaves its name and shard. */
+int view_tie(struct view *view, const struct entry *base);
+/* Parses the value of @key. *@out is NULL if the key is absent. */
+int shard_parse_value(const struct shard *shard, const char *key, json_t **out);
 
 /* Checks the chunk at @offset of an entry's data, if it has a checksum. */
 int entry_verify(const struct entry *entry, uint64_t offset, const void *chunk, size_t size);

@@ -46,6 +46,14 @@ static int by_memory_and_name(const void *left, const void *right)
 	return order ? order : strcmp(a->item->entry.name, b->item->entry.name);
 }
 
+static int by_memory_and_position(const void *left, const void *right)
+{
+	const struct sharer *a = left, *b = right;
+	int order = compare_memory(a, b);
+
+	return order ? order : (a->item > b->item) - (a->item < b->item);
+}
+
 /* Makes @inner a view of @outer, which is dense and starts no later, if it lies inside that. */
 static bool enclose(const struct sharer *outer, const struct sharer *inner)
 {
@@ -62,7 +70,7 @@ static bool enclose(const struct sharer *outer, const struct sharer *inner)
 	return true;
 }
 
-int plan_share(struct plan *plan, const struct gmm_tensor *tensors, bool keep_views)
+int plan_share(struct plan *plan, const struct gmm_tensor *tensors, uint32_t flags)
 {
 	struct sharer *all = new_array(plan->count, sizeof(*all));
 	const struct sharer *stored = NULL, *outer = NULL;
@@ -73,14 +81,16 @@ int plan_share(struct plan *plan, const struct gmm_tensor *tensors, bool keep_vi
 	for (size_t i = 0; i < plan->count; i++)
 		if (plan->items[i].input.extent)
 			all[count++] = (struct sharer){ &plan->items[i], &tensors[i] };
-	qsort(all, count, sizeof(*all), by_memory_and_name);
+	/* Where only one name of a tie is stored, other readers look for the model's first. */
+	qsort(all, count, sizeof(*all),
+	      stores_ties_once(flags) ? by_memory_and_position : by_memory_and_name);
 
 	for (const struct sharer *s = all; s < all + count; s++) {
 		if (stored && !compare_memory(stored, s)) {
 			s->item->entry.view_of = stored->item->entry.name;
 		} else if (!outer || !enclose(outer, s)) {
 			stored = s;
-			if (keep_views && !s->item->input.ndim)
+			if ((flags & GMM_SAVE_KEEP_VIEWS) && !s->item->input.ndim)
 				outer = s;
 		}
 	}

@@ -147,17 +147,24 @@ static int copy_from_spool(struct gmm_writer *w, size_t index, int fd)
 /* All of its checksums are known. */
 static int finish_shard(struct gmm_writer *w, size_t index)
 {
-	const struct shard_plan *shard = &w->save.plan.shards[index];
+	struct shard_plan *shard = &w->save.plan.shards[index];
 	int fd = replace_open(&w->save.files, index);
-	int ret = fd < 0 ? fd : io_write(fd, shard->header, shard->header_size, 0);
+	int ret = fd < 0 ? fd : save_write_header(&w->save, shard, fd);
 
 	if (!ret && w->spool >= 0)
 		ret = copy_from_spool(w, index, fd);
 	return ret ? ret : replace_written(&w->save.files, index);
 }
 
-/* Writes @run, which starts a chunk, @at bytes into @item. */
-static int store(struct gmm_writer *w, const struct item *item, uint64_t at, struct run run)
+/* The last shard's header lists the others, so it has to wait for them. */
+static bool waits_for_commit(const struct gmm_writer *w, size_t index)
+{
+	const struct plan *plan = &w->save.plan;
+
+	return w->spool >= 0 || !plan->shards[index].data_size || index == plan->nr_shards - 1;
+}
+
+static int store_once(struct gmm_writer *w, const struct item *item, uint64_t at, struct run run)
 {
 	struct shard_state *state = &w->shards[item->shard];
 	const bool spooled = w->spool >= 0;
@@ -173,7 +180,18 @@ static int store(struct gmm_writer *w, const struct item *item, uint64_t at, str
 	if (ret)
 		return spooled && ret == -ENOSPC ? fail_in(ret, "its copy in $TMPDIR") : ret;
 	state->missing -= run.size;
-	return state->missing || spooled ? 0 : finish_shard(w, item->shard);
+	return state->missing || waits_for_commit(w, item->shard) ? 0 :
+								    finish_shard(w, item->shard);
+}
+
+/* Writes @run, which starts a chunk, @at bytes into @item and into each copy of it. */
+static int store(struct gmm_writer *w, const struct item *item, uint64_t at, struct run run)
+{
+	int ret = 0;
+
+	for (; item && !ret; item = item->next_copy)
+		ret = store_once(w, item, at, run);
+	return ret;
 }
 
 /* Takes what it can of @run in one step, and says how much that is. */
@@ -201,7 +219,7 @@ static int take(struct gmm_writer *w, size_t index, const struct input *input, u
 	uint64_t *given = &w->given[index];
 	int ret = 0;
 
-	if (item->base)
+	if (item->base || item->original)
 		return fail(-EINVAL, "it is a view, and takes no data");
 	if (size > item->bytes - *given)
 		return fail(-EINVAL,
@@ -302,13 +320,14 @@ static int commit(struct gmm_writer *w)
 	int ret = 0;
 
 	for (size_t i = 0; i < plan->count; i++)
-		if (!plan->items[i].base && w->given[i] < plan->items[i].bytes)
+		if (!plan->items[i].base && !plan->items[i].original &&
+		    w->given[i] < plan->items[i].bytes)
 			return fail(-EINVAL,
 				    "tensor \"%s\" has got %" PRIu64 " of its %" PRIu64 " bytes",
 				    plan->items[i].entry.name, w->given[i], plan->items[i].bytes);
 	await_saves(w->save.gmm, w->path);
 	for (size_t i = 0; !ret && i < plan->nr_shards; i++)
-		if (w->spool >= 0 || !plan->shards[i].data_size)
+		if (waits_for_commit(w, i))
 			ret = finish_shard(w, i);
 	return ret ? ret : replace_commit(&w->save.files);
 }

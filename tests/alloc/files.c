@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "../lib/rewrite.h"
 #include "scenario.h"
 
 /* It comes first in an index, and jansson's buffer is full just before its closing quote. */
@@ -142,6 +143,39 @@ SCENARIO(opening_shards, .prepare = save_inputs, .flags = HOST_ONLY | OPENS_ITS_
 	TRY(gmm_checkpoint_open("in/shards", &file));
 	check_listing(file);
 	DO(gmm_checkpoint_close(file));
+}
+
+/* It has copies of the tie, and another tool has dropped its header's checksum. */
+SCENARIO(opening_a_rewritten_file, .flags = HOST_ONLY)
+{
+	static const uint32_t flags[] = { 0, GMM_SAVE_KEEP_VIEWS };
+	struct gmm_entry entry = { .size = sizeof(entry) };
+	struct gmm_checkpoint *file;
+	char bytes[8192];
+	size_t size, index;
+
+	for (size_t i = 0; i < sizeof(flags) / sizeof(*flags); i++) {
+		size = sizeof(bytes);
+		must(gmm_save_memory(rig->gmm, model(rig, 1),
+				     GMM_OPTS(gmm_save_opts, .flags = flags[i]), bytes, &size));
+		drop_header_checksum(bytes);
+		TRY(gmm_checkpoint_open_memory(bytes, size, &file));
+		TRY(gmm_checkpoint_find(file, "tie", &index));
+		TRY(gmm_checkpoint_entry(file, index, &entry));
+		CHECK((entry.flags & ~GMM_ENTRY_COPY) == (GMM_ENTRY_REWRITTEN | GMM_ENTRY_TIED));
+		DO(gmm_checkpoint_close(file));
+	}
+}
+
+SCENARIO(saving_shards_without_checksums, .flags = HOST_ONLY)
+{
+	const struct gmm_list *list = model(rig, 1);
+
+	TRY_WRITING(
+		gmm_save(rig->gmm, "out/new", list,
+			 GMM_OPTS(gmm_save_opts, .flags = GMM_SAVE_NO_SYNC | GMM_SAVE_NO_CHECKSUMS,
+				  .shard_size = 2 * BYTES)));
+	CHECK(holds_model(rig, "out/new", 1));
 }
 
 SCENARIO(loading, .prepare = save_inputs)

@@ -77,6 +77,17 @@ static void load_slice(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 	gmm_list_release(list);
 }
 
+/* Those are verified, but a load does not read them. */
+static bool has_copies(const struct gmm_checkpoint *checkpoint)
+{
+	struct gmm_entry e = { .size = sizeof(e) };
+
+	for (size_t i = 0; !gmm_checkpoint_entry(checkpoint, i, &e); i++)
+		if (e.flags & GMM_ENTRY_COPY)
+			return true;
+	return false;
+}
+
 void use_checkpoint(struct gmm *gmm, const struct gmm_checkpoint *checkpoint)
 {
 	bool sound = !refused(gmm_checkpoint_verify(gmm, checkpoint, NULL));
@@ -85,7 +96,7 @@ void use_checkpoint(struct gmm *gmm, const struct gmm_checkpoint *checkpoint)
 
 	if (!refused(gmm_checkpoint_load(gmm, checkpoint,
 					 GMM_OPTS(gmm_load_opts, .dtype = GMM_BF16), &list))) {
-		CHECK(sound);
+		CHECK(sound || has_copies(checkpoint));
 		gmm_list_release(list);
 	}
 	if (refused(gmm_checkpoint_load(

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * An input is a whole file, or a header alone. That gets a length, the data that it asks
- * for, and the digests that guard its views. The scanner and jansson must agree on each file.
+ * for, and the digests that guard its metadata. The scanner and jansson must agree on each file.
  */
 #include <endian.h>
 
@@ -88,6 +88,13 @@ static struct bytes complete(const uint8_t *text, size_t size)
 		file.at[i] = i % 251;
 	set_sum(file, "\"" VIEWS_SUM_KEY "\":\"",
 		checksum(json_string_value(views) ?: "", json_string_length(views)));
+	if (size > HEADER_SUM_SIZE && strchr(" \t", text[size - 2]) &&
+	    strchr(" \t", text[size - 1 - HEADER_SUM_SIZE])) {
+		char *start = file.at + sizeof(length);
+
+		size -= 1 + HEADER_SUM_SIZE;
+		header_sum_print(start + size, checksum(start, size));
+	}
 	json_decref(header);
 	return file;
 }

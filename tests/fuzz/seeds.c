@@ -8,6 +8,7 @@
 
 #include "../lib/support.h"
 #include "core/counters.h"
+#include "file/format.h"
 #include "kernel.h"
 #ifdef HAVE_IMAGE
 #include "../import/client.h"
@@ -50,6 +51,12 @@ static void seed_file(struct rig *rig, const char *name, const struct gmm_list *
 		header--;
 	snprintf(path, sizeof(path), "safetensors/corpus/%s.header", name);
 	write_file(path, file + 8, header);
+
+	/* Without its checksum the header is one that another tool has rewritten. */
+	header -= HEADER_SUM_SIZE;
+	file[8 + header - 1] = '}';
+	snprintf(path, sizeof(path), "safetensors/corpus/%s.rewritten", name);
+	write_file(path, file + 8, header);
 }
 
 static void copy_file(const char *from, const char *to)
@@ -74,6 +81,7 @@ static void seed_checkpoints(struct rig *rig)
 
 	seed_file(rig, "one", LIST_OF(1, all, names), GMM_SAVE_NO_CHECKSUMS);
 	seed_file(rig, "plain", LIST_OF(4, all, names), 0);
+	seed_file(rig, "copies", LIST_OF(6, all, names), 0);
 	seed_file(rig, "view", LIST_OF(2, all + 4, names + 4), GMM_SAVE_KEEP_VIEWS);
 	seed_file(rig, "views", LIST_OF(6, all, names), GMM_SAVE_KEEP_VIEWS);
 

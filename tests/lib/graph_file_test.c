@@ -2,6 +2,7 @@
 #include <err.h>
 
 #include "graph_model.h"
+#include "rewrite.h"
 
 RIG_FIXTURE(graph_file, NULL)
 
@@ -156,7 +157,7 @@ static const char *edited(const char *from, const char *to, bool checksums)
 
 	replace(bytes, size, from, to);
 	if (!checksums)
-		replace(bytes, size, "gmm.checksums", "old.checksums");
+		drop_header_checksum(bytes);
 	write_file(scratch("edited"), bytes, size);
 	free(bytes);
 	return scratch("edited");

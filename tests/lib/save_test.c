@@ -89,7 +89,7 @@ TEST_F(save, any_strides_are_stored_row_major)
 	}
 }
 
-TEST_F(save, ties_are_stored_once_and_other_views_dense)
+TEST_F(save, ties_are_stored_under_each_name_and_other_views_dense)
 {
 	struct gmm_tensor a = patterned(RIG, 4096, GMM_DEVICE, 1), head = words_at(a.id, 0, 8);
 	struct gmm_tensor twin = patterned(RIG, 4096, GMM_DEVICE, 1), recast = a;
@@ -104,7 +104,8 @@ TEST_F(save, ties_are_stored_once_and_other_views_dense)
 			SAVE_OPTS(.shard_size = shard_size)));
 		OK(gmm_checkpoint_open(scratch(""), &checkpoint));
 		EXPECT_STREQ("a", entry_of(checkpoint, "z").view_of);
-		EXPECT_STREQ(shard_size ? "absent" : "a", metadata_of(checkpoint, "z"));
+		EXPECT_TRUE(entry_of(checkpoint, "z").flags & GMM_ENTRY_COPY);
+		EXPECT_STREQ("absent", metadata_of(checkpoint, "z"));
 		EXPECT_EQ(NULL, entry_of(checkpoint, "head").view_of);
 		EXPECT_EQ(NULL, entry_of(checkpoint, "twin").view_of);
 		EXPECT_EQ(NULL, entry_of(checkpoint, "recast").view_of);
@@ -115,6 +116,21 @@ TEST_F(save, ties_are_stored_once_and_other_views_dense)
 		gmm_list_release(loaded);
 		gmm_checkpoint_close(checkpoint);
 	}
+}
+
+TEST_F(save, a_tie_can_be_stored_once_under_its_first_name)
+{
+	struct gmm_tensor a = patterned(RIG, 4096, GMM_DEVICE, 1), head = words_at(a.id, 0, 8);
+	struct gmm_checkpoint *checkpoint;
+
+	OK(gmm_save(GMM, scratch("a"), LIST(NAMES("z", "a", "head"), a, a, head),
+		    SAVE_OPTS(.flags = GMM_SAVE_TIES_ONCE)));
+	OK(gmm_checkpoint_open(scratch("a"), &checkpoint));
+	EXPECT_STREQ("z", entry_of(checkpoint, "a").view_of);
+	EXPECT_EQ(GMM_ENTRY_CHECKSUMS | GMM_ENTRY_TIED, entry_of(checkpoint, "a").flags);
+	EXPECT_STREQ("z", metadata_of(checkpoint, "a"));
+	EXPECT_EQ(NULL, entry_of(checkpoint, "head").view_of);
+	gmm_checkpoint_close(checkpoint);
 }
 
 TEST_F(save, views_can_be_kept)

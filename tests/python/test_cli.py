@@ -77,6 +77,9 @@ def test_verify_says_how_much_it_could_check(gmm, model):
 
     sound = model.read_bytes()
     model.write_bytes(sound.replace(b'"big"', b'"bog"'))
+    assert b"header is damaged" in gmm("verify", model, status=1).stderr
+    pairs = json.loads(sound[8 : 8 + int.from_bytes(sound[:8], "little")])["__metadata__"]
+    reference.write(model, reference.read(model), pairs)
     assert tally() == none | {"ignored": 3}
     assert b"another tool" in gmm("verify", model, "--strict", status=1).stdout
 

@@ -70,7 +70,7 @@ def test_floating_tensors_are_cast_and_the_rest_kept(gmm, tmp_path, to):
 
     want = {name: cast(tensor, to.upper()) for name, tensor in tensors.items()}
     assert reference.read(tmp_path / "b") == want
-    assert metadata(tmp_path / "b") == {"note": "é\n"}
+    assert metadata(tmp_path / "b") == {"note": "é\n", "format": "pt"}
     size = sum(len(data) for _, _, data in want.values())
     assert report == {"tensors": len(want), "bytes": size, "copied": [], "atomic": True}
     gmm("verify", tmp_path / "b", "--strict")

@@ -46,7 +46,8 @@ def test_checksums_and_views_are_read(gmm, tmp_path):
 
 def test_keys_that_were_carried_over_to_other_tensors_are_ignored(gmm, tmp_path):
     edited = TENSORS | {"grid": ("U16", [3], b"abcdef")}
-    path = reference.write(tmp_path / "a", edited, keys(TENSORS, turned=view()))
+    pairs = keys(TENSORS, turned=view()) | {"gmm.header_checksum": "whitespace"}
+    path = reference.write(tmp_path / "a", edited, pairs)
     assert json.loads(gmm("load", path, "--json").stdout)["tensors"] == len(edited)
 
 
@@ -92,14 +93,18 @@ def test_damage_to_the_views_is_found(gmm, tmp_path, old, new, checksums):
     assert b"header is damaged" in gmm("verify", path, status=1).stderr
 
 
-def test_ignored_keys_are_reported_and_not_renewed_unless_asked(gmm, tmp_path):
+def test_without_a_header_checksum_other_tensors_may_be_damage(gmm, tmp_path):
     path = reference.write(tmp_path / "a", TENSORS, keys(TENSORS, turned=view()))
     assert not gmm("load", path).stderr
     path.write_bytes(path.read_bytes().replace(b'"U16"', b'"I16"'))
-    for done in gmm("load", path), gmm("cat", path, "grid"), gmm("cat", path, "turned", status=1):
-        assert done.stderr.count(b"ties and views are ignored") == 1
-    assert b"are ignored" in gmm("cache", "add", path, "--folder", tmp_path / "cache").stderr
-    assert b"--no-verify" in gmm("convert", path, tmp_path / "b", status=1).stderr
+    for args in [
+        ("ls", path),
+        ("load", path),
+        ("cat", path, "grid"),
+        ("cache", "add", path, "--folder", tmp_path / "cache"),
+        ("convert", path, tmp_path / "b"),
+    ]:
+        assert b"header is damaged, or another tool" in gmm(*args, status=1).stderr
     assert not (tmp_path / "b").exists()
     gmm("convert", path, tmp_path / "b", "--no-verify")
 

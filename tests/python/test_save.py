@@ -12,6 +12,7 @@ import safetensors
 from conftest import runner
 
 KEEP_VIEWS = 4
+TIES_ONCE = 8
 CHUNK = 256 << 10
 BITS = {
     4: "F4",
@@ -37,6 +38,7 @@ SOURCE = {
     },
 }
 DENSE_VIEWS = {
+    "w.tied": SOURCE["w"],
     "w.turned": ("F32", list(W.T.shape), W.T.tobytes()),
     "w.head": ("F32", [2, W.shape[1]], W[:2].tobytes()),
 }
@@ -64,6 +66,11 @@ def xxh3(data, seed=0):
     return function(data, len(data), seed)
 
 
+def header_checksum(path):
+    raw = path.read_bytes()
+    return xxh3(raw[8 : 8 + struct.unpack_from("<Q", raw)[0]].rstrip(b" ")[:-65])
+
+
 def check_layout_and_checksums(path):
     raw, tensors = path.read_bytes(), reference.read(path)
     start = 8 + struct.unpack_from("<Q", raw)[0]
@@ -82,12 +89,15 @@ def check_layout_and_checksums(path):
     assert metadata(path)["gmm.checksums"] == sums
     views = metadata(path).get("gmm.views", "").encode()
     assert metadata(path)["gmm.views_checksum"] == f"{xxh3(views):016x}"
+    text = raw[8:start].rstrip(b" ")
+    assert text[-65:] == f"{header_checksum(path):064b}}}".translate({48: " ", 49: "\t"}).encode()
 
 
 def test_the_reference_reads_one_file(resave):
     path = resave()
     assert reference.read(path) == SOURCE | DENSE_VIEWS
-    assert metadata(path)["w.tied"] == "w"
+    assert "w.tied" not in metadata(path) and metadata(path)["format"] == "pt"
+    assert json.loads(metadata(path)["gmm.copies"]) == {"w.tied": "w"}
     check_layout_and_checksums(path)
 
 
@@ -105,7 +115,16 @@ def test_the_reference_reads_shards(resave):
             tensors[name] = tensor
     assert tensors == SOURCE | DENSE_VIEWS
     total = sum(len(data) for _, _, data in tensors.values())
-    assert index == {"metadata": {"total_size": total, "w.tied": "w"}, "weight_map": {}}
+    assert index == {"metadata": {"total_size": total}, "weight_map": {}}
+    assert {metadata(path)["gmm.shard_count"] for path in shards} == {str(len(shards))}
+    sums = "".join(f"{header_checksum(path):016x}" for path in shards[:-1])
+    assert metadata(shards[-1])["gmm.shard_checksums"] == sums
+
+
+def test_the_index_records_a_tie_that_is_stored_once(resave):
+    folder = resave(shard_size=300_000, flags=TIES_ONCE)
+    index = json.loads((folder / "model.safetensors.index.json").read_text())
+    assert index["metadata"]["w.tied"] == "w" and "w.tied" not in index["weight_map"]
 
 
 def test_kept_views_are_described_and_only_ties_recorded(resave):
@@ -119,4 +138,5 @@ def test_kept_views_are_described_and_only_ties_recorded(resave):
             ("w.head", [2, 523], [523, 1]),
         ]
     }
-    assert [key for key in metadata(path) if not key.startswith("gmm.")] == ["w.tied"]
+    assert json.loads(metadata(path)["gmm.base_shapes"]) == {"w": [301, 523]}
+    assert {key for key in metadata(path) if not key.startswith("gmm.")} == {"w.tied", "format"}

@@ -19,10 +19,11 @@ static void check(int ret)
 int main(int argc, char **argv)
 {
 	static struct gmm_tensor tensors[MAX_TENSORS + 3];
-	const char *names[MAX_TENSORS + 3] = { "w.tied", "w.turned", "w.head" };
+	const char *names[MAX_TENSORS + 3];
 	const struct gmm_tensor *w;
 	struct gmm_list *loaded;
 	struct gmm *gmm;
+	size_t count;
 
 	if (argc != 5)
 		errx(2, "usage: resave SOURCE DESTINATION SHARD_SIZE FLAGS");
@@ -32,16 +33,21 @@ int main(int argc, char **argv)
 	if (!w || w->ndim != 2 || loaded->count > MAX_TENSORS)
 		errx(1, "the file needs a matrix \"w\", and at most %d tensors", MAX_TENSORS);
 
-	tensors[0] = tensors[2] = *w;
-	tensors[1] = (struct gmm_tensor){
+	count = loaded->count;
+	for (size_t i = 0; i < count; i++) {
+		tensors[i] = loaded->tensors[i];
+		names[i] = loaded->names[i];
+	}
+	names[count] = "w.tied";
+	tensors[count++] = *w;
+	names[count] = "w.turned";
+	tensors[count++] = (struct gmm_tensor){
 		w->id, 0, w->dtype, 2, { w->shape[1], w->shape[0] }, { 1, w->shape[1] }
 	};
-	tensors[2].shape[0] = 2;
-	for (size_t i = 0; i < loaded->count; i++) {
-		tensors[3 + i] = loaded->tensors[i];
-		names[3 + i] = loaded->names[i];
-	}
-	check(gmm_save(gmm, argv[2], &(struct gmm_list){ 3 + loaded->count, tensors, names },
+	names[count] = "w.head";
+	tensors[count] = *w;
+	tensors[count++].shape[0] = 2;
+	check(gmm_save(gmm, argv[2], &(struct gmm_list){ count, tensors, names },
 		       GMM_OPTS(gmm_save_opts, .shard_size = strtoull(argv[3], NULL, 0),
 				.flags = strtoul(argv[4], NULL, 0))));
 	gmm_list_release(loaded);

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,9 +59,9 @@ static void print_table(const struct gmm_checkpoint *checkpoint)
 		if (entry.view_of) {
 			fputs(entry.flags & GMM_ENTRY_TIED ? ", tied to " : ", a view of ", stdout);
 			print_escaped(stdout, entry.view_of);
-		} else {
-			total += entry.bytes;
 		}
+		if (!entry.view_of || (entry.flags & GMM_ENTRY_COPY))
+			total += entry.bytes;
 		putchar('\n');
 	}
 	printf("%zu tensor%s, %s\n", count, plural(count), size_text(total, size));
@@ -108,7 +109,10 @@ int cmd_ls(const struct args *args)
 
 	if (gmm_checkpoint_open(args->operands[0], &checkpoint))
 		return report_failure();
-	if (args->json) {
+	/* A header from release 1.0 that may be damaged opens, and only a read reports it. */
+	if (gmm_checkpoint_read(checkpoint, 0, 0, NULL, 0, 0) == -EBADMSG) {
+		status = report_failure();
+	} else if (args->json) {
 		status = print_json(checkpoint_json(args, checkpoint));
 	} else {
 		print_metadata(args, checkpoint);

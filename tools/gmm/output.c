@@ -33,23 +33,6 @@ int out_of_memory(void)
 	return complain("out of memory");
 }
 
-bool warn_if_rewritten(const struct gmm_checkpoint *checkpoint)
-{
-	struct gmm_entry entry = { .size = sizeof(entry) };
-	const char *last = NULL;
-
-	for (size_t i = 0; !gmm_checkpoint_entry(checkpoint, i, &entry); i++) {
-		if (!(entry.flags & GMM_ENTRY_REWRITTEN) || entry.file == last)
-			continue;
-		last = entry.file;
-		complain(
-			"%s: its checksums, ties and views are ignored: they were written for other "
-			"tensors, so another tool has rewritten the file or its header is damaged",
-			last);
-	}
-	return last;
-}
-
 json_t *path_json(const char *path)
 {
 	json_t *json = json_string(path);

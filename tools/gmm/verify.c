@@ -16,7 +16,7 @@ static struct tally count(const struct gmm_checkpoint *checkpoint)
 	struct tally tally = {};
 
 	for (; !gmm_checkpoint_entry(checkpoint, tally.tensors, &entry); tally.tensors++) {
-		if (entry.view_of || !entry.bytes)
+		if ((entry.view_of && !(entry.flags & GMM_ENTRY_COPY)) || !entry.bytes)
 			continue;
 		tally.bytes += entry.bytes;
 		if (entry.flags & GMM_ENTRY_REWRITTEN)
@@ -40,8 +40,8 @@ static void print_verdict(const struct tally *t)
 		       "\"gmm convert\" adds them\n",
 		       t->unchecked, plural(t->unchecked));
 	if (t->ignored)
-		printf("the checksums of %zu tensor%s were ignored: they were written for other "
-		       "tensors, so another tool has rewritten the file or its header is damaged\n",
+		printf("the checksums of %zu tensor%s were ignored: another tool has rewritten "
+		       "the file, so damage there would not show; \"gmm convert\" renews them\n",
 		       t->ignored, plural(t->ignored));
 }
 

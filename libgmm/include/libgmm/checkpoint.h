@@ -14,15 +14,18 @@ struct gmm_checkpoint;
 /**
  * enum gmm_entry_flags - what is known of a tensor
  * @GMM_ENTRY_CHECKSUMS: Its file has checksums.
- * @GMM_ENTRY_REWRITTEN: Its file has gmm's metadata, but for other tensors than it
- *	holds, so it loads unverified and without ties and views. Another tool has
- *	rewritten it, or its header is damaged.
+ * @GMM_ENTRY_REWRITTEN: Another tool has rewritten its file and kept gmm's metadata.
+ *	It loads as any foreign file does, without verification, and keeps its ties.
+ *	Together with @GMM_ENTRY_CHECKSUMS it marks a file from release 1.0 that may
+ *	as well be damaged, which loads only with GMM_LOAD_NO_VERIFY.
  * @GMM_ENTRY_TIED: It is a view that equals the tensor that it is a view of.
+ * @GMM_ENTRY_COPY: It is tied, and is stored under its own name too, for other readers.
  */
 enum gmm_entry_flags {
 	GMM_ENTRY_CHECKSUMS = 1 << 0,
 	GMM_ENTRY_REWRITTEN = 1 << 1,
 	GMM_ENTRY_TIED = 1 << 2,
+	GMM_ENTRY_COPY = 1 << 3,
 };
 
 /**
@@ -68,10 +71,13 @@ struct gmm_entry {
  * model.safetensors and further files comes before them all. Files that are
  * named like shards count only through an index.
  *
- * It holds a descriptor for each shard, which counts against RLIMIT_NOFILE.
+ * It holds a descriptor for each shard, which counts against RLIMIT_NOFILE. It
+ * waits for the holder of a lease to give way. It reads data only to see whether
+ * tied tensors are still equal in a file that another tool has rewritten.
  *
- * Return: 0, -EBADMSG if it is truncated, damaged or something else, -ENOENT if
- * it or a shard is missing, or another negative errno.
+ * Return: 0; -EBADMSG if it is truncated, damaged, something else, or made of shards
+ * of different saves; -ENOENT if it or a shard is missing; -EINTR if a signal ended
+ * the wait for a lease; or another negative errno.
  */
 int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out);
 
@@ -94,7 +100,7 @@ void gmm_checkpoint_close(struct gmm_checkpoint *checkpoint);
 /**
  * gmm_checkpoint_entry() - describe a tensor
  * @checkpoint: The checkpoint
- * @index: From 0: shard by shard in the order of the data, and then the views
+ * @index: From 0: shard by shard in the order of the data, and then the ties and views
  * @entry: Filled in
  *
  * Return: 0, or -ENOENT past the last.
@@ -138,6 +144,7 @@ int gmm_checkpoint_metadata(const struct gmm_checkpoint *checkpoint, size_t inde
  * @flags: GMM_LOAD_NO_VERIFY, or zero
  *
  * Checksums cover 256 KiB each, so parts that start at such a multiple are fastest.
+ * A @size of 0 checks only that no header of the checkpoint may be damaged.
  *
  * Return: 0 or a negative errno.
  */
