@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The files that release 1.0 wrote from Python. tests/formats/README.md has the rules."""
+"""The files that releases wrote from Python. tests/formats/README.md has the rules."""
 
 import errno
 import io
@@ -75,6 +75,19 @@ def test_a_training_state():
 
 def test_a_checkpoint_of_two_ranks():
     check_distributed(KEPT / "distributed")
+
+
+@pytest.mark.parametrize("name", ["copies", "views", "rewritten", "shards/model", "state"])
+def test_the_files_of_1_1(name):
+    path = KEPT.with_name("1.1") / f"{name}.safetensors"
+    path = path.parent if name == "shards/model" else path
+    tensors = libgmm.load(path) if name == "state" else load_file(path)
+    embed = [[0, 1, 2], [3, 4, 5]]
+    expected = {"embed": embed, "head": embed, "row": embed[1], "norm": [1, 1]}
+    assert {key: tensor.tolist() for key, tensor in tensors.items()} == expected
+    tensors["head"] += 1
+    assert tensors["embed"][0, 0] == 1
+    assert tensors["row"][0] == (3 if name in ("copies", "shards/model") else 4)
 
 
 def test_unknown_keys_are_ignored(tmp_path, folder):

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from . import _c as c
 from ._dtypes import DType
-from ._errors import NotFoundError, error
+from ._errors import Error, NotFoundError, error
 
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -43,6 +43,7 @@ _open_memory = c.call("gmm_checkpoint_open_memory", c.pointer, c.size, c.to(c.po
 _close = c.function("gmm_checkpoint_close", None, c.pointer)
 _entry = c.call("gmm_checkpoint_entry", c.pointer, c.size, c.to(gmm_entry))
 _find = c.call("gmm_checkpoint_find", c.pointer, c.text, c.to(c.size))
+_read = c.call("gmm_checkpoint_read", c.pointer, c.size, c.u64, c.pointer, c.size, c.u32)
 _metadata = c.call(
     "gmm_checkpoint_metadata", c.pointer, c.size, c.to(c.text), c.to(c.pointer), c.to(c.size)
 )
@@ -69,8 +70,15 @@ class _Handle:
         self._source, self._close = source, _close
         if isinstance(source, bytes):
             _open_memory(source, len(source), self._as_parameter_)
-        else:
-            _open(c.path(source), self._as_parameter_)
+            return
+        while True:
+            try:
+                _open(c.path(source), self._as_parameter_)
+                return
+            except Error as failure:
+                # In the wait for a lease. The signal's handler has run by now, and did not raise.
+                if failure.errno != errno.EINTR:
+                    raise
 
     def __del__(self) -> None:
         self._close(self._as_parameter_)
@@ -144,6 +152,15 @@ class Checkpoint:
                 break
             entries[entry.name] = entry
         return entries
+
+    def check_header(self) -> None:
+        """Refuses a header from release 1.0 that may be damaged, as a verified load does."""
+        try:
+            _read(self.handle, 0, 0, None, 0, 0)
+        except Error as failure:
+            # It may have no tensors, and a newer format can still be listed.
+            if failure.errno not in (errno.ENOENT, errno.EOPNOTSUPP):
+                raise
 
     def metadata(self) -> dict[str, str]:
         """Without gmm's own keys, so that it can be passed on to a save."""

@@ -90,6 +90,8 @@ class safe_open:
         self._options = self._framework.options_for(dtype, saturate, verify, buffered)
         self._device = "cpu" if device is None else device
         self._checkpoint = Checkpoint(filename)
+        if verify:
+            self._checkpoint.check_header()
 
     def __enter__(self) -> "safe_open":
         return self

@@ -12,6 +12,7 @@ import errno
 import importlib
 import json
 import math
+import os
 import sys
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping
@@ -23,7 +24,7 @@ from . import _loading, _saving
 from ._checkpoint import Checkpoint, Path
 from ._context import default_context
 from ._dtypes import DType
-from ._errors import Error, error
+from ._errors import Error, FormatError, NotFoundError, error
 from ._loading import Options, Part
 from ._reclaim import out_of_memory
 from ._saving import SaveOptions
@@ -38,6 +39,18 @@ VERSION = 1
 
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _DICTS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
+
+# The weights that a save to their folder would replace, and those that it would hide from loaders.
+_REPLACED = ("model.safetensors", "model.safetensors.index.json")
+_HIDDEN = tuple(
+    name + index
+    for name in (
+        "pytorch_model.bin",
+        "adapter_model.safetensors",
+        "diffusion_pytorch_model.safetensors",
+    )
+    for index in ("", ".index.json")
+)
 
 Where = tuple[object, ...]
 
@@ -137,12 +150,32 @@ def _flatten(state: object) -> dict[str, Tensor]:
     root = encoder.encode(state, ())
     tensors = encoder.tensors
     devices = {name: str(tensor.device) for name, tensor in encoder.torch_tensors.items()}
+    structure = {"version": VERSION, "devices": devices, "state": root}
     if devices:
         tensors |= _module(".torch._files").lend(encoder.torch_tensors)
-    structure = {"version": VERSION, "devices": devices, "state": root}
+        if aliases := list(_module(".torch._aliases").describe(encoder.torch_tensors)):
+            structure["aliases"] = aliases
     # Once escaped, two surrogates would be read back as one character.
     text = json.dumps(structure, ensure_ascii=False).encode(errors="surrogatepass")
     return tensors | {STRUCTURE: _tensor_of(text)}
+
+
+def _check_folder(path: Path) -> None:
+    """A save to a folder replaces the checkpoint in it, which must not be a model's weights."""
+    folder = os.fsdecode(path)
+    found = [name for name in _REPLACED + _HIDDEN if os.path.exists(os.path.join(folder, name))]
+    if not found:
+        return
+    cause = f"it is a model's folder, with {found[0]}"
+    if found[0] in _REPLACED:
+        try:
+            with Checkpoint(folder) as file:
+                if STRUCTURE in file.entries:
+                    return
+        except (FormatError, NotFoundError) as failure:
+            cause = f"it may be a model's folder ({failure})"
+    example = os.path.join(folder, "state.safetensors")
+    raise error(errno.EISDIR, f"cannot save {folder}: {cause}; name a file, such as {example}")
 
 
 def save(
@@ -152,6 +185,7 @@ def save(
     **options: Unpack[SaveOptions],
 ) -> None:
     """Saves nested dicts, lists and tuples of tensors and scalars, whole or not at all."""
+    _check_folder(path)
     _saving.save_file(_flatten(state), path, metadata, options)
 
 
@@ -162,6 +196,7 @@ def save_async(
     **options: Unpack[SaveOptions],
 ) -> Future[None]:
     """save() from a snapshot, in the background. The state may change at once."""
+    _check_folder(path)
     return _saving.save_file_async(_flatten(state), path, metadata, options)
 
 
@@ -233,6 +268,8 @@ def load(path: Path, device: Any = None, *, verify: bool = True) -> Any:
     """
     options = Options(verify=verify)
     with Checkpoint(path) as file:
+        if verify:
+            file.check_header()
         if STRUCTURE not in file.entries:
             raise error(errno.EBADMSG, f"{file.path}: it is no training state; use load_file()")
         text = _bytes(_loading.load(file, [Part(STRUCTURE)], options).tensors[STRUCTURE])
@@ -254,6 +291,9 @@ def load(path: Path, device: Any = None, *, verify: bool = True) -> Any:
         rest = [Part(name) for name in file.entries if name not in torch_tensors]
         tensors = _loading.load(file, rest, options).tensors
         with _judging(file):
+            for group in structure.get("aliases", []):
+                verified = verify and all(file.entries[name].checksums for name in group)
+                torch_tensors |= _module(".torch._aliases").restore(group, torch_tensors, verified)
             return _Decoder(tensors, torch_tensors).decode(structure["state"])
 
 

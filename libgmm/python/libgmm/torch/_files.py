@@ -70,6 +70,8 @@ def _read_allocated(
 ) -> dict[str, torch.Tensor]:
     """Into memory from PyTorch's allocator."""
     cross.context_for(device)  # for gmm's reason, if there is no GPU that it can use
+    if options.verify:
+        file.check_header()
     homes: dict[Part, torch.Tensor] = {}
     result = {}
     find = file.entries.__getitem__ if parts is None else file.entry
@@ -237,7 +239,7 @@ def save_file(
     metadata: Mapping[str, str] | None = None,
     **options: Unpack[SaveOptions],
 ) -> None:
-    """Replaces a file or a folder of shards, whole or not at all. Ties are stored once."""
+    """Replaces a file or a folder of shards, whole or not at all. Every name is stored."""
     _saving.save_file(lend(tensors), filename, metadata, options)
 
 

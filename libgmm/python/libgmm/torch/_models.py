@@ -11,16 +11,16 @@ import torch
 from torch.nn import Module
 from torch.nn.modules.batchnorm import _NormBase
 
-from .. import _loading
+from .. import _loading, _saving
 from .._checkpoint import Checkpoint, Path
 from .._dtypes import DType
 from .._loading import Options, Part
 from .._safe_open import check_backend
-from .._saving import SaveOptions
+from .._saving import SaveFlags, SaveOptions
 from .._tensor import Tensor
 from . import _cross as cross
 from . import _streams
-from ._files import Device, copy_into, read, save_file, write_into
+from ._files import Device, copy_into, lend, read, write_into
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -38,10 +38,10 @@ def save_model(
     force_contiguous: bool = True,
     **options: Unpack[SaveOptions],
 ) -> None:
-    """save_file() of the model's state_dict(). Any strides are saved right, with no copy."""
+    """Saves the model's state_dict(), with any strides. A tie is stored under its first name."""
     # A state-dict hook may compute its entries from these.
     _streams.wait_for([*model.parameters(), *model.buffers()])
-    save_file(model.state_dict(), filename, metadata, **options)
+    _saving.save_file(lend(model.state_dict()), filename, metadata, options, SaveFlags.TIES_ONCE)
 
 
 def _reachable(tensor: object) -> bool:
@@ -59,16 +59,17 @@ def _memory(tensors: Tensors) -> dict[str, Tensor]:
 
 def _covered(tensors: Tensors, loaded: Collection[str]) -> Iterator[str]:
     """The names that get their values through others, as a tie does."""
-    memory = _memory(tensors)
-    for group in cross.overlapping(memory):
-        for outer in (name for name in group if name in loaded):
-            a = memory[outer]
-            dense = a.extent == tensors[outer].nbytes
-            for name in group:
-                b = memory[name]
-                inside = a.address <= b.address and b.address + b.extent <= a.address + a.extent
-                if (dense and inside) or _view(a) == _view(b):
-                    yield name
+    memory = {name: tensor for name, tensor in _memory(tensors).items() if tensor.extent}
+    written = {name: tensor for name, tensor in memory.items() if name in loaded}
+    views = set(map(_view, written.values()))
+    dense = {name for name, tensor in written.items() if tensor.extent == tensors[name].nbytes}
+    end = 0  # of the dense tensors that start no later
+    for name in sorted(memory, key=lambda name: (memory[name].address, name not in dense)):
+        tensor = memory[name]
+        if name in dense:
+            end = max(end, tensor.address + tensor.extent)
+        if tensor.address + tensor.extent <= end or _view(tensor) in views:
+            yield name
 
 
 def _view(tensor: Tensor) -> object:
@@ -160,6 +161,8 @@ def _load_into(
     verify_first: bool,
     optional: Collection[str] = (),
 ) -> tuple[list[str], list[str]]:
+    if options.verify:
+        file.check_header()
     found = {name: tensor for name, tensor in tensors.items() if name in file.entries}
     missing = sorted(tensors.keys() - found.keys() - {*_covered(tensors, found), *optional})
     unexpected = sorted(file.entries.keys() - tensors.keys())

@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: MIT
+"""Describes how the tensors of a training state overlap, and makes them overlap again.
+
+Each is stored whole under its own name, so a reader that knows nothing of this gets its values.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from .._reclaim import reclaiming
+from . import _cross as cross
+from . import _streams
+
+# For each name of a group: its offset in bytes from the group's start, and its strides.
+Group = dict[str, Any]
+
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def describe(tensors: Mapping[str, torch.Tensor]) -> Iterator[Group]:
+    """The groups that overlap in other ways than as plain ties."""
+    devices: dict[torch.device, dict[str, Any]] = defaultdict(dict)
+    for name, tensor in tensors.items():
+        if cross.is_plain(tensor):
+            devices[tensor.device][name] = tensor
+    for members in devices.values():
+        for names in _overlapping(members):
+            group = [members[name] for name in names]
+            if len({(t.data_ptr(), t.dtype, t.shape, t.stride()) for t in group}) == 1:
+                continue
+            # Tensors over a foreign buffer can overlap in ways that one storage cannot hold.
+            if any(t.data_ptr() % t.element_size() for t in group):
+                continue
+            start = group[0].data_ptr()
+            start -= start % max(t.element_size() for t in group)
+            yield {n: [members[n].data_ptr() - start, members[n].stride()] for n in names}
+
+
+def _span(tensor: torch.Tensor, strides: Any) -> int:
+    """The bytes from its first element to behind its last."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, strides, strict=True))
+    return int((last + 1) * tensor.element_size())
+
+
+def _overlapping(tensors: Mapping[str, torch.Tensor]) -> list[list[str]]:
+    groups: list[list[str]] = []
+    end = 0
+    for name in sorted(tensors, key=lambda name: tensors[name].data_ptr()):
+        tensor = tensors[name]
+        if not tensor.numel():
+            continue
+        if tensor.data_ptr() >= end:
+            groups.append([])
+        groups[-1].append(name)
+        end = max(end, tensor.data_ptr() + _span(tensor, tensor.stride()))
+    return [names for names in groups if len(names) > 1]
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    """As integers, which every device copies and compares exactly."""
+    return tensor.view(_INTEGERS[tensor.element_size()])
+
+
+@reclaiming
+def restore(
+    group: Group, tensors: Mapping[str, torch.Tensor], verified: bool
+) -> dict[str, torch.Tensor]:
+    """The group's tensors in one storage; or none, if another tool has made them disagree."""
+    for name, (offset, strides) in group.items():
+        if tensors[name].ndim != len(strides) or offset % tensors[name].element_size():
+            return {}
+    size = max(offset + _span(tensors[name], strides) for name, (offset, strides) in group.items())
+    device = tensors[next(iter(group))].device
+    storage = torch.zeros(size, dtype=torch.uint8, device=device).untyped_storage()
+    views = {}
+    for name, (offset, strides) in group.items():
+        tensor = tensors[name]
+        view = torch.empty(0, dtype=tensor.dtype, device=device)
+        views[name] = view.set_(storage, offset // tensor.element_size(), tensor.shape, strides)
+        once = tuple(slice(None if stride else 1) for stride in strides)  # if it is expanded
+        _bits(view)[once].copy_(_bits(tensor)[once])
+    agree = verified or all(torch.equal(_bits(views[n]), _bits(tensors[n])) for n in group)
+    _streams.wait_for(views.values())
+    return views if agree else {}
