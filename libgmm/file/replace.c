@@ -186,7 +186,7 @@ int replace_begin(struct replacement *r, const char *path, enum target target, b
 		return fail(-EINVAL, "the path is empty");
 	if (model && exists && !S_ISDIR(st.st_mode))
 		return fail(-EINVAL, "shards need a folder, and this is a file");
-	ret = plan_compose(plan, model);
+	ret = plan_compose(plan);
 	if (ret)
 		return ret;
 

@@ -220,7 +220,7 @@ int shared_complete(struct shared_request *r, struct shared_file *entry)
 	if (ret)
 		return ret;
 	targets = new_array(checkpoint->entries.count, sizeof(*targets));
-	ret = checkpoint_check_format(checkpoint);
+	ret = checkpoint_check_readable(checkpoint, !(r->opts.flags & GMM_LOAD_NO_VERIFY));
 	if (ret)
 		error_prefix("%s", r->source);
 	else

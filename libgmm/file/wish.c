@@ -32,7 +32,7 @@ int load_begin(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 		return fail(-EINVAL, "verification is both asked for first and turned off");
 	if (opts->nr_parts && !opts->parts)
 		return fail(-EINVAL, "there are %zu parts, but they are NULL", opts->nr_parts);
-	ret = checkpoint_check_format(checkpoint);
+	ret = checkpoint_check_readable(checkpoint, !(opts->flags & GMM_LOAD_NO_VERIFY));
 	return ret ? fail_in(ret, "%s", checkpoint->path) : 0;
 }
 
@@ -180,6 +180,9 @@ int gmm_checkpoint_verify(struct gmm *gmm, const struct gmm_checkpoint *checkpoi
 		else if (opts.parts || !wish.entry->view)
 			targets[count++] = (struct target){ wish.source, wish.cut,
 							    .dtype = dtype_to_check(&wish, &opts) };
+		else if (wish.entry->view->copy)
+			targets[count++] = (struct target){ wish.entry->view->copy, wish.cut,
+							    .dtype = wish.source->dtype };
 	}
 	if (!ret)
 		ret = read_targets(gmm, targets, count, &opts, &wrote);

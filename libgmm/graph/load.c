@@ -281,12 +281,9 @@ static int read_file(struct loader *l)
 	if (!imported && strcmp(kind, KIND_GRAPH) != 0)
 		return fail(-EOPNOTSUPP,
 			    "its " KIND_KEY " is \"%.40s\", which needs a newer libgmm", kind);
-	/* It holds code, so checksums that cannot be used are not passed over. */
-	if (l->file->shards->flags & GMM_ENTRY_REWRITTEN)
-		return fail(-EBADMSG, "its header is damaged, or another tool has rewritten it");
 	if (!imported && (l->opts.weights || (l->opts.flags & GMM_GRAPH_LOAD_TEST)))
 		return fail(-EOPNOTSUPP, "only imported graphs are loaded with weights or a test");
-	ret = checkpoint_check_format(l->file) ?: read_json(l, MANIFEST_NAME, &l->manifest);
+	ret = checkpoint_check_readable(l->file, true) ?: read_json(l, MANIFEST_NAME, &l->manifest);
 	return ret ? ret : read_manifest(l, imported);
 }
 

@@ -109,14 +109,8 @@ int cmd_cache_rm(const struct args *args)
 static int add(const struct args *args, struct gmm *gmm)
 {
 	struct gmm_shared_info info = { .size = sizeof(info) };
-	struct gmm_checkpoint *checkpoint;
 	struct gmm_list *list;
 	bool added;
-
-	if (gmm_checkpoint_open(args->operands[0], &checkpoint))
-		return report_failure();
-	warn_if_rewritten(checkpoint);
-	gmm_checkpoint_close(checkpoint);
 
 	progress_begin("caching");
 	if (gmm_shared_load(gmm, args->operands[0],

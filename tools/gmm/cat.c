@@ -126,7 +126,6 @@ int cmd_cat(const struct args *args)
 
 	if (gmm_checkpoint_open(args->operands[0], &checkpoint))
 		return report_failure();
-	warn_if_rewritten(checkpoint);
 	status = write_tensor(checkpoint, args->operands[1], args->load_flags);
 	gmm_checkpoint_close(checkpoint);
 	return status;

@@ -74,9 +74,6 @@ int complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int report_failure(void);
 int out_of_memory(void);
 
-/* Names each file whose checksums, ties and views are ignored. False if there is none. */
-bool warn_if_rewritten(const struct gmm_checkpoint *checkpoint);
-
 /* Takes @json over; NULL means that building it ran out of memory. Returns the exit status. */
 int print_json(json_t *json);
 /* A JSON string for a path, which need not be UTF-8. */

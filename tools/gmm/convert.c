@@ -88,6 +88,7 @@ static int write_weights(struct conversion *c, struct weights *w)
 		return EXIT_FAILURE;
 	if (gmm_writer_create(c->gmm, w->target, w->plan.entries, w->plan.count,
 			      GMM_OPTS(gmm_save_opts, .metadata = w->plan.metadata,
+				       .flags = w->plan.save_flags,
 				       .shard_size = w->shard_size, .caveats = &c->caveats),
 			      &w->writer))
 		return report_failure();
@@ -179,9 +180,6 @@ static int prepare(struct conversion *c)
 	if (model_open(&c->model, args, target_is_folder(args)))
 		return EXIT_FAILURE;
 	for (struct weights *w = c->model.weights; w; w = w->next) {
-		if (warn_if_rewritten(w->source) && !(args->load_flags & GMM_LOAD_NO_VERIFY))
-			return complain(
-				"damage would get new checksums; add --no-verify to convert it as it is");
 		if (plan_make(w, &c->model, args) || target_choose(w, &c->model, args))
 			return EXIT_FAILURE;
 		c->total += w->plan.bytes_in;

@@ -38,6 +38,7 @@ struct plan {
 	json_t *index_strings; /* holds the part of @metadata that comes from there */
 	bool *kept; /* for each entry: --keep has spared it a cast */
 	uint64_t bytes_in, bytes_out;
+	uint32_t save_flags;
 	bool splits; /* it is too large for one shard */
 	bool retypes; /* the configuration should name the new dtype */
 };

@@ -37,6 +37,9 @@ static int plan_entries(struct plan *plan, const struct gmm_checkpoint *source, 
 			.offset = entry.offset,
 			.strides = entry.strides,
 		};
+		/* Ties are stored as in the source: the reference's load_model refuses copies. */
+		if ((entry.flags & (GMM_ENTRY_TIED | GMM_ENTRY_COPY)) == GMM_ENTRY_TIED)
+			plan->save_flags = GMM_SAVE_TIES_ONCE;
 	}
 	return EXIT_SUCCESS;
 }
@@ -76,9 +79,9 @@ static void measure(struct plan *plan, const struct gmm_checkpoint *source, cons
 	size_t filled = 0;
 
 	for (size_t i = 0; !gmm_checkpoint_entry(source, i, &entry); i++) {
-		if (entry.view_of)
+		if (entry.view_of && !(entry.flags & GMM_ENTRY_COPY))
 			continue;
-		plan->bytes_in += entry.bytes;
+		plan->bytes_in += entry.view_of ? 0 : entry.bytes;
 		plan->bytes_out += bytes_after_cast(&entry, plan->entries[i].dtype);
 		plan->retypes |= plan->entries[i].dtype == args->dtype;
 		filled += !!entry.bytes;
@@ -200,7 +203,7 @@ static int plan_index(struct weights *w, const struct args *args)
 	return EXIT_SUCCESS;
 }
 
-static int plan_metadata(struct plan *plan, const struct gmm_checkpoint *source, bool is_model)
+static int plan_metadata(struct plan *plan, const struct gmm_checkpoint *source)
 {
 	const char *key, *value, **next;
 	size_t count = 0, length;
@@ -209,7 +212,7 @@ static int plan_metadata(struct plan *plan, const struct gmm_checkpoint *source,
 	while (!gmm_checkpoint_metadata(source, count, &key, &value, NULL))
 		count++;
 	count += json_object_size(plan->index_strings);
-	next = plan->metadata = calloc(2 * count + 3, sizeof(*plan->metadata));
+	next = plan->metadata = calloc(2 * count + 1, sizeof(*plan->metadata));
 	if (!next)
 		return out_of_memory();
 
@@ -225,20 +228,12 @@ static int plan_metadata(struct plan *plan, const struct gmm_checkpoint *source,
 		*next++ = key;
 		*next++ = json_string_value(string);
 	}
-	/* transformers 4 takes a file without metadata, but not metadata without this key. */
-	if (is_model && !value_of(source, "format") &&
-	    !json_object_get(plan->index_strings, "format")) {
-		next[0] = "format";
-		next[1] = "pt";
-	}
 	return EXIT_SUCCESS;
 }
 
 int plan_make(struct weights *w, const struct model *model, const struct args *args)
 {
 	const char *kind = value_of(w->source, "gmm.kind");
-	bool is_model = target_is_folder(args) || ((*w->index || is_folder(args->operands[0])) &&
-						   find_in(model->root, CONFIG_NAME, NULL));
 
 	if (kind)
 		return complain("the source is a %s file; only checkpoints can be converted", kind);
@@ -249,7 +244,7 @@ int plan_make(struct weights *w, const struct model *model, const struct args *a
 	measure(&w->plan, w->source, args);
 	if ((args->dtype && check_cast(w, model, args)) || (*w->index && plan_index(w, args)))
 		return EXIT_FAILURE;
-	return plan_metadata(&w->plan, w->source, is_model);
+	return plan_metadata(&w->plan, w->source);
 }
 
 void plan_release(struct plan *plan)

@@ -182,11 +182,9 @@ static int open_checkpoints(struct replay *r)
 	r->checkpoints = calloc(count + 1, sizeof(*r->checkpoints));
 	if (!r->checkpoints)
 		return out_of_memory();
-	for (size_t i = 0; i < count; i++) {
+	for (size_t i = 0; i < count; i++)
 		if (gmm_checkpoint_open(paths[i], &r->checkpoints[i]))
 			return report_failure();
-		warn_if_rewritten(r->checkpoints[i]);
-	}
 	return EXIT_SUCCESS;
 }
 

@@ -20,7 +20,6 @@ static int survey(const char *path, uint32_t dtype, uint64_t *bytes)
 
 	if (ret)
 		return ret;
-	warn_if_rewritten(checkpoint);
 	*bytes = 0;
 	for (size_t i = 0; !gmm_checkpoint_entry(checkpoint, i, &entry); i++)
 		if (!entry.view_of)

@@ -22,13 +22,15 @@ struct gmm_saving;
  * @GMM_SAVE_NO_SYNC: Do not wait for the disk. The save is still atomic if the
  *	process is killed, but not if the machine fails.
  * @GMM_SAVE_KEEP_VIEWS: Store a tensor that lies inside a dense one of its dtype
- *	and id as a view of that. Only gmm reads those. By default only ties are
- *	stored once.
+ *	and id as a view of that. Only gmm reads those. Implies the next flag.
+ * @GMM_SAVE_TIES_ONCE: Store tied tensors only under the name that comes first in
+ *	the list. Other readers see no other.
  */
 enum gmm_save_flags {
 	GMM_SAVE_NO_CHECKSUMS = 1 << 0,
 	GMM_SAVE_NO_SYNC = 1 << 1,
 	GMM_SAVE_KEEP_VIEWS = 1 << 2,
+	GMM_SAVE_TIES_ONCE = 1 << 3,
 };
 
 /**
@@ -82,8 +84,8 @@ struct gmm_save_opts {
  * @tensors: Tensors with distinct names, in any place and with any strides
  * @opts: Options, or NULL
  *
- * Tensors with the same id, offset and layout are *tied*, and are stored once,
- * under the name that sorts first.
+ * Tensors with the same id, offset and layout are *tied*. They are stored under
+ * each name, for other readers, and gmm loads them into one storage.
  *
  * Waits first for the queued work that uses the tensors, and for asynchronous saves
  * to @path. It refuses while any stream has an error that gmm_stream_sync() has not
@@ -149,7 +151,7 @@ int gmm_saving_wait(struct gmm_saving *saving);
  * @ndim: Its rank, which may exceed GMM_MAX_DIMS unless it is a view
  * @shape: Its @ndim sizes
  * @view_of: NULL, or the name of an entry with data and the same dtype. This one is
- *	then stored as a view of that, and takes no data.
+ *	then a view of that, and takes no data. A tie is stored as the flags say.
  * @offset: Of a view: elements from the start of that entry
  * @strides: Of a view: @ndim strides, or NULL if it is dense, as a tie is
  */

@@ -29,6 +29,7 @@ class SaveFlags(enum.IntFlag):
     NO_CHECKSUMS = 1
     NO_SYNC = 2
     KEEP_VIEWS = 4
+    TIES_ONCE = 8
 
 
 @c.enum("GMM_SAVED_")
@@ -172,8 +173,10 @@ def save_file(
     path: Path,
     metadata: Mapping[str, str] | None,
     options: SaveOptions,
+    flags: int = 0,
 ) -> None:
     opts = _options(metadata, **options)
+    opts.flags |= flags
     _lend(tensors, opts, lambda context, values: _save(context.handle, c.path(path), values, opts))
     _warn(path, opts)
 
