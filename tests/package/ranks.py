@@ -93,6 +93,10 @@ def main(rank, folder):
     torch.optim.AdamW([weight], lr=0.5, fused=True).step()
     new = cached_cast(local, torch.half)
     report["cast"] = torch.equal(new, local.half()) and not torch.equal(new, old)
+    summed = torch.ones(4)
+    cached_cast(summed, torch.half)
+    dist.all_reduce(summed)
+    report["cast"] &= cached_cast(summed, torch.half).tolist() == [2] * 4
 
     (folder / f"report{rank}").write_text(json.dumps(report))
     dist.destroy_process_group()

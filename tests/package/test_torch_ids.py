@@ -155,16 +155,19 @@ def test_a_forked_child_starts_afresh_and_both_exit_quietly(python):
     done = python("""
         import errno, os, sys, torch, libgmm
         from libgmm.torch import ids
-        from libgmm.torch.casts import cached_cast
+        from libgmm.torch.casts import cached_cast, frozen
         from libgmm.torch.graphs import Graph
 
         x, y, doomed = torch.ones(8), torch.zeros(8), torch.ones(8)
-        id, half = ids.id_of(x), cached_cast(doomed, torch.half)
+        with frozen(doomed):
+            id, half = ids.id_of(x), cached_cast(doomed, torch.half)
         graph = Graph.capture(lambda ops: ops.copy(y, x), {"x": x, "y": y})
         if not os.fork():
             assert half.sum() == 8
             del doomed, half
-            assert ids.alive(ids.id_of(x)) and cached_cast(x.add_(1), torch.half).sum() == 16
+            assert ids.alive(ids.id_of(x)) and not ids.alive(id)
+            with frozen(x.add_(1)):
+                assert cached_cast(x, torch.half).sum() == 16
             try:
                 graph.launch()
             except libgmm.Error as error:

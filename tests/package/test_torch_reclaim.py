@@ -8,7 +8,7 @@ pytestmark = pytest.mark.cuda
 PRELUDE = """
     import torch, libgmm
     from libgmm.torch import cudagraphs, load_file, memory, save_file, save_file_async
-    from libgmm.torch.casts import cache_info, cached_cast, set_cache_limit
+    from libgmm.torch.casts import cache_info, cached_cast, frozen, set_cache_limit
     from libgmm.torch.graphs import Graph
 
     MIB, given = 1 << 20, torch.randn(8, 8, 3, 3)
@@ -37,8 +37,9 @@ def test_pytorchs_cache_serves_gmm(on_small_gpu):
         fill()
         return call()
 
-    assert when_full(lambda: cached_cast(w, torch.half)).cpu().equal(given.half())
-    assert cache_info("cuda").misses
+    with frozen(w):
+        assert when_full(lambda: cached_cast(w, torch.half)).cpu().equal(given.half())
+        assert cache_info("cuda").results == 1
 
     context = libgmm.default_context("cuda")
     assert when_full(lambda: torch.from_dlpack(libgmm.load_tensors("big", context)["big"]))[0] == 1
@@ -57,10 +58,11 @@ def test_gmms_idle_casts_serve_a_load_into_pytorchs_memory(on_small_gpu):
     on_small_gpu("""
     source = torch.ones(16 * MIB, dtype=torch.half, device="cuda")
     set_cache_limit(128 * MIB, "cuda")
-    cached_cast(source, torch.float32)
-    taken = fill()
-    assert cache_info("cuda").results == 1
-    assert load_file("big", "cuda")["big"][0] == 1
+    with frozen(source):
+        cached_cast(source, torch.float32)
+        taken = fill()
+        assert cache_info("cuda").results == 1
+        assert load_file("big", "cuda")["big"][0] == 1
     """)
 
 
@@ -70,5 +72,7 @@ def test_a_save_and_a_cast_work_with_nothing_to_reclaim(on_small_gpu):
     save_file({"w": w}, "f")
     save_file_async({"w": w}, "g").result()
     assert load_file("f")["w"].equal(given) and load_file("g")["w"].equal(given)
-    assert cached_cast(w, torch.half).cpu().equal(given.half())
+    with frozen(w):
+        assert cached_cast(w, torch.half).cpu().equal(given.half())
+        assert cache_info("cuda").results == 0
     """)

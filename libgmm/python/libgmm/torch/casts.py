@@ -1,24 +1,23 @@
 # SPDX-License-Identifier: MIT
-"""Casts that are made again only when their source has changed.
+"""Casts of weights that are made once, for as long as the caller declares them frozen.
 
-Documentation/pytorch.rst lists the writes that this cannot see.
+PyTorch does not count every write: `.data`, NumPy, collectives, fused optimisers and CUDA graphs
+all leave `_version` alone. So without that declaration no result is reused.
 """
 
+import contextlib
 import enum
 import functools
 import math
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import torch
 from torch.autograd import forward_ad
-from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_post_hook as register_post_hook
-from torch.optim.optimizer import register_optimizer_step_pre_hook as register_pre_hook
 
 from .. import _c as c
 from .._context import Context, Handle
@@ -29,7 +28,7 @@ from .._tensor import MAX_DIMS, gmm_list, gmm_list_release, gmm_tensor, make_lis
 from . import _streams, ids
 from ._cross import bytes_of, context_for, gmm_dtype
 
-__all__ = ["CacheInfo", "cache_info", "cached_cast", "set_cache_limit"]
+__all__ = ["CacheInfo", "cache_info", "cached_cast", "frozen", "set_cache_limit"]
 
 
 @c.enum("GMM_CAST_")
@@ -120,17 +119,17 @@ class _Cache:
         self.sweep_at = 64
 
     def lend(self, context: Context, source: gmm_tensor, dtype: torch.dtype) -> torch.Tensor:
-        with self.lock:
-            loan = _Loan(context, source, dtype)
-            counter = self.counters.get(loan.result.id)
-            if counter and counter.tensor._version:
-                gmm_touch(context.handle, loan.result.id)
-                loan, counter = _Loan(context, source, dtype), None
-            data = loan.to_torch(context)
-            if counter is None:
-                counter = _Counter(weakref.ref(context.handle), data.new_empty(0))
-                self.counters[loan.result.id] = counter
-                self.sweep()
+        """The caller holds the lock."""
+        loan = _Loan(context, source, dtype)
+        counter = self.counters.get(loan.result.id)
+        if counter and counter.tensor._version:
+            gmm_touch(context.handle, loan.result.id)
+            loan, counter = _Loan(context, source, dtype), None
+        data = loan.to_torch(context)
+        if counter is None:
+            counter = _Counter(weakref.ref(context.handle), data.new_empty(0))
+            self.counters[loan.result.id] = counter
+            self.sweep()
         result = counter.tensor.detach()
         result.data = data
         return result
@@ -151,45 +150,98 @@ class _Cache:
 
 
 _cache = _Cache()
-_stepping: "weakref.WeakSet[Optimizer]" = weakref.WeakSet()
 
 
-def _touch_all(optimizer: Optimizer) -> None:
-    for group in optimizer.param_groups:
-        for parameter in group["params"]:
-            state = optimizer.state.get(parameter)
-            for value in (parameter, parameter.grad, *(state.values() if state else ())):
-                if isinstance(value, torch.Tensor):
-                    ids.touch(value)
+class _Weight:
+    """A tensor that is declared frozen. Its attributes change under the cache's lock.
+
+    It has an id of its own, apart from that of `ids.id_of()`. Freeing the id drops the results.
+    """
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor = tensor
+        self.scopes = 0
+        self._adoption: ids.Adoption | None = None
+
+    def adopt(self, context: Context) -> ids.Adoption:
+        adoption, storage = self._adoption, self.tensor.untyped_storage()
+        if not (
+            adoption
+            and adoption.handle is context.handle
+            and adoption.storage() is storage
+            and adoption.is_valid()
+        ):
+            self.drop_results()
+            adoption = self._adoption = ids.Adoption(context, storage, ids.label_of(self.tensor))
+        adoption.follow(self.tensor)
+        return adoption
+
+    def drop_results(self) -> None:
+        adoption, self._adoption = self._adoption, None
+        if adoption:
+            adoption.close()
 
 
-def _before_step(optimizer: Optimizer, *_: object) -> None:
-    """Closures and hooks run on both sides of the write, so the cache rests during a step."""
-    _stepping.add(optimizer)
-    _touch_all(optimizer)
+# By id() of the tensor, which its entry keeps alive.
+_frozen: dict[int, _Weight] = {}
 
 
-def _after_step(optimizer: Optimizer, *_: object) -> None:
-    _touch_all(optimizer)
-    _stepping.discard(optimizer)
+def _tensors_in(weights: object) -> Iterator[torch.Tensor]:
+    single = isinstance(weights, torch.nn.Module | torch.Tensor)
+    for each in weights if isinstance(weights, Iterable) and not single else [weights]:
+        if isinstance(each, torch.nn.Module):
+            yield from each.parameters()
+        elif isinstance(each, torch.Tensor):
+            yield each
+        else:
+            raise TypeError(f"frozen() takes modules and tensors, not {type(each).__name__}")
 
 
-@functools.cache
-def _hook_optimizers() -> None:
-    """A fused step leaves `_version` alone. The hooks stay, as the results do."""
-    register_pre_hook(torch._disable_dynamo(_before_step))
-    register_post_hook(torch._disable_dynamo(_after_step))
+def _thaw(weight: _Weight) -> None:
+    with _cache.lock:
+        weight.scopes -= 1
+        if not weight.scopes:
+            _frozen.pop(id(weight.tensor), None)
+            weight.drop_results()
+
+
+@contextlib.contextmanager
+def frozen(
+    weights: torch.nn.Module | torch.Tensor | Iterable[torch.nn.Module | torch.Tensor],
+) -> Iterator[None]:
+    """Declares that nothing writes these tensors, or their casts, until the block ends.
+
+    A module stands for its parameters. Meanwhile cached_cast() reuses their casts, on any thread.
+    """
+    with contextlib.ExitStack() as stack:
+        for tensor in _tensors_in(weights):
+            with _cache.lock:
+                weight = _frozen.setdefault(id(tensor), _Weight(tensor))
+                weight.scopes += 1
+                stack.callback(_thaw, weight)
+        yield
+
+
+def _weight_of(tensor: torch.Tensor) -> _Weight | None:
+    """The declaration that covers a tensor. A shared storage is not enough: it may hold others."""
+    if weight := _frozen.get(id(tensor)):
+        return weight
+    weight = _frozen.get(id(tensor._base))
+    # After `base.data = other`, an older view has its base and none of that one's memory.
+    if weight and ids.can_adopt(weight.tensor):
+        return weight if weight.tensor.untyped_storage() is tensor.untyped_storage() else None
+    return None
 
 
 def _is_cacheable(tensor: torch.Tensor, dtype: torch.dtype) -> bool:
     return not (
-        # A tracer or a capture must record the cast itself.
+        # A tracer or a capture must record the cast itself, and Dynamo must read no further.
         torch.compiler.is_compiling()
+        or not _frozen
         or torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()
         or _streams.capturing(tensor.device)
-        or _stepping
         or type(tensor) not in (torch.Tensor, torch.nn.Parameter)
         or not ids.can_adopt(tensor)
         or tensor.is_inference()
@@ -200,11 +252,13 @@ def _is_cacheable(tensor: torch.Tensor, dtype: torch.dtype) -> bool:
     )
 
 
-def _cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+def _cast(tensor: torch.Tensor, dtype: torch.dtype, weight: _Weight) -> torch.Tensor:
     context = context_for(tensor.device)
-    adoption = ids.adopt(tensor, context)
     # Outside inference mode, so that a write to the result is counted.
-    with torch.inference_mode(False), torch.no_grad():
+    with _cache.lock, torch.inference_mode(False), torch.no_grad():
+        if not weight.scopes:  # another thread has just left the block
+            return tensor.to(dtype)
+        adoption = weight.adopt(context)
         if tensor.is_contiguous():
             return _cache.lend(context, adoption.describe(tensor), dtype)
         # Like Tensor.to(), keep the order that the dimensions have in memory.
@@ -216,28 +270,30 @@ def _cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 class _CachedCast(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    def forward(
+        ctx: Any, tensor: torch.Tensor, dtype: torch.dtype, weight: _Weight
+    ) -> torch.Tensor:
         ctx.dtypes = tensor.dtype, dtype
-        return _cast(tensor, dtype)
+        return _cast(tensor, dtype, weight)
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return gradient.to(ctx.dtypes[0]), None
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        return gradient.to(ctx.dtypes[0]), None, None
 
     @staticmethod
-    def jvp(ctx: Any, tangent: torch.Tensor, _: None) -> torch.Tensor:
+    def jvp(ctx: Any, tangent: torch.Tensor, *_: None) -> torch.Tensor:
         return tangent.to(ctx.dtypes[1])
 
 
 def cached_cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """`tensor.to(dtype)`, with its values and gradients, in memory that equal calls share."""
-    if not _is_cacheable(tensor, dtype):
+    """`tensor.to(dtype)`, with its values and gradients. See frozen() for when it is reused."""
+    weight = _weight_of(tensor) if _is_cacheable(tensor, dtype) else None
+    if weight is None:
         return tensor.to(dtype)
-    _hook_optimizers()
     tracked = (tensor.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0
     cast: Callable[..., torch.Tensor] = _CachedCast.apply if tracked else _cast
     try:
-        return cast(tensor, dtype)
+        return cast(tensor, dtype, weight)
     except OutOfMemoryError:
         # PyTorch may still have room, in a segment that is partly in use.
         return tensor.to(dtype)
@@ -274,8 +330,10 @@ def set_cache_limit(nbytes: int | None, device: torch.device | str | int = "cpu"
 
 
 def _forget() -> None:
+    """A child keeps no declaration, since the thread that would end it may not exist there."""
     global _cache
     _cache = _Cache()
+    _frozen.clear()
 
 
 os.register_at_fork(after_in_child=_forget)

@@ -100,6 +100,11 @@ class Adoption:
             gmm_touch(self.handle, self.id)
             versions[key] = _Watch(base, lambda _: versions.pop(key, None)), version
 
+    def close(self) -> None:
+        """Frees the id, and drops the weak references that swap_tensors() would refuse."""
+        self.kill()
+        self._versions.clear()
+
     def describe(self, tensor: torch.Tensor) -> gmm_tensor:
         view = from_torch(tensor)
         offset = view.address - self._extent[0] if view.storage.nbytes else 0
@@ -109,6 +114,7 @@ class Adoption:
 # PyTorch keeps one Python object for a storage's whole life.
 _adoptions: "weakref.WeakKeyDictionary[torch.UntypedStorage, dict[Handle, Adoption]]"
 _adoptions = weakref.WeakKeyDictionary()
+_by_id: "weakref.WeakValueDictionary[int, Adoption]" = weakref.WeakValueDictionary()
 _lock = threading.RLock()
 
 
@@ -117,6 +123,10 @@ def _caller() -> bytes | None:
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return os.fsencode(f"{frame.f_code.co_filename}:{frame.f_lineno}") if frame else None
+
+
+def label_of(tensor: torch.Tensor) -> str:
+    return f"{tensor.dtype}{list(tensor.shape)}"
 
 
 def can_adopt(tensor: torch.Tensor) -> bool:
@@ -148,8 +158,8 @@ def adopt(
         known = _adoptions.setdefault(storage, {})
         adoption = known.get(context.handle)
         if adoption is None or not adoption.is_valid():
-            label = name or f"{tensor.dtype}{list(tensor.shape)}"
-            adoption = known[context.handle] = Adoption(context, storage, label)
+            adoption = known[context.handle] = Adoption(context, storage, name or label_of(tensor))
+            _by_id[adoption.id] = adoption
         adoption.follow(tensor)
     return adoption
 
@@ -161,12 +171,8 @@ def id_of(tensor: torch.Tensor) -> int:
 
 def alive(id: int) -> bool:
     """Whether the storage that id_of() gave this id is still there, and where it was."""
-    for reference in _adoptions.keyrefs():
-        storage = reference()
-        for adoption in [] if storage is None else [*_adoptions.get(storage, {}).values()]:
-            if adoption.id == id:
-                return adoption.is_valid()
-    return False
+    adoption = _by_id.get(id)
+    return adoption is not None and adoption.is_valid()
 
 
 def touch(tensor: torch.Tensor) -> None:
@@ -197,7 +203,8 @@ def counter_of(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _start_afresh() -> None:
-    global _adoptions, _lock
+    global _adoptions, _by_id, _lock
+    _by_id = weakref.WeakValueDictionary()
     _adoptions, _lock = weakref.WeakKeyDictionary(), threading.RLock()
 
 
