@@ -2,7 +2,6 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/types.h>
 
 #include "bridge.h"
@@ -24,7 +23,6 @@ PyObject *PyUnicode_FromString(const char *text);
 PyObject *Py_BuildValue(const char *format, ...);
 
 #define SPARE_BYTES (256ULL << 20)
-#define HUGE_PAGE (2UL << 20)
 #define DL_CPU 1
 #define CLAIM "libgmm.claim"
 #define UNVERSIONED "dltensor"
@@ -42,35 +40,17 @@ struct claim {
 	bool loaded;
 };
 
-/* Only whole huge pages, so that none is split. */
-static void discard_pages(struct gmm *gmm, gmm_id id)
-{
-	struct gmm_storage_info info = { .size = sizeof(info) };
-	size_t head;
-	char *start;
-
-	if (gmm_storage_query(gmm, id, &info) || info.place != GMM_HOST || info.bytes < HUGE_PAGE ||
-	    gmm_address(gmm, id, (void **)&start))
-		return;
-	head = -(uintptr_t)start % HUGE_PAGE;
-	madvise(start + head, (info.bytes - head) / HUGE_PAGE * HUGE_PAGE, MADV_DONTNEED);
-}
-
 /*
  * Python's users expect memory back when they drop a tensor, and their framework cannot
  * use what the pool keeps. A trim alone would wait for the last tensor of the load.
  */
 static void free_loaded(struct gmm *gmm, gmm_id id)
 {
-	struct gmm_pool_info pool = { .size = sizeof(pool) };
-	bool shrink = !gmm_pool_query(gmm, GMM_HOST, &pool) && !pool.pinned &&
-		      pool.reserved > SPARE_BYTES;
+	struct gmm_storage_info info = { .size = sizeof(info) };
+	bool on_gpu = !gmm_storage_query(gmm, id, &info) && info.place == GMM_DEVICE;
 
-	if (shrink)
-		discard_pages(gmm, id);
-	gmm_free(gmm, id);
-	if (shrink)
-		gmm_pool_trim(gmm, GMM_HOST, SPARE_BYTES);
+	if (!gmm_free(gmm, id) && !on_gpu)
+		gmm_pool_purge(gmm, SPARE_BYTES);
 }
 
 static void drop_claim(PyObject *capsule)

@@ -31,8 +31,8 @@ int gmm_py_cancelled(void *stop, uint64_t done, uint64_t total);
 /* The rest are called with the GIL, and return NULL with an exception set. */
 
 /*
- * An object that frees @id when it dies, and keeps @context alive until then. @loaded says
- * that no work will be queued on it by then, so that its pages may go back to the system.
+ * An object that frees @id when it dies, and keeps @context alive until then. With @loaded,
+ * the pages of host storage then go back to the system.
  */
 PyObject *gmm_py_claim(PyObject *context, struct gmm *gmm, gmm_id id, int loaded);
 

@@ -1,10 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Memory lives as long as its tensors and no longer: across closes, forks, exits and Ctrl-C."""
 
-import json
 import os
 import signal
-import struct
 import threading
 import weakref
 
@@ -16,6 +14,7 @@ from libgmm._dtypes import DType
 from libgmm._storage import Storage, gmm_check
 from libgmm._tensor import Tensor
 from libgmm.torch import load_file, save_file, save_file_async
+from sparse import zeroes
 from torch.utils.data import DataLoader
 
 import libgmm
@@ -67,28 +66,6 @@ def test_memory_is_freed_with_its_last_view_also_while_an_exception_is_raised(pa
         print(held.pop(), 1 / 0)
     with pytest.raises(libgmm.StaleError):
         gmm_check(context.handle, id)
-
-
-def zeroes(path, count, size):
-    """A sparse file of `count` tensors."""
-    spans = {str(i): [i * size, (i + 1) * size] for i in range(count)}
-    entries = {i: {"dtype": "U8", "shape": [size], "data_offsets": at} for i, at in spans.items()}
-    header = json.dumps(entries).encode()
-    with open(path, "wb") as file:
-        file.truncate(file.write(struct.pack("<Q", len(header)) + header) + count * size)
-
-
-@pytest.mark.parametrize("count, keep", [(3000, 0), (30, 1)])
-def test_dropped_tensors_memory_goes_back_to_the_system(tmp_path, count, keep):
-    def resident():
-        with open("/proc/self/statm") as file:
-            return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
-
-    zeroes(tmp_path / "large", count, 400_000_000 // count)
-    tensors = list(load_file(tmp_path / "large").values())
-    kept, before = [tensor.fill_(1) for tensor in tensors[5 : 5 + keep]], resident()
-    del tensors
-    assert before - resident() > 250_000_000 and all(tensor.all() for tensor in kept)
 
 
 @pytest.mark.parametrize("view", [((5,), (1,), 0), ((2,), (-1,), 0), ((1,), (1,), -1)])
@@ -173,7 +150,7 @@ HUGE = 3 << 30
     ids=["load", "save"],
 )
 def test_ctrl_c_stops_the_io(path, python, tmp_path, call):
-    zeroes(tmp_path / "huge", 1, HUGE)
+    zeroes(tmp_path / "huge", [HUGE])
     moved, total = python(INTERRUPTED, call).stdout.split()
     assert int(moved) < HUGE / 2 and total == "15.0"
     assert sorted(os.listdir(tmp_path)) == ["huge", "model.safetensors"]

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: MIT
+/* Returns free pages to the system from host segments that are partly in use. */
+#include <sys/mman.h>
+
+#include "core/limits.h"
+#include "storage/purge.h"
+
+/* Waiting for this many dirty bytes lets small blocks merge, and so saves system calls. */
+#define PURGE_BATCH (16 * MIB)
+
+/* khugepaged would fill the hole again if a page next to it is in use. */
+static void discard(struct segment *segment, void *start, size_t size)
+{
+	madvise(segment_start(segment), segment_size(segment), MADV_NOHUGEPAGE);
+	madvise(start, size, MADV_DONTNEED);
+	segment->purged = true;
+}
+
+/*
+ * gmm.ko's pin would keep the discarded pages, and the module would report the whole range
+ * as replaced. So a range that is only watched takes the place of the pinned one. The old
+ * range is released after it has seen the discard: that event sends graphs to the new one.
+ */
+static void unpin_and_discard(const struct source *source, struct segment *segment, void *start,
+			      size_t size)
+{
+	uint64_t spare;
+
+	if (track_watch(source->tracker, segment->span.start, segment_size(segment),
+			HOST_POOL_LABEL, &spare))
+		return;
+	if (segment_settle(source, segment) == FATE_ALIVE) {
+		discard(segment, start, size);
+		/* Without an event nothing was discarded, as under mlockall(). */
+		segment->purged = !track_valid(source->tracker, segment->handle);
+		if (segment->purged)
+			spare = atomic_exchange(&segment->handle, spare);
+	}
+	track_release(source->tracker, spare);
+}
+
+/* Discards each page that has dirty bytes and lies wholly in the block. */
+static void purge_block(const struct source *source, const struct block *block)
+{
+	const uint64_t page = page_size(), first = (uintptr_t)block->addr;
+	const uint64_t last = first + block->size;
+	uint64_t from = max_u64(align_down(first + block->clean_head, page), align_up(first, page));
+	uint64_t to = min_u64(align_up(last - block->clean_tail, page), align_down(last, page));
+	struct segment *segment = block->segment;
+	void *start = (void *)(uintptr_t)from;
+
+	/* A GPU would go on using the old pages of a segment that is registered with CUDA. */
+	if (from >= to || segment->pinning)
+		return;
+	if (segment->handle && !segment->purged)
+		unpin_and_discard(source, segment, start, to - from);
+	/* After an unmap the addresses may be somebody else's. */
+	else if (!segment->handle || !track_stale(source->tracker, segment->handle))
+		discard(segment, start, to - from);
+}
+
+/* Under the pool's lock. Dirty blocks come first in each bin, so no clean one is visited. */
+static void take_dirty_blocks(struct heap *heap, struct list *taken)
+{
+	for (struct list *bin = heap->bins; bin < heap->bins + HEAP_BINS; bin++) {
+		while (!list_empty(bin) && block_dirty(list_first(bin, struct block, link))) {
+			struct block *block = list_first(bin, struct block, link);
+
+			heap_take(block);
+			list_add(&block->link, taken);
+		}
+	}
+}
+
+/* Under reserve_lock, so a thread that misses these blocks waits for them and does not grow. */
+static void purge_heap(struct pool *pool, struct heap *heap)
+{
+	struct block *block;
+	struct list taken;
+
+	list_init(&taken);
+	spin_lock(&pool->lock);
+	take_dirty_blocks(heap, &taken);
+	spin_unlock(&pool->lock);
+
+	while ((block = list_pop(&taken, struct block, link))) {
+		purge_block(&pool->source, block);
+		block->clean_head = block->clean_tail = block->size;
+		spin_lock(&pool->lock);
+		heap_put(heap, block);
+		spin_unlock(&pool->lock);
+	}
+}
+
+static bool purge_is_due(struct pool *pool, uint64_t keep)
+{
+	size_t dirty;
+
+	spin_lock(&pool->lock);
+	dirty = pool->zones[ZONE_SMALL].free.dirty + pool->zones[ZONE_LARGE].free.dirty;
+	spin_unlock(&pool->lock);
+	return dirty >= PURGE_BATCH && pool->reserved > keep;
+}
+
+void pool_purge(struct pool *pool, uint64_t keep)
+{
+	bool due;
+
+	pthread_mutex_lock(&pool->reserve_lock);
+	due = purge_is_due(pool, keep);
+	pthread_mutex_unlock(&pool->reserve_lock);
+	if (!due)
+		return;
+
+	pool_trim(pool, keep);
+	pthread_mutex_lock(&pool->reserve_lock);
+	if (pool->reserved > keep) {
+		purge_heap(pool, &pool->zones[ZONE_SMALL].free);
+		purge_heap(pool, &pool->zones[ZONE_LARGE].free);
+	}
+	pthread_mutex_unlock(&pool->reserve_lock);
+}
+
+void block_restore_huge_pages(const struct pool *pool, const struct block *block)
+{
+	uint64_t from, to;
+
+	if (!block->segment->purged)
+		return;
+	from = align_up((uintptr_t)block->addr, pool->source.granule);
+	to = align_down((uintptr_t)block->addr + block->size, pool->source.granule);
+	if (from < to)
+		madvise((void *)(uintptr_t)from, to - from, MADV_HUGEPAGE);
+}
