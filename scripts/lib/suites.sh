@@ -7,13 +7,13 @@
 
 core=(storage pool stream order property cached lists file graph graph_random capture)
 anywhere=("${core[@]}" cast load reading save writer async shared graph_file graph_cache internal
-	counters record)
+	counters record purge)
 on_host=("${anywhere[@]}" commit trace)
 only_on_double=(cuda interop failure registration torch_shim reclaim pinning)
 on_double=("${anywhere[@]}" "${only_on_double[@]}")
-with_module=(storage pool stream graph module hazards counters)
+with_module=(storage pool stream graph module hazards counters purge)
 threaded=(storage pool stream order property cached lists file graph capture load reading save
-	writer async shared graph_cache internal counters record)
+	writer async shared graph_cache internal counters record purge)
 
 have_nvcc() {
 	[ -n "$cuda" ] || { echo "there is no nvcc; install the CUDA toolkit" && return 4; }
@@ -109,6 +109,19 @@ module() {
 # library_in_guest KERNEL BUILD host|cuda NAME...
 library_in_guest() {
 	programs "${@:2}" && in_guest "$1" "$2" "${run[@]}"
+}
+
+# python_in_guest KERNEL: the distribution's Python, since it and its NumPy are small and compiled.
+python_in_guest() {
+	local python=/usr/bin/python3 numpy=/usr/lib/python3/dist-packages/numpy standard
+
+	need python3=$python python3-numpy=$numpy || return 4
+	standard=$($python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))') || return
+	scripts/guest --kernel "$1" --timeout 1800 --with $python --with "$standard" --with $numpy \
+		--with build/lib --with libgmm/python/libgmm \
+		--with tests/package/in_guest.py --with tests/package/sparse.py -- \
+		env GMM_LIBRARY=build/lib/libgmm.so PYTHONPATH="$PWD/libgmm/python" \
+		$python tests/package/in_guest.py
 }
 
 # What a sanitizer would distort: it poisons every gigabyte, and makes system calls of its own.
