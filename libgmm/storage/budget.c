@@ -2,6 +2,7 @@
 /* The public calls on a pool. */
 #include "core/opts.h"
 #include "storage/alloc.h"
+#include "storage/purge.h"
 
 static int settle_accounts(struct gmm *gmm, uint32_t place)
 {
@@ -29,6 +30,15 @@ int gmm_pool_trim(struct gmm *gmm, uint32_t place, uint64_t keep)
 
 	if (!ret)
 		pool_trim(gmm->pools[place], keep);
+	return ret;
+}
+
+int gmm_pool_purge(struct gmm *gmm, uint64_t keep)
+{
+	int ret = settle_accounts(gmm, GMM_HOST);
+
+	if (!ret)
+		pool_purge(gmm->pools[GMM_HOST], keep);
 	return ret;
 }
 

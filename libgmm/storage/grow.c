@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* How a pool gets memory. Static functions run under reserve_lock. */
+#include "storage/purge.h"
 #include "storage/reserve.h"
 
 /*
@@ -304,6 +305,8 @@ void pool_expect(struct pool *pool, const uint64_t bytes[POOL_ZONES])
 		pthread_mutex_lock(&pool->reserve_lock);
 		if (bytes[i] && bytes[i] <= POOL_MAX_SIZE)
 			grow(&(struct request){ pool, &pool->zones[i], bytes[i], &block });
+		if (block)
+			block_restore_huge_pages(pool, block);
 		pthread_mutex_unlock(&pool->reserve_lock);
 		if (block)
 			pool_free(pool, block);

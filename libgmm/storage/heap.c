@@ -38,6 +38,7 @@ void heap_take(struct block *block)
 	if (list_empty(&heap->bins[bin]))
 		heap->occupied[bin / 64] &= ~(1ULL << bin % 64);
 	heap->bytes -= block->size;
+	heap->dirty -= block_dirty(block);
 	block->heap = NULL;
 }
 
@@ -68,8 +69,12 @@ static void absorb(struct block *block, struct block *other)
 		return;
 	heap_take(other);
 	list_del(&other->neighbours);
-	if (other->addr < block->addr)
+	if (other->addr < block->addr) {
 		block->addr = other->addr;
+		block->clean_head = other->clean_head;
+	} else {
+		block->clean_tail = other->clean_tail;
+	}
 	block->size += other->size;
 	block->fence.ticket = max_u64(block->fence.ticket, other->fence.ticket);
 	free(other);
@@ -78,12 +83,15 @@ static void absorb(struct block *block, struct block *other)
 struct block *heap_put(struct heap *heap, struct block *block)
 {
 	unsigned int bin;
+	size_t dirty;
 
 	absorb(block, block_before(block, heap));
 	absorb(block, block_behind(block, heap));
 
 	bin = bin_of(block->size);
-	list_add(&block->link, &heap->bins[bin]);
+	dirty = block_dirty(block);
+	list_add(&block->link, dirty ? &heap->bins[bin] : heap->bins[bin].prev);
+	heap->dirty += dirty;
 	heap->occupied[bin / 64] |= 1ULL << bin % 64;
 	heap->bytes += block->size;
 	block->heap = heap;
@@ -162,6 +170,8 @@ bool block_split(struct block *block, size_t size, struct heap *heap)
 	if (!rest)
 		return false;
 	rest->fence = block->fence;
+	rest->clean_head = block->clean_head - min_u64(block->clean_head, size);
+	rest->clean_tail = min_u64(block->clean_tail, rest->size);
 	block->size = size;
 	heap_put(heap, rest);
 	return true;

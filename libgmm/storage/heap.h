@@ -21,6 +21,7 @@
 struct heap {
 	size_t bytes;
 	_Atomic uint64_t passed; /* the last ticket that its stream is known to have finished */
+	size_t dirty; /* the sum of block_dirty() */
 	uint64_t occupied[HEAP_BINS / 64];
 	struct list bins[HEAP_BINS];
 };
@@ -42,6 +43,7 @@ struct block {
 	/* What the last tenant left of that. It does not change while the block is in use. */
 	struct fence inherited;
 
+	size_t clean_head, clean_tail; /* purged bytes at each end; 0 while it is in use */
 	struct heap *heap; /* NULL while it is in use */
 	struct list neighbours; /* by address, within the segment */
 	struct list link; /* in a bin; in use, among the pool's unindexed blocks if it is one */
@@ -51,6 +53,14 @@ struct block {
 static inline bool fence_passed(const struct fence *fence)
 {
 	return !fence->heap || load_acquire(&fence->heap->passed) >= fence->ticket;
+}
+
+/* The bytes that a purge has to look at. An empty segment counts in full, so that it is trimmed. */
+static inline size_t block_dirty(const struct block *block)
+{
+	if (block->size == segment_size(block->segment))
+		return block->size;
+	return block->size - min_u64(block->clean_head + block->clean_tail, block->size);
 }
 
 void heap_init(struct heap *heap);

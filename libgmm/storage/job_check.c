@@ -48,6 +48,14 @@ static bool quiet(struct job *job, uint64_t epoch)
 	return true;
 }
 
+/* A purge gives a segment another range, and the old slot may be another range's by now. */
+static uint64_t current_handle(const struct tracked *tracked)
+{
+	const struct block *block = storage_owner(tracked->storage)->block;
+
+	return block ? load_acquire(&block->segment->handle) : tracked->handle;
+}
+
 /*
  * Keeps the CPU off memory that has been unmapped since the job was queued. A
  * stale slot stays stale, so job_verify() reports whatever this skips.
@@ -60,7 +68,7 @@ static bool admit(const struct batch *batch)
 	if (quiet(job, load_acquire(tracker->epoch)))
 		return true;
 	for (size_t i = 0; i < job->tracked.count; i++)
-		if (track_stale(tracker, job->tracked.at[i].handle))
+		if (track_stale(tracker, current_handle(&job->tracked.at[i])))
 			return false;
 	return true;
 }

@@ -8,6 +8,7 @@
 void pool_hand_out(struct pool *pool, struct block *block)
 {
 	block->inherited = block->fence;
+	block->clean_head = block->clean_tail = 0;
 	list_add(&block->link, &pool->unindexed);
 	pool->used += block->size;
 	pool->peak_used = max_u64(pool->peak_used, pool->used);

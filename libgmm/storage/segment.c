@@ -33,8 +33,8 @@ static int create_host(const struct source *source, size_t size, struct segment 
 		madvise(*addr, size, MADV_DOFORK);
 
 	/* Only a bug in the application changes these pages, so tracking is not worth a failure. */
-	if (source->tracker && !track_range(source->tracker, (uintptr_t)*addr, size, "(host pool)",
-					    &handle, &range_flags))
+	if (source->tracker && !track_range(source->tracker, (uintptr_t)*addr, size,
+					    HOST_POOL_LABEL, &handle, &range_flags))
 		segment->handle = handle;
 	return 0;
 }

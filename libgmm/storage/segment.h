@@ -9,6 +9,9 @@
 #include "core/span.h"
 #include "storage/storage.h"
 
+/* What gmm.ko calls a segment's range. */
+#define HOST_POOL_LABEL "(host pool)"
+
 enum segment_kind {
 	SEGMENT_HOST, /* one mapping, one registration and one range in gmm.ko */
 	SEGMENT_SOLID, /* one allocation on a GPU */
@@ -43,6 +46,7 @@ struct segment {
 	struct list blocks;
 	struct span *index;
 	bool spoiled;
+	bool purged; /* then gmm.ko only watches it */
 };
 
 /* A sparse one starts without memory. */

@@ -90,10 +90,10 @@ void track_relabel(struct tracker *tracker, uint64_t handle, const char *label)
 	ioctl(tracker->fd, GMM_IOC_RELABEL, &relabel);
 }
 
-int track_range(struct tracker *tracker, uint64_t addr, uint64_t size, const char *label,
-		uint64_t *handle, uint32_t *range_flags)
+static int track_with(struct tracker *tracker, uint32_t flags, uint64_t addr, uint64_t size,
+		      const char *label, uint64_t *handle, uint32_t *range_flags)
 {
-	struct gmm_ioc_track track = { .size = sizeof(track), .addr = addr, .length = size };
+	struct gmm_ioc_track track = { sizeof(track), flags, addr, size };
 
 	copy_label(track.label, label);
 	if (!ioctl(tracker->fd, GMM_IOC_TRACK, &track)) {
@@ -110,6 +110,18 @@ int track_range(struct tracker *tracker, uint64_t addr, uint64_t size, const cha
 	default:
 		return fail_errno("track it with gmm.ko");
 	}
+}
+
+int track_range(struct tracker *tracker, uint64_t addr, uint64_t size, const char *label,
+		uint64_t *handle, uint32_t *range_flags)
+{
+	return track_with(tracker, 0, addr, size, label, handle, range_flags);
+}
+
+int track_watch(struct tracker *tracker, uint64_t addr, uint64_t size, const char *label,
+		uint64_t *handle)
+{
+	return track_with(tracker, GMM_TRACK_WATCH, addr, size, label, handle, &(uint32_t){ 0 });
 }
 
 int track_revalidate(struct tracker *tracker, uint64_t *handle)

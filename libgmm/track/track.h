@@ -22,6 +22,9 @@ void tracker_close(struct tracker *tracker);
 /* Besides the public errnos, this gives -ENOSPC if every slot is in use. */
 int track_range(struct tracker *tracker, uint64_t addr, uint64_t size, const char *label,
 		uint64_t *handle, uint32_t *range_flags);
+/* As track_range(), without a pin. */
+int track_watch(struct tracker *tracker, uint64_t addr, uint64_t size, const char *label,
+		uint64_t *handle);
 /* Returns an enum gmm_verdict, or a negative errno. */
 int track_revalidate(struct tracker *tracker, uint64_t *handle);
 void track_release(struct tracker *tracker, uint64_t handle);

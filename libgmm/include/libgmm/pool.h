@@ -40,6 +40,23 @@ int gmm_pool_set_limit(struct gmm *gmm, uint32_t place, uint64_t bytes);
 int gmm_pool_trim(struct gmm *gmm, uint32_t place, uint64_t keep);
 
 /**
+ * gmm_pool_purge() - return the host pool's free pages to the system
+ * @gmm: The context
+ * @keep: A pool that reserves no more than this many bytes keeps its pages
+ *
+ * Trims the pool to @keep. If it is still larger, this discards the free pages
+ * of the pieces that are partly in use, unless they are registered with CUDA.
+ * Their addresses stay reserved, and gmm.ko only watches them from then on. Live
+ * storage keeps its id and its contents.
+ *
+ * It does nothing until 16 MiB of free memory have gathered, so it is cheap
+ * enough to follow every gmm_free().
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_pool_purge(struct gmm *gmm, uint64_t keep);
+
+/**
  * gmm_pool_reclaim() - give back all that a pool can spare
  * @gmm: The context
  * @place: enum gmm_place
