@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "file/draft.h"
+#include "file/temporary.h"
 
 #define PROC_PATH_MAX 32
 
@@ -32,7 +33,7 @@ static int open_named(struct draft *draft, const struct folder *folder, const ch
 	char temporary[NAME_MAX + 1];
 
 	if (!folder->in_place) {
-		int ret = temporary_name(temporary);
+		int ret = temporary_name(folder, DRAFT_SUFFIX, temporary);
 
 		if (ret)
 			return ret;
@@ -81,7 +82,7 @@ int draft_sync(const struct draft *draft, const struct folder *folder)
 static int give_name(struct draft *draft, const struct folder *folder)
 {
 	char name[NAME_MAX + 1];
-	int ret = temporary_name(name);
+	int ret = temporary_name(folder, DRAFT_SUFFIX, name);
 
 	if (ret)
 		return ret;

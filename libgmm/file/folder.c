@@ -1,28 +1,13 @@
 // SPDX-License-Identifier: MIT
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
-#include <sys/file.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/error.h"
 #include "file/folder.h"
 #include "file/io.h"
-
-/* Whoever holds the lock longer is no commit, but such as flock(1) around this very process. */
-#define LOCK_PATIENCE_MS 30000
-
-int temporary_name(char name[NAME_MAX + 1])
-{
-	uint64_t random;
-
-	if (getrandom(&random, sizeof(random), 0) != sizeof(random))
-		return fail_errno("name a temporary file");
-	snprintf(name, NAME_MAX + 1, ".gmm-%016" PRIx64 ".tmp", random);
-	return 0;
-}
+#include "file/temporary.h"
 
 /* Object stores have many words for "not here". A full or failing disk has others. */
 static bool is_refusal(int err)
@@ -59,7 +44,7 @@ static int create(const struct folder *folder, const char *name)
 static int probe_rename(struct folder *folder, int fd, char name[NAME_MAX + 1])
 {
 	char other[NAME_MAX + 1];
-	int ret = temporary_name(other);
+	int ret = temporary_name(folder, DRAFT_SUFFIX, other);
 
 	close(fd);
 	if (ret)
@@ -77,7 +62,7 @@ static int probe_rename(struct folder *folder, int fd, char name[NAME_MAX + 1])
 static int probe(struct folder *folder, bool order)
 {
 	char name[NAME_MAX + 1];
-	int ret = temporary_name(name), fd = ret ? ret : create(folder, name);
+	int ret = temporary_name(folder, DRAFT_SUFFIX, name), fd = ret ? ret : create(folder, name);
 
 	if (fd < 0)
 		return fd;
@@ -94,8 +79,13 @@ int folder_open(struct folder *folder, const char *path)
 	if (folder->fd < 0)
 		return fail_errno("open its folder");
 
-	/* Asked beforehand, since a writer cannot have its data a second time. */
-	ret = probe(folder, false);
+	ret = temporary_begin(folder);
+	if (!ret) {
+		/* First, since what killed saves have left may be what fills the disk. */
+		temporary_sweep(folder);
+		/* Asked beforehand, since a writer cannot have its data a second time. */
+		ret = probe(folder, false);
+	}
 	/* A file that is written in order is short until it is whole, so readers refuse it. */
 	folder->sequential = folder->in_place;
 	if (!ret && !folder->sequential)
@@ -138,19 +128,4 @@ bool folder_has(const struct folder *folder, const char *name)
 	struct stat st;
 
 	return !fstatat(folder->fd, name, &st, AT_SYMLINK_NOFOLLOW) || errno != ENOENT;
-}
-
-void folder_lock(const struct folder *folder)
-{
-	for (int ms = 0; ms < LOCK_PATIENCE_MS; ms++) {
-		if (!flock(folder->fd, LOCK_EX | LOCK_NB) || errno != EWOULDBLOCK)
-			return;
-		usleep(1000);
-	}
-}
-
-/* Closing would not do it if the process has forked meanwhile. */
-void folder_unlock(const struct folder *folder)
-{
-	flock(folder->fd, LOCK_UN);
 }

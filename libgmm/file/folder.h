@@ -5,27 +5,24 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 struct folder {
 	int fd;
 	bool durable; /* whether to wait for the disk; the caller sets it */
 	bool in_place; /* the mount refuses rename */
 	bool sequential; /* each write must start where the last one ended */
+	bool has_journals; /* when it was opened */
+	uint32_t mount; /* these name its temporary files; either is 0 if it is unknown */
+	uint64_t token;
 };
 
-/* On failure @folder->fd is -1. */
+/* Also removes the drafts of killed saves. On failure @folder->fd is -1. */
 int folder_open(struct folder *folder, const char *path);
 /* Makes the names in it durable, or its own name. */
 int folder_sync(const struct folder *folder);
 int folder_sync_parent(const struct folder *folder);
 /* False only if the name is certainly free. */
 bool folder_has(const struct folder *folder, const char *name);
-
-/* Keeps the commits of several saves apart, as far as the mount has locks. */
-void folder_lock(const struct folder *folder);
-void folder_unlock(const struct folder *folder);
-
-/* A hidden name that nobody else has. */
-int temporary_name(char name[NAME_MAX + 1]);
 
 #endif /* FILE_FOLDER_H */

@@ -10,6 +10,9 @@
  * New shards never take a name that exists or that the old index mentions. The
  * old files go only once the commit is durable. No such step exists where
  * model.safetensors is itself one of several shards, so that folder is refused.
+ *
+ * A folder's commit reads the old index and changes names only under the lock
+ * of its journal. A save that cannot get that lock changes nothing.
  */
 #include <fcntl.h>
 #include <stdio.h>
@@ -19,11 +22,13 @@
 #include "file/compose.h"
 #include "file/io.h"
 #include "file/replace.h"
+#include "file/temporary.h"
 
 #define INDEX_NAME SINGLE_NAME INDEX_SUFFIX
 /* Shards stay unnamed, and therefore open, until the commit unless there are more. */
 #define MOST_KEPT_OPEN 64
 #define MAX_GENERATION 10000
+#define LOCK_TIMEOUT_MS 30000
 
 static int check_single_is_no_shard(const struct folder *folder)
 {
@@ -125,10 +130,60 @@ static int look_at_model(struct replacement *r)
 		ret = look_at(r, SINGLE_NAME, &r->old_weights);
 	if (!r->old_index.st_mode)
 		r->old_index = r->old_weights;
-	if (!ret && r->folder.in_place)
-		ret = choose_generation(r, old);
 	json_decref(old);
 	return ret;
+}
+
+static int lock_folder(struct replacement *r)
+{
+	const struct tally tally = r->tally ? *r->tally : (struct tally){};
+	struct backoff backoff = { LOCK_TIMEOUT_MS, tally.fn, tally.arg, tally.done, tally.total };
+
+	return journal_lock(&r->journal, &r->folder, &backoff);
+}
+
+/* Under the lock. Gives the old shards, and removes those of killed saves. */
+static int recover(struct replacement *r, json_t **old)
+{
+	int ret = list_old_shards(&r->folder, old);
+
+	/* A damaged index does not say which shards are garbage. */
+	if (ret || (!json_object_size(*old) && folder_has(&r->folder, INDEX_NAME)))
+		return ret;
+	return journal_recover(&r->journal, &r->folder, *old);
+}
+
+/* Frees room for the new files, if the lock is free. The commit tries again, and reports errors. */
+static void recover_early(struct replacement *r)
+{
+	json_t *old = NULL;
+
+	if (!journal_lock(&r->journal, &r->folder, &(struct backoff){}))
+		recover(r, &old);
+	json_decref(old);
+	journal_unlock(&r->journal, &r->folder);
+}
+
+/* Under the lock. Names the new shards, and lists them and the old ones in the journal. */
+static int plan_commit(struct replacement *r, json_t *old)
+{
+	const size_t count = r->plan->nr_shards > 1 ? r->plan->nr_shards : 0;
+	int ret = count ? choose_generation(r, old) : 0;
+	char buf[SHARD_NAME_MAX];
+	const char *name;
+	json_t *value;
+
+	for (size_t i = 0; !ret && i < count; i++)
+		ret = journal_add(&r->journal, &r->folder, file_name(r, i, buf),
+				  r->folder.in_place ? NULL : r->drafts[i].name);
+	json_object_foreach(old, name, value)
+		ret = ret ?: journal_add(&r->journal, &r->folder, name, name);
+	return ret ? ret : journal_write(&r->journal, &r->folder);
+}
+
+static int begin_commit(struct replacement *r)
+{
+	return lock_folder(r) ?: recover(r, &r->old_shards) ?: plan_commit(r, r->old_shards);
 }
 
 static int begin_model(struct replacement *r, const char *path, bool make)
@@ -150,7 +205,16 @@ static int begin_model(struct replacement *r, const char *path, bool make)
 	ret = folder_open(&r->folder, path);
 	if (!ret && r->made)
 		ret = folder_sync_parent(&r->folder);
-	return ret ? ret : look_at_model(r);
+	if (!ret)
+		ret = look_at_model(r);
+	if (ret)
+		return ret;
+	/* Without rename the files get their names at once, so the whole save is the commit. */
+	if (r->folder.in_place)
+		return begin_commit(r);
+	if (r->folder.has_journals)
+		recover_early(r);
+	return 0;
 }
 
 static int begin_file(struct replacement *r, const char *path)
@@ -237,6 +301,7 @@ static void keep_all(struct replacement *r)
 		draft_keep(&r->drafts[i]);
 	free(r->made);
 	r->made = NULL;
+	r->journal.keep = r->journal.shards;
 }
 
 static int sync_commit(struct replacement *r)
@@ -287,51 +352,72 @@ static int commit_index(struct replacement *r)
 	return ret ? ret : sync_commit(r);
 }
 
-static int commit_shards(struct replacement *r, const json_t *old)
+static int name_shard(struct replacement *r, size_t index)
 {
-	int ret = r->folder.in_place ? 0 : choose_generation(r, old);
+	struct draft *draft = &r->drafts[index];
 	char name[SHARD_NAME_MAX];
+	int ret = draft_rename(draft, &r->folder, file_name(r, index, name));
+
+	/* If it has happened all the same, only the journal knows the file's name. */
+	if (ret && !folder_has(&r->folder, draft->name))
+		r->journal.keep = true;
+	return ret;
+}
+
+/*
+ * Removes the entry point @old now that @new is in place. @new is checked again, since the lock
+ * does not exclude a machine with which the mount shares no locks.
+ */
+static int remove_superseded(const struct folder *folder, const char *old, const char *new)
+{
+	if (!folder_has(folder, new))
+		return fail(-EEXIST, "another save has replaced the new checkpoint already");
+	if (unlinkat(folder->fd, old, 0))
+		return fail_errno("remove it");
+	return 0;
+}
+
+static int commit_shards(struct replacement *r)
+{
+	int ret = 0;
 
 	for (size_t i = 0; !ret && i < r->plan->nr_shards; i++)
-		ret = draft_rename(&r->drafts[i], &r->folder, file_name(r, i, name));
+		ret = name_shard(r, i);
 	if (!ret)
 		ret = folder_sync(&r->folder);
 	if (!ret)
 		ret = commit_index(r);
 	if (ret || !folder_has(&r->folder, SINGLE_NAME))
 		return ret;
-	if (unlinkat(r->folder.fd, SINGLE_NAME, 0))
-		return fail_errno("remove the old " SINGLE_NAME ", which hides the new shards");
-	return sync_commit(r);
+	ret = remove_superseded(&r->folder, SINGLE_NAME, INDEX_NAME);
+	return ret ? fail_in(ret, "the old " SINGLE_NAME " hides the new shards") : sync_commit(r);
 }
 
-/* The save has succeeded, so what cannot be removed only takes room. */
-static void remove_old(struct replacement *r, json_t *old)
+/* The save has succeeded, so what cannot be removed is left to a later one. */
+static void remove_old(struct replacement *r)
 {
 	const char *name;
 	json_t *value;
 
 	/* No index may outlast its shards. */
-	if (r->plan->nr_shards == 1 &&
-	    (unlinkat(r->folder.fd, INDEX_NAME, 0) || folder_sync(&r->folder)))
+	if (r->plan->nr_shards == 1 && folder_has(&r->folder, INDEX_NAME) &&
+	    (remove_superseded(&r->folder, INDEX_NAME, SINGLE_NAME) || folder_sync(&r->folder)))
 		return;
-	json_object_foreach(old, name, value)
-		unlinkat(r->folder.fd, name, 0);
+	r->journal.keep = false;
+	json_object_foreach(r->old_shards, name, value)
+		if (unlinkat(r->folder.fd, name, 0) && errno != ENOENT)
+			r->journal.keep = true;
 }
 
+/* The lock lasts until replace_end(), which may have shards to take back. */
 static int commit_model(struct replacement *r)
 {
-	json_t *old;
-	int ret;
+	int ret = r->folder.in_place ? 0 : begin_commit(r);
 
-	folder_lock(&r->folder);
-	ret = list_old_shards(&r->folder, &old);
 	if (!ret)
-		ret = r->plan->nr_shards == 1 ? commit_file(r) : commit_shards(r, old);
+		ret = r->plan->nr_shards == 1 ? commit_file(r) : commit_shards(r);
 	if (!ret)
-		remove_old(r, old);
-	folder_unlock(&r->folder);
-	json_decref(old);
+		remove_old(r);
 	return ret;
 }
 
@@ -355,8 +441,12 @@ void replace_end(struct replacement *r)
 		return;
 	for (size_t i = 0; r->drafts && i < r->plan->nr_shards; i++)
 		draft_discard(&r->drafts[i], &r->folder);
-	if (r->folder.fd >= 0)
+	if (r->folder.fd >= 0) {
+		journal_unlock(&r->journal, &r->folder);
+		temporary_end(&r->folder);
 		close(r->folder.fd);
+	}
+	json_decref(r->old_shards);
 	if (r->made)
 		rmdir(r->made);
 	free(r->made);

@@ -4,6 +4,7 @@
 #define FILE_REPLACE_H
 
 #include "file/draft.h"
+#include "file/journal.h"
 #include "file/plan.h"
 
 /* What a path may be. */
@@ -22,6 +23,9 @@ struct replacement {
 	struct stat old_weights, old_index; /* all zeroes if there are none */
 	unsigned int generation; /* of the shards' names */
 	struct draft *drafts; /* one for each shard */
+	struct journal journal;
+	json_t *old_shards; /* as the commit found them */
+	const struct tally *tally; /* if set, its callback can cancel the wait for the lock */
 };
 
 /* Composes @plan. replace_end() follows, also on failure. */

@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #include "fixture.h"
 #include "saved.h"
@@ -92,6 +93,16 @@ static bool is_old(const struct trial *t, int version)
 	return t->from ? version == 1 : version < 0;
 }
 
+static bool is_tidy(const struct trial *t)
+{
+	const char *names = listing(scratch("m"));
+	size_t count = 0;
+
+	for (const char *at = names; (at = strstr(at, "-of-")); at++)
+		count++;
+	return !strstr(names, ".gmm-") && count == (t->to == IN_SHARDS ? MODEL_TENSORS : 0);
+}
+
 static void kill_at_each_step(struct __test_metadata *_metadata, struct rig *rig,
 			      const struct trial *t, const struct model models[2])
 {
@@ -108,10 +119,11 @@ static void kill_at_each_step(struct __test_metadata *_metadata, struct rig *rig
 		ASSERT_TRUE(committed ? version == 2 : is_old(t, version))
 		TH_LOG("step %u gives %d: %s", step, version, listing(scratch("m")));
 
-		/* What the kill has left is in nobody's way. */
+		/* What the kill has left is in nobody's way, and goes. */
 		if (!(t->lacks & NO_RENAME)) {
 			OK(save_as(rig, t, t->to, &models[0]));
 			ASSERT_EQ(1, version_at(rig, path_of(t)));
+			ASSERT_TRUE(is_tidy(t)) TH_LOG("step %u: %s", step, listing(scratch("m")));
 		}
 	} while (!done);
 	EXPECT_LT(6, step);
@@ -458,6 +470,90 @@ TEST_F(commit, commits_to_a_folder_take_turns)
 	ASSERT_EQ(0, flock(rival, LOCK_EX | LOCK_NB));
 	OK(gmm_save(GMM, scratch("m"), &model.list, NULL));
 	EXPECT_LT(1000, (unsigned int)disk.naps);
+}
+
+static int cancel_while_waiting(void *arg, uint64_t done, uint64_t total)
+{
+	return disk.naps > 3;
+}
+
+TEST_F(commit, the_wait_for_the_lock_can_be_cancelled)
+{
+	struct model model;
+
+	model_init(RIG, &model, 1);
+	OK(gmm_save(GMM, scratch("m"), &model.list, SHARDED));
+	ASSERT_EQ(0, flock(open(scratch("m"), O_RDONLY), LOCK_EX));
+	disk.hurried = true;
+	FAILS(ECANCELED, "cancelled",
+	      gmm_save(GMM, scratch("m"), &model.list,
+		       SAVE_OPTS(.progress = cancel_while_waiting)));
+	EXPECT_STREQ(SHARDS(""), listing(scratch("m")));
+}
+
+static void die_at_the_second_shard(const char *call, size_t size)
+{
+	if (!access(scratch("m/" SHARD("-g1", 2)), F_OK))
+		raise(SIGKILL);
+}
+
+TEST_F(commit, a_file_in_the_place_of_a_killed_saves_shard_stays)
+{
+	const struct trial t = { IN_SHARDS, IN_SHARDS };
+	struct gmm_writer *writer;
+	struct model model;
+
+	model_init(RIG, &model, 1);
+	set_scene(RIG, &t, &model);
+	disk.hook = die_at_the_second_shard;
+	EXPECT_FALSE(survives(RIG, &t, &model, 0));
+	disk_reset();
+	write_text("m/" SHARD("-g1", 2), "somebody else's");
+
+	/* The room is back before the next save writes. */
+	OK(gmm_writer_create(GMM, scratch("m"), model.entries, MODEL_TENSORS, NULL, &writer));
+	gmm_writer_abort(writer);
+	EXPECT_STREQ("config.json " SHARD("", 1) " " SHARD("", 2) " " SHARD("", 3) " " SHARD(
+			     "-g1", 2) " " INDEX " ",
+		     listing(scratch("m")));
+}
+
+static void set_age(const char *name, time_t seconds)
+{
+	const struct timespec then = { time(NULL) - seconds };
+
+	must(utimensat(AT_FDCWD, scratch(name), (struct timespec[]){ then, then }, 0));
+}
+
+/* A token of 0 says nothing about its owner, just as that of another machine. */
+#define REMOTE(suffix) ".gmm-12345678-000000000000-0123456789abcdef" suffix
+
+TEST_F(commit, the_files_of_an_unknown_owner_stay_for_a_day)
+{
+	static const char *const names[] = { ".gmm-0123456789abcdef.tmp", REMOTE(".commit"),
+					     REMOTE(".tmp"), ".gmm-notes.tmp" };
+	struct model model;
+	int holder;
+
+	model_init(RIG, &model, 1);
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		write_text(names[i], "");
+	disk.hurried = true;
+	set_age(REMOTE(".commit"), -1000);
+	FAILS(EEXIST, "another save", gmm_save(GMM, scratch(""), &model.list, NULL));
+
+	set_age(REMOTE(".commit"), 60);
+	holder = open(scratch(REMOTE(".commit")), O_WRONLY);
+	ASSERT_EQ(0, flock(holder, LOCK_EX));
+	FAILS(EEXIST, "another save", gmm_save(GMM, scratch(""), &model.list, NULL));
+	close(holder);
+	OK(gmm_save(GMM, scratch(""), &model.list, NULL));
+	EXPECT_EQ(ARRAY_SIZE(names) + 1, scratch_files());
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		set_age(names[i], 25 * 60 * 60);
+	OK(gmm_save(GMM, scratch(""), &model.list, NULL));
+	EXPECT_STREQ(".gmm-notes.tmp " SINGLE " ", listing(scratch("")));
 }
 
 TEST_HARNESS_MAIN

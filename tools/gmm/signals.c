@@ -1,14 +1,25 @@
 // SPDX-License-Identifier: MIT
 #include <signal.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include "cli.h"
 
+/* For how long a command may clean up. After that the signal ends it, whatever it waits for. */
+#define GRACE_SECONDS 4
+
 static atomic_int caught;
+
+static void end_grace(int signal)
+{
+	raise(caught);
+}
 
 static void note_signal(int signal)
 {
 	caught = signal;
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = end_grace }, NULL);
+	alarm(GRACE_SECONDS);
 }
 
 /* A second signal is not caught, and one that nohup ignores stays so. */
@@ -25,6 +36,11 @@ void catch_signals(void)
 }
 
 int caught_signal(void)
+{
+	return caught;
+}
+
+int cancel_on_signal(void *unused, uint64_t done, uint64_t total)
 {
 	return caught;
 }
