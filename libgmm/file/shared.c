@@ -11,6 +11,8 @@
 #include "file/shared.h"
 #include "tensor/lent.h"
 
+#define ENTRY_LOCK_TIMEOUT_MS 100
+
 struct attachment {
 	struct lent lent;
 	enum gmm_shared_outcome outcome;
@@ -44,14 +46,18 @@ static bool serves(const struct table *table, const struct shared_request *r)
 {
 	return !strcmp(table_source(table), r->source) && table->dtype == r->opts.dtype &&
 	       !((table->flags ^ r->opts.flags) & GMM_LOAD_SATURATE) &&
-	       !(table->flags & ~r->opts.flags & GMM_LOAD_NO_VERIFY) && table_is_fresh(table);
+	       !(table->flags & ~r->opts.flags & GMM_LOAD_NO_VERIFY) && table_is_fresh(table) &&
+	       table_contents_match(table, r->gmm->workers);
 }
 
 static bool look_up(const struct shared_request *r, struct shared_file *entry)
 {
-	if (!shared_file_open(entry, &r->folder, r->entry_name) && !lock_file(entry->fd, LOCK_SH) &&
-	    !table_read(entry) && serves(entry->table, r))
+	if (!shared_file_open(entry, &r->folder, r->entry_name) && !table_read(entry) &&
+	    serves(entry->table, r)) {
+		/* The lock only delays eviction, so the entry is as good without it. */
+		backoff_flock(&(struct backoff){ ENTRY_LOCK_TIMEOUT_MS }, entry->fd, LOCK_SH);
 		return true;
+	}
 	shared_file_close(entry);
 	return false;
 }
@@ -224,7 +230,7 @@ static int read_request(struct shared_request *r, const struct gmm_load_opts *lo
 int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *load,
 		    const struct gmm_shared_opts *opts, struct gmm_list **out)
 {
-	struct shared_request r = { gmm, .draft = SHARED_FILE_INIT };
+	struct shared_request r = { gmm, .draft = SHARED_FILE_INIT, .total = 1 };
 	int ret = path && out ? read_request(&r, load, opts) : fail_null();
 	struct attachment *a;
 

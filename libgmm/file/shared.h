@@ -10,6 +10,8 @@
  *	the folder, exclusive	names are being counted or changed; a hit does without
  *	a draft, exclusive	its maker is alive
  *	an entry, shared	it is attached
+ *
+ * Any holder may be stopped, so every wait for a lock has a time limit.
  */
 #ifndef FILE_SHARED_H
 #define FILE_SHARED_H
@@ -17,6 +19,7 @@
 #include <dirent.h>
 #include <limits.h>
 
+#include "file/backoff.h"
 #include "file/checkpoint.h"
 #include "file/reader.h"
 
@@ -47,12 +50,26 @@ int64_t wall_clock(void);
 /* The absolute path of the file or index that @path stands for. */
 int source_find(const char *path, char source[PATH_MAX]);
 /* Opens it such that any later change will show in @stamp, or in that of a shard. */
-int source_open(const char *source, struct stamp *stamp, struct gmm_checkpoint **out);
+int source_open(const char *source, struct backoff *backoff, struct stamp *stamp,
+		struct gmm_checkpoint **out);
+
+/* shared_content.c */
+
+struct workers;
+
+/* Returns whether every later store through a mapping will show in the stamps too. */
+bool source_write_protect(const struct gmm_checkpoint *checkpoint);
+/* Mixes the checksum of a file of @size bytes into *@sum. */
+int source_sum(struct workers *workers, const char *path, uint64_t size, uint64_t *sum);
 
 /* shared_table.c */
 
 /* Its last byte is the version of this layout. */
 #define TABLE_MAGIC "gmm.shm1"
+
+/* How stores through a mapping are noticed. An entry with neither flag is stale. */
+#define TABLE_WRITE_PROTECTED (1U << 30)
+#define TABLE_SUMMED (1U << 31)
 
 struct table {
 	char magic[8];
@@ -61,9 +78,13 @@ struct table {
 	uint64_t data_start, data_size;
 	uint64_t nr_tensors, nr_files;
 	uint32_t dtype;
-	uint32_t flags; /* GMM_LOAD_SATURATE; GMM_LOAD_NO_VERIFY if checksums were ignored */
+	uint32_t
+		flags; /* TABLE_*; GMM_LOAD_SATURATE; GMM_LOAD_NO_VERIFY if checksums were ignored */
 	struct gmm_tensor tensors[]; /* with offsets from @data_start */
-	/* Then the files' stamps and paths, the source's first, and the tensors' names. */
+	/*
+	 * Then the files' stamps and paths, the source's first, the tensors' names, and 8 bytes
+	 * for the checksum of the files.
+	 */
 };
 
 /* An open entry or draft. Its table is a copy in the process's own memory. */
@@ -80,11 +101,17 @@ struct shared_file {
 /* Lays a checkpoint out. Each of its tensors with data gets a target, by index, without @dst. */
 int table_make(struct shared_file *file, const struct gmm_checkpoint *checkpoint,
 	       const struct stamp *stamp, const struct gmm_load_opts *opts, struct target *targets);
+/* Finishes the table. It comes before the data is read. */
+int table_seal(struct table *table, const struct gmm_checkpoint *checkpoint,
+	       struct workers *workers);
 /* -EBADMSG unless it is whole and of this version. */
 int table_read(struct shared_file *file);
 const char *table_source(const struct table *table);
 void table_names(const struct table *table, const char **names);
+/* By the stamps alone. */
 bool table_is_fresh(const struct table *table);
+/* Reads the files, if their stamps cannot tell. */
+bool table_contents_match(const struct table *table, struct workers *workers);
 
 /* shared_folder.c */
 
@@ -98,7 +125,8 @@ struct shared_folder {
 int shared_configure(struct shared_folder *folder, const struct gmm_shared_opts *opts);
 int shared_open(struct shared_folder *folder, bool create);
 void shared_close(struct shared_folder *folder);
-int shared_lock(const struct shared_folder *folder);
+/* Fails as backoff_flock() does. */
+int shared_lock(const struct shared_folder *folder, struct backoff *backoff);
 void shared_unlock(const struct shared_folder *folder);
 
 int shared_file_open(struct shared_file *file, const struct shared_folder *folder,
@@ -106,8 +134,6 @@ int shared_file_open(struct shared_file *file, const struct shared_folder *folde
 /* Lets go of all but the table. */
 void shared_file_detach(struct shared_file *file);
 void shared_file_close(struct shared_file *file);
-/* flock(), through signals. */
-int lock_file(int fd, int how);
 
 /* shared_evict.c */
 
@@ -127,6 +153,7 @@ struct shared_request {
 	char source[PATH_MAX];
 	char entry_name[SHARED_NAME_MAX], draft_name[SHARED_NAME_MAX];
 	struct shared_file draft;
+	uint64_t done, total; /* what the callback hears during a wait */
 	bool final; /* an ordinary load would meet the same failure */
 };
 

@@ -20,6 +20,7 @@
 /* A maker keeps its draft's mtime moving. One that has been stopped is not waited for longer. */
 #define STALL_SECONDS 30
 #define POLL_MICROSECONDS 5000
+#define LOCK_TIMEOUT_MS 10000
 
 /* A signal makes tmpfs undo a whole fallocate(), so a long one might never finish. */
 #define RESERVE_STEP (2 * MIB)
@@ -27,11 +28,34 @@
 
 int shared_progress(struct shared_request *r, uint64_t done, uint64_t total)
 {
+	r->done = done;
+	r->total = total;
 	if (r->draft.fd >= 0)
 		futimens(r->draft.fd, NULL);
 	if (r->opts.progress && r->opts.progress(r->opts.progress_arg, done, total))
 		return fail(-ECANCELED, "cancelled");
 	return 0;
+}
+
+static int on_progress(void *request, uint64_t done, uint64_t total)
+{
+	return shared_progress(request, done, total);
+}
+
+/* For a wait that the caller's callback can cancel. */
+static struct backoff shared_backoff(struct shared_request *r, unsigned int limit_ms)
+{
+	return (struct backoff){ limit_ms, on_progress, r, r->done, r->total };
+}
+
+static int lock_folder(struct shared_request *r)
+{
+	struct backoff backoff = shared_backoff(r, LOCK_TIMEOUT_MS);
+	int ret = shared_lock(&r->folder, &backoff);
+
+	if (ret == -ETIMEDOUT)
+		return fail(-EIO, "the process that has locked the folder has stalled");
+	return ret;
 }
 
 static int await_maker(struct shared_request *r, int fd)
@@ -61,13 +85,15 @@ static int claim_locked(struct shared_request *r, struct shared_file *other)
 
 	r->draft.fd = openat(r->folder.fd, r->draft_name,
 			     O_RDWR | O_CREAT | O_EXCL | O_NOATIME | O_CLOEXEC, S_IRUSR);
-	return r->draft.fd < 0 ? fail_errno("create an entry") : lock_file(r->draft.fd, LOCK_EX);
+	if (r->draft.fd < 0 || flock(r->draft.fd, LOCK_EX | LOCK_NB))
+		return fail_errno("create an entry");
+	return 0;
 }
 
 int shared_claim(struct shared_request *r)
 {
 	struct shared_file other = SHARED_FILE_INIT;
-	int ret = shared_lock(&r->folder);
+	int ret = lock_folder(r);
 
 	if (!ret)
 		ret = claim_locked(r, &other);
@@ -98,7 +124,7 @@ static int set_length(struct shared_request *r)
 
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && bytes > limit.rlim_cur)
 		return fail(-ENOSPC, "the entry is larger than \"ulimit -f\" allows");
-	ret = shared_lock(&r->folder);
+	ret = lock_folder(r);
 	if (!ret)
 		ret = shared_make_room(&r->folder, r->entry_name, bytes);
 	if (!ret && (ftruncate(r->draft.fd, bytes) || fstat(r->draft.fd, &r->draft.stat)))
@@ -149,11 +175,6 @@ static int reserve(struct shared_request *r, uint64_t total)
 	return ret;
 }
 
-static int on_progress(void *request, uint64_t done, uint64_t total)
-{
-	return shared_progress(request, done, total);
-}
-
 static int fill(struct shared_request *r, struct target *targets, size_t count)
 {
 	const struct table *table = r->draft.table;
@@ -181,14 +202,19 @@ static int write_draft(struct shared_request *r, const struct gmm_checkpoint *ch
 		return ret;
 	for (; count < checkpoint->entries.count && targets[count].entry; count++)
 		total += entry_bytes(targets[count].entry);
+	r->total = total;
 	ret = set_length(r);
 	if (!ret)
 		ret = reserve(r, total);
 	if (ret)
 		return fail_in(ret, "%s", r->folder.path);
 
+	ret = table_seal(r->draft.table, checkpoint, r->gmm->workers);
+	if (ret)
+		return ret;
 	ret = fill(r, targets, count);
-	r->final = ret;
+	/* An ordinary load may well succeed if the files were being written. */
+	r->final = ret && table_is_fresh(r->draft.table);
 	return ret;
 }
 
@@ -201,11 +227,11 @@ static int publish(struct shared_request *r)
 	if (mprotect(draft->map, draft->stat.st_size, PROT_READ) || fdatasync(draft->fd) ||
 	    fstat(draft->fd, &draft->stat))
 		return fail_errno("finish the entry");
-	ret = shared_lock(&r->folder);
+	ret = lock_folder(r);
 	if (!ret && renameat(r->folder.fd, r->draft_name, r->folder.fd, r->entry_name))
 		ret = fail_errno("name the entry");
 	if (!ret)
-		flock(draft->fd, LOCK_SH);
+		flock(draft->fd, LOCK_SH | LOCK_NB);
 	shared_unlock(&r->folder);
 	return ret;
 }
@@ -215,7 +241,8 @@ int shared_complete(struct shared_request *r, struct shared_file *entry)
 	struct gmm_checkpoint *checkpoint;
 	struct target *targets;
 	struct stamp stamp;
-	int ret = source_open(r->source, &stamp, &checkpoint);
+	struct backoff backoff = shared_backoff(r, 0);
+	int ret = source_open(r->source, &backoff, &stamp, &checkpoint);
 
 	if (ret)
 		return ret;

@@ -12,6 +12,8 @@
 #include "core/opts.h"
 #include "file/shared.h"
 
+#define SURVEY_LOCK_TIMEOUT_MS 2000
+
 struct stock_item {
 	char name[SHARED_NAME_MAX];
 	struct gmm_shared_entry entry; /* which owns its source */
@@ -23,6 +25,7 @@ struct stock {
 	const struct shared_folder *folder;
 	VEC(struct stock_item) items; /* in the order of eviction */
 	uint64_t bytes; /* of the drafts, and of the entries that are not chosen */
+	bool unlocked; /* a draft that looks dead may be one that is just being claimed */
 };
 
 /* The folder may be one that has other files too. */
@@ -72,7 +75,7 @@ static int add_file(struct stock *stock, const char *name)
 
 	if (!ret && is_named(name, ENTRY_ENDING))
 		ret = add_entry(stock, name, &file);
-	else if (!ret && can_lock(&file, LOCK_SH))
+	else if (!ret && !stock->unlocked && can_lock(&file, LOCK_SH))
 		unlinkat(stock->folder->fd, name, 0); /* its maker has died */
 	else if (!ret)
 		stock->bytes += file.stat.st_size;
@@ -227,9 +230,11 @@ typedef void (*chooser_fn)(struct stock *stock, const char *source);
 
 static int survey_locked(struct stock *stock, chooser_fn chooser, const char *source)
 {
-	int ret = shared_lock(stock->folder);
+	int ret = shared_lock(stock->folder, &(struct backoff){ SURVEY_LOCK_TIMEOUT_MS });
 
-	if (!ret)
+	/* Entries can be listed and evicted without the lock, if its holder is stopped. */
+	stock->unlocked = ret == -ETIMEDOUT;
+	if (!ret || stock->unlocked)
 		ret = take_stock(stock);
 	if (!ret && chooser) {
 		chooser(stock, source);

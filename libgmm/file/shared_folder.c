@@ -88,17 +88,9 @@ void shared_close(struct shared_folder *folder)
 	folder->fd = -1;
 }
 
-int lock_file(int fd, int how)
+int shared_lock(const struct shared_folder *folder, struct backoff *backoff)
 {
-	while (flock(fd, how))
-		if (errno != EINTR)
-			return fail_errno("take a lock");
-	return 0;
-}
-
-int shared_lock(const struct shared_folder *folder)
-{
-	return lock_file(folder->fd, LOCK_EX);
+	return backoff_flock(backoff, folder->fd, LOCK_EX);
 }
 
 void shared_unlock(const struct shared_folder *folder)

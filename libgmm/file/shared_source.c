@@ -76,15 +76,21 @@ static int64_t unsettled_for(struct stamp stamp, int64_t now)
 		       0;
 }
 
-static void pause_for(int64_t time)
+/* One tick of a fine clock is too short to be worth cancelling. */
+static int pause_for(int64_t time, struct backoff backoff)
 {
-	struct timespec left = { time / NSEC_PER_SEC, time % NSEC_PER_SEC };
+	int ret;
 
-	while (nanosleep(&left, &left) && errno == EINTR)
+	backoff.limit_ms = div_up(time, NSEC_PER_SEC / 1000);
+	if (time <= 2 * FINE_TICK)
+		backoff.fn = NULL;
+	while (!(ret = backoff_sleep(&backoff)))
 		;
+	return ret == -ETIMEDOUT ? 0 : ret;
 }
 
-int source_open(const char *source, struct stamp *stamp, struct gmm_checkpoint **out)
+int source_open(const char *source, struct backoff *backoff, struct stamp *stamp,
+		struct gmm_checkpoint **out)
 {
 	for (int tries = 0; tries < OPEN_TRIES; tries++) {
 		int64_t now = wall_clock(), wait;
@@ -110,7 +116,9 @@ int source_open(const char *source, struct stamp *stamp, struct gmm_checkpoint *
 			return 0;
 		}
 		gmm_checkpoint_close(checkpoint);
-		pause_for(wait);
+		ret = pause_for(wait, *backoff);
+		if (ret)
+			return ret;
 	}
 	return fail(-EBADMSG, "%s keeps changing", source);
 }

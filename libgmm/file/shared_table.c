@@ -41,10 +41,43 @@ bool table_is_fresh(const struct table *table)
 {
 	const char *path = table_source(table);
 
+	if (!(table->flags & (TABLE_WRITE_PROTECTED | TABLE_SUMMED)))
+		return false;
 	for (size_t i = 0; i < table->nr_files; i++, path = next_string(path))
 		if (!stamp_holds(&table_stamps(table)[i], path))
 			return false;
 	return true;
+}
+
+static int sum_files(const struct table *table, struct workers *workers, uint64_t *sum)
+{
+	const char *path = table_source(table);
+
+	*sum = 0;
+	for (size_t i = 0; i < table->nr_files; i++, path = next_string(path)) {
+		int ret;
+
+		/* A checkpoint of one file lists that twice. */
+		if (i && !strcmp(path, table_source(table)))
+			continue;
+		ret = source_sum(workers, path, table_stamps(table)[i].size, sum);
+		if (ret)
+			return fail_in(ret, "%s", path);
+	}
+	return 0;
+}
+
+static char *stored_sum(const struct table *table)
+{
+	return (char *)table + table->size - sizeof(uint64_t);
+}
+
+bool table_contents_match(const struct table *table, struct workers *workers)
+{
+	uint64_t sum;
+
+	return !(table->flags & TABLE_SUMMED) ||
+	       (!sum_files(table, workers, &sum) && !memcmp(&sum, stored_sum(table), sizeof(sum)));
 }
 
 static uint64_t table_sum(const struct table *table)
@@ -86,7 +119,7 @@ static size_t table_size(const struct gmm_checkpoint *checkpoint)
 		size += sizeof(struct stamp) + strlen(checkpoint->shards[i].path) + 1;
 	for (size_t i = 0; i < checkpoint->entries.count; i++)
 		size += sizeof(struct gmm_tensor) + strlen(checkpoint->entries.at[i]->name) + 1;
-	return size;
+	return size + sizeof(uint64_t);
 }
 
 static void put_files_and_names(struct table *table, const struct gmm_checkpoint *checkpoint,
@@ -167,6 +200,18 @@ int table_make(struct shared_file *file, const struct gmm_checkpoint *checkpoint
 	}
 	/* Nothing of 0 bytes can be adopted. */
 	table->data_size = max_u64(table->data_size, TENSOR_ALIGN);
-	table->sum = table_sum(table);
 	return ret ? fail_in(ret, "%s", checkpoint->path) : 0;
+}
+
+int table_seal(struct table *table, const struct gmm_checkpoint *checkpoint,
+	       struct workers *workers)
+{
+	const bool by_stamps = source_write_protect(checkpoint);
+	uint64_t sum = 0;
+	int ret = by_stamps ? 0 : sum_files(table, workers, &sum);
+
+	table->flags |= by_stamps ? TABLE_WRITE_PROTECTED : TABLE_SUMMED;
+	memcpy(stored_sum(table), &sum, sizeof(sum));
+	table->sum = table_sum(table);
+	return ret;
 }

@@ -5,10 +5,12 @@
 #include <limits.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/file.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <time.h>
 
 #include "fixture.h"
 
@@ -20,10 +22,17 @@
 
 static char cache[PATH_MAX];
 
-/* These stand in front of libc's: for files' times that move in ticks, and for fallocate(). */
+/* These stand in front of libc's: for files' times that move in ticks, fallocate() and sleeps. */
 static long tick;
 static _Atomic int fallocate_error;
 static bool fallocate_pretends;
+static _Atomic bool hurried;
+
+int usleep(useconds_t us)
+{
+	return hurried ? 0 :
+			 nanosleep(&(struct timespec){ us / 1000000, us % 1000000 * 1000L }, NULL);
+}
 
 static int in_ticks(int ret, struct stat *st)
 {
@@ -589,6 +598,57 @@ TEST_F(shared, a_killed_maker_leaves_nothing_in_the_way)
 				    NULL));
 	kill_maker(&maker, 0, 0);
 	EXPECT_EQ(1, files_like("*", NULL));
+}
+
+static int cancel_soon(void *calls, uint64_t done, uint64_t total)
+{
+	return ++*(int *)calls > 3;
+}
+
+/* These are the locks that a process can hold when it is stopped. */
+TEST_F(shared, a_lock_that_is_never_released_hangs_nobody)
+{
+	int calls = 0, folder, entry;
+	char path[PATH_MAX];
+
+	model(RIG, "a", 1);
+	model(RIG, "b", 2);
+	EXPECT_EQ(ADDED, visit(RIG, "a", 1));
+	ASSERT_EQ(1, files_like("*", path));
+	entry = open(path, O_RDONLY);
+	folder = open(cache, O_RDONLY);
+	ASSERT_EQ(0, flock(entry, LOCK_EX) || flock(folder, LOCK_EX));
+
+	hurried = true;
+	EXPECT_EQ(HIT, visit(RIG, "a", 1));
+	BYPASSES("locked the folder has stalled", visit(RIG, "b", 2));
+	FAILS(ECANCELED, "cancelled",
+	      visit_with(RIG, "b", 2,
+			 GMM_OPTS(gmm_load_opts, .progress = cancel_soon, .progress_arg = &calls),
+			 NULL));
+	EXPECT_STREQ("a*", listing());
+	OK(gmm_shared_remove(NULL, NULL, NULL, NULL));
+	EXPECT_EQ(0, files_like("*", NULL));
+	close(entry);
+	close(folder);
+}
+
+static int overwrite_once(void *done_already, uint64_t done, uint64_t total)
+{
+	if (!done && !(*(int *)done_already)++) {
+		overwrite(scratch("a"), 2);
+		utimensat(AT_FDCWD, scratch("a"), (struct timespec[]){ { 1 }, { 1 } }, 0);
+	}
+	return 0;
+}
+
+TEST_F(shared, a_file_that_is_written_meanwhile_gives_an_ordinary_load)
+{
+	model(RIG, "a", 1);
+	BYPASSES("written to", visit_with(RIG, "a", 2,
+					  GMM_OPTS(gmm_load_opts, .progress = overwrite_once,
+						   .progress_arg = &(int){ 0 }),
+					  NULL));
 }
 
 static int follow(void *arg, uint64_t done, uint64_t total)

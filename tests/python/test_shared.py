@@ -1,11 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
 """gmm cache and gmm load --cache. tests/lib/shared_test.c has the cache's own rules."""
 
+import fcntl
 import json
 import os
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 import reference
@@ -103,3 +105,46 @@ def test_an_interruption_leaves_no_draft(tmp_path, cache):
         assert b"cancelled" in child.stderr.read()
     assert child.returncode == -signal.SIGTERM
     assert not os.listdir(cache)
+
+
+@pytest.mark.parametrize("verb", ["cache add", "convert"])
+def test_a_wait_for_a_lock_ends_on_sigterm(model, cache, verb):
+    cache.mkdir(0o700)
+    holder = os.open(cache, os.O_RDONLY)
+    fcntl.flock(holder, fcntl.LOCK_EX)
+    command = [BUILD / "bin/gmm", *verb.split(), model, *[cache] * (verb == "convert")]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as child:
+        while child.poll() is None and not (has_open(child, cache) and is_asleep(child)):
+            time.sleep(0.01)
+        child.terminate()
+        assert b"cancelled" in child.stderr.read()
+    os.close(holder)
+    assert child.returncode == -signal.SIGTERM and not os.listdir(cache)
+
+
+def has_open(child, path):
+    return any(os.path.realpath(fd) == str(path) for fd in Path(f"/proc/{child.pid}/fd").iterdir())
+
+
+def is_asleep(child):
+    """Three times in a row, since a command also sleeps briefly for its own threads."""
+    stat = Path(f"/proc/{child.pid}/stat")
+    return all(time.sleep(0.1) or stat.read_text().rpartition(")")[2][1] == "S" for _ in range(3))
+
+
+def test_so_does_a_wait_that_cannot_be_cancelled(model, cache):
+    """Its message goes to a full pipe that nobody reads."""
+    cache.mkdir(0o755)
+    cache.chmod(0o755)
+    reader, writer = os.pipe()
+    os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+    with subprocess.Popen([BUILD / "bin/gmm", "cache", "add", model], stderr=writer) as child:
+        try:
+            while not is_asleep(child):
+                pass
+            child.terminate()
+            assert child.wait(60) == -signal.SIGTERM
+        finally:
+            child.kill()
+    os.close(reader)
+    os.close(writer)

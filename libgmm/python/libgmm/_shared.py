@@ -99,7 +99,8 @@ def load_shared(path: Path, options: Options, shared: Shared, codes: bytes = NO_
     try:
         return _attach(path, options, codes)
     except Error as error:
-        if shared == "require" or error.errno in (errno.EBADMSG, errno.EINVAL):
+        # A file that is changing looks damaged. If it is damaged, the ordinary load says so.
+        if shared == "require" or error.errno == errno.EINVAL:
             raise
         reason = str(error)
     with Checkpoint(path) as file:
