@@ -36,7 +36,10 @@ static inline enum target save_target(const struct save *save)
 /* The last step of a public call: names @path in a failure, or hands the caveats over. */
 int save_report(const struct save *save, const char *path, int err);
 
-/* Waits for the asynchronous saves that may write where @path is. */
-void await_saves(struct gmm *gmm, const char *path);
+/*
+ * Waits for the asynchronous saves that may write where @path is. Then returns, once, the error of
+ * any that has failed and that nobody is waiting for.
+ */
+int await_saves(struct gmm *gmm, const char *path);
 
 #endif /* FILE_SAVE_H */

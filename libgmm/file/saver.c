@@ -12,18 +12,23 @@
 #include "core/limits.h"
 #include "file/save.h"
 #include "storage/alloc.h"
+#include "storage/staging.h"
 #include "storage/stream.h"
 #include "tensor/tensor.h"
+
+/* What stays free for the buffers of loads and saves, beside a pinned snapshot. */
+#define KEEP_PAGEABLE (16 * MIB)
+#define KEEP_PINNED (160 * MIB)
 
 struct saver {
 	struct dependant dependant;
 	struct gmm *gmm;
 	pthread_t thread;
 
-	pthread_mutex_t lock; /* guards the rest, and a saving's @link and @turn */
+	pthread_mutex_t lock; /* guards the rest, and a saving's @link, @turn and @observed */
 	pthread_cond_t changed;
 	struct list queue; /* its first may be running */
-	struct list finished; /* those that nobody has waited for */
+	struct list succeeded, failed; /* those that nobody has waited for */
 	uint64_t turns, done; /* how many have been queued, and have finished */
 	uint64_t snapshot_bytes;
 	bool stopping;
@@ -40,6 +45,7 @@ struct gmm_saving {
 	struct block *snapshot;
 	uint64_t reserved; /* its part of the saver's @snapshot_bytes */
 	struct kept_error error;
+	bool observed; /* somebody is waiting for it, or a later save has reported its error */
 };
 
 /* One spelling for all the paths to a file or folder that need not exist; NULL if unknown. */
@@ -82,7 +88,26 @@ static void await_turn(struct saver *saver, uint64_t turn)
 	pthread_mutex_unlock(&saver->lock);
 }
 
-void await_saves(struct gmm *gmm, const char *path)
+static int report_unobserved(struct saver *saver)
+{
+	struct gmm_saving *saving;
+	int ret = 0;
+
+	pthread_mutex_lock(&saver->lock);
+	list_for_each_entry(saving, &saver->failed, link) {
+		/* Whoever has cancelled a save knows about it. */
+		if (saving->observed || saving->error.err == -ECANCELED)
+			continue;
+		saving->observed = true;
+		ret = error_recall(&saving->error);
+		error_prefix("an earlier asynchronous save failed: cannot save %s", saving->path);
+		break;
+	}
+	pthread_mutex_unlock(&saver->lock);
+	return ret;
+}
+
+int await_saves(struct gmm *gmm, const char *path)
 {
 	struct saver *saver = load_acquire(&gmm->saver);
 	struct gmm_saving *saving;
@@ -90,7 +115,7 @@ void await_saves(struct gmm *gmm, const char *path)
 	char *place;
 
 	if (!saver)
-		return;
+		return 0;
 	place = place_of(path);
 	pthread_mutex_lock(&saver->lock);
 	list_for_each_entry(saving, &saver->queue, link) {
@@ -100,6 +125,7 @@ void await_saves(struct gmm *gmm, const char *path)
 	pthread_mutex_unlock(&saver->lock);
 	free(place);
 	await_turn(saver, last);
+	return report_unobserved(saver);
 }
 
 static bool reserve(struct gmm_saving *saving, uint64_t bytes)
@@ -118,12 +144,27 @@ static bool reserve(struct gmm_saving *saving, uint64_t bytes)
 	return fits;
 }
 
+/*
+ * Pinning takes far longer than the copy, so a pinned snapshot's memory is kept for the next one, in
+ * place of any that was kept before. Other memory goes back to the system.
+ */
+static void free_snapshot(struct pool *pool, struct block *snapshot)
+{
+	const bool pinned = block_memory(snapshot) == MEMORY_PINNED;
+
+	if (pinned)
+		staging_trim(pool, KEEP_PINNED);
+	pool_free(pool, snapshot);
+	if (!pinned)
+		staging_trim(pool, KEEP_PAGEABLE);
+}
+
 static void drop_snapshot(struct gmm_saving *saving)
 {
 	struct saver *saver = saving->saver;
 
 	if (saving->snapshot)
-		pool_free(saver->gmm->pools[GMM_HOST], saving->snapshot);
+		free_snapshot(saver->gmm->pools[GMM_HOST], saving->snapshot);
 	saving->snapshot = NULL;
 	pthread_mutex_lock(&saver->lock);
 	saver->snapshot_bytes -= saving->reserved;
@@ -162,7 +203,8 @@ static void *saver_main(void *arg)
 		drop_snapshot(saving);
 
 		pthread_mutex_lock(&saver->lock);
-		list_add_tail(list_shift(&saver->queue), &saver->finished);
+		list_add_tail(list_shift(&saver->queue),
+			      saving->error.err ? &saver->failed : &saver->succeeded);
 		saver->done++;
 		pthread_cond_broadcast(&saver->changed);
 	}
@@ -181,7 +223,9 @@ static void saver_destroy(struct dependant *dependant)
 	pthread_mutex_unlock(&saver->lock);
 	pthread_join(saver->thread, NULL);
 
-	while ((saving = list_pop(&saver->finished, struct gmm_saving, link)))
+	while ((saving = list_pop(&saver->succeeded, struct gmm_saving, link)))
+		saving_free(saving);
+	while ((saving = list_pop(&saver->failed, struct gmm_saving, link)))
 		saving_free(saving);
 	context_remove(saver->gmm, dependant);
 	saver->gmm->saver = NULL;
@@ -201,7 +245,8 @@ static int saver_create(struct gmm *gmm)
 	pthread_mutex_init(&saver->lock, NULL);
 	pthread_cond_init(&saver->changed, NULL);
 	list_init(&saver->queue);
-	list_init(&saver->finished);
+	list_init(&saver->succeeded);
+	list_init(&saver->failed);
 	ret = thread_start(&saver->thread, "gmm-saver", saver_main, saver);
 	if (ret) {
 		free(saver);
@@ -304,7 +349,7 @@ static int prepare(struct gmm_saving *saving, struct gmm_stream *stream, const c
 		   const struct gmm_list *tensors)
 {
 	struct gmm_event event;
-	int ret = set_path(saving, path);
+	int ret = report_unobserved(saving->saver) ?: set_path(saving, path);
 
 	if (!ret)
 		ret = gmm_event_record(stream, &event);
@@ -377,6 +422,9 @@ int gmm_saving_wait(struct gmm_saving *saving)
 
 	if (ret)
 		return ret;
+	pthread_mutex_lock(&saving->saver->lock);
+	saving->observed = true;
+	pthread_mutex_unlock(&saving->saver->lock);
 	await_turn(saving->saver, saving->turn);
 	pthread_mutex_lock(&saving->saver->lock);
 	list_del(&saving->link);

@@ -222,12 +222,82 @@ TEST_F(async, the_handle_reports_errors)
 			     &next));
 	disk.accident = DISK_FULL;
 	disk.accident_at = 1;
+	pause_saves(UNTIL_RESUMED);
 	OK(gmm_save_async(STREAM, scratch("a"), &model.list, NULL, &failing));
 	OK(gmm_save_async(STREAM, scratch("b"), &model.list, NULL, &next));
+	resume();
 	OK(gmm_saving_wait(next));
 	FAILS(ENOSPC, "/a: cannot create a file in its folder: No space", gmm_saving_wait(failing));
 	EXPECT_STREQ("b ", listing(scratch("")));
 	EXPECT_EQ(used, pool_info(RIG, GMM_HOST).used);
+}
+
+TEST_F(async, a_failure_that_nobody_waits_for_fails_the_next_save)
+{
+	struct gmm_saving *failing, *next;
+	struct model model;
+
+	model_init(RIG, &model, 1);
+	for (int kind = 0; kind < 3; kind++) {
+		int ret;
+
+		OK(gmm_save_async(STREAM, scratch("nowhere/a"), &model.list, NULL, &failing));
+		while (gmm_saving_poll(failing) == -EAGAIN)
+			usleep(1000);
+		if (kind == 0)
+			ret = gmm_save(GMM, scratch("b"), &model.list, NULL);
+		else if (kind == 1)
+			ret = gmm_save_async(STREAM, scratch("b"), &model.list, NULL, &next);
+		else
+			ret = model_write(RIG, scratch("b"), &model, NULL);
+		FAILS(ENOENT, "an earlier asynchronous save failed", ret);
+		EXPECT_MESSAGE("nowhere/a");
+		EXPECT_EQ(0, scratch_files());
+
+		OK(gmm_save(GMM, scratch("b"), &model.list, NULL));
+		FAILS(ENOENT, "nowhere/a", gmm_saving_wait(failing));
+		remove_tree(scratch("b"));
+	}
+}
+
+static int cancel(void *arg, uint64_t done, uint64_t total)
+{
+	return 1;
+}
+
+TEST_F(async, but_a_cancellation_does_not)
+{
+	struct gmm_saving *saving;
+	struct model model;
+
+	model_init(RIG, &model, 1);
+	OK(gmm_save_async(STREAM, scratch("a"), &model.list, SAVE_OPTS(.progress = cancel),
+			  &saving));
+	OK(gmm_save(GMM, scratch("a"), &model.list, NULL));
+	FAILS(ECANCELED, "cancelled", gmm_saving_wait(saving));
+}
+
+TEST_F(async, at_most_one_finished_snapshot_keeps_its_memory)
+{
+	const size_t size = RIG->gpu ? 170 * MIB : 20 * MIB;
+	struct gmm_tensor zeroes = adopted(RIG, map(NULL, size), size, GMM_ADOPT_TRUSTED);
+	const uint64_t before = pool_info(RIG, GMM_HOST).reserved;
+	struct gmm_saving *savings[3];
+	uint32_t caveats = 0;
+
+	disk.sparse = true;
+	disk.lacks = NO_FALLOCATE;
+	pause_saves(UNTIL_RESUMED);
+	for (size_t i = 0; i < ARRAY_SIZE(savings); i++)
+		OK(gmm_save_async(STREAM, scratch("a"), LIST(NAMES("t"), zeroes),
+				  SAVE_OPTS(.caveats = &caveats), &savings[i]));
+	resume();
+	for (size_t i = 0; i < ARRAY_SIZE(savings); i++)
+		OK(gmm_saving_wait(savings[i]));
+	if (caveats)
+		SKIP(return, "there is too little memory for three snapshots");
+	EXPECT_GT(before + (pool_info(RIG, GMM_HOST).pinned ? 2 : 1) * size,
+		  pool_info(RIG, GMM_HOST).reserved);
 }
 
 TEST_F(async, closing_waits_and_a_relative_path_stays_put)

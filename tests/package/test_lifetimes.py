@@ -122,7 +122,7 @@ def test_a_forking_data_loader(path, tmp_path):
     assert len({pid for _, _, pid in items} - {os.getpid()}) == 2 and saving.result() is None
 
 
-def test_exit_waits_for_saves_and_reports_those_that_failed(path, python, tmp_path):
+def test_exit_waits_for_saves(path, python, tmp_path):
     script = """
         import atexit, libgmm, libgmm.torch, torch
 
@@ -131,10 +131,8 @@ def test_exit_waits_for_saves_and_reports_those_that_failed(path, python, tmp_pa
         opened = libgmm.safe_open("model.safetensors", "pt")
         atexit.register(libgmm.save_async, kept["w"], "late")
         libgmm.save_async(torch.ones(1 << 24), "large")
-        failing = libgmm.save_async(1, "nowhere/state")
     """
-    [line] = python(script).stderr.splitlines()
-    assert line.startswith("nobody waited for a save that failed") and "nowhere" in line
+    assert not python(script).stderr
     assert [libgmm.load(tmp_path / name).sum() for name in ("large", "late")] == [1 << 24, 15]
 
 

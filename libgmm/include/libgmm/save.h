@@ -89,7 +89,8 @@ struct gmm_save_opts {
  * to @path. It refuses while any stream has an error that gmm_stream_sync() has not
  * reported. The same input gives the same bytes.
  *
- * Return: 0 or a negative errno.
+ * Return: 0; -EEXIST if another save keeps the folder locked for 30 seconds; the error
+ * of an asynchronous save that nobody has waited for; or another negative errno.
  */
 int gmm_save(struct gmm *gmm, const char *path, const struct gmm_list *tensors,
 	     const struct gmm_save_opts *opts);
@@ -118,8 +119,10 @@ int gmm_save_memory(struct gmm *gmm, const struct gmm_list *tensors,
  *
  * When it returns the snapshot is complete, and the tensors may be changed or freed.
  * A context's asynchronous saves commit in the order of the calls. gmm_close() waits
- * for them, and releases the handles that are left. It drops their errors: only
- * gmm_saving_wait() tells whether a save has succeeded.
+ * for them, releases the handles that are left, and drops their errors.
+ *
+ * If one has failed and nobody is in gmm_saving_wait() for it, the context's next save
+ * to a path or writer fails with its error, once, and writes nothing.
  *
  * Return: 0 or a negative errno.
  */

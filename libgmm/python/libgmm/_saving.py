@@ -4,7 +4,6 @@
 import ctypes
 import enum
 import errno
-import logging
 import os
 import threading
 import warnings
@@ -14,9 +13,10 @@ from concurrent.futures import Future, wait
 from typing import TypedDict, TypeVar
 
 from . import _c as c
+from . import _unobserved
 from ._checkpoint import Path
 from ._context import Context
-from ._errors import error
+from ._errors import Error, error
 from ._interrupt import interruptible
 from ._lend import context_of, lent
 from ._tensor import Tensor, gmm_list
@@ -108,29 +108,25 @@ def _warn(path: Path, opts: gmm_save_opts) -> None:
             warnings.warn(f"{os.fsdecode(path)!r}: {text}", RuntimeWarning, stacklevel=4)
 
 
-def _log_unheard(errors: list[str], pid: int) -> None:
-    if errors and pid == os.getpid():
-        logging.getLogger("libgmm").error("nobody waited for a save that failed: %s", errors[0])
-
-
 class Saving(Future[None]):
     """A save in the background. `result()` waits for it, and raises its error.
 
-    The interpreter waits for it at exit. An error that nobody has asked for is logged.
+    The interpreter waits for it at exit. An error that nobody has asked for fails the next save,
+    or else makes the exit status 1.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.set_running_or_notify_cancel()
         self._pid = os.getpid()
-        self._unheard: list[str] = []
-        weakref.finalize(self, _log_unheard, self._unheard, self._pid)
+        self._key = object()
+        weakref.finalize(self, _unobserved.log, self._key)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         if self._pid != os.getpid():
             raise error(errno.ECHILD, "the save belongs to the parent of this forked process")
         failure = super().exception(timeout)
-        self._unheard.clear()
+        _unobserved.discard(self._key)
         return failure
 
     def result(self, timeout: float | None = None) -> None:
@@ -141,7 +137,9 @@ class Saving(Future[None]):
         try:
             finish()
         except Exception as failure:
-            self._unheard.append(str(failure))
+            # Ctrl-C cancels the save whose call it interrupts, and must not fail the next one.
+            if getattr(failure, "errno", None) != errno.ECANCELED:
+                _unobserved.add(self._key, failure)
             self.set_exception(failure.with_traceback(None))
         else:
             self.set_result(None)
@@ -149,22 +147,45 @@ class Saving(Future[None]):
             del _pending[self]
 
 
-_pending: dict[Saving, Context] = {}
+_pending: dict[Saving, tuple[Context, str]] = {}
 os.register_at_fork(after_in_child=_pending.clear)
+
+
+def _place(path: Path) -> str:
+    return os.path.abspath(os.fsdecode(c.path(path)))
 
 
 def _lend(
     tensors: Mapping[str, Tensor], opts: gmm_save_opts, use: Callable[[Context, gmm_list], T]
 ) -> T:
     context = context_of(tensors)
-    # The library keeps saves in order only within a context.
-    wait([saving for saving, theirs in _pending.copy().items() if theirs is not context])
 
     def work() -> T:
         with lent(context, tensors, writable=False) as values:
             return use(context, values)
 
     return interruptible(opts, work)
+
+
+def _save_in_turn(
+    tensors: Mapping[str, Tensor],
+    opts: gmm_save_opts,
+    use: Callable[[Context, gmm_list], T],
+    after: str | None = None,
+) -> T:
+    """Saves behind those to the place `after`, unless an earlier one has failed unobserved."""
+    context = context_of(tensors)
+    # The library keeps saves in order only within a context.
+    wait([s for s, (its, place) in _pending.copy().items() if its is not context or place == after])
+    _unobserved.raise_oldest()
+    try:
+        return _lend(tensors, opts, use)
+    except Error as failure:
+        # The library has seen that failure before the thread that follows its save.
+        if _unobserved.EARLIER in str(failure):
+            wait(_pending.copy())
+            _unobserved.discard_reported(failure)
+        raise
 
 
 def save_file(
@@ -174,7 +195,11 @@ def save_file(
     options: SaveOptions,
 ) -> None:
     opts = _options(metadata, **options)
-    _lend(tensors, opts, lambda context, values: _save(context.handle, c.path(path), values, opts))
+
+    def write(context: Context, values: gmm_list) -> None:
+        _save(context.handle, c.path(path), values, opts)
+
+    _save_in_turn(tensors, opts, write, after=_place(path))
     _warn(path, opts)
 
 
@@ -191,15 +216,22 @@ def save_bytes(tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None
     return _lend(tensors, opts, write)
 
 
-def _in_background(work: Callable[[], None]) -> None:
+def _in_background(saving: Saving, finish: Callable[[], None]) -> None:
     """In a thread that the interpreter waits for; or at once, if it is too late for that."""
+
+    def follow() -> None:
+        saving._follow(finish)
+        _unobserved.watch_exit()
+
     if threading.main_thread().is_alive():
         try:
-            threading.Thread(target=work, name="libgmm-saving", daemon=False).start()
+            threading.Thread(target=follow, name="libgmm-saving", daemon=False).start()
             return
         except RuntimeError:
             pass
-    work()
+    saving._follow(finish)
+    # At exit its finalizer may never run.
+    _unobserved.log(saving._key)
 
 
 def save_file_async(
@@ -208,7 +240,7 @@ def save_file_async(
     metadata: Mapping[str, str] | None,
     options: SaveOptions,
 ) -> Saving:
-    opts = _options(metadata, **options)
+    opts, place = _options(metadata, **options), _place(path)
 
     def start(context: Context, values: gmm_list) -> Saving:
         handle, stream, token, saving = context.handle, c.pointer(), c.pointer(), Saving()
@@ -222,8 +254,8 @@ def save_file_async(
             _saving_wait(token)
             _warn(path, opts)
 
-        _pending[saving] = context
-        _in_background(lambda: saving._follow(finish))
+        _pending[saving] = context, place
+        _in_background(saving, finish)
         return saving
 
-    return _lend(tensors, opts, start)
+    return _save_in_turn(tensors, opts, start)

@@ -1,0 +1,95 @@
+# SPDX-License-Identifier: MIT
+"""Asynchronous saves that have failed, and whose error nobody has asked for.
+
+The next save raises such an error. Until then it is logged, and makes the exit status 1.
+"""
+
+import logging
+import os
+import sys
+import threading
+
+from . import _c as c
+from ._errors import Error, error
+
+# The library starts its message with the same words.
+EARLIER = "an earlier asynchronous save failed: "
+
+_fail_at_exit = c.function("gmm_py_fail_at_exit", None, c.integer, dll=c.bridge)
+
+# The keys stand for saves, without keeping their futures alive.
+_failures: dict[object, Exception] = {}
+_logged: set[object] = set()
+_lock = threading.RLock()
+_exit_watched = False
+
+
+def add(key: object, failure: Exception) -> None:
+    with _lock:
+        _failures[key] = failure
+        _fail_at_exit(True)
+
+
+def discard(key: object) -> None:
+    with _lock:
+        _failures.pop(key, None)
+        _logged.discard(key)
+        _fail_at_exit(bool(_failures))
+
+
+def discard_reported(reported: Error) -> None:
+    """Forgets the failure that the library has just raised from a later save."""
+    for key, failure in _failures.copy().items():
+        if str(reported).endswith(EARLIER + str(failure)):
+            discard(key)
+            return
+
+
+def log(key: object) -> None:
+    if (failure := _failures.get(key)) and key not in _logged:
+        _logged.add(key)
+        logging.getLogger("libgmm").error("nobody waited for a save that failed: %s", failure)
+
+
+def raise_oldest() -> None:
+    with _lock:
+        for key, failure in _failures.copy().items():
+            discard(key)
+            if isinstance(failure, Error) and failure.errno:
+                raise error(failure.errno, EARLIER + str(failure)) from failure
+            raise failure
+
+
+def watch_exit() -> None:
+    """Fails a forked child of multiprocessing, which ends in os._exit() and runs no handler.
+
+    It waits for its threads first, so one of those calls this.
+    """
+    global _exit_watched
+    processes = sys.modules.get("multiprocessing")
+    if not processes or not processes.parent_process():
+        return
+    with _lock:
+        if _exit_watched or not _failures or processes.get_start_method(True) == "spawn":
+            return
+        _exit_watched = True
+    me = threading.current_thread()
+    while others := [t for t in threading.enumerate() if t.is_alive() and not t.daemon and t != me]:
+        others[0].join()
+    if _failures:
+        for key in _failures.copy():
+            log(key)
+        try:
+            sys.stdout.flush()
+        finally:
+            os._exit(1)
+
+
+def _forget() -> None:
+    global _lock, _exit_watched
+    _lock, _exit_watched = threading.RLock(), False
+    _failures.clear()
+    _fail_at_exit(False)
+
+
+os.register_at_fork(after_in_child=_forget)
