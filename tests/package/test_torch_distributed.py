@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 """torch.distributed. Two gloo ranks run ranks.py once, and this process restores their saves."""
 
+import fcntl
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -162,6 +164,47 @@ def test_a_save_clears_away_only_what_saves_have_left(tmp_path, monkeypatch):
     save(ranks.whole(3), tmp_path)
     kinds = sorted(path.stem.partition("-")[0] for path in tmp_path.iterdir())
     assert kinds == ["manifest", "notes", "tensors", "values"]
+
+
+def test_a_save_spares_the_files_of_one_that_began_later(tmp_path, monkeypatch):
+    later, finish = tmp_path / f"tensors-0-{'0' * 32}.safetensors", StorageWriter.finish
+
+    def overtaken(*args, **kwargs):
+        later.touch()
+        finish(*args, **kwargs)
+
+    monkeypatch.setattr(StorageWriter, "finish", overtaken)
+    save(ranks.whole(1), tmp_path)
+    assert later.exists()
+
+
+def test_a_folder_that_stays_locked_keeps_its_checkpoint(tmp_path, monkeypatch):
+    save(ranks.whole(1), tmp_path)
+    monkeypatch.setattr("libgmm.torch._dcp._LOCK_TIMEOUT", 0.1)
+    holder = os.open(tmp_path, os.O_RDONLY)
+    fcntl.flock(holder, fcntl.LOCK_EX)
+    with pytest.raises(dcp.CheckpointException, match="nothing was committed"):
+        save(ranks.whole(2), tmp_path)
+    os.close(holder)
+    assert_holds(tmp_path, 1)
+
+
+@pytest.mark.filterwarnings("ignore:Detected an existing checkpoint")
+def test_of_pytorchs_save_and_ours_only_the_later_is_readable(tmp_path):
+    def step(n):
+        return {"step": torch.tensor([n])}
+
+    dcp.save(step(1), checkpoint_id=tmp_path)
+    shutil.copy(tmp_path / ".metadata", tmp_path / "__0.metadata")
+    save(step(2), tmp_path)
+    assert load(step(0), tmp_path)["step"] == 2
+    assert sorted(path.name[:7] for path in tmp_path.iterdir()) == ["manifes", "tensors"]
+
+    dcp.save(step(3), checkpoint_id=tmp_path)
+    dcp.load(state := step(0), checkpoint_id=tmp_path)
+    assert state["step"] == 3
+    with pytest.raises(libgmm.FormatError, match="PyTorch's writer has saved here too"):
+        StorageReader(tmp_path).read_metadata()
 
 
 def test_damage_and_other_formats_are_named(tmp_path):

@@ -3,6 +3,9 @@
 
 A checkpoint is a folder. Each rank writes files under names that no save has used, and the
 coordinator then replaces the manifest, which is the commit. Nothing in the folder is a pickle.
+
+A folder that also has PyTorch's metadata holds PyTorch's checkpoint, since its writer leaves the
+manifest alone. So a save over such a checkpoint commits by removing that metadata.
 """
 
 import contextlib
@@ -12,6 +15,7 @@ import io
 import os
 import pathlib
 import re
+import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
@@ -53,6 +57,9 @@ T = TypeVar("T")
 MANIFEST = "manifest.safetensors"
 VERSION = 1
 _RANK_FILE = re.compile(r"(tensors|values)-[0-9]+-[0-9a-f]{32}\.safetensors")
+_PYTORCH_METADATA = re.compile(r"(__[0-9]+)?\.metadata")
+_PYTORCH_DATA = re.compile(r"__[0-9]+_[0-9]+\.distcp")
+_LOCK_TIMEOUT = 30.0
 
 
 def _done(value: T) -> "Future[T]":
@@ -63,6 +70,13 @@ def _done(value: T) -> "Future[T]":
 
 def _chunk_name(index: MetadataIndex) -> str:
     return f"{index.fqn}@{','.join(map(str, index.offset or ()))}"
+
+
+def _names_like(pattern: re.Pattern[str], folder: pathlib.Path) -> set[str]:
+    try:
+        return set(filter(pattern.fullmatch, os.listdir(folder)))
+    except FileNotFoundError:
+        return set()
 
 
 class _Folder:
@@ -96,11 +110,15 @@ class StorageWriter(_Folder, storage.StorageWriter):  # type: ignore[misc, unuse
             raise ValueError(f"{path!r} is a URL, and gmm saves to a mounted file system")
         super().__init__(path)
         self._checksums, self._durable, self._rank = checksums, durable, 0
+        self._earlier: set[str] = set()
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
             raise ValueError("with use_collectives=False no rank can commit the whole checkpoint")
         self._rank = kwargs.get("rank", 0)
+        if is_coordinator:
+            # Files that come later may be those of a save that will supersede this one.
+            self._earlier = _names_like(_RANK_FILE, self.path)
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> "Future[list[WriteResult]]":
         # The name is not in the plan, which a planner may keep from one save to the next.
@@ -129,14 +147,45 @@ class StorageWriter(_Folder, storage.StorageWriter):  # type: ignore[misc, unuse
         files = {result.index: result.storage_data for rank in results for result in rank}
         manifest = _manifest_of(metadata, files)
         needed = set(files.values())
-        with _locked(self.path):
+        with _locked(self.path) as exclusive:
             for name in sorted(needed):
                 _check_present(self.path / name)
+            superseded = _committed_files(self.path)
+            if exclusive:  # or an earlier save might still commit its files
+                superseded |= self._earlier
             _state.save(manifest, self.path / MANIFEST, durable=self._durable)
-            for name in set(os.listdir(self.path)) - needed:
-                if _RANK_FILE.fullmatch(name):
-                    with contextlib.suppress(OSError):
-                        os.unlink(self.path / name)
+            superseded |= _retire_pytorchs(self.path, self._durable)
+            for name in superseded - needed:
+                with contextlib.suppress(OSError):
+                    os.unlink(self.path / name)
+
+
+def _committed_files(folder: pathlib.Path) -> set[str]:
+    """Those that the manifest names. One that is missing or damaged names none."""
+    try:
+        return set(_metadata_of(_state.load(folder / MANIFEST)).storage_data.values())
+    except (AttributeError, LookupError, OSError, TypeError, ValueError):
+        return set()
+
+
+def _retire_pytorchs(folder: pathlib.Path, durable: bool) -> set[str]:
+    """Removes the metadata of PyTorch's own checkpoint, if there is one, and returns its files."""
+    names = _names_like(_PYTORCH_METADATA, folder)
+    if not names:
+        return set()
+    # ".metadata" goes last, since PyTorch falls back on a rank's own.
+    for name in sorted(names, reverse=True):
+        (folder / name).unlink(missing_ok=True)
+    if durable:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(descriptor)
+        except OSError as failure:
+            if failure.errno not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+                raise
+        finally:
+            os.close(descriptor)
+    return _names_like(_PYTORCH_DATA, folder)
 
 
 def _value_of(fqn: str, data: io.BytesIO) -> dict[str, Any]:
@@ -158,14 +207,31 @@ def _check_present(path: pathlib.Path) -> None:
         )
 
 
+def _lock(descriptor: int, folder: pathlib.Path) -> bool:
+    """Returns False if the mount has no locks."""
+    deadline = time.monotonic() + _LOCK_TIMEOUT
+    while True:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise error(
+                    errno.EEXIST,
+                    f"{folder}: another process has kept it locked for {_LOCK_TIMEOUT:g} s, so "
+                    "nothing was committed; resume or end that, or save to another folder",
+                ) from None
+        except OSError:
+            return False
+        time.sleep(0.02)
+
+
 @contextlib.contextmanager
-def _locked(folder: pathlib.Path) -> Iterator[None]:
+def _locked(folder: pathlib.Path) -> Iterator[bool]:
     """Keeps one save from clearing away the files that another is about to commit."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        with contextlib.suppress(OSError):  # not every mount has locks
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
+        yield _lock(descriptor, folder)
     finally:
         # A child that was forked meanwhile has the descriptor too.
         with contextlib.suppress(OSError):
@@ -217,8 +283,14 @@ class StorageReader(_Folder, storage.StorageReader):  # type: ignore[misc, unuse
 
     def read_metadata(self) -> Metadata:  # type: ignore[override, unused-ignore]
         path = self.path / MANIFEST
-        if not path.exists() and (self.path / ".metadata").exists():
-            raise error(errno.EBADMSG, f"{self.path}: it is PyTorch's own; use FileSystemReader")
+        if theirs := _names_like(_PYTORCH_METADATA, self.path):
+            message = f"{self.path}: it is PyTorch's own; use FileSystemReader"
+            if path.exists():
+                message = (
+                    f"{self.path}: PyTorch's writer has saved here too, and its checkpoint may be "
+                    f"the later one; use FileSystemReader, or remove {min(theirs)} to load gmm's"
+                )
+            raise error(errno.EBADMSG, message)
         manifest = _state.load(path)
         try:
             _state.check_version(path, manifest["version"], VERSION)
