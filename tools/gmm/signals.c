@@ -40,7 +40,7 @@ int caught_signal(void)
 	return caught;
 }
 
-int cancel_on_signal(void *unused, uint64_t done, uint64_t total)
+int cancel_commit_on_signal(void *unused, uint64_t done, uint64_t total)
 {
-	return caught;
+	return done == total && caught;
 }
