@@ -65,6 +65,7 @@ int save_begin(struct save *save, const char *path, enum target target)
 				&save->plan);
 
 	start_tally(save);
+	save->files.tally = &save->tally;
 	if (save->files.folder.in_place)
 		save->caveats |= GMM_SAVED_NOT_ATOMIC;
 	return ret;
@@ -152,8 +153,7 @@ int gmm_save(struct gmm *gmm, const char *path, const struct gmm_list *tensors,
 		ret = path ? list_check(tensors, true) : fail_null();
 	if (ret)
 		return ret;
-	await_saves(gmm, path);
-	ret = save_gather(&save, tensors);
+	ret = await_saves(gmm, path) ?: save_gather(&save, tensors);
 	if (!ret)
 		ret = save_write(&save, path, save_target(&save));
 	save_release(&save);

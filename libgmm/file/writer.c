@@ -90,8 +90,7 @@ static int begin(struct gmm_writer *w, const char *path, const struct gmm_writer
 	w->shards = new_array(plan->nr_shards, sizeof(*w->shards));
 	if (!w->path || !w->given || !w->shards)
 		return no_memory();
-	await_saves(w->save.gmm, path);
-	ret = save_begin(&w->save, path, save_target(&w->save));
+	ret = await_saves(w->save.gmm, path) ?: save_begin(&w->save, path, save_target(&w->save));
 	if (ret)
 		return ret;
 	for (size_t i = 0; i < plan->nr_shards; i++) {
@@ -325,7 +324,7 @@ static int commit(struct gmm_writer *w)
 			return fail(-EINVAL,
 				    "tensor \"%s\" has got %" PRIu64 " of its %" PRIu64 " bytes",
 				    plan->items[i].entry.name, w->given[i], plan->items[i].bytes);
-	await_saves(w->save.gmm, w->path);
+	ret = await_saves(w->save.gmm, w->path);
 	for (size_t i = 0; !ret && i < plan->nr_shards; i++)
 		if (waits_for_commit(w, i))
 			ret = finish_shard(w, i);

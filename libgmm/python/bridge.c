@@ -33,6 +33,24 @@ int gmm_py_cancelled(void *stop, uint64_t done, uint64_t total)
 	return __atomic_load_n((int *)stop, __ATOMIC_RELAXED);
 }
 
+static bool exit_fails;
+
+/* Python's own exit handlers cannot set the status. glibc lets this one call exit() again. */
+static void check_exit(int status, void *unused)
+{
+	if (!status && exit_fails)
+		exit(EXIT_FAILURE);
+}
+
+void gmm_py_fail_at_exit(int failed)
+{
+	static bool registered;
+
+	exit_fails = failed;
+	if (failed && !registered)
+		registered = !on_exit(check_exit, NULL);
+}
+
 struct claim {
 	PyObject *context;
 	struct gmm *gmm;

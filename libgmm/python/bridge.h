@@ -28,6 +28,9 @@ struct dl_tensor {
 /* A gmm_progress_fn that cancels once the int at @stop is set. */
 int gmm_py_cancelled(void *stop, uint64_t done, uint64_t total);
 
+/* While @failed is set, an exit of this process with status 0 becomes one with 1. Needs the GIL. */
+void gmm_py_fail_at_exit(int failed);
+
 /* The rest are called with the GIL, and return NULL with an exception set. */
 
 /*

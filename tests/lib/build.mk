@@ -27,7 +27,7 @@ $(O)/tests/lib/cast_test $(O)/tests/lib/waste_test: private LIBS += -lm
 $(O)/tests/lib/record_test: private LIBS += $(JANSSON_LIBS)
 
 # These save to a disk of their own making.
-$(patsubst %,$(O)/tests/lib/%_test,async bulk commit damage save writer): \
+$(patsubst %,$(O)/tests/lib/%_test,async bulk commit concurrent damage save writer): \
 	$(call objects,tests/lib/disk.c tests/lib/saved.c)
 
 # This one reaches inside, so it is linked with the library's objects.

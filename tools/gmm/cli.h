@@ -104,5 +104,7 @@ int open_trace(const char *path, uint32_t flags, struct gmm_trace **out);
 void catch_signals(void);
 /* The one that has come, or 0. */
 int caught_signal(void);
+/* A gmm_progress_fn for a writer, so that a signal ends its wait for the folder's lock. */
+int cancel_commit_on_signal(void *unused, uint64_t done, uint64_t total);
 
 #endif /* GMM_CLI_H */
