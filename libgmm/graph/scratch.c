@@ -5,12 +5,17 @@
  *
  * Each stream's operations are a *chain*, so all that precedes an operation is told
  * by a *clock*: for each chain, the index behind the last of it that does.
+ *
+ * With one chain, lives in time say it all. With more, each pair whose lives overlap is asked
+ * about. If there are too many pairs, lives have to do, and the smaller of two plans is taken:
+ * one for all scratch, or one for each *group*, the scratch that the same chains use.
  */
 #include <string.h>
 
 #include "graph/scratch.h"
 #include "storage/id.h"
 #include "storage/pack.h"
+#include "storage/pool.h"
 
 struct planner {
 	const struct capture *capture;
@@ -92,18 +97,93 @@ static bool apart(void *p, const struct parcel *a, const struct parcel *b)
 	return precedes(p, a->index, b->index) || precedes(p, b->index, a->index);
 }
 
-/* Its life starts at the first operation that may still be running at one of its uses. */
-static struct parcel parcel_of(const struct planner *p, size_t scratch)
+static bool is_used_by(const struct planner *p, size_t scratch, size_t chain)
+{
+	return p->done[scratch * p->chains + chain];
+}
+
+/*
+ * Its life starts at the first operation that may still be running at one of its uses.
+ * Within its group, only the group's chains can touch its memory.
+ */
+static struct parcel parcel_of(const struct planner *p, size_t scratch, bool within_group)
 {
 	const size_t *born = &p->born[scratch * p->chains];
 	struct parcel parcel = { p->uses[scratch], p->capture->scratch.at[scratch].bytes,
 				 .index = scratch };
 
-	for (size_t c = 0; c < p->chains; c++)
-		parcel.life.start =
-			min_u64(parcel.life.start,
-				p->successors[born[c] ? born[c] - 1 : p->capture->ops.count + c]);
+	for (size_t c = 0; c < p->chains; c++) {
+		size_t first = p->successors[born[c] ? born[c] - 1 : p->capture->ops.count + c];
+
+		if (!within_group || is_used_by(p, scratch, c))
+			parcel.life.start = min_u64(parcel.life.start, first);
+	}
 	return parcel;
+}
+
+static int by_group(const void *left, const void *right, void *planner)
+{
+	const struct parcel *a = left, *b = right;
+	const struct planner *p = planner;
+	int order = 0;
+
+	for (size_t c = 0; c < p->chains && !order; c++)
+		order = is_used_by(p, a->index, c) - is_used_by(p, b->index, c);
+	return order;
+}
+
+/* Gives each group a stretch of its own. */
+static int pack_groups(struct planner *p, struct parcel *parcels, size_t count, uint64_t *total)
+{
+	for (size_t i = 0; i < count; i++)
+		parcels[i] = parcel_of(p, parcels[i].index, true);
+	qsort_r(parcels, count, sizeof(*parcels), by_group, p);
+
+	*total = 0;
+	for (size_t first = 0, end = 0; first < count; first = end) {
+		uint64_t base = align_up(*total, POOL_ALIGN), bytes;
+		int ret;
+
+		while (end < count && !by_group(&parcels[first], &parcels[end], p))
+			end++;
+		ret = pack_quickly(parcels + first, end - first, &bytes);
+		if (ret)
+			return ret;
+		for (size_t i = first; i < end; i++)
+			parcels[i].offset += base;
+		*total = base + bytes;
+		if (*total > POOL_MAX_SIZE)
+			return fail(-ENOMEM, "no address space is that large");
+	}
+	return 0;
+}
+
+static void keep_offsets(struct scratch_plan *plan, const struct parcel *parcels, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		plan->offsets[parcels[i].index] = parcels[i].offset;
+}
+
+static int pack_parcels(struct planner *p, struct parcel *parcels, size_t count,
+			struct scratch_plan *plan, uint64_t *total)
+{
+	int ret = p->chains > 1 ? pack(parcels, count, apart, p, total) :
+				  pack_quickly(parcels, count, total);
+	bool gave_up = ret == TOO_MANY_RIVALS;
+	uint64_t in_groups;
+
+	if (gave_up)
+		ret = pack_quickly(parcels, count, total);
+	keep_offsets(plan, parcels, count);
+	if (ret || !gave_up)
+		return ret;
+
+	ret = pack_groups(p, parcels, count, &in_groups);
+	if (!ret && in_groups < *total) {
+		*total = in_groups;
+		keep_offsets(plan, parcels, count);
+	}
+	return ret;
 }
 
 static int pack_place(struct planner *p, enum gmm_place place, struct scratch_plan *plan)
@@ -116,12 +196,10 @@ static int pack_place(struct planner *p, enum gmm_place place, struct scratch_pl
 		return no_memory();
 	for (size_t i = 0; i < p->capture->scratch.count; i++)
 		if (p->uses[i].end && scratch_place(p->capture->scratch.at[i].id) == place)
-			parcels[count++] = parcel_of(p, i);
+			parcels[count++] = parcel_of(p, i, false);
 
 	plan->used[place] = count;
-	ret = pack(parcels, count, apart, p, &plan->bytes[place]);
-	for (size_t i = 0; i < count; i++)
-		plan->offsets[parcels[i].index] = parcels[i].offset;
+	ret = pack_parcels(p, parcels, count, plan, &plan->bytes[place]);
 	free(parcels);
 	return ret;
 }

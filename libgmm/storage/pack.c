@@ -12,13 +12,20 @@
 #include "storage/taken.h"
 
 /* The first layer has the steps of all parcels, and a later one those of its own. */
-#define STEPS_FREE ((uint64_t)1 << 28)
-#define STEPS_EACH 4096
+struct effort {
+	uint64_t steps_free, steps_each;
+};
+
+static const struct effort thorough = { 1 << 28, 4096 }, quick = { 1 << 24, 1024 };
+/* Here a step is a question about one rival, which takes far longer. */
+static const struct effort asking = { 1 << 21, 64 };
 
 struct packer {
+	const struct effort *effort;
 	parcels_apart_fn apart;
 	void *arg;
 	struct span *placed; /* with @apart */
+	uint64_t questions;
 	struct taken by_time; /* without; its times are indexes into @starts */
 	uint64_t *starts;
 	uint64_t floor, steps_allowed; /* of the layer; @by_time counts from @floor */
@@ -55,6 +62,8 @@ static int ask_rivals(struct packer *p, const struct parcel *parcel)
 	span_for_each(life, p->placed, parcel->life.start, parcel->life.end) {
 		const struct parcel *rival = container_of(life, struct parcel, life);
 
+		if (++p->questions > p->steps_allowed)
+			return TOO_MANY_RIVALS;
 		if (!p->apart(p->arg, parcel, rival) && vec_push(&p->taken, memory_of(rival)))
 			return -ENOMEM;
 	}
@@ -97,7 +106,6 @@ static int list_starts(struct packer *p, const struct parcel *parcels, size_t co
 	for (size_t i = 0; i < count; i++)
 		p->starts[i] = parcels[i].life.start;
 	qsort(p->starts, count, sizeof(*p->starts), by_value);
-	p->steps_allowed = STEPS_FREE + STEPS_EACH * count;
 	return taken_init(&p->by_time, count);
 }
 
@@ -137,28 +145,41 @@ static int place_by_time(struct packer *p, struct parcel *parcel, uint64_t total
 	if (ret)
 		return ret;
 	if (p->floor)
-		p->steps_allowed += STEPS_EACH;
+		p->steps_allowed += p->effort->steps_each;
 	parcel->offset = best_gap(p, parcel->bytes);
 	ret = taken_add(&p->by_time, life, memory_of(parcel));
 	parcel->offset += p->floor;
 	return ret;
 }
 
-int pack(struct parcel *parcels, size_t count, parcels_apart_fn apart, void *arg, uint64_t *total)
+static int place_all(struct packer *p, struct parcel *parcels, size_t count, uint64_t *total)
 {
-	struct packer p = { apart, arg };
-	int ret = apart ? 0 : list_starts(&p, parcels, count);
+	int ret = p->apart ? 0 : list_starts(p, parcels, count);
 
 	*total = 0;
+	p->steps_allowed = p->effort->steps_free + p->effort->steps_each * count;
 	qsort(parcels, count, sizeof(*parcels), by_falling_size);
 	for (struct parcel *parcel = parcels; parcel < parcels + count && !ret; parcel++) {
-		ret = apart ? place_among_rivals(&p, parcel) : place_by_time(&p, parcel, *total);
+		ret = p->apart ? place_among_rivals(p, parcel) : place_by_time(p, parcel, *total);
 		*total = max_u64(*total, parcel->offset + parcel->bytes);
 		if (*total > POOL_MAX_SIZE)
 			ret = fail(-ENOMEM, "no address space is that large");
 	}
-	taken_destroy(&p.by_time);
-	free(p.starts);
-	free(p.taken.at);
+	taken_destroy(&p->by_time);
+	free(p->starts);
+	free(p->taken.at);
+	return ret;
+}
+
+int pack(struct parcel *parcels, size_t count, parcels_apart_fn apart, void *arg, uint64_t *total)
+{
+	struct packer p = { apart ? &asking : &thorough, apart, arg };
+	int ret = place_all(&p, parcels, count, total);
+
 	return !ret && p.floor ? PACKED_IN_LAYERS : ret;
+}
+
+int pack_quickly(struct parcel *parcels, size_t count, uint64_t *total)
+{
+	return place_all(&(struct packer){ &quick }, parcels, count, total);
 }

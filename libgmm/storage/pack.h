@@ -17,11 +17,15 @@ struct parcel {
 typedef bool (*parcels_apart_fn)(void *arg, const struct parcel *a, const struct parcel *b);
 
 #define PACKED_IN_LAYERS 1
+#define TOO_MANY_RIVALS 2
 
 /*
  * Reorders @parcels. @apart may be NULL, which is much faster if many are alive at once. Only
  * then may it return PACKED_IN_LAYERS: it has succeeded, but has left gaps unsearched.
+ * With @apart it may return TOO_MANY_RIVALS: it has given up, rather than take quadratic time.
  */
 int pack(struct parcel *parcels, size_t count, parcels_apart_fn apart, void *arg, uint64_t *total);
+/* As pack() without @apart, for a caller that cannot spare seconds to search. 0 or an errno. */
+int pack_quickly(struct parcel *parcels, size_t count, uint64_t *total);
 
 #endif /* STORAGE_PACK_H */
