@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "graph/graph.h"
+#include "storage/peers.h"
 
 /* Leaves room in the message for one more binding and for the advice. */
 #define REPORT_ROOM (ERROR_MAX - 2 * STORY_MAX - 256)
@@ -28,7 +29,19 @@ struct finding {
 	enum binding_kind kind;
 	const char *story;
 	gmm_id source; /* if it is outdated */
+	gmm_id foreign; /* another context's storage at its address, which cannot be bound */
 };
+
+static gmm_id foreign_at(struct gmm *gmm, const void *addr)
+{
+	struct gmm *peer;
+	gmm_id id = 0;
+
+	for_each_peer(peer, gmm)
+		if (!id)
+			pools_find(peer, addr, 1, &id);
+	return id;
+}
 
 static bool is_dead(struct gmm_graph *graph, size_t index, struct finding *finding)
 {
@@ -61,6 +74,8 @@ static bool is_dead(struct gmm_graph *graph, size_t index, struct finding *findi
 	c->origin = epitaph.notes.origin;
 	if (!gmm_lookup(graph->gmm, binding->addr, &c->new_id, &offset))
 		c->new_address = binding->addr - offset;
+	else
+		finding->foreign = foreign_at(graph->gmm, binding->addr);
 	return true;
 }
 
@@ -88,6 +103,8 @@ static void describe(struct gmm *gmm, const struct finding *finding)
 		     finding->story ? finding->story : story_of(gmm, c->old_id), c->old_address);
 	if (c->new_id)
 		error_append("now holds %s", name_of(gmm, c->new_id));
+	else if (finding->foreign)
+		error_append("now holds another context's %s", name_of(gmm, finding->foreign));
 	else
 		error_append("holds no storage now");
 }

@@ -30,7 +30,8 @@
  *  - ESTALE:     an id is not alive, or a graph's output has been overwritten
  *  - EUCLEAN:    GMM_DEBUG=verify has found a write that nobody declared
  *  - EXDEV:      the storage or stream is in a place that the call cannot reach,
- *                or a graph file is for another device or driver
+ *                an id is another context's, or a graph file is for another device
+ *                or driver
  */
 #ifndef LIBGMM_H
 #define LIBGMM_H

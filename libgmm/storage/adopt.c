@@ -4,61 +4,20 @@
 #include <unistd.h>
 
 #include "core/opts.h"
-#include "storage/id.h"
-#include "storage/pool.h"
+#include "storage/child.h"
 #include "storage/region.h"
 #include "storage/tracer.h"
 
 static gmm_id publish(struct gmm *gmm, struct storage *s, const struct region_key *key,
-		      struct storage *parent, struct notes *notes)
+		      struct notes *notes)
 {
 	s->addr = (char *)(uintptr_t)key->start;
 	s->size = key->end - key->start;
-	if (parent)
-		s->place = parent->place;
-	else
-		s->place = key->flags & ADOPT_ON_DEVICE ? GMM_DEVICE : GMM_HOST;
+	s->place = key->flags & ADOPT_ON_DEVICE ? GMM_DEVICE : GMM_HOST;
 	s->adopt_flags = key->flags;
 	s->block = NULL;
-	s->parent = parent;
-	s->on_parent.storage = NULL;
+	s->parent = NULL;
 	return storage_publish(gmm, s, notes);
-}
-
-static void parent_died(struct observer *observer, struct storage *parent)
-{
-	storage_kill_locked(container_of(observer, struct storage, on_parent), FATE_ORPHANED);
-}
-
-static const struct observer_ops child_ops = { .notify = parent_died };
-
-static int adopt_inside(struct gmm *gmm, gmm_id owner, const struct region_key *key,
-			struct notes *notes, gmm_id *out)
-{
-	struct storage *parent, *s;
-	int ret;
-
-	if (storage_get(gmm, owner, &parent))
-		return fail(-EINVAL, "it overlaps gmm's own memory, and starts in no live storage");
-	if (key->end - (uintptr_t)parent->addr > parent->size)
-		ret = fail(-EINVAL, "it reaches past the end of %s", name_of(gmm, owner));
-	else
-		ret = id_take(&s);
-
-	if (!ret) {
-		s->region = NULL;
-		s->parent_id = owner;
-		s->on_parent.ops = &child_ops;
-		store_release(&s->handle, load_acquire(&parent->handle));
-
-		pthread_mutex_lock(&gmm->observer_lock);
-		*out = publish(gmm, s, key, parent, notes);
-		if (!storage_observe(parent, owner, &s->on_parent))
-			parent_died(&s->on_parent, parent);
-		pthread_mutex_unlock(&gmm->observer_lock);
-	}
-	storage_put(parent);
-	return ret;
 }
 
 /* Such as a GPU's address space that has no memory behind it. */
@@ -93,19 +52,15 @@ static noinline int adopt_uncached(struct gmm *gmm, struct region_key *key, bool
 {
 	const void *addr = (void *)(uintptr_t)key->start;
 	size_t size = key->end - key->start;
+	int ret = child_adopt(gmm, key, notes, out);
 	struct storage *s;
-	gmm_id owner;
-	int ret;
 
-	if (pool_find(gmm->pools[GMM_HOST], addr, size, &owner) ||
-	    pool_find(gmm->pools[GMM_DEVICE], addr, size, &owner)) {
-		ret = adopt_inside(gmm, owner, key, notes, out);
-	} else {
+	if (ret > 0) {
 		ret = locate(gmm->device, key, trusted);
 		if (!ret)
 			ret = region_attach(gmm->regions, key, notes->label, &s);
 		if (!ret)
-			*out = publish(gmm, s, key, NULL, notes);
+			*out = publish(gmm, s, key, notes);
 	}
 	return ret ? fail_in(ret, "cannot adopt %zu bytes at %p", size, addr) : 0;
 }
@@ -150,7 +105,7 @@ int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_o
 		trusted = opts.flags & GMM_ADOPT_TRUSTED;
 	}
 
-	/* A region that is still valid cannot have become the pool's memory. */
+	/* A region that is still valid cannot have become a pool's memory. */
 	id = cache_revive(gmm, &key, &notes);
 	if (likely(id))
 		*out = id;

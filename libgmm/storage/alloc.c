@@ -6,15 +6,22 @@
 #include "storage/alloc.h"
 #include "storage/arena.h"
 #include "storage/id.h"
+#include "storage/peers.h"
 #include "storage/reclaim.h"
 #include "storage/stash.h"
+#include "storage/throttle.h"
 #include "storage/tracer.h"
 #include "storage/use.h"
 
 void gather_blocks(struct gmm *gmm, enum gmm_place place)
 {
+	struct gmm *peer;
+
 	context_tidy(gmm);
 	streams_poll(gmm);
+	if (gmm->shared_deferred)
+		for_each_peer(peer, gmm)
+			streams_poll(peer);
 	stash_drain(gmm, place);
 }
 
@@ -29,14 +36,16 @@ static int fail_with_sizes(struct pool *pool)
 	return -ENOMEM;
 }
 
-static int take_or_grow(struct pool *pool, const struct block_request *request,
-			enum urgency urgency, struct block **out)
+static int take_or_grow(struct pool *pool, const struct block_request *request, struct block **out)
 {
-	*out = pool_take(pool, request, urgency);
+	*out = pool_take(pool, request, TAKE_ANY);
 	return *out ? 0 : pool_grow(pool, request, out);
 }
 
-/* Memory that finished work still holds is better than new memory, and new is better than waiting. */
+/*
+ * Memory that finished work still holds is better than new memory. New is better than
+ * waiting, until the caller is too far ahead of its streams.
+ */
 static int find_block(struct gmm *gmm, enum gmm_place place, const struct block_request *request,
 		      struct block **out)
 {
@@ -48,9 +57,12 @@ static int find_block(struct gmm *gmm, enum gmm_place place, const struct block_
 	if (*out)
 		return 0;
 	gather_blocks(gmm, place);
-	ret = take_or_grow(pool, request, TAKE_BEFORE_GROWING, out);
+	do
+		*out = pool_take(pool, request, TAKE_BEFORE_GROWING);
+	while (!*out && throttle_growth(gmm, place, request->size));
+	ret = *out ? 0 : pool_grow(pool, request, out);
 	while (ret == -ENOMEM && reclaim_step(gmm, place, request->size, &step))
-		ret = take_or_grow(pool, request, TAKE_ANY, out);
+		ret = take_or_grow(pool, request, out);
 	return ret == -ENOMEM ? fail_with_sizes(pool) : ret;
 }
 
@@ -156,7 +168,6 @@ static int furnish(struct gmm *gmm, uint64_t addr, size_t size, const struct gmm
 	s->block = block;
 	s->region = NULL;
 	s->parent = NULL;
-	s->on_parent.storage = NULL;
 	store_relaxed(&s->version, 0);
 	store_release(&s->handle, handle);
 	*out = s;

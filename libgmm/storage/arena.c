@@ -6,7 +6,7 @@
 #include "storage/arena.h"
 #include "storage/reclaim.h"
 #include "storage/reserve.h"
-#include "storage/stream.h"
+#include "storage/throttle.h"
 
 /*
  * Above AddressSanitizer's shadow, and far below its heap, a PIE and mmap()'s area. Two
@@ -49,7 +49,7 @@ static int reserve(struct gmm *gmm, uint64_t base, size_t size, void **out)
 	ret = reserve_at(gmm->device, base, size, out);
 	/* Only queued work may be keeping an earlier arena there. */
 	if (ret > 0 || ret == -ENOMEM) {
-		streams_wait(gmm);
+		wait_for_blocks(gmm, GMM_DEVICE);
 		ret = reserve_at(gmm->device, base, size, out);
 	}
 	if (ret <= 0 && ret != -ENOMEM)
@@ -177,15 +177,17 @@ int arena_check(const struct gmm_arena *arena, const struct gmm *gmm, uint32_t p
 	return 0;
 }
 
-static struct block *free_block_at(struct heap *heap, uint64_t addr, size_t size)
+/* From the end, since a graph file's storages come by rising address. */
+static struct block *free_block_at(struct gmm_arena *arena, uint64_t addr, size_t size)
 {
-	struct block *block;
+	struct list *blocks = &arena->segment->blocks;
 
-	heap_for_each(block, heap) {
+	for (struct list *at = blocks->prev; at != blocks; at = at->prev) {
+		struct block *block = container_of(at, struct block, neighbours);
 		uint64_t offset = addr - (uintptr_t)block->addr;
 
 		if (offset < block->size)
-			return size <= block->size - offset ? block : NULL;
+			return block->heap && size <= block->size - offset ? block : NULL;
 	}
 	return NULL;
 }
@@ -218,7 +220,7 @@ static int take(struct gmm_arena *arena, uint64_t addr, size_t size, struct bloc
 	int ret;
 
 	spin_lock(&pool->lock);
-	room = addr ? free_block_at(heap, addr, size) : heap_fit(heap, size);
+	room = addr ? free_block_at(arena, addr, size) : heap_fit(heap, size);
 	if (room)
 		block = block_cut_out(heap, room, addr ? (char *)(uintptr_t)addr : room->addr,
 				      size);
@@ -249,6 +251,8 @@ static int lock_and_take(struct gmm_arena *arena, uint64_t addr, size_t size, st
 	int ret;
 
 	gather_blocks(arena->gmm, GMM_DEVICE);
+	while (throttle_growth(arena->gmm, GMM_DEVICE, size))
+		;
 	pthread_mutex_lock(&pool->reserve_lock);
 	ret = take(arena, addr, align_up(size ? size : 1, ARENA_ALIGN), out);
 	pthread_mutex_unlock(&pool->reserve_lock);

@@ -3,9 +3,11 @@
 
 #include "core/limits.h"
 #include "core/opts.h"
+#include "storage/child.h"
 #include "storage/context.h"
 #include "storage/id.h"
 #include "storage/kernel.h"
+#include "storage/peers.h"
 #include "storage/pool.h"
 #include "storage/reaper.h"
 #include "storage/region.h"
@@ -135,7 +137,7 @@ int gmm_open(const struct gmm_opts *theirs, struct gmm **out)
 		return fail_null();
 	ret = read_opts(&opts, theirs);
 	if (!ret)
-		ret = id_init();
+		ret = id_init() ?: peers_init();
 	if (ret)
 		return ret;
 
@@ -154,6 +156,7 @@ int gmm_open(const struct gmm_opts *theirs, struct gmm **out)
 		gmm_close(gmm);
 		return ret;
 	}
+	peers_add(gmm);
 	*out = gmm;
 	return 0;
 }
@@ -166,12 +169,15 @@ void gmm_close(struct gmm *gmm)
 	if (gmm->regions)
 		reaper_stop(gmm->regions);
 	streams_stop(gmm);
+	/* Only now, since whoever misses a context concludes that it has no work left. */
+	peers_remove(gmm);
 	while (!list_empty(&gmm->dependants)) {
 		struct dependant *dependant = list_first(&gmm->dependants, struct dependant, link);
 
 		dependant->destroy(dependant);
 	}
 	kernels_close(gmm);
+	shared_storage_free(gmm);
 
 	stash_destroy(gmm);
 	streams_destroy(gmm);

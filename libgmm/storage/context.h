@@ -6,6 +6,9 @@
  *	gmm_stream.lock, capture.lock, gmm.observer_lock, regions.lock,
  *	pool.reserve_lock, a stash's shelf, pool.lock, the id table's lock,
  *	the recorder's lock, storage.lock
+ *
+ * The order is the same whichever contexts the locks belong to, and no thread holds the stream
+ * locks, observer locks or regions.lock of two contexts at once. The lock in peers.c comes last.
  */
 #ifndef STORAGE_CONTEXT_H
 #define STORAGE_CONTEXT_H
@@ -15,6 +18,7 @@
 #include "core/counters.h"
 #include "core/error.h"
 #include "core/list.h"
+#include "core/span.h"
 #include "core/thread.h"
 #include "device/device.h"
 #include "track/track.h"
@@ -54,6 +58,14 @@ struct gmm {
 	struct gmm_stream *_Atomic streams; /* a list that only grows */
 
 	pthread_mutex_t observer_lock; /* see struct observer */
+	struct span *children; /* the live ones, under that lock; see child.h */
+	atomic_bool has_shared; /* storage, now or at any earlier time */
+	_Atomic size_t shared_deferred; /* how many of those are freed and still held */
+
+	/* See peers.h. */
+	uint64_t serial; /* never repeats in a process */
+	struct list peers;
+	atomic_uint peer_refs;
 
 	pthread_mutex_t lock; /* guards the rest, and additions to @streams */
 	struct list dependants, kernels, images;

@@ -49,12 +49,6 @@ int gmm_event_record(struct gmm_stream *stream, struct gmm_event *out)
 	return ret;
 }
 
-/* Another context may close, and take its queues along, unless the driver does the waiting. */
-static bool can_follow(const struct gmm *gmm, const struct gmm *leader)
-{
-	return gmm == leader || (device_is_gpu(gmm->device) && device_is_gpu(leader->device));
-}
-
 int gmm_stream_wait(struct gmm_stream *stream, const struct gmm_event *event)
 {
 	struct gmm_stream *leader;
@@ -73,7 +67,7 @@ int gmm_stream_wait(struct gmm_stream *stream, const struct gmm_event *event)
 		ret = stream_refuse(stream, "a graph cannot wait for work outside its capture");
 	else if (!stream->capture)
 		ret = stream_ready(stream);
-	if (!ret && leader && can_follow(stream->gmm, leader->gmm)) {
+	if (!ret && leader && can_follow(stream->gmm->device, leader->gmm->device)) {
 		ret = stream_ops(stream)->follow(stream->queue, leader->queue, event->point);
 		stream->last = stream_ops(stream)->mark(stream->queue);
 		leader = NULL;

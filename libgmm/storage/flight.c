@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include "storage/peers.h"
 #include "storage/pool.h"
 #include "storage/use.h"
 
@@ -93,12 +94,23 @@ static struct flight *last_flight(struct gmm_stream *stream, const struct storag
 	return NULL;
 }
 
+/*
+ * Callers search the flights once for each of many storages. So that this costs no more time
+ * than the device needs anyway, those that have finished go first.
+ */
+static void shorten_search(struct gmm_stream *stream)
+{
+	if (stream->last > load_relaxed(&stream->heap.passed) + POLL_EVERY)
+		stream_land_finished(stream);
+}
+
 /* One that was queued during the caller's capture cannot be waited for, but earlier ones can. */
 static void wait_for_flights(struct gmm_stream *stream, const struct storage *s)
 {
 	uint64_t ticket = UINT64_MAX;
 	struct flight *flight;
 
+	shorten_search(stream);
 	while ((flight = last_flight(stream, s, ticket))) {
 		ticket = flight->ticket;
 		if (!stream_wait_through(stream, ticket))
@@ -162,8 +174,10 @@ int await_last_tenant(const struct storage *s, struct queue *queue)
 	ret = queue ? queue_ready(queue) : 0;
 	if (ret)
 		return ret;
-	ret = queue ? queue->device->ops->follow(queue, leader, block->inherited.ticket) :
-		      leader->device->ops->wait(leader, block->inherited.ticket);
+	if (queue && can_follow(queue->device, leader->device))
+		ret = queue->device->ops->follow(queue, leader, block->inherited.ticket);
+	else
+		ret = leader->device->ops->wait(leader, block->inherited.ticket);
 	if (ret)
 		error_prefix("cannot wait for the stream that %s was allocated on",
 			     name_of(s->gmm, s->id));
@@ -192,7 +206,28 @@ void streams_wait_for(struct gmm *gmm, const struct storage *s)
 	}
 }
 
-int streams_wait_for_contents(struct gmm *gmm, struct storage *s)
+void streams_release(struct gmm *gmm, const struct storage *s)
+{
+	struct gmm_stream *stream;
+	struct flight *flight;
+	struct list dropped;
+
+	list_init(&dropped);
+	for_each_stream(stream, gmm) {
+		pthread_mutex_lock(&stream->lock);
+		wait_for_flights(stream, s);
+		/* The caller's own capture of the stream is in the way, and may never end. */
+		while ((flight = last_flight(stream, s, UINT64_MAX)) && flight->held == s) {
+			list_del(&flight->link);
+			list_add(&flight->link, &dropped);
+		}
+		while ((flight = list_pop(&dropped, struct flight, link)))
+			land(stream, flight);
+		pthread_mutex_unlock(&stream->lock);
+	}
+}
+
+static int wait_for_contents(struct gmm *gmm, struct storage *s)
 {
 	struct fence fence = storage_fence(s);
 	struct gmm_stream *stream;
@@ -212,12 +247,24 @@ int streams_wait_for_contents(struct gmm *gmm, struct storage *s)
 	return ret;
 }
 
+int streams_wait_for_contents(struct gmm *gmm, struct storage *s)
+{
+	int ret = wait_for_contents(gmm, s);
+	struct gmm *peer;
+
+	if (storage_is_shared(s))
+		for_each_peer(peer, gmm)
+			ret = ret ?: wait_for_contents(peer, s);
+	return ret;
+}
+
 /* Under the stream's lock. The last of its work that may write those bytes of @s, or 0. */
 static uint64_t last_write(struct gmm_stream *stream, struct storage *s, uint64_t start,
 			   uint64_t end)
 {
 	if (may_write_unseen(s, stream))
 		return stream_tail(stream);
+	shorten_search(stream);
 	for (struct list *at = stream->flights.prev; at != &stream->flights; at = at->prev) {
 		struct flight *flight = container_of(at, struct flight, link);
 
@@ -227,12 +274,12 @@ static uint64_t last_write(struct gmm_stream *stream, struct storage *s, uint64_
 	return 0;
 }
 
-int await_writes(struct gmm_stream *stream, struct storage *s, uint64_t offset, uint64_t size)
+static int await_writers(struct gmm_stream *stream, struct gmm *gmm, struct storage *s,
+			 uint64_t start, uint64_t size)
 {
-	uint64_t start = (uintptr_t)s->addr + offset;
 	struct gmm_stream *writer;
 
-	for_each_stream(writer, stream->gmm) {
+	for_each_stream(writer, gmm) {
 		struct fence fence = { &writer->heap };
 		int ret;
 
@@ -246,6 +293,18 @@ int await_writes(struct gmm_stream *stream, struct storage *s, uint64_t offset, 
 			return ret;
 	}
 	return 0;
+}
+
+int await_writes(struct gmm_stream *stream, struct storage *s, uint64_t offset, uint64_t size)
+{
+	uint64_t start = (uintptr_t)s->addr + offset;
+	int ret = await_writers(stream, stream->gmm, s, start, size);
+	struct gmm *peer;
+
+	if (storage_is_shared(s))
+		for_each_peer(peer, stream->gmm)
+			ret = ret ?: await_writers(stream, peer, s, start, size);
+	return ret;
 }
 
 int await_fence(struct gmm_stream *stream, struct fence fence)

@@ -46,7 +46,9 @@ int await_fence(struct gmm_stream *stream, struct fence fence);
 void streams_poll(struct gmm *gmm);
 /* Waits for the flights that reach the memory of @s. */
 void streams_wait_for(struct gmm *gmm, const struct storage *s);
-/* For all work on a storage that is held, stamped and declared work too. 0 or -EBUSY. */
+/* The same for owned storage whose context is closing: it drops what it cannot wait for. */
+void streams_release(struct gmm *gmm, const struct storage *s);
+/* For all work of any context on a held storage, stamped and declared work too. 0 or -EBUSY. */
 int streams_wait_for_contents(struct gmm *gmm, struct storage *s);
 void streams_wait(struct gmm *gmm);
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* How a pool gets memory. Static functions run under reserve_lock. */
 #include "storage/reserve.h"
+#include "storage/throttle.h"
 
 /*
  * A pool grows by an eighth at a time, up to these, or by the request if that is more.
@@ -298,6 +299,8 @@ int pool_grow(struct pool *pool, const struct block_request *request, struct blo
 
 void pool_expect(struct pool *pool, const uint64_t bytes[POOL_ZONES])
 {
+	while (throttle_growth(pool->gmm, pool->place, bytes[ZONE_SMALL] + bytes[ZONE_LARGE]))
+		;
 	for (size_t i = 0; i < POOL_ZONES && pool_caches(pool); i++) {
 		struct block *block = NULL;
 

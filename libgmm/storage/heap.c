@@ -37,6 +37,8 @@ void heap_take(struct block *block)
 	list_del(&block->link);
 	if (list_empty(&heap->bins[bin]))
 		heap->occupied[bin / 64] &= ~(1ULL << bin % 64);
+	if (block->fence.heap == heap)
+		span_remove(&heap->by_ticket, &block->node);
 	heap->bytes -= block->size;
 	block->heap = NULL;
 }
@@ -85,6 +87,11 @@ struct block *heap_put(struct heap *heap, struct block *block)
 	bin = bin_of(block->size);
 	list_add(&block->link, &heap->bins[bin]);
 	heap->occupied[bin / 64] |= 1ULL << bin % 64;
+	if (block->fence.heap == heap) {
+		block->node = (struct span){ block->fence.ticket, block->fence.ticket + 1 };
+		span_insert(&heap->by_ticket, &block->node);
+	}
+	heap->size_bound = max_u64(heap->size_bound, block->size);
 	heap->bytes += block->size;
 	block->heap = heap;
 	return block;
@@ -125,14 +132,43 @@ struct block *heap_next(struct heap *heap, const struct block *after)
 	return bin < HEAP_BINS ? list_first(&heap->bins[bin], struct block, link) : NULL;
 }
 
+struct block *heap_first_from(struct heap *heap, size_t size)
+{
+	unsigned int bin = occupied_from(heap, bin_of(size));
+
+	return bin < HEAP_BINS ? list_first(&heap->bins[bin], struct block, link) : NULL;
+}
+
+/* The last bin that is not empty, or else the first. */
+static struct list *top_bin(struct heap *heap)
+{
+	for (size_t word = ARRAY_SIZE(heap->occupied); word--;)
+		if (heap->occupied[word])
+			return &heap->bins[64 * word + 63 - __builtin_clzll(heap->occupied[word])];
+	return &heap->bins[0];
+}
+
 size_t heap_largest(struct heap *heap)
 {
+	struct list *bin = top_bin(heap);
 	struct block *block;
 	size_t largest = 0;
 
-	heap_for_each(block, heap)
+	/* The bound saves looking at every one of many equal blocks, again and again. */
+	list_for_each_entry(block, bin, link) {
 		largest = max_u64(largest, block->size);
+		if (largest == heap->size_bound)
+			break;
+	}
+	heap->size_bound = largest;
 	return largest;
+}
+
+struct block *heap_oldest(struct heap *heap)
+{
+	struct span *node = span_find(heap->by_ticket, NULL, 0, UINT64_MAX);
+
+	return node ? container_of(node, struct block, node) : NULL;
 }
 
 static struct block *add_block(struct segment *segment, char *addr, size_t size, struct list *after)

@@ -20,6 +20,8 @@
 
 struct heap {
 	size_t bytes;
+	size_t size_bound; /* no block is larger */
+	struct span *by_ticket; /* the blocks of a stream's heap */
 	_Atomic uint64_t passed; /* the last ticket that its stream is known to have finished */
 	uint64_t occupied[HEAP_BINS / 64];
 	struct list bins[HEAP_BINS];
@@ -36,6 +38,7 @@ struct block {
 	struct segment *segment;
 	_Atomic gmm_id owner; /* the user's to set, and to clear */
 	bool scratch; /* in an arena: see GMM_ALLOC_SCRATCH */
+	bool deferred; /* it counts in pool.deferred */
 
 	/* The last work that uses it without a hold. In use, under its storage's lock. */
 	struct fence fence;
@@ -45,7 +48,7 @@ struct block {
 	struct heap *heap; /* NULL while it is in use */
 	struct list neighbours; /* by address, within the segment */
 	struct list link; /* in a bin; in use, among the pool's unindexed blocks if it is one */
-	struct span node; /* in the segment's index otherwise */
+	struct span node; /* in the segment's index otherwise; or in its heap's @by_ticket */
 };
 
 static inline bool fence_passed(const struct fence *fence)
@@ -61,6 +64,17 @@ void heap_take(struct block *block);
 struct block *heap_fit(struct heap *heap, size_t size);
 size_t heap_largest(struct heap *heap);
 
+/* Of a stream's heap: the block whose fence passes first, or NULL. */
+struct block *heap_oldest(struct heap *heap);
+
+/* Of a stream's heap that is not empty: the ticket of its last fence. */
+static inline uint64_t heap_last_ticket(const struct heap *heap)
+{
+	return heap->by_ticket->max_end - 1;
+}
+
+/* The first block, in the order of heap_next(), that may have @size bytes; or NULL. */
+struct block *heap_first_from(struct heap *heap, size_t size);
 /* The block behind @after, or the first if that is NULL. */
 struct block *heap_next(struct heap *heap, const struct block *after);
 

@@ -103,8 +103,7 @@ void id_return(struct storage *s)
 	pthread_mutex_unlock(&lock);
 }
 
-/* Returns whether the slot was still in use. */
-static bool forget(struct gmm *gmm, struct storage *s)
+static void forget(struct gmm *gmm, struct storage *s)
 {
 	struct notes notes = {};
 	struct use *uses = NULL;
@@ -126,10 +125,11 @@ static bool forget(struct gmm *gmm, struct storage *s)
 	spin_unlock(&s->lock);
 	notes_release(&notes);
 	uses_drop(uses);
-	return in_use;
+	if (in_use)
+		id_return(s);
 }
 
-void id_forget(struct gmm *gmm)
+void id_for_each(struct gmm *gmm, void (*visit)(struct gmm *gmm, struct storage *s))
 {
 	uint64_t end;
 
@@ -140,9 +140,14 @@ void id_forget(struct gmm *gmm)
 	for (uint64_t index = 1; index < end; index++) {
 		struct storage *s = id_slot(index);
 
-		if (s && load_relaxed(&s->gmm) == gmm && forget(gmm, s))
-			id_return(s);
+		if (s && load_relaxed(&s->gmm) == gmm)
+			visit(gmm, s);
 	}
+}
+
+void id_forget(struct gmm *gmm)
+{
+	id_for_each(gmm, forget);
 }
 
 gmm_id id_for_scratch(enum gmm_place place)

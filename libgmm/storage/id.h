@@ -56,6 +56,8 @@ int id_init(void);
 int id_take(struct storage **out);
 void id_return(struct storage *s);
 
+/* Visits the slots that @gmm has or had last. One may get another tenant at any moment. */
+void id_for_each(struct gmm *gmm, void (*visit)(struct gmm *gmm, struct storage *s));
 /* Kills and returns every slot of a context that is closing. */
 void id_forget(struct gmm *gmm);
 

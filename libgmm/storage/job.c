@@ -78,7 +78,8 @@ int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struc
 
 	handle = load_acquire(&s->handle);
 	if (handle == TRACK_ASK)
-		return vec_push(&job->asked, s);
+		return vec_push(&job->asked,
+				(struct tracked){ s, load_acquire(storage_handle(s)) });
 	return handle ? vec_push(&job->tracked, (struct tracked){ s, handle }) : 0;
 }
 

@@ -43,7 +43,7 @@ struct job {
 	/* Subsets of @held: all that a launch has to visit. */
 	VEC(struct written) written;
 	VEC(struct tracked) tracked; /* by slot once it is sealed, unless they are few */
-	VEC(struct storage *) asked; /* device memory, which only the driver can vouch for */
+	VEC(struct tracked) asked; /* only the driver, or another context, can vouch for these */
 	_Atomic uint64_t quiet_at; /* an epoch at which all of @tracked were valid, plus 1 */
 };
 

@@ -82,16 +82,18 @@ int job_verify(struct job *job)
 	uint64_t epoch;
 
 	for (size_t i = 0; i < job->asked.count; i++) {
-		int ret = storage_verify(job->asked.at[i]);
+		const struct tracked *asked = &job->asked.at[i];
+		int ret = storage_verify(asked->storage);
 
 		if (ret)
 			return ret;
+		renew |= load_acquire(storage_handle(asked->storage)) != asked->handle;
 	}
 	if (!job->tracked.count)
-		return 0;
+		return renew;
 	epoch = load_acquire(tracker->epoch);
 	if (quiet(job, epoch))
-		return 0;
+		return renew;
 
 	for (size_t i = 0; i < job->tracked.count; i++) {
 		const struct tracked *tracked = &job->tracked.at[i];

@@ -141,13 +141,9 @@ void pool_collect(struct pool *pool, struct heap *heap)
 	struct block *block;
 
 	spin_lock(&pool->lock);
-	if (heap->bytes) {
-		heap_for_each(block, heap) {
-			if (fence_passed(&block->fence)) {
-				heap_take(block);
-				make_free(pool, block);
-			}
-		}
+	while ((block = heap_oldest(heap)) && fence_passed(&block->fence)) {
+		heap_take(block);
+		make_free(pool, block);
 	}
 	spin_unlock(&pool->lock);
 }
@@ -166,7 +162,7 @@ static gmm_id owner_at(struct pool *pool, struct segment *segment, uint64_t addr
 	return node ? load_acquire(&container_of(node, struct block, node)->owner) : 0;
 }
 
-bool pool_find(struct pool *pool, const void *addr, size_t size, gmm_id *owner)
+static bool pool_find(struct pool *pool, const void *addr, size_t size, gmm_id *owner)
 {
 	uint64_t start = (uintptr_t)addr;
 	struct span *span;
@@ -176,6 +172,12 @@ bool pool_find(struct pool *pool, const void *addr, size_t size, gmm_id *owner)
 	*owner = span ? owner_at(pool, container_of(span, struct segment, span), start) : 0;
 	spin_unlock(&pool->lock);
 	return span;
+}
+
+bool pools_find(struct gmm *gmm, const void *addr, size_t size, gmm_id *owner)
+{
+	return pool_find(gmm->pools[GMM_HOST], addr, size, owner) ||
+	       pool_find(gmm->pools[GMM_DEVICE], addr, size, owner);
 }
 
 void pool_describe(struct pool *pool, struct gmm_pool_info *info)
@@ -237,6 +239,7 @@ int pool_create(struct gmm *gmm, enum gmm_place place, bool dontfork, struct poo
 	if (!pool)
 		return no_memory();
 	memset(pool, 0, sizeof(*pool));
+	pool->gmm = gmm;
 	pool->source = choose_source(gmm, place, dontfork);
 	pool->counters = gmm->counters;
 	pool->place = place;
@@ -250,6 +253,7 @@ int pool_create(struct gmm *gmm, enum gmm_place place, bool dontfork, struct poo
 	}
 	heap_init(&pool->spoiled);
 	pool_set_limit(pool, 0);
+	pool->capacity = pool->limit;
 	*out = pool;
 	return 0;
 }

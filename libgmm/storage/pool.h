@@ -37,9 +37,11 @@ struct zone {
 };
 
 struct pool {
+	struct gmm *gmm;
 	struct source source;
 	union counter_page *counters;
 	enum gmm_place place;
+	uint64_t capacity; /* all that the machine has */
 
 	/* Held across calls to the system and the driver, so @lock never is. */
 	pthread_mutex_t reserve_lock;
@@ -52,10 +54,12 @@ struct pool {
 	/* Guards the rest, every heap, and a segment's blocks, index and @spoiled. */
 	struct spinlock lock __attribute__((aligned(CACHE_LINE)));
 	uint64_t used, peak_used;
-	struct list unindexed; /* in use; pool_find() is rare, so it does the indexing */
+	struct list unindexed; /* in use; pools_find() is rare, so it does the indexing */
 	struct span *by_address; /* segments; changed under both locks */
 	struct zone zones[POOL_ZONES];
 	struct heap spoiled; /* free, but in a segment whose pages have changed */
+
+	_Atomic uint64_t deferred; /* of @used, the storage that is freed and still held */
 };
 
 int pool_create(struct gmm *gmm, enum gmm_place place, bool dontfork, struct pool **out);
@@ -94,8 +98,8 @@ void pool_set_limit(struct pool *pool, uint64_t limit);
 /* segment_settle() for the segment of a block that is in use. */
 int pool_settle(struct pool *pool, struct block *block, uint64_t *handle);
 
-/* Whether any of these bytes are the pool's. *@owner is that of the first one, or 0. */
-bool pool_find(struct pool *pool, const void *addr, size_t size, gmm_id *owner);
+/* Whether any of these bytes are in a pool of @gmm. *@owner is that of the first one, or 0. */
+bool pools_find(struct gmm *gmm, const void *addr, size_t size, gmm_id *owner);
 void pool_describe(struct pool *pool, struct gmm_pool_info *info);
 
 /* With GMM_DEBUG=nocache each block has a segment to itself, which goes when it is freed. */

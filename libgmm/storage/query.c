@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The public calls that only look at a storage, or note a write. */
 #include "core/opts.h"
+#include "storage/child.h"
 #include "storage/id.h"
 #include "storage/pool.h"
 #include "storage/region.h"
@@ -89,9 +90,8 @@ int gmm_lookup(struct gmm *gmm, const void *addr, gmm_id *id, uint64_t *offset)
 	if (!id || !offset)
 		return fail_null();
 
-	if (!pool_find(gmm->pools[GMM_HOST], addr, 1, &found) &&
-	    !pool_find(gmm->pools[GMM_DEVICE], addr, 1, &found))
-		found = regions_find(gmm->regions, addr);
+	if (!pools_find(gmm, addr, 1, &found))
+		found = child_find(gmm, addr) ?: regions_find(gmm->regions, addr);
 	if (!covers(gmm, found, addr, &at))
 		return fail(-ENOENT, "no live storage holds address %p", addr);
 	*id = found;

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
+#include <string.h>
+
 #include "storage/alloc.h"
+#include "storage/peers.h"
 #include "storage/reclaim.h"
 #include "storage/stream.h"
 
@@ -9,22 +12,67 @@ enum {
 	STEP_TRIM,
 	STEP_DROP_CASTS,
 	STEP_TRIM_AGAIN,
+	STEP_TRIM_PEERS,
+	STEP_RECLAIM_PEERS,
+	NR_STEPS,
 };
 
-static void wait_for_blocks(struct gmm *gmm, enum gmm_place place)
+void wait_for_blocks(struct gmm *gmm, enum gmm_place place)
 {
+	struct gmm *peer;
+
 	streams_wait(gmm);
+	if (gmm->shared_deferred)
+		for_each_peer(peer, gmm)
+			streams_wait(peer);
 	gather_blocks(gmm, place);
 }
 
-bool reclaim_step(struct gmm *gmm, enum gmm_place place, size_t size, unsigned int *step)
+static void trim(struct gmm *gmm)
+{
+	gather_blocks(gmm, GMM_DEVICE);
+	pool_trim(gmm->pools[GMM_DEVICE], 0);
+}
+
+static void reclaim(struct gmm *gmm)
+{
+	gmm_pool_reclaim(gmm, GMM_DEVICE);
+}
+
+/* Applies @take to the other contexts on the GPU. False if that cannot help. */
+static bool take_from_peers(struct gmm *gmm, enum gmm_place place, size_t size,
+			    void (*take)(struct gmm *peer))
+{
+	struct gmm_pool_info info;
+	struct gmm *peer;
+	bool any = false;
+
+	if (place != GMM_DEVICE || !device_is_gpu(gmm->device))
+		return false;
+	pool_describe(gmm->pools[place], &info);
+	if (info.reserved + size > info.limit)
+		return false;
+	for_each_peer(peer, gmm) {
+		if (!strcmp(peer->device->name, gmm->device->name)) {
+			take(peer);
+			any = true;
+		}
+	}
+	return any;
+}
+
+/* Returns false if the step has nothing to offer. */
+static bool take_step(struct gmm *gmm, enum gmm_place place, size_t size, unsigned int step)
 {
 	struct hoard *casts = load_acquire(&gmm->hoard);
 	struct pool *pool = gmm->pools[place];
 
-	switch ((*step)++) {
+	switch (step) {
 	case STEP_WAIT:
 		wait_for_blocks(gmm, place);
+		return true;
+	case STEP_TRIM:
+		pool_trim(pool, 0);
 		return true;
 	case STEP_DROP_CASTS:
 		/* A request that can never be met is no reason to lose them. */
@@ -33,21 +81,30 @@ bool reclaim_step(struct gmm *gmm, enum gmm_place place, size_t size, unsigned i
 		casts->give_up(casts, place);
 		wait_for_blocks(gmm, place);
 		return true;
-	case STEP_TRIM:
 	case STEP_TRIM_AGAIN:
-		pool_trim(pool, 0);
-		return true;
+		if (casts)
+			pool_trim(pool, 0);
+		return casts;
+	case STEP_TRIM_PEERS:
+		return take_from_peers(gmm, place, size, trim);
 	default:
-		return false;
+		return take_from_peers(gmm, place, size, reclaim);
 	}
+}
+
+bool reclaim_step(struct gmm *gmm, enum gmm_place place, size_t size, unsigned int *step)
+{
+	while (*step < NR_STEPS)
+		if (take_step(gmm, place, size, (*step)++))
+			return true;
+	return false;
 }
 
 int gmm_pool_reclaim(struct gmm *gmm, uint32_t place)
 {
 	int ret = context_check(gmm) ?: check_place(place);
-	unsigned int step = 0;
 
-	while (!ret && reclaim_step(gmm, place, 0, &step))
-		;
+	for (unsigned int step = 0; !ret && step < STEP_TRIM_PEERS; step++)
+		take_step(gmm, place, 0, step);
 	return ret;
 }

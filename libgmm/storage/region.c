@@ -5,6 +5,7 @@
 
 #include "core/limits.h"
 #include "storage/id.h"
+#include "storage/peers.h"
 #include "storage/reaper.h"
 #include "storage/region.h"
 #include "storage/registration.h"
@@ -226,15 +227,30 @@ static int create(struct regions *regions, const struct region_key *key, const c
 	return 0;
 }
 
+/*
+ * An untracked region's memory may have been replaced since it was registered. Its users
+ * have promised otherwise, but that is no promise of whoever adopts the address now.
+ */
+static bool takes_new_users(const struct region *region)
+{
+	return region->handle || list_empty(&region->registrations);
+}
+
+/* Prefers one that takes new users. */
 static struct region *find_exact(struct regions *regions, const struct region_key *key)
 {
+	struct region *found = NULL;
 	struct span *span;
 
-	span_for_each(span, regions->by_address, key->start, key->start + 1)
-		if (span->start == key->start && span->end == key->end &&
-		    to_region(span)->flags == key->flags)
-			return to_region(span);
-	return NULL;
+	span_for_each(span, regions->by_address, key->start, key->start + 1) {
+		if (span->start != key->start || span->end != key->end ||
+		    to_region(span)->flags != key->flags)
+			continue;
+		found = to_region(span);
+		if (takes_new_users(found))
+			break;
+	}
+	return found;
 }
 
 /* With MS_ASYNC, msync() does nothing but look for holes. */
@@ -253,6 +269,7 @@ static int attach(struct regions *regions, const struct region_key *key, const c
 	struct region *region = find_exact(regions, key);
 	int fate = region ? region_settle_locked(regions, region) : FATE_UNMAPPED;
 	bool on_host = !(key->flags & ADOPT_ON_DEVICE);
+	bool joins = fate == FATE_ALIVE && takes_new_users(region);
 	int ret;
 
 	if (fate < 0)
@@ -263,12 +280,12 @@ static int attach(struct regions *regions, const struct region_key *key, const c
 						 GMM_COUNTER_REGISTRATION_MISSES,
 			    1);
 	/* First, since what we allocate could fill a hole and then be taken for the caller's. */
-	ret = on_host && fate != FATE_ALIVE ? check_mapped(regions, key) : 0;
+	ret = on_host && !joins ? check_mapped(regions, key) : 0;
 	if (!ret)
 		ret = id_take(out);
 	if (ret)
 		return ret;
-	if (fate != FATE_ALIVE) {
+	if (!joins) {
 		ret = create(regions, key, label, *out);
 		if (ret)
 			id_return(*out);
@@ -280,6 +297,33 @@ static int attach(struct regions *regions, const struct region_key *key, const c
 	cache_forget(regions, region);
 	relabel(regions, region, label);
 	return 0;
+}
+
+typedef void (*overlap_fn)(struct region *region, struct region *other, void *arg);
+
+/* Calls @fn, under regions.lock, for each of @regions that overlaps @region: maybe itself. */
+static void visit_overlaps(struct regions *regions, struct region *region, overlap_fn fn, void *arg)
+{
+	struct span *other;
+
+	pthread_mutex_lock(&regions->lock);
+	span_for_each(other, regions->by_address, region->span.start, region->span.end)
+		fn(region, to_region(other), arg);
+	pthread_mutex_unlock(&regions->lock);
+}
+
+/* The same in every other context. The caller has a user of @region, and not regions.lock. */
+static void visit_peers(struct regions *regions, struct region *region, overlap_fn fn, void *arg)
+{
+	struct gmm *peer;
+
+	for_each_peer(peer, regions->gmm)
+		visit_overlaps(peer->regions, region, fn, arg);
+}
+
+static void mark_shared(struct region *region, struct region *other, void *arg)
+{
+	region->shared = other->shared = true;
 }
 
 int region_attach(struct regions *regions, const struct region_key *key, const char *label,
@@ -294,6 +338,9 @@ int region_attach(struct regions *regions, const struct region_key *key, const c
 		region_register(regions, (*out)->region, true);
 	}
 	pthread_mutex_unlock(&regions->lock);
+	/* It is in its tree first, so of two that are made at once, one sees the other. */
+	if (!ret)
+		visit_peers(regions, (*out)->region, mark_shared, NULL);
 	return ret;
 }
 
@@ -320,18 +367,19 @@ uint64_t region_version(struct regions *regions, struct region *region)
 	return version;
 }
 
+static void move_version(struct region *region, struct region *other, void *arg)
+{
+	if (other != region)
+		other->version++;
+}
+
 void region_written(struct regions *regions, struct region *region)
 {
-	struct span *other;
-
 	region->version++;
-	if (!region->overlapped)
-		return;
-	pthread_mutex_lock(&regions->lock);
-	span_for_each(other, regions->by_address, region->span.start, region->span.end)
-		if (other != &region->span)
-			to_region(other)->version++;
-	pthread_mutex_unlock(&regions->lock);
+	if (region->overlapped)
+		visit_overlaps(regions, region, move_version, NULL);
+	if (region->shared)
+		visit_peers(regions, region, move_version, NULL);
 }
 
 enum gmm_guarantee region_guarantee(const struct region *region)
@@ -400,16 +448,27 @@ void regions_destroy(struct regions *regions)
 	free(regions);
 }
 
+struct visitor {
+	void (*visit)(struct storage *s, void *arg);
+	void *arg;
+};
+
+static void visit_users(struct region *region, struct region *other, void *arg)
+{
+	const struct visitor *visitor = arg;
+	struct storage *user;
+
+	list_for_each_entry(user, &other->users, link)
+		if (load_acquire(&user->live))
+			visitor->visit(user, visitor->arg);
+}
+
 void region_visit_sharers(struct regions *regions, struct region *region,
 			  void (*visit)(struct storage *s, void *arg), void *arg)
 {
-	struct storage *user;
-	struct span *other;
+	struct visitor visitor = { visit, arg };
 
-	pthread_mutex_lock(&regions->lock);
-	span_for_each(other, regions->by_address, region->span.start, region->span.end)
-		list_for_each_entry(user, &to_region(other)->users, link)
-			if (load_acquire(&user->live))
-				visit(user, arg);
-	pthread_mutex_unlock(&regions->lock);
+	visit_overlaps(regions, region, visit_users, &visitor);
+	if (region->shared)
+		visit_peers(regions, region, visit_users, &visitor);
 }

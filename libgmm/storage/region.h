@@ -3,6 +3,7 @@
  * A *region* is a stretch of adopted memory: one range in gmm.ko, its CUDA
  * registrations and its content version. Adoptions of exactly the same bytes
  * with the same flags are its *users*, and it lasts as long as it has one.
+ * Without the module, a region that is registered takes no new user.
  * cache.h explains how it keeps one after the last gmm_free().
  *
  * A region of device memory has neither range nor registrations. The driver is
@@ -26,6 +27,7 @@ struct region {
 
 	_Atomic uint64_t version;
 	atomic_bool overlapped; /* by another region, at any time */
+	atomic_bool shared; /* likewise, by one of another context */
 
 	/* Under regions.lock. */
 	enum fate fate;
@@ -75,7 +77,7 @@ void region_drop_user(struct regions *regions, struct region *region, struct sto
 
 uint64_t region_version(struct regions *regions, struct region *region);
 void region_written(struct regions *regions, struct region *region);
-/* Visits each live adoption that overlaps the region, under regions.lock. */
+/* Visits each live adoption that overlaps the region, under its own context's regions.lock. */
 void region_visit_sharers(struct regions *regions, struct region *region,
 			  void (*visit)(struct storage *s, void *arg), void *arg);
 enum gmm_guarantee region_guarantee(const struct region *region);

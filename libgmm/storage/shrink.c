@@ -68,7 +68,8 @@ static struct block *take_free_chunks(struct pool *pool, struct heap *heap, uint
 	struct block *block, *found = NULL;
 
 	spin_lock(&pool->lock);
-	heap_for_each(block, heap) {
+	for (block = heap_first_from(heap, pool->source.granule); block;
+	     block = heap_next(heap, block)) {
 		char *start;
 		size_t size =
 			segment_whole_chunks(block->segment, block->addr, block->size, &start);

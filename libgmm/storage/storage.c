@@ -4,7 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "storage/child.h"
 #include "storage/id.h"
+#include "storage/peers.h"
 #include "storage/region.h"
 #include "storage/stash.h"
 #include "storage/tracer.h"
@@ -54,6 +56,18 @@ gmm_id storage_publish(struct gmm *gmm, struct storage *s, struct notes *notes)
 	return id;
 }
 
+static noinline void release_deferred(struct gmm *gmm, struct storage *s)
+{
+	bool shared = s->state & STORAGE_SHARED;
+
+	s->block->deferred = false;
+	gmm->pools[s->place]->deferred -= s->block->size;
+	stash_put(gmm, s);
+	/* Last, since gmm_close() may be waiting for just this. */
+	if (shared)
+		gmm->shared_deferred--;
+}
+
 /* Nothing holds it, and nothing can any more. */
 static void release(struct storage *s)
 {
@@ -61,18 +75,21 @@ static void release(struct storage *s)
 
 	if (s->region)
 		region_detach(gmm->regions, s);
-	else if (s->block)
-		stash_put(gmm, s);
-	else
+	else if (!s->block)
 		id_return(s);
+	else if (unlikely(s->block->deferred))
+		release_deferred(gmm, s);
+	else
+		stash_put(gmm, s);
 }
 
+/* @gmm is NULL if the id may be any context's. */
 static bool hold(struct gmm *gmm, struct storage *s, gmm_id id)
 {
 	bool alive;
 
 	spin_lock(&s->lock);
-	alive = load_relaxed(&s->live) == id && load_relaxed(&s->gmm) == gmm;
+	alive = load_relaxed(&s->live) == id && (load_relaxed(&s->gmm) == gmm || !gmm);
 	s->holds += alive;
 	spin_unlock(&s->lock);
 	return alive;
@@ -187,6 +204,8 @@ static void mark_dead(struct storage *s, enum fate fate)
 /* The caller keeps @s held, since an observer may drop holds. */
 void storage_kill_locked(struct storage *s, enum fate fate)
 {
+	if (s->parent && load_relaxed(&s->live))
+		span_remove(&load_relaxed(&s->gmm)->children, &s->node);
 	spin_lock(&s->lock);
 	mark_dead(s, fate);
 	spin_unlock(&s->lock);
@@ -201,10 +220,21 @@ void storage_kill_locked(struct storage *s, enum fate fate)
 
 static void storage_kill(struct gmm *gmm, struct storage *s, enum fate fate)
 {
+	struct gmm *peer;
+
 	pthread_mutex_lock(&gmm->observer_lock);
-	storage_unobserve(&s->on_parent);
 	storage_kill_locked(s, fate);
+	if (s->block && gmm->children)
+		children_kill(gmm, s);
 	pthread_mutex_unlock(&gmm->observer_lock);
+
+	if (!s->block || !gmm->has_shared || !storage_is_shared(s))
+		return;
+	for_each_peer(peer, gmm) {
+		pthread_mutex_lock(&peer->observer_lock);
+		children_kill(peer, s);
+		pthread_mutex_unlock(&peer->observer_lock);
+	}
 }
 
 static void announce_renewal(struct gmm *gmm, struct storage *s, uint64_t handle)
@@ -214,7 +244,7 @@ static void announce_renewal(struct gmm *gmm, struct storage *s, uint64_t handle
 	pthread_mutex_lock(&gmm->observer_lock);
 	list_for_each_entry(observer, &s->observers, link)
 		observer->ops->notify(observer, s);
-	store_release(&s->handle, handle);
+	store_release(storage_handle(s), handle);
 	pthread_mutex_unlock(&gmm->observer_lock);
 }
 
@@ -227,11 +257,17 @@ int storage_verify(struct storage *s)
 	if (likely(track_valid(&gmm->tracker, seen)))
 		return 0;
 
-	if (s->region)
+	if (s->region) {
 		fate = region_settle(gmm->regions, s->region, &handle);
-	else
-		fate = pool_settle(gmm->pools[s->place], (s->parent ? s->parent : s)->block,
-				   &handle);
+	} else {
+		const struct storage *owner = storage_owner(s);
+		struct gmm *home = load_relaxed(&owner->gmm);
+
+		seen = load_acquire(storage_handle(s));
+		if (track_valid(&home->tracker, seen))
+			return 0;
+		fate = pool_settle(home->pools[owner->place], owner->block, &handle);
+	}
 	if (fate < 0)
 		return fail_in(fate, "%s", name_of(gmm, s->id));
 	if (fate != FATE_ALIVE) {
@@ -254,11 +290,7 @@ int storage_get(struct gmm *gmm, gmm_id id, struct storage **out)
 	if (!s || !hold(gmm, s, id))
 		return fail_stale(gmm, id);
 
-	/*
-	 * An idle adoption does not hold its parent, or a freed parent's memory
-	 * would wait for it.
-	 */
-	if (s->parent && !hold(gmm, s->parent, s->parent_id)) {
+	if (s->parent && !hold(NULL, s->parent, s->parent_id)) {
 		storage_kill(gmm, s, FATE_ORPHANED);
 		ret = fail_stale(gmm, id);
 		unhold(s);
@@ -305,7 +337,7 @@ int gmm_check(struct gmm *gmm, gmm_id id)
 	return check_slowly(gmm, id);
 }
 
-static bool shared(struct storage *s)
+bool storage_in_use(struct storage *s)
 {
 	bool ret;
 
@@ -318,11 +350,39 @@ static bool shared(struct storage *s)
 /* It is dead, so its holds can only drain. Those that no stream has are calls in progress. */
 static void wait_until_unused(struct gmm *gmm, struct storage *s)
 {
-	while (shared(s)) {
+	while (storage_in_use(s)) {
 		streams_wait_for(gmm, s);
-		if (shared(s))
+		if (storage_in_use(s))
 			usleep(50);
 	}
+}
+
+/* Drops gmm_free()'s hold on owned storage, which is counted as deferred if others remain. */
+static void unhold_freed(struct gmm *gmm, struct storage *s)
+{
+	bool last;
+
+	spin_lock(&s->lock);
+	last = !--s->holds;
+	if (!last) {
+		s->block->deferred = true;
+		gmm->pools[s->place]->deferred += s->block->size;
+		if (s->state & STORAGE_SHARED)
+			gmm->shared_deferred++;
+	}
+	spin_unlock(&s->lock);
+	if (last)
+		release(s);
+}
+
+/* The parent has the uses, but the caller may hand the memory back to its owner's code next. */
+static void wait_for_foreign_child(struct gmm *gmm, struct storage *s)
+{
+	if (!hold(NULL, s->parent, s->parent_id))
+		return;
+	if (load_relaxed(&s->parent->gmm) != gmm)
+		wait_for_uses(s);
+	unhold(s->parent);
 }
 
 /* The caller has marked it freed, so its uses no longer change. */
@@ -340,9 +400,14 @@ static noinline int free_slowly(struct gmm *gmm, struct storage *s, struct use *
 	if (tracing())
 		tracer_freed(s->id);
 	uses_retire(s, uses);
-	if (!s->block)
+	if (s->block) {
+		unhold_freed(gmm, s);
+	} else {
+		if (s->parent)
+			wait_for_foreign_child(gmm, s);
 		wait_until_unused(gmm, s);
-	unhold(s);
+		unhold(s);
+	}
 	context_tidy(gmm);
 	return 0;
 }
@@ -433,6 +498,19 @@ bool storage_touched(struct storage *s)
 	touched = owner->state & STORAGE_TOUCHED;
 	spin_unlock(&owner->lock);
 	return touched;
+}
+
+bool storage_is_shared(struct storage *s)
+{
+	struct storage *owner = storage_owner(s);
+	bool shared;
+
+	if (s->region)
+		return s->region->shared;
+	spin_lock(&owner->lock);
+	shared = owner->state & STORAGE_SHARED;
+	spin_unlock(&owner->lock);
+	return shared;
 }
 
 enum memory_kind storage_memory(const struct storage *s)

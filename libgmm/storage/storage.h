@@ -58,12 +58,13 @@ struct notes {
 
 enum {
 	STORAGE_FREED = 1 << 0,
-	STORAGE_ENTANGLED = 1 << 1, /* it has, or has had, a parent or an observer */
+	STORAGE_ENTANGLED = 1 << 1, /* it has, or has had, a parent, a child or an observer */
 	STORAGE_NOTED = 1 << 2, /* its notes are not empty */
 	STORAGE_RESIDENT = 1 << 3, /* see cache.h */
 	STORAGE_PARKED = 1 << 4,
 	STORAGE_DECLARED = 1 << 5, /* it has uses */
 	STORAGE_TOUCHED = 1 << 6, /* work that gmm cannot see writes it */
+	STORAGE_SHARED = 1 << 7, /* it has, or has had, a child in another context */
 };
 
 /* The first cache line is all that a check, a cached adoption or its free touches. */
@@ -89,7 +90,11 @@ struct storage {
 
 	uint32_t index; /* in the id table */
 	enum gmm_place place;
-	_Atomic uint64_t version; /* if it is owned */
+	union {
+		_Atomic uint64_t version; /* if it is owned */
+		/* A child's @handle in another context's tracker. @handle is then TRACK_ASK. */
+		_Atomic uint64_t parent_handle;
+	};
 
 	/* Exactly one is set: it is owned, adopted, or adopted inside owned storage. */
 	struct block *block;
@@ -100,8 +105,10 @@ struct storage {
 		gmm_id parent_id;
 		struct use *uses; /* under the lock; a parent has those of its adoptions */
 	};
-	struct observer on_parent;
-	struct list link; /* among its region's users, or the free slots */
+	union {
+		struct list link; /* among its region's users, or the free slots */
+		struct span node; /* in gmm.children */
+	};
 } __attribute__((aligned(CACHE_LINE)));
 
 _Static_assert(offsetof(struct storage, notes) <= CACHE_LINE, "the hit path needs one line");
@@ -141,6 +148,8 @@ int storage_get(struct gmm *gmm, gmm_id id, struct storage **out);
 void storage_put(struct storage *s);
 /* Holds once more a storage that is held and has no parent, alive or not. */
 void storage_hold(struct storage *s);
+/* Whether it has any hold besides the caller's one. */
+bool storage_in_use(struct storage *s);
 
 /* Whether @fence now stands in for a hold on @s. See flight.h. */
 bool storage_stamp(struct storage *s, struct fence fence);
@@ -151,6 +160,15 @@ static inline struct storage *storage_owner(struct storage *s)
 {
 	return s->parent ? s->parent : s;
 }
+
+/* Where a held storage keeps the handle that changes when its registration is renewed. */
+static inline _Atomic uint64_t *storage_handle(struct storage *s)
+{
+	return s->parent && load_relaxed(&s->handle) == TRACK_ASK ? &s->parent_handle : &s->handle;
+}
+
+/* Whether another context may have an id for the memory of a held storage. */
+bool storage_is_shared(struct storage *s);
 
 static inline bool storages_overlap(const struct storage *a, const struct storage *b)
 {
@@ -185,6 +203,10 @@ const char *storage_name(struct gmm *gmm, gmm_id id, char buf[STORY_MAX]);
 const char *storage_story(struct gmm *gmm, gmm_id id, char buf[STORY_MAX]);
 #define name_of(gmm, id) storage_name(gmm, id, (char[STORY_MAX]){})
 #define story_of(gmm, id) storage_story(gmm, id, (char[STORY_MAX]){})
-#define fail_stale(gmm, id) fail(-ESTALE, "%s", story_of(gmm, id))
+
+/* Whether another context has the id, and has not freed it. */
+bool id_is_foreign(const struct gmm *gmm, gmm_id id);
+/* For an id that is not alive in @gmm. */
+#define fail_stale(gmm, id) fail(id_is_foreign(gmm, id) ? -EXDEV : -ESTALE, "%s", story_of(gmm, id))
 
 #endif /* STORAGE_STORAGE_H */

@@ -16,6 +16,25 @@ static const char *const fates[] = {
 	[FATE_ORPHANED] = "went stale when the storage around it was freed",
 };
 
+/* Under the slot's lock. Closing a context frees its ids. */
+static bool is_foreign(const struct gmm *gmm, const struct storage *s, gmm_id id)
+{
+	return s->id == id && s->gmm && s->gmm != gmm && !(s->state & STORAGE_FREED);
+}
+
+bool id_is_foreign(const struct gmm *gmm, gmm_id id)
+{
+	struct storage *s = id_slot(id);
+	bool foreign;
+
+	if (!s)
+		return false;
+	spin_lock(&s->lock);
+	foreign = is_foreign(gmm, s, id);
+	spin_unlock(&s->lock);
+	return foreign;
+}
+
 /* Writes the name, and returns what became of the id. */
 static const char *describe(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
 {
@@ -33,10 +52,12 @@ static const char *describe(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
 	spin_lock(&s->lock);
 	if (s->id > id) {
 		fate = fates[FATE_FREED];
-	} else if (s->id == id && s->gmm != gmm) {
-		fate = "belongs to another context";
+	} else if (s->id == id && !s->gmm) {
+		fate = "belonged to another context, which has been closed";
 	} else if (s->id == id) {
 		fate = fates[s->fate];
+		if (is_foreign(gmm, s, id))
+			fate = "belongs to another context; use that one, or adopt its address";
 		if (s->notes.label)
 			at += sprintf(at, " \"%.160s\"", s->notes.label);
 		if (s->notes.origin)

@@ -2,6 +2,7 @@
 #include "core/opts.h"
 #include "storage/reclaim.h"
 #include "storage/stream.h"
+#include "storage/throttle.h"
 #include "storage/tracer.h"
 
 int stream_check(const struct gmm_stream *stream)
@@ -60,6 +61,8 @@ static int record_or_run(struct gmm_stream *stream, struct op *op, int err, bool
 	if (!err)
 		err = stream->capture ? capture_record(stream, op) : run(stream, op, may_retry);
 	recorded = stream->capture && !capture_ruin(stream->capture, err);
+	if (!err && !recorded)
+		throttle_queue(stream);
 	pthread_mutex_unlock(&stream->lock);
 	return recorded ? 1 : err;
 }
@@ -105,6 +108,8 @@ int stream_replay(struct gmm_stream *stream, struct job *job, uint64_t *ticket)
 		ret = stream_submit(stream, job);
 		*ticket = stream->last;
 	}
+	if (!ret)
+		throttle_queue(stream);
 	pthread_mutex_unlock(&stream->lock);
 	return ret;
 }

@@ -39,6 +39,12 @@ static inline const struct device_ops *stream_ops(const struct gmm_stream *strea
 	return stream->gmm->device->ops;
 }
 
+/* Another context may close, and take its queues along, unless the driver does the waiting. */
+static inline bool can_follow(const struct device *device, const struct device *leader)
+{
+	return device == leader || (device_is_gpu(device) && device_is_gpu(leader));
+}
+
 int stream_check(const struct gmm_stream *stream);
 
 /* These three run under the stream's lock. The last ruins a capture, and gives -EBUSY. */

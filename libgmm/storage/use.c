@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include "storage/peers.h"
 #include "storage/region.h"
 #include "storage/use.h"
 
@@ -7,7 +8,9 @@ int use_create(struct gmm_stream *stream, struct use **out)
 	*out = malloc(sizeof(**out));
 	if (!*out)
 		return no_memory();
-	**out = (struct use){ .stream = stream, .tenancy = stream->tenancy };
+	**out = (struct use){ .stream = stream,
+			      .serial = stream->gmm->serial,
+			      .tenancy = stream->tenancy };
 	return 0;
 }
 
@@ -16,7 +19,7 @@ static struct use *find_use(const struct storage *s, const struct gmm_stream *st
 {
 	struct use *use = s->state & STORAGE_DECLARED ? s->uses : NULL;
 
-	while (use && use->stream != stream)
+	while (use && (use->stream != stream || use->serial != stream->gmm->serial))
 		use = use->next;
 	return use;
 }
@@ -52,7 +55,8 @@ bool may_write_unseen(struct storage *s, const struct gmm_stream *stream)
 	struct own_work work = { stream };
 
 	if (s->region)
-		region_visit_sharers(stream->gmm->regions, s->region, note_own_work, &work);
+		region_visit_sharers(load_relaxed(&s->gmm)->regions, s->region, note_own_work,
+				     &work);
 	else
 		note_own_work(s, &work);
 	return work.declared && work.touched;
@@ -81,6 +85,20 @@ bool use_attach(struct storage *s, struct use *use)
 	return alive;
 }
 
+void wait_for_uses(struct storage *s)
+{
+	struct gmm_stream *stream;
+
+	for_each_stream(stream, load_relaxed(&s->gmm)) {
+		if (!is_declared_on(s, stream))
+			continue;
+		pthread_mutex_lock(&stream->lock);
+		if (!queue_ready(stream->queue))
+			stream_wait_through(stream, stream_tail(stream));
+		pthread_mutex_unlock(&stream->lock);
+	}
+}
+
 int uses_check(const struct use *uses)
 {
 	int ret = 0;
@@ -103,7 +121,9 @@ static bool retire(struct storage *s, struct use *use)
 	if (use->tenancy != stream->tenancy)
 		return false;
 	fence.ticket = stream_tail(stream);
-	if (fence_passed(&fence) || storage_stamp(s, fence))
+	/* A stream's heap takes only the blocks of its own context. */
+	if (fence_passed(&fence) ||
+	    (stream->gmm == load_relaxed(&s->gmm) && storage_stamp(s, fence)))
 		return false;
 
 	storage_hold(s);
@@ -117,12 +137,19 @@ void uses_retire(struct storage *s, struct use *uses)
 	while (uses) {
 		struct use *use = uses;
 		struct gmm_stream *stream = use->stream;
+		bool foreign = use->serial != load_relaxed(&s->gmm)->serial;
+		struct gmm *peer = foreign ? peer_get(use->serial) : NULL;
 
 		uses = use->next;
+		if (foreign && !peer) {
+			free(use);
+			continue;
+		}
 		pthread_mutex_lock(&stream->lock);
 		if (!retire(s, use))
 			free(use);
 		pthread_mutex_unlock(&stream->lock);
+		peer_put(peer);
 	}
 }
 

@@ -13,6 +13,7 @@ struct use {
 	struct flight flight; /* first, so that landing frees the use */
 	struct use *next;
 	struct gmm_stream *stream;
+	uint64_t serial; /* of its context, which may have closed if it is not the storage's */
 	uint64_t tenancy; /* the stream's: destroying it waited for all its work */
 };
 
@@ -24,6 +25,9 @@ bool use_attach(struct storage *s, struct use *use);
 bool is_declared_on(struct storage *s, const struct gmm_stream *stream);
 /* Whether its memory, under any id, is both declared on @stream and has been touched. */
 bool may_write_unseen(struct storage *s, const struct gmm_stream *stream);
+
+/* Waits, where it can, for the streams of its own context that a held storage is declared on. */
+void wait_for_uses(struct storage *s);
 
 /* -EBUSY if one of the streams cannot be waited for now. */
 int uses_check(const struct use *uses);

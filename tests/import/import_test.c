@@ -103,6 +103,27 @@ TEST_F(imported, so_is_an_allocation_of_the_drivers_that_came_back_at_its_addres
 	CU(cuMemFree(theirs));
 }
 
+TEST_F(imported, so_is_each_storage_of_another_context)
+{
+	struct gmm_tensor first, second;
+	struct gmm_graph *graph;
+	struct rig peer;
+
+	rig_open(&peer, GMM_OPTS(gmm_opts, .device = "cuda"));
+	first = words(&peer, 512, GMM_DEVICE);
+	second = words(&peer, 512, GMM_DEVICE);
+	begin_capture(CLIENT);
+	queue_count(CLIENT, (uintptr_t)address(&peer, first.id), 0);
+	queue_count(CLIENT, (uintptr_t)address(&peer, second.id) + 64, 0);
+	OK(import(CLIENT, &(struct gmm_list){}, NULL, &graph));
+	OK(gmm_graph_launch(graph, STREAM));
+
+	OK(gmm_free(peer.gmm, second.id));
+	FAILS(ESTALE, "node 1 (kernel \"import_count\") points at is dead",
+	      gmm_graph_launch(graph, STREAM));
+	rig_close(&peer);
+}
+
 TEST_F(imported, so_is_adopted_host_memory_that_a_copy_reads)
 {
 	struct gmm_tensor source = adopted(RIG, map(NULL, ROW), ROW, GMM_ADOPT_READONLY);

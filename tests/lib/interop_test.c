@@ -389,4 +389,32 @@ TEST_F(interop, trusted_device_memory_costs_no_driver_call)
 	CU(cuMemFree_v2, addr);
 }
 
+TEST_F(interop, closing_the_owner_neither_waits_for_a_capture_nor_ruins_it)
+{
+	struct gmm_stream *stream = adopted_stream(RIG, self->custream);
+	struct rig owner;
+	void *graph;
+	gmm_id id;
+
+	rig_open(&owner, ON_CUDA);
+	id = adopted(RIG, address(&owner, words(&owner, MIB, GMM_DEVICE).id), MIB, 0).id;
+	OK(gmm_stream_use(stream, id));
+	CU(cuStreamBeginCapture_v2, self->custream, CU_CAPTURE_GLOBAL);
+	rig_close(&owner);
+	CU(cuStreamEndCapture, self->custream, &graph);
+	CU(cuGraphDestroy, graph);
+	EXPECT_EQ(-ESTALE, gmm_check(GMM, id));
+}
+
+TEST_F(interop, only_a_context_on_the_same_gpu_adopts_device_storage)
+{
+	void *addr = address(RIG, words(RIG, MIB, GMM_DEVICE).id);
+	struct rig host;
+	gmm_id id;
+
+	rig_open(&host, GMM_OPTS(gmm_opts, .device = "host"));
+	FAILS(EXDEV, "it is on cuda:0", gmm_adopt(host.gmm, addr, MIB, NULL, &id));
+	rig_close(&host);
+}
+
 TEST_HARNESS_MAIN

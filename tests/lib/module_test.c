@@ -107,6 +107,38 @@ TEST_F(module, a_host_pool_that_is_only_watched_keeps_its_ids_and_stays_right)
 	EXPECT_TRUE(reaches_the_device(RIG, &host));
 }
 
+/* The parent is asked first, and only has its registration renewed. */
+TEST_F(module, adoptions_inside_a_watched_pool_follow_it_in_every_context)
+{
+	struct gmm_tensor host, seen, device;
+	struct gmm_graph *graph;
+	struct rig peer;
+	gmm_id inside;
+	char *addr;
+
+	limit_pins(0);
+	rig_open(&peer, GMM_OPTS(gmm_opts, .flags = GMM_OPEN_NO_MODULE));
+	host = patterned(RIG, SIZE, GMM_HOST, 1);
+	addr = address(RIG, host.id);
+	inside = adopted(RIG, addr, SIZE, 0).id;
+	seen = adopted(&peer, addr, SIZE, 0);
+	device = words(&peer, SIZE, GMM_DEVICE);
+	OK(gmm_capture_begin(peer.stream));
+	OK(gmm_copy(peer.stream, &device, &seen));
+	OK(gmm_capture_end(peer.stream, LIST(NAMES("in", "out"), seen, device), NULL, &graph));
+
+	ASSERT_EQ(0, madvise(addr, SIZE, MADV_DONTNEED));
+	pattern_set(addr, SIZE, 2);
+	OK(gmm_check(GMM, host.id));
+	OK(gmm_check(GMM, inside));
+	OK(gmm_graph_launch(graph, peer.stream));
+	EXPECT_TRUE(holds_pattern(&peer, &device, 2));
+
+	filled(addr, 3);
+	FAILS(ESTALE, "unmapped", gmm_graph_launch(graph, peer.stream));
+	rig_close(&peer);
+}
+
 /* Small whole numbers, which F64 holds exactly. */
 static uint32_t *counting(void *at, uint32_t first)
 {

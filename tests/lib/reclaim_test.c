@@ -106,6 +106,30 @@ TEST_F(reclaim, another_allocator_can_ask_for_it)
 	FAILS(EINVAL, "place", gmm_pool_reclaim(GMM, 2));
 }
 
+TEST_F(reclaim, another_context_gives_up_free_memory_first_and_casts_last)
+{
+	const struct gmm_alloc_opts *opts = GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE);
+	gmm_id spare = words(RIG, RESULT, GMM_DEVICE).id, id;
+	struct rig peer;
+
+	rig_open(&peer, ON_CUDA);
+	fill_beside_an_idle_cast(RIG);
+	OK(gmm_free(GMM, spare));
+
+	/* A pool's own limit is no reason. */
+	OK(gmm_pool_set_limit(peer.gmm, GMM_DEVICE, RESULT / 2));
+	EXPECT_EQ(-ENOMEM, gmm_alloc(peer.gmm, RESULT, opts, &id));
+	EXPECT_EQ(MEMORY, double_stats().device_bytes);
+	OK(gmm_pool_set_limit(peer.gmm, GMM_DEVICE, 0));
+
+	OK(gmm_alloc(peer.gmm, RESULT, opts, &id));
+	EXPECT_EQ(RESULT, idle_casts(RIG));
+	OK(gmm_alloc(peer.gmm, RESULT, opts, &id));
+	EXPECT_EQ(0, idle_casts(RIG));
+	EXPECT_EQ(-ENOMEM, gmm_alloc(peer.gmm, RESULT, opts, &id));
+	rig_close(&peer);
+}
+
 #define SIDE 1024
 
 TEST_F(reclaim, a_save_of_strided_tensors_needs_no_memory_there)

@@ -157,6 +157,26 @@ TEST_F(registration, is_not_kept_without_the_module)
 	rig_close(&rig);
 }
 
+/* The first adoption is never freed, and its registration keeps the old pages. */
+TEST_F(registration, that_nobody_vouches_for_serves_no_new_adoption)
+{
+	char *buffer = map(NULL, MIB);
+	struct gmm_tensor forgotten, fresh;
+	struct rig rig;
+
+	rig_open(&rig, GMM_OPTS(gmm_opts, .device = "cuda", .flags = GMM_OPEN_NO_MODULE));
+	forgotten = adopted(&rig, buffer, MIB, 0);
+	EXPECT_TRUE(copies_both_ways(&rig, forgotten));
+	fresh = adopted(&rig, map(buffer, MIB), MIB, 0);
+	EXPECT_TRUE(copies_both_ways(&rig, fresh));
+	EXPECT_TRUE(copies_both_ways(&rig, adopted(&rig, buffer, MIB / 2, 0)));
+	EXPECT_TRUE(copies_both_ways(RIG, adopted(RIG, buffer, MIB, 0)));
+
+	OK(gmm_free(rig.gmm, forgotten.id));
+	EXPECT_TRUE(copies_both_ways(&rig, fresh));
+	rig_close(&rig);
+}
+
 /* Maps, fills, adopts, copies, frees and unmaps, all at one address. */
 TEST_F(registration, a_reused_address_always_delivers_its_new_bytes)
 {

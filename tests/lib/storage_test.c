@@ -57,8 +57,8 @@ TEST_F(storage, ids_do_not_cross_or_outlive_contexts)
 
 	OK(gmm_open(NULL, &other));
 	OK(gmm_alloc(other, 1, NULL, &theirs));
-	FAILS(ESTALE, "another context", gmm_check(GMM, theirs));
-	FAILS(ESTALE, "another context", gmm_free(GMM, theirs));
+	FAILS(EXDEV, "another context", gmm_check(GMM, theirs));
+	FAILS(EXDEV, "another context", gmm_free(GMM, theirs));
 	OK(gmm_check(other, theirs));
 	gmm_close(other);
 

@@ -9,6 +9,7 @@
 
 #include "graph/import/import.h"
 #include "graph/import/operators.h"
+#include "storage/peers.h"
 #include "tensor/tensor.h"
 
 /* No memory lies outside these. */
@@ -169,18 +170,19 @@ static int remember(struct scanner *sc, const struct reached *what)
 	return 0;
 }
 
-static bool is_gmms(struct gmm *gmm, uint64_t addr, gmm_id *owner)
-{
-	const void *at = (void *)(uintptr_t)addr;
-
-	return pool_find(gmm->pools[GMM_DEVICE], at, 1, owner) ||
-	       pool_find(gmm->pools[GMM_HOST], at, 1, owner);
-}
-
 /* Anywhere else, the end of one array cannot be told from the start of a freed one. */
 static bool was_never_used(const struct gmm_arena *arena, uint64_t addr)
 {
 	return arena_has(arena, addr) && addr >= arena->frontier;
+}
+
+static int reach_freed(struct survey *survey, const struct sighting *s)
+{
+	/* A file's graphs have been judged. */
+	if (!s->typed && (survey->import->estate || was_never_used(survey->import->arena, s->addr)))
+		return 0;
+	describe(survey->import, s, "points at memory that gmm has freed");
+	return -ESTALE;
 }
 
 static int reach_storage(struct scanner *sc, const struct sighting *s, gmm_id id)
@@ -189,14 +191,8 @@ static int reach_storage(struct scanner *sc, const struct sighting *s, gmm_id id
 	struct storage *storage;
 	struct reached reached = { .id = id, .node = s->node };
 
-	if (storage_get(survey->gmm, id, &storage)) {
-		/* A file's graphs have been judged. */
-		if (!s->typed &&
-		    (survey->import->estate || was_never_used(survey->import->arena, s->addr)))
-			return 0;
-		describe(survey->import, s, "points at memory that gmm has freed");
-		return -ESTALE;
-	}
+	if (storage_get(survey->gmm, id, &storage))
+		return reach_freed(survey, s);
 	reached.bytes = storage->size;
 	reached.span.start = (uintptr_t)storage->addr;
 	reached.span.end =
@@ -208,7 +204,7 @@ static int reach_storage(struct scanner *sc, const struct sighting *s, gmm_id id
 
 /* One adopted byte is enough to hear that its allocation has gone. */
 static int reach_allocation(struct scanner *sc, const struct sighting *s,
-			    const struct location *location)
+			    const struct location *location, uint64_t byte)
 {
 	struct survey *survey = sc->survey;
 	struct import *import = survey->import;
@@ -220,12 +216,45 @@ static int reach_allocation(struct scanner *sc, const struct sighting *s,
 	/* What the graph allocates comes and goes by itself. */
 	if (ret || import->foreign.allocates)
 		return ret;
-	ret = gmm_adopt(survey->gmm, (void *)(uintptr_t)s->addr, 1,
+	ret = gmm_adopt(survey->gmm, (void *)(uintptr_t)byte, 1,
 			GMM_OPTS(gmm_adopt_opts, .label = "other code's allocation"), &reached.id);
 	if (ret)
 		return ret == -EXDEV || ret == -EFAULT ? 0 : ret;
 	import->adoptions.at[import->adoptions.count++] = reached.id;
 	return remember(sc, &reached);
+}
+
+/* One mapping has many of a peer's storages, which die apart. Returns 1 if it is not in a pool. */
+static int reach_peer(struct scanner *sc, const struct sighting *s, struct gmm *peer)
+{
+	struct location location = {};
+	struct storage *storage;
+	gmm_id id;
+	int ret;
+
+	if (!pools_find(peer, (void *)(uintptr_t)s->addr, 1, &id))
+		return 1;
+	if (storage_get(peer, id, &storage))
+		return reach_freed(sc->survey, s);
+	location.start = (uintptr_t)storage->addr;
+	location.end = location.start + storage->block->size;
+	ret = storage->size ? reach_allocation(sc, s, &location, location.start) : 0;
+	storage_put(storage);
+	return ret;
+}
+
+static int reach_peers(struct scanner *sc, const struct sighting *s)
+{
+	struct gmm *peer;
+	int ret = 1;
+
+	for_each_peer(peer, sc->survey->gmm) {
+		ret = reach_peer(sc, s, peer);
+		if (ret <= 0)
+			break;
+	}
+	peer_put(peer);
+	return ret;
 }
 
 static int follow_outside(struct scanner *sc, const struct sighting *s, bool known)
@@ -251,8 +280,11 @@ static int follow_outside(struct scanner *sc, const struct sighting *s, bool kno
 
 	if (known || (location.kind == MEMORY_PAGEABLE && !s->typed))
 		return 0;
+	ret = reach_peers(sc, s);
+	if (ret <= 0)
+		return ret;
 	if (location.kind == MEMORY_DEVICE)
-		return reach_allocation(sc, s, &location);
+		return reach_allocation(sc, s, &location, s->addr);
 	if (gmm_lookup(survey->gmm, (void *)(uintptr_t)s->addr, &id, &offset))
 		return 0;
 	return reach_storage(sc, s, id);
@@ -271,7 +303,7 @@ static int follow(struct scanner *sc, const struct sighting *s)
 	/* In a file's graph, what seems to point elsewhere is left over from another process. */
 	if (!inside && survey->import->estate)
 		return 0;
-	if (!known && is_gmms(survey->gmm, s->addr, &owner)) {
+	if (!known && pools_find(survey->gmm, (void *)(uintptr_t)s->addr, 1, &owner)) {
 		ret = reach_storage(sc, s, owner);
 		known = true;
 	}
@@ -346,7 +378,7 @@ static int scan_operand(struct scanner *sc, size_t index, size_t which)
 	if (!slot || extent > slot->end - s.addr) {
 		for (size_t i = slot_from(sc, s.addr);
 		     i < sc->nr_sorted &&
-		     (slot == sc->sorted[i] || sc->sorted[i]->start - s.addr < extent);
+		     (sc->sorted[i]->start <= s.addr || sc->sorted[i]->start - s.addr < extent);
 		     i++)
 			sc->sorted[i]->opaque = true;
 		return follow(sc, &s);

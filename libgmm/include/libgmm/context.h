@@ -79,6 +79,9 @@ int gmm_open(const struct gmm_opts *opts, struct gmm **out);
  * Its storage, streams, kernels, graphs and lists go with it. No other call on
  * them may be in progress or come later, not even one that releases them. Open
  * checkpoints and traces belong to no context. In a forked child this does nothing.
+ *
+ * Other contexts' adoptions of its storage die, and this waits for the work that
+ * is queued on them. Those contexts may be in use meanwhile.
  */
 void gmm_close(struct gmm *gmm);
 

@@ -11,7 +11,8 @@ extern "C" {
 /**
  * typedef gmm_id - one storage, for as long as it lives
  *
- * No id repeats in a process, and 0 is no id.
+ * No id repeats in a process, and 0 is no id. Only the context that made an id
+ * takes it: in any other, every call returns -EXDEV until the id has been freed.
  */
 typedef uint64_t gmm_id;
 
@@ -71,7 +72,9 @@ struct gmm_alloc_opts {
  * @opts: Options, or NULL
  * @out: The new id
  *
- * When memory runs out, this does what gmm_pool_reclaim() does, and tries
+ * If much freed memory is still needed by queued work, this waits for that work
+ * rather than grow the pool. When memory runs out, it does what
+ * gmm_pool_reclaim() does, if need be in the GPU's other contexts too, and tries
  * again.
  *
  * Return: 0, -ENOMEM with the pool's sizes in the message, or another negative
@@ -121,7 +124,7 @@ struct gmm_adopt_opts {
  *
  * With a GPU, host memory is registered with CUDA where that is worth it and
  * possible; copies stage the rest. Adoptions may overlap. One that lies inside
- * owned storage dies with it.
+ * owned storage dies with it, whichever context of the process owns that.
  *
  * The registration ends with gmm_free(), unless struct gmm_opts has asked for
  * a cache.
@@ -225,7 +228,8 @@ enum gmm_guarantee {
  * @size: sizeof(struct gmm_storage_info), set by the caller
  * @bytes: Its length
  * @version: Moves when an operation that writes it is queued or replayed, and
- *	on gmm_touch(). The versions of overlapping storages move together.
+ *	on gmm_touch(). The versions of overlapping storages move together, in
+ *	all contexts.
  * @place: enum gmm_place
  * @guarantee: enum gmm_guarantee
  */

@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: MIT
+#include <string.h>
+#include <unistd.h>
+
+#include "storage/child.h"
+#include "storage/flight.h"
+#include "storage/id.h"
+#include "storage/peers.h"
+#include "storage/pool.h"
+
+/* The host backend's device memory is host memory to a GPU. */
+static int place_in(const struct gmm *gmm, const struct storage *parent, enum gmm_place *place)
+{
+	const struct device *theirs = load_relaxed(&parent->gmm)->device;
+	bool same = !strcmp(theirs->name, gmm->device->name);
+
+	*place = same ? parent->place : GMM_HOST;
+	if (!same && storage_memory(parent) == MEMORY_DEVICE)
+		return fail(-EXDEV, "it is on %s, and this context is on %s", theirs->name,
+			    gmm->device->name);
+	return 0;
+}
+
+/* Makes the parent's death look for children. False if that is too late. */
+static bool entangle(struct storage *parent, bool shared)
+{
+	bool alive;
+
+	spin_lock(&parent->lock);
+	alive = load_relaxed(&parent->live) && !(parent->state & STORAGE_FREED);
+	if (alive)
+		parent->state |= STORAGE_ENTANGLED | (shared ? STORAGE_SHARED : 0);
+	spin_unlock(&parent->lock);
+	return alive;
+}
+
+/* @s has its place. If the parent has died since it was held, the new id is stale. */
+static gmm_id publish(struct gmm *gmm, struct storage *s, struct storage *parent,
+		      const struct region_key *key, struct notes *notes)
+{
+	struct gmm *owner = load_relaxed(&parent->gmm);
+	uint64_t handle = load_acquire(&parent->handle);
+	gmm_id id;
+
+	s->addr = (char *)(uintptr_t)key->start;
+	s->size = key->end - key->start;
+	s->adopt_flags = key->flags;
+	s->block = NULL;
+	s->region = NULL;
+	s->parent = parent;
+	s->parent_id = parent->id;
+	s->node = (struct span){ key->start, key->end };
+	store_relaxed(&s->parent_handle, handle);
+	store_release(&s->handle, handle && owner != gmm ? TRACK_ASK : handle);
+	if (owner != gmm)
+		owner->has_shared = true;
+
+	pthread_mutex_lock(&gmm->observer_lock);
+	id = storage_publish(gmm, s, notes);
+	span_insert(&gmm->children, &s->node);
+	if (!entangle(parent, owner != gmm))
+		storage_kill_locked(s, FATE_ORPHANED);
+	pthread_mutex_unlock(&gmm->observer_lock);
+	return id;
+}
+
+static int adopt_from(struct gmm *gmm, struct gmm *owner, const struct region_key *key,
+		      struct notes *notes, gmm_id *out)
+{
+	struct storage *parent, *s;
+	enum gmm_place place;
+	gmm_id id;
+	int ret;
+
+	if (!pools_find(owner, (void *)(uintptr_t)key->start, key->end - key->start, &id))
+		return 1;
+	if (storage_get(owner, id, &parent))
+		return fail(-EINVAL, "it overlaps gmm's own memory, and starts in no live storage");
+	if (key->end - (uintptr_t)parent->addr > parent->size)
+		ret = fail(-EINVAL, "it reaches past the end of %s", name_of(owner, id));
+	else
+		ret = place_in(gmm, parent, &place) ?: id_take(&s);
+	if (!ret) {
+		s->place = place;
+		*out = publish(gmm, s, parent, key, notes);
+	}
+	storage_put(parent);
+	return ret;
+}
+
+int child_adopt(struct gmm *gmm, const struct region_key *key, struct notes *notes, gmm_id *out)
+{
+	int ret = adopt_from(gmm, gmm, key, notes, out);
+	struct gmm *peer;
+
+	if (ret <= 0)
+		return ret;
+	for_each_peer(peer, gmm) {
+		ret = adopt_from(gmm, peer, key, notes, out);
+		if (ret <= 0)
+			break;
+	}
+	peer_put(peer);
+	return ret;
+}
+
+static struct storage *first_child(struct gmm *gmm, const void *addr, size_t size)
+{
+	struct span *node = span_find(gmm->children, NULL, (uintptr_t)addr, (uintptr_t)addr + size);
+
+	return node ? container_of(node, struct storage, node) : NULL;
+}
+
+gmm_id child_find(struct gmm *gmm, const void *addr)
+{
+	const struct storage *s;
+	gmm_id id;
+
+	pthread_mutex_lock(&gmm->observer_lock);
+	s = first_child(gmm, addr, 1);
+	id = s ? load_relaxed(&s->live) : 0;
+	pthread_mutex_unlock(&gmm->observer_lock);
+	return id;
+}
+
+/*
+ * Memory that the application has unmapped under a pool may have become another parent's,
+ * so the address alone does not prove whose child it is.
+ */
+void children_kill(struct gmm *gmm, const struct storage *parent)
+{
+	uint64_t start = (uintptr_t)parent->addr;
+	struct span *node;
+
+	span_for_each(node, gmm->children, start, start + parent->size) {
+		struct storage *s = container_of(node, struct storage, node);
+
+		if (s->parent_id == parent->id)
+			storage_kill_locked(s, FATE_ORPHANED);
+	}
+}
+
+static void free_if_shared(struct gmm *gmm, struct storage *s)
+{
+	struct gmm *peer;
+	bool shared, freed;
+
+	spin_lock(&s->lock);
+	shared = load_relaxed(&s->gmm) == gmm && s->holds && (s->state & STORAGE_SHARED);
+	freed = s->state & STORAGE_FREED;
+	s->holds += shared;
+	spin_unlock(&s->lock);
+	if (!shared)
+		return;
+
+	if (!freed)
+		gmm_free(gmm, s->id);
+	while (storage_in_use(s)) {
+		for_each_peer(peer, gmm)
+			streams_release(peer, s);
+		if (storage_in_use(s))
+			usleep(50);
+	}
+	storage_put(s);
+}
+
+void shared_storage_free(struct gmm *gmm)
+{
+	if (!gmm->has_shared)
+		return;
+	id_for_each(gmm, free_if_shared);
+	/* A thread of another context may still be returning a block to the pool. */
+	while (gmm->shared_deferred)
+		usleep(50);
+}

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: MIT
+#include <unistd.h>
+
+#include "storage/peers.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these */
+static struct list contexts = { &contexts, &contexts }; /* by rising serial number */
+static uint64_t last_serial;
+static _Atomic uint64_t only_serial; /* if the list has exactly one; read without the lock */
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+static void in_parent(void)
+{
+	pthread_mutex_unlock(&lock);
+}
+
+static void in_child(void)
+{
+	list_init(&contexts);
+	only_serial = 0;
+	pthread_mutex_unlock(&lock);
+}
+
+static int atfork_error;
+
+static void hook_fork(void)
+{
+	atfork_error = pthread_atfork(before_fork, in_parent, in_child);
+}
+
+int peers_init(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, hook_fork);
+	return atfork_error ? no_memory() : 0;
+}
+
+static void update_only_serial(void)
+{
+	bool one = !list_empty(&contexts) && contexts.next == contexts.prev;
+
+	only_serial = one ? list_first(&contexts, struct gmm, peers)->serial : 0;
+}
+
+void peers_add(struct gmm *gmm)
+{
+	pthread_mutex_lock(&lock);
+	gmm->serial = ++last_serial;
+	list_add_tail(&gmm->peers, &contexts);
+	update_only_serial();
+	pthread_mutex_unlock(&lock);
+}
+
+void peers_remove(struct gmm *gmm)
+{
+	if (!gmm->serial)
+		return;
+	pthread_mutex_lock(&lock);
+	list_del(&gmm->peers);
+	update_only_serial();
+	pthread_mutex_unlock(&lock);
+
+	while (gmm->peer_refs)
+		usleep(50);
+}
+
+/* A reference to the first context, other than @except, whose serial number is in the range. */
+static struct gmm *get_first(uint64_t least, uint64_t most, const struct gmm *except)
+{
+	struct gmm *gmm, *found = NULL;
+
+	pthread_mutex_lock(&lock);
+	list_for_each_entry(gmm, &contexts, peers) {
+		if (gmm != except && gmm->serial >= least && gmm->serial <= most) {
+			gmm->peer_refs++;
+			found = gmm;
+			break;
+		}
+	}
+	pthread_mutex_unlock(&lock);
+	return found;
+}
+
+struct gmm *peer_get(uint64_t serial)
+{
+	return get_first(serial, serial, NULL);
+}
+
+void peer_put(struct gmm *peer)
+{
+	if (peer)
+		peer->peer_refs--;
+}
+
+struct gmm *peer_next(const struct gmm *gmm, struct gmm *previous)
+{
+	uint64_t least = previous ? previous->serial + 1 : 0;
+
+	peer_put(previous);
+	return only_serial == gmm->serial ? NULL : get_first(least, UINT64_MAX, gmm);
+}
