@@ -8,12 +8,12 @@
 core=(storage pool stream order property cached lists file graph graph_random capture)
 anywhere=("${core[@]}" cast load reading save writer async shared graph_file graph_cache internal
 	counters record purge)
-on_host=("${anywhere[@]}" commit trace)
+on_host=("${anywhere[@]}" commit trace scaling)
 only_on_double=(cuda interop failure registration torch_shim reclaim pinning)
 on_double=("${anywhere[@]}" "${only_on_double[@]}")
-with_module=(storage pool stream graph module hazards counters purge)
+with_module=(storage pool stream graph module hazards counters purge contexts)
 threaded=(storage pool stream order property cached lists file graph capture load reading save
-	writer async shared graph_cache internal counters record purge)
+	writer async shared graph_cache internal counters record purge contexts)
 
 have_nvcc() {
 	[ -n "$cuda" ] || { echo "there is no nvcc; install the CUDA toolkit" && return 4; }
