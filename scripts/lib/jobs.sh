@@ -4,7 +4,8 @@
 # needs have ended. A job's output goes to $logs/NAME.log.
 #
 # As for kselftest, exit status 4 means that the machine lacks something, which the last line names.
-# 75 means that the emulator failed, and the job is run again.
+# 75 means that the emulator failed or was starved, and the job is run again. What fails so every
+# time is a failure.
 
 logs=build/logs
 declared=()
