@@ -5,86 +5,107 @@
 #include "trace/trace.h"
 
 struct level {
-	uint64_t bytes, storages; /* live now */
+	uint64_t bytes, storages; /* now */
 	uint64_t seen;
 	uint64_t peak_bytes, peak_moment, peak_storages;
+	const struct gmm_traced_storage *peak_storage; /* the one that completed the peak */
 };
 
-static void level_raise(struct level *level, const struct gmm_traced_storage *storage)
+/* A storage begins or ends to count. */
+struct event {
+	uint64_t moment;
+	const struct gmm_traced_storage *storage;
+};
+
+static void level_raise(struct level *level, const struct event *event)
 {
-	level->bytes += storage->bytes;
+	level->bytes += event->storage->bytes;
 	level->storages++;
 	level->seen++;
 	if (level->bytes <= level->peak_bytes)
 		return;
 	level->peak_bytes = level->bytes;
-	level->peak_moment = storage->first;
+	level->peak_moment = event->moment;
 	level->peak_storages = level->storages;
+	level->peak_storage = event->storage;
 }
 
-static void level_lower(struct level *level, const struct gmm_traced_storage *storage)
+static void level_lower(struct level *level, const struct event *event)
 {
-	level->bytes -= storage->bytes;
+	level->bytes -= event->storage->bytes;
 	level->storages--;
 }
 
-static int by_last(const void *left, const void *right)
+static int by_moment(const void *left, const void *right)
 {
-	const struct gmm_traced_storage *const *a = left, *const *b = right;
+	const struct event *a = left, *b = right;
 
-	return compare((*a)->last, (*b)->last);
+	return compare(a->moment, b->moment) ?: compare(a->storage, b->storage);
 }
 
-/* Fills a level for each device, and @all. */
-static int sweep(const storage_list *list, struct level *levels, struct level *all)
+/* Fills a level for each of @devices, and one more for all, with what is live or @resident. */
+static int sweep(const storage_list *list, bool resident, struct level *levels, size_t devices)
 {
-	const struct gmm_traced_storage **ends = new_array(list->count, sizeof(*ends)),
-					**end = ends;
+	struct event *starts = new_array(list->count, 2 * sizeof(*starts)), *end;
+	struct level *all = &levels[devices];
 	int ret = 0;
 
-	if (!ends)
+	if (!starts)
 		return no_memory();
-	for (size_t i = 0; i < list->count; i++)
-		ends[i] = &list->at[i];
-	qsort(ends, list->count, sizeof(*ends), by_last);
-	for (size_t i = 0; i < list->count && !ret; i++) {
-		const struct gmm_traced_storage *storage = &list->at[i];
+	end = starts + list->count;
+	for (size_t i = 0; i < list->count; i++) {
+		const struct gmm_traced_storage *s = &list->at[i];
 
-		for (; (*end)->last < storage->first; end++) {
-			level_lower(&levels[(*end)->device], *end);
-			level_lower(all, *end);
+		starts[i] = (struct event){ resident ? s->resident_first : s->first, s };
+		end[i] = (struct event){ resident ? s->resident_last : s->last, s };
+	}
+	qsort(starts, list->count, sizeof(*starts), by_moment);
+	qsort(end, list->count, sizeof(*end), by_moment);
+	for (const struct event *start = starts; start < starts + list->count && !ret; start++) {
+		for (; end->moment < start->moment; end++) {
+			level_lower(&levels[end->storage->device], end);
+			level_lower(all, end);
 		}
-		level_raise(&levels[storage->device], storage);
-		level_raise(all, storage);
+		level_raise(&levels[start->storage->device], start);
+		level_raise(all, start);
 		if (all->bytes > INT64_MAX)
 			ret = fail(-EBADMSG, "no address space can hold its storages");
 	}
-	free(ends);
+	free(starts);
 	return ret;
 }
 
 int trace_add_up(struct gmm_trace *trace, const storage_list *believed)
 {
 	const size_t count = trace->devices.count;
-	struct level *truth = new_array(count + 1, sizeof(*truth));
-	struct level *belief = new_array(count + 1, sizeof(*belief));
-	int ret = truth && belief ? sweep(&trace->storages, truth, &truth[count]) : no_memory();
+	struct level *live = new_array(count + 1, 3 * sizeof(*live)), *belief, *resident;
+	int ret;
 
-	if (!ret)
-		ret = sweep(believed, belief, &belief[count]);
+	if (!live)
+		return no_memory();
+	belief = live + count + 1;
+	resident = belief + count + 1;
+	ret = sweep(&trace->storages, false, live, count)   ?:
+		      sweep(believed, false, belief, count) ?:
+		      sweep(&trace->storages, true, resident, count);
 	for (size_t i = 0; i <= count && !ret; i++) {
 		struct gmm_traced_figures *figures =
 			i < count ? &trace->devices.at[i] : &trace->all;
 
 		figures->ids_in_file = belief[i].seen;
-		figures->storages = truth[i].seen;
-		figures->peak_bytes = truth[i].peak_bytes;
-		figures->peak_moment = truth[i].peak_moment;
-		figures->peak_storages = truth[i].peak_storages;
+		figures->storages = live[i].seen;
+		figures->peak_bytes = live[i].peak_bytes;
+		figures->peak_moment = live[i].peak_moment;
+		figures->peak_storages = live[i].peak_storages;
 		figures->believed_peak_bytes = belief[i].peak_bytes;
+		figures->resident_peak_bytes = resident[i].peak_bytes;
+		figures->resident_peak_moment = resident[i].peak_moment;
+		if (resident[i].peak_storage) {
+			figures->resident_peak_phase = resident[i].peak_storage->phase;
+			figures->resident_peak_operator = resident[i].peak_storage->made_by;
+		}
 	}
-	free(truth);
-	free(belief);
+	free(live);
 	return ret;
 }
 

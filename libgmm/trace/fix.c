@@ -47,13 +47,57 @@ static int pass(struct copy *c, uint64_t end, bool keep)
 	return ret;
 }
 
-static int apply(struct copy *c, const struct edit *edit)
+#define NO_TENSORS "{\"values\": [], \"shapes\": [], \"types\": [], \"strides\": []}"
+#define ATTRIBUTE(name, type, value) \
+	"{\"name\": \"" name "\", \"type\": \"" type "\", \"value\": " value "}"
+
+/* Both take the id, the name, the parent and the thread. 7 is the scope of annotations. */
+/* clang-format off */
+#define FLAT_NODE \
+	"{\"id\": %" PRIu64 ", \"name\": \"%s\", \"parent\": %" PRIu64 ", \"rf_id\": 0, " \
+	"\"fw_parent\": 0, \"seq_id\": -1, \"scope\": 7, \"tid\": %" PRIu32 ", \"fw_tid\": 0, " \
+	"\"op_schema\": \"\", \"inputs\": [], \"input_shapes\": [], \"input_types\": [], " \
+	"\"outputs\": [], \"output_shapes\": [], \"output_types\": []}"
+#define NESTED_NODE \
+	"{\"id\": %" PRIu64 ", \"name\": \"%s\", \"ctrl_deps\": %" PRIu64 ", " \
+	"\"inputs\": " NO_TENSORS ", \"outputs\": " NO_TENSORS ", \"attrs\": [" \
+	ATTRIBUTE("rf_id", "uint64", "0") "," \
+	ATTRIBUTE("fw_parent", "uint64", "0") "," \
+	ATTRIBUTE("seq_id", "int64", "-1") "," \
+	ATTRIBUTE("scope", "uint64", "7") "," \
+	ATTRIBUTE("tid", "uint64", "%" PRIu32) "," \
+	ATTRIBUTE("fw_tid", "uint64", "0") "," \
+	ATTRIBUTE("op_schema", "string", "\"\"") "," \
+	ATTRIBUTE("kernel_backend", "string", "\"\"") "," \
+	ATTRIBUTE("kernel_file", "string", "\"\"") "," \
+	ATTRIBUTE("tensor_range", "string", "\"\"") "]}"
+/* clang-format on */
+
+static int put_placeholders(const struct gmm_trace *trace, struct copy *c)
+{
+	const bool flat = !strcmp(trace->info.schema, "1.0.1");
+
+	for (size_t i = 0; i < trace->placeholders.count; i++) {
+		const struct placeholder *node = &trace->placeholders.at[i];
+
+		if (gzprintf(c->to, flat ? "%s\n    " FLAT_NODE : "%s\n    " NESTED_NODE,
+			     i || trace->info.nodes ? "," : "", node->id,
+			     node->id == ROOT_ID ? ROOT_NAME : PLACEHOLDER_NAME, node->parent_id,
+			     node->thread) <= 0)
+			return fail_errno("write");
+	}
+	return 0;
+}
+
+static int apply(const struct gmm_trace *trace, struct copy *c, const struct edit *edit)
 {
 	char digits[24];
 	const char *text = edit->text ? edit->text : digits;
 	int ret = pass(c, edit->byte, true);
 
 	snprintf(digits, sizeof(digits), "%" PRIu64, edit->id);
+	if (!ret && edit->adds_nodes)
+		ret = put_placeholders(trace, c);
 	if (!ret)
 		ret = put(c, text, strlen(text));
 	return ret ? ret : pass(c, edit->byte + edit->length, false);
@@ -66,7 +110,8 @@ static int copy_text(const struct gmm_trace *trace, struct copy *c)
 	if (ret)
 		ret = fail_in(ret, "%s", trace->path);
 	for (size_t i = 0; i < trace->edits.count && !ret; i++)
-		ret = apply(c, &trace->edits.at[i]);
+		if (trace->edits.at[i].byte >= c->from.position.byte)
+			ret = apply(trace, c, &trace->edits.at[i]);
 	if (!ret)
 		ret = pass(c, trace->length, true);
 	if (!ret && c->crc != trace->crc)

@@ -120,8 +120,7 @@ static int read_tensor(struct trace_reader *r, const struct argument *tensor)
 				 "element size, \"device\"]");
 	if (!is_array(tensor->shape))
 		return read_fail(r, tensor->value->at, "this tensor has no shape");
-	r->outline->last_id =
-		max_u64(r->outline->last_id, max_u64(fields[TENSOR_ID], fields[STORAGE_ID]));
+	r->last_id = max_u64(r->last_id, max_u64(fields[TENSOR_ID], fields[STORAGE_ID]));
 	r->given_opaque |= !fields[STORAGE_ID] && tensor->shape->length;
 	if (!fields[STORAGE_ID] || token_is(&items[DEVICE], "meta"))
 		return 0;
@@ -177,7 +176,8 @@ static int read_arguments(struct trace_reader *r, const struct argument *all,
 	return ret;
 }
 
-static int read_side(struct trace_reader *r, const struct token *node, bool out, uint32_t *count)
+static int read_side(struct trace_reader *r, const struct token *node, bool out, uint32_t *count,
+		     uint64_t *last_id)
 {
 	const struct token *side = token_member(node, out ? "outputs" : "inputs"), *types;
 	const size_t before = r->outline->mentions.count;
@@ -197,7 +197,10 @@ static int read_side(struct trace_reader *r, const struct token *node, bool out,
 		return read_fail(
 			r, (side ? side : node)->at,
 			"a node needs \"inputs\" and \"outputs\", with values, shapes and types");
+	r->last_id = 0;
 	ret = read_arguments(r, &all, types);
+	*last_id = r->last_id;
+	r->outline->last_id = max_u64(r->outline->last_id, r->last_id);
 	*count = r->outline->mentions.count - before;
 	return ret;
 }
@@ -210,14 +213,25 @@ static bool views_opaque(const struct trace_reader *r, const struct token *schem
 	return r->given_opaque && memmem(schema->at, schema->length, view, strlen(view));
 }
 
-static int read_kind(struct trace_reader *r, const struct token *node, struct trace_node *out)
+static int read_attributes(struct trace_reader *r, const struct token *node, struct trace_node *out)
 {
-	const struct token *schema = token_member(node, "op_schema");
 	const struct token *attrs = token_member(node, "attrs");
+	const struct token *schema = token_member(node, "op_schema");
+	const struct token *rf_id = token_member(node, "rf_id"), *tid = token_member(node, "tid");
+	uint64_t number;
 
-	token_for_each(attr, attrs)
-		if (token_is(token_member(attr, "name"), "op_schema"))
+	token_for_each(attr, attrs) {
+		const struct token *name = token_member(attr, "name");
+
+		if (token_is(name, "op_schema"))
 			schema = token_member(attr, "value");
+		else if (token_is(name, "rf_id"))
+			rf_id = token_member(attr, "value");
+		else if (token_is(name, "tid"))
+			tid = token_member(attr, "value");
+	}
+	out->rf_id = token_u64(rf_id, &number) ? number : 0;
+	out->thread = token_u64(tid, &number) ? number : 0;
 
 	if (!schema || schema->type != TOKEN_STRING)
 		return read_fail(r, node->at,
@@ -236,12 +250,25 @@ static int read_kind(struct trace_reader *r, const struct token *node, struct tr
 	return 0;
 }
 
+/* The observer leaves the parent 0 if it cannot describe an input, such as a CSR tensor. */
+static int attach_to_root(struct trace_reader *r, struct trace_node *node,
+			  const struct token *parent)
+{
+	const uint64_t byte = r->text.position.byte + (parent->at - r->text.at);
+
+	node->parent_id = ROOT_ID;
+	return vec_push(&r->trace->edits, (struct edit){ byte, parent->length, .id = ROOT_ID });
+}
+
 int read_node(struct trace_reader *r)
 {
 	const struct token *token = r->scan.tokens.at, *name = token_member(token, "name");
-	const struct token *parent = token_member(token, "ctrl_deps");
+	const struct token *parent =
+		token_member(token, "ctrl_deps") ?: token_member(token, "parent");
 	struct trace_node node = { .position = r->text.position,
-				   .mentions = r->outline->mentions.count };
+				   .mentions = r->outline->mentions.count,
+				   .length = r->scan.at - r->text.at,
+				   .bad_separator = r->bad_separator };
 	int ret;
 
 	if (r->outline->nodes.count == TRACE_NODES_MAX)
@@ -252,7 +279,7 @@ int read_node(struct trace_reader *r)
 				 "expected a node, with a whole number as its \"id\"");
 	if (!name || (name->type != TOKEN_STRING && name->type != TOKEN_RAW))
 		return read_fail(r, token->at, "this node has no \"name\"");
-	if (!token_u64(parent ? parent : token_member(token, "parent"), &node.parent_id))
+	if (!token_u64(parent, &node.parent_id))
 		return read_fail(r, token->at, "this node has no \"ctrl_deps\" or \"parent\"");
 	if (node.parent_id > node.id)
 		return read_fail(r, token->at, "this node starts before its parent");
@@ -260,11 +287,13 @@ int read_node(struct trace_reader *r)
 
 	r->given_opaque = false;
 	ret = read_string(r, name, &node.name);
+	if (!ret && r->by_observer && !node.parent_id && node.id > ROOT_ID)
+		ret = attach_to_root(r, &node, parent);
 	if (!ret)
-		ret = read_side(r, token, false, &node.inputs);
+		ret = read_side(r, token, false, &node.inputs, &node.last_input_id);
 	if (!ret)
-		ret = read_kind(r, token, &node);
+		ret = read_attributes(r, token, &node);
 	if (!ret)
-		ret = read_side(r, token, true, &node.outputs);
+		ret = read_side(r, token, true, &node.outputs, &node.last_output_id);
 	return ret ? ret : vec_push(&r->outline->nodes, node);
 }

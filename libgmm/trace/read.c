@@ -8,14 +8,17 @@
 #include <stdio.h>
 
 #include "core/error.h"
-#include "file/json.h"
 #include "trace/read.h"
 
 #define CUT_OFF 1 /* returned like a failure */
-#define NAME_WARNINGS_MAX 10
 #define WARNING_MAX 256
 #define BLANK_MAX (256 * MIB)
 #define KEYS_MAX 4096
+#define HEADER_MAX 256
+#define SEPARATORS_MAX 4096
+
+#define CLOSE_NODES "\n  ]\n}\n"
+#define CLOSE_DOCUMENT "\n}\n"
 
 static int fail_at(struct position position, const char *problem)
 {
@@ -27,7 +30,7 @@ int read_fail(const struct trace_reader *r, const char *at, const char *problem)
 	return fail_at(text_position(&r->text, at), problem);
 }
 
-static __printf(2, 3) int warn(struct gmm_trace *trace, const char *format, ...)
+int read_warn(struct trace_reader *r, const char *format, ...)
 {
 	char line[WARNING_MAX];
 	const char *kept;
@@ -36,8 +39,8 @@ static __printf(2, 3) int warn(struct gmm_trace *trace, const char *format, ...)
 	va_start(args, format);
 	vsnprintf(line, sizeof(line), format, args);
 	va_end(args);
-	kept = trace_keep(trace, line);
-	return kept ? vec_push(&trace->warnings, kept) : no_memory();
+	kept = trace_keep(r->trace, line);
+	return kept ? vec_push(&r->trace->warnings, kept) : no_memory();
 }
 
 /* Moves to the next byte that is no space, nor a NUL if @nuls, or else to the end. */
@@ -96,50 +99,8 @@ static int expect(struct trace_reader *r, const char *choices, const char *probl
 
 static void mark_whole(struct trace_reader *r, const char *closing)
 {
-	r->whole = r->text.position;
-	r->closing = closing;
-}
-
-/* The opening quote of the name in a node that did not scan well, if the scan came that far. */
-static const char *find_name(const struct scan *scan)
-{
-	const struct token *t = scan->tokens.at, *end = t + scan->tokens.count;
-
-	if (t->type != TOKEN_OBJECT)
-		return NULL;
-	for (t++; end - t >= 2; t = token_next(t + 1))
-		if (token_is(t, "name"))
-			return *t[1].at == '"' ? t[1].at : NULL;
-	return NULL;
-}
-
-static bool starts_with(const char *text, const char *start)
-{
-	return !strncmp(text, start, strlen(start));
-}
-
-/*
- * PyTorch writes a name as it is, so only the key that it writes next tells where the name ends.
- * The search stays inside the node, lest damage of another kind swallow it.
- */
-static int scan_with_raw_name(struct trace_reader *r, int ret)
-{
-	const char *name = find_name(&r->scan), *at;
-
-	if (!name)
-		return ret;
-	for (at = name + 1; *at && !starts_with(at, "\"inputs\":"); at++) {
-		if (starts_with(at, "\", \"ctrl_deps\":") || starts_with(at, "\", \"id\":")) {
-			r->scan.raw = name;
-			r->scan.raw_end = at;
-			return scan_value(&r->scan, r->text.at);
-		}
-	}
-	/* Either the window is too short to tell, or the text may end inside the name. */
-	if (!*at && ((at == r->text.end && !r->text.ended) || !strchr(name, '}')) &&
-	    at > r->scan.at)
-		r->scan.at = at;
-	return ret;
+	r->ending.whole = r->text.position;
+	r->ending.closing = closing;
 }
 
 static int scan_piece(struct trace_reader *r, bool node)
@@ -148,10 +109,7 @@ static int scan_piece(struct trace_reader *r, bool node)
 
 	while (!ret) {
 		r->scan.raw = NULL;
-		ret = scan_value(&r->scan, r->text.at);
-		/* A name with "} in it ends the node early. */
-		if (node && (ret ? ret == -EBADMSG : !token_member(r->scan.tokens.at, "inputs")))
-			ret = scan_with_raw_name(r, ret);
+		ret = node ? scan_node(r) : scan_value(&r->scan, r->text.at);
 		if (ret == -ENOMEM)
 			break;
 		if (r->scan.at < r->text.end || r->text.ended)
@@ -161,49 +119,108 @@ static int scan_piece(struct trace_reader *r, bool node)
 	return ret;
 }
 
-static int mend_name(struct trace_reader *r)
+/* A process that was forked before the header left the observer's buffer writes it again. */
+static int skip_header(struct text *text, bool *found)
 {
-	struct position at = text_position(&r->text, r->scan.raw);
-	struct edit edit = { at.byte, r->scan.raw_end + 1 - r->scan.raw };
-	json_t *name = json_stringn(r->scan.raw + 1, edit.length - 2);
-	char *escaped = json_to_text(name);
+	static const char last[] = "\"nodes\": [";
+	const char *at = NULL;
+	int ret = 0;
 
-	edit.text = escaped ? trace_keep(r->trace, escaped) : NULL;
-	json_decref(name);
-	free(escaped);
-	if (!edit.text || vec_push(&r->trace->edits, edit))
-		return no_memory();
-	if (++r->raw_names > NAME_WARNINGS_MAX)
-		return 0;
-	return warn(r->trace, POSITION ": a node's name is not escaped, and is taken as it stands",
-		    POSITION_OF(at));
+	while (!ret && text->end - text->at < HEADER_MAX && !text->ended)
+		ret = text_more(text);
+	if (!ret && *text->at == '{' && starts_with(skip_space(text->at + 1), "\"schema\":"))
+		at = memmem(text->at, min_u64(text->end - text->at, HEADER_MAX), last,
+			    strlen(last));
+	if (at)
+		text_advance(text, at + strlen(last));
+	*found = at;
+	return ret;
 }
 
+/*
+ * The observer writes a node and its comma apart, so threads and processes that share the file
+ * can leave any number of commas between two nodes.
+ */
+static int skip_separators(struct trace_reader *r)
+{
+	const struct position start = r->text.position;
+	size_t commas = 0;
+
+	for (int i = 0; i < SEPARATORS_MAX; i++) {
+		bool header = false;
+		int ret = skip(&r->text, false) ?: skip_header(&r->text, &header);
+
+		if (ret)
+			return ret;
+		r->bad_separator |= header;
+		if (!header && *r->text.at != ',')
+			break;
+		commas += !header;
+		text_advance(&r->text, r->text.at + !header);
+	}
+	r->bad_separator |= commas != (*r->text.at != ']' && r->outline->nodes.count);
+	if (r->bad_separator && *r->text.at && !r->first_bad_separator.line)
+		r->first_bad_separator = start;
+	return 0;
+}
+
+/* Moves to the next node, or else to the array's ']' and sets @done. */
+static int find_node(struct trace_reader *r, bool *done)
+{
+	char comma;
+	int ret = r->by_observer ? skip_separators(r) : skip(&r->text, false);
+
+	*done = !ret && *r->text.at == ']';
+	if (ret || *done || r->by_observer || !r->outline->nodes.count)
+		return ret;
+	return expect(r, ",", "expected ',' or ']' after a node", &comma);
+}
+
+static void mark_nodes_end(struct trace_reader *r)
+{
+	r->ending.nodes = r->outline->nodes.count;
+	r->ending.nodes_end = r->text.position.byte;
+	r->ending.bad_separator = r->bad_separator;
+	r->bad_separator = false;
+}
+
+/* From behind the array's '[' to behind its ']'. */
 static int read_nodes(struct trace_reader *r)
 {
-	char next;
-	int ret = expect(r, "[", "expected an array of nodes", &next);
+	bool done;
+	int ret;
+
+	while (!(ret = find_node(r, &done)) && !done) {
+		ret = scan_piece(r, true) ?: read_node(r);
+		if (!ret && r->scan.raw)
+			ret = mend_name(r);
+		if (ret)
+			return ret;
+		text_advance(&r->text, r->scan.at);
+		r->bad_separator = false;
+		mark_nodes_end(r);
+		mark_whole(r, CLOSE_NODES);
+	}
+	if (ret)
+		return ret;
+	mark_nodes_end(r);
+	text_advance(&r->text, r->text.at + 1);
+	mark_whole(r, CLOSE_DOCUMENT);
+	return 0;
+}
+
+static int read_array(struct trace_reader *r)
+{
+	char bracket;
+	int ret = expect(r, "[", "expected an array of nodes", &bracket);
 
 	if (ret)
 		return ret;
 	r->has_nodes = true;
-	mark_whole(r, "\n  ]\n}\n");
-	ret = skip(&r->text, false);
-	if (!ret && *r->text.at == ']')
-		return expect(r, "]", NULL, &next);
-	while (!ret && next != ']') {
-		ret = scan_piece(r, true);
-		if (!ret)
-			ret = read_node(r);
-		if (!ret && r->scan.raw)
-			ret = mend_name(r);
-		if (ret)
-			break;
-		text_advance(&r->text, r->scan.at);
-		mark_whole(r, r->closing);
-		ret = expect(r, ",]", "expected ',' or ']' after a node", &next);
-	}
-	return ret;
+	r->nodes_start = r->text.position.byte;
+	mark_nodes_end(r);
+	mark_whole(r, CLOSE_NODES);
+	return read_nodes(r);
 }
 
 static int read_schema(struct trace_reader *r)
@@ -223,8 +240,8 @@ static int read_schema(struct trace_reader *r)
 		return read_fail(r, token->at, "gmm reads the schemas from 1.0.1 to 1.1.1");
 	if (strverscmp(version, "1.1.1") <= 0)
 		return 0;
-	return warn(r->trace, POSITION ": this schema is newer than 1.1.1, and is read like that",
-		    POSITION_OF(r->text.position));
+	return read_warn(r, POSITION ": this schema is newer than 1.1.1, and is read like that",
+			 POSITION_OF(r->text.position));
 }
 
 static int read_member(struct trace_reader *r)
@@ -240,6 +257,7 @@ static int read_member(struct trace_reader *r)
 	nodes = token_is(key, "nodes");
 	schema = token_is(key, "schema");
 	format = token_is(key, "gmm.format");
+	r->by_observer |= token_is(key, "start_ts") && r->trace->info.schema && !r->has_nodes;
 	if (key->type != TOKEN_STRING)
 		return read_fail(r, key->at, "expected a key in quotes");
 	if (++r->keys > KEYS_MAX)
@@ -254,30 +272,55 @@ static int read_member(struct trace_reader *r)
 
 	ret = expect(r, ":", "expected ':'", &colon);
 	if (!ret)
-		ret = nodes ? read_nodes(r) : scan_piece(r, false);
+		ret = nodes ? read_array(r) : scan_piece(r, false);
 	if (!ret && schema)
 		ret = read_schema(r);
 	if (!ret && format && !token_is(r->scan.tokens.at, "1"))
 		ret = fail(-EOPNOTSUPP, "its gmm.format is not \"1\", and needs a newer libgmm");
 	if (ret)
 		return ret;
-	if (!nodes)
-		text_advance(&r->text, r->scan.at);
+	if (nodes)
+		return 0;
+	text_advance(&r->text, r->scan.at);
 	/* A number that is cut off looks whole. */
-	if (nodes || r->scan.tokens.at->type < TOKEN_INTEGER)
-		mark_whole(r, "\n}\n");
+	if (r->scan.tokens.at->type < TOKEN_INTEGER)
+		mark_whole(r, CLOSE_DOCUMENT);
 	return 0;
 }
 
-static int read_end(struct trace_reader *r)
+/* From behind a member to behind the document's '}'. */
+static int read_other_members(struct trace_reader *r)
 {
+	char next;
 	int ret;
 
-	mark_whole(r, "\n");
-	ret = skip(&r->text, false);
-	if (!ret && (r->text.at < r->text.end || r->text.gzip_cut))
-		return stumble(r, r->text.at, "expected nothing after the trace");
+	do
+		ret = expect(r, ",}", "expected ',' or '}'", &next);
+	while (!ret && next == ',' && !(ret = read_member(r)));
 	return ret;
+}
+
+/* A forked process can go on writing after the end, and can end the document too. */
+static int read_end(struct trace_reader *r)
+{
+	struct ending complete;
+	int ret;
+
+	for (;;) {
+		mark_whole(r, "\n");
+		ret = skip(&r->text, false);
+		if (ret || (r->text.at == r->text.end && !r->text.gzip_cut))
+			return ret;
+		if (!r->by_observer || !r->has_nodes || (*r->text.at != ',' && *r->text.at != '{'))
+			return stumble(r, r->text.at, "expected nothing after the trace");
+		complete = r->ending;
+		r->overrun = r->bad_separator = true;
+		ret = read_nodes(r) ?: read_other_members(r);
+		if (ret) {
+			r->ending = complete;
+			return ret;
+		}
+	}
 }
 
 static int read_document(struct trace_reader *r)
@@ -290,42 +333,22 @@ static int read_document(struct trace_reader *r)
 	if (starts_with(r->text.at, "\xef\xbb\xbf"))
 		text_advance(&r->text, r->text.at + 3);
 	ret = expect(r, "{", "expected an execution trace, which starts with '{'", &next);
-	while (!ret && next != '}') {
-		ret = read_member(r);
-		if (!ret)
-			ret = expect(r, ",}", "expected ',' or '}'", &next);
-	}
-	return ret ? ret : read_end(r);
-}
-
-static int mend_end(struct trace_reader *r)
-{
-	const struct edit edit = { r->whole.byte, r->text.length - r->whole.byte, r->closing };
-	const size_t count = r->outline->nodes.count;
-
-	if (vec_push(&r->trace->edits, edit))
-		return -ENOMEM;
-	return warn(r->trace, POSITION ": the file is cut off after %zu whole node%s",
-		    POSITION_OF(r->cut), count, count == 1 ? "" : "s");
+	return ret ?: read_member(r) ?: read_other_members(r) ?: read_end(r);
 }
 
 static int conclude(struct trace_reader *r, bool cut)
 {
 	struct gmm_trace *trace = r->trace;
-	int ret = 0;
 
 	if (cut && !r->has_nodes)
 		return fail_at(r->cut, r->text.length ? "the file ends before its nodes begin" :
 							"the file is empty");
 	if (!r->has_nodes || !trace->info.schema)
-		return fail_at(r->whole,
+		return fail_at(r->ending.whole,
 			       "this is no execution trace: it lacks \"schema\" or \"nodes\"");
-	if (r->raw_names > NAME_WARNINGS_MAX)
-		ret = warn(trace, "in all, %" PRIu64 " names are not escaped", r->raw_names);
-	trace->info.nodes = r->outline->nodes.count;
 	trace->length = r->text.length;
 	trace->crc = r->text.crc;
-	return !ret && cut ? mend_end(r) : ret;
+	return mend_document(r, cut);
 }
 
 int trace_read(struct gmm_trace *trace, const char *path, struct outline *outline)

@@ -12,26 +12,7 @@
 #include <string.h>
 
 #include "core/error.h"
-#include "trace/trace.h"
-
-/* A node in the tree. Branches are in the order of their ids. */
-struct branch {
-	const struct trace_node *node;
-	struct branch *parent, *last; /* the last descendant, or itself */
-	size_t rank, size; /* it and its descendants have the ranks from @rank, @size of them */
-	size_t ranked; /* how many of those are given out */
-	const struct sight *start; /* the first one since it started */
-};
-
-/* A mention in time. Sights are in the order in which they happened. */
-struct sight {
-	const struct mention *mention;
-	const struct branch *branch;
-	struct slot *slot;
-	struct sight *previous; /* of the slot */
-	const char *maker; /* if a storage is born here */
-	uint64_t moment;
-};
+#include "trace/timeline.h"
 
 struct slot {
 	struct sight *latest, *birth;
@@ -52,21 +33,15 @@ struct repair {
 	size_t devices[TRACE_DEVICES_MAX]; /* the trace's index plus one, by the outline's */
 };
 
-static int by_id(const void *left, const void *right)
-{
-	const struct trace_node *a = left, *b = right;
-
-	return compare(a->id, b->id);
-}
-
-/* A node whose parent was lost when the file was cut off is a root. */
+/* A node without a parent is a root. */
 static int link_branches(struct repair *r)
 {
 	struct trace_node *nodes = r->outline->nodes.at;
 
 	for (size_t i = 0; i < r->outline->nodes.count; i++) {
 		const struct trace_node key = { nodes[i].parent_id };
-		const struct trace_node *parent = bsearch(&key, nodes, i, sizeof(key), by_id);
+		const struct trace_node *parent =
+			bsearch(&key, nodes, i, sizeof(key), trace_node_by_id);
 
 		if (i && nodes[i].id == nodes[i - 1].id)
 			return fail(
@@ -85,7 +60,7 @@ static int build_tree(struct repair *r)
 	size_t ranked = 0;
 	int ret;
 
-	qsort(r->outline->nodes.at, count, sizeof(struct trace_node), by_id);
+	qsort(r->outline->nodes.at, count, sizeof(struct trace_node), trace_node_by_id);
 	ret = link_branches(r);
 	if (ret)
 		return ret;
@@ -140,15 +115,20 @@ static int find_slots(struct repair *r)
 	return 0;
 }
 
-static void see(struct repair *r, const struct branch *branch, size_t first, size_t count)
+static void see(struct repair *r, const struct branch *branch, bool output)
 {
+	const struct trace_node *node = branch->node;
+	const size_t first = node->mentions + (output ? node->inputs : 0);
+	const size_t count = output ? node->outputs : node->inputs;
 	bool counts = false;
 
 	for (size_t i = first; i < first + count; i++) {
 		struct slot *slot = r->slot_of[i];
 
-		*r->next = (struct sight){ &r->outline->mentions.at[i], branch, slot, slot->latest,
-					   .moment = r->trace->info.moments };
+		*r->next = (struct sight){
+			&r->outline->mentions.at[i],	  branch,	   slot, slot->latest,
+			.moment = r->trace->info.moments, .output = output
+		};
 		counts |= r->next->mention->bytes != 0;
 		slot->latest = r->next++;
 	}
@@ -168,12 +148,13 @@ static void note_birth(const struct branch *branch, struct sight *sight)
 		slot->birth->maker = branch->node->name;
 }
 
-static void leave(struct repair *r, const struct branch *branch)
+static void leave(struct repair *r, struct branch *branch)
 {
 	const struct trace_node *node = branch->node;
 	struct sight *output = r->next;
 
-	see(r, branch, node->mentions + node->inputs, node->outputs);
+	see(r, branch, true);
+	branch->end = r->trace->info.moments;
 	if (node->kind != (r->trace->info.recorded ? NODE_ALLOC : NODE_OPERATOR))
 		return;
 	for (size_t i = 0; i < node->inputs; i++)
@@ -188,8 +169,8 @@ static void walk(struct repair *r)
 	r->next = r->sights;
 	for (struct branch *b = r->branches; b < r->branches + r->outline->nodes.count; b++) {
 		b->start = r->next;
-		see(r, b, b->node->mentions, b->node->inputs);
-		for (const struct branch *done = b; done && done->last == b; done = done->parent)
+		see(r, b, false);
+		for (struct branch *done = b; done && done->last == b; done = done->parent)
 			leave(r, done);
 	}
 }
@@ -266,7 +247,7 @@ static int count_in(struct repair *r, const struct sight *sight)
 }
 
 /* A view without elements is not counted, but it follows its storage to the new id. */
-static int assign(struct repair *r, const struct sight *sight)
+static int assign(struct repair *r, struct sight *sight)
 {
 	const struct mention *mention = sight->mention;
 	struct edit edit = { mention->byte, mention->digits };
@@ -280,6 +261,7 @@ static int assign(struct repair *r, const struct sight *sight)
 	ret = mention->bytes ? count_in(r, sight) : 0;
 	if (ret || !slot->storage)
 		return ret;
+	sight->storage = mention->bytes ? slot->storage : 0;
 	edit.id = r->trace->storages.at[slot->storage - 1].id;
 	return edit.id == mention->id ? 0 : vec_push(&r->trace->edits, edit);
 }
@@ -301,11 +283,14 @@ int trace_repair(struct gmm_trace *trace, struct outline *outline, storage_list 
 		ret = find_slots(&r);
 	if (!ret)
 		walk(&r);
-	for (size_t i = 0; i < mentions && !ret; i++)
-		ret = assign(&r, &r.sights[i]);
-	free(r.branches);
+	for (struct sight *sight = r.sights; !ret && sight < r.next; sight++)
+		ret = assign(&r, sight);
 	free(r.slots);
 	free(r.slot_of);
+	if (!ret)
+		ret = trace_estimate_residency(trace, r.branches, outline->nodes.count, r.sights,
+					       r.next - r.sights);
+	free(r.branches);
 	free(r.sights);
 	return ret;
 }

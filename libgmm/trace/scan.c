@@ -55,6 +55,20 @@ static const char *scan_utf8(struct scan *scan, const char *at)
 	return at + length;
 }
 
+void replace_invalid_utf8(char *at, const char *end)
+{
+	struct scan unused;
+
+	while (at < end) {
+		const char *next = *at & 0x80 ? scan_utf8(&unused, at) : at + 1;
+
+		if (next)
+			at += next - at;
+		else
+			*at++ = '?';
+	}
+}
+
 static const char *scan_string(struct scan *scan, const char *at)
 {
 	for (at++; at;) {

@@ -41,6 +41,8 @@ struct scan {
 
 /* A NUL follows the text. Returns 0, -ENOMEM, or -EBADMSG without setting a message. */
 int scan_value(struct scan *scan, const char *text);
+/* Overwrites each byte up to @end that is no part of a UTF-8 character with '?'. */
+void replace_invalid_utf8(char *at, const char *end);
 
 static inline const char *skip_space(const char *at)
 {

@@ -12,9 +12,19 @@ const char *trace_keep(struct gmm_trace *trace, const char *string)
 	return json_object_iter_key(entry);
 }
 
-static int by_byte(const void *a, const void *b)
+int trace_node_by_id(const void *left, const void *right)
 {
-	return compare(((const struct edit *)a)->byte, ((const struct edit *)b)->byte);
+	const struct trace_node *a = left, *b = right;
+
+	return compare(a->id, b->id);
+}
+
+/* Added nodes precede the closing brackets, which a cut can put at the same byte. */
+static int by_byte(const void *left, const void *right)
+{
+	const struct edit *a = left, *b = right;
+
+	return compare(a->byte, b->byte) ?: compare(b->adds_nodes, a->adds_nodes);
 }
 
 static int analyse(struct gmm_trace *trace, const char *path, uint32_t flags)
@@ -70,6 +80,7 @@ void gmm_trace_close(struct gmm_trace *trace)
 	free(trace->storages.at);
 	free(trace->warnings.at);
 	free(trace->edits.at);
+	free(trace->placeholders.at);
 	free(trace->path);
 	json_decref(trace->strings);
 	free(trace);

@@ -52,6 +52,41 @@ SCENARIO(repairing_a_trace, .prepare = write_trace, .flags = HOST_ONLY | OPENS_I
 	DO(gmm_trace_close(trace));
 }
 
+#define STEP(name, id, parent, rf_id, outputs)                                                          \
+	"{\"id\":" #id ",\"name\":\"" name "\",\"parent\":" #parent ",\"rf_id\":" #rf_id                \
+	",\"op_schema\":\"\",\"inputs\":[],\"input_shapes\":[],\"input_types\":[],\"outputs\":" outputs \
+	",\"output_shapes\":[[4]],\"output_types\":[\"Tensor(float)\"]},"
+
+/* A forked process has written the first node 3. The node 10 and the root are lost. */
+/* clang-format off */
+static const char forked[] = "{\"schema\":\"1.0.1\",\"start_ts\":1,\"nodes\":["
+	STEP("[pytorch|profiler|execution_trace|thread]", 2, 1, 0, "[]")
+	STEP("worker", 3, 2, 1, "[]")
+	STEP("aten::detach", 5, 4, 3, "[[6,7,0,4,4,\"cpu\"]]")
+	STEP("torch::autograd::AccumulateGrad", 4, 3, 2, "[]")
+	STEP("autograd::engine::evaluate_function: F", 3, 2, 1, "[]")
+	STEP("Optimizer.step#SGD.step", 8, 2, 4, "[]")
+	STEP("Optimizer.zero_grad#SGD.zero_grad", 11, 10, 6, "[]");
+/* clang-format on */
+
+static void write_forked(struct rig *rig)
+{
+	write_file("in/forked.json", forked, strlen(forked));
+}
+
+SCENARIO(repairing_a_forked_trace, .prepare = write_forked, .flags = HOST_ONLY | OPENS_ITS_OWN)
+{
+	struct gmm_trace_info info = { .size = sizeof(info) };
+	struct gmm_trace *trace;
+
+	TRY(gmm_trace_open("in/forked.json", NULL, &trace));
+	TRY(gmm_trace_query(trace, &info));
+	CHECK(info.nodes == 6 && info.added_nodes == 2);
+	CHECK(figures_of(trace).resident_peak_bytes == 16);
+	TRY_WRITING(gmm_trace_fix(trace, "out/fixed.json"));
+	DO(gmm_trace_close(trace));
+}
+
 /* A node that cannot be recorded fails no call but the last. */
 static int record(struct rig *rig, struct gmm_graph *graph)
 {

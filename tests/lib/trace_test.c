@@ -58,10 +58,11 @@ static uint64_t nodes_of(const struct gmm_trace *trace)
 	return info.nodes;
 }
 
-/* Whether its fix is a whole trace with as many nodes and storages, each with an id of its own. */
+/* Whether its fix is a whole trace with the same storages, each with an id of its own. */
 static bool fix_holds(const struct gmm_trace *trace)
 {
 	struct gmm_traced_figures before = { sizeof(before) }, after = before;
+	struct gmm_trace_info info = { sizeof(info) };
 	struct gmm_trace *again;
 	const char *warning;
 	bool holds;
@@ -70,10 +71,13 @@ static bool fix_holds(const struct gmm_trace *trace)
 	must(gmm_trace_open(scratch("out"), NULL, &again));
 	must(gmm_trace_figures(trace, GMM_TRACE_ALL_DEVICES, &before));
 	must(gmm_trace_figures(again, GMM_TRACE_ALL_DEVICES, &after));
+	must(gmm_trace_query(trace, &info));
 	warning = gmm_trace_warning(again, 0);
-	holds = (!warning || strstr(warning, "newer")) && nodes_of(again) == nodes_of(trace) &&
+	holds = (!warning || strstr(warning, "newer")) &&
+		nodes_of(again) == info.nodes + info.added_nodes &&
 		after.ids_in_file == before.storages && after.storages == before.storages &&
-		after.peak_bytes == before.peak_bytes;
+		after.peak_bytes == before.peak_bytes &&
+		after.resident_peak_bytes == before.resident_peak_bytes;
 	gmm_trace_close(again);
 	return holds;
 }
@@ -102,6 +106,8 @@ TEST_F(trace, a_device_has_figures)
 	EXPECT_STREQ("cpu", f.device);
 	EXPECT_TRUE(f.ids_in_file == 2 && f.storages == 3 && f.believed_peak_bytes == 600);
 	EXPECT_TRUE(f.peak_bytes == 400 && f.peak_moment == 1 && f.planned_bytes == 400);
+	EXPECT_TRUE(f.resident_peak_bytes == 604 && f.resident_peak_moment == 4);
+	EXPECT_STREQ("forward", f.resident_peak_phase);
 	FAILS(ENOENT, "no device 1", gmm_trace_figures(self->trace, 1, &f));
 	FAILS(EINVAL, "NULL", gmm_trace_figures(NULL, 0, &f));
 	FAILS(ENOENT, "missing: cannot open",

@@ -47,7 +47,11 @@ def fixed(gmm, tmp_path):
         first = json.loads(gmm("trace", "fix", "--json", path, once).stdout)
         second = json.loads(gmm("trace", "fix", "--json", once, twice).stdout)
         assert once.read_bytes() == twice.read_bytes()
-        assert second == first | {"ids_in_file": first["storages"], "new_ids": 0, "warnings": []}
+        assert second == first | {
+            "ids_in_file": first["storages"],
+            "new_ids": 0,
+            "warnings": [],
+        } | {"nodes": first["nodes"] + first["added_nodes"], "added_nodes": 0}
         return once
 
     return fix
@@ -73,6 +77,8 @@ def check_plan(report):
         assert not (start % 256).any() and (start + size).max() == device["planned_bytes"]
     for figures in [report, *report["devices"]]:
         assert sum(s["bytes"] for s in figures["live_at_peak"]) == figures["peak_bytes"]
+        resident = sum(total["bytes"] for total in figures["resident_by_operator"])
+        assert resident == figures["resident_peak_bytes"] >= figures["peak_bytes"]
     assert report["planned_bytes"] == sum(each["planned_bytes"] for each in report["devices"])
 
 
@@ -117,7 +123,8 @@ def test_other_real_traces_are_read_and_repaired_for_good(gmm, fixed, data, fold
         report, out = stats(gmm, path), fixed(path)
         damaged = path.name.startswith(("bad_name", "truncated"))
         assert len(report["warnings"]) == damaged, path
-        assert len(nodes_of(out)) == report["nodes"]
+        ids = {each["id"] for each in nodes_of(out)}
+        assert len(ids) >= report["nodes"] and 1 in ids
         assert len(set(slots_of(out))) == report["storages"] > 0
         check_plan(report)
         if damaged:
@@ -263,6 +270,7 @@ def test_gmms_own_traces_keep_their_storages_and_lifetimes(gmm, fixed, made):
     lives = [(s["bytes"], s["first"], s["last"]) for s in report["plan"]]
     assert lives == [(100, 0, 5), (200, 1, 7), (300, 6, 7)]
     assert (report["peak_bytes"], report["cannot_see"]) == (500, [])
+    assert (report["resident_peak_bytes"], report["resident_peak_phase"]) == (500, None)
     assert fixed(path).read_bytes() == path.read_bytes()
 
 
@@ -288,7 +296,8 @@ def test_stats_shows_each_device_and_names_stay_text(gmm, made):
 
     text = gmm("trace", "stats", path).stdout.decode()
     rows = [" ".join(line.split()) for line in text.splitlines()]
-    assert rows[3:6] == [
+    table = rows.index("ids in file storages live peak planned peak by the ids device") + 1
+    assert rows[table : table + 3] == [
         "1 1 16 B 16 B 16 B cpu",
         "7 7 28.0 KiB 28.0 KiB 28.0 KiB cuda:0",
         "8 8 28.0 KiB 28.0 KiB 28.0 KiB in all",

@@ -95,5 +95,6 @@ def test_a_browser_shows_names_as_text(gmm, trace, tmp_path):
     page = Page(subprocess.run(command, capture_output=True, check=True, timeout=120).stdout)
     assert "img" not in page.tags and page.tags.count("canvas") == 4
     assert page.text["file"] == "<img>.json"
+    assert page.text["tiles"].startswith("Resident peak")
     assert "Live peak5 KiB" in page.text["tiles"]
     assert HOSTILE in page.text["legend"] and HOSTILE in page.text["largest"]

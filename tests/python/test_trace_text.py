@@ -88,7 +88,9 @@ def test_a_cut_off_file_gives_its_whole_nodes(stats, mended, padding, before, no
     assert f"cut off after {nodes} whole nodes" in report["warnings"][0]
     if not padding.startswith(b" "):
         assert report["warnings"][0].startswith(position(SOUND, cut))
-    assert mended() == {"schema": "1.1.1-chakra.0.0.4", "nodes": json.loads(FIXED)["nodes"][:nodes]}
+    whole = mended()
+    assert whole["nodes"].pop()["id"] == 1
+    assert whole == {"schema": "1.1.1-chakra.0.0.4", "nodes": json.loads(FIXED)["nodes"][:nodes]}
 
 
 @pytest.mark.parametrize("lost", [1, 8, 3000])
@@ -96,7 +98,7 @@ def test_a_cut_off_gzip_gives_its_whole_nodes(stats, mended, lost):
     packed = gzip.compress(document(node(i, [], [tensor(i)]) for i in range(2, 2002)))[:-lost]
     text = zlib.decompressobj(31).decompress(packed)
     report = stats(packed)
-    assert report["nodes"] == text.count(b'"}]}') == len(mended()["nodes"]) > 0
+    assert report["nodes"] == text.count(b'"}]}') == len(mended()["nodes"]) - 1 > 0
     assert report["warnings"][0].startswith(position(text, len(text)))
 
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cli.h"
+#include "trace_resident.h"
 
 #define LARGEST_SHOWN 5
 
@@ -78,13 +78,15 @@ static json_t *append(json_t *array, json_t *item)
 /* Ids have 64 bits, which few readers of JSON keep in a number. */
 static json_t *storage_json(const struct gmm_trace *trace, const struct gmm_traced_storage *s)
 {
-	return json_pack("{s:o, s:o, s:s, s:I, s:I, s:I, s:I, s:s?, s:s, s:s}", "id",
-			 json_sprintf("%" PRIu64, s->id), "id_in_file",
+	return json_pack("{s:o, s:o, s:s, s:I, s:I, s:I, s:I, s:s?, s:s, s:s, s:I, s:I, s:s?}",
+			 "id", json_sprintf("%" PRIu64, s->id), "id_in_file",
 			 json_sprintf("%" PRIu64, s->id_in_file), "device",
 			 figures_of(trace, s->device).device, "bytes", (json_int_t)s->bytes,
 			 "first", (json_int_t)s->first, "last", (json_int_t)s->last, "offset",
 			 (json_int_t)s->offset, "made_by", s->made_by, "first_used_by",
-			 s->first_used_by, "last_used_by", s->last_used_by);
+			 s->first_used_by, "last_used_by", s->last_used_by, "resident_first",
+			 (json_int_t)s->resident_first, "resident_last",
+			 (json_int_t)s->resident_last, "phase", s->phase);
 }
 
 static json_t *peak_json(const struct gmm_trace *trace, size_t device)
@@ -104,13 +106,17 @@ static json_t *peak_json(const struct gmm_trace *trace, size_t device)
 static json_t *figures_json(const struct gmm_trace *trace, size_t device)
 {
 	const struct gmm_traced_figures f = figures_of(trace, device);
+	json_t *json = json_pack(
+		"{s:s*, s:I, s:I, s:I, s:I, s:I, s:I, s:o}", "device", f.device, "ids_in_file",
+		(json_int_t)f.ids_in_file, "storages", (json_int_t)f.storages, "peak_bytes",
+		(json_int_t)f.peak_bytes, "believed_peak_bytes", (json_int_t)f.believed_peak_bytes,
+		"planned_bytes", (json_int_t)f.planned_bytes, "peak_moment",
+		(json_int_t)f.peak_moment, "live_at_peak", peak_json(trace, device));
 
-	return json_pack("{s:s*, s:I, s:I, s:I, s:I, s:I, s:I, s:o}", "device", f.device,
-			 "ids_in_file", (json_int_t)f.ids_in_file, "storages",
-			 (json_int_t)f.storages, "peak_bytes", (json_int_t)f.peak_bytes,
-			 "believed_peak_bytes", (json_int_t)f.believed_peak_bytes, "planned_bytes",
-			 (json_int_t)f.planned_bytes, "peak_moment", (json_int_t)f.peak_moment,
-			 "live_at_peak", peak_json(trace, device));
+	if (!json_object_update_new(json, resident_json(trace, device)))
+		return json;
+	json_decref(json);
+	return NULL;
 }
 
 static json_t *warnings_json(const struct gmm_trace *trace)
@@ -129,8 +135,10 @@ static json_t *blind_spots(const struct gmm_trace_info *info)
 
 	if (info->recorded)
 		return list;
-	list = append(list, json_string("frees: a storage counts from its first mention to its "
-					"last, so the program held more"));
+	list = append(list, json_string("frees: a tensor that a variable holds after its last use "
+					"is not counted from then on"));
+	list = append(list, json_string("memory that no operator in the trace is given or returns, "
+					"such as workspaces and an earlier step's gradients"));
 	list = append(list,
 		      json_sprintf("storages made outside operators: one that takes over an id "
 				   "is merged with its last owner (%" PRIu64 " have no maker)",
@@ -199,9 +207,9 @@ static int print_peak(const struct gmm_trace *trace, size_t device, bool all)
 
 	if (!crowd.at)
 		return out_of_memory();
-	fputs("\nlive at the peak of ", stdout);
+	fputs("\nthe live peak of ", stdout);
 	print_escaped(stdout, f.device ? f.device : "all devices");
-	printf(", at moment %" PRIu64 ":\n", f.peak_moment);
+	printf(", at moment %" PRIu64 ", counts only what is still to be used:\n", f.peak_moment);
 	for (; shown < crowd.count && (all || shown < LARGEST_SHOWN); shown++) {
 		print_storage(trace, &crowd.at[shown]);
 		rest -= crowd.at[shown].bytes;
@@ -233,9 +241,13 @@ static int print_stats(const struct gmm_trace *trace, bool all)
 	const struct gmm_trace_info info = info_of(trace);
 	int status = EXIT_SUCCESS;
 
+	for (size_t i = 0; i < info.devices && !status; i++)
+		status = print_resident(trace, i, all);
+	if (!status && info.devices > 1)
+		status = print_resident(trace, GMM_TRACE_ALL_DEVICES, all);
 	printf("%" PRIu64 " node%s, schema ", info.nodes, plural(info.nodes));
 	print_escaped(stdout, info.schema);
-	puts("\n\nids in file  storages        peak     planned  peak by the ids  device");
+	puts("\n\nids in file  storages   live peak     planned  peak by the ids  device");
 	for (size_t i = 0; i < info.devices; i++)
 		print_figures(trace, i);
 	if (info.devices != 1)
@@ -264,18 +276,22 @@ static int report_fix(const struct gmm_trace *trace, bool json)
 {
 	const struct gmm_traced_figures f = figures_of(trace, GMM_TRACE_ALL_DEVICES);
 	struct gmm_traced_storage s = { sizeof(s) };
+	const struct gmm_trace_info info = info_of(trace);
 	uint64_t renamed = 0;
 
 	for (size_t i = 0; !gmm_trace_storage(trace, i, &s); i++)
 		renamed += s.id != s.id_in_file;
 	if (json)
-		return print_json(json_pack("{s:I, s:I, s:I, s:I, s:o}", "nodes",
-					    (json_int_t)info_of(trace).nodes, "ids_in_file",
-					    (json_int_t)f.ids_in_file, "storages",
-					    (json_int_t)f.storages, "new_ids", (json_int_t)renamed,
-					    "warnings", warnings_json(trace)));
+		return print_json(json_pack(
+			"{s:I, s:I, s:I, s:I, s:I, s:o}", "nodes", (json_int_t)info.nodes,
+			"added_nodes", (json_int_t)info.added_nodes, "ids_in_file",
+			(json_int_t)f.ids_in_file, "storages", (json_int_t)f.storages, "new_ids",
+			(json_int_t)renamed, "warnings", warnings_json(trace)));
 	printf("%" PRIu64 " storage%s, of which %" PRIu64 " got a new id\n", f.storages,
 	       plural(f.storages), renamed);
+	if (info.added_nodes)
+		printf("%" PRIu64 " lost parent node%s added\n", info.added_nodes,
+		       plural(info.added_nodes));
 	return EXIT_SUCCESS;
 }
 

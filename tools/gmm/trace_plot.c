@@ -79,11 +79,13 @@ static json_t *devices_json(struct page *page)
 
 	for (size_t i = 0; !gmm_trace_figures(page->trace, i, &f); i++)
 		append(page, devices,
-		       json_pack("{s:o, s:I, s:I, s:I, s:I, s:I, s:[]}", "name",
+		       json_pack("{s:o, s:I, s:I, s:I, s:I, s:I, s:I, s:s?, s:[]}", "name",
 				 text_json(f.device), "ids", (json_int_t)f.ids_in_file, "peak",
 				 (json_int_t)f.peak_bytes, "peakMoment", (json_int_t)f.peak_moment,
 				 "believed", (json_int_t)f.believed_peak_bytes, "planned",
-				 (json_int_t)f.planned_bytes, "storages"));
+				 (json_int_t)f.planned_bytes, "resident",
+				 (json_int_t)f.resident_peak_bytes, "phase", f.resident_peak_phase,
+				 "storages"));
 	for (size_t i = 0; !gmm_trace_storage(page->trace, i, &s); i++)
 		append(page, json_object_get(json_array_get(devices, s.device), "storages"),
 		       storage_json(page, &s));

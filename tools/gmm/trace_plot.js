@@ -343,6 +343,8 @@ function fillTiles(d, atPeak) {
 		element("div", element("small", what), element("b", value), element("small", note));
 
 	$("tiles").replaceChildren(
+		tile("Resident peak", size(d.resident),
+		     d.phase ? `in the ${d.phase} phase` : "all that the program holds"),
 		tile("Live peak", size(d.peak),
 		     `${count(atPeak.length)} live at moment ${count(d.peakMoment)}`),
 		tile("Planned arena", size(d.planned),
@@ -377,7 +379,8 @@ $("summary").textContent = `${count(trace.nodes)} nodes, ` +
 for (const warning of trace.warnings)
 	$("warnings").append(element("p", warning));
 for (const d of trace.devices) {
-	d.button = $("devices").appendChild(element("button", `${d.name} \u00b7 ${size(d.peak)}`));
+	d.button = $("devices").appendChild(
+		element("button", `${d.name} \u00b7 ${size(d.resident)}`));
 	d.button.onclick = () => show(d);
 }
 if (trace.devices.length) {

@@ -16,6 +16,10 @@ extern "C" {
  * is live from its first moment to its last, both included. In a trace that gmm
  * has recorded, one that is never freed lives to the end.
  *
+ * PyTorch records no frees, and a program holds a storage for longer than it uses it.
+ * A storage is *resident* while the program is taken to hold it: weights and optimiser
+ * state throughout, gradients until they are cleared, inputs until their operator returns.
+ *
  * An open trace never changes, and the strings that it gives last until it is closed.
  * They are UTF-8, but come from the file, and may hold control characters.
  */
@@ -48,7 +52,8 @@ struct gmm_trace_opts {
  * @opts: Options, or NULL
  * @out: The trace
  *
- * A file that is cut off, or has a node's name unescaped, is read with a warning.
+ * A file that is cut off, has a node's name unescaped, or has nodes of forked processes,
+ * which are left out, is read with a warning.
  *
  * Return: 0, -EBADMSG if anything else is wrong with it, or another negative errno.
  */
@@ -80,6 +85,10 @@ const char *gmm_trace_warning(const struct gmm_trace *trace, size_t index);
  * @peak_storages: How many are live then
  * @believed_peak_bytes: The peak if each id is taken for one storage
  * @planned_bytes: The size of the device's arena, or the sum of all arenas
+ * @resident_peak_bytes: The most that is resident at one moment
+ * @resident_peak_moment: The first such moment
+ * @resident_peak_phase: The phase of the storage that completes that peak, or NULL
+ * @resident_peak_operator: The operator that made that storage, or NULL
  */
 struct gmm_traced_figures {
 	size_t size;
@@ -91,6 +100,10 @@ struct gmm_traced_figures {
 	uint64_t peak_storages;
 	uint64_t believed_peak_bytes;
 	uint64_t planned_bytes;
+	uint64_t resident_peak_bytes;
+	uint64_t resident_peak_moment;
+	const char *resident_peak_phase;
+	const char *resident_peak_operator;
 };
 
 /* For gmm_trace_figures(): all devices together. */
@@ -111,13 +124,14 @@ int gmm_trace_figures(const struct gmm_trace *trace, size_t device,
  * struct gmm_trace_info - a trace as a whole
  * @size: sizeof(struct gmm_trace_info), set by the caller
  * @schema: The version that the file states
- * @nodes: Its whole nodes
+ * @nodes: Its whole nodes, without those of forked processes
  * @moments: One more than the last moment
  * @devices: Those that have storages
  * @unborn: The storages that no operator in the trace made: they are older than
  *	it, or were made out of its sight. An id that such a one reuses goes unnoticed.
  * @unstrided: The tensors that come without strides, and so are taken to be dense
  * @recorded: 1 if gmm recorded it, so that ids, sizes and lifetimes are exact; else 0
+ * @added_nodes: The lost parents, the root among them, that gmm_trace_fix() adds
  */
 struct gmm_trace_info {
 	size_t size;
@@ -128,6 +142,7 @@ struct gmm_trace_info {
 	uint64_t unborn;
 	uint64_t unstrided;
 	uint64_t recorded;
+	uint64_t added_nodes;
 };
 
 /**
@@ -152,6 +167,10 @@ int gmm_trace_query(const struct gmm_trace *trace, struct gmm_trace_info *info);
  * @made_by: The name of the outermost operator that returned it new; NULL if none did
  * @first_used_by: The name of the node at @first, or of the next if that is gmm::alloc
  * @last_used_by: The name of the node at @last, or of the one before if that is gmm::free
+ * @resident_first: The first moment at which it is resident; at most @first
+ * @resident_last: The last; at least @last
+ * @phase: The part of a training step that made it: "forward", "backward" or "optimizer".
+ *	NULL if it is older than the trace, or if gmm recorded the trace.
  */
 struct gmm_traced_storage {
 	size_t size;
@@ -165,6 +184,9 @@ struct gmm_traced_storage {
 	const char *made_by;
 	const char *first_used_by;
 	const char *last_used_by;
+	uint64_t resident_first;
+	uint64_t resident_last;
+	const char *phase;
 };
 
 /**
@@ -184,8 +206,9 @@ int gmm_trace_storage(const struct gmm_trace *trace, size_t index,
  * @path: The new file, which is gzipped if this ends in ".gz". It takes the place of
  *	an old one, which may be the trace's own, whole or not at all.
  *
- * No other byte changes, except that unescaped names are escaped, and a file that is
- * cut off is closed after its last whole node.
+ * No other byte changes, except where there is damage: unescaped names are escaped,
+ * what forked processes wrote is removed, a file that is cut off is closed after its last
+ * whole node, and each lost parent gets a node without tensors.
  *
  * Return: 0, -EBADMSG if the trace's file has changed, -EEXIST if a process is
  * recording to @path, or another negative errno.

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: MIT
+/* Lists the edits that leave one process's nodes in a whole document, with every parent. */
+#include "core/error.h"
+#include "trace/read.h"
+
+#define THREADS_SEARCHED 1024
+
+static int replace_text(struct trace_reader *r, uint64_t from, uint64_t to, const char *text,
+			bool adds_nodes)
+{
+	return vec_push(&r->trace->edits,
+			(struct edit){ from, to - from, text, .adds_nodes = adds_nodes });
+}
+
+/* Sets @end to the byte behind the last node that is kept, and @torn if others follow it. */
+static int drop_foreign(struct trace_reader *r, uint64_t *end, bool *torn)
+{
+	struct trace_node *nodes = r->outline->nodes.at;
+	size_t kept = 0;
+
+	*end = r->nodes_start;
+	for (size_t i = 0; i < r->ending.nodes; i++) {
+		*torn |= nodes[i].foreign || nodes[i].bad_separator;
+		if (nodes[i].foreign)
+			continue;
+		if (*torn && replace_text(r, *end, nodes[i].position.byte,
+					  kept ? ",\n    " : "\n    ", false))
+			return -ENOMEM;
+		*torn = false;
+		*end = nodes[i].position.byte + nodes[i].length;
+		nodes[kept++] = nodes[i];
+	}
+	r->outline->nodes.count = r->trace->info.nodes = kept;
+	return 0;
+}
+
+static int by_placeholder_id(const void *left, const void *right)
+{
+	const struct placeholder *a = left, *b = right;
+
+	return compare(a->id, b->id) ?: compare(a->thread, b->thread);
+}
+
+/* Lists the lost parents of @nodes, which are sorted by id, once for each child. */
+static int list_lost(struct gmm_trace *trace, const struct trace_node *nodes, size_t count)
+{
+	VEC(const struct trace_node *) threads = {};
+	bool has_root = false;
+	int ret = 0;
+
+	for (size_t i = 0; i < count && !ret; i++) {
+		struct placeholder lost = { nodes[i].parent_id, ROOT_ID, nodes[i].thread };
+		const struct trace_node key = { lost.id };
+
+		has_root |= nodes[i].id == ROOT_ID;
+		if (!strcmp(nodes[i].name, THREAD_NAME))
+			ret = vec_push(&threads, &nodes[i]);
+		if (ret || lost.id <= ROOT_ID ||
+		    bsearch(&key, nodes, i + 1, sizeof(key), trace_node_by_id))
+			continue;
+		for (size_t t = threads.count; t-- && threads.count - t <= THREADS_SEARCHED;) {
+			if (threads.at[t]->thread == lost.thread && threads.at[t]->id < lost.id) {
+				lost.parent_id = threads.at[t]->id;
+				break;
+			}
+		}
+		ret = vec_push(&trace->placeholders, lost);
+	}
+	free(threads.at);
+	if (ret || has_root)
+		return ret;
+	return vec_push(&trace->placeholders, (struct placeholder){ ROOT_ID, ROOT_ID });
+}
+
+/*
+ * A node is written when it ends, so a cut loses the root and whatever was running, and stopping
+ * the observer loses the latter. Other tools see only what they can reach from the root.
+ */
+static int add_parents(struct gmm_trace *trace, struct outline *outline)
+{
+	size_t count = 0;
+	int ret;
+
+	if (outline->nodes.count)
+		qsort(outline->nodes.at, outline->nodes.count, sizeof(struct trace_node),
+		      trace_node_by_id);
+	ret = list_lost(trace, outline->nodes.at, outline->nodes.count);
+	if (ret || !trace->placeholders.count)
+		return ret;
+	qsort(trace->placeholders.at, trace->placeholders.count, sizeof(struct placeholder),
+	      by_placeholder_id);
+	for (size_t i = 0; i < trace->placeholders.count && !ret; i++) {
+		const struct placeholder lost = trace->placeholders.at[i];
+
+		if (count && lost.id == trace->placeholders.at[count - 1].id)
+			continue;
+		trace->placeholders.at[count++] = lost;
+		ret = vec_push(&outline->nodes, (struct trace_node){ lost.id, lost.parent_id,
+								     .name = PLACEHOLDER_NAME });
+	}
+	trace->info.added_nodes = trace->placeholders.count = count;
+	return ret;
+}
+
+static int warn_of_damage(struct trace_reader *r, size_t foreign, bool cut)
+{
+	const uint64_t nodes = r->trace->info.nodes;
+	int ret = 0;
+
+	if (r->raw_names > NAME_WARNINGS_MAX)
+		ret = read_warn(r, "in all, %" PRIu64 " names are not escaped", r->raw_names);
+	if (!ret && foreign)
+		ret = read_warn(
+			r,
+			"forked processes, such as a DataLoader's workers, wrote %zu of the "
+			"file's nodes, which are left out",
+			foreign);
+	else if (!ret && r->first_bad_separator.line)
+		ret = read_warn(r, POSITION ": the nodes are not separated by one comma",
+				POSITION_OF(r->first_bad_separator));
+	if (!ret && cut && !r->overrun)
+		ret = read_warn(r, POSITION ": the file is cut off after %" PRIu64 " whole node%s",
+				POSITION_OF(r->cut), nodes, nodes == 1 ? "" : "s");
+	return ret;
+}
+
+int mend_document(struct trace_reader *r, bool cut)
+{
+	const struct ending *ending = &r->ending;
+	const size_t written = r->outline->nodes.count;
+	bool torn = false;
+	uint64_t end;
+	int ret = trace_mark_forks(r->outline->nodes.at, ending->nodes);
+
+	if (!ret)
+		ret = drop_foreign(r, &end, &torn);
+	if (!ret && (cut || r->by_observer))
+		ret = add_parents(r->trace, r->outline);
+	if (!ret && (torn || ending->bad_separator))
+		ret = replace_text(r, end, ending->nodes_end, "", true);
+	else if (!ret && r->trace->placeholders.count)
+		ret = replace_text(r, end, end, "", true);
+	if (!ret && cut)
+		ret = replace_text(r, ending->whole.byte, r->text.length, ending->closing, false);
+	return ret ?: warn_of_damage(r, written - r->trace->info.nodes, cut);
+}
