@@ -181,6 +181,14 @@ static void seed_imported(void)
 	"\"outputs\": [[8, " #out ", 2, 6, 2, \"cuda:0\"], 1.5e3], "                              \
 	"\"output_shapes\": [[6], []], \"output_types\": [\"Tensor(half)\", \"Double\"]}"
 
+#define OBSERVER_HEADER "{\n\"schema\": \"1.1.1\", \"start_ts\": 1, \"nodes\": ["
+#define OBSERVED(id, parent, rf_id, name)                                                        \
+	"{\n\"id\": " #id ", \"name\": \"" name "\", \"ctrl_deps\": " #parent                    \
+	",\n\"inputs\": {\"values\": [], \"shapes\": [], \"types\": []},\n"                      \
+	"\"outputs\": {\"values\": [[4,4,0,2,4,\"cpu\"]], \"shapes\": [[2]], "                   \
+	"\"types\": [\"Tensor(float)\"]},\n\"attrs\": [{\"name\": \"rf_id\", \"value\": " #rf_id \
+	"},{\"name\": \"op_schema\", \"value\": \"f\"}]}"
+
 static void seed_traces(struct rig *rig)
 {
 	/* clang-format off */
@@ -188,6 +196,16 @@ static void seed_traces(struct rig *rig)
 		FLAT_NODE(3, 2, "a\\u00e9\\ud83d\\ude00", 9, 10) ", "
 		FLAT_NODE(2, 1, "say \"b\"", 9, 10) ", "
 		FLAT_NODE(4, 1, "c", 10, 10) "], \"finish_ts\": 5}";
+	static const char forked[] = OBSERVER_HEADER
+		OBSERVED(2, 1, 0, "[pytorch|profiler|execution_trace|thread]") ","
+		OBSERVED(3, 2, 1, "aten::ones_like") OBSERVER_HEADER
+		OBSERVED(3, 2, 1, "aten::ones_like") ","
+		OBSERVED(6, 5, 3, "worker") ","
+		OBSERVED(7, 6, 4, "say \"b\"") ","
+		OBSERVED(6, 5, 3, "torch::autograd::AccumulateGrad") ","
+		OBSERVED(5, 2, 2, "autograd::engine::evaluate_function: F") ","
+		OBSERVED(9, 8, 6, "Optimizer.step#SGD.step") "], \"finish_ts\": 5},"
+		OBSERVED(5, 2, 2, "worker");
 	/* clang-format on */
 	struct gmm_tensor spare;
 	gzFile gzip;
@@ -199,6 +217,7 @@ static void seed_traces(struct rig *rig)
 	must(gmm_free(rig->gmm, spare.id));
 	must(gmm_trace_stop());
 
+	write_file("trace/corpus/forked", forked, strlen(forked));
 	write_file("trace/corpus/flat", flat, strlen(flat));
 	gzip = gzopen("trace/corpus/flat.gz", "w");
 	if (gzputs(gzip, flat) < 0 || gzclose(gzip) != Z_OK)

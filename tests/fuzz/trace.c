@@ -51,10 +51,14 @@ static struct bytes describe(const struct gmm_trace *trace)
 	FILE *to = open_memstream(&text.at, &text.size);
 
 	CHECK(!gmm_trace_query(trace, &info));
-	fprintf(to, "%" PRIu64 " nodes, %" PRIu64 " moments\n", info.nodes, info.moments);
+	fprintf(to, "%" PRIu64 " nodes, %" PRIu64 " moments\n", info.nodes + info.added_nodes,
+		info.moments);
 	for (size_t i = 0; !gmm_trace_storage(trace, i, &s); i++) {
 		check_place(trace, i, &s);
-		CHECK(s.last < info.moments);
+		CHECK(s.resident_first <= s.first && s.last <= s.resident_last);
+		CHECK(s.resident_last < info.moments);
+		fprintf(to, "resident %" PRIu64 "-%" PRIu64 "\n", s.resident_first,
+			s.resident_last);
 		fprintf(to, "%" PRIu64 " on %zu: %" PRIu64 " bytes, %" PRIu64 "-%" PRIu64 ", %s\n",
 			s.id, s.device, s.bytes, s.first, s.last, s.last_used_by);
 	}
