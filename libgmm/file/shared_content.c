@@ -47,7 +47,7 @@ static bool write_protect(int fd)
 
 bool source_write_protect(const struct gmm_checkpoint *checkpoint)
 {
-	int fd = open(checkpoint->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	int fd = open_to_read(AT_FDCWD, checkpoint->path);
 	bool all = fd >= 0 && write_protect(fd);
 
 	if (fd >= 0)
@@ -83,7 +83,7 @@ static int sum_step(void *arg, size_t step)
 
 int source_sum(struct workers *workers, const char *path, uint64_t size, uint64_t *sum)
 {
-	struct summing file = { open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC), size };
+	struct summing file = { open_to_read(AT_FDCWD, path), size };
 	int ret;
 
 	if (file.fd < 0)

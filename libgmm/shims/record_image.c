@@ -145,7 +145,7 @@ static bool read_all(int fd, char *to, size_t size)
 /* @before is how the file was ahead of the driver's reading it. A pipe cannot be read twice. */
 struct image image_from_file(const char *path, const struct stat *before)
 {
-	int fd = S_ISREG(before->st_mode) ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+	int fd = S_ISREG(before->st_mode) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
 	size_t size = before->st_size;
 	char *bytes;
 

@@ -8,7 +8,7 @@
 core=(storage pool stream order property cached lists file graph graph_random capture)
 anywhere=("${core[@]}" cast load reading save writer async shared graph_file graph_cache internal
 	counters record purge)
-on_host=("${anywhere[@]}" commit trace scaling)
+on_host=("${anywhere[@]}" commit damage trace scaling)
 only_on_double=(cuda interop failure registration torch_shim reclaim pinning)
 on_double=("${anywhere[@]}" "${only_on_double[@]}")
 with_module=(storage pool stream graph module hazards counters purge contexts)
