@@ -194,6 +194,8 @@ int gmm_checkpoint_read_cast(const struct gmm_checkpoint *checkpoint, size_t ind
 	if (!ret)
 		ret = dtype_check(dtype) ?: cast_check_offered(dtype, entry->dtype);
 	if (!ret)
+		ret = checkpoint_check_header(checkpoint, !(flags & GMM_LOAD_NO_VERIFY));
+	if (!ret)
 		ret = shard_check_format(entry->shard);
 	if (!ret)
 		ret = read_cast(entry, first, buf, count, dtype, flags);

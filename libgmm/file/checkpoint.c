@@ -18,7 +18,7 @@ const char *checkpoint_value(const struct gmm_checkpoint *checkpoint, const char
 }
 
 /* The open lets it pass, so that a caller who knows of a rewrite can still load the file. */
-static int check_suspect(const struct gmm_checkpoint *checkpoint, bool verify)
+int checkpoint_check_header(const struct gmm_checkpoint *checkpoint, bool verify)
 {
 	const struct shard *shard = checkpoint->suspect;
 	int ret;
@@ -36,7 +36,7 @@ static int check_suspect(const struct gmm_checkpoint *checkpoint, bool verify)
 
 int checkpoint_check_readable(const struct gmm_checkpoint *checkpoint, bool verify)
 {
-	int ret = check_suspect(checkpoint, verify);
+	int ret = checkpoint_check_header(checkpoint, verify);
 
 	for (size_t i = 0; i < checkpoint->nr_shards && !ret; i++)
 		ret = shard_check_format(&checkpoint->shards[i]);
@@ -153,7 +153,7 @@ int gmm_checkpoint_read(const struct gmm_checkpoint *checkpoint, size_t index, u
 		ret = buf || !size ? check_flags(flags, GMM_LOAD_NO_VERIFY) : fail_null();
 	if (ret)
 		return ret;
-	ret = check_suspect(checkpoint, !flags);
+	ret = checkpoint_check_header(checkpoint, !flags);
 	if (ret)
 		return fail_in(ret, "%s", checkpoint->path);
 	ret = shard_check_format(entry->shard);

@@ -25,6 +25,7 @@ struct gmm_checkpoint {
 /* These leave it to the caller to name the file. */
 int checkpoint_read(const struct entry *entry, uint64_t offset, void *buf, size_t size,
 		    bool verify);
+int checkpoint_check_header(const struct gmm_checkpoint *checkpoint, bool verify);
 int checkpoint_check_readable(const struct gmm_checkpoint *checkpoint, bool verify);
 
 /* NULL if there is none. */

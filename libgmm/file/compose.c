@@ -374,9 +374,41 @@ void shard_name(char name[SHARD_NAME_MAX], unsigned int generation, size_t index
 		 count);
 }
 
+static void put_members(struct text *t, const char *indent, json_t *object)
+{
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(object, key, value) {
+		char *text = json_to_text(value);
+
+		put_key(t, indent, key);
+		if (text)
+			put(t, text);
+		else
+			t->err = no_memory();
+		free(text);
+	}
+}
+
+/* Takes the library's own keys out of the caller's extras, since an index may not repeat one. */
+static json_t *take_extra_metadata(const struct plan *plan)
+{
+	json_t *metadata = json_incref(json_object_get(plan->index_extras, "metadata"));
+
+	json_object_del(plan->index_extras, "metadata");
+	json_object_del(plan->index_extras, "weight_map");
+	json_object_del(metadata, "total_size");
+	for (size_t i = 0; i < plan->count; i++)
+		if (plan->items[i].tied)
+			json_object_del(metadata, plan->items[i].entry.name);
+	return metadata;
+}
+
 int compose_index(const struct plan *plan, unsigned int generation, char **text, size_t *size)
 {
 	const char *indent = "\n    ";
+	json_t *metadata = take_extra_metadata(plan);
 	char name[SHARD_NAME_MAX];
 	struct text t = {};
 
@@ -384,7 +416,11 @@ int compose_index(const struct plan *plan, unsigned int generation, char **text,
 	put_key(&t, indent, "total_size");
 	put_number(&t, plan->data_size);
 	put_ties(&t, indent, plan);
-	put(&t, "\n  },\n  \"weight_map\": {");
+	put_members(&t, indent, metadata);
+	json_decref(metadata);
+	put(&t, "\n  }");
+	put_members(&t, "\n  ", plan->index_extras);
+	put(&t, ",\n  \"weight_map\": {");
 	for (size_t s = 0; s < plan->nr_shards; s++) {
 		shard_name(name, generation, s, plan->nr_shards);
 		for (size_t i = 0; i < plan->shards[s].nr_runs; i++)

@@ -272,7 +272,8 @@ static int run_gpu_lane(struct pipeline *p, size_t lane)
 	int ret = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(slots); i++) {
-		slots[i].buffer = p->ring ? p->ring->addr + (2 * lane + i) * p->slot_size : NULL;
+		slots[i].buffer =
+			p->direct ? p->sink->memory : p->ring->addr + (2 * lane + i) * p->slot_size;
 		if (p->scratch)
 			slots[i].scratch = p->scratch->addr + (2 * lane + i) * p->slot_size;
 	}

@@ -164,28 +164,57 @@ static bool is_optimiser_state(const struct entry *entry, const char *leaf)
 static bool is_model_weight(const struct entry *entry, const char *leaf)
 {
 	return entry->ndim &&
-	       (leaf_is(leaf, WORDS("weight", "bias")) ||
+	       (leaf_is(leaf, WORDS("weight", "bias", "weight_*", "bias_*", "in_proj_*")) ||
 		(leaf > entry->name &&
 		 is_one_of(entry->name, strcspn(entry->name, SEPARATORS),
 			   WORDS("model", "model_state*", "state_dict", "module", "net"))));
 }
 
+/* What one name says of a tensor. */
+enum role {
+	ROLE_STATE = 1 << 0,
+	ROLE_QUANTIZED = 1 << 1,
+	ROLE_WEIGHT = 1 << 2,
+};
+
+static uint32_t role_of(const struct gmm_checkpoint *checkpoint, const struct entry *entry)
+{
+	const char *leaf = leaf_of(entry->name);
+
+	if (is_optimiser_state(entry, leaf))
+		return ROLE_STATE;
+	if (is_scaled_weight(checkpoint, entry, leaf) ||
+	    is_quantisation_parameter(checkpoint, entry, leaf))
+		return ROLE_QUANTIZED;
+	return !checkpoint_entry(checkpoint, STATE_STRUCTURE) || is_model_weight(entry, leaf) ?
+		       ROLE_WEIGHT :
+		       0;
+}
+
+void exempt_note_views(struct gmm_checkpoint *checkpoint)
+{
+	for (size_t i = 0; i < checkpoint->entries.count; i++) {
+		const struct entry *entry = checkpoint->entries.at[i];
+
+		if (entry->view && has_casts(entry->dtype))
+			checkpoint->entries.at[entry->view->base->index]->view_roles |=
+				role_of(checkpoint, entry);
+	}
+}
+
+/* Tensors that share data share a dtype, so each of their names counts. */
 static enum gmm_exemption exemption_of(const struct gmm_checkpoint *checkpoint,
 				       const struct entry *entry)
 {
 	const struct entry *stored = entry->view ? entry->view->base : entry;
-	const char *leaf = leaf_of(stored->name);
+	uint32_t roles;
 
 	if (!has_casts(stored->dtype))
 		return GMM_EXEMPT_DTYPE;
-	if (is_optimiser_state(stored, leaf))
+	roles = role_of(checkpoint, stored) | stored->view_roles;
+	if (!roles || (roles & ROLE_STATE))
 		return GMM_EXEMPT_STATE;
-	if (is_scaled_weight(checkpoint, stored, leaf) ||
-	    is_quantisation_parameter(checkpoint, stored, leaf))
-		return GMM_EXEMPT_QUANTIZED;
-	if (checkpoint_entry(checkpoint, STATE_STRUCTURE) && !is_model_weight(stored, leaf))
-		return GMM_EXEMPT_STATE;
-	return GMM_EXEMPT_NONE;
+	return roles & ROLE_QUANTIZED ? GMM_EXEMPT_QUANTIZED : GMM_EXEMPT_NONE;
 }
 
 uint32_t dtype_loaded_as(const struct gmm_checkpoint *checkpoint, const struct entry *entry,

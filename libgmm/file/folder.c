@@ -90,11 +90,16 @@ int folder_open(struct folder *folder, const char *path)
 	folder->sequential = folder->in_place;
 	if (!ret && !folder->sequential)
 		ret = probe(folder, true);
-	if (ret) {
-		close(folder->fd);
-		folder->fd = -1;
-	}
+	if (ret)
+		folder_close(folder);
 	return ret;
+}
+
+void folder_close(struct folder *folder)
+{
+	temporary_end(folder);
+	close(folder->fd);
+	folder->fd = -1;
 }
 
 static int sync_names(int fd)

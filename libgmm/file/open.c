@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "file/checkpoint.h"
+#include "file/exempt.h"
 
 /* How often an open starts again because a save has replaced the checkpoint under it. */
 #define OPEN_TRIES 8
@@ -90,7 +91,10 @@ static int list_contents(struct gmm_checkpoint *checkpoint, const json_t *map)
 				      list_entry(checkpoint, &view->entry);
 		}
 	}
-	return ret ? ret : list_metadata(checkpoint);
+	if (ret)
+		return ret;
+	exempt_note_views(checkpoint);
+	return list_metadata(checkpoint);
 }
 
 /* Takes @file over, on failure too. */

@@ -23,6 +23,7 @@ void plan_release(struct plan *plan)
 	}
 	free(plan->shards);
 	json_decref(plan->metadata);
+	json_decref(plan->index_extras);
 	free(plan->items);
 	free(plan->sorted);
 	free(plan->runs);
@@ -275,11 +276,20 @@ static int lay_out(struct plan *plan)
 	return 0;
 }
 
+static int read_index_extras(struct plan *plan, const char *text)
+{
+	int ret = json_parse("index_extras", text, strlen(text), 0, &plan->index_extras);
+
+	return ret == -EBADMSG ? -EINVAL : ret;
+}
+
 int plan_make(struct plan *plan, const struct gmm_save_opts *opts)
 {
 	int ret = read_metadata(plan, opts->metadata);
 
 	plan->copies = !stores_ties_once(opts->flags);
+	if (!ret && opts->index_extras)
+		ret = read_index_extras(plan, opts->index_extras);
 	if (!ret)
 		ret = take_names(plan);
 	if (!ret)

@@ -51,6 +51,7 @@ struct plan {
 	bool checksums;
 	bool copies; /* of tied tensors are stored */
 	json_t *metadata;
+	json_t *index_extras; /* or NULL */
 	struct item **sorted;
 	struct run *runs;
 	char *names;

@@ -443,8 +443,7 @@ void replace_end(struct replacement *r)
 		draft_discard(&r->drafts[i], &r->folder);
 	if (r->folder.fd >= 0) {
 		journal_unlock(&r->journal, &r->folder);
-		temporary_end(&r->folder);
-		close(r->folder.fd);
+		folder_close(&r->folder);
 	}
 	json_decref(r->old_shards);
 	if (r->made)

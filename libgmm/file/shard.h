@@ -22,6 +22,7 @@ struct entry {
 	const char *sums; /* of its chunks, or NULL */
 	const struct view *view; /* NULL if it has data */
 	size_t index; /* in the checkpoint */
+	uint32_t view_roles; /* what the names of its views say of it; see exempt.c */
 };
 
 struct view {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/magic.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
@@ -25,6 +26,36 @@
 #define ABANDONED_SECONDS (24 * 60 * 60)
 /* The st_size of a directory with some hundreds of files. */
 #define SMALL_FOLDER (32 * KIB)
+
+static struct list open_folders = { &open_folders, &open_folders };
+static pthread_mutex_t open_folders_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void lock_list(void)
+{
+	pthread_mutex_lock(&open_folders_lock);
+}
+
+static void unlock_list(void)
+{
+	pthread_mutex_unlock(&open_folders_lock);
+}
+
+/* A child that shared these descriptors would keep the locks of a parent that was killed. */
+static void drop_locks_in_child(void)
+{
+	struct folder *folder;
+
+	while ((folder = list_pop(&open_folders, struct folder, link))) {
+		close(folder->fd);
+		folder->fd = -1;
+	}
+	unlock_list();
+}
+
+static void __attribute__((constructor)) watch_forks(void)
+{
+	pthread_atfork(lock_list, unlock_list, drop_locks_in_child);
+}
 
 static int draw(uint64_t *random)
 {
@@ -64,6 +95,9 @@ int temporary_begin(struct folder *folder)
 {
 	int ret = draw(&folder->token);
 
+	lock_list();
+	list_add(&folder->link, &open_folders);
+	unlock_list();
 	if (ret)
 		return ret;
 	folder->mount = identify_mount(folder->fd);
@@ -73,8 +107,11 @@ int temporary_begin(struct folder *folder)
 	return 0;
 }
 
-void temporary_end(const struct folder *folder)
+void temporary_end(struct folder *folder)
 {
+	lock_list();
+	list_del(&folder->link);
+	unlock_list();
 	lock_token(folder, F_OFD_SETLK, &(short){ F_UNLCK }, folder->token);
 }
 

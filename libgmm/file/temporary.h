@@ -19,9 +19,9 @@ enum owner_state {
 	OWNER_UNKNOWN, /* it may be on another machine */
 };
 
-/* Takes the folder's token. temporary_end() releases it, even if the process has forked. */
+/* Takes the folder's token. temporary_end() follows, also on failure. No child inherits it. */
 int temporary_begin(struct folder *folder);
-void temporary_end(const struct folder *folder);
+void temporary_end(struct folder *folder);
 
 /* A hidden name that nobody else has. */
 int temporary_name(const struct folder *folder, const char *suffix, char name[NAME_MAX + 1]);

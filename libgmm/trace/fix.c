@@ -162,7 +162,7 @@ static int replace(const struct gmm_trace *trace, char *path, const struct stat 
 		ret = folder_sync(&folder);
 	}
 	draft_discard(&draft, &folder);
-	close(folder.fd);
+	folder_close(&folder);
 	return ret;
 }
 

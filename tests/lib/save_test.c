@@ -133,6 +133,26 @@ TEST_F(save, a_tie_can_be_stored_once_under_its_first_name)
 	gmm_checkpoint_close(checkpoint);
 }
 
+TEST_F(save, an_index_gets_its_extras_in_the_same_commit)
+{
+	const struct gmm_list *list =
+		LIST(NAMES("a", "b"), words(RIG, 4, GMM_HOST), words(RIG, 4, GMM_HOST));
+	const char *extras = "{\"metadata\": {\"total_size\": 1, \"n\": [2]}, \"weight_map\": 3,"
+			     "\"origin\": \"x\"}";
+	const char *start = "{\n  \"metadata\": {\n    \"total_size\": 8,\n    \"n\": [2]\n  },\n"
+			    "  \"origin\": \"x\",\n  \"weight_map\": {";
+	char text[256] = "";
+	FILE *index;
+
+	OK(gmm_save(GMM, scratch("a"), list, SAVE_OPTS(.shard_size = 1, .index_extras = extras)));
+	index = fopen(scratch("a/model.safetensors.index.json"), "re");
+	ASSERT_NE(NULL, index);
+	EXPECT_EQ(1, fread(text, strlen(start), 1, index));
+	fclose(index);
+	EXPECT_STREQ(start, text);
+	EXPECT_EQ(-EINVAL, gmm_save(GMM, scratch("a"), list, SAVE_OPTS(.index_extras = "[]")));
+}
+
 TEST_F(save, views_can_be_kept)
 {
 	struct gmm_tensor base = patterned(RIG, 4096, GMM_DEVICE, 1), *got;

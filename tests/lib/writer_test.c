@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Saving tensor by tensor. */
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
 #include "fixture.h"
 #include "saved.h"
 
@@ -65,6 +69,54 @@ TEST_F(writer, pieces_of_any_size_give_the_files_of_a_save)
 		remove_tree(scratch("saved"));
 		remove_tree(scratch("written"));
 	}
+}
+
+/* Whether any process holds a lock on a byte of the folder, as a running save does. */
+static bool has_running_save(const char *folder)
+{
+	struct flock lock = { .l_type = F_WRLCK };
+	int fd = open(folder, O_RDONLY | O_CLOEXEC);
+	bool locked = !fcntl(fd, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
+
+	close(fd);
+	return locked;
+}
+
+/* Dies with an open writer, and leaves a child that lives until @pipe is closed. */
+static void die_with_a_child(const char *folder, const int pipe[2])
+{
+	struct gmm_writer *writer;
+	struct gmm *gmm;
+	char byte;
+
+	close(pipe[1]);
+	if (gmm_open(GMM_OPTS(gmm_opts, .device = "host"), &gmm) ||
+	    gmm_writer_create(gmm, folder, ENTRIES({ "a", GMM_U8, 1, SHAPE(1) }), NULL, &writer) ||
+	    !has_running_save(folder))
+		_exit(1);
+	if (fork())
+		_exit(0);
+	_exit(read(pipe[0], &byte, 1) != 0);
+}
+
+TEST(a_child_does_not_keep_a_dead_writer_running)
+{
+	const char *folder = scratch("model");
+	int ends[2], status;
+	pid_t pid;
+
+	ASSERT_EQ(0, mkdir(folder, 0700));
+	ASSERT_EQ(0, pipe(ends));
+	pid = fork();
+	if (!pid)
+		die_with_a_child(folder, ends);
+	ASSERT_EQ(pid, waitpid(pid, &status, 0));
+	EXPECT_EQ(0, status);
+	for (int tries = 0; tries < 1000 && has_running_save(folder); tries++)
+		usleep(10000);
+	EXPECT_FALSE(has_running_save(folder));
+	close(ends[1]);
+	scratch_remove();
 }
 
 TEST_F(writer, it_takes_any_rank_and_views)

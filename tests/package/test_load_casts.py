@@ -105,3 +105,18 @@ def test_a_conversion_shows_other_readers_the_same_tied_names(path, keep_views):
     assert_same(safetensors.torch.load_file(path), want)
     first, second = load_file(path).values()
     assert first.data_ptr() == second.data_ptr()
+
+
+@pytest.mark.parametrize("exempt", ["b.weight_scale", "optimizer.master"])
+@pytest.mark.parametrize("keep_views", [False, True])
+def test_any_name_of_a_tie_exempts_it(path, exempt, keep_views):
+    third = torch.tensor([1 / 3])
+    save_file({"a.gain": third, exempt: third}, path, keep_views=keep_views)
+    assert_same(load_file(path, dtype=torch.bfloat16), {"a.gain": third, exempt: third})
+
+
+def test_all_weights_of_a_saved_module_are_cast(path):
+    module = torch.nn.Sequential(torch.nn.MultiheadAttention(4, 2), torch.nn.LSTM(4, 4))
+    libgmm.save(module.state_dict(), path)
+    loaded = load_file(path, dtype=torch.bfloat16)
+    assert {loaded[name].dtype for name in module.state_dict()} == {torch.bfloat16}

@@ -222,3 +222,11 @@ def test_a_file_under_a_lease_opens(tmp_path):
         finally:
             os.close(fd)
             signal.signal(signal.SIGIO, before)
+
+
+def test_a_cast_does_not_give_an_ambiguous_file_new_checksums(path, tmp_path):
+    raw = (KEPT / "shards/model-00002-of-00003.safetensors").read_bytes()
+    path.write_bytes(raw.replace(b'"embed":{', b'"embee":{'))
+    done = gmm("convert", path, tmp_path / "half.safetensors", "--dtype=f16")
+    assert done.returncode == 1 and b"damaged, or another tool" in done.stderr
+    assert not (tmp_path / "half.safetensors").exists()

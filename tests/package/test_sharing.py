@@ -2,8 +2,11 @@
 """Tensors that share memory: every reader gets their values, and gmm their sharing too."""
 
 import errno
+import fcntl
 import io
+import os
 import subprocess
+import threading
 import time
 
 import pytest
@@ -125,10 +128,12 @@ def test_other_readers_get_each_view_and_their_edits_hold(path):
 
 
 @pytest.mark.parametrize("save", [libgmm.save, libgmm.save_async])
-@pytest.mark.parametrize("kind", ["file", "shards", "damaged", "pickle"])
+@pytest.mark.parametrize("kind", ["file", "shards", "damaged", "pickle", "variant"])
 def test_a_state_is_not_saved_over_a_models_folder(tmp_path, save, kind):
     if kind == "pickle":
         torch.save({"a": torch.ones(2)}, tmp_path / "pytorch_model.bin")
+    elif kind == "variant":
+        save_file({"a": torch.ones(2)}, tmp_path / "model.fp16.safetensors")
     elif kind == "damaged":
         (tmp_path / "model.safetensors").write_bytes(b"half a download")
     else:
@@ -139,6 +144,37 @@ def test_a_state_is_not_saved_over_a_models_folder(tmp_path, save, kind):
         save({"step": 1}, tmp_path)
     assert info.value.errno == errno.EISDIR
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_state_is_not_saved_over_weights_that_are_still_being_saved(tmp_path):
+    folder = os.open(tmp_path, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_EX)
+    saving = save_file_async({"a": torch.ones(2)}, tmp_path)
+    threading.Timer(0.3, os.close, [folder]).start()
+    with pytest.raises(libgmm.Error, match="a model's folder"):
+        libgmm.save({"step": 1}, tmp_path)
+    saving.result()
+    assert list(load_file(tmp_path)) == ["a"]
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f64"])
+@pytest.mark.parametrize("fused", [torch.arange(12.0), torch.zeros(12)])
+def test_a_converted_state_keeps_its_values_and_only_true_views(tmp_path, dtype, fused):
+    def converted(state):
+        paths = tmp_path / "in.safetensors", tmp_path / "out.safetensors"
+        libgmm.save(state, paths[0])
+        subprocess.run([BUILD / "bin/gmm", "convert", *paths, "--dtype", dtype], check=True)
+        return libgmm.load(paths[1])
+
+    model = converted({"model": {"qkv": fused, "k": fused[4:8], "v": fused[8:]}})["model"]
+    assert model["k"].element_size() != 4 and model["qkv"].tolist() == fused.tolist()
+    assert model["k"].data_ptr() == model["qkv"][4:].data_ptr()
+    assert model["v"].data_ptr() == model["qkv"][8:].data_ptr()
+
+    state = converted({"flat": fused, "model": {"k": fused[4:8]}})
+    assert state["model"]["k"].tolist() == fused[4:8].tolist()
+    state["model"]["k"].fill_(-1)
+    assert state["flat"].tolist() == fused.tolist()
 
 
 def test_a_state_replaces_a_state_in_a_folder(tmp_path):

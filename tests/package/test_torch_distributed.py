@@ -227,3 +227,11 @@ def test_damage_and_other_formats_are_named(tmp_path):
         StorageReader(tmp_path / "theirs").read_metadata()
     with pytest.raises(ValueError, match="use_collectives"):
         save(state, tmp_path, use_collectives=False)
+
+
+def test_a_value_that_overflows_its_destination_is_refused(tmp_path):
+    dcp.save({"w": torch.tensor([1e6, 1])}, storage_writer=StorageWriter(tmp_path))
+    state = {"w": torch.zeros(2, dtype=torch.half)}
+    with pytest.raises(dcp.CheckpointException, match="overflows"):
+        dcp.load(state, storage_reader=StorageReader(tmp_path))
+    assert state["w"].tolist() == [0, 0]

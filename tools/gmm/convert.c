@@ -89,7 +89,8 @@ static int write_weights(struct conversion *c, struct weights *w)
 	if (gmm_writer_create(c->gmm, w->target, w->plan.entries, w->plan.count,
 			      GMM_OPTS(gmm_save_opts, .metadata = w->plan.metadata,
 				       .flags = w->plan.save_flags, .shard_size = w->shard_size,
-				       .caveats = &c->caveats, .progress = cancel_commit_on_signal),
+				       .index_extras = w->plan.index_text, .caveats = &c->caveats,
+				       .progress = cancel_commit_on_signal),
 			      &w->writer))
 		return report_failure();
 	for (size_t i = 0; !gmm_checkpoint_entry(w->source, i, &entry); i++)

@@ -35,6 +35,7 @@ struct plan {
 	size_t count;
 	const char **metadata;
 	json_t *index; /* what the source's index has that a new one lacks, or NULL */
+	char *index_text; /* the same as JSON */
 	json_t *index_strings; /* holds the part of @metadata that comes from there */
 	bool *kept; /* for each entry: --keep has spared it a cast */
 	uint64_t bytes_in, bytes_out;
@@ -105,7 +106,7 @@ int target_choose(struct weights *w, const struct model *model, const struct arg
 /* convert_index.c */
 /* Reads all of an index but the list of tensors and their total size. */
 int index_read_extras(const char *path, json_t **out);
-/* Once @w's writer has committed, stages what gives its files their names and its index's extras. */
+/* Once @w's writer has committed, stages what gives its files their names. */
 int index_finish(const struct weights *w, struct stage *stage);
 
 /* convert_model.c */

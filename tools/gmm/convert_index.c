@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The writer's index has only what gmm needs, and its names are always those of transformers. */
+/* Reads a source's index, and renames the writer's files, whose names are those of transformers. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,24 +31,6 @@ int index_read_extras(const char *path, json_t **out)
 		return EXIT_FAILURE;
 	json_object_del(*out, "weight_map");
 	json_object_del(json_object_get(*out, "metadata"), "total_size");
-	return EXIT_SUCCESS;
-}
-
-static bool has_extras(const json_t *extras)
-{
-	const json_t *metadata = json_object_get(extras, "metadata");
-
-	return json_object_size(metadata) || json_object_size(extras) > !!metadata;
-}
-
-static int add_extras(json_t *index, const struct plan *plan)
-{
-	json_t *ours = json_object_get(index, "metadata");
-	json_t *theirs = json_object_get(plan->index, "metadata");
-
-	if ((json_is_object(theirs) && json_object_update_missing(ours, theirs)) ||
-	    (plan->index && json_object_update_missing(index, plan->index)))
-		return out_of_memory();
 	return EXIT_SUCCESS;
 }
 
@@ -114,16 +96,15 @@ int index_finish(const struct weights *w, struct stage *stage)
 	json_t *index = NULL;
 	int status;
 
-	if (!w->shard_size || !(w->staged || has_extras(w->plan.index)))
+	if (!w->staged)
 		return EXIT_SUCCESS;
 	if (make_path(path, "%s/" USUAL_INDEX, w->target))
 		return EXIT_FAILURE;
 	if (!is_file(path))
-		return w->staged ? stage_file(w, stage, USUAL_NAME, single_name(&w->naming, name)) :
-				   EXIT_SUCCESS;
+		return stage_file(w, stage, USUAL_NAME, single_name(&w->naming, name));
 
-	status = read_index(path, &index) || add_extras(index, &w->plan) ||
-		 (w->staged && rename_shards(w, stage, json_object_get(index, "weight_map"))) ||
+	status = read_index(path, &index) ||
+		 rename_shards(w, stage, json_object_get(index, "weight_map")) ||
 		 stage_index(w, stage, index, path);
 	json_decref(index);
 	return status;

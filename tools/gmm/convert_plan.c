@@ -200,7 +200,8 @@ static int plan_index(struct weights *w, const struct args *args)
 			 add_index_string(plan, key, value))
 			return EXIT_FAILURE;
 	}
-	return EXIT_SUCCESS;
+	plan->index_text = json_dumps(plan->index, 0);
+	return plan->index_text ? EXIT_SUCCESS : out_of_memory();
 }
 
 static int plan_metadata(struct plan *plan, const struct gmm_checkpoint *source)
@@ -252,6 +253,7 @@ void plan_release(struct plan *plan)
 	free(plan->entries);
 	free(plan->kept);
 	free(plan->metadata);
+	free(plan->index_text);
 	json_decref(plan->index);
 	json_decref(plan->index_strings);
 }

@@ -61,6 +61,8 @@ enum gmm_save_caveats {
  * @progress_arg: Passed to it
  * @caveats: If set, receives enum gmm_save_caveats from the call that reports
  *	success: gmm_save(), gmm_writer_commit() or gmm_saving_wait()
+ * @index_extras: NULL, or a JSON object whose members the index of shards gets too.
+ *	Those of its "metadata" join the library's, which take precedence.
  */
 struct gmm_save_opts {
 	size_t size;
@@ -72,6 +74,7 @@ struct gmm_save_opts {
 	gmm_progress_fn progress;
 	void *progress_arg;
 	uint32_t *caveats;
+	const char *index_extras;
 };
 
 /**

@@ -49,6 +49,7 @@ class gmm_save_opts(c.Sized):
         ("progress", c.pointer),
         ("progress_arg", c.pointer),
         ("caveats", c.to(c.u32)),
+        ("index_extras", c.text),
     ]
 
 
@@ -154,6 +155,10 @@ os.register_at_fork(after_in_child=_pending.clear)
 
 def _place(path: Path) -> str:
     return os.path.abspath(os.fsdecode(c.path(path)))
+
+
+def pending_at(path: Path) -> list[Saving]:
+    return [saving for saving, (_, place) in _pending.copy().items() if place == _place(path)]
 
 
 def _lend(

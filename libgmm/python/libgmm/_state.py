@@ -13,12 +13,14 @@ import importlib
 import json
 import math
 import os
+import re
 import sys
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from . import _loading, _saving
 from ._checkpoint import Checkpoint, Path
@@ -40,17 +42,14 @@ VERSION = 1
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _DICTS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
 
-# The weights that a save to their folder would replace, and those that it would hide from loaders.
+# The weights that a save to their folder would replace, and all that it would hide from loaders.
 _REPLACED = ("model.safetensors", "model.safetensors.index.json")
-_HIDDEN = tuple(
-    name + index
-    for name in (
-        "pytorch_model.bin",
-        "adapter_model.safetensors",
-        "diffusion_pytorch_model.safetensors",
-    )
-    for index in ("", ".index.json")
+_WEIGHTS = re.compile(
+    r"(|pytorch_|adapter_|diffusion_pytorch_)model(\.\w+)?\.(safetensors|bin)"
+    r"(\.index(\.\w+)?\.json)?"
 )
+
+_saves_of_states: WeakSet[Future[None]] = WeakSet()
 
 Where = tuple[object, ...]
 
@@ -163,7 +162,9 @@ def _flatten(state: object) -> dict[str, Tensor]:
 def _check_folder(path: Path) -> None:
     """A save to a folder replaces the checkpoint in it, which must not be a model's weights."""
     folder = os.fsdecode(path)
-    found = [name for name in _REPLACED + _HIDDEN if os.path.exists(os.path.join(folder, name))]
+    wait([saving for saving in _saving.pending_at(path) if saving not in _saves_of_states])
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    found = sorted(filter(_WEIGHTS.fullmatch, names), key=lambda name: name not in _REPLACED)
     if not found:
         return
     cause = f"it is a model's folder, with {found[0]}"
@@ -197,7 +198,9 @@ def save_async(
 ) -> Future[None]:
     """save() from a snapshot, in the background. The state may change at once."""
     _check_folder(path)
-    return _saving.save_file_async(_flatten(state), path, metadata, options)
+    saving = _saving.save_file_async(_flatten(state), path, metadata, options)
+    _saves_of_states.add(saving)
+    return saving
 
 
 def _bytes(tensor: Tensor) -> bytes:
@@ -292,8 +295,7 @@ def load(path: Path, device: Any = None, *, verify: bool = True) -> Any:
         tensors = _loading.load(file, rest, options).tensors
         with _judging(file):
             for group in structure.get("aliases", []):
-                verified = verify and all(file.entries[name].checksums for name in group)
-                torch_tensors |= _module(".torch._aliases").restore(group, torch_tensors, verified)
+                torch_tensors |= _module(".torch._aliases").restore(group, torch_tensors)
             return _Decoder(tensors, torch_tensors).decode(structure["state"])
 
 
@@ -303,6 +305,13 @@ def _judging(file: Checkpoint) -> Iterator[None]:
         yield
     except out_of_memory():
         raise
-    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as cause:
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as cause:
         message = f"{file.path}: its training state cannot be restored: {cause!r}"
         raise error(errno.EBADMSG, message) from cause

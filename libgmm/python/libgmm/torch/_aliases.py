@@ -6,6 +6,7 @@ Each is stored whole under its own name, so a reader that knows nothing of this 
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from fractions import Fraction
 from typing import Any
 
 import torch
@@ -14,7 +15,8 @@ from .._reclaim import reclaiming
 from . import _cross as cross
 from . import _streams
 
-# For each name of a group: its offset in bytes from the group's start, and its strides.
+# For each name of a group: its offset in bytes from the group's start, its strides, and the size
+# of its elements.
 Group = dict[str, Any]
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -36,7 +38,10 @@ def describe(tensors: Mapping[str, torch.Tensor]) -> Iterator[Group]:
                 continue
             start = group[0].data_ptr()
             start -= start % max(t.element_size() for t in group)
-            yield {n: [members[n].data_ptr() - start, members[n].stride()] for n in names}
+            yield {
+                name: [t.data_ptr() - start, t.stride(), t.element_size()]
+                for name, t in zip(names, group, strict=True)
+            }
 
 
 def _span(tensor: torch.Tensor, strides: Any) -> int:
@@ -65,10 +70,13 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
 
 
 @reclaiming
-def restore(
-    group: Group, tensors: Mapping[str, torch.Tensor], verified: bool
-) -> dict[str, torch.Tensor]:
-    """The group's tensors in one storage; or none, if another tool has made them disagree."""
+def restore(saved: Group, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """The group's tensors in one storage; or none, if an edit or a cast has made them disagree."""
+    scales = {Fraction(tensors[name].element_size(), was) for name, (_, _, was) in saved.items()}
+    if len(scales) != 1:
+        return {}
+    scale = scales.pop()
+    group = {name: (int(offset * scale), strides) for name, (offset, strides, _) in saved.items()}
     for name, (offset, strides) in group.items():
         if tensors[name].ndim != len(strides) or offset % tensors[name].element_size():
             return {}
@@ -82,6 +90,6 @@ def restore(
         views[name] = view.set_(storage, offset // tensor.element_size(), tensor.shape, strides)
         once = tuple(slice(None if stride else 1) for stride in strides)  # if it is expanded
         _bits(view)[once].copy_(_bits(tensor)[once])
-    agree = verified or all(torch.equal(_bits(views[n]), _bits(tensors[n])) for n in group)
+    agree = all(torch.equal(_bits(views[n]), _bits(tensors[n])) for n in group)
     _streams.wait_for(views.values())
     return views if agree else {}

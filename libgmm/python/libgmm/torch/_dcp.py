@@ -43,7 +43,7 @@ from torch.distributed.checkpoint.planner import (
 from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
 
-from .. import _state
+from .. import _loading, _state
 from .._checkpoint import Checkpoint, Path
 from .._errors import error
 from .._loading import Options, Part
@@ -51,6 +51,7 @@ from .._tensor import MAX_DIMS
 from . import _cross as cross
 from . import _streams
 from ._files import copy_into, read, save_file, write_into
+from ._models import memory_of
 
 T = TypeVar("T")
 
@@ -387,6 +388,9 @@ def _read_batch(
             raise ValueError(f"the part of {item.storage_index.fqn!r} is {sizes}")
         if _takes_directly(file, *_part_of(file, item), target):
             direct[str(at)] = cross.from_torch(target)
+
+    chunks = (_chunk_name(item.storage_index) for item in items)
+    _loading.check_casts(file, memory_of(dict(zip(chunks, targets, strict=True))))
 
     # One load for each device takes all that share neither memory nor a part. The rest is copied.
     loads: dict[torch.device, dict[Part, torch.Tensor]] = defaultdict(dict)

@@ -53,13 +53,13 @@ def _reachable(tensor: object) -> bool:
     )
 
 
-def _memory(tensors: Tensors) -> dict[str, Tensor]:
+def memory_of(tensors: Tensors) -> dict[str, Tensor]:
     return {name: cross.from_torch(t) for name, t in tensors.items() if _reachable(t)}
 
 
 def _covered(tensors: Tensors, loaded: Collection[str]) -> Iterator[str]:
     """The names that get their values through others, as a tie does."""
-    memory = {name: tensor for name, tensor in _memory(tensors).items() if tensor.extent}
+    memory = {name: tensor for name, tensor in memory_of(tensors).items() if tensor.extent}
     written = {name: tensor for name, tensor in memory.items() if name in loaded}
     views = set(map(_view, written.values()))
     dense = {name for name, tensor in written.items() if tensor.extent == tensors[name].nbytes}
@@ -121,7 +121,7 @@ def _check_ties(file: Checkpoint, first: str, second: str, options: Options) -> 
 def _overwrite(file: Checkpoint, tensors: Tensors, options: Options, verify_first: bool) -> None:
     """What the library cannot write directly is loaded anew, before any write, and copied."""
     tensors = {name: _target(file, name, tensor) for name, tensor in tensors.items()}
-    memory, others = _memory(tensors), dict(tensors)
+    memory, others = memory_of(tensors), dict(tensors)
     direct: dict[torch.device, dict[Part, torch.Tensor]] = defaultdict(dict)
     for first, *rest in cross.overlapping(memory):
         views = {_view(memory[first]): first}
@@ -232,7 +232,7 @@ def load_model(
             return _load_into(
                 file, state, what if strict else None, options, verify_first, optional
             )
-        _loading.check_casts(file, _memory(state))
+        _loading.check_casts(file, memory_of(state))
         loaded = read(file, None, options, device)
     # Its own code may write what its state dict leaves out, or only shows a copy of.
     touched = [*state.values(), *model.parameters(), *model.buffers(), *loaded.values()]
