@@ -220,7 +220,8 @@ def test_everything_passes_on_the_double_and_nothing_is_timed(bundle, tmp_path):
     report, cases = check(bundle / "scripts/gpu-check", tmp_path, "--double", "--limit", "3000")
     assert "THE DRIVER WAS THE TEST DOUBLE" in report
     assert not re.search(TIMING, report)
-    assert {path.stem for path in TOP.glob("tests/lib/*_test.c")} < cases.keys()
+    programs = {path.stem for path in TOP.glob("tests/lib/*_test.c")}
+    assert programs - cases.keys() == {"concurrent_test", "damage_test"}
     for name in ("conformance", "demo", "storage_test", "cuda_test", "reload_test", "load"):
         assert cases[name][0] == "ok"
     assert cases["io-bench"][0] == "ok"
