@@ -209,6 +209,8 @@ static int lock_and_get_image(struct gmm *gmm, const void *bytes, size_t size, s
 {
 	int ret;
 
+	if (!bytes)
+		return fail_null();
 	pthread_mutex_lock(&gmm->lock);
 	ret = get_image(gmm, &(struct gmm_kernel_def){ .image = bytes, .image_size = size }, out);
 	pthread_mutex_unlock(&gmm->lock);

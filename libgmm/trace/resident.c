@@ -23,6 +23,7 @@ struct scope {
 	const struct branch *call; /* the outermost operator, or else the backward function */
 	enum phase phase;
 	bool first_step; /* the optimiser's first, in which it makes its state */
+	uint64_t backward_end; /* of the pass whose first gradient this call makes, or 0 */
 };
 
 typedef VEC(uint64_t) moment_list; /* in rising order */
@@ -31,6 +32,7 @@ struct estimate {
 	struct gmm_trace *trace;
 	const struct branch *branches;
 	struct scope *scopes; /* by branch */
+	struct scope *seed; /* the last call outside a backward pass, if it may start one */
 	bool *is_gradient; /* by storage */
 	moment_list clears; /* where zero_grad() starts */
 	moment_list step_ends;
@@ -53,6 +55,8 @@ static int enter(struct estimate *e, const struct branch *branch, const struct s
 		*scope = e->scopes[branch->parent - e->branches];
 	if (starts_with(name, BACKWARD)) {
 		scope->phase = PHASE_BACKWARD;
+		if (e->seed)
+			e->seed->backward_end = max_u64(e->seed->backward_end, branch->end);
 		/* A compiled backward is a whole graph, which frees its inputs as it goes. */
 		scope->call = starts_with(name, BACKWARD "CompiledFunction") ? NULL : branch;
 	} else if (starts_with(name, "Optimizer.zero_grad#")) {
@@ -63,6 +67,8 @@ static int enter(struct estimate *e, const struct branch *branch, const struct s
 		return vec_push(&e->step_ends, branch->end);
 	} else if (!scope->call && branch->node->kind == NODE_OPERATOR) {
 		scope->call = branch;
+		if (scope->phase != PHASE_BACKWARD)
+			e->seed = strcmp(name, "aten::ones_like") ? NULL : scope;
 	}
 	return 0;
 }
@@ -107,6 +113,9 @@ static void hold(struct estimate *e, struct gmm_traced_storage *storage, const s
 {
 	const struct branch *branch = sight->branch, *call = e->scopes[branch - e->branches].call;
 
+	/* backward() holds the loss, whose storage can be as large as before its reduction. */
+	if (call && e->scopes[call - e->branches].backward_end > storage->resident_last)
+		storage->resident_last = e->scopes[call - e->branches].backward_end - 1;
 	if (call && (storage->first < call->start->moment || !storage->made_by))
 		branch = call;
 	else if (call && is_in_formula(branch, call))

@@ -3,6 +3,7 @@
 
 import os
 import signal
+import sys
 import threading
 import weakref
 
@@ -188,6 +189,7 @@ def double():
     return str(BUILD / "tests/double")
 
 
+@pytest.mark.skipif("on_double" in sys.modules, reason="scripts/on-double loads CUDA at the start")
 def test_a_job_on_the_cpu_leaves_cuda_alone(path, python, double):
     script = """
         import sys, libgmm, libgmm.numpy

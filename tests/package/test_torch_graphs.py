@@ -62,7 +62,7 @@ def test_packed_f4_is_copied_whole():
 
 
 def test_a_dead_tensor_is_reported_though_its_address_is_reused(device):
-    y = torch.zeros(N, device=device)
+    y, misses = torch.zeros(N, device=device), []
     for _ in range(100):
         x = torch.ones(N, device=device)
         graph, address = rounding(x, y), x.data_ptr()
@@ -70,6 +70,7 @@ def test_a_dead_tensor_is_reported_though_its_address_is_reused(device):
         tenant = torch.ones(N, device=device)
         if tenant.data_ptr() == address:
             break
+        misses.append(tenant)  # to fill the holes that malloc() prefers
     assert tenant.data_ptr() == address
     id = ids.id_of(tenant)
     report = rf'"x" is dead: .*test_torch_graphs.py:\d+\) was freed.* now holds storage {id:#x}'

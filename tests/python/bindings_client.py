@@ -320,7 +320,10 @@ def scene_capture():
     cu.StreamBeginCapture(stream, mode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
     cu.MemsetD8Async(memory, 5, 3, stream)
     assert cu.StreamIsCapturing(stream) == status.CU_STREAM_CAPTURE_STATUS_ACTIVE
+    active, _, growing, last, _, count = cu.StreamGetCaptureInfo(stream)
     graph = cu.StreamEndCapture(stream)
+    assert (active, int(growing), count) == (status.CU_STREAM_CAPTURE_STATUS_ACTIVE, int(graph), 1)
+    assert int(last[0]) == int(cu.GraphGetNodes(graph, 1)[0][0])
     assert cu.StreamIsCapturing(stream) == status.CU_STREAM_CAPTURE_STATUS_NONE
     assert read(memory, 4) == bytes(4)
     replay(graph, stream)
