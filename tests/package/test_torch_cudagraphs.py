@@ -346,6 +346,8 @@ def test_a_graph_that_draws_from_a_generator_of_its_own_is_refused():
         y = torch.rand(64, device="cuda", generator=generator)
     with pytest.raises(ValueError, match="draws random numbers"):
         cudagraphs.import_graph(captured, outputs={"y": y})
+    # PyTorch 2.11 writes the seed on the capture's stream, and frees it without waiting for that.
+    torch.cuda.synchronize()
 
 
 def test_an_arena_needs_a_gpu():
