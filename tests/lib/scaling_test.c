@@ -98,8 +98,8 @@ static double cpu_seconds(void)
 		double small = seconds(rig, n, ##__VA_ARGS__);                      \
 		double large = seconds(rig, (size_t)8 * (n), ##__VA_ARGS__);        \
                                                                                     \
+		EXPECT_TRUE(large < 30 * small + 0.1)                               \
 		TH_LOG("%.3f s, and %.3f s for eight times as many", small, large); \
-		EXPECT_TRUE(large < 30 * small + 0.1);                              \
 	} while (0)
 
 /* Every other one goes first, so that none merges; and a query follows each free. */
