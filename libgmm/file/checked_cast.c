@@ -185,11 +185,11 @@ int gmm_checkpoint_read_cast(const struct gmm_checkpoint *checkpoint, size_t ind
 	const struct entry *entry;
 	int ret;
 
-	if (!checkpoint || (count && !buf))
+	if (count && !buf)
 		return fail_null();
-	if (index >= checkpoint->entries.count)
-		return fail(-ENOENT, "%s: it has no tensor %zu", checkpoint->path, index);
-	entry = checkpoint->entries.at[index];
+	ret = checkpoint_entry_at(checkpoint, index, &entry);
+	if (ret)
+		return ret;
 	ret = check_flags(flags, GMM_LOAD_NO_VERIFY | GMM_LOAD_SATURATE);
 	if (!ret)
 		ret = dtype_check(dtype) ?: cast_check_offered(dtype, entry->dtype);

@@ -133,7 +133,8 @@ int checkpoint_read(const struct entry *entry, uint64_t offset, void *buf, size_
 	return ret ? ret : shard_check_unchanged(view ? view->base->shard : entry->shard);
 }
 
-static int entry_at(const struct gmm_checkpoint *checkpoint, size_t index, const struct entry **out)
+int checkpoint_entry_at(const struct gmm_checkpoint *checkpoint, size_t index,
+			const struct entry **out)
 {
 	if (!checkpoint)
 		return fail(-EINVAL, "the checkpoint is NULL");
@@ -147,7 +148,7 @@ int gmm_checkpoint_read(const struct gmm_checkpoint *checkpoint, size_t index, u
 			void *buf, size_t size, uint32_t flags)
 {
 	const struct entry *entry;
-	int ret = entry_at(checkpoint, index, &entry);
+	int ret = checkpoint_entry_at(checkpoint, index, &entry);
 
 	if (!ret)
 		ret = buf || !size ? check_flags(flags, GMM_LOAD_NO_VERIFY) : fail_null();
@@ -167,7 +168,7 @@ int gmm_checkpoint_entry(const struct gmm_checkpoint *checkpoint, size_t index,
 {
 	struct gmm_entry info = {};
 	const struct entry *entry;
-	int ret = entry_at(checkpoint, index, &entry);
+	int ret = checkpoint_entry_at(checkpoint, index, &entry);
 
 	if (ret)
 		return ret;

@@ -28,6 +28,9 @@ int checkpoint_read(const struct entry *entry, uint64_t offset, void *buf, size_
 int checkpoint_check_header(const struct gmm_checkpoint *checkpoint, bool verify);
 int checkpoint_check_readable(const struct gmm_checkpoint *checkpoint, bool verify);
 
+/* Checks the arguments of a public call that takes an index. */
+int checkpoint_entry_at(const struct gmm_checkpoint *checkpoint, size_t index,
+			const struct entry **out);
 /* NULL if there is none. */
 const struct entry *checkpoint_entry(const struct gmm_checkpoint *checkpoint, const char *name);
 const char *checkpoint_value(const struct gmm_checkpoint *checkpoint, const char *key);

@@ -228,10 +228,13 @@ uint32_t dtype_loaded_as(const struct gmm_checkpoint *checkpoint, const struct e
 int gmm_checkpoint_exemption(const struct gmm_checkpoint *checkpoint, size_t index,
 			     uint32_t *exemption)
 {
-	if (!checkpoint || !exemption)
+	const struct entry *entry;
+	int ret;
+
+	if (!exemption)
 		return fail_null();
-	if (index >= checkpoint->entries.count)
-		return fail(-ENOENT, "%s: it has no tensor %zu", checkpoint->path, index);
-	*exemption = exemption_of(checkpoint, checkpoint->entries.at[index]);
-	return 0;
+	ret = checkpoint_entry_at(checkpoint, index, &entry);
+	if (!ret)
+		*exemption = exemption_of(checkpoint, entry);
+	return ret;
 }
