@@ -6,8 +6,8 @@ VERSION := $(call version,MAJOR).$(call version,MINOR).$(call version,PATCH)
 SONAME := libgmm.so.1
 
 cuda := libgmm/device/cuda
-lib_sources := $(wildcard $(patsubst %,libgmm/%/*.c, \
-	       core track device device/host storage tensor file graph graph/import trace))
+lib_sources := $(filter-out $(cuda)/% libgmm/examples/% libgmm/python/% libgmm/shims/%, \
+	       $(wildcard libgmm/*/*.c libgmm/*/*/*.c))
 ifneq ($(NVCC),)
 lib_sources += $(filter-out $(cuda)/absent.c $(cuda)/kernels.c,$(wildcard $(cuda)/*.c))
 lib_images := $(O)/obj/$(cuda)/kernels.image.o
@@ -24,7 +24,7 @@ LIB_LIBS := $(JANSSON_LIBS) -lz -ldl
 $(lib_objects): private FLAGS += $(LIB_FLAGS) -fno-semantic-interposition
 
 ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine 2>/dev/null)),)
-$(O)/obj/libgmm/file/checksum_avx2.o: private FLAGS += -mavx2
+$(O)/obj/libgmm/core/checksum_avx2.o: private FLAGS += -mavx2
 endif
 
 $(O)/lib/$(SONAME): private LIBS += -shared -Wl,-soname,$(SONAME) -Wl,-Bsymbolic-functions \
@@ -37,3 +37,5 @@ $(LIBGMM): $(O)/lib/$(SONAME)
 	$(Q)ln -sf $(SONAME) $@
 
 all: $(LIBGMM)
+lib-objects: $(lib_objects)
+.PHONY: lib-objects

@@ -75,7 +75,7 @@ install: installable
 	$(Q)ln -sf $(SONAME) $(call dest,$(LIBDIR)/libgmm.so)
 	$(call put,$(LIBDIR),$(shims:%=$(O)/lib/%))
 	$(call put,$(INCLUDEDIR),libgmm/include/libgmm.h)
-	$(call put,$(INCLUDEDIR)/libgmm,libgmm/include/libgmm/*.h libgmm/shims/torch.h)
+	$(call put,$(INCLUDEDIR)/libgmm,libgmm/include/libgmm/*.h libgmm/shims/torch_allocator/torch.h)
 	$(call put,$(INCLUDEDIR)/linux,kmod/uapi/linux/*.h)
 	$(call fill,$(LIBDIR)/pkgconfig,libgmm.pc)
 	$(call fill,$(cmake_dir),libgmm-config.cmake)

@@ -2,10 +2,10 @@
 # "make kselftest" lays the tests out in $(O)/kselftest, a folder that can be moved, to be run by
 # its run_kselftest.sh. Those that need the CUDA double are left out: it is never installed.
 
-include $(wildcard tests/*/build.mk)
+include $(wildcard tests/*/build.mk tests/double/*/build.mk)
 
 K := $(O)/kselftest
-installed_lib_tests := $(filter-out %/cache_test %/cuda_test %/failure_test %/interop_test \
+installed_lib_tests := $(filter-out %/regcache_test %/cuda_test %/failure_test %/interop_test \
 				    %/registration_test %/torch_shim_test %/reclaim_test \
 				    %/pinning_test,$(lib_tests))
 

@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "core/opts.h"
-#include "storage/child.h"
-#include "storage/region.h"
-#include "storage/tracer.h"
+#include "adopt/subrange.h"
+#include "adopt/region.h"
+#include "context/hooks.h"
 
 static gmm_id publish(struct gmm *gmm, struct storage *s, const struct region_key *key,
 		      struct notes *notes)
@@ -34,9 +34,9 @@ static int locate(struct device *device, struct region_key *key, bool trusted)
 	const void *addr = (void *)(uintptr_t)key->start;
 	int ret;
 
-	if (!device_is_gpu(device))
+	if (!device->is_gpu)
 		return 0;
-	ret = device->ops->identify(device, addr, key->end - key->start, &key->identity);
+	ret = device->memory->identify(device, addr, key->end - key->start, &key->identity);
 	if (!ret)
 		key->flags |= ADOPT_ON_DEVICE | (trusted ? GMM_ADOPT_TRUSTED : 0);
 	if (ret != -ENOENT)

@@ -2,9 +2,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "storage/reaper.h"
-#include "storage/region.h"
-#include "storage/stream.h"
+#include "adopt/reaper.h"
+#include "adopt/region.h"
+#include "stream/stream.h"
 
 struct reaper {
 	struct regions *regions;

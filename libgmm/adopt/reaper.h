@@ -4,8 +4,8 @@
  * one's pin and registration go without waiting for a look-up. No check relies
  * on it.
  */
-#ifndef STORAGE_REAPER_H
-#define STORAGE_REAPER_H
+#ifndef ADOPT_REAPER_H
+#define ADOPT_REAPER_H
 
 struct regions;
 
@@ -13,4 +13,4 @@ struct regions;
 int reaper_start(struct regions *regions);
 void reaper_stop(struct regions *regions);
 
-#endif /* STORAGE_REAPER_H */
+#endif /* ADOPT_REAPER_H */

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "storage/id.h"
-#include "storage/region.h"
-#include "storage/stream.h"
+#include "adopt/region.h"
+#include "stream/stream.h"
 
 _Static_assert(ID_INDEX_BITS <= HINT_VALUE_BITS, "a hint is a slot's index");
 

@@ -10,10 +10,10 @@
  * The region hears of neither, and eviction sorts out later what was used when.
  * Only a hit that brings another label takes regions.lock, to tell the module.
  */
-#ifndef STORAGE_CACHE_H
-#define STORAGE_CACHE_H
+#ifndef ADOPT_REGCACHE_H
+#define ADOPT_REGCACHE_H
 
-#include "storage/hints.h"
+#include "adopt/regcache_index.h"
 #include "storage/storage.h"
 
 struct region;
@@ -57,4 +57,4 @@ void cache_shrink(struct regions *regions, uint64_t bytes);
 /* Evicts until about @bytes of pins are released. Returns whether any were. */
 bool cache_unpin(struct regions *regions, uint64_t bytes);
 
-#endif /* STORAGE_CACHE_H */
+#endif /* ADOPT_REGCACHE_H */

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "core/memory.h"
-#include "storage/hints.h"
+#include "adopt/regcache_index.h"
 
 #define FIRST_BUCKETS 64
 

@@ -6,8 +6,8 @@
  * checks what it gets, and has a slower way to look. Writers are serialised by
  * the owner.
  */
-#ifndef STORAGE_HINTS_H
-#define STORAGE_HINTS_H
+#ifndef ADOPT_REGCACHE_INDEX_H
+#define ADOPT_REGCACHE_INDEX_H
 
 #include "core/util.h"
 
@@ -64,4 +64,4 @@ static inline uint32_t hints_next(struct hints *hints, uint64_t hash, uint32_t a
 	return gap < (1U << HINT_VALUE_BITS) - after - 1 ? after + 1 + gap : 0;
 }
 
-#endif /* STORAGE_HINTS_H */
+#endif /* ADOPT_REGCACHE_INDEX_H */

@@ -5,10 +5,10 @@
 
 #include "core/limits.h"
 #include "storage/id.h"
-#include "storage/peers.h"
-#include "storage/reaper.h"
-#include "storage/region.h"
-#include "storage/registration.h"
+#include "context/peers.h"
+#include "adopt/reaper.h"
+#include "adopt/region.h"
+#include "adopt/registration.h"
 
 static struct region *to_region(struct span *span)
 {
@@ -61,8 +61,8 @@ static int ask_driver(struct regions *regions, struct region *region)
 {
 	struct device *device = regions->gmm->device;
 	uint64_t identity;
-	int ret = device->ops->identify(device, (void *)(uintptr_t)region->span.start,
-					region->span.end - region->span.start, &identity);
+	int ret = device->memory->identify(device, (void *)(uintptr_t)region->span.start,
+					   region->span.end - region->span.start, &identity);
 
 	if (ret == -EIO || ret == -ENOMEM)
 		return ret;

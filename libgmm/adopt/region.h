@@ -9,14 +9,14 @@
  * A region of device memory has neither range nor registrations. The driver is
  * asked for its identity at each check.
  */
-#ifndef STORAGE_REGION_H
-#define STORAGE_REGION_H
+#ifndef ADOPT_REGION_H
+#define ADOPT_REGION_H
 
 #include <string.h>
 
 #include "core/span.h"
 #include "core/vec.h"
-#include "storage/cache.h"
+#include "adopt/regcache.h"
 
 struct region {
 	/* These never change. */
@@ -96,4 +96,4 @@ static inline uint64_t page_bytes(const struct regions *regions, uint64_t start,
 	return align_up(end, regions->page) - align_down(start, regions->page);
 }
 
-#endif /* STORAGE_REGION_H */
+#endif /* ADOPT_REGION_H */

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 
 #include "core/maps.h"
-#include "storage/registration.h"
+#include "adopt/registration.h"
 
 /*
  * Less is staged: that is cheaper than registering, and small heap blocks that
@@ -33,7 +33,7 @@ static struct registration *first_in(struct regions *regions, uint64_t start, ui
 
 static bool worth_registering(const struct regions *regions, uint64_t start, uint64_t end)
 {
-	return regions->gmm->device->ops->pin && start < end && end - start >= LEAST_BYTES;
+	return regions->gmm->device->memory->pin && start < end && end - start >= LEAST_BYTES;
 }
 
 /* Otherwise the driver's own pin raises events on watched memory. */
@@ -79,7 +79,7 @@ static void try_register(struct regions *regions, struct region *region, uint64_
 		.holds = 1,
 		.region = region,
 	};
-	ret = device->ops->pin(device, addr, end - start, false);
+	ret = device->memory->pin(device, addr, end - start, false);
 
 	/*
 	 * A later store may replace pages that were pinned for reading: only
@@ -87,7 +87,7 @@ static void try_register(struct regions *regions, struct region *region, uint64_
 	 */
 	if (ret && ret != -EEXIST && (region->flags & GMM_ADOPT_READONLY) && region->handle) {
 		registration->readonly = true;
-		ret = device->ops->pin(device, addr, end - start, true);
+		ret = device->memory->pin(device, addr, end - start, true);
 	}
 	if (ret) {
 		free(registration);
@@ -105,7 +105,7 @@ static void put_locked(struct regions *regions, struct registration *registratio
 
 	if (--registration->holds)
 		return;
-	device->ops->unpin(device, (void *)(uintptr_t)registration->start);
+	device->memory->unpin(device, (void *)(uintptr_t)registration->start);
 	counter_add(regions->gmm->counters, GMM_COUNTER_REGISTERED,
 		    registration->pages.start - registration->pages.end);
 	span_remove(&regions->registrations, &registration->pages);

@@ -8,10 +8,10 @@
  * it lingers as an orphan, unusable but still in the way, until the work that
  * holds it has finished.
  */
-#ifndef STORAGE_REGISTRATION_H
-#define STORAGE_REGISTRATION_H
+#ifndef ADOPT_REGISTRATION_H
+#define ADOPT_REGISTRATION_H
 
-#include "storage/region.h"
+#include "adopt/region.h"
 
 struct registration;
 
@@ -31,4 +31,4 @@ size_t registration_get(struct regions *regions, struct region *region, const vo
 			size_t size, bool write, bool borrow, struct registration **out);
 void registration_put(struct regions *regions, struct registration *registration);
 
-#endif /* STORAGE_REGISTRATION_H */
+#endif /* ADOPT_REGISTRATION_H */

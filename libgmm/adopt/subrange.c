@@ -2,11 +2,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "storage/child.h"
-#include "storage/flight.h"
+#include "adopt/subrange.h"
+#include "stream/submission.h"
 #include "storage/id.h"
-#include "storage/peers.h"
-#include "storage/pool.h"
+#include "context/peers.h"
+#include "pool/pool.h"
 
 /* The host backend's device memory is host memory to a GPU. */
 static int place_in(const struct gmm *gmm, const struct storage *parent, enum gmm_place *place)

@@ -11,10 +11,10 @@
  * A parent with a child in another context is *shared*. Holding it keeps the pools, the streams
  * and the tracker of its context, since gmm_close() waits for the last such hold.
  */
-#ifndef STORAGE_CHILD_H
-#define STORAGE_CHILD_H
+#ifndef ADOPT_SUBRANGE_H
+#define ADOPT_SUBRANGE_H
 
-#include "storage/cache.h"
+#include "adopt/regcache.h"
 
 /* Adopts bytes that overlap a pool of any context. Returns 1 if they overlap none. */
 int child_adopt(struct gmm *gmm, const struct region_key *key, struct notes *notes, gmm_id *out);
@@ -27,4 +27,4 @@ void children_kill(struct gmm *gmm, const struct storage *parent);
 /* For gmm_close(). Frees the shared storage of @gmm, and waits until no context holds any. */
 void shared_storage_free(struct gmm *gmm);
 
-#endif /* STORAGE_CHILD_H */
+#endif /* ADOPT_SUBRANGE_H */

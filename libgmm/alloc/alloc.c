@@ -3,15 +3,15 @@
 #include <inttypes.h>
 
 #include "core/opts.h"
-#include "storage/alloc.h"
-#include "storage/arena.h"
+#include "alloc/alloc.h"
+#include "pool/arena.h"
 #include "storage/id.h"
-#include "storage/peers.h"
-#include "storage/reclaim.h"
-#include "storage/stash.h"
-#include "storage/throttle.h"
-#include "storage/tracer.h"
-#include "storage/use.h"
+#include "context/peers.h"
+#include "context/reclaim.h"
+#include "storage/tcache.h"
+#include "stream/throttle.h"
+#include "context/hooks.h"
+#include "stream/use.h"
 
 void gather_blocks(struct gmm *gmm, enum gmm_place place)
 {

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#ifndef STORAGE_ALLOC_H
-#define STORAGE_ALLOC_H
+#ifndef ALLOC_ALLOC_H
+#define ALLOC_ALLOC_H
 
-#include "storage/pool.h"
+#include "pool/pool.h"
 
 /* A flag of the library's own, for host storage that the application never sees: see ZONE_STAGING. */
 #define ALLOC_STAGING (1U << 31)
@@ -26,4 +26,4 @@ int block_alloc(struct gmm *gmm, enum gmm_place place, size_t size, struct block
 /* Brings back to a pool all that is due to it without waiting. */
 void gather_blocks(struct gmm *gmm, enum gmm_place place);
 
-#endif /* STORAGE_ALLOC_H */
+#endif /* ALLOC_ALLOC_H */

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* The public calls on a pool. */
 #include "core/opts.h"
-#include "storage/alloc.h"
-#include "storage/purge.h"
+#include "alloc/alloc.h"
+#include "pool/purge.h"
 
 static int settle_accounts(struct gmm *gmm, uint32_t place)
 {

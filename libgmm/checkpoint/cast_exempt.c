@@ -10,7 +10,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "file/exempt.h"
+#include "checkpoint/cast_exempt.h"
 
 /* The tensor in which the Python package's save() describes a training state. */
 #define STATE_STRUCTURE "libgmm.state"

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* Which tensors the cast of a whole checkpoint leaves as they are. */
-#ifndef FILE_EXEMPT_H
-#define FILE_EXEMPT_H
+#ifndef CHECKPOINT_CAST_EXEMPT_H
+#define CHECKPOINT_CAST_EXEMPT_H
 
-#include "file/checkpoint.h"
+#include "checkpoint/checkpoint.h"
 
 /* Comes once all entries are listed. */
 void exempt_note_views(struct gmm_checkpoint *checkpoint);
@@ -12,4 +12,4 @@ void exempt_note_views(struct gmm_checkpoint *checkpoint);
 uint32_t dtype_loaded_as(const struct gmm_checkpoint *checkpoint, const struct entry *entry,
 			 uint32_t wanted);
 
-#endif /* FILE_EXEMPT_H */
+#endif /* CHECKPOINT_CAST_EXEMPT_H */

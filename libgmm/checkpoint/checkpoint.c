@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "core/opts.h"
-#include "file/checkpoint.h"
+#include "checkpoint/checkpoint.h"
 #include "tensor/tensor.h"
 
 const struct entry *checkpoint_entry(const struct gmm_checkpoint *checkpoint, const char *name)

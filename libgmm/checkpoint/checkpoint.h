@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-#ifndef FILE_CHECKPOINT_H
-#define FILE_CHECKPOINT_H
+#ifndef CHECKPOINT_CHECKPOINT_H
+#define CHECKPOINT_CHECKPOINT_H
 
 #include <limits.h>
 
-#include "file/shard.h"
+#include "checkpoint/shard.h"
 
 struct checkpoint_pair {
 	const char *key;
@@ -55,4 +55,4 @@ int shard_set_check(struct gmm_checkpoint *checkpoint);
 /* Comes when all names with data are entered. Points each name of a copy to a tie instead. */
 int copies_tie(struct gmm_checkpoint *checkpoint);
 
-#endif /* FILE_CHECKPOINT_H */
+#endif /* CHECKPOINT_CHECKPOINT_H */

@@ -2,7 +2,7 @@
 /* What people have in hand when they believe that they have a safetensors file. */
 #include <string.h>
 
-#include "file/shard.h"
+#include "checkpoint/shard.h"
 
 static const struct {
 	const char *magic, *advice;

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "file/checkpoint.h"
+#include "checkpoint/checkpoint.h"
 
 #define PEEK 64
 

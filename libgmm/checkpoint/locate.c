@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "file/checkpoint.h"
+#include "checkpoint/checkpoint.h"
 
 #define SUFFIX ".safetensors"
 

@@ -2,8 +2,8 @@
 /* Opens a checkpoint's files, and makes one list of what they hold. */
 #include <string.h>
 
-#include "file/checkpoint.h"
-#include "file/exempt.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/cast_exempt.h"
 
 /* How often an open starts again because a save has replaced the checkpoint under it. */
 #define OPEN_TRIES 8

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "file/io.h"
-#include "file/shard.h"
+#include "io/io.h"
+#include "checkpoint/shard.h"
 
 int names_reserve(struct names *names, size_t count)
 {

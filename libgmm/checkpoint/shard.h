@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* One safetensors file, on disk or in memory. These calls leave it to the caller to name it. */
-#ifndef FILE_SHARD_H
-#define FILE_SHARD_H
+#ifndef CHECKPOINT_SHARD_H
+#define CHECKPOINT_SHARD_H
 
 #include <sys/stat.h>
 #include <sys/uio.h>
@@ -10,8 +10,8 @@
 
 #include "core/error.h"
 #include "core/vec.h"
-#include "file/format.h"
-#include "file/json.h"
+#include "checkpoint/safetensors/format.h"
+#include "json/jansson.h"
 
 struct entry {
 	const char *name;
@@ -113,4 +113,4 @@ const char *sniff(const char *bytes, size_t size);
 /* How many of them are a byte order mark and white space. */
 size_t text_lead(const char *bytes, size_t size);
 
-#endif /* FILE_SHARD_H */
+#endif /* CHECKPOINT_SHARD_H */

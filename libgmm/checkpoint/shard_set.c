@@ -6,7 +6,7 @@
  */
 #include <string.h>
 
-#include "file/checkpoint.h"
+#include "checkpoint/checkpoint.h"
 
 static int by_digits(const void *a, const void *b)
 {

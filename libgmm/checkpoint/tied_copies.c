@@ -2,7 +2,7 @@
 /* Finds the tensors that were tied, and are stored under each name for other readers' sake. */
 #include <string.h>
 
-#include "file/checkpoint.h"
+#include "checkpoint/checkpoint.h"
 
 /* Returns 1 if so. */
 static int same_bytes(const struct entry *a, const struct entry *b)

@@ -3,17 +3,17 @@
 
 #include "core/limits.h"
 #include "core/opts.h"
-#include "storage/child.h"
-#include "storage/context.h"
+#include "adopt/subrange.h"
+#include "context/context.h"
 #include "storage/id.h"
-#include "storage/kernel.h"
-#include "storage/peers.h"
-#include "storage/pool.h"
-#include "storage/reaper.h"
-#include "storage/region.h"
-#include "storage/stash.h"
-#include "storage/stream.h"
-#include "storage/tracer.h"
+#include "stream/kernel.h"
+#include "context/peers.h"
+#include "pool/pool.h"
+#include "adopt/reaper.h"
+#include "adopt/region.h"
+#include "storage/tcache.h"
+#include "stream/stream.h"
+#include "context/hooks.h"
 
 #define MAX_THREADS 1024
 
@@ -96,7 +96,7 @@ static int read_debug(unsigned int *debug)
 /* A kept registration can give the application's own CUDA copies old pages, so it must ask. */
 static uint64_t cache_budget(const struct device *device, uint64_t asked)
 {
-	return asked || device_is_gpu(device) ? asked : limit_memory() / 8;
+	return asked || device->is_gpu ? asked : limit_memory() / 8;
 }
 
 static int open_parts(struct gmm *gmm, const struct gmm_opts *opts)

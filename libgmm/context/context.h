@@ -10,8 +10,8 @@
  * The order is the same whichever contexts the locks belong to, and no thread holds the stream
  * locks, observer locks or regions.lock of two contexts at once. The lock in peers.c comes last.
  */
-#ifndef STORAGE_CONTEXT_H
-#define STORAGE_CONTEXT_H
+#ifndef CONTEXT_CONTEXT_H
+#define CONTEXT_CONTEXT_H
 
 #include <libgmm.h>
 
@@ -86,4 +86,4 @@ static inline void context_tidy(struct gmm *gmm)
 		hoard->tidy(hoard);
 }
 
-#endif /* STORAGE_CONTEXT_H */
+#endif /* CONTEXT_CONTEXT_H */

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What the lower layers tell the recorder, which trace/record.c defines. Each
+ * What the lower layers tell the recorder, which trace/record/recorder.c defines. Each
  * call follows the success of what it reports, and all but the first are made
  * only if tracing(). None is made under a storage's lock.
  */
-#ifndef STORAGE_TRACER_H
-#define STORAGE_TRACER_H
+#ifndef CONTEXT_HOOKS_H
+#define CONTEXT_HOOKS_H
 
 #include <libgmm.h>
 
@@ -34,4 +34,4 @@ static inline bool tracing(void)
 	return unlikely(load_relaxed(&tracer_on));
 }
 
-#endif /* STORAGE_TRACER_H */
+#endif /* CONTEXT_HOOKS_H */

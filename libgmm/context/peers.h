@@ -6,10 +6,10 @@
  * do what any of the peer's own threads may, and may wait for its streams. The list's lock is
  * never held on return, and nothing is taken under it. A forked child starts with an empty list.
  */
-#ifndef STORAGE_PEERS_H
-#define STORAGE_PEERS_H
+#ifndef CONTEXT_PEERS_H
+#define CONTEXT_PEERS_H
 
-#include "storage/context.h"
+#include "context/context.h"
 
 int peers_init(void);
 /* Takes a context that is complete. */
@@ -27,4 +27,4 @@ struct gmm *peer_next(const struct gmm *gmm, struct gmm *previous);
 #define for_each_peer(peer, gmm) \
 	for ((peer) = peer_next(gmm, NULL); (peer); (peer) = peer_next(gmm, peer))
 
-#endif /* STORAGE_PEERS_H */
+#endif /* CONTEXT_PEERS_H */

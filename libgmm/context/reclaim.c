@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 
-#include "storage/alloc.h"
-#include "storage/peers.h"
-#include "storage/reclaim.h"
-#include "storage/stream.h"
+#include "alloc/alloc.h"
+#include "context/peers.h"
+#include "context/reclaim.h"
+#include "stream/stream.h"
 
 /* From the cheapest loss to the dearest. Each of the first and the third frees blocks. */
 enum {
@@ -47,7 +47,7 @@ static bool take_from_peers(struct gmm *gmm, enum gmm_place place, size_t size,
 	struct gmm *peer;
 	bool any = false;
 
-	if (place != GMM_DEVICE || !device_is_gpu(gmm->device))
+	if (place != GMM_DEVICE || !gmm->device->is_gpu)
 		return false;
 	pool_describe(gmm->pools[place], &info);
 	if (info.reserved + size > info.limit)

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* What every allocation does when memory runs out, whether a pool makes it or the driver. */
-#ifndef STORAGE_RECLAIM_H
-#define STORAGE_RECLAIM_H
+#ifndef CONTEXT_RECLAIM_H
+#define CONTEXT_RECLAIM_H
 
-#include "storage/context.h"
+#include "context/context.h"
 
 /*
  * Frees more memory in @place at each call, and returns false when nothing is left to try.
@@ -29,6 +29,6 @@ void wait_for_blocks(struct gmm *gmm, enum gmm_place place);
 
 /* The same for a call of the backend, which takes an unknown amount from the GPU's driver. */
 #define with_device_reclaim(gmm, attempt) \
-	(device_is_gpu((gmm)->device) ? with_reclaim(gmm, GMM_DEVICE, 0, attempt) : (attempt))
+	((gmm)->device->is_gpu ? with_reclaim(gmm, GMM_DEVICE, 0, attempt) : (attempt))
 
-#endif /* STORAGE_RECLAIM_H */
+#endif /* CONTEXT_RECLAIM_H */

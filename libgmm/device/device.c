@@ -70,7 +70,7 @@ static int map_and_register(struct device *device, struct host_layout layout, vo
 
 		if (ret)
 			return ret;
-		ret = device->ops->pin(device, addr, layout.size, false);
+		ret = device->memory->pin(device, addr, layout.size, false);
 		if (!ret) {
 			*out = addr;
 			return 0;
@@ -91,7 +91,7 @@ int device_map_pinned(struct device *device, struct host_layout layout, void **o
 		*pinning = PINNING_REGISTERED;
 		return 0;
 	}
-	ret = device->ops->alloc_pinned(device, layout.size, out);
+	ret = device->memory->alloc_pinned(device, layout.size, out);
 	if (ret)
 		return ret;
 	if (layout.dontfork)

@@ -13,12 +13,7 @@
 #include "core/util.h"
 #include "core/workers.h"
 #include "device/cast.h"
-
-enum memory_kind {
-	MEMORY_PAGEABLE, /* only the CPU may touch it */
-	MEMORY_PINNED, /* host memory inside one registration */
-	MEMORY_DEVICE,
-};
+#include "device/memory.h"
 
 enum command_kind {
 	COMMAND_COPY,
@@ -93,24 +88,14 @@ struct batch {
 	void *prepared; /* the backend's */
 };
 
-/* What the driver knows of an address. */
-struct location {
-	enum memory_kind kind; /* on whichever GPU; pageable if it knows nothing */
-	uint64_t start, end; /* of its allocation or mapping on a GPU */
-};
-
-struct device;
-
 struct queue {
 	struct device *device;
 };
 
-struct device_ops {
-	void (*close)(struct device *device);
-
-	int (*queue_create)(struct device *device, struct queue **out);
+struct device_queue_ops {
+	int (*create)(struct device *device, struct queue **out);
 	/* The queue is idle. */
-	void (*queue_destroy)(struct queue *queue);
+	void (*destroy)(struct queue *queue);
 	/*
 	 * *@ticket is set even on failure, since part of the batch may be running.
 	 * The batch and its memory must stay until that ticket has finished.
@@ -125,60 +110,38 @@ struct device_ops {
 	/* -EBUSY, unlike other errors, leaves open whether it has finished: see queue_ready(). */
 	int (*wait)(struct queue *queue, uint64_t ticket);
 
-	/* The rest is NULL on a device that works on ordinary host memory. */
-
-	/* The first error that ruined the device, or 0. */
-	int (*fault)(struct device *device);
-	/* Waits for everybody's work on it. */
-	int (*synchronize)(struct device *device);
+	/* The rest is NULL on the host backend. */
 
 	/*
 	 * A queue is *shared* while the application has its native stream too: either
 	 * one that it brought, or the queue's own. Only an idle queue changes streams.
 	 */
-	int (*queue_adopt)(struct queue *queue, void *native);
-	void *(*queue_share)(struct queue *queue);
-	void (*queue_unshare)(struct queue *queue);
+	int (*adopt)(struct queue *queue, void *native);
+	void *(*share)(struct queue *queue);
+	void (*unshare)(struct queue *queue);
 	/* -EBUSY while the application captures a shared queue, which must then be left alone. */
-	int (*queue_ready)(struct queue *queue);
+	int (*ready)(struct queue *queue);
 	/*
 	 * In between these, a shared queue counts as captured, and what the application
 	 * puts on it does not run. If there was any such work, the second fails and names it.
 	 */
-	int (*queue_trap)(struct queue *queue);
-	int (*queue_untrap)(struct queue *queue);
+	int (*guard_capture)(struct queue *queue);
+	int (*unguard_capture)(struct queue *queue);
 
 	/* For @queue alone, or, if that is NULL, to be replayed on any. */
 	int (*prepare)(struct device *device, struct batch *batch, struct queue *queue);
 	void (*unprepare)(struct device *device, struct batch *batch);
 	void (*drop_executable)(struct device *device, void *executable);
+};
 
-	int (*alloc)(struct device *device, size_t size, void **out);
-	void (*free)(struct device *device, void *addr);
-	/* Address space, and memory behind parts of it. An unmap undoes exactly one map. */
-	int (*reserve)(struct device *device, void *hint, size_t size, void **out);
-	void (*unreserve)(struct device *device, void *addr, size_t size);
-	int (*map)(struct device *device, void *addr, size_t size);
-	void (*unmap)(struct device *device, void *addr, size_t size);
-	/*
-	 * A number that changes if any of these bytes of the device's memory is freed.
-	 * -ENOENT if they start in no GPU's memory, -EXDEV if in another's, -EFAULT if
-	 * they run off the end.
-	 */
-	int (*identify)(struct device *device, const void *addr, size_t size, uint64_t *identity);
-	int (*locate)(struct device *device, uint64_t addr, struct location *location);
-	/* -EEXIST if some of it is pinned already. */
-	int (*pin)(struct device *device, void *addr, size_t size, bool readonly);
-	void (*unpin)(struct device *device, void *addr);
-	/* Pinned memory of the driver's own. */
-	int (*alloc_pinned)(struct device *device, size_t size, void **out);
-	void (*free_pinned)(struct device *device, void *addr);
-
+struct device_module_ops {
 	int (*load_image)(struct device *device, const void *image, void **module);
 	void (*unload_image)(struct device *device, void *module);
 	int (*find_kernel)(struct device *device, void *module, const char *name, size_t args_size,
 			   void **function);
+};
 
+struct device_graph_ops {
 	/* The first two give a struct foreign its @graph, also when they fail. */
 	int (*read_graph)(struct device *device, void *graph, struct foreign *foreign);
 	int (*build_graph)(struct device *device, struct foreign *foreign);
@@ -196,14 +159,28 @@ struct device_ops {
 				struct foreign_function *function);
 };
 
+struct device_ops {
+	void (*close)(struct device *device);
+
+	/* The first error that ruined the device, or 0. */
+	int (*fault)(struct device *device);
+	/* Waits for everybody's work on it. */
+	int (*synchronize)(struct device *device);
+};
+
 struct device {
 	const struct device_ops *ops;
+	const struct device_queue_ops *queues;
+	bool is_gpu; /* has memory of its own, and runs images rather than host functions */
 	struct workers *workers;
 	char name[24];
 	char model[96];
 	char arch[28]; /* what runs the same code: "host", or such as "sm_90" */
 
 	/* Of a GPU. */
+	const struct device_memory_ops *memory;
+	const struct device_module_ops *modules;
+	const struct device_graph_ops *graphs;
 	void *put; /* the kernel that takes a struct put_args */
 	uint64_t capacity;
 	int processors, driver_version;
@@ -214,12 +191,6 @@ struct device {
 /* @name is as in struct gmm_opts. */
 int device_open(const char *name, struct workers *workers, struct device **out);
 
-/* Whether the device has memory of its own, and runs images rather than host functions. */
-static inline bool device_is_gpu(const struct device *device)
-{
-	return device->ops->alloc;
-}
-
 static inline int device_fault(struct device *device)
 {
 	return device->ops->fault ? device->ops->fault(device) : 0;
@@ -227,20 +198,20 @@ static inline int device_fault(struct device *device)
 
 static inline int queue_ready(struct queue *queue)
 {
-	const struct device_ops *ops = queue->device->ops;
+	const struct device_queue_ops *ops = queue->device->queues;
 
-	return ops->queue_ready ? ops->queue_ready(queue) : 0;
+	return ops->ready ? ops->ready(queue) : 0;
 }
 
 static inline int device_prepare(struct device *device, struct batch *batch, struct queue *queue)
 {
-	return device->ops->prepare ? device->ops->prepare(device, batch, queue) : 0;
+	return device->queues->prepare ? device->queues->prepare(device, batch, queue) : 0;
 }
 
 static inline void device_unprepare(struct device *device, struct batch *batch)
 {
 	if (batch->prepared)
-		device->ops->unprepare(device, batch);
+		device->queues->unprepare(device, batch);
 	batch->prepared = NULL;
 }
 
@@ -248,26 +219,5 @@ static inline bool batch_admitted(const struct batch *batch)
 {
 	return !batch->admit || batch->admit(batch);
 }
-
-/* Anonymous memory. */
-struct host_layout {
-	size_t size, align; /* multiples of a page, the second a power of two */
-	size_t guard; /* inaccessible bytes on either side */
-	bool dontfork;
-};
-
-/* In huge pages where possible, and near @device. */
-int host_map(const struct device *device, const struct host_layout *layout, void **out);
-void host_unmap(void *addr, size_t size, size_t guard);
-
-enum pinning {
-	PINNING_NONE,
-	PINNING_REGISTERED, /* from host_map() */
-	PINNING_ALLOCATED, /* by a driver that refuses to register: it has only the layout's size */
-};
-
-/* Pinned memory for a GPU. */
-int device_map_pinned(struct device *device, struct host_layout layout, void **out,
-		      enum pinning *pinning);
 
 #endif /* DEVICE_DEVICE_H */

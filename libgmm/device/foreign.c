@@ -54,7 +54,7 @@ const char *foreign_node_name(const struct foreign *foreign, size_t index, char 
 void foreign_release(struct device *device, struct foreign *foreign)
 {
 	if (foreign->graph && !foreign->borrowed)
-		device->ops->drop_graph(device, foreign->graph);
+		device->graphs->drop_graph(device, foreign->graph);
 	for (size_t i = 0; i < foreign->functions.count; i++) {
 		free(foreign->functions.at[i].name);
 		free(foreign->functions.at[i].params.at);

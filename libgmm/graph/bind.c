@@ -6,11 +6,11 @@
 #include <string.h>
 
 #include "core/opts.h"
-#include "graph/area.h"
+#include "graph/scratch_area.h"
 #include "graph/import/import.h"
-#include "storage/reclaim.h"
-#include "storage/stream.h"
-#include "tensor/results.h"
+#include "context/reclaim.h"
+#include "stream/stream.h"
+#include "tensor/cast_cache_table.h"
 #include "tensor/tensor.h"
 
 static void proposal_release(struct proposal *p)

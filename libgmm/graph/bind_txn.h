@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What a graph's bindings are to become, while a job is built for that. */
-#ifndef GRAPH_PROPOSAL_H
-#define GRAPH_PROPOSAL_H
+#ifndef GRAPH_BIND_TXN_H
+#define GRAPH_BIND_TXN_H
 
 #include "graph/graph.h"
 
@@ -22,4 +22,4 @@ struct proposal {
 
 int proposal_hold(struct proposal *p, size_t index);
 
-#endif /* GRAPH_PROPOSAL_H */
+#endif /* GRAPH_BIND_TXN_H */

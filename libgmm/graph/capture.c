@@ -4,9 +4,9 @@
 
 #include "core/opts.h"
 #include "graph/graph.h"
-#include "graph/scratch.h"
+#include "graph/scratch_plan.h"
 #include "storage/id.h"
-#include "storage/stream.h"
+#include "stream/stream.h"
 #include "tensor/tensor.h"
 
 /* The bytes of a storage that a binding or an operand takes. */

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "core/opts.h"
-#include "graph/area.h"
+#include "graph/scratch_area.h"
 #include "graph/import/import.h"
 #include "tensor/tensor.h"
 
@@ -47,7 +47,7 @@ void gmm_graph_destroy(struct gmm_graph *graph)
 	context_remove(graph->gmm, &graph->dependant);
 	job_put(graph->job);
 	if (graph->replay.executable)
-		device->ops->drop_executable(device, graph->replay.executable);
+		device->queues->drop_executable(device, graph->replay.executable);
 	area_put(graph->area);
 	import_destroy(graph->gmm, graph->import);
 	context_tidy(graph->gmm);

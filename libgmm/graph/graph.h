@@ -8,8 +8,8 @@
 #ifndef GRAPH_GRAPH_H
 #define GRAPH_GRAPH_H
 
-#include "storage/arena.h"
-#include "storage/job.h"
+#include "pool/arena.h"
+#include "stream/job.h"
 
 /* What a storage's slot will forget. Any of the strings may be missing. */
 struct epitaph {

@@ -2,10 +2,10 @@
 #include <string.h>
 
 #include "core/opts.h"
-#include "file/format.h"
-#include "graph/area.h"
+#include "checkpoint/safetensors/format.h"
+#include "graph/scratch_area.h"
 #include "graph/graph.h"
-#include "storage/stream.h"
+#include "stream/stream.h"
 #include "tensor/tensor.h"
 
 #define DEFAULT_LIMIT 64

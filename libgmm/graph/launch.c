@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Launches a graph, and tells its outputs apart. */
-#include "graph/area.h"
+#include "graph/scratch_area.h"
 #include "graph/graph.h"
-#include "storage/stream.h"
-#include "storage/tracer.h"
+#include "stream/stream.h"
+#include "context/hooks.h"
 
 /* The graph's job if that is fit to run, held. */
 static struct job *current_job(struct gmm_graph *graph)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "core/opts.h"
-#include "graph/area.h"
+#include "graph/scratch_area.h"
 
 int area_get(struct gmm *gmm, struct gmm_scratch_area *area, struct gmm_scratch_area **out)
 {

@@ -3,10 +3,10 @@
  * An area has a storage in each place, which is its graphs' binding of scratch. To
  * grow, it frees that: so its graphs drop their jobs, and bind the next one.
  */
-#ifndef GRAPH_AREA_H
-#define GRAPH_AREA_H
+#ifndef GRAPH_SCRATCH_AREA_H
+#define GRAPH_SCRATCH_AREA_H
 
-#include "storage/arena.h"
+#include "pool/arena.h"
 
 struct gmm_scratch_area {
 	struct gmm *gmm;
@@ -29,4 +29,4 @@ void area_expect(struct gmm_scratch_area *area, enum gmm_place place, uint64_t b
 /* Under its lock. A live storage of at least @bytes. */
 int area_provide(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes, gmm_id *id);
 
-#endif /* GRAPH_AREA_H */
+#endif /* GRAPH_SCRATCH_AREA_H */

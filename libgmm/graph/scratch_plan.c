@@ -12,10 +12,10 @@
  */
 #include <string.h>
 
-#include "graph/scratch.h"
+#include "graph/scratch_plan.h"
 #include "storage/id.h"
-#include "storage/pack.h"
-#include "storage/pool.h"
+#include "pool/planner.h"
+#include "pool/pool.h"
 
 struct planner {
 	const struct capture *capture;

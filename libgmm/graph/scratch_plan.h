@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#ifndef GRAPH_SCRATCH_H
-#define GRAPH_SCRATCH_H
+#ifndef GRAPH_SCRATCH_PLAN_H
+#define GRAPH_SCRATCH_PLAN_H
 
-#include "storage/capture.h"
+#include "stream/capture.h"
 
 struct scratch_plan {
 	uint64_t *offsets; /* for each of the capture's scratch, within its place; to be freed */
@@ -14,4 +14,4 @@ struct scratch_plan {
 /* The capture has ended. @plan starts as all zeroes. */
 int scratch_plan(const struct capture *capture, struct scratch_plan *plan);
 
-#endif /* GRAPH_SCRATCH_H */
+#endif /* GRAPH_SCRATCH_PLAN_H */

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "graph/graph.h"
-#include "storage/peers.h"
+#include "context/peers.h"
 
 /* Leaves room in the message for one more binding and for the advice. */
 #define REPORT_ROOM (ERROR_MAX - 2 * STORY_MAX - 256)

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "core/error.h"
-#include "file/backoff.h"
+#include "io/backoff.h"
 
 #define LONGEST_SLEEP_MS 20
 

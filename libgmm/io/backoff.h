@@ -3,8 +3,8 @@
  * Waits for another process. That may be stopped, so a wait has a time limit, and it polls so that
  * the caller's progress callback can cancel it.
  */
-#ifndef FILE_BACKOFF_H
-#define FILE_BACKOFF_H
+#ifndef IO_BACKOFF_H
+#define IO_BACKOFF_H
 
 #include <libgmm/checkpoint.h>
 
@@ -22,4 +22,4 @@ int backoff_sleep(struct backoff *backoff);
 /* flock(). Fails as backoff_sleep() does, or with another errno if the mount has no locks. */
 int backoff_flock(struct backoff *backoff, int fd, int how);
 
-#endif /* FILE_BACKOFF_H */
+#endif /* IO_BACKOFF_H */

@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "core/error.h"
-#include "file/folder.h"
-#include "file/io.h"
-#include "file/temporary.h"
+#include "io/dir.h"
+#include "io/io.h"
+#include "io/tmpname.h"
 
 /* Object stores have many words for "not here". A full or failing disk has others. */
 static bool is_refusal(int err)

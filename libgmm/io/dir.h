@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The folder that a save writes into, and what its mount can do. */
-#ifndef FILE_FOLDER_H
-#define FILE_FOLDER_H
+#ifndef IO_DIR_H
+#define IO_DIR_H
 
 #include <limits.h>
 #include <stdbool.h>
@@ -29,4 +29,4 @@ int folder_sync_parent(const struct folder *folder);
 /* False only if the name is certainly free. */
 bool folder_has(const struct folder *folder, const char *name);
 
-#endif /* FILE_FOLDER_H */
+#endif /* IO_DIR_H */

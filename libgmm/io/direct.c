@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "file/lane.h"
+#include "load/worker.h"
 
 /*
  * mincore() would say that all of a file is resident to whoever may not write it.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "core/error.h"
-#include "file/io.h"
+#include "io/io.h"
 
 int io_move(int fd, bool write, struct iovec *iov, int count, uint64_t offset)
 {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Positioned reads and writes that move every byte or fail. */
-#ifndef FILE_IO_H
-#define FILE_IO_H
+#ifndef IO_IO_H
+#define IO_IO_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -20,4 +20,4 @@ static inline int io_write(int fd, const void *buf, size_t size, uint64_t offset
 	return io_move(fd, true, &(struct iovec){ (void *)buf, size }, 1, offset);
 }
 
-#endif /* FILE_IO_H */
+#endif /* IO_IO_H */

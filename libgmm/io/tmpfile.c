@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "core/error.h"
-#include "file/draft.h"
-#include "file/temporary.h"
+#include "io/tmpfile.h"
+#include "io/tmpname.h"
 
 #define PROC_PATH_MAX 32
 

@@ -3,12 +3,12 @@
  * A *draft* is a new file that no reader looks at yet. Where the mount allows,
  * it has no name until it is whole, so that a kill leaves nothing behind.
  */
-#ifndef FILE_DRAFT_H
-#define FILE_DRAFT_H
+#ifndef IO_TMPFILE_H
+#define IO_TMPFILE_H
 
 #include <sys/stat.h>
 
-#include "file/folder.h"
+#include "io/dir.h"
 
 struct draft {
 	int fd; /* or -1 */
@@ -34,4 +34,4 @@ static inline void draft_keep(struct draft *draft)
 	draft->name[0] = '\0';
 }
 
-#endif /* FILE_DRAFT_H */
+#endif /* IO_TMPFILE_H */

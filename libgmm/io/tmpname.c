@@ -13,8 +13,8 @@
 #include <unistd.h>
 
 #include "core/error.h"
-#include "file/format.h"
-#include "file/temporary.h"
+#include "checkpoint/safetensors/format.h"
+#include "io/tmpname.h"
 
 #define PREFIX ".gmm-"
 #define HEX "0123456789abcdef"

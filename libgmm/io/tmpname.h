@@ -5,10 +5,10 @@
  * directory's locks itself, so they need no support from the mount, and other machines do not see
  * them: MOUNT is a hash of the boot id and the device.
  */
-#ifndef FILE_TEMPORARY_H
-#define FILE_TEMPORARY_H
+#ifndef IO_TMPNAME_H
+#define IO_TMPNAME_H
 
-#include "file/folder.h"
+#include "io/dir.h"
 
 #define DRAFT_SUFFIX ".tmp"
 #define JOURNAL_SUFFIX ".commit"
@@ -33,4 +33,4 @@ bool temporary_is_abandoned(const struct folder *folder, const char *name);
 /* Removes abandoned drafts, and sets @folder->has_journals. */
 void temporary_sweep(struct folder *folder);
 
-#endif /* FILE_TEMPORARY_H */
+#endif /* IO_TMPNAME_H */

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "core/util.h"
-#include "file/json.h"
+#include "json/jansson.h"
 
 #define PADDING 1
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "core/error.h"
-#include "file/json.h"
+#include "json/jansson.h"
 
 int json_parse(const char *what, const char *text, size_t size, size_t flags, json_t **out)
 {

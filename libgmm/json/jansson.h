@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What the file formats need on top of jansson. */
-#ifndef FILE_JSON_H
-#define FILE_JSON_H
+#ifndef JSON_JANSSON_H
+#define JSON_JANSSON_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -30,4 +30,4 @@ bool json_read_dims(const json_t *array, int64_t *dims);
 /* JSON can hold no other text. */
 int check_utf8(const char *what, const char *text);
 
-#endif /* FILE_JSON_H */
+#endif /* JSON_JANSSON_H */

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
 
-#include "trace/scan.h"
+#include "json/tokenizer.h"
 
 #define REPLACEMENT 0xfffd
 

@@ -3,8 +3,8 @@
  * Splits one JSON value into tokens, which point into its text. jansson takes several times
  * as long to build a tree, tells no value's place, and cannot step over an unescaped name.
  */
-#ifndef TRACE_SCAN_H
-#define TRACE_SCAN_H
+#ifndef JSON_TOKENIZER_H
+#define JSON_TOKENIZER_H
 
 #include <string.h>
 
@@ -81,4 +81,4 @@ bool token_u64(const struct token *token, uint64_t *value);
 /* Gives UTF-8 with a NUL after it, in fewer than @token->length bytes. */
 void token_decode(const struct token *token, char *to);
 
-#endif /* TRACE_SCAN_H */
+#endif /* JSON_TOKENIZER_H */

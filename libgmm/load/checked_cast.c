@@ -8,8 +8,8 @@
 #include "core/opts.h"
 #include "device/convert.h"
 #include "device/host/cast.h"
-#include "file/checked_cast.h"
-#include "file/checkpoint.h"
+#include "load/checked_cast.h"
+#include "checkpoint/checkpoint.h"
 #include "tensor/ops.h"
 #include "tensor/tensor.h"
 

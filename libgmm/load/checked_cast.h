@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* The cast of a checkpoint's data, which never turns a finite value into infinity or NaN. */
-#ifndef FILE_CHECKED_CAST_H
-#define FILE_CHECKED_CAST_H
+#ifndef LOAD_CHECKED_CAST_H
+#define LOAD_CHECKED_CAST_H
 
-#include "file/shard.h"
+#include "checkpoint/shard.h"
 
 /* Whether some value of @from is too large for @to. */
 bool cast_may_overflow(uint32_t to, uint32_t from);
@@ -15,4 +15,4 @@ bool cast_may_overflow(uint32_t to, uint32_t from);
 int checked_cast(void *dst, uint32_t to, const void *src, const struct entry *entry, size_t count,
 		 bool saturate);
 
-#endif /* FILE_CHECKED_CAST_H */
+#endif /* LOAD_CHECKED_CAST_H */

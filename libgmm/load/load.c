@@ -2,9 +2,9 @@
 /* Loads into new storage. */
 #include <string.h>
 
-#include "file/wish.h"
-#include "storage/alloc.h"
-#include "tensor/lent.h"
+#include "load/request.h"
+#include "alloc/alloc.h"
+#include "tensor/list.h"
 #include "tensor/tensor.h"
 
 struct loaded {
@@ -95,9 +95,9 @@ static size_t home_for(struct loader *l, const struct wish *wish, uint32_t dtype
 	if (dtype != wish->source->dtype)
 		bytes = bytes / (gmm_dtype_bits(wish->source->dtype) / 8) *
 			(gmm_dtype_bits(dtype) / 8);
-	l->targets[l->count] = (struct target){ wish->source, wish->cut, .dtype = dtype,
-						.on_gpu = l->opts.place == GMM_DEVICE &&
-							  device_is_gpu(l->gmm->device) };
+	l->targets[l->count] =
+		(struct target){ wish->source, wish->cut, .dtype = dtype,
+				 .on_gpu = l->opts.place == GMM_DEVICE && l->gmm->device->is_gpu };
 	l->homes[l->count] = (struct home){ bytes, .next = *latest };
 	*latest = l->count + 1;
 	return l->count++;

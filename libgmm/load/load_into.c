@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Loads into the caller's tensors. Everything that can be checked is, before the first write. */
-#include "file/wish.h"
-#include "storage/stream.h"
+#include "load/request.h"
+#include "stream/stream.h"
 #include "tensor/ops.h"
 #include "tensor/tensor.h"
 

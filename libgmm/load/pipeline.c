@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Sets the pipeline up, and deals the stretches out. */
 #include "core/limits.h"
-#include "file/lane.h"
-#include "storage/alloc.h"
+#include "load/worker.h"
+#include "alloc/alloc.h"
 
 /*
  * Leaves room for direct I/O to round both ends. With less than a huge page, two
@@ -176,10 +176,10 @@ static int run_to_gpu(struct reading *r, size_t lanes, bool converts)
 	r->ring = ring->addr + (-(uintptr_t)ring->addr & (DIRECT_ALIGN - 1));
 	r->ring_memory = block_memory(ring);
 
-	ret = device->ops->queue_create(device, &r->queue);
+	ret = device->queues->create(device, &r->queue);
 	if (!ret) {
 		ret = run_lanes(r, lanes);
-		device->ops->queue_destroy(r->queue);
+		device->queues->destroy(r->queue);
 	}
 	pool_free(r->gmm->pools[GMM_HOST], ring);
 	return ret;

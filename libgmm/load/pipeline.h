@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* The pipeline from a checkpoint's files to memory. */
-#ifndef FILE_READER_H
-#define FILE_READER_H
+#ifndef LOAD_PIPELINE_H
+#define LOAD_PIPELINE_H
 
-#include "file/shard.h"
-#include "storage/context.h"
+#include "checkpoint/shard.h"
+#include "context/context.h"
 
 /* Of every @period bytes of a tensor's data, the @size from @start on. */
 struct cut {
@@ -41,4 +41,4 @@ static inline struct cut cut_whole(const struct entry *entry)
 int read_targets(struct gmm *gmm, struct target *targets, size_t count,
 		 const struct gmm_load_opts *opts, bool *wrote);
 
-#endif /* FILE_READER_H */
+#endif /* LOAD_PIPELINE_H */

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "core/opts.h"
-#include "file/exempt.h"
-#include "file/wish.h"
-#include "storage/arena.h"
+#include "checkpoint/cast_exempt.h"
+#include "load/request.h"
+#include "pool/arena.h"
 #include "tensor/ops.h"
 #include "tensor/tensor.h"
 

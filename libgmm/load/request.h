@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* What a load is asked for, checked against the checkpoint. */
-#ifndef FILE_WISH_H
-#define FILE_WISH_H
+#ifndef LOAD_REQUEST_H
+#define LOAD_REQUEST_H
 
-#include "file/checkpoint.h"
-#include "file/reader.h"
+#include "checkpoint/checkpoint.h"
+#include "load/pipeline.h"
 
 /* One tensor that the caller gets. */
 struct wish {
@@ -34,4 +34,4 @@ static inline bool same_cut(const struct cut *a, const struct cut *b)
 	return a->period == b->period && a->start == b->start && a->size == b->size;
 }
 
-#endif /* FILE_WISH_H */
+#endif /* LOAD_REQUEST_H */

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 
-#include "file/checked_cast.h"
-#include "file/lane.h"
+#include "load/checked_cast.h"
+#include "load/worker.h"
 
 struct slot {
 	char *input; /* SLOT_SIZE bytes of the file */
@@ -165,16 +165,16 @@ static int start_copies(const struct reading *r, struct slot *slot)
 	slot->batch = (struct batch){ slot->copies.at, slot->copies.count };
 	ret = device_prepare(device, &slot->batch, r->queue);
 	if (!ret)
-		ret = device->ops->submit(r->queue, &slot->batch, &slot->ticket);
+		ret = device->queues->submit(r->queue, &slot->batch, &slot->ticket);
 	/* A mark here keeps the wait for this slot from covering later copies too. */
 	if (!ret)
-		slot->ticket = device->ops->mark(r->queue);
+		slot->ticket = device->queues->mark(r->queue);
 	return ret;
 }
 
 static int finish_copies(const struct reading *r, struct slot *slot)
 {
-	int ret = slot->ticket ? r->gmm->device->ops->wait(r->queue, slot->ticket) : 0;
+	int ret = slot->ticket ? r->gmm->device->queues->wait(r->queue, slot->ticket) : 0;
 
 	device_unprepare(r->gmm->device, &slot->batch);
 	slot->ticket = slot->copies.count = slot->output_used = 0;

@@ -8,10 +8,10 @@
  * Others go through a *slot* of the ring. For a GPU a lane has two, so that one is
  * being copied from while the other is filled.
  */
-#ifndef FILE_LANE_H
-#define FILE_LANE_H
+#ifndef LOAD_WORKER_H
+#define LOAD_WORKER_H
 
-#include "file/reader.h"
+#include "load/pipeline.h"
 
 #define SLOT_SIZE (4 * MIB)
 /* Enough for direct I/O on any device with blocks of up to a page. */
@@ -74,4 +74,4 @@ enum warmth probe_warmth(const struct shard *shard, uint64_t start, uint64_t siz
 /* Reads aligned bytes past the page cache, at least @need of them. False if that is refused. */
 bool read_direct(struct shard *shard, char *buf, uint64_t start, size_t need);
 
-#endif /* FILE_LANE_H */
+#endif /* LOAD_WORKER_H */

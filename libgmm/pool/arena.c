@@ -2,11 +2,11 @@
 #include <inttypes.h>
 
 #include "core/opts.h"
-#include "storage/alloc.h"
-#include "storage/arena.h"
-#include "storage/reclaim.h"
-#include "storage/reserve.h"
-#include "storage/throttle.h"
+#include "alloc/alloc.h"
+#include "pool/arena.h"
+#include "context/reclaim.h"
+#include "pool/internal.h"
+#include "stream/throttle.h"
 
 /*
  * Above AddressSanitizer's shadow, and far below its heap, a PIE and mmap()'s area. Two
@@ -24,11 +24,11 @@
 /* The driver takes an address as a hint. Returns 1 if it would give another. */
 static int reserve_at(struct device *device, uint64_t base, size_t size, void **out)
 {
-	int ret = device->ops->reserve(device, (void *)(uintptr_t)base, size, out);
+	int ret = device->memory->reserve(device, (void *)(uintptr_t)base, size, out);
 
 	if (ret || (uintptr_t)*out == base)
 		return ret;
-	device->ops->unreserve(device, *out, size);
+	device->memory->unreserve(device, *out, size);
 	return 1;
 }
 
@@ -37,7 +37,7 @@ static int reserve_anywhere(struct device *device, size_t size, void **out)
 	for (unsigned int i = 0; i < DEFAULT_TRIES; i++)
 		if (!reserve_at(device, DEFAULT_BASE + i * DEFAULT_STEP, size, out))
 			return 0;
-	return device->ops->reserve(device, NULL, size, out);
+	return device->memory->reserve(device, NULL, size, out);
 }
 
 static int reserve(struct gmm *gmm, uint64_t base, size_t size, void **out)
@@ -129,7 +129,7 @@ int gmm_arena_create(struct gmm *gmm, const struct gmm_arena_opts *theirs, struc
 		return ret;
 	ret = add_arena(gmm, addr, opts.capacity, out);
 	if (ret)
-		gmm->device->ops->unreserve(gmm->device, addr, opts.capacity);
+		gmm->device->memory->unreserve(gmm->device, addr, opts.capacity);
 	return ret;
 }
 

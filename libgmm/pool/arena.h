@@ -4,11 +4,11 @@
  * its blocks serve nobody else. That heap deals out addresses; memory is mapped
  * under a block when it is taken, and stays. The struct goes with its segment.
  */
-#ifndef STORAGE_ARENA_H
-#define STORAGE_ARENA_H
+#ifndef POOL_ARENA_H
+#define POOL_ARENA_H
 
 #include "core/vec.h"
-#include "storage/pool.h"
+#include "pool/pool.h"
 
 /* Graphs that share memory take turns. */
 struct turn {
@@ -43,4 +43,4 @@ int arena_take(struct gmm_arena *arena, uint64_t addr, size_t size, struct block
 /* Its storage, by address. Some may be dead. */
 int arena_list(struct gmm_arena *arena, id_vec *ids);
 
-#endif /* STORAGE_ARENA_H */
+#endif /* POOL_ARENA_H */

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* How a pool gets memory. Static functions run under reserve_lock. */
-#include "storage/purge.h"
-#include "storage/reserve.h"
-#include "storage/throttle.h"
+#include "pool/purge.h"
+#include "pool/internal.h"
+#include "stream/throttle.h"
 
 /*
  * A pool grows by an eighth at a time, up to these, or by the request if that is more.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "storage/heap.h"
+#include "pool/heap.h"
 
 /* How many blocks of a bin are compared before a fit is good enough. */
 #define BIN_TRIES 8

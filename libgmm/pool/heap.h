@@ -7,10 +7,10 @@
  * Each stream has a heap for blocks that only its own queued work still needs.
  * A *fence* is a point in that work.
  */
-#ifndef STORAGE_HEAP_H
-#define STORAGE_HEAP_H
+#ifndef POOL_HEAP_H
+#define POOL_HEAP_H
 
-#include "storage/segment.h"
+#include "pool/segment.h"
 
 #define POOL_ALIGN 256
 
@@ -101,4 +101,4 @@ bool block_split(struct block *block, size_t size, struct heap *heap);
 struct block *block_before(const struct block *block, const struct heap *heap);
 struct block *block_behind(const struct block *block, const struct heap *heap);
 
-#endif /* STORAGE_HEAP_H */
+#endif /* POOL_HEAP_H */

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* What pool.c, grow.c, shrink.c and arena.c ask of each other. */
-#ifndef STORAGE_RESERVE_H
-#define STORAGE_RESERVE_H
+#ifndef POOL_INTERNAL_H
+#define POOL_INTERNAL_H
 
-#include "storage/pool.h"
+#include "pool/pool.h"
 
 /* Under the pool's lock. The first takes a block that is in no heap. */
 void pool_hand_out(struct pool *pool, struct block *block);
@@ -23,4 +23,4 @@ void remove_empty_segments(struct pool *pool, const struct zone *zone, uint64_t 
 void pool_retire(struct pool *pool, struct segment *segment);
 void pool_release_all(struct pool *pool);
 
-#endif /* STORAGE_RESERVE_H */
+#endif /* POOL_INTERNAL_H */

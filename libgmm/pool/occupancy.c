@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "core/error.h"
-#include "storage/taken.h"
+#include "pool/occupancy.h"
 
 int taken_init(struct taken *taken, size_t times)
 {

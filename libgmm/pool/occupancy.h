@@ -3,8 +3,8 @@
  * Which stretches of an arena are taken at which times. An answer is merged from a few sorted
  * sets, in which stretches that touch are one. At worst they have one for each live buffer.
  */
-#ifndef STORAGE_TAKEN_H
-#define STORAGE_TAKEN_H
+#ifndef POOL_OCCUPANCY_H
+#define POOL_OCCUPANCY_H
 
 #include "core/util.h"
 #include "core/vec.h"
@@ -30,4 +30,4 @@ int taken_add(struct taken *taken, struct stretch life, struct stretch memory);
 /* Gives, in rising order, all that is taken at some time of @life. */
 int taken_during(struct taken *taken, struct stretch life, stretches *out);
 
-#endif /* STORAGE_TAKEN_H */
+#endif /* POOL_OCCUPANCY_H */

@@ -7,9 +7,9 @@
  * Looking up by time slows down as the arena falls into pieces. When it has used up its
  * steps, the parcels that are left go into a new *layer*, above all that is placed.
  */
-#include "storage/pack.h"
-#include "storage/pool.h"
-#include "storage/taken.h"
+#include "pool/planner.h"
+#include "pool/pool.h"
+#include "pool/occupancy.h"
 
 /* The first layer has the steps of all parcels, and a later one those of its own. */
 struct effort {

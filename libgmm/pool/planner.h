@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Packs buffers into one stretch of memory, so that those alive at the same time do not overlap. */
-#ifndef STORAGE_PACK_H
-#define STORAGE_PACK_H
+#ifndef POOL_PLANNER_H
+#define POOL_PLANNER_H
 
 #include "core/span.h"
 #include "core/util.h"
@@ -28,4 +28,4 @@ int pack(struct parcel *parcels, size_t count, parcels_apart_fn apart, void *arg
 /* As pack() without @apart, for a caller that cannot spare seconds to search. 0 or an errno. */
 int pack_quickly(struct parcel *parcels, size_t count, uint64_t *total);
 
-#endif /* STORAGE_PACK_H */
+#endif /* POOL_PLANNER_H */

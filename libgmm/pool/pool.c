@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "core/limits.h"
-#include "storage/arena.h"
-#include "storage/reserve.h"
+#include "pool/arena.h"
+#include "pool/internal.h"
 
 void pool_hand_out(struct pool *pool, struct block *block)
 {
@@ -217,7 +217,7 @@ static struct source choose_source(struct gmm *gmm, enum gmm_place place, bool d
 	struct source source = { gmm->device, .dontfork = dontfork };
 	bool nocache = gmm->debug & DEBUG_NOCACHE;
 
-	if (place == GMM_HOST || !device_is_gpu(gmm->device)) {
+	if (place == GMM_HOST || !gmm->device->is_gpu) {
 		source.kind = SEGMENT_HOST;
 		source.granule = nocache ? page_size() : huge_page_size();
 	} else if (gmm->device->granule) {

@@ -3,12 +3,12 @@
  * The allocator behind each place. pool.c deals out the memory that it has, and
  * grow.c and shrink.c change how much that is. alloc.c decides which to try when.
  */
-#ifndef STORAGE_POOL_H
-#define STORAGE_POOL_H
+#ifndef POOL_POOL_H
+#define POOL_POOL_H
 
 #include "core/counters.h"
 #include "core/poison.h"
-#include "storage/heap.h"
+#include "pool/heap.h"
 
 /* Far beyond any address space, and safe to round up. */
 #define POOL_MAX_SIZE (SIZE_MAX / 4)
@@ -157,4 +157,4 @@ static inline void block_unpoison(const struct block *block, size_t size)
 		unpoison(block->addr, size);
 }
 
-#endif /* STORAGE_POOL_H */
+#endif /* POOL_POOL_H */

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "core/limits.h"
-#include "storage/purge.h"
+#include "pool/purge.h"
 
 /* Waiting for this many dirty bytes lets small blocks merge, and so saves system calls. */
 #define PURGE_BATCH (16 * MIB)

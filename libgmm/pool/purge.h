@@ -4,14 +4,14 @@
  * blocks in the others. The addresses stay reserved, and the pages fault in again when they
  * are used. Free bytes that have not been purged are *dirty*.
  */
-#ifndef STORAGE_PURGE_H
-#define STORAGE_PURGE_H
+#ifndef POOL_PURGE_H
+#define POOL_PURGE_H
 
-#include "storage/pool.h"
+#include "pool/pool.h"
 
 /* See gmm_pool_purge(). */
 void pool_purge(struct pool *pool, uint64_t keep);
 /* Asks for huge pages again in a block that is about to be filled. Under reserve_lock. */
 void block_restore_huge_pages(const struct pool *pool, const struct block *block);
 
-#endif /* STORAGE_PURGE_H */
+#endif /* POOL_PURGE_H */

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 
 #include "core/poison.h"
-#include "storage/segment.h"
+#include "pool/segment.h"
 
 /* Only a whole chunk can be given back, and each costs four driver calls to map. */
 #define MAX_CHUNK (64 * MIB)
@@ -18,7 +18,7 @@ static int create_host(const struct source *source, size_t size, struct segment 
 	int ret;
 
 	/* Where the driver will not pin it, copies are staged. */
-	if (device_is_gpu(device))
+	if (device->is_gpu)
 		device_map_pinned(device, layout, addr, &segment->pinning);
 	segment->memory = segment->pinning ? MEMORY_PINNED : MEMORY_PAGEABLE;
 	ret = segment->pinning ? 0 : host_map(device, &layout, addr);
@@ -41,8 +41,8 @@ static int create_host(const struct source *source, size_t size, struct segment 
 
 static int create_sparse(const struct source *source, size_t size, void **addr)
 {
-	int ret =
-		source->device->ops->reserve(source->device, NULL, size + 2 * source->guard, addr);
+	int ret = source->device->memory->reserve(source->device, NULL, size + 2 * source->guard,
+						  addr);
 
 	if (!ret)
 		*addr = (char *)*addr + source->guard;
@@ -61,7 +61,7 @@ int segment_create(const struct source *source, size_t size, struct segment **ou
 	if (source->kind == SEGMENT_HOST)
 		ret = create_host(source, size, segment, &addr);
 	else if (source->kind == SEGMENT_SOLID)
-		ret = source->device->ops->alloc(source->device, size, &addr);
+		ret = source->device->memory->alloc(source->device, size, &addr);
 	else
 		ret = create_sparse(source, size, &addr);
 	if (ret) {
@@ -84,7 +84,7 @@ static void vacate_host(const struct source *source, struct segment *segment)
 		segment->handle = 0;
 	}
 	if (segment->pinning == PINNING_REGISTERED) {
-		source->device->ops->unpin(source->device, segment_start(segment));
+		source->device->memory->unpin(source->device, segment_start(segment));
 		segment->pinning = PINNING_NONE;
 	}
 	unpoison(segment_start(segment), segment->bytes);
@@ -122,16 +122,16 @@ void segment_destroy(const struct source *source, struct segment *segment)
 	case SEGMENT_HOST:
 		vacate_host(source, segment);
 		if (segment->pinning == PINNING_ALLOCATED)
-			device->ops->free_pinned(device, start);
+			device->memory->free_pinned(device, start);
 		else if (still_ours(segment))
 			host_unmap(start, size, guard);
 		break;
 	case SEGMENT_SOLID:
-		device->ops->free(device, start);
+		device->memory->free(device, start);
 		break;
 	case SEGMENT_SPARSE:
 		segment_unmap(source, segment, start, size);
-		device->ops->unreserve(device, start - guard, size + 2 * guard);
+		device->memory->unreserve(device, start - guard, size + 2 * guard);
 		break;
 	}
 	free(segment->fixed);
@@ -145,7 +145,7 @@ int segment_map(const struct source *source, struct segment *segment, char *addr
 	for (size_t at = 0; at < size; at += most) {
 		size_t bytes = min_u64(size - at, most);
 		struct span *chunk = malloc(sizeof(*chunk));
-		int ret = chunk ? source->device->ops->map(source->device, addr + at, bytes) :
+		int ret = chunk ? source->device->memory->map(source->device, addr + at, bytes) :
 				  no_memory();
 
 		if (ret) {
@@ -168,7 +168,8 @@ void segment_unmap(const struct source *source, struct segment *segment, char *a
 				  (uintptr_t)addr + size))) {
 		size_t bytes = chunk->end - chunk->start;
 
-		source->device->ops->unmap(source->device, (void *)(uintptr_t)chunk->start, bytes);
+		source->device->memory->unmap(source->device, (void *)(uintptr_t)chunk->start,
+					      bytes);
 		span_remove(&segment->chunks, chunk);
 		segment->bytes -= bytes;
 		free(chunk);

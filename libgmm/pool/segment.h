@@ -3,8 +3,8 @@
  * A *segment* is one stretch of addresses that a pool has from the system or
  * the driver. The pool serialises all calls on its segments.
  */
-#ifndef STORAGE_SEGMENT_H
-#define STORAGE_SEGMENT_H
+#ifndef POOL_SEGMENT_H
+#define POOL_SEGMENT_H
 
 #include "core/span.h"
 #include "storage/storage.h"
@@ -78,4 +78,4 @@ static inline size_t segment_size(const struct segment *segment)
 	return segment->span.end - segment->span.start;
 }
 
-#endif /* STORAGE_SEGMENT_H */
+#endif /* POOL_SEGMENT_H */

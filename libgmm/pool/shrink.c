@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* How a pool gives memory back. Static functions run under reserve_lock. */
 #include "core/limits.h"
-#include "storage/reserve.h"
+#include "pool/internal.h"
 
 /* How many freed segments keep their addresses, so that a late access faults. */
 #define MAX_QUARANTINED 4096

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-#include "storage/reserve.h"
-#include "storage/staging.h"
+#include "pool/internal.h"
+#include "pool/staging.h"
 
 void staging_trim(struct pool *pool, uint64_t keep)
 {

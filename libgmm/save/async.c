@@ -10,10 +10,10 @@
 #include <unistd.h>
 
 #include "core/limits.h"
-#include "file/save.h"
-#include "storage/alloc.h"
-#include "storage/staging.h"
-#include "storage/stream.h"
+#include "save/save.h"
+#include "alloc/alloc.h"
+#include "pool/staging.h"
+#include "stream/stream.h"
 #include "tensor/tensor.h"
 
 /* What stays free for the buffers of loads and saves, beside a pinned snapshot. */

@@ -18,11 +18,11 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "file/checkpoint.h"
-#include "file/compose.h"
-#include "file/io.h"
-#include "file/replace.h"
-#include "file/temporary.h"
+#include "checkpoint/checkpoint.h"
+#include "save/header.h"
+#include "io/io.h"
+#include "save/commit.h"
+#include "io/tmpname.h"
 
 #define INDEX_NAME SINGLE_NAME INDEX_SUFFIX
 /* Shards stay unnamed, and therefore open, until the commit unless there are more. */

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* Puts a plan's files in the place of a checkpoint, whole and durably or not at all. */
-#ifndef FILE_REPLACE_H
-#define FILE_REPLACE_H
+#ifndef SAVE_COMMIT_H
+#define SAVE_COMMIT_H
 
-#include "file/draft.h"
-#include "file/journal.h"
-#include "file/plan.h"
+#include "io/tmpfile.h"
+#include "save/journal.h"
+#include "save/plan.h"
 
 /* What a path may be. */
 enum target {
@@ -39,4 +39,4 @@ int replace_commit(struct replacement *r);
 /* Removes whatever has not been committed. */
 void replace_end(struct replacement *r);
 
-#endif /* FILE_REPLACE_H */
+#endif /* SAVE_COMMIT_H */

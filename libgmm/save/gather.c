@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "device/host/cast.h"
-#include "file/input.h"
-#include "storage/stream.h"
+#include "save/gather.h"
+#include "stream/stream.h"
 #include "tensor/tensor.h"
 
 static void set_strides(struct input *s, const struct gmm_tensor *tensor)

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* An *input* is a tensor's memory, seen as the row-major bytes that a file holds. */
-#ifndef FILE_INPUT_H
-#define FILE_INPUT_H
+#ifndef SAVE_GATHER_H
+#define SAVE_GATHER_H
 
-#include "storage/job.h"
+#include "stream/job.h"
 
 struct input {
 	const char *addr;
@@ -33,4 +33,4 @@ size_t input_casts(const struct input *input, uint64_t from, uint64_t size, char
 /* Copies from an input that is not on a GPU. */
 void input_read(const struct input *input, uint64_t from, uint64_t size, char *dst);
 
-#endif /* FILE_INPUT_H */
+#endif /* SAVE_GATHER_H */

@@ -3,8 +3,8 @@
 #include <endian.h>
 #include <stdio.h>
 
-#include "file/compose.h"
-#include "file/format.h"
+#include "save/header.h"
+#include "checkpoint/safetensors/format.h"
 
 /* Data starts on a block, for direct I/O, unless the padding would be much of the file. */
 #define BLOCK 4096

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* The JSON of a plan's headers and of its index. */
-#ifndef FILE_COMPOSE_H
-#define FILE_COMPOSE_H
+#ifndef SAVE_HEADER_H
+#define SAVE_HEADER_H
 
 #include <string.h>
 
-#include "file/plan.h"
+#include "save/plan.h"
 
 static inline bool is_own_key(const char *key)
 {
@@ -28,4 +28,4 @@ int compose_index(const struct plan *plan, unsigned int generation, char **text,
 #define SHARD_NAME_MAX 80
 void shard_name(char name[SHARD_NAME_MAX], unsigned int generation, size_t index, size_t count);
 
-#endif /* FILE_COMPOSE_H */
+#endif /* SAVE_HEADER_H */

@@ -6,11 +6,11 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "file/checkpoint.h"
-#include "file/draft.h"
-#include "file/io.h"
-#include "file/journal.h"
-#include "file/temporary.h"
+#include "checkpoint/checkpoint.h"
+#include "io/tmpfile.h"
+#include "io/io.h"
+#include "save/journal.h"
+#include "io/tmpname.h"
 
 /* How long another machine's journal counts as locked where flock() does not say so. */
 #define REMOTE_COMMIT_SECONDS 20

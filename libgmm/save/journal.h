@@ -8,12 +8,12 @@
  * It lists the shards that the commit will add or remove, before it touches any. After a kill those
  * that the index does not name are garbage, and no other file is.
  */
-#ifndef FILE_JOURNAL_H
-#define FILE_JOURNAL_H
+#ifndef SAVE_JOURNAL_H
+#define SAVE_JOURNAL_H
 
-#include "file/backoff.h"
-#include "file/folder.h"
-#include "file/json.h"
+#include "io/backoff.h"
+#include "io/dir.h"
+#include "json/jansson.h"
 
 /* All zeroes is one that is not locked. */
 struct journal {
@@ -37,4 +37,4 @@ int journal_add(struct journal *journal, const struct folder *folder, const char
 /* Stores the list, once. */
 int journal_write(struct journal *journal, const struct folder *folder);
 
-#endif /* FILE_JOURNAL_H */
+#endif /* SAVE_JOURNAL_H */

@@ -8,10 +8,10 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "file/emit.h"
-#include "file/format.h"
-#include "file/io.h"
-#include "storage/alloc.h"
+#include "save/pipeline.h"
+#include "checkpoint/safetensors/format.h"
+#include "io/io.h"
+#include "alloc/alloc.h"
 
 /*
  * Writes to a file take turns, and smaller ones get smaller folios, which cost a fifth
@@ -169,16 +169,16 @@ static int start_downloads(struct pipeline *p, struct slot *slot)
 	slot->batch = (struct batch){ slot->commands.at, slot->commands.count };
 	ret = device_prepare(device, &slot->batch, p->queue);
 	if (!ret)
-		ret = device->ops->submit(p->queue, &slot->batch, &slot->ticket);
+		ret = device->queues->submit(p->queue, &slot->batch, &slot->ticket);
 	/* Asking now marks this point in the queue, so the later wait covers no later copy. */
 	if (!ret)
-		ret = device->ops->poll(p->queue, slot->ticket);
+		ret = device->queues->poll(p->queue, slot->ticket);
 	return ret < 0 ? ret : 0;
 }
 
 static int finish_downloads(struct pipeline *p, struct slot *slot)
 {
-	int ret = slot->ticket ? p->gmm->device->ops->wait(p->queue, slot->ticket) : 0;
+	int ret = slot->ticket ? p->gmm->device->queues->wait(p->queue, slot->ticket) : 0;
 
 	device_unprepare(p->gmm->device, &slot->batch);
 	slot->ticket = 0;
@@ -328,10 +328,10 @@ static int run_with_gpu(struct pipeline *p, size_t lanes)
 	int ret = p->direct ? 0 : alloc_slots(p, GMM_HOST, &lanes, &p->ring);
 
 	if (!ret)
-		ret = device->ops->queue_create(device, &p->queue);
+		ret = device->queues->create(device, &p->queue);
 	if (!ret) {
 		ret = workers_run(p->gmm->workers, lanes, run_lane, p);
-		device->ops->queue_destroy(p->queue);
+		device->queues->destroy(p->queue);
 	}
 	if (p->ring)
 		pool_free(p->gmm->pools[GMM_HOST], p->ring);

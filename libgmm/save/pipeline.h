@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* The pipeline from tensors to a file or to memory. */
-#ifndef FILE_EMIT_H
-#define FILE_EMIT_H
+#ifndef SAVE_PIPELINE_H
+#define SAVE_PIPELINE_H
 
-#include "file/input.h"
+#include "save/gather.h"
 
 /* Bytes of an input. They start a chunk, unless they have no checksums. */
 struct run {
@@ -35,4 +35,4 @@ struct sink {
 int emit(struct gmm *gmm, const struct sink *sink, uint64_t offset, const struct run *runs,
 	 size_t count);
 
-#endif /* FILE_EMIT_H */
+#endif /* SAVE_PIPELINE_H */

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 
-#include "file/compose.h"
-#include "file/format.h"
-#include "file/plan.h"
+#include "save/header.h"
+#include "checkpoint/safetensors/format.h"
+#include "save/plan.h"
 #include "tensor/tensor.h"
 
 int plan_init(struct plan *plan, size_t count)

@@ -3,11 +3,11 @@
  * A *plan* says where every byte of a save goes, before any is written. It
  * depends on names, layouts and options, and on nothing else.
  */
-#ifndef FILE_PLAN_H
-#define FILE_PLAN_H
+#ifndef SAVE_PLAN_H
+#define SAVE_PLAN_H
 
-#include "file/emit.h"
-#include "file/json.h"
+#include "save/pipeline.h"
+#include "json/jansson.h"
 
 struct item {
 	/* plan_make() copies its name. Its shape and strides must last until plan_compose(). */
@@ -79,4 +79,4 @@ static inline bool stores_ties_once(uint32_t flags)
 /* Turns the items that share memory into views. They were made from @tensors, in order. */
 int plan_share(struct plan *plan, const struct gmm_tensor *tensors, uint32_t flags);
 
-#endif /* FILE_PLAN_H */
+#endif /* SAVE_PLAN_H */

@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "core/opts.h"
-#include "file/compose.h"
-#include "file/io.h"
-#include "file/save.h"
+#include "save/header.h"
+#include "io/io.h"
+#include "save/save.h"
 #include "tensor/tensor.h"
 
 int save_init(struct save *save, struct gmm *gmm, const struct gmm_save_opts *opts)

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* What all the ways to save have in common. */
-#ifndef FILE_SAVE_H
-#define FILE_SAVE_H
+#ifndef SAVE_SAVE_H
+#define SAVE_SAVE_H
 
-#include "file/replace.h"
+#include "save/commit.h"
 
 struct save {
 	struct gmm *gmm;
@@ -44,4 +44,4 @@ int save_report(const struct save *save, const char *path, int err);
  */
 int await_saves(struct gmm *gmm, const char *path);
 
-#endif /* FILE_SAVE_H */
+#endif /* SAVE_SAVE_H */

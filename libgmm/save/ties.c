@@ -2,7 +2,7 @@
 /* Finds the tensors of a save that share memory, under whichever ids. */
 #include <string.h>
 
-#include "file/plan.h"
+#include "save/plan.h"
 
 struct sharer {
 	struct item *item;

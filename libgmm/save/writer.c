@@ -10,9 +10,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "file/format.h"
-#include "file/io.h"
-#include "file/save.h"
+#include "checkpoint/safetensors/format.h"
+#include "io/io.h"
+#include "save/save.h"
 
 struct shard_state {
 	uint64_t missing; /* bytes of data */

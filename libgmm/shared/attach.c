@@ -7,9 +7,9 @@
 #include <sys/mman.h>
 
 #include "core/opts.h"
-#include "file/wish.h"
-#include "file/shared.h"
-#include "tensor/lent.h"
+#include "load/request.h"
+#include "shared/attach.h"
+#include "tensor/list.h"
 
 #define ENTRY_LOCK_TIMEOUT_MS 100
 
@@ -119,7 +119,7 @@ static int upload(struct shared_request *r, struct attachment *a)
 			      .stat = a->entry.stat };
 	struct entry data = { "", .dtype = GMM_U8, .end = table->data_size, .shard = &file };
 	struct target target = { &data, cut_whole(&data), .dtype = GMM_U8,
-				 .on_gpu = device_is_gpu(r->gmm->device) };
+				 .on_gpu = r->gmm->device->is_gpu };
 	struct gmm_load_opts opts = r->opts;
 	bool wrote;
 	int ret = gmm_alloc(r->gmm, table->data_size,

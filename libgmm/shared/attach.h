@@ -13,15 +13,15 @@
  *
  * Any holder may be stopped, so every wait for a lock has a time limit.
  */
-#ifndef FILE_SHARED_H
-#define FILE_SHARED_H
+#ifndef SHARED_ATTACH_H
+#define SHARED_ATTACH_H
 
 #include <dirent.h>
 #include <limits.h>
 
-#include "file/backoff.h"
-#include "file/checkpoint.h"
-#include "file/reader.h"
+#include "io/backoff.h"
+#include "checkpoint/checkpoint.h"
+#include "load/pipeline.h"
 
 #define KEY_DIGITS 16
 #define ENTRY_ENDING ".entry"
@@ -167,4 +167,4 @@ void shared_abandon(struct shared_request *r);
 /* Tells the caller's callback, if there is one. */
 int shared_progress(struct shared_request *r, uint64_t done, uint64_t total);
 
-#endif /* FILE_SHARED_H */
+#endif /* SHARED_ATTACH_H */

@@ -10,8 +10,8 @@
 
 #include "core/limits.h"
 #include "core/workers.h"
-#include "file/wish.h"
-#include "file/shared.h"
+#include "load/request.h"
+#include "shared/attach.h"
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "core/opts.h"
-#include "file/shared.h"
+#include "shared/attach.h"
 
 static const char *setting(const char *name)
 {

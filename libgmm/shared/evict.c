@@ -10,7 +10,7 @@
 
 #include "core/limits.h"
 #include "core/opts.h"
-#include "file/shared.h"
+#include "shared/attach.h"
 
 #define SURVEY_LOCK_TIMEOUT_MS 2000
 

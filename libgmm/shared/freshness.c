@@ -4,7 +4,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "file/shared.h"
+#include "shared/attach.h"
 
 /* Above a tick of the clock that files are stamped with; and of those that keep no fractions. */
 #define FINE_TICK (NSEC_PER_SEC / 40)

@@ -16,9 +16,9 @@
 #include <unistd.h>
 
 #include "core/workers.h"
-#include "file/format.h"
-#include "file/io.h"
-#include "file/shared.h"
+#include "checkpoint/safetensors/format.h"
+#include "io/io.h"
+#include "shared/attach.h"
 
 #define SUM_STEP (4 * MIB)
 #define SUM_PIECE (32 * KIB)

@@ -4,9 +4,9 @@
 
 #include "core/limits.h"
 #include "core/memory.h"
-#include "file/io.h"
-#include "file/wish.h"
-#include "file/shared.h"
+#include "io/io.h"
+#include "load/request.h"
+#include "shared/attach.h"
 #include "tensor/tensor.h"
 
 /* As gmm_alloc() gives. */

@@ -11,7 +11,7 @@
 #include <libgmm/machine.h>
 
 #include "core/opts.h"
-#include "file/shared.h"
+#include "shared/attach.h"
 
 static int measure_file_system(const char *path, struct gmm_shared_room *room)
 {

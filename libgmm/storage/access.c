@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* The public calls that only look at a storage, or note a write. */
 #include "core/opts.h"
-#include "storage/child.h"
+#include "adopt/subrange.h"
 #include "storage/id.h"
-#include "storage/pool.h"
-#include "storage/region.h"
+#include "pool/pool.h"
+#include "adopt/region.h"
 
 int gmm_address(struct gmm *gmm, gmm_id id, void **out)
 {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "core/memory.h"
 #include "storage/id.h"
-#include "storage/use.h"
+#include "stream/use.h"
 
 struct storage *_Atomic id_chunks[ID_CHUNKS];
 unsigned int id_fork_count;

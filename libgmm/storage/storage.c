@@ -4,13 +4,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "storage/child.h"
+#include "adopt/subrange.h"
 #include "storage/id.h"
-#include "storage/peers.h"
-#include "storage/region.h"
-#include "storage/stash.h"
-#include "storage/tracer.h"
-#include "storage/use.h"
+#include "context/peers.h"
+#include "adopt/region.h"
+#include "storage/tcache.h"
+#include "context/hooks.h"
+#include "stream/use.h"
 
 int notes_init(struct notes *notes, const char *label, const char *origin)
 {

@@ -11,7 +11,7 @@
 #ifndef STORAGE_STORAGE_H
 #define STORAGE_STORAGE_H
 
-#include "storage/context.h"
+#include "context/context.h"
 
 enum fate {
 	FATE_ALIVE,

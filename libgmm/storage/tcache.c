@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "storage/id.h"
-#include "storage/stash.h"
+#include "storage/tcache.h"
 
 #define SHELVES 32
 #define SLOTS 8

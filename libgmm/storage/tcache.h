@@ -8,10 +8,10 @@
  * grows, sets a new peak or is reported on, and costs no memory. The published
  * counters take it for free, from when it enters a box until it leaves.
  */
-#ifndef STORAGE_STASH_H
-#define STORAGE_STASH_H
+#ifndef STORAGE_TCACHE_H
+#define STORAGE_TCACHE_H
 
-#include "storage/pool.h"
+#include "pool/pool.h"
 
 int stash_create(struct stash **out);
 /* Returns what is left to the pools and the id table. */
@@ -24,4 +24,4 @@ struct storage *stash_take(struct gmm *gmm, enum gmm_place place, size_t size,
 void stash_put(struct gmm *gmm, struct storage *s);
 void stash_drain(struct gmm *gmm, enum gmm_place place);
 
-#endif /* STORAGE_STASH_H */
+#endif /* STORAGE_TCACHE_H */

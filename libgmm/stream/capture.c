@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Streams that begin, join and leave a capture. */
-#include "storage/stream.h"
+#include "stream/stream.h"
 
 void capture_put(struct capture *capture)
 {
@@ -33,7 +33,7 @@ int capture_trap(struct gmm_stream *stream)
 
 	if (!stream->shared || stream->trapped)
 		return 0;
-	ret = stream_ops(stream)->queue_trap(stream->queue);
+	ret = stream_ops(stream)->guard_capture(stream->queue);
 	stream->trapped = !ret;
 	return ret;
 }
@@ -62,7 +62,7 @@ static void leave(struct gmm_stream *stream, struct capture *capture)
 	pthread_mutex_lock(&stream->lock);
 	if (stream->capture == capture) {
 		if (stream->trapped)
-			capture_ruin(capture, stream_ops(stream)->queue_untrap(stream->queue));
+			capture_ruin(capture, stream_ops(stream)->unguard_capture(stream->queue));
 		free(stream->frontier.at);
 		stream->frontier = (struct frontier){};
 		stream->trapped = false;

@@ -4,11 +4,11 @@
  * and those that have waited for one of its events. A member's *frontier* is the
  * operations that its next one waits for, and an event is a copy of that.
  */
-#ifndef STORAGE_CAPTURE_H
-#define STORAGE_CAPTURE_H
+#ifndef STREAM_CAPTURE_H
+#define STREAM_CAPTURE_H
 
 #include "core/vec.h"
-#include "storage/op.h"
+#include "stream/op.h"
 
 struct frontier {
 	size_t *at; /* rising */
@@ -66,4 +66,4 @@ int capture_trap(struct gmm_stream *stream);
 /* Keeps @err, if it is one, for the capture's end; and returns it. */
 int capture_ruin(struct capture *capture, int err);
 
-#endif /* STORAGE_CAPTURE_H */
+#endif /* STREAM_CAPTURE_H */

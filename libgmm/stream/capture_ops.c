@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "storage/id.h"
-#include "storage/pool.h"
-#include "storage/stream.h"
+#include "pool/pool.h"
+#include "stream/stream.h"
 
 static int by_id(const void *id, const void *member)
 {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* An event is a ticket of its stream's queue, or else a point in a capture. */
-#include "storage/stream.h"
+#include "stream/stream.h"
 
 static int event_check(const struct gmm_event *event)
 {
@@ -111,7 +111,7 @@ int gmm_device_sync(struct gmm *gmm)
 {
 	int ret = context_check(gmm);
 
-	if (!ret && device_is_gpu(gmm->device))
+	if (!ret && gmm->device->is_gpu)
 		ret = gmm->device->ops->synchronize(gmm->device);
 	if (!ret)
 		streams_wait(gmm);

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "device/put.h"
-#include "storage/flight.h"
+#include "stream/submission.h"
 
 int job_create(struct gmm *gmm, struct queue *queue, struct job **out)
 {
@@ -91,7 +91,7 @@ static int check_reach(struct job *job, const struct op *op, const struct operan
 	bool host_call = op->kernel && op->kernel->host_call;
 	gmm_id id = spot->storage->id;
 
-	if (device_is_gpu(device) && op->kind != OP_CAST &&
+	if (device->is_gpu && op->kind != OP_CAST &&
 	    spot->storage->place != (host_call ? GMM_HOST : GMM_DEVICE))
 		return fail(-EXDEV, "%s is in %s memory; copy it to %s first",
 			    name_of(job->gmm, id), host_call ? "device" : "host",

@@ -7,13 +7,13 @@
  * It is built by one thread. A graph's then never changes, so it can be in flight
  * any number of times.
  */
-#ifndef STORAGE_JOB_H
-#define STORAGE_JOB_H
+#ifndef STREAM_JOB_H
+#define STREAM_JOB_H
 
 #include "core/vec.h"
-#include "storage/heap.h"
-#include "storage/op.h"
-#include "storage/registration.h"
+#include "pool/heap.h"
+#include "stream/op.h"
+#include "adopt/registration.h"
 
 /* An id and an offset, resolved. */
 struct spot {
@@ -74,4 +74,4 @@ int job_verify(struct job *job);
 bool job_reaches(const struct job *job, const struct storage *s);
 bool job_writes(const struct job *job, uint64_t start, uint64_t end);
 
-#endif /* STORAGE_JOB_H */
+#endif /* STREAM_JOB_H */

@@ -2,7 +2,7 @@
 /* Resolves a list of casts into as few commands as give the result of doing them in turn. */
 #include <string.h>
 
-#include "storage/job.h"
+#include "stream/job.h"
 
 struct stretch {
 	uint64_t start, end;

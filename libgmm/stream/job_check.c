@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Seals a job, and answers for it from then on. */
-#include "storage/flight.h"
+#include "stream/submission.h"
 
 /* Looking one changed slot up costs as much as loading so many. */
 #define SEARCH_COST 8

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "core/opts.h"
-#include "storage/kernel.h"
-#include "storage/reclaim.h"
+#include "stream/kernel.h"
+#include "context/reclaim.h"
 
 static int check_params(const struct gmm_kernel_def *def)
 {
@@ -79,9 +79,8 @@ static int get_image(struct gmm *gmm, const struct gmm_kernel_def *def, struct i
 	image->size = def->image_size;
 	memcpy(image->bytes, def->image, image->size);
 
-	ret = device_is_gpu(device) ?
-		      device->ops->load_image(device, image->bytes, &image->module) :
-		      0;
+	ret = device->is_gpu ? device->modules->load_image(device, image->bytes, &image->module) :
+			       0;
 	if (ret) {
 		free(image);
 		return ret;
@@ -98,12 +97,12 @@ static int resolve(struct gmm *gmm, struct gmm_kernel *kernel, const struct gmm_
 
 	if (ret)
 		return ret;
-	if (!device_is_gpu(device) || kernel->host_call)
+	if (!device->is_gpu || kernel->host_call)
 		return def->host ? 0 : fail(-EINVAL, "the CPU needs its host function");
 	if (!kernel->image)
 		return fail(-EINVAL, "%s needs its image, which nvcc builds", device->name);
-	return device->ops->find_kernel(device, kernel->image->module, def->name, def->args_size,
-					&kernel->function);
+	return device->modules->find_kernel(device, kernel->image->module, def->name,
+					    def->args_size, &kernel->function);
 }
 
 static int add_kernel(struct gmm *gmm, const struct gmm_kernel_def *def, bool registered,
@@ -161,7 +160,7 @@ static int import_kernel(struct gmm *gmm, const struct gmm_kernel_def *def, stru
 {
 	struct gmm_kernel *kernel;
 
-	if (!device_is_gpu(gmm->device) || !def->image) {
+	if (!gmm->device->is_gpu || !def->image) {
 		*out = find_registered(gmm, def->name);
 		if (!*out)
 			return fail(-ENOENT,
@@ -248,7 +247,7 @@ void kernels_close(struct gmm *gmm)
 	}
 	while ((image = list_pop(&gmm->images, struct image, link))) {
 		if (image->module)
-			gmm->device->ops->unload_image(gmm->device, image->module);
+			gmm->device->modules->unload_image(gmm->device, image->module);
 		free(image);
 	}
 }

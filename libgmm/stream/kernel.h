@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* Kernels and their images. Both last as long as their context, and never change. */
-#ifndef STORAGE_KERNEL_H
-#define STORAGE_KERNEL_H
+#ifndef STREAM_KERNEL_H
+#define STREAM_KERNEL_H
 
-#include "storage/context.h"
+#include "context/context.h"
 
 #define KERNEL_ARGS_MAX 4000
 
@@ -34,4 +34,4 @@ int kernel_import(struct gmm *gmm, const struct gmm_kernel_def *def, struct gmm_
 int image_import(struct gmm *gmm, const void *bytes, size_t size, struct image **out);
 void kernels_close(struct gmm *gmm);
 
-#endif /* STORAGE_KERNEL_H */
+#endif /* STREAM_KERNEL_H */

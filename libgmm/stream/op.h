@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* An operation: what a stream either runs or records. It names ids, never addresses. */
-#ifndef STORAGE_OP_H
-#define STORAGE_OP_H
+#ifndef STREAM_OP_H
+#define STREAM_OP_H
 
-#include "storage/kernel.h"
+#include "stream/kernel.h"
 
 enum op_kind {
 	OP_COPY,
@@ -70,4 +70,4 @@ static inline const char *op_name(enum op_kind kind)
 	return names[kind];
 }
 
-#endif /* STORAGE_OP_H */
+#endif /* STREAM_OP_H */

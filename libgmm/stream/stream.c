@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include "core/opts.h"
-#include "storage/reclaim.h"
-#include "storage/stream.h"
-#include "storage/throttle.h"
-#include "storage/tracer.h"
+#include "context/reclaim.h"
+#include "stream/stream.h"
+#include "stream/throttle.h"
+#include "context/hooks.h"
 
 int stream_check(const struct gmm_stream *stream)
 {
@@ -171,7 +171,7 @@ static int find_or_add(struct gmm *gmm, struct gmm_stream **out)
 	stream = calloc(1, sizeof(*stream));
 	if (!stream)
 		return no_memory();
-	ret = gmm->device->ops->queue_create(gmm->device, &stream->queue);
+	ret = gmm->device->queues->create(gmm->device, &stream->queue);
 	if (ret) {
 		free(stream);
 		return ret;
@@ -209,7 +209,7 @@ int gmm_stream_create(struct gmm *gmm, const struct gmm_stream_opts *theirs,
 
 static int check_gpu(const struct gmm *gmm)
 {
-	if (!device_is_gpu(gmm->device))
+	if (!gmm->device->is_gpu)
 		return fail(-EOPNOTSUPP, "the host backend has no CUDA streams");
 	return 0;
 }
@@ -227,7 +227,7 @@ int gmm_stream_adopt(struct gmm *gmm, void *custream, struct gmm_stream **out)
 		return ret;
 
 	pthread_mutex_lock(&stream->lock);
-	ret = stream_ops(stream)->queue_adopt(stream->queue, custream);
+	ret = stream_ops(stream)->adopt(stream->queue, custream);
 	stream->shared = !ret;
 	pthread_mutex_unlock(&stream->lock);
 	if (ret) {
@@ -247,7 +247,7 @@ int gmm_stream_handle(struct gmm_stream *stream, void **custream)
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&stream->lock);
-	*custream = stream_ops(stream)->queue_share(stream->queue);
+	*custream = stream_ops(stream)->share(stream->queue);
 	stream->shared = true;
 	if (stream->capture)
 		ret = capture_ruin(stream->capture, capture_trap(stream));
@@ -259,7 +259,7 @@ int gmm_stream_handle(struct gmm_stream *stream, void **custream)
 static void vacate(struct gmm_stream *stream)
 {
 	if (stream->shared)
-		stream_ops(stream)->queue_unshare(stream->queue);
+		stream_ops(stream)->unshare(stream->queue);
 	stream->shared = false;
 	stream->tenancy++;
 	stream->error.err = 0;
@@ -309,7 +309,7 @@ void streams_destroy(struct gmm *gmm)
 
 	while ((stream = gmm->streams)) {
 		gmm->streams = stream->next;
-		stream_ops(stream)->queue_destroy(stream->queue);
+		stream_ops(stream)->destroy(stream->queue);
 		free(stream);
 	}
 }

@@ -3,11 +3,11 @@
  * A destroyed stream waits for reuse until the context closes, so that any
  * thread can walk the streams without a lock, and a fence is never left dangling.
  */
-#ifndef STORAGE_STREAM_H
-#define STORAGE_STREAM_H
+#ifndef STREAM_STREAM_H
+#define STREAM_STREAM_H
 
-#include "storage/capture.h"
-#include "storage/flight.h"
+#include "stream/capture.h"
+#include "stream/submission.h"
 
 struct gmm_stream {
 	struct gmm *gmm;
@@ -34,15 +34,15 @@ struct gmm_stream {
 #define for_each_stream(stream, gmm) \
 	for ((stream) = load_acquire(&(gmm)->streams); (stream); (stream) = (stream)->next)
 
-static inline const struct device_ops *stream_ops(const struct gmm_stream *stream)
+static inline const struct device_queue_ops *stream_ops(const struct gmm_stream *stream)
 {
-	return stream->gmm->device->ops;
+	return stream->gmm->device->queues;
 }
 
 /* Another context may close, and take its queues along, unless the driver does the waiting. */
 static inline bool can_follow(const struct device *device, const struct device *leader)
 {
-	return device == leader || (device_is_gpu(device) && device_is_gpu(leader));
+	return device == leader || (device->is_gpu && leader->is_gpu);
 }
 
 int stream_check(const struct gmm_stream *stream);
@@ -65,4 +65,4 @@ int streams_error(struct gmm *gmm);
 void streams_stop(struct gmm *gmm);
 void streams_destroy(struct gmm *gmm);
 
-#endif /* STORAGE_STREAM_H */
+#endif /* STREAM_STREAM_H */

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
-#include "storage/peers.h"
-#include "storage/pool.h"
-#include "storage/use.h"
+#include "context/peers.h"
+#include "pool/pool.h"
+#include "stream/use.h"
 
 /* A stream that is never synchronised still lets go of finished jobs this often. */
 #define POLL_EVERY 64
@@ -175,9 +175,9 @@ int await_last_tenant(const struct storage *s, struct queue *queue)
 	if (ret)
 		return ret;
 	if (queue && can_follow(queue->device, leader->device))
-		ret = queue->device->ops->follow(queue, leader, block->inherited.ticket);
+		ret = queue->device->queues->follow(queue, leader, block->inherited.ticket);
 	else
-		ret = leader->device->ops->wait(leader, block->inherited.ticket);
+		ret = leader->device->queues->wait(leader, block->inherited.ticket);
 	if (ret)
 		error_prefix("cannot wait for the stream that %s was allocated on",
 			     name_of(s->gmm, s->id));

@@ -7,11 +7,11 @@
  * *stamped* with a fence. Freed, it then goes to that stream's heap at once,
  * where later work on the stream can have it without waiting.
  */
-#ifndef STORAGE_FLIGHT_H
-#define STORAGE_FLIGHT_H
+#ifndef STREAM_SUBMISSION_H
+#define STREAM_SUBMISSION_H
 
-#include "storage/heap.h"
-#include "storage/job.h"
+#include "pool/heap.h"
+#include "stream/job.h"
 
 /* It has either a job or, for the caller's own work, one storage. Landing it free()s it. */
 struct flight {
@@ -52,4 +52,4 @@ void streams_release(struct gmm *gmm, const struct storage *s);
 int streams_wait_for_contents(struct gmm *gmm, struct storage *s);
 void streams_wait(struct gmm *gmm);
 
-#endif /* STORAGE_FLIGHT_H */
+#endif /* STREAM_SUBMISSION_H */

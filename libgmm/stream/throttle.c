@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
-#include "storage/alloc.h"
-#include "storage/peers.h"
-#include "storage/throttle.h"
+#include "alloc/alloc.h"
+#include "context/peers.h"
+#include "stream/throttle.h"
 
 /* Enough queued work to keep a device busy while the caller sleeps. */
 #define MIN_BACKLOG (128 * MIB)

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* Back-pressure: a caller that runs far ahead of its streams waits for them. */
-#ifndef STORAGE_THROTTLE_H
-#define STORAGE_THROTTLE_H
+#ifndef STREAM_THROTTLE_H
+#define STREAM_THROTTLE_H
 
-#include "storage/stream.h"
+#include "stream/stream.h"
 
 /* How many tickets a stream may have outstanding. Each has a job, of a few hundred bytes. */
 #define MAX_QUEUE_DEPTH 65536
@@ -24,4 +24,4 @@ static inline void throttle_queue(struct gmm_stream *stream)
 		stream_wait_through(stream, last - MAX_QUEUE_DEPTH / 2);
 }
 
-#endif /* STORAGE_THROTTLE_H */
+#endif /* STREAM_THROTTLE_H */

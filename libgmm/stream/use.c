@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
-#include "storage/peers.h"
-#include "storage/region.h"
-#include "storage/use.h"
+#include "context/peers.h"
+#include "adopt/region.h"
+#include "stream/use.h"
 
 int use_create(struct gmm_stream *stream, struct use **out)
 {

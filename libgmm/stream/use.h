@@ -4,10 +4,10 @@
  * When the storage is freed, each becomes a stamp or a flight at the stream's
  * tail. The flight is allocated ahead, because freeing must not fail for memory.
  */
-#ifndef STORAGE_USE_H
-#define STORAGE_USE_H
+#ifndef STREAM_USE_H
+#define STREAM_USE_H
 
-#include "storage/stream.h"
+#include "stream/stream.h"
 
 struct use {
 	struct flight flight; /* first, so that landing frees the use */
@@ -35,4 +35,4 @@ int uses_check(const struct use *uses);
 void uses_retire(struct storage *s, struct use *uses);
 void uses_drop(struct use *uses);
 
-#endif /* STORAGE_USE_H */
+#endif /* STREAM_USE_H */

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Lends results from the cast cache, and queues one operation for all that it lacks. */
-#include "storage/use.h"
+#include "stream/use.h"
 #include "tensor/digest.h"
-#include "tensor/lent.h"
+#include "tensor/list.h"
 #include "tensor/ops.h"
-#include "tensor/results.h"
+#include "tensor/cast_cache_table.h"
 #include "tensor/tensor.h"
 
 struct loan {

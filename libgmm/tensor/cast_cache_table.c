@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "core/opts.h"
-#include "storage/pool.h"
-#include "tensor/results.h"
+#include "pool/pool.h"
+#include "tensor/cast_cache_table.h"
 #include "tensor/tensor.h"
 
 struct account {

@@ -7,10 +7,10 @@
  *
  * gmm.observer_lock guards the table, since that is where deaths arrive.
  */
-#ifndef TENSOR_RESULTS_H
-#define TENSOR_RESULTS_H
+#ifndef TENSOR_CAST_CACHE_TABLE_H
+#define TENSOR_CAST_CACHE_TABLE_H
 
-#include "storage/heap.h"
+#include "pool/heap.h"
 
 /* What a result is a cast of. */
 struct recipe {
@@ -57,4 +57,4 @@ void results_return(struct results *table, struct result **results, size_t count
 /* Under gmm.observer_lock. What a storage is a cast of, or NULL if it is no result. */
 const struct recipe *result_recipe(const struct storage *s);
 
-#endif /* TENSOR_RESULTS_H */
+#endif /* TENSOR_CAST_CACHE_TABLE_H */

@@ -2,8 +2,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "storage/stream.h"
-#include "storage/alloc.h"
+#include "stream/stream.h"
+#include "alloc/alloc.h"
 #include "tensor/digest.h"
 #include "tensor/tensor.h"
 

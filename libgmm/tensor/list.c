@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "tensor/lent.h"
+#include "tensor/list.h"
 
 static void destroy(struct dependant *dependant)
 {

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* The lists that the library makes for a caller, who gives them back with gmm_list_release(). */
-#ifndef TENSOR_LENT_H
-#define TENSOR_LENT_H
+#ifndef TENSOR_LIST_H
+#define TENSOR_LIST_H
 
-#include "storage/context.h"
+#include "context/context.h"
 
 struct lent;
 
@@ -25,4 +25,4 @@ struct lent {
 /* Leaves @lent, whose other fields are set, to the caller and to gmm_close(). */
 struct gmm_list *lent_hand_over(struct lent *lent);
 
-#endif /* TENSOR_LENT_H */
+#endif /* TENSOR_LIST_H */

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "core/opts.h"
-#include "storage/stream.h"
+#include "stream/stream.h"
 #include "tensor/ops.h"
 #include "tensor/tensor.h"
 

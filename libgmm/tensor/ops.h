@@ -6,7 +6,7 @@
 #ifndef TENSOR_OPS_H
 #define TENSOR_OPS_H
 
-#include "storage/op.h"
+#include "stream/op.h"
 
 struct op_request {
 	enum op_kind kind;

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "core/error.h"
-#include "file/draft.h"
+#include "io/tmpfile.h"
 #include "trace/trace.h"
 
 struct copy {

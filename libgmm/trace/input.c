@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "core/error.h"
-#include "trace/text.h"
+#include "trace/input.h"
 
 #define FIRST_ROOM (128 * KIB)
 #define INPUT_ROOM (64 * KIB)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* A *text* is a file's bytes, gunzipped if need be, seen through a window that moves forward. */
-#ifndef TRACE_TEXT_H
-#define TRACE_TEXT_H
+#ifndef TRACE_INPUT_H
+#define TRACE_INPUT_H
 
 #include <inttypes.h>
 
@@ -48,4 +48,4 @@ struct position text_position(const struct text *text, const char *at);
 /* Lets go of what lies before @to. */
 void text_advance(struct text *text, const char *to);
 
-#endif /* TRACE_TEXT_H */
+#endif /* TRACE_INPUT_H */

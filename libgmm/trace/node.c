@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Schema 1.0.1 has flat nodes. Later ones nest the sides and the attributes. */
 #include "core/error.h"
-#include "storage/pool.h"
+#include "pool/pool.h"
 #include "trace/read.h"
 
 /* A value with its entries in the arrays that run beside it. Those may be NULL. */

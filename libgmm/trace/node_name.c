@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* PyTorch writes a node's name as it is, so only what it writes next tells where the name ends. */
 #include "core/error.h"
-#include "file/json.h"
+#include "json/jansson.h"
 #include "trace/read.h"
 
 #define ENDS_TRIED_MAX 16

@@ -6,7 +6,7 @@
 #ifndef TRACE_READ_H
 #define TRACE_READ_H
 
-#include "trace/scan.h"
+#include "json/tokenizer.h"
 #include "trace/trace.h"
 
 /* Where the document would end, if nothing sound followed. */

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* What a trace's storages add up to, and where each would lie in its device's arena. */
 #include "core/error.h"
-#include "storage/pack.h"
+#include "pool/planner.h"
 #include "trace/trace.h"
 
 struct level {

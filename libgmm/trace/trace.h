@@ -14,7 +14,7 @@
 #include <libgmm.h>
 
 #include "core/vec.h"
-#include "trace/text.h"
+#include "trace/input.h"
 
 #define TRACE_DEVICES_MAX 256
 #define TRACE_NODES_MAX 33554432

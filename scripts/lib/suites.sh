@@ -5,15 +5,15 @@
 # that others use.
 . scripts/lib/transformers.sh
 
-core=(storage pool stream order property cached lists file graph graph_random capture)
-anywhere=("${core[@]}" cast load reading save writer async shared graph_file graph_cache internal
-	counters record purge)
+core=(storage pool stream order property cast_cache tensor_list file graph graph_random capture)
+anywhere=("${core[@]}" cast load load_pipeline save writer async shared graph_file graph_cache internal
+	counters trace_record purge)
 on_host=("${anywhere[@]}" commit damage trace scaling)
 only_on_double=(cuda interop failure registration torch_shim reclaim pinning)
 on_double=("${anywhere[@]}" "${only_on_double[@]}")
 with_module=(storage pool stream graph module hazards counters purge contexts)
-threaded=(storage pool stream order property cached lists file graph capture load reading save
-	writer async shared graph_cache internal counters record purge contexts)
+threaded=(storage pool stream order property cast_cache tensor_list file graph capture load load_pipeline save
+	writer async shared graph_cache internal counters trace_record purge contexts)
 
 have_nvcc() {
 	[ -n "$cuda" ] || { echo "there is no nvcc; install the CUDA toolkit" && return 4; }
@@ -85,7 +85,7 @@ switched() {
 
 # The tests that launch libgmm's own kernels, which run from the PTX that it ships.
 on_ptx() {
-	programs build cuda cast lists cached stream graph save import/reload
+	programs build cuda cast tensor_list cast_cache stream graph save graph_import/reload
 	"${run[@]/%tests\/double/tests/double/ptx}"
 }
 
@@ -94,7 +94,7 @@ on_ptx() {
 in_guest() {
 	local path with=()
 
-	for path in "$2"/{bin,lib,tests/double/libcuda.so.1,tests/import/loader,tests/preload} \
+	for path in "$2"/{bin,lib,tests/double/libcuda.so.1,tests/graph_import/loader,tests/preload} \
 		"${@:3}"; do
 		[[ $path != */* || ! -e $path ]] || with+=(--with "$path")
 	done
@@ -119,15 +119,15 @@ python_in_guest() {
 	standard=$($python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))') || return
 	scripts/guest --kernel "$1" --timeout 1800 --with $python --with "$standard" --with $numpy \
 		--with build/lib --with libgmm/python/libgmm \
-		--with tests/package/in_guest.py --with tests/package/sparse.py -- \
+		--with tests/python_package/in_guest.py --with tests/python_package/sparse.py -- \
 		env GMM_LIBRARY=build/lib/libgmm.so PYTHONPATH="$PWD/libgmm/python" \
-		$python tests/package/in_guest.py
+		$python tests/python_package/in_guest.py
 }
 
 # What a sanitizer would distort: it poisons every gigabyte, and makes system calls of its own.
 unsanitized() {
-	library build host waste bulk cached || return
-	[ -z "$cuda" ] || { library build cuda waste && with_setting CUDA_DOUBLE=no_vmm waste; }
+	library build host fragmentation bulk cast_cache || return
+	[ -z "$cuda" ] || { library build cuda fragmentation && with_setting CUDA_DOUBLE=no_vmm fragmentation; }
 }
 
 # neon [ARGUMENT]...
@@ -166,7 +166,7 @@ commands() {
 		need chromium=chromium || :
 		[ "$(uname -m)" = aarch64 ] || need_arm64 || :
 	fi
-	pytest_suite python build/asan "$env/bin/python" -B -m pytest tests/python
+	pytest_suite python build/asan "$env/bin/python" -B -m pytest tests/commands
 }
 
 # Without a sanitizer, since Python is not built with one.
@@ -175,14 +175,14 @@ package() {
 
 	env=$(transformers_env) || return 4
 	need ccache=ccache || :
-	pytest_suite package build "$env/bin/python" -B -m pytest tests/package -m 'not cuda'
+	pytest_suite package build "$env/bin/python" -B -m pytest tests/python_package -m 'not cuda'
 }
 
 # pytorch NAME VERSION SETTINGS ARGUMENT...: the package's tests, with PyTorch on two devices.
 pytorch() {
 	echo "# PyTorch $2, CUDA_DOUBLE=devices=2,$3"
 	CUDA_DOUBLE=devices=2,$3 pytest_suite "$1" build \
-		scripts/on-double --torch="$2" python -B -m pytest tests/package "${@:4}"
+		scripts/on-double --torch="$2" python -B -m pytest tests/python_package "${@:4}"
 }
 
 decode_example() {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* What only CUDA has: the caller's streams and memory, arenas, and imported graphs. */
-#include "../import/client.h"
+#include "../graph_import/client.h"
 #include "scenario.h"
 
 #define IMPORTING .flags = (CUDA_ONLY | OPENS_ITS_OWN)

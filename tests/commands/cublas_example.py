@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Runs libgmm/examples/cublas on the double, with tests/cublas as its engine."""
+"""Runs libgmm/examples/cublas on the double, with tests/double/cublas as its engine."""
 
 import functools
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from conftest import BUILD
 
-PROGRAM = BUILD / "tests/cublas/cublas"
+PROGRAM = BUILD / "tests/double/cublas/cublas"
 
 
 def cublas(*args, status=0, **env):

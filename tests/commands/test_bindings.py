@@ -13,7 +13,7 @@ from conftest import TOP
 # Not GMM_BUILD: Python cannot load a library that was built with ASan.
 DOUBLE = TOP / "build/tests/double/libcuda.so.1"
 IMAGE = TOP / "build/obj/tests/conformance/conformance_kernels.fatbin"
-CLIENT = TOP / "tests/python/bindings_client.py"
+CLIENT = TOP / "tests/commands/bindings_client.py"
 SCENES = re.findall(r"^def scene_(\w+)", CLIENT.read_text(), re.M)
 
 pytestmark = [

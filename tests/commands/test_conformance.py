@@ -133,7 +133,7 @@ def faulty(tmp_path_factory):
     """A folder for LD_LIBRARY_PATH, with a driver that does what FAULT says."""
     folder = tmp_path_factory.mktemp("faulty")
     double = f'-DDOUBLE="{BUILD}/tests/double/libcuda.so.1"'
-    source = TOP / "tests/python/faulty_driver.c"
+    source = TOP / "tests/commands/faulty_driver.c"
     command = ["cc", "-shared", "-fPIC", double, "-o", folder / "libcuda.so.1", source, "-ldl"]
     subprocess.run(command, check=True)
     return str(folder)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""libgmm/examples/cublas. On the double, tests/cublas stands in for its engine."""
+"""libgmm/examples/cublas. On the double, tests/double/cublas stands in for its engine."""
 
 import re
 import shutil

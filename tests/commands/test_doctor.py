@@ -91,7 +91,7 @@ def gpus(machine):
 @pytest.fixture
 def sick(gpus):
     (gpus.root / "sick").mkdir()
-    source = TOP / "tests/python/doctor_driver.c"
+    source = TOP / "tests/commands/doctor_driver.c"
     output = ["-o", gpus.root / "sick/libcuda.so.1", f'-DDOUBLE="{DOUBLE}/libcuda.so.1"']
     subprocess.run(["cc", "-shared", "-fPIC", *output, source, "-ldl"], check=True)
     gpus.env["LD_LIBRARY_PATH"] = "/sick"

@@ -42,7 +42,7 @@ def seen(tmp_path_factory):
     name = script("scripts/kernels", "list").split()[-1]
     gmm, module = BUILD / "bin/gmm", signed_module(name, tmp_path_factory.mktemp("module"))
     files = [f for path in (gmm, BUILD / "lib", module, *TOOLS) for f in ("--with", path)]
-    guest = ["scripts/guest", "--kernel", name, *files, "--", "tests/python/doctor_guest.sh"]
+    guest = ["scripts/guest", "--kernel", name, *files, "--", "tests/commands/doctor_guest.sh"]
     lines = (line.split(" ", 1) for line in script(*guest, gmm, module).splitlines())
     return {state: json.loads(report) for state, report in lines}
 

@@ -99,11 +99,13 @@ def run_package(bundle, folder, monkeypatch, files, status=0):
     for name in ("build/lib", "build/pytest", "libgmm"):
         (folder / name).symlink_to(bundle / name)
     shutil.copytree(
-        bundle / "tests/package", folder / "tests/package", ignore=shutil.ignore_patterns("test_*")
+        bundle / "tests/python_package",
+        folder / "tests/python_package",
+        ignore=shutil.ignore_patterns("test_*"),
     )
     shutil.copy(bundle / "pyproject.toml", folder)
     for name, text in files.items():
-        (folder / "tests/package" / name).write_text(text)
+        (folder / "tests/python_package" / name).write_text(text)
     bare_python(folder, monkeypatch)
     report, cases = check(program, folder, status=status)
     return report, cases["PyTorch"]

@@ -15,7 +15,7 @@ from conftest import BUILD, TOP
 # Python cannot load a library that was built with ASan.
 PLAIN = TOP / "build"
 RECORDER = "lib/libgmm_record.so"
-DOUBLE, LENIENT = "tests/double", "tests/recorder"
+DOUBLE, LENIENT = "tests/double", "tests/image_recorder"
 
 BOTH = "-fatbin -gencode arch=compute_90,code=[sm_90,compute_90]"
 IMAGES = {

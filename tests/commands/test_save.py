@@ -48,7 +48,9 @@ DENSE_VIEWS = {
 def resave(device, tmp_path):
     def resave(shard_size=0, flags=0):
         source = reference.write(tmp_path / "in", SOURCE)
-        runner("tests/save/resave", device)(source, tmp_path / "out", str(shard_size), str(flags))
+        runner("tests/commands/resave", device)(
+            source, tmp_path / "out", str(shard_size), str(flags)
+        )
         return tmp_path / "out"
 
     return resave

@@ -42,7 +42,7 @@ def test_each_device_has_a_pool_that_reuses_what_is_freed(device, tmp_path):
 
 def test_an_overlap_is_caught(device, tmp_path, monkeypatch):
     path = write_trace(tmp_path / "t.json", [(0, 3, 40 * MIB, "cuda:0"), (1, 2, 256, "cuda:0")])
-    source, shim = TOP / "tests/python/overlapping_pool.c", tmp_path / "shim.so"
+    source, shim = TOP / "tests/commands/overlapping_pool.c", tmp_path / "shim.so"
     flags = ["-shared", "-fPIC", f"-I{TOP}/libgmm/include"]
     subprocess.run(["cc", *flags, "-o", shim, source, "-ldl"], check=True)
     monkeypatch.setenv("LD_PRELOAD", str(shim))

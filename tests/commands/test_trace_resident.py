@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The resident peak, rule by rule. tests/package/test_torch_traces.py has the profiler's."""
+"""The resident peak, rule by rule. tests/python_package/test_torch_traces.py has the profiler's."""
 
 import itertools
 import json

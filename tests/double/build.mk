@@ -6,7 +6,8 @@ DOUBLE := $(O)/tests/double/libcuda.so.1
 
 double_objects := $(call objects,$(wildcard tests/double/driver/*.c))
 double_twins := $(patsubst %.c,$(O)/obj/%.twin.o,$(wildcard libgmm/device/cuda/*kernels.c \
-		libgmm/examples/*/*kernels.c tests/*/*kernels.c tools/bench/*kernels.c))
+		libgmm/examples/*/*kernels.c tests/*/*kernels.c tests/double/*/*kernels.c \
+		tools/bench/*kernels.c))
 
 $(double_objects): private FLAGS += $(CUDA_FLAGS)
 

@@ -10,7 +10,7 @@ $(fuzz_seeds): private LIBS += -L$(O)/lib -lgmm -ldl -lz -Wl,-rpath,'$$ORIGIN/..
 ifneq ($(NVCC),)
 $(O)/obj/tests/fuzz/seeds.o: private FLAGS += -DHAVE_IMAGE
 $(fuzz_seeds): private LIBS += $(DOUBLE)
-$(fuzz_seeds): $(O)/obj/tests/import/client.o $(O)/obj/tests/import/import_kernels.image.o \
+$(fuzz_seeds): $(O)/obj/tests/graph_import/client.o $(O)/obj/tests/graph_import/import_kernels.image.o \
 	       $(DOUBLE) | $(RECORDER)
 endif
 .SECONDEXPANSION:
@@ -25,7 +25,7 @@ $(filter-out %/counters,$(fuzzers)): $(O)/obj/tests/fuzz/mutate.o
 $(filter %/safetensors %/index,$(fuzzers)): $(O)/obj/tests/fuzz/checkpoint.o
 $(O)/tests/fuzz/safetensors: private LIBS += -Wl,--wrap=header_scan
 $(O)/tests/fuzz/graph: $(call objects,$(wildcard $(patsubst %,tools/gmm/%.c, \
-		       graph_show graph_dot graph_json outline* layout output path progress signals)))
+		       $(addprefix graph/,show dot json outline* layout) output path progress signals)))
 # What the mutator compares says nothing about the library.
 $(O)/obj/tests/fuzz/mutate.o: private SANITIZERS :=
 

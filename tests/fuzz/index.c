@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* An input is the index in the folder "model", which has shards of several checkpoints. */
-#include "file/json.h"
+#include "json/jansson.h"
 #include "fuzz.h"
 
 #define INDEX "model/model.safetensors.index.json"

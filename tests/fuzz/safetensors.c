@@ -5,7 +5,7 @@
  */
 #include <endian.h>
 
-#include "file/shard.h"
+#include "checkpoint/shard.h"
 #include "fuzz.h"
 
 static struct gmm *gmm;

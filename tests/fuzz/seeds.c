@@ -8,10 +8,10 @@
 
 #include "../lib/support.h"
 #include "core/counters.h"
-#include "file/format.h"
+#include "checkpoint/safetensors/format.h"
 #include "kernel.h"
 #ifdef HAVE_IMAGE
-#include "../import/client.h"
+#include "../graph_import/client.h"
 #endif
 
 #define LIST_OF(...) (&(struct gmm_list){ __VA_ARGS__ })

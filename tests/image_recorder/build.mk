@@ -1,21 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0
-# The recorder's client, and a driver that takes any image. tests/python/test_recorder.py runs them.
+# The recorder's client, and a driver that takes any image. tests/commands/test_recorder.py runs them.
 
 ifneq ($(NVCC),)
-lenient := $(O)/tests/recorder/libcuda.so.1
+lenient := $(O)/tests/image_recorder/libcuda.so.1
 
-$(call objects,tests/recorder/client.c tests/recorder/lenient.c): \
+$(call objects,tests/image_recorder/client.c tests/image_recorder/lenient.c): \
 	private FLAGS += $(CUDA_FLAGS) -iquote libgmm/device/cuda
 
 $(lenient): private LIBS += -shared -Wl,-soname,libcuda.so.1,-Bsymbolic -ldl
-$(lenient): $(O)/obj/tests/recorder/lenient.o
+$(lenient): $(O)/obj/tests/image_recorder/lenient.o
 	$(link)
 
 # It has no rpath: a test chooses between that driver and the double.
-$(O)/tests/recorder/client: private LIBS += $(lenient) -ldl
-$(O)/tests/recorder/client: $(O)/obj/tests/recorder/client.o $(lenient)
+$(O)/tests/image_recorder/client: private LIBS += $(lenient) -ldl
+$(O)/tests/image_recorder/client: $(O)/obj/tests/image_recorder/client.o $(lenient)
 	$(link)
 
-tests recorder-tests: $(O)/tests/recorder/client $(O)/lib/libgmm_record.so
+tests recorder-tests: $(O)/tests/image_recorder/client $(O)/lib/libgmm_record.so
 .PHONY: recorder-tests
 endif

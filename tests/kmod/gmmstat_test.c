@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* gmmstat with the module. tests/python/test_gmmstat.py has what needs none. */
+/* gmmstat with the module. tests/commands/test_gmmstat.py has what needs none. */
 #include <fcntl.h>
 #include <linux/io_uring.h>
 #include <sched.h>

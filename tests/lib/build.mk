@@ -22,9 +22,9 @@ $(O)/tests/lib/hazards_test: $(call objects,tests/kmod/hazards.c tests/kmod/tria
 $(O)/tests/lib/module_test: $(call objects,tests/kmod/stress.c)
 
 $(O)/tests/lib/cast_test: $(call objects,tests/cast/exact.c)
-$(O)/tests/lib/cast_test $(O)/tests/lib/waste_test: private LIBS += -lm
+$(O)/tests/lib/cast_test $(O)/tests/lib/fragmentation_test: private LIBS += -lm
 
-$(O)/tests/lib/record_test: private LIBS += $(JANSSON_LIBS)
+$(O)/tests/lib/trace_record_test: private LIBS += $(JANSSON_LIBS)
 
 # These save to a disk of their own making.
 $(patsubst %,$(O)/tests/lib/%_test,async bulk commit concurrent damage save writer): \

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The backends' casts, against an exact reference. tests/python compares them with ml_dtypes. */
+/* The backends' casts, against an exact reference. tests/commands compares them with ml_dtypes. */
 #include "../cast/exact.h"
 #include "../cast/mode.h"
 #include "fixture.h"

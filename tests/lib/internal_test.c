@@ -5,10 +5,10 @@
 #undef ARRAY_SIZE
 #undef MIB
 #include "core/span.h"
-#include "graph/encode.h"
-#include "storage/hints.h"
+#include "graph/file/encode.h"
+#include "adopt/regcache_index.h"
 #include "storage/id.h"
-#include "storage/pack.h"
+#include "pool/planner.h"
 #include "trace/trace.h"
 
 RIG_FIXTURE(internal, NULL)

@@ -126,7 +126,7 @@ TEST_F(lists, one_wrong_pair_is_named_and_stops_them_all)
 	EXPECT_TRUE(holds_pattern(RIG, &y, 2));
 }
 
-/* tests/python/test_promote.py has PyTorch's tables. */
+/* tests/commands/test_promote.py has PyTorch's tables. */
 TEST_F(lists, promotion_passes_over_absent_entries_and_names_a_clash)
 {
 	struct gmm_tensor x = words(RIG, 64, GMM_DEVICE), absent = { .dtype = GMM_F32 };

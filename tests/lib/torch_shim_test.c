@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The allocator behind a torch.cuda.MemPool, called as PyTorch calls it. */
-#include "../../libgmm/shims/torch.h"
+#include "../../libgmm/shims/torch_allocator/torch.h"
 #include "driver.h"
 #include "fixture.h"
 

@@ -108,7 +108,7 @@ MARKS = {
     },
     "python": {
         "import torch": Python("round_trip"),
-        "pip install": Skip("tests/package installs the package"),
+        "pip install": Skip("tests/python_package installs the package"),
         "import libgmm": Python("training"),
     },
     "pytorch": {

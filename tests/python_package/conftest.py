@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """Tests of the libgmm package, from the tree, under a Python that has PyTorch:
 
-    $(transformers_env)/bin/python -m pytest tests/package
+    $(transformers_env)/bin/python -m pytest tests/python_package
 
-The cases that are marked "cuda" need a GPU, or scripts/on-double python -m pytest tests/package.
+The cases that are marked "cuda" need a GPU, or scripts/on-double.
 GMM_BUILD names the build folder. Child processes inherit the package and the library.
 """
 

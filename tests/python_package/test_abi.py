@@ -12,7 +12,7 @@ from conftest import TOP
 import libgmm
 from libgmm import _c as c
 
-PATTERNS = "include/libgmm/*.h", "python/bridge.h", "shims/torch.h"
+PATTERNS = "include/libgmm/*.h", "python/bridge.h", "shims/torch_allocator/torch.h"
 HEADERS = [header for pattern in PATTERNS for header in TOP.glob(f"libgmm/{pattern}")]
 
 PRELUDE = """

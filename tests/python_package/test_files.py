@@ -16,7 +16,7 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 from libgmm.torch import load_file, save_file, save_file_async
-from libgmm.torch._cross import TO_TORCH
+from libgmm.torch._convert import TO_TORCH
 from samples import assert_same, damage, noise, shares
 
 import libgmm

@@ -8,7 +8,7 @@ import pytest
 import torch
 from libgmm._storage import Storage, gmm_check, gmm_storage_info, gmm_storage_query
 from libgmm.torch import ids
-from libgmm.torch._cross import bytes_of, context_for
+from libgmm.torch._convert import bytes_of, context_for
 
 from libgmm import StaleError, default_context
 

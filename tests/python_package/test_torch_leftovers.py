@@ -14,7 +14,7 @@ pytestmark = pytest.mark.cuda
 
 PRELUDE = f"""
     import gc, sys, pytest, torch
-    sys.path.insert(0, {str(TOP / "tests/package")!r})
+    sys.path.insert(0, {str(TOP / "tests/python_package")!r})
     from capturing import *
     from libgmm import Error, StaleError
     from libgmm.torch import _captures, save_file

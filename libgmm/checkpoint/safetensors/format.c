@@ -7,7 +7,7 @@
 
 #include <libgmm.h>
 
-#include "file/format.h"
+#include "checkpoint/safetensors/format.h"
 
 #ifdef __x86_64__
 uint64_t checksum_avx2(const void *bytes, size_t size);

@@ -4,8 +4,8 @@
  * the tensors' data with no gap, overlap or tail. Documentation/formats.rst
  * describes what gmm adds.
  */
-#ifndef FILE_FORMAT_H
-#define FILE_FORMAT_H
+#ifndef CHECKPOINT_SAFETENSORS_FORMAT_H
+#define CHECKPOINT_SAFETENSORS_FORMAT_H
 
 #include "core/util.h"
 
@@ -49,4 +49,4 @@ void sum_print(char text[SUM_DIGITS], uint64_t sum);
 #define HEADER_SUM_SIZE 64
 void header_sum_print(char text[HEADER_SUM_SIZE], uint64_t sum);
 
-#endif /* FILE_FORMAT_H */
+#endif /* CHECKPOINT_SAFETENSORS_FORMAT_H */

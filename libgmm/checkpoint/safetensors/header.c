@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "file/shard.h"
+#include "checkpoint/shard.h"
 #include "tensor/tensor.h"
 
 #define SNIFF_SIZE 64

@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "file/shard.h"
+#include "checkpoint/shard.h"
 
 int entry_verify(const struct entry *entry, uint64_t offset, const void *chunk, size_t size)
 {

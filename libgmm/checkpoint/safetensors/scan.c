@@ -6,7 +6,7 @@
  */
 #include <string.h>
 
-#include "file/shard.h"
+#include "checkpoint/shard.h"
 #include "tensor/tensor.h"
 
 /* The text ends in a NUL, which nothing accepts, so no step runs past it. */

@@ -2,7 +2,7 @@
 /* Reads the views of a file: the tensors that are stored only as part of another. */
 #include <string.h>
 
-#include "file/shard.h"
+#include "checkpoint/shard.h"
 #include "tensor/tensor.h"
 
 static bool is_tie(const struct view *view)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* A trap is a CUDA capture into which gmm puts nothing, so that all in it is foreign. */
-#include "device/cuda/trap.h"
+#include "device/cuda/capture_guard.h"
 
 /* Of the foreign nodes, so many are looked at for a kernel's name. */
 #define FEW_NODES 16

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-#ifndef DEVICE_CUDA_TRAP_H
-#define DEVICE_CUDA_TRAP_H
+#ifndef DEVICE_CUDA_CAPTURE_GUARD_H
+#define DEVICE_CUDA_CAPTURE_GUARD_H
 
 #include "device/cuda/driver.h"
 
@@ -8,4 +8,4 @@
 int trap_set(struct cuda_device *dev, CUstream stream);
 int trap_lift(struct cuda_device *dev, CUstream stream);
 
-#endif /* DEVICE_CUDA_TRAP_H */
+#endif /* DEVICE_CUDA_CAPTURE_GUARD_H */

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "device/cuda/table.h"
+#include "device/cuda/cast_table.h"
 
 _Static_assert(CASTS_INLINE *(1 + GMM_MAX_DIMS) <= CAST_FEW_SLOTS, "they fit in the arguments");
 

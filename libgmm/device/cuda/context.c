@@ -79,24 +79,30 @@ static void cuda_close(struct device *device)
 
 static const struct device_ops cuda_ops = {
 	.close = cuda_close,
-	.queue_create = cuda_queue_create,
-	.queue_destroy = cuda_queue_destroy,
+	.fault = cuda_fault,
+	.synchronize = cuda_synchronize,
+};
+
+static const struct device_queue_ops cuda_queue_ops = {
+	.create = cuda_queue_create,
+	.destroy = cuda_queue_destroy,
 	.submit = cuda_submit,
 	.mark = cuda_mark,
 	.follow = cuda_follow,
 	.poll = cuda_poll,
 	.wait = cuda_wait,
-	.fault = cuda_fault,
-	.synchronize = cuda_synchronize,
-	.queue_adopt = cuda_queue_adopt,
-	.queue_share = cuda_queue_share,
-	.queue_unshare = cuda_queue_unshare,
-	.queue_ready = cuda_queue_ready,
-	.queue_trap = cuda_queue_trap,
-	.queue_untrap = cuda_queue_untrap,
+	.adopt = cuda_queue_adopt,
+	.share = cuda_queue_share,
+	.unshare = cuda_queue_unshare,
+	.ready = cuda_queue_ready,
+	.guard_capture = cuda_queue_trap,
+	.unguard_capture = cuda_queue_untrap,
 	.prepare = cuda_prepare,
 	.unprepare = cuda_unprepare,
 	.drop_executable = executable_put,
+};
+
+static const struct device_memory_ops cuda_memory_ops = {
 	.alloc = cuda_alloc,
 	.free = cuda_free,
 	.reserve = cuda_reserve,
@@ -109,9 +115,15 @@ static const struct device_ops cuda_ops = {
 	.unpin = cuda_unpin,
 	.alloc_pinned = cuda_alloc_pinned,
 	.free_pinned = cuda_free_pinned,
+};
+
+static const struct device_module_ops cuda_module_ops = {
 	.load_image = cuda_load_image,
 	.unload_image = cuda_unload_image,
 	.find_kernel = cuda_find_kernel,
+};
+
+static const struct device_graph_ops cuda_graph_ops = {
 	.read_graph = cuda_read_graph,
 	.find_originals = cuda_find_originals,
 	.capture_position = cuda_capture_position,
@@ -214,6 +226,11 @@ int cuda_open(void *driver, int ordinal, struct workers *workers, struct device 
 	if (!dev)
 		return no_memory();
 	dev->base.ops = &cuda_ops;
+	dev->base.queues = &cuda_queue_ops;
+	dev->base.memory = &cuda_memory_ops;
+	dev->base.modules = &cuda_module_ops;
+	dev->base.graphs = &cuda_graph_ops;
+	dev->base.is_gpu = true;
 	dev->base.workers = workers;
 	dev->ordinal = ordinal;
 	snprintf(dev->base.name, sizeof(dev->base.name), "cuda:%d", ordinal);

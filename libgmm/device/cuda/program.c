@@ -3,7 +3,7 @@
 #include <sched.h>
 
 #include "device/cuda/program.h"
-#include "device/cuda/table.h"
+#include "device/cuda/cast_table.h"
 
 static bool touches(const struct command *copy, enum memory_kind kind)
 {

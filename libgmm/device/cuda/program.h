@@ -11,7 +11,7 @@
 #define DEVICE_CUDA_PROGRAM_H
 
 #include "device/cuda/kernels.h"
-#include "device/cuda/stage.h"
+#include "device/cuda/staging.h"
 
 #define BLOCK_THREADS 256
 /* Far more than any GPU runs at once. The kernel's own loop covers the rest. */

@@ -12,7 +12,7 @@
 #include "core/list.h"
 #include "device/cuda/program.h"
 #include "device/cuda/queue.h"
-#include "device/cuda/trap.h"
+#include "device/cuda/capture_guard.h"
 
 #define FEW_MARKS 32
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "device/cuda/memory.h"
-#include "device/cuda/stage.h"
+#include "device/cuda/staging.h"
 
 /* 64 KiB, which is a table of some 1,600 dense tensors. */
 #define LEAST_SCRATCH_ORDER 16

@@ -5,8 +5,8 @@
  * functions in stream order. That order is all that keeps a stage's users apart,
  * so it belongs to one queue or to one executable graph.
  */
-#ifndef DEVICE_CUDA_STAGE_H
-#define DEVICE_CUDA_STAGE_H
+#ifndef DEVICE_CUDA_STAGING_H
+#define DEVICE_CUDA_STAGING_H
 
 #include "device/cuda/driver.h"
 
@@ -26,4 +26,4 @@ void stage_destroy(struct cuda_device *dev, void *stage);
 /* Device memory that a program may use while it runs. It lasts as long as the stage. */
 int stage_scratch(struct cuda_device *dev, struct stage *stage, size_t size, char **out);
 
-#endif /* DEVICE_CUDA_STAGE_H */
+#endif /* DEVICE_CUDA_STAGING_H */

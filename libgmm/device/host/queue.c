@@ -162,8 +162,11 @@ static void host_close(struct device *device)
 
 static const struct device_ops host_ops = {
 	.close = host_close,
-	.queue_create = host_queue_create,
-	.queue_destroy = host_queue_destroy,
+};
+
+static const struct device_queue_ops host_queue_ops = {
+	.create = host_queue_create,
+	.destroy = host_queue_destroy,
 	.submit = host_submit,
 	.mark = host_mark,
 	.follow = host_follow,
@@ -178,6 +181,7 @@ int host_open(struct workers *workers, struct device **out)
 	if (!device)
 		return no_memory();
 	*device = (struct device){ .ops = &host_ops,
+				   .queues = &host_queue_ops,
 				   .workers = workers,
 				   .name = "host",
 				   .arch = "host",

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "graph/import/file.h"
-#include "storage/alloc.h"
-#include "storage/stream.h"
+#include "graph/file/import_format.h"
+#include "alloc/alloc.h"
+#include "stream/stream.h"
 #include "tensor/tensor.h"
 
 static int restore_storage(struct loader *l, json_t *json)

@@ -4,7 +4,7 @@
  * table of pointers or a counter, so it is kept; scratch and the slots of weights,
  * inputs and outputs are not, unless other data may lie between their elements.
  */
-#include "graph/import/file.h"
+#include "graph/file/import_format.h"
 
 /* Where claims overlap, the later of these wins. */
 enum treatment {

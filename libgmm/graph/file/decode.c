@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "graph/decode.h"
+#include "graph/file/decode.h"
 #include "tensor/ops.h"
 #include "tensor/tensor.h"
 

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* Reads the JSON of a graph file. Every node goes through the checks that a caller's operation does. */
-#ifndef GRAPH_DECODE_H
-#define GRAPH_DECODE_H
+#ifndef GRAPH_FILE_DECODE_H
+#define GRAPH_FILE_DECODE_H
 
-#include "file/json.h"
-#include "graph/file.h"
+#include "json/jansson.h"
+#include "graph/file/format.h"
 
 static inline int fail_unpack(const json_error_t *error)
 {
@@ -59,4 +59,4 @@ typedef int (*find_kernel_fn)(void *arg, uint64_t index, struct gmm_kernel **out
 int decode_graph(struct gmm *gmm, json_t *json, find_kernel_fn find_kernel, void *arg,
 		 struct gmm_graph **out);
 
-#endif /* GRAPH_DECODE_H */
+#endif /* GRAPH_FILE_DECODE_H */

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 
-#include "file/save.h"
-#include "graph/bounds.h"
-#include "graph/encode.h"
+#include "save/save.h"
+#include "graph/file/limits.h"
+#include "graph/file/encode.h"
 #include "tensor/tensor.h"
 
 json_t *with_item(json_t *array, json_t *value)

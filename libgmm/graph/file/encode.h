@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* The parts that every graph file is written from. */
-#ifndef GRAPH_ENCODE_H
-#define GRAPH_ENCODE_H
+#ifndef GRAPH_FILE_ENCODE_H
+#define GRAPH_FILE_ENCODE_H
 
-#include "file/json.h"
-#include "graph/file.h"
+#include "json/jansson.h"
+#include "graph/file/format.h"
 
 /* These builders take their arguments over, give NULL once memory has run out, and pass one on. */
 json_t *with_item(json_t *array, json_t *value);
@@ -41,4 +41,4 @@ int blobs_add_json(blob_vec *blobs, json_t *json, const char *name);
 int blobs_write(struct gmm *gmm, const blob_vec *blobs, const char *kind, const char *path);
 void blobs_release(blob_vec *blobs);
 
-#endif /* GRAPH_ENCODE_H */
+#endif /* GRAPH_FILE_ENCODE_H */

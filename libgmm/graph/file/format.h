@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Names in a graph file. Documentation/formats.rst describes it. */
-#ifndef GRAPH_FILE_H
-#define GRAPH_FILE_H
+#ifndef GRAPH_FILE_FORMAT_H
+#define GRAPH_FILE_FORMAT_H
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -35,4 +35,4 @@ static inline const char *place_name(enum gmm_place place)
 	return place == GMM_HOST ? "host" : "device";
 }
 
-#endif /* GRAPH_FILE_H */
+#endif /* GRAPH_FILE_FORMAT_H */

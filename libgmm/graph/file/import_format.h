@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* Files of imported graphs. Documentation/formats.rst describes them. */
-#ifndef GRAPH_IMPORT_FILE_H
-#define GRAPH_IMPORT_FILE_H
+#ifndef GRAPH_FILE_IMPORT_FORMAT_H
+#define GRAPH_FILE_IMPORT_FORMAT_H
 
-#include "graph/encode.h"
+#include "graph/file/encode.h"
 #include "graph/import/import.h"
-#include "graph/loader.h"
+#include "graph/file/loader.h"
 
 #define KIND_IMPORTED "cuda-graph"
 #define ARGS_NAME "args.%zu"
@@ -66,4 +66,4 @@ int test_record(const struct gmm_graphs *graphs, blob_vec *blobs, id_vec *tempor
 int test_run(const struct loader *l, struct gmm_graph *graph, size_t index,
 	     struct gmm_stream *stream);
 
-#endif /* GRAPH_IMPORT_FILE_H */
+#endif /* GRAPH_FILE_IMPORT_FORMAT_H */

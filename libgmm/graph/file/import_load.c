@@ -2,8 +2,8 @@
 /* Loads imported graphs: builds each again, and imports that with slots in the restored arena. */
 #include <string.h>
 
-#include "graph/import/file.h"
-#include "storage/alloc.h"
+#include "graph/file/import_format.h"
+#include "alloc/alloc.h"
 #include "tensor/tensor.h"
 
 /* Libraries choose their kernels, and size their grids, by all of these. */
@@ -19,7 +19,7 @@ static int check_fingerprint(const struct loader *l)
 
 	if (ret)
 		return fail_in(ret, "its manifest");
-	if (!device_is_gpu(device))
+	if (!device->is_gpu)
 		return fail(-EXDEV, "its graphs are CUDA's, and this context is on the host");
 	if (l->opts.flags & GMM_GRAPH_LOAD_ANY_DEVICE)
 		return 0;
@@ -145,7 +145,7 @@ int load_imported_graph(struct loader *l, json_t *json, size_t index, struct gmm
 	if (!ret)
 		ret = decode_nodes(l, json, index, slots_list(&slots), &import->foreign);
 	if (!ret)
-		ret = device->ops->build_graph(device, &import->foreign);
+		ret = device->graphs->build_graph(device, &import->foreign);
 
 	opts.roles = slots.roles.at;
 	opts.flags = json_is_false(json_object_get(json, "opaque")) ? 0 : GMM_IMPORT_OPAQUE;

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "graph/import/file.h"
+#include "graph/file/import_format.h"
 #include "tensor/tensor.h"
 
 /* More than the driver has. Each node gets a copy of its step's. */
@@ -84,7 +84,7 @@ static int read_function(struct loader *l, json_t *json, struct foreign_function
 								    loader_module(l, index, &image);
 	if (!ret) {
 		f->image = (struct foreign_image){ image->bytes, image->size };
-		ret = device->ops->restore_function(device, image->module, f);
+		ret = device->graphs->restore_function(device, image->module, f);
 	}
 	return ret ? fail_in(ret, "kernel \"%.450s\"", name) : 0;
 }

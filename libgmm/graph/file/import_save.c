@@ -2,8 +2,8 @@
 /* Writes imported graphs, as they were captured. Whatever would come back different stops it. */
 #include <string.h>
 
-#include "graph/import/file.h"
-#include "storage/flight.h"
+#include "graph/file/import_format.h"
+#include "stream/submission.h"
 
 struct kernel_ref {
 	const struct foreign_function *function;
@@ -59,7 +59,7 @@ static int add_kernel(struct saver *s, const struct foreign_function *function)
 		return 0;
 	ret = check_utf8("kernel", function->name);
 	if (!ret)
-		ret = device->ops->find_image(device, function, &image);
+		ret = device->graphs->find_image(device, function, &image);
 	if (ret)
 		return ret;
 	s->caveats |= image.has_globals ? GMM_GRAPH_SAVED_GLOBALS : 0;

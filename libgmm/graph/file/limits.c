@@ -3,7 +3,7 @@
 
 #include "core/error.h"
 #include "core/util.h"
-#include "graph/bounds.h"
+#include "graph/file/limits.h"
 
 #define GRAPH_JSON_MAX 100000000
 #define EDGES_MAX (1 << 22)

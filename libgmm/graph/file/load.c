@@ -5,8 +5,8 @@
 
 #include "core/limits.h"
 #include "core/opts.h"
-#include "graph/bounds.h"
-#include "graph/import/file.h"
+#include "graph/file/limits.h"
+#include "graph/file/import_format.h"
 
 /* Up to here it is not worth finding out how much memory there is. */
 #define SMALL_CLAIM (16 * MIB)
@@ -60,7 +60,7 @@ static int read_json(const struct loader *l, const char *name, json_t **out)
 int loader_claim(struct loader *l, enum gmm_place place, uint64_t bytes)
 {
 	const struct device *device = l->gmm->device;
-	const enum gmm_place in = device_is_gpu(device) ? place : GMM_HOST;
+	const enum gmm_place in = device->is_gpu ? place : GMM_HOST;
 
 	if (__builtin_add_overflow(l->claimed[in], bytes, &l->claimed[in]))
 		l->claimed[in] = UINT64_MAX;

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* An open graph file. */
-#ifndef GRAPH_LOADER_H
-#define GRAPH_LOADER_H
+#ifndef GRAPH_FILE_LOADER_H
+#define GRAPH_FILE_LOADER_H
 
-#include "file/checkpoint.h"
-#include "graph/decode.h"
+#include "checkpoint/checkpoint.h"
+#include "graph/file/decode.h"
 
 struct contents {
 	char *bytes;
@@ -36,4 +36,4 @@ int loader_claim(struct loader *l, enum gmm_place place, uint64_t bytes);
 /* Gives the context one of the file's images. */
 int loader_module(struct loader *l, size_t index, struct image **out);
 
-#endif /* GRAPH_LOADER_H */
+#endif /* GRAPH_FILE_LOADER_H */

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "core/opts.h"
-#include "graph/import/file.h"
+#include "graph/file/import_format.h"
 
 /* What the nodes refer to, each once, in order of first use. */
 struct uses {

@@ -5,10 +5,10 @@
  */
 #include <string.h>
 
-#include "graph/import/file.h"
-#include "storage/alloc.h"
-#include "storage/reclaim.h"
-#include "storage/stream.h"
+#include "graph/file/import_format.h"
+#include "alloc/alloc.h"
+#include "context/reclaim.h"
+#include "stream/stream.h"
 #include "tensor/ops.h"
 
 static bool is_test_input(const struct binding *binding)

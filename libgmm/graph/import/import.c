@@ -133,7 +133,7 @@ static int read_opts(const struct gmm *gmm, struct gmm_import_opts *opts,
 	for (size_t i = 0; i < opts->nr_ignored; i++)
 		if (!opts->ignored || !opts->ignored[i].kernel)
 			return fail(-EINVAL, "ignored site %zu names no kernel", i);
-	if (!device_is_gpu(gmm->device))
+	if (!gmm->device->is_gpu)
 		return fail(-EOPNOTSUPP, "the host backend has no CUDA graphs");
 	return operators_check(opts->operators);
 }
@@ -142,11 +142,11 @@ static int read_graph(struct gmm *gmm, void *cugraph, const struct gmm_import_op
 		      struct import **out)
 {
 	struct import *import = calloc(1, sizeof(*import));
-	int ret = import ? gmm->device->ops->read_graph(gmm->device, cugraph, &import->foreign) :
+	int ret = import ? gmm->device->graphs->read_graph(gmm->device, cugraph, &import->foreign) :
 			   no_memory();
 
 	if (!ret && opts->operators)
-		ret = gmm->device->ops->find_originals(gmm->device, cugraph, &import->foreign);
+		ret = gmm->device->graphs->find_originals(gmm->device, cugraph, &import->foreign);
 	if (ret)
 		import_destroy(gmm, import);
 	else

@@ -8,8 +8,8 @@
 #define GRAPH_IMPORT_IMPORT_H
 
 #include "device/foreign.h"
-#include "graph/proposal.h"
-#include "storage/arena.h"
+#include "graph/bind_txn.h"
+#include "pool/arena.h"
 #include "tensor/tensor.h"
 
 /* An operand that lies wholly in a slot. */

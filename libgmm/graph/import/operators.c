@@ -2,15 +2,16 @@
 #include <string.h>
 
 #include "graph/import/operators.h"
-#include "storage/context.h"
+#include "context/context.h"
 
 int gmm_import_position(struct gmm *gmm, void *custream, void *const **nodes, size_t *count)
 {
 	int ret = nodes && count ? context_check(gmm) : fail_null();
 
-	if (!ret && !device_is_gpu(gmm->device))
+	if (!ret && !gmm->device->is_gpu)
 		ret = fail(-EOPNOTSUPP, "the host backend has no CUDA graphs");
-	return ret ? ret : gmm->device->ops->capture_position(gmm->device, custream, nodes, count);
+	return ret ? ret :
+		     gmm->device->graphs->capture_position(gmm->device, custream, nodes, count);
 }
 
 int operators_check(const struct gmm_operators *operators)

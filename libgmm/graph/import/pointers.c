@@ -9,7 +9,7 @@
 
 #include "graph/import/import.h"
 #include "graph/import/operators.h"
-#include "storage/peers.h"
+#include "context/peers.h"
 #include "tensor/tensor.h"
 
 /* No memory lies outside these. */
@@ -73,7 +73,7 @@ static int stake_allocation(struct device *device, struct storage *s, struct slo
 	slot->storage_end = slot->storage_start + owner->size;
 	if (owner->block || owner->place != GMM_DEVICE)
 		return 0;
-	ret = device->ops->locate(device, slot->storage_start, &location);
+	ret = device->memory->locate(device, slot->storage_start, &location);
 	if (ret)
 		return ret;
 	slot->storage_start = location.start;
@@ -264,7 +264,7 @@ static int follow_outside(struct scanner *sc, const struct sighting *s, bool kno
 	struct location location;
 	uint64_t offset;
 	gmm_id id;
-	int ret = device->ops->locate(device, s->addr, &location);
+	int ret = device->memory->locate(device, s->addr, &location);
 
 	if (ret)
 		return ret;

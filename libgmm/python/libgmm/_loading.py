@@ -10,11 +10,11 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from . import _c as c
+from ._borrow import context_of, lent
 from ._checkpoint import Checkpoint, Entry, Path
 from ._context import Context, default_context
 from ._dtypes import DType
 from ._interrupt import BRIEF_BYTES, interruptible
-from ._lend import context_of, lent
 from ._reclaim import reclaiming
 from ._storage import Place, Storage, gmm_py_claim
 from ._tensor import MAX_DIMS, Tensor, dense_strides, gmm_list, gmm_list_release, gmm_tensor

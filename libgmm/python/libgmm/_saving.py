@@ -14,11 +14,11 @@ from typing import TypedDict, TypeVar
 
 from . import _c as c
 from . import _unobserved
+from ._borrow import context_of, lent
 from ._checkpoint import Path
 from ._context import Context
 from ._errors import Error, error
 from ._interrupt import interruptible
-from ._lend import context_of, lent
 from ._tensor import Tensor, gmm_list
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "record.h"
+#include "internal.h"
 
 /* Both forms are exported, each under its own symbol. */
 #undef cuGetProcAddress

@@ -10,7 +10,7 @@
 #include <dlfcn.h>
 #include <stdatomic.h>
 
-#include "record.h"
+#include "internal.h"
 
 typedef void *dlsym_fn(void *handle, const char *symbol);
 

@@ -2,7 +2,7 @@
 /* From a kernel back to its image. The driver knows who owns a kernel, however it was found. */
 #include <errno.h>
 
-#include "record.h"
+#include "internal.h"
 #include "recorder.h"
 
 /* Older toolkits do not declare it. */

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "core/error.h"
-#include "trace/record_file.h"
+#include "trace/record/file.h"
 
 static int claim(int fd)
 {

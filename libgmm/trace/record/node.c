@@ -4,7 +4,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "trace/record_node.h"
+#include "trace/record/node.h"
 
 #define SCOPE_FUNCTION 0
 #define SCOPE_USER 7

@@ -12,9 +12,9 @@
 
 #include "graph/graph.h"
 #include "storage/id.h"
-#include "storage/tracer.h"
-#include "trace/record_file.h"
-#include "trace/record_node.h"
+#include "context/hooks.h"
+#include "trace/record/file.h"
+#include "trace/record/node.h"
 
 /* Whoever the trace has in one slot of the id table. */
 struct tenant {
@@ -126,7 +126,7 @@ static void see_off(struct recorder *r, struct tenant *tenant)
 static void take_in(struct recorder *r, struct tenant *tenant, const struct storage *s)
 {
 	const struct gmm *gmm = load_relaxed(&s->gmm);
-	bool on_gpu = s->place == GMM_DEVICE && device_is_gpu(gmm->device);
+	bool on_gpu = s->place == GMM_DEVICE && gmm->device->is_gpu;
 	struct mention whole;
 
 	/* The free of the slot's last tenant may still be on its way here. */

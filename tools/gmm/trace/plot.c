@@ -14,8 +14,8 @@
 		".popsection");                                                    \
 	extern const char(name)[] __attribute__((visibility("hidden")))
 
-EMBED(plot_markup, "tools/gmm/trace_plot.html");
-EMBED(plot_script, "tools/gmm/trace_plot.js");
+EMBED(plot_markup, "tools/gmm/trace/plot.html");
+EMBED(plot_script, "tools/gmm/trace/plot.js");
 
 struct page {
 	const struct gmm_trace *trace;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "trace_resident.h"
+#include "resident.h"
 
 #define OPERATORS_SHOWN 8
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "trace_resident.h"
+#include "resident.h"
 
 #define LARGEST_SHOWN 5
 

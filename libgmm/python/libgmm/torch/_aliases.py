@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from .._reclaim import reclaiming
-from . import _cross as cross
+from . import _convert as convert
 from . import _streams
 
 # For each name of a group: its offset in bytes from the group's start, its strides, and the size
@@ -26,7 +26,7 @@ def describe(tensors: Mapping[str, torch.Tensor]) -> Iterator[Group]:
     """The groups that overlap in other ways than as plain ties."""
     devices: dict[torch.device, dict[str, Any]] = defaultdict(dict)
     for name, tensor in tensors.items():
-        if cross.is_plain(tensor):
+        if convert.is_plain(tensor):
             devices[tensor.device][name] = tensor
     for members in devices.values():
         for names in _overlapping(members):

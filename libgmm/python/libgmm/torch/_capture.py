@@ -16,7 +16,7 @@ from .._reclaim import reclaiming
 from .._storage import Place
 from .._tensor import gmm_list, gmm_tensor, make_list
 from . import ids
-from ._cross import context_for, gmm_dtype
+from ._convert import context_for, gmm_dtype
 from .casts import cast_opts, gmm_cast_opts
 
 

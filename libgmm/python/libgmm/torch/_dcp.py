@@ -48,7 +48,7 @@ from .._checkpoint import Checkpoint, Path
 from .._errors import error
 from .._loading import Options, Part
 from .._tensor import MAX_DIMS
-from . import _cross as cross
+from . import _convert as convert
 from . import _streams
 from ._files import copy_into, read, save_file, write_into
 from ._models import memory_of
@@ -347,7 +347,7 @@ def _part_of(file: Checkpoint, item: ReadItem) -> tuple[Part, tuple[int, ...]]:
     entry = file.entry(_chunk_name(item.storage_index))
     part, shape = Part(entry.name), entry.shape
     if entry.dtype.bits < 8:
-        return part, cross.packed_shape(shape)
+        return part, convert.packed_shape(shape)
     for dim, (start, length) in enumerate(zip(item.storage_offsets, item.lengths, strict=True)):
         if length != shape[dim]:
             part = Part(entry.name, dim, start, start + length)
@@ -359,12 +359,12 @@ def _takes_directly(
     file: Checkpoint, part: Part, shape: tuple[int, ...], target: torch.Tensor
 ) -> bool:
     return bool(
-        cross.is_plain(target)
+        convert.is_plain(target)
         and (target.is_cpu or target.is_cuda)
         and target.is_contiguous()
         and target.ndim <= MAX_DIMS
         and target.shape == shape
-        and target.dtype == cross.torch_dtype(file.entry(part.name).dtype)
+        and target.dtype == convert.torch_dtype(file.entry(part.name).dtype)
     )
 
 
@@ -387,7 +387,7 @@ def _read_batch(
             sizes = f"{list(item.lengths)}, and its destination {list(target.shape)}"
             raise ValueError(f"the part of {item.storage_index.fqn!r} is {sizes}")
         if _takes_directly(file, *_part_of(file, item), target):
-            direct[str(at)] = cross.from_torch(target)
+            direct[str(at)] = convert.from_torch(target)
 
     chunks = (_chunk_name(item.storage_index) for item in items)
     _loading.check_casts(file, memory_of(dict(zip(chunks, targets, strict=True))))
@@ -395,7 +395,7 @@ def _read_batch(
     # One load for each device takes all that share neither memory nor a part. The rest is copied.
     loads: dict[torch.device, dict[Part, torch.Tensor]] = defaultdict(dict)
     rest = set(range(len(items)))
-    for at in (int(group[0]) for group in cross.overlapping(direct)):
+    for at in (int(group[0]) for group in convert.overlapping(direct)):
         part, load = _part_of(file, items[at])[0], loads[targets[at].device]
         if load.setdefault(part, targets[at]) is targets[at]:
             rest.remove(at)

@@ -24,7 +24,7 @@ from .._safe_open import check_backend
 from .._saving import SaveOptions
 from .._shared import Shared, load_shared
 from .._tensor import MAX_DIMS, Tensor
-from . import _cross as cross
+from . import _convert as convert
 from . import _streams
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ _from_capsule = getattr(torch._C, "_from_dlpack", torch.from_dlpack)
 
 
 def options_for(dtype: torch.dtype | None, saturate: bool, verify: bool, buffered: bool) -> Options:
-    return Options(None if dtype is None else cross.gmm_dtype(dtype), saturate, verify, buffered)
+    return Options(None if dtype is None else convert.gmm_dtype(dtype), saturate, verify, buffered)
 
 
 def as_device(device: Device) -> torch.device:
@@ -54,7 +54,7 @@ def write_into(
     if device.type == "cuda":
         torch.cuda.synchronize(device)
     merged = [t.flatten(0, -MAX_DIMS) if t.ndim > MAX_DIMS else t for t in tensors.values()]
-    _loading.load_into(file, list(tensors), [cross.from_torch(t) for t in merged], options)
+    _loading.load_into(file, list(tensors), [convert.from_torch(t) for t in merged], options)
 
 
 @reclaiming
@@ -69,7 +69,7 @@ def _read_allocated(
     file: Checkpoint, parts: Sequence[Part] | None, options: Options, device: torch.device
 ) -> dict[str, torch.Tensor]:
     """Into memory from PyTorch's allocator."""
-    cross.context_for(device)  # for gmm's reason, if there is no GPU that it can use
+    convert.context_for(device)  # for gmm's reason, if there is no GPU that it can use
     if options.verify:
         file.check_header()
     homes: dict[Part, torch.Tensor] = {}
@@ -80,8 +80,8 @@ def _read_allocated(
         source = Part(entry.source, *part[1:]) if entry.strides is None else Part(entry.source)
         if source not in homes:
             shape = source.shape_in(entry.shape if source == part else find(source.name).shape)
-            shape = cross.packed_shape(shape) if entry.dtype == DType.F4 else shape
-            dtype = cross.torch_dtype(options.loaded_as(file, entry))
+            shape = convert.packed_shape(shape) if entry.dtype == DType.F4 else shape
+            dtype = convert.torch_dtype(options.loaded_as(file, entry))
             homes[source] = torch.empty(shape, dtype=dtype, device=device)
         tensor = homes[source]
         if entry.strides is not None:
@@ -115,7 +115,7 @@ def _move(tensors: dict[str, torch.Tensor], device: torch.device) -> dict[str, t
 def _wrap(loaded: _loading.Loaded) -> dict[str, torch.Tensor]:
     made = [capsule and _from_capsule(capsule) for capsule in loaded.capsules]
     tensors = dict(zip(loaded.names, made, strict=True))
-    tensors.update(cross.all_to_torch(loaded.tensors))
+    tensors.update(convert.all_to_torch(loaded.tensors))
     return tensors
 
 
@@ -191,7 +191,7 @@ def _plain(name: str, tensor: torch.Tensor) -> torch.Tensor:
         raise ValueError(
             f"{name!r} is {type(tensor).__name__}, not a tensor; libgmm.save() takes nested state"
         )
-    if cross.is_plain(tensor):
+    if convert.is_plain(tensor):
         return tensor
     if tensor.is_meta:
         raise ValueError(f"{name!r} is on the meta device, and has no data")
@@ -204,7 +204,7 @@ def _plain(name: str, tensor: torch.Tensor) -> torch.Tensor:
 
 def dim_order(tensor: torch.Tensor) -> list[int] | None:
     """Its dimensions from the outermost in, if it is dense but not row-major."""
-    if not cross.is_plain(tensor) or tensor.is_contiguous():
+    if not convert.is_plain(tensor) or tensor.is_contiguous():
         return None
     order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
     return order if tensor.detach().permute(order).is_contiguous() else None
@@ -236,7 +236,7 @@ def lend(tensors: Mapping[str, torch.Tensor]) -> dict[str, Tensor]:
                 copies[tie] = tensor, _to_cpu(tensor)  # the first keeps its address from reuse
             tensor = copies[tie][1]
         try:
-            result[name] = cross.from_torch(tensor)
+            result[name] = convert.from_torch(tensor)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{name!r}: {error}") from None
     return result

@@ -21,8 +21,8 @@ from .._errors import NotFoundError, error
 from .._reclaim import reclaiming
 from .._tensor import dense_strides, gmm_list, gmm_tensor, make_list
 from . import _streams, ids
-from ._cross import packed_shape, torch_dtype
-from ._record import Access
+from ._capture import Access
+from ._convert import packed_shape, torch_dtype
 
 
 @c.enum("GMM_GRAPH_LOAD_")

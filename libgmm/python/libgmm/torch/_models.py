@@ -18,7 +18,7 @@ from .._loading import Options, Part
 from .._safe_open import check_backend
 from .._saving import SaveFlags, SaveOptions
 from .._tensor import Tensor
-from . import _cross as cross
+from . import _convert as convert
 from . import _streams
 from ._files import Device, copy_into, lend, read, write_into
 
@@ -47,14 +47,14 @@ def save_model(
 def _reachable(tensor: object) -> bool:
     return (
         isinstance(tensor, torch.Tensor)
-        and cross.is_plain(tensor)
+        and convert.is_plain(tensor)
         and (tensor.is_cpu or tensor.is_cuda)
-        and tensor.dtype in cross.FROM_TORCH
+        and tensor.dtype in convert.FROM_TORCH
     )
 
 
 def memory_of(tensors: Tensors) -> dict[str, Tensor]:
-    return {name: cross.from_torch(t) for name, t in tensors.items() if _reachable(t)}
+    return {name: convert.from_torch(t) for name, t in tensors.items() if _reachable(t)}
 
 
 def _covered(tensors: Tensors, loaded: Collection[str]) -> Iterator[str]:
@@ -98,7 +98,7 @@ def _target(file: Checkpoint, name: str, tensor: torch.Tensor) -> torch.Tensor:
     if tensor.numel() and any(n > 1 and not tensor.stride(d) for d, n in enumerate(tensor.shape)):
         raise RuntimeError(f"{name!r} is expanded, so its elements share memory; clone() it first")
     entry = file.entries[name]
-    shape = cross.packed_shape(entry.shape) if entry.dtype == DType.F4 else entry.shape
+    shape = convert.packed_shape(entry.shape) if entry.dtype == DType.F4 else entry.shape
     if shape == (1,) and not tensor.ndim:  # as load_state_dict() allows
         return tensor.detach().view(1)
     if tuple(tensor.shape) != shape:
@@ -123,7 +123,7 @@ def _overwrite(file: Checkpoint, tensors: Tensors, options: Options, verify_firs
     tensors = {name: _target(file, name, tensor) for name, tensor in tensors.items()}
     memory, others = memory_of(tensors), dict(tensors)
     direct: dict[torch.device, dict[Part, torch.Tensor]] = defaultdict(dict)
-    for first, *rest in cross.overlapping(memory):
+    for first, *rest in convert.overlapping(memory):
         views = {_view(memory[first]): first}
         for name in rest:
             if (tied := views.setdefault(_view(memory[name]), name)) != name:

@@ -26,7 +26,7 @@ from .._reclaim import reclaiming
 from .._storage import Place, Storage, gmm_address, gmm_check, gmm_touch
 from .._tensor import MAX_DIMS, gmm_list, gmm_list_release, gmm_tensor, make_list
 from . import _streams, ids
-from ._cross import bytes_of, context_for, gmm_dtype
+from ._convert import bytes_of, context_for, gmm_dtype
 
 __all__ = ["CacheInfo", "cache_info", "cached_cast", "frozen", "set_cache_limit"]
 

@@ -19,7 +19,7 @@ from .._storage import Storage, gmm_alloc_opts
 from .._tensor import Tensor, gmm_list, make_list
 from . import _captures
 from ._allocator import Allocator
-from ._cross import bytes_of, context_for, to_torch
+from ._convert import bytes_of, context_for, to_torch
 from ._files import Device, load_file
 from ._graph import (
     BaseGraph,

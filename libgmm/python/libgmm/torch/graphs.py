@@ -11,10 +11,10 @@ from .._context import Context
 from .._reclaim import reclaim, reclaiming
 from .._tensor import gmm_list, make_list
 from . import _streams
-from ._cross import context_for
+from ._capture import Capture, Kernel, Scratch
+from ._convert import context_for
 from ._files import Device
 from ._graph import BaseGraph, Binding, GraphFlags, Watch, gmm_graph_load_opts, roles_for
-from ._record import Capture, Kernel, Scratch
 
 __all__ = ["Binding", "Capture", "Graph", "Kernel", "Scratch"]
 

@@ -28,7 +28,7 @@ from .._storage import (
     gmm_touch,
 )
 from .._tensor import describe, gmm_tensor
-from ._cross import context_for, device_name, from_torch, is_plain
+from ._convert import context_for, device_name, from_torch, is_plain
 from ._version import require_recent
 
 __all__ = ["alive", "forget", "id_of", "touch"]

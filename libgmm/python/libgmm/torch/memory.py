@@ -19,7 +19,7 @@ from .._storage import Place, Storage
 from .._tensor import dense_strides
 from . import _streams
 from ._allocator import Allocator, close_slots
-from ._cross import bytes_of, context_for
+from ._convert import bytes_of, context_for
 from ._files import Device
 from ._version import require_recent
 

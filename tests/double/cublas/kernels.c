@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The example's own kernels, and one in the place of cuBLAS's. */
-#include "../double/plain.h"
+#include "../plain.h"
 #include "gemm.h"
 
 #define KERNEL PLAIN_KERNEL

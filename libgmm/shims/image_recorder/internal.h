@@ -16,7 +16,7 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-/* record_image.c */
+/* image.c */
 
 /* It is unknown if @bytes is NULL. */
 struct image {
@@ -30,7 +30,7 @@ struct image image_from_file(const char *path, const struct stat *before);
 bool image_ignores_options(struct image image, unsigned int count, const CUjit_option *options);
 void image_free(struct image image);
 
-/* record_table.c */
+/* table.c */
 
 enum owner {
 	OWNER_MODULE,
@@ -56,17 +56,17 @@ bool table_find_lender(CUmodule module, unsigned long long context,
 		       bool (*lends)(CUlibrary, void *), void *data, struct record *out);
 void table_distrust(void);
 
-/* record_calls.c */
+/* calls.c */
 
 void *calls_export(const char *symbol);
 void *calls_wrap(const char *symbol, void *function);
 
-/* record_dlsym.c */
+/* dlsym.c */
 
 void *driver_symbol(const char *symbol);
 void *next_symbol(const char *symbol);
 
-/* record_find.c */
+/* find.c */
 
 unsigned long long context_id(void);
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <dlfcn.h>
 
-#include "../double/plain.h"
+#include "../plain.h"
 #include "torch_kernels.h"
 
 /* Its GPU code is empty: only its twin ever runs. */
