@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
- * safetensors does not say what a tensor is for, so this goes by the names that
- * quantisers and optimisers use. In "layers.0.proj.weight_scale", the module is
- * "layers.0.proj." and the leaf is "weight_scale". A name that ordinary weights
- * have too, such as "scale", counts only beside a quantised weight.
+ * safetensors does not say what a tensor is for, so this goes by the names that quantisers and
+ * optimisers use. In "layers.0.proj.weight_scale", the module is "layers.0.proj." and the leaf is
+ * "weight_scale". A name that ordinary weights have too, such as "scale", counts only next to a
+ * quantised weight.
  *
  * Documentation/casts.rst lists the rules.
  */
@@ -15,11 +15,11 @@
 /* The tensor in which the Python package's save() describes a training state. */
 #define STATE_STRUCTURE "libgmm.state"
 #define SEPARATORS "./"
-#define RELATIVE_MAX 1024
+#define RELATED_MAX 1024
 
 #define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
-/* Whether the first @length bytes of @text are one of @words. A final '*' stands for any rest. */
+/* Returns whether @text, of @length bytes, is one of @words. A final '*' matches any rest. */
 static bool is_one_of(const char *text, size_t length, const char *const *words)
 {
 	for (; *words; words++) {
@@ -71,25 +71,25 @@ static bool is_wide_float(const struct entry *entry)
 }
 
 /*
- * Whether there is a tensor that is named by @name up to @end and then one of @endings. With
- * @packed, only integers and floats of at most 8 bits count.
+ * Returns whether some tensor's name is @name up to @end, followed by one of @endings. If @packed,
+ * only integers and floats of at most 8 bits count.
  */
-static bool has_relative(const struct gmm_checkpoint *checkpoint, const char *name, const char *end,
-			 const char *const *endings, bool packed)
+static bool has_related(const struct gmm_checkpoint *checkpoint, const char *name, const char *end,
+			const char *const *endings, bool packed)
 {
-	char relative[RELATIVE_MAX];
+	char related[RELATED_MAX];
 	size_t length = end - name;
 
-	if (length >= sizeof(relative))
+	if (length >= sizeof(related))
 		return false;
-	memcpy(relative, name, length);
+	memcpy(related, name, length);
 	for (; *endings; endings++) {
 		const struct entry *found;
 
-		if (length + strlen(*endings) >= sizeof(relative))
+		if (length + strlen(*endings) >= sizeof(related))
 			continue;
-		memcpy(relative + length, *endings, strlen(*endings) + 1);
-		found = checkpoint_entry(checkpoint, relative);
+		memcpy(related + length, *endings, strlen(*endings) + 1);
+		found = checkpoint_entry(checkpoint, related);
 		if (found && !(packed && is_wide_float(found)))
 			return true;
 	}
@@ -104,15 +104,15 @@ static bool is_scaled_weight(const struct gmm_checkpoint *checkpoint, const stru
 
 	if (is_wide_float(entry))
 		return !strcmp(leaf, "W_q") ||
-		       has_relative(checkpoint, name, end, WORDS(".absmax"), false);
-	if (has_relative(checkpoint, name, end,
-			 WORDS("_scale", "_scales", "_scale_inv", ".scale", ".absmax"), false))
+		       has_related(checkpoint, name, end, WORDS(".absmax"), false);
+	if (has_related(checkpoint, name, end,
+			WORDS("_scale", "_scales", "_scale_inv", ".scale", ".absmax"), false))
 		return true;
 	return leaf_is(leaf, WORDS("weight*", "qweight", "kernel", "_data", "_weight_qdata")) &&
-	       has_relative(checkpoint, name, leaf,
-			    WORDS("scale", "scales", "scale_inv", "scale_weight", "weight_scale",
-				  "w_scale", "qscale_weight", "_scale", "_weight_scale"),
-			    false);
+	       has_related(checkpoint, name, leaf,
+			   WORDS("scale", "scales", "scale_inv", "scale_weight", "weight_scale",
+				 "w_scale", "qscale_weight", "_scale", "_weight_scale"),
+			   false);
 }
 
 static bool is_quantisation_parameter(const struct gmm_checkpoint *checkpoint,
@@ -131,22 +131,22 @@ static bool is_quantisation_parameter(const struct gmm_checkpoint *checkpoint,
 	if (leaf_is(leaf, WORDS("weight", "bias")))
 		return false;
 	/* Such as "experts.down_proj_scale_inv" of "experts.down_proj", or "w.scale" of "w". */
-	if ((scale && has_relative(checkpoint, name, scale, WORDS("", "_blocks"), true)) ||
-	    (leaf > name && has_relative(checkpoint, name, leaf - 1, WORDS(""), true)))
+	if ((scale && has_related(checkpoint, name, scale, WORDS("", "_blocks"), true)) ||
+	    (leaf > name && has_related(checkpoint, name, leaf - 1, WORDS(""), true)))
 		return true;
-	/* Whatever else is in a module with a quantised weight says how to decode that. */
+	/* Any other tensor in a module with a quantised weight helps to decode that weight. */
 	return is_wide_float(entry) &&
-	       (has_relative(checkpoint, name, leaf,
-			     WORDS("weight", "kernel", "codes", "_data", "_weight_qdata", "B"),
-			     true) ||
-		has_relative(checkpoint, name, leaf,
-			     WORDS("qweight", "q_weight", "weight_packed", "W_q", "trellis"),
-			     false));
+	       (has_related(checkpoint, name, leaf,
+			    WORDS("weight", "kernel", "codes", "_data", "_weight_qdata", "B"),
+			    true) ||
+		has_related(checkpoint, name, leaf,
+			    WORDS("qweight", "q_weight", "weight_packed", "W_q", "trellis"),
+			    false));
 }
 
 static bool is_optimiser_state(const struct entry *entry, const char *leaf)
 {
-	const char *name = entry->name, *slash = strrchr(entry->shard->path, '/');
+	const char *name = entry->name, *slash = strrchr(entry->shard->source->name, '/');
 
 	return has_component(name, WORDS("optimizer*", "optimiser*", "optim", "optim_state*",
 					 "opt_state*", "param_groups", "exp_avg*", "max_exp_avg_sq",
@@ -156,11 +156,11 @@ static bool is_optimiser_state(const struct entry *entry, const char *leaf)
 	       /* torch.optim numbers the parameters. */
 	       (strstr(name, "state.") &&
 		(!fnmatch("state.[0-9]*.*", name, 0) || !fnmatch("*.state.[0-9]*.*", name, 0))) ||
-	       leaf_is(slash ? slash + 1 : entry->shard->path,
+	       leaf_is(slash ? slash + 1 : entry->shard->source->name,
 		       WORDS("optimizer.*", "optimizer_*", "optimizer-*"));
 }
 
-/* A training state can hold anything, so there it is the weights that have to be recognised. */
+/* A training state can hold anything, so there only recognised weights are cast. */
 static bool is_model_weight(const struct entry *entry, const char *leaf)
 {
 	return entry->ndim &&
@@ -170,8 +170,8 @@ static bool is_model_weight(const struct entry *entry, const char *leaf)
 			   WORDS("model", "model_state*", "state_dict", "module", "net"))));
 }
 
-/* What one name says of a tensor. */
-enum role {
+/* The role of a tensor, judging by one of its names. */
+enum tensor_role {
 	ROLE_STATE = 1 << 0,
 	ROLE_QUANTIZED = 1 << 1,
 	ROLE_WEIGHT = 1 << 2,
@@ -191,7 +191,7 @@ static uint32_t role_of(const struct gmm_checkpoint *checkpoint, const struct en
 		       0;
 }
 
-void exempt_note_views(struct gmm_checkpoint *checkpoint)
+void cast_exempt_note_views(struct gmm_checkpoint *checkpoint)
 {
 	for (size_t i = 0; i < checkpoint->entries.count; i++) {
 		const struct entry *entry = checkpoint->entries.at[i];
@@ -217,8 +217,8 @@ static enum gmm_exemption exemption_of(const struct gmm_checkpoint *checkpoint,
 	return roles & ROLE_QUANTIZED ? GMM_EXEMPT_QUANTIZED : GMM_EXEMPT_NONE;
 }
 
-uint32_t dtype_loaded_as(const struct gmm_checkpoint *checkpoint, const struct entry *entry,
-			 uint32_t wanted)
+uint32_t cast_exempt_dtype(const struct gmm_checkpoint *checkpoint, const struct entry *entry,
+			   uint32_t wanted)
 {
 	if (!wanted || wanted == entry->dtype || exemption_of(checkpoint, entry) != GMM_EXEMPT_NONE)
 		return entry->dtype;

@@ -5,11 +5,11 @@
 
 #include "checkpoint/checkpoint.h"
 
-/* Comes once all entries are listed. */
-void exempt_note_views(struct gmm_checkpoint *checkpoint);
+/* Sets each entry's @view_roles. All entries must be listed. */
+void cast_exempt_note_views(struct gmm_checkpoint *checkpoint);
 
-/* What gmm_load_opts.dtype, which is @wanted, makes of @entry. Takes constant time. */
-uint32_t dtype_loaded_as(const struct gmm_checkpoint *checkpoint, const struct entry *entry,
-			 uint32_t wanted);
+/* Returns the dtype of @entry in a load whose gmm_load_opts.dtype is @wanted, in constant time. */
+uint32_t cast_exempt_dtype(const struct gmm_checkpoint *checkpoint, const struct entry *entry,
+			   uint32_t wanted);
 
 #endif /* CHECKPOINT_CAST_EXEMPT_H */

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* What people have in hand when they believe that they have a safetensors file. */
+/* Lists the checkpoint formats, and recognises the files that people mistake for one. */
 #include <string.h>
 
 #include "checkpoint/shard.h"
+
+const struct format_ops *const checkpoint_formats[] = { &safetensors_format, NULL };
 
 static const struct {
 	const char *magic, *advice;
@@ -20,24 +22,24 @@ static const struct {
 	{ "{", "this is JSON text, such as an index or a config; name a .safetensors file" },
 };
 
-size_t text_lead(const char *bytes, size_t size)
+size_t checkpoint_text_start(const char magic[MAGIC_SIZE])
 {
 	static const char bom[] = "\xef\xbb\xbf";
-	size_t at = size >= strlen(bom) && !memcmp(bytes, bom, strlen(bom)) ? strlen(bom) : 0;
+	size_t at = memcmp(magic, bom, strlen(bom)) ? 0 : strlen(bom);
 
-	while (at < size && bytes[at] && strchr(" \t\r\n", bytes[at]))
+	while (at < MAGIC_SIZE && magic[at] && strchr(" \t\r\n", magic[at]))
 		at++;
 	return at;
 }
 
-const char *sniff(const char *bytes, size_t size)
+const char *checkpoint_detect_other(const char magic[MAGIC_SIZE])
 {
-	size_t at = text_lead(bytes, size);
+	size_t at = checkpoint_text_start(magic);
 
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
 		size_t length = strlen(kinds[i].magic);
 
-		if (size - at >= length && !memcmp(bytes + at, kinds[i].magic, length))
+		if (MAGIC_SIZE - at >= length && !memcmp(magic + at, kinds[i].magic, length))
 			return kinds[i].advice;
 	}
 	return NULL;

@@ -1,51 +1,41 @@
 // SPDX-License-Identifier: MIT
-/* Reads the index of a sharded checkpoint. */
 #include <dirent.h>
-#include <endian.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/index.h"
+#include "io/path.h"
 
-#define PEEK 64
-
-/* By its contents first, since a cache's files have no useful names. */
-static bool is_index(const char *path, const char *start, size_t size)
+/* Goes by the contents first, since the files in a hub cache have no useful names. */
+static bool is_index(const struct shard *file, size_t start)
 {
-	size_t lead = text_lead(start, size);
-	uint64_t length;
-
-	memcpy(&length, start, sizeof(length));
-	if (le64toh(length) <= HEADER_MAX)
-		return false;
-	return (lead < size && start[lead] == '{') ||
-	       (ends_in(path, INDEX_SUFFIX) && !sniff(start, size));
+	return !file->format && ((start < MAGIC_SIZE && file->magic[start] == '{') ||
+				 (path_has_suffix(file->source->name, INDEX_SUFFIX) &&
+				  !checkpoint_detect_other(file->magic)));
 }
 
 int index_read(const struct shard *file, json_t **map)
 {
-	size_t peek = min_u64(file->size, PEEK), lead;
-	char start[PEEK] = {}, *text;
+	const size_t start = checkpoint_text_start(file->magic);
+	const uint64_t size = file->source->size;
 	json_t *index = NULL;
-	int ret = shard_read(file, start, peek, 0);
+	char *text;
+	int ret;
 
 	*map = NULL;
-	if (ret || !is_index(file->path, start, peek))
-		return ret;
-	if (file->size > INDEX_MAX)
+	if (!is_index(file, start))
+		return 0;
+	if (size > INDEX_MAX)
 		return fail(-EBADMSG,
 			    "it starts like an index and has %" PRIu64 " bytes; the limit is %d",
-			    file->size, INDEX_MAX);
+			    size, INDEX_MAX);
 
-	lead = text_lead(start, peek);
-	text = malloc(file->size);
-	ret = text ? shard_read(file, text, file->size, 0) : no_memory();
-	/* Damage that turns one name into another could otherwise drop a whole shard. */
+	text = malloc(size);
+	ret = text ? source_read(file->source, text, size, 0) : no_memory();
+	/* With duplicates allowed, damage that turns one name into another could drop a shard. */
 	if (!ret)
-		ret = json_parse("text", text + lead, file->size - lead, JSON_REJECT_DUPLICATES,
+		ret = json_parse("text", text + start, size - start, JSON_REJECT_DUPLICATES,
 				 &index);
 	free(text);
 	if (ret == -EBADMSG)
@@ -56,23 +46,20 @@ int index_read(const struct shard *file, json_t **map)
 	if (!ret && !json_object_size(*map))
 		ret = fail(-EBADMSG,
 			   "this is JSON text, such as a config, but no index of tensors; "
-			   "name a .safetensors file, an index or their folder");
+			   "name a .safetensors file, an index or their directory");
 	return ret;
 }
 
-int index_read_at(int folder, const char *name, json_t **map)
+int index_read_at(int dir_fd, const char *name, json_t **map)
 {
-	int fd = open_to_read(folder, name), ret;
-	struct stat st;
+	struct shard file;
+	int ret = source_file_open(dir_fd, name, &file.source);
 
 	*map = NULL;
-	if (fd < 0)
-		return errno == ENOENT ? 0 : fail_open();
-	ret = fstat(fd, &st) ? fail_errno("stat") : 0;
-	if (!ret && S_ISREG(st.st_mode))
-		ret = index_read(
-			&(struct shard){ .path = (char *)name, .fd = fd, .size = st.st_size }, map);
-	close(fd);
+	if (ret)
+		return ret == -ENOENT || ret == -EINVAL ? 0 : ret;
+	ret = shard_open(&file, file.source) ?: index_read(&file, map);
+	shard_close(&file);
 	return ret == -EBADMSG ? 0 : ret;
 }
 
@@ -97,20 +84,20 @@ static bool names_single_and_more(json_t *map)
 
 static int is_index_name(const struct dirent *entry)
 {
-	return *entry->d_name != '.' && ends_in(entry->d_name, ".safetensors" INDEX_SUFFIX);
+	return *entry->d_name != '.' && path_has_suffix(entry->d_name, ".safetensors" INDEX_SUFFIX);
 }
 
-int index_find_over_single(int folder, char name[NAME_MAX + 1])
+int index_find_over_single(int dir_fd, char name[NAME_MAX + 1])
 {
 	struct dirent **indexes;
-	int count = scandirat(folder, ".", &indexes, is_index_name, alphasort), ret = 0;
+	int count = scandirat(dir_fd, ".", &indexes, is_index_name, alphasort), ret = 0;
 
 	if (count < 0)
-		return fail_errno("list the folder");
+		return fail_errno("list the directory");
 	for (int i = 0; i < count; i++) {
 		const char *index = indexes[i]->d_name;
 		json_t *map = NULL;
-		int err = ret < 0 ? 0 : index_read_at(folder, index, &map);
+		int err = ret < 0 ? 0 : index_read_at(dir_fd, index, &map);
 
 		if (err) {
 			ret = fail_in(err, "%s", index);
@@ -126,7 +113,7 @@ int index_find_over_single(int folder, char name[NAME_MAX + 1])
 	return ret;
 }
 
-static bool leaves_folder(const char *name)
+static bool leaves_directory(const char *name)
 {
 	if (*name == '/')
 		return true;
@@ -141,7 +128,7 @@ static int by_name(const void *a, const void *b)
 	return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-/* Gives each file's name once, in order. */
+/* Lists each file's name once, sorted. */
 static int list_files(json_t *map, const char **files, size_t *count)
 {
 	const char *tensor;
@@ -153,9 +140,9 @@ static int list_files(json_t *map, const char **files, size_t *count)
 
 		if (!file || !*file)
 			return fail(-EBADMSG, "it names no file for tensor \"%.200s\"", tensor);
-		if (leaves_folder(file))
+		if (leaves_directory(file))
 			return fail(-EBADMSG,
-				    "it names the shard \"%.200s\", which lies outside its folder",
+				    "it names the shard \"%.200s\", which is outside its directory",
 				    file);
 		if (!all || strcmp(files[all - 1], file) != 0)
 			files[all++] = file;
@@ -169,42 +156,43 @@ static int list_files(json_t *map, const char **files, size_t *count)
 	return 0;
 }
 
-/* Adds its header's length to @headers. One that makes no sense is left to header_read(). */
-static int open_shard(struct gmm_checkpoint *checkpoint, const char *file, uint64_t *headers)
+/* Adds the size of its header to *@headers. */
+static int open_shard(struct shard *shard, struct source *index, const char *file,
+		      uint64_t *headers)
 {
-	uint64_t length = 0;
-	struct shard *shard = &checkpoint->shards[checkpoint->nr_shards++];
-	int ret = shard_open_file(shard, path_beside(checkpoint->path, file));
+	int ret = index->ops->open_sibling(index, file, &shard->source);
 
 	if (ret == -ENOENT)
 		return fail(ret, "its shard \"%.200s\" is missing; download or copy that too",
 			    file);
-	if (!ret && shard->size >= sizeof(length))
-		ret = shard_read(shard, &length, sizeof(length), 0);
-	if (le64toh(length) <= HEADER_MAX)
-		*headers += le64toh(length);
+	if (!ret)
+		ret = shard_open(shard, shard->source);
+	if (shard->format)
+		*headers += shard->format->header_size(shard->magic);
 	return ret ? fail_in(ret, "shard \"%.200s\"", file) : 0;
 }
 
-static int read_shards(struct gmm_checkpoint *checkpoint, const char **files, size_t count)
+static int read_shards(struct gmm_checkpoint *checkpoint, struct source *index, const char **files,
+		       size_t count)
 {
 	uint64_t headers = 0;
 	int ret = 0;
 
 	for (size_t i = 0; i < count && !ret; i++)
-		ret = open_shard(checkpoint, files[i], &headers);
+		ret = open_shard(&checkpoint->shards[checkpoint->nr_shards++], index, files[i],
+				 &headers);
 	if (!ret && headers > HEADERS_MAX)
 		return fail(-EBADMSG, "its shards' headers have %" PRIu64 " bytes; the limit is %d",
 			    headers, HEADERS_MAX);
 	for (size_t i = 0; i < count && !ret; i++) {
-		ret = header_read(&checkpoint->shards[i]);
+		ret = shard_read_header(&checkpoint->shards[i]);
 		if (ret)
 			error_prefix("shard \"%.200s\"", files[i]);
 	}
 	return ret;
 }
 
-/* Enters each tensor from the shard that the index names, whichever others have a copy. */
+/* Takes each tensor from the shard that the index names, even if others have a copy. */
 static int enter_tensors(struct gmm_checkpoint *checkpoint, json_t *map, const char **files)
 {
 	const char *tensor;
@@ -214,7 +202,7 @@ static int enter_tensors(struct gmm_checkpoint *checkpoint, json_t *map, const c
 
 	for (size_t i = 0; i < checkpoint->nr_shards; i++)
 		count += checkpoint->shards[i].entries.count + checkpoint->shards[i].views.count;
-	ret = names_reserve(&checkpoint->names, count);
+	ret = entry_table_reset(&checkpoint->names, count);
 	if (ret)
 		return ret;
 
@@ -222,7 +210,8 @@ static int enter_tensors(struct gmm_checkpoint *checkpoint, json_t *map, const c
 		const char *file = json_string_value(value);
 		const char **at =
 			bsearch(&file, files, checkpoint->nr_shards, sizeof(file), by_name);
-		struct entry *entry = *names_slot(&checkpoint->shards[at - files].names, tensor);
+		struct entry *entry =
+			*entry_table_slot(&checkpoint->shards[at - files].names, tensor);
 
 		if (!entry)
 			return fail(
@@ -230,12 +219,12 @@ static int enter_tensors(struct gmm_checkpoint *checkpoint, json_t *map, const c
 				"it puts tensor \"%.200s\" in shard \"%.200s\", which lacks it; "
 				"the index and the shards are of different versions",
 				tensor, file);
-		*names_slot(&checkpoint->names, tensor) = entry;
+		*entry_table_slot(&checkpoint->names, tensor) = entry;
 	}
 	return 0;
 }
 
-int index_open_shards(struct gmm_checkpoint *checkpoint, json_t *map)
+int index_open_shards(struct gmm_checkpoint *checkpoint, struct source *index, json_t *map)
 {
 	const char **files = new_array(json_object_size(map), sizeof(*files));
 	size_t count = 0;
@@ -243,10 +232,11 @@ int index_open_shards(struct gmm_checkpoint *checkpoint, json_t *map)
 
 	if (!ret) {
 		checkpoint->shards = new_array(count, sizeof(*checkpoint->shards));
-		ret = checkpoint->shards ? read_shards(checkpoint, files, count) : no_memory();
+		ret = checkpoint->shards ? read_shards(checkpoint, index, files, count) :
+					   no_memory();
 	}
 	if (!ret)
-		ret = shard_set_check(checkpoint);
+		ret = checkpoint_check_same_save(checkpoint);
 	if (!ret)
 		ret = enter_tensors(checkpoint, map, files);
 	free(files);

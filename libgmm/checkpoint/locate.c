@@ -1,37 +1,14 @@
 // SPDX-License-Identifier: MIT
-/* Finds the checkpoint in a folder. Links are followed but never resolved, as a cache's need. */
+/*
+ * Finds the checkpoint in a directory. Links are followed but not resolved, as a hub cache needs.
+ */
 #include <dirent.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "checkpoint/checkpoint.h"
-
-#define SUFFIX ".safetensors"
-
-static char *path_in(const char *folder, const char *name)
-{
-	bool slash = *folder && folder[strlen(folder) - 1] == '/';
-	char *path;
-
-	return asprintf(&path, "%s%s%s", folder, slash ? "" : "/", name) < 0 ? NULL : path;
-}
-
-char *path_beside(const char *path, const char *name)
-{
-	const char *slash = strrchr(path, '/');
-	char *beside;
-
-	return asprintf(&beside, "%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, name) < 0 ?
-		       NULL :
-		       beside;
-}
-
-bool ends_in(const char *name, const char *suffix)
-{
-	return strlen(name) >= strlen(suffix) &&
-	       !strcmp(name + strlen(name) - strlen(suffix), suffix);
-}
+#include "checkpoint/index.h"
+#include "io/path.h"
 
 /* As in "model-00001-of-00002.safetensors". */
 static bool is_shard_name(const char *name)
@@ -43,7 +20,7 @@ static bool is_shard_name(const char *name)
 }
 
 struct candidates {
-	const char *usual, *suffix;
+	char usual[NAME_MAX + 1], suffix[NAME_MAX + 1];
 	bool has_usual;
 	size_t count;
 	char first[NAME_MAX + 1], second[NAME_MAX + 1];
@@ -52,10 +29,10 @@ struct candidates {
 
 static void consider(struct candidates *c, const char *name)
 {
-	/* Hidden files are such as "._model.safetensors", which macOS adds. */
-	if (*name == '.' || !ends_in(name, c->suffix))
+	/* Skip hidden files, such as the "._model.safetensors" that macOS adds. */
+	if (*name == '.' || !path_has_suffix(name, c->suffix))
 		return;
-	if (ends_in(name, SUFFIX) && is_shard_name(name)) {
+	if (!path_has_suffix(name, INDEX_SUFFIX) && is_shard_name(name)) {
 		snprintf(c->shard, sizeof(c->shard), "%s", name);
 		return;
 	}
@@ -63,24 +40,28 @@ static void consider(struct candidates *c, const char *name)
 	snprintf(c->count++ ? c->second : c->first, sizeof(c->first), "%s", name);
 }
 
-/* Returns 1 and no name if the folder has nothing that could be meant. */
-static int choose(const char *folder, char name[NAME_MAX + 1])
+/* Returns 1 and no name if the directory has nothing in this format. */
+static int choose_in_format(const char *dir, const struct format_ops *format,
+			    char name[NAME_MAX + 1])
 {
-	struct candidates files = { SINGLE_NAME, SUFFIX };
-	struct candidates indexes = { SINGLE_NAME INDEX_SUFFIX, SUFFIX INDEX_SUFFIX }, *c;
-	DIR *dir = opendir(folder);
+	struct candidates files = {}, indexes = {}, *c;
+	DIR *listing = opendir(dir);
 	struct dirent *entry;
 	int ret = 0;
 
-	if (!dir)
-		return fail_errno("list the folder");
-	while ((entry = readdir(dir))) {
+	if (!listing)
+		return fail_errno("list the directory");
+	snprintf(files.usual, sizeof(files.usual), "%s", format->default_name);
+	snprintf(files.suffix, sizeof(files.suffix), "%s", format->suffix);
+	snprintf(indexes.usual, sizeof(indexes.usual), "%s" INDEX_SUFFIX, format->default_name);
+	snprintf(indexes.suffix, sizeof(indexes.suffix), "%s" INDEX_SUFFIX, format->suffix);
+	while ((entry = readdir(listing))) {
 		consider(&files, entry->d_name);
 		consider(&indexes, entry->d_name);
 	}
 	if (files.has_usual && indexes.count)
-		ret = index_find_over_single(dirfd(dir), name);
-	closedir(dir);
+		ret = index_find_over_single(dirfd(listing), name);
+	closedir(listing);
 	if (ret)
 		return ret < 0 ? ret : 0;
 
@@ -98,10 +79,19 @@ static int choose(const char *folder, char name[NAME_MAX + 1])
 	return 0;
 }
 
-/* The main branch's, if this is a model's folder in the Hugging Face cache. Returns 1 if not. */
-static int find_snapshot(const char *folder, char snapshot[NAME_MAX + 1])
+static int choose(const char *dir, char name[NAME_MAX + 1])
 {
-	char *path = path_in(folder, "refs/main"), commit[65];
+	int ret = 1;
+
+	for (size_t i = 0; ret > 0 && checkpoint_formats[i]; i++)
+		ret = choose_in_format(dir, checkpoint_formats[i], name);
+	return ret;
+}
+
+/* Finds the main branch of a model in the Hugging Face cache. Returns 1 if there is none. */
+static int find_snapshot(const char *dir, char snapshot[NAME_MAX + 1])
+{
+	char *path = path_join(dir, "refs/main"), commit[65];
 	FILE *file = path ? fopen(path, "re") : NULL;
 	bool found = file && fscanf(file, " %64[0-9a-zA-Z]", commit) == 1;
 	int ret = !file && errno == ENOMEM ? no_memory() : !found;
@@ -114,27 +104,28 @@ static int find_snapshot(const char *folder, char snapshot[NAME_MAX + 1])
 	return ret;
 }
 
-static bool has(const char *folder, const char *name)
+static bool has(const char *dir, const char *name)
 {
-	char *path = path_in(folder, name);
+	char *path = path_join(dir, name);
 	bool exists = path && !access(path, F_OK);
 
 	free(path);
 	return exists;
 }
 
-static int fail_empty(const char *folder)
+static int fail_empty(const char *dir)
 {
-	if (has(folder, "pytorch_model.bin") || has(folder, "pytorch_model.bin" INDEX_SUFFIX))
-		return fail(-ENOENT, "the folder has only weights that torch.save wrote; convert "
-				     "them to safetensors");
-	if (has(folder, "snapshots"))
+	if (has(dir, "pytorch_model.bin") || has(dir, "pytorch_model.bin" INDEX_SUFFIX))
 		return fail(-ENOENT,
-			    "the cache has no main branch here; name a folder in snapshots/");
-	return fail(-ENOENT, "the folder has no safetensors file and no index of any");
+			    "the directory has only weights that torch.save wrote; convert "
+			    "them to safetensors");
+	if (has(dir, "snapshots"))
+		return fail(-ENOENT,
+			    "the cache has no main branch here; name a directory in snapshots/");
+	return fail(-ENOENT, "the directory has no safetensors file and no index of any");
 }
 
-int locate(const char *path, char **out)
+int checkpoint_locate(const char *path, char **out)
 {
 	char name[NAME_MAX + 1], *snapshot = NULL;
 	struct stat st;
@@ -147,13 +138,13 @@ int locate(const char *path, char **out)
 
 	ret = choose(path, name);
 	if (ret > 0 && !(ret = find_snapshot(path, name))) {
-		path = snapshot = path_in(path, name);
+		path = snapshot = path_join(path, name);
 		ret = snapshot ? choose(path, name) : no_memory();
 	}
 	if (ret > 0)
 		ret = fail_empty(path);
 	if (!ret) {
-		*out = path_in(path, name);
+		*out = path_join(path, name);
 		ret = *out ? 0 : no_memory();
 	}
 	free(snapshot);

@@ -1,27 +1,28 @@
 // SPDX-License-Identifier: MIT
 /* Opens a checkpoint's files, and makes one list of what they hold. */
+#include <fcntl.h>
 #include <string.h>
 
-#include "checkpoint/checkpoint.h"
 #include "checkpoint/cast_exempt.h"
+#include "checkpoint/index.h"
 
-/* How often an open starts again because a save has replaced the checkpoint under it. */
+/* How many times an open starts again because a save has replaced the checkpoint. */
 #define OPEN_TRIES 8
 
-/* Those that an index leaves out count too, as they do for transformers. */
+/* Tensors that the index omits count too, as they do for transformers. */
 static int enter_name(struct gmm_checkpoint *checkpoint, const json_t *map, struct entry *entry)
 {
-	struct entry **slot = names_slot(&checkpoint->names, entry->name);
+	struct entry **slot = entry_table_slot(&checkpoint->names, entry->name);
 
 	if (!*slot)
 		*slot = entry;
 	if (*slot == entry || json_object_get(map, entry->name))
 		return 0;
 	return fail(-EBADMSG, "tensor \"%.200s\" is in both %s and %s, and in no index",
-		    entry->name, (*slot)->shard->path, entry->shard->path);
+		    entry->name, (*slot)->shard->source->name, entry->shard->source->name);
 }
 
-/* Unless its name stands for another. */
+/* Skips an entry whose name belongs to another. */
 static int list_entry(struct gmm_checkpoint *checkpoint, struct entry *entry)
 {
 	const struct entry *named = checkpoint_entry(checkpoint, entry->name);
@@ -32,34 +33,27 @@ static int list_entry(struct gmm_checkpoint *checkpoint, struct entry *entry)
 	return vec_push(&checkpoint->entries, entry);
 }
 
-/* Of each key, the value in the first shard that has it. */
+/* Each key gets its value from the first shard that has it. */
 static int list_metadata(struct gmm_checkpoint *checkpoint)
 {
-	json_t *seen = json_object(), *value;
-	int ret = seen ? 0 : no_memory();
-	const char *key;
+	struct metadata *merged = &checkpoint->merged_metadata;
 
-	for (size_t i = 0; i < checkpoint->nr_shards; i++) {
-		json_object_foreach(checkpoint->shards[i].metadata, key, value) {
-			if (ret || json_object_get(seen, key))
-				continue;
-			ret = vec_push(&checkpoint->metadata,
-				       (struct checkpoint_pair){ key, value });
-			if (i + 1 < checkpoint->nr_shards &&
-			    json_object_set_nocheck(seen, key, value))
-				ret = no_memory();
-		}
-	}
-	json_decref(seen);
-	return ret;
+	checkpoint->metadata = checkpoint->nr_shards > 1 ? merged : &checkpoint->shards->metadata;
+	if (checkpoint->nr_shards == 1)
+		return 0;
+	for (size_t i = 0; i < checkpoint->nr_shards; i++)
+		for (size_t k = 0; k < checkpoint->shards[i].metadata.pairs.count; k++)
+			if (vec_push(&merged->pairs, checkpoint->shards[i].metadata.pairs.at[k]))
+				return -ENOMEM;
+	return metadata_index(merged, false);
 }
 
 static int list_contents(struct gmm_checkpoint *checkpoint, const json_t *map)
 {
 	struct shard *first = checkpoint->shards, *end = first + checkpoint->nr_shards;
-	int ret =
-		map ? 0 :
-		      names_reserve(&checkpoint->names, first->entries.count + first->views.count);
+	int ret = map ? 0 :
+			entry_table_reset(&checkpoint->names,
+					  first->entries.count + first->views.count);
 
 	for (struct shard *shard = first; shard < end && !ret; shard++) {
 		if (shard->mismatch)
@@ -68,7 +62,7 @@ static int list_contents(struct gmm_checkpoint *checkpoint, const json_t *map)
 			ret = enter_name(checkpoint, map, &shard->entries.at[i]);
 	}
 	if (!ret)
-		ret = copies_tie(checkpoint);
+		ret = checkpoint_tie_copies(checkpoint);
 	for (struct shard *shard = first; shard < end && !ret; shard++)
 		for (size_t i = 0; i < shard->entries.count && !ret; i++)
 			ret = list_entry(checkpoint, &shard->entries.at[i]);
@@ -86,18 +80,18 @@ static int list_contents(struct gmm_checkpoint *checkpoint, const json_t *map)
 				return fail(-EBADMSG,
 					    "\"%.200s\" is a view of a tensor in %s, "
 					    "which the index takes from another shard",
-					    view->entry.name, shard->path);
+					    view->entry.name, shard->source->name);
 			ret = enter_name(checkpoint, map, &view->entry) ?:
 				      list_entry(checkpoint, &view->entry);
 		}
 	}
 	if (ret)
 		return ret;
-	exempt_note_views(checkpoint);
+	cast_exempt_note_views(checkpoint);
 	return list_metadata(checkpoint);
 }
 
-/* Takes @file over, on failure too. */
+/* Takes ownership of @file, also on failure. */
 static int read_single(struct gmm_checkpoint *checkpoint, struct shard *file)
 {
 	int ret;
@@ -109,45 +103,46 @@ static int read_single(struct gmm_checkpoint *checkpoint, struct shard *file)
 	}
 	memcpy(checkpoint->shards, file, sizeof(*file));
 	checkpoint->nr_shards = 1;
-	ret = header_read(checkpoint->shards);
+	ret = shard_read_header(checkpoint->shards);
 	return ret ? ret : list_contents(checkpoint, NULL);
 }
 
-/* Whether a folder or a name leads elsewhere by now. */
-static bool has_moved(const char *path, const struct shard *file)
+/* Returns whether @path now leads to another file than @found, which is open as @file or NULL. */
+static bool was_replaced(const char *path, const char *found, struct source *file)
 {
+	const struct stat *then = file ? &to_file_source(file)->stat : NULL;
 	struct stat now;
-	char *found;
-	bool moved;
+	bool replaced;
+	char *current;
 
-	if (locate(path, &found))
+	if (checkpoint_locate(path, &current))
 		return false;
-	moved = strcmp(found, file->path) != 0 ||
-		(file->fd >= 0 && !stat(found, &now) &&
-		 (now.st_ino != file->stat.st_ino || now.st_dev != file->stat.st_dev));
-	free(found);
-	return moved;
+	replaced = strcmp(current, found) != 0 ||
+		   (then && !stat(current, &now) &&
+		    (now.st_ino != then->st_ino || now.st_dev != then->st_dev));
+	free(current);
+	return replaced;
 }
 
-/* Returns 1 if a save got in the way and @may_retry. Shards' names come back in later saves. */
+/* Returns 1 if @may_retry and a save has interfered. Later saves reuse the names of shards. */
 static int read_located(struct gmm_checkpoint *checkpoint, const char *path, bool may_retry)
 {
 	struct kept_error error = {};
+	struct shard file = {};
 	json_t *map = NULL;
-	struct shard file;
-	int ret = shard_open_file(&file, strdup(checkpoint->path));
+	int ret = source_file_open(AT_FDCWD, checkpoint->path, &file.source);
 
 	if (!ret)
-		ret = index_read(&file, &map);
+		ret = shard_open(&file, file.source) ?: index_read(&file, &map);
 	if (!ret && !map)
 		return read_single(checkpoint, &file);
 	if (!ret)
-		ret = index_open_shards(checkpoint, map);
+		ret = index_open_shards(checkpoint, file.source, map);
 	if (!ret)
 		ret = list_contents(checkpoint, map);
 
 	error_keep(&error, ret);
-	if (file.path && has_moved(path, &file))
+	if (was_replaced(path, checkpoint->path, file.source))
 		ret = may_retry ? 1 : fail(-EBADMSG, "it keeps being replaced while it is opened");
 	else
 		ret = error_recall(&error);
@@ -165,7 +160,7 @@ int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out)
 	for (int tries = 1; ret > 0; tries++) {
 		struct gmm_checkpoint *checkpoint = calloc(1, sizeof(*checkpoint));
 
-		ret = checkpoint ? locate(path, &checkpoint->path) : no_memory();
+		ret = checkpoint ? checkpoint_locate(path, &checkpoint->path) : no_memory();
 		if (!ret)
 			ret = read_located(checkpoint, path, tries < OPEN_TRIES);
 		if (ret < 0)
@@ -183,7 +178,7 @@ int gmm_checkpoint_open_memory(const void *bytes, size_t size, struct gmm_checkp
 {
 	static const char name[] = "(memory)";
 	struct gmm_checkpoint *checkpoint;
-	struct shard file = { .fd = -1, .memory = bytes, .size = size };
+	struct shard file;
 	int ret;
 
 	if ((!bytes && size) || !out)
@@ -192,8 +187,10 @@ int gmm_checkpoint_open_memory(const void *bytes, size_t size, struct gmm_checkp
 	if (!checkpoint)
 		return no_memory();
 	checkpoint->path = strdup(name);
-	file.path = checkpoint->path ? strdup(name) : NULL;
-	ret = file.path ? read_single(checkpoint, &file) : no_memory();
+	ret = checkpoint->path ? source_memory_open(name, bytes, size, &file.source) : no_memory();
+	/* Reading memory cannot fail, so the shard is never left to close here. */
+	if (!ret)
+		ret = shard_open(&file, file.source) ?: read_single(checkpoint, &file);
 	if (ret) {
 		gmm_checkpoint_close(checkpoint);
 		return fail_in(ret, "%s", name);
@@ -212,7 +209,7 @@ void gmm_checkpoint_close(struct gmm_checkpoint *checkpoint)
 	free(checkpoint->entries.at);
 	free(checkpoint->names.slots);
 	free(checkpoint->copies.at);
-	free(checkpoint->metadata.at);
+	metadata_clear(&checkpoint->merged_metadata);
 	free(checkpoint->path);
 	free(checkpoint);
 }

@@ -1,116 +1,65 @@
 /* SPDX-License-Identifier: MIT */
-/* One safetensors file, on disk or in memory. These calls leave it to the caller to name it. */
+/* One file of a checkpoint. Error messages do not name it: the caller adds that. */
 #ifndef CHECKPOINT_SHARD_H
 #define CHECKPOINT_SHARD_H
 
-#include <sys/stat.h>
-#include <sys/uio.h>
+#include "checkpoint/entry.h"
+#include "checkpoint/metadata.h"
+#include "io/source.h"
 
-#include <libgmm.h>
-
-#include "core/error.h"
-#include "core/vec.h"
-#include "checkpoint/safetensors/format.h"
-#include "json/jansson.h"
-
-struct entry {
-	const char *name;
-	const int64_t *shape;
-	uint32_t dtype, ndim;
-	uint64_t begin, end; /* from the start of the data; in a view, 0 and its dense size */
-	struct shard *shard;
-	const char *sums; /* of its chunks, or NULL */
-	const struct view *view; /* NULL if it has data */
-	size_t index; /* in the checkpoint */
-	uint32_t view_roles; /* what the names of its views say of it; see exempt.c */
-};
-
-struct view {
-	struct entry entry;
-	const struct entry *base;
-	struct gmm_tensor tensor; /* with its offset in @base */
-	bool tied;
-	struct entry *copy; /* of a tie that has data of its own too, or NULL */
-};
-
-/* Entries by name. All zeroes is an empty table without room. */
-struct names {
-	struct entry **slots;
-	size_t mask;
-};
-
-int names_reserve(struct names *names, size_t count);
-/* The slot that has the name, or else where it would go. */
-struct entry **names_slot(const struct names *names, const char *name);
+/* How many bytes at the start of a file tell its format. */
+#define MAGIC_SIZE 64
 
 struct shard {
-	char *path;
-	int fd; /* -1 if it is in @memory */
-	const char *memory;
-	uint64_t size, data_start;
-	struct stat stat; /* when it was opened */
-	atomic_bool no_direct; /* its file system has refused direct I/O */
+	struct source *source;
+	char magic[MAGIC_SIZE]; /* padded with zeroes */
+	const struct format_ops *format; /* NULL if none matches */
+	void *format_data;
 
-	/* The names point into one of these two. */
-	char *text;
-	json_t *header;
-	json_t *metadata; /* an object of strings, or NULL */
-	VEC(struct entry) entries; /* in the order of the data */
-	VEC(int64_t) dims; /* their shapes, in the order of the header */
-	struct names names;
+	VEC(struct entry) entries; /* those with data, in the order of the data */
+	VEC(int64_t) dims; /* their shapes */
+	struct entry_table names; /* of @entries */
+	VEC(struct view) views;
+	struct metadata metadata;
+	struct metadata copies; /* for each stored copy of a tied tensor, the original's name */
 
 	uint32_t flags; /* enum gmm_entry_flags */
-	bool has_header_sum; /* which matches, so the header is as gmm wrote it */
-	bool in_set; /* it is known to be of one save with the other shards */
+	bool has_header_sum; /* and it matches, so the header is as gmm wrote it */
+	bool in_set; /* it is known to be from the same save as the other shards */
 	uint64_t header_sum;
-	/* If set, how its header contradicts itself: that is either damage or a rewrite. */
+	/* How the header contradicts itself, by damage or a rewrite; or NULL. */
 	const char *mismatch;
-	json_t *copies; /* the original of each, or NULL */
-	json_t *view_names;
-	VEC(struct view) views;
 };
 
-/* As openat(). It waits for the holder of a lease to give way, but not for a FIFO's writer. */
-int open_to_read(int folder, const char *path);
-/* Reports errno after that. */
-int fail_open(void);
+/* A checkpoint format. detect.c lists them. */
+struct format_ops {
+	const char *suffix; /* of its files */
+	const char *default_name; /* of a model's only file */
+	bool (*match)(const char magic[MAGIC_SIZE]);
+	/* Returns how many bytes read_header() will read, given a file that matches. */
+	uint64_t (*header_size)(const char magic[MAGIC_SIZE]);
+	/* Fills in the shard from @entries on. release() follows, also on failure. */
+	int (*read_header)(struct shard *shard);
+	void (*release)(void *format_data);
+};
 
-/* @path is taken over. Close the shard on failure too. */
-int shard_open_file(struct shard *shard, char *path);
+extern const struct format_ops safetensors_format;
+/* Ends with NULL. The first is the default, which explains a file that is nothing known. */
+extern const struct format_ops *const checkpoint_formats[];
+
+/* Takes ownership of @source, and finds its format. Close the shard on failure too. */
+int shard_open(struct shard *shard, struct source *source);
+int shard_read_header(struct shard *shard);
 void shard_close(struct shard *shard);
 
-/* Uses @iov up. */
-int shard_readv(const struct shard *shard, struct iovec *iov, int count, uint64_t offset);
-int shard_read(const struct shard *shard, void *buf, size_t size, uint64_t offset);
-int shard_check_format(const struct shard *shard);
-int shard_check_unchanged(const struct shard *shard);
+/* Returns the value of a key of the metadata, or NULL. */
 const char *shard_value(const struct shard *shard, const char *key);
+/* Returns -EOPNOTSUPP if a newer libgmm wrote keys that this one does not understand. */
+int shard_check_version(const struct shard *shard);
 
-/* Reads and checks the header, and what gmm has added to it. */
-int header_read(struct shard *shard);
-/* Parses @text in place. False, leaving the shard in any state, unless it is plain and well formed. */
-bool header_scan(struct shard *shard, char *text, size_t length);
-int extras_read(struct shard *shard);
-/* Refuses a view that does not fit. */
-int views_read(struct shard *shard);
-/* For a file that another tool has rewritten: keeps those that still mean what they did. */
-int views_recover(struct shard *shard);
-/* Makes @view a tie of @base, whose rank is at most GMM_MAX_DIMS. Leaves its name and shard. */
-int view_tie(struct view *view, const struct entry *base);
-/* Parses the value of @key. *@out is NULL if the key is absent. */
-int shard_parse_value(const struct shard *shard, const char *key, json_t **out);
-
-/* Checks the chunk at @offset of an entry's data, if it has a checksum. */
-int entry_verify(const struct entry *entry, uint64_t offset, const void *chunk, size_t size);
-
-static inline uint64_t entry_bytes(const struct entry *entry)
-{
-	return entry->end - entry->begin;
-}
-
-/* If a file that starts with these bytes is some other well-known thing, says what to do. */
-const char *sniff(const char *bytes, size_t size);
-/* How many of them are a byte order mark and white space. */
-size_t text_lead(const char *bytes, size_t size);
+/* Returns what to tell the user if @magic starts a well-known other kind of file; else NULL. */
+const char *checkpoint_detect_other(const char magic[MAGIC_SIZE]);
+/* Returns how many bytes at the start of @magic are a byte order mark and white space. */
+size_t checkpoint_text_start(const char magic[MAGIC_SIZE]);
 
 #endif /* CHECKPOINT_SHARD_H */

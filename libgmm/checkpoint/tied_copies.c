@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* Finds the tensors that were tied, and are stored under each name for other readers' sake. */
+/* Restores ties whose data was stored under each name, for the sake of other readers. */
 #include <string.h>
 
 #include "checkpoint/checkpoint.h"
 
-/* Returns 1 if so. */
+/* Returns 1 if they are equal. */
 static int same_bytes(const struct entry *a, const struct entry *b)
 {
-	const uint64_t bytes = entry_bytes(a), room = min_u64(bytes, CHUNK_SIZE);
+	const uint64_t bytes = a->size, room = min_u64(bytes, CHUNK_SIZE);
 	char *buf = new_array(room, 2);
 	int ret = buf ? 1 : no_memory();
 
@@ -22,7 +22,7 @@ static int same_bytes(const struct entry *a, const struct entry *b)
 	return ret;
 }
 
-/* Returns 1 if so. The data is read only if another tool may have changed it. */
+/* Returns 1 if they are equal. Reads the data only if another tool may have changed it. */
 static int still_equal(const struct entry *copy, const struct entry *original)
 {
 	const struct shard *ours = copy->shard, *theirs = original->shard;
@@ -33,7 +33,7 @@ static int still_equal(const struct entry *copy, const struct entry *original)
 		return 0;
 	if (copy->sums && original->sums)
 		return !memcmp(copy->sums, original->sums,
-			       div_up(entry_bytes(copy), CHUNK_SIZE) * SUM_DIGITS);
+			       div_up(copy->size, CHUNK_SIZE) * SUM_DIGITS);
 	if (ours == theirs ? ours->has_header_sum : ours->in_set && theirs->in_set)
 		return 1;
 	return same_bytes(copy, original);
@@ -43,39 +43,40 @@ static int tie_copy(struct gmm_checkpoint *checkpoint, struct shard *shard, cons
 		    const char *original_name)
 {
 	const struct entry *original = checkpoint_entry(checkpoint, original_name);
-	struct entry **slot = names_slot(&checkpoint->names, name);
+	struct entry **slot = entry_table_slot(&checkpoint->names, name);
 	struct view *view = &checkpoint->copies.at[checkpoint->copies.count];
 	int ret;
 
 	if (!*slot || (*slot)->shard != shard || (*slot)->view || !original || original->view ||
-	    json_object_get(original->shard->copies, original_name))
+	    metadata_find(&original->shard->copies, original_name))
 		return 0;
 	ret = still_equal(*slot, original);
 	if (ret <= 0)
 		return ret;
 
 	*view = (struct view){ { (*slot)->name, .shard = shard }, .copy = *slot };
-	if (!view_tie(view, original)) {
+	if (!entry_tie(view, original)) {
 		*slot = &view->entry;
 		checkpoint->copies.count++;
 	}
 	return 0;
 }
 
-int copies_tie(struct gmm_checkpoint *checkpoint)
+int checkpoint_tie_copies(struct gmm_checkpoint *checkpoint)
 {
 	size_t count = 0;
-	const char *name;
-	json_t *original;
 	int ret;
 
 	for (size_t i = 0; i < checkpoint->nr_shards; i++)
-		count += json_object_size(checkpoint->shards[i].copies);
-	ret = count ? vec_reserve(&checkpoint->copies, count) : 0;
-	for (size_t i = 0; i < checkpoint->nr_shards; i++)
-		json_object_foreach(checkpoint->shards[i].copies, name, original)
-			if (!ret && json_is_string(original))
-				ret = tie_copy(checkpoint, &checkpoint->shards[i], name,
-					       json_string_value(original));
+		count += checkpoint->shards[i].copies.pairs.count;
+	/* Names point into the array, so it must not move. Only an entry with data can be a copy. */
+	ret = vec_reserve(&checkpoint->copies, min_u64(count, checkpoint->names.mask));
+	for (size_t i = 0; i < checkpoint->nr_shards; i++) {
+		struct shard *shard = &checkpoint->shards[i];
+
+		for (size_t k = 0; k < shard->copies.pairs.count && !ret; k++)
+			ret = tie_copy(checkpoint, shard, shard->copies.pairs.at[k].key,
+				       shard->copies.pairs.at[k].value);
+	}
 	return ret;
 }

@@ -54,7 +54,7 @@ struct gmm {
 	union counter_page *counters;
 	struct regions *regions;
 	struct hoard *_Atomic hoard; /* the cast cache, once it is used; set under @lock */
-	struct saver *_Atomic saver; /* of asynchronous saves, likewise */
+	struct save_queue *_Atomic saver; /* of asynchronous saves, likewise */
 	struct gmm_stream *_Atomic streams; /* a list that only grows */
 
 	pthread_mutex_t observer_lock; /* see struct observer */

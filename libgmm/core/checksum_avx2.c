@@ -4,7 +4,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-uint64_t checksum_avx2(const void *bytes, size_t size);
+#include "core/checksum.h"
 
 uint64_t checksum_avx2(const void *bytes, size_t size)
 {

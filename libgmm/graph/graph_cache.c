@@ -137,8 +137,8 @@ static struct signature signature_of(const char *key, const struct gmm_list *lis
 	for (size_t i = 0; i < list->count; i++) {
 		const struct gmm_tensor *t = &list->tensors[i];
 
-		signature.whole =
-			layout_add(signature.whole, list->names[i], t->dtype, t->ndim, t->shape);
+		signature.whole = safetensors_layout_add(signature.whole, list->names[i], t->dtype,
+							 t->ndim, t->shape);
 	}
 	return signature;
 }

@@ -15,7 +15,7 @@ int backoff_sleep(struct backoff *backoff)
 		return -ETIMEDOUT;
 	if (backoff->fn && backoff->fn(backoff->arg, backoff->done, backoff->total))
 		return fail(-ECANCELED, "it was cancelled");
-	/* Processes that collided must not retry in step. */
+	/* Jitter keeps processes that collided from retrying together. */
 	usleep(ms * 1000 + hash_u64(gettid() + backoff->slept_ms) % 500);
 	backoff->slept_ms += ms;
 	return 0;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Waits for another process. That may be stopped, so a wait has a time limit, and it polls so that
- * the caller's progress callback can cancel it.
+ * Waits for another process. That process may be stopped, so every wait has a timeout, and it polls
+ * so that the progress callback can cancel it.
  */
 #ifndef IO_BACKOFF_H
 #define IO_BACKOFF_H
@@ -13,13 +13,13 @@ struct backoff {
 	gmm_progress_fn fn; /* or NULL */
 	void *arg;
 	uint64_t done, total; /* for @fn */
-	/* Counts sleeps and not the clock, which also runs while this process is stopped. */
+	/* Sums the sleeps, since the clock also runs while this process is stopped. */
 	unsigned int slept_ms;
 };
 
 /* Sleeps briefly. Returns 0, -ECANCELED, or -ETIMEDOUT without a message. */
 int backoff_sleep(struct backoff *backoff);
-/* flock(). Fails as backoff_sleep() does, or with another errno if the mount has no locks. */
+/* Takes a lock with flock(). Fails as backoff_sleep() does, or if the mount has no locks. */
 int backoff_flock(struct backoff *backoff, int fd, int how);
 
 #endif /* IO_BACKOFF_H */

@@ -9,15 +9,15 @@
 #include "io/io.h"
 #include "io/tmpname.h"
 
-/* Object stores have many words for "not here". A full or failing disk has others. */
+/* Object stores report an unsupported call with many errnos. A full or bad disk uses others. */
 static bool is_refusal(int err)
 {
 	return err == ENOSYS || err == EOPNOTSUPP || err == EPERM || err == EACCES ||
 	       err == EXDEV || err == EINVAL || err == ESPIPE || err == EBADF;
 }
 
-/* Closes @fd, since some mounts object only then. */
-static int probe_order(struct folder *folder, int fd)
+/* Closes @fd, since some mounts report the refusal only then. */
+static int probe_order(struct dir *dir, int fd)
 {
 	int ret;
 
@@ -25,112 +25,112 @@ static int probe_order(struct folder *folder, int fd)
 	ret = io_write(fd, "", 1, 1);
 	if (!ret)
 		ret = io_write(fd, "", 1, 0);
-	folder->sequential = ret && is_refusal(errno);
+	dir->sequential = ret && is_refusal(errno);
 	if (close(fd) && !ret) {
-		folder->sequential = is_refusal(errno);
+		dir->sequential = is_refusal(errno);
 		ret = fail_errno("write");
 	}
-	return folder->sequential ? 0 : ret;
+	return dir->sequential ? 0 : ret;
 }
 
-static int create(const struct folder *folder, const char *name)
+static int create(const struct dir *dir, const char *name)
 {
-	int fd = openat(folder->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	int fd = openat(dir->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
-	return fd < 0 ? fail_errno("create a file in its folder") : fd;
+	return fd < 0 ? fail_errno("create a file in its directory") : fd;
 }
 
 /* Closes @fd, and leaves the file under @name. */
-static int probe_rename(struct folder *folder, int fd, char name[NAME_MAX + 1])
+static int probe_rename(struct dir *dir, int fd, char name[NAME_MAX + 1])
 {
 	char other[NAME_MAX + 1];
-	int ret = temporary_name(folder, DRAFT_SUFFIX, other);
+	int ret = tmpname_create(dir, TMP_SUFFIX, other);
 
 	close(fd);
 	if (ret)
 		return ret;
-	if (!renameat(folder->fd, name, folder->fd, other))
+	if (!renameat(dir->fd, name, dir->fd, other))
 		snprintf(name, NAME_MAX + 1, "%s", other);
 	else if (is_refusal(errno))
-		folder->in_place = true;
+		dir->in_place = true;
 	else
-		return fail_errno("rename a file in its folder");
+		return fail_errno("rename a file in its directory");
 	return 0;
 }
 
-/* With a file for each question, because a refused write can take the file along. */
-static int probe(struct folder *folder, bool order)
+/* Each probe has its own file, because a refused write can delete the file. */
+static int probe(struct dir *dir, bool order)
 {
 	char name[NAME_MAX + 1];
-	int ret = temporary_name(folder, DRAFT_SUFFIX, name), fd = ret ? ret : create(folder, name);
+	int ret = tmpname_create(dir, TMP_SUFFIX, name), fd = ret ? ret : create(dir, name);
 
 	if (fd < 0)
 		return fd;
-	ret = order ? probe_order(folder, fd) : probe_rename(folder, fd, name);
-	unlinkat(folder->fd, name, 0);
+	ret = order ? probe_order(dir, fd) : probe_rename(dir, fd, name);
+	unlinkat(dir->fd, name, 0);
 	return ret;
 }
 
-int folder_open(struct folder *folder, const char *path)
+int dir_open(struct dir *dir, const char *path)
 {
 	int ret;
 
-	folder->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (folder->fd < 0)
-		return fail_errno("open its folder");
+	dir->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (dir->fd < 0)
+		return fail_errno("open its directory");
 
-	ret = temporary_begin(folder);
+	ret = tmpname_begin(dir);
 	if (!ret) {
-		/* First, since what killed saves have left may be what fills the disk. */
-		temporary_sweep(folder);
-		/* Asked beforehand, since a writer cannot have its data a second time. */
-		ret = probe(folder, false);
+		/* This comes first, since files left by killed saves may be filling the disk. */
+		tmpname_sweep(dir);
+		/* Probe now, since a streaming writer cannot get its data a second time. */
+		ret = probe(dir, false);
 	}
-	/* A file that is written in order is short until it is whole, so readers refuse it. */
-	folder->sequential = folder->in_place;
-	if (!ret && !folder->sequential)
-		ret = probe(folder, true);
+	/* A file that is written in order is too short until complete, so readers refuse it. */
+	dir->sequential = dir->in_place;
+	if (!ret && !dir->sequential)
+		ret = probe(dir, true);
 	if (ret)
-		folder_close(folder);
+		dir_close(dir);
 	return ret;
 }
 
-void folder_close(struct folder *folder)
+void dir_close(struct dir *dir)
 {
-	temporary_end(folder);
-	close(folder->fd);
-	folder->fd = -1;
+	tmpname_end(dir);
+	close(dir->fd);
+	dir->fd = -1;
 }
 
 static int sync_names(int fd)
 {
 	if (!TEMP_FAILURE_RETRY(fsync(fd)) || is_refusal(errno))
 		return 0;
-	return fail_errno("make the folder durable");
+	return fail_errno("make the directory durable");
 }
 
-int folder_sync(const struct folder *folder)
+int dir_sync(const struct dir *dir)
 {
-	return folder->durable ? sync_names(folder->fd) : 0;
+	return dir->durable ? sync_names(dir->fd) : 0;
 }
 
-int folder_sync_parent(const struct folder *folder)
+int dir_sync_parent(const struct dir *dir)
 {
 	int fd, ret;
 
-	if (!folder->durable)
+	if (!dir->durable)
 		return 0;
-	fd = openat(folder->fd, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	fd = openat(dir->fd, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (fd < 0)
-		return errno == EACCES ? 0 : fail_errno("open the folder above");
+		return errno == EACCES ? 0 : fail_errno("open the directory above");
 	ret = sync_names(fd);
 	close(fd);
 	return ret;
 }
 
-bool folder_has(const struct folder *folder, const char *name)
+bool dir_has(const struct dir *dir, const char *name)
 {
 	struct stat st;
 
-	return !fstatat(folder->fd, name, &st, AT_SYMLINK_NOFOLLOW) || errno != ENOENT;
+	return !fstatat(dir->fd, name, &st, AT_SYMLINK_NOFOLLOW) || errno != ENOENT;
 }

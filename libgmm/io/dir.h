@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The folder that a save writes into, and what its mount can do. */
+/* The directory that a save writes into, and what its mount can do. */
 #ifndef IO_DIR_H
 #define IO_DIR_H
 
@@ -9,24 +9,25 @@
 
 #include "core/list.h"
 
-struct folder {
+struct dir {
 	int fd;
-	bool durable; /* whether to wait for the disk; the caller sets it */
+	bool durable; /* set by the caller: whether to wait for the disk */
 	bool in_place; /* the mount refuses rename */
 	bool sequential; /* each write must start where the last one ended */
-	bool has_journals; /* when it was opened */
-	uint32_t mount; /* these name its temporary files; either is 0 if it is unknown */
-	uint64_t token;
-	struct list link; /* among those that hold a token */
+	bool has_journals; /* at the time it was opened */
+	uint32_t mount; /* part of the names of its temporary files; 0 if unknown */
+	uint64_t token; /* likewise */
+	struct list link; /* in the list of directories that hold a token */
 };
 
-/* Also removes the drafts of killed saves. On failure @folder->fd is -1. */
-int folder_open(struct folder *folder, const char *path);
-void folder_close(struct folder *folder);
-/* Makes the names in it durable, or its own name. */
-int folder_sync(const struct folder *folder);
-int folder_sync_parent(const struct folder *folder);
-/* False only if the name is certainly free. */
-bool folder_has(const struct folder *folder, const char *name);
+/* Also removes the temporary files of killed saves. On failure @dir->fd is -1. */
+int dir_open(struct dir *dir, const char *path);
+void dir_close(struct dir *dir);
+/* Makes the directory's entries durable. */
+int dir_sync(const struct dir *dir);
+/* Makes the directory's own name durable. */
+int dir_sync_parent(const struct dir *dir);
+/* Returns false only if the name is certainly unused. */
+bool dir_has(const struct dir *dir, const char *name);
 
 #endif /* IO_DIR_H */

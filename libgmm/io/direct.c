@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* Tells cold data from warm, and reads it with direct I/O. */
+/* Probes the page cache, and reads cold data with direct I/O. */
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <stdio.h>
@@ -7,46 +8,47 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "load/worker.h"
+#include "io/source.h"
 
 /*
- * mincore() would say that all of a file is resident to whoever may not write it.
- * A read that does not wait may fetch its page, so it picks another one each time.
+ * mincore() reports all of a file as resident to a process that may not write it. A non-blocking
+ * read may bring its page in, so each probe picks another page.
  */
-enum warmth probe_warmth(const struct shard *shard, uint64_t start, uint64_t size)
+enum residency source_file_probe(struct source *s, uint64_t offset, uint64_t size)
 {
+	const struct file_source *file = to_file_source(s);
 	struct iovec iov = { &(char){ 0 }, 1 };
 	struct timespec now;
 	struct statfs fs;
 
-	if (shard->fd < 0)
-		return WARM;
 	clock_gettime(CLOCK_MONOTONIC, &now);
-	if (preadv2(shard->fd, &iov, 1, start + hash_u64(now.tv_nsec) % size, RWF_NOWAIT) >= 0)
-		return WARM;
+	if (preadv2(file->fd, &iov, 1, offset + hash_u64(now.tv_nsec) % size, RWF_NOWAIT) >= 0)
+		return RESIDENCY_WARM;
 	if (errno == EAGAIN)
-		return COLD;
-	return !fstatfs(shard->fd, &fs) && fs.f_type == TMPFS_MAGIC ? WARM : UNKNOWN;
+		return RESIDENCY_COLD;
+	return !fstatfs(file->fd, &fs) && fs.f_type == TMPFS_MAGIC ? RESIDENCY_WARM :
+								     RESIDENCY_UNKNOWN;
 }
 
-/* The file that is open, whatever its name leads to by now. */
-static int reopen_direct(const struct shard *shard)
+/* Reopens the open file, even if its name now refers to another. */
+static int reopen_direct(const struct file_source *file)
 {
 	char path[32];
 
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", shard->fd);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", file->fd);
 	return open(path, O_RDONLY | O_DIRECT | O_CLOEXEC);
 }
 
-/* A real error comes again in the ordinary read that follows, and is worded there. */
-bool read_direct(struct shard *shard, char *buf, uint64_t start, size_t need)
+/* A real error recurs in the buffered read that follows, which reports it. */
+bool source_file_read_direct(struct source *s, char *buf, uint64_t offset, size_t need)
 {
+	struct file_source *file = to_file_source(s);
 	size_t size = align_up(need, DIRECT_ALIGN), done = 0;
-	int fd = shard->no_direct ? -1 : reopen_direct(shard);
+	int fd = file->no_direct ? -1 : reopen_direct(file);
 
 	while (fd >= 0 && done < need && done % DIRECT_ALIGN == 0) {
 		ssize_t got =
-			preadv(fd, &(struct iovec){ buf + done, size - done }, 1, start + done);
+			preadv(fd, &(struct iovec){ buf + done, size - done }, 1, offset + done);
 
 		if (got > 0)
 			done += got;
@@ -56,6 +58,6 @@ bool read_direct(struct shard *shard, char *buf, uint64_t start, size_t need)
 	if (fd >= 0)
 		close(fd);
 	if (done < need)
-		shard->no_direct = true;
+		file->no_direct = true;
 	return done >= need;
 }

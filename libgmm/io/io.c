@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: MIT
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include "core/error.h"
 #include "io/io.h"
 
-int io_move(int fd, bool write, struct iovec *iov, int count, uint64_t offset)
+int io_rw(int fd, bool write, struct iovec *iov, int count, uint64_t offset)
 {
 	size_t done = 0;
 
@@ -25,4 +28,13 @@ int io_move(int fd, bool write, struct iovec *iov, int count, uint64_t offset)
 		done = moved < 0 ? 0 : moved;
 		offset += done;
 	}
+}
+
+int io_open(int dir_fd, const char *path)
+{
+	struct stat st;
+	const bool regular = !fstatat(dir_fd, path, &st, 0) && S_ISREG(st.st_mode);
+
+	/* Without O_NONBLOCK a FIFO would hang here, and with it a leased file is refused. */
+	return openat(dir_fd, path, O_RDONLY | O_CLOEXEC | (regular ? 0 : O_NONBLOCK));
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Positioned reads and writes that move every byte or fail. */
+/* Positioned reads and writes that transfer every byte or fail. */
 #ifndef IO_IO_H
 #define IO_IO_H
 
@@ -7,17 +7,20 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
-/* Uses @iov up. */
-int io_move(int fd, bool write, struct iovec *iov, int count, uint64_t offset);
+/* As openat(), for reading. Waits for a lease to be broken, but not for a FIFO's writer. */
+int io_open(int dir_fd, const char *path);
+
+/* Modifies @iov. */
+int io_rw(int fd, bool write, struct iovec *iov, int count, uint64_t offset);
 
 static inline int io_read(int fd, void *buf, size_t size, uint64_t offset)
 {
-	return io_move(fd, false, &(struct iovec){ buf, size }, 1, offset);
+	return io_rw(fd, false, &(struct iovec){ buf, size }, 1, offset);
 }
 
 static inline int io_write(int fd, const void *buf, size_t size, uint64_t offset)
 {
-	return io_move(fd, true, &(struct iovec){ (void *)buf, size }, 1, offset);
+	return io_rw(fd, true, &(struct iovec){ (void *)buf, size }, 1, offset);
 }
 
 #endif /* IO_IO_H */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A *draft* is a new file that no reader looks at yet. Where the mount allows,
- * it has no name until it is whole, so that a kill leaves nothing behind.
+ * A temporary file that becomes a checkpoint file or a trace. Where the mount allows, it has no
+ * name until it is complete, so that a killed process leaves nothing behind.
  */
 #ifndef IO_TMPFILE_H
 #define IO_TMPFILE_H
@@ -10,28 +10,28 @@
 
 #include "io/dir.h"
 
-struct draft {
+struct tmp_file {
 	int fd; /* or -1 */
-	char name[NAME_MAX + 1]; /* what draft_discard() would remove, or empty */
+	char name[NAME_MAX + 1]; /* what tmpfile_discard() would remove, or empty */
 };
 
 /*
- * It gets the mode and the owners of @like, unless that is all zeroes. @name is its
- * final one, which it has at once if the mount refuses rename.
+ * Creates the file with the mode and the owners of @like, unless that is all zeroes. @name is its
+ * final name, which it gets at once if the mount refuses rename.
  */
-int draft_open(struct draft *draft, const struct folder *folder, const char *name,
-	       const struct stat *like);
-/* Waits for the disk, if the folder is durable and the draft open. */
-int draft_sync(const struct draft *draft, const struct folder *folder);
-/* Comes after that, and leaves it with a name. */
-int draft_close(struct draft *draft, const struct folder *folder);
-/* Gives a closed draft its final name. It can still be discarded. */
-int draft_rename(struct draft *draft, const struct folder *folder, const char *name);
-void draft_discard(struct draft *draft, const struct folder *folder);
+int tmpfile_open(struct tmp_file *tmp, const struct dir *dir, const char *name,
+		 const struct stat *like);
+/* Waits for the disk, if the directory is durable and the file is open. */
+int tmpfile_sync(const struct tmp_file *tmp, const struct dir *dir);
+/* Closes a synced file, and gives it a temporary name if it has none. */
+int tmpfile_close(struct tmp_file *tmp, const struct dir *dir);
+/* Gives a closed file its final name. It can still be discarded. */
+int tmpfile_rename(struct tmp_file *tmp, const struct dir *dir, const char *name);
+void tmpfile_discard(struct tmp_file *tmp, const struct dir *dir);
 
-static inline void draft_keep(struct draft *draft)
+static inline void tmpfile_keep(struct tmp_file *tmp)
 {
-	draft->name[0] = '\0';
+	tmp->name[0] = '\0';
 }
 
 #endif /* IO_TMPFILE_H */

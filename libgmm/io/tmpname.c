@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "core/error.h"
-#include "checkpoint/safetensors/format.h"
+#include "core/checksum.h"
 #include "io/tmpname.h"
 
 #define PREFIX ".gmm-"
@@ -25,29 +25,29 @@
 
 #define ABANDONED_SECONDS (24 * 60 * 60)
 /* The st_size of a directory with some hundreds of files. */
-#define SMALL_FOLDER (32 * KIB)
+#define SMALL_DIR (32 * KIB)
 
-static struct list open_folders = { &open_folders, &open_folders };
-static pthread_mutex_t open_folders_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list open_dirs = { &open_dirs, &open_dirs };
+static pthread_mutex_t open_dirs_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void lock_list(void)
 {
-	pthread_mutex_lock(&open_folders_lock);
+	pthread_mutex_lock(&open_dirs_lock);
 }
 
 static void unlock_list(void)
 {
-	pthread_mutex_unlock(&open_folders_lock);
+	pthread_mutex_unlock(&open_dirs_lock);
 }
 
 /* A child that shared these descriptors would keep the locks of a parent that was killed. */
 static void drop_locks_in_child(void)
 {
-	struct folder *folder;
+	struct dir *dir;
 
-	while ((folder = list_pop(&open_folders, struct folder, link))) {
-		close(folder->fd);
-		folder->fd = -1;
+	while ((dir = list_pop(&open_dirs, struct dir, link))) {
+		close(dir->fd);
+		dir->fd = -1;
 	}
 	unlock_list();
 }
@@ -57,24 +57,24 @@ static void __attribute__((constructor)) watch_forks(void)
 	pthread_atfork(lock_list, unlock_list, drop_locks_in_child);
 }
 
-static int draw(uint64_t *random)
+static int get_random(uint64_t *random)
 {
 	if (getrandom(random, sizeof(*random), 0) != sizeof(*random))
 		return fail_errno("name a temporary file");
 	return 0;
 }
 
-static int lock_token(const struct folder *folder, int command, short *type, uint64_t token)
+static int lock_token(const struct dir *dir, int command, short *type, uint64_t token)
 {
 	struct flock lock = { .l_type = *type, .l_start = token, .l_len = 1 };
-	int ret = fcntl(folder->fd, command, &lock);
+	int ret = fcntl(dir->fd, command, &lock);
 
 	*type = lock.l_type;
 	return ret;
 }
 
-/* 0 if it is unknown. */
-static uint32_t identify_mount(int folder)
+/* Returns 0 if the mount cannot be identified. */
+static uint32_t identify_mount(int dir)
 {
 	int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
 	uint64_t key[6] = {};
@@ -83,7 +83,7 @@ static uint32_t identify_mount(int folder)
 
 	if (fd < 0)
 		return 0;
-	known = read(fd, key + 1, sizeof(key) - sizeof(*key)) > 0 && !fstat(folder, &st);
+	known = read(fd, key + 1, sizeof(key) - sizeof(*key)) > 0 && !fstat(dir, &st);
 	close(fd);
 	if (!known)
 		return 0;
@@ -91,39 +91,39 @@ static uint32_t identify_mount(int folder)
 	return checksum(key, sizeof(key));
 }
 
-int temporary_begin(struct folder *folder)
+int tmpname_begin(struct dir *dir)
 {
-	int ret = draw(&folder->token);
+	int ret = get_random(&dir->token);
 
 	lock_list();
-	list_add(&folder->link, &open_folders);
+	list_add(&dir->link, &open_dirs);
 	unlock_list();
 	if (ret)
 		return ret;
-	folder->mount = identify_mount(folder->fd);
-	folder->token >>= 64 - 4 * TOKEN_DIGITS;
-	if (lock_token(folder, F_OFD_SETLK, &(short){ F_RDLCK }, folder->token))
-		folder->token = 0;
+	dir->mount = identify_mount(dir->fd);
+	dir->token >>= 64 - 4 * TOKEN_DIGITS;
+	if (lock_token(dir, F_OFD_SETLK, &(short){ F_RDLCK }, dir->token))
+		dir->token = 0;
 	return 0;
 }
 
-void temporary_end(struct folder *folder)
+void tmpname_end(struct dir *dir)
 {
 	lock_list();
-	list_del(&folder->link);
+	list_del(&dir->link);
 	unlock_list();
-	lock_token(folder, F_OFD_SETLK, &(short){ F_UNLCK }, folder->token);
+	lock_token(dir, F_OFD_SETLK, &(short){ F_UNLCK }, dir->token);
 }
 
-int temporary_name(const struct folder *folder, const char *suffix, char name[NAME_MAX + 1])
+int tmpname_create(const struct dir *dir, const char *suffix, char name[NAME_MAX + 1])
 {
 	uint64_t random;
-	int ret = draw(&random);
+	int ret = get_random(&random);
 
 	if (!ret)
 		snprintf(name, NAME_MAX + 1, PREFIX "%0*" PRIx32 "-%0*" PRIx64 "-%0*" PRIx64 "%s",
-			 MOUNT_DIGITS, folder->mount, TOKEN_DIGITS, folder->token, RANDOM_DIGITS,
-			 random, suffix);
+			 MOUNT_DIGITS, dir->mount, TOKEN_DIGITS, dir->token, RANDOM_DIGITS, random,
+			 suffix);
 	return ret;
 }
 
@@ -135,7 +135,7 @@ static bool names_owner(const char *rest)
 	       rest[OWNER_LENGTH - 1] == '-';
 }
 
-bool is_temporary(const char *name, const char *suffix)
+bool tmpname_matches(const char *name, const char *suffix)
 {
 	if (strncmp(name, PREFIX, strlen(PREFIX)) != 0)
 		return false;
@@ -145,12 +145,12 @@ bool is_temporary(const char *name, const char *suffix)
 	return strspn(name, HEX) == RANDOM_DIGITS && !strcmp(name + RANDOM_DIGITS, suffix);
 }
 
-/* On these, a file of another boot is from before a restart. */
-static bool is_local(const struct folder *folder)
+/* On these file systems, a file with another boot id is from before a reboot. */
+static bool is_local(const struct dir *dir)
 {
 	struct statfs fs;
 
-	if (fstatfs(folder->fd, &fs))
+	if (fstatfs(dir->fd, &fs))
 		return false;
 	switch ((uint32_t)fs.f_type) {
 	case BTRFS_SUPER_MAGIC:
@@ -165,7 +165,7 @@ static bool is_local(const struct folder *folder)
 	}
 }
 
-enum owner_state temporary_owner(const struct folder *folder, const char *name)
+enum owner_state tmpname_owner(const struct dir *dir, const char *name)
 {
 	const char *rest = name + strlen(PREFIX);
 	short type = F_WRLCK;
@@ -174,65 +174,65 @@ enum owner_state temporary_owner(const struct folder *folder, const char *name)
 	if (!names_owner(rest))
 		return OWNER_UNKNOWN;
 	token = strtoull(rest + MOUNT_DIGITS + 1, NULL, 16);
-	if (!token || lock_token(folder, F_OFD_GETLK, &type, token))
+	if (!token || lock_token(dir, F_OFD_GETLK, &type, token))
 		return OWNER_UNKNOWN;
-	if (type != F_UNLCK || token == folder->token)
+	if (type != F_UNLCK || token == dir->token)
 		return OWNER_ALIVE;
-	if ((folder->mount && strtoul(rest, NULL, 16) == folder->mount) || is_local(folder))
+	if ((dir->mount && strtoul(rest, NULL, 16) == dir->mount) || is_local(dir))
 		return OWNER_DEAD;
 	return OWNER_UNKNOWN;
 }
 
-bool temporary_is_abandoned(const struct folder *folder, const char *name)
+bool tmpname_is_abandoned(const struct dir *dir, const char *name)
 {
-	enum owner_state owner = temporary_owner(folder, name);
+	enum owner_state owner = tmpname_owner(dir, name);
 	struct stat st;
 
 	if (owner != OWNER_UNKNOWN)
 		return owner == OWNER_DEAD;
-	return !fstatat(folder->fd, name, &st, AT_SYMLINK_NOFOLLOW) &&
+	return !fstatat(dir->fd, name, &st, AT_SYMLINK_NOFOLLOW) &&
 	       st.st_mtime < time(NULL) - ABANDONED_SECONDS;
 }
 
 /*
- * Listing a folder for every file that is saved into it would take quadratic time. So a large one
- * is listed by a process's first save there, and then with a chance that falls as it grows.
+ * Listing a directory for every file that is saved into it would take quadratic time. So a large
+ * one is listed by the first save of each process, and then with a probability that falls as it
+ * grows.
  */
-static bool sweep_is_due(const struct folder *folder)
+static bool sweep_is_due(const struct dir *dir)
 {
 	static _Atomic uint64_t swept[256];
 	struct stat st;
 	uint64_t key, random;
 
-	if (fstat(folder->fd, &st) || (uint64_t)st.st_size <= SMALL_FOLDER)
+	if (fstat(dir->fd, &st) || (uint64_t)st.st_size <= SMALL_DIR)
 		return true;
 	key = hash_u64(hash_u64(st.st_ino) + st.st_dev) + getpid();
 	return atomic_exchange(&swept[key % ARRAY_SIZE(swept)], key) != key ||
-	       (!draw(&random) && random % st.st_size < SMALL_FOLDER);
+	       (!get_random(&random) && random % st.st_size < SMALL_DIR);
 }
 
-static int is_draft_or_journal(const struct dirent *file)
+static int is_tmp_or_journal(const struct dirent *file)
 {
-	return is_temporary(file->d_name, DRAFT_SUFFIX) ||
-	       is_temporary(file->d_name, JOURNAL_SUFFIX);
+	return tmpname_matches(file->d_name, TMP_SUFFIX) ||
+	       tmpname_matches(file->d_name, JOURNAL_SUFFIX);
 }
 
-void temporary_sweep(struct folder *folder)
+void tmpname_sweep(struct dir *dir)
 {
 	struct dirent **files;
-	int count = sweep_is_due(folder) ?
-			    scandirat(folder->fd, ".", &files, is_draft_or_journal, NULL) :
-			    -1;
+	int count =
+		sweep_is_due(dir) ? scandirat(dir->fd, ".", &files, is_tmp_or_journal, NULL) : -1;
 
 	if (count < 0)
 		return;
 	for (int i = 0; i < count; i++) {
 		const char *name = files[i]->d_name;
 
-		if (is_temporary(name, JOURNAL_SUFFIX))
-			folder->has_journals = true;
-		else if (temporary_is_abandoned(folder, name))
-			unlinkat(folder->fd, name, 0);
+		if (tmpname_matches(name, JOURNAL_SUFFIX))
+			dir->has_journals = true;
+		else if (tmpname_is_abandoned(dir, name))
+			unlinkat(dir->fd, name, 0);
 		free(files[i]);
 	}
 	free(files);

@@ -1,17 +1,21 @@
 // SPDX-License-Identifier: MIT
 #include "core/error.h"
 #include "json/jansson.h"
+#include "json/tokenizer.h"
+#include "json/writer.h"
 
 int json_parse(const char *what, const char *text, size_t size, size_t flags, json_t **out)
 {
 	json_error_t error = {};
 
-	*out = NULL;
-	if (!json_starts_object(text, size))
-		return fail(-EBADMSG, "its %s is not a JSON object", what);
-	*out = json_read_object(text, size, flags, &error);
-	if (*out)
+	errno = 0;
+	*out = json_loadb(text, size, flags | JSON_DECODE_ANY, &error);
+	if (json_is_object(*out))
 		return 0;
+	if (*out) {
+		json_decrefp(out);
+		return fail(-EBADMSG, "its %s is not a JSON object", what);
+	}
 	/* jansson reports some failed allocations as syntax errors. */
 	if (errno == ENOMEM)
 		return no_memory();
@@ -23,16 +27,28 @@ int json_parse(const char *what, const char *text, size_t size, size_t flags, js
 		    error.text, error.position);
 }
 
-int check_utf8(const char *what, const char *text)
+static int append(const char *bytes, size_t size, void *writer)
 {
-	json_t *probe;
+	json_write_bytes(writer, bytes, size);
+	return 0;
+}
 
-	errno = 0;
-	probe = json_string(text);
-	if (!probe)
-		return errno == ENOMEM ? no_memory() :
-					 fail(-EINVAL, "%s \"%.200s\" is not UTF-8", what, text);
-	json_decref(probe);
+char *json_to_text(const json_t *json)
+{
+	struct json_writer w = {};
+
+	if (!json_dump_callback(json, append, &w, JSON_COMPACT | JSON_ENCODE_ANY) && !w.failed)
+		return w.text;
+	free(w.text);
+	return NULL;
+}
+
+int json_check_utf8(const char *what, const char *text)
+{
+	const char *end = text + strlen(text);
+
+	if (tokenizer_find_invalid_utf8(text, end) < end)
+		return fail(-EINVAL, "%s \"%.200s\" is not UTF-8", what, text);
 	return 0;
 }
 

@@ -8,26 +8,17 @@
 
 #include <jansson.h>
 
-bool json_starts_object(const char *text, size_t size);
-
-/*
- * Unlike jansson's own, these are safe without memory. They give NULL then, with errno ENOMEM.
- * An object's text must start as one, and a string's must be that alone, with its quotes.
- */
-json_t *json_read_object(const char *text, size_t size, size_t flags, json_error_t *error);
-json_t *json_read_string(const char *text, size_t size);
-/* For free(). */
+/* Parses an object. @what names the text in the error message. */
+int json_parse(const char *what, const char *text, size_t size, size_t flags, json_t **out);
+/* Returns compact JSON for free(), or NULL. json_dumps() would use the program's allocator. */
 char *json_to_text(const json_t *json);
 
-/* Parses an object. @what names it in the message. */
-int json_parse(const char *what, const char *text, size_t size, size_t flags, json_t **out);
-
-/* An array of integers, or NULL. */
+/* Returns an array of integers, or NULL. */
 json_t *json_dims(uint32_t ndim, const int64_t *dims);
-/* @dims has room for the whole array. False unless that is an array of integers. */
+/* Returns false unless @array is an array of integers. @dims must have room for all of them. */
 bool json_read_dims(const json_t *array, int64_t *dims);
 
-/* JSON can hold no other text. */
-int check_utf8(const char *what, const char *text);
+/* Returns -EINVAL unless @text is UTF-8, which is the only text that JSON can hold. */
+int json_check_utf8(const char *what, const char *text);
 
 #endif /* JSON_JANSSON_H */

@@ -4,12 +4,15 @@
 #include "json/tokenizer.h"
 
 #define REPLACEMENT 0xfffd
+#define TOO_DEEP "arrays and objects are nested too deeply"
 
-/* Each step returns what follows the text that it has taken, or NULL. */
-static const char *stop(struct scan *scan, const char *at, const char *problem)
+static const char out_of_memory[] = "out of memory";
+
+/* The functions that scan a scalar return the text after it, or the result of this one. */
+static const char *stop(struct tokenizer *t, const char *at, const char *problem)
 {
-	scan->at = at;
-	scan->problem = problem;
+	t->at = at;
+	t->problem = problem;
 	return NULL;
 }
 
@@ -26,20 +29,60 @@ static int hex_digit(char c)
 	return c >= 'a' && c <= 'f' ? c - 'a' + 10 : -1;
 }
 
-static const char *scan_escape(struct scan *scan, const char *at)
+static uint32_t code_unit(const char *escape)
 {
-	if (at[1] != 'u')
-		return at[1] && strchr("\"\\/bfnrt", at[1]) ?
-			       at + 2 :
-			       stop(scan, at + 1, "JSON has no such escape");
+	uint32_t unit = 0;
+
 	for (int i = 2; i < 6; i++)
-		if (hex_digit(at[i]) < 0)
-			return stop(scan, at + i, "expected a hexadecimal digit");
-	return at + 6;
+		unit = unit * 16 + hex_digit(escape[i]);
+	return unit;
 }
 
-/* One character beyond ASCII, by the table in RFC 3629. */
-static const char *scan_utf8(struct scan *scan, const char *at)
+static bool is_unicode_escape(const char *at)
+{
+	return at[0] == '\\' && at[1] == 'u' && hex_digit(at[2]) >= 0 && hex_digit(at[3]) >= 0 &&
+	       hex_digit(at[4]) >= 0 && hex_digit(at[5]) >= 0;
+}
+
+/* Returns the code point, and moves *@at past its escape. */
+static uint32_t unescape(const char **at)
+{
+	static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
+	const char *escape = *at;
+	uint32_t code;
+
+	*at += escape[1] == 'u' ? 6 : 2;
+	if (escape[1] != 'u')
+		return meanings[strchr(letters, escape[1]) - letters];
+	code = code_unit(escape);
+	if (code >> 10 == 0x36 && is_unicode_escape(*at) && code_unit(*at) >> 10 == 0x37) {
+		code = 0x10000 + ((code & 0x3ff) << 10 | (code_unit(*at) & 0x3ff));
+		*at += 6;
+	}
+	return code;
+}
+
+static bool is_surrogate(uint32_t code)
+{
+	return code >> 11 == 0x1b;
+}
+
+static const char *scan_escape(struct tokenizer *t, const char *at)
+{
+	const char *end = at;
+
+	if (!at[1] || !strchr("\"\\/bfnrtu", at[1]))
+		return stop(t, at + 1, "JSON has no such escape");
+	for (int i = 2; at[1] == 'u' && i < 6; i++)
+		if (hex_digit(at[i]) < 0)
+			return stop(t, at + i, "expected a hexadecimal digit");
+	if (is_surrogate(unescape(&end)) && t->strict)
+		return stop(t, at, "this is half of a surrogate pair");
+	return end;
+}
+
+/* Scans one non-ASCII character, by the table in RFC 3629. */
+static const char *scan_utf8(struct tokenizer *t, const char *at)
 {
 	static const char problem[] = "this is not UTF-8";
 	unsigned char lead = *at;
@@ -48,28 +91,32 @@ static const char *scan_utf8(struct scan *scan, const char *at)
 	int length = 2 + (lead >= 0xe0) + (lead >= 0xf0);
 
 	if (lead < 0xc2 || lead > 0xf4)
-		return stop(scan, at, problem);
+		return stop(t, at, problem);
 	for (int i = 1; i < length; i++, low = 0x80, high = 0xbf)
 		if ((unsigned char)at[i] < low || (unsigned char)at[i] > high)
-			return stop(scan, at + i, problem);
+			return stop(t, at + i, problem);
 	return at + length;
 }
 
-void replace_invalid_utf8(char *at, const char *end)
+const char *tokenizer_find_invalid_utf8(const char *at, const char *end)
 {
-	struct scan unused;
+	struct tokenizer unused;
 
-	while (at < end) {
-		const char *next = *at & 0x80 ? scan_utf8(&unused, at) : at + 1;
-
-		if (next)
-			at += next - at;
-		else
-			*at++ = '?';
+	for (const char *next; at < end; at = next) {
+		next = *at & 0x80 ? scan_utf8(&unused, at) : at + 1;
+		if (!next)
+			return at;
 	}
+	return end;
 }
 
-static const char *scan_string(struct scan *scan, const char *at)
+void tokenizer_replace_invalid_utf8(char *at, const char *end)
+{
+	while ((at = (char *)tokenizer_find_invalid_utf8(at, end)) < end)
+		*at++ = '?';
+}
+
+static const char *scan_string(struct tokenizer *t, const char *at)
 {
 	for (at++; at;) {
 		while ((signed char)*at >= ' ' && *at != '"' && *at != '\\')
@@ -77,130 +124,136 @@ static const char *scan_string(struct scan *scan, const char *at)
 		if (*at == '"')
 			return at + 1;
 		if (*at == '\\')
-			at = scan_escape(scan, at);
+			at = scan_escape(t, at);
 		else if (*at & 0x80)
-			at = scan_utf8(scan, at);
+			at = scan_utf8(t, at);
 		else
-			at = stop(scan, at, "a string holds a control character");
+			at = stop(t, at, "a string holds a control character");
 	}
 	return NULL;
 }
 
-static const char *scan_raw(struct scan *scan, const char *at)
+static const char *scan_raw(struct tokenizer *t, const char *at)
 {
-	while (at && at <= scan->raw_end)
-		at = *at & 0x80 ? scan_utf8(scan, at) : at + 1;
+	while (at && at <= t->raw_end)
+		at = *at & 0x80 ? scan_utf8(t, at) : at + 1;
 	return at;
 }
 
-static const char *scan_digits(struct scan *scan, const char *at)
+static const char *scan_digits(struct tokenizer *t, const char *at)
 {
 	if (!is_digit(*at))
-		return stop(scan, at, "expected a digit");
+		return stop(t, at, "expected a digit");
 	while (is_digit(*at))
 		at++;
 	return at;
 }
 
-static const char *scan_number(struct scan *scan, const char *at, enum token_type *type)
+static const char *scan_number(struct tokenizer *t, const char *at, enum token_type *type)
 {
 	at += *at == '-';
-	at = *at == '0' ? at + 1 : scan_digits(scan, at);
+	at = *at == '0' ? at + 1 : scan_digits(t, at);
 	*type = TOKEN_INTEGER;
 	if (at && *at == '.') {
 		*type = TOKEN_OTHER;
-		at = scan_digits(scan, at + 1);
+		at = scan_digits(t, at + 1);
 	}
 	if (at && (*at == 'e' || *at == 'E')) {
 		*type = TOKEN_OTHER;
-		at = scan_digits(scan, at + 1 + (at[1] == '+' || at[1] == '-'));
+		at = scan_digits(t, at + 1 + (at[1] == '+' || at[1] == '-'));
 	}
 	return at;
 }
 
-static const char *scan_word(struct scan *scan, const char *at)
+static const char *scan_word(struct tokenizer *t, const char *at)
 {
 	const char *word = *at == 't' ? "true" : *at == 'f' ? "false" : "null";
 
 	for (; *word; word++, at++)
 		if (*at != *word)
-			return stop(scan, at, "expected a value");
+			return stop(t, at, "expected a value");
 	return at;
 }
 
-static const char *scan_any(struct scan *scan, const char *at, int depth);
-
-static const char *scan_key(struct scan *scan, const char *at)
+bool tokenizer_next(struct tokenizer *t, char close, size_t index)
 {
-	at = *at == '"' ? scan_any(scan, at, 0) : stop(scan, at, "expected a key in quotes");
-	if (!at)
-		return NULL;
-	at = skip_space(at);
-	return *at == ':' ? skip_space(at + 1) : stop(scan, at, "expected ':'");
-}
+	const char *at;
 
-static const char *scan_inside(struct scan *scan, const char *at, int depth)
-{
-	const bool object = *at == '{';
-	const char close = object ? '}' : ']';
-
-	if (depth > SCAN_DEPTH_MAX)
-		return stop(scan, at,
-			    "arrays and objects are nested too deeply" LIMIT_IS(SCAN_DEPTH_MAX));
-	at = skip_space(at + 1);
-	if (*at == close)
-		return at + 1;
-	for (;; at = skip_space(at + 1)) {
-		if (object)
-			at = scan_key(scan, at);
-		if (at)
-			at = scan_any(scan, at, depth);
-		if (!at)
-			return NULL;
-		at = skip_space(at);
-		if (*at == close)
-			return at + 1;
-		if (*at != ',')
-			return stop(scan, at,
-				    object ? "expected ',' or '}'" : "expected ',' or ']'");
+	if (t->problem)
+		return false;
+	if (!index && ++t->depth > (t->strict ? STRICT_DEPTH_MAX : SCAN_DEPTH_MAX))
+		return stop(t, t->at,
+			    t->strict ? TOO_DEEP LIMIT_IS(STRICT_DEPTH_MAX) :
+					TOO_DEEP LIMIT_IS(SCAN_DEPTH_MAX));
+	at = skip_space(t->at + !index);
+	if (*at == close) {
+		t->at = at + 1;
+		t->depth--;
+		return false;
 	}
+	if (index && *at != ',')
+		return stop(t, at, close == '}' ? "expected ',' or '}'" : "expected ',' or ']'");
+	t->at = index ? skip_space(at + 1) : at;
+	return true;
 }
 
-static const char *scan_any(struct scan *scan, const char *at, int depth)
+bool tokenizer_key(struct tokenizer *t, struct token *key)
 {
-	const size_t index = scan->tokens.count;
-	enum token_type type = TOKEN_OTHER;
-	const char *end;
+	const char *at;
 
-	if (vec_push(&scan->tokens, (struct token){ at }))
-		return stop(scan, at, NULL);
+	if (*t->at != '"')
+		return stop(t, t->at, "expected a key in quotes");
+	if (!tokenizer_take(t, key))
+		return false;
+	at = skip_space(t->at);
+	if (*at != ':')
+		return stop(t, at, "expected ':'");
+	t->at = skip_space(at + 1);
+	return true;
+}
+
+/* If @out is NULL, appends the value and all that it contains to @t->tokens. */
+bool tokenizer_take(struct tokenizer *t, struct token *out)
+{
+	const size_t index = t->tokens.count;
+	const char *at = t->at, *end;
+	enum token_type type = TOKEN_OTHER;
+	size_t length;
+
+	if (t->problem)
+		return false;
+	if (!out && vec_push(&t->tokens, (struct token){ at }))
+		return stop(t, at, out_of_memory);
 	if (*at == '"') {
-		type = at == scan->raw ? TOKEN_RAW : TOKEN_STRING;
-		end = at == scan->raw ? scan_raw(scan, at) : scan_string(scan, at);
+		type = at == t->raw ? TOKEN_RAW : TOKEN_STRING;
+		end = at == t->raw ? scan_raw(t, at) : scan_string(t, at);
 	} else if (*at == '{' || *at == '[') {
 		type = *at == '{' ? TOKEN_OBJECT : TOKEN_ARRAY;
-		end = scan_inside(scan, at, depth + 1);
+		tokenizer_for_each(i, t, *at == '{' ? '}' : ']')
+			if (*at == '[' || tokenizer_key(t, out))
+				tokenizer_take(t, out);
+		end = t->problem ? NULL : t->at;
 	} else if (*at == '-' || is_digit(*at)) {
-		end = scan_number(scan, at, &type);
+		end = scan_number(t, at, &type);
 	} else {
-		end = scan_word(scan, at);
+		end = scan_word(t, at);
 	}
-	scan->tokens.at[index].type = type;
-	if (type <= TOKEN_ARRAY)
-		scan->tokens.at[index].length = scan->tokens.count - index - 1;
-	else if (end)
-		scan->tokens.at[index].length = end - at;
+
+	if (end)
+		t->at = end;
+	length = type > TOKEN_ARRAY ? (size_t)(t->at - at) : out ? 0 : t->tokens.count - index - 1;
+	*(out ?: &t->tokens.at[index]) = (struct token){ at, length, type };
 	return end;
 }
 
-int scan_value(struct scan *scan, const char *text)
+int tokenizer_scan(struct tokenizer *t, const char *text)
 {
-	scan->tokens.count = 0;
-	text = scan_any(scan, text, 0);
-	if (!text)
-		return scan->problem ? -EBADMSG : -ENOMEM;
-	scan->at = text;
-	return 0;
+	t->tokens.count = t->depth = 0;
+	t->problem = NULL;
+	t->at = text;
+	if (tokenizer_take(t, NULL))
+		return 0;
+	return t->problem == out_of_memory ? -ENOMEM : -EBADMSG;
 }
 
 const struct token *token_member(const struct token *object, const char *key)
@@ -209,10 +262,10 @@ const struct token *token_member(const struct token *object, const char *key)
 
 	if (!object || object->type != TOKEN_OBJECT)
 		return NULL;
-	/* Of equal keys the last counts, as it does for Python's tools. */
-	for (const struct token *t = object + 1; t < token_next(object); t = token_next(t + 1))
-		if (token_is(t, key))
-			found = t + 1;
+	/* The last of equal keys wins, as in Python. */
+	for (const struct token *k = object + 1; k < token_next(object); k = token_next(k + 1))
+		if (token_is(k, key))
+			found = k + 1;
 	return found;
 }
 
@@ -228,15 +281,6 @@ bool token_u64(const struct token *token, uint64_t *value)
 	return true;
 }
 
-static uint32_t code_unit(const char *escape)
-{
-	uint32_t unit = 0;
-
-	for (int i = 2; i < 6; i++)
-		unit = unit * 16 + hex_digit(escape[i]);
-	return unit;
-}
-
 static char *put_utf8(char *to, uint32_t code)
 {
 	int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
@@ -247,33 +291,35 @@ static char *put_utf8(char *to, uint32_t code)
 	return to;
 }
 
-/* Moves *@at past the escape. */
-static uint32_t unescape(const char **at)
-{
-	static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
-	const char *escape = *at;
-	uint32_t code;
-
-	*at += escape[1] == 'u' ? 6 : 2;
-	if (escape[1] != 'u')
-		return meanings[strchr(letters, escape[1]) - letters];
-	code = code_unit(escape);
-	if (code >> 10 == 0x36 && !strncmp(*at, "\\u", 2) && code_unit(*at) >> 10 == 0x37) {
-		code = 0x10000 + ((code & 0x3ff) << 10 | (code_unit(*at) & 0x3ff));
-		*at += 6;
-	}
-	return !code || code >> 11 == 0x1b ? REPLACEMENT : code;
-}
-
-void token_decode(const struct token *token, char *to)
+/* Returns the end of the text. A lone surrogate becomes U+FFFD, and a NUL becomes @nul. */
+static char *decode(const struct token *token, char *to, uint32_t nul)
 {
 	const char *at = token->at + 1, *end = token->at + token->length - 1;
 
 	while (at < end) {
-		if (*at == '\\' && token->type == TOKEN_STRING)
-			to = put_utf8(to, unescape(&at));
-		else
+		if (*at == '\\' && token->type == TOKEN_STRING) {
+			uint32_t code = unescape(&at);
+
+			to = put_utf8(to, is_surrogate(code) ? REPLACEMENT : code ?: nul);
+		} else {
 			*to++ = *at++;
+		}
 	}
-	*to = '\0';
+	return to;
+}
+
+void token_decode(const struct token *token, char *to)
+{
+	*decode(token, to, REPLACEMENT) = '\0';
+}
+
+char *tokenizer_decode_in_place(const struct token *token, size_t *length)
+{
+	char *text = (char *)token->at + 1;
+
+	*length = token->length - 2;
+	if (memchr(text, '\\', *length))
+		*length = decode(token, text, 0) - text;
+	text[*length] = '\0';
+	return text;
 }

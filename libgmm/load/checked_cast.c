@@ -1,19 +1,17 @@
 // SPDX-License-Identifier: MIT
 /*
- * Overflow is found in the output, while that is in the CPU's cache: only where it
- * holds an infinity or a NaN is the input looked at again.
+ * Overflow is detected in the output, while that is in the CPU's cache. The input is examined again
+ * only where the output holds an infinity or a NaN.
  */
 #include <string.h>
 
-#include "core/opts.h"
 #include "device/convert.h"
 #include "device/host/cast.h"
 #include "load/checked_cast.h"
-#include "checkpoint/checkpoint.h"
 #include "tensor/ops.h"
 #include "tensor/tensor.h"
 
-/* Elements at a time. Their output stays in the first-level cache until it is scanned. */
+/* Elements per step. Their output stays in the L1 cache until it is scanned. */
 #define BLOCK 4096
 
 typedef uint64_t words __attribute__((vector_size(16)));
@@ -30,7 +28,7 @@ static int range_rank(uint32_t dtype)
 	return rank;
 }
 
-bool cast_may_overflow(uint32_t to, uint32_t from)
+static bool cast_may_overflow(uint32_t to, uint32_t from)
 {
 	return range_rank(to) < range_rank(from);
 }
@@ -40,7 +38,7 @@ static uint64_t sign_bit(uint32_t dtype)
 	return 1ULL << (8 * element_width(dtype) - 1);
 }
 
-/* The least magnitude, as bits, that is not finite. The one below it is the largest value. */
+/* Returns the bits of the smallest non-finite magnitude, which follow the largest value. */
 static uint64_t overflow_bits(uint32_t dtype)
 {
 	if (dtype == GMM_F64)
@@ -48,7 +46,7 @@ static uint64_t overflow_bits(uint32_t dtype)
 	return dtype == GMM_F32 ? F32_INFINITY : narrow_of(dtype).overflow;
 }
 
-/* Adds to each magnitude just so much that one that is not finite carries into the sign bit. */
+/* Adds an offset to each magnitude, so that a non-finite one carries into the sign bit. */
 static bool all_finite(const char *data, size_t size, uint32_t dtype)
 {
 	const uint64_t sign = sign_bit(dtype), ones = UINT64_MAX / (2 * sign - 1);
@@ -66,7 +64,7 @@ static bool all_finite(const char *data, size_t size, uint32_t dtype)
 	return !((seen[0] | seen[1]) & signs);
 }
 
-/* A NaN stays one, and so does an infinity where @to has it. */
+/* A NaN stays a NaN, and an infinity stays one if @to has infinities. */
 static bool is_carried_over(uint64_t bits, uint32_t to, uint32_t from)
 {
 	uint64_t magnitude = bits & ~sign_bit(from);
@@ -146,58 +144,4 @@ int checked_cast(void *dst, uint32_t to, const void *src, const struct entry *en
 			ret = resolve_overflow(out, to, in, entry, part, saturate);
 	}
 	return ret;
-}
-
-static int read_cast(const struct entry *entry, uint64_t first, char *buf, size_t count,
-		     uint32_t dtype, uint32_t flags)
-{
-	const size_t width = element_width(entry->dtype), total = entry_bytes(entry) / width;
-	/* Each read of a view can span all of its base. */
-	const size_t step = entry->view && !entry->view->tied ? count : CHUNK_SIZE / width;
-	char *input;
-	int ret = 0;
-
-	if (first > total || count > total - first)
-		return fail(-EINVAL, "the elements overrun tensor \"%s\"", entry->name);
-	if ((uintptr_t)buf % element_width(dtype))
-		return fail(-EINVAL, "the buffer is not aligned to its elements");
-	if (!count)
-		return 0;
-	input = malloc(min_u64(step, count) * width);
-	if (!input)
-		return no_memory();
-	for (size_t at = 0; at < count && !ret; at += step) {
-		size_t part = min_u64(step, count - at);
-
-		ret = checkpoint_read(entry, (first + at) * width, input, part * width,
-				      !(flags & GMM_LOAD_NO_VERIFY));
-		if (!ret)
-			ret = checked_cast(buf + at * element_width(dtype), dtype, input, entry,
-					   part, flags & GMM_LOAD_SATURATE);
-	}
-	free(input);
-	return ret;
-}
-
-int gmm_checkpoint_read_cast(const struct gmm_checkpoint *checkpoint, size_t index, uint64_t first,
-			     void *buf, size_t count, uint32_t dtype, uint32_t flags)
-{
-	const struct entry *entry;
-	int ret;
-
-	if (count && !buf)
-		return fail_null();
-	ret = checkpoint_entry_at(checkpoint, index, &entry);
-	if (ret)
-		return ret;
-	ret = check_flags(flags, GMM_LOAD_NO_VERIFY | GMM_LOAD_SATURATE);
-	if (!ret)
-		ret = dtype_check(dtype) ?: cast_check_offered(dtype, entry->dtype);
-	if (!ret)
-		ret = checkpoint_check_header(checkpoint, !(flags & GMM_LOAD_NO_VERIFY));
-	if (!ret)
-		ret = shard_check_format(entry->shard);
-	if (!ret)
-		ret = read_cast(entry, first, buf, count, dtype, flags);
-	return ret ? fail_in(ret, "%s", entry->shard->path) : 0;
 }

@@ -3,10 +3,7 @@
 #ifndef LOAD_CHECKED_CAST_H
 #define LOAD_CHECKED_CAST_H
 
-#include "checkpoint/shard.h"
-
-/* Whether some value of @from is too large for @to. */
-bool cast_may_overflow(uint32_t to, uint32_t from);
+#include "checkpoint/entry.h"
 
 /*
  * Casts @count dense, aligned elements of @entry from @src to @dst, or only checks them if @dst

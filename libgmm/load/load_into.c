@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Loads into the caller's tensors. Everything that can be checked is, before the first write. */
+/* Loads into the caller's tensors. Every possible check comes before the first write. */
 #include "load/request.h"
 #include "stream/stream.h"
 #include "tensor/ops.h"
@@ -7,37 +7,38 @@
 
 struct destination {
 	const char *name;
-	struct wish wish;
-	struct target target; /* for a partial wish, where all of its source would have to go */
+	struct load_request request;
+	struct read_target
+		target; /* for a partial request, where all of its source would have to go */
 	uint64_t start, end;
 };
 
-struct swap {
+struct load_into {
 	const struct gmm_checkpoint *checkpoint;
 	struct gmm_load_opts opts;
-	struct job *job; /* runs nothing: it holds the storage, and tells if adopted memory moved */
+	struct job *job; /* has no commands: holds the storage, and detects remapped memory */
 	struct destination *destinations;
 	size_t count;
-	struct target *targets;
+	struct read_target *targets;
 	size_t nr_targets;
 };
 
-static int check_layout(const struct swap *swap, struct wish *wish, const struct gmm_tensor *tensor,
-			uint64_t *extent)
+static int check_layout(const struct load_into *l, struct load_request *request,
+			const struct gmm_tensor *tensor, uint64_t *extent)
 {
-	int ret =
-		wish->partial ? tensor_extent(tensor, extent) : tensor_dense_extent(tensor, extent);
-	bool converts = tensor->dtype != wish->tensor.dtype;
+	int ret = request->partial ? tensor_extent(tensor, extent) :
+				     tensor_dense_extent(tensor, extent);
+	bool converts = tensor->dtype != request->tensor.dtype;
 
 	if (ret)
 		return ret;
-	if (!same_shape(tensor, &wish->tensor) ||
-	    (converts && !(swap->opts.flags & GMM_LOAD_CONVERT)))
+	if (!same_shape(tensor, &request->tensor) ||
+	    (converts && !(l->opts.flags & GMM_LOAD_CONVERT)))
 		return fail(-EINVAL, "it is %s, and the checkpoint has %s", layout_of(tensor),
-			    layout_of(&wish->tensor));
-	ret = converts ? cast_check_offered(tensor->dtype, wish->tensor.dtype) : 0;
+			    layout_of(&request->tensor));
+	ret = converts ? cast_check_offered(tensor->dtype, request->tensor.dtype) : 0;
 	if (!ret)
-		tensor_retype(&wish->tensor, tensor->dtype);
+		request->tensor = load_request_layout(request, tensor->dtype);
 	return ret;
 }
 
@@ -46,59 +47,60 @@ static int fail_view(const struct destination *d)
 	return fail(-EOPNOTSUPP,
 		    "the checkpoint has it as a view of \"%s\", so it must be the same view of "
 		    "where that is loaded to; or else load it into new storage",
-		    d->wish.source->name);
+		    d->request.source->name);
 }
 
-static int take(struct swap *swap, struct destination *d, const struct gmm_tensor *tensor)
+static int add_destination(struct load_into *l, struct destination *d,
+			   const struct gmm_tensor *tensor)
 {
 	uint64_t extent;
 	struct spot spot;
-	int ret = check_layout(swap, &d->wish, tensor, &extent);
+	int ret = check_layout(l, &d->request, tensor, &extent);
 
 	if (!ret)
-		ret = job_hold(swap->job, tensor->id, tensor->offset, extent, &spot);
+		ret = job_hold(l->job, tensor->id, tensor->offset, extent, &spot);
 	if (!ret)
 		ret = storage_check_writable(spot.storage);
 	if (ret)
 		return ret;
-	if (tensor->dtype != d->wish.source->dtype &&
+	if (tensor->dtype != d->request.source->dtype &&
 	    (uintptr_t)spot.addr % (gmm_dtype_bits(tensor->dtype) / 8))
 		return fail(-EINVAL, "it is not aligned to its elements");
-	if (!same_layout(tensor, &d->wish.tensor))
+	if (!same_layout(tensor, &d->request.tensor))
 		return fail_view(d);
 
-	d->start = (uintptr_t)spot.addr - d->wish.tensor.offset;
+	d->start = (uintptr_t)spot.addr - d->request.tensor.offset;
 	d->end = (uintptr_t)spot.addr + extent;
-	d->target = (struct target){ d->wish.source, d->wish.cut, spot.addr, tensor->dtype,
-				     storage_memory(spot.storage) == MEMORY_DEVICE };
+	d->target =
+		(struct read_target){ d->request.source, d->request.slice, spot.addr, tensor->dtype,
+				      storage_memory(spot.storage) == MEMORY_DEVICE };
 	return 0;
 }
 
-/* A partial wish comes behind the whole tensor that it should lie in. */
+/* A partial request sorts after the whole tensor that should contain it. */
 static int by_address(const void *left, const void *right)
 {
 	const struct destination *a = left, *b = right;
 
 	return a->start != b->start ? compare(a->start, b->start) :
-				      compare(a->wish.partial, b->wish.partial);
+				      compare(a->request.partial, b->request.partial);
 }
 
-static bool gets_the_same(const struct destination *a, const struct destination *b)
+static bool is_same_target(const struct destination *a, const struct destination *b)
 {
 	return a->start == b->start && a->target.entry == b->target.entry &&
-	       a->target.dtype == b->target.dtype && same_cut(&a->target.cut, &b->target.cut);
+	       a->target.dtype == b->target.dtype && same_slice(&a->target.slice, &b->target.slice);
 }
 
-static int choose_targets(struct swap *swap)
+static int choose_targets(struct load_into *l)
 {
 	const struct destination *last = NULL;
 
-	qsort(swap->destinations, swap->count, sizeof(*swap->destinations), by_address);
-	for (const struct destination *d = swap->destinations; d < swap->destinations + swap->count;
-	     d++) {
-		if (!gmm_tensor_count(&d->wish.tensor) || (last && gets_the_same(last, d)))
+	qsort(l->destinations, l->count, sizeof(*l->destinations), by_address);
+	for (const struct destination *d = l->destinations; d < l->destinations + l->count; d++) {
+		if (!gmm_tensor_count(&d->request.tensor) || (last && is_same_target(last, d)))
 			continue;
-		if (d->wish.partial)
+		if (d->request.partial)
 			return fail_in(fail_view(d), "tensor \"%s\"", d->name);
 		if (last && d->start < last->end)
 			return fail(
@@ -106,44 +108,44 @@ static int choose_targets(struct swap *swap)
 				"tensors \"%s\" and \"%s\" share memory, but are not tied in the "
 				"checkpoint; leave one of them out",
 				last->name, d->name);
-		swap->targets[swap->nr_targets++] = d->target;
+		l->targets[l->nr_targets++] = d->target;
 		last = d;
 	}
 	return 0;
 }
 
-static int prepare(struct swap *swap, const struct gmm_list *list)
+static int prepare(struct load_into *l, const struct gmm_list *list)
 {
-	int ret = list_check(list, !swap->opts.parts);
+	int ret = list_check(list, !l->opts.parts);
 
 	if (ret)
 		return ret;
-	if (swap->opts.parts && swap->opts.nr_parts != list->count)
-		return fail(-EINVAL, "there are %zu parts for %zu tensors", swap->opts.nr_parts,
+	if (l->opts.parts && l->opts.nr_parts != list->count)
+		return fail(-EINVAL, "there are %zu parts for %zu tensors", l->opts.nr_parts,
 			    list->count);
-	swap->destinations = new_array(list->count, sizeof(*swap->destinations));
-	swap->targets = new_array(list->count, sizeof(*swap->targets));
-	if (!swap->destinations || !swap->targets)
+	l->destinations = new_array(list->count, sizeof(*l->destinations));
+	l->targets = new_array(list->count, sizeof(*l->targets));
+	if (!l->destinations || !l->targets)
 		return no_memory();
 
-	for (; swap->count < list->count; swap->count++) {
-		struct destination *d = &swap->destinations[swap->count];
+	for (; l->count < list->count; l->count++) {
+		struct destination *d = &l->destinations[l->count];
 
-		ret = wish_make(swap->checkpoint, &swap->opts, swap->count,
-				list->names ? list->names[swap->count] : NULL, &d->wish);
+		ret = load_request_init(l->checkpoint, &l->opts, l->count,
+					list->names ? list->names[l->count] : NULL, &d->request);
 		if (ret)
 			return ret;
-		d->name = d->wish.entry->name;
-		ret = take(swap, d, &list->tensors[swap->count]);
+		d->name = d->request.entry->name;
+		ret = add_destination(l, d, &list->tensors[l->count]);
 		if (ret)
 			return fail_in(ret, "tensor \"%s\"", d->name);
 	}
-	return choose_targets(swap);
+	return choose_targets(l);
 }
 
-static int overwrite(struct swap *swap)
+static int overwrite(struct load_into *l)
 {
-	struct job *job = swap->job;
+	struct job *job = l->job;
 	bool wrote = false;
 	int ret = 0;
 
@@ -152,7 +154,7 @@ static int overwrite(struct swap *swap)
 	if (!ret)
 		ret = job_verify(job);
 	if (ret >= 0)
-		ret = read_targets(job->gmm, swap->targets, swap->nr_targets, &swap->opts, &wrote);
+		ret = load_read_targets(job->gmm, l->targets, l->nr_targets, &l->opts, &wrote);
 	if (!ret)
 		ret = job_verify(job);
 
@@ -166,20 +168,20 @@ static int overwrite(struct swap *swap)
 int gmm_checkpoint_load_into(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 			     const struct gmm_list *tensors, const struct gmm_load_opts *opts)
 {
-	struct swap swap = { checkpoint };
-	int ret = load_begin(gmm, checkpoint, opts, &swap.opts);
+	struct load_into l = { checkpoint };
+	int ret = load_begin(gmm, checkpoint, opts, &l.opts);
 
-	if (!ret && swap.opts.dtype)
+	if (!ret && l.opts.dtype)
 		ret = fail(-EINVAL,
 			   "the tensors have their dtypes; set GMM_LOAD_CONVERT to cast to them");
 	if (!ret)
-		ret = job_create(gmm, NULL, &swap.job);
+		ret = job_create(gmm, NULL, &l.job);
 	if (ret)
 		return ret;
-	ret = prepare(&swap, tensors);
-	ret = ret ? fail_in(ret, "%s", checkpoint->path) : overwrite(&swap);
-	job_put(swap.job);
-	free(swap.destinations);
-	free(swap.targets);
+	ret = prepare(&l, tensors);
+	ret = ret ? fail_in(ret, "%s", checkpoint->path) : overwrite(&l);
+	job_put(l.job);
+	free(l.destinations);
+	free(l.targets);
 	return ret;
 }

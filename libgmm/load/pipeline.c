@@ -1,238 +1,247 @@
 // SPDX-License-Identifier: MIT
-/* Sets the pipeline up, and deals the stretches out. */
+/* Sets up the load pipeline, and hands batches to its workers. */
 #include "core/limits.h"
 #include "load/worker.h"
-#include "alloc/alloc.h"
 
-/*
- * Leaves room for direct I/O to round both ends. With less than a huge page, two
- * lanes would fault on the same one at once, and each would clear its own.
- */
-#define STRETCH_SIZE (SLOT_SIZE - 2 * DIRECT_ALIGN)
-/* Reads in flight for cold data. That many readers of the page cache also outrun PCIe. */
-#define DEEP_LANES 8
-#define MAX_LANES 32
+#define MAX_WORKERS 32
+/* This many readers of the page cache outrun PCIe. */
+#define GPU_WORKERS 8
 #define PROBES 16
 
-static struct piece piece_at(const struct target *t, uint64_t offset)
+/*
+ * Leaves room for direct I/O to round both ends. With less than a huge page, two workers would
+ * fault on the same one at once, and each would clear its own.
+ */
+static size_t batch_size(const struct load_pipeline *p)
 {
-	return (struct piece){ t, offset, min_u64(CHUNK_SIZE, entry_bytes(t->entry) - offset) };
+	return p->request_size - 2 * DIRECT_ALIGN;
 }
 
-/* The start of the first chunk from @offset on that the cut takes anything of. */
-static uint64_t next_needed(const struct cut *cut, uint64_t offset)
+static struct read_chunk chunk_at(const struct read_target *t, uint64_t offset)
 {
-	uint64_t run = offset - offset % cut->period + cut->start;
+	return (struct read_chunk){ t, offset, min_u64(CHUNK_SIZE, t->entry->size - offset) };
+}
 
-	if (!cut->size)
+/* Returns the start of the first chunk from @offset on that overlaps the slice. */
+static uint64_t next_needed(const struct byte_slice *slice, uint64_t offset)
+{
+	uint64_t run = offset - offset % slice->period + slice->start;
+
+	if (!slice->size)
 		return UINT64_MAX;
-	if (run + cut->size <= offset)
-		run += cut->period;
+	if (run + slice->size <= offset)
+		run += slice->period;
 	return run < offset ? offset : align_down(run, CHUNK_SIZE);
 }
 
-static uint64_t file_offset(const struct piece *piece)
+static uint64_t file_offset(const struct read_chunk *chunk)
 {
-	return piece->target->entry->shard->data_start + piece->target->entry->begin +
-	       piece->offset;
+	return chunk->target->entry->offset + chunk->offset;
 }
 
-/* Under the lock. Moves to the next chunk that is needed, without taking it. */
-static bool peek_piece(struct reading *r, struct piece *piece)
+/* Moves to the next chunk that is needed, without taking it. Caller holds the lock. */
+static bool peek_chunk(struct load_pipeline *p, struct read_chunk *chunk)
 {
-	for (; r->next_target < r->count; r->next_target++, r->next_offset = 0) {
-		const struct target *t = &r->targets[r->next_target];
+	for (; p->next_target < p->count; p->next_target++, p->next_offset = 0) {
+		const struct read_target *t = &p->targets[p->next_target];
 
-		r->next_offset = next_needed(&t->cut, r->next_offset);
-		if (r->next_offset < entry_bytes(t->entry)) {
-			*piece = piece_at(t, r->next_offset);
-			if (cut_before(&t->cut, piece->offset + piece->size) >
-			    cut_before(&t->cut, piece->offset))
+		p->next_offset = next_needed(&t->slice, p->next_offset);
+		if (p->next_offset < t->entry->size) {
+			*chunk = chunk_at(t, p->next_offset);
+			if (slice_bytes_before(&t->slice, chunk->offset + chunk->size) >
+			    slice_bytes_before(&t->slice, chunk->offset))
 				return true;
 		}
 	}
 	return false;
 }
 
-bool take_stretch(struct reading *r, struct stretch *s)
+bool load_take_batch(struct load_pipeline *p, struct read_batch *b)
 {
 	uint64_t output = 0, offset;
-	struct piece piece;
+	struct read_chunk chunk;
 
-	s->count = s->size = 0;
-	pthread_mutex_lock(&r->lock);
-	while (!r->stopped && s->count < MAX_PIECES && peek_piece(r, &piece)) {
-		if (!s->count) {
-			s->shard = piece.target->entry->shard;
-			s->start = file_offset(&piece);
+	b->count = b->size = 0;
+	pthread_mutex_lock(&p->lock);
+	while (!p->stopped && b->count < BATCH_CHUNKS && peek_chunk(p, &chunk)) {
+		if (!b->count) {
+			b->source = chunk.target->entry->shard->source;
+			b->start = file_offset(&chunk);
 		}
-		if (piece.target->on_gpu)
-			output += align_up(piece_output(&piece, &offset), sizeof(uint64_t));
-		if (piece.target->entry->shard != s->shard ||
-		    file_offset(&piece) != s->start + s->size ||
-		    s->size + piece.size > STRETCH_SIZE || output > SLOT_SIZE)
+		if (chunk.target->on_gpu)
+			output += align_up(load_chunk_output(&chunk, &offset), sizeof(uint64_t));
+		if (chunk.target->entry->shard->source != b->source ||
+		    file_offset(&chunk) != b->start + b->size ||
+		    b->size + chunk.size > batch_size(p) || output > p->request_size)
 			break;
-		s->pieces[s->count++] = piece;
-		s->size += piece.size;
-		r->next_offset += CHUNK_SIZE;
+		b->chunks[b->count++] = chunk;
+		b->size += chunk.size;
+		p->next_offset += CHUNK_SIZE;
 	}
-	pthread_mutex_unlock(&r->lock);
-	return s->count;
+	pthread_mutex_unlock(&p->lock);
+	return b->count;
 }
 
-void stop_reading(struct reading *r)
+void load_stop(struct load_pipeline *p)
 {
-	pthread_mutex_lock(&r->lock);
-	r->stopped = true;
-	pthread_mutex_unlock(&r->lock);
+	pthread_mutex_lock(&p->lock);
+	p->stopped = true;
+	pthread_mutex_unlock(&p->lock);
 }
 
-int report_progress(struct reading *r, uint64_t bytes)
+int load_report_progress(struct load_pipeline *p, uint64_t bytes)
 {
 	bool cancel;
 
-	if (!r->opts->progress)
+	if (!p->opts->progress)
 		return 0;
-	pthread_mutex_lock(&r->lock);
-	r->done += bytes;
-	cancel = !r->stopped && r->opts->progress(r->opts->progress_arg, r->done, r->total);
-	r->stopped |= cancel;
-	pthread_mutex_unlock(&r->lock);
+	pthread_mutex_lock(&p->lock);
+	p->done += bytes;
+	cancel = !p->stopped && p->opts->progress(p->opts->progress_arg, p->done, p->total);
+	p->stopped |= cancel;
+	pthread_mutex_unlock(&p->lock);
 	return cancel ? fail(-ECANCELED, "cancelled") : 0;
 }
 
-static uint64_t bytes_needed(struct reading *r)
+static uint64_t bytes_needed(struct load_pipeline *p)
 {
-	struct piece piece;
+	struct read_chunk chunk;
 	uint64_t bytes = 0;
 
-	for (; peek_piece(r, &piece); r->next_offset += CHUNK_SIZE)
-		bytes += piece.size;
+	for (; peek_chunk(p, &chunk); p->next_offset += CHUNK_SIZE)
+		bytes += chunk.size;
 	return bytes;
 }
 
-static bool any_cold(const struct reading *r, uint64_t bytes)
+static bool any_cold(const struct load_pipeline *p, uint64_t bytes)
 {
 	uint64_t passed = 0, probe = 0;
 
-	for (size_t i = 0; i < r->count && bytes > SLOT_SIZE; i++) {
-		const struct entry *entry = r->targets[i].entry;
+	for (size_t i = 0; i < p->count && bytes > p->request_size; i++) {
+		const struct entry *entry = p->targets[i].entry;
+		struct source *source = entry->shard->source;
 
-		for (passed += entry_bytes(entry); probe < passed; probe += bytes / PROBES)
-			if (probe_warmth(entry->shard, entry->shard->data_start + entry->begin,
-					 entry_bytes(entry)) != WARM)
+		for (passed += entry->size; probe < passed; probe += bytes / PROBES)
+			if (source->ops->probe(source, entry->offset, entry->size) !=
+			    RESIDENCY_WARM)
 				return true;
 	}
 	return false;
 }
 
-/* Lanes that wait for a device are no use as the context's workers, of which there may be two. */
-static int run_lanes(struct reading *r, size_t lanes)
+/* Cold reads mostly wait, so they need more threads than the context may have. */
+static int run_workers(struct load_pipeline *p, size_t nr_workers)
 {
-	struct workers *workers = r->gmm->workers;
-	int ret = lanes > workers_count(workers) ? workers_create(lanes, &workers) : 0;
+	struct workers *workers = p->gmm->workers;
+	int ret = nr_workers > workers_count(workers) ? workers_create(nr_workers, &workers) : 0;
 
 	if (ret)
 		return ret;
-	r->next_target = r->next_offset = 0;
-	ret = workers_run(workers, lanes, run_lane, r);
-	if (workers != r->gmm->workers)
+	p->next_target = p->next_offset = 0;
+	ret = workers_run(workers, nr_workers, load_run_worker, p);
+	if (workers != p->gmm->workers)
 		workers_destroy(workers);
 	return ret;
 }
 
-static int run_on_host(struct reading *r, size_t lanes)
+static int run_on_host(struct load_pipeline *p, size_t nr_workers)
 {
 	struct host_layout layout = { .align = huge_page_size(), .dontfork = true };
 	int ret;
 
-	r->slot_bytes = SLOT_SIZE;
-	r->lane_bytes = SLOT_SIZE + CHUNK_SIZE;
-	layout.size = lanes * r->lane_bytes;
-	ret = host_map(r->gmm->device, &layout, (void **)&r->ring);
+	p->buffer_bytes = p->request_size;
+	p->worker_bytes = p->request_size + CHUNK_SIZE;
+	layout.size = nr_workers * p->worker_bytes;
+	ret = host_map(p->gmm->device, &layout, (void **)&p->staging);
 	if (ret)
 		return ret;
-	ret = run_lanes(r, lanes);
-	host_unmap(r->ring, layout.size, 0);
+	ret = run_workers(p, nr_workers);
+	host_unmap(p->staging, layout.size, 0);
 	return ret;
 }
 
-/* The ring is allocated before the lanes start, since that can wait for work that needs them. */
-static int run_to_gpu(struct reading *r, size_t lanes, bool converts)
+static int run_to_gpu(struct load_pipeline *p, size_t nr_workers, bool converts)
 {
-	struct device *device = r->gmm->device;
-	struct block *ring;
+	struct device *device = p->gmm->device;
+	struct block *staging;
 	int ret;
 
-	r->slot_bytes = converts ? 2 * SLOT_SIZE : SLOT_SIZE;
-	r->lane_bytes = 2 * r->slot_bytes + CHUNK_SIZE;
-	while ((ret = block_alloc(r->gmm, GMM_HOST, lanes * r->lane_bytes + DIRECT_ALIGN, &ring)) ==
-		       -ENOMEM &&
-	       lanes > 1)
-		lanes /= 2;
+	p->buffer_bytes = converts ? 2 * p->request_size : p->request_size;
+	p->worker_bytes = 2 * p->buffer_bytes + CHUNK_SIZE;
+	ret = transfer_alloc_staging(p->gmm, GMM_HOST, p->worker_bytes, DIRECT_ALIGN, &nr_workers,
+				     &staging);
 	if (ret)
-		return fail_in(ret, "cannot allocate %zu bytes of host memory to stage the copies",
-			       r->lane_bytes + DIRECT_ALIGN);
-	r->ring = ring->addr + (-(uintptr_t)ring->addr & (DIRECT_ALIGN - 1));
-	r->ring_memory = block_memory(ring);
+		return ret;
+	p->staging = staging->addr + (-(uintptr_t)staging->addr & (DIRECT_ALIGN - 1));
+	p->staging_memory = block_memory(staging);
 
-	ret = device->queues->create(device, &r->queue);
+	ret = device->queues->create(device, &p->queue);
 	if (!ret) {
-		ret = run_lanes(r, lanes);
-		device->queues->destroy(r->queue);
+		ret = run_workers(p, nr_workers);
+		device->queues->destroy(p->queue);
 	}
-	pool_free(r->gmm->pools[GMM_HOST], ring);
+	pool_free(p->gmm->pools[GMM_HOST], staging);
 	return ret;
 }
 
-static int check_unchanged(const struct reading *r)
+static int check_unchanged(const struct load_pipeline *p)
 {
-	for (size_t i = 0; i < r->count; i++) {
-		const struct shard *shard = r->targets[i].entry->shard;
-		int ret = i && shard == r->targets[i - 1].entry->shard ?
-				  0 :
-				  shard_check_unchanged(shard);
+	const struct source *previous = NULL;
+
+	for (size_t i = 0; i < p->count; i++) {
+		struct source *source = p->targets[i].entry->shard->source;
+		int ret = source == previous ? 0 : source->ops->check_unchanged(source);
 
 		if (ret)
-			return fail_in(ret, "%s", shard->path);
+			return fail_in(ret, "%s", source->name);
+		previous = source;
 	}
 	return 0;
 }
 
-static int run_pass(struct reading *r, uint64_t bytes, bool deliver)
+static int run_pass(struct load_pipeline *p, uint64_t bytes, bool deliver)
 {
-	size_t lanes = min_u64(workers_count(r->gmm->workers), MAX_LANES);
+	size_t nr_workers = min_u64(workers_count(p->gmm->workers), MAX_WORKERS);
 	bool gpu = false, converts = false;
+	size_t depth = 1;
 	int ret;
 
-	for (const struct target *t = r->targets; deliver && t < r->targets + r->count; t++) {
-		gpu |= t->on_gpu;
-		converts |=
-			t->on_gpu && (t->dtype != t->entry->dtype || t->cut.size != t->cut.period);
-	}
-	r->deliver = deliver;
-	r->cold = any_cold(r, bytes);
-	if (r->cold || (gpu && lanes > DEEP_LANES))
-		lanes = DEEP_LANES;
-	lanes = min_u64(lanes, div_up(bytes, STRETCH_SIZE));
+	for (size_t i = 0; i < p->count; i++) {
+		const struct source *source = p->targets[i].entry->shard->source;
 
-	ret = gpu ? run_to_gpu(r, lanes, converts) : run_on_host(r, lanes);
-	/* A writer is the better explanation of a checksum that does not match. */
-	if (!ret || (ret == -EBADMSG && !(r->opts->flags & GMM_LOAD_NO_VERIFY)))
-		return check_unchanged(r) ?: ret;
+		p->request_size = max_u64(p->request_size, source->request_size);
+		depth = max_u64(depth, source->queue_depth);
+	}
+	for (const struct read_target *t = p->targets; deliver && t < p->targets + p->count; t++) {
+		gpu |= t->on_gpu;
+		converts |= t->on_gpu &&
+			    (t->dtype != t->entry->dtype || t->slice.size != t->slice.period);
+	}
+	p->deliver = deliver;
+	p->cold = any_cold(p, bytes);
+	if (p->cold)
+		nr_workers = depth;
+	if (gpu)
+		nr_workers = min_u64(nr_workers, GPU_WORKERS);
+	nr_workers = min_u64(nr_workers, div_up(bytes, batch_size(p)));
+
+	ret = gpu ? run_to_gpu(p, nr_workers, converts) : run_on_host(p, nr_workers);
+	/* A concurrent write is the better explanation of a checksum mismatch. */
+	if (!ret || (ret == -EBADMSG && !(p->opts->flags & GMM_LOAD_NO_VERIFY)))
+		return check_unchanged(p) ?: ret;
 	return ret;
 }
 
 static int by_position(const void *left, const void *right)
 {
-	const struct target *a = left, *b = right;
+	const struct read_target *a = left, *b = right;
 
 	if (a->entry != b->entry)
 		return compare(a->entry->index, b->entry->index);
-	return compare(a->cut.start, b->cut.start);
+	return compare(a->slice.start, b->slice.start);
 }
 
-static void sort_targets(struct target *targets, size_t count)
+static void sort_targets(struct read_target *targets, size_t count)
 {
 	for (size_t i = 1; i < count; i++) {
 		if (by_position(&targets[i - 1], &targets[i]) > 0) {
@@ -242,25 +251,25 @@ static void sort_targets(struct target *targets, size_t count)
 	}
 }
 
-int read_targets(struct gmm *gmm, struct target *targets, size_t count,
-		 const struct gmm_load_opts *opts, bool *wrote)
+int load_read_targets(struct gmm *gmm, struct read_target *targets, size_t count,
+		      const struct gmm_load_opts *opts, bool *wrote)
 {
-	struct reading r = { gmm, opts, targets, count, .lock = PTHREAD_MUTEX_INITIALIZER };
+	struct load_pipeline p = { gmm, opts, targets, count, .lock = PTHREAD_MUTEX_INITIALIZER };
 	bool deliver = count && targets->dst;
 	bool verify = !deliver || (opts->flags & GMM_LOAD_VERIFY_FIRST);
 	uint64_t bytes;
 	int ret;
 
 	sort_targets(targets, count);
-	bytes = bytes_needed(&r);
-	r.total = (verify + deliver) * bytes;
+	bytes = bytes_needed(&p);
+	p.total = (verify + deliver) * bytes;
 	if (!bytes)
-		return report_progress(&r, 0);
-	ret = check_unchanged(&r);
+		return load_report_progress(&p, 0);
+	ret = check_unchanged(&p);
 	if (!ret && verify)
-		ret = run_pass(&r, bytes, false);
+		ret = run_pass(&p, bytes, false);
 	if (ret || !deliver)
 		return ret;
 	*wrote = true;
-	return run_pass(&r, bytes, true);
+	return run_pass(&p, bytes, true);
 }

@@ -6,39 +6,39 @@
 #include "checkpoint/shard.h"
 #include "context/context.h"
 
-/* Of every @period bytes of a tensor's data, the @size from @start on. */
-struct cut {
+/* A slice of a tensor: of every @period bytes of its data, the @size bytes from @start on. */
+struct byte_slice {
 	uint64_t period, start, size;
 };
 
-/* Bytes of a tensor with data, and where they go, densely. */
-struct target {
+/* A slice of a tensor with data, and the dense memory that it is read into. */
+struct read_target {
 	const struct entry *entry;
-	struct cut cut;
-	char *dst; /* NULL if they are only to be verified */
+	struct byte_slice slice;
+	char *dst; /* NULL if it is only verified */
 	uint32_t dtype;
 	bool on_gpu;
 };
 
-/* How many bytes before @offset are taken. */
-static inline uint64_t cut_before(const struct cut *cut, uint64_t offset)
+/* Returns how many bytes of the slice are before @offset. */
+static inline uint64_t slice_bytes_before(const struct byte_slice *slice, uint64_t offset)
 {
-	uint64_t within = offset % cut->period;
+	uint64_t within = offset % slice->period;
 
-	return offset / cut->period * cut->size +
-	       min_u64(within - min_u64(within, cut->start), cut->size);
+	return offset / slice->period * slice->size +
+	       min_u64(within - min_u64(within, slice->start), slice->size);
 }
 
-static inline struct cut cut_whole(const struct entry *entry)
+static inline struct byte_slice slice_whole(const struct entry *entry)
 {
-	return (struct cut){ max_u64(entry_bytes(entry), 1), 0, entry_bytes(entry) };
+	return (struct byte_slice){ max_u64(entry->size, 1), 0, entry->size };
 }
 
 /*
- * Sorts the targets, and fills them as the flags and the callback of @opts say. The
- * caller keeps their memory. *@wrote is set once any may have been written.
+ * Sorts the targets, and fills them using the flags and the callback of @opts. The caller keeps
+ * their memory alive. Sets *@wrote once any of them may have been written.
  */
-int read_targets(struct gmm *gmm, struct target *targets, size_t count,
-		 const struct gmm_load_opts *opts, bool *wrote);
+int load_read_targets(struct gmm *gmm, struct read_target *targets, size_t count,
+		      const struct gmm_load_opts *opts, bool *wrote);
 
 #endif /* LOAD_PIPELINE_H */

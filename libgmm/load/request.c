@@ -36,21 +36,20 @@ int load_begin(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 	return ret ? fail_in(ret, "%s", checkpoint->path) : 0;
 }
 
-size_t wish_count(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opts *opts)
+size_t load_request_count(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opts *opts)
 {
 	return opts->parts ? opts->nr_parts : checkpoint->entries.count;
 }
 
-/* A rank above the limit comes down by merging the leading dimensions. */
-static int describe(const struct entry *entry, const struct gmm_part *slice,
+/* Reduces a rank above the limit by merging the leading dimensions. */
+static int describe(const struct entry *entry, const struct gmm_part *part,
 		    struct gmm_tensor *tensor)
 {
 	uint32_t merged = entry->ndim > GMM_MAX_DIMS ? entry->ndim - GMM_MAX_DIMS : 0;
 	int64_t shape[GMM_MAX_DIMS] = { 1 };
 
 	for (uint32_t i = 0; i < entry->ndim; i++) {
-		uint64_t size =
-			slice && slice->dim == i ? slice->stop - slice->start : entry->shape[i];
+		uint64_t size = part && part->dim == i ? part->stop - part->start : entry->shape[i];
 
 		if (i > merged)
 			shape[i - merged] = size;
@@ -60,16 +59,15 @@ static int describe(const struct entry *entry, const struct gmm_part *slice,
 	return gmm_tensor_init(tensor, 0, entry->dtype, entry->ndim - merged, shape);
 }
 
-static int check_slice(const struct entry *entry, const struct gmm_part *slice)
+static int check_slice(const struct entry *entry, const struct gmm_part *part)
 {
-	if (slice->dim >= entry->ndim)
-		return fail(-EINVAL, "it has no dimension %u to slice", slice->dim);
-	if (slice->start < 0 || slice->stop < slice->start ||
-	    slice->stop > entry->shape[slice->dim])
+	if (part->dim >= entry->ndim)
+		return fail(-EINVAL, "it has no dimension %u to slice", part->dim);
+	if (part->start < 0 || part->stop < part->start || part->stop > entry->shape[part->dim])
 		return fail(-EINVAL,
 			    "the slice %" PRId64 ":%" PRId64
 			    " does not fit dimension %u, of size %" PRId64,
-			    slice->start, slice->stop, slice->dim, entry->shape[slice->dim]);
+			    part->start, part->stop, part->dim, entry->shape[part->dim]);
 	return 0;
 }
 
@@ -78,51 +76,52 @@ static int fail_bits(void)
 	return fail(-EINVAL, "the slice does not start and end on whole bytes");
 }
 
-static int cut_slice(const struct entry *entry, const struct gmm_part *slice, struct cut *cut)
+static int slice_from_part(const struct entry *entry, const struct gmm_part *part,
+			   struct byte_slice *slice)
 {
-	uint64_t step = gmm_dtype_bits(entry->dtype), size = entry->shape[slice->dim];
+	uint64_t step = gmm_dtype_bits(entry->dtype), size = entry->shape[part->dim];
 
-	if (!entry_bytes(entry) || (uint64_t)(slice->stop - slice->start) == size)
+	if (!entry->size || (uint64_t)(part->stop - part->start) == size)
 		return 0;
-	for (uint32_t i = slice->dim + 1; i < entry->ndim; i++)
+	for (uint32_t i = part->dim + 1; i < entry->ndim; i++)
 		step *= entry->shape[i];
-	if (size * step % 8 || slice->start * step % 8 || slice->stop * step % 8)
+	if (size * step % 8 || part->start * step % 8 || part->stop * step % 8)
 		return fail_bits();
-	*cut = (struct cut){ size * step / 8, slice->start * step / 8,
-			     (slice->stop - slice->start) * step / 8 };
+	*slice = (struct byte_slice){ size * step / 8, part->start * step / 8,
+				      (part->stop - part->start) * step / 8 };
 	return 0;
 }
 
-static int slice_view(struct gmm_tensor *view, const struct gmm_part *slice)
+static int slice_view(struct gmm_tensor *view, const struct gmm_part *part)
 {
 	uint64_t bits = gmm_dtype_bits(view->dtype), extent;
 
-	view->shape[slice->dim] = slice->stop - slice->start;
-	bits *= gmm_tensor_count(view) ? slice->start * view->strides[slice->dim] : 0;
+	view->shape[part->dim] = part->stop - part->start;
+	bits *= gmm_tensor_count(view) ? part->start * view->strides[part->dim] : 0;
 	view->offset += bits / 8;
 	return bits % 8 ? fail_bits() : tensor_extent(view, &extent);
 }
 
-static int shape_wish(struct wish *wish, const struct gmm_part *slice)
+static int apply_part(struct load_request *request, const struct gmm_part *part)
 {
-	const struct view *view = wish->entry->view;
-	int ret = slice ? check_slice(wish->entry, slice) : 0;
+	const struct view *view = request->entry->view;
+	int ret = part ? check_slice(request->entry, part) : 0;
 
 	if (ret)
 		return ret;
-	wish->source = view ? view->base : wish->entry;
-	wish->cut = cut_whole(wish->source);
-	wish->partial = view && !view->tied;
-	if (wish->partial) {
-		wish->tensor = view->tensor;
-		return slice ? slice_view(&wish->tensor, slice) : 0;
+	request->source = view ? view->base : request->entry;
+	request->slice = slice_whole(request->source);
+	request->partial = view && !view->tied;
+	if (request->partial) {
+		request->tensor = view->tensor;
+		return part ? slice_view(&request->tensor, part) : 0;
 	}
-	ret = slice ? cut_slice(wish->source, slice, &wish->cut) : 0;
-	return ret ? ret : describe(wish->source, slice, &wish->tensor);
+	ret = part ? slice_from_part(request->source, part, &request->slice) : 0;
+	return ret ? ret : describe(request->source, part, &request->tensor);
 }
 
-int wish_make(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opts *opts,
-	      size_t index, const char *name, struct wish *wish)
+int load_request_init(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opts *opts,
+		      size_t index, const char *name, struct load_request *request)
 {
 	const struct gmm_part *part = opts->parts ? &opts->parts[index] : NULL;
 	int ret;
@@ -134,58 +133,10 @@ int wish_make(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opt
 			    part->sliced);
 	if (part)
 		name = part->name;
-	wish->entry = name ? checkpoint_entry(checkpoint, name) : checkpoint->entries.at[index];
-	if (!wish->entry)
+	request->entry = name ? checkpoint_entry(checkpoint, name) : checkpoint->entries.at[index];
+	if (!request->entry)
 		return fail(-ENOENT, "it has no tensor named \"%s\"", name);
-	wish->dtype = dtype_loaded_as(checkpoint, wish->entry, opts->dtype);
-	ret = shape_wish(wish, part && part->sliced ? part : NULL);
-	return ret ? fail_in(ret, "tensor \"%s\"", wish->entry->name) : 0;
-}
-
-void tensor_retype(struct gmm_tensor *tensor, uint32_t dtype)
-{
-	tensor->offset = tensor->offset * gmm_dtype_bits(dtype) / gmm_dtype_bits(tensor->dtype);
-	tensor->dtype = dtype;
-}
-
-/* The dtype that the values have to fit. */
-static uint32_t dtype_to_check(const struct wish *wish, const struct gmm_load_opts *opts)
-{
-	bool forced = opts->dtype && (opts->flags & GMM_LOAD_CONVERT) &&
-		      !cast_check_offered(opts->dtype, wish->source->dtype);
-
-	return forced ? opts->dtype : wish->dtype;
-}
-
-int gmm_checkpoint_verify(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
-			  const struct gmm_load_opts *theirs)
-{
-	struct gmm_load_opts opts = {};
-	struct target *targets;
-	size_t count = 0;
-	bool wrote;
-	int ret = load_begin(gmm, checkpoint, theirs, &opts);
-
-	if (ret)
-		return ret;
-	targets = new_array(wish_count(checkpoint, &opts), sizeof(*targets));
-	if (!targets)
-		return no_memory();
-	for (size_t i = 0; i < wish_count(checkpoint, &opts) && !ret; i++) {
-		struct wish wish;
-
-		ret = wish_make(checkpoint, &opts, i, NULL, &wish);
-		if (ret)
-			error_prefix("%s", checkpoint->path);
-		else if (opts.parts || !wish.entry->view)
-			targets[count++] = (struct target){ wish.source, wish.cut,
-							    .dtype = dtype_to_check(&wish, &opts) };
-		else if (wish.entry->view->copy)
-			targets[count++] = (struct target){ wish.entry->view->copy, wish.cut,
-							    .dtype = wish.source->dtype };
-	}
-	if (!ret)
-		ret = read_targets(gmm, targets, count, &opts, &wrote);
-	free(targets);
-	return ret;
+	request->dtype = cast_exempt_dtype(checkpoint, request->entry, opts->dtype);
+	ret = apply_part(request, part && part->sliced ? part : NULL);
+	return ret ? fail_in(ret, "tensor \"%s\"", request->entry->name) : 0;
 }

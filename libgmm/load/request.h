@@ -1,35 +1,44 @@
 /* SPDX-License-Identifier: MIT */
-/* What a load is asked for, checked against the checkpoint. */
+/* The tensors that a load asks for, checked against the checkpoint. */
 #ifndef LOAD_REQUEST_H
 #define LOAD_REQUEST_H
 
 #include "checkpoint/checkpoint.h"
 #include "load/pipeline.h"
 
-/* One tensor that the caller gets. */
-struct wish {
-	const struct entry *entry; /* by that name */
+/* One tensor that the caller receives. */
+struct load_request {
+	const struct entry *entry; /* the one with the requested name */
 	const struct entry *source; /* the one with the data */
-	struct cut cut;
-	/* Its layout, in the file's dtype, within what the cut takes. It is dense unless @partial. */
+	struct byte_slice slice;
+	/* Its layout within @slice, in the file's dtype. It is dense unless @partial. */
 	struct gmm_tensor tensor;
-	uint32_t dtype; /* what gmm_load_opts.dtype makes of it */
-	bool partial; /* a view that is no tie, for which all of the source is read */
+	uint32_t dtype; /* after applying gmm_load_opts.dtype */
+	bool partial; /* a view that is not tied, for which all of @source is read */
 };
 
 /* Reads the caller's options, and checks what every load needs. */
 int load_begin(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 	       const struct gmm_load_opts *theirs, struct gmm_load_opts *opts);
 
-size_t wish_count(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opts *opts);
-/* For a part of @opts, or else for the tensor @name, or else for the checkpoint's entry @index. */
-int wish_make(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opts *opts,
-	      size_t index, const char *name, struct wish *wish);
+size_t load_request_count(const struct gmm_checkpoint *checkpoint,
+			  const struct gmm_load_opts *opts);
+/* Describes part @index of @opts; without parts, the tensor @name; without that, entry @index. */
+int load_request_init(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opts *opts,
+		      size_t index, const char *name, struct load_request *request);
 
-/* The same layout for elements of another dtype. */
-void tensor_retype(struct gmm_tensor *tensor, uint32_t dtype);
+/* Returns the request's layout with elements of @dtype. */
+static inline struct gmm_tensor load_request_layout(const struct load_request *request,
+						    uint32_t dtype)
+{
+	struct gmm_tensor tensor = request->tensor;
 
-static inline bool same_cut(const struct cut *a, const struct cut *b)
+	tensor.offset = tensor.offset * gmm_dtype_bits(dtype) / gmm_dtype_bits(tensor.dtype);
+	tensor.dtype = dtype;
+	return tensor;
+}
+
+static inline bool same_slice(const struct byte_slice *a, const struct byte_slice *b)
 {
 	return a->period == b->period && a->start == b->start && a->size == b->size;
 }

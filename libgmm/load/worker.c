@@ -4,24 +4,22 @@
 #include "load/checked_cast.h"
 #include "load/worker.h"
 
-struct slot {
-	char *input; /* SLOT_SIZE bytes of the file */
-	char *output; /* as many that are cut or cast for a GPU, if any target needs that */
+struct load_buffer {
+	char *input; /* request_size bytes of the file */
+	char *output; /* as many again, if data is sliced or cast for a GPU */
 	size_t output_used;
-	VEC(struct command) copies;
-	struct batch batch;
-	uint64_t ticket;
+	struct transfer transfer;
 };
 
-struct lane {
-	struct reading *r;
-	char *scratch; /* a chunk, aligned for a cast */
-	struct slot slots[2];
-	struct stretch stretch;
-	char *data[MAX_PIECES]; /* where each piece has been read to */
+struct load_worker {
+	struct load_pipeline *p;
+	char *scratch; /* one chunk, aligned for a cast */
+	struct load_buffer buffers[2];
+	struct read_batch batch;
+	char *data[BATCH_CHUNKS]; /* where each chunk has been read to */
 };
 
-static uint64_t as_dtype(const struct target *t, uint64_t bytes)
+static uint64_t as_dtype(const struct read_target *t, uint64_t bytes)
 {
 	uint32_t from = t->entry->dtype;
 
@@ -30,210 +28,192 @@ static uint64_t as_dtype(const struct target *t, uint64_t bytes)
 		       bytes / (gmm_dtype_bits(from) / 8) * (gmm_dtype_bits(t->dtype) / 8);
 }
 
-uint64_t piece_output(const struct piece *piece, uint64_t *offset)
+uint64_t load_chunk_output(const struct read_chunk *chunk, uint64_t *offset)
 {
-	const struct target *t = piece->target;
+	const struct read_target *t = chunk->target;
 
-	*offset = as_dtype(t, cut_before(&t->cut, piece->offset));
-	return as_dtype(t, cut_before(&t->cut, piece->offset + piece->size)) - *offset;
+	*offset = as_dtype(t, slice_bytes_before(&t->slice, chunk->offset));
+	return as_dtype(t, slice_bytes_before(&t->slice, chunk->offset + chunk->size)) - *offset;
 }
 
-static bool is_verbatim(const struct piece *piece, uint64_t *offset)
+static bool is_verbatim(const struct read_chunk *chunk, uint64_t *offset)
 {
-	return piece_output(piece, offset) == piece->size &&
-	       piece->target->dtype == piece->target->entry->dtype;
+	return load_chunk_output(chunk, offset) == chunk->size &&
+	       chunk->target->dtype == chunk->target->entry->dtype;
 }
 
-/* Small enough to be in the CPU's cache still when it is verified. */
+/* Small enough to still be in the CPU's cache when it is verified. */
 #define WARM_READ (512 * KIB)
 
-/* Says where each piece is to be read to. Returns true if direct I/O has put them there already. */
-static bool begin_stretch(struct lane *lane, struct slot *slot)
+/* Chooses where each chunk is read to. Returns true if direct I/O has already read them all. */
+static bool begin_batch(struct load_worker *worker, struct load_buffer *buffer)
 {
-	const struct stretch *s = &lane->stretch;
-	size_t lead = s->start % DIRECT_ALIGN;
-	const struct reading *r = lane->r;
-	char *at = slot->input + lead;
-	bool direct = r->cold && !(r->opts->flags & GMM_LOAD_BUFFERED) && !s->shard->no_direct &&
-		      probe_warmth(s->shard, s->start, s->size) == COLD &&
-		      read_direct(s->shard, slot->input, s->start - lead, lead + s->size);
+	const struct read_batch *b = &worker->batch;
+	size_t lead = b->start % DIRECT_ALIGN;
+	const struct load_pipeline *p = worker->p;
+	char *at = buffer->input + lead;
+	bool direct = p->cold && !(p->opts->flags & GMM_LOAD_BUFFERED) &&
+		      b->source->ops->probe(b->source, b->start, b->size) == RESIDENCY_COLD &&
+		      b->source->ops->read_direct(b->source, buffer->input, b->start - lead,
+						  lead + b->size);
 
-	for (size_t i = 0; i < s->count; at += s->pieces[i++].size) {
-		const struct target *t = s->pieces[i].target;
+	for (size_t i = 0; i < b->count; at += b->chunks[i++].size) {
+		const struct read_target *t = b->chunks[i].target;
 		uint64_t offset;
 
-		lane->data[i] = at;
-		if (!direct && r->deliver && !t->on_gpu && is_verbatim(&s->pieces[i], &offset))
-			lane->data[i] = t->dst + offset;
+		worker->data[i] = at;
+		if (!direct && p->deliver && !t->on_gpu && is_verbatim(&b->chunks[i], &offset))
+			worker->data[i] = t->dst + offset;
 	}
 	return direct;
 }
 
-/* Reads on from piece *@next, which is at *@offset of the file, and moves both. */
-static int read_more(struct lane *lane, size_t *next, uint64_t *offset)
+/* Reads from chunk *@next on, which is at *@offset of the source, and advances both. */
+static int read_more(struct load_worker *worker, size_t *next, uint64_t *offset)
 {
-	const struct stretch *s = &lane->stretch;
-	uint64_t start = *offset, most = lane->r->cold ? s->size : WARM_READ;
-	struct iovec iov[MAX_PIECES];
+	const struct read_batch *b = &worker->batch;
+	uint64_t start = *offset, most = worker->p->cold ? b->size : WARM_READ;
+	struct iovec iov[BATCH_CHUNKS];
 	int count = 0;
 
-	for (; *next < s->count && *offset - start < most; ++*next) {
-		iov[count++] = (struct iovec){ lane->data[*next], s->pieces[*next].size };
-		*offset += s->pieces[*next].size;
+	for (; *next < b->count && *offset - start < most; ++*next) {
+		iov[count++] = (struct iovec){ worker->data[*next], b->chunks[*next].size };
+		*offset += b->chunks[*next].size;
 	}
-	return shard_readv(s->shard, iov, count, start);
+	return b->source->ops->readv(b->source, iov, count, start);
 }
 
-/* Copies what the target takes of a piece. Returns how many bytes that is. */
-static size_t gather(char *to, const struct piece *piece, const char *data)
+/* Copies the part of a chunk that is in the target's slice. Returns its size. */
+static size_t gather(char *to, const struct read_chunk *chunk, const char *data)
 {
-	const struct cut *cut = &piece->target->cut;
-	uint64_t end = piece->offset + piece->size;
+	const struct byte_slice *slice = &chunk->target->slice;
+	uint64_t end = chunk->offset + chunk->size;
 	size_t size = 0;
 
-	for (uint64_t run = piece->offset - piece->offset % cut->period + cut->start; run < end;
-	     run += cut->period) {
-		uint64_t from = max_u64(run, piece->offset), until = min_u64(run + cut->size, end);
+	for (uint64_t run = chunk->offset - chunk->offset % slice->period + slice->start; run < end;
+	     run += slice->period) {
+		uint64_t from = max_u64(run, chunk->offset),
+			 until = min_u64(run + slice->size, end);
 
 		if (from >= until)
 			continue;
-		memcpy(to + size, data + (from - piece->offset), until - from);
+		memcpy(to + size, data + (from - chunk->offset), until - from);
 		size += until - from;
 	}
 	return size;
 }
 
-/* Only checks that the values fit if @to is NULL. */
-static int convert(struct lane *lane, char *to, const struct piece *piece, const char *data)
+/* If @to is NULL, only checks that the values fit. */
+static int convert(struct load_worker *worker, char *to, const struct read_chunk *chunk,
+		   const char *data)
 {
-	const struct target *t = piece->target;
-	size_t width = gmm_dtype_bits(t->entry->dtype) / 8, size = piece->size;
+	const struct read_target *t = chunk->target;
+	size_t width = gmm_dtype_bits(t->entry->dtype) / 8, size = chunk->size;
 
 	if (t->dtype == t->entry->dtype) {
 		if (to)
-			gather(to, piece, data);
+			gather(to, chunk, data);
 		return 0;
 	}
-	if (t->cut.size != t->cut.period || (uintptr_t)data % width) {
-		size = gather(lane->scratch, piece, data);
-		data = lane->scratch;
+	if (t->slice.size != t->slice.period || (uintptr_t)data % width) {
+		size = gather(worker->scratch, chunk, data);
+		data = worker->scratch;
 	}
 	return checked_cast(to, t->dtype, data, t->entry, size / width,
-			    lane->r->opts->flags & GMM_LOAD_SATURATE);
+			    worker->p->opts->flags & GMM_LOAD_SATURATE);
 }
 
-static int deliver(struct lane *lane, struct slot *slot, const struct piece *piece, char *data)
+static int deliver(struct load_worker *worker, struct load_buffer *buffer,
+		   const struct read_chunk *chunk, char *data)
 {
-	const struct target *t = piece->target;
-	struct command copy = { COMMAND_COPY, .copy = { MEMORY_DEVICE, lane->r->ring_memory } };
+	const struct read_target *t = chunk->target;
+	struct command copy = { COMMAND_COPY,
+				.copy = { MEMORY_DEVICE, worker->p->staging_memory } };
 	uint64_t offset;
 
-	copy.count = piece_output(piece, &offset);
+	copy.count = load_chunk_output(chunk, &offset);
 	copy.dst = t->dst + offset;
 	if (!t->on_gpu)
-		return data == copy.dst ? 0 : convert(lane, copy.dst, piece, data);
+		return data == copy.dst ? 0 : convert(worker, copy.dst, chunk, data);
 
-	if (!is_verbatim(piece, &offset)) {
-		int ret = convert(lane, slot->output + slot->output_used, piece, data);
+	if (!is_verbatim(chunk, &offset)) {
+		int ret = convert(worker, buffer->output + buffer->output_used, chunk, data);
 
 		if (ret)
 			return ret;
-		data = slot->output + slot->output_used;
-		slot->output_used += align_up(copy.count, sizeof(uint64_t));
+		data = buffer->output + buffer->output_used;
+		buffer->output_used += align_up(copy.count, sizeof(uint64_t));
 	}
 	copy.src = data;
 
-	/* One copy for all of a tensor's chunks. */
-	if (piece != lane->stretch.pieces && piece[-1].target == t) {
-		struct command *last = &slot->copies.at[slot->copies.count - 1];
+	/* Merge the copies of consecutive chunks of a tensor. */
+	if (chunk != worker->batch.chunks && chunk[-1].target == t) {
+		struct command *last =
+			&buffer->transfer.commands.at[buffer->transfer.commands.count - 1];
 
 		if (last->src + last->count == copy.src) {
 			last->count += copy.count;
 			return 0;
 		}
 	}
-	return vec_push(&slot->copies, copy);
+	return vec_push(&buffer->transfer.commands, copy);
 }
 
-static int start_copies(const struct reading *r, struct slot *slot)
+static int process_batch(struct load_worker *worker, struct load_buffer *buffer)
 {
-	struct device *device = r->gmm->device;
-	int ret;
+	const struct read_batch *b = &worker->batch;
+	struct load_pipeline *p = worker->p;
+	int ret = transfer_wait(&buffer->transfer, p->queue);
+	size_t read = !ret && begin_batch(worker, buffer) ? b->count : 0;
+	uint64_t offset = b->start;
 
-	if (!slot->copies.count)
-		return 0;
-	slot->batch = (struct batch){ slot->copies.at, slot->copies.count };
-	ret = device_prepare(device, &slot->batch, r->queue);
-	if (!ret)
-		ret = device->queues->submit(r->queue, &slot->batch, &slot->ticket);
-	/* A mark here keeps the wait for this slot from covering later copies too. */
-	if (!ret)
-		slot->ticket = device->queues->mark(r->queue);
-	return ret;
-}
-
-static int finish_copies(const struct reading *r, struct slot *slot)
-{
-	int ret = slot->ticket ? r->gmm->device->queues->wait(r->queue, slot->ticket) : 0;
-
-	device_unprepare(r->gmm->device, &slot->batch);
-	slot->ticket = slot->copies.count = slot->output_used = 0;
-	return ret;
-}
-
-static int do_stretch(struct lane *lane, struct slot *slot)
-{
-	const struct stretch *s = &lane->stretch;
-	struct reading *r = lane->r;
-	int ret = finish_copies(r, slot);
-	size_t read = !ret && begin_stretch(lane, slot) ? s->count : 0;
-	uint64_t offset = s->start;
-
-	for (size_t i = 0; i < s->count && !ret; i++) {
-		const struct piece *piece = &s->pieces[i];
+	buffer->output_used = 0;
+	for (size_t i = 0; i < b->count && !ret; i++) {
+		const struct read_chunk *chunk = &b->chunks[i];
 
 		if (i == read)
-			ret = read_more(lane, &read, &offset);
-		if (!ret && !(r->opts->flags & GMM_LOAD_NO_VERIFY))
-			ret = entry_verify(piece->target->entry, piece->offset, lane->data[i],
-					   piece->size);
+			ret = read_more(worker, &read, &offset);
+		if (!ret && !(p->opts->flags & GMM_LOAD_NO_VERIFY))
+			ret = entry_verify(chunk->target->entry, chunk->offset, worker->data[i],
+					   chunk->size);
 		if (!ret)
-			ret = r->deliver ? deliver(lane, slot, piece, lane->data[i]) :
-					   convert(lane, NULL, piece, lane->data[i]);
+			ret = p->deliver ? deliver(worker, buffer, chunk, worker->data[i]) :
+					   convert(worker, NULL, chunk, worker->data[i]);
 	}
 	if (!ret)
-		ret = start_copies(r, slot);
-	if (!ret && r->deliver)
-		counter_add(r->gmm->counters, GMM_COUNTER_LOADED, s->size);
+		ret = transfer_submit(&buffer->transfer, p->queue);
+	if (!ret && p->deliver)
+		counter_add(p->gmm->counters, GMM_COUNTER_LOADED, b->size);
 	if (!ret)
-		ret = report_progress(r, s->size);
-	return ret ? fail_in(ret, "%s", s->shard->path) : 0;
+		ret = load_report_progress(p, b->size);
+	return ret ? fail_in(ret, "%s", b->source->name) : 0;
 }
 
-int run_lane(void *reading, size_t number)
+int load_run_worker(void *pipeline, size_t number)
 {
-	struct lane *lane = calloc(1, sizeof(*lane));
-	struct reading *r = reading;
-	size_t slots = r->queue ? 2 : 1;
+	struct load_worker *worker = calloc(1, sizeof(*worker));
+	struct load_pipeline *p = pipeline;
+	size_t buffers = p->queue ? 2 : 1;
 	struct kept_error error = {};
 
-	if (!lane)
+	if (!worker)
 		return no_memory();
-	lane->r = r;
-	for (size_t i = 0; i < slots; i++) {
-		lane->slots[i].input = r->ring + number * r->lane_bytes + i * r->slot_bytes;
-		lane->slots[i].output = lane->slots[i].input + SLOT_SIZE;
+	worker->p = p;
+	for (size_t i = 0; i < buffers; i++) {
+		worker->buffers[i].input =
+			p->staging + number * p->worker_bytes + i * p->buffer_bytes;
+		worker->buffers[i].output = worker->buffers[i].input + p->request_size;
 	}
-	lane->scratch = r->ring + number * r->lane_bytes + slots * r->slot_bytes;
+	worker->scratch = p->staging + number * p->worker_bytes + buffers * p->buffer_bytes;
 
-	for (size_t turn = 0; !error.err && take_stretch(r, &lane->stretch); turn++)
-		error_keep(&error, do_stretch(lane, &lane->slots[turn % slots]));
+	for (size_t turn = 0; !error.err && load_take_batch(p, &worker->batch); turn++)
+		error_keep(&error, process_batch(worker, &worker->buffers[turn % buffers]));
 	if (error.err)
-		stop_reading(r);
-	for (size_t i = 0; i < slots; i++) {
-		error_keep(&error, finish_copies(r, &lane->slots[i]));
-		free(lane->slots[i].copies.at);
+		load_stop(p);
+	for (size_t i = 0; i < buffers; i++) {
+		error_keep(&error, transfer_wait(&worker->buffers[i].transfer, p->queue));
+		free(worker->buffers[i].transfer.commands.at);
 	}
-	free(lane);
+	free(worker);
 	return error_recall(&error);
 }

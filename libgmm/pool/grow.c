@@ -64,7 +64,7 @@ int pool_map(struct pool *pool, struct segment *segment, char *addr, size_t size
 static int add_segment(const struct request *r, size_t size, size_t block_size, struct block **out)
 {
 	struct pool *pool = r->pool;
-	struct source source = pool->source;
+	struct segment_source source = pool->source;
 	struct segment *segment;
 	int ret;
 
@@ -156,7 +156,7 @@ static struct site choose_site(const struct request *r)
 /* Addresses for all of the device's memory, so that one reservation nearly always does. */
 static int add_reservation(const struct request *r, struct block **hole)
 {
-	const struct source *source = &r->pool->source;
+	const struct segment_source *source = &r->pool->source;
 	size_t least = align_up(r->size, source->granule);
 	size_t more = align_up(source->device->capacity, source->granule);
 	int ret = check_limit(r->pool, least);

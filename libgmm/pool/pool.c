@@ -212,9 +212,9 @@ void pool_describe(struct pool *pool, struct gmm_pool_info *info)
 	pthread_mutex_unlock(&pool->reserve_lock);
 }
 
-static struct source choose_source(struct gmm *gmm, enum gmm_place place, bool dontfork)
+static struct segment_source choose_source(struct gmm *gmm, enum gmm_place place, bool dontfork)
 {
-	struct source source = { gmm->device, .dontfork = dontfork };
+	struct segment_source source = { gmm->device, .dontfork = dontfork };
 	bool nocache = gmm->debug & DEBUG_NOCACHE;
 
 	if (place == GMM_HOST || !gmm->device->is_gpu) {

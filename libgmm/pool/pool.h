@@ -38,7 +38,7 @@ struct zone {
 
 struct pool {
 	struct gmm *gmm;
-	struct source source;
+	struct segment_source source;
 	union counter_page *counters;
 	enum gmm_place place;
 	uint64_t capacity; /* all that the machine has */

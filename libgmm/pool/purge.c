@@ -21,8 +21,8 @@ static void discard(struct segment *segment, void *start, size_t size)
  * as replaced. So a range that is only watched takes the place of the pinned one. The old
  * range is released after it has seen the discard: that event sends graphs to the new one.
  */
-static void unpin_and_discard(const struct source *source, struct segment *segment, void *start,
-			      size_t size)
+static void unpin_and_discard(const struct segment_source *source, struct segment *segment,
+			      void *start, size_t size)
 {
 	uint64_t spare;
 
@@ -40,7 +40,7 @@ static void unpin_and_discard(const struct source *source, struct segment *segme
 }
 
 /* Discards each page that has dirty bytes and lies wholly in the block. */
-static void purge_block(const struct source *source, const struct block *block)
+static void purge_block(const struct segment_source *source, const struct block *block)
 {
 	const uint64_t page = page_size(), first = (uintptr_t)block->addr;
 	const uint64_t last = first + block->size;

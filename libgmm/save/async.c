@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * Asynchronous saves. A context's *saver* is one thread that takes them in the
- * order of the calls. One without a snapshot takes its turn there too, while
- * its caller waits.
+ * Asynchronous saves. Each context has one queue and one thread, which runs them in the order of
+ * the calls. A save without a snapshot goes through the queue too, while its caller waits.
  */
 #include <libgen.h>
 #include <stdio.h>
@@ -16,58 +15,59 @@
 #include "stream/stream.h"
 #include "tensor/tensor.h"
 
-/* What stays free for the buffers of loads and saves, beside a pinned snapshot. */
+/* How much staging memory stays cached for loads and saves, besides a pinned snapshot. */
 #define KEEP_PAGEABLE (16 * MIB)
 #define KEEP_PINNED (160 * MIB)
 
-struct saver {
+struct save_queue {
 	struct dependant dependant;
 	struct gmm *gmm;
 	pthread_t thread;
 
-	pthread_mutex_t lock; /* guards the rest, and a saving's @link, @turn and @observed */
+	pthread_mutex_t
+		lock; /* protects the rest, and each save's @link, @sequence and @observed */
 	pthread_cond_t changed;
-	struct list queue; /* its first may be running */
-	struct list succeeded, failed; /* those that nobody has waited for */
-	uint64_t turns, done; /* how many have been queued, and have finished */
+	struct list pending; /* the first may be running */
+	struct list succeeded, failed; /* finished, and not yet waited for */
+	uint64_t queued, done; /* how many have been queued, and have finished */
 	uint64_t snapshot_bytes;
 	bool stopping;
 };
 
 struct gmm_saving {
 	struct list link;
-	struct saver *saver;
-	uint64_t turn; /* from 1 */
+	struct save_queue *queue;
+	uint64_t sequence; /* its sequence number, from 1 */
 	struct save save;
 	struct gmm_tensor *tensors; /* a copy, for the plan's shapes */
-	char *path; /* absolute, since the process may change its folder meanwhile */
-	char *place;
+	char *path; /* absolute, since the process may change directory meanwhile */
+	char *canonical;
 	struct block *snapshot;
-	uint64_t reserved; /* its part of the saver's @snapshot_bytes */
+	uint64_t reserved; /* its part of the queue's @snapshot_bytes */
 	struct kept_error error;
-	bool observed; /* somebody is waiting for it, or a later save has reported its error */
+	bool observed; /* a thread is waiting for it, or a later save has reported its error */
 };
 
-/* One spelling for all the paths to a file or folder that need not exist; NULL if unknown. */
-static char *place_of(const char *path)
+/* Returns the canonical form of a path that need not exist, or NULL if it is unknown. */
+static char *canonical_path(const char *path)
 {
-	char *copy, *folder, *place;
+	char *copy, *dir, *canonical;
 	struct stat st;
 
 	if (!stat(path, &st) && S_ISDIR(st.st_mode))
 		return realpath(path, NULL);
 	copy = strdup(path);
-	folder = copy ? realpath(dirname(copy), NULL) : NULL;
+	dir = copy ? realpath(dirname(copy), NULL) : NULL;
 	free(copy);
 	copy = strdup(path);
-	if (!folder || !copy || asprintf(&place, "%s/%s", folder, basename(copy)) < 0)
-		place = NULL;
+	if (!dir || !copy || asprintf(&canonical, "%s/%s", dir, basename(copy)) < 0)
+		canonical = NULL;
 	free(copy);
-	free(folder);
-	return place;
+	free(dir);
+	return canonical;
 }
 
-static bool is_or_holds(const char *outer, const char *inner)
+static bool is_same_or_parent(const char *outer, const char *inner)
 {
 	size_t length = strlen(outer);
 
@@ -77,76 +77,76 @@ static bool is_or_holds(const char *outer, const char *inner)
 
 static bool may_collide(const char *a, const char *b)
 {
-	return !a || !b || is_or_holds(a, b) || is_or_holds(b, a);
+	return !a || !b || is_same_or_parent(a, b) || is_same_or_parent(b, a);
 }
 
-static void await_turn(struct saver *saver, uint64_t turn)
+static void wait_until_done(struct save_queue *queue, uint64_t sequence)
 {
-	pthread_mutex_lock(&saver->lock);
-	while (saver->done < turn)
-		pthread_cond_wait(&saver->changed, &saver->lock);
-	pthread_mutex_unlock(&saver->lock);
+	pthread_mutex_lock(&queue->lock);
+	while (queue->done < sequence)
+		pthread_cond_wait(&queue->changed, &queue->lock);
+	pthread_mutex_unlock(&queue->lock);
 }
 
-static int report_unobserved(struct saver *saver)
+static int report_unobserved(struct save_queue *queue)
 {
-	struct gmm_saving *saving;
+	struct gmm_saving *async;
 	int ret = 0;
 
-	pthread_mutex_lock(&saver->lock);
-	list_for_each_entry(saving, &saver->failed, link) {
-		/* Whoever has cancelled a save knows about it. */
-		if (saving->observed || saving->error.err == -ECANCELED)
+	pthread_mutex_lock(&queue->lock);
+	list_for_each_entry(async, &queue->failed, link) {
+		/* A caller that cancelled a save already knows. */
+		if (async->observed || async->error.err == -ECANCELED)
 			continue;
-		saving->observed = true;
-		ret = error_recall(&saving->error);
-		error_prefix("an earlier asynchronous save failed: cannot save %s", saving->path);
+		async->observed = true;
+		ret = error_recall(&async->error);
+		error_prefix("an earlier asynchronous save failed: cannot save %s", async->path);
 		break;
 	}
-	pthread_mutex_unlock(&saver->lock);
+	pthread_mutex_unlock(&queue->lock);
 	return ret;
 }
 
-int await_saves(struct gmm *gmm, const char *path)
+int save_wait_for_async(struct gmm *gmm, const char *path)
 {
-	struct saver *saver = load_acquire(&gmm->saver);
-	struct gmm_saving *saving;
+	struct save_queue *queue = load_acquire(&gmm->saver);
+	struct gmm_saving *async;
 	uint64_t last = 0;
-	char *place;
+	char *canonical;
 
-	if (!saver)
+	if (!queue)
 		return 0;
-	place = place_of(path);
-	pthread_mutex_lock(&saver->lock);
-	list_for_each_entry(saving, &saver->queue, link) {
-		if (may_collide(place, saving->place))
-			last = saving->turn;
+	canonical = canonical_path(path);
+	pthread_mutex_lock(&queue->lock);
+	list_for_each_entry(async, &queue->pending, link) {
+		if (may_collide(canonical, async->canonical))
+			last = async->sequence;
 	}
-	pthread_mutex_unlock(&saver->lock);
-	free(place);
-	await_turn(saver, last);
-	return report_unobserved(saver);
+	pthread_mutex_unlock(&queue->lock);
+	free(canonical);
+	wait_until_done(queue, last);
+	return report_unobserved(queue);
 }
 
-static bool reserve(struct gmm_saving *saving, uint64_t bytes)
+static bool reserve(struct gmm_saving *async, uint64_t bytes)
 {
-	uint64_t budget = saving->save.opts.snapshot_bytes;
-	struct saver *saver = saving->saver;
+	uint64_t budget = async->save.opts.snapshot_bytes;
+	struct save_queue *queue = async->queue;
 	bool fits;
 
 	if (!budget)
 		budget = limit_memory() / 4;
-	pthread_mutex_lock(&saver->lock);
-	fits = saver->snapshot_bytes + bytes <= budget;
-	saving->reserved = fits ? bytes : 0;
-	saver->snapshot_bytes += saving->reserved;
-	pthread_mutex_unlock(&saver->lock);
+	pthread_mutex_lock(&queue->lock);
+	fits = queue->snapshot_bytes + bytes <= budget;
+	async->reserved = fits ? bytes : 0;
+	queue->snapshot_bytes += async->reserved;
+	pthread_mutex_unlock(&queue->lock);
 	return fits;
 }
 
 /*
- * Pinning takes far longer than the copy, so a pinned snapshot's memory is kept for the next one, in
- * place of any that was kept before. Other memory goes back to the system.
+ * Pinning takes far longer than the copy, so a pinned snapshot's memory is cached for the next one,
+ * replacing any that was cached before. Other memory is returned to the system.
  */
 static void free_snapshot(struct pool *pool, struct block *snapshot)
 {
@@ -159,225 +159,226 @@ static void free_snapshot(struct pool *pool, struct block *snapshot)
 		staging_trim(pool, KEEP_PAGEABLE);
 }
 
-static void drop_snapshot(struct gmm_saving *saving)
+static void drop_snapshot(struct gmm_saving *async)
 {
-	struct saver *saver = saving->saver;
+	struct save_queue *queue = async->queue;
 
-	if (saving->snapshot)
-		free_snapshot(saver->gmm->pools[GMM_HOST], saving->snapshot);
-	saving->snapshot = NULL;
-	pthread_mutex_lock(&saver->lock);
-	saver->snapshot_bytes -= saving->reserved;
-	saving->reserved = 0;
-	pthread_mutex_unlock(&saver->lock);
+	if (async->snapshot)
+		free_snapshot(queue->gmm->pools[GMM_HOST], async->snapshot);
+	async->snapshot = NULL;
+	pthread_mutex_lock(&queue->lock);
+	queue->snapshot_bytes -= async->reserved;
+	async->reserved = 0;
+	pthread_mutex_unlock(&queue->lock);
 }
 
-static void saving_free(struct gmm_saving *saving)
+static void async_free(struct gmm_saving *async)
 {
-	drop_snapshot(saving);
-	save_release(&saving->save);
-	free(saving->tensors);
-	free(saving->path);
-	free(saving->place);
-	free(saving);
+	drop_snapshot(async);
+	save_release(&async->save);
+	free(async->tensors);
+	free(async->path);
+	free(async->canonical);
+	free(async);
 }
 
-static void *saver_main(void *arg)
+static void *queue_main(void *arg)
 {
-	struct saver *saver = arg;
+	struct save_queue *queue = arg;
 
-	pthread_mutex_lock(&saver->lock);
-	while (!saver->stopping || !list_empty(&saver->queue)) {
-		struct gmm_saving *saving;
+	pthread_mutex_lock(&queue->lock);
+	while (!queue->stopping || !list_empty(&queue->pending)) {
+		struct gmm_saving *async;
 
-		if (list_empty(&saver->queue)) {
-			pthread_cond_wait(&saver->changed, &saver->lock);
+		if (list_empty(&queue->pending)) {
+			pthread_cond_wait(&queue->changed, &queue->lock);
 			continue;
 		}
-		saving = list_first(&saver->queue, struct gmm_saving, link);
-		pthread_mutex_unlock(&saver->lock);
+		async = list_first(&queue->pending, struct gmm_saving, link);
+		pthread_mutex_unlock(&queue->lock);
 
-		error_keep(&saving->error,
-			   save_write(&saving->save, saving->path, save_target(&saving->save)));
-		save_release(&saving->save);
-		drop_snapshot(saving);
+		error_keep(&async->error,
+			   save_write(&async->save, async->path, save_path_kind(&async->save)));
+		save_release(&async->save);
+		drop_snapshot(async);
 
-		pthread_mutex_lock(&saver->lock);
-		list_add_tail(list_shift(&saver->queue),
-			      saving->error.err ? &saver->failed : &saver->succeeded);
-		saver->done++;
-		pthread_cond_broadcast(&saver->changed);
+		pthread_mutex_lock(&queue->lock);
+		list_add_tail(list_shift(&queue->pending),
+			      async->error.err ? &queue->failed : &queue->succeeded);
+		queue->done++;
+		pthread_cond_broadcast(&queue->changed);
 	}
-	pthread_mutex_unlock(&saver->lock);
+	pthread_mutex_unlock(&queue->lock);
 	return NULL;
 }
 
-static void saver_destroy(struct dependant *dependant)
+static void queue_destroy(struct dependant *dependant)
 {
-	struct saver *saver = container_of(dependant, struct saver, dependant);
-	struct gmm_saving *saving;
+	struct save_queue *queue = container_of(dependant, struct save_queue, dependant);
+	struct gmm_saving *async;
 
-	pthread_mutex_lock(&saver->lock);
-	saver->stopping = true;
-	pthread_cond_broadcast(&saver->changed);
-	pthread_mutex_unlock(&saver->lock);
-	pthread_join(saver->thread, NULL);
+	pthread_mutex_lock(&queue->lock);
+	queue->stopping = true;
+	pthread_cond_broadcast(&queue->changed);
+	pthread_mutex_unlock(&queue->lock);
+	pthread_join(queue->thread, NULL);
 
-	while ((saving = list_pop(&saver->succeeded, struct gmm_saving, link)))
-		saving_free(saving);
-	while ((saving = list_pop(&saver->failed, struct gmm_saving, link)))
-		saving_free(saving);
-	context_remove(saver->gmm, dependant);
-	saver->gmm->saver = NULL;
-	free(saver);
+	while ((async = list_pop(&queue->succeeded, struct gmm_saving, link)))
+		async_free(async);
+	while ((async = list_pop(&queue->failed, struct gmm_saving, link)))
+		async_free(async);
+	context_remove(queue->gmm, dependant);
+	queue->gmm->saver = NULL;
+	free(queue);
 }
 
-/* Under gmm.lock. */
-static int saver_create(struct gmm *gmm)
+/* Caller holds gmm.lock. */
+static int queue_create(struct gmm *gmm)
 {
-	struct saver *saver = calloc(1, sizeof(*saver));
+	struct save_queue *queue = calloc(1, sizeof(*queue));
 	int ret;
 
-	if (!saver)
+	if (!queue)
 		return no_memory();
-	saver->gmm = gmm;
-	saver->dependant.destroy = saver_destroy;
-	pthread_mutex_init(&saver->lock, NULL);
-	pthread_cond_init(&saver->changed, NULL);
-	list_init(&saver->queue);
-	list_init(&saver->succeeded);
-	list_init(&saver->failed);
-	ret = thread_start(&saver->thread, "gmm-saver", saver_main, saver);
+	queue->gmm = gmm;
+	queue->dependant.destroy = queue_destroy;
+	pthread_mutex_init(&queue->lock, NULL);
+	pthread_cond_init(&queue->changed, NULL);
+	list_init(&queue->pending);
+	list_init(&queue->succeeded);
+	list_init(&queue->failed);
+	ret = thread_start(&queue->thread, "gmm-saver", queue_main, queue);
 	if (ret) {
-		free(saver);
+		free(queue);
 		return ret;
 	}
-	list_add(&saver->dependant.link, &gmm->dependants);
-	store_release(&gmm->saver, saver);
+	list_add(&queue->dependant.link, &gmm->dependants);
+	store_release(&gmm->saver, queue);
 	return 0;
 }
 
-static int saving_create(const struct save *save, struct gmm_saving **out)
+static int async_create(const struct save *save, struct gmm_saving **out)
 {
 	struct gmm *gmm = save->gmm;
 	int ret;
 
 	pthread_mutex_lock(&gmm->lock);
-	ret = gmm->saver ? 0 : saver_create(gmm);
+	ret = gmm->saver ? 0 : queue_create(gmm);
 	pthread_mutex_unlock(&gmm->lock);
 	if (ret)
 		return ret;
 	*out = calloc(1, sizeof(**out));
 	if (!*out)
 		return no_memory();
-	(*out)->saver = gmm->saver;
+	(*out)->queue = gmm->saver;
 	(*out)->save = *save;
 	return 0;
 }
 
-static int set_path(struct gmm_saving *saving, const char *path)
+static int set_path(struct gmm_saving *async, const char *path)
 {
 	char *cwd = NULL;
 	int length;
 
 	if (*path && *path != '/' && !(cwd = getcwd(NULL, 0)))
-		return fail_errno("find the current folder");
-	length = asprintf(&saving->path, "%s%s%s", cwd ? cwd : "", cwd ? "/" : "", path);
+		return fail_errno("find the current directory");
+	length = asprintf(&async->path, "%s%s%s", cwd ? cwd : "", cwd ? "/" : "", path);
 	free(cwd);
 	if (length < 0) {
-		saving->path = NULL;
+		async->path = NULL;
 		return no_memory();
 	}
-	saving->place = place_of(saving->path);
+	async->canonical = canonical_path(async->path);
 	return 0;
 }
 
-static int gather(struct gmm_saving *saving, const struct gmm_list *list)
+static int gather(struct gmm_saving *async, const struct gmm_list *list)
 {
-	saving->tensors = new_array(list->count, sizeof(*list->tensors));
-	if (!saving->tensors)
+	async->tensors = new_array(list->count, sizeof(*list->tensors));
+	if (!async->tensors)
 		return no_memory();
 	for (size_t i = 0; i < list->count; i++)
-		saving->tensors[i] = list->tensors[i];
-	return save_gather(&saving->save,
-			   &(struct gmm_list){ list->count, saving->tensors, list->names });
+		async->tensors[i] = list->tensors[i];
+	return save_gather(&async->save,
+			   &(struct gmm_list){ list->count, async->tensors, list->names });
 }
 
-/* Copies the data as it will lie in the files, and makes the copy the plan's input. */
+/* Copies the data in the order of the files, and makes the copy the plan's input. */
 static int fill_snapshot(struct save *save, const struct block *snapshot)
 {
-	struct sink sink = { -1, snapshot->addr, block_memory(snapshot) };
+	struct save_sink sink = { -1, snapshot->addr, block_memory(snapshot) };
 
 	for (size_t s = 0; s < save->plan.nr_shards; s++) {
 		const struct shard_plan *shard = &save->plan.shards[s];
-		int ret = emit(save->gmm, &sink, 0, shard->runs, shard->nr_runs);
+		int ret = save_write_extents(save->gmm, &sink, 0, shard->ranges, shard->nr_ranges);
 
 		if (ret)
 			return ret;
-		for (size_t i = 0; i < shard->nr_runs; i++) {
-			struct item *item = shard->items[i];
+		for (size_t i = 0; i < shard->nr_ranges; i++) {
+			struct save_entry *item = shard->entries[i];
 
-			item->input = (struct input){ sink.memory + item->offset, item->bytes };
+			item->input =
+				(struct tensor_input){ sink.memory + item->offset, item->bytes };
 		}
 		sink.memory += align_up(shard->data_size, CACHE_LINE);
 	}
-	return inputs_intact(save->job);
+	return gather_check_intact(save->job);
 }
 
-static int take_snapshot(struct gmm_saving *saving)
+static int take_snapshot(struct gmm_saving *async)
 {
-	struct save *save = &saving->save;
+	struct save *save = &async->save;
 	uint64_t size = save->plan.data_size + save->plan.nr_shards * CACHE_LINE;
 	int ret = -ENOMEM;
 
-	if (size <= POOL_MAX_SIZE && reserve(saving, save->plan.data_size))
-		ret = block_alloc(save->gmm, GMM_HOST, size, &saving->snapshot);
+	if (size <= POOL_MAX_SIZE && reserve(async, save->plan.data_size))
+		ret = block_alloc(save->gmm, GMM_HOST, size, &async->snapshot);
 	if (ret == -ENOMEM) {
-		drop_snapshot(saving);
+		drop_snapshot(async);
 		save->caveats |= GMM_SAVED_BLOCKING;
 		return 0;
 	}
 	if (!ret)
-		ret = fill_snapshot(save, saving->snapshot);
+		ret = fill_snapshot(save, async->snapshot);
 	job_put(save->job);
 	save->job = NULL;
 	save->background = true;
 	return ret;
 }
 
-static int prepare(struct gmm_saving *saving, struct gmm_stream *stream, const char *path,
+static int prepare(struct gmm_saving *async, struct gmm_stream *stream, const char *path,
 		   const struct gmm_list *tensors)
 {
 	struct gmm_event event;
-	int ret = report_unobserved(saving->saver) ?: set_path(saving, path);
+	int ret = report_unobserved(async->queue) ?: set_path(async, path);
 
 	if (!ret)
 		ret = gmm_event_record(stream, &event);
 	if (!ret)
 		ret = gmm_event_sync(&event);
 	if (!ret)
-		ret = gather(saving, tensors);
-	return ret ? ret : take_snapshot(saving);
+		ret = gather(async, tensors);
+	return ret ? ret : take_snapshot(async);
 }
 
-static void enqueue(struct gmm_saving *saving)
+static void enqueue(struct gmm_saving *async)
 {
-	const bool blocking = !saving->snapshot;
-	struct saver *saver = saving->saver;
+	const bool blocking = !async->snapshot;
+	struct save_queue *queue = async->queue;
 
-	pthread_mutex_lock(&saver->lock);
-	saving->turn = ++saver->turns;
-	list_add_tail(&saving->link, &saver->queue);
-	pthread_cond_broadcast(&saver->changed);
-	pthread_mutex_unlock(&saver->lock);
+	pthread_mutex_lock(&queue->lock);
+	async->sequence = ++queue->queued;
+	list_add_tail(&async->link, &queue->pending);
+	pthread_cond_broadcast(&queue->changed);
+	pthread_mutex_unlock(&queue->lock);
 	if (blocking)
-		await_turn(saver, saving->turn);
+		wait_until_done(queue, async->sequence);
 }
 
 int gmm_save_async(struct gmm_stream *stream, const char *path, const struct gmm_list *tensors,
 		   const struct gmm_save_opts *opts, struct gmm_saving **out)
 {
-	struct gmm_saving *saving;
+	struct gmm_saving *async;
 	struct save save;
 	int ret = stream_check(stream);
 
@@ -386,51 +387,51 @@ int gmm_save_async(struct gmm_stream *stream, const char *path, const struct gmm
 	if (!ret)
 		ret = path && out ? list_check(tensors, true) : fail_null();
 	if (!ret)
-		ret = saving_create(&save, &saving);
+		ret = async_create(&save, &async);
 	if (ret)
 		return ret;
-	ret = prepare(saving, stream, path, tensors);
+	ret = prepare(async, stream, path, tensors);
 	if (ret) {
-		saving_free(saving);
+		async_free(async);
 		return save_report(&save, path, ret);
 	}
-	enqueue(saving);
-	*out = saving;
+	enqueue(async);
+	*out = async;
 	return 0;
 }
 
-static int saving_check(const struct gmm_saving *saving)
+static int async_check(const struct gmm_saving *async)
 {
-	return saving ? context_check(saving->saver->gmm) : fail(-EINVAL, "the handle is NULL");
+	return async ? context_check(async->queue->gmm) : fail(-EINVAL, "the handle is NULL");
 }
 
-int gmm_saving_poll(struct gmm_saving *saving)
+int gmm_saving_poll(struct gmm_saving *async)
 {
-	int ret = saving_check(saving);
+	int ret = async_check(async);
 
 	if (ret)
 		return ret;
-	pthread_mutex_lock(&saving->saver->lock);
-	ret = saving->saver->done >= saving->turn ? 0 : -EAGAIN;
-	pthread_mutex_unlock(&saving->saver->lock);
+	pthread_mutex_lock(&async->queue->lock);
+	ret = async->queue->done >= async->sequence ? 0 : -EAGAIN;
+	pthread_mutex_unlock(&async->queue->lock);
 	return ret;
 }
 
-int gmm_saving_wait(struct gmm_saving *saving)
+int gmm_saving_wait(struct gmm_saving *async)
 {
-	int ret = saving_check(saving);
+	int ret = async_check(async);
 
 	if (ret)
 		return ret;
-	pthread_mutex_lock(&saving->saver->lock);
-	saving->observed = true;
-	pthread_mutex_unlock(&saving->saver->lock);
-	await_turn(saving->saver, saving->turn);
-	pthread_mutex_lock(&saving->saver->lock);
-	list_del(&saving->link);
-	pthread_mutex_unlock(&saving->saver->lock);
+	pthread_mutex_lock(&async->queue->lock);
+	async->observed = true;
+	pthread_mutex_unlock(&async->queue->lock);
+	wait_until_done(async->queue, async->sequence);
+	pthread_mutex_lock(&async->queue->lock);
+	list_del(&async->link);
+	pthread_mutex_unlock(&async->queue->lock);
 
-	ret = save_report(&saving->save, saving->path, error_recall(&saving->error));
-	saving_free(saving);
+	ret = save_report(&async->save, async->path, error_recall(&async->error));
+	async_free(async);
 	return ret;
 }

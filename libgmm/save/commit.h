@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Puts a plan's files in the place of a checkpoint, whole and durably or not at all. */
+/* Replaces a checkpoint with a plan's files, atomically and durably. */
 #ifndef SAVE_COMMIT_H
 #define SAVE_COMMIT_H
 
@@ -7,36 +7,37 @@
 #include "save/journal.h"
 #include "save/plan.h"
 
-/* What a path may be. */
-enum target {
-	TARGET_FILE,
-	TARGET_EITHER,
-	TARGET_FOLDER, /* it is made if need be */
+/* What the path of a save may refer to. */
+enum save_path_kind {
+	SAVE_TO_FILE,
+	SAVE_TO_EITHER,
+	SAVE_TO_DIR, /* created if it does not exist */
 };
 
-/* All zeroes is one that has not begun. */
-struct replacement {
-	const struct plan *plan;
-	struct folder folder;
-	char *made; /* the folder's path, if it is to be removed on failure */
-	char name[NAME_MAX + 1]; /* of the file; empty if the path is a model's folder */
+/* All zeroes is a commit that has not begun. */
+struct commit {
+	const struct save_plan *plan;
+	struct dir dir;
+	char *made; /* the directory's path, if it is to be removed on failure */
+	char name[NAME_MAX + 1]; /* of the file; empty if the path is a model's directory */
 	struct stat old_weights, old_index; /* all zeroes if there are none */
 	unsigned int generation; /* of the shards' names */
-	struct draft *drafts; /* one for each shard */
+	struct tmp_file *tmps; /* one for each shard */
 	struct journal journal;
 	json_t *old_shards; /* as the commit found them */
-	const struct tally *tally; /* if set, its callback can cancel the wait for the lock */
+	const struct save_progress
+		*progress; /* if set, its callback can cancel the wait for the lock */
 };
 
-/* Composes @plan. replace_end() follows, also on failure. */
-int replace_begin(struct replacement *r, const char *path, enum target target, bool durable,
-		  struct plan *plan);
-/* Gives the shard's file, which the first call creates, or a negative errno. */
-int replace_open(struct replacement *r, size_t shard);
-/* Says that the shard is written. */
-int replace_written(struct replacement *r, size_t shard);
-int replace_commit(struct replacement *r);
+/* Formats the plan's headers, and opens the directory. commit_end() follows, also on failure. */
+int commit_begin(struct commit *c, const char *path, enum save_path_kind kind, bool durable,
+		 struct save_plan *plan);
+/* Returns the shard's descriptor, or a negative errno. The first call creates the file. */
+int commit_open_shard(struct commit *c, size_t shard);
+/* Marks the shard as completely written. */
+int commit_shard_written(struct commit *c, size_t shard);
+int commit_finish(struct commit *c);
 /* Removes whatever has not been committed. */
-void replace_end(struct replacement *r);
+void commit_end(struct commit *c);
 
 #endif /* SAVE_COMMIT_H */

@@ -6,7 +6,7 @@
 #include "stream/stream.h"
 #include "tensor/tensor.h"
 
-static void set_strides(struct input *s, const struct gmm_tensor *tensor)
+static void set_strides(struct tensor_input *s, const struct gmm_tensor *tensor)
 {
 	for (uint32_t i = 0; i < tensor->ndim; i++) {
 		uint64_t size = tensor->shape[i], stride = tensor->strides[i];
@@ -23,8 +23,8 @@ static void set_strides(struct input *s, const struct gmm_tensor *tensor)
 		s->ndim = 0;
 }
 
-int input_hold(struct job *job, const struct gmm_tensor *tensor, struct input *input,
-	       uint64_t *bytes)
+int gather_hold(struct job *job, const struct gmm_tensor *tensor, struct tensor_input *input,
+		uint64_t *bytes)
 {
 	uint64_t extent;
 	struct spot spot;
@@ -39,8 +39,9 @@ int input_hold(struct job *job, const struct gmm_tensor *tensor, struct input *i
 	if (ret)
 		return ret;
 
-	*input = (struct input){ spot.addr, extent, storage_memory(spot.storage) == MEMORY_DEVICE,
-				 tensor->dtype };
+	*input = (struct tensor_input){ spot.addr, extent,
+					storage_memory(spot.storage) == MEMORY_DEVICE,
+					tensor->dtype };
 	if (*bytes)
 		set_strides(input, tensor);
 	if (input->ndim && (uintptr_t)spot.addr % (gmm_dtype_bits(tensor->dtype) / 8))
@@ -49,23 +50,23 @@ int input_hold(struct job *job, const struct gmm_tensor *tensor, struct input *i
 	return 0;
 }
 
-int inputs_ready(struct job *job)
+int gather_check_streams(struct job *job)
 {
 	int ret = streams_error(job->gmm);
 
 	return ret ? fail_in(ret, "a stream has failed, so the tensors may be incomplete") : 0;
 }
 
-int inputs_intact(struct job *job)
+int gather_check_intact(struct job *job)
 {
 	int ret = job_verify(job);
 
 	return ret < 0 ? ret : 0;
 }
 
-/* Each cast is the largest box that starts where the last one ended. */
-size_t input_casts(const struct input *s, uint64_t from, uint64_t size, char *dst,
-		   struct cast casts[INPUT_CASTS])
+/* Each cast copies the largest box of elements that starts where the previous one ended. */
+size_t gather_casts(const struct tensor_input *s, uint64_t from, uint64_t size, char *dst,
+		    struct cast casts[GATHER_CASTS])
 {
 	const uint64_t width = gmm_dtype_bits(s->dtype) / 8;
 	const unsigned int last = s->ndim - 1;
@@ -97,16 +98,16 @@ size_t input_casts(const struct input *s, uint64_t from, uint64_t size, char *ds
 	return c - casts;
 }
 
-void input_read(const struct input *input, uint64_t from, uint64_t size, char *dst)
+void gather_read(const struct tensor_input *input, uint64_t from, uint64_t size, char *dst)
 {
-	struct cast casts[INPUT_CASTS];
+	struct cast casts[GATHER_CASTS];
 	struct command command = { COMMAND_CAST, .cast = { casts, .on_cpu = true } };
 
 	if (!input->ndim) {
 		memcpy(dst, input->addr + from, size);
 		return;
 	}
-	command.cast.nr = input_casts(input, from, size, dst, casts);
+	command.cast.nr = gather_casts(input, from, size, dst, casts);
 	for (size_t i = 0; i < command.cast.nr; i++)
 		command.count += casts[i].count;
 	host_cast(best_unit(), &command, 0, host_cast_cost(&command));

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: MIT */
-/* An *input* is a tensor's memory, seen as the row-major bytes that a file holds. */
+/* An input is a tensor's memory, read as the row-major bytes that a file holds. */
 #ifndef SAVE_GATHER_H
 #define SAVE_GATHER_H
 
 #include "stream/job.h"
 
-struct input {
+struct tensor_input {
 	const char *addr;
-	uint64_t extent; /* from there to the end of its last element */
+	uint64_t extent; /* bytes from @addr to the end of its last element */
 	bool on_gpu;
 	uint8_t dtype;
 	uint8_t ndim; /* 0 if it is dense; else merged as in struct cast */
@@ -15,22 +15,23 @@ struct input {
 };
 
 /*
- * Waits for the work on @tensor, and gives its size when dense. @job runs nothing:
- * it holds the storage, and tells afterwards if adopted memory has moved.
+ * Waits for the work on @tensor, and sets *@bytes to its dense size. @job has no commands: it holds
+ * the storage, and detects if adopted memory is remapped.
  */
-int input_hold(struct job *job, const struct gmm_tensor *tensor, struct input *input,
-	       uint64_t *bytes);
+int gather_hold(struct job *job, const struct gmm_tensor *tensor, struct tensor_input *input,
+		uint64_t *bytes);
 
-/* The first comes before held inputs are read, the second afterwards. */
-int inputs_ready(struct job *job);
-int inputs_intact(struct job *job);
+/* Fails if a stream has failed. Call it before reading the held inputs. */
+int gather_check_streams(struct job *job);
+/* Fails if adopted memory has been remapped. Call it after reading the held inputs. */
+int gather_check_intact(struct job *job);
 
-/* The casts that copy some whole elements of an input that is not dense. Returns how many. */
-#define INPUT_CASTS (2 * GMM_MAX_DIMS)
-size_t input_casts(const struct input *input, uint64_t from, uint64_t size, char *dst,
-		   struct cast casts[INPUT_CASTS]);
+/* Makes the casts that copy whole elements of a strided input. Returns how many. */
+#define GATHER_CASTS (2 * GMM_MAX_DIMS)
+size_t gather_casts(const struct tensor_input *input, uint64_t from, uint64_t size, char *dst,
+		    struct cast casts[GATHER_CASTS]);
 
-/* Copies from an input that is not on a GPU. */
-void input_read(const struct input *input, uint64_t from, uint64_t size, char *dst);
+/* Copies from an input in host memory. */
+void gather_read(const struct tensor_input *input, uint64_t from, uint64_t size, char *dst);
 
 #endif /* SAVE_GATHER_H */

@@ -1,114 +1,58 @@
 // SPDX-License-Identifier: MIT
-/* The text is written directly: a tree of JSON values takes longer than small tensors' data. */
 #include <endian.h>
 #include <stdio.h>
 
 #include "save/header.h"
 #include "checkpoint/safetensors/format.h"
+#include "json/writer.h"
 
-/* Data starts on a block, for direct I/O, unless the padding would be much of the file. */
+/* Data starts on a block boundary for direct I/O, unless the padding would be much of the file. */
 #define BLOCK 4096
 #define TINY (16 * BLOCK)
 
-/* Once memory has run out it takes no more, and says so in @err. */
-struct text {
-	VEC(char) bytes;
-	int err;
-};
-
-static char *extend(struct text *t, size_t size)
+static void put_repeated(struct json_writer *w, char c, size_t count)
 {
-	if (!t->err)
-		t->err = vec_reserve(&t->bytes, t->bytes.count + size + 1);
-	if (t->err)
-		return NULL;
-	t->bytes.count += size;
-	return t->bytes.at + t->bytes.count - size;
-}
-
-static void put_bytes(struct text *t, const char *bytes, size_t size)
-{
-	char *at = extend(t, size);
-
-	if (at)
-		memcpy(at, bytes, size);
-}
-
-static void put(struct text *t, const char *string)
-{
-	put_bytes(t, string, strlen(string));
-}
-
-static void put_repeated(struct text *t, char c, size_t count)
-{
-	char *at = extend(t, count);
+	char *at = json_write_space(w, count);
 
 	if (at)
 		memset(at, c, count);
 }
 
-static void put_number(struct text *t, uint64_t number)
+static void put_string(struct json_writer *w, const char *string)
 {
-	char digits[20], *at = digits + sizeof(digits);
-
-	do
-		*--at = (char)('0' + number % 10);
-	while (number /= 10);
-	put_bytes(t, at, digits + sizeof(digits) - at);
+	json_write(w, "\"");
+	json_write_escaped(w, string);
+	json_write(w, "\"");
 }
 
-static void put_string(struct text *t, const char *string)
+/* Adds a comma unless it is the object's first key. A non-empty @indent starts a new line. */
+static void put_key(struct json_writer *w, const char *indent, const char *key)
 {
-	put(t, "\"");
-	for (const char *at = string;; at++) {
-		unsigned char c = *at;
-		char escape[8];
-
-		if (c >= ' ' && c != '"' && c != '\\')
-			continue;
-		put_bytes(t, string, at - string);
-		if (!c)
-			break;
-		snprintf(escape, sizeof(escape), c < ' ' ? "\\u%04x" : "\\%c", c);
-		put(t, escape);
-		string = at + 1;
-	}
-	put(t, "\"");
+	if (!w->failed && w->text[w->length - 1] != '{')
+		json_write(w, ",");
+	json_write(w, indent);
+	put_string(w, key);
+	json_write(w, *indent ? ": " : ":");
 }
 
-/* With a comma unless it is its object's first, and on a line of its own if there is @indent. */
-static void put_key(struct text *t, const char *indent, const char *key)
+static void put_pair(struct json_writer *w, const char *indent, const char *key, const char *value)
 {
-	if (!t->err && t->bytes.at[t->bytes.count - 1] != '{')
-		put(t, ",");
-	put(t, indent);
-	put_string(t, key);
-	put(t, *indent ? ": " : ":");
+	put_key(w, indent, key);
+	put_string(w, value);
 }
 
-static void put_pair(struct text *t, const char *indent, const char *key, const char *value)
+static void put_shape(struct json_writer *w, const char *key, const struct gmm_writer_entry *entry)
 {
-	put_key(t, indent, key);
-	put_string(t, value);
+	put_key(w, "", key);
+	json_write_dims(w, entry->ndim, entry->shape);
 }
 
-static void put_shape(struct text *t, const char *key, const struct gmm_writer_entry *entry)
-{
-	put_key(t, "", key);
-	put(t, "[");
-	for (uint32_t i = 0; i < entry->ndim; i++) {
-		put(t, i ? "," : "");
-		put_number(t, entry->shape[i]);
-	}
-	put(t, "]");
-}
-
-/* A stride that means nothing is written as a dense tensor's, so that it cannot change the file. */
-static void put_strides(struct text *t, const struct item *view)
+/* A stride without effect is written as a dense tensor's, so that it cannot change the file. */
+static void put_strides(struct json_writer *w, const struct save_entry *view)
 {
 	const struct gmm_writer_entry *e = &view->entry;
 
-	put(t, ",\"strides\":[");
+	json_write(w, ",\"strides\":[");
 	for (uint32_t i = 0; i < e->ndim; i++) {
 		uint64_t stride = view->bytes ? 1 : 0;
 
@@ -116,193 +60,197 @@ static void put_strides(struct text *t, const struct item *view)
 			stride *= e->shape[j];
 		if (e->strides && view->bytes && e->shape[i] > 1)
 			stride = e->strides[i];
-		put(t, i ? "," : "");
-		put_number(t, stride);
+		json_write(w, i ? "," : "");
+		json_write_number(w, stride);
 	}
-	put(t, "]");
+	json_write(w, "]");
 }
 
-static void put_views_sum(struct text *t, const char *views)
+static void put_views_sum(struct json_writer *w, const char *views)
 {
 	char digits[SUM_DIGITS + 1] = "";
 
-	sum_print(digits, checksum(views, strlen(views)));
-	put_pair(t, "", VIEWS_SUM_KEY, digits);
+	checksum_print(digits, checksum(views, strlen(views)));
+	put_pair(w, "", VIEWS_SUM_KEY, digits);
 }
 
 /* Closes the object in @inner, and makes its text the value of @key. Frees @inner. */
-static void put_nested(struct text *t, const char *key, struct text *inner)
+static void put_nested(struct json_writer *w, const char *key, struct json_writer *inner)
 {
-	put_bytes(inner, "}", sizeof("}"));
-	if (inner->err)
-		t->err = inner->err;
+	json_write(inner, "}");
+	if (inner->failed)
+		w->failed = true;
 	else
-		put_pair(t, "", key, inner->bytes.at);
-	free(inner->bytes.at);
+		put_pair(w, "", key, inner->text);
+	free(inner->text);
 }
 
-static void put_base_shapes(struct text *t, const struct shard_plan *shard)
+static void put_base_shapes(struct json_writer *w, const struct shard_plan *shard)
 {
-	struct text shapes = {};
+	struct json_writer shapes = {};
 
-	put(&shapes, "{");
-	for (size_t i = 0; i < shard->nr_runs; i++)
-		if (shard->items[i]->has_views)
-			put_shape(&shapes, shard->items[i]->entry.name, &shard->items[i]->entry);
-	put_nested(t, BASE_SHAPES_KEY, &shapes);
+	json_write(&shapes, "{");
+	for (size_t i = 0; i < shard->nr_ranges; i++)
+		if (shard->entries[i]->has_views)
+			put_shape(&shapes, shard->entries[i]->entry.name,
+				  &shard->entries[i]->entry);
+	put_nested(w, BASE_SHAPES_KEY, &shapes);
 }
 
-static void put_copies(struct text *t, const struct shard_plan *shard)
+static void put_copies(struct json_writer *w, const struct shard_plan *shard)
 {
-	struct text copies = {};
+	struct json_writer copies = {};
 
-	for (size_t i = 0; i < shard->nr_runs; i++) {
-		const struct item *item = shard->items[i];
+	for (size_t i = 0; i < shard->nr_ranges; i++) {
+		const struct save_entry *item = shard->entries[i];
 
 		if (!item->original)
 			continue;
-		if (!copies.bytes.count)
-			put(&copies, "{");
+		if (!copies.length)
+			json_write(&copies, "{");
 		put_pair(&copies, "", item->entry.name, item->original->entry.name);
 	}
-	if (copies.bytes.count || copies.err)
-		put_nested(t, COPIES_KEY, &copies);
+	if (copies.length || copies.failed)
+		put_nested(w, COPIES_KEY, &copies);
 }
 
-static void put_views(struct text *t, const struct shard_plan *shard)
+static void put_views(struct json_writer *w, const struct shard_plan *shard)
 {
-	struct text views = {};
+	struct json_writer views = {};
 
-	put(&views, "{");
+	json_write(&views, "{");
 	for (size_t i = 0; i < shard->nr_views; i++) {
-		const struct item *view = shard->items[shard->nr_runs + i];
+		const struct save_entry *view = shard->entries[shard->nr_ranges + i];
 
 		put_key(&views, "", view->entry.name);
-		put(&views, "{");
+		json_write(&views, "{");
 		put_pair(&views, "", "of", view->base->entry.name);
 		put_key(&views, "", "offset");
-		put_number(&views, view->entry.offset);
+		json_write_number(&views, view->entry.offset);
 		put_shape(&views, "shape", &view->entry);
 		put_strides(&views, view);
-		put(&views, "}");
+		json_write(&views, "}");
 	}
-	put_bytes(&views, "}", sizeof("}"));
+	json_write(&views, "}");
 
-	if (views.err) {
-		t->err = views.err;
+	if (views.failed) {
+		w->failed = true;
 	} else {
-		put_pair(t, "", VIEWS_KEY, views.bytes.at);
-		put_views_sum(t, views.bytes.at);
+		put_pair(w, "", VIEWS_KEY, views.text);
+		put_views_sum(w, views.text);
 	}
-	free(views.bytes.at);
-	put_base_shapes(t, shard);
+	free(views.text);
+	put_base_shapes(w, shard);
 }
 
-/* The reference's record of the ties. As there, a key that is taken stays as it is. */
-static void put_ties(struct text *t, const char *indent, const struct plan *plan)
+/* Records the ties as the reference implementation does, which never replaces a caller's key. */
+static void put_ties(struct json_writer *w, const char *indent, const struct save_plan *plan)
 {
 	for (size_t i = 0; i < plan->count; i++) {
-		const struct item *item = plan->sorted[i];
+		const struct save_entry *item = plan->sorted[i];
 		const char *name = item->entry.name;
 
 		if (!item->tied || is_own_key(name) || json_object_get(plan->metadata, name) ||
 		    (plan->nr_shards > 1 && !strcmp(name, "total_size")))
 			continue;
-		put_pair(t, indent, name, item->base->entry.name);
+		put_pair(w, indent, name, item->base->entry.name);
 	}
 }
 
-static void put_layout(struct text *t, const struct shard_plan *shard)
+static void put_layout(struct json_writer *w, const struct shard_plan *shard)
 {
 	char digits[SUM_DIGITS + 1] = "";
 	uint64_t digest = 0;
 
-	for (size_t i = 0; i < shard->nr_runs; i++) {
-		const struct gmm_writer_entry *e = &shard->items[i]->entry;
+	for (size_t i = 0; i < shard->nr_ranges; i++) {
+		const struct gmm_writer_entry *e = &shard->entries[i]->entry;
 
-		if (shard->items[i]->bytes)
-			digest = layout_add(digest, e->name, e->dtype, e->ndim, e->shape);
+		if (shard->entries[i]->bytes)
+			digest = safetensors_layout_add(digest, e->name, e->dtype, e->ndim,
+							e->shape);
 	}
-	sum_print(digits, digest);
-	put_pair(t, "", LAYOUT_KEY, digits);
+	checksum_print(digits, digest);
+	put_pair(w, "", LAYOUT_KEY, digits);
 }
 
-static uint64_t sums_size(const struct run *run)
+static uint64_t sums_size(const struct write_extent *range)
 {
-	return div_up(run->size, CHUNK_SIZE) * SUM_DIGITS;
+	return div_up(range->size, CHUNK_SIZE) * SUM_DIGITS;
 }
 
-/* Returns where the blank starts. */
-static size_t put_blank(struct text *t, const char *key, uint64_t digits)
+/* Writes zeroes for digits that are filled in later. Returns their offset. */
+static size_t put_placeholder(struct json_writer *w, const char *key, uint64_t digits)
 {
 	size_t start;
 
-	put_key(t, "", key);
-	put(t, "\"");
-	start = t->bytes.count;
-	/* That many are enough to get the header refused. */
-	put_repeated(t, '0', min_u64(digits, HEADER_MAX));
-	put(t, "\"");
+	put_key(w, "", key);
+	json_write(w, "\"");
+	start = w->length;
+	/* HEADER_MAX digits are enough to get the header refused. */
+	put_repeated(w, '0', min_u64(digits, HEADER_MAX));
+	json_write(w, "\"");
 	return start;
 }
 
-static void put_shard_keys(struct text *t, const struct plan *plan, struct shard_plan *shard)
+static void put_shard_keys(struct json_writer *w, const struct save_plan *plan,
+			   struct shard_plan *shard)
 {
-	put_key(t, "", SHARD_COUNT_KEY);
-	put(t, "\"");
-	put_number(t, plan->nr_shards);
-	put(t, "\"");
+	put_key(w, "", SHARD_COUNT_KEY);
+	json_write(w, "\"");
+	json_write_number(w, plan->nr_shards);
+	json_write(w, "\"");
 	if (!plan->checksums)
-		shard->data_sum_at = put_blank(t, DATA_SUM_KEY, SUM_DIGITS);
+		shard->data_sum_at = put_placeholder(w, DATA_SUM_KEY, SUM_DIGITS);
 	if (shard == &plan->shards[plan->nr_shards - 1])
 		shard->shard_sums_at =
-			put_blank(t, SHARD_SUMS_KEY, (plan->nr_shards - 1) * SUM_DIGITS);
+			put_placeholder(w, SHARD_SUMS_KEY, (plan->nr_shards - 1) * SUM_DIGITS);
 }
 
-/* Returns where the blanks for the chunks' checksums start. */
-static size_t put_metadata(struct text *t, const struct plan *plan, struct shard_plan *shard)
+/* Returns the offset of the placeholder for the chunks' checksums. */
+static size_t put_metadata(struct json_writer *w, const struct save_plan *plan,
+			   struct shard_plan *shard)
 {
 	size_t sums = 0;
 	const char *key;
 	json_t *value;
 
-	put(t, "\"" METADATA_KEY "\":{");
+	json_write(w, "\"" METADATA_KEY "\":{");
 	json_object_foreach(plan->metadata, key, value)
-		put_pair(t, "", key, json_string_value(value));
+		put_pair(w, "", key, json_string_value(value));
 	if (plan->nr_shards == 1)
-		put_ties(t, "", plan);
-	put_pair(t, "", FORMAT_KEY, FORMAT_VERSION);
-	put_pair(t, "", HEADER_SUM_KEY, "whitespace");
+		put_ties(w, "", plan);
+	put_pair(w, "", FORMAT_KEY, FORMAT_VERSION);
+	put_pair(w, "", HEADER_SUM_KEY, "whitespace");
 	if (plan->nr_shards > 1)
-		put_shard_keys(t, plan, shard);
+		put_shard_keys(w, plan, shard);
 	if (plan->checksums || shard->nr_views)
-		put_layout(t, shard);
+		put_layout(w, shard);
 	if (plan->checksums)
-		sums = put_blank(t, CHECKSUMS_KEY, shard->sums_size);
+		sums = put_placeholder(w, CHECKSUMS_KEY, shard->sums_size);
 	if (shard->nr_views)
-		put_views(t, shard);
+		put_views(w, shard);
 	else if (plan->checksums)
-		put_views_sum(t, "");
-	put_copies(t, shard);
-	put(t, "}");
+		put_views_sum(w, "");
+	put_copies(w, shard);
+	json_write(w, "}");
 	return sums;
 }
 
-static void put_tensor(struct text *t, const struct item *item)
+static void put_tensor(struct json_writer *w, const struct save_entry *item)
 {
-	put_key(t, "", item->entry.name);
-	put(t, "{\"dtype\":\"");
-	put(t, gmm_dtype_name(item->entry.dtype));
-	put(t, "\"");
-	put_shape(t, "shape", &item->entry);
-	put(t, ",\"data_offsets\":[");
-	put_number(t, item->offset);
-	put(t, ",");
-	put_number(t, item->offset + item->bytes);
-	put(t, "]}");
+	put_key(w, "", item->entry.name);
+	json_write(w, "{\"dtype\":\"");
+	json_write(w, gmm_dtype_name(item->entry.dtype));
+	json_write(w, "\"");
+	put_shape(w, "shape", &item->entry);
+	json_write(w, ",\"data_offsets\":[");
+	json_write_number(w, item->offset);
+	json_write(w, ",");
+	json_write_number(w, item->offset + item->bytes);
+	json_write(w, "]}");
 }
 
-static int place_sums(const struct plan *plan, struct shard_plan *shard, size_t offset)
+static int place_sums(const struct save_plan *plan, struct shard_plan *shard, size_t offset)
 {
 	char *at = shard->header + offset;
 
@@ -310,35 +258,35 @@ static int place_sums(const struct plan *plan, struct shard_plan *shard, size_t 
 		at = shard->unlisted_sums = new_array(shard->sums_size, 1);
 	if (!at)
 		return no_memory();
-	for (size_t i = 0; i < shard->nr_runs; i++) {
-		shard->runs[i].sums = at;
-		at += sums_size(&shard->runs[i]);
+	for (size_t i = 0; i < shard->nr_ranges; i++) {
+		shard->ranges[i].sums = at;
+		at += sums_size(&shard->ranges[i]);
 	}
 	return 0;
 }
 
-int compose_header(const struct plan *plan, struct shard_plan *shard)
+int save_format_header(const struct save_plan *plan, struct shard_plan *shard)
 {
-	struct text t = {};
+	struct json_writer w = {};
 	uint64_t length;
 	size_t sums;
 
-	for (size_t i = 0; i < shard->nr_runs; i++)
-		shard->sums_size += sums_size(&shard->runs[i]);
-	put_repeated(&t, 0, sizeof(length));
-	put(&t, "{");
-	sums = put_metadata(&t, plan, shard);
-	for (size_t i = 0; i < shard->nr_runs; i++)
-		put_tensor(&t, shard->items[i]);
-	shard->header_sum_at = t.bytes.count;
-	put_repeated(&t, ' ', HEADER_SUM_SIZE);
-	put(&t, "}");
-	shard->header_size = align_up(t.bytes.count, shard->data_size < TINY ? 8 : BLOCK);
-	put_repeated(&t, ' ', shard->header_size - t.bytes.count);
+	for (size_t i = 0; i < shard->nr_ranges; i++)
+		shard->sums_size += sums_size(&shard->ranges[i]);
+	put_repeated(&w, 0, sizeof(length));
+	json_write(&w, "{");
+	sums = put_metadata(&w, plan, shard);
+	for (size_t i = 0; i < shard->nr_ranges; i++)
+		put_tensor(&w, shard->entries[i]);
+	shard->header_sum_at = w.length;
+	put_repeated(&w, ' ', HEADER_SUM_SIZE);
+	json_write(&w, "}");
+	shard->header_size = align_up(w.length, shard->data_size < TINY ? 8 : BLOCK);
+	put_repeated(&w, ' ', shard->header_size - w.length);
 
-	shard->header = t.bytes.at;
-	if (t.err)
-		return t.err;
+	shard->header = w.text;
+	if (w.failed)
+		return no_memory();
 	length = shard->header_size - sizeof(length);
 	if (length > HEADER_MAX)
 		return fail(
@@ -350,21 +298,21 @@ int compose_header(const struct plan *plan, struct shard_plan *shard)
 	return plan_hashes(plan) ? place_sums(plan, shard, sums) : 0;
 }
 
-void compose_finish(const struct plan *plan, struct shard_plan *shard)
+void save_finish_header(const struct save_plan *plan, struct shard_plan *shard)
 {
 	const size_t start = sizeof(uint64_t);
 
 	if (shard->data_sum_at)
-		sum_print(shard->header + shard->data_sum_at,
-			  checksum(shard->unlisted_sums, shard->sums_size));
+		checksum_print(shard->header + shard->data_sum_at,
+			       checksum(shard->unlisted_sums, shard->sums_size));
 	for (size_t i = 0; shard->shard_sums_at && i < plan->nr_shards - 1; i++)
-		sum_print(shard->header + shard->shard_sums_at + i * SUM_DIGITS,
-			  plan->shards[i].header_sum);
+		checksum_print(shard->header + shard->shard_sums_at + i * SUM_DIGITS,
+			       plan->shards[i].header_sum);
 	shard->header_sum = checksum(shard->header + start, shard->header_sum_at - start);
-	header_sum_print(shard->header + shard->header_sum_at, shard->header_sum);
+	safetensors_print_header_sum(shard->header + shard->header_sum_at, shard->header_sum);
 }
 
-void shard_name(char name[SHARD_NAME_MAX], unsigned int generation, size_t index, size_t count)
+void save_shard_name(char name[SHARD_NAME_MAX], unsigned int generation, size_t index, size_t count)
 {
 	char mark[16] = "";
 
@@ -374,7 +322,7 @@ void shard_name(char name[SHARD_NAME_MAX], unsigned int generation, size_t index
 		 count);
 }
 
-static void put_members(struct text *t, const char *indent, json_t *object)
+static void put_members(struct json_writer *w, const char *indent, json_t *object)
 {
 	const char *key;
 	json_t *value;
@@ -382,17 +330,17 @@ static void put_members(struct text *t, const char *indent, json_t *object)
 	json_object_foreach(object, key, value) {
 		char *text = json_to_text(value);
 
-		put_key(t, indent, key);
+		put_key(w, indent, key);
 		if (text)
-			put(t, text);
+			json_write(w, text);
 		else
-			t->err = no_memory();
+			w->failed = true;
 		free(text);
 	}
 }
 
 /* Takes the library's own keys out of the caller's extras, since an index may not repeat one. */
-static json_t *take_extra_metadata(const struct plan *plan)
+static json_t *take_extra_metadata(const struct save_plan *plan)
 {
 	json_t *metadata = json_incref(json_object_get(plan->index_extras, "metadata"));
 
@@ -400,37 +348,38 @@ static json_t *take_extra_metadata(const struct plan *plan)
 	json_object_del(plan->index_extras, "weight_map");
 	json_object_del(metadata, "total_size");
 	for (size_t i = 0; i < plan->count; i++)
-		if (plan->items[i].tied)
-			json_object_del(metadata, plan->items[i].entry.name);
+		if (plan->entries[i].tied)
+			json_object_del(metadata, plan->entries[i].entry.name);
 	return metadata;
 }
 
-int compose_index(const struct plan *plan, unsigned int generation, char **text, size_t *size)
+int save_format_index(const struct save_plan *plan, unsigned int generation, char **text,
+		      size_t *size)
 {
 	const char *indent = "\n    ";
 	json_t *metadata = take_extra_metadata(plan);
 	char name[SHARD_NAME_MAX];
-	struct text t = {};
+	struct json_writer w = {};
 
-	put(&t, "{\n  \"metadata\": {");
-	put_key(&t, indent, "total_size");
-	put_number(&t, plan->data_size);
-	put_ties(&t, indent, plan);
-	put_members(&t, indent, metadata);
+	json_write(&w, "{\n  \"metadata\": {");
+	put_key(&w, indent, "total_size");
+	json_write_number(&w, plan->data_size);
+	put_ties(&w, indent, plan);
+	put_members(&w, indent, metadata);
 	json_decref(metadata);
-	put(&t, "\n  }");
-	put_members(&t, "\n  ", plan->index_extras);
-	put(&t, ",\n  \"weight_map\": {");
+	json_write(&w, "\n  }");
+	put_members(&w, "\n  ", plan->index_extras);
+	json_write(&w, ",\n  \"weight_map\": {");
 	for (size_t s = 0; s < plan->nr_shards; s++) {
-		shard_name(name, generation, s, plan->nr_shards);
-		for (size_t i = 0; i < plan->shards[s].nr_runs; i++)
-			put_pair(&t, indent, plan->shards[s].items[i]->entry.name, name);
+		save_shard_name(name, generation, s, plan->nr_shards);
+		for (size_t i = 0; i < plan->shards[s].nr_ranges; i++)
+			put_pair(&w, indent, plan->shards[s].entries[i]->entry.name, name);
 	}
-	put(&t, "\n  }\n}\n");
-	*text = t.bytes.at;
-	*size = t.bytes.count;
+	json_write(&w, "\n  }\n}\n");
+	*text = w.text;
+	*size = w.length;
 	if (*size > INDEX_MAX)
 		return fail(-EINVAL, "the index would have %zu bytes; the limit is %d", *size,
 			    INDEX_MAX);
-	return t.err;
+	return w.failed ? no_memory() : 0;
 }

@@ -6,41 +6,42 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/entry.h"
+#include "io/path.h"
 #include "io/tmpfile.h"
 #include "io/io.h"
 #include "save/journal.h"
 #include "io/tmpname.h"
 
-/* How long another machine's journal counts as locked where flock() does not say so. */
+/* How long another machine's journal counts as locked if flock() does not show a lock. */
 #define REMOTE_COMMIT_SECONDS 20
 #define IDENTITY_MAX 64
 
 static int is_journal(const struct dirent *file)
 {
-	return is_temporary(file->d_name, JOURNAL_SUFFIX);
+	return tmpname_matches(file->d_name, JOURNAL_SUFFIX);
 }
 
-static int open_other(const struct folder *folder, const char *name)
+static int open_other(const struct dir *dir, const char *name)
 {
-	return openat(folder->fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	return openat(dir->fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 }
 
 /* @now is by the file system's clock. */
-static bool is_locked(const struct folder *folder, const char *name, time_t now)
+static bool is_locked(const struct dir *dir, const char *name, time_t now)
 {
-	enum owner_state owner = temporary_owner(folder, name);
+	enum owner_state owner = tmpname_owner(dir, name);
 	struct stat st;
 	bool locked;
 	int fd;
 
 	if (owner != OWNER_UNKNOWN)
 		return owner == OWNER_ALIVE;
-	if (fstatat(folder->fd, name, &st, AT_SYMLINK_NOFOLLOW))
+	if (fstatat(dir->fd, name, &st, AT_SYMLINK_NOFOLLOW))
 		return errno != ENOENT;
 	if (st.st_mtime > now - REMOTE_COMMIT_SECONDS)
 		return true;
-	fd = open_other(folder, name);
+	fd = open_other(dir, name);
 	if (fd < 0)
 		return false;
 	locked = flock(fd, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK;
@@ -49,39 +50,38 @@ static bool is_locked(const struct folder *folder, const char *name, time_t now)
 }
 
 /* Returns 1 if another save has a journal too. */
-static int find_contender(const struct journal *journal, const struct folder *folder)
+static int find_contender(const struct journal *journal, const struct dir *dir)
 {
 	struct dirent **files;
 	struct stat own;
 	int count, ret = 0;
 
 	if (fstat(journal->fd, &own))
-		return fail_errno("lock the folder");
-	count = scandirat(folder->fd, ".", &files, is_journal, NULL);
+		return fail_errno("lock the directory");
+	count = scandirat(dir->fd, ".", &files, is_journal, NULL);
 	if (count < 0)
-		return fail_errno("list the folder");
+		return fail_errno("list the directory");
 	for (int i = 0; i < count; i++) {
 		const char *name = files[i]->d_name;
 
 		if (!ret && strcmp(name, journal->name) != 0)
-			ret = is_locked(folder, name, own.st_mtime);
+			ret = is_locked(dir, name, own.st_mtime);
 		free(files[i]);
 	}
 	free(files);
 	return ret;
 }
 
-static int create(struct journal *journal, const struct folder *folder)
+static int create(struct journal *journal, const struct dir *dir)
 {
-	int ret = temporary_name(folder, JOURNAL_SUFFIX, journal->name);
+	int ret = tmpname_create(dir, JOURNAL_SUFFIX, journal->name);
 
 	if (ret)
 		return ret;
-	journal->fd =
-		openat(folder->fd, journal->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+	journal->fd = openat(dir->fd, journal->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 	if (journal->fd < 0) {
 		journal->name[0] = '\0';
-		return fail_errno("create a file in its folder");
+		return fail_errno("create a file in its directory");
 	}
 	/* For other machines, if the mount shares locks. */
 	flock(journal->fd, LOCK_EX | LOCK_NB);
@@ -89,69 +89,69 @@ static int create(struct journal *journal, const struct folder *folder)
 }
 
 /* Closing alone would not release a lock if the process has forked meanwhile. */
-static void release(struct journal *journal, const struct folder *folder)
+static void release(struct journal *journal, const struct dir *dir)
 {
 	if (journal->name[0]) {
 		flock(journal->fd, LOCK_UN);
 		close(journal->fd);
 		if (!journal->keep)
-			unlinkat(folder->fd, journal->name, 0);
+			unlinkat(dir->fd, journal->name, 0);
 	}
 	json_decref(journal->shards);
 	*journal = (struct journal){};
 }
 
-int journal_lock(struct journal *journal, const struct folder *folder, struct backoff *backoff)
+int journal_lock(struct journal *journal, const struct dir *dir, struct backoff *backoff)
 {
 	/*
-	 * Other programs can delay a commit with this lock. It proves nothing: the mount may lack it,
-	 * and its holder may be flock(1) around this very process.
+	 * Other programs can delay a commit with this lock. It does not exclude other saves: the
+	 * mount may not support it, and its holder may be flock(1) around this very process.
 	 */
-	int ret = backoff_flock(backoff, folder->fd, LOCK_EX);
+	int ret = backoff_flock(backoff, dir->fd, LOCK_EX);
 
 	if (ret == -ECANCELED)
 		return ret;
 	/* Saves that have waited for it together still need time to take turns. */
 	backoff->slept_ms = min_u64(backoff->slept_ms, backoff->limit_ms - backoff->limit_ms / 10);
 	do {
-		ret = create(journal, folder) ?: find_contender(journal, folder);
+		ret = create(journal, dir) ?: find_contender(journal, dir);
 		if (ret <= 0)
 			return ret;
-		release(journal, folder);
+		release(journal, dir);
 		ret = backoff_sleep(backoff);
 	} while (!ret);
 	if (ret != -ETIMEDOUT)
 		return ret;
 	return fail(-EEXIST,
-		    "another save has been committing to this folder for %u s, so nothing was "
-		    "changed; resume or end its process, or save to another folder",
+		    "another save has been committing to this directory for %u s, so nothing was "
+		    "changed; resume or end its process, or save to another directory",
 		    backoff->limit_ms / 1000);
 }
 
-void journal_unlock(struct journal *journal, const struct folder *folder)
+void journal_unlock(struct journal *journal, const struct dir *dir)
 {
-	release(journal, folder);
-	flock(folder->fd, LOCK_UN);
+	release(journal, dir);
+	flock(dir->fd, LOCK_UN);
 }
 
-/* Tells a file from a later one with its name, and outlasts a rename. False if there is none. */
-static bool identify(const struct folder *folder, const char *name, char identity[IDENTITY_MAX])
+/* Makes an identity that survives a rename, but not a replacement. False if there is no file. */
+static bool identify(const struct dir *dir, const char *name, char identity[IDENTITY_MAX])
 {
 	struct stat st;
 
-	if (fstatat(folder->fd, name, &st, AT_SYMLINK_NOFOLLOW))
+	if (fstatat(dir->fd, name, &st, AT_SYMLINK_NOFOLLOW))
 		return false;
 	snprintf(identity, IDENTITY_MAX, "%lld %lld.%09ld", (long long)st.st_size,
 		 (long long)st.st_mtim.tv_sec, st.st_mtim.tv_nsec);
 	return true;
 }
 
-int journal_add(struct journal *journal, const struct folder *folder, const char *name,
+int journal_add(struct journal *journal, const struct dir *dir, const char *name,
 		const char *current)
 {
 	char identity[IDENTITY_MAX] = "";
 
-	if (current && !identify(folder, current, identity))
+	if (current && !identify(dir, current, identity))
 		return 0;
 	if (!journal->shards)
 		journal->shards = json_object();
@@ -160,7 +160,7 @@ int journal_add(struct journal *journal, const struct folder *folder, const char
 	return 0;
 }
 
-int journal_write(struct journal *journal, const struct folder *folder)
+int journal_write(struct journal *journal, const struct dir *dir)
 {
 	char *text;
 	int ret;
@@ -170,13 +170,13 @@ int journal_write(struct journal *journal, const struct folder *folder)
 	text = json_to_text(journal->shards);
 	ret = text ? io_write(journal->fd, text, strlen(text), 0) : no_memory();
 	free(text);
-	return ret ? ret : draft_sync(&(struct draft){ journal->fd }, folder);
+	return ret ? ret : tmpfile_sync(&(struct tmp_file){ journal->fd }, dir);
 }
 
-/* A journal that is incomplete lists nothing, since its commit had not begun. */
-static int read_shards(const struct folder *folder, const char *name, json_t **shards)
+/* An incomplete journal lists nothing, since its commit had not begun. */
+static int read_shards(const struct dir *dir, const char *name, json_t **shards)
 {
-	int fd = open_other(folder, name), ret;
+	int fd = open_other(dir, name), ret;
 	char *text = NULL;
 	struct stat st;
 
@@ -194,52 +194,50 @@ static int read_shards(const struct folder *folder, const char *name, json_t **s
 	return ret == -EBADMSG ? 0 : ret;
 }
 
-static bool is_listed_file(const struct folder *folder, const char *name, const char *listed)
+static bool is_listed_file(const struct dir *dir, const char *name, const char *listed)
 {
 	char identity[IDENTITY_MAX];
 
-	return listed && !strchr(name, '/') && ends_in(name, ".safetensors") &&
-	       strcmp(name, SINGLE_NAME) != 0 && identify(folder, name, identity) &&
+	return listed && !strchr(name, '/') && path_has_suffix(name, ".safetensors") &&
+	       strcmp(name, SINGLE_NAME) != 0 && identify(dir, name, identity) &&
 	       (!*listed || !strcmp(listed, identity));
 }
 
-static int recover_one(const struct folder *folder, const char *journal, const json_t *indexed)
+static int recover_one(const struct dir *dir, const char *journal, const json_t *indexed)
 {
 	json_t *shards = NULL, *identity;
 	const char *name;
 	bool remains = false;
-	int ret = read_shards(folder, journal, &shards);
+	int ret = read_shards(dir, journal, &shards);
 
-	/* One that cannot be read, such as another user's, is no reason to fail. */
+	/* An unreadable journal, such as another user's, is no reason to fail. */
 	if (ret)
 		return ret == -ENOMEM ? ret : 0;
-	/* The killed save's commit must be durable before the old shards go. */
-	ret = shards ? folder_sync(folder) : 0;
+	/* The killed save's commit must be durable before the old shards are removed. */
+	ret = shards ? dir_sync(dir) : 0;
 	json_object_foreach(shards, name, identity) {
 		if (!ret && !json_object_get(indexed, name) &&
-		    is_listed_file(folder, name, json_string_value(identity)))
-			remains |= unlinkat(folder->fd, name, 0) != 0;
+		    is_listed_file(dir, name, json_string_value(identity)))
+			remains |= unlinkat(dir->fd, name, 0) != 0;
 	}
 	json_decref(shards);
 	if (!ret && !remains)
-		unlinkat(folder->fd, journal, 0);
+		unlinkat(dir->fd, journal, 0);
 	return ret;
 }
 
-int journal_recover(const struct journal *journal, const struct folder *folder,
-		    const json_t *indexed)
+int journal_recover(const struct journal *journal, const struct dir *dir, const json_t *indexed)
 {
 	struct dirent **files;
-	int count = scandirat(folder->fd, ".", &files, is_journal, NULL), ret = 0;
+	int count = scandirat(dir->fd, ".", &files, is_journal, NULL), ret = 0;
 
 	if (count < 0)
-		return fail_errno("list the folder");
+		return fail_errno("list the directory");
 	for (int i = 0; i < count; i++) {
 		const char *name = files[i]->d_name;
 
-		if (!ret && strcmp(name, journal->name) != 0 &&
-		    temporary_is_abandoned(folder, name))
-			ret = recover_one(folder, name, indexed);
+		if (!ret && strcmp(name, journal->name) != 0 && tmpname_is_abandoned(dir, name))
+			ret = recover_one(dir, name, indexed);
 		free(files[i]);
 	}
 	free(files);

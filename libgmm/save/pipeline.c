@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * Each worker is a *lane* that fills one *slot* after another with whole chunks,
- * whatever the tensors' sizes. A slot is hashed and written from the lane's own
- * copy, so the checksums fit the file even if the application writes meanwhile.
- * With a GPU a lane has two pinned slots: one fills while the other is written.
+ * Each worker fills one staging buffer after another with whole chunks, whatever the tensors'
+ * sizes. The buffer is what is hashed and written, so the checksums match the file even if the
+ * application writes to a tensor meanwhile.
  */
 #include <fcntl.h>
 #include <string.h>
@@ -11,68 +10,66 @@
 #include "save/pipeline.h"
 #include "checkpoint/safetensors/format.h"
 #include "io/io.h"
-#include "alloc/alloc.h"
+#include "io/transfer.h"
 
 /*
- * Writes to a file take turns, and smaller ones get smaller folios, which cost a fifth
- * more. Larger ones would leave the CPU's cache. The second size keeps PCIe busy.
+ * Writes to a file are serialised, and smaller ones get smaller folios, which cost a fifth more.
+ * Larger ones would not fit the CPU's cache. The GPU's size keeps PCIe busy.
  */
-#define HOST_SLOT (2 * MIB)
-#define GPU_SLOT (4 * MIB)
-/* Bounds the ring, at 64 MiB. More writers only queue for the file's lock. */
-#define MAX_LANES 8
+#define HOST_BUFFER (2 * MIB)
+#define GPU_BUFFER (4 * MIB)
+/* Limits the staging memory to 64 MiB. More writers would only wait for the file's lock. */
+#define MAX_WORKERS 8
 #define WRITE_BACK_STEP (8 * MIB)
 
-/* Where in the runs, and where in the sink. */
-struct cursor {
-	const struct run *run;
+/* A position in the extents, and the matching offset in the sink. */
+struct write_cursor {
+	const struct write_extent *range;
 	uint64_t within, offset;
 };
 
-struct pipeline {
+struct save_pipeline {
 	struct gmm *gmm;
-	const struct sink *sink;
-	uint64_t start, end, slot_size;
-	bool direct; /* the slots lie in the sink's memory */
+	const struct save_sink *sink;
+	uint64_t start, end, buffer_size;
+	bool direct; /* the buffers are the sink's own memory */
 
 	struct queue *queue; /* NULL if nothing is on a GPU */
-	struct block *ring;
+	struct block *staging;
 	struct block *scratch; /* on the GPU, where strided tensors become dense */
 
-	pthread_mutex_t lock; /* guards the rest, and the tally */
-	struct cursor next;
+	pthread_mutex_t lock; /* protects the rest, and the sink's progress */
+	struct write_cursor next;
 	bool stopped;
 };
 
-struct slot {
-	struct cursor start;
+struct save_buffer {
+	struct write_cursor start;
 	uint64_t size;
-	char *buffer, *scratch;
-	VEC(struct command) commands;
+	char *data, *scratch;
 	VEC(struct cast) casts;
-	struct batch batch;
-	uint64_t ticket;
+	struct transfer transfer;
 };
 
-static int tally_add(struct tally *tally, uint64_t bytes)
+static int report_progress(struct save_progress *progress, uint64_t bytes)
 {
-	tally->done += bytes;
-	if (tally->fn && tally->fn(tally->arg, tally->done, tally->total))
+	progress->done += bytes;
+	if (progress->fn && progress->fn(progress->arg, progress->done, progress->total))
 		return fail(-ECANCELED, "it was cancelled");
 	return 0;
 }
 
-/* Steps over the rest of a run, or as many chunks of it as fit before @end. Gives that part. */
-static bool advance(struct cursor *at, uint64_t end, struct run *part)
+/* Advances over the rest of an extent, or as many chunks as fit before @end, and sets @part. */
+static bool advance(struct write_cursor *at, uint64_t end, struct write_extent *part)
 {
 	uint64_t room = end - at->offset;
 
 	if (!room)
 		return false;
-	for (; at->within == at->run->size; at->run++)
+	for (; at->within == at->range->size; at->range++)
 		at->within = 0;
 
-	*part = *at->run;
+	*part = *at->range;
 	part->from += at->within;
 	part->size -= at->within;
 	if (part->sums)
@@ -84,123 +81,108 @@ static bool advance(struct cursor *at, uint64_t end, struct run *part)
 	return part->size;
 }
 
-#define for_each_part(part, within_slot, slot)                                                     \
-	for (struct cursor at_ = (slot)->start; (within_slot) = at_.offset - (slot)->start.offset, \
-			   advance(&at_, (slot)->start.offset + (slot)->size, &(part));)
+#define for_each_part(part, within_buffer, buffer)                  \
+	for (struct write_cursor at_ = (buffer)->start;             \
+	     (within_buffer) = at_.offset - (buffer)->start.offset, \
+				 advance(&at_, (buffer)->start.offset + (buffer)->size, &(part));)
 
-static bool take(struct pipeline *p, struct slot *slot)
+static bool take_buffer(struct save_pipeline *p, struct save_buffer *buffer)
 {
-	struct run part;
+	struct write_extent part;
 	uint64_t end;
 
 	pthread_mutex_lock(&p->lock);
-	slot->start = p->next;
-	end = min_u64(p->next.offset + p->slot_size, p->end);
+	buffer->start = p->next;
+	end = min_u64(p->next.offset + p->buffer_size, p->end);
 	while (!p->stopped && advance(&p->next, end, &part))
 		;
-	slot->size = p->next.offset - slot->start.offset;
+	buffer->size = p->next.offset - buffer->start.offset;
 	pthread_mutex_unlock(&p->lock);
 
 	if (p->direct)
-		slot->buffer = p->sink->memory + slot->start.offset;
-	return slot->size;
+		buffer->data = p->sink->memory + buffer->start.offset;
+	return buffer->size;
 }
 
-static int add_download(struct pipeline *p, struct slot *slot, const struct run *part, uint64_t at)
+static int add_download(struct save_pipeline *p, struct save_buffer *buffer,
+			const struct write_extent *part, uint64_t at)
 {
-	struct command copy = { COMMAND_COPY, part->size, slot->buffer + at,
-				.copy = { p->direct ? p->sink->kind : block_memory(p->ring),
+	struct command copy = { COMMAND_COPY, part->size, buffer->data + at,
+				.copy = { p->direct ? p->sink->kind : block_memory(p->staging),
 					  MEMORY_DEVICE } };
 	int ret;
 
 	if (!part->input->ndim) {
 		copy.src = part->input->addr + part->from;
-		return vec_push(&slot->commands, copy);
+		return vec_push(&buffer->transfer.commands, copy);
 	}
-	ret = vec_reserve(&slot->casts, slot->casts.count + INPUT_CASTS);
+	ret = vec_reserve(&buffer->casts, buffer->casts.count + GATHER_CASTS);
 	if (ret)
 		return ret;
-	slot->casts.count += input_casts(part->input, part->from, part->size, slot->scratch + at,
-					 slot->casts.at + slot->casts.count);
-	copy.src = slot->scratch + at;
-	return vec_push(&slot->commands, copy);
+	buffer->casts.count +=
+		gather_casts(part->input, part->from, part->size, buffer->scratch + at,
+			     buffer->casts.at + buffer->casts.count);
+	copy.src = buffer->scratch + at;
+	return vec_push(&buffer->transfer.commands, copy);
 }
 
-/* Puts the casts ahead of the copies, in commands that the backend needs no memory for. */
-static int add_casts(struct slot *slot)
+/* Puts the casts before the copies, in commands for which the backend allocates nothing. */
+static int add_casts(struct save_buffer *buffer)
 {
-	size_t added = div_up(slot->casts.count, CASTS_INLINE), copies = slot->commands.count;
-	int ret = vec_reserve(&slot->commands, added + copies);
+	size_t added = div_up(buffer->casts.count, CASTS_INLINE),
+	       copies = buffer->transfer.commands.count;
+	int ret = vec_reserve(&buffer->transfer.commands, added + copies);
 
 	if (ret)
 		return ret;
-	memmove(slot->commands.at + added, slot->commands.at, copies * sizeof(struct command));
-	memset(slot->commands.at, 0, added * sizeof(struct command));
-	slot->commands.count += added;
-	for (size_t i = 0; i < slot->casts.count; i++) {
-		struct command *command = &slot->commands.at[i / CASTS_INLINE];
+	memmove(buffer->transfer.commands.at + added, buffer->transfer.commands.at,
+		copies * sizeof(struct command));
+	memset(buffer->transfer.commands.at, 0, added * sizeof(struct command));
+	buffer->transfer.commands.count += added;
+	for (size_t i = 0; i < buffer->casts.count; i++) {
+		struct command *command = &buffer->transfer.commands.at[i / CASTS_INLINE];
 
 		command->kind = COMMAND_CAST;
-		command->count += slot->casts.at[i].count;
+		command->count += buffer->casts.at[i].count;
 		if (!command->cast.nr++)
-			command->cast.each = &slot->casts.at[i];
+			command->cast.each = &buffer->casts.at[i];
 	}
 	return 0;
 }
 
-static int start_downloads(struct pipeline *p, struct slot *slot)
+static int start_downloads(struct save_pipeline *p, struct save_buffer *buffer)
 {
-	struct device *device = p->gmm->device;
-	struct run part;
+	struct write_extent part;
 	uint64_t at;
 	int ret = 0;
 
-	slot->commands.count = slot->casts.count = 0;
-	for_each_part(part, at, slot)
-	{
+	buffer->casts.count = 0;
+	for_each_part(part, at, buffer) {
 		if (!ret && part.input->on_gpu)
-			ret = add_download(p, slot, &part, at);
+			ret = add_download(p, buffer, &part, at);
 	}
-	if (!ret && slot->commands.count)
-		ret = add_casts(slot);
-	if (ret || !slot->commands.count)
-		return ret;
-
-	slot->batch = (struct batch){ slot->commands.at, slot->commands.count };
-	ret = device_prepare(device, &slot->batch, p->queue);
-	if (!ret)
-		ret = device->queues->submit(p->queue, &slot->batch, &slot->ticket);
-	/* Asking now marks this point in the queue, so the later wait covers no later copy. */
-	if (!ret)
-		ret = device->queues->poll(p->queue, slot->ticket);
-	return ret < 0 ? ret : 0;
+	if (!ret && buffer->transfer.commands.count)
+		ret = add_casts(buffer);
+	return ret ? ret : transfer_submit(&buffer->transfer, p->queue);
 }
 
-static int finish_downloads(struct pipeline *p, struct slot *slot)
-{
-	int ret = slot->ticket ? p->gmm->device->queues->wait(p->queue, slot->ticket) : 0;
-
-	device_unprepare(p->gmm->device, &slot->batch);
-	slot->ticket = 0;
-	return ret;
-}
-
-static int sum_part(const struct sink *sink, const struct run *part, const char *bytes)
+static int sum_part(const struct save_sink *sink, const struct write_extent *part,
+		    const char *bytes)
 {
 	for (uint64_t at = 0; part->sums && at < part->size; at += CHUNK_SIZE) {
 		char digits[SUM_DIGITS], *place = part->sums + at / CHUNK_SIZE * SUM_DIGITS;
 
-		sum_print(digits, checksum(bytes + at, min_u64(CHUNK_SIZE, part->size - at)));
+		checksum_print(digits, checksum(bytes + at, min_u64(CHUNK_SIZE, part->size - at)));
 		if (sink->recheck && memcmp(place, digits, SUM_DIGITS) != 0)
 			return fail(
 				-EIO,
-				"a tensor was written to while it was being saved; hold that back, or save asynchronously");
+				"a tensor was written to while it was being saved; wait for the save first, or save asynchronously");
 		memcpy(place, digits, SUM_DIGITS);
 	}
 	return 0;
 }
 
-/* Lags by a step, which the other lanes have then finished, so no page is written twice. */
+/* Lags by one step, which the other workers have finished, so no page is written twice. */
 static void write_back(int fd, uint64_t start, uint64_t end)
 {
 	uint64_t step = end / WRITE_BACK_STEP;
@@ -210,94 +192,93 @@ static void write_back(int fd, uint64_t start, uint64_t end)
 				SYNC_FILE_RANGE_WRITE);
 }
 
-static int deliver(struct pipeline *p, const struct slot *slot)
+static int write_buffer(struct save_pipeline *p, const struct save_buffer *buffer)
 {
-	const struct sink *sink = p->sink;
-	uint64_t offset = slot->start.offset;
+	const struct save_sink *sink = p->sink;
+	uint64_t offset = buffer->start.offset;
 	int ret = 0;
 
 	if (sink->memory && !p->direct)
-		memcpy(sink->memory + offset, slot->buffer, slot->size);
+		memcpy(sink->memory + offset, buffer->data, buffer->size);
 	if (sink->fd >= 0)
-		ret = io_write(sink->fd, slot->buffer, slot->size, offset);
+		ret = io_write(sink->fd, buffer->data, buffer->size, offset);
 	if (!ret && sink->write_back)
-		write_back(sink->fd, offset, offset + slot->size);
-	if (ret || !sink->tally)
+		write_back(sink->fd, offset, offset + buffer->size);
+	if (ret || !sink->progress)
 		return ret;
-	counter_add(p->gmm->counters, GMM_COUNTER_SAVED, slot->size);
-	if (!sink->tally->fn)
+	counter_add(p->gmm->counters, GMM_COUNTER_SAVED, buffer->size);
+	if (!sink->progress->fn)
 		return 0;
 
 	pthread_mutex_lock(&p->lock);
 	if (!p->stopped)
-		ret = tally_add(sink->tally, slot->size);
+		ret = report_progress(sink->progress, buffer->size);
 	if (ret)
 		p->stopped = true;
 	pthread_mutex_unlock(&p->lock);
 	return ret;
 }
 
-static int finish_slot(struct pipeline *p, struct slot *slot)
+static int finish_buffer(struct save_pipeline *p, struct save_buffer *buffer)
 {
-	int ret = finish_downloads(p, slot);
-	struct run part;
+	int ret = transfer_wait(&buffer->transfer, p->queue);
+	struct write_extent part;
 	uint64_t at;
 
-	for_each_part(part, at, slot)
-	{
+	for_each_part(part, at, buffer) {
 		if (ret)
 			return ret;
 		if (!part.input->on_gpu)
-			input_read(part.input, part.from, part.size, slot->buffer + at);
-		ret = sum_part(p->sink, &part, slot->buffer + at);
+			gather_read(part.input, part.from, part.size, buffer->data + at);
+		ret = sum_part(p->sink, &part, buffer->data + at);
 	}
-	return ret ? ret : deliver(p, slot);
+	return ret ? ret : write_buffer(p, buffer);
 }
 
-static int run_host_lane(struct pipeline *p)
+static int run_host_worker(struct save_pipeline *p)
 {
-	char *own = p->direct ? NULL : aligned_alloc(CACHE_LINE, p->slot_size);
-	struct slot slot = { .buffer = own };
+	char *own = p->direct ? NULL : aligned_alloc(CACHE_LINE, p->buffer_size);
+	struct save_buffer buffer = { .data = own };
 	int ret = own || p->direct ? 0 : no_memory();
 
-	while (!ret && take(p, &slot))
-		ret = finish_slot(p, &slot);
+	while (!ret && take_buffer(p, &buffer))
+		ret = finish_buffer(p, &buffer);
 	free(own);
 	return ret;
 }
 
-static int run_gpu_lane(struct pipeline *p, size_t lane)
+static int run_gpu_worker(struct save_pipeline *p, size_t worker)
 {
-	struct slot slots[2] = {}, *previous = NULL;
+	struct save_buffer buffers[2] = {}, *previous = NULL;
 	int ret = 0;
 
-	for (size_t i = 0; i < ARRAY_SIZE(slots); i++) {
-		slots[i].buffer =
-			p->direct ? p->sink->memory : p->ring->addr + (2 * lane + i) * p->slot_size;
+	for (size_t i = 0; i < ARRAY_SIZE(buffers); i++) {
+		buffers[i].data = p->direct ? p->sink->memory :
+					      p->staging->addr + (2 * worker + i) * p->buffer_size;
 		if (p->scratch)
-			slots[i].scratch = p->scratch->addr + (2 * lane + i) * p->slot_size;
+			buffers[i].scratch = p->scratch->addr + (2 * worker + i) * p->buffer_size;
 	}
-	for (size_t turn = 0; !ret && take(p, &slots[turn % 2]); turn++) {
-		ret = start_downloads(p, &slots[turn % 2]);
+	for (size_t turn = 0; !ret && take_buffer(p, &buffers[turn % 2]); turn++) {
+		ret = start_downloads(p, &buffers[turn % 2]);
 		if (!ret && previous)
-			ret = finish_slot(p, previous);
-		previous = &slots[turn % 2];
+			ret = finish_buffer(p, previous);
+		previous = &buffers[turn % 2];
 	}
 	if (!ret && previous)
-		ret = finish_slot(p, previous);
+		ret = finish_buffer(p, previous);
 
-	for (size_t i = 0; i < ARRAY_SIZE(slots); i++) {
-		finish_downloads(p, &slots[i]);
-		free(slots[i].commands.at);
-		free(slots[i].casts.at);
+	for (size_t i = 0; i < ARRAY_SIZE(buffers); i++) {
+		transfer_wait(&buffers[i].transfer, p->queue);
+		free(buffers[i].transfer.commands.at);
+		free(buffers[i].casts.at);
 	}
 	return ret;
 }
 
-static int run_lane(void *arg, size_t lane)
+static int run_worker(void *arg, size_t worker)
 {
-	struct pipeline *p = arg;
-	int ret = p->queue ? run_gpu_lane(p, lane) : run_host_lane(p);
+	struct save_pipeline *p = arg;
+	int ret = p->queue ? run_gpu_worker(p, worker) : run_host_worker(p);
 
 	if (ret) {
 		pthread_mutex_lock(&p->lock);
@@ -307,116 +288,107 @@ static int run_lane(void *arg, size_t lane)
 	return ret;
 }
 
-/* Makes do with fewer lanes if it must. */
-static int alloc_slots(struct pipeline *p, enum gmm_place place, size_t *lanes, struct block **out)
-{
-	int ret;
-
-	while ((ret = block_alloc(p->gmm, place, 2 * *lanes * p->slot_size, out)) == -ENOMEM &&
-	       *lanes > 1)
-		*lanes /= 2;
-	if (ret)
-		error_prefix("cannot allocate %zu bytes of %s memory to stage the copies",
-			     (size_t)(2 * p->slot_size), place == GMM_HOST ? "host" : "device");
-	return ret;
-}
-
-/* The slots are allocated here, since that can wait for work that needs the workers. */
-static int run_with_gpu(struct pipeline *p, size_t lanes)
+static int run_with_gpu(struct save_pipeline *p, size_t nr_workers)
 {
 	struct device *device = p->gmm->device;
-	int ret = p->direct ? 0 : alloc_slots(p, GMM_HOST, &lanes, &p->ring);
+	int ret = p->direct ? 0 :
+			      transfer_alloc_staging(p->gmm, GMM_HOST, 2 * p->buffer_size, 0,
+						     &nr_workers, &p->staging);
 
 	if (!ret)
 		ret = device->queues->create(device, &p->queue);
 	if (!ret) {
-		ret = workers_run(p->gmm->workers, lanes, run_lane, p);
+		ret = workers_run(p->gmm->workers, nr_workers, run_worker, p);
 		device->queues->destroy(p->queue);
 	}
-	if (p->ring)
-		pool_free(p->gmm->pools[GMM_HOST], p->ring);
+	if (p->staging)
+		pool_free(p->gmm->pools[GMM_HOST], p->staging);
 	if (p->scratch)
 		pool_free(p->gmm->pools[GMM_DEVICE], p->scratch);
 	return ret;
 }
 
-static bool needs_scratch(const struct run *run)
+static bool needs_scratch(const struct write_extent *range)
 {
-	return run->size && run->input->on_gpu && run->input->ndim;
+	return range->size && range->input->on_gpu && range->input->ndim;
 }
 
 /* Downloads all of a strided input's extent, and lets the CPU gather its elements. */
-static int emit_from_download(struct gmm *gmm, const struct sink *sink, uint64_t offset,
-			      struct run run)
+static int write_via_host(struct gmm *gmm, const struct save_sink *sink, uint64_t offset,
+			  struct write_extent range)
 {
-	struct input copy = *run.input, whole = { copy.addr, copy.extent, .on_gpu = true };
-	struct sink download = { -1, malloc(copy.extent), MEMORY_PAGEABLE };
+	struct tensor_input copy = *range.input, whole = { copy.addr, copy.extent, .on_gpu = true };
+	struct save_sink download = { -1, malloc(copy.extent), MEMORY_PAGEABLE };
 	int ret = download.memory ? 0 : no_memory();
 
 	copy.addr = download.memory;
 	copy.on_gpu = false;
-	run.input = &copy;
+	range.input = &copy;
 	if (!ret)
-		ret = emit(gmm, &download, 0, &(struct run){ &whole, 0, whole.extent }, 1);
+		ret = save_write_extents(gmm, &download, 0,
+					 &(struct write_extent){ &whole, 0, whole.extent }, 1);
 	if (!ret)
-		ret = emit(gmm, sink, offset, &run, 1);
+		ret = save_write_extents(gmm, sink, offset, &range, 1);
 	free(download.memory);
 	return ret;
 }
 
-/* A GPU that is full must not cost a checkpoint. */
-static int emit_without_scratch(struct gmm *gmm, const struct sink *sink, uint64_t offset,
-				const struct run *runs, size_t count)
+/* Saving must still work when the GPU has no free memory. */
+static int write_without_scratch(struct gmm *gmm, const struct save_sink *sink, uint64_t offset,
+				 const struct write_extent *ranges, size_t count)
 {
 	int ret = 0;
 
 	for (size_t first = 0, end; first < count && !ret; first = end) {
-		for (end = first; end < count && !needs_scratch(&runs[end]);)
+		for (end = first; end < count && !needs_scratch(&ranges[end]);)
 			end++;
 		if (end == first)
-			ret = emit_from_download(gmm, sink, offset, runs[end++]);
+			ret = write_via_host(gmm, sink, offset, ranges[end++]);
 		else
-			ret = emit(gmm, sink, offset, runs + first, end - first);
+			ret = save_write_extents(gmm, sink, offset, ranges + first, end - first);
 		for (size_t i = first; i < end; i++)
-			offset += runs[i].size;
+			offset += ranges[i].size;
 	}
 	return ret;
 }
 
-int emit(struct gmm *gmm, const struct sink *sink, uint64_t offset, const struct run *runs,
-	 size_t count)
+int save_write_extents(struct gmm *gmm, const struct save_sink *sink, uint64_t offset,
+		       const struct write_extent *ranges, size_t count)
 {
-	struct pipeline p = { gmm,
-			      sink,
-			      offset,
-			      offset,
-			      .lock = PTHREAD_MUTEX_INITIALIZER,
-			      .next = { runs, 0, offset } };
-	size_t lanes = workers_count(gmm->workers);
+	struct save_pipeline p = { gmm,
+				   sink,
+				   offset,
+				   offset,
+				   .lock = PTHREAD_MUTEX_INITIALIZER,
+				   .next = { ranges, 0, offset } };
+	size_t nr_workers = workers_count(gmm->workers);
 	bool gpu = false, strided = false;
 	int ret;
 
-	for (const struct run *run = runs; run < runs + count; run++) {
-		p.end += run->size;
-		gpu |= run->size && run->input->on_gpu;
-		strided |= needs_scratch(run);
+	for (const struct write_extent *range = ranges; range < ranges + count; range++) {
+		p.end += range->size;
+		gpu |= range->size && range->input->on_gpu;
+		strided |= needs_scratch(range);
 	}
 	if (p.end == p.start)
 		return 0;
-	p.slot_size = min_u64(gpu ? GPU_SLOT : HOST_SLOT, align_up(p.end - p.start, CACHE_LINE));
+	p.buffer_size =
+		min_u64(gpu ? GPU_BUFFER : HOST_BUFFER, align_up(p.end - p.start, CACHE_LINE));
 	/* Casts need their elements aligned, and a GPU's copies are fast only to pinned memory. */
 	p.direct = sink->memory && !((uintptr_t)(sink->memory + offset) % sizeof(uint64_t)) &&
 		   (!gpu || sink->kind == MEMORY_PINNED);
 
 	if (sink->background)
-		lanes = div_up(lanes, 2);
+		nr_workers = div_up(nr_workers, 2);
 	if (gpu || sink->fd >= 0)
-		lanes = min_u64(lanes, sink->sequential ? 1 : MAX_LANES);
-	lanes = min_u64(lanes, div_up(p.end - p.start, p.slot_size));
+		nr_workers = min_u64(nr_workers, sink->sequential ? 1 : MAX_WORKERS);
+	nr_workers = min_u64(nr_workers, div_up(p.end - p.start, p.buffer_size));
 	if (!gpu)
-		return workers_run(gmm->workers, lanes, run_lane, &p);
-	ret = strided ? alloc_slots(&p, GMM_DEVICE, &lanes, &p.scratch) : 0;
+		return workers_run(gmm->workers, nr_workers, run_worker, &p);
+	ret = strided ? transfer_alloc_staging(gmm, GMM_DEVICE, 2 * p.buffer_size, 0, &nr_workers,
+					       &p.scratch) :
+			0;
 	if (ret == -ENOMEM)
-		return emit_without_scratch(gmm, sink, offset, runs, count);
-	return ret ? ret : run_with_gpu(&p, lanes);
+		return write_without_scratch(gmm, sink, offset, ranges, count);
+	return ret ? ret : run_with_gpu(&p, nr_workers);
 }

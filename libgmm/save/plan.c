@@ -6,16 +6,16 @@
 #include "save/plan.h"
 #include "tensor/tensor.h"
 
-int plan_init(struct plan *plan, size_t count)
+int plan_init(struct save_plan *plan, size_t count)
 {
-	*plan = (struct plan){ new_array(count, sizeof(*plan->items)), count };
-	plan->sorted = new_array(count, sizeof(struct item *));
-	plan->runs = new_array(count, sizeof(*plan->runs));
+	*plan = (struct save_plan){ new_array(count, sizeof(*plan->entries)), count };
+	plan->sorted = new_array(count, sizeof(struct save_entry *));
+	plan->ranges = new_array(count, sizeof(*plan->ranges));
 	plan->metadata = json_object();
-	return plan->items && plan->sorted && plan->runs && plan->metadata ? 0 : no_memory();
+	return plan->entries && plan->sorted && plan->ranges && plan->metadata ? 0 : no_memory();
 }
 
-void plan_release(struct plan *plan)
+void plan_release(struct save_plan *plan)
 {
 	for (size_t i = 0; plan->shards && i < plan->nr_shards; i++) {
 		free(plan->shards[i].header);
@@ -24,19 +24,19 @@ void plan_release(struct plan *plan)
 	free(plan->shards);
 	json_decref(plan->metadata);
 	json_decref(plan->index_extras);
-	free(plan->items);
+	free(plan->entries);
 	free(plan->sorted);
-	free(plan->runs);
+	free(plan->ranges);
 	free(plan->names);
-	*plan = (struct plan){};
+	*plan = (struct save_plan){};
 }
 
-int plan_set_metadata(struct plan *plan, const char *key, const char *value)
+int plan_set_metadata(struct save_plan *plan, const char *key, const char *value)
 {
 	return json_object_set_new(plan->metadata, key, json_string(value)) ? no_memory() : 0;
 }
 
-static int read_metadata(struct plan *plan, const char *const *pairs)
+static int read_metadata(struct save_plan *plan, const char *const *pairs)
 {
 	int ret = 0;
 
@@ -44,13 +44,14 @@ static int read_metadata(struct plan *plan, const char *const *pairs)
 		if (!pairs[1])
 			return fail(-EINVAL, "metadata \"%s\" has no value", pairs[0]);
 		if (is_own_key(pairs[0]))
-			return fail(-EINVAL, "metadata \"%s\": keys that start so are gmm's",
+			return fail(-EINVAL,
+				    "metadata \"%s\": keys that start with \"gmm.\" are reserved",
 				    pairs[0]);
 		if (json_object_get(plan->metadata, pairs[0]))
 			return fail(-EEXIST, "metadata \"%s\" is given twice", pairs[0]);
-		ret = check_utf8("the key", pairs[0]);
+		ret = json_check_utf8("the key", pairs[0]);
 		if (!ret)
-			ret = check_utf8("the value", pairs[1]);
+			ret = json_check_utf8("the value", pairs[1]);
 		if (!ret)
 			ret = plan_set_metadata(plan, pairs[0], pairs[1]);
 	}
@@ -60,44 +61,41 @@ static int read_metadata(struct plan *plan, const char *const *pairs)
 static int check_name(const char *name)
 {
 	if (!strcmp(name, METADATA_KEY))
-		return fail(-EINVAL, "the format keeps the name " METADATA_KEY " for itself");
-	for (const char *at = name; *at; at++)
-		if (*at & 0x80)
-			return check_utf8("the name", name);
-	return 0;
+		return fail(-EINVAL, "the format reserves the name " METADATA_KEY);
+	return json_check_utf8("the name", name);
 }
 
 static int by_name(const void *a, const void *b)
 {
-	return strcmp((*(struct item *const *)a)->entry.name,
-		      (*(struct item *const *)b)->entry.name);
+	return strcmp((*(struct save_entry *const *)a)->entry.name,
+		      (*(struct save_entry *const *)b)->entry.name);
 }
 
-/* Leaves them sorted. */
-static int take_names(struct plan *plan)
+/* Copies and checks the names, and leaves @plan->sorted in their order. */
+static int take_names(struct save_plan *plan)
 {
 	size_t size = 0;
 	char *at;
 
 	for (size_t i = 0; i < plan->count; i++) {
-		int ret = check_name(plan->items[i].entry.name);
+		int ret = check_name(plan->entries[i].entry.name);
 
 		if (ret)
 			return ret;
-		size += strlen(plan->items[i].entry.name) + 1;
+		size += strlen(plan->entries[i].entry.name) + 1;
 	}
 	at = plan->names = new_array(size, 1);
 	if (!at)
 		return no_memory();
 	for (size_t i = 0; i < plan->count; i++) {
-		const char *name = plan->items[i].entry.name;
+		const char *name = plan->entries[i].entry.name;
 
-		plan->sorted[i] = &plan->items[i];
-		plan->items[i].entry.name = at;
+		plan->sorted[i] = &plan->entries[i];
+		plan->entries[i].entry.name = at;
 		at = stpcpy(at, name) + 1;
 	}
 
-	qsort(plan->sorted, plan->count, sizeof(struct item *), by_name);
+	qsort(plan->sorted, plan->count, sizeof(struct save_entry *), by_name);
 	for (size_t i = 1; i < plan->count; i++)
 		if (!by_name(&plan->sorted[i - 1], &plan->sorted[i]))
 			return fail(-EEXIST, "two tensors are named \"%s\"",
@@ -105,7 +103,7 @@ static int take_names(struct plan *plan)
 	return 0;
 }
 
-/* Gives the elements from a view's first to behind its last, or false if that overflows. */
+/* Sets *@reach to the elements that a view spans. Returns false if that overflows. */
 static bool measure_view(const struct gmm_writer_entry *view, uint64_t *reach, bool *dense)
 {
 	uint64_t count = 1, step;
@@ -129,7 +127,7 @@ static bool measure_view(const struct gmm_writer_entry *view, uint64_t *reach, b
 }
 
 /* Leaves room for the header below the largest offset in a file. */
-static int add_data(struct plan *plan, const struct item *item)
+static int add_data(struct save_plan *plan, const struct save_entry *item)
 {
 	plan->data_size += item->bytes;
 	if (plan->data_size > INT64_MAX / 2)
@@ -137,8 +135,8 @@ static int add_data(struct plan *plan, const struct item *item)
 	return 0;
 }
 
-/* A caller's record of a tie would repeat gmm's, or say that a name with data was left out. */
-static void drop_repeated_record(struct plan *plan, const struct item *item)
+/* A caller's record of a tie would repeat gmm's, or wrongly say that a name was left out. */
+static void drop_repeated_record(struct save_plan *plan, const struct save_entry *item)
 {
 	const char *value = json_string_value(json_object_get(plan->metadata, item->entry.name));
 
@@ -146,12 +144,12 @@ static void drop_repeated_record(struct plan *plan, const struct item *item)
 		json_object_del(plan->metadata, item->entry.name);
 }
 
-static int link_view(struct plan *plan, struct item *item)
+static int link_view(struct save_plan *plan, struct save_entry *item)
 {
 	const struct gmm_writer_entry *view = &item->entry, *base;
-	const struct item wanted = { .entry.name = view->view_of }, *key = &wanted;
-	struct item **found =
-		bsearch(&key, plan->sorted, plan->count, sizeof(struct item *), by_name);
+	const struct save_entry wanted = { .entry.name = view->view_of }, *key = &wanted;
+	struct save_entry **found =
+		bsearch(&key, plan->sorted, plan->count, sizeof(struct save_entry *), by_name);
 	uint64_t bits = gmm_dtype_bits(view->dtype), reach, room;
 	bool dense;
 
@@ -166,7 +164,7 @@ static int link_view(struct plan *plan, struct item *item)
 	room = (*found)->bytes * 8 / bits;
 	if (!measure_view(view, &reach, &dense) || view->offset > room ||
 	    reach > room - view->offset)
-		return fail(-EINVAL, "it is a view that does not lie inside \"%s\"", base->name);
+		return fail(-EINVAL, "it is a view that is not inside \"%s\"", base->name);
 
 	item->base = *found;
 	item->tied = dense && !view->offset && view->ndim == base->ndim &&
@@ -189,9 +187,9 @@ static int link_view(struct plan *plan, struct item *item)
 	return add_data(plan, item);
 }
 
-static int measure_items(struct plan *plan)
+static int measure_entries(struct save_plan *plan)
 {
-	for (struct item *item = plan->items; item < plan->items + plan->count; item++) {
+	for (struct save_entry *item = plan->entries; item < plan->entries + plan->count; item++) {
 		const struct gmm_writer_entry *e = &item->entry;
 		int ret = e->ndim && !e->shape ?
 				  fail(-EINVAL, "its shape is NULL") :
@@ -203,7 +201,7 @@ static int measure_items(struct plan *plan)
 		if (ret)
 			return ret;
 	}
-	for (struct item *item = plan->items; item < plan->items + plan->count; item++) {
+	for (struct save_entry *item = plan->entries; item < plan->entries + plan->count; item++) {
 		int ret = item->entry.view_of ? link_view(plan, item) : 0;
 
 		if (ret)
@@ -212,14 +210,14 @@ static int measure_items(struct plan *plan)
 	return 0;
 }
 
-/* In the order of the names, so that a layer tends to stay together. */
-static void deal_to_shards(struct plan *plan, uint64_t limit)
+/* Goes in the order of the names, so that a layer tends to stay in one shard. */
+static void assign_shards(struct save_plan *plan, uint64_t limit)
 {
 	uint64_t filled = 0;
 
 	plan->nr_shards = 1;
 	for (size_t i = 0; limit && i < plan->count; i++) {
-		struct item *item = plan->sorted[i];
+		struct save_entry *item = plan->sorted[i];
 
 		if (item->base)
 			continue;
@@ -230,15 +228,16 @@ static void deal_to_shards(struct plan *plan, uint64_t limit)
 		item->shard = plan->nr_shards - 1;
 		filled += item->bytes;
 	}
-	for (struct item *item = plan->items; item < plan->items + plan->count; item++)
+	for (struct save_entry *item = plan->entries; item < plan->entries + plan->count; item++)
 		if (item->base)
 			item->shard = item->base->shard;
 }
 
-/* In a shard it is the reference's order. Wider elements come first, so all are aligned. */
+/* Within a shard this is the reference's order: wider elements first, so all are aligned. */
 static int by_place(const void *left, const void *right)
 {
-	const struct item *a = *(struct item *const *)left, *b = *(struct item *const *)right;
+	const struct save_entry *a = *(struct save_entry *const *)left,
+				*b = *(struct save_entry *const *)right;
 
 	if (a->shard != b->shard)
 		return compare(a->shard, b->shard);
@@ -249,26 +248,26 @@ static int by_place(const void *left, const void *right)
 	return by_name(left, right);
 }
 
-static int lay_out(struct plan *plan)
+static int lay_out(struct save_plan *plan)
 {
 	plan->shards = new_array(plan->nr_shards, sizeof(*plan->shards));
 	if (!plan->shards)
 		return no_memory();
-	qsort(plan->sorted, plan->count, sizeof(struct item *), by_place);
+	qsort(plan->sorted, plan->count, sizeof(struct save_entry *), by_place);
 
 	for (size_t i = 0, s = 0; s < plan->nr_shards; s++) {
 		struct shard_plan *shard = &plan->shards[s];
 
-		*shard = (struct shard_plan){ plan->sorted + i, plan->runs + i };
+		*shard = (struct shard_plan){ plan->sorted + i, plan->ranges + i };
 		for (; i < plan->count && plan->sorted[i]->shard == s; i++) {
-			struct item *item = plan->sorted[i];
+			struct save_entry *item = plan->sorted[i];
 
 			if (item->base) {
 				shard->nr_views++;
 				continue;
 			}
-			item->run = &shard->runs[shard->nr_runs++];
-			*item->run = (struct run){ &item->input, 0, item->bytes };
+			item->range = &shard->ranges[shard->nr_ranges++];
+			*item->range = (struct write_extent){ &item->input, 0, item->bytes };
 			item->offset = shard->data_size;
 			shard->data_size += item->bytes;
 		}
@@ -276,14 +275,14 @@ static int lay_out(struct plan *plan)
 	return 0;
 }
 
-static int read_index_extras(struct plan *plan, const char *text)
+static int read_index_extras(struct save_plan *plan, const char *text)
 {
 	int ret = json_parse("index_extras", text, strlen(text), 0, &plan->index_extras);
 
 	return ret == -EBADMSG ? -EINVAL : ret;
 }
 
-int plan_make(struct plan *plan, const struct gmm_save_opts *opts)
+int plan_make(struct save_plan *plan, const struct gmm_save_opts *opts)
 {
 	int ret = read_metadata(plan, opts->metadata);
 
@@ -293,15 +292,15 @@ int plan_make(struct plan *plan, const struct gmm_save_opts *opts)
 	if (!ret)
 		ret = take_names(plan);
 	if (!ret)
-		ret = measure_items(plan);
+		ret = measure_entries(plan);
 	if (ret)
 		return ret;
 	plan->checksums = !(opts->flags & GMM_SAVE_NO_CHECKSUMS);
-	deal_to_shards(plan, opts->shard_size);
+	assign_shards(plan, opts->shard_size);
 	return lay_out(plan);
 }
 
-int plan_compose(struct plan *plan)
+int plan_format_headers(struct save_plan *plan)
 {
 	size_t headers = 0;
 	int ret = 0;
@@ -313,7 +312,7 @@ int plan_compose(struct plan *plan)
 	if (!json_object_get(plan->metadata, "format"))
 		ret = plan_set_metadata(plan, "format", "pt");
 	for (size_t i = 0; !ret && i < plan->nr_shards; i++) {
-		ret = compose_header(plan, &plan->shards[i]);
+		ret = save_format_header(plan, &plan->shards[i]);
 		headers += plan->shards[i].header_size;
 		if (!ret && headers > HEADERS_MAX)
 			ret = fail(-EINVAL, "its shards' headers are over the limit of %d bytes",

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* Finds the tensors of a save that share memory, under whichever ids. */
+/* Finds the tensors of a save that share memory, even under different ids. */
 #include <string.h>
 
 #include "save/plan.h"
 
-struct sharer {
-	struct item *item;
+struct tie_candidate {
+	struct save_entry *item;
 	const struct gmm_tensor *tensor;
 };
 
@@ -22,10 +22,10 @@ static int compare_layouts(const struct gmm_tensor *a, const struct gmm_tensor *
 	return 0;
 }
 
-/* 0 for a tie. A dense tensor comes before all that lie inside it. */
-static int compare_memory(const struct sharer *left, const struct sharer *right)
+/* Returns 0 for tied tensors. A dense tensor sorts before all that are inside it. */
+static int compare_memory(const struct tie_candidate *left, const struct tie_candidate *right)
 {
-	const struct input *a = &left->item->input, *b = &right->item->input;
+	const struct tensor_input *a = &left->item->input, *b = &right->item->input;
 
 	if (a->dtype != b->dtype)
 		return compare(a->dtype, b->dtype);
@@ -40,7 +40,7 @@ static int compare_memory(const struct sharer *left, const struct sharer *right)
 
 static int by_memory_and_name(const void *left, const void *right)
 {
-	const struct sharer *a = left, *b = right;
+	const struct tie_candidate *a = left, *b = right;
 	int order = compare_memory(a, b);
 
 	return order ? order : strcmp(a->item->entry.name, b->item->entry.name);
@@ -48,16 +48,16 @@ static int by_memory_and_name(const void *left, const void *right)
 
 static int by_memory_and_position(const void *left, const void *right)
 {
-	const struct sharer *a = left, *b = right;
+	const struct tie_candidate *a = left, *b = right;
 	int order = compare_memory(a, b);
 
 	return order ? order : (a->item > b->item) - (a->item < b->item);
 }
 
-/* Makes @inner a view of @outer, which is dense and starts no later, if it lies inside that. */
-static bool enclose(const struct sharer *outer, const struct sharer *inner)
+/* Makes @inner a view of @outer if it is inside it. @outer is dense, and starts no later. */
+static bool enclose(const struct tie_candidate *outer, const struct tie_candidate *inner)
 {
-	const struct input *o = &outer->item->input, *i = &inner->item->input;
+	const struct tensor_input *o = &outer->item->input, *i = &inner->item->input;
 	uint64_t width = gmm_dtype_bits(i->dtype) / 8;
 	uint64_t offset = (uintptr_t)i->addr - (uintptr_t)o->addr;
 	struct gmm_writer_entry *entry = &inner->item->entry;
@@ -70,22 +70,22 @@ static bool enclose(const struct sharer *outer, const struct sharer *inner)
 	return true;
 }
 
-int plan_share(struct plan *plan, const struct gmm_tensor *tensors, uint32_t flags)
+int plan_find_ties(struct save_plan *plan, const struct gmm_tensor *tensors, uint32_t flags)
 {
-	struct sharer *all = new_array(plan->count, sizeof(*all));
-	const struct sharer *stored = NULL, *outer = NULL;
+	struct tie_candidate *all = new_array(plan->count, sizeof(*all));
+	const struct tie_candidate *stored = NULL, *outer = NULL;
 	size_t count = 0;
 
 	if (!all)
 		return no_memory();
 	for (size_t i = 0; i < plan->count; i++)
-		if (plan->items[i].input.extent)
-			all[count++] = (struct sharer){ &plan->items[i], &tensors[i] };
-	/* Where only one name of a tie is stored, other readers look for the model's first. */
+		if (plan->entries[i].input.extent)
+			all[count++] = (struct tie_candidate){ &plan->entries[i], &tensors[i] };
+	/* If only one name of a tie is stored, other readers expect the model's first. */
 	qsort(all, count, sizeof(*all),
 	      stores_ties_once(flags) ? by_memory_and_position : by_memory_and_name);
 
-	for (const struct sharer *s = all; s < all + count; s++) {
+	for (const struct tie_candidate *s = all; s < all + count; s++) {
 		if (stored && !compare_memory(stored, s)) {
 			s->item->entry.view_of = stored->item->entry.name;
 		} else if (!outer || !enclose(outer, s)) {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * Each piece goes straight to its place in its shard, but for the start of a
- * chunk, which waits for the rest. Where the mount takes writes only in order,
- * the shards are put together in a local *spool* and copied at the commit.
+ * The streaming writer. Data goes straight to its place in its shard, except that an incomplete
+ * chunk is buffered. If the mount takes writes only in order, the shards are assembled in a local
+ * spool file and copied at the commit.
  */
 #include <fcntl.h>
 #include <inttypes.h>
@@ -14,8 +14,8 @@
 #include "io/io.h"
 #include "save/save.h"
 
-struct shard_state {
-	uint64_t missing; /* bytes of data */
+struct writer_shard {
+	uint64_t missing; /* bytes of data not yet written */
 	uint64_t start; /* in the spool */
 };
 
@@ -25,9 +25,9 @@ struct gmm_writer {
 	char *path;
 	struct kept_error error;
 	int spool; /* or -1 */
-	struct shard_state *shards;
-	uint64_t *given; /* bytes, for each entry */
-	const struct item *current; /* one that has some of its bytes */
+	struct writer_shard *shards;
+	uint64_t *received; /* bytes received so far, for each entry */
+	const struct save_entry *current; /* the entry that is partly written, or NULL */
 	_Alignas(uint64_t) char chunk[CHUNK_SIZE];
 };
 
@@ -40,27 +40,27 @@ static void destroy(struct dependant *dependant)
 	if (w->spool >= 0)
 		close(w->spool);
 	free(w->shards);
-	free(w->given);
+	free(w->received);
 	free(w->path);
 	free(w);
 }
 
 static int open_spool(struct gmm_writer *w)
 {
-	const char *folder = secure_getenv("TMPDIR");
+	const char *dir = secure_getenv("TMPDIR");
 	char *path;
 	int ret = 0;
 
-	if (!folder || !*folder)
-		folder = "/var/tmp";
-	if (asprintf(&path, "%s/gmm-spool.XXXXXX", folder) < 0)
+	if (!dir || !*dir)
+		dir = "/var/tmp";
+	if (asprintf(&path, "%s/gmm-spool.XXXXXX", dir) < 0)
 		return no_memory();
 	w->spool = mkostemp(path, O_CLOEXEC);
 	if (w->spool < 0) {
 		ret = fail_errno("create a file");
 		error_prefix(
 			"this mount takes writes only in order, so they go through %s ($TMPDIR)",
-			folder);
+			dir);
 	} else {
 		unlink(path);
 	}
@@ -71,12 +71,12 @@ static int open_spool(struct gmm_writer *w)
 static int begin(struct gmm_writer *w, const char *path, const struct gmm_writer_entry *entries,
 		 size_t count)
 {
-	struct plan *plan = &w->save.plan;
+	struct save_plan *plan = &w->save.plan;
 	uint64_t start = 0;
 	int ret = plan_init(plan, count);
 
 	for (size_t i = 0; !ret && i < count; i++) {
-		plan->items[i].entry = entries[i];
+		plan->entries[i].entry = entries[i];
 		if (!entries[i].name)
 			ret = fail(-EINVAL, "entry %zu has no name", i);
 	}
@@ -86,18 +86,19 @@ static int begin(struct gmm_writer *w, const char *path, const struct gmm_writer
 		return ret;
 
 	w->path = strdup(path);
-	w->given = new_array(count, sizeof(*w->given));
+	w->received = new_array(count, sizeof(*w->received));
 	w->shards = new_array(plan->nr_shards, sizeof(*w->shards));
-	if (!w->path || !w->given || !w->shards)
+	if (!w->path || !w->received || !w->shards)
 		return no_memory();
-	ret = await_saves(w->save.gmm, path) ?: save_begin(&w->save, path, save_target(&w->save));
+	ret = save_wait_for_async(w->save.gmm, path) ?:
+		      save_begin(&w->save, path, save_path_kind(&w->save));
 	if (ret)
 		return ret;
 	for (size_t i = 0; i < plan->nr_shards; i++) {
-		w->shards[i] = (struct shard_state){ plan->shards[i].data_size, start };
+		w->shards[i] = (struct writer_shard){ plan->shards[i].data_size, start };
 		start += plan->shards[i].data_size;
 	}
-	return w->save.files.folder.sequential ? open_spool(w) : 0;
+	return w->save.commit.dir.sequential ? open_spool(w) : 0;
 }
 
 int gmm_writer_create(struct gmm *gmm, const char *path, const struct gmm_writer_entry *entries,
@@ -143,99 +144,106 @@ static int copy_from_spool(struct gmm_writer *w, size_t index, int fd)
 	return ret;
 }
 
-/* All of its checksums are known. */
+/* Writes the header of a shard whose checksums are all known. */
 static int finish_shard(struct gmm_writer *w, size_t index)
 {
 	struct shard_plan *shard = &w->save.plan.shards[index];
-	int fd = replace_open(&w->save.files, index);
+	int fd = commit_open_shard(&w->save.commit, index);
 	int ret = fd < 0 ? fd : save_write_header(&w->save, shard, fd);
 
 	if (!ret && w->spool >= 0)
 		ret = copy_from_spool(w, index, fd);
-	return ret ? ret : replace_written(&w->save.files, index);
+	return ret ? ret : commit_shard_written(&w->save.commit, index);
 }
 
 /* The last shard's header lists the others, so it has to wait for them. */
 static bool waits_for_commit(const struct gmm_writer *w, size_t index)
 {
-	const struct plan *plan = &w->save.plan;
+	const struct save_plan *plan = &w->save.plan;
 
 	return w->spool >= 0 || !plan->shards[index].data_size || index == plan->nr_shards - 1;
 }
 
-static int store_once(struct gmm_writer *w, const struct item *item, uint64_t at, struct run run)
+static int store_once(struct gmm_writer *w, const struct save_entry *item, uint64_t at,
+		      struct write_extent range)
 {
-	struct shard_state *state = &w->shards[item->shard];
+	struct writer_shard *state = &w->shards[item->shard];
 	const bool spooled = w->spool >= 0;
 	uint64_t start = spooled ? state->start : w->save.plan.shards[item->shard].header_size;
-	int ret, fd = spooled ? w->spool : replace_open(&w->save.files, item->shard);
-	const struct sink sink = save_sink(&w->save, fd);
+	int ret, fd = spooled ? w->spool : commit_open_shard(&w->save.commit, item->shard);
+	const struct save_sink sink = save_sink(&w->save, fd);
 
 	if (fd < 0)
 		return fd;
-	if (item->run->sums)
-		run.sums = item->run->sums + at / CHUNK_SIZE * SUM_DIGITS;
-	ret = emit(w->save.gmm, &sink, start + item->offset + at, &run, 1);
+	if (item->range->sums)
+		range.sums = item->range->sums + at / CHUNK_SIZE * SUM_DIGITS;
+	ret = save_write_extents(w->save.gmm, &sink, start + item->offset + at, &range, 1);
 	if (ret)
 		return spooled && ret == -ENOSPC ? fail_in(ret, "its copy in $TMPDIR") : ret;
-	state->missing -= run.size;
+	state->missing -= range.size;
 	return state->missing || waits_for_commit(w, item->shard) ? 0 :
 								    finish_shard(w, item->shard);
 }
 
-/* Writes @run, which starts a chunk, @at bytes into @item and into each copy of it. */
-static int store(struct gmm_writer *w, const struct item *item, uint64_t at, struct run run)
+/* Writes @range, which starts a chunk, at offset @at of @item and of each copy of it. */
+static int store(struct gmm_writer *w, const struct save_entry *item, uint64_t at,
+		 struct write_extent range)
 {
 	int ret = 0;
 
 	for (; item && !ret; item = item->next_copy)
-		ret = store_once(w, item, at, run);
+		ret = store_once(w, item, at, range);
 	return ret;
 }
 
-/* Takes what it can of @run in one step, and says how much that is. */
-static int take_some(struct gmm_writer *w, const struct item *item, uint64_t given, struct run *run)
+/* Consumes as much of @range as one step can, and sets its size to that. */
+static int write_some(struct gmm_writer *w, const struct save_entry *item, uint64_t received,
+		      struct write_extent *range)
 {
-	const struct input chunk = { w->chunk, CHUNK_SIZE };
-	uint64_t waiting = given % CHUNK_SIZE;
+	const struct tensor_input chunk = { w->chunk, CHUNK_SIZE };
+	uint64_t buffered = received % CHUNK_SIZE;
 	int ret;
 
-	if (!waiting && given + run->size < item->bytes && run->size >= CHUNK_SIZE)
-		run->size = align_down(run->size, CHUNK_SIZE);
-	if (!waiting && (given + run->size == item->bytes || run->size >= CHUNK_SIZE))
-		return store(w, item, given, *run);
+	if (!buffered && received + range->size < item->bytes && range->size >= CHUNK_SIZE)
+		range->size = align_down(range->size, CHUNK_SIZE);
+	if (!buffered && (received + range->size == item->bytes || range->size >= CHUNK_SIZE))
+		return store(w, item, received, *range);
 
-	run->size = min_u64(run->size, CHUNK_SIZE - waiting);
-	ret = emit(w->save.gmm, &(struct sink){ -1, w->chunk }, waiting, run, 1);
-	if (ret || (waiting + run->size < CHUNK_SIZE && given + run->size < item->bytes))
+	range->size = min_u64(range->size, CHUNK_SIZE - buffered);
+	ret = save_write_extents(w->save.gmm, &(struct save_sink){ -1, w->chunk }, buffered, range,
+				 1);
+	if (ret || (buffered + range->size < CHUNK_SIZE && received + range->size < item->bytes))
 		return ret;
-	return store(w, item, given - waiting, (struct run){ &chunk, 0, waiting + run->size });
+	return store(w, item, received - buffered,
+		     (struct write_extent){ &chunk, 0, buffered + range->size });
 }
 
-static int take(struct gmm_writer *w, size_t index, const struct input *input, uint64_t size)
+static int write_input(struct gmm_writer *w, size_t index, const struct tensor_input *input,
+		       uint64_t size)
 {
-	const struct item *item = &w->save.plan.items[index];
-	uint64_t *given = &w->given[index];
+	const struct save_entry *item = &w->save.plan.entries[index];
+	uint64_t *received = &w->received[index];
 	int ret = 0;
 
 	if (item->base || item->original)
 		return fail(-EINVAL, "it is a view, and takes no data");
-	if (size > item->bytes - *given)
+	if (size > item->bytes - *received)
 		return fail(-EINVAL,
 			    "it has room for %" PRIu64 " more bytes, and was given %" PRIu64,
-			    item->bytes - *given, size);
+			    item->bytes - *received, size);
 	if (!size)
 		return 0;
 	if (w->current && w->current != item)
 		return fail(-EINVAL, "tensor \"%s\" must get the rest of its data first",
 			    w->current->entry.name);
 
-	for (struct run run = { input }; !ret && run.from < size; run.from += run.size) {
-		run.size = size - run.from;
-		ret = take_some(w, item, *given, &run);
-		*given += run.size;
+	for (struct write_extent range = { input }; !ret && range.from < size;
+	     range.from += range.size) {
+		range.size = size - range.from;
+		ret = write_some(w, item, *received, &range);
+		*received += range.size;
 	}
-	w->current = *given < item->bytes ? item : NULL;
+	w->current = *received < item->bytes ? item : NULL;
 	return ret;
 }
 
@@ -246,13 +254,13 @@ static int writer_check(struct gmm_writer *w)
 	return ret ? ret : error_recall(&w->error);
 }
 
-/* Every failure is kept, so that a caller who misses one cannot commit. */
-static int conclude(struct gmm_writer *w, size_t index, int err)
+/* Keeps every failure, so that a caller who misses one cannot commit. */
+static int finish_call(struct gmm_writer *w, size_t index, int err)
 {
 	if (!err)
 		return 0;
 	if (index < w->save.plan.count)
-		error_prefix("tensor \"%s\"", w->save.plan.items[index].entry.name);
+		error_prefix("tensor \"%s\"", w->save.plan.entries[index].entry.name);
 	error_keep(&w->error, save_report(&w->save, w->path, err));
 	return err;
 }
@@ -273,28 +281,29 @@ int gmm_writer_write(struct gmm_writer *w, size_t index, const void *bytes, size
 		return ret;
 	ret = size && !bytes ? fail_null() : check_index(w, index);
 	if (!ret)
-		ret = take(w, index, &(struct input){ bytes, size }, size);
-	return conclude(w, index, ret);
+		ret = write_input(w, index, &(struct tensor_input){ bytes, size }, size);
+	return finish_call(w, index, ret);
 }
 
-static int put(struct gmm_writer *w, size_t index, const struct gmm_tensor *tensor, struct job *job)
+static int write_tensor(struct gmm_writer *w, size_t index, const struct gmm_tensor *tensor,
+			struct job *job)
 {
-	const uint32_t dtype = w->save.plan.items[index].entry.dtype;
-	struct input input;
+	const uint32_t dtype = w->save.plan.entries[index].entry.dtype;
+	struct tensor_input input;
 	uint64_t size;
-	int ret = input_hold(job, tensor, &input, &size);
+	int ret = gather_hold(job, tensor, &input, &size);
 
 	if (!ret)
-		ret = inputs_ready(job);
+		ret = gather_check_streams(job);
 	if (ret)
 		return ret;
 	if (tensor->dtype != dtype)
 		return fail(-EINVAL, "it is %s, and was given %s", gmm_dtype_name(dtype),
 			    gmm_dtype_name(tensor->dtype));
-	if (w->given[index] * 8 % gmm_dtype_bits(dtype))
+	if (w->received[index] * 8 % gmm_dtype_bits(dtype))
 		return fail(-EINVAL, "its bytes so far end inside an element");
-	ret = take(w, index, &input, size);
-	return ret ? ret : inputs_intact(job);
+	ret = write_input(w, index, &input, size);
+	return ret ? ret : gather_check_intact(job);
 }
 
 int gmm_writer_write_tensor(struct gmm_writer *w, size_t index, const struct gmm_tensor *tensor)
@@ -308,27 +317,29 @@ int gmm_writer_write_tensor(struct gmm_writer *w, size_t index, const struct gmm
 	if (!ret)
 		ret = job_create(w->save.gmm, NULL, &job);
 	if (!ret)
-		ret = put(w, index, tensor, job);
+		ret = write_tensor(w, index, tensor, job);
 	job_put(job);
-	return conclude(w, index, ret);
+	return finish_call(w, index, ret);
 }
 
-static int commit(struct gmm_writer *w)
+static int finish_files(struct gmm_writer *w)
 {
-	const struct plan *plan = &w->save.plan;
+	const struct save_plan *plan = &w->save.plan;
 	int ret = 0;
 
 	for (size_t i = 0; i < plan->count; i++)
-		if (!plan->items[i].base && !plan->items[i].original &&
-		    w->given[i] < plan->items[i].bytes)
+		if (!plan->entries[i].base && !plan->entries[i].original &&
+		    w->received[i] < plan->entries[i].bytes)
 			return fail(-EINVAL,
-				    "tensor \"%s\" has got %" PRIu64 " of its %" PRIu64 " bytes",
-				    plan->items[i].entry.name, w->given[i], plan->items[i].bytes);
-	ret = await_saves(w->save.gmm, w->path);
+				    "tensor \"%s\" has received %" PRIu64 " of its %" PRIu64
+				    " bytes",
+				    plan->entries[i].entry.name, w->received[i],
+				    plan->entries[i].bytes);
+	ret = save_wait_for_async(w->save.gmm, w->path);
 	for (size_t i = 0; !ret && i < plan->nr_shards; i++)
 		if (waits_for_commit(w, i))
 			ret = finish_shard(w, i);
-	return ret ? ret : replace_commit(&w->save.files);
+	return ret ? ret : commit_finish(&w->save.commit);
 }
 
 int gmm_writer_commit(struct gmm_writer *w)
@@ -336,7 +347,7 @@ int gmm_writer_commit(struct gmm_writer *w)
 	int ret = writer_check(w);
 
 	if (!ret)
-		ret = save_report(&w->save, w->path, commit(w));
+		ret = save_report(&w->save, w->path, finish_files(w));
 	gmm_writer_abort(w);
 	return ret;
 }

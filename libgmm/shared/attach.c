@@ -8,7 +8,7 @@
 
 #include "core/opts.h"
 #include "load/request.h"
-#include "shared/attach.h"
+#include "shared/shared.h"
 #include "tensor/list.h"
 
 #define ENTRY_LOCK_TIMEOUT_MS 100
@@ -28,7 +28,7 @@ struct attachment {
 
 static int name_entry(struct shared_request *r, const char *path)
 {
-	int ret = source_find(path, r->source);
+	int ret = shared_find_source(path, r->source);
 	uint64_t key[4] = { 0, r->opts.dtype, r->opts.flags & GMM_LOAD_SATURATE };
 
 	if (ret)
@@ -39,22 +39,22 @@ static int name_entry(struct shared_request *r, const char *path)
 	memcpy(&key[3], TABLE_MAGIC, sizeof(key[3]));
 	key[0] = checksum(key, sizeof(key));
 	snprintf(r->entry_name, SHARED_NAME_MAX, "%016" PRIx64 ENTRY_ENDING, key[0]);
-	snprintf(r->draft_name, SHARED_NAME_MAX, "%016" PRIx64 DRAFT_ENDING, key[0]);
+	snprintf(r->tmp_name, SHARED_NAME_MAX, "%016" PRIx64 TMP_ENDING, key[0]);
 	return 0;
 }
 
-/* Bytes that nobody has verified are only for those who would not have. */
-static bool serves(const struct table *table, const struct shared_request *r)
+/* An entry that was not verified serves only callers who turned verification off too. */
+static bool serves(const struct shared_table *table, const struct shared_request *r)
 {
-	return !strcmp(table_source(table), r->source) && table->dtype == r->opts.dtype &&
+	return !strcmp(shared_table_source(table), r->source) && table->dtype == r->opts.dtype &&
 	       !((table->flags ^ r->opts.flags) & GMM_LOAD_SATURATE) &&
-	       !(table->flags & ~r->opts.flags & GMM_LOAD_NO_VERIFY) && table_is_fresh(table) &&
-	       table_contents_match(table, r->gmm->workers);
+	       !(table->flags & ~r->opts.flags & GMM_LOAD_NO_VERIFY) &&
+	       shared_table_is_fresh(table) && shared_table_contents_match(table, r->gmm->workers);
 }
 
 static bool look_up(const struct shared_request *r, struct shared_file *entry)
 {
-	if (!shared_file_open(entry, &r->folder, r->entry_name) && !table_read(entry) &&
+	if (!shared_file_open(entry, &r->dir, r->entry_name) && !shared_table_read(entry) &&
 	    serves(entry->table, r)) {
 		/* The lock only delays eviction, so the entry is as good without it. */
 		backoff_flock(&(struct backoff){ ENTRY_LOCK_TIMEOUT_MS }, entry->fd, LOCK_SH);
@@ -64,13 +64,13 @@ static bool look_up(const struct shared_request *r, struct shared_file *entry)
 	return false;
 }
 
-/* The look-up behind a claim is for an entry that was finished just before it. */
-static int find_or_make(struct shared_request *r, struct attachment *a)
+/* The lookup after a claim finds an entry that was finished just before the claim. */
+static int find_or_build(struct shared_request *r, struct attachment *a)
 {
 	int ret = 0;
 
 	while (!ret && !look_up(r, &a->entry)) {
-		if (r->draft.fd >= 0) {
+		if (r->tmp.fd >= 0) {
 			a->outcome = GMM_SHARED_ADDED;
 			return shared_complete(r, &a->entry);
 		}
@@ -81,7 +81,7 @@ static int find_or_make(struct shared_request *r, struct attachment *a)
 
 static void mark_used(const struct shared_file *entry)
 {
-	int64_t now = wall_clock();
+	int64_t now = shared_wall_clock();
 
 	futimens(entry->fd, (struct timespec[]){ { now / NSEC_PER_SEC, now % NSEC_PER_SEC },
 						 { .tv_nsec = UTIME_OMIT } });
@@ -108,18 +108,16 @@ static int adopt(struct shared_request *r, struct attachment *a)
 			 &a->id);
 }
 
-/* To the pipeline the entry is a file with one tensor, so all its lanes feed the device. */
+/* To the pipeline the entry is a file with one tensor, so all workers feed the device. */
 static int upload(struct shared_request *r, struct attachment *a)
 {
-	const struct table *table = a->entry.table;
-	struct shard file = { .path = r->folder.path,
-			      .fd = a->entry.fd,
-			      .size = a->entry.stat.st_size,
-			      .data_start = table->data_start,
-			      .stat = a->entry.stat };
-	struct entry data = { "", .dtype = GMM_U8, .end = table->data_size, .shard = &file };
-	struct target target = { &data, cut_whole(&data), .dtype = GMM_U8,
-				 .on_gpu = r->gmm->device->is_gpu };
+	const struct shared_table *table = a->entry.table;
+	struct file_source file;
+	struct shard shard = { &file.base };
+	struct entry data = { "", .dtype = GMM_U8, .offset = table->data_start,
+			      .size = table->data_size, .shard = &shard };
+	struct read_target target = { &data, slice_whole(&data), .dtype = GMM_U8,
+				      .on_gpu = r->gmm->device->is_gpu };
 	struct gmm_load_opts opts = r->opts;
 	bool wrote;
 	int ret = gmm_alloc(r->gmm, table->data_size,
@@ -127,25 +125,26 @@ static int upload(struct shared_request *r, struct attachment *a)
 				     .origin = r->source, .place = GMM_DEVICE, .arena = opts.arena),
 			    &a->id);
 
+	source_file_init(&file, r->dir.path, a->entry.fd, &a->entry.stat);
 	opts.flags = GMM_LOAD_BUFFERED;
 	if (a->outcome == GMM_SHARED_ADDED)
-		opts.progress = NULL; /* it has come to its end */
+		opts.progress = NULL; /* the build has already reported completion */
 	if (!ret)
 		ret = gmm_address(r->gmm, a->id, (void **)&target.dst);
 	if (!ret)
-		ret = read_targets(r->gmm, &target, 1, &opts, &wrote);
+		ret = load_read_targets(r->gmm, &target, 1, &opts, &wrote);
 	shared_file_detach(&a->entry);
 	return ret;
 }
 
 static int make_list(struct attachment *a)
 {
-	struct table *table = a->entry.table;
+	struct shared_table *table = a->entry.table;
 
 	a->names = new_array(table->nr_tensors, sizeof(*a->names));
 	if (!a->names)
 		return no_memory();
-	table_names(table, a->names);
+	shared_table_names(table, a->names);
 	for (size_t i = 0; i < table->nr_tensors; i++)
 		table->tensors[i].id = a->id;
 	a->lent.list = (struct gmm_list){ table->nr_tensors, table->tensors, a->names };
@@ -157,11 +156,11 @@ static int attach(struct shared_request *r, const char *path, struct attachment 
 	int ret = name_entry(r, path);
 
 	if (!ret)
-		ret = shared_open(&r->folder, true);
+		ret = shared_open(&r->dir, true);
 	if (!ret)
-		ret = find_or_make(r, a);
+		ret = find_or_build(r, a);
 	shared_abandon(r);
-	shared_close(&r->folder);
+	shared_close(&r->dir);
 	if (ret)
 		return ret;
 
@@ -185,7 +184,7 @@ static int bypass(const struct shared_request *r, const char *path, struct attac
 	return ret;
 }
 
-/* False, and the memory must stay, if the work on it cannot be waited for. */
+/* Returns false, and the memory must stay mapped, if the work on it cannot be waited for. */
 static bool attachment_free_storage(struct lent *lent)
 {
 	struct attachment *a = container_of(lent, struct attachment, lent);
@@ -226,13 +225,13 @@ static int read_request(struct shared_request *r, const struct gmm_load_opts *lo
 	r->opts.size = sizeof(r->opts);
 	if (!r->opts.dtype)
 		r->opts.flags &= ~GMM_LOAD_SATURATE;
-	return shared_configure(&r->folder, opts);
+	return shared_configure(&r->dir, opts);
 }
 
 int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *load,
 		    const struct gmm_shared_opts *opts, struct gmm_list **out)
 {
-	struct shared_request r = { gmm, .draft = SHARED_FILE_INIT, .total = 1 };
+	struct shared_request r = { gmm, .tmp = SHARED_FILE_INIT, .total = 1 };
 	int ret = path && out ? read_request(&r, load, opts) : fail_null();
 	struct attachment *a;
 
@@ -246,7 +245,7 @@ int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opt
 				  .entry = SHARED_FILE_INIT };
 
 	ret = attach(&r, path, a);
-	if (ret && ret != -ECANCELED && !r.final && !(r.folder.flags & GMM_SHARED_REQUIRE))
+	if (ret && ret != -ECANCELED && !r.final && !(r.dir.flags & GMM_SHARED_REQUIRE))
 		ret = bypass(&r, path, a);
 	if (ret) {
 		attachment_destroy(&a->lent);

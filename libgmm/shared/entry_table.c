@@ -1,25 +1,25 @@
 // SPDX-License-Identifier: MIT
-/* An entry's table holds the tensors as a caller gets them, so that an attach parses nothing. */
+/* An entry's table holds the tensors as a caller receives them, so an attach parses nothing. */
 #include <string.h>
 
 #include "core/limits.h"
 #include "core/memory.h"
 #include "io/io.h"
 #include "load/request.h"
-#include "shared/attach.h"
+#include "shared/shared.h"
 #include "tensor/tensor.h"
 
-/* As gmm_alloc() gives. */
+/* The same as gmm_alloc() guarantees. */
 #define TENSOR_ALIGN 256
 
-static struct stamp *table_stamps(const struct table *table)
+static struct file_identity *table_identities(const struct shared_table *table)
 {
-	return (struct stamp *)(table->tensors + table->nr_tensors);
+	return (struct file_identity *)(table->tensors + table->nr_tensors);
 }
 
-const char *table_source(const struct table *table)
+const char *shared_table_source(const struct shared_table *table)
 {
-	return (const char *)(table_stamps(table) + table->nr_files);
+	return (const char *)(table_identities(table) + table->nr_files);
 }
 
 static const char *next_string(const char *string)
@@ -27,9 +27,9 @@ static const char *next_string(const char *string)
 	return string + strlen(string) + 1;
 }
 
-void table_names(const struct table *table, const char **names)
+void shared_table_names(const struct shared_table *table, const char **names)
 {
-	const char *at = table_source(table);
+	const char *at = shared_table_source(table);
 
 	for (size_t i = 0; i < table->nr_files; i++)
 		at = next_string(at);
@@ -37,42 +37,42 @@ void table_names(const struct table *table, const char **names)
 		names[i] = at;
 }
 
-bool table_is_fresh(const struct table *table)
+bool shared_table_is_fresh(const struct shared_table *table)
 {
-	const char *path = table_source(table);
+	const char *path = shared_table_source(table);
 
 	if (!(table->flags & (TABLE_WRITE_PROTECTED | TABLE_SUMMED)))
 		return false;
 	for (size_t i = 0; i < table->nr_files; i++, path = next_string(path))
-		if (!stamp_holds(&table_stamps(table)[i], path))
+		if (!shared_identity_matches(&table_identities(table)[i], path))
 			return false;
 	return true;
 }
 
-static int sum_files(const struct table *table, struct workers *workers, uint64_t *sum)
+static int sum_files(const struct shared_table *table, struct workers *workers, uint64_t *sum)
 {
-	const char *path = table_source(table);
+	const char *path = shared_table_source(table);
 
 	*sum = 0;
 	for (size_t i = 0; i < table->nr_files; i++, path = next_string(path)) {
 		int ret;
 
 		/* A checkpoint of one file lists that twice. */
-		if (i && !strcmp(path, table_source(table)))
+		if (i && !strcmp(path, shared_table_source(table)))
 			continue;
-		ret = source_sum(workers, path, table_stamps(table)[i].size, sum);
+		ret = shared_sum_file(workers, path, table_identities(table)[i].size, sum);
 		if (ret)
 			return fail_in(ret, "%s", path);
 	}
 	return 0;
 }
 
-static char *stored_sum(const struct table *table)
+static char *stored_sum(const struct shared_table *table)
 {
 	return (char *)table + table->size - sizeof(uint64_t);
 }
 
-bool table_contents_match(const struct table *table, struct workers *workers)
+bool shared_table_contents_match(const struct shared_table *table, struct workers *workers)
 {
 	uint64_t sum;
 
@@ -80,9 +80,9 @@ bool table_contents_match(const struct table *table, struct workers *workers)
 	       (!sum_files(table, workers, &sum) && !memcmp(&sum, stored_sum(table), sizeof(sum)));
 }
 
-static uint64_t table_sum(const struct table *table)
+static uint64_t table_sum(const struct shared_table *table)
 {
-	return checksum(&table->size, table->size - offsetof(struct table, size));
+	return checksum(&table->size, table->size - offsetof(struct shared_table, size));
 }
 
 static int table_alloc(struct shared_file *file, size_t size)
@@ -91,11 +91,11 @@ static int table_alloc(struct shared_file *file, size_t size)
 	return file->table ? 0 : no_memory();
 }
 
-/* Only the user can write the folder, so the checksum stands in for checking each field. */
-int table_read(struct shared_file *file)
+/* Only this user can write the directory, so the checksum replaces a check of each field. */
+int shared_table_read(struct shared_file *file)
 {
 	uint64_t size = file->stat.st_size;
-	struct table head;
+	struct shared_table head;
 	int ret;
 
 	if (size < sizeof(head) || io_read(file->fd, &head, sizeof(head), 0) ||
@@ -113,49 +113,52 @@ int table_read(struct shared_file *file)
 
 static size_t table_size(const struct gmm_checkpoint *checkpoint)
 {
-	size_t size = sizeof(struct table) + sizeof(struct stamp) + strlen(checkpoint->path) + 1;
+	size_t size = sizeof(struct shared_table) + sizeof(struct file_identity) +
+		      strlen(checkpoint->path) + 1;
 
 	for (size_t i = 0; i < checkpoint->nr_shards; i++)
-		size += sizeof(struct stamp) + strlen(checkpoint->shards[i].path) + 1;
+		size += sizeof(struct file_identity) + strlen(checkpoint->shards[i].source->name) +
+			1;
 	for (size_t i = 0; i < checkpoint->entries.count; i++)
 		size += sizeof(struct gmm_tensor) + strlen(checkpoint->entries.at[i]->name) + 1;
 	return size + sizeof(uint64_t);
 }
 
-static void put_files_and_names(struct table *table, const struct gmm_checkpoint *checkpoint,
-				const struct stamp *stamp)
+static void put_files_and_names(struct shared_table *table, const struct gmm_checkpoint *checkpoint,
+				const struct file_identity *identity)
 {
-	struct stamp *stamps = table_stamps(table);
-	char *text = stpcpy((char *)(stamps + table->nr_files), checkpoint->path) + 1;
+	struct file_identity *identities = table_identities(table);
+	char *text = stpcpy((char *)(identities + table->nr_files), checkpoint->path) + 1;
 
-	stamps[0] = *stamp;
+	identities[0] = *identity;
 	for (size_t i = 0; i < checkpoint->nr_shards; i++) {
-		stamps[1 + i] = stamp_of(&checkpoint->shards[i].stat);
-		text = stpcpy(text, checkpoint->shards[i].path) + 1;
+		identities[1 + i] =
+			shared_identity(&to_file_source(checkpoint->shards[i].source)->stat);
+		text = stpcpy(text, checkpoint->shards[i].source->name) + 1;
 	}
 	for (size_t i = 0; i < checkpoint->entries.count; i++)
 		text = stpcpy(text, checkpoint->entries.at[i]->name) + 1;
 }
 
-/* Views come last in a checkpoint, so what they are views of has its place by then. */
-static int put_tensor(struct table *table, const struct wish *wish, struct target *targets)
+/* Views come last in a checkpoint, so their bases have already been placed. */
+static int put_tensor(struct shared_table *table, const struct load_request *request,
+		      struct read_target *targets)
 {
-	struct gmm_tensor *tensor = &table->tensors[wish->entry->index];
+	struct gmm_tensor *tensor = &table->tensors[request->entry->index];
 	uint64_t bytes;
 	int ret;
 
-	*tensor = wish->tensor;
-	tensor_retype(tensor, wish->dtype);
-	if (wish->entry->view) {
-		tensor->offset += table->tensors[wish->source->index].offset;
+	*tensor = load_request_layout(request, request->dtype);
+	if (request->entry->view) {
+		tensor->offset += table->tensors[request->source->index].offset;
 		return 0;
 	}
 
 	ret = tensor_extent(tensor, &bytes);
 	if (ret)
 		return ret;
-	targets[wish->entry->index] =
-		(struct target){ wish->source, wish->cut, .dtype = tensor->dtype };
+	targets[request->entry->index] =
+		(struct read_target){ request->source, request->slice, .dtype = tensor->dtype };
 	tensor->offset = table->data_size;
 	table->data_size += align_up(bytes, TENSOR_ALIGN);
 	return 0;
@@ -169,16 +172,17 @@ static bool has_checksums(const struct gmm_checkpoint *checkpoint)
 	return false;
 }
 
-int table_make(struct shared_file *file, const struct gmm_checkpoint *checkpoint,
-	       const struct stamp *stamp, const struct gmm_load_opts *opts, struct target *targets)
+int shared_table_create(struct shared_file *file, const struct gmm_checkpoint *checkpoint,
+			const struct file_identity *identity, const struct gmm_load_opts *opts,
+			struct read_target *targets)
 {
 	size_t size = table_size(checkpoint);
 	int ret = table_alloc(file, size);
-	struct table *table = file->table;
+	struct shared_table *table = file->table;
 
 	if (ret)
 		return ret;
-	*table = (struct table){
+	*table = (struct shared_table){
 		.magic = TABLE_MAGIC,
 		.size = size,
 		.data_start = align_up(size, page_size()),
@@ -189,28 +193,28 @@ int table_make(struct shared_file *file, const struct gmm_checkpoint *checkpoint
 	};
 	if (has_checksums(checkpoint))
 		table->flags |= opts->flags & GMM_LOAD_NO_VERIFY;
-	put_files_and_names(table, checkpoint, stamp);
+	put_files_and_names(table, checkpoint, identity);
 
 	for (size_t i = 0; i < table->nr_tensors && !ret; i++) {
-		struct wish wish;
+		struct load_request request;
 
-		ret = wish_make(checkpoint, opts, i, NULL, &wish);
+		ret = load_request_init(checkpoint, opts, i, NULL, &request);
 		if (!ret)
-			ret = put_tensor(table, &wish, targets);
+			ret = put_tensor(table, &request, targets);
 	}
-	/* Nothing of 0 bytes can be adopted. */
+	/* An empty range cannot be adopted. */
 	table->data_size = max_u64(table->data_size, TENSOR_ALIGN);
 	return ret ? fail_in(ret, "%s", checkpoint->path) : 0;
 }
 
-int table_seal(struct table *table, const struct gmm_checkpoint *checkpoint,
-	       struct workers *workers)
+int shared_table_seal(struct shared_table *table, const struct gmm_checkpoint *checkpoint,
+		      struct workers *workers)
 {
-	const bool by_stamps = source_write_protect(checkpoint);
+	const bool by_identity = shared_write_protect(checkpoint);
 	uint64_t sum = 0;
-	int ret = by_stamps ? 0 : sum_files(table, workers, &sum);
+	int ret = by_identity ? 0 : sum_files(table, workers, &sum);
 
-	table->flags |= by_stamps ? TABLE_WRITE_PROTECTED : TABLE_SUMMED;
+	table->flags |= by_identity ? TABLE_WRITE_PROTECTED : TABLE_SUMMED;
 	memcpy(stored_sum(table), &sum, sizeof(sum));
 	table->sum = table_sum(table);
 	return ret;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Takes stock of the shared cache's folder, and decides what goes. */
+/* Lists the shared cache's entries, and evicts them. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -10,25 +10,25 @@
 
 #include "core/limits.h"
 #include "core/opts.h"
-#include "shared/attach.h"
+#include "shared/shared.h"
 
-#define SURVEY_LOCK_TIMEOUT_MS 2000
+#define SCAN_LOCK_TIMEOUT_MS 2000
 
-struct stock_item {
+struct listed_entry {
 	char name[SHARED_NAME_MAX];
-	struct gmm_shared_entry entry; /* which owns its source */
+	struct gmm_shared_entry entry; /* owns its @source */
 	int64_t used;
 	bool chosen;
 };
 
-struct stock {
-	const struct shared_folder *folder;
-	VEC(struct stock_item) items; /* in the order of eviction */
-	uint64_t bytes; /* of the drafts, and of the entries that are not chosen */
-	bool unlocked; /* a draft that looks dead may be one that is just being claimed */
+struct entry_list {
+	const struct shared_dir *dir;
+	VEC(struct listed_entry) items; /* in the order of eviction */
+	uint64_t bytes; /* of unfinished entries, and of those not chosen for eviction */
+	bool unlocked; /* so a file that looks abandoned may be just being claimed */
 };
 
-/* The folder may be one that has other files too. */
+/* The directory may have other files too. */
 static bool is_named(const char *name, const char *suffix)
 {
 	return strspn(name, "0123456789abcdef") == KEY_DIGITS && !strcmp(name + KEY_DIGITS, suffix);
@@ -39,54 +39,54 @@ static bool can_lock(const struct shared_file *file, int how)
 	return !flock(file->fd, how | LOCK_NB) && !flock(file->fd, LOCK_UN);
 }
 
-static int add_entry(struct stock *stock, const char *name, struct shared_file *file)
+static int add_entry(struct entry_list *list, const char *name, struct shared_file *file)
 {
-	int ret = vec_reserve(&stock->items, stock->items.count + 1);
-	const struct table *table;
-	struct stock_item *item;
+	int ret = vec_reserve(&list->items, list->items.count + 1);
+	const struct shared_table *table;
+	struct listed_entry *item;
 
 	if (!ret)
-		ret = table_read(file);
+		ret = shared_table_read(file);
 	if (ret && ret != -EBADMSG)
 		return ret;
 	table = ret ? NULL : file->table;
 
-	item = &stock->items.at[stock->items.count++];
+	item = &list->items.at[list->items.count++];
 	memcpy(item->name, name, sizeof(item->name));
 	item->used = nanoseconds(file->stat.st_atim);
 	item->entry = (struct gmm_shared_entry){
 		.size = sizeof(item->entry),
-		.source = strdup(table ? table_source(table) : name),
+		.source = strdup(table ? shared_table_source(table) : name),
 		.bytes = file->stat.st_size,
 		.tensors = table ? table->nr_tensors : 0,
 		.last_used = file->stat.st_atim.tv_sec,
 		.dtype = table ? table->dtype : 0,
 		.attached = !can_lock(file, LOCK_EX),
-		.stale = !table || !table_is_fresh(table),
+		.stale = !table || !shared_table_is_fresh(table),
 	};
-	stock->bytes += item->entry.bytes;
+	list->bytes += item->entry.bytes;
 	return item->entry.source ? 0 : no_memory();
 }
 
-static int add_file(struct stock *stock, const char *name)
+static int add_file(struct entry_list *list, const char *name)
 {
 	struct shared_file file;
-	int ret = shared_file_open(&file, stock->folder, name);
+	int ret = shared_file_open(&file, list->dir, name);
 
 	if (!ret && is_named(name, ENTRY_ENDING))
-		ret = add_entry(stock, name, &file);
-	else if (!ret && !stock->unlocked && can_lock(&file, LOCK_SH))
-		unlinkat(stock->folder->fd, name, 0); /* its maker has died */
+		ret = add_entry(list, name, &file);
+	else if (!ret && !list->unlocked && can_lock(&file, LOCK_SH))
+		unlinkat(list->dir->fd, name, 0); /* its builder has died */
 	else if (!ret)
-		stock->bytes += file.stat.st_size;
+		list->bytes += file.stat.st_size;
 	shared_file_close(&file);
 	return ret == -ENOENT ? 0 : ret;
 }
 
-/* Evicting an attached entry frees no memory yet, so those come late. */
+/* Evicting an attached entry frees no memory yet, so those sort last. */
 static int by_eviction(const void *left, const void *right)
 {
-	const struct stock_item *a = left, *b = right;
+	const struct listed_entry *a = left, *b = right;
 
 	if (a->entry.stale != b->entry.stale)
 		return compare(b->entry.stale, a->entry.stale);
@@ -97,104 +97,104 @@ static int by_eviction(const void *left, const void *right)
 
 int shared_is_ours(const struct dirent *file)
 {
-	return is_named(file->d_name, ENTRY_ENDING) || is_named(file->d_name, DRAFT_ENDING);
+	return is_named(file->d_name, ENTRY_ENDING) || is_named(file->d_name, TMP_ENDING);
 }
 
-static int take_stock(struct stock *stock)
+static int list_entries(struct entry_list *list)
 {
 	struct dirent **files;
-	int count = scandirat(stock->folder->fd, ".", &files, shared_is_ours, NULL), ret = 0;
+	int count = scandirat(list->dir->fd, ".", &files, shared_is_ours, NULL), ret = 0;
 
 	if (count < 0)
-		return fail_errno("list the folder");
+		return fail_errno("list the directory");
 	for (int i = 0; i < count; i++) {
 		if (!ret)
-			ret = add_file(stock, files[i]->d_name);
+			ret = add_file(list, files[i]->d_name);
 		free(files[i]);
 	}
 	free(files);
-	if (stock->items.count)
-		qsort(stock->items.at, stock->items.count, sizeof(*stock->items.at), by_eviction);
+	if (list->items.count)
+		qsort(list->items.at, list->items.count, sizeof(*list->items.at), by_eviction);
 	return ret;
 }
 
-#define for_each_item(item, stock) \
-	for (size_t i_ = 0; i_ < (stock)->items.count && ((item) = &(stock)->items.at[i_]); i_++)
+#define for_each_item(item, list) \
+	for (size_t i_ = 0; i_ < (list)->items.count && ((item) = &(list)->items.at[i_]); i_++)
 
-static void stock_release(struct stock *stock)
+static void release_list(struct entry_list *list)
 {
-	struct stock_item *item;
+	struct listed_entry *item;
 
-	for_each_item(item, stock)
+	for_each_item(item, list)
 		free((char *)item->entry.source);
-	free(stock->items.at);
+	free(list->items.at);
 }
 
-static void choose(struct stock *stock, struct stock_item *item)
+static void choose(struct entry_list *list, struct listed_entry *item)
 {
 	if (!item->chosen)
-		stock->bytes -= item->entry.bytes;
+		list->bytes -= item->entry.bytes;
 	item->chosen = true;
 }
 
-static void choose_down_to(struct stock *stock, uint64_t bytes)
+static void choose_down_to(struct entry_list *list, uint64_t bytes)
 {
-	struct stock_item *item;
+	struct listed_entry *item;
 
-	for_each_item(item, stock)
-		if (stock->bytes > bytes)
-			choose(stock, item);
+	for_each_item(item, list)
+		if (list->bytes > bytes)
+			choose(list, item);
 }
 
-static int evict_chosen(const struct stock *stock)
+static int evict_chosen(const struct entry_list *list)
 {
-	struct stock_item *item;
+	struct listed_entry *item;
 
-	for_each_item(item, stock)
-		if (item->chosen && unlinkat(stock->folder->fd, item->name, 0) && errno != ENOENT)
+	for_each_item(item, list)
+		if (item->chosen && unlinkat(list->dir->fd, item->name, 0) && errno != ENOENT)
 			return fail_errno("evict an entry");
 	return 0;
 }
 
-uint64_t shared_budget(const struct shared_folder *folder)
+uint64_t shared_budget(const struct shared_dir *dir)
 {
-	return folder->budget ? folder->budget : limit_memory() / 2;
+	return dir->budget ? dir->budget : limit_memory() / 2;
 }
 
-static int fit_budget(struct stock *stock, uint64_t bytes)
+static int fit_budget(struct entry_list *list, uint64_t bytes)
 {
-	uint64_t budget = shared_budget(stock->folder);
+	uint64_t budget = shared_budget(list->dir);
 
 	if (bytes > budget)
 		return fail(-ENOSPC,
 			    "the entry needs %" PRIu64 " bytes, and the budget is %" PRIu64
 			    "; raise GMM_SHARED_BUDGET",
 			    bytes, budget);
-	choose_down_to(stock, budget - bytes);
-	if (stock->bytes > budget - bytes)
+	choose_down_to(list, budget - bytes);
+	if (list->bytes > budget - bytes)
 		return fail(-ENOSPC,
 			    "other entries that are being made take %" PRIu64
 			    " bytes of the budget of %" PRIu64 "; raise GMM_SHARED_BUDGET",
-			    stock->bytes, budget);
+			    list->bytes, budget);
 	return 0;
 }
 
-static int fit_file_system(struct stock *stock, uint64_t bytes)
+static int fit_file_system(struct entry_list *list, uint64_t bytes)
 {
 	struct statvfs fs;
 	uint64_t room;
-	struct stock_item *item;
+	struct listed_entry *item;
 
 	/* A tmpfs without a limit says that it has no blocks. */
-	if (fstatvfs(stock->folder->fd, &fs) || !fs.f_blocks)
+	if (fstatvfs(list->dir->fd, &fs) || !fs.f_blocks)
 		return 0;
 	room = (uint64_t)fs.f_bavail * fs.f_frsize;
-	for_each_item(item, stock)
+	for_each_item(item, list)
 		if (item->chosen && !item->entry.attached)
 			room += item->entry.bytes;
-	for_each_item(item, stock) {
+	for_each_item(item, list) {
 		if (room < bytes && !item->chosen && !item->entry.attached) {
-			choose(stock, item);
+			choose(list, item);
 			room += item->entry.bytes;
 		}
 	}
@@ -207,116 +207,116 @@ static int fit_file_system(struct stock *stock, uint64_t bytes)
 	return 0;
 }
 
-int shared_make_room(const struct shared_folder *folder, const char *name, uint64_t bytes)
+int shared_make_room(const struct shared_dir *dir, const char *name, uint64_t bytes)
 {
-	struct stock stock = { folder };
-	int ret = take_stock(&stock);
-	struct stock_item *item;
+	struct entry_list list = { dir };
+	int ret = list_entries(&list);
+	struct listed_entry *item;
 
-	for_each_item(item, &stock)
+	for_each_item(item, &list)
 		if (!strcmp(item->name, name))
-			choose(&stock, item);
+			choose(&list, item);
 	if (!ret)
-		ret = fit_budget(&stock, bytes);
+		ret = fit_budget(&list, bytes);
 	if (!ret)
-		ret = fit_file_system(&stock, bytes);
+		ret = fit_file_system(&list, bytes);
 	if (!ret)
-		ret = evict_chosen(&stock);
-	stock_release(&stock);
+		ret = evict_chosen(&list);
+	release_list(&list);
 	return ret;
 }
 
-typedef void (*chooser_fn)(struct stock *stock, const char *source);
+typedef void (*chooser_fn)(struct entry_list *list, const char *source);
 
-static int survey_locked(struct stock *stock, chooser_fn chooser, const char *source)
+static int scan_locked(struct entry_list *list, chooser_fn chooser, const char *source)
 {
-	int ret = shared_lock(stock->folder, &(struct backoff){ SURVEY_LOCK_TIMEOUT_MS });
+	int ret = shared_lock(list->dir, &(struct backoff){ SCAN_LOCK_TIMEOUT_MS });
 
 	/* Entries can be listed and evicted without the lock, if its holder is stopped. */
-	stock->unlocked = ret == -ETIMEDOUT;
-	if (!ret || stock->unlocked)
-		ret = take_stock(stock);
+	list->unlocked = ret == -ETIMEDOUT;
+	if (!ret || list->unlocked)
+		ret = list_entries(list);
 	if (!ret && chooser) {
-		chooser(stock, source);
-		ret = evict_chosen(stock);
+		chooser(list, source);
+		ret = evict_chosen(list);
 	}
-	shared_unlock(stock->folder);
-	return ret ? fail_in(ret, "%s", stock->folder->path) : 0;
+	shared_unlock(list->dir);
+	return ret ? fail_in(ret, "%s", list->dir->path) : 0;
 }
 
 /*
- * Evicts what @chooser chooses, and tells @fn of that; or, without one, of every entry.
- * Returns how many those are. @fn may block, so it is called under no lock.
+ * Evicts what @chooser chooses, and passes each to @fn; without a chooser, passes every entry.
+ * Returns how many. @fn may block, so no lock is held during the calls.
  */
-static int survey(const struct gmm_shared_opts *opts, chooser_fn chooser, const char *source,
-		  gmm_shared_fn fn, void *arg)
+static int scan_entries(const struct gmm_shared_opts *opts, chooser_fn chooser, const char *source,
+			gmm_shared_fn fn, void *arg)
 {
-	struct shared_folder folder;
-	struct stock stock = { &folder };
-	int ret = shared_configure(&folder, opts);
-	struct stock_item *item;
+	struct shared_dir dir;
+	struct entry_list list = { &dir };
+	int ret = shared_configure(&dir, opts);
+	struct listed_entry *item;
 
 	if (!ret)
-		ret = shared_open(&folder, false);
+		ret = shared_open(&dir, false);
 	if (ret == -ENOENT)
 		return 0;
 	if (!ret)
-		ret = survey_locked(&stock, chooser, source);
-	shared_close(&folder);
+		ret = scan_locked(&list, chooser, source);
+	shared_close(&dir);
 
-	for_each_item(item, &stock) {
+	for_each_item(item, &list) {
 		if (ret < 0 || (chooser && !item->chosen))
 			continue;
 		if (fn)
 			fn(arg, &item->entry);
 		ret++;
 	}
-	stock_release(&stock);
+	release_list(&list);
 	return ret;
 }
 
 int gmm_shared_list(const struct gmm_shared_opts *opts, gmm_shared_fn fn, void *arg)
 {
-	int ret = fn ? survey(opts, NULL, NULL, fn, arg) : fail_null();
+	int ret = fn ? scan_entries(opts, NULL, NULL, fn, arg) : fail_null();
 
 	return ret < 0 ? ret : 0;
 }
 
-static void choose_by_source(struct stock *stock, const char *source)
+static void choose_by_source(struct entry_list *list, const char *source)
 {
-	struct stock_item *item;
+	struct listed_entry *item;
 
-	for_each_item(item, stock)
+	for_each_item(item, list)
 		if (!source || !strcmp(item->entry.source, source))
-			choose(stock, item);
+			choose(list, item);
 }
 
 int gmm_shared_remove(const char *path, const struct gmm_shared_opts *opts, gmm_shared_fn fn,
 		      void *arg)
 {
 	char source[PATH_MAX];
-	int ret = path ? source_find(path, source) : -ENOENT;
+	int ret = path ? shared_find_source(path, source) : -ENOENT;
 
 	if (ret != -ENOMEM)
-		ret = survey(opts, choose_by_source, ret ? path : source, fn, arg);
+		ret = scan_entries(opts, choose_by_source, ret ? path : source, fn, arg);
 	if (!ret && path)
 		return fail(-ENOENT, "%s: the shared cache has no entry for it", path);
 	return ret < 0 ? ret : 0;
 }
 
-static void choose_surplus(struct stock *stock, const char *source)
+static void choose_surplus(struct entry_list *list, const char *source)
 {
-	struct stock_item *item;
+	struct listed_entry *item;
 
-	for_each_item(item, stock)
+	for_each_item(item, list)
 		if (item->entry.stale)
-			choose(stock, item);
-	choose_down_to(stock, shared_budget(stock->folder));
+			choose(list, item);
+	choose_down_to(list, shared_budget(list->dir));
 }
 
 int gmm_shared_prune(const struct gmm_shared_opts *opts, gmm_shared_fn fn, void *arg)
 {
-	int ret = survey(opts, choose_surplus, NULL, fn, arg);
+	int ret = scan_entries(opts, choose_surplus, NULL, fn, arg);
 
 	return ret < 0 ? ret : 0;
 }

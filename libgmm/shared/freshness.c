@@ -1,35 +1,36 @@
 // SPDX-License-Identifier: MIT
-/* Tells, without reading them, whether an entry's files are still those that it was made from. */
+/* Checks, without reading them, whether an entry's files have changed since it was built. */
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
 
-#include "shared/attach.h"
+#include "io/path.h"
+#include "shared/shared.h"
 
-/* Above a tick of the clock that files are stamped with; and of those that keep no fractions. */
+/* Longer than a tick of the clock for file times, with and without fractions of a second. */
 #define FINE_TICK (NSEC_PER_SEC / 40)
 #define COARSE_TICK (2 * NSEC_PER_SEC + FINE_TICK)
 #define OPEN_TRIES 3
 
-/* The ctime is there because a copy can put the mtime back. */
-struct stamp stamp_of(const struct stat *st)
+/* Includes the ctime, because a copy can restore the mtime. */
+struct file_identity shared_identity(const struct stat *st)
 {
-	return (struct stamp){ st->st_dev, st->st_ino, st->st_size, nanoseconds(st->st_mtim),
-			       nanoseconds(st->st_ctim) };
+	return (struct file_identity){ st->st_dev, st->st_ino, st->st_size,
+				       nanoseconds(st->st_mtim), nanoseconds(st->st_ctim) };
 }
 
-bool stamp_holds(const struct stamp *stamp, const char *path)
+bool shared_identity_matches(const struct file_identity *identity, const char *path)
 {
-	struct stamp now;
+	struct file_identity now;
 	struct stat st;
 
 	if (stat(path, &st))
 		return false;
-	now = stamp_of(&st);
-	return !memcmp(&now, stamp, sizeof(now));
+	now = shared_identity(&st);
+	return !memcmp(&now, identity, sizeof(now));
 }
 
-int64_t wall_clock(void)
+int64_t shared_wall_clock(void)
 {
 	struct timespec now;
 
@@ -37,27 +38,27 @@ int64_t wall_clock(void)
 	return nanoseconds(now);
 }
 
-/* Only the folder is resolved: shards lie beside an index's link, not beside what it leads to. */
+/* Resolves only the directory: shards are next to an index's link, not next to its target. */
 static int make_absolute(const char *path, char source[PATH_MAX])
 {
 	const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-	char *folder = path_beside(path, "."), real[PATH_MAX];
+	char *dir = path_beside(path, "."), real[PATH_MAX];
 	int ret = 0;
 
-	if (!folder)
+	if (!dir)
 		return no_memory();
-	if (!realpath(folder, real))
+	if (!realpath(dir, real))
 		ret = fail_errno("open");
 	else if (snprintf(source, PATH_MAX, "%s/%s", real[1] ? real : "", name) >= PATH_MAX)
 		ret = fail(-EINVAL, "the path is too long");
-	free(folder);
+	free(dir);
 	return ret;
 }
 
-int source_find(const char *path, char source[PATH_MAX])
+int shared_find_source(const char *path, char source[PATH_MAX])
 {
 	char *found;
-	int ret = locate(path, &found);
+	int ret = checkpoint_locate(path, &found);
 
 	if (!ret) {
 		ret = make_absolute(found, source);
@@ -66,13 +67,16 @@ int source_find(const char *path, char source[PATH_MAX])
 	return ret ? fail_in(ret, "%s", path) : 0;
 }
 
-/* For how long after @now a write could leave this stamp as it is. Far ahead is another clock. */
-static int64_t unsettled_for(struct stamp stamp, int64_t now)
+/*
+ * Returns for how long after @now a write might not change the times. A time far in the future is
+ * from another clock.
+ */
+static int64_t racy_for(struct file_identity identity, int64_t now)
 {
-	int64_t tick = stamp.changed % NSEC_PER_SEC ? FINE_TICK : COARSE_TICK;
+	int64_t tick = identity.changed % NSEC_PER_SEC ? FINE_TICK : COARSE_TICK;
 
-	return stamp.changed > now - tick && stamp.changed < now + tick ?
-		       stamp.changed + tick - now :
+	return identity.changed > now - tick && identity.changed < now + tick ?
+		       identity.changed + tick - now :
 		       0;
 }
 
@@ -89,11 +93,11 @@ static int pause_for(int64_t time, struct backoff backoff)
 	return ret == -ETIMEDOUT ? 0 : ret;
 }
 
-int source_open(const char *source, struct backoff *backoff, struct stamp *stamp,
-		struct gmm_checkpoint **out)
+int shared_open_source(const char *source, struct backoff *backoff, struct file_identity *identity,
+		       struct gmm_checkpoint **out)
 {
 	for (int tries = 0; tries < OPEN_TRIES; tries++) {
-		int64_t now = wall_clock(), wait;
+		int64_t now = shared_wall_clock(), wait;
 		struct gmm_checkpoint *checkpoint;
 		struct stat st;
 		int ret;
@@ -106,11 +110,14 @@ int source_open(const char *source, struct backoff *backoff, struct stamp *stamp
 		if (ret)
 			return ret;
 
-		*stamp = stamp_of(&st);
-		wait = unsettled_for(*stamp, now);
+		*identity = shared_identity(&st);
+		wait = racy_for(*identity, now);
 		for (size_t i = 0; i < checkpoint->nr_shards; i++)
-			wait = max_u64(wait,
-				       unsettled_for(stamp_of(&checkpoint->shards[i].stat), now));
+			wait = max_u64(
+				wait, racy_for(shared_identity(
+						       &to_file_source(checkpoint->shards[i].source)
+								->stat),
+					       now));
 		if (!wait) {
 			*out = checkpoint;
 			return 0;

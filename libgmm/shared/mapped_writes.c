@@ -16,9 +16,8 @@
 #include <unistd.h>
 
 #include "core/workers.h"
-#include "checkpoint/safetensors/format.h"
 #include "io/io.h"
-#include "shared/attach.h"
+#include "shared/shared.h"
 
 #define SUM_STEP (4 * MIB)
 #define SUM_PIECE (32 * KIB)
@@ -45,19 +44,19 @@ static bool write_protect(int fd)
 	}
 }
 
-bool source_write_protect(const struct gmm_checkpoint *checkpoint)
+bool shared_write_protect(const struct gmm_checkpoint *checkpoint)
 {
-	int fd = open_to_read(AT_FDCWD, checkpoint->path);
+	int fd = io_open(AT_FDCWD, checkpoint->path);
 	bool all = fd >= 0 && write_protect(fd);
 
 	if (fd >= 0)
 		close(fd);
 	for (size_t i = 0; all && i < checkpoint->nr_shards; i++)
-		all = write_protect(checkpoint->shards[i].fd);
+		all = write_protect(to_file_source(checkpoint->shards[i].source)->fd);
 	return all;
 }
 
-struct summing {
+struct file_sum {
 	int fd;
 	uint64_t size;
 	_Atomic uint64_t sum;
@@ -65,7 +64,7 @@ struct summing {
 
 static int sum_step(void *arg, size_t step)
 {
-	struct summing *file = arg;
+	struct file_sum *file = arg;
 	uint64_t end = min_u64((step + 1) * SUM_STEP, file->size), sum = step;
 	char piece[SUM_PIECE];
 
@@ -81,9 +80,9 @@ static int sum_step(void *arg, size_t step)
 	return 0;
 }
 
-int source_sum(struct workers *workers, const char *path, uint64_t size, uint64_t *sum)
+int shared_sum_file(struct workers *workers, const char *path, uint64_t size, uint64_t *sum)
 {
-	struct summing file = { open_to_read(AT_FDCWD, path), size };
+	struct file_sum file = { io_open(AT_FDCWD, path), size };
 	int ret;
 
 	if (file.fd < 0)

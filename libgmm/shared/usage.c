@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Measures the shared cache. Unlike a listing, this waits for nobody and removes nothing. */
+/* Measures the shared cache. Unlike a listing, this takes no lock and removes nothing. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -11,18 +11,20 @@
 #include <libgmm/machine.h>
 
 #include "core/opts.h"
-#include "shared/attach.h"
+#include "shared/shared.h"
 
 static int measure_file_system(const char *path, struct gmm_shared_room *room)
 {
 	struct statfs fs;
 
 	if (faccessat(AT_FDCWD, path, W_OK | X_OK, AT_EACCESS) || statfs(path, &fs)) {
-		int ret = fail_errno("write in the folder");
+		int ret = fail_errno("write in the directory");
 
 		return fail_in(ret, "%s", path);
 	}
-	/* No blocks means no limit on these, and no files on the likes of /proc. */
+	/*
+	 * Zero blocks means no limit on these file systems, and no storage on the likes of /proc.
+	 */
 	if (!fs.f_blocks && fs.f_type != TMPFS_MAGIC && fs.f_type != RAMFS_MAGIC &&
 	    fs.f_type != FUSE_SUPER_MAGIC)
 		return fail(-EACCES, "%s: its file system holds no data", path);
@@ -30,16 +32,16 @@ static int measure_file_system(const char *path, struct gmm_shared_room *room)
 	return 0;
 }
 
-static int measure_entries(const struct shared_folder *folder, struct gmm_shared_room *room)
+static int measure_entries(const struct shared_dir *dir, struct gmm_shared_room *room)
 {
 	struct dirent **files;
-	int count = scandirat(folder->fd, ".", &files, shared_is_ours, NULL);
+	int count = scandirat(dir->fd, ".", &files, shared_is_ours, NULL);
 	struct stat st;
 
 	if (count < 0)
-		return fail_errno("list the folder");
+		return fail_errno("list the directory");
 	for (int i = 0; i < count; i++) {
-		if (!fstatat(folder->fd, files[i]->d_name, &st, AT_SYMLINK_NOFOLLOW))
+		if (!fstatat(dir->fd, files[i]->d_name, &st, AT_SYMLINK_NOFOLLOW))
 			room->used += st.st_size;
 		free(files[i]);
 	}
@@ -47,17 +49,17 @@ static int measure_entries(const struct shared_folder *folder, struct gmm_shared
 	return 0;
 }
 
-static int measure(struct shared_folder *folder, struct gmm_shared_room *room)
+static int measure(struct shared_dir *dir, struct gmm_shared_room *room)
 {
-	int ret = shared_open(folder, false);
+	int ret = shared_open(dir, false);
 
-	if (ret == -ENOENT && access(folder->path, F_OK) && errno == ENOENT)
-		return measure_file_system(dirname(folder->path), room);
+	if (ret == -ENOENT && access(dir->path, F_OK) && errno == ENOENT)
+		return measure_file_system(dirname(dir->path), room);
 	if (!ret)
-		ret = measure_file_system(folder->path, room);
+		ret = measure_file_system(dir->path, room);
 	if (!ret)
-		ret = measure_entries(folder, room);
-	shared_close(folder);
+		ret = measure_entries(dir, room);
+	shared_close(dir);
 	return ret;
 }
 
@@ -65,15 +67,15 @@ int gmm_shared_measure(const struct gmm_shared_opts *opts, struct gmm_shared_roo
 		       char *path, size_t path_size)
 {
 	struct gmm_shared_room room = {};
-	struct shared_folder folder;
-	int ret = shared_configure(&folder, opts), written;
+	struct shared_dir dir;
+	int ret = shared_configure(&dir, opts), written;
 
 	if (ret)
 		return ret;
 	if (path)
-		snprintf(path, path_size, "%s", folder.path);
-	room.budget = shared_budget(&folder);
-	ret = measure(&folder, &room);
+		snprintf(path, path_size, "%s", dir.path);
+	room.budget = shared_budget(&dir);
+	ret = measure(&dir, &room);
 	written = info_write(theirs, &room);
 	return written ? written : ret;
 }

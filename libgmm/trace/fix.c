@@ -120,7 +120,7 @@ static int copy_text(const struct gmm_trace *trace, struct copy *c)
 	return ret;
 }
 
-static int write_draft(const struct gmm_trace *trace, const struct draft *draft, bool gzip)
+static int write_draft(const struct gmm_trace *trace, const struct tmp_file *draft, bool gzip)
 {
 	int fd = fcntl(draft->fd, F_DUPFD_CLOEXEC, 0), ret;
 	struct copy c = {};
@@ -141,28 +141,28 @@ static int write_draft(const struct gmm_trace *trace, const struct draft *draft,
 
 static int replace(const struct gmm_trace *trace, char *path, const struct stat *old, bool gzip)
 {
-	struct folder folder = { .durable = true };
-	struct draft draft = { -1 };
+	struct dir folder = { .durable = true };
+	struct tmp_file draft = { -1 };
 	const char *name = basename(path);
-	int ret = folder_open(&folder, dirname(strdupa(path)));
+	int ret = dir_open(&folder, dirname(strdupa(path)));
 
 	if (ret)
 		return ret;
-	ret = draft_open(&draft, &folder, name, old);
+	ret = tmpfile_open(&draft, &folder, name, old);
 	if (!ret)
 		ret = write_draft(trace, &draft, gzip);
 	if (!ret)
-		ret = draft_sync(&draft, &folder);
+		ret = tmpfile_sync(&draft, &folder);
 	if (!ret)
-		ret = draft_close(&draft, &folder);
+		ret = tmpfile_close(&draft, &folder);
 	if (!ret)
-		ret = draft_rename(&draft, &folder, name);
+		ret = tmpfile_rename(&draft, &folder, name);
 	if (!ret) {
-		draft_keep(&draft);
-		ret = folder_sync(&folder);
+		tmpfile_keep(&draft);
+		ret = dir_sync(&folder);
 	}
-	draft_discard(&draft, &folder);
-	folder_close(&folder);
+	tmpfile_discard(&draft, &folder);
+	dir_close(&folder);
 	return ret;
 }
 

@@ -26,7 +26,7 @@ static const char *match(const char *at, const char *pattern)
 	return at;
 }
 
-static bool is_whole_node(const struct scan *scan, int ret)
+static bool is_whole_node(const struct tokenizer *scan, int ret)
 {
 	return !ret && token_member(scan->tokens.at, "inputs");
 }
@@ -49,10 +49,10 @@ static int scan_in_layout(struct trace_reader *r, const char *name, int ret)
 		if (!match(at, BEHIND_NAME))
 			continue;
 		tries++;
-		replace_invalid_utf8(r->text.buffer + (name - r->text.buffer), at);
+		tokenizer_replace_invalid_utf8(r->text.buffer + (name - r->text.buffer), at);
 		r->scan.raw = name;
 		r->scan.raw_end = at;
-		ret = scan_value(&r->scan, r->text.at);
+		ret = tokenizer_scan(&r->scan, r->text.at);
 		if (ret != -EBADMSG)
 			return ret;
 	}
@@ -65,7 +65,7 @@ static int scan_in_layout(struct trace_reader *r, const char *name, int ret)
 }
 
 /* The opening quote of the name in a node that did not scan well, if the scan came that far. */
-static const char *find_name(const struct scan *scan)
+static const char *find_name(const struct tokenizer *scan)
 {
 	const struct token *t = scan->tokens.at, *end = t + scan->tokens.count;
 
@@ -91,7 +91,7 @@ static int scan_with_raw_name(struct trace_reader *r, int ret)
 		if (starts_with(at, "\", \"ctrl_deps\":") || starts_with(at, "\", \"id\":")) {
 			r->scan.raw = name;
 			r->scan.raw_end = at;
-			return scan_value(&r->scan, r->text.at);
+			return tokenizer_scan(&r->scan, r->text.at);
 		}
 	}
 	/* Either the window is too short to tell, or the text may end inside the name. */
@@ -104,7 +104,7 @@ static int scan_with_raw_name(struct trace_reader *r, int ret)
 int scan_node(struct trace_reader *r)
 {
 	const char *name = r->by_observer ? match(r->text.at, BEFORE_NAME) : NULL;
-	int ret = scan_value(&r->scan, r->text.at);
+	int ret = tokenizer_scan(&r->scan, r->text.at);
 
 	if (ret == -ENOMEM)
 		return ret;

@@ -109,7 +109,7 @@ static int scan_piece(struct trace_reader *r, bool node)
 
 	while (!ret) {
 		r->scan.raw = NULL;
-		ret = node ? scan_node(r) : scan_value(&r->scan, r->text.at);
+		ret = node ? scan_node(r) : tokenizer_scan(&r->scan, r->text.at);
 		if (ret == -ENOMEM)
 			break;
 		if (r->scan.at < r->text.end || r->text.ended)

@@ -24,7 +24,7 @@ struct trace_reader {
 	struct gmm_trace *trace;
 	struct outline *outline;
 	struct text text; /* its window starts with the scanned value */
-	struct scan scan;
+	struct tokenizer scan;
 	VEC(char) decoded;
 	bool given_opaque; /* the node has an input that hides its storage, as a sparse one does */
 	uint64_t last_id; /* of the tensors and storages on this side of the node */
@@ -48,7 +48,7 @@ int read_fail(const struct trace_reader *r, const char *at, const char *problem)
 /* Adds a warning to the trace. */
 __printf(2, 3) int read_warn(struct trace_reader *r, const char *format, ...);
 
-/* Scans the node at the window's start like scan_value(), but allows it an unescaped name. */
+/* Scans the node at the window's start like tokenizer_scan(), but allows it an unescaped name. */
 int scan_node(struct trace_reader *r);
 /* Lists the edit that escapes the scanned node's name. */
 int mend_name(struct trace_reader *r);

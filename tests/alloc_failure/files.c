@@ -8,7 +8,6 @@
 #include "../lib/rewrite.h"
 #include "scenario.h"
 
-/* It comes first in an index, and jansson's buffer is full just before its closing quote. */
 #define LONG "A_name_of_exactly_thirty_bytes"
 #define QUICK(...)                                                               \
 	GMM_OPTS(gmm_save_opts, .flags = GMM_SAVE_NO_SYNC | GMM_SAVE_KEEP_VIEWS, \
@@ -123,7 +122,6 @@ static int is_refused(const char *text, const char *words)
 	return ret == -EBADMSG && strstr(gmm_last_error(), words) ? 0 : ret;
 }
 
-/* The scanner leaves these to jansson. */
 SCENARIO(opening_odd_headers, .flags = HOST_ONLY | OPENS_ITS_OWN)
 {
 	struct gmm_checkpoint *file;
@@ -132,8 +130,8 @@ SCENARIO(opening_odd_headers, .flags = HOST_ONLY | OPENS_ITS_OWN)
 	TRY(open_header("{\"" LONG "\":[\"U8\",[0,2],[0,0]]}", &file));
 	TRY(gmm_checkpoint_find(file, LONG, &index));
 	DO(gmm_checkpoint_close(file));
-	TRY(is_refused(" {\"" LONG "\":?}", "invalid token near '?', at byte 36 "));
-	TRY(is_refused("{ }x", "end of file expected near 'x', at byte 4 "));
+	TRY(is_refused(" {\"" LONG "\":?}", "expected a value, at byte 35 "));
+	TRY(is_refused("{ }x", "expected the end of the text, at byte 3 "));
 }
 
 SCENARIO(opening_shards, .prepare = save_inputs, .flags = HOST_ONLY | OPENS_ITS_OWN)

@@ -14,6 +14,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <jansson.h>
+
 #include "wrap.h"
 
 #define WRAP(type, name, ...)            \
@@ -121,6 +123,17 @@ WRAP(void, free, void *block)
 {
 	held.blocks -= !!block;
 	free(block);
+}
+
+static void *counted_malloc(size_t size)
+{
+	return hold(malloc(size));
+}
+
+/* jansson's allocations never fail here. They are counted, so that a leaked value shows. */
+__attribute__((constructor)) static void count_jansson(void)
+{
+	json_set_alloc_funcs(counted_malloc, __wrap_free);
 }
 
 /* What these two hold shows as a descriptor. */

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
 /* An input is the index in the folder "model", which has shards of several checkpoints. */
-#include "json/jansson.h"
 #include "fuzz.h"
 
 #define INDEX "model/model.safetensors.index.json"
@@ -25,20 +24,6 @@ static void check_map(const struct gmm_checkpoint *checkpoint, const uint8_t *da
 	json_decref(index);
 }
 
-/* The guard against a lack of memory changes neither what jansson reads nor what it says. */
-static void check_guard(const char *text, size_t size, size_t flags)
-{
-	json_error_t said, expected;
-	json_t *guarded = json_read_object(text, size, flags, &said);
-	json_t *plain = json_loadb(text, size, flags, &expected);
-
-	CHECK(plain ? json_equal(guarded, plain) :
-		      !guarded && said.position == expected.position &&
-			      !strcmp(said.text, expected.text));
-	json_decref(guarded);
-	json_decref(plain);
-}
-
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
 	gmm = open_context("host");
@@ -49,9 +34,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct gmm_checkpoint *checkpoint;
 
-	if (json_starts_object((const char *)data, size))
-		check_guard((const char *)data, size,
-			    size % 2 ? JSON_REJECT_DUPLICATES : JSON_ALLOW_NUL);
 	put_file(INDEX, data, size);
 	if (!refused(gmm_checkpoint_open("model", &checkpoint)))
 		gmm_checkpoint_close(checkpoint);

@@ -1,69 +1,93 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * An input is a whole file, or a header alone. That gets a length, the data that it asks
- * for, and the digests that guard its metadata. The scanner and jansson must agree on each file.
+ * for, and the digests that guard its metadata. The parser must agree with jansson.
  */
 #include <endian.h>
 
-#include "checkpoint/shard.h"
+#include "checkpoint/checkpoint.h"
 #include "fuzz.h"
 
 static struct gmm *gmm;
-static bool no_scan;
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
-typeof(header_scan) __real_header_scan, __wrap_header_scan;
-
-bool __wrap_header_scan(struct shard *shard, char *text, size_t length)
+/* What jansson refuses and the reference implementation accepts. */
+static bool is_limit_of_jansson(const json_error_t *error)
 {
-	return !no_scan && __real_header_scan(shard, text, length);
-}
-/* NOLINTEND(bugprone-reserved-identifier) */
-
-/* Gives its list or its error. */
-static struct bytes open_file(struct bytes file, bool scan, struct gmm_checkpoint **out)
-{
-	no_scan = !scan;
-	*out = NULL;
-	if (refused(gmm_checkpoint_open_memory(file.at, file.size, out)))
-		return (struct bytes){ strdup(gmm_last_error()), strlen(gmm_last_error()) };
-	return list_checkpoint(*out);
+	return json_error_code(error) == json_error_numeric_overflow ||
+	       json_error_code(error) == json_error_null_byte_in_key;
 }
 
-/* Whether it has overwritten the digits of @key, which is in quotes. */
+static void check_names(const struct gmm_checkpoint *checkpoint, json_t *header)
+{
+	const char *name;
+	json_t *value;
+	size_t index;
+
+	json_object_foreach(header, name, value)
+		CHECK(!strcmp(name, METADATA_KEY) ||
+		      !gmm_checkpoint_find(checkpoint, name, &index));
+	json_object_foreach(json_object_get(header, METADATA_KEY), name, value) {
+		const struct metadata_pair *pair = metadata_find(checkpoint->metadata, name);
+
+		CHECK(pair && pair->length == json_string_length(value) &&
+		      !memcmp(pair->value, json_string_value(value), pair->length));
+	}
+}
+
+/* Returns NULL if the file is refused. */
+static struct gmm_checkpoint *open_file(struct bytes file)
+{
+	struct gmm_checkpoint *checkpoint = NULL;
+	bool failed = refused(gmm_checkpoint_open_memory(file.at, file.size, &checkpoint));
+	uint64_t length;
+	json_error_t error;
+	json_t *header;
+
+	if (failed && !strstr(gmm_last_error(), ": its header cannot be read as JSON"))
+		return NULL;
+	memcpy(&length, file.at, sizeof(length));
+	header = json_loadb(file.at + sizeof(length), le64toh(length), JSON_ALLOW_NUL, &error);
+	CHECK(failed ? !header : header || is_limit_of_jansson(&error));
+	if (!failed) {
+		free(list_checkpoint(checkpoint).at);
+		check_names(checkpoint, header);
+	}
+	json_decref(header);
+	return failed ? NULL : checkpoint;
+}
+
+/* Returns whether it has overwritten the digits of @key, which is in quotes. */
 static bool set_sum(struct bytes file, const char *key, uint64_t sum)
 {
 	char *at = memmem(file.at, file.size, key, strlen(key));
 
 	if (!at || at + strlen(key) + SUM_DIGITS > file.at + file.size)
 		return false;
-	sum_print(at + strlen(key), sum);
+	checksum_print(at + strlen(key), sum);
 	return true;
 }
 
-static bool mend_layout(struct bytes file, const struct gmm_checkpoint *checkpoint)
+static bool fix_layout(struct bytes file, const struct gmm_checkpoint *checkpoint)
 {
 	struct gmm_entry e = { .size = sizeof(e) };
 	uint64_t digest = 0;
 
 	for (size_t i = 0; !gmm_checkpoint_entry(checkpoint, i, &e); i++)
 		if (e.bytes)
-			digest = layout_add(digest, e.name, e.dtype, e.ndim, e.shape);
+			digest = safetensors_layout_add(digest, e.name, e.dtype, e.ndim, e.shape);
 	return (e.flags & GMM_ENTRY_REWRITTEN) && set_sum(file, "\"" LAYOUT_KEY "\":\"", digest);
 }
 
-static void try_file(struct bytes file, bool mend)
+static void try_file(struct bytes file, bool fix)
 {
-	struct gmm_checkpoint *scanned, *parsed;
+	struct gmm_checkpoint *checkpoint = open_file(file);
 
-	check_same(open_file(file, true, &scanned), open_file(file, false, &parsed));
-	gmm_checkpoint_close(parsed);
-	if (!scanned)
+	if (!checkpoint)
 		return;
-	use_checkpoint(gmm, scanned);
-	mend = mend && mend_layout(file, scanned);
-	gmm_checkpoint_close(scanned);
-	if (mend)
+	use_checkpoint(gmm, checkpoint);
+	fix = fix && fix_layout(file, checkpoint);
+	gmm_checkpoint_close(checkpoint);
+	if (fix)
 		try_file(file, false);
 }
 
@@ -93,7 +117,7 @@ static struct bytes complete(const uint8_t *text, size_t size)
 		char *start = file.at + sizeof(length);
 
 		size -= 1 + HEADER_SUM_SIZE;
-		header_sum_print(start + size, checksum(start, size));
+		safetensors_print_header_sum(start + size, checksum(start, size));
 	}
 	json_decref(header);
 	return file;

@@ -9,21 +9,8 @@
 
 #include "checkpoint/safetensors/format.h"
 
-#ifdef __x86_64__
-uint64_t checksum_avx2(const void *bytes, size_t size);
-#endif
-
-uint64_t checksum(const void *bytes, size_t size)
-{
-#ifdef __x86_64__
-	if (__builtin_cpu_supports("avx2"))
-		return checksum_avx2(bytes, size);
-#endif
-	return XXH3_64bits(bytes, size);
-}
-
-uint64_t layout_add(uint64_t digest, const char *name, uint32_t dtype, uint32_t ndim,
-		    const int64_t *shape)
+uint64_t safetensors_layout_add(uint64_t digest, const char *name, uint32_t dtype, uint32_t ndim,
+				const int64_t *shape)
 {
 	const char *type = gmm_dtype_name(dtype);
 
@@ -34,13 +21,7 @@ uint64_t layout_add(uint64_t digest, const char *name, uint32_t dtype, uint32_t 
 	return digest;
 }
 
-void sum_print(char text[SUM_DIGITS], uint64_t sum)
-{
-	for (int i = SUM_DIGITS; i--; sum >>= 4)
-		text[i] = "0123456789abcdef"[sum & 15];
-}
-
-void header_sum_print(char text[HEADER_SUM_SIZE], uint64_t sum)
+void safetensors_print_header_sum(char text[HEADER_SUM_SIZE], uint64_t sum)
 {
 	for (int i = HEADER_SUM_SIZE; i--; sum >>= 1)
 		text[i] = sum & 1 ? '\t' : ' ';

@@ -1,31 +1,11 @@
 // SPDX-License-Identifier: MIT
 /*
- * Reads gmm's metadata, as far as it can be trusted. A header whose checksum matches is gmm's. One
- * that should have a checksum and has none was rewritten by another tool. Release 1.0 wrote none,
- * so there a contradiction is either that or damage.
+ * Reads gmm's keys in the metadata, as far as they can be trusted. A header whose checksum matches
+ * is as gmm wrote it. One that should have a checksum and has none was rewritten by another tool.
+ * Release 1.0 wrote no header checksum, so in its files a contradiction is either a rewrite or
+ * damage.
  */
-#include <inttypes.h>
-#include <string.h>
-
-#include "checkpoint/shard.h"
-
-int entry_verify(const struct entry *entry, uint64_t offset, const void *chunk, size_t size)
-{
-	char sum[SUM_DIGITS];
-
-	if (!entry->sums)
-		return 0;
-	sum_print(sum, checksum(chunk, size));
-	if (!memcmp(sum, entry->sums + offset / CHUNK_SIZE * SUM_DIGITS, SUM_DIGITS))
-		return 0;
-	return fail(-EBADMSG,
-		    "tensor \"%.200s\" does not match its checksum, in the %zu bytes from %" PRIu64
-		    " on: the file is damaged, or another tool has %s, in which case turn "
-		    "verification off",
-		    entry->name, size, offset,
-		    entry->shard->has_header_sum ? "written into it in place" :
-						   "rewritten it and kept gmm's metadata");
-}
+#include "checkpoint/safetensors/parse.h"
 
 static bool layout_matches(const struct shard *shard, const char *recorded)
 {
@@ -35,52 +15,50 @@ static bool layout_matches(const struct shard *shard, const char *recorded)
 	for (size_t i = 0; i < shard->entries.count; i++) {
 		const struct entry *entry = &shard->entries.at[i];
 
-		if (entry_bytes(entry))
-			digest = layout_add(digest, entry->name, entry->dtype, entry->ndim,
-					    entry->shape);
+		if (entry->size)
+			digest = safetensors_layout_add(digest, entry->name, entry->dtype,
+							entry->ndim, entry->shape);
 	}
-	sum_print(text, digest);
+	checksum_print(text, digest);
 	return !strcmp(text, recorded);
 }
 
-static int read_sums(struct shard *shard, const json_t *sums)
+static int read_sums(struct shard *shard, const struct metadata_pair *sums)
 {
 	size_t at = 0;
 
 	for (size_t i = 0; i < shard->entries.count; i++)
-		at += div_up(entry_bytes(&shard->entries.at[i]), CHUNK_SIZE) * SUM_DIGITS;
-	if (at != json_string_length(sums))
+		at += div_up(shard->entries.at[i].size, CHUNK_SIZE) * SUM_DIGITS;
+	if (at != sums->length)
 		return fail(-EBADMSG,
 			    "its " CHECKSUMS_KEY " has %zu digits, and its data needs %zu",
-			    json_string_length(sums), at);
+			    sums->length, at);
 
 	at = 0;
 	for (size_t i = 0; i < shard->entries.count; i++) {
-		shard->entries.at[i].sums = json_string_value(sums) + at;
-		at += div_up(entry_bytes(&shard->entries.at[i]), CHUNK_SIZE) * SUM_DIGITS;
+		shard->entries.at[i].sums = sums->value + at;
+		at += div_up(shard->entries.at[i].size, CHUNK_SIZE) * SUM_DIGITS;
 	}
 	shard->flags |= GMM_ENTRY_CHECKSUMS;
 	return 0;
 }
 
-/* Also without views, since damage to their key's name looks like that. */
+/* Also checked in a file without views, since damage to the name of their key hides them. */
 static bool views_sum_matches(const struct shard *shard)
 {
-	const json_t *views = json_object_get(shard->metadata, VIEWS_KEY);
+	const struct metadata_pair *views = metadata_find(&shard->metadata, VIEWS_KEY);
 	const char *recorded = shard_value(shard, VIEWS_SUM_KEY);
 	char text[SUM_DIGITS + 1] = "";
 
-	sum_print(text, checksum(json_string_value(views) ?: "", json_string_length(views)));
+	checksum_print(text, views ? checksum(views->value, views->length) : checksum("", 0));
 	return recorded && !strcmp(text, recorded);
 }
 
-/* Whether a key differs from @wanted in one byte. */
+/* Returns whether some key differs from @wanted in exactly one byte. */
 static bool has_misspelt_key(const struct shard *shard, const char *wanted)
 {
-	const char *key;
-	json_t *value;
-
-	json_object_foreach(shard->metadata, key, value) {
+	for (size_t k = 0; k < shard->metadata.pairs.count; k++) {
+		const char *key = shard->metadata.pairs.at[k].key;
 		size_t differences = 0;
 
 		if (strlen(key) != strlen(wanted))
@@ -93,7 +71,7 @@ static bool has_misspelt_key(const struct shard *shard, const char *wanted)
 	return false;
 }
 
-/* All that can be checked of a header without a checksum. NULL if nothing is wrong. */
+/* Checks what it can of a header without a checksum. Returns the problem, or NULL. */
 static const char *find_mismatch(const struct shard *shard)
 {
 	const char *layout = shard_value(shard, LAYOUT_KEY);
@@ -113,24 +91,31 @@ static const char *find_mismatch(const struct shard *shard)
 	return NULL;
 }
 
-/* The checksums are for other data. What is said of ties is checked before it is believed. */
+static int read_copies(struct shard *shard)
+{
+	struct header_text *text = shard->format_data;
+
+	return safetensors_parse_value(shard, COPIES_KEY, true, &text->copies, &shard->copies);
+}
+
+/* The checksums describe other data. Ties and views are used only where they still hold. */
 static int read_rewritten(struct shard *shard)
 {
-	int ret = shard_parse_value(shard, COPIES_KEY, &shard->copies);
+	int ret = read_copies(shard);
 
 	shard->flags |= GMM_ENTRY_REWRITTEN;
 	if (ret && ret != -EBADMSG)
 		return ret;
-	return views_sum_matches(shard) ? views_recover(shard) : 0;
+	return views_sum_matches(shard) ? safetensors_read_views(shard, true) : 0;
 }
 
-int extras_read(struct shard *shard)
+int safetensors_read_gmm_keys(struct shard *shard)
 {
-	const json_t *sums = json_object_get(shard->metadata, CHECKSUMS_KEY);
+	const struct metadata_pair *sums = metadata_find(&shard->metadata, CHECKSUMS_KEY);
 	int ret;
 
 	/* A newer format can still be listed. */
-	if (shard_check_format(shard))
+	if (shard_check_version(shard))
 		return 0;
 	if (!shard->has_header_sum) {
 		if (shard_value(shard, HEADER_SUM_KEY))
@@ -138,12 +123,12 @@ int extras_read(struct shard *shard)
 		shard->mismatch = find_mismatch(shard);
 	}
 	if (shard->mismatch) {
-		/* It fails verification, so callers must not take it for a file that has none. */
+		/* It fails verification, so it must not pass for a file without checksums. */
 		shard->flags |= GMM_ENTRY_CHECKSUMS;
 		return read_rewritten(shard);
 	}
 	ret = sums ? read_sums(shard, sums) : 0;
 	if (!ret)
-		ret = shard_parse_value(shard, COPIES_KEY, &shard->copies);
-	return ret ? ret : views_read(shard);
+		ret = read_copies(shard);
+	return ret ? ret : safetensors_read_views(shard, false);
 }

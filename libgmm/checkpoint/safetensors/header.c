@@ -1,131 +1,47 @@
 // SPDX-License-Identifier: MIT
-/* Reads a header, and accepts what the reference implementation accepts. */
+/* Reads and validates a header. Accepts what the reference implementation accepts. */
 #include <endian.h>
 #include <inttypes.h>
 #include <string.h>
 
-#include "checkpoint/shard.h"
+#include "checkpoint/safetensors/parse.h"
 #include "tensor/tensor.h"
 
-#define SNIFF_SIZE 64
-
-static int read_length(const struct shard *shard, uint64_t *length)
+static uint64_t header_size(const char magic[MAGIC_SIZE])
 {
-	uint64_t size = shard->size;
-	size_t peek = min_u64(size, SNIFF_SIZE);
-	char start[SNIFF_SIZE] = {};
-	const char *other;
-	int ret = shard_read(shard, start, peek, 0);
+	uint64_t length;
 
-	if (ret)
-		return ret;
-	memcpy(length, start, sizeof(*length));
-	*length = le64toh(*length);
+	memcpy(&length, magic, sizeof(length));
+	return le64toh(length);
+}
 
-	/* Any first byte can belong to a length, so only one that makes no sense is sniffed. */
-	if (*length > HEADER_MAX) {
-		other = sniff(start, peek);
-		if (other)
-			return fail(-EBADMSG, "%s", other);
-	}
+/* The format has no magic number, and any first byte can belong to a length. */
+static bool match(const char magic[MAGIC_SIZE])
+{
+	return header_size(magic) <= HEADER_MAX;
+}
+
+static int check_length(uint64_t length, uint64_t size)
+{
 	if (!size)
 		return fail(-EBADMSG, "the file is empty; download or save it again");
-	if (size < sizeof(*length))
+	if (size < sizeof(length))
 		return fail(-EBADMSG,
 			    "truncated after %" PRIu64 " bytes; download or save it again", size);
-	if (!*length)
+	if (!length)
 		return fail(
 			-EBADMSG,
 			"not a safetensors file: it starts with zeroes, as an unfinished download may");
-	if (*length > HEADER_MAX)
+	if (length > HEADER_MAX)
 		return fail(-EBADMSG,
 			    "not a safetensors file: its header would take %" PRIu64
 			    " bytes, and the format's limit is %d",
-			    *length, HEADER_MAX);
-	if (*length > size - sizeof(*length))
+			    length, HEADER_MAX);
+	if (length > size - sizeof(length))
 		return fail(-EBADMSG,
 			    "truncated after %" PRIu64 " bytes, inside a header of %" PRIu64
 			    "; download or save it again",
-			    size, *length);
-	return 0;
-}
-
-/* The reference's parser also takes an entry as an array, and a dtype as {"U8": null}. */
-static const json_t *field(const json_t *entry, const char *key, size_t index)
-{
-	return json_array_size(entry) == 3 ? json_array_get(entry, index) :
-					     json_object_get(entry, key);
-}
-
-static int read_dtype(struct entry *entry, const json_t *json)
-{
-	const char *name = json_string_value(json);
-	bool whole = name && strlen(name) == json_string_length(json);
-	void *only = json_object_size(json) == 1 ? json_object_iter((json_t *)json) : NULL;
-
-	if (only && json_is_null(json_object_iter_value(only))) {
-		name = json_object_iter_key(only);
-		whole = true;
-	}
-	if (!name)
-		return fail(-EBADMSG, "it has no dtype");
-	entry->dtype = whole ? dtype_from_name(name) : 0;
-	return entry->dtype ? 0 : fail(-EBADMSG, "its dtype \"%.40s\" is unknown", name);
-}
-
-static int read_entry(struct shard *shard, const char *name, const json_t *json)
-{
-	const json_t *shape = field(json, "shape", 1), *offsets = field(json, "data_offsets", 2);
-	struct entry entry = { name, .ndim = json_array_size(shape) };
-	int ret = read_dtype(&entry, field(json, "dtype", 0));
-	int64_t span[2] = {};
-
-	if (!ret)
-		ret = vec_reserve(&shard->dims, shard->dims.count + entry.ndim);
-	if (ret)
-		return ret;
-	if (!json_read_dims(shape, shard->dims.at + shard->dims.count))
-		return fail(-EBADMSG, "its shape is not a list of sizes");
-	shard->dims.count += entry.ndim;
-	if (json_array_size(offsets) != 2 || !json_read_dims(offsets, span) || span[0] < 0 ||
-	    span[1] < span[0])
-		return fail(-EBADMSG, "its data_offsets are not a start and an end");
-	entry.begin = span[0];
-	entry.end = span[1];
-	return vec_push(&shard->entries, entry);
-}
-
-static int read_metadata(struct shard *shard, json_t *metadata)
-{
-	const char *key;
-	json_t *value;
-
-	if (json_is_null(metadata))
-		return 0;
-	if (!json_is_object(metadata))
-		return fail(-EBADMSG, METADATA_KEY " is not a JSON object");
-	json_object_foreach(metadata, key, value)
-		if (!json_is_string(value))
-			return fail(-EBADMSG, "metadata \"%.200s\" is not a string", key);
-	shard->metadata = json_incref(metadata);
-	return 0;
-}
-
-static int parse(struct shard *shard, size_t length)
-{
-	const char *name;
-	json_t *value;
-	int ret = json_parse("header", shard->text, length, JSON_ALLOW_NUL, &shard->header);
-
-	if (ret)
-		return ret;
-	json_object_foreach(shard->header, name, value) {
-		bool is_tensor = strcmp(name, METADATA_KEY) != 0;
-
-		ret = is_tensor ? read_entry(shard, name, value) : read_metadata(shard, value);
-		if (ret)
-			return is_tensor ? fail_in(ret, "tensor \"%.200s\"", name) : ret;
-	}
+			    size, length);
 	return 0;
 }
 
@@ -135,11 +51,11 @@ static int check_size(const struct entry *entry)
 
 	if (shape_bytes(entry->dtype, entry->ndim, entry->shape, &bytes))
 		return -EBADMSG;
-	if (bytes != entry_bytes(entry))
+	if (bytes != entry->size)
 		return fail(-EBADMSG,
 			    "its dtype and shape need %" PRIu64
 			    " bytes, and its data_offsets span %" PRIu64,
-			    bytes, entry_bytes(entry));
+			    bytes, entry->size);
 	return 0;
 }
 
@@ -147,28 +63,30 @@ static int by_offset(const void *left, const void *right)
 {
 	const struct entry *a = left, *b = right;
 
-	if (a->begin != b->begin)
-		return compare(a->begin, b->begin);
-	return a->end != b->end ? compare(a->end, b->end) : strcmp(a->name, b->name);
+	if (a->offset != b->offset)
+		return compare(a->offset, b->offset);
+	return a->size != b->size ? compare(a->size, b->size) : strcmp(a->name, b->name);
 }
 
-static int check_tiling(const struct shard *shard)
+/* Checks that the entries cover the data exactly, and makes their offsets absolute. */
+static int place_entries(struct shard *shard, uint64_t data_start)
 {
-	uint64_t size = shard->size, end = 0;
+	uint64_t size = shard->source->size, end = 0;
 
 	for (size_t i = 0; i < shard->entries.count; i++) {
-		const struct entry *entry = &shard->entries.at[i];
+		struct entry *entry = &shard->entries.at[i];
 
-		if (entry->begin > end)
+		if (entry->offset > end)
 			return fail(-EBADMSG, "there is a gap in the data before tensor \"%.200s\"",
 				    entry->name);
-		if (entry->begin < end)
+		if (entry->offset < end)
 			return fail(-EBADMSG, "tensors \"%.200s\" and \"%.200s\" overlap",
 				    entry[-1].name, entry->name);
-		end = entry->end;
+		end += entry->size;
+		entry->offset += data_start;
 	}
 
-	end += shard->data_start;
+	end += data_start;
 	if (size < end)
 		return fail(-EBADMSG,
 			    "truncated: it has %" PRIu64 " of its %" PRIu64
@@ -182,44 +100,50 @@ static int check_tiling(const struct shard *shard)
 	return 0;
 }
 
-static int check_entries(struct shard *shard)
+/* Enters every name, and returns how many entries a later one of the same name replaces. */
+static size_t index_names(struct shard *shard)
+{
+	size_t replaced = 0;
+
+	for (size_t i = 0; i < shard->entries.count; i++) {
+		struct entry **slot = entry_table_slot(&shard->names, shard->entries.at[i].name);
+
+		if (*slot) {
+			(*slot)->name = NULL;
+			replaced++;
+		}
+		*slot = &shard->entries.at[i];
+	}
+	return replaced;
+}
+
+/* Of entries with the same name the last wins, as in the reference implementation. */
+static int sort_entries(struct shard *shard)
 {
 	struct entry *entries = shard->entries.at;
 	const int64_t *dims = shard->dims.at;
-	bool sorted = true;
-	int ret = names_reserve(&shard->names, shard->entries.count);
+	int ret = entry_table_reset(&shard->names, shard->entries.count);
+	bool moved = !ret && index_names(shard);
+	size_t kept = 0;
 
 	for (size_t i = 0; i < shard->entries.count && !ret; dims += entries[i++].ndim) {
-		entries[i].shard = shard;
 		entries[i].shape = dims;
-		sorted &= !i || by_offset(&entries[i - 1], &entries[i]) <= 0;
+		if (!entries[i].name)
+			continue;
 		ret = check_size(&entries[i]);
 		if (ret)
 			error_prefix("tensor \"%.200s\"", entries[i].name);
+		moved |= kept && by_offset(&entries[kept - 1], &entries[i]) > 0;
+		entries[kept++] = entries[i];
 	}
-	if (ret)
+	if (ret || !moved)
 		return ret;
-	if (!sorted)
-		qsort(entries, shard->entries.count, sizeof(*entries), by_offset);
-
-	for (size_t i = 0; i < shard->entries.count; i++) {
-		struct entry **slot = names_slot(&shard->names, entries[i].name);
-
-		if (*slot)
-			return fail(-EBADMSG, "two tensors are named \"%.200s\"", entries[i].name);
-		*slot = &entries[i];
-	}
-	return check_tiling(shard);
-}
-
-/* Starts afresh, since a scan writes to the text. */
-static int read_text(struct shard *shard, size_t length)
-{
-	json_decref(shard->metadata);
-	shard->metadata = NULL;
-	shard->entries.count = shard->dims.count = 0;
-	shard->text[length] = '\0';
-	return shard_read(shard, shard->text, length, sizeof(uint64_t));
+	shard->entries.count = kept;
+	qsort(entries, kept, sizeof(*entries), by_offset);
+	ret = entry_table_reset(&shard->names, kept);
+	if (!ret)
+		index_names(shard);
+	return ret;
 }
 
 static bool is_space(char c)
@@ -229,12 +153,11 @@ static bool is_space(char c)
 
 /*
  * The checksum is the white space before the closing brace. It is recognised by its length and by
- * any of gmm's keys, so that damage to one byte cannot hide it and leave valid JSON.
+ * any of gmm's keys, so that damage to one byte cannot hide it and still leave valid JSON.
  */
-static int check_header_sum(struct shard *shard, size_t length)
+static int check_header_sum(struct shard *shard, const char *text, size_t length)
 {
 	static const char own_key[] = "\"gmm.";
-	const char *text = shard->text;
 	char expected[HEADER_SUM_SIZE];
 
 	while (length && is_space(text[length - 1]))
@@ -249,7 +172,7 @@ static int check_header_sum(struct shard *shard, size_t length)
 		return 0;
 
 	shard->header_sum = checksum(text, length);
-	header_sum_print(expected, shard->header_sum);
+	safetensors_print_header_sum(expected, shard->header_sum);
 	if (memcmp(expected, text + length, HEADER_SUM_SIZE) != 0)
 		return fail(-EBADMSG, "its header is damaged: it does not match its checksum; "
 				      "download or save it again");
@@ -257,28 +180,43 @@ static int check_header_sum(struct shard *shard, size_t length)
 	return 0;
 }
 
-int header_read(struct shard *shard)
+static int read_header(struct shard *shard)
 {
-	uint64_t length;
-	int ret = read_length(shard, &length);
+	const uint64_t length = header_size(shard->magic);
+	int ret = check_length(length, shard->source->size);
+	struct header_text *text;
 
 	if (ret)
 		return ret;
-	shard->data_start = sizeof(length) + length;
-	shard->text = malloc(length + 1);
-	ret = shard->text ? vec_reserve(&shard->dims, 1) : no_memory();
+	text = shard->format_data = calloc(1, sizeof(*text));
+	if (!text || !(text->header = malloc(length + 1)))
+		return no_memory();
+	text->header[length] = '\0';
+	ret = source_read(shard->source, text->header, length, sizeof(length));
 	if (!ret)
-		ret = read_text(shard, length);
+		ret = check_header_sum(shard, text->header, length);
 	if (!ret)
-		ret = check_header_sum(shard, length);
-
-	/* Of a name that is given twice the last counts, so that can mend what a scan found. */
-	if (!ret && (!header_scan(shard, shard->text, length) || check_entries(shard))) {
-		ret = read_text(shard, length);
-		if (!ret)
-			ret = parse(shard, length);
-		if (!ret)
-			ret = check_entries(shard);
-	}
-	return ret ? ret : extras_read(shard);
+		ret = safetensors_parse_header(shard, text->header, length);
+	if (!ret)
+		ret = sort_entries(shard) ?: place_entries(shard, sizeof(length) + length);
+	return ret ? ret : safetensors_read_gmm_keys(shard);
 }
+
+static void release(void *format_data)
+{
+	struct header_text *text = format_data;
+
+	free(text->header);
+	free(text->views);
+	free(text->copies);
+	free(text);
+}
+
+const struct format_ops safetensors_format = {
+	.suffix = SAFETENSORS_SUFFIX,
+	.default_name = SINGLE_NAME,
+	.match = match,
+	.header_size = header_size,
+	.read_header = read_header,
+	.release = release,
+};

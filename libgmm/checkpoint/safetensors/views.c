@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Reads the views of a file: the tensors that are stored only as part of another. */
-#include <string.h>
-
-#include "checkpoint/shard.h"
+#include "checkpoint/safetensors/parse.h"
 #include "tensor/tensor.h"
 
 static bool is_tie(const struct view *view)
@@ -15,39 +13,48 @@ static bool is_tie(const struct view *view)
 	       same_layout(&whole, &view->tensor);
 }
 
-static int parse_view(struct shard *shard, struct view *view, json_t *json, json_int_t *offset)
+static int parse_view(struct shard *shard, struct view *view, const char *json, int64_t *offset)
 {
+	struct tokenizer t = { json, .strict = true };
 	struct gmm_tensor *tensor = &view->tensor;
-	json_t *shape, *strides;
-	const char *of;
+	ssize_t ndim = -1, nr_strides = -1;
+	uint64_t start = UINT64_MAX;
+	const char *of = NULL;
+	struct token key, value;
 
-	if (json_array_size(json_object_get(json, "shape")) > GMM_MAX_DIMS)
+	for (size_t i = 0; *json == '{' && tokenizer_next(&t, '}', i) && tokenizer_key(&t, &key);
+	     i++) {
+		if (token_is(&key, "of"))
+			of = safetensors_parse_name(&t);
+		else if (token_is(&key, "shape"))
+			ndim = safetensors_parse_sizes(&t, tensor->shape, GMM_MAX_DIMS);
+		else if (token_is(&key, "strides"))
+			nr_strides = safetensors_parse_sizes(&t, tensor->strides, GMM_MAX_DIMS);
+		else if (tokenizer_take(&t, &value) && token_is(&key, "offset") &&
+			 !token_u64(&value, &start))
+			start = UINT64_MAX;
+	}
+	if (ndim > GMM_MAX_DIMS)
 		return fail(-EBADMSG, "a view has at most %d dimensions", GMM_MAX_DIMS);
-	errno = 0;
-	if (json_unpack(json, "{s:s, s:I, s:o, s:o}", "of", &of, "offset", offset, "shape", &shape,
-			"strides", &strides) ||
-	    json_array_size(strides) != json_array_size(shape) ||
-	    !json_read_dims(shape, tensor->shape) || !json_read_dims(strides, tensor->strides))
-		return errno == ENOMEM ?
-			       no_memory() :
-			       fail(-EBADMSG,
-				    "it is not a tensor's name, an offset, a shape and strides");
-	view->base = *names_slot(&shard->names, of);
+	if (!of || start > INT64_MAX || ndim < 0 || nr_strides != ndim)
+		return fail(-EBADMSG, "it is not a tensor's name, an offset, a shape and strides");
+	*offset = (int64_t)start;
+	view->base = *entry_table_slot(&shard->names, of);
 	if (!view->base)
 		return fail(-EBADMSG, "the file has no tensor \"%.200s\"", of);
 
 	tensor->dtype = view->entry.dtype = view->base->dtype;
-	tensor->ndim = view->entry.ndim = json_array_size(shape);
+	tensor->ndim = view->entry.ndim = ndim;
 	return 0;
 }
 
 static int place_view(struct view *view, int64_t offset)
 {
 	struct gmm_tensor *tensor = &view->tensor;
-	uint64_t extent, room = entry_bytes(view->base);
+	uint64_t extent, room = view->base->size;
 
 	if (tensor_extent(tensor, &extent) ||
-	    shape_bytes(tensor->dtype, tensor->ndim, tensor->shape, &view->entry.end))
+	    shape_bytes(tensor->dtype, tensor->ndim, tensor->shape, &view->entry.size))
 		return -EBADMSG;
 	if (shape_bytes(tensor->dtype, 1, &offset, &tensor->offset) || tensor->offset > room ||
 	    extent > room - tensor->offset)
@@ -56,84 +63,75 @@ static int place_view(struct view *view, int64_t offset)
 	return 0;
 }
 
-int view_tie(struct view *view, const struct entry *base)
+static bool is_shape(const struct metadata_pair *json, uint32_t ndim, const int64_t *shape)
 {
-	view->entry = (struct entry){
-		view->entry.name,	  view->tensor.shape,	      base->dtype, base->ndim,
-		.end = entry_bytes(base), .shard = view->entry.shard, .view = view
-	};
-	view->base = base;
-	view->tied = true;
-	return gmm_tensor_init(&view->tensor, 0, base->dtype, base->ndim, base->shape) ? -EBADMSG :
-											 0;
+	struct tokenizer t = { json ? json->value : "", .strict = true };
+	struct token token;
+	uint64_t size;
+	uint32_t i = 0;
+
+	for (; json && *json->value == '[' && tokenizer_next(&t, ']', i); i++)
+		if (i == ndim || !tokenizer_take(&t, &token) || !token_u64(&token, &size) ||
+		    size != (uint64_t)shape[i])
+			return false;
+	return json && *json->value == '[' && i == ndim;
 }
 
-static bool is_shape(const json_t *json, uint32_t ndim, const int64_t *shape)
+/* A tied tensor follows its base into any shape. Other views need the base's original shape. */
+static int recover_view(struct view *view, int64_t offset, const struct metadata *base_shapes)
 {
-	bool same = json_is_array(json) && json_array_size(json) == ndim;
-
-	for (uint32_t i = 0; same && i < ndim; i++)
-		same = json_integer_value(json_array_get(json, i)) == shape[i];
-	return same;
-}
-
-/* A tie follows its base into any shape. Another view needs the shape that it was made for. */
-static int recover_view(struct view *view, int64_t offset, const json_t *base_shapes)
-{
-	const json_t *was = json_object_get(base_shapes, view->base->name);
+	const struct metadata_pair *was = metadata_find(base_shapes, view->base->name);
 	const struct gmm_tensor *tensor = &view->tensor;
 	uint64_t extent;
 	int ret;
 
 	if (!offset && is_shape(was, tensor->ndim, tensor->shape) &&
 	    !tensor_extent(tensor, &extent) && tensor_is_dense(tensor))
-		return view_tie(view, view->base);
+		return entry_tie(view, view->base);
 	ret = place_view(view, offset);
 	if (!ret && !is_shape(was, view->base->ndim, view->base->shape) && (was || !view->tied))
 		return -EBADMSG;
 	return ret;
 }
 
-static int read_all(struct shard *shard, bool rewritten, const json_t *base_shapes)
+static int add_view(struct shard *shard, const struct metadata_pair *json,
+		    const struct metadata *base_shapes)
 {
-	int ret = shard_parse_value(shard, VIEWS_KEY, &shard->view_names);
-	const char *name;
-	json_t *json;
-
-	if (!ret && shard->view_names)
-		ret = vec_reserve(&shard->views, json_object_size(shard->view_names));
-	if (ret)
-		return ret;
-	json_object_foreach(shard->view_names, name, json) {
-		struct view *view = &shard->views.at[shard->views.count];
-		json_int_t offset = 0;
-
-		*view = (struct view){ { name, view->tensor.shape, .shard = shard, .view = view } };
-		ret = *names_slot(&shard->names, name) ? fail(-EBADMSG, "a tensor has that name") :
-							 parse_view(shard, view, json, &offset);
-		if (!ret)
-			ret = rewritten ? recover_view(view, offset, base_shapes) :
-					  place_view(view, offset);
-		if (!ret)
-			shard->views.count++;
-		else if (!rewritten || ret != -EBADMSG)
-			return fail_in(ret, "view \"%.200s\" in " VIEWS_KEY, name);
-	}
-	return 0;
-}
-
-int views_read(struct shard *shard)
-{
-	return read_all(shard, false, NULL);
-}
-
-int views_recover(struct shard *shard)
-{
-	json_t *base_shapes;
-	int ret = shard_parse_value(shard, BASE_SHAPES_KEY, &base_shapes);
+	struct view view = { { json->key, .shard = shard } };
+	int64_t offset = 0;
+	int ret = *entry_table_slot(&shard->names, json->key) ?
+			  fail(-EBADMSG, "a tensor has that name") :
+			  parse_view(shard, &view, json->value, &offset);
 
 	if (!ret)
-		ret = read_all(shard, true, base_shapes);
-	json_decref(base_shapes);
-	return ret == -EBADMSG ? 0 : ret;
+		ret = base_shapes ? recover_view(&view, offset, base_shapes) :
+				    place_view(&view, offset);
+	return ret ? ret : vec_push(&shard->views, view);
+}
+
+int safetensors_read_views(struct shard *shard, bool rewritten)
+{
+	struct header_text *text = shard->format_data;
+	struct metadata views = {}, shapes = {};
+	char *shapes_text = NULL;
+	int ret = safetensors_parse_value(shard, VIEWS_KEY, false, &text->views, &views);
+
+	if (!ret && rewritten)
+		ret = safetensors_parse_value(shard, BASE_SHAPES_KEY, false, &shapes_text, &shapes);
+	for (size_t i = 0; !ret && i < views.pairs.count; i++) {
+		ret = add_view(shard, &views.pairs.at[i], rewritten ? &shapes : NULL);
+		if (rewritten && ret == -EBADMSG)
+			ret = 0;
+		if (ret)
+			error_prefix("view \"%.200s\" in " VIEWS_KEY, views.pairs.at[i].key);
+	}
+	/* A view points into itself, and has only now stopped moving. */
+	for (size_t i = 0; i < shard->views.count; i++) {
+		shard->views.at[i].entry.shape = shard->views.at[i].tensor.shape;
+		shard->views.at[i].entry.view = &shard->views.at[i];
+	}
+	metadata_clear(&views);
+	metadata_clear(&shapes);
+	free(shapes_text);
+	return rewritten && ret == -EBADMSG ? 0 : ret;
 }

@@ -149,7 +149,7 @@ static int add_storage(struct snapshot *s, const struct storage *storage)
 	enum treatment run = unclaimed;
 	int ret = 0;
 
-	if (label && check_utf8("label", label) != -EINVAL)
+	if (label && json_check_utf8("label", label) != -EINVAL)
 		json = with_key(json, "label", json_string(label));
 	s->storages = with_item(s->storages, json);
 	for (at = start; at < last && !ret; at = end) {

@@ -10,7 +10,7 @@ struct kernel_ref {
 	size_t image;
 };
 
-struct saver {
+struct save_queue {
 	const struct gmm_graphs *graphs;
 	struct gmm *gmm;
 	bool test;
@@ -34,7 +34,7 @@ static bool same_function(const struct foreign_function *a, const struct foreign
 	return true;
 }
 
-static size_t kernel_index(const struct saver *s, const struct foreign_function *function)
+static size_t kernel_index(const struct save_queue *s, const struct foreign_function *function)
 {
 	size_t i = 0;
 
@@ -48,7 +48,7 @@ static bool same_image(const struct foreign_image *a, const struct foreign_image
 	return a->size == b->size && (a->bytes == b->bytes || !memcmp(a->bytes, b->bytes, a->size));
 }
 
-static int add_kernel(struct saver *s, const struct foreign_function *function)
+static int add_kernel(struct save_queue *s, const struct foreign_function *function)
 {
 	struct device *device = s->gmm->device;
 	struct kernel_ref kernel = { function };
@@ -57,7 +57,7 @@ static int add_kernel(struct saver *s, const struct foreign_function *function)
 
 	if (kernel_index(s, function) < s->kernels.count)
 		return 0;
-	ret = check_utf8("kernel", function->name);
+	ret = json_check_utf8("kernel", function->name);
 	if (!ret)
 		ret = device->graphs->find_image(device, function, &image);
 	if (ret)
@@ -71,7 +71,7 @@ static int add_kernel(struct saver *s, const struct foreign_function *function)
 }
 
 /* Under the graph's lock. The file has the slots, so they must be there and be up to date. */
-static int check_memory(const struct saver *s, const struct gmm_graph *graph)
+static int check_memory(const struct save_queue *s, const struct gmm_graph *graph)
 {
 	for (size_t i = graph->nr_visible; i < graph->count; i++) {
 		const struct binding *hidden = &graph->bindings[i];
@@ -95,7 +95,7 @@ static int check_memory(const struct saver *s, const struct gmm_graph *graph)
 	return 0;
 }
 
-static int admit(struct saver *s, struct gmm_graph *graph)
+static int admit(struct save_queue *s, struct gmm_graph *graph)
 {
 	const struct import *import = graph->import;
 	int ret = error_recall(&import->obstacle);
@@ -153,7 +153,7 @@ static json_t *kernel_json(const struct kernel_ref *kernel)
 			attributes_json(&f->attributes));
 }
 
-static json_t *launch_json(const struct saver *s, const struct foreign *foreign,
+static json_t *launch_json(const struct save_queue *s, const struct foreign *foreign,
 			   const struct foreign_node *node, json_t *json)
 {
 	const uint32_t *grid = node->grid, *block = node->block;
@@ -185,7 +185,7 @@ static json_t *transfer_json(const struct foreign_node *node, json_t *json)
 	return with_key(json, "element_size", json_integer(node->element_size));
 }
 
-static json_t *step_json(const struct saver *s, const struct foreign *foreign,
+static json_t *step_json(const struct save_queue *s, const struct foreign *foreign,
 			 const struct foreign_node *node)
 {
 	static const unsigned char ordinary[EDGE_DATA_SIZE];
@@ -235,7 +235,8 @@ static json_t *step_index(json_t *step, json_t *distinct, json_t *indices)
  * A model's layers launch the same kernels on other addresses. With all but the edges
  * and the arguments said once, a load has little to parse.
  */
-static json_t *nodes_json(const struct saver *s, const struct gmm_graph *graph, json_t *distinct)
+static json_t *nodes_json(const struct save_queue *s, const struct gmm_graph *graph,
+			  json_t *distinct)
 {
 	const struct import *import = graph->import;
 	json_t *steps = json_array(), *indices = json_object(), *nodes = json_array();
@@ -261,7 +262,7 @@ static json_t *nodes_json(const struct saver *s, const struct gmm_graph *graph, 
 	return nodes;
 }
 
-static json_t *imported_json(const struct saver *s, struct gmm_graph *graph)
+static json_t *imported_json(const struct save_queue *s, struct gmm_graph *graph)
 {
 	struct layouts layouts = { json_array(), json_object() };
 	json_t *bindings = bindings_json(graph, &layouts), *steps = json_array(), *json;
@@ -296,7 +297,7 @@ static int add_args(blob_vec *blobs, const struct foreign *foreign, size_t index
 }
 
 /* Takes @arena over. */
-static int add_code(struct saver *s, json_t *arena)
+static int add_code(struct save_queue *s, json_t *arena)
 {
 	const struct device *device = s->gmm->device;
 	json_t *kernels = json_array(), *json;
@@ -328,7 +329,7 @@ static int add_code(struct saver *s, json_t *arena)
 int save_imported(const struct gmm_graphs *graphs, const char *path, uint32_t flags,
 		  uint32_t *caveats)
 {
-	struct saver s = { graphs, graphs->graphs[0]->gmm, flags & GMM_GRAPH_SAVE_TEST };
+	struct save_queue s = { graphs, graphs->graphs[0]->gmm, flags & GMM_GRAPH_SAVE_TEST };
 	id_vec temporaries = {};
 	json_t *arena = NULL;
 	int ret = 0;

@@ -23,14 +23,14 @@ struct loaded {
 static int find_blob(const struct loader *l, const char *name, const struct entry **out)
 {
 	*out = checkpoint_entry(l->file, name);
-	if (!*out || (*out)->view || !entry_bytes(*out))
+	if (!*out || (*out)->view || !(*out)->size)
 		return fail(-EBADMSG, "its \"%s\" is missing", name);
 	return 0;
 }
 
 static int read_entry(const struct entry *entry, struct contents *out)
 {
-	out->size = entry_bytes(entry);
+	out->size = entry->size;
 	out->bytes = malloc(out->size);
 	return out->bytes ? checkpoint_read(entry, 0, out->bytes, out->size, true) : no_memory();
 }
@@ -49,8 +49,7 @@ static int read_json(const struct loader *l, const char *name, json_t **out)
 	int ret = find_blob(l, name, &entry);
 
 	if (!ret)
-		ret = check_json_size(name, entry_bytes(entry), -EBADMSG) ?:
-									    read_entry(entry, &text);
+		ret = check_json_size(name, entry->size, -EBADMSG) ?: read_entry(entry, &text);
 	if (!ret)
 		ret = json_parse(name, text.bytes, text.size, JSON_REJECT_DUPLICATES, out);
 	free(text.bytes);

@@ -28,7 +28,7 @@ static int collect(const struct gmm_graph *graph, struct uses *uses)
 
 		if (!kernel || index_in(&uses->kernels, kernel) < uses->kernels.count)
 			continue;
-		ret = check_utf8("kernel", kernel->name);
+		ret = json_check_utf8("kernel", kernel->name);
 		if (!ret)
 			ret = vec_push(&uses->kernels, kernel);
 		if (!ret && kernel->image &&
@@ -140,7 +140,7 @@ static int check_member(const struct gmm_graphs *graphs, size_t index)
 	int ret = graph_check(graphs->graphs[index]);
 
 	if (!ret)
-		ret = name ? check_utf8("graph", name) :
+		ret = name ? json_check_utf8("graph", name) :
 			     fail(-EINVAL, "graph %zu has no name", index);
 	if (ret)
 		return ret;
@@ -153,7 +153,7 @@ static int check_member(const struct gmm_graphs *graphs, size_t index)
 		if (!strcmp(graphs->names[i], name))
 			return fail(-EEXIST, "two graphs are named \"%s\"", name);
 	for (size_t i = 0; i < graphs->graphs[index]->nr_visible && !ret; i++)
-		ret = check_utf8("binding", graphs->graphs[index]->bindings[i].name);
+		ret = json_check_utf8("binding", graphs->graphs[index]->bindings[i].name);
 	return ret;
 }
 

@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-/* This runs for every call that is recorded, and printf() or jansson would be most of its cost. */
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -32,86 +31,40 @@ static const char *const type_names[] = {
 	[GMM_U64] = "long unsigned int",
 };
 
-static noinline bool enlarge(struct draft_text *text, size_t more)
+/* @separator is one character, or 0 for none. */
+static void put_number(struct json_writer *w, uint64_t number, char separator)
 {
-	size_t room = 2 * (text->length + more);
-	char *at = realloc(text->at, room);
+	json_write_number(w, number);
+	if (separator)
+		json_write_bytes(w, &separator, 1);
+}
 
-	if (!at) {
-		text->failed = true;
-		return false;
+/* A label can be any bytes, and gmm_escape() makes UTF-8 of them. */
+static void put_escaped(struct json_writer *w, const char *label)
+{
+	size_t size = 4 * strlen(label) + 1;
+	char small[256], *utf8 = size <= sizeof(small) ? small : malloc(size);
+
+	w->failed |= !utf8;
+	if (utf8) {
+		gmm_escape(utf8, size, label);
+		json_write_escaped(w, utf8);
 	}
-	text->at = at;
-	text->room = room;
-	return true;
+	if (utf8 != small)
+		free(utf8);
 }
 
-static inline bool make_room(struct draft_text *text, size_t more)
+/* Every item of a list is followed by a comma. This removes the last one. */
+static void end_list(struct json_writer *w)
 {
-	return likely(more < text->room - text->length) || enlarge(text, more);
-}
-
-static inline __attribute__((always_inline)) void put(struct draft_text *text, const char *words)
-{
-	size_t length = strlen(words);
-
-	if (!make_room(text, length))
-		return;
-	memcpy(text->at + text->length, words, length + 1);
-	text->length += length;
-}
-
-/* @behind is one character, or 0 for none. */
-static void put_number(struct draft_text *text, uint64_t number, char behind)
-{
-	size_t digits = 1;
-	char *end;
-
-	for (uint64_t rest = number; rest >= 10; rest /= 10)
-		digits++;
-	if (!make_room(text, digits + 1))
-		return;
-	end = text->at + text->length + digits;
-	*end = behind;
-	text->length += digits + !!behind;
-	for (; digits--; number /= 10)
-		*--end = '0' + number % 10;
-}
-
-/* What gmm_escape() gives is valid UTF-8 without controls, so JSON objects to two characters. */
-static void put_escaped(struct draft_text *text, const char *words)
-{
-	size_t most = 4 * strlen(words) + 1;
-	char *to, *from;
-
-	if (!make_room(text, 2 * most))
-		return;
-	to = text->at + text->length;
-	from = to + most;
-	for (gmm_escape(from, most, words); *from; *to++ = *from++)
-		if (*from == '"' || *from == '\\')
-			*to++ = '\\';
-	text->length = to - text->at;
-}
-
-/* Every item of a list is followed by a comma, and this takes the last one back. */
-static void end_list(struct draft_text *text)
-{
-	if (!text->failed && text->at[text->length - 1] == ',')
-		text->length--;
-	put(text, "],");
-}
-
-static void put_dims(struct draft_text *text, uint32_t ndim, const int64_t *dims)
-{
-	put(text, "[");
-	for (uint32_t i = 0; i < ndim; i++)
-		put_number(text, dims[i], ',');
-	end_list(text);
+	if (!w->failed && w->text[w->length - 1] == ',')
+		w->length--;
+	json_write(w, "],");
 }
 
 /* The schema counts whole elements, also in an offset. */
-static const struct gmm_tensor *expressible(const struct mention *m, struct gmm_tensor *bytes)
+static const struct gmm_tensor *expressible(const struct recorded_operand *m,
+					    struct gmm_tensor *bytes)
 {
 	const struct gmm_tensor *t = &m->tensor;
 
@@ -122,23 +75,24 @@ static const struct gmm_tensor *expressible(const struct mention *m, struct gmm_
 	return bytes;
 }
 
-static void put_value(struct draft_text *text, const struct mention *m, const struct gmm_tensor *t)
+static void put_value(struct json_writer *w, const struct recorded_operand *m,
+		      const struct gmm_tensor *t)
 {
 	uint32_t itemsize = gmm_dtype_bits(t->dtype) / 8;
 
-	put(text, "[");
-	put_number(text, t->id, ',');
+	json_write(w, "[");
+	put_number(w, t->id, ',');
 	if (!m->storage) {
-		put(text, "0,0,0,0,\"\"],");
+		json_write(w, "0,0,0,0,\"\"],");
 		return;
 	}
-	put_number(text, m->storage, ',');
-	put_number(text, t->offset / itemsize, ',');
-	put_number(text, gmm_tensor_count(t), ',');
-	put_number(text, itemsize, ',');
-	put(text, "\"");
-	put(text, m->device);
-	put(text, "\"],");
+	put_number(w, m->storage, ',');
+	put_number(w, t->offset / itemsize, ',');
+	put_number(w, gmm_tensor_count(t), ',');
+	put_number(w, itemsize, ',');
+	json_write(w, "\"");
+	json_write(w, m->device);
+	json_write(w, "\"],");
 }
 
 enum column {
@@ -148,95 +102,97 @@ enum column {
 	STRIDES,
 };
 
-static void put_mention(struct draft_text *text, const struct mention *m, enum column column)
+static void put_operand(struct json_writer *w, const struct recorded_operand *m, enum column column)
 {
 	struct gmm_tensor bytes;
 	const struct gmm_tensor *t = expressible(m, &bytes);
 
 	if (column == VALUES) {
-		put_value(text, m, t);
+		put_value(w, m, t);
 	} else if (column == TYPES) {
-		put(text, "\"Tensor(");
-		put(text, m->storage ? type_names[t->dtype] : "nullptr (uninitialized)");
-		put(text, ")\",");
+		json_write(w, "\"Tensor(");
+		json_write(w, m->storage ? type_names[t->dtype] : "nullptr (uninitialized)");
+		json_write(w, ")\",");
 	} else {
-		put_dims(text, m->storage ? t->ndim : 0, column == SHAPES ? t->shape : t->strides);
+		json_write_dims(w, m->storage ? t->ndim : 0,
+				column == SHAPES ? t->shape : t->strides);
+		json_write(w, ",");
 	}
 }
 
-static void put_label(struct draft_text *text, const char *label, enum column column)
+static void put_label(struct json_writer *w, const char *label, enum column column)
 {
 	if (column != VALUES) {
-		put(text, column == TYPES ? "\"String\"," : "[],");
+		json_write(w, column == TYPES ? "\"String\"," : "[],");
 		return;
 	}
-	put(text, "\"");
-	put_escaped(text, label);
-	put(text, "\",");
+	json_write(w, "\"");
+	put_escaped(w, label);
+	json_write(w, "\",");
 }
 
-static void put_side(struct draft_text *text, const struct recorded_call *call, bool outputs)
+static void put_side(struct json_writer *w, const struct recorded_call *call, bool outputs)
 {
 	static const char *const keys[] = { "{\"values\":[", "\"shapes\":[", "\"types\":[",
 					    "\"strides\":[" };
 
 	for (enum column column = VALUES; column <= STRIDES; column++) {
-		put(text, keys[column]);
+		json_write(w, keys[column]);
 		for (size_t i = 0; i < call->count; i++)
-			if (outputs ? call->mentions[i].output : call->mentions[i].input)
-				put_mention(text, &call->mentions[i], column);
+			if (outputs ? call->operands[i].output : call->operands[i].input)
+				put_operand(w, &call->operands[i], column);
 		if (call->label && !outputs)
-			put_label(text, call->label, column);
-		end_list(text);
+			put_label(w, call->label, column);
+		end_list(w);
 	}
-	text->length -= !text->failed;
-	put(text, "}");
+	w->length -= !w->failed;
+	json_write(w, "}");
 }
 
 #define ATTR(name, type) "{\"name\":\"" name "\",\"type\":\"" type "\",\"value\":"
 
-static void begin_node(struct draft_text *text, uint64_t node)
+static void begin_node(struct json_writer *w, uint64_t node)
 {
-	put(text, node == PROCESS_NODE ? "\n{\"id\":" : ",\n{\"id\":");
-	put_number(text, node, ',');
-	put(text, "\"name\":\"");
+	json_write(w, node == PROCESS_NODE ? "\n{\"id\":" : ",\n{\"id\":");
+	put_number(w, node, ',');
+	json_write(w, "\"name\":\"");
 }
 
-/* Readers take a node without an op_schema for an annotation. */
-static void end_node(struct draft_text *text, uint64_t parent, uint64_t tid,
+/* Readers treat a node without an op_schema as an annotation. */
+static void end_node(struct json_writer *w, uint64_t parent, uint64_t tid,
 		     const struct recorded_call *call)
 {
-	put(text, "\",\"ctrl_deps\":");
-	put_number(text, parent, ',');
-	put(text, "\"inputs\":");
-	put_side(text, call, false);
-	put(text, ",\"outputs\":");
-	put_side(text, call, true);
-	put(text, ",\"attrs\":[" ATTR("rf_id", "uint64") "0},");
-	put(text, ATTR("fw_parent", "uint64") "0}," ATTR("seq_id", "int64") "-1},");
-	put(text, ATTR("scope", "uint64"));
-	put_number(text, call->name ? SCOPE_FUNCTION : SCOPE_USER, '}');
-	put(text, "," ATTR("tid", "uint64"));
-	put_number(text, tid, '}');
-	put(text, "," ATTR("fw_tid", "uint64") "0}," ATTR("op_schema", "string") "\"");
+	json_write(w, "\",\"ctrl_deps\":");
+	put_number(w, parent, ',');
+	json_write(w, "\"inputs\":");
+	put_side(w, call, false);
+	json_write(w, ",\"outputs\":");
+	put_side(w, call, true);
+	json_write(w, ",\"attrs\":[" ATTR("rf_id", "uint64") "0},");
+	json_write(w, ATTR("fw_parent", "uint64") "0}," ATTR("seq_id", "int64") "-1},");
+	json_write(w, ATTR("scope", "uint64"));
+	put_number(w, call->name ? SCOPE_FUNCTION : SCOPE_USER, '}');
+	json_write(w, "," ATTR("tid", "uint64"));
+	put_number(w, tid, '}');
+	json_write(w, "," ATTR("fw_tid", "uint64") "0}," ATTR("op_schema", "string") "\"");
 	if (call->name) {
-		put(text, "gmm::");
-		put(text, call->name);
-		put(text, "(...) -> ...");
+		json_write(w, "gmm::");
+		json_write(w, call->name);
+		json_write(w, "(...) -> ...");
 	}
-	put(text, "\"}," ATTR("kernel_backend", "string") "\"\"},");
-	put(text, ATTR("kernel_file", "string") "\"\"}]}");
+	json_write(w, "\"}," ATTR("kernel_backend", "string") "\"\"},");
+	json_write(w, ATTR("kernel_file", "string") "\"\"}]}");
 }
 
-static void put_milliseconds(struct draft_text *text, char behind)
+static void put_milliseconds(struct json_writer *w, char separator)
 {
 	struct timespec now;
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
-	put_number(text, now.tv_sec * 1000 + now.tv_nsec / 1000000, behind);
+	put_number(w, now.tv_sec * 1000 + now.tv_nsec / 1000000, separator);
 }
 
-void word_head(struct draft_text *text)
+void record_format_head(struct json_writer *w)
 {
 	time_t now = time(NULL);
 	char date[32] = "";
@@ -244,43 +200,43 @@ void word_head(struct draft_text *text)
 
 	if (localtime_r(&now, &local))
 		strftime(date, sizeof(date), "%F %T", &local);
-	put(text, "{\"schema\":\"1.1.1-chakra.0.0.4\",\"gmm.format\":\"1\",\"pid\":");
-	put_number(text, getpid(), ',');
-	put(text, "\"time\":\"");
-	put(text, date);
-	put(text, "\",\"start_ts\":");
-	put_milliseconds(text, ',');
-	put(text, "\"nodes\":[");
+	json_write(w, "{\"schema\":\"1.1.1-chakra.0.0.4\",\"gmm.format\":\"1\",\"pid\":");
+	put_number(w, getpid(), ',');
+	json_write(w, "\"time\":\"");
+	json_write(w, date);
+	json_write(w, "\",\"start_ts\":");
+	put_milliseconds(w, ',');
+	json_write(w, "\"nodes\":[");
 
-	/* PyTorch writes the root last. Here a trace that is cut off has it too. */
-	begin_node(text, PROCESS_NODE);
-	put(text, "[pytorch|profiler|execution_trace|process]");
-	end_node(text, PROCESS_NODE, 0, &(struct recorded_call){});
+	/* PyTorch writes the root last. Writing it first keeps it in a truncated trace too. */
+	begin_node(w, PROCESS_NODE);
+	json_write(w, "[pytorch|profiler|execution_trace|process]");
+	end_node(w, PROCESS_NODE, 0, &(struct recorded_call){});
 }
 
-void word_thread(struct draft_text *text, struct recorded_thread thread)
+void record_format_thread(struct json_writer *w, struct recorded_thread thread)
 {
-	begin_node(text, thread.node);
-	put(text, "[pytorch|profiler|execution_trace|thread]");
-	end_node(text, PROCESS_NODE, thread.number, &(struct recorded_call){});
+	begin_node(w, thread.node);
+	json_write(w, "[pytorch|profiler|execution_trace|thread]");
+	end_node(w, PROCESS_NODE, thread.number, &(struct recorded_call){});
 }
 
-void word_call(struct draft_text *text, uint64_t node, struct recorded_thread thread,
-	       const struct recorded_call *call)
+void record_format_call(struct json_writer *w, uint64_t node, struct recorded_thread thread,
+			const struct recorded_call *call)
 {
-	begin_node(text, node);
-	put(text, "gmm::");
-	put(text, call->name);
+	begin_node(w, node);
+	json_write(w, "gmm::");
+	json_write(w, call->name);
 	if (call->kernel) {
-		put(text, "::");
-		put_escaped(text, call->kernel);
+		json_write(w, "::");
+		put_escaped(w, call->kernel);
 	}
-	end_node(text, thread.node, thread.number, call);
+	end_node(w, thread.node, thread.number, call);
 }
 
-void word_tail(struct draft_text *text)
+void record_format_tail(struct json_writer *w)
 {
-	put(text, "\n],\"finish_ts\":");
-	put_milliseconds(text, '}');
-	put(text, "\n");
+	json_write(w, "\n],\"finish_ts\":");
+	put_milliseconds(w, '}');
+	json_write(w, "\n");
 }

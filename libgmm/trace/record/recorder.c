@@ -31,9 +31,9 @@ struct recorder {
 	int err; /* the errno that cut the trace off */
 	bool unattended; /* $GMM_TRACE started it, so no caller will ask how it went */
 	uint64_t nodes, threads;
-	struct draft_text text;
+	struct json_writer text;
 	VEC(struct tenant) tenants;
-	VEC(struct mention) mentions;
+	VEC(struct recorded_operand) mentions;
 };
 
 atomic_bool tracer_on;
@@ -63,7 +63,7 @@ static void flush(struct recorder *r)
 	int err = r->err ?: r->text.failed ? ENOMEM : 0;
 
 	if (!err)
-		err = record_file_append(&r->file, r->text.at, r->text.length);
+		err = record_file_append(&r->file, r->text.text, r->text.length);
 	if (err)
 		cut_off(r, err);
 	r->text.length = 0;
@@ -77,9 +77,9 @@ static void add_call(struct recorder *r, const struct recorded_call *call)
 	if (recording != recordings) {
 		recording = recordings;
 		thread = (struct recorded_thread){ ++r->nodes, ++r->threads };
-		word_thread(&r->text, thread);
+		record_format_thread(&r->text, thread);
 	}
-	word_call(&r->text, ++r->nodes, thread, call);
+	record_format_call(&r->text, ++r->nodes, thread, call);
 }
 
 static struct tenant *find_tenant(struct recorder *r, gmm_id id)
@@ -91,12 +91,12 @@ static struct tenant *find_tenant(struct recorder *r, gmm_id id)
 }
 
 /* A tensor that another thread has freed meanwhile is undefined. */
-static struct mention mention(struct recorder *r, const struct gmm_tensor *tensor, uint64_t extent,
-			      bool written)
+static struct recorded_operand mention(struct recorder *r, const struct gmm_tensor *tensor,
+				       uint64_t extent, bool written)
 {
 	const struct tenant *tenant = find_tenant(r, tensor->id);
 	const struct tenant *owner = tenant ? find_tenant(r, tenant->storage) : NULL;
-	struct mention m = { *tensor, extent, .input = true, .output = written };
+	struct recorded_operand m = { *tensor, extent, .input = true, .output = written };
 
 	if (owner) {
 		m.tensor.offset += tenant->addr - owner->addr;
@@ -106,7 +106,8 @@ static struct mention mention(struct recorder *r, const struct gmm_tensor *tenso
 	return m;
 }
 
-static struct mention mention_whole(struct recorder *r, const struct tenant *t, bool written)
+static struct recorded_operand mention_whole(struct recorder *r, const struct tenant *t,
+					     bool written)
 {
 	return mention(r, &(struct gmm_tensor){ t->id, 0, GMM_U8, 1, { t->size }, { 1 } }, t->size,
 		       written);
@@ -115,9 +116,9 @@ static struct mention mention_whole(struct recorder *r, const struct tenant *t, 
 static void see_off(struct recorder *r, struct tenant *tenant)
 {
 	if (tenant->id && tenant->id == tenant->storage) {
-		struct mention whole = mention_whole(r, tenant, false);
+		struct recorded_operand whole = mention_whole(r, tenant, false);
 
-		add_call(r, &(struct recorded_call){ "free", .mentions = &whole, .count = 1 });
+		add_call(r, &(struct recorded_call){ "free", .operands = &whole, .count = 1 });
 	}
 	tenant->id = 0;
 }
@@ -127,7 +128,7 @@ static void take_in(struct recorder *r, struct tenant *tenant, const struct stor
 {
 	const struct gmm *gmm = load_relaxed(&s->gmm);
 	bool on_gpu = s->place == GMM_DEVICE && gmm->device->is_gpu;
-	struct mention whole;
+	struct recorded_operand whole;
 
 	/* The free of the slot's last tenant may still be on its way here. */
 	see_off(r, tenant);
@@ -267,7 +268,7 @@ void tracer_launched(const struct gmm_graph *graph)
 			r->mentions.at[count++] =
 				mention(r, &graph->tensors[i], binding->extent, binding->written);
 	}
-	add_call(r, &(struct recorded_call){ "graph_launch", .mentions = r->mentions.at,
+	add_call(r, &(struct recorded_call){ "graph_launch", .operands = r->mentions.at,
 					     .count = count });
 	leave(r);
 }
@@ -276,7 +277,7 @@ void tracer_launched(const struct gmm_graph *graph)
 static void discard(void)
 {
 	tracer_on = false;
-	free(recorder->text.at);
+	free(recorder->text.text);
 	free(recorder->tenants.at);
 	free(recorder->mentions.at);
 	free(recorder);
@@ -289,7 +290,7 @@ static int finish(void)
 	struct recorder *r = recorder;
 	int err, ret = 0;
 
-	word_tail(&r->text);
+	record_format_tail(&r->text);
 	flush(r);
 	err = record_file_close(&r->file);
 	if (err)
@@ -324,7 +325,7 @@ static int begin(const char *path, bool unattended)
 	recorder = r;
 	recordings++;
 	r->nodes = PROCESS_NODE;
-	word_head(&r->text);
+	record_format_head(&r->text);
 	flush(r);
 
 	/* A slot's lock orders the two: its tenant is found here, or sees that tracing is on. */

@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A source is where the bytes of one checkpoint file come from. Any number of threads may read
+ * it at once. Its error messages do not name it: the caller adds that.
+ */
+#ifndef IO_SOURCE_H
+#define IO_SOURCE_H
+
+#include <sys/stat.h>
+#include <sys/uio.h>
+
+#include "core/util.h"
+
+/* Enough for direct I/O on any device with blocks of up to a page. */
+#define DIRECT_ALIGN (4 * KIB)
+
+enum residency {
+	RESIDENCY_WARM, /* in the page cache or other memory */
+	RESIDENCY_COLD,
+	RESIDENCY_UNKNOWN,
+};
+
+struct source;
+
+struct source_ops {
+	/* Reads every byte or fails. Modifies @iov. */
+	int (*readv)(struct source *s, struct iovec *iov, int count, uint64_t offset);
+	/* Returns -EBADMSG if the contents may have changed since it was opened. */
+	int (*check_unchanged)(struct source *s);
+	/* Opens the shard @name of the index @s. */
+	int (*open_sibling)(struct source *s, const char *name, struct source **out);
+	void (*close)(struct source *s);
+	/* Tells the residency of a range, judging by one of its bytes. */
+	enum residency (*probe)(struct source *s, uint64_t offset, uint64_t size);
+	/*
+	 * Reads at least @size bytes past the page cache, or returns false if that is refused.
+	 * @buf and @offset are aligned. Needed only if @probe can return RESIDENCY_COLD.
+	 */
+	bool (*read_direct)(struct source *s, char *buf, uint64_t offset, size_t size);
+};
+
+struct source {
+	const struct source_ops *ops;
+	const char *name;
+	uint64_t size;
+	size_t request_size; /* of one read of cold data; at least 1 MiB */
+	unsigned int queue_depth; /* how many such reads to keep in flight */
+};
+
+static inline int source_read(struct source *s, void *buf, size_t size, uint64_t offset)
+{
+	return s->ops->readv(s, &(struct iovec){ buf, size }, 1, offset);
+}
+
+static inline void source_close(struct source *s)
+{
+	if (s)
+		s->ops->close(s);
+}
+
+/* The caller keeps @bytes unchanged until it closes the source, which has no siblings. */
+int source_memory_open(const char *name, const void *bytes, size_t size, struct source **out);
+
+struct file_source {
+	struct source base;
+	int fd;
+	struct stat stat; /* when it was opened */
+	atomic_bool no_direct; /* its file system has refused direct I/O */
+};
+
+/* Opens @path as openat() does. Returns -EINVAL unless it is a regular file. */
+int source_file_open(int dir_fd, const char *path, struct source **out);
+/* Makes a source that borrows @name and @fd, and must not be closed. */
+void source_file_init(struct file_source *file, const char *name, int fd, const struct stat *st);
+enum residency source_file_probe(struct source *s, uint64_t offset, uint64_t size);
+bool source_file_read_direct(struct source *s, char *buf, uint64_t offset, size_t size);
+
+#define to_file_source(source) container_of(source, struct file_source, base)
+
+#endif /* IO_SOURCE_H */
