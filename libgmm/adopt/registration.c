@@ -33,7 +33,7 @@ static struct registration *first_in(struct regions *regions, uint64_t start, ui
 
 static bool worth_registering(const struct regions *regions, uint64_t start, uint64_t end)
 {
-	return regions->gmm->device->memory->pin && start < end && end - start >= LEAST_BYTES;
+	return regions->gmm->device->memory && start < end && end - start >= LEAST_BYTES;
 }
 
 /* Otherwise the driver's own pin raises events on watched memory. */
