@@ -6,7 +6,7 @@
 #ifndef CALLS_H
 #define CALLS_H
 
-#include "scene.h"
+#include "setup.h"
 
 enum call {
 	MEM_ALLOC,

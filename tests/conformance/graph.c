@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Questions about graphs: what their nodes hold, and what they survive. */
 #include "conformance_kernels.h"
-#include "scene.h"
+#include "setup.h"
 
 enum {
 	MEMCPY_NODE,

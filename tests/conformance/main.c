@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "process.h"
-#include "scene.h"
+#include "setup.h"
 
 /* The first process to open a GPU may have to wait for its firmware. */
 #define HEAD_PATIENCE 3

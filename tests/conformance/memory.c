@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "scene.h"
+#include "setup.h"
 
 /* A small block is the likelier to be recycled inside the driver. */
 static void host_alloc_zeroed(int size)

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "process.h"
-#include "scene.h"
+#include "setup.h"
 
 static void early_queries(int variant)
 {

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include "conformance_kernels.h"
-#include "scene.h"
+#include "setup.h"
 
 #define SIZE 4096
 /* Far longer than a launch and an update take. */

@@ -33,7 +33,7 @@ $(ptx_twins).c: $(O)/obj/libgmm/device/cuda/kernels.fatbin tests/double/ptx/tran
 	$(call step,PTX)
 	$(Q)python3 -B tests/double/ptx/translate.py $< >$@
 
-$(ptx_twins).o: $(ptx_twins).c tests/double/ptx/ptx.h tests/double/driver/twin.h $(SETTINGS)
+$(ptx_twins).o: $(ptx_twins).c tests/double/ptx/ptx.h tests/double/driver/emulated_kernel.h $(SETTINGS)
 	$(call step,CC)
 	$(Q)$(CC) -std=gnu11 -fPIC -O1 -Itests/double -c -o $@ $<
 

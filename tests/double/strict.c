@@ -217,7 +217,7 @@ FIXTURE_TEARDOWN(gpu)
 	MUST(cuDevicePrimaryCtxRelease(0));
 }
 
-#include "cases/loading.h"
+#include "cases/init.h"
 #include "cases/memory.h"
 #include "cases/registration.h"
 #include "cases/streams.h"
@@ -234,7 +234,7 @@ FIXTURE_TEARDOWN(gpu)
 #include "cases/attributes.h"
 #include "cases/edges.h"
 #include "cases/nodes.h"
-#include "cases/options.h"
+#include "cases/settings.h"
 #include "cases/switches.h"
 
 TEST_HARNESS_MAIN

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <utility>
 
-#include "twin.h"
+#include "emulated_kernel.h"
 
 #define __CUDACC__
 #define __host__

@@ -4,7 +4,7 @@
 #define WORK_H
 
 #include "driver.h"
-#include "twin.h"
+#include "emulated_kernel.h"
 
 struct stream;
 

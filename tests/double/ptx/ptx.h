@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-#include "driver/twin.h"
+#include "driver/emulated_kernel.h"
 
 struct thread {
 	struct twin_dim nctaid, ntid, ctaid, tid;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* What questions set their scenes with. A helper that fails ends the question, unless it says. */
-#ifndef SCENE_H
-#define SCENE_H
+#ifndef SETUP_H
+#define SETUP_H
 
 #include <stdint.h>
 
@@ -68,4 +68,4 @@ CUmemGenericAllocationHandle physical_new(void);
 /* Maps one granule and grants access. */
 void physical_map(CUdeviceptr at, CUmemGenericAllocationHandle handle);
 
-#endif /* SCENE_H */
+#endif /* SETUP_H */

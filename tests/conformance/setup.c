@@ -11,7 +11,7 @@
 #include <linux/magic.h>
 
 #include "conformance_kernels.h"
-#include "scene.h"
+#include "setup.h"
 
 CUdevice device;
 CUcontext context;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "conformance_kernels.h"
-#include "scene.h"
+#include "setup.h"
 
 #define DYNAMIC_SHARED CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 #define MUCH_SHARED (60 << 10)

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <pthread.h>
 
-#include "scene.h"
+#include "setup.h"
 
 /* Far longer than it takes to begin a capture and start a thread. */
 #define DELAY_NS 300000000

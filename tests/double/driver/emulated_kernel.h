@@ -3,8 +3,8 @@
  * A twin is a kernel's GPU entry point, compiled for the host by way of shim.h. It is written
  * with GMM_KERNEL(), or with PLAIN_KERNEL() from ../plain.h.
  */
-#ifndef TWIN_H
-#define TWIN_H
+#ifndef EMULATED_KERNEL_H
+#define EMULATED_KERNEL_H
 
 #include <stddef.h>
 #include <stdint.h>
@@ -28,4 +28,4 @@ struct twin {
 		    const struct param *params);
 };
 
-#endif /* TWIN_H */
+#endif /* EMULATED_KERNEL_H */
