@@ -4,7 +4,8 @@
 include scripts/lib/kselftest.mk
 
 lib_tests := $(patsubst tests/lib/%.c,$(O)/tests/lib/%,$(wildcard tests/lib/*_test.c))
-lib_test_support := $(call objects,tests/lib/support.c tests/lib/test_kernels.c tests/kmod/util.c)
+lib_test_support := $(call objects,tests/kmod/util.c $(addprefix tests/lib/,support.c \
+		    double_control.c host_memory.c scratch.c test_kernels.c))
 ifneq ($(NVCC),)
 lib_test_support += $(O)/obj/tests/lib/test_kernels.image.o
 $(O)/obj/tests/lib/support.o: private FLAGS += -DHAVE_IMAGE

@@ -1,15 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-#include <dirent.h>
-#include <dlfcn.h>
-#include <limits.h>
+/* The test rig, its kernels, and helpers for tensors. */
 #include <stdatomic.h>
 #include <stdio.h>
-#include <sys/auxv.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
 
-#include <linux/capability.h>
 #include <libgmm/kernel.h>
 
 #include "support.h"
@@ -18,7 +11,6 @@ GMM_KERNEL_DECLARE(axpy);
 GMM_KERNEL_DECLARE(expect);
 GMM_KERNEL_DECLARE(expect_unseen);
 extern const char test_kernels_image[], test_kernels_image_end[];
-int __lsan_do_recoverable_leak_check(void) __attribute__((weak));
 
 void must(int ret)
 {
@@ -28,9 +20,9 @@ void must(int ret)
 	abort();
 }
 
-static void need(bool done, const char *what)
+void must_syscall(bool ok, const char *what)
 {
-	if (done)
+	if (ok)
 		return;
 	perror(what);
 	abort();
@@ -227,7 +219,7 @@ struct gmm_tensor patterned(struct rig *rig, size_t bytes, enum gmm_place place,
 	struct gmm_tensor tensor = words(rig, bytes, place);
 	void *buf = malloc(bytes + 1);
 
-	need(buf, "malloc");
+	must_syscall(buf, "malloc");
 	pattern_set(buf, bytes, pattern);
 	upload(rig, &tensor, buf);
 	free(buf);
@@ -239,7 +231,7 @@ bool holds_pattern(struct rig *rig, const struct gmm_tensor *tensor, uint32_t pa
 	void *buf = calloc(1, bytes_of(tensor) + 1);
 	bool same;
 
-	need(buf, "calloc");
+	must_syscall(buf, "calloc");
 	download(rig, tensor, buf);
 	same = pattern_is(buf, bytes_of(tensor), pattern);
 	free(buf);
@@ -323,182 +315,4 @@ void warm_pool(struct rig *rig, enum gmm_place place, size_t bytes)
 	while (count)
 		must(gmm_free(rig->gmm, ids[--count]));
 	pool_info(rig, place);
-}
-
-/* Through a pipe, since not every kernel has process_vm_readv(). */
-bool is_readable(const void *addr)
-{
-	bool readable;
-	int fds[2];
-
-	need(!pipe(fds), "pipe");
-	readable = syscall(SYS_write, fds[1], addr, 1L) == 1;
-	close(fds[0]);
-	close(fds[1]);
-	return readable;
-}
-
-/* The kernel fills the gaps nearest to its libraries first, and these are far from them. */
-static void *secluded(size_t bytes)
-{
-	static _Atomic uintptr_t taken;
-	uintptr_t page = getpagesize(), span = (bytes / page + 2) * page;
-
-	return (void *)(getauxval(AT_BASE) - (128ULL << 30) + atomic_fetch_add(&taken, span));
-}
-
-void *map(void *at, size_t bytes)
-{
-	void *addr = mmap(at ? at : secluded(bytes), bytes, PROT_READ | PROT_WRITE,
-			  MAP_PRIVATE | MAP_ANONYMOUS | (at ? MAP_FIXED : 0), -1, 0);
-
-	need(addr != MAP_FAILED, "mmap");
-	return addr;
-}
-
-void limit_pins(size_t bytes)
-{
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct caps[_LINUX_CAPABILITY_U32S_3] = {};
-
-	need(!setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ bytes, bytes }), "setrlimit");
-	need(!syscall(SYS_capget, &header, caps), "capget");
-	caps[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
-	need(!syscall(SYS_capset, &header, caps), "capset");
-}
-
-void *driver_symbol(const char *name)
-{
-	void *library = dlopen("libcuda.so.1", RTLD_NOW);
-
-	return library ? dlsym(library, name) : NULL;
-}
-
-bool on_double(void)
-{
-	return driver_symbol("cuda_double_stats");
-}
-
-struct cuda_double_stats double_stats(void)
-{
-	typeof(cuda_double_stats) *read_stats = driver_symbol("cuda_double_stats");
-	struct cuda_double_stats stats = {};
-
-	if (read_stats)
-		read_stats(&stats);
-	return stats;
-}
-
-void double_setting(const char *setting)
-{
-	const char *old = getenv("CUDA_DOUBLE");
-	char both[1024];
-
-	snprintf(both, sizeof(both), "%s%s%s", old ? old : "", old && *old ? "," : "", setting);
-	need(!setenv("CUDA_DOUBLE", both, 1), "setenv");
-}
-
-void double_fail(const char *call, unsigned int skip, int result)
-{
-	typeof(cuda_double_fail) *arm = driver_symbol("cuda_double_fail");
-
-	need(arm, "the CUDA double");
-	arm(call, skip, result);
-}
-
-bool driver_leaked(void)
-{
-	struct cuda_double_stats stats = double_stats();
-
-	return stats.leaked || stats.context_refs;
-}
-
-bool leaked(void)
-{
-	return driver_leaked() ||
-	       (__lsan_do_recoverable_leak_check && __lsan_do_recoverable_leak_check());
-}
-
-static char folder[256];
-
-const char *scratch(const char *name)
-{
-	static char paths[4][PATH_MAX];
-	static unsigned int turn;
-	char *path = paths[turn++ % 4];
-	const char *base = getenv("TMPDIR");
-
-	if (!*folder) {
-		snprintf(folder, sizeof(folder), "%s/gmm-test.XXXXXX", base ? base : "/tmp");
-		need(mkdtemp(folder), folder);
-	}
-	snprintf(path, PATH_MAX, "%s/%s", folder, name);
-	return path;
-}
-
-static size_t walk_scratch(bool remove)
-{
-	DIR *dir = opendir(scratch(""));
-	struct dirent *entry;
-	size_t count = 0;
-
-	need(dir, folder);
-	while ((entry = readdir(dir))) {
-		if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, ".."))
-			continue;
-		count++;
-		if (remove)
-			unlinkat(dirfd(dir), entry->d_name, 0);
-	}
-	closedir(dir);
-	return count;
-}
-
-size_t scratch_files(void)
-{
-	return walk_scratch(false);
-}
-
-void scratch_remove(void)
-{
-	if (!*folder)
-		return;
-	walk_scratch(true);
-	rmdir(folder);
-	*folder = '\0';
-}
-
-void write_file(const char *path, const void *bytes, size_t size)
-{
-	FILE *file = fopen(path, "w");
-
-	need(file && fwrite(bytes, 1, size, file) == size && !fclose(file), path);
-}
-
-const char *write_safetensors(const char *header, size_t size)
-{
-	const char *path = scratch("made.safetensors");
-	uint64_t length = strlen(header);
-	FILE *file = fopen(path, "w");
-
-	need(file, path);
-	fwrite(&length, sizeof(length), 1, file);
-	fputs(header, file);
-	for (size_t i = 0; i < size; i++)
-		fputc(i, file);
-	need(!fclose(file), path);
-	return path;
-}
-
-char *read_file(const char *path, size_t *size)
-{
-	FILE *file = fopen(path, "r");
-	char *bytes;
-
-	need(file && !fseek(file, 0, SEEK_END), path);
-	*size = ftell(file);
-	bytes = calloc(1, *size + 1);
-	need(bytes && !fseek(file, 0, SEEK_SET) && fread(bytes, 1, *size, file) == *size, path);
-	fclose(file);
-	return bytes;
 }

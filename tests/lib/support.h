@@ -32,7 +32,10 @@ struct rig {
 	bool gpu;
 };
 
+/* Aborts with gmm_last_error() unless @ret is 0. */
 void must(int ret);
+/* Aborts with @what and errno unless @ok. */
+void must_syscall(bool ok, const char *what);
 
 void rig_open(struct rig *rig, const struct gmm_opts *opts);
 void rig_close(struct rig *rig);
@@ -75,15 +78,9 @@ struct gmm_stream *new_stream(struct rig *rig);
 struct gmm_pool_info pool_info(struct rig *rig, enum gmm_place place);
 /* Leaves the pool this many bytes free, in small blocks and in large, so that it polls no stream. */
 void warm_pool(struct rig *rig, enum gmm_place place, size_t bytes);
-bool is_readable(const void *addr);
 
 void *address(struct rig *rig, gmm_id id);
 struct gmm_storage_info query(struct rig *rig, gmm_id id);
-/*
- * Anonymous memory, at exactly @at unless that is NULL. A hole that a test makes in it stays
- * one, whatever other threads and the sanitizers map meanwhile.
- */
-void *map(void *at, size_t bytes);
 
 /*
  * Holds back what is queued next, until gate_open() or for @ms at most. The CUDA
@@ -94,16 +91,32 @@ void gate_open(void);
 /* False on a real GPU, where the gate may open at any time. */
 bool gate_holds(const struct rig *rig);
 
+/* host_memory.c */
+
+/*
+ * Maps anonymous memory, at exactly @at unless that is NULL. A hole that a test makes in it stays
+ * unmapped, whatever other threads and the sanitizers map meanwhile.
+ */
+void *map(void *at, size_t bytes);
+bool is_readable(const void *addr);
 /* From here on the module pins at most @bytes for this user, even if that is root. */
 void limit_pins(size_t bytes);
 
-/* Loads the driver if need be. */
+/* double_control.c */
+
+/* Loads the driver if necessary. */
 bool on_double(void);
 struct cuda_double_stats double_stats(void);
 /* Adds to CUDA_DOUBLE, before the process's first driver call. */
 void double_setting(const char *setting);
 void *driver_symbol(const char *name);
 void double_fail(const char *call, unsigned int skip, int result);
+/* Checks the heap and the double for leaks. The harness exits before either would report them. */
+bool leaked(void);
+/* Checks only the double. */
+bool driver_leaked(void);
+
+/* scratch.c */
 
 /* A path in a folder that is the test's own. The result lasts for a few more calls. */
 const char *scratch(const char *name);
@@ -113,9 +126,5 @@ void write_file(const char *path, const void *bytes, size_t size);
 /* A safetensors file with this header, and @size bytes of data that count up from 0. */
 const char *write_safetensors(const char *header, size_t size);
 char *read_file(const char *path, size_t *size);
-
-/* What the heap and the CUDA double have lost. The harness exits too abruptly for either to say. */
-bool leaked(void);
-bool driver_leaked(void);
 
 #endif /* SUPPORT_H */

@@ -73,6 +73,8 @@ extern struct cuda_double_stats counters;
 extern CUresult sticky_error;
 extern _Thread_local bool on_callback_thread;
 
+void entry_lock(void);
+void entry_unlock(void);
 CUresult gate_enter(const char *symbol, enum needs needs);
 CUresult gate_leave(const char *symbol, CUresult result);
 
@@ -81,6 +83,14 @@ CUresult gate_leave(const char *symbol, CUresult result);
 
 /* For the calls that may or may not work before cuInit(). */
 #define NEED_LITTLE (config_read(), config.early_queries ? NEED_NOTHING : NEED_INIT)
+
+/* inject.c: fault injection. Caller holds the lock. */
+
+CUresult inject_nth(const char *symbol);
+CUresult inject_named(const char *symbol);
+void inject_count_success(const char *symbol);
+
+/* util.c */
 
 _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void *xcalloc(size_t size);
