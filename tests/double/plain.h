@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Test kernels with parameters of their own, as other people's code has. Write them in a file
- * whose name ends in kernels.c, in a folder of tests/, and link its .image.o. The double finds
+ * Test kernels with parameters of their own, as third-party code has. Write them in a file
+ * whose name ends in kernels.c, in a directory of tests/, and link its .image.o. The double finds
  * the file by that name and compiles it again for the host.
  *
  *	PLAIN_KERNEL(scale, float *out, struct view in, int count)

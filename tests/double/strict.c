@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Shows that each of the double's unkind behaviours bites. The harness wants a single
- * translation unit, so the cases are included from cases/.
+ * Tests each of the double's strict behaviours. The harness needs a single translation unit, so the
+ * cases are included from cases/.
  */
 #include <cuda.h>
 #include <fatbinary_section.h>
@@ -28,12 +28,12 @@
 /* For steps that only prepare a case. It works in helpers, threads and children too. */
 #define MUST(call) must(call, #call, __FILE__, __LINE__)
 
-#define REFUSED(call) EXPECT_EQ(CUDA_ERROR_INVALID_VALUE, call)
-#define GIVES(error, call) EXPECT_EQ(CUDA_ERROR_##error, call)
+#define EXPECT_INVALID(call) EXPECT_EQ(CUDA_ERROR_INVALID_VALUE, call)
+#define EXPECT_ERROR(error, call) EXPECT_EQ(CUDA_ERROR_##error, call)
 
 extern const char strict_kernels_image[], strict_kernels_image_end[];
 
-/* What open_gpu() makes. Each case runs in a process of its own. */
+/* Set by open_gpu(). Each case runs in a process of its own. */
 static CUcontext context;
 static CUstream stream;
 static CUmodule module;
@@ -44,7 +44,7 @@ static void must(int result, const char *call, const char *file, int line)
 {
 	if (!result)
 		return;
-	fprintf(stderr, "# %s:%d: %s gave %d\n", file, line, call, result);
+	fprintf(stderr, "# %s:%d: %s returned %d\n", file, line, call, result);
 	_exit(KSFT_FAIL);
 }
 
@@ -56,7 +56,7 @@ static struct cuda_double_stats stats(void)
 	return now;
 }
 
-/* Fresh anonymous pages, at @address unless it is NULL. */
+/* Maps new anonymous pages, at @address unless it is NULL. */
 static char *map(void *address, size_t size)
 {
 	int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED : 0);
@@ -100,10 +100,10 @@ static void open_gpu(void)
 	MUST(cuMemHostRegister(pinned, SIZE, 0));
 }
 
-/* For a case that needs other than the default driver. */
-static void open_gpu_with(const char *words)
+/* Like open_gpu(), with CUDA_DOUBLE set to @settings. */
+static void open_gpu_with(const char *settings)
 {
-	MUST(setenv("CUDA_DOUBLE", words, 1));
+	MUST(setenv("CUDA_DOUBLE", settings, 1));
 	open_gpu();
 }
 
@@ -136,7 +136,7 @@ static CUfunction kernel(const char *name)
 	return function;
 }
 
-/* The arguments are gone when this returns, long before the kernel runs. */
+/* The arguments go out of scope when this returns, long before the kernel runs. */
 static CUresult launch(const char *name, CUdeviceptr x, uint64_t count, unsigned int blocks,
 		       unsigned int threads)
 {
@@ -160,7 +160,7 @@ static void in_thread(void *(*function)(void *), void *data)
 	MUST(pthread_join(thread, NULL));
 }
 
-/* Gives the child's wait status. */
+/* Returns the child's wait status. */
 static int in_child(void (*function)(void))
 {
 	pid_t child;
@@ -199,8 +199,8 @@ static bool aborts(void (*misuse)(void), const char *text)
 	return WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT && strstr(message, text);
 }
 
-/* The cases choose their own drivers, whatever the rest of the suite is running under. */
-__attribute__((constructor)) static void forget_the_environment(void)
+/* Each case configures the double itself, whatever the rest of the suite is running under. */
+__attribute__((constructor)) static void clear_settings(void)
 {
 	unsetenv("CUDA_DOUBLE");
 }

@@ -9,7 +9,7 @@ GMM_KERNEL(strict_add, struct add_args, args, i)
 	args->x[i] += args->by;
 }
 
-/* A race: it gives 0, by, 2 * by and so on only if the indices run in order. */
+/* A deliberate race: the result is 0, by, 2 * by and so on only if the indices run in order. */
 GMM_KERNEL(strict_scan, struct add_args, args, i)
 {
 	args->x[i + 1] = args->x[i] + args->by;

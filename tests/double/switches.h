@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * What a driver may do either way, as far as anyone has checked. Naming a switch in CUDA_DOUBLE
- * gives the behaviour described here; without it, the double does the opposite. A client should
- * be right under both. The default is the side that breaks more clients, except for
- * no_fixed_address, nodes_one_mapping and update_refused: unless those are named, a free address
- * can be reserved, work of every kind spans mappings, and an update that keeps the rules succeeds.
+ * Behaviours in which a real driver may go either way, as far as is known. Naming a switch in
+ * CUDA_DOUBLE selects the behaviour described here; without it, the double does the opposite. A
+ * client should be correct under both. The default is the choice that breaks more clients, except
+ * for no_fixed_address, nodes_one_mapping and update_refused: unless those are named, a free
+ * address can be reserved, work of every kind may span mappings, and a valid update succeeds.
  *
  * A row is X(name, section of the driver's fact sheet, what the switch changes).
  */
@@ -13,10 +13,10 @@
 
 /* clang-format off */
 #define CUDA_DOUBLE_SWITCHES(X) \
-	X(early_queries, "1", "the driver's version and error names can be had before cuInit") \
+	X(early_queries, "1", "the driver's version and error names are available before cuInit") \
 	X(reset_moves_context, "2", "a primary context has a new handle after a reset") \
 	X(shared_pages, "3", "registrations may share a page if they share no byte") \
-	X(hole_os_error, "3", "registering a hole gives OPERATING_SYSTEM, not INVALID_VALUE") \
+	X(hole_os_error, "3", "registering a hole returns OPERATING_SYSTEM, not INVALID_VALUE") \
 	X(pin_files, "3", "a writable shared mapping of a disk file can be registered") \
 	X(copy_spans_registrations, "3", "a copy may cross from one registration into the next") \
 	X(register_waits, "3", "registering and unregistering wait for all queued work") \
@@ -33,9 +33,9 @@
 	X(nodes_follow_remap, "7", "a copy or memset node still works after a remap") \
 	X(nodes_one_mapping, "7", "a copy or memset node that spans mappings is refused") \
 	X(few_unsafe_calls, "9", "only the calls known to be unsafe disturb a capture") \
-	X(nodes_resolve_kernels, "10", "a node that was given a CUkernel gives back its function") \
+	X(nodes_resolve_kernels, "10", "a node that was given a CUkernel returns its function") \
 	X(edge_data_each, "10", "each edge of a cuGraphAddDependencies has its data, not the first's") \
-	X(update_refused, "11", "every cuGraphExecUpdate gives GRAPH_EXEC_UPDATE_FAILURE") \
+	X(update_refused, "11", "every cuGraphExecUpdate returns GRAPH_EXEC_UPDATE_FAILURE") \
 	X(host_alloc_inherited, "13", "a forked child shares memory from cuMemHostAlloc")
 /* clang-format on */
 

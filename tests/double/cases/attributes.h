@@ -19,7 +19,7 @@ static CUresult launch_clusters(unsigned int size)
 			   (CUlaunchAttributeValue){ .clusterDim = { size, 1, 1 } });
 }
 
-TEST_F(gpu, much_shared_memory_needs_leave_after_each_load)
+TEST_F(gpu, large_shared_memory_needs_an_opt_in_after_each_load)
 {
 	CUDA_KERNEL_NODE_PARAMS params = {
 		kernel("strict_nothing"), 1, 1, 1, 1, 1, 1, MUCH_SHARED
@@ -27,21 +27,21 @@ TEST_F(gpu, much_shared_memory_needs_leave_after_each_load)
 	CUgraph graph = new_graph();
 	CUgraphNode node;
 
-	REFUSED(launch_nothing(params.func, MUCH_SHARED));
-	REFUSED(cuGraphAddKernelNode(&node, graph, NULL, 0, &params));
-	REFUSED(cuFuncSetAttribute(params.func, DYNAMIC_SHARED, 1 << 20));
-	REFUSED(cuFuncSetAttribute(params.func, CU_FUNC_ATTRIBUTE_NUM_REGS, 32));
+	EXPECT_INVALID(launch_nothing(params.func, MUCH_SHARED));
+	EXPECT_INVALID(cuGraphAddKernelNode(&node, graph, NULL, 0, &params));
+	EXPECT_INVALID(cuFuncSetAttribute(params.func, DYNAMIC_SHARED, 1 << 20));
+	EXPECT_INVALID(cuFuncSetAttribute(params.func, CU_FUNC_ATTRIBUTE_NUM_REGS, 32));
 	MUST(cuFuncSetAttribute(params.func, DYNAMIC_SHARED, MUCH_SHARED));
 	EXPECT_EQ(CUDA_SUCCESS, launch_nothing(params.func, MUCH_SHARED));
-	REFUSED(launch_nothing(params.func, MUCH_SHARED + 1));
+	EXPECT_INVALID(launch_nothing(params.func, MUCH_SHARED + 1));
 	MUST(cuGraphAddKernelNode(&node, graph, NULL, 0, &params));
 
 	MUST(cuModuleLoadData(&module, strict_kernels_image));
 	params.func = kernel("strict_nothing");
-	REFUSED(cuGraphKernelNodeSetParams(node, &params));
+	EXPECT_INVALID(cuGraphKernelNodeSetParams(node, &params));
 }
 
-TEST_F(gpu, a_functions_attribute_hides_its_kernels)
+TEST_F(gpu, a_functions_attribute_overrides_its_kernels)
 {
 	CUkernel nothing = library_kernel(new_library(), "strict_nothing");
 	CUfunction function;
@@ -57,7 +57,8 @@ TEST_F(gpu, a_functions_attribute_hides_its_kernels)
 	MUST(cuKernelGetAttribute(&value, DYNAMIC_SHARED, nothing, 0));
 	EXPECT_EQ(70000, value);
 	EXPECT_EQ(CUDA_SUCCESS, launch_nothing((CUfunction)nothing, MUCH_SHARED));
-	GIVES(INVALID_HANDLE, cuFuncGetAttribute(&value, DYNAMIC_SHARED, (CUfunction)nothing));
+	EXPECT_ERROR(INVALID_HANDLE,
+		     cuFuncGetAttribute(&value, DYNAMIC_SHARED, (CUfunction)nothing));
 }
 
 TEST_F(gpu, clusters_must_suit_the_grid_and_the_function)
@@ -65,13 +66,13 @@ TEST_F(gpu, clusters_must_suit_the_grid_and_the_function)
 	CUfunction function = kernel("strict_nothing");
 
 	EXPECT_EQ(CUDA_SUCCESS, launch_clusters(8));
-	GIVES(INVALID_CLUSTER_SIZE, launch_clusters(0));
-	GIVES(INVALID_CLUSTER_SIZE, launch_clusters(3));
-	GIVES(INVALID_CLUSTER_SIZE, launch_clusters(16));
+	EXPECT_ERROR(INVALID_CLUSTER_SIZE, launch_clusters(0));
+	EXPECT_ERROR(INVALID_CLUSTER_SIZE, launch_clusters(3));
+	EXPECT_ERROR(INVALID_CLUSTER_SIZE, launch_clusters(16));
 	MUST(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
 	EXPECT_EQ(CUDA_SUCCESS, launch_clusters(16));
 	MUST(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, 2));
-	GIVES(INVALID_CLUSTER_SIZE, launch_clusters(16));
+	EXPECT_ERROR(INVALID_CLUSTER_SIZE, launch_clusters(16));
 }
 
 TEST_F(gpu, a_node_keeps_each_attribute_through_a_clone_and_new_parameters)
@@ -119,17 +120,18 @@ TEST_F(gpu, a_node_keeps_each_attribute_through_a_clone_and_new_parameters)
 	}
 }
 
-TEST_F(gpu, what_is_no_nodes_attribute_is_refused)
+TEST_F(gpu, invalid_node_attributes_are_refused)
 {
 	CUlaunchAttributeValue value = { .priority = 9 };
 	CUgraph graph = new_graph();
 	CUgraphNode node = add_node(graph, NULL);
 
-	REFUSED(cuGraphKernelNodeGetAttribute(
+	EXPECT_INVALID(cuGraphKernelNodeGetAttribute(
 		node, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, &value));
-	REFUSED(cuGraphKernelNodeGetAttribute(empty_node(graph, NULL), CU_LAUNCH_ATTRIBUTE_PRIORITY,
-					      &value));
-	REFUSED(cuGraphKernelNodeSetAttribute(node, CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN, &value));
+	EXPECT_INVALID(cuGraphKernelNodeGetAttribute(empty_node(graph, NULL),
+						     CU_LAUNCH_ATTRIBUTE_PRIORITY, &value));
+	EXPECT_INVALID(
+		cuGraphKernelNodeSetAttribute(node, CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN, &value));
 }
 
 TEST_F(gpu, a_device_updatable_node_stays_so_and_has_one_executable)
@@ -141,12 +143,12 @@ TEST_F(gpu, a_device_updatable_node_stays_so_and_has_one_executable)
 	CUgraphExecUpdateResultInfo info;
 	CUgraphExec executable;
 
-	REFUSED(launch_with(id, on));
+	EXPECT_INVALID(launch_with(id, on));
 	MUST(cuGraphKernelNodeSetAttribute(node, id, &on));
-	REFUSED(cuGraphKernelNodeSetAttribute(node, id, &off));
+	EXPECT_INVALID(cuGraphKernelNodeSetAttribute(node, id, &off));
 	MUST(cuGraphInstantiateWithFlags(&executable, graph, 0));
-	GIVES(GRAPH_EXEC_UPDATE_FAILURE, cuGraphExecUpdate(executable, graph, &info));
-	GIVES(NOT_SUPPORTED, cuGraphInstantiateWithFlags(&executable, graph, 0));
+	EXPECT_ERROR(GRAPH_EXEC_UPDATE_FAILURE, cuGraphExecUpdate(executable, graph, &info));
+	EXPECT_ERROR(NOT_SUPPORTED, cuGraphInstantiateWithFlags(&executable, graph, 0));
 }
 
 TEST_F(gpu, an_executable_remembers_its_flags)

@@ -47,16 +47,16 @@ TEST_F(gpu, captured_work_runs_only_when_launched)
 	EXPECT_TRUE(all(pinned + 1, 5, SIZE - 1));
 }
 
-TEST_F(gpu, a_ruined_capture_refuses_work_until_it_is_ended)
+TEST_F(gpu, an_invalidated_capture_refuses_work_until_it_is_ended)
 {
-	GIVES(STREAM_CAPTURE_UNSUPPORTED, cuStreamBeginCapture(NULL, GLOBAL));
-	GIVES(ILLEGAL_STATE, end_capture(stream));
+	EXPECT_ERROR(STREAM_CAPTURE_UNSUPPORTED, cuStreamBeginCapture(NULL, GLOBAL));
+	EXPECT_ERROR(ILLEGAL_STATE, end_capture(stream));
 	MUST(cuStreamBeginCapture(stream, RELAXED));
-	GIVES(ILLEGAL_STATE, cuStreamBeginCapture(stream, RELAXED));
-	GIVES(STREAM_CAPTURE_UNSUPPORTED, cuStreamSynchronize(stream));
+	EXPECT_ERROR(ILLEGAL_STATE, cuStreamBeginCapture(stream, RELAXED));
+	EXPECT_ERROR(STREAM_CAPTURE_UNSUPPORTED, cuStreamSynchronize(stream));
 	EXPECT_EQ(CU_STREAM_CAPTURE_STATUS_INVALIDATED, capture_status(stream));
-	GIVES(STREAM_CAPTURE_INVALIDATED, add(device, 4));
-	GIVES(STREAM_CAPTURE_INVALIDATED, end_capture(stream));
+	EXPECT_ERROR(STREAM_CAPTURE_INVALIDATED, add(device, 4));
+	EXPECT_ERROR(STREAM_CAPTURE_INVALIDATED, end_capture(stream));
 	EXPECT_EQ(CUDA_SUCCESS, cuStreamSynchronize(stream));
 }
 
@@ -77,7 +77,7 @@ static void *try_allocating(void *data)
 	return NULL;
 }
 
-static bool is_barred(CUstreamCaptureMode capture, CUstreamCaptureMode thread, bool same_thread)
+static bool is_prohibited(CUstreamCaptureMode capture, CUstreamCaptureMode thread, bool same_thread)
 {
 	struct attempt attempt = { thread };
 
@@ -91,26 +91,26 @@ static bool is_barred(CUstreamCaptureMode capture, CUstreamCaptureMode thread, b
 	return attempt.result;
 }
 
-TEST_F(gpu, both_modes_decide_whether_an_unsafe_call_ruins_a_capture)
+TEST_F(gpu, both_modes_decide_whether_an_unsafe_call_invalidates_a_capture)
 {
 	for (int capture = GLOBAL; capture <= RELAXED; capture++) {
 		for (int thread = GLOBAL; thread <= RELAXED; thread++) {
 			EXPECT_EQ(capture != RELAXED && thread != RELAXED,
-				  is_barred(capture, thread, true));
+				  is_prohibited(capture, thread, true));
 			EXPECT_EQ(capture == GLOBAL && thread == GLOBAL,
-				  is_barred(capture, thread, false));
+				  is_prohibited(capture, thread, false));
 		}
 	}
 }
 
-/* @call gives @error during a capture in @mode, and ruins it. */
-#define RUINS(mode, error, call)                                        \
-	do {                                                            \
-		MUST(cuStreamBeginCapture(stream, mode));               \
-		GIVES(error, call);                                     \
-		GIVES(STREAM_CAPTURE_INVALIDATED, end_capture(stream)); \
+/* Expects @call to return @error during a capture in @mode, and to invalidate it. */
+#define EXPECT_INVALIDATES(mode, error, call)                                  \
+	do {                                                                   \
+		MUST(cuStreamBeginCapture(stream, mode));                      \
+		EXPECT_ERROR(error, call);                                     \
+		EXPECT_ERROR(STREAM_CAPTURE_INVALIDATED, end_capture(stream)); \
 	} while (0)
-#define UNSAFE(call) RUINS(GLOBAL, STREAM_CAPTURE_UNSUPPORTED, call)
+#define EXPECT_UNSAFE(call) EXPECT_INVALIDATES(GLOBAL, STREAM_CAPTURE_UNSUPPORTED, call)
 
 TEST(some_calls_are_known_to_be_unsafe)
 {
@@ -121,12 +121,12 @@ TEST(some_calls_are_known_to_be_unsafe)
 	open_gpu_with("few_unsafe_calls");
 	event = record(stream);
 	graph = new_graph();
-	UNSAFE(cuMemHostAlloc(&host, 1, 0));
-	UNSAFE(cuMemHostRegister(map(NULL, SIZE), SIZE, 0));
-	UNSAFE(cuEventQuery(event));
-	UNSAFE(cuStreamQuery(NULL));
-	UNSAFE(cuGraphDestroy(graph));
-	UNSAFE(cuModuleUnload(module));
+	EXPECT_UNSAFE(cuMemHostAlloc(&host, 1, 0));
+	EXPECT_UNSAFE(cuMemHostRegister(map(NULL, SIZE), SIZE, 0));
+	EXPECT_UNSAFE(cuEventQuery(event));
+	EXPECT_UNSAFE(cuStreamQuery(NULL));
+	EXPECT_UNSAFE(cuGraphDestroy(graph));
+	EXPECT_UNSAFE(cuModuleUnload(module));
 }
 
 TEST_F(gpu, other_calls_are_taken_to_be_unsafe)
@@ -134,31 +134,32 @@ TEST_F(gpu, other_calls_are_taken_to_be_unsafe)
 	CUevent event = record(stream);
 	CUdeviceptr at = reserve(GRANULE);
 
-	UNSAFE(cuMemFree(device));
-	UNSAFE(cuMemHostUnregister(pinned));
-	UNSAFE(cuEventSynchronize(event));
-	UNSAFE(cuStreamSynchronize(NULL));
-	UNSAFE(cuMemcpyDtoH(pinned, device, 1));
-	UNSAFE(cuModuleLoadData(&module, strict_kernels_image));
-	UNSAFE(cuMemAddressFree(at, GRANULE));
-	UNSAFE(cuMemUnmap(at, GRANULE));
+	EXPECT_UNSAFE(cuMemFree(device));
+	EXPECT_UNSAFE(cuMemHostUnregister(pinned));
+	EXPECT_UNSAFE(cuEventSynchronize(event));
+	EXPECT_UNSAFE(cuStreamSynchronize(NULL));
+	EXPECT_UNSAFE(cuMemcpyDtoH(pinned, device, 1));
+	EXPECT_UNSAFE(cuModuleLoadData(&module, strict_kernels_image));
+	EXPECT_UNSAFE(cuMemAddressFree(at, GRANULE));
+	EXPECT_UNSAFE(cuMemUnmap(at, GRANULE));
 }
 
-TEST_F(gpu, real_conflicts_ruin_even_a_relaxed_capture)
+TEST_F(gpu, real_conflicts_invalidate_even_a_relaxed_capture)
 {
 	CUevent outside = record(stream);
-	CUgraphExec executable = of_one(add_node);
+	CUgraphExec executable = single_node_exec(add_node);
 
-	RUINS(RELAXED, STREAM_CAPTURE_UNSUPPORTED, cuStreamQuery(stream));
-	RUINS(RELAXED, STREAM_CAPTURE_UNSUPPORTED, cuCtxSynchronize());
-	RUINS(RELAXED, STREAM_CAPTURE_UNSUPPORTED, cuGraphLaunch(executable, stream));
-	RUINS(RELAXED, CAPTURED_EVENT, cuEventQuery(record(stream)));
-	RUINS(RELAXED, CAPTURED_EVENT, cuEventSynchronize(record(stream)));
-	RUINS(RELAXED, STREAM_CAPTURE_ISOLATION, cuStreamWaitEvent(stream, outside, 0));
-	REFUSED(cuStreamWaitEvent(stream, outside, CU_EVENT_WAIT_EXTERNAL));
+	EXPECT_INVALIDATES(RELAXED, STREAM_CAPTURE_UNSUPPORTED, cuStreamQuery(stream));
+	EXPECT_INVALIDATES(RELAXED, STREAM_CAPTURE_UNSUPPORTED, cuCtxSynchronize());
+	EXPECT_INVALIDATES(RELAXED, STREAM_CAPTURE_UNSUPPORTED, cuGraphLaunch(executable, stream));
+	EXPECT_INVALIDATES(RELAXED, CAPTURED_EVENT, cuEventQuery(record(stream)));
+	EXPECT_INVALIDATES(RELAXED, CAPTURED_EVENT, cuEventSynchronize(record(stream)));
+	EXPECT_INVALIDATES(RELAXED, STREAM_CAPTURE_ISOLATION,
+			   cuStreamWaitEvent(stream, outside, 0));
+	EXPECT_INVALID(cuStreamWaitEvent(stream, outside, CU_EVENT_WAIT_EXTERNAL));
 }
 
-TEST_F(gpu, a_blocking_streams_capture_bars_the_legacy_stream)
+TEST_F(gpu, a_blocking_streams_capture_prohibits_the_legacy_stream)
 {
 	CUstreamCaptureStatus status;
 
@@ -167,9 +168,9 @@ TEST_F(gpu, a_blocking_streams_capture_bars_the_legacy_stream)
 	MUST(end_capture(stream));
 
 	stream = new_stream(CU_STREAM_DEFAULT);
-	RUINS(RELAXED, STREAM_CAPTURE_IMPLICIT, cuMemcpyDtoH(pinned, device, 1));
+	EXPECT_INVALIDATES(RELAXED, STREAM_CAPTURE_IMPLICIT, cuMemcpyDtoH(pinned, device, 1));
 	MUST(cuStreamBeginCapture(stream, RELAXED));
-	GIVES(STREAM_CAPTURE_IMPLICIT, cuStreamIsCapturing(NULL, &status));
+	EXPECT_ERROR(STREAM_CAPTURE_IMPLICIT, cuStreamIsCapturing(NULL, &status));
 	EXPECT_EQ(CUDA_SUCCESS, end_capture(stream));
 }
 
@@ -180,13 +181,14 @@ TEST_F(gpu, a_fork_must_rejoin_its_own_capture)
 	MUST(cuStreamBeginCapture(stream, GLOBAL));
 	MUST(cuStreamWaitEvent(side, record(stream), 0));
 	mark(side, 0);
-	GIVES(STREAM_CAPTURE_UNJOINED, end_capture(stream));
+	EXPECT_ERROR(STREAM_CAPTURE_UNJOINED, end_capture(stream));
 
-	RUINS(GLOBAL, STREAM_CAPTURE_UNMATCHED,
-	      cuStreamWaitEvent(side, record(stream), 0) ?: end_capture(side));
+	EXPECT_INVALIDATES(GLOBAL, STREAM_CAPTURE_UNMATCHED,
+			   cuStreamWaitEvent(side, record(stream), 0) ?: end_capture(side));
 	MUST(cuStreamBeginCapture(side, GLOBAL));
-	RUINS(GLOBAL, STREAM_CAPTURE_MERGE, cuStreamWaitEvent(side, record(stream), 0));
-	GIVES(STREAM_CAPTURE_INVALIDATED, end_capture(side));
+	EXPECT_INVALIDATES(GLOBAL, STREAM_CAPTURE_MERGE,
+			   cuStreamWaitEvent(side, record(stream), 0));
+	EXPECT_ERROR(STREAM_CAPTURE_INVALIDATED, end_capture(side));
 }
 
 static void *end_from_here(void *result)
@@ -205,10 +207,10 @@ TEST_F(gpu, only_a_relaxed_capture_ends_on_another_thread)
 	EXPECT_EQ(CUDA_SUCCESS, result);
 	MUST(cuStreamBeginCapture(stream, LOCAL));
 	in_thread(end_from_here, &result);
-	GIVES(STREAM_CAPTURE_WRONG_THREAD, result);
+	EXPECT_ERROR(STREAM_CAPTURE_WRONG_THREAD, result);
 }
 
-TEST_F(gpu, a_capture_dies_with_its_stream)
+TEST_F(gpu, a_capture_is_destroyed_with_its_stream)
 {
 	MUST(cuStreamBeginCapture(stream, GLOBAL));
 	MUST(add(device, 4));

@@ -20,7 +20,7 @@ static unsigned long long stream_id(CUstream of)
 TEST_F(gpu, a_reset_destroys_the_context_but_not_its_references)
 {
 	unsigned long long id = context_id(NULL);
-	CUdeviceptr allocated = device, at = straddle();
+	CUdeviceptr allocated = device, at = map_two_granules();
 	unsigned int flags;
 	int active;
 
@@ -30,14 +30,14 @@ TEST_F(gpu, a_reset_destroys_the_context_but_not_its_references)
 	EXPECT_EQ(1, stats().context_refs);
 	EXPECT_EQ(0,
 		  stats().objects + stats().allocations + stats().registrations + stats().leaked);
-	GIVES(CONTEXT_IS_DESTROYED, cuStreamQuery(stream));
-	GIVES(CONTEXT_IS_DESTROYED, cuCtxGetId(context, &id));
-	GIVES(HOST_MEMORY_NOT_REGISTERED, cuMemHostUnregister(pinned));
+	EXPECT_ERROR(CONTEXT_IS_DESTROYED, cuStreamQuery(stream));
+	EXPECT_ERROR(CONTEXT_IS_DESTROYED, cuCtxGetId(context, &id));
+	EXPECT_ERROR(HOST_MEMORY_NOT_REGISTERED, cuMemHostUnregister(pinned));
 
 	MUST(cuDevicePrimaryCtxRetain(&context, 0));
 	EXPECT_NE(id, context_id(context));
-	GIVES(INVALID_HANDLE, cuStreamQuery(stream));
-	REFUSED(cuMemFree(allocated));
+	EXPECT_ERROR(INVALID_HANDLE, cuStreamQuery(stream));
+	EXPECT_INVALID(cuMemFree(allocated));
 	EXPECT_EQ(CUDA_SUCCESS, cuMemUnmap(at, GRANULE));
 	MUST(cuDevicePrimaryCtxRelease(0));
 }
@@ -83,8 +83,8 @@ TEST(setting_a_context_replaces_the_top_of_the_stack)
 	MUST(cuCtxSetCurrent(NULL));
 	MUST(cuCtxPopCurrent(&current));
 	EXPECT_TRUE(current == context);
-	GIVES(INVALID_CONTEXT, cuCtxGetDevice(&ordinal));
-	GIVES(INVALID_CONTEXT, cuStreamGetCtx(NULL, &current));
+	EXPECT_ERROR(INVALID_CONTEXT, cuCtxGetDevice(&ordinal));
+	EXPECT_ERROR(INVALID_CONTEXT, cuStreamGetCtx(NULL, &current));
 }
 
 TEST(each_device_has_its_own_memory_and_streams)
@@ -115,8 +115,8 @@ TEST(events_and_launches_stay_on_their_device_but_waits_cross)
 
 	open_two_gpus();
 	MUST(cuEventCreate(&event, 0));
-	GIVES(INVALID_HANDLE, cuEventRecord(event, stream));
-	GIVES(INVALID_HANDLE, add(device, 4));
+	EXPECT_ERROR(INVALID_HANDLE, cuEventRecord(event, stream));
+	EXPECT_ERROR(INVALID_HANDLE, add(device, 4));
 
 	mark(NULL, 0);
 	MUST(cuEventRecord(event, NULL));
@@ -139,9 +139,9 @@ TEST(only_a_copy_reaches_another_devices_memory)
 
 	MUST(cuMemcpyDtoDAsync(device, there, SIZE, stream));
 	EXPECT_TRUE(device_holds(3));
-	REFUSED(cuMemsetD8Async(there, 0, SIZE, stream));
+	EXPECT_INVALID(cuMemsetD8Async(there, 0, SIZE, stream));
 	MUST(add(there, 4));
-	GIVES(ILLEGAL_ADDRESS, cuStreamSynchronize(stream));
+	EXPECT_ERROR(ILLEGAL_ADDRESS, cuStreamSynchronize(stream));
 }
 
 TEST(a_fault_poisons_every_device_and_outlasts_a_reset)
@@ -150,10 +150,10 @@ TEST(a_fault_poisons_every_device_and_outlasts_a_reset)
 
 	MUST(cuCtxSetCurrent(context));
 	MUST(add(device + SIZE, 4));
-	GIVES(ILLEGAL_ADDRESS, cuCtxSynchronize());
+	EXPECT_ERROR(ILLEGAL_ADDRESS, cuCtxSynchronize());
 	MUST(cuCtxSetCurrent(second));
-	GIVES(ILLEGAL_ADDRESS, cuStreamQuery(NULL));
+	EXPECT_ERROR(ILLEGAL_ADDRESS, cuStreamQuery(NULL));
 	MUST(cuDevicePrimaryCtxReset(0));
-	GIVES(ILLEGAL_ADDRESS, cuDevicePrimaryCtxRetain(&context, 0));
+	EXPECT_ERROR(ILLEGAL_ADDRESS, cuDevicePrimaryCtxRetain(&context, 0));
 	EXPECT_EQ(CUDA_SUCCESS, cuDevicePrimaryCtxRelease(0));
 }

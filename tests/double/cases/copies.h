@@ -32,9 +32,9 @@ TEST_F(gpu, other_synchronous_copies_wait_unless_they_stay_on_the_device)
 TEST_F(gpu, a_memset_sets_whole_aligned_elements)
 {
 	device_fill(0);
-	REFUSED(cuMemsetD32Async(device + 2, 0, 1, stream));
-	REFUSED(cuMemsetD32Async(device, 0, SIZE_MAX / 4 + 2, stream));
-	REFUSED(cuMemsetD16Async(device, 0, SIZE / 2 + 1, stream));
+	EXPECT_INVALID(cuMemsetD32Async(device + 2, 0, 1, stream));
+	EXPECT_INVALID(cuMemsetD32Async(device, 0, SIZE_MAX / 4 + 2, stream));
+	EXPECT_INVALID(cuMemsetD16Async(device, 0, SIZE / 2 + 1, stream));
 	MUST(cuMemsetD32Async(device, 0x64636261, 3, stream));
 	MUST(cuMemsetD16Async(device + 2, 0x7978, 3, stream));
 	MUST(cuMemsetD8Async(device + 11, '!', 1, stream));
@@ -65,10 +65,10 @@ TEST_F(gpu, the_drivers_host_memory_is_no_registration)
 	unsigned int flags;
 	void *none;
 
-	REFUSED(cuMemHostRegister(host, SIZE, 0));
-	REFUSED(cuMemHostUnregister(host));
-	REFUSED(cuMemFreeHost(pinned));
-	REFUSED(cuMemFreeHost(host + 1));
+	EXPECT_INVALID(cuMemHostRegister(host, SIZE, 0));
+	EXPECT_INVALID(cuMemHostUnregister(host));
+	EXPECT_INVALID(cuMemFreeHost(pinned));
+	EXPECT_INVALID(cuMemFreeHost(host + 1));
 	MUST(cuMemHostGetFlags(&flags, host));
 	EXPECT_EQ(CU_MEMHOSTALLOC_DEVICEMAP, flags);
 	EXPECT_EQ(CUDA_SUCCESS, cuMemHostAlloc(&none, 0, 0));

@@ -24,9 +24,9 @@ TEST_F(gpu, a_programmatic_launch_is_an_edge_that_the_old_query_cannot_show)
 	MUST(cuStreamEndCapture(stream, &graph));
 	MUST(cuGraphClone(&clone, graph));
 
-	GIVES(LOSSY_QUERY, old_query(clone, from, to, &count));
-	GIVES(LOSSY_QUERY, cuGraphGetEdges_v2(clone, from, to, NULL, &count));
-	REFUSED(cuGraphGetEdges_v2(clone, NULL, NULL, data, &count));
+	EXPECT_ERROR(LOSSY_QUERY, old_query(clone, from, to, &count));
+	EXPECT_ERROR(LOSSY_QUERY, cuGraphGetEdges_v2(clone, from, to, NULL, &count));
+	EXPECT_INVALID(cuGraphGetEdges_v2(clone, NULL, NULL, data, &count));
 	MUST(cuGraphGetEdges_v2(clone, from, to, data, &count));
 	ASSERT_EQ(2, count);
 	EXPECT_TRUE(!from[2] && !to[2]);
@@ -35,7 +35,7 @@ TEST_F(gpu, a_programmatic_launch_is_an_edge_that_the_old_query_cannot_show)
 		EXPECT_EQ(type == CU_GRAPH_NODE_TYPE_KERNEL, data[i].type);
 		EXPECT_EQ(type == CU_GRAPH_NODE_TYPE_KERNEL, data[i].from_port);
 	}
-	REFUSED(cuGraphNodeFindInClone(&in_clone, from[0], clone));
+	EXPECT_INVALID(cuGraphNodeFindInClone(&in_clone, from[0], clone));
 }
 
 TEST_F(gpu, an_edge_is_checked)
@@ -46,17 +46,17 @@ TEST_F(gpu, an_edge_is_checked)
 	const CUgraphEdgeData plain = {}, early = { 1, 0, 1 };
 	CUgraphExec executable;
 
-	REFUSED(add_edge(graph, first, first, plain));
-	REFUSED(add_edge(new_graph(), first, second, plain));
-	REFUSED(add_edge(graph, first, empty, early));
-	REFUSED(add_edge(graph, empty, first, early));
-	REFUSED(add_edge(graph, first, second, (CUgraphEdgeData){ 1, 0, 0 }));
-	REFUSED(add_edge(graph, first, second, (CUgraphEdgeData){ 0, 0, 1 }));
-	REFUSED(add_edge(graph, first, second, (CUgraphEdgeData){ 1, 1, 1 }));
+	EXPECT_INVALID(add_edge(graph, first, first, plain));
+	EXPECT_INVALID(add_edge(new_graph(), first, second, plain));
+	EXPECT_INVALID(add_edge(graph, first, empty, early));
+	EXPECT_INVALID(add_edge(graph, empty, first, early));
+	EXPECT_INVALID(add_edge(graph, first, second, (CUgraphEdgeData){ 1, 0, 0 }));
+	EXPECT_INVALID(add_edge(graph, first, second, (CUgraphEdgeData){ 0, 0, 1 }));
+	EXPECT_INVALID(add_edge(graph, first, second, (CUgraphEdgeData){ 1, 1, 1 }));
 	MUST(add_edge(graph, first, second, early));
-	REFUSED(add_edge(graph, first, second, plain));
+	EXPECT_INVALID(add_edge(graph, first, second, plain));
 	MUST(add_edge(graph, second, first, plain));
-	REFUSED(cuGraphInstantiateWithFlags(&executable, graph, 0));
+	EXPECT_INVALID(cuGraphInstantiateWithFlags(&executable, graph, 0));
 }
 
 TEST_F(gpu, a_later_edge_orders_nodes_and_leaves_a_clone_alone)
@@ -91,6 +91,6 @@ TEST_F(gpu, an_update_cannot_change_an_edges_data)
 
 		MUST(add_edge(graphs[i], first, second, (CUgraphEdgeData){ i, 0, i }));
 	}
-	GIVES(GRAPH_EXEC_UPDATE_FAILURE,
-	      cuGraphExecUpdate(instantiate(graphs[0]), graphs[1], &info));
+	EXPECT_ERROR(GRAPH_EXEC_UPDATE_FAILURE,
+		     cuGraphExecUpdate(instantiate(graphs[0]), graphs[1], &info));
 }

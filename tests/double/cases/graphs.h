@@ -43,7 +43,7 @@ static CUgraphNode download_node(CUgraph graph, CUgraphNode after)
 	return node;
 }
 
-/* The graph does not outlive this. */
+/* Destroys @graph. */
 static CUgraphExec instantiate(CUgraph graph)
 {
 	CUgraphExec executable;
@@ -53,7 +53,7 @@ static CUgraphExec instantiate(CUgraph graph)
 	return executable;
 }
 
-static CUgraphExec of_one(CUgraphNode (*add_one)(CUgraph, CUgraphNode))
+static CUgraphExec single_node_exec(CUgraphNode (*add_one)(CUgraph, CUgraphNode))
 {
 	CUgraph graph = new_graph();
 
@@ -89,7 +89,7 @@ TEST_F(gpu, a_graph_runs_late_and_follows_its_edges)
 	EXPECT_EQ(2, stats().objects);
 }
 
-TEST_F(gpu, a_missing_edge_shows)
+TEST_F(gpu, a_missing_edge_changes_the_result)
 {
 	CUgraph graph = new_graph();
 
@@ -121,7 +121,7 @@ TEST_F(gpu, nodes_are_checked)
 
 TEST_F(gpu, launches_of_one_executable_are_serialised)
 {
-	CUgraphExec executable = of_one(add_node);
+	CUgraphExec executable = single_node_exec(add_node);
 
 	device_fill(0);
 	MUST(cuGraphLaunch(executable, new_stream(CU_STREAM_NON_BLOCKING)));
@@ -131,7 +131,7 @@ TEST_F(gpu, launches_of_one_executable_are_serialised)
 
 TEST_F(gpu, a_stale_graph_hits_the_new_owner)
 {
-	CUgraphExec executable = of_one(add_node);
+	CUgraphExec executable = single_node_exec(add_node);
 
 	MUST(cuMemFree(device));
 	MUST(cuMemAlloc(&device, SIZE));
@@ -142,7 +142,7 @@ TEST_F(gpu, a_stale_graph_hits_the_new_owner)
 
 TEST_F(gpu, a_graph_faults_on_freed_memory)
 {
-	CUgraphExec executable = of_one(download_node);
+	CUgraphExec executable = single_node_exec(download_node);
 
 	MUST(cuMemFree(device));
 	EXPECT_EQ(CUDA_ERROR_ILLEGAL_ADDRESS, replay(executable));
@@ -150,7 +150,7 @@ TEST_F(gpu, a_graph_faults_on_freed_memory)
 
 TEST_F(gpu, a_graph_faults_on_memory_no_longer_registered)
 {
-	CUgraphExec executable = of_one(download_node);
+	CUgraphExec executable = single_node_exec(download_node);
 
 	MUST(cuMemHostUnregister(pinned));
 	EXPECT_EQ(CUDA_ERROR_ILLEGAL_ADDRESS, replay(executable));
@@ -158,7 +158,7 @@ TEST_F(gpu, a_graph_faults_on_memory_no_longer_registered)
 
 static void replay_after_unload(void)
 {
-	CUgraphExec executable = of_one(add_node);
+	CUgraphExec executable = single_node_exec(add_node);
 
 	MUST(cuModuleUnload(module));
 	replay(executable);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Lookups, initialisation, contexts and the control interface. */
+/* cuGetProcAddress(), initialisation, contexts and fault injection. */
 
 static void *look_up(const char *name, int version, cuuint64_t flags, int expected_status)
 {
@@ -11,7 +11,7 @@ static void *look_up(const char *name, int version, cuuint64_t flags, int expect
 	return function;
 }
 
-TEST(lookup_never_gives_another_abi)
+TEST(lookup_never_returns_another_abi)
 {
 	const int legacy = CU_GET_PROC_ADDRESS_LEGACY_STREAM;
 	const int found = CU_GET_PROC_ADDRESS_SUCCESS;
@@ -69,7 +69,7 @@ TEST(the_driver_shuts_down_before_older_exit_handlers_run)
 	EXPECT_EQ(W_EXITCODE(CUDA_ERROR_DEINITIALIZED, 0), in_child(exit_with_a_handler));
 }
 
-TEST(little_works_before_init)
+TEST(most_calls_fail_before_init)
 {
 	const char *text;
 	int number;
@@ -111,7 +111,7 @@ TEST_F(gpu, one_device)
 	EXPECT_EQ(0, value);
 }
 
-static void *start_afresh(void *unused)
+static void *check_new_thread(void *unused)
 {
 	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
 	CUcontext current;
@@ -132,7 +132,7 @@ TEST_F(gpu, a_thread_starts_without_a_context)
 	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
 
 	MUST(cuThreadExchangeStreamCaptureMode(&mode));
-	in_thread(start_afresh, NULL);
+	in_thread(check_new_thread, NULL);
 	MUST(cuCtxPopCurrent(NULL));
 	EXPECT_EQ(CUDA_ERROR_INVALID_CONTEXT, cuStreamQuery(stream));
 }
@@ -199,7 +199,7 @@ TEST_F(gpu, the_nth_call_of_any_name_and_thread_fails_once)
 	in_thread(query_version, &result);
 	EXPECT_EQ(CUDA_SUCCESS, result);
 	EXPECT_EQ(NULL, cuda_double_failed());
-	GIVES(ILLEGAL_ADDRESS, cuMemFree(device));
+	EXPECT_ERROR(ILLEGAL_ADDRESS, cuMemFree(device));
 	EXPECT_STREQ("cuMemFree", cuda_double_failed());
 	EXPECT_EQ(CUDA_SUCCESS, cuMemFree(device));
 	EXPECT_EQ(calls + 3, stats().calls);
@@ -215,7 +215,7 @@ static void fail_a_misspelt_name(void)
 	cuda_double_fail("cuMemAlloc_v2", 0, CUDA_ERROR_OUT_OF_MEMORY);
 }
 
-TEST(a_failure_that_could_never_come_aborts)
+TEST(injecting_into_an_unknown_call_aborts)
 {
 	EXPECT_TRUE(aborts(fail_a_misspelt_name, "no entry point"));
 }

@@ -94,7 +94,7 @@ TEST_F(gpu, an_empty_node_only_orders_others)
 	CUgraphNode first = add_node(graph, NULL), node;
 
 	download_node(graph, empty_node(graph, first));
-	REFUSED(cuGraphAddEmptyNode(&node, new_graph(), &first, 1));
+	EXPECT_INVALID(cuGraphAddEmptyNode(&node, new_graph(), &first, 1));
 	device_fill(1);
 	MUST(replay(instantiate(graph)));
 	EXPECT_TRUE(all(pinned, 2, SIZE));
@@ -126,9 +126,9 @@ TEST_F(gpu, nodes_are_listed_out_of_order)
 	count = 2;
 	MUST(cuGraphGetNodes(graph, listed, &count));
 	EXPECT_TRUE(count == 2 && listed[1] && !listed[2]);
-	REFUSED(cuGraphGetNodes(graph, listed, NULL));
+	EXPECT_INVALID(cuGraphGetNodes(graph, listed, NULL));
 	MUST(cuGraphDestroy(graph));
-	REFUSED(cuGraphGetNodes(graph, NULL, &count));
+	EXPECT_INVALID(cuGraphGetNodes(graph, NULL, &count));
 }
 
 TEST_F(gpu, a_node_has_a_type_while_its_graph_lives)
@@ -146,11 +146,11 @@ TEST_F(gpu, a_node_has_a_type_while_its_graph_lives)
 							      CUDA_ERROR_INVALID_VALUE,
 			  cuGraphKernelNodeGetParams(node, &params));
 		MUST(cuGraphDestroy(graph));
-		REFUSED(cuGraphNodeGetType(node, &type));
+		EXPECT_INVALID(cuGraphNodeGetType(node, &type));
 	}
 }
 
-TEST_F(gpu, a_captured_kernel_gives_back_its_launch_and_its_name)
+TEST_F(gpu, a_captured_kernel_returns_its_parameters_and_its_name)
 {
 	struct add_args args = { (uint32_t *)device, 5 };
 	void *each[] = { &(uint64_t){ 9 }, &args };
@@ -174,9 +174,9 @@ TEST_F(gpu, a_captured_kernel_gives_back_its_launch_and_its_name)
 
 	MUST(cuFuncGetName(&name, got.func));
 	EXPECT_STREQ("strict_scan", name);
-	REFUSED(cuFuncGetName(NULL, got.func));
+	EXPECT_INVALID(cuFuncGetName(NULL, got.func));
 	MUST(cuModuleUnload(module));
-	REFUSED(cuFuncGetName(&name, got.func));
+	EXPECT_INVALID(cuFuncGetName(&name, got.func));
 }
 
 TEST_F(gpu, packed_arguments_come_back_packed)
@@ -203,10 +203,10 @@ TEST_F(gpu, packed_arguments_come_back_packed)
 	MUST(replay(instantiate(graph)));
 	EXPECT_TRUE(device_holds(4));
 
-	REFUSED(cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, stream, each, extra));
-	REFUSED(cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, stream, NULL, extra + 2));
+	EXPECT_INVALID(cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, stream, each, extra));
+	EXPECT_INVALID(cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, stream, NULL, extra + 2));
 	size--;
-	REFUSED(cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, stream, NULL, extra));
+	EXPECT_INVALID(cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, stream, NULL, extra));
 }
 
 static void read_after_unload(void)
@@ -236,7 +236,7 @@ TEST_F(gpu, a_relaxed_capture_stays_empty_while_an_older_event_is_polled)
 	CUgraph graph;
 
 	MUST(cuStreamBeginCapture(stream, RELAXED));
-	GIVES(NOT_READY, cuEventQuery(event));
+	EXPECT_ERROR(NOT_READY, cuEventQuery(event));
 	EXPECT_EQ(CUDA_SUCCESS, cuEventSynchronize(event));
 	EXPECT_EQ(CUDA_SUCCESS, cuEventQuery(event));
 	in_thread(end_into, &graph);

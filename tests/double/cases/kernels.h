@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* Images, launches and the faults that they raise. */
 
-/* Where the fatbin's size, and its first entry's, are kept. */
+/* The offsets of the fatbin's size field and of its first entry's. */
 #define FATBIN_SIZE 8
 #define ENTRY_SIZE 24
 
@@ -42,7 +42,7 @@ TEST_F(gpu, names_and_parameters_come_from_the_image)
 	MUST(cuFuncGetParamInfo(kernel("strict_large"), 1, &offset, &size));
 	EXPECT_EQ(sizeof(struct large_args), size);
 
-	/* This one has a twin, but is in another image. */
+	/* This kernel can be emulated, but is in another image. */
 	EXPECT_EQ(CUDA_ERROR_NOT_FOUND, cuModuleGetFunction(&function, module, "gmm_cast_few"));
 	MUST(cuModuleUnload(module));
 	EXPECT_EQ(CUDA_ERROR_INVALID_HANDLE, cuFuncGetParamInfo(function, 0, &offset, &size));
@@ -95,7 +95,7 @@ TEST_F(gpu, launch_dimensions_are_checked)
 	EXPECT_EQ(refused, cuLaunchKernel(f, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
 }
 
-TEST_F(gpu, a_fault_comes_late_and_stays)
+TEST_F(gpu, a_fault_is_asynchronous_and_sticky)
 {
 	CUdeviceptr next;
 	char calls = 0;

@@ -44,10 +44,10 @@ TEST_F(gpu, a_plain_kernel_follows_a_hidden_pointer_only_to_device_memory)
 	MUST(launch_plain(kernel("strict_plain"), (void *)device));
 	EXPECT_TRUE(all(downloaded(), 4, 8) && all(pinned + 8, 1, SIZE - 8));
 	MUST(launch_plain(kernel("strict_plain"), map(NULL, SIZE)));
-	GIVES(ILLEGAL_ADDRESS, cuStreamSynchronize(stream));
+	EXPECT_ERROR(ILLEGAL_ADDRESS, cuStreamSynchronize(stream));
 }
 
-TEST_F(gpu, a_node_gives_back_each_plain_argument_with_junk_between)
+TEST_F(gpu, a_node_returns_each_plain_argument_with_junk_padding)
 {
 	CUDA_KERNEL_NODE_PARAMS got;
 	size_t offset, size;
@@ -61,8 +61,8 @@ TEST_F(gpu, a_node_gives_back_each_plain_argument_with_junk_between)
 	EXPECT_EQ(8, *(uint16_t *)got.kernelParams[3]);
 	MUST(cuFuncGetParamInfo(got.func, 2, &offset, &size));
 	EXPECT_TRUE(offset == 16 && size == sizeof(struct view));
-	REFUSED(cuFuncGetParamInfo(got.func, 4, &offset, &size));
-	REFUSED(launch_nothing(got.func, 0));
+	EXPECT_INVALID(cuFuncGetParamInfo(got.func, 4, &offset, &size));
+	EXPECT_INVALID(launch_nothing(got.func, 0));
 }
 
 TEST_F(gpu, a_kernel_and_its_function_are_not_interchangeable)
@@ -70,40 +70,40 @@ TEST_F(gpu, a_kernel_and_its_function_are_not_interchangeable)
 	CUlibrary library = new_library();
 	CUkernel plain = library_kernel(library, "strict_plain"), none;
 	CUfunction function, by_name;
-	CUmodule lent, owner;
+	CUmodule borrowed, owner;
 	const char *name;
 	size_t offset;
 
 	MUST(cuKernelGetFunction(&function, plain));
-	MUST(cuLibraryGetModule(&lent, library));
-	MUST(cuModuleGetFunction(&by_name, lent, "strict_plain"));
+	MUST(cuLibraryGetModule(&borrowed, library));
+	MUST(cuModuleGetFunction(&by_name, borrowed, "strict_plain"));
 	MUST(cuFuncGetModule(&owner, function));
-	EXPECT_TRUE(by_name == function && owner == lent);
-	GIVES(NOT_PERMITTED, cuModuleUnload(lent));
-	GIVES(NOT_FOUND, cuLibraryGetKernel(&none, library, "strict"));
+	EXPECT_TRUE(by_name == function && owner == borrowed);
+	EXPECT_ERROR(NOT_PERMITTED, cuModuleUnload(borrowed));
+	EXPECT_ERROR(NOT_FOUND, cuLibraryGetKernel(&none, library, "strict"));
 
 	MUST(cuKernelGetName(&name, plain));
 	EXPECT_STREQ("strict_plain", name);
 	MUST(cuKernelGetParamInfo(plain, 3, &offset, NULL));
 	EXPECT_EQ(32, offset);
-	REFUSED(cuKernelGetName(&name, (CUkernel)function));
-	REFUSED(cuFuncGetName(&name, (CUfunction)plain));
-	REFUSED(cuFuncGetModule(&owner, (CUfunction)plain));
+	EXPECT_INVALID(cuKernelGetName(&name, (CUkernel)function));
+	EXPECT_INVALID(cuFuncGetName(&name, (CUfunction)plain));
+	EXPECT_INVALID(cuFuncGetModule(&owner, (CUfunction)plain));
 #if CUDA_VERSION >= 12050
 	CUlibrary found;
 
 	MUST(cuKernelGetLibrary(&found, plain));
 	EXPECT_EQ(library, found);
-	GIVES(INVALID_HANDLE, cuKernelGetLibrary(&found, (CUkernel)function));
+	EXPECT_ERROR(INVALID_HANDLE, cuKernelGetLibrary(&found, (CUkernel)function));
 #endif
 
 	MUST(cuLibraryUnload(library));
-	GIVES(INVALID_HANDLE, launch_nothing(function, 0));
-	GIVES(INVALID_HANDLE, launch_nothing((CUfunction)plain, 0));
-	REFUSED(cuLibraryUnload(library));
+	EXPECT_ERROR(INVALID_HANDLE, launch_nothing(function, 0));
+	EXPECT_ERROR(INVALID_HANDLE, launch_nothing((CUfunction)plain, 0));
+	EXPECT_INVALID(cuLibraryUnload(library));
 }
 
-TEST_F(gpu, a_node_gives_back_a_kernel_as_it_was_given)
+TEST_F(gpu, a_node_returns_the_kernel_handle_that_was_set)
 {
 	CUkernel plain = library_kernel(new_library(), "strict_plain");
 	CUDA_KERNEL_NODE_PARAMS params;
@@ -134,7 +134,7 @@ TEST_F(gpu, a_library_outlives_a_reset_and_its_functions_do_not)
 	MUST(cuDevicePrimaryCtxReset(0));
 	MUST(cuDevicePrimaryCtxRetain(&context, 0));
 	EXPECT_EQ(1, stats().objects);
-	REFUSED(cuFuncGetName(&name, function));
+	EXPECT_INVALID(cuFuncGetName(&name, function));
 	stream = NULL;
 	EXPECT_EQ(CUDA_SUCCESS, launch_nothing((CUfunction)nothing, 0));
 }
@@ -173,11 +173,12 @@ TEST_F(gpu, an_image_loads_from_a_file_or_a_wrapper)
 	EXPECT_NE(NULL, kernel("strict_add"));
 
 	MUST(ftruncate(file, size / 2));
-	GIVES(INVALID_IMAGE, cuModuleLoad(&module, path));
+	EXPECT_ERROR(INVALID_IMAGE, cuModuleLoad(&module, path));
 	close(file);
-	GIVES(FILE_NOT_FOUND, cuModuleLoad(&module, path));
-	REFUSED(cuModuleLoadDataEx(&module, strict_kernels_image, 1, &unknown, &value));
-	GIVES(JIT_COMPILER_NOT_FOUND, cuModuleLoadData(&module, ".version 8.0\n.target sm_90\n"));
+	EXPECT_ERROR(FILE_NOT_FOUND, cuModuleLoad(&module, path));
+	EXPECT_INVALID(cuModuleLoadDataEx(&module, strict_kernels_image, 1, &unknown, &value));
+	EXPECT_ERROR(JIT_COMPILER_NOT_FOUND,
+		     cuModuleLoadData(&module, ".version 8.0\n.target sm_90\n"));
 }
 
 TEST(the_model_is_a_setting)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* Device memory, and copies. */
 
-TEST_F(gpu, an_address_comes_back_at_once_holding_junk)
+TEST_F(gpu, a_freed_address_is_reused_at_once_and_holds_junk)
 {
 	CUdeviceptr hole = device, first;
 
@@ -53,7 +53,7 @@ TEST_F(gpu, allocation_and_free_check_their_arguments)
 	EXPECT_EQ(CUDA_ERROR_INVALID_VALUE, cuMemFree(device));
 }
 
-/* Asks the kernel, which reports a fault where the CPU would raise a signal. */
+/* Uses a system call, which returns EFAULT where a load would raise a signal. */
 static bool host_can_read(uintptr_t address)
 {
 	int file = memfd_create("probe", 0);

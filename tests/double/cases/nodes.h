@@ -9,7 +9,7 @@ static CUgraphNodeType type_of(CUgraphNode node)
 	return type;
 }
 
-TEST_F(gpu, a_copy_node_moves_a_box_and_gives_it_back)
+TEST_F(gpu, a_3d_copy_node_runs_and_returns_its_parameters)
 {
 	CUDA_MEMCPY3D box = { .WidthInBytes = 2, .Height = 2, .Depth = 2 }, got;
 	CUgraph graph = new_graph();
@@ -32,10 +32,10 @@ TEST_F(gpu, a_copy_node_moves_a_box_and_gives_it_back)
 	MUST(cuGraphMemcpyNodeSetParams(node, &got));
 
 	got.srcHeight = 2;
-	REFUSED(cuGraphMemcpyNodeSetParams(node, &got));
+	EXPECT_INVALID(cuGraphMemcpyNodeSetParams(node, &got));
 	box.dstPitch = SIZE / 2;
-	REFUSED(cuMemcpy3DAsync(&box, stream));
-	REFUSED(cuGraphMemcpyNodeGetParams(memset_node(new_graph(), NULL), &got));
+	EXPECT_INVALID(cuMemcpy3DAsync(&box, stream));
+	EXPECT_INVALID(cuGraphMemcpyNodeGetParams(memset_node(new_graph(), NULL), &got));
 
 	for (char i = 0; i < 36; i++)
 		pinned[(int)i] = i;
@@ -57,7 +57,7 @@ TEST_F(gpu, a_captured_copy_names_its_operands_as_the_call_did)
 	EXPECT_TRUE(got.dstDevice == device && got.WidthInBytes == 5 && got.Height == 1);
 }
 
-TEST_F(gpu, a_memset_node_fills_rows_and_gives_them_back)
+TEST_F(gpu, a_2d_memset_node_runs_and_returns_its_parameters)
 {
 	CUDA_MEMSET_NODE_PARAMS rows = { device, 6, 0x0201, 2, 2, 2 }, got;
 	CUgraph graph = new_graph();
@@ -67,32 +67,32 @@ TEST_F(gpu, a_memset_node_fills_rows_and_gives_them_back)
 	MUST(cuGraphMemsetNodeGetParams(node, &got));
 	EXPECT_EQ(0, memcmp(&rows, &got, sizeof(got)));
 	rows.pitch = 2;
-	REFUSED(cuGraphMemsetNodeSetParams(node, &rows));
+	EXPECT_INVALID(cuGraphMemsetNodeSetParams(node, &rows));
 	rows.pitch = SIZE;
-	REFUSED(cuGraphMemsetNodeSetParams(node, &rows));
+	EXPECT_INVALID(cuGraphMemsetNodeSetParams(node, &rows));
 
 	device_fill(0);
 	MUST(replay(instantiate(graph)));
 	EXPECT_EQ(0, memcmp(downloaded(), (char[]){ 1, 2, 1, 2, 0, 0, 1, 2, 1, 2, 0, 0, 0 }, 13));
 }
 
-TEST_F(gpu, a_child_graph_is_copied_in_and_lent_out)
+TEST_F(gpu, a_child_graph_is_cloned_and_owned_by_its_node)
 {
-	CUgraph graph = new_graph(), child = new_graph(), lent, clone;
+	CUgraph graph = new_graph(), child = new_graph(), borrowed, clone;
 	CUgraphNode inner = add_node(child, NULL), node;
 
 	MUST(cuGraphAddChildGraphNode(&node, graph, NULL, 0, child));
 	download_node(graph, node);
-	MUST(cuGraphChildGraphNodeGetGraph(node, &lent));
-	EXPECT_TRUE(lent != child && type_of(node) == CU_GRAPH_NODE_TYPE_GRAPH);
-	REFUSED(cuGraphChildGraphNodeGetGraph(inner, &clone));
-	REFUSED(cuGraphDestroy(lent));
-	add_node(lent, NULL);
+	MUST(cuGraphChildGraphNodeGetGraph(node, &borrowed));
+	EXPECT_TRUE(borrowed != child && type_of(node) == CU_GRAPH_NODE_TYPE_GRAPH);
+	EXPECT_INVALID(cuGraphChildGraphNodeGetGraph(inner, &clone));
+	EXPECT_INVALID(cuGraphDestroy(borrowed));
+	add_node(borrowed, NULL);
 	MUST(cuGraphDestroy(child));
 
 	MUST(cuGraphClone(&clone, graph));
 	MUST(cuGraphDestroy(graph));
-	REFUSED(cuGraphGetNodes(lent, NULL, &(size_t){ 0 }));
+	EXPECT_INVALID(cuGraphGetNodes(borrowed, NULL, &(size_t){ 0 }));
 	device_fill(1);
 	MUST(replay(instantiate(clone)));
 	EXPECT_TRUE(all(pinned, 3, SIZE));
@@ -108,13 +108,13 @@ TEST_F(gpu, event_nodes_order_work_outside_their_graph)
 	MUST(cuGraphAddEventRecordNode(&node, writer, &(CUgraphNode){ node }, 1, event));
 	MUST(cuGraphAddEventWaitNode(&node, reader, NULL, 0, event));
 	download_node(reader, node);
-	REFUSED(cuGraphAddEventWaitNode(&node, reader, NULL, 0, NULL));
+	EXPECT_INVALID(cuGraphAddEventWaitNode(&node, reader, NULL, 0, NULL));
 	device_fill(1);
 	MUST(cuGraphLaunch(instantiate(writer), other));
 	MUST(replay(instantiate(reader)));
 	EXPECT_TRUE(all(pinned, 2, SIZE));
 
-	REFUSED(cuEventRecordWithFlags(event, stream, CU_EVENT_RECORD_EXTERNAL));
+	EXPECT_INVALID(cuEventRecordWithFlags(event, stream, CU_EVENT_RECORD_EXTERNAL));
 	MUST(cuStreamBeginCapture(stream, RELAXED));
 	MUST(cuEventRecordWithFlags(event, stream, CU_EVENT_RECORD_EXTERNAL));
 	node = captured_node();
@@ -136,10 +136,10 @@ TEST_F(gpu, a_graph_that_allocates_is_neither_cloned_nor_a_child)
 	CUgraphNode made, freed;
 
 	MUST(cuGraphAddMemAllocNode(&made, graph, NULL, 0, &params));
-	REFUSED(cuGraphAddMemFreeNode(&freed, graph, &made, 1, device));
+	EXPECT_INVALID(cuGraphAddMemFreeNode(&freed, graph, &made, 1, device));
 	MUST(cuGraphAddMemFreeNode(&freed, graph, &made, 1, params.dptr));
 	EXPECT_EQ(CU_GRAPH_NODE_TYPE_MEM_ALLOC, type_of(made));
 	EXPECT_EQ(CU_GRAPH_NODE_TYPE_MEM_FREE, type_of(freed));
-	GIVES(NOT_SUPPORTED, cuGraphClone(&clone, graph));
-	GIVES(NOT_SUPPORTED, cuGraphAddChildGraphNode(&made, new_graph(), NULL, 0, graph));
+	EXPECT_ERROR(NOT_SUPPORTED, cuGraphClone(&clone, graph));
+	EXPECT_ERROR(NOT_SUPPORTED, cuGraphAddChildGraphNode(&made, new_graph(), NULL, 0, graph));
 }

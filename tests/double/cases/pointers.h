@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What the driver says about an address. */
+/* Pointer attributes. */
 
 #define ATTRIBUTE(name, at) attribute(CU_POINTER_ATTRIBUTE_##name, at)
-#define NO_ANSWER UINT64_MAX
+#define QUERY_FAILED UINT64_MAX
 
 static uint64_t attribute(CUpointer_attribute which, CUdeviceptr at)
 {
 	uint64_t value = 0;
 
-	return cuPointerGetAttribute(&value, which, at) ? NO_ANSWER : value;
+	return cuPointerGetAttribute(&value, which, at) ? QUERY_FAILED : value;
 }
 
 TEST_F(gpu, an_allocation_is_described_from_any_thread)
@@ -23,7 +23,7 @@ TEST_F(gpu, an_allocation_is_described_from_any_thread)
 	EXPECT_EQ(1, ATTRIBUTE(IS_LEGACY_CUDA_IPC_CAPABLE, inside));
 	EXPECT_EQ(device, ATTRIBUTE(RANGE_START_ADDR, inside));
 	EXPECT_EQ(SIZE, ATTRIBUTE(RANGE_SIZE, inside));
-	EXPECT_EQ(NO_ANSWER, ATTRIBUTE(HOST_POINTER, inside));
+	EXPECT_EQ(QUERY_FAILED, ATTRIBUTE(HOST_POINTER, inside));
 	EXPECT_EQ(CU_MEMORYTYPE_HOST, ATTRIBUTE(MEMORY_TYPE, (uintptr_t)pinned));
 }
 
@@ -33,7 +33,7 @@ TEST_F(gpu, a_reused_address_has_a_new_buffer_id)
 	CUdeviceptr again;
 
 	MUST(cuMemFree(device));
-	EXPECT_EQ(NO_ANSWER, ATTRIBUTE(BUFFER_ID, device));
+	EXPECT_EQ(QUERY_FAILED, ATTRIBUTE(BUFFER_ID, device));
 	MUST(cuMemAlloc(&again, SIZE));
 	ASSERT_EQ(device, again);
 	EXPECT_NE(id, ATTRIBUTE(BUFFER_ID, device));
@@ -41,7 +41,7 @@ TEST_F(gpu, a_reused_address_has_a_new_buffer_id)
 
 TEST_F(gpu, a_range_is_the_reservation_and_not_the_mapping)
 {
-	CUdeviceptr at = straddle(), second = at + GRANULE, hole = at + 2 * GRANULE, base;
+	CUdeviceptr at = map_two_granules(), second = at + GRANULE, hole = at + 2 * GRANULE, base;
 	size_t size;
 
 	EXPECT_EQ(at, ATTRIBUTE(RANGE_START_ADDR, second));
@@ -56,17 +56,17 @@ TEST_F(gpu, a_range_is_the_reservation_and_not_the_mapping)
 
 	MUST(cuMemGetAddressRange(&base, &size, second + 1));
 	EXPECT_TRUE(base == second && size == GRANULE);
-	GIVES(NOT_FOUND, cuMemGetAddressRange(&base, &size, hole));
+	EXPECT_ERROR(NOT_FOUND, cuMemGetAddressRange(&base, &size, hole));
 }
 
-TEST_F(gpu, only_the_plural_call_takes_an_unknown_pointer)
+TEST_F(gpu, only_get_attributes_accepts_an_unknown_pointer)
 {
 	CUpointer_attribute which[] = { CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
 					CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL };
 	int type = 9, ordinal = 9;
 	void *out[] = { &type, &ordinal };
 
-	EXPECT_EQ(NO_ANSWER, ATTRIBUTE(MEMORY_TYPE, (uintptr_t)&type));
+	EXPECT_EQ(QUERY_FAILED, ATTRIBUTE(MEMORY_TYPE, (uintptr_t)&type));
 	MUST(cuPointerGetAttributes(2, which, out, (uintptr_t)&type));
 	EXPECT_EQ(0, type);
 	EXPECT_GT(0, ordinal);

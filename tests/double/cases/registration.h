@@ -131,7 +131,7 @@ TEST_F(gpu, a_thousand_registrations_keep_their_own_pages)
 TEST_F(gpu, a_registration_may_pass_a_gibibyte)
 {
 	const size_t piece = 4 * MIB, size = 1024 * MIB + piece;
-	char *memory = map(NULL, size), *seam = memory + 1024 * MIB;
+	char *memory = map(NULL, size), *boundary = memory + 1024 * MIB;
 	int file = memfd_create("piece", 0);
 
 	/* Mapping one piece over and over costs next to no memory. */
@@ -139,11 +139,11 @@ TEST_F(gpu, a_registration_may_pass_a_gibibyte)
 	for (size_t at = 0; at < size; at += piece)
 		MUST(mmap(memory + at, piece, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file,
 			  0) == MAP_FAILED);
-	memset(seam - SIZE / 2, 1, SIZE);
+	memset(boundary - SIZE / 2, 1, SIZE);
 	MUST(cuMemHostRegister(memory, size, 0));
 	SKIP_IF_UNBOUND();
-	map(seam - SIZE / 2, SIZE);
-	MUST(cuMemcpyHtoDAsync(device, seam - SIZE / 2, SIZE, stream));
+	map(boundary - SIZE / 2, SIZE);
+	MUST(cuMemcpyHtoDAsync(device, boundary - SIZE / 2, SIZE, stream));
 	EXPECT_TRUE(device_holds(1));
 }
 

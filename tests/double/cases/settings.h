@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The words of CUDA_DOUBLE that describe the driver and its devices. */
+/* The settings in CUDA_DOUBLE that describe the driver and its devices. */
 
 #define DEVICE_ATTRIBUTE(name) device_attribute(CU_DEVICE_ATTRIBUTE_##name)
 
@@ -15,7 +15,7 @@ static void do_nothing(void)
 {
 }
 
-TEST(a_mistaken_word_aborts)
+TEST(an_invalid_setting_aborts)
 {
 	static const char *const mistakes[] = { "no_vm",     "devices",	  "devices=",
 						"devices=9", "memory=1G", "no_vmm=1" };
@@ -39,13 +39,13 @@ TEST(sizes_and_the_numa_node_can_be_chosen)
 	EXPECT_EQ(3, DEVICE_ATTRIBUTE(HOST_NUMA_ID));
 	MUST(cuMemGetAllocationGranularity(&granule, &properties, 0));
 	EXPECT_EQ(32 * MIB, granule);
-	REFUSED(cuMemCreate(&handle, GRANULE, &properties, 0));
-	back(reserve(granule), granule);
+	EXPECT_INVALID(cuMemCreate(&handle, GRANULE, &properties, 0));
+	map_new_memory(reserve(granule), granule);
 	MUST(cuMemGetInfo(&available, NULL));
 	MUST(cuDeviceTotalMem(&total, 0));
 	EXPECT_EQ(40 * MIB, total);
 	EXPECT_EQ(8 * MIB - SIZE, available);
-	GIVES(OUT_OF_MEMORY, cuMemAlloc(&more, available + 1));
+	EXPECT_ERROR(OUT_OF_MEMORY, cuMemAlloc(&more, available + 1));
 	EXPECT_EQ(CUDA_SUCCESS, cuMemAlloc(&more, available));
 }
 
@@ -57,12 +57,12 @@ TEST(an_older_driver_lacks_newer_calls)
 	open_gpu_with("driver=12020");
 	MUST(cuDriverGetVersion(&version));
 	EXPECT_EQ(12020, version);
-	REFUSED(cuGetProcAddress("cuFuncGetParamInfo", &function, 12040, 0, NULL));
+	EXPECT_INVALID(cuGetProcAddress("cuFuncGetParamInfo", &function, 12040, 0, NULL));
 	EXPECT_EQ(NULL,
 		  look_up("cuFuncGetParamInfo", 12020, 0, CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND));
 }
 
-/* A hole gives an error of its own here, which shows whether the size was accepted. */
+/* With hole_os_error a hole has its own error code, which shows whether the size was accepted. */
 TEST(one_registration_stays_below_512_gib)
 {
 	const size_t limit = 512UL << 30;
@@ -73,8 +73,8 @@ TEST(one_registration_stays_below_512_gib)
 	if (hole == MAP_FAILED)
 		SKIP(return, "there is not enough address space");
 	munmap(hole, limit);
-	REFUSED(cuMemHostRegister(hole, limit, 0));
-	GIVES(OPERATING_SYSTEM, cuMemHostRegister(hole, limit - PAGE, 0));
+	EXPECT_INVALID(cuMemHostRegister(hole, limit, 0));
+	EXPECT_ERROR(OPERATING_SYSTEM, cuMemHostRegister(hole, limit - PAGE, 0));
 }
 
 TEST(a_device_may_lack_features)
@@ -85,11 +85,11 @@ TEST(a_device_may_lack_features)
 
 	open_gpu_with("no_vmm,no_read_only");
 	EXPECT_FALSE(DEVICE_ATTRIBUTE(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED));
-	GIVES(NOT_SUPPORTED, cuMemGetAllocationGranularity(&granule, &properties, 0));
-	GIVES(NOT_SUPPORTED, cuMemAddressReserve(&at, GRANULE, 0, 0, 0));
+	EXPECT_ERROR(NOT_SUPPORTED, cuMemGetAllocationGranularity(&granule, &properties, 0));
+	EXPECT_ERROR(NOT_SUPPORTED, cuMemAddressReserve(&at, GRANULE, 0, 0, 0));
 	EXPECT_FALSE(DEVICE_ATTRIBUTE(READ_ONLY_HOST_REGISTER_SUPPORTED));
-	GIVES(NOT_SUPPORTED,
-	      cuMemHostRegister(map(NULL, SIZE), SIZE, CU_MEMHOSTREGISTER_READ_ONLY));
+	EXPECT_ERROR(NOT_SUPPORTED,
+		     cuMemHostRegister(map(NULL, SIZE), SIZE, CU_MEMHOSTREGISTER_READ_ONLY));
 }
 
 TEST(a_device_may_lack_registration)
@@ -99,11 +99,11 @@ TEST(a_device_may_lack_registration)
 	MUST(cuDevicePrimaryCtxRetain(&context, 0));
 	MUST(cuCtxSetCurrent(context));
 	EXPECT_FALSE(DEVICE_ATTRIBUTE(HOST_REGISTER_SUPPORTED));
-	GIVES(NOT_SUPPORTED, cuMemHostRegister(map(NULL, SIZE), SIZE, 0));
+	EXPECT_ERROR(NOT_SUPPORTED, cuMemHostRegister(map(NULL, SIZE), SIZE, 0));
 }
 
 TEST(there_may_be_no_device)
 {
 	setenv("CUDA_DOUBLE", "devices=0", 1);
-	GIVES(NO_DEVICE, cuInit(0));
+	EXPECT_ERROR(NO_DEVICE, cuInit(0));
 }

@@ -74,7 +74,7 @@ TEST_F(gpu, only_blocking_streams_order_against_the_legacy_one)
 	EXPECT_TRUE(pinned[1] && pinned[2] && pinned[3]);
 }
 
-TEST_F(gpu, a_destroyed_streams_handle_returns_while_its_work_waits)
+TEST_F(gpu, a_destroyed_streams_handle_is_reused_while_its_work_is_pending)
 {
 	CUevent event;
 
@@ -132,7 +132,7 @@ TEST_F(gpu, a_host_function_blocks_only_its_stream)
 	EXPECT_TRUE(pinned[0]);
 }
 
-TEST_F(gpu, a_host_function_that_nobody_waits_for_runs_late)
+TEST_F(gpu, a_host_function_runs_eventually_without_a_wait)
 {
 	struct timespec start, end;
 	sem_t done;
@@ -181,7 +181,7 @@ TEST_F(gpu, threads_share_a_stream)
 	pthread_t threads[4];
 	sigset_t everything;
 
-	/* Workers often block every signal, and still have to be able to run a twin. */
+	/* Workers often block every signal, and must still be able to run an emulated kernel. */
 	sigfillset(&everything);
 	pthread_sigmask(SIG_BLOCK, &everything, NULL);
 	for (int i = 0; i < 4; i++)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Each switch has a probe, which says whether the driver behaves as the switch describes. A
- * probe must say yes under its own switch, and no by default and under all the others together.
+ * Each switch has a probe, which returns whether the driver behaves as the switch describes. It
+ * must return true under its own switch, and false by default and under all the others together.
  */
 
 static bool probe_early_queries(void)
@@ -39,14 +39,14 @@ static bool probe_hole_os_error(void)
 	return cuMemHostRegister(memory, SIZE, 0) == CUDA_ERROR_OPERATING_SYSTEM;
 }
 
-/* Only the default driver can tell, and it is asked first. */
+/* Only the default configuration shows whether pinning works, and it is probed first. */
 static void skip_unless_pins_work(void)
 {
 	if (!*(getenv("CUDA_DOUBLE") ?: "") && stats().unbound_registrations)
 		_exit(KSFT_SKIP);
 }
 
-/* The refusal is the kernel's, and only some file systems call for it. */
+/* It is the kernel that refuses the pin, and only on some file systems. */
 static bool probe_pin_files(void)
 {
 	int file = open(".", O_TMPFILE | O_RDWR, 0600);
@@ -126,7 +126,7 @@ static bool probe_free_waits(void)
 	CUdeviceptr at = reserve(GRANULE), other;
 	bool waited;
 
-	back(at, GRANULE);
+	map_new_memory(at, GRANULE);
 	MUST(cuMemAlloc(&other, 1));
 	mark(stream, 0);
 	MUST(cuMemFree(other));
@@ -139,7 +139,7 @@ static bool probe_free_waits(void)
 
 static bool probe_remap_new_id(void)
 {
-	CUdeviceptr at = straddle();
+	CUdeviceptr at = map_two_granules();
 	uint64_t buffer = ATTRIBUTE(BUFFER_ID, at), block = ATTRIBUTE(MEMORY_BLOCK_ID, at);
 
 	remap(at);
@@ -149,7 +149,7 @@ static bool probe_remap_new_id(void)
 
 static bool probe_host_buffer_id(void)
 {
-	return ATTRIBUTE(BUFFER_ID, (uintptr_t)pinned) != NO_ANSWER;
+	return ATTRIBUTE(BUFFER_ID, (uintptr_t)pinned) != QUERY_FAILED;
 }
 
 static bool probe_plural_attributes(void)
@@ -208,7 +208,7 @@ static bool probe_nodes_follow_remap(void)
 	CUgraph graph = new_graph();
 	CUgraphExec executable;
 
-	device = straddle();
+	device = map_two_granules();
 	MUST(add_memset_node(graph));
 	executable = instantiate(graph);
 	MUST(replay(executable));
@@ -220,7 +220,7 @@ static bool probe_nodes_one_mapping(void)
 {
 	bool refused;
 
-	straddle();
+	map_two_granules();
 	refused = add_memset_node(new_graph());
 	device_fill(0);
 	MUST(cuStreamBeginCapture(stream, GLOBAL));
@@ -254,13 +254,14 @@ static bool probe_update_refused(void)
 	move_to_new_memory();
 	result = update(executable, new_chain());
 	MUST(stats().exec_updates != !result);
-	MUST(said.result != (result ? CU_GRAPH_EXEC_UPDATE_ERROR : CU_GRAPH_EXEC_UPDATE_SUCCESS));
+	MUST(update_info.result !=
+	     (result ? CU_GRAPH_EXEC_UPDATE_ERROR : CU_GRAPH_EXEC_UPDATE_SUCCESS));
 	MUST(replay(executable));
 	MUST(chain_ran(pinned) != !result);
 	return result == CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
 }
 
-static void look_for_pinned(void)
+static void exit_if_pinned_readable(void)
 {
 	_exit(!host_can_read((uintptr_t)pinned));
 }
@@ -268,7 +269,7 @@ static void look_for_pinned(void)
 static bool probe_host_alloc_inherited(void)
 {
 	pinned = host_alloc(0);
-	return !in_child(look_for_pinned);
+	return !in_child(exit_if_pinned_readable);
 }
 
 static const struct {
@@ -280,10 +281,10 @@ static const struct {
 #undef ROW
 };
 
-/* Clear of the harness's own exit codes. */
+/* Distinct from the harness's own exit codes. */
 enum {
-	SAID_NO = 10,
-	SAID_YES,
+	PROBE_FALSE = 10,
+	PROBE_TRUE,
 };
 
 static bool (*probe)(void);
@@ -292,33 +293,33 @@ static void run_probe(void)
 {
 	if (probe != probe_early_queries)
 		open_gpu();
-	_exit(probe() ? SAID_YES : SAID_NO);
+	_exit(probe() ? PROBE_TRUE : PROBE_FALSE);
 }
 
-static int ask(bool (*question)(void), const char *words)
+static int probe_in_child(bool (*probe_fn)(void), const char *settings)
 {
 	int status;
 
-	probe = question;
-	setenv("CUDA_DOUBLE", words, 1);
+	probe = probe_fn;
+	setenv("CUDA_DOUBLE", settings, 1);
 	status = in_child(run_probe);
 	return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }
 
-static void try_switch(struct __test_metadata *_metadata, const char *name, bool (*question)(void))
+static void try_switch(struct __test_metadata *_metadata, const char *name, bool (*probe_fn)(void))
 {
-	int by_default = ask(question, "");
+	int by_default = probe_in_child(probe_fn, "");
 	char others[1024] = "";
 
 	if (by_default == KSFT_SKIP)
 		SKIP(return, "this kernel, file system or memory lock limit cannot show it");
 	for (size_t i = 0, used = 0; i < ARRAY_SIZE(switches); i++)
-		if (switches[i].probe != question)
+		if (switches[i].probe != probe_fn)
 			used += snprintf(others + used, sizeof(others) - used, "%s,",
 					 switches[i].name);
-	EXPECT_EQ(SAID_NO, by_default);
-	EXPECT_EQ(SAID_YES, ask(question, name));
-	EXPECT_EQ(SAID_NO, ask(question, others));
+	EXPECT_EQ(PROBE_FALSE, by_default);
+	EXPECT_EQ(PROBE_TRUE, probe_in_child(probe_fn, name));
+	EXPECT_EQ(PROBE_FALSE, probe_in_child(probe_fn, others));
 }
 
 #define CASE(name, section, effect)                         \

@@ -1,24 +1,24 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* Updating an executable graph. */
 
-/* What the last update() said. */
-static CUgraphExecUpdateResultInfo said;
+/* The result info of the last update(). */
+static CUgraphExecUpdateResultInfo update_info;
 
 static CUresult update(CUgraphExec executable, CUgraph graph)
 {
-	memset(&said, 1, sizeof(said));
-	return cuGraphExecUpdate(executable, graph, &said);
+	memset(&update_info, 1, sizeof(update_info));
+	return cuGraphExecUpdate(executable, graph, &update_info);
 }
 
-#define NOT_UPDATED(executable, graph, why, node, from)                      \
-	do {                                                                 \
-		GIVES(GRAPH_EXEC_UPDATE_FAILURE, update(executable, graph)); \
-		EXPECT_EQ(CU_GRAPH_EXEC_UPDATE_ERROR_##why, said.result);    \
-		EXPECT_EQ(node, said.errorNode);                             \
-		EXPECT_EQ(from, said.errorFromNode);                         \
+#define EXPECT_UPDATE_FAILS(executable, graph, why, node, from)                     \
+	do {                                                                        \
+		EXPECT_ERROR(GRAPH_EXEC_UPDATE_FAILURE, update(executable, graph)); \
+		EXPECT_EQ(CU_GRAPH_EXEC_UPDATE_ERROR_##why, update_info.result);    \
+		EXPECT_EQ(node, update_info.errorNode);                             \
+		EXPECT_EQ(from, update_info.errorFromNode);                         \
 	} while (0)
 
-/* One node of each type, on @device and @pinned as they are now. Gives the last. */
+/* Adds one node of each type, on the current @device and @pinned. Returns the last node. */
 static CUgraphNode chain(CUgraph graph)
 {
 	CUgraphNode node = add_node(graph, memset_node(graph, NULL));
@@ -39,7 +39,7 @@ static bool chain_ran(const char *host)
 	return host[0] == 9 && all(host + 1, 8, SIZE - 1);
 }
 
-/* The old memory stays as it is. */
+/* Points @device and @pinned at new memory, without freeing the old. */
 static void move_to_new_memory(void)
 {
 	MUST(cuMemAlloc(&device, SIZE));
@@ -57,7 +57,7 @@ TEST_F(gpu, an_update_changes_only_later_launches)
 	graph = new_chain();
 	MUST(cuGraphLaunch(executable, stream));
 	EXPECT_EQ(CUDA_SUCCESS, update(executable, graph));
-	EXPECT_TRUE(!said.result && !said.errorNode && !said.errorFromNode);
+	EXPECT_TRUE(!update_info.result && !update_info.errorNode && !update_info.errorFromNode);
 	MUST(cuGraphDestroy(graph));
 	EXPECT_TRUE(all(old, 0, SIZE));
 
@@ -87,11 +87,11 @@ TEST_F(gpu, an_update_needs_nothing_that_the_old_nodes_used)
 	EXPECT_TRUE(chain_ran(pinned));
 }
 
-TEST_F(gpu, an_update_mends_nodes_that_a_remap_broke)
+TEST_F(gpu, an_update_fixes_nodes_that_a_remap_broke)
 {
 	CUgraphExec executable;
 
-	device = straddle();
+	device = map_two_granules();
 	executable = instantiate(new_chain());
 	remap(device);
 	MUST(update(executable, new_chain()));
@@ -111,7 +111,7 @@ TEST_F(gpu, a_refused_update_changes_no_node)
 	move_to_new_memory();
 	graph = new_graph();
 	last = host_node(graph, chain(graph));
-	NOT_UPDATED(executable, graph, NODE_TYPE_CHANGED, last, NULL);
+	EXPECT_UPDATE_FAILS(executable, graph, NODE_TYPE_CHANGED, last, NULL);
 	MUST(replay(executable));
 	EXPECT_TRUE(chain_ran(old));
 	EXPECT_TRUE(all(pinned, 0, SIZE));
@@ -124,11 +124,11 @@ TEST_F(gpu, an_update_checks_its_arguments)
 	CUgraph graph = new_graph();
 
 	EXPECT_EQ(CUDA_SUCCESS, update(executable, graph));
-	REFUSED(cuGraphExecUpdate(executable, graph, NULL));
-	REFUSED(update(NULL, graph));
-	REFUSED(update(executable, NULL));
-	EXPECT_TRUE(said.result == CU_GRAPH_EXEC_UPDATE_ERROR && !said.errorNode);
-	REFUSED(cuGraphInstantiateWithFlags(&executable, NULL, 0));
+	EXPECT_INVALID(cuGraphExecUpdate(executable, graph, NULL));
+	EXPECT_INVALID(update(NULL, graph));
+	EXPECT_INVALID(update(executable, NULL));
+	EXPECT_TRUE(update_info.result == CU_GRAPH_EXEC_UPDATE_ERROR && !update_info.errorNode);
+	EXPECT_INVALID(cuGraphInstantiateWithFlags(&executable, NULL, 0));
 	EXPECT_EQ(1, stats().instantiations);
 }
 
@@ -154,32 +154,33 @@ TEST_F(gpu, an_update_needs_the_same_edges_in_the_same_order)
 
 	EXPECT_EQ(CUDA_SUCCESS, update(executable, graph));
 	empty_node(graph, NULL);
-	NOT_UPDATED(executable, graph, TOPOLOGY_CHANGED, NULL, NULL);
-	NOT_UPDATED(executable, new_graph(), TOPOLOGY_CHANGED, NULL, NULL);
-	NOT_UPDATED(executable, join("0", nodes), TOPOLOGY_CHANGED, nodes[3], NULL);
-	NOT_UPDATED(executable, join("012", nodes), TOPOLOGY_CHANGED, nodes[3], NULL);
-	NOT_UPDATED(executable, join("02", nodes), TOPOLOGY_CHANGED, nodes[3], nodes[2]);
-	NOT_UPDATED(executable, join("10", nodes), TOPOLOGY_CHANGED, nodes[3], nodes[1]);
+	EXPECT_UPDATE_FAILS(executable, graph, TOPOLOGY_CHANGED, NULL, NULL);
+	EXPECT_UPDATE_FAILS(executable, new_graph(), TOPOLOGY_CHANGED, NULL, NULL);
+	EXPECT_UPDATE_FAILS(executable, join("0", nodes), TOPOLOGY_CHANGED, nodes[3], NULL);
+	EXPECT_UPDATE_FAILS(executable, join("012", nodes), TOPOLOGY_CHANGED, nodes[3], NULL);
+	EXPECT_UPDATE_FAILS(executable, join("02", nodes), TOPOLOGY_CHANGED, nodes[3], nodes[2]);
+	EXPECT_UPDATE_FAILS(executable, join("10", nodes), TOPOLOGY_CHANGED, nodes[3], nodes[1]);
 }
 
 TEST_F(gpu, an_update_needs_the_same_node_types)
 {
 	for (size_t old = 0; old < ARRAY_SIZE(node_kinds); old++) {
-		CUgraphExec executable = of_one(node_kinds[old].add);
+		CUgraphExec executable = single_node_exec(node_kinds[old].add);
 
 		for (size_t new = 0; new < ARRAY_SIZE(node_kinds); new ++) {
 			CUgraph graph = new_graph();
 			CUgraphNode node = node_kinds[new].add(graph, NULL);
 
 			if (new != old)
-				NOT_UPDATED(executable, graph, NODE_TYPE_CHANGED, node, NULL);
+				EXPECT_UPDATE_FAILS(executable, graph, NODE_TYPE_CHANGED, node,
+						    NULL);
 			else
 				EXPECT_EQ(CUDA_SUCCESS, update(executable, graph));
 		}
 	}
 }
 
-static CUgraph of_copy(CUDA_MEMCPY3D copy, CUgraphNode *node)
+static CUgraph copy_graph(CUDA_MEMCPY3D copy, CUgraphNode *node)
 {
 	CUgraph graph = new_graph();
 
@@ -189,26 +190,27 @@ static CUgraph of_copy(CUDA_MEMCPY3D copy, CUgraphNode *node)
 
 TEST_F(gpu, an_update_keeps_a_copys_kinds_of_memory)
 {
-	CUgraphExec executable = of_one(download_node);
+	CUgraphExec executable = single_node_exec(download_node);
 	CUDA_MEMCPY3D copy = download();
 	CUgraphNode node;
 
 	copy.WidthInBytes = 1;
-	EXPECT_EQ(CUDA_SUCCESS, update(executable, of_copy(copy, &node)));
+	EXPECT_EQ(CUDA_SUCCESS, update(executable, copy_graph(copy, &node)));
 	copy.dstHost = map(NULL, SIZE);
-	NOT_UPDATED(executable, of_copy(copy, &node), PARAMETERS_CHANGED, node, NULL);
-	executable = instantiate(of_copy(copy, &node));
-	NOT_UPDATED(executable, of_copy(download(), &node), PARAMETERS_CHANGED, node, NULL);
+	EXPECT_UPDATE_FAILS(executable, copy_graph(copy, &node), PARAMETERS_CHANGED, node, NULL);
+	executable = instantiate(copy_graph(copy, &node));
+	EXPECT_UPDATE_FAILS(executable, copy_graph(download(), &node), PARAMETERS_CHANGED, node,
+			    NULL);
 
-	/* The same memory under another name, and then other memory under the same name. */
+	/* The same memory with another memory type, then other memory with the same type. */
 	copy.srcMemoryType = CU_MEMORYTYPE_UNIFIED;
-	NOT_UPDATED(executable, of_copy(copy, &node), PARAMETERS_CHANGED, node, NULL);
-	executable = instantiate(of_copy(copy, &node));
+	EXPECT_UPDATE_FAILS(executable, copy_graph(copy, &node), PARAMETERS_CHANGED, node, NULL);
+	executable = instantiate(copy_graph(copy, &node));
 	copy.srcDevice = (uintptr_t)pinned;
-	NOT_UPDATED(executable, of_copy(copy, &node), PARAMETERS_CHANGED, node, NULL);
+	EXPECT_UPDATE_FAILS(executable, copy_graph(copy, &node), PARAMETERS_CHANGED, node, NULL);
 }
 
-static CUgraph of_memset(size_t offset, unsigned int element, size_t width, CUgraphNode *node)
+static CUgraph memset_graph(size_t offset, unsigned int element, size_t width, CUgraphNode *node)
 {
 	CUDA_MEMSET_NODE_PARAMS params = { device + offset, 0, 1, element, width, 1 };
 	CUgraph graph = new_graph();
@@ -220,11 +222,13 @@ static CUgraph of_memset(size_t offset, unsigned int element, size_t width, CUgr
 TEST_F(gpu, an_update_keeps_a_memsets_shape)
 {
 	CUgraphNode node;
-	CUgraphExec executable = instantiate(of_memset(0, 1, 8, &node));
+	CUgraphExec executable = instantiate(memset_graph(0, 1, 8, &node));
 
-	EXPECT_EQ(CUDA_SUCCESS, update(executable, of_memset(16, 1, 8, &node)));
-	NOT_UPDATED(executable, of_memset(0, 1, 4, &node), PARAMETERS_CHANGED, node, NULL);
-	NOT_UPDATED(executable, of_memset(0, 2, 4, &node), PARAMETERS_CHANGED, node, NULL);
+	EXPECT_EQ(CUDA_SUCCESS, update(executable, memset_graph(16, 1, 8, &node)));
+	EXPECT_UPDATE_FAILS(executable, memset_graph(0, 1, 4, &node), PARAMETERS_CHANGED, node,
+			    NULL);
+	EXPECT_UPDATE_FAILS(executable, memset_graph(0, 2, 4, &node), PARAMETERS_CHANGED, node,
+			    NULL);
 }
 
 TEST(an_update_keeps_each_node_on_its_device)
@@ -234,7 +238,7 @@ TEST(an_update_keeps_each_node_on_its_device)
 	open_gpu_with("devices=2");
 	move_to_new_memory();
 	for (size_t i = 0; i < ARRAY_SIZE(executables); i++)
-		executables[i] = of_one(node_kinds[i].add);
+		executables[i] = single_node_exec(node_kinds[i].add);
 	MUST(cuDevicePrimaryCtxRetain(&context, 1));
 	MUST(cuCtxSetCurrent(context));
 	MUST(cuModuleLoadData(&module, strict_kernels_image));
@@ -245,9 +249,10 @@ TEST(an_update_keeps_each_node_on_its_device)
 		CUgraphNode node = node_kinds[i].add(graph, NULL);
 
 		if (node_kinds[i].type == CU_GRAPH_NODE_TYPE_KERNEL)
-			NOT_UPDATED(executables[i], graph, UNSUPPORTED_FUNCTION_CHANGE, node, NULL);
+			EXPECT_UPDATE_FAILS(executables[i], graph, UNSUPPORTED_FUNCTION_CHANGE,
+					    node, NULL);
 		else
-			NOT_UPDATED(executables[i], graph, PARAMETERS_CHANGED, node, NULL);
+			EXPECT_UPDATE_FAILS(executables[i], graph, PARAMETERS_CHANGED, node, NULL);
 	}
 }
 
@@ -266,7 +271,7 @@ static CUgraph wide_and_deep(size_t count, CUgraphNode *scratch)
 	return graph;
 }
 
-/* The processor time of a graph's whole life. */
+/* Returns the CPU time to build, instantiate, update, launch and destroy a graph. */
 static clock_t cost_of_graph(size_t count)
 {
 	CUgraphNode *nodes = (CUgraphNode *)map(NULL, count * sizeof(CUgraphNode));

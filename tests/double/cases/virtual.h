@@ -33,7 +33,7 @@ static CUresult grant(CUdeviceptr at, size_t size, CUmemAccess_flags flags)
 	return cuMemSetAccess(at, size, &access, 1);
 }
 
-static void back(CUdeviceptr at, size_t size)
+static void map_new_memory(CUdeviceptr at, size_t size)
 {
 	CUmemGenericAllocationHandle handle = create(size);
 
@@ -42,13 +42,13 @@ static void back(CUdeviceptr at, size_t size)
 	MUST(grant(at, size, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
 }
 
-/* Maps two granules of three, and puts @device across the seam. */
-static CUdeviceptr straddle(void)
+/* Maps two granules of three, and puts @device across the boundary between them. */
+static CUdeviceptr map_two_granules(void)
 {
 	CUdeviceptr at = reserve(3 * GRANULE);
 
-	back(at, GRANULE);
-	back(at + GRANULE, GRANULE);
+	map_new_memory(at, GRANULE);
+	map_new_memory(at + GRANULE, GRANULE);
 	device = at + GRANULE - SIZE / 2;
 	return at;
 }
@@ -56,12 +56,12 @@ static CUdeviceptr straddle(void)
 static void remap(CUdeviceptr at)
 {
 	MUST(cuMemUnmap(at, GRANULE));
-	back(at, GRANULE);
+	map_new_memory(at, GRANULE);
 }
 
 TEST_F(gpu, work_spans_adjacent_mappings)
 {
-	CUdeviceptr at = straddle();
+	CUdeviceptr at = map_two_granules();
 
 	EXPECT_TRUE(device_holds((char)0xdb));
 	device_fill(1);
@@ -71,10 +71,10 @@ TEST_F(gpu, work_spans_adjacent_mappings)
 	EXPECT_TRUE(device_holds(5));
 	EXPECT_FALSE(host_can_read(device) || host_can_read(at + GRANULE));
 
-	REFUSED(cuMemsetD8Async(at + 1, 0, 2 * GRANULE, stream));
-	REFUSED(cuMemcpyDtoHAsync(pinned, at + 2 * GRANULE - 1, 2, stream));
+	EXPECT_INVALID(cuMemsetD8Async(at + 1, 0, 2 * GRANULE, stream));
+	EXPECT_INVALID(cuMemcpyDtoHAsync(pinned, at + 2 * GRANULE - 1, 2, stream));
 	MUST(add(at + 2 * GRANULE - 4, 8));
-	GIVES(ILLEGAL_ADDRESS, cuStreamSynchronize(stream));
+	EXPECT_ERROR(ILLEGAL_ADDRESS, cuStreamSynchronize(stream));
 }
 
 TEST_F(gpu, untouched_mappings_cost_nothing)
@@ -85,7 +85,7 @@ TEST_F(gpu, untouched_mappings_cost_nothing)
 
 	getrusage(RUSAGE_SELF, &before);
 	for (size_t done = 0; done < size; done += chunk)
-		back(at + done, chunk);
+		map_new_memory(at + done, chunk);
 	device = at + size - SIZE;
 	device_fill(1);
 	getrusage(RUSAGE_SELF, &after);
@@ -99,20 +99,20 @@ TEST_F(gpu, reserving_checks_its_arguments)
 {
 	CUdeviceptr at;
 
-	REFUSED(cuMemAddressReserve(&at, 0, 0, 0, 0));
-	REFUSED(cuMemAddressReserve(&at, PAGE + 1, 0, 0, 0));
-	REFUSED(cuMemAddressReserve(&at, GRANULE, 3 * GRANULE, 0, 0));
-	REFUSED(cuMemAddressReserve(&at, GRANULE, 0, 1, 0));
-	REFUSED(cuMemAddressReserve(&at, GRANULE, 0, 0, 1));
-	GIVES(OUT_OF_MEMORY, cuMemAddressReserve(&at, -GRANULE, 0, 0, 0));
+	EXPECT_INVALID(cuMemAddressReserve(&at, 0, 0, 0, 0));
+	EXPECT_INVALID(cuMemAddressReserve(&at, PAGE + 1, 0, 0, 0));
+	EXPECT_INVALID(cuMemAddressReserve(&at, GRANULE, 3 * GRANULE, 0, 0));
+	EXPECT_INVALID(cuMemAddressReserve(&at, GRANULE, 0, 1, 0));
+	EXPECT_INVALID(cuMemAddressReserve(&at, GRANULE, 0, 0, 1));
+	EXPECT_ERROR(OUT_OF_MEMORY, cuMemAddressReserve(&at, -GRANULE, 0, 0, 0));
 	MUST(cuMemAddressReserve(&at, 2 * GRANULE, 1024 * MIB, 0, 0));
 	EXPECT_EQ(0, at & (1024 * MIB - 1));
 
-	REFUSED(cuMemAddressFree(at, GRANULE));
-	REFUSED(cuMemAddressFree(at + GRANULE, GRANULE));
-	back(at + GRANULE, GRANULE);
-	REFUSED(cuMemAddressFree(at, 2 * GRANULE));
-	REFUSED(cuMemFree(at + GRANULE));
+	EXPECT_INVALID(cuMemAddressFree(at, GRANULE));
+	EXPECT_INVALID(cuMemAddressFree(at + GRANULE, GRANULE));
+	map_new_memory(at + GRANULE, GRANULE);
+	EXPECT_INVALID(cuMemAddressFree(at, 2 * GRANULE));
+	EXPECT_INVALID(cuMemFree(at + GRANULE));
 	MUST(cuMemUnmap(at + GRANULE, GRANULE));
 	MUST(cuMemAddressFree(at, 2 * GRANULE));
 	EXPECT_EQ(at, reserve(2 * GRANULE));
@@ -124,12 +124,12 @@ TEST_F(gpu, creating_checks_its_arguments)
 			    untyped = { .location = good.location };
 	CUmemGenericAllocationHandle handle;
 
-	REFUSED(cuMemCreate(&handle, 0, &good, 0));
-	REFUSED(cuMemCreate(&handle, GRANULE + PAGE, &good, 0));
-	REFUSED(cuMemCreate(&handle, GRANULE, &good, 1));
-	REFUSED(cuMemCreate(&handle, GRANULE, &untyped, 0));
-	GIVES(INVALID_DEVICE, cuMemCreate(&handle, GRANULE, &absent, 0));
-	GIVES(OUT_OF_MEMORY, cuMemCreate(&handle, 16384 * MIB, &good, 0));
+	EXPECT_INVALID(cuMemCreate(&handle, 0, &good, 0));
+	EXPECT_INVALID(cuMemCreate(&handle, GRANULE + PAGE, &good, 0));
+	EXPECT_INVALID(cuMemCreate(&handle, GRANULE, &good, 1));
+	EXPECT_INVALID(cuMemCreate(&handle, GRANULE, &untyped, 0));
+	EXPECT_ERROR(INVALID_DEVICE, cuMemCreate(&handle, GRANULE, &absent, 0));
+	EXPECT_ERROR(OUT_OF_MEMORY, cuMemCreate(&handle, 16384 * MIB, &good, 0));
 }
 
 TEST_F(gpu, mapping_checks_its_arguments)
@@ -138,25 +138,25 @@ TEST_F(gpu, mapping_checks_its_arguments)
 	CUmemGenericAllocationHandle handle = create(size);
 	CUdeviceptr at = reserve(2 * size);
 
-	REFUSED(cuMemMap(at + PAGE, size, 0, handle, 0));
-	REFUSED(cuMemMap(at, size, GRANULE, handle, 0));
-	REFUSED(cuMemMap(at, size, 0, handle, 1));
-	REFUSED(cuMemMap(at, 2 * size, 0, handle, 0));
-	REFUSED(cuMemMap(at + 3 * GRANULE, size, 0, handle, 0));
-	REFUSED(cuMemMap(at - size, size, 0, handle, 0));
-	GIVES(NOT_SUPPORTED, cuMemMap(at, GRANULE, 0, handle, 0));
+	EXPECT_INVALID(cuMemMap(at + PAGE, size, 0, handle, 0));
+	EXPECT_INVALID(cuMemMap(at, size, GRANULE, handle, 0));
+	EXPECT_INVALID(cuMemMap(at, size, 0, handle, 1));
+	EXPECT_INVALID(cuMemMap(at, 2 * size, 0, handle, 0));
+	EXPECT_INVALID(cuMemMap(at + 3 * GRANULE, size, 0, handle, 0));
+	EXPECT_INVALID(cuMemMap(at - size, size, 0, handle, 0));
+	EXPECT_ERROR(NOT_SUPPORTED, cuMemMap(at, GRANULE, 0, handle, 0));
 	MUST(cuMemMap(at, size, 0, handle, 0));
-	REFUSED(cuMemMap(at + GRANULE, size, 0, handle, 0));
+	EXPECT_INVALID(cuMemMap(at + GRANULE, size, 0, handle, 0));
 
-	REFUSED(grant(at, size + GRANULE, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
-	REFUSED(grant(at, size, 2));
-	REFUSED(cuMemUnmap(at, GRANULE));
-	REFUSED(cuMemUnmap(at + GRANULE, GRANULE));
-	REFUSED(cuMemUnmap(at, size + GRANULE));
-	REFUSED(cuMemUnmap(device, SIZE));
+	EXPECT_INVALID(grant(at, size + GRANULE, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
+	EXPECT_INVALID(grant(at, size, 2));
+	EXPECT_INVALID(cuMemUnmap(at, GRANULE));
+	EXPECT_INVALID(cuMemUnmap(at + GRANULE, GRANULE));
+	EXPECT_INVALID(cuMemUnmap(at, size + GRANULE));
+	EXPECT_INVALID(cuMemUnmap(device, SIZE));
 	MUST(cuMemRelease(handle));
-	REFUSED(cuMemRelease(handle));
-	REFUSED(cuMemMap(at + size, size, 0, handle, 0));
+	EXPECT_INVALID(cuMemRelease(handle));
+	EXPECT_INVALID(cuMemMap(at + size, size, 0, handle, 0));
 }
 
 TEST_F(gpu, memory_lasts_until_its_last_handle_and_mapping_go)
@@ -164,7 +164,7 @@ TEST_F(gpu, memory_lasts_until_its_last_handle_and_mapping_go)
 	CUmemGenericAllocationHandle handle;
 	CUdeviceptr at = reserve(2 * GRANULE);
 
-	back(at, GRANULE);
+	map_new_memory(at, GRANULE);
 	device = at;
 	device_fill(7);
 	MUST(cuMemRetainAllocationHandle(&handle, (void *)(at + 100)));
@@ -174,7 +174,7 @@ TEST_F(gpu, memory_lasts_until_its_last_handle_and_mapping_go)
 	device = at + GRANULE;
 	MUST(cuMemMap(device, GRANULE, 0, handle, 0));
 	MUST(cuMemRelease(handle));
-	REFUSED(cuMemcpyDtoHAsync(pinned, device, 1, stream));
+	EXPECT_INVALID(cuMemcpyDtoHAsync(pinned, device, 1, stream));
 	MUST(grant(device, GRANULE, CU_MEM_ACCESS_FLAGS_PROT_READ));
 	EXPECT_TRUE(device_holds(7));
 	EXPECT_EQ(SIZE + GRANULE, stats().device_bytes);
@@ -184,22 +184,22 @@ TEST_F(gpu, memory_lasts_until_its_last_handle_and_mapping_go)
 
 TEST_F(gpu, a_read_only_mapping_is_never_written)
 {
-	CUdeviceptr at = straddle();
+	CUdeviceptr at = map_two_granules();
 	unsigned long long flags;
 	CUmemLocation location = on_gpu(0).location;
 
 	MUST(grant(at, GRANULE, CU_MEM_ACCESS_FLAGS_PROT_READ));
 	MUST(cuMemGetAccess(&flags, &location, at));
 	EXPECT_EQ(CU_MEM_ACCESS_FLAGS_PROT_READ, flags);
-	REFUSED(cuMemcpyHtoDAsync(at, pinned, 1, stream));
-	REFUSED(cuMemsetD8Async(at, 0, 1, stream));
+	EXPECT_INVALID(cuMemcpyHtoDAsync(at, pinned, 1, stream));
+	EXPECT_INVALID(cuMemsetD8Async(at, 0, 1, stream));
 	MUST(add(at, 4));
-	GIVES(ILLEGAL_ADDRESS, cuStreamSynchronize(stream));
+	EXPECT_ERROR(ILLEGAL_ADDRESS, cuStreamSynchronize(stream));
 }
 
 TEST_F(gpu, virtual_memory_left_at_the_last_release_is_a_leak)
 {
-	straddle();
+	map_two_granules();
 	create(GRANULE);
 	MUST(cuDevicePrimaryCtxRelease(0));
 	EXPECT_EQ(4 + 4, stats().leaked);
@@ -211,7 +211,7 @@ TEST_F(gpu, virtual_memory_left_at_the_last_release_is_a_leak)
 /* The copy starts in the mapping before. */
 static void unmap_under_a_copy(void)
 {
-	CUdeviceptr at = straddle();
+	CUdeviceptr at = map_two_granules();
 
 	MUST(cuMemcpyHtoDAsync(device, pinned, SIZE, stream));
 	MUST(cuMemUnmap(at + GRANULE, GRANULE));
@@ -219,7 +219,7 @@ static void unmap_under_a_copy(void)
 
 static void revoke_under_a_kernel(void)
 {
-	CUdeviceptr at = straddle();
+	CUdeviceptr at = map_two_granules();
 
 	MUST(add(at, 4));
 	MUST(grant(at, GRANULE, CU_MEM_ACCESS_FLAGS_PROT_NONE));

@@ -14,7 +14,7 @@ extern "C" const char kernels_image[];
 #define CALL(function, ...)                                                                    \
 	do {                                                                                   \
 		if (CUresult result = function(__VA_ARGS__))                                   \
-			throw std::runtime_error(#function " gave " + std::to_string(result)); \
+			throw std::runtime_error(#function " returned " + std::to_string(result)); \
 	} while (0)
 
 class DriverEngine : public Engine

@@ -2,7 +2,7 @@
 #ifndef TESTS_CUBLAS_GEMM_H
 #define TESTS_CUBLAS_GEMM_H
 
-/* As in cuBLAS, the pointers hide in one argument. */
+/* As in cuBLAS, the pointers are inside one struct argument. */
 struct gemm {
 	int batch, width;
 	const float *weight, *x;

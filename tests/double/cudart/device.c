@@ -183,7 +183,7 @@ static CUresult not_supported(void)
 	return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-/* PyTorch insists on finding every entry point that it knows, and calls some just to try them. */
+/* PyTorch requires every entry point that it knows of, and calls some only to probe them. */
 cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **funcPtr,
 					     unsigned int cudaVersion, unsigned long long flags,
 					     enum cudaDriverEntryPointQueryResult *driverStatus)

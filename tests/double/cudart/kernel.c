@@ -29,7 +29,7 @@ struct kernel {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *kernels; /* a tree, by stub */
 
-/* What stands between <<< and >>>. The arguments may launch kernels too. */
+/* The <<< >>> configurations. It is a stack, since an argument may launch a kernel too. */
 static _Thread_local cudaLaunchConfig_t configurations[MAX_NESTED_LAUNCHES];
 static _Thread_local unsigned int depth;
 
@@ -124,7 +124,9 @@ static CUresult launch(const cudaLaunchConfig_t *how, const void *stub, void **a
 	const struct kernel *kernel;
 	CUresult result = find(stub, &kernel);
 
-	/* That is torch.cuda._sleep(). The double runs all work as late as it can anyway. */
+	/*
+	 * spin_kernel is torch.cuda._sleep(). The double already delays all work as long as it can.
+	 */
 	if (result || strstr(kernel->name, "spin_kernel"))
 		return result;
 	return cuLaunchKernelEx(&config, (CUfunction)kernel->handle, args, NULL);

@@ -16,7 +16,7 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
 	return IN_CONTEXT(allocate(devPtr, size));
 }
 
-/* The runtime waits for the device before it frees, and PyTorch counts on that. */
+/* The runtime synchronises the device before it frees, and PyTorch relies on that. */
 cudaError_t cudaFree(void *devPtr)
 {
 	return IN_CONTEXT(devPtr ? cuCtxSynchronize() ?: cuMemFree((uintptr_t)devPtr) :

@@ -3,7 +3,7 @@
 #include <cuda.h>
 #include <stdio.h>
 
-/* From runtime.h, which would bring the calls' real prototypes. */
+/* Declared here because runtime.h would include the calls' real prototypes. */
 int runtime_result(CUresult result);
 
 #define MISSING(name)                                                           \

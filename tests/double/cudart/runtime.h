@@ -14,7 +14,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Keeps an error for cudaGetLastError(), and returns it. */
+/* Records an error for cudaGetLastError(), and returns it. */
 cudaError_t runtime_result(CUresult result);
 /* Makes the primary context of the thread's device current, unless another context is. */
 CUresult runtime_context(void);

@@ -15,9 +15,9 @@
 static struct range arena;
 static uintptr_t last_freed;
 
-bool arena_holds(uintptr_t address)
+bool arena_contains(uintptr_t address)
 {
-	return range_holds(&arena, address, 1);
+	return range_contains(&arena, address, 1);
 }
 
 static bool arena_create(void)
@@ -29,18 +29,18 @@ static bool arena_create(void)
 	return arena.start;
 }
 
-static bool is_vacant(uintptr_t start, size_t span)
+static bool is_free(uintptr_t start, size_t span)
 {
-	return range_holds(&arena, start, span) &&
+	return range_contains(&arena, start, span) &&
 	       !ranges_find(&regions, start - page_size(), span + page_size());
 }
 
-/* Finds @span bytes, guard included: where the last free was, or else the first fit. */
-static uintptr_t find_room(size_t span)
+/* Finds @span bytes, guard page included: at the last freed address, or else the first fit. */
+static uintptr_t find_free_range(size_t span)
 {
 	uintptr_t at = arena.start;
 
-	if (is_vacant(last_freed, span))
+	if (is_free(last_freed, span))
 		return last_freed;
 	for (size_t i = 0; i < regions.count; i++) {
 		const struct region *next = (struct region *)regions.at[i];
@@ -51,7 +51,7 @@ static uintptr_t find_room(size_t span)
 			break;
 		at = next->pages.end + page_size();
 	}
-	return range_holds(&arena, at, span) ? at : 0;
+	return range_contains(&arena, at, span) ? at : 0;
 }
 
 static CUresult mem_alloc(CUdeviceptr *out, size_t size)
@@ -66,7 +66,7 @@ static CUresult mem_alloc(CUdeviceptr *out, size_t size)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (size > config.memory || (!arena.end && !arena_create()))
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	at = find_room(length + page_size());
+	at = find_free_range(length + page_size());
 	block = at ? block_new(context->device, length) : NULL;
 	if (!block)
 		return CUDA_ERROR_OUT_OF_MEMORY;
@@ -83,7 +83,7 @@ static CUresult mem_alloc(CUdeviceptr *out, size_t size)
 
 CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
 {
-	return CALL(NEED_CONTEXT, capture_bars_unsafe() ?: mem_alloc(dptr, bytesize));
+	return CALL(NEED_CONTEXT, capture_check_unsafe() ?: mem_alloc(dptr, bytesize));
 }
 
 static void allocation_free(struct region *region)

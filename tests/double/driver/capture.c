@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Stream capture. Each capture_bars_*() gives the error, if any, that captures in progress
- * cause a call to return, and ruins the captures that the call offends.
+ * Stream capture. Each capture_check_*() returns the error, if any, that a call gets because of the
+ * captures in progress, and invalidates the captures that the call conflicts with.
  */
 #include <stdlib.h>
 
 #include "graph.h"
 
-#define MAX_ENDS 64
+#define MAX_DEPS 64
 
 struct capture {
 	struct capture *next;
@@ -16,16 +16,16 @@ struct capture {
 	CUstreamCaptureMode mode;
 	const struct stream *origin;
 	struct graph *graph;
-	CUgraph handle; /* of @graph, once a client has asked for it */
-	bool ruined;
+	CUgraph handle; /* of @graph; created on first request */
+	bool invalidated;
 };
 
 static struct capture *captures;
 static _Thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
-static CUresult ruin(struct capture *capture, CUresult result)
+static CUresult invalidate(struct capture *capture, CUresult result)
 {
-	capture->ruined = true;
+	capture->invalidated = true;
 	return result;
 }
 
@@ -54,46 +54,46 @@ static bool restricts_this_thread(const struct capture *capture)
 }
 
 /* For a call that is known to be unsafe. */
-CUresult capture_bars_unsafe(void)
+CUresult capture_check_unsafe(void)
 {
 	CUresult result = CUDA_SUCCESS;
 
 	for (struct capture *capture = captures; capture; capture = capture->next)
 		if (restricts_this_thread(capture))
-			result = ruin(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+			result = invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 	return result;
 }
 
-/* For a call that may be. */
-CUresult capture_bars_doubtful(void)
+/* For a call that may be unsafe. It is treated as unsafe unless few_unsafe_calls is set. */
+CUresult capture_check_maybe_unsafe(void)
 {
-	return config.few_unsafe_calls ? CUDA_SUCCESS : capture_bars_unsafe();
+	return config.few_unsafe_calls ? CUDA_SUCCESS : capture_check_unsafe();
 }
 
-/* For a call that gives @result, in any mode, if its own stream is capturing. */
-CUresult capture_bars_stream(const struct stream *stream, CUresult result)
+/* For a call that fails with @result, in any capture mode, if its own stream is capturing. */
+CUresult capture_check_stream(const struct stream *stream, CUresult result)
 {
-	return stream->capture ? ruin(stream->capture, result) : CUDA_SUCCESS;
+	return stream->capture ? invalidate(stream->capture, result) : CUDA_SUCCESS;
 }
 
-CUresult capture_bars_context(CUcontext context)
+CUresult capture_check_context(CUcontext context)
 {
 	CUresult result = CUDA_SUCCESS;
 
 	for_each_stream(stream) {
 		if (stream->capture && stream->context == context)
-			result = ruin(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+			result = invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 	}
 	return result;
 }
 
 /* For a query of, or a wait for, an event that was last recorded in capture @number. */
-CUresult capture_bars_event(uint64_t number)
+CUresult capture_check_event(uint64_t number)
 {
 	struct capture *capture = capture_find(number);
 
 	if (capture)
-		capture->ruined = true;
+		capture->invalidated = true;
 	return number ? CUDA_ERROR_CAPTURED_EVENT : CUDA_SUCCESS;
 }
 
@@ -103,54 +103,55 @@ static bool implicitly_depends(const struct stream *stream, const struct stream 
 	       other->context == stream->context;
 }
 
-CUresult capture_bars_use(const struct stream *stream)
+CUresult capture_check_use(const struct stream *stream)
 {
 	CUresult result = CUDA_SUCCESS;
 
-	if (stream->capture && stream->capture->ruined)
+	if (stream->capture && stream->capture->invalidated)
 		return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 	for_each_stream(other) {
 		if (implicitly_depends(stream, other))
-			result = ruin(other->capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+			result = invalidate(other->capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
 	}
 	return result;
 }
 
-/* Takes @op over, even if it fails. */
+/* Takes ownership of @op, even on failure. */
 CUresult capture_add(struct stream *stream, struct op *op)
 {
 	CUresult result = copy_check_node(op);
 
 	if (result) {
 		free(op);
-		return ruin(stream->capture, result);
+		return invalidate(stream->capture, result);
 	}
-	graph_append(stream->capture->graph, &stream->ends, op);
+	graph_append(stream->capture->graph, &stream->deps, op);
 	return CUDA_SUCCESS;
 }
 
-/* Makes @stream wait for an event that was recorded at @ends in capture @number. */
-CUresult capture_wait(struct stream *stream, uint64_t number, const struct nodes *ends)
+/* Makes @stream wait for an event that was recorded at @deps in capture @number. */
+CUresult capture_wait(struct stream *stream, uint64_t number, const struct nodes *deps)
 {
 	struct capture *capture = capture_find(number);
 
 	if (!capture)
 		return CUDA_ERROR_CAPTURED_EVENT;
-	if (capture->ruined)
+	if (capture->invalidated)
 		return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 	if (stream->owner == OWNER_LEGACY)
-		return ruin(capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+		return invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
 	if (stream->capture && stream->capture != capture)
-		return ruin(capture, ruin(stream->capture, CUDA_ERROR_STREAM_CAPTURE_MERGE));
+		return invalidate(capture,
+				  invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_MERGE));
 	stream->capture = capture;
-	nodes_merge(&stream->ends, ends);
+	nodes_merge(&stream->deps, deps);
 	return CUDA_SUCCESS;
 }
 
 static void detach(struct stream *stream)
 {
 	stream->capture = NULL;
-	nodes_clear(&stream->ends);
+	nodes_clear(&stream->deps);
 }
 
 static CUgraph capture_graph(struct capture *capture)
@@ -160,7 +161,7 @@ static CUgraph capture_graph(struct capture *capture)
 	return capture->handle;
 }
 
-/* Its graph goes to *@out, or is destroyed if that is NULL. */
+/* Frees @capture. Stores its graph in *@out, or destroys the graph if @out is NULL. */
 static void capture_free(struct capture *capture, CUgraph *out)
 {
 	struct capture **link = &captures;
@@ -181,7 +182,7 @@ static void capture_free(struct capture *capture, CUgraph *out)
 	free(capture);
 }
 
-/* @stream is being destroyed. */
+/* Called when @stream is destroyed. */
 void capture_leave(struct stream *stream)
 {
 	if (stream->capture && stream->capture->origin == stream)
@@ -225,13 +226,13 @@ static CUresult end(struct stream *stream, CUgraph *out)
 	if (!capture)
 		return CUDA_ERROR_ILLEGAL_STATE;
 	if (capture->origin != stream)
-		return ruin(capture, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
+		return invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
 	if (capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED && capture->thread != thread_number())
-		return ruin(capture, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
+		return invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
 
-	if (capture->ruined)
+	if (capture->invalidated)
 		result = CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-	else if (!graph_ends_in(capture->graph, &stream->ends))
+	else if (!graph_is_joined(capture->graph, &stream->deps))
 		result = CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
 	capture_free(capture, result ? NULL : out);
 	return result;
@@ -252,8 +253,8 @@ static CUresult is_capturing(const struct stream *stream, CUstreamCaptureStatus 
 	}
 	if (!stream->capture)
 		return PUT(out, CU_STREAM_CAPTURE_STATUS_NONE);
-	return PUT(out, stream->capture->ruined ? CU_STREAM_CAPTURE_STATUS_INVALIDATED :
-						  CU_STREAM_CAPTURE_STATUS_ACTIVE);
+	return PUT(out, stream->capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED :
+						       CU_STREAM_CAPTURE_STATUS_ACTIVE);
 }
 
 CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureStatus)
@@ -264,17 +265,17 @@ CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureSta
 		    stream_get(hStream, &stream) ?: is_capturing(stream, captureStatus));
 }
 
-/* The arrays last until the thread's next call. */
-static void list_ends(const struct nodes *ends, const CUgraphNode **nodes,
+/* The returned arrays are valid until the thread's next call. */
+static void list_deps(const struct nodes *deps, const CUgraphNode **nodes,
 		      const CUgraphEdgeData **edges)
 {
-	static _Thread_local CUgraphNode handles[MAX_ENDS];
-	static const CUgraphEdgeData plain[MAX_ENDS];
+	static _Thread_local CUgraphNode handles[MAX_DEPS];
+	static const CUgraphEdgeData plain[MAX_DEPS];
 
-	if (ends->count > MAX_ENDS)
-		die("cuStreamGetCaptureInfo: more than %d dependencies are not modelled", MAX_ENDS);
-	for (size_t i = 0; i < ends->count; i++)
-		handles[i] = ends->at[i]->handle;
+	if (deps->count > MAX_DEPS)
+		die("cuStreamGetCaptureInfo: more than %d dependencies are not modelled", MAX_DEPS);
+	for (size_t i = 0; i < deps->count; i++)
+		handles[i] = deps->at[i]->handle;
 	*nodes = handles;
 	if (edges)
 		*edges = plain;
@@ -293,9 +294,9 @@ static CUresult get_info(const struct stream *stream, CUstreamCaptureStatus *sta
 	if (graph)
 		*graph = capture_graph(stream->capture);
 	if (nodes)
-		list_ends(&stream->ends, nodes, edges);
+		list_deps(&stream->deps, nodes, edges);
 	if (count)
-		*count = stream->ends.count;
+		*count = stream->deps.count;
 	return CUDA_SUCCESS;
 }
 

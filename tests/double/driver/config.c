@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Reads CUDA_DOUBLE. A mistake aborts, or a test would pass on a driver that it did not mean. */
+/* Parses CUDA_DOUBLE. An invalid setting aborts, so that no test passes on the wrong driver. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,55 +30,56 @@ static const struct {
 #undef SWITCH
 };
 
-static bool take_number(const char *word, const char *name, long low, long high, long *out)
+static bool parse_number(const char *setting, const char *name, long low, long high, long *out)
 {
 	size_t length = strlen(name);
 	const char *digits;
 	char *end;
 
-	if (strncmp(word, name, length) != 0 || word[length] != '=')
+	if (strncmp(setting, name, length) != 0 || setting[length] != '=')
 		return false;
-	digits = word + length + 1;
+	digits = setting + length + 1;
 	*out = strtol(digits, &end, 10);
 	if (end == digits || *end || *out < low || *out > high)
-		die("CUDA_DOUBLE: \"%s\": %s takes a number from %ld to %ld", word, name, low,
+		die("CUDA_DOUBLE: \"%s\": %s takes a number from %ld to %ld", setting, name, low,
 		    high);
 	return true;
 }
 
-static void take_word(const char *word)
+static void parse_setting(const char *setting)
 {
 	long number;
 
 	for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
-		if (!strcmp(word, flags[i].name)) {
+		if (!strcmp(setting, flags[i].name)) {
 			*flags[i].value = true;
 			return;
 		}
 	}
-	if (!strncmp(word, MODEL, strlen(MODEL)) && word[strlen(MODEL)])
-		snprintf(config.model, sizeof(config.model), "%s", word + strlen(MODEL));
-	else if (take_number(word, "devices", 0, MAX_DEVICES, &number))
+	if (!strncmp(setting, MODEL, strlen(MODEL)) && setting[strlen(MODEL)])
+		snprintf(config.model, sizeof(config.model), "%s", setting + strlen(MODEL));
+	else if (parse_number(setting, "devices", 0, MAX_DEVICES, &number))
 		config.devices = number;
-	else if (take_number(word, "driver", 12000, 13000, &number))
+	else if (parse_number(setting, "driver", 12000, 13000, &number))
 		config.driver = number;
-	else if (take_number(word, "memory", 1, 256 << 10, &number))
+	else if (parse_number(setting, "memory", 1, 256 << 10, &number))
 		config.memory = number * MIB;
-	else if (take_number(word, "granule", 1, 1024, &number))
+	else if (parse_number(setting, "granule", 1, 1024, &number))
 		config.granule = number * MIB;
-	else if (take_number(word, "numa", -1, 1023, &number))
+	else if (parse_number(setting, "numa", -1, 1023, &number))
 		config.numa = number;
 	else
 		die("CUDA_DOUBLE: \"%s\" is unknown; see double.h and switches.h in tests/double",
-		    word);
+		    setting);
 }
 
 static void parse(void)
 {
 	char *list = xstrdup(getenv("CUDA_DOUBLE") ?: ""), *rest;
 
-	for (char *word = strtok_r(list, ",", &rest); word; word = strtok_r(NULL, ",", &rest))
-		take_word(word);
+	for (char *setting = strtok_r(list, ",", &rest); setting;
+	     setting = strtok_r(NULL, ",", &rest))
+		parse_setting(setting);
 	free(list);
 	if (config.granule & (config.granule - 1))
 		die("CUDA_DOUBLE: granule takes a power of two");

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Each device's primary context, and each thread's stack of contexts. A reset destroys a
- * context but not the references to it, and the next retain starts it afresh with a new id.
+ * Each device's primary context, and each thread's context stack. A reset destroys a context but
+ * keeps its reference count, and the next retain recreates it with a new id.
  */
 #include "memory.h"
 #include "work.h"
@@ -59,10 +59,10 @@ static CUresult retain(CUcontext *out, CUdevice device)
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
 {
-	return CALL(NEED_HEALTH, device_check(dev) ?: retain(pctx, dev));
+	return CALL(NEED_NO_FAULT, device_check(dev) ?: retain(pctx, dev));
 }
 
-/* Its work has been drained. */
+/* Caller has drained the context's work. */
 static void destroy(CUcontext context)
 {
 	handle_free_all(context);
@@ -72,7 +72,7 @@ static void destroy(CUcontext context)
 	context->id = 0;
 }
 
-static uint64_t live_things(void)
+static uint64_t live_objects(void)
 {
 	return counters.objects + counters.allocations + counters.registrations +
 	       counters.host_allocations + counters.mappings + counters.reservations +
@@ -83,7 +83,7 @@ static CUresult release(struct primary *primary)
 {
 	uint64_t before;
 
-	/* Draining drops the lock, so the count is looked at afresh. */
+	/* Draining drops the lock, so the count is read again. */
 	if (primary->refs == 1)
 		queue_drain(primary->context);
 	if (!primary->refs)
@@ -92,14 +92,16 @@ static CUresult release(struct primary *primary)
 	if (--primary->refs)
 		return CUDA_SUCCESS;
 
-	before = live_things();
+	before = live_objects();
 	destroy(primary->context);
-	/* Virtual memory belongs to no context, so it is a leak only once all have gone. */
+	/*
+	 * Virtual memory belongs to no context, so it leaks only when the last context is released.
+	 */
 	if (!counters.context_refs) {
 		mapping_free_all();
 		reservation_free_all();
 	}
-	counters.leaked += before - live_things();
+	counters.leaked += before - live_objects();
 	return CUDA_SUCCESS;
 }
 
@@ -208,14 +210,14 @@ CUresult cuCtxGetDevice(CUdevice *device)
 
 static CUresult synchronize(CUcontext context)
 {
-	CUresult result = context_check(context) ?: capture_bars_context(context);
+	CUresult result = context_check(context) ?: capture_check_context(context);
 
-	return result ?: capture_bars_doubtful() ?: queue_drain(context);
+	return result ?: capture_check_maybe_unsafe() ?: queue_drain(context);
 }
 
 CUresult cuCtxSynchronize(void)
 {
-	return CALL(NEED_HEALTH, synchronize(context_current()));
+	return CALL(NEED_NO_FAULT, synchronize(context_current()));
 }
 
 #if CUDA_VERSION >= 13000
@@ -226,6 +228,6 @@ CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext ctx)
 
 CUresult cuCtxSynchronize_v2(CUcontext ctx)
 {
-	return CALL(NEED_HEALTH, synchronize(ctx ?: context_current()));
+	return CALL(NEED_NO_FAULT, synchronize(ctx ?: context_current()));
 }
 #endif

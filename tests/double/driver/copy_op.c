@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Copies, of which a memset is one kind. A copy is checked when it is queued or made a graph
- * node, and keeps only addresses. Host memory is read and written when the copy runs.
+ * Copy operations, including memsets. A copy is validated when it is queued or added to a graph,
+ * and stores only addresses. Host memory is read and written when the copy runs.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -10,10 +10,11 @@
 #include "memory.h"
 #include "work.h"
 
-/* From a side's first byte to its last. */
-size_t side_extent(const struct side *side, struct shape shape)
+/* Returns the number of bytes from an operand's first byte through its last. */
+size_t operand_extent(const struct operand *operand, struct shape shape)
 {
-	return ((shape.depth - 1) * side->layout.rows + shape.height - 1) * side->layout.pitch +
+	return ((shape.depth - 1) * operand->layout.rows + shape.height - 1) *
+		       operand->layout.pitch +
 	       shape.width;
 }
 
@@ -30,48 +31,53 @@ static bool is_pinned(uintptr_t start, size_t size, bool written)
 	return true;
 }
 
-/* A host side comes in as pageable, or as a device's alias, and leaves as what it is. */
-static bool side_check(struct side *side, struct shape shape, bool written, CUcontext context)
+/*
+ * Validates an operand. Host memory is passed in as pageable or as a device alias, and is
+ * reclassified as pinned if it is registered.
+ */
+static bool operand_check(struct operand *operand, struct shape shape, bool written,
+			  CUcontext context)
 {
 	const struct registration *registration;
-	size_t size = side_extent(side, shape);
+	size_t size = operand_extent(operand, shape);
 
-	if (side->place == PLACE_DEVICE && (side->address & ALIAS)) {
-		side->address = registration_unalias(side->address);
-		side->place = PLACE_PAGEABLE;
+	if (operand->place == PLACE_DEVICE && (operand->address & ALIAS)) {
+		operand->address = registration_unalias(operand->address);
+		operand->place = PLACE_PAGEABLE;
 	}
-	if (side->place == PLACE_DEVICE)
-		return memory_allows(side->address, size, AS_OWNER, written);
-	if (!side->address || (side->address & ALIAS) || memory_is_device(side->address))
+	if (operand->place == PLACE_DEVICE)
+		return memory_allows(operand->address, size, AS_OWNER, written);
+	if (!operand->address || (operand->address & ALIAS) || memory_is_device(operand->address))
 		return false;
 
-	registration = registration_find(side->address, size);
+	registration = registration_find(operand->address, size);
 	if (!registration)
 		return true;
-	if (registration_serves(registration, context))
-		side->place = PLACE_PINNED;
-	return is_pinned(side->address, size, written);
+	if (registration_valid_in(registration, context))
+		operand->place = PLACE_PINNED;
+	return is_pinned(operand->address, size, written);
 }
 
-static void side_note_device(struct side *side)
+static void operand_set_device(struct operand *operand)
 {
-	if (side->place == PLACE_DEVICE)
-		side->device = region_at(side->address)->block->device;
+	if (operand->place == PLACE_DEVICE)
+		operand->device = region_at(operand->address)->block->device;
 }
 
-/* The sides have passed their checks, and @shape is not empty. */
-static struct op *copy_op(struct side to, struct side from, struct shape shape)
+/* Caller has validated both operands, and @shape is not empty. */
+static struct op *copy_op(struct operand to, struct operand from, struct shape shape)
 {
-	side_note_device(&to);
-	side_note_device(&from);
+	operand_set_device(&to);
+	operand_set_device(&from);
 	return op_new(&(struct op){ .kind = OP_COPY, .copy = { to, from, shape, memory_tick() } },
 		      0);
 }
 
-CUresult copy_new(struct side to, struct side from, struct shape shape, CUcontext context,
+CUresult copy_new(struct operand to, struct operand from, struct shape shape, CUcontext context,
 		  struct op **out)
 {
-	if (!side_check(&to, shape, true, context) || !side_check(&from, shape, false, context))
+	if (!operand_check(&to, shape, true, context) ||
+	    !operand_check(&from, shape, false, context))
 		return CUDA_ERROR_INVALID_VALUE;
 	if (to.address - from.address < shape.width || from.address - to.address < shape.width)
 		die("a copy of %zu bytes from %p to %p overlaps itself", shape.width,
@@ -80,11 +86,11 @@ CUresult copy_new(struct side to, struct side from, struct shape shape, CUcontex
 	return CUDA_SUCCESS;
 }
 
-/* Unlike a copy, a memset needs its own device's rights. */
+/* Unlike a copy, a memset needs access from its own context's device. */
 CUresult fill_from_params(const CUDA_MEMSET_NODE_PARAMS *p, CUcontext context, struct op **out)
 {
 	struct shape shape;
-	struct side to;
+	struct operand to;
 	uint32_t value;
 
 	if (!p || !p->width || !p->height ||
@@ -92,11 +98,11 @@ CUresult fill_from_params(const CUDA_MEMSET_NODE_PARAMS *p, CUcontext context, s
 	    p->dst % p->elementSize || p->width > SIZE_MAX / p->elementSize)
 		return CUDA_ERROR_INVALID_VALUE;
 	shape = (struct shape){ p->width * p->elementSize, p->height, 1 };
-	to = (struct side){ p->dst, PLACE_DEVICE, .layout = { p->dst, .pitch = p->pitch } };
+	to = (struct operand){ p->dst, PLACE_DEVICE, .layout = { p->dst, .pitch = p->pitch } };
 	if (p->height > 1 && (p->pitch < shape.width || p->pitch % p->elementSize ||
 			      p->height > SIZE_MAX / p->pitch))
 		return CUDA_ERROR_INVALID_VALUE;
-	if (!memory_allows(p->dst, side_extent(&to, shape), context->device, true))
+	if (!memory_allows(p->dst, operand_extent(&to, shape), context->device, true))
 		return CUDA_ERROR_INVALID_VALUE;
 
 	value = p->value;
@@ -104,24 +110,26 @@ CUresult fill_from_params(const CUDA_MEMSET_NODE_PARAMS *p, CUcontext context, s
 		value = (uint8_t)value * 0x01010101U;
 	else if (p->elementSize == 2)
 		value = (uint16_t)value * 0x00010001U;
-	*out = copy_op(to, (struct side){ value, PLACE_PATTERN }, shape);
+	*out = copy_op(to, (struct operand){ value, PLACE_PATTERN }, shape);
 	(*out)->copy.element = p->elementSize;
 	return CUDA_SUCCESS;
 }
 
-static bool side_spans(const struct side *side, struct shape shape)
+static bool operand_spans_mappings(const struct operand *operand, struct shape shape)
 {
-	return side->place == PLACE_DEVICE && !range_holds(&region_at(side->address)->range,
-							   side->address, side_extent(side, shape));
+	return operand->place == PLACE_DEVICE &&
+	       !range_contains(&region_at(operand->address)->range, operand->address,
+			       operand_extent(operand, shape));
 }
 
-/* Whether an operation that has just been made may become a graph's node. */
+/* Checks that a newly created operation is allowed as a graph node. */
 CUresult copy_check_node(const struct op *op)
 {
 	const struct copy *copy = &op->copy;
 
 	if (op->kind == OP_COPY && config.nodes_one_mapping &&
-	    (side_spans(&copy->to, copy->shape) || side_spans(&copy->from, copy->shape)))
+	    (operand_spans_mappings(&copy->to, copy->shape) ||
+	     operand_spans_mappings(&copy->from, copy->shape)))
 		return CUDA_ERROR_INVALID_VALUE;
 	return CUDA_SUCCESS;
 }
@@ -129,7 +137,7 @@ CUresult copy_check_node(const struct op *op)
 /* Replaces @op with one that no longer needs its pageable source. */
 struct op *copy_stage(struct op *op)
 {
-	size_t size = side_extent(&op->copy.from, op->copy.shape);
+	size_t size = operand_extent(&op->copy.from, op->copy.shape);
 	struct op *staged = op_new(op, howmany(size, sizeof(*op->args)));
 
 	memcpy(staged->args, (void *)op->copy.from.address, size);
@@ -139,39 +147,39 @@ struct op *copy_stage(struct op *op)
 	return staged;
 }
 
-/* False if the memory has gone, as it may have since a graph's node was made. */
-static bool side_open(const struct copy *copy, const struct side *side, bool written)
+/* Returns false if the memory has been freed, which can happen after a graph node is created. */
+static bool operand_unprotect(const struct copy *copy, const struct operand *operand, bool written)
 {
-	size_t size = side_extent(side, copy->shape);
+	size_t size = operand_extent(operand, copy->shape);
 
-	if (side->place == PLACE_PINNED)
-		return is_pinned(side->address, size, written);
-	if (side->place != PLACE_DEVICE)
+	if (operand->place == PLACE_PINNED)
+		return is_pinned(operand->address, size, written);
+	if (operand->place != PLACE_DEVICE)
 		return true;
-	if (!config.nodes_follow_remap && memory_remapped(side->address, size, copy->made))
+	if (!config.nodes_follow_remap && memory_remapped(operand->address, size, copy->created_at))
 		return false;
-	return memory_open(side->address, size, AS_OWNER, written);
+	return memory_unprotect(operand->address, size, AS_OWNER, written);
 }
 
-/* The pin that holds the byte at @offset, if any. Cuts @size down to what that covers. */
-static const struct pin *side_pin(const struct side *side, size_t offset, size_t *size)
+/* Returns the pin that holds the byte at @offset, if any. Clamps @size to its registration. */
+static const struct pin *operand_pin(const struct operand *operand, size_t offset, size_t *size)
 {
 	const struct registration *registration;
 
-	if (side->place != PLACE_PINNED)
+	if (operand->place != PLACE_PINNED)
 		return NULL;
-	registration = registration_find(side->address + offset, 1);
-	*size = MIN(*size, registration->range.end - (side->address + offset));
+	registration = registration_find(operand->address + offset, 1);
+	*size = MIN(*size, registration->range.end - (operand->address + offset));
 	return registration->pin;
 }
 
-static void move(struct side to_row, struct side from_row, size_t width)
+static void move(struct operand to_row, struct operand from_row, size_t width)
 {
 	for (size_t done = 0; done < width;) {
 		uintptr_t to = to_row.address + done, from = from_row.address + done;
 		size_t size = width - done;
-		const struct pin *to_pin = side_pin(&to_row, done, &size);
-		const struct pin *from_pin = side_pin(&from_row, done, &size);
+		const struct pin *to_pin = operand_pin(&to_row, done, &size);
+		const struct pin *from_pin = operand_pin(&from_row, done, &size);
 
 		if (to_pin || from_pin)
 			pin_copy(to_pin, to, from_pin, from, size);
@@ -188,23 +196,23 @@ static void fill(char *to, uint32_t pattern, size_t size)
 		memcpy(to + done, to, MIN(done, size - done));
 }
 
-static struct side side_row(struct side side, size_t y, size_t z)
+static struct operand operand_row(struct operand operand, size_t y, size_t z)
 {
-	side.address += (z * side.layout.rows + y) * side.layout.pitch;
-	return side;
+	operand.address += (z * operand.layout.rows + y) * operand.layout.pitch;
+	return operand;
 }
 
 static void run_rows(const struct copy *copy)
 {
 	for (size_t z = 0; z < copy->shape.depth; z++) {
 		for (size_t y = 0; y < copy->shape.height; y++) {
-			struct side to = side_row(copy->to, y, z);
+			struct operand to = operand_row(copy->to, y, z);
 
 			if (copy->from.place == PLACE_PATTERN)
 				fill((char *)to.address, (uint32_t)copy->from.address,
 				     copy->shape.width);
 			else
-				move(to, side_row(copy->from, y, z), copy->shape.width);
+				move(to, operand_row(copy->from, y, z), copy->shape.width);
 		}
 	}
 }
@@ -214,10 +222,11 @@ CUresult copy_run(const struct op *op)
 	const struct copy *copy = &op->copy;
 	CUresult result = CUDA_SUCCESS;
 
-	if (!side_open(copy, &copy->from, false) || !side_open(copy, &copy->to, true))
+	if (!operand_unprotect(copy, &copy->from, false) ||
+	    !operand_unprotect(copy, &copy->to, true))
 		result = CUDA_ERROR_ILLEGAL_ADDRESS;
 	else
 		run_rows(copy);
-	memory_close();
+	memory_protect();
 	return result;
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The devices, which are all alike, and how much of each one's memory is taken. */
+/* The devices, which are identical, and the memory in use on each. */
 #include <limits.h>
 #include <stdio.h>
 
@@ -62,7 +62,7 @@ bool device_charge(CUdevice device, size_t size)
 	return true;
 }
 
-void device_refund(CUdevice device, size_t size)
+void device_uncharge(CUdevice device, size_t size)
 {
 	taken[device] -= size;
 	counters.device_bytes -= size;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * The double's internals. One lock covers all state and is held for the whole of an
- * entry point. Only queue.c drops it: to sleep, and around a host function.
+ * The double's internals. One lock protects all state and is held throughout an entry point. Only
+ * queue.c drops it: to sleep, and around a host function.
  */
 #ifndef DRIVER_H
 #define DRIVER_H
@@ -16,7 +16,7 @@
 #include "../double.h"
 #include "../switches.h"
 
-/* The double has these in their first form too, which cuda.h may hide behind the second. */
+/* The double also has the first versions of these, which cuda.h may redefine to the second. */
 #undef cuGetProcAddress
 #undef cuGraphAddDependencies
 #undef cuGraphGetEdges
@@ -58,13 +58,13 @@ static inline uintptr_t page_size(void)
 /* Stores an entry point's result, and refuses a NULL @out. */
 #define PUT(out, value) ((out) ? (*(out) = (value), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE)
 
-/* gate.c: what every entry point passes through. */
+/* entry.c: the checks that every entry point makes. */
 
 /* Each level includes those before it. */
 enum needs {
 	NEED_NOTHING,
 	NEED_INIT,
-	NEED_HEALTH, /* no asynchronous fault so far */
+	NEED_NO_FAULT, /* no asynchronous fault so far */
 	NEED_CONTEXT,
 };
 
@@ -75,14 +75,14 @@ extern _Thread_local bool on_callback_thread;
 
 void entry_lock(void);
 void entry_unlock(void);
-CUresult gate_enter(const char *symbol, enum needs needs);
-CUresult gate_leave(const char *symbol, CUresult result);
+CUresult entry_begin(const char *symbol, enum needs needs);
+CUresult entry_end(const char *symbol, CUresult result);
 
-/* The body of an entry point: evaluates @work under the lock, if the gate allows it. */
-#define CALL(needs, work) gate_leave(__func__, gate_enter(__func__, needs) ?: (work))
+/* The body of an entry point: evaluates @work under the lock, if the entry checks pass. */
+#define CALL(needs, work) entry_end(__func__, entry_begin(__func__, needs) ?: (work))
 
 /* For the calls that may or may not work before cuInit(). */
-#define NEED_LITTLE (config_read(), config.early_queries ? NEED_NOTHING : NEED_INIT)
+#define NEED_INIT_UNLESS_EARLY (config_read(), config.early_queries ? NEED_NOTHING : NEED_INIT)
 
 /* inject.c: fault injection. Caller holds the lock. */
 
@@ -97,7 +97,7 @@ void *xcalloc(size_t size);
 char *xstrdup(const char *string);
 void *xgrow(void *array, size_t count, size_t size);
 
-/* config.c: what CUDA_DOUBLE asks for. */
+/* config.c: the settings from CUDA_DOUBLE. */
 
 struct config {
 	unsigned long devices;
@@ -120,7 +120,7 @@ extern struct config config;
 
 void config_read(void);
 
-/* lookup.c and per_thread.c */
+/* proc_address.c and per_thread.c */
 
 /* A table ends in an empty row, and has the rows of one name oldest first. */
 struct entry {
@@ -141,7 +141,7 @@ const char *entry_name(const char *symbol);
 
 CUresult device_check(CUdevice device);
 bool device_charge(CUdevice device, size_t size);
-void device_refund(CUdevice device, size_t size);
+void device_uncharge(CUdevice device, size_t size);
 
 /* context.c: a context is never freed, so one may be held while the lock is dropped. */
 
@@ -154,12 +154,12 @@ struct CUctx_st {
 CUcontext context_current(void);
 CUresult context_check(CUcontext context);
 
-/* handle.c: handles are not pointers, and the last one freed is the next one given. */
+/* handle.c: handles are table indices, not pointers. The last one freed is reused first. */
 
 struct handle_type {
 	void (*release)(void *object);
-	bool part; /* dies with another object, and is not counted */
-	bool implicit; /* dies with its context, and is not counted */
+	bool part; /* freed with its owning object; not counted */
+	bool implicit; /* freed with its context; not counted */
 	bool global; /* belongs to no context */
 };
 
@@ -182,12 +182,12 @@ struct ranges {
 	size_t count;
 };
 
-static inline bool range_holds(const struct range *range, uintptr_t start, size_t size)
+static inline bool range_contains(const struct range *range, uintptr_t start, size_t size)
 {
 	return start >= range->start && start <= range->end && size <= range->end - start;
 }
 
-static inline bool range_meets(const struct range *range, uintptr_t start, size_t size)
+static inline bool range_overlaps(const struct range *range, uintptr_t start, size_t size)
 {
 	return start < range->end && (start >= range->start || range->start - start < size);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Adding edges and reading them back. A cycle shows only when the graph is instantiated. */
+/* Adding and querying edges. A cycle is detected only when the graph is instantiated. */
 #include <string.h>
 
 #include "graph.h"
@@ -17,7 +17,7 @@ static bool edge_valid(const struct node *from, const struct node *to, CUgraphEd
 	return !edge.type && edge.from_port != CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
 }
 
-/* The edges before a bad one stay. */
+/* On failure, the edges before the invalid one stay added. */
 static CUresult add_edges(const struct graph *graph, const CUgraphNode *from, const CUgraphNode *to,
 			  const CUgraphEdgeData *data, size_t count)
 {
@@ -28,7 +28,7 @@ static CUresult add_edges(const struct graph *graph, const CUgraphNode *from, co
 		CUgraphEdgeData edge = data ? data[config.edge_data_each ? i : 0] : plain;
 
 		if (!first || !second || first == second || first->graph != graph ||
-		    second->graph != graph || nodes_hold(&second->dependencies, first) ||
+		    second->graph != graph || nodes_contain(&second->dependencies, first) ||
 		    !edge_valid(first, second, edge))
 			return CUDA_ERROR_INVALID_VALUE;
 		node_depend(second, first, edge);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Running a kernel. While a twin runs, the double handles its faults: one in memory that
- * its device may use opens that memory, and any other ends the twin with a sticky error.
+ * Running an emulated kernel. The double handles its faults while it runs: a fault in memory that
+ * its device may access unprotects that memory, and any other ends the kernel with a sticky error.
  */
 #include <setjmp.h>
 #include <signal.h>
@@ -10,26 +10,26 @@
 #include "memory.h"
 #include "work.h"
 
-/* Programs, heaps, stacks and mappings lie above this; counts and sanitizers' shadows below. */
+/* Programs, heaps, stacks and mappings are above this; counts and sanitizer shadows are below. */
 #define LOWEST_HOST_POINTER 0x500000000000ULL
 /* No access through a pointer with this bit succeeds. */
 #define POISON (1ULL << 55)
 
-/* Twins are compiled to trap on a misaligned access, which raises one of the last two. */
+/* Emulated kernels are compiled to trap on a misaligned access, with SIGILL or SIGTRAP. */
 static const int fault_signals[] = { SIGSEGV, SIGBUS, SIGILL, SIGTRAP };
 static struct sigaction client_actions[ARRAY_SIZE(fault_signals)];
-static _Thread_local sigjmp_buf *twin_exit __attribute__((tls_model("initial-exec")));
+static _Thread_local sigjmp_buf *kernel_exit __attribute__((tls_model("initial-exec")));
 
-static CUdevice twin_device;
+static CUdevice kernel_device;
 static uintptr_t last_fault;
 
-/* A second fault at one address is a write to memory that has opened only for reading. */
+/* A second fault at the same address is a write to read-only memory. */
 static bool fault_resolve(uintptr_t address)
 {
 	bool again = address == last_fault;
 
 	last_fault = address;
-	return !again && memory_open(address, 1, twin_device, false);
+	return !again && memory_unprotect(address, 1, kernel_device, false);
 }
 
 static void restore_client_actions(void)
@@ -40,19 +40,19 @@ static void restore_client_actions(void)
 
 static void on_fault(int signal, siginfo_t *info, void *context)
 {
-	/* Another thread has crashed. It faults again, and its own handler hears of it. */
-	if (!twin_exit)
+	/* Another thread has crashed. It will fault again, into the client's own handler. */
+	if (!kernel_exit)
 		restore_client_actions();
 	else if (signal == SIGILL || signal == SIGTRAP)
-		siglongjmp(*twin_exit, CUDA_ERROR_MISALIGNED_ADDRESS);
+		siglongjmp(*kernel_exit, CUDA_ERROR_MISALIGNED_ADDRESS);
 	else if (!fault_resolve((uintptr_t)info->si_addr))
-		siglongjmp(*twin_exit, CUDA_ERROR_ILLEGAL_ADDRESS);
+		siglongjmp(*kernel_exit, CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 
 /*
- * A twin could follow a host pointer, and a GPU can follow only those that the driver gave it.
- * Only the top of any other is spoiled, so that a 32-bit field followed by pointer-like
- * padding keeps its value.
+ * An emulated kernel could dereference any host pointer, but a GPU only those that the driver
+ * mapped for it. Any other host pointer is poisoned, and only in its upper half, so that a 32-bit
+ * field followed by pointer-like padding keeps its value.
  */
 static void translate_host_pointers(struct op *op)
 {
@@ -69,14 +69,14 @@ static void translate_host_pointers(struct op *op)
 	}
 }
 
-static CUresult run_twin(const struct op *op, sigjmp_buf *exit)
+static CUresult run_emulated(const struct op *op, sigjmp_buf *exit)
 {
 	const struct launch *launch = &op->launch;
 
 	switch (sigsetjmp(*exit, 0)) {
 	case 0:
-		launch->twin->run(launch->grid, launch->block, op->args,
-				  launch->function->kernel->params);
+		launch->emulated->run(launch->grid, launch->block, op->args,
+				      launch->function->kernel->params);
 		return CUDA_SUCCESS;
 	case CUDA_ERROR_MISALIGNED_ADDRESS:
 		return CUDA_ERROR_MISALIGNED_ADDRESS;
@@ -93,7 +93,7 @@ CUresult launch_run(struct op *op)
 	CUresult result;
 
 	counters.kernel_launches++;
-	if (!op->launch.twin)
+	if (!op->launch.emulated)
 		return CUDA_SUCCESS;
 	translate_host_pointers(op);
 	sigemptyset(&faults);
@@ -103,14 +103,14 @@ CUresult launch_run(struct op *op)
 	}
 	pthread_sigmask(SIG_UNBLOCK, &faults, &client_mask);
 
-	twin_device = op->launch.context->device;
+	kernel_device = op->launch.context->device;
 	last_fault = 0;
-	twin_exit = &exit;
-	result = run_twin(op, &exit);
-	twin_exit = NULL;
+	kernel_exit = &exit;
+	result = run_emulated(op, &exit);
+	kernel_exit = NULL;
 
 	pthread_sigmask(SIG_SETMASK, &client_mask, NULL);
 	restore_client_actions();
-	memory_close();
+	memory_protect();
 	return result;
 }

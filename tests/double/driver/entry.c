@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The checks that all entry points share, initialisation, and the control interface. */
+/* The checks that all entry points share, initialisation, and the counters. */
 #include <stdlib.h>
 
 #include "driver.h"
@@ -13,7 +13,7 @@ static bool initialized;
 static bool exiting;
 static bool forked;
 
-/* A forked child may inherit the lock held, and changes nothing that needs it. */
+/* A forked child skips the lock: it may have inherited it held, and changes nothing under it. */
 void entry_lock(void)
 {
 	if (!forked)
@@ -34,13 +34,13 @@ static CUresult check_needs(enum needs needs)
 		return CUDA_ERROR_DEINITIALIZED;
 	if (needs >= NEED_INIT && !initialized)
 		return CUDA_ERROR_NOT_INITIALIZED;
-	if (needs >= NEED_HEALTH && sticky_error)
+	if (needs >= NEED_NO_FAULT && sticky_error)
 		return sticky_error;
 	return needs >= NEED_CONTEXT ? context_check(context_current()) : CUDA_SUCCESS;
 }
 
 /* Returns with the lock held, whatever the result. */
-CUresult gate_enter(const char *symbol, enum needs needs)
+CUresult entry_begin(const char *symbol, enum needs needs)
 {
 	config_read();
 	entry_lock();
@@ -48,7 +48,7 @@ CUresult gate_enter(const char *symbol, enum needs needs)
 	return inject_nth(symbol) ?: check_needs(needs) ?: inject_named(symbol);
 }
 
-CUresult gate_leave(const char *symbol, CUresult result)
+CUresult entry_end(const char *symbol, CUresult result)
 {
 	if (!result)
 		inject_count_success(symbol);
@@ -62,7 +62,7 @@ static void after_fork(void)
 	initialized = false;
 }
 
-/* The client's destructors, and exit handlers older than its cuInit(), come after this. */
+/* The client's destructors, and exit handlers registered before its cuInit(), run after this. */
 static void at_exit(void)
 {
 	entry_lock();

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The results that the double gives, and those that a test is likely to inject. */
+/*
+ * Names and descriptions of the errors that the double returns, or that tests are likely to inject.
+ */
 #include "driver.h"
 
 #define ERROR(name, text)                                    \
@@ -48,7 +50,7 @@ static const struct error {
 	ERROR(SYSTEM_DRIVER_MISMATCH, "the kernel driver and this library do not match"),
 	ERROR(COMPAT_NOT_SUPPORTED_ON_DEVICE, "the device has no forward compatibility"),
 	ERROR(STREAM_CAPTURE_UNSUPPORTED, "the call is not allowed during a capture"),
-	ERROR(STREAM_CAPTURE_INVALIDATED, "an earlier error has ruined the capture"),
+	ERROR(STREAM_CAPTURE_INVALIDATED, "an earlier error has invalidated the capture"),
 	ERROR(STREAM_CAPTURE_MERGE, "the call would merge two captures"),
 	ERROR(STREAM_CAPTURE_UNMATCHED, "the capture began in another stream"),
 	ERROR(STREAM_CAPTURE_UNJOINED, "a forked stream has not rejoined the capture"),
@@ -76,10 +78,10 @@ static CUresult describe(CUresult result, bool by_name, const char **out)
 
 CUresult cuGetErrorName(CUresult error, const char **pStr)
 {
-	return CALL(NEED_LITTLE, describe(error, true, pStr));
+	return CALL(NEED_INIT_UNLESS_EARLY, describe(error, true, pStr));
 }
 
 CUresult cuGetErrorString(CUresult error, const char **pStr)
 {
-	return CALL(NEED_LITTLE, describe(error, false, pStr));
+	return CALL(NEED_INIT_UNLESS_EARLY, describe(error, false, pStr));
 }

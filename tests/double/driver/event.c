@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Events. One stands for a point in a stream, or for the ends of a capture at some moment. */
+/*
+ * Events. An event marks a point in a stream, or a capture's dependencies at the time of its
+ * record.
+ */
 #include <stdlib.h>
 
 #include "work.h"
@@ -7,14 +10,14 @@
 struct event {
 	struct point point;
 	uint64_t capture; /* 0 unless it was last recorded in one */
-	struct nodes ends; /* good only while that capture lasts */
+	struct nodes deps; /* valid only during that capture */
 };
 
 static void event_release(void *object)
 {
 	struct event *event = object;
 
-	nodes_clear(&event->ends);
+	nodes_clear(&event->deps);
 	free(event);
 }
 
@@ -77,9 +80,9 @@ static CUresult event_record(CUevent event_handle, CUstream stream_handle, unsig
 	if (flags)
 		return CUDA_ERROR_INVALID_VALUE;
 	event->capture = capture_number(stream);
-	nodes_clear(&event->ends);
-	nodes_merge(&event->ends, &stream->ends);
-	/* A record is work of its own, so it is late even on an idle stream. */
+	nodes_clear(&event->deps);
+	nodes_merge(&event->deps, &stream->deps);
+	/* A record is itself queued work, so the event is not ready even on an idle stream. */
 	if (!event->capture)
 		event->point = queue_push_wait(stream, (struct point){});
 	return CUDA_SUCCESS;
@@ -95,23 +98,24 @@ CUresult cuEventRecordWithFlags(CUevent hEvent, CUstream hStream, unsigned int f
 	return CALL(NEED_CONTEXT, event_record(hEvent, hStream, flags));
 }
 
-static CUresult event_await(CUevent handle, CUresult (*bars)(void), CUresult (*await)(struct point))
+static CUresult event_await(CUevent handle, CUresult (*check_capture)(void),
+			    CUresult (*await)(struct point))
 {
 	const struct event *event = handle_get(&event_type, handle);
 
 	if (!event)
 		return CUDA_ERROR_INVALID_HANDLE;
-	return capture_bars_event(event->capture) ?: bars() ?: await(event->point);
+	return capture_check_event(event->capture) ?: check_capture() ?: await(event->point);
 }
 
 CUresult cuEventQuery(CUevent hEvent)
 {
-	return CALL(NEED_CONTEXT, event_await(hEvent, capture_bars_unsafe, queue_poll));
+	return CALL(NEED_CONTEXT, event_await(hEvent, capture_check_unsafe, queue_poll));
 }
 
 CUresult cuEventSynchronize(CUevent hEvent)
 {
-	return CALL(NEED_CONTEXT, event_await(hEvent, capture_bars_doubtful, queue_wait));
+	return CALL(NEED_CONTEXT, event_await(hEvent, capture_check_maybe_unsafe, queue_wait));
 }
 
 /* The event may be another device's. */
@@ -130,11 +134,11 @@ static CUresult stream_wait_event(CUstream stream_handle, CUevent event_handle, 
 	if (flags)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (event->capture)
-		return capture_wait(stream, event->capture, &event->ends);
+		return capture_wait(stream, event->capture, &event->deps);
 	if (!stream->capture)
 		queue_push_wait(stream, event->point);
 	else if (event->point.stream)
-		return capture_bars_stream(stream, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+		return capture_check_stream(stream, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
 	return CUDA_SUCCESS;
 }
 

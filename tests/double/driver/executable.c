@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Executable graphs. One runs a copy of a graph's operations in the order least like the
- * one they were added in, so that a missing edge shows. A launch queues copies of them as they
- * are, without looking at the addresses in them.
+ * Executable graphs. An executable runs copies of its graph's operations in the valid order that
+ * differs most from insertion order, to expose missing edges. A launch queues copies of them
+ * without validating their addresses.
  */
 #include <stdlib.h>
 
@@ -46,8 +46,8 @@ static struct step step_of(const struct node *node)
 	return step;
 }
 
-/* False if the graph has a cycle. */
-static bool running_order(const struct graph *graph, size_t **out)
+/* Sorts the nodes topologically. Returns false if the graph has a cycle. */
+static bool execution_order(const struct graph *graph, size_t **out)
 {
 	size_t *order = NULL, count = 0;
 	struct nodes ready = {};
@@ -55,8 +55,8 @@ static bool running_order(const struct graph *graph, size_t **out)
 	for (size_t i = 0; i < graph->nodes.count; i++) {
 		struct node *node = graph->nodes.at[i];
 
-		node->unmet = node->dependencies.count;
-		if (!node->unmet)
+		node->pending_deps = node->dependencies.count;
+		if (!node->pending_deps)
 			nodes_push(&ready, node);
 	}
 
@@ -66,7 +66,7 @@ static bool running_order(const struct graph *graph, size_t **out)
 		order = xgrow(order, count, sizeof(*order));
 		order[count++] = node->index;
 		for (size_t i = 0; i < node->dependents.count; i++)
-			if (!--node->dependents.at[i]->unmet)
+			if (!--node->dependents.at[i]->pending_deps)
 				nodes_push(&ready, node->dependents.at[i]);
 	}
 	nodes_clear(&ready);
@@ -74,12 +74,12 @@ static bool running_order(const struct graph *graph, size_t **out)
 	return count == graph->nodes.count;
 }
 
-/* NULL if the graph or a child has a cycle. */
+/* Returns NULL if the graph or a child graph has a cycle. */
 static struct executable *executable_new(const struct graph *graph)
 {
 	struct executable *executable =
 		xcalloc(sizeof(*executable) + graph->nodes.count * sizeof(struct step));
-	bool good = running_order(graph, &executable->order);
+	bool good = execution_order(graph, &executable->order);
 
 	while (good && executable->count < graph->nodes.count) {
 		const struct node *node = graph->nodes.at[executable->count];
@@ -110,13 +110,13 @@ static CUresult instantiate(CUgraphExec *out, CUgraph handle, unsigned long long
 
 	if (graph_allocates(graph))
 		die("running a graph that allocates memory is not modelled");
-	if (graph->instantiated && graph_is_updatable(graph))
+	if (graph->instantiated && graph_is_device_updatable(graph))
 		return CUDA_ERROR_NOT_SUPPORTED;
 	executable = executable_new(graph);
 	if (!executable)
 		return CUDA_ERROR_INVALID_VALUE;
 	executable->flags = flags;
-	executable->updatable = graph_is_updatable(graph);
+	executable->device_updatable = graph_is_device_updatable(graph);
 	graph->instantiated = true;
 	*out = handle_new(&executable_type, executable);
 	counters.instantiations++;
@@ -146,7 +146,7 @@ static CUresult executable_destroy(CUgraphExec handle)
 
 CUresult cuGraphExecDestroy(CUgraphExec hGraphExec)
 {
-	return CALL(NEED_CONTEXT, capture_bars_unsafe() ?: executable_destroy(hGraphExec));
+	return CALL(NEED_CONTEXT, capture_check_unsafe() ?: executable_destroy(hGraphExec));
 }
 
 static void queue_steps(const struct executable *executable, struct stream *stream)
@@ -172,7 +172,7 @@ static CUresult graph_launch(CUgraphExec handle, CUstream stream_handle)
 	if (!executable)
 		return CUDA_ERROR_INVALID_VALUE;
 	result = stream_use(stream_handle, &stream);
-	result = result ?: capture_bars_stream(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+	result = result ?: capture_check_stream(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 	if (result)
 		return result;
 

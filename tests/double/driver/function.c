@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * What can be asked of a CUfunction and of a CUkernel. Neither kind of call takes the other kind
- * of handle.
+ * Queries and attributes of CUfunction and CUkernel. A cuFunc*() call rejects a CUkernel, and a
+ * cuKernel*() call rejects a CUfunction.
  */
 #include <limits.h>
 
@@ -80,7 +80,7 @@ CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int v
 
 CUresult cuKernelGetAttribute(int *pi, CUfunction_attribute attrib, CUkernel kernel, CUdevice dev)
 {
-	return CALL(NEED_HEALTH,
+	return CALL(NEED_NO_FAULT,
 		    device_check(dev)			      ?:
 			    check(kernel_get(kernel), attrib) ?:
 			    PUT(pi, kernel_attribute(kernel_get(kernel), dev, attrib)));
@@ -88,9 +88,9 @@ CUresult cuKernelGetAttribute(int *pi, CUfunction_attribute attrib, CUkernel ker
 
 CUresult cuKernelSetAttribute(CUfunction_attribute attrib, int val, CUkernel kernel, CUdevice dev)
 {
-	return CALL(NEED_HEALTH, device_check(dev)			   ?:
-					 check(kernel_get(kernel), attrib) ?:
-					 set(&kernel_get(kernel)->settings[dev], attrib, val));
+	return CALL(NEED_NO_FAULT, device_check(dev)			     ?:
+					   check(kernel_get(kernel), attrib) ?:
+					   set(&kernel_get(kernel)->settings[dev], attrib, val));
 }
 
 static const struct kernel *kernel_of(CUfunction handle)
@@ -112,7 +112,7 @@ CUresult cuFuncGetName(const char **name, CUfunction hfunc)
 
 CUresult cuKernelGetName(const char **name, CUkernel hfunc)
 {
-	return CALL(NEED_HEALTH, get_name(name, kernel_get(hfunc)));
+	return CALL(NEED_NO_FAULT, get_name(name, kernel_get(hfunc)));
 }
 
 static CUresult get_param_info(const struct kernel *kernel, size_t index, size_t *offset,
@@ -138,7 +138,7 @@ CUresult cuFuncGetParamInfo(CUfunction func, size_t paramIndex, size_t *paramOff
 CUresult cuKernelGetParamInfo(CUkernel kernel, size_t paramIndex, size_t *paramOffset,
 			      size_t *paramSize)
 {
-	return CALL(NEED_HEALTH,
+	return CALL(NEED_NO_FAULT,
 		    get_param_info(kernel_get(kernel), paramIndex, paramOffset, paramSize));
 }
 
@@ -172,6 +172,6 @@ static CUresult get_library(CUlibrary *out, const struct kernel *kernel)
 
 CUresult cuKernelGetLibrary(CUlibrary *pLib, CUkernel kernel)
 {
-	return CALL(NEED_HEALTH, get_library(pLib, kernel_get(kernel)));
+	return CALL(NEED_NO_FAULT, get_library(pLib, kernel_get(kernel)));
 }
 #endif

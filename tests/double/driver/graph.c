@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Graphs: making, cloning and destroying them. */
+/* Creating, cloning and destroying graphs. */
 #include <stdlib.h>
 
 #include "graph.h"
@@ -13,7 +13,7 @@ void nodes_push(struct nodes *nodes, struct node *node)
 	nodes->at[nodes->count++] = node;
 }
 
-bool nodes_hold(const struct nodes *nodes, const struct node *node)
+bool nodes_contain(const struct nodes *nodes, const struct node *node)
 {
 	for (size_t i = 0; i < nodes->count; i++)
 		if (nodes->at[i] == node)
@@ -24,7 +24,7 @@ bool nodes_hold(const struct nodes *nodes, const struct node *node)
 void nodes_merge(struct nodes *into, const struct nodes *from)
 {
 	for (size_t i = 0; i < from->count; i++)
-		if (!nodes_hold(into, from->at[i]))
+		if (!nodes_contain(into, from->at[i]))
 			nodes_push(into, from->at[i]);
 }
 
@@ -50,7 +50,7 @@ void graph_release(void *object)
 		nodes_clear(&node->dependencies);
 		nodes_clear(&node->dependents);
 		if (node->child)
-			handle_free(&child_type, node->child->lent);
+			handle_free(&child_type, node->child->child_handle);
 		free(node->edges);
 		free(node->arguments);
 		free(node->op);
@@ -97,7 +97,7 @@ CUresult graph_destroy(CUgraph handle)
 
 CUresult cuGraphDestroy(CUgraph hGraph)
 {
-	return CALL(NEED_CONTEXT, capture_bars_unsafe() ?: graph_destroy(hGraph));
+	return CALL(NEED_CONTEXT, capture_check_unsafe() ?: graph_destroy(hGraph));
 }
 
 struct node *node_new(struct graph *graph, struct op *op)
@@ -119,30 +119,30 @@ void node_depend(struct node *node, struct node *from, CUgraphEdgeData edge)
 	nodes_push(&from->dependents, node);
 }
 
-/* Adds a node after @ends, which it then replaces. */
-void graph_append(struct graph *graph, struct nodes *ends, struct op *op)
+/* Adds a node that depends on @deps, and makes it the only member of @deps. */
+void graph_append(struct graph *graph, struct nodes *deps, struct op *op)
 {
 	const CUgraphEdgeData early = { .from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
 					.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC };
 	bool programmatic = op->kind == OP_LAUNCH && op->launch.programmatic;
 	struct node *node = node_new(graph, op);
 
-	for (size_t i = 0; i < ends->count; i++)
-		node_depend(node, ends->at[i],
-			    programmatic && ends->at[i]->op->kind == OP_LAUNCH ?
+	for (size_t i = 0; i < deps->count; i++)
+		node_depend(node, deps->at[i],
+			    programmatic && deps->at[i]->op->kind == OP_LAUNCH ?
 				    early :
 				    (CUgraphEdgeData){});
-	ends->count = 0;
-	nodes_push(ends, node);
+	deps->count = 0;
+	nodes_push(deps, node);
 }
 
-/* Whether every node is one of @ends or comes before one. */
-bool graph_ends_in(const struct graph *graph, const struct nodes *ends)
+/* Returns whether every node is in @deps or is an ancestor of a node in it. */
+bool graph_is_joined(const struct graph *graph, const struct nodes *deps)
 {
 	for (size_t i = 0; i < graph->nodes.count; i++) {
 		const struct node *node = graph->nodes.at[i];
 
-		if (!node->dependents.count && !nodes_hold(ends, node))
+		if (!node->dependents.count && !nodes_contain(deps, node))
 			return false;
 	}
 	return true;
@@ -159,22 +159,22 @@ bool graph_allocates(const struct graph *graph)
 	return false;
 }
 
-bool graph_is_updatable(const struct graph *graph)
+bool graph_is_device_updatable(const struct graph *graph)
 {
 	for (size_t i = 0; i < graph->nodes.count; i++) {
 		const struct op *op = graph->nodes.at[i]->op;
 
-		if (op->kind == OP_LAUNCH && op->launch.attributes.updatable)
+		if (op->kind == OP_LAUNCH && op->launch.attributes.device_updatable)
 			return true;
 	}
 	return false;
 }
 
-/* Gives @node a copy of @child. */
-void node_adopt(struct node *node, const struct graph *child)
+/* Makes a clone of @child the child graph of @node. */
+void node_set_child(struct node *node, const struct graph *child)
 {
 	node->child = graph_clone(child);
-	node->child->lent = handle_new(&child_type, node->child);
+	node->child->child_handle = handle_new(&child_type, node->child);
 }
 
 struct graph *graph_clone(const struct graph *graph)
@@ -187,7 +187,7 @@ struct graph *graph_clone(const struct graph *graph)
 
 		copy->original = node->number;
 		if (node->child)
-			node_adopt(copy, node->child);
+			node_set_child(copy, node->child);
 	}
 	for (size_t i = 0; i < graph->nodes.count; i++) {
 		const struct node *node = graph->nodes.at[i];

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The insides of graphs and executables. Nodes and edges are only ever added. */
+/* The internals of graphs and executables. Nodes and edges are never removed. */
 #ifndef GRAPH_H
 #define GRAPH_H
 
@@ -18,27 +18,27 @@ struct node {
 	struct graph *child;
 	uint64_t number; /* never repeats */
 	uint64_t original; /* the number of the node that it is a clone of */
-	struct arguments *arguments; /* a kernel's, once the client has asked for them */
+	struct arguments *arguments; /* a kernel's; built on first request */
 	uint64_t seen; /* scratch for dependencies_valid() */
-	size_t unmet; /* scratch for instantiate() */
+	size_t pending_deps; /* scratch for instantiate() */
 };
 
 struct graph {
 	struct nodes nodes; /* oldest first */
-	CUgraph lent; /* a child graph's handle */
+	CUgraph child_handle; /* a child graph's handle */
 	bool instantiated;
 };
 
-bool nodes_hold(const struct nodes *nodes, const struct node *node);
+bool nodes_contain(const struct nodes *nodes, const struct node *node);
 void nodes_push(struct nodes *nodes, struct node *node);
 struct graph *graph_get(CUgraph handle);
 struct node *node_get(CUgraphNode handle);
 struct node *node_new(struct graph *graph, struct op *op);
 void node_depend(struct node *node, struct node *from, CUgraphEdgeData edge);
 struct graph *graph_clone(const struct graph *graph);
-void node_adopt(struct node *node, const struct graph *child);
+void node_set_child(struct node *node, const struct graph *child);
 bool graph_allocates(const struct graph *graph);
-bool graph_is_updatable(const struct graph *graph);
+bool graph_is_device_updatable(const struct graph *graph);
 
 /* inspect.c */
 
@@ -46,7 +46,7 @@ struct nodes nodes_shuffled(const struct nodes *nodes);
 
 /* executable.c */
 
-/* What an executable keeps of a node. It has the node's index. */
+/* An executable's copy of a node, at the same index as the node. */
 struct step {
 	struct op *op;
 	struct executable *child;
@@ -58,7 +58,7 @@ struct step {
 struct executable {
 	struct point last_launch;
 	cuuint64_t flags;
-	bool updatable; /* from the device, and so not from the host */
+	bool device_updatable; /* from the device, which rules out host updates */
 	size_t *order; /* the indices of the steps, as they run */
 	size_t count;
 	struct step steps[];

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The table behind every handle that a client holds. */
+/* The table of all handles that clients hold. */
 #include "driver.h"
 
-/* Clear of the special stream handles, and low enough to fault if dereferenced. */
+/* Above the special stream handles, and low enough to fault if dereferenced. */
 #define FIRST_HANDLE 0x100
 
 struct slot {
@@ -38,7 +38,7 @@ void *handle_get(const struct handle_type *type, const void *handle)
 	return index < slot_count && slots[index].type == type ? slots[index].object : NULL;
 }
 
-/* The context that was current when @handle, which is live, was made. */
+/* Returns the context that was current when @handle was created. @handle must be live. */
 CUcontext handle_context(const void *handle)
 {
 	return slots[(uintptr_t)handle - FIRST_HANDLE].context;

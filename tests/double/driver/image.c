@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Reads kernels' names and parameters out of a cubin or a fatbin. NVIDIA documents
- * none of these layouts; they are what nvcc is seen to write. As in the driver, an image's own
- * headers are the only word on its size.
+ * Parses kernel names and parameters from a cubin or a fatbin. NVIDIA documents none of these
+ * layouts; they are what nvcc is seen to write. As in the driver, an image's size is known only
+ * from its own headers.
  */
 #include <elf.h>
 #include <fatbinary_section.h>
@@ -40,7 +40,7 @@ enum {
 	ENTRY_CUBIN = 2,
 };
 
-/* A kernel's info section is a run of these. In one format, @value bytes follow. */
+/* A kernel's info section is a sequence of these. With FORMAT_SIZED, @value bytes follow. */
 struct info_record {
 	uint8_t format;
 	uint8_t attribute;
@@ -201,7 +201,7 @@ static CUresult check_cubin(struct bytes cubin)
 	return CUDA_SUCCESS;
 }
 
-/* Junk may be a string that is shorter than a magic. */
+/* Uses strncmp(), since an invalid image may be a string shorter than the magic. */
 static bool starts_with(const char *image, const char *magic)
 {
 	return !strncmp(image, magic, strlen(magic));
@@ -247,7 +247,7 @@ static void *decompress(struct bytes *cubin)
 
 	if (cubin->size < strlen(ZSTD_MAGIC) || !starts_with(cubin->data, ZSTD_MAGIC))
 		return NULL;
-	/* An entry is padded behind its frame. */
+	/* An entry has padding after its frame. */
 	packed = ZSTD_findFrameCompressedSize(cubin->data, cubin->size);
 	size = ZSTD_getFrameContentSize(cubin->data, cubin->size);
 	if (ZSTD_isError(packed) || !size || size > MAX_CUBIN)
@@ -302,7 +302,7 @@ CUresult image_parse_file(const char *path, struct kernel **kernels)
 	return result;
 }
 
-/* Nothing is compiled, so they have no effect. */
+/* Validates JIT options. Nothing is compiled, so they have no other effect. */
 CUresult image_check_options(unsigned int count, const CUjit_option *options, void **values)
 {
 	for (unsigned int i = 0; i < count; i++)

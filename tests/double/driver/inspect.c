@@ -55,7 +55,7 @@ CUresult cuGraphNodeGetType(CUgraphNode hNode, CUgraphNodeType *type)
 
 static CUresult get_child(const struct node *node, CUgraph *out)
 {
-	return node && node->child ? PUT(out, node->child->lent) : CUDA_ERROR_INVALID_VALUE;
+	return node && node->child ? PUT(out, node->child->child_handle) : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuGraphChildGraphNodeGetGraph(CUgraphNode hNode, CUgraph *phGraph)

@@ -1,46 +1,46 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Kernel launches: what the client may ask for, and the operation that it becomes. */
+/* Kernel launches: validating the parameters and building the operation. */
 #include <limits.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "work.h"
 
-extern const struct twin *const twins_start[] __asm__("__start_twins");
-extern const struct twin *const twins_stop[] __asm__("__stop_twins");
+extern const struct emulated_kernel *const emulated_start[] __asm__("__start_emulated_kernels");
+extern const struct emulated_kernel *const emulated_stop[] __asm__("__stop_emulated_kernels");
 
-static bool twin_matches(const struct twin *twin, const struct kernel *kernel)
+static bool params_match(const struct emulated_kernel *emulated, const struct kernel *kernel)
 {
-	if (kernel->param_count != twin->param_count)
+	if (kernel->param_count != emulated->param_count)
 		return false;
-	for (size_t i = 0; i < twin->param_count; i++)
-		if (kernel->params[i].size != twin->sizes[i])
+	for (size_t i = 0; i < emulated->param_count; i++)
+		if (kernel->params[i].size != emulated->sizes[i])
 			return false;
 	return true;
 }
 
-static const struct twin *twin_of(const struct kernel *kernel)
+static const struct emulated_kernel *find_emulated(const struct kernel *kernel)
 {
-	for (const struct twin *const *at = twins_start; at < twins_stop; at++) {
+	for (const struct emulated_kernel *const *at = emulated_start; at < emulated_stop; at++) {
 		if (strcmp((*at)->name, kernel->name) != 0)
 			continue;
-		if (!twin_matches(*at, kernel))
-			die("kernel %s: the image and the twin take different arguments",
+		if (!params_match(*at, kernel))
+			die("kernel %s: the image and the emulation take different arguments",
 			    kernel->name);
 		return *at;
 	}
 	if (config.empty_kernels)
 		return NULL;
-	die("kernel %s has no twin; define it in a file that tests/double/build.mk lists",
+	die("kernel %s cannot be emulated; define it in a file that tests/double/build.mk lists",
 	    kernel->name);
 }
 
-static bool dim_fits(struct twin_dim dim, unsigned int x, unsigned int y, unsigned int z)
+static bool dim_fits(struct launch_dim dim, unsigned int x, unsigned int y, unsigned int z)
 {
 	return dim.x && dim.y && dim.z && dim.x <= x && dim.y <= y && dim.z <= z;
 }
 
-/* The buffer that @extra names, which must be of the arguments' size, or NULL. */
+/* Returns the buffer in @extra, or NULL if there is none or its size is not @wanted. */
 static const void *extra_buffer(void *const *extra, size_t wanted)
 {
 	const size_t *size = NULL;
@@ -77,7 +77,7 @@ static CUresult with_arguments(const struct op *model, const CUDA_KERNEL_NODE_PA
 	return CUDA_SUCCESS;
 }
 
-/* "func" may be of either kind. "kern" and "ctx" count only if it is NULL. */
+/* "func" may be a CUfunction or a CUkernel. "kern" and "ctx" are used only if it is NULL. */
 static const struct function *function_of(const CUDA_KERNEL_NODE_PARAMS *params)
 {
 	const struct kernel *kernel = kernel_get((CUkernel)params->func ?: params->kern);
@@ -88,18 +88,18 @@ static const struct function *function_of(const CUDA_KERNEL_NODE_PARAMS *params)
 	return context_check(context) ? NULL : kernel_function(kernel, context);
 }
 
-/* @attributes are those of the node or the launch, which the parameters must suit. */
+/* @attributes are those of the node or the launch. The parameters are checked against them. */
 CUresult launch_from_params(const CUDA_KERNEL_NODE_PARAMS *params,
 			    const struct attributes *attributes, struct op **out)
 {
 	struct op model = { .kind = OP_LAUNCH };
 	const struct function *function;
-	struct twin_dim grid, block;
+	struct launch_dim grid, block;
 
 	if (!params)
 		return CUDA_ERROR_INVALID_VALUE;
-	grid = (struct twin_dim){ params->gridDimX, params->gridDimY, params->gridDimZ };
-	block = (struct twin_dim){ params->blockDimX, params->blockDimY, params->blockDimZ };
+	grid = (struct launch_dim){ params->gridDimX, params->gridDimY, params->gridDimZ };
+	block = (struct launch_dim){ params->blockDimX, params->blockDimY, params->blockDimZ };
 	function = function_of(params);
 	if (!function)
 		return CUDA_ERROR_INVALID_HANDLE;
@@ -112,7 +112,7 @@ CUresult launch_from_params(const CUDA_KERNEL_NODE_PARAMS *params,
 		return CUDA_ERROR_INVALID_VALUE;
 
 	model.launch = (struct launch){
-		.twin = twin_of(function->kernel),
+		.emulated = find_emulated(function->kernel),
 		.module = function->module->number,
 		.context = function->module->context,
 		.grid = grid,
@@ -160,10 +160,10 @@ static CUresult launch_kernel(const CUlaunchConfig *how, CUfunction handle, void
 		.kernelParams = each,
 		.extra = extra,
 	};
-	struct launch asked = { .attributes = default_attributes };
+	struct launch requested = { .attributes = default_attributes };
 	const struct function *function = function_of(&params);
 	struct stream *stream;
-	CUresult result = stream_use(how->hStream, &stream) ?: read_attributes(how, &asked);
+	CUresult result = stream_use(how->hStream, &stream) ?: read_attributes(how, &requested);
 	struct op *op;
 
 	if (result)
@@ -171,12 +171,12 @@ static CUresult launch_kernel(const CUlaunchConfig *how, CUfunction handle, void
 	if (!function || function->module->context != stream->context ||
 	    stream->context != context_current())
 		return CUDA_ERROR_INVALID_HANDLE;
-	if (asked.attributes.updatable && !stream->capture)
+	if (requested.attributes.device_updatable && !stream->capture)
 		return CUDA_ERROR_INVALID_VALUE;
-	result = launch_from_params(&params, &asked.attributes, &op);
+	result = launch_from_params(&params, &requested.attributes, &op);
 	if (result)
 		return result;
-	op->launch.programmatic = asked.programmatic;
+	op->launch.programmatic = requested.programmatic;
 	return stream_submit(stream, op);
 }
 

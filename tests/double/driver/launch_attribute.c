@@ -32,7 +32,7 @@ static const struct field {
 	FIELD(PRIORITY, priority, 11070),
 	FIELD(MEM_SYNC_DOMAIN_MAP, domain_map, 12000),
 	FIELD(MEM_SYNC_DOMAIN, domain, 12000),
-	FIELD(DEVICE_UPDATABLE_KERNEL_NODE, updatable, 12040),
+	FIELD(DEVICE_UPDATABLE_KERNEL_NODE, device_updatable, 12040),
 #if CUDA_VERSION >= 12080
 	FIELD(PREFERRED_SHARED_MEMORY_CARVEOUT, carveout, 12050),
 	FIELD(PREFERRED_CLUSTER_DIMENSION, preferred_cluster, 12080),
@@ -57,11 +57,11 @@ static bool values_valid(const struct attributes *a)
 	       a->window.missProp <= CU_ACCESS_PROPERTY_STREAMING &&
 	       a->cluster_policy <= CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING &&
 	       a->domain_map.default_ < SYNC_DOMAINS && a->domain_map.remote < SYNC_DOMAINS &&
-	       a->domain <= CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE && a->updatable <= 1 &&
+	       a->domain <= CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE && a->device_updatable <= 1 &&
 	       (a->carveout <= 100 || a->carveout == default_attributes.carveout) && a->nvlink <= 1;
 }
 
-/* The caller follows this with attributes_check(). */
+/* Caller must then call attributes_check(). */
 CUresult attribute_set(struct launch *launch, CUlaunchAttributeID id,
 		       const CUlaunchAttributeValue *value)
 {
@@ -71,9 +71,9 @@ CUresult attribute_set(struct launch *launch, CUlaunchAttributeID id,
 	if (!field || !value)
 		return CUDA_ERROR_INVALID_VALUE;
 	memcpy((char *)&next + field->offset, value, field->size);
-	if (!values_valid(&next) || next.updatable < launch->attributes.updatable)
+	if (!values_valid(&next) || next.device_updatable < launch->attributes.device_updatable)
 		return CUDA_ERROR_INVALID_VALUE;
-	/* The zeros that an unset cluster reads as cannot be written back. */
+	/* An unset cluster dimension reads as zeros, which cannot be written back. */
 	if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION && !next.cluster.x)
 		return CUDA_ERROR_INVALID_CLUSTER_SIZE;
 	next.priority = MAX(HIGHEST_PRIORITY, MIN(next.priority, 0));
@@ -96,8 +96,8 @@ CUresult attribute_get(const struct launch *launch, CUlaunchAttributeID id,
 static bool cluster_fits(const struct launch *launch)
 {
 	const struct function *function = launch->function;
-	struct twin_dim cluster = launch->attributes.cluster, grid = launch->grid;
-	struct twin_dim required = {
+	struct launch_dim cluster = launch->attributes.cluster, grid = launch->grid;
+	struct launch_dim required = {
 		function_attribute(function, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH),
 		function_attribute(function, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT),
 		function_attribute(function, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH),
@@ -118,7 +118,7 @@ static bool cluster_fits(const struct launch *launch)
 		       (large ? MAX_CLUSTER : MAX_PORTABLE_CLUSTER);
 }
 
-/* Whether the attributes suit the rest of the launch. */
+/* Checks the attributes against the rest of the launch. */
 CUresult attributes_check(const struct launch *launch)
 {
 	if (launch->attributes.cooperative && launch->packed)

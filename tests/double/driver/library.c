@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Libraries: images that belong to no context, and are a module in each that uses them. */
+/* Libraries: images that belong to no context. Each context that uses one gets a module for it. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -52,7 +52,7 @@ static CUresult check_options(const CUjit_option *jit, void **jit_values, unsign
 
 static CUresult load(CUlibrary *out, const void *image, const char *path)
 {
-	CUresult result = out ? capture_bars_doubtful() : CUDA_ERROR_INVALID_VALUE;
+	CUresult result = out ? capture_check_maybe_unsafe() : CUDA_ERROR_INVALID_VALUE;
 	struct library *library;
 	struct kernel *kernels;
 
@@ -77,7 +77,7 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *j
 	CUresult checked = check_options(jitOptions, jitOptionsValues, numJitOptions,
 					 libraryOptions, libraryOptionValues, numLibraryOptions);
 
-	return CALL(NEED_HEALTH, checked ?: load(library, code, NULL));
+	return CALL(NEED_NO_FAULT, checked ?: load(library, code, NULL));
 }
 
 CUresult cuLibraryLoadFromFile(CUlibrary *library, const char *fileName, CUjit_option *jitOptions,
@@ -88,7 +88,7 @@ CUresult cuLibraryLoadFromFile(CUlibrary *library, const char *fileName, CUjit_o
 	CUresult checked = check_options(jitOptions, jitOptionsValues, numJitOptions,
 					 libraryOptions, libraryOptionValues, numLibraryOptions);
 
-	return CALL(NEED_HEALTH, checked ?: load(library, NULL, fileName));
+	return CALL(NEED_NO_FAULT, checked ?: load(library, NULL, fileName));
 }
 
 static CUresult unload(CUlibrary handle)
@@ -98,7 +98,7 @@ static CUresult unload(CUlibrary handle)
 
 CUresult cuLibraryUnload(CUlibrary library)
 {
-	return CALL(NEED_HEALTH, capture_bars_unsafe() ?: unload(library));
+	return CALL(NEED_NO_FAULT, capture_check_unsafe() ?: unload(library));
 }
 
 static CUresult get_kernel(CUkernel *out, const struct library *library, const char *name)
@@ -115,7 +115,7 @@ static CUresult get_kernel(CUkernel *out, const struct library *library, const c
 
 CUresult cuLibraryGetKernel(CUkernel *pKernel, CUlibrary library, const char *name)
 {
-	return CALL(NEED_HEALTH, get_kernel(pKernel, handle_get(&library_type, library), name));
+	return CALL(NEED_NO_FAULT, get_kernel(pKernel, handle_get(&library_type, library), name));
 }
 
 static CUresult get_module(CUmodule *out, const struct library *library)

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Physical memory and its mappings. A block is shared memory with an inaccessible home of its
- * own, and a mapping is a second view of that, so the bytes outlive any one address.
+ * Physical memory and its mappings. A block is backed by an inaccessible shared mapping, and
+ * cuMemMap() makes a second view of that, so the contents outlive any one address.
  */
 #include <sys/mman.h>
 
 #include "memory.h"
 #include "work.h"
 
-/* The handle is good for cuMemMap() only while the client holds a reference. */
+/* The handle is valid for cuMemMap() only while the client holds a reference. */
 static const struct handle_type block_type = { .part = true };
 static struct block *blocks;
 
@@ -54,7 +54,7 @@ static CUmemGenericAllocationHandle block_get(struct block *block)
 	return (uintptr_t)block->handle;
 }
 
-static void block_reap(struct block *block)
+static void block_free_if_unused(struct block *block)
 {
 	struct block **link = &blocks;
 
@@ -64,7 +64,7 @@ static void block_reap(struct block *block)
 		link = &(*link)->next;
 	*link = block->next;
 	handle_free(&block_type, block->handle);
-	munmap(block->home, block->size);
+	munmap(block->backing, block->size);
 	block_free(block);
 }
 
@@ -81,14 +81,14 @@ static CUresult create(CUmemGenericAllocationHandle *out, size_t size,
 	block = block_new(properties->location.id, size);
 	if (!block)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	block->home =
+	block->backing =
 		mmap(NULL, size, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	if (block->home == MAP_FAILED) {
+	if (block->backing == MAP_FAILED) {
 		block_free(block);
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	}
 	/* A child would keep the pages alive. */
-	madvise(block->home, size, MADV_DONTFORK);
+	madvise(block->backing, size, MADV_DONTFORK);
 	block->handle = handle_new(&block_type, block);
 	block->next = blocks;
 	blocks = block;
@@ -99,7 +99,7 @@ static CUresult create(CUmemGenericAllocationHandle *out, size_t size,
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 		     const CUmemAllocationProp *prop, unsigned long long flags)
 {
-	return CALL(NEED_HEALTH, vmm_check() ?: create(handle, size, prop, flags));
+	return CALL(NEED_NO_FAULT, vmm_check() ?: create(handle, size, prop, flags));
 }
 
 static struct block *block_held(CUmemGenericAllocationHandle handle)
@@ -115,13 +115,13 @@ static CUresult release(struct block *block)
 		return CUDA_ERROR_INVALID_VALUE;
 	block->handle_refs--;
 	counters.handles--;
-	block_reap(block);
+	block_free_if_unused(block);
 	return CUDA_SUCCESS;
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
-	return CALL(NEED_HEALTH, vmm_check() ?: release(block_held(handle)));
+	return CALL(NEED_NO_FAULT, vmm_check() ?: release(block_held(handle)));
 }
 
 static struct region *mapping_at(uintptr_t address)
@@ -138,7 +138,7 @@ static CUresult retain(CUmemGenericAllocationHandle *out, const struct region *m
 
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *addr)
 {
-	return CALL(NEED_HEALTH, vmm_check() ?: retain(handle, mapping_at((uintptr_t)addr)));
+	return CALL(NEED_NO_FAULT, vmm_check() ?: retain(handle, mapping_at((uintptr_t)addr)));
 }
 
 static CUresult map(uintptr_t start, size_t size, size_t offset, struct block *block,
@@ -150,13 +150,13 @@ static CUresult map(uintptr_t start, size_t size, size_t offset, struct block *b
 	if (!block || !size || (start | size) % config.granule || size > block->size || offset ||
 	    flags)
 		return CUDA_ERROR_INVALID_VALUE;
-	if (!reservation || !range_holds(&reservation->range, start, size) ||
+	if (!reservation || !range_contains(&reservation->range, start, size) ||
 	    ranges_find(&regions, start, size))
 		return CUDA_ERROR_INVALID_VALUE;
 	if (size < block->size)
 		return CUDA_ERROR_NOT_SUPPORTED;
 	/* An old size of zero asks for another view of the same pages. */
-	if (mremap(block->home, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED)
+	if (mremap(block->backing, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED)
 		die("mremap: %m");
 
 	mapping = region_new(block, start, (struct range){ start, start + size });
@@ -172,7 +172,8 @@ static CUresult map(uintptr_t start, size_t size, size_t offset, struct block *b
 CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
 		  unsigned long long flags)
 {
-	return CALL(NEED_HEALTH, vmm_check() ?: map(ptr, size, offset, block_held(handle), flags));
+	return CALL(NEED_NO_FAULT,
+		    vmm_check() ?: map(ptr, size, offset, block_held(handle), flags));
 }
 
 static bool is_whole_mappings(uintptr_t start, size_t size)
@@ -197,7 +198,7 @@ static void mapping_free(struct region *mapping)
 	region_free(mapping);
 	counters.mappings--;
 	block->mappings--;
-	block_reap(block);
+	block_free_if_unused(block);
 }
 
 static CUresult before_change(void)
@@ -224,7 +225,7 @@ static CUresult unmap(uintptr_t start, size_t size)
 
 CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
 {
-	return CALL(NEED_HEALTH, before_change() ?: unmap(ptr, size));
+	return CALL(NEED_NO_FAULT, before_change() ?: unmap(ptr, size));
 }
 
 static CUresult access_check(const CUmemAccessDesc *access)
@@ -264,7 +265,7 @@ static CUresult set_access(uintptr_t start, size_t size, const CUmemAccessDesc *
 
 CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count)
 {
-	return CALL(NEED_HEALTH, before_change() ?: set_access(ptr, size, desc, count));
+	return CALL(NEED_NO_FAULT, before_change() ?: set_access(ptr, size, desc, count));
 }
 
 static CUresult get_access(unsigned long long *out, const CUmemLocation *location,
@@ -277,10 +278,10 @@ static CUresult get_access(unsigned long long *out, const CUmemLocation *locatio
 
 CUresult cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location, CUdeviceptr ptr)
 {
-	return CALL(NEED_HEALTH, get_access(flags, location, mapping_at(ptr)));
+	return CALL(NEED_NO_FAULT, get_access(flags, location, mapping_at(ptr)));
 }
 
-/* The contexts have gone, so every region is a mapping. */
+/* Every context has been destroyed, so every remaining region is a mapping. */
 void mapping_free_all(void)
 {
 	for (size_t i = regions.count; i--;)

@@ -1,30 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The entry points for copies and memsets, and how much each has done when it returns. */
+/* The entry points for copies and memsets, and which of them block. */
 #include <stdlib.h>
 
 #include "memory.h"
 #include "work.h"
 
-static struct side on_device(CUdeviceptr address)
+static struct operand on_device(CUdeviceptr address)
 {
-	return (struct side){ address, PLACE_DEVICE, CU_MEMORYTYPE_DEVICE, .layout.base = address };
+	return (struct operand){ address, PLACE_DEVICE, CU_MEMORYTYPE_DEVICE,
+				 .layout.base = address };
 }
 
-static struct side on_host(const void *address)
+static struct operand on_host(const void *address)
 {
-	return (struct side){ (uintptr_t)address, PLACE_PAGEABLE, CU_MEMORYTYPE_HOST,
-			      .layout.base = (uintptr_t)address };
+	return (struct operand){ (uintptr_t)address, PLACE_PAGEABLE, CU_MEMORYTYPE_HOST,
+				 .layout.base = (uintptr_t)address };
 }
 
-static struct side anywhere(CUdeviceptr address)
+static struct operand anywhere(CUdeviceptr address)
 {
 	bool is_device = memory_is_device(address) || (address & ALIAS);
 
-	return (struct side){ address, is_device ? PLACE_DEVICE : PLACE_PAGEABLE,
-			      CU_MEMORYTYPE_UNIFIED, .layout.base = address };
+	return (struct operand){ address, is_device ? PLACE_DEVICE : PLACE_PAGEABLE,
+				 CU_MEMORYTYPE_UNIFIED, .layout.base = address };
 }
 
-/* The source is free again on return, but the bytes have yet to reach the device. */
+/* On return the source may be reused, but the bytes have not reached the device yet. */
 static CUresult submit_staged(CUstream handle, struct stream *stream, struct op *op)
 {
 	CUresult result = queue_wait(queue_push_wait(stream, (struct point){}));
@@ -49,15 +50,16 @@ static CUresult submit_blocking(CUstream handle, struct stream *stream, struct o
 	return queue_wait(queue_push(stream, op));
 }
 
-static CUresult copy(struct side to, struct side from, size_t size, CUstream handle, bool async)
+static CUresult copy(struct operand to, struct operand from, size_t size, CUstream handle,
+		     bool async)
 {
 	struct stream *stream;
 	CUresult result = stream_use(handle, &stream);
 	struct op *op;
 
 	if (!result && !async)
-		result = capture_bars_stream(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) ?:
-				 capture_bars_doubtful();
+		result = capture_check_stream(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) ?:
+				 capture_check_maybe_unsafe();
 	if (result || !size)
 		return result;
 	result = copy_new(to, from, (struct shape){ size, 1, 1 }, stream->context, &op);
@@ -146,22 +148,22 @@ CUresult cuMemsetD8(CUdeviceptr dstDevice, unsigned char uc, size_t N)
 	return CALL(NEED_CONTEXT, fill(dstDevice, uc, sizeof(uc), N, NULL));
 }
 
-/* The type picks the field. One that is not known gives a side that fails its check. */
-static struct side side_by_type(CUmemorytype type, const void *host, struct layout layout)
+/* @type selects the address field. An unknown type yields an operand that fails validation. */
+static struct operand operand_by_type(CUmemorytype type, const void *host, struct layout layout)
 {
 	size_t offset = (layout.z * layout.rows + layout.y) * layout.pitch + layout.x;
-	struct side side = on_device(0);
+	struct operand operand = on_device(0);
 
 	if (type == CU_MEMORYTYPE_HOST) {
 		layout.base = (uintptr_t)host;
-		side = on_host((void *)(layout.base + offset));
+		operand = on_host((void *)(layout.base + offset));
 	} else if (type == CU_MEMORYTYPE_DEVICE) {
-		side = on_device(layout.base + offset);
+		operand = on_device(layout.base + offset);
 	} else if (type == CU_MEMORYTYPE_UNIFIED) {
-		side = anywhere(layout.base + offset);
+		operand = anywhere(layout.base + offset);
 	}
-	side.layout = layout;
-	return side;
+	operand.layout = layout;
+	return operand;
 }
 
 static bool layout_fits(struct layout layout, struct shape shape)
@@ -193,11 +195,11 @@ CUresult copy_from_params(const CUDA_MEMCPY3D *p, CUcontext context, struct op *
 				p->srcZ,      p->srcPitch,    p->srcHeight };
 	if (!layout_fits(to, shape) || !layout_fits(from, shape))
 		return CUDA_ERROR_INVALID_VALUE;
-	return copy_new(side_by_type(p->dstMemoryType, p->dstHost, to),
-			side_by_type(p->srcMemoryType, p->srcHost, from), shape, context, out);
+	return copy_new(operand_by_type(p->dstMemoryType, p->dstHost, to),
+			operand_by_type(p->srcMemoryType, p->srcHost, from), shape, context, out);
 }
 
-static CUresult copy_box(const CUDA_MEMCPY3D *params, CUstream handle)
+static CUresult copy_3d(const CUDA_MEMCPY3D *params, CUstream handle)
 {
 	struct stream *stream;
 	CUresult result = stream_use(handle, &stream);
@@ -210,5 +212,5 @@ static CUresult copy_box(const CUDA_MEMCPY3D *params, CUstream handle)
 
 CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *pCopy, CUstream hStream)
 {
-	return CALL(NEED_CONTEXT, copy_box(pCopy, hStream));
+	return CALL(NEED_CONTEXT, copy_3d(pCopy, hStream));
 }

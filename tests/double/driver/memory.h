@@ -8,9 +8,9 @@
 
 #include "driver.h"
 
-/* region.c: who may touch device memory, and when. */
+/* region.c: access rights and page protection of device memory. */
 
-/* A copy may use another device's memory, and does so with that device's rights. */
+/* A copy may use another device's memory, with that device's access rights. */
 #define AS_OWNER (-1)
 
 struct block {
@@ -19,7 +19,7 @@ struct block {
 	size_t size;
 	/* These five are for blocks from cuMemCreate(). */
 	struct block *next;
-	void *home;
+	void *backing;
 	void *handle;
 	size_t handle_refs;
 	size_t mappings;
@@ -32,10 +32,10 @@ struct region {
 	struct block *block;
 	CUcontext context; /* NULL for a mapping */
 	uint64_t buffer_id;
-	uint64_t made; /* by memory_tick() */
+	uint64_t created_at; /* by memory_tick() */
 	CUmemAccess_flags access[MAX_DEVICES];
-	struct range opened;
-	struct region *next_opened;
+	struct range unprotected;
+	struct region *next_unprotected;
 };
 
 extern struct ranges regions;
@@ -49,8 +49,8 @@ struct region *region_at(uintptr_t address);
 bool memory_is_device(uintptr_t address);
 bool memory_allows(uintptr_t start, size_t size, CUdevice device, bool written);
 bool memory_remapped(uintptr_t start, size_t size, uint64_t since);
-bool memory_open(uintptr_t start, size_t size, CUdevice device, bool written);
-void memory_close(void);
+bool memory_unprotect(uintptr_t start, size_t size, CUdevice device, bool written);
+void memory_protect(void);
 
 /* allocation.c, reservation.c and mapping.c */
 
@@ -59,7 +59,7 @@ struct reservation {
 	uint64_t first_id; /* each granule has a buffer id, counting from this */
 };
 
-bool arena_holds(uintptr_t address);
+bool arena_contains(uintptr_t address);
 void allocation_free_all(CUcontext context);
 uintptr_t address_space_take(size_t size, size_t alignment);
 void address_space_clear(uintptr_t start, size_t size);
@@ -69,7 +69,7 @@ CUresult vmm_check(void);
 void reservation_free_all(void);
 void mapping_free_all(void);
 
-/* pin.c: access to pages, whatever their address has come to mean. */
+/* pin.c: access to pinned pages, even after their address has been remapped. */
 
 struct pin;
 
@@ -100,7 +100,7 @@ uintptr_t registration_alias(const struct registration *registration, uintptr_t 
 uintptr_t registration_unalias(uintptr_t address);
 void registration_free_all(CUcontext context);
 
-static inline bool registration_serves(const struct registration *registration, CUcontext context)
+static inline bool registration_valid_in(const struct registration *registration, CUcontext context)
 {
 	return registration->portable || registration->allocated ||
 	       registration->context == context;

@@ -26,7 +26,8 @@ static void module_release(void *object)
 }
 
 static const struct handle_type module_type = { .release = module_release };
-static const struct handle_type lent_type = { .release = module_release, .implicit = true };
+static const struct handle_type library_module_type = { .release = module_release,
+							.implicit = true };
 
 bool module_is_loaded(uint64_t number)
 {
@@ -52,7 +53,7 @@ static struct module *module_new(CUlibrary library, struct kernel *kernels, CUco
 		count++;
 	module = xcalloc(sizeof(*module) + count * sizeof(*function));
 	*module = (struct module){ modules, ++last_number, NULL, context, library, kernels, count };
-	module->handle = handle_new(library ? &lent_type : &module_type, module);
+	module->handle = handle_new(library ? &library_module_type : &module_type, module);
 	handle_move(module->handle, context);
 	modules = module;
 
@@ -63,7 +64,7 @@ static struct module *module_new(CUlibrary library, struct kernel *kernels, CUco
 	return module;
 }
 
-/* A library reaches a context when it is first needed there. */
+/* A library is loaded into a context on first use. */
 struct module *module_of_library(CUlibrary library, struct kernel *kernels, CUcontext context)
 {
 	for (struct module *module = modules; module; module = module->next)
@@ -77,13 +78,13 @@ void module_free_all(CUlibrary library)
 	for (struct module *module = modules, *next; module; module = next) {
 		next = module->next;
 		if (module->library == library)
-			handle_free(&lent_type, module->handle);
+			handle_free(&library_module_type, module->handle);
 	}
 }
 
 static CUresult load(CUmodule *out, const void *image, const char *path)
 {
-	CUresult result = out ? capture_bars_doubtful() : CUDA_ERROR_INVALID_VALUE;
+	CUresult result = out ? capture_check_maybe_unsafe() : CUDA_ERROR_INVALID_VALUE;
 	struct kernel *kernels;
 
 	result = result ?: path ? image_parse_file(path, &kernels) : image_parse(image, &kernels);
@@ -116,20 +117,20 @@ CUresult cuModuleLoadFatBinary(CUmodule *module, const void *fatCubin)
 
 static CUresult module_unload(CUmodule handle)
 {
-	if (handle_get(&lent_type, handle))
+	if (handle_get(&library_module_type, handle))
 		return CUDA_ERROR_NOT_PERMITTED;
 	return handle_free(&module_type, handle) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
 CUresult cuModuleUnload(CUmodule hmod)
 {
-	return CALL(NEED_CONTEXT, capture_bars_unsafe() ?: module_unload(hmod));
+	return CALL(NEED_CONTEXT, capture_check_unsafe() ?: module_unload(hmod));
 }
 
 static CUresult get_function(CUfunction *out, CUmodule handle, const char *name)
 {
 	const struct module *module =
-		handle_get(&module_type, handle) ?: handle_get(&lent_type, handle);
+		handle_get(&module_type, handle) ?: handle_get(&library_module_type, handle);
 
 	if (!out || !name)
 		return CUDA_ERROR_INVALID_VALUE;

@@ -4,7 +4,7 @@
 
 #include "graph.h"
 
-/* Where the memory of allocation nodes is said to be. None is ever there. */
+/* The address reported for allocation nodes. No memory is ever mapped there. */
 #define GRAPH_MEMORY 0xa00000000ULL
 
 static bool dependencies_valid(const struct graph *graph, const CUgraphNode *handles, size_t count)
@@ -22,7 +22,7 @@ static bool dependencies_valid(const struct graph *graph, const CUgraphNode *han
 	return true;
 }
 
-/* Takes @op over, even if it fails. */
+/* Takes ownership of @op, even on failure. */
 static CUresult add_node(CUgraphNode *out, CUgraph handle, const CUgraphNode *handles, size_t count,
 			 struct op *op)
 {
@@ -86,7 +86,7 @@ CUresult cuGraphAddHostNode(CUgraphNode *phGraphNode, CUgraph hGraph,
 			    add_node(phGraphNode, hGraph, dependencies, numDependencies, op));
 }
 
-/* It holds a wait for a point that is long past. */
+/* An empty node is a wait for the zero point, which is always complete. */
 CUresult cuGraphAddEmptyNode(CUgraphNode *phGraphNode, CUgraph hGraph,
 			     const CUgraphNode *dependencies, size_t numDependencies)
 {
@@ -105,7 +105,7 @@ static CUresult add_child(CUgraphNode *out, CUgraph handle, const CUgraphNode *h
 		return CUDA_ERROR_NOT_SUPPORTED;
 	result = add_node(out, handle, handles, count, op_marker(CU_GRAPH_NODE_TYPE_GRAPH, NULL));
 	if (!result)
-		node_adopt(node_get(*out), child);
+		node_set_child(node_get(*out), child);
 	return result;
 }
 

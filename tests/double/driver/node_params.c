@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Getting and setting what a kernel, copy or memset node holds. */
+/* Getting and setting the parameters of kernel, copy and memset nodes. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "graph.h"
 
-/* Both ways of pointing at a kernel's arguments, which lie in the node's operation. */
+/* The "extra" and "kernelParams" forms of a kernel's arguments. Both point into the node's op. */
 struct arguments {
 	void *extra[5];
 	size_t size;
@@ -27,7 +27,7 @@ static struct node *kernel_node(CUgraphNode handle)
 	return node_of_type(handle, CU_GRAPH_NODE_TYPE_KERNEL);
 }
 
-/* Takes @op over, even if it fails. What the node has lent out is spoiled, then freed. */
+/* Takes ownership of @op, even on failure. Zeroes and frees the arguments that a query returned. */
 static CUresult replace(struct node *node, struct op *op)
 {
 	if (copy_check_node(op)) {
@@ -137,19 +137,19 @@ CUresult cuGraphKernelNodeSetAttribute(CUgraphNode hNode, CUkernelNodeAttrID att
 	return CALL(NEED_CONTEXT, set_attribute(kernel_node(hNode), attr, value));
 }
 
-static void *host_base(const struct side *side)
+static void *host_base(const struct operand *operand)
 {
-	return side->type == CU_MEMORYTYPE_HOST ? (void *)side->layout.base : NULL;
+	return operand->type == CU_MEMORYTYPE_HOST ? (void *)operand->layout.base : NULL;
 }
 
-static CUdeviceptr device_base(const struct side *side)
+static CUdeviceptr device_base(const struct operand *operand)
 {
-	return side->type == CU_MEMORYTYPE_HOST ? 0 : side->layout.base;
+	return operand->type == CU_MEMORYTYPE_HOST ? 0 : operand->layout.base;
 }
 
 static CUDA_MEMCPY3D copy_params(const struct copy *copy)
 {
-	const struct side *to = &copy->to, *from = &copy->from;
+	const struct operand *to = &copy->to, *from = &copy->from;
 
 	return (CUDA_MEMCPY3D){
 		.srcXInBytes = from->layout.x,

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Making operations, and telling what one is and needs. */
+/* Creating operations, and querying their type and the memory that they use. */
 #include <string.h>
 
 #include "memory.h"
@@ -25,7 +25,7 @@ void op_need_module(const struct op *op)
 {
 	if (op->kind == OP_LAUNCH && !module_is_loaded(op->launch.module))
 		die("a graph uses kernel %s, whose module has been unloaded",
-		    op->launch.twin->name);
+		    op->launch.emulated->name);
 }
 
 struct op *op_clone(const struct op *op)
@@ -54,23 +54,24 @@ CUgraphNodeType op_node_type(const struct op *op)
 	}
 }
 
-static bool side_uses(const struct side *side, struct shape shape, const struct range *range,
-		      enum place place)
+static bool operand_uses(const struct operand *operand, struct shape shape,
+			 const struct range *range, enum place place)
 {
-	return side->place == place && range_meets(range, side->address, side_extent(side, shape));
+	return operand->place == place &&
+	       range_overlaps(range, operand->address, operand_extent(operand, shape));
 }
 
-/* A kernel is taken to use whatever a word of its arguments points into. */
+/* A kernel is assumed to use any memory that a word of its arguments points into. */
 bool op_uses(const struct op *op, const struct range *range, enum place place)
 {
 	if (op->kind == OP_COPY)
-		return side_uses(&op->copy.to, op->copy.shape, range, place) ||
-		       side_uses(&op->copy.from, op->copy.shape, range, place);
+		return operand_uses(&op->copy.to, op->copy.shape, range, place) ||
+		       operand_uses(&op->copy.from, op->copy.shape, range, place);
 	for (size_t i = 0; i < op->words; i++) {
 		uintptr_t word = op->args[i];
 
-		if (range_holds(range, place == PLACE_DEVICE ? word : registration_unalias(word),
-				1))
+		if (range_contains(range, place == PLACE_DEVICE ? word : registration_unalias(word),
+				   1))
 			return true;
 	}
 	return false;

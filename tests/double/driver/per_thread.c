@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The variants of entry points in which stream 0 is the thread's own. Only a lookup finds them. */
+/* Entry points in which stream 0 is the per-thread stream. Only cuGetProcAddress() finds them. */
 #include <cudaTypedefs.h>
 
 #include "driver.h"

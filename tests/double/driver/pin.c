@@ -27,7 +27,7 @@ struct pin {
 	uint16_t slots[]; /* one for each SLOT_SIZE bytes */
 };
 
-/* It has one entry, and one request in flight at a time. */
+/* The ring has one entry, and one request in flight at a time. */
 static struct {
 	int fd;
 	struct io_uring_params params;
@@ -53,7 +53,7 @@ static void *ring_map(size_t size, off_t offset)
 	return map;
 }
 
-/* A kernel that refuses leaves the ring with no slots. */
+/* If the kernel refuses io_uring or its buffers, the ring is left with no slots. */
 static void ring_create(void)
 {
 	struct io_uring_params *params = &ring.params;
@@ -125,7 +125,7 @@ static int slot_set(uint16_t slot, uintptr_t start, size_t size)
 	return ring_register(IORING_REGISTER_BUFFERS_UPDATE, &update, sizeof(update));
 }
 
-/* -EFAULT means that the kernel lets nobody pin these pages for writing. */
+/* Returns -EFAULT if the kernel does not allow these pages to be pinned for writing at all. */
 int pin_create(uintptr_t start, uintptr_t end, struct pin **out)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -189,7 +189,7 @@ static size_t transfer(const struct pin *pin, uintptr_t address, size_t size, bo
 	return (size_t)done;
 }
 
-/* A side without a pin is reached through its address. At least one has a pin. */
+/* An operand without a pin is accessed through its address. At least one has a pin. */
 void pin_copy(const struct pin *to_pin, uintptr_t to, const struct pin *from_pin, uintptr_t from,
 	      size_t size)
 {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Finding entry points by name and version. The double has the ABI of each call that cuda.h
- * declares, any newer one, and the few older ones in driver.h. A lookup that would yield another
- * finds nothing.
+ * cuGetProcAddress(): finding entry points by name and version. The double implements the ABI of
+ * each call that cuda.h declares, any newer one, and the few older ones in driver.h. A lookup of
+ * any other ABI finds nothing.
  */
 #include <cudaTypedefs.h>
 #include <string.h>
@@ -159,7 +159,7 @@ static const struct entry entries[] = {
 	{},
 };
 
-/* The base name of @symbol, which may have a suffix such as "_v2", or NULL. */
+/* Returns the base name of @symbol, without a suffix such as "_v2", or NULL if it is unknown. */
 const char *entry_name(const char *symbol)
 {
 	size_t length = strcspn(symbol, "_");
@@ -221,5 +221,5 @@ CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cu
 
 CUresult cuDriverGetVersion(int *driverVersion)
 {
-	return CALL(NEED_LITTLE, PUT(driverVersion, (int)config.driver));
+	return CALL(NEED_INIT_UNLESS_EARLY, PUT(driverVersion, (int)config.driver));
 }

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * When work runs. Nothing does until it is due, and it falls due only when someone waits
- * for it, polls it often enough, or waits for something behind it. The thread that makes
- * it due runs it, except that host functions go to the callback thread.
+ * Scheduling. Work runs only once it is due, and becomes due only when a client waits for it, polls
+ * it often enough, or waits for work that is ordered after it. The thread that makes it due runs
+ * it, except that host functions run on the callback thread.
  *
- * A client may also wait for a host function by its own means, which the double cannot
- * see. So one that has been queued for a whole tick falls due by itself.
+ * A client may also wait for a host function by its own means, which the double cannot see. So a
+ * host function that has been queued for a whole tick becomes due by itself.
  *
- * A stream that has been abandoned is freed once it is empty. Whoever drops the lock
- * therefore holds a point, never a stream.
+ * A destroyed stream is freed once it is empty. Code that drops the lock must therefore hold a
+ * point, never a stream.
  */
 #include <stdlib.h>
 #include <sys/param.h>
@@ -45,7 +45,7 @@ static void reap(void)
 	for (struct stream **link = &streams; *link;) {
 		struct stream *stream = *link;
 
-		if (stream->abandoned && !stream->head) {
+		if (stream->destroyed && !stream->head) {
 			*link = stream->next;
 			free(stream);
 		} else {
@@ -54,9 +54,9 @@ static void reap(void)
 	}
 }
 
-void queue_abandon(struct stream *stream)
+void queue_destroy(struct stream *stream)
 {
-	stream->abandoned = true;
+	stream->destroyed = true;
 	reap();
 }
 
@@ -65,8 +65,8 @@ struct point queue_end(const struct stream *stream)
 	return (struct point){ stream->number, stream->last };
 }
 
-/* The stream that has yet to reach @point, or NULL if it is past. */
-static struct stream *short_of(struct point point)
+/* Returns the stream that has not reached @point yet, or NULL if @point is complete. */
+static struct stream *pending_stream(struct point point)
 {
 	for_each_stream(stream) {
 		if (stream->number == point.stream)
@@ -91,7 +91,9 @@ static void retire(struct stream *stream)
 	free(op);
 }
 
-/* Whether anything changed. After a fault, work is dropped. */
+/*
+ * Advances @stream by one step, and returns whether it made progress. A fault drops all later work.
+ */
 static bool step(struct stream *stream)
 {
 	struct op *op = due_op(stream);
@@ -100,7 +102,7 @@ static bool step(struct stream *stream)
 	if (!op || op->kind == OP_HOST)
 		return false;
 	if (op->kind == OP_WAIT) {
-		other = short_of(op->wait);
+		other = pending_stream(op->wait);
 		if (other && other->due >= op->wait.op)
 			return false;
 		if (other) {
@@ -150,7 +152,7 @@ static bool run_host_function(void)
 	return false;
 }
 
-static void hurry_host_functions(uint64_t up_to)
+static void make_host_functions_due(uint64_t up_to)
 {
 	for_each_stream(stream) {
 		for_each_op(op, stream) {
@@ -161,7 +163,7 @@ static void hurry_host_functions(uint64_t up_to)
 	run_due();
 }
 
-/* It lives only while host functions are queued, so an idle client has no extra thread. */
+/* The thread exits when no host function is queued, so an idle client has no extra thread. */
 static void *callback_thread(void *unused)
 {
 	on_callback_thread = true;
@@ -177,7 +179,7 @@ static void *callback_thread(void *unused)
 			if (!run_host_function())
 				err = pthread_cond_clockwait(&progress, &driver_lock,
 							     CLOCK_MONOTONIC, &tick);
-		hurry_host_functions(queued_before_tick);
+		make_host_functions_due(queued_before_tick);
 	}
 	have_callback_thread = false;
 	pthread_mutex_unlock(&driver_lock);
@@ -219,7 +221,7 @@ static void count_copy(const struct copy *copy)
 		counters.pinned_copies++;
 }
 
-/* Takes @op over, and returns the point just after it. */
+/* Takes ownership of @op. Returns the point just after it. */
 struct point queue_push(struct stream *stream, struct op *op)
 {
 	for_each_stream(other) {
@@ -249,20 +251,20 @@ static void make_due(struct stream *stream, struct point point)
 
 CUresult queue_poll(struct point point)
 {
-	struct stream *stream = short_of(point);
+	struct stream *stream = pending_stream(point);
 
 	if (stream && ++stream->polls > POLLS_REFUSED)
 		make_due(stream, point);
-	return sticky_error ?: short_of(point) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+	return sticky_error ?: pending_stream(point) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 
 CUresult queue_wait(struct point point)
 {
-	struct stream *stream = short_of(point);
+	struct stream *stream = pending_stream(point);
 
 	if (stream)
 		make_due(stream, point);
-	while (short_of(point))
+	while (pending_stream(point))
 		pthread_cond_wait(&progress, &driver_lock);
 	return sticky_error;
 }

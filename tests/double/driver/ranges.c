@@ -4,7 +4,7 @@
 
 #include "driver.h"
 
-/* The index of the first range that ends after @address. */
+/* Returns the index of the first range that ends after @address. */
 static size_t first_after(const struct ranges *set, uintptr_t address)
 {
 	size_t low = 0, high = set->count;
@@ -20,12 +20,12 @@ static size_t first_after(const struct ranges *set, uintptr_t address)
 	return low;
 }
 
-/* The lowest range that shares a byte with the one given, which is not empty. */
+/* Returns the lowest range that overlaps the given one, or NULL. @size must not be 0. */
 struct range *ranges_find(const struct ranges *set, uintptr_t start, size_t size)
 {
 	size_t i = first_after(set, start);
 
-	return i < set->count && range_meets(set->at[i], start, size) ? set->at[i] : NULL;
+	return i < set->count && range_overlaps(set->at[i], start, size) ? set->at[i] : NULL;
 }
 
 void ranges_add(struct ranges *set, struct range *range)

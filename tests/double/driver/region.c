@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Nothing may touch device memory. A copy or a kernel opens the part that it needs, a window
- * at a time, and closes it before the lock is dropped. A window gets its junk when it is first
- * opened, so that untouched memory costs nothing.
+ * Device memory is normally PROT_NONE. A copy or a kernel unprotects the part that it needs, a
+ * window at a time, and protects it again before the lock is dropped. A window is filled with junk
+ * on its first access, so that untouched memory costs nothing.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -15,10 +15,13 @@
 
 struct ranges regions;
 
-/* Linked through the regions, because a fault handler adds to it and cannot allocate. */
-static struct region *opened;
+/*
+ * The unprotected regions. The list is intrusive because a fault handler adds to it and cannot
+ * allocate.
+ */
+static struct region *unprotected;
 
-/* A clock that orders the making of blocks, regions and copies. */
+/* A logical clock that orders the creation of blocks, regions and copies. */
 uint64_t memory_tick(void)
 {
 	static uint64_t now;
@@ -26,7 +29,7 @@ uint64_t memory_tick(void)
 	return ++now;
 }
 
-/* NULL if the device has no room. */
+/* Returns NULL if the device is out of memory. */
 struct block *block_new(CUdevice device, size_t size)
 {
 	struct block *block;
@@ -42,7 +45,7 @@ struct block *block_new(CUdevice device, size_t size)
 
 void block_free(struct block *block)
 {
-	device_refund(block->device, block->size);
+	device_uncharge(block->device, block->size);
 	free(block);
 }
 
@@ -53,7 +56,7 @@ struct region *region_new(struct block *block, uintptr_t first_page, struct rang
 	region->range = range;
 	region->pages = (struct range){ first_page, first_page + block->size };
 	region->block = block;
-	region->made = memory_tick();
+	region->created_at = memory_tick();
 	ranges_add(&regions, &region->range);
 	return region;
 }
@@ -69,10 +72,10 @@ struct region *region_at(uintptr_t address)
 	return (struct region *)ranges_find(&regions, address, 1);
 }
 
-/* Whether or not there is any memory at the address. */
+/* Returns whether @address is in device address space, mapped or not. */
 bool memory_is_device(uintptr_t address)
 {
-	return arena_holds(address) || reservation_at(address);
+	return arena_contains(address) || reservation_at(address);
 }
 
 static CUmemAccess_flags rights(const struct region *region, CUdevice device)
@@ -100,7 +103,7 @@ bool memory_remapped(uintptr_t start, size_t size, uint64_t since)
 {
 	for (const struct region *region = region_at(start); region;
 	     region = region->range.end - start < size ? region_at(region->range.end) : NULL)
-		if (!region->context && region->made > since)
+		if (!region->context && region->created_at > since)
 			return true;
 	return false;
 }
@@ -111,7 +114,7 @@ static void protect(uintptr_t start, uintptr_t end, int protection)
 		die("mprotect: %m");
 }
 
-static void region_open(struct region *region, uintptr_t start, uintptr_t end, bool writable)
+static void region_unprotect(struct region *region, uintptr_t start, uintptr_t end, bool writable)
 {
 	const struct range *pages = &region->pages;
 
@@ -128,34 +131,36 @@ static void region_open(struct region *region, uintptr_t start, uintptr_t end, b
 	if (!writable)
 		protect(start, end, PROT_READ);
 
-	if (!region->opened.end) {
-		region->opened.start = start;
-		region->next_opened = opened;
-		opened = region;
+	if (!region->unprotected.end) {
+		region->unprotected.start = start;
+		region->next_unprotected = unprotected;
+		unprotected = region;
 	}
-	region->opened.start = MIN(region->opened.start, start);
-	region->opened.end = MAX(region->opened.end, end);
+	region->unprotected.start = MIN(region->unprotected.start, start);
+	region->unprotected.end = MAX(region->unprotected.end, end);
 }
 
-/* False unless memory_allows() it. A twin's fault handler calls this. */
-bool memory_open(uintptr_t start, size_t size, CUdevice device, bool written)
+/*
+ * Unprotects the range. Returns false unless memory_allows() it. Called from the fault handler too.
+ */
+bool memory_unprotect(uintptr_t start, size_t size, CUdevice device, bool written)
 {
 	if (!memory_allows(start, size, device, written))
 		return false;
 	for (uintptr_t at = start; at < start + size;) {
 		struct region *region = region_at(at);
 
-		region_open(region, at, MIN(start + size, region->range.end),
-			    rights(region, device) == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+		region_unprotect(region, at, MIN(start + size, region->range.end),
+				 rights(region, device) == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
 		at = region->range.end;
 	}
 	return true;
 }
 
-void memory_close(void)
+void memory_protect(void)
 {
-	for (; opened; opened = opened->next_opened) {
-		protect(opened->opened.start, opened->opened.end, PROT_NONE);
-		opened->opened = (struct range){};
+	for (; unprotected; unprotected = unprotected->next_unprotected) {
+		protect(unprotected->unprotected.start, unprotected->unprotected.end, PROT_NONE);
+		unprotected->unprotected = (struct range){};
 	}
 }

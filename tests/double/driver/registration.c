@@ -16,18 +16,18 @@
 	(CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_READ_ONLY)
 #define ALLOC_FLAGS \
 	(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED)
-/* Of one registration, from driver 13.0 on. */
+/* The size limit of one registration, from driver 13.0 on. */
 #define SIZE_LIMIT (512UL << 30)
 
 static struct ranges registrations;
 
-/* The lowest registration that shares a byte with the range. */
+/* Returns the lowest registration that overlaps the range, or NULL. */
 const struct registration *registration_find(uintptr_t start, size_t size)
 {
 	return (struct registration *)ranges_find(&registrations, start, size);
 }
 
-/* The address at which a kernel finds the host's @address. */
+/* Returns the device address for the host's @address. */
 uintptr_t registration_alias(const struct registration *registration, uintptr_t address)
 {
 	bool same =
@@ -36,7 +36,7 @@ uintptr_t registration_alias(const struct registration *registration, uintptr_t 
 	return same ? address : address | ALIAS;
 }
 
-/* The reverse, or 0 if a kernel finds no host memory at @address. */
+/* Returns the host address for the device's @address, or 0 if it maps no host memory. */
 uintptr_t registration_unalias(uintptr_t address)
 {
 	uintptr_t host = address & ~ALIAS;
@@ -66,7 +66,7 @@ static CUresult conflict_check(uintptr_t start, uintptr_t end)
 				  CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
 }
 
-/* Succeeds without a pin where only the double, and not a driver, would be refused one. */
+/* Succeeds without a pin if only io_uring, and not a real driver, would be refused one. */
 static CUresult pin_pages(uintptr_t first, uintptr_t last, bool read_only, struct pin **pin)
 {
 	/* This refuses holes and missing permissions even where nothing can be pinned. */
@@ -119,7 +119,7 @@ static CUresult host_register(uintptr_t start, size_t size, unsigned int flags)
 
 static CUresult before_register(void)
 {
-	return capture_bars_unsafe() ?: queue_drain_if(config.register_waits);
+	return capture_check_unsafe() ?: queue_drain_if(config.register_waits);
 }
 
 CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned int Flags)
@@ -162,13 +162,13 @@ static CUresult host_free(const char *call, void *base, bool allocated)
 
 static CUresult before_unregister(void)
 {
-	return capture_bars_doubtful() ?: queue_drain_if(config.register_waits);
+	return capture_check_maybe_unsafe() ?: queue_drain_if(config.register_waits);
 }
 
 /* Real drivers take this call from a thread with no context. */
 CUresult cuMemHostUnregister(void *p)
 {
-	return CALL(NEED_HEALTH, before_unregister() ?: host_free(__func__, p, false));
+	return CALL(NEED_NO_FAULT, before_unregister() ?: host_free(__func__, p, false));
 }
 
 static CUresult host_alloc(void **out, size_t size, unsigned int flags)
@@ -205,7 +205,7 @@ static CUresult host_alloc(void **out, size_t size, unsigned int flags)
 
 CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
 {
-	return CALL(NEED_CONTEXT, capture_bars_unsafe() ?: host_alloc(pp, bytesize, Flags));
+	return CALL(NEED_CONTEXT, capture_check_unsafe() ?: host_alloc(pp, bytesize, Flags));
 }
 
 CUresult cuMemFreeHost(void *p)

@@ -31,7 +31,7 @@ const struct reservation *reservation_at(uintptr_t address)
 
 CUresult vmm_check(void)
 {
-	return config.no_vmm ? CUDA_ERROR_NOT_SUPPORTED : capture_bars_doubtful();
+	return config.no_vmm ? CUDA_ERROR_NOT_SUPPORTED : capture_check_maybe_unsafe();
 }
 
 /*
@@ -79,7 +79,7 @@ static void address_space_free(uintptr_t start, size_t size)
 	munmap((void *)(start - page_size()), size + 2 * page_size());
 }
 
-/* Unless the hint is honoured, any address will do but the one asked for. */
+/* Chooses an address. If the hint is not honoured, the result is never the hinted address. */
 static uintptr_t place(size_t size, size_t alignment, uintptr_t hint)
 {
 	uintptr_t start;
@@ -122,7 +122,7 @@ static CUresult reserve(CUdeviceptr *out, size_t size, size_t alignment, uintptr
 CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr addr,
 			     unsigned long long flags)
 {
-	return CALL(NEED_HEALTH, vmm_check() ?: reserve(ptr, size, alignment, addr, flags));
+	return CALL(NEED_NO_FAULT, vmm_check() ?: reserve(ptr, size, alignment, addr, flags));
 }
 
 static void reservation_free(struct range *range)
@@ -147,7 +147,7 @@ static CUresult address_free(uintptr_t start, size_t size)
 
 CUresult cuMemAddressFree(CUdeviceptr ptr, size_t size)
 {
-	return CALL(NEED_HEALTH, vmm_check() ?: address_free(ptr, size));
+	return CALL(NEED_NO_FAULT, vmm_check() ?: address_free(ptr, size));
 }
 
 void reservation_free_all(void)

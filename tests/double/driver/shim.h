@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Included ahead of a file of GMM_KERNEL()s, this makes a C++ compiler take the GPU's
- * side of <libgmm/kernel.h> and emit a twin for each kernel. Twins are found by name,
- * so two kernels with one name fail to link.
+ * Included before a file of GMM_KERNEL()s, this makes a C++ compiler use the GPU branch of
+ * <libgmm/kernel.h> and emit an emulated kernel for each. They are looked up by name, so two
+ * kernels with the same name fail to link.
  */
 #ifndef SHIM_H
 #define SHIM_H
@@ -19,16 +19,16 @@
 
 #include <libgmm/kernel.h>
 
-/* Twins run one at a time, under the driver's lock. */
-static twin_dim gridDim, blockDim, blockIdx, threadIdx;
+/* Emulated kernels run one at a time, under the driver's lock. */
+static launch_dim gridDim, blockDim, blockIdx, threadIdx;
 
-/* Backwards, because a GPU promises no order. */
-#define twin_for_each(index, dim)                       \
+/* In reverse, because a GPU guarantees no order. */
+#define for_each_index(index, dim)                      \
 	for ((index).z = (dim).z; (index).z--;)         \
 		for ((index).y = (dim).y; (index).y--;) \
 			for ((index).x = (dim).x; (index).x--;)
 
-template <typename Type> static Type twin_argument(const void *args, const param &where)
+template <typename Type> static Type read_argument(const void *args, const param &where)
 {
 	Type value;
 
@@ -36,52 +36,53 @@ template <typename Type> static Type twin_argument(const void *args, const param
 	return value;
 }
 
-template <auto entry, typename... Types> static void twin_threads(Types... values)
+template <auto entry, typename... Types> static void run_threads(Types... values)
 {
-	twin_for_each(blockIdx, gridDim) {
-		twin_for_each(threadIdx, blockDim) {
+	for_each_index(blockIdx, gridDim) {
+		for_each_index(threadIdx, blockDim) {
 			entry(values...);
 		}
 	}
 }
 
 template <auto entry, typename... Types, size_t... index>
-static void twin_unpack([[maybe_unused]] const void *args, [[maybe_unused]] const param *params,
-			std::index_sequence<index...>)
+static void unpack_arguments([[maybe_unused]] const void *args,
+			     [[maybe_unused]] const param *params, std::index_sequence<index...>)
 {
-	twin_threads<entry>(twin_argument<Types>(args, params[index])...);
+	run_threads<entry>(read_argument<Types>(args, params[index])...);
 }
 
 template <auto entry, typename... Types>
-static void twin_run(twin_dim grid, twin_dim block, const void *args, const param *params)
+static void run_grid(launch_dim grid, launch_dim block, const void *args, const param *params)
 {
 	gridDim = grid;
 	blockDim = block;
-	twin_unpack<entry, Types...>(args, params, std::index_sequence_for<Types...>());
+	unpack_arguments<entry, Types...>(args, params, std::index_sequence_for<Types...>());
 }
 
-template <typename... Types> static const size_t twin_sizes[] = { sizeof(Types)..., 0 };
+template <typename... Types> static const size_t param_sizes[] = { sizeof(Types)..., 0 };
 
 template <auto entry, typename... Types>
-static constexpr twin twin_make(const char *name, void (*)(Types...))
+static constexpr emulated_kernel make_emulated(const char *name, void (*)(Types...))
 {
-	return { name, sizeof...(Types), twin_sizes<Types...>, twin_run<entry, Types...> };
+	return { name, sizeof...(Types), param_sizes<Types...>, run_grid<entry, Types...> };
 }
 
-#define TWIN(name)                                                    \
-	extern const twin name##_twin = twin_make<name>(#name, name); \
-	static const twin *name##_listed __attribute__((used, section("twins"))) = &name##_twin
+#define EMULATE(name)                                                                    \
+	extern const emulated_kernel name##_emulated = make_emulated<name>(#name, name); \
+	static const emulated_kernel *name##_listed                                      \
+		__attribute__((used, section("emulated_kernels"))) = &name##_emulated
 
 #undef GMM_KERNEL
 #define GMM_KERNEL(name, type, args, index)                            \
 	GMM_INLINE void name##_body(const type *args, uint64_t index); \
 	GMM_KERNEL_ENTRY(name, type)                                   \
-	TWIN(name);                                                    \
+	EMULATE(name);                                                 \
 	GMM_INLINE void name##_body(const type *args, uint64_t index)
 
 #define PLAIN_KERNEL(name, ...)        \
 	static void name(__VA_ARGS__); \
-	TWIN(name);                    \
+	EMULATE(name);                 \
 	static void name(__VA_ARGS__)
 
 #endif /* SHIM_H */

@@ -5,12 +5,12 @@
 static void stream_release(void *stream)
 {
 	capture_leave(stream);
-	queue_abandon(stream);
+	queue_destroy(stream);
 }
 
 static const struct handle_type stream_type = { .release = stream_release };
 
-/* Unlike a pthread_t, it is never given to a later thread. */
+/* Returns the calling thread's number. Unlike a pthread_t, it is never reused. */
 uint64_t thread_number(void)
 {
 	static uint64_t last = OWNER_LEGACY;
@@ -38,7 +38,7 @@ static CUresult default_stream(uint64_t owner, struct stream **out)
 void stream_free_defaults(CUcontext context)
 {
 	for (struct stream *stream = streams; stream;) {
-		if (stream->context == context && !stream->abandoned) {
+		if (stream->context == context && !stream->destroyed) {
 			stream_release(stream);
 			stream = streams;
 		} else {
@@ -62,10 +62,10 @@ CUresult stream_get(CUstream handle, struct stream **out)
 /* As stream_get(), for a call that adds to the stream or waits for it. */
 CUresult stream_use(CUstream handle, struct stream **out)
 {
-	return stream_get(handle, out) ?: capture_bars_use(*out);
+	return stream_get(handle, out) ?: capture_check_use(*out);
 }
 
-/* Takes @op over, even if it fails. */
+/* Takes ownership of @op, even on failure. */
 CUresult stream_submit(struct stream *stream, struct op *op)
 {
 	if (stream->capture)
@@ -97,7 +97,7 @@ CUresult cuStreamGetId(CUstream hStream, unsigned long long *streamId)
 {
 	struct stream *stream;
 
-	return CALL(NEED_HEALTH, stream_get(hStream, &stream) ?: PUT(streamId, stream->number));
+	return CALL(NEED_NO_FAULT, stream_get(hStream, &stream) ?: PUT(streamId, stream->number));
 }
 
 static unsigned int stream_flags(const struct stream *stream)
@@ -110,7 +110,8 @@ CUresult cuStreamGetFlags(CUstream hStream, unsigned int *flags)
 {
 	struct stream *stream;
 
-	return CALL(NEED_HEALTH, stream_get(hStream, &stream) ?: PUT(flags, stream_flags(stream)));
+	return CALL(NEED_NO_FAULT,
+		    stream_get(hStream, &stream) ?: PUT(flags, stream_flags(stream)));
 }
 
 static CUresult get_context(CUstream handle, CUcontext *out)
@@ -122,34 +123,34 @@ static CUresult get_context(CUstream handle, CUcontext *out)
 
 CUresult cuStreamGetCtx(CUstream hStream, CUcontext *pctx)
 {
-	return CALL(NEED_HEALTH, get_context(hStream, pctx));
+	return CALL(NEED_NO_FAULT, get_context(hStream, pctx));
 }
 
 #if CUDA_VERSION >= 12050
 CUresult cuStreamGetCtx_v2(CUstream hStream, CUcontext *pCtx, CUgreenCtx *pGreenCtx)
 {
-	return CALL(NEED_HEALTH, get_context(hStream, pCtx) ?: PUT(pGreenCtx, NULL));
+	return CALL(NEED_NO_FAULT, get_context(hStream, pCtx) ?: PUT(pGreenCtx, NULL));
 }
 #endif
 
-static CUresult stream_await(CUstream handle, CUresult (*bars)(void),
+static CUresult stream_await(CUstream handle, CUresult (*check_capture)(void),
 			     CUresult (*await)(struct point))
 {
 	struct stream *stream;
 	CUresult result = stream_use(handle, &stream);
 
-	result = result ?: capture_bars_stream(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-	return result ?: bars() ?: await(queue_end(stream));
+	result = result ?: capture_check_stream(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+	return result ?: check_capture() ?: await(queue_end(stream));
 }
 
 CUresult cuStreamQuery(CUstream hStream)
 {
-	return CALL(NEED_CONTEXT, stream_await(hStream, capture_bars_unsafe, queue_poll));
+	return CALL(NEED_CONTEXT, stream_await(hStream, capture_check_unsafe, queue_poll));
 }
 
 CUresult cuStreamSynchronize(CUstream hStream)
 {
-	return CALL(NEED_CONTEXT, stream_await(hStream, capture_bars_doubtful, queue_wait));
+	return CALL(NEED_CONTEXT, stream_await(hStream, capture_check_maybe_unsafe, queue_wait));
 }
 
 CUresult host_from_params(const CUDA_HOST_NODE_PARAMS *params, struct op **out)

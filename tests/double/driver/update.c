@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Updating an executable from another graph. Nodes are paired in the order they were added in,
- * and so are each node's dependencies. Only what the operations recorded when they were made is
- * compared, since the old ones' memory and modules may have gone.
+ * Updating an executable from another graph. Nodes, and each node's dependencies, are paired in
+ * insertion order. Only what the operations recorded at their creation is compared, since the old
+ * ones' memory and modules may have been freed.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -33,13 +33,13 @@ static CUresult check_edges(const struct step *step, const struct node *node,
 	return CUDA_SUCCESS;
 }
 
-static bool sides_alike(const struct side *old, const struct side *new)
+static bool operands_match(const struct operand *old, const struct operand *new)
 {
 	return old->place == new->place && old->type == new->type && old->device == new->device;
 }
 
-/* A driver may or may not find room for a memset, or a copy of many rows, of another shape. */
-static bool copies_alike(const struct copy *old, const struct copy *new)
+/* Rejects a new shape for a memset or a 2D or 3D copy, which a driver may or may not accept. */
+static bool copies_match(const struct copy *old, const struct copy *new)
 {
 	bool flat = old->shape.height * old->shape.depth == 1 &&
 		    new->shape.height *new->shape.depth == 1;
@@ -48,7 +48,7 @@ static bool copies_alike(const struct copy *old, const struct copy *new)
 	    (memcmp(&old->shape, &new->shape, sizeof(old->shape)) != 0 ||
 	     old->element != new->element))
 		return false;
-	return sides_alike(&old->to, &new->to) && sides_alike(&old->from, &new->from);
+	return operands_match(&old->to, &new->to) && operands_match(&old->from, &new->from);
 }
 
 static CUresult check_op(const struct op *old, const struct node *node,
@@ -58,7 +58,7 @@ static CUresult check_op(const struct op *old, const struct node *node,
 
 	if (op_node_type(old) != op_node_type(new))
 		return refuse(info, CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, node, NULL);
-	if (old->kind == OP_COPY && !copies_alike(&old->copy, &new->copy))
+	if (old->kind == OP_COPY && !copies_match(&old->copy, &new->copy))
 		return refuse(info, CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED, node, NULL);
 	if (old->kind == OP_LAUNCH && old->launch.context != new->launch.context)
 		return refuse(info, CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE, node,
@@ -90,7 +90,7 @@ static CUresult check(const struct executable *executable, const struct nodes *n
 	return result;
 }
 
-/* The edges are the same, so the running order stands. */
+/* The edges are unchanged, so the execution order stays valid. */
 static void apply(struct executable *executable, const struct graph *graph)
 {
 	for (size_t i = 0; i < executable->count; i++) {
@@ -114,7 +114,7 @@ static CUresult update(struct executable *executable, const struct graph *graph,
 		*info = (CUgraphExecUpdateResultInfo){ CU_GRAPH_EXEC_UPDATE_ERROR };
 		return CUDA_ERROR_INVALID_VALUE;
 	}
-	if (executable->updatable || graph_is_updatable(graph))
+	if (executable->device_updatable || graph_is_device_updatable(graph))
 		return refuse(info, CU_GRAPH_EXEC_UPDATE_ERROR_NOT_SUPPORTED, NULL, NULL);
 	result = check(executable, &graph->nodes, info);
 	if (result)

@@ -35,7 +35,7 @@ char *xstrdup(const char *string)
 	return memcpy(xcalloc(size), string, size);
 }
 
-/* Makes room for one more in an array of @count elements. */
+/* Grows an array of @count elements, if necessary, to hold one more. */
 void *xgrow(void *array, size_t count, size_t size)
 {
 	if (count & (count - 1))

@@ -67,7 +67,7 @@ static inline size_t kernel_args_size(const struct kernel *kernel)
 
 /* Operations: what a stream queues and a graph node holds. */
 
-/* A place in a stream. Neither kind of number repeats, and zeros are long past. */
+/* A position in a stream. Neither number is ever reused, and the zero point is always complete. */
 struct point {
 	uint64_t stream;
 	uint64_t op;
@@ -81,7 +81,7 @@ enum place {
 	PLACE_PATTERN, /* a memset's source: the "address" is four bytes to repeat */
 };
 
-/* A side as the client described it. The pitch and the rows count only past the first row. */
+/* An operand as the client described it. @pitch and @rows matter only past the first row. */
 struct layout {
 	uintptr_t base;
 	size_t x, y, z;
@@ -89,7 +89,7 @@ struct layout {
 	size_t rows; /* in a slice */
 };
 
-struct side {
+struct operand {
 	uintptr_t address;
 	enum place place;
 	CUmemorytype type; /* as the client named it */
@@ -104,42 +104,42 @@ struct shape {
 };
 
 struct copy {
-	struct side to;
-	struct side from;
+	struct operand to;
+	struct operand from;
 	struct shape shape;
-	uint64_t made; /* by memory_tick() */
-	size_t element; /* the size of a memset's */
+	uint64_t created_at; /* by memory_tick() */
+	size_t element; /* a memset's element size */
 };
 
 struct attributes {
 	CUaccessPolicyWindow window;
 	int cooperative;
-	struct twin_dim cluster;
-	struct twin_dim preferred_cluster;
+	struct launch_dim cluster;
+	struct launch_dim preferred_cluster;
 	unsigned int cluster_policy;
 	int priority;
 	CUlaunchMemSyncDomainMap domain_map;
 	unsigned int domain;
-	unsigned int updatable;
+	unsigned int device_updatable;
 	unsigned int carveout;
 	unsigned int nvlink;
 };
 
 struct launch {
-	const struct twin *twin; /* NULL if it does nothing */
+	const struct emulated_kernel *emulated; /* NULL if it does nothing */
 	uint64_t module;
 	CUcontext context;
-	struct twin_dim grid;
-	struct twin_dim block;
-	const struct function *function; /* good while its module is loaded */
-	CUfunction func; /* as the client gave it, so perhaps a CUkernel or NULL */
+	struct launch_dim grid;
+	struct launch_dim block;
+	const struct function *function; /* valid while its module is loaded */
+	CUfunction func; /* as the client passed it, so perhaps a CUkernel or NULL */
 	unsigned int shared_bytes;
 	bool packed; /* its arguments came in "extra" */
 	bool programmatic; /* it may start before the kernel ahead of it has ended */
 	struct attributes attributes;
 };
 
-/* A node that is no stream's work as it stands. */
+/* A graph node that is not itself queued: an event, child graph, allocation or free node. */
 struct marker {
 	CUgraphNodeType type;
 	CUevent event;
@@ -175,10 +175,10 @@ struct op *op_clone(const struct op *op);
 CUgraphNodeType op_node_type(const struct op *op);
 bool op_uses(const struct op *op, const struct range *range, enum place place);
 
-/* copy.c, kernel.c and launch.c */
+/* copy_op.c, emulate.c and launch.c */
 
-size_t side_extent(const struct side *side, struct shape shape);
-CUresult copy_new(struct side to, struct side from, struct shape shape, CUcontext context,
+size_t operand_extent(const struct operand *operand, struct shape shape);
+CUresult copy_new(struct operand to, struct operand from, struct shape shape, CUcontext context,
 		  struct op **out);
 CUresult fill_from_params(const CUDA_MEMSET_NODE_PARAMS *params, CUcontext context,
 			  struct op **out);
@@ -189,7 +189,7 @@ CUresult launch_from_params(const CUDA_KERNEL_NODE_PARAMS *params,
 			    const struct attributes *attributes, struct op **out);
 CUresult launch_run(struct op *op);
 
-/* attribute.c */
+/* launch_attribute.c */
 
 extern const struct attributes default_attributes;
 
@@ -221,15 +221,15 @@ struct nodes {
 void nodes_merge(struct nodes *into, const struct nodes *from);
 void nodes_clear(struct nodes *nodes);
 struct graph *graph_new(void);
-void graph_append(struct graph *graph, struct nodes *ends, struct op *op);
-bool graph_ends_in(const struct graph *graph, const struct nodes *ends);
+void graph_append(struct graph *graph, struct nodes *deps, struct op *op);
+bool graph_is_joined(const struct graph *graph, const struct nodes *deps);
 CUgraph graph_publish(struct graph *graph);
 CUresult graph_destroy(CUgraph handle);
 void graph_release(void *object);
 
-/* queue.c: when work runs. */
+/* queue.c: scheduling. */
 
-/* Whose default stream it is. Each thread has a number above these. */
+/* A stream's owner. A per-thread default stream has its thread's number, which is above these. */
 enum {
 	OWNER_CLIENT,
 	OWNER_LEGACY,
@@ -246,9 +246,9 @@ struct stream {
 	uint64_t due; /* operations up to this number may run */
 	unsigned int polls;
 	bool blocking; /* it is ordered against the legacy stream */
-	bool abandoned;
+	bool destroyed;
 	struct capture *capture;
-	struct nodes ends; /* what the next captured operation depends on */
+	struct nodes deps; /* what the next captured operation depends on */
 };
 
 extern struct stream *streams;
@@ -259,7 +259,7 @@ extern struct stream *streams;
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 struct stream *queue_create(CUcontext context, uint64_t owner, bool blocking);
-void queue_abandon(struct stream *stream);
+void queue_destroy(struct stream *stream);
 struct point queue_push(struct stream *stream, struct op *op);
 struct point queue_push_wait(struct stream *stream, struct point point);
 struct point queue_end(const struct stream *stream);
@@ -280,27 +280,27 @@ void stream_free_defaults(CUcontext context);
 
 /* capture.c */
 
-CUresult capture_bars_unsafe(void);
-CUresult capture_bars_doubtful(void);
-CUresult capture_bars_context(CUcontext context);
-CUresult capture_bars_use(const struct stream *stream);
-CUresult capture_bars_stream(const struct stream *stream, CUresult result);
-CUresult capture_bars_event(uint64_t capture);
+CUresult capture_check_unsafe(void);
+CUresult capture_check_maybe_unsafe(void);
+CUresult capture_check_context(CUcontext context);
+CUresult capture_check_use(const struct stream *stream);
+CUresult capture_check_stream(const struct stream *stream, CUresult result);
+CUresult capture_check_event(uint64_t capture);
 CUresult capture_add(struct stream *stream, struct op *op);
 uint64_t capture_number(const struct stream *stream);
-CUresult capture_wait(struct stream *stream, uint64_t capture, const struct nodes *ends);
+CUresult capture_wait(struct stream *stream, uint64_t capture, const struct nodes *deps);
 void capture_leave(struct stream *stream);
 
-/* These two may drop the lock, so they come before any lookup. */
-
+/* May drop the lock, so call it before any lookup. */
 static inline CUresult queue_drain_if(bool wanted)
 {
 	return wanted ? queue_drain(NULL) : CUDA_SUCCESS;
 }
 
+/* May drop the lock, so call it before any lookup. */
 static inline CUresult before_free(void)
 {
-	return capture_bars_doubtful() ?: queue_drain_if(config.free_waits);
+	return capture_check_maybe_unsafe() ?: queue_drain_if(config.free_waits);
 }
 
 #endif /* WORK_H */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * What the C from translate.py needs. Every register is a uint64_t, and an instruction casts its
- * operands to its own type.
+ * Runtime support for the C that translate.py generates. Every register is a uint64_t, and an
+ * instruction casts its operands to its own type.
  */
 #ifndef PTX_H
 #define PTX_H
@@ -11,7 +11,7 @@
 #include "driver/emulated_kernel.h"
 
 struct thread {
-	struct twin_dim nctaid, ntid, ctaid, tid;
+	struct launch_dim nctaid, ntid, ctaid, tid;
 };
 
 /* A GPU needs an access aligned to its whole vector. The double reports the trap as that fault. */
@@ -50,25 +50,28 @@ static inline uint64_t leading_zeros(uint64_t value, int bits)
 	return value ? __builtin_clzll(value) - (64 - bits) : bits;
 }
 
-/* Backwards, because a GPU promises no order. */
+/* In reverse, because a GPU guarantees no order. */
 #define for_each_index(index, dim)                      \
 	for ((index).z = (dim).z; (index).z--;)         \
 		for ((index).y = (dim).y; (index).y--;) \
 			for ((index).x = (dim).x; (index).x--;)
 
-/* Defines the twin of a translated entry point, whose parameters have the sizes given. */
-#define PTX_TWIN(name, ...)                                                                        \
-	static void name##_run(struct twin_dim grid, struct twin_dim block, const void *args,      \
-			       const struct param *params)                                         \
-	{                                                                                          \
-		struct thread t = { grid, block };                                                 \
-                                                                                                   \
-		for_each_index(t.ctaid, grid) for_each_index(t.tid, block) name(&t, args, params); \
-	}                                                                                          \
-	static const size_t name##_sizes[] = { __VA_ARGS__ };                                      \
-	static const struct twin name##_twin = { #name, sizeof(name##_sizes) / sizeof(size_t),     \
-						 name##_sizes, name##_run };                       \
-	static const struct twin *name##_listed __attribute__((used, section("twins"))) =          \
-		&name##_twin
+/* Defines the emulated kernel for a translated entry point whose parameters have these sizes. */
+#define PTX_EMULATED_KERNEL(name, ...)                                                            \
+	static void name##_run(struct launch_dim grid, struct launch_dim block, const void *args, \
+			       const struct param *params)                                        \
+	{                                                                                         \
+		struct thread t = { grid, block };                                                \
+                                                                                                  \
+		for_each_index(t.ctaid, grid)                                                     \
+			for_each_index(t.tid, block)                                              \
+				name(&t, args, params);                                           \
+	}                                                                                         \
+	static const size_t name##_sizes[] = { __VA_ARGS__ };                                     \
+	static const struct emulated_kernel name##_emulated = {                                   \
+		#name, sizeof(name##_sizes) / sizeof(size_t), name##_sizes, name##_run            \
+	};                                                                                        \
+	static const struct emulated_kernel *name##_listed                                        \
+		__attribute__((used, section("emulated_kernels"))) = &name##_emulated
 
 #endif /* PTX_H */

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Translates the PTX in an uncompressed fatbin to C, as twins for the double.
+"""Translates the PTX in an uncompressed fatbin to C, as emulated kernels for the double.
 
 It takes integer code without barriers, calls or shared memory, and refuses anything else. That
 covers nvcc's front end and optimiser; it says nothing of ptxas or the hardware.
@@ -126,7 +126,7 @@ def entry(name: str, parameters: str, body: str) -> list[str]:
             lines.append(f"\t{statement(line)}")
         except Unsupported:
             sys.exit(f"{name}: cannot translate {line!r}; add it to {__file__}")
-    return [*lines, "}", f"PTX_TWIN({name}, {', '.join(sizes)});"]
+    return [*lines, "}", f"PTX_EMULATED_KERNEL({name}, {', '.join(sizes)});"]
 
 
 def main(path: str) -> None:

@@ -17,8 +17,8 @@ using c10::IValue;
 using c10::ivalue::Tuple;
 
 /*
- * A twin runs on whichever thread waits, under the double's lock. It must not see that thread's
- * dispatch modes, which would take the GIL, nor its autocast or inference mode.
+ * An emulated kernel runs on whichever thread waits, under the double's lock. It must not see that
+ * thread's dispatch modes, which would take the GIL, nor its autocast or inference mode.
  */
 static const at::ThreadLocalState *const initial_state = new at::ThreadLocalState;
 
@@ -30,7 +30,7 @@ enum {
 	WRAPPED_NUMBER = 4
 };
 
-/* The last is always NULL, and the two before it are the random generator's. */
+/* The last pointer is always NULL, and the two before it are the random generator's. */
 enum {
 	SEED_POINTER = TORCH_POINTERS - 3,
 	OFFSET_POINTER
@@ -111,7 +111,7 @@ torch::jit::Stack Call::run(const Tensors &tensors, uint64_t seed) const
 	return stack;
 }
 
-/* A tensor on the GPU goes by its address, and one on the CPU by value. */
+/* A GPU tensor is passed by address, and a CPU tensor by value. */
 static IValue describe(const at::Tensor &tensor, std::vector<void *> &pointers)
 {
 	IValue memory = (int64_t)pointers.size();

@@ -10,7 +10,7 @@
 
 using Tensors = std::vector<at::Tensor>;
 
-/* With it the kernel does nothing, like PyTorch's own under CUDA_DOUBLE=empty_kernels. */
+/* If set, the kernel does nothing, like PyTorch's own under CUDA_DOUBLE=empty_kernels. */
 extern bool empty_kernels;
 
 struct Call {
@@ -23,9 +23,9 @@ struct Call {
 
 /* Appends the tensors of a value, which may be a list, to @tensors. */
 void collect(const c10::IValue &value, Tensors &tensors);
-/* A CPU tensor like @model at @data, which @release frees. */
+/* Returns a CPU tensor with @model's layout over @data, which @release frees. */
 at::Tensor tensor_like(const at::Tensor &model, void *data, void (*release)(void *));
-/* From its first element to the end of its last. */
+/* Returns the bytes from the tensor's first element to the end of its last. */
 size_t extent(const at::Tensor &tensor);
 
 /*

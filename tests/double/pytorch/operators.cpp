@@ -18,8 +18,8 @@ using torch::jit::Stack;
 
 extern "C" char torch_kernels_image[];
 
-/* These launch no kernel, and are the allocator's and the streams' own business. */
-static const std::set<std::string> left_alone = {
+/* These launch no kernel: they belong to the allocator and the streams, and are not replaced. */
+static const std::set<std::string> not_replaced = {
 	"_efficientzerotensor",
 	"_fused_sdp_choice",
 	"_local_scalar_dense",
@@ -34,7 +34,7 @@ static const std::set<std::string> left_alone = {
 };
 
 /* These call cuBLAS, which needs the driver's private tables. */
-static const std::set<std::string> products = {
+static const std::set<std::string> cublas_operators = {
 	"_addmm_activation",
 	"_slow_conv2d_forward",
 	"slow_conv_dilated2d",
@@ -128,25 +128,28 @@ class Invocation
 		       });
 	}
 
-	/* An out= argument gets the layout that its twin on the CPU was given. */
-	void follow_resizes(const Tensors &twins)
+	/* Resizes each out= argument as the operator resized its CPU counterpart. */
+	void follow_resizes(const Tensors &on_cpu)
 	{
 		for (size_t i = 0; i < tensors.size(); i++) {
-			if (!on_gpu(tensors[i]) || tensors[i].sizes() == twins[i].sizes())
+			if (!on_gpu(tensors[i]) || tensors[i].sizes() == on_cpu[i].sizes())
 				continue;
-			tensors[i].resize_(twins[i].sizes());
-			tensors[i].as_strided_(twins[i].sizes(), twins[i].strides());
+			tensors[i].resize_(on_cpu[i].sizes());
+			tensors[i].as_strided_(on_cpu[i].sizes(), on_cpu[i].strides());
 		}
 	}
 
-	/* The GPU's counterpart of a result. Each tensor in it adds one to @fresh, as for pack(). */
-	IValue to_gpu(const IValue &value, const Tensors &twins, Tensors &fresh)
+	/*
+	 * Returns a result's GPU counterpart. Appends an element to @fresh for each tensor, as
+	 * pack() expects.
+	 */
+	IValue to_gpu(const IValue &value, const Tensors &on_cpu, Tensors &fresh)
 	{
 		if (value.isTensorList()) {
 			c10::List<at::Tensor> list;
 
 			for (const IValue &item : value.toListRef())
-				list.push_back(to_gpu(item, twins, fresh).toTensor());
+				list.push_back(to_gpu(item, on_cpu, fresh).toTensor());
 			return list;
 		}
 		if (!value.isTensor())
@@ -156,33 +159,36 @@ class Invocation
 		fresh.emplace_back();
 		if (!result.defined())
 			return value;
-		for (size_t i = 0; i < twins.size(); i++)
-			if (result.is_same(twins[i]))
+		for (size_t i = 0; i < on_cpu.size(); i++)
+			if (result.is_same(on_cpu[i]))
 				return tensors[i];
 		fresh.back() = at::empty_strided(result.sizes(), result.strides(),
 						 result.options().device(at::kCUDA));
 		return fresh.back();
 	}
 
-	/* A run on zeros tells the results' layouts. Returns false if that is not enough. */
+	/*
+	 * Queues the operator, after a run on zeros to find the results' layouts. Returns false if
+	 * that is not enough.
+	 */
 	bool queue()
 	{
-		Tensors twins = tensors, fresh;
+		Tensors on_cpu = tensors, fresh;
 		torch_args args;
 		void *parameters[] = { &args };
 		Stack results;
 
-		for (at::Tensor &twin : twins)
-			if (on_gpu(twin))
-				twin = tensor_like(twin, calloc(extent(twin) + 1, 1), free);
+		for (at::Tensor &each : on_cpu)
+			if (on_gpu(each))
+				each = tensor_like(each, calloc(extent(each) + 1, 1), free);
 		try {
-			results = call.run(twins, 0);
+			results = call.run(on_cpu, 0);
 		} catch (const std::exception &) {
 			return false;
 		}
-		follow_resizes(twins);
+		follow_resizes(on_cpu);
 		for (IValue &result : results)
-			result = to_gpu(result, twins, fresh);
+			result = to_gpu(result, on_cpu, fresh);
 		if (!pack(call, tensors, fresh, random, args))
 			return false;
 		C10_CUDA_CHECK(cudaLaunchKernel(torch_kernels_image, 1, 1, parameters, 0,
@@ -191,24 +197,24 @@ class Invocation
 		return true;
 	}
 
-	/* On copies of the real data. This waits for the stream, so it cannot be captured. */
+	/* Runs on CPU copies of the data. This waits for the stream, so it cannot be captured. */
 	void run_now()
 	{
-		Tensors twins = tensors, fresh, returned;
+		Tensors on_cpu = tensors, fresh, returned;
 
-		for (at::Tensor &twin : twins)
-			if (on_gpu(twin))
-				twin = twin.cpu();
-		Stack results = call.run(twins, random.seed_.val + random.offset_.val);
+		for (at::Tensor &each : on_cpu)
+			if (on_gpu(each))
+				each = each.cpu();
+		Stack results = call.run(on_cpu, random.seed_.val + random.offset_.val);
 
-		follow_resizes(twins);
+		follow_resizes(on_cpu);
 		for (size_t i = 0; i < tensors.size(); i++)
 			if (std::any_of(written.begin(), written.end(),
 					[&](const at::Tensor &t) { return t.is_same(tensors[i]); }))
-				tensors[i].copy_(twins[i]);
+				tensors[i].copy_(on_cpu[i]);
 		for (const IValue &result : results) {
 			collect(result, returned);
-			stack.push_back(to_gpu(result, twins, fresh));
+			stack.push_back(to_gpu(result, on_cpu, fresh));
 		}
 		for (size_t i = 0; i < fresh.size(); i++)
 			if (fresh[i].defined())
@@ -275,7 +281,7 @@ extern "C" void torch_operators_install(bool empty)
 		std::string base = name.name.substr(name.name.find("::") + 2);
 
 		if (op && name.getNamespace() == "aten" && is_replaceable(*op) &&
-		    (empty ? products.count(base) : !left_alone.count(base)))
+		    (empty ? cublas_operators.count(base) : !not_replaced.count(base)))
 			library->impl(toString(name).c_str(),
 				      torch::CppFunction::makeFromBoxedFunction<invoke>());
 	}
@@ -283,7 +289,7 @@ extern "C" void torch_operators_install(bool empty)
 		library->impl("copy_", torch::CppFunction::makeFromBoxedFunction<copy>());
 }
 
-/* Leaves a word all over the free part of the stack, where the next operator's unset bytes will be. */
+/* Fills the unused stack with @word, which the next operator's uninitialised bytes then hold. */
 extern "C" void torch_dirty_stack(uint64_t word)
 {
 	volatile uint64_t words[16 << 10];

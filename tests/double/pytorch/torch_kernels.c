@@ -4,7 +4,7 @@
 #include "../plain.h"
 #include "torch_kernels.h"
 
-/* Its GPU code is empty: only its twin ever runs. */
+/* Its GPU code is empty: it only ever runs emulated. */
 PLAIN_KERNEL(torch_operator, struct torch_args args)
 {
 #ifndef __CUDA_ARCH__

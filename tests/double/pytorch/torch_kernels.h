@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * One kernel stands for all of PyTorch's operators. Its twin runs the operator's CPU code on the
- * device's memory, so the work is queued, late and capturable, and the importer finds the tensors'
- * addresses among its arguments. All else travels by value, so a saved graph runs anywhere.
+ * One kernel stands in for all of PyTorch's operators. Its emulation runs the operator's CPU code
+ * on the device's memory, so the work is queued, deferred and capturable, and the importer finds
+ * the tensors' addresses among its arguments. Everything else is passed by value, so a saved graph
+ * runs anywhere.
  */
 #ifndef TORCH_KERNELS_H
 #define TORCH_KERNELS_H
