@@ -99,7 +99,7 @@ CUresult call_make(enum call call)
 	case POINTER_GET_ATTRIBUTE:
 		return TRY(PointerGetAttribute, &id, CU_POINTER_ATTRIBUTE_BUFFER_ID, with.memory);
 	case MODULE_LOAD_DATA:
-		/* With lazy loading, it is the second call that reaches the device. */
+		/* With lazy loading, only the second call reaches the device. */
 		return TRY(ModuleLoadData, &with.module, conformance_kernels_image) ?:
 			       TRY(ModuleGetFunction, &function, with.module, "conformance_store");
 	case MODULE_UNLOAD:
@@ -121,5 +121,5 @@ CUresult call_make(enum call call)
 	case CTX_SYNCHRONIZE:
 		return TRY(CtxSynchronize);
 	}
-	broken("there is no call %d", call);
+	setup_failed("there is no call %d", call);
 }

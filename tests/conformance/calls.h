@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Calls that may wait for the device or disturb a capture. Each is prepared apart from being
- * made, so that a question can put it in a scene where nothing else touches the driver.
+ * Calls that may wait for the device or disturb a capture. Preparing a call is separate from making
+ * it, so that a question can make it while nothing else touches the driver.
  */
 #ifndef CALLS_H
 #define CALLS_H
@@ -34,7 +34,7 @@ enum call {
 	CTX_SYNCHRONIZE,
 };
 
-/* Makes new operands, which no work uses, for one call_make(). */
+/* Creates new operands, which no work uses, for one call_make(). */
 void call_prepare(enum call call);
 CUresult call_make(enum call call);
 

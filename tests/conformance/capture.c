@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Which calls disturb a capture that they have nothing to do with. A scene's name says whose the
- * capture is, then the capture's mode, then the calling thread's.
+ * Which calls disturb an unrelated capture. A case's name gives the thread that owns the capture,
+ * then the capture's mode, then the calling thread's mode.
  */
 #include <errno.h>
 #include <pthread.h>
@@ -12,11 +12,11 @@
 #define LOCAL CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
 #define RELAXED CU_STREAM_CAPTURE_MODE_RELAXED
 
-static const struct scene {
+static const struct capture_case {
 	const char *name;
 	bool other_thread;
 	CUstreamCaptureMode capture, caller;
-} scenes[] = {
+} capture_cases[] = {
 	{ "own global/global", false, GLOBAL, GLOBAL },
 	{ "own global/relaxed", false, GLOBAL, RELAXED },
 	{ "own local/global", false, LOCAL, GLOBAL },
@@ -50,19 +50,19 @@ static void *attempt_thread(void *attempt)
 	return NULL;
 }
 
-/* Answers only if the call failed or the capture was lost, and then gives true. */
-static bool disturbs(enum call call, const struct scene *scene, CUdeviceptr memory)
+/* If the call fails or invalidates the capture, adds that to the answer and returns true. */
+static bool disturbs(enum call call, const struct capture_case *how, CUdeviceptr memory)
 {
-	struct attempt attempt = { call, scene->caller };
+	struct attempt attempt = { call, how->caller };
 	CUstream capturing = stream_new();
 	CUgraph graph = NULL;
 	pthread_t thread;
 	CUresult end;
 
 	call_prepare(call);
-	MUST(StreamBeginCapture, capturing, scene->capture);
+	MUST(StreamBeginCapture, capturing, how->capture);
 	MUST(MemcpyDtoDAsync, memory, memory + MIB / 2, MIB / 2, capturing);
-	if (scene->other_thread) {
+	if (how->other_thread) {
 		errno = pthread_create(&thread, NULL, attempt_thread, &attempt);
 		need(!errno, "pthread_create");
 		pthread_join(thread, NULL);
@@ -73,11 +73,11 @@ static bool disturbs(enum call call, const struct scene *scene, CUdeviceptr memo
 
 	if (!attempt.result && !end)
 		return false;
-	answer("%s=%s, %s", scene->name,
+	answer("%s=%s, %s", how->name,
 	       attempt.result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED ?
 		       "refused" :
 		       result_name(attempt.result),
-	       end == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ? "ruined" :
+	       end == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ? "invalidated" :
 	       end					    ? result_name(end) :
 							      "kept");
 	return true;
@@ -88,14 +88,14 @@ static void call_in_captures(int call)
 	bool disturbed = false;
 	CUdeviceptr memory;
 
-	scene_open();
+	setup_context();
 	memory = device_new(MIB, OLD);
 	/* What fails outside a capture too says nothing about captures. */
 	call_prepare(call);
 	must("the call, with no capture,", call_make(call));
 
-	for (size_t i = 0; i < ARRAY_SIZE(scenes); i++)
-		disturbed |= disturbs(call, &scenes[i], memory);
+	for (size_t i = 0; i < ARRAY_SIZE(capture_cases); i++)
+		disturbed |= disturbs(call, &capture_cases[i], memory);
 	if (!disturbed)
 		answer("safe in every mode");
 }

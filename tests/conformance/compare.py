@@ -32,7 +32,7 @@ def was_asked(answer: str) -> bool:
 
 
 def parse(text: str) -> Answers:
-    """Takes a transcript, whole or cut short, or a report of scripts/gpu-check that holds one."""
+    """Parses a transcript, whole or truncated, or a scripts/gpu-check report that contains one."""
     found = re.search(r"^# driver: .*?(?=^# end|^$|\Z)", text, re.M | re.S)
     return dict(re.findall(r"^([^#\s:]+): (.*)", found[0], re.M)) if found else {}
 
@@ -41,7 +41,7 @@ def ask_double(build: Path, settings: str = "", *names: str) -> Answers:
     env = os.environ | {"LD_LIBRARY_PATH": str(build / "tests/double"), "CUDA_DOUBLE": settings}
     done = subprocess.run([build / PROGRAM, *names], env=env, capture_output=True, text=True)
     if not done.stdout.startswith("# driver: the test double") or "\n# end: " not in done.stdout:
-        sys.exit(f"compare.py: the double gave no transcript:\n{done.stdout}{done.stderr}")
+        sys.exit(f"compare.py: the double printed no transcript:\n{done.stdout}{done.stderr}")
     return parse(done.stdout)
 
 
@@ -62,14 +62,14 @@ def compare(build: Path, theirs: Answers) -> Counter[str]:
                 sides["switch"] = ask_double(build, key, name)[name]
                 verdict = "the same with its switch" if sides["switch"] == driver else verdict
         counts[verdict] += 1
-        print(f"{name}: {verdict}", *(f"  {who}: {said}" for who, said in sides.items()), sep="\n")
+        print(f"{name}: {verdict}", *(f"  {who}: {text}" for who, text in sides.items()), sep="\n")
     return counts
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("transcript", type=Path, help="or a report of scripts/gpu-check")
-    parser.add_argument("--build", type=Path, default=TOP / "build", help="the build folder")
+    parser.add_argument("--build", type=Path, default=TOP / "build", help="the build directory")
     args = parser.parse_args()
 
     if not (args.build / PROGRAM).exists():

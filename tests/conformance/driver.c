@@ -11,7 +11,7 @@ void *driver_symbol(const char *name)
 	if (!library)
 		library = dlopen("libcuda.so.1", RTLD_NOW);
 	if (!library)
-		broken("%s", dlerror());
+		setup_failed("%s", dlerror());
 	return dlsym(library, name);
 }
 
@@ -25,12 +25,12 @@ void *driver_entry(const char *name, int version)
 	if (!get)
 		get = driver_symbol("cuGetProcAddress_v2");
 	if (!get)
-		broken("the driver is older than CUDA 12");
+		setup_failed("the driver is older than CUDA 12");
 
-	now_calling("cuGetProcAddress", true);
+	set_current_call("cuGetProcAddress", true);
 	result = get(name, &entry, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, &status);
-	now_calling(NULL, false);
-	/* That is the result for a version above the driver's own. */
+	set_current_call(NULL, false);
+	/* INVALID_VALUE means that the version is above the driver's own. */
 	if (result != CUDA_ERROR_INVALID_VALUE)
 		must("cuGetProcAddress", result);
 	if (result || !entry)
@@ -96,7 +96,7 @@ const char *result_name(CUresult result)
 void must(const char *call, CUresult result)
 {
 	if (result)
-		broken("%s gave %s", call, result_name(result));
+		setup_failed("%s returned %s", call, result_name(result));
 }
 
 bool answer_result(const char *what, CUresult result)

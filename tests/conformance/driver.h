@@ -103,32 +103,32 @@ DRIVER_CALLS(DECLARE)
 
 /* Opens libcuda.so.1 at the first call. */
 void *driver_symbol(const char *name);
-/* Ends the question if the driver lacks it. */
+/* Looks up an entry point, and ends the question if the driver lacks it. */
 void *driver_entry(const char *name, int version);
-/* Without "CUDA_ERROR_", and without the driver's help. */
+/* Returns the result's name without "CUDA_ERROR_". Does not call the driver. */
 const char *result_name(CUresult result);
 
 #define ENTRY(name) ((name##_fn)driver_entry("cu" #name, name##_version))
 
-/* The arguments must not call the driver, or a crash would be put down to the wrong call. */
-#define DRIVER_CALL(name, sets_scene, ...)           \
-	({                                           \
-		name##_fn entry_ = ENTRY(name);      \
-		CUresult result_;                    \
-                                                     \
-		now_calling("cu" #name, sets_scene); \
-		result_ = entry_(__VA_ARGS__);       \
-		now_calling(NULL, false);            \
-		result_;                             \
+/* The arguments must not call the driver, or a crash would be attributed to the wrong call. */
+#define DRIVER_CALL(name, is_setup, ...)                \
+	({                                              \
+		name##_fn entry_ = ENTRY(name);         \
+		CUresult result_;                       \
+                                                        \
+		set_current_call("cu" #name, is_setup); \
+		result_ = entry_(__VA_ARGS__);          \
+		set_current_call(NULL, false);          \
+		result_;                                \
 	})
 
-/* A call that is asked about. Gives its CUresult. */
+/* Makes the call under test, and returns its CUresult. */
 #define TRY(name, ...) DRIVER_CALL(name, false, __VA_ARGS__)
-/* A call that sets the scene. If it fails, the question is not asked. */
+/* Makes a setup call. If it fails, the question ends unanswered. */
 #define MUST(name, ...) must("cu" #name, DRIVER_CALL(name, true, __VA_ARGS__))
 
 void must(const char *call, CUresult result);
-/* Adds "@what=RESULT" to the answer. True for a success. */
+/* Adds "@what=RESULT" to the answer. Returns true if @result is success. */
 bool answer_result(const char *what, CUresult result);
 
 #endif /* DRIVER_H */

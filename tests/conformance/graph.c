@@ -42,7 +42,7 @@ static void nodes_follow_remap(int kind)
 	CUgraphExec exec = NULL;
 	size_t size;
 
-	scene_open();
+	setup_context();
 	size = granule();
 	base = reservation_new(1);
 	aside = reservation_new(1);
@@ -92,7 +92,7 @@ static void nodes_one_mapping(int kind)
 	CUdeviceptr base;
 	size_t size;
 
-	scene_open();
+	setup_context();
 	size = granule();
 	base = two_mappings(size);
 	if (answer_result("node", writer_new(kind, base, 2 * size, &exec)) &&
@@ -107,7 +107,7 @@ static void copy_spans_mappings(int variant)
 	size_t size;
 	char *host;
 
-	scene_open();
+	setup_context();
 	size = granule();
 	base = two_mappings(size);
 	host = registered_new(2 * size, NEW);
@@ -124,7 +124,7 @@ static void update_copy_source(int to_pageable)
 	CUgraph graph = NULL;
 	CUdeviceptr to;
 
-	scene_open();
+	setup_context();
 	to = device_new(MIB, BLANK);
 	before = copy_params(to, 0, registered_new(MIB, OLD), MIB);
 	after = copy_params(to, 0, to_pageable ? host_new(MIB, NEW) : registered_new(MIB, NEW),
@@ -158,9 +158,9 @@ static CUgraphNode captured_kernel(int how, CUfunction *function)
 	CUkernel kernel = NULL;
 	CUgraph graph = NULL;
 
-	/* A driver that cannot show a node is spared making one. */
+	/* Ends the question early if the driver cannot read a node back. */
 	(void)ENTRY(GraphKernelNodeGetParams);
-	scene_open();
+	setup_context();
 	if (how == FROM_LIBRARY) {
 		MUST(LibraryLoadData, &library, conformance_kernels_image, NULL, NULL, 0, NULL,
 		     NULL, 0);

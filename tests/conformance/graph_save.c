@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Questions about what saving a graph leans on: all that a capture keeps can be read and set. */
+/*
+ * Questions that saving a graph depends on: whether all that a capture keeps can be read and set.
+ */
 #include <string.h>
 
 #include "conformance_kernels.h"
@@ -39,7 +41,7 @@ static CUgraph clone_of(CUgraph graph)
 	return clone;
 }
 
-/* A graph of @count launches with @attribute, or NULL once the refusal has been answered. */
+/* Captures @count launches with @attribute. If one is rejected, answers so and returns NULL. */
 static CUgraph capture_with(CUlaunchAttribute attribute, int count)
 {
 	CUlaunchConfig how = { 2, 1, 1, 1, 1, 1, 0, stream, &attribute, 1 };
@@ -87,7 +89,7 @@ static void programmatic_edge(int variant)
 	CUgraph graph;
 
 	(void)ENTRY(GraphGetEdges);
-	scene_open();
+	setup_context();
 	need_clusters();
 	graph = capture_with(
 		(CUlaunchAttribute){ CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
@@ -119,7 +121,7 @@ static void edge_data_each(int programmatic)
 	CUgraph graph;
 
 	(void)ENTRY(GraphGetEdges);
-	scene_open();
+	setup_context();
 	need_clusters();
 	params = node_params(store_kernel());
 	MUST(GraphCreate, &graph, 0);
@@ -135,7 +137,7 @@ static void edge_data_each(int programmatic)
 }
 
 /* By number, since older toolkits lack some names. The first words of the value are given. */
-static CUlaunchAttribute unusual(int id)
+static CUlaunchAttribute non_default_attribute(int id)
 {
 	static const int words[][3] = {
 		[2] = { 1 },	  [4] = { 2, 1, 1 }, [5] = { 1 },  [8] = { -1 },
@@ -170,13 +172,13 @@ static void attribute_kept(int id)
 {
 	CUDA_KERNEL_NODE_PARAMS params;
 	CUlaunchAttribute attribute;
-	CUlaunchAttributeValue usual = {};
+	CUlaunchAttributeValue default_value = {};
 	CUgraph graph, clone = NULL;
 	CUgraphNode node = NULL;
 
-	scene_open();
+	setup_context();
 	need_clusters();
-	attribute = unusual(id);
+	attribute = non_default_attribute(id);
 	graph = capture_with(attribute, 1);
 	if (!graph)
 		return;
@@ -187,8 +189,8 @@ static void attribute_kept(int id)
 	params = node_params(store_kernel());
 	must("cuGraphAddKernelNode", node_new(&params, &node));
 	answer_result("setting the default",
-		      TRY(GraphKernelNodeGetAttribute, node, attribute.id, &usual) ?:
-			      TRY(GraphKernelNodeSetAttribute, node, attribute.id, &usual));
+		      TRY(GraphKernelNodeGetAttribute, node, attribute.id, &default_value) ?:
+			      TRY(GraphKernelNodeSetAttribute, node, attribute.id, &default_value));
 	if (answer_result("setting it",
 			  TRY(GraphKernelNodeSetAttribute, node, attribute.id, &attribute.value)))
 		answer_attribute("set", node, &attribute);
@@ -224,7 +226,7 @@ static void nodes_resolve_kernels(int by_kern)
 	struct library_kernel known;
 	CUgraphNode node = NULL;
 
-	scene_open();
+	setup_context();
 	known = library_new();
 	params = node_params(by_kern ? NULL : known.function);
 	params.kern = by_kern ? known.kernel : NULL;
@@ -235,13 +237,13 @@ static void nodes_resolve_kernels(int by_kern)
 	answer("kern=%s", kind_of(params.kern, &known));
 }
 
-/* Whether a function leads back to its library, as the image recorder needs it to. */
+/* Whether a function's library can be found from the function, as the image recorder requires. */
 static void library_module(int variant)
 {
 	CUmodule of_function = NULL, of_library = NULL;
 	struct library_kernel known;
 
-	scene_open();
+	setup_context();
 	known = library_new();
 	if (answer_result("function's", TRY(FuncGetModule, &of_function, known.function)) &&
 	    answer_result("library's", TRY(LibraryGetModule, &of_library, known.library)))
@@ -255,19 +257,19 @@ static CUresult kernel_library(CUkernel kernel)
 	CUlibrary library;
 	CUresult result;
 
-	now_calling("cuKernelGetLibrary", false);
+	set_current_call("cuKernelGetLibrary", false);
 	result = get(&library, kernel);
-	now_calling(NULL, false);
+	set_current_call(NULL, false);
 	return result;
 }
 
-/* A node's "func" may be of either kind, and only trying one tells which. */
+/* A node's "func" may be a CUfunction or a CUkernel, and only trying a call tells which. */
 static void wrong_kind_of_handle(int as_kernel)
 {
 	struct library_kernel known;
 	CUmodule module;
 
-	scene_open();
+	setup_context();
 	known = library_new();
 	if (as_kernel)
 		answer_result("result", kernel_library((CUkernel)known.function));
@@ -282,7 +284,7 @@ static void shared_memory_leave(int variant)
 	CUgraphNode node;
 	int value = 0;
 
-	scene_open();
+	setup_context();
 	known = library_new();
 	params = node_params(known.function);
 	params.sharedMemBytes = MUCH_SHARED;
@@ -304,7 +306,7 @@ static void copy_node_params(int variant)
 	CUdeviceptr to;
 	char *from;
 
-	scene_open();
+	setup_context();
 	to = device_new(MIB, BLANK);
 	from = registered_new(MIB, NEW);
 	MUST(StreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
@@ -320,7 +322,7 @@ static void copy_node_params(int variant)
 		      TRY(GraphAddMemcpyNode, &node, graph, NULL, 0, &got, context));
 }
 
-const struct question saving_questions[] = {
+const struct question graph_save_questions[] = {
 	{ "programmatic_edge", programmatic_edge },
 	{ "edge_data_each/first_programmatic", edge_data_each, 0 },
 	{ "edge_data_each/second_programmatic", edge_data_each, 1 },

@@ -14,7 +14,7 @@
 #include "setup.h"
 
 /* The first process to open a GPU may have to wait for its firmware. */
-#define HEAD_PATIENCE 3
+#define HEAD_TIMEOUT_FACTOR 3
 
 static const char usage[] =
 	"Usage: conformance [--timeout SECONDS] [KEY | KEY/CASE]...\n"
@@ -30,8 +30,8 @@ static const char usage[] =
 
 static const struct question *const tables[] = {
 	process_questions, registration_questions, wait_questions,
-	memory_questions,  capture_questions,	   relaxed_questions,
-	graph_questions,   update_questions,	   saving_questions,
+	memory_questions,  capture_questions,	   relaxed_capture_questions,
+	graph_questions,   update_questions,	   graph_save_questions,
 };
 
 /* Two loops: "break" leaves only the inner one. */
@@ -75,7 +75,7 @@ static void ask_card(int variant)
 {
 	char name[256] = "";
 
-	scene_open();
+	setup_context();
 	MUST(DeviceGetName, name, sizeof(name) - 1, device);
 	answer("%s", name);
 	answer("compute capability %d.%d",
@@ -100,7 +100,7 @@ static bool print_head(unsigned int seconds)
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(head); i++)
-		if (question_run(&head[i], HEAD_PATIENCE * seconds) != ANSWERED)
+		if (question_run(&head[i], HEAD_TIMEOUT_FACTOR * seconds) != ANSWERED)
 			return false;
 	return true;
 }
@@ -145,11 +145,11 @@ static int print_transcript(char **names, unsigned int seconds)
 		if (is_chosen(question, names))
 			counts[question_run(question, seconds)]++;
 	printf("# end: %u answered, %u not asked, %u failed in setup\n", counts[ANSWERED],
-	       counts[NOT_ASKED], counts[BROKEN]);
-	return counts[BROKEN] ? EXIT_FAILURE : EXIT_SUCCESS;
+	       counts[NOT_ASKED], counts[SETUP_FAILED]);
+	return counts[SETUP_FAILED] ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-/* With no context, which would lock others out of a GPU in exclusive mode. */
+/* Creates no context, which would lock other processes out of a GPU in exclusive mode. */
 static void hold(int seconds)
 {
 	MUST(Init, 0);

@@ -8,12 +8,12 @@
 
 #include "setup.h"
 
-/* A small block is the likelier to be recycled inside the driver. */
+/* A small block is more likely to be recycled inside the driver. */
 static void host_alloc_zeroed(int size)
 {
 	void *host = NULL;
 
-	scene_open();
+	setup_context();
 	for (int round = 0; round < 2; round++) {
 		MUST(MemHostAlloc, &host, size, 0);
 		answer("%s=%s", round ? "after a free" : "first",
@@ -33,7 +33,7 @@ static void host_alloc_direct_io(int variant)
 	if (fsync(fd) || fcntl(fd, F_SETFL, O_DIRECT) ||
 	    pread(fd, host_new(MIB, OLD), MIB, 0) != MIB)
 		cannot_ask("TMPDIR's file system has no O_DIRECT");
-	scene_open();
+	setup_context();
 	MUST(MemHostAlloc, &host, MIB + page, 0);
 	aligned = memset((char *)host + -(uintptr_t)host % page, OLD, MIB);
 	if (pread(fd, aligned, MIB, 0) < 0)
@@ -72,7 +72,7 @@ static void remap_new_id(int attribute)
 	CUdeviceptr base;
 	size_t size;
 
-	scene_open();
+	setup_context();
 	size = granule();
 	base = reservation_new(1);
 	handles[0] = physical_new();
@@ -93,7 +93,7 @@ static void host_buffer_id(int variant)
 	struct id first;
 	char *host;
 
-	scene_open();
+	setup_context();
 	host = registered_new(MIB, OLD);
 	first = id_of(CU_POINTER_ATTRIBUTE_BUFFER_ID, (uintptr_t)host);
 	answer_change("at its end", first,
@@ -124,7 +124,7 @@ static void plural_attributes(int variant)
 	};
 	CUdeviceptr memory;
 
-	scene_open();
+	setup_context();
 	memory = device_new(2 * MIB, OLD);
 	for (size_t i = 0; i < ARRAY_SIZE(omitted); i++) {
 		CUpointer_attribute attribute = omitted[i].attribute;
@@ -161,7 +161,7 @@ static void wide_booleans(int plural)
 	};
 	CUdeviceptr memory;
 
-	scene_open();
+	setup_context();
 	memory = device_new(2 * MIB, OLD);
 	for (size_t i = 0; i < ARRAY_SIZE(booleans); i++) {
 		CUpointer_attribute attribute = booleans[i].attribute;
@@ -179,7 +179,7 @@ static void granularity(int variant)
 	CUmemAllocationProp properties;
 	size_t size = 0;
 
-	scene_open();
+	setup_context();
 	answer("minimum=%zu KiB", granule() >> 10);
 	properties = physical_properties();
 	MUST(MemGetAllocationGranularity, &size, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
@@ -207,13 +207,13 @@ static void answer_hint(const char *what, CUdeviceptr hint, size_t size)
 		MUST(MemAddressFree, base, size);
 }
 
-/* Each case is a new process, so two that agree show a base that holds from run to run. */
+/* Each case is a new process, so two equal answers show that a base is stable across runs. */
 static void no_fixed_address(int tebibytes)
 {
 	CUdeviceptr hint = (CUdeviceptr)tebibytes << 40;
 	size_t size;
 
-	scene_open();
+	setup_context();
 	size = 512 * granule();
 	if (!is_free(hint, size))
 		cannot_ask("this process has something at that address");
@@ -226,7 +226,7 @@ static void reservation_takes_cpu_range(int variant)
 	uintptr_t taken;
 	size_t size;
 
-	scene_open();
+	setup_context();
 	size = granule();
 	answer("its range on the CPU=%s", is_free(reservation_new(1), size) ? "free" : "taken");
 	taken = (uintptr_t)host_new(2 * size, OLD);
@@ -248,7 +248,7 @@ static void reload_resets_variables(int variant)
 	CUmodule module;
 	int initial;
 
-	scene_open();
+	setup_context();
 	module = module_new(variable_image);
 	first = variable_in(module);
 	initial = device_byte(first, 1);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Questions about a process's life: before cuInit, a context's reset, errors that last, fork. */
+/* Questions about process lifetime: before cuInit, context resets, sticky errors and fork. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -28,7 +28,7 @@ static void reset_moves_context(int how)
 	unsigned long long old_id = 0, new_id = 0;
 	CUcontext again = NULL;
 
-	scene_open();
+	setup_context();
 	MUST(CtxGetId, context, &old_id);
 	MUST(CtxPopCurrent, &again);
 	if (how == RESET)
@@ -42,7 +42,7 @@ static void reset_moves_context(int how)
 	answer("id=%s", new_id == old_id ? "same" : "new");
 }
 
-static CUresult ruin_a_capture(void)
+static CUresult invalidate_a_capture(void)
 {
 	CUgraph graph = NULL;
 	CUresult result;
@@ -67,7 +67,7 @@ static void error_sticks(int kind)
 	CUresult result;
 	char *host;
 
-	scene_open();
+	setup_context();
 	function = store_kernel();
 	host = registered_new(MIB, OLD);
 	if (kind == ARGUMENT)
@@ -77,9 +77,9 @@ static void error_sticks(int kind)
 	else if (kind == REGISTRATION)
 		result = TRY(MemHostRegister, host, MIB, 0);
 	else
-		result = ruin_a_capture();
+		result = invalidate_a_capture();
 	if (!result)
-		broken("the call that was to fail succeeded");
+		setup_failed("the call that was to fail succeeded");
 
 	answer_result("error", result);
 	if (answer_result("then cuMemAlloc", TRY(MemAlloc, &memory, MIB)) &&
@@ -87,7 +87,7 @@ static void error_sticks(int kind)
 		answer_result("wait", TRY(StreamSynchronize, stream));
 }
 
-/* Gives the child's wait status. */
+/* Returns the child's wait status. */
 static int reap(pid_t pid)
 {
 	int status = 0;
@@ -96,7 +96,7 @@ static int reap(pid_t pid)
 	return status;
 }
 
-/* The library is loaded, and nothing more, when the child is made. */
+/* The driver library is loaded, but not initialised, at the fork. */
 static void fork_before_init(int variant)
 {
 	pid_t pid;
@@ -105,20 +105,20 @@ static void fork_before_init(int variant)
 	pid = fork_child();
 	if (!pid) {
 		if (answer_result("child's cuInit", TRY(Init, 0))) {
-			scene_open();
+			setup_context();
 			answer_upload("child's copy", host_new(MIB, NEW), MIB);
 		}
 		_exit(EXIT_SUCCESS);
 	}
-	answer("child=%s", ending(reap(pid)));
+	answer("child=%s", describe_status(reap(pid)));
 	answer_result("parent's cuInit", TRY(Init, 0));
 }
 
 static void use_the_gpu(int variant)
 {
-	scene_open();
+	setup_context();
 	if (device_byte(device_new(MIB, NEW), MIB) != NEW)
-		broken("a copy gave wrong bytes");
+		setup_failed("a copy delivered wrong bytes");
 	answer("the GPU works");
 }
 
@@ -132,14 +132,14 @@ static void fork_then_exec(int variant)
 	char *host;
 	pid_t pid;
 
-	scene_open();
+	setup_context();
 	host = registered_new(MIB, OLD);
 	pid = fork_child();
 	if (!pid) {
 		execl("/proc/self/exe", "conformance", "--" EXEC_OPTION, NULL);
 		_exit(127);
 	}
-	answer("child using the GPU=%s", ending(reap(pid)));
+	answer("child using the GPU=%s", describe_status(reap(pid)));
 	answer_upload("parent's copy", host, MIB);
 }
 
@@ -156,7 +156,7 @@ static void memory_after_fork(int kind)
 	char byte;
 	pid_t pid;
 
-	scene_open();
+	setup_context();
 	if (kind == HOST_ALLOC)
 		MUST(MemHostAlloc, &host, MIB, 0);
 	else
@@ -167,7 +167,7 @@ static void memory_after_fork(int kind)
 	pid = fork_child();
 	if (!pid) {
 		need(read(started[0], &byte, 1) == 1, "read");
-		/* A system call gives EFAULT where a load would crash. */
+		/* A system call returns EFAULT where a load would crash. */
 		if (write(started[1], host, 1) != 1)
 			answer("child sees=nothing");
 		else
@@ -179,7 +179,7 @@ static void memory_after_fork(int kind)
 	need(write(started[1], "", 1) == 1, "write");
 	status = reap(pid);
 	if (status)
-		answer("child=%s", ending(status));
+		answer("child=%s", describe_status(status));
 }
 
 const struct question process_questions[] = {

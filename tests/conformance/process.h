@@ -5,7 +5,7 @@
 /* One question runs this program again with this option. It then only calls after_exec(). */
 #define EXEC_OPTION "after-exec"
 
-/* Gives the exit status. */
+/* Returns the exit status. */
 int after_exec(void);
 
 #endif /* PROCESS_H */

@@ -15,19 +15,19 @@
 
 #include "question.h"
 
-static struct sheet {
+static struct report {
 	char text[1024];
 	const char *call;
-	bool sets_scene;
-	pid_t finished; /* who has; a question's own children write here too */
+	bool is_setup;
+	pid_t finished; /* the process that finished; a question's children share this too */
 	enum outcome outcome;
-} * sheet;
+} * report;
 
 static __attribute__((format(printf, 1, 0))) void vappend(const char *format, va_list args)
 {
-	size_t length = strlen(sheet->text);
+	size_t length = strlen(report->text);
 
-	vsnprintf(sheet->text + length, sizeof(sheet->text) - length, format, args);
+	vsnprintf(report->text + length, sizeof(report->text) - length, format, args);
 }
 
 static PRINTF void append(const char *format, ...)
@@ -43,15 +43,15 @@ static void begin_part(enum outcome outcome)
 {
 	static const char *const labels[] = { "", "not asked: ", "not asked, setup failed: " };
 
-	append("%s%s", *sheet->text ? "; " : "", labels[outcome]);
-	if (outcome > sheet->outcome)
-		sheet->outcome = outcome;
+	append("%s%s", *report->text ? "; " : "", labels[outcome]);
+	if (outcome > report->outcome)
+		report->outcome = outcome;
 }
 
-/* Without exit handlers: how a driver shuts down is no part of any answer. */
+/* Skips exit handlers: how a driver shuts down is not part of any answer. */
 static _Noreturn void finish(void)
 {
-	sheet->finished = getpid();
+	report->finished = getpid();
 	_exit(EXIT_SUCCESS);
 }
 
@@ -76,16 +76,16 @@ void cannot_ask(const char *format, ...)
 	finish();
 }
 
-void broken(const char *format, ...)
+void setup_failed(const char *format, ...)
 {
-	ADD_PART(BROKEN, format);
+	ADD_PART(SETUP_FAILED, format);
 	finish();
 }
 
-void now_calling(const char *call, bool sets_scene)
+void set_current_call(const char *call, bool is_setup)
 {
-	sheet->call = call;
-	sheet->sets_scene = sets_scene;
+	report->call = call;
+	report->is_setup = is_setup;
 }
 
 static _Noreturn void die(const char *call)
@@ -105,7 +105,7 @@ int fork_child(void)
 	return pid;
 }
 
-const char *ending(int wait_status)
+const char *describe_status(int wait_status)
 {
 	static char text[32];
 
@@ -129,12 +129,12 @@ static bool ends_within(pid_t pid, unsigned int seconds, int *status)
 {
 	double deadline = now() + seconds;
 
-	for (useconds_t nap = 1000; waitpid(pid, status, WNOHANG) != pid;) {
+	for (useconds_t delay = 1000; waitpid(pid, status, WNOHANG) != pid;) {
 		if (now() > deadline)
 			return false;
-		usleep(nap);
-		if (nap < 100000)
-			nap += nap / 16;
+		usleep(delay);
+		if (delay < 100000)
+			delay += delay / 16;
 	}
 	return true;
 }
@@ -154,24 +154,25 @@ static void ask_in_child(const struct question *question, unsigned int seconds)
 
 	ended = ends_within(pid, seconds, &status);
 	if (!ended) {
-		/* One that is stuck in the kernel may not die even so, and is left behind. */
+		/* A child that is stuck in the kernel may survive even this, and is abandoned. */
 		kill(pid, SIGKILL);
 		ends_within(pid, 2, &status);
 	}
-	if (sheet->finished == pid)
+	if (report->finished == pid)
 		return;
 
-	begin_part(sheet->call && !sheet->sets_scene ? ANSWERED : BROKEN);
-	append("%s in %s", ended ? ending(status) : "a hang", sheet->call ?: "no driver call");
+	begin_part(report->call && !report->is_setup ? ANSWERED : SETUP_FAILED);
+	append("%s in %s", ended ? describe_status(status) : "a hang",
+	       report->call ?: "no driver call");
 }
 
 enum outcome question_run(const struct question *question, unsigned int seconds)
 {
 	enum outcome outcome;
 
-	sheet = mmap(NULL, sizeof(*sheet), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
-		     0);
-	if (sheet == MAP_FAILED)
+	report = mmap(NULL, sizeof(*report), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
+		      0);
+	if (report == MAP_FAILED)
 		die("mmap");
 
 	if (question->ask) {
@@ -180,11 +181,11 @@ enum outcome question_run(const struct question *question, unsigned int seconds)
 		begin_part(NOT_ASKED);
 		append("%s", question->why_not);
 	}
-	printf("%s: %s\n", question->name, sheet->text);
+	printf("%s: %s\n", question->name, report->text);
 	if (fflush(stdout))
 		die("writing the transcript");
 
-	outcome = sheet->outcome;
-	munmap(sheet, sizeof(*sheet));
+	outcome = report->outcome;
+	munmap(report, sizeof(*report));
 	return outcome;
 }

@@ -14,7 +14,7 @@
 /* With host page tables nothing is pinned, and most answers below are different. */
 static void registration_support(int variant)
 {
-	scene_open();
+	setup_context();
 	answer("supported=%d", device_attribute(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED));
 	answer("read-only=%d",
 	       device_attribute(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED));
@@ -27,7 +27,7 @@ static void shared_pages(int variant)
 	size_t page = page_size();
 	char *host;
 
-	scene_open();
+	setup_context();
 	host = host_new(3 * page, OLD);
 	MUST(MemHostRegister, host, page + 64, 0);
 	if (!answer_result("second", TRY(MemHostRegister, host + page + 128, page, 0)))
@@ -48,7 +48,7 @@ static void register_nothing(int what)
 	size_t page = page_size();
 	char *host;
 
-	scene_open();
+	setup_context();
 	host = host_new(3 * page, OLD);
 	/* One page is too small a hole for the driver's own mappings to be likely to fill it. */
 	if (what == HOLE)
@@ -119,7 +119,7 @@ static void register_kind(int kind)
 	int fd = -1;
 	char *host;
 
-	scene_open();
+	setup_context();
 	host = map_kind(kind, size, &fd);
 	if (!answer_result("register", TRY(MemHostRegister, host, size, 0)))
 		return;
@@ -135,7 +135,7 @@ static void copy_spans_registrations(int variant)
 {
 	char *host;
 
-	scene_open();
+	setup_context();
 	host = host_new(2 * MIB, OLD);
 	MUST(MemHostRegister, host, MIB, 0);
 	MUST(MemHostRegister, host + MIB, MIB, 0);
@@ -148,7 +148,7 @@ static void copy_beside_registration(int variant)
 	size_t page = page_size();
 	char *host;
 
-	scene_open();
+	setup_context();
 	host = host_new(5 * page, OLD);
 	MUST(MemHostRegister, host + page + page / 2, 2 * page, 0);
 	answer_upload("neighbour on its page", host + page, page / 4);
@@ -190,7 +190,7 @@ static void registration_follows(int how)
 {
 	char *host;
 
-	scene_open();
+	setup_context();
 	host = registered_new(MIB, OLD);
 	replace_pages(how, host, MIB);
 	memset(host, NEW, MIB);
@@ -206,7 +206,7 @@ static void host_pointer(int variant)
 	CUresult result;
 	char *host;
 
-	scene_open();
+	setup_context();
 	host = host_new(MIB, OLD);
 	MUST(MemHostRegister, host, MIB, CU_MEMHOSTREGISTER_DEVICEMAP);
 	answer("attribute=%d",

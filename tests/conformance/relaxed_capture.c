@@ -53,7 +53,7 @@ static void answer_end(void)
 
 static void empty_capture(int where)
 {
-	scene_open();
+	setup_context();
 	MUST(StreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
 	run_on(where, answer_end);
 }
@@ -68,10 +68,10 @@ static void answer_queries(void)
 	answer_result("last query", result);
 }
 
-/* The event is on the stream that then captures, behind work that has yet to finish. */
+/* The event is recorded, after unfinished work, on the stream that then begins a capture. */
 static void event_before_capture(int where)
 {
-	scene_open();
+	setup_context();
 	MUST(EventCreate, &event, CU_EVENT_DISABLE_TIMING);
 	must("cuLaunchKernel", store_launch(store_kernel(), 0, 0, DELAY_NS));
 	MUST(EventRecord, event, stream);
@@ -80,7 +80,7 @@ static void event_before_capture(int where)
 	answer_end();
 }
 
-const struct question relaxed_questions[] = {
+const struct question relaxed_capture_questions[] = {
 	{ "empty_capture/own_thread", empty_capture, OWN_THREAD },
 	{ "empty_capture/other_thread", empty_capture, OTHER_THREAD },
 	{ "event_before_capture/own_thread", event_before_capture, OWN_THREAD },

@@ -17,7 +17,7 @@ CUdevice device;
 CUcontext context;
 CUstream stream;
 
-void scene_open(void)
+void setup_context(void)
 {
 	MUST(Init, 0);
 	MUST(DeviceGet, &device, 0);
@@ -45,7 +45,8 @@ CUstream stream_new(void)
 void need(bool done, const char *call)
 {
 	if (!done)
-		broken("%s gave %s", call, strerrorname_np(errno) ?: "an unknown errno");
+		setup_failed("%s failed with %s", call,
+			     strerrorname_np(errno) ?: "an unknown errno");
 }
 
 size_t page_size(void)
@@ -69,25 +70,25 @@ char *registered_new(size_t size, int byte)
 	return host;
 }
 
-static bool is_on_disk(const char *folder)
+static bool is_on_disk(const char *dir)
 {
 	struct statfs fs;
 
-	return folder && !statfs(folder, &fs) && fs.f_type != TMPFS_MAGIC &&
+	return dir && !statfs(dir, &fs) && fs.f_type != TMPFS_MAGIC &&
 	       fs.f_type != RAMFS_MAGIC;
 }
 
 int disk_file(size_t size, int byte)
 {
-	const char *folders[] = { getenv("TMPDIR"), "/var/tmp", "." };
+	const char *dirs[] = { getenv("TMPDIR"), "/var/tmp", "." };
 	char path[PATH_MAX];
 
-	for (size_t i = 0; i < ARRAY_SIZE(folders); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(dirs); i++) {
 		int fd;
 
-		if (!is_on_disk(folders[i]))
+		if (!is_on_disk(dirs[i]))
 			continue;
-		snprintf(path, sizeof(path), "%s/gmm-conformance.XXXXXX", folders[i]);
+		snprintf(path, sizeof(path), "%s/gmm-conformance.XXXXXX", dirs[i]);
 		fd = mkstemp(path);
 		if (fd < 0)
 			continue;
@@ -95,7 +96,7 @@ int disk_file(size_t size, int byte)
 		need(write(fd, host_new(size, byte), size) == (ssize_t)size, "write");
 		return fd;
 	}
-	cannot_ask("TMPDIR names no writable folder on a disk");
+	cannot_ask("TMPDIR names no writable directory on a disk");
 }
 
 int host_byte(const void *host, size_t size)

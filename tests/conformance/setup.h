@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What questions set their scenes with. A helper that fails ends the question, unless it says. */
+/* Setup helpers for questions. A helper that fails ends the question, unless noted otherwise. */
 #ifndef SETUP_H
 #define SETUP_H
 
@@ -9,7 +9,7 @@
 
 extern const char conformance_kernels_image[], variable_image[];
 
-/* Memory is filled with one byte, which tells whose contents a copy saw. */
+/* Memory is filled with one byte value, which identifies the contents that a copy saw. */
 enum {
 	BLANK = 0x11,
 	OLD = 0x22,
@@ -22,8 +22,8 @@ extern CUdevice device;
 extern CUcontext context;
 extern CUstream stream;
 
-/* Initialises the driver and those three, and makes the context current. */
-void scene_open(void);
+/* Initialises the driver, @device, @context and @stream, and makes the context current. */
+void setup_context(void);
 int device_attribute(CUdevice_attribute attribute);
 CUstream stream_new(void);
 
@@ -32,9 +32,9 @@ void need(bool done, const char *call);
 size_t page_size(void);
 /* Anonymous memory, filled with @byte. */
 char *host_new(size_t size, int byte);
-/* The same, registered. */
+/* Like host_new(), and registers the memory. */
 char *registered_new(size_t size, int byte);
-/* An unlinked file in TMPDIR, /var/tmp or the current folder, whichever is first on a disk. */
+/* Creates an unlinked file in the first of TMPDIR, /var/tmp and "." that is on a disk. */
 int disk_file(size_t size, int byte);
 /* The byte that fills the range, or MIXED. */
 int host_byte(const void *host, size_t size);
@@ -50,20 +50,21 @@ void answer_upload(const char *what, const void *host, size_t size);
 CUmodule module_new(const void *image);
 /* conformance_store, from a module that is loaded once. */
 CUfunction store_kernel(void);
-/* Queues it on the stream, for one byte. The result is the caller's to judge. */
+/* Launches @function on @stream to store one byte. Returns the result, even a failure. */
 CUresult store_launch(CUfunction function, CUdeviceptr to, int byte, uint64_t ns);
 
 /* A copy node's parameters. With a @host, that is the source. */
 CUDA_MEMCPY3D copy_params(CUdeviceptr to, CUdeviceptr from, const void *host, size_t size);
-/* Launches @exec on the stream and waits. The result is the caller's to judge. */
+/* Launches @exec on @stream and waits. Returns the result, even a failure. */
 CUresult replay(CUgraphExec exec);
 
-/* The first of these in a question ends it on a device without virtual memory management. */
+/* Each helper below ends the question if the device has no virtual memory management. */
+
 size_t granule(void);
 CUmemAllocationProp physical_properties(void);
 CUmemAccessDesc read_write(void);
 CUdeviceptr reservation_new(size_t granules);
-/* One granule. */
+/* Creates one granule of physical memory. */
 CUmemGenericAllocationHandle physical_new(void);
 /* Maps one granule and grants access. */
 void physical_map(CUdeviceptr at, CUmemGenericAllocationHandle handle);

@@ -96,13 +96,13 @@ static CUgraph graph_of(struct operands *with, enum change change)
 	return graph;
 }
 
-/* Opens the scene, and gives an executable on the old operands, whose graph is gone. */
+/* Sets up, and returns an executable on the old operands. Its graph has been destroyed. */
 static CUgraphExec old_executable(int memory)
 {
 	CUgraphExec exec = NULL;
 	CUgraph graph;
 
-	scene_open();
+	setup_context();
 	operands_make(&old, memory);
 	operands_make(&new, memory);
 	graph = graph_of(&old, NO_CHANGE);

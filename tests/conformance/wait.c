@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Which calls wait for queued work. One has waited if a slow kernel is over when it returns. */
+/*
+ * Which calls wait for queued work. A call has waited if a slow kernel has ended when it returns.
+ */
 #include <string.h>
 
 #include "calls.h"
@@ -7,7 +9,7 @@
 /* Far longer than any of these calls takes by itself. */
 #define BUSY_NS 500000000
 
-/* Not the stream itself, on which the call may leave work of its own. */
+/* Polled instead of the stream, on which the call may queue work of its own. */
 static CUevent after_kernel;
 
 static bool is_busy(void)
@@ -38,7 +40,7 @@ static bool answer_wait(CUresult result)
 
 static void call_waits(int call)
 {
-	scene_open();
+	setup_context();
 	call_prepare(call);
 	make_busy();
 	answer_wait(call_make(call));
@@ -49,7 +51,7 @@ static void unregister_in_use(int variant)
 	CUdeviceptr to;
 	char *host;
 
-	scene_open();
+	setup_context();
 	host = registered_new(MIB, OLD);
 	to = device_new(MIB, BLANK);
 	make_busy();
@@ -65,7 +67,7 @@ static void pageable_upload(int size)
 	CUdeviceptr to;
 	char *host;
 
-	scene_open();
+	setup_context();
 	host = host_new(size, OLD);
 	to = device_new(size, BLANK);
 	make_busy();
@@ -83,7 +85,7 @@ static void pageable_download(int size)
 	bool written;
 	char *host;
 
-	scene_open();
+	setup_context();
 	host = host_new(size, BLANK);
 	from = device_new(size, NEW);
 	make_busy();
