@@ -130,7 +130,7 @@ TEST(the_charge_for_unmapped_memory_never_blocks_a_pin)
 	}
 }
 
-TEST(the_user_who_paid_is_refunded)
+TEST(the_user_who_was_charged_is_refunded)
 {
 	struct client c = client_open();
 	uint64_t handle;

@@ -18,7 +18,7 @@ enum outcome {
 	REPORTED
 };
 
-/* Each returns 0, or a negative errno once it has let go of everything. */
+/* Returns 0, or a negative errno after releasing everything. */
 typedef int scenario_fn(int fail_nth, const char *nth);
 
 static void arm(int fail_nth, const char *nth)
@@ -63,13 +63,13 @@ static int revalidate(int fail_nth, const char *nth)
 	MUST(!madvise(memory, 4 * MIB, MADV_DONTNEED));
 	arm(fail_nth, nth);
 	ret = client_revalidate(&c, &handle);
-	/* A want of memory is no verdict. */
+	/* Running out of memory must not make the range stale. */
 	MUST(ret <= GMM_VERDICT_SAME && client_state(&c, handle) != GMM_SLOT_STALE);
 	client_close(&c);
 	return ret;
 }
 
-static int ask(int fail_nth, const char *nth)
+static int send_requests(int fail_nth, const char *nth)
 {
 	static const int requests[] = { GMM_CMD_TOTALS_GET, GMM_CMD_RANGE_GET, GMM_CMD_SUBSCRIBE };
 	struct observer o = observer_open();
@@ -165,7 +165,7 @@ SLOW_TEST(in_revalidate)
 SLOW_TEST(in_netlink)
 {
 	NEED_FAULTS();
-	EXPECT_GE(fail_each(_metadata, ask), 2);
+	EXPECT_GE(fail_each(_metadata, send_requests), 2);
 }
 
 /* The worker is not this task, so here every task's allocations fail for a while. */
@@ -199,7 +199,7 @@ SLOW_TEST(in_the_worker)
 	}
 }
 
-/* Loads with the nth allocation failing, and unloads. Returns how many were short of the nth. */
+/* Loads with the nth allocation failing, and unloads. Returns the count left in fail-nth. */
 static long load_failing(int module, long nth, int *refused)
 {
 	int fail_nth = open(FAIL_NTH, O_RDWR);

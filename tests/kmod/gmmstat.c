@@ -10,14 +10,14 @@
 static char *output;
 static size_t room;
 
-/* The library is loaded by descriptor too, since another user may have no way to the build. */
+/* Opens the library's directory by descriptor too, since another user may not reach the build. */
 static _Noreturn void execute(uid_t uid, const char *const *args)
 {
 	char self[PATH_MAX] = "", path[32];
 	int program;
 
 	MUST(readlink("/proc/self/exe", self, sizeof(self) - 1) > 0 && !chdir(dirname(self)));
-	/* Where it is installed, and where it is built. */
+	/* The installed layout and the build tree differ by one level. */
 	MUST(!chdir(access("../bin/gmmstat", F_OK) ? "../.." : ".."));
 	program = open("bin/gmmstat", O_PATH);
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", open("lib", O_PATH));

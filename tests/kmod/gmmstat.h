@@ -11,25 +11,25 @@
 
 #define ARGS(...) ((const char *[]){ "gmmstat", __VA_ARGS__, NULL })
 
-/* One that is running. Both of its streams go to @out. */
+/* A running gmmstat. Its stdout and stderr both go to @out. */
 struct gmmstat {
 	pid_t pid;
 	FILE *out;
 };
 
-/* As @uid, unless that is 0. */
+/* Starts gmmstat as @uid, unless that is 0. */
 struct gmmstat gmmstat_start(uid_t uid, const char *const *args);
-/* These results last until the next call of either. */
+/* Returns the next line, valid until the next gmmstat_line() or gmmstat_finish(). */
 const char *gmmstat_line(struct gmmstat run);
-/* All that is left. It must exit with @status. */
+/* Returns the remaining output, valid as long as a line is. gmmstat must exit with @status. */
 const char *gmmstat_finish(struct gmmstat run, int status);
 
 const char *gmmstat_text(const char *const *args);
-/* A sample, which lasts until the next. */
+/* Returns a sample, valid until the next call. */
 json_t *gmmstat_json(uid_t uid, const char *const *args);
 const char *pid_option(pid_t pid);
 
-/* NULL if the sample does not list it. */
+/* Returns NULL if the sample does not list @pid. */
 json_t *process_in(json_t *sample, pid_t pid);
 size_t processes_in(json_t *sample);
 /* The key must be there. */

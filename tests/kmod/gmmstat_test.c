@@ -91,7 +91,7 @@ static long vm_pin_of(pid_t pid)
 	return read_number(path, "VmPin:") * 1024;
 }
 
-/* Both sources, each with what start_holder() did. */
+/* Checks that the module's and the library's counters both show what start_holder() did. */
 static bool is_holder(json_t *process, size_t pages)
 {
 	return process && number(process, "pinned_bytes") == pages * PAGE &&
@@ -231,8 +231,8 @@ TEST(a_sum_that_nothing_reports_is_a_dash)
 		  " -      -     0     0     -      -    -    -      -      -\n");
 }
 
-/* As pid 1 of a container. It stays until @outside is closed. */
-static int look_around_inside(int outside)
+/* Runs as pid 1 of a container, until @outside is closed. */
+static int check_in_container(int outside)
 {
 	const char *text;
 	json_t *sample;
@@ -262,7 +262,7 @@ TEST(namespaces_are_seen_from_inside_and_outside)
 	ASSERT_EQ(0, unshare(CLONE_NEWPID | CLONE_NEWNET));
 	insider = fork();
 	if (!insider)
-		_exit(close(pair[0]) || look_around_inside(pair[1]));
+		_exit(close(pair[0]) || check_in_container(pair[1]));
 	ASSERT_EQ(0, setns(pid_ns, CLONE_NEWPID) || setns(net_ns, CLONE_NEWNET));
 	close(pair[1]);
 	ASSERT_EQ(1, read(pair[0], &(char){ 0 }, 1));
@@ -276,7 +276,7 @@ TEST(namespaces_are_seen_from_inside_and_outside)
 
 #define LONG_NAME "kubepods-burstable-pod0123456789abcdef0123456789abcdef-0123456789abcdef.scope"
 
-TEST(a_process_stands_under_its_cgroup)
+TEST(a_process_is_listed_under_its_cgroup)
 {
 	const char *text;
 
@@ -312,7 +312,7 @@ TEST(the_tables_show_each_range_within_80_columns)
 	EXPECT_LE(widest_line(text), 80);
 }
 
-/* That of this process's only range. */
+/* Returns the label of this process's only range. */
 static const char *own_label(void)
 {
 	json_t *ranges = json_object_get(gmmstat_json(0, ARGS(OWN_PID, "--json")), "ranges");
@@ -363,14 +363,14 @@ static struct gmmstat follow(const char *const *args)
 	return run;
 }
 
-/* It notices that its reader has gone, though it has nothing to write. */
+/* gmmstat notices that its reader has gone, even with nothing to write. */
 static int stop_following(struct gmmstat run)
 {
 	fclose(run.out);
 	return wait_for(run.pid);
 }
 
-/* In a context that is closed at once. */
+/* Makes @count ranges stale, in a context that is then closed. */
 static void lose_ranges(size_t count)
 {
 	char *memory = map_private(NULL, PAGE);
@@ -422,7 +422,7 @@ TEST(a_follower_of_one_process_ends_after_its_last_event)
 	EXPECT_IN(rest, "has ended");
 }
 
-SLOW_TEST(a_follower_that_falls_behind_says_so)
+SLOW_TEST(a_follower_reports_dropped_events)
 {
 	struct gmmstat run;
 

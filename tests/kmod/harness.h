@@ -9,7 +9,7 @@
 
 #include "client.h"
 
-/* Ids that no account has, so that nothing else is charged to them or seen by them. */
+/* Uids that no account has, so that nothing else is charged to them or visible to them. */
 #define ALICE 61001
 #define BOB 61002
 

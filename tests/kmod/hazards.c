@@ -15,7 +15,7 @@
 #define KSM "/sys/kernel/mm/ksm/"
 #define COMPACT "/proc/sys/vm/compact_memory"
 
-/* Scenes */
+/* Setup */
 
 static const char *whole(struct scene *s, char *memory, size_t size)
 {
@@ -63,7 +63,7 @@ static const char *segment(struct scene *s)
 	return whole(s, attach_segment(address_aside(LENGTH), 0), LENGTH);
 }
 
-/* malloc() is given room first: the event would cut off whatever it put above the range. */
+/* Grows malloc()'s heap first: the event would cut off anything that it put above the range. */
 static const char *heap_top(struct scene *s)
 {
 	void *volatile room;
@@ -308,8 +308,8 @@ static void page_out(struct scene *s)
 }
 
 /*
- * The hole is plugged in the same call, or another thread's mapping could land in it. The plug
- * then merges with the rest, so that the next step has a mapping to split again.
+ * MAP_FIXED refills the hole in the same call, or another thread's mapping could land in it. The
+ * new page then merges with the rest, so that the next step has a mapping to split again.
  */
 static void unmap_neighbour(struct scene *s)
 {
@@ -369,12 +369,13 @@ const struct hazard hazards[] = {
 	{ "H5 KSM scans the range", mergeable, ksm_scan, ksm_wait },
 	{ "H6 MADV_PAGEOUT", memfd, page_out, page_out },
 	{ "H7 a neighbour in the huge page is unmapped", huge_page, unmap_neighbour,
-	  unmap_neighbour, .alarms = true },
+	  unmap_neighbour, .invalidates = true },
 	{ "H8 a neighbour in the huge page is discarded", huge_page, discard_neighbour,
-	  discard_neighbour, .alarms = true },
-	{ "H9 MADV_DONTNEED on shared memory", memfd, discard, discard, .alarms = true },
-	{ "H10 MADV_FREE, then a write", anonymous, free_lazily, free_lazily, .alarms = true },
-	{ "H11 H9 under PROT_NONE", memfd, discard_and_hide, discard_and_hide, .alarms = true },
+	  discard_neighbour, .invalidates = true },
+	{ "H9 MADV_DONTNEED on shared memory", memfd, discard, discard, .invalidates = true },
+	{ "H10 MADV_FREE, then a write", anonymous, free_lazily, free_lazily, .invalidates = true },
+	{ "H11 H9 under PROT_NONE", memfd, discard_and_hide, discard_and_hide,
+	  .invalidates = true },
 	{ "H12 fork over hugetlb memory", hugetlb_anonymous, fork_and_write, fork_and_write },
 };
 

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Things that can happen to memory while it is tracked: real changes, which must
- * read stale, and harmless events, which must not. Nothing here knows gmm.
+ * Events that can happen to tracked memory: real changes, which must make it stale, and harmless
+ * events, which must not. Nothing here depends on gmm.
  *
- * Run each row in a process of its own, in this order: set_up, track the scene's
- * range, event or storm, check, scene_tear_down(). A failed step exits with 1.
+ * Run each hazard in a process of its own, in this order: set_up, track the scene's range, event or
+ * storm, check, scene_tear_down(). A failed step exits with 1.
  */
 #ifndef TESTS_KMOD_HAZARDS_H
 #define TESTS_KMOD_HAZARDS_H
@@ -13,12 +13,12 @@
 #include <stddef.h>
 
 /**
- * struct scene - the memory of one row. It starts zeroed.
+ * struct scene - the memory of one hazard. It starts zeroed.
  * @addr: The range to track, which has been written to
  * @length: Its length
  * @base: The mapping around it, if the scene owns one
  * @size: That mapping's length
- * @fd: The file behind it, if there is one
+ * @fd: Its backing file, if there is one
  */
 struct scene {
 	char *addr;
@@ -29,13 +29,13 @@ struct scene {
 };
 
 /**
- * struct hazard - one row
+ * struct hazard - one kind of event
  * @name: Its code, and what happens
- * @set_up: Returns NULL, or the reason why this machine cannot run the row
- * @event: Makes it happen once. The range is mapped afterwards.
- * @storm: For a harmless row, one step of making it happen again and again
+ * @set_up: Returns NULL, or the reason why this machine cannot run it
+ * @event: Triggers the event once. The range is mapped afterwards.
+ * @storm: For a harmless event, one iteration of a loop that repeats it
  * @real: The range's pages change
- * @alarms: A harmless row that raises an invalidation on every kernel
+ * @invalidates: The event is harmless, but raises an invalidation on every kernel
  */
 struct hazard {
 	const char *name;
@@ -43,7 +43,7 @@ struct hazard {
 	void (*event)(struct scene *scene);
 	void (*storm)(struct scene *scene);
 	bool real;
-	bool alarms;
+	bool invalidates;
 };
 
 extern const struct hazard hazards[];
@@ -52,8 +52,8 @@ extern const size_t nr_hazards;
 void scene_tear_down(struct scene *scene);
 
 /**
- * hazard_storm() - check a range over and over while another thread raises a storm
- * @hazard: A harmless row
+ * hazard_storm() - check a range repeatedly while another thread repeats the event
+ * @hazard: A harmless event
  * @scene: Its scene
  * @check: Returns 0 if the range passes
  * @arg: For @check

@@ -44,7 +44,7 @@ static bool passes(struct trial *t)
 		hazard->event(&t->scene);
 		passed = hazard->real ? change_is_seen(t) : !check_alive(t);
 	}
-	passed = passed && (client_epoch(&client) != epoch || !hazard->alarms);
+	passed = passed && (client_epoch(&client) != epoch || !hazard->invalidates);
 	client_close(&client);
 	return passed;
 }

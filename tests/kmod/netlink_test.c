@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* What observers are told, and what is kept from them. */
+/* What netlink clients receive, and what is hidden from them. */
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -137,19 +137,19 @@ TEST(a_long_dump_lists_each_range_once)
 
 TEST(a_user_sees_only_what_it_could_inspect)
 {
-	pid_t own, secretive, other, root;
+	pid_t own, undumpable, other, root;
 	struct observer listener;
 	struct messages got;
 
 	NEED_ROOT();
 	own = start_holder(ALICE, true);
-	secretive = start_holder(ALICE, false);
+	undumpable = start_holder(ALICE, false);
 	other = start_holder(BOB, true);
 	root = start_holder(0, true);
-	EXPECT_EQ(1, count_of(GMM_CMD_RANGE_GET, secretive));
+	EXPECT_EQ(1, count_of(GMM_CMD_RANGE_GET, undumpable));
 	EXPECT_EQ(1, count_of(GMM_CMD_RANGE_GET, other));
 
-	/* The saved id allows the way back, which the holders' end needs. */
+	/* The saved uid allows a return to root, which end_holder() needs. */
 	ASSERT_EQ(0, setresgid(ALICE, ALICE, 0) || setresuid(ALICE, ALICE, 0));
 	EXPECT_EQ(1, count_of(GMM_CMD_RANGE_GET, own));
 	EXPECT_EQ(1, count_of(GMM_CMD_RANGE_GET, 0));
@@ -162,7 +162,7 @@ TEST(a_user_sees_only_what_it_could_inspect)
 	ASSERT_EQ(0, setresuid(0, 0, 0));
 	/* It is the socket's opener that counts, not its user. */
 	EXPECT_EQ(1, observe(listener, GMM_CMD_CONTEXT_GET, 0).count);
-	end_holder(secretive);
+	end_holder(undumpable);
 	end_holder(other);
 	end_holder(root);
 	end_holder(own);
@@ -173,7 +173,7 @@ TEST(a_user_sees_only_what_it_could_inspect)
 }
 
 /* The next program is dumpable, which must not show what the one before it hid. */
-TEST(an_exec_does_not_reveal_a_secretive_process)
+TEST(an_exec_does_not_reveal_an_undumpable_process)
 {
 	struct observer listener, root;
 	pid_t child;
@@ -215,7 +215,7 @@ TEST(a_user_namespace_of_its_own_shows_a_user_nothing_more)
 }
 
 /* Runs as pid 1 of a container, in which it must see itself and no one else. */
-static int look_around_inside(void)
+static int check_in_container(void)
 {
 	struct observer listener = subscribe();
 	struct client c = client_open();
@@ -237,7 +237,7 @@ TEST(namespaces_hide_the_outside_and_renumber_the_inside)
 	ASSERT_EQ(0, unshare(CLONE_NEWPID | CLONE_NEWNET));
 	child = fork();
 	if (!child)
-		_exit(look_around_inside());
+		_exit(check_in_container());
 	EXPECT_EQ(0, wait_for(child));
 	EXPECT_EQ(1, observe_events(listener, child, 0).count);
 	client_close(&outside);
@@ -264,7 +264,7 @@ TEST(an_event_names_its_range_and_cause)
 	EXPECT_EQ(GMM_CAUSE_REPLACE, got.at[0].value[GMM_A_CAUSE]);
 	EXPECT_EQ(GMM_CAUSE_UNMAP, got.at[1].value[GMM_A_CAUSE]);
 
-	/* A dump calls it the same. */
+	/* A dump reports the same generation. */
 	got = observe(listener, GMM_CMD_RANGE_GET, getpid());
 	ASSERT_EQ(2, got.count);
 	EXPECT_EQ(GMM_SLOT_GENERATION(handle), got.at[0].value[GMM_A_GENERATION]);
@@ -277,18 +277,18 @@ TEST(a_flood_of_events_is_limited_and_counted)
 	struct client c = client_open();
 	const size_t flood = 1000;
 	struct messages got;
-	size_t told = 0;
+	size_t reported = 0;
 
 	for (size_t i = 0; i < flood; i++)
 		client_watch(&c, memory, 1);
 	ASSERT_EQ(0, munmap(memory, PAGE));
-	/* No later event is needed to bring the news. */
+	/* The count of dropped events must arrive without a later event. */
 	got = observe_events(listener, getpid(), 2500);
 	ASSERT_GT(got.count, 0);
 	EXPECT_LT(got.count, flood / 2);
 	for (size_t i = 0; i < got.count; i++)
-		told += got.at[i].cmd == GMM_CMD_STALE ? 1 : got.at[i].value[GMM_A_DROPPED];
-	EXPECT_EQ(flood, told);
+		reported += got.at[i].cmd == GMM_CMD_STALE ? 1 : got.at[i].value[GMM_A_DROPPED];
+	EXPECT_EQ(flood, reported);
 	if (&spec)
 		expect_as_specified(_metadata, (struct messages){ &got.at[got.count - 1], 1 },
 				    GMM_CMD_DROPPED);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Preloaded, this makes what the module sends look like a later release's: two attributes get
- * numbers that nobody knows, and states, causes and flags get new values.
+ * When preloaded, makes the module's messages look like a later release's: two attributes get
+ * unknown numbers, and states, causes and flags get new values.
  */
 #include <sys/socket.h>
 #include <sys/syscall.h>

@@ -83,9 +83,9 @@ TEST(another_process_wakes_a_poller)
 	EXPECT_EQ(0, wait_for(child));
 }
 
-TEST(tracepoints_tell_a_ranges_story)
+TEST(tracepoints_cover_a_ranges_lifetime)
 {
-	static const char *const story[] = {
+	static const char *const expected_events[] = {
 		"gmm_track:", "event=clear", "cause=replace", "verdict=replaced", "gmm_untrack:",
 	};
 	char *memory = map_private(NULL, PAGE);
@@ -103,8 +103,8 @@ TEST(tracepoints_tell_a_ranges_story)
 	ASSERT_TRUE(write_text(TRACING "events/gmm/enable", "0"));
 
 	ASSERT_GT(read(open(TRACING "trace_pipe", O_RDONLY), text, sizeof(text) - 1), 0);
-	for (size_t i = 0; at && i < ARRAY_SIZE(story); i++)
-		at = strstr(at, story[i]);
+	for (size_t i = 0; at && i < ARRAY_SIZE(expected_events); i++)
+		at = strstr(at, expected_events[i]);
 	if (!at)
 		TH_LOG("%s", text);
 	EXPECT_NE(NULL, at);

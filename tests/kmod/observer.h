@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* A netlink client that keeps all that it is told. */
+/* A netlink client that stores every message it receives. */
 #ifndef TESTS_KMOD_OBSERVER_H
 #define TESTS_KMOD_OBSERVER_H
 
@@ -28,7 +28,7 @@ struct message {
 	char text[64];
 };
 
-/* @at is good until the next request or wait. @error is 0 or a negative libnl code. */
+/* @at is valid until the next request or wait. @error is 0 or a negative libnl code. */
 struct messages {
 	const struct message *at;
 	size_t count;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Races made certain: userfaultfd stops an ioctl at a chosen page while the test acts. */
+/* Deterministic races: userfaultfd stops an ioctl at a chosen page while the test acts. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -95,7 +95,7 @@ static void start_revalidation(struct race *r)
 			SKIP(return, "this kernel's long-term pins do not wait for userfaultfd"); \
 	} while (0)
 
-TEST(a_change_behind_the_comparison_leaves_the_slot_suspect)
+TEST(a_change_to_a_compared_page_leaves_the_slot_suspect)
 {
 	uint64_t epoch;
 	struct race r;
@@ -110,7 +110,7 @@ TEST(a_change_behind_the_comparison_leaves_the_slot_suspect)
 	EXPECT_EQ(GMM_VERDICT_REPLACED, client_check(&r.client, &r.handle));
 }
 
-TEST(an_unmap_behind_the_comparison_is_its_verdict)
+TEST(an_unmap_of_a_compared_page_is_the_verdict)
 {
 	struct race r;
 
@@ -135,7 +135,7 @@ TEST(untrack_does_not_wait_for_a_comparison)
 	EXPECT_EQ(0, vm_pin());
 }
 
-TEST(a_change_behind_the_pin_starts_the_range_suspect)
+TEST(a_change_during_the_pin_starts_the_range_suspect)
 {
 	struct race r;
 
@@ -147,7 +147,7 @@ TEST(a_change_behind_the_pin_starts_the_range_suspect)
 	EXPECT_EQ(GMM_VERDICT_REPLACED, client_check(&r.client, &r.handle));
 }
 
-TEST(an_unmap_behind_the_pin_starts_the_range_stale)
+TEST(an_unmap_during_the_pin_starts_the_range_stale)
 {
 	struct race r;
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * The random test runs in rounds. A round is a process whose threads, the actors, take random
- * steps on the same contexts and the same memory. A step that finds something wrong ends it.
+ * The random test runs in rounds. A round is a process whose worker threads take random steps on
+ * the same contexts and the same memory. A step that finds an error ends the round.
  */
 #ifndef TESTS_KMOD_RANDOM_H
 #define TESTS_KMOD_RANDOM_H
@@ -16,23 +16,23 @@
 
 #define CHECK(condition, ...) ((condition) ? (void)0 : errx(1, __VA_ARGS__))
 
-/* What was done, in memory that outlives the rounds. */
-struct tally {
+/* Counts of what was done, in memory that outlives the rounds. */
+struct stats {
 	atomic_ulong ioctls, maps, requests, others;
 	atomic_ulong verdicts[GMM_VERDICT_REPLACED + 1];
 	atomic_ulong pinned, over_limit, refused, replies;
 };
 
 /**
- * struct round - what the actors share
+ * struct round - what the workers share
  * @contexts: Replaced at any time, under the same fds and addresses
- * @handles: Recent ones of each, live or not
- * @steady: A context in which no actor touches another's ranges
+ * @handles: Recent handles of each context, live or not
+ * @steady: A context in which no worker touches another's ranges
  * @arena: Unmapped, remapped and protected at any time, so never accessed directly
  * @memfd: As large as the arena
  * @family: The id of the netlink family
- * @stranger: A process that this round must not be told of, or 0
- * @tally: For all rounds
+ * @hidden_pid: A process that this round must not be able to see, or 0
+ * @stats: For all rounds
  */
 struct round {
 	struct client contexts[CONTEXTS];
@@ -41,18 +41,18 @@ struct round {
 	char *arena;
 	int memfd;
 	int family;
-	pid_t stranger;
-	struct tally *tally;
+	pid_t hidden_pid;
+	struct stats *stats;
 };
 
 /**
- * struct actor - one thread
+ * struct worker - one thread
  * @round: Its round
- * @state: Of its random numbers
+ * @state: The state of its random number generator
  * @own: A page of its own, followed by one that cannot be accessed
  * @socket: Its netlink socket, or -1
  */
-struct actor {
+struct worker {
 	struct round *round;
 	uint64_t state;
 	char *own;
@@ -60,7 +60,7 @@ struct actor {
 };
 
 /* SplitMix64 */
-static inline uint64_t draw(struct actor *a)
+static inline uint64_t random_u64(struct worker *a)
 {
 	uint64_t x = a->state += 0x9e3779b97f4a7c15;
 
@@ -69,31 +69,31 @@ static inline uint64_t draw(struct actor *a)
 	return x ^ x >> 31;
 }
 
-static inline size_t below(struct actor *a, size_t limit)
+static inline size_t random_below(struct worker *a, size_t limit)
 {
-	return draw(a) % limit;
+	return random_u64(a) % limit;
 }
 
-#define ONE_OF(a, ...)                                                   \
-	({                                                               \
-		const uint64_t choices_[] = { __VA_ARGS__ };             \
-		choices_[below(a, sizeof(choices_) / sizeof(uint64_t))]; \
+#define ONE_OF(a, ...)                                                          \
+	({                                                                      \
+		const uint64_t choices_[] = { __VA_ARGS__ };                    \
+		choices_[random_below(a, sizeof(choices_) / sizeof(uint64_t))]; \
 	})
 
 /* random_device.c */
-void step_ioctl(struct actor *a);
-void step_bad_ioctl(struct actor *a);
-void step_map_table(struct actor *a);
-void step_read(struct actor *a);
-void step_reopen(struct actor *a);
+void step_ioctl(struct worker *a);
+void step_bad_ioctl(struct worker *a);
+void step_map_table(struct worker *a);
+void step_read(struct worker *a);
+void step_reopen(struct worker *a);
 void map_table_again(const struct client *c);
 
 /* random_memory.c */
-void step_change_memory(struct actor *a);
-void step_known_change(struct actor *a);
-void step_fork(struct actor *a);
+void step_change_memory(struct worker *a);
+void step_known_change(struct worker *a);
+void step_fork(struct worker *a);
 
 /* random_netlink.c */
-void step_request(struct actor *a);
+void step_request(struct worker *a);
 
 #endif /* TESTS_KMOD_RANDOM_H */

@@ -8,7 +8,7 @@
 
 #include "random.h"
 
-#define ROOM 256
+#define BUFFER_SIZE 256
 
 struct call {
 	unsigned long number;
@@ -21,42 +21,42 @@ struct call {
 		struct gmm_ioc_revalidate revalidate;
 		struct gmm_ioc_untrack untrack;
 		struct gmm_ioc_relabel relabel;
-		unsigned char bytes[ROOM];
+		unsigned char bytes[BUFFER_SIZE];
 	};
 };
 
-static const struct client *any_context(struct actor *a)
+static const struct client *any_context(struct worker *a)
 {
-	return &a->round->contexts[below(a, CONTEXTS)];
+	return &a->round->contexts[random_below(a, CONTEXTS)];
 }
 
-static void fill_label(struct actor *a, char label[GMM_LABEL_SIZE])
+static void fill_label(struct worker *a, char label[GMM_LABEL_SIZE])
 {
 	for (size_t i = 0; i < GMM_LABEL_SIZE; i++)
-		label[i] = (char)draw(a);
-	label[below(a, GMM_LABEL_SIZE)] = '\0';
+		label[i] = (char)random_u64(a);
+	label[random_below(a, GMM_LABEL_SIZE)] = '\0';
 }
 
-static void fill_track(struct actor *a, struct gmm_ioc_track *track)
+static void fill_track(struct worker *a, struct gmm_ioc_track *track)
 {
 	uintptr_t arena = (uintptr_t)a->round->arena;
 
 	track->size = sizeof(*track);
-	track->flags = below(a, 4) ? 0 : GMM_TRACK_WATCH;
-	track->addr = arena + below(a, ARENA_PAGES * PAGE);
-	track->length = 1 + below(a, ONE_OF(a, 1, 4, 16) * PAGE);
-	if (!below(a, 8))
+	track->flags = random_below(a, 4) ? 0 : GMM_TRACK_WATCH;
+	track->addr = arena + random_below(a, ARENA_PAGES * PAGE);
+	track->length = 1 + random_below(a, ONE_OF(a, 1, 4, 16) * PAGE);
+	if (!random_below(a, 8))
 		track->addr = ONE_OF(a, 0, arena - 1, (uintptr_t)track, (uintptr_t)fill_track,
 				     (uintptr_t)any_context(a)->table, 1ULL << 47, 1ULL << 63);
-	if (!below(a, 32))
-		track->length = 1ULL << (47 + below(a, 16));
+	if (!random_below(a, 32))
+		track->length = 1ULL << (47 + random_below(a, 16));
 	fill_label(a, track->label);
 }
 
 /* Well formed, but its range may be unmapped and its handle dead. */
-static void make_call(struct actor *a, struct call *call)
+static void make_call(struct worker *a, struct call *call)
 {
-	size_t context = below(a, CONTEXTS);
+	size_t context = random_below(a, CONTEXTS);
 	uint64_t handle;
 
 	memset(call, 0, sizeof(*call));
@@ -64,12 +64,12 @@ static void make_call(struct actor *a, struct call *call)
 			      GMM_IOC_REVALIDATE, GMM_IOC_REVALIDATE, GMM_IOC_REVALIDATE,
 			      GMM_IOC_UNTRACK, GMM_IOC_RELABEL);
 	call->client = &a->round->contexts[context];
-	call->handle = &a->round->handles[context][below(a, HANDLES)];
-	handle = *call->handle ^ (below(a, 16) ? 0 : 1ULL << below(a, 64));
+	call->handle = &a->round->handles[context][random_below(a, HANDLES)];
+	handle = *call->handle ^ (random_below(a, 16) ? 0 : 1ULL << random_below(a, 64));
 
 	switch (call->number) {
 	case GMM_IOC_INFO:
-		call->info = (struct gmm_ioc_info){ sizeof(call->info), below(a, 3) };
+		call->info = (struct gmm_ioc_info){ sizeof(call->info), random_below(a, 3) };
 		break;
 	case GMM_IOC_TRACK:
 		fill_track(a, &call->track);
@@ -87,24 +87,24 @@ static void make_call(struct actor *a, struct call *call)
 	}
 }
 
-static int issue(struct actor *a, const struct call *call, void *cmd)
+static int issue(struct worker *a, const struct call *call, void *cmd)
 {
-	a->round->tally->ioctls++;
+	a->round->stats->ioctls++;
 	return client_ioctl(call->client, call->number, cmd);
 }
 
-/* Whether a call that is well formed may end so. */
-static bool is_fair(const struct call *call, int ret)
+/* Returns whether @ret is an allowed result for a well-formed call. */
+static bool is_allowed_result(const struct call *call, int ret)
 {
 	if (call->number == GMM_IOC_INFO)
 		return !ret;
 	return !ret || ret == (call->number == GMM_IOC_TRACK ? -EFAULT : -ENOENT);
 }
 
-static void check_reply(struct actor *a, const struct call *call)
+static void check_reply(struct worker *a, const struct call *call)
 {
 	const uint32_t both = GMM_RANGE_PINNED | GMM_RANGE_OVER_LIMIT;
-	struct tally *tally = a->round->tally;
+	struct stats *stats = a->round->stats;
 	uint32_t flags = call->track.range_flags;
 
 	switch (call->number) {
@@ -117,18 +117,18 @@ static void check_reply(struct actor *a, const struct call *call)
 		      "handle %#llx", call->track.handle);
 		CHECK(!(flags & ~(both | GMM_RANGE_SHARED)) && (flags & both) != both &&
 			      !(call->track.flags && (flags & both)),
-		      "flags %#x gave range flags %#x", call->track.flags, flags);
-		tally->pinned += !!(flags & GMM_RANGE_PINNED);
-		tally->over_limit += !!(flags & GMM_RANGE_OVER_LIMIT);
-		/* Most are released, and the rest left to the context's end. */
-		if (below(a, 8))
+		      "flags %#x produced range flags %#x", call->track.flags, flags);
+		stats->pinned += !!(flags & GMM_RANGE_PINNED);
+		stats->over_limit += !!(flags & GMM_RANGE_OVER_LIMIT);
+		/* Most ranges are untracked; the rest are left for the context's teardown. */
+		if (random_below(a, 8))
 			client_untrack(call->client, *call->handle);
 		*call->handle = call->track.handle;
 		break;
 	case GMM_IOC_REVALIDATE:
 		CHECK(call->revalidate.verdict <= GMM_VERDICT_REPLACED, "verdict %u",
 		      call->revalidate.verdict);
-		tally->verdicts[call->revalidate.verdict]++;
+		stats->verdicts[call->revalidate.verdict]++;
 		*call->handle = call->revalidate.handle;
 		break;
 	default:
@@ -136,7 +136,7 @@ static void check_reply(struct actor *a, const struct call *call)
 	}
 }
 
-void step_ioctl(struct actor *a)
+void step_ioctl(struct worker *a)
 {
 	struct call call;
 	size_t known;
@@ -144,24 +144,24 @@ void step_ioctl(struct actor *a)
 
 	make_call(a, &call);
 	known = call.size;
-	if (!below(a, 4))
-		call.size += below(a, ROOM - known);
+	if (!random_below(a, 4))
+		call.size += random_below(a, BUFFER_SIZE - known);
 	ret = issue(a, &call, call.bytes);
-	CHECK(is_fair(&call, ret), "ioctl %#lx gave %d", call.number, ret);
-	for (size_t i = known; i < ROOM; i++)
+	CHECK(is_allowed_result(&call, ret), "ioctl %#lx returned %d", call.number, ret);
+	for (size_t i = known; i < BUFFER_SIZE; i++)
 		CHECK(!call.bytes[i], "ioctl %#lx wrote byte %zu", call.number, i);
 	if (!ret)
 		check_reply(a, &call);
 }
 
-/* Returns the errno that the call now deserves, or 0 if it has no field to spoil. */
-static int spoil_field(struct actor *a, struct call *call)
+/* Corrupts one field. Returns the expected errno, or 0 if the call has no such field. */
+static int corrupt_field(struct worker *a, struct call *call)
 {
-	uint32_t bit = 2U << below(a, 31);
+	uint32_t bit = 2U << random_below(a, 31);
 
 	switch (call->number) {
 	case GMM_IOC_TRACK:
-		switch (below(a, 4)) {
+		switch (random_below(a, 4)) {
 		case 0:
 			call->track.flags |= bit;
 			return EOPNOTSUPP;
@@ -180,7 +180,7 @@ static int spoil_field(struct actor *a, struct call *call)
 		call->untrack.reserved = bit;
 		return EOPNOTSUPP;
 	case GMM_IOC_RELABEL:
-		if (below(a, 2)) {
+		if (random_below(a, 2)) {
 			call->relabel.reserved = bit;
 			return EOPNOTSUPP;
 		}
@@ -191,83 +191,87 @@ static int spoil_field(struct actor *a, struct call *call)
 	}
 }
 
-/* Likewise, for any call. It may move the struct. */
-static int spoil(struct actor *a, struct call *call, void **cmd)
+/*
+ * Corrupts any call, and may move its struct. Returns the expected errno, or 0 if it changed
+ * nothing.
+ */
+static int corrupt(struct worker *a, struct call *call, void **cmd)
 {
-	size_t size = call->size, part = below(a, size);
+	size_t size = call->size, part = random_below(a, size);
 
-	switch (below(a, 7)) {
+	switch (random_below(a, 7)) {
 	case 0:
-		call->size = ONE_OF(a, part, 4097, 4097 + below(a, INT32_MAX), UINT32_MAX);
+		call->size = ONE_OF(a, part, 4097, 4097 + random_below(a, INT32_MAX), UINT32_MAX);
 		return EINVAL;
 	case 1:
-		call->size = ROOM;
-		call->bytes[size + below(a, ROOM - size)] = 1 + below(a, 255);
+		call->size = BUFFER_SIZE;
+		call->bytes[size + random_below(a, BUFFER_SIZE - size)] = 1 + random_below(a, 255);
 		return E2BIG;
 	case 2:
-		call->number = ONE_OF(a, _IO(GMM_IOC_TYPE, below(a, 0x80)),
-				      GMM_IOC_RELABEL + 1 + below(a, 0x40),
-				      call->number | 1UL << (16 + below(a, 16)));
+		call->number = ONE_OF(a, _IO(GMM_IOC_TYPE, random_below(a, 0x80)),
+				      GMM_IOC_RELABEL + 1 + random_below(a, 0x40),
+				      call->number | 1UL << (16 + random_below(a, 16)));
 		return ENOTTY;
 	case 3:
 		*cmd = memcpy(a->own + PAGE - part, call->bytes, part);
 		return EFAULT;
 	default:
-		return spoil_field(a, call);
+		return corrupt_field(a, call);
 	}
 }
 
-/* Any one byte is wrong, and perhaps the reply cannot be written. */
-static void issue_garbled(struct actor *a, struct call *call)
+/* Issues the call with one random byte changed, and sometimes with a read-only reply buffer. */
+static void issue_garbled(struct worker *a, struct call *call)
 {
-	bool read_only = !below(a, 4);
+	bool read_only = !random_below(a, 4);
 	int ret;
 
-	call->bytes[below(a, call->size)] ^= below(a, 256);
+	call->bytes[random_below(a, call->size)] ^= random_below(a, 256);
 	memset(a->own, 0, PAGE);
-	memcpy(a->own, call->bytes, ROOM);
+	memcpy(a->own, call->bytes, BUFFER_SIZE);
 	MUST(!read_only || !mprotect(a->own, PAGE, PROT_READ));
 	ret = issue(a, call, a->own);
 	MUST(!read_only || !mprotect(a->own, PAGE, PROT_RW));
-	CHECK(is_fair(call, ret) || ret == -EINVAL || ret == -EFAULT || ret == -EOPNOTSUPP,
-	      "a garbled ioctl %#lx gave %d", call->number, ret);
+	CHECK(is_allowed_result(call, ret) || ret == -EINVAL || ret == -EFAULT ||
+		      ret == -EOPNOTSUPP,
+	      "a garbled ioctl %#lx returned %d", call->number, ret);
 }
 
-void step_bad_ioctl(struct actor *a)
+void step_bad_ioctl(struct worker *a)
 {
 	struct call call;
 	void *cmd = call.bytes;
-	int deserved, ret;
+	int expected, ret;
 
 	make_call(a, &call);
-	deserved = below(a, 4) ? spoil(a, &call, &cmd) : 0;
-	if (!deserved) {
+	expected = random_below(a, 4) ? corrupt(a, &call, &cmd) : 0;
+	if (!expected) {
 		issue_garbled(a, &call);
 		return;
 	}
 	ret = issue(a, &call, cmd);
-	CHECK(ret == -deserved, "ioctl %#lx gave %d, not %d", call.number, ret, -deserved);
-	a->round->tally->refused++;
+	CHECK(ret == -expected, "ioctl %#lx returned %d, not %d", call.number, ret, -expected);
+	a->round->stats->refused++;
 }
 
-void step_map_table(struct actor *a)
+void step_map_table(struct worker *a)
 {
 	const struct client *c = any_context(a);
 	size_t whole = c->info.table_size;
-	size_t size = ONE_OF(a, 1, PAGE, 1 + below(a, whole), whole, whole + 1);
-	size_t offset = below(a, 4) ? 0 : ONE_OF(a, PAGE, whole, 1ULL << 40);
-	int prot = below(a, 2) ? PROT_READ : (int)below(a, 8);
-	int flags = below(a, 4) ? MAP_SHARED : MAP_PRIVATE;
+	size_t size = ONE_OF(a, 1, PAGE, 1 + random_below(a, whole), whole, whole + 1);
+	size_t offset = random_below(a, 4) ? 0 : ONE_OF(a, PAGE, whole, 1ULL << 40);
+	int prot = random_below(a, 2) ? PROT_READ : (int)random_below(a, 8);
+	int flags = random_below(a, 4) ? MAP_SHARED : MAP_PRIVATE;
 	char *table = mmap(NULL, size, prot, flags, c->fd, offset);
 	bool fits = size <= whole && !offset && flags == MAP_SHARED;
 	bool allowed = !(prot & ~PROT_READ);
 
-	a->round->tally->maps++;
+	a->round->stats->maps++;
 	if (table == MAP_FAILED) {
-		/* A /dev that is mounted noexec refuses before the module is asked. */
+		/* A /dev that is mounted noexec refuses before the module is called. */
 		CHECK((errno == EINVAL && !fits) || (errno == EACCES && !allowed) ||
 			      (errno == EPERM && (prot & PROT_EXEC)),
-		      "mmap(%zu, %#x, %#x, %zu) gave %d", size, prot, flags, offset, errno);
+		      "mmap(%zu, %#x, %#x, %zu) returned %d", size, prot, flags, offset, errno);
 		return;
 	}
 	CHECK(fits && allowed, "mmap(%zu, %#x, %#x, %zu) worked", size, prot, flags, offset);
@@ -275,26 +279,28 @@ void step_map_table(struct actor *a)
 	CHECK(mremap(table, size, size + PAGE, MREMAP_MAYMOVE) == MAP_FAILED, "the table grew");
 	madvise(table, size, ONE_OF(a, MADV_DONTNEED, MADV_DOFORK, MADV_REMOVE, MADV_WILLNEED));
 	MUST(!mprotect(table, size, PROT_READ));
-	(void)*(volatile char *)(table + below(a, size));
+	(void)*(volatile char *)(table + random_below(a, size));
 	MUST(!munmap(table, size));
 }
 
-void step_read(struct actor *a)
+void step_read(struct worker *a)
 {
 	const struct client *c = any_context(a);
 	struct pollfd event = { c->fd, POLLIN };
-	size_t count = below(a, 17);
-	uint64_t slot = below(a, HANDLES), word = client_word(c, slot << GMM_SLOT_STATE_BITS);
+	size_t count = random_below(a, 17);
+	uint64_t slot = random_below(a, HANDLES),
+		 word = client_word(c, slot << GMM_SLOT_STATE_BITS);
 	ssize_t got = read(c->fd, a->own, count);
 
-	CHECK(count < 8 ? got < 0 && errno == EINVAL : got == 8, "read(%zu) gave %zd", count, got);
+	CHECK(count < 8 ? got < 0 && errno == EINVAL : got == 8, "read(%zu) returned %zd", count,
+	      got);
 	CHECK(!word || GMM_SLOT_INDEX(word) == slot, "slot %d is %#lx", (int)slot, (long)word);
-	CHECK(client_ring(c, draw(a)) < c->info.max_ranges, "the ring names no slot");
+	CHECK(client_ring(c, random_u64(a)) < c->info.max_ranges, "the ring names no slot");
 	poll(&event, 1, 0);
-	CHECK(!(event.revents & ~POLLIN), "poll() gave %#x", event.revents);
-	if (!below(a, 8))
+	CHECK(!(event.revents & ~POLLIN), "poll() returned %#x", event.revents);
+	if (!random_below(a, 8))
 		CHECK(client_figure(c, "gmm-ranges:") >= 0, "fdinfo has no ranges");
-	a->round->tally->others++;
+	a->round->stats->others++;
 }
 
 void map_table_again(const struct client *c)
@@ -304,12 +310,12 @@ void map_table_again(const struct client *c)
 }
 
 /* The old context ends in whichever thread is the last to use it. */
-void step_reopen(struct actor *a)
+void step_reopen(struct worker *a)
 {
 	const struct client *c = any_context(a);
 	int fd = open(DEVICE, O_RDWR);
 
 	MUST(fd >= 0 && dup2(fd, c->fd) == c->fd && !close(fd));
 	map_table_again(c);
-	a->round->tally->others++;
+	a->round->stats->others++;
 }

@@ -5,17 +5,17 @@
 
 #include "random.h"
 
-/* Any of these calls may fail, on what the other actors have done. */
-void step_change_memory(struct actor *a)
+/* Any of these calls may fail because of what the other workers have done. */
+void step_change_memory(struct worker *a)
 {
 	struct round *r = a->round;
-	size_t pages = 1 + below(a, 8), size = pages * PAGE;
-	size_t offset = below(a, ARENA_PAGES - pages + 1) * PAGE;
-	int prot = below(a, 4) ? PROT_RW : (int)ONE_OF(a, PROT_NONE, PROT_READ);
-	int flags = MAP_FIXED | (below(a, 3) ? MAP_PRIVATE : MAP_SHARED);
+	size_t pages = 1 + random_below(a, 8), size = pages * PAGE;
+	size_t offset = random_below(a, ARENA_PAGES - pages + 1) * PAGE;
+	int prot = random_below(a, 4) ? PROT_RW : (int)ONE_OF(a, PROT_NONE, PROT_READ);
+	int flags = MAP_FIXED | (random_below(a, 3) ? MAP_PRIVATE : MAP_SHARED);
 	char *at = r->arena + offset;
 
-	switch (below(a, 12)) {
+	switch (random_below(a, 12)) {
 	case 0:
 		munmap(at, PAGE);
 		break;
@@ -28,7 +28,7 @@ void step_change_memory(struct actor *a)
 		break;
 	case 4:
 		(void)mremap(at, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED,
-			     r->arena + below(a, ARENA_PAGES) * PAGE);
+			     r->arena + random_below(a, ARENA_PAGES) * PAGE);
 		break;
 	case 5:
 		mprotect(at, size, prot);
@@ -45,51 +45,51 @@ void step_change_memory(struct actor *a)
 			ONE_OF(a, MADV_DONTNEED, MADV_DONTNEED, MADV_DONTNEED, MADV_FREE,
 			       MADV_REMOVE, MADV_PAGEOUT, MADV_DONTFORK, MADV_DOFORK));
 	}
-	r->tally->others++;
+	r->stats->others++;
 }
 
-/* Nobody else changes this page, so the verdict is known, whatever else goes on. */
-void step_known_change(struct actor *a)
+/* No other thread changes this page, so the verdict is predictable. */
+void step_known_change(struct worker *a)
 {
 	const struct client *c = &a->round->steady;
 	struct gmm_ioc_track cmd;
-	int verdict, deserved;
+	int verdict, expected;
 	uint64_t handle;
 	bool pinned;
 
 	*a->own = 1;
-	MUST(!client_track(c, a->own, PAGE, below(a, 4) ? 0 : GMM_TRACK_WATCH, &cmd));
+	MUST(!client_track(c, a->own, PAGE, random_below(a, 4) ? 0 : GMM_TRACK_WATCH, &cmd));
 	pinned = cmd.range_flags & GMM_RANGE_PINNED;
 	handle = cmd.handle;
 
-	switch (below(a, 3)) {
+	switch (random_below(a, 3)) {
 	case 0:
-		deserved = GMM_VERDICT_SAME;
+		expected = GMM_VERDICT_SAME;
 		break;
 	case 1:
 		MUST(!madvise(a->own, PAGE, MADV_DONTNEED));
-		deserved = pinned ? GMM_VERDICT_REPLACED : GMM_VERDICT_UNKNOWN;
+		expected = pinned ? GMM_VERDICT_REPLACED : GMM_VERDICT_UNKNOWN;
 		break;
 	default:
 		map_private(a->own, PAGE);
-		deserved = GMM_VERDICT_UNMAPPED;
+		expected = GMM_VERDICT_UNMAPPED;
 	}
-	if (below(a, 2))
+	if (random_below(a, 2))
 		*a->own = 2;
 	verdict = client_check(c, &handle);
-	/* A write after another actor's fork renews a watched range. */
-	CHECK(verdict == deserved ||
-		      (!pinned && deserved == GMM_VERDICT_SAME && verdict == GMM_VERDICT_UNKNOWN),
-	      "a %s page got verdict %d, not %d", pinned ? "pinned" : "watched", verdict, deserved);
+	/* A write after another worker's fork renews a watched range. */
+	CHECK(verdict == expected ||
+		      (!pinned && expected == GMM_VERDICT_SAME && verdict == GMM_VERDICT_UNKNOWN),
+	      "a %s page got verdict %d, not %d", pinned ? "pinned" : "watched", verdict, expected);
 	MUST(!client_untrack(c, handle));
-	a->round->tally->verdicts[verdict]++;
-	a->round->tally->ioctls += 2;
+	a->round->stats->verdicts[verdict]++;
+	a->round->stats->ioctls += 2;
 }
 
 /* The child is refused the parent's contexts, and exits with a range in one of its own. */
-static void live_as_child(struct actor *a)
+static void run_child(struct worker *a)
 {
-	struct client c = a->round->contexts[below(a, CONTEXTS)];
+	struct client c = a->round->contexts[random_below(a, CONTEXTS)];
 	struct gmm_ioc_track cmd;
 
 	CHECK(client_track(&c, a->own, 1, 0, &cmd) == -EPERM, "a child could use the context");
@@ -100,14 +100,14 @@ static void live_as_child(struct actor *a)
 	MUST(!client_track(&c, a->own, 1, 0, &cmd));
 }
 
-void step_fork(struct actor *a)
+void step_fork(struct worker *a)
 {
 	pid_t child = fork();
 
 	if (!child) {
-		live_as_child(a);
+		run_child(a);
 		_exit(0);
 	}
 	CHECK(!wait_for(child), "a child failed");
-	a->round->tally->others++;
+	a->round->stats->others++;
 }

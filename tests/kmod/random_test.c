@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Random ioctls, mappings and netlink requests; random.h has the plan. This plays a few rounds from
- * a fixed seed. With GMM_TEST_SECONDS it goes on for that long from a new one, and GMM_TEST_SEED
- * chooses either. A seed gives each thread the same choices again, but not the same interleaving.
+ * Random ioctls, mappings and netlink requests; see random.h. By default this runs a few rounds
+ * from a fixed seed. With GMM_TEST_SECONDS it runs for that long from a new seed, and GMM_TEST_SEED
+ * sets the seed in either case. A seed reproduces each thread's choices, but not their
+ * interleaving.
  */
 #include <inttypes.h>
 #include <pthread.h>
@@ -16,15 +17,15 @@
 #include "observer.h"
 #include "random.h"
 
-#define ACTORS 3
+#define WORKERS 3
 #define STEPS 300
-#define LEAST_ROUNDS 4 /* one of each kind */
+#define MIN_ROUNDS 4 /* one of each kind */
 #define LIMIT (12 * PAGE)
 #define HUNG_SECONDS 240
 #define WEEK (7 * 24 * 3600)
 
 static const struct {
-	void (*take)(struct actor *a);
+	void (*take)(struct worker *a);
 	size_t per_mille;
 } steps[] = {
 	{ step_ioctl, 400 },	   { step_bad_ioctl, 150 }, { step_change_memory, 200 },
@@ -32,14 +33,14 @@ static const struct {
 	{ step_read, 35 },	   { step_reopen, 7 },	    { step_fork, 3 },
 };
 
-static void *act(void *actor)
+static void *run_worker(void *worker)
 {
 	for (int n = 0; n < STEPS; n++) {
-		size_t lot = below(actor, 1000), i = 0;
+		size_t roll = random_below(worker, 1000), i = 0;
 
-		while (lot >= steps[i].per_mille)
-			lot -= steps[i++].per_mille;
-		steps[i].take(actor);
+		while (roll >= steps[i].per_mille)
+			roll -= steps[i++].per_mille;
+		steps[i].take(worker);
 	}
 	return NULL;
 }
@@ -64,16 +65,16 @@ static void untrack_all(const struct client *c)
 		uint64_t handle = word - state - (state == GMM_SLOT_STALE ? generation : 0);
 
 		CHECK(client_untrack(c, handle) == (state == GMM_SLOT_FREE ? -ENOENT : 0),
-		      "the word %#" PRIx64 " does not tell of its range", word);
+		      "the word %#" PRIx64 " does not identify its range", word);
 	}
 	CHECK(!client_figure(c, "gmm-ranges:") && !client_figure(c, "gmm-pinned-bytes:") &&
 		      !client_figure(c, "gmm-watched-bytes:"),
 	      "an empty context's counters are not zero");
 }
 
-static void settle_accounts(const struct round *r)
+static void check_accounting(const struct round *r)
 {
-	/* Actors that raced may have left one context's table beside another's fd. */
+	/* Workers that raced may have left one context's table paired with another's fd. */
 	for (size_t i = 0; i < CONTEXTS; i++)
 		map_table_again(&r->contexts[i]);
 	CHECK(EVENTUALLY(vm_pin() == pinned_bytes(r)), "VmPin is %ld, and the contexts pin %ld",
@@ -87,7 +88,7 @@ static void on_signal(int number)
 {
 }
 
-/* No call may give EINTR for a signal that does not kill. */
+/* No call may return EINTR for a non-fatal signal. */
 static void start_signals(void)
 {
 	const struct sigaction action = { .sa_handler = on_signal, .sa_flags = SA_RESTART };
@@ -105,14 +106,14 @@ static void become_alice(void)
 }
 
 /* The seed's lowest bit drops privileges, and the next has the process exit in mid-run. */
-static _Noreturn void play(struct round *r, uint64_t seed)
+static _Noreturn void run_round(struct round *r, uint64_t seed)
 {
 	const size_t size = ARENA_PAGES * PAGE;
-	struct actor actors[ACTORS], dealer = { .state = seed };
-	pthread_t threads[ACTORS];
+	struct worker workers[WORKERS], seeder = { .state = seed };
+	pthread_t threads[WORKERS];
 
 	if ((seed & 1) && !geteuid()) {
-		r->stranger = getppid();
+		r->hidden_pid = getppid();
 		become_alice();
 	}
 	r->arena = map_private(address_aside(size), size);
@@ -122,22 +123,23 @@ static _Noreturn void play(struct round *r, uint64_t seed)
 		r->contexts[i] = client_open();
 	start_signals();
 
-	for (size_t i = 0; i < ACTORS; i++) {
-		actors[i] = (struct actor){ r, draw(&dealer), map_private(NULL, 2 * PAGE), -1 };
-		MUST(!mprotect(actors[i].own + PAGE, PAGE, PROT_NONE));
-		MUST(!pthread_create(&threads[i], NULL, act, &actors[i]));
+	for (size_t i = 0; i < WORKERS; i++) {
+		workers[i] =
+			(struct worker){ r, random_u64(&seeder), map_private(NULL, 2 * PAGE), -1 };
+		MUST(!mprotect(workers[i].own + PAGE, PAGE, PROT_NONE));
+		MUST(!pthread_create(&threads[i], NULL, run_worker, &workers[i]));
 	}
-	for (size_t i = 0; i < ACTORS; i++) {
+	for (size_t i = 0; i < WORKERS; i++) {
 		MUST(!pthread_join(threads[i], NULL));
 		if (seed & 2)
 			_exit(0);
 	}
-	settle_accounts(r);
+	check_accounting(r);
 	_exit(0);
 }
 
-/* The kernel forgets a user's charges with their last credentials. This file holds some. */
-static void keep_alices_account(void)
+/* The kernel drops a user's accounting with the last credentials. This file holds a reference. */
+static void hold_alices_accounting(void)
 {
 	MUST(!setresuid(ALICE, 0, 0));
 	make_memfd(PAGE);
@@ -145,7 +147,7 @@ static void keep_alices_account(void)
 }
 
 /* The whole limit can be pinned only if every charge was refunded. */
-static bool alice_owes_nothing(void)
+static bool alice_has_no_charges(void)
 {
 	pid_t child = fork();
 
@@ -184,36 +186,36 @@ TEST_F_TIMEOUT(slow, random_calls_keep_the_rules_and_leave_nothing, WEEK)
 	uint64_t first = setting("GMM_TEST_SEED", duration ? time(NULL) * 1000ULL : 1);
 	uint64_t seed = first;
 	double end = seconds() + (double)duration;
-	struct tally *tally = (void *)map_shared(NULL, PAGE, make_memfd(PAGE));
-	struct round round = { .family = observer_open().family, .tally = tally };
+	struct stats *stats = (void *)map_shared(NULL, PAGE, make_memfd(PAGE));
+	struct round round = { .family = observer_open().family, .stats = stats };
 	struct client bystander = client_open();
-	uint64_t handle = client_pin(&bystander, tally, PAGE);
+	uint64_t handle = client_pin(&bystander, stats, PAGE);
 	long pins = in_guest() ? system_pins() : 0, contexts = open_contexts();
 
-	memset(tally, 0, sizeof(*tally));
+	memset(stats, 0, sizeof(*stats));
 	if (!geteuid())
-		keep_alices_account();
+		hold_alices_accounting();
 	TH_LOG("GMM_TEST_SEED=%" PRIu64, seed);
-	for (; seed - first < LEAST_ROUNDS || seconds() < end; seed++) {
+	for (; seed - first < MIN_ROUNDS || seconds() < end; seed++) {
 		pid_t child = fork();
 
 		if (!child)
-			play(&round, seed);
+			run_round(&round, seed);
 		CHECK(!wait_for(child), "the round with GMM_TEST_SEED=%" PRIu64 " failed", seed);
 		CHECK(!in_guest() ||
 			      EVENTUALLY(system_pins() == pins && open_contexts() <= contexts),
 		      "the round with GMM_TEST_SEED=%" PRIu64 " left pins or contexts", seed);
 	}
-	EXPECT_TRUE(geteuid() || EVENTUALLY(alice_owes_nothing()));
+	EXPECT_TRUE(geteuid() || EVENTUALLY(alice_has_no_charges()));
 	EXPECT_EQ(GMM_VERDICT_SAME, client_check(&bystander, &handle));
 
 	TH_LOG("%" PRIu64 " rounds: %lu ioctls, %lu mappings, %lu requests, %lu other steps",
-	       seed - first, tally->ioctls, tally->maps, tally->requests, tally->others);
-	/* It must have got somewhere. */
-	for (size_t i = 0; i < ARRAY_SIZE(tally->verdicts); i++)
-		EXPECT_NE(0, (unsigned long)tally->verdicts[i]);
-	EXPECT_TRUE(tally->pinned && tally->refused && tally->replies);
-	EXPECT_TRUE(geteuid() || tally->over_limit);
+	       seed - first, stats->ioctls, stats->maps, stats->requests, stats->others);
+	/* The run must have covered every outcome. */
+	for (size_t i = 0; i < ARRAY_SIZE(stats->verdicts); i++)
+		EXPECT_NE(0, (unsigned long)stats->verdicts[i]);
+	EXPECT_TRUE(stats->pinned && stats->refused && stats->replies);
+	EXPECT_TRUE(geteuid() || stats->over_limit);
 }
 
 TEST_HARNESS_MAIN

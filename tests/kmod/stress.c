@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Each arena has one thread that changes it and one that tracks and checks it.
- * The changes are shaped to hold the two dangerous windows open:
+ * Each arena has one thread that changes it and one that tracks and checks it. The changes are
+ * chosen to widen two race windows:
  *
- *  - the range is the end of a larger discard, so the notifier has fired long
- *    before its pages go, and a revalidation that does not wait sees old ones;
- *  - a harmless discard makes the whole range slow to compare, and the hole that
- *    follows is in the page that was compared first.
+ *  - the range is the end of a larger discard, so the notifier fires long before its pages are
+ *    removed, and a revalidation that does not wait sees the old ones;
+ *  - a harmless discard makes the whole range slow to compare, and the hole that follows is in
+ *    the page that was compared first.
  */
 #include <errno.h>
 #include <pthread.h>
@@ -24,26 +24,26 @@
 #define ENOUGH_CAUGHT 100
 
 /* Shared with the parent, so that it survives the kill. */
-struct tally {
+struct stats {
 	atomic_ulong passes;
 	atomic_ulong caught;
 	atomic_ulong missed;
 };
 
 /**
- * struct arena - memory that is being fought over
+ * struct arena - memory that one thread changes while another checks it
  * @tracker: Under test
- * @tally: For the results
+ * @stats: For the results
  * @base: The mapping
  * @range: Its tracked end
  * @fd: Its memfd, or -1 if it is private
  * @begun: Real changes that have begun
  * @ended: Those that have ended
- * @tracked: One more than @begun was when the range had last been tracked
+ * @tracked: The value of @begun when the range was last tracked, plus one
  */
 struct arena {
 	const struct tracker *tracker;
-	struct tally *tally;
+	struct stats *stats;
 	char *base;
 	char *range;
 	int fd;
@@ -52,7 +52,7 @@ struct arena {
 	atomic_ulong tracked;
 };
 
-static void dawdle(double most)
+static void spin_randomly(double most)
 {
 	double end = seconds() + most * (double)(random() % 1000) / 1000;
 
@@ -92,7 +92,7 @@ static void *changer(void *arg)
 		}
 		if (arena->fd >= 0) {
 			MUST(!madvise(arena->range, RANGE_SIZE, MADV_DONTNEED));
-			dawdle(1e-3);
+			spin_randomly(1e-3);
 		} else {
 			populate(arena);
 		}
@@ -115,15 +115,15 @@ static void check_until_changed(struct arena *arena, uint64_t ticket)
 		changed = arena->ended > known;
 		ret = arena->tracker->check(ticket);
 		if (ret == -ESTALE) {
-			arena->tally->caught++;
+			arena->stats->caught++;
 			return;
 		}
 		errno = -ret;
 		MUST(!ret);
-		if (!(++arena->tally->passes % 256))
+		if (!(++arena->stats->passes % 256))
 			sched_yield();
 	} while (!changed);
-	arena->tally->missed++;
+	arena->stats->missed++;
 }
 
 static void *checker(void *arg)
@@ -151,11 +151,12 @@ static void arena_start(struct arena *arena)
 	MUST(!pthread_create(&thread, NULL, checker, arena));
 }
 
-/* Arenas: bit 0 asks for a private one and bit 1 for a shared one. Alone, a pair races hardest. */
-static _Noreturn void victim(const struct tracker *tracker, struct tally *tally, int arenas)
+/* In @arenas, bit 0 selects a private arena and bit 1 a shared one. One alone races the most. */
+static _Noreturn void run_until_killed(const struct tracker *tracker, struct stats *stats,
+				       int arenas)
 {
-	struct arena private = { tracker, tally, .fd = -1 };
-	struct arena shared = { tracker, tally, .fd = make_memfd(ARENA_SIZE) };
+	struct arena private = { tracker, stats, .fd = -1 };
+	struct arena shared = { tracker, stats, .fd = make_memfd(ARENA_SIZE) };
 
 	MUST(!prctl(PR_SET_PDEATHSIG, SIGKILL));
 	tracker->open();
@@ -175,24 +176,24 @@ static _Noreturn void victim(const struct tracker *tracker, struct tally *tally,
 
 struct stress_result stress_run(const struct tracker *tracker, double duration)
 {
-	struct tally *tally = mmap(NULL, PAGE, PROT_RW, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	struct stats *stats = mmap(NULL, PAGE, PROT_RW, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	struct stress_result result = {};
 	double start = seconds();
 
-	MUST(tally != MAP_FAILED);
+	MUST(stats != MAP_FAILED);
 	while (!result.crashes &&
-	       seconds() - start < (tally->caught < ENOUGH_CAUGHT ? 5 * duration : duration)) {
-		unsigned long judged = tally->caught + tally->missed;
+	       seconds() - start < (stats->caught < ENOUGH_CAUGHT ? 5 * duration : duration)) {
+		unsigned long finished = stats->caught + stats->missed;
 		pid_t child = fork();
 
 		MUST(child >= 0);
 		if (!child) {
 			srandom(getpid());
-			victim(tracker, tally, 1 + result.kills % 3);
+			run_until_killed(tracker, stats, 1 + result.kills % 3);
 		}
 		/* On a slow machine every kill would otherwise land in the set-up. */
 		if (result.kills % 4 != 3)
-			(void)EVENTUALLY(tally->caught + tally->missed > judged);
+			(void)EVENTUALLY(stats->caught + stats->missed > finished);
 		usleep(random() % 800000);
 		kill(child, SIGKILL);
 		if (wait_for(child) == 128 + SIGKILL)
@@ -201,9 +202,9 @@ struct stress_result stress_run(const struct tracker *tracker, double duration)
 			result.crashes++;
 	}
 
-	result.passes = tally->passes;
-	result.caught = tally->caught;
-	result.missed = tally->missed;
-	munmap(tally, PAGE);
+	result.passes = stats->passes;
+	result.caught = stats->caught;
+	result.missed = stats->missed;
+	munmap(stats, PAGE);
 	return result;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
  * Threads change memory, fork, track and check, in processes that are killed at
- * random points. Nothing here knows gmm.
+ * random points. Nothing here depends on gmm.
  */
 #ifndef TESTS_KMOD_STRESS_H
 #define TESTS_KMOD_STRESS_H
@@ -12,7 +12,7 @@
 /**
  * struct tracker - what is under test. All but @open are called by several threads at once.
  * @open: Called once in each process, which is killed without a chance to close
- * @track: Gives a ticket for a range and returns 0, or a negative errno
+ * @track: Tracks a range and stores a ticket for it. Returns 0, or a negative errno
  * @check: Returns 0 if the range's pages are the ones that were tracked, -ESTALE
  *	if they are not or may not be, or another negative errno
  * @untrack: Releases a ticket
@@ -44,7 +44,7 @@ struct stress_result {
 	unsigned long crashes;
 };
 
-/* Runs for @duration seconds, or on a slow machine until it has seen enough to mean something. */
+/* Runs for @duration seconds, or longer on a slow machine, until it has caught enough changes. */
 struct stress_result stress_run(const struct tracker *tracker, double duration);
 
 #endif /* TESTS_KMOD_STRESS_H */

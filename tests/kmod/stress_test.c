@@ -37,8 +37,8 @@ static void raw_untrack(uint64_t ticket)
 		MUST(!client_untrack(&client, word - GMM_SLOT_STATE(word)));
 }
 
-/* Hears of unmapping and of nothing else, like a cache that hooks munmap(). */
-static int careless_check(uint64_t ticket)
+/* Detects only unmapping, like a cache that hooks munmap(). */
+static int unmap_only_check(uint64_t ticket)
 {
 	return client_state(&client, ticket) == GMM_SLOT_STALE ? -ESTALE : 0;
 }
@@ -69,12 +69,13 @@ SLOW_TEST(no_watched_check_passes_after_a_change)
 	expect_sound(_metadata, 3);
 }
 
-SLOW_TEST(a_careless_tracker_is_found_out)
+SLOW_TEST(an_unmap_only_tracker_misses_changes)
 {
-	static const struct tracker careless = { raw_open, raw_track, careless_check, raw_untrack };
+	static const struct tracker unmap_only = { raw_open, raw_track, unmap_only_check,
+						   raw_untrack };
 	unsigned long missed = 0;
 
-	EXPECT_TRUE(EVENTUALLY(missed += stress_run(&careless, 0.2).missed));
+	EXPECT_TRUE(EVENTUALLY(missed += stress_run(&unmap_only, 0.2).missed));
 }
 
 TEST_HARNESS_MAIN

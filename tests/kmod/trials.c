@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The rows are data, so this has no harness. */
+/* The hazards are a table, so this does not use the kselftest harness. */
 #include <kselftest.h>
 
 #include "trials.h"
 #include "util.h"
 
-static int nr_ways(const struct hazard *hazard)
+static int nr_variants(const struct hazard *hazard)
 {
 	return hazard->real ? 2 : 4;
 }
@@ -52,12 +52,13 @@ void run_trials(bool (*passes)(struct trial *trial))
 	if (access("/dev/gmm", R_OK))
 		ksft_exit_skip("needs the module\n");
 	for (size_t i = 0; i < nr_hazards; i++)
-		plan += nr_ways(&hazards[i]);
+		plan += nr_variants(&hazards[i]);
 	ksft_set_plan(plan);
 
 	for (size_t i = 0; i < nr_hazards; i++)
-		for (int way = 0; way < nr_ways(&hazards[i]); way++)
-			report(&(struct trial){ &hazards[i], way & 1, way & 2 }, passes, skipped);
+		for (int variant = 0; variant < nr_variants(&hazards[i]); variant++)
+			report(&(struct trial){ &hazards[i], variant & 1, variant & 2 }, passes,
+			       skipped);
 	ksft_print_cnts();
 	exit(ksft_get_fail_cnt() ? KSFT_FAIL : KSFT_PASS);
 }

@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Tries every hazard pinned and watched, and the harmless ones under a storm too. */
+/* Runs every hazard on a pinned and on a watched range, and the harmless ones in a loop too. */
 #ifndef TESTS_KMOD_TRIALS_H
 #define TESTS_KMOD_TRIALS_H
 
 #include "hazards.h"
 
 /**
- * struct trial - one row, in one way
- * @hazard: The row
- * @watched: The range is to have no pin
- * @storm: The event is to happen again and again
+ * struct trial - one variant of one hazard
+ * @hazard: The event
+ * @watched: The range is watched instead of pinned
+ * @storm: The event is repeated in a loop
  * @scene: Set up before the trial, and torn down after it
  */
 struct trial {
@@ -19,7 +19,7 @@ struct trial {
 	struct scene scene;
 };
 
-/* Runs each in a process of its own, prints TAP, and exits. */
+/* Runs each trial in a process of its own, prints TAP, and exits. */
 _Noreturn void run_trials(bool (*passes)(struct trial *trial));
 
 #endif /* TESTS_KMOD_TRIALS_H */

@@ -145,7 +145,7 @@ TEST(a_track_that_cannot_reply_is_undone)
 	EXPECT_EQ(0, vm_pin());
 }
 
-TEST(a_reused_slot_does_not_answer_to_its_old_handle)
+TEST(a_reused_slot_rejects_its_old_handle)
 {
 	struct client c = client_open();
 	char *memory = map_private(NULL, PAGE);

@@ -64,7 +64,7 @@ long vm_pin(void)
 
 long system_pins(void)
 {
-	/* The counters are kept per processor until someone asks for this. */
+	/* The counters are per CPU until this write folds them in. */
 	MUST(write_text("/proc/sys/vm/stat_refresh", "1"));
 	return read_number("/proc/vmstat", "nr_foll_pin_acquired") -
 	       read_number("/proc/vmstat", "nr_foll_pin_released");

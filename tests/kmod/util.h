@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What the tests need of the system. Nothing here knows gmm. */
+/* System helpers for the tests. Nothing here depends on gmm. */
 #ifndef TESTS_KMOD_UTIL_H
 #define TESTS_KMOD_UTIL_H
 
@@ -15,11 +15,11 @@
 #define HUGE_PAGE (2 * MIB)
 #define PROT_RW (PROT_READ | PROT_WRITE)
 
-/* For a step that is not what is being tested. Its failure fails the test all the same. */
+/* For a setup step. Its failure still fails the test. */
 #define MUST(condition) \
 	((condition) ? (void)0 : err(1, "%s:%d: %s", __FILE__, __LINE__, #condition))
 
-/* Waits up to ten seconds for something that happens in the background; says whether it did. */
+/* Waits up to ten seconds for @condition, and returns whether it became true. */
 #define EVENTUALLY(condition)                                          \
 	({                                                             \
 		double deadline_ = seconds() + 10;                     \
@@ -45,12 +45,13 @@ long vm_pin(void);
 long system_pins(void);
 
 /*
- * A free address far from where the kernel puts mappings by itself, so that no other
- * thread's lands there while a test has it unmapped.
+ * Returns a free address far from where the kernel places mappings by itself, so that no other
+ * thread's mapping lands there while a test has it unmapped.
  */
 void *address_aside(size_t size);
-/* Read-write and written to. With an @addr they replace what is there. */
+/* Maps anonymous memory read-write and writes to each page. With an @addr, uses MAP_FIXED. */
 char *map_private(void *addr, size_t size);
+/* Like map_private(), for a shared mapping of @fd. */
 char *map_shared(void *addr, size_t size, int fd);
 int make_memfd(size_t size);
 void punch(int fd, size_t offset, size_t size);
@@ -59,7 +60,7 @@ char *map_hugetlb(int flags, int fd);
 
 /* Drops root, and every capability with it. */
 void become(uid_t uid);
-/* The child's exit status, or 128 and the signal that killed it. */
+/* Returns the child's exit status, or 128 plus the signal that killed it. */
 int wait_for(pid_t child);
 
 #endif /* TESTS_KMOD_UTIL_H */

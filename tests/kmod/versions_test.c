@@ -24,7 +24,7 @@
  * @longer_structs: The library's have grown
  * @new_field: What it has put in the new part
  * @longer_header: Bytes that the table's header has gained
- * @new_values: The module gives flags and a verdict that the library does not know
+ * @new_values: The module returns flags and a verdict that the library does not know
  */
 static struct skew {
 	void (*amend)(struct gmm_ioc_info *info);

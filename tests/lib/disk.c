@@ -20,7 +20,7 @@
 
 struct disk disk;
 
-/* The files and folders that have changed since their last fsync(). */
+/* The files and directories that have changed since their last fsync(). */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ino_t dirty[MAX_DIRTY];
 static size_t nr_dirty;
@@ -36,14 +36,14 @@ bool disk_is_durable(void)
 	return !disk.hazard && !nr_dirty;
 }
 
-enum booking {
-	ASK,
-	SOIL,
-	CLEAN,
+enum dirty_op {
+	QUERY,
+	MARK_DIRTY,
+	MARK_CLEAN,
 };
 
-/* Returns whether it was dirty. */
-static bool book(int fd, const char *name, enum booking what)
+/* Queries or changes a file's dirty state. Returns whether it was dirty before. */
+static bool track_dirty(int fd, const char *name, enum dirty_op what)
 {
 	struct stat st;
 	size_t at = 0;
@@ -55,21 +55,21 @@ static bool book(int fd, const char *name, enum booking what)
 	while (at < nr_dirty && dirty[at] != st.st_ino)
 		at++;
 	was = at < nr_dirty;
-	if (was && what == CLEAN)
+	if (was && what == MARK_CLEAN)
 		dirty[at] = dirty[--nr_dirty];
-	else if (!was && what == SOIL && nr_dirty < MAX_DIRTY)
+	else if (!was && what == MARK_DIRTY && nr_dirty < MAX_DIRTY)
 		dirty[nr_dirty++] = st.st_ino;
 	pthread_mutex_unlock(&lock);
 	return was;
 }
 
-static int refuse(int err)
+static int fail_with(int err)
 {
 	errno = err;
 	return -1;
 }
 
-/* True, with errno set, if the step is to fail. */
+/* Counts a step. Returns true, with errno set, if the step must fail. */
 static bool step(const char *call, size_t size)
 {
 	if (disk.hook)
@@ -82,14 +82,14 @@ static bool step(const char *call, size_t size)
 	return true;
 }
 
-int openat(int folder, const char *name, int flags, ...)
+int openat(int dir, const char *name, int flags, ...)
 {
 	bool unnamed = (flags & O_TMPFILE) == O_TMPFILE;
 	mode_t mode = 0;
 	va_list args;
 
 	if (unnamed && disk.lacks & NO_TMPFILE)
-		return refuse(EOPNOTSUPP);
+		return fail_with(EOPNOTSUPP);
 	if (unnamed || flags & O_CREAT) {
 		va_start(args, flags);
 		mode = va_arg(args, mode_t);
@@ -97,30 +97,30 @@ int openat(int folder, const char *name, int flags, ...)
 		if (step("create", 0))
 			return -1;
 	}
-	return syscall(SYS_openat, folder, name, flags, mode);
+	return syscall(SYS_openat, dir, name, flags, mode);
 }
 
 int mkdir(const char *path, mode_t mode)
 {
-	char above[4096];
+	char parent[4096];
 
 	if (step("mkdir", 0) || mkdirat(AT_FDCWD, path, mode))
 		return -1;
-	snprintf(above, sizeof(above), "%s/..", path);
-	book(AT_FDCWD, above, SOIL);
+	snprintf(parent, sizeof(parent), "%s/..", path);
+	track_dirty(AT_FDCWD, parent, MARK_DIRTY);
 	return 0;
 }
 
 int fallocate(int fd, int mode, off_t offset, off_t size)
 {
 	if (disk.lacks & NO_FALLOCATE)
-		return refuse(ENOSYS);
+		return fail_with(ENOSYS);
 	return step("fallocate", 0) ? -1 : syscall(SYS_fallocate, fd, mode, offset, size);
 }
 
 int ftruncate(int fd, off_t size)
 {
-	return disk.lacks & NO_FALLOCATE ? refuse(ENOSYS) : syscall(SYS_ftruncate, fd, size);
+	return disk.lacks & NO_FALLOCATE ? fail_with(ENOSYS) : syscall(SYS_ftruncate, fd, size);
 }
 
 /* The library's spool is not on the mount, and is the only file that it opens for reading too. */
@@ -138,11 +138,11 @@ ssize_t pwritev(int fd, const struct iovec *iov, int count, off_t offset)
 		return -1;
 	if (is_on_mount(fd)) {
 		if (disk.lacks & NO_SEEKING && offset != lseek(fd, 0, SEEK_END))
-			return refuse(EINVAL);
-		book(fd, "", SOIL);
+			return fail_with(EINVAL);
+		track_dirty(fd, "", MARK_DIRTY);
 	}
 	if (disk.most_per_write && disk.steps % 3 == 0)
-		return refuse(EINTR);
+		return fail_with(EINTR);
 	if (disk.most_per_write && size > disk.most_per_write)
 		size = disk.most_per_write;
 	if (disk.sparse && !bytes[0] && !memcmp(bytes, bytes + 1, size - 1))
@@ -155,48 +155,48 @@ int fsync(int fd)
 	if (step("fsync", 0))
 		return -1;
 	disk.syncs++;
-	book(fd, "", CLEAN);
+	track_dirty(fd, "", MARK_CLEAN);
 	return 0;
 }
 
-int linkat(int from_folder, const char *from, int folder, const char *name, int flags)
+int linkat(int from_dir, const char *from, int dir, const char *name, int flags)
 {
-	if (step("link", 0) || syscall(SYS_linkat, from_folder, from, folder, name, flags))
+	if (step("link", 0) || syscall(SYS_linkat, from_dir, from, dir, name, flags))
 		return -1;
-	book(folder, name, SOIL);
+	track_dirty(dir, name, MARK_DIRTY);
 	return 0;
 }
 
-int renameat(int from_folder, const char *from, int folder, const char *name)
+int renameat(int from_dir, const char *from, int dir, const char *name)
 {
 	bool fails;
 
 	if (disk.lacks & NO_RENAME)
-		return refuse(ENOSYS);
+		return fail_with(ENOSYS);
 	fails = step("rename", 0);
 	if (fails && disk.accident != DISK_LOST_REPLY)
 		return -1;
 	if (*name != '.') {
-		if (book(from_folder, from, ASK))
+		if (track_dirty(from_dir, from, QUERY))
 			disk.hazard = "a file got its name before its data was durable";
-		if (book(folder, "", SOIL) && !strcmp(name, INDEX))
+		if (track_dirty(dir, "", MARK_DIRTY) && !strcmp(name, INDEX))
 			disk.hazard = "the index got its name before its shards' were durable";
 	}
-	if (renameat2(from_folder, from, folder, name, 0))
+	if (renameat2(from_dir, from, dir, name, 0))
 		return -1;
-	return fails ? refuse(EIO) : 0;
+	return fails ? fail_with(EIO) : 0;
 }
 
-int unlinkat(int folder, const char *name, int flags)
+int unlinkat(int dir, const char *name, int flags)
 {
 	bool hides = !strcmp(name, INDEX) || !strcmp(name, "model.safetensors");
 
 	if (step("unlink", 0))
 		return -1;
-	book(folder, name, CLEAN);
-	if (syscall(SYS_unlinkat, folder, name, flags))
+	track_dirty(dir, name, MARK_CLEAN);
+	if (syscall(SYS_unlinkat, dir, name, flags))
 		return -1;
-	if (*name != '.' && book(folder, "", hides ? SOIL : ASK))
+	if (*name != '.' && track_dirty(dir, "", hides ? MARK_DIRTY : QUERY))
 		disk.hazard = "an old file went before the commit was durable";
 	return 0;
 }

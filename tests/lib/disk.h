@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Stands in front of libc, to give a save the mounts and the accidents that users have. Each
- * call that changes the disk is a *step*. fsync() only keeps the books, which is faster.
+ * Interposes libc's file system calls, to run a save on limited mounts and with injected faults.
+ * Each call that changes the disk is a *step*. fsync() only updates the dirty state, which is
+ * faster.
  */
 #ifndef DISK_H
 #define DISK_H
@@ -20,7 +21,7 @@ enum mount_lacks {
 enum accident {
 	DISK_KILL,
 	DISK_FULL,
-	DISK_LOST_REPLY, /* a rename happens, and fails all the same; other steps just fail */
+	DISK_LOST_REPLY, /* a rename succeeds but returns an error; other steps fail */
 };
 
 struct disk {
@@ -30,7 +31,7 @@ struct disk {
 
 	enum accident accident;
 	unsigned int accident_at; /* a step, from 1 */
-	/* Comes before each step. Only writes have a size. */
+	/* Called before each step. Only writes have a size. */
 	void (*hook)(const char *call, size_t size);
 
 	_Atomic unsigned int steps, syncs, naps;
@@ -42,7 +43,7 @@ extern struct disk disk;
 
 /* Whether a power cut now would undo nothing that a reader sees. */
 bool disk_is_durable(void);
-/* Forgets the settings and the books. */
+/* Resets the settings and the dirty state. */
 void disk_reset(void);
 
 #endif /* DISK_H */

@@ -70,12 +70,12 @@ int cuThreadExchangeStreamCaptureMode(int *mode);
 #define CU_RESULT(name, ...) ((typeof(name) *)driver_symbol(#name))(__VA_ARGS__)
 
 /* A call that must succeed. */
-#define CU(name, ...)                                                                     \
-	do {                                                                              \
-		int result_ = CU_RESULT(name, __VA_ARGS__);                               \
-                                                                                          \
-		if (result_)                                                              \
-			errx(1, "%s:%d: %s gave %d", __FILE__, __LINE__, #name, result_); \
+#define CU(name, ...)                                                                         \
+	do {                                                                                  \
+		int result_ = CU_RESULT(name, __VA_ARGS__);                                   \
+                                                                                              \
+		if (result_)                                                                  \
+			errx(1, "%s:%d: %s returned %d", __FILE__, __LINE__, #name, result_); \
 	} while (0)
 
 #endif /* DRIVER_H */

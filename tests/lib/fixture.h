@@ -15,7 +15,7 @@
 #define EXPECT_MESSAGE(text) \
 	EXPECT_NE(NULL, strstr(gmm_last_error(), text)) TH_LOG("the message: %s", gmm_last_error())
 
-/* The call gives this errno, and its message has this text in it. */
+/* Expects the call to return -@err, with @text in its message. */
 #define FAILS(err, text, call)                                          \
 	do {                                                            \
 		EXPECT_EQ(-(err), call) TH_LOG("%s", gmm_last_error()); \

@@ -22,8 +22,8 @@ bool is_readable(const void *addr)
 	return readable;
 }
 
-/* The kernel fills the gaps nearest to its libraries first, and these are far from them. */
-static void *secluded(size_t bytes)
+/* Returns an address far from the libraries, since the kernel fills the gaps near them first. */
+static void *isolated_address(size_t bytes)
 {
 	static _Atomic uintptr_t taken;
 	uintptr_t page = getpagesize(), span = (bytes / page + 2) * page;
@@ -33,7 +33,7 @@ static void *secluded(size_t bytes)
 
 void *map(void *at, size_t bytes)
 {
-	void *addr = mmap(at ? at : secluded(bytes), bytes, PROT_READ | PROT_WRITE,
+	void *addr = mmap(at ? at : isolated_address(bytes), bytes, PROT_READ | PROT_WRITE,
 			  MAP_PRIVATE | MAP_ANONYMOUS | (at ? MAP_FIXED : 0), -1, 0);
 
 	must_syscall(addr != MAP_FAILED, "mmap");

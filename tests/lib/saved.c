@@ -7,7 +7,7 @@
 #include "saved.h"
 
 static const char *const names[MODEL_TENSORS] = { "a", "b", "c" };
-/* The second has two chunks. */
+/* Tensor "b" has two chunks. */
 static const size_t sizes[MODEL_TENSORS] = { 100, 260 * KIB, 4 * KIB };
 
 static int remove_one(const char *path, const struct stat *st, int type, struct FTW *ftw)
@@ -20,7 +20,7 @@ void remove_tree(const char *path)
 	nftw(path, remove_one, 8, FTW_DEPTH | FTW_PHYS);
 }
 
-bool tidy_up(struct rig *rig)
+bool save_rig_finish(struct rig *rig)
 {
 	rig_close(rig);
 	disk_reset();
@@ -87,7 +87,7 @@ const char *listing(const char *path)
 	size_t length = 0;
 
 	if (count < 0)
-		return "no folder";
+		return "no directory";
 	text[0] = '\0';
 	for (int i = 0; i < count; i++) {
 		const char *name = entries[i]->d_name;

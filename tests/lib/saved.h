@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What the tests of saving share. */
+/* Helpers for the tests of saving. */
 #ifndef SAVED_H
 #define SAVED_H
 
@@ -9,11 +9,11 @@
 #define KIB ((size_t)1 << 10)
 #define SAVE_OPTS(...) GMM_OPTS(gmm_save_opts, __VA_ARGS__)
 
-/* As RIG_FIXTURE(), for tests that make folders. */
-#define SAVE_FIXTURE(name, opts) RIG_FIXTURE_WITH(name, opts, tidy_up)
+/* As RIG_FIXTURE(), for tests that create directories. */
+#define SAVE_FIXTURE(name, opts) RIG_FIXTURE_WITH(name, opts, save_rig_finish)
 
-/* False if something has leaked. */
-bool tidy_up(struct rig *rig);
+/* Closes the rig and removes the scratch tree. Returns false if something has leaked. */
+bool save_rig_finish(struct rig *rig);
 void remove_tree(const char *path);
 
 /* Tensors "a", "b" and "c", which MODEL_SHARD puts in a shard each. */
@@ -27,15 +27,18 @@ struct model {
 
 /* @version is positive. */
 void model_init(struct rig *rig, struct model *model, int version);
-/* Through a writer, last tensor first. */
+/* Saves @model through a gmm_writer, last tensor first. */
 int model_write(struct rig *rig, const char *path, const struct model *model,
 		const struct gmm_save_opts *opts);
-/* The version that loads whole, 0 for a mixture, or the load's negative errno. */
+/* Returns the version of the model at @path, 0 for a mixture, or the load's negative errno. */
 int version_at(struct rig *rig, const char *path);
 
-/* The names in a folder, hidden ones too: sorted, each followed by a space. Lasts one call. */
+/*
+ * Returns the names in a directory, hidden ones too, sorted and each followed by a space. The
+ * result is valid until the next call.
+ */
 const char *listing(const char *path);
-/* Of two files, or of two folders' files. */
+/* Compares two files, or the files in two directories. */
 bool same_contents(const char *a, const char *b);
 
 #endif /* SAVED_H */

@@ -6,20 +6,20 @@
 
 #include "support.h"
 
-static char folder[256];
+static char directory[256];
 
 const char *scratch(const char *name)
 {
 	static char paths[4][PATH_MAX];
-	static unsigned int turn;
-	char *path = paths[turn++ % 4];
+	static unsigned int next;
+	char *path = paths[next++ % 4];
 	const char *base = getenv("TMPDIR");
 
-	if (!*folder) {
-		snprintf(folder, sizeof(folder), "%s/gmm-test.XXXXXX", base ? base : "/tmp");
-		must_syscall(mkdtemp(folder), folder);
+	if (!*directory) {
+		snprintf(directory, sizeof(directory), "%s/gmm-test.XXXXXX", base ? base : "/tmp");
+		must_syscall(mkdtemp(directory), directory);
 	}
-	snprintf(path, PATH_MAX, "%s/%s", folder, name);
+	snprintf(path, PATH_MAX, "%s/%s", directory, name);
 	return path;
 }
 
@@ -29,7 +29,7 @@ static size_t walk_scratch(bool remove)
 	struct dirent *entry;
 	size_t count = 0;
 
-	must_syscall(dir, folder);
+	must_syscall(dir, directory);
 	while ((entry = readdir(dir))) {
 		if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, ".."))
 			continue;
@@ -48,11 +48,11 @@ size_t scratch_files(void)
 
 void scratch_remove(void)
 {
-	if (!*folder)
+	if (!*directory)
 		return;
 	walk_scratch(true);
-	rmdir(folder);
-	*folder = '\0';
+	rmdir(directory);
+	*directory = '\0';
 }
 
 void write_file(const char *path, const void *bytes, size_t size)
@@ -85,7 +85,8 @@ char *read_file(const char *path, size_t *size)
 	must_syscall(file && !fseek(file, 0, SEEK_END), path);
 	*size = ftell(file);
 	bytes = calloc(1, *size + 1);
-	must_syscall(bytes && !fseek(file, 0, SEEK_SET) && fread(bytes, 1, *size, file) == *size, path);
+	must_syscall(bytes && !fseek(file, 0, SEEK_SET) && fread(bytes, 1, *size, file) == *size,
+		     path);
 	fclose(file);
 	return bytes;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What the library's tests share. A helper that fails aborts, with the library's message. */
+/* Helpers for the library's tests. A helper that fails aborts, with the library's message. */
 #ifndef SUPPORT_H
 #define SUPPORT_H
 
@@ -59,36 +59,35 @@ void upload(struct rig *rig, const struct gmm_tensor *tensor, const void *bytes)
 void download(struct rig *rig, const struct gmm_tensor *tensor, void *bytes);
 int launch_axpy(struct rig *rig, struct gmm_tensor y, uint32_t a, struct gmm_tensor x);
 
-/* Device storage for @stream, and a fill of it there. */
+/* Allocates device storage on @stream, and queues a fill with @value there. */
 struct gmm_tensor filled_on(struct rig *rig, struct gmm_stream *stream, size_t bytes,
 			    uint32_t value);
-/*
- * Queues a check that every word of @x is @value, which sets the *verdict* at @wrong
- * otherwise. gmm is not told that the second reads @x.
- */
+/* Returns a zeroed device word for queue_expect() to set. */
 uint32_t *verdict(struct rig *rig);
+/* Queues a check that sets *@wrong unless every word of @x is @value. */
 int queue_expect(struct rig *rig, struct gmm_stream *stream, struct gmm_tensor x, uint32_t value,
 		 uint32_t *wrong);
+/* Like queue_expect(), but gmm is not told that the kernel reads @x. */
 int queue_expect_unseen(struct rig *rig, struct gmm_stream *stream, const void *x, size_t bytes,
 			uint32_t value, uint32_t *wrong);
-/* The stream that has the check must have been synchronised. */
+/* Returns whether *@wrong is set. Caller has synchronised the stream that ran the check. */
 bool went_wrong(struct rig *rig, uint32_t *wrong);
 
 struct gmm_stream *new_stream(struct rig *rig);
 struct gmm_pool_info pool_info(struct rig *rig, enum gmm_place place);
-/* Leaves the pool this many bytes free, in small blocks and in large, so that it polls no stream. */
+/* Leaves @bytes free in the pool, in small and large blocks, so that it polls no stream. */
 void warm_pool(struct rig *rig, enum gmm_place place, size_t bytes);
 
 void *address(struct rig *rig, gmm_id id);
 struct gmm_storage_info query(struct rig *rig, gmm_id id);
 
 /*
- * Holds back what is queued next, until gate_open() or for @ms at most. The CUDA
- * double runs nothing before it is waited for, and a real GPU is only delayed.
+ * Delays the work that is queued next, until gate_open() or for at most @ms. The CUDA double runs
+ * nothing before it is waited for, and a real GPU is only delayed.
  */
 void gate_close(struct rig *rig, unsigned int ms);
 void gate_open(void);
-/* False on a real GPU, where the gate may open at any time. */
+/* Returns false on a real GPU, where the gate may open at any time. */
 bool gate_holds(const struct rig *rig);
 
 /* host_memory.c */
@@ -118,12 +117,12 @@ bool driver_leaked(void);
 
 /* scratch.c */
 
-/* A path in a folder that is the test's own. The result lasts for a few more calls. */
+/* Returns a path in the test's own temporary directory, valid for three more calls. */
 const char *scratch(const char *name);
 size_t scratch_files(void);
 void scratch_remove(void);
 void write_file(const char *path, const void *bytes, size_t size);
-/* A safetensors file with this header, and @size bytes of data that count up from 0. */
+/* Writes a safetensors file with @header and @size bytes that count up from 0. Returns its path. */
 const char *write_safetensors(const char *header, size_t size);
 char *read_file(const char *path, size_t *size);
 

@@ -14,7 +14,7 @@ GMM_KERNEL(expect, struct expect_args, args, i)
 		*args->wrong = 1;
 }
 
-/* Registered without its pointers, to stand for a caller's own work. */
+/* Registered without its pointers, to stand in for work that gmm does not track. */
 GMM_KERNEL(expect_unseen, struct expect_args, args, i)
 {
 	expect_body(args, i);
