@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 # shellcheck shell=bash
-# Sourced by every script: moves to the top of the tree and installs what a script needs.
+# Sourced by every script: changes to the top of the tree and installs what a script needs.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit 1
 
@@ -11,8 +11,8 @@ say() {
 	printf '%s: %s\n' "${0##*/}" "$*" >&2
 }
 
-# What gets installed is said on this fd, which a caller that logs the rest points at the terminal.
-# A program in between may have closed it.
+# Reports an installation on GMM_NOTICE_FD, which a caller that logs all other output points at the
+# terminal. An intermediate program may have closed it.
 notice() {
 	local fd=${GMM_NOTICE_FD:-2}
 
@@ -33,7 +33,7 @@ as_root() {
 	fi
 }
 
-# locked FOLDER COMMAND...: scripts run side by side, and take turns at what they install.
+# locked DIR COMMAND...: runs COMMAND under a lock on DIR, since scripts install concurrently.
 locked() {
 	{ flock 9 && "${@:2}" 9<&-; } 9<"$1"
 }
@@ -117,7 +117,7 @@ make_venv() {
 	echo "$dir"
 }
 
-# venv NAME: prints the folder of an environment that holds scripts/requirements/NAME.txt.
+# venv NAME: prints the directory of an environment that holds scripts/requirements/NAME.txt.
 venv() {
 	mkdir -p "$GMM_CACHE/venv/$1" && locked "$GMM_CACHE/venv/$1" make_venv "$1"
 }

@@ -2,14 +2,14 @@
 # shellcheck shell=bash
 # Unpacks the distribution's packages into the cache, without installing them.
 
-# lacking REASON: the machine cannot do this. 4 is kselftest's status for a skip.
+# lacking REASON: exits with 4, kselftest's status for a skip, since the machine lacks something.
 lacking() {
 	say "$@"
 	exit 4
 }
 
-# cached PATH COMMAND...: unless PATH exists, runs COMMAND in a scratch folder, where it must make
-# "out". That is renamed to PATH, so PATH is either whole or absent.
+# cached PATH COMMAND...: unless PATH exists, runs COMMAND in a temporary directory, where it must
+# create "out". That is renamed to PATH, so PATH is either complete or absent.
 cached() {
 	local path=$1 lock
 	shift

@@ -2,7 +2,7 @@
 # shellcheck shell=bash disable=SC2154 # scripts/gpu-check sets $conformance
 # Builds what scripts/gpu-check runs, and packs it into a bundle. Needs the source tree.
 
-note_bench() {
+collect_bench() {
 	[ "$4" != bench ] || [ ! -e "tools/bench/$5.c" ] || benches+=("build/bench/$5")
 }
 
@@ -23,14 +23,14 @@ build() {
 	[ -n "$(make -s print-nvcc)" ] || die "there is no nvcc; install the CUDA toolkit"
 	need_build g++=g++ libjemalloc-dev=pc:jemalloc
 	benches=(build/bench/cast build/bench/io)
-	cases note_bench
+	cases collect_bench
 	make -s -j"$(nproc)" all lib-tests conformance double cublas-example "${benches[@]}" >&2
 	copy_pytest
 	{ git describe --always --dirty 2>/dev/null || echo unknown; } >build/commit
 }
 
-# Of the libraries that the programs load, glibc stays behind: a driver needs its host's own.
-# So does cuBLAS.
+# Bundles the libraries that the programs load, except cuBLAS and glibc: a driver needs its host's
+# own glibc.
 bundle() {
 	local left_out='ld-[^/]*|lib(c|dl|m|pthread|rt|cuda|cublas|cublasLt|gmm)' files megabytes
 

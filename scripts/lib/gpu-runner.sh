@@ -3,7 +3,7 @@
 # Runs the cases of scripts/gpu-check within their time limits, and writes the report.
 # It is part of a bundle, so it may use only bash, coreutils, grep, sed and setsid.
 
-# Kills what a case has left, by its session: kselftest gives each test a process group.
+# Kills a case's remaining processes by session, since kselftest gives each test a process group.
 end_session() {
 	local stat line fields
 
@@ -16,8 +16,9 @@ end_session() {
 	session=''
 }
 
-# limited SECONDS COMMAND...: sets $status. Files take the output, as an orphan would hold a pipe.
-limited() {
+# run_limited SECONDS COMMAND...: sets $status.
+# The output goes to files, since an orphan would hold a pipe open.
+run_limited() {
 	setsid timeout -k 2 "$1" bash -ec '"$@"' - "${@:2}" >"$work/out" 2>"$work/err" </dev/null &
 	session=$! status=0
 	wait $session 2>/dev/null || status=$?
@@ -32,7 +33,7 @@ list_case() {
 	echo "$2"
 }
 
-# Whether the command line asks for this case.
+# Whether the command line selects this case.
 is_chosen() {
 	local pattern
 
@@ -56,7 +57,7 @@ check_patterns() {
 	done
 }
 
-# Takes a case's result over from the earlier report, unless it is to run again.
+# Copies a case's result from the earlier report, unless the case is to run again.
 keep_case() {
 	local line ok=0 bad=0 skip=0
 
@@ -90,7 +91,7 @@ run_case() {
 
 	seconds=$((limit - SECONDS < $3 ? limit - SECONDS : $3))
 	[[ -n ${to_run[$name]-} && $seconds -gt 0 ]] || return 0
-	limited $seconds "${@:4}"
+	run_limited $seconds "${@:4}"
 	[[ ! $status =~ ^(124|137)$ || $((SECONDS - start)) -lt $seconds ]] || stopped=1
 	if [[ -n $stopped && $seconds != "$3" && $(count '^not ok ') = 0 ]]; then
 		[[ -z $on_gpu && $kind = timed ]] || keep_output "$name"
@@ -128,13 +129,13 @@ run_case() {
 	write_report "unfinished: $left cases have not run"
 }
 
-# After every case, so that a run that is cut short leaves what it has.
+# Called after every case, so that an interrupted run leaves a partial report.
 write_report() {
 	{ cat "$work/summary" && echo "$1" && cat "$work/details"; } >"$report"
 }
 
 describe_machine() {
-	limited $((limit / 10 + 1)) $conformance --head
+	run_limited $((limit / 10 + 1)) $conformance --head
 	echo "gmm $(cat build/commit), checked on $(date -u +%F)"
 	sed 's/^# //' "$work/out" "$work/err"
 	if grep -q '^# driver: the test double' "$work/out"; then

@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 # Lists what a guest needs to find this machine's files at the same paths.
 
-# route PATH: every folder and link that is passed on the way to an absolute PATH, and its end.
+# route PATH: prints every directory and symlink on the way to an absolute PATH, and its target.
 route() {
 	local part parts target here=
 
@@ -31,7 +31,7 @@ libraries() {
 		sed -nE 's|^\t(.* => )?(/.*) \(0x[0-9a-f]+\)$|\2|p' | sort -u
 }
 
-# closure PATH...: those files and folders, and all that they lead to, parents first.
+# closure PATH...: those files and directories, and all that they depend on, parents first.
 closure() {
 	local path real
 
@@ -48,7 +48,7 @@ closure() {
 	} | LC_ALL=C sort -u
 }
 
-# archive FOLDER: the paths on stdin, taken from under FOLDER, as an initramfs.
+# archive DIR: the paths on stdin, taken from under DIR, as an initramfs.
 archive() {
 	sed 's|^/||' | (cd "$1" && cpio --quiet -o -H newc -R 0:0)
 }

@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: MIT
 # shellcheck shell=bash
-# Runs jobs side by side. They start in the order of their declaration, each once the jobs that it
+# Runs jobs in parallel. They start in the order of their declaration, each once the jobs that it
 # needs have ended. A job's output goes to $logs/NAME.log.
 #
 # As for kselftest, exit status 4 means that the machine lacks something, which the last line names.
-# 75 means that the emulator failed or was starved, and the job is run again. What fails so every
-# time is a failure.
+# 75 means that the emulator failed or was starved of CPU, and the job is retried. A job that exits
+# with 75 every time has failed.
 
 logs=build/logs
 declared=()
@@ -67,13 +67,13 @@ try_to_start() {
 	start "$1"
 }
 
-family() {
+process_tree() {
 	local child children
 
 	echo "$1"
 	children=$(grep -ls "^PPid:.$1\$" /proc/[0-9]*/status | cut -d/ -f3) || :
 	for child in $children; do
-		family "$child"
+		process_tree "$child"
 	done
 }
 
@@ -82,7 +82,7 @@ stop_jobs() {
 	local pid
 
 	for pid in "${running[@]}"; do
-		family "$pid"
+		process_tree "$pid"
 	done | xargs -r kill 2>/dev/null || :
 }
 

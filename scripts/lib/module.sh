@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 # shellcheck shell=bash
 
-# build_module KERNEL DIR [MAKE_ARGUMENT...]: builds DIR/gmm.ko for a folder from scripts/kernels.
+# build_module KERNEL DIR [MAKE_ARGUMENT...]: builds DIR/gmm.ko for a kernel from scripts/kernels.
 # Kbuild writes beside the sources, so DIR is given links to them.
 build_module() {
 	local kernel=$1 dir=$2

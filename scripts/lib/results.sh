@@ -55,7 +55,7 @@ count() {
 # on_end NAME STATUS
 on_end() {
 	if [ "$2" = 4 ] && ! grep -aqE '^(not )?ok ' "$logs/$1.log"; then
-		# Each suite that needs a step says for itself what is lacking.
+		# Each suite that needs a step reports what is missing itself.
 		[ -n "${is_step[$1]-}" ] || lacks "$1" "$(tail -n1 "$logs/$1.log")"
 	elif [ -z "${is_step[$1]-}" ]; then
 		count "$1" "$2"
@@ -78,7 +78,7 @@ on_blocked() {
 	fi
 }
 
-# The failures once more, and the count. They are kept in $logs/summary.
+# Repeats the failures and prints the totals. Both are saved in $logs/summary.
 summary() {
 	{
 		[ "$failed" = 0 ] || printf 'FAIL %s\n' "${failures[@]}"

@@ -5,7 +5,7 @@
 .SECONDARY:
 
 Q := $(if $(V),,@)
-# The first line of a recipe: names the step and makes the target's folder.
+# The first line of a recipe: names the step and makes the target's directory.
 step = @mkdir -p $(@D) $(if $(V),,&& printf '  %-6s %s\n' $(1) $@)
 objects = $(patsubst %,$(O)/obj/%.o,$(basename $(1)))
 
@@ -18,7 +18,7 @@ SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all 
 FLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -Ilibgmm/include -pthread -fPIC
 LIBS =
 
-# For a program one folder below $(O) that links the library.
+# For a program one directory below $(O) that links the library.
 LIBGMM := $(O)/lib/libgmm.so
 LINK_LIBGMM = -L$(O)/lib -lgmm -Wl,-rpath,'$$ORIGIN/../lib'
 
@@ -50,7 +50,7 @@ CUDA_ARCHS ?= 80 90
 CUDA_CODE := -gencode arch=compute_75,code=compute_75 \
 	     $(foreach a,$(CUDA_ARCHS),-gencode arch=compute_$(a),code=sm_$(a))
 
-# A file of GMM_KERNEL()s becomes a GPU image. Unfused arithmetic gives the host's bits.
+# A file of GMM_KERNEL()s becomes a GPU image. Without FMA, results match the host's bit for bit.
 $(O)/obj/%.fatbin: %.c $(SETTINGS)
 	$(call step,NVCC)
 	$(Q)$(NVCC) -x cu -fatbin $(CUDA_CODE) -Xfatbin -compress=false -fmad=false \

@@ -16,7 +16,7 @@ conda_env() {
 	echo "$dir"
 }
 
-# Prints the folder of an environment that holds transformers and PyTorch.
+# Prints the directory of an environment that holds transformers and PyTorch.
 transformers_env() {
 	if present micromamba; then
 		mkdir -p "$GMM_CACHE/conda" && locked "$GMM_CACHE/conda" conda_env

@@ -32,7 +32,7 @@ field() {
 	dpkg-deb -f "$debs/$1"_*.deb "${@:2}"
 }
 
-lintian_is_content() {
+lintian_is_clean() {
 	with_packages
 	lintian --fail-on error,warning "$debs"/*.changes
 }
@@ -107,7 +107,7 @@ dkms_builds() {
 }
 
 check "Debian's packages build" builds_packages
-check "lintian has no error or warning" lintian_is_content
+check "lintian has no error or warning" lintian_is_clean
 check "the library needs neither the module nor CUDA, and names its backends" relations_are_right
 check "the packaged example and programs run, and have no run path" packaged_programs_run
 check "CMake finds the headers through the link /lib" cmake_follows_merged_usr

@@ -14,8 +14,8 @@ files_in() {
 
 installs() {
 	clone "$work/clone"
-	(umask 077 && in_clone install PREFIX="$prefix") | tee "$work/said"
-	grep -q 'installed gmm .*, without the CUDA backend' "$work/said"
+	(umask 077 && in_clone install PREFIX="$prefix") | tee "$work/output"
+	grep -q 'installed gmm .*, without the CUDA backend' "$work/output"
 	same "" "$(find "$prefix" ! -perm -o=r -o -type d ! -perm -o=x)"
 	same "" "$(git -C "$work/clone" status --porcelain)"
 }
@@ -71,7 +71,7 @@ app_with_cmake() {
 	done
 }
 
-# As a packager has it. The result is then moved, and must still work.
+# A staged install, as a packager makes it. The result is then moved, and must still work.
 stages() {
 	local libdir
 
@@ -102,7 +102,7 @@ uninstalls() {
 check "a clone of a git URL installs, for all to read, and says what it left out" installs
 check "it installs these files and no others" has_these_files
 check "the installed headers need nothing from the tree" headers_stand_alone
-check "a program builds with pkg-config and runs the main job" app_with_pkg_config
+check "a program builds with pkg-config and runs the demo" app_with_pkg_config
 check "a program builds with CMake, which checks the version" app_with_cmake
 check "DESTDIR and LIBDIR give an installation that can be moved" stages
 check "a relative PREFIX is refused" refuses_a_relative_prefix

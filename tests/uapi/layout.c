@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The module's ABI in literal numbers, the same for 32- and 64-bit processes. Programs that have
- * been built depend on each line: add to this file, and change nothing in it but what a struct's
- * growth moves, its size.
+ * The module's ABI in literal numbers, the same for 32- and 64-bit processes. Existing binaries
+ * depend on each line: add to this file, and change nothing in it except the size of a struct that
+ * has grown.
  */
 #include <stddef.h>
 
