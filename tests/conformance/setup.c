@@ -74,8 +74,7 @@ static bool is_on_disk(const char *dir)
 {
 	struct statfs fs;
 
-	return dir && !statfs(dir, &fs) && fs.f_type != TMPFS_MAGIC &&
-	       fs.f_type != RAMFS_MAGIC;
+	return dir && !statfs(dir, &fs) && fs.f_type != TMPFS_MAGIC && fs.f_type != RAMFS_MAGIC;
 }
 
 int disk_file(size_t size, int byte)

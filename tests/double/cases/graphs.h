@@ -168,3 +168,27 @@ TEST(a_graph_without_its_module_aborts)
 {
 	EXPECT_TRUE(aborts(replay_after_unload, "unloaded"));
 }
+
+/* Renaming the kernel in the image leaves it without an emulation. */
+static void instantiate_an_empty_kernel_after_unload(void)
+{
+	const size_t size = strict_kernels_image_end - strict_kernels_image;
+	char *image = memcpy(map(NULL, size), strict_kernels_image, size), *name;
+	CUDA_KERNEL_NODE_PARAMS params = { NULL, 1, 1, 1, 1, 1, 1 };
+	CUgraph graph = new_graph();
+	CUgraphNode node;
+
+	while ((name = memmem(image, size, "strict_nothing", strlen("strict_nothing"))))
+		*name = 'S';
+	MUST(cuModuleLoadData(&module, image));
+	params.func = kernel("Strict_nothing");
+	MUST(cuGraphAddKernelNode(&node, graph, NULL, 0, &params));
+	MUST(cuModuleUnload(module));
+	instantiate(graph);
+}
+
+TEST(an_empty_kernel_without_its_module_aborts)
+{
+	setenv("CUDA_DOUBLE", "empty_kernels", 1);
+	EXPECT_TRUE(aborts(instantiate_an_empty_kernel_after_unload, "unloaded"));
+}

@@ -25,7 +25,7 @@ void op_need_module(const struct op *op)
 {
 	if (op->kind == OP_LAUNCH && !module_is_loaded(op->launch.module))
 		die("a graph uses kernel %s, whose module has been unloaded",
-		    op->launch.emulated->name);
+		    op->launch.emulated ? op->launch.emulated->name : "(not emulated)");
 }
 
 struct op *op_clone(const struct op *op)
