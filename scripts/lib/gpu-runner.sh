@@ -135,7 +135,7 @@ write_report() {
 }
 
 describe_machine() {
-	run_limited $((limit / 10 + 1)) $conformance --head
+	run_limited $((limit / 10 + 1)) "$conformance" --head
 	echo "gmm $(cat build/commit), checked on $(date -u +%F)"
 	sed 's/^# //' "$work/out" "$work/err"
 	if grep -q '^# driver: the test double' "$work/out"; then
@@ -172,7 +172,7 @@ check() {
 	cp "$report" "$work/earlier"
 
 	SECONDS=0
-	$conformance --timeout "$limit" --hold >/dev/null 2>&1 &
+	"$conformance" --timeout "$limit" --hold >/dev/null 2>&1 &
 	describe_machine >"$work/summary"
 	[ ! -s "$work/earlier" ] || check_resumable
 	cat "$work/summary"
