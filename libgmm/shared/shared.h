@@ -159,7 +159,7 @@ struct shared_request {
 	bool final; /* an ordinary load would meet the same failure */
 };
 
-/* Makes @r the builder; or waits for another builder, and returns 0 with no @r->draft. */
+/* Makes @r the builder; or waits for another builder, and returns 0 with no @r->tmp. */
 int shared_claim(struct shared_request *r);
 /* Builds and publishes the entry, and returns it open in @entry. */
 int shared_complete(struct shared_request *r, struct shared_file *entry);

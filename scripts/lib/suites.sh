@@ -6,14 +6,14 @@
 . scripts/lib/transformers.sh
 
 core=(storage pool stream order property cast_cache tensor_list file graph graph_random capture)
-anywhere=("${core[@]}" cast load load_pipeline save writer async shared graph_file graph_cache internal
-	counters trace_record purge)
+files=(load load_pipeline save writer async shared shared_build shared_evict)
+anywhere=("${core[@]}" "${files[@]}" cast graph_file graph_cache internal counters trace_record purge)
 on_host=("${anywhere[@]}" commit damage trace scaling)
 only_on_double=(cuda interop failure registration torch_shim reclaim pinning)
 on_double=("${anywhere[@]}" "${only_on_double[@]}")
 with_module=(storage pool stream graph module hazards counters purge contexts)
-threaded=(storage pool stream order property cast_cache tensor_list file graph capture load load_pipeline save
-	writer async shared graph_cache internal counters trace_record purge contexts)
+threaded=(storage pool stream order property cast_cache tensor_list file graph capture "${files[@]}"
+	graph_cache internal counters trace_record purge contexts)
 
 have_nvcc() {
 	[ -n "$cuda" ] || { echo "there is no nvcc; install the CUDA toolkit" && return 4; }

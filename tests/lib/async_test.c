@@ -227,7 +227,8 @@ TEST_F(async, the_handle_reports_errors)
 	OK(gmm_save_async(STREAM, scratch("b"), &model.list, NULL, &next));
 	resume();
 	OK(gmm_saving_wait(next));
-	FAILS(ENOSPC, "/a: cannot create a file in its folder: No space", gmm_saving_wait(failing));
+	FAILS(ENOSPC, "/a: cannot create a file in its directory: No space",
+	      gmm_saving_wait(failing));
 	EXPECT_STREQ("b ", listing(scratch("")));
 	EXPECT_EQ(used, pool_info(RIG, GMM_HOST).used);
 }

@@ -423,10 +423,10 @@ TEST_F(save, bad_input_is_named_and_leaves_the_old_file)
 	FAILS(EINVAL, "over the format's limit", gmm_save(GMM, path, LIST(NAMES(huge), t), NULL));
 	FAILS(EINVAL, "flags", gmm_save(GMM, path, good, SAVE_OPTS(.flags = 1 << 9)));
 
-	FAILS(EINVAL, "need a folder", gmm_save(GMM, path, good, SAVE_OPTS(.shard_size = 1)));
-	FAILS(ENOENT, "its folder", gmm_save(GMM, scratch("no/a"), good, NULL));
+	FAILS(EINVAL, "need a directory", gmm_save(GMM, path, good, SAVE_OPTS(.shard_size = 1)));
+	FAILS(ENOENT, "its directory", gmm_save(GMM, scratch("no/a"), good, NULL));
 	FAILS(EINVAL, "empty", gmm_save(GMM, "", good, NULL));
-	FAILS(EINVAL, "name its folder",
+	FAILS(EINVAL, "name its directory",
 	      gmm_save(GMM, scratch("model.safetensors.index.json"), good, NULL));
 	ASSERT_EQ(0, mkfifo(scratch("pipe"), 0600));
 	FAILS(EINVAL, "special file", gmm_save(GMM, scratch("pipe"), good, NULL));

@@ -208,7 +208,7 @@ TEST_F(writer, misuse_is_named_and_commits_nothing)
 
 	writer = begin(RIG, scratch(""));
 	OK(gmm_writer_write(writer, 0, "345678", 6));
-	FAILS(EINVAL, "\"y\" has got 0 of its 4 bytes", gmm_writer_commit(writer));
+	FAILS(EINVAL, "\"y\" has received 0 of its 4 bytes", gmm_writer_commit(writer));
 	EXPECT_STREQ("model.safetensors ", listing(scratch("")));
 	EXPECT_EQ(1, version_at(RIG, scratch("")));
 }

@@ -126,7 +126,7 @@ static int parse_entry(struct tokenizer *t, struct shard *shard, const char *nam
 	if (!entry.dtype)
 		return fail(-EBADMSG, "its dtype \"%.40s\" is unknown", dtype);
 	if (ndim < 0)
-		return fail(-EBADMSG, "its shape is not a list of sizes below 2^63");
+		return fail(-EBADMSG, "its shape is not a list of sizes from 0 to 2^63 - 1");
 	if (nr_offsets != 2 || offsets[1] < offsets[0])
 		return fail(-EBADMSG, "its data_offsets are not a start and an end");
 	entry.ndim = ndim;
