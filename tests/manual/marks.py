@@ -50,12 +50,7 @@ MARKS = {
         "gmm ls": Shell(),
         "from libgmm.torch": Python("drop_in"),
     },
-    "commands": {
-        "gmm ls": Shell("cuda"),
-        "gmm graph show": Shell(needs="dot"),
-        '{"device"': Text(),
-        "gmm graph replay": Shell("cuda"),
-    },
+    "commands": {"gmm ls": Shell(), '{"device"': Text()},
     "contributing": {"scripts/test": SUITES, "make tests": SUITES},
     "gpu": {
         "scripts/on-double": SUITES,
@@ -87,9 +82,10 @@ MARKS = {
         "make O=": BUILDS,
     },
     "man/gmm": {
-        "gmm convert": Shell(),
+        "gmm convert": Shell("cuda"),
         "gmm cat": Shell(),
         "gmm graph show": Shell(needs="dot"),
+        "gmm graph replay": Shell("cuda"),
     },
     "man/gmmstat": {
         "gmmstat --pid": Skip("it watches one process for ten seconds"),
