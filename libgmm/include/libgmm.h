@@ -1,22 +1,22 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * libgmm: tensor storage and graphs that remember ids, never addresses.
+ * libgmm: tensor storage and graphs that refer to memory by id, never by address.
  *
- * Every call is thread-safe unless its comment says otherwise, but none may be
- * made from a kernel or a CUDA host function. One that returns int gives 0 or a
- * negative errno, and gmm_last_error() then has the details:
+ * Every call is thread-safe unless its comment says otherwise, but none may be made from a
+ * kernel or a CUDA host function. A call that returns int returns 0 or a negative errno,
+ * and gmm_last_error() then has the details:
  *
  *  - E2BIG:      an option struct sets a field that this library does not know
  *  - EACCES:     the file system denies access
- *  - EADDRNOTAVAIL: the driver refuses an arena's base address
- *  - EAGAIN:     the event has not passed, or the save has not ended
+ *  - EADDRNOTAVAIL: the driver cannot reserve an arena's base address
+ *  - EAGAIN:     the event has not completed, or the save has not finished
  *  - EBADMSG:    a file is damaged, or is not of the kind asked for
  *  - EBUSY:      the stream is capturing
- *  - ECANCELED:  the progress callback said so
+ *  - ECANCELED:  the progress callback cancelled the call
  *  - ECHILD:     the context belongs to the process that forked this one
  *  - EEXIST:     a name is used twice, or a file cannot be replaced now
  *  - EFAULT:     the memory is not mapped
- *  - EILSEQ:     a graph file's test gives other results than it recorded
+ *  - EILSEQ:     a graph file's self-test did not reproduce its recorded results
  *  - EINVAL:     an argument is wrong, or sets a flag that this library does not know
  *  - EIO:        the device failed, or the file system for a reason not listed here
  *  - EMFILE:     a checkpoint has more shards than the process may have open
@@ -24,13 +24,13 @@
  *  - ENOENT:     there is no such file, tensor, kernel or storage
  *  - ENOMEM:     out of memory, threads or ids
  *  - ENOSPC:     the disk, the quota, the shared cache or the caller's buffer is full
- *  - EOPNOTSUPP: the request is well formed, but gmm does not offer it; or a file
+ *  - EOPNOTSUPP: the request is well formed, but gmm does not support it; or a file
  *                is of a newer version
  *  - ERANGE:     a checkpoint's value is too large for the dtype that it is cast to
  *  - EROFS:      the storage is read-only
- *  - ESTALE:     an id is not alive, or a graph's output has been overwritten
- *  - EUCLEAN:    GMM_DEBUG=verify has found a write that nobody declared
- *  - EXDEV:      the storage or stream is in a place that the call cannot reach,
+ *  - ESTALE:     an id is stale, or a graph's output has been overwritten
+ *  - EUCLEAN:    GMM_DEBUG=verify has found a write without gmm_touch()
+ *  - EXDEV:      the storage or stream is in a place that the call cannot access,
  *                an id is another context's, or a graph file is for another device
  *                or driver
  */

@@ -9,17 +9,17 @@ extern "C" {
 #endif
 
 /*
- * An *arena* is device memory at addresses that another process can have again. A
- * graph whose kernels gmm cannot read is saved with the arena that it points into.
- * Name one in struct gmm_alloc_opts or struct gmm_load_opts to put storage there.
+ * An *arena* is a range of device addresses that another process can reserve again. An
+ * imported graph is saved with the arena that it points into. To allocate in an arena, set
+ * it in struct gmm_alloc_opts or struct gmm_load_opts.
  */
 
 /**
  * struct gmm_arena_opts - options of gmm_arena_create()
  * @size: sizeof(struct gmm_arena_opts)
- * @base: Its first address, a multiple of the GPU's granule. Default: one that is
- *	free and out of the way of programs, heaps and mmap(). Files that are to
- *	be loaded into one process need arenas that do not overlap.
+ * @base: Its first address, a multiple of the GPU's allocation granularity. Default: a free
+ *	one, away from programs, heaps and mmap(). Files that are to be loaded into one
+ *	process need arenas that do not overlap.
  * @capacity: Its address space, in bytes. Default: twice the GPU's memory.
  */
 struct gmm_arena_opts {
@@ -34,17 +34,17 @@ struct gmm_arena_opts {
  * @opts: Options, or NULL
  * @out: The arena
  *
- * It gets memory as its storage needs it, which counts as the device pool's, and
- * keeps that until it goes.
+ * Physical memory is mapped as the arena's storages need it, counts towards the device
+ * pool, and stays mapped until the arena is released.
  *
- * Return: 0, -EADDRNOTAVAIL if the driver refuses the base that was asked for,
- * -EOPNOTSUPP without a GPU that has virtual memory, or another negative errno.
+ * Return: 0, -EADDRNOTAVAIL if the driver cannot reserve the requested base, -EOPNOTSUPP
+ * unless the GPU supports virtual memory management, or another negative errno.
  */
 int gmm_arena_create(struct gmm *gmm, const struct gmm_arena_opts *opts, struct gmm_arena **out);
 
 /**
- * gmm_arena_destroy() - release an arena, once its storage and graphs have gone too
- * @arena: The arena, or NULL. gmm_close() releases those that are left.
+ * gmm_arena_destroy() - release an arena, once its storages and graphs are released too
+ * @arena: The arena, or NULL. gmm_close() releases any that remain.
  */
 void gmm_arena_destroy(struct gmm_arena *arena);
 

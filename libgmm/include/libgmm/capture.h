@@ -8,12 +8,12 @@
 extern "C" {
 #endif
 
-/* What a capture makes; see <libgmm/graph.h>. */
+/* The result of a capture; see <libgmm/graph.h>. */
 struct gmm_graph;
 
 /*
- * The memory behind graphs' scratch. Those that share an area share its bytes, so
- * gmm runs their launches one after another, on whichever streams they are.
+ * The memory for graphs' scratch tensors. Graphs that share an area use the same bytes, so
+ * gmm serialises their launches, even across streams.
  */
 struct gmm_scratch_area;
 
@@ -21,12 +21,12 @@ struct gmm_scratch_area;
  * gmm_capture_begin() - record a stream's operations instead of running them
  * @stream: The stream
  *
- * Another stream joins the capture by gmm_stream_wait() on an event that was
- * recorded in it, and such waits become the graph's edges. It need not be waited
- * for in turn: a launch is over when all of its nodes are.
+ * Another stream joins the capture by calling gmm_stream_wait() on an event that was
+ * recorded in the capture, and such waits become the graph's edges. It need not be joined
+ * back: a launch completes when all of its nodes have.
  *
- * Work that the caller puts on the CUstream of a capturing stream does not run,
- * and makes gmm_capture_end() fail with its name.
+ * Work that the caller queues on the CUstream of a capturing stream does not run, and makes
+ * gmm_capture_end() fail with an error that names it.
  *
  * Return: 0, -EBUSY if it is capturing already, -EOPNOTSUPP for the legacy
  * default stream, or another negative errno.
@@ -34,7 +34,7 @@ struct gmm_scratch_area;
 int gmm_capture_begin(struct gmm_stream *stream);
 
 /**
- * gmm_capture_scratch() - make a tensor that exists only inside the graph
+ * gmm_capture_scratch() - create a tensor that exists only inside the graph
  * @stream: A stream that is capturing
  * @place: enum gmm_place
  * @dtype: enum gmm_dtype
@@ -43,8 +43,8 @@ int gmm_capture_begin(struct gmm_stream *stream);
  * @out: A dense tensor. It and its views can be operands in this capture, on any
  *	of its streams. Its id has no address and needs no gmm_free().
  *
- * It lives from its first use to its last, and starts as junk in each launch.
- * Scratch whose lives the edges keep apart gets the same memory.
+ * It lives from its first use to its last, and starts uninitialised in each launch. Scratch
+ * tensors whose lifetimes the edges keep apart share memory.
  *
  * Return: 0 or a negative errno.
  */
@@ -53,13 +53,13 @@ int gmm_capture_scratch(struct gmm_stream *stream, uint32_t place, uint32_t dtyp
 
 /**
  * enum gmm_role - what a binding is to its graph
- * @GMM_ROLE_AUTO: An input unless the graph writes it; then state if a read comes
- *	first, and else an output. A kernel's GMM_WRITE counts as no read.
+ * @GMM_ROLE_AUTO: An input unless the graph writes it; then state if a read comes first,
+ *	and else an output. A kernel's GMM_WRITE does not count as a read.
  * @GMM_ROLE_INPUT: Only read, and new for each launch
- * @GMM_ROLE_OUTPUT: Written, and of no account before the launch
+ * @GMM_ROLE_OUTPUT: Written, and its earlier contents do not matter
  * @GMM_ROLE_WEIGHT: Only read, and the same for many launches
  * @GMM_ROLE_STATE: Carried from one launch to the next
- * @GMM_ROLE_SCRATCH: All of its scratch in one place. gmm makes and binds these.
+ * @GMM_ROLE_SCRATCH: All of the graph's scratch in one place. gmm creates and binds these.
  */
 enum gmm_role {
 	GMM_ROLE_AUTO = 0,
@@ -71,7 +71,7 @@ enum gmm_role {
 };
 
 /**
- * gmm_role_name() - spell a role, as graph files do
+ * gmm_role_name() - get the name of a role, as used in graph files
  * @role: enum gmm_role
  *
  * Return: "input", "output", "weight", "state" or "scratch"; else NULL.
@@ -82,7 +82,7 @@ const char *gmm_role_name(uint32_t role);
  * struct gmm_capture_opts - options of gmm_capture_end()
  * @size: sizeof(struct gmm_capture_opts)
  * @roles: enum gmm_role for each binding; NULL for GMM_ROLE_AUTO throughout
- * @area: Where its scratch is to lie; NULL for an area of its own
+ * @area: The area for its scratch; NULL for a private area
  */
 struct gmm_capture_opts {
 	size_t size;
@@ -91,17 +91,17 @@ struct gmm_capture_opts {
 };
 
 /**
- * gmm_capture_end() - make a graph of what was recorded
+ * gmm_capture_end() - end a capture and create its graph
  * @stream: The stream that began the capture. It and those that joined stop
  *	capturing, even if the call fails.
- * @bindings: Named tensors that do not overlap. Each operand must lie inside one
- *	of them, or be scratch. A strided one covers its gaps too. Names that start
- *	with "gmm." are the library's.
+ * @bindings: Named tensors that do not overlap. Each operand must be inside one of them, or
+ *	be scratch. A strided one covers its gaps too. Names that start with "gmm." are
+ *	reserved.
  * @opts: Options, or NULL
  * @out: The graph, bound to those tensors
  *
- * Return: 0 or a negative errno. If any operation was refused during the
- * capture, the graph would lack it, so that error is returned here again.
+ * Return: 0 or a negative errno. If any operation failed during the capture, the graph
+ * would lack it, so that error is returned here again.
  */
 int gmm_capture_end(struct gmm_stream *stream, const struct gmm_list *bindings,
 		    const struct gmm_capture_opts *opts, struct gmm_graph **out);
@@ -115,10 +115,10 @@ struct gmm_scratch_area_opts {
 };
 
 /**
- * gmm_scratch_area_create() - make an area for several graphs to share
+ * gmm_scratch_area_create() - create an area for several graphs to share
  * @gmm: The context
  * @opts: Options, or NULL
- * @out: The area, which grows to what the largest of them needs, and never shrinks
+ * @out: The area, which grows to fit the largest of its graphs, and never shrinks
  *
  * Return: 0 or a negative errno.
  */
@@ -126,7 +126,7 @@ int gmm_scratch_area_create(struct gmm *gmm, const struct gmm_scratch_area_opts 
 			    struct gmm_scratch_area **out);
 
 /**
- * gmm_scratch_area_destroy() - release an area, once its graphs have gone too
+ * gmm_scratch_area_destroy() - release an area, once its graphs are destroyed too
  * @area: The area, or NULL
  */
 void gmm_scratch_area_destroy(struct gmm_scratch_area *area);

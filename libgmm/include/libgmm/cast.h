@@ -9,16 +9,16 @@ extern "C" {
 #endif
 
 /*
- * Casts go to F64, F32, F16, BF16, F8_E4M3 and F8_E5M2: from any of those, from
- * the integer types and from BOOL. They round once, to nearest even, and keep
- * subnormals, whatever the floating-point mode. Any dtype of whole bytes can be
- * cast to itself, which copies between views. Other pairs give -EOPNOTSUPP.
+ * Casts convert to F64, F32, F16, BF16, F8_E4M3 and F8_E5M2: from any of those, from the
+ * integer types and from BOOL. They round once, to nearest even, and keep subnormals,
+ * whatever the floating-point mode. Any dtype of whole bytes can be cast to itself, which
+ * copies between views. Other pairs return -EOPNOTSUPP.
  */
 
 /**
  * enum gmm_cast_flags - how to cast
- * @GMM_CAST_SATURATE: What is too large for F8_E4M3, infinity included, becomes
- *	448 with its sign instead of NaN. Other dtypes overflow to infinity anyway.
+ * @GMM_CAST_SATURATE: A value that overflows F8_E4M3, including infinity, becomes 448 with
+ *	its sign instead of NaN. Other dtypes overflow to infinity anyway.
  */
 enum gmm_cast_flags {
 	GMM_CAST_SATURATE = 1 << 0,
@@ -40,8 +40,8 @@ struct gmm_cast_opts {
  * gmm_cast() - queue a conversion
  * @stream: The stream
  * @dst: A view in which no two elements share an address
- * @src: A view of the same shape, wholly before or behind @dst. On a GPU both are
- *	in one place, and the CPU casts host storage in stream order.
+ * @src: A view of the same shape, entirely before or after @dst. On a GPU both are in one
+ *	place, and the CPU casts host storage in stream order.
  * @opts: Options, or NULL
  *
  * Return: 0 or a negative errno.
@@ -50,9 +50,9 @@ int gmm_cast(struct gmm_stream *stream, const struct gmm_tensor *dst, const stru
 	     const struct gmm_cast_opts *opts);
 
 /**
- * gmm_cast_list() - queue a conversion of each tensor of a list, or of none
+ * gmm_cast_list() - queue a conversion of each tensor of a list, all or nothing
  * @stream: The stream
- * @dst: As many tensors as in @src. Those of absent sources are not looked at.
+ * @dst: As many tensors as in @src. Those of absent sources are ignored.
  * @src: The sources, in any mix of dtypes and layouts
  * @opts: Options, or NULL
  *
@@ -65,7 +65,7 @@ int gmm_cast_list(struct gmm_stream *stream, const struct gmm_list *dst, const s
 		  const struct gmm_cast_opts *opts);
 
 /**
- * gmm_promote() - the dtype in which tensors combine, by the ordinary rule
+ * gmm_promote() - get the common dtype of tensors, by type promotion
  * @list: The tensors, of which only the dtypes count
  * @dtype: PyTorch's promote_types() over them from left to right, or 0 if all
  *	are absent
@@ -75,7 +75,7 @@ int gmm_cast_list(struct gmm_stream *stream, const struct gmm_list *dst, const s
 int gmm_promote(const struct gmm_list *list, uint32_t *dtype);
 
 /**
- * gmm_autocast_dtype() - the dtype in which tensors combine, by the autocast rule
+ * gmm_autocast_dtype() - get the common dtype of tensors, by the autocast rule
  * @gmm: The context
  * @list: The tensors. Those in @place of any floating dtype but F64 are *eligible*.
  * @place: enum gmm_place
@@ -88,27 +88,27 @@ int gmm_autocast_dtype(struct gmm *gmm, const struct gmm_list *list, uint32_t pl
 		       uint32_t *dtype);
 
 /**
- * gmm_cast_cached() - have tensors in a dtype, casting only what has changed
+ * gmm_cast_cached() - cast tensors to a dtype, reusing cached results
  * @stream: The stream whose later work will use the results
  * @src: The tensors
  * @dtype: enum gmm_dtype
  * @opts: Options, or NULL
- * @out: A list like @src. Its names are those of @src, and last no longer. A tensor
- *	that is absent or has @dtype already is as it was, and is not kept alive.
- *	Each other is a dense result in the place of its source. Release the list
- *	with gmm_list_release(), not its ids.
+ * @out: A list like @src. It borrows the names of @src. A tensor that is absent or already
+ *	has @dtype is passed through, and is not kept alive. Every other is a dense result
+ *	in the same place as its source. Release the list with gmm_list_release(), not its
+ *	ids.
  *
- * A result is reused until its source's version moves or it is written itself.
- * Others may hold it too, and would see that write. The stream waits as it must:
- * for writes of a source on other streams, or for the cast that made a result.
- * Each result is declared on it, as by gmm_stream_use().
+ * A result is reused until its source's version changes or the result is written to. Other
+ * callers may hold the same result, and would see that write. @stream waits for writes to a
+ * source on other streams, or for the cast that produced a result. Each result is declared
+ * on @stream, as by gmm_stream_use().
  *
- * Until the list is released its results stay, whatever becomes of their sources.
- * So does one that a graph is bound to. Work that is queued already still runs on
- * them. A graph refuses to launch with one whose source has been written since.
+ * The results stay valid until the list is released, even if their sources are freed. So
+ * does a result that a graph is bound to, and queued work can still use them. A graph does
+ * not launch with a result whose source has been written since the cast.
  *
- * While the stream captures, each cast is recorded and the cache is left alone.
- * The results are then scratch, as from gmm_capture_scratch().
+ * While the stream is capturing, each cast is recorded and the cache is not used. The
+ * results are then scratch, as from gmm_capture_scratch().
  *
  * Return: 0 or a negative errno; -EUCLEAN only with GMM_DEBUG=verify.
  */
@@ -118,9 +118,9 @@ int gmm_cast_cached(struct gmm_stream *stream, const struct gmm_list *src, uint3
 /**
  * gmm_autocast() - gmm_cast_cached() for the eligible tensors of a list
  * @stream: The stream
- * @src: The tensors. Those that are not eligible pass as they are.
+ * @src: The tensors. Those that are not eligible are passed through.
  * @place: As in gmm_autocast_dtype()
- * @dtype: Its answer, for an operation that promotes; or the dtype that the
+ * @dtype: That call's result, for an operation that promotes; or the dtype that the
  *	operation always runs in
  * @opts: Options, or NULL
  * @out: As in gmm_cast_cached()
@@ -134,11 +134,10 @@ int gmm_autocast(struct gmm_stream *stream, const struct gmm_list *src, uint32_t
  * gmm_cast_cache_set_limit() - set the cast cache's budget in one place
  * @gmm: The context
  * @place: enum gmm_place
- * @bytes: The budget; 1 keeps nothing, and 0 is the default: a quarter of the
- *	pool's limit
+ * @bytes: The budget; 1 caches nothing, and 0 is the default: a quarter of the pool's limit
  *
- * The least recently used results go first, and all go before the pool refuses
- * an allocation. Those that are held count, but stay even above the budget.
+ * The least recently used results are evicted first, and all are evicted before an
+ * allocation fails. Results in use count towards the budget, but are never evicted.
  *
  * Return: 0 or a negative errno.
  */
@@ -148,7 +147,7 @@ int gmm_cast_cache_set_limit(struct gmm *gmm, uint32_t place, uint64_t bytes);
  * struct gmm_cast_cache_info - the cast cache's statistics in one place
  * @size: sizeof(struct gmm_cast_cache_info), set by the caller
  * @limit: See gmm_cast_cache_set_limit()
- * @results: How many it keeps or lends, a graph's among them
+ * @results: How many are cached or in use, including by graphs
  * @bytes: Their sizes, each rounded up to 256
  * @hits: Results reused so far
  * @misses: Casts queued so far, not counting those that were captured
@@ -166,7 +165,7 @@ struct gmm_cast_cache_info {
  * gmm_cast_cache_query() - describe the cast cache
  * @gmm: The context
  * @place: enum gmm_place
- * @info: Filled in
+ * @info: Receives the result
  *
  * Return: 0 or a negative errno.
  */

@@ -8,17 +8,17 @@
 extern "C" {
 #endif
 
-/* One safetensors file, or the shards of an index: open, with their headers read and checked. */
+/* An open safetensors file, or the shards of an index, with their headers parsed and checked. */
 struct gmm_checkpoint;
 
 /**
- * enum gmm_entry_flags - what is known of a tensor
+ * enum gmm_entry_flags - properties of a checkpoint's tensor
  * @GMM_ENTRY_CHECKSUMS: Its file has checksums.
- * @GMM_ENTRY_REWRITTEN: Another tool has rewritten its file and kept gmm's metadata.
- *	It loads as any foreign file does, without verification, and keeps its ties.
- *	Together with @GMM_ENTRY_CHECKSUMS it marks a file from release 1.0 that may
- *	as well be damaged, which loads only with GMM_LOAD_NO_VERIFY.
- * @GMM_ENTRY_TIED: It is a view that equals the tensor that it is a view of.
+ * @GMM_ENTRY_REWRITTEN: Another tool has rewritten its file and kept gmm's metadata. It
+ *	loads without verification, and its tied tensors stay tied. Together with
+ *	@GMM_ENTRY_CHECKSUMS it marks a file from release 1.0 that may be either rewritten
+ *	or damaged, which loads only with GMM_LOAD_NO_VERIFY.
+ * @GMM_ENTRY_TIED: It is a view that equals its base tensor.
  * @GMM_ENTRY_COPY: It is tied, and is stored under its own name too, for other readers.
  */
 enum gmm_entry_flags {
@@ -43,7 +43,7 @@ enum gmm_entry_flags {
  * @offset: Of a view that is not tied: elements from the start of @view_of
  * @strides: Of such a view, its @ndim strides in elements; else NULL
  *
- * The pointers last until the checkpoint is closed.
+ * The pointers are valid until the checkpoint is closed.
  */
 struct gmm_entry {
 	size_t size;
@@ -62,28 +62,28 @@ struct gmm_entry {
 
 /**
  * gmm_checkpoint_open() - open a checkpoint, without reading its tensors
- * @path: A safetensors file; an index of shards; a folder with one of those; or a
- *	model's folder in the Hugging Face cache, for its main branch
+ * @path: A safetensors file; an index of shards; a directory with one of those; or a
+ *	model's directory in the Hugging Face cache, for its main branch
  * @out: The checkpoint
  *
- * In a folder, model.safetensors comes first, then model.safetensors.index.json,
- * then the only index, then the only safetensors file. But an index that names
- * model.safetensors and further files comes before them all. Files that are
- * named like shards count only through an index.
+ * In a directory, model.safetensors has priority, then model.safetensors.index.json, then
+ * the only index, then the only safetensors file. An index that names both
+ * model.safetensors and other files has priority over all of these. Files that are named
+ * like shards are opened only through an index.
  *
- * It holds a descriptor for each shard, which counts against RLIMIT_NOFILE. It
- * waits for the holder of a lease to give way. It reads data only to see whether
- * tied tensors are still equal in a file that another tool has rewritten.
+ * The checkpoint holds a descriptor for each shard, which counts against RLIMIT_NOFILE. The
+ * call waits for any file lease to be broken. It reads data only to see whether tied
+ * tensors are still equal in a file that another tool has rewritten.
  *
- * Return: 0; -EBADMSG if it is truncated, damaged, something else, or made of shards
- * of different saves; -ENOENT if it or a shard is missing; -EINTR if a signal ended
- * the wait for a lease; or another negative errno.
+ * Return: 0; -EBADMSG if it is truncated, damaged, not a checkpoint, or a mix of shards
+ * from different saves; -ENOENT if it or a shard is missing; -EINTR if a signal ended the
+ * wait for a lease; or another negative errno.
  */
 int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out);
 
 /**
- * gmm_checkpoint_open_memory() - open a safetensors file that lies in memory
- * @bytes: The file, which must stay as it is until the checkpoint is closed
+ * gmm_checkpoint_open_memory() - open a safetensors file that is in memory
+ * @bytes: The file, which must not change until the checkpoint is closed
  * @size: Its length
  * @out: The checkpoint
  *
@@ -101,7 +101,7 @@ void gmm_checkpoint_close(struct gmm_checkpoint *checkpoint);
  * gmm_checkpoint_entry() - describe a tensor
  * @checkpoint: The checkpoint
  * @index: From 0: shard by shard in the order of the data, and then the ties and views
- * @entry: Filled in
+ * @entry: Receives the result
  *
  * Return: 0, or -ENOENT past the last.
  */
@@ -121,13 +121,13 @@ int gmm_checkpoint_find(const struct gmm_checkpoint *checkpoint, const char *nam
 /**
  * gmm_checkpoint_metadata() - get one pair of the metadata
  * @checkpoint: The checkpoint
- * @index: From 0, in the file's order. Of shards, the first with a key gives it.
+ * @index: From 0, in the file's order. The first shard that has a key provides its value.
  * @key: The key
  * @value: The value, with a NUL after it
  * @length: The value's length, since it may hold NULs of its own; may be NULL
  *
- * The strings last until the checkpoint is closed. Keys that start with "gmm."
- * describe these very files: leave them out when copying metadata into a save.
+ * The strings are valid until the checkpoint is closed. Keys that start with "gmm."
+ * describe only these files: leave them out when copying metadata into a save.
  *
  * Return: 0, or -ENOENT past the last.
  */
@@ -143,8 +143,8 @@ int gmm_checkpoint_metadata(const struct gmm_checkpoint *checkpoint, size_t inde
  * @size: How many; all are read
  * @flags: GMM_LOAD_NO_VERIFY, or zero
  *
- * Checksums cover 256 KiB each, so parts that start at such a multiple are fastest.
- * A @size of 0 checks only that no header of the checkpoint may be damaged.
+ * Checksums cover 256 KiB each, so parts that start at such a multiple are fastest. A @size
+ * of 0 checks only that none of the checkpoint's headers is suspected of damage.
  *
  * Return: 0 or a negative errno.
  */
@@ -152,15 +152,14 @@ int gmm_checkpoint_read(const struct gmm_checkpoint *checkpoint, size_t index, u
 			void *buf, size_t size, uint32_t flags);
 
 /**
- * typedef gmm_progress_fn - hears how far a long call has come
- * @arg: The caller's
- * @done: Bytes of the file so far. It only rises, and ends at @total.
- * @total: Bytes in all
+ * typedef gmm_progress_fn - receives the progress of a long call
+ * @arg: The caller's argument
+ * @done: Bytes of the file so far. It never decreases, and ends at @total.
+ * @total: The total number of bytes
  *
- * It may be called from any thread, but from one at a time, and must not call
- * libgmm.
+ * It may be called from any thread, but never concurrently, and must not call libgmm.
  *
- * Return: 0 to go on. Anything else makes the call fail with -ECANCELED.
+ * Return: 0 to continue. Anything else makes the call fail with -ECANCELED.
  */
 typedef int (*gmm_progress_fn)(void *arg, uint64_t done, uint64_t total);
 

@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* A context: one device, and all that is made on it. */
+/* A context: one device, and every object created on it. */
 struct gmm;
 
 /**
@@ -17,17 +17,17 @@ struct gmm;
  * @type: The struct's tag
  * @...: Designated initialisers
  *
- * Every option and info struct starts with its own size, so that it can grow.
- * A zero field means its default, and a NULL pointer to options means them all.
- * In C++, write "gmm_opts opts{sizeof opts};" and set the fields.
+ * Every option and info struct starts with its own size, so that it can grow. A zero field
+ * selects its default, and a NULL pointer to options selects all defaults. In C++, write
+ * "gmm_opts opts{sizeof opts};" and set the fields.
  */
 #define GMM_OPTS(type, ...) (&(struct type){ .size = sizeof(struct type), __VA_ARGS__ })
 
 /**
  * enum gmm_open_flags - how to open a context
- * @GMM_OPEN_REQUIRE_MODULE: Fail with -ENODEV without gmm.ko. By default it is
- *	used if it is there.
- * @GMM_OPEN_NO_MODULE: Do not use it.
+ * @GMM_OPEN_REQUIRE_MODULE: Fail with -ENODEV without gmm.ko. By default the module is used
+ *	if it is loaded.
+ * @GMM_OPEN_NO_MODULE: Do not use gmm.ko.
  * @GMM_OPEN_DONTFORK: Leave owned host memory out of forked children, where an
  *	access then faults. Otherwise fork() copies every pinned page at once.
  */
@@ -43,12 +43,12 @@ enum gmm_open_flags {
  * @device: "host", "cuda" or "cuda:N". Default: $GMM_DEVICE, or else the first
  *	GPU, or else the host. A GPU that cannot be used is an error.
  * @flags: enum gmm_open_flags
- * @threads: How many threads share one piece of work. Default: the CPUs that
- *	the affinity mask and the cgroup allow.
- * @cache_bytes: With gmm.ko, the most memory that stays tracked and registered
- *	with CUDA after its adoption is freed. Less than a page keeps nothing.
- *	Default: on the host backend, an eighth of what the cgroup allows; with a
- *	GPU, nothing. Read gmm_flush() before you set it there.
+ * @threads: How many threads one operation may use. Default: the CPUs that the affinity
+ *	mask and the cgroup allow.
+ * @cache_bytes: With gmm.ko, the most memory that stays tracked and registered with CUDA
+ *	after its adoption is freed. Less than a page caches nothing. Default: on the host
+ *	backend, an eighth of what the cgroup allows; with a GPU, nothing. See gmm_flush()
+ *	before you set it with a GPU.
  */
 struct gmm_opts {
 	size_t size;
@@ -63,24 +63,24 @@ struct gmm_opts {
  * @opts: Options, or NULL
  * @out: The context
  *
- * A context has one device; for several GPUs, open one for each. With
- * GMM_DEBUG=nocache in the environment, each storage that it allocates has a
- * mapping of its own between guard pages, which faults once it is freed.
- * With GMM_DEBUG=verify, the cast cache looks for writes that nobody declared.
+ * A context has one device; for several GPUs, open one for each. With GMM_DEBUG=nocache in
+ * the environment, each storage that it allocates has a mapping of its own between guard
+ * pages, so an access after it is freed faults. With GMM_DEBUG=verify, the cast cache
+ * checks for writes without gmm_touch().
  *
  * Return: 0, or -ENODEV with the reason in gmm_last_error().
  */
 int gmm_open(const struct gmm_opts *opts, struct gmm **out);
 
 /**
- * gmm_close() - wait for a context's work, then release all that it has made
+ * gmm_close() - wait for a context's work, then release all of its objects
  * @gmm: The context, or NULL
  *
- * Its storage, streams, kernels, graphs and lists go with it. No other call on
- * them may be in progress or come later, not even one that releases them. Open
- * checkpoints and traces belong to no context. In a forked child this does nothing.
+ * Its storage, streams, kernels, graphs and lists are released with it. No other call on
+ * them may be in progress or come later, not even one that releases them. Open checkpoints
+ * and traces belong to no context. In a forked child this does nothing.
  *
- * Other contexts' adoptions of its storage die, and this waits for the work that
+ * Other contexts' adoptions of its storage become stale, and this waits for the work that
  * is queued on them. Those contexts may be in use meanwhile.
  */
 void gmm_close(struct gmm *gmm);
@@ -89,11 +89,11 @@ void gmm_close(struct gmm *gmm);
  * struct gmm_info - what a context runs on
  * @size: sizeof(struct gmm_info), set by the caller
  * @device: "host" or "cuda:N"
- * @model: The device's own name for itself
- * @threads: How many threads share one piece of work
+ * @model: The device's model name
+ * @threads: How many threads one operation may use
  * @module_abi: The ABI version of gmm.ko, or 0 if the context does not use it
  *
- * The strings last as long as the context.
+ * The strings are valid as long as the context.
  */
 struct gmm_info {
 	size_t size;
@@ -104,19 +104,19 @@ struct gmm_info {
 };
 
 /**
- * gmm_query() - say what a context runs on
+ * gmm_query() - describe a context's device
  * @gmm: The context
- * @info: Filled in
+ * @info: Receives the result
  *
  * Return: 0 or a negative errno.
  */
 int gmm_query(struct gmm *gmm, struct gmm_info *info);
 
 /**
- * gmm_last_error() - what failed, on what, and what to do
+ * gmm_last_error() - get the message of the last error
  *
- * Return: One line, safe to print, about this thread's latest failed call. It
- * lasts until the thread's next call into the library.
+ * Return: One line, safe to print, about this thread's latest failed call: what failed, on
+ * what, and what to do. It is valid until the thread's next call into the library.
  */
 const char *gmm_last_error(void);
 

@@ -19,24 +19,24 @@ extern "C" {
 
 /**
  * enum gmm_counter - what a page counts, over all the contexts on its device
- * @GMM_COUNTER_HOST_RESERVED: Bytes that the host pools have now
+ * @GMM_COUNTER_HOST_RESERVED: Bytes currently reserved by the host pools
  * @GMM_COUNTER_HOST_USED: Of those, the bytes in use; see struct gmm_pool_info
- * @GMM_COUNTER_DEVICE_RESERVED: Bytes that the device pools have now
+ * @GMM_COUNTER_DEVICE_RESERVED: Bytes currently reserved by the device pools
  * @GMM_COUNTER_DEVICE_USED: Of those, the bytes in use
  * @GMM_COUNTER_REGISTERED: Bytes of adopted pages that are registered with CUDA now
- * @GMM_COUNTER_REGISTRATION_HITS: Adoptions of host memory that was known already
- * @GMM_COUNTER_REGISTRATION_MISSES: Those of host memory that was not
- * @GMM_COUNTER_CAST_HITS: Results that the cast cache had
- * @GMM_COUNTER_CAST_MISSES: Results that it made
- * @GMM_COUNTER_GRAPH_HITS: Graphs that a graph cache had
- * @GMM_COUNTER_GRAPH_MISSES: Graphs that one captured
+ * @GMM_COUNTER_REGISTRATION_HITS: Adoptions of host memory already cached or adopted
+ * @GMM_COUNTER_REGISTRATION_MISSES: Other adoptions of host memory
+ * @GMM_COUNTER_CAST_HITS: Casts that were found in the cast cache
+ * @GMM_COUNTER_CAST_MISSES: Casts that were computed and cached
+ * @GMM_COUNTER_GRAPH_HITS: Graphs that were found in a graph cache
+ * @GMM_COUNTER_GRAPH_MISSES: Graphs that a graph cache captured
  * @GMM_COUNTER_SHARED_HITS: Loads that found their entry in the shared cache
- * @GMM_COUNTER_SHARED_MISSES: Those that added it, or went around the cache
+ * @GMM_COUNTER_SHARED_MISSES: Loads that added it, or bypassed the cache
  * @GMM_COUNTER_LOADED: Bytes of tensor data that loads have read
  * @GMM_COUNTER_SAVED: Bytes of tensor data that saves have written
  * @GMM_COUNTER_LAUNCHES: Graph launches
- * @GMM_COUNTER_REFUSALS: Graph launches that were refused with -ESTALE
- * @GMM_NR_COUNTERS: How many this header knows
+ * @GMM_COUNTER_REFUSALS: Graph launches that failed with -ESTALE
+ * @GMM_NR_COUNTERS: How many counters this header defines
  */
 enum gmm_counter {
 	GMM_COUNTER_HOST_RESERVED,
@@ -60,11 +60,11 @@ enum gmm_counter {
 };
 
 /**
- * struct gmm_counters - what a counter page says
+ * struct gmm_counters - the contents of a counter page
  * @size: sizeof(struct gmm_counters), set by the caller
- * @pid: The process that made it, as that numbers itself
+ * @pid: The process that created it, in that process's PID namespace
  * @pid_ns: The inode of its /proc/self/ns/pid, or 0 if it had none
- * @device: "host" or "cuda:N". It is terminated, and has only a-z, 0-9 and ":".
+ * @device: "host" or "cuda:N". It is NUL-terminated, and has only a-z, 0-9 and ":".
  * @values: By enum gmm_counter. None is above INT64_MAX, and no pool uses more
  *	than it has reserved. Those that the page lacks are 0.
  */
@@ -81,7 +81,7 @@ struct gmm_counters {
  * @bytes: A mapping or a copy of it, aligned to 8 bytes. It need not be trusted,
  *	and may change during the call.
  * @size: Its size
- * @counters: Filled in
+ * @counters: Receives the result
  *
  * Return: 0, -EBADMSG, or -EOPNOTSUPP if its version is not this library's.
  */

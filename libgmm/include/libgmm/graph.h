@@ -9,8 +9,8 @@ extern "C" {
 #endif
 
 /*
- * A graph is recorded operations on named *bindings*. A binding holds an id, and a
- * graph never launches with a dead one. It does not keep the storage alive, unless
+ * A graph is a captured set of operations on named *bindings*. A binding holds an id, and a
+ * graph never launches with a stale one. A binding does not keep its storage alive, unless
  * that is a result of the cast cache.
  */
 
@@ -25,17 +25,17 @@ void gmm_graph_destroy(struct gmm_graph *graph);
  * @graph: The graph
  * @stream: A stream of the same context
  *
- * Its launches run one after another, on whichever streams they are.
+ * Launches of one graph are serialised, even across streams.
  *
- * Return: 0, or -ESTALE if a binding is dead, outdated or not bound yet. Nothing is
- * then queued, and gmm_last_error() says what became of the first few such.
+ * Return: 0, or -ESTALE if a binding is stale, outdated or not bound yet. Nothing is then
+ * queued, and gmm_last_error() describes the first few such bindings.
  */
 int gmm_graph_launch(struct gmm_graph *graph, struct gmm_stream *stream);
 
 /**
  * enum gmm_bind_flags - how to bind
- * @GMM_BIND_IGNORE_EXTRA: Pass over names that the graph lacks, as when the
- *	list is a whole checkpoint.
+ * @GMM_BIND_IGNORE_EXTRA: Skip names that the graph lacks, as when the list is a whole
+ *	checkpoint.
  */
 enum gmm_bind_flags {
 	GMM_BIND_IGNORE_EXTRA = 1 << 0,
@@ -69,14 +69,14 @@ struct gmm_bind_opts {
 };
 
 /**
- * gmm_graph_bind() - point bindings at other tensors, all of them or none
+ * gmm_graph_bind() - point bindings at other tensors, atomically
  * @graph: The graph
  * @tensors: Tensors named after the bindings, with their dtype, shape and
  *	strides. No binding that the graph writes may overlap another.
  * @opts: Options, or NULL
  *
- * Launches already queued keep the old tensors. It takes time in proportion to the
- * graph, so bind many in one call.
+ * Launches already queued keep the old tensors. The time is proportional to the graph's
+ * size, so bind many tensors in one call.
  *
  * Return: 0 or a negative errno.
  */
@@ -86,8 +86,8 @@ int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *tensors,
 /**
  * struct gmm_binding - one binding of a graph
  * @size: sizeof(struct gmm_binding), set by the caller
- * @name: Its name, which lasts as long as the graph
- * @tensor: What it is bound to. The id may be dead, and is 0 until it is bound.
+ * @name: Its name, which lives as long as the graph
+ * @tensor: What it is bound to. The id may be stale, and is 0 until it is bound.
  * @access: enum gmm_access: whether the graph writes it
  * @role: enum gmm_role, and never GMM_ROLE_AUTO
  * @place: enum gmm_place: where it was at the capture
@@ -109,23 +109,23 @@ struct gmm_binding {
  * gmm_graph_binding() - describe a binding
  * @graph: The graph
  * @index: From 0, in the order given to gmm_capture_end(); scratch comes last
- * @binding: Filled in
+ * @binding: Receives the result
  *
  * Return: 0, or -ENOENT past the last.
  */
 int gmm_graph_binding(struct gmm_graph *graph, size_t index, struct gmm_binding *binding);
 
 /**
- * struct gmm_graph_info - a graph's sizes and history
+ * struct gmm_graph_info - a graph's sizes and statistics
  * @size: sizeof(struct gmm_graph_info), set by the caller
  * @nodes: Its operations
  * @edges: The waits between them
- * @bindings: How many, those of scratch included
- * @scratch_bytes: What its scratch takes, packed, in both places together
- * @scratch_peak: The most of it that is alive at once, in the recorded order
+ * @bindings: How many, including scratch bindings
+ * @scratch_bytes: The planned size of its scratch, host and device together
+ * @scratch_peak: The peak of live scratch bytes, in the recorded order
  * @launches: Launches that were queued
- * @instantiations: How often the driver has made an executable graph of it
- * @updates: How often that was updated in place instead
+ * @instantiations: How often the driver has instantiated it
+ * @updates: How often the executable graph was updated in place instead
  */
 struct gmm_graph_info {
 	size_t size;
@@ -142,7 +142,7 @@ struct gmm_graph_info {
 /**
  * gmm_graph_query() - describe a graph
  * @graph: The graph
- * @info: Filled in
+ * @info: Receives the result
  *
  * Return: 0 or a negative errno.
  */
@@ -150,8 +150,8 @@ int gmm_graph_query(struct gmm_graph *graph, struct gmm_graph_info *info);
 
 /**
  * struct gmm_output - what one launch wrote to one binding; a plain value
- * @tensor: Where
- * @version: Its storage's content version, with that launch
+ * @tensor: The tensor that was written
+ * @version: Its storage's content version after that launch
  */
 struct gmm_output {
 	struct gmm_tensor tensor;
@@ -162,29 +162,29 @@ struct gmm_output {
  * gmm_graph_output() - get what the latest launch writes to a binding
  * @graph: The graph
  * @name: A binding that it writes
- * @out: Filled in
+ * @out: Receives the result
  *
  * Return: 0, -ENOENT, or -EINVAL if no launch has written it since it was bound.
  */
 int gmm_graph_output(struct gmm_graph *graph, const char *name, struct gmm_output *out);
 
 /**
- * gmm_output_check() - is an output still what its launch wrote?
+ * gmm_output_check() - check that an output has not been overwritten
  * @gmm: The context
  * @output: From gmm_graph_output()
  *
- * Return: 0, or -ESTALE if its id is dead, or a later launch or any other write to
- * its storage has been queued.
+ * Return: 0, or -ESTALE if its id is stale, or a later launch or any other write to its
+ * storage has been queued.
  */
 int gmm_output_check(struct gmm *gmm, const struct gmm_output *output);
 
 /**
  * enum gmm_fate - why a binding cannot be used
  * @GMM_FATE_UNBOUND: It has never been bound.
- * @GMM_FATE_FREED: gmm_free()
+ * @GMM_FATE_FREED: It was freed with gmm_free().
  * @GMM_FATE_UNMAPPED: Its host memory was unmapped.
  * @GMM_FATE_REPLACED: Its pages were discarded or replaced.
- * @GMM_FATE_DISTURBED: A strict adoption saw an event that cannot be judged.
+ * @GMM_FATE_DISTURBED: A strict adoption saw an event that may have changed its pages.
  * @GMM_FATE_RELEASED: Its device memory was freed or remapped by its owner.
  * @GMM_FATE_ORPHANED: The storage that it was adopted in was freed.
  * @GMM_FATE_OUTDATED: It is a result of the cast cache, whose source has been written.
@@ -201,14 +201,14 @@ enum gmm_fate {
 };
 
 /**
- * struct gmm_casualty - a binding that keeps a graph from launching
+ * struct gmm_casualty - a binding that prevents a graph from launching
  * @size: sizeof(struct gmm_casualty)
  * @name: The binding; or the node of an imported graph that points at the storage
  * @text: All of this as a sentence, safe to print
  * @label: Its storage's label, or NULL
- * @origin: Where that was made, or NULL
+ * @origin: Its storage's origin, or NULL
  * @old_id: The id that it holds
- * @old_address: Where its tensor was
+ * @old_address: The address that its tensor had
  * @new_id: The storage that holds that address now, or 0
  * @new_address: Where that storage starts, or NULL
  * @fate: enum gmm_fate
@@ -229,16 +229,16 @@ struct gmm_casualty {
 };
 
 /**
- * typedef gmm_casualty_fn - hears of one such binding
- * @arg: The caller's
- * @casualty: It, and all that it points to, lasts until this returns
+ * typedef gmm_casualty_fn - receives one binding that prevents a launch
+ * @arg: The caller's argument
+ * @casualty: The binding; it and all that it points to are valid until this returns
  *
- * It must make no call on the graph.
+ * The callback must not call any function on the graph.
  */
 typedef void (*gmm_casualty_fn)(void *arg, const struct gmm_casualty *casualty);
 
 /**
- * gmm_graph_check() - report every binding that is dead, outdated or not bound
+ * gmm_graph_check() - report every binding that is stale, outdated or not bound
  * @graph: The graph
  * @fn: Called for each, in their order; may be NULL
  * @arg: Passed to it

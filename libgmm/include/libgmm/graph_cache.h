@@ -9,15 +9,15 @@ extern "C" {
 #endif
 
 /*
- * Graphs by the caller's key and their bindings' names, layouts and places. Other
- * tensors of the same kind are rebound; only another kind is captured again. The
- * graphs share one scratch area.
+ * Caches graphs by the caller's key and their bindings' names, layouts and places. If only
+ * the tensors differ, the graph is rebound; otherwise it is captured again. The graphs
+ * share one scratch area.
  */
 struct gmm_graph_cache;
 
 /**
- * typedef gmm_explain_fn - hears why a graph is about to be captured
- * @arg: The caller's
+ * typedef gmm_explain_fn - receives the reason why a graph is about to be captured
+ * @arg: The caller's argument
  * @key: Its key
  * @why: A sentence, safe to print, such as which binding has which new shape
  */
@@ -26,8 +26,8 @@ typedef void (*gmm_explain_fn)(void *arg, const char *key, const char *why);
 /**
  * struct gmm_graph_cache_opts - options of gmm_graph_cache_create()
  * @size: sizeof(struct gmm_graph_cache_opts)
- * @limit: The most graphs to keep; 0 for 64. The least recently used goes first.
- * @explain: May be NULL. It must make no call on the cache.
+ * @limit: The most graphs to keep; 0 for 64. The least recently used is evicted first.
+ * @explain: May be NULL. It must not call any function on the cache.
  * @explain_arg: Passed to it
  */
 struct gmm_graph_cache_opts {
@@ -38,7 +38,7 @@ struct gmm_graph_cache_opts {
 };
 
 /**
- * gmm_graph_cache_create() - make an empty graph cache
+ * gmm_graph_cache_create() - create an empty graph cache
  * @gmm: The context
  * @opts: Options, or NULL
  * @out: The cache
@@ -56,18 +56,18 @@ void gmm_graph_cache_destroy(struct gmm_graph_cache *cache);
 
 /**
  * typedef gmm_record_fn - queues the operations of a graph
- * @arg: The caller's
+ * @arg: The caller's argument
  * @stream: A stream that is capturing
  * @bindings: The only storage that the operations may use, besides scratch
  *
- * It must make no call on the cache. Whatever else it depends on belongs in the key.
+ * It must not call any function on the cache. Put its other inputs in the key.
  *
  * Return: 0 or a negative errno.
  */
 typedef int (*gmm_record_fn)(void *arg, struct gmm_stream *stream, const struct gmm_list *bindings);
 
 /**
- * gmm_graph_cache_launch() - launch a graph on these tensors, capturing it if need be
+ * gmm_graph_cache_launch() - launch a graph on these tensors, capturing it if needed
  * @cache: The cache
  * @stream: A stream of the same context
  * @key: Any text
@@ -85,12 +85,12 @@ int gmm_graph_cache_launch(struct gmm_graph_cache *cache, struct gmm_stream *str
 /**
  * struct gmm_graph_cache_info - a graph cache's statistics
  * @size: sizeof(struct gmm_graph_cache_info), set by the caller
- * @graphs: How many it keeps
+ * @graphs: How many are cached
  * @hits: Launches that found their graph
- * @rebinds: Those of them that brought other tensors
- * @captures: Graphs that were made
- * @recaptures: Those of them whose key it had, or was among the last that it evicted
- * @evictions: Graphs that went to keep the limit
+ * @rebinds: Hits that rebound the graph to other tensors
+ * @captures: Graphs that were captured
+ * @recaptures: Captures whose key was in the cache, or had been evicted recently
+ * @evictions: Graphs that were evicted to stay within the limit
  */
 struct gmm_graph_cache_info {
 	size_t size;
@@ -105,7 +105,7 @@ struct gmm_graph_cache_info {
 /**
  * gmm_graph_cache_query() - get a graph cache's statistics
  * @cache: The cache
- * @info: Filled in
+ * @info: Receives the result
  *
  * Return: 0 or a negative errno.
  */

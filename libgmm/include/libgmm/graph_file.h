@@ -10,17 +10,17 @@ extern "C" {
 #endif
 
 /*
- * A graph file has its graphs' nodes, their bindings' names and layouts but not
- * their data, and their kernels' images. It holds code: trust it as a program.
+ * A graph file has its graphs' nodes, their bindings' names and layouts but not their data,
+ * and their kernels' images. It contains code, so trust it as you would a program.
  *
- * A file of imported graphs has their arena too: where each storage lies, and all
- * contents but those of weights, inputs, outputs and scratch.
+ * A file of imported graphs has their arena too: the address of each storage, and all
+ * contents except those of weights, inputs, outputs and scratch.
  */
 
 /**
  * struct gmm_graphs - the graphs of one file
  * @count: How many
- * @graphs: They, all of one context
+ * @graphs: The graphs, all of one context
  * @names: A distinct name for each
  */
 struct gmm_graphs {
@@ -31,10 +31,10 @@ struct gmm_graphs {
 
 /**
  * enum gmm_graph_save_flags - how to save graphs
- * @GMM_GRAPH_SAVE_TEST: Launch each imported graph once, on what its inputs hold
- *	now, and record those and its outputs. Every binding must be on its slot.
- *	Outputs and scratch are overwritten; all else is put back, from a copy in
- *	host memory.
+ * @GMM_GRAPH_SAVE_TEST: Launch each imported graph once, on its current inputs, and record
+ *	the inputs and outputs as a self-test. Every binding must be bound to its slot.
+ *	Outputs and scratch are overwritten; everything else is restored from a copy in host
+ *	memory.
  */
 enum gmm_graph_save_flags {
 	GMM_GRAPH_SAVE_TEST = 1 << 0,
@@ -43,7 +43,7 @@ enum gmm_graph_save_flags {
 /**
  * enum gmm_graph_save_caveats - what a saved graph may lack
  * @GMM_GRAPH_SAVED_GLOBALS: The process has asked for the address of a variable in the
- *	image of one of its kernels. After a load that has its initial value again.
+ *	image of one of its kernels. After a load the variable has its initial value.
  */
 enum gmm_graph_save_caveats {
 	GMM_GRAPH_SAVED_GLOBALS = 1 << 0,
@@ -72,8 +72,8 @@ struct gmm_graph_save_opts {
  * Imported graphs need libgmm_record.so in LD_PRELOAD. Wait for your own work on
  * their arena first, and queue none until this returns.
  *
- * Return: 0 or a negative errno. These name the node of an imported graph that could
- * not be restored: -EXDEV for a pointer outside the arena or a host operand that no
+ * Return: 0 or a negative errno. If a node of an imported graph cannot be saved, the
+ * message names it: -EXDEV for a pointer outside the arena or a host operand that no
  * binding covers, -ENOENT for an unknown image, -EOPNOTSUPP for its type.
  */
 int gmm_graphs_save(const struct gmm_graphs *graphs, const char *path,
@@ -92,11 +92,11 @@ int gmm_graph_save(struct gmm_graph *graph, const char *path,
 
 /**
  * enum gmm_graph_load_flags - how to load graphs
- * @GMM_GRAPH_LOAD_ANY_DEVICE: Accept a file from another backend or GPU architecture.
- *	Its kernels must still suit this one, and may round differently here. For
- *	imported graphs, accept another GPU model or driver.
- * @GMM_GRAPH_LOAD_TEST: Run the file's test, which needs the weights, and fail unless
- *	each output comes out bit for bit as it was recorded.
+ * @GMM_GRAPH_LOAD_ANY_DEVICE: Accept a file from another backend or GPU architecture. Its
+ *	kernels must still run on this one, and may round differently here. For imported
+ *	graphs, accept another GPU model or driver.
+ * @GMM_GRAPH_LOAD_TEST: Run the file's self-test, which needs the weights, and fail unless
+ *	each output is bitwise equal to the recorded one.
  */
 enum gmm_graph_load_flags {
 	GMM_GRAPH_LOAD_ANY_DEVICE = 1 << 0,
@@ -107,7 +107,7 @@ enum gmm_graph_load_flags {
  * struct gmm_graph_load_opts - options of the calls that load graphs
  * @size: sizeof(struct gmm_graph_load_opts)
  * @name: The one graph to load; NULL for all
- * @area: Where their scratch is to lie; NULL for an area for each
+ * @area: The area for their scratch; NULL for a private area for each
  * @flags: enum gmm_graph_load_flags
  * @reserved: Zero
  * @weights: For imported graphs, a checkpoint that has each weight under the name of
@@ -131,20 +131,21 @@ struct gmm_graph_load_opts {
  * @out: The graphs, to be released together with gmm_graphs_release(), and not
  *	with gmm_graph_destroy()
  *
- * gmm's own graphs come with nothing bound. Imported ones come with a new arena at the
- * old addresses, which lasts until the last of them has gone, and with their
- * outputs and their state on the device bound to their slots.
+ * gmm's own graphs come with nothing bound. Imported ones come with a new arena at the old
+ * addresses, which is valid until the last of them is destroyed, and with their outputs and
+ * their state on the device bound to their slots.
  *
- * Return: 0, -EXDEV if the file is for another device or driver, -EADDRNOTAVAIL if
- * its arena's addresses are refused, -EILSEQ if its test fails, -ENOENT if it, a kernel
- * or the named graph is missing, -EBADMSG if it is damaged, or another negative errno.
+ * Return: 0, -EXDEV if the file is for another device or driver, -EADDRNOTAVAIL if its
+ * arena's addresses cannot be reserved, -EILSEQ if its self-test fails, -ENOENT if it, a
+ * kernel or the named graph is missing, -EBADMSG if it is damaged, or another negative
+ * errno.
  */
 int gmm_graphs_load(struct gmm *gmm, const char *path, const struct gmm_graph_load_opts *opts,
 		    struct gmm_graphs **out);
 
 /**
- * gmm_graphs_release() - destroy the graphs that a load made, and their list
- * @graphs: From gmm_graphs_load(), or NULL. gmm_close() releases those that are left.
+ * gmm_graphs_release() - destroy the graphs that a load created, and their list
+ * @graphs: From gmm_graphs_load(), or NULL. gmm_close() releases any that remain.
  */
 void gmm_graphs_release(struct gmm_graphs *graphs);
 

@@ -9,8 +9,8 @@ extern "C" {
 #endif
 
 /*
- * A graph that other code captured holds addresses inside arguments that gmm cannot
- * read, and gmm never changes those. So each binding keeps the memory that it was
+ * A graph that other code captured holds addresses inside arguments whose layout gmm does
+ * not know, and gmm never changes those. So each binding keeps the memory that it was
  * captured with, its *slot*. Bound to another tensor, it is either
  *
  *  - *typed*: only copy and memset nodes use it, and they are pointed there; or
@@ -22,8 +22,8 @@ extern "C" {
 
 /**
  * enum gmm_import_flags - how to import
- * @GMM_IMPORT_OPAQUE: Take no binding for typed. Set this if a kernel may reach one
- *	by a pointer that is not among its arguments, but in a table in memory.
+ * @GMM_IMPORT_OPAQUE: Treat every binding as opaque. Set this if a kernel may reach one by
+ *	a pointer that is not among its arguments, but in a table in memory.
  */
 enum gmm_import_flags {
 	GMM_IMPORT_OPAQUE = 1 << 0,
@@ -40,9 +40,9 @@ struct gmm_site {
 };
 
 /**
- * struct gmm_extent - addresses
- * @start: The first
- * @bytes: How many
+ * struct gmm_extent - a range of addresses
+ * @start: The first address
+ * @bytes: Its length
  */
 struct gmm_extent {
 	uint64_t start;
@@ -54,7 +54,7 @@ struct gmm_extent {
  * @before: The nodes from gmm_import_position() just before the call
  * @nr_before: How many
  * @last: The single node from gmm_import_position() just after it
- * @memory: That of each tensor that the call took or returned
+ * @memory: The memory of each tensor that the call took or returned
  * @nr_memory: How many
  */
 struct gmm_operator {
@@ -66,12 +66,12 @@ struct gmm_operator {
 };
 
 /**
- * struct gmm_operators - what tells a kernel's pointers from leftovers in its arguments
- * @each: The calls, in any order. The kernels of no call are scanned in full.
+ * struct gmm_operators - separates real pointers from uninitialised argument bytes
+ * @each: The calls, in any order. Kernels that belong to no call are scanned in full.
  * @count: How many
- * @kernels: NULL-terminated. A kernel whose name contains one of these strings uses
- *	no memory but its call's and @temporaries, so any other word of its arguments
- *	is no pointer. Leave out libraries that have a workspace, such as cuBLAS.
+ * @kernels: NULL-terminated. A kernel whose name contains one of these strings uses only
+ *	its call's memory and @temporaries, so no other word of its arguments is a pointer.
+ *	Leave out libraries that have a workspace, such as cuBLAS.
  * @temporaries: Memory that any call may have allocated and freed again
  * @nr_temporaries: How many
  */
@@ -84,11 +84,11 @@ struct gmm_operators {
 };
 
 /**
- * gmm_import_position() - ask how far a CUDA capture has come
+ * gmm_import_position() - get the current dependencies of a CUDA capture
  * @gmm: The context, which has a GPU and a driver of 12.4 or later
  * @custream: A CUstream of the device's primary context
- * @nodes: Set to the nodes that the stream's next one will depend on. The array is
- *	the driver's, and lasts until the next call on the stream.
+ * @nodes: Set to the nodes that the stream's next node will depend on. The array is the
+ *	driver's, and is valid until the next call on the stream.
  * @count: Set to how many
  *
  * Return: 0, -ENOENT if the stream is not being captured, or another negative errno.
@@ -98,14 +98,14 @@ int gmm_import_position(struct gmm *gmm, void *custream, void *const **nodes, si
 /**
  * struct gmm_import_opts - options of gmm_graph_import()
  * @size: sizeof(struct gmm_import_opts)
- * @roles: enum gmm_role for each binding; NULL for GMM_ROLE_AUTO throughout, which
- *	makes one state if it is opaque or partly written. gmm believes that an input
- *	or a weight is only read, and that each launch writes all of an output.
- * @ignored: Sites that look like pointers and are none, such as padding
+ * @roles: enum gmm_role for each binding; NULL for GMM_ROLE_AUTO throughout, which treats
+ *	an opaque or partly written binding as state. gmm assumes that an input or a weight
+ *	is only read, and that each launch writes all of an output.
+ * @ignored: Sites that look like pointers but are not, such as padding
  * @nr_ignored: How many
  * @flags: enum gmm_import_flags
  * @reserved: Zero
- * @operators: What the capture's calls were given, or NULL
+ * @operators: The memory that each call of the capture used, or NULL
  */
 struct gmm_import_opts {
 	size_t size;
@@ -118,18 +118,18 @@ struct gmm_import_opts {
 };
 
 /**
- * gmm_graph_import() - make a graph of a CUgraph
+ * gmm_graph_import() - create a graph from a CUgraph
  * @gmm: The context, which has a GPU and a driver of 12.4 or later
- * @cugraph: A CUgraph or cudaGraph_t of the device's primary context. It stays the
- *	caller's, who may destroy it now; its kernels' modules must stay loaded. One
- *	that CUDA cannot clone must not have been instantiated.
+ * @cugraph: A CUgraph or cudaGraph_t of the device's primary context. The caller keeps
+ *	ownership and may destroy it after the call; its kernels' modules must stay loaded.
+ *	One that CUDA cannot clone must not have been instantiated.
  * @bindings: Named tensors that it was captured with, and that do not overlap
  * @opts: Options, or NULL
  * @out: The graph, bound to those tensors
  *
- * A launch checks the bindings, and also every other storage of gmm's and every
- * other allocation on the GPU that a node was seen to point at. Graphs that point
- * into one arena may share a workspace, so their launches run one after another.
+ * A launch checks the bindings, and also every other storage of gmm's and every other
+ * allocation on the GPU that a node is known to point at. Graphs that point into one arena
+ * may share a workspace, so their launches are serialised.
  *
  * Return: 0, -ESTALE if a node points at memory that gmm has freed, -EOPNOTSUPP on
  * the host backend or an older driver, or another negative errno.

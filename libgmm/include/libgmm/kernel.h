@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Write a kernel once. A C or C++ compiler makes a host function of it, and
- * "nvcc -x cu -fatbin" makes a GPU image of the same file:
+ * Write a kernel once. A C or C++ compiler compiles it to a host function, and "nvcc -x cu
+ * -fatbin" compiles the same file to a GPU image:
  *
  *	struct scale_args {
  *		float *x;

@@ -11,14 +11,14 @@ extern "C" {
 /**
  * enum gmm_load_flags - how to load
  * @GMM_LOAD_NO_VERIFY: Ignore the checksums.
- * @GMM_LOAD_VERIFY_FIRST: Read and verify all that is asked for, and check that it
- *	fits its dtype, before anything is written, at the price of reading it twice.
+ * @GMM_LOAD_VERIFY_FIRST: Read and verify all requested data, and check that it fits its
+ *	dtype, before anything is written, at the cost of reading it twice.
  * @GMM_LOAD_BUFFERED: Read cold data through the page cache too, so that it is
  *	warm next time. By default it is read with direct I/O.
  * @GMM_LOAD_CONVERT: When loading into tensors, cast to each one's dtype.
- * @GMM_LOAD_SATURATE: A value that is too large for the dtype that it is cast to
- *	becomes that dtype's largest, with its sign, instead of failing with -ERANGE.
- *	An infinity counts as too large only for F8_E4M3, which has none.
+ * @GMM_LOAD_SATURATE: A value that is too large for the dtype that it is cast to is clamped
+ *	to that dtype's largest finite value, with its sign, instead of failing with
+ *	-ERANGE. An infinity counts as too large only for F8_E4M3, which has none.
  */
 enum gmm_load_flags {
 	GMM_LOAD_NO_VERIFY = 1 << 0,
@@ -47,10 +47,10 @@ enum gmm_exemption {
 /**
  * struct gmm_part - a tensor of a checkpoint, or a slice of one
  * @name: The tensor
- * @sliced: 1 if the rest counts, else 0
+ * @sliced: 1 if the following fields apply, else 0
  * @dim: The dimension to slice, from 0
  * @start: The first index along it
- * @stop: The index behind the last
+ * @stop: One past the last index
  */
 struct gmm_part {
 	const char *name;
@@ -65,14 +65,14 @@ struct gmm_part {
  * @size: sizeof(struct gmm_load_opts)
  * @place: enum gmm_place, for new storage; the default is host memory
  * @flags: enum gmm_load_flags
- * @dtype: For new storage, what to cast the floating tensors to, or 0 for no cast.
- *	Those that enum gmm_exemption describes stay as they are.
+ * @dtype: For new storage, what to cast the floating tensors to, or 0 for no cast. Those
+ *	that enum gmm_exemption describes are not cast.
  * @reserved: Zero
  * @parts: What to load, in this order; NULL for everything
  * @nr_parts: How many
  * @progress: May be NULL
  * @progress_arg: Passed to it
- * @arena: The arena that new device storage is to lie in; NULL for the pool
+ * @arena: The arena for new device storage; NULL for the pool
  */
 struct gmm_load_opts {
 	size_t size;
@@ -92,16 +92,16 @@ struct gmm_load_opts {
  * @gmm: The context
  * @checkpoint: The checkpoint
  * @opts: Options, or NULL
- * @out: The tensors and their names. gmm_list_release() frees each id that is then
- *	in the list, unless it is dead already. To keep a storage, set its ids there to 0.
+ * @out: The tensors and their names. gmm_list_release() frees each id that is still in the
+ *	list, unless it is stale already. To keep a storage, set its ids there to 0.
  *
- * Each tensor is dense and has a storage of its own, whose label is its name and
- * whose origin is its file; but those that gmm saved as tied or as views share
- * theirs again. The data is in place when the call returns. A rank above
- * GMM_MAX_DIMS is brought down by merging the leading dimensions.
+ * Each tensor is dense and has a storage of its own, whose label is its name and whose
+ * origin is its file; but those that gmm saved as tied or as views share a storage again.
+ * The data is in place when the call returns. A rank above GMM_MAX_DIMS is reduced by
+ * merging the leading dimensions.
  *
- * Return: 0 or a negative errno, and then nothing stays allocated. A checksum
- * that does not match gives -EBADMSG, and a value that overflows its cast -ERANGE.
+ * Return: 0 or a negative errno, and then nothing stays allocated. A checksum that does not
+ * match returns -EBADMSG, and a value that overflows its cast -ERANGE.
  */
 int gmm_checkpoint_load(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 			const struct gmm_load_opts *opts, struct gmm_list **out);
@@ -119,15 +119,15 @@ int gmm_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *opts
 	     struct gmm_list **out);
 
 /**
- * gmm_checkpoint_load_into() - load into tensors that exist
+ * gmm_checkpoint_load_into() - load into existing tensors
  * @gmm: The context
  * @checkpoint: The checkpoint, which may hold other tensors too
  * @tensors: Named dense tensors, in any place. Those that share memory must be
  *	tied or views in the checkpoint in the same way, and may then be strided.
  * @opts: Options, or NULL. Its parts, if any, are one for each tensor.
  *
- * Ids and addresses stay, so graphs need no rebinding; versions move. The call
- * waits for the work that is queued on the tensors, and no more may be queued
+ * Ids and addresses do not change, so graphs need no rebinding; versions are incremented.
+ * The call waits for the work that is queued on the tensors, and no more may be queued
  * until it returns.
  *
  * Return: 0 or a negative errno. A wrong name, shape or dtype is found before the
@@ -138,7 +138,7 @@ int gmm_checkpoint_load_into(struct gmm *gmm, const struct gmm_checkpoint *check
 			     const struct gmm_list *tensors, const struct gmm_load_opts *opts);
 
 /**
- * gmm_checkpoint_verify() - read a checkpoint's data, and check what has checksums
+ * gmm_checkpoint_verify() - read a checkpoint's data, and verify any checksums
  * @gmm: The context, for its threads
  * @checkpoint: The checkpoint
  * @opts: Options, or NULL. With a dtype, the values that a load would cast must fit
@@ -153,7 +153,7 @@ int gmm_checkpoint_verify(struct gmm *gmm, const struct gmm_checkpoint *checkpoi
 /**
  * gmm_checkpoint_exemption() - tell whether a load with a dtype casts a tensor
  * @checkpoint: The checkpoint
- * @index: The tensor. A tie or a view has the answer of the tensor that holds its data.
+ * @index: The tensor. A tie or a view gets the result of the tensor that holds its data.
  * @exemption: Receives enum gmm_exemption
  *
  * Return: 0, or -ENOENT past the last.

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What a machine has, asked without a context. */
+/* Queries about the machine that need no context. */
 #ifndef LIBGMM_MACHINE_H
 #define LIBGMM_MACHINE_H
 
@@ -13,8 +13,8 @@ extern "C" {
  * struct gmm_driver_info - NVIDIA's driver
  * @size: sizeof(struct gmm_driver_info), set by the caller
  * @version: The newest CUDA that it supports, as 1000 * major + 10 * minor; 0 if unknown
- * @gpus: How many GPUs it shows this process
- * @error: The CUresult that kept it from starting, or 0
+ * @gpus: How many GPUs are visible to this process
+ * @error: The CUresult of a failed initialisation, or 0
  * @reserved: Zero
  */
 struct gmm_driver_info {
@@ -26,7 +26,7 @@ struct gmm_driver_info {
 };
 
 /**
- * gmm_driver_query() - start NVIDIA's driver, and describe it
+ * gmm_driver_query() - initialise NVIDIA's driver, and describe it
  * @info: Filled in as far as is known, after a failure too
  *
  * Return: 0; -ENOENT if there is no GPU, so that a context defaults to the host;
@@ -35,11 +35,11 @@ struct gmm_driver_info {
 int gmm_driver_query(struct gmm_driver_info *info);
 
 /**
- * struct gmm_shared_room - the shared cache's room
+ * struct gmm_shared_room - the shared cache's space
  * @size: sizeof(struct gmm_shared_room), set by the caller
- * @budget: The most bytes that the entries may take
- * @used: What they take, with those that are being made
- * @available: What the file system has free; UINT64_MAX if it has no limit
+ * @budget: The limit on the entries' total size
+ * @used: Their total size, including entries that are being built
+ * @available: The file system's free space; UINT64_MAX if it has no limit
  */
 struct gmm_shared_room {
 	size_t size;
@@ -49,14 +49,14 @@ struct gmm_shared_room {
 };
 
 /**
- * gmm_shared_measure() - find the shared cache's room, without a lock or a change
+ * gmm_shared_measure() - get the shared cache's space, without locking or changing it
  * @opts: Options, or NULL
- * @room: Filled in; only its budget, if the folder cannot be used
- * @path: Receives the folder's name, unless an option or setting is bad
+ * @room: Filled in; only its budget, if the directory cannot be used
+ * @path: Receives the directory's name, unless an option or setting is bad
  * @path_size: The size of @path, which may be 0. PATH_MAX is enough.
  *
- * Return: 0, -EINVAL for a bad option or setting, or another negative errno if
- * the folder cannot be used or made.
+ * Return: 0, -EINVAL for a bad option or setting, or another negative errno if the
+ * directory cannot be used or created.
  */
 int gmm_shared_measure(const struct gmm_shared_opts *opts, struct gmm_shared_room *room, char *path,
 		       size_t path_size);

@@ -9,8 +9,8 @@ extern "C" {
 #endif
 
 /*
- * A context has a pool for each enum gmm_place. It reserves memory from the
- * system or the driver as it is needed, and keeps what is freed for reuse.
+ * A context has a pool for each enum gmm_place. It reserves memory from the system or the
+ * driver as it is needed, and caches freed memory for reuse.
  */
 
 /**
@@ -20,20 +20,20 @@ extern "C" {
  * @bytes: The cap, or 0 for the default: the GPU's memory, or what the cgroup
  *	allows of the host's
  *
- * The pool is trimmed towards it. Live storage stays, even above it.
+ * The pool is trimmed towards it. Live storage is kept, even above the cap.
  *
  * Return: 0 or a negative errno.
  */
 int gmm_pool_set_limit(struct gmm *gmm, uint32_t place, uint64_t bytes);
 
 /**
- * gmm_pool_trim() - give free memory back to the system or the driver
+ * gmm_pool_trim() - release free memory to the system or the driver
  * @gmm: The context
  * @place: enum gmm_place
  * @keep: Stop once no more than this many bytes are reserved
  *
- * What queued work still needs stays, and so does a piece that was reserved as
- * one and is partly in use. The driver may synchronise the GPU to release memory.
+ * Memory that queued work still needs is kept, and so is a segment or mapped chunk that is
+ * partly in use. The driver may synchronise the GPU to release memory.
  *
  * Return: 0 or a negative errno.
  */
@@ -44,26 +44,26 @@ int gmm_pool_trim(struct gmm *gmm, uint32_t place, uint64_t keep);
  * @gmm: The context
  * @keep: A pool that reserves no more than this many bytes keeps its pages
  *
- * Trims the pool to @keep. If it is still larger, this discards the free pages
- * of the pieces that are partly in use, unless they are registered with CUDA.
- * Their addresses stay reserved, and gmm.ko only watches them from then on. Live
- * storage keeps its id and its contents.
+ * Trims the pool to @keep. If it is still larger, this discards the free pages of the
+ * segments that are partly in use, unless they are registered with CUDA. Their addresses
+ * stay reserved, and gmm.ko only watches them from then on. Live storage keeps its id and
+ * its contents.
  *
- * It does nothing until 16 MiB of free memory have gathered, so it is cheap
- * enough to follow every gmm_free().
+ * It does nothing until 16 MiB of free memory have accumulated, so it is cheap enough to
+ * follow every gmm_free().
  *
  * Return: 0 or a negative errno.
  */
 int gmm_pool_purge(struct gmm *gmm, uint64_t keep);
 
 /**
- * gmm_pool_reclaim() - give back all that a pool can spare
+ * gmm_pool_reclaim() - release as much of a pool's memory as possible
  * @gmm: The context
  * @place: enum gmm_place
  *
- * Does what an allocation does before it fails: waits for queued work, drops the
- * cached casts that are not in use, and trims the pool. Call it when another
- * allocator has run out. It does not wait for a stream that is being captured.
+ * Does what an allocation does before it fails: waits for queued work, evicts the cached
+ * casts that are not in use, and trims the pool. Call it when another allocator is out of
+ * memory. It does not wait for a stream that is being captured.
  *
  * Return: 0 or a negative errno.
  */
@@ -73,15 +73,15 @@ int gmm_pool_reclaim(struct gmm *gmm, uint32_t place);
  * struct gmm_pool_info - a pool's statistics, in bytes
  * @size: sizeof(struct gmm_pool_info), set by the caller
  * @limit: See gmm_pool_set_limit()
- * @reserved: What it has from the system or the driver
- * @peak_reserved: The most that @reserved has been
+ * @reserved: Memory obtained from the system or the driver
+ * @peak_reserved: The peak of @reserved
  * @used: Of @reserved, the storages, each rounded up to 256 bytes. A freed one
  *	counts while queued work needs it, unless it is @pending.
- * @peak_used: The most that @used has been
+ * @peak_used: The peak of @used
  * @pending: Of @reserved, what is freed but still needed by one stream, and so
  *	can be allocated on that stream alone
- * @largest_free: Of @reserved, the largest piece that is free
- * @pinned: Of @reserved, the host memory that a GPU reaches without staging
+ * @largest_free: Of @reserved, the largest free block
+ * @pinned: Of @reserved, the host memory that a GPU can access without staging
  */
 struct gmm_pool_info {
 	size_t size;
@@ -99,7 +99,7 @@ struct gmm_pool_info {
  * gmm_pool_query() - describe a pool
  * @gmm: The context
  * @place: enum gmm_place
- * @info: Filled in
+ * @info: Receives the result
  *
  * Return: 0 or a negative errno.
  */

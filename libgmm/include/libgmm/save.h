@@ -13,18 +13,18 @@ struct gmm_stream;
 /* A checkpoint that is being written tensor by tensor. One thread at a time may use it. */
 struct gmm_writer;
 
-/* A save that goes on in the background. */
+/* A save that runs in the background. */
 struct gmm_saving;
 
 /**
  * enum gmm_save_flags - how to save
  * @GMM_SAVE_NO_CHECKSUMS: Write no checksums.
- * @GMM_SAVE_NO_SYNC: Do not wait for the disk. The save is still atomic if the
- *	process is killed, but not if the machine fails.
- * @GMM_SAVE_KEEP_VIEWS: Store a tensor that lies inside a dense one of its dtype
- *	and id as a view of that. Only gmm reads those. Implies the next flag.
- * @GMM_SAVE_TIES_ONCE: Store tied tensors only under the name that comes first in
- *	the list. Other readers see no other.
+ * @GMM_SAVE_NO_SYNC: Do not call fsync(). The save is still atomic if the process is
+ *	killed, but not if the machine fails.
+ * @GMM_SAVE_KEEP_VIEWS: Store a tensor that is inside a dense one of its dtype and id as a
+ *	view of that. Only gmm reads such views. Implies @GMM_SAVE_TIES_ONCE.
+ * @GMM_SAVE_TIES_ONCE: Store tied tensors only under the name that comes first in the list.
+ *	Other readers see only that name.
  */
 enum gmm_save_flags {
 	GMM_SAVE_NO_CHECKSUMS = 1 << 0,
@@ -34,10 +34,10 @@ enum gmm_save_flags {
 };
 
 /**
- * enum gmm_save_caveats - where a save that succeeded promised less than usual
- * @GMM_SAVED_NOT_ATOMIC: The mount refuses rename, so the files were written under
- *	their final names, and a kill would have left one incomplete. On such a
- *	mount no checkpoint is replaced: that fails with -EEXIST.
+ * enum gmm_save_caveats - guarantees that a successful save could not give
+ * @GMM_SAVED_NOT_ATOMIC: The mount does not support rename, so the files were written under
+ *	their final names, and a kill would have left one incomplete. On such a mount no
+ *	checkpoint is replaced: that fails with -EEXIST.
  * @GMM_SAVED_BLOCKING: gmm_save_async() had no room for a snapshot, and so it
  *	saved before it returned.
  */
@@ -49,20 +49,20 @@ enum gmm_save_caveats {
 /**
  * struct gmm_save_opts - options of the calls that save
  * @size: sizeof(struct gmm_save_opts)
- * @metadata: Key, value, key, value and so on, then NULL. Keys that start with
- *	"gmm." are the library's.
+ * @metadata: Key, value, key, value and so on, then NULL. Keys that start with "gmm." are
+ *	reserved.
  * @flags: enum gmm_save_flags
  * @reserved: Zero
- * @shard_size: The most bytes of tensors in one file, though no tensor is split;
- *	0 for no limit. With it the path is a folder, which is made if need be.
- * @snapshot_bytes: The most memory for the snapshots of all the context's
- *	asynchronous saves; 0 for a quarter of the process's limit
+ * @shard_size: The most bytes of tensors in one file, though no tensor is split; 0 for no
+ *	limit. With it the path is a directory, which is created if needed.
+ * @snapshot_bytes: The limit on memory for the snapshots of all the context's asynchronous
+ *	saves; 0 for a quarter of the process's limit
  * @progress: May be NULL. It counts bytes of tensors.
  * @progress_arg: Passed to it
  * @caveats: If set, receives enum gmm_save_caveats from the call that reports
  *	success: gmm_save(), gmm_writer_commit() or gmm_saving_wait()
- * @index_extras: NULL, or a JSON object whose members the index of shards gets too.
- *	Those of its "metadata" join the library's, which take precedence.
+ * @index_extras: NULL, or a JSON object whose members the index of shards gets too. Those
+ *	of its "metadata" are merged with the library's, which take precedence.
  */
 struct gmm_save_opts {
 	size_t size;
@@ -80,21 +80,21 @@ struct gmm_save_opts {
 /**
  * gmm_save() - write tensors to a checkpoint
  * @gmm: The context
- * @path: A file; or a folder, which gets model.safetensors or else shards and their
- *	index. It is replaced whole and durably, or not at all. An existing file
- *	keeps its mode; a symbolic link is replaced, not followed. A path that
- *	ends in a slash is a folder, which is made if need be.
+ * @path: A file; or a directory, which gets model.safetensors or else shards and their
+ *	index. It is replaced atomically and durably. An existing file keeps its mode; a
+ *	symbolic link is replaced, not followed. A path that ends in a slash is a directory,
+ *	which is created if needed.
  * @tensors: Tensors with distinct names, in any place and with any strides
  * @opts: Options, or NULL
  *
  * Tensors with the same id, offset and layout are *tied*. They are stored under
  * each name, for other readers, and gmm loads them into one storage.
  *
- * Waits first for the queued work that uses the tensors, and for asynchronous saves
- * to @path. It refuses while any stream has an error that gmm_stream_sync() has not
- * reported. The same input gives the same bytes.
+ * Waits first for the queued work that uses the tensors, and for asynchronous saves to
+ * @path. It fails while any stream has an error that gmm_stream_sync() has not reported.
+ * The same input produces the same bytes.
  *
- * Return: 0; -EEXIST if another save keeps the folder locked for 30 seconds; the error
+ * Return: 0; -EEXIST if another save keeps the directory locked for 30 seconds; the error
  * of an asynchronous save that nobody has waited for; or another negative errno.
  */
 int gmm_save(struct gmm *gmm, const char *path, const struct gmm_list *tensors,
@@ -105,8 +105,8 @@ int gmm_save(struct gmm *gmm, const char *path, const struct gmm_list *tensors,
  * @gmm: The context
  * @tensors: As for gmm_save()
  * @opts: Options without a shard size, or NULL
- * @buf: Receives the file; NULL to learn only its length
- * @size: The room in @buf. Receives the file's length, also with -ENOSPC.
+ * @buf: Receives the file; NULL to get only its length
+ * @size: The size of @buf. Receives the file's length, also with -ENOSPC.
  *
  * Return: 0, -ENOSPC if @buf is too small, or another negative errno.
  */
@@ -115,18 +115,18 @@ int gmm_save_memory(struct gmm *gmm, const struct gmm_list *tensors,
 
 /**
  * gmm_save_async() - take a snapshot of tensors, and save that in the background
- * @stream: The snapshot shows the tensors as the work queued here so far leaves them
+ * @stream: The snapshot is taken after the work queued on this stream so far
  * @path: As for gmm_save()
  * @tensors: As for gmm_save()
- * @opts: Options, or NULL. Its @progress_arg and @caveats must last until
+ * @opts: Options, or NULL. Its @progress_arg and @caveats must are valid until
  *	gmm_saving_wait().
  * @out: The handle, to be passed to gmm_saving_wait() once
  *
- * When it returns the snapshot is complete, and the tensors may be changed or freed.
- * A context's asynchronous saves commit in the order of the calls. gmm_close() waits
- * for them, releases the handles that are left, and drops their errors.
+ * When it returns the snapshot is complete, and the tensors may be changed or freed. A
+ * context's asynchronous saves commit in the order of the calls. gmm_close() waits for
+ * them, releases the remaining handles, and drops their errors.
  *
- * If one has failed and nobody is in gmm_saving_wait() for it, the context's next save
+ * If one has failed and no thread is in gmm_saving_wait() for it, the context's next save
  * to a path or writer fails with its error, once, and writes nothing.
  *
  * Return: 0 or a negative errno.
@@ -146,7 +146,7 @@ int gmm_saving_poll(struct gmm_saving *saving);
  * gmm_saving_wait() - wait for an asynchronous save, and release its handle
  * @saving: The handle
  *
- * Return: What gmm_save() would have, with its message; or -ECHILD in a forked child.
+ * Return: The save's result and message, as from gmm_save(); or -ECHILD in a forked child.
  */
 int gmm_saving_wait(struct gmm_saving *saving);
 
@@ -172,7 +172,7 @@ struct gmm_writer_entry {
 };
 
 /**
- * gmm_writer_create() - begin a checkpoint whose data comes later
+ * gmm_writer_create() - begin a checkpoint whose data is written later
  * @gmm: The context
  * @path: As for gmm_save(). Nothing there changes before gmm_writer_commit().
  * @entries: Every tensor; all that they point to is copied
@@ -180,9 +180,8 @@ struct gmm_writer_entry {
  * @opts: Options, or NULL
  * @out: The writer
  *
- * The entries take their data in any order, each in one piece or in consecutive
- * pieces, with no other entry's in between. The files are those that gmm_save()
- * would write.
+ * The entries can be written in any order, each in one piece or in consecutive pieces, with
+ * no other entry's in between. The files are those that gmm_save() would write.
  *
  * Return: 0 or a negative errno.
  */
@@ -190,7 +189,7 @@ int gmm_writer_create(struct gmm *gmm, const char *path, const struct gmm_writer
 		      size_t count, const struct gmm_save_opts *opts, struct gmm_writer **out);
 
 /**
- * gmm_writer_write() - give an entry its next bytes
+ * gmm_writer_write() - write an entry's next bytes
  * @writer: The writer
  * @index: The entry
  * @bytes: Row-major data in ordinary memory, free for reuse when the call returns
@@ -201,7 +200,7 @@ int gmm_writer_create(struct gmm *gmm, const char *path, const struct gmm_writer
 int gmm_writer_write(struct gmm_writer *writer, size_t index, const void *bytes, size_t size);
 
 /**
- * gmm_writer_write_tensor() - give an entry its next elements
+ * gmm_writer_write_tensor() - write an entry's next elements
  * @writer: The writer
  * @index: The entry
  * @tensor: Of the entry's dtype, in any place and with any shape and strides. Its
@@ -222,7 +221,7 @@ int gmm_writer_commit(struct gmm_writer *writer);
 
 /**
  * gmm_writer_abort() - remove what a writer has written, and release it
- * @writer: The writer, or NULL. gmm_close() aborts those that are left.
+ * @writer: The writer, or NULL. gmm_close() aborts any that remain.
  */
 void gmm_writer_abort(struct gmm_writer *writer);
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The shared cache keeps loaded checkpoints in a user's shared memory. It has
- * one *entry* for each checkpoint and cast, which outlives the process that made it.
+ * The shared cache keeps loaded checkpoints in a user's shared memory. It has one *entry*
+ * for each checkpoint and cast, which outlives the process that built it.
  */
 #ifndef LIBGMM_SHARED_H
 #define LIBGMM_SHARED_H
@@ -15,10 +15,11 @@ extern "C" {
 /**
  * struct gmm_shared_opts - which shared cache, and how to use it
  * @size: sizeof(struct gmm_shared_opts)
- * @folder: Where the entries lie. Default: $GMM_SHARED_DIR, or else
- *	/dev/shm/gmm-UID. It must be the user's own, closed to others, and no link.
- * @budget: The most bytes that the entries may take. Default: $GMM_SHARED_BUDGET,
- *	or else half of the memory that the cgroup allows.
+ * @folder: The directory of the entries. Default: $GMM_SHARED_DIR, or else
+ *	/dev/shm/gmm-UID. It must be owned by the user, be inaccessible to others, and not
+ *	be a symbolic link.
+ * @budget: The limit on the entries' total size. Default: $GMM_SHARED_BUDGET, or else half
+ *	of the memory that the cgroup allows.
  * @flags: enum gmm_shared_flags
  * @reserved: Zero
  */
@@ -32,29 +33,29 @@ struct gmm_shared_opts {
 
 /**
  * enum gmm_shared_flags - how to use the shared cache
- * @GMM_SHARED_REQUIRE: Where the cache cannot be used, fail with the reason
- *	instead of making an ordinary load.
+ * @GMM_SHARED_REQUIRE: Where the cache cannot be used, fail with the reason instead of
+ *	falling back to an ordinary load.
  */
 enum gmm_shared_flags {
 	GMM_SHARED_REQUIRE = 1 << 0,
 };
 
 /**
- * gmm_shared_load() - attach a checkpoint's entry, making it first if need be
+ * gmm_shared_load() - attach a checkpoint's entry, building it first if needed
  * @gmm: The context
  * @path: As for gmm_checkpoint_open()
  * @load: As for gmm_load(), but without parts; or NULL
  * @opts: Options, or NULL
- * @out: The tensors and their names. Release the list with gmm_list_release(),
- *	not its ids. That waits for queued work, and leaves the entry in the cache.
- *	Where gmm_free() would give -EBUSY, the list stays until gmm_close().
+ * @out: The tensors and their names. Release the list with gmm_list_release(), not its ids.
+ *	That waits for queued work, and leaves the entry in the cache. Where gmm_free()
+ *	would return -EBUSY, the list remains until gmm_close().
  *
- * The tensors are views of one storage. In GMM_HOST that is the entry itself,
- * read-only and valid whatever becomes of the cache or the files. In GMM_DEVICE it
- * is a writable copy. An entry whose files have changed since is made anew. If
- * another process is making it, the call waits for that, and can be cancelled.
+ * The tensors are views of one storage. In GMM_HOST that is the entry itself, read-only and
+ * valid even if the cache or the files change. In GMM_DEVICE it is a writable copy. An
+ * entry whose files have changed since is rebuilt. If another process is building it, the
+ * call waits for that, and can be cancelled.
  *
- * If there is no room or the folder cannot be used, this is gmm_load(), and
+ * If there is no room or the directory cannot be used, this is gmm_load(), and
  * gmm_shared_query() says why.
  *
  * Return: 0 or a negative errno.
@@ -65,8 +66,8 @@ int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opt
 /**
  * enum gmm_shared_outcome - what gmm_shared_load() did
  * @GMM_SHARED_HIT: It found the entry.
- * @GMM_SHARED_ADDED: It made the entry.
- * @GMM_SHARED_BYPASSED: It made an ordinary load.
+ * @GMM_SHARED_ADDED: It built the entry.
+ * @GMM_SHARED_BYPASSED: It fell back to an ordinary load.
  */
 enum gmm_shared_outcome {
 	GMM_SHARED_HIT = 0,
@@ -77,13 +78,13 @@ enum gmm_shared_outcome {
 /**
  * struct gmm_shared_info - where a list came from
  * @size: sizeof(struct gmm_shared_info), set by the caller
- * @reason: Why the cache was bypassed, safe to print; else NULL. It lasts as long
- *	as the list.
+ * @reason: Why the cache was bypassed, safe to print; else NULL. It lives as long as the
+ *	list.
  * @bytes: The entry's size, or 0 if the cache was bypassed
  * @outcome: enum gmm_shared_outcome
- * @fd: The entry's file, or -1 unless the list is the entry itself. It is the list's
- *	own: use it only to make a MAP_PRIVATE mapping, which gives tensors that are
- *	copy-on-write and outlive the list.
+ * @fd: The entry's file, or -1 unless the list is the entry itself. The list owns it: use
+ *	it only to make a MAP_PRIVATE mapping, which gives tensors that are copy-on-write
+ *	and outlive the list.
  * @offset: Where in that file the list's storage starts
  */
 struct gmm_shared_info {
@@ -96,11 +97,11 @@ struct gmm_shared_info {
 };
 
 /**
- * gmm_shared_query() - say where a list came from
- * @list: The very pointer that gmm_shared_load() gave
- * @info: Filled in
+ * gmm_shared_query() - describe where a list came from
+ * @list: The pointer that gmm_shared_load() returned, not a copy
+ * @info: Receives the result
  *
- * Return: 0, or -EINVAL for a list that another call has made.
+ * Return: 0, or -EINVAL for a list that another call returned.
  */
 int gmm_shared_query(const struct gmm_list *list, struct gmm_shared_info *info);
 
@@ -109,7 +110,7 @@ int gmm_shared_query(const struct gmm_list *list, struct gmm_shared_info *info);
  * @size: sizeof(struct gmm_shared_entry)
  * @source: The safetensors file or the index that it was loaded from; or the
  *	entry's own name, if it is damaged or from another version of libgmm
- * @bytes: What it takes of the budget
+ * @bytes: Its size, as counted against the budget
  * @tensors: How many it holds
  * @last_used: When it was last attached, in seconds since 1970
  * @dtype: What its floating tensors were cast to, or 0
@@ -130,19 +131,19 @@ struct gmm_shared_entry {
 };
 
 /**
- * typedef gmm_shared_fn - hears of one entry
- * @arg: The caller's
- * @entry: The entry, which lasts until this returns
+ * typedef gmm_shared_fn - receives one entry
+ * @arg: The caller's argument
+ * @entry: The entry, which is valid until this returns
  */
 typedef void (*gmm_shared_fn)(void *arg, const struct gmm_shared_entry *entry);
 
 /**
- * gmm_shared_list() - describe each entry, in the order in which they would be evicted
+ * gmm_shared_list() - describe each entry, in eviction order
  * @opts: Options, or NULL
  * @fn: Called for each
  * @arg: Passed to it
  *
- * Return: 0, -EACCES if the folder is not private, or another negative errno.
+ * Return: 0, -EACCES if the directory is not private, or another negative errno.
  */
 int gmm_shared_list(const struct gmm_shared_opts *opts, gmm_shared_fn fn, void *arg);
 
@@ -159,7 +160,7 @@ int gmm_shared_remove(const char *path, const struct gmm_shared_opts *opts, gmm_
 		      void *arg);
 
 /**
- * gmm_shared_prune() - evict the stale entries, and then others until the budget is kept
+ * gmm_shared_prune() - evict the stale entries, and then others until within the budget
  * @opts: Options, or NULL
  * @fn: Called for each that was evicted; may be NULL
  * @arg: Passed to it

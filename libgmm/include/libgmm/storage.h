@@ -9,10 +9,10 @@ extern "C" {
 #endif
 
 /**
- * typedef gmm_id - one storage, for as long as it lives
+ * typedef gmm_id - identifies one storage until it is freed
  *
- * No id repeats in a process, and 0 is no id. Only the context that made an id
- * takes it: in any other, every call returns -EXDEV until the id has been freed.
+ * No id repeats in a process, and 0 is no id. An id is valid only in the context that
+ * created it: in any other, every call returns -EXDEV until the id has been freed.
  */
 typedef uint64_t gmm_id;
 
@@ -21,12 +21,12 @@ struct gmm_arena;
 struct gmm_stream;
 
 /**
- * enum gmm_place - where storage lies
+ * enum gmm_place - where a storage is
  * @GMM_HOST: In host memory, pinned if the context has a GPU that allows it
  * @GMM_DEVICE: On the context's device. The host backend's is host memory too.
  *
- * On a GPU, a fill or a kernel needs GMM_DEVICE storage, or fails with
- * -EXDEV. The host backend reaches both places, so it does not show that mistake.
+ * On a GPU, a fill or a kernel needs GMM_DEVICE storage, or fails with -EXDEV. The host
+ * backend can access both places, so it does not catch that mistake.
  */
 enum gmm_place {
 	GMM_HOST = 0,
@@ -35,8 +35,8 @@ enum gmm_place {
 
 /**
  * enum gmm_alloc_flags - how to allocate
- * @GMM_ALLOC_SCRATCH: It is a workspace in an arena. A graph file has its address
- *	but not its contents, and it is loaded as zeroes.
+ * @GMM_ALLOC_SCRATCH: It is a workspace in an arena. A graph file has its address but not
+ *	its contents, and it is loaded as zeros.
  */
 enum gmm_alloc_flags {
 	GMM_ALLOC_SCRATCH = 1 << 0,
@@ -45,15 +45,15 @@ enum gmm_alloc_flags {
 /**
  * struct gmm_alloc_opts - options of gmm_alloc()
  * @size: sizeof(struct gmm_alloc_opts)
- * @label: What the storage is, for errors to quote; copied
- * @origin: Where it was made, likewise
+ * @label: A name for the storage in error messages; copied
+ * @origin: Where it was created, for error messages; copied
  * @place: enum gmm_place; the default is host memory
  * @flags: enum gmm_alloc_flags
  * @stream: The stream that will use it first, as by gmm_stream_use(); or NULL.
  *	Device storage can then be memory that earlier work on this stream is
  *	still using. gmm's operations on other streams wait for that work, and so
  *	does your own after gmm_stream_use().
- * @arena: The arena that device storage is to lie in; NULL for the pool
+ * @arena: The arena for device storage; NULL for the pool
  */
 struct gmm_alloc_opts {
 	size_t size;
@@ -72,10 +72,9 @@ struct gmm_alloc_opts {
  * @opts: Options, or NULL
  * @out: The new id
  *
- * If much freed memory is still needed by queued work, this waits for that work
- * rather than grow the pool. When memory runs out, it does what
- * gmm_pool_reclaim() does, if need be in the GPU's other contexts too, and tries
- * again.
+ * If much freed memory is still needed by queued work, this waits for that work rather than
+ * grow the pool. When memory runs out, it does what gmm_pool_reclaim() does, if needed in
+ * the GPU's other contexts too, and tries again.
  *
  * Return: 0, -ENOMEM with the pool's sizes in the message, or another negative
  * errno.
@@ -84,11 +83,11 @@ int gmm_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *opts, g
 
 /**
  * enum gmm_adopt_flags - how to adopt
- * @GMM_ADOPT_READONLY: Operations that would write it fail with -EROFS. Set
- *	this for memory that is mapped read-only: gmm does not look, and a write
- *	there would fault.
- * @GMM_ADOPT_STRICT: If the memory is only watched, an event that cannot be
- *	judged kills the id instead of moving its version.
+ * @GMM_ADOPT_READONLY: Operations that would write it fail with -EROFS. Set this for memory
+ *	that is mapped read-only: gmm does not check the protection, and a write there would
+ *	fault.
+ * @GMM_ADOPT_STRICT: If the memory is only watched, an event that may have changed its
+ *	pages invalidates the id instead of incrementing its version.
  * @GMM_ADOPT_TRUSTED: If it is device memory, the caller promises to call
  *	gmm_free() before releasing it, which saves a driver call in each check.
  */
@@ -101,8 +100,8 @@ enum gmm_adopt_flags {
 /**
  * struct gmm_adopt_opts - options of gmm_adopt()
  * @size: sizeof(struct gmm_adopt_opts)
- * @label: What the storage is, for errors to quote; copied
- * @origin: Where it was made, likewise
+ * @label: A name for the storage in error messages; copied
+ * @origin: Where it was created, for error messages; copied
  * @flags: enum gmm_adopt_flags
  * @reserved: Zero
  */
@@ -122,14 +121,14 @@ struct gmm_adopt_opts {
  * @opts: Options, or NULL
  * @out: The new id
  *
- * With a GPU, host memory is registered with CUDA where that is worth it and
- * possible; copies stage the rest. Adoptions may overlap. One that lies inside
- * owned storage dies with it, whichever context of the process owns that.
+ * With a GPU, host memory is registered with CUDA where that is possible and worthwhile;
+ * copies stage the rest. Adoptions may overlap. An adoption inside owned storage becomes
+ * stale when that storage is freed, whichever context of the process owns it.
  *
  * The registration ends with gmm_free(), unless struct gmm_opts has asked for
  * a cache.
  *
- * The id of device memory dies when the driver frees or remaps that memory. The
+ * The id of device memory becomes stale when the driver frees or remaps that memory. The
  * driver does not see reuse inside a framework's own pool.
  *
  * Return: 0, -EFAULT if part of it is not mapped, -EXDEV if it is on another GPU,
@@ -139,32 +138,32 @@ int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_o
 	      gmm_id *out);
 
 /**
- * gmm_free() - kill an id
+ * gmm_free() - free a storage and invalidate its id
  * @gmm: The context
  * @id: The storage. An adoption that has gone stale must still be freed.
  *
- * Owned memory is recycled once queued work has finished with it. For adopted
- * memory this call waits for that work, so the caller may release it next.
+ * Owned memory is recycled once queued work has finished with it. For adopted memory this
+ * call waits for that work, so the caller may then release the memory.
  *
- * Return: 0, or -ESTALE if @id was freed before. -EBUSY, and the id stays, if that
- * wait would ruin the caller's own capture of a stream declared by gmm_stream_use().
+ * Return: 0, or -ESTALE if @id was freed before. -EBUSY, and the id stays valid, if that
+ * wait would invalidate the caller's own capture of a stream declared by gmm_stream_use().
  */
 int gmm_free(struct gmm *gmm, gmm_id id);
 
 /**
- * gmm_check() - is an id alive?
+ * gmm_check() - check that an id is still valid
  * @gmm: The context
  * @id: The storage
  *
  * This takes a few loads, unless the module has reported an event or the
  * storage is GMM_CHECKED.
  *
- * Return: 0 or -ESTALE; or -EIO if the driver or the module cannot be asked.
+ * Return: 0 or -ESTALE; or -EIO if the driver or the module cannot be queried.
  */
 int gmm_check(struct gmm *gmm, gmm_id id);
 
 /**
- * gmm_address() - where a storage is
+ * gmm_address() - get the address of a storage
  * @gmm: The context
  * @id: The storage
  * @out: Its first byte; a device pointer if it is on a GPU
@@ -185,7 +184,7 @@ int gmm_address(struct gmm *gmm, gmm_id id, void **out);
 int gmm_lookup(struct gmm *gmm, const void *addr, gmm_id *id, uint64_t *offset);
 
 /**
- * gmm_touch() - report a write that gmm did not make, moving the version
+ * gmm_touch() - report a write that gmm did not make, and increment the version
  * @gmm: The context
  * @id: The storage
  *
@@ -194,26 +193,26 @@ int gmm_lookup(struct gmm *gmm, const void *addr, gmm_id *id, uint64_t *offset);
 int gmm_touch(struct gmm *gmm, gmm_id id);
 
 /**
- * gmm_flush() - release the ranges and registrations kept for freed adoptions
+ * gmm_flush() - release the ranges and registrations cached for freed adoptions
  * @gmm: The context
  *
- * Waits for all queued work. Kept registrations are safe for gmm's own copies.
- * But if you have set cache_bytes, call this before you hand CUDA yourself any
- * buffer that may lie where a freed adoption was: the driver does not notice a
- * new mapping, and until the registration goes it would copy the old pages.
+ * Waits for all queued work. Cached registrations are safe for gmm's own copies. But if you
+ * have set cache_bytes, call this before you pass CUDA a buffer that may be at the address
+ * of a freed adoption: the driver does not notice a new mapping, and until the registration
+ * is released it would copy the old pages.
  *
  * Return: 0 or a negative errno.
  */
 int gmm_flush(struct gmm *gmm);
 
 /**
- * enum gmm_guarantee - what stands behind a live id
+ * enum gmm_guarantee - how gmm knows that an id is still valid
  * @GMM_OWNED: gmm owns the memory.
- * @GMM_PINNED: The module pins its pages, and any change of them kills the id.
- * @GMM_WATCHED: The module watches it without a pin. Unmapping kills the id;
- *	other events move the version.
+ * @GMM_PINNED: The module pins its pages, and any change to them invalidates the id.
+ * @GMM_WATCHED: The module watches it without a pin. Unmapping invalidates the id; other
+ *	events increment the version.
  * @GMM_TRUSTED: Nothing watches it. The caller keeps it mapped until gmm_free().
- * @GMM_CHECKED: It is device memory, and each check asks the driver about it.
+ * @GMM_CHECKED: It is device memory, and each check queries the driver.
  */
 enum gmm_guarantee {
 	GMM_OWNED = 0,
@@ -227,9 +226,8 @@ enum gmm_guarantee {
  * struct gmm_storage_info - the state of one storage
  * @size: sizeof(struct gmm_storage_info), set by the caller
  * @bytes: Its length
- * @version: Moves when an operation that writes it is queued or replayed, and
- *	on gmm_touch(). The versions of overlapping storages move together, in
- *	all contexts.
+ * @version: Incremented when an operation that writes it is queued or replayed, and on
+ *	gmm_touch(). The versions of overlapping storages change together, in all contexts.
  * @place: enum gmm_place
  * @guarantee: enum gmm_guarantee
  */
@@ -245,7 +243,7 @@ struct gmm_storage_info {
  * gmm_storage_query() - describe a storage
  * @gmm: The context
  * @id: The storage
- * @info: Filled in
+ * @info: Receives the result
  *
  * Return: 0 or -ESTALE.
  */

@@ -9,10 +9,10 @@ extern "C" {
 #endif
 
 /*
- * A stream runs operations in the order in which they were queued, while the
- * caller goes on. Ids are checked when an operation is queued, and adopted ones
- * again around its execution. While the stream captures (see <libgmm/capture.h>),
- * the same calls record the operation instead.
+ * A stream runs operations in the order in which they were queued, asynchronously to the
+ * caller. Ids are checked when an operation is queued, and adopted ones again around its
+ * execution. While the stream is capturing (see <libgmm/capture.h>), the same calls record
+ * the operation instead.
  */
 struct gmm_kernel;
 
@@ -25,7 +25,7 @@ struct gmm_stream_opts {
 };
 
 /**
- * gmm_stream_create() - make a stream on the context's device
+ * gmm_stream_create() - create a stream on the context's device
  * @gmm: The context
  * @opts: Options, or NULL
  * @out: The stream
@@ -40,7 +40,7 @@ int gmm_stream_create(struct gmm *gmm, const struct gmm_stream_opts *opts, struc
  *
  * A capture in progress, and an error not yet reported, are dropped.
  *
- * Return: 0; or -EBUSY, and the stream stays, while the caller captures its
+ * Return: 0; or -EBUSY, and the stream is not destroyed, while the caller captures its
  * CUstream (see <libgmm/order.h>).
  */
 int gmm_stream_destroy(struct gmm_stream *stream);
@@ -49,10 +49,10 @@ int gmm_stream_destroy(struct gmm_stream *stream);
  * gmm_stream_sync() - wait for everything queued so far
  * @stream: The stream
  *
- * Return: 0, or the first error since the last call: -ESTALE if adopted memory
- * went stale under an operation, whose results are then undefined, or -EIO.
- * Watched memory goes stale only when it is unmapped, unless it is strict.
- * Once work on a GPU has faulted, every call gives -EIO and that first cause.
+ * Return: 0, or the first error since the last call: -ESTALE if adopted memory went stale
+ * under an operation, whose results are then undefined, or -EIO. Watched memory goes stale
+ * only when it is unmapped, unless it is strict. Once work on a GPU has faulted, every call
+ * returns -EIO with the original error.
  */
 int gmm_stream_sync(struct gmm_stream *stream);
 
@@ -73,7 +73,7 @@ int gmm_copy(struct gmm_stream *stream, const struct gmm_tensor *dst, const stru
  * gmm_put() - queue writing a few bytes that are passed by value
  * @stream: The stream
  * @dst: A dense tensor in any place, of at most GMM_PUT_MAX bytes
- * @bytes: As many, in any memory. They are copied at once, and a graph keeps them.
+ * @bytes: The data, in any memory. They are copied at once, and a graph keeps them.
  *
  * Return: 0 or a negative errno.
  */
@@ -131,10 +131,10 @@ enum gmm_kernel_flags {
  * @image_size: The image's length in bytes
  * @args_size: The size of its argument struct, at most 4000. From driver 12.4
  *	on, it is checked against @image.
- * @params: Every pointer to storage in that struct, by rising offset
+ * @params: Every pointer to storage in that struct, by increasing offset
  * @nr_params: How many
  * @flags: enum gmm_kernel_flags
- * @grain: The fewest indices that are worth a thread of the host; 0 for 16,384
+ * @grain: The fewest indices per host thread; 0 for 16,384
  */
 struct gmm_kernel_def {
 	size_t size;
@@ -150,10 +150,10 @@ struct gmm_kernel_def {
 };
 
 /**
- * gmm_kernel_register() - make a kernel known to a context
+ * gmm_kernel_register() - register a kernel with a context
  * @gmm: The context
  * @def: The kernel; all that it points to is copied
- * @out: The kernel, which lasts as long as the context; may be NULL
+ * @out: The kernel, which lives as long as the context; may be NULL
  *
  * Return: 0, -EEXIST if the name is taken, or another negative errno.
  */
@@ -163,9 +163,9 @@ int gmm_kernel_register(struct gmm *gmm, const struct gmm_kernel_def *def, struc
  * gmm_launch() - queue a kernel
  * @stream: The stream
  * @kernel: The kernel
- * @count: Its body runs for each index below this. The caller answers for its
- *	staying inside the tensors.
- * @args: Its argument struct, copied; NULL for all zeroes
+ * @count: Its body runs for each index below this. The caller must ensure that it stays
+ *	inside the tensors.
+ * @args: Its argument struct, copied; NULL for all zeros
  * @tensors: One for each of its params, on the stream's device. gmm stores the
  *	address of each first element in the copy of @args.
  *

@@ -16,25 +16,25 @@ extern "C" {
  * @GMM_BOOL: One byte, 0 or 1
  * @GMM_F4: A float of 4 bits: E2M1
  * @GMM_F6_E2M3: A float of 6 bits, with 2 of exponent and 3 of mantissa
- * @GMM_F6_E3M2: One with 3 and 2
+ * @GMM_F6_E3M2: A float of 6 bits, with 3 of exponent and 2 of mantissa
  * @GMM_U8: An unsigned integer of 8 bits
- * @GMM_I8: A signed one
+ * @GMM_I8: A signed integer of 8 bits
  * @GMM_F8_E5M2: A float of 8 bits, with infinities
- * @GMM_F8_E4M3: One without, PyTorch's float8_e4m3fn
+ * @GMM_F8_E4M3: A float of 8 bits without infinities; PyTorch's float8_e4m3fn
  * @GMM_F8_E8M0: A power of two, in 8 bits
  * @GMM_F8_E4M3FNUZ: A float of 8 bits with neither infinities nor -0
- * @GMM_F8_E5M2FNUZ: Likewise
+ * @GMM_F8_E5M2FNUZ: A float of 8 bits with neither infinities nor -0
  * @GMM_I16: A signed integer of 16 bits
- * @GMM_U16: An unsigned one
+ * @GMM_U16: An unsigned integer of 16 bits
  * @GMM_F16: IEEE 754's binary16
  * @GMM_BF16: bfloat16
  * @GMM_I32: A signed integer of 32 bits
- * @GMM_U32: An unsigned one
+ * @GMM_U32: An unsigned integer of 32 bits
  * @GMM_F32: IEEE 754's binary32
  * @GMM_C64: A complex number of two F32
  * @GMM_F64: IEEE 754's binary64
  * @GMM_I64: A signed integer of 64 bits
- * @GMM_U64: An unsigned one
+ * @GMM_U64: An unsigned integer of 64 bits
  */
 enum gmm_dtype {
 	GMM_BOOL = 1,
@@ -86,7 +86,7 @@ uint32_t gmm_dtype_bits(uint32_t dtype);
  * @shape: Elements along each dimension
  * @strides: Elements between neighbours along each dimension; not negative
  *
- * A tensor is *dense* if it is row-major without gaps.
+ * A tensor is *dense* if it is row-major without gaps: contiguous, in PyTorch's terms.
  */
 struct gmm_tensor {
 	gmm_id id;
@@ -99,8 +99,8 @@ struct gmm_tensor {
 
 /**
  * gmm_tensor_init() - describe a dense tensor at the start of a storage
- * @tensor: Filled in
- * @id: The storage, which is not looked at
+ * @tensor: Receives the result
+ * @id: The storage, which is not checked
  * @dtype: enum gmm_dtype
  * @ndim: At most GMM_MAX_DIMS
  * @shape: @ndim sizes
@@ -133,13 +133,13 @@ int gmm_tensor_alloc(struct gmm *gmm, uint32_t dtype, uint32_t ndim, const int64
 uint64_t gmm_tensor_count(const struct gmm_tensor *tensor);
 
 /**
- * struct gmm_list - what every call that takes several tensors takes
+ * struct gmm_list - a list of tensors, optionally named
  * @count: How many
  * @tensors: The tensors
  * @names: One UTF-8 name for each, or NULL where a call needs none
  *
- * A tensor whose id is 0 is *absent*. Casts and promotion pass over it, and
- * other calls refuse it.
+ * A tensor whose id is 0 is *absent*. Casts and promotion skip it, and other calls reject
+ * it.
  */
 struct gmm_list {
 	size_t count;
@@ -157,12 +157,12 @@ struct gmm_list {
 struct gmm_tensor *gmm_list_find(const struct gmm_list *list, const char *name);
 
 /**
- * gmm_list_release() - give back a list that the library has made
- * @list: The very pointer that a call gave, or NULL; never a copy, nor a list of
- *	your own. gmm_close() releases those that are left.
+ * gmm_list_release() - release a list that the library has returned
+ * @list: The pointer that a call returned, or NULL; never a copy, nor a list of your own.
+ *	gmm_close() releases any that remain.
  *
- * The call that made it says what becomes of its storage. Its names go with it.
- * In a forked child this does nothing.
+ * The call that returned the list documents what happens to its storage. Its names are
+ * released with it. In a forked child this does nothing.
  */
 void gmm_list_release(struct gmm_list *list);
 

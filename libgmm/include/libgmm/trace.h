@@ -9,19 +9,19 @@ extern "C" {
 #endif
 
 /*
- * An execution trace in PyTorch's schema, with its storages told apart and planned.
+ * An execution trace in PyTorch's schema, with its storages separated and planned.
  *
- * A trace has no clock. Its *moments* count, from 0, the sides of nodes (inputs or
- * outputs) that mention a storage, in the order in which they happened. A storage
- * is live from its first moment to its last, both included. In a trace that gmm
- * has recorded, one that is never freed lives to the end.
+ * A trace has no clock. Its *moments* count, from 0, the sides of nodes (inputs or outputs)
+ * that reference a storage, in the order in which they happened. A storage is live from its
+ * first moment to its last, both included. In a trace that gmm has recorded, one that is
+ * never freed lives to the end.
  *
- * PyTorch records no frees, and a program holds a storage for longer than it uses it.
- * A storage is *resident* while the program is taken to hold it: weights and optimiser
+ * PyTorch records no frees, and a program holds a storage for longer than it uses it. A
+ * storage is *resident* while the program is assumed to hold it: weights and optimiser
  * state throughout, gradients until they are cleared, inputs until their operator returns.
  *
- * An open trace never changes, and the strings that it gives last until it is closed.
- * They are UTF-8, but come from the file, and may hold control characters.
+ * An open trace never changes, and the strings that it returns are valid until it is
+ * closed. They are UTF-8, but come from the file, and may hold control characters.
  */
 struct gmm_trace;
 
@@ -47,12 +47,12 @@ struct gmm_trace_opts {
 };
 
 /**
- * gmm_trace_open() - read a trace, tell its storages apart and plan them
+ * gmm_trace_open() - read a trace, separate its storages and plan them
  * @path: The file, plain or gzip
  * @opts: Options, or NULL
  * @out: The trace
  *
- * A file that is cut off, has a node's name unescaped, or has nodes of forked processes,
+ * A file that is truncated, has an unescaped node name, or has nodes of forked processes,
  * which are left out, is read with a warning.
  *
  * Return: 0, -EBADMSG if anything else is wrong with it, or another negative errno.
@@ -66,7 +66,7 @@ int gmm_trace_open(const char *path, const struct gmm_trace_opts *opts, struct g
 void gmm_trace_close(struct gmm_trace *trace);
 
 /**
- * gmm_trace_warning() - say what was wrong with the file, or with its plan
+ * gmm_trace_warning() - get a warning about the file or its plan
  * @trace: The trace
  * @index: From 0
  *
@@ -75,20 +75,20 @@ void gmm_trace_close(struct gmm_trace *trace);
 const char *gmm_trace_warning(const struct gmm_trace *trace, size_t index);
 
 /**
- * struct gmm_traced_figures - what the storages of one device, or of all, add up to
+ * struct gmm_traced_figures - totals for one device, or for all
  * @size: sizeof(struct gmm_traced_figures), set by the caller
  * @device: As the file spells it, such as "cuda:0"; NULL for all
  * @ids_in_file: The distinct storage ids
- * @storages: The storages that they stand for
- * @peak_bytes: The most that is live at one moment
+ * @storages: The distinct storages
+ * @peak_bytes: The most bytes live at one moment
  * @peak_moment: The first such moment
  * @peak_storages: How many are live then
- * @believed_peak_bytes: The peak if each id is taken for one storage
+ * @believed_peak_bytes: The peak if each id is assumed to be one storage
  * @planned_bytes: The size of the device's arena, or the sum of all arenas
- * @resident_peak_bytes: The most that is resident at one moment
+ * @resident_peak_bytes: The most bytes resident at one moment
  * @resident_peak_moment: The first such moment
  * @resident_peak_phase: The phase of the storage that completes that peak, or NULL
- * @resident_peak_operator: The operator that made that storage, or NULL
+ * @resident_peak_operator: The operator that allocated that storage, or NULL
  */
 struct gmm_traced_figures {
 	size_t size;
@@ -113,7 +113,7 @@ struct gmm_traced_figures {
  * gmm_trace_figures() - get the figures of a device
  * @trace: The trace
  * @device: From 0, in the order of first use; or GMM_TRACE_ALL_DEVICES
- * @figures: Filled in
+ * @figures: Receives the result
  *
  * Return: 0, or -ENOENT past the last.
  */
@@ -124,14 +124,14 @@ int gmm_trace_figures(const struct gmm_trace *trace, size_t device,
  * struct gmm_trace_info - a trace as a whole
  * @size: sizeof(struct gmm_trace_info), set by the caller
  * @schema: The version that the file states
- * @nodes: Its whole nodes, without those of forked processes
+ * @nodes: Its complete nodes, without those of forked processes
  * @moments: One more than the last moment
- * @devices: Those that have storages
- * @unborn: The storages that no operator in the trace made: they are older than
- *	it, or were made out of its sight. An id that such a one reuses goes unnoticed.
- * @unstrided: The tensors that come without strides, and so are taken to be dense
+ * @devices: How many devices have storages
+ * @unborn: The storages that no operator in the trace allocated: they are older than the
+ *	trace, or were allocated outside operators. Their reuse of an id is not detected.
+ * @unstrided: The tensors that come without strides, and so are assumed to be dense
  * @recorded: 1 if gmm recorded it, so that ids, sizes and lifetimes are exact; else 0
- * @added_nodes: The lost parents, the root among them, that gmm_trace_fix() adds
+ * @added_nodes: The missing parents, including the root, that gmm_trace_fix() adds
  */
 struct gmm_trace_info {
 	size_t size;
@@ -148,7 +148,7 @@ struct gmm_trace_info {
 /**
  * gmm_trace_query() - describe a trace
  * @trace: The trace
- * @info: Filled in
+ * @info: Receives the result
  *
  * Return: 0 or a negative errno.
  */
@@ -160,17 +160,17 @@ int gmm_trace_query(const struct gmm_trace *trace, struct gmm_trace_info *info);
  * @device: An index for gmm_trace_figures()
  * @id_in_file: Its id there, which others may have too
  * @id: Its own id, which gmm_trace_fix() writes
- * @bytes: The furthest that any tensor on it reaches; never 0
- * @first: The moment of its first mention
- * @last: That of its last
- * @offset: Its place in its device's arena, a multiple of 256
- * @made_by: The name of the outermost operator that returned it new; NULL if none did
+ * @bytes: The furthest byte that any of its tensors covers; never 0
+ * @first: The moment of its first reference
+ * @last: The moment of its last reference
+ * @offset: Its offset in its device's arena, a multiple of 256
+ * @made_by: The name of the outermost operator that allocated it; NULL if none did
  * @first_used_by: The name of the node at @first, or of the next if that is gmm::alloc
  * @last_used_by: The name of the node at @last, or of the one before if that is gmm::free
  * @resident_first: The first moment at which it is resident; at most @first
  * @resident_last: The last; at least @last
- * @phase: The part of a training step that made it: "forward", "backward" or "optimizer".
- *	NULL if it is older than the trace, or if gmm recorded the trace.
+ * @phase: The part of a training step that allocated it: "forward", "backward" or
+ *	"optimizer". NULL if it is older than the trace, or if gmm recorded the trace.
  */
 struct gmm_traced_storage {
 	size_t size;
@@ -193,7 +193,7 @@ struct gmm_traced_storage {
  * gmm_trace_storage() - describe a storage
  * @trace: The trace
  * @index: From 0, in the order of their first moments
- * @storage: Filled in
+ * @storage: Receives the result
  *
  * Return: 0, or -ENOENT past the last.
  */
@@ -201,14 +201,14 @@ int gmm_trace_storage(const struct gmm_trace *trace, size_t index,
 		      struct gmm_traced_storage *storage);
 
 /**
- * gmm_trace_fix() - write a trace's file again, with each storage's own id
+ * gmm_trace_fix() - rewrite a trace's file, with a unique id for each storage
  * @trace: The trace. Its file is read a second time, so it cannot be a pipe.
- * @path: The new file, which is gzipped if this ends in ".gz". It takes the place of
- *	an old one, which may be the trace's own, whole or not at all.
+ * @path: The new file, which is gzipped if this ends in ".gz". It atomically replaces an
+ *	existing file, which may be the trace's own.
  *
- * No other byte changes, except where there is damage: unescaped names are escaped,
- * what forked processes wrote is removed, a file that is cut off is closed after its last
- * whole node, and each lost parent gets a node without tensors.
+ * No other byte changes, except where there is damage: unescaped names are escaped, what
+ * forked processes wrote is removed, a truncated file is closed after its last complete
+ * node, and each missing parent gets a node without tensors.
  *
  * Return: 0, -EBADMSG if the trace's file has changed, -EEXIST if a process is
  * recording to @path, or another negative errno.

@@ -12,7 +12,7 @@ extern "C" {
 #define GMM_VERSION_PATCH 0
 
 /**
- * gmm_version() - the release of the library that is running
+ * gmm_version() - get the release of the running library
  *
  * A program works with the release that it was built for, and with every later one.
  *
