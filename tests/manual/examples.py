@@ -82,7 +82,7 @@ class Examples:
         source.write_text(block.text + "\n")
         said = self.run(block.page, device, self.program(source), "model.safetensors")
         if without_numbers(said) != without_numbers(block.then):
-            raise Failed(f"the text block behind it should be:\n{said}")
+            raise Failed(f"the text block after it should be:\n{said}")
 
     def fragment(self, page, name, device):
         found = [c for c in HERE.glob("c/*.c") if f'#include "{name}.inc"' in c.read_text()]

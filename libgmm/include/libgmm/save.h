@@ -36,8 +36,8 @@ enum gmm_save_flags {
 /**
  * enum gmm_save_caveats - guarantees that a successful save could not give
  * @GMM_SAVED_NOT_ATOMIC: The mount does not support rename, so the files were written under
- *	their final names, and a kill would have left one incomplete. On such a mount no
- *	checkpoint is replaced: that fails with -EEXIST.
+ *	their final names, and killing the process would have left one incomplete. On such a
+ *	mount no checkpoint is replaced: that fails with -EEXIST.
  * @GMM_SAVED_BLOCKING: gmm_save_async() had no room for a snapshot, and so it
  *	saved before it returned.
  */
