@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The API reference, and links to it from every page.
 
-".. kernel-doc:: FOLDER" stands for a section on each header under FOLDER, written by the kernel's
+".. kernel-doc:: DIR" stands for a section on each header under FOLDER, written by the kernel's
 script, which $KERNEL_DOC names. An incomplete comment is a warning, and so is a mention of a
 call that no header declares.
 """
@@ -26,9 +26,9 @@ MENTION = re.compile(r"(\b(?:gmm_\w+(?:\(\))?|GMM_\w+(?:\(\))?))")
 logger = logging.getLogger(__name__)
 
 
-def headers_of(folder: str) -> list[Path]:
+def headers_of(directory: str) -> list[Path]:
     """The header that includes the others, those in its order, and then the rest."""
-    base = TOP / folder
+    base = TOP / directory
     first = list(base.glob("*.h"))
     listed = [base / n for h in first for n in re.findall(r"#include <(.*)>", h.read_text())]
     every = sorted(base.rglob("*.h"))
@@ -39,7 +39,7 @@ def headers_of(folder: str) -> list[Path]:
 def targets() -> dict[str, str]:
     """For each public name, the declaration that documents it."""
     found = {}
-    for header in (header for folder in PUBLIC for header in headers_of(folder)):
+    for header in (header for directory in PUBLIC for header in headers_of(directory)):
         for paragraph in headers.paragraphs(header):
             if paragraph.is_kernel_doc and paragraph.code:
                 name = headers.declared(paragraph.code[0])[0]
@@ -78,14 +78,14 @@ class KernelDoc(SphinxDirective):
     required_arguments = 1
 
     def run(self) -> list[nodes.Node]:
-        folder = self.arguments[0]
-        every = headers_of(folder)
+        directory = self.arguments[0]
+        every = headers_of(directory)
         if not every:
-            logger.warning(f"{folder} has no headers")
-        for fault in headers.faults(every):
-            logger.warning(fault)
+            logger.warning(f"{directory} has no headers")
+        for problem in headers.problems(every):
+            logger.warning(problem)
         for header in reversed(every):
-            title = f"<{header.relative_to(TOP / folder)}>"
+            title = f"<{header.relative_to(TOP / directory)}>"
             text = f"{title}\n{'=' * len(title)}\n\n{reference(header)}\n"
             self.state_machine.insert_input(text.expandtabs().splitlines(), str(header))
         return []

@@ -74,7 +74,7 @@ def declared(code: str) -> tuple[str, bool]:
     return match[1] if match else "", False
 
 
-def faults(headers: list[Path]) -> list[str]:
+def problems(headers: list[Path]) -> list[str]:
     """One message for each declaration whose comment is missing or incomplete."""
     every = [(h, p, c, *declared(c)) for h in headers for p in paragraphs(h) for c in p.code]
     # A type may be declared in several headers, and a macro in each arm of an #if.

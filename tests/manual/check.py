@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""usage: check.py FOLDER. Builds the manual there, and holds it against the code."""
+"""usage: check.py DIRECTORY. Builds the manual there, and checks it against the code."""
 
 import os
 import re
@@ -16,13 +16,13 @@ SPHINX = [sys.executable, "-m", "sphinx"]
 PAGES = [TOP / "README.md", *(TOP / "Documentation").rglob("*.rst")]
 SOURCES = [
     path
-    for folder in ["kmod", "libgmm", "scripts", "tests", "tools"]
-    for path in (TOP / folder).rglob("*")
+    for directory in ["kmod", "libgmm", "scripts", "tests", "tools"]
+    for path in (TOP / directory).rglob("*")
     if path.is_file() and path.suffix in ("", ".c", ".h", ".py", ".sh", ".mk")
     if TOP / "tests/manual" not in path.parents
 ]
 
-# For each way to fall short, a declaration and what the build must say of it.
+# Badly documented declarations, and the warning that the build must print for each.
 BAD_HEADER = {
     "int gmm_bare(void);": "gmm_bare has no kernel-doc comment",
     "/* Plain. */\nstruct gmm_plain {\n\tint a;\n};": "gmm_plain has no kernel-doc comment",
@@ -47,9 +47,9 @@ def bad_comments_fail_the_build():
     command = [*SPHINX, "-qW", "--keep-going", "-bdummy", "-C", "-Dextensions=api", manual, tree]
     try:
         output_of(*command, env=os.environ | {"PYTHONPATH": str(manual / "sphinx")})
-    except Failed as said:
+    except Failed as output:
         expect_none(
-            [f"no: {word}\n{said}" for word in BAD_HEADER.values() if word not in str(said)]
+            [f"no: {word}\n{output}" for word in BAD_HEADER.values() if word not in str(output)]
         )
     else:
         raise Failed("the build passed")

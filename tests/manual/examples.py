@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Does with each block of code what marks.py says."""
+"""Runs, parses or skips each block of code, as marks.py says."""
 
 import ast
 import functools
@@ -12,8 +12,8 @@ from pathlib import Path
 
 import yaml
 from blocks import TOP
-from files import write_files, write_gpt2
 from marks import MARKS, Python, Shell, Skip, Text
+from sample_files import write_files, write_gpt2
 from tap import Failed, Skipped, case, expect_none, output_of
 
 HERE = Path(__file__).resolve().parent
@@ -43,7 +43,7 @@ class Examples:
     def __init__(self, work, blocks):
         self.work, self.blocks, self.torch = work, blocks, None
         self.program = functools.cache(self.program)
-        self.folder = functools.cache(self.folder)
+        self.directory = functools.cache(self.directory)
         for block in blocks:
             if block.language == "c" and block.name:
                 (work / f"{block.name}.inc").write_text(block.text + "\n")
@@ -62,15 +62,15 @@ class Examples:
             "PYTHONPATH": str(TOP / "libgmm/python"),
         }
 
-    def folder(self, page, device):
-        folder = self.work / f"on-{device}" / page
-        write_files(folder)
-        (folder / "build").symlink_to(BUILD)
-        return folder
+    def directory(self, page, device):
+        directory = self.work / f"on-{device}" / page
+        write_files(directory)
+        (directory / "build").symlink_to(BUILD)
+        return directory
 
     def run(self, page, device, *command, may_skip=False, **env):
         env = self.environment(device) | env
-        return output_of(*command, may_skip=may_skip, env=env, cwd=self.folder(page, device))
+        return output_of(*command, may_skip=may_skip, env=env, cwd=self.directory(page, device))
 
     def program(self, source, *more):
         program = self.work / source.stem
@@ -80,15 +80,15 @@ class Examples:
     def whole_program(self, block, device):
         source = self.work / f"program{self.blocks.index(block)}.c"
         source.write_text(block.text + "\n")
-        said = self.run(block.page, device, self.program(source), "model.safetensors")
-        if without_numbers(said) != without_numbers(block.then):
-            raise Failed(f"the text block after it should be:\n{said}")
+        output = self.run(block.page, device, self.program(source), "model.safetensors")
+        if without_numbers(output) != without_numbers(block.then):
+            raise Failed(f"the text block after it should be:\n{output}")
 
     def fragment(self, page, name, device):
         found = [c for c in HERE.glob("c/*.c") if f'#include "{name}.inc"' in c.read_text()]
         if len(found) != 1:
             raise Failed('a fragment needs a ":name:", and an EXAMPLE() in tests/manual/c')
-        more, env = [HERE / "c/rig.c", "-D_GNU_SOURCE", "-rdynamic"], {}
+        more, env = [HERE / "c/harness.c", "-D_GNU_SOURCE", "-rdynamic"], {}
         if found[0].stem == "cuda":
             need_double()
             more += [f"-I{Path(NVCC).resolve().parent}/../include", DOUBLE / "libcuda.so.1"]
@@ -113,23 +113,27 @@ class Examples:
         if "step.graph" in block.text:
             self.fragment(block.page, "file", mark.device)
         if "distilgpt2/" in block.text:
-            write_gpt2(self.folder(block.page, mark.device) / "distilgpt2")
+            write_gpt2(self.directory(block.page, mark.device) / "distilgpt2")
         script = block.text
         if "et.json.gz" in script:
             script = f"GMM_TRACE=et.json gmm load model/; gzip et.json\n{script}"
         self.run(block.page, mark.device, "bash", "-euo", "pipefail", "-c", script)
 
-    def python(self, block, scene):
+    def python(self, block, fixture):
         if not os.environ["TORCH_PYTHON"]:
             raise Skipped("only parsed: PyTorch could not be installed")
         self.torch = self.torch or subprocess.Popen(
-            [os.environ["TORCH_PYTHON"], "-B", HERE / "scenes.py"],
+            [os.environ["TORCH_PYTHON"], "-B", HERE / "run_python.py"],
             env=self.environment("host"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
         )
-        job = {"text": block.text, "scene": scene, "folder": str(self.folder(block.page, "host"))}
+        job = {
+            "text": block.text,
+            "fixture": fixture,
+            "directory": str(self.directory(block.page, "host")),
+        }
         print(json.dumps(job), file=self.torch.stdin, flush=True)
         if answer := json.loads(self.torch.stdout.readline() or '"the interpreter has died"'):
             raise Failed(answer)
@@ -142,8 +146,8 @@ class Examples:
         match mark:
             case Shell():
                 self.shell(block, mark)
-            case Python(scene):
-                self.python(block, scene)
+            case Python(fixture):
+                self.python(block, fixture)
             case Skip(why):
                 if block.language == "python":
                     self.python(block, "")

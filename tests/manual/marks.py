@@ -7,7 +7,7 @@ c            A whole program is run. A fragment has a ":name:", and an EXAMPLE()
 sh, python   Needs a mark below, under its page and the words that it starts with. So does a block
              without a language.
 
-A page's examples run in their order, in a folder of their own that has the files of files.py.
+A page's examples run in their order, in a directory of their own with sample_files.py's files.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 @dataclass
 class Shell:
-    """Run by bash, which stops at an error. It must change nothing outside its folder."""
+    """Run by bash, which stops at an error. It must change nothing outside its directory."""
 
     device: str = "host"  # "cuda" is the double
     needs: str = ""  # a command that may be missing
@@ -23,7 +23,7 @@ class Shell:
 
 @dataclass
 class Python:
-    scene: str  # in scenes.py
+    fixture: str  # in run_python.py
 
 
 @dataclass

@@ -41,5 +41,7 @@ def output_of(*command, may_skip=False, **options):
     if may_skip and done.returncode == 4:
         raise Skipped(f"only compiled: {done.stdout.strip()}")
     if done.returncode:
-        raise Failed(f"{command[0]} gave {done.returncode}\n{done.stdout[-2000:]}{done.stderr}")
+        raise Failed(
+            f"{command[0]} exited with {done.returncode}\n{done.stdout[-2000:]}{done.stderr}"
+        )
     return done.stdout

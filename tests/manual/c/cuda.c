@@ -2,7 +2,7 @@
 /* The examples that call CUDA themselves. They are linked with the double. */
 #include <cuda.h>
 
-#include "rig.h"
+#include "harness.h"
 
 #define BYTES (X_COUNT * sizeof(float))
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The examples of checkpoints and the shared cache. Element i of each tensor of model/ is i. */
-#include "rig.h"
+#include "harness.h"
 
 static float fifth_norm(const struct gmm_list *model)
 {

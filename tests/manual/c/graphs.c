@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The examples of gmm's own graphs. */
-#include "rig.h"
+#include "harness.h"
 
 static struct gmm_graph *captured(void)
 {

@@ -2,7 +2,7 @@
 /* The examples of kernels, adoption, pools, casts and traces. */
 #include <sys/mman.h>
 
-#include "rig.h"
+#include "harness.h"
 
 #include "kernel.inc"
 

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
  * What the manual's fragments of C leave out. The fragment with ":name: NAME" is written to
- * NAME.inc, and EXAMPLE(NAME) sets its scene, includes it and looks at what it has done. Each
- * runs in a process of its own, in the order of its page, and in a folder that has files.py's.
+ * NAME.inc, and EXAMPLE(NAME) sets it up, includes it and checks the result. Each
+ * runs in a process of its own, in the order of its page, and in a directory with the sample files.
  */
-#ifndef RIG_H
-#define RIG_H
+#ifndef HARNESS_H
+#define HARNESS_H
 
 #include <assert.h>
 #include <err.h>
@@ -24,7 +24,7 @@
 
 extern struct gmm *gmm;
 extern struct gmm_stream *stream;
-/* Both have X_COUNT floats on the device. @x is all ones, and @y all zeroes. */
+/* Both have X_COUNT floats on the device. @x is all ones, and @y all zeros. */
 extern struct gmm_tensor x, y;
 
 void check(int ret);
@@ -37,4 +37,4 @@ struct gmm_tensor filled(float value);
 float element(const struct gmm_tensor *tensor, size_t index);
 struct gmm_list *loaded(const char *path);
 
-#endif /* RIG_H */
+#endif /* HARNESS_H */

@@ -2,7 +2,7 @@
 /* usage: PROGRAM example_NAME */
 #include <dlfcn.h>
 
-#include "rig.h"
+#include "harness.h"
 
 struct gmm *gmm;
 struct gmm_stream *stream;

@@ -34,17 +34,17 @@ def write_tensors(path, shapes):
     path.write_bytes(len(text).to_bytes(8, "little") + text + data)
 
 
-def write_files(folder):
-    write_tensors(folder / "model.safetensors", MODEL)
-    write_tensors(folder / "model/model.safetensors", MODEL)
-    write_tensors(folder / "input.safetensors", {"x": [1024]})
-    write_tensors(folder / "step.safetensors", {"x": [1024], "y": [1024]})
+def write_files(directory):
+    write_tensors(directory / "model.safetensors", MODEL)
+    write_tensors(directory / "model/model.safetensors", MODEL)
+    write_tensors(directory / "input.safetensors", {"x": [1024]})
+    write_tensors(directory / "step.safetensors", {"x": [1024], "y": [1024]})
 
 
-def write_gpt2(folder):
+def write_gpt2(directory):
     shapes = {"wte.weight": [16000, 32], "wpe.weight": [64, 32]}
     for name, shape in GPT2_AFFINE.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
-    write_tensors(folder / "model.safetensors", shapes)
+    write_tensors(directory / "model.safetensors", shapes)
     config = GPT2 | {"vocab_size": 16000, "layer_norm_epsilon": 1e-5}
-    (folder / "config.json").write_text(json.dumps(config))
+    (directory / "config.json").write_text(json.dumps(config))

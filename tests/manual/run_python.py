@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Runs the examples in Python, all in one process, since PyTorch takes seconds to import.
 
-It reads a line of JSON for each, and answers with one: what went wrong, or "". A scene gives an
-example its variables, yields while it runs, and then looks at what it has done.
+It reads a line of JSON for each, and answers with one: what went wrong, or "". A fixture gives an
+example its variables, yields while it runs, and then checks the result.
 """
 
 import ast
@@ -59,7 +59,7 @@ def distributed(v):
 
 
 def look_up_names(tree, variables):
-    """For an example that cannot run: makes its imports, and finds what it takes from them."""
+    """For an example that cannot run: runs its imports, and checks the names that it uses."""
     imports = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
     exec(compile(ast.Module(imports, []), "example", "exec"), variables)
     for node in ast.walk(tree):
@@ -67,13 +67,13 @@ def look_up_names(tree, variables):
             getattr(variables[node.value.id], node.attr)
 
 
-def run(text, scene, folder):
-    os.chdir(folder)
+def run(text, fixture, directory):
+    os.chdir(directory)
     v = types.SimpleNamespace(torch=torch, libgmm=libgmm, cudagraphs=cudagraphs)
-    if not scene:
+    if not fixture:
         look_up_names(ast.parse(text), vars(v))
         return
-    with contextlib.contextmanager(globals()[scene])(v):
+    with contextlib.contextmanager(globals()[fixture])(v):
         exec(text, vars(v))
 
 
