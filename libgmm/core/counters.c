@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Publishes counter pages, and deals out their lanes. */
+/* Publishes counter pages, and assigns their lanes to threads. */
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -17,7 +17,7 @@
 #define MFD_NOEXEC_SEAL 0x8U
 #endif
 
-struct publication {
+struct published_page {
 	struct list link;
 	union counter_page *page;
 	unsigned int users;
@@ -26,23 +26,23 @@ struct publication {
 };
 
 static __thread unsigned int counters_lane;
-/* Changed under the lock. Each is 0 or belongs to a thread that has a lane of its own. */
-_Atomic uint64_t lane_hints[1 << LANE_HINT_BITS];
+/* Written under the lock. Each hint is 0 or belongs to a thread that has a private lane. */
+_Atomic uint64_t counters_hints[1 << LANE_HINT_BITS];
 
-/* Stands in for a page that could not be published. */
-static union counter_page unseen __attribute__((aligned(2 * CACHE_LINE)));
+/* Used in place of a page that could not be published. */
+static union counter_page private_page __attribute__((aligned(2 * CACHE_LINE)));
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_key_t exit_key;
-static bool sees_exits, sees_forks;
+static bool has_exit_hook, has_fork_hooks;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these; innermost */
-static struct list publications = { &publications, &publications };
-static bool taken[1 + OWN_LANES];
-static unsigned int sharers;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* protects these; innermost lock */
+static struct list published = { &published, &published };
+static bool lane_used[1 + PRIVATE_LANES];
+static unsigned int next_shared;
 
-/* A program may close every descriptor, and the number may then be one of its own files'. */
-static bool still_open(const struct publication *p)
+/* A program may close every descriptor, and then reuse our number for a file of its own. */
+static bool still_open(const struct published_page *p)
 {
 	struct stat now;
 
@@ -50,7 +50,7 @@ static bool still_open(const struct publication *p)
 	       now.st_ino == p->identity.st_ino;
 }
 
-static void withdraw(struct publication *p)
+static void unpublish(struct published_page *p)
 {
 	if (still_open(p))
 		close(p->fd);
@@ -63,47 +63,50 @@ static void before_fork(void)
 	pthread_mutex_lock(&lock);
 }
 
-static void in_parent(void)
+static void after_fork_parent(void)
 {
 	pthread_mutex_unlock(&lock);
 }
 
-/* The child has none of the mappings, and its parent's contexts refuse it before they count. */
-static void in_child(void)
+/*
+ * The child inherits none of the mappings. It never writes to them, since calls on the parent's
+ * contexts fail before they count anything.
+ */
+static void after_fork_child(void)
 {
-	struct publication *p;
+	struct published_page *p;
 
-	while ((p = list_pop(&publications, struct publication, link)))
-		withdraw(p);
-	for (unsigned int lane = 1; lane <= OWN_LANES; lane++)
-		taken[lane] = lane == counters_lane;
-	for (size_t i = 0; i < ARRAY_SIZE(lane_hints); i++)
-		if (lane_hints[i] && lane_hints[i] != (thread_name() | counters_lane))
-			lane_hints[i] = 0;
+	while ((p = list_pop(&published, struct published_page, link)))
+		unpublish(p);
+	for (unsigned int lane = 1; lane <= PRIVATE_LANES; lane++)
+		lane_used[lane] = lane == counters_lane;
+	for (size_t i = 0; i < ARRAY_SIZE(counters_hints); i++)
+		if (counters_hints[i] && counters_hints[i] != (thread_key() | counters_lane))
+			counters_hints[i] = 0;
 	pthread_mutex_unlock(&lock);
 }
 
-/* Later destructors of this thread may still call the library. */
-static void give_lane_back(void *flag)
+/* Runs at thread exit. Later destructors may still call the library, and then use a shared lane. */
+static void release_lane(void *flag)
 {
 	pthread_mutex_lock(&lock);
 	*(bool *)flag = false;
-	if (*own_hint() == (thread_name() | counters_lane))
-		*own_hint() = 0;
+	if (*thread_hint() == (thread_key() | counters_lane))
+		*thread_hint() = 0;
 	pthread_mutex_unlock(&lock);
 	counters_lane = LANES;
 }
 
 static void install_hooks(void)
 {
-	sees_exits = !pthread_key_create(&exit_key, give_lane_back);
-	sees_forks = !pthread_atfork(before_fork, in_parent, in_child);
+	has_exit_hook = !pthread_key_create(&exit_key, release_lane);
+	has_fork_hooks = !pthread_atfork(before_fork, after_fork_parent, after_fork_child);
 }
 
 /* After dlclose(), a thread's exit must not call into the library. */
 static void __attribute__((destructor)) remove_hooks(void)
 {
-	if (sees_exits)
+	if (has_exit_hook)
 		pthread_key_delete(exit_key);
 }
 
@@ -113,23 +116,23 @@ static unsigned int claim_lane(void)
 
 	pthread_once(&once, install_hooks);
 	pthread_mutex_lock(&lock);
-	while (lane <= OWN_LANES && taken[lane])
+	while (lane <= PRIVATE_LANES && lane_used[lane])
 		lane++;
-	if (lane <= OWN_LANES)
-		taken[lane] = true;
+	if (lane <= PRIVATE_LANES)
+		lane_used[lane] = true;
 	else
-		lane += sharers++ % (LANES - OWN_LANES);
-	if (lane <= OWN_LANES && !*own_hint())
-		*own_hint() = thread_name() | lane;
+		lane += next_shared++ % (LANES - PRIVATE_LANES);
+	if (lane <= PRIVATE_LANES && !*thread_hint())
+		*thread_hint() = thread_key() | lane;
 	pthread_mutex_unlock(&lock);
 
-	/* If this fails, the lane is only lost to later threads. */
-	if (lane <= OWN_LANES && sees_exits)
-		pthread_setspecific(exit_key, &taken[lane]);
+	/* If this fails, the only loss is that later threads cannot reuse the lane. */
+	if (lane <= PRIVATE_LANES && has_exit_hook)
+		pthread_setspecific(exit_key, &lane_used[lane]);
 	return lane;
 }
 
-unsigned int find_lane(void)
+unsigned int counters_find_lane(void)
 {
 	if (!counters_lane)
 		counters_lane = claim_lane();
@@ -144,7 +147,7 @@ static bool may_publish(void)
 	if (off && *off && strcmp(off, "0") != 0)
 		return false;
 	/* Going over this limit raises SIGXFSZ. */
-	return sees_forks && !getrlimit(RLIMIT_FSIZE, &limit) &&
+	return has_fork_hooks && !getrlimit(RLIMIT_FSIZE, &limit) &&
 	       limit.rlim_cur >= sizeof(union counter_page);
 }
 
@@ -158,7 +161,7 @@ static int create_memfd(void)
 	if (fd < 0 || fd > STDERR_FILENO)
 		return fd;
 
-	/* It must not take the place of a standard stream that is closed. */
+	/* Do not take the number of a standard stream that is closed. */
 	low = fd;
 	fd = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 	close(low);
@@ -171,14 +174,14 @@ static void write_header(struct counters_header *header, const char *device)
 
 	memcpy(header->magic, COUNTERS_MAGIC, sizeof(header->magic));
 	header->version = COUNTERS_VERSION;
-	header->header_size = header->lane_size = sizeof(unseen.lanes[0]);
+	header->header_size = header->lane_size = sizeof(private_page.lanes[0]);
 	header->nr_lanes = LANES;
 	header->pid = getpid();
 	header->pid_ns = stat("/proc/self/ns/pid", &ns) ? 0 : ns.st_ino;
 	snprintf(header->device, sizeof(header->device), "%s", device);
 }
 
-/* Readers pass over it until it is sealed. From then on only this mapping can write it. */
+/* Readers ignore the page until it is sealed. After that, only this mapping can write to it. */
 static union counter_page *map_page(int fd, const char *device)
 {
 	const int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_FUTURE_WRITE | F_SEAL_SEAL;
@@ -196,9 +199,9 @@ static union counter_page *map_page(int fd, const char *device)
 	return NULL;
 }
 
-static struct publication *publish(const char *device)
+static struct published_page *publish(const char *device)
 {
-	struct publication *p = may_publish() ? calloc(1, sizeof(*p)) : NULL;
+	struct published_page *p = may_publish() ? calloc(1, sizeof(*p)) : NULL;
 
 	if (!p)
 		return NULL;
@@ -206,7 +209,7 @@ static struct publication *publish(const char *device)
 	if (p->fd >= 0 && !fstat(p->fd, &p->identity))
 		p->page = map_page(p->fd, device);
 	if (p->page) {
-		list_add(&p->link, &publications);
+		list_add(&p->link, &published);
 		return p;
 	}
 	if (p->fd >= 0)
@@ -215,11 +218,11 @@ static struct publication *publish(const char *device)
 	return NULL;
 }
 
-static struct publication *find_device(const char *device)
+static struct published_page *find_device(const char *device)
 {
-	struct publication *p;
+	struct published_page *p;
 
-	list_for_each_entry(p, &publications, link)
+	list_for_each_entry(p, &published, link)
 		if (!strcmp(p->page->header.device, device) && still_open(p))
 			return p;
 	return NULL;
@@ -227,7 +230,7 @@ static struct publication *find_device(const char *device)
 
 union counter_page *counters_open(const char *device)
 {
-	struct publication *p;
+	struct published_page *p;
 
 	pthread_once(&once, install_hooks);
 	pthread_mutex_lock(&lock);
@@ -235,18 +238,18 @@ union counter_page *counters_open(const char *device)
 	if (p)
 		p->users++;
 	pthread_mutex_unlock(&lock);
-	return p ? p->page : &unseen;
+	return p ? p->page : &private_page;
 }
 
 void counters_close(union counter_page *page)
 {
-	struct publication *p;
+	struct published_page *p;
 
 	pthread_mutex_lock(&lock);
-	list_for_each_entry(p, &publications, link) {
+	list_for_each_entry(p, &published, link) {
 		if (p->page == page && !--p->users) {
 			munmap(page, sizeof(*page));
-			withdraw(p);
+			unpublish(p);
 			break;
 		}
 	}

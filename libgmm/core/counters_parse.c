@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Reads a counter page that another process may be writing, with any intent. */
+/* Parses a counter page. Another process may be writing to it, and may be malicious. */
 #include <string.h>
 
 #include "core/counters.h"
@@ -23,7 +23,7 @@ static int check_header(const struct counters_header *h, size_t size)
 		return fail(-EBADMSG, "the counter page's lanes do not fit its %zu bytes", size);
 	if (!length || length == sizeof(h->device) ||
 	    strspn(h->device, "abcdefghijklmnopqrstuvwxyz0123456789:") != length)
-		return fail(-EBADMSG, "the counter page names no device");
+		return fail(-EBADMSG, "the counter page has no valid device name");
 	return 0;
 }
 
@@ -48,8 +48,9 @@ static uint64_t median(uint64_t a, uint64_t b, uint64_t c)
 }
 
 /*
- * Lanes are not read at one moment, so one's releases may be seen without another's
- * gains. A pass that is held up is off by all that happened meanwhile, and is outvoted.
+ * Lanes are not read atomically, so a pass may see one lane's decrements without another's
+ * increments. A pass that is preempted is wrong by all that happened meanwhile, so take the median
+ * of three.
  */
 static void read_values(const struct counters_header *h, const _Atomic uint64_t *words,
 			uint64_t values[GMM_NR_COUNTERS])
@@ -81,7 +82,7 @@ int gmm_counters_parse(const void *bytes, size_t size, struct gmm_counters *thei
 	if ((uintptr_t)bytes % WORD)
 		return fail(-EINVAL, "the counter page is not aligned to %zu bytes", WORD);
 	if (size < sizeof(copy) || size > GMM_COUNTERS_MAX_SIZE)
-		return fail(-EBADMSG, "no counter page has %zu bytes", size);
+		return fail(-EBADMSG, "%zu bytes is not a valid size for a counter page", size);
 
 	/* Each word of the header is read once, so what was checked is what is used. */
 	for (size_t i = 0; i < ARRAY_SIZE(copy.words); i++)

@@ -19,55 +19,32 @@ size_t error_length(void)
 	return strlen(message);
 }
 
-/* Writes @format, then @after, from byte @at of the message on. */
-static __printf(2, 0) void compose(size_t at, const char *format, va_list args, const char *after)
+void error_format(enum error_edit edit, const char *format, ...)
 {
+	size_t at = edit == ERROR_APPEND ? error_length() : 0;
 	char text[ERROR_MAX];
-	int length = vsnprintf(text, sizeof(text), format, args);
+	va_list args;
+	int length;
 
-	if (after && length >= 0 && length < ERROR_MAX)
-		snprintf(text + length, sizeof(text) - length, ": %s", after);
+	va_start(args, format);
+	length = vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	if (edit == ERROR_PREFIX && length >= 0 && length < ERROR_MAX)
+		snprintf(text + length, sizeof(text) - length, ": %.*s", ERROR_MAX - 3, message);
 	gmm_escape(message + at, sizeof(message) - at, text);
 }
 
-void error_set(const char *format, ...)
+void error_save(struct saved_error *saved, int err)
 {
-	va_list args;
-
-	va_start(args, format);
-	compose(0, format, args, NULL);
-	va_end(args);
-}
-
-void error_prefix(const char *format, ...)
-{
-	va_list args;
-
-	va_start(args, format);
-	compose(0, format, args, message);
-	va_end(args);
-}
-
-void error_append(const char *format, ...)
-{
-	va_list args;
-
-	va_start(args, format);
-	compose(error_length(), format, args, NULL);
-	va_end(args);
-}
-
-void error_keep(struct kept_error *kept, int err)
-{
-	if (!err || kept->err)
+	if (!err || saved->err)
 		return;
-	kept->err = err;
-	memcpy(kept->text, message, error_length() + 1);
+	saved->err = err;
+	memcpy(saved->text, message, error_length() + 1);
 }
 
-int error_recall(const struct kept_error *kept)
+int error_restore(const struct saved_error *saved)
 {
-	if (kept->err)
-		memcpy(message, kept->text, strlen(kept->text) + 1);
-	return kept->err;
+	if (saved->err)
+		memcpy(message, saved->text, strlen(saved->text) + 1);
+	return saved->err;
 }

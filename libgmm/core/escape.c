@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Names come from files and other processes. This keeps them from steering a terminal. */
+/* Escapes control characters, so that names from files and processes cannot control a terminal. */
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -14,10 +14,10 @@ static bool is_control(uint32_t c)
 	       (c >= 0x2066 && c <= 0x2069); /* direction isolates */
 }
 
-/* The length of the printable UTF-8 character at @s, or 0 if there is none. */
+/* Returns the length of the printable UTF-8 character at @s, or 0 if there is none. */
 static size_t printable_length(const unsigned char *s)
 {
-	static const uint32_t least[] = { 0, 0, 0x80, 0x800, 0x10000 };
+	static const uint32_t min_code[] = { 0, 0, 0x80, 0x800, 0x10000 };
 	size_t length;
 	uint32_t c;
 
@@ -33,7 +33,7 @@ static size_t printable_length(const unsigned char *s)
 			return 0;
 		c = c << 6 | (s[i] & 0x3f);
 	}
-	if (c < least[length] || c > 0x10ffff || (c >= 0xd800 && c < 0xe000) || is_control(c))
+	if (c < min_code[length] || c > 0x10ffff || (c >= 0xd800 && c < 0xe000) || is_control(c))
 		return 0;
 	return length;
 }

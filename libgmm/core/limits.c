@@ -3,7 +3,6 @@
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "core/limits.h"
 #include "core/util.h"
@@ -11,14 +10,14 @@
 #define CGROUP_ROOT "/sys/fs/cgroup"
 #define UNLIMITED UINT64_MAX
 
-/* Word @index of a file as a number. "max", -1 and a missing file are all UNLIMITED. */
-static uint64_t read_number(const char *folder, const char *name, int index)
+/* Parses field @index of a file as a number. Returns UNLIMITED for "max", -1 or a missing file. */
+static uint64_t read_number(const char *dir, const char *name, int index)
 {
 	char path[PATH_MAX], line[64], *at = line, *end;
 	uint64_t value = UNLIMITED;
 	FILE *file;
 
-	if (snprintf(path, sizeof(path), "%s/%s", folder, name) >= (int)sizeof(path))
+	if (snprintf(path, sizeof(path), "%s/%s", dir, name) >= (int)sizeof(path))
 		return UNLIMITED;
 	file = fopen(path, "re");
 	if (!file)
@@ -34,22 +33,22 @@ static uint64_t read_number(const char *folder, const char *name, int index)
 	return value;
 }
 
-static uint64_t cpus_in(const char *folder, bool v2)
+static uint64_t read_cpu_limit(const char *dir, bool v2)
 {
-	uint64_t quota = read_number(folder, v2 ? "cpu.max" : "cpu.cfs_quota_us", 0), period;
+	uint64_t quota = read_number(dir, v2 ? "cpu.max" : "cpu.cfs_quota_us", 0), period;
 
 	if (quota == UNLIMITED)
 		return UNLIMITED;
-	period = read_number(folder, v2 ? "cpu.max" : "cpu.cfs_period_us", v2);
+	period = read_number(dir, v2 ? "cpu.max" : "cpu.cfs_period_us", v2);
 	return period && period != UNLIMITED ? div_up(quota, period) : UNLIMITED;
 }
 
-static uint64_t memory_in(const char *folder, bool v2)
+static uint64_t read_memory_limit(const char *dir, bool v2)
 {
-	return read_number(folder, v2 ? "memory.max" : "memory.limit_in_bytes", 0);
+	return read_number(dir, v2 ? "memory.max" : "memory.limit_in_bytes", 0);
 }
 
-static bool lists(char *controllers, const char *wanted)
+static bool has_controller(char *controllers, const char *wanted)
 {
 	while (controllers)
 		if (!strcmp(strsep(&controllers, ","), wanted))
@@ -57,11 +56,11 @@ static bool lists(char *controllers, const char *wanted)
 	return false;
 }
 
-/* The tightest limit of this process's cgroup and its ancestors, in either version. */
-static uint64_t cgroup_limit(const char *controller, uint64_t (*limit_in)(const char *, bool))
+/* Returns the lowest limit of this process's cgroup and its ancestors, in cgroup v1 or v2. */
+static uint64_t cgroup_limit(const char *controller, uint64_t (*read_limit)(const char *, bool))
 {
 	FILE *file = fopen("/proc/self/cgroup", "re");
-	char line[PATH_MAX], folder[PATH_MAX + 64];
+	char line[PATH_MAX], dir[PATH_MAX + 64];
 	uint64_t limit = UNLIMITED;
 
 	if (!file)
@@ -76,12 +75,11 @@ static uint64_t cgroup_limit(const char *controller, uint64_t (*limit_in)(const 
 		if (!path)
 			continue;
 		v2 = !*controllers;
-		if (!v2 && !lists(controllers, controller))
+		if (!v2 && !has_controller(controllers, controller))
 			continue;
 		do {
-			snprintf(folder, sizeof(folder), CGROUP_ROOT "/%s%s", v2 ? "" : controller,
-				 path);
-			limit = min_u64(limit, limit_in(folder, v2));
+			snprintf(dir, sizeof(dir), CGROUP_ROOT "/%s%s", v2 ? "" : controller, path);
+			limit = min_u64(limit, read_limit(dir, v2));
 			slash = strrchr(path, '/');
 			if (slash)
 				*slash = '\0';
@@ -91,31 +89,26 @@ static uint64_t cgroup_limit(const char *controller, uint64_t (*limit_in)(const 
 	return limit;
 }
 
-unsigned int limit_cpus(void)
+unsigned int limits_cpus(void)
 {
 	long cpus = sysconf(_SC_NPROCESSORS_ONLN);
 	cpu_set_t set;
 
 	if (!sched_getaffinity(0, sizeof(set), &set))
 		cpus = CPU_COUNT(&set);
-	return max_u64(1, min_u64(cpus, cgroup_limit("cpu", cpus_in)));
+	return max_u64(1, min_u64(cpus, cgroup_limit("cpu", read_cpu_limit)));
 }
 
-uint64_t limit_memory(void)
+uint64_t limits_memory(void)
 {
 	return min_u64((uint64_t)sysconf(_SC_PHYS_PAGES) * page_size(),
-		       cgroup_limit("memory", memory_in));
+		       cgroup_limit("memory", read_memory_limit));
 }
 
-size_t page_size(void)
-{
-	return sysconf(_SC_PAGESIZE);
-}
-
-size_t huge_page_size(void)
+size_t limits_huge_page_size(void)
 {
 	uint64_t size = read_number("/sys/kernel/mm/transparent_hugepage", "hpage_pmd_size", 0);
 
-	/* With 64 KiB pages it is 512 MiB: too much to round an allocation up to. */
+	/* With 64 KiB pages it is 512 MiB, which is too much to round an allocation up to. */
 	return size && size <= 32 * MIB ? size : 2 * MIB;
 }

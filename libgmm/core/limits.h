@@ -1,15 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-/* What this process may use. */
+/* The CPUs and memory that this process may use, cgroups included, and the sizes of pages. */
 #ifndef CORE_LIMITS_H
 #define CORE_LIMITS_H
 
-#include <stddef.h>
 #include <stdint.h>
+#include <unistd.h>
 
-unsigned int limit_cpus(void);
-uint64_t limit_memory(void);
-size_t page_size(void);
-/* The size of a transparent huge page, or a stand-in where there is no useful one. */
-size_t huge_page_size(void);
+unsigned int limits_cpus(void);
+uint64_t limits_memory(void);
+/* Returns the size of a transparent huge page, or 2 MiB if there is no usable one. */
+size_t limits_huge_page_size(void);
+
+#define page_size() ((size_t)sysconf(_SC_PAGESIZE))
 
 #endif /* CORE_LIMITS_H */

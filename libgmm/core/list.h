@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A circular list, linked through its members. */
+/* An intrusive, circular, doubly linked list. */
 #ifndef CORE_LIST_H
 #define CORE_LIST_H
 
@@ -19,7 +19,7 @@ static inline bool list_empty(const struct list *head)
 	return head->next == head;
 }
 
-/* Links @link in behind @after, which may be the head. */
+/* Inserts @link after @after, which may be the head. */
 static inline void list_add(struct list *link, struct list *after)
 {
 	link->prev = after;
@@ -41,7 +41,7 @@ static inline void list_del(struct list *link)
 	list_init(link);
 }
 
-/* Unlinks the first member of a list that is not empty. */
+/* Removes and returns the first entry. The list must not be empty. */
 static inline struct list *list_shift(struct list *head)
 {
 	struct list *link = head->next;

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 
-#include "core/error.h"
 #include "core/opts.h"
 
-/* Far above any struct of ours, and far below most values that an unset field would hold. */
+/* Much larger than any public struct, and much smaller than most uninitialised values. */
 #define STRUCT_MAX 4096
 
 static int read_size(const void *theirs, size_t *size)
@@ -42,12 +41,5 @@ int opts_export(void *theirs, const void *ours, size_t size)
 	memset(theirs, 0, their_size);
 	memcpy(theirs, ours, min_u64(size, their_size));
 	*(size_t *)theirs = their_size;
-	return 0;
-}
-
-int check_flags(unsigned int flags, unsigned int known)
-{
-	if (flags & ~known)
-		return fail(-EINVAL, "unknown flags or reserved bits %#x", flags & ~known);
 	return 0;
 }

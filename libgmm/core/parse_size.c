@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 
-/* strtod() would follow the application's locale, and take signs, exponents and "inf". */
+/* strtod() would follow the application's locale, and accept signs, exponents and "inf". */
 static const char *read_decimal(const char *at, long double *number)
 {
 	long double scale = 1;
@@ -38,7 +38,7 @@ int gmm_parse_size(const char *text, uint64_t *bytes)
 		rest += 1 + binary;
 	}
 	if ((*rest && strcasecmp(rest, "B") != 0) || !(size >= 1 && size < 0x1p63))
-		return fail(-EINVAL, "\"%.100s\" is no size; write one like 5G, 100MB or 512MiB",
+		return fail(-EINVAL, "\"%.100s\" is not a size; write one like 5G, 100MB or 512MiB",
 			    text);
 	*bytes = (uint64_t)(2 * size + 1) / 2;
 	return 0;

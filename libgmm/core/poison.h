@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Tells AddressSanitizer which memory is free, if the program has it: libgmm itself need not. */
+/* Marks free memory for AddressSanitizer, if the program uses it. libgmm need not be built so. */
 #ifndef CORE_POISON_H
 #define CORE_POISON_H
 

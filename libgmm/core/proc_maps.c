@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: MIT
-/* Asks /proc/self/maps, whose lines are "START-END PERMS OFFSET MAJOR:MINOR INODE PATH". */
+/* Parses /proc/self/maps, whose lines are "START-END PERMS OFFSET MAJOR:MINOR INODE PATH". */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/maps.h"
+#include "core/proc_maps.h"
 
-bool maps_private_file(uint64_t start, uint64_t end)
+bool proc_maps_has_private_file(uint64_t start, uint64_t end)
 {
 	FILE *maps = fopen("/proc/self/maps", "re");
 	bool found = !maps;
 	char *line = NULL;
 	size_t size = 0;
 
-	/* They rise by address, so the kernel need not write out those behind @end. */
+	/* Lines are sorted by address, so stop early and the kernel need not format the rest. */
 	while (!found && start < end) {
 		uint64_t from, to;
 		char *at;

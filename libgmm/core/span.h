@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * An interval tree, linked through its members. Spans may overlap or be equal.
- * The owner provides the locking.
- */
+/* An intrusive interval tree. Spans may overlap or be equal. The caller provides the locking. */
 #ifndef CORE_SPAN_H
 #define CORE_SPAN_H
 
@@ -18,8 +15,8 @@ void span_insert(struct span **root, struct span *span);
 void span_remove(struct span **root, struct span *span);
 
 /*
- * The first span that overlaps [@start, @end) and sorts behind @after, which
- * may be NULL. @after need not be in the tree any more.
+ * Returns the first span that overlaps [@start, @end) and sorts after @after, which may be NULL.
+ * @after need not be in the tree any more.
  */
 struct span *span_find(struct span *root, const struct span *after, uint64_t start, uint64_t end);
 

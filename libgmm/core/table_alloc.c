@@ -2,12 +2,12 @@
 #include <sys/mman.h>
 
 #include "core/limits.h"
-#include "core/memory.h"
+#include "core/table_alloc.h"
 #include "core/util.h"
 
-void *calloc_table(size_t size, void **allocation)
+void *table_alloc_zeroed(size_t size, void **allocation)
 {
-	size_t huge = huge_page_size(), align = size >= huge / 2 ? huge : CACHE_LINE;
+	size_t huge = limits_huge_page_size(), align = size >= huge / 2 ? huge : CACHE_LINE;
 	char *raw = calloc(1, align_up(size, align) + align), *table;
 
 	if (!raw)

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-#ifndef CORE_MEMORY_H
-#define CORE_MEMORY_H
+#ifndef CORE_TABLE_ALLOC_H
+#define CORE_TABLE_ALLOC_H
 
 #include <stddef.h>
 
 /*
- * Zeroed memory for a table that is read at random: aligned to a cache line and,
- * if it is large, in huge pages, since TLB misses would be most of a look-up.
- * *@allocation is what to free().
+ * Allocates zeroed memory for a table with random access. It is aligned to a cache line and, if
+ * large, in huge pages, since TLB misses would dominate a lookup. Release it with
+ * free(*@allocation).
  */
-void *calloc_table(size_t size, void **allocation);
+void *table_alloc_zeroed(size_t size, void **allocation);
 
-#endif /* CORE_MEMORY_H */
+#endif /* CORE_TABLE_ALLOC_H */

@@ -9,7 +9,7 @@ int thread_start(pthread_t *thread, const char *name, void *(*fn)(void *), void 
 	sigset_t blocked, old;
 	int err;
 
-	/* A fault in a kernel should still reach the application's handler. */
+	/* A fault in a host kernel should still reach the application's handler. */
 	sigfillset(&blocked);
 	sigdelset(&blocked, SIGSEGV);
 	sigdelset(&blocked, SIGBUS);

@@ -7,7 +7,7 @@
 
 #include "core/util.h"
 
-/* For a few instructions' work, at half the atomics of a mutex. All zeroes is unlocked. */
+/* For very short critical sections: half the atomic operations of a mutex. Zero is unlocked. */
 struct spinlock {
 	atomic_bool held;
 };
@@ -25,7 +25,7 @@ static inline void spin_unlock(struct spinlock *lock)
 	store_release(&lock->held, false);
 }
 
-/* Starts a thread that takes none of the application's asynchronous signals. */
+/* Starts a thread with all asynchronous signals blocked. */
 int thread_start(pthread_t *thread, const char *name, void *(*fn)(void *), void *arg);
 
 #endif /* CORE_THREAD_H */

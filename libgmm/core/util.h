@@ -24,7 +24,7 @@
 #define store_relaxed(p, v) atomic_store_explicit(p, v, memory_order_relaxed)
 #define store_release(p, v) atomic_store_explicit(p, v, memory_order_release)
 
-/* -1, 0 or 1, for qsort(). */
+/* Returns -1, 0 or 1, for qsort(). */
 #define compare(a, b) (((a) > (b)) - ((a) < (b)))
 
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
@@ -42,7 +42,7 @@ static inline uint64_t div_up(uint64_t n, uint64_t d)
 	return n / d + !!(n % d);
 }
 
-/* @to is a power of two. */
+/* @to must be a power of two. */
 static inline uint64_t align_down(uint64_t n, uint64_t to)
 {
 	return n & ~(to - 1);
@@ -62,7 +62,7 @@ static inline uint64_t hash_u64(uint64_t x)
 	return x ^ x >> 29;
 }
 
-/* calloc() for which NULL always means failure. */
+/* Like calloc(), but NULL always means failure, even if @count is 0. */
 static inline void *new_array(size_t count, size_t size)
 {
 	return calloc(count ? count : 1, size);

@@ -1,19 +1,19 @@
 /* SPDX-License-Identifier: MIT */
-/* An array that grows at its end. All zeroes is an empty one; free() its @at. */
+/* A growable array. A zeroed one is empty; release it with free() of its @at. */
 #ifndef CORE_VEC_H
 #define CORE_VEC_H
 
 #include <stddef.h>
 
-#define VEC(type)                   \
-	struct {                    \
-		typeof(type) *at;   \
-		size_t count, room; \
+#define VEC(type)                                  \
+	struct {                                   \
+		typeof(type) *at;                  \
+		size_t count, room; /* capacity */ \
 	}
 
 int vec_grow(void *at, size_t *room, size_t need, size_t size);
 
-/* Makes room for @need elements. New room is zeroed. Returns 0 or -ENOMEM. */
+/* Grows the capacity to at least @need elements, and zeroes the new ones. Returns 0 or -ENOMEM. */
 #define vec_reserve(v, need) \
 	((need) <= (v)->room ? 0 : vec_grow(&(v)->at, &(v)->room, need, sizeof(*(v)->at)))
 

@@ -5,25 +5,26 @@
 #include "core/workers.h"
 
 struct workers {
-	pthread_mutex_t lock; /* guards all of this, and every loop */
+	pthread_mutex_t lock; /* protects this struct and every loop */
 	pthread_cond_t wake, finished;
-	struct list loops; /* those with indices left to hand out */
+	struct list loops; /* those that have indices left to start */
 	bool stopping;
 	unsigned int limit, started;
 	pthread_t threads[];
 };
 
-/* Lives on the stack of workers_run(), which returns only once @running is 0. */
-struct loop {
+/* One call of workers_run(), on its stack. The call returns only once @running is 0. */
+struct parallel_loop {
 	struct list link;
 	int (*fn)(void *arg, size_t index);
 	void *arg;
 	size_t next, count;
 	unsigned int running;
-	struct kept_error error;
+	struct saved_error error;
 };
 
-static void run_one(struct workers *workers, struct loop *loop)
+/* Runs the loop's next index. Caller holds workers->lock, which is dropped meanwhile. */
+static void run_one(struct workers *workers, struct parallel_loop *loop)
 {
 	size_t index = loop->next++;
 	int ret;
@@ -37,7 +38,7 @@ static void run_one(struct workers *workers, struct loop *loop)
 	pthread_mutex_lock(&workers->lock);
 
 	if (ret) {
-		error_keep(&loop->error, ret);
+		error_save(&loop->error, ret);
 		list_del(&loop->link);
 	}
 	if (!--loop->running)
@@ -53,7 +54,7 @@ static void *worker_main(void *arg)
 		if (list_empty(&workers->loops))
 			pthread_cond_wait(&workers->wake, &workers->lock);
 		else
-			run_one(workers, list_first(&workers->loops, struct loop, link));
+			run_one(workers, list_first(&workers->loops, struct parallel_loop, link));
 	}
 	pthread_mutex_unlock(&workers->lock);
 	return NULL;
@@ -62,11 +63,11 @@ static void *worker_main(void *arg)
 int workers_run(struct workers *workers, size_t count, int (*fn)(void *arg, size_t index),
 		void *arg)
 {
-	struct loop loop;
+	struct parallel_loop loop;
 
 	if (count < 2)
 		return count ? fn(arg, 0) : 0;
-	loop = (struct loop){ .fn = fn, .arg = arg, .count = count };
+	loop = (struct parallel_loop){ .fn = fn, .arg = arg, .count = count };
 
 	pthread_mutex_lock(&workers->lock);
 	/* A thread that cannot be started only costs time. */
@@ -82,7 +83,7 @@ int workers_run(struct workers *workers, size_t count, int (*fn)(void *arg, size
 	while (loop.running)
 		pthread_cond_wait(&workers->finished, &workers->lock);
 	pthread_mutex_unlock(&workers->lock);
-	return error_recall(&loop.error);
+	return error_restore(&loop.error);
 }
 
 unsigned int workers_count(const struct workers *workers)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Threads that help a caller through a loop. They start when first needed. */
+/* A thread pool for parallel loops. Its threads start when they are first needed. */
 #ifndef CORE_WORKERS_H
 #define CORE_WORKERS_H
 
@@ -7,7 +7,7 @@
 
 struct workers;
 
-/* @threads counts the caller. */
+/* @threads includes the calling thread. */
 int workers_create(unsigned int threads, struct workers **out);
 void workers_destroy(struct workers *workers);
 unsigned int workers_count(const struct workers *workers);

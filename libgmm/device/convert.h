@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What a cast does to one element, for both backends. It is all integer
- * arithmetic, so no floating-point mode and no GPU can change a result.
+ * The conversion of one element, for both backends. It uses only integer arithmetic, so neither the
+ * floating-point mode nor the GPU can change a result.
  *
- * A *narrow* type is a floating-point one of 8 or 16 bits. An element is *decoded*
- * to F32 and *encoded* from there, except that an integer goes straight to F64.
- * Where decoding must drop bits on the way to a narrow type it rounds *to odd*:
- * the last bit kept says whether any were lost, so only encoding really rounds.
+ * A *narrow* type is a floating-point type of 8 or 16 bits. An element is *decoded* to F32 and
+ * *encoded* from there, except that an integer goes directly to F64. If decoding must drop bits and
+ * the target is narrow, it rounds *to odd*: the last bit kept records whether any were lost, so
+ * that the value is only really rounded once, by encoding.
  *
  * A NaN keeps its sign and as much of its payload as fits, and becomes quiet.
  */
@@ -24,8 +24,8 @@
 #define F64_QUIET 0x0008000000000000ULL
 
 /*
- * The bits of fraction that rounding to odd keeps: two more than F16 has. With so
- * few, a value is exact even as a subnormal F32, unless BF16 rounds it to 0 anyway.
+ * The fraction bits that rounding to odd keeps: two more than F16 has. With so few, a value is
+ * exact even as a subnormal F32, unless BF16 rounds it to 0 anyway.
  */
 #define ODD_BITS 12
 
@@ -47,17 +47,17 @@ ELEMENT_INLINE bool is_signed_integer(uint32_t dtype)
 	return dtype == GMM_I8 || dtype == GMM_I16 || dtype == GMM_I32 || dtype == GMM_I64;
 }
 
-struct narrow {
-	uint32_t sign; /* the number of that bit */
-	uint32_t fraction; /* how many bits */
-	uint32_t rebias; /* F32's bias less this type's */
+struct narrow_format {
+	uint32_t sign; /* the index of the sign bit */
+	uint32_t fraction; /* the number of fraction bits */
+	uint32_t rebias; /* F32's exponent bias minus this type's */
 	uint32_t overflow; /* infinity, or F8_E4M3's one NaN */
 };
 
-ELEMENT_INLINE struct narrow narrow_of(uint32_t dtype)
+ELEMENT_INLINE struct narrow_format narrow_of(uint32_t dtype)
 {
-	const struct narrow f16 = { 15, 10, 112, 0x7c00 }, bf16 = { 15, 7, 0, 0x7f80 };
-	const struct narrow e4m3 = { 7, 3, 120, 0x7f }, e5m2 = { 7, 2, 112, 0x7c };
+	const struct narrow_format f16 = { 15, 10, 112, 0x7c00 }, bf16 = { 15, 7, 0, 0x7f80 };
+	const struct narrow_format e4m3 = { 7, 3, 120, 0x7f }, e5m2 = { 7, 2, 112, 0x7c };
 
 	if (dtype == GMM_F16)
 		return f16;
@@ -66,7 +66,7 @@ ELEMENT_INLINE struct narrow narrow_of(uint32_t dtype)
 	return dtype == GMM_F8_E4M3 ? e4m3 : e5m2;
 }
 
-/* @x is not 0. */
+/* @x must not be 0. */
 ELEMENT_INLINE uint32_t leading_zeros(uint64_t x)
 {
 #ifdef __CUDA_ARCH__
@@ -76,7 +76,7 @@ ELEMENT_INLINE uint32_t leading_zeros(uint64_t x)
 #endif
 }
 
-/* To nearest even. The top bit of @x is clear, and @shift is not 0. */
+/* Shifts right, rounding to nearest even. The top bit of @x must be clear, and @shift not 0. */
 ELEMENT_INLINE uint32_t shift_round32(uint32_t x, uint32_t shift)
 {
 	return (x + (1U << (shift - 1)) - 1 + (x >> shift & 1)) >> shift;
@@ -95,10 +95,10 @@ ELEMENT_INLINE uint64_t round_to_odd(uint64_t x, uint32_t bits)
 	return (x | ((x & low) + low)) & ~low;
 }
 
-/* Here and below, a leading 1 and a carry from rounding add themselves to the exponent. */
+/* Here and below, the leading 1 and any carry from rounding overflow into the exponent. */
 ELEMENT_INLINE uint32_t narrow_from_f32(uint32_t bits, uint32_t to, bool saturate)
 {
-	const struct narrow n = narrow_of(to);
+	const struct narrow_format n = narrow_of(to);
 	const uint32_t drop = 23 - n.fraction, limit = n.overflow - (to == GMM_F8_E4M3 && saturate);
 	uint32_t abs = bits & F32_ABS, exp = abs >> 23, out;
 
@@ -107,7 +107,7 @@ ELEMENT_INLINE uint32_t narrow_from_f32(uint32_t bits, uint32_t to, bool saturat
 	} else if (to == GMM_BF16) {
 		out = shift_round32(abs, drop);
 	} else {
-		/* Each step that the exponent lies below the least normal one drops another bit. */
+		/* A subnormal loses a bit for each step below the smallest normal exponent. */
 		uint32_t below = exp > n.rebias ? 0 : n.rebias + 1 - exp;
 		uint32_t shift = drop + below < 31 ? drop + below : 31;
 
@@ -119,7 +119,7 @@ ELEMENT_INLINE uint32_t narrow_from_f32(uint32_t bits, uint32_t to, bool saturat
 
 ELEMENT_INLINE uint32_t f32_from_narrow(uint32_t bits, uint32_t from)
 {
-	const struct narrow n = narrow_of(from);
+	const struct narrow_format n = narrow_of(from);
 	uint32_t sign = bits >> n.sign << 31, abs = bits & ((1U << n.sign) - 1);
 	uint32_t wide = abs << (23 - n.fraction), below;
 
@@ -180,7 +180,7 @@ ELEMENT_INLINE uint64_t float_from_integer(uint64_t bits, uint32_t from, uint32_
 	       (shift_round64(abs, 62 - fraction) + ((uint64_t)(bias + 62 - zeros) << fraction));
 }
 
-/* @bits is zero-extended, and @odd says that the result is bound for a narrow type. */
+/* @bits is zero-extended. @odd is set if the result will be encoded as a narrow type. */
 ELEMENT_INLINE uint32_t decode_element(uint64_t bits, uint32_t from, bool odd)
 {
 	switch (from) {

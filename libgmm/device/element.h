@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Elements of whole bytes in memory, for both backends. */
+/* Loads and stores of elements of 1, 2, 4 or 8 bytes, for both backends. */
 #ifndef DEVICE_ELEMENT_H
 #define DEVICE_ELEMENT_H
 
@@ -9,14 +9,14 @@
 /* These are fast only once a constant dtype or width has been folded into them. */
 #define ELEMENT_INLINE GMM_INLINE __attribute__((always_inline))
 
-/* In bytes. */
+/* Returns the size of an element in bytes. */
 ELEMENT_INLINE uint32_t element_width(uint32_t dtype)
 {
 	/* The dtypes are in order of size. */
 	return 1U << ((dtype >= GMM_I16) + (dtype >= GMM_I32) + (dtype >= GMM_C64));
 }
 
-/* Calls @fn with these arguments, and then @width. */
+/* Calls @fn with these arguments followed by @width, as a compile-time constant. */
 #define with_constant_width(width, fn, ...)  \
 	((width) == 4 ? fn(__VA_ARGS__, 4) : \
 	 (width) == 2 ? fn(__VA_ARGS__, 2) : \

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+/* Helpers for the description of a foreign graph. They do not call the driver themselves. */
 #include <stdio.h>
 
 #include "device/device.h"
@@ -25,7 +26,7 @@ bool foreign_copies_onto_itself(const struct foreign_node *node)
 	return node->kind == FOREIGN_COPY && (dst - src < node->width || src - dst < node->width);
 }
 
-const struct foreign_attribute *attribute_find(const attribute_vec *attributes, uint32_t id)
+const struct foreign_attribute *foreign_find_attribute(const attribute_vec *attributes, uint32_t id)
 {
 	for (size_t i = 0; i < attributes->count; i++)
 		if (attributes->at[i].id == id)
@@ -47,7 +48,7 @@ const char *foreign_node_name(const struct foreign *foreign, size_t index, char 
 			 KERNEL_NAME_QUOTED, foreign->functions.at[node->function].name);
 	else
 		snprintf(buf, NODE_NAME_MAX, "node %zu (%s)", index,
-			 node->kind == FOREIGN_OTHER ? node->flaw : kinds[node->kind]);
+			 node->kind == FOREIGN_OTHER ? node->unsupported : kinds[node->kind]);
 	return buf;
 }
 

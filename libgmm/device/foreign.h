@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A *foreign* graph is one that other code captured. This is all that can be known
- * of it, in plain memory: read from the driver's graph or from a file, and enough
- * to build it again unless a node has a @flaw.
+ * A *foreign* graph is a CUDA graph that other code captured. This is its full description in plain
+ * memory, read from the driver's graph or from a file. It is enough to rebuild the graph, unless a
+ * node has @unsupported set.
  */
 #ifndef DEVICE_FOREIGN_H
 #define DEVICE_FOREIGN_H
@@ -14,10 +14,10 @@
 #define EDGE_DATA_SIZE 8
 #define ATTRIBUTE_SIZE 64
 
-/* The attribute of a node that starts with an address. */
+/* The node attribute for an access policy window, whose value starts with an address. */
 #define ATTRIBUTE_WINDOW 1
 
-/* Of a function or of a node, by the driver's own numbers. Bytes that it lacks are zero. */
+/* An attribute of a function or a node. @id is the driver's, and @value is padded with zeroes. */
 struct foreign_attribute {
 	uint32_t id;
 	unsigned char value[ATTRIBUTE_SIZE] __attribute__((aligned(8)));
@@ -32,16 +32,16 @@ struct foreign_param {
 struct foreign_image {
 	const void *bytes;
 	size_t size;
-	bool has_globals; /* that the host may have written */
+	bool has_globals; /* has variables that the host may have written */
 };
 
 struct foreign_function {
 	char *name;
-	void *function, *kernel; /* the driver's two kinds of handle; the second may be NULL */
-	struct foreign_image image; /* if it came out of a file */
+	void *function, *kernel; /* the CUfunction, and the CUkernel or NULL */
+	struct foreign_image image; /* set if the function was loaded from a file */
 	VEC(struct foreign_param) params;
 	attribute_vec attributes;
-	attribute_vec node_defaults; /* the backend's: what a new node of it has */
+	attribute_vec node_defaults; /* the backend's cache of a new node's attributes */
 };
 
 enum foreign_kind {
@@ -54,38 +54,38 @@ enum foreign_kind {
 
 struct foreign_edge {
 	size_t from;
-	unsigned char data[EDGE_DATA_SIZE]; /* zeroes in an ordinary one */
+	unsigned char data[EDGE_DATA_SIZE]; /* CUgraphEdgeData; zeroes for an ordinary edge */
 };
 
 struct foreign_pointer {
 	uint64_t addr;
 	bool on_host;
-	uint64_t tenant; /* changes when other memory may have come to this address */
+	uint64_t generation; /* changes when the address may refer to other memory */
 };
 
 struct foreign_operand {
 	struct foreign_pointer captured;
-	struct foreign_pointer wanted; /* by the next batch that is prepared */
-	struct foreign_pointer set; /* in the driver's node */
+	struct foreign_pointer wanted; /* for the next batch that is prepared */
+	struct foreign_pointer set; /* what the driver's node has now */
 	uint64_t pitch, rows; /* bytes in a row, and rows in a layer */
 };
 
 struct foreign_node {
 	enum foreign_kind kind;
-	const char *flaw; /* what it is, if that cannot be restored */
+	const char *unsupported; /* a description of the node if it cannot be rebuilt, else NULL */
 	void *handle;
 	void *original; /* from find_originals(); NULL inside a child graph */
-	VEC(struct foreign_edge) after; /* from earlier nodes, rising */
+	VEC(struct foreign_edge) after; /* edges from earlier nodes, in ascending order */
 
-	/* A kernel's. */
+	/* For a kernel node. */
 	size_t function;
 	uint32_t grid[3], block[3], shared;
 	bool packed; /* the driver had its arguments as one buffer */
 	char *args;
 	size_t args_size;
-	attribute_vec attributes; /* those that are not zero */
+	attribute_vec attributes; /* only those that are not zero */
 
-	/* A copy has a destination and a source, and a memset the first alone. */
+	/* For a copy or a memset. Operand 0 is the destination, and operand 1 a copy's source. */
 	struct foreign_operand operands[2];
 	uint64_t width, height, depth; /* in bytes, rows and layers */
 	uint32_t value, element_size;
@@ -95,11 +95,11 @@ struct foreign {
 	VEC(struct foreign_function) functions;
 	VEC(struct foreign_node) nodes;
 
-	/* The backend's. */
+	/* Set by the backend. */
 	void *graph;
-	bool borrowed; /* it cannot be cloned, so it is the caller's and is never changed */
-	bool changed; /* since the executable was made of it */
-	bool allocates;
+	bool borrowed; /* @graph could not be cloned, so it is the caller's and is never changed */
+	bool changed; /* @graph has changed since it was instantiated */
+	bool allocates; /* has an allocation node */
 };
 
 static inline size_t foreign_nr_operands(const struct foreign_node *node)
@@ -116,15 +116,16 @@ static inline void foreign_operand_place(struct foreign_operand *operand, uint64
 
 struct device;
 
-/* From an operand's first byte to the end of its last; UINT64_MAX if that overflows. */
+/* Returns the bytes from an operand's start to its end, or UINT64_MAX on overflow. */
 uint64_t foreign_extent(const struct foreign_node *node, const struct foreign_operand *operand);
-/* Whether its operands' first rows overlap, which leaves the result undefined. */
+/* Whether @node is a copy whose operands' first rows overlap, so that its result is undefined. */
 bool foreign_copies_onto_itself(const struct foreign_node *node);
-const struct foreign_attribute *attribute_find(const attribute_vec *attributes, uint32_t id);
+const struct foreign_attribute *foreign_find_attribute(const attribute_vec *attributes,
+						       uint32_t id);
 
-/* Such as: node 3 (kernel "gemm") */
 #define NODE_NAME_MAX 512
-#define KERNEL_NAME_QUOTED 450 /* the rest is cut off */
+#define KERNEL_NAME_QUOTED 450 /* longer names are truncated */
+/* Formats a node's name for messages, such as: node 3 (kernel "gemm") */
 const char *foreign_node_name(const struct foreign *foreign, size_t index, char buf[NODE_NAME_MAX]);
 #define node_name(foreign, index) foreign_node_name(foreign, index, (char[NODE_NAME_MAX]){})
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Bytes that are passed by value reach their place as the arguments of a kernel. */
+/* gmm_put() passes its bytes to the GPU as the arguments of a kernel, which stores them. */
 #ifndef DEVICE_PUT_H
 #define DEVICE_PUT_H
 

@@ -1,70 +1,65 @@
 // SPDX-License-Identifier: MIT
-/* Lends results from the cast cache, and queues one operation for all that it lacks. */
+/* gmm_cast_cached() and gmm_autocast(): return cached results, and queue a cast of the misses. */
 #include "stream/use.h"
-#include "tensor/digest.h"
-#include "tensor/list.h"
+#include "tensor/owned_list.h"
 #include "tensor/ops.h"
-#include "tensor/cast_cache_table.h"
+#include "tensor/cast_cache.h"
 #include "tensor/tensor.h"
 
-struct loan {
-	struct lent lent;
-	struct results *table;
+/* The list that the caller receives. It has a reference to each of its results. */
+struct cast_list {
+	struct owned_list owned;
+	struct cast_cache *table;
 	size_t count;
-	struct result **results; /* NULL for a tensor that passes as it is */
+	struct cast_result **results; /* NULL for a tensor that is not cast */
 	struct gmm_tensor tensors[];
 };
 
-struct errand {
+/* The state of one call. */
+struct cast_request {
 	struct gmm_stream *stream;
 	uint32_t dtype, flags;
-	bool eligible_only, capturing;
-	enum gmm_place place; /* of the eligible */
-	struct loan *loan;
-	VEC(struct result *) missing;
-	VEC(struct gmm_tensor) recorded; /* pairs, in a capture */
+	bool eligible_only, capturing, verify;
+	enum gmm_place place; /* with @eligible_only, tensors elsewhere are not cast */
+	struct cast_list *list;
+	VEC(struct cast_result *) misses;
+	VEC(struct gmm_tensor) captured; /* in a capture: pairs of destination and source */
 };
 
-static void loan_end(struct loan *loan)
+static void cast_list_destroy(struct owned_list *owned)
 {
-	results_return(loan->table, loan->results, loan->count);
-	free(loan);
+	struct cast_list *list = container_of(owned, struct cast_list, owned);
+
+	cast_cache_put(list->table, list->results, list->count);
+	free(list);
 }
 
-static void loan_destroy(struct lent *lent)
-{
-	loan_end(container_of(lent, struct loan, lent));
-}
+static const struct owned_list_ops cast_list_ops = { .destroy = cast_list_destroy };
 
-static const struct lent_ops loan_ops = { .destroy = loan_destroy };
-
-static int loan_create(struct gmm *gmm, const struct gmm_list *src, struct loan **out)
+static int cast_list_create(struct gmm *gmm, const struct gmm_list *src, struct cast_list **out)
 {
-	const size_t each = sizeof(struct gmm_tensor) + sizeof(struct result *);
-	struct results *table;
-	struct loan *loan;
-	int ret = results_of(gmm, &table);
+	const size_t each = sizeof(struct gmm_tensor) + sizeof(struct cast_result *);
+	struct cast_cache *table;
+	struct cast_list *list;
+	int ret = cast_cache_get(gmm, &table);
 
 	if (ret)
 		return ret;
-	loan = src->count < SIZE_MAX / 2 / each ? malloc(sizeof(*loan) + src->count * each) : NULL;
-	if (!loan)
+	list = src->count < SIZE_MAX / 2 / each ? malloc(sizeof(*list) + src->count * each) : NULL;
+	if (!list)
 		return no_memory();
-	*loan = (struct loan){ { { src->count, loan->tensors, src->names }, gmm, &loan_ops },
-			       table,
-			       .count = src->count,
-			       .results = (struct result **)(loan->tensors + src->count) };
+	*list = (struct cast_list){
+		{ { src->count, list->tensors, src->names }, gmm, &cast_list_ops },
+		table,
+		.count = src->count,
+		.results = (struct cast_result **)(list->tensors + src->count)
+	};
 	for (size_t i = 0; i < src->count; i++) {
-		loan->tensors[i] = src->tensors[i];
-		loan->results[i] = NULL;
+		list->tensors[i] = src->tensors[i];
+		list->results[i] = NULL;
 	}
-	*out = loan;
+	*out = list;
 	return 0;
-}
-
-static bool verifying(const struct errand *e)
-{
-	return e->stream->gmm->debug & DEBUG_VERIFY;
 }
 
 static int version_of(struct gmm *gmm, gmm_id id, uint64_t *version)
@@ -86,90 +81,91 @@ static bool has_version(struct gmm *gmm, gmm_id id, uint64_t expected)
 	return !version_of(gmm, id, &version) && version == expected;
 }
 
-static int verify(struct errand *e, const struct gmm_tensor *tensor, uint64_t version,
+static int verify(struct cast_request *req, const struct gmm_tensor *tensor, uint64_t version,
 		  uint64_t expected)
 {
-	struct gmm *gmm = e->stream->gmm;
+	struct gmm *gmm = req->stream->gmm;
 	uint64_t digest;
-	int ret = tensor_digest(e->stream, tensor, &digest);
+	int ret = tensor_digest(req->stream, tensor, &digest);
 
-	/* Another thread's write may be under way, and have been declared meanwhile. */
+	/* Another thread may be writing, and may have declared that write meanwhile. */
 	if (ret || digest == expected || !has_version(gmm, tensor->id, version))
 		return ret;
-	return fail(-EUCLEAN, "%s has changed since it was cached, and nobody called gmm_touch()",
+	return fail(-EUCLEAN, "%s has changed since it was cached, but gmm_touch() was not called",
 		    name_of(gmm, tensor->id));
 }
 
-/* Returns 1 if @result serves, 0 if it is outdated, or a negative errno. */
-static int reuse(struct errand *e, struct result *result)
+/* Returns 1 if @result can be used, 0 if it is outdated, or a negative errno. */
+static int reuse(struct cast_request *req, struct cast_result *result)
 {
 	int ret;
 
-	if (!has_version(e->stream->gmm, result->tensor.id, result->version))
+	if (!has_version(req->stream->gmm, result->tensor.id, result->version))
 		return 0;
-	ret = await_fence(e->stream, result->cast);
+	ret = await_fence(req->stream, result->cast);
 	if (!ret)
-		ret = gmm_stream_use(e->stream, result->tensor.id);
-	if (!ret && verifying(e))
-		ret = verify(e, &result->recipe.source, result->recipe.version, result->digests[0]);
-	if (!ret && verifying(e))
-		ret = verify(e, &result->tensor, result->version, result->digests[1]);
+		ret = gmm_stream_use(req->stream, result->tensor.id);
+	if (!ret && req->verify)
+		ret = verify(req, &result->key.source, result->key.version, result->digests[0]);
+	if (!ret && req->verify)
+		ret = verify(req, &result->tensor, result->version, result->digests[1]);
 	if (ret)
 		return ret;
-	result_count_hit(result);
+	cast_cache_count_hit(result);
 	return 1;
 }
 
-/* Sets *@out, which the loan gives back, on failure too. */
-static int obtain(struct errand *e, struct storage *s, const struct gmm_tensor *source,
-		  uint64_t extent, struct result **out)
+/* Finds or creates a result. The caller must drop the reference in *@out, even on failure. */
+static int get_result(struct cast_request *req, struct storage *s, const struct gmm_tensor *source,
+		      uint64_t extent, struct cast_result **out)
 {
-	/* The version comes first: each write that it counts is in flight by then, or done. */
-	const struct recipe recipe = { *source, storage_version(s), e->dtype, e->flags, s->place };
+	/* Read the version first: every write that it counts is then queued or finished. */
+	const struct cast_key key = { *source, storage_version(s), req->dtype, req->flags,
+				      s->place };
 	int ret;
 
-	*out = result_find(e->loan->table, &recipe);
+	*out = cast_cache_lookup(req->list->table, &key);
 	if (*out) {
-		ret = reuse(e, *out);
+		ret = reuse(req, *out);
 		if (ret > 0)
 			return 0;
-		result_withdraw(*out);
+		cast_cache_remove(*out);
 		if (ret)
 			return ret;
-		results_return(e->loan->table, out, 1);
+		cast_cache_put(req->list->table, out, 1);
 		*out = NULL;
 	}
 
-	ret = await_writes(e->stream, s, source->offset, extent);
+	ret = await_writes(req->stream, s, source->offset, extent);
 	if (!ret)
-		ret = result_create(e->loan->table, &recipe, e->stream, out);
-	if (!ret && verifying(e))
-		ret = tensor_digest(e->stream, source, &(*out)->digests[0]);
-	return ret ? ret : vec_push(&e->missing, *out);
+		ret = cast_cache_new_result(req->list->table, &key, req->stream, out);
+	if (!ret && req->verify)
+		ret = tensor_digest(req->stream, source, &(*out)->digests[0]);
+	return ret ? ret : vec_push(&req->misses, *out);
 }
 
-static bool needs_cast(const struct errand *e, const struct gmm_tensor *tensor,
+static bool needs_cast(const struct cast_request *req, const struct gmm_tensor *tensor,
 		       enum gmm_place place)
 {
-	return tensor->dtype != e->dtype &&
-	       (!e->eligible_only || (place == e->place && dtype_is_eligible(tensor->dtype)));
+	return tensor->dtype != req->dtype &&
+	       (!req->eligible_only || (place == req->place && dtype_is_eligible(tensor->dtype)));
 }
 
-static int serve(struct errand *e, struct gmm_tensor *tensor, struct result **result)
+/* Replaces *@tensor with its result, if it needs a cast. */
+static int resolve_cached(struct cast_request *req, struct gmm_tensor *tensor,
+			  struct cast_result **result)
 {
 	struct storage *s;
 	uint64_t extent;
-	int ret = tensor_extent(tensor, &extent);
+	int ret = tensor_extent(tensor, &extent) ?: storage_get(req->stream->gmm, tensor->id, &s);
 
-	if (!ret)
-		ret = storage_get(e->stream->gmm, tensor->id, &s);
 	if (ret)
 		return ret;
 	ret = storage_check_range(s, tensor->offset, extent);
-	if (!ret && needs_cast(e, tensor, s->place)) {
-		ret = cast_check_offered(e->dtype, tensor->dtype);
+	if (!ret && needs_cast(req, tensor, s->place)) {
+		ret = tensor_check_cast_dtypes(req->dtype, tensor->dtype);
 		if (!ret)
-			ret = obtain(e, s, tensor, extent, result);
+			ret = get_result(req, s, tensor, extent, result);
 		if (!ret)
 			*tensor = (*result)->tensor;
 	}
@@ -177,145 +173,144 @@ static int serve(struct errand *e, struct gmm_tensor *tensor, struct result **re
 	return ret;
 }
 
-/* In a capture, a result is scratch. */
-static int record(struct errand *e, struct gmm_tensor *tensor)
+/* Replaces *@tensor with the graph's scratch, if it needs a cast. A capture bypasses the cache. */
+static int resolve_captured(struct cast_request *req, struct gmm_tensor *tensor)
 {
 	const struct gmm_tensor source = *tensor;
 	enum gmm_place place;
 	uint64_t extent;
-	int ret = tensor_extent(tensor, &extent);
+	int ret = tensor_extent(tensor, &extent) ?: id_place(req->stream->gmm, tensor->id, &place);
 
-	if (!ret)
-		ret = id_place(e->stream->gmm, tensor->id, &place);
-	if (ret || !needs_cast(e, tensor, place))
+	if (ret || !needs_cast(req, tensor, place))
 		return ret;
-	ret = gmm_capture_scratch(e->stream, place, e->dtype, source.ndim, source.shape, tensor);
+	ret = gmm_capture_scratch(req->stream, place, req->dtype, source.ndim, source.shape,
+				  tensor);
 	if (!ret)
-		ret = vec_push(&e->recorded, *tensor);
-	return ret ? ret : vec_push(&e->recorded, source);
+		ret = vec_push(&req->captured, *tensor);
+	return ret ? ret : vec_push(&req->captured, source);
 }
 
-static int queue_pairs(struct errand *e, const struct gmm_tensor *pairs, size_t count, int err)
+static int queue_pairs(struct cast_request *req, const struct gmm_tensor *pairs, size_t count,
+		       int err)
 {
-	const struct op_request request = { OP_CAST, pairs, count, &e->flags,
-					    .must_run = !e->capturing };
+	const struct op_request request = { OP_CAST, pairs, count, &req->flags,
+					    .must_run = !req->capturing };
 
-	return op_queue(e->stream, &request, err);
+	return tensor_op_queue(req->stream, &request, err);
 }
 
 /*
- * An operation is skipped whole if the module finds any of its memory unmapped.
- * That must not spoil the result of a source that lives on.
+ * Whether @result needs an operation of its own. An operation is skipped entirely if gmm.ko finds
+ * any of its memory unmapped, and that must not corrupt the result of a source that is still valid.
  */
-static bool goes_alone(const struct errand *e, const struct result *result)
+static bool needs_own_op(const struct cast_request *req, const struct cast_result *result)
 {
-	return result->recipe.place == GMM_HOST && e->stream->gmm->tracker.slots;
+	return result->key.place == GMM_HOST && req->stream->gmm->tracker.slots;
 }
 
-static int cast_missing(struct errand *e)
+static int cast_misses(struct cast_request *req)
 {
-	struct gmm_tensor *pairs = new_array(e->missing.count, 2 * sizeof(*pairs));
+	struct gmm_tensor *pairs = new_array(req->misses.count, 2 * sizeof(*pairs));
 	size_t count = 0;
 	int ret = pairs ? 0 : no_memory();
 
-	for (size_t i = 0; i < e->missing.count && !ret; i++) {
-		pairs[count] = e->missing.at[i]->tensor;
-		pairs[count + 1] = e->missing.at[i]->recipe.source;
-		if (goes_alone(e, e->missing.at[i]))
-			ret = queue_pairs(e, &pairs[count], 2, 0);
+	for (size_t i = 0; i < req->misses.count && !ret; i++) {
+		pairs[count] = req->misses.at[i]->tensor;
+		pairs[count + 1] = req->misses.at[i]->key.source;
+		if (needs_own_op(req, req->misses.at[i]))
+			ret = queue_pairs(req, &pairs[count], 2, 0);
 		else
 			count += 2;
 	}
 	if (!ret && count)
-		ret = queue_pairs(e, pairs, count, 0);
+		ret = queue_pairs(req, pairs, count, 0);
 	free(pairs);
 	return ret;
 }
 
-static int publish_missing(struct errand *e)
+static int publish_misses(struct cast_request *req)
 {
 	struct gmm_event cast;
-	int ret = gmm_event_record(e->stream, &cast);
+	int ret = gmm_event_record(req->stream, &cast);
 
 	if (!ret && point_is_captured(cast.point))
 		return fail(-EBUSY, "another thread has begun a capture of the stream");
-	for (size_t i = 0; i < e->missing.count && !ret; i++) {
-		struct result *result = e->missing.at[i];
+	for (size_t i = 0; i < req->misses.count && !ret; i++) {
+		struct cast_result *result = req->misses.at[i];
 
-		result->cast = (struct fence){ &e->stream->heap, cast.point };
-		ret = version_of(e->stream->gmm, result->tensor.id, &result->version);
-		if (!ret && verifying(e))
-			ret = tensor_digest(e->stream, &result->tensor, &result->digests[1]);
+		result->cast = (struct fence){ &req->stream->heap, cast.point };
+		ret = version_of(req->stream->gmm, result->tensor.id, &result->version);
+		if (!ret && req->verify)
+			ret = tensor_digest(req->stream, &result->tensor, &result->digests[1]);
 		if (!ret)
-			result_publish(result);
+			cast_cache_insert(result);
 	}
 	return ret;
 }
 
-static int prepare(struct errand *e, const struct gmm_list *src, const struct gmm_cast_opts *opts)
+static int prepare(struct cast_request *req, const struct gmm_list *src,
+		   const struct gmm_cast_opts *opts)
 {
-	int ret = cast_read_opts(opts, &e->flags);
+	int ret = tensor_read_cast_opts(opts, &req->flags) ?: tensor_list_check(src, false);
 
 	if (!ret)
-		ret = list_check(src, false);
+		ret = dtype_check(req->dtype) ?: check_place(req->place);
 	if (!ret)
-		ret = dtype_check(e->dtype);
-	if (!ret)
-		ret = check_place(e->place);
-	if (!ret)
-		ret = stream_state(e->stream, &e->capturing);
-	/* It would only tell equal results apart. */
-	if (e->dtype != GMM_F8_E4M3)
-		e->flags &= ~GMM_CAST_SATURATE;
-	return ret ? ret : loan_create(e->stream->gmm, src, &e->loan);
+		ret = stream_state(req->stream, &req->capturing);
+	/* The flag affects no other dtype, and would only give equal results different keys. */
+	if (req->dtype != GMM_F8_E4M3)
+		req->flags &= ~GMM_CAST_SATURATE;
+	req->verify = req->stream->gmm->debug & DEBUG_VERIFY;
+	return ret ? ret : cast_list_create(req->stream->gmm, src, &req->list);
 }
 
-static int lend(struct errand *e, const struct gmm_list *src, const struct gmm_cast_opts *opts,
-		struct gmm_list **out)
+static int cast_cached(struct cast_request *req, const struct gmm_list *src,
+		       const struct gmm_cast_opts *opts, struct gmm_list **out)
 {
-	int ret = stream_check(e->stream);
+	int ret = stream_check(req->stream);
 
 	if (ret)
 		return ret;
 	if (!out)
-		return queue_pairs(e, NULL, 0, fail(-EINVAL, "there is nowhere to put the list"));
-	ret = prepare(e, src, opts);
+		return queue_pairs(req, NULL, 0,
+				   fail(-EINVAL, "the pointer for the resulting list is NULL"));
+	ret = prepare(req, src, opts);
 	for (size_t i = 0; !ret && i < src->count; i++) {
-		struct gmm_tensor *tensor = &e->loan->tensors[i];
+		struct gmm_tensor *tensor = &req->list->tensors[i];
 
 		if (tensor->id)
-			ret = e->capturing ? record(e, tensor) :
-					     serve(e, tensor, &e->loan->results[i]);
+			ret = req->capturing ? resolve_captured(req, tensor) :
+					       resolve_cached(req, tensor, &req->list->results[i]);
 		if (ret)
-			list_blame(src, i);
+			tensor_list_prefix_error(src, i);
 	}
-	/* A capture hears of a failure too. */
+	/* Report a failure to the stream too, so that a capture fails. */
 	if (ret)
-		queue_pairs(e, NULL, 0, ret);
-	else if (e->recorded.count)
-		ret = queue_pairs(e, e->recorded.at, e->recorded.count, 0);
-	else if (e->missing.count)
-		ret = cast_missing(e) ?: publish_missing(e);
-	free(e->missing.at);
-	free(e->recorded.at);
+		queue_pairs(req, NULL, 0, ret);
+	else if (req->captured.count)
+		ret = queue_pairs(req, req->captured.at, req->captured.count, 0);
+	else if (req->misses.count)
+		ret = cast_misses(req) ?: publish_misses(req);
+	free(req->misses.at);
+	free(req->captured.at);
 
-	if (!ret) {
-		*out = lent_hand_over(&e->loan->lent);
-	} else if (e->loan) {
-		loan_end(e->loan);
-	}
+	if (!ret)
+		*out = owned_list_publish(&req->list->owned);
+	else if (req->list)
+		cast_list_destroy(&req->list->owned);
 	return ret;
 }
 
 int gmm_cast_cached(struct gmm_stream *stream, const struct gmm_list *src, uint32_t dtype,
 		    const struct gmm_cast_opts *opts, struct gmm_list **out)
 {
-	return lend(&(struct errand){ stream, dtype }, src, opts, out);
+	return cast_cached(&(struct cast_request){ stream, dtype }, src, opts, out);
 }
 
 int gmm_autocast(struct gmm_stream *stream, const struct gmm_list *src, uint32_t place,
 		 uint32_t dtype, const struct gmm_cast_opts *opts, struct gmm_list **out)
 {
-	return lend(&(struct errand){ stream, dtype, .eligible_only = true, .place = place }, src,
-		    opts, out);
+	return cast_cached(
+		&(struct cast_request){ stream, dtype, .eligible_only = true, .place = place }, src,
+		opts, out);
 }

@@ -1,118 +1,123 @@
 // SPDX-License-Identifier: MIT
+/* The cast cache's table: lookup, LRU eviction within the budget, and statistics. */
 #include "core/opts.h"
 #include "pool/pool.h"
-#include "tensor/cast_cache_table.h"
+#include "tensor/cast_cache.h"
 #include "tensor/tensor.h"
 
-struct account {
+struct cast_account {
 	uint64_t limit; /* 0 for the default */
-	uint64_t results, bytes; /* not counting the doomed */
+	uint64_t results, bytes; /* not counting those that are pending free */
 	uint64_t misses;
 	_Atomic uint64_t hits;
 	struct list idle; /* least recently used first; a graph may have bound some since */
 };
 
-struct results {
+struct cast_cache {
 	struct hoard hoard;
 	struct dependant dependant;
 	struct gmm *gmm;
-	struct span *findable;
-	struct list all, doomed;
-	atomic_bool any_doomed; /* may be read without the lock */
-	struct account accounts[2];
+	struct span *index;
+	struct list all, pending_free;
+	atomic_bool has_pending_free; /* may be read without the lock */
+	struct cast_account accounts[2];
 };
 
-static struct account *account_of(const struct result *result)
+static struct cast_account *account_of(const struct cast_result *result)
 {
-	return &result->table->accounts[result->recipe.place];
+	return &result->table->accounts[result->key.place];
 }
 
-/* Everything down to the first use of the lock runs under it. */
-static uint64_t budget(const struct results *table, enum gmm_place place)
+/* Caller holds gmm.observer_lock. */
+static uint64_t budget(const struct cast_cache *table, enum gmm_place place)
 {
 	uint64_t limit = table->accounts[place].limit;
 
 	return limit ? limit : table->gmm->pools[place]->limit / 4;
 }
 
-static bool is_held(const struct result *result)
+/* Caller holds gmm.observer_lock. */
+static bool is_held(const struct cast_result *result)
 {
-	const struct storage *s = result->on_itself.storage;
+	const struct storage *s = result->on_result.storage;
 
-	return result->loans || (s && storage_is_kept(s));
+	return result->refs || (s && storage_is_kept(s));
 }
 
-/* Puts it in the list that its state calls for. */
-static void refile(struct result *result)
+/* Moves @result to the list that matches its state. Caller holds gmm.observer_lock. */
+static void update_lists(struct cast_result *result)
 {
-	struct account *account = account_of(result);
+	struct cast_account *account = account_of(result);
 
-	if (result->doomed)
+	if (result->pending_free)
 		return;
 	list_del(&result->link);
 	if (is_held(result))
 		return;
-	if (result->findable) {
+	if (result->cached) {
 		list_add_tail(&result->link, &account->idle);
 		return;
 	}
-	result->doomed = true;
+	result->pending_free = true;
 	account->results--;
 	account->bytes -= result->bytes;
-	list_add_tail(&result->link, &result->table->doomed);
-	result->table->any_doomed = true;
+	list_add_tail(&result->link, &result->table->pending_free);
+	result->table->has_pending_free = true;
 }
 
-static void withdraw(struct result *result)
+/* Caller holds gmm.observer_lock. */
+static void uncache(struct cast_result *result)
 {
-	if (result->findable)
-		span_remove(&result->table->findable, &result->node);
-	result->findable = false;
-	refile(result);
+	if (result->cached)
+		span_remove(&result->table->index, &result->node);
+	result->cached = false;
+	update_lists(result);
 }
 
-/* Evicts until @room more bytes fit in @limit, or all that is left is held. */
-static void evict(struct account *account, uint64_t room, uint64_t limit)
+/* Evicts idle results until @extra more bytes fit in @limit. Caller holds gmm.observer_lock. */
+static void evict(struct cast_account *account, uint64_t extra, uint64_t limit)
 {
-	struct result *oldest;
+	struct cast_result *oldest;
 
-	while (account->bytes + room > limit &&
-	       (oldest = list_pop(&account->idle, struct result, link)))
+	while (account->bytes + extra > limit &&
+	       (oldest = list_pop(&account->idle, struct cast_result, link)))
 		if (!is_held(oldest))
-			withdraw(oldest);
+			uncache(oldest);
 }
 
-static void keep_to_budget(struct results *table)
+/* Caller holds gmm.observer_lock. */
+static void enforce_budget(struct cast_cache *table)
 {
 	evict(&table->accounts[GMM_HOST], 0, budget(table, GMM_HOST));
 	evict(&table->accounts[GMM_DEVICE], 0, budget(table, GMM_DEVICE));
 }
 
-/* A storage that is still observed has only had its registration renewed. */
+/* If the storage is still observed, it is alive and only its registration has been renewed. */
 static void source_changed(struct observer *observer, struct storage *s)
 {
 	if (!observer->storage)
-		withdraw(container_of(observer, struct result, on_source));
+		uncache(container_of(observer, struct cast_result, on_source));
 }
 
 static void result_changed(struct observer *observer, struct storage *s)
 {
 	if (!observer->storage)
-		withdraw(container_of(observer, struct result, on_itself));
+		uncache(container_of(observer, struct cast_result, on_result));
 }
 
-static void graph_let_go(struct observer *observer)
+static void result_unbound(struct observer *observer)
 {
-	struct result *result = container_of(observer, struct result, on_itself);
+	struct cast_result *result = container_of(observer, struct cast_result, on_result);
 
-	refile(result);
-	keep_to_budget(result->table);
+	update_lists(result);
+	enforce_budget(result->table);
 }
 
 static const struct observer_ops source_ops = { .notify = source_changed };
-static const struct observer_ops result_ops = { .notify = result_changed, .let_go = graph_let_go };
+static const struct observer_ops result_ops = { .notify = result_changed,
+						.let_go = result_unbound };
 
-const struct recipe *result_recipe(const struct storage *s)
+const struct cast_key *cast_cache_key_of(const struct storage *s)
 {
 	const struct observer *observer;
 
@@ -120,81 +125,81 @@ const struct recipe *result_recipe(const struct storage *s)
 		if (observer->ops->keeps)
 			break;
 		if (observer->ops == &result_ops)
-			return &container_of(observer, struct result, on_itself)->recipe;
+			return &container_of(observer, struct cast_result, on_result)->key;
 	}
 	return NULL;
 }
 
-/* Strides are left out, since those of a dimension of size 1 mean nothing. */
-static uint64_t hash_of(const struct recipe *recipe)
+/* Strides are not hashed, since that of a dimension of size 1 does not matter. */
+static uint64_t hash_of(const struct cast_key *key)
 {
-	const struct gmm_tensor *source = &recipe->source;
-	uint64_t hash = hash_u64(source->id) ^ hash_u64(source->offset + recipe->dtype);
+	const struct gmm_tensor *source = &key->source;
+	uint64_t hash = hash_u64(source->id) ^ hash_u64(source->offset + key->dtype);
 
 	for (uint32_t i = 0; i < source->ndim; i++)
 		hash = hash * 31 + source->shape[i];
 	return hash >> 1;
 }
 
-/* Whatever its version is. */
-static struct result *look_up(struct results *table, const struct recipe *recipe)
+/* Finds the result for @key, of any version of the source. Caller holds gmm.observer_lock. */
+static struct cast_result *look_up(struct cast_cache *table, const struct cast_key *key)
 {
-	uint64_t hash = hash_of(recipe);
+	uint64_t hash = hash_of(key);
 	struct span *node;
 
-	span_for_each(node, table->findable, hash, hash + 1) {
-		struct result *result = container_of(node, struct result, node);
-		const struct recipe *its = &result->recipe;
+	span_for_each(node, table->index, hash, hash + 1) {
+		struct cast_result *result = container_of(node, struct cast_result, node);
+		const struct cast_key *other = &result->key;
 
-		if (its->source.id == recipe->source.id &&
-		    its->source.offset == recipe->source.offset && its->dtype == recipe->dtype &&
-		    its->flags == recipe->flags && same_layout(&its->source, &recipe->source))
+		if (other->source.id == key->source.id &&
+		    other->source.offset == key->source.offset && other->dtype == key->dtype &&
+		    other->flags == key->flags && tensor_same_layout(&other->source, &key->source))
 			return result;
 	}
 	return NULL;
 }
 
-static void lock(struct results *table)
+static void lock(struct cast_cache *table)
 {
 	pthread_mutex_lock(&table->gmm->observer_lock);
 }
 
-static void unlock(struct results *table)
+static void unlock(struct cast_cache *table)
 {
 	pthread_mutex_unlock(&table->gmm->observer_lock);
 }
 
-static void detach(struct result *result)
+static void detach(struct cast_result *result)
 {
 	storage_unobserve(&result->on_source);
-	storage_unobserve(&result->on_itself);
+	storage_unobserve(&result->on_result);
 	list_del(&result->sibling);
 }
 
-/* All are taken at once, or each gmm_free() would call this for the next, a level deeper. */
+/* Takes the whole list at once, since otherwise each gmm_free() would recurse into this. */
 static void tidy(struct hoard *hoard)
 {
-	struct results *table = container_of(hoard, struct results, hoard);
-	struct result *result;
-	struct list doomed;
+	struct cast_cache *table = container_of(hoard, struct cast_cache, hoard);
+	struct cast_result *result;
+	struct list pending_free;
 
-	if (likely(!table->any_doomed))
+	if (likely(!table->has_pending_free))
 		return;
-	list_init(&doomed);
+	list_init(&pending_free);
 	lock(table);
-	list_move_all(&table->doomed, &doomed);
-	table->any_doomed = false;
-	list_for_each_entry(result, &doomed, link)
+	list_move_all(&table->pending_free, &pending_free);
+	table->has_pending_free = false;
+	list_for_each_entry(result, &pending_free, link)
 		detach(result);
 	unlock(table);
 
-	while ((result = list_pop(&doomed, struct result, link))) {
+	while ((result = list_pop(&pending_free, struct cast_result, link))) {
 		gmm_free(table->gmm, result->tensor.id);
 		free(result);
 	}
 }
 
-static void unlock_and_tidy(struct results *table)
+static void unlock_and_tidy(struct cast_cache *table)
 {
 	unlock(table);
 	tidy(&table->hoard);
@@ -202,33 +207,33 @@ static void unlock_and_tidy(struct results *table)
 
 static void give_up(struct hoard *hoard, enum gmm_place place)
 {
-	struct results *table = container_of(hoard, struct results, hoard);
+	struct cast_cache *table = container_of(hoard, struct cast_cache, hoard);
 
 	lock(table);
 	evict(&table->accounts[place], 0, 0);
 	unlock_and_tidy(table);
 }
 
-struct result *result_find(struct results *table, const struct recipe *recipe)
+struct cast_result *cast_cache_lookup(struct cast_cache *table, const struct cast_key *key)
 {
-	struct result *result;
+	struct cast_result *result;
 
 	lock(table);
-	result = look_up(table, recipe);
-	if (result && result->recipe.version != recipe->version) {
-		withdraw(result);
+	result = look_up(table, key);
+	if (result && result->key.version != key->version) {
+		uncache(result);
 		result = NULL;
 	}
 	if (result) {
-		result->loans++;
+		result->refs++;
 		list_del(&result->link);
 	}
 	unlock_and_tidy(table);
 	return result;
 }
 
-/* Does nothing if the storage is dead. */
-static void observe(struct results *table, gmm_id id, struct observer *observer)
+/* Does nothing if @id is stale. */
+static void observe(struct cast_cache *table, gmm_id id, struct observer *observer)
 {
 	struct storage *s;
 
@@ -240,42 +245,42 @@ static void observe(struct results *table, gmm_id id, struct observer *observer)
 	storage_put(s);
 }
 
-int result_create(struct results *table, const struct recipe *recipe, struct gmm_stream *stream,
-		  struct result **out)
+int cast_cache_new_result(struct cast_cache *table, const struct cast_key *key,
+			  struct gmm_stream *stream, struct cast_result **out)
 {
-	const struct gmm_alloc_opts opts = { sizeof(opts), "a cast's result",
-					     .place = recipe->place, .stream = stream };
-	const struct gmm_tensor *source = &recipe->source;
-	struct account *account = &table->accounts[recipe->place];
+	const struct gmm_alloc_opts opts = { sizeof(opts), "a cast's result", .place = key->place,
+					     .stream = stream };
+	const struct gmm_tensor *source = &key->source;
+	struct cast_account *account = &table->accounts[key->place];
 	struct gmm_tensor tensor;
-	struct result *result;
+	struct cast_result *result;
 	uint64_t bytes;
-	int ret = shape_bytes(recipe->dtype, source->ndim, source->shape, &bytes);
+	int ret = tensor_shape_bytes(key->dtype, source->ndim, source->shape, &bytes);
 
 	if (ret)
 		return ret;
-	/* One that will not be kept is no reason to evict the others. */
+	/* A result that is too large to be cached is no reason to evict the others. */
 	bytes = pool_rounded(bytes);
 	lock(table);
-	if (bytes <= budget(table, recipe->place))
-		evict(account, bytes, budget(table, recipe->place));
+	if (bytes <= budget(table, key->place))
+		evict(account, bytes, budget(table, key->place));
 	unlock_and_tidy(table);
 
 	result = malloc(sizeof(*result));
-	ret = result ? gmm_tensor_alloc(table->gmm, recipe->dtype, source->ndim, source->shape,
-					&opts, &tensor) :
+	ret = result ? gmm_tensor_alloc(table->gmm, key->dtype, source->ndim, source->shape, &opts,
+					&tensor) :
 		       no_memory();
 	if (ret) {
 		free(result);
 		return ret;
 	}
-	*result = (struct result){ table,
-				   *recipe,
-				   tensor,
-				   .bytes = bytes,
-				   .loans = 1,
-				   .on_source.ops = &source_ops,
-				   .on_itself.ops = &result_ops };
+	*result = (struct cast_result){ table,
+					*key,
+					tensor,
+					.bytes = bytes,
+					.refs = 1,
+					.on_source.ops = &source_ops,
+					.on_result.ops = &result_ops };
 	list_init(&result->link);
 
 	lock(table);
@@ -283,65 +288,65 @@ int result_create(struct results *table, const struct recipe *recipe, struct gmm
 	account->results++;
 	account->bytes += bytes;
 	unlock(table);
-	observe(table, tensor.id, &result->on_itself);
+	observe(table, tensor.id, &result->on_result);
 	*out = result;
 	return 0;
 }
 
-void result_publish(struct result *result)
+void cast_cache_insert(struct cast_result *result)
 {
-	struct results *table = result->table;
-	struct result *rival;
+	struct cast_cache *table = result->table;
+	struct cast_result *duplicate;
 
-	observe(table, result->recipe.source.id, &result->on_source);
+	observe(table, result->key.source.id, &result->on_source);
 	lock(table);
 	account_of(result)->misses++;
 	counter_add(table->gmm->counters, GMM_COUNTER_CAST_MISSES, 1);
-	if (result->on_source.storage && result->bytes <= budget(table, result->recipe.place)) {
-		rival = look_up(table, &result->recipe);
-		if (rival)
-			withdraw(rival);
-		result->node.start = hash_of(&result->recipe);
+	if (result->on_source.storage && result->bytes <= budget(table, result->key.place)) {
+		duplicate = look_up(table, &result->key);
+		if (duplicate)
+			uncache(duplicate);
+		result->node.start = hash_of(&result->key);
 		result->node.end = result->node.start + 1;
-		span_insert(&table->findable, &result->node);
-		result->findable = true;
+		span_insert(&table->index, &result->node);
+		result->cached = true;
 	}
 	unlock_and_tidy(table);
 }
 
-void result_withdraw(struct result *result)
+void cast_cache_remove(struct cast_result *result)
 {
 	lock(result->table);
-	withdraw(result);
+	uncache(result);
 	unlock(result->table);
 }
 
-void result_count_hit(struct result *result)
+void cast_cache_count_hit(struct cast_result *result)
 {
 	account_of(result)->hits++;
 	counter_add(result->table->gmm->counters, GMM_COUNTER_CAST_HITS, 1);
 }
 
-void results_return(struct results *table, struct result **results, size_t count)
+void cast_cache_put(struct cast_cache *table, struct cast_result **results, size_t count)
 {
 	lock(table);
 	for (size_t i = 0; i < count; i++)
-		if (results[i] && !--results[i]->loans)
-			refile(results[i]);
-	keep_to_budget(table);
+		if (results[i] && !--results[i]->refs)
+			update_lists(results[i]);
+	enforce_budget(table);
 	unlock_and_tidy(table);
 }
 
-/* The context is closing, and takes the storages along. */
+/* Called by gmm_close(), which frees the results' storage itself. */
 static void destroy(struct dependant *dependant)
 {
-	struct results *table = container_of(dependant, struct results, dependant);
-	struct result *result;
+	struct cast_cache *table = container_of(dependant, struct cast_cache, dependant);
+	struct cast_result *result;
 
 	table->gmm->hoard = NULL;
 	context_remove(table->gmm, dependant);
 	lock(table);
-	while ((result = list_pop(&table->all, struct result, sibling))) {
+	while ((result = list_pop(&table->all, struct cast_result, sibling))) {
 		detach(result);
 		free(result);
 	}
@@ -349,16 +354,16 @@ static void destroy(struct dependant *dependant)
 	free(table);
 }
 
-/* Under gmm.lock. It goes after every other dependant, since loans and graphs give back to it. */
+/* Caller holds gmm.lock. The table is destroyed last, since lists and graphs refer to it. */
 static struct hoard *create(struct gmm *gmm)
 {
-	struct results *table = malloc(sizeof(*table));
+	struct cast_cache *table = malloc(sizeof(*table));
 
 	if (!table)
 		return NULL;
-	*table = (struct results){ { tidy, give_up }, { .destroy = destroy }, gmm };
+	*table = (struct cast_cache){ { tidy, give_up }, { .destroy = destroy }, gmm };
 	list_init(&table->all);
-	list_init(&table->doomed);
+	list_init(&table->pending_free);
 	list_init(&table->accounts[GMM_HOST].idle);
 	list_init(&table->accounts[GMM_DEVICE].idle);
 	list_add_tail(&table->dependant.link, &gmm->dependants);
@@ -366,7 +371,7 @@ static struct hoard *create(struct gmm *gmm)
 	return &table->hoard;
 }
 
-int results_of(struct gmm *gmm, struct results **out)
+int cast_cache_get(struct gmm *gmm, struct cast_cache **out)
 {
 	struct hoard *hoard = load_acquire(&gmm->hoard);
 
@@ -377,51 +382,46 @@ int results_of(struct gmm *gmm, struct results **out)
 	}
 	if (!hoard)
 		return no_memory();
-	*out = container_of(hoard, struct results, hoard);
+	*out = container_of(hoard, struct cast_cache, hoard);
 	return 0;
 }
 
-static int table_for(struct gmm *gmm, uint32_t place, struct results **table)
+static int table_for(struct gmm *gmm, uint32_t place, struct cast_cache **table)
 {
-	int ret = context_check(gmm);
-
-	if (!ret)
-		ret = check_place(place);
-	return ret ? ret : results_of(gmm, table);
+	return context_check(gmm) ?: check_place(place) ?: cast_cache_get(gmm, table);
 }
 
 int gmm_cast_cache_set_limit(struct gmm *gmm, uint32_t place, uint64_t bytes)
 {
-	struct results *table;
+	struct cast_cache *table;
 	int ret = table_for(gmm, place, &table);
 
 	if (ret)
 		return ret;
 	lock(table);
 	table->accounts[place].limit = bytes;
-	keep_to_budget(table);
+	enforce_budget(table);
 	unlock_and_tidy(table);
 	return 0;
 }
 
 int gmm_cast_cache_query(struct gmm *gmm, uint32_t place, struct gmm_cast_cache_info *theirs)
 {
-	struct gmm_cast_cache_info info;
-	const struct account *account;
-	struct results *table;
+	struct gmm_cast_cache_info info = {};
+	const struct cast_account *account;
+	struct cast_cache *table;
 	int ret = table_for(gmm, place, &table);
 
 	if (ret)
 		return ret;
 	account = &table->accounts[place];
 	lock(table);
-	keep_to_budget(table);
-	info = (struct gmm_cast_cache_info){ 0,
-					     budget(table, place),
-					     account->results,
-					     account->bytes,
-					     account->hits,
-					     account->misses };
+	enforce_budget(table);
+	info.limit = budget(table, place);
+	info.results = account->results;
+	info.bytes = account->bytes;
+	info.hits = account->hits;
+	info.misses = account->misses;
 	unlock_and_tidy(table);
 	return info_write(theirs, &info);
 }

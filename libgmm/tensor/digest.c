@@ -1,23 +1,23 @@
 // SPDX-License-Identifier: MIT
+/* Hashes a tensor's bytes, so that GMM_DEBUG=verify can detect undeclared writes. */
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include "stream/stream.h"
 #include "alloc/alloc.h"
-#include "tensor/digest.h"
 #include "tensor/tensor.h"
 
-#define PIECE (4 * MIB)
+#define CHUNK_SIZE (4 * MIB)
 
-static int hash_pieces(struct gmm_stream *reader, const struct gmm_tensor *tensor, uint64_t extent,
+static int hash_chunks(struct gmm_stream *reader, const struct gmm_tensor *tensor, uint64_t extent,
 		       gmm_id buffer, uint64_t *digest)
 {
 	void *bytes;
 	int ret = gmm_address(reader->gmm, buffer, &bytes);
 
 	*digest = 0;
-	for (uint64_t at = 0; at < extent && !ret; at += PIECE) {
-		int64_t size = min_u64(PIECE, extent - at);
+	for (uint64_t at = 0; at < extent && !ret; at += CHUNK_SIZE) {
+		int64_t size = min_u64(CHUNK_SIZE, extent - at);
 		struct gmm_tensor to = { buffer, 0, GMM_U8, 1, { size }, { 1 } }, from = to;
 
 		from.id = tensor->id;
@@ -31,7 +31,7 @@ static int hash_pieces(struct gmm_stream *reader, const struct gmm_tensor *tenso
 	return ret;
 }
 
-/* Another stream reads, because a sync of the caller's would take that one's errors away. */
+/* Reads on a stream of its own, since a sync of @stream would consume that stream's errors. */
 int tensor_digest(struct gmm_stream *stream, const struct gmm_tensor *tensor, uint64_t *digest)
 {
 	struct gmm_stream *reader = NULL;
@@ -47,10 +47,10 @@ int tensor_digest(struct gmm_stream *stream, const struct gmm_tensor *tensor, ui
 	if (!ret)
 		ret = gmm_stream_wait(reader, &now);
 	if (!ret)
-		ret = storage_alloc(stream->gmm, min_u64(extent, PIECE),
+		ret = storage_alloc(stream->gmm, min_u64(extent, CHUNK_SIZE),
 				    GMM_OPTS(gmm_alloc_opts, .flags = ALLOC_STAGING), &buffer);
 	if (!ret)
-		ret = hash_pieces(reader, tensor, extent, buffer, digest);
+		ret = hash_chunks(reader, tensor, extent, buffer, digest);
 	if (buffer)
 		gmm_free(stream->gmm, buffer);
 	gmm_stream_destroy(reader);

@@ -41,7 +41,7 @@ uint32_t dtype_from_name(const char *name)
 
 int dtype_check(uint32_t dtype)
 {
-	return gmm_dtype_bits(dtype) ? 0 : fail(-EINVAL, "%u is no dtype", dtype);
+	return gmm_dtype_bits(dtype) ? 0 : fail(-EINVAL, "%u is not a dtype", dtype);
 }
 
 enum dtype_kind dtype_kind(uint32_t dtype)

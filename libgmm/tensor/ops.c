@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+/* Validates and queues operations: gmm_copy(), gmm_put(), gmm_fill() and gmm_launch(). */
 #include <string.h>
 
 #include "core/opts.h"
@@ -15,13 +16,13 @@ static size_t nr_operands(const struct op_request *request)
 	return request->kind == OP_COPY ? 2 : 1;
 }
 
-size_t op_args_size(const struct op_request *request)
+size_t tensor_op_args_size(const struct op_request *request)
 {
 	uint64_t bytes;
 
-	if (request->kind == OP_PUT && request->nr_tensors)
-		return tensor_dense_extent(request->tensors, &bytes) || bytes > GMM_PUT_MAX ? 0 :
-											      bytes;
+	if (request->kind == OP_PUT && request->nr_tensors &&
+	    !tensor_dense_extent(request->tensors, &bytes))
+		return bytes <= GMM_PUT_MAX ? bytes : 0;
 	if (request->kind == OP_KERNEL)
 		return request->kernel->args_size;
 	if (request->kind == OP_FILL && request->nr_tensors)
@@ -72,7 +73,7 @@ static int set_count(struct op *op, const struct op_request *request)
 				    layout_of(dst), GMM_PUT_MAX);
 		if (op->args_size && !request->args)
 			return fail(-EINVAL, "the bytes are NULL");
-	} else if (!same_shape(dst, src) || dst->dtype != src->dtype) {
+	} else if (!tensor_same_shape(dst, src) || dst->dtype != src->dtype) {
 		return fail(-EINVAL, "the source is %s and the destination %s", layout_of(src),
 			    layout_of(dst));
 	}
@@ -88,11 +89,11 @@ static int check_casts(const struct op *op)
 	memcpy(&flags, op->args, sizeof(flags));
 	ret = check_flags(flags, GMM_CAST_SATURATE);
 	for (size_t i = 0; i < op->nr_operands && !ret; i += 2)
-		ret = cast_check_pair(&op->operands[i].tensor, &op->operands[i + 1].tensor);
+		ret = tensor_check_cast(&op->operands[i].tensor, &op->operands[i + 1].tensor);
 	return ret;
 }
 
-int op_make(const struct op_request *request, struct op **out)
+int tensor_op_create(const struct op_request *request, struct op **out)
 {
 	struct op *op;
 	int ret = 0;
@@ -103,7 +104,7 @@ int op_make(const struct op_request *request, struct op **out)
 	if (request->count > INT64_MAX)
 		return fail(-EINVAL, "its count is 2^63 or more");
 
-	op = op_alloc(request->kind, request->nr_tensors, op_args_size(request));
+	op = op_alloc(request->kind, request->nr_tensors, tensor_op_args_size(request));
 	if (!op)
 		return no_memory();
 	op->kernel = request->kernel;
@@ -125,7 +126,7 @@ int op_make(const struct op_request *request, struct op **out)
 	return ret;
 }
 
-int op_queue(struct gmm_stream *stream, const struct op_request *request, int err)
+int tensor_op_queue(struct gmm_stream *stream, const struct op_request *request, int err)
 {
 	int ret = stream_check(stream);
 	struct op *op = NULL;
@@ -135,7 +136,7 @@ int op_queue(struct gmm_stream *stream, const struct op_request *request, int er
 	if (!err && request->kernel && request->kernel->gmm != stream->gmm)
 		err = fail(-EINVAL, "it belongs to another context");
 	if (!err)
-		err = op_make(request, &op);
+		err = tensor_op_create(request, &op);
 	ret = stream_queue(stream, op, err);
 	if (!ret)
 		return 0;
@@ -144,34 +145,32 @@ int op_queue(struct gmm_stream *stream, const struct op_request *request, int er
 	return fail_in(ret, "%s", op_name(request->kind));
 }
 
+int tensor_op_queue_pair(struct gmm_stream *stream, enum op_kind kind, const struct gmm_tensor *dst,
+			 const struct gmm_tensor *src, const void *args, int err)
+{
+	if (err || !dst || !src)
+		return tensor_op_queue(stream, &(struct op_request){ kind },
+				       err ?: fail(-EINVAL, "a tensor is NULL"));
+	return tensor_op_queue(
+		stream, &(struct op_request){ kind, (struct gmm_tensor[]){ *dst, *src }, 2, args },
+		0);
+}
+
 int gmm_copy(struct gmm_stream *stream, const struct gmm_tensor *dst, const struct gmm_tensor *src)
 {
-	struct gmm_tensor pair[2];
-	int err = pair_up(pair, dst, src);
-
-	return op_queue(stream, &(struct op_request){ OP_COPY, pair, 2 }, err);
+	return tensor_op_queue_pair(stream, OP_COPY, dst, src, NULL, 0);
 }
 
 int gmm_put(struct gmm_stream *stream, const struct gmm_tensor *dst, const void *bytes)
 {
-	return op_queue(stream, &(struct op_request){ OP_PUT, dst, 1, bytes },
-			dst ? 0 : fail_null());
+	return tensor_op_queue(stream, &(struct op_request){ OP_PUT, dst, 1, bytes },
+			       dst ? 0 : fail_null());
 }
 
 int gmm_fill(struct gmm_stream *stream, const struct gmm_tensor *dst, const void *element)
 {
-	return op_queue(stream, &(struct op_request){ OP_FILL, dst, 1, element },
-			dst ? 0 : fail_null());
-}
-
-static int make_scratch(struct gmm_stream *stream, uint32_t place, struct gmm_tensor *tensor)
-{
-	uint64_t bytes;
-	int ret = check_place(place);
-
-	if (!ret)
-		ret = tensor_extent(tensor, &bytes);
-	return ret ? ret : capture_add_scratch(stream, place, bytes, &tensor->id);
+	return tensor_op_queue(stream, &(struct op_request){ OP_FILL, dst, 1, element },
+			       dst ? 0 : fail_null());
 }
 
 int gmm_capture_scratch(struct gmm_stream *stream, uint32_t place, uint32_t dtype, uint32_t ndim,
@@ -179,11 +178,14 @@ int gmm_capture_scratch(struct gmm_stream *stream, uint32_t place, uint32_t dtyp
 {
 	int ret = out ? stream_check(stream) : fail_null();
 	struct gmm_tensor tensor;
+	uint64_t bytes;
 
 	if (!ret)
 		ret = gmm_tensor_init(&tensor, 0, dtype, ndim, shape);
 	if (!ret)
-		ret = make_scratch(stream, place, &tensor);
+		ret = check_place(place) ?: tensor_extent(&tensor, &bytes);
+	if (!ret)
+		ret = capture_add_scratch(stream, place, bytes, &tensor.id);
 	if (!ret)
 		*out = tensor;
 	return ret;
@@ -193,11 +195,11 @@ int gmm_launch(struct gmm_stream *stream, struct gmm_kernel *kernel, uint64_t co
 	       const void *args, const struct gmm_list *tensors)
 {
 	struct op_request request = { OP_KERNEL, .args = args, .kernel = kernel, .count = count };
-	int err = kernel ? list_check(tensors, false) : fail_null();
+	int err = kernel ? tensor_list_check(tensors, false) : fail_null();
 
 	if (!err) {
 		request.tensors = tensors->tensors;
 		request.nr_tensors = tensors->count;
 	}
-	return op_queue(stream, &request, err);
+	return tensor_op_queue(stream, &request, err);
 }

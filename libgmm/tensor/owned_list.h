@@ -1,28 +1,28 @@
 /* SPDX-License-Identifier: MIT */
-/* The lists that the library makes for a caller, who gives them back with gmm_list_release(). */
-#ifndef TENSOR_LIST_H
-#define TENSOR_LIST_H
+/* Lists that the library creates for a caller, who frees them with gmm_list_release(). */
+#ifndef TENSOR_OWNED_LIST_H
+#define TENSOR_OWNED_LIST_H
 
 #include "context/context.h"
 
-struct lent;
+struct owned_list;
 
-struct lent_ops {
-	/* Frees the storage that goes with the list. False if the list must stay. May be NULL. */
-	bool (*free_storage)(struct lent *lent);
-	/* Frees the rest. gmm_close() calls this alone, since all storage goes then. */
-	void (*destroy)(struct lent *lent);
+struct owned_list_ops {
+	/* Optional. Frees the list's storage. Returns false if the list must not be freed yet. */
+	bool (*free_storage)(struct owned_list *owned);
+	/* Frees the rest. gmm_close() calls only this, since it frees all storage itself. */
+	void (*destroy)(struct owned_list *owned);
 };
 
-/* The caller may change @list, so its maker keeps what has to be freed beside it. */
-struct lent {
+/* The caller may modify @list, so its creator keeps what must be freed in an enclosing struct. */
+struct owned_list {
 	struct gmm_list list;
 	struct gmm *gmm;
-	const struct lent_ops *ops;
+	const struct owned_list_ops *ops;
 	struct dependant dependant;
 };
 
-/* Leaves @lent, whose other fields are set, to the caller and to gmm_close(). */
-struct gmm_list *lent_hand_over(struct lent *lent);
+/* Registers @owned, whose other fields are set, with its context. Returns the caller's list. */
+struct gmm_list *owned_list_publish(struct owned_list *owned);
 
-#endif /* TENSOR_LIST_H */
+#endif /* TENSOR_OWNED_LIST_H */

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Which dtype several tensors combine in. Both rules are PyTorch's. */
+/* Type promotion, for gmm_promote() and gmm_autocast_dtype(). Both follow PyTorch's rules. */
 #include "storage/storage.h"
 #include "tensor/tensor.h"
 
@@ -13,7 +13,9 @@ static bool is_narrow_float(uint32_t dtype)
 	return dtype_kind(dtype) == KIND_FLOAT && gmm_dtype_bits(dtype) < 16;
 }
 
-/* For two that differ, with @a of no higher kind than @b. 0 if there is none. */
+/*
+ * Returns the common dtype, or 0 if there is none. @a and @b differ, and @a's kind is not higher.
+ */
 static uint32_t promote_ordered(uint32_t a, uint32_t b)
 {
 	if (is_narrow_float(a) || is_narrow_float(b))
@@ -32,50 +34,48 @@ static uint32_t promote_ordered(uint32_t a, uint32_t b)
 	return gmm_dtype_bits(a) > gmm_dtype_bits(b) ? a : b;
 }
 
-static int promote(uint32_t *so_far, uint32_t next)
+static int promote(uint32_t *common, uint32_t next)
 {
 	uint32_t both = next;
 	int ret = dtype_check(next);
 
 	if (ret)
 		return ret;
-	if (*so_far && *so_far != next)
-		both = dtype_kind(*so_far) <= dtype_kind(next) ? promote_ordered(*so_far, next) :
-								 promote_ordered(next, *so_far);
+	if (*common && *common != next)
+		both = dtype_kind(*common) <= dtype_kind(next) ? promote_ordered(*common, next) :
+								 promote_ordered(next, *common);
 	if (!both)
 		return fail(-EOPNOTSUPP, "%s and %s have no common dtype; cast one of them first",
-			    gmm_dtype_name(*so_far), gmm_dtype_name(next));
-	*so_far = both;
+			    gmm_dtype_name(*common), gmm_dtype_name(next));
+	*common = both;
 	return 0;
 }
 
 int gmm_promote(const struct gmm_list *list, uint32_t *dtype)
 {
-	int ret = dtype ? list_check(list, false) : fail_null();
-	uint32_t so_far = 0;
+	int ret = dtype ? tensor_list_check(list, false) : fail_null();
+	uint32_t common = 0;
 
 	for (size_t i = 0; !ret && i < list->count; i++) {
-		ret = list->tensors[i].id ? promote(&so_far, list->tensors[i].dtype) : 0;
+		ret = list->tensors[i].id ? promote(&common, list->tensors[i].dtype) : 0;
 		if (ret)
-			list_blame(list, i);
+			tensor_list_prefix_error(list, i);
 	}
 	if (!ret)
-		*dtype = so_far;
+		*dtype = common;
 	return ret;
 }
 
-static int widen(struct gmm *gmm, const struct gmm_tensor *tensor, uint32_t place, uint32_t *so_far)
+static int widen(struct gmm *gmm, const struct gmm_tensor *tensor, uint32_t place, uint32_t *common)
 {
-	int ret = dtype_check(tensor->dtype);
-	enum gmm_place its;
+	enum gmm_place actual;
+	int ret = dtype_check(tensor->dtype) ?: id_place(gmm, tensor->id, &actual);
 
-	if (!ret)
-		ret = id_place(gmm, tensor->id, &its);
 	if (ret)
 		return ret;
-	if (its == place && dtype_is_eligible(tensor->dtype) && !is_narrow_float(tensor->dtype) &&
-	    tensor->dtype != *so_far)
-		*so_far = GMM_F32;
+	if (actual == place && dtype_is_eligible(tensor->dtype) &&
+	    !is_narrow_float(tensor->dtype) && tensor->dtype != *common)
+		*common = GMM_F32;
 	return 0;
 }
 
@@ -85,16 +85,14 @@ int gmm_autocast_dtype(struct gmm *gmm, const struct gmm_list *list, uint32_t pl
 	int ret = dtype ? context_check(gmm) : fail_null();
 
 	if (!ret)
-		ret = list_check(list, false);
-	if (!ret)
-		ret = check_place(place);
+		ret = tensor_list_check(list, false) ?: check_place(place);
 	if (!ret && low != GMM_F16 && low != GMM_BF16)
 		ret = fail(-EINVAL, "autocast's low dtype is GMM_F16 or GMM_BF16, not %u", low);
 
 	for (size_t i = 0; !ret && i < list->count; i++) {
 		ret = list->tensors[i].id ? widen(gmm, &list->tensors[i], place, &low) : 0;
 		if (ret)
-			list_blame(list, i);
+			tensor_list_prefix_error(list, i);
 	}
 	if (!ret)
 		*dtype = low;

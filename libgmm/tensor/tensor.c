@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+/* The geometry of a tensor: its size, extent and strides, and their validation. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -6,7 +7,7 @@
 #include "core/error.h"
 #include "tensor/tensor.h"
 
-int shape_bytes(uint32_t dtype, size_t ndim, const int64_t *shape, uint64_t *bytes)
+int tensor_shape_bytes(uint32_t dtype, size_t ndim, const int64_t *shape, uint64_t *bytes)
 {
 	uint64_t size = 1;
 
@@ -66,7 +67,7 @@ int tensor_extent(const struct gmm_tensor *tensor, uint64_t *extent)
 		return fail(-EINVAL, "the tensor is NULL");
 	ret = check_rank(tensor->ndim);
 	if (!ret)
-		ret = shape_bytes(tensor->dtype, tensor->ndim, tensor->shape, extent);
+		ret = tensor_shape_bytes(tensor->dtype, tensor->ndim, tensor->shape, extent);
 	if (ret || tensor_is_dense(tensor))
 		return ret;
 
@@ -94,14 +95,14 @@ int tensor_dense_extent(const struct gmm_tensor *tensor, uint64_t *extent)
 	return ret;
 }
 
-bool same_shape(const struct gmm_tensor *a, const struct gmm_tensor *b)
+bool tensor_same_shape(const struct gmm_tensor *a, const struct gmm_tensor *b)
 {
 	return a->ndim == b->ndim && !memcmp(a->shape, b->shape, a->ndim * sizeof(*a->shape));
 }
 
-bool same_layout(const struct gmm_tensor *a, const struct gmm_tensor *b)
+bool tensor_same_layout(const struct gmm_tensor *a, const struct gmm_tensor *b)
 {
-	if (a->dtype != b->dtype || !same_shape(a, b))
+	if (a->dtype != b->dtype || !tensor_same_shape(a, b))
 		return false;
 	for (uint32_t i = 0; i < a->ndim; i++)
 		if (a->shape[i] > 1 && a->strides[i] != b->strides[i])
@@ -109,8 +110,8 @@ bool same_layout(const struct gmm_tensor *a, const struct gmm_tensor *b)
 	return true;
 }
 
-/* Each stride must step over all that the smaller ones reach. */
-bool overlaps_itself(const struct gmm_tensor *tensor)
+/* To be safe, each stride must be larger than the extent of all dimensions with smaller ones. */
+bool tensor_overlaps_itself(const struct gmm_tensor *tensor)
 {
 	for (uint32_t i = 0; i < tensor->ndim && gmm_tensor_count(tensor); i++) {
 		uint64_t reach = 0;
@@ -154,7 +155,7 @@ static int init_dense(struct gmm_tensor *tensor, uint32_t dtype, uint32_t ndim,
 		return fail(-EINVAL, "the shape is NULL");
 	ret = check_rank(ndim);
 	if (!ret)
-		ret = shape_bytes(dtype, ndim, shape, bytes);
+		ret = tensor_shape_bytes(dtype, ndim, shape, bytes);
 	if (ret)
 		return fail_in(ret, "cannot describe the tensor");
 
@@ -162,14 +163,14 @@ static int init_dense(struct gmm_tensor *tensor, uint32_t dtype, uint32_t ndim,
 	for (uint32_t i = ndim; i--;) {
 		tensor->shape[i] = shape[i];
 		tensor->strides[i] = stride;
-		/* Only an empty tensor can overflow here, and its strides mean nothing. */
+		/* Only an empty tensor can overflow here, and its strides do not matter. */
 		if (__builtin_mul_overflow(stride, shape[i], &stride))
 			stride = 0;
 	}
 	return 0;
 }
 
-/* Both build on the side, since @shape may lie in the tensor that they fill. */
+/* Fills in a copy, as gmm_tensor_alloc() does, since @shape may point into *@out. */
 int gmm_tensor_init(struct gmm_tensor *out, gmm_id id, uint32_t dtype, uint32_t ndim,
 		    const int64_t *shape)
 {
@@ -196,30 +197,4 @@ int gmm_tensor_alloc(struct gmm *gmm, uint32_t dtype, uint32_t ndim, const int64
 	if (!ret)
 		*out = tensor;
 	return ret;
-}
-
-int list_check(const struct gmm_list *list, bool named)
-{
-	if (!list || (list->count && !list->tensors))
-		return fail(-EINVAL, "the list of tensors is NULL");
-	for (size_t i = 0; named && i < list->count; i++)
-		if (!list->names || !list->names[i])
-			return fail(-EINVAL, "tensor %zu of the list has no name", i);
-	return 0;
-}
-
-void list_blame(const struct gmm_list *list, size_t index)
-{
-	if (list->names && list->names[index])
-		error_prefix("tensor \"%s\"", list->names[index]);
-	else
-		error_prefix("tensor %zu", index);
-}
-
-struct gmm_tensor *gmm_list_find(const struct gmm_list *list, const char *name)
-{
-	for (size_t i = 0; list && list->names && name && i < list->count; i++)
-		if (list->names[i] && !strcmp(list->names[i], name))
-			return &list->tensors[i];
-	return NULL;
 }

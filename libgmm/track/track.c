@@ -10,17 +10,17 @@
 #include "track/track.h"
 
 #define DEVICE_NODE "/dev/gmm"
-#define NAP_MS 1
+#define DELAY_MS 1
 
-/* Whether an aligned array lies within the table, after what this library knows of its header. */
-static bool table_holds(const struct gmm_ioc_info *info, uint64_t offset, uint64_t count,
-			size_t each)
+/* Whether an array is aligned and inside the table, after the header as this library knows it. */
+static bool fits_in_table(const struct gmm_ioc_info *info, uint64_t offset, uint64_t count,
+			  size_t each)
 {
 	return count && offset >= sizeof(struct gmm_table_header) && !(offset % each) &&
 	       offset <= info->table_size && count * each <= info->table_size - offset;
 }
 
-static int shake_hands(int fd, struct gmm_ioc_info *info)
+static int check_module(int fd, struct gmm_ioc_info *info)
 {
 	*info = (struct gmm_ioc_info){ .size = sizeof(*info), .abi = GMM_ABI_VERSION };
 	if (ioctl(fd, GMM_IOC_INFO, info))
@@ -28,8 +28,8 @@ static int shake_hands(int fd, struct gmm_ioc_info *info)
 	if (info->abi != GMM_ABI_VERSION)
 		return fail(-ENODEV, "gmm.ko has ABI %u and libgmm needs %u; upgrade %s", info->abi,
 			    GMM_ABI_VERSION, info->abi > GMM_ABI_VERSION ? "libgmm" : "gmm.ko");
-	if (!table_holds(info, info->ring_offset, info->ring_entries, sizeof(uint32_t)) ||
-	    !table_holds(info, info->slots_offset, info->max_ranges, sizeof(uint64_t)))
+	if (!fits_in_table(info, info->ring_offset, info->ring_entries, sizeof(uint32_t)) ||
+	    !fits_in_table(info, info->slots_offset, info->max_ranges, sizeof(uint64_t)))
 		return fail(-ENODEV,
 			    "gmm.ko describes a table that cannot hold its ring and slots; "
 			    "install it again");
@@ -51,7 +51,7 @@ static int map_table(struct tracker *tracker)
 	return 0;
 }
 
-int tracker_open(struct tracker *tracker)
+int track_open(struct tracker *tracker)
 {
 	int ret;
 
@@ -59,7 +59,7 @@ int tracker_open(struct tracker *tracker)
 	if (tracker->fd < 0)
 		return fail(-ENODEV, "cannot open " DEVICE_NODE ": %m; %s",
 			    errno == ENOENT ? "load gmm.ko" : "check its permissions");
-	ret = shake_hands(tracker->fd, &tracker->info);
+	ret = check_module(tracker->fd, &tracker->info);
 	if (!ret)
 		ret = map_table(tracker);
 	if (ret)
@@ -67,7 +67,7 @@ int tracker_open(struct tracker *tracker)
 	return ret;
 }
 
-void tracker_close(struct tracker *tracker)
+void track_close(struct tracker *tracker)
 {
 	if (!tracker->slots)
 		return;
@@ -75,7 +75,7 @@ void tracker_close(struct tracker *tracker)
 	close(tracker->fd);
 }
 
-/* @to is all zeroes. */
+/* @to must be zeroed. */
 static void copy_label(char to[GMM_LABEL_SIZE], const char *label)
 {
 	if (label)
@@ -90,8 +90,8 @@ void track_relabel(struct tracker *tracker, uint64_t handle, const char *label)
 	ioctl(tracker->fd, GMM_IOC_RELABEL, &relabel);
 }
 
-static int track_with(struct tracker *tracker, uint32_t flags, uint64_t addr, uint64_t size,
-		      const char *label, uint64_t *handle, uint32_t *range_flags)
+int track_add(struct tracker *tracker, uint32_t flags, uint64_t addr, uint64_t size,
+	      const char *label, uint64_t *handle, uint32_t *range_flags)
 {
 	struct gmm_ioc_track track = { sizeof(track), flags, addr, size };
 
@@ -112,18 +112,6 @@ static int track_with(struct tracker *tracker, uint32_t flags, uint64_t addr, ui
 	}
 }
 
-int track_range(struct tracker *tracker, uint64_t addr, uint64_t size, const char *label,
-		uint64_t *handle, uint32_t *range_flags)
-{
-	return track_with(tracker, 0, addr, size, label, handle, range_flags);
-}
-
-int track_watch(struct tracker *tracker, uint64_t addr, uint64_t size, const char *label,
-		uint64_t *handle)
-{
-	return track_with(tracker, GMM_TRACK_WATCH, addr, size, label, handle, &(uint32_t){ 0 });
-}
-
 int track_revalidate(struct tracker *tracker, uint64_t *handle)
 {
 	struct gmm_ioc_revalidate revalidate = { .size = sizeof(revalidate), .handle = *handle };
@@ -131,7 +119,7 @@ int track_revalidate(struct tracker *tracker, uint64_t *handle)
 	if (ioctl(tracker->fd, GMM_IOC_REVALIDATE, &revalidate))
 		return fail_errno("revalidate it with gmm.ko");
 	*handle = revalidate.handle;
-	/* A newer module may know more ways to go stale. */
+	/* A newer module may have more reasons for a range to be stale. */
 	return revalidate.verdict > GMM_VERDICT_REPLACED ? GMM_VERDICT_REPLACED :
 							   (int)revalidate.verdict;
 }
@@ -143,13 +131,13 @@ void track_release(struct tracker *tracker, uint64_t handle)
 	ioctl(tracker->fd, GMM_IOC_UNTRACK, &untrack);
 }
 
-bool track_wait(struct tracker *tracker, int stop_fd, bool nap)
+bool track_wait(struct tracker *tracker, int stop_fd, bool delay)
 {
 	struct pollfd fds[] = { { stop_fd, POLLIN }, { tracker->fd, POLLIN } };
 	uint64_t epoch;
 
-	if (nap)
-		poll(fds, 1, NAP_MS);
+	if (delay)
+		poll(fds, 1, DELAY_MS);
 	if (poll(fds, ARRAY_SIZE(fds), -1) < 0)
 		return true;
 	return !fds[0].revents && read(tracker->fd, &epoch, sizeof(epoch)) == sizeof(epoch);

@@ -16,50 +16,54 @@ struct tracker {
 	int fd;
 };
 
-int tracker_open(struct tracker *tracker);
-void tracker_close(struct tracker *tracker);
+int track_open(struct tracker *tracker);
+void track_close(struct tracker *tracker);
 
-/* Besides the public errnos, this gives -ENOSPC if every slot is in use. */
-int track_range(struct tracker *tracker, uint64_t addr, uint64_t size, const char *label,
-		uint64_t *handle, uint32_t *range_flags);
-/* As track_range(), without a pin. */
-int track_watch(struct tracker *tracker, uint64_t addr, uint64_t size, const char *label,
-		uint64_t *handle);
+/* Starts to track a range. Besides the public errnos, returns -ENOSPC if every slot is in use. */
+int track_add(struct tracker *tracker, uint32_t flags, uint64_t addr, uint64_t size,
+	      const char *label, uint64_t *handle, uint32_t *range_flags);
+/* track_add() that pins the pages. */
+#define track_range(tracker, ...) track_add(tracker, 0, __VA_ARGS__)
+/* track_add() that does not pin them, and has no @range_flags. */
+#define track_watch(tracker, ...) track_add(tracker, GMM_TRACK_WATCH, __VA_ARGS__, &(uint32_t){ 0 })
 /* Returns an enum gmm_verdict, or a negative errno. */
 int track_revalidate(struct tracker *tracker, uint64_t *handle);
 void track_release(struct tracker *tracker, uint64_t handle);
 void track_relabel(struct tracker *tracker, uint64_t handle, const char *label);
 
 /*
- * Sleeps until a slot changes, and returns true, or until @stop_fd is readable.
- * A @nap first keeps a storm of harmless events from occupying the caller.
+ * Sleeps until a slot changes (true) or @stop_fd is readable (false). With @delay it first sleeps
+ * briefly, so that a flood of harmless events cannot keep the caller busy.
  */
-bool track_wait(struct tracker *tracker, int stop_fd, bool nap);
+bool track_wait(struct tracker *tracker, int stop_fd, bool delay);
 
 /*
- * Calls @changed for each slot that has changed since epoch *@seen, and moves
- * that on. Returns false if some were missed, so every slot must be looked at.
+ * Calls @changed for each slot that has changed since epoch *@seen, and advances *@seen. Returns
+ * false if the ring has overflowed, in which case the caller must check every slot.
  */
 bool track_changes(struct tracker *tracker, uint64_t *seen, void (*changed)(void *arg, size_t slot),
 		   void *arg);
 
-static inline uint64_t track_word(const struct tracker *tracker, uint64_t handle)
+static inline uint64_t track_read_slot(const struct tracker *tracker, uint64_t handle)
 {
 	return load_acquire(&tracker->slots[GMM_SLOT_INDEX(handle)]);
 }
 
-/* No range has this handle, and it is never valid: it stands for memory that others vouch for. */
-#define TRACK_ASK ((uint64_t)GMM_SLOT_SUSPECT)
+/*
+ * A handle that no range has and that is never valid, so checks take the slow path. It stands for
+ * memory whose validity other code decides.
+ */
+#define TRACK_SLOW_PATH ((uint64_t)GMM_SLOT_SUSPECT)
 
-/* Handle 0 stands for memory that is not tracked, and so is taken on trust. */
+/* Handle 0 stands for memory that is not tracked, which is assumed to be valid. */
 static inline bool track_valid(const struct tracker *tracker, uint64_t handle)
 {
-	return !handle || (handle != TRACK_ASK && track_word(tracker, handle) == handle);
+	return !handle || (handle != TRACK_SLOW_PATH && track_read_slot(tracker, handle) == handle);
 }
 
 static inline bool track_stale(const struct tracker *tracker, uint64_t handle)
 {
-	return GMM_SLOT_STATE(track_word(tracker, handle)) == GMM_SLOT_STALE;
+	return GMM_SLOT_STATE(track_read_slot(tracker, handle)) == GMM_SLOT_STALE;
 }
 
 #endif /* TRACK_TRACK_H */

@@ -17,7 +17,7 @@ static uint32_t dtype_named(const char *name)
 	for (uint32_t dtype = 1; gmm_dtype_name(dtype); dtype++)
 		if (!strcmp(gmm_dtype_name(dtype), name))
 			return dtype;
-	errx(2, "%s is no dtype", name);
+	errx(2, "%s is not a dtype", name);
 }
 
 int main(int argc, char **argv)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What a cast must give, worked out without the library, and inputs that are hard to get right. */
+/* The exact result of a cast, computed without the library, and inputs that are hard to round. */
 #ifndef EXACT_H
 #define EXACT_H
 
@@ -14,7 +14,7 @@ struct pair {
 	bool saturate;
 };
 
-/* Every cast that is offered: 15 sources, to 6 targets and to a saturating F8_E4M3. */
+/* Every supported cast: 15 sources, to 6 targets and to a saturating F8_E4M3. */
 #define NR_PAIRS 105
 struct pair nth_pair(unsigned int n);
 
@@ -29,7 +29,7 @@ uint64_t next_random(uint64_t *state);
 
 /*
  * The first 65,536 are every value of a source of 8 or 16 bits. For a wider one,
- * most lie on or next to a tie of the target, at any distance in bits.
+ * most are on or next to a tie of the target, at any distance in bits.
  */
 void hard_inputs(struct pair pair, void *src, size_t count);
 

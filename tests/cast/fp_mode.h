@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* A thread's floating-point mode, and ones that would spoil a careless cast. */
-#ifndef MODE_H
-#define MODE_H
+/* A thread's floating-point mode, and modes that would break a cast that depended on it. */
+#ifndef FP_MODE_H
+#define FP_MODE_H
 
 #include <stdint.h>
 
@@ -44,4 +44,4 @@ static inline void set_mode(uint64_t mode)
 
 #define NR_MODES (sizeof(hostile_modes) / sizeof(hostile_modes[0]))
 
-#endif /* MODE_H */
+#endif /* FP_MODE_H */

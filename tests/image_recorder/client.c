@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * usage: client SCENE ROUTE FILE
+ * usage: client SCENARIO ROUTE FILE
  *
  * Loads FILE, which holds the kernel "sample", with entry points that are found by ROUTE, and
  * checks what the recorder says of it. An image ends at a guard page, and is unmapped once loaded.
@@ -21,7 +21,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "recorder.h"
+#include "image_recorder.h"
 
 #define CHECK(condition) check(condition, #condition, __LINE__)
 #define MUST(call) check(!(call), #call, __LINE__)
@@ -153,7 +153,7 @@ static void check_library(CUlibrary library)
 	MUST(ROUTED(cuLibraryUnload)(library));
 }
 
-static void scene_loads(void)
+static void scenario_loads(void)
 {
 	CUlibrary library;
 	CUmodule module;
@@ -179,7 +179,7 @@ static void scene_loads(void)
 }
 
 /* As the runtime loads: a wrapper, whose fatbin is promised to stay. */
-static void scene_wrapper(void)
+static void scenario_wrapper(void)
 {
 	__fatBinC_Wrapper_t wrapper = { FATBINC_MAGIC, FATBINC_VERSION, (void *)image_new() };
 	CUlibraryOption option = CU_LIBRARY_BINARY_IS_PRESERVED;
@@ -214,7 +214,7 @@ static bool known_with(CUjit_option option)
 	return known;
 }
 
-static void scene_options(void)
+static void scenario_options(void)
 {
 	CUmodule module;
 
@@ -225,7 +225,7 @@ static void scene_options(void)
 	CHECK(!recorded(function_of(module), NULL) && !recorded(NULL, NULL));
 }
 
-static void scene_globals(void)
+static void scenario_globals(void)
 {
 	CUdeviceptr address;
 	CUlibrary library;
@@ -251,7 +251,7 @@ static void scene_globals(void)
 }
 
 /* The lenient driver's handles still lead to their owner after an unload. */
-static void scene_unloads(void)
+static void scenario_unloads(void)
 {
 	CUlibrary library;
 	CUmodule module;
@@ -263,7 +263,7 @@ static void scene_unloads(void)
 	CHECK(!recorded(function_of(module), NULL) && !recorded(NULL, kernel_of(library)));
 }
 
-static void scene_new_version(void)
+static void scenario_new_version(void)
 {
 	CUmodule module;
 	void *unload;
@@ -279,7 +279,7 @@ static void scene_new_version(void)
 	CHECK(!recorded(function_of(module), NULL));
 }
 
-static void scene_failures(void)
+static void scenario_failures(void)
 {
 	void (*fail)(const char *, unsigned int, int) = dlsym(driver, "cuda_double_fail");
 	CUmodule module;
@@ -297,7 +297,7 @@ static void scene_failures(void)
 }
 
 /* A module dies with its context, and its handle comes back for one that nobody saw loaded. */
-static void scene_reset(void)
+static void scenario_reset(void)
 {
 	CUresult (*reset)(CUdevice) = dlsym(driver, "cuDevicePrimaryCtxReset_v2");
 	CUlibraryOption option = CU_LIBRARY_BINARY_IS_PRESERVED;
@@ -319,7 +319,7 @@ static void *load_often(void *unused)
 {
 	MUST(cuCtxSetCurrent(context));
 	for (int i = 0; i < 100; i++)
-		scene_loads();
+		scenario_loads();
 	return NULL;
 }
 
@@ -337,7 +337,7 @@ static void unload_in_child(void)
 	CHECK(waitpid(child, &status, 0) == child && !status);
 }
 
-static void scene_threads(void)
+static void scenario_threads(void)
 {
 	pthread_t threads[4];
 
@@ -349,7 +349,7 @@ static void scene_threads(void)
 		MUST(pthread_join(threads[i], NULL));
 }
 
-static void scene_fork_in_search(void)
+static void scenario_fork_in_search(void)
 {
 	void (**hook)(void) = dlsym(driver, "lenient_hook");
 	CUlibrary library;
@@ -361,13 +361,13 @@ static void scene_fork_in_search(void)
 
 static const struct {
 	const char *name;
-	void (*play)(void);
-} scenes[] = {
-	{ "loads", scene_loads },	{ "wrapper", scene_wrapper },
-	{ "options", scene_options },	{ "globals", scene_globals },
-	{ "unloads", scene_unloads },	{ "new_version", scene_new_version },
-	{ "failures", scene_failures }, { "reset", scene_reset },
-	{ "threads", scene_threads },	{ "fork_in_search", scene_fork_in_search },
+	void (*run)(void);
+} scenarios[] = {
+	{ "loads", scenario_loads },	   { "wrapper", scenario_wrapper },
+	{ "options", scenario_options },   { "globals", scenario_globals },
+	{ "unloads", scenario_unloads },   { "new_version", scenario_new_version },
+	{ "failures", scenario_failures }, { "reset", scenario_reset },
+	{ "threads", scenario_threads },   { "fork_in_search", scenario_fork_in_search },
 };
 
 int main(int argc, char **argv)
@@ -383,9 +383,9 @@ int main(int argc, char **argv)
 	CHECK(driver && find && globals);
 	MUST(cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context));
 
-	for (size_t i = 0; i < sizeof(scenes) / sizeof(*scenes); i++) {
-		if (!strcmp(scenes[i].name, argv[1])) {
-			scenes[i].play();
+	for (size_t i = 0; i < sizeof(scenarios) / sizeof(*scenarios); i++) {
+		if (!strcmp(scenarios[i].name, argv[1])) {
+			scenarios[i].run();
 			return 0;
 		}
 	}

@@ -13,7 +13,7 @@
 
 #define MODULE ((void *)1)
 #define LIBRARY ((void *)2)
-#define LENT ((void *)3)
+#define LIBRARY_MODULE ((void *)3)
 #define KERNEL ((void *)4)
 #define FUNCTION_OF(module) ((void *)((uintptr_t)(module) << 4))
 
@@ -61,7 +61,7 @@ CALL(cuLibraryLoadData, *out = LIBRARY, CUlibrary *out, const void *code, OPTION
 CALL(cuLibraryLoadFromFile, *out = LIBRARY, CUlibrary *out, const char *path, OPTIONS)
 CALL(cuLibraryUnload, , CUlibrary library)
 CALL(cuLibraryGetKernel, *out = get_kernel(), CUkernel *out, CUlibrary library, const char *name)
-CALL(cuLibraryGetModule, *out = LENT, CUmodule *out, CUlibrary library)
+CALL(cuLibraryGetModule, *out = LIBRARY_MODULE, CUmodule *out, CUlibrary library)
 CALL(cuLibraryGetGlobal, , CUdeviceptr *out, size_t *size, CUlibrary library, const char *name)
 CALL(cuLibraryGetManaged, , CUdeviceptr *out, size_t *size, CUlibrary library, const char *name)
 /* clang-format on */
@@ -69,7 +69,7 @@ CALL(cuLibraryGetManaged, , CUdeviceptr *out, size_t *size, CUlibrary library, c
 /* Like a driver before 12.5, it has no cuKernelGetLibrary(). */
 CUresult cuKernelGetFunction(CUfunction *pFunc, CUkernel kernel)
 {
-	*pFunc = FUNCTION_OF(LENT);
+	*pFunc = FUNCTION_OF(LIBRARY_MODULE);
 	return kernel == KERNEL ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 

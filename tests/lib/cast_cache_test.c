@@ -51,7 +51,7 @@ static struct gmm_tensor constant(struct rig *rig, enum gmm_place place, uint32_
 	return x;
 }
 
-static struct gmm_list *lend(struct gmm_stream *stream, struct gmm_tensor x, uint32_t dtype)
+static struct gmm_list *cast_cached(struct gmm_stream *stream, struct gmm_tensor x, uint32_t dtype)
 {
 	struct gmm_list *list;
 
@@ -75,7 +75,7 @@ static float last_of(struct rig *rig, struct gmm_tensor x)
 
 static int cached(struct rig *rig, struct gmm_tensor x)
 {
-	struct gmm_list *list = lend(rig->stream, x, GMM_BF16);
+	struct gmm_list *list = cast_cached(rig->stream, x, GMM_BF16);
 	float last = last_of(rig, list->tensors[0]);
 
 	gmm_list_release(list);
@@ -84,7 +84,7 @@ static int cached(struct rig *rig, struct gmm_tensor x)
 
 static gmm_id cached_id(struct rig *rig, struct gmm_tensor x, uint32_t dtype)
 {
-	struct gmm_list *list = lend(rig->stream, x, dtype);
+	struct gmm_list *list = cast_cached(rig->stream, x, dtype);
 	gmm_id id = list->tensors[0].id;
 
 	gmm_list_release(list);
@@ -197,7 +197,7 @@ TEST_F(cached, each_dtype_view_and_overflow_mode_has_its_own_result)
 	struct gmm_list *list;
 
 	for (size_t i = 0; i < 2 * ARRAY_SIZE(dtypes); i++) {
-		list = lend(STREAM, x, dtypes[i % 3]);
+		list = cast_cached(STREAM, x, dtypes[i % 3]);
 		EXPECT_EQ(dtypes[i % 3], list->tensors[0].dtype);
 		EXPECT_TRUE(i % 3 == 2 ? __builtin_isnan(last_of(RIG, list->tensors[0])) :
 					 last_of(RIG, list->tensors[0]) == lasts[i % 3]);
@@ -218,7 +218,7 @@ TEST_F(cached, each_dtype_view_and_overflow_mode_has_its_own_result)
 TEST_F(cached, a_result_that_is_written_or_freed_is_not_reused)
 {
 	struct gmm_tensor x = constant(RIG, PLACE, 1), two = constant(RIG, PLACE, 2);
-	struct gmm_list *list = lend(STREAM, x, GMM_BF16);
+	struct gmm_list *list = cast_cached(STREAM, x, GMM_BF16);
 
 	OK(gmm_cast(STREAM, list->tensors, &two, NULL));
 	EXPECT_EQ(1, cached(RIG, x));
@@ -280,7 +280,7 @@ TEST_F(cached, a_miss_waits_for_such_a_write_through_another_adoption)
 	EXPECT_EQ(1, cached(&other, whole));
 }
 
-TEST_F(cached, a_result_outlasts_the_own_work_of_whoever_hit_it)
+TEST_F(cached, a_result_outlives_work_that_the_caller_queued_after_a_hit)
 {
 	struct gmm_tensor x = constant(RIG, GMM_DEVICE, 1);
 	uint32_t *wrong = verdict(RIG), one = 0x3f800000;
@@ -292,7 +292,7 @@ TEST_F(cached, a_result_outlasts_the_own_work_of_whoever_hit_it)
 	cached_id(RIG, x, GMM_F32);
 	OK(gmm_stream_sync(STREAM));
 
-	list = lend(other.stream, x, GMM_F32);
+	list = cast_cached(other.stream, x, GMM_F32);
 	gate_close(&other, 300);
 	OK(queue_expect_unseen(RIG, other.stream, address(RIG, list->tensors[0].id), BYTES, one,
 			       wrong));
@@ -335,7 +335,7 @@ TEST_F(cached, a_graph_keeps_the_results_that_it_is_bound_to_again)
 TEST_F(cached, a_graph_refuses_a_result_whose_source_has_been_written)
 {
 	struct gmm_tensor x = constant(RIG, PLACE, 1), out = words(RIG, BYTES, PLACE);
-	struct gmm_list *list = lend(STREAM, x, GMM_BF16);
+	struct gmm_list *list = cast_cached(STREAM, x, GMM_BF16);
 	struct gmm_graph *graph;
 
 	out.dtype = GMM_F32;
@@ -347,7 +347,8 @@ TEST_F(cached, a_graph_refuses_a_result_whose_source_has_been_written)
 
 	upload(RIG, &x, (uint32_t[COUNT]){ [COUNT - 1] = 2 });
 	FAILS(ESTALE, "\"w\" is a cached cast", gmm_graph_launch(graph, STREAM));
-	OK(gmm_graph_bind(graph, LIST(NAMES("w"), lend(STREAM, x, GMM_BF16)->tensors[0]), NULL));
+	OK(gmm_graph_bind(graph, LIST(NAMES("w"), cast_cached(STREAM, x, GMM_BF16)->tensors[0]),
+			  NULL));
 	OK(gmm_graph_launch(graph, STREAM));
 	EXPECT_EQ(2, (int)last_of(RIG, out));
 }
@@ -374,7 +375,7 @@ TEST_F(cached, a_hit_waits_for_the_cast_on_another_stream)
 	EXPECT_EQ(1, stats(RIG, PLACE).hits);
 }
 
-TEST_F(cached, the_least_recently_used_go_first)
+TEST_F(cached, the_least_recently_used_are_evicted_first)
 {
 	struct gmm_tensor x[3];
 	gmm_id ids[3];
@@ -389,7 +390,7 @@ TEST_F(cached, the_least_recently_used_go_first)
 	EXPECT_EQ(-ESTALE, gmm_check(GMM, ids[1]));
 	EXPECT_EQ(2 * BYTES, stats(RIG, PLACE).bytes);
 
-	/* One that can never fit is lent all the same, and takes no other along. */
+	/* A result that can never fit is still returned, and evicts no other. */
 	OK(gmm_cast_cache_set_limit(GMM, PLACE, 2 * BYTES - 1));
 	EXPECT_EQ(-ESTALE, gmm_check(GMM, cached_id(RIG, x[1], GMM_F64)));
 	EXPECT_EQ(ids[0], cached_id(RIG, x[0], GMM_F32));
@@ -398,7 +399,8 @@ TEST_F(cached, the_least_recently_used_go_first)
 TEST_F(cached, a_result_that_a_caller_holds_outlives_the_budget_and_its_source)
 {
 	struct gmm_tensor x = constant(RIG, PLACE, 1);
-	struct gmm_list *first = lend(STREAM, x, GMM_F16), *second = lend(STREAM, x, GMM_F16);
+	struct gmm_list *first = cast_cached(STREAM, x, GMM_F16),
+			*second = cast_cached(STREAM, x, GMM_F16);
 	struct gmm_tensor result = first->tensors[0];
 
 	OK(gmm_cast_cache_set_limit(GMM, PLACE, 1));
@@ -409,13 +411,14 @@ TEST_F(cached, a_result_that_a_caller_holds_outlives_the_budget_and_its_source)
 	EXPECT_EQ(-ESTALE, gmm_check(GMM, result.id));
 }
 
-TEST_F(cached, so_does_one_that_a_graph_is_bound_to)
+TEST_F(cached, a_result_that_a_graph_is_bound_to_outlives_the_budget_and_its_source)
 {
-	struct gmm_tensor x = constant(RIG, PLACE, 1), out = lend(STREAM, x, GMM_F32)->tensors[0];
+	struct gmm_tensor x = constant(RIG, PLACE, 1),
+			  out = cast_cached(STREAM, x, GMM_F32)->tensors[0];
 
 	for (int source_dies = 0; source_dies < 2; source_dies++) {
 		struct gmm_tensor y = constant(RIG, PLACE, 2 + source_dies);
-		struct gmm_list *list = lend(STREAM, y, GMM_F16);
+		struct gmm_list *list = cast_cached(STREAM, y, GMM_F16);
 		struct gmm_tensor result = list->tensors[0];
 		struct gmm_graph *graph = graph_that_copies(RIG, out, result);
 
@@ -429,7 +432,7 @@ TEST_F(cached, so_does_one_that_a_graph_is_bound_to)
 	}
 }
 
-TEST_F(cached, idle_results_go_before_an_allocation_fails)
+TEST_F(cached, idle_results_are_evicted_before_an_allocation_fails)
 {
 	struct gmm_tensor x = words(RIG, 4 * MIB, PLACE);
 	gmm_id result;
@@ -453,7 +456,7 @@ TEST_F(cached, a_capture_records_the_cast_and_so_does_its_file)
 	out.dtype = GMM_F32;
 	EXPECT_EQ(1, cached(RIG, x));
 	OK(gmm_capture_begin(STREAM));
-	list = lend(STREAM, x, GMM_BF16);
+	list = cast_cached(STREAM, x, GMM_BF16);
 	OK(gmm_cast(STREAM, &out, list->tensors, NULL));
 	gmm_list_release(list);
 	OK(gmm_cast_cache_set_limit(GMM, PLACE, 1));
@@ -486,7 +489,7 @@ TEST_F(cached, a_captured_result_is_scratch_and_goes_with_an_abandoned_capture)
 
 	out.dtype = GMM_F32;
 	OK(gmm_capture_begin(STREAM));
-	list = lend(STREAM, x, GMM_F16);
+	list = cast_cached(STREAM, x, GMM_F16);
 	OK(gmm_autocast_dtype(GMM, list, PLACE, GMM_BF16, &dtype));
 	OK(gmm_autocast(STREAM, list, PLACE, dtype, NULL, &again));
 	OK(gmm_copy(STREAM, &out, again->tensors));
@@ -511,10 +514,10 @@ TEST_F(cached, autocast_casts_what_is_eligible_and_passes_the_rest)
 	struct gmm_list *out, *in;
 	uint32_t dtype;
 
-	elsewhere = lend(STREAM, constant(RIG, !PLACE, 3), GMM_F32)->tensors[0];
-	f64 = lend(STREAM, ints, GMM_F64)->tensors[0];
-	f32 = lend(STREAM, ints, GMM_F32)->tensors[0];
-	f16 = lend(STREAM, ints, GMM_F16)->tensors[0];
+	elsewhere = cast_cached(STREAM, constant(RIG, !PLACE, 3), GMM_F32)->tensors[0];
+	f64 = cast_cached(STREAM, ints, GMM_F64)->tensors[0];
+	f32 = cast_cached(STREAM, ints, GMM_F32)->tensors[0];
+	f16 = cast_cached(STREAM, ints, GMM_F16)->tensors[0];
 	in = LIST(NAMES("a", "b", "c", "d", "e", "f"), f16, absent, ints, elsewhere, f64, f32);
 
 	in->count--;
@@ -549,14 +552,14 @@ TEST_F(cached, a_wrong_tensor_is_named_and_nothing_is_kept)
 	      gmm_cast_cached(STREAM, LIST(NULL, x, odd), GMM_F16, NULL, &list));
 	odd = words_at(x.id, 4, BYTES);
 	FAILS(EINVAL, "overrun", gmm_cast_cached(STREAM, LIST(NULL, odd), GMM_F16, NULL, &list));
-	FAILS(EINVAL, "99 is no dtype", gmm_cast_cached(STREAM, LIST(NULL, x), 99, NULL, &list));
+	FAILS(EINVAL, "99 is not a dtype", gmm_cast_cached(STREAM, LIST(NULL, x), 99, NULL, &list));
 	FAILS(EINVAL, "NULL", gmm_cast_cached(STREAM, NULL, GMM_F16, NULL, &list));
 	EXPECT_EQ(0, stats(RIG, PLACE).results);
 	EXPECT_EQ(1, cached(RIG, x));
 }
 
 /* Sets the first word of @x to 1, without gmm's knowing. */
-static void scribble(struct rig *rig, struct gmm_tensor x)
+static void write_undeclared(struct rig *rig, struct gmm_tensor x)
 {
 	uint32_t *first = address(rig, x.id);
 
@@ -567,7 +570,7 @@ static void scribble(struct rig *rig, struct gmm_tensor x)
 		must(queue_expect(rig, rig->stream, constant(rig, GMM_DEVICE, 0), 1, first));
 }
 
-TEST_F(cached, verify_reports_a_write_that_nobody_declared)
+TEST_F(cached, verify_reports_an_undeclared_write)
 {
 	struct gmm_tensor x, first;
 	struct gmm_list *list;
@@ -580,12 +583,12 @@ TEST_F(cached, verify_reports_a_write_that_nobody_declared)
 	EXPECT_EQ(2, cached(RIG, first));
 	EXPECT_EQ(2, cached(RIG, first));
 
-	scribble(RIG, x);
+	write_undeclared(RIG, x);
 	FAILS(EUCLEAN, "gmm_touch()",
 	      gmm_cast_cached(STREAM, LIST(NULL, first), GMM_BF16, NULL, &list));
 	EXPECT_EQ(1, cached(RIG, first));
 
-	scribble(RIG, lend(STREAM, x, GMM_F32)->tensors[0]);
+	write_undeclared(RIG, cast_cached(STREAM, x, GMM_F32)->tensors[0]);
 	FAILS(EUCLEAN, "a cast's result",
 	      gmm_cast_cached(STREAM, LIST(NULL, x), GMM_F32, NULL, &list));
 }
@@ -606,7 +609,7 @@ static void *hit_without_system_calls(void *arg)
 	};
 	struct hitter *h = arg;
 
-	gmm_list_release(lend(h->stream, h->x, GMM_BF16));
+	gmm_list_release(cast_cached(h->stream, h->x, GMM_BF16));
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) ||
 	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
 		  &(struct sock_fprog){ ARRAY_SIZE(rules), rules })) {
@@ -614,7 +617,7 @@ static void *hit_without_system_calls(void *arg)
 		return NULL;
 	}
 	for (int i = 0; i < 1000; i++)
-		gmm_list_release(lend(h->stream, h->x, GMM_BF16));
+		gmm_list_release(cast_cached(h->stream, h->x, GMM_BF16));
 	h->state = 1;
 	syscall(SYS_exit, 0);
 	return NULL;

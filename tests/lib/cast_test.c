@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The backends' casts, against an exact reference. tests/commands compares them with ml_dtypes. */
 #include "../cast/exact.h"
-#include "../cast/mode.h"
+#include "../cast/fp_mode.h"
 #include "fixture.h"
 
 #define THREE_THREADS GMM_OPTS(gmm_opts, .threads = 3)
@@ -10,8 +10,8 @@
 
 RIG_FIXTURE(cast, THREE_THREADS)
 
-/* Views of two storages, and what those hold and should come to hold. */
-struct scene {
+/* Views of two storages, with the input and the expected output. */
+struct cast_case {
 	struct rig *rig;
 	struct gmm_list dst, src;
 	struct gmm_tensor all_dst, all_src;
@@ -21,15 +21,15 @@ struct scene {
 	bool saturate;
 };
 
-static struct scene scene_for(struct rig *rig, size_t tensors, uint64_t seed)
+static struct cast_case case_create(struct rig *rig, size_t tensors, uint64_t seed)
 {
-	return (struct scene){ rig,
-			       { 0, calloc(tensors, sizeof(struct gmm_tensor)) },
-			       { 0, calloc(tensors, sizeof(struct gmm_tensor)) },
-			       .random = seed };
+	return (struct cast_case){ rig,
+				   { 0, calloc(tensors, sizeof(struct gmm_tensor)) },
+				   { 0, calloc(tensors, sizeof(struct gmm_tensor)) },
+				   .random = seed };
 }
 
-static uint64_t below(struct scene *s, uint64_t limit)
+static uint64_t below(struct cast_case *s, uint64_t limit)
 {
 	return next_random(&s->random) % limit;
 }
@@ -44,15 +44,15 @@ static uint64_t offset_of(const struct gmm_tensor *t, uint64_t i)
 	return t->offset + at * width_of(t->dtype);
 }
 
-/* Puts a view behind the others. Half of them start where wide loads and stores cannot. */
-static void append(struct scene *s, struct gmm_list *list, size_t *size, struct gmm_tensor t)
+/* Appends a view after the others. Half of them are misaligned for vector loads and stores. */
+static void append(struct cast_case *s, struct gmm_list *list, size_t *size, struct gmm_tensor t)
 {
 	t.offset = (*size + 127) / 64 * 64 + below(s, 2) * below(s, 40) * width_of(t.dtype);
 	*size = offset_of(&t, gmm_tensor_count(&t) - 1) + width_of(t.dtype);
 	list->tensors[list->count++] = t;
 }
 
-static void add(struct scene *s, struct pair pair, struct gmm_tensor dst, struct gmm_tensor src)
+static void add(struct cast_case *s, struct pair pair, struct gmm_tensor dst, struct gmm_tensor src)
 {
 	dst.dtype = pair.to;
 	src.dtype = pair.from;
@@ -60,7 +60,7 @@ static void add(struct scene *s, struct pair pair, struct gmm_tensor dst, struct
 	append(s, &s->src, &s->src_size, src);
 }
 
-static void add_dense(struct scene *s, struct pair pair, int64_t count)
+static void add_dense(struct cast_case *s, struct pair pair, int64_t count)
 {
 	const struct gmm_tensor t = { .ndim = 1, .shape = { count }, .strides = { 1 } };
 
@@ -68,7 +68,7 @@ static void add_dense(struct scene *s, struct pair pair, int64_t count)
 }
 
 /* Perhaps with its dimensions in another order, with gaps, or, if it is only read, repeated. */
-static struct gmm_tensor random_strides(struct scene *s, struct gmm_tensor t, bool source)
+static struct gmm_tensor random_strides(struct cast_case *s, struct gmm_tensor t, bool source)
 {
 	uint32_t order[GMM_MAX_DIMS] = {};
 	bool shuffle = below(s, 2);
@@ -87,7 +87,7 @@ static struct gmm_tensor random_strides(struct scene *s, struct gmm_tensor t, bo
 	return t;
 }
 
-static void add_random(struct scene *s, int64_t most)
+static void add_random(struct cast_case *s, int64_t most)
 {
 	struct gmm_tensor t = { .ndim = below(s, 2) ? 2 : below(s, GMM_MAX_DIMS + 1) }, dst;
 
@@ -109,13 +109,13 @@ static struct gmm_tensor bytes(struct rig *rig, size_t size, enum gmm_place plac
 	return t;
 }
 
-static void spoil_output(struct scene *s)
+static void clobber_output(struct cast_case *s)
 {
 	must(gmm_fill(s->rig->stream, &s->all_dst, &(uint8_t){ GUARD }));
 	must(gmm_stream_sync(s->rig->stream));
 }
 
-static void expect_tensor(struct scene *s, const struct gmm_tensor *dst,
+static void expect_tensor(struct cast_case *s, const struct gmm_tensor *dst,
 			  const struct gmm_tensor *src)
 {
 	const struct pair pair = { dst->dtype, src->dtype, s->saturate };
@@ -132,7 +132,7 @@ static void expect_tensor(struct scene *s, const struct gmm_tensor *dst,
 	free(inputs);
 }
 
-static void scene_set(struct scene *s, enum gmm_place place)
+static void case_prepare(struct cast_case *s, enum gmm_place place)
 {
 	s->dst_size += 64;
 	s->all_dst = bytes(s->rig, s->dst_size, place);
@@ -148,14 +148,14 @@ static void scene_set(struct scene *s, enum gmm_place place)
 	upload(s->rig, &s->all_src, s->in);
 }
 
-static int scene_cast(struct scene *s)
+static int case_cast(struct cast_case *s)
 {
 	return gmm_cast_list(s->rig->stream, &s->dst, &s->src,
 			     GMM_OPTS(gmm_cast_opts, .flags = s->saturate ? GMM_CAST_SATURATE : 0));
 }
 
 /* Every byte counts, those between the views too. */
-static bool scene_is_right(struct scene *s)
+static bool case_is_right(struct cast_case *s)
 {
 	char *got = malloc(s->dst_size);
 	size_t at = 0, i = 0;
@@ -173,7 +173,7 @@ static bool scene_is_right(struct scene *s)
 	return false;
 }
 
-static void scene_free(struct scene *s)
+static void case_free(struct cast_case *s)
 {
 	must(gmm_free(s->rig->gmm, s->all_dst.id));
 	must(gmm_free(s->rig->gmm, s->all_src.id));
@@ -183,14 +183,14 @@ static void scene_free(struct scene *s)
 	free(s->want);
 }
 
-static bool plays(struct scene *s, enum gmm_place place)
+static bool run_case(struct cast_case *s, enum gmm_place place)
 {
 	bool right;
 
-	scene_set(s, place);
-	must(scene_cast(s));
-	right = scene_is_right(s);
-	scene_free(s);
+	case_prepare(s, place);
+	must(case_cast(s));
+	right = case_is_right(s);
+	case_free(s);
 	return right;
 }
 
@@ -198,14 +198,14 @@ TEST_F_TIMEOUT(cast, every_pair_is_exact_at_and_beside_its_ties, 300)
 {
 	for (unsigned int n = 0; n < NR_PAIRS; n++) {
 		struct pair pair = nth_pair(n);
-		struct scene s = scene_for(RIG, 1, n);
+		struct cast_case s = case_create(RIG, 1, n);
 
 		s.saturate = pair.saturate;
 		add_dense(&s, pair,
 			  width_of(pair.from) == 1 ? 256 :
 			  width_of(pair.from) == 2 ? HARD :
 						     HARD / 4);
-		EXPECT_TRUE(plays(&s, GMM_DEVICE));
+		EXPECT_TRUE(run_case(&s, GMM_DEVICE));
 	}
 }
 
@@ -248,22 +248,22 @@ TEST_F(cast, wide_sources_are_rounded_once)
 
 TEST_F(cast, any_start_and_length_leaves_the_neighbours_alone)
 {
-	struct scene s = scene_for(RIG, 20 * NR_PAIRS, 1);
+	struct cast_case s = case_create(RIG, 20 * NR_PAIRS, 1);
 
 	for (unsigned int i = 0; i < 20 * NR_PAIRS; i++)
 		add_dense(&s, nth_pair(i % NR_PAIRS), 1 + i % 131);
-	EXPECT_TRUE(plays(&s, GMM_DEVICE));
+	EXPECT_TRUE(run_case(&s, GMM_DEVICE));
 }
 
 TEST_F_TIMEOUT(cast, random_views_on_the_device_and_on_the_host, 300)
 {
 	for (uint64_t seed = 0; seed < 120; seed++) {
-		struct scene s = scene_for(RIG, 6, seed);
+		struct cast_case s = case_create(RIG, 6, seed);
 
 		s.saturate = seed % 2;
 		for (size_t i = 0; i <= seed % 6; i++)
 			add_random(&s, 15000);
-		ASSERT_TRUE(plays(&s, seed % 5 ? GMM_DEVICE : GMM_HOST))
+		ASSERT_TRUE(run_case(&s, seed % 5 ? GMM_DEVICE : GMM_HOST))
 		TH_LOG("seed %d", (int)seed);
 	}
 }
@@ -274,13 +274,13 @@ TEST_F_TIMEOUT(cast, threads_share_rows_and_tiles, 300)
 	static const int64_t strides[][2] = { { 701, 1 }, { 710, 1 }, { 1, 433 }, { 1402, 2 } };
 	struct gmm_tensor dst = { .ndim = 2, .shape = { 433, 701 }, .strides = { 701, 1 } },
 			  src = dst;
-	struct scene s = scene_for(RIG, ARRAY_SIZE(strides), 1);
+	struct cast_case s = case_create(RIG, ARRAY_SIZE(strides), 1);
 
 	for (size_t i = 0; i < ARRAY_SIZE(strides); i++) {
 		memcpy(src.strides, strides[i], sizeof(strides[i]));
 		add(&s, (struct pair){ GMM_F32, GMM_I16 }, dst, src);
 	}
-	EXPECT_TRUE(plays(&s, GMM_DEVICE));
+	EXPECT_TRUE(run_case(&s, GMM_DEVICE));
 }
 
 TEST_F(cast, a_dtype_to_itself_keeps_every_bit)
@@ -316,12 +316,12 @@ TEST_F(cast, a_dtype_to_itself_keeps_every_bit)
 /* The context's threads start in the mode too. */
 TEST_F_TIMEOUT(cast, the_floating_point_mode_changes_nothing, 300)
 {
-	struct scene s = scene_for(RIG, NR_PAIRS, 1);
+	struct cast_case s = case_create(RIG, NR_PAIRS, 1);
 	const uint64_t usual = get_mode();
 
 	for (unsigned int n = 0; n < NR_PAIRS; n++)
 		add_dense(&s, nth_pair(n), 2600);
-	scene_set(&s, GMM_HOST);
+	case_prepare(&s, GMM_HOST);
 
 	for (size_t i = 0; i < NR_MODES; i++) {
 		struct gmm_tensor dst, src;
@@ -339,9 +339,9 @@ TEST_F_TIMEOUT(cast, the_floating_point_mode_changes_nothing, 300)
 		must(gmm_cast_list(rig.stream, &s.dst, &s.src, NULL));
 		rig_close(&rig);
 		set_mode(usual);
-		EXPECT_TRUE(scene_is_right(&s)) TH_LOG("mode %#x", (int)hostile_modes[i]);
+		EXPECT_TRUE(case_is_right(&s)) TH_LOG("mode %#x", (int)hostile_modes[i]);
 	}
-	scene_free(&s);
+	case_free(&s);
 }
 
 static uint64_t launches(struct rig *rig)
@@ -351,8 +351,8 @@ static uint64_t launches(struct rig *rig)
 }
 
 /*
- * The lengths lie on both sides of what a kernel's arguments hold, and of the
- * first device memory for a table. The last does not pass the stage in one piece.
+ * The lengths are on both sides of what fits in a kernel's arguments, and of the smallest device
+ * buffer for a table. The last one's table is larger than the staging buffer.
  */
 TEST_F_TIMEOUT(cast, a_list_is_one_launch_eagerly_and_in_a_graph, 300)
 {
@@ -360,31 +360,31 @@ TEST_F_TIMEOUT(cast, a_list_is_one_launch_eagerly_and_in_a_graph, 300)
 	const uint64_t one = RIG->gpu && on_double();
 
 	for (size_t n = 0; n < ARRAY_SIZE(lengths); n++) {
-		struct scene s = scene_for(RIG, lengths[n], n);
+		struct cast_case s = case_create(RIG, lengths[n], n);
 		struct gmm_graph *graph;
 		uint64_t before;
 
 		for (size_t i = 0; i < lengths[n]; i++)
 			add_dense(&s, nth_pair(i % NR_PAIRS), 1 + i % 3);
-		scene_set(&s, GMM_DEVICE);
+		case_prepare(&s, GMM_DEVICE);
 		before = launches(RIG);
-		OK(scene_cast(&s));
+		OK(case_cast(&s));
 		EXPECT_EQ(before + one, launches(RIG));
-		EXPECT_TRUE(scene_is_right(&s));
+		EXPECT_TRUE(case_is_right(&s));
 
 		OK(gmm_capture_begin(STREAM));
-		OK(scene_cast(&s));
+		OK(case_cast(&s));
 		OK(gmm_capture_end(STREAM, LIST(NAMES("dst", "src"), s.all_dst, s.all_src), NULL,
 				   &graph));
 		for (int replay = 0; replay < 2; replay++) {
-			spoil_output(&s);
+			clobber_output(&s);
 			before = launches(RIG);
 			OK(gmm_graph_launch(graph, STREAM));
 			EXPECT_EQ(before + one, launches(RIG));
-			EXPECT_TRUE(scene_is_right(&s));
+			EXPECT_TRUE(case_is_right(&s));
 		}
 		gmm_graph_destroy(graph);
-		scene_free(&s);
+		case_free(&s);
 	}
 }
 
@@ -392,33 +392,33 @@ TEST_F(cast, long_lists_that_are_queued_or_captured_together_keep_their_own_tabl
 {
 	struct gmm_tensor bound[6];
 	struct gmm_graph *graph;
-	struct scene s[3];
+	struct cast_case s[3];
 
 	for (size_t n = 0; n < ARRAY_SIZE(s); n++) {
-		s[n] = scene_for(RIG, 900, n);
+		s[n] = case_create(RIG, 900, n);
 		for (size_t i = 0; i < (n == 1 ? 900 : 60); i++)
 			add_random(&s[n], 50);
-		scene_set(&s[n], GMM_DEVICE);
+		case_prepare(&s[n], GMM_DEVICE);
 		bound[2 * n] = s[n].all_dst;
 		bound[2 * n + 1] = s[n].all_src;
 	}
 	for (size_t n = 0; n < ARRAY_SIZE(s); n++)
-		OK(scene_cast(&s[n]));
+		OK(case_cast(&s[n]));
 	for (size_t n = 0; n < ARRAY_SIZE(s); n++) {
-		EXPECT_TRUE(scene_is_right(&s[n]));
-		spoil_output(&s[n]);
+		EXPECT_TRUE(case_is_right(&s[n]));
+		clobber_output(&s[n]);
 	}
 
 	OK(gmm_capture_begin(STREAM));
 	for (size_t n = 0; n < ARRAY_SIZE(s); n++)
-		OK(scene_cast(&s[n]));
+		OK(case_cast(&s[n]));
 	OK(gmm_capture_end(STREAM,
 			   &(struct gmm_list){ 6, bound, NAMES("a", "b", "c", "d", "e", "f") },
 			   NULL, &graph));
 	OK(gmm_graph_launch(graph, STREAM));
 	for (size_t n = 0; n < ARRAY_SIZE(s); n++) {
-		EXPECT_TRUE(scene_is_right(&s[n]));
-		scene_free(&s[n]);
+		EXPECT_TRUE(case_is_right(&s[n]));
+		case_free(&s[n]);
 	}
 }
 

@@ -93,8 +93,8 @@ TEST_F(counters, name_their_process_and_device)
 	EXPECT_EQ(-1, ftruncate(page_fd(), 0));
 }
 
-/* They are read first, since a query empties the stash. */
-TEST_F(counters, follow_the_pools_through_stash_growth_and_trim)
+/* They are read first, since a query empties the thread cache. */
+TEST_F(counters, follow_the_pools_through_thread_cache_growth_and_trim)
 {
 	static const size_t sizes[] = { 1, 4096, 4096, 4096, 70000, 5 * MIB };
 	unsigned int seed = 1;
@@ -203,7 +203,7 @@ TEST_F(counters, count_files_and_the_shared_cache)
 #define THREADS 300
 #define ROUNDS 300
 
-struct crowd {
+struct shared {
 	struct gmm *gmm;
 	pthread_barrier_t all;
 };
@@ -211,31 +211,31 @@ struct crowd {
 /* Leaves 256 bytes allocated. */
 static void *churn(void *arg)
 {
-	struct crowd *crowd = arg;
+	struct shared *shared = arg;
 	gmm_id id;
 
-	must(gmm_alloc(crowd->gmm, 256, NULL, &id));
-	pthread_barrier_wait(&crowd->all);
+	must(gmm_alloc(shared->gmm, 256, NULL, &id));
+	pthread_barrier_wait(&shared->all);
 	for (int i = 0; i < ROUNDS; i++) {
-		must(gmm_alloc(crowd->gmm, 512, NULL, &id));
-		must(gmm_free(crowd->gmm, id));
+		must(gmm_alloc(shared->gmm, 512, NULL, &id));
+		must(gmm_free(shared->gmm, id));
 	}
 	return NULL;
 }
 
 TEST_F(counters, lose_nothing_among_threads_that_come_and_go)
 {
-	struct crowd crowd = { GMM };
+	struct shared shared = { GMM };
 	pthread_t threads[THREADS];
 	uint64_t before = VALUE(HOST_USED);
 	pthread_attr_t small;
 
 	pthread_attr_init(&small);
 	pthread_attr_setstacksize(&small, MIB);
-	pthread_barrier_init(&crowd.all, NULL, THREADS);
+	pthread_barrier_init(&shared.all, NULL, THREADS);
 	for (int wave = 1; wave <= 2; wave++) {
 		for (int i = 0; i < THREADS; i++)
-			ASSERT_EQ(0, pthread_create(&threads[i], &small, churn, &crowd));
+			ASSERT_EQ(0, pthread_create(&threads[i], &small, churn, &shared));
 		for (int i = 0; i < THREADS; i++)
 			pthread_join(threads[i], NULL);
 		EXPECT_EQ(before + wave * THREADS * 256, VALUE(HOST_USED));
@@ -355,16 +355,16 @@ static void limit_file_size(void)
 
 TEST(a_context_works_where_nothing_can_be_published)
 {
-	void (*const hindrances[])(void) = { limit_file_size, refuse_memfds, turn_them_off };
+	void (*const restrictions[])(void) = { limit_file_size, refuse_memfds, turn_them_off };
 
-	for (size_t i = 0; i < ARRAY_SIZE(hindrances); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(restrictions); i++) {
 		pid_t child = fork();
 		int status;
 
 		if (!child) {
 			struct gmm *gmm;
 
-			hindrances[i]();
+			restrictions[i]();
 			gmm = open_and_allocate(256);
 			status = nr_pages();
 			gmm_close(gmm);
@@ -378,11 +378,11 @@ TEST(a_context_works_where_nothing_can_be_published)
 }
 
 /* A page of memory each for the header and for two lanes. */
-static char *held_up;
+static char *fake_page;
 
 static uint64_t *lane(int number)
 {
-	return (uint64_t *)(held_up + number * PAGE);
+	return (uint64_t *)(fake_page + number * PAGE);
 }
 
 /* One thread allocates, and another frees. */
@@ -393,21 +393,21 @@ static void work_meanwhile(int signal)
 	lane(2)[GMM_COUNTER_HOST_USED] -= 1000 * MIB;
 }
 
-TEST(a_reader_that_is_held_up_between_two_lanes_is_not_misled)
+TEST(a_reader_that_is_preempted_between_two_lanes_is_not_misled)
 {
 	const uint32_t layout[] = { 1, PAGE, 2, PAGE };
 	struct gmm_counters c = { .size = sizeof(c) };
 
-	held_up = memset(map(NULL, 3 * PAGE), 0, 3 * PAGE);
-	memcpy(held_up, "gmmcount", sizeof("gmmcount"));
-	memcpy(held_up + 8, layout, sizeof(layout));
-	memcpy(held_up + 40, "host", sizeof("host"));
+	fake_page = memset(map(NULL, 3 * PAGE), 0, 3 * PAGE);
+	memcpy(fake_page, "gmmcount", sizeof("gmmcount"));
+	memcpy(fake_page + 8, layout, sizeof(layout));
+	memcpy(fake_page + 40, "host", sizeof("host"));
 	lane(1)[GMM_COUNTER_HOST_RESERVED] = 2 * MIB;
 	lane(1)[GMM_COUNTER_HOST_USED] = MIB;
 	MUST(!sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = work_meanwhile }, NULL));
 	MUST(!mprotect(lane(2), PAGE, PROT_NONE));
 
-	OK(gmm_counters_parse(held_up, 3 * PAGE, &c));
+	OK(gmm_counters_parse(fake_page, 3 * PAGE, &c));
 	EXPECT_EQ(1001 * MIB, lane(1)[GMM_COUNTER_HOST_USED]);
 	EXPECT_EQ(MIB, c.values[GMM_COUNTER_HOST_USED]);
 }

@@ -66,7 +66,7 @@ TEST_F(cuda, only_copies_reach_host_storage)
 	FAILS(EXDEV, "host memory", gmm_fill(STREAM, &host, &(uint32_t){ 0 }));
 }
 
-/* Without the fixture: a ruined context releases nothing, which that would take for a leak. */
+/* Without the fixture: a faulted context releases nothing, which it would report as a leak. */
 TEST(a_fault_is_reported_and_blocks_a_save)
 {
 	struct gmm_tensor x, host;
@@ -228,7 +228,7 @@ out:
 	rig_close(&rig);
 }
 
-TEST(branches_of_a_graph_take_turns_at_its_stage)
+TEST(branches_of_a_graph_share_its_staging_buffer_safely)
 {
 	struct gmm_tensor from[2], to[2];
 	struct gmm_stream *streams[2];
@@ -260,7 +260,7 @@ TEST(branches_of_a_graph_take_turns_at_its_stage)
 	rig_close(&rig);
 }
 
-TEST(a_long_list_of_casts_gets_room_from_an_idle_pool)
+TEST(a_long_list_of_casts_gets_memory_from_an_idle_pool)
 {
 	const struct gmm_alloc_opts *on_device = GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE);
 	struct gmm_tensor from[60], to[60];

@@ -9,7 +9,7 @@ NEEDS_DOUBLE
 #define ADOPTED (MIB / 8)
 
 /* What the application owns. It holds the context too, so that a leak stays to be counted. */
-struct scene {
+struct app_state {
 	char *buffer;
 	void *custream, *device;
 	struct gmm_list *loaded;
@@ -50,7 +50,7 @@ static int cast_words(struct gmm_stream *stream, struct gmm_tensor dst, struct g
 }
 
 /* Passes the pattern at the buffer's start along, until it reaches the buffer's second half. */
-static int relay(struct gmm *gmm, struct scene *scene)
+static int relay(struct gmm *gmm, struct app_state *app)
 {
 	struct gmm_tensor in, out, foreign, first, second, third;
 	struct gmm_kernel_def def = axpy_def();
@@ -61,10 +61,10 @@ static int relay(struct gmm *gmm, struct scene *scene)
 
 	TRY(gmm_kernel_register(gmm, &def, &axpy));
 	TRY(gmm_stream_create(gmm, NULL, &ours));
-	TRY(gmm_stream_adopt(gmm, scene->custream, &theirs));
-	TRY(adopt(gmm, scene->buffer, BYTES, &in));
-	TRY(adopt(gmm, scene->buffer + ADOPTED, ADOPTED, &out));
-	TRY(adopt(gmm, scene->device, BYTES, &foreign));
+	TRY(gmm_stream_adopt(gmm, app->custream, &theirs));
+	TRY(adopt(gmm, app->buffer, BYTES, &in));
+	TRY(adopt(gmm, app->buffer + ADOPTED, ADOPTED, &out));
+	TRY(adopt(gmm, app->device, BYTES, &foreign));
 
 	TRY(alloc_on(gmm, theirs, &first));
 	TRY(gmm_copy(theirs, &first, &in));
@@ -81,42 +81,42 @@ static int relay(struct gmm *gmm, struct scene *scene)
 
 	TRY(gmm_save(gmm, scratch("a"), LIST(NAMES("t"), third), NULL));
 	TRY(gmm_load(gmm, scratch("a"), GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE),
-		     &scene->loaded));
+		     &app->loaded));
 	TRY(gmm_pool_trim(gmm, GMM_HOST, 0));
 
 	TRY(gmm_capture_begin(ours));
 	TRY(gmm_fill(ours, &second, &(uint32_t){ 0 }));
-	TRY(gmm_copy(ours, &in, scene->loaded->tensors));
+	TRY(gmm_copy(ours, &in, app->loaded->tensors));
 	TRY(gmm_copy(ours, &third, &in));
 	TRY(cast_words(ours, second, third));
 	TRY(gmm_copy(ours, &out, &second));
 	TRY(gmm_capture_end(ours,
 			    LIST(NAMES("t", "in", "second", "third", "out"),
-				 scene->loaded->tensors[0], in, second, third, out),
+				 app->loaded->tensors[0], in, second, third, out),
 			    NULL, &graph));
 	TRY(gmm_graph_launch(graph, ours));
 	TRY(gmm_stream_sync(ours));
 	return gmm_stream_destroy(theirs);
 }
 
-static int run(struct scene *scene, char message[static 256])
+static int run(struct app_state *app, char message[static 256])
 {
 	struct gmm *gmm = NULL;
 	int ret;
 
-	pattern_set(scene->buffer, BYTES, 1);
-	memset(scene->buffer + ADOPTED, 0, BYTES);
-	scene->loaded = NULL;
+	pattern_set(app->buffer, BYTES, 1);
+	memset(app->buffer + ADOPTED, 0, BYTES);
+	app->loaded = NULL;
 	ret = gmm_open(GMM_OPTS(gmm_opts, .device = "cuda", .threads = 1), &gmm);
 	if (!ret)
-		ret = relay(gmm, scene);
+		ret = relay(gmm, app);
 	snprintf(message, 256, "%s", gmm_last_error());
-	gmm_list_release(scene->loaded);
+	gmm_list_release(app->loaded);
 	gmm_close(gmm);
 	return ret;
 }
 
-static bool holds_the_same(struct cuda_double_stats a, struct cuda_double_stats b)
+static bool same_resources(struct cuda_double_stats a, struct cuda_double_stats b)
 {
 	return a.registrations == b.registrations && a.allocations == b.allocations &&
 	       a.objects == b.objects && a.context_refs == b.context_refs &&
@@ -124,7 +124,7 @@ static bool holds_the_same(struct cuda_double_stats a, struct cuda_double_stats 
 	       a.handles == b.handles && a.device_bytes == b.device_bytes;
 }
 
-static bool thread_is_bare(void)
+static bool thread_state_is_restored(void)
 {
 	int mode = CU_CAPTURE_GLOBAL;
 	void *context;
@@ -134,7 +134,7 @@ static bool thread_is_bare(void)
 	return !context && mode == CU_CAPTURE_GLOBAL;
 }
 
-static void fail_each_call(struct __test_metadata *_metadata, struct scene *scene, int result)
+static void fail_each_call(struct __test_metadata *_metadata, struct app_state *app, int result)
 {
 	typeof(cuda_double_fail_nth) *fail_nth = driver_symbol("cuda_double_fail_nth");
 	typeof(cuda_double_failed) *failed = driver_symbol("cuda_double_failed");
@@ -147,17 +147,17 @@ static void fail_each_call(struct __test_metadata *_metadata, struct scene *scen
 		int ret;
 
 		fail_nth(++n, result);
-		ret = run(scene, message);
+		ret = run(app, message);
 		call = failed();
 		fail_nth(0, 0);
 
 		errors += !!ret;
 		ASSERT_TRUE(ret ? call && (ret == -EIO || ret == -ENOMEM || ret == -ENODEV) :
-				  pattern_is(scene->buffer + ADOPTED, BYTES, 1))
+				  pattern_is(app->buffer + ADOPTED, BYTES, 1))
 		TH_LOG("after call %u, %s: %d, %s", n, call, ret, message);
-		ASSERT_TRUE(holds_the_same(before, double_stats()))
+		ASSERT_TRUE(same_resources(before, double_stats()))
 		TH_LOG("a leak after call %u, %s", n, call);
-		ASSERT_TRUE(thread_is_bare()) TH_LOG("after call %u, %s", n, call);
+		ASSERT_TRUE(thread_state_is_restored()) TH_LOG("after call %u, %s", n, call);
 	} while (call);
 	TH_LOG("%u calls failed in turn, and %u of them stopped the job", n - 1, errors);
 	EXPECT_LT(100, errors);
@@ -165,7 +165,7 @@ static void fail_each_call(struct __test_metadata *_metadata, struct scene *scen
 
 static void check(struct __test_metadata *_metadata, int result)
 {
-	struct scene scene = { map(NULL, 2 * ADOPTED) };
+	struct app_state app = { map(NULL, 2 * ADOPTED) };
 	struct gmm *gmm;
 	void *context;
 
@@ -173,15 +173,15 @@ static void check(struct __test_metadata *_metadata, int result)
 	CU(cuDevicePrimaryCtxRetain, &context, 0);
 	gmm_close(gmm);
 	CU(cuCtxPushCurrent_v2, context);
-	CU(cuStreamCreate, &scene.custream, CU_NON_BLOCKING);
-	CU(cuMemAlloc_v2, &scene.device, BYTES);
+	CU(cuStreamCreate, &app.custream, CU_NON_BLOCKING);
+	CU(cuMemAlloc_v2, &app.device, BYTES);
 	CU(cuCtxPopCurrent_v2, &context);
 
-	fail_each_call(_metadata, &scene, result);
+	fail_each_call(_metadata, &app, result);
 
 	CU(cuCtxPushCurrent_v2, context);
-	CU(cuMemFree_v2, scene.device);
-	CU(cuStreamDestroy_v2, scene.custream);
+	CU(cuMemFree_v2, app.device);
+	CU(cuStreamDestroy_v2, app.custream);
 	CU(cuDevicePrimaryCtxRelease_v2, 0);
 	scratch_remove();
 	EXPECT_FALSE(leaked());
@@ -196,12 +196,12 @@ FIXTURE_TEARDOWN(failure)
 {
 }
 
-TEST_F_TIMEOUT(failure, an_unknown_error_gives_an_error_or_the_right_bytes, 600)
+TEST_F_TIMEOUT(failure, an_unknown_error_returns_an_error_or_the_right_bytes, 600)
 {
 	check(_metadata, CU_UNKNOWN);
 }
 
-TEST_F_TIMEOUT(failure, so_does_a_lack_of_memory, 600)
+TEST_F_TIMEOUT(failure, running_out_of_memory_returns_an_error_or_the_right_bytes, 600)
 {
 	check(_metadata, CU_OUT_OF_MEMORY);
 }

@@ -277,7 +277,7 @@ static void *do_everything(void *arg)
 	return right ? NULL : "the bytes are wrong";
 }
 
-TEST_F(interop, a_bare_thread_stays_bare_and_ruins_no_capture)
+TEST_F(interop, calls_restore_the_threads_state_and_invalidate_no_capture)
 {
 	pthread_t thread;
 	void *problem;
@@ -289,7 +289,7 @@ TEST_F(interop, a_bare_thread_stays_bare_and_ruins_no_capture)
 	end_capture(self->custream);
 }
 
-TEST_F(interop, adopted_device_memory_dies_when_the_driver_frees_it)
+TEST_F(interop, adopted_device_memory_goes_stale_when_the_driver_frees_it)
 {
 	struct gmm_tensor from = patterned(RIG, MIB, GMM_DEVICE, 1), x, fresh;
 	struct gmm_graph *graph;
@@ -336,7 +336,7 @@ static void back_with_memory(char *addr, size_t size)
 	CU(cuMemSetAccess, addr, size, CU_ACCESS, 1);
 }
 
-TEST_F(interop, adopted_device_memory_dies_when_any_of_its_mappings_is_replaced)
+TEST_F(interop, adopted_device_memory_goes_stale_when_any_of_its_mappings_is_replaced)
 {
 	struct gmm_tensor first, both;
 	size_t granule;
@@ -389,7 +389,7 @@ TEST_F(interop, trusted_device_memory_costs_no_driver_call)
 	CU(cuMemFree_v2, addr);
 }
 
-TEST_F(interop, closing_the_owner_neither_waits_for_a_capture_nor_ruins_it)
+TEST_F(interop, closing_the_owner_neither_waits_for_a_capture_nor_invalidates_it)
 {
 	struct gmm_stream *stream = adopted_stream(RIG, self->custream);
 	struct rig owner;

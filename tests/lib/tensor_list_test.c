@@ -56,7 +56,7 @@ TEST_F(lists, a_release_leaves_the_last_message_alone)
 	EXPECT_MESSAGE("sliced is 2");
 }
 
-TEST_F(lists, absent_entries_are_passed_over_and_places_may_mix)
+TEST_F(lists, absent_entries_are_skipped_and_places_may_mix)
 {
 	struct gmm_tensor absent = {}, host = words(RIG, 64, GMM_HOST),
 			  device = words(RIG, 64, GMM_DEVICE);
@@ -75,7 +75,7 @@ TEST_F(lists, absent_entries_are_passed_over_and_places_may_mix)
 }
 
 /* Large, so that the host's threads would share it out, and the double runs it backwards. */
-TEST_F(lists, casts_that_depend_on_each_other_run_in_turn)
+TEST_F(lists, casts_that_depend_on_each_other_run_in_order)
 {
 	struct gmm_tensor a = patterned(RIG, 2 * MIB, GMM_DEVICE, 1),
 			  b = words(RIG, 2 * MIB, GMM_DEVICE);
@@ -127,7 +127,7 @@ TEST_F(lists, one_wrong_pair_is_named_and_stops_them_all)
 }
 
 /* tests/commands/test_promote.py has PyTorch's tables. */
-TEST_F(lists, promotion_passes_over_absent_entries_and_names_a_clash)
+TEST_F(lists, promotion_skips_absent_entries_and_names_a_clash)
 {
 	struct gmm_tensor x = words(RIG, 64, GMM_DEVICE), absent = { .dtype = GMM_F32 };
 	uint32_t dtype;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The allocator behind a torch.cuda.MemPool, called as PyTorch calls it. */
+/* The allocator of a torch.cuda.MemPool, called as PyTorch calls it. */
 #include "../../libgmm/shims/torch_allocator/torch.h"
 #include "driver.h"
 #include "fixture.h"
@@ -127,7 +127,7 @@ TEST_F(shim, a_capture_survives_growth_a_free_and_running_out)
 	gmm_torch_free_0(to, 7 * SEGMENT, 0, self->custream);
 }
 
-TEST_F(shim, running_out_gives_null_and_keeps_the_reason)
+TEST_F(shim, running_out_returns_null_and_keeps_the_reason)
 {
 	OK(gmm_pool_set_limit(GMM, GMM_DEVICE, SEGMENT));
 	EXPECT_EQ(NULL, gmm_torch_alloc_0(2 * SEGMENT, 0, NULL));

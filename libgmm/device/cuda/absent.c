@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* Takes the backend's place in a build without the toolkit. */
+/* Replaces the CUDA backend in a build without the toolkit. */
 #include "core/error.h"
 #include "device/cuda/cuda.h"
 
 int cuda_open(void *driver, int ordinal, struct workers *workers, struct device **out)
 {
-	return fail(
-		-ENODEV,
-		"this libgmm was built without the CUDA toolkit; build it with nvcc on the PATH");
+	return fail(-ENODEV, "this libgmm was built without the CUDA toolkit; "
+			     "build it with nvcc on the PATH");
 }

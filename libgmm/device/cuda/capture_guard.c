@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: MIT
-/* A trap is a CUDA capture into which gmm puts nothing, so that all in it is foreign. */
-#include "device/cuda/capture_guard.h"
+/*
+ * Detects work that the application queues directly on a CUstream during a gmm capture. The guard
+ * is a CUDA capture to which gmm adds nothing, so every node in it is the application's.
+ */
+#include "device/cuda/driver.h"
 
-/* Of the foreign nodes, so many are looked at for a kernel's name. */
-#define FEW_NODES 16
+/* How many of those nodes are searched for a kernel to name in the message. */
+#define MAX_SEARCHED 16
 
-int trap_set(struct cuda_device *dev, CUstream stream)
+int cuda_guard_capture(struct cuda_device *dev, CUstream stream)
 {
 	if (!stream || stream == CU_STREAM_LEGACY)
 		return fail(-EOPNOTSUPP,
@@ -43,12 +46,12 @@ static const char *type_name(CUgraphNodeType type)
 	}
 }
 
-static int inspect(struct cuda_device *dev, CUgraph graph)
+static int check_empty(struct cuda_device *dev, CUgraph graph)
 {
 	CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
-	CUgraphNode nodes[FEW_NODES];
+	CUgraphNode nodes[MAX_SEARCHED];
 	const char *name = NULL;
-	size_t count = FEW_NODES;
+	size_t count = MAX_SEARCHED;
 	int ret = cuda_do(dev, GraphGetNodes, graph, nodes, &count);
 
 	if (ret || !count)
@@ -62,23 +65,23 @@ static int inspect(struct cuda_device *dev, CUgraph graph)
 		error_set("kernel \"%.200s\"", name);
 	else
 		error_set("%s", type_name(type));
-	error_append(" was put on the CUstream past gmm, which cannot check its pointers, and has "
-		     "not run; queue it outside the capture, or through gmm_launch()");
+	error_append(" was put on the CUstream directly, so gmm cannot check its pointers, and it "
+		     "has not run; queue it outside the capture, or through gmm_launch()");
 	return -EOPNOTSUPP;
 }
 
-int trap_lift(struct cuda_device *dev, CUstream stream)
+int cuda_unguard_capture(struct cuda_device *dev, CUstream stream)
 {
 	CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
 	CUgraph graph = NULL;
 	int ret = cuda_do(dev, StreamEndCapture, stream, &graph);
 
-	/* A trap that stayed would make the stream useless for good. */
+	/* A guard that stayed in place would leave the stream unusable, so try again. */
 	if (ret && !cuda_call(dev, StreamIsCapturing, stream, &status) && status)
 		ret = cuda_do(dev, StreamEndCapture, stream, &graph);
 	if (ret)
 		return fail_in(ret, "other code has disturbed the CUstream during the capture");
-	ret = inspect(dev, graph);
+	ret = check_empty(dev, graph);
 	cuda_release(dev, GraphDestroy, graph);
 	return ret;
 }

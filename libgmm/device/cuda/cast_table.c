@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-#include "device/cuda/cast_table.h"
+/* Encodes a cast command as the table that the cast kernels read; see kernels.h. */
+#include "device/cuda/batch.h"
 
 _Static_assert(CASTS_INLINE *(1 + GMM_MAX_DIMS) <= CAST_FEW_SLOTS, "they fit in the arguments");
 
@@ -10,7 +11,7 @@ static unsigned int nr_dims(const struct cast *cast)
 	return dense ? 0 : cast->ndim;
 }
 
-size_t table_slots(const struct command *command)
+size_t cuda_cast_table_slots(const struct command *command)
 {
 	size_t slots = command->cast.nr;
 
@@ -26,22 +27,22 @@ static struct cast_dim dim_of(const struct cast *cast, unsigned int d)
 }
 
 /*
- * A warp spreads along the source's densest dimension. Its loads then coalesce
- * even if the cast transposes, and each thread still stores a whole group.
+ * A warp's threads spread along the dimension with the smallest source stride. Its loads then
+ * coalesce even if the cast transposes, and each thread still stores a whole group.
  */
-static void write_dims(union cast_slot *slot, struct cast_entry *entry, const struct cast *cast)
+static void write_dims(union cast_slot *slot, struct cast_desc *desc, const struct cast *cast)
 {
 	unsigned int first = cast_source_dim(cast);
 
 	if (first + 1 != cast->ndim)
-		entry->flags |= CAST_ROW_SECOND;
+		desc->flags |= CAST_ROW_SECOND;
 	slot++->dim = dim_of(cast, first);
 	for (unsigned int d = cast->ndim; d--;)
 		if (d != first)
 			slot++->dim = dim_of(cast, d);
 }
 
-uint64_t table_write(union cast_slot *table, const struct command *command)
+uint64_t cuda_cast_table_write(union cast_slot *table, const struct command *command)
 {
 	size_t dims = command->cast.nr;
 	uint64_t count = 0;
@@ -51,7 +52,7 @@ uint64_t table_write(union cast_slot *table, const struct command *command)
 		uint64_t length = cast->shape[cast->ndim - 1];
 		uint64_t groups = cast->count / length * div_up(length, CAST_GROUP);
 
-		table[i].entry = (struct cast_entry){
+		table[i].desc = (struct cast_desc){
 			.dst = cast->dst,
 			.src = cast->src,
 			.first = count,
@@ -63,9 +64,9 @@ uint64_t table_write(union cast_slot *table, const struct command *command)
 			.ndim = nr_dims(cast),
 		};
 		if (nr_dims(cast))
-			write_dims(&table[dims], &table[i].entry, cast);
+			write_dims(&table[dims], &table[i].desc, cast);
 		dims += nr_dims(cast);
-		count += div_up(groups, CAST_WARP * CAST_TURNS) * CAST_WARP;
+		count += div_up(groups, CAST_WARP * CAST_ITERATIONS) * CAST_WARP;
 	}
 	return count;
 }

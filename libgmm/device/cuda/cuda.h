@@ -5,7 +5,7 @@
 
 #include "device/device.h"
 
-/* Opens and initialises the driver. -ENOENT means that this machine has no GPU. */
+/* Loads and initialises the driver. Returns -ENOENT if this machine has no GPU. */
 int cuda_probe(void **driver);
 int cuda_open(void *driver, int ordinal, struct workers *workers, struct device **out);
 

@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: MIT
+/* Looks up the driver's entry points, makes our context current, and reports errors. */
 #include <dlfcn.h>
 #include <string.h>
 
 #include "device/cuda/driver.h"
 
-struct call {
+struct driver_call {
 	const char *name;
 	int version;
 	size_t offset;
 };
 
-#define ENTRY(name, version) { "cu" #name, version, offsetof(struct driver, name) },
+#define ENTRY(name, version) { "cu" #name, version, offsetof(struct cuda_driver, name) },
 #define LATE_CALLS(X)                  \
 	X(FuncGetName, 12030)          \
 	X(FuncGetParamInfo, 12040)     \
@@ -18,49 +19,45 @@ struct call {
 	X(GraphGetEdges, 12030)        \
 	X(StreamGetCaptureInfo, 12030)
 
-static const struct call needed[] = { DRIVER_CALLS(ENTRY) };
-static const struct call optional[] = { FOREIGN_CALLS(ENTRY) LATE_CALLS(ENTRY) };
+static const struct driver_call required[] = { DRIVER_CALLS(ENTRY) };
+static const struct driver_call optional[] = { FOREIGN_CALLS(ENTRY) LATE_CALLS(ENTRY) };
 
-/* An unknown name is a success with a NULL pointer. */
-static void *look_up(PFN_cuGetProcAddress_v12000 get, const char *name, int version)
+/* Returns the name of the first call that the driver lacks, or NULL. */
+static const char *resolve(PFN_cuGetProcAddress_v12000 get, const struct driver_call *calls,
+			   size_t count, struct cuda_driver *cu)
 {
-	CUdriverProcAddressQueryResult status;
-	void *fn = NULL;
-
-	return get(name, &fn, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, &status) ? NULL : fn;
-}
-
-/* Returns the name of one that the driver lacks, or NULL. */
-static const char *resolve(PFN_cuGetProcAddress_v12000 get, const struct call *calls, size_t count,
-			   struct driver *cu)
-{
-	const char *lacks = NULL;
+	const char *missing = NULL;
 
 	for (size_t i = 0; i < count; i++) {
-		void *fn = look_up(get, calls[i].name, calls[i].version);
+		CUdriverProcAddressQueryResult status;
+		void *fn = NULL;
 
-		if (!fn && !lacks)
-			lacks = calls[i].name;
+		/* For an unknown name the lookup succeeds, with a NULL pointer. */
+		if (get(calls[i].name, &fn, calls[i].version, CU_GET_PROC_ADDRESS_LEGACY_STREAM,
+			&status))
+			fn = NULL;
+		if (!fn && !missing)
+			missing = calls[i].name;
 		memcpy((char *)cu + calls[i].offset, &fn, sizeof(fn));
 	}
-	return lacks;
+	return missing;
 }
 
-int driver_resolve(void *library, struct driver *cu)
+int driver_resolve(void *library, struct cuda_driver *cu)
 {
 	PFN_cuGetProcAddress_v12000 get = dlsym(library, "cuGetProcAddress_v2");
-	const char *lacks;
+	const char *missing;
 
 	if (!get)
 		return fail(-ENODEV, "the driver is older than CUDA 12; upgrade it");
-	lacks = resolve(get, needed, ARRAY_SIZE(needed), cu);
-	if (lacks)
-		return fail(-ENODEV, "the driver lacks %s; upgrade it", lacks);
-	cu->lacks = resolve(get, optional, ARRAY_SIZE(optional), cu);
+	missing = resolve(get, required, ARRAY_SIZE(required), cu);
+	if (missing)
+		return fail(-ENODEV, "the driver lacks %s; upgrade it", missing);
+	cu->missing = resolve(get, optional, ARRAY_SIZE(optional), cu);
 	return 0;
 }
 
-static bool ruins_context(CUresult result)
+static bool is_sticky(CUresult result)
 {
 	switch ((int)result) {
 	case CUDA_ERROR_DEINITIALIZED:
@@ -79,20 +76,19 @@ static bool ruins_context(CUresult result)
 	}
 }
 
-CUresult cuda_note(struct cuda_device *dev, const char *call, CUresult result)
+void cuda_note_fault(struct cuda_device *dev, const char *call, CUresult result)
 {
-	if (likely(!ruins_context(result)))
-		return result;
+	if (likely(!is_sticky(result)))
+		return;
 	spin_lock(&dev->fault_lock);
 	if (!load_relaxed(&dev->fault)) {
 		dev->fault_call = call;
 		store_release(&dev->fault, result);
 	}
 	spin_unlock(&dev->fault_lock);
-	return result;
 }
 
-static void word(const struct driver *cu, const char *call, CUresult result)
+static void format_error(const struct cuda_driver *cu, const char *call, CUresult result)
 {
 	const char *name = NULL, *text = NULL;
 
@@ -112,24 +108,23 @@ int cuda_fault(struct device *device)
 	if (likely(!fault))
 		return 0;
 	if (fault == CUDA_ERROR_CONTEXT_IS_DESTROYED)
-		return fail(
-			-EIO,
-			"other code in this process has reset %s, and all that was on it is lost; "
-			"open a new context",
-			device->name);
-	word(&dev->cu, dev->fault_call, fault);
+		return fail(-EIO,
+			    "other code in this process has reset %s, and all that was on it is "
+			    "lost; open a new context",
+			    device->name);
+	format_error(&dev->cu, dev->fault_call, fault);
 	return fail_in(-EIO, "work on %s has faulted, and this process cannot use it again",
 		       device->name);
 }
 
-/* Whatever fails after a fault is only its consequence. */
-void driver_word_error(struct cuda_device *dev, const char *call, CUresult result)
+/* After a sticky error, reports that error instead: later failures are only its consequences. */
+void driver_set_error(struct cuda_device *dev, const char *call, CUresult result)
 {
 	if (!cuda_fault(&dev->base))
-		word(&dev->cu, call, result);
+		format_error(&dev->cu, call, result);
 }
 
-/* After a reset our handles and addresses may be somebody else's, so none is used again. */
+/* After a reset our handles and addresses may belong to other code, so none is used again. */
 static CUresult push_context(struct cuda_device *dev)
 {
 	unsigned long long id;
@@ -140,28 +135,28 @@ static CUresult push_context(struct cuda_device *dev)
 	return result ? result : dev->cu.CtxPushCurrent(dev->context);
 }
 
-/* In any mode but the relaxed one, many calls would ruin another thread's capture. */
-CUresult cuda_enter(struct cuda_device *dev, struct visit *visit)
+/* Unless the capture mode is relaxed, many calls would invalidate another thread's capture. */
+CUresult cuda_enter(struct cuda_device *dev, struct cuda_scope *scope)
 {
 	CUresult result;
 
-	visit->mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-	result = dev->cu.ThreadExchangeStreamCaptureMode(&visit->mode);
-	if (result || !visit->in_context)
+	scope->mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+	result = dev->cu.ThreadExchangeStreamCaptureMode(&scope->mode);
+	if (result || !scope->in_context)
 		return result;
 	result = push_context(dev);
 	if (result) {
-		visit->in_context = false;
-		cuda_leave(dev, visit);
+		scope->in_context = false;
+		cuda_leave(dev, scope);
 	}
 	return result;
 }
 
-void cuda_leave(struct cuda_device *dev, struct visit *visit)
+void cuda_leave(struct cuda_device *dev, struct cuda_scope *scope)
 {
 	CUcontext popped;
 
-	if (visit->in_context)
-		(void)cuda_insist(dev->cu.CtxPopCurrent(&popped));
-	(void)cuda_insist(dev->cu.ThreadExchangeStreamCaptureMode(&visit->mode));
+	if (scope->in_context)
+		(void)cuda_retry_once(dev->cu.CtxPopCurrent(&popped));
+	(void)cuda_retry_once(dev->cu.ThreadExchangeStreamCaptureMode(&scope->mode));
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The driver's entry points, and the one way to call them. */
+/* The driver's entry points, and the macros through which every call to them goes. */
 #ifndef DEVICE_CUDA_DRIVER_H
 #define DEVICE_CUDA_DRIVER_H
 
@@ -11,8 +11,8 @@
 #include "device/device.h"
 
 /*
- * Each is asked for at exactly the version of its prototype, since one name can
- * stand for several ABIs. The "cu" is left off, out of reach of cuda.h's macros.
+ * Each is looked up at exactly the version of its prototype, since one name can have several ABIs.
+ * The "cu" prefix is omitted so that cuda.h's macros do not rename them.
  */
 #define DRIVER_CALLS(X)                       \
 	X(CtxGetId, 12000)                    \
@@ -99,12 +99,12 @@
 	X(GraphNodeFindInClone, 10000)        \
 	X(KernelGetFunction, 12000)
 
-struct driver {
+struct cuda_driver {
 #define DECLARE(name, version) PFN_cu##name##_v##version name;
 	DRIVER_CALLS(DECLARE)
 	FOREIGN_CALLS(DECLARE)
 #undef DECLARE
-	/* NULL before drivers 12.3 and 12.4. Spelt out, because older toolkits lack their types. */
+	/* NULL before drivers 12.3 and 12.4. Older toolkits lack these types. */
 	CUresult (*FuncGetName)(const char **name, CUfunction function);
 	CUresult (*FuncGetParamInfo)(CUfunction function, size_t index, size_t *offset,
 				     size_t *size);
@@ -115,21 +115,21 @@ struct driver {
 	CUresult (*StreamGetCaptureInfo)(CUstream stream, CUstreamCaptureStatus *status,
 					 cuuint64_t *id, CUgraph *graph, const CUgraphNode **nodes,
 					 const void **data, size_t *count);
-	const char *lacks; /* NULL, or one of those or of FOREIGN_CALLS() that is NULL */
+	const char *missing; /* one of those or of FOREIGN_CALLS() that is missing, or NULL */
 };
 
 struct cuda_device {
 	struct device base;
-	struct driver cu;
+	struct cuda_driver cu;
 	int ordinal;
 	CUdevice device;
-	CUcontext context; /* the primary one, shared with the rest of the process */
-	unsigned long long context_id; /* which a reset changes */
+	CUcontext context; /* the primary context, shared with the rest of the process */
+	unsigned long long context_id; /* changes when the context is reset */
 
-	void *module, *cast_few, *cast_many, *fill; /* our own kernels */
-	struct kept_error no_kernels; /* why this driver or GPU cannot have them */
+	void *module, *cast_few, *cast_many, *fill; /* the built-in kernels */
+	struct saved_error no_kernels; /* why they could not be loaded on this driver or GPU */
 
-	/* The first error that ruined the context. The lock orders those who would set it. */
+	/* The first sticky error, after which the context is unusable. Writers hold the lock. */
 	struct spinlock fault_lock;
 	_Atomic CUresult fault;
 	const char *fault_call;
@@ -140,48 +140,60 @@ static inline struct cuda_device *to_cuda(struct device *device)
 	return container_of(device, struct cuda_device, base);
 }
 
-int driver_resolve(void *library, struct driver *cu);
-void driver_word_error(struct cuda_device *dev, const char *call, CUresult result);
+extern const struct device_queue_ops cuda_queue_ops;
+extern const struct device_module_ops cuda_module_ops;
+extern const struct device_graph_ops cuda_graph_ops;
+
+int driver_resolve(void *library, struct cuda_driver *cu);
+void driver_set_error(struct cuda_device *dev, const char *call, CUresult result);
 int cuda_fault(struct device *device);
+int cuda_load_builtin_kernels(struct cuda_device *dev);
+
+/* Implements device_queue_ops.guard_capture(). */
+int cuda_guard_capture(struct cuda_device *dev, CUstream stream);
+/* Implements device_queue_ops.unguard_capture(). */
+int cuda_unguard_capture(struct cuda_device *dev, CUstream stream);
 
 static inline int cuda_errno(struct cuda_device *dev, const char *call, CUresult result)
 {
 	if (!result)
 		return 0;
-	driver_word_error(dev, call, result);
+	driver_set_error(dev, call, result);
 	return result == CUDA_ERROR_OUT_OF_MEMORY ? -ENOMEM : -EIO;
 }
 
-/* The state of a thread while it calls the driver. */
-struct visit {
+/* What cuda_enter() changed in the calling thread, and cuda_leave() restores. */
+struct cuda_scope {
 	bool in_context;
 	CUstreamCaptureMode mode;
 };
 
-CUresult cuda_enter(struct cuda_device *dev, struct visit *visit);
-void cuda_leave(struct cuda_device *dev, struct visit *visit);
-CUresult cuda_note(struct cuda_device *dev, const char *call, CUresult result);
+CUresult cuda_enter(struct cuda_device *dev, struct cuda_scope *scope);
+void cuda_leave(struct cuda_device *dev, struct cuda_scope *scope);
+/* Records @result if it is the context's first sticky error. */
+void cuda_note_fault(struct cuda_device *dev, const char *call, CUresult result);
 
-#define cuda_visit(dev, context, name, ...)                    \
+/* Calls the driver, in our context if @context is true, and restores the thread's state. */
+#define cuda_call_in(dev, context, name, ...)                  \
 	({                                                     \
-		struct visit visit_ = { context };             \
-		CUresult result_ = cuda_enter(dev, &visit_);   \
+		struct cuda_scope scope_ = { context };        \
+		CUresult result_ = cuda_enter(dev, &scope_);   \
                                                                \
 		if (!result_) {                                \
 			result_ = (dev)->cu.name(__VA_ARGS__); \
-			cuda_leave(dev, &visit_);              \
+			cuda_leave(dev, &scope_);              \
 		}                                              \
-		cuda_note(dev, "cu" #name, result_);           \
+		cuda_note_fault(dev, "cu" #name, result_);     \
 		result_;                                       \
 	})
 
-/* Calls the driver in our context, leaving the thread as it was. Gives the CUresult. */
-#define cuda_call(dev, name, ...) cuda_visit(dev, true, name, __VA_ARGS__)
-/* The same, giving 0 or a worded errno. */
+/* Calls the driver in our context. Returns the CUresult. */
+#define cuda_call(dev, name, ...) cuda_call_in(dev, true, name, __VA_ARGS__)
+/* Like cuda_call(), but returns 0 or an errno, and sets the message. */
 #define cuda_do(dev, name, ...) cuda_errno(dev, "cu" #name, cuda_call(dev, name, __VA_ARGS__))
 
-/* For a call whose failure nobody could act on, such as a release: it gets a second try. */
-#define cuda_insist(call) ((call) ? (call) : CUDA_SUCCESS)
-#define cuda_release(dev, name, ...) ((void)cuda_insist(cuda_call(dev, name, __VA_ARGS__)))
+/* Retries a call once. For calls whose failure the caller cannot handle, such as a release. */
+#define cuda_retry_once(call) ((call) ? (call) : CUDA_SUCCESS)
+#define cuda_release(dev, name, ...) ((void)cuda_retry_once(cuda_call(dev, name, __VA_ARGS__)))
 
 #endif /* DEVICE_CUDA_DRIVER_H */

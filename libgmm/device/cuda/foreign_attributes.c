@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: MIT
-/* The attributes of a kernel's node. No call lists them, so each is asked for. */
+/* Reads and restores a kernel node's attributes. No call lists them, so each is queried in turn. */
 #include <string.h>
 
-#include "device/cuda/foreign.h"
+#include "device/cuda/foreign_graph.h"
 
 /* By number, since older toolkits lack the later names. */
 #define ATTRIBUTE_DEVICE_UPDATABLE 13
 
-static const struct known {
+static const struct known_attribute {
 	uint32_t id;
-	size_t size; /* of the bytes that mean something */
+	size_t size; /* the bytes of the value that are significant */
 } known[] = {
 	{ ATTRIBUTE_WINDOW, offsetof(CUaccessPolicyWindow, missProp) + sizeof(CUaccessProperty) },
 	{ 2, sizeof(int) }, /* cooperative */
@@ -28,9 +28,9 @@ _Static_assert(sizeof(CUkernelNodeAttrValue) == ATTRIBUTE_SIZE, "the driver pads
 
 static const struct foreign_attribute zero;
 
-/* One that the driver or the GPU does not know reads as zero. */
-static int get(struct cuda_device *dev, CUgraphNode node, const struct known *k,
-	       struct foreign_attribute *out)
+/* An attribute that the driver or the GPU does not support reads as zero. */
+static int get_attribute(struct cuda_device *dev, CUgraphNode node, const struct known_attribute *k,
+			 struct foreign_attribute *out)
 {
 	CUkernelNodeAttrValue value = {};
 	CUresult result = cuda_call(dev, GraphKernelNodeGetAttribute, node, k->id, &value);
@@ -42,41 +42,44 @@ static int get(struct cuda_device *dev, CUgraphNode node, const struct known *k,
 	return cuda_errno(dev, "cuGraphKernelNodeGetAttribute", result);
 }
 
-int attributes_read(struct cuda_device *dev, struct foreign_node *node)
+int cuda_read_attributes(struct cuda_device *dev, struct foreign_node *node)
 {
 	int ret = 0;
 
-	for (const struct known *k = known; k < known + ARRAY_SIZE(known) && !ret; k++) {
+	for (const struct known_attribute *k = known; k < known + ARRAY_SIZE(known) && !ret; k++) {
 		struct foreign_attribute attribute;
 
-		ret = get(dev, node->handle, k, &attribute);
+		ret = get_attribute(dev, node->handle, k, &attribute);
 		if (ret || !memcmp(attribute.value, zero.value, k->size))
 			continue;
 		if (k->id == ATTRIBUTE_DEVICE_UPDATABLE)
-			node->flaw = "a kernel that the device may update";
+			node->unsupported = "a kernel that the device may update";
 		ret = vec_push(&node->attributes, attribute);
 	}
 	return ret;
 }
 
 /*
- * A driver may refuse to set what it has just given as the default, so that is left alone.
- * Asking takes longer than making the node, so a function's first node speaks for the rest.
+ * A driver may refuse to set the value that it reports as the default, so only other values are
+ * set. Querying takes longer than creating the node, so the defaults are read once, from a
+ * function's first node.
  */
-int attributes_restore(struct cuda_device *dev, struct foreign_function *f,
-		       const struct foreign_node *node)
+int cuda_restore_attributes(struct cuda_device *dev, struct foreign_function *f,
+			    const struct foreign_node *node)
 {
 	size_t used = 0;
 
-	for (const struct known *k = known; k < known + ARRAY_SIZE(known); k++) {
-		const struct foreign_attribute *saved = attribute_find(&node->attributes, k->id);
+	for (const struct known_attribute *k = known; k < known + ARRAY_SIZE(known); k++) {
+		const struct foreign_attribute *saved =
+			foreign_find_attribute(&node->attributes, k->id);
 		size_t index = k - known;
 		CUkernelNodeAttrValue value;
 		int ret = 0;
 
 		if (index == f->node_defaults.count)
 			ret = vec_push(&f->node_defaults, zero) ?:
-				      get(dev, node->handle, k, &f->node_defaults.at[index]);
+								  get_attribute(dev, node->handle, k,
+										&f->node_defaults.at[index]);
 		used += !!saved;
 		memcpy(&value, saved ? saved->value : zero.value, sizeof(value));
 		if (!ret && memcmp(&value, f->node_defaults.at[index].value, k->size) != 0)

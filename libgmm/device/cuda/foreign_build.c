@@ -1,31 +1,23 @@
 // SPDX-License-Identifier: MIT
-/* Builds a struct foreign into a CUgraph, and moves its typed operands. */
+/* Builds a CUgraph from a struct foreign, and updates the operands of its copies and memsets. */
 #include <string.h>
 
-#include "device/cuda/foreign.h"
-#include "device/cuda/program.h"
-
-#define SET_SIDE(p, which, operand)                                                  \
-	do {                                                                         \
-		if ((operand)->wanted.on_host) {                                     \
-			(p).which##MemoryType = CU_MEMORYTYPE_HOST;                  \
-			(p).which##Host = (void *)(uintptr_t)(operand)->wanted.addr; \
-		} else {                                                             \
-			(p).which##MemoryType = CU_MEMORYTYPE_DEVICE;                \
-			(p).which##Device = (operand)->wanted.addr;                  \
-		}                                                                    \
-		(p).which##Pitch = (operand)->pitch;                                 \
-		(p).which##Height = (operand)->rows;                                 \
-	} while (0)
+#include "device/cuda/foreign_graph.h"
+#include "device/cuda/batch.h"
 
 static CUDA_MEMCPY3D copy_params(const struct foreign_node *node)
 {
+	const struct foreign_operand *dst = &node->operands[0], *src = &node->operands[1];
 	CUDA_MEMCPY3D p = { .WidthInBytes = node->width,
 			    .Height = node->height,
-			    .Depth = node->depth };
+			    .Depth = node->depth,
+			    .dstPitch = dst->pitch,
+			    .dstHeight = dst->rows,
+			    .srcPitch = src->pitch,
+			    .srcHeight = src->rows };
 
-	SET_SIDE(p, dst, &node->operands[0]);
-	SET_SIDE(p, src, &node->operands[1]);
+	MEMCPY_SET(p, dst, dst->wanted.addr, dst->wanted.on_host);
+	MEMCPY_SET(p, src, src->wanted.addr, src->wanted.on_host);
 	return p;
 }
 
@@ -93,28 +85,28 @@ static int add_node(struct cuda_device *dev, const struct foreign *foreign,
 	node->handle = handle;
 	if (ret || node->kind != FOREIGN_KERNEL)
 		return ret;
-	return attributes_restore(dev, &foreign->functions.at[node->function], node);
+	return cuda_restore_attributes(dev, &foreign->functions.at[node->function], node);
 }
 
-struct edge {
+struct sorted_edge {
 	const struct foreign_edge *edge;
 	size_t to;
 };
 
-static int compare_data(const struct edge *a, const struct edge *b)
+static int compare_data(const struct sorted_edge *a, const struct sorted_edge *b)
 {
 	return memcmp(a->edge->data, b->edge->data, EDGE_DATA_SIZE);
 }
 
 static int by_data(const void *left, const void *right)
 {
-	const struct edge *a = left, *b = right;
+	const struct sorted_edge *a = left, *b = right;
 
 	return compare_data(a, b) ?: compare(a->to, b->to) ?: compare(a->edge->from, b->edge->from);
 }
 
 static int add_equal_edges(struct cuda_device *dev, const struct foreign *foreign,
-			   const struct edge *edges, size_t count)
+			   const struct sorted_edge *edges, size_t count)
 {
 	CUgraphNode *ends = new_array(2 * count, sizeof(CUgraphNode));
 	char *data = new_array(count, EDGE_DATA_SIZE);
@@ -134,18 +126,19 @@ static int add_equal_edges(struct cuda_device *dev, const struct foreign *foreig
 }
 
 /*
- * One call for each distinct value of the edge data. Drivers 580 to 610 give every edge of a call
- * the first one's data, and a driver may search the graph for a cycle in each call.
+ * Makes one call for each distinct value of the edge data. A single call would not do, since
+ * drivers 580 to 610 apply the first edge's data to every edge of a call. A call per edge would be
+ * slow, since a driver may search the graph for a cycle in each call.
  */
 static int add_edges(struct cuda_device *dev, const struct foreign *foreign)
 {
 	const struct foreign_node *nodes = foreign->nodes.at;
-	VEC(struct edge) edges = {};
+	VEC(struct sorted_edge) edges = {};
 	int ret = 0;
 
 	for (size_t i = 0; i < foreign->nodes.count; i++)
 		for (size_t k = 0; k < nodes[i].after.count && !ret; k++)
-			ret = vec_push(&edges, (struct edge){ &nodes[i].after.at[k], i });
+			ret = vec_push(&edges, (struct sorted_edge){ &nodes[i].after.at[k], i });
 	if (edges.count)
 		qsort(edges.at, edges.count, sizeof(*edges.at), by_data);
 
@@ -162,7 +155,7 @@ int cuda_build_graph(struct device *device, struct foreign *foreign)
 {
 	struct cuda_device *dev = to_cuda(device);
 	CUgraph graph;
-	int ret = check_inspectable(dev) ?: cuda_do(dev, GraphCreate, &graph, 0);
+	int ret = check_foreign_calls(dev) ?: cuda_do(dev, GraphCreate, &graph, 0);
 
 	if (ret)
 		return ret;
@@ -176,22 +169,17 @@ int cuda_build_graph(struct device *device, struct foreign *foreign)
 	return add_edges(dev, foreign);
 }
 
-void cuda_drop_graph(struct device *device, void *graph)
-{
-	cuda_release(to_cuda(device), GraphDestroy, graph);
-}
-
-static bool has_moved(const struct foreign_node *node)
+static bool operands_changed(const struct foreign_node *node)
 {
 	for (size_t i = 0; i < foreign_nr_operands(node); i++)
 		if (node->operands[i].wanted.addr != node->operands[i].set.addr ||
-		    node->operands[i].wanted.tenant != node->operands[i].set.tenant ||
+		    node->operands[i].wanted.generation != node->operands[i].set.generation ||
 		    node->operands[i].wanted.on_host != node->operands[i].set.on_host)
 			return true;
 	return false;
 }
 
-static int move(struct cuda_device *dev, struct foreign_node *node)
+static int update_operands(struct cuda_device *dev, struct foreign_node *node)
 {
 	int ret;
 
@@ -209,24 +197,24 @@ static int move(struct cuda_device *dev, struct foreign_node *node)
 	return ret;
 }
 
-int foreign_instantiate(struct cuda_device *dev, struct replay *replay)
+int cuda_foreign_instantiate(struct cuda_device *dev, struct replay *replay)
 {
 	struct foreign *foreign = replay->foreign;
-	/* As PyTorch does. The second only matters to a graph that could not run twice without. */
+	/* PyTorch's flags. Without auto-free, a graph that allocates could not run twice. */
 	uint64_t flags = CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY |
 			 (foreign->allocates ? CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH : 0);
 	int ret = 0;
 
 	for (size_t i = 0; i < foreign->nodes.count && !ret; i++) {
-		if (!has_moved(&foreign->nodes.at[i]))
+		if (!operands_changed(&foreign->nodes.at[i]))
 			continue;
 		foreign->changed = true;
-		ret = move(dev, &foreign->nodes.at[i]);
+		ret = update_operands(dev, &foreign->nodes.at[i]);
 		if (ret)
 			error_prefix("%s", node_name(foreign, i));
 	}
 	if (!ret && foreign->changed)
-		ret = executable_make(dev, replay, foreign->graph, flags);
+		ret = cuda_exec_update(dev, replay, foreign->graph, flags);
 	if (!ret)
 		foreign->changed = false;
 	return ret;

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT
-/* The functions of a foreign graph. What is set on one lies outside the graph. */
+/* The functions of a foreign graph. Their attributes and images are not part of the CUgraph. */
 #include <dlfcn.h>
 #include <string.h>
 
-#include "device/cuda/foreign.h"
-#include "device/cuda/recorder.h"
+#include "device/cuda/foreign_graph.h"
+#include "device/cuda/image_recorder.h"
 
-/* All that can be set. The one for clusters of odd sizes has to precede those sizes. */
+/* Every settable attribute. Non-portable cluster sizes must be allowed before they are set. */
 static const CUfunction_attribute settable[] = {
 	CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
 	CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
@@ -17,7 +17,7 @@ static const CUfunction_attribute settable[] = {
 	CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
 };
 
-/* Nothing gives their number but the first index that fails. */
+/* No call returns the number of parameters, so read until an index is invalid. */
 static int read_params(struct cuda_device *dev, struct foreign_function *f)
 {
 	for (;;) {
@@ -53,7 +53,7 @@ static int read_attributes(struct cuda_device *dev, struct foreign_function *f)
 	return ret;
 }
 
-/* A node may have a kernel instead of a function, and in either field. */
+/* A node may have a CUkernel instead of a CUfunction, and in either field. */
 static int resolve(struct cuda_device *dev, CUfunction *function, CUkernel *kernel,
 		   const char **name)
 {
@@ -68,8 +68,8 @@ static int resolve(struct cuda_device *dev, CUfunction *function, CUkernel *kern
 		       cuda_do(dev, FuncGetName, name, *function);
 }
 
-int function_intern(struct cuda_device *dev, struct foreign *foreign, CUfunction function,
-		    CUkernel kernel, size_t *index)
+int cuda_function_intern(struct cuda_device *dev, struct foreign *foreign, CUfunction function,
+			 CUkernel kernel, size_t *index)
 {
 	struct foreign_function *f;
 	const char *name;
@@ -89,8 +89,11 @@ int function_intern(struct cuda_device *dev, struct foreign *foreign, CUfunction
 	return f->name ? read_params(dev, f) ?: read_attributes(dev, f) : no_memory();
 }
 
-/* A library may set the allowance before each launch, and leave it too low for an earlier one. */
-void function_allow_shared(struct foreign_function *f, int bytes)
+/*
+ * Raises the saved limit on dynamic shared memory to at least @bytes. A library may set the limit
+ * before each launch, and leave it too low for an earlier one.
+ */
+void cuda_function_allow_shared(struct foreign_function *f, int bytes)
 {
 	for (size_t i = 0; i < f->attributes.count; i++) {
 		struct foreign_attribute *attribute = &f->attributes.at[i];
@@ -109,7 +112,7 @@ int cuda_find_image(struct device *device, const struct foreign_function *f,
 	typeof(gmm_recorder_find_v1) *find = dlsym(RTLD_DEFAULT, "gmm_recorder_find_v1");
 	typeof(gmm_recorder_globals_v1) *globals = dlsym(RTLD_DEFAULT, "gmm_recorder_globals_v1");
 	struct cuda_device *dev = to_cuda(device);
-	struct visit visit = { .in_context = true };
+	struct cuda_scope scope = { .in_context = true };
 	CUfunction function;
 	int ret;
 
@@ -119,10 +122,10 @@ int cuda_find_image(struct device *device, const struct foreign_function *f,
 	if (!find || !globals)
 		return fail(-ENOENT, "its image is unknown; start the process that saves with "
 				     "LD_PRELOAD=libgmm_record.so");
-	ret = cuda_errno(dev, "cuCtxPushCurrent", cuda_enter(dev, &visit));
+	ret = cuda_errno(dev, "cuCtxPushCurrent", cuda_enter(dev, &scope));
 	if (ret)
 		return ret;
-	/* A kernel leads straight to its library; a function, to a search among thousands. */
+	/* A CUkernel leads directly to its library; a CUfunction needs a search of thousands. */
 	if (f->kernel && !dev->cu.KernelGetFunction(&function, f->kernel) &&
 	    function == f->function)
 		function = NULL;
@@ -130,7 +133,7 @@ int cuda_find_image(struct device *device, const struct foreign_function *f,
 		function = f->function;
 	ret = find(function, f->kernel, &image->bytes, &image->size);
 	image->has_globals = !ret && globals(function, f->kernel) > 0;
-	cuda_leave(dev, &visit);
+	cuda_leave(dev, &scope);
 	if (ret)
 		return fail(-ENOENT,
 			    "its image is unknown: libgmm_record.so has not seen it loaded "
@@ -146,25 +149,25 @@ static int check_params(struct cuda_device *dev, const struct foreign_function *
 	if (!ret && (fresh.params.count != f->params.count ||
 		     (f->params.count && memcmp(fresh.params.at, f->params.at,
 						f->params.count * sizeof(*f->params.at)) != 0)))
-		ret = fail(-EBADMSG, "it takes other arguments than it did when it was saved");
+		ret = fail(-EBADMSG, "it takes different arguments from when it was saved");
 	free(fresh.params.at);
 	return ret;
 }
 
-static bool is_allowance(uint32_t id)
+static bool is_limit(uint32_t id)
 {
 	return id == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ||
 	       id == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
 }
 
-/* Other graphs may have this module too, so an allowance is never lowered. */
+/* Other graphs may use this module too, so a limit is never lowered. */
 static int restore_attribute(struct cuda_device *dev, CUfunction function,
 			     const struct foreign_attribute *attribute)
 {
 	int saved, fresh, ret = cuda_do(dev, FuncGetAttribute, &fresh, attribute->id, function);
 
 	memcpy(&saved, attribute->value, sizeof(saved));
-	if (ret || saved == fresh || (is_allowance(attribute->id) && saved < fresh))
+	if (ret || saved == fresh || (is_limit(attribute->id) && saved < fresh))
 		return ret;
 	return cuda_do(dev, FuncSetAttribute, function, attribute->id, saved);
 }
@@ -173,7 +176,7 @@ int cuda_restore_function(struct device *device, void *module, struct foreign_fu
 {
 	struct cuda_device *dev = to_cuda(device);
 	CUfunction function;
-	int ret = check_inspectable(dev) ?:
+	int ret = check_foreign_calls(dev) ?:
 			  cuda_do(dev, ModuleGetFunction, &function, module, f->name);
 
 	if (ret)

@@ -1,26 +1,26 @@
 // SPDX-License-Identifier: MIT
 /*
- * Builds a program into a CUgraph, node by node: a stream capture would collide
- * with any thread that synchronises the context.
+ * Builds a prepared batch into a CUgraph, and instantiates or updates its executable graph. Nodes
+ * are added explicitly: a stream capture would fail if any thread synchronised the context.
  */
 #include "core/vec.h"
-#include "device/cuda/foreign.h"
-#include "device/cuda/program.h"
+#include "device/cuda/foreign_graph.h"
+#include "device/cuda/batch.h"
 
-struct builder {
+struct cuda_graph_builder {
 	struct cuda_device *dev;
 	CUgraph graph;
-	VEC(CUgraphNode) after; /* what the next node waits for */
-	CUgraphNode staged; /* the last that uses the stage, of which there is only one */
+	VEC(CUgraphNode) after; /* the dependencies of the next node */
+	CUgraphNode staged; /* the last node that uses the batch's one staging buffer */
 };
 
-static int wait_for(struct builder *b, CUgraphNode node)
+static int depend_on(struct cuda_graph_builder *b, CUgraphNode node)
 {
 	return vec_push(&b->after, node);
 }
 
-/* Makes a driver call that adds a node, which is then all that the next one waits for. */
-#define add(b, call, ...)                                                                     \
+/* Makes a driver call that adds a node, which becomes the next node's only dependency. */
+#define add_graph_node(b, call, ...)                                                          \
 	({                                                                                    \
 		CUgraphNode node_ = NULL;                                                     \
 		int err_ = cuda_do((b)->dev, call, &node_, (b)->graph,                        \
@@ -28,32 +28,12 @@ static int wait_for(struct builder *b, CUgraphNode node)
 				   ##__VA_ARGS__);                                            \
                                                                                               \
 		(b)->after.count = 0;                                                         \
-		err_ ? err_ : wait_for(b, node_);                                             \
+		err_ ? err_ : depend_on(b, node_);                                            \
 	})
 
-static CUDA_MEMCPY3D dma_params(const struct command *c)
-{
-	CUDA_MEMCPY3D params = { .WidthInBytes = c->count, .Height = 1, .Depth = 1 };
-
-	if (c->copy.src == MEMORY_DEVICE) {
-		params.srcMemoryType = CU_MEMORYTYPE_DEVICE;
-		params.srcDevice = (uintptr_t)c->src;
-	} else {
-		params.srcMemoryType = CU_MEMORYTYPE_HOST;
-		params.srcHost = c->src;
-	}
-	if (c->copy.dst == MEMORY_DEVICE) {
-		params.dstMemoryType = CU_MEMORYTYPE_DEVICE;
-		params.dstDevice = (uintptr_t)c->dst;
-	} else {
-		params.dstMemoryType = CU_MEMORYTYPE_HOST;
-		params.dstHost = c->dst;
-	}
-	return params;
-}
-
-/* Shortens *@count to what is left of the mapping at @addr. */
-static int clip(struct cuda_device *dev, const char *addr, enum memory_kind memory, uint64_t *count)
+/* Reduces *@count to the bytes that are left in the device mapping at @addr. */
+static int clip_to_mapping(struct cuda_device *dev, const char *addr, enum memory_kind memory,
+			   uint64_t *count)
 {
 	CUdeviceptr start = 0;
 	size_t size = 0;
@@ -67,29 +47,31 @@ static int clip(struct cuda_device *dev, const char *addr, enum memory_kind memo
 	return ret;
 }
 
-/* A stream's copy may span mappings, but nothing promises that a node may. */
-static int add_dma(struct builder *b, const struct command *copy)
+/* A copy on a stream may span mappings, but CUDA does not promise that a copy node may. */
+static int add_dma(struct cuda_graph_builder *b, const struct command *copy)
 {
 	struct command part = *copy;
 	int ret = 0;
 
 	for (uint64_t at = 0; at < copy->count && !ret; at += part.count) {
-		CUDA_MEMCPY3D dma;
+		CUDA_MEMCPY3D dma = { .Height = 1, .Depth = 1 };
 
 		part.count = copy->count - at;
 		part.dst = copy->dst + at;
 		part.src = copy->src + at;
-		ret = clip(b->dev, part.dst, part.copy.dst, &part.count);
+		ret = clip_to_mapping(b->dev, part.dst, part.copy.dst, &part.count);
 		if (!ret)
-			ret = clip(b->dev, part.src, part.copy.src, &part.count);
-		dma = dma_params(&part);
+			ret = clip_to_mapping(b->dev, part.src, part.copy.src, &part.count);
+		dma.WidthInBytes = part.count;
+		MEMCPY_SET(dma, dst, (uintptr_t)part.dst, part.copy.dst != MEMORY_DEVICE);
+		MEMCPY_SET(dma, src, (uintptr_t)part.src, part.copy.src != MEMORY_DEVICE);
 		if (!ret)
-			ret = add(b, GraphAddMemcpyNode, &dma, b->dev->context);
+			ret = add_graph_node(b, GraphAddMemcpyNode, &dma, b->dev->context);
 	}
 	return ret;
 }
 
-static int add_kernel(struct builder *b, struct command *c)
+static int add_kernel(struct cuda_graph_builder *b, struct command *c)
 {
 	CUDA_KERNEL_NODE_PARAMS_v2 kernel = {
 		.func = c->kernel.function,
@@ -102,26 +84,26 @@ static int add_kernel(struct builder *b, struct command *c)
 		.kernelParams = (void *[]){ &c->count, c->kernel.args },
 	};
 
-	return add(b, GraphAddKernelNode, &kernel);
+	return add_graph_node(b, GraphAddKernelNode, &kernel);
 }
 
-static int wait_for_stage(struct builder *b)
+static int depend_on_staging(struct cuda_graph_builder *b)
 {
 	for (size_t i = 0; i < b->after.count; i++)
 		if (b->after.at[i] == b->staged)
 			return 0;
-	return b->staged ? wait_for(b, b->staged) : 0;
+	return b->staged ? depend_on(b, b->staged) : 0;
 }
 
-static int add_step(struct builder *b, struct step *step)
+static int add_step(struct cuda_graph_builder *b, struct cuda_step *step)
 {
-	const CUDA_HOST_NODE_PARAMS host = { .fn = step_run_on_host, .userData = step };
-	int ret = step->staged ? wait_for_stage(b) : 0;
+	const CUDA_HOST_NODE_PARAMS host = { .fn = cuda_run_host_step, .userData = step };
+	int ret = step->staged ? depend_on_staging(b) : 0;
 
 	if (ret)
 		return ret;
 	if (step->kind == STEP_HOST)
-		ret = add(b, GraphAddHostNode, &host);
+		ret = add_graph_node(b, GraphAddHostNode, &host);
 	else if (step->kind == STEP_DMA)
 		ret = add_dma(b, &step->command);
 	else
@@ -131,101 +113,93 @@ static int add_step(struct builder *b, struct step *step)
 	return ret;
 }
 
-static int add_nodes(struct builder *b, struct program *program, const struct replay *replay)
+static int add_nodes(struct cuda_graph_builder *b, struct cuda_batch *prepared,
+		     const struct replay *replay)
 {
-	struct step *step = program->steps + program->uploads,
-		    *end = program->steps + program->count;
-	CUgraphNode *lasts = new_array(replay->nr_nodes, sizeof(CUgraphNode));
-	int ret = lasts ? 0 : no_memory();
+	struct cuda_step *step = prepared->steps + prepared->uploads,
+			 *end = prepared->steps + prepared->count;
+	CUgraphNode *tails = new_array(replay->nr_nodes, sizeof(CUgraphNode));
+	int ret = tails ? 0 : no_memory();
 
 	for (size_t i = 0; i < replay->nr_nodes && !ret; i++) {
 		const struct replay_node *node = &replay->nodes[i];
 
 		b->after.count = 0;
 		for (size_t j = 0; j < node->nr_after && !ret; j++)
-			ret = wait_for(b, lasts[node->after[j]]);
+			ret = depend_on(b, tails[node->after[j]]);
 		if (!ret && (step == end || step->origin >= node->end))
-			ret = add(b, GraphAddEmptyNode);
+			ret = add_graph_node(b, GraphAddEmptyNode);
 		while (!ret && step < end && step->origin < node->end)
 			ret = add_step(b, step++);
 		if (!ret)
-			lasts[i] = b->after.at[0];
+			tails[i] = b->after.at[0];
 	}
-	free(lasts);
+	free(tails);
 	return ret;
 }
 
-void executable_put(struct device *device, void *opaque)
+void cuda_exec_put(struct device *device, void *opaque)
 {
-	struct executable *executable = opaque;
+	struct cuda_exec *exec = opaque;
 
-	if (!executable || --executable->refs)
+	if (!exec || --exec->refs)
 		return;
-	cuda_release(to_cuda(device), GraphExecDestroy, executable->handle);
-	free(executable);
+	cuda_release(to_cuda(device), GraphExecDestroy, exec->handle);
+	free(exec);
 }
 
-/* Launches that are queued keep the old nodes. After a failure the executable is not trusted. */
-static bool update(struct cuda_device *dev, struct replay *replay, CUgraph graph)
+int cuda_exec_update(struct cuda_device *dev, struct replay *replay, CUgraph graph, uint64_t flags)
 {
-	struct executable *executable = replay->executable;
+	struct cuda_exec *exec = replay->executable;
 	CUgraphExecUpdateResultInfo why;
+	int ret;
 
-	if (executable && !cuda_call(dev, GraphExecUpdate, executable->handle, graph, &why)) {
+	/* An update does not affect launches that are already queued. */
+	if (exec && !cuda_call(dev, GraphExecUpdate, exec->handle, graph, &why)) {
 		replay->updates++;
-		return true;
+		return 0;
 	}
-	executable_put(&dev->base, executable);
+	/* After a failed update the executable graph is not trusted. */
+	cuda_exec_put(&dev->base, exec);
 	replay->executable = NULL;
-	return false;
-}
 
-static int instantiate(struct cuda_device *dev, struct replay *replay, CUgraph graph,
-		       uint64_t flags)
-{
-	struct executable *executable = malloc(sizeof(*executable));
-	int ret = executable ? cuda_do(dev, GraphInstantiateWithFlags, &executable->handle, graph,
-				       flags) :
-			       no_memory();
-
+	exec = malloc(sizeof(*exec));
+	if (!exec)
+		return no_memory();
+	ret = cuda_do(dev, GraphInstantiateWithFlags, &exec->handle, graph, flags);
 	if (ret) {
-		free(executable);
+		free(exec);
 		return ret;
 	}
-	executable->refs = 1;
-	replay->executable = executable;
+	exec->refs = 1;
+	replay->executable = exec;
 	replay->instantiations++;
 	return 0;
 }
 
-int executable_make(struct cuda_device *dev, struct replay *replay, CUgraph graph, uint64_t flags)
+static int build(struct cuda_batch *prepared, struct replay *replay)
 {
-	return update(dev, replay, graph) ? 0 : instantiate(dev, replay, graph, flags);
-}
-
-static int build(struct program *program, struct replay *replay)
-{
-	struct builder b = { program->dev };
-	int ret = program_upload(program);
+	struct cuda_graph_builder b = { prepared->dev };
+	int ret = cuda_batch_upload(prepared);
 
 	if (!ret)
 		ret = cuda_do(b.dev, GraphCreate, &b.graph, 0);
 	if (ret)
 		return ret;
-	ret = add_nodes(&b, program, replay) ?: executable_make(b.dev, replay, b.graph, 0);
+	ret = add_nodes(&b, prepared, replay) ?: cuda_exec_update(b.dev, replay, b.graph, 0);
 	cuda_release(b.dev, GraphDestroy, b.graph);
 	free(b.after.at);
 	return ret;
 }
 
-int program_instantiate(struct program *program, struct replay *replay)
+int cuda_batch_instantiate(struct cuda_batch *prepared, struct replay *replay)
 {
-	int ret = replay->foreign ? foreign_instantiate(program->dev, replay) :
-				    build(program, replay);
+	int ret = replay->foreign ? cuda_foreign_instantiate(prepared->dev, replay) :
+				    build(prepared, replay);
 
 	if (!ret) {
-		program->executable = replay->executable;
-		program->executable->refs++;
+		prepared->executable = replay->executable;
+		prepared->executable->refs++;
 	}
 	return ret;
 }

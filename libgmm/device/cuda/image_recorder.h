@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What libgmm_record.so offers. No driver call gives back a module's bytes, so that library,
- * preloaded, keeps them as they are loaded. libgmm finds these with dlsym(RTLD_DEFAULT), and
- * their absence means that nothing has been recorded.
+ * The interface of libgmm_record.so. No driver call returns a module's image, so that library is
+ * preloaded and keeps each image as it is loaded. libgmm finds these functions with
+ * dlsym(RTLD_DEFAULT); if they are absent, nothing has been recorded.
  *
- * A kernel is named as in a kernel node's parameters: by @function, which may be a CUkernel in
- * disguise, or by @kernel if that is NULL. The caller has the kernel's context current.
+ * A kernel is identified as in a kernel node's parameters: by @function, which may really be a
+ * CUkernel, or by @kernel if @function is NULL. The kernel's context must be current.
  */
-#ifndef GMM_CUDA_RECORDER_H
-#define GMM_CUDA_RECORDER_H
+#ifndef DEVICE_CUDA_IMAGE_RECORDER_H
+#define DEVICE_CUDA_IMAGE_RECORDER_H
 
 #include <cuda.h>
 #include <stddef.h>
@@ -18,8 +18,8 @@
  * @function: The kernel, or NULL
  * @kernel: The kernel if @function is NULL
  * @image: Where to put the bytes' address. cuLibraryLoadData() accepts them, without options,
- *	and they last until their module or library is unloaded
- * @size: Where to put their number, which for PTX includes the NUL
+ *	and they are valid until their module or library is unloaded
+ * @size: Where to put the size in bytes, which for PTX includes the NUL
  *
  * Return: 0, or -ENOENT if the load was not seen or cannot be repeated from the bytes alone.
  */
@@ -38,4 +38,4 @@ int gmm_recorder_find_v1(CUfunction function, CUkernel kernel, const void **imag
  */
 int gmm_recorder_globals_v1(CUfunction function, CUkernel kernel);
 
-#endif /* GMM_CUDA_RECORDER_H */
+#endif /* DEVICE_CUDA_IMAGE_RECORDER_H */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The arguments of the kernels that libgmm carries. */
+/* The arguments of libgmm's built-in kernels. */
 #ifndef DEVICE_CUDA_KERNELS_H
 #define DEVICE_CUDA_KERNELS_H
 
@@ -8,12 +8,12 @@
 #include "device/put.h"
 
 /*
- * A *row* runs along a cast's last dimension, and a *group* is as many of its
- * elements as a thread moves at once. A warp takes CAST_TURNS groups for each of
- * its threads, all from one cast, so that it never diverges on a dtype.
+ * A *row* runs along a cast's last dimension, and a *group* is the CAST_GROUP elements of a row
+ * that a thread converts at once. Each thread of a warp converts CAST_ITERATIONS groups. All of a
+ * warp's groups belong to one cast, so the warp never diverges on a dtype.
  */
 #define CAST_GROUP 8
-#define CAST_TURNS 4
+#define CAST_ITERATIONS 4
 #define CAST_WARP 32
 
 enum cast_flags {
@@ -21,7 +21,7 @@ enum cast_flags {
 	CAST_ROW_SECOND = 1 << 1, /* the row is the second dimension, and not the first */
 };
 
-struct cast_entry {
+struct cast_desc {
 	char *dst;
 	const char *src;
 	uint64_t first; /* its first index in the launch */
@@ -31,15 +31,15 @@ struct cast_entry {
 	uint8_t ndim; /* 0 for a single row that is dense on both sides */
 };
 
-/* Neighbouring threads differ in the first. The row's size is in groups. */
+/* Neighbouring threads differ in a cast's first dimension. The row's size is in groups. */
 struct cast_dim {
 	uint64_t size;
 	uint64_t dst_stride, src_stride; /* in elements */
 };
 
-/* A *table* has an entry for each cast, and behind those their dimensions. */
+/* A *table* has a struct cast_desc for each cast, followed by the dimensions of all of them. */
 union cast_slot {
-	struct cast_entry entry;
+	struct cast_desc desc;
 	struct cast_dim dim;
 };
 

@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: MIT
-/* Puts steps on a stream. */
-#include "device/cuda/program.h"
+/* Queues the steps of a prepared batch on a CUstream. */
+#include "device/cuda/batch.h"
 #include "device/host/host.h"
 
-void CUDA_CB step_run_on_host(void *arg)
+void CUDA_CB cuda_run_host_step(void *arg)
 {
-	const struct step *step = arg;
-	struct program *program = step->program;
+	const struct cuda_step *step = arg;
+	struct cuda_batch *prepared = step->prepared;
 
-	program->on_host++;
-	/* A kernel runs whatever is admitted, and must not take other bytes for its table. */
-	if (step < program->steps + program->uploads || batch_admitted(program->batch))
-		host_execute(program->dev->base.workers, &step->command);
-	program->on_host--;
+	prepared->on_host++;
+	/* Tables are always uploaded: the kernel runs regardless, and must not read garbage. */
+	if (step < prepared->steps + prepared->uploads || batch_may_run(prepared->batch))
+		host_execute(prepared->dev->base.workers, &step->command);
+	prepared->on_host--;
 }
 
 static int queue_dma(struct cuda_device *dev, const struct command *c, CUstream stream)
@@ -34,58 +34,59 @@ static int queue_kernel(struct cuda_device *dev, struct command *c, CUstream str
 		       BLOCK_THREADS, 1, 1, 0, stream, params, NULL);
 }
 
-static int queue_executable(const struct program *program, CUstream stream)
+static int queue_executable(const struct cuda_batch *prepared, CUstream stream)
 {
-	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a foreign step comes with one */
-	return cuda_do(program->dev, GraphLaunch, program->executable->handle, stream);
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): set for STEP_FOREIGN */
+	return cuda_do(prepared->dev, GraphLaunch, prepared->executable->handle, stream);
 }
 
-int program_launch(struct program *program, CUstream stream)
+int cuda_batch_launch(struct cuda_batch *prepared, CUstream stream)
 {
-	struct cuda_device *dev = program->dev;
+	struct cuda_device *dev = prepared->dev;
 	int ret = 0;
 
-	if (program->executable && !program->stepwise)
-		return queue_executable(program, stream);
+	if (prepared->executable && !prepared->stepwise)
+		return queue_executable(prepared, stream);
 
-	for (size_t i = 0; i < program->count && !ret; i++) {
-		struct step *step = &program->steps[i];
+	for (size_t i = 0; i < prepared->count && !ret; i++) {
+		struct cuda_step *step = &prepared->steps[i];
 
 		if (step->kind == STEP_HOST)
-			ret = cuda_do(dev, LaunchHostFunc, stream, step_run_on_host, step);
+			ret = cuda_do(dev, LaunchHostFunc, stream, cuda_run_host_step, step);
 		else if (step->kind == STEP_DMA)
 			ret = queue_dma(dev, &step->command, stream);
 		else if (step->kind == STEP_FOREIGN)
-			ret = queue_executable(program, stream);
+			ret = queue_executable(prepared, stream);
 		else
 			ret = queue_kernel(dev, &step->command, stream);
 	}
 	return ret;
 }
 
-/* The stage is the program's own and nothing has been launched, so the CPU may fill it at once. */
-int program_upload(struct program *program)
+/* The batch owns its staging buffer and has not been launched, so the CPU may fill it at once. */
+int cuda_batch_upload(struct cuda_batch *prepared)
 {
-	struct cuda_device *dev = program->dev;
+	struct cuda_device *dev = prepared->dev;
 	CUstream stream;
 	int ret;
 
-	if (!program->uploads)
+	if (!prepared->uploads)
 		return 0;
 	ret = cuda_do(dev, StreamCreate, &stream, CU_STREAM_NON_BLOCKING);
 	if (ret)
 		return ret;
-	for (size_t i = 0; i < program->uploads && !ret; i++) {
-		struct step *step = &program->steps[i];
+	for (size_t i = 0; i < prepared->uploads && !ret; i++) {
+		struct cuda_step *step = &prepared->steps[i];
 
 		if (step->kind == STEP_HOST) {
-			step_run_on_host(step);
+			cuda_run_host_step(step);
 			continue;
 		}
 		ret = queue_dma(dev, &step->command, stream);
 		if (!ret)
-			ret = cuda_errno(dev, "cuStreamSynchronize",
-					 cuda_insist(cuda_call(dev, StreamSynchronize, stream)));
+			ret = cuda_errno(
+				dev, "cuStreamSynchronize",
+				cuda_retry_once(cuda_call(dev, StreamSynchronize, stream)));
 	}
 	cuda_release(dev, StreamDestroy, stream);
 	return ret;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Is there a GPU? A build without the toolkit asks too, so that it never falls back in silence. */
+/* Detects a GPU. A build without the toolkit does too, so that it never falls back silently. */
 #include <dlfcn.h>
 #include <unistd.h>
 
@@ -15,8 +15,8 @@ enum {
 	NO_DEVICE = 100,
 };
 
-/* @error receives what cuInit() returned, if it was called. */
-static int start(void **driver, uint32_t *error)
+/* Sets *@error to the result of cuInit(), if that was called. */
+static int init_driver(void **driver, uint32_t *error)
 {
 	int (*describe)(int result, const char **text);
 	int (*init)(unsigned int flags);
@@ -56,11 +56,14 @@ int cuda_probe(void **driver)
 {
 	uint32_t error;
 
-	return start(driver, &error);
+	return init_driver(driver, &error);
 }
 
-/* Both calls have had one ABI from the start, so their plain symbols serve. 0 on failure. */
-static uint32_t ask(void *driver, const char *call)
+/*
+ * Returns the number that @call reports, or 0 on failure. The calls used here have only ever had
+ * one ABI, so their unversioned symbols are safe.
+ */
+static uint32_t query_number(void *driver, const char *call)
 {
 	int (*get)(int *number) = dlsym(driver, call);
 	int number;
@@ -72,14 +75,14 @@ int gmm_driver_query(struct gmm_driver_info *theirs)
 {
 	struct gmm_driver_info info = {};
 	void *driver;
-	int ret = start(&driver, &info.error), written;
+	int ret = init_driver(&driver, &info.error), written;
 
 	if (driver && info.error != STUB_LIBRARY)
-		info.version = ask(driver, "cuDriverGetVersion");
+		info.version = query_number(driver, "cuDriverGetVersion");
 	if (!ret)
-		info.gpus = ask(driver, "cuDeviceGetCount");
+		info.gpus = query_number(driver, "cuDeviceGetCount");
 	if (!ret && !info.gpus)
-		ret = fail(-ENODEV, "the driver starts, but counts no GPU");
+		ret = fail(-ENODEV, "the driver initialises, but reports no GPU");
 	written = info_write(theirs, &info);
 	return written ? written : ret;
 }

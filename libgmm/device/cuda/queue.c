@@ -1,24 +1,21 @@
 // SPDX-License-Identifier: MIT
 /*
- * A queue is a CUstream. A submission records no event: a *mark* is put at the
- * stream's tail only when somebody asks about a ticket that none covers yet.
+ * A queue is a CUstream. A submission records no event: one is recorded at the stream's tail only
+ * when a caller polls or waits for a ticket that no event covers yet.
  *
- * A shared stream is marked at once instead. By the time that somebody asks, the
- * application may be capturing it, and then only an older event can be asked
- * about without ruining the capture.
+ * On a shared stream the event is recorded at once. By the time of the poll the application may be
+ * capturing the stream, and then only an older event can be queried without invalidating the
+ * capture.
  */
-#include <pthread.h>
-
 #include "core/list.h"
-#include "device/cuda/program.h"
-#include "device/cuda/queue.h"
-#include "device/cuda/capture_guard.h"
+#include "device/cuda/batch.h"
 
-#define FEW_MARKS 32
+/* With this many events, try to reuse a completed one before creating another. */
+#define EVENT_REUSE_THRESHOLD 32
 
-struct mark {
+struct queue_event {
 	struct list link;
-	CUevent event;
+	CUevent handle;
 	uint64_t ticket;
 };
 
@@ -26,14 +23,14 @@ struct cuda_queue {
 	struct queue base;
 	struct cuda_device *dev;
 	CUstream own;
-	pthread_mutex_t lock; /* guards the rest, and keeps a batch's steps together */
+	pthread_mutex_t lock; /* protects the rest, and keeps a batch's steps together */
 	CUstream stream;
 	bool shared;
 	uint64_t submitted, finished;
-	struct list marks; /* recorded, by rising ticket */
-	struct list spare_marks;
-	size_t nr_marks; /* in both */
-	void *stage;
+	struct list events; /* recorded, in ticket order */
+	struct list free_events;
+	size_t nr_events; /* in both lists */
+	struct cuda_staging *staging;
 };
 
 static struct cuda_queue *to_queue(struct queue *queue)
@@ -41,7 +38,7 @@ static struct cuda_queue *to_queue(struct queue *queue)
 	return container_of(queue, struct cuda_queue, base);
 }
 
-int cuda_queue_create(struct device *device, struct queue **out)
+static int cuda_queue_create(struct device *device, struct queue **out)
 {
 	struct cuda_queue *q = calloc(1, sizeof(*q));
 	int ret;
@@ -51,8 +48,8 @@ int cuda_queue_create(struct device *device, struct queue **out)
 	q->base.device = device;
 	q->dev = to_cuda(device);
 	pthread_mutex_init(&q->lock, NULL);
-	list_init(&q->marks);
-	list_init(&q->spare_marks);
+	list_init(&q->events);
+	list_init(&q->free_events);
 
 	ret = cuda_do(q->dev, StreamCreate, &q->own, CU_STREAM_NON_BLOCKING);
 	if (ret) {
@@ -64,182 +61,164 @@ int cuda_queue_create(struct device *device, struct queue **out)
 	return 0;
 }
 
-static void destroy_marks(struct cuda_queue *q, struct list *marks)
+static void destroy_events(struct cuda_queue *q, struct list *events)
 {
-	struct mark *mark;
+	struct queue_event *ev;
 
-	while ((mark = list_pop(marks, struct mark, link))) {
-		cuda_release(q->dev, EventDestroy, mark->event);
-		free(mark);
+	while ((ev = list_pop(events, struct queue_event, link))) {
+		cuda_release(q->dev, EventDestroy, ev->handle);
+		free(ev);
 	}
 }
 
-void cuda_queue_destroy(struct queue *queue)
+static void cuda_queue_destroy(struct queue *queue)
 {
 	struct cuda_queue *q = to_queue(queue);
 
-	destroy_marks(q, &q->marks);
-	destroy_marks(q, &q->spare_marks);
+	destroy_events(q, &q->events);
+	destroy_events(q, &q->free_events);
 	cuda_release(q->dev, StreamDestroy, q->own);
-	stage_destroy(q->dev, q->stage);
+	cuda_staging_destroy(q->dev, q->staging);
 	free(q);
 }
 
-static int prepare_replay(struct cuda_device *dev, struct batch *batch, struct program **out)
+static int cuda_prepare(struct device *device, struct batch *batch, struct queue *queue)
 {
-	void *stage = NULL;
-	int ret = batch_needs_stage(batch) ? stage_create(dev, &stage) : 0;
+	struct cuda_queue *q;
+	int ret;
 
-	if (!ret)
-		ret = program_create(dev, batch, stage, out);
-	if (ret) {
-		stage_destroy(dev, stage);
-		return ret;
-	}
-	(*out)->own_stage = stage;
-	ret = program_instantiate(*out, batch->replay);
-	if (ret)
-		program_destroy(*out);
-	return ret;
-}
-
-static int prepare_once(struct cuda_queue *q, struct batch *batch, struct program **out)
-{
-	int ret = 0;
-
+	if (!queue)
+		return cuda_batch_create(to_cuda(device), batch, NULL);
+	q = to_queue(queue);
 	pthread_mutex_lock(&q->lock);
-	if (!q->stage && batch_needs_stage(batch))
-		ret = stage_create(q->dev, &q->stage);
-	if (!ret)
-		ret = program_create(q->dev, batch, q->stage, out);
+	ret = cuda_batch_create(q->dev, batch, &q->staging);
 	pthread_mutex_unlock(&q->lock);
 	return ret;
 }
 
-int cuda_prepare(struct device *device, struct batch *batch, struct queue *queue)
+static void cuda_unprepare(struct device *device, struct batch *batch)
 {
-	struct program *program;
-	int ret = queue ? prepare_once(to_queue(queue), batch, &program) :
-			  prepare_replay(to_cuda(device), batch, &program);
-
-	if (!ret)
-		batch->prepared = program;
-	return ret;
+	cuda_batch_destroy(batch->prepared);
 }
 
-void cuda_unprepare(struct device *device, struct batch *batch)
-{
-	program_destroy(batch->prepared);
-}
-
-/* These run under the queue's lock. */
-static bool captured(struct cuda_queue *q)
+/* Whether a CUDA capture is in progress on the stream. Caller holds q->lock. */
+static bool is_capturing(struct cuda_queue *q)
 {
 	CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
 
 	if (!q->shared)
 		return false;
-	/* The legacy stream answers with an error while a blocking stream captures. */
-	if (cuda_insist(cuda_call(q->dev, StreamIsCapturing, q->stream, &status)) ==
+	/* The legacy stream returns an error while a blocking stream is being captured. */
+	if (cuda_retry_once(cuda_call(q->dev, StreamIsCapturing, q->stream, &status)) ==
 	    CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
 		return true;
 	return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-static int fail_captured(void)
+static int fail_capturing(void)
 {
 	return fail(-EBUSY, "a CUDA capture is in progress on the stream; end it first");
 }
 
+/* Notes that @ticket has finished, and recycles the events up to it. Caller holds q->lock. */
 static void advance(struct cuda_queue *q, uint64_t ticket)
 {
 	q->finished = max_u64(q->finished, ticket);
-	while (!list_empty(&q->marks) &&
-	       list_first(&q->marks, struct mark, link)->ticket <= q->finished)
-		list_add(list_shift(&q->marks), &q->spare_marks);
+	while (!list_empty(&q->events) &&
+	       list_first(&q->events, struct queue_event, link)->ticket <= q->finished)
+		list_add(list_shift(&q->events), &q->free_events);
 }
 
-static struct mark *spare_mark(struct cuda_queue *q)
+/* Returns an unused event, or NULL on failure. Caller holds q->lock. */
+static struct queue_event *alloc_event(struct cuda_queue *q)
 {
-	struct mark *mark = list_first(&q->marks, struct mark, link);
+	struct queue_event *ev = list_first(&q->events, struct queue_event, link);
 
-	/* A caller that waits in its own way never asks about any, and they would pile up. */
-	if (list_empty(&q->spare_marks) && q->nr_marks >= FEW_MARKS &&
-	    !cuda_call(q->dev, EventQuery, mark->event))
-		advance(q, mark->ticket);
+	/* A caller that waits through CUDA never polls, and events would accumulate. */
+	if (list_empty(&q->free_events) && q->nr_events >= EVENT_REUSE_THRESHOLD &&
+	    !cuda_call(q->dev, EventQuery, ev->handle))
+		advance(q, ev->ticket);
 
-	mark = list_pop(&q->spare_marks, struct mark, link);
-	if (mark)
-		return mark;
-	mark = malloc(sizeof(*mark));
-	if (mark &&
-	    !cuda_insist(cuda_call(q->dev, EventCreate, &mark->event, CU_EVENT_DISABLE_TIMING))) {
-		q->nr_marks++;
-		return mark;
+	ev = list_pop(&q->free_events, struct queue_event, link);
+	if (ev)
+		return ev;
+	ev = malloc(sizeof(*ev));
+	if (ev && !cuda_retry_once(
+			  cuda_call(q->dev, EventCreate, &ev->handle, CU_EVENT_DISABLE_TIMING))) {
+		q->nr_events++;
+		return ev;
 	}
-	free(mark);
+	free(ev);
 	return NULL;
 }
 
-static struct mark *record_mark(struct cuda_queue *q)
+/* Records an event for the latest ticket, or returns NULL if it cannot. Caller holds q->lock. */
+static struct queue_event *record_event(struct cuda_queue *q)
 {
-	struct mark *mark = captured(q) ? NULL : spare_mark(q);
+	struct queue_event *ev = is_capturing(q) ? NULL : alloc_event(q);
 
-	if (!mark)
+	if (!ev)
 		return NULL;
-	/* A capture that began just now has the event, which then says nothing of earlier work. */
-	if (cuda_insist(cuda_call(q->dev, EventRecord, mark->event, q->stream)) || captured(q)) {
-		list_add(&mark->link, &q->spare_marks);
+	/* If a capture has just begun it got the event, which then says nothing of earlier work. */
+	if (cuda_retry_once(cuda_call(q->dev, EventRecord, ev->handle, q->stream)) ||
+	    is_capturing(q)) {
+		list_add(&ev->link, &q->free_events);
 		return NULL;
 	}
-	mark->ticket = q->submitted;
-	list_add_tail(&mark->link, &q->marks);
-	return mark;
+	ev->ticket = q->submitted;
+	list_add_tail(&ev->link, &q->events);
+	return ev;
 }
 
-/* The first that covers @ticket, which is mostly the oldest or a recent one. */
-static struct mark *find_mark(struct cuda_queue *q, uint64_t ticket)
+/*
+ * Finds the first event that covers @ticket: usually the oldest or a new one. Caller holds q->lock.
+ */
+static struct queue_event *find_event(struct cuda_queue *q, uint64_t ticket)
 {
-	struct mark *oldest = list_first(&q->marks, struct mark, link), *found = NULL;
+	struct queue_event *oldest = list_first(&q->events, struct queue_event, link),
+			   *found = NULL;
 
-	if (!list_empty(&q->marks) && oldest->ticket >= ticket)
+	if (!list_empty(&q->events) && oldest->ticket >= ticket)
 		return oldest;
-	for (struct list *at = q->marks.prev; at != &q->marks; at = at->prev) {
-		struct mark *mark = container_of(at, struct mark, link);
+	for (struct list *at = q->events.prev; at != &q->events; at = at->prev) {
+		struct queue_event *ev = container_of(at, struct queue_event, link);
 
-		if (mark->ticket < ticket)
+		if (ev->ticket < ticket)
 			break;
-		found = mark;
+		found = ev;
 	}
 	return found;
 }
 
-/* NULL if @ticket has finished, or if no mark can be had. */
-static struct mark *mark_for(struct cuda_queue *q, uint64_t ticket)
+/*
+ * Returns an event that covers @ticket, or NULL if the ticket has finished or no event can be
+ * recorded. Caller holds q->lock.
+ */
+static struct queue_event *event_for(struct cuda_queue *q, uint64_t ticket)
 {
-	struct mark *mark;
+	struct queue_event *ev;
 
 	if (q->finished >= ticket)
 		return NULL;
-	mark = find_mark(q, ticket);
-	if (mark)
-		return mark;
+	ev = find_event(q, ticket);
+	if (ev)
+		return ev;
 
 	/* A new event takes a while to complete, even on an idle stream. */
 	if (q->shared || cuda_call(q->dev, StreamQuery, q->stream))
-		return record_mark(q);
+		return record_event(q);
 	advance(q, q->submitted);
 	return NULL;
 }
 
-int cuda_queue_adopt(struct queue *queue, void *native)
+static int cuda_queue_adopt(struct queue *queue, void *native)
 {
 	struct cuda_queue *q = to_queue(queue);
 	CUcontext context;
 	int ret;
 
 	if (native == CU_STREAM_PER_THREAD)
-		return fail(-EINVAL, "CU_STREAM_PER_THREAD is another stream on each thread");
+		return fail(-EINVAL, "CU_STREAM_PER_THREAD is a different stream on each thread");
 	ret = cuda_do(q->dev, StreamGetCtx, native, &context);
 	if (ret)
 		return ret;
@@ -254,21 +233,21 @@ int cuda_queue_adopt(struct queue *queue, void *native)
 	return 0;
 }
 
-void *cuda_queue_share(struct queue *queue)
+static void *cuda_queue_share(struct queue *queue)
 {
 	struct cuda_queue *q = to_queue(queue);
 	CUstream stream;
 
 	pthread_mutex_lock(&q->lock);
 	if (!q->shared)
-		mark_for(q, q->submitted);
+		event_for(q, q->submitted);
 	q->shared = true;
 	stream = q->stream;
 	pthread_mutex_unlock(&q->lock);
 	return stream;
 }
 
-void cuda_queue_unshare(struct queue *queue)
+static void cuda_queue_unshare(struct queue *queue)
 {
 	struct cuda_queue *q = to_queue(queue);
 
@@ -278,18 +257,18 @@ void cuda_queue_unshare(struct queue *queue)
 	pthread_mutex_unlock(&q->lock);
 }
 
-int cuda_queue_ready(struct queue *queue)
+static int cuda_queue_ready(struct queue *queue)
 {
 	struct cuda_queue *q = to_queue(queue);
 	bool busy;
 
 	pthread_mutex_lock(&q->lock);
-	busy = captured(q);
+	busy = is_capturing(q);
 	pthread_mutex_unlock(&q->lock);
-	return busy ? fail_captured() : 0;
+	return busy ? fail_capturing() : 0;
 }
 
-static int with_stream(struct cuda_queue *q, typeof(trap_set) *fn)
+static int with_stream(struct cuda_queue *q, typeof(cuda_guard_capture) *fn)
 {
 	int ret;
 
@@ -299,80 +278,83 @@ static int with_stream(struct cuda_queue *q, typeof(trap_set) *fn)
 	return ret;
 }
 
-int cuda_queue_trap(struct queue *queue)
+static int cuda_queue_guard(struct queue *queue)
 {
-	return with_stream(to_queue(queue), trap_set);
+	return with_stream(to_queue(queue), cuda_guard_capture);
 }
 
-int cuda_queue_untrap(struct queue *queue)
+static int cuda_queue_unguard(struct queue *queue)
 {
-	return with_stream(to_queue(queue), trap_lift);
+	return with_stream(to_queue(queue), cuda_unguard_capture);
 }
 
-int cuda_submit(struct queue *queue, struct batch *batch, uint64_t *ticket)
+static int cuda_submit(struct queue *queue, struct batch *batch, uint64_t *ticket)
 {
 	struct cuda_queue *q = to_queue(queue);
 	int ret;
 
 	pthread_mutex_lock(&q->lock);
-	ret = program_launch(batch->prepared, q->stream);
+	ret = cuda_batch_launch(batch->prepared, q->stream);
 	*ticket = ++q->submitted;
 	if (q->shared)
-		record_mark(q);
+		record_event(q);
 	pthread_mutex_unlock(&q->lock);
 	return ret;
 }
 
-uint64_t cuda_mark(struct queue *queue)
+static uint64_t cuda_record(struct queue *queue)
 {
 	struct cuda_queue *q = to_queue(queue);
 	uint64_t ticket;
 
 	pthread_mutex_lock(&q->lock);
 	ticket = ++q->submitted;
-	record_mark(q);
+	record_event(q);
 	pthread_mutex_unlock(&q->lock);
 	return ticket;
 }
 
-/* Finds the event for @ticket, which is NULL as mark_for() says, and raises @ticket to its own. */
+/*
+ * Returns whether *@ticket has finished. Sets *@event to the event that covers it, if event_for()
+ * finds one, and then raises *@ticket to that event's ticket. Otherwise *@event is NULL.
+ */
 static bool has_finished(struct cuda_queue *q, uint64_t *ticket, CUevent *event)
 {
-	struct mark *mark;
+	struct queue_event *ev;
 	bool finished;
 
 	pthread_mutex_lock(&q->lock);
-	mark = mark_for(q, *ticket);
+	ev = event_for(q, *ticket);
 	finished = q->finished >= *ticket;
-	*event = mark ? mark->event : NULL;
-	if (mark)
-		*ticket = mark->ticket;
+	*event = ev ? ev->handle : NULL;
+	if (ev)
+		*ticket = ev->ticket;
 	pthread_mutex_unlock(&q->lock);
 	return finished;
 }
 
-/* Trouble with an event does not mean that the work has stopped. The stream knows. */
+/* A failure of an event does not mean that the work has stopped, so fall back on the stream. */
 static int wait_for_stream(struct cuda_queue *q)
 {
 	CUstream stream;
 	bool busy;
 
 	pthread_mutex_lock(&q->lock);
-	busy = captured(q);
+	busy = is_capturing(q);
 	stream = q->stream;
 	pthread_mutex_unlock(&q->lock);
 	if (busy)
-		return fail_captured();
+		return fail_capturing();
 	return cuda_errno(q->dev, "cuStreamSynchronize",
-			  cuda_insist(cuda_call(q->dev, StreamSynchronize, stream)));
+			  cuda_retry_once(cuda_call(q->dev, StreamSynchronize, stream)));
 }
 
 /*
- * Returns as poll() does, or -EBUSY. The lock is not held while the driver is
- * asked, so the event may be recorded again meanwhile: but only once its ticket
- * has finished, so the answer can be late and never early.
+ * Returns as device_queue_ops.poll() does, or -EBUSY. The lock is not held during the driver call,
+ * so the event may be recorded again meanwhile. That happens only after its ticket has finished, so
+ * the answer can be late but never early.
  */
-static int ask(struct cuda_queue *q, uint64_t ticket, bool wait)
+static int query_ticket(struct cuda_queue *q, uint64_t ticket, bool wait)
 {
 	CUresult result = CUDA_ERROR_UNKNOWN;
 	CUevent event;
@@ -386,9 +368,7 @@ static int ask(struct cuda_queue *q, uint64_t ticket, bool wait)
 	if (result == CUDA_ERROR_NOT_READY)
 		return 0;
 	if (result) {
-		ret = cuda_fault(&q->dev->base);
-		if (!ret)
-			ret = wait_for_stream(q);
+		ret = cuda_fault(&q->dev->base) ?: wait_for_stream(q);
 		if (ret)
 			return ret;
 	}
@@ -399,33 +379,52 @@ static int ask(struct cuda_queue *q, uint64_t ticket, bool wait)
 	return 1;
 }
 
-int cuda_poll(struct queue *queue, uint64_t ticket)
+static int cuda_poll(struct queue *queue, uint64_t ticket)
 {
-	int ret = ask(to_queue(queue), ticket, false);
+	int ret = query_ticket(to_queue(queue), ticket, false);
 
 	return ret == -EBUSY ? 0 : ret;
 }
 
-int cuda_wait(struct queue *queue, uint64_t ticket)
+static int cuda_wait(struct queue *queue, uint64_t ticket)
 {
-	int ret = ask(to_queue(queue), ticket, true);
+	int ret = query_ticket(to_queue(queue), ticket, true);
 
 	return ret < 0 ? ret : 0;
 }
 
-int cuda_follow(struct queue *queue, struct queue *leader, uint64_t ticket)
+static int cuda_add_dependency(struct queue *queue, struct queue *other, uint64_t ticket)
 {
 	struct cuda_queue *q = to_queue(queue);
 	CUevent event;
 	int ret;
 
-	if (has_finished(to_queue(leader), &ticket, &event))
+	if (has_finished(to_queue(other), &ticket, &event))
 		return 0;
 	if (!event)
-		return cuda_wait(leader, ticket);
+		return cuda_wait(other, ticket);
 
 	pthread_mutex_lock(&q->lock);
 	ret = cuda_do(q->dev, StreamWaitEvent, q->stream, event, 0);
 	pthread_mutex_unlock(&q->lock);
 	return ret;
 }
+
+const struct device_queue_ops cuda_queue_ops = {
+	.create = cuda_queue_create,
+	.destroy = cuda_queue_destroy,
+	.submit = cuda_submit,
+	.record = cuda_record,
+	.add_dependency = cuda_add_dependency,
+	.poll = cuda_poll,
+	.wait = cuda_wait,
+	.adopt = cuda_queue_adopt,
+	.share = cuda_queue_share,
+	.unshare = cuda_queue_unshare,
+	.ready = cuda_queue_ready,
+	.guard_capture = cuda_queue_guard,
+	.unguard_capture = cuda_queue_unguard,
+	.prepare = cuda_prepare,
+	.unprepare = cuda_unprepare,
+	.drop_executable = cuda_exec_put,
+};

@@ -1,54 +1,53 @@
 // SPDX-License-Identifier: MIT
-#include "device/cuda/memory.h"
 #include "device/cuda/staging.h"
 
 /* 64 KiB, which is a table of some 1,600 dense tensors. */
-#define LEAST_SCRATCH_ORDER 16
+#define MIN_SCRATCH_ORDER 16
 
-int stage_create(struct cuda_device *dev, void **out)
+int cuda_staging_create(struct cuda_device *dev, struct cuda_staging **out)
 {
-	const struct host_layout layout = { STAGE_SIZE, STAGE_SIZE, .dontfork = true };
-	struct stage *stage = calloc(1, sizeof(*stage));
+	const struct host_layout layout = { STAGING_SIZE, STAGING_SIZE, .dontfork = true };
+	struct cuda_staging *staging = calloc(1, sizeof(*staging));
 	int ret;
 
-	if (!stage)
+	if (!staging)
 		return no_memory();
-	ret = device_map_pinned(&dev->base, layout, &stage->pinned, &stage->pinning);
+	ret = device_map_pinned(&dev->base, layout, &staging->pinned, &staging->pinning);
 	if (ret)
-		free(stage);
+		free(staging);
 	else
-		*out = stage;
+		*out = staging;
 	return ret;
 }
 
-void stage_destroy(struct cuda_device *dev, void *opaque)
+void cuda_staging_destroy(struct cuda_device *dev, struct cuda_staging *staging)
 {
-	struct stage *stage = opaque;
-
-	if (!stage)
+	if (!staging)
 		return;
-	for (size_t order = 0; order < ARRAY_SIZE(stage->scratch); order++)
-		if (stage->scratch[order])
-			cuda_free(&dev->base, stage->scratch[order]);
-	if (stage->pinning == PINNING_ALLOCATED) {
-		cuda_free_pinned(&dev->base, stage->pinned);
+	for (size_t order = 0; order < ARRAY_SIZE(staging->scratch); order++)
+		if (staging->scratch[order])
+			dev->base.memory->free(&dev->base, staging->scratch[order]);
+	if (staging->pinning == PINNING_ALLOCATED) {
+		dev->base.memory->free_pinned(&dev->base, staging->pinned);
 	} else {
-		cuda_unpin(&dev->base, stage->pinned);
-		host_unmap(stage->pinned, STAGE_SIZE, 0);
+		dev->base.memory->unpin(&dev->base, staging->pinned);
+		host_unmap(staging->pinned, STAGING_SIZE, 0);
 	}
-	free(stage);
+	free(staging);
 }
 
-/* What has been outgrown is kept, since a free may wait for the whole device. */
-int stage_scratch(struct cuda_device *dev, struct stage *stage, size_t size, char **out)
+/* Smaller buffers are kept, since freeing one may synchronise the whole device. */
+int cuda_staging_scratch(struct cuda_device *dev, struct cuda_staging *staging, size_t size,
+			 char **out)
 {
-	unsigned int order = LEAST_SCRATCH_ORDER;
+	unsigned int order = MIN_SCRATCH_ORDER;
 	int ret = 0;
 
 	while ((size_t)1 << order < size)
 		order++;
-	if (!stage->scratch[order])
-		ret = cuda_alloc(&dev->base, (size_t)1 << order, &stage->scratch[order]);
-	*out = stage->scratch[order];
+	if (!staging->scratch[order])
+		ret = dev->base.memory->alloc(&dev->base, (size_t)1 << order,
+					      &staging->scratch[order]);
+	*out = staging->scratch[order];
 	return ret;
 }

@@ -1,29 +1,28 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A pageable address is never shown to the driver, which may hold a stale
- * registration for it. Such bytes go through a pinned *stage*, moved by host
- * functions in stream order. That order is all that keeps a stage's users apart,
- * so it belongs to one queue or to one executable graph.
+ * A pageable address is never passed to the driver, which may hold a stale registration for it.
+ * Host functions copy such bytes through a pinned staging buffer, in stream order. Only that order
+ * keeps the buffer's users apart, so it belongs to one queue or to one executable graph.
  */
 #ifndef DEVICE_CUDA_STAGING_H
 #define DEVICE_CUDA_STAGING_H
 
 #include "device/cuda/driver.h"
 
-#define STAGE_SIZE (4 * MIB)
+#define STAGING_SIZE (4 * MIB)
 
-struct stage {
-	void *pinned; /* STAGE_SIZE bytes */
+struct cuda_staging {
+	void *pinned; /* STAGING_SIZE bytes */
 	enum pinning pinning;
-	/* Device memory, by the logarithm of its size. Queued work may be using any of it. */
+	/* Device memory, indexed by log2 of its size. Queued work may be using any of it. */
 	void *scratch[64];
 };
 
-/* *@out is a struct stage. */
-int stage_create(struct cuda_device *dev, void **out);
-void stage_destroy(struct cuda_device *dev, void *stage);
+int cuda_staging_create(struct cuda_device *dev, struct cuda_staging **out);
+void cuda_staging_destroy(struct cuda_device *dev, struct cuda_staging *staging);
 
-/* Device memory that a program may use while it runs. It lasts as long as the stage. */
-int stage_scratch(struct cuda_device *dev, struct stage *stage, size_t size, char **out);
+/* Gets device memory that a batch may use while it runs. It is valid as long as @staging. */
+int cuda_staging_scratch(struct cuda_device *dev, struct cuda_staging *staging, size_t size,
+			 char **out);
 
 #endif /* DEVICE_CUDA_STAGING_H */

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* The unit for x86-64 with AVX2 and F16C. */
-#include "device/host/unit.h"
+/* Casts for x86-64 with AVX2 and F16C. */
+#include "device/host/cast.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -8,7 +8,7 @@
 
 #define VECTOR_BYTES 32
 #define VECTOR_TARGET __attribute__((target("avx2,f16c")))
-#include "device/host/lanes.h"
+#include "device/host/cast_simd.h"
 
 /* Round to nearest, keep subnormals, mask every exception. */
 #define DEFAULT_MXCSR 0x1f80
@@ -56,7 +56,7 @@ VECTOR_INLINE vu32 pack_f32_to_f16(vu32 a, vu32 b)
 				      _mm256_cvtps_ph((__m256)a, _MM_FROUND_TO_NEAREST_INT));
 }
 
-/* The instructions pack each 128-bit half by itself, and a permutation restores the order. */
+/* These instructions pack each 128-bit half separately, so a permutation restores the order. */
 VECTOR_INLINE vu32 pack_to_16(vu32 a, vu32 b)
 {
 	return (vu32)_mm256_permute4x64_epi64(_mm256_packus_epi32((__m256i)a, (__m256i)b), 0xd8);
@@ -81,7 +81,7 @@ static void avx2_leave(uint64_t mode)
 	_mm_setcsr(mode);
 }
 
-static const struct unit avx2_unit = {
+static const struct cast_isa avx2_isa = {
 	.name = "AVX2",
 	.enter = avx2_enter,
 	.leave = avx2_leave,
@@ -89,7 +89,7 @@ static const struct unit avx2_unit = {
 	.encode = vector_encode,
 };
 
-/* Not every compiler's built-in knows F16C. */
+/* Not every compiler's __builtin_cpu_supports() knows F16C. */
 static bool has_f16c(void)
 {
 	unsigned int eax, ebx, ecx, edx;
@@ -97,18 +97,18 @@ static bool has_f16c(void)
 	return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;
 }
 
-const struct unit *best_unit(void)
+const struct cast_isa *host_best_isa(void)
 {
 	/* CPUID takes microseconds in a virtual machine. */
-	static const struct unit *_Atomic known;
-	const struct unit *unit = load_relaxed(&known);
+	static const struct cast_isa *_Atomic cached;
+	const struct cast_isa *isa = load_relaxed(&cached);
 
-	if (!unit) {
+	if (!isa) {
 		__builtin_cpu_init();
-		unit = __builtin_cpu_supports("avx2") && has_f16c() ? &avx2_unit : &portable_unit;
-		store_relaxed(&known, unit);
+		isa = __builtin_cpu_supports("avx2") && has_f16c() ? &avx2_isa : &host_portable_isa;
+		store_relaxed(&cached, isa);
 	}
-	return unit;
+	return isa;
 }
 
 #endif /* __x86_64__ */

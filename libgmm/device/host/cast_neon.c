@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* The unit for little-endian arm64, where every CPU has NEON. */
-#include "device/host/unit.h"
+/* Casts for little-endian arm64, where every CPU has NEON. */
+#include "device/host/cast.h"
 
 #ifdef __AARCH64EL__
 #include <arm_neon.h>
 
 #define VECTOR_BYTES 16
 #define VECTOR_TARGET
-#include "device/host/lanes.h"
+#include "device/host/cast_simd.h"
 
 VECTOR_INLINE vu32 load_small(const void *src, uint32_t width, bool is_signed)
 {
@@ -33,7 +33,7 @@ VECTOR_INLINE vu32 load_widened(const void *src)
 	return (vu32)vcvt_f64_f32(vreinterpret_f32_u32(vld1_u32(src)));
 }
 
-/* Arm's cores stop caching a long run of stores by themselves. */
+/* Ignores @stream: Arm's cores detect a long run of stores, and then bypass the cache. */
 VECTOR_INLINE void store(void *dst, vu32 v, bool stream)
 {
 	memcpy(dst, &v, sizeof(v));
@@ -64,7 +64,7 @@ VECTOR_INLINE vu32 pack_to_8(vu16 a, vu16 b)
 	return (vu32)vuzp1q_u8((uint8x16_t)a, (uint8x16_t)b);
 }
 
-/* The controls in the high half, and the exceptions' flags in the low. */
+/* @mode has FPCR (the controls) in its high half, and FPSR (the exception flags) in its low. */
 static void set_mode(uint64_t mode)
 {
 	__asm__ volatile("msr fpcr, %0; msr fpsr, %1"
@@ -73,7 +73,7 @@ static void set_mode(uint64_t mode)
 			 : "memory");
 }
 
-/* All clear is: round to nearest, keep subnormals and payloads, IEEE halves, no traps. */
+/* Mode 0 means: round to nearest, keep subnormals and NaN payloads, IEEE halves, no traps. */
 static uint64_t neon_enter(void)
 {
 	uint64_t control, status;
@@ -83,7 +83,7 @@ static uint64_t neon_enter(void)
 	return control << 32 | status;
 }
 
-static const struct unit neon_unit = {
+static const struct cast_isa neon_isa = {
 	.name = "NEON",
 	.enter = neon_enter,
 	.leave = set_mode,
@@ -91,9 +91,9 @@ static const struct unit neon_unit = {
 	.encode = vector_encode,
 };
 
-const struct unit *best_unit(void)
+const struct cast_isa *host_best_isa(void)
 {
-	return &neon_unit;
+	return &neon_isa;
 }
 
 #endif /* __AARCH64EL__ */

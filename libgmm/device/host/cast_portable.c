@@ -1,16 +1,7 @@
 // SPDX-License-Identifier: MIT
-/* The unit for any CPU, and for any count. */
+/* Casts in portable C, for any CPU and any number of elements. */
 #include "device/convert.h"
-#include "device/host/unit.h"
-
-static uint64_t portable_enter(void)
-{
-	return 0;
-}
-
-static void portable_leave(uint64_t mode)
-{
-}
+#include "device/host/cast.h"
 
 ELEMENT_INLINE void decode_all(uint32_t *f32, const void *src, size_t count, uint32_t from,
 			       bool odd)
@@ -24,7 +15,7 @@ static void portable_decode(void *f32, const void *src, size_t count, uint32_t f
 	switch (from) {
 #define CASE(dtype) \
 	case dtype: \
-		return decode_all(f32, src, count, dtype, flags & UNIT_ODD);
+		return decode_all(f32, src, count, dtype, flags & ISA_ODD);
 		DECODED_DTYPES(CASE)
 #undef CASE
 	}
@@ -42,7 +33,7 @@ static void portable_encode(void *dst, const void *f32, size_t count, uint32_t t
 	switch (to) {
 #define CASE(dtype) \
 	case dtype: \
-		return encode_all(dst, f32, count, dtype, flags & UNIT_SATURATE);
+		return encode_all(dst, f32, count, dtype, flags & ISA_SATURATE);
 		ENCODED_DTYPES(CASE)
 #undef CASE
 	}
@@ -55,7 +46,7 @@ ELEMENT_INLINE void widen_all(uint64_t *dst, const void *src, size_t count, uint
 					    GMM_F64, false);
 }
 
-void integers_to_f64(void *dst, const void *src, size_t count, uint32_t from)
+void host_integers_to_f64(void *dst, const void *src, size_t count, uint32_t from)
 {
 	switch (from) {
 #define CASE(dtype) \
@@ -66,17 +57,15 @@ void integers_to_f64(void *dst, const void *src, size_t count, uint32_t from)
 	}
 }
 
-const struct unit portable_unit = {
+const struct cast_isa host_portable_isa = {
 	.name = "portable",
-	.enter = portable_enter,
-	.leave = portable_leave,
 	.decode = portable_decode,
 	.encode = portable_encode,
 };
 
 #if !defined(__x86_64__) && !defined(__AARCH64EL__)
-const struct unit *best_unit(void)
+const struct cast_isa *host_best_isa(void)
 {
-	return &portable_unit;
+	return &host_portable_isa;
 }
 #endif

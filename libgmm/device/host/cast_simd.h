@@ -1,21 +1,21 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * device/convert.h for a vector unit, in the compiler's generic vectors. Unlike
- * the original it uses floating-point instructions, and so needs the default mode.
+ * The vector form of device/convert.h, written with the compiler's generic vectors. Unlike the
+ * scalar form it uses floating-point instructions, and so needs the default floating-point mode.
  *
- * The file that includes this defines VECTOR_BYTES and VECTOR_TARGET before, and
- * the functions that are only declared here after.
+ * The including file defines VECTOR_BYTES and VECTOR_TARGET before it includes this, and afterwards
+ * the functions that are only declared here.
  */
-#ifndef DEVICE_HOST_LANES_H
-#define DEVICE_HOST_LANES_H
+#ifndef DEVICE_HOST_CAST_SIMD_H
+#define DEVICE_HOST_CAST_SIMD_H
 
 #include <string.h>
 
 #include "device/convert.h"
-#include "device/host/unit.h"
+#include "device/host/cast.h"
 
 #define LANES (VECTOR_BYTES / 4)
-/* In bytes. The hardware by itself does not read far enough ahead to keep memory busy. */
+/* In bytes. The hardware prefetcher does not read far enough ahead to saturate memory. */
 #define PREFETCH_AHEAD 2048
 #define VECTOR_INLINE ELEMENT_INLINE VECTOR_TARGET
 
@@ -27,14 +27,14 @@ typedef float vf32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint64_t vu64 __attribute__((vector_size(VECTOR_BYTES)));
 typedef double vf64 __attribute__((vector_size(VECTOR_BYTES)));
 
-/* LANES elements of 8 or 16 bits, extended. */
+/* Loads LANES integers of 8 or 16 bits, and extends them to 32. */
 VECTOR_INLINE vu32 load_small(const void *src, uint32_t width, bool is_signed);
 VECTOR_INLINE vu32 load_f16(const void *src);
-/* Half as many F32, as F64. */
+/* Loads LANES / 2 F32 elements, and converts them to F64. */
 VECTOR_INLINE vu32 load_widened(const void *src);
 VECTOR_INLINE void store(void *dst, vu32 v, bool stream);
 VECTOR_INLINE vu16 at_most(vu16 v, uint16_t limit);
-/* Each makes one vector of the lanes of several, in order. The integers fit. */
+/* The pack functions narrow the lanes of @a, then @b, into one vector. Integers must fit. */
 VECTOR_INLINE vu32 pack_f64_to_f32(vu64 a, vu64 b);
 VECTOR_INLINE vu32 pack_f32_to_f16(vu32 a, vu32 b);
 VECTOR_INLINE vu32 pack_to_16(vu32 a, vu32 b);
@@ -42,7 +42,7 @@ VECTOR_INLINE vu32 pack_to_8(vu16 a, vu16 b);
 
 #define splat(x) ((vu32){} + (x))
 #define pick(mask, yes, no) (((mask) & (yes)) | (~(mask) & (no)))
-/* As round_to_odd(), which suits two's complement too. */
+/* Like round_to_odd(), which is also correct for two's complement. */
 #define lanes_to_odd(x, low) (((x) | (((x) & (low)) + (low))) & ~(low))
 
 VECTOR_INLINE vu32 load(const char *src, size_t nth)
@@ -53,8 +53,8 @@ VECTOR_INLINE vu32 load(const char *src, size_t nth)
 	return v;
 }
 
-/* Both are below 2^31. */
-VECTOR_INLINE vu32 above(vu32 a, uint32_t b)
+/* Returns a mask of the lanes that are greater than @b. All values must be below 2^31. */
+VECTOR_INLINE vu32 greater_than(vu32 a, uint32_t b)
 {
 	return (vu32)((vi32)a > (int32_t)b);
 }
@@ -66,20 +66,20 @@ VECTOR_INLINE vu32 f32_of(vu32 integers)
 
 VECTOR_INLINE vu32 quieted(vu32 f32)
 {
-	return f32 | (above(f32 & F32_ABS, F32_INFINITY) & F32_QUIET);
+	return f32 | (greater_than(f32 & F32_ABS, F32_INFINITY) & F32_QUIET);
 }
 
 VECTOR_INLINE vu32 encode_bf16(vu32 f32)
 {
-	vu32 nan = above(f32 & F32_ABS, F32_INFINITY);
+	vu32 nan = greater_than(f32 & F32_ABS, F32_INFINITY);
 
 	return pick(nan, f32 | F32_QUIET, f32 + 0x7fff + (f32 >> 16 & 1)) >> 16;
 }
 
 /*
- * An 8-bit type is a shortened F16, once F8_E4M3 is scaled to have its subnormals
- * start at the same place. Rounded to odd with two bits to spare, a value is exact
- * in F16, unless it is too large or too small for the difference to matter.
+ * An 8-bit float is a truncated F16, once F8_E4M3 is scaled so that its subnormals start where
+ * F16's do. After rounding to odd with two spare bits, a value is exact in F16, unless it is so
+ * large or so small that the difference does not matter.
  */
 VECTOR_INLINE vu32 exact_in_f16(vu32 f32, uint32_t to)
 {
@@ -87,7 +87,7 @@ VECTOR_INLINE vu32 exact_in_f16(vu32 f32, uint32_t to)
 	return to == GMM_F8_E4M3 ? (vu32)((vf32)f32 * 0x1p-8F) : f32;
 }
 
-/* Takes two vectors, since 16-bit lanes do twice the work. */
+/* Takes two vectors, since 16-bit lanes process twice as many elements at once. */
 VECTOR_INLINE vu16 encode_f8(vu32 a, vu32 b, uint32_t to, bool saturate)
 {
 	vu16 f16 = (vu16)pack_f32_to_f16(exact_in_f16(a, to), exact_in_f16(b, to));
@@ -101,20 +101,20 @@ VECTOR_INLINE vu16 encode_f8(vu32 a, vu32 b, uint32_t to, bool saturate)
 
 VECTOR_INLINE vu32 decode_f8(vu32 bits, uint32_t from)
 {
-	const struct narrow n = narrow_of(from);
+	const struct narrow_format n = narrow_of(from);
 	vu32 abs = bits & 0x7f, wide = abs << (23 - n.fraction), out;
-	vf32 least = (vf32)splat((n.rebias + 1 - n.fraction) << 23);
+	vf32 min_subnormal = (vf32)splat((n.rebias + 1 - n.fraction) << 23);
 
-	out = pick(above(abs, (1U << n.fraction) - 1), wide + (n.rebias << 23),
-		   (vu32)((vf32)f32_of(abs) * least));
-	out = pick(above(abs, n.overflow - 1),
+	out = pick(greater_than(abs, (1U << n.fraction) - 1), wide + (n.rebias << 23),
+		   (vu32)((vf32)f32_of(abs) * min_subnormal));
+	out = pick(greater_than(abs, n.overflow - 1),
 		   from == GMM_F8_E4M3 ? splat(F32_INFINITY | F32_QUIET) :
 					 quieted(wide | F32_INFINITY),
 		   out);
 	return out | bits >> 7 << 31;
 }
 
-/* Rounding to odd at a fixed place leaves those that F32 cannot hold at least 16 bits. */
+/* Rounds to odd at a fixed bit, which leaves at least 16 bits of any value too large for F32. */
 VECTOR_INLINE vu32 decode_int32(vu32 x, bool is_signed, bool odd)
 {
 	if (odd)
@@ -125,7 +125,7 @@ VECTOR_INLINE vu32 decode_int32(vu32 x, bool is_signed, bool odd)
 	return (vu32)((vf32)f32_of(x >> 16) * 0x1p16F + (vf32)f32_of(x & 0xffff));
 }
 
-/* To F64, rounded to odd likewise. Each half is made the fraction of a constant. */
+/* Converts to F64, likewise rounded to odd. Each 32-bit half becomes the fraction of a constant. */
 VECTOR_INLINE vu64 widen_int64(vu64 x, bool is_signed)
 {
 	vf64 high, low;
@@ -146,7 +146,7 @@ VECTOR_INLINE vu64 load_f64(const char *src, size_t nth, uint32_t from, bool odd
 	return odd ? lanes_to_odd(x, (1ULL << (52 - ODD_BITS)) - 1) : x;
 }
 
-/* Each of these two makes one vector of output. */
+/* Decodes enough input for one vector of F32. */
 VECTOR_INLINE vu32 decode_vector(const char *src, uint32_t from, bool odd)
 {
 	switch (from) {
@@ -165,12 +165,13 @@ VECTOR_INLINE vu32 decode_vector(const char *src, uint32_t from, bool odd)
 	case GMM_F8_E5M2:
 		return decode_f8(load_small(src, 1, false), from);
 	case GMM_BOOL:
-		return f32_of(above(load_small(src, 1, false), 0) & 1);
+		return f32_of(greater_than(load_small(src, 1, false), 0) & 1);
 	default:
 		return f32_of(load_small(src, element_width(from), is_signed_integer(from)));
 	}
 }
 
+/* Encodes enough F32 input for one vector of output. */
 VECTOR_INLINE vu32 encode_vector(const char *f32, uint32_t to, bool saturate)
 {
 	switch (to) {
@@ -186,7 +187,7 @@ VECTOR_INLINE vu32 encode_vector(const char *f32, uint32_t to, bool saturate)
 	}
 }
 
-/* Asks for input that is yet to come. Running past its end does no harm. */
+/* Prefetches later input. Prefetching past its end is harmless. */
 VECTOR_INLINE void prefetch(const char *src, size_t size)
 {
 #pragma GCC unroll 4
@@ -201,7 +202,7 @@ VECTOR_INLINE void decode_all(char *f32, const char *src, size_t count, uint32_t
 
 	for (size_t i = 0; i < count; i += LANES, f32 += VECTOR_BYTES, src += LANES * width) {
 		prefetch(src, LANES * width);
-		store(f32, decode_vector(src, from, flags & UNIT_ODD), flags & UNIT_STREAM);
+		store(f32, decode_vector(src, from, flags & ISA_ODD), flags & ISA_STREAM);
 	}
 }
 
@@ -231,16 +232,16 @@ VECTOR_INLINE void encode_all(char *dst, const char *f32, size_t count, uint32_t
 static VECTOR_TARGET void vector_encode(void *dst, const void *f32, size_t count, uint32_t to,
 					uint32_t flags)
 {
-	if (to == GMM_F8_E4M3 && flags & UNIT_SATURATE)
-		return encode_all(dst, f32, count, GMM_F8_E4M3, true, flags & UNIT_STREAM);
+	if (to == GMM_F8_E4M3 && flags & ISA_SATURATE)
+		return encode_all(dst, f32, count, GMM_F8_E4M3, true, flags & ISA_STREAM);
 
 	switch (to) {
 #define CASE(dtype) \
 	case dtype: \
-		return encode_all(dst, f32, count, dtype, false, flags & UNIT_STREAM);
+		return encode_all(dst, f32, count, dtype, false, flags & ISA_STREAM);
 		ENCODED_DTYPES(CASE)
 #undef CASE
 	}
 }
 
-#endif /* DEVICE_HOST_LANES_H */
+#endif /* DEVICE_HOST_CAST_SIMD_H */

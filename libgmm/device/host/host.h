@@ -7,7 +7,7 @@
 
 int host_open(struct workers *workers, struct device **out);
 
-/* Runs a command to its end. */
+/* Runs a command, and returns when it has finished. */
 void host_execute(struct workers *workers, const struct command *command);
 
 #endif /* DEVICE_HOST_HOST_H */

@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: MIT
+/* The host backend's queues, each of which is a thread, and its struct device. */
 #include <stdio.h>
 
 #include "core/error.h"
 #include "core/list.h"
 #include "core/thread.h"
 #include "device/host/host.h"
-#include "device/host/unit.h"
+#include "device/host/cast.h"
 
 struct host_queue {
 	struct queue base;
 	pthread_t thread;
-	pthread_mutex_t lock; /* guards the rest; @finished may be read without it */
+	pthread_mutex_t lock; /* protects the rest; @finished may be read without it */
 	pthread_cond_t wake, progress;
 	struct list waiting;
 	uint64_t submitted;
@@ -18,10 +19,10 @@ struct host_queue {
 	bool stopping;
 };
 
-struct submission {
+struct host_work {
 	struct list link;
-	const struct batch *batch; /* or else it waits for these: */
-	struct queue *leader;
+	const struct batch *batch; /* or NULL, to wait for @other's @ticket */
+	struct queue *other;
 	uint64_t ticket;
 };
 
@@ -43,7 +44,7 @@ static int host_wait(struct queue *queue, uint64_t ticket)
 
 static void run_batch(struct workers *workers, const struct batch *batch)
 {
-	if (!batch_admitted(batch))
+	if (!batch_may_run(batch))
 		return;
 	for (size_t i = 0; i < batch->count; i++)
 		host_execute(workers, &batch->commands[i]);
@@ -55,7 +56,7 @@ static void *queue_main(void *arg)
 
 	pthread_mutex_lock(&q->lock);
 	while (!q->stopping) {
-		struct submission *next = list_pop(&q->waiting, struct submission, link);
+		struct host_work *next = list_pop(&q->waiting, struct host_work, link);
 
 		if (!next) {
 			pthread_cond_wait(&q->wake, &q->lock);
@@ -65,7 +66,7 @@ static void *queue_main(void *arg)
 		if (next->batch)
 			run_batch(q->base.device->workers, next->batch);
 		else
-			host_wait(next->leader, next->ticket);
+			host_wait(next->other, next->ticket);
 		free(next);
 		pthread_mutex_lock(&q->lock);
 
@@ -76,36 +77,36 @@ static void *queue_main(void *arg)
 	return NULL;
 }
 
-static int enqueue(struct queue *queue, struct submission work, uint64_t *ticket)
+static int enqueue(struct queue *queue, struct host_work work, uint64_t *ticket)
 {
-	struct submission *submission = malloc(sizeof(*submission));
+	struct host_work *queued = malloc(sizeof(*queued));
 	struct host_queue *q = to_host(queue);
 
 	pthread_mutex_lock(&q->lock);
-	if (submission) {
-		*submission = work;
-		list_add_tail(&submission->link, &q->waiting);
+	if (queued) {
+		*queued = work;
+		list_add_tail(&queued->link, &q->waiting);
 		q->submitted++;
 		pthread_cond_signal(&q->wake);
 	}
 	*ticket = q->submitted;
 	pthread_mutex_unlock(&q->lock);
-	return submission ? 0 : no_memory();
+	return queued ? 0 : no_memory();
 }
 
 static int host_submit(struct queue *queue, struct batch *batch, uint64_t *ticket)
 {
-	return enqueue(queue, (struct submission){ .batch = batch }, ticket);
+	return enqueue(queue, (struct host_work){ .batch = batch }, ticket);
 }
 
-static int host_follow(struct queue *queue, struct queue *leader, uint64_t ticket)
+static int host_add_dependency(struct queue *queue, struct queue *other, uint64_t ticket)
 {
-	uint64_t own;
+	const struct host_work work = { .other = other, .ticket = ticket };
 
-	return enqueue(queue, (struct submission){ .leader = leader, .ticket = ticket }, &own);
+	return enqueue(queue, work, &ticket);
 }
 
-static uint64_t host_mark(struct queue *queue)
+static uint64_t host_record(struct queue *queue)
 {
 	struct host_queue *q = to_host(queue);
 	uint64_t ticket;
@@ -168,8 +169,8 @@ static const struct device_queue_ops host_queue_ops = {
 	.create = host_queue_create,
 	.destroy = host_queue_destroy,
 	.submit = host_submit,
-	.mark = host_mark,
-	.follow = host_follow,
+	.record = host_record,
+	.add_dependency = host_add_dependency,
 	.poll = host_poll,
 	.wait = host_wait,
 };
@@ -186,7 +187,7 @@ int host_open(struct workers *workers, struct device **out)
 				   .name = "host",
 				   .arch = "host",
 				   .numa_node = -1 };
-	snprintf(device->model, sizeof(device->model), "CPU, %s", best_unit()->name);
+	snprintf(device->model, sizeof(device->model), "CPU, %s", host_best_isa()->name);
 	*out = device;
 	return 0;
 }

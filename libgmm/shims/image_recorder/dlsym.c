@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
 /*
- * The CUDA runtime opens the driver itself, so dlsym() has to be replaced too.
+ * The CUDA runtime opens the driver with dlopen(), so dlsym() has to be intercepted too.
  *
- * What RTLD_NEXT and RTLD_DEFAULT mean depends on the caller, which the C library tells by the
- * return address. So dlsym() here only picks a function and jumps to it, leaving no frame.
- * Sanitizers and allocators call it before they are ready, so for a name that is not the driver's
- * it calls nothing that they could have replaced.
+ * The meaning of RTLD_NEXT and RTLD_DEFAULT depends on the caller, which the C library identifies
+ * by the return address. So this dlsym() only picks a function and jumps to it, leaving no frame.
+ * Sanitizers and allocators call it before they are initialised, so for a name that is not the
+ * driver's it calls nothing that they could have replaced.
  */
 #include <dlfcn.h>
 #include <stdatomic.h>
@@ -58,7 +58,7 @@ __asm__(".pushsection .text\n"
 	".size dlsym, . - dlsym\n"
 	".popsection\n");
 
-/* Every glibc has the first version, in libdl before 2.34 and in libc since. */
+/* Every glibc has this symbol version: in libdl before 2.34, and in libc since. */
 static dlsym_fn *libc_dlsym(void)
 {
 	static dlsym_fn *_Atomic found;
@@ -68,7 +68,7 @@ static dlsym_fn *libc_dlsym(void)
 	return found;
 }
 
-/* Another preloaded library may replace it as well. */
+/* Another preloaded library may intercept dlsym() as well. */
 static dlsym_fn *next_dlsym(void)
 {
 	static dlsym_fn *_Atomic found;
@@ -78,7 +78,7 @@ static dlsym_fn *next_dlsym(void)
 	return found;
 }
 
-/* Never loads the driver, and never gives a thunk. */
+/* Looks up @symbol in the driver. Never loads the driver, and never returns a thunk. */
 void *driver_symbol(const char *symbol)
 {
 	static void *_Atomic driver;
@@ -88,17 +88,17 @@ void *driver_symbol(const char *symbol)
 	return driver ? libc_dlsym()(driver, symbol) : NULL;
 }
 
-/* What a linked call would have reached. A plugin's driver is outside the global scope. */
+/* Returns what a linked call would have reached. A plugin's driver is outside the global scope. */
 void *next_symbol(const char *symbol)
 {
 	return libc_dlsym()(RTLD_NEXT, symbol) ?: driver_symbol(symbol);
 }
 
-/* Fails as the lookup would have without the recorder, whose exports lead nowhere. */
+/* Fails as the lookup would have without the recorder, whose export has nothing to forward to. */
 static void *find_nothing(void *handle, const char *symbol)
 {
-	void *volatile none =
-		libc_dlsym()(RTLD_NEXT, symbol); /* no tail call: "next" is from here */
+	/* Prevent a tail call: RTLD_NEXT must be relative to the recorder. */
+	void *volatile none = libc_dlsym()(RTLD_NEXT, symbol);
 
 	return none;
 }
@@ -107,24 +107,24 @@ static void *find_and_wrap(void *handle, const char *symbol)
 {
 	void *function = next_dlsym()(handle, symbol);
 
-	if (function == calls_export(symbol) && !next_symbol(symbol))
+	if (function == intercept_export(symbol) && !next_symbol(symbol))
 		return find_nothing(handle, symbol);
-	return function ? calls_wrap(symbol, function) : NULL;
+	return function ? intercept_wrap(symbol, function) : NULL;
 }
 
-static bool is_watched(const char *symbol)
+static bool is_intercepted(const char *symbol)
 {
 	return symbol && symbol[0] == 'c' && symbol[1] == 'u' && symbol[2] >= 'A' &&
-	       symbol[2] <= 'Z' && calls_export(symbol);
+	       symbol[2] <= 'Z' && intercept_export(symbol);
 }
 
 /*
- * RTLD_DEFAULT finds the recorder's exports by itself. RTLD_NEXT does for a caller ahead of the
- * recorder, and a caller behind it has been called by it.
+ * RTLD_DEFAULT finds the recorder's exports without help, and so does RTLD_NEXT for a caller that
+ * precedes the recorder. A caller that follows the recorder has been called by it.
  */
 __attribute__((used)) dlsym_fn *pick_dlsym(const void *handle, const char *symbol)
 {
-	if (!is_watched(symbol))
+	if (!is_intercepted(symbol))
 		return next_dlsym();
 	if (handle != RTLD_NEXT && handle != RTLD_DEFAULT)
 		return find_and_wrap;

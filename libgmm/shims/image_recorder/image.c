@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * Sizing and keeping images. The driver is given no size, so an image's own headers are the only
- * word on it. They are read only once the driver has accepted them, and may be unaligned.
+ * Finds the size of an image, and copies it. The driver's calls take no size, so it comes from the
+ * image's own headers. They are read only after the driver has accepted them, and may be unaligned.
  */
 #include <elf.h>
 #include <errno.h>
@@ -52,7 +52,7 @@ static Elf64_Shdr section_at(const char *bytes, const Elf64_Ehdr *elf, size_t in
 	return section;
 }
 
-static bool takes_room(const Elf64_Shdr *section)
+static bool has_file_data(const Elf64_Shdr *section)
 {
 	return section->sh_type != SHT_NOBITS && section->sh_type != SECTION_GLOBAL &&
 	       section->sh_type != SECTION_LOCAL && section->sh_type != SECTION_SHARED;
@@ -75,13 +75,13 @@ static size_t cubin_size(const void *bytes)
 	for (size_t i = 1; i < count; i++) {
 		Elf64_Shdr section = section_at(bytes, &elf, i);
 
-		if (section.sh_offset > elf.e_shoff && takes_room(&section))
+		if (section.sh_offset > elf.e_shoff && has_file_data(&section))
 			size = MAX(size, section.sh_offset + section.sh_size);
 	}
 	return size;
 }
 
-/* A newer driver may take formats that are none of the three. */
+/* A newer driver may accept a format that is not fatbin, cubin or PTX. */
 static size_t ptx_size(const char *text)
 {
 	return strstr(text, ".version") ? strlen(text) + 1 : 0;
@@ -105,7 +105,9 @@ static const void *unwrap(const void *code)
 	return wrapper.version == FATBINC_VERSION ? wrapper.data : NULL;
 }
 
-/* What the caller has promised to keep until the unload is @preserved, and needs no copy. */
+/*
+ * An image is @preserved if the caller has promised to keep it until the unload. It is not copied.
+ */
 struct image image_from_memory(const void *code, bool preserved)
 {
 	const void *bytes = unwrap(code);
@@ -142,7 +144,7 @@ static bool read_all(int fd, char *to, size_t size)
 	return true;
 }
 
-/* @before is how the file was ahead of the driver's reading it. A pipe cannot be read twice. */
+/* @before is the file's status from before the driver read it. A pipe cannot be read twice. */
 struct image image_from_file(const char *path, const struct stat *before)
 {
 	int fd = S_ISREG(before->st_mode) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
@@ -163,7 +165,7 @@ struct image image_from_file(const char *path, const struct stat *before)
 	return (struct image){};
 }
 
-static bool only_reports(CUjit_option option)
+static bool is_diagnostic(CUjit_option option)
 {
 	switch (option) {
 	case CU_JIT_WALL_TIME:
@@ -180,15 +182,15 @@ static bool only_reports(CUjit_option option)
 }
 
 /*
- * Whether a load without @options gives the same code. Those ahead of the ones that bind symbols
- * steer only the compiler, which a cubin does not pass through.
+ * Whether a load without @options produces the same code. The options below
+ * CU_JIT_GLOBAL_SYMBOL_NAMES affect only the compiler, which a cubin does not go through.
  */
 bool image_ignores_options(struct image image, unsigned int count, const CUjit_option *options)
 {
 	bool compiled = image.bytes && starts_with(image.bytes, ELFMAG);
 
 	for (unsigned int i = 0; i < count; i++)
-		if (!only_reports(options[i]) &&
+		if (!is_diagnostic(options[i]) &&
 		    !(compiled && options[i] < CU_JIT_GLOBAL_SYMBOL_NAMES))
 			return false;
 	return true;

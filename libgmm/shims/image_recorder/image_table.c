@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 /*
- * The records, by owner. A process has a few thousand at most.
+ * The recorded images, by owner. A process has a few thousand at most.
  *
- * table_lock is never held across a driver call, since loads come from constructors, under the
- * loader's lock, and the driver may need that lock too. search_lock comes before it, and keeps
- * libraries from being unloaded while the driver is asked about them.
+ * table_lock is never held across a driver call: constructors load images under the loader's lock,
+ * and the driver may need that lock too. search_lock is taken before table_lock, and keeps
+ * libraries from being unloaded while the driver is queried about them.
  */
 #include <pthread.h>
 #include <stdatomic.h>
@@ -16,7 +16,7 @@ static pthread_mutex_t search_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct record *records;
 static size_t count, capacity;
-static atomic_bool distrusted;
+static atomic_bool disabled;
 
 static void lock(void)
 {
@@ -28,7 +28,7 @@ static void unlock(void)
 	pthread_mutex_unlock(&table_lock);
 }
 
-/* A search changes nothing outside table_lock, so the child may forget one. */
+/* A search changes nothing outside table_lock, so the child can abandon one. */
 static void after_fork(void)
 {
 	pthread_mutex_init(&search_lock, NULL);
@@ -40,10 +40,10 @@ __attribute__((constructor)) static void watch_forks(void)
 	pthread_atfork(lock, unlock, after_fork);
 }
 
-/* Some calls will go unseen, so no record can be known to be current. */
-void table_distrust(void)
+/* Makes every lookup fail. Some calls will not be intercepted, so any record may be outdated. */
+void table_disable(void)
 {
-	distrusted = true;
+	disabled = true;
 }
 
 static struct record *find(enum owner owner, const void *handle)
@@ -69,20 +69,20 @@ static struct record *append(void)
 	return &records[count++];
 }
 
-/* Takes the image over. An unknown one counts too: it ousts the handle's last owner. */
+/* Takes ownership of the image. An unknown image is stored too, to replace the handle's old one. */
 void table_put(struct record record)
 {
-	struct image spare = record.image;
+	struct image unused = record.image;
 	struct record *slot;
 
 	lock();
 	slot = find(record.owner, record.handle) ?: append();
 	if (slot) {
-		spare = slot->image;
+		unused = slot->image;
 		*slot = record;
 	}
 	unlock();
-	image_free(spare);
+	image_free(unused);
 }
 
 bool table_get(enum owner owner, const void *handle, struct record *out)
@@ -90,30 +90,30 @@ bool table_get(enum owner owner, const void *handle, struct record *out)
 	const struct record *record;
 
 	lock();
-	record = distrusted ? NULL : find(owner, handle);
+	record = disabled ? NULL : find(owner, handle);
 	if (record)
 		*out = *record;
 	unlock();
 	return record;
 }
 
-/* Removes a record, whose image is then the caller's. */
-bool table_take(enum owner owner, const void *handle, struct record *out)
+/* Removes and returns a record, or a zeroed one if there is none. The caller owns its image. */
+struct record table_remove(enum owner owner, const void *handle)
 {
-	struct record *record;
+	struct record *record, removed = {};
 
 	if (owner == OWNER_LIBRARY)
 		pthread_mutex_lock(&search_lock);
 	lock();
 	record = find(owner, handle);
 	if (record) {
-		*out = *record;
+		removed = *record;
 		*record = records[--count];
 	}
 	unlock();
 	if (owner == OWNER_LIBRARY)
 		pthread_mutex_unlock(&search_lock);
-	return record;
+	return removed;
 }
 
 void table_note_globals(enum owner owner, const void *handle, unsigned long long context)
@@ -123,18 +123,19 @@ void table_note_globals(enum owner owner, const void *handle, unsigned long long
 	lock();
 	record = find(owner, handle);
 	if (owner == OWNER_MODULE && (!record || record->context != context)) {
-		record = find(OWNER_LENT, handle) ?: append();
+		record = find(OWNER_LIBRARY_MODULE, handle) ?: append();
 		if (record)
-			*record = (struct record){ OWNER_LENT, handle, .context = context };
+			*record =
+				(struct record){ OWNER_LIBRARY_MODULE, handle, .context = context };
 		else
-			table_distrust();
+			table_disable();
 	}
 	if (record)
 		record->globals = true;
 	unlock();
 }
 
-static CUlibrary known_lender(CUmodule module, unsigned long long context)
+static CUlibrary cached_library(CUmodule module, unsigned long long context)
 {
 	for (size_t i = 0; i < count; i++)
 		if (records[i].module == module && records[i].context == context)
@@ -142,8 +143,11 @@ static CUlibrary known_lender(CUmodule module, unsigned long long context)
 	return NULL;
 }
 
-/* Newest first. A module's unload may move a record down, to be asked about twice. */
-static CUlibrary search(bool (*lends)(CUlibrary, void *), void *data)
+/*
+ * Searches from the newest. Caller holds both locks; table_lock is dropped around @owns. A module's
+ * unload may meanwhile move a record down, which is then tested twice.
+ */
+static CUlibrary search(bool (*owns)(CUlibrary, void *), void *data)
 {
 	for (size_t i = count; i--;) {
 		CUlibrary library;
@@ -153,7 +157,7 @@ static CUlibrary search(bool (*lends)(CUlibrary, void *), void *data)
 			continue;
 		library = (CUlibrary)records[i].handle;
 		unlock();
-		found = lends(library, data);
+		found = owns(library, data);
 		lock();
 		if (found)
 			return library;
@@ -161,16 +165,16 @@ static CUlibrary search(bool (*lends)(CUlibrary, void *), void *data)
 	return NULL;
 }
 
-/* Finds the library whose module this is. @lends, which may call the driver, tells. */
-bool table_find_lender(CUmodule module, unsigned long long context,
-		       bool (*lends)(CUlibrary, void *), void *data, struct record *out)
+/* Finds the library that owns @module. @owns tests one library, and may call the driver. */
+bool table_find_library(CUmodule module, unsigned long long context,
+			bool (*owns)(CUlibrary, void *), void *data, struct record *out)
 {
 	struct record *record = NULL;
 
 	pthread_mutex_lock(&search_lock);
 	lock();
-	if (!distrusted)
-		record = find(OWNER_LIBRARY, known_lender(module, context) ?: search(lends, data));
+	if (!disabled)
+		record = find(OWNER_LIBRARY, cached_library(module, context) ?: search(owns, data));
 	if (record) {
 		record->module = module;
 		record->context = context;

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
- * The driver calls that are watched. Each has a handler, which is given the function to pass
- * the call on to; an export, for code that links the driver; and a few thunks, which lookups
- * give out. A thunk is bound for good to one function. There can be several for a name, as when
- * another library stands in front of the driver and looks up the same names in turn.
+ * The driver calls that the recorder intercepts. Each has a handler, which receives the function to
+ * forward the call to; an exported symbol, for code that links the driver; and a few thunks, which
+ * dlsym() and cuGetProcAddress() return. A thunk is permanently bound to one function. One name can
+ * need several, as when another library interposes on the driver and looks up the same names.
  */
 #include <errno.h>
 #include <stdatomic.h>
@@ -17,6 +17,7 @@ CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuin
 
 #define THUNKS 4
 
+/* The arguments of a call that loads a module or a library. */
 struct load {
 	const void *code;
 	const char *path;
@@ -47,7 +48,7 @@ static struct image image_of(const struct load *load)
 	return (struct image){};
 }
 
-static void look_at_file(struct load *load)
+static void stat_file(struct load *load)
 {
 	int saved = errno;
 
@@ -56,7 +57,7 @@ static void look_at_file(struct load *load)
 	errno = saved;
 }
 
-static void keep(enum owner owner, const void *handle, const struct load *load)
+static void record_load(enum owner owner, const void *handle, const struct load *load)
 {
 	int saved = errno;
 
@@ -68,14 +69,14 @@ static void keep(enum owner owner, const void *handle, const struct load *load)
 static CUresult module_loaded(CUresult result, const CUmodule *module, const struct load *load)
 {
 	if (!result)
-		keep(OWNER_MODULE, *module, load);
+		record_load(OWNER_MODULE, *module, load);
 	return result;
 }
 
 static CUresult library_loaded(CUresult result, const CUlibrary *library, const struct load *load)
 {
 	if (!result)
-		keep(OWNER_LIBRARY, *library, load);
+		record_load(OWNER_LIBRARY, *library, load);
 	return result;
 }
 
@@ -83,7 +84,7 @@ static CUresult on_module_file(typeof(cuModuleLoad) *next, CUmodule *module, con
 {
 	struct load load = { .path = path };
 
-	look_at_file(&load);
+	stat_file(&load);
 	return module_loaded(next(module, path), module, &load);
 }
 
@@ -110,7 +111,7 @@ static CUresult on_library_file(typeof(cuLibraryLoadFromFile) *next, CUlibrary *
 {
 	struct load load = { NULL, path, jit_count, jit, count, options, values };
 
-	look_at_file(&load);
+	stat_file(&load);
 	return library_loaded(next(library, path, OPTIONS), library, &load);
 }
 
@@ -122,30 +123,31 @@ static CUresult on_library_data(typeof(cuLibraryLoadData) *next, CUlibrary *libr
 	return library_loaded(next(library, code, OPTIONS), library, &load);
 }
 
-/* The record is taken before the call, after which another thread may be given the same handle. */
-static CUresult unloaded(CUresult result, const struct record *taken)
+/*
+ * Frees @removed after an unload, or restores it if the unload failed. A record is removed before
+ * the call, since afterwards another thread may get the same handle.
+ */
+static CUresult unloaded(CUresult result, const struct record *removed)
 {
-	if (result && taken->handle)
-		table_put(*taken);
+	if (result && removed->handle)
+		table_put(*removed);
 	else
-		image_free(taken->image);
+		image_free(removed->image);
 	return result;
 }
 
 static CUresult on_module_unload(typeof(cuModuleUnload) *next, CUmodule module)
 {
-	struct record taken = {};
+	const struct record removed = table_remove(OWNER_MODULE, module);
 
-	table_take(OWNER_MODULE, module, &taken);
-	return unloaded(next(module), &taken);
+	return unloaded(next(module), &removed);
 }
 
 static CUresult on_library_unload(typeof(cuLibraryUnload) *next, CUlibrary library)
 {
-	struct record taken = {};
+	const struct record removed = table_remove(OWNER_LIBRARY, library);
 
-	table_take(OWNER_LIBRARY, library, &taken);
-	return unloaded(next(library), &taken);
+	return unloaded(next(library), &removed);
 }
 
 static CUresult on_module_global(typeof(cuModuleGetGlobal_v2) *next, CUdeviceptr *address,
@@ -168,7 +170,7 @@ static CUresult on_library_global(typeof(cuLibraryGetGlobal) *next, CUdeviceptr 
 	return result;
 }
 
-/* The symbol that a lookup of @name stands for. */
+/* Returns the symbol that cuGetProcAddress() finds for @name at @version. */
 static const char *symbol_of(const char *name, int version)
 {
 	if (!strcmp(name, "cuGetProcAddress") && version >= 12000)
@@ -179,24 +181,24 @@ static const char *symbol_of(const char *name, int version)
 }
 
 /*
- * Replaces what a lookup has found, if it is watched. A version newer than the toolkit's may give
- * a function with other parameters, which cannot be watched.
+ * Replaces the result of a lookup with a thunk, if the call is intercepted. At a version newer than
+ * the toolkit's the function may have other parameters, and then cannot be intercepted.
  */
 static CUresult looked_up(CUresult result, const char *name, void **out, int version)
 {
 	typeof(cuGetProcAddress_v2) *lookup;
 	void *known = NULL;
 
-	if (result || !*out || !calls_export(symbol_of(name, version)))
+	if (result || !*out || !intercept_export(symbol_of(name, version)))
 		return result;
 	if (version > CUDA_VERSION) {
 		lookup = driver_symbol("cuGetProcAddress_v2");
 		if (!lookup || lookup(name, &known, CUDA_VERSION, 0, NULL) || known != *out) {
-			table_distrust();
+			table_disable();
 			return result;
 		}
 	}
-	*out = calls_wrap(symbol_of(name, version), *out);
+	*out = intercept_wrap(symbol_of(name, version), *out);
 	return result;
 }
 
@@ -285,14 +287,14 @@ static const struct call *call_of(const char *symbol)
 	return call;
 }
 
-/* The recorder's own definition of @symbol, or NULL if it is not watched. */
-void *calls_export(const char *symbol)
+/* Returns the recorder's own definition of @symbol, or NULL if it is not intercepted. */
+void *intercept_export(const char *symbol)
 {
 	return call_of(symbol)->export;
 }
 
-/* What to give out in place of @function, which was found as the watched @symbol. */
-void *calls_wrap(const char *symbol, void *function)
+/* Returns the replacement for @function, which a lookup of the intercepted @symbol has found. */
+void *intercept_wrap(const char *symbol, void *function)
 {
 	const struct call *call = call_of(symbol);
 
@@ -306,6 +308,6 @@ void *calls_wrap(const char *symbol, void *function)
 		    target == function)
 			return call->thunks[i];
 	}
-	table_distrust();
+	table_disable();
 	return function;
 }

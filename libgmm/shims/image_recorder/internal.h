@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The recorder's internals. An image's owner is the module or library that was loaded from it.
+ * The recorder's internals. An image's *owner* is the module or library that was loaded from it.
  *
- * Whatever goes wrong here, the caller's call is made as it was asked for and gives what the
- * driver gave. The only loss is that an image is unknown, and a wrong one is never given.
+ * Whatever fails here, the application's call is forwarded unchanged and returns the driver's
+ * result. At worst an image is unknown; a wrong one is never returned.
  */
 #ifndef GMM_RECORD_H
 #define GMM_RECORD_H
@@ -17,8 +17,7 @@
 #define EXPORT __attribute__((visibility("default")))
 
 /* image.c */
-
-/* It is unknown if @bytes is NULL. */
+/* The image is unknown if @bytes is NULL. */
 struct image {
 	const void *bytes;
 	size_t size;
@@ -30,44 +29,42 @@ struct image image_from_file(const char *path, const struct stat *before);
 bool image_ignores_options(struct image image, unsigned int count, const CUjit_option *options);
 void image_free(struct image image);
 
-/* table.c */
-
+/* image_table.c */
 enum owner {
 	OWNER_MODULE,
 	OWNER_LIBRARY,
-	OWNER_LENT, /* a library's module, noted only for its variables */
+	OWNER_LIBRARY_MODULE, /* a library's module, recorded only for its variables */
 };
 
 struct record {
 	enum owner owner;
 	const void *handle;
 	struct image image;
-	/* A module dies unannounced with its context. For a library, that of @module. */
+	/*
+	 * The context's id, since a module is destroyed silently with it. For a library, @module's.
+	 */
 	unsigned long long context;
 	CUmodule module; /* a library's, once it has been found */
-	bool globals;
+	bool globals; /* the address of a variable has been requested */
 };
 
 void table_put(struct record record);
 bool table_get(enum owner owner, const void *handle, struct record *out);
-bool table_take(enum owner owner, const void *handle, struct record *out);
+struct record table_remove(enum owner owner, const void *handle);
 void table_note_globals(enum owner owner, const void *handle, unsigned long long context);
-bool table_find_lender(CUmodule module, unsigned long long context,
-		       bool (*lends)(CUlibrary, void *), void *data, struct record *out);
-void table_distrust(void);
+bool table_find_library(CUmodule module, unsigned long long context,
+			bool (*owns)(CUlibrary, void *), void *data, struct record *out);
+void table_disable(void);
 
-/* calls.c */
-
-void *calls_export(const char *symbol);
-void *calls_wrap(const char *symbol, void *function);
+/* intercept.c */
+void *intercept_export(const char *symbol);
+void *intercept_wrap(const char *symbol, void *function);
 
 /* dlsym.c */
-
 void *driver_symbol(const char *symbol);
 void *next_symbol(const char *symbol);
 
-/* find.c */
-
+/* kernel_lookup.c */
 unsigned long long context_id(void);
 
 #endif /* GMM_RECORD_H */

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
-/* From a kernel back to its image. The driver knows who owns a kernel, however it was found. */
+/* Finds a kernel's image. The driver knows a kernel's owner, however its handle was obtained. */
 #include <errno.h>
 
 #include "internal.h"
-#include "recorder.h"
+#include "image_recorder.h"
 
 /* Older toolkits do not declare it. */
 CUresult cuKernelGetLibrary(CUlibrary *pLib, CUkernel kernel);
@@ -17,15 +17,15 @@ CUresult cuKernelGetLibrary(CUlibrary *pLib, CUkernel kernel);
 		entry_ ? entry_(__VA_ARGS__) : CUDA_ERROR_NOT_SUPPORTED; \
 	})
 
-/* Its entry points are looked up ahead, so as not to need the loader's lock during a search. */
-struct wanted {
+/* The entry points are looked up in advance, so that a search does not need the loader's lock. */
+struct module_search {
 	typeof(cuLibraryGetKernel) *get_kernel;
 	typeof(cuLibraryGetModule) *get_module;
 	CUmodule module;
 	const char *name;
 };
 
-/* Unlike a context's handle, it is never used again. 0 if there is none. */
+/* Returns the current context's id, which unlike its handle is never reused, or 0 if none. */
 unsigned long long context_id(void)
 {
 	unsigned long long id;
@@ -33,10 +33,10 @@ unsigned long long context_id(void)
 	return DRIVER(cuCtxGetId, NULL, &id) ? 0 : id + 1;
 }
 
-/* Asking for its module loads a library onto the GPU, so the kernel's name rules most out first. */
-static bool lends(CUlibrary library, void *data)
+/* cuLibraryGetModule() loads the library onto the GPU, so rule most out by the kernel's name. */
+static bool owns(CUlibrary library, void *data)
 {
-	const struct wanted *wanted = data;
+	const struct module_search *wanted = data;
 	CUmodule module;
 	CUkernel kernel;
 
@@ -46,7 +46,7 @@ static bool lends(CUlibrary library, void *data)
 
 static bool find_function(CUfunction function, struct record *out)
 {
-	struct wanted wanted = { ENTRY(cuLibraryGetKernel), ENTRY(cuLibraryGetModule) };
+	struct module_search wanted = { ENTRY(cuLibraryGetKernel), ENTRY(cuLibraryGetModule) };
 	unsigned long long context = context_id();
 
 	if (!context || DRIVER(cuFuncGetModule, &wanted.module, function))
@@ -55,7 +55,7 @@ static bool find_function(CUfunction function, struct record *out)
 		return true;
 	return wanted.get_kernel && wanted.get_module &&
 	       !DRIVER(cuFuncGetName, &wanted.name, function) &&
-	       table_find_lender(wanted.module, context, lends, &wanted, out);
+	       table_find_library(wanted.module, context, owns, &wanted, out);
 }
 
 static bool find_kernel(CUkernel kernel, struct record *out)
@@ -102,5 +102,5 @@ EXPORT int gmm_recorder_globals_v1(CUfunction function, CUkernel kernel)
 	if (record.globals || record.owner == OWNER_MODULE)
 		return record.globals;
 	return !DRIVER(cuLibraryGetModule, &module, (CUlibrary)record.handle) &&
-	       table_get(OWNER_LENT, module, &record) && record.context == context_id();
+	       table_get(OWNER_LIBRARY_MODULE, module, &record) && record.context == context_id();
 }

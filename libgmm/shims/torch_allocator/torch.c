@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
- * PyTorch frees a segment without waiting for the work on it, since cudaFree()
- * would. Waiting here would ruin a capture, so a freed segment is declared on its
- * stream, and on the default stream, where graphs are usually replayed. The pool
- * then keeps it until both have passed this point.
+ * PyTorch frees a segment without waiting for the work on it, since cudaFree() would wait. Waiting
+ * here would invalidate a capture. So a freed segment is declared with gmm_stream_use() on its
+ * stream, and on the default stream, where graphs are usually replayed. The pool then does not
+ * reuse it until both streams have passed this point.
  */
 #include <errno.h>
 #include <pthread.h>
@@ -32,14 +32,14 @@ struct slot {
 	char error[512];
 };
 
-/* One lock for each device's slots. Nothing that libgmm calls comes back here. */
+/* One lock protects each device's slots. libgmm never calls back into this file. */
 static struct gpu {
 	pthread_mutex_t lock;
 	struct slot *slots[GMM_TORCH_SLOTS];
 	int captures; /* in the process */
 } gpus[MAX_DEVICES] = { [0 ... MAX_DEVICES - 1].lock = PTHREAD_MUTEX_INITIALIZER };
 
-/* Leaves the device locked if it finds the slot. */
+/* Returns the slot with its device's lock held, or NULL without it. */
 static struct slot *slot_lock(int index, int device)
 {
 	struct slot *slot;
@@ -200,18 +200,18 @@ int gmm_torch_error(int index, int device, char *buf, size_t size)
 	return 0;
 }
 
-static int note(struct slot *slot, int ret, const char *message)
+static int set_error(struct slot *slot, int ret, const char *message)
 {
 	snprintf(slot->error, sizeof(slot->error), "%s", message);
 	return ret;
 }
 
-static int noted(struct slot *slot, int ret)
+static int save_error(struct slot *slot, int ret)
 {
-	return ret ? note(slot, ret, gmm_last_error()) : 0;
+	return ret ? set_error(slot, ret, gmm_last_error()) : 0;
 }
 
-/* It names no stream, so no earlier work needs the memory, as after cudaMalloc(). */
+/* Allocates without a stream so that, as after cudaMalloc(), no earlier work uses the memory. */
 static void *segment_alloc(int index, size_t size, int device)
 {
 	struct slot *slot = size ? slot_lock(index, device) : NULL;
@@ -221,9 +221,9 @@ static void *segment_alloc(int index, size_t size, int device)
 	if (!slot)
 		return NULL;
 	if (slot->retired) {
-		note(slot, -EINVAL, "the pool's Arena has been dropped");
-	} else if (!noted(slot, gmm_alloc(slot->gmm, size, &slot->opts, &id))) {
-		if (noted(slot, gmm_address(slot->gmm, id, &addr)))
+		set_error(slot, -EINVAL, "the pool's Arena has been dropped");
+	} else if (!save_error(slot, gmm_alloc(slot->gmm, size, &slot->opts, &id))) {
+		if (save_error(slot, gmm_address(slot->gmm, id, &addr)))
 			gmm_free(slot->gmm, id);
 		else
 			slot->segments++;
@@ -232,7 +232,7 @@ static void *segment_alloc(int index, size_t size, int device)
 	return addr;
 }
 
-static int declare(struct slot *slot, void *custream, gmm_id id)
+static int record_stream(struct slot *slot, void *custream, gmm_id id)
 {
 	struct stream *stream = slot->streams;
 
@@ -244,8 +244,8 @@ static int declare(struct slot *slot, void *custream, gmm_id id)
 
 		stream = malloc(sizeof(*stream));
 		if (!stream)
-			return note(slot, -ENOMEM, "out of memory");
-		ret = noted(slot, gmm_stream_adopt(slot->gmm, custream, &adopted));
+			return set_error(slot, -ENOMEM, "out of memory");
+		ret = save_error(slot, gmm_stream_adopt(slot->gmm, custream, &adopted));
 		if (ret) {
 			free(stream);
 			return ret;
@@ -253,7 +253,7 @@ static int declare(struct slot *slot, void *custream, gmm_id id)
 		*stream = (struct stream){ slot->streams, custream, adopted };
 		slot->streams = stream;
 	}
-	return noted(slot, gmm_stream_use(stream->adopted, id));
+	return save_error(slot, gmm_stream_use(stream->adopted, id));
 }
 
 /* A segment that cannot be declared stays allocated, since work may still need it. */
@@ -265,14 +265,14 @@ static void segment_free(int index, void *addr, int device, void *custream)
 
 	if (!slot)
 		return;
-	if (noted(slot, gmm_lookup(slot->gmm, addr, &id, &offset))) {
+	if (save_error(slot, gmm_lookup(slot->gmm, addr, &id, &offset))) {
 		slot->segments--;
 	} else if (slot->retired && slot->segments == 1) {
 		slot->last = id;
 		free_last_segment(slot, device);
 	} else {
-		if (!declare(slot, custream, id) && !declare(slot, NULL, id))
-			noted(slot, gmm_free(slot->gmm, id));
+		if (!record_stream(slot, custream, id) && !record_stream(slot, NULL, id))
+			save_error(slot, gmm_free(slot->gmm, id));
 		slot->segments--;
 	}
 	slot_unlock(device);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * libgmm_torch.so: gmm's device pool behind PyTorch's CUDAPluggableAllocator.
+ * libgmm_torch.so: gmm's device pool as PyTorch's CUDAPluggableAllocator.
  *
  * PyTorch's callbacks carry no context, so each device has a few *slots*. Slot N
  * has the entry points gmm_torch_alloc_N and gmm_torch_free_N. They see whole
@@ -21,7 +21,7 @@
 GMM_TORCH_EACH_SLOT(GMM_TORCH_DECLARE)
 
 /**
- * gmm_torch_open() - take a slot of a context's GPU
+ * gmm_torch_open() - reserve a slot on a context's GPU
  * @gmm: The context, which must stay open until gmm_torch_close() has succeeded
  * @opts: How to allocate, or NULL; copied with its strings. The place is always
  *	GMM_DEVICE, and the stream is not used.
@@ -45,15 +45,16 @@ int gmm_torch_open(struct gmm *gmm, const struct gmm_alloc_opts *opts);
 void gmm_torch_retire(int slot, int device);
 
 /**
- * gmm_torch_count_captures() - tell of a capture, which a wait for the GPU would ruin
+ * gmm_torch_count_captures() - report a capture, which a device sync would invalidate
  * @change: 1 before it begins, and -1 after it has ended
  *
- * Those waits, and the frees behind them, are put off while there is any.
+ * While any capture is in progress, the waits that gmm_torch_retire() describes,
+ * and the frees that follow them, are deferred.
  */
 void gmm_torch_count_captures(int change);
 
 /**
- * gmm_torch_close() - give a slot back, once the work on its freed segments is done
+ * gmm_torch_close() - release a slot, once the work on its freed segments is done
  * @slot: The slot, from which nothing more will be allocated
  * @device: The GPU's ordinal
  *
@@ -63,7 +64,7 @@ void gmm_torch_count_captures(int change);
 int gmm_torch_close(int slot, int device);
 
 /**
- * gmm_torch_error() - why a slot last gave NULL, or could not free a segment
+ * gmm_torch_error() - why a slot last returned NULL, or could not free a segment
  * @slot: The slot
  * @device: The GPU's ordinal
  * @buf: Receives the library's message, or "" if nothing has failed
