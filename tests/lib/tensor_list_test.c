@@ -138,7 +138,7 @@ TEST_F(lists, promotion_skips_absent_entries_and_names_a_clash)
 	EXPECT_EQ(0, dtype);
 	FAILS(EOPNOTSUPP, "tensor 1: F32 and F8_E5M2",
 	      gmm_promote(LIST(NULL, as(x, GMM_F32), as(x, GMM_F8_E5M2)), &dtype));
-	FAILS(EINVAL, "no dtype", gmm_promote(LIST(NULL, as(x, 0)), &dtype));
+	FAILS(EINVAL, "not a dtype", gmm_promote(LIST(NULL, as(x, 0)), &dtype));
 
 	OK(gmm_autocast_dtype(GMM, LIST(NULL, absent, as(x, GMM_F8_E4M3)), GMM_DEVICE, GMM_F16,
 			      &dtype));
