@@ -167,8 +167,9 @@ static int lower(struct cuda_device *dev, const struct batch *batch, struct cuda
 	for (size_t i = 0; i < batch->count; i++) {
 		const struct command *c = &batch->commands[i];
 
-		if (needs_builtin_kernel(c) && dev->no_kernels.err)
-			return error_restore(&dev->no_kernels);
+		ret = needs_builtin_kernel(c) ? error_restore(&dev->no_kernels) : 0;
+		if (ret)
+			return ret;
 		steps += is_staged(c) ? 2 * div_up(c->count, STAGING_SIZE) : 1;
 		if (has_long_table(c))
 			table_bytes += cuda_cast_table_slots(c) * sizeof(union cast_slot);
