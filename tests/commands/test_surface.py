@@ -111,7 +111,7 @@ def test_the_json_of_the_doctor(gmm, tmp_path):
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
     program = tmp_path_factory.mktemp("gmmstat") / "reports"
-    sources = [f"tools/gmmstat/{name}.c" for name in ("figures", "json", "prometheus", "text")]
+    sources = [f"tools/gmmstat/{name}.c" for name in ("metrics", "json", "prometheus", "format")]
     sources += ["libgmm/core/escape.c", HERE / "gmmstat_reports.c"]
     flags = ["-D_GNU_SOURCE", "-Ilibgmm", "-Ilibgmm/include", "-Ikmod/uapi"]
     subprocess.run(["cc", *flags, *sources, "-o", program], cwd=TOP, check=True)

@@ -5,10 +5,10 @@ $(O)/bench/libempty.so: private LIBS += -shared
 $(O)/bench/libempty.so: $(O)/obj/tools/bench/empty.o
 	$(link)
 
-$(O)/obj/tools/bench/plain_table.o: private FLAGS += -Ikmod/uapi
+$(O)/obj/tools/bench/fake_module.o: private FLAGS += -Ikmod/uapi
 $(O)/bench/track: private LIBS += $(LINK_LIBGMM) -L$(O)/bench -lempty -Wl,-rpath,'$$ORIGIN' \
 				  -lucs -lucm
-$(O)/bench/track: $(call objects,tools/bench/track.c tools/bench/plain_table.c) \
+$(O)/bench/track: $(call objects,tools/bench/track.c tools/bench/fake_module.c) \
 		  $(O)/bench/libempty.so $(LIBGMM)
 	$(link)
 
@@ -30,7 +30,7 @@ $(O)/obj/tools/bench/graph_gpu.o: private FLAGS += $(CUDA_FLAGS)
 $(O)/bench/graph_gpu: $(O)/obj/tools/bench/graph_kernels.image.o
 $(graph_benches): private LIBS += $(LINK_LIBGMM) -ldl
 $(graph_benches): $(O)/bench/%: $(O)/obj/tools/bench/%.o $(LIBGMM) \
-		  $(call objects,tools/bench/graph_scene.c tools/bench/graph_kernels.c)
+		  $(call objects,tools/bench/graph_fixture.c tools/bench/graph_kernels.c)
 	$(link)
 
 tests: $(graph_benches)

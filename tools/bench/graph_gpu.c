@@ -10,7 +10,7 @@
 #include <cuda.h>
 
 #include "graph_kernels.h"
-#include "graph_scene.h"
+#include "graph_fixture.h"
 
 /* What gmm launches a kernel with. */
 #define BLOCK_THREADS 256

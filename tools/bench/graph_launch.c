@@ -14,7 +14,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "graph_scene.h"
+#include "graph_fixture.h"
 
 #define NODES 25
 #define FEW 10

@@ -6,7 +6,7 @@
  * tensors of its own, so that all that a loader reads grows together.
  */
 #include "graph_kernels.h"
-#include "graph_scene.h"
+#include "graph_fixture.h"
 
 #define BLOCK_NODES 4
 

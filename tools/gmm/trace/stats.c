@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "resident.h"
+#include "trace.h"
 
 #define LARGEST_SHOWN 5
 

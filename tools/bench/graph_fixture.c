@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "graph_scene.h"
+#include "graph_fixture.h"
 
 static void must(const void *memory)
 {

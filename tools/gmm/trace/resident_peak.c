@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "resident.h"
+#include "trace.h"
 
 #define OPERATORS_SHOWN 8
 
