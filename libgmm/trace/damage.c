@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Lists the edits that leave one process's nodes in a whole document, with every parent. */
+/* Lists the edits that leave a complete document, with one process's nodes and every parent. */
 #include "core/error.h"
 #include "trace/read.h"
 
@@ -9,28 +9,28 @@ static int replace_text(struct trace_reader *r, uint64_t from, uint64_t to, cons
 			bool adds_nodes)
 {
 	return vec_push(&r->trace->edits,
-			(struct edit){ from, to - from, text, .adds_nodes = adds_nodes });
+			(struct trace_edit){ from, to - from, text, .adds_nodes = adds_nodes });
 }
 
-/* Sets @end to the byte behind the last node that is kept, and @torn if others follow it. */
-static int drop_foreign(struct trace_reader *r, uint64_t *end, bool *torn)
+/* Sets *@end to the end of the last node that is kept, and *@dropped if other text follows. */
+static int drop_forked_nodes(struct trace_reader *r, uint64_t *end, bool *dropped)
 {
-	struct trace_node *nodes = r->outline->nodes.at;
+	struct trace_node *nodes = r->parsed->nodes.at;
 	size_t kept = 0;
 
 	*end = r->nodes_start;
-	for (size_t i = 0; i < r->ending.nodes; i++) {
-		*torn |= nodes[i].foreign || nodes[i].bad_separator;
-		if (nodes[i].foreign)
+	for (size_t i = 0; i < r->doc_end.nodes; i++) {
+		*dropped |= nodes[i].forked || nodes[i].bad_separator;
+		if (nodes[i].forked)
 			continue;
-		if (*torn && replace_text(r, *end, nodes[i].position.byte,
-					  kept ? ",\n    " : "\n    ", false))
+		if (*dropped && replace_text(r, *end, nodes[i].position.byte,
+					     kept ? ",\n    " : "\n    ", false))
 			return -ENOMEM;
-		*torn = false;
+		*dropped = false;
 		*end = nodes[i].position.byte + nodes[i].length;
 		nodes[kept++] = nodes[i];
 	}
-	r->outline->nodes.count = r->trace->info.nodes = kept;
+	r->parsed->nodes.count = r->trace->info.nodes = kept;
 	return 0;
 }
 
@@ -42,7 +42,7 @@ static int by_placeholder_id(const void *left, const void *right)
 }
 
 /* Lists the lost parents of @nodes, which are sorted by id, once for each child. */
-static int list_lost(struct gmm_trace *trace, const struct trace_node *nodes, size_t count)
+static int list_lost_parents(struct gmm_trace *trace, const struct trace_node *nodes, size_t count)
 {
 	VEC(const struct trace_node *) threads = {};
 	bool has_root = false;
@@ -73,18 +73,18 @@ static int list_lost(struct gmm_trace *trace, const struct trace_node *nodes, si
 }
 
 /*
- * A node is written when it ends, so a cut loses the root and whatever was running, and stopping
- * the observer loses the latter. Other tools see only what they can reach from the root.
+ * A node is written when it ends, so truncation loses the root and the nodes that were running, and
+ * stopping the observer loses the latter. Other tools see only what they can reach from the root.
  */
-static int add_parents(struct gmm_trace *trace, struct outline *outline)
+static int add_parents(struct gmm_trace *trace, struct parsed_trace *parsed)
 {
 	size_t count = 0;
 	int ret;
 
-	if (outline->nodes.count)
-		qsort(outline->nodes.at, outline->nodes.count, sizeof(struct trace_node),
+	if (parsed->nodes.count)
+		qsort(parsed->nodes.at, parsed->nodes.count, sizeof(struct trace_node),
 		      trace_node_by_id);
-	ret = list_lost(trace, outline->nodes.at, outline->nodes.count);
+	ret = list_lost_parents(trace, parsed->nodes.at, parsed->nodes.count);
 	if (ret || !trace->placeholders.count)
 		return ret;
 	qsort(trace->placeholders.at, trace->placeholders.count, sizeof(struct placeholder),
@@ -95,52 +95,55 @@ static int add_parents(struct gmm_trace *trace, struct outline *outline)
 		if (count && lost.id == trace->placeholders.at[count - 1].id)
 			continue;
 		trace->placeholders.at[count++] = lost;
-		ret = vec_push(&outline->nodes, (struct trace_node){ lost.id, lost.parent_id,
-								     .name = PLACEHOLDER_NAME });
+		ret = vec_push(&parsed->nodes, (struct trace_node){ lost.id, lost.parent_id,
+								    .name = PLACEHOLDER_NAME });
 	}
 	trace->info.added_nodes = trace->placeholders.count = count;
 	return ret;
 }
 
-static int warn_of_damage(struct trace_reader *r, size_t foreign, bool cut)
+static int warn_of_damage(struct trace_reader *r, size_t forked, bool truncated)
 {
 	const uint64_t nodes = r->trace->info.nodes;
 	int ret = 0;
 
-	if (r->raw_names > NAME_WARNINGS_MAX)
-		ret = read_warn(r, "in all, %" PRIu64 " names are not escaped", r->raw_names);
-	if (!ret && foreign)
-		ret = read_warn(
+	if (r->unescaped_names > NAME_WARNINGS_MAX)
+		ret = trace_warn(r, "in all, %" PRIu64 " names are not escaped",
+				 r->unescaped_names);
+	if (!ret && forked)
+		ret = trace_warn(
 			r,
 			"forked processes, such as a DataLoader's workers, wrote %zu of the "
 			"file's nodes, which are left out",
-			foreign);
+			forked);
 	else if (!ret && r->first_bad_separator.line)
-		ret = read_warn(r, POSITION ": the nodes are not separated by one comma",
-				POSITION_OF(r->first_bad_separator));
-	if (!ret && cut && !r->overrun)
-		ret = read_warn(r, POSITION ": the file is cut off after %" PRIu64 " whole node%s",
-				POSITION_OF(r->cut), nodes, nodes == 1 ? "" : "s");
+		ret = trace_warn(r, POS_FORMAT ": the nodes are not separated by one comma",
+				 POS_ARGS(r->first_bad_separator));
+	if (!ret && truncated && !r->written_after_end)
+		ret = trace_warn(r,
+				 POS_FORMAT ": the file is cut off after %" PRIu64 " whole node%s",
+				 POS_ARGS(r->truncated_at), nodes, nodes == 1 ? "" : "s");
 	return ret;
 }
 
-int mend_document(struct trace_reader *r, bool cut)
+int trace_fix_damage(struct trace_reader *r, bool truncated)
 {
-	const struct ending *ending = &r->ending;
-	const size_t written = r->outline->nodes.count;
-	bool torn = false;
+	const struct document_end *doc_end = &r->doc_end;
+	const size_t written = r->parsed->nodes.count;
+	bool dropped = false;
 	uint64_t end;
-	int ret = trace_mark_forks(r->outline->nodes.at, ending->nodes);
+	int ret = trace_mark_forks(r->parsed->nodes.at, doc_end->nodes);
 
 	if (!ret)
-		ret = drop_foreign(r, &end, &torn);
-	if (!ret && (cut || r->by_observer))
-		ret = add_parents(r->trace, r->outline);
-	if (!ret && (torn || ending->bad_separator))
-		ret = replace_text(r, end, ending->nodes_end, "", true);
+		ret = drop_forked_nodes(r, &end, &dropped);
+	if (!ret && (truncated || r->by_observer))
+		ret = add_parents(r->trace, r->parsed);
+	if (!ret && (dropped || doc_end->bad_separator))
+		ret = replace_text(r, end, doc_end->nodes_end, "", true);
 	else if (!ret && r->trace->placeholders.count)
 		ret = replace_text(r, end, end, "", true);
-	if (!ret && cut)
-		ret = replace_text(r, ending->whole.byte, r->text.length, ending->closing, false);
-	return ret ?: warn_of_damage(r, written - r->trace->info.nodes, cut);
+	if (!ret && truncated)
+		ret = replace_text(r, doc_end->complete_to.byte, r->in.length, doc_end->closing,
+				   false);
+	return ret ?: warn_of_damage(r, written - r->trace->info.nodes, truncated);
 }

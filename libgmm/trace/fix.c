@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* Copies a trace's text into a draft, making the edits that opening it has listed. */
+/* gmm_trace_fix(): copies a trace to a temporary file, applying the edits listed at its open. */
 #include <fcntl.h>
 #include <libgen.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -11,38 +10,38 @@
 #include "io/tmpfile.h"
 #include "trace/trace.h"
 
-struct copy {
-	struct text from;
+struct trace_copy {
+	struct trace_input from;
 	gzFile to;
-	uint32_t crc; /* of what has been passed */
+	uint32_t crc; /* of the source text consumed so far */
 };
 
-static int changed(void)
+static int fail_changed(void)
 {
 	return fail(-EBADMSG, "the trace's file has changed since it was read");
 }
 
-static int put(struct copy *c, const char *bytes, size_t size)
+static int put(struct trace_copy *c, const char *bytes, size_t size)
 {
 	return gzfwrite(bytes, 1, size, c->to) == size ? 0 : fail_errno("write");
 }
 
-/* Goes on to byte @end of the text. */
-static int pass(struct copy *c, uint64_t end, bool keep)
+/* Consumes the source up to offset @end, and copies it if @keep. */
+static int consume(struct trace_copy *c, uint64_t end, bool keep)
 {
-	struct text *from = &c->from;
+	struct trace_input *from = &c->from;
 	int ret = 0;
 
 	while (!ret && from->position.byte < end) {
 		size_t size = min_u64(from->end - from->at, end - from->position.byte);
 
 		if (!size) {
-			ret = from->ended ? changed() : text_more(from);
+			ret = from->ended ? fail_changed() : trace_input_fill(from);
 			continue;
 		}
 		c->crc = crc32(c->crc, (const Bytef *)from->at, size);
 		ret = keep ? put(c, from->at, size) : 0;
-		text_advance(from, from->at + size);
+		trace_input_advance(from, from->at + size);
 	}
 	return ret;
 }
@@ -51,7 +50,7 @@ static int pass(struct copy *c, uint64_t end, bool keep)
 #define ATTRIBUTE(name, type, value) \
 	"{\"name\": \"" name "\", \"type\": \"" type "\", \"value\": " value "}"
 
-/* Both take the id, the name, the parent and the thread. 7 is the scope of annotations. */
+/* Each format takes the id, the name, the parent and the thread. Scope 7 is an annotation. */
 /* clang-format off */
 #define FLAT_NODE \
 	"{\"id\": %" PRIu64 ", \"name\": \"%s\", \"parent\": %" PRIu64 ", \"rf_id\": 0, " \
@@ -73,7 +72,7 @@ static int pass(struct copy *c, uint64_t end, bool keep)
 	ATTRIBUTE("tensor_range", "string", "\"\"") "]}"
 /* clang-format on */
 
-static int put_placeholders(const struct gmm_trace *trace, struct copy *c)
+static int put_placeholders(const struct gmm_trace *trace, struct trace_copy *c)
 {
 	const bool flat = !strcmp(trace->info.schema, "1.0.1");
 
@@ -89,41 +88,42 @@ static int put_placeholders(const struct gmm_trace *trace, struct copy *c)
 	return 0;
 }
 
-static int apply(const struct gmm_trace *trace, struct copy *c, const struct edit *edit)
+static int apply_edit(const struct gmm_trace *trace, struct trace_copy *c,
+		      const struct trace_edit *edit)
 {
 	char digits[24];
 	const char *text = edit->text ? edit->text : digits;
-	int ret = pass(c, edit->byte, true);
+	int ret = consume(c, edit->byte, true);
 
 	snprintf(digits, sizeof(digits), "%" PRIu64, edit->id);
 	if (!ret && edit->adds_nodes)
 		ret = put_placeholders(trace, c);
 	if (!ret)
 		ret = put(c, text, strlen(text));
-	return ret ? ret : pass(c, edit->byte + edit->length, false);
+	return ret ? ret : consume(c, edit->byte + edit->length, false);
 }
 
-static int copy_text(const struct gmm_trace *trace, struct copy *c)
+static int copy_text(const struct gmm_trace *trace, struct trace_copy *c)
 {
-	int ret = text_open(&c->from, trace->path);
+	int ret = trace_input_open(&c->from, trace->path);
 
 	if (ret)
 		ret = fail_in(ret, "%s", trace->path);
 	for (size_t i = 0; i < trace->edits.count && !ret; i++)
 		if (trace->edits.at[i].byte >= c->from.position.byte)
-			ret = apply(trace, c, &trace->edits.at[i]);
+			ret = apply_edit(trace, c, &trace->edits.at[i]);
 	if (!ret)
-		ret = pass(c, trace->length, true);
+		ret = consume(c, trace->length, true);
 	if (!ret && c->crc != trace->crc)
-		ret = changed();
-	text_close(&c->from);
+		ret = fail_changed();
+	trace_input_close(&c->from);
 	return ret;
 }
 
-static int write_draft(const struct gmm_trace *trace, const struct draft *draft, bool gzip)
+static int write_text(const struct gmm_trace *trace, const struct draft *draft, bool gzip)
 {
 	int fd = fcntl(draft->fd, F_DUPFD_CLOEXEC, 0), ret;
-	struct copy c = {};
+	struct trace_copy c = {};
 
 	if (fd < 0)
 		return fail_errno("write");
@@ -139,7 +139,8 @@ static int write_draft(const struct gmm_trace *trace, const struct draft *draft,
 	return ret;
 }
 
-static int replace(const struct gmm_trace *trace, char *path, const struct stat *old, bool gzip)
+static int replace_file(const struct gmm_trace *trace, char *path, const struct stat *old,
+			bool gzip)
 {
 	struct folder folder = { .durable = true };
 	struct draft draft = { -1 };
@@ -150,7 +151,7 @@ static int replace(const struct gmm_trace *trace, char *path, const struct stat 
 		return ret;
 	ret = draft_open(&draft, &folder, name, old);
 	if (!ret)
-		ret = write_draft(trace, &draft, gzip);
+		ret = write_text(trace, &draft, gzip);
 	if (!ret)
 		ret = draft_sync(&draft, &folder);
 	if (!ret)
@@ -166,7 +167,7 @@ static int replace(const struct gmm_trace *trace, char *path, const struct stat 
 	return ret;
 }
 
-/* Its recorder would go on writing to a file without a name. */
+/* Replacing such a file would leave its recorder writing to an unlinked one. */
 static bool is_being_recorded(const char *path)
 {
 	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -188,21 +189,21 @@ static int fix(const struct gmm_trace *trace, const char *path)
 	if (!trace->path)
 		return fail(-EINVAL, "the trace is read twice, so it must be a regular file");
 	if (stat(path, &old) && errno != ENOENT)
-		return fail_errno("look at it");
+		return fail_errno("stat it");
 	if (old.st_mode ? !S_ISREG(old.st_mode) : !*path || path[strlen(path) - 1] == '/')
 		return fail(-EINVAL, "this is not the name of a regular file");
 	if (!old.st_mode && !lstat(path, &(struct stat){}))
-		return fail(-ENOENT, "this is a symbolic link that leads nowhere");
+		return fail(-ENOENT, "this is a dangling symbolic link");
 	if (old.st_mode && eaccess(path, W_OK))
 		return fail_errno("write it");
 	if (is_being_recorded(path))
 		return fail(-EEXIST, "a process is recording to it; name another file");
-	/* A symbolic link stays, and leads to the new file. */
+	/* A symbolic link is kept, and its target is replaced. */
 	if (!old.st_mode)
 		snprintf(target, sizeof(target), "%s", path);
 	else if (!realpath(path, target))
-		return fail_errno("look at it");
-	return replace(trace, target, &old, suffix && !strcmp(suffix, ".gz"));
+		return fail_errno("stat it");
+	return replace_file(trace, target, &old, suffix && !strcmp(suffix, ".gz"));
 }
 
 int gmm_trace_fix(const struct gmm_trace *trace, const char *path)

@@ -7,146 +7,148 @@
 #include "core/error.h"
 #include "trace/input.h"
 
-#define FIRST_ROOM (128 * KIB)
-#define INPUT_ROOM (64 * KIB)
+#define WINDOW_MAX (32 * MIB)
+#define WINDOW_MIN (128 * KIB)
+#define RAW_SIZE (64 * KIB)
 #define GZIP_MAGIC "\x1f\x8b"
 #define GZIP_ONLY 16 /* added to zlib's window bits */
 
-/* Traces shrink 20 to 80 times, and deflate can reach 1,032. */
+/* Traces compress 20 to 80 times, and deflate can reach 1,032. */
 #define EXPANSION_MAX 256
 #define EXPANSION_FREE (64 * MIB)
-#define BARREN_MAX (256 * MIB)
+#define RAW_WITHOUT_TEXT_MAX (256 * MIB)
 
-/* For when the input is used up. Only the end of the file leaves fewer than @least bytes. */
-static int read_input(struct text *text, size_t least)
+/* Refills @in->raw, which is empty, with at least @least bytes unless the file ends first. */
+static int read_raw(struct trace_input *in, size_t least)
 {
-	z_stream *flow = &text->flow;
+	z_stream *zs = &in->zs;
 	ssize_t got;
 
-	flow->next_in = text->input;
+	zs->next_in = in->raw;
 	do {
 		got = TEMP_FAILURE_RETRY(
-			read(text->fd, text->input + flow->avail_in, INPUT_ROOM - flow->avail_in));
+			read(in->fd, in->raw + zs->avail_in, RAW_SIZE - zs->avail_in));
 		if (got < 0)
 			return fail_errno("read");
-		flow->avail_in += got;
-		text->input_length += got;
-		text->barren += got;
-	} while (got && flow->avail_in < least);
+		zs->avail_in += got;
+		in->raw_length += got;
+		in->raw_without_text += got;
+	} while (got && zs->avail_in < least);
 	return 0;
 }
 
-int text_open(struct text *text, const char *path)
+int trace_input_open(struct trace_input *in, const char *path)
 {
 	struct stat st;
 	int ret;
 
-	*text = (struct text){ open(path, O_RDONLY | O_CLOEXEC), .at = "", .position = { 1, 1 } };
-	text->end = text->at;
-	if (text->fd < 0)
+	*in = (struct trace_input){ open(path, O_RDONLY | O_CLOEXEC), .at = "",
+				    .position = { 1, 1 } };
+	in->end = in->at;
+	if (in->fd < 0)
 		return fail_errno("open");
-	text->regular = !fstat(text->fd, &st) && S_ISREG(st.st_mode);
-	text->input = malloc(INPUT_ROOM);
-	ret = text->input ? read_input(text, 2) : no_memory();
+	in->regular = !fstat(in->fd, &st) && S_ISREG(st.st_mode);
+	in->raw = malloc(RAW_SIZE);
+	ret = in->raw ? read_raw(in, 2) : no_memory();
 	if (ret)
 		return ret;
-	if (text->flow.avail_in >= 2 && !memcmp(text->input, GZIP_MAGIC, 2)) {
-		if (inflateInit2(&text->flow, MAX_WBITS + GZIP_ONLY) != Z_OK)
+	if (in->zs.avail_in >= 2 && !memcmp(in->raw, GZIP_MAGIC, 2)) {
+		if (inflateInit2(&in->zs, MAX_WBITS + GZIP_ONLY) != Z_OK)
 			return no_memory();
-		text->gzip = true;
+		in->gzip = true;
 	}
-	return text_more(text);
+	return trace_input_fill(in);
 }
 
-void text_close(struct text *text)
+void trace_input_close(struct trace_input *in)
 {
-	if (text->gzip)
-		inflateEnd(&text->flow);
-	if (text->fd >= 0)
-		close(text->fd);
-	free(text->input);
-	free(text->buffer);
+	if (in->gzip)
+		inflateEnd(&in->zs);
+	if (in->fd >= 0)
+		close(in->fd);
+	free(in->raw);
+	free(in->buffer);
 }
 
-/* With room for as much again, so that whoever starts over after each read stays linear. */
-static int make_room(struct text *text)
+/* Makes room to double the window, so that rescanning it after each read takes linear time. */
+static int grow_window(struct trace_input *in)
 {
-	size_t held = text->end - text->at;
-	size_t room = min_u64(max_u64(2 * held, FIRST_ROOM), TEXT_WINDOW_MAX);
+	size_t held = in->end - in->at;
+	size_t capacity = min_u64(max_u64(2 * held, WINDOW_MIN), WINDOW_MAX);
 
-	if (held == TEXT_WINDOW_MAX)
+	if (held == WINDOW_MAX)
 		return fail(-EBADMSG,
-			    POSITION ": what starts here is longer than %zu MiB, the limit",
-			    POSITION_OF(text->position), TEXT_WINDOW_MAX / MIB);
+			    POS_FORMAT ": what starts here is longer than %zu MiB, the limit",
+			    POS_ARGS(in->position), WINDOW_MAX / MIB);
 	if (held)
-		memmove(text->buffer, text->at, held);
-	if (room > text->room) {
-		char *buffer = realloc(text->buffer, room + 1);
+		memmove(in->buffer, in->at, held);
+	if (capacity > in->capacity) {
+		char *buffer = realloc(in->buffer, capacity + 1);
 
 		if (!buffer)
 			return no_memory();
-		text->buffer = buffer;
-		text->room = room;
+		in->buffer = buffer;
+		in->capacity = capacity;
 	}
-	text->at = text->buffer;
-	text->end = text->buffer + held;
+	in->at = in->buffer;
+	in->end = in->buffer + held;
 	return 0;
 }
 
-static int copy_input(struct text *text)
+static int copy_raw(struct trace_input *in)
 {
-	z_stream *flow = &text->flow;
-	size_t size = min_u64(flow->avail_in, flow->avail_out);
+	z_stream *zs = &in->zs;
+	size_t size = min_u64(zs->avail_in, zs->avail_out);
 
-	flow->next_out = mempcpy(flow->next_out, flow->next_in, size);
-	flow->avail_out -= size;
-	flow->next_in += size;
-	flow->avail_in -= size;
-	text->ended = !size;
+	zs->next_out = mempcpy(zs->next_out, zs->next_in, size);
+	zs->avail_out -= size;
+	zs->next_in += size;
+	zs->avail_in -= size;
+	in->ended = !size;
 	return 0;
 }
 
-static int fail_gzip(const struct text *text, const char *problem)
+static int fail_gzip(const struct trace_input *in, const char *problem)
 {
-	struct position reached = text_position(text, (const char *)text->flow.next_out);
+	struct text_pos reached = trace_input_pos(in, (const char *)in->zs.next_out);
 
-	return fail(-EBADMSG, "%s after " POSITION, problem, POSITION_OF(reached));
+	return fail(-EBADMSG, "%s after " POS_FORMAT, problem, POS_ARGS(reached));
 }
 
-/* Only another member or NULs may follow a member. gzread() would drop anything else unseen. */
-static int inflate_input(struct text *text)
+/* Only another member or NULs may follow a member. gzread() would silently drop other data. */
+static int inflate_raw(struct trace_input *in)
 {
-	z_stream *flow = &text->flow;
+	z_stream *zs = &in->zs;
 	int err;
 
-	if (!text->in_member) {
-		text->ended = !flow->avail_in;
-		for (; flow->avail_in && !*flow->next_in; flow->avail_in--)
-			flow->next_in++;
-		if (!flow->avail_in)
+	if (!in->in_member) {
+		in->ended = !zs->avail_in;
+		for (; zs->avail_in && !*zs->next_in; zs->avail_in--)
+			zs->next_in++;
+		if (!zs->avail_in)
 			return 0;
-		if (*flow->next_in != GZIP_MAGIC[0])
-			return fail_gzip(text, "something that is no gzip data follows,");
-		inflateReset(flow);
+		if (*zs->next_in != GZIP_MAGIC[0])
+			return fail_gzip(in, "data that is not gzip follows,");
+		inflateReset(zs);
 	}
-	err = inflate(flow, Z_NO_FLUSH);
+	err = inflate(zs, Z_NO_FLUSH);
 	if (err == Z_MEM_ERROR)
 		return no_memory();
 	if (err == Z_DATA_ERROR)
-		return fail_gzip(text, "the gzip data is damaged, as seen");
-	text->in_member = err != Z_STREAM_END;
-	text->ended = text->gzip_cut = err == Z_BUF_ERROR;
+		return fail_gzip(in, "the gzip data is damaged, as seen");
+	in->in_member = err != Z_STREAM_END;
+	in->ended = in->gzip_truncated = err == Z_BUF_ERROR;
 	return 0;
 }
 
-/* Empty members, empty blocks and NULs give no text, and a pipe can have any number. */
-static int check_gzip(const struct text *text)
+/* Empty members, empty blocks and NULs produce no text, and a pipe can have any number. */
+static int check_gzip(const struct trace_input *in)
 {
-	if (text->barren > BARREN_MAX + 2 * INPUT_ROOM)
+	if (in->raw_without_text > RAW_WITHOUT_TEXT_MAX + 2 * RAW_SIZE)
 		return fail(-EBADMSG,
 			    "its gzip data goes on without text past the limit of %zu MiB",
-			    BARREN_MAX / MIB);
-	if (text->length > max_u64(EXPANSION_FREE, EXPANSION_MAX * text->input_length))
+			    RAW_WITHOUT_TEXT_MAX / MIB);
+	if (in->length > max_u64(EXPANSION_FREE, EXPANSION_MAX * in->raw_length))
 		return fail(-EBADMSG,
 			    "its gzip data expands past the limit of %d times; "
 			    "if it really is a trace, gunzip it first",
@@ -154,50 +156,49 @@ static int check_gzip(const struct text *text)
 	return 0;
 }
 
-int text_more(struct text *text)
+int trace_input_fill(struct trace_input *in)
 {
-	z_stream *flow = &text->flow;
-	int ret = make_room(text);
-	size_t held = text->end - text->at, got;
+	z_stream *zs = &in->zs;
+	int ret = grow_window(in);
+	size_t held = in->end - in->at, got;
 
 	if (ret)
 		return ret;
-	flow->next_out = (Bytef *)text->buffer + held;
-	flow->avail_out = text->room - held;
-	while (!ret && flow->avail_out && !text->ended) {
-		const Bytef *before = flow->next_out;
+	zs->next_out = (Bytef *)in->buffer + held;
+	zs->avail_out = in->capacity - held;
+	while (!ret && zs->avail_out && !in->ended) {
+		const Bytef *before = zs->next_out;
 
-		ret = flow->avail_in ? 0 : read_input(text, 1);
+		ret = zs->avail_in ? 0 : read_raw(in, 1);
 		if (!ret)
-			ret = text->gzip ? check_gzip(text) ?: inflate_input(text) :
-					   copy_input(text);
-		if (flow->next_out != before)
-			text->barren = 0;
+			ret = in->gzip ? check_gzip(in) ?: inflate_raw(in) : copy_raw(in);
+		if (zs->next_out != before)
+			in->raw_without_text = 0;
 	}
-	got = text->room - held - flow->avail_out;
-	text->crc = crc32(text->crc, (const Bytef *)text->end, got);
-	text->length += got;
-	text->end += got;
-	text->buffer[held + got] = '\0';
+	got = in->capacity - held - zs->avail_out;
+	in->crc = crc32(in->crc, (const Bytef *)in->end, got);
+	in->length += got;
+	in->end += got;
+	in->buffer[held + got] = '\0';
 	return ret;
 }
 
-struct position text_position(const struct text *text, const char *at)
+struct text_pos trace_input_pos(const struct trace_input *in, const char *at)
 {
-	struct position position = text->position;
-	const char *line = text->at, *newline;
+	struct text_pos position = in->position;
+	const char *line = in->at, *newline;
 
 	for (; (newline = memchr(line, '\n', at - line)); line = newline + 1) {
 		position.line++;
 		position.column = 1;
 	}
 	position.column += at - line;
-	position.byte += at - text->at;
+	position.byte += at - in->at;
 	return position;
 }
 
-void text_advance(struct text *text, const char *to)
+void trace_input_advance(struct trace_input *in, const char *to)
 {
-	text->position = text_position(text, to);
-	text->at = to;
+	in->position = trace_input_pos(in, to);
+	in->at = to;
 }

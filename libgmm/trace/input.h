@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A *text* is a file's bytes, gunzipped if need be, seen through a window that moves forward. */
+/* Reads a trace file, plain or gzip, through a sliding window over its uncompressed text. */
 #ifndef TRACE_INPUT_H
 #define TRACE_INPUT_H
 
@@ -9,43 +9,41 @@
 
 #include "core/util.h"
 
-#define TEXT_WINDOW_MAX (32 * MIB)
-
-/* Lines and columns count from 1, and bytes from 0. A column is a byte. */
-struct position {
+/* Lines and columns count from 1, and bytes from 0. A column is one byte wide. */
+struct text_pos {
 	uint64_t line, column, byte;
 };
 
-#define POSITION "line %" PRIu64 ", column %" PRIu64 " (byte %" PRIu64 ")"
-#define POSITION_OF(p) (p).line, (p).column, (p).byte
+#define POS_FORMAT "line %" PRIu64 ", column %" PRIu64 " (byte %" PRIu64 ")"
+#define POS_ARGS(p) (p).line, (p).column, (p).byte
 
-struct text {
+struct trace_input {
 	int fd;
-	Bytef *input;
-	z_stream flow; /* from @input to the window; for a plain file too */
+	Bytef *raw; /* bytes of the file, before decompression */
+	z_stream zs; /* from @raw to the window; a plain file uses its pointers too */
 	bool gzip, in_member;
 
 	char *buffer;
-	size_t room;
+	size_t capacity;
 	const char *at, *end; /* the window; *@end is NUL */
-	struct position position; /* of @at */
-	uint64_t length; /* of all that has been read */
-	uint32_t crc; /* likewise */
-	uint64_t input_length; /* likewise, before it is gunzipped */
-	uint64_t barren; /* the input since the last byte of text */
-	bool regular; /* it can be read again */
-	bool ended; /* nothing follows the window */
-	bool gzip_cut; /* and that is too early */
+	struct text_pos position; /* of @at */
+	uint64_t length; /* of the text read so far */
+	uint32_t crc; /* of the text read so far */
+	uint64_t raw_length; /* bytes read from the file so far */
+	uint64_t raw_without_text; /* bytes read from the file since it last produced text */
+	bool regular; /* a regular file, which can be read again */
+	bool ended; /* no text follows the window */
+	bool gzip_truncated; /* the file ended inside a gzip member */
 };
 
-/* text_close() follows, also on failure. */
-int text_open(struct text *text, const char *path);
-void text_close(struct text *text);
+/* The caller must call trace_input_close() even if this fails. */
+int trace_input_open(struct trace_input *in, const char *path);
+void trace_input_close(struct trace_input *in);
 
-/* Widens the window, which may move it in memory, or finds that the text has ended. */
-int text_more(struct text *text);
-struct position text_position(const struct text *text, const char *at);
-/* Lets go of what lies before @to. */
-void text_advance(struct text *text, const char *to);
+/* Extends the window, or sets @in->ended. Invalidates pointers into the window. */
+int trace_input_fill(struct trace_input *in);
+struct text_pos trace_input_pos(const struct trace_input *in, const char *at);
+/* Drops the text before @to from the window. */
+void trace_input_advance(struct trace_input *in, const char *to);
 
 #endif /* TRACE_INPUT_H */

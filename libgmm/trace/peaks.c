@@ -1,53 +1,53 @@
 // SPDX-License-Identifier: MIT
-/* What a trace's storages add up to, and where each would lie in its device's arena. */
+/* Computes a trace's live and resident peaks, for each device and for all together. */
 #include "core/error.h"
-#include "pool/planner.h"
 #include "trace/trace.h"
 
-struct level {
-	uint64_t bytes, storages; /* now */
+struct memory_usage {
+	uint64_t bytes, storages; /* at the current moment */
 	uint64_t seen;
 	uint64_t peak_bytes, peak_moment, peak_storages;
-	const struct gmm_traced_storage *peak_storage; /* the one that completed the peak */
+	const struct gmm_traced_storage *peak_storage; /* the storage that completed the peak */
 };
 
-/* A storage begins or ends to count. */
-struct event {
+/* The start or the end of a storage's lifetime. */
+struct lifetime_event {
 	uint64_t moment;
 	const struct gmm_traced_storage *storage;
 };
 
-static void level_raise(struct level *level, const struct event *event)
+static void usage_add(struct memory_usage *usage, const struct lifetime_event *event)
 {
-	level->bytes += event->storage->bytes;
-	level->storages++;
-	level->seen++;
-	if (level->bytes <= level->peak_bytes)
+	usage->bytes += event->storage->bytes;
+	usage->storages++;
+	usage->seen++;
+	if (usage->bytes <= usage->peak_bytes)
 		return;
-	level->peak_bytes = level->bytes;
-	level->peak_moment = event->moment;
-	level->peak_storages = level->storages;
-	level->peak_storage = event->storage;
+	usage->peak_bytes = usage->bytes;
+	usage->peak_moment = event->moment;
+	usage->peak_storages = usage->storages;
+	usage->peak_storage = event->storage;
 }
 
-static void level_lower(struct level *level, const struct event *event)
+static void usage_remove(struct memory_usage *usage, const struct lifetime_event *event)
 {
-	level->bytes -= event->storage->bytes;
-	level->storages--;
+	usage->bytes -= event->storage->bytes;
+	usage->storages--;
 }
 
 static int by_moment(const void *left, const void *right)
 {
-	const struct event *a = left, *b = right;
+	const struct lifetime_event *a = left, *b = right;
 
 	return compare(a->moment, b->moment) ?: compare(a->storage, b->storage);
 }
 
-/* Fills a level for each of @devices, and one more for all, with what is live or @resident. */
-static int sweep(const storage_list *list, bool resident, struct level *levels, size_t devices)
+/* Fills @usages, one for each device and then the total, with the live or @resident bytes. */
+static int sweep(const storage_list *list, bool resident, struct memory_usage *usages,
+		 size_t devices)
 {
-	struct event *starts = new_array(list->count, 2 * sizeof(*starts)), *end;
-	struct level *all = &levels[devices];
+	struct lifetime_event *starts = new_array(list->count, 2 * sizeof(*starts)), *end;
+	struct memory_usage *all = &usages[devices];
 	int ret = 0;
 
 	if (!starts)
@@ -56,18 +56,19 @@ static int sweep(const storage_list *list, bool resident, struct level *levels, 
 	for (size_t i = 0; i < list->count; i++) {
 		const struct gmm_traced_storage *s = &list->at[i];
 
-		starts[i] = (struct event){ resident ? s->resident_first : s->first, s };
-		end[i] = (struct event){ resident ? s->resident_last : s->last, s };
+		starts[i] = (struct lifetime_event){ resident ? s->resident_first : s->first, s };
+		end[i] = (struct lifetime_event){ resident ? s->resident_last : s->last, s };
 	}
 	qsort(starts, list->count, sizeof(*starts), by_moment);
 	qsort(end, list->count, sizeof(*end), by_moment);
-	for (const struct event *start = starts; start < starts + list->count && !ret; start++) {
+	for (const struct lifetime_event *start = starts; start < starts + list->count && !ret;
+	     start++) {
 		for (; end->moment < start->moment; end++) {
-			level_lower(&levels[end->storage->device], end);
-			level_lower(all, end);
+			usage_remove(&usages[end->storage->device], end);
+			usage_remove(all, end);
 		}
-		level_raise(&levels[start->storage->device], start);
-		level_raise(all, start);
+		usage_add(&usages[start->storage->device], start);
+		usage_add(all, start);
 		if (all->bytes > INT64_MAX)
 			ret = fail(-EBADMSG, "no address space can hold its storages");
 	}
@@ -75,29 +76,29 @@ static int sweep(const storage_list *list, bool resident, struct level *levels, 
 	return ret;
 }
 
-int trace_add_up(struct gmm_trace *trace, const storage_list *believed)
+int trace_compute_peaks(struct gmm_trace *trace, const storage_list *believed)
 {
 	const size_t count = trace->devices.count;
-	struct level *live = new_array(count + 1, 3 * sizeof(*live)), *belief, *resident;
+	struct memory_usage *live = new_array(count + 1, 3 * sizeof(*live)), *by_file_id, *resident;
 	int ret;
 
 	if (!live)
 		return no_memory();
-	belief = live + count + 1;
-	resident = belief + count + 1;
-	ret = sweep(&trace->storages, false, live, count)   ?:
-		      sweep(believed, false, belief, count) ?:
+	by_file_id = live + count + 1;
+	resident = by_file_id + count + 1;
+	ret = sweep(&trace->storages, false, live, count)	?:
+		      sweep(believed, false, by_file_id, count) ?:
 		      sweep(&trace->storages, true, resident, count);
 	for (size_t i = 0; i <= count && !ret; i++) {
 		struct gmm_traced_figures *figures =
 			i < count ? &trace->devices.at[i] : &trace->all;
 
-		figures->ids_in_file = belief[i].seen;
+		figures->ids_in_file = by_file_id[i].seen;
 		figures->storages = live[i].seen;
 		figures->peak_bytes = live[i].peak_bytes;
 		figures->peak_moment = live[i].peak_moment;
 		figures->peak_storages = live[i].peak_storages;
-		figures->believed_peak_bytes = belief[i].peak_bytes;
+		figures->believed_peak_bytes = by_file_id[i].peak_bytes;
 		figures->resident_peak_bytes = resident[i].peak_bytes;
 		figures->resident_peak_moment = resident[i].peak_moment;
 		if (resident[i].peak_storage) {
@@ -106,44 +107,5 @@ int trace_add_up(struct gmm_trace *trace, const storage_list *believed)
 		}
 	}
 	free(live);
-	return ret;
-}
-
-static int plan_device(struct gmm_trace *trace, size_t device, struct parcel *parcels)
-{
-	uint64_t *total = &trace->devices.at[device].planned_bytes;
-	size_t count = 0;
-	int ret;
-
-	for (size_t i = 0; i < trace->storages.count; i++) {
-		const struct gmm_traced_storage *s = &trace->storages.at[i];
-
-		if (s->device == device)
-			parcels[count++] =
-				(struct parcel){ { s->first, s->last + 1 }, s->bytes, .index = i };
-	}
-	ret = pack(parcels, count, NULL, NULL, total);
-	if (ret == PACKED_IN_LAYERS)
-		ret = vec_push(&trace->warnings,
-			       "so many storages are live together that the plan leaves some gaps "
-			       "unsearched, and may be larger than it need be");
-	if (ret)
-		return ret;
-	for (size_t i = 0; i < count; i++)
-		trace->storages.at[parcels[i].index].offset = parcels[i].offset;
-	trace->all.planned_bytes += *total;
-	if (trace->all.planned_bytes > INT64_MAX)
-		return fail(-EBADMSG, "no address space can hold its arenas");
-	return 0;
-}
-
-int trace_plan(struct gmm_trace *trace)
-{
-	struct parcel *parcels = new_array(trace->storages.count, sizeof(*parcels));
-	int ret = parcels ? 0 : no_memory();
-
-	for (size_t device = 0; device < trace->devices.count && !ret; device++)
-		ret = plan_device(trace, device, parcels);
-	free(parcels);
 	return ret;
 }

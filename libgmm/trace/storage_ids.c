@@ -1,202 +1,203 @@
 // SPDX-License-Identifier: MIT
 /*
- * A *slot* is an id of the file on one device: an address, which storages take in turn.
+ * Tells apart the storages that share an id. An id in the file is an address, which storages on one
+ * device reuse.
  *
- * The rule: if an operator returns a slot that it was not given, a storage was born while it ran.
- * Unless that birth is known already, it lies at the slot's first mention inside the operator.
+ * The rule: if an operator returns an id that is not among its inputs, a storage was created while
+ * it ran. Unless that creation is already known, it is at the id's first use inside the operator.
  *
- * A node takes its id when it starts, so ids order the starts of all threads' nodes. It is taken
- * to end as soon as its last descendant has. Walking the tree instead would put all that
- * autograd's thread does behind the last step of the main one.
+ * A node takes its id when it starts, so node ids order the starts across all threads. A node is
+ * assumed to end as soon as its last descendant has. Walking the tree instead would put all the
+ * work of autograd's thread after the main thread's last step.
  */
-#include <string.h>
-
 #include "core/error.h"
 #include "trace/timeline.h"
 
-struct slot {
-	struct sight *latest, *birth;
-	const struct branch *given_to;
+/* An id in the file, on one device. */
+struct file_id {
+	struct tensor_use *latest, *creation;
+	const struct tree_node *input_of;
 	size_t storage, believed; /* indexes plus one, or 0 */
-	const char *maker; /* of the storage to come */
-	bool *id_taken; /* shared by the slots with one id */
+	const char *creator; /* of the next storage with this id */
+	bool *id_taken; /* shared by all devices' entries for one id */
 	bool own_id_taken;
 };
 
-struct repair {
+struct id_repair {
 	struct gmm_trace *trace;
-	struct outline *outline;
+	struct parsed_trace *parsed;
 	storage_list *believed;
-	struct branch *branches;
-	struct slot *slots, **slot_of; /* by mention */
-	struct sight *sights, *next;
-	size_t devices[TRACE_DEVICES_MAX]; /* the trace's index plus one, by the outline's */
+	struct tree_node *tree;
+	struct file_id *file_ids, **file_id_of; /* indexed by ref */
+	struct tensor_use *uses, *next;
+	size_t devices[TRACE_DEVICES_MAX]; /* trace->devices index plus one, by parsed index */
 };
 
 /* A node without a parent is a root. */
-static int link_branches(struct repair *r)
+static int link_parents(struct id_repair *r)
 {
-	struct trace_node *nodes = r->outline->nodes.at;
+	struct trace_node *nodes = r->parsed->nodes.at;
 
-	for (size_t i = 0; i < r->outline->nodes.count; i++) {
+	for (size_t i = 0; i < r->parsed->nodes.count; i++) {
 		const struct trace_node key = { nodes[i].parent_id };
 		const struct trace_node *parent =
 			bsearch(&key, nodes, i, sizeof(key), trace_node_by_id);
 
 		if (i && nodes[i].id == nodes[i - 1].id)
-			return fail(
-				-EBADMSG, POSITION ": this node has the id of the one at " POSITION,
-				POSITION_OF(nodes[i].position), POSITION_OF(nodes[i - 1].position));
-		r->branches[i] =
-			(struct branch){ &nodes[i], parent ? &r->branches[parent - nodes] : NULL,
-					 &r->branches[i], .size = 1, .ranked = 1 };
+			return fail(-EBADMSG,
+				    POS_FORMAT ": this node has the id of the one at " POS_FORMAT,
+				    POS_ARGS(nodes[i].position), POS_ARGS(nodes[i - 1].position));
+		r->tree[i] =
+			(struct tree_node){ &nodes[i], parent ? &r->tree[parent - nodes] : NULL,
+					    &r->tree[i], .size = 1, .ranked = 1 };
 	}
 	return 0;
 }
 
-static int build_tree(struct repair *r)
+static int build_tree(struct id_repair *r)
 {
-	const size_t count = r->outline->nodes.count;
+	const size_t count = r->parsed->nodes.count;
 	size_t ranked = 0;
 	int ret;
 
-	qsort(r->outline->nodes.at, count, sizeof(struct trace_node), trace_node_by_id);
-	ret = link_branches(r);
+	qsort(r->parsed->nodes.at, count, sizeof(struct trace_node), trace_node_by_id);
+	ret = link_parents(r);
 	if (ret)
 		return ret;
-	for (struct branch *b = r->branches + count; b > r->branches;) {
+	for (struct tree_node *b = r->tree + count; b > r->tree;) {
 		if (!(--b)->parent)
 			continue;
 		b->parent->size += b->size;
 		if (b->parent->last < b->last)
 			b->parent->last = b->last;
 	}
-	for (struct branch *b = r->branches; b < r->branches + count; b++) {
+	for (struct tree_node *b = r->tree; b < r->tree + count; b++) {
 		b->rank = b->parent ? b->parent->rank + b->parent->ranked : ranked;
 		*(b->parent ? &b->parent->ranked : &ranked) += b->size;
 	}
 	return 0;
 }
 
-static bool is_inside(const struct sight *sight, const struct branch *branch)
+static bool is_inside(const struct tensor_use *use, const struct tree_node *tnode)
 {
-	return sight && sight->branch->rank - branch->rank < branch->size;
+	return use && use->tnode->rank - tnode->rank < tnode->size;
 }
 
-static int by_slot(const void *left, const void *right)
+static int by_id_and_device(const void *left, const void *right)
 {
-	const struct mention *a = *(const struct mention *const *)left;
-	const struct mention *b = *(const struct mention *const *)right;
+	const struct tensor_ref *a = *(const struct tensor_ref *const *)left;
+	const struct tensor_ref *b = *(const struct tensor_ref *const *)right;
 
 	return a->id != b->id ? compare(a->id, b->id) : compare(a->device, b->device);
 }
 
-static int find_slots(struct repair *r)
+static int index_file_ids(struct id_repair *r)
 {
-	const size_t count = r->outline->mentions.count;
-	const struct mention **sorted = new_array(count, sizeof(*sorted));
-	struct slot *slot = NULL;
+	const size_t count = r->parsed->refs.count;
+	const struct tensor_ref **sorted = new_array(count, sizeof(*sorted));
+	struct file_id *file_id = NULL;
 
 	if (!sorted)
 		return no_memory();
 	for (size_t i = 0; i < count; i++)
-		sorted[i] = &r->outline->mentions.at[i];
-	qsort(sorted, count, sizeof(*sorted), by_slot);
+		sorted[i] = &r->parsed->refs.at[i];
+	qsort(sorted, count, sizeof(*sorted), by_id_and_device);
 	for (size_t i = 0; i < count; i++) {
-		if (!i || by_slot(&sorted[i - 1], &sorted[i])) {
-			slot = i ? slot + 1 : r->slots;
-			slot->id_taken = i && sorted[i - 1]->id == sorted[i]->id ?
-						 slot[-1].id_taken :
-						 &slot->own_id_taken;
+		if (!i || by_id_and_device(&sorted[i - 1], &sorted[i])) {
+			file_id = i ? file_id + 1 : r->file_ids;
+			file_id->id_taken = i && sorted[i - 1]->id == sorted[i]->id ?
+						    file_id[-1].id_taken :
+						    &file_id->own_id_taken;
 		}
-		r->slot_of[sorted[i] - r->outline->mentions.at] = slot;
+		r->file_id_of[sorted[i] - r->parsed->refs.at] = file_id;
 	}
 	free(sorted);
 	return 0;
 }
 
-static void see(struct repair *r, const struct branch *branch, bool output)
+static void add_uses(struct id_repair *r, const struct tree_node *tnode, bool output)
 {
-	const struct trace_node *node = branch->node;
-	const size_t first = node->mentions + (output ? node->inputs : 0);
+	const struct trace_node *node = tnode->node;
+	const size_t first = node->refs + (output ? node->inputs : 0);
 	const size_t count = output ? node->outputs : node->inputs;
 	bool counts = false;
 
 	for (size_t i = first; i < first + count; i++) {
-		struct slot *slot = r->slot_of[i];
+		struct file_id *file_id = r->file_id_of[i];
 
-		*r->next = (struct sight){
-			&r->outline->mentions.at[i],	  branch,	   slot, slot->latest,
+		*r->next = (struct tensor_use){
+			&r->parsed->refs.at[i],		  tnode,	   file_id, file_id->latest,
 			.moment = r->trace->info.moments, .output = output
 		};
-		counts |= r->next->mention->bytes != 0;
-		slot->latest = r->next++;
+		counts |= r->next->ref->bytes != 0;
+		file_id->latest = r->next++;
 	}
 	r->trace->info.moments += counts;
 }
 
-static void note_birth(const struct branch *branch, struct sight *sight)
+static void note_creation(const struct tree_node *tnode, struct tensor_use *use)
 {
-	struct slot *slot = sight->slot;
+	struct file_id *file_id = use->file_id;
 
-	if (!slot->birth || slot->birth < branch->start) {
-		while (is_inside(sight->previous, branch))
-			sight = sight->previous;
-		slot->birth = sight;
+	if (!file_id->creation || file_id->creation < tnode->start) {
+		while (is_inside(use->previous, tnode))
+			use = use->previous;
+		file_id->creation = use;
 	}
-	if (is_inside(slot->birth, branch))
-		slot->birth->maker = branch->node->name;
+	if (is_inside(file_id->creation, tnode))
+		file_id->creation->creator = tnode->node->name;
 }
 
-static void leave(struct repair *r, struct branch *branch)
+static void end_node(struct id_repair *r, struct tree_node *tnode)
 {
-	const struct trace_node *node = branch->node;
-	struct sight *output = r->next;
+	const struct trace_node *node = tnode->node;
+	struct tensor_use *output = r->next;
 
-	see(r, branch, true);
-	branch->end = r->trace->info.moments;
+	add_uses(r, tnode, true);
+	tnode->end = r->trace->info.moments;
 	if (node->kind != (r->trace->info.recorded ? NODE_ALLOC : NODE_OPERATOR))
 		return;
 	for (size_t i = 0; i < node->inputs; i++)
-		r->slot_of[node->mentions + i]->given_to = branch;
+		r->file_id_of[node->refs + i]->input_of = tnode;
 	for (; output < r->next; output++)
-		if (output->mention->bytes && output->slot->given_to != branch)
-			note_birth(branch, output);
+		if (output->ref->bytes && output->file_id->input_of != tnode)
+			note_creation(tnode, output);
 }
 
-static void walk(struct repair *r)
+static void build_timeline(struct id_repair *r)
 {
-	r->next = r->sights;
-	for (struct branch *b = r->branches; b < r->branches + r->outline->nodes.count; b++) {
+	r->next = r->uses;
+	for (struct tree_node *b = r->tree; b < r->tree + r->parsed->nodes.count; b++) {
 		b->start = r->next;
-		see(r, b, false);
-		for (struct branch *done = b; done && done->last == b; done = done->parent)
-			leave(r, done);
+		add_uses(r, b, false);
+		for (struct tree_node *done = b; done && done->last == b; done = done->parent)
+			end_node(r, done);
 	}
 }
 
-/* Makes the storage that *@index names reach to @sight, or starts one there. */
-static int extend(struct repair *r, storage_list *list, size_t *index, const struct sight *sight)
+/* Extends the storage that *@index names to @use, or starts one there if *@index is 0. */
+static int extend_storage(struct id_repair *r, storage_list *list, size_t *index,
+			  const struct tensor_use *use)
 {
-	const struct mention *mention = sight->mention;
-	const struct trace_node *node = sight->branch->node;
+	const struct tensor_ref *ref = use->ref;
+	const struct trace_node *node = use->tnode->node;
 	struct gmm_traced_storage *storage;
 
 	if (!*index) {
 		if (vec_push(list, (struct gmm_traced_storage){
 					   .size = sizeof(*storage),
-					   .device = r->devices[mention->device] - 1,
-					   .id_in_file = mention->id,
-					   .id = mention->id,
-					   .first = sight->moment,
-					   .made_by = sight->slot->maker,
+					   .device = r->devices[ref->device] - 1,
+					   .id_in_file = ref->id,
+					   .id = ref->id,
+					   .first = use->moment,
+					   .made_by = use->file_id->creator,
 					   .first_used_by = node->name,
 				   }))
 			return -ENOMEM;
 		*index = list->count;
 	}
 	storage = &list->at[*index - 1];
-	storage->bytes = max_u64(storage->bytes, mention->bytes);
+	storage->bytes = max_u64(storage->bytes, ref->bytes);
 	if (node->kind != NODE_FREE || !storage->last_used_by) {
 		if (storage->last_used_by && !strcmp(storage->last_used_by, "gmm::alloc"))
 			storage->first_used_by = node->name;
@@ -205,92 +206,93 @@ static int extend(struct repair *r, storage_list *list, size_t *index, const str
 	if (r->trace->info.recorded && node->kind != NODE_FREE)
 		storage->last = r->trace->info.moments - 1;
 	else
-		storage->last = sight->moment;
+		storage->last = use->moment;
 	return 0;
 }
 
-static int add_device(struct repair *r, uint32_t device)
+static int add_device(struct id_repair *r, uint32_t device)
 {
 	const struct gmm_traced_figures figures = { sizeof(figures),
-						    r->outline->devices.at[device] };
+						    r->parsed->devices.at[device] };
 
 	r->devices[device] = ++r->trace->info.devices;
 	return vec_push(&r->trace->devices, figures);
 }
 
 /* The first storage with an id keeps it, so a trace that needs no repair gets none. */
-static int name_storage(struct repair *r, const struct sight *first)
+static int assign_id(struct id_repair *r, const struct tensor_use *first)
 {
-	struct slot *slot = first->slot;
+	struct file_id *file_id = first->file_id;
 
-	if (*slot->id_taken && r->outline->last_id == UINT64_MAX)
-		return fail(-EBADMSG, POSITION ": no id is left for a storage of this node",
-			    POSITION_OF(first->branch->node->position));
-	if (*slot->id_taken)
-		r->trace->storages.at[slot->storage - 1].id = ++r->outline->last_id;
-	*slot->id_taken = true;
-	r->trace->info.unborn += !slot->maker;
+	if (*file_id->id_taken && r->parsed->last_id == UINT64_MAX)
+		return fail(-EBADMSG, POS_FORMAT ": no id is left for a storage of this node",
+			    POS_ARGS(first->tnode->node->position));
+	if (*file_id->id_taken)
+		r->trace->storages.at[file_id->storage - 1].id = ++r->parsed->last_id;
+	*file_id->id_taken = true;
+	r->trace->info.unborn += !file_id->creator;
 	return 0;
 }
 
-static int count_in(struct repair *r, const struct sight *sight)
+static int count_use(struct id_repair *r, const struct tensor_use *use)
 {
-	struct slot *slot = sight->slot;
-	const bool first = !slot->storage;
-	int ret = r->devices[sight->mention->device] ? 0 : add_device(r, sight->mention->device);
+	struct file_id *file_id = use->file_id;
+	const bool first = !file_id->storage;
+	int ret = r->devices[use->ref->device] ? 0 : add_device(r, use->ref->device);
 
 	if (!ret)
-		ret = extend(r, r->believed, &slot->believed, sight);
+		ret = extend_storage(r, r->believed, &file_id->believed, use);
 	if (!ret)
-		ret = extend(r, &r->trace->storages, &slot->storage, sight);
-	return !ret && first ? name_storage(r, sight) : ret;
+		ret = extend_storage(r, &r->trace->storages, &file_id->storage, use);
+	return !ret && first ? assign_id(r, use) : ret;
 }
 
-/* A view without elements is not counted, but it follows its storage to the new id. */
-static int assign(struct repair *r, struct sight *sight)
+/* A view without elements is not counted, but it gets its storage's new id. */
+static int assign_storage(struct id_repair *r, struct tensor_use *use)
 {
-	const struct mention *mention = sight->mention;
-	struct edit edit = { mention->byte, mention->digits };
-	struct slot *slot = sight->slot;
+	const struct tensor_ref *ref = use->ref;
+	struct trace_edit edit = { ref->byte, ref->digits };
+	struct file_id *file_id = use->file_id;
 	int ret;
 
-	if (sight->maker) {
-		slot->maker = sight->maker;
-		slot->storage = 0;
+	if (use->creator) {
+		file_id->creator = use->creator;
+		file_id->storage = 0;
 	}
-	ret = mention->bytes ? count_in(r, sight) : 0;
-	if (ret || !slot->storage)
+	ret = ref->bytes ? count_use(r, use) : 0;
+	if (ret || !file_id->storage)
 		return ret;
-	sight->storage = mention->bytes ? slot->storage : 0;
-	edit.id = r->trace->storages.at[slot->storage - 1].id;
-	return edit.id == mention->id ? 0 : vec_push(&r->trace->edits, edit);
+	use->storage = ref->bytes ? file_id->storage : 0;
+	edit.id = r->trace->storages.at[file_id->storage - 1].id;
+	return edit.id == ref->id ? 0 : vec_push(&r->trace->edits, edit);
 }
 
-int trace_repair(struct gmm_trace *trace, struct outline *outline, storage_list *believed)
+int trace_assign_storage_ids(struct gmm_trace *trace, struct parsed_trace *parsed,
+			     storage_list *believed)
 {
-	const size_t mentions = outline->mentions.count;
-	struct repair r = { trace, outline, believed };
+	const size_t refs = parsed->refs.count;
+	struct id_repair r = { trace, parsed, believed };
 	int ret;
 
-	if (!outline->nodes.count)
+	if (!parsed->nodes.count)
 		return 0;
-	r.branches = new_array(outline->nodes.count, sizeof(*r.branches));
-	r.slots = new_array(mentions, sizeof(*r.slots));
-	r.slot_of = new_array(mentions, sizeof(*r.slot_of));
-	r.sights = new_array(mentions, sizeof(*r.sights));
-	ret = r.branches && r.slots && r.slot_of && r.sights ? build_tree(&r) : no_memory();
+	r.tree = new_array(parsed->nodes.count, sizeof(*r.tree));
+	r.file_ids = new_array(refs, sizeof(*r.file_ids));
+	r.file_id_of = new_array(refs, sizeof(*r.file_id_of));
+	r.uses = new_array(refs, sizeof(*r.uses));
+	ret = r.tree && r.file_ids && r.file_id_of && r.uses ? build_tree(&r) : no_memory();
 	if (!ret)
-		ret = find_slots(&r);
+		ret = index_file_ids(&r);
 	if (!ret)
-		walk(&r);
-	for (struct sight *sight = r.sights; !ret && sight < r.next; sight++)
-		ret = assign(&r, sight);
-	free(r.slots);
-	free(r.slot_of);
+		build_timeline(&r);
+	for (struct tensor_use *use = r.uses; !ret && use < r.next; use++)
+		ret = assign_storage(&r, use);
+	free(r.file_ids);
+	free(r.file_id_of);
 	if (!ret)
-		ret = trace_estimate_residency(trace, r.branches, outline->nodes.count, r.sights,
-					       r.next - r.sights);
-	free(r.branches);
-	free(r.sights);
+		ret = trace_estimate_residency(trace, r.tree, parsed->nodes.count, r.uses,
+					       r.next - r.uses);
+	free(r.tree);
+	free(r.uses);
 	return ret;
 }

@@ -1,34 +1,34 @@
 /* SPDX-License-Identifier: MIT */
-/* A trace's nodes and mentions in the order of time, which repair.c builds and resident.c reads. */
+/* A trace's nodes and tensors in time order. storage_ids.c builds this; resident.c reads it. */
 #ifndef TRACE_TIMELINE_H
 #define TRACE_TIMELINE_H
 
 #include "trace/trace.h"
 
-/* A node in the tree. Branches are in the order of their ids. */
-struct branch {
+/* A node in the call tree. The array of these is sorted by node id. */
+struct tree_node {
 	const struct trace_node *node;
-	struct branch *parent, *last; /* the last descendant, or itself */
-	size_t rank, size; /* it and its descendants have the ranks from @rank, @size of them */
-	size_t ranked; /* how many of those are given out */
-	const struct sight *start; /* the first one since it started */
-	uint64_t end; /* how many moments there were when it ended */
+	struct tree_node *parent, *last; /* the last descendant, or itself */
+	size_t rank, size; /* its subtree has the @size preorder ranks from @rank */
+	size_t ranked; /* how many of those ranks have been assigned */
+	const struct tensor_use *start; /* the first use since the node started */
+	uint64_t end; /* the number of moments when the node ended */
 };
 
-/* A mention in time. Sights are in the order in which they happened. */
-struct sight {
-	const struct mention *mention;
-	const struct branch *branch;
-	struct slot *slot;
-	struct sight *previous; /* of the slot */
-	const char *maker; /* if a storage is born here */
+/* A tensor_ref on the timeline. The array of these is in time order. */
+struct tensor_use {
+	const struct tensor_ref *ref;
+	const struct tree_node *tnode;
+	struct file_id *file_id;
+	struct tensor_use *previous; /* the previous use of @file_id */
+	const char *creator; /* the operator that creates a storage here, or NULL */
 	uint64_t moment;
-	uint32_t storage; /* its index plus one, or 0 if the mention has no elements */
+	uint32_t storage; /* its index plus one, or 0 if the tensor has no elements */
 	bool output;
 };
 
 /* Sets each storage's phase, and the moments between which it is resident. */
-int trace_estimate_residency(struct gmm_trace *trace, const struct branch *branches,
-			     size_t branch_count, const struct sight *sights, size_t sight_count);
+int trace_estimate_residency(struct gmm_trace *trace, const struct tree_node *tree, size_t nr_nodes,
+			     const struct tensor_use *uses, size_t nr_uses);
 
 #endif /* TRACE_TIMELINE_H */

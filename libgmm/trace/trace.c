@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
+/* gmm_trace_open(), and the calls that query an open trace. */
 #include "core/error.h"
 #include "core/opts.h"
 #include "trace/trace.h"
 
-const char *trace_keep(struct gmm_trace *trace, const char *string)
+const char *trace_intern(struct gmm_trace *trace, const char *string)
 {
 	void *entry = json_object_iter_at(trace->strings, string);
 
@@ -19,30 +20,30 @@ int trace_node_by_id(const void *left, const void *right)
 	return compare(a->id, b->id);
 }
 
-/* Added nodes precede the closing brackets, which a cut can put at the same byte. */
+/* Added nodes precede the closing brackets, which truncation can put at the same offset. */
 static int by_byte(const void *left, const void *right)
 {
-	const struct edit *a = left, *b = right;
+	const struct trace_edit *a = left, *b = right;
 
 	return compare(a->byte, b->byte) ?: compare(b->adds_nodes, a->adds_nodes);
 }
 
 static int analyse(struct gmm_trace *trace, const char *path, uint32_t flags)
 {
-	struct outline outline = {};
+	struct parsed_trace parsed = {};
 	storage_list believed = {};
-	int ret = trace_read(trace, path, &outline);
+	int ret = trace_read(trace, path, &parsed);
 
 	if (!ret)
-		ret = trace_repair(trace, &outline, &believed);
-	free(outline.nodes.at);
-	free(outline.mentions.at);
-	free(outline.devices.at);
+		ret = trace_assign_storage_ids(trace, &parsed, &believed);
+	free(parsed.nodes.at);
+	free(parsed.refs.at);
+	free(parsed.devices.at);
 	if (!ret)
-		ret = trace_add_up(trace, &believed);
+		ret = trace_compute_peaks(trace, &believed);
 	free(believed.at);
 	if (!ret && trace->edits.count)
-		qsort(trace->edits.at, trace->edits.count, sizeof(struct edit), by_byte);
+		qsort(trace->edits.at, trace->edits.count, sizeof(struct trace_edit), by_byte);
 	return ret || (flags & GMM_TRACE_NO_PLAN) ? ret : trace_plan(trace);
 }
 

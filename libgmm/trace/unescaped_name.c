@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: MIT
-/* PyTorch writes a node's name as it is, so only what it writes next tells where the name ends. */
+/* PyTorch does not escape a node's name, so only the text after it shows where the name ends. */
 #include "core/error.h"
 #include "json/jansson.h"
 #include "trace/read.h"
 
 #define ENDS_TRIED_MAX 16
 
-/* In these, '#' stands for digits, and a newline for white space that starts with a line break. */
+/* In a pattern, '#' matches digits, and '\n' white space that starts with a line break. */
 #define BEFORE_NAME "{\n\"id\": #, \"name\": "
-#define NAME_TOKEN 4 /* behind the object, "id", its value and "name" */
-#define BEHIND_NAME "\", \"ctrl_deps\": #,\n\"inputs\": {\"values\": ["
+#define NAME_TOKEN 4 /* after the object, "id", its value and "name" */
+#define AFTER_NAME "\", \"ctrl_deps\": #,\n\"inputs\": {\"values\": ["
 #define LAST_LINE "\n\"attrs\": [{\""
 
-/* What follows the text that matches @pattern, or NULL. */
+/* Returns the end of the text that matches @pattern, or NULL. */
 static const char *match(const char *at, const char *pattern)
 {
 	for (; *pattern; pattern++) {
@@ -31,14 +31,14 @@ static bool is_whole_node(const struct scan *scan, int ret)
 	return !ret && token_member(scan->tokens.at, "inputs");
 }
 
-/* The layout is the observer's own, which tells the name's end whatever the name holds. */
-static int scan_in_layout(struct trace_reader *r, const char *name, int ret)
+/* Scans a node in the observer's own layout, which shows the end of any name. */
+static int scan_observer_layout(struct trace_reader *r, const char *name, int ret)
 {
-	const char *stop = is_whole_node(&r->scan, ret) ? r->scan.at : r->text.end;
+	const char *stop = is_whole_node(&r->scan, ret) ? r->scan.at : r->in.end;
 	const char *at = name + 1;
 	int tries = 0;
 
-	if (!ret && match(name + r->scan.tokens.at[NAME_TOKEN].length - 1, BEHIND_NAME))
+	if (!ret && match(name + r->scan.tokens.at[NAME_TOKEN].length - 1, AFTER_NAME))
 		return 0;
 	for (; *at && at < stop && tries < ENDS_TRIED_MAX; at++) {
 		if (*at == '\n' && match(at, LAST_LINE))
@@ -46,13 +46,13 @@ static int scan_in_layout(struct trace_reader *r, const char *name, int ret)
 		/* A run of line breaks is matched once. */
 		if (*at == '\n')
 			at = skip_space(at) - 1;
-		if (!match(at, BEHIND_NAME))
+		if (!match(at, AFTER_NAME))
 			continue;
 		tries++;
-		replace_invalid_utf8(r->text.buffer + (name - r->text.buffer), at);
+		replace_invalid_utf8(r->in.buffer + (name - r->in.buffer), at);
 		r->scan.raw = name;
 		r->scan.raw_end = at;
-		ret = scan_value(&r->scan, r->text.at);
+		ret = scan_value(&r->scan, r->in.at);
 		if (ret != -EBADMSG)
 			return ret;
 	}
@@ -64,7 +64,7 @@ static int scan_in_layout(struct trace_reader *r, const char *name, int ret)
 	return -EBADMSG;
 }
 
-/* The opening quote of the name in a node that did not scan well, if the scan came that far. */
+/* Returns the name's opening quote in a node that failed to scan, if the scan got that far. */
 static const char *find_name(const struct scan *scan)
 {
 	const struct token *t = scan->tokens.at, *end = t + scan->tokens.count;
@@ -78,10 +78,10 @@ static const char *find_name(const struct scan *scan)
 }
 
 /*
- * In any other layout, the name ends before the key that follows it in its schema.
- * The search stays inside the node, lest damage of another kind swallow it.
+ * In any other layout, the name ends before the key that follows it in its schema. The search stays
+ * inside the node, so that a node with other damage is not swallowed.
  */
-static int scan_with_raw_name(struct trace_reader *r, int ret)
+static int scan_other_layout(struct trace_reader *r, int ret)
 {
 	const char *name = find_name(&r->scan), *at;
 
@@ -91,43 +91,42 @@ static int scan_with_raw_name(struct trace_reader *r, int ret)
 		if (starts_with(at, "\", \"ctrl_deps\":") || starts_with(at, "\", \"id\":")) {
 			r->scan.raw = name;
 			r->scan.raw_end = at;
-			return scan_value(&r->scan, r->text.at);
+			return scan_value(&r->scan, r->in.at);
 		}
 	}
 	/* Either the window is too short to tell, or the text may end inside the name. */
-	if (!*at && ((at == r->text.end && !r->text.ended) || !strchr(name, '}')) &&
-	    at > r->scan.at)
+	if (!*at && ((at == r->in.end && !r->in.ended) || !strchr(name, '}')) && at > r->scan.at)
 		r->scan.at = at;
 	return ret;
 }
 
-int scan_node(struct trace_reader *r)
+int trace_scan_node(struct trace_reader *r)
 {
-	const char *name = r->by_observer ? match(r->text.at, BEFORE_NAME) : NULL;
-	int ret = scan_value(&r->scan, r->text.at);
+	const char *name = r->by_observer ? match(r->in.at, BEFORE_NAME) : NULL;
+	int ret = scan_value(&r->scan, r->in.at);
 
 	if (ret == -ENOMEM)
 		return ret;
 	if (name && *name == '"')
-		return scan_in_layout(r, name, ret);
+		return scan_observer_layout(r, name, ret);
 	/* A name with "} in it ends the node early. */
-	return is_whole_node(&r->scan, ret) ? 0 : scan_with_raw_name(r, ret);
+	return is_whole_node(&r->scan, ret) ? 0 : scan_other_layout(r, ret);
 }
 
-int mend_name(struct trace_reader *r)
+int trace_escape_name(struct trace_reader *r)
 {
-	struct position at = text_position(&r->text, r->scan.raw);
-	struct edit edit = { at.byte, r->scan.raw_end + 1 - r->scan.raw };
+	struct text_pos at = trace_input_pos(&r->in, r->scan.raw);
+	struct trace_edit edit = { at.byte, r->scan.raw_end + 1 - r->scan.raw };
 	json_t *name = json_stringn(r->scan.raw + 1, edit.length - 2);
 	char *escaped = json_to_text(name);
 
-	edit.text = escaped ? trace_keep(r->trace, escaped) : NULL;
+	edit.text = escaped ? trace_intern(r->trace, escaped) : NULL;
 	json_decref(name);
 	free(escaped);
 	if (!edit.text || vec_push(&r->trace->edits, edit))
 		return no_memory();
-	if (++r->raw_names > NAME_WARNINGS_MAX)
+	if (++r->unescaped_names > NAME_WARNINGS_MAX)
 		return 0;
-	return read_warn(r, POSITION ": a node's name is not escaped, and is taken as it stands",
-			 POSITION_OF(at));
+	return trace_warn(r, POS_FORMAT ": a node's name is not escaped, and is read literally",
+			  POS_ARGS(at));
 }

@@ -11,7 +11,7 @@ from trace_files import document, flat, node
 
 @pytest.fixture
 def fix(gmm, tmp_path):
-    """Gives the fixed nodes and the report, and checks that a second fix has nothing to do."""
+    """Returns the fixed nodes and the report, and checks that a second fix has nothing to do."""
 
     def run(text):
         path, once, twice = (tmp_path / name for name in ("in", "once", "twice"))
@@ -67,7 +67,7 @@ def test_only_the_trainers_nodes_are_kept(fix, seed):
 
 @pytest.mark.parametrize("before", [0, 20])
 @pytest.mark.parametrize("child_does", ["precede", "finish", "outlast"])
-def test_a_child_can_write_the_header_the_end_or_behind_the_end(fix, before, child_does):
+def test_a_child_can_write_the_header_the_end_or_after_the_end(fix, before, child_does):
     rng, main = random.Random(1), Process()
     main.run("main", rng, before)
     start, child = main.take(), main.fork()
@@ -106,14 +106,14 @@ def named(name):
     ],
     ids=range(11),
 )
-def test_any_name_is_taken_as_it_stands(fix, name):
+def test_any_name_is_read_literally(fix, name):
     main, text = named(name)
     nodes, report = fix(text)
     assert tree(nodes) == [(i, n.replace("\udcff\udcc3", "??"), p) for i, n, p in tree(main.nodes)]
     assert "name is not escaped" in report["warnings"][0]
 
 
-def test_damage_behind_an_unescaped_name_is_an_error(gmm, tmp_path):
+def test_damage_after_an_unescaped_name_is_an_error(gmm, tmp_path):
     before, name, behind = named('a"b')[1].partition('a"b')
     (tmp_path / "in").write_text(before + name + behind.replace('"outputs":', '"outputs";', 1))
     assert b"expected ':'" in gmm("trace", "stats", tmp_path / "in", status=1).stderr

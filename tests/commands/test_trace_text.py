@@ -41,7 +41,7 @@ def stats(gmm, path):
 
 
 @pytest.fixture
-def mended(gmm, path):
+def fixed_json(gmm, path):
     def run():
         gmm("trace", "fix", path, path)
         once = path.read_bytes()
@@ -81,44 +81,44 @@ def test_the_way_it_is_saved_changes_nothing(stats, text):
 @pytest.mark.parametrize(
     ("before", "nodes"), [(b'{"id": 2', 0), (b',\n{"id": 4', 2), (b'p4"', 2), (b"2}\n", 3)]
 )
-def test_a_cut_off_file_gives_its_whole_nodes(stats, mended, padding, before, nodes):
+def test_a_cut_off_file_keeps_its_complete_nodes(stats, fixed_json, padding, before, nodes):
     cut = SOUND.index(before)
     report = stats(SOUND[:cut] + padding)
     assert report["nodes"] == report["storages"] == nodes
     assert f"cut off after {nodes} whole nodes" in report["warnings"][0]
     if not padding.startswith(b" "):
         assert report["warnings"][0].startswith(position(SOUND, cut))
-    whole = mended()
+    whole = fixed_json()
     assert whole["nodes"].pop()["id"] == 1
     assert whole == {"schema": "1.1.1-chakra.0.0.4", "nodes": json.loads(FIXED)["nodes"][:nodes]}
 
 
 @pytest.mark.parametrize("lost", [1, 8, 3000])
-def test_a_cut_off_gzip_gives_its_whole_nodes(stats, mended, lost):
+def test_a_cut_off_gzip_keeps_its_complete_nodes(stats, fixed_json, lost):
     packed = gzip.compress(document(node(i, [], [tensor(i)]) for i in range(2, 2002)))[:-lost]
     text = zlib.decompressobj(31).decompress(packed)
     report = stats(packed)
-    assert report["nodes"] == text.count(b'"}]}') == len(mended()["nodes"]) - 1 > 0
+    assert report["nodes"] == text.count(b'"}]}') == len(fixed_json()["nodes"]) - 1 > 0
     assert report["warnings"][0].startswith(position(text, len(text)))
 
 
 @pytest.mark.parametrize("shape", [dict, flat])
 @pytest.mark.parametrize("name", ['say "hi"', "c:\\", "c:\\x é", "a\n\tb", '", "a": {', 'x"}, "'])
-def test_an_unescaped_name_is_taken_as_it_stands(stats, mended, shape, name):
+def test_an_unescaped_name_is_read_literally(stats, fixed_json, shape, name):
     text = document(map(shape, NODES)).replace(b"op3", name.encode())
     report = stats(text)
     quote = document(map(shape, NODES)).index(b'"op3"')
     assert report["nodes"] == 3 and len(report["warnings"]) == 1
     assert report["warnings"][0].startswith(position(text, quote) + ": a node's name")
-    assert [each["name"] for each in mended()["nodes"]] == ["op2", name, "op4"]
+    assert [each["name"] for each in fixed_json()["nodes"]] == ["op2", name, "op4"]
 
 
-def test_many_unescaped_names_give_few_warnings(stats, mended):
+def test_many_unescaped_names_cause_few_warnings(stats, fixed_json):
     name = '"}' + "x" * 500
     text = document(node(i) for i in range(2, 2002)).replace(b"aten::op", name.encode())
     warnings = stats(text)["warnings"]
     assert len(warnings) == 11 and warnings[-1] == "in all, 2000 names are not escaped"
-    assert {each["name"] for each in mended()["nodes"]} == {name}
+    assert {each["name"] for each in fixed_json()["nodes"]} == {name}
 
 
 def test_a_newer_schema_is_read_with_a_warning(stats):
@@ -177,14 +177,14 @@ def test_any_other_fault_is_an_error_with_its_position(gmm, path, old, new, prob
         (lambda: SOUND[:20], "ends before its nodes begin"),
         (lambda: b'{"nodes": []}', 'lacks "schema" or "nodes"'),
         (lambda: gzip.compress(SOUND)[:-8] + bytes(8), "gzip data is damaged"),
-        (lambda: gzip.compress(SOUND) + SOUND, "no gzip data follows"),
-        (lambda: gzip.compress(SOUND) + bytes(200000) + b"x", "no gzip data follows"),
+        (lambda: gzip.compress(SOUND) + SOUND, "not gzip follows"),
+        (lambda: gzip.compress(SOUND) + bytes(200000) + b"x", "not gzip follows"),
         (lambda: SOUND.replace(b"0.5", b" " * 2**25 + b"0", 1), "longer than 32 MiB"),
         (lambda: document([node(2, [tensor(1, device=str(i)) for i in range(257)])]), "devices"),
         (lambda: document([node(2, [tensor(i, [2**59]) for i in range(1, 10)])]), "address space"),
     ],
 )
-def test_what_is_no_trace_or_beyond_a_limit_is_refused(gmm, path, make, problem):
+def test_what_is_not_a_trace_or_beyond_a_limit_is_refused(gmm, path, make, problem):
     path.write_bytes(make())
     assert problem in gmm("trace", "stats", path, status=1).stderr.decode()
 
@@ -207,9 +207,9 @@ def test_fix_replaces_only_regular_files(gmm, path, tmp_path):
     assert b"its folder" in gmm("trace", "fix", path, tmp_path / "no/out", status=1).stderr
 
 
-def test_fix_keeps_a_link_that_leads_nowhere(gmm, path, tmp_path):
+def test_fix_keeps_a_dangling_link(gmm, path, tmp_path):
     (link := tmp_path / "link").symlink_to("nowhere")
-    assert b"leads nowhere" in gmm("trace", "fix", path, link, status=1).stderr
+    assert b"dangling" in gmm("trace", "fix", path, link, status=1).stderr
     assert link.is_symlink()
 
 

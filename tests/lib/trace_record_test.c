@@ -37,7 +37,7 @@ static json_t *column(json_t *node, const char *side, const char *key)
 	return json_object_get(json_object_get(node, side), key);
 }
 
-/* The first that has this name. */
+/* Returns the first node with this name. */
 static json_t *named(json_t *trace, const char *name)
 {
 	json_t *node;
@@ -202,7 +202,7 @@ TEST_F(record, a_label_stays_one_string)
 	json_decref(trace);
 }
 
-TEST_F(record, closing_a_context_frees_its_storage_alone)
+TEST_F(record, closing_a_context_frees_only_its_own_storage)
 {
 	struct rig other;
 
@@ -348,8 +348,8 @@ static void *churn(void *gmm)
 	return NULL;
 }
 
-/* Counts the storages, or gives -1 unless each is allocated once, used, and freed at most once. */
-static int count_orderly(json_t *trace)
+/* Counts the storages. Returns -1 unless each is allocated once, used, and freed at most once. */
+static int count_valid_lifetimes(json_t *trace)
 {
 	json_t *seen = json_object(), *node;
 	bool orderly = trace;
@@ -387,7 +387,7 @@ TEST_F(record, starts_and_stops_race_with_threads_in_two_contexts)
 		OK(gmm_trace_start(PATH));
 		for (unsigned int end = rounds + 20 + THREADS; rounds < end;)
 			usleep(100);
-		EXPECT_LE(20, count_orderly(stop()));
+		EXPECT_LE(20, count_valid_lifetimes(stop()));
 	}
 	finished = true;
 	for (int i = 0; i < THREADS; i++)

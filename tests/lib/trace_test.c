@@ -59,7 +59,7 @@ static uint64_t nodes_of(const struct gmm_trace *trace)
 }
 
 /* Whether its fix is a whole trace with the same storages, each with an id of its own. */
-static bool fix_holds(const struct gmm_trace *trace)
+static bool fix_is_valid(const struct gmm_trace *trace)
 {
 	struct gmm_traced_figures before = { sizeof(before) }, after = before;
 	struct gmm_trace_info info = { sizeof(info) };
@@ -82,7 +82,7 @@ static bool fix_holds(const struct gmm_trace *trace)
 	return holds;
 }
 
-TEST_F(trace, a_storage_tells_its_life)
+TEST_F(trace, a_storage_reports_its_lifetime)
 {
 	struct gmm_traced_storage s = { sizeof(s) };
 
@@ -124,7 +124,7 @@ TEST_F(trace, the_plan_can_be_left_out)
 	OK(gmm_trace_open(scratch("in"), &opts, &trace));
 	OK(gmm_trace_figures(trace, 0, &f));
 	EXPECT_TRUE(f.storages == 3 && f.peak_bytes == 400 && f.planned_bytes == 0);
-	EXPECT_TRUE(fix_holds(trace));
+	EXPECT_TRUE(fix_is_valid(trace));
 	gmm_trace_close(trace);
 
 	opts.flags <<= 1;
@@ -164,7 +164,7 @@ TEST_F(trace, a_cut_anywhere_keeps_the_whole_nodes)
 				continue;
 			ASSERT_EQ(nodes, nodes_of(trace));
 			ASSERT_NE(NULL, strstr(gmm_trace_warning(trace, nodes == 3), "cut off"));
-			ASSERT_TRUE(cut % 8 || fix_holds(trace)) TH_LOG("at %zu", cut);
+			ASSERT_TRUE(cut % 8 || fix_is_valid(trace)) TH_LOG("at %zu", cut);
 			gmm_trace_close(trace);
 		}
 	}
@@ -189,7 +189,7 @@ TEST_F(trace, a_changed_byte_gives_a_position_or_loses_no_node)
 			continue;
 		}
 		ASSERT_EQ(3, nodes_of(trace)) TH_LOG("%s", text);
-		ASSERT_TRUE(++read % 16 || fix_holds(trace)) TH_LOG("%s", text);
+		ASSERT_TRUE(++read % 16 || fix_is_valid(trace)) TH_LOG("%s", text);
 		gmm_trace_close(trace);
 	}
 	EXPECT_GT(read, 100);

@@ -14,25 +14,25 @@
 #include "core/error.h"
 #include "trace/record/file.h"
 
-static int claim(int fd)
+static int lock_and_truncate(int fd)
 {
 	struct stat st;
 
 	if (fstat(fd, &st))
-		return fail_errno("examine it");
-	/* A pipe would stall the program, or kill it with SIGPIPE. */
+		return fail_errno("stat it");
+	/* A pipe could block the program, or kill it with SIGPIPE. */
 	if (!S_ISREG(st.st_mode))
 		return fail(-EINVAL, "it is not a regular file");
-	/* A file system without locks is no reason to do without a trace. */
+	/* Record anyway on a file system that has no locks. */
 	if (flock(fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK)
 		return fail(-EEXIST, "another process is recording to it");
-	return st.st_size && ftruncate(fd, 0) ? fail_errno("empty it") : 0;
+	return st.st_size && ftruncate(fd, 0) ? fail_errno("truncate it") : 0;
 }
 
 int record_file_open(struct record_file *file, const char *path)
 {
 	int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666);
-	int ret = fd < 0 ? fail_errno("create it") : claim(fd);
+	int ret = fd < 0 ? fail_errno("create it") : lock_and_truncate(fd);
 	struct rlimit limit;
 
 	if (ret) {
@@ -47,7 +47,7 @@ int record_file_open(struct record_file *file, const char *path)
 	return 0;
 }
 
-/* Opens @name, with @dot and the pid in place of what lies from @at to @rest. */
+/* Opens @name, with the text from @at to @rest replaced by @dot and the pid. */
 static int open_with_pid(struct record_file *file, const char *name, const char *at,
 			 const char *dot, const char *rest)
 {
@@ -61,14 +61,14 @@ static int open_with_pid(struct record_file *file, const char *name, const char 
 	return ret;
 }
 
-int record_file_open_shared(struct record_file *file, const char *name, bool yield)
+int record_file_open_shared(struct record_file *file, const char *name, bool add_pid)
 {
 	const char *at = strstr(name, "%p");
 	int ret;
 
 	if (at)
 		return open_with_pid(file, name, at, "", at + 2);
-	ret = yield ? -EEXIST : record_file_open(file, name);
+	ret = add_pid ? -EEXIST : record_file_open(file, name);
 	if (ret != -EEXIST)
 		return ret;
 	at = strrchr(basename(name), '.') ?: strchr(name, '\0');

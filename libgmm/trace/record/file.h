@@ -13,15 +13,16 @@ struct record_file {
 	char path[PATH_MAX];
 };
 
-/* -EEXIST if another process is recording to it. */
+/* Returns -EEXIST if another process is recording to @path. */
 int record_file_open(struct record_file *file, const char *path);
 /*
- * For a name from the environment, which other processes have too. "%p" in it is the
- * pid. If it is taken, or @yield is set, the pid goes in before the extension.
+ * Opens a name from the environment, which other processes may have too. "%p" in it becomes the
+ * pid. If the file is in use, or @add_pid is set, the pid is inserted before the extension.
  */
-int record_file_open_shared(struct record_file *file, const char *name, bool yield);
-/* These two return 0 or the system's errno, and leave gmm_last_error() alone. */
+int record_file_open_shared(struct record_file *file, const char *name, bool add_pid);
+/* Returns 0 or a positive errno, and does not set gmm_last_error(). */
 int record_file_append(struct record_file *file, const char *bytes, size_t size);
+/* Returns 0 or a positive errno, and does not set gmm_last_error(). */
 int record_file_close(struct record_file *file);
 
 #endif /* TRACE_RECORD_FILE_H */

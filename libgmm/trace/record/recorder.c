@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 /*
- * The process's one recorder. It keeps its own account of the storages that it has
- * announced, so however calls race with each other and with the start, a storage is
- * announced once, then mentioned, then freed once.
+ * The process's one trace recorder. It keeps its own table of the storages that it has recorded. So
+ * however calls race with each other and with the start of the recording, the trace has one alloc
+ * or adopt node for a storage, then its uses, then one free node.
  *
- * Its lock comes just before storage.lock.
+ * In the lock order, the recorder's lock comes just before storage.lock.
  */
 #include <stdio.h>
 #include <string.h>
@@ -16,34 +16,34 @@
 #include "trace/record/file.h"
 #include "trace/record/node.h"
 
-/* Whoever the trace has in one slot of the id table. */
-struct tenant {
-	gmm_id id; /* 0 if nobody */
-	gmm_id storage; /* its own id, or its parent's: an adoption inside owned storage is a view */
+/* The storage that the trace has in one slot of the id table. */
+struct recorded_storage {
+	gmm_id id; /* 0 if there is none */
+	gmm_id storage; /* its own id, or its parent's: an adoption of owned storage is a view */
 	const struct gmm *gmm;
 	char *addr;
 	uint64_t size;
 	char device[sizeof(((struct device *)0)->name)];
 };
 
-struct recorder {
+struct trace_recorder {
 	struct record_file file;
-	int err; /* the errno that cut the trace off */
-	bool unattended; /* $GMM_TRACE started it, so no caller will ask how it went */
+	int err; /* the errno that truncated the trace */
+	bool from_env; /* $GMM_TRACE started it, so no caller will see an error */
 	uint64_t nodes, threads;
 	struct draft_text text;
-	VEC(struct tenant) tenants;
+	VEC(struct recorded_storage) storages;
 	VEC(struct mention) mentions;
 };
 
 atomic_bool tracer_on;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these */
-static struct recorder *recorder;
-static uint64_t recordings; /* begun here, or in a process that forked this one */
-static pid_t obeyed; /* the last of those processes to act on $GMM_TRACE */
+static struct trace_recorder *recorder;
+static uint64_t recordings; /* started by this process or its ancestors by fork() */
+static pid_t env_pid; /* the last of those processes that acted on $GMM_TRACE */
 
-static void cut_off(struct recorder *r, int err)
+static void fail_recording(struct trace_recorder *r, int err)
 {
 	char path[sizeof(r->file.path)];
 
@@ -51,25 +51,25 @@ static void cut_off(struct recorder *r, int err)
 		return;
 	r->err = err;
 	tracer_on = false;
-	if (!r->unattended)
+	if (!r->from_env)
 		return;
 	gmm_escape(path, sizeof(path), r->file.path);
 	errno = err;
 	dprintf(STDERR_FILENO, "libgmm: GMM_TRACE: %s is cut off: %m\n", path);
 }
 
-static void flush(struct recorder *r)
+static void flush(struct trace_recorder *r)
 {
 	int err = r->err ?: r->text.failed ? ENOMEM : 0;
 
 	if (!err)
 		err = record_file_append(&r->file, r->text.at, r->text.length);
 	if (err)
-		cut_off(r, err);
+		fail_recording(r, err);
 	r->text.length = 0;
 }
 
-static void add_call(struct recorder *r, const struct recorded_call *call)
+static void add_call(struct trace_recorder *r, const struct recorded_call *call)
 {
 	static __thread struct recorded_thread thread;
 	static __thread uint64_t recording;
@@ -82,99 +82,104 @@ static void add_call(struct recorder *r, const struct recorded_call *call)
 	word_call(&r->text, ++r->nodes, thread, call);
 }
 
-static struct tenant *find_tenant(struct recorder *r, gmm_id id)
+static struct recorded_storage *find_storage(struct trace_recorder *r, gmm_id id)
 {
 	size_t slot = id % ID_GENERATION;
 
-	return id && slot < r->tenants.room && r->tenants.at[slot].id == id ? &r->tenants.at[slot] :
-									      NULL;
+	return id && slot < r->storages.room && r->storages.at[slot].id == id ?
+		       &r->storages.at[slot] :
+		       NULL;
 }
 
-/* A tensor that another thread has freed meanwhile is undefined. */
-static struct mention mention(struct recorder *r, const struct gmm_tensor *tensor, uint64_t extent,
-			      bool written)
+/* A tensor that another thread has freed meanwhile is recorded as undefined. */
+static struct mention tensor_operand(struct trace_recorder *r, const struct gmm_tensor *tensor,
+				     uint64_t extent, bool written)
 {
-	const struct tenant *tenant = find_tenant(r, tensor->id);
-	const struct tenant *owner = tenant ? find_tenant(r, tenant->storage) : NULL;
+	const struct recorded_storage *entry = find_storage(r, tensor->id);
+	const struct recorded_storage *owner = entry ? find_storage(r, entry->storage) : NULL;
 	struct mention m = { *tensor, extent, .input = true, .output = written };
 
 	if (owner) {
-		m.tensor.offset += tenant->addr - owner->addr;
+		m.tensor.offset += entry->addr - owner->addr;
 		m.storage = owner->id;
 		m.device = owner->device;
 	}
 	return m;
 }
 
-static struct mention mention_whole(struct recorder *r, const struct tenant *t, bool written)
+static struct mention whole_operand(struct trace_recorder *r, const struct recorded_storage *t,
+				    bool written)
 {
-	return mention(r, &(struct gmm_tensor){ t->id, 0, GMM_U8, 1, { t->size }, { 1 } }, t->size,
-		       written);
+	return tensor_operand(r, &(struct gmm_tensor){ t->id, 0, GMM_U8, 1, { t->size }, { 1 } },
+			      t->size, written);
 }
 
-static void see_off(struct recorder *r, struct tenant *tenant)
+static void record_free(struct trace_recorder *r, struct recorded_storage *entry)
 {
-	if (tenant->id && tenant->id == tenant->storage) {
-		struct mention whole = mention_whole(r, tenant, false);
+	if (entry->id && entry->id == entry->storage) {
+		struct mention whole = whole_operand(r, entry, false);
 
 		add_call(r, &(struct recorded_call){ "free", .mentions = &whole, .count = 1 });
 	}
-	tenant->id = 0;
+	entry->id = 0;
 }
 
-/* Under the storage's lock. */
-static void take_in(struct recorder *r, struct tenant *tenant, const struct storage *s)
+/* Caller holds @s->lock. */
+static void record_new_storage(struct trace_recorder *r, struct recorded_storage *entry,
+			       const struct storage *s)
 {
 	const struct gmm *gmm = load_relaxed(&s->gmm);
 	bool on_gpu = s->place == GMM_DEVICE && gmm->device->is_gpu;
 	struct mention whole;
 
-	/* The free of the slot's last tenant may still be on its way here. */
-	see_off(r, tenant);
-	*tenant = (struct tenant){ s->id, s->parent ? s->parent_id : s->id, gmm, s->addr, s->size,
-				   "cpu" };
+	/* The free of the slot's previous storage may not have been reported yet. */
+	record_free(r, entry);
+	*entry = (struct recorded_storage){ s->id,   s->parent ? s->parent_id : s->id,
+					    gmm,     s->addr,
+					    s->size, "cpu" };
 	if (on_gpu)
-		memcpy(tenant->device, gmm->device->name, sizeof(tenant->device));
+		memcpy(entry->device, gmm->device->name, sizeof(entry->device));
 
-	whole = mention_whole(r, tenant, true);
+	whole = whole_operand(r, entry, true);
 	whole.input = s->parent;
 	add_call(r, &(struct recorded_call){ s->block ? "alloc" : "adopt", NULL, s->notes.label,
 					     &whole, 1 });
 }
 
-/* Announces the slot's tenant if that is due. Returns false if it has never had one. */
-static bool announce(struct recorder *r, size_t slot, bool views)
+/* Records the slot's storage if it is live and new. Returns false if the slot was never used. */
+static bool record_slot(struct trace_recorder *r, size_t slot, bool views)
 {
 	struct storage *s = id_slot(slot);
 	bool used;
 
-	if (vec_reserve(&r->tenants, slot + 1)) {
-		cut_off(r, ENOMEM);
+	if (vec_reserve(&r->storages, slot + 1)) {
+		fail_recording(r, ENOMEM);
 		return false;
 	}
 	spin_lock(&s->lock);
 	used = s->id;
 	if (s->holds && !(s->state & STORAGE_FREED) && (views || !s->parent) &&
-	    !find_tenant(r, s->id))
-		take_in(r, &r->tenants.at[slot], s);
+	    !find_storage(r, s->id))
+		record_new_storage(r, &r->storages.at[slot], s);
 	spin_unlock(&s->lock);
 	flush(r);
 	return used;
 }
 
-/* Slots are taken in order, but a forked child lacks its parent's chunks. */
-static void announce_all(struct recorder *r, bool views)
+/* Slots are allocated in order, but a forked child lacks its parent's chunks. */
+static void record_all_slots(struct trace_recorder *r, bool views)
 {
 	for (size_t first = 0; first < ID_GENERATION; first += ID_CHUNK_SLOTS) {
 		size_t slot = first ?: 1;
 
-		while (slot < first + ID_CHUNK_SLOTS && id_slot(slot) && announce(r, slot, views))
+		while (slot < first + ID_CHUNK_SLOTS && id_slot(slot) &&
+		       record_slot(r, slot, views))
 			slot++;
 	}
 }
 
-/* Locks the recorder, unless there is nothing to record to. */
-static struct recorder *enter(void)
+/* Returns the recorder with the lock held, or NULL without it if nothing is being recorded. */
+static struct trace_recorder *lock_recorder(void)
 {
 	pthread_mutex_lock(&lock);
 	if (recorder && !recorder->err)
@@ -183,7 +188,7 @@ static struct recorder *enter(void)
 	return NULL;
 }
 
-static void leave(struct recorder *r)
+static void flush_and_unlock(struct trace_recorder *r)
 {
 	flush(r);
 	pthread_mutex_unlock(&lock);
@@ -191,71 +196,71 @@ static void leave(struct recorder *r)
 
 void tracer_born(gmm_id id)
 {
-	struct recorder *r = enter();
+	struct trace_recorder *r = lock_recorder();
 
 	if (!r)
 		return;
-	announce(r, id % ID_GENERATION, true);
-	leave(r);
+	record_slot(r, id % ID_GENERATION, true);
+	flush_and_unlock(r);
 }
 
 void tracer_freed(gmm_id id)
 {
-	struct recorder *r = enter();
-	struct tenant *tenant;
+	struct trace_recorder *r = lock_recorder();
+	struct recorded_storage *entry;
 
 	if (!r)
 		return;
-	tenant = find_tenant(r, id);
-	if (tenant)
-		see_off(r, tenant);
-	leave(r);
+	entry = find_storage(r, id);
+	if (entry)
+		record_free(r, entry);
+	flush_and_unlock(r);
 }
 
 void tracer_closed(const struct gmm *gmm)
 {
-	struct recorder *r = enter();
+	struct trace_recorder *r = lock_recorder();
 
 	if (!r)
 		return;
-	for (size_t slot = 0; slot < r->tenants.room; slot++) {
-		if (r->tenants.at[slot].gmm == gmm)
-			see_off(r, &r->tenants.at[slot]);
+	for (size_t slot = 0; slot < r->storages.room; slot++) {
+		if (r->storages.at[slot].gmm == gmm)
+			record_free(r, &r->storages.at[slot]);
 		flush(r);
 	}
-	leave(r);
+	flush_and_unlock(r);
 }
 
-/* As enter(), with room for @count mentions. */
-static struct recorder *enter_with(size_t count)
+/* Like lock_recorder(), but also reserves room for @count operands. */
+static struct trace_recorder *lock_and_reserve(size_t count)
 {
-	struct recorder *r = enter();
+	struct trace_recorder *r = lock_recorder();
 
 	if (!r || !vec_reserve(&r->mentions, count))
 		return r;
-	cut_off(r, ENOMEM);
-	leave(r);
+	fail_recording(r, ENOMEM);
+	flush_and_unlock(r);
 	return NULL;
 }
 
 void tracer_queued(const struct op *op)
 {
-	struct recorder *r = enter_with(op->nr_operands);
+	struct trace_recorder *r = lock_and_reserve(op->nr_operands);
 
 	if (!r)
 		return;
 	for (size_t i = 0; i < op->nr_operands; i++)
-		r->mentions.at[i] = mention(r, &op->operands[i].tensor, op->operands[i].extent,
-					    op->operands[i].write);
+		r->mentions.at[i] = tensor_operand(r, &op->operands[i].tensor,
+						   op->operands[i].extent, op->operands[i].write);
 	add_call(r,
 		 &(struct recorded_call){ op_name(op->kind), op->kernel ? op->kernel->name : NULL,
 					  NULL, r->mentions.at, op->nr_operands });
-	leave(r);
+	flush_and_unlock(r);
 }
 
 void tracer_launched(const struct gmm_graph *graph)
 {
-	struct recorder *r = enter_with(graph->count);
+	struct trace_recorder *r = lock_and_reserve(graph->count);
 	size_t count = 0;
 
 	if (!r)
@@ -264,49 +269,49 @@ void tracer_launched(const struct gmm_graph *graph)
 		const struct binding *binding = &graph->bindings[i];
 
 		if (!binding->dormant)
-			r->mentions.at[count++] =
-				mention(r, &graph->tensors[i], binding->extent, binding->written);
+			r->mentions.at[count++] = tensor_operand(r, &graph->tensors[i],
+								 binding->extent, binding->written);
 	}
 	add_call(r, &(struct recorded_call){ "graph_launch", .mentions = r->mentions.at,
 					     .count = count });
-	leave(r);
+	flush_and_unlock(r);
 }
 
-/* Under the lock. The file is closed. */
-static void discard(void)
+/* Caller holds the lock, and has closed the file. */
+static void free_recorder(void)
 {
 	tracer_on = false;
 	free(recorder->text.at);
-	free(recorder->tenants.at);
+	free(recorder->storages.at);
 	free(recorder->mentions.at);
 	free(recorder);
 	recorder = NULL;
 }
 
-/* Under the lock. */
-static int finish(void)
+/* Caller holds the lock. */
+static int stop_recording(void)
 {
-	struct recorder *r = recorder;
+	struct trace_recorder *r = recorder;
 	int err, ret = 0;
 
 	word_tail(&r->text);
 	flush(r);
 	err = record_file_close(&r->file);
 	if (err)
-		cut_off(r, err);
+		fail_recording(r, err);
 	if (r->err) {
 		errno = r->err;
 		ret = fail_errno("write it");
 		error_prefix("%s is cut off", r->file.path);
 	}
-	discard();
+	free_recorder();
 	return ret;
 }
 
-/* Under the lock. */
-static int begin(const char *path, bool unattended)
+/* Caller holds the lock. */
+static int start_recording(const char *path, bool from_env)
 {
-	struct recorder *r;
+	struct trace_recorder *r;
 	int ret;
 
 	if (recorder)
@@ -315,8 +320,8 @@ static int begin(const char *path, bool unattended)
 	r = calloc(1, sizeof(*r));
 	if (!r)
 		return no_memory();
-	ret = unattended ? record_file_open_shared(&r->file, path, obeyed) :
-			   record_file_open(&r->file, path);
+	ret = from_env ? record_file_open_shared(&r->file, path, env_pid) :
+			 record_file_open(&r->file, path);
 	if (ret) {
 		free(r);
 		return ret;
@@ -327,13 +332,13 @@ static int begin(const char *path, bool unattended)
 	word_head(&r->text);
 	flush(r);
 
-	/* A slot's lock orders the two: its tenant is found here, or sees that tracing is on. */
+	/* Each slot's lock ensures that its storage is found here or sees that tracing is on. */
 	tracer_on = !r->err;
-	announce_all(r, false);
-	announce_all(r, true);
+	record_all_slots(r, false);
+	record_all_slots(r, true);
 	if (r->err)
-		return finish();
-	r->unattended = unattended;
+		return stop_recording();
+	r->from_env = from_env;
 	return 0;
 }
 
@@ -344,7 +349,7 @@ int gmm_trace_start(const char *path)
 	if (!path)
 		return fail_null();
 	pthread_mutex_lock(&lock);
-	ret = begin(path, false);
+	ret = start_recording(path, false);
 	pthread_mutex_unlock(&lock);
 	return ret;
 }
@@ -354,7 +359,7 @@ int gmm_trace_stop(void)
 	int ret;
 
 	pthread_mutex_lock(&lock);
-	ret = recorder ? finish() : fail(-EINVAL, "this process is not recording a trace");
+	ret = recorder ? stop_recording() : fail(-EINVAL, "this process is not recording a trace");
 	pthread_mutex_unlock(&lock);
 	return ret;
 }
@@ -367,10 +372,10 @@ int tracer_opened(void)
 	if (!name || !*name)
 		return 0;
 	pthread_mutex_lock(&lock);
-	if (obeyed != getpid() && !recorder)
-		ret = begin(name, true);
+	if (env_pid != getpid() && !recorder)
+		ret = start_recording(name, true);
 	if (!ret)
-		obeyed = getpid();
+		env_pid = getpid();
 	pthread_mutex_unlock(&lock);
 	return ret ? fail_in(ret, "GMM_TRACE") : 0;
 }
@@ -389,7 +394,7 @@ static void in_child(void)
 {
 	if (recorder) {
 		close(recorder->file.fd);
-		discard();
+		free_recorder();
 	}
 	pthread_mutex_unlock(&lock);
 }
@@ -399,7 +404,7 @@ static void __attribute__((constructor)) watch_forks(void)
 	pthread_atfork(before_fork, in_parent, in_child);
 }
 
-/* A signal handler may call exit() while its thread has the lock, so this does not wait for ever. */
+/* A signal handler may call exit() while its thread holds the lock, hence the timeout. */
 static void __attribute__((destructor)) finish_at_exit(void)
 {
 	struct timespec deadline;
@@ -409,6 +414,6 @@ static void __attribute__((destructor)) finish_at_exit(void)
 	if (pthread_mutex_timedlock(&lock, &deadline))
 		return;
 	if (recorder)
-		finish();
+		stop_recording();
 	pthread_mutex_unlock(&lock);
 }
