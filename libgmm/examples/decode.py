@@ -29,8 +29,8 @@ PROMPT, NEW_TOKENS = [464, 3139, 286, 262, 995, 318], 12
 SKIPPED = 4
 
 
-def fetch_model(name: str, folder: Path) -> Path:
-    """The folder that has config.json and the weights."""
+def fetch_model(name: str, directory: Path) -> Path:
+    """Returns the directory that has config.json and the weights."""
     import transformers
     from huggingface_hub import snapshot_download
 
@@ -47,9 +47,9 @@ def fetch_model(name: str, folder: Path) -> Path:
         num_key_value_heads=2,
     )
     torch.manual_seed(0)
-    config.save_pretrained(folder / "model")
-    save_model(transformers.LlamaForCausalLM(config), folder / "model/model.safetensors")
-    return folder.absolute() / "model"
+    config.save_pretrained(directory / "model")
+    save_model(transformers.LlamaForCausalLM(config), directory / "model/model.safetensors")
+    return directory.absolute() / "model"
 
 
 def generate(step: Callable[[], object], token: torch.Tensor, logits: torch.Tensor) -> list[int]:
@@ -72,7 +72,7 @@ def generate_eagerly(model: Any) -> list[int]:
 
 
 def load_weights(source: Path, arena: cudagraphs.Arena) -> tuple[Any, dict[str, torch.Tensor]]:
-    """The model on the GPU, and the checkpoint's tensors, which are its parameters."""
+    """Returns the model on the GPU, and the checkpoint's tensors, which are its parameters."""
     import transformers
 
     config = transformers.AutoConfig.from_pretrained(source)
@@ -107,10 +107,10 @@ def free_a_weight(
 
 
 @torch.no_grad()  # type: ignore[untyped-decorator, unused-ignore]
-def save(folder: Path, name: str) -> None:
+def save(directory: Path, name: str) -> None:
     import transformers
 
-    source = fetch_model(name, folder)
+    source = fetch_model(name, directory)
     arena, stream = cudagraphs.Arena(), torch.cuda.Stream()
     model, weights = load_weights(source, arena)
     expected = generate_eagerly(model)
@@ -135,9 +135,9 @@ def save(folder: Path, name: str) -> None:
     graph = cudagraphs.import_graph(
         captured, inputs={"token": token}, outputs={"logits": logits}, weights=weights, arena=arena
     )
-    cudagraphs.save({"decode": graph}, folder / "decode.gmm")
+    cudagraphs.save({"decode": graph}, directory / "decode.gmm")
     notes = {"weights": str(source), "tokens": expected, "seconds": seconds}
-    (folder / "decode.json").write_text(json.dumps(notes))
+    (directory / "decode.json").write_text(json.dumps(notes))
     if generate(graph.launch, token, logits) != expected:
         sys.exit("the imported graph generates other tokens")
 
@@ -152,11 +152,11 @@ def save(folder: Path, name: str) -> None:
         sys.exit("the graph was launched on a freed weight")
 
 
-def load(folder: Path) -> None:
-    notes = json.loads((folder / "decode.json").read_text())
+def load(directory: Path) -> None:
+    notes = json.loads((directory / "decode.json").read_text())
     torch.cuda.synchronize()
     begin = time.perf_counter()
-    graph = cudagraphs.load(folder / "decode.gmm", notes["weights"])["decode"]
+    graph = cudagraphs.load(directory / "decode.gmm", notes["weights"])["decode"]
     seconds = time.perf_counter() - begin
     graph.bind({"token": graph.slot("token")})
     tokens = generate(graph.launch, graph.slot("token"), graph.slot("logits"))
@@ -167,11 +167,11 @@ def load(folder: Path) -> None:
     print(f"  load and test, with the weights          {seconds * 1e3:9.1f} ms")
 
 
-def spawn(folder: Path, step: str, model: str) -> None:
+def spawn(directory: Path, step: str, model: str) -> None:
     env = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     if step == "save":
         env["LD_PRELOAD"] = str(recorder.path())
-    command = [sys.executable, __file__, f"--model={model}", "--", str(folder), step]
+    command = [sys.executable, __file__, f"--model={model}", "--", str(directory), step]
     if subprocess.run(command, env=env).returncode:
         sys.exit(f"step {step!r} has failed")
 
@@ -180,12 +180,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    parser.add_argument("directory", type=Path, metavar="FOLDER")
     parser.add_argument("step", nargs="?", choices=("save", "load"))
     parser.add_argument(
         "--model",
         default="distilbert/distilgpt2",
-        help='a name on Hugging Face, a folder, or "random" for a small Llama made from a config',
+        help='a name on Hugging Face, a directory, or "random" for a small, untrained Llama',
     )
     args = parser.parse_args()
     if not torch.cuda.is_available():
@@ -194,14 +194,14 @@ def main() -> int:
     # An environment may turn TF32 on, whose rounding can change a token.
     torch.set_float32_matmul_precision("highest")
     try:
-        args.folder.mkdir(parents=True, exist_ok=True)
+        args.directory.mkdir(parents=True, exist_ok=True)
         if args.step == "save":
-            save(args.folder, args.model)
+            save(args.directory, args.model)
         elif args.step == "load":
-            load(args.folder)
+            load(args.directory)
         else:
-            spawn(args.folder, "save", args.model)
-            spawn(args.folder, "load", args.model)
+            spawn(args.directory, "save", args.model)
+            spawn(args.directory, "load", args.model)
     except OSError as failure:
         sys.exit(str(failure))
     return 0

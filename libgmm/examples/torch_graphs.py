@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: MIT
 """Saves a PyTorch model's CUDA graphs, loads them in a new process, and times that.
 
-Makes up a model in FOLDER, runs each step in a process of its own, and compares them:
+Generates a model in FOLDER, runs each step in a process of its own, and compares them:
 
   save     capture graphs and save them; needs LD_PRELOAD=$(python -m libgmm.recorder)
   capture  only capture them, with PyTorch alone
-  load     load them, or capture them if the file does not suit
+  load     load them, or capture them if the file is incompatible
 """
 
 import argparse
@@ -52,7 +52,7 @@ def first_state(device: str) -> torch.Tensor:
 
 
 def model(weights: Tensors, state: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-    """A transformer's feed-forward blocks. Each row of a step lingers in the next."""
+    """A transformer's feed-forward blocks. Each row of a step carries over into the next."""
     functional = torch.nn.functional
     for i in range(LAYERS):
         up, bias, down = (weights[f"layers.{i}.{part}"] for part in ("up", "bias", "down"))
@@ -122,9 +122,9 @@ def capture_one(
     return Captured(graph, x, y)
 
 
-def start_by_capture(folder: Path) -> tuple[Steps, object]:
-    """Each start also gives what its graphs need to stay alive."""
-    weights, stream = load_file(folder / "model.safetensors", "cuda"), torch.cuda.Stream()
+def start_by_capture(directory: Path) -> tuple[Steps, object]:
+    """Like the other start functions, also returns the tensors that its graphs need alive."""
+    weights, stream = load_file(directory / "model.safetensors", "cuda"), torch.cuda.Stream()
     state, inputs = state_and_inputs()
     warm_up(weights, inputs, stream)
     pool = torch.cuda.graph_pool_handle()
@@ -132,9 +132,9 @@ def start_by_capture(folder: Path) -> tuple[Steps, object]:
     return {len(x): step_of(graph.replay, x, y) for graph, x, y in captures}, (weights, state)
 
 
-def start_and_save(folder: Path) -> tuple[Steps, object]:
+def start_and_save(directory: Path) -> tuple[Steps, object]:
     arena, stream = cudagraphs.Arena(), torch.cuda.Stream()
-    weights = arena.load_file(folder / "model.safetensors")
+    weights = arena.load_file(directory / "model.safetensors")
     with torch.cuda.use_mem_pool(arena.static):
         state, inputs = state_and_inputs()
     # This model's warm-up leaves nothing that a graph reads, so the file need not keep it.
@@ -155,12 +155,12 @@ def start_and_save(folder: Path) -> tuple[Steps, object]:
             arena=arena,
         )
         steps[len(x)] = step_of(graph.launch, x, y)
-    cudagraphs.save(graphs, folder / "graphs.gmm")
+    cudagraphs.save(graphs, directory / "graphs.gmm")
     return steps, (weights, state)
 
 
-def start_by_load(folder: Path) -> tuple[Steps, object]:
-    graphs, steps = cudagraphs.load(folder / "graphs.gmm", folder / "model.safetensors"), {}
+def start_by_load(directory: Path) -> tuple[Steps, object]:
+    graphs, steps = cudagraphs.load(directory / "graphs.gmm", directory / "model.safetensors"), {}
     for batch in BATCHES:
         graph = graphs[f"batch{batch}"]
         x = graph.slot("x")
@@ -172,43 +172,43 @@ def start_by_load(folder: Path) -> tuple[Steps, object]:
 STARTS = {"save": start_and_save, "capture": start_by_capture, "load": start_by_load}
 
 
-def run_step(folder: Path, step: str) -> None:
+def run_step(directory: Path, step: str) -> None:
     torch.cuda.synchronize()
     libgmm.default_context("cuda")
     begin, how = time.perf_counter(), step
     try:
-        steps, _needs = STARTS[step](folder)
+        steps, _needs = STARTS[step](directory)
     except (cudagraphs.AddressError, cudagraphs.DeviceError) as refusal:
         if step != "load":
             raise
         print(f"{refusal}\ncapturing instead", file=sys.stderr)
-        (steps, _needs), how = start_by_capture(folder), "capture"
+        (steps, _needs), how = start_by_capture(directory), "capture"
     outputs = run_round(steps, 0)
     seconds = time.perf_counter() - begin
     for number in range(1, ROUNDS):
         outputs |= run_round(steps, number)
-    save_file(outputs, folder / f"{step}.safetensors", {"how": how, "seconds": str(seconds)})
+    save_file(outputs, directory / f"{step}.safetensors", {"how": how, "seconds": str(seconds)})
 
 
-def spawn_step(folder: Path, step: str) -> None:
+def spawn_step(directory: Path, step: str) -> None:
     env = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     if step == "save":
         env["LD_PRELOAD"] = str(recorder.path())
-    if subprocess.run([sys.executable, __file__, "--", folder, step], env=env).returncode:
+    if subprocess.run([sys.executable, __file__, "--", directory, step], env=env).returncode:
         sys.exit(f"step {step!r} has failed")
 
 
-def compare(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+def compare(directory: Path) -> None:
+    directory.mkdir(parents=True, exist_ok=True)
     weights = make_weights()
-    save_file(weights, folder / "model.safetensors")
+    save_file(weights, directory / "model.safetensors")
     expected, outputs, seconds = expected_outputs(weights), {}, {}
 
     # The first also brings the libraries into the page cache, for both of the others.
     for step in STARTS:
-        spawn_step(folder, step)
-        outputs[step] = load_file(folder / f"{step}.safetensors")
-        with libgmm.safe_open(folder / f"{step}.safetensors", "pt") as file:
+        spawn_step(directory, step)
+        outputs[step] = load_file(directory / f"{step}.safetensors")
+        with libgmm.safe_open(directory / f"{step}.safetensors", "pt") as file:
             notes = file.metadata() or {}
         if notes["how"] != step:
             sys.exit("the graphs were not loaded, so there is nothing to compare")
@@ -217,7 +217,7 @@ def compare(folder: Path) -> None:
             if not torch.allclose(outputs[step][name], y, rtol=0, atol=TOLERANCE):
                 sys.exit(f"step {step!r}: {name} is not what the CPU gets")
     if not all(torch.equal(y, outputs["load"][name]) for name, y in outputs["save"].items()):
-        sys.exit("the loaded graphs give other outputs than the saved ones")
+        sys.exit("the loaded graphs and the saved ones give different outputs")
 
     ratio = seconds["load"] / seconds["capture"]
     print("The loaded graphs give the same outputs as the saved ones.")
@@ -231,7 +231,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    parser.add_argument("directory", type=Path, metavar="FOLDER")
     parser.add_argument("step", nargs="?", choices=STARTS)
     args = parser.parse_args()
     if not torch.cuda.is_available():
@@ -241,9 +241,9 @@ def main() -> int:
     torch.set_float32_matmul_precision("highest")
     try:
         if args.step:
-            run_step(args.folder, args.step)
+            run_step(args.directory, args.step)
         else:
-            compare(args.folder)
+            compare(args.directory)
     except OSError as failure:
         sys.exit(str(failure))
     return 0

@@ -102,7 +102,7 @@ class CublasEngine : public Engine
 		CALL(cudaMemcpyAsync, b.hidden, x, sizeof(float) * batch * WIDTH,
 		     cudaMemcpyDeviceToDevice, stream.get());
 		for (int layer = 0; layer < LAYERS; layer++) {
-			/* cuBLAS counts by columns, so it sees each matrix transposed. */
+			/* cuBLAS is column-major, so it sees each matrix transposed. */
 			CALL(cublasSgemm, blas.get(), CUBLAS_OP_T, CUBLAS_OP_N, WIDTH, batch, WIDTH,
 			     &one, b.weights[layer], WIDTH, b.hidden, WIDTH, &zero, b.product,
 			     WIDTH);

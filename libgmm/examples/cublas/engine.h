@@ -19,12 +19,12 @@ struct Buffers {
 	void *workspace;
 };
 
-/* It must outlive the graphs that are made of its captures. Failures are thrown. */
+/* An engine must outlive the graphs that are imported from its captures. Failures are thrown. */
 class Engine
 {
       public:
 	virtual ~Engine() = default;
-	/* Runs one step from @x to @y and waits; then captures another, as a CUgraph that it owns. */
+	/* Runs one step from @x to @y and waits, then captures one. The engine owns the CUgraph. */
 	virtual void *capture(int batch, const float *x, float *y) = 0;
 };
 

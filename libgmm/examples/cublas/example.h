@@ -69,12 +69,12 @@ inline float *floats_of(gmm *context, const gmm_tensor &tensor)
 	return reinterpret_cast<float *>(static_cast<char *>(storage) + tensor.offset);
 }
 
-/* model.cpp: the made-up model, on the CPU. */
+/* model.cpp: the synthetic model, on the CPU. */
 std::string layer_name(int layer, const char *part);
 gmm_tensor host_tensor(gmm *context, const std::vector<int64_t> &shape, const Floats &values);
 void write_model(const std::string &path);
 Floats input_for(int round, int batch);
-/* The outputs of all rounds and batch sizes, one behind the other. */
+/* Returns the outputs of all rounds and batch sizes, concatenated. */
 Floats expected_outputs();
 
 /* server.cpp */

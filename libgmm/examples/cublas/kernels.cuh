@@ -19,7 +19,7 @@ KERNEL(add_activation, float *hidden, const float *product, const float *bias, i
 	}
 }
 
-/* A thread for each column. The first row of each step lingers in the next. */
+/* A thread for each column. The first row of each step carries over into the next. */
 KERNEL(mix_state, float *y, float *state, const float *hidden, int batch, int width)
 {
 	int column = blockIdx.x * blockDim.x + threadIdx.x;

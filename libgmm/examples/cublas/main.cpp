@@ -19,11 +19,11 @@ namespace fs = std::filesystem;
 static const char usage[] =
 	"Usage: cublas FOLDER [STEP]\n"
 	"\n"
-	"Makes up a model in FOLDER, runs these steps, and compares their outputs and times:\n"
+	"Generates a model in FOLDER, runs these steps, and compares their outputs and times:\n"
 	"\n"
 	"  save     capture graphs and save them; needs LD_PRELOAD=libgmm_record.so\n"
 	"  capture  only capture them\n"
-	"  load     load them, or capture them if the file does not suit\n";
+	"  load     load them, or capture them if the file is incompatible\n";
 
 static const std::map<std::string, Start> steps = { { "save", Start::CAPTURE_AND_SAVE },
 						    { "capture", Start::CAPTURE },
@@ -33,13 +33,13 @@ constexpr double TARGET = 0.1;
 /* The CPU adds in another order. */
 constexpr double TOLERANCE = 1e-3;
 
-static void run_step(const fs::path &folder, const std::string &step)
+static void run_step(const fs::path &dir, const std::string &step)
 {
-	Served served = serve(steps.at(step), folder / "model.safetensors", folder / "graphs.gmm");
-	const fs::path path = folder / (step + ".txt");
+	Served served = serve(steps.at(step), dir / "model.safetensors", dir / "graphs.gmm");
+	const fs::path path = dir / (step + ".txt");
 	std::ofstream report(path);
 
-	/* Enough digits to give a float's bits back. */
+	/* Enough digits for a float to round-trip. */
 	report.precision(9);
 	report << served.loaded << ' ' << served.seconds << '\n';
 	for (float value : served.outputs)
@@ -48,9 +48,9 @@ static void run_step(const fs::path &folder, const std::string &step)
 		throw std::runtime_error("cannot write " + path.string());
 }
 
-static void spawn_step(std::string folder, std::string step)
+static void spawn_step(std::string dir, std::string step)
 {
-	char name[] = "cublas", *argv[] = { name, folder.data(), step.data(), nullptr };
+	char name[] = "cublas", *argv[] = { name, dir.data(), step.data(), nullptr };
 	pid_t child;
 	int status;
 
@@ -65,12 +65,12 @@ static void spawn_step(std::string folder, std::string step)
 		throw std::runtime_error("step \"" + step + "\" has failed");
 }
 
-static Served run_and_check(const fs::path &folder, const std::string &step, const Floats &expected)
+static Served run_and_check(const fs::path &dir, const std::string &step, const Floats &expected)
 {
 	Served served{ false, 0, Floats(expected.size()) };
 
-	spawn_step(folder, step);
-	std::ifstream report(folder / (step + ".txt"));
+	spawn_step(dir, step);
+	std::ifstream report(dir / (step + ".txt"));
 	report >> served.loaded >> served.seconds;
 	for (size_t i = 0; i < expected.size(); i++)
 		if (!(report >> served.outputs[i]) ||
@@ -80,16 +80,16 @@ static Served run_and_check(const fs::path &folder, const std::string &step, con
 	return served;
 }
 
-static void compare(const fs::path &folder)
+static void compare(const fs::path &dir)
 {
-	fs::create_directories(folder);
-	write_model(folder / "model.safetensors");
+	fs::create_directories(dir);
+	write_model(dir / "model.safetensors");
 
 	const Floats expected = expected_outputs();
 	/* The first also brings the libraries into the page cache, for both of the others. */
-	const Served saved = run_and_check(folder, "save", expected);
-	const Served captured = run_and_check(folder, "capture", expected);
-	const Served loaded = run_and_check(folder, "load", expected);
+	const Served saved = run_and_check(dir, "save", expected);
+	const Served captured = run_and_check(dir, "capture", expected);
+	const Served loaded = run_and_check(dir, "load", expected);
 	const double ratio = loaded.seconds / captured.seconds;
 
 	if (!loaded.loaded)
@@ -97,7 +97,7 @@ static void compare(const fs::path &folder)
 			"the graphs were not loaded, so there is nothing to compare");
 	if (loaded.outputs != saved.outputs)
 		throw std::runtime_error(
-			"the loaded graphs give other outputs than the saved ones");
+			"the loaded graphs and the saved ones give different outputs");
 	printf("The loaded graphs give the same %zu outputs as the saved ones.\n", expected.size());
 	puts("From an open device, with the weights, until each graph has run once:");
 	printf("  warm-up and capture %9.1f ms\n", captured.seconds * 1e3);

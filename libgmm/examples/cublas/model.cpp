@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Makes up the weights and the inputs, and works out on the CPU what the graphs should give. */
+/* Generates the weights and the inputs, and computes the graphs' expected outputs on the CPU. */
 #include <algorithm>
 #include <random>
 

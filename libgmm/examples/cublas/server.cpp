@@ -35,7 +35,7 @@ class Server
 		check(gmm_stream_create(context.get(), nullptr, &stream));
 	}
 
-	/* False if the file is sound, but of no use in this process or on this GPU. */
+	/* Returns false if the file is valid, but unusable in this process or on this GPU. */
 	bool load(const std::string &model, const std::string &path)
 	{
 		gmm_graph_load_opts opts{ sizeof opts };
@@ -82,7 +82,7 @@ class Server
 		engine = make_engine(buffers);
 		for (int batch : BATCHES) {
 			capture_one(batch);
-			/* The warm-up has moved it. */
+			/* The warm-up has changed the state. */
 			check(gmm_fill(stream, &state, &FIRST_STATE));
 		}
 		check(gmm_stream_sync(stream));
@@ -176,7 +176,7 @@ class Server
 		opts.place = GMM_DEVICE;
 		opts.arena = arena;
 		check(gmm_load(context.get(), path.c_str(), &opts, &list));
-		/* Only the list goes; the storage stays. */
+		/* Releases only the list, and keeps the storage. */
 		auto release = [](gmm_list *loaded) {
 			for (size_t i = 0; i < loaded->count; i++)
 				loaded->tensors[i].id = 0;
@@ -218,7 +218,7 @@ class Server
 		names.push_back(graph_name(batch));
 	}
 
-	std::unique_ptr<Engine> engine; /* first, so that it goes last */
+	std::unique_ptr<Engine> engine; /* first, so that it is destroyed last */
 	Context context = open_context("cuda:0");
 	gmm_stream *stream = nullptr;
 	gmm_arena *arena = nullptr;

@@ -32,7 +32,7 @@ static size_t forward(struct demo *demo, const struct gmm_list *in, const struct
 	return cast;
 }
 
-static void say_loaded(struct demo *demo, const struct gmm_list *weights)
+static void print_loaded(struct demo *demo, const struct gmm_list *weights)
 {
 	struct gmm_info info = { .size = sizeof(info) };
 	uint64_t bytes = 0;
@@ -48,8 +48,8 @@ static void say_loaded(struct demo *demo, const struct gmm_list *weights)
 
 #define PREFIX "output:"
 
-/* An output is named after its input, behind more prefixes than any input's name starts with. */
-static size_t most_prefixes(const struct gmm_list *inputs)
+/* An output has its input's name, after more prefixes than any input's name starts with. */
+static size_t max_prefixes(const struct gmm_list *inputs)
 {
 	size_t most = 0;
 
@@ -76,13 +76,13 @@ static char *output_name(const char *input, size_t prefixes)
 void demo_capture(struct demo *demo, char **args)
 {
 	struct gmm_list *weights = load(demo, args[0], GMM_DEVICE);
-	size_t n = weights->count, depth = 1 + most_prefixes(weights), cast;
+	size_t n = weights->count, depth = 1 + max_prefixes(weights), cast;
 	struct gmm_list bindings, outputs;
 	struct gmm_tensor *tensors;
 	struct gmm_graph *graph;
 	char **names;
 
-	say_loaded(demo, weights);
+	print_loaded(demo, weights);
 
 	/* The graph's bindings: the weights under their own names, then an output for each. */
 	tensors = must(calloc(2 * n, sizeof(*tensors)));

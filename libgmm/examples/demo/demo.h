@@ -18,19 +18,19 @@ void demo_capture(struct demo *demo, char **args);
 void demo_replay(struct demo *demo, char **args);
 void demo_remap(struct demo *demo, char **args);
 
-/* The demo gives up at the first surprise. */
+/* The demo exits at the first error. */
 void die(const char *message) __attribute__((noreturn));
 void check(int ret);
 void *must(void *allocated);
 
-/* Launches a graph that has a dead binding, and shows the refusal. */
+/* Launches a graph that has a stale binding, and prints the error. */
 void expect_refusal(struct demo *demo, struct gmm_graph *graph);
 
 uint64_t bytes_of(const struct gmm_tensor *tensor);
 struct gmm_tensor alloc_like(struct demo *demo, const struct gmm_tensor *like, uint32_t dtype,
 			     enum gmm_place place, const char *label);
 struct gmm_list *load(struct demo *demo, const char *path, enum gmm_place place);
-/* The result lasts until the next call. */
-const char *path_in(const char *folder, const char *name);
+/* The result is valid until the next call. */
+const char *path_in(const char *dir, const char *name);
 
 #endif /* DEMO_H */

@@ -36,7 +36,7 @@ void expect_refusal(struct demo *demo, struct gmm_graph *graph)
 	int ret = gmm_graph_launch(graph, demo->stream);
 
 	if (ret != -ESTALE)
-		die(ret ? gmm_last_error() : "the graph ran with a dead binding");
+		die(ret ? gmm_last_error() : "the graph ran with a stale binding");
 	printf("   The replay is refused:\n     %s\n", gmm_last_error());
 }
 
@@ -63,12 +63,12 @@ struct gmm_list *load(struct demo *demo, const char *path, enum gmm_place place)
 	return list;
 }
 
-const char *path_in(const char *folder, const char *name)
+const char *path_in(const char *dir, const char *name)
 {
 	static char path[PATH_MAX];
 
-	if (snprintf(path, sizeof(path), "%s/%s", folder, name) >= (int)sizeof(path))
-		die("the folder's name is too long");
+	if (snprintf(path, sizeof(path), "%s/%s", dir, name) >= (int)sizeof(path))
+		die("the directory's name is too long");
 	return path;
 }
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Makes a small model, for a demo that was given none. */
+/* Generates a small model, for when the demo is given none. */
 #include "demo.h"
 
 #define WIDTH 256

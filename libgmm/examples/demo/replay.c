@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* In a new process: replays the saved graph, then reuses an address behind its back. */
+/* In a new process: replays the saved graph, then frees an input and reuses its address. */
 #include <string.h>
 
 #include "demo.h"
@@ -18,7 +18,7 @@ static void *address_of(struct demo *demo, const struct gmm_tensor *tensor)
 	return addr;
 }
 
-static void scribble(struct demo *demo, const struct gmm_tensor *tensor)
+static void poison(struct demo *demo, const struct gmm_tensor *tensor)
 {
 	struct gmm_tensor bytes;
 
@@ -26,13 +26,13 @@ static void scribble(struct demo *demo, const struct gmm_tensor *tensor)
 	check(gmm_fill(demo->stream, &bytes, &(uint8_t){ 0xa5 }));
 }
 
-/* The outputs are spoilt first, so only a replay that really ran can match. */
+/* The outputs are overwritten first, so only a replay that really ran can match. */
 static void replay_and_compare(struct replay *r)
 {
 	struct demo *demo = r->demo;
 
 	for (size_t i = 0; i < r->outputs.count; i++)
-		scribble(demo, &r->outputs.tensors[i]);
+		poison(demo, &r->outputs.tensors[i]);
 	check(gmm_graph_launch(r->graph, demo->stream));
 
 	for (size_t i = 0; i < r->outputs.count; i++) {
@@ -47,7 +47,7 @@ static void replay_and_compare(struct replay *r)
 	}
 }
 
-/* The pool may offer another hole first. Each is kept, so that the old one's turn comes. */
+/* The pool may return another free block first. Those stay allocated until @addr comes back. */
 static struct gmm_tensor alloc_at(struct demo *demo, const struct gmm_tensor *like, void *addr)
 {
 	for (int tries = 0; tries < 16; tries++) {
@@ -74,7 +74,7 @@ static void reuse_an_address(struct replay *r)
 
 	check(gmm_free(demo->gmm, input->id));
 	*input = alloc_at(demo, input, addr);
-	scribble(demo, input);
+	poison(demo, input);
 	gmm_escape(safe, sizeof(safe), *name);
 	printf("4. Freed \"%s\" and allocated again: the same address, %p.\n", safe, addr);
 	expect_refusal(demo, r->graph);

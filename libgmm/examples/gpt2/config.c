@@ -8,7 +8,7 @@
 
 #define MAX_SIZE (1 << 24)
 
-static uint32_t size_of(const json_t *root, const char *path, const char *key)
+static uint32_t read_size(const json_t *root, const char *path, const char *key)
 {
 	json_int_t size = json_integer_value(json_object_get(root, key));
 
@@ -28,9 +28,9 @@ static void require(const json_t *root, const char *path, const char *key, const
 	free(found);
 }
 
-void config_read(struct config *config, const char *folder)
+void config_read(struct config *config, const char *dir)
 {
-	char *path = text("%s/config.json", folder), safe[256];
+	char *path = text("%s/config.json", dir), safe[256];
 	const json_t *epsilon, *inner;
 	json_error_t error;
 	json_t *root;
@@ -46,14 +46,14 @@ void config_read(struct config *config, const char *folder)
 	require(root, path, "scale_attn_by_inverse_layer_idx", "false");
 	require(root, path, "tie_word_embeddings", "true");
 
-	config->layers = size_of(root, path, "n_layer");
-	config->heads = size_of(root, path, "n_head");
-	config->width = size_of(root, path, "n_embd");
-	config->positions = size_of(root, path, "n_positions");
-	config->vocabulary = size_of(root, path, "vocab_size");
+	config->layers = read_size(root, path, "n_layer");
+	config->heads = read_size(root, path, "n_head");
+	config->width = read_size(root, path, "n_embd");
+	config->positions = read_size(root, path, "n_positions");
+	config->vocabulary = read_size(root, path, "vocab_size");
 	inner = json_object_get(root, "n_inner");
-	config->inner =
-		inner && !json_is_null(inner) ? size_of(root, path, "n_inner") : 4 * config->width;
+	config->inner = inner && !json_is_null(inner) ? read_size(root, path, "n_inner") :
+							4 * config->width;
 	if (config->width % (config->heads * TILE) || config->inner % TILE)
 		die("%s: this example needs n_embd / n_head and n_inner to be multiples of %d",
 		    path, TILE);

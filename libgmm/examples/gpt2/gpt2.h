@@ -58,19 +58,19 @@ struct gpt2 {
 	struct model model;
 };
 
-void config_read(struct config *config, const char *folder);
-void model_load(struct gmm *gmm, struct model *model, const char *folder);
+void config_read(struct config *config, const char *dir);
+void model_load(struct gmm *gmm, struct model *model, const char *dir);
 void model_release(struct model *model);
 void kernels_register(struct gpt2 *gpt2);
 
-/* A step reads model.token, moves the caches and the position on, and writes model.next. */
+/* A step reads model.token, advances the caches and the position, and writes model.next. */
 void step_run(struct gpt2 *gpt2);
 struct gmm_graph *step_capture(struct gpt2 *gpt2);
 
 /* Loads the step's graph from @path, or else captures it and saves it there. */
 struct gmm_graph *graph_get(struct gpt2 *gpt2, const char *path);
 
-/* The example gives up at the first error. */
+/* The example exits at the first error. */
 void die(const char *format, ...) __attribute__((noreturn, format(printf, 1, 2)));
 void check(int ret);
 void *must(void *allocated);

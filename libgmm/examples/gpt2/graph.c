@@ -6,8 +6,8 @@
 #include "gpt2.h"
 
 /*
- * gmm checks the bindings' layouts, but cannot know which other numbers went into the
- * kernels' arguments. So a graph is named after them all, and suits any weights that agree.
+ * gmm checks the bindings' layouts, but cannot know which other numbers went into the kernels'
+ * arguments. So the graph's name includes them all, and it works with any weights that match.
  */
 static char *graph_name(const struct config *c)
 {

@@ -63,8 +63,8 @@ GMM_KERNEL(gpt2_norm, struct norm_args, args, i)
 }
 
 /*
- * An index is a square tile of the weight. They run along a band of rows, which the host so
- * reads from left to right, and there are enough of them to occupy a GPU.
+ * An index is a square tile of the weight. The tiles run along a band of rows, so the host reads
+ * each band from left to right, and there are enough of them to occupy a GPU.
  */
 GMM_KERNEL(gpt2_multiply, struct multiply_args, args, i)
 {
@@ -101,7 +101,7 @@ GMM_KERNEL(gpt2_append, struct append_args, args, i)
 	args->cache[position * args->stride + i] = args->row[i];
 }
 
-/* An index is a head and a position. The count is fixed, so those still to come do nothing. */
+/* An index is a head and a position. The count is fixed, so later positions do nothing. */
 GMM_KERNEL(gpt2_score, struct score_args, args, i)
 {
 	const struct cache_layout *cache = &args->cache;
@@ -129,7 +129,7 @@ GMM_KERNEL(gpt2_softmax, struct softmax_args, args, i)
 		scores[j] /= sum;
 }
 
-/* An index is a tile of y, and lies within one head. */
+/* An index is a tile of y, which is within one head. */
 GMM_KERNEL(gpt2_mix, struct mix_args, args, i)
 {
 	const struct cache_layout *cache = &args->cache;
@@ -148,9 +148,9 @@ GMM_KERNEL(gpt2_logits, struct logits_args, args, i)
 /* An index is a part of the vocabulary. Among equals the first token wins, here and below. */
 GMM_KERNEL(gpt2_shortlist, struct shortlist_args, args, i)
 {
-	uint64_t best = i * args->vocabulary / FINALISTS;
+	uint64_t best = i * args->vocabulary / CANDIDATES;
 
-	for (uint64_t token = best; token < (i + 1) * args->vocabulary / FINALISTS; token++)
+	for (uint64_t token = best; token < (i + 1) * args->vocabulary / CANDIDATES; token++)
 		if (args->logits[token] > args->logits[best])
 			best = token;
 	args->best[i] = best;
@@ -161,7 +161,7 @@ GMM_KERNEL(gpt2_pick, struct pick_args, args, i)
 {
 	int32_t best = args->best[0];
 
-	for (int j = 1; j < FINALISTS; j++)
+	for (int j = 1; j < CANDIDATES; j++)
 		if (args->logits[args->best[j]] > args->logits[best])
 			best = args->best[j];
 	*args->next = best;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The kernels' arguments. A graph keeps them as they were at the capture, so what
- * changes from step to step, the token and its position, is behind a pointer.
+ * The kernels' arguments. A graph keeps their values from the capture, so the token and its
+ * position, which change from step to step, are passed by pointer.
  */
 #ifndef GPT2_KERNELS_H
 #define GPT2_KERNELS_H
@@ -9,13 +9,13 @@
 #include <stdint.h>
 
 /*
- * Where the work is, one index takes this many neighbouring floats: whole cache lines,
- * and a loop that the host's compiler turns into vector instructions.
+ * In the heavy kernels one index handles this many adjacent floats: whole cache lines, and a loop
+ * that the host's compiler vectorises.
  */
 #define TILE 32
 
 /* The search for the best token starts from this many parts of the vocabulary. */
-#define FINALISTS 256
+#define CANDIDATES 256
 
 struct embed_args {
 	float *x;
@@ -88,7 +88,7 @@ struct logits_args {
 };
 
 struct shortlist_args {
-	int32_t *best; /* [FINALISTS] */
+	int32_t *best; /* [CANDIDATES] */
 	const float *logits;
 	uint32_t vocabulary;
 };

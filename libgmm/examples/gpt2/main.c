@@ -12,7 +12,7 @@
 #include "gpt2.h"
 
 struct request {
-	const char *folder, *graph_file;
+	const char *dir, *graph_file;
 	uint64_t *prompt;
 	uint64_t length, wanted;
 };
@@ -29,7 +29,7 @@ static void __attribute__((noreturn)) usage(int status)
 	exit(status);
 }
 
-/* One that is too large comes out as UINT64_MAX, which no model accepts. */
+/* A number that is too large becomes UINT64_MAX, which no model accepts. */
 static uint64_t number(const char *word)
 {
 	char *end;
@@ -62,7 +62,7 @@ static void parse(struct request *r, int argc, char **argv)
 	if (argc - optind < 2 || !r->wanted)
 		usage(2);
 
-	r->folder = argv[optind++];
+	r->dir = argv[optind++];
 	r->prompt = must(calloc(argc - optind, sizeof(*r->prompt)));
 	while (optind < argc)
 		r->prompt[r->length++] = number(argv[optind++]);
@@ -115,14 +115,14 @@ int main(int argc, char **argv)
 	struct gmm_graph *graph = NULL;
 
 	parse(&request, argc, argv);
-	config_read(&gpt2.model.config, request.folder);
+	config_read(&gpt2.model.config, request.dir);
 	check_request(&request, &gpt2.model.config);
 
 	check(gmm_open(NULL, &gpt2.gmm));
 	check(gmm_stream_create(gpt2.gmm, NULL, &gpt2.stream));
 	check(gmm_stream_create(gpt2.gmm, NULL, &gpt2.side));
 	kernels_register(&gpt2);
-	model_load(gpt2.gmm, &gpt2.model, request.folder);
+	model_load(gpt2.gmm, &gpt2.model, request.dir);
 
 	if (request.graph_file)
 		graph = graph_get(&gpt2, request.graph_file);

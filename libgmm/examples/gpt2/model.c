@@ -12,7 +12,7 @@ struct loader {
 	const char *prefix;
 };
 
-/* Takes over @name. With no @rows the tensor is a vector. */
+/* Takes ownership of @name. If @rows is 0 the tensor is a vector. */
 static struct gmm_tensor add(struct loader *l, char *name, enum gmm_role role, enum gmm_dtype dtype,
 			     int64_t rows, int64_t columns)
 {
@@ -70,7 +70,7 @@ static void add_weights(struct loader *l)
 	model->norm = affine(l, l->prefix, "ln_f", 0, c->width);
 }
 
-void model_load(struct gmm *gmm, struct model *model, const char *folder)
+void model_load(struct gmm *gmm, struct model *model, const char *dir)
 {
 	const struct config *c = &model->config;
 	struct loader l = { gmm, model, .prefix = "" };
@@ -82,7 +82,7 @@ void model_load(struct gmm *gmm, struct model *model, const char *folder)
 	model->bindings.tensors = must(calloc(NR_BINDINGS(c->layers), sizeof(struct gmm_tensor)));
 	model->bindings.names = (const char *const *)model->names;
 
-	check(gmm_checkpoint_open(folder, &l.checkpoint));
+	check(gmm_checkpoint_open(dir, &l.checkpoint));
 	if (gmm_checkpoint_find(l.checkpoint, "transformer.wte.weight", &index) == 0)
 		l.prefix = "transformer.";
 	add_weights(&l);
@@ -100,7 +100,7 @@ void model_load(struct gmm *gmm, struct model *model, const char *folder)
 	model->next = add(&l, text("next"), GMM_ROLE_OUTPUT, GMM_I32, 0, 1);
 }
 
-/* The storage goes with the context. */
+/* gmm_close() frees the storage. */
 void model_release(struct model *model)
 {
 	for (size_t i = 0; i < model->bindings.count; i++)

@@ -17,7 +17,7 @@ GMM_KERNEL_DECLARE(gpt2_shortlist);
 GMM_KERNEL_DECLARE(gpt2_pick);
 extern const char kernels_image[], kernels_image_end[];
 
-/* A pointer's type says all that gmm wants to know, so the two cannot disagree. */
+/* The access and the dtype come from the pointer's type, so they cannot disagree with it. */
 /* clang-format off */
 #define PARAM(kernel, field) {								\
 	offsetof(struct kernel##_args, field),						\
@@ -37,7 +37,7 @@ extern const char kernels_image[], kernels_image_end[];
 }
 /* clang-format on */
 
-/* Where an index is much work, a small grain lets the host's threads share a launch. */
+/* Where each index is a lot of work, a small grain lets the host's threads share a launch. */
 static const struct gmm_kernel_def defs[NR_KERNELS] = {
 	[EMBED] = KERNEL(embed, 0, PARAM(embed, x), PARAM(embed, tokens), PARAM(embed, positions),
 			 PARAM(embed, token), PARAM(embed, position)),

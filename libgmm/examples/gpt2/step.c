@@ -136,11 +136,11 @@ static void choose(struct step *s, struct gmm_tensor x)
 	const struct model *model = s->model;
 	const struct config *c = &model->config;
 	struct gmm_tensor logits = scratch(s, GMM_F32, c->vocabulary);
-	struct gmm_tensor best = scratch(s, GMM_I32, FINALISTS), next = scratch(s, GMM_I32, 1);
+	struct gmm_tensor best = scratch(s, GMM_I32, CANDIDATES), next = scratch(s, GMM_I32, 1);
 
 	launch(s, LOGITS, c->vocabulary, &(struct logits_args){ .width = c->width },
 	       LIST(logits, x, model->tokens));
-	launch(s, SHORTLIST, FINALISTS, &(struct shortlist_args){ .vocabulary = c->vocabulary },
+	launch(s, SHORTLIST, CANDIDATES, &(struct shortlist_args){ .vocabulary = c->vocabulary },
 	       LIST(best, logits));
 	launch(s, PICK, 1, NULL, LIST(next, model->position, best, logits));
 	check(gmm_copy(s->stream, &model->next, &next));
@@ -165,7 +165,7 @@ void step_run(struct gpt2 *gpt2)
 
 	forward(&s);
 
-	/* The work may still be queued: gmm holds the memory back until it is done. */
+	/* The work may still be queued: gmm does not reuse the memory until it is done. */
 	for (size_t i = 0; i < s.nr_allocated; i++)
 		check(gmm_free(gpt2->gmm, s.allocated[i]));
 	free(s.allocated);
