@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Runs the built programs as a user would. GMM_BUILD names the build folder."""
+"""Runs the built programs as a user would. GMM_BUILD names the build directory."""
 
 import os
 import subprocess
@@ -48,5 +48,5 @@ def demo(device):
 def data():
     folder = TOP / os.environ.get("GMM_TEST_DATA", "../shared/data")
     if not folder.is_dir():
-        pytest.skip("set GMM_TEST_DATA to the folder of other programs' files")
+        pytest.skip("set GMM_TEST_DATA to the directory of other programs' files")
     return folder

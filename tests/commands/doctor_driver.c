@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A libcuda.so.1 that passes calls on to the library DOUBLE, but has the sickness named in SICK. */
+/* A libcuda.so.1 that passes calls on to the library DOUBLE, but has the fault named in FAULT. */
 #include <dlfcn.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -8,18 +8,18 @@
 
 #define REAL(name) ((typeof(name) *)dlsym(dlopen(DOUBLE, RTLD_NOW), #name))
 
-static int sick(const char *name)
+static int has_fault(const char *name)
 {
-	return !strcmp(getenv("SICK"), name);
+	return !strcmp(getenv("FAULT"), name);
 }
 
 int cuInit(unsigned int flags)
 {
-	if (sick("crash"))
+	if (has_fault("crash"))
 		raise(SIGKILL);
-	if (sick("chatter") && write(STDOUT_FILENO, "hello\n", 6) < 0)
+	if (has_fault("chatter") && write(STDOUT_FILENO, "hello\n", 6) < 0)
 		abort();
-	while (sick("hang"))
+	while (has_fault("hang"))
 		pause();
 	return REAL(cuInit)(flags);
 }
@@ -49,9 +49,9 @@ int cuGetProcAddress_v2(const char *name, void **entry, int version, unsigned lo
 {
 	int result = REAL(cuGetProcAddress_v2)(name, entry, version, flags, status);
 
-	if (sick("second") && !strcmp(name, "cuDeviceGet"))
+	if (has_fault("second") && !strcmp(name, "cuDeviceGet"))
 		*entry = cuDeviceGet;
-	if (sick("image") && !strcmp(name, "cuModuleLoadData"))
+	if (has_fault("image") && !strcmp(name, "cuModuleLoadData"))
 		*entry = no_binary_for_gpu;
 	return result;
 }

@@ -40,7 +40,7 @@ denied() {
 	sh -c 'echo $$ >/tmp/devices/jail/tasks && exec "$@"' - "$@"
 }
 
-# The tree may lie in a private home.
+# The tree may be in a private home.
 chmod -R a+rX "$(dirname "$gmm")/.."
 folder=$(dirname "$gmm")
 while [ "$folder" != / ]; do

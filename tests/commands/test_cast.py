@@ -30,7 +30,7 @@ def cast(device, tmp_path):
     run = runner("tests/cast/cast_file", device)
 
     def cast(arrays, to, saturate=False):
-        """Takes and gives {the source's dtype: array}."""
+        """Takes and returns {the source's dtype: array}."""
         tensors = {dtype: (dtype, [len(x)], x.tobytes()) for dtype, x in arrays.items()}
         source = reference.write(tmp_path / "in", tensors)
         run(source, tmp_path / "out", to, *["saturate"] * saturate)

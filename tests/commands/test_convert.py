@@ -182,7 +182,7 @@ def test_what_cannot_be_converted(gmm, model, tmp_path):
     assert b"No such file" in gmm("convert", model, tmp_path / "no/such", status=1).stderr
     for source in model, graph:
         done = gmm("convert", source, graph, "--shard-size=1K", status=1)
-        assert b"shards need a folder" in done.stderr
+        assert b"shards need a directory" in done.stderr
     assert sorted(os.listdir(tmp_path)) == ["graph", "model"]
 
 

@@ -39,7 +39,7 @@ def values(path, name):
 def test_overflow_is_refused_or_saturates(gmm, tmp_path, source, to):
     huge, largest = (float(ml_dtypes.finfo(FLOATS[each]).max) for each in (source, to))
     out = tmp_path / "b"
-    # In a vector, in the tail behind the last, and in a later piece.
+    # In a vector, in the tail after the last, and in a later chunk.
     for size, at, sign in (40, 3, 1), (41, 40, -1), (2_100_001, 2_100_000, 1):
         data = np.ones(size)
         data[at] = sign * huge

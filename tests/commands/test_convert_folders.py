@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""gmm convert of the folders that transformers, peft, diffusers and sentence-transformers save."""
+"""gmm convert of the directories of transformers, peft, diffusers and sentence-transformers."""
 
 import fcntl
 import json

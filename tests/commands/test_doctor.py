@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""gmm doctor, on a made-up machine. test_doctor_module.py has what needs a real module."""
+"""gmm doctor, on a simulated machine. test_doctor_module.py has what needs a real module."""
 
 import ctypes
 import json
@@ -11,7 +11,7 @@ import pytest
 import reference
 from conftest import BUILD, TOP
 
-# The root is an empty folder with this machine's programs, so that no test sees its /sys or /dev.
+# The root is an empty directory with this machine's programs, so that no test sees its /sys or /dev.
 ENTER = """
 root=$1 && shift
 mount --bind "$root" "$root"
@@ -89,12 +89,12 @@ def gpus(machine):
 
 
 @pytest.fixture
-def sick(gpus):
-    (gpus.root / "sick").mkdir()
+def faulty(gpus):
+    (gpus.root / "faulty").mkdir()
     source = TOP / "tests/commands/doctor_driver.c"
-    output = ["-o", gpus.root / "sick/libcuda.so.1", f'-DDOUBLE="{DOUBLE}/libcuda.so.1"']
+    output = ["-o", gpus.root / "faulty/libcuda.so.1", f'-DDOUBLE="{DOUBLE}/libcuda.so.1"']
     subprocess.run(["cc", "-shared", "-fPIC", *output, source, "-ldl"], check=True)
-    gpus.env["LD_LIBRARY_PATH"] = "/sick"
+    gpus.env["LD_LIBRARY_PATH"] = "/faulty"
     return gpus
 
 
@@ -106,7 +106,7 @@ def command(finding, step=0):
     return finding["remedy"][step]["command"]
 
 
-def test_no_module_and_no_gpu_is_no_failure(gpus):
+def test_no_module_and_no_gpu_is_not_a_failure(gpus):
     found = gpus.doctor(CUDA_DOUBLE_INIT="100")
     checks = "module node memlock huge-pages driver direct-io shared-cache context"
     assert list(found) == checks.split()
@@ -184,8 +184,8 @@ def test_huge_pages_that_a_parent_turned_off(machine):
         prctl(set_thp_disable, 0, 0, 0, 0)
 
 
-def test_every_gpu_is_tried_and_one_bad_one_hides_no_other(sick):
-    found = sick.doctor(CUDA_DOUBLE="devices=3", SICK="second", status=1)
+def test_every_gpu_is_tried_and_one_bad_one_hides_no_other(faulty):
+    found = faulty.doctor(CUDA_DOUBLE="devices=3", FAULT="second", status=1)
     assert found["driver"]["facts"] == {"version": 13000, "gpus": 3, "error": 0}
     assert [found[f"cuda:{n}"]["cause"] for n in range(3)] == [None, "unusable", None]
     assert found["cuda:2"]["facts"]["model"] == "CUDA test double"
@@ -219,30 +219,30 @@ def test_hidden_gpus(gpus):
     assert driver["cause"] == "hidden" and "CUDA_VISIBLE_DEVICES=''" in driver["summary"]
 
 
-def test_kernels_that_do_not_suit(sick):
-    assert verdict(sick.doctor(SICK="image", status=1)["cuda:0"]) == ("failed", "no-kernels")
+def test_kernels_that_do_not_match_the_gpu(faulty):
+    assert verdict(faulty.doctor(FAULT="image", status=1)["cuda:0"]) == ("failed", "no-kernels")
 
 
-def test_a_driver_that_crashes_or_prints_spoils_nothing_else(sick):
-    found = sick.doctor(SICK="crash", status=1)
+def test_a_driver_that_crashes_or_prints_affects_no_other_check(faulty):
+    found = faulty.doctor(FAULT="crash", status=1)
     assert found["driver"]["cause"] == "crashed" and found["shared-cache"]["status"] == "ok"
-    assert sick.doctor(SICK="chatter")["driver"]["status"] == "ok"
+    assert faulty.doctor(FAULT="chatter")["driver"]["status"] == "ok"
 
 
 @pytest.mark.skipif(not os.environ.get("GMM_TEST_ALL"), reason="waits a minute; use --all")
-def test_a_driver_that_hangs(sick):
-    checks = json.loads(sick.shell("gmm doctor --json", SICK="hang").stdout)["checks"]
+def test_a_driver_that_hangs(faulty):
+    checks = json.loads(faulty.shell("gmm doctor --json", FAULT="hang").stdout)["checks"]
     assert [c["cause"] for c in checks if c["status"] == "failed"] == ["hung"]
 
 
-def test_the_driver_is_not_started_if_that_would_load_it(sick):
+def test_the_driver_is_not_started_if_that_would_load_it(faulty):
     card = "sys/bus/pci/devices/0000:01:00.0"
-    sick.write(f"{card}/vendor", "0x10de\n")
-    sick.write(f"{card}/class", "0x030200\n")
-    assert verdict(sick.doctor(SICK="crash")["driver"]) == ("absent", "not-loaded")
-    sick.write("sys/bus/pci/drivers/nvidia/bind", "")
-    (sick.root / card / "driver").symlink_to("../../drivers/nvidia")
-    assert sick.doctor(SICK="")["driver"]["status"] == "ok"
+    faulty.write(f"{card}/vendor", "0x10de\n")
+    faulty.write(f"{card}/class", "0x030200\n")
+    assert verdict(faulty.doctor(FAULT="crash")["driver"]) == ("absent", "not-loaded")
+    faulty.write("sys/bus/pci/drivers/nvidia/bind", "")
+    (faulty.root / card / "driver").symlink_to("../../drivers/nvidia")
+    assert faulty.doctor(FAULT="")["driver"]["status"] == "ok"
 
 
 @pytest.mark.parametrize("name", ["GMM_DEVICE", "GMM_DEBUG", "GMM_SHARED_BUDGET"])
@@ -264,7 +264,7 @@ def test_direct_io_agrees_with_the_file_system(machine):
     assert direct["summary"] == "works in /model"
 
 
-def test_direct_io_where_it_cannot_be_had(machine):
+def test_direct_io_where_it_is_unavailable(machine):
     (machine.root / "m").mkdir()
     ramfs = "mount -t ramfs none /m"
     assert machine.doctor("/m", before=ramfs)["direct-io"]["cause"] == "no-file"
@@ -301,8 +301,10 @@ def test_the_room_is_what_a_load_finds(machine):
     assert cache["cause"] == "small" and cache["facts"]["room_bytes"] == 8 << 20
     assert 1 << 20 < cache["facts"]["used_bytes"] < 2 << 20
     assert f"room for {8 << 20}" in machine.shell(f"{before}; gmm cache add /too-big").stderr
-    mended = f"{before}; {command(cache).removeprefix('sudo ')}; gmm cache add /too-big >/dev/null"
-    assert machine.doctor(before=mended)["shared-cache"]["status"] == "ok"
+    remedied = (
+        f"{before}; {command(cache).removeprefix('sudo ')}; gmm cache add /too-big >/dev/null"
+    )
+    assert machine.doctor(before=remedied)["shared-cache"]["status"] == "ok"
 
 
 @pytest.mark.parametrize(
@@ -315,7 +317,7 @@ def test_the_room_is_what_a_load_finds(machine):
         ("export GMM_SHARED_DIR=/misc/cache", "Not a directory"),
     ],
 )
-def test_a_cache_folder_that_cannot_be_used(machine, before, words):
+def test_a_cache_directory_that_cannot_be_used(machine, before, words):
     cache = machine.doctor(before=before)["shared-cache"]
     assert verdict(cache) == ("limited", "folder") and words in cache["summary"]
 

@@ -53,7 +53,7 @@ def finding(report, check):
 
 
 @pytest.mark.parametrize("state", ["loaded", "mode-mended", "node-mended", "load-mended"])
-def test_a_module_that_works_or_was_mended_as_advised(seen, state):
+def test_a_module_that_works_or_was_fixed_as_advised(seen, state):
     assert finding(seen[state], "module")["facts"] == {"abi": 1, "loaded": True}
     assert finding(seen[state], "node")["status"] == "ok"
     assert finding(seen[state], "node")["facts"]["mode"] == "0666"
@@ -71,7 +71,7 @@ def test_a_module_that_works_or_was_mended_as_advised(seen, state):
         ("user-namespace", "user-namespace", "--device /dev/gmm"),
     ],
 )
-def test_a_loaded_module_that_is_out_of_reach(seen, state, cause, command):
+def test_a_loaded_module_that_is_unreachable(seen, state, cause, command):
     node = finding(seen[state], "node")
     assert finding(seen[state], "module")["facts"] == {"loaded": True}
     assert (node["status"], node["cause"]) == ("limited", cause)
@@ -105,7 +105,7 @@ def test_the_kernel_rejects_what_doctor_said_it_would(seen):
     assert "Key was rejected" in seen["unknown-key-insmod"]
 
 
-def test_a_user_who_cannot_see_the_keys_is_told_of_the_doubt(seen):
+def test_a_user_who_cannot_see_the_keys_is_warned_about_the_signature(seen):
     module = finding(seen["unknown-key-as-user"], "module")
     assert module["facts"]["signer"] == "Stranger"
     assert "mokutil" in module["remedy"][-1]["command"]

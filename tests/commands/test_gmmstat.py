@@ -76,7 +76,7 @@ def listed():
     return [process["pid"] for process in sample()["processes"]]
 
 
-def test_each_word_is_the_figure_that_the_manual_says(publish):
+def test_each_word_of_a_page_is_the_documented_metric(publish):
     values = {key: 1000 - word for key, word in KEYS.items()}
     publish(page({key: value + 7 for key, value in values.items()}, dict.fromkeys(KEYS, -7)))
     assert own()["devices"] == [{"device": "host"} | values]
@@ -180,7 +180,7 @@ def test_a_child_with_the_descriptor_is_not_reported(publish):
         assert os.getpid() in pids and child.pid not in pids
 
 
-def test_a_page_is_found_behind_many_descriptors(publish, keep):
+def test_a_page_is_found_after_many_descriptors(publish, keep):
     for _ in range(min(600, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 100)):
         keep(os.dup(0))
     with mmap.mmap(publish(page({"saved_bytes": 5})), 0):
@@ -195,7 +195,7 @@ def awkward_name():
     prctl(15, before)
 
 
-def test_wild_figures_and_names_stay_text_in_80_columns(publish, awkward_name):
+def test_extreme_values_and_names_stay_text_in_80_columns(publish, awkward_name):
     for device in b"cuda:0", b"cuda:1", b"cuda:2":
         publish(page(dict.fromkeys(KEYS, 2**63 - 1) | {"saved_bytes": -5}, device=device))
     process = own()
@@ -236,7 +236,7 @@ def test_rates_are_the_growth_of_each_source(publish):
     assert launches == pytest.approx(5000, rel=0.2)
 
 
-def test_a_second_page_for_a_device_is_no_burst(publish):
+def test_a_second_page_for_a_device_causes_no_spike(publish):
     """As when a second copy of the library opens a context, and closes it."""
     publish(page({"graph_launches": 10**9}))
     with subprocess.Popen([GMMSTAT, OWN, "--json", "0.05"], stdout=subprocess.PIPE) as run:
@@ -290,7 +290,7 @@ def test_bad_usage(args):
     assert b"Usage:" in gmmstat(*args.split(), status=2).stderr
 
 
-def test_a_missing_process_is_told_from_one_without_gmm():
+def test_a_missing_process_is_distinguished_from_one_without_gmm():
     assert b"does not use gmm" in gmmstat(OWN, status=1).stderr
     for args in [], ["1"], ["--events"]:
         assert b"no process" in gmmstat("--pid", str(2**31 - 1), *args, status=1).stderr

@@ -49,7 +49,7 @@ def mock(folder, head=GPU, seconds=100, **cases):
 
 
 def check(program, folder, *args, status=0):
-    """Gives the report, and each case's verdict and note."""
+    """Returns the report, and each case's verdict and note."""
     command = [program, "--report", "report", *args]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=1200)
     report = (folder / "report").read_text()

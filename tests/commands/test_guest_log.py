@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""How scripts/guest judges a kernel's log: a busy host's stalls are told from gmm.ko's."""
+"""How scripts/guest judges a kernel's log: a busy host's stalls are not taken for gmm.ko's."""
 
 import subprocess
 

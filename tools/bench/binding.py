@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Enough of libgmm's public API to cast PyTorch's tensors where they lie."""
+"""Enough of libgmm's public API to cast PyTorch's tensors in place."""
 
 import ctypes
 import sys

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-# Not part of "all": these link their peers. scripts/bench asks for them.
+# Not part of "all": these link their peers. scripts/bench builds them.
 
 $(O)/bench/libempty.so: private LIBS += -shared
 $(O)/bench/libempty.so: $(O)/obj/tools/bench/empty.o

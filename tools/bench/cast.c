@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The figures about casts that need no peer. The argument names a row of modes[]. */
+/* Measures casts on the device, and hits in the cast cache. Prints JSON. */
 #include <string.h>
 
 #include "rounds.h"
@@ -21,7 +21,7 @@ static struct gmm_tensor zeros(uint32_t dtype, int64_t count, enum gmm_place pla
 	return tensor;
 }
 
-/* From the call until the stream is idle, for @count elements of F32 cut into a list. */
+/* Times from the call until the stream is idle, for @count F32 elements in @pieces tensors. */
 static double cast_ns(struct gmm_tensor dst, struct gmm_tensor src, int64_t count, size_t pieces)
 {
 	static struct gmm_tensor to[PIECES], from[PIECES];
@@ -76,7 +76,7 @@ static void device_rates(void)
 	puts("}");
 }
 
-/* Nanoseconds to have a result lent and to release it. The sizes take turns. */
+/* Nanoseconds for a cache hit and its release. The sizes alternate. */
 static void hit_costs(void)
 {
 	enum {
@@ -114,24 +114,17 @@ static void hit_costs(void)
 	puts("}");
 }
 
-static const struct {
-	const char *name;
-	void (*run)(void);
-} modes[] = {
-	{ "device", device_rates },
-	{ "hit", hit_costs },
-};
-
 int main(int argc, char **argv)
 {
-	for (size_t i = 0; argc == 2 && i < sizeof(modes) / sizeof(*modes); i++) {
-		if (strcmp(argv[1], modes[i].name) != 0)
-			continue;
-		need(!gmm_open(NULL, &gmm) && !gmm_stream_create(gmm, NULL, &stream), "open");
-		modes[i].run();
-		gmm_close(gmm);
-		return 0;
+	if (argc != 2 || (strcmp(argv[1], "device") != 0 && strcmp(argv[1], "hit") != 0)) {
+		fputs("Usage: cast device|hit\n", stderr);
+		return 2;
 	}
-	fputs("usage: cast MODE\n", stderr);
-	return 2;
+	need(!gmm_open(NULL, &gmm) && !gmm_stream_create(gmm, NULL, &stream), "open");
+	if (!strcmp(argv[1], "device"))
+		device_rates();
+	else
+		hit_costs();
+	gmm_close(gmm);
+	return 0;
 }

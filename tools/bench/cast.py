@@ -80,7 +80,7 @@ def race(gmm: Gmm, case: Case, values: torch.Tensor) -> dict[str, list[float]]:
     ours = dst.view(torch.uint8).clone()
     contenders["torch"]()
     if not torch.equal(ours, dst.view(torch.uint8)):
-        sys.exit(f"{case}: gmm and torch give different bytes")
+        sys.exit(f"{case}: gmm and torch produce different bytes")
 
     rounds = [
         {name: milliseconds(work) for name, work in contenders.items()} for _ in range(ROUNDS)

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * A hit only reads the module's table, and a guest's timings mean nothing. So
- * this program puts a table in ordinary memory behind /dev/gmm, by standing in
- * front of three calls of libc. No range in it ever changes.
+ * A hit only reads the module's table, and timings in a guest are meaningless. So this file
+ * interposes open(), mmap() and ioctl() to make /dev/gmm a table in ordinary memory. No range in it
+ * ever changes.
  */
 #undef _FORTIFY_SOURCE
 #include <fcntl.h>
@@ -27,7 +27,7 @@ static struct {
 } table __attribute__((aligned(65536)));
 
 static int device_fd = -2;
-_Atomic unsigned long plain_table_ioctls;
+_Atomic unsigned long fake_module_ioctls;
 
 int open(const char *path, int flags, ...)
 {
@@ -49,7 +49,7 @@ void *mmap(void *addr, size_t size, int prot, int flags, int fd, off_t offset)
 	return (void *)syscall(SYS_mmap, addr, size, prot, flags, fd, offset);
 }
 
-static void answer(unsigned long request, void *arg)
+static void handle_ioctl(unsigned long request, void *arg)
 {
 	struct gmm_ioc_track *track = arg;
 	struct gmm_ioc_info *info = arg;
@@ -79,7 +79,7 @@ int ioctl(int fd, unsigned long request, ...)
 	va_end(args);
 	if (fd != device_fd)
 		return syscall(SYS_ioctl, fd, request, arg);
-	plain_table_ioctls++;
-	answer(request, arg);
+	fake_module_ioctls++;
+	handle_ioctl(request, arg);
 	return 0;
 }

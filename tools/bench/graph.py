@@ -12,7 +12,7 @@ from report import Ratio, medians
 
 CASES = {"quiet": "", "churn": ", with churn"}
 BINDINGS = {"few": "10", "many": "10,000"}
-PHASES = ("launch", "land", "run", "churn")
+PHASES = ("launch", "retire", "run", "churn")
 NODES = (1_000, 10_000, 100_000)
 
 
@@ -24,17 +24,17 @@ def launches(build: Path) -> list[Ratio]:
         for side, count in BINDINGS.items():
             phases = "   ".join(f"{phase} {ns[f'{side} {phase}']:6.0f}" for phase in PHASES)
             print(f"  {count + ' bindings' + suffix:<28} {phases}")
-        for name, timed in {"launch + land": PHASES[:2], "all phases": PHASES}.items():
+        for name, timed in {"launch + retire": PHASES[:2], "all phases": PHASES}.items():
             few, many = (sum(ns[f"{side} {phase}"] for phase in timed) for side in BINDINGS)
             ratios.append(Ratio(f"{name}, 10,000 over 10{suffix}", many / few, 2, True))
     return ratios
 
 
-def loads(build: Path, folder: Path) -> list[Ratio]:
+def loads(build: Path, directory: Path) -> list[Ratio]:
     load, ready = [], []
     print("Nanoseconds for each node, median of rounds")
     for nodes in NODES:
-        ns = medians(build / "bench/graph_load", nodes, folder / "load.safetensors")
+        ns = medians(build / "bench/graph_load", nodes, directory / "load.safetensors")
         load.append(ns["load"] / nodes)
         ready.append((ns["load"] + ns["first"]) / nodes)
         print(f"  {nodes:7,} nodes   load {load[-1]:6.0f}   load, bind and run {ready[-1]:6.0f}")
@@ -44,13 +44,13 @@ def loads(build: Path, folder: Path) -> list[Ratio]:
     ]
 
 
-def scratch_over_peak(build: Path, folder: Path) -> float:
+def scratch_over_peak(build: Path, directory: Path) -> float:
     model = os.environ.get("GMM_BENCH_MODEL")
     if not model:
-        print("The gpt2 example has no model; name its folder with --model=DIR")
+        print("The gpt2 example has no model; name its directory with --model=DIR")
         return math.nan
     done = subprocess.run(
-        [build / "examples/gpt2", model, "--graph", folder / "gpt2.safetensors", "-n", "1", "0"],
+        [build / "examples/gpt2", model, "--graph", directory / "gpt2.safetensors", "-n", "1", "0"],
         env=os.environ | {"GMM_DEVICE": "host"},
         capture_output=True,
         text=True,
@@ -65,11 +65,11 @@ def scratch_over_peak(build: Path, folder: Path) -> float:
 
 def run(build: Path) -> list[Ratio]:
     with tempfile.TemporaryDirectory(dir=build) as name:
-        folder = Path(name)
+        directory = Path(name)
         return [
             *launches(build),
-            *loads(build, folder),
+            *loads(build, directory),
             Ratio(
-                "gpt2's scratch over its live peak", scratch_over_peak(build, folder), 1.05, True
+                "gpt2's scratch over its live peak", scratch_over_peak(build, directory), 1.05, True
             ),
         ]

@@ -12,17 +12,17 @@
 #include "graph_kernels.h"
 #include "graph_fixture.h"
 
-/* What gmm launches a kernel with. */
+/* The block size with which gmm launches a kernel. */
 #define BLOCK_THREADS 256
 
 #define STRING(word) #word
-/* By way of cuda.h's macros, which add the versions to the names. */
+/* Expands cuda.h's macros first, since they add the versions to the names. */
 #define DRIVER(name) ((typeof(&(name)))driver_symbol(STRING(name)))
 #define CALL(name, ...) need(DRIVER(name)(__VA_ARGS__) == CUDA_SUCCESS, #name)
 
 extern const char graph_kernels_image[], graph_kernels_image_end[];
 
-static struct scene scene;
+static struct fixture fixture;
 static struct gmm_graph *graph;
 static uint32_t launches;
 
@@ -33,7 +33,7 @@ static struct {
 	typeof(&cuStreamSynchronize) sync;
 } bare;
 
-struct side {
+struct variant {
 	int (*launch)(void);
 	int (*sync)(void);
 	double call[ROUNDS], whole[ROUNDS];
@@ -52,26 +52,27 @@ static void capture_checked(size_t nodes)
 {
 	struct gmm_kernel *kernel;
 
-	need(!register_accumulate(scene.gmm, graph_kernels_image,
+	need(!register_accumulate(fixture.gmm, graph_kernels_image,
 				  (uintptr_t)graph_kernels_image_end -
 					  (uintptr_t)graph_kernels_image,
 				  &kernel) &&
-		     !gmm_capture_begin(scene.stream),
+		     !gmm_capture_begin(fixture.stream),
 	     "no capture");
 	for (size_t i = 0; i < nodes; i++) {
-		struct gmm_tensor operands[] = { *scene.sum, scene.terms[i] };
+		struct gmm_tensor operands[] = { *fixture.sum, fixture.terms[i] };
 
-		need(!gmm_launch(scene.stream, kernel, 1, NULL, &(struct gmm_list){ 2, operands }),
+		need(!gmm_launch(fixture.stream, kernel, 1, NULL,
+				 &(struct gmm_list){ 2, operands }),
 		     "a node was refused");
 	}
-	graph = scene_capture_end(&scene);
+	graph = fixture_capture_end(&fixture);
 }
 
 static void *address_of(const struct gmm_tensor *tensor)
 {
 	void *addr;
 
-	need(!gmm_address(scene.gmm, tensor->id, &addr), "no address");
+	need(!gmm_address(fixture.gmm, tensor->id, &addr), "no address");
 	return addr;
 }
 
@@ -80,8 +81,8 @@ static void add_bare_nodes(CUgraph chain, CUfunction function, size_t nodes)
 	CUgraphNode last = NULL;
 
 	for (size_t i = 0; i < nodes; i++) {
-		struct accumulate_args args = { address_of(scene.sum),
-						address_of(&scene.terms[i]) };
+		struct accumulate_args args = { address_of(fixture.sum),
+						address_of(&fixture.terms[i]) };
 		CUDA_KERNEL_NODE_PARAMS params = {
 			.func = function,
 			.gridDimX = 1,
@@ -122,12 +123,12 @@ static void build_bare(size_t nodes)
 
 static int launch_checked(void)
 {
-	return gmm_graph_launch(graph, scene.stream);
+	return gmm_graph_launch(graph, fixture.stream);
 }
 
 static int sync_checked(void)
 {
-	return gmm_stream_sync(scene.stream);
+	return gmm_stream_sync(fixture.stream);
 }
 
 static int launch_bare(void)
@@ -140,8 +141,8 @@ static int sync_bare(void)
 	return bare.sync(bare.stream);
 }
 
-/* Each launch is waited for, so that none is held up by a full queue. */
-static void time_round(struct side *side, int round, double duration)
+/* Waits for each launch, so that none is delayed by a full queue. */
+static void time_round(struct variant *variant, int round, double duration)
 {
 	double call = 0, whole = 0;
 	uint32_t count = 0;
@@ -149,20 +150,20 @@ static void time_round(struct side *side, int round, double duration)
 	do {
 		double start = now();
 
-		need(!side->launch(), "a launch was refused");
+		need(!variant->launch(), "a launch was refused");
 		call += now() - start;
-		need(!side->sync(), "a launch failed");
+		need(!variant->sync(), "a launch failed");
 		whole += now() - start;
 		count++;
 	} while (whole < duration);
-	side->call[round] = call / count;
-	side->whole[round] = whole / count;
+	variant->call[round] = call / count;
+	variant->whole[round] = whole / count;
 	launches += count;
 }
 
 int main(int argc, char **argv)
 {
-	struct side ours = { launch_checked, sync_checked }, theirs = { launch_bare, sync_bare };
+	struct variant ours = { launch_checked, sync_checked }, theirs = { launch_bare, sync_bare };
 	size_t nodes = argc == 3 ? strtoul(argv[1], NULL, 10) : 0;
 	double duration;
 
@@ -171,7 +172,7 @@ int main(int argc, char **argv)
 		return 2;
 	}
 	duration = strtod(argv[2], NULL) * 1e6;
-	scene_open(&scene, "cuda:0", nodes);
+	fixture_open(&fixture, "cuda:0", nodes);
 	capture_checked(nodes);
 	build_bare(nodes);
 	/* The first round warms up, and is overwritten. */
@@ -179,7 +180,7 @@ int main(int argc, char **argv)
 		time_round(&ours, i % ROUNDS, duration);
 		time_round(&theirs, i % ROUNDS, duration);
 	}
-	scene_close(&scene, launches * nodes);
+	fixture_close(&fixture, launches * nodes);
 
 	print_rounds("{", "gmm call", ours.call);
 	print_rounds(", ", "gmm whole", ours.whole);

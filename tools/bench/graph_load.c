@@ -10,10 +10,10 @@
 
 #define BLOCK_NODES 4
 
-static void record_block(const struct scene *scene, struct gmm_kernel *kernel,
+static void record_block(const struct fixture *fixture, struct gmm_kernel *kernel,
 			 const struct gmm_tensor *term)
 {
-	struct gmm_stream *stream = scene->stream;
+	struct gmm_stream *stream = fixture->stream;
 	struct gmm_tensor a, b;
 
 	need(!gmm_capture_scratch(stream, GMM_DEVICE, GMM_U32, 0, NULL, &a) &&
@@ -22,38 +22,39 @@ static void record_block(const struct scene *scene, struct gmm_kernel *kernel,
 		     !gmm_launch(stream, kernel, 1, NULL,
 				 &(struct gmm_list){ 2, (struct gmm_tensor[]){ a, *term } }) &&
 		     !gmm_copy(stream, &b, &a) &&
-		     !gmm_launch(stream, kernel, 1, NULL,
-				 &(struct gmm_list){ 2, (struct gmm_tensor[]){ *scene->sum, b } }),
+		     !gmm_launch(
+			     stream, kernel, 1, NULL,
+			     &(struct gmm_list){ 2, (struct gmm_tensor[]){ *fixture->sum, b } }),
 	     "a node was refused");
 }
 
-static void save(const struct scene *scene, size_t blocks, const char *path)
+static void save(const struct fixture *fixture, size_t blocks, const char *path)
 {
 	struct gmm_kernel *kernel;
 	struct gmm_graph *graph;
 
-	need(!register_accumulate(scene->gmm, NULL, 0, &kernel) &&
-		     !gmm_capture_begin(scene->stream),
+	need(!register_accumulate(fixture->gmm, NULL, 0, &kernel) &&
+		     !gmm_capture_begin(fixture->stream),
 	     "no capture");
 	for (size_t i = 0; i < blocks; i++)
-		record_block(scene, kernel, &scene->terms[i]);
-	graph = scene_capture_end(scene);
+		record_block(fixture, kernel, &fixture->terms[i]);
+	graph = fixture_capture_end(fixture);
 	need(!gmm_graph_save(graph, path, NULL), "the save failed");
 	gmm_graph_destroy(graph);
 }
 
-/* The second time would show whatever a load leaves for later. */
-static void time_load(const struct scene *scene, const char *path, double *load, double *first)
+/* *@first, the first bind and launch, would show any work that the load defers. */
+static void time_load(const struct fixture *fixture, const char *path, double *load, double *first)
 {
 	struct gmm_graph *graph;
 	double start = now();
 
-	need(!gmm_graph_load(scene->gmm, path, NULL, &graph), "the load failed");
+	need(!gmm_graph_load(fixture->gmm, path, NULL, &graph), "the load failed");
 	*load = now() - start;
 
 	start = now();
-	need(!gmm_graph_bind(graph, &scene->bindings, NULL) &&
-		     !gmm_graph_launch(graph, scene->stream) && !gmm_stream_sync(scene->stream),
+	need(!gmm_graph_bind(graph, &fixture->bindings, NULL) &&
+		     !gmm_graph_launch(graph, fixture->stream) && !gmm_stream_sync(fixture->stream),
 	     "the launch failed");
 	*first = now() - start;
 	gmm_graph_destroy(graph);
@@ -63,18 +64,18 @@ int main(int argc, char **argv)
 {
 	size_t blocks = argc == 3 ? strtoul(argv[1], NULL, 10) / BLOCK_NODES : 0;
 	double load[ROUNDS], first[ROUNDS];
-	struct scene scene;
+	struct fixture fixture;
 
 	if (!blocks) {
 		fprintf(stderr, "Usage: graph_load NODES FILE\n");
 		return 2;
 	}
-	scene_open(&scene, "host", blocks);
-	save(&scene, blocks, argv[2]);
+	fixture_open(&fixture, "host", blocks);
+	save(&fixture, blocks, argv[2]);
 	/* The first round warms up, and is overwritten. */
 	for (int i = 0; i <= ROUNDS; i++)
-		time_load(&scene, argv[2], &load[i % ROUNDS], &first[i % ROUNDS]);
-	scene_close(&scene, (ROUNDS + 1) * blocks);
+		time_load(&fixture, argv[2], &load[i % ROUNDS], &first[i % ROUNDS]);
+	fixture_close(&fixture, (ROUNDS + 1) * blocks);
 
 	print_rounds("{", "load", load);
 	print_rounds(", ", "first", first);

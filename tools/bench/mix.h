@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The random mix by which a pool's waste is measured. The tests hold the pools to it too. */
+/* The random mix that measures a pool's fragmentation. The library's tests run it too. */
 #ifndef BENCH_MIX_H
 #define BENCH_MIX_H
 
@@ -23,7 +23,7 @@ static inline size_t log_uniform(uint64_t *state, size_t least, size_t most)
 	return (double)least * pow((double)most / (double)least, mix_random(state) / 0x1p32);
 }
 
-/* Keeps a stream busy with a storage, so that its memory comes back in stream order. */
+/* Uses a storage on a stream, so that its memory is freed in stream order. */
 static inline int mix_use(struct gmm_stream *stream, gmm_id id, size_t step)
 {
 	struct gmm_tensor word;

@@ -18,17 +18,17 @@
 #define SIZES 4096
 #define LIVE 16
 
-/* Like a pool, jemalloc is to keep what is freed. By default it purges, which is far slower. */
+/* Makes jemalloc keep freed memory, as a pool does. By default it purges, which is far slower. */
 const char *malloc_conf = "dirty_decay_ms:-1,muzzy_decay_ms:-1,oversize_threshold:0";
 
 static struct gmm *gmm;
 
 struct allocator {
 	uint64_t (*alloc)(size_t size);
-	void (*free)(uint64_t name);
+	void (*free)(uint64_t handle);
 };
 
-static uint64_t alloc_ours(size_t size)
+static uint64_t alloc_gmm(size_t size)
 {
 	gmm_id id;
 
@@ -36,12 +36,12 @@ static uint64_t alloc_ours(size_t size)
 	return id;
 }
 
-static void free_ours(uint64_t id)
+static void free_gmm(uint64_t id)
 {
 	need(!gmm_free(gmm, id), "gmm refused a free");
 }
 
-static uint64_t alloc_theirs(size_t size)
+static uint64_t alloc_jemalloc(size_t size)
 {
 	void *addr = mallocx(size, 0);
 
@@ -49,15 +49,15 @@ static uint64_t alloc_theirs(size_t size)
 	return (uintptr_t)addr;
 }
 
-static void free_theirs(uint64_t addr)
+static void free_jemalloc(uint64_t addr)
 {
 	dallocx((void *)(uintptr_t)addr, 0);
 }
 
-static const struct allocator ours = { alloc_ours, free_ours };
-static const struct allocator theirs = { alloc_theirs, free_theirs };
+static const struct allocator ours = { alloc_gmm, free_gmm };
+static const struct allocator theirs = { alloc_jemalloc, free_jemalloc };
 
-struct lane {
+struct worker {
 	pthread_t thread;
 	pthread_barrier_t *start;
 	size_t live, sizes[SIZES];
@@ -65,62 +65,62 @@ struct lane {
 };
 
 /* Each allocation replaces the oldest of those that are live. */
-static double time_pairs(const struct allocator *allocator, const struct lane *lane)
+static double time_pairs(const struct allocator *allocator, const struct worker *worker)
 {
-	uint64_t names[LIVE];
-	size_t turn = 0;
+	uint64_t handles[LIVE];
+	size_t oldest = 0;
 	double start;
 
-	for (size_t i = 0; i < lane->live; i++)
-		names[i] = allocator->alloc(lane->sizes[i]);
-	pthread_barrier_wait(lane->start);
+	for (size_t i = 0; i < worker->live; i++)
+		handles[i] = allocator->alloc(worker->sizes[i]);
+	pthread_barrier_wait(worker->start);
 	start = now();
 	for (size_t i = 0; i < PAIRS; i++) {
-		allocator->free(names[turn]);
-		names[turn] = allocator->alloc(lane->sizes[i % SIZES]);
-		turn = turn + 1 < lane->live ? turn + 1 : 0;
+		allocator->free(handles[oldest]);
+		handles[oldest] = allocator->alloc(worker->sizes[i % SIZES]);
+		oldest = oldest + 1 < worker->live ? oldest + 1 : 0;
 	}
 	start = now() - start;
-	pthread_barrier_wait(lane->start);
-	for (size_t i = 0; i < lane->live; i++)
-		allocator->free(names[i]);
+	pthread_barrier_wait(worker->start);
+	for (size_t i = 0; i < worker->live; i++)
+		allocator->free(handles[i]);
 	return start / PAIRS;
 }
 
 /* The first round warms up, and is overwritten. */
-static void *run_lane(void *arg)
+static void *run_worker(void *arg)
 {
-	struct lane *lane = arg;
+	struct worker *worker = arg;
 
 	for (int i = 0; i <= ROUNDS; i++) {
-		lane->ns[0][i % ROUNDS] = time_pairs(&ours, lane);
-		lane->ns[1][i % ROUNDS] = time_pairs(&theirs, lane);
+		worker->ns[0][i % ROUNDS] = time_pairs(&ours, worker);
+		worker->ns[1][i % ROUNDS] = time_pairs(&theirs, worker);
 	}
 	return NULL;
 }
 
-/* @size 0 stands for random sizes, of which LIVE are live. A round is as slow as its slowest. */
+/* @size 0 means random sizes, with LIVE of them live. A round takes its slowest thread's time. */
 static void bench_speed(size_t size, size_t threads)
 {
-	static struct lane lanes[MAX_THREADS];
+	static struct worker workers[MAX_THREADS];
 	double ns[2][ROUNDS] = {};
 	pthread_barrier_t start;
 	uint64_t seed = 1;
 
 	need(!gmm_open(GMM_OPTS(gmm_opts, .flags = GMM_OPEN_NO_MODULE), &gmm), "no context");
 	pthread_barrier_init(&start, NULL, threads);
-	for (struct lane *lane = lanes; lane < lanes + threads; lane++) {
-		lane->start = &start;
-		lane->live = size ? 1 : LIVE;
+	for (struct worker *worker = workers; worker < workers + threads; worker++) {
+		worker->start = &start;
+		worker->live = size ? 1 : LIVE;
 		for (size_t i = 0; i < SIZES; i++)
-			lane->sizes[i] = size ? size : log_uniform(&seed, 64 << 10, 64 << 20);
-		need(!pthread_create(&lane->thread, NULL, run_lane, lane), "no thread");
+			worker->sizes[i] = size ? size : log_uniform(&seed, 64 << 10, 64 << 20);
+		need(!pthread_create(&worker->thread, NULL, run_worker, worker), "no thread");
 	}
-	for (struct lane *lane = lanes; lane < lanes + threads; lane++) {
-		pthread_join(lane->thread, NULL);
+	for (struct worker *worker = workers; worker < workers + threads; worker++) {
+		pthread_join(worker->thread, NULL);
 		for (int side = 0; side < 2; side++)
 			for (int i = 0; i < ROUNDS; i++)
-				ns[side][i] = fmax(ns[side][i], lane->ns[side][i]);
+				ns[side][i] = fmax(ns[side][i], worker->ns[side][i]);
 	}
 	print_rounds("{", "gmm", ns[0]);
 	print_rounds(", ", "jemalloc", ns[1]);

@@ -37,23 +37,23 @@ class Cost:
     mib: float
 
 
-def lengthen(text: str, times: int) -> str:
-    """The same steps again and again, on the same addresses, as a longer run would have them."""
+def repeat(text: str, times: int) -> str:
+    """Repeats the trace's steps on the same addresses, as a longer run would."""
     nodes = json.loads(text)["nodes"]
     parent = "ctrl_deps" if "ctrl_deps" in nodes[0] else "parent"
     span = max(node["id"] for node in nodes)
     head, body, tail = re.split(r'(?<="nodes": \[)|(?=\],\s*"finish_ts")', text)
     parts = re.split(f'(?:(?<="id": )|(?<="{parent}": ))(\\d+)', body)
 
-    def moved(by: int) -> str:
+    def shifted(by: int) -> str:
         return "".join(str(int(part) + by) if i % 2 else part for i, part in enumerate(parts))
 
-    return head + ",".join(moved(i * span) for i in range(times)) + tail
+    return head + ",".join(shifted(i * span) for i in range(times)) + tail
 
 
-def once(command: list[str], folder: Path) -> tuple[Cost, dict[str, float]]:
-    """Through time(1), since a child of this process would inherit its peak of memory."""
-    peak = folder / "peak"
+def measure(command: list[str], directory: Path) -> tuple[Cost, dict[str, float]]:
+    """Uses time(1), since a child of this process would inherit its peak RSS."""
+    peak = directory / "peak"
     start = time.perf_counter()
     output = subprocess.check_output(["time", "-f", "%M", "-o", peak, *command])
     seconds = time.perf_counter() - start
@@ -66,7 +66,7 @@ def race(build: Path, trace: Path) -> tuple[Cost, Cost, dict[str, float]]:
         "gmm trace stats": [str(build / "bin/gmm"), "trace", "stats", "--json", str(trace)],
         "json.load": [sys.executable, "-c", LOAD, str(trace)],
     }
-    rounds = [[once(each, trace.parent) for each in commands.values()] for _ in range(ROUNDS)]
+    rounds = [[measure(each, trace.parent) for each in commands.values()] for _ in range(ROUNDS)]
     stats, loaded = (report for _, report in rounds[0])
     if stats["nodes"] != loaded["nodes"]:
         sys.exit("gmm and Python count different nodes")
@@ -88,11 +88,11 @@ def read(build: Path, source: Path) -> list[Ratio]:
     data = source.read_bytes()
     text = (gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data).decode()
     print(f"{source.name}, as plain text: time and peak RSS, medians of {ROUNDS} rounds in turn")
-    with tempfile.TemporaryDirectory(dir=build) as folder:
-        trace = Path(folder) / "trace.json"
+    with tempfile.TemporaryDirectory(dir=build) as directory:
+        trace = Path(directory) / "trace.json"
         trace.write_text(text)
         ours, python, stats = race(build, trace)
-        trace.write_text(lengthen(text, TIMES))
+        trace.write_text(repeat(text, TIMES))
         long, long_python, _ = race(build, trace)
     rows = [
         ("stats' time over json.load's", ours.seconds / python.seconds, 1),

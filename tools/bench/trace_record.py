@@ -23,7 +23,7 @@ TARGET = 1.02
 
 
 def decode(build: Path, model: str, trace: Path | None) -> tuple[float, bytes]:
-    """The seconds from start to exit, and the tokens."""
+    """Returns the seconds from start to exit, and the tokens."""
     env = os.environ | {"GMM_DEVICE": "host", "GMM_TRACE": str(trace or "")}
     if trace:
         trace.unlink(missing_ok=True)
@@ -43,7 +43,7 @@ def compare(build: Path, model: str, trace: Path, rounds: int) -> float:
         for name, path in sides[i % 3 :] + sides[: i % 3]:
             took, tokens = decode(build, model, path)
             if tokens != expected:
-                sys.exit(f"the {name} run gave other tokens")
+                sys.exit(f"the {name} run produced different tokens")
             seconds[name].append(took)
 
     nodes = len(json.loads(trace.read_bytes())["nodes"])
@@ -60,11 +60,11 @@ def compare(build: Path, model: str, trace: Path, rounds: int) -> float:
 def run(build: Path, rounds: int = ROUNDS) -> list[Ratio]:
     model = os.environ.get("GMM_BENCH_MODEL")
     if not model:
-        print("The gpt2 example has no model; name its folder with --model=DIR")
+        print("The gpt2 example has no model; name its directory with --model=DIR")
         return [Ratio(WHAT, math.nan, TARGET, True)]
-    with tempfile.TemporaryDirectory(dir=build) as folder:
+    with tempfile.TemporaryDirectory(dir=build) as directory:
         return [
-            Ratio(WHAT, compare(build, model, Path(folder) / "gpt2.json", rounds), TARGET, True)
+            Ratio(WHAT, compare(build, model, Path(directory) / "gpt2.json", rounds), TARGET, True)
         ]
 
 

@@ -6,8 +6,6 @@
  * shared by all threads, and registering costs neither of them anything.
  */
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -85,36 +83,37 @@ static void hit_gmm(char *addr)
 }
 
 /* Threads use buffers of their own, as those of a data loader do. */
-struct lane {
+struct worker {
 	pthread_t thread;
 	void (*hit)(char *addr);
 	size_t first, count;
 };
 
-static void *run_lane(void *arg)
+static void *run_worker(void *arg)
 {
-	const struct lane *lane = arg;
-	uint64_t state = lane->first + 1;
+	const struct worker *worker = arg;
+	uint64_t state = worker->first + 1;
 
 	for (int i = 0; i < HITS; i++) {
 		state = state * 6364136223846793005 + 1442695040888963407;
-		lane->hit(arena +
-			  (lane->first + ((state >> 32) * lane->count >> 32)) * RANGE_STRIDE);
+		worker->hit(arena +
+			    (worker->first + ((state >> 32) * worker->count >> 32)) * RANGE_STRIDE);
 	}
 	return NULL;
 }
 
 static double time_hits(void (*hit)(char *), size_t ranges, size_t threads)
 {
-	struct lane lanes[MAX_THREADS];
+	struct worker workers[MAX_THREADS];
 	double start = now();
 
 	for (size_t i = 0; i < threads; i++) {
-		lanes[i] = (struct lane){ .hit = hit, ranges / threads * i, ranges / threads };
-		need(!pthread_create(&lanes[i].thread, NULL, run_lane, &lanes[i]), "no thread");
+		workers[i] = (struct worker){ .hit = hit, ranges / threads * i, ranges / threads };
+		need(!pthread_create(&workers[i].thread, NULL, run_worker, &workers[i]),
+		     "no thread");
 	}
 	for (size_t i = 0; i < threads; i++)
-		pthread_join(lanes[i].thread, NULL);
+		pthread_join(workers[i].thread, NULL);
 	return (now() - start) / HITS;
 }
 
@@ -128,13 +127,13 @@ static void bench_cache(size_t ranges, size_t threads)
 		hit_gmm(arena + i * RANGE_STRIDE);
 	for (size_t i = 0; i < ranges; i++)
 		hit_ucx(arena + i * RANGE_STRIDE);
-	ioctls = plain_table_ioctls;
+	ioctls = fake_module_ioctls;
 
 	for (int i = 0; i < ROUNDS; i++) {
 		ours[i] = time_hits(hit_gmm, ranges, threads);
 		theirs[i] = time_hits(hit_ucx, ranges, threads);
 	}
-	need(ioctls == plain_table_ioctls && ucx_registrations == ranges,
+	need(ioctls == fake_module_ioctls && ucx_registrations == ranges,
 	     "not every call was a hit");
 	print_rounds("{", "gmm", ours);
 	print_rounds(", ", "ucx", theirs);

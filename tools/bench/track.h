@@ -7,7 +7,7 @@
 /* Does nothing, in a shared library of its own, with gmm_check()'s arguments. */
 int empty_call(struct gmm *gmm, gmm_id id);
 
-/* How often libgmm has called what it takes for the module. */
-extern _Atomic unsigned long plain_table_ioctls;
+/* The number of ioctls that libgmm has made on the fake module. */
+extern _Atomic unsigned long fake_module_ioctls;
 
 #endif /* BENCH_TRACK_H */

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include <stdio.h>
-#include <stdlib.h>
+/* gmm cache add, ls, prune and rm, which manage the shared cache. */
 #include <time.h>
 
 #include "cli.h"
@@ -31,10 +30,9 @@ static void print_row(const struct gmm_shared_entry *entry, bool first)
 		       "USED", "SOURCE");
 	if (localtime_r(&used, &tm))
 		strftime(when, sizeof(when), "%F %R", &tm);
-	printf("%10s %8zu  %-7s  %-8s  %-16s  ", size_of(entry->bytes), (size_t)entry->tensors,
-	       entry->dtype ? gmm_dtype_name(entry->dtype) : "-", state_of(entry), when);
-	print_escaped(stdout, entry->source);
-	putchar('\n');
+	print_line("%10s %8zu  %-7s  %-8s  %-16s  %s", size_of(entry->bytes),
+		   (size_t)entry->tensors, entry->dtype ? gmm_dtype_name(entry->dtype) : "-",
+		   state_of(entry), when, entry->source);
 }
 
 static json_t *entry_json(const struct gmm_shared_entry *entry)
@@ -46,7 +44,7 @@ static json_t *entry_json(const struct gmm_shared_entry *entry)
 			 entry->stale);
 }
 
-static void take_entry(void *arg, const struct gmm_shared_entry *entry)
+static void add_row(void *arg, const struct gmm_shared_entry *entry)
 {
 	struct listing *listing = arg;
 
@@ -58,8 +56,8 @@ static void take_entry(void *arg, const struct gmm_shared_entry *entry)
 	listing->bytes += entry->bytes;
 }
 
-/* @ret is what the library's call returned. */
-static int finish(struct listing *listing, int ret, const char *done)
+/* Prints the total after @prefix, or the error if the library's call returned one in @ret. */
+static int finish_listing(struct listing *listing, int ret, const char *prefix)
 {
 	int status = EXIT_SUCCESS;
 
@@ -71,7 +69,7 @@ static int finish(struct listing *listing, int ret, const char *done)
 		status = print_json(json_pack("{s:O, s:I}", "entries", listing->entries, "bytes",
 					      (json_int_t)listing->bytes));
 	else
-		printf("%s%zu %s, %s\n", done, listing->count,
+		printf("%s%zu %s, %s\n", prefix, listing->count,
 		       listing->count == 1 ? "entry" : "entries", size_of(listing->bytes));
 	json_decref(listing->entries);
 	return status;
@@ -81,15 +79,15 @@ int cmd_cache_ls(const struct args *args)
 {
 	struct listing listing = { args, json_array() };
 
-	return finish(&listing, gmm_shared_list(SHARED_OPTS(args), take_entry, &listing), "");
+	return finish_listing(&listing, gmm_shared_list(SHARED_OPTS(args), add_row, &listing), "");
 }
 
 int cmd_cache_prune(const struct args *args)
 {
 	struct listing listing = { args, json_array() };
 
-	return finish(&listing, gmm_shared_prune(SHARED_OPTS(args), take_entry, &listing),
-		      "evicted ");
+	return finish_listing(&listing, gmm_shared_prune(SHARED_OPTS(args), add_row, &listing),
+			      "evicted ");
 }
 
 int cmd_cache_rm(const struct args *args)
@@ -97,13 +95,12 @@ int cmd_cache_rm(const struct args *args)
 	const char *path = args->operands[0];
 	struct listing listing = { args };
 
-	if (!path == !args->all) {
-		complain("name either one checkpoint or --all");
-		return EXIT_USAGE;
-	}
+	if (!path == !args->all)
+		return usage_error("name either one checkpoint or --all");
 	listing.entries = json_array();
-	return finish(&listing, gmm_shared_remove(path, SHARED_OPTS(args), take_entry, &listing),
-		      "evicted ");
+	return finish_listing(&listing,
+			      gmm_shared_remove(path, SHARED_OPTS(args), add_row, &listing),
+			      "evicted ");
 }
 
 static int add(const struct args *args, struct gmm *gmm)
@@ -127,7 +124,7 @@ static int add(const struct args *args, struct gmm *gmm)
 					    (json_int_t)list->count, "bytes",
 					    (json_int_t)info.bytes));
 	printf("%zu tensor%s, %s: %s\n", list->count, plural(list->count), size_of(info.bytes),
-	       added ? "added" : "there already");
+	       added ? "added" : "already cached");
 	return EXIT_SUCCESS;
 }
 

@@ -1,18 +1,16 @@
 // SPDX-License-Identifier: MIT
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+/* gmm cat: writes one tensor's bytes to standard output. */
 #include <unistd.h>
 
 #include "cli.h"
 
-#define PIECE_SIZE ((size_t)1 << 20)
+#define CHUNK_SIZE ((size_t)1 << 20)
 #define SLAB_SIZE ((size_t)8 << 20)
 
-static int write_pieces(const struct gmm_checkpoint *checkpoint, size_t index, uint64_t bytes,
+static int write_chunks(const struct gmm_checkpoint *checkpoint, size_t index, uint64_t bytes,
 			uint32_t flags)
 {
-	static char buf[PIECE_SIZE];
+	static char buf[CHUNK_SIZE];
 	size_t size;
 
 	for (uint64_t at = 0; at < bytes && !ferror(stdout); at += size) {
@@ -24,7 +22,7 @@ static int write_pieces(const struct gmm_checkpoint *checkpoint, size_t index, u
 	return EXIT_SUCCESS;
 }
 
-/* Elements of its base from a view's first to its last. *@ordered: the view only moves forwards. */
+/* Returns the elements that a view spans. Sets *@ordered if its offsets only increase. */
 static uint64_t view_span(const struct gmm_entry *view, bool *ordered)
 {
 	uint64_t span = 1;
@@ -70,7 +68,7 @@ static int write_slabs(struct gmm *gmm, struct gmm_stream *stream, const struct 
 	return EXIT_SUCCESS;
 }
 
-/* Any piece of such a view can be spread over its whole span, so that is read once and held. */
+/* Any chunk of an unordered view can touch its whole span, so the span is read once and kept. */
 static int write_unordered(const struct gmm_checkpoint *checkpoint, const struct gmm_entry *entry,
 			   uint64_t span, uint32_t flags)
 {
@@ -108,14 +106,12 @@ static int write_tensor(const struct gmm_checkpoint *checkpoint, const char *nam
 	if (gmm_checkpoint_find(checkpoint, name, &index) ||
 	    gmm_checkpoint_entry(checkpoint, index, &entry))
 		return report_failure();
-	if (isatty(STDOUT_FILENO)) {
-		complain("raw bytes would garble the terminal; redirect or pipe them");
-		return EXIT_USAGE;
-	}
+	if (isatty(STDOUT_FILENO))
+		return usage_error("raw bytes would garble the terminal; redirect or pipe them");
 
-	if (entry.strides && entry.bytes > PIECE_SIZE)
+	if (entry.strides && entry.bytes > CHUNK_SIZE)
 		span = view_span(&entry, &ordered);
-	return ordered ? write_pieces(checkpoint, index, entry.bytes, flags) :
+	return ordered ? write_chunks(checkpoint, index, entry.bytes, flags) :
 			 write_unordered(checkpoint, &entry, span, flags);
 }
 

@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 # Completion for gmm. It knows no command or option: it reads the program's own --help.
 
-# _gmm_offer WORD...: those that start with $word.
+# _gmm_offer WORD...: offers the words that start with $word.
 _gmm_offer() {
 	local one
 
@@ -11,8 +11,8 @@ _gmm_offer() {
 	done
 }
 
-# _gmm_value PLACEHOLDER [HELP]: the words that HELP lists as "a, b or c", or else files. Those
-# are left to readline, which knows how to quote them.
+# _gmm_value PLACEHOLDER [HELP]: offers the words that HELP lists as "a, b or c", or else files.
+# Files are left to readline, which knows how to quote them.
 _gmm_value() {
 	local list='(([a-z0-9_]+, )+[a-z0-9_]+) or ([a-z0-9_]+$)?' choices
 
@@ -28,8 +28,8 @@ _gmm_value() {
 	esac
 }
 
-# Sets $words to those before the cursor's, joined again where bash split them at "=" or ":".
-# The last is the start of the cursor's own, or "".
+# Sets $words to the words up to the cursor, joined again where bash split them at "=" or ":".
+# The last element is the start of the word being completed, or "".
 _gmm_split() {
 	local i rest=$COMP_LINE
 

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* What --dtype takes, and what it makes of a tensor. */
+/* The values of --dtype, and their effect on a tensor. */
 #include <strings.h>
 
 #include "cli.h"
 
+/* tests/commands/test_agrees_with_library.py checks this list against the library's. */
 static bool dtype_has_casts(uint32_t dtype)
 {
 	return dtype == GMM_F64 || dtype == GMM_F32 || dtype == GMM_F16 || dtype == GMM_BF16 ||

@@ -1,8 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
+/* gmm load: loads a checkpoint and reports the rate. */
 #include "cli.h"
 
 static const char *const outcomes[] = {
@@ -12,16 +9,15 @@ static const char *const outcomes[] = {
 };
 
 /* Ties and views cost a load nothing, so they do not count towards its rate. */
-static int survey(const char *path, uint32_t dtype, uint64_t *bytes)
+static int count_bytes(const char *path, uint32_t dtype, uint64_t *bytes)
 {
-	struct gmm_entry entry = { .size = sizeof(entry) };
 	struct gmm_checkpoint *checkpoint;
 	int ret = gmm_checkpoint_open(path, &checkpoint);
 
 	if (ret)
 		return ret;
 	*bytes = 0;
-	for (size_t i = 0; !gmm_checkpoint_entry(checkpoint, i, &entry); i++)
+	for_each_entry(checkpoint, i, entry)
 		if (!entry.view_of)
 			*bytes += bytes_after_cast(&entry, dtype_after_cast(checkpoint, i, dtype));
 	gmm_checkpoint_close(checkpoint);
@@ -36,7 +32,7 @@ static int report(const struct args *args, struct gmm *gmm, const struct gmm_lis
 	const char *outcome;
 	uint64_t bytes;
 
-	if (gmm_query(gmm, &info) || survey(args->operands[0], args->dtype, &bytes) ||
+	if (gmm_query(gmm, &info) || count_bytes(args->operands[0], args->dtype, &bytes) ||
 	    (args->cache && gmm_shared_query(list, &shared)))
 		return report_failure();
 	outcome = args->cache ? outcomes[shared.outcome] : NULL;
@@ -73,7 +69,7 @@ static int load(const struct args *args, struct gmm *gmm)
 
 	if (gmm_query(gmm, &info))
 		return report_failure();
-	/* The host can use an entry where it lies. */
+	/* The host backend can use a cache entry in place. */
 	if (args->cache && !strcmp(info.device, "host"))
 		opts.place = GMM_HOST;
 
@@ -94,10 +90,8 @@ int cmd_load(const struct args *args)
 	struct gmm *gmm;
 	int status;
 
-	if (!args->cache && (args->folder || args->budget)) {
-		complain("--folder and --budget are the shared cache's; add --cache");
-		return EXIT_USAGE;
-	}
+	if (!args->cache && (args->folder || args->budget))
+		return usage_error("--folder and --budget apply to the shared cache; add --cache");
 	if (gmm_open(GMM_OPTS(gmm_opts, .device = args->device), &gmm))
 		return report_failure();
 	if (args->cache)

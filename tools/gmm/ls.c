@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: MIT
+/* gmm ls: lists a checkpoint's tensors and metadata. */
 #include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "cli.h"
 
@@ -42,7 +39,6 @@ static void print_metadata(const struct args *args, const struct gmm_checkpoint 
 static void print_table(const struct gmm_checkpoint *checkpoint)
 {
 	struct gmm_entry entry = { .size = sizeof(entry) };
-	char size[SIZE_TEXT_MAX];
 	uint64_t total = 0;
 	size_t count;
 
@@ -54,7 +50,7 @@ static void print_table(const struct gmm_checkpoint *checkpoint)
 		for (uint32_t i = 0; i < entry.ndim; i++)
 			width += printf("%s%" PRId64, i ? ", " : "", entry.shape[i]);
 		printf("]%*s %10s  ", width + 2 < SHAPE_COLUMN ? SHAPE_COLUMN - width - 2 : 0, "",
-		       size_text(entry.bytes, size));
+		       size_of(entry.bytes));
 		print_escaped(stdout, entry.name);
 		if (entry.view_of) {
 			fputs(entry.flags & GMM_ENTRY_TIED ? ", tied to " : ", a view of ", stdout);
@@ -64,19 +60,15 @@ static void print_table(const struct gmm_checkpoint *checkpoint)
 			total += entry.bytes;
 		putchar('\n');
 	}
-	printf("%zu tensor%s, %s\n", count, plural(count), size_text(total, size));
+	printf("%zu tensor%s, %s\n", count, plural(count), size_of(total));
 }
 
 static json_t *entry_json(const struct gmm_entry *entry)
 {
 	json_t *shape = json_array();
 
-	for (uint32_t i = 0; i < entry->ndim; i++) {
-		if (json_array_append_new(shape, json_integer(entry->shape[i]))) {
-			json_decref(shape);
-			return NULL;
-		}
-	}
+	for (uint32_t i = 0; i < entry->ndim; i++)
+		append_json(shape, json_integer(entry->shape[i]));
 	return json_pack("{s:s, s:s, s:o, s:I, s:s*}", "name", entry->name, "dtype",
 			 gmm_dtype_name(entry->dtype), "shape", shape, "bytes",
 			 (json_int_t)entry->bytes, "view_of", entry->view_of);
@@ -84,22 +76,17 @@ static json_t *entry_json(const struct gmm_entry *entry)
 
 static json_t *checkpoint_json(const struct args *args, const struct gmm_checkpoint *checkpoint)
 {
-	json_t *tensors = json_array(), *metadata = json_object(), *json = NULL;
-	struct gmm_entry entry = { .size = sizeof(entry) };
+	json_t *tensors = json_array(), *metadata = json_object();
 	const char *key, *value;
 	size_t length;
-	int failed = 0;
 
-	for (size_t i = 0; !gmm_checkpoint_entry(checkpoint, i, &entry); i++)
-		failed |= json_array_append_new(tensors, entry_json(&entry));
+	for_each_entry(checkpoint, i, entry)
+		append_json(tensors, entry_json(&entry));
 	for (size_t i = 0; !gmm_checkpoint_metadata(checkpoint, i, &key, &value, &length); i++)
-		if (is_shown(args, key))
-			failed |= json_object_set_new(metadata, key, json_stringn(value, length));
-	if (!failed)
-		json = json_pack("{s:O, s:O}", "tensors", tensors, "metadata", metadata);
-	json_decref(tensors);
-	json_decref(metadata);
-	return json;
+		if (is_shown(args, key) &&
+		    json_object_set_new(metadata, key, json_stringn(value, length)))
+			exit(out_of_memory());
+	return json_pack("{s:o, s:o}", "tensors", tensors, "metadata", metadata);
 }
 
 int cmd_ls(const struct args *args)
@@ -109,7 +96,7 @@ int cmd_ls(const struct args *args)
 
 	if (gmm_checkpoint_open(args->operands[0], &checkpoint))
 		return report_failure();
-	/* A header from release 1.0 that may be damaged opens, and only a read reports it. */
+	/* A possibly damaged header from release 1.0 still opens. Only a read reports it. */
 	if (gmm_checkpoint_read(checkpoint, 0, 0, NULL, 0, 0) == -EBADMSG) {
 		status = report_failure();
 	} else if (args->json) {

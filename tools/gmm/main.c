@@ -1,50 +1,54 @@
 // SPDX-License-Identifier: MIT
+/* The table of commands, their usage text, and what every command does at its start and end. */
 #include <fcntl.h>
-#include <limits.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "cli.h"
 
 static const struct command {
-	const char *name, *verb; /* a verb is a second word */
+	const char *name, *verb; /* @verb is the subcommand, or NULL */
 	const char *operands, *summary;
-	const char *options; /* the letters that stand for them in options.c */
-	int least, most; /* operands */
 	int (*run)(const struct args *args);
+	int min_operands, max_operands;
+	unsigned int options; /* enum option_bit */
 } commands[] = {
-	{ "ls", NULL, "PATH", "list the tensors and the metadata", "aj", 1, 1, cmd_ls },
-	{ "cat", NULL, "PATH NAME", "write one tensor's raw bytes, row-major", "n", 2, 2, cmd_cat },
-	{ "verify", NULL, "PATH", "check the structure and the checksums", "Sj", 1, 1, cmd_verify },
-	{ "convert", NULL, "SRC DST", "rewrite a checkpoint, with checksums", "tkusnj", 2, 2,
-	  cmd_convert },
-	{ "load", NULL, "PATH", "load a checkpoint and report the rate", "dtuncfbj", 1, 1,
-	  cmd_load },
-	{ "cache", "add", "PATH", "put a checkpoint in the shared cache", "tunfbj", 1, 1,
-	  cmd_cache_add },
-	{ "cache", "ls", "", "list the shared cache's entries", "fj", 0, 0, cmd_cache_ls },
-	{ "cache", "rm", "PATH|--all", "evict a checkpoint's entries, or all", "afj", 0, 1,
-	  cmd_cache_rm },
-	{ "cache", "prune", "", "evict what is stale or over the budget", "fbj", 0, 0,
-	  cmd_cache_prune },
-	{ "graph", "show", "FILE", "list a graph file's bindings and nodes", "gDj", 1, 1,
-	  cmd_graph_show },
-	{ "graph", "replay", "FILE [PATH...]", "launch a graph on checkpoints' tensors", "gdATConj",
-	  1, INT_MAX, cmd_graph_replay },
-	{ "trace", "stats", "FILE", "report a trace's storages, peak and plan", "aj", 1, 1,
-	  cmd_trace_stats },
-	{ "trace", "fix", "IN OUT", "give each storage of a trace its own id", "j", 2, 2,
-	  cmd_trace_fix },
-	{ "trace", "replay", "FILE", "perform a trace's allocations and frees", "dnj", 1, 1,
-	  cmd_trace_replay },
-	{ "trace", "plot", "FILE [HTML]", "draw a trace's storages on one page", "", 1, 2,
-	  cmd_trace_plot },
-	{ "doctor", NULL, "[DIR]", "say what works here, and how to get the rest", "fbj", 0, 1,
-	  cmd_doctor },
+	{ "ls", NULL, "PATH", "list the tensors and the metadata", cmd_ls, 1, 1,
+	  OPT_ALL | OPT_JSON },
+	{ "cat", NULL, "PATH NAME", "write one tensor's raw bytes, row-major", cmd_cat, 2, 2,
+	  OPT_NO_VERIFY },
+	{ "verify", NULL, "PATH", "check the structure and the checksums", cmd_verify, 1, 1,
+	  OPT_STRICT | OPT_JSON },
+	{ "convert", NULL, "SRC DST", "rewrite a checkpoint, with checksums", cmd_convert, 2, 2,
+	  OPT_DTYPE | OPT_KEEP | OPT_SATURATE | OPT_SHARD_SIZE | OPT_NO_VERIFY | OPT_JSON },
+	{ "load", NULL, "PATH", "load a checkpoint and report the rate", cmd_load, 1, 1,
+	  OPT_DEVICE | OPT_DTYPE | OPT_SATURATE | OPT_NO_VERIFY | OPT_CACHE | OPT_FOLDER |
+		  OPT_BUDGET | OPT_JSON },
+	{ "cache", "add", "PATH", "put a checkpoint in the shared cache", cmd_cache_add, 1, 1,
+	  OPT_DTYPE | OPT_SATURATE | OPT_NO_VERIFY | OPT_FOLDER | OPT_BUDGET | OPT_JSON },
+	{ "cache", "ls", "", "list the shared cache's entries", cmd_cache_ls, 0, 0,
+	  OPT_FOLDER | OPT_JSON },
+	{ "cache", "rm", "PATH|--all", "evict a checkpoint's entries, or all", cmd_cache_rm, 0, 1,
+	  OPT_ALL | OPT_FOLDER | OPT_JSON },
+	{ "cache", "prune", "", "evict stale and over-budget entries", cmd_cache_prune, 0, 0,
+	  OPT_FOLDER | OPT_BUDGET | OPT_JSON },
+	{ "graph", "show", "FILE", "list a graph file's bindings and nodes", cmd_graph_show, 1, 1,
+	  OPT_GRAPH | OPT_DOT | OPT_JSON },
+	{ "graph", "replay", "FILE [PATH...]", "launch a graph on checkpoints' tensors",
+	  cmd_graph_replay, 1, INT_MAX,
+	  OPT_GRAPH | OPT_DEVICE | OPT_ANY_DEVICE | OPT_NO_TEST | OPT_COUNT | OPT_SAVE |
+		  OPT_NO_VERIFY | OPT_JSON },
+	{ "trace", "stats", "FILE", "report a trace's storages, peak and plan", cmd_trace_stats, 1,
+	  1, OPT_ALL | OPT_JSON },
+	{ "trace", "fix", "IN OUT", "give each storage of a trace its own id", cmd_trace_fix, 2, 2,
+	  OPT_JSON },
+	{ "trace", "replay", "FILE", "perform a trace's allocations and frees", cmd_trace_replay, 1,
+	  1, OPT_DEVICE | OPT_NO_VERIFY | OPT_JSON },
+	{ "trace", "plot", "FILE [HTML]", "plot a trace's storages as an HTML page", cmd_trace_plot,
+	  1, 2, 0 },
+	{ "doctor", NULL, "[DIR]", "check this machine's setup and suggest fixes", cmd_doctor, 0, 1,
+	  OPT_FOLDER | OPT_BUDGET | OPT_JSON },
 };
 
 static void print_command(FILE *to, const struct command *c)
@@ -63,8 +67,8 @@ static void print_usage(FILE *to, const struct command *only)
 		for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
 			print_command(to, &commands[i]);
 		fprintf(to,
-			"PATH is a safetensors file, an index of shards or a model's folder.\n"
-			"Add --help to a command for its options. --version gives the release.\n");
+			"PATH is a safetensors file, an index of shards or a model's directory.\n"
+			"Add --help to a command for its options. --version prints the version.\n");
 		return;
 	}
 	print_command(to, only);
@@ -88,10 +92,11 @@ static int run_parsed(const struct command *command, const struct args *args, in
 		print_usage(stdout, command);
 		return EXIT_SUCCESS;
 	}
-	if (count < command->least)
+	if (count < command->min_operands)
 		return bad_usage(command, "too few arguments", "");
-	if (count > command->most)
-		return bad_usage(command, "unexpected argument ", args->operands[command->most]);
+	if (count > command->max_operands)
+		return bad_usage(command, "unexpected argument ",
+				 args->operands[command->max_operands]);
 	return command->run(args);
 }
 
@@ -105,7 +110,7 @@ static int run(const struct command *command, int argc, char **argv)
 	return status;
 }
 
-static bool asks_for_help(const char *word)
+static bool is_help(const char *word)
 {
 	return !strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help");
 }
@@ -130,8 +135,8 @@ static int dispatch(int argc, char **argv)
 		needs_verb = true;
 	}
 	if (needs_verb && argc == 2)
-		return bad_usage(NULL, "a second word must follow ", argv[1]);
-	if (!asks_for_help(argv[1 + needs_verb]))
+		return bad_usage(NULL, "a subcommand must follow ", argv[1]);
+	if (!is_help(argv[1 + needs_verb]))
 		return bad_usage(NULL, "unknown command ", argv[1 + needs_verb]);
 	print_usage(stdout, NULL);
 	return EXIT_SUCCESS;
@@ -148,7 +153,7 @@ static void allow_many_files(void)
 	setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-/* Or the next file to be opened would take the place of one. Writes to them still fail. */
+/* Keeps a later open() from reusing a closed standard stream. Writes to one still fail. */
 static void fill_closed_streams(void)
 {
 	for (int fd = 0; fd <= STDERR_FILENO; fd++)

@@ -2,46 +2,47 @@
 /* The options of all commands. Each has one name and one meaning, whichever command takes it. */
 #include <ctype.h>
 #include <getopt.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "cli.h"
 
 /* Above any character, so that optopt tells a short option from a long one. */
-#define FIRST_CHOICE 256
+#define FIRST_LONG_OPTION 256
 
-static const struct choice {
-	char letter;
+static const struct option_def {
+	enum option_bit bit;
 	const char *name, *value, *help;
-} choices[] = {
-	{ 'a', "all", NULL, "every entry, or every storage" },
-	{ 'd', "device", "D", "host, cuda or cuda:N" },
-	{ 't', "dtype", "T", "cast floating tensors to f64, f32, f16, bf16, f8_e4m3 or f8_e5m2" },
-	{ 'k', "keep", "PATTERN", "do not cast the tensors that match, such as '*norm*'" },
-	{ 'u', "saturate", NULL, "clamp values that are too large for the dtype" },
-	{ 's', "shard-size", "SIZE", "split into shards of at most SIZE, such as 5G or 512MiB" },
-	{ 'S', "strict", NULL, "fail unless every tensor has checksums" },
-	{ 'n', "no-verify", NULL, "do not verify the data" },
-	{ 'c', "cache", NULL, "go through the shared cache" },
-	{ 'f', "folder", "DIR", "the shared cache's folder, instead of $GMM_SHARED_DIR" },
-	{ 'b', "budget", "SIZE", "the shared cache's budget, instead of $GMM_SHARED_BUDGET" },
-	{ 'g', "graph", "NAME", "only this one of the file's graphs" },
-	{ 'A', "any-device", NULL, "accept a graph from another backend or GPU architecture" },
-	{ 'T', "no-test", NULL, "do not run the file's test first" },
-	{ 'C', "count", "N", "launch it N times" },
-	{ 'o', "save", "FILE", "save the outputs and the state as a safetensors file" },
-	{ 'D', "dot", NULL, "report in Graphviz's language" },
-	{ 'j', "json", NULL, "report as JSON" },
-	{ 'h', "help", NULL, NULL },
+} option_defs[] = {
+	{ OPT_ALL, "all", NULL, "every entry, or every storage" },
+	{ OPT_DEVICE, "device", "D", "host, cuda or cuda:N" },
+	{ OPT_DTYPE, "dtype", "T",
+	  "cast float tensors to f64, f32, f16, bf16, f8_e4m3 or f8_e5m2" },
+	{ OPT_KEEP, "keep", "PATTERN", "do not cast the tensors that match, such as '*norm*'" },
+	{ OPT_SATURATE, "saturate", NULL, "clamp values that are too large for the dtype" },
+	{ OPT_SHARD_SIZE, "shard-size", "SIZE",
+	  "split into shards of at most SIZE, such as 5G or 512MiB" },
+	{ OPT_STRICT, "strict", NULL, "fail unless every tensor has checksums" },
+	{ OPT_NO_VERIFY, "no-verify", NULL, "do not verify the data" },
+	{ OPT_CACHE, "cache", NULL, "load through the shared cache" },
+	{ OPT_FOLDER, "folder", "DIR", "the shared cache's directory, instead of $GMM_SHARED_DIR" },
+	{ OPT_BUDGET, "budget", "SIZE",
+	  "the shared cache's budget, instead of $GMM_SHARED_BUDGET" },
+	{ OPT_GRAPH, "graph", "NAME", "use only this graph of the file" },
+	{ OPT_ANY_DEVICE, "any-device", NULL,
+	  "accept a graph from another backend or GPU architecture" },
+	{ OPT_NO_TEST, "no-test", NULL, "do not run the file's test first" },
+	{ OPT_COUNT, "count", "N", "launch it N times" },
+	{ OPT_SAVE, "save", "FILE", "save the outputs and the state as a safetensors file" },
+	{ OPT_DOT, "dot", NULL, "report in Graphviz's DOT language" },
+	{ OPT_JSON, "json", NULL, "report as JSON" },
+	{ OPT_HELP, "help", NULL, NULL },
 };
 
-void print_options(FILE *to, const char *letters)
+void print_options(FILE *to, unsigned int accepted)
 {
-	if (*letters)
+	if (accepted)
 		fprintf(to, "Options:\n");
-	for (const struct choice *c = choices; c->help; c++)
-		if (strchr(letters, c->letter))
+	for (const struct option_def *c = option_defs; c->help; c++)
+		if (accepted & c->bit)
 			fprintf(to, "  --%s %-*s %s\n", c->name, 15 - (int)strlen(c->name),
 				c->value ? c->value : "", c->help);
 }
@@ -54,7 +55,7 @@ static bool is_device(const char *text)
 	return *text && !text[strspn(text, "0123456789")];
 }
 
-/* 0 unless @text is a number that JSON can hold. */
+/* Returns 0 unless @text is an integer that JSON can hold. */
 static uint64_t parse_count(const char *text)
 {
 	char *end;
@@ -63,90 +64,75 @@ static uint64_t parse_count(const char *text)
 	return isdigit((unsigned char)*text) && !*end && count <= INT64_MAX ? count : 0;
 }
 
-static bool add_pattern(struct args *args, const char *pattern)
+static void add_pattern(struct args *args, const char *pattern)
 {
-	const char **patterns;
 	size_t count = 0;
 
 	while (args->keep && args->keep[count])
 		count++;
-	patterns = reallocarray(args->keep, count + 2, sizeof(*patterns));
-	if (!patterns)
-		return false;
-	patterns[count] = pattern;
-	patterns[count + 1] = NULL;
-	args->keep = patterns;
-	return true;
+	args->keep = or_exit(reallocarray(args->keep, count + 2, sizeof(*args->keep)));
+	args->keep[count] = pattern;
+	args->keep[count + 1] = NULL;
 }
 
-/* Returns what is wrong with @value, or NULL. */
-static const char *set_option(struct args *args, char letter, const char *value)
+/* Applies an option that takes a value. Returns what is wrong with @value, or NULL. */
+static const char *set_value(struct args *args, enum option_bit option, const char *value)
 {
 	static const char bad_size[] = "a size looks like 5G, 100MB or 512MiB, not ";
 
-	switch (letter) {
-	case 'a':
-		args->all = true;
-		break;
-	case 'A':
-		args->any_device = true;
-		break;
-	case 'T':
-		args->no_test = true;
-		break;
-	case 'b':
+	switch (option) {
+	case OPT_BUDGET:
 		return gmm_parse_size(value, &args->budget) ? bad_size : NULL;
-	case 'c':
-		args->cache = true;
-		break;
-	case 'C':
+	case OPT_COUNT:
 		args->count = parse_count(value);
-		return args->count ? NULL : "a count is a whole number from 1, not ";
-	case 'd':
+		return args->count ? NULL : "a count is a positive integer, not ";
+	case OPT_DEVICE:
 		args->device = value;
 		return is_device(value) ? NULL : "a device is host, cuda or cuda:N, not ";
-	case 'D':
-		args->dot = true;
-		break;
-	case 'f':
-		args->folder = value;
-		return *value ? NULL : "the name after --folder is empty";
-	case 'g':
-		args->graph = value;
-		break;
-	case 'j':
-		args->json = true;
-		break;
-	case 'k':
-		return add_pattern(args, value) ? NULL : "out of memory for --keep ";
-	case 'n':
-		args->load_flags |= GMM_LOAD_NO_VERIFY;
-		break;
-	case 'o':
-		args->save = value;
-		return *value ? NULL : "the name after --save is empty";
-	case 's':
-		return gmm_parse_size(value, &args->shard_size) ? bad_size : NULL;
-	case 'S':
-		args->strict = true;
-		break;
-	case 't':
+	case OPT_DTYPE:
 		args->dtype = parse_dtype(value);
 		return args->dtype ? NULL : "there is no cast to ";
-	case 'u':
-		args->load_flags |= GMM_LOAD_SATURATE;
-		break;
+	case OPT_FOLDER:
+		args->folder = value;
+		return *value ? NULL : "the name after --folder is empty";
+	case OPT_GRAPH:
+		args->graph = value;
+		return NULL;
+	case OPT_KEEP:
+		add_pattern(args, value);
+		return NULL;
+	case OPT_SAVE:
+		args->save = value;
+		return *value ? NULL : "the name after --save is empty";
+	case OPT_SHARD_SIZE:
+		return gmm_parse_size(value, &args->shard_size) ? bad_size : NULL;
+	default:
+		return NULL;
 	}
-	return NULL;
 }
 
-static int refuse(const char *problem, const char *word)
+/* Applies the options in @given that take no value. */
+static void set_flags(struct args *args, unsigned int given)
+{
+	args->all = given & OPT_ALL;
+	args->any_device = given & OPT_ANY_DEVICE;
+	args->cache = given & OPT_CACHE;
+	args->dot = given & OPT_DOT;
+	args->help = given & OPT_HELP;
+	args->json = given & OPT_JSON;
+	args->no_test = given & OPT_NO_TEST;
+	args->strict = given & OPT_STRICT;
+	args->load_flags = (given & OPT_NO_VERIFY ? GMM_LOAD_NO_VERIFY : 0) |
+			   (given & OPT_SATURATE ? GMM_LOAD_SATURATE : 0);
+}
+
+static int bad_option(const char *problem, const char *word)
 {
 	complain("%s%s", problem, word);
 	return -1;
 }
 
-/* getopt_long() takes any start of a name, which a new option could make ambiguous. */
+/* getopt_long() accepts any prefix of a name, which a new option could make ambiguous. */
 static bool is_abbreviated(char **argv, const char *name)
 {
 	const char *word = argv[optind - 1 - (optarg == argv[optind - 1])];
@@ -154,39 +140,44 @@ static bool is_abbreviated(char **argv, const char *name)
 	return strncmp(word + strlen("--"), name, strlen(name)) != 0;
 }
 
-int parse_options(const char *letters, int argc, char **argv, struct args *args)
+int parse_options(unsigned int accepted, int argc, char **argv, struct args *args)
 {
-	struct option options[ARRAY_SIZE(choices) + 1] = {};
+	struct option options[ARRAY_SIZE(option_defs) + 1] = {};
+	unsigned int given = 0;
 	int found;
 
-	for (size_t i = 0; i < ARRAY_SIZE(choices); i++)
-		options[i] = (struct option){ choices[i].name,
-					      choices[i].value ? required_argument : no_argument,
-					      NULL, FIRST_CHOICE + (int)i };
+	for (size_t i = 0; i < ARRAY_SIZE(option_defs); i++)
+		options[i] =
+			(struct option){ option_defs[i].name,
+					 option_defs[i].value ? required_argument : no_argument,
+					 NULL, FIRST_LONG_OPTION + (int)i };
 	opterr = 0;
-	while ((found = getopt_long(argc, argv, ":h", options, NULL)) != -1) {
-		const struct choice *choice;
+	while (!(given & OPT_HELP) &&
+	       (found = getopt_long(argc, argv, ":h", options, NULL)) != -1) {
+		const struct option_def *def;
 		const char *problem;
 
 		if (found == ':')
-			return refuse("a value must follow ", argv[optind - 1]);
-		if (found == '?' && optopt && optopt < FIRST_CHOICE)
-			return refuse("unknown option -", (char[]){ optopt, 0 });
+			return bad_option("a value must follow ", argv[optind - 1]);
+		if (found == '?' && optopt && optopt < FIRST_LONG_OPTION)
+			return bad_option("unknown option -", (char[]){ optopt, 0 });
 		if (found == '?')
-			return refuse("unknown option ", argv[optind - 1]);
-		choice = found == 'h' ? NULL : &choices[found - FIRST_CHOICE];
-		if (choice && is_abbreviated(argv, choice->name))
-			return refuse("an option is written in full, as --", choice->name);
-		if (!choice || choice->letter == 'h') {
-			args->help = true;
-			return 0;
+			return bad_option("unknown option ", argv[optind - 1]);
+		if (found == 'h') {
+			given |= OPT_HELP;
+			break;
 		}
-		if (!strchr(letters, choice->letter))
-			return refuse("this command has no option --", choice->name);
-		problem = set_option(args, choice->letter, optarg);
+		def = &option_defs[found - FIRST_LONG_OPTION];
+		if (is_abbreviated(argv, def->name))
+			return bad_option("an option is written in full, as --", def->name);
+		if (!((accepted | OPT_HELP) & def->bit))
+			return bad_option("this command has no option --", def->name);
+		given |= def->bit;
+		problem = set_value(args, def->bit, optarg);
 		if (problem)
-			return refuse(problem, optarg);
+			return bad_option(problem, optarg);
 	}
+	set_flags(args, given);
 	args->operands = argv + optind;
 	return argc - optind;
 }

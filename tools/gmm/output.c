@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: MIT
-#include <inttypes.h>
-#include <limits.h>
+/* Error messages, JSON, sizes, and text that is safe to print on a terminal. */
 #include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #include "cli.h"
 
@@ -23,14 +20,29 @@ int complain(const char *format, ...)
 	return EXIT_FAILURE;
 }
 
-int report_failure(void)
+void *or_exit(void *allocated)
 {
-	return complain("%s", gmm_last_error());
+	if (!allocated)
+		exit(out_of_memory());
+	return allocated;
 }
 
-int out_of_memory(void)
+void append_json(json_t *array, json_t *item)
 {
-	return complain("out of memory");
+	if (json_array_append_new(array, item))
+		exit(out_of_memory());
+}
+
+json_t *escaped_json(const char *text)
+{
+	size_t size = gmm_escape(NULL, 0, text) + 1;
+	char *escaped = or_exit(malloc(size));
+	json_t *json;
+
+	gmm_escape(escaped, size, text);
+	json = json_string(escaped);
+	free(escaped);
+	return or_exit(json);
 }
 
 json_t *path_json(const char *path)
@@ -66,6 +78,20 @@ void print_escaped(FILE *to, const char *text)
 		gmm_escape(large, length + 1, text);
 	fputs(large ? large : small, to);
 	free(large);
+}
+
+void print_line(const char *format, ...)
+{
+	va_list list;
+	char *line;
+	int length;
+
+	va_start(list, format);
+	length = vasprintf(&line, format, list);
+	va_end(list);
+	print_escaped(stdout, or_exit(length < 0 ? NULL : line));
+	putchar('\n');
+	free(line);
 }
 
 const char *size_text(uint64_t bytes, char buf[SIZE_TEXT_MAX])

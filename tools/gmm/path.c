@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: MIT
+/* Builds paths, and tests what they name. */
 #include <dirent.h>
 #include <fnmatch.h>
+#include <libgen.h>
 #include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "cli.h"
@@ -14,7 +13,7 @@ bool ends_with(const char *text, const char *end)
 	return strlen(text) >= strlen(end) && !strcmp(text + strlen(text) - strlen(end), end);
 }
 
-bool is_folder(const char *path)
+bool is_dir(const char *path)
 {
 	struct stat st;
 
@@ -28,26 +27,25 @@ bool is_file(const char *path)
 	return !stat(path, &st) && S_ISREG(st.st_mode);
 }
 
-const char *last_name(const char *path)
+const char *dir_of(const char *path, char buf[PATH_MAX])
 {
-	const char *slash = strrchr(path, '/');
-
-	return slash ? slash + 1 : path;
+	snprintf(buf, PATH_MAX, "%s", path);
+	return dirname(buf);
 }
 
-bool find_in(const char *folder, const char *pattern, char *name)
+bool find_in(const char *dir, const char *pattern, char *name)
 {
-	DIR *dir = opendir(folder);
+	DIR *list = opendir(dir);
 	struct dirent *entry;
 	bool found = false;
 
-	if (!dir)
+	if (!list)
 		return false;
-	while (!found && (entry = readdir(dir)))
+	while (!found && (entry = readdir(list)))
 		found = !fnmatch(pattern, entry->d_name, FNM_PERIOD);
 	if (found && name)
 		snprintf(name, NAME_MAX + 1, "%s", entry->d_name);
-	closedir(dir);
+	closedir(list);
 	return found;
 }
 

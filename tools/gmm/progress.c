@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+/* The progress bar. */
 #include <sys/ioctl.h>
 #include <time.h>
 #include <unistd.h>
@@ -13,8 +11,8 @@
 #define ERASE_LINE "\r\033[K"
 
 static struct {
-	const char *doing; /* NULL if there is to be no bar */
-	double began, drawn;
+	const char *label; /* NULL if no bar is shown */
+	double start_time, draw_time;
 } bar;
 
 double now(void)
@@ -25,16 +23,16 @@ double now(void)
 	return time.tv_sec + time.tv_nsec / 1e9;
 }
 
-void progress_begin(const char *doing)
+void progress_begin(const char *label)
 {
 	const char *term = getenv("TERM");
 
-	bar.doing = isatty(STDERR_FILENO) && !(term && !strcmp(term, "dumb")) ? doing : NULL;
-	bar.began = now();
-	bar.drawn = 0;
+	bar.label = isatty(STDERR_FILENO) && !(term && !strcmp(term, "dumb")) ? label : NULL;
+	bar.start_time = now();
+	bar.draw_time = 0;
 }
 
-/* A line that wraps could not be drawn over. */
+/* A line that wraps could not be redrawn in place. */
 static int usable_columns(void)
 {
 	struct winsize window;
@@ -45,31 +43,31 @@ static int usable_columns(void)
 int progress_show(void *unused, uint64_t done, uint64_t total)
 {
 	char cells[BAR_CELLS + 1] = {}, line[128];
-	double time, share;
+	double time, fraction;
 
 	if (caught_signal())
 		return 1;
-	if (!bar.doing || !total)
+	if (!bar.label || !total)
 		return 0;
 	time = now();
-	if (done < total && time - bar.drawn < REDRAW_SECONDS)
+	if (done < total && time - bar.draw_time < REDRAW_SECONDS)
 		return 0;
-	bar.drawn = time;
+	bar.draw_time = time;
 
-	share = (double)done / total;
+	fraction = (double)done / total;
 	for (int i = 0; i < BAR_CELLS; i++)
-		cells[i] = i + 1 <= share * BAR_CELLS ? '#' : '.';
-	snprintf(line, sizeof(line), "%s %3d%% [%s] %s of %s, %.2f GB/s", bar.doing,
-		 (int)(share * 100), cells, size_of(done), size_of(total),
-		 done / (time - bar.began) / 1e9);
+		cells[i] = i + 1 <= fraction * BAR_CELLS ? '#' : '.';
+	snprintf(line, sizeof(line), "%s %3d%% [%s] %s of %s, %.2f GB/s", bar.label,
+		 (int)(fraction * 100), cells, size_of(done), size_of(total),
+		 done / (time - bar.start_time) / 1e9);
 	fprintf(stderr, ERASE_LINE "%.*s", usable_columns(), line);
 	return 0;
 }
 
 void progress_end(void)
 {
-	if (bar.drawn)
+	if (bar.draw_time)
 		fputs(ERASE_LINE, stderr);
-	bar.drawn = 0;
-	bar.doing = NULL;
+	bar.draw_time = 0;
+	bar.label = NULL;
 }

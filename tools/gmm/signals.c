@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT
+/* Delays SIGHUP, SIGINT and SIGTERM, so that a command can clean up first. */
 #include <signal.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
 #include "cli.h"
 
-/* For how long a command may clean up. After that the signal ends it, whatever it waits for. */
+/* The time allowed for cleaning up. Then the signal terminates even a command that is waiting. */
 #define GRACE_SECONDS 4
 
 static atomic_int caught;
@@ -22,7 +23,7 @@ static void note_signal(int signal)
 	alarm(GRACE_SECONDS);
 }
 
-/* A second signal is not caught, and one that nohup ignores stays so. */
+/* A second signal is not caught, and a signal that is ignored, as under nohup, stays ignored. */
 void catch_signals(void)
 {
 	static const int signals[] = { SIGHUP, SIGINT, SIGTERM };

@@ -1,62 +1,60 @@
 // SPDX-License-Identifier: MIT
-#include <stdio.h>
-#include <stdlib.h>
-
+/* gmm verify: checks a checkpoint's structure and checksums. */
 #include "cli.h"
 
 /* Each tensor that has bytes of its own is verified, unchecked or ignored. */
-struct tally {
+struct counts {
 	size_t tensors, verified, unchecked, ignored;
 	uint64_t bytes;
 };
 
-static struct tally count(const struct gmm_checkpoint *checkpoint)
+static struct counts count_tensors(const struct gmm_checkpoint *checkpoint)
 {
 	struct gmm_entry entry = { .size = sizeof(entry) };
-	struct tally tally = {};
+	struct counts counts = {};
 
-	for (; !gmm_checkpoint_entry(checkpoint, tally.tensors, &entry); tally.tensors++) {
+	for (; !gmm_checkpoint_entry(checkpoint, counts.tensors, &entry); counts.tensors++) {
 		if ((entry.view_of && !(entry.flags & GMM_ENTRY_COPY)) || !entry.bytes)
 			continue;
-		tally.bytes += entry.bytes;
+		counts.bytes += entry.bytes;
 		if (entry.flags & GMM_ENTRY_REWRITTEN)
-			tally.ignored++;
+			counts.ignored++;
 		else if (entry.flags & GMM_ENTRY_CHECKSUMS)
-			tally.verified++;
+			counts.verified++;
 		else
-			tally.unchecked++;
+			counts.unchecked++;
 	}
-	return tally;
+	return counts;
 }
 
-static void print_verdict(const struct tally *t)
+static void print_counts(const struct counts *c)
 {
-	printf("%zu tensor%s, %s: the structure is sound\n", t->tensors, plural(t->tensors),
-	       size_of(t->bytes));
-	if (t->verified)
-		printf("the checksums of %zu tensor%s match\n", t->verified, plural(t->verified));
-	if (t->unchecked)
-		printf("no checksums for %zu tensor%s, so damage there would not show; "
+	printf("%zu tensor%s, %s: the structure is valid\n", c->tensors, plural(c->tensors),
+	       size_of(c->bytes));
+	if (c->verified)
+		printf("the checksums of %zu tensor%s match\n", c->verified, plural(c->verified));
+	if (c->unchecked)
+		printf("no checksums for %zu tensor%s, so damage there is not detected; "
 		       "\"gmm convert\" adds them\n",
-		       t->unchecked, plural(t->unchecked));
-	if (t->ignored)
+		       c->unchecked, plural(c->unchecked));
+	if (c->ignored)
 		printf("the checksums of %zu tensor%s were ignored: another tool has rewritten "
-		       "the file, so damage there would not show; \"gmm convert\" renews them\n",
-		       t->ignored, plural(t->ignored));
+		       "the file, so damage there is not detected; \"gmm convert\" renews them\n",
+		       c->ignored, plural(c->ignored));
 }
 
-static int report(const struct args *args, const struct tally *t)
+static int report(const struct args *args, const struct counts *c)
 {
 	int status = EXIT_SUCCESS;
 
 	if (args->json)
 		status = print_json(json_pack(
-			"{s:I, s:I, s:I, s:I, s:I}", "tensors", (json_int_t)t->tensors, "bytes",
-			(json_int_t)t->bytes, "verified", (json_int_t)t->verified, "unchecked",
-			(json_int_t)t->unchecked, "ignored", (json_int_t)t->ignored));
+			"{s:I, s:I, s:I, s:I, s:I}", "tensors", (json_int_t)c->tensors, "bytes",
+			(json_int_t)c->bytes, "verified", (json_int_t)c->verified, "unchecked",
+			(json_int_t)c->unchecked, "ignored", (json_int_t)c->ignored));
 	else
-		print_verdict(t);
-	if (args->strict && (t->unchecked || t->ignored))
+		print_counts(c);
+	if (args->strict && (c->unchecked || c->ignored))
 		return complain("%s: --strict needs checksums for every tensor", args->operands[0]);
 	return status;
 }
@@ -73,10 +71,10 @@ int cmd_verify(const struct args *args)
 				  GMM_OPTS(gmm_load_opts, .progress = progress_show))) {
 		status = report_failure();
 	} else {
-		struct tally tally = count(checkpoint);
+		struct counts counts = count_tensors(checkpoint);
 
 		progress_end();
-		status = report(args, &tally);
+		status = report(args, &counts);
 	}
 	gmm_close(gmm);
 	gmm_checkpoint_close(checkpoint);

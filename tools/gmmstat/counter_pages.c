@@ -1,15 +1,10 @@
 // SPDX-License-Identifier: MIT
 /*
- * Finds a process's counter pages among its descriptors. A descriptor may be
- * anything, and be swapped at any moment, so nothing is opened for reading until
- * it is known to be a memfd, or mapped until it cannot shrink.
+ * Finds a process's counter pages among its file descriptors. A descriptor may refer to anything
+ * and be replaced at any moment, so a file is opened for reading only once it is known to be a
+ * memfd, and mapped only once it is known that it cannot shrink.
  */
-#include <dirent.h>
-#include <err.h>
 #include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -19,46 +14,46 @@
 
 #define LINK "/memfd:" GMM_COUNTERS_NAME " (deleted)"
 
-/* Past so many, a look at the mappings is the quicker way to rule a process out. */
+/* Above this many, reading the mappings is the quicker way to rule a process out. */
 #define MANY_DESCRIPTORS 256
 
 /* Every memfd is on one file system, which only the kernel can mount. */
 static bool is_memfd(const struct statx *file)
 {
 	static struct stat own;
-	static bool asked;
+	static bool probed;
 
-	if (!asked) {
+	if (!probed) {
 		int fd = memfd_create("gmmstat", MFD_CLOEXEC);
 
 		if (fd < 0 || fstat(fd, &own))
-			warn("libgmm's counters are left out, for want of memfd_create()");
+			warn("libgmm's counters are left out, since memfd_create() failed");
 		if (fd >= 0)
 			close(fd);
-		asked = true;
+		probed = true;
 	}
 	return own.st_mode && S_ISREG(file->stx_mode) &&
 	       makedev(file->stx_dev_major, file->stx_dev_minor) == own.st_dev;
 }
 
-/* Neither a FIFO, nor a lease, nor a file system that never answers can hold this up. */
+/* This cannot block on a FIFO, a lease or an unresponsive file system. */
 static int open_memfd(int dir, const char *name)
 {
-	int fd = -1, place = openat(dir, name, O_PATH | O_CLOEXEC);
+	int fd = -1, path_fd = openat(dir, name, O_PATH | O_CLOEXEC);
 	struct statx file;
 	char path[32];
 
-	if (place < 0)
+	if (path_fd < 0)
 		return -1;
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", place);
-	if (!statx(place, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &file) &&
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", path_fd);
+	if (!statx(path_fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &file) &&
 	    is_memfd(&file))
 		fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-	close(place);
+	close(path_fd);
 	return fd;
 }
 
-/* One that is not sealed is not bad: it may be being made. */
+/* A page that is not sealed does not count as bad: it may still be being created. */
 static bool read_page(int fd, struct page *page, uint64_t *bad)
 {
 	int seals = fcntl(fd, F_GET_SEALS);
@@ -79,7 +74,7 @@ static bool read_page(int fd, struct page *page, uint64_t *bad)
 	return good;
 }
 
-static bool is_named_so(int dir, const char *name)
+static bool has_page_name(int dir, const char *name)
 {
 	char link[sizeof(LINK)];
 
@@ -103,7 +98,7 @@ static bool maps_a_page(int dir)
 	return found;
 }
 
-static bool is_repeat(const struct page *pages, size_t count)
+static bool is_duplicate(const struct page *pages, size_t count)
 {
 	for_each_item(page, pages, count)
 		if (page->inode == pages[count].inode)
@@ -124,13 +119,13 @@ size_t pages_read(int dir, struct page pages[MAX_PAGES], uint64_t *bad)
 
 		if (++seen == MANY_DESCRIPTORS && !maps_a_page(dir))
 			break;
-		if (!is_named_so(dirfd(list), entry->d_name))
+		if (!has_page_name(dirfd(list), entry->d_name))
 			continue;
 		tried++;
 		fd = open_memfd(dirfd(list), entry->d_name);
 		if (fd < 0)
 			continue;
-		if (read_page(fd, &pages[count], bad) && !is_repeat(pages, count))
+		if (read_page(fd, &pages[count], bad) && !is_duplicate(pages, count))
 			count++;
 		close(fd);
 	}

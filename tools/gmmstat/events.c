@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: MIT
-/* Follows stale events, also across an unload and a load of the module. */
-#include <err.h>
+/* Follows stale events, also across an unload and reload of the module. */
 #include <errno.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -19,7 +17,7 @@
 
 struct follower {
 	struct nl_sock *sock;
-	int family; /* the one that has been asked to send, or 0 */
+	int family; /* the family that is subscribed to, or 0 */
 	bool families_changed;
 	uint32_t pid;
 	void (*print)(const struct event *event);
@@ -54,8 +52,8 @@ static int on_message(struct nl_msg *msg, void *arg)
 	    genlmsg_parse(header, 0, attrs, GMM_A_MAX, NULL) ||
 	    (f->pid && f->pid != attr_number(attrs[GMM_A_PID])))
 		return NL_OK;
-	f->print(&(struct event){ cmd == GMM_CMD_STALE ? EVENT_STALE : EVENT_DROPPED,
-				  calendar_time(), attr_number(attrs[GMM_A_PID]),
+	f->print(&(struct event){ cmd == GMM_CMD_STALE ? EVENT_STALE : EVENT_DROPPED, wall_time(),
+				  attr_number(attrs[GMM_A_PID]),
 				  cause_name(attr_number(attrs[GMM_A_CAUSE])),
 				  attr_number(attrs[GMM_A_DROPPED]), range_of(attrs) });
 	return NL_OK;
@@ -67,7 +65,7 @@ static int on_ack(struct nl_msg *msg, void *arg)
 	return NL_OK;
 }
 
-/* ENOENT means that the module has gone again, of which there will be news. */
+/* ENOENT means that the module has been unloaded again, which the controller will report. */
 static int on_error(struct sockaddr_nl *from, struct nlmsgerr *error, void *arg)
 {
 	errno = -error->error;
@@ -84,7 +82,7 @@ static void check(int ret)
 		errx(EXIT_FAILURE, "cannot follow events: %s", nl_geterror(ret));
 }
 
-/* The controller's group tells of families that come and go. */
+/* The controller's multicast group reports families that are added and removed. */
 static void listen_on(struct follower *f)
 {
 	int group = genl_ctrl_resolve_grp(f->sock, "nlctrl", "notify");
@@ -119,7 +117,7 @@ static void receive(struct follower *f)
 	int ret = nl_recvmsgs_default(f->sock);
 
 	if (ret == -NLE_NOMEM && errno == ENOBUFS) {
-		f->print(&(struct event){ EVENT_OVERFLOW, calendar_time() });
+		f->print(&(struct event){ EVENT_OVERFLOW, wall_time() });
 		f->families_changed = true;
 	} else if (ret != -NLE_AGAIN) {
 		check(ret);
@@ -130,7 +128,7 @@ static void receive(struct follower *f)
 void follow_events(uint32_t pid, void (*print)(const struct event *event))
 {
 	struct follower f = { module_connect(), .pid = pid, .print = print };
-	/* poll() passes over the -1 of a failure. */
+	/* If this fails it is -1, which poll() ignores. */
 	int process = pid ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
 
 	if (f.sock) {
@@ -143,8 +141,9 @@ void follow_events(uint32_t pid, void (*print)(const struct event *event))
 
 	for (;;) {
 		/*
-		 * Output is polled for the end of its reader, since no event may ever come.
-		 * The process comes before the socket, so that its last events are seen too.
+		 * Standard output is polled to notice that its reader has gone, since no event may
+		 * ever come. The process is polled before the socket, so that its last events are
+		 * seen too.
 		 */
 		struct pollfd fds[] = { { STDOUT_FILENO },
 					{ process, POLLIN },

@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: MIT
-#include <err.h>
+/* Formats numbers and untrusted text for a fixed width. */
 #include <errno.h>
-#include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "gmmstat.h"
 
@@ -18,7 +15,7 @@ static struct cell scaled(uint64_t value, double base, const char *unit)
 	return cell;
 }
 
-struct cell count(uint64_t value, int width)
+struct cell format_count(uint64_t value, int width)
 {
 	struct cell cell;
 
@@ -27,9 +24,9 @@ struct cell count(uint64_t value, int width)
 	return cell;
 }
 
-struct cell bytes(uint64_t value)
+struct cell format_size(uint64_t value)
 {
-	return value < 1000 ? count(value, 4) : scaled(value, 1024, "KMGTPE");
+	return value < 1000 ? format_count(value, 4) : scaled(value, 1024, "KMGTPE");
 }
 
 static char *escaped(const char *text)
@@ -43,7 +40,7 @@ static char *escaped(const char *text)
 	return copy;
 }
 
-/* No character takes more columns than bytes, so these two count bytes. */
+/* No character takes more columns than bytes, so this and tail_of() count bytes. */
 struct cell head_of(const char *text, size_t width)
 {
 	struct cell cell;
@@ -68,7 +65,7 @@ struct cell tail_of(const char *text, size_t width)
 	return cell;
 }
 
-/* What is escaped is valid UTF-8 without control characters, which leaves two to quote. */
+/* Escaped text is valid UTF-8 without control characters, so only '"' and '\' need quoting. */
 void print_quoted(const char *text)
 {
 	char *safe = escaped(text);

@@ -1,22 +1,22 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A *sample* lists processes. Each has *sources*, its contexts in the module and
- * its counter pages, and each source has *figures*.
+ * A *sample* lists processes. Each process has *sources*, which are its contexts in gmm.ko and its
+ * counter pages, and each source has a value for each metric.
  *
- *	module.c, events.c	the netlink family
- *	proc.c, pages.c		what /proc says of a process, and its counter pages
- *	sample.c		joins them
- *	table.c, json.c, prometheus.c, text.c
- *				print
+ * netlink.c reads the module, and proc.c and counter_pages.c read /proc. sample.c combines them,
+ * and table.c, json.c and prometheus.c print the result. A function that cannot continue, as when
+ * it is out of memory, prints the reason and exits.
  */
 #ifndef GMMSTAT_H
 #define GMMSTAT_H
 
 #include <dirent.h>
+#include <err.h>
+#include <inttypes.h>
 #include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include <libgmm.h>
 #include <libgmm/counters.h>
@@ -25,7 +25,7 @@
 #define for_each_item(item, array, count) \
 	for (typeof(*(array)) *item = (array); item && item < (array) + (count); item++)
 
-/* A page's figures are enum gmm_counter. These are the module's; see kmod/gmm.yaml. */
+/* A counter page's metrics are enum gmm_counter. These are the module's; see kmod/gmm.yaml. */
 enum {
 	RANGES = GMM_NR_COUNTERS,
 	PINNED,
@@ -33,39 +33,39 @@ enum {
 	REVALIDATIONS,
 	STALE_UNMAP,
 	STALE_REPLACE,
-	NR_FIGURES,
+	NR_METRICS,
 };
 
-struct figure {
+struct metric {
 	const char *key; /* in JSON, and the middle of its metric's name */
-	bool cumulative; /* it only grows, and so has a rate */
+	bool cumulative; /* it only increases, and so has a rate */
 	const char *help;
 };
 
-extern const struct figure figures[NR_FIGURES];
+extern const struct metric metrics[NR_METRICS];
 
-/* No figure is above INT64_MAX. */
+/* No value is above INT64_MAX. */
 struct source {
-	uint64_t id; /* the module's for a context, or a page's inode */
+	uint64_t id; /* a context's id in the module, or a page's inode */
 	char device[sizeof((struct gmm_counters){}.device)]; /* empty for a context */
-	uint64_t values[NR_FIGURES];
+	uint64_t values[NR_METRICS];
 };
 
 struct sums {
-	uint64_t values[NR_FIGURES];
-	double rates[NR_FIGURES]; /* per second, since the sample before */
+	uint64_t values[NR_METRICS];
+	double rates[NR_METRICS]; /* per second, since the previous sample */
 };
 
-/* Text is kept as it came, and escaped when it is printed. */
+/* Text is stored as it was read, and escaped when it is printed. */
 struct process {
 	uint32_t pid;
 	uint32_t uid;
 	char name[GMM_LABEL_SIZE];
 	char *cgroup; /* NULL if /proc did not show the process */
-	int64_t vm_pin; /* or -1 likewise */
+	int64_t vm_pin; /* -1 if /proc did not show the process */
 	struct source *sources;
 	size_t nr_sources;
-	/* Its pages, summed for each device: two copies of the library make two. */
+	/* Its pages, summed by device. Each copy of the library has its own page for a device. */
 	struct source *devices;
 	size_t nr_devices;
 	struct sums sums;
@@ -83,15 +83,15 @@ struct range {
 };
 
 struct sample {
-	uint32_t pid; /* the process that was asked for, or 0 for all */
-	double time, uptime; /* by the calendar, and by a steady clock */
-	bool module; /* it answered */
+	uint32_t pid; /* the process to sample, or 0 for all */
+	double time, uptime; /* CLOCK_REALTIME and CLOCK_MONOTONIC */
+	bool module; /* gmm.ko responded */
 	bool has_rates;
-	int64_t kernel_pinned; /* or -1 if the kernel does not say */
+	int64_t kernel_pinned; /* or -1 if the kernel does not report it */
 	uint64_t bad_pages;
 	struct process *processes; /* in order of pid */
 	size_t nr_processes;
-	struct range *ranges; /* of @pid, if they were asked for */
+	struct range *ranges; /* of @pid, if requested */
 	size_t nr_ranges;
 	struct sums total;
 };
@@ -99,7 +99,7 @@ struct sample {
 enum event_kind {
 	EVENT_STALE,
 	EVENT_DROPPED, /* by the module's rate limit */
-	EVENT_OVERFLOW, /* of our socket; nobody knows how many were lost, or whose */
+	EVENT_OVERFLOW, /* of our socket; the number of lost events and their pids are unknown */
 };
 
 struct event {
@@ -111,35 +111,34 @@ struct event {
 	struct range range; /* without state and flags */
 };
 
-/* What cannot go on, such as for lack of memory, says why and exits. */
-
 /* sample.c */
 void sample_take(struct sample *sample, uint32_t pid, bool ranges);
 void sample_rate(struct sample *sample, const struct sample *before);
 void sample_free(struct sample *sample);
-/* What the kernel counts beyond the sample's pins, or -1 if that cannot be told. */
+/* Returns the kernel's count of pinned bytes less the sample's, or -1 if that is unknown. */
 int64_t sample_other_pinned(const struct sample *sample);
 struct process *sample_find(const struct sample *sample, uint32_t pid);
-/* Finds the process or adds it. Either add moves the others of its kind. */
+/* Finds the process or adds it. Adding one invalidates pointers to the others. */
 struct process *sample_add(struct sample *sample, uint32_t pid);
-struct source *process_add(struct process *process);
-/* Makes room for one more element. */
+/* Adds a zeroed source. Invalidates pointers to the others. */
+struct source *process_add_source(struct process *process);
+/* Returns @array, which has @length elements, with room for one more. */
 void *grow(void *array, size_t length, size_t size);
-double calendar_time(void);
+double wall_time(void);
 
 static inline bool is_page(const struct source *source)
 {
 	return *source->device;
 }
 
-/* module.c */
+/* netlink.c */
 struct nl_sock;
 struct nlattr;
 
 struct nl_sock *module_connect(void);
-/* The family's id, or 0 while the module is not loaded. */
+/* Returns the netlink family's id, or 0 while the module is not loaded. */
 int module_family(void);
-/* Why there is no family, to follow the word "gmm.ko". */
+/* Returns why there is no family, as words that follow "gmm.ko". */
 const char *module_absence(void);
 int module_send(struct nl_sock *sock, int family, uint8_t cmd, int flags, uint32_t pid);
 uint64_t attr_number(const struct nlattr *attr);
@@ -152,12 +151,12 @@ _Noreturn void follow_events(uint32_t pid, void (*print)(const struct event *eve
 
 /* proc.c */
 void proc_read(struct sample *sample);
-/* @thread itself, if /proc does not say. */
+/* Returns the pid of @thread's process, or @thread if /proc does not show it. */
 uint32_t process_of(uint32_t thread);
 FILE *proc_open(int dir, const char *name);
 DIR *proc_list(int dir, const char *name);
 
-/* pages.c; @dir is /proc/PID */
+/* counter_pages.c */
 struct page {
 	uint64_t inode;
 	struct gmm_counters counters;
@@ -166,27 +165,29 @@ struct page {
 /* One for each device, with room to spare. */
 #define MAX_PAGES 64
 
-/* Gives the pages that a process has open, whoever made them, and counts those that are bad. */
+/* Reads all pages that a process has open; @dir is /proc/PID. Counts invalid ones in *@bad. */
 size_t pages_read(int dir, struct page pages[MAX_PAGES], uint64_t *bad);
 
-/* text.c */
+/* format.c */
 struct cell {
 	char text[96]; /* returned by value, so that one call can format a whole row */
 };
 
-/* These take at most 4 and @width columns; @width is at least 4. */
-struct cell bytes(uint64_t value);
-struct cell count(uint64_t value, int width);
-/* Escaped, and cut to @width columns. A "+" stands for what is left out. */
+/* Formats a size in at most 4 columns. */
+struct cell format_size(uint64_t value);
+/* Formats a number in at most @width columns; @width is at least 4. */
+struct cell format_count(uint64_t value, int width);
+/* Returns @text, escaped and cut to its first @width columns. A "+" marks the cut. */
 struct cell head_of(const char *text, size_t width);
+/* Like head_of(), but keeps the last columns. */
 struct cell tail_of(const char *text, size_t width);
-/* Escaped and in quotes, as both JSON and Prometheus read it. */
+/* Prints @text escaped and quoted, in a form that is valid for both JSON and Prometheus. */
 void print_quoted(const char *text);
-/* Flushes. It exits if that fails, and with success if only the reader has gone. */
+/* Flushes standard output. Exits if that fails, with status 0 for a closed pipe. */
 void flush_output(void);
 
 void print_table(const struct sample *sample);
-/* Before each line of rates. It prints only when one is due. */
+/* Call this before each line of rates. It prints a heading only when one is due. */
 void print_rates_heading(void);
 void print_rates(const struct sample *sample);
 void print_event(const struct event *event);

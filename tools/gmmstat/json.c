@@ -1,15 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* One object a line. It is written as it goes, since a process may have a million ranges. */
-#include <inttypes.h>
-
+/* Prints one object per line. It streams, since a process may have a million ranges. */
 #include "gmmstat.h"
 
-static const char *truth(bool value)
+static const char *bool_text(bool value)
 {
 	return value ? "true" : "false";
 }
 
-static void print_known(const char *key, int64_t value)
+static void print_or_null(const char *key, int64_t value)
 {
 	if (value < 0)
 		printf(", \"%s\": null", key);
@@ -17,20 +15,20 @@ static void print_known(const char *key, int64_t value)
 		printf(", \"%s\": %" PRId64, key, value);
 }
 
-/* The members of an object that is open, and has none yet. */
+/* Prints the first members of an object that the caller has opened. */
 static void print_sums(const struct sample *sample, const struct sums *sums)
 {
 	const char *comma = "";
 
-	for (int i = 0; i < NR_FIGURES; i++)
-		printf("%s\"%s\": %" PRIu64, i ? ", " : "", figures[i].key, sums->values[i]);
+	for (int i = 0; i < NR_METRICS; i++)
+		printf("%s\"%s\": %" PRIu64, i ? ", " : "", metrics[i].key, sums->values[i]);
 	if (!sample->has_rates)
 		return;
 
 	fputs(", \"rates\": {", stdout);
-	for (int i = 0; i < NR_FIGURES; i++) {
-		if (figures[i].cumulative) {
-			printf("%s\"%s\": %.3f", comma, figures[i].key, sums->rates[i]);
+	for (int i = 0; i < NR_METRICS; i++) {
+		if (metrics[i].cumulative) {
+			printf("%s\"%s\": %.3f", comma, metrics[i].key, sums->rates[i]);
 			comma = ", ";
 		}
 	}
@@ -45,7 +43,7 @@ static void print_devices(const struct process *process)
 	for_each_item(source, process->devices, process->nr_devices) {
 		printf("%s{\"device\": \"%s\"", comma, source->device);
 		for (int i = 0; i < GMM_NR_COUNTERS; i++)
-			print_known(figures[i].key, source->values[i]);
+			print_or_null(metrics[i].key, source->values[i]);
 		putchar('}');
 		comma = ", ";
 	}
@@ -61,14 +59,14 @@ static void print_process(const struct sample *sample, const struct process *pro
 		print_quoted(process->cgroup);
 	else
 		fputs("null", stdout);
-	print_known("vm_pin_bytes", process->vm_pin);
+	print_or_null("vm_pin_bytes", process->vm_pin);
 	fputs(", ", stdout);
 	print_sums(sample, &process->sums);
 	print_devices(process);
 	putchar('}');
 }
 
-/* Ends the object. The address is a string, since many readers hold numbers as doubles. */
+/* Closes the object. The address is a string, since many readers hold numbers as doubles. */
 static void print_range(const struct range *range)
 {
 	printf("\"context\": %u, \"slot\": %u, \"address\": \"%#" PRIx64 "\", \"bytes\": %" PRIu64
@@ -84,9 +82,9 @@ static void print_ranges(const struct sample *sample)
 	for_each_item(range, sample->ranges, sample->nr_ranges) {
 		printf("%s{\"state\": \"%s\", \"pinned\": %s, \"shared\": %s, \"over_limit\": %s, ",
 		       range == sample->ranges ? "" : ", ", range_state(range),
-		       truth(range->flags & GMM_RANGE_PINNED),
-		       truth(range->flags & GMM_RANGE_SHARED),
-		       truth(range->flags & GMM_RANGE_OVER_LIMIT));
+		       bool_text(range->flags & GMM_RANGE_PINNED),
+		       bool_text(range->flags & GMM_RANGE_SHARED),
+		       bool_text(range->flags & GMM_RANGE_OVER_LIMIT));
 		print_range(range);
 	}
 	putchar(']');
@@ -94,10 +92,10 @@ static void print_ranges(const struct sample *sample)
 
 void print_json(const struct sample *sample)
 {
-	printf("{\"time\": %.3f, \"module\": %s", sample->time, truth(sample->module));
-	print_known("kernel_pinned_bytes", sample->kernel_pinned);
-	print_known("other_pinned_bytes", sample_other_pinned(sample));
-	print_known("bad_pages", sample->bad_pages);
+	printf("{\"time\": %.3f, \"module\": %s", sample->time, bool_text(sample->module));
+	print_or_null("kernel_pinned_bytes", sample->kernel_pinned);
+	print_or_null("other_pinned_bytes", sample_other_pinned(sample));
+	print_or_null("bad_pages", sample->bad_pages);
 
 	fputs(", \"processes\": [", stdout);
 	for_each_item(process, sample->processes, sample->nr_processes) {

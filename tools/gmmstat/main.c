@@ -1,20 +1,18 @@
 // SPDX-License-Identifier: MIT
+/* Parses the command line, and prints one report or a line of rates for each interval. */
 #include <ctype.h>
-#include <err.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "gmmstat.h"
 
 #define EXIT_USAGE 2
-#define LEAST_INTERVAL 0.01
-#define GREATEST_INTERVAL 86400
+#define MIN_INTERVAL 0.01
+#define MAX_INTERVAL 86400
 
 static const char usage[] = "Usage: gmmstat [--pid PID] [--json] [INTERVAL [COUNT]]\n"
 			    "       gmmstat [--pid PID] [--json] --events\n"
@@ -28,8 +26,8 @@ static const char help[] =
 	"      --events      follow ranges as they go stale\n"
 	"      --json        one JSON object for each sample or event\n"
 	"      --prometheus  Prometheus's text format\n"
-	"  -h, --help        this text\n"
-	"      --version     the release\n"
+	"  -h, --help        print this help\n"
+	"      --version     print the version\n"
 	"\n"
 	"HOST and DEVICE are the pools, as used/reserved. STALE counts the ranges that\n"
 	"have gone stale. A range's MODE is pinned, watched, or memlock: watched because\n"
@@ -39,7 +37,7 @@ struct request {
 	uint32_t pid;
 	bool json, events, prometheus;
 	double interval;
-	unsigned long count; /* 0 for no end */
+	unsigned long count; /* 0 for no limit */
 };
 
 static _Noreturn void bad_usage(const char *problem)
@@ -50,7 +48,7 @@ static _Noreturn void bad_usage(const char *problem)
 	exit(EXIT_USAGE);
 }
 
-static unsigned long parse_whole(const char *text, const char *problem)
+static unsigned long parse_positive(const char *text, const char *problem)
 {
 	char *end;
 	unsigned long number = strtoul(text, &end, 10);
@@ -65,13 +63,13 @@ static double parse_interval(const char *text)
 	char *end;
 	double seconds = strtod(text, &end);
 
-	if (*end || !(seconds >= LEAST_INTERVAL && seconds <= GREATEST_INTERVAL))
+	if (*end || !(seconds >= MIN_INTERVAL && seconds <= MAX_INTERVAL))
 		bad_usage("INTERVAL is a number of seconds from 0.01 to 86400");
 	return seconds;
 }
 
-/* getopt_long() takes any start of a name, which a new option could make ambiguous. */
-static void check_spelling(char **argv, const char *name)
+/* getopt_long() accepts any prefix of a name, which a new option could make ambiguous. */
+static void reject_abbreviation(char **argv, const char *name)
 {
 	const char *word = argv[optind - 1 - (optarg == argv[optind - 1])];
 
@@ -97,11 +95,11 @@ static struct request parse(int argc, char **argv)
 
 	while ((option = getopt_long(argc, argv, "p:h", options, &index)) != -1) {
 		if (index >= 0)
-			check_spelling(argv, options[index].name);
+			reject_abbreviation(argv, options[index].name);
 		index = -1;
 		switch (option) {
 		case 'p':
-			r.pid = parse_whole(optarg, "--pid takes a process id, such as 1234");
+			r.pid = parse_positive(optarg, "--pid takes a process id, such as 1234");
 			break;
 		case 'e':
 			r.events = true;
@@ -127,9 +125,9 @@ static struct request parse(int argc, char **argv)
 	if (optind < argc)
 		r.interval = parse_interval(argv[optind++]);
 	if (optind < argc)
-		r.count = parse_whole(argv[optind++], "COUNT is a whole number, at least 1");
+		r.count = parse_positive(argv[optind++], "COUNT is a positive integer");
 	if (optind < argc)
-		bad_usage("nothing follows COUNT");
+		bad_usage("unexpected argument after COUNT");
 	if (r.prometheus && (r.json || r.events || r.interval))
 		bad_usage(
 			"--prometheus goes with no other option but --pid, and takes no INTERVAL");
@@ -138,7 +136,7 @@ static struct request parse(int argc, char **argv)
 	return r;
 }
 
-/* /proc answers for a thread's id too, but the module knows only processes. */
+/* /proc also accepts a thread's id, but the module knows only processes. */
 static void check_pid(uint32_t pid)
 {
 	uint32_t process = process_of(pid);
@@ -159,7 +157,7 @@ static void take_first(struct sample *sample, uint32_t pid, bool ranges)
 	if (sample->bad_pages)
 		errx(EXIT_FAILURE, "process %u has counters that are damaged or of another version",
 		     pid);
-	errx(EXIT_FAILURE, "process %u does not use gmm, or is not yours to inspect", pid);
+	errx(EXIT_FAILURE, "process %u does not use gmm, or you may not inspect it", pid);
 }
 
 static void report(const struct request *r)
@@ -177,7 +175,7 @@ static void report(const struct request *r)
 	sample_free(&sample);
 }
 
-/* By the clock of sample.uptime, so the time that a sample takes is part of the interval. */
+/* Uses the clock of sample.uptime, so the time spent sampling is part of the interval. */
 static void sleep_until(double uptime)
 {
 	struct timespec until = { (time_t)uptime };

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MIT
+/* Each metric's name and description. */
 #include "gmmstat.h"
 
-const struct figure figures[NR_FIGURES] = {
+const struct metric metrics[NR_METRICS] = {
 	[GMM_COUNTER_HOST_RESERVED] = { "host_reserved_bytes", false,
-					"Memory that the host pools have." },
+					"Memory reserved by the host pools." },
 	[GMM_COUNTER_HOST_USED] = { "host_used_bytes", false,
 				    "Memory of the host pools that is in use." },
 	[GMM_COUNTER_DEVICE_RESERVED] = { "device_reserved_bytes", false,
-					  "Memory that the device pools have." },
+					  "Memory reserved by the device pools." },
 	[GMM_COUNTER_DEVICE_USED] = { "device_used_bytes", false,
 				      "Memory of the device pools that is in use." },
 	[GMM_COUNTER_REGISTERED] = { "registered_bytes", false,
@@ -16,16 +17,14 @@ const struct figure figures[NR_FIGURES] = {
 					    "Adoptions of known host memory." },
 	[GMM_COUNTER_REGISTRATION_MISSES] = { "registration_cache_misses", true,
 					      "Adoptions of new host memory." },
-	[GMM_COUNTER_CAST_HITS] = { "cast_cache_hits", true, "Results that the cast cache had." },
-	[GMM_COUNTER_CAST_MISSES] = { "cast_cache_misses", true,
-				      "Results that the cast cache made." },
-	[GMM_COUNTER_GRAPH_HITS] = { "graph_cache_hits", true, "Graphs that a graph cache had." },
+	[GMM_COUNTER_CAST_HITS] = { "cast_cache_hits", true, "Hits in the cast cache." },
+	[GMM_COUNTER_CAST_MISSES] = { "cast_cache_misses", true, "Misses in the cast cache." },
+	[GMM_COUNTER_GRAPH_HITS] = { "graph_cache_hits", true, "Hits in graph caches." },
 	[GMM_COUNTER_GRAPH_MISSES] = { "graph_cache_misses", true,
-				       "Graphs that a graph cache captured." },
-	[GMM_COUNTER_SHARED_HITS] = { "shared_cache_hits", true,
-				      "Loads that the shared cache had." },
+				       "Misses in graph caches, which capture." },
+	[GMM_COUNTER_SHARED_HITS] = { "shared_cache_hits", true, "Hits in the shared cache." },
 	[GMM_COUNTER_SHARED_MISSES] = { "shared_cache_misses", true,
-					"Loads that the shared cache lacked." },
+					"Misses in the shared cache." },
 	[GMM_COUNTER_LOADED] = { "loaded_bytes", true, "Tensor data that loads have read." },
 	[GMM_COUNTER_SAVED] = { "saved_bytes", true, "Tensor data that saves have written." },
 	[GMM_COUNTER_LAUNCHES] = { "graph_launches", true, "Graph launches." },
@@ -33,7 +32,7 @@ const struct figure figures[NR_FIGURES] = {
 	[RANGES] = { "ranges", false, "Ranges in gmm.ko, stale ones included." },
 	[PINNED] = { "pinned_bytes", false, "Memory that gmm.ko pins." },
 	[WATCHED] = { "watched_bytes", false, "Memory that gmm.ko watches without a pin." },
-	[REVALIDATIONS] = { "revalidations", true, "Times that a suspect range was judged." },
+	[REVALIDATIONS] = { "revalidations", true, "Revalidations of suspect ranges." },
 	[STALE_UNMAP] = { "stale_unmap", true, "Ranges that went stale by an unmap." },
 	[STALE_REPLACE] = { "stale_replace", true, "Ranges that went stale by a replaced page." },
 };

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Reads the module's netlink family. */
-#include <err.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include <netlink/genl/ctrl.h>
@@ -12,7 +10,7 @@
 
 #include "gmmstat.h"
 
-/* NULL where there is no netlink, as in some sandboxes. */
+/* Returns NULL where netlink is unavailable, as in some sandboxes. */
 struct nl_sock *module_connect(void)
 {
 	struct nl_sock *sock = nl_socket_alloc();
@@ -23,7 +21,7 @@ struct nl_sock *module_connect(void)
 	return NULL;
 }
 
-/* From the list of all, since asking by name has the kernel run modprobe for one that it lacks. */
+/* Lists all families, since a lookup by name makes the kernel run modprobe for a missing one. */
 int module_family(void)
 {
 	struct nl_sock *sock = module_connect();
@@ -44,7 +42,7 @@ int module_family(void)
 
 const char *module_absence(void)
 {
-	return access("/sys/module/gmm", F_OK) ? "is not loaded" : "is out of netlink's reach";
+	return access("/sys/module/gmm", F_OK) ? "is not loaded" : "is unreachable by netlink";
 }
 
 int module_send(struct nl_sock *sock, int family, uint8_t cmd, int flags, uint32_t pid)
@@ -111,7 +109,7 @@ static void add_context(struct sample *sample, struct nlattr **attrs)
 
 	process->uid = attr_number(attrs[GMM_A_UID]);
 	attr_text(process->name, attrs[GMM_A_COMM]);
-	*process_add(process) = (struct source){
+	*process_add_source(process) = (struct source){
 		.id = attr_number(attrs[GMM_A_CONTEXT]),
 		.values[RANGES] = attr_number(attrs[GMM_A_RANGES]),
 		.values[PINNED] = attr_number(attrs[GMM_A_PINNED_BYTES]),
@@ -140,14 +138,14 @@ static int on_message(struct nl_msg *msg, void *arg)
 	return NL_OK;
 }
 
-/* False if the module has just been unloaded. The kernel keeps it once a dump has begun. */
+/* Returns false if the module has just been unloaded. A dump in progress holds it loaded. */
 static bool dump(struct nl_sock *sock, int family, uint8_t cmd, uint32_t pid)
 {
 	int ret = module_send(sock, family, cmd, NLM_F_DUMP, pid) ?: nl_recvmsgs_default(sock);
 
-	/* The kernel refuses a dump for a module that is on its way out. */
+	/* The kernel refuses a dump from a module that is being unloaded. */
 	if (ret && ret != -NLE_OBJ_NOTFOUND && ret != -NLE_PROTO_MISMATCH)
-		errx(EXIT_FAILURE, "cannot ask the module: %s", nl_geterror(ret));
+		errx(EXIT_FAILURE, "cannot query the module: %s", nl_geterror(ret));
 	return !ret;
 }
 

@@ -1,11 +1,7 @@
 // SPDX-License-Identifier: MIT
-/* Adds what /proc knows. A process may end at any point, and is then passed over. */
-#include <dirent.h>
-#include <err.h>
+/* Adds the data from /proc to a sample. A process may exit at any point, and is then skipped. */
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -13,9 +9,9 @@
 
 struct status {
 	int64_t uid, vm_pin; /* or -1 */
-	uint64_t pid; /* of a thread, its process's */
-	uint64_t own_pid; /* as it numbers itself */
-	int depth; /* how many PID namespaces below that of /proc it is */
+	uint64_t pid; /* for a thread, the pid of its process */
+	uint64_t own_pid; /* in its own PID namespace */
+	int depth; /* the depth of its PID namespace below that of /proc */
 };
 
 FILE *proc_open(int dir, const char *name)
@@ -38,7 +34,7 @@ DIR *proc_list(int dir, const char *name)
 	return list;
 }
 
-static void read_lines(int dir, const char *name, void (*take)(char *line, void *arg), void *arg)
+static void read_lines(int dir, const char *name, void (*parse)(char *line, void *arg), void *arg)
 {
 	FILE *file = proc_open(dir, name);
 	char *line = NULL;
@@ -48,19 +44,19 @@ static void read_lines(int dir, const char *name, void (*take)(char *line, void 
 		return;
 	while (getline(&line, &size, file) > 0) {
 		line[strcspn(line, "\n")] = '\0';
-		take(line, arg);
+		parse(line, arg);
 	}
 	free(line);
 	fclose(file);
 }
 
-/* What follows @key, if the line starts with it. */
+/* Returns the text after @key if the line starts with it, or NULL. */
 static char *after(char *line, const char *key)
 {
 	return strncmp(line, key, strlen(key)) != 0 ? NULL : line + strlen(key);
 }
 
-static void take_status(char *line, void *arg)
+static void parse_status(char *line, void *arg)
 {
 	struct status *status = arg;
 	char *value;
@@ -81,12 +77,12 @@ static struct status read_status(int dir, const char *name)
 {
 	struct status status = { -1, -1 };
 
-	read_lines(dir, name, take_status, &status);
+	read_lines(dir, name, parse_status, &status);
 	return status;
 }
 
-/* Where version 1 of cgroups has the memory controller, that is the one that matters. */
-static void take_cgroup(char *line, void *arg)
+/* If cgroup v1 has the memory controller, that hierarchy takes precedence. */
+static void parse_cgroup(char *line, void *arg)
 {
 	char **cgroup = arg, *controllers = strchr(line, ':'), *path;
 
@@ -99,7 +95,7 @@ static void take_cgroup(char *line, void *arg)
 	}
 }
 
-/* A name may have newlines of its own. */
+/* A name may contain newlines. */
 static void read_name(int dir, char name[GMM_LABEL_SIZE])
 {
 	FILE *file = proc_open(dir, "comm");
@@ -113,8 +109,8 @@ static void read_name(int dir, char name[GMM_LABEL_SIZE])
 	fclose(file);
 }
 
-/* A child that was made without fork()'s handlers, or has yet to run them, has its parent's. */
-static bool is_its_own(int dir, const struct status *status, const struct gmm_counters *counters)
+/* A child that has not run the fork handlers, yet or at all, has its parent's pages. */
+static bool owns_page(int dir, const struct status *status, const struct gmm_counters *counters)
 {
 	struct stat ns;
 
@@ -125,15 +121,15 @@ static bool is_its_own(int dir, const struct status *status, const struct gmm_co
 
 static void add_page(struct process *process, const struct page *page)
 {
-	struct source *source = process_add(process);
+	struct source *source = process_add_source(process);
 
 	source->id = page->inode;
 	memcpy(source->device, page->counters.device, sizeof(source->device));
 	memcpy(source->values, page->counters.values, sizeof(page->counters.values));
 }
 
-/* @dir is that of a thread that lives. The name is the first thread's all the same. */
-static void read_process(struct sample *sample, int dir, int first, uint32_t pid)
+/* @dir is the directory of a live thread. The name still comes from the main thread, @leader. */
+static void read_process(struct sample *sample, int dir, int leader, uint32_t pid)
 {
 	struct page pages[MAX_PAGES];
 	size_t count = pages_read(dir, pages, &sample->bad_pages);
@@ -146,7 +142,7 @@ static void read_process(struct sample *sample, int dir, int first, uint32_t pid
 	if (status.uid < 0)
 		return;
 	for_each_item(page, pages, count) {
-		if (is_its_own(dir, &status, &page->counters)) {
+		if (owns_page(dir, &status, &page->counters)) {
 			process = sample_add(sample, pid);
 			add_page(process, page);
 		}
@@ -155,18 +151,18 @@ static void read_process(struct sample *sample, int dir, int first, uint32_t pid
 		return;
 	process->uid = status.uid;
 	process->vm_pin = status.vm_pin;
-	read_name(first, process->name);
-	read_lines(dir, "cgroup", take_cgroup, &process->cgroup);
+	read_name(leader, process->name);
+	read_lines(dir, "cgroup", parse_cgroup, &process->cgroup);
 }
 
-/* True of a thread that has ended, whose descriptors /proc does not show, and of the kernel's. */
-static bool has_no_program(int dir, const char *link)
+/* True of an exited thread, whose descriptors /proc does not show, and of a kernel thread. */
+static bool has_no_exe(int dir, const char *link)
 {
 	return readlinkat(dir, link, &(char){ 0 }, 1) < 0 && errno == ENOENT;
 }
 
-/* A process outlives a first thread that calls pthread_exit(). Returns -1 if it has no other. */
-static int open_living_thread(int dir)
+/* A process outlives a main thread that calls pthread_exit(). Returns -1 if no thread is live. */
+static int open_live_thread(int dir)
 {
 	DIR *threads = proc_list(dir, "task");
 	const struct dirent *entry;
@@ -178,7 +174,7 @@ static int open_living_thread(int dir)
 		char link[sizeof(entry->d_name) + sizeof("/exe")];
 
 		snprintf(link, sizeof(link), "%s/exe", entry->d_name);
-		if (*entry->d_name != '.' && !has_no_program(dirfd(threads), link))
+		if (*entry->d_name != '.' && !has_no_exe(dirfd(threads), link))
 			found = openat(dirfd(threads), entry->d_name,
 				       O_PATH | O_DIRECTORY | O_CLOEXEC);
 	}
@@ -195,7 +191,7 @@ static void visit(struct sample *sample, uint32_t pid)
 	dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (dir < 0)
 		return;
-	thread = has_no_program(dir, "exe") ? open_living_thread(dir) : -1;
+	thread = has_no_exe(dir, "exe") ? open_live_thread(dir) : -1;
 	read_process(sample, thread < 0 ? dir : thread, dir, pid);
 	if (thread >= 0)
 		close(thread);
@@ -218,7 +214,7 @@ static void visit_all(struct sample *sample)
 	closedir(proc);
 }
 
-static void take_pins(char *line, void *arg)
+static void parse_pins(char *line, void *arg)
 {
 	int64_t *pages = arg;
 	const char *value;
@@ -233,13 +229,13 @@ static int64_t kernel_pinned(void)
 {
 	int64_t pages[2] = { -1, -1 };
 
-	read_lines(AT_FDCWD, "/proc/vmstat", take_pins, pages);
+	read_lines(AT_FDCWD, "/proc/vmstat", parse_pins, pages);
 	if (pages[0] < 0 || pages[1] < 0)
 		return -1;
 	return pages[0] > pages[1] ? (pages[0] - pages[1]) * getpagesize() : 0;
 }
 
-/* The module numbers processes as we do. Another namespace's /proc would pair the wrong ones. */
+/* The module reports pids in our namespace, which another namespace's /proc would not match. */
 static bool proc_is_ours(void)
 {
 	struct status self = read_status(AT_FDCWD, "/proc/self/status");

@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * The text format, without timestamps, which node_exporter refuses. Each page
- * and context is a series: a sum would fall when one ends, and be taken for a reset.
+ * Prints Prometheus's text format, without timestamps, which node_exporter refuses. Each page and
+ * context is a series: a sum would fall when one ends, and be mistaken for a counter reset.
  */
-#include <inttypes.h>
-
 #include "gmmstat.h"
 
 static void print_heading(const char *name, bool cumulative, const char *help)
@@ -41,13 +39,13 @@ static void print_source(const char *name, const struct process *process,
 	printf("} %" PRIu64 "\n", source->values[index]);
 }
 
-static void print_figure(const struct sample *sample, int index)
+static void print_metric(const struct sample *sample, int index)
 {
-	const struct figure *figure = &figures[index];
+	const struct metric *metric = &metrics[index];
 	char name[64];
 
-	snprintf(name, sizeof(name), "gmm_%s%s", figure->key, figure->cumulative ? "_total" : "");
-	print_heading(name, figure->cumulative, figure->help);
+	snprintf(name, sizeof(name), "gmm_%s%s", metric->key, metric->cumulative ? "_total" : "");
+	print_heading(name, metric->cumulative, metric->help);
 	for_each_item(process, sample->processes, sample->nr_processes) {
 		for_each_item(source, process->sources, process->nr_sources)
 			if (is_page(source) == (index < GMM_NR_COUNTERS))
@@ -70,15 +68,15 @@ static void print_vm_pin(const struct sample *sample)
 
 void print_prometheus(const struct sample *sample)
 {
-	print_gauge("gmm_module_loaded", sample->module, "Whether gmm.ko answered.");
+	print_gauge("gmm_module_loaded", sample->module, "Whether gmm.ko responded.");
 	print_gauge("gmm_processes", sample->nr_processes, "Processes that use gmm.");
 	print_gauge("gmm_kernel_pinned_bytes", sample->kernel_pinned,
 		    "Memory that is pinned on the whole machine, by the kernel's count.");
 	print_gauge("gmm_other_pinned_bytes", sample_other_pinned(sample),
-		    "The kernel's count less gmm.ko's. Its owners cannot be named.");
+		    "The kernel's count less gmm.ko's. Its owners are unknown.");
 	print_gauge("gmm_bad_pages", sample->bad_pages,
 		    "Counter pages left out as damaged or of another version.");
 	print_vm_pin(sample);
-	for (int i = 0; i < NR_FIGURES; i++)
-		print_figure(sample, i);
+	for (int i = 0; i < NR_METRICS; i++)
+		print_metric(sample, i);
 }

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include <err.h>
-#include <stdlib.h>
-#include <string.h>
+/* Takes a sample of all sources, and computes its sums and rates. */
 #include <time.h>
 
 #include "gmmstat.h"
@@ -24,13 +22,13 @@ static double seconds(clockid_t clock)
 	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-double calendar_time(void)
+double wall_time(void)
 {
 	return seconds(CLOCK_REALTIME);
 }
 
-/* Where the process is, or belongs. */
-static size_t place_of(const struct sample *sample, uint32_t pid)
+/* Returns the index of the process, or the index at which to insert it. */
+static size_t lower_bound(const struct sample *sample, uint32_t pid)
 {
 	size_t low = 0, high = sample->nr_processes;
 
@@ -47,7 +45,7 @@ static size_t place_of(const struct sample *sample, uint32_t pid)
 
 struct process *sample_find(const struct sample *sample, uint32_t pid)
 {
-	size_t at = place_of(sample, pid);
+	size_t at = lower_bound(sample, pid);
 
 	if (at == sample->nr_processes || sample->processes[at].pid != pid)
 		return NULL;
@@ -57,7 +55,7 @@ struct process *sample_find(const struct sample *sample, uint32_t pid)
 struct process *sample_add(struct sample *sample, uint32_t pid)
 {
 	struct process *process = sample_find(sample, pid);
-	size_t at = place_of(sample, pid);
+	size_t at = lower_bound(sample, pid);
 
 	if (process)
 		return process;
@@ -68,17 +66,17 @@ struct process *sample_add(struct sample *sample, uint32_t pid)
 	return process;
 }
 
-struct source *process_add(struct process *process)
+struct source *process_add_source(struct process *process)
 {
 	process->sources = grow(process->sources, process->nr_sources, sizeof(struct source));
 	process->sources[process->nr_sources] = (struct source){};
 	return &process->sources[process->nr_sources++];
 }
 
-/* A page can claim anything, so sums stop at the limit. */
-static void add_values(uint64_t sum[NR_FIGURES], const uint64_t more[NR_FIGURES])
+/* A page can hold any values, so sums saturate. */
+static void add_values(uint64_t sum[NR_METRICS], const uint64_t more[NR_METRICS])
 {
-	for (int i = 0; i < NR_FIGURES; i++)
+	for (int i = 0; i < NR_METRICS; i++)
 		sum[i] = more[i] > INT64_MAX - sum[i] ? INT64_MAX : sum[i] + more[i];
 }
 
@@ -96,7 +94,7 @@ static void add_to_device(struct process *process, const struct source *page)
 
 void sample_take(struct sample *sample, uint32_t pid, bool ranges)
 {
-	*sample = (struct sample){ pid, calendar_time(), seconds(CLOCK_MONOTONIC) };
+	*sample = (struct sample){ pid, wall_time(), seconds(CLOCK_MONOTONIC) };
 	module_read(sample, ranges);
 	proc_read(sample);
 
@@ -111,11 +109,11 @@ void sample_take(struct sample *sample, uint32_t pid, bool ranges)
 }
 
 /* A source that is new has counted from 0. */
-static uint64_t growth(const struct source *source, const struct source *before, int figure)
+static uint64_t growth(const struct source *source, const struct source *before, int metric)
 {
-	uint64_t now = source->values[figure], then = before ? before->values[figure] : 0;
+	uint64_t now = source->values[metric], then = before ? before->values[metric] : 0;
 
-	return figures[figure].cumulative && now > then ? now - then : 0;
+	return metrics[metric].cumulative && now > then ? now - then : 0;
 }
 
 static const struct source *same_source(const struct process *process, const struct source *source)
@@ -126,7 +124,7 @@ static const struct source *same_source(const struct process *process, const str
 	return NULL;
 }
 
-/* Source by source, so that one that ends takes nothing from the rates of the rest. */
+/* Computed for each source, so that one that ends does not lower the others' rates. */
 void sample_rate(struct sample *sample, const struct sample *before)
 {
 	double elapsed = sample->uptime - before->uptime;
@@ -138,7 +136,7 @@ void sample_rate(struct sample *sample, const struct sample *before)
 		for_each_item(source, process->sources, process->nr_sources) {
 			const struct source *old = earlier ? same_source(earlier, source) : NULL;
 
-			for (int i = 0; i < NR_FIGURES; i++) {
+			for (int i = 0; i < NR_METRICS; i++) {
 				double rate = (double)growth(source, old, i) / elapsed;
 
 				process->sums.rates[i] += rate;

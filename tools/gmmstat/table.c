@@ -1,9 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Tables for an 80-column terminal. Text of any width comes last in its row. */
-#include <err.h>
-#include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <time.h>
 #include <unistd.h>
@@ -19,7 +15,7 @@
 
 static const struct cell unknown = { "-" };
 
-/* @used is what printf() said of the row so far. */
+/* @used is the width of the row so far, as printf() returned it. */
 static void end_row(int used, const char *text)
 {
 	puts(head_of(text, COLUMNS - used).text);
@@ -27,7 +23,7 @@ static void end_row(int used, const char *text)
 
 static struct cell exact(uint64_t value)
 {
-	return count(value, 20);
+	return format_count(value, 20);
 }
 
 static struct cell if_known(bool known, struct cell cell)
@@ -37,7 +33,7 @@ static struct cell if_known(bool known, struct cell cell)
 
 static struct cell known_bytes(int64_t value)
 {
-	return value < 0 ? unknown : bytes(value);
+	return value < 0 ? unknown : format_size(value);
 }
 
 static struct cell address(const struct range *range)
@@ -52,19 +48,19 @@ static struct cell pool(const uint64_t *values, int used, int reserved)
 {
 	struct cell cell;
 
-	snprintf(cell.text, sizeof(cell.text), "%.4s/%.4s", bytes(values[used]).text,
-		 bytes(values[reserved]).text);
+	snprintf(cell.text, sizeof(cell.text), "%.4s/%.4s", format_size(values[used]).text,
+		 format_size(values[reserved]).text);
 	return cell;
 }
 
-/* Which kinds of source are behind a row. What none of them counts is unknown, not 0. */
-struct backing {
+/* The kinds of source that contribute to a row. A metric that none has is unknown, not 0. */
+struct source_kinds {
 	bool module, page;
 };
 
-static struct backing backing_of(const struct process *process)
+static struct source_kinds sources_of(const struct process *process)
 {
-	struct backing has = {};
+	struct source_kinds has = {};
 
 	for_each_item(source, process->sources, process->nr_sources)
 		*(is_page(source) ? &has.page : &has.module) = true;
@@ -72,23 +68,24 @@ static struct backing backing_of(const struct process *process)
 }
 
 /* The sum over no process is 0. */
-static struct backing backing_of_total(const struct sample *sample)
+static struct source_kinds sources_of_total(const struct sample *sample)
 {
-	struct backing has = { sample->module, !sample->nr_processes };
+	struct source_kinds has = { sample->module, !sample->nr_processes };
 
 	for_each_item(process, sample->processes, sample->nr_processes)
 		has.page |= process->nr_devices > 0;
 	return has;
 }
 
-static int print_figures(const char *pid, int uid_width, const char *uid, const uint64_t *v,
-			 struct backing has)
+static int print_values(const char *pid, int uid_width, const char *uid, const uint64_t *v,
+			struct source_kinds has)
 {
 	return printf(
-		PROCESS_ROW, pid, uid_width, uid, if_known(has.module, count(v[RANGES], 7)).text,
-		if_known(has.module, bytes(v[PINNED])).text,
-		if_known(has.module, bytes(v[WATCHED])).text,
-		if_known(has.module, count(v[STALE_UNMAP] + v[STALE_REPLACE], 5)).text,
+		PROCESS_ROW, pid, uid_width, uid,
+		if_known(has.module, format_count(v[RANGES], 7)).text,
+		if_known(has.module, format_size(v[PINNED])).text,
+		if_known(has.module, format_size(v[WATCHED])).text,
+		if_known(has.module, format_count(v[STALE_UNMAP] + v[STALE_REPLACE], 5)).text,
 		if_known(has.page, pool(v, GMM_COUNTER_HOST_USED, GMM_COUNTER_HOST_RESERVED)).text,
 		if_known(has.page, pool(v, GMM_COUNTER_DEVICE_USED, GMM_COUNTER_DEVICE_RESERVED))
 			.text);
@@ -133,13 +130,13 @@ static void print_processes(const struct sample *sample)
 		if (!i || strcmp(cgroup_of(p), cgroup_of(order[i - 1])) != 0)
 			printf("cgroup %s\n",
 			       tail_of(cgroup_of(p), COLUMNS - strlen("cgroup ")).text);
-		end_row(print_figures(exact(p->pid).text, uid_width, exact(p->uid).text,
-				      p->sums.values, backing_of(p)),
+		end_row(print_values(exact(p->pid).text, uid_width, exact(p->uid).text,
+				     p->sums.values, sources_of(p)),
 			p->name);
 	}
 	if (count > 1)
-		end_row(print_figures("-", uid_width, "-", sample->total.values,
-				      backing_of_total(sample)),
+		end_row(print_values("-", uid_width, "-", sample->total.values,
+				     sources_of_total(sample)),
 			"(total)");
 	free(order);
 }
@@ -151,11 +148,12 @@ static void print_pins(const struct sample *sample)
 		return;
 	}
 	printf("The kernel counts %s of pinned memory. gmm.ko pins %s for these processes.\n",
-	       bytes(sample->kernel_pinned).text, bytes(sample->total.values[PINNED]).text);
+	       format_size(sample->kernel_pinned).text,
+	       format_size(sample->total.values[PINNED]).text);
 	if (sample_other_pinned(sample))
 		printf("The other %s is pinned by CUDA, RDMA, io_uring or the like, or by processes\n"
 		       "hidden from you. gmmstat cannot name its owners.\n",
-		       bytes(sample_other_pinned(sample)).text);
+		       format_size(sample_other_pinned(sample)).text);
 }
 
 static void print_cache(const char *name, const uint64_t *v, int hits, int misses)
@@ -168,19 +166,21 @@ static void print_page(const struct source *page)
 	const uint64_t *v = page->values;
 
 	printf("\nlibgmm on %s\n", page->device);
-	printf("  %-18s %s used, %s reserved\n", "host pool", bytes(v[GMM_COUNTER_HOST_USED]).text,
-	       bytes(v[GMM_COUNTER_HOST_RESERVED]).text);
+	printf("  %-18s %s used, %s reserved\n", "host pool",
+	       format_size(v[GMM_COUNTER_HOST_USED]).text,
+	       format_size(v[GMM_COUNTER_HOST_RESERVED]).text);
 	printf("  %-18s %s used, %s reserved\n", "device pool",
-	       bytes(v[GMM_COUNTER_DEVICE_USED]).text, bytes(v[GMM_COUNTER_DEVICE_RESERVED]).text);
+	       format_size(v[GMM_COUNTER_DEVICE_USED]).text,
+	       format_size(v[GMM_COUNTER_DEVICE_RESERVED]).text);
 	printf("  %-18s %s registered with CUDA\n", "adopted memory",
-	       bytes(v[GMM_COUNTER_REGISTERED]).text);
+	       format_size(v[GMM_COUNTER_REGISTERED]).text);
 	print_cache("registration cache", v, GMM_COUNTER_REGISTRATION_HITS,
 		    GMM_COUNTER_REGISTRATION_MISSES);
 	print_cache("cast cache", v, GMM_COUNTER_CAST_HITS, GMM_COUNTER_CAST_MISSES);
 	print_cache("graph caches", v, GMM_COUNTER_GRAPH_HITS, GMM_COUNTER_GRAPH_MISSES);
 	print_cache("shared cache", v, GMM_COUNTER_SHARED_HITS, GMM_COUNTER_SHARED_MISSES);
-	printf("  %-18s %s loaded, %s saved\n", "files", bytes(v[GMM_COUNTER_LOADED]).text,
-	       bytes(v[GMM_COUNTER_SAVED]).text);
+	printf("  %-18s %s loaded, %s saved\n", "files", format_size(v[GMM_COUNTER_LOADED]).text,
+	       format_size(v[GMM_COUNTER_SAVED]).text);
 	printf("  %-18s %" PRIu64 " launched, %" PRIu64 " refused\n", "graphs",
 	       v[GMM_COUNTER_LAUNCHES], v[GMM_COUNTER_REFUSALS]);
 }
@@ -193,7 +193,7 @@ static void print_range(const struct range *range)
 		mode = "pinned";
 	else if (range->flags & GMM_RANGE_OVER_LIMIT)
 		mode = "memlock";
-	end_row(printf(RANGE_ROW, address(range).text, bytes(range->length).text, mode,
+	end_row(printf(RANGE_ROW, address(range).text, format_size(range->length).text, mode,
 		       range_state(range), exact(range->generation).text),
 		range->label);
 }
@@ -204,10 +204,10 @@ static void print_details(const struct sample *sample, const struct process *pro
 
 	for_each_item(device, process->devices, process->nr_devices)
 		print_page(device);
-	if (!backing_of(process).module)
+	if (!sources_of(process).module)
 		return;
 
-	printf("\ngmm.ko\n  %-18s %s, and VmPin is %s\n", "pinned", bytes(v[PINNED]).text,
+	printf("\ngmm.ko\n  %-18s %s, and VmPin is %s\n", "pinned", format_size(v[PINNED]).text,
 	       known_bytes(process->vm_pin).text);
 	printf("  %-18s %" PRIu64 "\n", "revalidations", v[REVALIDATIONS]);
 	printf("  %-18s %" PRIu64 " unmapped, %" PRIu64 " replaced\n\n", "gone stale",
@@ -233,7 +233,7 @@ void print_table(const struct sample *sample)
 		       sample->bad_pages);
 }
 
-/* Once, and on a terminal again when it has scrolled away. */
+/* A heading is due once, and on a terminal again when it has scrolled off. */
 static bool heading_is_due(unsigned int height)
 {
 	static unsigned long lines;
@@ -246,7 +246,7 @@ static bool heading_is_due(unsigned int height)
 }
 
 /* Never rounded to 0, so that one refusal in a long interval still shows. */
-static uint64_t whole(double rate)
+static uint64_t round_rate(double rate)
 {
 	uint64_t rounded = rate < (double)INT64_MAX ? (uint64_t)(rate + 0.5) : INT64_MAX;
 
@@ -270,26 +270,27 @@ void print_rates(const struct sample *sample)
 		      r[GMM_COUNTER_GRAPH_HITS] + r[GMM_COUNTER_SHARED_HITS];
 	double misses = r[GMM_COUNTER_REGISTRATION_MISSES] + r[GMM_COUNTER_CAST_MISSES] +
 			r[GMM_COUNTER_GRAPH_MISSES] + r[GMM_COUNTER_SHARED_MISSES];
-	struct backing has = backing_of_total(sample);
+	struct source_kinds has = sources_of_total(sample);
 	static bool warned;
 
 	if (sample->bad_pages && !warned) {
 		warnx("a counter page is left out as damaged or of another version");
 		warned = true;
 	}
-	printf(RATES_ROW, count(sample->nr_processes, 5).text,
-	       if_known(has.module, bytes(v[PINNED])).text,
+	printf(RATES_ROW, format_count(sample->nr_processes, 5).text,
+	       if_known(has.module, format_size(v[PINNED])).text,
 	       known_bytes(sample_other_pinned(sample)).text,
-	       if_known(has.page, bytes(v[GMM_COUNTER_HOST_USED])).text,
-	       if_known(has.page, bytes(v[GMM_COUNTER_DEVICE_USED])).text,
-	       if_known(has.module, count(whole(r[REVALIDATIONS]), 5)).text,
-	       if_known(has.module, count(whole(r[STALE_UNMAP] + r[STALE_REPLACE]), 5)).text,
-	       if_known(has.page, count(whole(hits), 5)).text,
-	       if_known(has.page, count(whole(misses), 5)).text,
-	       if_known(has.page, bytes(whole(r[GMM_COUNTER_LOADED]))).text,
-	       if_known(has.page, bytes(whole(r[GMM_COUNTER_SAVED]))).text,
-	       if_known(has.page, count(whole(r[GMM_COUNTER_LAUNCHES]), 6)).text,
-	       if_known(has.page, count(whole(r[GMM_COUNTER_REFUSALS]), 6)).text);
+	       if_known(has.page, format_size(v[GMM_COUNTER_HOST_USED])).text,
+	       if_known(has.page, format_size(v[GMM_COUNTER_DEVICE_USED])).text,
+	       if_known(has.module, format_count(round_rate(r[REVALIDATIONS]), 5)).text,
+	       if_known(has.module, format_count(round_rate(r[STALE_UNMAP] + r[STALE_REPLACE]), 5))
+		       .text,
+	       if_known(has.page, format_count(round_rate(hits), 5)).text,
+	       if_known(has.page, format_count(round_rate(misses), 5)).text,
+	       if_known(has.page, format_size(round_rate(r[GMM_COUNTER_LOADED]))).text,
+	       if_known(has.page, format_size(round_rate(r[GMM_COUNTER_SAVED]))).text,
+	       if_known(has.page, format_count(round_rate(r[GMM_COUNTER_LAUNCHES]), 6)).text,
+	       if_known(has.page, format_count(round_rate(r[GMM_COUNTER_REFUSALS]), 6)).text);
 }
 
 void print_event(const struct event *event)
@@ -303,7 +304,7 @@ void print_event(const struct event *event)
 	switch (event->kind) {
 	case EVENT_STALE:
 		end_row(printf(EVENT_ROW, clock, exact(event->pid).text, event->cause,
-			       address(&event->range).text, bytes(event->range.length).text),
+			       address(&event->range).text, format_size(event->range.length).text),
 			event->range.label);
 		break;
 	case EVENT_DROPPED:

@@ -1,16 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* A conversion passes each tensor through a fixed buffer, a piece at a time. */
+/* gmm convert: passes each tensor through a fixed buffer, a chunk at a time. */
 #include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "convert.h"
 
-/* Bytes of the source. A cast widens them by 8 at most, and every piece is whole chunks. */
-#define PIECE_SIZE ((size_t)2 << 20)
-#define MOST_WIDENING 8
+/* In bytes of the source, and a multiple of the checksums' chunks. A cast widens by at most 8. */
+#define CHUNK_SIZE ((size_t)2 << 20)
+#define MAX_WIDENING 8
 
 struct conversion {
 	const struct args *args;
@@ -28,26 +25,27 @@ static int check_interrupt(void)
 	return caught_signal() ? complain("interrupted; nothing was written") : EXIT_SUCCESS;
 }
 
-/* A loader would cast a tensor that --keep has spared, if the configuration said so. */
+/* A loader casts even a --keep tensor to the configuration's dtype, so its values must fit. */
 static void check_kept_fits(struct conversion *c, struct weights *w, size_t index, uint64_t first,
 			    size_t count)
 {
 	if (gmm_checkpoint_read_cast(w->source, index, first, c->buffer, count, c->args->dtype,
 				     GMM_LOAD_NO_VERIFY) != -ERANGE)
 		return;
-	w->plan.retypes = false;
+	w->plan.new_config_dtype = false;
 	complain("\"%s\" is too large for %s, so the configuration keeps its dtype",
 		 w->plan.entries[index].name, gmm_dtype_name(c->args->dtype));
 }
 
-static int write_piece(struct conversion *c, struct weights *w, size_t index, uint32_t from,
+static int write_chunk(struct conversion *c, struct weights *w, size_t index, uint32_t from,
 		       uint64_t at, size_t size)
 {
 	const uint32_t to = w->plan.entries[index].dtype, flags = c->args->load_flags;
 	const size_t width = gmm_dtype_bits(from) / 8;
 	int ret;
 
-	if (w->plan.kept[index] && w->plan.retypes && c->model.whole && torch_name(c->args->dtype))
+	if (w->plan.kept[index] && w->plan.new_config_dtype && c->model.with_other_files &&
+	    torch_name(c->args->dtype))
 		check_kept_fits(c, w, index, at / width, size / width);
 	if (from == to) {
 		ret = gmm_checkpoint_read(w->source, index, at, c->buffer, size,
@@ -70,8 +68,8 @@ static int write_tensor(struct conversion *c, struct weights *w, size_t index,
 	size_t size;
 
 	for (uint64_t at = 0; at < entry->bytes; at += size) {
-		size = entry->bytes - at < PIECE_SIZE ? entry->bytes - at : PIECE_SIZE;
-		if (check_interrupt() || write_piece(c, w, index, entry->dtype, at, size))
+		size = entry->bytes - at < CHUNK_SIZE ? entry->bytes - at : CHUNK_SIZE;
+		if (check_interrupt() || write_chunk(c, w, index, entry->dtype, at, size))
 			return EXIT_FAILURE;
 		c->done += size;
 		progress_show(NULL, c->done, c->total);
@@ -82,8 +80,6 @@ static int write_tensor(struct conversion *c, struct weights *w, size_t index,
 /* Leaves the commit to the caller. gmm_close() aborts the writers that are left. */
 static int write_weights(struct conversion *c, struct weights *w)
 {
-	struct gmm_entry entry = { .size = sizeof(entry) };
-
 	if (w->staged && stage_path(&c->stage, w->target))
 		return EXIT_FAILURE;
 	if (gmm_writer_create(c->gmm, w->target, w->plan.entries, w->plan.count,
@@ -93,7 +89,7 @@ static int write_weights(struct conversion *c, struct weights *w)
 				       .progress = cancel_commit_on_signal),
 			      &w->writer))
 		return report_failure();
-	for (size_t i = 0; !gmm_checkpoint_entry(w->source, i, &entry); i++)
+	for_each_entry(w->source, i, entry)
 		if (!entry.view_of && write_tensor(c, w, i, &entry))
 			return EXIT_FAILURE;
 	return EXIT_SUCCESS;
@@ -119,7 +115,7 @@ partly:
 
 static int write_model(struct conversion *c)
 {
-	c->buffer = malloc(PIECE_SIZE * MOST_WIDENING);
+	c->buffer = malloc(CHUNK_SIZE * MAX_WIDENING);
 	c->copied = json_array();
 	if (!c->buffer || !c->copied)
 		return out_of_memory();
@@ -141,6 +137,7 @@ static int report(const struct conversion *c)
 {
 	bool atomic = !(c->caveats & GMM_SAVED_NOT_ATOMIC);
 	size_t files = json_array_size(c->copied), tensors = 0;
+	char others[48] = "";
 	uint64_t bytes = 0;
 
 	for (const struct weights *w = c->model.weights; w; w = w->next) {
@@ -154,11 +151,10 @@ static int report(const struct conversion *c)
 		return print_json(json_pack("{s:I, s:I, s:O, s:b}", "tensors", (json_int_t)tensors,
 					    "bytes", (json_int_t)bytes, "copied", c->copied,
 					    "atomic", atomic));
-	printf("%zu tensor%s, %s, written to ", tensors, plural(tensors), size_of(bytes));
-	print_escaped(stdout, c->args->operands[1]);
 	if (files)
-		printf(" with %zu other file%s", files, plural(files));
-	putchar('\n');
+		snprintf(others, sizeof(others), " with %zu other file%s", files, plural(files));
+	print_line("%zu tensor%s, %s, written to %s%s", tensors, plural(tensors), size_of(bytes),
+		   c->args->operands[1], others);
 	return EXIT_SUCCESS;
 }
 
@@ -176,16 +172,16 @@ static int prepare(struct conversion *c)
 	const struct args *args = c->args;
 	const char *dst = args->operands[1];
 
-	if (args->shard_size && !is_folder(dst) && !access(dst, F_OK))
-		return complain("%s: shards need a folder, and this is a file", dst);
-	if (model_open(&c->model, args, target_is_folder(args)))
+	if (args->shard_size && !is_dir(dst) && !access(dst, F_OK))
+		return complain("%s: shards need a directory, and this is a file", dst);
+	if (model_open(&c->model, args, destination_is_dir(args)))
 		return EXIT_FAILURE;
 	for (struct weights *w = c->model.weights; w; w = w->next) {
-		if (plan_make(w, &c->model, args) || target_choose(w, &c->model, args))
+		if (plan_make(w, &c->model, args) || destination_choose(w, &c->model, args))
 			return EXIT_FAILURE;
 		c->total += w->plan.bytes_in;
 	}
-	/* A misspelt pattern would let the tensors that it was meant for be cast. */
+	/* With a misspelt pattern, the tensors that it was meant to keep would be cast. */
 	for (const char **pattern = args->keep; pattern && *pattern; pattern++)
 		if (!matches_any(&c->model, *pattern))
 			return complain(
@@ -196,8 +192,8 @@ static int prepare(struct conversion *c)
 
 static int convert(struct conversion *c)
 {
-	const char *folder = target_is_folder(c->args) ? c->args->operands[1] : NULL;
-	int status = stage_begin(&c->stage, folder, c->model.folders);
+	const char *dir = destination_is_dir(c->args) ? c->args->operands[1] : NULL;
+	int status = stage_begin(&c->stage, dir, c->model.dirs);
 
 	if (!status)
 		status = write_model(c);

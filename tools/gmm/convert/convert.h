@@ -1,26 +1,23 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A conversion first finds and checks everything, then writes it all under no name
- * or a temporary one, and only then replaces anything. Each function that returns
- * an int prints its own failure and returns the exit status.
+ * gmm convert first finds and checks everything, then writes all files unnamed or under temporary
+ * names, and only then replaces anything.
  */
 #ifndef GMM_CONVERT_H
 #define GMM_CONVERT_H
 
-#include <limits.h>
-
 #include "cli.h"
 
 #define EXTENSION ".safetensors"
-#define USUAL_STEM "model"
+#define DEFAULT_STEM "model"
 #define DIFFUSERS_STEM "diffusion_pytorch_model"
 #define ADAPTER_STEM "adapter_model"
 #define CONFIG_NAME "config.json"
 #define PIPELINE_INDEXES "*model_index.json"
-#define USUAL_NAME USUAL_STEM EXTENSION
-#define USUAL_INDEX USUAL_NAME ".index.json"
+#define DEFAULT_NAME DEFAULT_STEM EXTENSION
+#define DEFAULT_INDEX DEFAULT_NAME ".index.json"
 
-/* Room for a file's name that is put together from the parts of others. */
+/* Room for a file name that is built from parts of other names. */
 #define LONG_NAME_MAX (2 * NAME_MAX + 64)
 
 /* Loaders find weights by STEM[.VARIANT].safetensors or STEM.safetensors.index[.VARIANT].json. */
@@ -29,99 +26,106 @@ struct naming {
 	char variant[NAME_MAX + 1]; /* with its dot, or empty */
 };
 
-/* What is written for one checkpoint. It points into the source, whose indices its entries have. */
+/* What is written for one checkpoint. It points into the source, and has the same indices. */
 struct plan {
 	struct gmm_writer_entry *entries;
 	size_t count;
 	const char **metadata;
-	json_t *index; /* what the source's index has that a new one lacks, or NULL */
-	char *index_text; /* the same as JSON */
-	json_t *index_strings; /* holds the part of @metadata that comes from there */
-	bool *kept; /* for each entry: --keep has spared it a cast */
+	json_t *index; /* the keys of the source's index that a new one lacks, or NULL */
+	char *index_text; /* @index as text */
+	json_t *index_strings; /* owns the part of @metadata that comes from @index */
+	bool *kept; /* for each entry: --keep exempts it from the cast */
 	uint64_t bytes_in, bytes_out;
 	uint32_t save_flags;
-	bool splits; /* it is too large for one shard */
-	bool retypes; /* the configuration should name the new dtype */
+	bool needs_shards; /* it is too large for one shard */
+	bool new_config_dtype; /* the configuration should name the new dtype */
 };
 
 /* One checkpoint that is converted. */
 struct weights {
 	struct weights *next;
 	struct gmm_checkpoint *source;
-	char folder[PATH_MAX]; /* below the model's; empty, or with a slash at its end */
-	char index[PATH_MAX]; /* the path of the source's, or empty */
+	char subdir[PATH_MAX]; /* relative to the model's root; empty, or ends with a slash */
+	char index[PATH_MAX]; /* the path of the source's index, or empty */
 	struct naming naming;
-	bool main; /* it is the one that SRC opens as */
+	bool main; /* SRC itself opens as this checkpoint */
 
 	struct plan plan;
-	char target[PATH_MAX]; /* for the writer */
+	char target[PATH_MAX]; /* the path that the writer gets */
 	uint64_t shard_size;
-	bool staged; /* @target is temporary, since the writer would give other names */
+	bool staged; /* @target is temporary, since the writer's files must be renamed */
 	struct gmm_writer *writer;
 };
 
-/* All that SRC stands for. Its lists hold paths below @root. */
+/* Everything that SRC refers to. @dirs and @files hold paths relative to @root. */
 struct model {
 	char root[PATH_MAX];
-	bool whole; /* the files beside the weights belong to it */
+	bool with_other_files; /* the other files in @root are part of the model */
 	struct weights *weights;
-	json_t *folders, *files;
+	json_t *dirs, *files;
 };
 
-/* The temporary folder in DST, and what else a failed conversion removes. */
+/* The temporary directory in DST, and what else a failed conversion removes. */
 struct stage {
 	const char *dst;
 	char path[PATH_MAX];
 	int lock;
-	size_t names; /* given out so far */
-	json_t *made; /* the paths of new folders */
-	json_t *moves; /* pairs of paths, in the order of their renames */
+	size_t names; /* temporary names used so far */
+	json_t *new_dirs; /* the paths of the directories that were created */
+	json_t *renames; /* pairs of paths, in the order of their renames */
 };
 
-/* convert_naming.c */
+/* file_names.c */
 const char *single_name(const struct naming *naming, char name[LONG_NAME_MAX]);
 const char *index_name(const struct naming *naming, char name[LONG_NAME_MAX]);
-/* These leave @naming alone and return false for a name of another kind. */
+/* Returns false, and leaves @naming unchanged, unless @name is that of an unsharded file. */
 bool parse_single_name(const char *name, struct naming *naming);
+/* Returns false, and leaves @naming unchanged, unless @name is that of an index. */
 bool parse_index_name(const char *name, struct naming *naming);
 bool has_known_stem(const struct naming *naming);
-bool has_usual_naming(const struct naming *naming);
-/* Whether a file is these weights in some form, and so would be stale beside new ones. */
+bool has_default_naming(const struct naming *naming);
+/* Whether a file is these weights in any format, and so would be stale beside new ones. */
 bool is_same_weights(const struct naming *naming, const char *name);
+/* Sets @w->naming and @w->index from @path, which is a file, an index or a directory. */
+int naming_detect(struct weights *w, const char *path);
 
-/* convert_source.c: @model starts as all zeroes, and is released also after a failure. */
-int model_open(struct model *model, const struct args *args, bool to_folder);
+/* find_model.c: @model starts zeroed, and must be released even after a failure. */
+int model_open(struct model *model, const struct args *args, bool to_dir);
 void model_release(struct model *model);
 
-/* convert_plan.c: @w's plan starts as all zeroes, and is released also after a failure. */
+/* plan.c: @w->plan starts zeroed, and must be released even after a failure. */
 int plan_make(struct weights *w, const struct model *model, const struct args *args);
 void plan_release(struct plan *plan);
-/* The rule of --keep. */
+/* Whether a pattern of --keep matches a tensor's name. */
 bool name_matches(const char *pattern, const char *name);
 
-/* convert_target.c */
-bool target_is_folder(const struct args *args);
-int target_choose(struct weights *w, const struct model *model, const struct args *args);
+/* destination.c */
+bool destination_is_dir(const struct args *args);
+int destination_choose(struct weights *w, const struct model *model, const struct args *args);
 
-/* convert_index.c */
-/* Reads all of an index but the list of tensors and their total size. */
+/* index.c */
+/* Reads an index, without its list of tensors and their total size. */
 int index_read_extras(const char *path, json_t **out);
-/* Once @w's writer has committed, stages what gives its files their names. */
+/* Stages the renames that give @w's files their final names. Its writer has committed. */
 int index_finish(const struct weights *w, struct stage *stage);
 
-/* convert_model.c */
-/* PyTorch's name for a dtype that models are built in, or NULL. */
+/* config.c */
+/* Returns PyTorch's name for a dtype that models can be instantiated in, or NULL. */
 const char *torch_name(uint32_t dtype);
-/* Whether the config.json beside @w has @key, at any depth, with a value that starts so. */
+/* Whether @w's config.json has @key, at any depth, with a value whose first byte is @start. */
 bool config_has_key(const struct model *model, const struct weights *w, const char *key,
 		    char start);
-/* Stages the files that go with the weights, and adds their names to @copied. */
+/* Whether @name is the config.json of some weights, and all of those have changed dtype. */
+bool config_needs_dtype(const struct model *model, const char *name);
+bool config_copy_with_dtype(FILE *in, FILE *out, const char *dtype);
+
+/* copy_files.c: stages the files that accompany the weights, and adds their names to @copied. */
 int copy_model_files(const struct model *model, struct stage *stage, uint32_t dtype,
 		     json_t *copied);
 
-/* convert_stage.c: stage_end() follows stage_begin(), also after a failure. */
-int stage_begin(struct stage *stage, const char *dst, const json_t *folders);
-/* An unused path in the temporary folder. */
+/* staging.c: the caller must call stage_end() even if stage_begin() fails. */
+int stage_begin(struct stage *stage, const char *dst, const json_t *dirs);
+/* Sets @path to an unused path in the temporary directory. */
 int stage_path(struct stage *stage, char path[PATH_MAX]);
 int stage_add(struct stage *stage, const char *from, const char *to);
 int stage_commit(struct stage *stage);

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* The names by which transformers, diffusers and peft find weights in a folder. */
+/* The names by which transformers, diffusers and peft find weights in a directory. */
 #include <fnmatch.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "convert.h"
 
@@ -22,13 +20,13 @@ const char *index_name(const struct naming *naming, char name[LONG_NAME_MAX])
 
 bool has_known_stem(const struct naming *naming)
 {
-	return !strcmp(naming->stem, USUAL_STEM) || !strcmp(naming->stem, DIFFUSERS_STEM) ||
+	return !strcmp(naming->stem, DEFAULT_STEM) || !strcmp(naming->stem, DIFFUSERS_STEM) ||
 	       !strcmp(naming->stem, ADAPTER_STEM);
 }
 
-bool has_usual_naming(const struct naming *naming)
+bool has_default_naming(const struct naming *naming)
 {
-	return !strcmp(naming->stem, USUAL_STEM) && !*naming->variant;
+	return !strcmp(naming->stem, DEFAULT_STEM) && !*naming->variant;
 }
 
 static void set_naming(struct naming *naming, const char *stem, const char *stem_end,
@@ -71,7 +69,7 @@ static bool matches_after(const char *name, const char *stem, const char *varian
 	       !fnmatch(pattern, name + strlen(variant), 0);
 }
 
-/* A Trainer's "pytorch_model_fsdp.bin", which it needs to resume, is not among them. */
+/* Excludes a Trainer's "pytorch_model_fsdp.bin", which it needs to resume. */
 static bool is_other_format(const struct naming *naming, const char *name)
 {
 	static const char *const exports[] = {
@@ -84,10 +82,10 @@ static bool is_other_format(const struct naming *naming, const char *name)
 		"*.tflite",
 		"*.gguf",
 	};
-	const bool usual = !strcmp(naming->stem, USUAL_STEM);
-	const char *stem = usual ? "pytorch_model" : naming->stem;
+	const bool is_default = !strcmp(naming->stem, DEFAULT_STEM);
+	const char *stem = is_default ? "pytorch_model" : naming->stem;
 
-	for (size_t i = 0; has_usual_naming(naming) && i < ARRAY_SIZE(exports); i++)
+	for (size_t i = 0; has_default_naming(naming) && i < ARRAY_SIZE(exports); i++)
 		if (!fnmatch(exports[i], name, 0))
 			return true;
 	return matches_after(name, stem, naming->variant, ".bin") ||
@@ -104,4 +102,53 @@ bool is_same_weights(const struct naming *naming, const char *name)
 	       matches_after(name, naming->stem, naming->variant,
 			     "-*-of-[0-9][0-9][0-9][0-9][0-9]" EXTENSION) ||
 	       is_other_format(naming, name);
+}
+
+/* Returns the path of the only file that has tensors, or NULL. */
+static const char *only_file(const struct gmm_checkpoint *source)
+{
+	const char *file = NULL;
+
+	for_each_entry(source, i, entry) {
+		if (file && strcmp(entry.file, file) != 0)
+			return NULL;
+		file = entry.file;
+	}
+	return file;
+}
+
+/* Sets @index to the index by which the library opens @dir, if it uses one. */
+static int find_index(const char *dir, const char *file, char index[PATH_MAX])
+{
+	char name[NAME_MAX + 1];
+
+	if (file && !strcmp(basename(file), DEFAULT_NAME))
+		return EXIT_SUCCESS;
+	if (!find_in(dir, DEFAULT_INDEX, name) && !find_in(dir, "*" EXTENSION ".index.json", name))
+		return EXIT_SUCCESS;
+	return make_path(index, "%s/%s", dir, name);
+}
+
+int naming_detect(struct weights *w, const char *path)
+{
+	struct gmm_entry entry = { .size = sizeof(entry) };
+	const char *file = only_file(w->source);
+	int status = EXIT_SUCCESS;
+
+	if (is_dir(path))
+		status = find_index(path, file, w->index);
+	else if (!gmm_checkpoint_entry(w->source, 0, &entry) && !same_file(path, entry.file))
+		status = make_path(w->index, "%s", path);
+	if (status)
+		return status;
+	if (!*w->index) {
+		parse_single_name(basename(file ? file : path), &w->naming);
+		return EXIT_SUCCESS;
+	}
+	/* If a shard has the default name, loaders look for that name and not the index's. */
+	for (size_t i = 0; !gmm_checkpoint_entry(w->source, i, &entry); i++)
+		if (!strcmp(basename(entry.file), DEFAULT_NAME))
+			return EXIT_SUCCESS;
+	parse_index_name(basename(w->index), &w->naming);
+	return EXIT_SUCCESS;
 }

@@ -1,14 +1,10 @@
 // SPDX-License-Identifier: MIT
 /*
- * Finds what a model consists of: the checkpoints to convert, which in a pipeline
- * or a sentence-transformers model are in subfolders too, and the files to copy.
+ * Finds the files of a model: the checkpoints to convert and the other files to copy. A diffusers
+ * pipeline or a sentence-transformers model has checkpoints in subdirectories too.
  */
 #include <dirent.h>
 #include <errno.h>
-#include <libgen.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "convert.h"
@@ -19,27 +15,26 @@ struct walk {
 	struct model *model;
 	struct weights **tail;
 	const char *dst;
-	json_t *sources; /* the checkpoints' own files, by file_key() */
+	json_t *sources; /* the set of the checkpoints' files, keyed by file_key() */
 };
 
-/* A folder that is being walked. */
-struct level {
-	const struct level *parent;
-	char below[PATH_MAX]; /* as in struct weights */
+/* A directory that is being walked. */
+struct walk_level {
+	const struct walk_level *parent;
+	char subdir[PATH_MAX]; /* like weights.subdir */
 	char path[PATH_MAX];
-	struct weights **first; /* its checkpoints are the last ones found, from here on */
+	struct weights **first; /* its checkpoints are the list's tail, from here */
 };
 
-/* Not the file's own inode: in the Hugging Face cache, equal files are links to one. */
+/* Not the file's own inode, which equal files share in the Hugging Face cache. */
 static const char *file_key(const char *path, char key[KEY_MAX])
 {
 	struct stat st = {};
-	char folder[PATH_MAX];
+	char dir[PATH_MAX];
 
-	snprintf(folder, sizeof(folder), "%s", path);
-	stat(dirname(folder), &st);
+	stat(dir_of(path, dir), &st);
 	snprintf(key, KEY_MAX, "%llx:%llx/%.*s", (unsigned long long)st.st_dev,
-		 (unsigned long long)st.st_ino, NAME_MAX, last_name(path));
+		 (unsigned long long)st.st_ino, NAME_MAX, basename(path));
 	return key;
 }
 
@@ -59,79 +54,31 @@ static bool is_source(const struct walk *walk, const char *path)
 	return json_object_get(walk->sources, file_key(path, key));
 }
 
-/* Takes ownership of @source. */
-static struct weights *add_weights(struct walk *walk, struct gmm_checkpoint *source)
+/* Adds the checkpoint at @path, in the subdirectory @subdir. Takes ownership of @source. */
+static int add_weights(struct walk *walk, struct gmm_checkpoint *source, const char *path,
+		       const char *subdir)
 {
-	struct gmm_entry entry = { .size = sizeof(entry) };
 	struct weights *w = calloc(1, sizeof(*w));
 	const char *last = NULL;
 
 	if (!w) {
 		gmm_checkpoint_close(source);
-		out_of_memory();
-		return NULL;
+		return out_of_memory();
 	}
 	w->source = source;
-	w->naming = (struct naming){ USUAL_STEM };
+	w->naming = (struct naming){ DEFAULT_STEM };
+	snprintf(w->subdir, sizeof(w->subdir), "%s", subdir);
 	*walk->tail = w;
 	walk->tail = &w->next;
-	for (size_t i = 0; !gmm_checkpoint_entry(source, i, &entry); last = entry.file, i++)
+	for_each_entry(source, i, entry) {
 		if (entry.file != last && note_source(walk, entry.file))
-			return NULL;
-	return w;
-}
-
-/* The path of the only file with tensors, or NULL. */
-static const char *only_file(const struct gmm_checkpoint *source)
-{
-	struct gmm_entry entry = { .size = sizeof(entry) };
-	const char *file = NULL;
-
-	for (size_t i = 0; !gmm_checkpoint_entry(source, i, &entry); file = entry.file, i++)
-		if (file && strcmp(entry.file, file) != 0)
-			return NULL;
-	return file;
-}
-
-/* The index that the folder opens by, if it opens by one. */
-static int find_index(const char *folder, const char *file, char index[PATH_MAX])
-{
-	char name[NAME_MAX + 1];
-
-	if (file && !strcmp(last_name(file), USUAL_NAME))
-		return EXIT_SUCCESS;
-	if (!find_in(folder, USUAL_INDEX, name) &&
-	    !find_in(folder, "*" EXTENSION ".index.json", name))
-		return EXIT_SUCCESS;
-	return make_path(index, "%s/%s", folder, name);
-}
-
-/* @path is a file, an index or a folder. */
-static int name_weights(struct walk *walk, struct weights *w, const char *path)
-{
-	struct gmm_entry entry = { .size = sizeof(entry) };
-	const char *file = only_file(w->source);
-	int status = EXIT_SUCCESS;
-
-	if (is_folder(path))
-		status = find_index(path, file, w->index);
-	else if (!gmm_checkpoint_entry(w->source, 0, &entry) && !same_file(path, entry.file))
-		status = make_path(w->index, "%s", path);
-	if (status)
-		return status;
-	if (!*w->index) {
-		parse_single_name(last_name(file ? file : path), &w->naming);
-		return EXIT_SUCCESS;
+			return EXIT_FAILURE;
+		last = entry.file;
 	}
-	/* Where that is one of the shards, it is the name that loaders look for. */
-	for (size_t i = 0; !gmm_checkpoint_entry(w->source, i, &entry); i++)
-		if (!strcmp(last_name(entry.file), USUAL_NAME))
-			return note_source(walk, w->index);
-	parse_index_name(last_name(w->index), &w->naming);
-	return note_source(walk, w->index);
+	return naming_detect(w, path) || (*w->index && note_source(walk, w->index));
 }
 
-static bool is_converted(const struct level *level, const char *name)
+static bool is_converted(const struct walk_level *level, const char *name)
 {
 	for (const struct weights *w = *level->first; w; w = w->next)
 		if (is_same_weights(&w->naming, name))
@@ -139,13 +86,12 @@ static bool is_converted(const struct level *level, const char *name)
 	return false;
 }
 
-/* Of a file and an index, diffusers takes the index, and transformers the file as gmm does. */
-static int consider_weights(struct walk *walk, const struct level *level, const char *name)
+/* Given a file and an index, diffusers takes the index; transformers and gmm take the file. */
+static int visit_weights(struct walk *walk, const struct walk_level *level, const char *name)
 {
 	char path[PATH_MAX], other[LONG_NAME_MAX], found[NAME_MAX + 1];
 	struct gmm_checkpoint *source;
 	struct naming naming;
-	struct weights *w;
 
 	if (!(parse_single_name(name, &naming) || parse_index_name(name, &naming)) ||
 	    !has_known_stem(&naming) || is_converted(level, name))
@@ -159,95 +105,90 @@ static int consider_weights(struct walk *walk, const struct level *level, const 
 		return EXIT_FAILURE;
 	if (is_source(walk, path))
 		return EXIT_SUCCESS;
-	if (!strcmp(last_name(path), USUAL_NAME) && make_path(path, "%s", level->path))
+	if (!strcmp(basename(path), DEFAULT_NAME) && make_path(path, "%s", level->path))
 		return EXIT_FAILURE;
 	if (gmm_checkpoint_open(path, &source))
 		return report_failure();
-	w = add_weights(walk, source);
-	if (!w)
-		return EXIT_FAILURE;
-	memcpy(w->folder, level->below, sizeof(w->folder));
-	return name_weights(walk, w, path);
+	return add_weights(walk, source, path, level->subdir);
 }
 
-static int consider_file(struct walk *walk, const struct level *level, const char *name)
+static int visit_file(struct walk *walk, const struct walk_level *level, const char *name)
 {
-	char path[PATH_MAX], below[PATH_MAX];
+	char path[PATH_MAX], subdir[PATH_MAX];
 
 	if (make_path(path, "%s/%s", level->path, name) ||
-	    make_path(below, "%s%s", level->below, name))
+	    make_path(subdir, "%s%s", level->subdir, name))
 		return EXIT_FAILURE;
-	if (is_folder(path) || is_source(walk, path))
+	if (is_dir(path) || is_source(walk, path))
 		return EXIT_SUCCESS;
 	if (!is_file(path))
 		complain("%s is not a regular file, and is left out", path);
 	else if (is_converted(level, name))
 		complain("%s is another copy of the old weights, and is left out", path);
 	else
-		return append_path(walk->model->files, below);
+		return append_path(walk->model->files, subdir);
 	return EXIT_SUCCESS;
 }
 
-static int walk_folder(struct walk *walk, const struct level *level);
+static int walk_dir(struct walk *walk, const struct walk_level *level);
 
 /* NOLINTNEXTLINE(misc-no-recursion): the length of a path bounds it */
-static int consider_folder(struct walk *walk, const struct level *parent, const char *name)
+static int visit_dir(struct walk *walk, const struct walk_level *parent, const char *name)
 {
-	struct level level = { parent, .first = walk->tail };
+	struct walk_level level = { parent, .first = walk->tail };
 
 	if (make_path(level.path, "%s/%s", parent->path, name) ||
-	    make_path(level.below, "%s%s/", parent->below, name))
+	    make_path(level.subdir, "%s%s/", parent->subdir, name))
 		return EXIT_FAILURE;
-	if (!is_folder(level.path) || same_file(level.path, walk->dst))
+	if (!is_dir(level.path) || same_file(level.path, walk->dst))
 		return EXIT_SUCCESS;
 	for (; parent; parent = parent->parent)
 		if (same_file(level.path, parent->path))
-			return complain("%s: this link leads to a folder that it is in; remove it",
-					level.path);
-	if (append_path(walk->model->folders, level.below))
+			return complain(
+				"%s: this link leads to a directory that contains it; remove it",
+				level.path);
+	if (append_path(walk->model->dirs, level.subdir))
 		return EXIT_FAILURE;
-	return walk_folder(walk, &level);
+	return walk_dir(walk, &level);
 }
 
-/* Hidden files belong to tools such as git, but for that of PyTorch's distributed checkpoints. */
-static int is_models_own(const struct dirent *file)
+/* Hidden files belong to tools such as git, except that of a PyTorch distributed checkpoint. */
+static int belongs_to_model(const struct dirent *file)
 {
 	return *file->d_name != '.' || !strcmp(file->d_name, ".metadata");
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): as above */
-static int walk_folder(struct walk *walk, const struct level *level)
+static int walk_dir(struct walk *walk, const struct walk_level *level)
 {
 	struct dirent **files;
-	int count = scandir(level->path, &files, is_models_own, alphasort);
+	int count = scandir(level->path, &files, belongs_to_model, alphasort);
 	int status = EXIT_SUCCESS;
 
 	if (count < 0)
 		return complain("%s: cannot list it: %m", level->path);
 	for (int i = 0; i < count && !status; i++)
-		status = consider_weights(walk, level, files[i]->d_name);
+		status = visit_weights(walk, level, files[i]->d_name);
 	for (int i = 0; i < count && !status; i++)
-		status = consider_file(walk, level, files[i]->d_name);
+		status = visit_file(walk, level, files[i]->d_name);
 	for (int i = 0; i < count; i++) {
 		if (!status)
-			status = consider_folder(walk, level, files[i]->d_name);
+			status = visit_dir(walk, level, files[i]->d_name);
 		free(files[i]);
 	}
 	free(files);
 	return status;
 }
 
-/* In the Hugging Face cache that is the main branch's snapshot, and not the folder named. */
+/* In the Hugging Face cache the root is the main branch's snapshot, not @src itself. */
 static int find_root(struct model *model, const char *src)
 {
 	char path[PATH_MAX], commit[65];
 	FILE *ref;
 	bool cached;
 
-	if (!is_folder(src)) {
-		snprintf(path, sizeof(path), "%s", src);
-		return make_path(model->root, "%s", dirname(path));
-	}
+	if (!is_dir(src))
+		return make_path(model->root, "%s", dir_of(src, path));
 	if (make_path(path, "%s/refs/main", src))
 		return EXIT_FAILURE;
 	ref = find_in(src, "*" EXTENSION "*", NULL) ? NULL : fopen(path, "re");
@@ -258,13 +199,13 @@ static int find_root(struct model *model, const char *src)
 			make_path(model->root, "%s", src);
 }
 
-/* A pipeline's folder has no checkpoint of its own, and one with variants has several. */
+/* A pipeline's directory has no checkpoint of its own, and one with variants has several. */
 static bool holds_model(const char *root)
 {
 	static const char *const marks[] = {
 		PIPELINE_INDEXES,
 		"modules.json",
-		USUAL_STEM ".*safetensors*",
+		DEFAULT_STEM ".*safetensors*",
 		DIFFUSERS_STEM ".*safetensors*",
 		ADAPTER_STEM EXTENSION,
 	};
@@ -275,42 +216,41 @@ static bool holds_model(const char *root)
 	return false;
 }
 
-static int open_main(struct walk *walk, const char *src, bool to_folder)
+static int open_main(struct walk *walk, const char *src, bool to_dir)
 {
 	struct model *model = walk->model;
 	struct gmm_checkpoint *source;
 	int ret = gmm_checkpoint_open(src, &source);
 
-	model->whole = to_folder && is_folder(src);
-	if ((ret == -ENOENT || ret == -EINVAL) && model->whole && holds_model(model->root))
+	model->with_other_files = to_dir && is_dir(src);
+	if ((ret == -ENOENT || ret == -EINVAL) && model->with_other_files &&
+	    holds_model(model->root))
 		return EXIT_SUCCESS;
 	if (ret)
 		return report_failure();
-	if (!add_weights(walk, source) ||
-	    name_weights(walk, model->weights, is_folder(src) ? model->root : src))
+	if (add_weights(walk, source, is_dir(src) ? model->root : src, ""))
 		return EXIT_FAILURE;
 	model->weights->main = true;
-	if (to_folder && *model->weights->index && find_in(model->root, "*" CONFIG_NAME, NULL))
-		model->whole = true;
+	if (to_dir && *model->weights->index && find_in(model->root, "*" CONFIG_NAME, NULL))
+		model->with_other_files = true;
 	return EXIT_SUCCESS;
 }
 
-int model_open(struct model *model, const struct args *args, bool to_folder)
+int model_open(struct model *model, const struct args *args, bool to_dir)
 {
 	struct walk walk = { model, &model->weights, args->operands[1], json_object() };
-	struct level top = { .first = &model->weights };
+	struct walk_level top = { .first = &model->weights };
 	int status;
 
-	model->folders = json_array();
+	model->dirs = json_array();
 	model->files = json_array();
-	status = walk.sources && model->folders && model->files ?
-			 find_root(model, args->operands[0]) :
-			 out_of_memory();
+	status = walk.sources && model->dirs && model->files ? find_root(model, args->operands[0]) :
+							       out_of_memory();
 	if (!status)
-		status = open_main(&walk, args->operands[0], to_folder);
+		status = open_main(&walk, args->operands[0], to_dir);
 	memcpy(top.path, model->root, sizeof(top.path));
-	if (!status && model->whole)
-		status = walk_folder(&walk, &top);
+	if (!status && model->with_other_files)
+		status = walk_dir(&walk, &top);
 	if (!status && !model->weights)
 		status = complain("%s: none of its parts has weights in safetensors files",
 				  args->operands[0]);
@@ -328,6 +268,6 @@ void model_release(struct model *model)
 		gmm_checkpoint_close(w->source);
 		free(w);
 	}
-	json_decref(model->folders);
+	json_decref(model->dirs);
 	json_decref(model->files);
 }

@@ -1,11 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Reads a source's index, and renames the writer's files, whose names are those of transformers. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
+/* Reads the source's index, and renames the writer's files from transformers' default names. */
 #include "convert.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
@@ -40,7 +34,7 @@ static int stage_file(const struct weights *w, struct stage *stage, const char *
 	char from[PATH_MAX], to[PATH_MAX];
 
 	return make_path(from, "%s/%s", w->target, old) ||
-	       make_path(to, "%s/%s%s", stage->dst, w->folder, name) || stage_add(stage, from, to);
+	       make_path(to, "%s/%s%s", stage->dst, w->subdir, name) || stage_add(stage, from, to);
 }
 
 static int rename_shards(const struct weights *w, struct stage *stage, json_t *map)
@@ -55,7 +49,7 @@ static int rename_shards(const struct weights *w, struct stage *stage, json_t *m
 
 		if (!status)
 			status = make_path(name, "%s%s%s", w->naming.stem, w->naming.variant,
-					   old + strlen(USUAL_STEM));
+					   old + strlen(DEFAULT_STEM));
 		if (!status && !json_object_get(seen, old))
 			status = stage_file(w, stage, old, name);
 		if (!status &&
@@ -66,28 +60,20 @@ static int rename_shards(const struct weights *w, struct stage *stage, json_t *m
 	return status;
 }
 
-/* It gets the mode of @old, the writer's. */
-static int stage_index(const struct weights *w, struct stage *stage, const json_t *index,
-		       const char *old)
+static bool print_index(FILE *to, void *index)
+{
+	return !json_dumpf(index, to, JSON_INDENT(2)) && fputc('\n', to) != EOF;
+}
+
+/* The new index gets the mode of @old, the index that the writer made. */
+static int stage_index(const struct weights *w, struct stage *stage, json_t *index, const char *old)
 {
 	char temporary[PATH_MAX], to[PATH_MAX], name[LONG_NAME_MAX];
-	int status = EXIT_SUCCESS;
-	struct stat st;
-	FILE *file;
 
-	if (stage_path(stage, temporary) ||
-	    make_path(to, "%s/%s%s", stage->dst, w->folder, index_name(&w->naming, name)))
-		return EXIT_FAILURE;
-	file = fopen(temporary, "wxe");
-	if (!file)
-		return complain("%s: cannot create it: %m", temporary);
-	if (!stat(old, &st))
-		fchmod(fileno(file), st.st_mode & ACCESSPERMS);
-	if (json_dumpf(index, file, JSON_INDENT(2)) || fputc('\n', file) == EOF || fflush(file) ||
-	    fsync(fileno(file)))
-		status = complain("%s: cannot write it: %m", to);
-	fclose(file);
-	return status ? status : stage_add(stage, temporary, to);
+	return stage_path(stage, temporary) ||
+	       make_path(to, "%s/%s%s", stage->dst, w->subdir, index_name(&w->naming, name)) ||
+	       write_temporary(temporary, old, print_index, index) ||
+	       stage_add(stage, temporary, to);
 }
 
 int index_finish(const struct weights *w, struct stage *stage)
@@ -98,10 +84,10 @@ int index_finish(const struct weights *w, struct stage *stage)
 
 	if (!w->staged)
 		return EXIT_SUCCESS;
-	if (make_path(path, "%s/" USUAL_INDEX, w->target))
+	if (make_path(path, "%s/" DEFAULT_INDEX, w->target))
 		return EXIT_FAILURE;
 	if (!is_file(path))
-		return stage_file(w, stage, USUAL_NAME, single_name(&w->naming, name));
+		return stage_file(w, stage, DEFAULT_NAME, single_name(&w->naming, name));
 
 	status = read_index(path, &index) ||
 		 rename_shards(w, stage, json_object_get(index, "weight_map")) ||

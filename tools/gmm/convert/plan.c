@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* The tensors, views and metadata that a conversion carries over. */
+/* Decides which tensors, dtypes, views and metadata a conversion writes. */
 #include <fnmatch.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "convert.h"
 
-static const char *value_of(const struct gmm_checkpoint *checkpoint, const char *wanted)
+static const char *metadata_value(const struct gmm_checkpoint *checkpoint, const char *wanted)
 {
 	const char *key, *value;
 
@@ -37,7 +35,7 @@ static int plan_entries(struct plan *plan, const struct gmm_checkpoint *source, 
 			.offset = entry.offset,
 			.strides = entry.strides,
 		};
-		/* Ties are stored as in the source: the reference's load_model refuses copies. */
+		/* Ties are stored as in the source: safetensors' load_model refuses copies. */
 		if ((entry.flags & (GMM_ENTRY_TIED | GMM_ENTRY_COPY)) == GMM_ENTRY_TIED)
 			plan->save_flags = GMM_SAVE_TIES_ONCE;
 	}
@@ -61,36 +59,34 @@ static size_t base_of(const struct gmm_checkpoint *source, const struct gmm_entr
 static void keep_matches(struct plan *plan, const struct gmm_checkpoint *source,
 			 const char *const *patterns)
 {
-	struct gmm_entry entry = { .size = sizeof(entry) };
-
-	for (size_t i = 0; !gmm_checkpoint_entry(source, i, &entry); i++)
+	for_each_entry(source, i, entry)
 		for (const char *const *pattern = patterns; *pattern; pattern++)
 			if (plan->entries[i].dtype != entry.dtype &&
 			    name_matches(*pattern, entry.name))
 				plan->kept[base_of(source, &entry, i)] = true;
-	for (size_t i = 0; !gmm_checkpoint_entry(source, i, &entry); i++)
+	for_each_entry(source, i, entry)
 		if (plan->kept[base_of(source, &entry, i)])
 			plan->entries[i].dtype = entry.dtype;
 }
 
-static void measure(struct plan *plan, const struct gmm_checkpoint *source, const struct args *args)
+static void count_bytes(struct plan *plan, const struct gmm_checkpoint *source,
+			const struct args *args)
 {
-	struct gmm_entry entry = { .size = sizeof(entry) };
-	size_t filled = 0;
+	size_t nonempty = 0;
 
-	for (size_t i = 0; !gmm_checkpoint_entry(source, i, &entry); i++) {
+	for_each_entry(source, i, entry) {
 		if (entry.view_of && !(entry.flags & GMM_ENTRY_COPY))
 			continue;
 		plan->bytes_in += entry.view_of ? 0 : entry.bytes;
 		plan->bytes_out += bytes_after_cast(&entry, plan->entries[i].dtype);
-		plan->retypes |= plan->entries[i].dtype == args->dtype;
-		filled += !!entry.bytes;
+		plan->new_config_dtype |= plan->entries[i].dtype == args->dtype;
+		nonempty += !!entry.bytes;
 	}
-	plan->splits = args->shard_size && plan->bytes_out > args->shard_size && filled > 1;
+	plan->needs_shards = args->shard_size && plan->bytes_out > args->shard_size && nonempty > 1;
 }
 
-/* Says which tensors are not cast for a reason. Returns whether any has that reason at all. */
-static bool note_exempt(const struct gmm_checkpoint *source, uint32_t dtype, uint32_t reason,
+/* Warns of the tensors that are not cast for @reason. Returns whether any tensor has it. */
+static bool warn_exempt(const struct gmm_checkpoint *source, uint32_t dtype, uint32_t reason,
 			const char *what)
 {
 	struct gmm_entry entry = { .size = sizeof(entry) }, first = {};
@@ -118,7 +114,7 @@ static bool is_pipeline_component(const struct weights *w, const struct model *m
 {
 	char parent[PATH_MAX];
 
-	return !make_path(parent, "%s/%s..", model->root, w->folder) &&
+	return !make_path(parent, "%s/%s..", model->root, w->subdir) &&
 	       (find_in(parent, PIPELINE_INDEXES, NULL) ||
 		find_in(model->root, PIPELINE_INDEXES, NULL));
 }
@@ -127,26 +123,26 @@ static int check_cast(struct weights *w, const struct model *model, const struct
 {
 	static const char *const keys[] = { "quantization_config", "quantization",
 					    "compression_config" };
-	bool found = note_exempt(w->source, args->dtype, GMM_EXEMPT_QUANTIZED,
+	bool found = warn_exempt(w->source, args->dtype, GMM_EXEMPT_QUANTIZED,
 				 "quantised weights and their scales are");
 	bool declared = false;
 
-	note_exempt(w->source, args->dtype, GMM_EXEMPT_STATE, "optimiser and training state is");
+	warn_exempt(w->source, args->dtype, GMM_EXEMPT_STATE, "optimiser and training state is");
 	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
 		declared |= config_has_key(model, w, keys[i], '{');
 	/* A loader casts the scales to the dtype that the configuration names. */
 	if (declared || found)
-		w->plan.retypes = false;
+		w->plan.new_config_dtype = false;
 	if (is_pipeline_component(w, model))
-		w->plan.retypes = false;
+		w->plan.new_config_dtype = false;
 	declared &= strcmp(w->naming.stem, ADAPTER_STEM) != 0 &&
-		    (has_known_stem(&w->naming) || is_folder(args->operands[0]));
+		    (has_known_stem(&w->naming) || is_dir(args->operands[0]));
 
 	if (declared && !found && !args->keep)
 		return complain(
 			"%s/%s" CONFIG_NAME ": the model is quantised, in a way whose scales gmm "
 			"cannot tell from weights; name them with --keep, or leave out --dtype",
-			model->root, w->folder);
+			model->root, w->subdir);
 	if ((declared || found) && !torch_name(args->dtype))
 		return complain("%s: it is quantised, and its loader would take further 8-bit "
 				"tensors for weights with scales; cast to 16 bits or more",
@@ -154,8 +150,8 @@ static int check_cast(struct weights *w, const struct model *model, const struct
 	return EXIT_SUCCESS;
 }
 
-/* The writer makes these anew: its own keys, and the record of a tie for other readers. */
-static bool is_derived(const struct gmm_checkpoint *source, const char *key, const char *value)
+/* The writer regenerates its own keys, and those that record a tie for other readers. */
+static bool is_generated(const struct gmm_checkpoint *source, const char *key, const char *value)
 {
 	struct gmm_entry entry = { .size = sizeof(entry) };
 	size_t index;
@@ -176,7 +172,7 @@ static int add_index_string(struct plan *plan, const char *key, const json_t *va
 	return failed ? out_of_memory() : EXIT_SUCCESS;
 }
 
-/* One file has no index, so there its header takes the index's metadata. */
+/* A single file has no index, so its header takes the index's metadata. */
 static int plan_index(struct weights *w, const struct args *args)
 {
 	struct plan *plan = &w->plan;
@@ -189,14 +185,14 @@ static int plan_index(struct weights *w, const struct args *args)
 	plan->index_strings = json_object();
 	metadata = json_object_get(plan->index, "metadata");
 	/* transformers takes the dtype from here if the configuration has none. */
-	if (plan->retypes && !args->keep && torch_name(args->dtype))
+	if (plan->new_config_dtype && !args->keep && torch_name(args->dtype))
 		json_string_set(json_object_get(metadata, "dtype"), torch_name(args->dtype));
 	json_object_foreach_safe(metadata, next, key, value)
 	{
-		if (is_derived(w->source, key,
-			       json_is_string(value) ? json_string_value(value) : ""))
+		if (is_generated(w->source, key,
+				 json_is_string(value) ? json_string_value(value) : ""))
 			json_object_del(metadata, key);
-		else if (!plan->splits && !value_of(w->source, key) &&
+		else if (!plan->needs_shards && !metadata_value(w->source, key) &&
 			 add_index_string(plan, key, value))
 			return EXIT_FAILURE;
 	}
@@ -218,7 +214,7 @@ static int plan_metadata(struct plan *plan, const struct gmm_checkpoint *source)
 		return out_of_memory();
 
 	for (size_t i = 0; !gmm_checkpoint_metadata(source, i, &key, &value, &length); i++) {
-		if (is_derived(source, key, value))
+		if (is_generated(source, key, value))
 			continue;
 		if (strlen(value) < length)
 			complain("the metadata \"%s\" holds a NUL, and is kept only up to it", key);
@@ -234,7 +230,7 @@ static int plan_metadata(struct plan *plan, const struct gmm_checkpoint *source)
 
 int plan_make(struct weights *w, const struct model *model, const struct args *args)
 {
-	const char *kind = value_of(w->source, "gmm.kind");
+	const char *kind = metadata_value(w->source, "gmm.kind");
 
 	if (kind)
 		return complain("the source is a %s file; only checkpoints can be converted", kind);
@@ -242,7 +238,7 @@ int plan_make(struct weights *w, const struct model *model, const struct args *a
 		return EXIT_FAILURE;
 	if (args->keep)
 		keep_matches(&w->plan, w->source, args->keep);
-	measure(&w->plan, w->source, args);
+	count_bytes(&w->plan, w->source, args);
 	if ((args->dtype && check_cast(w, model, args)) || (*w->index && plan_index(w, args)))
 		return EXIT_FAILURE;
 	return plan_metadata(&w->plan, w->source);

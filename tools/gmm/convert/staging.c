@@ -1,14 +1,11 @@
 // SPDX-License-Identifier: MIT
 /*
- * The temporary folder has a fixed name and is locked while in use, so the next
- * conversion removes what a killed one has left.
+ * Keeps new files in a temporary directory until all can be renamed into place. The directory has a
+ * fixed name and is locked while in use, so the next conversion removes what a killed one left.
  */
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <libgen.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -25,21 +22,21 @@ static int remove_entry(const char *path, const struct stat *st, int kind, struc
 	return 0;
 }
 
-static void empty_folder(const char *path)
+static void clear_dir(const char *path)
 {
 	nftw(path, remove_entry, WALK_DESCRIPTORS, FTW_DEPTH | FTW_PHYS);
 }
 
-static int make_folder(struct stage *stage, const char *path)
+static int make_dir(struct stage *stage, const char *path)
 {
-	if (is_folder(path))
+	if (is_dir(path))
 		return EXIT_SUCCESS;
 	if (mkdir(path, 0777))
-		return complain("%s: cannot make this folder: %m", path);
-	return append_path(stage->made, path);
+		return complain("%s: cannot create this directory: %m", path);
+	return append_path(stage->new_dirs, path);
 }
 
-/* Some mounts have no locks. */
+/* Continues without the lock on a mount that has none. */
 static int lock_stage(struct stage *stage)
 {
 	int fd = open(stage->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -51,27 +48,27 @@ static int lock_stage(struct stage *stage)
 		return complain("%s: another conversion is writing there", stage->dst);
 	}
 	stage->lock = fd;
-	empty_folder(stage->path);
+	clear_dir(stage->path);
 	return EXIT_SUCCESS;
 }
 
-int stage_begin(struct stage *stage, const char *dst, const json_t *folders)
+int stage_begin(struct stage *stage, const char *dst, const json_t *dirs)
 {
 	char path[PATH_MAX];
-	json_t *folder;
+	json_t *dir;
 	size_t i;
 
-	*stage = (struct stage){ dst, .lock = -1, .made = json_array(), .moves = json_array() };
-	if (!stage->made || !stage->moves)
+	*stage = (struct stage){ dst, .lock = -1, .new_dirs = json_array(),
+				 .renames = json_array() };
+	if (!stage->new_dirs || !stage->renames)
 		return out_of_memory();
 	if (!dst)
 		return EXIT_SUCCESS;
-	if (make_path(stage->path, "%s/" STAGE_NAME, dst) || make_folder(stage, dst) ||
-	    (is_folder(stage->path) && lock_stage(stage)))
+	if (make_path(stage->path, "%s/" STAGE_NAME, dst) || make_dir(stage, dst) ||
+	    (is_dir(stage->path) && lock_stage(stage)))
 		return EXIT_FAILURE;
-	json_array_foreach(folders, i, folder)
-		if (make_path(path, "%s/%s", dst, json_string_value(folder)) ||
-		    make_folder(stage, path))
+	json_array_foreach(dirs, i, dir)
+		if (make_path(path, "%s/%s", dst, json_string_value(dir)) || make_dir(stage, path))
 			return EXIT_FAILURE;
 	return EXIT_SUCCESS;
 }
@@ -80,7 +77,7 @@ int stage_path(struct stage *stage, char path[PATH_MAX])
 {
 	if (stage->lock < 0) {
 		if (mkdir(stage->path, 0777) && errno != EEXIST)
-			return complain("%s: cannot make this folder: %m", stage->path);
+			return complain("%s: cannot create this directory: %m", stage->path);
 		if (lock_stage(stage))
 			return EXIT_FAILURE;
 	}
@@ -89,36 +86,20 @@ int stage_path(struct stage *stage, char path[PATH_MAX])
 
 int stage_add(struct stage *stage, const char *from, const char *to)
 {
-	if (is_folder(to))
-		return complain("%s: this is a folder, and the model has a file of that name", to);
-	return append_path(stage->moves, from) || append_path(stage->moves, to);
+	if (is_dir(to))
+		return complain("%s: this is a directory, and the model has a file of that name",
+				to);
+	return append_path(stage->renames, from) || append_path(stage->renames, to);
 }
 
-static int sync_folder_of(const char *path)
-{
-	char folder[PATH_MAX];
-	int fd, status = EXIT_SUCCESS;
-
-	snprintf(folder, sizeof(folder), "%s", path);
-	fd = open(dirname(folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	/* Some mounts cannot sync a folder. */
-	if (fd < 0 || (fsync(fd) && errno == EIO))
-		status = complain("%s: cannot sync its folder: %m", path);
-	if (fd >= 0)
-		close(fd);
-	return status;
-}
-
-/* A rename replaces a link, and does not write through it. Each is durable before the next. */
+/* Each rename is durable before the next starts. */
 int stage_commit(struct stage *stage)
 {
-	for (size_t i = 0; i < json_array_size(stage->moves); i += 2) {
-		const char *from = json_string_value(json_array_get(stage->moves, i));
-		const char *to = json_string_value(json_array_get(stage->moves, i + 1));
+	for (size_t i = 0; i < json_array_size(stage->renames); i += 2) {
+		const char *from = json_string_value(json_array_get(stage->renames, i));
+		const char *to = json_string_value(json_array_get(stage->renames, i + 1));
 
-		if (rename(from, to))
-			return complain("%s: cannot put it in place: %m", to);
-		if (sync_folder_of(to))
+		if (rename_synced(from, to))
 			return EXIT_FAILURE;
 	}
 	return EXIT_SUCCESS;
@@ -127,12 +108,12 @@ int stage_commit(struct stage *stage)
 void stage_end(struct stage *stage, bool failed)
 {
 	if (stage->lock >= 0) {
-		empty_folder(stage->path);
+		clear_dir(stage->path);
 		rmdir(stage->path);
 		close(stage->lock);
 	}
-	for (size_t i = json_array_size(stage->made); failed && i--;)
-		rmdir(json_string_value(json_array_get(stage->made, i)));
-	json_decref(stage->made);
-	json_decref(stage->moves);
+	for (size_t i = json_array_size(stage->new_dirs); failed && i--;)
+		rmdir(json_string_value(json_array_get(stage->new_dirs, i)));
+	json_decref(stage->new_dirs);
+	json_decref(stage->renames);
 }

@@ -1,12 +1,9 @@
 // SPDX-License-Identifier: MIT
-/* Checks where models are read from, and where they are cached. */
+/* Checks whether loads from a directory can use direct I/O. */
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <limits.h>
 #include <linux/magic.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
@@ -14,7 +11,7 @@
 
 #include "doctor.h"
 
-/* As libgmm aligns its direct reads. */
+/* The alignment of libgmm's direct reads. */
 #define BLOCK 4096
 #define MAX_VISITS 1000
 
@@ -46,7 +43,7 @@ static int open_sample(int flags)
 	return fd < 0 && errno == EPERM ? open(sample.path, O_RDONLY | O_CLOEXEC | flags) : fd;
 }
 
-/* Returns the errno, or 0. */
+/* Reads the sample's first block. Returns 0 or a positive errno. */
 static int read_sample(int open_flags, int read_flags)
 {
 	static char block[BLOCK] __attribute__((aligned(BLOCK)));
@@ -60,12 +57,12 @@ static int read_sample(int open_flags, int read_flags)
 	return err;
 }
 
-static json_t *buffered(json_t *f, const char *path)
+static json_t *explain_buffered(json_t *f, const char *path)
 {
 	set_consequence(f, "Cold loads from there go through the page cache, and push other data "
 			   "out of it.");
-	add_remedy(f, "Keep models on a local ext4 or XFS. This shows what that mount is:",
-		   "findmnt -T %s", quoted(path));
+	add_remedy(f, "Keep models on a local ext4 or XFS. This shows the mount's type:",
+		   "findmnt -T %s", shell_quote(path));
 	return f;
 }
 
@@ -73,8 +70,8 @@ static json_t *no_file(const char *path)
 {
 	json_t *f = finding("direct-io", ABSENT, "no-file", "%s has no file to try it on", path);
 
-	set_consequence(f, "Nothing is known of cold loads from there.");
-	add_remedy(f, "Name a model's folder:", "gmm doctor DIR");
+	set_consequence(f, "Cold loads from there have not been checked.");
+	add_remedy(f, "Name a model's directory:", "gmm doctor DIR");
 	return f;
 }
 
@@ -89,17 +86,18 @@ static json_t *try_direct_io(const char *path)
 		return no_file(path);
 	err = read_sample(O_DIRECT, 0);
 	if (err)
-		return buffered(finding("direct-io", LIMITED, "refused", "refused in %s: %s", path,
-					strerror(err)),
-				sample.path);
-	/* libgmm reads directly only what it knows to be cold. */
+		return explain_buffered(finding("direct-io", LIMITED, "refused",
+						"refused in %s: %s", path, strerror(err)),
+					sample.path);
+	/* libgmm reads directly only what it knows is not in the page cache. */
 	err = read_sample(0, RWF_NOWAIT);
 	if (err && err != EAGAIN)
-		return buffered(finding("direct-io", LIMITED, "no-nowait",
-					"not used in %s, whose file system cannot say what is "
-					"cached",
-					path),
-				sample.path);
+		return explain_buffered(
+			finding("direct-io", LIMITED, "no-nowait",
+				"not used in %s, whose file system cannot say what is "
+				"cached",
+				path),
+			sample.path);
 	return finding("direct-io", OK, NULL, "works in %s", path);
 }
 
@@ -110,84 +108,16 @@ json_t *check_direct_io(const char *name)
 
 	if (!realpath(name ? name : ".", path) || access(path, R_OK)) {
 		if (!name)
-			return no_file("the current folder");
+			return no_file("the current directory");
 		f = finding("direct-io", FAILED, "bad-path", "%s: %m", name);
 		set_consequence(f, "Nothing can be loaded from there.");
-		add_remedy(f, "See where the path goes wrong:", "namei -l -- %s", quoted(name));
+		add_remedy(f, "See where the path goes wrong:", "namei -l -- %s",
+			   shell_quote(name));
 		return f;
 	}
 	nftw(path, visit, 16, FTW_PHYS | FTW_MOUNT);
 	f = try_direct_io(path);
 	set_fact(f, "path", path_json(path));
 	set_fact(f, "file", sample.size ? path_json(sample.path) : json_null());
-	return f;
-}
-
-static void advise_moving(json_t *f)
-{
-	add_remedy(f, "Put the cache in another folder, best on a tmpfs:",
-		   "export GMM_SHARED_DIR=DIR/gmm-$UID");
-}
-
-static unsigned long long taken_mib(const char *mount)
-{
-	struct statfs fs;
-
-	return statfs(mount, &fs) ? 0 : (fs.f_blocks - fs.f_bfree) * fs.f_bsize >> 20;
-}
-
-static json_t *cramped(const char *folder, uint64_t budget, uint64_t fits)
-{
-	json_t *f =
-		finding("shared-cache", LIMITED, "small", "%s has room for %s, of a budget of %s",
-			folder, size_of(fits), size_of(budget));
-	unsigned long long mib = (budget - 1) / (1 << 20) + 1;
-
-	set_consequence(f, "A larger model bypasses the cache, and each process loads its own "
-			   "copy.");
-	if (strncmp(folder, "/dev/shm/", strlen("/dev/shm/")) != 0)
-		advise_moving(f);
-	else if (in_container())
-		add_remedy(f, "Start the container with more:", "docker run --shm-size %llum ...",
-			   mib);
-	else
-		add_remedy(f, "Remove what fills /dev/shm, or enlarge it:",
-			   "sudo mount -o remount,size=%llum /dev/shm",
-			   mib + taken_mib("/dev/shm"));
-	return f;
-}
-
-json_t *check_shared_cache(const struct gmm_shared_opts *opts)
-{
-	struct gmm_shared_room room = { .size = sizeof(room) };
-	char folder[PATH_MAX];
-	int ret = gmm_shared_measure(opts, &room, folder, sizeof(folder));
-	uint64_t fits = room.budget;
-	json_t *f;
-
-	if (ret == -EINVAL) {
-		f = finding("shared-cache", FAILED, "setting", "%s", gmm_last_error());
-		set_consequence(f, "A load through the cache fails.");
-		add_remedy(f, "Go back to the defaults:", "unset GMM_SHARED_BUDGET GMM_SHARED_DIR");
-		return f;
-	}
-	/* A new entry can evict the others. */
-	if (room.available < fits && room.available + room.used < fits)
-		fits = room.available + room.used;
-	if (ret) {
-		f = finding("shared-cache", LIMITED, "folder", "%s", gmm_last_error());
-		set_consequence(f, "Loads bypass the cache, and each process has its own copy.");
-		advise_moving(f);
-	} else {
-		/* By default the two sizes are about equal, and others use /dev/shm too. */
-		f = fits < room.budget / 2 ?
-			    cramped(folder, room.budget, fits) :
-			    finding("shared-cache", OK, NULL, "%s has room for %s, and holds %s",
-				    folder, size_of(fits), size_of(room.used));
-		set_fact(f, "room_bytes", bytes_json(fits));
-		set_fact(f, "used_bytes", bytes_json(room.used));
-	}
-	set_fact(f, "folder", path_json(folder));
-	set_fact(f, "budget_bytes", bytes_json(room.budget));
 	return f;
 }

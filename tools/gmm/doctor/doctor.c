@@ -1,31 +1,29 @@
 // SPDX-License-Identifier: MIT
-#include <stdlib.h>
-#include <string.h>
-
+/* gmm doctor: runs each check, and prints the findings. */
 #include "doctor.h"
 
-static void examine(const struct args *args, json_t *findings)
+static void run_checks(const struct args *args, json_t *findings)
 {
 	const char *value = getenv("GMM_DEBUG");
-	char *debug = strdup(value ? value : "");
+	char *debug = or_exit(strdup(value ?: ""));
 	bool start_driver;
 
 	/* The driver would keep the kernels that it compiles under ~/.nv. */
 	setenv("CUDA_CACHE_DISABLE", "1", 1);
-	/* A mistake in this fails every context, and is for the last check to find. */
+	/* An invalid value makes every gmm_open() fail, so only the last check may see it. */
 	unsetenv("GMM_DEBUG");
 
 	check_module(findings);
-	add_finding(findings, check_memlock());
-	add_finding(findings, check_huge_pages());
+	append_json(findings, check_memlock());
+	append_json(findings, check_huge_pages());
 	start_driver = check_gpus(findings);
-	add_finding(findings, check_direct_io(args->operands[0]));
-	add_finding(findings, check_shared_cache(SHARED_OPTS(args)));
+	append_json(findings, check_direct_io(args->operands[0]));
+	append_json(findings, check_shared_cache(SHARED_OPTS(args)));
 
-	if (!debug || setenv("GMM_DEBUG", debug, 1))
+	if (setenv("GMM_DEBUG", debug, 1))
 		exit(out_of_memory());
 	free(debug);
-	add_finding(findings, check_context(start_driver));
+	append_json(findings, check_context(start_driver));
 }
 
 int cmd_doctor(const struct args *args)
@@ -34,7 +32,7 @@ int cmd_doctor(const struct args *args)
 	bool failed = false;
 	size_t i;
 
-	examine(args, findings);
+	run_checks(args, findings);
 	json_array_foreach(findings, i, one) {
 		failed |= has_failed(one);
 		if (!args->json)

@@ -1,10 +1,7 @@
 // SPDX-License-Identifier: MIT
-/* Builds findings, and lays them out for a terminal. */
+/* Builds findings, and formats them for a terminal. */
 #include <ctype.h>
-#include <limits.h>
 #include <stdarg.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "doctor.h"
 
@@ -15,20 +12,19 @@
 
 static const char *const status_names[] = { "ok", "absent", "limited", "failed" };
 
-static void must(bool done)
+static void set_member(json_t *object, const char *key, json_t *value)
 {
-	if (!done)
+	if (json_object_set_new(object, key, value))
 		exit(out_of_memory());
 }
 
-/* Escaped, so that a finding's sentences are safe to print wherever they go. */
-__attribute__((format(printf, 1, 0))) static json_t *sentence(const char *format, va_list list)
+/* The result is escaped, so that a finding's text is safe to print anywhere. */
+__attribute__((format(printf, 1, 0))) static json_t *format_json(const char *format, va_list list)
 {
-	char text[3 * PATH_MAX], escaped[4 * sizeof(text)];
+	char text[3 * PATH_MAX];
 
 	vsnprintf(text, sizeof(text), format, list);
-	gmm_escape(escaped, sizeof(escaped), text);
-	return json_string(escaped);
+	return escaped_json(text);
 }
 
 json_t *finding(const char *check, enum status status, const char *cause, const char *summary, ...)
@@ -38,16 +34,15 @@ json_t *finding(const char *check, enum status status, const char *cause, const 
 
 	va_start(list, summary);
 	made = json_pack("{s:s, s:s, s:s?, s:o, s:n, s:[], s:{}}", "check", check, "status",
-			 status_names[status], "cause", cause, "summary", sentence(summary, list),
-			 "consequence", "remedy", "facts");
+			 status_names[status], "cause", cause, "summary",
+			 format_json(summary, list), "consequence", "remedy", "facts");
 	va_end(list);
-	must(made);
-	return made;
+	return or_exit(made);
 }
 
 void set_consequence(json_t *finding, const char *text)
 {
-	must(!json_object_set_new(finding, "consequence", json_string(text)));
+	set_member(finding, "consequence", json_string(text));
 }
 
 void add_remedy(json_t *finding, const char *advice, const char *command, ...)
@@ -57,24 +52,19 @@ void add_remedy(json_t *finding, const char *advice, const char *command, ...)
 
 	va_start(list, command);
 	step = json_pack("{s:s, s:o}", "advice", advice, "command",
-			 command ? sentence(command, list) : json_null());
+			 command ? format_json(command, list) : json_null());
 	va_end(list);
-	must(!json_array_append_new(json_object_get(finding, "remedy"), step));
+	append_json(json_object_get(finding, "remedy"), step);
 }
 
 void set_fact(json_t *finding, const char *name, json_t *value)
 {
-	must(!json_object_set_new(json_object_get(finding, "facts"), name, value));
+	set_member(json_object_get(finding, "facts"), name, value);
 }
 
 json_t *bytes_json(uint64_t bytes)
 {
 	return bytes > INT64_MAX ? json_null() : json_integer(bytes);
-}
-
-void add_finding(json_t *findings, json_t *finding)
-{
-	must(!json_array_append_new(findings, finding));
 }
 
 static const char *text_of(const json_t *object, const char *key)
@@ -87,7 +77,7 @@ bool has_failed(const json_t *finding)
 	return !strcmp(text_of(finding, "status"), status_names[FAILED]);
 }
 
-const char *quoted(const char *word)
+const char *shell_quote(const char *word)
 {
 	static char buf[4 * PATH_MAX + 8];
 	bool plain = *word;
@@ -108,7 +98,7 @@ const char *quoted(const char *word)
 	return strchr(buf, '\\') ? buf : buf + 1;
 }
 
-/* In a command, a word has its quotes and its substitutions whole. */
+/* In a command, a quoted string or a substitution is never split. */
 static int word_length(const char *text, bool command)
 {
 	const char *at = text;
@@ -124,7 +114,7 @@ static int word_length(const char *text, bool command)
 	return at - text;
 }
 
-/* Goes on from column @indent, and breaks lines between words. A command can still be pasted. */
+/* Continues from column @indent, and wraps between words. A wrapped command can be pasted. */
 static void print_wrapped(const char *text, int indent, bool command)
 {
 	const char *line_break = command ? " \\\n  " : "\n";

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT
-/* A sick driver hangs or crashes its caller, so whatever calls it runs in a child. */
+/*
+ * Checks the driver, each GPU and a context. A faulty driver can hang or crash its caller, so every
+ * call into it runs in a child process.
+ */
 #include <errno.h>
 #include <glob.h>
-#include <limits.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -14,9 +14,9 @@
 
 #include "doctor.h"
 
-#define PATIENCE_SECONDS 60
+#define TIMEOUT_SECONDS 60
 #define MAX_GPUS 256
-#define FULL_DRIVER 12040
+#define FULL_SUPPORT_VERSION 12040
 #define FIND_LIBCUDA "echo $LD_LIBRARY_PATH; /sbin/ldconfig -p | grep libcuda.so"
 #define RELEASE(version) (version) / 1000, (version) % 1000 / 10
 
@@ -36,7 +36,7 @@ struct child {
 	double deadline;
 };
 
-static struct child start_child(const char *check, json_t *(*look)(const char *), const char *arg)
+static struct child start_child(const char *check, json_t *(*probe)(const char *), const char *arg)
 {
 	int channel[2];
 	pid_t pid = pipe(channel) ? -1 : fork();
@@ -48,10 +48,10 @@ static struct child start_child(const char *check, json_t *(*look)(const char *)
 		setrlimit(RLIMIT_CORE, &(struct rlimit){});
 		/* What a driver prints must not get into the report. */
 		dup2(STDERR_FILENO, STDOUT_FILENO);
-		_exit(!!json_dumpfd(look(arg), channel[1], 0));
+		_exit(!!json_dumpfd(probe(arg), channel[1], 0));
 	}
 	close(channel[1]);
-	return (struct child){ check, pid, channel[0], now() + PATIENCE_SECONDS };
+	return (struct child){ check, pid, channel[0], now() + TIMEOUT_SECONDS };
 }
 
 static void advise_log(json_t *f)
@@ -69,8 +69,8 @@ static json_t *finish_child(struct child child)
 		/* It may be stuck in the kernel, so it is not waited for. */
 		kill(child.pid, SIGKILL);
 		close(child.fd);
-		f = finding(child.check, FAILED, "hung", "the driver gave no answer in %d seconds",
-			    PATIENCE_SECONDS);
+		f = finding(child.check, FAILED, "hung", "the driver did not respond in %d seconds",
+			    TIMEOUT_SECONDS);
 	} else {
 		f = json_loadfd(child.fd, JSON_DISABLE_EOF_CHECK, NULL);
 		close(child.fd);
@@ -80,18 +80,18 @@ static json_t *finish_child(struct child child)
 		f = finding(child.check, FAILED, "crashed", "the process that tried it died: %s",
 			    WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it exited");
 	}
-	set_consequence(f, "A program that uses it may meet the same.");
+	set_consequence(f, "A program that uses it may hang or crash too.");
 	advise_log(f);
 	return f;
 }
 
-/* Counts NVIDIA's display controllers, and those of them that its own driver has taken. */
-static void count_cards(unsigned int *cards, unsigned int *driven)
+/* Counts NVIDIA's display controllers, and those of them that are bound to its own driver. */
+static void count_cards(unsigned int *cards, unsigned int *bound)
 {
 	char path[PATH_MAX], driver[PATH_MAX];
 	glob_t devices;
 
-	*cards = *driven = 0;
+	*cards = *bound = 0;
 	if (glob("/sys/bus/pci/devices/*", 0, NULL, &devices))
 		return;
 	for (char **device = devices.gl_pathv; *device; device++) {
@@ -103,7 +103,7 @@ static void count_cards(unsigned int *cards, unsigned int *driven)
 			continue;
 		++*cards;
 		snprintf(path, sizeof(path), "%s/driver", *device);
-		*driven += realpath(path, driver) && !strcmp(basename(driver), "nvidia");
+		*bound += realpath(path, driver) && !strcmp(basename(driver), "nvidia");
 	}
 	globfree(&devices);
 }
@@ -116,7 +116,7 @@ static json_t *no_gpu(const struct gmm_driver_info *info)
 	if (info->error == NO_DEVICE && visible) {
 		f = finding("driver", ABSENT, "hidden",
 			    "the driver finds no GPU, with CUDA_VISIBLE_DEVICES=%s",
-			    quoted(visible));
+			    shell_quote(visible));
 		add_remedy(f, "To use them all:", "unset CUDA_VISIBLE_DEVICES");
 	} else {
 		f = finding("driver", ABSENT, info->error == NO_DEVICE ? "no-gpu" : "no-driver",
@@ -132,7 +132,7 @@ static json_t *no_gpu(const struct gmm_driver_info *info)
 	return f;
 }
 
-static json_t *no_start(const struct gmm_driver_info *info)
+static json_t *init_failed(const struct gmm_driver_info *info)
 {
 	json_t *f = finding("driver", FAILED, "no-start", "%s", gmm_last_error());
 
@@ -162,15 +162,15 @@ static json_t *no_start(const struct gmm_driver_info *info)
 	return f;
 }
 
-static json_t *look_at_driver(const char *unused)
+static json_t *probe_driver(const char *unused)
 {
 	struct gmm_driver_info info = { .size = sizeof(info) };
 	int ret = gmm_driver_query(&info);
 	json_t *f;
 
 	if (ret) {
-		f = ret == -ENOENT ? no_gpu(&info) : no_start(&info);
-	} else if (info.version < FULL_DRIVER) {
+		f = ret == -ENOENT ? no_gpu(&info) : init_failed(&info);
+	} else if (info.version < FULL_SUPPORT_VERSION) {
 		f = finding("driver", LIMITED, "old", "CUDA %u.%u, with %u GPU%s",
 			    RELEASE(info.version), info.gpus, plural(info.gpus));
 		set_consequence(f, "Storage and I/O need CUDA 12.2. Before 12.4, a kernel's "
@@ -187,33 +187,36 @@ static json_t *look_at_driver(const char *unused)
 	return f;
 }
 
-/* A fill with eight different bytes takes one of libgmm's kernels. The context frees the rest. */
+/* A fill with eight different bytes runs one of libgmm's kernels. gmm_close() frees the rest. */
 static int fill_and_fetch(struct gmm *gmm, uint64_t pattern, uint64_t *fetched)
 {
-	struct gmm_tensor there = { .dtype = GMM_U64, .ndim = 1, .shape = { 2 }, .strides = { 1 } };
-	struct gmm_tensor here = there;
+	struct gmm_tensor on_device = {
+		.dtype = GMM_U64, .ndim = 1, .shape = { 2 }, .strides = { 1 }
+	};
+	struct gmm_tensor on_host = on_device;
 	struct gmm_stream *stream;
 	void *address;
 	int ret = gmm_stream_create(gmm, NULL, &stream);
 
 	if (!ret)
-		ret = gmm_alloc(gmm, 16, GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE), &there.id);
+		ret = gmm_alloc(gmm, 16, GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE),
+				&on_device.id);
 	if (!ret)
-		ret = gmm_alloc(gmm, 16, NULL, &here.id);
+		ret = gmm_alloc(gmm, 16, NULL, &on_host.id);
 	if (!ret)
-		ret = gmm_fill(stream, &there, &pattern);
+		ret = gmm_fill(stream, &on_device, &pattern);
 	if (!ret)
-		ret = gmm_copy(stream, &here, &there);
+		ret = gmm_copy(stream, &on_host, &on_device);
 	if (!ret)
 		ret = gmm_stream_sync(stream);
 	if (!ret)
-		ret = gmm_address(gmm, here.id, &address);
+		ret = gmm_address(gmm, on_host.id, &address);
 	if (!ret)
 		*fetched = ((uint64_t *)address)[1];
 	return ret;
 }
 
-static json_t *look_at_gpu(const char *device)
+static json_t *probe_gpu(const char *device)
 {
 	uint64_t pattern = 0x0123456789abcdef, fetched = 0;
 	struct gmm_info info = { .size = sizeof(info) };
@@ -234,7 +237,8 @@ static json_t *look_at_gpu(const char *device)
 			   "make clean && make CUDA_ARCHS=89");
 	} else if (ret || fetched != pattern) {
 		f = finding("gpu", FAILED, "unusable", "%s%s", ret ? "" : device,
-			    ret ? gmm_last_error() : " gave back other data than it was given");
+			    ret ? gmm_last_error() :
+				  " returned data that differs from what was written");
 		set_consequence(f, "A program that chooses it fails.");
 		advise_log(f);
 	} else {
@@ -246,7 +250,7 @@ static json_t *look_at_gpu(const char *device)
 	return f;
 }
 
-/* All at once, since the driver can take seconds to start in each. */
+/* Checks them in parallel, since the driver can take seconds to start in each process. */
 static void check_each_gpu(json_t *findings, json_int_t count)
 {
 	struct child children[MAX_GPUS];
@@ -255,40 +259,40 @@ static void check_each_gpu(json_t *findings, json_int_t count)
 	count = count < MAX_GPUS ? count : MAX_GPUS;
 	for (int i = 0; i < count; i++) {
 		snprintf(device, sizeof(device), "cuda:%d", i);
-		children[i] = start_child("gpu", look_at_gpu, device);
+		children[i] = start_child("gpu", probe_gpu, device);
 	}
 	for (int i = 0; i < count; i++) {
 		json_t *f = finish_child(children[i]);
 
 		set_fact(f, "device", json_sprintf("cuda:%d", i));
-		add_finding(findings, f);
+		append_json(findings, f);
 	}
 }
 
 bool check_gpus(json_t *findings)
 {
-	unsigned int cards, driven;
+	unsigned int cards, bound;
 	json_t *f, *gpus;
 
 	/* NVIDIA's library would load its module. */
-	count_cards(&cards, &driven);
-	if (cards && !driven) {
+	count_cards(&cards, &bound);
+	if (cards && !bound) {
 		f = finding("driver", ABSENT, "not-loaded",
-			    "the PCI bus has %u GPU%s, but NVIDIA's module drives none", cards,
+			    "the PCI bus has %u GPU%s, but none is bound to NVIDIA's module", cards,
 			    plural(cards));
-		set_consequence(f, "Until it does, everything runs on the host backend.");
+		set_consequence(f, "Until one is, everything runs on the host backend.");
 		add_remedy(f, "Install NVIDIA's driver, and load it:", "sudo modprobe nvidia");
-		add_finding(findings, f);
+		append_json(findings, f);
 		return false;
 	}
-	f = finish_child(start_child("driver", look_at_driver, NULL));
-	add_finding(findings, f);
+	f = finish_child(start_child("driver", probe_driver, NULL));
+	append_json(findings, f);
 	gpus = json_object_get(json_object_get(f, "facts"), "gpus");
 	check_each_gpu(findings, json_integer_value(gpus));
 	return gpus;
 }
 
-static json_t *look_at_context(const char *device)
+static json_t *probe_context(const char *device)
 {
 	struct gmm_info info = { .size = sizeof(info) };
 	struct gmm *gmm = NULL;
@@ -316,6 +320,7 @@ json_t *check_context(bool start_driver)
 	const char *device = getenv("GMM_DEVICE");
 
 	if (!start_driver && (!device || !*device || !strncmp(device, "cuda", 4)))
-		return finding("context", ABSENT, "not-tried", "not tried, for want of the driver");
-	return finish_child(start_child("context", look_at_context, NULL));
+		return finding("context", ABSENT, "not-tried",
+			       "not tried, since the driver is unavailable");
+	return finish_child(start_child("context", probe_context, NULL));
 }

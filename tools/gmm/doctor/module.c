@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* Is gmm.ko loaded, and can this process reach it? */
+/* Checks that gmm.ko is loaded, and that this process can open /dev/gmm. */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/major.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
@@ -17,7 +15,7 @@
 static const char without_module[] =
 	"libgmm works, but does not see adopted memory being unmapped or replaced.";
 
-/* -1 if it is not loaded. A container sees the host's /proc/misc. */
+/* Returns -1 if the module is not loaded. A container sees the host's /proc/misc. */
 static int module_minor(void)
 {
 	char line[64];
@@ -35,7 +33,7 @@ static json_t *pass_device(json_t *f)
 	return f;
 }
 
-/* A node that is made in a user namespace's own /dev never opens. */
+/* A node that is created in a user namespace's own /dev cannot be opened. */
 static json_t *provide_node(json_t *f, int minor)
 {
 	if (in_container() || in_user_namespace())
@@ -81,7 +79,7 @@ static json_t *try_node(const struct stat *st, int minor, bool *opens)
 	json_t *f;
 	int fd;
 
-	/* Opening a number that nobody has would make the kernel look for a module to load. */
+	/* Opening an unregistered device number would make the kernel look for a module to load. */
 	if (!S_ISCHR(st->st_mode) || st->st_rdev != makedev(MISC_MAJOR, minor))
 		return provide_node(finding("node", LIMITED, "wrong-node",
 					    NODE " is not the module's device, which is %d:%d now",
@@ -161,9 +159,9 @@ void check_module(json_t *findings)
 		node = check_node(minor, &opens);
 		module = opens ? check_abi() :
 				 finding("module", OK, NULL,
-					 "gmm.ko is loaded; its ABI cannot be asked from here");
+					 "gmm.ko is loaded; its ABI cannot be queried from here");
 	}
 	set_fact(module, "loaded", json_boolean(minor >= 0));
-	add_finding(findings, module);
-	add_finding(findings, node);
+	append_json(findings, module);
+	append_json(findings, node);
 }

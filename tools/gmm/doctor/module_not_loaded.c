@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* Says why gmm.ko is not loaded, without trying to load it. */
+/* Explains why gmm.ko is not loaded, without trying to load it. */
 #include <fcntl.h>
 #include <glob.h>
-#include <limits.h>
 #include <spawn.h>
-#include <string.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,7 +13,7 @@
 #define SECURE_BOOT "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 #define FIELD_MAX 256
 
-/* Its value comes after four bytes of attributes. */
+/* The variable's value follows four bytes of attributes. */
 static bool secure_boot(void)
 {
 	int fd = open(SECURE_BOOT, O_RDONLY | O_CLOEXEC);
@@ -30,10 +28,10 @@ static bool secure_boot(void)
 }
 
 /*
- * What makes the kernel demand a signature, or NULL. module_sig_check() looks only at
+ * Returns what makes the kernel require a signature, or NULL. module_sig_check() looks only at
  * sig_enforce and lockdown. Distributions turn one of them on under Secure Boot.
  */
-static const char *signature_demand(void)
+static const char *signature_required_by(void)
 {
 	const char *lockdown = line_of("/sys/kernel/security/lockdown");
 	bool enforced = !strcmp(line_of("/sys/module/module/parameters/sig_enforce"), "Y");
@@ -55,7 +53,7 @@ static bool is_our_module(const char *line, const char *unused)
 	return !strncmp(name, "gmm.ko:", 7) || !strncmp(name, "gmm.ko.", 7);
 }
 
-/* The file that modprobe would load into kernel @release. */
+/* Finds the file that modprobe would load into kernel @release. */
 static bool find_module(const char *release, char file[PATH_MAX])
 {
 	char line[PATH_MAX / 2];
@@ -84,7 +82,7 @@ static bool find_other_kernel(char release[FIELD_MAX])
 	return found;
 }
 
-/* Asks kmod, which knows the compressions and PKCS#7. False if it could not say. */
+/* Runs modinfo, which handles compressed modules and PKCS#7. Returns false if that fails. */
 static bool modinfo(const char *file, const char *field, char value[FIELD_MAX])
 {
 	char *argv[] = { "modinfo", "-F", (char *)field, (char *)file, NULL };
@@ -142,56 +140,57 @@ static void advise_signing(json_t *f)
 	advise_enrolling(f, "Unless the key is enrolled, do that and reboot:");
 }
 
-static json_t *advise_installing(json_t *f, const char *demand)
+static json_t *advise_installing(json_t *f, const char *required_by)
 {
 	add_remedy(f, "Build and install it, in gmm's source:",
 		   "sudo make -C /lib/modules/$(uname -r)/build M=$PWD modules modules_install");
 	add_remedy(f,
-		   demand ? "This kernel loads only signed modules. List it, and ask again:" :
-			    "Then load it:",
-		   "sudo depmod && %s", demand ? "gmm doctor" : "sudo modprobe gmm");
+		   required_by ?
+			   "This kernel loads only signed modules. Run depmod, and check again:" :
+			   "Then load it:",
+		   "sudo depmod && %s", required_by ? "gmm doctor" : "sudo modprobe gmm");
 	return f;
 }
 
-static json_t *other_kernel(const char *theirs, const char *ours, const char *demand)
+static json_t *other_kernel(const char *theirs, const char *ours, const char *required_by)
 {
 	return advise_installing(finding("module", LIMITED, "other-kernel",
 					 "gmm.ko was built for Linux %s, and this is %s", theirs,
 					 ours),
-				 demand);
+				 required_by);
 }
 
-static json_t *explain_installed(const char *file, const char *release, const char *demand)
+static json_t *explain_installed(const char *file, const char *release, const char *required_by)
 {
 	char built[FIELD_MAX], signature[FIELD_MAX], signer[FIELD_MAX];
-	bool known = modinfo(file, "sig_id", signature), doubt = false;
+	bool known = modinfo(file, "sig_id", signature), key_unverified = false;
 	json_t *f;
 
 	/* A kmod that was built without OpenSSL sees a signature, but no signer. */
 	modinfo(file, "signer", signer);
 	modinfo(file, "vermagic", built);
 	built[strcspn(built, " ")] = '\0';
-	/* Red Hat links a module there once it has found that its symbols suit. */
+	/* Red Hat links a module there after checking that its symbols are compatible. */
 	if (*built && strcmp(built, release) != 0 && !strstr(file, "/weak-updates/"))
-		return other_kernel(built, release, demand);
+		return other_kernel(built, release, required_by);
 
-	if (demand && known && !*signature) {
+	if (required_by && known && !*signature) {
 		f = finding("module", LIMITED, "unsigned", "gmm.ko is unsigned, which %s rejects",
-			    demand);
+			    required_by);
 		advise_signing(f);
-	} else if (demand && lacks_certificate(signer)) {
+	} else if (required_by && lacks_certificate(signer)) {
 		f = finding("module", LIMITED, "unknown-key",
 			    "%s rejects gmm.ko: the kernel has no key of its signer, \"%s\"",
-			    demand, signer);
+			    required_by, signer);
 		advise_enrolling(f, "Enrol that key (this is DKMS's), and reboot:");
 	} else {
 		f = finding("module", LIMITED, "not-loaded", "gmm.ko is installed, but not loaded");
-		doubt = demand;
+		key_unverified = required_by;
 	}
 	add_remedy(f, "Load it:", "sudo modprobe gmm");
 	add_remedy(f, "To have that done at each boot:",
 		   "echo gmm | sudo tee /etc/modules-load.d/gmm.conf");
-	if (doubt)
+	if (key_unverified)
 		advise_enrolling(f, "This kernel checks signatures. If it rejects the key, enrol "
 				    "that and reboot:");
 	if (known)
@@ -201,29 +200,29 @@ static json_t *explain_installed(const char *file, const char *release, const ch
 
 json_t *explain_unloaded(void)
 {
-	const char *demand = signature_demand();
+	const char *required_by = signature_required_by();
 	char file[PATH_MAX], other[FIELD_MAX];
 	struct utsname kernel = {};
 	json_t *f;
 
 	uname(&kernel);
 	if (find_module(kernel.release, file)) {
-		f = explain_installed(file, kernel.release, demand);
+		f = explain_installed(file, kernel.release, required_by);
 		set_fact(f, "file", path_json(file));
 	} else if (in_container()) {
 		f = finding("module", ABSENT, "host", "the container's host has not loaded gmm.ko");
-		add_remedy(f, "Ask why, on the host:", "gmm doctor");
+		add_remedy(f, "Find the cause on the host:", "gmm doctor");
 	} else if (find_other_kernel(other)) {
-		f = other_kernel(other, kernel.release, demand);
+		f = other_kernel(other, kernel.release, required_by);
 	} else {
 		f = advise_installing(finding("module", ABSENT, "not-installed",
 					      "gmm.ko is not installed for Linux %s",
 					      kernel.release),
-				      demand);
+				      required_by);
 	}
 	if (!strcmp(line_of("/proc/sys/kernel/modules_disabled"), "1"))
 		add_remedy(f, "kernel.modules_disabled is set, so it loads only at a boot.", NULL);
 	set_fact(f, "kernel", path_json(kernel.release));
-	set_fact(f, "signature_demanded_by", demand ? json_string(demand) : json_null());
+	set_fact(f, "signature_demanded_by", required_by ? json_string(required_by) : json_null());
 	return f;
 }

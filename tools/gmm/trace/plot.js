@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT
-// Draws what trace_plot.c has put in the page. The trace's text only ever becomes text nodes.
+// Draws what plot.c has put in the page. The trace's text only ever becomes text nodes.
 "use strict";
 
 const $ = id => document.getElementById(id);
 const trace = JSON.parse($("trace").textContent);
 const MARGIN = { left: 72, right: 12, top: 20, bottom: 24 };
 const COLOURS = 8; // --c0 and so on
-const REACH = 3; // pixels from which the pointer still finds a storage
+const HIT_RADIUS = 3; // how near to a storage, in pixels, the pointer must be
 
-let device; // the one on show
+let device; // the device being shown
 let view; // moments from x0 to x1, and the arena's bytes from y0 to y1
 
 function element(tag, ...children) {
@@ -23,7 +23,7 @@ const clamp = (n, low, high) => Math.min(Math.max(n, low), high);
 const paint = name => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 const lifetime = s => `${count(s.first)} to ${count(s.last)}`;
 
-// With a step, it has as many digits as tell neighbouring ticks apart.
+// Formats a size. With a step, it has enough digits to tell neighbouring ticks apart.
 function size(bytes, step) {
 	const power = clamp(Math.floor(Math.log2(bytes) / 10), 0, 6), unit = 1024 ** power;
 	const digits = step ? clamp(Math.ceil(Math.log10(unit / step)) + 2, 0, 12) : 2;
@@ -31,29 +31,29 @@ function size(bytes, step) {
 	return `${+(bytes / unit).toFixed(digits)} ${power ? "KMGTPE"[power - 1] + "i" : ""}B`;
 }
 
-function unpack([first, last, offset, bytes, maker, firstUser, lastUser, id, idInFile]) {
+function unpack([first, last, offset, bytes, creator, firstUser, lastUser, id, idInFile]) {
 	const names = trace.names;
 
-	// Where gmm made everything, the first user says more.
-	if (names[maker] === "gmm::alloc")
-		maker = firstUser;
-	return { first, last, offset, bytes, id, idInFile, maker: names[maker] ?? "(not in the trace)",
+	// In a recording every creator is gmm::alloc, so the first user is more informative.
+	if (names[creator] === "gmm::alloc")
+		creator = firstUser;
+	return { first, last, offset, bytes, id, idInFile, creator: names[creator] ?? "(not in the trace)",
 		 firstUser: names[firstUser], lastUser: names[lastUser] };
 }
 
-// The makers that cover most of the arena get a colour each.
+// The creators that cover most of the arena get a colour each.
 function colour(d) {
 	const areas = new Map();
 
 	for (const s of d.storages)
-		areas.set(s.maker, (areas.get(s.maker) ?? 0) + s.bytes * (s.last + 1 - s.first));
+		areas.set(s.creator, (areas.get(s.creator) ?? 0) + s.bytes * (s.last + 1 - s.first));
 	const ranked = [...areas.keys()].sort((a, b) => areas.get(b) - areas.get(a));
 
 	d.colours = new Map(ranked.slice(0, COLOURS).map((name, i) => [name, `c${i}`]));
 	d.others = ranked.length - d.colours.size;
 	d.byColour = new Map(["other", ...d.colours.values()].map(name => [name, []]));
 	for (const s of d.storages)
-		d.byColour.get(s.colour = d.colours.get(s.maker) ?? "other").push(s);
+		d.byColour.get(s.colour = d.colours.get(s.creator) ?? "other").push(s);
 }
 
 function prepare(d) {
@@ -122,11 +122,11 @@ class Chart {
 		this.anchor = null;
 		if (!from)
 			return;
-		if (Math.abs(at.x - from.x) > REACH) {
+		if (Math.abs(at.x - from.x) > HIT_RADIUS) {
 			next.x0 = Math.floor(this.moment(Math.min(at.x, from.x)));
 			next.x1 = Math.ceil(this.moment(Math.max(at.x, from.x)));
 		}
-		if (this === arena && Math.abs(at.y - from.y) > REACH) {
+		if (this === arena && Math.abs(at.y - from.y) > HIT_RADIUS) {
 			next.y0 = Math.floor(this.bytes(Math.max(at.y, from.y)));
 			next.y1 = Math.ceil(this.bytes(Math.min(at.y, from.y)));
 		}
@@ -134,76 +134,76 @@ class Chart {
 		this.move(event);
 	}
 
-	drawAxes(pen) {
+	drawAxes(ctx) {
 		const up = 2 ** Math.max(0, Math.ceil(Math.log2((this.high - this.low) * 32 / this.height)));
 		const least = Math.max(1, (view.x1 - view.x0) * 90 / this.width);
 		const across = [1, 2, 5, 10].map(n => n * 10 ** Math.floor(Math.log10(least)))
 			.find(step => step >= least);
 
-		pen.textAlign = "right";
+		ctx.textAlign = "right";
 		for (let at = Math.ceil(this.low / up) * up; at <= this.high; at += up) {
-			pen.fillStyle = paint("rule");
-			pen.fillRect(0, Math.round(this.y(at)), this.width, 1);
-			pen.fillStyle = paint("dim");
-			pen.fillText(size(at, up), -8, this.y(at) + 4, MARGIN.left - 8);
+			ctx.fillStyle = paint("rule");
+			ctx.fillRect(0, Math.round(this.y(at)), this.width, 1);
+			ctx.fillStyle = paint("dim");
+			ctx.fillText(size(at, up), -8, this.y(at) + 4, MARGIN.left - 8);
 		}
-		pen.textAlign = "center";
+		ctx.textAlign = "center";
 		for (let at = Math.ceil(view.x0 / across) * across; at < view.x1; at += across) {
 			const x = Math.round(this.x(at + 0.5));
 
-			pen.fillRect(x, this.height, 1, 4);
+			ctx.fillRect(x, this.height, 1, 4);
 			if (x < this.width - 16)
-				pen.fillText(count(at), x, this.height + 17);
+				ctx.fillText(count(at), x, this.height + 17);
 		}
 	}
 
-	rule(pen, moment, dashes = []) {
+	rule(ctx, moment, dashes = []) {
 		const x = Math.round(this.x(moment + 0.5)) + 0.5;
 
-		pen.strokeStyle = paint("ink");
-		pen.lineWidth = 1;
-		pen.setLineDash(dashes);
-		pen.beginPath();
-		pen.moveTo(x, 0);
-		pen.lineTo(x, this.height);
-		pen.stroke();
+		ctx.strokeStyle = paint("ink");
+		ctx.lineWidth = 1;
+		ctx.setLineDash(dashes);
+		ctx.beginPath();
+		ctx.moveTo(x, 0);
+		ctx.lineTo(x, this.height);
+		ctx.stroke();
 	}
 
 	redraw() {
-		const { clientWidth, clientHeight } = this.box, pen = this.base;
+		const { clientWidth, clientHeight } = this.box, ctx = this.base;
 
 		this.width = Math.max(1, clientWidth - MARGIN.left - MARGIN.right);
 		this.height = clientHeight - MARGIN.top - MARGIN.bottom;
 		[this.low, this.high] = this.range();
-		for (const layer of [pen, this.marks]) {
+		for (const layer of [ctx, this.marks]) {
 			layer.canvas.width = clientWidth * devicePixelRatio;
 			layer.canvas.height = clientHeight * devicePixelRatio;
 			layer.scale(devicePixelRatio, devicePixelRatio);
 			layer.translate(MARGIN.left, MARGIN.top);
 		}
-		pen.font = "12px system-ui, sans-serif";
-		this.drawAxes(pen);
+		ctx.font = "12px system-ui, sans-serif";
+		this.drawAxes(ctx);
 		if (this === live)
-			labelPeak(this, pen);
-		for (const layer of [pen, this.marks]) {
+			labelPeak(this, ctx);
+		for (const layer of [ctx, this.marks]) {
 			layer.rect(0, 0, this.width, this.height);
 			layer.clip();
 		}
-		this.draw(this, pen);
-		this.rule(pen, device.peakMoment, [3, 3]);
+		this.draw(this, ctx);
+		this.rule(ctx, device.peakMoment, [3, 3]);
 	}
 }
 
-function labelPeak(chart, pen) {
-	const text = `peak ${size(device.peak)}`, half = pen.measureText(text).width / 2;
+function labelPeak(chart, ctx) {
+	const text = `peak ${size(device.peak)}`, half = ctx.measureText(text).width / 2;
 	const x = chart.x(device.peakMoment + 0.5);
 
-	pen.fillStyle = paint("ink");
+	ctx.fillStyle = paint("ink");
 	if (x >= 0 && x <= chart.width)
-		pen.fillText(text, clamp(x, half, chart.width - half), -6);
+		ctx.fillText(text, clamp(x, half, chart.width - half), -6);
 }
 
-// The highest moment under a column of pixels, so that no spike is lost.
+// The moment with the most live bytes under a column of pixels, so that no spike is lost.
 function momentAt(chart, x) {
 	let best = Math.min(Math.floor(chart.moment(x)), view.x1 - 1);
 
@@ -213,21 +213,21 @@ function momentAt(chart, x) {
 	return best;
 }
 
-function drawLive(chart, pen) {
-	pen.beginPath();
-	pen.moveTo(-2, chart.height + 2);
+function drawLive(chart, ctx) {
+	ctx.beginPath();
+	ctx.moveTo(-2, chart.height + 2);
 	for (let x = 0; x <= chart.width; x++) {
 		const y = chart.y(device.live[momentAt(chart, x)]);
 
-		pen.lineTo(x ? x : -2, y);
-		pen.lineTo(x + 1, y);
+		ctx.lineTo(x ? x : -2, y);
+		ctx.lineTo(x + 1, y);
 	}
-	pen.lineTo(chart.width + 1, chart.height + 2);
-	pen.fillStyle = pen.strokeStyle = paint("dim");
-	pen.stroke();
-	pen.globalAlpha = 0.25;
-	pen.fill();
-	pen.globalAlpha = 1;
+	ctx.lineTo(chart.width + 1, chart.height + 2);
+	ctx.fillStyle = ctx.strokeStyle = paint("dim");
+	ctx.stroke();
+	ctx.globalAlpha = 0.25;
+	ctx.fill();
+	ctx.globalAlpha = 1;
 }
 
 const visible = s => s.last >= view.x0 && s.first < view.x1 &&
@@ -242,12 +242,12 @@ function boxOf(chart, s) {
 		side(Math.min(chart.y(s.offset), chart.height + 4) - y)];
 }
 
-function drawArena(chart, pen) {
+function drawArena(chart, ctx) {
 	for (const [name, storages] of device.byColour) {
-		pen.fillStyle = paint(name);
+		ctx.fillStyle = paint(name);
 		for (const s of storages)
 			if (visible(s))
-				pen.fillRect(...boxOf(chart, s));
+				ctx.fillRect(...boxOf(chart, s));
 	}
 }
 
@@ -269,11 +269,11 @@ function hoverLive(chart, at) {
 		each.rule(each.marks, moment);
 	return [element("b", `${size(device.live[moment])} live`),
 		facts({ Moment: count(moment), Storages: count(alive.length),
-			...alive.length && { "Newest from": alive.at(-1).maker } })];
+			...alive.length && { "Newest from": alive.at(-1).creator } })];
 }
 
 function nearest(chart, at) {
-	let best = null, least = REACH;
+	let best = null, least = HIT_RADIUS;
 
 	for (const s of device.storages) {
 		const distance = Math.max(chart.x(s.first) - at.x, at.x - chart.x(s.last + 1),
@@ -295,7 +295,7 @@ function hoverArena(chart, at) {
 	chart.marks.strokeRect(...boxOf(chart, s));
 	for (const moment of [s.first, s.last])
 		live.rule(live.marks, moment);
-	return [swatch(s.colour), element("b", s.maker), facts({
+	return [swatch(s.colour), element("b", s.creator), facts({
 		Size: s.bytes < 1024 ? size(s.bytes) : `${size(s.bytes)} (${count(s.bytes)} bytes)`,
 		Moments: lifetime(s), "First used by": s.firstUser, "Last used by": s.lastUser,
 		Offset: count(s.offset),
@@ -367,7 +367,7 @@ function show(d) {
 	$("legend").replaceChildren(
 		...keys.map(([text, name]) => element("span", swatch(name), text)));
 	$("largest").replaceChildren(...atPeak.sort((a, b) => b.bytes - a.bytes).slice(0, 10).map(
-		s => element("tr", element("td", size(s.bytes)), element("td", swatch(s.colour), s.maker),
+		s => element("tr", element("td", size(s.bytes)), element("td", swatch(s.colour), s.creator),
 			     ...[s.firstUser, s.lastUser, lifetime(s), s.id].map(
 				text => element("td", text)))));
 	showAll();

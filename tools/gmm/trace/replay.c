@@ -1,31 +1,27 @@
 // SPDX-License-Identifier: MIT
 /*
- * Performs a trace's allocations and frees. Each of its devices gets a new pool, in turn.
+ * gmm trace replay: performs a trace's allocations and frees, on a new pool for each device.
  *
- * A storage is filled with its *stamp* when it is allocated, and all of it is read back
- * when it is freed. Of two that overlap while live, the older has lost its stamp by then.
+ * Each storage is filled with its own 64-bit stamp when it is allocated, and read back in full when
+ * it is freed. If two overlap while live, the older one has lost its stamp by then.
  */
 #include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "cli.h"
+#include "trace.h"
 
 /* How many words are read back from a GPU at once. */
-#define WINDOW_WORDS (1 << 21)
-/* Odd, so that no two storages get one stamp and none gets 0. */
+#define STAGING_WORDS (1 << 21)
+/* Odd, so that no two storages get the same stamp and none gets 0. */
 #define STAMP_STEP 0x9e3779b97f4a7c15
 
-static const char scope[] = "This replays the trace's storage, not its operators.";
+static const char note[] = "This replays the trace's storage, not its operators.";
 
-struct tally {
+struct replay_stats {
 	uint64_t storages, stamped, peak, reserved;
 	double seconds, pool_seconds;
 };
 
-struct death {
+struct free_event {
 	uint64_t moment;
 	size_t index;
 };
@@ -33,25 +29,25 @@ struct death {
 struct replay {
 	const struct gmm_trace *trace;
 	gmm_id *ids; /* by index in the trace */
-	struct death *deaths; /* of the device's storages, in order */
+	struct free_event *frees; /* of the device's storages, in time order */
 	uint64_t total, done; /* for the progress bar */
 	char backend[32];
-	bool stamps; /* or else no storage's memory is touched */
+	bool stamps; /* if false, no storage's memory is touched */
 
 	struct gmm *gmm;
 	struct gmm_stream *stream;
 	enum gmm_place place;
-	gmm_id window; /* host storage, if the CPU cannot read @place */
-	struct tally tally;
+	gmm_id staging; /* a host buffer, if the CPU cannot read @place */
+	struct replay_stats stats;
 };
 
-static bool describe(const struct replay *r, size_t index, struct gmm_traced_storage *storage)
+static bool get_storage(const struct replay *r, size_t index, struct gmm_traced_storage *storage)
 {
 	storage->size = sizeof(*storage);
 	return !gmm_trace_storage(r->trace, index, storage);
 }
 
-/* The pool rounds further than this, so whole words cost nothing. */
+/* The pool rounds sizes up further than this, so whole words cost nothing. */
 static uint64_t words_of(const struct gmm_traced_storage *storage)
 {
 	return (storage->bytes - 1) / sizeof(uint64_t) + 1;
@@ -67,7 +63,7 @@ static uint64_t stamp_of(size_t index)
 	return (index + 1) * STAMP_STEP;
 }
 
-/* A GPU's fill takes no host storage. The wait keeps it from holding memory back. */
+/* gmm_fill() needs no host buffer. The sync keeps queued work from delaying a later free. */
 static int apply_stamp(struct replay *r, size_t index, uint64_t words)
 {
 	struct gmm_tensor all = words_at(r->ids[index], 0, words);
@@ -91,23 +87,23 @@ static int allocate(struct replay *r, size_t index, const struct gmm_traced_stor
 	if (gmm_alloc(r->gmm, bytes, GMM_OPTS(gmm_alloc_opts, .place = r->place), &r->ids[index]))
 		return complain("storage %" PRIu64 ", at moment %" PRIu64 ": %s", storage->id,
 				storage->first, gmm_last_error());
-	r->tally.pool_seconds += now() - start;
+	r->stats.pool_seconds += now() - start;
 	if (!r->stamps)
 		return 0;
-	r->tally.stamped += storage->bytes;
+	r->stats.stamped += storage->bytes;
 	return apply_stamp(r, index, words) ? report_failure() : 0;
 }
 
-/* Some words of a storage, where the CPU can read them; or NULL. */
-static const uint64_t *fetch(struct replay *r, struct gmm_tensor part)
+/* Returns an address at which the CPU can read @part, or NULL on failure. */
+static const uint64_t *read_back(struct replay *r, struct gmm_tensor part)
 {
-	struct gmm_tensor window = words_at(r->window, 0, part.shape[0]);
+	struct gmm_tensor staging = words_at(r->staging, 0, part.shape[0]);
 	void *base;
 
-	if (r->window) {
-		if (gmm_copy(r->stream, &window, &part) || gmm_stream_sync(r->stream))
+	if (r->staging) {
+		if (gmm_copy(r->stream, &staging, &part) || gmm_stream_sync(r->stream))
 			return NULL;
-		part = window;
+		part = staging;
 	}
 	if (gmm_address(r->gmm, part.id, &base))
 		return NULL;
@@ -119,7 +115,7 @@ static int report_overlap(const struct replay *r, const struct gmm_traced_storag
 {
 	struct gmm_traced_storage other;
 
-	for (size_t i = 0; describe(r, i, &other); i++)
+	for (size_t i = 0; get_storage(r, i, &other); i++)
 		if (stamp_of(i) == found)
 			return complain("two live storages overlap: %" PRIu64
 					" has the stamp of %" PRIu64 " at byte %" PRIu64,
@@ -133,10 +129,10 @@ static int check_stamp(struct replay *r, size_t index)
 	struct gmm_traced_storage storage;
 	uint64_t stamp = stamp_of(index), left;
 
-	describe(r, index, &storage);
+	get_storage(r, index, &storage);
 	for (uint64_t at = 0; (left = words_of(&storage) - at);) {
-		uint64_t count = left < WINDOW_WORDS ? left : WINDOW_WORDS, bad = 0;
-		const uint64_t *words = fetch(r, words_at(r->ids[index], at, count));
+		uint64_t count = left < STAGING_WORDS ? left : STAGING_WORDS, bad = 0;
+		const uint64_t *words = read_back(r, words_at(r->ids[index], at, count));
 
 		if (!words)
 			return report_failure();
@@ -159,45 +155,45 @@ static int release(struct replay *r, size_t index)
 	start = now();
 	if (gmm_free(r->gmm, r->ids[index]))
 		return report_failure();
-	r->tally.pool_seconds += now() - start;
+	r->stats.pool_seconds += now() - start;
 	return 0;
 }
 
 static int by_moment(const void *left, const void *right)
 {
-	const struct death *a = left, *b = right;
+	const struct free_event *a = left, *b = right;
 
 	if (a->moment != b->moment)
 		return a->moment < b->moment ? -1 : 1;
 	return (a->index > b->index) - (a->index < b->index);
 }
 
-static int perform(struct replay *r, size_t device)
+static int replay_events(struct replay *r, size_t device)
 {
-	const struct death *death = r->deaths, *end;
+	const struct free_event *next_free = r->frees, *end;
 	struct gmm_traced_storage storage;
 	int status = 0;
 	double start;
 
-	for (size_t i = 0; describe(r, i, &storage); i++)
+	for (size_t i = 0; get_storage(r, i, &storage); i++)
 		if (storage.device == device)
-			r->deaths[r->tally.storages++] = (struct death){ storage.last, i };
-	qsort(r->deaths, r->tally.storages, sizeof(*r->deaths), by_moment);
-	end = death + r->tally.storages;
+			r->frees[r->stats.storages++] = (struct free_event){ storage.last, i };
+	qsort(r->frees, r->stats.storages, sizeof(*r->frees), by_moment);
+	end = next_free + r->stats.storages;
 
 	start = now();
-	for (size_t i = 0; !status && describe(r, i, &storage); i++) {
+	for (size_t i = 0; !status && get_storage(r, i, &storage); i++) {
 		if (storage.device != device)
 			continue;
-		for (; !status && death->moment < storage.first; death++)
-			status = release(r, death->index);
+		for (; !status && next_free->moment < storage.first; next_free++)
+			status = release(r, next_free->index);
 		if (!status)
 			status = allocate(r, i, &storage);
 		progress_show(NULL, r->done += storage.bytes, r->total);
 	}
-	for (; !status && death < end; death++)
-		status = release(r, death->index);
-	r->tally.seconds = now() - start;
+	for (; !status && next_free < end; next_free++)
+		status = release(r, next_free->index);
+	r->stats.seconds = now() - start;
 	return status;
 }
 
@@ -216,27 +212,27 @@ static void close_backend(struct replay *r)
 {
 	gmm_close(r->gmm);
 	r->gmm = NULL;
-	r->window = 0;
+	r->staging = 0;
 }
 
 static int replay_device(struct replay *r, size_t device, const struct gmm_traced_figures *figures)
 {
 	struct gmm_pool_info pool = { .size = sizeof(pool) };
 
-	r->tally = (struct tally){ .peak = figures->peak_bytes };
+	r->stats = (struct replay_stats){ .peak = figures->peak_bytes };
 	r->place = strcmp(figures->device, "cpu") ? GMM_DEVICE : GMM_HOST;
 	if (r->place == GMM_DEVICE && strcmp(r->backend, "host") != 0 &&
-	    gmm_alloc(r->gmm, WINDOW_WORDS * sizeof(uint64_t), NULL, &r->window))
+	    gmm_alloc(r->gmm, STAGING_WORDS * sizeof(uint64_t), NULL, &r->staging))
 		return report_failure();
-	if (perform(r, device))
+	if (replay_events(r, device))
 		return EXIT_FAILURE;
 	if (gmm_pool_query(r->gmm, r->place, &pool))
 		return report_failure();
-	r->tally.reserved = pool.peak_reserved;
+	r->stats.reserved = pool.peak_reserved;
 	return 0;
 }
 
-static void add(struct tally *sum, const struct tally *t)
+static void add_stats(struct replay_stats *sum, const struct replay_stats *t)
 {
 	sum->storages += t->storages;
 	sum->stamped += t->stamped;
@@ -246,13 +242,13 @@ static void add(struct tally *sum, const struct tally *t)
 	sum->pool_seconds += t->pool_seconds;
 }
 
-/* The share of the most that was reserved which the live peak did not need. */
-static double fragmentation(const struct tally *t)
+/* Returns the fraction of the peak reserved memory that the live peak did not need. */
+static double fragmentation(const struct replay_stats *t)
 {
 	return t->reserved ? 1 - (double)t->peak / t->reserved : 0;
 }
 
-static json_t *tally_json(const struct tally *t, const char *device)
+static json_t *stats_json(const struct replay_stats *t, const char *device)
 {
 	return json_pack("{s:o, s:I, s:I, s:I, s:I, s:f, s:f, s:f}", "device", path_json(device),
 			 "storages", (json_int_t)t->storages, "stamped_bytes",
@@ -261,64 +257,51 @@ static json_t *tally_json(const struct tally *t, const char *device)
 			 fragmentation(t), "seconds", t->seconds, "pool_seconds", t->pool_seconds);
 }
 
-static const char *device_name(const struct replay *r, size_t device)
+static int report_json(const struct replay *r, const struct replay_stats *stats, size_t count)
 {
-	struct gmm_traced_figures figures = { .size = sizeof(figures) };
-
-	gmm_trace_figures(r->trace, device, &figures);
-	return figures.device;
-}
-
-static int report_json(const struct replay *r, const struct tally *tallies, size_t count)
-{
-	json_t *json = tally_json(&tallies[count], r->backend), *devices = json_array();
-	bool failed = false;
+	json_t *json = stats_json(&stats[count], r->backend), *devices = json_array();
 
 	for (size_t i = 0; i < count; i++)
-		failed |=
-			json_array_append_new(devices, tally_json(&tallies[i], device_name(r, i)));
-	failed |= json_object_set_new(json, "devices", devices);
-	failed |= json_object_set_new(json, "note", json_string(scope));
-	if (!failed)
-		return print_json(json);
-	json_decref(json);
-	return out_of_memory();
+		append_json(devices, stats_json(&stats[i], figures_of(r->trace, i).device));
+	if (json_object_set_new(json, "devices", devices) ||
+	    json_object_set_new(json, "note", json_string(note)))
+		exit(out_of_memory());
+	return print_json(json);
 }
 
-static void print_row(const struct tally *t, const char *name)
+static void print_row(const struct replay_stats *t, const char *name)
 {
-	printf("%9" PRIu64 " %11s %14s %13.1f%% %9.3f %12.3f  ", t->storages, size_of(t->peak),
-	       size_of(t->reserved), 100 * fragmentation(t), t->seconds, t->pool_seconds);
-	print_escaped(stdout, name);
-	putchar('\n');
+	print_line("%9" PRIu64 " %11s %14s %13.1f%% %9.3f %12.3f  %s", t->storages,
+		   size_of(t->peak), size_of(t->reserved), 100 * fragmentation(t), t->seconds,
+		   t->pool_seconds, name);
 }
 
-static int report_text(const struct replay *r, const struct tally *tallies, size_t count)
+static int report_text(const struct replay *r, const struct replay_stats *stats, size_t count)
 {
 	printf("%9s %11s %14s %14s %9s %12s  %s\n", "storages", "live peak", "peak reserved",
 	       "fragmentation", "seconds", "in the pool", "device");
 	for (size_t i = 0; i < count; i++)
-		print_row(&tallies[i], device_name(r, i));
+		print_row(&stats[i], figures_of(r->trace, i).device);
 	if (count != 1)
-		print_row(&tallies[count], "(sum)");
+		print_row(&stats[count], "(sum)");
 	if (r->stamps)
 		printf("Stamped and checked %s on %s: no two live storages overlapped.\n",
-		       size_of(tallies[count].stamped), r->backend);
+		       size_of(stats[count].stamped), r->backend);
 	else
 		printf("Stamped nothing on %s: overlaps were not looked for.\n", r->backend);
-	puts(scope);
+	puts(note);
 	return EXIT_SUCCESS;
 }
 
-/* @tallies has one for each of the @count devices, and then their sum. */
-static int replay_all(struct replay *r, const struct args *args, struct tally *tallies,
+/* @stats has an entry for each of the @count devices, and then their sum. */
+static int replay_all(struct replay *r, const struct args *args, struct replay_stats *stats,
 		      size_t count)
 {
 	struct gmm_traced_figures figures = { .size = sizeof(figures) };
 	struct gmm_traced_storage storage;
 	int status = open_backend(r, args->device);
 
-	for (size_t i = 0; describe(r, i, &storage); i++)
+	for (size_t i = 0; get_storage(r, i, &storage); i++)
 		r->total += storage.bytes;
 	progress_begin("replaying");
 	for (size_t i = 0; !status && !gmm_trace_figures(r->trace, i, &figures); i++) {
@@ -328,40 +311,37 @@ static int replay_all(struct replay *r, const struct args *args, struct tally *t
 		}
 		if (!status)
 			status = replay_device(r, i, &figures);
-		tallies[i] = r->tally;
-		add(&tallies[count], &r->tally);
+		stats[i] = r->stats;
+		add_stats(&stats[count], &r->stats);
 	}
 	progress_end();
 	close_backend(r);
 	if (status)
 		return status;
-	return args->json ? report_json(r, tallies, count) : report_text(r, tallies, count);
+	return args->json ? report_json(r, stats, count) : report_text(r, stats, count);
 }
 
 int cmd_trace_replay(const struct args *args)
 {
-	struct gmm_traced_figures all = { .size = sizeof(all) };
-	struct gmm_trace_info info = { .size = sizeof(info) };
-	struct gmm_trace *trace;
 	struct replay r = { .stamps = !(args->load_flags & GMM_LOAD_NO_VERIFY) };
-	struct tally *tallies;
+	struct gmm_trace *trace;
+	size_t storages, devices;
+	struct replay_stats *stats;
 	int status;
 
 	if (open_trace(args->operands[0], GMM_TRACE_NO_PLAN, &trace))
 		return EXIT_FAILURE;
 	r.trace = trace;
-	/* It may well name the file that is being replayed, which a recording would empty. */
+	/* It may name the file that is being replayed, which a recording would truncate. */
 	unsetenv("GMM_TRACE");
-	gmm_trace_query(trace, &info);
-	gmm_trace_figures(trace, GMM_TRACE_ALL_DEVICES, &all);
-
-	r.ids = calloc(all.storages + 1, sizeof(*r.ids));
-	r.deaths = calloc(all.storages + 1, sizeof(*r.deaths));
-	tallies = calloc(info.devices + 1, sizeof(*tallies));
-	status = r.ids && r.deaths && tallies ? replay_all(&r, args, tallies, info.devices) :
-						out_of_memory();
-	free(tallies);
-	free(r.deaths);
+	storages = figures_of(trace, GMM_TRACE_ALL_DEVICES).storages;
+	devices = info_of(trace).devices;
+	r.ids = or_exit(calloc(storages + 1, sizeof(*r.ids)));
+	r.frees = or_exit(calloc(storages + 1, sizeof(*r.frees)));
+	stats = or_exit(calloc(devices + 1, sizeof(*stats)));
+	status = replay_all(&r, args, stats, devices);
+	free(stats);
+	free(r.frees);
 	free(r.ids);
 	gmm_trace_close(trace);
 	return status;

@@ -1,13 +1,24 @@
 /* SPDX-License-Identifier: MIT */
-/* The resident peak of a trace's device, or of GMM_TRACE_ALL_DEVICES, and what makes it up. */
-#ifndef GMM_TRACE_RESIDENT_H
-#define GMM_TRACE_RESIDENT_H
+/* What the gmm trace commands share. A device is an index, or GMM_TRACE_ALL_DEVICES. */
+#ifndef GMM_TRACE_COMMANDS_H
+#define GMM_TRACE_COMMANDS_H
 
 #include "cli.h"
 
-/* An object with the keys that start with "resident_", or NULL if memory is short. */
-json_t *resident_json(const struct gmm_trace *trace, size_t device);
-/* Lists only the largest operators unless @all. Returns the exit status. */
-int print_resident(const struct gmm_trace *trace, size_t device, bool all);
+/* open.c */
+/* Opens a trace, and prints its warnings or the error. */
+int open_trace(const char *path, uint32_t flags, struct gmm_trace **out);
+struct gmm_trace_info info_of(const struct gmm_trace *trace);
+struct gmm_traced_figures figures_of(const struct gmm_trace *trace, size_t device);
+json_t *warnings_json(const struct gmm_trace *trace);
 
-#endif /* GMM_TRACE_RESIDENT_H */
+/* An id is a JSON string, since few readers keep 64 bits in a number. */
+#define id_json(id) json_sprintf("%" PRIu64, id)
+
+/* resident_peak.c */
+/* Returns an object with the keys that start with "resident_". */
+json_t *resident_json(const struct gmm_trace *trace, size_t device);
+/* Prints the resident peak and its breakdown, with only the largest operators unless @all. */
+void print_resident(const struct gmm_trace *trace, size_t device, bool all);
+
+#endif /* GMM_TRACE_COMMANDS_H */
