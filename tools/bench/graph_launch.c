@@ -7,7 +7,7 @@
  *
  * One launch is in flight at a time, so nothing is spread over a batch. The stream's
  * thread is held in a *gate* while the caller is timed, and the caller sleeps while
- * that thread is: no figure includes waking a thread.
+ * that thread is: no timing includes waking a thread.
  */
 #include <errno.h>
 #include <semaphore.h>

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * Prints figures as JSON, for pool.py.
+ * Times the pool and jemalloc, and prints JSON for pool.py.
  *
  * Both allocators get the same sizes in the same order, and neither's memory is
  * touched. All threads share one gmm context.

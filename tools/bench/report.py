@@ -10,11 +10,11 @@ from pathlib import Path
 
 
 def measure(program: Path, *args: object) -> dict[str, list[float]]:
-    """Runs a program that prints named lists of figures."""
-    figures: dict[str, list[float]] = json.loads(
+    """Runs a program that prints named lists of measurements."""
+    results: dict[str, list[float]] = json.loads(
         subprocess.check_output([program, *map(str, args)])
     )
-    return figures
+    return results
 
 
 def medians(program: Path, *args: object) -> dict[str, float]:

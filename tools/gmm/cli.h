@@ -19,6 +19,7 @@
 
 #define EXIT_USAGE 2
 #define ARRAY_SIZE(a) (sizeof(a) / sizeof((a)[0]))
+#define compare(a, b) (((a) > (b)) - ((a) < (b)))
 
 /* A command's options are a mask of these. */
 enum option_bit {
@@ -124,9 +125,11 @@ int complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void *or_exit(void *allocated);
 /* Appends @item to @array and takes ownership of it. Exits if out of memory. */
 void append_json(json_t *array, json_t *item);
+/* Sets @object[@key] and takes ownership of @value. Exits if out of memory. */
+void set_json(json_t *object, const char *key, json_t *value);
 /* Takes ownership of @json. NULL means that building it ran out of memory. */
 int print_json(json_t *json);
-/* Returns a JSON string of @text as print_escaped() shows it. Exits if out of memory. */
+/* Returns a JSON string of @text as print_escaped() shows it, or NULL if out of memory. */
 json_t *escaped_json(const char *text);
 /* Returns a JSON string of @path, which is escaped only if it is not UTF-8. */
 json_t *path_json(const char *path);

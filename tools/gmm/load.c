@@ -24,15 +24,14 @@ static int count_bytes(const char *path, uint32_t dtype, uint64_t *bytes)
 	return 0;
 }
 
-static int report(const struct args *args, struct gmm *gmm, const struct gmm_list *list,
+static int report(const struct args *args, const struct gmm_info *info, const struct gmm_list *list,
 		  double seconds)
 {
 	struct gmm_shared_info shared = { .size = sizeof(shared) };
-	struct gmm_info info = { .size = sizeof(info) };
 	const char *outcome;
 	uint64_t bytes;
 
-	if (gmm_query(gmm, &info) || count_bytes(args->operands[0], args->dtype, &bytes) ||
+	if (count_bytes(args->operands[0], args->dtype, &bytes) ||
 	    (args->cache && gmm_shared_query(list, &shared)))
 		return report_failure();
 	outcome = args->cache ? outcomes[shared.outcome] : NULL;
@@ -41,12 +40,12 @@ static int report(const struct args *args, struct gmm *gmm, const struct gmm_lis
 
 	if (args->json)
 		return print_json(json_pack("{s:s, s:i, s:I, s:I, s:f, s:f, s:s*, s:s*}", "device",
-					    info.device, "threads", (int)info.threads, "tensors",
+					    info->device, "threads", (int)info->threads, "tensors",
 					    (json_int_t)list->count, "bytes", (json_int_t)bytes,
 					    "seconds", seconds, "bytes_per_second", bytes / seconds,
 					    "cache", outcome, "reason", shared.reason));
 	printf("%zu tensor%s, %s, to %s (%s) in %.3f s: %.2f GB/s", list->count,
-	       plural(list->count), size_of(bytes), info.device, info.model, seconds,
+	       plural(list->count), size_of(bytes), info->device, info->model, seconds,
 	       bytes / seconds / 1e9);
 	if (outcome)
 		printf(" (cache: %s)", outcome);
@@ -80,7 +79,7 @@ static int load(const struct args *args, struct gmm *gmm)
 		return report_failure();
 	progress_end();
 
-	status = report(args, gmm, list, now() - start);
+	status = report(args, &info, list, now() - start);
 	gmm_list_release(list);
 	return status;
 }

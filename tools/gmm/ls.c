@@ -83,9 +83,8 @@ static json_t *checkpoint_json(const struct args *args, const struct gmm_checkpo
 	for_each_entry(checkpoint, i, entry)
 		append_json(tensors, entry_json(&entry));
 	for (size_t i = 0; !gmm_checkpoint_metadata(checkpoint, i, &key, &value, &length); i++)
-		if (is_shown(args, key) &&
-		    json_object_set_new(metadata, key, json_stringn(value, length)))
-			exit(out_of_memory());
+		if (is_shown(args, key))
+			set_json(metadata, key, json_stringn(value, length));
 	return json_pack("{s:o, s:o}", "tensors", tensors, "metadata", metadata);
 }
 

@@ -82,30 +82,24 @@ static int bad_usage(const struct command *command, const char *problem, const c
 	return EXIT_USAGE;
 }
 
-static int run_parsed(const struct command *command, const struct args *args, int count)
-{
-	if (count < 0) {
-		print_usage(stderr, command);
-		return EXIT_USAGE;
-	}
-	if (args->help) {
-		print_usage(stdout, command);
-		return EXIT_SUCCESS;
-	}
-	if (count < command->min_operands)
-		return bad_usage(command, "too few arguments", "");
-	if (count > command->max_operands)
-		return bad_usage(command, "unexpected argument ",
-				 args->operands[command->max_operands]);
-	return command->run(args);
-}
-
 static int run(const struct command *command, int argc, char **argv)
 {
 	struct args args = {};
-	int count = parse_options(command->options, argc, argv, &args);
-	int status = run_parsed(command, &args, count);
+	int count = parse_options(command->options, argc, argv, &args), status = EXIT_SUCCESS;
 
+	if (count < 0) {
+		print_usage(stderr, command);
+		status = EXIT_USAGE;
+	} else if (args.help) {
+		print_usage(stdout, command);
+	} else if (count < command->min_operands) {
+		status = bad_usage(command, "too few arguments", "");
+	} else if (count > command->max_operands) {
+		status = bad_usage(command, "unexpected argument ",
+				   args.operands[command->max_operands]);
+	} else {
+		status = command->run(&args);
+	}
 	free(args.keep);
 	return status;
 }

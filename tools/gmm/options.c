@@ -7,6 +7,7 @@
 
 /* Above any character, so that optopt tells a short option from a long one. */
 #define FIRST_LONG_OPTION 256
+#define bad_option(...) (complain(__VA_ARGS__), -1)
 
 static const struct option_def {
 	enum option_bit bit;
@@ -126,12 +127,6 @@ static void set_flags(struct args *args, unsigned int given)
 			   (given & OPT_SATURATE ? GMM_LOAD_SATURATE : 0);
 }
 
-static int bad_option(const char *problem, const char *word)
-{
-	complain("%s%s", problem, word);
-	return -1;
-}
-
 /* getopt_long() accepts any prefix of a name, which a new option could make ambiguous. */
 static bool is_abbreviated(char **argv, const char *name)
 {
@@ -158,24 +153,24 @@ int parse_options(unsigned int accepted, int argc, char **argv, struct args *arg
 		const char *problem;
 
 		if (found == ':')
-			return bad_option("a value must follow ", argv[optind - 1]);
+			return bad_option("a value must follow %s", argv[optind - 1]);
 		if (found == '?' && optopt && optopt < FIRST_LONG_OPTION)
-			return bad_option("unknown option -", (char[]){ optopt, 0 });
+			return bad_option("unknown option -%c", optopt);
 		if (found == '?')
-			return bad_option("unknown option ", argv[optind - 1]);
+			return bad_option("unknown option %s", argv[optind - 1]);
 		if (found == 'h') {
 			given |= OPT_HELP;
 			break;
 		}
 		def = &option_defs[found - FIRST_LONG_OPTION];
 		if (is_abbreviated(argv, def->name))
-			return bad_option("an option is written in full, as --", def->name);
+			return bad_option("an option is written in full, as --%s", def->name);
 		if (!((accepted | OPT_HELP) & def->bit))
-			return bad_option("this command has no option --", def->name);
+			return bad_option("this command has no option --%s", def->name);
 		given |= def->bit;
 		problem = set_value(args, def->bit, optarg);
 		if (problem)
-			return bad_option(problem, optarg);
+			return bad_option("%s%s", problem, optarg);
 	}
 	set_flags(args, given);
 	args->operands = argv + optind;

@@ -33,27 +33,29 @@ void append_json(json_t *array, json_t *item)
 		exit(out_of_memory());
 }
 
+void set_json(json_t *object, const char *key, json_t *value)
+{
+	if (json_object_set_new(object, key, value))
+		exit(out_of_memory());
+}
+
 json_t *escaped_json(const char *text)
 {
 	size_t size = gmm_escape(NULL, 0, text) + 1;
-	char *escaped = or_exit(malloc(size));
+	char *escaped = malloc(size);
 	json_t *json;
 
+	if (!escaped)
+		return NULL;
 	gmm_escape(escaped, size, text);
 	json = json_string(escaped);
 	free(escaped);
-	return or_exit(json);
+	return json;
 }
 
 json_t *path_json(const char *path)
 {
-	json_t *json = json_string(path);
-	char escaped[4 * PATH_MAX];
-
-	if (json)
-		return json;
-	gmm_escape(escaped, sizeof(escaped), path);
-	return json_string(escaped);
+	return json_string(path) ?: escaped_json(path);
 }
 
 int print_json(json_t *json)

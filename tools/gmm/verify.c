@@ -10,10 +10,10 @@ struct counts {
 
 static struct counts count_tensors(const struct gmm_checkpoint *checkpoint)
 {
-	struct gmm_entry entry = { .size = sizeof(entry) };
 	struct counts counts = {};
 
-	for (; !gmm_checkpoint_entry(checkpoint, counts.tensors, &entry); counts.tensors++) {
+	for_each_entry(checkpoint, i, entry) {
+		counts.tensors++;
 		if ((entry.view_of && !(entry.flags & GMM_ENTRY_COPY)) || !entry.bytes)
 			continue;
 		counts.bytes += entry.bytes;

@@ -52,8 +52,8 @@ static int on_message(struct nl_msg *msg, void *arg)
 	    genlmsg_parse(header, 0, attrs, GMM_A_MAX, NULL) ||
 	    (f->pid && f->pid != attr_number(attrs[GMM_A_PID])))
 		return NL_OK;
-	f->print(&(struct event){ cmd == GMM_CMD_STALE ? EVENT_STALE : EVENT_DROPPED, wall_time(),
-				  attr_number(attrs[GMM_A_PID]),
+	f->print(&(struct event){ cmd == GMM_CMD_STALE ? EVENT_STALE : EVENT_DROPPED,
+				  clock_seconds(CLOCK_REALTIME), attr_number(attrs[GMM_A_PID]),
 				  cause_name(attr_number(attrs[GMM_A_CAUSE])),
 				  attr_number(attrs[GMM_A_DROPPED]), range_of(attrs) });
 	return NL_OK;
@@ -117,7 +117,7 @@ static void receive(struct follower *f)
 	int ret = nl_recvmsgs_default(f->sock);
 
 	if (ret == -NLE_NOMEM && errno == ENOBUFS) {
-		f->print(&(struct event){ EVENT_OVERFLOW, wall_time() });
+		f->print(&(struct event){ EVENT_OVERFLOW, clock_seconds(CLOCK_REALTIME) });
 		f->families_changed = true;
 	} else if (ret != -NLE_AGAIN) {
 		check(ret);

@@ -17,6 +17,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include <libgmm.h>
 #include <libgmm/counters.h>
@@ -124,7 +125,7 @@ struct process *sample_add(struct sample *sample, uint32_t pid);
 struct source *process_add_source(struct process *process);
 /* Returns @array, which has @length elements, with room for one more. */
 void *grow(void *array, size_t length, size_t size);
-double wall_time(void);
+double clock_seconds(clockid_t clock);
 
 static inline bool is_page(const struct source *source)
 {

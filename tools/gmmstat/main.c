@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <getopt.h>
 #include <signal.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "gmmstat.h"

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Takes a sample of all sources, and computes its sums and rates. */
-#include <time.h>
-
 #include "gmmstat.h"
 
 /* An array is full whenever its length is a power of two. */
@@ -14,17 +12,12 @@ void *grow(void *array, size_t length, size_t size)
 	return array;
 }
 
-static double seconds(clockid_t clock)
+double clock_seconds(clockid_t clock)
 {
 	struct timespec now;
 
 	clock_gettime(clock, &now);
 	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
-double wall_time(void)
-{
-	return seconds(CLOCK_REALTIME);
 }
 
 /* Returns the index of the process, or the index at which to insert it. */
@@ -94,7 +87,8 @@ static void add_to_device(struct process *process, const struct source *page)
 
 void sample_take(struct sample *sample, uint32_t pid, bool ranges)
 {
-	*sample = (struct sample){ pid, wall_time(), seconds(CLOCK_MONOTONIC) };
+	*sample = (struct sample){ pid, clock_seconds(CLOCK_REALTIME),
+				   clock_seconds(CLOCK_MONOTONIC) };
 	module_read(sample, ranges);
 	proc_read(sample);
 

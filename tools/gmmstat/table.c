@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Tables for an 80-column terminal. Text of any width comes last in its row. */
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "gmmstat.h"

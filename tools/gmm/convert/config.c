@@ -10,18 +10,13 @@
 
 const char *torch_name(uint32_t dtype)
 {
-	switch (dtype) {
-	case GMM_F64:
-		return "float64";
-	case GMM_F32:
-		return "float32";
-	case GMM_F16:
-		return "float16";
-	case GMM_BF16:
-		return "bfloat16";
-	default:
-		return NULL; /* no model is instantiated in 8 bits */
-	}
+	static const char *const names[] = { [GMM_F64] = "float64",
+					     [GMM_F32] = "float32",
+					     [GMM_F16] = "float16",
+					     [GMM_BF16] = "bfloat16" };
+
+	/* No model is instantiated in 8 bits. */
+	return dtype < ARRAY_SIZE(names) ? names[dtype] : NULL;
 }
 
 bool config_has_key(const struct model *model, const struct weights *w, const char *key, char start)

@@ -139,12 +139,10 @@ int naming_detect(struct weights *w, const char *path)
 		status = find_index(path, file, w->index);
 	else if (!gmm_checkpoint_entry(w->source, 0, &entry) && !same_file(path, entry.file))
 		status = make_path(w->index, "%s", path);
-	if (status)
-		return status;
-	if (!*w->index) {
+	if (!*w->index)
 		parse_single_name(basename(file ? file : path), &w->naming);
-		return EXIT_SUCCESS;
-	}
+	if (status || !*w->index)
+		return status;
 	/* If a shard has the default name, loaders look for that name and not the index's. */
 	for (size_t i = 0; !gmm_checkpoint_entry(w->source, i, &entry); i++)
 		if (!strcmp(basename(entry.file), DEFAULT_NAME))

@@ -12,12 +12,6 @@
 
 static const char *const status_names[] = { "ok", "absent", "limited", "failed" };
 
-static void set_member(json_t *object, const char *key, json_t *value)
-{
-	if (json_object_set_new(object, key, value))
-		exit(out_of_memory());
-}
-
 /* The result is escaped, so that a finding's text is safe to print anywhere. */
 __attribute__((format(printf, 1, 0))) static json_t *format_json(const char *format, va_list list)
 {
@@ -42,7 +36,7 @@ json_t *finding(const char *check, enum status status, const char *cause, const 
 
 void set_consequence(json_t *finding, const char *text)
 {
-	set_member(finding, "consequence", json_string(text));
+	set_json(finding, "consequence", json_string(text));
 }
 
 void add_remedy(json_t *finding, const char *advice, const char *command, ...)
@@ -59,7 +53,7 @@ void add_remedy(json_t *finding, const char *advice, const char *command, ...)
 
 void set_fact(json_t *finding, const char *name, json_t *value)
 {
-	set_member(json_object_get(finding, "facts"), name, value);
+	set_json(json_object_get(finding, "facts"), name, value);
 }
 
 json_t *bytes_json(uint64_t bytes)

@@ -292,14 +292,14 @@ bool check_gpus(json_t *findings)
 	return gpus;
 }
 
-static json_t *probe_context(const char *device)
+static json_t *probe_context(const char *unused)
 {
 	struct gmm_info info = { .size = sizeof(info) };
 	struct gmm *gmm = NULL;
 	json_t *f;
 
 	/* Opening a stale node would make the kernel look for a module to load. */
-	if (gmm_open(GMM_OPTS(gmm_opts, .device = device, .flags = GMM_OPEN_NO_MODULE), &gmm) ||
+	if (gmm_open(GMM_OPTS(gmm_opts, .flags = GMM_OPEN_NO_MODULE), &gmm) ||
 	    gmm_query(gmm, &info)) {
 		f = finding("context", FAILED, "no-open", "%s", gmm_last_error());
 		set_consequence(f, "A program that opens a context with the defaults fails.");

@@ -2,16 +2,18 @@
 /* gmm trace fix: rewrites a trace with a distinct id for each storage. */
 #include "trace.h"
 
-static int report_fix(const struct gmm_trace *trace, bool json)
+static int fix(const struct args *args, const struct gmm_trace *trace)
 {
 	const struct gmm_traced_figures f = figures_of(trace, GMM_TRACE_ALL_DEVICES);
 	struct gmm_traced_storage s = { sizeof(s) };
 	const struct gmm_trace_info info = info_of(trace);
 	uint64_t renamed = 0;
 
+	if (gmm_trace_fix(trace, args->operands[1]))
+		return report_failure();
 	for (size_t i = 0; !gmm_trace_storage(trace, i, &s); i++)
 		renamed += s.id != s.id_in_file;
-	if (json)
+	if (args->json)
 		return print_json(json_pack(
 			"{s:I, s:I, s:I, s:I, s:I, s:o}", "nodes", (json_int_t)info.nodes,
 			"added_nodes", (json_int_t)info.added_nodes, "ids_in_file",
@@ -27,13 +29,5 @@ static int report_fix(const struct gmm_trace *trace, bool json)
 
 int cmd_trace_fix(const struct args *args)
 {
-	struct gmm_trace *trace;
-	int status = open_trace(args->operands[0], GMM_TRACE_NO_PLAN, &trace);
-
-	if (status)
-		return status;
-	status = gmm_trace_fix(trace, args->operands[1]) ? report_failure() :
-							   report_fix(trace, args->json);
-	gmm_trace_close(trace);
-	return status;
+	return with_trace(args, GMM_TRACE_NO_PLAN, fix);
 }

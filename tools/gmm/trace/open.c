@@ -2,15 +2,20 @@
 /* Opens a trace for a command, and queries it. */
 #include "trace.h"
 
-int open_trace(const char *path, uint32_t flags, struct gmm_trace **out)
+int with_trace(const struct args *args, uint32_t flags,
+	       int (*action)(const struct args *args, const struct gmm_trace *trace))
 {
-	const char *warning;
+	const char *path = args->operands[0], *warning;
+	struct gmm_trace *trace;
+	int status;
 
-	if (gmm_trace_open(path, GMM_OPTS(gmm_trace_opts, .flags = flags), out))
+	if (gmm_trace_open(path, GMM_OPTS(gmm_trace_opts, .flags = flags), &trace))
 		return report_failure();
-	for (size_t i = 0; (warning = gmm_trace_warning(*out, i)); i++)
+	for (size_t i = 0; (warning = gmm_trace_warning(trace, i)); i++)
 		complain("%s: warning: %s", path, warning);
-	return EXIT_SUCCESS;
+	status = action(args, trace);
+	gmm_trace_close(trace);
+	return status;
 }
 
 struct gmm_trace_info info_of(const struct gmm_trace *trace)

@@ -67,16 +67,12 @@ static char *page_data(const struct gmm_trace *trace, const char *path)
 {
 	const struct gmm_trace_info info = info_of(trace);
 	struct page page = { trace, json_array(), json_object() };
-	json_t *warnings = json_array(), *json;
-	const char *warning;
-	char *text;
+	json_t *json = json_pack(
+		"{s:o, s:I, s:I, s:o, s:o, s:o}", "file", escaped_json(basename(path)), "nodes",
+		(json_int_t)info.nodes, "moments", (json_int_t)info.moments, "warnings",
+		warnings_json(trace), "devices", devices_json(&page), "names", page.names);
+	char *text = or_exit(json_dumps(json, JSON_COMPACT | JSON_ENSURE_ASCII));
 
-	for (size_t i = 0; (warning = gmm_trace_warning(trace, i)); i++)
-		append_json(warnings, escaped_json(warning));
-	json = json_pack("{s:o, s:I, s:I, s:o, s:o, s:o}", "file", escaped_json(basename(path)),
-			 "nodes", (json_int_t)info.nodes, "moments", (json_int_t)info.moments,
-			 "warnings", warnings, "devices", devices_json(&page), "names", page.names);
-	text = or_exit(json_dumps(json, JSON_COMPACT | JSON_ENSURE_ASCII));
 	json_decref(json);
 	json_decref(page.indexes);
 	return text;
@@ -124,26 +120,27 @@ static int write_page(const char *path, char *data)
 	return EXIT_FAILURE;
 }
 
-int cmd_trace_plot(const struct args *args)
+static int plot(const struct args *args, const struct gmm_trace *trace)
 {
-	const char *in = args->operands[0], *out = args->operands[1];
+	char *data = page_data(trace, args->operands[0]);
 	int status = EXIT_SUCCESS;
-	struct gmm_trace *trace;
-	char *data;
 
-	if (!out && isatty(STDOUT_FILENO))
-		return usage_error("the page is HTML; name a file for it after the trace");
-	if (out && same_file(in, out))
-		return complain("%s: this is the trace itself; name another file for the page",
-				out);
-	if (open_trace(in, 0, &trace))
-		return EXIT_FAILURE;
-	data = page_data(trace, in);
-	gmm_trace_close(trace);
-	if (out)
-		status = write_page(out, data);
+	if (args->operands[1])
+		status = write_page(args->operands[1], data);
 	else
 		print_page(stdout, data);
 	free(data);
 	return status;
+}
+
+int cmd_trace_plot(const struct args *args)
+{
+	const char *out = args->operands[1];
+
+	if (!out && isatty(STDOUT_FILENO))
+		return usage_error("the page is HTML; name a file for it after the trace");
+	if (out && same_file(args->operands[0], out))
+		return complain("%s: this is the trace itself; name another file for the page",
+				out);
+	return with_trace(args, 0, plot);
 }

@@ -163,9 +163,7 @@ static int by_moment(const void *left, const void *right)
 {
 	const struct free_event *a = left, *b = right;
 
-	if (a->moment != b->moment)
-		return a->moment < b->moment ? -1 : 1;
-	return (a->index > b->index) - (a->index < b->index);
+	return compare(a->moment, b->moment) ?: compare(a->index, b->index);
 }
 
 static int replay_events(struct replay *r, size_t device)
@@ -197,22 +195,19 @@ static int replay_events(struct replay *r, size_t device)
 	return status;
 }
 
+/* Replaces the context, so that each device gets an empty pool. */
 static int open_backend(struct replay *r, const char *name)
 {
 	struct gmm_info info = { .size = sizeof(info) };
 
+	gmm_close(r->gmm);
+	r->gmm = NULL;
+	r->staging = 0;
 	if (gmm_open(GMM_OPTS(gmm_opts, .device = name), &r->gmm) || gmm_query(r->gmm, &info) ||
 	    gmm_stream_create(r->gmm, NULL, &r->stream))
 		return report_failure();
 	snprintf(r->backend, sizeof(r->backend), "%s", info.device);
 	return 0;
-}
-
-static void close_backend(struct replay *r)
-{
-	gmm_close(r->gmm);
-	r->gmm = NULL;
-	r->staging = 0;
 }
 
 static int replay_device(struct replay *r, size_t device, const struct gmm_traced_figures *figures)
@@ -263,9 +258,8 @@ static int report_json(const struct replay *r, const struct replay_stats *stats,
 
 	for (size_t i = 0; i < count; i++)
 		append_json(devices, stats_json(&stats[i], figures_of(r->trace, i).device));
-	if (json_object_set_new(json, "devices", devices) ||
-	    json_object_set_new(json, "note", json_string(note)))
-		exit(out_of_memory());
+	set_json(json, "devices", devices);
+	set_json(json, "note", json_string(note));
 	return print_json(json);
 }
 
@@ -305,44 +299,39 @@ static int replay_all(struct replay *r, const struct args *args, struct replay_s
 		r->total += storage.bytes;
 	progress_begin("replaying");
 	for (size_t i = 0; !status && !gmm_trace_figures(r->trace, i, &figures); i++) {
-		if (i) {
-			close_backend(r);
+		if (i)
 			status = open_backend(r, args->device);
-		}
 		if (!status)
 			status = replay_device(r, i, &figures);
 		stats[i] = r->stats;
 		add_stats(&stats[count], &r->stats);
 	}
 	progress_end();
-	close_backend(r);
+	gmm_close(r->gmm);
 	if (status)
 		return status;
 	return args->json ? report_json(r, stats, count) : report_text(r, stats, count);
 }
 
-int cmd_trace_replay(const struct args *args)
+static int replay(const struct args *args, const struct gmm_trace *trace)
 {
-	struct replay r = { .stamps = !(args->load_flags & GMM_LOAD_NO_VERIFY) };
-	struct gmm_trace *trace;
-	size_t storages, devices;
-	struct replay_stats *stats;
-	int status;
+	const size_t storages = figures_of(trace, GMM_TRACE_ALL_DEVICES).storages;
+	const size_t devices = info_of(trace).devices;
+	struct replay_stats *stats = or_exit(calloc(devices + 1, sizeof(*stats)));
+	struct replay r = { trace, or_exit(calloc(storages + 1, sizeof(*r.ids))),
+			    or_exit(calloc(storages + 1, sizeof(*r.frees))),
+			    .stamps = !(args->load_flags & GMM_LOAD_NO_VERIFY) };
+	int status = replay_all(&r, args, stats, devices);
 
-	if (open_trace(args->operands[0], GMM_TRACE_NO_PLAN, &trace))
-		return EXIT_FAILURE;
-	r.trace = trace;
-	/* It may name the file that is being replayed, which a recording would truncate. */
-	unsetenv("GMM_TRACE");
-	storages = figures_of(trace, GMM_TRACE_ALL_DEVICES).storages;
-	devices = info_of(trace).devices;
-	r.ids = or_exit(calloc(storages + 1, sizeof(*r.ids)));
-	r.frees = or_exit(calloc(storages + 1, sizeof(*r.frees)));
-	stats = or_exit(calloc(devices + 1, sizeof(*stats)));
-	status = replay_all(&r, args, stats, devices);
 	free(stats);
 	free(r.frees);
 	free(r.ids);
-	gmm_trace_close(trace);
 	return status;
+}
+
+int cmd_trace_replay(const struct args *args)
+{
+	/* It may name the file that is being replayed, which a recording would truncate. */
+	unsetenv("GMM_TRACE");
+	return with_trace(args, GMM_TRACE_NO_PLAN, replay);
 }

@@ -31,9 +31,7 @@ static int by_bytes_descending(const void *left, const void *right)
 {
 	const struct total *a = left, *b = right;
 
-	if (a->bytes != b->bytes)
-		return a->bytes < b->bytes ? 1 : -1;
-	return by_name(a, b);
+	return compare(b->bytes, a->bytes) ?: by_name(a, b);
 }
 
 /* Merges the totals that have the same name, and sorts the result. */

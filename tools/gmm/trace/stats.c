@@ -14,9 +14,7 @@ static int by_size_descending(const void *left, const void *right)
 {
 	const struct gmm_traced_storage *a = left, *b = right;
 
-	if (a->bytes != b->bytes)
-		return a->bytes < b->bytes ? 1 : -1;
-	return (a->id > b->id) - (a->id < b->id);
+	return compare(b->bytes, a->bytes) ?: compare(a->id, b->id);
 }
 
 /* Caller frees the result's @at. */
@@ -162,10 +160,13 @@ static void print_blind_spots(const struct gmm_trace_info *info)
 	json_decref(list);
 }
 
-static void print_stats(const struct gmm_trace *trace, bool all)
+static int report(const struct args *args, const struct gmm_trace *trace)
 {
 	const struct gmm_trace_info info = info_of(trace);
+	const bool all = args->all;
 
+	if (args->json)
+		return print_json(stats_json(trace, all));
 	for (size_t i = 0; i < info.devices; i++)
 		print_resident(trace, i, all);
 	if (info.devices > 1)
@@ -181,19 +182,10 @@ static void print_stats(const struct gmm_trace *trace, bool all)
 	if (info.devices > 1)
 		print_live_peak(trace, GMM_TRACE_ALL_DEVICES, all);
 	print_blind_spots(&info);
+	return EXIT_SUCCESS;
 }
 
 int cmd_trace_stats(const struct args *args)
 {
-	struct gmm_trace *trace;
-	int status = open_trace(args->operands[0], 0, &trace);
-
-	if (status)
-		return status;
-	if (args->json)
-		status = print_json(stats_json(trace, args->all));
-	else
-		print_stats(trace, args->all);
-	gmm_trace_close(trace);
-	return status;
+	return with_trace(args, 0, report);
 }

@@ -6,8 +6,9 @@
 #include "cli.h"
 
 /* open.c */
-/* Opens a trace, and prints its warnings or the error. */
-int open_trace(const char *path, uint32_t flags, struct gmm_trace **out);
+/* Opens the trace that the first operand names, prints its warnings, and calls @action on it. */
+int with_trace(const struct args *args, uint32_t flags,
+	       int (*action)(const struct args *args, const struct gmm_trace *trace));
 struct gmm_trace_info info_of(const struct gmm_trace *trace);
 struct gmm_traced_figures figures_of(const struct gmm_trace *trace, size_t device);
 json_t *warnings_json(const struct gmm_trace *trace);
