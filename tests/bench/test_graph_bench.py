@@ -4,7 +4,7 @@
 import json
 
 import pytest
-from conftest import BUILD, runner
+from programs import BUILD, runner
 
 
 def figures(name, device, *args):

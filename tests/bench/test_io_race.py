@@ -6,7 +6,7 @@ import os
 import signal
 
 import pytest
-from conftest import TOP
+from programs import TOP
 
 
 @pytest.fixture

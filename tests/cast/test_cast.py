@@ -1,12 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Casts beside ml_dtypes and beside what PyTorch was seen to give. NaNs may differ in bits."""
+"""Casts, against ml_dtypes and against PyTorch's recorded results. NaNs may differ in bits."""
 
 import json
 
 import numpy as np
 import pytest
 import reference
-from conftest import runner
+from programs import runner
 from reference import FLOATS
 
 SMALL = {

@@ -6,7 +6,7 @@ import errno
 import json
 
 import pytest
-from conftest import TOP
+from programs import TOP
 
 # Not GMM_BUILD: Python cannot load a library that was built with ASan.
 LIBRARY = TOP / "build/lib/libgmm.so"
@@ -69,7 +69,7 @@ class Library:
         return None if status else code.value
 
     def autocast(self, low, dtypes):
-        """What an operation that promotes gives: autocast's casts, then the ordinary rule."""
+        """The result dtype of a promoting op: autocast's casts, then the ordinary rule."""
         tensors, code, cast = self.scalars(dtypes), ctypes.c_uint32(), ctypes.POINTER(List)()
         low = self.codes[low]
         assert self.c.gmm_autocast_dtype(self.gmm, tensors, HOST, low, ctypes.byref(code)) == 0

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Saves a file's tensors again from the device, for tests/commands to read. A matrix
+ * Saves a file's tensors again from the device, for test_save.py to read. A matrix
  * called "w" gets the views "w.tied", "w.turned" and "w.head", its first two rows.
  */
 #include <err.h>

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import trace_files as traces
-from conftest import TOP
+from programs import TOP
 
 # Python cannot load a library that was built with ASan.
 LIBRARY = TOP / "build/lib/libgmm.so.1"

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Which files, indexes and folders open, and what they give."""
+"""Which files, indexes and directories open, and which tensors they have."""
 
 import json
 import random
@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import reference
 import safetensors
-from conftest import BUILD
 from huggingface_hub import split_state_dict_into_shards_factory
+from programs import BUILD
 from safetensors.numpy import save_file
 
 INDEX = "model.safetensors.index.json"
@@ -62,7 +62,7 @@ def remap(folder, changes):
     (folder / INDEX).write_text(json.dumps(index))
 
 
-def test_a_folder_or_its_index_with_strays_beside_them(gmm, folder):
+def test_a_directory_or_its_index_with_other_files_beside_them(gmm, folder):
     save_file({"other": np.zeros(1)}, folder / "consolidated.safetensors")
     (folder / "._model.safetensors").write_bytes(b"\0\5\26\7")
     check_whole(gmm, folder)
@@ -148,7 +148,7 @@ def test_a_bad_shard_is_named(gmm, folder):
     assert f'shard "{shard(2)}": this is a Git LFS pointer' in refusal(gmm, folder)
 
 
-def test_folders_without_one_checkpoint(gmm, folder):
+def test_directories_without_one_checkpoint(gmm, folder):
     text = (folder / INDEX).read_text()
     (folder / INDEX).write_text(text[:-20])
     assert "cannot be read as JSON" in refusal(gmm, folder)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import reference
 import safetensors
-from conftest import runner
+from programs import runner
 
 KEEP_VIEWS = 4
 TIES_ONCE = 8
@@ -48,7 +48,7 @@ DENSE_VIEWS = {
 def resave(device, tmp_path):
     def resave(shard_size=0, flags=0):
         source = reference.write(tmp_path / "in", SOURCE)
-        runner("tests/commands/resave", device)(
+        runner("tests/checkpoints/resave", device)(
             source, tmp_path / "out", str(shard_size), str(flags)
         )
         return tmp_path / "out"

@@ -25,7 +25,7 @@ try() {
 	printf '%s "%s"\n' "$1" "$(/sbin/insmod "$modules/updates/gmm.ko" 2>&1)"
 }
 
-# install_module FOLDER FILE
+# install_module DIR FILE
 install_module() {
 	mkdir -p "$1/updates"
 	cp "$2" "$1/updates/gmm.ko"

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 import reference
-from conftest import TOP
+from programs import TOP
 
 # Not GMM_BUILD: Python cannot load a library that was built with ASan.
 LIBRARY = TOP / "build/lib/libgmm.so"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import reference
-from conftest import BUILD, runner
+from programs import BUILD, runner
 
 
 @pytest.fixture(autouse=True)
@@ -83,7 +83,7 @@ def test_a_source_of_any_name_stays_text(gmm, model):
 
 
 def test_files_from_other_writers(gmm, data, cache):
-    """A tensor's bytes lie in the entry as they are."""
+    """A tensor's bytes are in the entry unchanged."""
     folder = data / "safetensors"
     for path in [*folder.glob("*.safetensors"), folder / "sharded"]:
         files = path.glob("*.safetensors") if path.is_dir() else [path]
@@ -95,7 +95,7 @@ def test_files_from_other_writers(gmm, data, cache):
         gmm("cache", "rm", path)
 
 
-def test_an_interruption_leaves_no_draft(tmp_path, cache):
+def test_an_interruption_leaves_no_temporary_file(tmp_path, cache):
     source = reference.write_zeroes(tmp_path / "a", 8 << 30)
     command = [BUILD / "bin/gmm", "cache", "add", source, "--dtype=f8_e4m3", "--budget=2G"]
     with subprocess.Popen(command, stderr=subprocess.PIPE) as child:
@@ -132,7 +132,7 @@ def is_asleep(child):
     return all(time.sleep(0.1) or stat.read_text().rpartition(")")[2][1] == "S" for _ in range(3))
 
 
-def test_so_does_a_wait_that_cannot_be_cancelled(model, cache):
+def test_a_wait_that_cannot_be_cancelled_ends_on_sigterm(model, cache):
     """Its message goes to a full pipe that nobody reads."""
     cache.mkdir(0o755)
     cache.chmod(0o755)

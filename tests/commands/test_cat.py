@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import reference
-from test_metadata import keys
+from gmm_keys import keys
 
 VIEWS = {
     "transposed": lambda a: a.reshape(1500, 3000).T,

@@ -11,9 +11,9 @@ import time
 import numpy as np
 import pytest
 import reference
-from conftest import BUILD
+from gmm_keys import TENSORS, keys, view
+from programs import BUILD
 from safetensors import safe_open
-from test_metadata import TENSORS, keys, view
 
 INDEX = "model.safetensors.index.json"
 CONFIG = '{\n  "limit": Infinity,\n  "torch_dtype": "float32",\n  "text": {"dtype":"float32"}\n}\n'

@@ -8,8 +8,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 import reference
+from gmm_keys import keys
 from reference import FLOATS
-from test_metadata import keys
 
 NARROWING = [
     (source, to)

@@ -9,9 +9,9 @@ import subprocess
 
 import pytest
 import reference
-from conftest import BUILD, TOP
+from programs import BUILD, TOP
 
-# The root is an empty directory with this machine's programs, so that no test sees its /sys or /dev.
+# The root holds only the host's programs, so that no test sees the host's /sys or /dev.
 ENTER = """
 root=$1 && shift
 mount --bind "$root" "$root"
@@ -324,11 +324,11 @@ def test_a_cache_directory_that_cannot_be_used(machine, before, words):
 
 def test_it_changes_nothing_and_waits_for_no_lock(gpus):
     draft = "/cache/" + "0" * 16 + ".draft"
-    stock = "find /cache /dev/shm /home -printf '%p %s %C@\n'"
+    listing = "find /cache /dev/shm /home -printf '%p %s %C@\n'"
     done = gpus.shell(
-        f"""mkdir -m 700 /cache /home; echo dead >{draft}; {stock}; echo
+        f"""mkdir -m 700 /cache /home; echo dead >{draft}; {listing}; echo
         exec 9</cache; flock 9; gmm doctor /home --folder /cache --json; echo
-        gmm doctor /home >/dev/null; {stock}""",
+        gmm doctor /home >/dev/null; {listing}""",
         HOME="/home",
     )
     before, report, after = done.stdout.split("\n\n")

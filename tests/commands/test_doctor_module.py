@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import BUILD, TOP
+from programs import BUILD, TOP
 
 TOOLS = ["/usr/bin/setpriv", *(f"/sbin/{t}" for t in ("depmod", "insmod", "modinfo", "modprobe"))]
 

@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import BUILD, TOP, runner
+from programs import BUILD, TOP, runner
 
 GMMSTAT = BUILD / "bin/gmmstat"
 MANUAL = (TOP / "Documentation/monitoring.rst").read_text()

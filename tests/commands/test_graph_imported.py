@@ -8,8 +8,8 @@ import graph_files as files
 import numpy as np
 import pytest
 import reference
-from conftest import BUILD, runner
 from cublas_example import whole_run
+from programs import BUILD, runner
 from safetensors.numpy import load_file, save_file
 
 BASE = 0x2000_0000_0000

@@ -7,7 +7,7 @@ import graph_files as files
 import numpy as np
 import pytest
 import reference
-from conftest import runner
+from programs import runner
 from safetensors.numpy import load_file, save_file
 
 W = np.array([0.5, 1, 2, 3], np.float32)

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import graph_files as files
 import pytest
 import reference
-from conftest import runner
+from programs import runner
 
 KERNEL = {
     "name": "scale",

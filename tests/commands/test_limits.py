@@ -16,7 +16,7 @@ import pytest
 import reference
 import test_graph_imported as imported
 import trace_files as traces
-from conftest import TOP
+from programs import TOP
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 # A sanitizer cannot run under a cap on memory.
@@ -286,7 +286,7 @@ def test_endless_spaces():
     refused("past the limit of 256 MiB", *STATS, feed=[START, *repeat(b" " * MIB, 1024)])
 
 
-def test_nuls_behind_a_cut_up_to_the_limit(tmp_path):
+def test_nuls_after_a_cut_up_to_the_limit(tmp_path):
     accepted("trace", "stats", write(tmp_path / "t", WHOLE, len(WHOLE) + 256 * MIB))
 
 
@@ -336,7 +336,7 @@ def test_gzip_expansion():
 
 
 def test_planning_past_its_steps(tmp_path):
-    """Lives that start and end at random leave the arena in pieces."""
+    """Random lifetimes fragment the arena."""
     rng = random.Random(1)
     tensors = [traces.tensor(i + 1, [64 * rng.randint(1, 4096)]) for i in range(60_000)]
     tensors += rng.sample(tensors, len(tensors))

@@ -9,7 +9,7 @@ import shutil
 import subprocess
 
 import pytest
-from conftest import BUILD, TOP, runner
+from programs import BUILD, TOP, runner
 
 PAGES = sorted((TOP / "Documentation/man").glob("*.rst"))
 

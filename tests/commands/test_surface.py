@@ -16,9 +16,9 @@ import pytest
 import reference
 import test_graph_imported as imported
 import trace_files
-from conftest import BUILD, TOP, runner
+from gmm_keys import TENSORS, keys, view
+from programs import BUILD, TOP, runner
 from test_graph_show import KERNEL, with_kernel
-from test_metadata import TENSORS, keys, view
 
 HERE = Path(__file__).parent
 gmmstat = runner("bin/gmmstat", "host")

@@ -11,7 +11,7 @@ import subprocess
 import zlib
 
 import pytest
-from conftest import BUILD
+from programs import BUILD
 from trace_files import document, flat, node, scalar, tensor
 
 NODES = [node(i, [scalar(0.5, "Double")], [tensor(9)], name=f"op{i}") for i in (2, 3, 4)]

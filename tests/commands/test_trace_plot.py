@@ -10,8 +10,8 @@ import subprocess
 from html.parser import HTMLParser
 
 import pytest
-from conftest import BUILD
 from lifetimes import write_trace
+from programs import BUILD
 
 HOSTILE = "</script><!--<script><img src=x onerror=alert(1)>&amp;\"'\u00e9"
 STORAGES = [(0, 3, 4096, "cuda:0"), (1, 2, 1024, "cuda:0"), (4, 5, 8, "<img>")]

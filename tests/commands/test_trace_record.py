@@ -8,7 +8,7 @@ import resource
 import subprocess
 
 import pytest
-from conftest import BUILD, runner
+from programs import BUILD, runner
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ import json
 import subprocess
 
 import pytest
-from conftest import TOP, runner
 from lifetimes import write_trace
+from programs import TOP, runner
 
 MIB = 1 << 20
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""gmm trace stats and fix: the repair and the plan, on real traces and on made-up ones."""
+"""gmm trace stats and fix: the repair and the plan, on real traces and on synthetic ones."""
 
 import csv
 import json

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Has transformers load each folder as bf16, and leaves its logits and a report in OUT.
+"""Has transformers load each directory as bf16, and leaves its logits and a report in OUT.
 
 Usage: transformers_client.py OUT FOLDER...
 """

@@ -7,8 +7,8 @@ import subprocess
 
 import numpy as np
 import pytest
-from conftest import BUILD
 from cublas_example import cublas, whole_run
+from programs import BUILD
 from safetensors.numpy import load_file, save_file
 
 

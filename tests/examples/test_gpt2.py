@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from conftest import TOP, runner
 from huggingface_hub import hf_hub_download
+from programs import TOP, runner
 
 CONFIG = {
     "model_type": "gpt2",
@@ -54,7 +54,7 @@ def random_weights(config, seed):
 
 
 class Model:
-    """Writes a random GPT-2 to a folder, and decodes with it in float64 and without a cache."""
+    """Writes a random GPT-2 to a directory, and decodes with it in float64, without a cache."""
 
     def __init__(self, folder, seed=0, prefix="", dtype=np.float32, **settings):
         self.folder, self.prefix, self.config = folder, prefix, CONFIG | settings
@@ -286,7 +286,7 @@ def test_help(on_host):
 
 @pytest.fixture(scope="module")
 def distilgpt2():
-    """Its folder, a prompt, and the 32 tokens that transformers puts after that."""
+    """Its directory, a prompt, and the 32 tokens that transformers puts after that."""
     if not os.environ.get("GMM_TEST_ALL"):
         pytest.skip("needs PyTorch; scripts/test --all runs it")
     env = os.environ.get("GMM_TEST_TRANSFORMERS")

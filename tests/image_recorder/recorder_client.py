@@ -9,7 +9,8 @@ import ctypes
 import sys
 from pathlib import Path
 
-from bindings_client import cu, start
+sys.path.insert(0, str(Path(__file__).parents[1] / "double/cuda_bindings"))
+from bindings_client import cu, start  # noqa: E402
 
 
 def recorded(function=0, kernel=0):

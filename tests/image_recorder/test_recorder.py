@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import BUILD, TOP
+from programs import BUILD, TOP
 
 # Python cannot load a library that was built with ASan.
 PLAIN = TOP / "build"

@@ -11,7 +11,7 @@ from pathlib import Path
 from shlex import quote
 
 import pytest
-from conftest import BUILD, TOP
+from programs import BUILD, TOP
 
 CONFORMANCE = "tests/conformance/conformance"
 TIMING = r"\d s\b|B/s|\bns\b"
@@ -211,7 +211,7 @@ def test_the_examples_use_the_machines_libraries(tmp_path, monkeypatch, installe
         assert cases["PyTorch"][1].startswith("python3 has no PyTorch")
 
 
-def test_a_folder_that_is_in_use_is_refused(tmp_path):
+def test_a_directory_that_is_in_use_is_refused(tmp_path):
     (tmp_path / "precious").touch()
     done = subprocess.run([TOP / "scripts/gpu-check", "--bundle", tmp_path], capture_output=True)
     assert done.returncode == 2 and b"new or empty" in done.stderr

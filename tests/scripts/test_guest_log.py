@@ -4,7 +4,7 @@
 import subprocess
 
 import pytest
-from conftest import TOP
+from programs import TOP
 
 BOOT = "[    1.0] gmm: loading out-of-tree module taints kernel.\n"
 PANIC = "[   90.0] Kernel panic - not syncing: RCU Stall\n[   90.0] Call Trace:\n"

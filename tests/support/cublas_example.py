@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from conftest import BUILD
+from programs import BUILD
 
 PROGRAM = BUILD / "tests/double/cublas/cublas"
 
@@ -29,6 +29,6 @@ def _run_once():
 
 
 def whole_run():
-    """The folder of one run, which is only to be read, and what that printed."""
+    """Returns the directory of one run, which is only to be read, and the run's output."""
     folder, said = _run_once()
     return Path(folder.name), said

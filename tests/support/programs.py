@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Runs the built programs as a user would. GMM_BUILD names the build directory."""
+"""Runs the built programs as a user would. GMM_BUILD names the build directory.
+
+The conftest.py of a directory imports the fixtures that its tests use.
+"""
 
 import os
 import subprocess

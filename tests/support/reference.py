@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What the reference implementations say."""
+"""Reads and writes safetensors files without libgmm."""
 
 import json
 import struct

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import BUILD, TOP
+from programs import BUILD, TOP
 
 sys.path.insert(0, str(TOP / "tests/conformance"))
 import compare  # noqa: E402
@@ -130,10 +130,10 @@ def test_a_driver_that_cannot_start_gives_no_answers():
 
 @pytest.fixture(scope="module")
 def faulty(tmp_path_factory):
-    """A folder for LD_LIBRARY_PATH, with a driver that does what FAULT says."""
+    """A directory for LD_LIBRARY_PATH, with a driver that does what FAULT says."""
     folder = tmp_path_factory.mktemp("faulty")
     double = f'-DDOUBLE="{BUILD}/tests/double/libcuda.so.1"'
-    source = TOP / "tests/commands/faulty_driver.c"
+    source = TOP / "tests/conformance/selftest/faulty_driver.c"
     command = ["cc", "-shared", "-fPIC", double, "-o", folder / "libcuda.so.1", source, "-ldl"]
     subprocess.run(command, check=True)
     return str(folder)

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""usage: bindings_client.py SCENE IMAGE
+"""usage: bindings_client.py SCENARIO IMAGE
 
-Runs one scene through cuda-bindings, and prints the names of the calls that succeeded. A scene
-checks results as well as codes: a struct that the two sides lay out differently gives wrong bytes.
+Runs one scenario through cuda-bindings, and prints the names of the calls that succeeded. It checks
+results as well as codes: a struct that the two sides lay out differently produces wrong bytes.
 """
 
 import ctypes
@@ -20,7 +20,7 @@ reached = set()
 
 
 class Checked:
-    """cu.MemAlloc(size) calls cuMemAlloc, insists on success and gives the results."""
+    """cu.MemAlloc(size) calls cuMemAlloc, asserts success and returns the results."""
 
     def __getattr__(self, name):
         def call(*args):
@@ -75,12 +75,12 @@ def store_params(to, value, count):
 
 
 def host_function(calls):
-    """Gives the callback, which the caller must keep, and its address."""
+    """Returns the callback, which the caller must keep, and its address."""
     callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(calls.append)
     return callback, ctypes.cast(callback, ctypes.c_void_p).value
 
 
-def scene_driver():
+def scenario_driver():
     assert cu.DriverGetVersion() == 13000
     assert cu.GetErrorName(CUresult.CUDA_ERROR_NOT_READY) == b"CUDA_ERROR_NOT_READY"
     assert b"memory" in cu.GetErrorString(CUresult.CUDA_ERROR_OUT_OF_MEMORY)
@@ -89,7 +89,7 @@ def scene_driver():
     assert entry == ctypes.cast(ctypes.CDLL("libcuda.so.1").cuMemAlloc_v2, ctypes.c_void_p).value
 
 
-def scene_devices():
+def scenario_devices():
     assert cu.DeviceGetCount() == 2
     device = cu.DeviceGet(1)
     assert cu.DeviceGetName(64, device).startswith(b"CUDA test double\0")
@@ -98,7 +98,7 @@ def scene_devices():
     assert cu.DeviceTotalMem(device) == 16 << 30
 
 
-def scene_contexts():
+def scenario_contexts():
     first, second = start(0)[0], start(1)[0]
     assert int(cu.CtxGetDevice()) == 1 and int(cu.CtxGetDevice_v2(first)) == 0
     assert cu.CtxGetId(first) != cu.CtxGetId(second)
@@ -114,7 +114,7 @@ def scene_contexts():
     assert [cu.DevicePrimaryCtxGetState(device)[1] for device in (0, 1)] == [0, 0]
 
 
-def scene_device_memory():
+def scenario_device_memory():
     start(1)
     free, total = cu.MemGetInfo()
     size = (4 << 30) + 2 * MIB
@@ -137,7 +137,7 @@ def scene_device_memory():
     assert cu.MemGetInfo() == (free, total)
 
 
-def scene_copies():
+def scenario_copies():
     _, stream = start()
     a, b = zeros(16), zeros(16)
     cu.MemcpyHtoD(a, b"0123456789abcdef", 16)
@@ -156,7 +156,7 @@ def scene_copies():
     assert result == b"1234ABAB----wxyz"
 
 
-def scene_host_memory():
+def scenario_host_memory():
     _, stream = start()
     function = store_kernel()[1]
     mapping = mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE)
@@ -175,7 +175,7 @@ def scene_host_memory():
     cu.MemFreeHost(allocated)
 
 
-def scene_virtual_memory():
+def scenario_virtual_memory():
     start(1)
     kind = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
     location = filled(driver.CUmemLocation, type=kind, id=1)
@@ -205,7 +205,7 @@ def scene_virtual_memory():
     cu.MemAddressFree(base, 2 * size)
 
 
-def scene_streams():
+def scenario_streams():
     context, stream = start()
     other, event, calls = cu.StreamCreate(0), cu.EventCreate(0), []
     assert [cu.StreamGetFlags(s) for s in (stream, other)] == [1, 0]
@@ -227,7 +227,7 @@ def scene_streams():
     cu.StreamDestroy(other)
 
 
-def scene_kernels():
+def scenario_kernels():
     _, stream = start()
     module, function = store_kernel()
     assert [cu.FuncGetParamInfo(function, i) for i in (0, 1)] == [(0, 8), (8, 24)]
@@ -246,7 +246,7 @@ def replay(graph, stream):
     cu.GraphDestroy(graph)
 
 
-def scene_graphs():
+def scenario_graphs():
     context, stream = start()
     memory, calls = zeros(8), []
     result = ctypes.create_string_buffer(8)
@@ -282,7 +282,7 @@ def scene_graphs():
     assert (result.raw, calls) == (b"\0abkka\0\0", [88])
 
 
-def scene_updates():
+def scenario_updates():
     context, stream = start()
     memory, function = zeros(4), store_kernel()[1]
     shape = dict.fromkeys(DIMENSIONS, 1)
@@ -310,7 +310,7 @@ def scene_updates():
     assert list(read(memory, 4)) == [0, 0, 7, 0]
 
 
-def scene_capture():
+def scenario_capture():
     _, stream = start()
     memory = zeros(4)
     mode, status = driver.CUstreamCaptureMode, driver.CUstreamCaptureStatus
@@ -330,7 +330,7 @@ def scene_capture():
     assert list(read(memory, 4)) == [5, 5, 5, 0]
 
 
-def scene_libraries():
+def scenario_libraries():
     start()
     path, name = sys.argv[2].encode(), b"conformance_store"
     image = Path(sys.argv[2]).read_bytes()
@@ -358,7 +358,7 @@ def scene_libraries():
         cu.LibraryUnload(library)
 
 
-def scene_edges():
+def scenario_edges():
     _, stream = start()
     memory, function = zeros(4), store_kernel()[1]
     ids, shape = driver.CUlaunchAttributeID, dict.fromkeys(DIMENSIONS, 1)
@@ -394,7 +394,7 @@ def scene_edges():
     assert list(read(memory, 4)) == [3, 2, 1, 0]
 
 
-def scene_nodes():
+def scenario_nodes():
     _, stream = start()
     memory, event, types = zeros(16), cu.EventCreate(0), driver.CUgraphNodeType
     device = driver.CUmemorytype.CU_MEMORYTYPE_DEVICE
@@ -435,5 +435,5 @@ def scene_nodes():
 
 if __name__ == "__main__":
     cu.Init(0)
-    globals()[f"scene_{sys.argv[1]}"]()
+    globals()[f"scenario_{sys.argv[1]}"]()
     print(*sorted(reached))

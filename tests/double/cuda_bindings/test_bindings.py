@@ -8,13 +8,13 @@ import subprocess
 import sys
 
 import pytest
-from conftest import TOP
+from programs import TOP
 
 # Not GMM_BUILD: Python cannot load a library that was built with ASan.
 DOUBLE = TOP / "build/tests/double/libcuda.so.1"
 IMAGE = TOP / "build/obj/tests/conformance/conformance_kernels.fatbin"
-CLIENT = TOP / "tests/commands/bindings_client.py"
-SCENES = re.findall(r"^def scene_(\w+)", CLIENT.read_text(), re.M)
+CLIENT = TOP / "tests/double/cuda_bindings/bindings_client.py"
+SCENARIOS = re.findall(r"^def scenario_(\w+)", CLIENT.read_text(), re.M)
 
 pytestmark = [
     pytest.mark.skipif(not os.environ.get("GMM_TEST_ALL"), reason="scripts/test --all runs it"),
@@ -23,16 +23,16 @@ pytestmark = [
 
 
 @functools.cache
-def run(scene):
+def run(scenario):
     """In a process of its own, since the double aborts on misuse."""
     env = os.environ | {"LD_LIBRARY_PATH": str(DOUBLE.parent), "CUDA_DOUBLE": "devices=2"}
-    command = [sys.executable, "-B", CLIENT, scene, IMAGE]
+    command = [sys.executable, "-B", CLIENT, scenario, IMAGE]
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
 
 
-@pytest.mark.parametrize("scene", SCENES)
-def test_scene(scene):
-    assert run(scene).returncode == 0, run(scene).stderr
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_scenario(scenario):
+    assert run(scenario).returncode == 0, run(scenario).stderr
 
 
 def test_every_entry_point_is_reached():
@@ -43,4 +43,4 @@ def test_every_entry_point_is_reached():
     # The bindings keep a suffix only where they offer two versions of a call.
     names = {name if hasattr(driver, name) else name.partition("_")[0] for name in symbols}
     names ^= {"cuGraphInstantiateWithFlags", "cuGraphInstantiate"}  # as cuda.h renames it
-    assert names == {name for scene in SCENES for name in run(scene).stdout.split()}
+    assert names == {name for scenario in SCENARIOS for name in run(scenario).stdout.split()}
