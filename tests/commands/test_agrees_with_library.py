@@ -19,7 +19,7 @@ PACKAGE_CASTS = """
 import sys, libgmm
 for name in sys.argv[2:]:
     try:
-        libgmm.load(sys.argv[1], dtype=name)
+        libgmm.load_tensors(sys.argv[1], dtype=name)
     except ValueError as error:
         assert str(error) == f"gmm does not cast to {name}", error
     else:

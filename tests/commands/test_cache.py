@@ -34,7 +34,7 @@ def test_add_ls_prune_rm(gmm, model, cache):
     assert ask(gmm, "cache", "ls") == {"entries": [], "bytes": 0}
     added = ask(gmm, "cache", "add", model)
     assert added == {"added": True, "tensors": 1, "bytes": next(cache.iterdir()).stat().st_size}
-    assert b"there already" in gmm("cache", "add", model.parent).stdout
+    assert b"already cached" in gmm("cache", "add", model.parent).stdout
     cast = ask(gmm, "cache", "add", model, "--dtype", "bf16")["bytes"]
     assert added["bytes"] - cast == 3 << 18
 

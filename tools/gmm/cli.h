@@ -76,9 +76,11 @@ int cmd_verify(const struct args *args);
 	GMM_OPTS(gmm_shared_opts, .folder = (args)->folder, .budget = (args)->budget, __VA_ARGS__)
 
 /* Declares the index @i and the struct gmm_entry @entry, and loops over a checkpoint's tensors. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are the names being declared */
 #define for_each_entry(checkpoint, i, entry)                                                \
 	for (struct gmm_entry entry = { sizeof(entry) }, *once = &entry; once; once = NULL) \
-		for (size_t i = 0; !gmm_checkpoint_entry(checkpoint, i, &entry); i++) /* NOLINT */
+		for (size_t i = 0; !gmm_checkpoint_entry(checkpoint, i, &entry); i++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* options.c */
 void print_options(FILE *to, unsigned int accepted);
