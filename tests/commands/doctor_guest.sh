@@ -25,7 +25,7 @@ try() {
 	printf '%s "%s"\n' "$1" "$(/sbin/insmod "$modules/updates/gmm.ko" 2>&1)"
 }
 
-# install_module FOLDER FILE
+# install_module DIR FILE
 install_module() {
 	mkdir -p "$1/updates"
 	cp "$2" "$1/updates/gmm.ko"
@@ -40,7 +40,7 @@ denied() {
 	sh -c 'echo $$ >/tmp/devices/jail/tasks && exec "$@"' - "$@"
 }
 
-# The tree may lie in a private home.
+# The tree may be in a private home.
 chmod -R a+rX "$(dirname "$gmm")/.."
 folder=$(dirname "$gmm")
 while [ "$folder" != / ]; do

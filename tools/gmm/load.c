@@ -1,8 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
+/* gmm load: loads a checkpoint and reports the rate. */
 #include "cli.h"
 
 static const char *const outcomes[] = {
@@ -12,31 +9,29 @@ static const char *const outcomes[] = {
 };
 
 /* Ties and views cost a load nothing, so they do not count towards its rate. */
-static int survey(const char *path, uint32_t dtype, uint64_t *bytes)
+static int count_bytes(const char *path, uint32_t dtype, uint64_t *bytes)
 {
-	struct gmm_entry entry = { .size = sizeof(entry) };
 	struct gmm_checkpoint *checkpoint;
 	int ret = gmm_checkpoint_open(path, &checkpoint);
 
 	if (ret)
 		return ret;
 	*bytes = 0;
-	for (size_t i = 0; !gmm_checkpoint_entry(checkpoint, i, &entry); i++)
+	for_each_entry(checkpoint, i, entry)
 		if (!entry.view_of)
 			*bytes += bytes_after_cast(&entry, dtype_after_cast(checkpoint, i, dtype));
 	gmm_checkpoint_close(checkpoint);
 	return 0;
 }
 
-static int report(const struct args *args, struct gmm *gmm, const struct gmm_list *list,
+static int report(const struct args *args, const struct gmm_info *info, const struct gmm_list *list,
 		  double seconds)
 {
 	struct gmm_shared_info shared = { .size = sizeof(shared) };
-	struct gmm_info info = { .size = sizeof(info) };
 	const char *outcome;
 	uint64_t bytes;
 
-	if (gmm_query(gmm, &info) || survey(args->operands[0], args->dtype, &bytes) ||
+	if (count_bytes(args->operands[0], args->dtype, &bytes) ||
 	    (args->cache && gmm_shared_query(list, &shared)))
 		return report_failure();
 	outcome = args->cache ? outcomes[shared.outcome] : NULL;
@@ -45,12 +40,12 @@ static int report(const struct args *args, struct gmm *gmm, const struct gmm_lis
 
 	if (args->json)
 		return print_json(json_pack("{s:s, s:i, s:I, s:I, s:f, s:f, s:s*, s:s*}", "device",
-					    info.device, "threads", (int)info.threads, "tensors",
+					    info->device, "threads", (int)info->threads, "tensors",
 					    (json_int_t)list->count, "bytes", (json_int_t)bytes,
 					    "seconds", seconds, "bytes_per_second", bytes / seconds,
 					    "cache", outcome, "reason", shared.reason));
 	printf("%zu tensor%s, %s, to %s (%s) in %.3f s: %.2f GB/s", list->count,
-	       plural(list->count), size_of(bytes), info.device, info.model, seconds,
+	       plural(list->count), size_of(bytes), info->device, info->model, seconds,
 	       bytes / seconds / 1e9);
 	if (outcome)
 		printf(" (cache: %s)", outcome);
@@ -73,7 +68,7 @@ static int load(const struct args *args, struct gmm *gmm)
 
 	if (gmm_query(gmm, &info))
 		return report_failure();
-	/* The host can use an entry where it lies. */
+	/* The host backend can use a cache entry in place. */
 	if (args->cache && !strcmp(info.device, "host"))
 		opts.place = GMM_HOST;
 
@@ -84,7 +79,7 @@ static int load(const struct args *args, struct gmm *gmm)
 		return report_failure();
 	progress_end();
 
-	status = report(args, gmm, list, now() - start);
+	status = report(args, &info, list, now() - start);
 	gmm_list_release(list);
 	return status;
 }
@@ -94,10 +89,8 @@ int cmd_load(const struct args *args)
 	struct gmm *gmm;
 	int status;
 
-	if (!args->cache && (args->folder || args->budget)) {
-		complain("--folder and --budget are the shared cache's; add --cache");
-		return EXIT_USAGE;
-	}
+	if (!args->cache && (args->folder || args->budget))
+		return usage_error("--folder and --budget apply to the shared cache; add --cache");
 	if (gmm_open(GMM_OPTS(gmm_opts, .device = args->device), &gmm))
 		return report_failure();
 	if (args->cache)
