@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "core/memory.h"
+#include "core/table_alloc.h"
 #include "adopt/regcache_index.h"
 
 #define FIRST_BUCKETS 64
@@ -20,7 +20,7 @@ bool hints_make_room(struct hints *hints)
 	table = malloc(sizeof(*table));
 	if (!table)
 		return false;
-	table->buckets = calloc_table(size * sizeof(*table->buckets), &table->allocation);
+	table->buckets = table_alloc_zeroed(size * sizeof(*table->buckets), &table->allocation);
 	if (!table->buckets) {
 		free(table);
 		return false;

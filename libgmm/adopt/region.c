@@ -54,7 +54,7 @@ static bool is_asked_for(const struct region *region)
 /* What its users keep. */
 static uint64_t user_handle(const struct region *region)
 {
-	return is_asked_for(region) ? TRACK_ASK : region->handle;
+	return is_asked_for(region) ? TRACK_SLOW_PATH : region->handle;
 }
 
 static int ask_driver(struct regions *regions, struct region *region)

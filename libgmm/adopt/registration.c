@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <sys/mman.h>
 
-#include "core/maps.h"
+#include "core/proc_maps.h"
 #include "adopt/registration.h"
 
 /*
@@ -54,7 +54,7 @@ void region_prefault(struct regions *regions, struct region *region)
 static bool would_copy_a_file(const struct region *region, uint64_t start, uint64_t end)
 {
 	return (region->flags & GMM_ADOPT_READONLY) && !(region->range_flags & GMM_RANGE_PINNED) &&
-	       maps_private_file(start, end);
+	       proc_maps_has_private_file(start, end);
 }
 
 /* Failure is ordinary: a disk file, or memory that somebody else has registered. */

@@ -127,7 +127,7 @@ static bool was_replaced(const char *path, const char *found, struct source *fil
 /* Returns 1 if @may_retry and a save has interfered. Later saves reuse the names of shards. */
 static int read_located(struct gmm_checkpoint *checkpoint, const char *path, bool may_retry)
 {
-	struct kept_error error = {};
+	struct saved_error error = {};
 	struct shard file = {};
 	json_t *map = NULL;
 	int ret = source_file_open(AT_FDCWD, checkpoint->path, &file.source);
@@ -141,11 +141,11 @@ static int read_located(struct gmm_checkpoint *checkpoint, const char *path, boo
 	if (!ret)
 		ret = list_contents(checkpoint, map);
 
-	error_keep(&error, ret);
+	error_save(&error, ret);
 	if (was_replaced(path, checkpoint->path, file.source))
 		ret = may_retry ? 1 : fail(-EBADMSG, "it keeps being replaced while it is opened");
 	else
-		ret = error_recall(&error);
+		ret = error_restore(&error);
 	json_decref(map);
 	shard_close(&file);
 	return ret;

@@ -10,7 +10,7 @@
 #include "graph/import/import.h"
 #include "context/reclaim.h"
 #include "stream/stream.h"
-#include "tensor/cast_cache_table.h"
+#include "tensor/cast_cache.h"
 #include "tensor/tensor.h"
 
 static void proposal_release(struct proposal *p)
@@ -51,7 +51,7 @@ static int propose(struct proposal *p, const char *name, const struct gmm_tensor
 	ret = tensor_extent(tensor, &extent);
 	if (ret)
 		return ret;
-	if (!same_layout(tensor, &p->tensors[index]))
+	if (!tensor_same_layout(tensor, &p->tensors[index]))
 		return fail(-EINVAL, "it takes %s, not %s", layout_of(&p->tensors[index]),
 			    layout_of(tensor));
 	p->tensors[index] = *tensor;
@@ -227,7 +227,7 @@ static int build(struct proposal *p)
 static void note_source(struct binding *binding)
 {
 	const struct storage *s = binding->observer.storage;
-	const struct recipe *recipe = s ? result_recipe(s) : NULL;
+	const struct cast_key *recipe = s ? cast_cache_key_of(s) : NULL;
 
 	list_del(&binding->link);
 	binding->source = recipe ? recipe->source.id : 0;
@@ -356,7 +356,7 @@ int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *list,
 		ret = check_flags(opts.flags, GMM_BIND_IGNORE_EXTRA) ?:
 								       check_flags(opts.reserved, 0);
 	if (!ret)
-		ret = list_check(list, true);
+		ret = tensor_list_check(list, true);
 	if (ret)
 		return ret;
 

@@ -163,7 +163,7 @@ static int add_ops(struct maker *m)
 
 static int make(struct maker *m, struct gmm *gmm)
 {
-	int ret = list_check(m->list, true);
+	int ret = tensor_list_check(m->list, true);
 
 	if (!ret)
 		ret = scratch_plan(m->capture, &m->plan);

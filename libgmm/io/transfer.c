@@ -13,7 +13,7 @@ int transfer_submit(struct transfer *transfer, struct queue *queue)
 		ret = queue->device->queues->submit(queue, &transfer->batch, &transfer->ticket);
 	/* A mark here keeps the wait for this transfer from covering later ones too. */
 	if (!ret)
-		transfer->ticket = queue->device->queues->mark(queue);
+		transfer->ticket = queue->device->queues->record(queue);
 	return ret;
 }
 

@@ -120,7 +120,7 @@ static void cast_dense(char *dst, uint32_t to, const char *src, uint32_t from, s
 			     .src_strides = { 1 } };
 	struct command command = { COMMAND_CAST, .count = count, .cast = { &cast, 1, true } };
 
-	host_cast(best_unit(), &command, 0, host_cast_cost(&command));
+	host_cast(host_best_isa(), &command, 0, host_cast_cost(&command));
 }
 
 int checked_cast(void *dst, uint32_t to, const void *src, const struct entry *entry, size_t count,

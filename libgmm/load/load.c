@@ -4,11 +4,11 @@
 
 #include "load/request.h"
 #include "alloc/alloc.h"
-#include "tensor/list.h"
+#include "tensor/owned_list.h"
 #include "tensor/tensor.h"
 
 struct loaded_list {
-	struct lent lent;
+	struct owned_list lent;
 	char **names;
 	size_t count;
 	struct gmm_tensor tensors[];
@@ -32,7 +32,7 @@ struct load_state {
 	size_t *buckets; /* a hash table: the index of the last allocation in each, plus 1 */
 };
 
-static bool loaded_free_storage(struct lent *lent)
+static bool loaded_free_storage(struct owned_list *lent)
 {
 	struct loaded_list *loaded = container_of(lent, struct loaded_list, lent);
 
@@ -42,7 +42,7 @@ static bool loaded_free_storage(struct lent *lent)
 	return true;
 }
 
-static void loaded_destroy(struct lent *lent)
+static void loaded_destroy(struct owned_list *lent)
 {
 	struct loaded_list *loaded = container_of(lent, struct loaded_list, lent);
 
@@ -52,7 +52,7 @@ static void loaded_destroy(struct lent *lent)
 	free(loaded);
 }
 
-static const struct lent_ops loaded_ops = { loaded_free_storage, loaded_destroy };
+static const struct owned_list_ops loaded_ops = { loaded_free_storage, loaded_destroy };
 
 static struct loaded_list *loaded_alloc(struct gmm *gmm, size_t count)
 {
@@ -64,9 +64,9 @@ static struct loaded_list *loaded_alloc(struct gmm *gmm, size_t count)
 		free(names);
 		return NULL;
 	}
-	loaded->lent = (struct lent){ { count, loaded->tensors, (const char *const *)names },
-				      gmm,
-				      &loaded_ops };
+	loaded->lent = (struct owned_list){ { count, loaded->tensors, (const char *const *)names },
+					    gmm,
+					    &loaded_ops };
 	loaded->names = names;
 	loaded->count = count;
 	return loaded;
@@ -185,7 +185,7 @@ int gmm_checkpoint_load(struct gmm *gmm, const struct gmm_checkpoint *checkpoint
 	if (!ret)
 		ret = load(&l);
 	if (!ret)
-		*out = lent_hand_over(&l.loaded->lent);
+		*out = owned_list_publish(&l.loaded->lent);
 	for (size_t i = 0; ret && i < l.count && l.allocs[i].id; i++)
 		gmm_free(gmm, l.allocs[i].id);
 	if (ret && l.loaded)

@@ -32,11 +32,11 @@ static int check_layout(const struct load_into *l, struct load_request *request,
 
 	if (ret)
 		return ret;
-	if (!same_shape(tensor, &request->tensor) ||
+	if (!tensor_same_shape(tensor, &request->tensor) ||
 	    (converts && !(l->opts.flags & GMM_LOAD_CONVERT)))
 		return fail(-EINVAL, "it is %s, and the checkpoint has %s", layout_of(tensor),
 			    layout_of(&request->tensor));
-	ret = converts ? cast_check_offered(tensor->dtype, request->tensor.dtype) : 0;
+	ret = converts ? tensor_check_cast_dtypes(tensor->dtype, request->tensor.dtype) : 0;
 	if (!ret)
 		request->tensor = load_request_layout(request, tensor->dtype);
 	return ret;
@@ -66,7 +66,7 @@ static int add_destination(struct load_into *l, struct destination *d,
 	if (tensor->dtype != d->request.source->dtype &&
 	    (uintptr_t)spot.addr % (gmm_dtype_bits(tensor->dtype) / 8))
 		return fail(-EINVAL, "it is not aligned to its elements");
-	if (!same_layout(tensor, &d->request.tensor))
+	if (!tensor_same_layout(tensor, &d->request.tensor))
 		return fail_view(d);
 
 	d->start = (uintptr_t)spot.addr - d->request.tensor.offset;
@@ -116,7 +116,7 @@ static int choose_targets(struct load_into *l)
 
 static int prepare(struct load_into *l, const struct gmm_list *list)
 {
-	int ret = list_check(list, !l->opts.parts);
+	int ret = tensor_list_check(list, !l->opts.parts);
 
 	if (ret)
 		return ret;

@@ -146,7 +146,7 @@ static int run_workers(struct load_pipeline *p, size_t nr_workers)
 
 static int run_on_host(struct load_pipeline *p, size_t nr_workers)
 {
-	struct host_layout layout = { .align = huge_page_size(), .dontfork = true };
+	struct host_layout layout = { .align = limits_huge_page_size(), .dontfork = true };
 	int ret;
 
 	p->buffer_bytes = p->request_size;

@@ -51,7 +51,7 @@ int gmm_checkpoint_read_cast(const struct gmm_checkpoint *checkpoint, size_t ind
 		return ret;
 	ret = check_flags(flags, GMM_LOAD_NO_VERIFY | GMM_LOAD_SATURATE);
 	if (!ret)
-		ret = dtype_check(dtype) ?: cast_check_offered(dtype, entry->dtype);
+		ret = dtype_check(dtype) ?: tensor_check_cast_dtypes(dtype, entry->dtype);
 	if (!ret)
 		ret = checkpoint_check_header(checkpoint, !(flags & GMM_LOAD_NO_VERIFY));
 	if (!ret)

@@ -25,7 +25,7 @@ int load_begin(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 	if (!ret)
 		ret = check_place(opts->place) ?: arena_check(opts->arena, gmm, opts->place);
 	if (!ret && opts->dtype)
-		ret = dtype_check(opts->dtype) ?: cast_check_offered(opts->dtype, GMM_F32);
+		ret = dtype_check(opts->dtype) ?: tensor_check_cast_dtypes(opts->dtype, GMM_F32);
 	if (ret)
 		return ret;
 	if ((opts->flags & verify) == verify)

@@ -7,7 +7,7 @@
 static uint32_t dtype_to_check(const struct load_request *request, const struct gmm_load_opts *opts)
 {
 	bool forced = opts->dtype && (opts->flags & GMM_LOAD_CONVERT) &&
-		      !cast_check_offered(opts->dtype, request->source->dtype);
+		      !tensor_check_cast_dtypes(opts->dtype, request->source->dtype);
 
 	return forced ? opts->dtype : request->dtype;
 }

@@ -194,7 +194,7 @@ int load_run_worker(void *pipeline, size_t number)
 	struct load_worker *worker = calloc(1, sizeof(*worker));
 	struct load_pipeline *p = pipeline;
 	size_t buffers = p->queue ? 2 : 1;
-	struct kept_error error = {};
+	struct saved_error error = {};
 
 	if (!worker)
 		return no_memory();
@@ -207,13 +207,13 @@ int load_run_worker(void *pipeline, size_t number)
 	worker->scratch = p->staging + number * p->worker_bytes + buffers * p->buffer_bytes;
 
 	for (size_t turn = 0; !error.err && load_take_batch(p, &worker->batch); turn++)
-		error_keep(&error, process_batch(worker, &worker->buffers[turn % buffers]));
+		error_save(&error, process_batch(worker, &worker->buffers[turn % buffers]));
 	if (error.err)
 		load_stop(p);
 	for (size_t i = 0; i < buffers; i++) {
-		error_keep(&error, transfer_wait(&worker->buffers[i].transfer, p->queue));
+		error_save(&error, transfer_wait(&worker->buffers[i].transfer, p->queue));
 		free(worker->buffers[i].transfer.commands.at);
 	}
 	free(worker);
-	return error_recall(&error);
+	return error_restore(&error);
 }

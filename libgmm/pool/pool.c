@@ -219,7 +219,7 @@ static struct segment_source choose_source(struct gmm *gmm, enum gmm_place place
 
 	if (place == GMM_HOST || !gmm->device->is_gpu) {
 		source.kind = SEGMENT_HOST;
-		source.granule = nocache ? page_size() : huge_page_size();
+		source.granule = nocache ? page_size() : limits_huge_page_size();
 	} else if (gmm->device->granule) {
 		source.kind = SEGMENT_SPARSE;
 		source.granule = gmm->device->granule;

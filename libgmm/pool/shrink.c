@@ -120,7 +120,7 @@ void pool_trim(struct pool *pool, uint64_t keep)
 void pool_set_limit(struct pool *pool, uint64_t limit)
 {
 	if (!limit)
-		limit = pool->source.kind == SEGMENT_HOST ? limit_memory() :
+		limit = pool->source.kind == SEGMENT_HOST ? limits_memory() :
 							    pool->source.device->capacity;
 	pthread_mutex_lock(&pool->reserve_lock);
 	pool->limit = limit;

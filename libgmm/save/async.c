@@ -44,7 +44,7 @@ struct gmm_saving {
 	char *canonical;
 	struct block *snapshot;
 	uint64_t reserved; /* its part of the queue's @snapshot_bytes */
-	struct kept_error error;
+	struct saved_error error;
 	bool observed; /* a thread is waiting for it, or a later save has reported its error */
 };
 
@@ -99,7 +99,7 @@ static int report_unobserved(struct save_queue *queue)
 		if (async->observed || async->error.err == -ECANCELED)
 			continue;
 		async->observed = true;
-		ret = error_recall(&async->error);
+		ret = error_restore(&async->error);
 		error_prefix("an earlier asynchronous save failed: cannot save %s", async->path);
 		break;
 	}
@@ -135,7 +135,7 @@ static bool reserve(struct gmm_saving *async, uint64_t bytes)
 	bool fits;
 
 	if (!budget)
-		budget = limit_memory() / 4;
+		budget = limits_memory() / 4;
 	pthread_mutex_lock(&queue->lock);
 	fits = queue->snapshot_bytes + bytes <= budget;
 	async->reserved = fits ? bytes : 0;
@@ -197,7 +197,7 @@ static void *queue_main(void *arg)
 		async = list_first(&queue->pending, struct gmm_saving, link);
 		pthread_mutex_unlock(&queue->lock);
 
-		error_keep(&async->error,
+		error_save(&async->error,
 			   save_write(&async->save, async->path, save_path_kind(&async->save)));
 		save_release(&async->save);
 		drop_snapshot(async);
@@ -385,7 +385,7 @@ int gmm_save_async(struct gmm_stream *stream, const char *path, const struct gmm
 	if (!ret)
 		ret = save_init(&save, stream->gmm, opts);
 	if (!ret)
-		ret = path && out ? list_check(tensors, true) : fail_null();
+		ret = path && out ? tensor_list_check(tensors, true) : fail_null();
 	if (!ret)
 		ret = async_create(&save, &async);
 	if (ret)
@@ -431,7 +431,7 @@ int gmm_saving_wait(struct gmm_saving *async)
 	list_del(&async->link);
 	pthread_mutex_unlock(&async->queue->lock);
 
-	ret = save_report(&async->save, async->path, error_recall(&async->error));
+	ret = save_report(&async->save, async->path, error_restore(&async->error));
 	async_free(async);
 	return ret;
 }

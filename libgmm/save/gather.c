@@ -31,7 +31,7 @@ int gather_hold(struct job *job, const struct gmm_tensor *tensor, struct tensor_
 	int ret = tensor_extent(tensor, &extent);
 
 	if (!ret)
-		ret = shape_bytes(tensor->dtype, tensor->ndim, tensor->shape, bytes);
+		ret = tensor_shape_bytes(tensor->dtype, tensor->ndim, tensor->shape, bytes);
 	if (!ret)
 		ret = job_hold(job, tensor->id, tensor->offset, extent, &spot);
 	if (!ret)
@@ -110,5 +110,5 @@ void gather_read(const struct tensor_input *input, uint64_t from, uint64_t size,
 	command.cast.nr = gather_casts(input, from, size, dst, casts);
 	for (size_t i = 0; i < command.cast.nr; i++)
 		command.count += casts[i].count;
-	host_cast(best_unit(), &command, 0, host_cast_cost(&command));
+	host_cast(host_best_isa(), &command, 0, host_cast_cost(&command));
 }

@@ -193,7 +193,7 @@ static int measure_entries(struct save_plan *plan)
 		const struct gmm_writer_entry *e = &item->entry;
 		int ret = e->ndim && !e->shape ?
 				  fail(-EINVAL, "its shape is NULL") :
-				  shape_bytes(e->dtype, e->ndim, e->shape, &item->bytes);
+				  tensor_shape_bytes(e->dtype, e->ndim, e->shape, &item->bytes);
 
 		if (ret)
 			return fail_in(ret, "tensor \"%s\"", e->name);

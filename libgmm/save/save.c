@@ -44,7 +44,7 @@ int save_gather(struct save *save, const struct gmm_list *list)
 			(struct gmm_writer_entry){ list->names[i], t->dtype, t->ndim, t->shape };
 		ret = gather_hold(save->job, t, &item->input, &item->bytes);
 		if (ret)
-			list_blame(list, i);
+			tensor_list_prefix_error(list, i);
 	}
 	if (!ret)
 		ret = gather_check_streams(save->job);
@@ -153,7 +153,7 @@ int gmm_save(struct gmm *gmm, const char *path, const struct gmm_list *tensors,
 	int ret = save_init(&save, gmm, opts);
 
 	if (!ret)
-		ret = path ? list_check(tensors, true) : fail_null();
+		ret = path ? tensor_list_check(tensors, true) : fail_null();
 	if (ret)
 		return ret;
 	ret = save_wait_for_async(gmm, path) ?: save_gather(&save, tensors);
@@ -197,7 +197,7 @@ int gmm_save_memory(struct gmm *gmm, const struct gmm_list *tensors,
 	int ret = save_init(&save, gmm, opts);
 
 	if (!ret)
-		ret = size ? list_check(tensors, true) : fail_null();
+		ret = size ? tensor_list_check(tensors, true) : fail_null();
 	if (ret)
 		return ret;
 	if (save.opts.shard_size)

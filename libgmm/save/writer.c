@@ -23,7 +23,7 @@ struct gmm_writer {
 	struct dependant dependant;
 	struct save save;
 	char *path;
-	struct kept_error error;
+	struct saved_error error;
 	int spool; /* or -1 */
 	struct writer_shard *shards;
 	uint64_t *received; /* bytes received so far, for each entry */
@@ -251,7 +251,7 @@ static int writer_check(struct gmm_writer *w)
 {
 	int ret = w ? context_check(w->save.gmm) : fail(-EINVAL, "the writer is NULL");
 
-	return ret ? ret : error_recall(&w->error);
+	return ret ? ret : error_restore(&w->error);
 }
 
 /* Keeps every failure, so that a caller who misses one cannot commit. */
@@ -261,7 +261,7 @@ static int finish_call(struct gmm_writer *w, size_t index, int err)
 		return 0;
 	if (index < w->save.plan.count)
 		error_prefix("tensor \"%s\"", w->save.plan.entries[index].entry.name);
-	error_keep(&w->error, save_report(&w->save, w->path, err));
+	error_save(&w->error, save_report(&w->save, w->path, err));
 	return err;
 }
 

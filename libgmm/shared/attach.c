@@ -9,12 +9,12 @@
 #include "core/opts.h"
 #include "load/request.h"
 #include "shared/shared.h"
-#include "tensor/list.h"
+#include "tensor/owned_list.h"
 
 #define ENTRY_LOCK_TIMEOUT_MS 100
 
 struct attachment {
-	struct lent lent;
+	struct owned_list lent;
 	enum gmm_shared_outcome outcome;
 
 	struct shared_file entry;
@@ -185,7 +185,7 @@ static int bypass(const struct shared_request *r, const char *path, struct attac
 }
 
 /* Returns false, and the memory must stay mapped, if the work on it cannot be waited for. */
-static bool attachment_free_storage(struct lent *lent)
+static bool attachment_free_storage(struct owned_list *lent)
 {
 	struct attachment *a = container_of(lent, struct attachment, lent);
 
@@ -196,7 +196,7 @@ static bool attachment_free_storage(struct lent *lent)
 }
 
 /* Even gmm_close() must end the adoption before the entry is unmapped. */
-static void attachment_destroy(struct lent *lent)
+static void attachment_destroy(struct owned_list *lent)
 {
 	struct attachment *a = container_of(lent, struct attachment, lent);
 
@@ -209,7 +209,7 @@ static void attachment_destroy(struct lent *lent)
 	free(a);
 }
 
-static const struct lent_ops attachment_ops = { attachment_free_storage, attachment_destroy };
+static const struct owned_list_ops attachment_ops = { attachment_free_storage, attachment_destroy };
 
 /* A hit opens no checkpoint, so the options are checked against an empty one. */
 static int read_request(struct shared_request *r, const struct gmm_load_opts *load,
@@ -255,7 +255,7 @@ int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opt
 		    a->outcome == GMM_SHARED_HIT ? GMM_COUNTER_SHARED_HITS :
 						   GMM_COUNTER_SHARED_MISSES,
 		    1);
-	*out = lent_hand_over(&a->lent);
+	*out = owned_list_publish(&a->lent);
 	return 0;
 }
 

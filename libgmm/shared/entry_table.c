@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "core/limits.h"
-#include "core/memory.h"
+#include "core/table_alloc.h"
 #include "io/io.h"
 #include "load/request.h"
 #include "shared/shared.h"
@@ -87,7 +87,7 @@ static uint64_t table_sum(const struct shared_table *table)
 
 static int table_alloc(struct shared_file *file, size_t size)
 {
-	file->table = calloc_table(size, &file->allocation);
+	file->table = table_alloc_zeroed(size, &file->allocation);
 	return file->table ? 0 : no_memory();
 }
 

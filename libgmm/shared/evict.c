@@ -158,7 +158,7 @@ static int evict_chosen(const struct entry_list *list)
 
 uint64_t shared_budget(const struct shared_dir *dir)
 {
-	return dir->budget ? dir->budget : limit_memory() / 2;
+	return dir->budget ? dir->budget : limits_memory() / 2;
 }
 
 static int fit_budget(struct entry_list *list, uint64_t bytes)

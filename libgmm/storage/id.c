@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "core/memory.h"
+#include "core/table_alloc.h"
 #include "storage/id.h"
 #include "stream/use.h"
 
@@ -52,7 +52,8 @@ int id_init(void)
 
 static struct storage *add_chunk(size_t index)
 {
-	struct storage *chunk = calloc_table(ID_CHUNK_SLOTS * sizeof(*chunk), &allocations[index]);
+	struct storage *chunk =
+		table_alloc_zeroed(ID_CHUNK_SLOTS * sizeof(*chunk), &allocations[index]);
 
 	/* Or id 0 would match the 0 that stands for "dead". */
 	if (chunk && !index)

@@ -92,7 +92,7 @@ struct storage {
 	enum gmm_place place;
 	union {
 		_Atomic uint64_t version; /* if it is owned */
-		/* A child's @handle in another context's tracker. @handle is then TRACK_ASK. */
+		/* A child's @handle in another context's tracker. @handle is then TRACK_SLOW_PATH. */
 		_Atomic uint64_t parent_handle;
 	};
 
@@ -164,7 +164,8 @@ static inline struct storage *storage_owner(struct storage *s)
 /* Where a held storage keeps the handle that changes when its registration is renewed. */
 static inline _Atomic uint64_t *storage_handle(struct storage *s)
 {
-	return s->parent && load_relaxed(&s->handle) == TRACK_ASK ? &s->parent_handle : &s->handle;
+	return s->parent && load_relaxed(&s->handle) == TRACK_SLOW_PATH ? &s->parent_handle :
+									  &s->handle;
 }
 
 /* Whether another context may have an id for the memory of a held storage. */

@@ -33,7 +33,7 @@ static struct box *box_for(struct shelf *shelf, enum gmm_place place, size_t siz
 
 struct storage *stash_take(struct gmm *gmm, enum gmm_place place, size_t size, struct block **block)
 {
-	unsigned int lane = own_lane();
+	unsigned int lane = counter_lane();
 	struct shelf *shelf = &gmm->stash->shelves[lane % SHELVES];
 	struct box *box = box_for(shelf, place, size);
 	struct storage *s = NULL;
@@ -48,7 +48,7 @@ struct storage *stash_take(struct gmm *gmm, enum gmm_place place, size_t size, s
 	}
 	spin_unlock(&shelf->lock);
 	if (*block)
-		count_in_lane(gmm->counters, lane, used_counter(place), size);
+		counter_add_in_lane(gmm->counters, lane, used_counter(place), size);
 	return s;
 }
 
@@ -71,7 +71,7 @@ static struct block *keep(struct stash *stash, unsigned int number, enum gmm_pla
 
 void stash_put(struct gmm *gmm, struct storage *s)
 {
-	unsigned int lane = own_lane(), number = lane % SHELVES;
+	unsigned int lane = counter_lane(), number = lane % SHELVES;
 	struct shelf *shelf = &gmm->stash->shelves[number];
 	struct pool *pool = gmm->pools[s->place];
 	struct block *block = s->block;
@@ -82,7 +82,7 @@ void stash_put(struct gmm *gmm, struct storage *s)
 		store_relaxed(&block->owner, 0);
 		block->fence = block->inherited = (struct fence){};
 		block_poison(block);
-		count_in_lane(gmm->counters, lane, used_counter(s->place), -block->size);
+		counter_add_in_lane(gmm->counters, lane, used_counter(s->place), -block->size);
 	}
 
 	spin_lock(&shelf->lock);

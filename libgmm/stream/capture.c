@@ -21,7 +21,7 @@ int capture_ruin(struct capture *capture, int err)
 {
 	if (err && capture) {
 		pthread_mutex_lock(&capture->lock);
-		error_keep(&capture->error, err);
+		error_save(&capture->error, err);
 		pthread_mutex_unlock(&capture->lock);
 	}
 	return err;
@@ -132,7 +132,7 @@ int capture_end(struct gmm_stream *stream, struct capture **out)
 
 	*out = capture;
 	pthread_mutex_lock(&capture->lock);
-	ret = error_recall(&capture->error);
+	ret = error_restore(&capture->error);
 	pthread_mutex_unlock(&capture->lock);
 	return ret ? fail_in(ret, "an operation was refused during capture") : 0;
 }
@@ -217,7 +217,7 @@ static int follow(struct gmm_stream *stream, struct capture *capture, uint64_t p
 	if (!ret)
 		ret = merge(&stream->frontier, &event->frontier);
 	/* The graph would lack what the stream does next. */
-	error_keep(&capture->error, ret);
+	error_save(&capture->error, ret);
 	return ret;
 }
 

@@ -32,7 +32,7 @@ struct capture {
 
 	pthread_mutex_t lock; /* guards the rest */
 	bool ended;
-	struct kept_error error;
+	struct saved_error error;
 	VEC(struct gmm_stream *) members; /* some may have left */
 	VEC(struct op *) ops;
 	VEC(struct capture_event) events; /* by rising point */

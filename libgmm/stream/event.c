@@ -26,7 +26,7 @@ static int mark(struct gmm_stream *stream, uint64_t *point)
 	ret = stream_ready(stream);
 	if (ret)
 		return ret;
-	*point = stream_ops(stream)->mark(stream->queue);
+	*point = stream_ops(stream)->record(stream->queue);
 	stream->last = *point;
 	return 0;
 }
@@ -68,8 +68,9 @@ int gmm_stream_wait(struct gmm_stream *stream, const struct gmm_event *event)
 	else if (!stream->capture)
 		ret = stream_ready(stream);
 	if (!ret && leader && can_follow(stream->gmm->device, leader->gmm->device)) {
-		ret = stream_ops(stream)->follow(stream->queue, leader->queue, event->point);
-		stream->last = stream_ops(stream)->mark(stream->queue);
+		ret = stream_ops(stream)->add_dependency(stream->queue, leader->queue,
+							 event->point);
+		stream->last = stream_ops(stream)->record(stream->queue);
 		leader = NULL;
 	}
 	pthread_mutex_unlock(&stream->lock);

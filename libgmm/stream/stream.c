@@ -21,7 +21,7 @@ int stream_error(struct gmm_stream *stream)
 {
 	int ret = device_fault(stream->gmm->device);
 
-	return ret ? ret : error_recall(&stream->error);
+	return ret ? ret : error_restore(&stream->error);
 }
 
 int stream_refuse(struct gmm_stream *stream, const char *why)
@@ -149,7 +149,7 @@ int streams_error(struct gmm *gmm)
 	for_each_stream(stream, gmm) {
 		pthread_mutex_lock(&stream->lock);
 		if (!ret)
-			ret = error_recall(&stream->error);
+			ret = error_restore(&stream->error);
 		pthread_mutex_unlock(&stream->lock);
 	}
 	return ret;
@@ -296,7 +296,7 @@ void streams_stop(struct gmm *gmm)
 		capture_abandon(stream);
 		pthread_mutex_lock(&stream->lock);
 		/* A mark, since a queue may be following another without a ticket to show for it. */
-		stream->last = stream_ops(stream)->mark(stream->queue);
+		stream->last = stream_ops(stream)->record(stream->queue);
 		stream_wait_all(stream);
 		stream_land_through(stream, stream->last);
 		vacate(stream);

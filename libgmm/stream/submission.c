@@ -11,7 +11,7 @@ static void land(struct gmm_stream *stream, struct flight *flight)
 	int ret = flight->job ? job_verify(flight->job) : 0;
 
 	if (ret < 0)
-		error_keep(&stream->error, fail_in(ret, "memory changed under a queued operation"));
+		error_save(&stream->error, fail_in(ret, "memory changed under a queued operation"));
 	job_put(flight->job);
 	if (flight->held)
 		storage_put(flight->held);
@@ -33,7 +33,7 @@ static bool has_finished(struct gmm_stream *stream, uint64_t ticket)
 	int ret = stream_ops(stream)->poll(stream->queue, ticket);
 
 	if (ret < 0)
-		error_keep(&stream->error, ret);
+		error_save(&stream->error, ret);
 	return ret;
 }
 
@@ -69,7 +69,7 @@ int stream_wait_through(struct gmm_stream *stream, uint64_t ticket)
 	pthread_mutex_lock(&stream->lock);
 	if (ret == -EBUSY)
 		return ret;
-	error_keep(&stream->error, ret);
+	error_save(&stream->error, ret);
 	stream_land_through(stream, ticket);
 	return 0;
 }
@@ -130,7 +130,7 @@ int stream_wait_all(struct gmm_stream *stream)
 uint64_t stream_tail(struct gmm_stream *stream)
 {
 	if (stream->shared)
-		stream->last = stream_ops(stream)->mark(stream->queue);
+		stream->last = stream_ops(stream)->record(stream->queue);
 	return stream->last;
 }
 
@@ -175,7 +175,7 @@ int await_last_tenant(const struct storage *s, struct queue *queue)
 	if (ret)
 		return ret;
 	if (queue && can_follow(queue->device, leader->device))
-		ret = queue->device->queues->follow(queue, leader, block->inherited.ticket);
+		ret = queue->device->queues->add_dependency(queue, leader, block->inherited.ticket);
 	else
 		ret = leader->device->queues->wait(leader, block->inherited.ticket);
 	if (ret)

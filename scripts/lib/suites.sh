@@ -135,8 +135,8 @@ neon() {
 	local folder=build/neon${1:+-$1}
 
 	need_arm64 || return 4
-	build "$folder" CC=aarch64-linux-gnu-gcc LDFLAGS=-static NVCC= "$folder/tests/cast/units" &&
-		qemu-aarch64 "$folder/tests/cast/units" "$@"
+	build "$folder" CC=aarch64-linux-gnu-gcc LDFLAGS=-static NVCC= "$folder/tests/cast/isa" &&
+		qemu-aarch64 "$folder/tests/cast/isa" "$@"
 }
 
 need_arm64() {
@@ -155,6 +155,7 @@ pytest_suite() {
 			-e 's/^SKIPPED (.*) - Skipped: /ok 1 \1 # SKIP /' -e '/^(not )?ok /!s/^/# /'
 }
 
+# The testpaths of pyproject.toml: every pytest file but those of the Python package.
 commands() {
 	local env
 	local -x GMM_TEST_TRANSFORMERS=''
@@ -166,7 +167,7 @@ commands() {
 		need chromium=chromium || :
 		[ "$(uname -m)" = aarch64 ] || need_arm64 || :
 	fi
-	pytest_suite python build/asan "$env/bin/python" -B -m pytest tests/commands
+	pytest_suite python build/asan "$env/bin/python" -B -m pytest
 }
 
 # Without a sanitizer, since Python is not built with one.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* For tests/commands: casts all of a safetensors file as one list, on the device. */
+/* For test_cast.py: casts all of a safetensors file as one list, on the device. */
 #include <err.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-# The recorder's client, and a driver that takes any image. tests/commands/test_recorder.py runs them.
+# The recorder's client, and a driver that takes any image. test_recorder.py runs them.
 
 ifneq ($(NVCC),)
 lenient := $(O)/tests/image_recorder/libcuda.so.1

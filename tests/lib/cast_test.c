@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The backends' casts, against an exact reference. tests/commands compares them with ml_dtypes. */
+/* The backends' casts, against an exact reference. tests/cast compares them with ml_dtypes. */
 #include "../cast/exact.h"
 #include "../cast/fp_mode.h"
 #include "fixture.h"

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Loading and saving. tests/commands compares both with the reference implementation. */
+/* Loading and saving. tests/checkpoints compares both with the reference implementation. */
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>

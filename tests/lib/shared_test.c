@@ -310,7 +310,7 @@ TEST_F(shared, bad_arguments_are_errors_and_no_bypass)
 	FAILS(EINVAL, "unknown flags",
 	      load_with(RIG, "a", 1, NULL, GMM_OPTS(gmm_shared_opts, .flags = 2)));
 	setenv("GMM_SHARED_BUDGET", "lots", 1);
-	FAILS(EINVAL, "GMM_SHARED_BUDGET: \"lots\" is no size", load(RIG, "a", 1));
+	FAILS(EINVAL, "GMM_SHARED_BUDGET: \"lots\" is not a size", load(RIG, "a", 1));
 }
 
 TEST(sizes)
@@ -329,7 +329,7 @@ TEST(sizes)
 	uint64_t bytes;
 
 	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
-		FAILS(EINVAL, "is no size", gmm_parse_size(bad[i], &bytes));
+		FAILS(EINVAL, "is not a size", gmm_parse_size(bad[i], &bytes));
 	for (size_t i = 0; i < ARRAY_SIZE(good); i++) {
 		OK(gmm_parse_size(good[i].text, &bytes));
 		EXPECT_EQ(good[i].bytes, bytes);

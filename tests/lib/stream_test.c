@@ -190,7 +190,7 @@ TEST_F(stream, wrong_operands_are_refused)
 	t.dtype = GMM_F32;
 	FAILS(EINVAL, "it is F32, and the kernel takes U32", launch_axpy(RIG, t, 1, b));
 	t.dtype = 0;
-	FAILS(EINVAL, "no dtype", gmm_copy(STREAM, &t, &b));
+	FAILS(EINVAL, "not a dtype", gmm_copy(STREAM, &t, &b));
 	FAILS(EINVAL, "takes 2 tensors", gmm_launch(STREAM, RIG->axpy, 1, NULL, LIST(NULL, a)));
 
 	t = adopted(RIG, map(NULL, 4096), 64, GMM_ADOPT_READONLY);

@@ -45,6 +45,7 @@ def mock(folder, head=GPU, seconds=100, **cases):
         path.write_text(text)
         path.chmod(0o755)
     (folder / "build/commit").write_text("abc\n")
+    shutil.copytree(TOP / "scripts/lib", program.parent / "lib")
     return program
 
 

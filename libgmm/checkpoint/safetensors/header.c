@@ -49,7 +49,7 @@ static int check_size(const struct entry *entry)
 {
 	uint64_t bytes;
 
-	if (shape_bytes(entry->dtype, entry->ndim, entry->shape, &bytes))
+	if (tensor_shape_bytes(entry->dtype, entry->ndim, entry->shape, &bytes))
 		return -EBADMSG;
 	if (bytes != entry->size)
 		return fail(-EBADMSG,

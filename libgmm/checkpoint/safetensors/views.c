@@ -10,7 +10,7 @@ static bool is_tie(const struct view *view)
 	return !view->tensor.offset &&
 	       !gmm_tensor_init(&whole, 0, view->base->dtype, view->base->ndim,
 				view->base->shape) &&
-	       same_layout(&whole, &view->tensor);
+	       tensor_same_layout(&whole, &view->tensor);
 }
 
 static int parse_view(struct shard *shard, struct view *view, const char *json, int64_t *offset)
@@ -54,10 +54,10 @@ static int place_view(struct view *view, int64_t offset)
 	uint64_t extent, room = view->base->size;
 
 	if (tensor_extent(tensor, &extent) ||
-	    shape_bytes(tensor->dtype, tensor->ndim, tensor->shape, &view->entry.size))
+	    tensor_shape_bytes(tensor->dtype, tensor->ndim, tensor->shape, &view->entry.size))
 		return -EBADMSG;
-	if (shape_bytes(tensor->dtype, 1, &offset, &tensor->offset) || tensor->offset > room ||
-	    extent > room - tensor->offset)
+	if (tensor_shape_bytes(tensor->dtype, 1, &offset, &tensor->offset) ||
+	    tensor->offset > room || extent > room - tensor->offset)
 		return fail(-EBADMSG, "it reaches outside \"%.200s\"", view->base->name);
 	view->tied = is_tie(view);
 	return 0;

@@ -6,7 +6,7 @@
 
 /* Mappings belong to no context, so they outlive a reset and must be released after one too. */
 #define release_anyway(dev, name, ...) \
-	((void)cuda_insist(cuda_visit(dev, false, name, __VA_ARGS__)))
+	((void)cuda_retry_once(cuda_call_in(dev, false, name, __VA_ARGS__)))
 
 static CUmemAllocationProp own_memory(const struct cuda_device *dev)
 {
@@ -20,8 +20,8 @@ int cuda_survey_memory(struct cuda_device *dev)
 	size_t capacity = 0;
 	int can_map = 0, ret;
 
-	if (cuda_insist(cuda_call(dev, DeviceGetAttribute, &dev->base.numa_node,
-				  ATTRIBUTE_NUMA_NODE, dev->device)))
+	if (cuda_retry_once(cuda_call(dev, DeviceGetAttribute, &dev->base.numa_node,
+				      ATTRIBUTE_NUMA_NODE, dev->device)))
 		dev->base.numa_node = -1;
 
 	ret = cuda_do(dev, DeviceTotalMem, &capacity, dev->device);

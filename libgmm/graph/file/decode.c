@@ -193,9 +193,9 @@ static int add_node(struct decoder *d, json_t *json)
 	request.tensors = d->operands.at;
 	request.nr_tensors = d->operands.count;
 	if (!ret)
-		ret = decode_hex(hex, args, op_args_size(&request));
+		ret = decode_hex(hex, args, tensor_op_args_size(&request));
 	if (!ret)
-		ret = op_make(&request, &op);
+		ret = tensor_op_create(&request, &op);
 	if (ret)
 		return ret;
 

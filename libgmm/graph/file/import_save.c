@@ -98,7 +98,7 @@ static int check_memory(const struct save_queue *s, const struct gmm_graph *grap
 static int admit(struct save_queue *s, struct gmm_graph *graph)
 {
 	const struct import *import = graph->import;
-	int ret = error_recall(&import->obstacle);
+	int ret = error_restore(&import->obstacle);
 
 	if (ret)
 		return ret;

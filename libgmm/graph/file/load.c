@@ -66,7 +66,7 @@ int loader_claim(struct loader *l, enum gmm_place place, uint64_t bytes)
 	if (l->claimed[in] <= SMALL_CLAIM)
 		return 0;
 	if (!l->room[in])
-		l->room[in] = in == GMM_HOST ? limit_memory() : device->capacity;
+		l->room[in] = in == GMM_HOST ? limits_memory() : device->capacity;
 	if (l->claimed[in] <= l->room[in])
 		return 0;
 	return fail(-ENOMEM,

@@ -87,7 +87,7 @@ static int add_restores(const struct recorder *r, struct job *job)
 						   r->backups.at[i].copy };
 		struct op *op = NULL;
 
-		ret = op_make(&(struct op_request){ OP_COPY, pair, 2 }, &op);
+		ret = tensor_op_create(&(struct op_request){ OP_COPY, pair, 2 }, &op);
 		if (!ret)
 			ret = job_add(job, op, NULL);
 		op_free(op);
@@ -130,7 +130,7 @@ static int add_slots(struct recorder *r, const struct gmm_graph *graph, size_t i
 static int record_launch(struct recorder *r, const struct gmm_graphs *graphs, size_t g)
 {
 	struct flight *flight = calloc(1, sizeof(*flight));
-	struct kept_error error = {};
+	struct saved_error error = {};
 	struct job *restores = NULL;
 	int ret = flight ? job_create(r->stream->gmm, r->stream->queue, &restores) : no_memory();
 
@@ -143,10 +143,10 @@ static int record_launch(struct recorder *r, const struct gmm_graphs *graphs, si
 	}
 
 	ret = launch(graphs->graphs[g], r->stream) ?: add_slots(r, graphs->graphs[g], g, true);
-	error_keep(&error, ret ? fail_in(ret, "graph \"%s\"", graphs->names[g]) : 0);
-	error_keep(&error, put_back(r->stream, restores, flight));
+	error_save(&error, ret ? fail_in(ret, "graph \"%s\"", graphs->names[g]) : 0);
+	error_save(&error, put_back(r->stream, restores, flight));
 	job_put(restores);
-	return error_recall(&error);
+	return error_restore(&error);
 }
 
 static int record(struct recorder *r, const struct gmm_graphs *graphs)

@@ -163,7 +163,7 @@ int gmm_graph_import(struct gmm *gmm, void *cugraph, const struct gmm_list *bind
 	struct import *import;
 
 	if (!ret)
-		ret = read_opts(gmm, &opts, theirs) ?: list_check(bindings, true);
+		ret = read_opts(gmm, &opts, theirs) ?: tensor_list_check(bindings, true);
 	if (!ret)
 		ret = read_graph(gmm, cugraph, &opts, &import);
 	if (!ret)

@@ -44,7 +44,7 @@ struct import {
 	VEC(struct typed_site) sites; /* by node */
 	VEC(struct stray) strays;
 	id_vec adoptions; /* that it has made, of other code's allocations */
-	struct kept_error obstacle; /* the first reason why it cannot be saved */
+	struct saved_error obstacle; /* the first reason why it cannot be saved */
 };
 
 /* What is known of one named binding's slot. */

@@ -50,7 +50,7 @@ static void obstruct(struct import *import, const struct sighting *s, const char
 	if (import->obstacle.err)
 		return;
 	describe(import, s, what);
-	error_keep(&import->obstacle, -EXDEV);
+	error_save(&import->obstacle, -EXDEV);
 }
 
 static bool in_arena(struct survey *survey, uint64_t addr)
@@ -352,7 +352,7 @@ static int scan_kernel(struct scanner *sc, size_t index)
 	const struct foreign *foreign = &sc->survey->import->foreign;
 	const struct foreign_node *node = &foreign->nodes.at[index];
 	const struct foreign_attribute *window =
-		attribute_find(&node->attributes, ATTRIBUTE_WINDOW);
+		foreign_find_attribute(&node->attributes, ATTRIBUTE_WINDOW);
 	const char *name = foreign->functions.at[node->function].name;
 	struct sighting s = { .node = index };
 	int ret = 0;
@@ -399,12 +399,12 @@ static int scan_node(struct scanner *sc, size_t index)
 	const struct foreign_node *node = &import->foreign.nodes.at[index];
 	int ret = 0;
 
-	if (node->flaw && node->kind != FOREIGN_OTHER)
+	if (node->unsupported && node->kind != FOREIGN_OTHER)
 		error_set("%s is %s, which cannot be restored", node_name(&import->foreign, index),
-			  node->flaw);
-	else if (node->flaw)
+			  node->unsupported);
+	else if (node->unsupported)
 		error_set("%s cannot be restored", node_name(&import->foreign, index));
-	error_keep(&import->obstacle, node->flaw ? -EOPNOTSUPP : 0);
+	error_save(&import->obstacle, node->unsupported ? -EOPNOTSUPP : 0);
 	/* Nobody knows what it uses. */
 	import->all_opaque |= node->kind == FOREIGN_OTHER;
 
@@ -441,11 +441,11 @@ static void judge(struct scanner *sc, struct slot *slot)
 	if (slot->start == slot->end || arena_has(import->arena, slot->start))
 		return;
 	if (slot->place == GMM_DEVICE)
-		error_keep(&import->obstacle,
+		error_save(&import->obstacle,
 			   fail(-EXDEV, "binding \"%s\" lies outside the arena; allocate it there",
 				name_of_slot(survey, slot)));
 	else if (slot->opaque && !import->estate)
-		error_keep(&import->obstacle,
+		error_save(&import->obstacle,
 			   fail(-EXDEV,
 				"binding \"%s\" is host memory and opaque, so it cannot be moved",
 				name_of_slot(survey, slot)));

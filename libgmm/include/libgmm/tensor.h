@@ -12,7 +12,7 @@ extern "C" {
 #define GMM_MAX_DIMS 8
 
 /**
- * enum gmm_dtype - the element types of safetensors; 0 is no dtype
+ * enum gmm_dtype - the element types of safetensors; 0 is not a dtype
  * @GMM_BOOL: One byte, 0 or 1
  * @GMM_F4: A float of 4 bits: E2M1
  * @GMM_F6_E2M3: A float of 6 bits, with 2 of exponent and 3 of mantissa

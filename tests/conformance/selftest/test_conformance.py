@@ -125,7 +125,7 @@ def test_the_double_gives_the_answers_that_saving_relies_on(transcript):
 
 def test_a_driver_that_cannot_start_gives_no_answers():
     said = conformance(status=1, CUDA_DOUBLE_INIT="100")
-    assert said == "# driver: the test double; not asked, setup failed: cuInit gave NO_DEVICE\n"
+    assert said == "# driver: the test double; not asked, setup failed: cuInit returned NO_DEVICE\n"
 
 
 @pytest.fixture(scope="module")
@@ -147,7 +147,7 @@ def faulty(tmp_path_factory):
         ("fail cuMemHostRegister", 0, "register=UNKNOWN"),
         ("lack cuMemHostRegister", 0, "not asked: the driver lacks cuMemHostRegister of CUDA 6.5"),
         ("abort cuMemcpyDtoHAsync", 1, "register=ok; {}SIGABRT in cuMemcpyDtoHAsync"),
-        ("fail cuMemAlloc", 1, "register=ok; {}cuMemAlloc gave UNKNOWN"),
+        ("fail cuMemAlloc", 1, "register=ok; {}cuMemAlloc returned UNKNOWN"),
     ],
 )
 def test_a_fault_ends_only_its_question(faulty, fault, status, answer):

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-# libgmm/examples/cublas with an engine that the double can run, for tests/commands/test_cublas.py.
+# libgmm/examples/cublas with an engine that the double can run, for tests/examples/test_cublas.py.
 
 ifneq ($(NVCC),)
 cublas_test := $(O)/tests/double/cublas/cublas
