@@ -10,7 +10,7 @@ import pytest
 from conftest import TOP
 
 import libgmm
-from libgmm import _c as c
+from libgmm import _abi as c
 
 PATTERNS = "include/libgmm/*.h", "python/bridge.h", "shims/torch_allocator/torch.h"
 HEADERS = [header for pattern in PATTERNS for header in TOP.glob(f"libgmm/{pattern}")]

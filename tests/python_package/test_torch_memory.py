@@ -10,7 +10,7 @@ from libgmm.torch import ids, memory
 from libgmm.torch._allocator import Allocator
 
 from libgmm import Error, default_context
-from libgmm import _c as c
+from libgmm import _abi as c
 
 MIB = 1 << 20
 set_limit = c.call("gmm_pool_set_limit", c.pointer, c.u32, c.u64)

@@ -4,7 +4,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from . import _c as c
+from . import _abi as c
 from ._context import Context, default_context
 from ._storage import AdoptFlags, gmm_adopt, gmm_adopt_opts, gmm_alloc, gmm_free
 from ._tensor import MAX_DIMS, Tensor, describe, gmm_list, make_list

@@ -9,7 +9,7 @@ from ctypes import string_at
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from . import _c as c
+from . import _abi as c
 from ._dtypes import DType
 from ._errors import Error, NotFoundError, error
 

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 
-from . import _c as c
+from . import _abi as c
 from ._errors import error
 from ._reclaim import gpu_handles, reclaiming
 

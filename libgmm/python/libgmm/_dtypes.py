@@ -3,7 +3,7 @@
 
 import enum
 
-from . import _c as c
+from . import _abi as c
 
 gmm_dtype_bits = c.function("gmm_dtype_bits", c.u32, c.u32)
 

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from . import _c as c
+from . import _abi as c
 
 T = TypeVar("T")
 

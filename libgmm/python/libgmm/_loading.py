@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from . import _c as c
+from . import _abi as c
 from ._borrow import context_of, lent
 from ._checkpoint import Checkpoint, Entry, Path
 from ._context import Context, default_context

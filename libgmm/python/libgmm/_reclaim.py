@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from . import _c as c
+from . import _abi as c
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from ._checkpoint import Checkpoint, Entry, Path
 from ._loading import Part
 
 _FRAMEWORKS = {
-    **dict.fromkeys(["pt", "torch", "pytorch"], ".torch._files"),
+    **dict.fromkeys(["pt", "torch", "pytorch"], ".torch._load_file"),
     **dict.fromkeys(["np", "numpy"], ".numpy"),
 }
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from typing import TypedDict, TypeVar
 
-from . import _c as c
-from . import _unobserved
+from . import _abi as c
+from . import _failed_saves
 from ._borrow import context_of, lent
 from ._checkpoint import Path
 from ._context import Context
@@ -122,13 +122,13 @@ class Saving(Future[None]):
         self.set_running_or_notify_cancel()
         self._pid = os.getpid()
         self._key = object()
-        weakref.finalize(self, _unobserved.log, self._key)
+        weakref.finalize(self, _failed_saves.log, self._key)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         if self._pid != os.getpid():
             raise error(errno.ECHILD, "the save belongs to the parent of this forked process")
         failure = super().exception(timeout)
-        _unobserved.discard(self._key)
+        _failed_saves.discard(self._key)
         return failure
 
     def result(self, timeout: float | None = None) -> None:
@@ -141,7 +141,7 @@ class Saving(Future[None]):
         except Exception as failure:
             # Ctrl-C cancels the save whose call it interrupts, and must not fail the next one.
             if getattr(failure, "errno", None) != errno.ECANCELED:
-                _unobserved.add(self._key, failure)
+                _failed_saves.add(self._key, failure)
             self.set_exception(failure.with_traceback(None))
         else:
             self.set_result(None)
@@ -183,14 +183,14 @@ def _save_in_turn(
     context = context_of(tensors)
     # The library keeps saves in order only within a context.
     wait([s for s, (its, place) in _pending.copy().items() if its is not context or place == after])
-    _unobserved.raise_oldest()
+    _failed_saves.raise_oldest()
     try:
         return _lend(tensors, opts, use)
     except Error as failure:
         # The library has seen that failure before the thread that follows its save.
-        if _unobserved.EARLIER in str(failure):
+        if _failed_saves.EARLIER in str(failure):
             wait(_pending.copy())
-            _unobserved.discard_reported(failure)
+            _failed_saves.discard_reported(failure)
         raise
 
 
@@ -229,7 +229,7 @@ def _in_background(saving: Saving, finish: Callable[[], None]) -> None:
 
     def follow() -> None:
         saving._follow(finish)
-        _unobserved.watch_exit()
+        _failed_saves.watch_exit()
 
     if threading.main_thread().is_alive():
         try:
@@ -239,7 +239,7 @@ def _in_background(saving: Saving, finish: Callable[[], None]) -> None:
             pass
     saving._follow(finish)
     # At exit its finalizer may never run.
-    _unobserved.log(saving._key)
+    _failed_saves.log(saving._key)
 
 
 def save_file_async(

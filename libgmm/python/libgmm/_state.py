@@ -140,7 +140,7 @@ class _Encoder:
             return None
         name = self.name(where)
         self.torch_tensors[name] = value
-        order = _module(".torch._files").dim_order(value)
+        order = _module(".torch._load_file").dim_order(value)
         return [f"torch.{kind.__name__}", name, value.requires_grad, order]
 
 
@@ -151,8 +151,8 @@ def _flatten(state: object) -> dict[str, Tensor]:
     devices = {name: str(tensor.device) for name, tensor in encoder.torch_tensors.items()}
     structure = {"version": VERSION, "devices": devices, "state": root}
     if devices:
-        tensors |= _module(".torch._files").lend(encoder.torch_tensors)
-        if aliases := list(_module(".torch._aliases").describe(encoder.torch_tensors)):
+        tensors |= _module(".torch._load_file").lend(encoder.torch_tensors)
+        if aliases := list(_module(".torch._state_layout").describe(encoder.torch_tensors)):
             structure["aliases"] = aliases
     # Once escaped, two surrogates would be read back as one character.
     text = json.dumps(structure, ensure_ascii=False).encode(errors="surrogatepass")
@@ -253,7 +253,7 @@ class _Decoder:
             return tensor
         tie = tensor.data_ptr(), tensor.dtype, tensor.shape, *order
         if tie not in self.reordered:
-            self.reordered[tie] = _module(".torch._files").in_order(tensor, order)
+            self.reordered[tie] = _module(".torch._load_file").in_order(tensor, order)
         return self.reordered[tie].detach()
 
 
@@ -286,7 +286,7 @@ def load(path: Path, device: Any = None, *, verify: bool = True) -> Any:
         torch_tensors = {}
         for place, parts in places.items():
             try:
-                torch_tensors.update(_module(".torch._files").read(file, parts, options, place))
+                torch_tensors.update(_module(".torch._load_file").read(file, parts, options, place))
             except Error as cause:
                 if cause.errno != errno.ENODEV:
                     raise
@@ -295,7 +295,7 @@ def load(path: Path, device: Any = None, *, verify: bool = True) -> Any:
         tensors = _loading.load(file, rest, options).tensors
         with _judging(file):
             for group in structure.get("aliases", []):
-                torch_tensors |= _module(".torch._aliases").restore(group, torch_tensors)
+                torch_tensors |= _module(".torch._state_layout").restore(group, torch_tensors)
             return _Decoder(tensors, torch_tensors).decode(structure["state"])
 
 

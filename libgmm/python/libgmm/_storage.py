@@ -4,7 +4,7 @@
 import ctypes
 import enum
 
-from . import _c as c
+from . import _abi as c
 from ._context import Context
 from ._reclaim import reclaiming
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from operator import mul
 from typing import Any
 
-from . import _c as c
+from . import _abi as c
 from ._dtypes import BITS, DLPACK_CODES, DType
 from ._storage import Storage
 

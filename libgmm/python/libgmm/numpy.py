@@ -16,7 +16,7 @@ from ._dtypes import DType
 from ._loading import Options, Part
 from ._safe_open import check_backend, safe_open
 from ._saving import SaveOptions
-from ._shared import Shared, load_shared
+from ._shared_cache import Shared, load_shared
 from ._storage import Storage
 from ._tensor import Tensor, extent
 

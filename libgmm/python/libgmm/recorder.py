@@ -8,7 +8,7 @@ import errno
 import sys
 from pathlib import Path
 
-from . import _c as c
+from . import _abi as c
 from ._errors import Error, error
 
 __all__ = ["path"]

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .. import _c as c
+from .. import _abi as c
 from .._context import Context
 from .._errors import error
 from .._storage import gmm_alloc_opts

@@ -50,7 +50,7 @@ from .._loading import Options, Part
 from .._tensor import MAX_DIMS
 from . import _convert as convert
 from . import _streams
-from ._files import copy_into, read, save_file, write_into
+from ._load_file import copy_into, read, save_file, write_into
 from ._models import memory_of
 
 T = TypeVar("T")

@@ -20,7 +20,7 @@ from .._saving import SaveFlags, SaveOptions
 from .._tensor import Tensor
 from . import _convert as convert
 from . import _streams
-from ._files import Device, copy_into, lend, read, write_into
+from ._load_file import Device, copy_into, lend, read, write_into
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

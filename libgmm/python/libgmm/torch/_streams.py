@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from .. import _c as c
+from .. import _abi as c
 from .._context import Context, Handle
 
 gmm_stream_create = c.call("gmm_stream_create", c.pointer, c.pointer, c.to(c.pointer))

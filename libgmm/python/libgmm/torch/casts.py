@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd import forward_ad
 
-from .. import _c as c
+from .. import _abi as c
 from .._context import Context, Handle
 from .._errors import OutOfMemoryError, StaleError
 from .._reclaim import reclaiming

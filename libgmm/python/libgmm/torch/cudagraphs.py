@@ -10,18 +10,18 @@ from collections.abc import Callable, Iterable, Mapping
 
 import torch
 
-from .. import _c as c
+from .. import _abi as c
 from .._checkpoint import Checkpoint, Path
 from .._context import Context, Handle
 from .._errors import AddressError, DeviceError, Error, SelfTestError, error
 from .._reclaim import reclaim, reclaiming
 from .._storage import Storage, gmm_alloc_opts
 from .._tensor import Tensor, gmm_list, make_list
-from . import _captures
+from . import _cudagraph_hooks
 from ._allocator import Allocator
 from ._convert import bytes_of, context_for, to_torch
-from ._files import Device, load_file
-from ._graph import (
+from ._cudagraph_operators import Extents, Operand, gmm_operators
+from ._graph_base import (
     BaseGraph,
     GraphFlags,
     How,
@@ -32,7 +32,7 @@ from ._graph import (
     roles_for,
     view_of,
 )
-from ._operators import Extents, Operand, gmm_operators
+from ._load_file import Device, load_file
 
 __all__ = [
     "AddressError",
@@ -47,7 +47,7 @@ __all__ = [
 
 Tensors = Mapping[str, torch.Tensor]
 
-_captures.follow()
+_cudagraph_hooks.follow()
 
 
 @c.enum("GMM_")
@@ -126,7 +126,7 @@ class _Owner:
             gmm_device_sync(handle)
             release(pointer)
 
-        _captures.outside_captures(wait_and_release)
+        _cudagraph_hooks.outside_captures(wait_and_release)
 
 
 class Arena:
@@ -150,11 +150,11 @@ class Arena:
         )
         self._pools: dict[Allocator, torch.cuda.MemPool] = {}
         # PyTorch aborts if a pool dies during a capture.
-        weakref.finalize(self, _captures.outside_captures, self._pools.clear).atexit = False
+        weakref.finalize(self, _cudagraph_hooks.outside_captures, self._pools.clear).atexit = False
 
     def _pool(self, allocator: Allocator) -> torch.cuda.MemPool:
         # PyTorch 2.11 does not empty its cache for an allocation from a pool that is in use.
-        _captures.outside_captures(torch.cuda.empty_cache)
+        _cudagraph_hooks.outside_captures(torch.cuda.empty_cache)
         if allocator not in self._pools:
             self._pools[allocator] = allocator.mem_pool()
         return self._pools[allocator]
@@ -359,7 +359,7 @@ def import_graph(
     sites = [gmm_site(c.encode(kernel), offset) for kernel, offset in ignored]
     opts = gmm_import_opts(roles=roles_for([*bound], roles), flags=opaque * Flags.IMPORT_OPAQUE)
     opts.ignored, opts.nr_ignored = (gmm_site * len(sites))(*sites), len(sites)
-    cugraph, operators = graph.raw_cuda_graph(), _captures.operators_of(graph)
+    cugraph, operators = graph.raw_cuda_graph(), _cudagraph_hooks.operators_of(graph)
     if operators:
         opts.operators = ctypes.pointer(operators.to_c(operators.pool_extents(graph.pool())))
     bindings, handle = make_list([each.value for each in bound.values()], [*bound]), c.pointer()

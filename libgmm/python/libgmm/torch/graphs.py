@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping
 
 import torch
 
-from .. import _c as c
+from .. import _abi as c
 from .._checkpoint import Path
 from .._context import Context
 from .._reclaim import reclaim, reclaiming
 from .._tensor import gmm_list, make_list
 from . import _streams
-from ._capture import Capture, Kernel, Scratch
 from ._convert import context_for
-from ._files import Device
-from ._graph import BaseGraph, Binding, GraphFlags, Watch, gmm_graph_load_opts, roles_for
+from ._graph_base import BaseGraph, Binding, GraphFlags, Watch, gmm_graph_load_opts, roles_for
+from ._graph_ops import Capture, Kernel, Scratch
+from ._load_file import Device
 
 __all__ = ["Binding", "Capture", "Graph", "Kernel", "Scratch"]
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 
-from .. import _c as c
+from .. import _abi as c
 from .._context import Context, Handle
 from .._errors import StaleError
 from .._storage import (
@@ -29,7 +29,7 @@ from .._storage import (
 )
 from .._tensor import describe, gmm_tensor
 from ._convert import context_for, device_name, from_torch, is_plain
-from ._version import require_recent
+from ._version_check import require_recent
 
 __all__ = ["alive", "forget", "id_of", "touch"]
 

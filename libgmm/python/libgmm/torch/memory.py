@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import torch
 
-from .. import _c as c
+from .. import _abi as c
 from .._context import Context
 from .._errors import OutOfMemoryError, error
 from .._storage import Place, Storage
@@ -20,8 +20,8 @@ from .._tensor import dense_strides
 from . import _streams
 from ._allocator import Allocator, close_slots
 from ._convert import bytes_of, context_for
-from ._files import Device
-from ._version import require_recent
+from ._load_file import Device
+from ._version_check import require_recent
 
 __all__ = ["PoolInfo", "empty_cache", "empty_pinned", "last_error", "mem_pool", "pin", "pool_info"]
 

@@ -8,7 +8,7 @@ import mmap
 import warnings
 from typing import Literal, TypeAlias
 
-from . import _c as c
+from . import _abi as c
 from ._checkpoint import Checkpoint, Path
 from ._context import default_context
 from ._errors import Error

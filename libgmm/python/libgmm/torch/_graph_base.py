@@ -14,15 +14,15 @@ from typing import Literal
 
 import torch
 
-from .. import _c as c
+from .. import _abi as c
 from .._context import Context, Handle
 from .._dtypes import DType
 from .._errors import NotFoundError, error
 from .._reclaim import reclaiming
 from .._tensor import dense_strides, gmm_list, gmm_tensor, make_list
 from . import _streams, ids
-from ._capture import Access
 from ._convert import packed_shape, torch_dtype
+from ._graph_ops import Access
 
 
 @c.enum("GMM_GRAPH_LOAD_")

@@ -22,7 +22,7 @@ from .._loading import Options, Part
 from .._reclaim import reclaiming
 from .._safe_open import check_backend
 from .._saving import SaveOptions
-from .._shared import Shared, load_shared
+from .._shared_cache import Shared, load_shared
 from .._tensor import MAX_DIMS, Tensor
 from . import _convert as convert
 from . import _streams

@@ -17,7 +17,7 @@ PRELUDE = f"""
     sys.path.insert(0, {str(TOP / "tests/python_package")!r})
     from capturing import *
     from libgmm import Error, StaleError
-    from libgmm.torch import _captures, save_file
+    from libgmm.torch import _cudagraph_hooks, save_file
     torch.set_grad_enabled(False)
 """
 
@@ -49,7 +49,7 @@ def test_the_leftovers_of_an_unrelated_cat_neither_stop_a_save_nor_go_stale(chil
             return cudagraphs.import_graph(captured, inputs={"x": x}, outputs={"y": y}, arena=arena)
 
         graph = imported()
-        del _captures._operators[captured]
+        del _cudagraph_hooks._operators[captured]
         with pytest.raises(Error, match="CatArray.*outside the arena"):
             cudagraphs.save({"unobserved": imported()}, "g")
         del others, result
@@ -128,7 +128,7 @@ def test_an_unmodified_llama_is_imported_launched_saved_and_loaded(child, mode):
             named = {{"inputs": {{"x": x}}, "outputs": {{"y": y}}, "weights": weights}}
             graphs[str(batch)] = cudagraphs.import_graph(captured, **named, arena=arena)
         if DirtyStack.dirty:
-            del _captures._operators[captured]
+            del _cudagraph_hooks._operators[captured]
             with pytest.raises(Error, match="outside the arena"):
                 cudagraphs.save({{"unobserved": cudagraphs.import_graph(captured, **named)}}, "g")
         del kept, outside

@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode
 from .._errors import Error
 from ._allocator import gmm_torch_count_captures
 from ._convert import context_for
-from ._operators import Operators
+from ._cudagraph_operators import Operators
 
 # For each graph that keeps its CUgraph, the operators of its latest capture.
 _operators: "weakref.WeakKeyDictionary[torch.cuda.CUDAGraph, Operators | None]"

@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 
-from . import _c as c
+from . import _abi as c
 from ._errors import Error, error
 
 # The library starts its message with the same words.

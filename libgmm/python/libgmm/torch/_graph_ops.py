@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from .. import _c as c
+from .. import _abi as c
 from .._context import Context
 from .._reclaim import reclaiming
 from .._storage import Place
