@@ -84,7 +84,7 @@ static void drop_claim(PyObject *capsule)
 	free(claim);
 }
 
-PyObject *gmm_py_claim(PyObject *context, struct gmm *gmm, gmm_id id, int loaded)
+PyObject *gmm_py_own_id(PyObject *context, struct gmm *gmm, gmm_id id, int loaded)
 {
 	struct claim *claim = malloc(sizeof(*claim));
 	PyObject *capsule;
@@ -239,7 +239,7 @@ static PyObject *export_one(PyObject *owner, struct gmm *gmm, char *base, struct
 	if (!gmm)
 		return gmm_py_export(owner, &tensor, 0);
 
-	claim = gmm_py_claim(owner, gmm, t->id, true);
+	claim = gmm_py_own_id(owner, gmm, t->id, true);
 	capsule = claim ? gmm_py_export(claim, &tensor, 0) : NULL;
 	Py_DecRef(claim);
 	return capsule;

@@ -37,7 +37,7 @@ void gmm_py_fail_at_exit(int failed);
  * An object that frees @id when it dies, and keeps @context alive until then. With @loaded,
  * the pages of host storage then go back to the system.
  */
-PyObject *gmm_py_claim(PyObject *context, struct gmm *gmm, gmm_id id, int loaded);
+PyObject *gmm_py_own_id(PyObject *context, struct gmm *gmm, gmm_id id, int loaded);
 
 /* A DLPack capsule that keeps @owner alive: of version 1.1 if @versioned, else unversioned. */
 PyObject *gmm_py_export(PyObject *owner, const struct dl_tensor *tensor, int versioned);

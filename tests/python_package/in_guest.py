@@ -14,7 +14,7 @@ import traceback
 
 import libgmm.numpy as gn
 import numpy as np
-from libgmm._storage import gmm_check
+from libgmm._abi import gmm_check
 from sparse import resident, zeroes
 
 import libgmm

@@ -4,6 +4,7 @@
 import ctypes
 import importlib
 import pkgutil
+import re
 import subprocess
 
 import pytest
@@ -79,12 +80,34 @@ def test_every_struct_constant_and_function_matches_the_headers():
     for enum, prefix in c.ENUMS.items():
         claims += [f"{prefix}{name} == {item.value}" for name, item in enum.__members__.items()]
     claims += [function_claim(f.__name__, f.restype, f.argtypes) for f in c.FUNCTIONS]
-    claims.append(f"GMM_MAX_DIMS == {libgmm._tensor.MAX_DIMS}")
+    claims.append(f"GMM_MAX_DIMS == {c.MAX_DIMS}")
     assert complaints(claims) == ""
 
 
+def test_everything_is_declared_once_and_in_abi_py():
+    importlib.import_module("libgmm.torch._allocator")
+    names = [function.__name__ for function in c.FUNCTIONS]
+    assert len(names) == len(set(names))
+    declaration = re.compile(r"_fields_ =|argtypes|\bc\.(call|function)\(")
+    files = TOP.glob("libgmm/python/libgmm/**/*.py")
+    assert [file.name for file in files if declaration.search(file.read_text())] == ["_abi.py"]
+
+
+def test_loads_and_saves_do_not_open_the_allocator_shim(python):
+    python("""
+        import libgmm.numpy, libgmm.torch
+
+        def has_shim():
+            return "libgmm_torch" in open("/proc/self/maps").read()
+
+        assert not has_shim()
+        import libgmm.torch.memory
+        assert has_shim()
+    """)
+
+
 def test_no_dtype_is_missing():
-    assert libgmm._dtypes.gmm_dtype_bits(max(libgmm._dtypes.DType) + 1) == 0
+    assert c.gmm_dtype_bits(max(libgmm._dtypes.DType) + 1) == 0
 
 
 class Swapped(ctypes.Structure):

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 import torch
 from conftest import BUILD
+from libgmm._abi import gmm_check
 from libgmm._dtypes import DType
-from libgmm._storage import Storage, gmm_check
+from libgmm._storage import Storage
 from libgmm._tensor import Tensor
 from libgmm.torch import load_file, save_file, save_file_async
 from sparse import zeroes

@@ -6,7 +6,8 @@ import threading
 
 import pytest
 import torch
-from libgmm._storage import Storage, gmm_check, gmm_storage_info, gmm_storage_query
+from libgmm._abi import gmm_check, gmm_storage_info, gmm_storage_query
+from libgmm._storage import Storage
 from libgmm.torch import ids
 from libgmm.torch._convert import bytes_of, context_for
 

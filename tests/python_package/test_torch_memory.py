@@ -5,7 +5,7 @@ import gc
 
 import pytest
 import torch
-from libgmm._storage import Place, gmm_alloc_opts
+from libgmm._abi import Place, gmm_alloc_opts
 from libgmm.torch import ids, memory
 from libgmm.torch._allocator import Allocator
 

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: MIT
 """An open checkpoint: its entries and metadata."""
 
-import enum
 import errno
 import itertools
 import os
@@ -14,39 +13,6 @@ from ._dtypes import DType
 from ._errors import Error, NotFoundError, error
 
 Path: TypeAlias = str | os.PathLike[str]
-
-
-@c.enum("GMM_ENTRY_")
-class EntryFlags(enum.IntFlag):
-    CHECKSUMS = 1
-
-
-class gmm_entry(c.Sized):
-    _fields_ = [
-        ("size", c.size),
-        ("name", c.text),
-        ("shape", c.to(c.i64)),
-        ("bytes", c.u64),
-        ("dtype", c.u32),
-        ("ndim", c.u32),
-        ("file", c.text),
-        ("view_of", c.text),
-        ("flags", c.u32),
-        ("reserved", c.u32),
-        ("offset", c.u64),
-        ("strides", c.to(c.i64)),
-    ]
-
-
-_open = c.call("gmm_checkpoint_open", c.text, c.to(c.pointer))
-_open_memory = c.call("gmm_checkpoint_open_memory", c.pointer, c.size, c.to(c.pointer))
-_close = c.function("gmm_checkpoint_close", None, c.pointer)
-_entry = c.call("gmm_checkpoint_entry", c.pointer, c.size, c.to(gmm_entry))
-_find = c.call("gmm_checkpoint_find", c.pointer, c.text, c.to(c.size))
-_read = c.call("gmm_checkpoint_read", c.pointer, c.size, c.u64, c.pointer, c.size, c.u32)
-_metadata = c.call(
-    "gmm_checkpoint_metadata", c.pointer, c.size, c.to(c.text), c.to(c.pointer), c.to(c.size)
-)
 
 
 class Entry(NamedTuple):
@@ -67,13 +33,13 @@ class _Handle:
 
     def __init__(self, source: Path | bytes) -> None:
         self._as_parameter_ = c.pointer()
-        self._source, self._close = source, _close
+        self._source, self._close = source, c.gmm_checkpoint_close
         if isinstance(source, bytes):
-            _open_memory(source, len(source), self._as_parameter_)
+            c.gmm_checkpoint_open_memory(source, len(source), self._as_parameter_)
             return
         while True:
             try:
-                _open(c.path(source), self._as_parameter_)
+                c.gmm_checkpoint_open(c.path(source), self._as_parameter_)
                 return
             except Error as failure:
                 # In the wait for a lease. The signal's handler has run by now, and did not raise.
@@ -123,23 +89,26 @@ class Checkpoint:
         raise TypeError("an open checkpoint is not copied; pass its path")
 
     def _at(self, index: int) -> Entry:
-        handle, found = self.handle, gmm_entry()
-        _entry(handle, index, found)
+        handle, found = self.handle, c.gmm_entry()
+        c.gmm_checkpoint_entry(handle, index, found)
         return Entry(
             found.name.decode(),
             DType(found.dtype),
             tuple(found.shape[: found.ndim]),
             found.bytes,
-            bool(found.flags & int(EntryFlags.CHECKSUMS)),
+            bool(found.flags & int(c.Flag.ENTRY_CHECKSUMS)),
             (found.name if found.view_of is None else found.view_of).decode(),
             found.offset,
             tuple(found.strides[: found.ndim]) if found.strides else None,
         )
 
-    def entry(self, name: str) -> Entry:
+    def index_of(self, name: str) -> int:
         index = c.size()
-        _find(self.handle, c.encode(name), index)
-        return self._at(index.value)
+        c.gmm_checkpoint_find(self.handle, c.encode(name), index)
+        return index.value
+
+    def entry(self, name: str) -> Entry:
+        return self._at(self.index_of(name))
 
     @cached_property
     def entries(self) -> dict[str, Entry]:
@@ -156,7 +125,7 @@ class Checkpoint:
     def check_header(self) -> None:
         """Refuses a header from release 1.0 that may be damaged, as a verified load does."""
         try:
-            _read(self.handle, 0, 0, None, 0, 0)
+            c.gmm_checkpoint_read(self.handle, 0, 0, None, 0, 0)
         except Error as failure:
             # It may have no tensors, and a newer format can still be listed.
             if failure.errno not in (errno.ENOENT, errno.EOPNOTSUPP):
@@ -168,7 +137,7 @@ class Checkpoint:
         key, value, length = c.text(), c.pointer(), c.size()
         for index in itertools.count():
             try:
-                _metadata(handle, index, key, value, length)
+                c.gmm_checkpoint_metadata(handle, index, key, value, length)
             except NotFoundError:
                 break
             name = (key.value or b"").decode()

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: MIT
 """Contexts, and the default one of each device."""
 
-import enum
 import errno
 import os
 import sys
@@ -9,51 +8,23 @@ import threading
 
 from . import _abi as c
 from ._errors import error
-from ._reclaim import gpu_handles, reclaiming
-
-
-@c.enum("GMM_OPEN_")
-class OpenFlags(enum.IntFlag):
-    REQUIRE_MODULE = 1
-    NO_MODULE = 2
-
-
-class gmm_opts(c.Sized):
-    _fields_ = [
-        ("size", c.size),
-        ("device", c.text),
-        ("flags", c.u32),
-        ("threads", c.u32),
-        ("cache_bytes", c.u64),
-    ]
-
-
-class gmm_info(c.Sized):
-    _fields_ = [
-        ("size", c.size),
-        ("device", c.text),
-        ("model", c.text),
-        ("threads", c.u32),
-        ("module_abi", c.u32),
-    ]
-
-
-gmm_open = reclaiming(c.call("gmm_open", c.to(gmm_opts), c.to(c.pointer)))
-gmm_close = c.function("gmm_close", None, c.pointer)
-gmm_query = c.call("gmm_query", c.pointer, c.to(gmm_info))
+from ._reclaim import gpu_handles
 
 
 class Handle:
     """A `struct gmm *`, to be passed to C as it is. It closes when its last holder has gone."""
 
-    def __init__(self, opts: gmm_opts) -> None:
+    def __init__(self, opts: c.gmm_opts) -> None:
         self._as_parameter_ = c.pointer()
-        gmm_open(opts, self._as_parameter_)
+        c.gmm_open(opts, self._as_parameter_)
+
+    def reclaim_device_pool(self) -> None:
+        c.gmm_pool_reclaim(self, c.Place.DEVICE)
 
     def __del__(self) -> None:
         # At exit the memory goes back anyway, and the driver may be half gone.
         if not sys.is_finalizing():
-            gmm_close(self._as_parameter_)
+            c.gmm_close(self._as_parameter_)
 
 
 class Context:
@@ -68,13 +39,13 @@ class Context:
     ) -> None:
         if module not in (None, True, False):
             raise TypeError(f"module is {module!r}, and must be True, False or None")
-        flags = {None: 0, True: OpenFlags.REQUIRE_MODULE, False: OpenFlags.NO_MODULE}[module]
+        flags = {None: 0, True: c.OpenFlags.REQUIRE_MODULE, False: c.OpenFlags.NO_MODULE}[module]
         name = c.encode("host" if device == "cpu" else device)
         # A framework makes CUDA copies of its own, which a kept registration could make stale.
-        opts = gmm_opts(device=name, flags=flags, threads=threads, cache_bytes=1)
+        opts = c.gmm_opts(device=name, flags=flags, threads=threads, cache_bytes=1)
         self._handle: Handle | None = Handle(opts)
-        info = gmm_info()
-        gmm_query(self._handle, info)
+        info = c.gmm_info()
+        c.gmm_query(self._handle, info)
         self.device: str = info.device.decode()
         self.model: str = info.model.decode(errors="replace")
         self.threads: int = info.threads
@@ -105,6 +76,11 @@ class Context:
 
     def __repr__(self) -> str:
         return f"<libgmm.Context {self.device}{', closed' if self.closed else ''}>"
+
+
+def place_of(context: Context) -> c.Place:
+    """Returns the place of the context's own device."""
+    return c.Place.HOST if context.device == "host" else c.Place.DEVICE
 
 
 _defaults: dict[str, Context] = {}

@@ -5,8 +5,6 @@ import enum
 
 from . import _abi as c
 
-gmm_dtype_bits = c.function("gmm_dtype_bits", c.u32, c.u32)
-
 
 @c.enum("GMM_")
 class DType(enum.IntEnum):
@@ -38,7 +36,7 @@ class DType(enum.IntEnum):
         return BITS[self]
 
 
-BITS: dict[int, int] = {dtype: gmm_dtype_bits(dtype) for dtype in DType}
+BITS: dict[int, int] = {dtype: c.gmm_dtype_bits(dtype) for dtype in DType}
 
 # DLPack's DLDataTypeCode of each.
 DLPACK_CODES: dict[int, int] = {

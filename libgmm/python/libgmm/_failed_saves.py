@@ -15,7 +15,6 @@ from ._errors import Error, error
 # The library starts its message with the same words.
 EARLIER = "an earlier asynchronous save failed: "
 
-_fail_at_exit = c.function("gmm_py_fail_at_exit", None, c.integer, dll=c.bridge)
 
 # The keys stand for saves, without keeping their futures alive.
 _failures: dict[object, Exception] = {}
@@ -27,14 +26,14 @@ _exit_watched = False
 def add(key: object, failure: Exception) -> None:
     with _lock:
         _failures[key] = failure
-        _fail_at_exit(True)
+        c.gmm_py_fail_at_exit(True)
 
 
 def discard(key: object) -> None:
     with _lock:
         _failures.pop(key, None)
         _logged.discard(key)
-        _fail_at_exit(bool(_failures))
+        c.gmm_py_fail_at_exit(bool(_failures))
 
 
 def discard_reported(reported: Error) -> None:
@@ -89,7 +88,7 @@ def _forget() -> None:
     global _lock, _exit_watched
     _lock, _exit_watched = threading.RLock(), False
     _failures.clear()
-    _fail_at_exit(False)
+    c.gmm_py_fail_at_exit(False)
 
 
 os.register_at_fork(after_in_child=_forget)

@@ -14,7 +14,7 @@ from . import _abi as c
 
 T = TypeVar("T")
 
-_CANCELLED = ctypes.cast(c.bridge.gmm_py_cancelled, c.pointer)
+_CANCELLED = ctypes.cast(c.gmm_py_cancelled, c.pointer)
 
 # Less than this is over too soon to be worth a thread.
 BRIEF_BYTES = 4 << 20

@@ -2,7 +2,6 @@
 """Loads, for any framework."""
 
 import ctypes
-import enum
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,57 +11,11 @@ from typing import Any, NamedTuple, Protocol
 from . import _abi as c
 from ._borrow import context_of, lent
 from ._checkpoint import Checkpoint, Entry, Path
-from ._context import Context, default_context
+from ._context import Context, default_context, place_of
 from ._dtypes import DType
 from ._interrupt import BRIEF_BYTES, interruptible
-from ._reclaim import reclaiming
-from ._storage import Place, Storage, gmm_py_claim
-from ._tensor import MAX_DIMS, Tensor, dense_strides, gmm_list, gmm_list_release, gmm_tensor
-
-
-@c.enum("GMM_LOAD_")
-class LoadFlags(enum.IntFlag):
-    NO_VERIFY = 1
-    BUFFERED = 4
-    CONVERT = 8
-    SATURATE = 16
-
-
-class gmm_part(c.Struct):
-    _fields_ = [
-        ("name", c.text),
-        ("sliced", c.u32),
-        ("dim", c.u32),
-        ("start", c.i64),
-        ("stop", c.i64),
-    ]
-
-
-class gmm_load_opts(c.Sized):
-    _fields_ = [
-        ("size", c.size),
-        ("place", c.u32),
-        ("flags", c.u32),
-        ("dtype", c.u32),
-        ("reserved", c.u32),
-        ("parts", c.to(gmm_part)),
-        ("nr_parts", c.size),
-        ("progress", c.pointer),
-        ("progress_arg", c.pointer),
-        ("arena", c.pointer),
-    ]
-
-
-_opts, _list, _object = c.to(gmm_load_opts), c.to(gmm_list), ctypes.py_object
-_load = reclaiming(c.call("gmm_checkpoint_load", c.pointer, c.pointer, _opts, c.to(_list)))
-_load_into = c.call("gmm_checkpoint_load_into", c.pointer, c.pointer, _list, _opts)
-_verify = c.call("gmm_checkpoint_verify", c.pointer, c.pointer, _opts)
-_find = c.call("gmm_checkpoint_find", c.pointer, c.text, c.to(c.size))
-_exemption = c.call("gmm_checkpoint_exemption", c.pointer, c.size, c.to(c.u32))
-names_of = c.function("gmm_py_names", _object, _list, dll=c.bridge)
-export = c.function(
-    "gmm_py_export_list", _object, _object, c.pointer, c.pointer, _list, c.pointer, dll=c.bridge
-)
+from ._storage import Storage
+from ._tensor import Tensor, dense_strides
 
 # The dtypes that a cast goes to, in the order of their largest values.
 CASTABLE = (DType.F8_E4M3, DType.F8_E5M2, DType.F16, DType.BF16, DType.F32, DType.F64)
@@ -76,9 +29,9 @@ class Part(NamedTuple):
     start: int = 0
     stop: int = 0
 
-    def to_c(self) -> gmm_part:
+    def to_c(self) -> c.gmm_part:
         sliced = self.dim is not None
-        return gmm_part(c.encode(self.name), sliced, self.dim or 0, self.start, self.stop)
+        return c.gmm_part(c.encode(self.name), sliced, self.dim or 0, self.start, self.stop)
 
     def shape_in(self, whole: tuple[int, ...]) -> tuple[int, ...]:
         if self.dim is None:
@@ -97,22 +50,21 @@ class Options:
         if self.dtype and self.dtype not in CASTABLE:
             raise ValueError(f"gmm does not cast to {self.dtype.name}")
 
-    def to_c(self, parts: Sequence[Part] | None = None) -> gmm_load_opts:
-        flags = self.saturate * LoadFlags.SATURATE + self.buffered * LoadFlags.BUFFERED
-        flags += (not self.verify) * LoadFlags.NO_VERIFY
-        opts = gmm_load_opts(flags=flags, dtype=self.dtype or 0)
+    def to_c(self, parts: Sequence[Part] | None = None) -> c.gmm_load_opts:
+        flags = self.saturate * c.LoadFlags.SATURATE + self.buffered * c.LoadFlags.BUFFERED
+        flags += (not self.verify) * c.LoadFlags.NO_VERIFY
+        opts = c.gmm_load_opts(flags=flags, dtype=self.dtype or 0)
         if parts is not None:
             opts.nr_parts = len(parts)
-            opts.parts = (gmm_part * len(parts))(*(part.to_c() for part in parts))
+            opts.parts = c.array(c.gmm_part, map(Part.to_c, parts))
         return opts
 
     def loaded_as(self, checkpoint: Checkpoint, entry: Entry) -> DType:
         """The dtype that load() gives it. Quantised tensors and training state keep theirs."""
         if not self.dtype or self.dtype == entry.dtype:
             return entry.dtype
-        index, exemption = c.size(), c.u32()
-        _find(checkpoint.handle, c.encode(entry.name), index)
-        _exemption(checkpoint.handle, index, exemption)
+        exemption = c.u32()
+        c.gmm_checkpoint_exemption(checkpoint.handle, checkpoint.index_of(entry.name), exemption)
         return entry.dtype if exemption.value else self.dtype
 
 
@@ -125,7 +77,7 @@ def _is_brief(checkpoint: Checkpoint, parts: Sequence[Part] | None) -> bool:
 
 def with_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Undoes the library's merging of dimensions beyond MAX_DIMS."""
-    if len(shape) <= MAX_DIMS:
+    if len(shape) <= c.MAX_DIMS:
         return tensor
     return replace(tensor, shape=shape, strides=dense_strides(shape))
 
@@ -163,34 +115,36 @@ def load(
     """
     context = context or default_context()
     handle, file, opts = context.handle, checkpoint.handle, options.to_c(parts)
-    opts.place = Place.HOST if context.device == "host" else Place.DEVICE
+    opts.place = place_of(context)
 
-    def take(tensors: gmm_list) -> Loaded:
-        loaded = Loaded(names_of(tensors), export(handle, handle, None, tensors, codes), {})
+    def take(tensors: c.gmm_list) -> Loaded:
+        loaded = Loaded(
+            c.gmm_py_names(tensors), c.gmm_py_export_list(handle, handle, None, tensors, codes), {}
+        )
         storages: dict[int, Storage] = {}
         for index, name in loaded.left_over():
             value = tensors.tensors[index]
             if value.id not in storages:
-                claim = gmm_py_claim(handle, handle, value.id, True)
+                claim = c.gmm_py_own_id(handle, handle, value.id, True)
                 storages[value.id] = Storage(context, value.id, claim)
             tensor = Tensor.of(storages[value.id], value)
-            if value.ndim == MAX_DIMS:
+            if value.ndim == c.MAX_DIMS:
                 part = parts[index] if parts else Part(name)
                 tensor = with_shape(tensor, part.shape_in(checkpoint.entry(name).shape))
             loaded.tensors[name] = tensor
         return loaded
 
     def work() -> Loaded:
-        out = _list()
+        out = c.to(c.gmm_list)()
         try:
-            _load(handle, file, opts, out)
+            c.gmm_checkpoint_load(handle, file, opts, out)
             tensors = out.contents
             loaded = take(tensors)
             # The storage is Python's now, and a list frees only the ids that are still in it.
-            ctypes.memset(tensors.tensors, 0, tensors.count * ctypes.sizeof(gmm_tensor))
+            ctypes.memset(tensors.tensors, 0, tensors.count * ctypes.sizeof(c.gmm_tensor))
             return loaded
         finally:
-            gmm_list_release(out)
+            c.gmm_list_release(out)
 
     return interruptible(opts, work, _is_brief(checkpoint, parts))
 
@@ -202,11 +156,11 @@ def load_into(
     named = {str(index): tensor for index, tensor in enumerate(tensors)}
     context, file = context_of(named), checkpoint.handle
     opts = replace(options, dtype=None).to_c(parts)
-    opts.flags |= LoadFlags.CONVERT
+    opts.flags |= c.LoadFlags.CONVERT
 
     def work() -> None:
         with lent(context, named, writable=True) as values:
-            _load_into(context.handle, file, values, opts)
+            c.gmm_checkpoint_load_into(context.handle, file, values, opts)
 
     interruptible(opts, work, _is_brief(checkpoint, parts))
 
@@ -233,8 +187,11 @@ def verify(
             groups[None].append(Part(name))
     for dtype, parts in groups.items():
         opts = replace(options, dtype=dtype).to_c(parts)
-        opts.flags |= LoadFlags.CONVERT
-        interruptible(opts, partial(_verify, default_context().handle, checkpoint.handle, opts))
+        opts.flags |= c.LoadFlags.CONVERT
+        interruptible(
+            opts,
+            partial(c.gmm_checkpoint_verify, default_context().handle, checkpoint.handle, opts),
+        )
 
 
 def check_casts(checkpoint: Checkpoint, targets: Mapping[str, Tensor]) -> None:

@@ -5,20 +5,14 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
-
-from . import _abi as c
+from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_DEVICE = 1  # enum gmm_place
-
-# Its errors are not raised: a context may be a forked parent's.
-_pool_reclaim = c.function("gmm_pool_reclaim", c.integer, c.pointer, c.u32)
 
 # The handles of the open contexts that have a GPU.
-gpu_handles: "weakref.WeakSet[object]" = weakref.WeakSet()
+gpu_handles: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def reclaim() -> None:
@@ -27,7 +21,7 @@ def reclaim() -> None:
     if torch and torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
         torch.cuda.empty_cache()
     for handle in list(gpu_handles):
-        _pool_reclaim(handle, _DEVICE)
+        handle.reclaim_device_pool()
 
 
 def out_of_memory() -> tuple[type[Exception], ...]:
@@ -36,7 +30,7 @@ def out_of_memory() -> tuple[type[Exception], ...]:
     return (MemoryError, torch.cuda.OutOfMemoryError) if torch else (MemoryError,)
 
 
-def reclaiming(call: Callable[P, T]) -> Callable[P, T]:
+def retry_on_oom(call: Callable[P, T]) -> Callable[P, T]:
     """Makes a call once more after reclaim() if it runs out. A failure must have no effect."""
 
     @functools.wraps(call)

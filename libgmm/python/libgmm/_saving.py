@@ -2,7 +2,6 @@
 """Saves, for any framework."""
 
 import ctypes
-import enum
 import errno
 import os
 import threading
@@ -19,52 +18,14 @@ from ._checkpoint import Path
 from ._context import Context
 from ._errors import Error, error
 from ._interrupt import interruptible
-from ._tensor import Tensor, gmm_list
+from ._tensor import Tensor
 
 T = TypeVar("T")
 
 
-@c.enum("GMM_SAVE_")
-class SaveFlags(enum.IntFlag):
-    NO_CHECKSUMS = 1
-    NO_SYNC = 2
-    KEEP_VIEWS = 4
-    TIES_ONCE = 8
-
-
-@c.enum("GMM_SAVED_")
-class Caveats(enum.IntFlag):
-    NOT_ATOMIC = 1
-    BLOCKING = 2
-
-
-class gmm_save_opts(c.Sized):
-    _fields_ = [
-        ("size", c.size),
-        ("metadata", c.to(c.text)),
-        ("flags", c.u32),
-        ("reserved", c.u32),
-        ("shard_size", c.u64),
-        ("snapshot_bytes", c.u64),
-        ("progress", c.pointer),
-        ("progress_arg", c.pointer),
-        ("caveats", c.to(c.u32)),
-        ("index_extras", c.text),
-    ]
-
-
-_opts, _list = c.to(gmm_save_opts), c.to(gmm_list)
-_save = c.call("gmm_save", c.pointer, c.text, _list, _opts)
-_save_memory = c.call("gmm_save_memory", c.pointer, _list, _opts, c.pointer, c.to(c.size))
-_save_async = c.call("gmm_save_async", c.pointer, c.text, _list, _opts, c.to(c.pointer))
-_saving_wait = c.call("gmm_saving_wait", c.pointer)
-_stream_create = c.call("gmm_stream_create", c.pointer, c.pointer, c.to(c.pointer))
-_stream_destroy = c.call("gmm_stream_destroy", c.pointer)
-_parse_size = c.call("gmm_parse_size", c.text, c.to(c.u64))
-
 _WARNINGS = {
-    Caveats.NOT_ATOMIC: "the mount refuses rename, so the save was not atomic",
-    Caveats.BLOCKING: "there was no room for a snapshot, so the save was not in the background",
+    c.SaveCaveats.NOT_ATOMIC: "the mount refuses rename, so the save was not atomic",
+    c.SaveCaveats.BLOCKING: "there was no room for a snapshot, so the save was synchronous",
 }
 
 
@@ -81,7 +42,7 @@ class SaveOptions(TypedDict, total=False):
 def _size(size: int | str | None) -> int:
     result = c.u64()
     if size is not None:
-        _parse_size(c.encode(str(size)), result)
+        c.gmm_parse_size(c.encode(str(size)), result)
     return result.value
 
 
@@ -92,19 +53,19 @@ def _options(
     durable: bool = True,
     keep_views: bool = False,
     snapshot_bytes: int | str | None = None,
-) -> gmm_save_opts:
+) -> c.gmm_save_opts:
     strings = [c.encode(string) for pair in (metadata or {}).items() for string in pair]
-    flags = (not checksums) * SaveFlags.NO_CHECKSUMS | (not durable) * SaveFlags.NO_SYNC
-    return gmm_save_opts(
-        metadata=(c.text * (len(strings) + 1))(*strings),
-        flags=flags | keep_views * SaveFlags.KEEP_VIEWS,
+    flags = (not checksums) * c.SaveFlags.NO_CHECKSUMS | (not durable) * c.SaveFlags.NO_SYNC
+    return c.gmm_save_opts(
+        metadata=c.array(c.text, [*strings, None]),
+        flags=flags | keep_views * c.SaveFlags.KEEP_VIEWS,
         shard_size=_size(shard_size),
         snapshot_bytes=_size(snapshot_bytes),
         caveats=ctypes.pointer(c.u32()),
     )
 
 
-def _warn(path: Path, opts: gmm_save_opts) -> None:
+def _warn(path: Path, opts: c.gmm_save_opts) -> None:
     for caveat, text in _WARNINGS.items():
         if opts.caveats[0] & caveat:
             warnings.warn(f"{os.fsdecode(path)!r}: {text}", RuntimeWarning, stacklevel=4)
@@ -162,7 +123,7 @@ def pending_at(path: Path) -> list[Saving]:
 
 
 def _lend(
-    tensors: Mapping[str, Tensor], opts: gmm_save_opts, use: Callable[[Context, gmm_list], T]
+    tensors: Mapping[str, Tensor], opts: c.gmm_save_opts, use: Callable[[Context, c.gmm_list], T]
 ) -> T:
     context = context_of(tensors)
 
@@ -175,8 +136,8 @@ def _lend(
 
 def _save_in_turn(
     tensors: Mapping[str, Tensor],
-    opts: gmm_save_opts,
-    use: Callable[[Context, gmm_list], T],
+    opts: c.gmm_save_opts,
+    use: Callable[[Context, c.gmm_list], T],
     after: str | None = None,
 ) -> T:
     """Saves behind those to the place `after`, unless an earlier one has failed unobserved."""
@@ -204,8 +165,8 @@ def save_file(
     opts = _options(metadata, **options)
     opts.flags |= flags
 
-    def write(context: Context, values: gmm_list) -> None:
-        _save(context.handle, c.path(path), values, opts)
+    def write(context: Context, values: c.gmm_list) -> None:
+        c.gmm_save(context.handle, c.path(path), values, opts)
 
     _save_in_turn(tensors, opts, write, after=_place(path))
     _warn(path, opts)
@@ -214,11 +175,11 @@ def save_file(
 def save_bytes(tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None) -> bytes:
     opts = _options(metadata)
 
-    def write(context: Context, values: gmm_list) -> bytes:
+    def write(context: Context, values: c.gmm_list) -> bytes:
         size = c.size()
-        _save_memory(context.handle, values, opts, None, size)
+        c.gmm_save_memory(context.handle, values, opts, None, size)
         data = bytes(size.value)  # which nobody else has yet, so that it may be written
-        _save_memory(context.handle, values, opts, data, size)
+        c.gmm_save_memory(context.handle, values, opts, data, size)
         return data
 
     return _lend(tensors, opts, write)
@@ -250,16 +211,16 @@ def save_file_async(
 ) -> Saving:
     opts, place = _options(metadata, **options), _place(path)
 
-    def start(context: Context, values: gmm_list) -> Saving:
+    def start(context: Context, values: c.gmm_list) -> Saving:
         handle, stream, token, saving = context.handle, c.pointer(), c.pointer(), Saving()
-        _stream_create(handle, None, stream)
+        c.gmm_stream_create(handle, None, stream)
         try:
-            _save_async(stream, c.path(path), values, opts, token)
+            c.gmm_save_async(stream, c.path(path), values, opts, token)
         finally:
-            _stream_destroy(stream)
+            c.gmm_stream_destroy(stream)
 
         def finish(keep: object = handle) -> None:
-            _saving_wait(token)
+            c.gmm_saving_wait(token)
             _warn(path, opts)
 
         _pending[saving] = context, place

@@ -2,7 +2,6 @@
 """Loads through the shared cache, as copy-on-write memory."""
 
 import ctypes
-import enum
 import errno
 import mmap
 import warnings
@@ -17,76 +16,44 @@ from ._loading import (
     NO_CAPSULES,
     Loaded,
     Options,
-    export,
-    gmm_load_opts,
     load,
-    names_of,
     with_shape,
 )
 from ._storage import Storage
-from ._tensor import MAX_DIMS, Tensor, gmm_list, gmm_list_release
+from ._tensor import Tensor
 
 Shared: TypeAlias = bool | Literal["require"]
 
 
-@c.enum("GMM_SHARED_")
-class SharedFlags(enum.IntFlag):
-    REQUIRE = 1
-
-
-class gmm_shared_opts(c.Sized):
-    _fields_ = [
-        ("size", c.size),
-        ("folder", c.text),
-        ("budget", c.u64),
-        ("flags", c.u32),
-        ("reserved", c.u32),
-    ]
-
-
-class gmm_shared_info(c.Sized):
-    _fields_ = [
-        ("size", c.size),
-        ("reason", c.text),
-        ("bytes", c.u64),
-        ("outcome", c.u32),
-        ("fd", c.i32),
-        ("offset", c.u64),
-    ]
-
-
-_list = c.to(gmm_list)
-_load = c.call(
-    "gmm_shared_load", c.pointer, c.text, c.to(gmm_load_opts), c.to(gmm_shared_opts), c.to(_list)
-)
-_query = c.call("gmm_shared_query", _list, c.to(gmm_shared_info))
-
-
-def _map_privately(tensors: gmm_list, codes: bytes) -> Loaded:
+def _map_privately(tensors: c.gmm_list, codes: bytes) -> Loaded:
     """The library is not shown this mapping, since to pin its pages would copy them all."""
-    info = gmm_shared_info()
-    _query(tensors, info)
+    info = c.gmm_shared_info()
+    c.gmm_shared_query(tensors, info)
     mapping = mmap.mmap(info.fd, info.bytes, access=mmap.ACCESS_COPY)
     start = ctypes.addressof(ctypes.c_char.from_buffer(mapping)) + info.offset
     storage = Storage.foreign(mapping, start, info.bytes - info.offset)
-    loaded = Loaded(names_of(tensors), export(mapping, None, start, tensors, codes), {})
+    loaded = Loaded(
+        c.gmm_py_names(tensors), c.gmm_py_export_list(mapping, None, start, tensors, codes), {}
+    )
     for index, name in loaded.left_over():
         loaded.tensors[name] = Tensor.of(storage, tensors.tensors[index])
     return loaded
 
 
 def _attach(path: Path, options: Options, codes: bytes) -> Loaded:
-    handle, opts, out = default_context().handle, options.to_c(), _list()
+    handle, opts, out = default_context().handle, options.to_c(), c.to(c.gmm_list)()
 
     def work() -> Loaded:
-        _load(handle, c.path(path), opts, gmm_shared_opts(flags=SharedFlags.REQUIRE), out)
+        c.gmm_shared_load(
+            handle, c.path(path), opts, c.gmm_shared_opts(flags=c.Flag.SHARED_REQUIRE), out
+        )
         try:
             return _map_privately(out.contents, codes)
         finally:
-            gmm_list_release(out)
+            c.gmm_list_release(out)
 
     loaded = interruptible(opts, work)
-    if any(len(tensor.shape) == MAX_DIMS for tensor in loaded.tensors.values()):
+    if any(len(tensor.shape) == c.MAX_DIMS for tensor in loaded.tensors.values()):
         with Checkpoint(path) as file:
             for name, tensor in loaded.tensors.items():
                 loaded.tensors[name] = with_shape(tensor, file.entry(name).shape)

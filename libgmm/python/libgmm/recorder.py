@@ -8,15 +8,15 @@ import errno
 import sys
 from pathlib import Path
 
-from . import _abi as c
 from ._errors import Error, error
+from ._library import sibling
 
 __all__ = ["path"]
 
 
 def path() -> Path:
     """The path of libgmm_record.so, fit for LD_PRELOAD."""
-    found = c.beside("libgmm_record.so")
+    found = Path(sibling("libgmm_record.so"))
     if not found.exists():
         raise error(errno.ENOENT, f"there is no {found}; build libgmm with the CUDA toolkit")
     if {" ", ":"} & set(str(found)):

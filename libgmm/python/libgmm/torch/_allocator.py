@@ -14,18 +14,8 @@ import torch
 from .. import _abi as c
 from .._context import Context
 from .._errors import error
-from .._storage import gmm_alloc_opts
 
-SHIM = c.beside("libgmm_torch.so")
-
-_shim = ctypes.CDLL(str(SHIM))
-gmm_torch_open = c.function("gmm_torch_open", c.integer, c.pointer, c.to(gmm_alloc_opts), dll=_shim)
-gmm_torch_retire = c.function("gmm_torch_retire", None, c.integer, c.integer, dll=_shim)
-gmm_torch_count_captures = c.function("gmm_torch_count_captures", None, c.integer, dll=_shim)
-gmm_torch_close = c.function("gmm_torch_close", c.integer, c.integer, c.integer, dll=_shim)
-gmm_torch_error = c.function(
-    "gmm_torch_error", c.integer, c.integer, c.integer, c.text, c.size, dll=_shim
-)
+shim = c.TorchShim()
 
 # Slots whose Allocator has died, with all that they need until PyTorch has freed their segments.
 _closing: collections.deque[tuple[int, int, object]] = collections.deque()
@@ -37,13 +27,13 @@ def close_slots() -> None:
             slot, ordinal, needs = _closing.popleft()
         except IndexError:
             break
-        if gmm_torch_close(slot, ordinal):
+        if shim.close(slot, ordinal):
             _closing.append((slot, ordinal, needs))
 
 
 def _retire(slot: int, ordinal: int, needs: object, _keep: object, pid: int) -> None:
     if pid == os.getpid():
-        gmm_torch_retire(slot, ordinal)
+        shim.retire(slot, ordinal)
         _closing.append((slot, ordinal, needs))
 
 
@@ -55,10 +45,10 @@ class Allocator:
     """
 
     def __init__(
-        self, context: Context, opts: gmm_alloc_opts | None = None, keep: object = None
+        self, context: Context, opts: c.gmm_alloc_opts | None = None, keep: object = None
     ) -> None:
         close_slots()
-        self.slot: int = gmm_torch_open(context.handle, opts)
+        self.slot: int = shim.open(context.handle, opts)
         if self.slot < 0:
             reasons = {errno.ENODEV: "it is no GPU", errno.EBUSY: "all of its slots are in use"}
             reason = reasons.get(-self.slot) or os.strerror(-self.slot)
@@ -71,7 +61,7 @@ class Allocator:
     @functools.cached_property
     def _pluggable(self) -> Any:
         names = f"gmm_torch_alloc_{self.slot}", f"gmm_torch_free_{self.slot}"
-        pluggable = torch.cuda.memory.CUDAPluggableAllocator(str(SHIM), *names).allocator()
+        pluggable = torch.cuda.memory.CUDAPluggableAllocator(shim.path, *names).allocator()
         self._needs.append(pluggable)
         return pluggable
 
@@ -90,7 +80,7 @@ class Allocator:
     def last_error(self) -> str:
         """Why gmm last refused memory."""
         text = ctypes.create_string_buffer(512)
-        gmm_torch_error(self.slot, self._ordinal, text, len(text))
+        shim.error(self.slot, self._ordinal, text, len(text))
         return text.value.decode(errors="replace")
 
 

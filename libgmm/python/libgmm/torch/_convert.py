@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 """How dtypes, devices and memory cross between gmm and PyTorch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
@@ -9,7 +9,7 @@ import torch
 from .._context import Context, default_context
 from .._dtypes import NAMES, DType
 from .._storage import Storage
-from .._tensor import Tensor, dense_strides, extent
+from .._tensor import Tensor, dense_strides, extent, overlapping
 
 # One element of torch's F4 is two of gmm's.
 TO_TORCH = {ours: getattr(torch, name) for ours, name in NAMES.items() if hasattr(torch, name)}
@@ -76,30 +76,12 @@ def packed_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (*shape[:-1], shape[-1] // 2)
 
 
-def overlapping(tensors: Mapping[str, Tensor]) -> Iterator[list[str]]:
-    """Groups the names of tensors whose bytes, from first to last, overlap."""
-    group: list[str] = []
-    end = 0
-    for name in sorted(tensors, key=lambda name: (tensors[name].address, -tensors[name].extent)):
-        tensor = tensors[name]
-        if not tensor.extent:
-            yield [name]
-            continue
-        if group and tensor.address >= end:
-            yield group
-            group = []
-        group.append(name)
-        end = max(end, tensor.address + tensor.extent)
-    if group:
-        yield group
-
-
 def all_to_torch(tensors: Mapping[str, Tensor]) -> dict[str, torch.Tensor]:
     """Only tensors that overlap share one of torch's storages, which is no larger than they."""
-    result = {}
-    for names in overlapping(tensors):
+    result, spans = {}, {name: tensor.span for name, tensor in tensors.items()}
+    for names in overlapping(spans):
         first = tensors[names[0]]
-        nbytes = max(tensors[name].address + tensors[name].extent for name in names) - first.address
+        nbytes = max(sum(spans[name]) for name in names) - first.address
         window = Storage.foreign(first.storage, first.address, nbytes, first.storage.device)
         whole = bytes_of(window)
         for name in names:

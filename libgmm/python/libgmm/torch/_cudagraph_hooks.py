@@ -15,7 +15,7 @@ import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 from .._errors import Error
-from ._allocator import gmm_torch_count_captures
+from ._allocator import shim
 from ._convert import context_for
 from ._cudagraph_operators import Operators
 
@@ -50,7 +50,7 @@ def _count(graph: object, capturing: bool) -> None:
     with _lock:
         if capturing != (id(graph) in _in_progress):
             _in_progress.symmetric_difference_update({id(graph)})
-            gmm_torch_count_captures(1 if capturing else -1)
+            shim.count_captures(1 if capturing else -1)
     _catch_up()
 
 

@@ -17,36 +17,6 @@ from torch.utils._pytree import tree_leaves
 from .. import _abi as c
 from .._context import Context
 
-
-class gmm_extent(c.Struct):
-    _fields_ = [("start", c.u64), ("bytes", c.u64)]
-
-
-class gmm_operator(c.Struct):
-    _fields_ = [
-        ("before", c.to(c.pointer)),
-        ("nr_before", c.size),
-        ("last", c.pointer),
-        ("memory", c.to(gmm_extent)),
-        ("nr_memory", c.size),
-    ]
-
-
-class gmm_operators(c.Struct):
-    _fields_ = [
-        ("each", c.to(gmm_operator)),
-        ("count", c.size),
-        ("kernels", c.to(c.text)),
-        ("temporaries", c.to(gmm_extent)),
-        ("nr_temporaries", c.size),
-    ]
-
-
-# Its errors are not raised: they must not break a capture that may never be imported.
-gmm_import_position = c.function(
-    "gmm_import_position", c.integer, c.pointer, c.pointer, c.to(c.to(c.pointer)), c.to(c.size)
-)
-
 # Parts of the mangled names of PyTorch's own kernels; the first is namespace `at`. Those of cuBLAS
 # and cuDNN also use workspaces, which no operator is given.
 _KERNELS = b"N2at", b"at_cuda_detail", b"pytorch_flash", b"PyTorchMemEffAttention"
@@ -54,10 +24,6 @@ _KERNELS = b"N2at", b"at_cuda_detail", b"pytorch_flash", b"PyTorchMemEffAttentio
 
 # Pairs of an address and a size.
 Extents = list[tuple[int, int]]
-
-
-def _array(kind: Any, items: list[Any]) -> Any:
-    return (kind * len(items))(*items)
 
 
 def _extent(storage: torch.UntypedStorage) -> tuple[int, int]:
@@ -160,7 +126,9 @@ class Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
     def _position(self) -> list[int] | None:
         stream = torch.cuda.current_stream(self._context.device).cuda_stream
         nodes, count = c.to(c.pointer)(), c.size()
-        if self._context.closed or gmm_import_position(self._context.handle, stream, nodes, count):
+        if self._context.closed or c.gmm_import_position(
+            self._context.handle, stream, nodes, count
+        ):
             return None
         return [nodes[i] for i in range(count.value)]
 
@@ -229,17 +197,21 @@ class Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
         }
         return [(start, size) for id, start, size in segments if id in pools]
 
-    def to_c(self, temporaries: Extents) -> gmm_operators:
+    def to_c(self, temporaries: Extents) -> c.gmm_operators:
         calls = [
-            gmm_operator(
-                _array(c.pointer, before), len(before), last, _array(gmm_extent, used), len(used)
+            c.gmm_operator(
+                c.array(c.pointer, before),
+                len(before),
+                last,
+                c.array(c.gmm_extent, used),
+                len(used),
             )
             for before, last, used in self._calls
         ]
-        return gmm_operators(
-            _array(gmm_operator, calls),
+        return c.gmm_operators(
+            c.array(c.gmm_operator, calls),
             len(calls),
-            _array(c.text, [*_KERNELS, None]),
-            _array(gmm_extent, temporaries),
+            c.array(c.text, [*_KERNELS, None]),
+            c.array(c.gmm_extent, temporaries),
             len(temporaries),
         )

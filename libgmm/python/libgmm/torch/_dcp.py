@@ -43,11 +43,12 @@ from torch.distributed.checkpoint.planner import (
 from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
 
+from .. import _abi as c
 from .. import _loading, _state
 from .._checkpoint import Checkpoint, Path
 from .._errors import error
 from .._loading import Options, Part
-from .._tensor import MAX_DIMS
+from .._tensor import overlapping
 from . import _convert as convert
 from . import _streams
 from ._load_file import copy_into, read, save_file, write_into
@@ -362,7 +363,7 @@ def _takes_directly(
         convert.is_plain(target)
         and (target.is_cpu or target.is_cuda)
         and target.is_contiguous()
-        and target.ndim <= MAX_DIMS
+        and target.ndim <= c.MAX_DIMS
         and target.shape == shape
         and target.dtype == convert.torch_dtype(file.entry(part.name).dtype)
     )
@@ -387,7 +388,7 @@ def _read_batch(
             sizes = f"{list(item.lengths)}, and its destination {list(target.shape)}"
             raise ValueError(f"the part of {item.storage_index.fqn!r} is {sizes}")
         if _takes_directly(file, *_part_of(file, item), target):
-            direct[str(at)] = convert.from_torch(target)
+            direct[at] = convert.from_torch(target).span
 
     chunks = (_chunk_name(item.storage_index) for item in items)
     _loading.check_casts(file, memory_of(dict(zip(chunks, targets, strict=True))))
@@ -395,7 +396,7 @@ def _read_batch(
     # One load for each device takes all that share neither memory nor a part. The rest is copied.
     loads: dict[torch.device, dict[Part, torch.Tensor]] = defaultdict(dict)
     rest = set(range(len(items)))
-    for at in (int(group[0]) for group in convert.overlapping(direct)):
+    for at in (group[0] for group in overlapping(direct)):
         part, load = _part_of(file, items[at])[0], loads[targets[at].device]
         if load.setdefault(part, targets[at]) is targets[at]:
             rest.remove(at)

@@ -1,8 +1,6 @@
 # SPDX-License-Identifier: MIT
 """What gmm's own graphs and imported ones share: bindings, their checks, and the launch."""
 
-import ctypes
-import enum
 import errno
 import itertools
 import threading
@@ -18,74 +16,12 @@ from .. import _abi as c
 from .._context import Context, Handle
 from .._dtypes import DType
 from .._errors import NotFoundError, error
-from .._reclaim import reclaiming
-from .._tensor import dense_strides, gmm_list, gmm_tensor, make_list
+from .._tensor import dense_strides, make_list
 from . import _streams, ids
 from ._convert import packed_shape, torch_dtype
-from ._graph_ops import Access
-
-
-@c.enum("GMM_GRAPH_LOAD_")
-class GraphFlags(enum.IntFlag):
-    ANY_DEVICE = 1
-    TEST = 2
-
-
-@c.enum("GMM_BOUND_")
-class Bound(enum.IntEnum):
-    IN_PLACE = 1
-    BY_COPY = 2
-
 
 How = Literal["in place", "by copy"]
-_HOW: dict[int, How] = {Bound.IN_PLACE: "in place", Bound.BY_COPY: "by copy"}
-
-
-@c.enum("GMM_ROLE_")
-class Role(enum.IntEnum):
-    AUTO = 0
-    INPUT = 1
-    OUTPUT = 2
-    WEIGHT = 3
-    STATE = 4
-    SCRATCH = 5
-
-
-class gmm_binding(c.Sized):
-    _fields_ = [
-        ("size", c.size),
-        ("name", c.text),
-        ("tensor", gmm_tensor),
-        ("access", c.u32),
-        ("role", c.u32),
-        ("place", c.u32),
-        ("reserved", c.u32),
-        ("slot", gmm_tensor),
-    ]
-
-
-class gmm_graph_load_opts(c.Sized):
-    _fields_ = [
-        ("size", c.size),
-        ("name", c.text),
-        ("area", c.pointer),
-        ("flags", c.u32),
-        ("reserved", c.u32),
-        ("weights", c.pointer),
-    ]
-
-
-class gmm_bind_opts(c.Sized):
-    _fields_ = [("size", c.size), ("flags", c.u32), ("reserved", c.u32), ("how", c.to(c.u32))]
-
-
-gmm_graph_binding = c.call("gmm_graph_binding", c.pointer, c.size, c.to(gmm_binding))
-gmm_graph_bind = reclaiming(
-    c.call("gmm_graph_bind", c.pointer, c.to(gmm_list), c.to(gmm_bind_opts))
-)
-gmm_graph_check = c.call("gmm_graph_check", c.pointer, c.pointer, c.pointer)
-gmm_graph_launch = c.call("gmm_graph_launch", c.pointer, c.pointer)
-gmm_graph_destroy = c.function("gmm_graph_destroy", None, c.pointer)
+_HOW: dict[int, How] = {c.Bound.IN_PLACE: "in place", c.Bound.BY_COPY: "by copy"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,14 +35,14 @@ class Binding:
     written: bool
 
 
-def _binding_of(binding: gmm_binding) -> Binding:
-    tensor, role = binding.tensor, Role(binding.role).name.lower()
+def _binding_of(binding: c.gmm_binding) -> Binding:
+    tensor, role = binding.tensor, c.Role(binding.role).name.lower()
     shape, strides = tuple(tensor.shape[: tensor.ndim]), tuple(tensor.strides[: tensor.ndim])
     if tensor.dtype == DType.F4:
         shape = packed_shape(shape)
         strides = dense_strides(shape)
     dtype = torch_dtype(DType(tensor.dtype))
-    written = binding.access == Access.WRITE
+    written = binding.access == c.Access.WRITE
     return Binding(dtype=dtype, shape=shape, strides=strides, role=role, written=written)
 
 
@@ -154,17 +90,17 @@ class BaseGraph:
 
     @staticmethod
     def _destroy(_: Handle, graph: c.pointer) -> None:
-        gmm_graph_destroy(graph)
+        c.gmm_graph_destroy(graph)
 
     def _read_bindings(self) -> dict[str, Binding]:
         bindings = {}
         for index in itertools.count():
-            binding = gmm_binding()
+            binding = c.gmm_binding()
             try:
-                gmm_graph_binding(self, index, binding)
+                c.gmm_graph_binding(self, index, binding)
             except NotFoundError:
                 break
-            if binding.role != Role.SCRATCH:
+            if binding.role != c.Role.SCRATCH:
                 bindings[binding.name.decode()] = _binding_of(binding)
         return bindings
 
@@ -185,7 +121,7 @@ class BaseGraph:
         with self._lock:
             # The library looks at the other bindings too, and must know which have gone.
             held = [each.adoption.hold() for each in self._bound.values()]
-            gmm_graph_bind(self, values, gmm_bind_opts(how=how))
+            c.gmm_graph_bind(self, values, c.gmm_bind_opts(how=how))
             self._bound.update(bound)
             del held
         return {name: _HOW[each] for name, each in zip(bound, how, strict=True)}
@@ -207,7 +143,7 @@ class BaseGraph:
         """Raises StaleError, as launch() would, if a binding is dead, has moved or is not bound."""
         with self._lock:
             self._hold()
-            gmm_graph_check(self, None, None)
+            c.gmm_graph_check(self, None, None)
 
     def launch(self) -> None:
         """Runs the graph as PyTorch runs an operation: on a GPU, on its current stream.
@@ -217,7 +153,7 @@ class BaseGraph:
         stream = _streams.current(self._context)
         with self._lock:
             held = self._hold()
-            gmm_graph_launch(self, stream)
+            c.gmm_graph_launch(self, stream)
             for name, bound in self._bound.items():
                 if bound.counter is not None and self._bindings[name].written:
                     torch.autograd.graph.increment_version(bound.counter)
@@ -225,7 +161,7 @@ class BaseGraph:
             del held
 
 
-def roles_for(names: Sequence[str], roles: Mapping[str, str]) -> "ctypes.Array[c.u32]":
+def roles_for(names: Sequence[str], roles: Mapping[str, str]) -> object:
     for name, role in roles.items():
         if name not in names:
             raise ValueError(f"{name!r} has a role, and is not among the tensors")
@@ -233,4 +169,4 @@ def roles_for(names: Sequence[str], roles: Mapping[str, str]) -> "ctypes.Array[c
             raise ValueError(
                 f"the role of {name!r} is {role!r}, not input, output, weight or state"
             )
-    return (c.u32 * len(names))(*(Role[roles.get(name, "auto").upper()] for name in names))
+    return c.array(c.u32, (c.Role[roles.get(name, "auto").upper()] for name in names))

@@ -15,15 +15,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 
+from .. import _abi as c
 from .. import _loading, _saving
 from .._checkpoint import Checkpoint, Path
 from .._dtypes import DLPACK_CODES, DType
 from .._loading import Options, Part
-from .._reclaim import reclaiming
+from .._reclaim import retry_on_oom
 from .._safe_open import check_backend
 from .._saving import SaveOptions
 from .._shared_cache import Shared, load_shared
-from .._tensor import MAX_DIMS, Tensor
+from .._tensor import Tensor
 from . import _convert as convert
 from . import _streams
 
@@ -53,18 +54,18 @@ def write_into(
     tensors = {part: tensor for part, tensor in tensors.items() if tensor.numel()}
     if device.type == "cuda":
         torch.cuda.synchronize(device)
-    merged = [t.flatten(0, -MAX_DIMS) if t.ndim > MAX_DIMS else t for t in tensors.values()]
+    merged = [t.flatten(0, -c.MAX_DIMS) if t.ndim > c.MAX_DIMS else t for t in tensors.values()]
     _loading.load_into(file, list(tensors), [convert.from_torch(t) for t in merged], options)
 
 
-@reclaiming
+@retry_on_oom
 def copy_into(target: torch.Tensor, source: torch.Tensor) -> None:
     """PyTorch's own copy, for what gmm cannot write directly. It waits for no other stream."""
     with torch.inference_mode(target.is_inference()):
         target.detach().copy_(source)
 
 
-@reclaiming
+@retry_on_oom
 def _read_allocated(
     file: Checkpoint, parts: Sequence[Part] | None, options: Options, device: torch.device
 ) -> dict[str, torch.Tensor]:
@@ -95,7 +96,7 @@ def _read_allocated(
     return result
 
 
-@reclaiming
+@retry_on_oom
 def _move(tensors: dict[str, torch.Tensor], device: torch.device) -> dict[str, torch.Tensor]:
     """Copies each storage once, so that ties and views survive."""
     copies: dict[int, torch.UntypedStorage] = {}
@@ -133,7 +134,7 @@ def read(
     return tensors if device.type == "cpu" else _move(tensors, device)
 
 
-@reclaiming
+@retry_on_oom
 def select(tensor: torch.Tensor, index: Any) -> torch.Tensor:
     """A dense result that keeps no more memory alive than its own."""
     part = tensor[index]
@@ -174,7 +175,7 @@ def load(data: bytes) -> dict[str, torch.Tensor]:
 def _to_cpu(tensor: torch.Tensor) -> torch.Tensor:
     """The copy is over when this returns."""
     try:
-        return reclaiming(tensor.detach().cpu)()
+        return retry_on_oom(tensor.detach().cpu)()
     except torch.cuda.OutOfMemoryError:
         pass
     # PyTorch makes a tensor dense on its device first. All of its extent needs no memory there.
@@ -210,7 +211,7 @@ def dim_order(tensor: torch.Tensor) -> list[int] | None:
     return order if tensor.detach().permute(order).is_contiguous() else None
 
 
-@reclaiming
+@retry_on_oom
 def in_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
     """A copy whose dim_order() is `order`."""
     back = sorted(range(len(order)), key=order.__getitem__)

@@ -11,13 +11,14 @@ import torch
 from torch.nn import Module
 from torch.nn.modules.batchnorm import _NormBase
 
+from .. import _abi as c
 from .. import _loading, _saving
 from .._checkpoint import Checkpoint, Path
 from .._dtypes import DType
 from .._loading import Options, Part
 from .._safe_open import check_backend
-from .._saving import SaveFlags, SaveOptions
-from .._tensor import Tensor
+from .._saving import SaveOptions
+from .._tensor import Tensor, overlapping
 from . import _convert as convert
 from . import _streams
 from ._load_file import Device, copy_into, lend, read, write_into
@@ -41,7 +42,7 @@ def save_model(
     """Saves the model's state_dict(), with any strides. A tie is stored under its first name."""
     # A state-dict hook may compute its entries from these.
     _streams.wait_for([*model.parameters(), *model.buffers()])
-    _saving.save_file(lend(model.state_dict()), filename, metadata, options, SaveFlags.TIES_ONCE)
+    _saving.save_file(lend(model.state_dict()), filename, metadata, options, c.SaveFlags.TIES_ONCE)
 
 
 def _reachable(tensor: object) -> bool:
@@ -123,7 +124,7 @@ def _overwrite(file: Checkpoint, tensors: Tensors, options: Options, verify_firs
     tensors = {name: _target(file, name, tensor) for name, tensor in tensors.items()}
     memory, others = memory_of(tensors), dict(tensors)
     direct: dict[torch.device, dict[Part, torch.Tensor]] = defaultdict(dict)
-    for first, *rest in convert.overlapping(memory):
+    for first, *rest in overlapping({name: tensor.span for name, tensor in memory.items()}):
         views = {_view(memory[first]): first}
         for name in rest:
             if (tied := views.setdefault(_view(memory[name]), name)) != name:

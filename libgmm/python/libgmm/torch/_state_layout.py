@@ -5,13 +5,15 @@ Each is stored whole under its own name, so a reader that knows nothing of this 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
 import torch
 
-from .._reclaim import reclaiming
+from .._dtypes import DType
+from .._reclaim import retry_on_oom
+from .._tensor import extent, overlapping
 from . import _convert as convert
 from . import _streams
 
@@ -29,9 +31,13 @@ def describe(tensors: Mapping[str, torch.Tensor]) -> Iterator[Group]:
         if convert.is_plain(tensor):
             devices[tensor.device][name] = tensor
     for members in devices.values():
-        for names in _overlapping(members):
+        spans = {name: (t.data_ptr(), _nbytes(t, t.stride())) for name, t in members.items()}
+        for names in overlapping(spans):
             group = [members[name] for name in names]
-            if len({(t.data_ptr(), t.dtype, t.shape, t.stride()) for t in group}) == 1:
+            if (
+                len(group) == 1
+                or len({(t.data_ptr(), t.dtype, t.shape, t.stride()) for t in group}) == 1
+            ):
                 continue
             # Tensors over a foreign buffer can overlap in ways that one storage cannot hold.
             if any(t.data_ptr() % t.element_size() for t in group):
@@ -44,24 +50,9 @@ def describe(tensors: Mapping[str, torch.Tensor]) -> Iterator[Group]:
             }
 
 
-def _span(tensor: torch.Tensor, strides: Any) -> int:
-    """The bytes from its first element to behind its last."""
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, strides, strict=True))
-    return int((last + 1) * tensor.element_size())
-
-
-def _overlapping(tensors: Mapping[str, torch.Tensor]) -> list[list[str]]:
-    groups: list[list[str]] = []
-    end = 0
-    for name in sorted(tensors, key=lambda name: tensors[name].data_ptr()):
-        tensor = tensors[name]
-        if not tensor.numel():
-            continue
-        if tensor.data_ptr() >= end:
-            groups.append([])
-        groups[-1].append(name)
-        end = max(end, tensor.data_ptr() + _span(tensor, tensor.stride()))
-    return [names for names in groups if len(names) > 1]
+def _nbytes(tensor: torch.Tensor, strides: Sequence[int]) -> int:
+    """Returns the bytes from the first element to the end of the last, with these strides."""
+    return extent(DType.U8, tensor.shape, strides) * int(tensor.element_size())
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:
@@ -69,7 +60,7 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view(_INTEGERS[tensor.element_size()])
 
 
-@reclaiming
+@retry_on_oom
 def restore(saved: Group, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """The group's tensors in one storage; or none, if an edit or a cast has made them disagree."""
     scales = {Fraction(tensors[name].element_size(), was) for name, (_, _, was) in saved.items()}
@@ -80,7 +71,9 @@ def restore(saved: Group, tensors: Mapping[str, torch.Tensor]) -> dict[str, torc
     for name, (offset, strides) in group.items():
         if tensors[name].ndim != len(strides) or offset % tensors[name].element_size():
             return {}
-    size = max(offset + _span(tensors[name], strides) for name, (offset, strides) in group.items())
+    size = max(
+        offset + _nbytes(tensors[name], strides) for name, (offset, strides) in group.items()
+    )
     device = tensors[next(iter(group))].device
     storage = torch.zeros(size, dtype=torch.uint8, device=device).untyped_storage()
     views = {}

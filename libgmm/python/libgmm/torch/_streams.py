@@ -10,11 +10,6 @@ import torch
 from .. import _abi as c
 from .._context import Context, Handle
 
-gmm_stream_create = c.call("gmm_stream_create", c.pointer, c.pointer, c.to(c.pointer))
-gmm_stream_adopt = c.call("gmm_stream_adopt", c.pointer, c.pointer, c.to(c.pointer))
-gmm_stream_destroy = c.call("gmm_stream_destroy", c.pointer)
-gmm_stream_sync = c.call("gmm_stream_sync", c.pointer)
-
 # They go with their context. PyTorch has a fixed set of streams, and destroys none.
 _streams: "weakref.WeakKeyDictionary[Handle, dict[int | None, c.pointer]]"
 _streams = weakref.WeakKeyDictionary()
@@ -27,7 +22,7 @@ def current(context: Context) -> c.pointer:
     known = _streams.setdefault(handle, {})
     if custream not in known:
         stream = c.pointer()
-        (gmm_stream_create if on_host else gmm_stream_adopt)(handle, custream, stream)
+        (c.gmm_stream_create if on_host else c.gmm_stream_adopt)(handle, custream, stream)
         known.setdefault(custream, stream)
     return known[custream]
 
@@ -35,7 +30,7 @@ def current(context: Context) -> c.pointer:
 def finish(context: Context, stream: c.pointer) -> None:
     """Waits on the host, where an operation of PyTorch is done when it returns."""
     if context.device == "host":
-        gmm_stream_sync(stream)
+        c.gmm_stream_sync(stream)
 
 
 def _gpus_of(tensors: Iterable[object]) -> set[torch.device]:

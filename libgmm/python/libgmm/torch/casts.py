@@ -6,7 +6,6 @@ all leave `_version` alone. So without that declaration no result is reused.
 """
 
 import contextlib
-import enum
 import functools
 import math
 import os
@@ -20,79 +19,47 @@ import torch
 from torch.autograd import forward_ad
 
 from .. import _abi as c
-from .._context import Context, Handle
+from .._context import Context, Handle, place_of
 from .._errors import OutOfMemoryError, StaleError
-from .._reclaim import reclaiming
-from .._storage import Place, Storage, gmm_address, gmm_check, gmm_touch
-from .._tensor import MAX_DIMS, gmm_list, gmm_list_release, gmm_tensor, make_list
+from .._storage import Storage
+from .._tensor import make_list
 from . import _streams, ids
 from ._convert import bytes_of, context_for, gmm_dtype
 
 __all__ = ["CacheInfo", "cache_info", "cached_cast", "frozen", "set_cache_limit"]
 
 
-@c.enum("GMM_CAST_")
-class CastFlags(enum.IntFlag):
-    SATURATE = 1
-
-
-class gmm_cast_opts(c.Sized):
-    _fields_ = [("size", c.size), ("flags", c.u32), ("reserved", c.u32)]
-
-
-class gmm_cast_cache_info(c.Sized):
-    _fields_ = [
-        ("size", c.size),
-        ("limit", c.u64),
-        ("results", c.u64),
-        ("bytes", c.u64),
-        ("hits", c.u64),
-        ("misses", c.u64),
-    ]
-
-
-gmm_cast_cached = reclaiming(
-    c.call(
-        "gmm_cast_cached",
-        c.pointer,
-        c.to(gmm_list),
-        c.u32,
-        c.to(gmm_cast_opts),
-        c.to(c.to(gmm_list)),
-    )
-)
-gmm_cast_cache_set_limit = c.call("gmm_cast_cache_set_limit", c.pointer, c.u32, c.u64)
-gmm_cast_cache_query = c.call("gmm_cast_cache_query", c.pointer, c.u32, c.to(gmm_cast_cache_info))
-
 # Among these gmm and PyTorch round alike. From float64 and wide integers PyTorch rounds twice.
 _DTYPES = {torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2}
 
 
 @functools.cache
-def cast_opts(device: str, dtype: torch.dtype) -> gmm_cast_opts | None:
+def cast_opts(device: str, dtype: torch.dtype) -> c.gmm_cast_opts | None:
     """Overflow as this PyTorch has it: older ones give NaN in float8_e4m3fn, and newer ones 448."""
     if dtype != torch.float8_e4m3fn:
         return None
     huge = torch.tensor(1e4, dtype=torch.float32, device="cpu" if device == "host" else device)
-    return gmm_cast_opts(flags=CastFlags.SATURATE if huge.to(dtype).float().item() == 448 else 0)
+    return c.gmm_cast_opts(
+        flags=c.Flag.CAST_SATURATE if huge.to(dtype).float().item() == 448 else 0
+    )
 
 
 class _Loan:
     """Keeps one result of the library's cache, until this object dies."""
 
-    def __init__(self, context: Context, source: gmm_tensor, dtype: torch.dtype) -> None:
-        stream, lent = _streams.current(context), c.to(gmm_list)()
+    def __init__(self, context: Context, source: c.gmm_tensor, dtype: torch.dtype) -> None:
+        stream, lent = _streams.current(context), c.to(c.gmm_list)()
         opts = cast_opts(context.device, dtype)
-        gmm_cast_cached(stream, make_list([source]), gmm_dtype(dtype), opts, lent)
+        c.gmm_cast_cached(stream, make_list([source]), gmm_dtype(dtype), opts, lent)
         weakref.finalize(self, self._release, context.handle, lent).atexit = False
         self.dtype = dtype
-        self.result: gmm_tensor = lent.contents.tensors[0]
+        self.result: c.gmm_tensor = lent.contents.tensors[0]
         _streams.finish(context, stream)
 
     def to_torch(self, context: Context) -> torch.Tensor:
         """A tensor that keeps the loan. It crosses as bytes, which every PyTorch takes."""
         result, address = self.result, c.pointer()
-        gmm_address(context.handle, result.id, address)
+        c.gmm_address(context.handle, result.id, address)
         shape = result.shape[: result.ndim]
         nbytes = math.prod(shape) * self.dtype.itemsize
         storage = Storage.foreign(self, address.value or 0, nbytes, context.device)
@@ -100,7 +67,7 @@ class _Loan:
 
     @staticmethod
     def _release(_: Handle, lent: object) -> None:
-        gmm_list_release(lent)
+        c.gmm_list_release(lent)
 
 
 class _Counter(NamedTuple):
@@ -118,12 +85,12 @@ class _Cache:
         self.counters: dict[int, _Counter] = {}
         self.sweep_at = 64
 
-    def lend(self, context: Context, source: gmm_tensor, dtype: torch.dtype) -> torch.Tensor:
+    def lend(self, context: Context, source: c.gmm_tensor, dtype: torch.dtype) -> torch.Tensor:
         """The caller holds the lock."""
         loan = _Loan(context, source, dtype)
         counter = self.counters.get(loan.result.id)
         if counter and counter.tensor._version:
-            gmm_touch(context.handle, loan.result.id)
+            c.gmm_touch(context.handle, loan.result.id)
             loan, counter = _Loan(context, source, dtype), None
         data = loan.to_torch(context)
         if counter is None:
@@ -141,7 +108,7 @@ class _Cache:
         for id, counter in [*self.counters.items()]:
             try:
                 if handle := counter.handle():
-                    gmm_check(handle, id)
+                    c.gmm_check(handle, id)
                     continue
             except StaleError:
                 pass
@@ -247,7 +214,7 @@ def _is_cacheable(tensor: torch.Tensor, dtype: torch.dtype) -> bool:
         or tensor.is_inference()
         or tensor.dtype == dtype
         or not {tensor.dtype, dtype} <= _DTYPES
-        or tensor.ndim > MAX_DIMS
+        or tensor.ndim > c.MAX_DIMS
         or not tensor.numel()
     )
 
@@ -310,15 +277,15 @@ class CacheInfo:
     misses: int
 
 
-def _place(device: torch.device | str | int) -> tuple[Handle, Place]:
+def _place(device: torch.device | str | int) -> tuple[Handle, c.Place]:
     context = context_for(device)
-    return context.handle, Place.HOST if context.device == "host" else Place.DEVICE
+    return context.handle, place_of(context)
 
 
 def cache_info(device: torch.device | str | int = "cpu") -> CacheInfo:
     """Describes a device's cache of casts."""
-    info = gmm_cast_cache_info()
-    gmm_cast_cache_query(*_place(device), info)
+    info = c.gmm_cast_cache_info()
+    c.gmm_cast_cache_query(*_place(device), info)
     return CacheInfo(**{field.name: getattr(info, field.name) for field in fields(CacheInfo)})
 
 
@@ -326,7 +293,7 @@ def set_cache_limit(nbytes: int | None, device: torch.device | str | int = "cpu"
     """Sets a device's budget. None is the default, a quarter of its memory."""
     if nbytes is not None and not 0 <= nbytes < 1 << 63:
         raise ValueError(f"{nbytes} bytes are no budget")
-    gmm_cast_cache_set_limit(*_place(device), 0 if nbytes is None else max(nbytes, 1))
+    c.gmm_cast_cache_set_limit(*_place(device), 0 if nbytes is None else max(nbytes, 1))
 
 
 def _forget() -> None:

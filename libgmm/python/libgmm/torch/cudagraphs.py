@@ -2,7 +2,6 @@
 """PyTorch's own CUDA graphs: checked at each launch, saved, and loaded in another process."""
 
 import ctypes
-import enum
 import errno
 import warnings
 import weakref
@@ -14,21 +13,17 @@ from .. import _abi as c
 from .._checkpoint import Checkpoint, Path
 from .._context import Context, Handle
 from .._errors import AddressError, DeviceError, Error, SelfTestError, error
-from .._reclaim import reclaim, reclaiming
-from .._storage import Storage, gmm_alloc_opts
-from .._tensor import Tensor, gmm_list, make_list
+from .._reclaim import reclaim
+from .._storage import Storage
+from .._tensor import Tensor, make_list
 from . import _cudagraph_hooks
 from ._allocator import Allocator
 from ._convert import bytes_of, context_for, to_torch
-from ._cudagraph_operators import Extents, Operand, gmm_operators
+from ._cudagraph_operators import Extents, Operand
 from ._graph_base import (
     BaseGraph,
-    GraphFlags,
     How,
     Watch,
-    gmm_binding,
-    gmm_graph_binding,
-    gmm_graph_load_opts,
     roles_for,
     view_of,
 )
@@ -48,56 +43,6 @@ __all__ = [
 Tensors = Mapping[str, torch.Tensor]
 
 _cudagraph_hooks.follow()
-
-
-@c.enum("GMM_")
-class Flags(enum.IntEnum):
-    ALLOC_SCRATCH = 1
-    IMPORT_OPAQUE = 1
-    GRAPH_SAVE_TEST = 1
-    GRAPH_SAVED_GLOBALS = 1
-
-
-class gmm_arena_opts(c.Sized):
-    _fields_ = [("size", c.size), ("base", c.u64), ("capacity", c.u64)]
-
-
-class gmm_site(c.Struct):
-    _fields_ = [("kernel", c.text), ("offset", c.u64)]
-
-
-class gmm_import_opts(c.Sized):
-    _fields_ = [
-        ("size", c.size),
-        ("roles", c.to(c.u32)),
-        ("ignored", c.to(gmm_site)),
-        ("nr_ignored", c.size),
-        ("flags", c.u32),
-        ("reserved", c.u32),
-        ("operators", c.to(gmm_operators)),
-    ]
-
-
-class gmm_graphs(c.Struct):
-    _fields_ = [("count", c.size), ("graphs", c.to(c.pointer)), ("names", c.to(c.text))]
-
-
-class gmm_graph_save_opts(c.Sized):
-    _fields_ = [("size", c.size), ("flags", c.u32), ("reserved", c.u32), ("caveats", c.to(c.u32))]
-
-
-_out, _graphs = c.to(c.pointer), c.to(gmm_graphs)
-gmm_arena_create = c.call("gmm_arena_create", c.pointer, c.to(gmm_arena_opts), _out)
-gmm_arena_destroy = c.function("gmm_arena_destroy", None, c.pointer)
-gmm_graph_import = reclaiming(
-    c.call("gmm_graph_import", c.pointer, c.pointer, c.to(gmm_list), c.to(gmm_import_opts), _out)
-)
-gmm_graphs_save = reclaiming(c.call("gmm_graphs_save", _graphs, c.text, c.to(gmm_graph_save_opts)))
-gmm_graphs_load = reclaiming(
-    c.call("gmm_graphs_load", c.pointer, c.text, c.to(gmm_graph_load_opts), c.to(_graphs))
-)
-gmm_device_sync = c.function("gmm_device_sync", c.integer, c.pointer)
-gmm_graphs_release = c.function("gmm_graphs_release", None, _graphs)
 
 
 def _at_addresses(reserve: Callable[[], object]) -> None:
@@ -123,7 +68,7 @@ class _Owner:
     @staticmethod
     def _end(handle: Handle, release: Callable[[object], None], pointer: object) -> None:
         def wait_and_release() -> None:
-            gmm_device_sync(handle)
+            c.gmm_device_sync(handle)
             release(pointer)
 
         _cudagraph_hooks.outside_captures(wait_and_release)
@@ -141,12 +86,14 @@ class Arena:
         if not (0 <= base < 1 << 64 and 0 <= capacity < 1 << 64):
             raise ValueError(f"there is no arena of {capacity} bytes at {base:#x}")
         self._context, handle = context_for(device), c.pointer()
-        opts = gmm_arena_opts(base=base, capacity=capacity)
-        _at_addresses(lambda: gmm_arena_create(self._context.handle, opts, handle))
-        owner = _Owner(self._context, gmm_arena_destroy, handle)
+        opts = c.gmm_arena_opts(base=base, capacity=capacity)
+        _at_addresses(lambda: c.gmm_arena_create(self._context.handle, opts, handle))
+        owner = _Owner(self._context, c.gmm_arena_destroy, handle)
         self._static, self._workspace = (
-            Allocator(self._context, gmm_alloc_opts(label=label, flags=flags, arena=handle), owner)
-            for label, flags in ((b"the static pool", 0), (b"the workspace", Flags.ALLOC_SCRATCH))
+            Allocator(
+                self._context, c.gmm_alloc_opts(label=label, flags=flags, arena=handle), owner
+            )
+            for label, flags in ((b"the static pool", 0), (b"the workspace", c.Flag.ALLOC_SCRATCH))
         )
         self._pools: dict[Allocator, torch.cuda.MemPool] = {}
         # PyTorch aborts if a pool dies during a capture.
@@ -244,8 +191,8 @@ class ImportedGraph(BaseGraph):
         """A binding's slot, which is where a loaded graph leaves its outputs."""
         if name not in self.bindings:
             raise error(errno.ENOENT, f"the graph has no binding {name!r}")
-        binding = gmm_binding()
-        gmm_graph_binding(self, [*self.bindings].index(name), binding)
+        binding = c.gmm_binding()
+        c.gmm_graph_binding(self, [*self.bindings].index(name), binding)
         owner = self._storage_of(name, binding.slot.id)
         storage = Storage(self._context, binding.slot.id, owner)
         return to_torch(Tensor.of(storage, binding.slot), _bytes_in(owner))
@@ -263,7 +210,7 @@ class _LoadedFile:
 
     def __init__(self, context: Context, graphs: object) -> None:
         self._context = context
-        self._owner = _Owner(context, gmm_graphs_release, graphs)
+        self._owner = _Owner(context, c.gmm_graphs_release, graphs)
         self._storages: dict[int, torch.UntypedStorage] = {}
 
     def storage(self, id: int) -> torch.UntypedStorage:
@@ -356,14 +303,14 @@ def import_graph(
     context = arena._context if arena else context_for(next(gpus, "cuda"))
     bound = {name: Watch(name, tensor, context) for name, tensor in tensors.items()}
 
-    sites = [gmm_site(c.encode(kernel), offset) for kernel, offset in ignored]
-    opts = gmm_import_opts(roles=roles_for([*bound], roles), flags=opaque * Flags.IMPORT_OPAQUE)
-    opts.ignored, opts.nr_ignored = (gmm_site * len(sites))(*sites), len(sites)
+    sites = [c.gmm_site(c.encode(kernel), offset) for kernel, offset in ignored]
+    opts = c.gmm_import_opts(roles=roles_for([*bound], roles), flags=opaque * c.Flag.IMPORT_OPAQUE)
+    opts.ignored, opts.nr_ignored = c.array(c.gmm_site, sites), len(sites)
     cugraph, operators = graph.raw_cuda_graph(), _cudagraph_hooks.operators_of(graph)
     if operators:
         opts.operators = ctypes.pointer(operators.to_c(operators.pool_extents(graph.pool())))
     bindings, handle = make_list([each.value for each in bound.values()], [*bound]), c.pointer()
-    gmm_graph_import(context.handle, cugraph, bindings, opts, handle)
+    c.gmm_graph_import(context.handle, cugraph, bindings, opts, handle)
 
     # A tuple lets go of its last item first, and a pool must outlive the graphs in it.
     result = ImportedGraph(context, handle, (arena, graph))
@@ -394,12 +341,14 @@ def save(graphs: Mapping[str, ImportedGraph], path: Path, *, test: bool = True) 
     held += [slot.adoption.hold() for graph in graphs.values() for slot in graph._slots.values()]
     torch.cuda.synchronize(next(iter(graphs.values()))._context.device)
 
-    handles = (c.pointer * len(graphs))(*(graph._as_parameter_ for graph in graphs.values()))
-    names, caveats = (c.text * len(graphs))(*map(c.encode, graphs)), c.u32()
-    opts = gmm_graph_save_opts(flags=test * Flags.GRAPH_SAVE_TEST, caveats=ctypes.pointer(caveats))
-    gmm_graphs_save(gmm_graphs(len(graphs), handles, names), c.path(path), opts)
+    handles = c.array(c.pointer, (graph._as_parameter_ for graph in graphs.values()))
+    names, caveats = c.array(c.text, map(c.encode, graphs)), c.u32()
+    opts = c.gmm_graph_save_opts(
+        flags=test * c.Flag.GRAPH_SAVE_TEST, caveats=ctypes.pointer(caveats)
+    )
+    c.gmm_graphs_save(c.gmm_graphs(len(graphs), handles, names), c.path(path), opts)
     del held
-    if caveats.value & Flags.GRAPH_SAVED_GLOBALS:
+    if caveats.value & c.Flag.GRAPH_SAVED_GLOBALS:
         message = (
             "a kernel's image has variables that this process may have set; a load resets them"
         )
@@ -419,14 +368,14 @@ def load(
     AddressError, DeviceError and SelfTestError call for a new capture. The file holds code: trust
     it as a program.
     """
-    context, out = context_for(device), _graphs()
+    context, out = context_for(device), c.to(c.gmm_graphs)()
     checkpoint = None if weights is None else Checkpoint(weights).handle
-    opts = gmm_graph_load_opts(
-        flags=test * GraphFlags.TEST + any_device * GraphFlags.ANY_DEVICE,
+    opts = c.gmm_graph_load_opts(
+        flags=test * c.GraphLoadFlags.TEST + any_device * c.GraphLoadFlags.ANY_DEVICE,
         weights=checkpoint._as_parameter_ if checkpoint else None,
     )
     try:
-        _at_addresses(lambda: gmm_graphs_load(context.handle, c.path(path), opts, out))
+        _at_addresses(lambda: c.gmm_graphs_load(context.handle, c.path(path), opts, out))
     except Error as failure:
         if failure.errno == errno.EXDEV:
             raise DeviceError(errno.EXDEV, str(failure)) from None

@@ -8,29 +8,14 @@ import torch
 from .. import _abi as c
 from .._checkpoint import Path
 from .._context import Context
-from .._reclaim import reclaim, reclaiming
-from .._tensor import gmm_list, make_list
-from . import _streams
+from .._reclaim import reclaim
+from .._tensor import make_list
 from ._convert import context_for
-from ._graph_base import BaseGraph, Binding, GraphFlags, Watch, gmm_graph_load_opts, roles_for
+from ._graph_base import BaseGraph, Binding, Watch, roles_for
 from ._graph_ops import Capture, Kernel, Scratch
 from ._load_file import Device
 
 __all__ = ["Binding", "Capture", "Graph", "Kernel", "Scratch"]
-
-
-class gmm_capture_opts(c.Sized):
-    _fields_ = [("size", c.size), ("roles", c.to(c.u32)), ("area", c.pointer)]
-
-
-gmm_capture_begin = c.call("gmm_capture_begin", c.pointer)
-gmm_capture_end = c.call(
-    "gmm_capture_end", c.pointer, c.to(gmm_list), c.to(gmm_capture_opts), c.to(c.pointer)
-)
-gmm_graph_load = reclaiming(
-    c.call("gmm_graph_load", c.pointer, c.text, c.to(gmm_graph_load_opts), c.to(c.pointer))
-)
-gmm_graph_save = c.call("gmm_graph_save", c.pointer, c.text, c.pointer)
 
 
 # For the driver's own part of a graph, and for the rounding of the scratch.
@@ -64,18 +49,18 @@ class Graph(BaseGraph):
         context = context_for(next(gpus, "cpu"))
         bound = {name: Watch(name, tensor, context) for name, tensor in tensors.items()}
         bindings = make_list([each.value for each in bound.values()], [*bound])
-        opts = gmm_capture_opts(roles=roles_for([*bound], roles or {}))
+        opts = c.gmm_capture_opts(roles=roles_for([*bound], roles or {}))
         stream, handle = c.pointer(), c.pointer()
-        _streams.gmm_stream_create(context.handle, None, stream)
+        c.gmm_stream_create(context.handle, None, stream)
         capture = Capture(context, stream)
         try:
-            gmm_capture_begin(stream)
+            c.gmm_capture_begin(stream)
             record(capture)
             _make_room(context, capture._scratch_bytes)
-            gmm_capture_end(stream, bindings, opts, handle)
+            c.gmm_capture_end(stream, bindings, opts, handle)
         finally:
             capture._end()
-            _streams.gmm_stream_destroy(stream)
+            c.gmm_stream_destroy(stream)
         graph = cls(context, handle)
         graph._bound = bound
         return graph
@@ -91,13 +76,13 @@ class Graph(BaseGraph):
     ) -> "Graph":
         """Reads a graph, with nothing bound. The file holds code: trust it as a program."""
         context, handle = context_for(device), c.pointer()
-        opts = gmm_graph_load_opts(
+        opts = c.gmm_graph_load_opts(
             name=None if name is None else c.encode(name),
-            flags=GraphFlags.ANY_DEVICE if any_device else 0,
+            flags=c.GraphLoadFlags.ANY_DEVICE if any_device else 0,
         )
-        gmm_graph_load(context.handle, c.path(path), opts, handle)
+        c.gmm_graph_load(context.handle, c.path(path), opts, handle)
         return cls(context, handle)
 
     def save(self, path: Path) -> None:
         """Writes the graph to a file, whole or not at all, without its tensors' data."""
-        gmm_graph_save(self, c.path(path), None)
+        c.gmm_graph_save(self, c.path(path), None)

@@ -18,16 +18,7 @@ import torch
 from .. import _abi as c
 from .._context import Context, Handle
 from .._errors import StaleError
-from .._storage import (
-    Place,
-    gmm_adopt,
-    gmm_adopt_opts,
-    gmm_alloc,
-    gmm_alloc_opts,
-    gmm_check,
-    gmm_touch,
-)
-from .._tensor import describe, gmm_tensor
+from .._tensor import describe
 from ._convert import context_for, device_name, from_torch, is_plain
 from ._version_check import require_recent
 
@@ -35,8 +26,6 @@ __all__ = ["alive", "forget", "id_of", "touch"]
 
 require_recent()
 
-# A finalizer has nobody to raise to. The id may be a forked parent's.
-gmm_free = c.function("gmm_free", c.integer, c.pointer, c.u64)
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
@@ -55,12 +44,12 @@ class Adoption:
         self._versions: dict[int, tuple[_Watch, int]] = {}
         id, notes = c.u64(), {"label": c.encode(label), "origin": _caller()}
         if nbytes:
-            gmm_adopt(self.handle, address, nbytes, gmm_adopt_opts(**notes), id)
+            c.gmm_adopt(self.handle, address, nbytes, c.gmm_adopt_opts(**notes), id)
         else:
-            place = Place.DEVICE if storage.device.type == "cuda" else Place.HOST
-            gmm_alloc(self.handle, 0, gmm_alloc_opts(place=place, **notes), id)
+            place = c.Place.DEVICE if storage.device.type == "cuda" else c.Place.HOST
+            c.gmm_alloc(self.handle, 0, c.gmm_alloc_opts(place=place, **notes), id)
         self.id = id.value
-        self.kill = weakref.finalize(storage, gmm_free, self.handle, self.id)
+        self.kill = weakref.finalize(storage, c.gmm_free, self.handle, self.id)
         self.kill.atexit = False
 
     def hold(self) -> torch.UntypedStorage | None:
@@ -69,7 +58,7 @@ class Adoption:
         if storage is None or (storage.data_ptr(), storage.nbytes()) != self._extent:
             # Another thread's finalizer may have begun and not finished.
             if self.kill() is None:
-                gmm_free(self.handle, self.id)
+                c.gmm_free(self.handle, self.id)
             return None
         return storage if self.kill.alive else None
 
@@ -78,7 +67,7 @@ class Adoption:
         if self.hold() is None:
             return False
         try:
-            gmm_check(self.handle, self.id)
+            c.gmm_check(self.handle, self.id)
         except StaleError:
             self.kill()
             return False
@@ -91,13 +80,13 @@ class Adoption:
         of their base, so each base is remembered apart, and a new one counts as a write.
         """
         if tensor.is_inference():
-            gmm_touch(self.handle, self.id)
+            c.gmm_touch(self.handle, self.id)
             return
         base = tensor if tensor._base is None else tensor._base
         key, version, versions = id(base), tensor._version, self._versions
         seen = versions.get(key)
         if seen is None or seen[1] != version:
-            gmm_touch(self.handle, self.id)
+            c.gmm_touch(self.handle, self.id)
             versions[key] = _Watch(base, lambda _: versions.pop(key, None)), version
 
     def close(self) -> None:
@@ -105,7 +94,7 @@ class Adoption:
         self.kill()
         self._versions.clear()
 
-    def describe(self, tensor: torch.Tensor) -> gmm_tensor:
+    def describe(self, tensor: torch.Tensor) -> c.gmm_tensor:
         view = from_torch(tensor)
         offset = view.address - self._extent[0] if view.storage.nbytes else 0
         return describe(self.id, offset, view.dtype, view.shape, view.strides)
@@ -184,7 +173,7 @@ def touch(tensor: torch.Tensor) -> None:
     elif tensor.layout == torch.strided:
         for adoption in [*_adoptions.get(tensor.untyped_storage(), {}).values()]:
             if adoption.is_valid():
-                gmm_touch(adoption.handle, adoption.id)
+                c.gmm_touch(adoption.handle, adoption.id)
 
 
 def forget(tensor: torch.Tensor) -> None:

@@ -15,7 +15,7 @@ import torch
 from .. import _abi as c
 from .._context import Context
 from .._errors import OutOfMemoryError, error
-from .._storage import Place, Storage
+from .._storage import Storage
 from .._tensor import dense_strides
 from . import _streams
 from ._allocator import Allocator, close_slots
@@ -30,23 +30,6 @@ require_recent()
 # Dead pinned tensors may take this much before an allocation waits for the GPUs to get it back.
 _QUARANTINE_BYTES = 256 << 20
 
-
-class gmm_pool_info(c.Sized):
-    _fields_ = [
-        ("size", c.size),
-        ("limit", c.u64),
-        ("reserved", c.u64),
-        ("peak_reserved", c.u64),
-        ("used", c.u64),
-        ("peak_used", c.u64),
-        ("pending", c.u64),
-        ("largest_free", c.u64),
-        ("pinned", c.u64),
-    ]
-
-
-gmm_pool_reclaim = c.call("gmm_pool_reclaim", c.pointer, c.u32)
-gmm_pool_query = c.call("gmm_pool_query", c.pointer, c.u32, c.to(gmm_pool_info))
 
 # PyTorch notes the streams of a non_blocking copy only for its own pinned memory. So the storage of
 # a dead tensor waits here, until every GPU has finished what was queued before the death.
@@ -105,17 +88,17 @@ def empty_pinned(
     if _quarantined_bytes >= _QUARANTINE_BYTES:
         _recycle()
     try:
-        storage = Storage.alloc(context, nbytes, Place.HOST, "a pinned tensor")
+        storage = Storage.alloc(context, nbytes, c.Place.HOST, "a pinned tensor")
     except OutOfMemoryError:
         _recycle()
-        storage = Storage.alloc(context, nbytes, Place.HOST, "a pinned tensor")
+        storage = Storage.alloc(context, nbytes, c.Place.HOST, "a pinned tensor")
     untyped = bytes_of(storage).untyped_storage()
     tensor = torch.empty(0, dtype=dtype, device="cpu")
     tensor.set_(untyped, 0, tuple(shape), dense_strides(shape))
     if torch.cuda.is_available() and not tensor.is_pinned():
         # Or the pool would hand the same unpinned memory out again.
         del tensor, untyped, storage
-        gmm_pool_reclaim(context.handle, Place.HOST)
+        c.check(c.gmm_pool_reclaim(context.handle, c.Place.HOST))
         raise error(errno.ENOMEM, f"the driver will neither register nor allocate {nbytes} bytes")
     weakref.finalize(untyped, _retire, storage).atexit = False
     return tensor
@@ -146,8 +129,8 @@ def empty_cache(device: Device = "cuda") -> None:
     _recycle()
     _wait_for_gpus()  # a dropped pool's tensors may be in use on streams that gmm was not told of
     close_slots()
-    for place in Place:
-        gmm_pool_reclaim(context_for(device).handle, place)
+    for place in c.Place:
+        c.check(c.gmm_pool_reclaim(context_for(device).handle, place))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,6 +147,6 @@ def pool_info(device: Device = "cuda", *, place: Literal["device", "host"] = "de
     """Describes one of a device's two pools. Pinned tensors lie in that of "host"."""
     if place not in ("device", "host"):
         raise ValueError(f"place is {place!r}, and must be 'device' or 'host'")
-    info = gmm_pool_info()
-    gmm_pool_query(context_for(device).handle, Place[place.upper()], info)
+    info = c.gmm_pool_info()
+    c.gmm_pool_query(context_for(device).handle, c.Place[place.upper()], info)
     return PoolInfo(limit=info.limit, reserved=info.reserved, used=info.used, pinned=info.pinned)
