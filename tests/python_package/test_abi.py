@@ -49,7 +49,7 @@ def descendants(cls):
 
 def struct_claims(cls, tag):
     yield f"sizeof(struct {tag}) == {ctypes.sizeof(cls)}"
-    for name, ctype in cls._fields_:
+    for name, ctype in c.Sized._fields_ * issubclass(cls, c.Sized) + cls._fields_:
         field = getattr(cls, name)
         yield f"offsetof(struct {tag}, {name}) == {field.offset}"
         yield f"sizeof({tag}::{name}) == {field.size}"
@@ -73,7 +73,7 @@ def test_every_struct_constant_and_function_matches_the_headers():
     for module in pkgutil.walk_packages(libgmm.__path__, "libgmm."):
         importlib.import_module(module.name)
     structs = [cls for cls in descendants(ctypes.Structure) if cls.__module__.startswith("libgmm")]
-    structs = [cls for cls in structs if hasattr(cls, "_fields_")]
+    structs = [cls for cls in structs if cls not in (c.Struct, c.Sized)]
     assert len(structs) > 10 and len(c.ENUMS) > 5 and len(c.FUNCTIONS) > 30
 
     claims = [claim for cls in structs for claim in struct_claims(cls, cls.__name__)]

@@ -41,7 +41,9 @@ class Struct(ctypes.Structure):
 
 
 class Sized(Struct):
-    """An option or info struct. The constructor fills in its first field, `size`."""
+    """An option or info struct. Its fields follow `size`, which the constructor fills in."""
+
+    _fields_ = [("size", size)]
 
     def __init__(self, **values: Any) -> None:
         super().__init__(size=ctypes.sizeof(self), **values)
@@ -129,11 +131,11 @@ class OpenFlags(IntFlag):
 
 
 class gmm_opts(Sized):
-    _fields_ = fields(size=size, device=text, flags=u32, threads=u32, cache_bytes=u64)
+    _fields_ = fields(device=text, flags=u32, threads=u32, cache_bytes=u64)
 
 
 class gmm_info(Sized):
-    _fields_ = fields(size=size, device=text, model=text, threads=u32, module_abi=u32)
+    _fields_ = fields(device=text, model=text, threads=u32, module_abi=u32)
 
 
 gmm_last_error = function("gmm_last_error", text)
@@ -156,17 +158,15 @@ class AdoptFlags(IntFlag):
 
 
 class gmm_alloc_opts(Sized):
-    _fields_ = fields(
-        size=size, label=text, origin=text, place=u32, flags=u32, stream=pointer, arena=pointer
-    )
+    _fields_ = fields(label=text, origin=text, place=u32, flags=u32, stream=pointer, arena=pointer)
 
 
 class gmm_adopt_opts(Sized):
-    _fields_ = fields(size=size, label=text, origin=text, flags=u32, reserved=u32)
+    _fields_ = fields(label=text, origin=text, flags=u32, reserved=u32)
 
 
 class gmm_storage_info(Sized):
-    _fields_ = fields(size=size, bytes=u64, version=u64, place=u32, guarantee=u32)
+    _fields_ = fields(bytes=u64, version=u64, place=u32, guarantee=u32)
 
 
 gmm_alloc = call("gmm_alloc", pointer, size, to(gmm_alloc_opts), to(u64), retry=True)
@@ -182,7 +182,6 @@ gmm_storage_query = call("gmm_storage_query", pointer, u64, to(gmm_storage_info)
 # <libgmm/pool.h> and <libgmm/arena.h>
 class gmm_pool_info(Sized):
     _fields_ = fields(
-        size=size,
         limit=u64,
         reserved=u64,
         peak_reserved=u64,
@@ -195,7 +194,7 @@ class gmm_pool_info(Sized):
 
 
 class gmm_arena_opts(Sized):
-    _fields_ = fields(size=size, base=u64, capacity=u64)
+    _fields_ = fields(base=u64, capacity=u64)
 
 
 # Unchecked: reclaim() may pass it a context that belongs to a forked parent.
@@ -236,7 +235,6 @@ class gmm_param(Struct):
 
 class gmm_kernel_def(Sized):
     _fields_ = fields(
-        size=size,
         name=text,
         host=pointer,
         image=text,
@@ -265,11 +263,11 @@ gmm_launch = call("gmm_launch", pointer, pointer, u64, pointer, _list)
 
 # <libgmm/cast.h>
 class gmm_cast_opts(Sized):
-    _fields_ = fields(size=size, flags=u32, reserved=u32)
+    _fields_ = fields(flags=u32, reserved=u32)
 
 
 class gmm_cast_cache_info(Sized):
-    _fields_ = fields(size=size, limit=u64, results=u64, bytes=u64, hits=u64, misses=u64)
+    _fields_ = fields(limit=u64, results=u64, bytes=u64, hits=u64, misses=u64)
 
 
 gmm_cast = call("gmm_cast", pointer, _tensor, _tensor, to(gmm_cast_opts))
@@ -283,7 +281,6 @@ gmm_cast_cache_query = call("gmm_cast_cache_query", pointer, u32, to(gmm_cast_ca
 # <libgmm/checkpoint.h>
 class gmm_entry(Sized):
     _fields_ = fields(
-        size=size,
         name=text,
         shape=to(i64),
         bytes=u64,
@@ -324,7 +321,6 @@ class gmm_part(Struct):
 
 class gmm_load_opts(Sized):
     _fields_ = fields(
-        size=size,
         place=u32,
         flags=u32,
         dtype=u32,
@@ -337,13 +333,12 @@ class gmm_load_opts(Sized):
     )
 
 
+_load_opts = to(gmm_load_opts)
 gmm_checkpoint_load = call(
-    "gmm_checkpoint_load", pointer, pointer, to(gmm_load_opts), to(_list), retry=True
+    "gmm_checkpoint_load", pointer, pointer, _load_opts, to(_list), retry=True
 )
-gmm_checkpoint_load_into = call(
-    "gmm_checkpoint_load_into", pointer, pointer, _list, to(gmm_load_opts)
-)
-gmm_checkpoint_verify = call("gmm_checkpoint_verify", pointer, pointer, to(gmm_load_opts))
+gmm_checkpoint_load_into = call("gmm_checkpoint_load_into", pointer, pointer, _list, _load_opts)
+gmm_checkpoint_verify = call("gmm_checkpoint_verify", pointer, pointer, _load_opts)
 gmm_checkpoint_exemption = call("gmm_checkpoint_exemption", pointer, size, to(u32))
 
 
@@ -364,7 +359,6 @@ class SaveCaveats(IntFlag):
 
 class gmm_save_opts(Sized):
     _fields_ = fields(
-        size=size,
         metadata=to(text),
         flags=u32,
         reserved=u32,
@@ -385,16 +379,14 @@ gmm_saving_wait = call("gmm_saving_wait", pointer)
 
 # <libgmm/shared.h>
 class gmm_shared_opts(Sized):
-    _fields_ = fields(size=size, folder=text, budget=u64, flags=u32, reserved=u32)
+    _fields_ = fields(folder=text, budget=u64, flags=u32, reserved=u32)
 
 
 class gmm_shared_info(Sized):
-    _fields_ = fields(size=size, reason=text, bytes=u64, outcome=u32, fd=i32, offset=u64)
+    _fields_ = fields(reason=text, bytes=u64, outcome=u32, fd=i32, offset=u64)
 
 
-gmm_shared_load = call(
-    "gmm_shared_load", pointer, text, to(gmm_load_opts), to(gmm_shared_opts), to(_list)
-)
+gmm_shared_load = call("gmm_shared_load", pointer, text, _load_opts, to(gmm_shared_opts), to(_list))
 gmm_shared_query = call("gmm_shared_query", _list, to(gmm_shared_info))
 gmm_parse_size = call("gmm_parse_size", text, to(u64))
 
@@ -417,24 +409,17 @@ class Bound(IntEnum):
 
 
 class gmm_capture_opts(Sized):
-    _fields_ = fields(size=size, roles=to(u32), area=pointer)
+    _fields_ = fields(roles=to(u32), area=pointer)
 
 
 class gmm_binding(Sized):
     _fields_ = fields(
-        size=size,
-        name=text,
-        tensor=gmm_tensor,
-        access=u32,
-        role=u32,
-        place=u32,
-        reserved=u32,
-        slot=gmm_tensor,
+        name=text, tensor=gmm_tensor, access=u32, role=u32, place=u32, reserved=u32, slot=gmm_tensor
     )
 
 
 class gmm_bind_opts(Sized):
-    _fields_ = fields(size=size, flags=u32, reserved=u32, how=to(u32))
+    _fields_ = fields(flags=u32, reserved=u32, how=to(u32))
 
 
 gmm_capture_begin = call("gmm_capture_begin", pointer)
@@ -455,26 +440,23 @@ class GraphLoadFlags(IntFlag):
 
 
 class gmm_graph_load_opts(Sized):
-    _fields_ = fields(size=size, name=text, area=pointer, flags=u32, reserved=u32, weights=pointer)
+    _fields_ = fields(name=text, area=pointer, flags=u32, reserved=u32, weights=pointer)
 
 
 class gmm_graph_save_opts(Sized):
-    _fields_ = fields(size=size, flags=u32, reserved=u32, caveats=to(u32))
+    _fields_ = fields(flags=u32, reserved=u32, caveats=to(u32))
 
 
 class gmm_graphs(Struct):
     _fields_ = fields(count=size, graphs=to(pointer), names=to(text))
 
 
-gmm_graph_load = call(
-    "gmm_graph_load", pointer, text, to(gmm_graph_load_opts), to(pointer), retry=True
-)
+_graph_opts, _graphs = to(gmm_graph_load_opts), to(gmm_graphs)
+gmm_graph_load = call("gmm_graph_load", pointer, text, _graph_opts, to(pointer), retry=True)
 gmm_graph_save = call("gmm_graph_save", pointer, text, pointer)
-gmm_graphs_load = call(
-    "gmm_graphs_load", pointer, text, to(gmm_graph_load_opts), to(to(gmm_graphs)), retry=True
-)
-gmm_graphs_save = call("gmm_graphs_save", to(gmm_graphs), text, to(gmm_graph_save_opts), retry=True)
-gmm_graphs_release = function("gmm_graphs_release", None, to(gmm_graphs))
+gmm_graphs_load = call("gmm_graphs_load", pointer, text, _graph_opts, to(_graphs), retry=True)
+gmm_graphs_save = call("gmm_graphs_save", _graphs, text, to(gmm_graph_save_opts), retry=True)
+gmm_graphs_release = function("gmm_graphs_release", None, _graphs)
 
 
 # <libgmm/import.h>
@@ -504,7 +486,6 @@ class gmm_operators(Struct):
 
 class gmm_import_opts(Sized):
     _fields_ = fields(
-        size=size,
         roles=to(u32),
         ignored=to(gmm_site),
         nr_ignored=size,

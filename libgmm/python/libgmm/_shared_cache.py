@@ -12,13 +12,7 @@ from ._checkpoint import Checkpoint, Path
 from ._context import default_context
 from ._errors import Error
 from ._interrupt import interruptible
-from ._loading import (
-    NO_CAPSULES,
-    Loaded,
-    Options,
-    load,
-    with_shape,
-)
+from ._loading import NO_CAPSULES, Loaded, Options, load, with_shape
 from ._storage import Storage
 from ._tensor import Tensor
 

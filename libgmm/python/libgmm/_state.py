@@ -49,6 +49,7 @@ _WEIGHTS = re.compile(
     r"(\.index(\.\w+)?\.json)?"
 )
 
+_DECODE_ERRORS = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 _saves_of_states: WeakSet[Future[None]] = WeakSet()
 
 Where = tuple[object, ...]
@@ -140,7 +141,7 @@ class _Encoder:
             return None
         name = self.name(where)
         self.torch_tensors[name] = value
-        order = _module(".torch._load_file").dim_order(value)
+        order = _module(".torch._state_layout").dim_order(value)
         return [f"torch.{kind.__name__}", name, value.requires_grad, order]
 
 
@@ -151,8 +152,8 @@ def _flatten(state: object) -> dict[str, Tensor]:
     devices = {name: str(tensor.device) for name, tensor in encoder.torch_tensors.items()}
     structure = {"version": VERSION, "devices": devices, "state": root}
     if devices:
-        tensors |= _module(".torch._load_file").lend(encoder.torch_tensors)
-        if aliases := list(_module(".torch._state_layout").describe(encoder.torch_tensors)):
+        tensors |= _module(".torch._save_file").prepare_save(encoder.torch_tensors)
+        if aliases := list(_module(".torch._state_layout").find_aliases(encoder.torch_tensors)):
             structure["aliases"] = aliases
     # Once escaped, two surrogates would be read back as one character.
     text = json.dumps(structure, ensure_ascii=False).encode(errors="surrogatepass")
@@ -253,7 +254,7 @@ class _Decoder:
             return tensor
         tie = tensor.data_ptr(), tensor.dtype, tensor.shape, *order
         if tie not in self.reordered:
-            self.reordered[tie] = _module(".torch._load_file").in_order(tensor, order)
+            self.reordered[tie] = _module(".torch._state_layout").with_dim_order(tensor, order)
         return self.reordered[tie].detach()
 
 
@@ -295,7 +296,9 @@ def load(path: Path, device: Any = None, *, verify: bool = True) -> Any:
         tensors = _loading.load(file, rest, options).tensors
         with _judging(file):
             for group in structure.get("aliases", []):
-                torch_tensors |= _module(".torch._state_layout").restore(group, torch_tensors)
+                torch_tensors |= _module(".torch._state_layout").restore_aliases(
+                    group, torch_tensors
+                )
             return _Decoder(tensors, torch_tensors).decode(structure["state"])
 
 
@@ -305,13 +308,6 @@ def _judging(file: Checkpoint) -> Iterator[None]:
         yield
     except out_of_memory():
         raise
-    except (
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as cause:
+    except _DECODE_ERRORS as cause:
         message = f"{file.path}: its training state cannot be restored: {cause!r}"
         raise error(errno.EBADMSG, message) from cause

@@ -3,6 +3,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TypeAlias
 
 import torch
 
@@ -10,6 +11,8 @@ from .._context import Context, default_context
 from .._dtypes import NAMES, DType
 from .._storage import Storage
 from .._tensor import Tensor, dense_strides, extent, overlapping
+
+Device: TypeAlias = "str | int | torch.device"
 
 # One element of torch's F4 is two of gmm's.
 TO_TORCH = {ours: getattr(torch, name) for ours, name in NAMES.items() if hasattr(torch, name)}
@@ -29,9 +32,13 @@ def gmm_dtype(dtype: torch.dtype) -> DType:
     return FROM_TORCH[dtype]
 
 
-def device_name(device: torch.device | str | int) -> str:
+def as_device(device: Device) -> torch.device:
+    return torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+
+
+def device_name(device: Device) -> str:
     """gmm's name for a device of torch. "cuda" is torch's current one."""
-    device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    device = as_device(device)
     if device.type == "cpu":
         return "host"
     if device.type != "cuda":
@@ -41,7 +48,7 @@ def device_name(device: torch.device | str | int) -> str:
     return f"cuda:{device.index}"
 
 
-def context_for(device: torch.device | str | int) -> Context:
+def context_for(device: Device) -> Context:
     """The default context for a device of torch. That of the CPU leaves CUDA alone."""
     return default_context(device_name(device))
 
@@ -55,6 +62,10 @@ def bytes_of(storage: Storage) -> torch.Tensor:
         device = "cpu" if storage.device == "host" else storage.device
         return torch.empty(0, dtype=torch.uint8, device=device)
     return torch.from_dlpack(Tensor(storage, DType.U8, (storage.nbytes,), (1,)).__dlpack__())
+
+
+def as_bytes(storage: torch.UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 def to_torch(tensor: Tensor, whole: torch.Tensor | None = None) -> torch.Tensor:
@@ -97,6 +108,11 @@ def is_plain(tensor: torch.Tensor) -> bool:
         and tensor.layout == torch.strided
         and not (tensor.is_nested or tensor.is_meta or tensor.is_conj() or tensor.is_neg())
     )
+
+
+def view_key(tensor: torch.Tensor) -> tuple[object, ...]:
+    """Returns a key that is equal for tied tensors of one device."""
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def from_torch(tensor: torch.Tensor) -> Tensor:

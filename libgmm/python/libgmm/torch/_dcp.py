@@ -51,8 +51,9 @@ from .._loading import Options, Part
 from .._tensor import overlapping
 from . import _convert as convert
 from . import _streams
-from ._load_file import copy_into, read, save_file, write_into
+from ._load_file import copy_into, read, write_into
 from ._models import memory_of
+from ._save_file import save_file
 
 T = TypeVar("T")
 

@@ -5,8 +5,7 @@ import errno
 import itertools
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Literal
 
@@ -14,50 +13,24 @@ import torch
 
 from .. import _abi as c
 from .._context import Context, Handle
-from .._dtypes import DType
 from .._errors import NotFoundError, error
-from .._tensor import dense_strides, make_list
+from .._tensor import make_list
 from . import _streams, ids
-from ._convert import packed_shape, torch_dtype
+from ._bindings import Binding, binding_of
+from ._convert import view_key
 
 How = Literal["in place", "by copy"]
 _HOW: dict[int, How] = {c.Bound.IN_PLACE: "in place", c.Bound.BY_COPY: "by copy"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Binding:
-    """What a graph takes under one name. `role` is "input", "output", "weight" or "state"."""
-
-    dtype: torch.dtype
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    role: str
-    written: bool
-
-
-def _binding_of(binding: c.gmm_binding) -> Binding:
-    tensor, role = binding.tensor, c.Role(binding.role).name.lower()
-    shape, strides = tuple(tensor.shape[: tensor.ndim]), tuple(tensor.strides[: tensor.ndim])
-    if tensor.dtype == DType.F4:
-        shape = packed_shape(shape)
-        strides = dense_strides(shape)
-    dtype = torch_dtype(DType(tensor.dtype))
-    written = binding.access == c.Access.WRITE
-    return Binding(dtype=dtype, shape=shape, strides=strides, role=role, written=written)
-
-
-def view_of(tensor: torch.Tensor) -> tuple[object, ...]:
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-
-
-class Watch:
+class BoundTensor:
     """Watches one bound tensor. It may be a temporary view, so only its storage has to live."""
 
     def __init__(self, name: str, tensor: torch.Tensor, context: Context) -> None:
         self.adoption = ids.adopt(tensor, context, name)
         self.value = self.adoption.describe(tensor)
         self.tensor = weakref.ref(tensor)
-        self.view = view_of(tensor)
+        self.view = view_key(tensor)
         self.counter = None if tensor.is_inference() else ids.counter_of(tensor)
 
     def has_left(self, storage: torch.UntypedStorage) -> bool:
@@ -65,10 +38,14 @@ class Watch:
         tensor = self.tensor()
         if tensor is None:
             return False
-        if tensor.untyped_storage() is not storage or view_of(tensor) != self.view:
+        if tensor.untyped_storage() is not storage or view_key(tensor) != self.view:
             return True
         self.adoption.follow(tensor)
         return False
+
+
+def binding_list(bound: Mapping[str, BoundTensor]) -> c.gmm_list:
+    return make_list([each.value for each in bound.values()], [*bound])
 
 
 class BaseGraph:
@@ -80,7 +57,7 @@ class BaseGraph:
         self._as_parameter_ = handle
         weakref.finalize(self, self._destroy, context.handle, handle).atexit = False
         self._lock = threading.RLock()
-        self._bound: dict[str, Watch] = {}
+        self._bound: dict[str, BoundTensor] = {}
         self._bindings = MappingProxyType(self._read_bindings())
 
     @property
@@ -101,7 +78,7 @@ class BaseGraph:
             except NotFoundError:
                 break
             if binding.role != c.Role.SCRATCH:
-                bindings[binding.name.decode()] = _binding_of(binding)
+                bindings[binding.name.decode()] = binding_of(binding)
         return bindings
 
     def bind(
@@ -112,12 +89,11 @@ class BaseGraph:
         Says how each is bound, which for gmm's own graphs is always in place.
         """
         bound = {
-            name: Watch(name, tensor, self._context)
+            name: BoundTensor(name, tensor, self._context)
             for name, tensor in tensors.items()
             if not ignore_extra or name in self.bindings
         }
-        values = make_list([each.value for each in bound.values()], [*bound])
-        how = (c.u32 * len(bound))()
+        values, how = binding_list(bound), (c.u32 * len(bound))()
         with self._lock:
             # The library looks at the other bindings too, and must know which have gone.
             held = [each.adoption.hold() for each in self._bound.values()]
@@ -159,14 +135,3 @@ class BaseGraph:
                     torch.autograd.graph.increment_version(bound.counter)
             _streams.finish(self._context, stream)
             del held
-
-
-def roles_for(names: Sequence[str], roles: Mapping[str, str]) -> object:
-    for name, role in roles.items():
-        if name not in names:
-            raise ValueError(f"{name!r} has a role, and is not among the tensors")
-        if role not in ("input", "output", "weight", "state"):
-            raise ValueError(
-                f"the role of {name!r} is {role!r}, not input, output, weight or state"
-            )
-    return c.array(c.u32, (c.Role[roles.get(name, "auto").upper()] for name in names))

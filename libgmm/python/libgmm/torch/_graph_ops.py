@@ -13,7 +13,7 @@ from .. import _abi as c
 from .._context import Context
 from .._tensor import make_list
 from . import ids
-from ._convert import context_for, gmm_dtype
+from ._convert import Device, context_for, gmm_dtype
 from .casts import cast_opts
 
 # A context calls a host function for as long as it lives.
@@ -36,7 +36,7 @@ class Kernel:
         writes: Mapping[str, torch.dtype] | None = None,
         host: Any = None,
         image: bytes | None = None,
-        device: torch.device | str | int = "cpu",
+        device: Device = "cpu",
     ) -> None:
         params = {
             field: c.gmm_param(getattr(args, field).offset, access, gmm_dtype(dtype))

@@ -8,30 +8,22 @@ memory, and gmm's is over when a call returns.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import torch
 
 from .. import _abi as c
-from .. import _loading, _saving
+from .. import _loading
 from .._checkpoint import Checkpoint, Path
 from .._dtypes import DLPACK_CODES, DType
 from .._loading import Options, Part
 from .._reclaim import retry_on_oom
 from .._safe_open import check_backend
-from .._saving import SaveOptions
 from .._shared_cache import Shared, load_shared
-from .._tensor import Tensor
 from . import _convert as convert
 from . import _streams
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
-Device: TypeAlias = "str | int | torch.device"
+from ._convert import Device, as_device
 
 # Those that every PyTorch takes by DLPack.
 _CODES = _loading.export_codes({dtype: code for dtype, code in DLPACK_CODES.items() if code <= 6})
@@ -41,10 +33,6 @@ _from_capsule = getattr(torch._C, "_from_dlpack", torch.from_dlpack)
 
 def options_for(dtype: torch.dtype | None, saturate: bool, verify: bool, buffered: bool) -> Options:
     return Options(None if dtype is None else convert.gmm_dtype(dtype), saturate, verify, buffered)
-
-
-def as_device(device: Device) -> torch.device:
-    return torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
 
 
 def write_into(
@@ -104,8 +92,8 @@ def _move(tensors: dict[str, torch.Tensor], device: torch.device) -> dict[str, t
     for name, tensor in tensors.items():
         memory = tensor.untyped_storage()
         if memory.data_ptr() not in copies:
-            whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(memory)
-            copies[memory.data_ptr()] = whole.to(device, copy=True).untyped_storage()
+            whole = convert.as_bytes(memory).to(device, copy=True)
+            copies[memory.data_ptr()] = whole.untyped_storage()
         result[name] = torch.empty(0, dtype=tensor.dtype, device=device).set_(
             copies[memory.data_ptr()], tensor.storage_offset(), tensor.shape, tensor.stride()
         )
@@ -170,103 +158,3 @@ def load(data: bytes) -> dict[str, torch.Tensor]:
     """Loads a safetensors file that lies in memory. For a training state, see libgmm.load()."""
     with Checkpoint.from_bytes(data) as file:
         return read(file, None, Options())
-
-
-def _to_cpu(tensor: torch.Tensor) -> torch.Tensor:
-    """The copy is over when this returns."""
-    try:
-        return retry_on_oom(tensor.detach().cpu)()
-    except torch.cuda.OutOfMemoryError:
-        pass
-    # PyTorch makes a tensor dense on its device first. All of its extent needs no memory there.
-    span = 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-    raw = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
-    raw.set_(tensor.untyped_storage(), tensor.storage_offset(), (span,), (1,))
-    copy = raw.cpu().as_strided(tensor.shape, tensor.stride())
-    copy = copy.conj() if tensor.is_conj() else copy
-    return copy.neg() if tensor.is_neg() else copy
-
-
-def _plain(name: str, tensor: torch.Tensor) -> torch.Tensor:
-    if not isinstance(tensor, torch.Tensor):
-        raise ValueError(
-            f"{name!r} is {type(tensor).__name__}, not a tensor; libgmm.save() takes nested state"
-        )
-    if convert.is_plain(tensor):
-        return tensor
-    if tensor.is_meta:
-        raise ValueError(f"{name!r} is on the meta device, and has no data")
-    if tensor.is_conj() or tensor.is_neg():
-        return _plain(name, _to_cpu(tensor).resolve_conj().resolve_neg())
-    raise ValueError(
-        f"{name!r} is sparse, nested or a wrapper such as DTensor; make a dense tensor of it first"
-    )
-
-
-def dim_order(tensor: torch.Tensor) -> list[int] | None:
-    """Its dimensions from the outermost in, if it is dense but not row-major."""
-    if not convert.is_plain(tensor) or tensor.is_contiguous():
-        return None
-    order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
-    return order if tensor.detach().permute(order).is_contiguous() else None
-
-
-@retry_on_oom
-def in_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
-    """A copy whose dim_order() is `order`."""
-    back = sorted(range(len(order)), key=order.__getitem__)
-    copy = tensor.permute(order).contiguous().permute(back)
-    _streams.wait_for([copy])
-    return copy
-
-
-def lend(tensors: Mapping[str, torch.Tensor]) -> dict[str, Tensor]:
-    """Ready to be read by one context. What is on any device but the first GPU is copied."""
-    if not isinstance(tensors, Mapping):
-        raise ValueError(f"a dict of tensors is needed, not {type(tensors).__name__}")
-    _streams.wait_for(tensors.values())
-    gpu, result = None, {}
-    copies: dict[object, tuple[torch.Tensor, torch.Tensor]] = {}
-    for name, given in tensors.items():
-        tensor = _plain(name, given)
-        if gpu is None and tensor.is_cuda:
-            gpu = tensor.device
-        if not tensor.is_cpu and tensor.device != gpu:
-            tie = tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-            if tie not in copies:
-                copies[tie] = tensor, _to_cpu(tensor)  # the first keeps its address from reuse
-            tensor = copies[tie][1]
-        try:
-            result[name] = convert.from_torch(tensor)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"{name!r}: {error}") from None
-    return result
-
-
-def save_file(
-    tensors: Mapping[str, torch.Tensor],
-    filename: Path,
-    metadata: Mapping[str, str] | None = None,
-    **options: Unpack[SaveOptions],
-) -> None:
-    """Replaces a file or a folder of shards, whole or not at all. Every name is stored."""
-    _saving.save_file(lend(tensors), filename, metadata, options)
-
-
-def save_file_async(
-    tensors: Mapping[str, torch.Tensor],
-    filename: Path,
-    metadata: Mapping[str, str] | None = None,
-    **options: Unpack[SaveOptions],
-) -> Future[None]:
-    """save_file() from a snapshot, in the background. The tensors may change at once."""
-    return _saving.save_file_async(lend(tensors), filename, metadata, options)
-
-
-def save(tensors: Mapping[str, torch.Tensor], metadata: Mapping[str, str] | None = None) -> bytes:
-    """Gives the bytes of a safetensors file. For a training state, see libgmm.save()."""
-    if isinstance(metadata, str | os.PathLike):
-        raise TypeError(
-            "this save() gives bytes; to write a file, call save_file() or libgmm.save()"
-        )
-    return _saving.save_bytes(lend(tensors), metadata)

@@ -21,7 +21,9 @@ from .._saving import SaveOptions
 from .._tensor import Tensor, overlapping
 from . import _convert as convert
 from . import _streams
-from ._load_file import Device, copy_into, lend, read, write_into
+from ._convert import Device
+from ._load_file import copy_into, read, write_into
+from ._save_file import prepare_save
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -42,7 +44,8 @@ def save_model(
     """Saves the model's state_dict(), with any strides. A tie is stored under its first name."""
     # A state-dict hook may compute its entries from these.
     _streams.wait_for([*model.parameters(), *model.buffers()])
-    _saving.save_file(lend(model.state_dict()), filename, metadata, options, c.SaveFlags.TIES_ONCE)
+    tensors = prepare_save(model.state_dict())
+    _saving.save_file(tensors, filename, metadata, options, c.SaveFlags.TIES_ONCE)
 
 
 def _reachable(tensor: object) -> bool:

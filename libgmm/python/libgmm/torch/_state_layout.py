@@ -24,7 +24,24 @@ Group = dict[str, Any]
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def describe(tensors: Mapping[str, torch.Tensor]) -> Iterator[Group]:
+def dim_order(tensor: torch.Tensor) -> list[int] | None:
+    """Its dimensions from the outermost in, if it is dense but not row-major."""
+    if not convert.is_plain(tensor) or tensor.is_contiguous():
+        return None
+    order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+    return order if tensor.detach().permute(order).is_contiguous() else None
+
+
+@retry_on_oom
+def with_dim_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
+    """A copy whose dim_order() is `order`."""
+    back = sorted(range(len(order)), key=order.__getitem__)
+    copy = tensor.permute(order).contiguous().permute(back)
+    _streams.wait_for([copy])
+    return copy
+
+
+def find_aliases(tensors: Mapping[str, torch.Tensor]) -> Iterator[Group]:
     """The groups that overlap in other ways than as plain ties."""
     devices: dict[torch.device, dict[str, Any]] = defaultdict(dict)
     for name, tensor in tensors.items():
@@ -34,10 +51,7 @@ def describe(tensors: Mapping[str, torch.Tensor]) -> Iterator[Group]:
         spans = {name: (t.data_ptr(), _nbytes(t, t.stride())) for name, t in members.items()}
         for names in overlapping(spans):
             group = [members[name] for name in names]
-            if (
-                len(group) == 1
-                or len({(t.data_ptr(), t.dtype, t.shape, t.stride()) for t in group}) == 1
-            ):
+            if len(group) == 1 or len(set(map(convert.view_key, group))) == 1:
                 continue
             # Tensors over a foreign buffer can overlap in ways that one storage cannot hold.
             if any(t.data_ptr() % t.element_size() for t in group):
@@ -61,7 +75,7 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
 
 
 @retry_on_oom
-def restore(saved: Group, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+def restore_aliases(saved: Group, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """The group's tensors in one storage; or none, if an edit or a cast has made them disagree."""
     scales = {Fraction(tensors[name].element_size(), was) for name, (_, _, was) in saved.items()}
     if len(scales) != 1:

@@ -24,7 +24,7 @@ from .._errors import OutOfMemoryError, StaleError
 from .._storage import Storage
 from .._tensor import make_list
 from . import _streams, ids
-from ._convert import bytes_of, context_for, gmm_dtype
+from ._convert import Device, bytes_of, context_for, gmm_dtype
 
 __all__ = ["CacheInfo", "cache_info", "cached_cast", "frozen", "set_cache_limit"]
 
@@ -277,19 +277,19 @@ class CacheInfo:
     misses: int
 
 
-def _place(device: torch.device | str | int) -> tuple[Handle, c.Place]:
+def _place(device: Device) -> tuple[Handle, c.Place]:
     context = context_for(device)
     return context.handle, place_of(context)
 
 
-def cache_info(device: torch.device | str | int = "cpu") -> CacheInfo:
+def cache_info(device: Device = "cpu") -> CacheInfo:
     """Describes a device's cache of casts."""
     info = c.gmm_cast_cache_info()
     c.gmm_cast_cache_query(*_place(device), info)
     return CacheInfo(**{field.name: getattr(info, field.name) for field in fields(CacheInfo)})
 
 
-def set_cache_limit(nbytes: int | None, device: torch.device | str | int = "cpu") -> None:
+def set_cache_limit(nbytes: int | None, device: Device = "cpu") -> None:
     """Sets a device's budget. None is the default, a quarter of its memory."""
     if nbytes is not None and not 0 <= nbytes < 1 << 63:
         raise ValueError(f"{nbytes} bytes are no budget")

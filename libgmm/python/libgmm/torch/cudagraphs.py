@@ -4,8 +4,7 @@
 import ctypes
 import errno
 import warnings
-import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 
@@ -13,21 +12,14 @@ from .. import _abi as c
 from .._checkpoint import Checkpoint, Path
 from .._context import Context, Handle
 from .._errors import AddressError, DeviceError, Error, SelfTestError, error
-from .._reclaim import reclaim
 from .._storage import Storage
-from .._tensor import Tensor, make_list
+from .._tensor import Tensor
 from . import _cudagraph_hooks
-from ._allocator import Allocator
-from ._convert import bytes_of, context_for, to_torch
+from ._arena import Arena, ArenaOwner, retry_on_address_error
+from ._bindings import roles_for
+from ._convert import Device, as_bytes, bytes_of, context_for, to_torch, view_key
 from ._cudagraph_operators import Extents, Operand
-from ._graph_base import (
-    BaseGraph,
-    How,
-    Watch,
-    roles_for,
-    view_of,
-)
-from ._load_file import Device, load_file
+from ._graph_base import BaseGraph, BoundTensor, How, binding_list
 
 __all__ = [
     "AddressError",
@@ -43,93 +35,6 @@ __all__ = [
 Tensors = Mapping[str, torch.Tensor]
 
 _cudagraph_hooks.follow()
-
-
-def _at_addresses(reserve: Callable[[], object]) -> None:
-    """PyTorch's cache may be all that keeps an arena that was dropped in the way."""
-    try:
-        reserve()
-    except AddressError:
-        reclaim()
-        reserve()
-
-
-class _Owner:
-    """Calls `release` on an arena or a file's graphs when it dies, and before the context closes.
-
-    Any stream may be using their memory, so it waits for the GPU first, as cudaFree() would.
-    """
-
-    def __init__(
-        self, context: Context, release: Callable[[object], None], pointer: object
-    ) -> None:
-        weakref.finalize(self, self._end, context.handle, release, pointer).atexit = False
-
-    @staticmethod
-    def _end(handle: Handle, release: Callable[[object], None], pointer: object) -> None:
-        def wait_and_release() -> None:
-            c.gmm_device_sync(handle)
-            release(pointer)
-
-        _cudagraph_hooks.outside_captures(wait_and_release)
-
-
-class Arena:
-    """Device memory at addresses that another process can have again, as two of PyTorch's pools.
-
-    Build the model and warm it up in `static`, whose contents a file keeps but for the weights,
-    inputs and outputs. Capture into `workspace`, which is loaded as zeros. `base` and `capacity`
-    are as in `struct gmm_arena_opts`.
-    """
-
-    def __init__(self, device: Device = "cuda", *, base: int = 0, capacity: int = 0) -> None:
-        if not (0 <= base < 1 << 64 and 0 <= capacity < 1 << 64):
-            raise ValueError(f"there is no arena of {capacity} bytes at {base:#x}")
-        self._context, handle = context_for(device), c.pointer()
-        opts = c.gmm_arena_opts(base=base, capacity=capacity)
-        _at_addresses(lambda: c.gmm_arena_create(self._context.handle, opts, handle))
-        owner = _Owner(self._context, c.gmm_arena_destroy, handle)
-        self._static, self._workspace = (
-            Allocator(
-                self._context, c.gmm_alloc_opts(label=label, flags=flags, arena=handle), owner
-            )
-            for label, flags in ((b"the static pool", 0), (b"the workspace", c.Flag.ALLOC_SCRATCH))
-        )
-        self._pools: dict[Allocator, torch.cuda.MemPool] = {}
-        # PyTorch aborts if a pool dies during a capture.
-        weakref.finalize(self, _cudagraph_hooks.outside_captures, self._pools.clear).atexit = False
-
-    def _pool(self, allocator: Allocator) -> torch.cuda.MemPool:
-        # PyTorch 2.11 does not empty its cache for an allocation from a pool that is in use.
-        _cudagraph_hooks.outside_captures(torch.cuda.empty_cache)
-        if allocator not in self._pools:
-            self._pools[allocator] = allocator.mem_pool()
-        return self._pools[allocator]
-
-    @property
-    def static(self) -> torch.cuda.MemPool:
-        """The pool whose contents a file keeps."""
-        return self._pool(self._static)
-
-    @property
-    def workspace(self) -> torch.cuda.MemPool:
-        """The pool that is loaded as zeros."""
-        return self._pool(self._workspace)
-
-    def _extents(self) -> Extents:
-        return [
-            (segment["address"], segment["total_size"])
-            for pool in self._pools.values()
-            for segment in torch.cuda.memory_snapshot(pool.id, include_traces=False)
-        ]
-
-    def load_file(
-        self, filename: Path, *, dtype: torch.dtype | None = None
-    ) -> dict[str, torch.Tensor]:
-        """Reads a checkpoint straight into `static`. Call it outside any use of that pool."""
-        device = torch.device(self._context.device)
-        with torch.cuda.device(device), torch.cuda.use_mem_pool(self.static):
-            return load_file(filename, device, dtype=dtype)
 
 
 def _hold_unnamed(operand: Operand) -> torch.UntypedStorage:
@@ -154,7 +59,7 @@ class ImportedGraph(BaseGraph):
     def __init__(self, context: Context, handle: c.pointer, needs: object) -> None:
         super().__init__(context, handle)
         self._needs = needs
-        self._slots: dict[str, Watch] = {}
+        self._slots: dict[str, BoundTensor] = {}
         self._kept: dict[str, object] = {}
         self._unnamed: list[Operand] = []
         self._kept_unnamed: list[torch.UntypedStorage] = []
@@ -195,7 +100,7 @@ class ImportedGraph(BaseGraph):
         c.gmm_graph_binding(self, [*self.bindings].index(name), binding)
         owner = self._storage_of(name, binding.slot.id)
         storage = Storage(self._context, binding.slot.id, owner)
-        return to_torch(Tensor.of(storage, binding.slot), _bytes_in(owner))
+        return to_torch(Tensor.of(storage, binding.slot), as_bytes(owner))
 
     def _storage_of(self, name: str, id: int) -> torch.UntypedStorage:
         """A binding watches a storage, so a slot's is the same one at each call."""
@@ -210,7 +115,7 @@ class _LoadedFile:
 
     def __init__(self, context: Context, graphs: object) -> None:
         self._context = context
-        self._owner = _Owner(context, c.gmm_graphs_release, graphs)
+        self._owner = ArenaOwner(context, c.gmm_graphs_release, graphs)
         self._storages: dict[int, torch.UntypedStorage] = {}
 
     def storage(self, id: int) -> torch.UntypedStorage:
@@ -231,16 +136,12 @@ class _LoadedGraph(ImportedGraph):
         return self._needs.storage(id)
 
 
-def _bytes_in(storage: torch.UntypedStorage) -> torch.Tensor:
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-
-
 def _state_of(named: Tensors, operands: Iterable[Operand]) -> list[torch.Tensor]:
     """What a replay changes: the tensors named, and any other that an operator writes."""
     written = [held for each in operands if each.written and (held := each.hold()) is not None]
     covered = {id(storage) for storage in written}
     others = [tensor for tensor in named.values() if id(tensor.untyped_storage()) not in covered]
-    return [*map(_bytes_in, written), *others]
+    return [*map(as_bytes, written), *others]
 
 
 def _uses_rng(graph: torch.cuda.CUDAGraph, device: torch.device, state: list[torch.Tensor]) -> bool:
@@ -267,7 +168,7 @@ def _untied(weights: Tensors) -> dict[str, torch.Tensor]:
         for name, weight in weights.items()
         if not isinstance(weight, torch.Tensor)
         or not weight.numel()
-        or first.setdefault(view_of(weight), name) == name
+        or first.setdefault(view_key(weight), name) == name
     }
 
 
@@ -301,7 +202,7 @@ def import_graph(
             tensors[name], roles[name] = tensor, role
     gpus = (tensor.device for tensor in tensors.values() if getattr(tensor, "is_cuda", False))
     context = arena._context if arena else context_for(next(gpus, "cuda"))
-    bound = {name: Watch(name, tensor, context) for name, tensor in tensors.items()}
+    bound = {name: BoundTensor(name, tensor, context) for name, tensor in tensors.items()}
 
     sites = [c.gmm_site(c.encode(kernel), offset) for kernel, offset in ignored]
     opts = c.gmm_import_opts(roles=roles_for([*bound], roles), flags=opaque * c.Flag.IMPORT_OPAQUE)
@@ -309,7 +210,7 @@ def import_graph(
     cugraph, operators = graph.raw_cuda_graph(), _cudagraph_hooks.operators_of(graph)
     if operators:
         opts.operators = ctypes.pointer(operators.to_c(operators.pool_extents(graph.pool())))
-    bindings, handle = make_list([each.value for each in bound.values()], [*bound]), c.pointer()
+    bindings, handle = binding_list(bound), c.pointer()
     c.gmm_graph_import(context.handle, cugraph, bindings, opts, handle)
 
     # A tuple lets go of its last item first, and a pool must outlive the graphs in it.
@@ -318,10 +219,8 @@ def import_graph(
     result._keep([*(inputs or {}), *(outputs or {})])
     operands = [*operators.operands.values()] if operators else []
     result._follow(operands, arena._extents() if arena else [])
-    has_generator = operators and operators.has_generator
-    if has_generator or _uses_rng(
-        graph, torch.device(context.device), _state_of(state or {}, operands)
-    ):
+    has_generator, device = operators and operators.has_generator, torch.device(context.device)
+    if has_generator or _uses_rng(graph, device, _state_of(state or {}, operands)):
         raise ValueError(
             "the graph draws random numbers, which only its own replay() would renew; "
             "call eval() on the model, or pass them in as an input"
@@ -375,7 +274,7 @@ def load(
         weights=checkpoint._as_parameter_ if checkpoint else None,
     )
     try:
-        _at_addresses(lambda: c.gmm_graphs_load(context.handle, c.path(path), opts, out))
+        retry_on_address_error(lambda: c.gmm_graphs_load(context.handle, c.path(path), opts, out))
     except Error as failure:
         if failure.errno == errno.EXDEV:
             raise DeviceError(errno.EXDEV, str(failure)) from None

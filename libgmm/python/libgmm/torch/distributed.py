@@ -8,8 +8,9 @@ import torch.distributed as dist
 
 from .._checkpoint import Checkpoint, Entry, Path
 from .._loading import Part
+from ._convert import Device
 from ._dcp import StorageReader, StorageWriter
-from ._load_file import Device, options_for, read
+from ._load_file import options_for, read
 from ._version_check import require_recent
 
 __all__ = ["StorageReader", "StorageWriter", "load_slices"]

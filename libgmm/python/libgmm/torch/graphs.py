@@ -9,11 +9,10 @@ from .. import _abi as c
 from .._checkpoint import Path
 from .._context import Context
 from .._reclaim import reclaim
-from .._tensor import make_list
-from ._convert import context_for
-from ._graph_base import BaseGraph, Binding, Watch, roles_for
+from ._bindings import Binding, roles_for
+from ._convert import Device, context_for
+from ._graph_base import BaseGraph, BoundTensor, binding_list
 from ._graph_ops import Capture, Kernel, Scratch
-from ._load_file import Device
 
 __all__ = ["Binding", "Capture", "Graph", "Kernel", "Scratch"]
 
@@ -47,8 +46,7 @@ class Graph(BaseGraph):
         """
         gpus = (tensor.device for tensor in tensors.values() if getattr(tensor, "is_cuda", False))
         context = context_for(next(gpus, "cpu"))
-        bound = {name: Watch(name, tensor, context) for name, tensor in tensors.items()}
-        bindings = make_list([each.value for each in bound.values()], [*bound])
+        bound = {name: BoundTensor(name, tensor, context) for name, tensor in tensors.items()}
         opts = c.gmm_capture_opts(roles=roles_for([*bound], roles or {}))
         stream, handle = c.pointer(), c.pointer()
         c.gmm_stream_create(context.handle, None, stream)
@@ -57,7 +55,7 @@ class Graph(BaseGraph):
             c.gmm_capture_begin(stream)
             record(capture)
             _make_room(context, capture._scratch_bytes)
-            c.gmm_capture_end(stream, bindings, opts, handle)
+            c.gmm_capture_end(stream, binding_list(bound), opts, handle)
         finally:
             capture._end()
             c.gmm_stream_destroy(stream)

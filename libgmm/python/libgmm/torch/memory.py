@@ -19,8 +19,7 @@ from .._storage import Storage
 from .._tensor import dense_strides
 from . import _streams
 from ._allocator import Allocator, close_slots
-from ._convert import bytes_of, context_for
-from ._load_file import Device
+from ._convert import Device, bytes_of, context_for
 from ._version_check import require_recent
 
 __all__ = ["PoolInfo", "empty_cache", "empty_pinned", "last_error", "mem_pool", "pin", "pool_info"]
