@@ -22,9 +22,9 @@ int PyList_SetItem(PyObject *list, ssize_t index, PyObject *item);
 PyObject *PyUnicode_FromString(const char *text);
 PyObject *Py_BuildValue(const char *format, ...);
 
-#define SPARE_BYTES (256ULL << 20)
+#define POOL_KEEP_BYTES (256ULL << 20)
 #define DL_CPU 1
-#define CLAIM "libgmm.claim"
+#define ID_OWNER "libgmm.id_owner"
 #define UNVERSIONED "dltensor"
 #define VERSIONED "dltensor_versioned"
 
@@ -51,7 +51,7 @@ void gmm_py_fail_at_exit(int failed)
 		registered = !on_exit(check_exit, NULL);
 }
 
-struct claim {
+struct id_owner {
 	PyObject *context;
 	struct gmm *gmm;
 	gmm_id id;
@@ -68,53 +68,52 @@ static void free_loaded(struct gmm *gmm, gmm_id id)
 	bool on_gpu = !gmm_storage_query(gmm, id, &info) && info.place == GMM_DEVICE;
 
 	if (!gmm_free(gmm, id) && !on_gpu)
-		gmm_pool_purge(gmm, SPARE_BYTES);
+		gmm_pool_purge(gmm, POOL_KEEP_BYTES);
 }
 
-static void drop_claim(PyObject *capsule)
+static void destroy_id_owner(PyObject *capsule)
 {
-	struct claim *claim = PyCapsule_GetPointer(capsule, CLAIM);
+	struct id_owner *id_owner = PyCapsule_GetPointer(capsule, ID_OWNER);
 
-	/* In a forked child every call is refused, and the memory stays. */
-	if (claim->loaded)
-		free_loaded(claim->gmm, claim->id);
+	/* In a forked child these calls fail, and the memory stays allocated. */
+	if (id_owner->loaded)
+		free_loaded(id_owner->gmm, id_owner->id);
 	else
-		gmm_free(claim->gmm, claim->id);
-	Py_DecRef(claim->context);
-	free(claim);
+		gmm_free(id_owner->gmm, id_owner->id);
+	Py_DecRef(id_owner->context);
+	free(id_owner);
 }
 
 PyObject *gmm_py_own_id(PyObject *context, struct gmm *gmm, gmm_id id, int loaded)
 {
-	struct claim *claim = malloc(sizeof(*claim));
+	struct id_owner *id_owner = malloc(sizeof(*id_owner));
 	PyObject *capsule;
 
-	if (!claim)
+	if (!id_owner)
 		return PyErr_NoMemory();
-	capsule = PyCapsule_New(claim, CLAIM, drop_claim);
+	capsule = PyCapsule_New(id_owner, ID_OWNER, destroy_id_owner);
 	if (!capsule) {
-		free(claim);
+		free(id_owner);
 		return NULL;
 	}
-	*claim = (struct claim){ context, gmm, id, loaded };
+	*id_owner = (struct id_owner){ context, gmm, id, loaded };
 	Py_IncRef(context);
 	return capsule;
 }
 
 /* DLManagedTensor or DLManagedTensorVersioned, then the shape and the strides. */
-struct export
-{
+struct managed_tensor {
 	union {
 		struct {
 			struct dl_tensor tensor;
 			void *manager;
-			void (*deleter)(struct export *export);
+			void (*deleter)(struct managed_tensor *managed);
 		} unversioned;
 		struct {
 			uint32_t major;
 			uint32_t minor;
 			void *manager;
-			void (*deleter)(struct export *export);
+			void (*deleter)(struct managed_tensor *managed);
 			uint64_t flags;
 			struct dl_tensor tensor;
 		} versioned;
@@ -123,57 +122,57 @@ struct export
 	int64_t dims[];
 };
 
-static void delete_export(struct export *export)
+static void delete_managed(struct managed_tensor *managed)
 {
 	if (Py_IsInitialized()) {
 		int state = PyGILState_Ensure();
 
-		Py_DecRef(export->owner);
+		Py_DecRef(managed->owner);
 		PyGILState_Release(state);
 	}
-	free(export);
+	free(managed);
 }
 
 /* A consumer renames the capsule, and calls the deleter itself. */
-static void drop_export(PyObject *capsule)
+static void destroy_capsule(PyObject *capsule)
 {
 	if (PyCapsule_IsValid(capsule, UNVERSIONED))
-		delete_export(PyCapsule_GetPointer(capsule, UNVERSIONED));
+		delete_managed(PyCapsule_GetPointer(capsule, UNVERSIONED));
 	else if (PyCapsule_IsValid(capsule, VERSIONED))
-		delete_export(PyCapsule_GetPointer(capsule, VERSIONED));
+		delete_managed(PyCapsule_GetPointer(capsule, VERSIONED));
 }
 
 PyObject *gmm_py_export(PyObject *owner, const struct dl_tensor *tensor, int versioned)
 {
 	size_t bytes = tensor->ndim * sizeof(int64_t);
-	struct export *export = calloc(1, sizeof(*export) + 2 * bytes);
+	struct managed_tensor *managed = calloc(1, sizeof(*managed) + 2 * bytes);
 	struct dl_tensor copy = *tensor;
 	PyObject *capsule;
 
-	if (!export)
+	if (!managed)
 		return PyErr_NoMemory();
-	copy.shape = memcpy(export->dims, tensor->shape, bytes);
-	copy.strides = memcpy(export->dims + tensor->ndim, tensor->strides, bytes);
+	copy.shape = memcpy(managed->dims, tensor->shape, bytes);
+	copy.strides = memcpy(managed->dims + tensor->ndim, tensor->strides, bytes);
 	if (versioned) {
-		export->versioned.major = 1;
-		export->versioned.minor = 1;
-		export->versioned.deleter = delete_export;
-		export->versioned.tensor = copy;
+		managed->versioned.major = 1;
+		managed->versioned.minor = 1;
+		managed->versioned.deleter = delete_managed;
+		managed->versioned.tensor = copy;
 	} else {
-		export->unversioned.deleter = delete_export;
-		export->unversioned.tensor = copy;
+		managed->unversioned.deleter = delete_managed;
+		managed->unversioned.tensor = copy;
 	}
-	capsule = PyCapsule_New(export, versioned ? VERSIONED : UNVERSIONED, drop_export);
+	capsule = PyCapsule_New(managed, versioned ? VERSIONED : UNVERSIONED, destroy_capsule);
 	if (!capsule) {
-		free(export);
+		free(managed);
 		return NULL;
 	}
-	export->owner = owner;
+	managed->owner = owner;
 	Py_IncRef(owner);
 	return capsule;
 }
 
-/* Takes over @item. If that is NULL, the list is dropped. */
+/* Takes ownership of @item. If it is NULL, releases @list and returns NULL. */
 static PyObject *set_item(PyObject *list, size_t index, PyObject *item)
 {
 	if (item && !PyList_SetItem(list, (ssize_t)index, item))
@@ -191,7 +190,7 @@ PyObject *gmm_py_names(const struct gmm_list *list)
 	return names;
 }
 
-/* The bytes that a tensor needs to itself in order to be exported. */
+/* A range that no other tensor may overlap if this one is to be exported. */
 struct span {
 	uint64_t start, end;
 	size_t index;
@@ -204,7 +203,7 @@ static int by_start(const void *left, const void *right)
 	return (a->start > b->start) - (a->start < b->start);
 }
 
-/* Where each capsule frees an id, that is what they must not share. */
+/* Returns the tensor's bytes, or with @by_id its id, since no two capsules may free one id. */
 static struct span span_of(const struct gmm_list *list, size_t index, bool by_id)
 {
 	const struct gmm_tensor *t = &list->tensors[index];
@@ -228,20 +227,20 @@ static PyObject *export_one(PyObject *owner, struct gmm *gmm, char *base, struct
 				    .lanes = 1,
 				    .shape = t->shape,
 				    .strides = t->strides };
-	PyObject *claim, *capsule;
+	PyObject *id_owner, *capsule;
 
 	if (code < 0 || t->ndim == GMM_MAX_DIMS || !gmm_tensor_count(t))
 		return Py_BuildValue("");
-	/* The id is new and nobody else has it, so this cannot fail. */
+	/* The id is new and no other code has it, so this cannot fail. */
 	if (gmm)
 		gmm_address(gmm, t->id, (void **)&base);
 	tensor.data = base + t->offset;
 	if (!gmm)
 		return gmm_py_export(owner, &tensor, 0);
 
-	claim = gmm_py_own_id(owner, gmm, t->id, true);
-	capsule = claim ? gmm_py_export(claim, &tensor, 0) : NULL;
-	Py_DecRef(claim);
+	id_owner = gmm_py_own_id(owner, gmm, t->id, true);
+	capsule = id_owner ? gmm_py_export(id_owner, &tensor, 0) : NULL;
+	Py_DecRef(id_owner);
 	return capsule;
 }
 
@@ -262,11 +261,12 @@ PyObject *gmm_py_export_list(PyObject *owner, struct gmm *gmm, char *base,
 	capsules = PyList_New((ssize_t)list->count);
 	for (const struct span *s = spans; capsules && s < spans + list->count; s++) {
 		struct gmm_tensor *t = &list->tensors[s->index];
-		bool alone = end <= s->start && s->end <= s[1].start;
+		bool exclusive = end <= s->start && s->end <= s[1].start;
 
 		end = s->end > end ? s->end : end;
-		capsules = set_item(capsules, s->index,
-				    export_one(owner, gmm, base, t, alone ? codes[t->dtype] : -1));
+		capsules =
+			set_item(capsules, s->index,
+				 export_one(owner, gmm, base, t, exclusive ? codes[t->dtype] : -1));
 	}
 	free(spans);
 	return capsules;

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Builds the library for a wheel, and bundles what it needs beyond the C library.
 
-make hears NVCC, CC and CFLAGS from the environment as usual.
+make reads NVCC, CC and CFLAGS from the environment as usual.
 """
 
 import os
@@ -48,15 +48,17 @@ def make(top: str, build: Path) -> list[Path]:
 
 
 def bundle(files: list[Path], lib: Path) -> None:
-    """Dependencies get names of their own, since a process has only one library of each name."""
+    """Copies the libraries, and renames their dependencies: a process loads each soname once."""
     if not shutil.which("patchelf"):
         raise SystemExit("libgmm: there is no patchelf; install it")
     needed = dict(BUNDLED.findall(subprocess.check_output(["ldd", *files], text=True)))
     copies = [shutil.copy(file, lib) for file in files]
     for name, source in needed.items():
-        ours = name.replace("lib", "libgmm-", 1)
-        subprocess.check_call(["patchelf", "--set-soname", ours, shutil.copy(source, lib / ours)])
-        subprocess.check_call(["patchelf", "--replace-needed", name, ours, *copies])
+        renamed = name.replace("lib", "libgmm-", 1)
+        subprocess.check_call(
+            ["patchelf", "--set-soname", renamed, shutil.copy(source, lib / renamed)]
+        )
+        subprocess.check_call(["patchelf", "--replace-needed", name, renamed, *copies])
 
 
 def platform_tag() -> str:
@@ -69,8 +71,8 @@ def platform_tag() -> str:
 
 class Hook(BuildHookInterface):  # type: ignore[misc]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        self.folder = tempfile.TemporaryDirectory(prefix="libgmm-")
-        build = Path(self.folder.name)
+        self.build_dir = tempfile.TemporaryDirectory(prefix="libgmm-")
+        build = Path(self.build_dir.name)
         editable = version == "editable"
         lib = Path(self.root, "libgmm/python/libgmm/lib") if editable else build / "bundle"
         shutil.rmtree(lib, ignore_errors=True)
@@ -89,8 +91,8 @@ class Hook(BuildHookInterface):  # type: ignore[misc]
                 metadata[str(found[0])] = f"licenses/{name}"
             else:
                 self.app.display_warning(
-                    f"{name}'s licence was not found: do not pass the wheel on"
+                    f"{name}'s licence was not found: do not distribute the wheel"
                 )
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
-        self.folder.cleanup()
+        self.build_dir.cleanup()

@@ -4,7 +4,7 @@
     $(transformers_env)/bin/python -m pytest tests/python_package
 
 The cases that are marked "cuda" need a GPU, or scripts/on-double.
-GMM_BUILD names the build folder. Child processes inherit the package and the library.
+GMM_BUILD names the build directory. Child processes inherit the package and the library.
 """
 
 import ctypes
@@ -46,7 +46,7 @@ def double_settings():
 
 @pytest.fixture
 def double():
-    """Gives the environment for a child that has more settings of the double."""
+    """Returns the environment for a child that has more settings of the double."""
     if (settings := double_settings()) is None:
         pytest.skip("needs the test double; see scripts/on-double")
     return lambda *more: {"CUDA_DOUBLE": ",".join([*settings, *more])}
@@ -95,7 +95,7 @@ def python(tmp_path):
 
 @pytest.fixture
 def data():
-    folder = TOP / os.environ.get("GMM_TEST_DATA", "../shared/data")
-    if not folder.is_dir():
-        pytest.skip("set GMM_TEST_DATA to the folder of other programs' files")
-    return folder
+    directory = TOP / os.environ.get("GMM_TEST_DATA", "../shared/data")
+    if not directory.is_dir():
+        pytest.skip("set GMM_TEST_DATA to the directory of other programs' files")
+    return directory

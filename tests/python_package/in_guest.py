@@ -104,13 +104,13 @@ def test_a_forked_child_leaves_its_parents_tensors_alone():
 
 
 def passes(test):
-    """Runs a test in a process and a folder of its own."""
-    with tempfile.TemporaryDirectory() as folder:
+    """Runs a test in a process and a directory of its own."""
+    with tempfile.TemporaryDirectory() as directory:
         if pid := os.fork():
             return os.waitpid(pid, 0)[1] == 0
         try:
-            os.chdir(folder)
-            os.environ["GMM_SHARED_DIR"] = f"{folder}/shared-cache"
+            os.chdir(directory)
+            os.environ["GMM_SHARED_DIR"] = f"{directory}/shared-cache"
             test()
         except BaseException:
             print("# " + traceback.format_exc().rstrip().replace("\n", "\n# "), flush=True)

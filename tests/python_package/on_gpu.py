@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Runs the cases that are marked "cuda", and reports them as kselftest does, for gpu-check.
 
-The argument is a folder that holds pytest, for a machine that has none.
+The argument is a directory that holds pytest, for a machine that has none.
 """
 
 import importlib.util
@@ -17,7 +17,7 @@ def skip_all(reason):
 
 
 class Tap:
-    """Gives one line to a case, after its teardown, and one to a file that cannot be imported."""
+    """Prints a line for each case, after its teardown, and for each file that fails to import."""
 
     def __init__(self):
         self.count, self.failed, self.phases = 0, False, []

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""One of the two gloo ranks of test_torch_distributed.py: ranks.py RANK FOLDER."""
+"""One of the two gloo ranks of test_torch_distributed.py: ranks.py RANK DIRECTORY."""
 
 import datetime
 import json
@@ -46,18 +46,18 @@ def failure(work):
         return str(error)
 
 
-def main(rank, folder):
-    store, timeout = dist.FileStore(str(folder / "store"), 2), datetime.timedelta(seconds=200)
+def main(rank, directory):
+    store, timeout = dist.FileStore(str(directory / "store"), 2), datetime.timedelta(seconds=200)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=timeout)
     mesh, dims, report = DeviceMesh("cpu", [0, 1]), {"rows": 0, "columns": 1, "one row": 0}, {}
 
     def save(step, name, call=dcp.save, **more):
         state = sharded(whole(step), mesh, dims) | more
-        return call(state, storage_writer=StorageWriter(folder / name)), state
+        return call(state, storage_writer=StorageWriter(directory / name)), state
 
     def restored(name, dims):
         state = sharded(whole(9), mesh, dims)
-        dcp.load(state, storage_reader=StorageReader(folder / name))
+        dcp.load(state, storage_reader=StorageReader(directory / name))
         return state
 
     def same(a, b):
@@ -67,10 +67,10 @@ def main(rank, folder):
         tensors = [*a.pop("model").values()], [*b.pop("model").values()]
         return a == b and all(map(torch.equal, *(map(local, each) for each in tensors)))
 
-    slices = load_slices(folder / "model", dims)
+    slices = load_slices(directory / "model", dims)
     expected = sharded(whole(), mesh, dims)["model"]
     report["slices"] = same({"model": {n: slices[n] for n in expected}}, {"model": expected})
-    report["slice bytes"] = bytes_read(lambda: load_slices(folder / "model", dims))
+    report["slice bytes"] = bytes_read(lambda: load_slices(directory / "model", dims))
 
     save(1, "saved")
     save(2, "saved")
@@ -98,7 +98,7 @@ def main(rank, folder):
     dist.all_reduce(summed)
     report["cast"] &= cached_cast(summed, torch.half).tolist() == [2] * 4
 
-    (folder / f"report{rank}").write_text(json.dumps(report))
+    (directory / f"report{rank}").write_text(json.dumps(report))
     dist.destroy_process_group()
 
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Damage against a rewrite by another tool, which here is the reference."""
+"""Telling a damaged file from one that another tool, here safetensors, has rewritten."""
 
 import fcntl
 import json
@@ -23,7 +23,7 @@ from samples import assert_same
 import libgmm
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
-KEPT = Path(__file__).resolve().parents[1] / "formats/1.0"
+RELEASED = Path(__file__).resolve().parents[1] / "formats/1.0"
 
 
 @pytest.fixture
@@ -134,7 +134,7 @@ def test_a_damaged_header_is_refused_by_all(path):
 
 
 def test_an_ambiguous_file_from_1_0_names_both_causes_and_loads_unverified(path):
-    raw = (KEPT / "shards/model-00002-of-00003.safetensors").read_bytes()
+    raw = (RELEASED / "shards/model-00002-of-00003.safetensors").read_bytes()
     path.write_bytes(raw.replace(b'"F32"', b'"I32"'))
     loaded = load_file(path, verify=False, shared="require")
     assert loaded["embed"].view(torch.float32).tolist() == [[1, 2, 3], [4, 5, 6]]
@@ -148,9 +148,9 @@ def test_an_ambiguous_file_from_1_0_names_both_causes_and_loads_unverified(path)
     assert gmm("convert", "--no-verify", path, path.with_name("b.safetensors")).returncode == 0
 
 
-def save_step(folder, step):
-    save_file({name: torch.full((2,), step) for name in "abc"}, folder, shard_size=1)
-    return sorted(folder.glob("*.safetensors"))
+def save_step(directory, step):
+    save_file({name: torch.full((2,), step) for name in "abc"}, directory, shard_size=1)
+    return sorted(directory.glob("*.safetensors"))
 
 
 def test_shards_of_two_saves_are_refused_under_another_index_and_other_names(tmp_path):
@@ -167,7 +167,7 @@ def test_shards_of_two_saves_are_refused_under_another_index_and_other_names(tmp
 
 @pytest.mark.parametrize("which", range(3))
 def test_a_shard_from_1_0_is_of_another_save(tmp_path, which):
-    old = shutil.copytree(KEPT / "shards", tmp_path / "old")
+    old = shutil.copytree(RELEASED / "shards", tmp_path / "old")
     assert gmm("convert", old, tmp_path / "new", "--shard-size", "24").returncode == 0
     names = sorted(shard.name for shard in old.glob("*.safetensors"))
     shutil.copy(tmp_path / "new" / names[which], old)
@@ -204,20 +204,20 @@ def test_a_file_under_a_lease_opens(tmp_path):
     """The holder is this process, so its handler has to run during the open."""
     leased = [save_step(tmp_path, 1)[1], tmp_path / "model.safetensors.index.json"]
     for file in leased:
-        fd, asked = os.open(file, os.O_RDWR), []
+        fd, signalled = os.open(file, os.O_RDWR), []
 
-        def give_way(*_, fd=fd, asked=asked):
-            asked.append(True)
+        def release_lease(*_, fd=fd, signalled=signalled):
+            signalled.append(True)
             fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
 
-        before = signal.signal(signal.SIGIO, give_way)
+        before = signal.signal(signal.SIGIO, release_lease)
         try:
             try:
                 fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)
             except OSError as failure:
                 pytest.skip(f"this file system gives no lease: {failure}")
             start = time.monotonic()
-            assert load_file(tmp_path)["b"].tolist() == [1, 1] and asked
+            assert load_file(tmp_path)["b"].tolist() == [1, 1] and signalled
             assert time.monotonic() - start < 40  # the kernel breaks a lease after 45 seconds
         finally:
             os.close(fd)
@@ -225,7 +225,7 @@ def test_a_file_under_a_lease_opens(tmp_path):
 
 
 def test_a_cast_does_not_give_an_ambiguous_file_new_checksums(path, tmp_path):
-    raw = (KEPT / "shards/model-00002-of-00003.safetensors").read_bytes()
+    raw = (RELEASED / "shards/model-00002-of-00003.safetensors").read_bytes()
     path.write_bytes(raw.replace(b'"embed":{', b'"embee":{'))
     done = gmm("convert", path, tmp_path / "half.safetensors", "--dtype=f16")
     assert done.returncode == 1 and b"damaged, or another tool" in done.stderr

@@ -1,19 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Saves that fail unobserved, and the shared cache over files that change."""
+"""Asynchronous saves that fail, and whose error is never retrieved."""
 
 import os
-import shutil
-import tempfile
 import threading
-import time
 from concurrent.futures import wait
-from pathlib import Path
 
 import numpy as np
 import pytest
-from libgmm.numpy import load_file, save_file, save_file_async
+from libgmm.numpy import save_file, save_file_async
 
-import libgmm
+from libgmm import _saving
 
 ONES = {"a": np.ones(4)}
 
@@ -32,12 +28,34 @@ def test_an_unobserved_failure_fails_the_next_save_once(tmp_path, save):
     save_file(ONES, tmp_path / "b")
 
 
-def test_a_blocking_save_hears_of_the_one_that_it_waits_for(tmp_path):
+def test_a_blocking_save_reports_the_one_that_it_waits_for(tmp_path):
     for _ in range(20):
         save_file_async(ONES, tmp_path / "nowhere/a")
         with pytest.raises(FileNotFoundError, match="earlier"):
             save_file(ONES, tmp_path / "nowhere/a")
         save_file(ONES, tmp_path / "b", durable=False)
+
+
+def test_a_failure_that_the_library_reports_first_is_raised_once(tmp_path, monkeypatch):
+    """The package recognises this case by the library's message, so the two must agree."""
+    recognised, complete = threading.Event(), _saving.AsyncSave._complete
+
+    def complete_late(*args):
+        recognised.wait(10)
+        complete(*args)
+
+    def wait_for(saves):
+        if saves:
+            recognised.set()
+        wait(saves)
+
+    monkeypatch.setattr(_saving.AsyncSave, "_complete", complete_late)
+    monkeypatch.setattr(_saving, "wait", wait_for)
+    save_file_async(ONES, tmp_path / "nowhere/a")
+    with pytest.raises(FileNotFoundError, match="nowhere/a"):
+        save_file(ONES, tmp_path)
+    assert recognised.is_set()
+    save_file(ONES, tmp_path)
 
 
 FAIL = "libgmm.save_async(1, 'nowhere/a')"
@@ -62,66 +80,5 @@ child.start(), child.join(), sys.exit(child.exitcode)
 def test_the_exit_status(python, tmp_path, code, status):
     start = "import atexit, multiprocessing, sys, libgmm\nlog = open('log', 'w')\nlog.write('x')\n"
     done = python(start + code, status=status)
-    assert done.stderr.count("nobody waited for a save that failed") == bool(status)
+    assert done.stderr.count("a save failed and was never waited for") == bool(status)
     assert (tmp_path / "log").read_text() == "x"
-
-
-@pytest.fixture(params=["disk", "memory"])
-def source(request, tmp_path, monkeypatch):
-    monkeypatch.setenv("GMM_SHARED_DIR", str(tmp_path / "cache"))
-    if request.param == "disk":
-        yield tmp_path / "model.safetensors"
-        return
-    folder = tempfile.mkdtemp(dir="/dev/shm")
-    yield Path(folder, "model.safetensors")
-    shutil.rmtree(folder)
-
-
-@pytest.mark.parametrize("shard_size", [None, 1])
-def test_the_shared_cache_sees_stores_through_a_mapping(source, shard_size):
-    tensors = {"a": np.zeros(4, "u1"), "z": np.zeros(5 << 20, "u1")}
-    save_file(tensors, source.parent, checksums=False, shard_size=shard_size)
-    last = max(source.parent.glob("*.safetensors"))
-
-    def cached():
-        return load_file(source.parent, shared="require")["z"][-1]
-
-    # A page that is read first, then one that stays dirty, and last a mapping that has gone.
-    assert cached() == 0
-    mapping = np.memmap(last, "u1", "r+")
-    for value in (1, 2, 3):
-        assert mapping[-1] == value - 1
-        mapping[-1] = value
-        assert cached() == value
-    mapping[-1] = 4
-    del mapping
-    assert cached() == 4
-
-    [entry] = Path(os.environ["GMM_SHARED_DIR"]).iterdir()
-    made = entry.stat().st_mtime_ns
-    assert cached() == 4 and entry.stat().st_mtime_ns == made
-
-
-@pytest.mark.filterwarnings("ignore:loaded without the shared cache")
-def test_a_file_that_keeps_changing_is_loaded_without_the_cache(source):
-    save_file(ONES, source)
-    stop = threading.Event()
-
-    def change():
-        while not stop.is_set():
-            os.chmod(source, 0o644)
-            time.sleep(0.001)
-
-    changer = threading.Thread(target=change)
-    changer.start()
-    try:
-        assert all(load_file(source, shared=True)["a"].sum() == 4 for _ in range(5))
-    finally:
-        stop.set()
-        changer.join()
-
-    with source.open("r+b") as file:
-        file.seek(-1, os.SEEK_END)
-        file.write(b"\1")
-    with pytest.raises(libgmm.FormatError, match="checksum"):
-        load_file(source, shared=True)

@@ -68,46 +68,48 @@ except libgmm.Error as error:
 """
 
 
-def run(folder, *command, **env):
-    done = subprocess.run(command, cwd=folder, env=ENV | env, capture_output=True, text=True)
+def run(directory, *command, **env):
+    done = subprocess.run(command, cwd=directory, env=ENV | env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
 @pytest.fixture(scope="module")
 def away():
-    """A folder outside the checkout, with the wheel and the unpacked sdist."""
+    """A directory outside the checkout, with the wheel and the unpacked sdist."""
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        run(folder, sys.executable, "-m", "venv", "builder")
+        directory = Path(name)
+        run(directory, sys.executable, "-m", "venv", "builder")
         # It is the install from git that shows pyproject.toml to name all of these.
-        run(folder, "builder/bin/pip", "install", "--no-compile", "build", "hatchling", "patchelf")
-        env = {"PATH": f"{folder}/builder/bin:{ENV['PATH']}", "CCACHE_DIR": f"{folder}/ccache"}
-        run(folder, "builder/bin/python", "-m", "build", "--no-isolation", "-o", ".", TOP, **env)
-        with tarfile.open(next(folder.glob("*.tar.gz"))) as sdist:
-            sdist.extractall(folder / "sdist", filter="data")
-        yield folder
+        tools = "build", "hatchling", "patchelf"
+        run(directory, "builder/bin/pip", "install", "--no-compile", *tools)
+        env = {"PATH": f"{name}/builder/bin:{ENV['PATH']}", "CCACHE_DIR": f"{name}/ccache"}
+        run(directory, "builder/bin/python", "-m", "build", "--no-isolation", "-o", ".", TOP, **env)
+        with tarfile.open(next(directory.glob("*.tar.gz"))) as sdist:
+            sdist.extractall(directory / "sdist", filter="data")
+        yield directory
 
 
 def install_and_use(away, name, requirement, **env):
-    folder = away / name
-    run(away, sys.executable, "-m", "venv", "--without-pip", folder)
-    run(away, "builder/bin/pip", "--python", folder / "bin/python", "install", requirement, **env)
-    mapped = run(folder, "bin/python", "-c", ALONE).split()
-    assert len(mapped) == 4 and all(Path(file).is_relative_to(folder) for file in mapped)
+    directory = away / name
+    run(away, sys.executable, "-m", "venv", "--without-pip", directory)
+    python = directory / "bin/python"
+    run(away, "builder/bin/pip", "--python", python, "install", requirement, **env)
+    mapped = run(directory, "bin/python", "-c", ALONE).split()
+    assert len(mapped) == 4 and all(Path(file).is_relative_to(directory) for file in mapped)
 
     # From here on it borrows PyTorch and transformers.
-    [packages] = folder.glob(f"lib/python{sysconfig.get_python_version()}/site-packages")
+    [packages] = directory.glob(f"lib/python{sysconfig.get_python_version()}/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    run(folder, "bin/python", "-c", MODEL)
-    shutil.rmtree(folder / "copy")
-    return folder
+    run(directory, "bin/python", "-c", MODEL)
+    shutil.rmtree(directory / "copy")
+    return directory
 
 
-def ask_for_a_gpu(folder):
+def ask_for_a_gpu(directory):
     if not (BUILD / "tests/double/libcuda.so.1").exists():
         pytest.skip("the CUDA double needs the CUDA toolkit")
-    return run(folder, "bin/python", "-c", GPU, LD_LIBRARY_PATH=str(BUILD / "tests/double"))
+    return run(directory, "bin/python", "-c", GPU, LD_LIBRARY_PATH=str(BUILD / "tests/double"))
 
 
 def test_the_wheel_holds_all_that_it_needs(away):
@@ -129,8 +131,8 @@ def test_the_wheel_holds_all_that_it_needs(away):
 
 
 def test_from_the_wheel(away):
-    folder = install_and_use(away, "from-wheel", next(away.glob("*.whl")))
-    assert ask_for_a_gpu(folder) == "cuda:0\n"
+    directory = install_and_use(away, "from-wheel", next(away.glob("*.whl")))
+    assert ask_for_a_gpu(directory) == "cuda:0\n"
 
 
 def test_from_a_git_url_without_nvcc(away):
@@ -139,5 +141,5 @@ def test_from_a_git_url_without_nvcc(away):
     for step in ["init"], ["add", "."], [*identity, "commit", "-m", "Test"]:
         run(source, "git", *step)
     url = f"git+{source.as_uri()}"
-    folder = install_and_use(away, "from-git", url, NVCC="", CCACHE_DIR=f"{away}/ccache")
-    assert "built without the CUDA toolkit" in ask_for_a_gpu(folder)
+    directory = install_and_use(away, "from-git", url, NVCC="", CCACHE_DIR=f"{away}/ccache")
+    assert "built without the CUDA toolkit" in ask_for_a_gpu(directory)

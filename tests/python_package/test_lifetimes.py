@@ -29,7 +29,7 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "cross",
+    "convert",
     [
         torch.from_dlpack,
         np.from_dlpack,
@@ -38,14 +38,14 @@ def path(tmp_path):
     ],
     ids=["torch", "numpy", "unversioned", "buffer"],
 )
-def test_a_tensor_crosses_without_a_copy_and_outlives_its_context(path, cross):
+def test_a_tensor_is_exported_without_a_copy_and_outlives_its_context(path, convert):
     with libgmm.Context() as context:
         tensor = libgmm.load_tensors(path, context)["w"]
         handle = weakref.ref(context.handle)
     with pytest.raises(libgmm.Error, match="closed"):
         Storage.alloc(context, 1)
-    theirs, address = cross(tensor), tensor.address
-    tensor.__dlpack__(), tensor.__dlpack__(max_version=(1, 0))  # which nobody takes
+    theirs, address = convert(tensor), tensor.address
+    tensor.__dlpack__(), tensor.__dlpack__(max_version=(1, 0))  # never consumed
     del tensor
     assert np.asarray(theirs).ctypes.data == address and theirs.tolist() == [[0, 1, 2], [3, 4, 5]]
     assert handle()

@@ -10,10 +10,15 @@ import pytest
 import safetensors.torch
 import torch
 from conftest import BUILD
+from libgmm._checkpoint import Checkpoint
+from libgmm._dtypes import DType
 from libgmm.torch import load_file, load_into, load_model, save_file
+from libgmm.torch._convert import TO_TORCH
 from samples import assert_same
 
 import libgmm
+from libgmm import _abi as c
+from libgmm import _loading
 
 ways = pytest.mark.parametrize("way", [{}, {"resizable": True}, {"shared": "require"}], ids=str)
 
@@ -70,6 +75,21 @@ def test_overflow_leaves_the_tensors_as_they_were(path, device, stored, checksum
     with pytest.raises(libgmm.Error, match="overflows F16"):
         load_into(live, path)
     assert [tensor.tolist() for tensor in live.values()] == [[0, 0], [0, 0]]
+
+
+@pytest.mark.parametrize("stored", [*_loading.CASTABLE, DType.I64], ids=lambda dtype: dtype.name)
+def test_the_package_and_the_library_agree_on_which_casts_can_overflow(path, stored):
+    info = (torch.iinfo if stored == DType.I64 else torch.finfo)(TO_TORCH[stored])
+    save_file({"w": torch.tensor([info.max], dtype=TO_TORCH[stored])}, path)
+    for to in _loading.CASTABLE:
+        opts, overflows = _loading.Options(to).to_c(), False
+        opts.flags |= c.LoadFlags.CONVERT
+        try:
+            c.gmm_checkpoint_verify(libgmm.default_context().handle, Checkpoint(path).handle, opts)
+        except libgmm.Error as failure:
+            assert failure.errno == errno.ERANGE
+            overflows = True
+        assert _loading._may_overflow(to, stored) == overflows, to
 
 
 def test_a_model_with_hooks_refuses_overflow(path):

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What dropping loaded tensors gives back, and how long that takes."""
+"""How much memory is released when loaded tensors are dropped, and how long that takes."""
 
 import os
 import random
@@ -37,7 +37,7 @@ def test_kept_tensors_hold_only_their_own_pages(tmp_path, sizes, shuffled):
     assert kept and all(tensor.all() for tensor in kept)
 
 
-def test_a_whole_load_goes_back(tmp_path):
+def test_a_whole_load_is_released(tmp_path):
     zeroes(tmp_path / "large", [133_333] * 3000)
     tensors, before = load_file(tmp_path / "large"), resident()
     del tensors

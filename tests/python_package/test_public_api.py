@@ -34,7 +34,7 @@ def calls(name, function):
             for key in _saving.SaveOptions.__annotations__:
                 yield f"{name}(*, {key}={options[key].default!r})"
         elif each.kind == each.KEYWORD_ONLY:
-            assert each.default is not each.empty, f"{name} demands {text}"
+            assert each.default is not each.empty, f"{name} requires {text}"
             yield f"{name}(*, {text})"
         elif each.name != "self":
             positional.append(text + "/" * (each.kind == each.POSITIONAL_ONLY))

@@ -5,6 +5,7 @@ import errno
 import io
 import json
 import math
+import pickle
 import shutil
 from collections import Counter, OrderedDict
 from pathlib import Path
@@ -13,30 +14,31 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from libgmm.torch import load_file, save_file
-from libgmm.torch.distributed import StorageReader
+from libgmm.torch import load_file, load_model, save_file
+from libgmm.torch.distributed import StorageReader, StorageWriter
+from libgmm.torch.graphs import Binding
 
 import libgmm
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
-KEPT = Path(__file__).resolve().parents[1] / "formats/1.0"
+RELEASED = Path(__file__).resolve().parents[1] / "formats/1.0"
 
 
 @pytest.fixture
-def folder(tmp_path):
-    return shutil.copytree(KEPT / "distributed", tmp_path / "distributed")
+def directory(tmp_path):
+    return shutil.copytree(RELEASED / "distributed", tmp_path / "distributed")
 
 
 def state_with(path, **keys):
-    tensors = load_file(KEPT / "state.safetensors")
+    tensors = load_file(RELEASED / "state.safetensors")
     structure = json.loads(bytes(tensors["libgmm.state"].tolist())) | keys
     tensors["libgmm.state"] = torch.tensor(list(json.dumps(structure).encode()), dtype=torch.uint8)
     save_file(tensors, path / "state")
     return path / "state"
 
 
-def change_manifest(folder, **keys):
-    path = folder / "manifest.safetensors"
+def change_manifest(directory, **keys):
+    path = directory / "manifest.safetensors"
     libgmm.save(libgmm.load(path) | keys, path)
 
 
@@ -60,26 +62,26 @@ def check_state(state):
     assert image.flatten().tolist() == list(range(8)) and image.stride() == (8, 1, 4, 2)
 
 
-def check_distributed(folder):
+def check_distributed(directory):
     model = {"weight": torch.zeros(4, 3), "bias": torch.zeros(2, dtype=torch.bfloat16)}
     state = {"model": model, "step": 0, "scale": torch.tensor(0.0), "notes": io.BytesIO()}
-    dcp.load(state, storage_reader=StorageReader(folder))
+    dcp.load(state, storage_reader=StorageReader(directory))
     assert state["model"]["weight"].flatten().tolist() == list(range(12))
     assert state["model"]["bias"].tolist() == [1, -2]
     assert (state["step"], state["scale"].item(), state["notes"].getvalue()) == (7, 0.5, b"raw")
 
 
 def test_a_training_state():
-    check_state(libgmm.load(KEPT / "state.safetensors"))
+    check_state(libgmm.load(RELEASED / "state.safetensors"))
 
 
 def test_a_checkpoint_of_two_ranks():
-    check_distributed(KEPT / "distributed")
+    check_distributed(RELEASED / "distributed")
 
 
 @pytest.mark.parametrize("name", ["copies", "views", "rewritten", "shards/model", "state"])
 def test_the_files_of_1_1(name):
-    path = KEPT.with_name("1.1") / f"{name}.safetensors"
+    path = RELEASED.with_name("1.1") / f"{name}.safetensors"
     path = path.parent if name == "shards/model" else path
     tensors = libgmm.load(path) if name == "state" else load_file(path)
     embed = [[0, 1, 2], [3, 4, 5]]
@@ -90,16 +92,34 @@ def test_the_files_of_1_1(name):
     assert tensors["row"][0] == (3 if name in ("copies", "shards/model") else 4)
 
 
-def test_unknown_keys_are_ignored(tmp_path, folder):
+@pytest.mark.parametrize(
+    "module, value",
+    [
+        ("_errors", libgmm.FormatError),
+        ("_loading", libgmm.load_tensors),
+        ("_safe_open", libgmm.safe_open),
+        ("_state", libgmm.load),
+        ("torch._dcp", StorageWriter),
+        ("torch._files", load_file),
+        ("torch._files", save_file),
+        ("torch._graph", Binding),
+        ("torch._models", load_model),
+    ],
+)
+def test_a_pickle_that_names_a_module_of_1_0(module, value):
+    assert pickle.loads(f"clibgmm.{module}\n{value.__name__}\n.".encode()) is value
+
+
+def test_unknown_keys_are_ignored(tmp_path, directory):
     check_state(libgmm.load(state_with(tmp_path, later=[1])))
-    change_manifest(folder, later=[1])
-    check_distributed(folder)
+    change_manifest(directory, later=[1])
+    check_distributed(directory)
 
 
-def test_a_newer_version_is_refused(tmp_path, folder):
-    change_manifest(folder, version=2)
+def test_a_newer_version_is_refused(tmp_path, directory):
+    change_manifest(directory, version=2)
     newer = state_with(tmp_path, version=2)
-    for read in lambda: libgmm.load(newer), StorageReader(folder).read_metadata:
+    for read in lambda: libgmm.load(newer), StorageReader(directory).read_metadata:
         with pytest.raises(libgmm.Error, match="version is 2, which needs a newer libgmm") as info:
             read()
         assert info.value.errno == errno.EOPNOTSUPP

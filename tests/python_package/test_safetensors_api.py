@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""libgmm.torch and libgmm.numpy, beside safetensors."""
+"""libgmm.torch and libgmm.numpy, compared with safetensors."""
 
 import copy
 import errno
@@ -60,7 +60,7 @@ def test_safe_open_has_safetensors_arguments_and_methods(path):
 
 
 @ways
-def test_every_dtype_crosses_both_ways(path, device, way):
+def test_every_dtype_round_trips_with_safetensors(path, device, way):
     tensors = {dtype.name: noise(theirs, 3, 6) for dtype, theirs in TO_TORCH.items()}
     tensors |= {"scalar": torch.tensor(2.5), "empty": torch.ones(0, 3), "": torch.ones(1)}
     assert {"BF16", "F8_E4M3", "F8_E5M2", "F4"} <= tensors.keys()

@@ -1,12 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Tensors that share memory: every reader gets their values, and gmm their sharing too."""
 
-import errno
-import fcntl
 import io
-import os
 import subprocess
-import threading
 import time
 
 import pytest
@@ -31,8 +27,8 @@ def tied_model():
     return model
 
 
-def by_reference(folder):
-    files = map(safetensors.torch.load_file, folder.glob("*.safetensors"))
+def by_reference(directory):
+    files = map(safetensors.torch.load_file, directory.glob("*.safetensors"))
     return dict(sorted(pair for file in files for pair in file.items()))
 
 
@@ -127,36 +123,6 @@ def test_other_readers_get_each_view_and_their_edits_hold(path):
     assert_same(libgmm.load(path), {"flat": flat, "w": torch.zeros(2)})
 
 
-@pytest.mark.parametrize("save", [libgmm.save, libgmm.save_async])
-@pytest.mark.parametrize("kind", ["file", "shards", "damaged", "pickle", "variant"])
-def test_a_state_is_not_saved_over_a_models_folder(tmp_path, save, kind):
-    if kind == "pickle":
-        torch.save({"a": torch.ones(2)}, tmp_path / "pytorch_model.bin")
-    elif kind == "variant":
-        save_file({"a": torch.ones(2)}, tmp_path / "model.fp16.safetensors")
-    elif kind == "damaged":
-        (tmp_path / "model.safetensors").write_bytes(b"half a download")
-    else:
-        tensors = {"a": torch.ones(2), "b": torch.ones(2)}
-        save_file(tensors, tmp_path, shard_size=1 if kind == "shards" else None)
-    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
-    with pytest.raises(libgmm.Error, match=r"a model's folder.*state\.safetensors") as info:
-        save({"step": 1}, tmp_path)
-    assert info.value.errno == errno.EISDIR
-    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
-
-
-def test_a_state_is_not_saved_over_weights_that_are_still_being_saved(tmp_path):
-    folder = os.open(tmp_path, os.O_RDONLY)
-    fcntl.flock(folder, fcntl.LOCK_EX)
-    saving = save_file_async({"a": torch.ones(2)}, tmp_path)
-    threading.Timer(0.3, os.close, [folder]).start()
-    with pytest.raises(libgmm.Error, match="a model's folder"):
-        libgmm.save({"step": 1}, tmp_path)
-    saving.result()
-    assert list(load_file(tmp_path)) == ["a"]
-
-
 @pytest.mark.parametrize("dtype", ["bf16", "f64"])
 @pytest.mark.parametrize("fused", [torch.arange(12.0), torch.zeros(12)])
 def test_a_converted_state_keeps_its_values_and_only_true_views(tmp_path, dtype, fused):
@@ -175,12 +141,6 @@ def test_a_converted_state_keeps_its_values_and_only_true_views(tmp_path, dtype,
     assert state["model"]["k"].tolist() == fused[4:8].tolist()
     state["model"]["k"].fill_(-1)
     assert state["flat"].tolist() == fused.tolist()
-
-
-def test_a_state_replaces_a_state_in_a_folder(tmp_path):
-    for step, shard_size in enumerate([None, 1, 1, None]):
-        libgmm.save({"step": step, "w": torch.ones(2)}, tmp_path, shard_size=shard_size)
-        assert libgmm.load(tmp_path)["step"] == step
 
 
 @pytest.mark.parametrize("kind", ["views", "ties"])

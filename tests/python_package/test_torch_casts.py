@@ -256,7 +256,7 @@ def test_an_inference_tensor_is_never_cached(device, freeze):
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_a_result_that_was_written_is_not_lent_again(weight, mode):
+def test_a_result_that_was_written_is_not_reused(weight, mode):
     with mode():
         cached_cast(weight, BF16)[2].add_(1)
         assert is_fresh(weight)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Old pointers in the unused arguments of PyTorch's real kernels, which the double runs empty."""
+"""Stale pointers in the unused arguments of PyTorch's real kernels, no-ops on the double."""
 
 import textwrap
 
@@ -33,7 +33,7 @@ def child(python, recorder):
     return run
 
 
-def test_the_leftovers_of_an_unrelated_cat_neither_stop_a_save_nor_go_stale(child):
+def test_stack_garbage_from_an_unrelated_cat_fails_neither_a_save_nor_a_launch(child):
     child("""
         arena, stream = cudagraphs.Arena(), torch.cuda.Stream()
         x, captured = static(arena, *range(256)), torch.cuda.CUDAGraph(keep_graph=True)
@@ -59,7 +59,7 @@ def test_the_leftovers_of_an_unrelated_cat_neither_stop_a_save_nor_go_stale(chil
     """)
 
 
-def test_a_real_pointer_outside_the_arena_is_not_taken_for_a_leftover(child):
+def test_a_real_pointer_outside_the_arena_is_not_taken_for_stack_garbage(child):
     child("""
         from torch.utils._python_dispatch import _disable_current_modes
         arena, w = cudagraphs.Arena(), torch.ones(1 << 23, device="cuda")

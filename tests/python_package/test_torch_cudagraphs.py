@@ -58,7 +58,7 @@ def test_an_imported_graph_is_launched_rebound_and_checked():
     # A slot that is copied through is kept from then on; any other weight or state is not.
     other = gpu(0, 0, 0, 0)
     assert graph.bind({"state": other}) == {"state": "by copy"}
-    needs = weakref.ref(arena), weakref.ref(graph._needs[1])
+    needs = weakref.ref(arena), weakref.ref(graph._keep_alive[1])
     del arena, state
     gc.collect()
     graph.launch()
@@ -96,7 +96,7 @@ def test_a_graphs_own_slot_can_be_bound(name):
 
 
 @pytest.mark.cuda
-def test_an_import_puts_back_state_that_nobody_has_named():
+def test_an_import_restores_unnamed_state():
     arena, counter = cudagraphs.Arena(), gpu(5)
     norm = torch.nn.BatchNorm1d(1, device="cuda").requires_grad_(False)
     x = gpu(1, 5).view(2, 1)
@@ -108,7 +108,7 @@ def test_an_import_puts_back_state_that_nobody_has_named():
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("where", ["an earlier graph", "the workspace", "DLPack", "the host"])
-def test_an_import_puts_back_state_wherever_it_is(where):
+def test_an_import_restores_state_wherever_it_is(where):
     arena, one = cudagraphs.Arena(), gpu(1)
     if where == "an earlier graph":
         earlier, state = capture(arena, lambda: one * 5)
@@ -146,9 +146,9 @@ def test_a_tensor_that_the_capture_replaces_is_kept():
 
     captured, y = capture(arena, step, warm_up=False)
     graph = cudagraphs.import_graph(captured, outputs={"y": y})
-    newcomers = [gpu(7, 7) for _ in range(8)]
+    reusers = [gpu(7, 7) for _ in range(8)]
     graph.launch()
-    assert y.tolist() == [1, 2, 1, 2] and newcomers
+    assert y.tolist() == [1, 2, 1, 2] and reusers
 
 
 @pytest.mark.cuda
@@ -183,13 +183,13 @@ def test_a_tensor_that_no_binding_names_is_checked_or_kept():
     captured, y = capture(arena, lambda: tensors["inside"] * tensors["outside"])
     graph = cudagraphs.import_graph(captured, outputs={"y": y}, arena=arena)
     del tensors["inside"]
-    newcomers = [static(arena, 100) for _ in range(4)]
+    reusers = [static(arena, 100) for _ in range(4)]
     graph.launch()
     assert y.tolist() == [6]
     del tensors["outside"]  # its neighbour keeps its segment
     with pytest.raises(StaleError, match="aten.mul.* no binding names, 4 bytes at .* was freed"):
         graph.launch()
-    del neighbour, newcomers
+    del neighbour, reusers
 
 
 @pytest.mark.cuda
@@ -274,7 +274,7 @@ def test_a_file_of_another_gpu_is_refused(child, recorder, double, tmp_path):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("last", ["arena", "tensor"])
-def test_a_dropped_arena_gives_its_memory_back_without_a_call_of_gmms(last):
+def test_a_dropped_arena_releases_its_memory_without_a_gmm_call(last):
     gc.collect()
     torch.cuda.empty_cache()
     memory.empty_cache()
@@ -290,17 +290,17 @@ def test_a_dropped_arena_gives_its_memory_back_without_a_call_of_gmms(last):
 
 
 @pytest.mark.parametrize(
-    "folder, files, cause",
+    "directory, files, cause",
     [("lib", [], "there is no "), ("a lib", ["libgmm_record.so"], "at a space or a colon")],
 )
-def test_a_recorder_that_cannot_be_preloaded_is_refused(python, tmp_path, folder, files, cause):
-    (tmp_path / folder).mkdir()
+def test_a_recorder_that_cannot_be_preloaded_is_refused(python, tmp_path, directory, files, cause):
+    (tmp_path / directory).mkdir()
     for name in ("libgmm.so.1", "libgmm_python.so"):
-        shutil.copy(BUILD / "lib" / name, tmp_path / folder)
+        shutil.copy(BUILD / "lib" / name, tmp_path / directory)
     for name in files:
-        (tmp_path / folder / name).touch()
+        (tmp_path / directory / name).touch()
     script = "import runpy; runpy.run_module('libgmm.recorder', run_name='__main__')"
-    done = python(script, status=1, GMM_LIBRARY=os.path.join(folder, "libgmm.so.1"))
+    done = python(script, status=1, GMM_LIBRARY=os.path.join(directory, "libgmm.so.1"))
     assert cause in done.stderr and not done.stdout
 
 

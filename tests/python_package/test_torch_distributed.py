@@ -25,22 +25,22 @@ ROWS = 2049 * 1024 * 4
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ranks")
-    save_file(ranks.whole()["model"], folder / "model")
+def directory(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("ranks")
+    save_file(ranks.whole()["model"], directory / "model")
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    jobs = [subprocess.Popen([sys.executable, ranks.__file__, r, folder], env=env) for r in "01"]
+    jobs = [subprocess.Popen([sys.executable, ranks.__file__, r, directory], env=env) for r in "01"]
     try:
         assert [job.wait(300) for job in jobs] == [0, 0]
     finally:
         for job in jobs:
             job.kill()
-    return folder
+    return directory
 
 
 @pytest.fixture(params=[0, 1], ids=["rank 0", "rank 1"])
-def report(folder, request):
-    return json.loads((folder / f"report{request.param}").read_text())
+def report(directory, request):
+    return json.loads((directory / f"report{request.param}").read_text())
 
 
 def save(state, path, **options):
@@ -64,27 +64,27 @@ def test_a_rank_loads_its_slice_and_reads_little_more(report):
     assert 0.49 * ROWS < report["restore bytes"] < 0.56 * ROWS
 
 
-def test_one_rank_restores_what_two_have_saved(folder):
-    assert_holds(folder / "saved", 2)
-    assert sum(path.stat().st_size for path in (folder / "saved").iterdir()) < 1.01 * ROWS
+def test_one_rank_restores_what_two_have_saved(directory):
+    assert_holds(directory / "saved", 2)
+    assert sum(path.stat().st_size for path in (directory / "saved").iterdir()) < 1.01 * ROWS
 
 
 def test_two_ranks_restore_it_with_another_sharding(report):
     assert report["resharded"]
 
 
-def test_an_asynchronous_save_has_the_state_of_its_call(folder):
-    assert_holds(folder / "async", 6)
+def test_an_asynchronous_save_has_the_state_of_its_call(directory):
+    assert_holds(directory / "async", 6)
 
 
-def test_a_rank_that_fails_leaves_the_old_checkpoint(folder, report):
+def test_a_rank_that_fails_leaves_the_old_checkpoint(directory, report):
     assert "['of 1']" in report["failure"] and "without pickle" in report["failure"]
-    assert_holds(folder / "failed", 3)
+    assert_holds(directory / "failed", 3)
 
 
-def test_ranks_that_do_not_share_the_folder_commit_nothing(folder, report):
-    assert "all ranks must share the folder" in report["apart"]
-    assert not [*folder.glob("apart*/manifest*")]
+def test_ranks_that_do_not_share_the_directory_commit_nothing(directory, report):
+    assert "all ranks must share the directory" in report["apart"]
+    assert not [*directory.glob("apart*/manifest*")]
 
 
 def test_ranks_that_see_different_saves_load_nothing(report):
@@ -95,8 +95,8 @@ def test_a_step_on_a_dtensor_is_a_write_of_its_shard(report):
     assert report["cast"]
 
 
-def test_every_file_is_safetensors_and_no_pickle(folder):
-    for path in (folder / "saved").iterdir():
+def test_every_file_is_safetensors_and_no_pickle(directory):
+    for path in (directory / "saved").iterdir():
         assert libgmm.safe_open(path, "pt").keys() and not zipfile.is_zipfile(path)
         assert b"data.pkl" not in path.read_bytes()
 
@@ -137,8 +137,8 @@ def test_any_destination_and_any_plain_value(tmp_path):
     assert state["scalar"]._version > 0
 
 
-def test_planners_that_keep_their_plan_or_lend_one_buffer(tmp_path):
-    class Lender(dcp.DefaultLoadPlanner):
+def test_planners_that_keep_their_plan_or_reuse_one_buffer(tmp_path):
+    class OneBuffer(dcp.DefaultLoadPlanner):
         buffer = torch.zeros(4)
 
         def resolve_tensor(self, item):
@@ -150,11 +150,11 @@ def test_planners_that_keep_their_plan_or_lend_one_buffer(tmp_path):
     for step in (1.0, 2.0):
         state = {"a": torch.full((4,), step), "b": torch.full((4,), -step)}
         save(state, tmp_path, planner=dcp.DefaultSavePlanner(enable_plan_caching=True))
-    loaded = load({"a": torch.zeros(4), "b": torch.zeros(4)}, tmp_path, planner=Lender())
+    loaded = load({"a": torch.zeros(4), "b": torch.zeros(4)}, tmp_path, planner=OneBuffer())
     torch.testing.assert_close(loaded, state)
 
 
-def test_a_save_clears_away_only_what_saves_have_left(tmp_path, monkeypatch):
+def test_a_save_deletes_only_what_saves_have_left(tmp_path, monkeypatch):
     (tmp_path / "notes.safetensors").touch()
     save(ranks.whole(1), tmp_path)
     with monkeypatch.context() as patch, pytest.raises(dcp.CheckpointException):
@@ -178,7 +178,7 @@ def test_a_save_spares_the_files_of_one_that_began_later(tmp_path, monkeypatch):
     assert later.exists()
 
 
-def test_a_folder_that_stays_locked_keeps_its_checkpoint(tmp_path, monkeypatch):
+def test_a_directory_that_stays_locked_keeps_its_checkpoint(tmp_path, monkeypatch):
     save(ranks.whole(1), tmp_path)
     monkeypatch.setattr("libgmm.torch._dcp._LOCK_TIMEOUT", 0.1)
     holder = os.open(tmp_path, os.O_RDONLY)

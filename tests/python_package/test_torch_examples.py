@@ -42,19 +42,19 @@ def test_the_model_is_pytorchs_own_blocks_and_carries_its_state(example):
     torch.testing.assert_close(second, x + first / 2)
 
 
-def with_results(example, folder, error=0.0, how="load", seconds=1):
+def with_results(example, directory, error=0.0, how="load", seconds=1):
     """Lets compare() judge made-up results of the step "load"."""
 
-    def write_results(folder, step):
-        outputs = example.expected_outputs(load_file(folder / "model.safetensors"))
+    def write_results(directory, step):
+        outputs = example.expected_outputs(load_file(directory / "model.safetensors"))
         notes = {"how": step, "seconds": "20"}
         if step == "load":
             outputs = {name: y + error for name, y in outputs.items()}
             notes = {"how": how, "seconds": str(seconds)}
-        save_file(outputs, folder / f"{step}.safetensors", notes)
+        save_file(outputs, directory / f"{step}.safetensors", notes)
 
     example.spawn_step = write_results
-    example.compare(folder)
+    example.compare(directory)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_a_difference_fails(example, tmp_path, results, cause):
 def test_without_a_gpu_it_says_so_and_does_not_pass(python, path):
     script = f"import runpy; runpy.run_path({str(path)!r}, run_name='__main__')"
     no_gpu = {"CUDA_VISIBLE_DEVICES": "", "CUDA_DOUBLE": "devices=0"}
-    assert "cannot use CUDA" in python(script, "folder", status=4, **no_gpu).stderr
+    assert "cannot use CUDA" in python(script, "directory", status=4, **no_gpu).stderr
 
 
 @pytest.mark.cuda

@@ -67,18 +67,18 @@ def test_a_dead_tensor_is_reported_though_its_address_is_reused(device):
         x = torch.ones(N, device=device)
         graph, address = rounding(x, y), x.data_ptr()
         del x
-        tenant = torch.ones(N, device=device)
-        if tenant.data_ptr() == address:
+        reuser = torch.ones(N, device=device)
+        if reuser.data_ptr() == address:
             break
-        misses.append(tenant)  # to fill the holes that malloc() prefers
-    assert tenant.data_ptr() == address
-    id = ids.id_of(tenant)
+        misses.append(reuser)  # to fill the holes that malloc() prefers
+    assert reuser.data_ptr() == address
+    id = ids.id_of(reuser)
     report = rf'"x" is dead: .*test_torch_graphs.py:\d+\) was freed.* now holds storage {id:#x}'
     for attempt in (graph.check, graph.launch):
         with pytest.raises(StaleError, match=report):
             attempt()
     assert not y.any()
-    graph.bind({"x": tenant})
+    graph.bind({"x": reuser})
     graph.launch()
     assert y.all()
 
@@ -207,18 +207,18 @@ def test_mistakes_in_a_capture_are_named():
         kept[0].fill(y, 1)
 
 
-def test_a_death_on_another_thread_gives_the_old_result_or_the_report():
+def test_a_free_on_another_thread_gives_the_old_result_or_the_report():
     y = torch.zeros(N)
     for _ in range(50):
         holder = [torch.ones(N)]
         graph = rounding(holder[0], y)
-        killer = threading.Thread(target=lambda h=holder: (h.clear(), torch.zeros(N)))
+        freer = threading.Thread(target=lambda h=holder: (h.clear(), torch.zeros(N)))
         graph.launch()
-        killer.start()
+        freer.start()
         with pytest.raises(StaleError):
             while True:
                 graph.launch()
-        killer.join()
+        freer.join()
         assert y.all()
 
 

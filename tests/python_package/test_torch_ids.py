@@ -15,7 +15,7 @@ from libgmm import StaleError, default_context
 
 
 def lives(id, device="cpu"):
-    """Asks the library alone, which only a finalizer can have told."""
+    """Checks with the library directly, so only a finalizer can have freed the id."""
     try:
         gmm_check(context_for(device).handle, id)
     except StaleError:
@@ -70,7 +70,7 @@ MOVES = {
 
 
 @pytest.mark.parametrize("move", MOVES.values(), ids=MOVES)
-def test_a_move_kills_the_id(move):
+def test_a_move_invalidates_the_id(move):
     tensor = torch.zeros(16)
     old = ids.id_of(tensor)
     move(tensor)
@@ -87,7 +87,7 @@ def test_alive_looks_at_the_storage_again(device):
     assert not ids.alive(id)
 
 
-def test_the_version_moves_with_writes_and_only_then():
+def test_only_writes_increment_the_version():
     tensor = torch.zeros(16)
     before = version(tensor)
     assert version(tensor) == version(tensor[3:]) == before
@@ -159,13 +159,13 @@ def test_a_forked_child_starts_afresh_and_both_exit_quietly(python):
         from libgmm.torch.casts import cached_cast, frozen
         from libgmm.torch.graphs import Graph
 
-        x, y, doomed = torch.ones(8), torch.zeros(8), torch.ones(8)
-        with frozen(doomed):
-            id, half = ids.id_of(x), cached_cast(doomed, torch.half)
+        x, y, dropped = torch.ones(8), torch.zeros(8), torch.ones(8)
+        with frozen(dropped):
+            id, half = ids.id_of(x), cached_cast(dropped, torch.half)
         graph = Graph.capture(lambda ops: ops.copy(y, x), {"x": x, "y": y})
         if not os.fork():
             assert half.sum() == 8
-            del doomed, half
+            del dropped, half
             assert ids.alive(ids.id_of(x)) and not ids.alive(id)
             with frozen(x.add_(1)):
                 assert cached_cast(x, torch.half).sum() == 16

@@ -86,7 +86,7 @@ def test_a_slot_stays_until_its_last_segment_is_freed(python):
 def test_the_host_is_refused():
     with pytest.raises(ValueError, match="pinned for a GPU"):
         memory.empty_pinned([1], device="cpu")
-    with pytest.raises(Error, match="it is no GPU"):
+    with pytest.raises(Error, match="it is not a GPU"):
         memory.mem_pool("cpu")
 
 
@@ -115,7 +115,7 @@ def settled_use():
 
 
 @pytest.mark.cuda
-def test_a_mem_pool_takes_gmms_memory_and_gives_it_back():
+def test_a_mem_pool_allocates_from_gmm_and_frees_to_it():
     before, pool = settled_use(), memory.mem_pool()
     with torch.cuda.use_mem_pool(pool):
         tensor = torch.ones(16 * MIB, device="cuda")
@@ -127,7 +127,7 @@ def test_a_mem_pool_takes_gmms_memory_and_gives_it_back():
 
 
 @pytest.mark.cuda
-def test_empty_cache_gives_memory_back_while_work_is_queued():
+def test_empty_cache_releases_memory_while_work_is_queued():
     settled_use()
     memory.empty_cache()
     before, pool = memory.pool_info().reserved, memory.mem_pool()

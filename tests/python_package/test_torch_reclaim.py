@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""A full GPU: what one allocator only caches serves the other."""
+"""On a full GPU, memory that one allocator only caches is reclaimed for the other."""
 
 import pytest
 

@@ -53,9 +53,9 @@ def save_bytes(tensors, path):
 
 
 def save_distributed(tensors, path):
-    dcp.save(tensors, storage_writer=StorageWriter(path.with_name("folder")), no_dist=True)
+    dcp.save(tensors, storage_writer=StorageWriter(path.with_name("directory")), no_dist=True)
     back = {name: torch.empty(each.shape, dtype=each.dtype) for name, each in tensors.items()}
-    dcp.load(back, storage_reader=StorageReader(path.with_name("folder")), no_dist=True)
+    dcp.load(back, storage_reader=StorageReader(path.with_name("directory")), no_dist=True)
     save_file(back, path)
 
 

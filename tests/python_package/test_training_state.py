@@ -2,8 +2,12 @@
 """Whole training states."""
 
 import argparse
+import errno
+import fcntl
 import json
+import os
 import random
+import threading
 from collections import Counter, OrderedDict
 
 import libgmm.torch
@@ -11,6 +15,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from libgmm.torch import load_file, save_file, save_file_async
 from samples import assert_same, damage, shares
 from torch import nn
 
@@ -161,3 +166,39 @@ def test_a_state_from_a_gpu_that_is_not_there(path):
     with pytest.raises(libgmm.Error, match="device='cpu'"):
         libgmm.load(path)
     assert libgmm.load(path, "cpu").tolist() == [1]
+
+
+@pytest.mark.parametrize("save", [libgmm.save, libgmm.save_async])
+@pytest.mark.parametrize("kind", ["file", "shards", "damaged", "pickle", "variant"])
+def test_a_state_is_not_saved_over_a_models_directory(tmp_path, save, kind):
+    if kind == "pickle":
+        torch.save({"a": torch.ones(2)}, tmp_path / "pytorch_model.bin")
+    elif kind == "variant":
+        save_file({"a": torch.ones(2)}, tmp_path / "model.fp16.safetensors")
+    elif kind == "damaged":
+        (tmp_path / "model.safetensors").write_bytes(b"half a download")
+    else:
+        tensors = {"a": torch.ones(2), "b": torch.ones(2)}
+        save_file(tensors, tmp_path, shard_size=1 if kind == "shards" else None)
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    with pytest.raises(libgmm.Error, match=r"a model's directory.*state\.safetensors") as info:
+        save({"step": 1}, tmp_path)
+    assert info.value.errno == errno.EISDIR
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_state_is_not_saved_over_weights_that_are_still_being_saved(tmp_path):
+    directory = os.open(tmp_path, os.O_RDONLY)
+    fcntl.flock(directory, fcntl.LOCK_EX)
+    saving = save_file_async({"a": torch.ones(2)}, tmp_path)
+    threading.Timer(0.3, os.close, [directory]).start()
+    with pytest.raises(libgmm.Error, match="a model's directory"):
+        libgmm.save({"step": 1}, tmp_path)
+    saving.result()
+    assert list(load_file(tmp_path)) == ["a"]
+
+
+def test_a_state_replaces_a_state_in_a_directory(tmp_path):
+    for step, shard_size in enumerate([None, 1, 1, None]):
+        libgmm.save({"step": step, "w": torch.ones(2)}, tmp_path, shard_size=shard_size)
+        assert libgmm.load(tmp_path)["step"] == step

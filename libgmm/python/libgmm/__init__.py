@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
-"""gmm for Python. `libgmm.torch` and `libgmm.numpy` stand in for safetensors' modules.
+"""gmm for Python. `libgmm.torch` and `libgmm.numpy` replace safetensors' modules.
 
-What is public is in the `__all__` of a module whose name has no leading underscore.
+The public API is the `__all__` of each module whose name has no leading underscore.
 """
 
 from ._context import Context, default_context

@@ -112,7 +112,7 @@ def path(name: "str | os.PathLike[str]") -> bytes:
 
 @enum("GMM_")
 class Flag(IntEnum):
-    """The flags from those sets of which the package uses only one."""
+    """Single flags, each the only one that the package uses from its C enum."""
 
     ALLOC_SCRATCH = 1
     CAST_SATURATE = 1

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Lends a framework's tensors to the library for the length of one call."""
+"""Borrows a framework's tensors: the library adopts their memory for the length of one call."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from ._tensor import Tensor, describe, make_list
 
 
 def context_of(tensors: Mapping[str, Tensor]) -> Context:
-    """The default context that reaches them all. Only tensors on a GPU start CUDA."""
+    """Returns the default context that can access all the tensors. Only GPU tensors start CUDA."""
     gpus = {tensor.storage.device for tensor in tensors.values()} - {"host"}
     if len(gpus) > 1:
         raise ValueError(f"the tensors are on several GPUs: {', '.join(sorted(gpus))}")
@@ -18,8 +18,10 @@ def context_of(tensors: Mapping[str, Tensor]) -> Context:
 
 
 @contextmanager
-def lent(context: Context, tensors: Mapping[str, Tensor], writable: bool) -> Iterator[c.gmm_list]:
-    """The library finds ties by address, so each tensor may have an id of its own."""
+def borrowed(
+    context: Context, tensors: Mapping[str, Tensor], writable: bool
+) -> Iterator[c.gmm_list]:
+    """Yields the tensors as a gmm_list. Each gets its own id: the library finds ties by address."""
     handle, id = context.handle, c.u64()
     opts = c.gmm_adopt_opts(flags=c.AdoptFlags.TRUSTED | (0 if writable else c.AdoptFlags.READONLY))
     ids: list[int] = []

@@ -16,7 +16,7 @@ Path: TypeAlias = str | os.PathLike[str]
 
 
 class Entry(NamedTuple):
-    """One tensor. `source` has its data; `strides` is None unless it is only part of that."""
+    """One tensor. Its data is stored under the name `source`; only a partial view has `strides`."""
 
     name: str
     dtype: DType
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
 
 
 class _Handle:
-    """A `struct gmm_checkpoint *` that closes when its last holder has gone."""
+    """A `struct gmm_checkpoint *`, closed when the last reference to this object is dropped."""
 
     def __init__(self, source: Path | bytes) -> None:
         self._as_parameter_ = c.pointer()
@@ -42,7 +42,7 @@ class _Handle:
                 c.gmm_checkpoint_open(c.path(source), self._as_parameter_)
                 return
             except Error as failure:
-                # In the wait for a lease. The signal's handler has run by now, and did not raise.
+                # A signal interrupted the wait for a lease, and its handler did not raise.
                 if failure.errno != errno.EINTR:
                     raise
 
@@ -51,7 +51,7 @@ class _Handle:
 
 
 class Checkpoint:
-    """A safetensors file, an index of shards, or a folder with one of those."""
+    """A safetensors file, an index of shards, or a directory that contains either."""
 
     _handle: _Handle | None
 
@@ -86,9 +86,9 @@ class Checkpoint:
         self.close()
 
     def __reduce__(self) -> str:
-        raise TypeError("an open checkpoint is not copied; pass its path")
+        raise TypeError("an open checkpoint cannot be copied or pickled; pass its path")
 
-    def _at(self, index: int) -> Entry:
+    def _entry_at(self, index: int) -> Entry:
         handle, found = self.handle, c.gmm_entry()
         c.gmm_checkpoint_entry(handle, index, found)
         return Entry(
@@ -108,31 +108,31 @@ class Checkpoint:
         return index.value
 
     def entry(self, name: str) -> Entry:
-        return self._at(self.index_of(name))
+        return self._entry_at(self.index_of(name))
 
     @cached_property
     def entries(self) -> dict[str, Entry]:
-        """In the order of the data, and then the views."""
+        """The entries in the order of their data, followed by the views."""
         entries = {}
         for index in itertools.count():
             try:
-                entry = self._at(index)
+                entry = self._entry_at(index)
             except NotFoundError:
                 break
             entries[entry.name] = entry
         return entries
 
     def check_header(self) -> None:
-        """Refuses a header from release 1.0 that may be damaged, as a verified load does."""
+        """Raises if the header is from release 1.0 and may be damaged, as a verified load does."""
         try:
             c.gmm_checkpoint_read(self.handle, 0, 0, None, 0, 0)
         except Error as failure:
-            # It may have no tensors, and a newer format can still be listed.
+            # The file may have no tensors, and one in a newer format can still be listed.
             if failure.errno not in (errno.ENOENT, errno.EOPNOTSUPP):
                 raise
 
     def metadata(self) -> dict[str, str]:
-        """Without gmm's own keys, so that it can be passed on to a save."""
+        """Returns the metadata without gmm's own keys, so that it can be passed to a save."""
         handle, pairs = self.handle, {}
         key, value, length = c.text(), c.pointer(), c.size()
         for index in itertools.count():

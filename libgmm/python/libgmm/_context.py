@@ -12,7 +12,7 @@ from ._reclaim import gpu_handles
 
 
 class Handle:
-    """A `struct gmm *`, to be passed to C as it is. It closes when its last holder has gone."""
+    """A `struct gmm *` that ctypes passes to C. It closes when the last reference is dropped."""
 
     def __init__(self, opts: c.gmm_opts) -> None:
         self._as_parameter_ = c.pointer()
@@ -22,7 +22,7 @@ class Handle:
         c.gmm_pool_reclaim(self, c.Place.DEVICE)
 
     def __del__(self) -> None:
-        # At exit the memory goes back anyway, and the driver may be half gone.
+        # At exit the memory is released anyway, and the driver may be partly shut down.
         if not sys.is_finalizing():
             c.gmm_close(self._as_parameter_)
 
@@ -30,8 +30,8 @@ class Handle:
 class Context:
     """A device, with its pools and threads.
 
-    `device` is "host" (or "cpu"), "cuda" or "cuda:N". `module` demands gmm.ko if it is true and
-    leaves it unused if it is false.
+    `device` is "host" (or "cpu"), "cuda" or "cuda:N". `module=True` requires gmm.ko, and
+    `module=False` leaves it unused.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class Context:
             raise TypeError(f"module is {module!r}, and must be True, False or None")
         flags = {None: 0, True: c.OpenFlags.REQUIRE_MODULE, False: c.OpenFlags.NO_MODULE}[module]
         name = c.encode("host" if device == "cpu" else device)
-        # A framework makes CUDA copies of its own, which a kept registration could make stale.
+        # No registration cache: a cached registration could make a framework's own copies stale.
         opts = c.gmm_opts(device=name, flags=flags, threads=threads, cache_bytes=1)
         self._handle: Handle | None = Handle(opts)
         info = c.gmm_info()
@@ -55,7 +55,7 @@ class Context:
 
     @property
     def handle(self) -> Handle:
-        """What C calls take. Whatever needs the context in order to clean up keeps this."""
+        """The `struct gmm *`. Objects that need the context for their cleanup keep a reference."""
         if self._handle is None:
             raise error(errno.EBADF, "the context is closed")
         return self._handle
@@ -65,7 +65,7 @@ class Context:
         return self._handle is None
 
     def close(self) -> None:
-        """Refuses further work. The memory goes back once the last tensor in it has died."""
+        """Refuses further work. The memory is released once its last tensor is destroyed."""
         self._handle = None
 
     def __enter__(self) -> "Context":
@@ -88,7 +88,7 @@ _lock = threading.RLock()
 
 
 def default_context(device: str = "host") -> Context:
-    """This process's context for a device, opened at first need, and again after a fork."""
+    """Returns this process's context for a device, opened on first use and again after a fork."""
     device = {"cpu": "host", "cuda": "cuda:0"}.get(device, device)
     with _lock:
         context = _defaults.get(device)
@@ -97,10 +97,10 @@ def default_context(device: str = "host") -> Context:
         return context
 
 
-def _forget_defaults() -> None:
+def _reset_after_fork() -> None:
     global _lock
     _lock = threading.RLock()
     _defaults.clear()
 
 
-os.register_at_fork(after_in_child=_forget_defaults)
+os.register_at_fork(after_in_child=_reset_after_fork)

@@ -56,7 +56,7 @@ DLPACK_CODES: dict[int, int] = {
     DType.F4: 17,
 }
 
-# As PyTorch spells them, and but for F4 NumPy and ml_dtypes too.
+# PyTorch's names. NumPy or ml_dtypes uses the same ones, except for F4.
 NAMES = {
     DType.BOOL: "bool",
     DType.F4: "float4_e2m1fn_x2",

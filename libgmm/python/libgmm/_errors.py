@@ -5,18 +5,18 @@ import errno
 
 
 class Error(OSError):
-    """A call failed. `errno` says how, and the text is the library's message."""
+    """A call failed. `errno` is the error code, and the text is the library's message."""
 
     def __str__(self) -> str:
         return self.strerror or super().__str__()
 
 
 class StaleError(Error):
-    """An id has died (ESTALE)."""
+    """An id is no longer valid (ESTALE)."""
 
 
 class FormatError(Error, ValueError):
-    """A file is truncated, damaged or something else (EBADMSG)."""
+    """A file is truncated, damaged or in another format (EBADMSG)."""
 
 
 class InvalidError(Error, ValueError):
@@ -36,15 +36,15 @@ class OutOfMemoryError(Error, MemoryError):
 
 
 class AddressError(Error):
-    """An arena's addresses are refused (EADDRNOTAVAIL)."""
+    """An arena's address range cannot be reserved (EADDRNOTAVAIL)."""
 
 
 class DeviceError(Error):
-    """A file of imported graphs is for another GPU model or driver (EXDEV, from its load)."""
+    """A file of imported graphs is for another GPU model or driver (EXDEV, from loading it)."""
 
 
 class SelfTestError(Error):
-    """A graph file fails its own test (EILSEQ)."""
+    """A graph file fails its self-test (EILSEQ)."""
 
 
 _CLASSES: dict[int, type[Error]] = {
@@ -61,5 +61,5 @@ _CLASSES: dict[int, type[Error]] = {
 
 
 def error(code: int, message: str) -> Error:
-    """The exception for a positive errno."""
+    """Returns the exception for a positive errno."""
     return _CLASSES.get(code, Error)(code, message)

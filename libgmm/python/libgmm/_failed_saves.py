@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Asynchronous saves that have failed, and whose error nobody has asked for.
+"""Asynchronous saves that have failed, and whose error has not been retrieved.
 
 The next save raises such an error. Until then it is logged, and makes the exit status 1.
 """
@@ -12,11 +12,10 @@ import threading
 from . import _abi as c
 from ._errors import Error, error
 
-# The library starts its message with the same words.
-EARLIER = "an earlier asynchronous save failed: "
+# The library uses the same prefix. Only that identifies the case: the errno is the failed save's.
+EARLIER_PREFIX = "an earlier asynchronous save failed: "
 
-
-# The keys stand for saves, without keeping their futures alive.
+# Each key identifies a save without keeping its future alive.
 _failures: dict[object, Exception] = {}
 _logged: set[object] = set()
 _lock = threading.RLock()
@@ -37,9 +36,9 @@ def discard(key: object) -> None:
 
 
 def discard_reported(reported: Error) -> None:
-    """Forgets the failure that the library has just raised from a later save."""
+    """Discards the failure that the library has just reported from a later save."""
     for key, failure in _failures.copy().items():
-        if str(reported).endswith(EARLIER + str(failure)):
+        if str(reported).endswith(EARLIER_PREFIX + str(failure)):
             discard(key)
             return
 
@@ -47,7 +46,7 @@ def discard_reported(reported: Error) -> None:
 def log(key: object) -> None:
     if (failure := _failures.get(key)) and key not in _logged:
         _logged.add(key)
-        logging.getLogger("libgmm").error("nobody waited for a save that failed: %s", failure)
+        logging.getLogger("libgmm").error("a save failed and was never waited for: %s", failure)
 
 
 def raise_oldest() -> None:
@@ -55,14 +54,14 @@ def raise_oldest() -> None:
         for key, failure in _failures.copy().items():
             discard(key)
             if isinstance(failure, Error) and failure.errno:
-                raise error(failure.errno, EARLIER + str(failure)) from failure
+                raise error(failure.errno, EARLIER_PREFIX + str(failure)) from failure
             raise failure
 
 
 def watch_exit() -> None:
-    """Fails a forked child of multiprocessing, which ends in os._exit() and runs no handler.
+    """Sets the exit status of a forked multiprocessing child, whose os._exit() runs no handler.
 
-    It waits for its threads first, so one of those calls this.
+    The child joins its threads before it exits, so one of those calls this.
     """
     global _exit_watched
     processes = sys.modules.get("multiprocessing")
@@ -84,11 +83,11 @@ def watch_exit() -> None:
             os._exit(1)
 
 
-def _forget() -> None:
+def _reset_after_fork() -> None:
     global _lock, _exit_watched
     _lock, _exit_watched = threading.RLock(), False
     _failures.clear()
     c.gmm_py_fail_at_exit(False)
 
 
-os.register_at_fork(after_in_child=_forget)
+os.register_at_fork(after_in_child=_reset_after_fork)

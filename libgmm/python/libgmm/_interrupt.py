@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: MIT
-"""Long calls that answer Ctrl-C.
+"""Lets Ctrl-C interrupt long calls.
 
-Python runs a signal's handler in the main thread, between bytecodes. So the call is made by
-another thread, and when a handler raises, the library is told through its progress callback.
+Python runs signal handlers on the main thread, between bytecodes. So another thread makes the call,
+and when a handler raises, the progress callback tells the library to stop.
 """
 
 import ctypes
@@ -16,17 +16,17 @@ T = TypeVar("T")
 
 _CANCELLED = ctypes.cast(c.gmm_py_cancelled, c.pointer)
 
-# Less than this is over too soon to be worth a thread.
-BRIEF_BYTES = 4 << 20
+# A smaller transfer finishes too soon to be worth a thread.
+SMALL_BYTES = 4 << 20
 
 
-def interruptible(opts: Any, work: Callable[[], T], brief: bool = False) -> T:
-    """Does `work`, which passes `opts` to the library.
+def interruptible(opts: Any, work: Callable[[], T], small: bool = False) -> T:
+    """Runs `work`, which passes `opts` to the library, and returns its result.
 
-    A second Ctrl-C does not wait for the work to stop. So it must itself hold all that the
-    library uses, and its result must clean up after itself.
+    A second Ctrl-C does not wait for the work to stop. So `work` must itself keep alive everything
+    that the library uses, and its result must free its own resources.
     """
-    if brief or threading.current_thread() is not threading.main_thread():
+    if small or threading.current_thread() is not threading.main_thread():
         return work()
 
     opts.stop = stop = c.integer()
@@ -48,11 +48,11 @@ def interruptible(opts: Any, work: Callable[[], T], brief: bool = False) -> T:
         try:
             threading.Thread(target=run, name="libgmm", daemon=True).start()
         except RuntimeError as error:
-            # There is none at exit or at the limit of threads. Any other error is a handler's.
+            # No thread starts at exit or at the thread limit. Other errors are a signal handler's.
             if "new thread" not in str(error):
                 raise
             return work()
-        # A signal that another thread has received does not end the wait.
+        # Poll, since a signal that is delivered to another thread does not end the wait.
         while not finished.wait(0.05):
             pass
     except BaseException:

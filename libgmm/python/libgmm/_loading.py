@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Loads, for any framework."""
+"""Loads and verifies tensors, independently of any framework."""
 
 import ctypes
 from collections import defaultdict
@@ -9,20 +9,20 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from . import _abi as c
-from ._borrow import context_of, lent
+from ._borrow import borrowed, context_of
 from ._checkpoint import Checkpoint, Entry, Path
 from ._context import Context, default_context, place_of
 from ._dtypes import DType
-from ._interrupt import BRIEF_BYTES, interruptible
+from ._interrupt import SMALL_BYTES, interruptible
 from ._storage import Storage
 from ._tensor import Tensor, dense_strides
 
-# The dtypes that a cast goes to, in the order of their largest values.
+# The dtypes that gmm can cast to, ordered by their largest finite value.
 CASTABLE = (DType.F8_E4M3, DType.F8_E5M2, DType.F16, DType.BF16, DType.F32, DType.F64)
 
 
 class Part(NamedTuple):
-    """A tensor of a checkpoint; with a `dim`, only the indices from `start` to before `stop`."""
+    """A tensor of a checkpoint, or with `dim` its slice `start:stop` along that dimension."""
 
     name: str
     dim: int | None = None
@@ -60,7 +60,7 @@ class Options:
         return opts
 
     def loaded_as(self, checkpoint: Checkpoint, entry: Entry) -> DType:
-        """The dtype that load() gives it. Quantised tensors and training state keep theirs."""
+        """Returns the dtype after load(). Quantised tensors and training state are not cast."""
         if not self.dtype or self.dtype == entry.dtype:
             return entry.dtype
         exemption = c.u32()
@@ -68,11 +68,11 @@ class Options:
         return entry.dtype if exemption.value else self.dtype
 
 
-def _is_brief(checkpoint: Checkpoint, parts: Sequence[Part] | None) -> bool:
+def _is_small(checkpoint: Checkpoint, parts: Sequence[Part] | None) -> bool:
     if parts is None or len(parts) != 1:
         return False
     entry = checkpoint.entry(parts[0].name)
-    return entry.strides is None and entry.nbytes < BRIEF_BYTES
+    return entry.strides is None and entry.nbytes < SMALL_BYTES
 
 
 def with_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -83,7 +83,7 @@ def with_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def export_codes(codes: Mapping[int, int]) -> bytes:
-    """The table that load() takes, from the DLPack codes of the dtypes to be exported."""
+    """Builds load()'s `codes` from the DLPack type codes of the dtypes to be exported."""
     return bytes(codes.get(dtype, 255) for dtype in range(256))
 
 
@@ -92,10 +92,10 @@ NO_CAPSULES = export_codes({})
 
 class Loaded(NamedTuple):
     names: list[str]
-    capsules: list[Any]  # for each name, or else None
+    capsules: list[Any]  # one for each name; None where there is no capsule
     tensors: dict[str, Tensor]  # those without a capsule
 
-    def left_over(self) -> list[tuple[int, str]]:
+    def without_capsule(self) -> list[tuple[int, str]]:
         if all(self.capsules):
             return []
         return [(at, name) for at, name in enumerate(self.names) if not self.capsules[at]]
@@ -110,23 +110,22 @@ def load(
 ) -> Loaded:
     """Loads into new storage on the context's device.
 
-    `codes` is a short cut for host tensors: one whose dtype has a DLPack code there, and which
-    shares its storage with no other, comes as a DLPack capsule.
+    `codes` enables a fast path for host tensors: a tensor is returned as a DLPack capsule if its
+    dtype has a code there and it shares its storage with no other.
     """
     context = context or default_context()
     handle, file, opts = context.handle, checkpoint.handle, options.to_c(parts)
     opts.place = place_of(context)
 
-    def take(tensors: c.gmm_list) -> Loaded:
-        loaded = Loaded(
-            c.gmm_py_names(tensors), c.gmm_py_export_list(handle, handle, None, tensors, codes), {}
-        )
+    def wrap(tensors: c.gmm_list) -> Loaded:
+        names = c.gmm_py_names(tensors)
+        loaded = Loaded(names, c.gmm_py_export_list(handle, handle, None, tensors, codes), {})
         storages: dict[int, Storage] = {}
-        for index, name in loaded.left_over():
+        for index, name in loaded.without_capsule():
             value = tensors.tensors[index]
             if value.id not in storages:
-                claim = c.gmm_py_own_id(handle, handle, value.id, True)
-                storages[value.id] = Storage(context, value.id, claim)
+                owner = c.gmm_py_own_id(handle, handle, value.id, True)
+                storages[value.id] = Storage(context, value.id, owner)
             tensor = Tensor.of(storages[value.id], value)
             if value.ndim == c.MAX_DIMS:
                 part = parts[index] if parts else Part(name)
@@ -139,14 +138,14 @@ def load(
         try:
             c.gmm_checkpoint_load(handle, file, opts, out)
             tensors = out.contents
-            loaded = take(tensors)
-            # The storage is Python's now, and a list frees only the ids that are still in it.
+            loaded = wrap(tensors)
+            # Python owns the ids now. Clear them, since releasing a list frees the ids in it.
             ctypes.memset(tensors.tensors, 0, tensors.count * ctypes.sizeof(c.gmm_tensor))
             return loaded
         finally:
             c.gmm_list_release(out)
 
-    return interruptible(opts, work, _is_brief(checkpoint, parts))
+    return interruptible(opts, work, _is_small(checkpoint, parts))
 
 
 def load_into(
@@ -159,14 +158,14 @@ def load_into(
     opts.flags |= c.LoadFlags.CONVERT
 
     def work() -> None:
-        with lent(context, named, writable=True) as values:
+        with borrowed(context, named, writable=True) as values:
             c.gmm_checkpoint_load_into(context.handle, file, values, opts)
 
-    interruptible(opts, work, _is_brief(checkpoint, parts))
+    interruptible(opts, work, _is_small(checkpoint, parts))
 
 
 def _may_overflow(to: DType, stored: DType) -> bool:
-    """Every integer fits BF16."""
+    """Lets verify() skip reading tensors whose cast is safe. Every integer fits in BF16."""
     needed = CASTABLE.index(stored if stored in CASTABLE else DType.BF16)
     return to in CASTABLE[:needed]
 
@@ -188,14 +187,12 @@ def verify(
     for dtype, parts in groups.items():
         opts = replace(options, dtype=dtype).to_c(parts)
         opts.flags |= c.LoadFlags.CONVERT
-        interruptible(
-            opts,
-            partial(c.gmm_checkpoint_verify, default_context().handle, checkpoint.handle, opts),
-        )
+        work = partial(c.gmm_checkpoint_verify, default_context().handle, checkpoint.handle, opts)
+        interruptible(opts, work)
 
 
 def check_casts(checkpoint: Checkpoint, targets: Mapping[str, Tensor]) -> None:
-    """For casts that a framework makes, and that would overflow without a word."""
+    """Raises on overflow in casts that the framework will make, since it would not report any."""
     names = [name for name in targets if name in checkpoint.entries]
     verify(checkpoint, names, Options(verify=False), targets)
 

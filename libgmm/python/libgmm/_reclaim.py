@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""What the package does when a GPU is full, since one allocator may cache what another needs."""
+"""Reclaims and retries when a GPU is full, since one allocator may cache what another needs."""
 
 import functools
 import sys
@@ -10,13 +10,12 @@ from typing import Any, ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
-
 # The handles of the open contexts that have a GPU.
 gpu_handles: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def reclaim() -> None:
-    """Gives the driver what PyTorch's cache can spare, and then what gmm's pools can."""
+    """Returns unused memory to the driver: from PyTorch's cache, and then from gmm's pools."""
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
         torch.cuda.empty_cache()
@@ -25,20 +24,20 @@ def reclaim() -> None:
 
 
 def out_of_memory() -> tuple[type[Exception], ...]:
-    """The exceptions for it. PyTorch's is a RuntimeError."""
+    """Returns the exception types that mean out of memory. PyTorch's is a RuntimeError."""
     torch = sys.modules.get("torch")
     return (MemoryError, torch.cuda.OutOfMemoryError) if torch else (MemoryError,)
 
 
 def retry_on_oom(call: Callable[P, T]) -> Callable[P, T]:
-    """Makes a call once more after reclaim() if it runs out. A failure must have no effect."""
+    """Wraps `call` to retry once after reclaim(). A failed call must have no side effects."""
 
     @functools.wraps(call)
     def retrying(*args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return call(*args, **kwargs)
         except out_of_memory():
-            pass  # the traceback keeps what the call had allocated, until this block ends
+            pass  # the traceback keeps the call's allocations alive until this block ends
         reclaim()
         return call(*args, **kwargs)
 

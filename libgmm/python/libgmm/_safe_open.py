@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""safetensors' safe_open, which reads only what is asked for."""
+"""safetensors' safe_open, which reads only the tensors and slices that are requested."""
 
 import importlib
 from collections.abc import Sequence
@@ -15,13 +15,13 @@ _FRAMEWORKS = {
 
 
 def check_backend(backend: str) -> None:
-    """gmm reads with pread() whichever it is."""
+    """Checks safetensors' argument. gmm reads with pread() for either value."""
     if backend not in ("mmap", "pread"):
         raise ValueError(f"backend is {backend!r}, and must be 'mmap' or 'pread'")
 
 
-def _plan(entry: Entry, index: Any) -> tuple[Part, Any]:
-    """The smallest slice along one dimension that holds `index`, and the index within that."""
+def _covering_part(entry: Entry, index: Any) -> tuple[Part, Any]:
+    """Returns the smallest slice along one dimension that covers `index`, and the index into it."""
     items = list(index) if isinstance(index, tuple) else [index]
     basic = all(item is None or item is ... or type(item) in (int, slice) for item in items)
     if not basic or entry.dtype.bits < 8:
@@ -30,7 +30,7 @@ def _plan(entry: Entry, index: Any) -> tuple[Part, Any]:
     if skipped < 0 or items.count(...) > 1:
         raise IndexError(f"{index!r} does not fit {entry.name!r}, of shape {list(entry.shape)}")
 
-    best, least, dim = (Part(entry.name), index), 1.0, 0
+    best, best_fraction, dim = (Part(entry.name), index), 1.0, 0
     for at, item in enumerate(items):
         if item is None or item is ...:
             dim += skipped if item is ... else 0
@@ -44,9 +44,9 @@ def _plan(entry: Entry, index: Any) -> tuple[Part, Any]:
             start, stop, step, rest = item % size, item % size + 1, 1, 0
         else:
             raise IndexError(f"index {item} is outside dimension {dim} of {entry.name!r} ({size})")
-        if step > 0 and stop - start < least * size:
+        if step > 0 and stop - start < best_fraction * size:
             best = Part(entry.name, dim, start, stop), (*items[:at], rest, *items[at + 1 :])
-            least = (stop - start) / size
+            best_fraction = (stop - start) / size
         dim += 1
     return best
 
@@ -64,12 +64,12 @@ class Slice:
         return self._entry.dtype.name
 
     def __getitem__(self, index: Any) -> Any:
-        part, rest = _plan(self._entry, index)
+        part, rest = _covering_part(self._entry, index)
         return self._file._framework.select(self._file._read([part])[part.name], rest)
 
 
 class safe_open:
-    """Opens a file, an index of shards or a folder. `framework` is "pt" or "numpy"."""
+    """Opens a file, an index of shards or a directory. `framework` is "pt" or "numpy"."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class safe_open:
     ) -> None:
         check_backend(backend)
         if framework not in _FRAMEWORKS:
-            raise ValueError(f"framework is {framework!r}, and libgmm has 'pt' and 'numpy'")
+            raise ValueError(f"framework is {framework!r}, and must be 'pt' or 'numpy'")
         self._framework = importlib.import_module(_FRAMEWORKS[framework], __package__)
         self._options = self._framework.options_for(dtype, saturate, verify, buffered)
         self._device = "cpu" if device is None else device

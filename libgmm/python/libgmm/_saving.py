@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Saves, for any framework."""
+"""Synchronous and asynchronous saves, independently of any framework."""
 
 import ctypes
 import errno
@@ -13,7 +13,7 @@ from typing import TypedDict, TypeVar
 
 from . import _abi as c
 from . import _failed_saves
-from ._borrow import context_of, lent
+from ._borrow import borrowed, context_of
 from ._checkpoint import Path
 from ._context import Context
 from ._errors import Error, error
@@ -22,9 +22,8 @@ from ._tensor import Tensor
 
 T = TypeVar("T")
 
-
 _WARNINGS = {
-    c.SaveCaveats.NOT_ATOMIC: "the mount refuses rename, so the save was not atomic",
+    c.SaveCaveats.NOT_ATOMIC: "the mount does not support rename, so the save was not atomic",
     c.SaveCaveats.BLOCKING: "there was no room for a snapshot, so the save was synchronous",
 }
 
@@ -39,7 +38,7 @@ class SaveOptions(TypedDict, total=False):
     snapshot_bytes: int | str | None
 
 
-def _size(size: int | str | None) -> int:
+def _parse_size(size: int | str | None) -> int:
     result = c.u64()
     if size is not None:
         c.gmm_parse_size(c.encode(str(size)), result)
@@ -59,8 +58,8 @@ def _options(
     return c.gmm_save_opts(
         metadata=c.array(c.text, [*strings, None]),
         flags=flags | keep_views * c.SaveFlags.KEEP_VIEWS,
-        shard_size=_size(shard_size),
-        snapshot_bytes=_size(snapshot_bytes),
+        shard_size=_parse_size(shard_size),
+        snapshot_bytes=_parse_size(snapshot_bytes),
         caveats=ctypes.pointer(c.u32()),
     )
 
@@ -71,11 +70,11 @@ def _warn(path: Path, opts: c.gmm_save_opts) -> None:
             warnings.warn(f"{os.fsdecode(path)!r}: {text}", RuntimeWarning, stacklevel=4)
 
 
-class Saving(Future[None]):
-    """A save in the background. `result()` waits for it, and raises its error.
+class AsyncSave(Future[None]):
+    """An asynchronous save. `result()` waits for it, and raises its error.
 
-    The interpreter waits for it at exit. An error that nobody has asked for fails the next save,
-    or else makes the exit status 1.
+    The interpreter waits for it at exit. An error that is never retrieved fails the next save, or
+    else makes the exit status 1.
     """
 
     def __init__(self) -> None:
@@ -96,7 +95,7 @@ class Saving(Future[None]):
         self.exception(timeout)
         super().result()
 
-    def _follow(self, finish: Callable[[], None]) -> None:
+    def _complete(self, finish: Callable[[], None]) -> None:
         try:
             finish()
         except Exception as failure:
@@ -110,46 +109,46 @@ class Saving(Future[None]):
             del _pending[self]
 
 
-_pending: dict[Saving, tuple[Context, str]] = {}
+_pending: dict[AsyncSave, tuple[Context, str]] = {}
 os.register_at_fork(after_in_child=_pending.clear)
 
 
-def _place(path: Path) -> str:
+def _absolute(path: Path) -> str:
     return os.path.abspath(os.fsdecode(c.path(path)))
 
 
-def pending_at(path: Path) -> list[Saving]:
-    return [saving for saving, (_, place) in _pending.copy().items() if place == _place(path)]
+def pending_at(path: Path) -> list[AsyncSave]:
+    return [saving for saving, (_, target) in _pending.copy().items() if target == _absolute(path)]
 
 
-def _lend(
+def _with_borrowed(
     tensors: Mapping[str, Tensor], opts: c.gmm_save_opts, use: Callable[[Context, c.gmm_list], T]
 ) -> T:
     context = context_of(tensors)
 
     def work() -> T:
-        with lent(context, tensors, writable=False) as values:
+        with borrowed(context, tensors, writable=False) as values:
             return use(context, values)
 
     return interruptible(opts, work)
 
 
-def _save_in_turn(
+def _save_in_order(
     tensors: Mapping[str, Tensor],
     opts: c.gmm_save_opts,
     use: Callable[[Context, c.gmm_list], T],
     after: str | None = None,
 ) -> T:
-    """Saves behind those to the place `after`, unless an earlier one has failed unobserved."""
+    """Saves after the pending saves to the path `after`. Raises an unretrieved earlier failure."""
     context = context_of(tensors)
     # The library keeps saves in order only within a context.
-    wait([s for s, (its, place) in _pending.copy().items() if its is not context or place == after])
+    wait([s for s, (other, at) in _pending.copy().items() if other is not context or at == after])
     _failed_saves.raise_oldest()
     try:
-        return _lend(tensors, opts, use)
+        return _with_borrowed(tensors, opts, use)
     except Error as failure:
-        # The library has seen that failure before the thread that follows its save.
-        if _failed_saves.EARLIER in str(failure):
+        # The library reported an earlier failure before that save's thread had recorded it.
+        if _failed_saves.EARLIER_PREFIX in str(failure):
             wait(_pending.copy())
             _failed_saves.discard_reported(failure)
         raise
@@ -168,7 +167,7 @@ def save_file(
     def write(context: Context, values: c.gmm_list) -> None:
         c.gmm_save(context.handle, c.path(path), values, opts)
 
-    _save_in_turn(tensors, opts, write, after=_place(path))
+    _save_in_order(tensors, opts, write, after=_absolute(path))
     _warn(path, opts)
 
 
@@ -178,27 +177,27 @@ def save_bytes(tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None
     def write(context: Context, values: c.gmm_list) -> bytes:
         size = c.size()
         c.gmm_save_memory(context.handle, values, opts, None, size)
-        data = bytes(size.value)  # which nobody else has yet, so that it may be written
+        data = bytes(size.value)  # not shared yet, so it is safe to write into
         c.gmm_save_memory(context.handle, values, opts, data, size)
         return data
 
-    return _lend(tensors, opts, write)
+    return _with_borrowed(tensors, opts, write)
 
 
-def _in_background(saving: Saving, finish: Callable[[], None]) -> None:
-    """In a thread that the interpreter waits for; or at once, if it is too late for that."""
+def _in_background(saving: AsyncSave, finish: Callable[[], None]) -> None:
+    """Runs `finish` on a thread that the interpreter joins at exit, or here if none can start."""
 
-    def follow() -> None:
-        saving._follow(finish)
+    def run() -> None:
+        saving._complete(finish)
         _failed_saves.watch_exit()
 
     if threading.main_thread().is_alive():
         try:
-            threading.Thread(target=follow, name="libgmm-saving", daemon=False).start()
+            threading.Thread(target=run, name="libgmm-saving", daemon=False).start()
             return
         except RuntimeError:
             pass
-    saving._follow(finish)
+    saving._complete(finish)
     # At exit its finalizer may never run.
     _failed_saves.log(saving._key)
 
@@ -208,11 +207,11 @@ def save_file_async(
     path: Path,
     metadata: Mapping[str, str] | None,
     options: SaveOptions,
-) -> Saving:
-    opts, place = _options(metadata, **options), _place(path)
+) -> AsyncSave:
+    opts, target = _options(metadata, **options), _absolute(path)
 
-    def start(context: Context, values: c.gmm_list) -> Saving:
-        handle, stream, token, saving = context.handle, c.pointer(), c.pointer(), Saving()
+    def start(context: Context, values: c.gmm_list) -> AsyncSave:
+        handle, stream, token, saving = context.handle, c.pointer(), c.pointer(), AsyncSave()
         c.gmm_stream_create(handle, None, stream)
         try:
             c.gmm_save_async(stream, c.path(path), values, opts, token)
@@ -223,8 +222,8 @@ def save_file_async(
             c.gmm_saving_wait(token)
             _warn(path, opts)
 
-        _pending[saving] = context, place
+        _pending[saving] = context, target
         _in_background(saving, finish)
         return saving
 
-    return _save_in_turn(tensors, opts, start)
+    return _save_in_order(tensors, opts, start)

@@ -20,16 +20,15 @@ Shared: TypeAlias = bool | Literal["require"]
 
 
 def _map_privately(tensors: c.gmm_list, codes: bytes) -> Loaded:
-    """The library is not shown this mapping, since to pin its pages would copy them all."""
+    """Maps the entry copy-on-write. gmm must not adopt it: pinning its pages would copy them."""
     info = c.gmm_shared_info()
     c.gmm_shared_query(tensors, info)
     mapping = mmap.mmap(info.fd, info.bytes, access=mmap.ACCESS_COPY)
     start = ctypes.addressof(ctypes.c_char.from_buffer(mapping)) + info.offset
     storage = Storage.foreign(mapping, start, info.bytes - info.offset)
-    loaded = Loaded(
-        c.gmm_py_names(tensors), c.gmm_py_export_list(mapping, None, start, tensors, codes), {}
-    )
-    for index, name in loaded.left_over():
+    names = c.gmm_py_names(tensors)
+    loaded = Loaded(names, c.gmm_py_export_list(mapping, None, start, tensors, codes), {})
+    for index, name in loaded.without_capsule():
         loaded.tensors[name] = Tensor.of(storage, tensors.tensors[index])
     return loaded
 
@@ -38,9 +37,8 @@ def _attach(path: Path, options: Options, codes: bytes) -> Loaded:
     handle, opts, out = default_context().handle, options.to_c(), c.to(c.gmm_list)()
 
     def work() -> Loaded:
-        c.gmm_shared_load(
-            handle, c.path(path), opts, c.gmm_shared_opts(flags=c.Flag.SHARED_REQUIRE), out
-        )
+        require = c.gmm_shared_opts(flags=c.Flag.SHARED_REQUIRE)
+        c.gmm_shared_load(handle, c.path(path), opts, require, out)
         try:
             return _map_privately(out.contents, codes)
         finally:
@@ -60,7 +58,7 @@ def load_shared(path: Path, options: Options, shared: Shared, codes: bytes = NO_
     try:
         return _attach(path, options, codes)
     except Error as error:
-        # A file that is changing looks damaged. If it is damaged, the ordinary load says so.
+        # A file that is changing looks damaged. If it really is, the ordinary load reports that.
         if shared == "require" or error.errno == errno.EINVAL:
             raise
         reason = str(error)

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: MIT
-"""A whole training state in one checkpoint, without pickle.
+"""Saves and loads a whole training state as one checkpoint, without pickle.
 
-Its structure is JSON, in a tensor so that checksums cover it. None, booleans, integers, finite
-floats and strings stand for themselves, and anything else is an array that starts with a tag.
-A load builds only the types that are named here.
+Its structure is JSON, stored in a tensor so that checksums cover it. None, booleans, integers,
+finite floats and strings are plain JSON, and any other value is an array that starts with a type
+tag. A load constructs only the types that are listed here.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ VERSION = 1
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _DICTS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
 
-# The weights that a save to their folder would replace, and all that it would hide from loaders.
+# A save to a directory would replace the _REPLACED files, and hide any _WEIGHTS from loaders.
 _REPLACED = ("model.safetensors", "model.safetensors.index.json")
 _WEIGHTS = re.compile(
     r"(|pytorch_|adapter_|diffusion_pytorch_)model(\.\w+)?\.(safetensors|bin)"
@@ -50,13 +50,13 @@ _WEIGHTS = re.compile(
 )
 
 _DECODE_ERRORS = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
-_saves_of_states: WeakSet[Future[None]] = WeakSet()
+_state_saves: WeakSet[Future[None]] = WeakSet()
 
-Where = tuple[object, ...]
+KeyPath = tuple[object, ...]
 
 
 def _module(name: str) -> Any:
-    """Only a state that holds a framework's values imports it."""
+    """Imports lazily, so that only a state with a framework's values needs that framework."""
     return importlib.import_module(name, __package__)
 
 
@@ -66,7 +66,7 @@ def _tensor_of(data: bytes) -> Tensor:
     return Tensor(storage, DType.U8, (len(data),), (1,))
 
 
-def _spell(where: Where) -> str:
+def _format_keys(where: KeyPath) -> str:
     return "state" + "".join(f"[{key!r}]" for key in where)
 
 
@@ -75,10 +75,10 @@ class _Encoder:
         self.names = {STRUCTURE, "__metadata__"}
         self.tensors: dict[str, Tensor] = {}
         self.torch_tensors: dict[str, Any] = {}
-        self.open: set[int] = set()
+        self.ancestors: set[int] = set()
 
-    def name(self, where: Where) -> str:
-        """One that tells people what it is. A load finds it in the structure."""
+    def name(self, where: KeyPath) -> str:
+        """Returns a unique, readable tensor name. A load takes it from the structure."""
         stem = ".".join(map(str, where)).encode(errors="replace").decode().replace("\0", "?")
         name = stem or "state"
         while name in self.names:
@@ -86,7 +86,7 @@ class _Encoder:
         self.names.add(name)
         return name
 
-    def encode(self, value: Any, where: Where) -> Any:
+    def encode(self, value: Any, where: KeyPath) -> Any:
         kind = type(value)
         if value is None or kind in (bool, int, str):
             return value
@@ -99,29 +99,29 @@ class _Encoder:
             self.tensors[name] = _tensor_of(value)
             return ["bytes", name]
         if kind in _SEQUENCES.values() or kind in _DICTS.values():
-            if id(value) in self.open:
-                raise ValueError(f"{_spell(where)} contains itself")
-            self.open.add(id(value))
+            if id(value) in self.ancestors:
+                raise ValueError(f"{_format_keys(where)} contains itself")
+            self.ancestors.add(id(value))
             encoded = self.container(value, where)
-            self.open.remove(id(value))
+            self.ancestors.remove(id(value))
             return encoded
         foreign = self.from_numpy(value, where) or self.from_torch(value, where)
         if not foreign:
             raise TypeError(
-                f"{_spell(where)} is {kind.__module__}.{kind.__qualname__}, which cannot be saved "
-                "without pickle; turn it into dicts, lists, numbers, strings and tensors"
+                f"{_format_keys(where)} is {kind.__module__}.{kind.__qualname__}, which cannot be "
+                "saved without pickle; turn it into dicts, lists, numbers, strings and tensors"
             )
         return foreign
 
-    def container(self, value: Any, where: Where) -> list[Any]:
+    def container(self, value: Any, where: KeyPath) -> list[Any]:
         tag = type(value).__name__
         if tag in _SEQUENCES:
             return [tag, [self.encode(item, (*where, at)) for at, item in enumerate(value)]]
         pairs = [[self.encode(k, where), self.encode(v, (*where, k))] for k, v in value.items()]
-        # A model's state_dict() keeps its modules' versions there.
+        # A model's state_dict() keeps its modules' versions in `_metadata`.
         return [tag, pairs, self.encode(getattr(value, "_metadata", None), (*where, "_metadata"))]
 
-    def from_numpy(self, value: Any, where: Where) -> list[Any] | None:
+    def from_numpy(self, value: Any, where: KeyPath) -> list[Any] | None:
         numpy = sys.modules.get("numpy")
         if not numpy or not (type(value) is numpy.ndarray or isinstance(value, numpy.generic)):
             return None
@@ -129,7 +129,7 @@ class _Encoder:
         self.tensors[name] = _module(".numpy").from_numpy(name, value)
         return ["numpy.ndarray" if type(value) is numpy.ndarray else "numpy.scalar", name]
 
-    def from_torch(self, value: Any, where: Where) -> list[Any] | None:
+    def from_torch(self, value: Any, where: KeyPath) -> list[Any] | None:
         torch, kind = sys.modules.get("torch"), type(value)
         if not torch:
             return None
@@ -160,24 +160,24 @@ def _flatten(state: object) -> dict[str, Tensor]:
     return tensors | {STRUCTURE: _tensor_of(text)}
 
 
-def _check_folder(path: Path) -> None:
-    """A save to a folder replaces the checkpoint in it, which must not be a model's weights."""
-    folder = os.fsdecode(path)
-    wait([saving for saving in _saving.pending_at(path) if saving not in _saves_of_states])
-    names = os.listdir(folder) if os.path.isdir(folder) else []
+def _check_directory(path: Path) -> None:
+    """Raises if a save to this directory would replace or hide a model's weights."""
+    directory = os.fsdecode(path)
+    wait([saving for saving in _saving.pending_at(path) if saving not in _state_saves])
+    names = os.listdir(directory) if os.path.isdir(directory) else []
     found = sorted(filter(_WEIGHTS.fullmatch, names), key=lambda name: name not in _REPLACED)
     if not found:
         return
-    cause = f"it is a model's folder, with {found[0]}"
+    cause = f"it is a model's directory, with {found[0]}"
     if found[0] in _REPLACED:
         try:
-            with Checkpoint(folder) as file:
+            with Checkpoint(directory) as file:
                 if STRUCTURE in file.entries:
                     return
         except (FormatError, NotFoundError) as failure:
-            cause = f"it may be a model's folder ({failure})"
-    example = os.path.join(folder, "state.safetensors")
-    raise error(errno.EISDIR, f"cannot save {folder}: {cause}; name a file, such as {example}")
+            cause = f"it may be a model's directory ({failure})"
+    example = os.path.join(directory, "state.safetensors")
+    raise error(errno.EISDIR, f"cannot save {directory}: {cause}; name a file, such as {example}")
 
 
 def save(
@@ -186,8 +186,8 @@ def save(
     metadata: Mapping[str, str] | None = None,
     **options: Unpack[SaveOptions],
 ) -> None:
-    """Saves nested dicts, lists and tuples of tensors and scalars, whole or not at all."""
-    _check_folder(path)
+    """Saves nested dicts, lists and tuples of tensors and scalars, atomically."""
+    _check_directory(path)
     _saving.save_file(_flatten(state), path, metadata, options)
 
 
@@ -197,10 +197,10 @@ def save_async(
     metadata: Mapping[str, str] | None = None,
     **options: Unpack[SaveOptions],
 ) -> Future[None]:
-    """save() from a snapshot, in the background. The state may change at once."""
-    _check_folder(path)
+    """save() from a snapshot, in the background. The state may be changed on return."""
+    _check_directory(path)
     saving = _saving.save_file_async(_flatten(state), path, metadata, options)
-    _saves_of_states.add(saving)
+    _state_saves.add(saving)
     return saving
 
 
@@ -245,10 +245,10 @@ class _Decoder:
                 return self.tensor(name, order).requires_grad_(grad)
             case ["torch.Parameter", name, bool(grad), order]:
                 return _module("torch").nn.Parameter(self.tensor(name, order), grad)
-        raise ValueError(f"{node!r:.60} is nothing that libgmm saves")
+        raise ValueError(f"{node!r:.60} is not a value that libgmm saves")
 
     def tensor(self, name: str, order: list[int] | None) -> Any:
-        """Laid out as it was, such as channels last, which a fused optimiser insists on."""
+        """Restores the saved layout, such as channels last, which a fused optimiser requires."""
         tensor = self.torch_tensors[name]
         if order is None or not tensor.is_contiguous():
             return tensor
@@ -267,23 +267,23 @@ def check_version(path: Path, found: object, known: int) -> None:
 def load(path: Path, device: Any = None, *, verify: bool = True) -> Any:
     """Loads what save() has saved.
 
-    Tensors go where they were. `device` replaces any device but the CPU, so that RNG states and
-    an optimiser's step counts stay where PyTorch wants them.
+    Tensors return to their devices. `device` replaces any device but the CPU, so that RNG states
+    and an optimiser's step counts stay where PyTorch needs them.
     """
     options = Options(verify=verify)
     with Checkpoint(path) as file:
         if verify:
             file.check_header()
         if STRUCTURE not in file.entries:
-            raise error(errno.EBADMSG, f"{file.path}: it is no training state; use load_file()")
+            raise error(errno.EBADMSG, f"{file.path}: it is not a training state; use load_file()")
         text = _bytes(_loading.load(file, [Part(STRUCTURE)], options).tensors[STRUCTURE])
-        with _judging(file):
+        with _as_format_error(file):
             structure = json.loads(text)
             check_version(file.path, structure["version"], VERSION)
             places: dict[Any, list[Part]] = defaultdict(list)
-            for name, was in structure["devices"].items():
+            for name, saved_on in structure["devices"].items():
                 part = Part(file.entries[name].name)
-                places[was if device is None or was == "cpu" else device].append(part)
+                places[saved_on if device is None or saved_on == "cpu" else device].append(part)
         torch_tensors = {}
         for place, parts in places.items():
             try:
@@ -294,16 +294,15 @@ def load(path: Path, device: Any = None, *, verify: bool = True) -> Any:
                 raise error(cause.errno, f"{cause}; device='cpu' loads it without a GPU") from None
         rest = [Part(name) for name in file.entries if name not in torch_tensors]
         tensors = _loading.load(file, rest, options).tensors
-        with _judging(file):
+        with _as_format_error(file):
             for group in structure.get("aliases", []):
-                torch_tensors |= _module(".torch._state_layout").restore_aliases(
-                    group, torch_tensors
-                )
+                layout = _module(".torch._state_layout")
+                torch_tensors |= layout.restore_aliases(group, torch_tensors)
             return _Decoder(tensors, torch_tensors).decode(structure["state"])
 
 
 @contextmanager
-def _judging(file: Checkpoint) -> Iterator[None]:
+def _as_format_error(file: Checkpoint) -> Iterator[None]:
     try:
         yield
     except out_of_memory():

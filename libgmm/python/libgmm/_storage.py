@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Storage: bytes with an id, which live as long as something refers to them."""
+"""Storage: memory with an id, which lives as long as something refers to it."""
 
 import ctypes
 
@@ -8,10 +8,10 @@ from ._context import Context
 
 
 class Storage:
-    """The holder of an id, which is freed when this object dies.
+    """Owns an id, and frees it when this object is destroyed.
 
-    With an `owner`, that answers for the id instead, and is kept alive. `device` is where the
-    bytes are: "host" or "cuda:N".
+    If there is an `owner`, that frees the id instead, and is kept alive. `device` is where the
+    memory is: "host" or "cuda:N".
     """
 
     __slots__ = ("_owner", "handle", "id", "address", "nbytes", "device", "__weakref__")
@@ -31,7 +31,7 @@ class Storage:
     def alloc(
         cls, context: Context, nbytes: int, place: c.Place = c.Place.HOST, label: str | None = None
     ) -> "Storage":
-        """New bytes from the context's pool, not cleared."""
+        """Allocates uninitialised memory from the context's pool."""
         if not 0 <= nbytes < 1 << 63:
             raise ValueError(f"cannot allocate {nbytes} bytes")
         id = c.u64()
@@ -41,14 +41,14 @@ class Storage:
 
     @classmethod
     def foreign(cls, owner: object, address: int, nbytes: int, device: str = "host") -> "Storage":
-        """Memory that `owner` keeps alive. Its id is 0."""
+        """Wraps memory that `owner` keeps alive. The result has the id 0."""
         self = cls.__new__(cls)
         self._owner, self.id = owner, 0
         self.address, self.nbytes, self.device = address, nbytes, device
         return self
 
     def buffer(self) -> memoryview:
-        """The bytes of host storage, without a copy. The view keeps them alive."""
+        """Returns host storage as a buffer, without a copy. The buffer keeps it alive."""
         if self.device != "host":
             raise BufferError(f"the storage is on {self.device}; use DLPack")
         if not self.nbytes:
@@ -58,4 +58,4 @@ class Storage:
         return memoryview(array).cast("B")
 
     def __reduce__(self) -> str:
-        raise TypeError("an id means nothing in another process, so a Storage is not copied")
+        raise TypeError("an id means nothing in another process, so a Storage cannot be copied")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Tensors: C's plain values, and views that keep their storage alive and cross by DLPack."""
+"""Tensors: the C structs, and views that keep their storage alive and support DLPack."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def extent(dtype: int, shape: Sequence[int], strides: Sequence[int]) -> int:
-    """Bytes from a view's first element to the end of its last."""
+    """Returns the bytes from a view's first element to the end of its last."""
     if 0 in shape:
         return 0
     elements = 1 + sum(map(mul, shape, strides)) - sum(strides)
@@ -52,14 +52,16 @@ def overlapping(spans: Mapping[K, tuple[int, int]]) -> Iterator[list[K]]:
 def describe(
     id: int, offset: int, dtype: int, shape: Sequence[int], strides: Sequence[int]
 ) -> c.gmm_tensor:
-    """A `struct gmm_tensor`. The offset counts bytes, and the strides elements."""
+    """Returns a `struct gmm_tensor`. The offset is in bytes, and the strides in elements."""
     if len(shape) > c.MAX_DIMS:
-        raise ValueError(f"a tensor has {len(shape)} dimensions, and gmm takes {c.MAX_DIMS}")
+        raise ValueError(
+            f"a tensor has {len(shape)} dimensions, and gmm takes at most {c.MAX_DIMS}"
+        )
     return c.gmm_tensor(id, offset, dtype, len(shape), tuple(shape), tuple(strides))
 
 
 def make_list(tensors: Sequence[c.gmm_tensor], names: Sequence[str] | None = None) -> c.gmm_list:
-    """A `struct gmm_list` that keeps its arrays alive, though not the storage."""
+    """Returns a `struct gmm_list` that keeps its arrays alive, but not the storage."""
     result = c.gmm_list(len(tensors), c.array(c.gmm_tensor, tensors))
     if names is not None:
         result.names = c.array(c.text, map(c.encode, names))
@@ -68,7 +70,7 @@ def make_list(tensors: Sequence[c.gmm_tensor], names: Sequence[str] | None = Non
 
 @dataclass(frozen=True, slots=True)
 class Tensor:
-    """A view of a storage. `offset` counts bytes, and `strides` elements."""
+    """A view of a storage. `offset` is in bytes, and `strides` in elements."""
 
     storage: Storage
     dtype: DType
@@ -78,7 +80,7 @@ class Tensor:
 
     @classmethod
     def of(cls, storage: Storage, value: c.gmm_tensor) -> "Tensor":
-        """The view that a `struct gmm_tensor` describes."""
+        """Returns the view that a `struct gmm_tensor` describes."""
         shape, strides = value.shape[: value.ndim], value.strides[: value.ndim]
         return cls(storage, DType(value.dtype), tuple(shape), tuple(strides), value.offset)
 
@@ -106,18 +108,17 @@ class Tensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """A capsule that keeps the storage alive. It waits for no stream."""
+        """Returns a capsule that keeps the storage alive. It does not wait for any stream."""
         device = self.__dlpack_device__()
         if copy or (dl_device is not None and tuple(dl_device) != device):
-            raise BufferError("libgmm lends a tensor where it is, and makes no copy")
+            raise BufferError("libgmm exports a tensor on its own device only, and never copies")
         if min(self.offset, 0, *self.shape, *self.strides) < 0 or (
             len(self.shape) != len(self.strides) or self.offset + self.extent > self.storage.nbytes
         ):
-            raise BufferError("the view does not lie inside its storage")
+            raise BufferError("the view is not inside its storage")
         dims = c.i64 * len(self.shape)
         tensor = c.dl_tensor(self.address, *device, len(self.shape))
         tensor.code, tensor.bits, tensor.lanes = DLPACK_CODES[self.dtype], self.dtype.bits, 1
         tensor.shape, tensor.strides = dims(*self.shape), dims(*self.strides)
-        return c.gmm_py_export(
-            self.storage, tensor, max_version is not None and max_version[0] >= 1
-        )
+        versioned = max_version is not None and max_version[0] >= 1
+        return c.gmm_py_export(self.storage, tensor, versioned)

@@ -49,7 +49,7 @@ def _gmm_dtype(dtype: np.dtype[Any]) -> DType:
 
 
 def to_numpy(tensor: Tensor) -> NDArray[Any]:
-    """A host tensor without a copy."""
+    """Wraps a host tensor without a copy."""
     dtype = _numpy_dtype(tensor.dtype)
     if 0 in tensor.shape:
         return np.empty(tensor.shape, dtype)
@@ -58,7 +58,7 @@ def to_numpy(tensor: Tensor) -> NDArray[Any]:
 
 
 def from_numpy(name: str, array: NDArray[Any]) -> Tensor:
-    """An array as the library can read it, which is a copy only for a layout that gmm lacks."""
+    """Wraps an array for the library. It is copied only if gmm does not support its layout."""
     if not isinstance(array, np.ndarray | np.generic) or isinstance(array, np.ma.MaskedArray):
         raise ValueError(f"{name!r} is {type(array).__name__}, where a plain array is needed")
     array = np.asarray(array)
@@ -66,17 +66,19 @@ def from_numpy(name: str, array: NDArray[Any]) -> Tensor:
         dtype, width = _gmm_dtype(array.dtype), array.itemsize
     except TypeError as error:
         raise TypeError(f"{name!r}: {error}") from None
-    odd = any(stride < 0 or stride % width for stride in array.strides)
-    if odd or not array.dtype.isnative or array.ctypes.data % width:
+    unsupported = any(stride < 0 or stride % width for stride in array.strides)
+    if unsupported or not array.dtype.isnative or array.ctypes.data % width:
         array = array.astype(array.dtype.newbyteorder("="), order="C")
-    # Even a copy may keep the sign of a stride that is never taken.
+    # Even a copy may keep a negative stride in a dimension that is never stepped along.
     strides = tuple(abs(stride) // width for stride in array.strides)
     storage = Storage.foreign(array, array.ctypes.data, extent(dtype, array.shape, strides))
     return Tensor(storage, dtype, array.shape, strides)
 
 
-def _lend(arrays: Mapping[str, NDArray[Any]], keep_views: bool = False) -> dict[str, Tensor]:
-    """safetensors.numpy knows no ties, so an array is copied for each further name that it has."""
+def _prepare_save(
+    arrays: Mapping[str, NDArray[Any]], keep_views: bool = False
+) -> dict[str, Tensor]:
+    """Wraps arrays for a save. safetensors.numpy has no ties, so a repeated array is copied."""
     if not isinstance(arrays, Mapping):
         raise ValueError(f"a dict of arrays is needed, not {type(arrays).__name__}")
     tensors, seen = {}, set()
@@ -102,7 +104,7 @@ def read(
 
 
 def select(array: NDArray[Any], index: Any) -> NDArray[Any]:
-    """A dense result that keeps no more memory alive than its own."""
+    """Returns `array[index]`, dense, and keeping no more memory alive than it uses."""
     part: NDArray[Any] = np.asarray(array[index])
     return part if part.size == array.size and part.flags.c_contiguous else part.copy()
 
@@ -117,7 +119,7 @@ def load_file(
     buffered: bool = False,
     shared: Shared = False,
 ) -> dict[str, NDArray[Any]]:
-    """Loads a file, an index of shards or a folder. `dtype` casts the floating tensors."""
+    """Loads a file, an index of shards or a directory. `dtype` casts the floating tensors."""
     check_backend(backend)
     options = options_for(dtype, saturate, verify, buffered)
     if shared:
@@ -128,7 +130,7 @@ def load_file(
 
 
 def load(data: bytes) -> dict[str, NDArray[Any]]:
-    """Loads a safetensors file that lies in memory."""
+    """Loads a safetensors file from bytes."""
     with Checkpoint.from_bytes(data) as file:
         return read(file, None, Options())
 
@@ -139,8 +141,8 @@ def save_file(
     metadata: Mapping[str, str] | None = None,
     **options: Unpack[SaveOptions],
 ) -> None:
-    """Replaces a file or a folder of shards, whole or not at all."""
-    tensors = _lend(tensor_dict, options.get("keep_views", False))
+    """Atomically replaces a file, or the shards in a directory."""
+    tensors = _prepare_save(tensor_dict, options.get("keep_views", False))
     _saving.save_file(tensors, filename, metadata, options)
 
 
@@ -150,13 +152,13 @@ def save_file_async(
     metadata: Mapping[str, str] | None = None,
     **options: Unpack[SaveOptions],
 ) -> Future[None]:
-    """save_file() from a snapshot, in the background. The arrays may change at once."""
-    tensors = _lend(tensor_dict, options.get("keep_views", False))
+    """save_file() from a snapshot, in the background. The arrays may be changed on return."""
+    tensors = _prepare_save(tensor_dict, options.get("keep_views", False))
     return _saving.save_file_async(tensors, filename, metadata, options)
 
 
 def save(
     tensor_dict: Mapping[str, NDArray[Any]], metadata: Mapping[str, str] | None = None
 ) -> bytes:
-    """Gives the bytes of a safetensors file."""
-    return _saving.save_bytes(_lend(tensor_dict), metadata)
+    """Returns the bytes of a safetensors file."""
+    return _saving.save_bytes(_prepare_save(tensor_dict), metadata)

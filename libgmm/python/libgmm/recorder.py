@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Says where the image recorder is, for a process that is to save imported graphs:
+"""Prints the path of the image recorder, for a process that is to save imported graphs:
 
 LD_PRELOAD=$(python -m libgmm.recorder) python capture.py
 """
@@ -15,15 +15,13 @@ __all__ = ["path"]
 
 
 def path() -> Path:
-    """The path of libgmm_record.so, fit for LD_PRELOAD."""
+    """Returns the path of libgmm_record.so, for LD_PRELOAD."""
     found = Path(sibling("libgmm_record.so"))
     if not found.exists():
         raise error(errno.ENOENT, f"there is no {found}; build libgmm with the CUDA toolkit")
     if {" ", ":"} & set(str(found)):
-        raise error(
-            errno.EINVAL,
-            f"LD_PRELOAD would split {str(found)!r} at a space or a colon; preload a link to it",
-        )
+        cause = f"LD_PRELOAD would split {str(found)!r} at a space or a colon"
+        raise error(errno.EINVAL, f"{cause}; preload a link to it")
     return found
 
 

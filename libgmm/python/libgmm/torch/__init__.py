@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""safetensors.torch's calls, through gmm."""
+"""The functions of safetensors.torch, implemented with gmm."""
 
 import sys
 

@@ -19,7 +19,7 @@ from ._load_file import load_file
 
 
 def retry_on_address_error(reserve: Callable[[], object]) -> None:
-    """PyTorch's cache may be all that keeps an arena that was dropped in the way."""
+    """Retries after reclaim(): PyTorch's cache may still hold a dropped arena's addresses."""
     try:
         reserve()
     except AddressError:
@@ -28,16 +28,16 @@ def retry_on_address_error(reserve: Callable[[], object]) -> None:
 
 
 class ArenaOwner:
-    """Calls `release` on an arena or a file's graphs when it dies, and before the context closes.
+    """Releases an arena or a file's graphs when it is destroyed, before the context can close.
 
-    Any stream may be using their memory, so it waits for the GPU first, as cudaFree() would.
+    Any stream may be using their memory, so it first waits for the GPU, as cudaFree() does.
     """
 
     def __init__(self, context: Context, release: Callable[..., None], pointer: object) -> None:
-        weakref.finalize(self, self._end, context.handle, release, pointer).atexit = False
+        weakref.finalize(self, self._finalize, context.handle, release, pointer).atexit = False
 
     @staticmethod
-    def _end(handle: Handle, release: Callable[[object], None], pointer: object) -> None:
+    def _finalize(handle: Handle, release: Callable[[object], None], pointer: object) -> None:
         def wait_and_release() -> None:
             c.gmm_device_sync(handle)
             release(pointer)
@@ -46,16 +46,16 @@ class ArenaOwner:
 
 
 class Arena:
-    """Device memory at addresses that another process can have again, as two of PyTorch's pools.
+    """Device memory at addresses that another process can reserve again, as two MemPools.
 
-    Build the model and warm it up in `static`, whose contents a file keeps but for the weights,
-    inputs and outputs. Capture into `workspace`, which is loaded as zeros. `base` and `capacity`
-    are as in `struct gmm_arena_opts`.
+    Build the model and warm it up in `static`. A graph file stores that pool's contents, except the
+    weights, inputs and outputs. Capture into `workspace`, which is loaded as zeros. `base` and
+    `capacity` are as in `struct gmm_arena_opts`.
     """
 
     def __init__(self, device: Device = "cuda", *, base: int = 0, capacity: int = 0) -> None:
         if not (0 <= base < 1 << 64 and 0 <= capacity < 1 << 64):
-            raise ValueError(f"there is no arena of {capacity} bytes at {base:#x}")
+            raise ValueError(f"an arena cannot have {capacity} bytes at {base:#x}")
         self._context, handle = context_for(device), c.pointer()
         opts = c.gmm_arena_opts(base=base, capacity=capacity)
         retry_on_address_error(lambda: c.gmm_arena_create(self._context.handle, opts, handle))
@@ -67,7 +67,7 @@ class Arena:
             for label, flags in ((b"the static pool", 0), (b"the workspace", c.Flag.ALLOC_SCRATCH))
         )
         self._pools: dict[Allocator, torch.cuda.MemPool] = {}
-        # PyTorch aborts if a pool dies during a capture.
+        # PyTorch aborts if a pool is destroyed during a capture.
         weakref.finalize(self, outside_captures, self._pools.clear).atexit = False
 
     def _pool(self, allocator: Allocator) -> torch.cuda.MemPool:
@@ -79,7 +79,7 @@ class Arena:
 
     @property
     def static(self) -> torch.cuda.MemPool:
-        """The pool whose contents a file keeps."""
+        """The pool whose contents a graph file stores."""
         return self._pool(self._static)
 
     @property

@@ -14,7 +14,7 @@ from ._convert import packed_shape, torch_dtype
 
 @dataclass(frozen=True, kw_only=True)
 class Binding:
-    """What a graph takes under one name. `role` is "input", "output", "weight" or "state"."""
+    """Describes the tensor for one name. `role` is "input", "output", "weight" or "state"."""
 
     dtype: torch.dtype
     shape: tuple[int, ...]
@@ -39,7 +39,5 @@ def roles_for(names: Sequence[str], roles: Mapping[str, str]) -> object:
         if name not in names:
             raise ValueError(f"{name!r} has a role, and is not among the tensors")
         if role not in ("input", "output", "weight", "state"):
-            raise ValueError(
-                f"the role of {name!r} is {role!r}, not input, output, weight or state"
-            )
+            raise ValueError(f"{name!r} has the role {role!r}, not input, output, weight or state")
     return c.array(c.u32, (c.Role[roles.get(name, "auto").upper()] for name in names))

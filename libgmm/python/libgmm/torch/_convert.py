@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""How dtypes, devices and memory cross between gmm and PyTorch."""
+"""Converts dtypes, devices and tensors between gmm and PyTorch."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -37,7 +37,7 @@ def as_device(device: Device) -> torch.device:
 
 
 def device_name(device: Device) -> str:
-    """gmm's name for a device of torch. "cuda" is torch's current one."""
+    """Returns gmm's name for a PyTorch device. "cuda" means PyTorch's current device."""
     device = as_device(device)
     if device.type == "cpu":
         return "host"
@@ -49,14 +49,14 @@ def device_name(device: Device) -> str:
 
 
 def context_for(device: Device) -> Context:
-    """The default context for a device of torch. That of the CPU leaves CUDA alone."""
+    """Returns the default context for a PyTorch device. The CPU's does not start CUDA."""
     return default_context(device_name(device))
 
 
 def bytes_of(storage: Storage) -> torch.Tensor:
-    """A whole storage as uint8, without a copy. It lives until torch's last view of it dies.
+    """Wraps a whole storage as uint8, without a copy. It lives as long as any view of the result.
 
-    On a GPU nothing here orders torch's streams with gmm's, neither now nor at that death.
+    On a GPU this does not order PyTorch's streams with gmm's, either now or when it is freed.
     """
     if not storage.nbytes:
         device = "cpu" if storage.device == "host" else storage.device
@@ -69,7 +69,7 @@ def as_bytes(storage: torch.UntypedStorage) -> torch.Tensor:
 
 
 def to_torch(tensor: Tensor, whole: torch.Tensor | None = None) -> torch.Tensor:
-    """A tensor without a copy, as in bytes_of(). Views that pass one `whole` share a storage."""
+    """Wraps a tensor as bytes_of() does. Views that pass the same `whole` share a storage."""
     if whole is None:
         whole = bytes_of(tensor.storage)
     dtype, shape, strides = torch_dtype(tensor.dtype), tensor.shape, tensor.strides
@@ -81,14 +81,14 @@ def to_torch(tensor: Tensor, whole: torch.Tensor | None = None) -> torch.Tensor:
 
 
 def packed_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """torch's shape for a tensor of F4."""
+    """Returns PyTorch's shape for a tensor of F4."""
     if not shape or shape[-1] % 2:
         raise ValueError(f"PyTorch packs F4 in pairs, which the shape {list(shape)} does not allow")
     return (*shape[:-1], shape[-1] // 2)
 
 
 def all_to_torch(tensors: Mapping[str, Tensor]) -> dict[str, torch.Tensor]:
-    """Only tensors that overlap share one of torch's storages, which is no larger than they."""
+    """Wraps tensors. Only those that overlap share a PyTorch storage, which just covers them."""
     result, spans = {}, {name: tensor.span for name, tensor in tensors.items()}
     for names in overlapping(spans):
         first = tensors[names[0]]
@@ -102,7 +102,7 @@ def all_to_torch(tensors: Mapping[str, Tensor]) -> dict[str, torch.Tensor]:
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    """Whether its values are just what lies in its storage, as its strides say."""
+    """Returns whether the tensor's values are simply its storage, read with its strides."""
     return bool(
         type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         and tensor.layout == torch.strided
@@ -116,7 +116,7 @@ def view_key(tensor: torch.Tensor) -> tuple[object, ...]:
 
 
 def from_torch(tensor: torch.Tensor) -> Tensor:
-    """The memory of a plain tensor, kept alive. No stream is waited for."""
+    """Wraps the memory of a plain tensor and keeps it alive. It does not wait for any stream."""
     dtype, shape, strides = gmm_dtype(tensor.dtype), tuple(tensor.shape), tensor.stride()
     if dtype == DType.F4:
         if not shape or not tensor.is_contiguous():

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Follows PyTorch's captures, for which 2.11 has no hooks."""
+"""Tracks PyTorch's captures by wrapping the methods of CUDAGraph, since 2.11 has no hooks."""
 
 import collections
 import contextlib
@@ -17,41 +17,41 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode
 from .._errors import Error
 from ._allocator import shim
 from ._convert import context_for
-from ._cudagraph_operators import Operators
+from ._cudagraph_operators import OperatorRecorder
 
 # For each graph that keeps its CUgraph, the operators of its latest capture.
-_operators: "weakref.WeakKeyDictionary[torch.cuda.CUDAGraph, Operators | None]"
+_operators: "weakref.WeakKeyDictionary[torch.cuda.CUDAGraph, OperatorRecorder | None]"
 _operators = weakref.WeakKeyDictionary()
 
-# No capture begins while it is held. A finalizer may take it again on the same thread.
+# No capture can begin while this is held. A finalizer may take it again on the same thread.
 _lock = threading.RLock()
 _in_progress: set[int] = set()
-_put_off: collections.deque[Callable[[], None]] = collections.deque()
+_deferred: collections.deque[Callable[[], None]] = collections.deque()
 
 
-def operators_of(graph: torch.cuda.CUDAGraph) -> Operators | None:
-    """None if the graph is older than follow()."""
+def operators_of(graph: torch.cuda.CUDAGraph) -> OperatorRecorder | None:
+    """Returns the operators of a graph's capture, or None if the graph predates install()."""
     return _operators.get(graph)
 
 
 def outside_captures(work: Callable[[], None]) -> None:
-    """Does what would ruin a capture, such as a wait for a GPU: now, or when the last one ends."""
-    _put_off.append(work)
-    _catch_up()
+    """Runs `work`, which would invalidate a capture, now or else when the last capture ends."""
+    _deferred.append(work)
+    _run_deferred()
 
 
-def _catch_up() -> None:
+def _run_deferred() -> None:
     with _lock:
-        while _put_off and not _in_progress:
-            _put_off.popleft()()
+        while _deferred and not _in_progress:
+            _deferred.popleft()()
 
 
-def _count(graph: object, capturing: bool) -> None:
+def _set_capturing(graph: object, capturing: bool) -> None:
     with _lock:
         if capturing != (id(graph) in _in_progress):
             _in_progress.symmetric_difference_update({id(graph)})
             shim.count_captures(1 if capturing else -1)
-    _catch_up()
+    _run_deferred()
 
 
 def _new(original: Callable[..., Any], cls: type, *args: Any, **kwargs: Any) -> Any:
@@ -65,32 +65,33 @@ def _capture_begin(original: Callable[..., None], graph: Any, *args: Any, **kwar
     context = None
     # The other backend makes graphs that allocate, which cannot be saved.
     if graph in _operators and torch.cuda.get_allocator_backend() == "native":
-        importlib.import_module("torch._dynamo")  # or the mode's first call would, in the capture
+        importlib.import_module("torch._dynamo")  # else the mode imports it during the capture
         with contextlib.suppress(Error):  # import_graph() will raise it
             context = context_for("cuda")
     segments = torch.cuda.memory_snapshot(include_traces=False) if context else []
     was_capturing = id(graph) in _in_progress
-    _count(graph, True)
+    _set_capturing(graph, True)
     try:
         original(graph, *args, **kwargs)
     except BaseException:
-        _count(graph, was_capturing)
+        _set_capturing(graph, was_capturing)
         raise
     if context:
         pool = kwargs.get("pool", args[0] if args else None)
-        _operators[graph] = Operators(context, segments, getattr(pool, "id", pool)).__enter__()
+        recorder = OperatorRecorder(context, segments, getattr(pool, "id", pool))
+        _operators[graph] = recorder.__enter__()
 
 
 def _capture_end(original: Callable[..., None], graph: Any) -> None:
     if operators := _operators.get(graph):
         operators.finish()
-    # Captures may end out of order, or on another thread. A mode that stays behind does nothing.
-    while isinstance(mode := _get_current_dispatch_mode(), Operators) and not mode.capturing:
+    # Captures may end out of order, or on another thread. A mode left on the stack does nothing.
+    while isinstance(mode := _get_current_dispatch_mode(), OperatorRecorder) and not mode.capturing:
         mode.__exit__(None, None, None)
     try:
         original(graph)
     finally:
-        _count(graph, False)
+        _set_capturing(graph, False)
 
 
 def _wrap(name: str, wrapper: Callable[..., Any]) -> None:
@@ -103,16 +104,16 @@ def _wrap(name: str, wrapper: Callable[..., Any]) -> None:
     setattr(torch.cuda.CUDAGraph, name, staticmethod(method) if name == "__new__" else method)
 
 
-def follow() -> None:
+def install() -> None:
     _wrap("__new__", _new)
     _wrap("capture_begin", _capture_begin)
     _wrap("capture_end", _capture_end)
 
 
-def _start_afresh() -> None:
+def _reset_after_fork() -> None:
     global _lock
     _lock = threading.RLock()
-    _put_off.clear()
+    _deferred.clear()
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+os.register_at_fork(after_in_child=_reset_after_fork)

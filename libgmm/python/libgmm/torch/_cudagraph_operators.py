@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: MIT
-"""Notes what PyTorch's operators are given while a CUDAGraph(keep_graph=True) captures.
+"""Records the tensors that each PyTorch operator receives in a CUDAGraph(keep_graph=True) capture.
 
-PyTorch's kernels take structs with room for many tensors or dimensions, and the unused part holds
-whatever was on the stack. What an operator really received tells a pointer from such a leftover.
+PyTorch's kernels take structs with room for many tensors or dimensions, and the unused part is
+uninitialised stack. An operator's real arguments tell a true pointer from such garbage.
 """
 
 import bisect
@@ -47,7 +47,7 @@ def _has_hidden_memory(value: object) -> bool:
 
 
 def _takes_only_tensors(func: Any) -> bool:
-    """An extension may keep memory of its own, and a random operator reads its generator's."""
+    """False for extensions, which may have private memory, and for users of a generator's state."""
     if not isinstance(func, torch._ops.OpOverload) or func.namespace != "aten":
         return False
     return torch.Tag.nondeterministic_seeded not in func.tags or "attention" in func.name()
@@ -75,17 +75,17 @@ class _Ranges:
 
 
 class Operand(NamedTuple):
-    """A storage from before the capture that an operator has used, as it was then."""
+    """A storage from before the capture that an operator used, and its extent at that time."""
 
     storage: "weakref.ref[torch.UntypedStorage]"
     extent: tuple[int, int]
     operator: str
     written: bool
-    # PyTorch would reuse its memory after its death, and not only for graphs of the same pool.
+    # Once it is freed, PyTorch may reuse its memory, and not only for graphs of the same pool.
     must_live: bool
 
     def hold(self) -> torch.UntypedStorage | None:
-        """The storage, if it is alive and where it was."""
+        """Returns the storage, or None if it was freed or has moved."""
         storage = self.storage()
         return storage if storage is not None and _extent(storage) == self.extent else None
 
@@ -93,8 +93,8 @@ class Operand(NamedTuple):
         return any(start <= self.extent[0] < start + size for start, size in extents)
 
 
-class Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
-    """The operators of one capture, into the pool given, which began with these segments."""
+class OperatorRecorder(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
+    """Records one capture into `pool`. `segments` is the memory snapshot from its start."""
 
     supports_higher_order_operators = True
 
@@ -133,35 +133,36 @@ class Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
         return [nodes[i] for i in range(count.value)]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # A subclass comes back here with the plain tensors inside it.
+        # A subclass dispatches again with the plain tensors inside it.
         if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented
         before = self._position() if self.capturing else None
         result = func(*args, **kwargs or {})
         if before is not None:
-            self._note(func, args, kwargs or {}, tree_leaves(result), before)
+            self._record_call(func, args, kwargs or {}, tree_leaves(result), before)
         return result
 
-    def _note(
+    def _record_call(
         self, func: Any, args: Any, kwargs: Any, returned: list[Any], before: list[int]
     ) -> None:
-        given = tree_leaves((args, kwargs))
-        if any(map(_has_hidden_memory, given + returned)):
+        arguments = tree_leaves((args, kwargs))
+        if any(map(_has_hidden_memory, arguments + returned)):
             return
-        taken, made = {*map(_extent, _storages(given))}, {*map(_extent, _storages(returned))}
+        inputs = {*map(_extent, _storages(arguments))}
+        outputs = {*map(_extent, _storages(returned))}
         if is_bounded := _takes_only_tensors(func):
-            self._allocated.update(address for address, _ in made - taken)
+            self._allocated.update(address for address, _ in outputs - inputs)
         after = self._position()
         if not after or after == before:
             return
-        self.has_generator |= any(isinstance(value, torch.Generator) for value in given)
+        self.has_generator |= any(isinstance(value, torch.Generator) for value in arguments)
         written = {*map(_extent, _storages(_written(func, args, kwargs)))}
-        for storage in _storages(given):
-            self._note_operand(storage, str(func), _extent(storage) in written)
+        for storage in _storages(arguments):
+            self._record_operand(storage, str(func), _extent(storage) in written)
         if len(after) == 1 and is_bounded:
-            self._calls.append((before, after[0], [*taken | made]))
+            self._calls.append((before, after[0], [*inputs | outputs]))
 
-    def _note_operand(self, storage: torch.UntypedStorage, operator: str, written: bool) -> None:
+    def _record_operand(self, storage: torch.UntypedStorage, operator: str, written: bool) -> None:
         extent = address, _ = _extent(storage)
         # One that cannot be resized is a view of memory that belongs to something else.
         allocated = storage.is_cuda and storage.resizable()
@@ -177,13 +178,13 @@ class Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
             self._held[extent] = storage
 
     def finish(self) -> None:
-        """Keeps only the operands that the capture has dropped, such as a replaced cache."""
+        """Stops recording, and keeps alive only operands that were dropped, like an old cache."""
         self.capturing = False
         use_count = torch._C._storage_Use_Count
         self._held = {key: each for key, each in self._held.items() if use_count(each._cdata) == 1}
 
     def pool_extents(self, pool: tuple[int, int]) -> Extents:
-        """The segments of the graph's pool, and of any other that the capture allocated from."""
+        """Returns the segments of the graph's pool, and of any other that the capture used."""
         index, allocated = torch.device(self._context.device).index, sorted(self._allocated)
         segments = [
             (tuple(each["segment_pool_id"]), each["address"], each["total_size"])

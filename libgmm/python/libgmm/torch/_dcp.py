@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: MIT
-"""Storage for torch.distributed.checkpoint.
+"""The storage backend for torch.distributed.checkpoint (DCP).
 
-A checkpoint is a folder. Each rank writes files under names that no save has used, and the
-coordinator then replaces the manifest, which is the commit. Nothing in the folder is a pickle.
+A checkpoint is a directory. Each rank writes files under names that no save has used, and the
+coordinator then commits by replacing the manifest. No file is a pickle.
 
-A folder that also has PyTorch's metadata holds PyTorch's checkpoint, since its writer leaves the
-manifest alone. So a save over such a checkpoint commits by removing that metadata.
+If the directory also has PyTorch's metadata, it holds PyTorch's checkpoint, since PyTorch's writer
+does not remove the manifest. So a save over such a checkpoint commits by removing that metadata.
 """
 
 import contextlib
@@ -65,7 +65,7 @@ _PYTORCH_DATA = re.compile(r"__[0-9]+_[0-9]+\.distcp")
 _LOCK_TIMEOUT = 30.0
 
 
-def _done(value: T) -> "Future[T]":
+def _completed_future(value: T) -> "Future[T]":
     future: Future[T] = Future()
     future.set_result(value)
     return future
@@ -75,14 +75,14 @@ def _chunk_name(index: MetadataIndex) -> str:
     return f"{index.fqn}@{','.join(map(str, index.offset or ()))}"
 
 
-def _names_like(pattern: re.Pattern[str], folder: pathlib.Path) -> set[str]:
+def _names_like(pattern: re.Pattern[str], directory: pathlib.Path) -> set[str]:
     try:
-        return set(filter(pattern.fullmatch, os.listdir(folder)))
+        return set(filter(pattern.fullmatch, os.listdir(directory)))
     except FileNotFoundError:
         return set()
 
 
-class _Folder:
+class _DirectoryStorage:
     def __init__(self, path: Path) -> None:
         self.path = pathlib.Path(path)
 
@@ -105,8 +105,8 @@ class _Folder:
         return plans
 
 
-class StorageWriter(_Folder, storage.StorageWriter):  # type: ignore[misc, unused-ignore]
-    """Replaces the checkpoint in a folder that all ranks share, whole or not at all."""
+class StorageWriter(_DirectoryStorage, storage.StorageWriter):  # type: ignore[misc, unused-ignore]
+    """Atomically replaces the checkpoint in a directory that all ranks share."""
 
     def __init__(self, path: Path, *, checksums: bool = True, durable: bool = True) -> None:
         if not self.validate_checkpoint_id(path):
@@ -127,7 +127,7 @@ class StorageWriter(_Folder, storage.StorageWriter):  # type: ignore[misc, unuse
         # The name is not in the plan, which a planner may keep from one save to the next.
         suffix = f"{self._rank}-{uuid.uuid4().hex}.safetensors"
         tensors, values, results = {}, {}, []
-        # A planner may compute what it gives from the state.
+        # A planner may compute the data that it returns from the state.
         _streams.wait_for(getattr(planner, "state_dict", {}).values())
         for item in plan.items:
             data = planner.resolve_data(item)
@@ -144,7 +144,7 @@ class StorageWriter(_Folder, storage.StorageWriter):  # type: ignore[misc, unuse
             _state.save(values, self.path / f"values-{suffix}", **options)
         if tensors:
             save_file(tensors, self.path / f"tensors-{suffix}", **options)
-        return _done(results)
+        return _completed_future(results)
 
     def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
         files = {result.index: result.storage_data for rank in results for result in rank}
@@ -157,30 +157,30 @@ class StorageWriter(_Folder, storage.StorageWriter):  # type: ignore[misc, unuse
             if exclusive:  # or an earlier save might still commit its files
                 superseded |= self._earlier
             _state.save(manifest, self.path / MANIFEST, durable=self._durable)
-            superseded |= _retire_pytorchs(self.path, self._durable)
+            superseded |= _remove_pytorch_metadata(self.path, self._durable)
             for name in superseded - needed:
                 with contextlib.suppress(OSError):
                     os.unlink(self.path / name)
 
 
-def _committed_files(folder: pathlib.Path) -> set[str]:
-    """Those that the manifest names. One that is missing or damaged names none."""
+def _committed_files(directory: pathlib.Path) -> set[str]:
+    """Returns the files that the manifest names; none if it is missing or damaged."""
     try:
-        return set(_metadata_of(_state.load(folder / MANIFEST)).storage_data.values())
+        return set(_metadata_of(_state.load(directory / MANIFEST)).storage_data.values())
     except (AttributeError, LookupError, OSError, TypeError, ValueError):
         return set()
 
 
-def _retire_pytorchs(folder: pathlib.Path, durable: bool) -> set[str]:
-    """Removes the metadata of PyTorch's own checkpoint, if there is one, and returns its files."""
-    names = _names_like(_PYTORCH_METADATA, folder)
+def _remove_pytorch_metadata(directory: pathlib.Path, durable: bool) -> set[str]:
+    """Removes the metadata of PyTorch's own checkpoint, if any, and returns its data files."""
+    names = _names_like(_PYTORCH_METADATA, directory)
     if not names:
         return set()
     # ".metadata" goes last, since PyTorch falls back on a rank's own.
     for name in sorted(names, reverse=True):
-        (folder / name).unlink(missing_ok=True)
+        (directory / name).unlink(missing_ok=True)
     if durable:
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
         try:
             os.fsync(descriptor)
         except OSError as failure:
@@ -188,11 +188,11 @@ def _retire_pytorchs(folder: pathlib.Path, durable: bool) -> set[str]:
                 raise
         finally:
             os.close(descriptor)
-    return _names_like(_PYTORCH_DATA, folder)
+    return _names_like(_PYTORCH_DATA, directory)
 
 
 def _value_of(fqn: str, data: io.BytesIO) -> dict[str, Any]:
-    """Takes back the pickle that the planner has just made of this process's own value."""
+    """Unpickles a value that the planner has just pickled in this process."""
     try:
         value = torch.load(io.BytesIO(data.getvalue()), weights_only=False)
     except Exception as cause:
@@ -201,17 +201,17 @@ def _value_of(fqn: str, data: io.BytesIO) -> dict[str, Any]:
 
 
 def _check_present(path: pathlib.Path) -> None:
-    # Listing the folder makes NFS look again at what other machines have put there.
+    # Listing the directory makes NFS look again at what other machines have put there.
     if not path.exists() and path.name not in os.listdir(path.parent):
         raise error(
             errno.ENOENT,
             f"{path}: the coordinator cannot see it, so nothing was committed; all ranks must "
-            "share the folder, and only one save may use it at a time",
+            "share the directory, and only one save may use it at a time",
         )
 
 
-def _lock(descriptor: int, folder: pathlib.Path) -> bool:
-    """Returns False if the mount has no locks."""
+def _lock(descriptor: int, directory: pathlib.Path) -> bool:
+    """Locks the directory. Returns False if the mount does not support locks."""
     deadline = time.monotonic() + _LOCK_TIMEOUT
     while True:
         try:
@@ -221,8 +221,8 @@ def _lock(descriptor: int, folder: pathlib.Path) -> bool:
             if time.monotonic() > deadline:
                 raise error(
                     errno.EEXIST,
-                    f"{folder}: another process has kept it locked for {_LOCK_TIMEOUT:g} s, so "
-                    "nothing was committed; resume or end that, or save to another folder",
+                    f"{directory}: another process has kept it locked for {_LOCK_TIMEOUT:g} s, so "
+                    "nothing was committed; resume or end it, or save to another directory",
                 ) from None
         except OSError:
             return False
@@ -230,11 +230,11 @@ def _lock(descriptor: int, folder: pathlib.Path) -> bool:
 
 
 @contextlib.contextmanager
-def _locked(folder: pathlib.Path) -> Iterator[bool]:
-    """Keeps one save from clearing away the files that another is about to commit."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+def _locked(directory: pathlib.Path) -> Iterator[bool]:
+    """Keeps one save from deleting the files that another is about to commit."""
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        yield _lock(descriptor, folder)
+        yield _lock(descriptor, directory)
     finally:
         # A child that was forked meanwhile has the descriptor too.
         with contextlib.suppress(OSError):
@@ -276,7 +276,7 @@ def _metadata_of(manifest: Any) -> Metadata:
     return Metadata(items, manifest["planner_data"], files)
 
 
-class StorageReader(_Folder, storage.StorageReader):  # type: ignore[misc, unused-ignore]
+class StorageReader(_DirectoryStorage, storage.StorageReader):  # type: ignore[misc, unused-ignore]
     """Reads what StorageWriter has written, on any number of ranks and with any sharding."""
 
     def __init__(self, path: Path, *, verify: bool = True, buffered: bool = False) -> None:
@@ -287,7 +287,7 @@ class StorageReader(_Folder, storage.StorageReader):  # type: ignore[misc, unuse
     def read_metadata(self) -> Metadata:  # type: ignore[override, unused-ignore]
         path = self.path / MANIFEST
         if theirs := _names_like(_PYTORCH_METADATA, self.path):
-            message = f"{self.path}: it is PyTorch's own; use FileSystemReader"
+            message = f"{self.path}: PyTorch's own writer saved it; use FileSystemReader"
             if path.exists():
                 message = (
                     f"{self.path}: PyTorch's writer has saved here too, and its checkpoint may be "
@@ -299,7 +299,7 @@ class StorageReader(_Folder, storage.StorageReader):  # type: ignore[misc, unuse
             _state.check_version(path, manifest["version"], VERSION)
             return _metadata_of(manifest)
         except (AttributeError, LookupError, TypeError, ValueError) as cause:
-            raise error(errno.EBADMSG, f"{path}: it is no usable manifest: {cause!r}") from cause
+            raise error(errno.EBADMSG, f"{path}: it is not a valid manifest: {cause!r}") from cause
 
     def set_up_storage_reader(
         self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
@@ -326,7 +326,7 @@ class StorageReader(_Folder, storage.StorageReader):  # type: ignore[misc, unuse
             else:
                 with Checkpoint(self.path / name) as file:
                     _read_tensors(file, items, planner, self._options)
-        return _done(None)
+        return _completed_future(None)
 
 
 def _stored_at(item: ReadItem) -> MetadataIndex:
@@ -335,7 +335,7 @@ def _stored_at(item: ReadItem) -> MetadataIndex:
 
 
 def _read_values(path: Path, items: list[ReadItem], planner: LoadPlanner, options: Options) -> None:
-    """The planner insists on a pickle, so it gets one that is made here of plain values."""
+    """Loads plain values, and pickles them here, since the planner accepts only pickles."""
     values = _state.load(path, verify=options.verify)
     for item in items:
         stored, data = values[item.storage_index.fqn], io.BytesIO()
@@ -345,7 +345,7 @@ def _read_values(path: Path, items: list[ReadItem], planner: LoadPlanner, option
 
 
 def _part_of(file: Checkpoint, item: ReadItem) -> tuple[Part, tuple[int, ...]]:
-    """The smallest part that holds the item, since a load slices one dimension; and its shape."""
+    """Returns the smallest part that covers the item, and its shape. A load slices only one dim."""
     entry = file.entry(_chunk_name(item.storage_index))
     part, shape = Part(entry.name), entry.shape
     if entry.dtype.bits < 8:
@@ -357,7 +357,7 @@ def _part_of(file: Checkpoint, item: ReadItem) -> tuple[Part, tuple[int, ...]]:
     return part, part.shape_in(shape)
 
 
-def _takes_directly(
+def _can_load_directly(
     file: Checkpoint, part: Part, shape: tuple[int, ...], target: torch.Tensor
 ) -> bool:
     return bool(
@@ -388,7 +388,7 @@ def _read_batch(
         if target.shape != item.lengths:
             sizes = f"{list(item.lengths)}, and its destination {list(target.shape)}"
             raise ValueError(f"the part of {item.storage_index.fqn!r} is {sizes}")
-        if _takes_directly(file, *_part_of(file, item), target):
+        if _can_load_directly(file, *_part_of(file, item), target):
             direct[at] = convert.from_torch(target).span
 
     chunks = (_chunk_name(item.storage_index) for item in items)
@@ -416,10 +416,10 @@ def _read_batch(
 def _read_tensors(
     file: Checkpoint, items: list[ReadItem], planner: LoadPlanner, options: Options
 ) -> None:
-    """A planner with hooks of its own may lend one buffer again and again."""
-    usual = all(
+    """Reads all items at once, or singly if a custom planner may reuse one buffer for each."""
+    default_hooks = all(
         getattr(type(planner), hook, None) is getattr(DefaultLoadPlanner, hook)
         for hook in ("resolve_tensor", "lookup_tensor", "transform_tensor", "commit_tensor")
     )
-    for batch in [items] if usual else ([item] for item in items):
+    for batch in [items] if default_hooks else ([item] for item in items):
         _read_batch(file, batch, planner, options)

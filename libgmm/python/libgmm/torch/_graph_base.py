@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""What gmm's own graphs and imported ones share: bindings, their checks, and the launch."""
+"""The base class of gmm's own graphs and imported ones: binding, checking and launching."""
 
 import errno
 import itertools
@@ -24,7 +24,7 @@ _HOW: dict[int, How] = {c.Bound.IN_PLACE: "in place", c.Bound.BY_COPY: "by copy"
 
 
 class BoundTensor:
-    """Watches one bound tensor. It may be a temporary view, so only its storage has to live."""
+    """Tracks one bound tensor. It may be a temporary view, so only its storage has to live."""
 
     def __init__(self, name: str, tensor: torch.Tensor, context: Context) -> None:
         self.adoption = ids.adopt(tensor, context, name)
@@ -33,14 +33,14 @@ class BoundTensor:
         self.view = view_key(tensor)
         self.counter = None if tensor.is_inference() else ids.counter_of(tensor)
 
-    def has_left(self, storage: torch.UntypedStorage) -> bool:
-        """Whether the tensor has become another view, while its storage stays and so has an id."""
+    def has_moved(self, storage: torch.UntypedStorage) -> bool:
+        """Returns whether the tensor is another view now, while `storage` and its id live on."""
         tensor = self.tensor()
         if tensor is None:
             return False
         if tensor.untyped_storage() is not storage or view_key(tensor) != self.view:
             return True
-        self.adoption.follow(tensor)
+        self.adoption.sync_version(tensor)
         return False
 
 
@@ -49,10 +49,10 @@ def binding_list(bound: Mapping[str, BoundTensor]) -> c.gmm_list:
 
 
 class BaseGraph:
-    """Operations on named tensors. It keeps none of them alive, and runs on no dead one."""
+    """Operations on named tensors. It keeps none of them alive, and never runs on a freed one."""
 
     def __init__(self, context: Context, handle: c.pointer) -> None:
-        """Takes over a `struct gmm_graph *` of `context`."""
+        """Takes ownership of `handle`, a `struct gmm_graph *` of `context`."""
         self._context = context
         self._as_parameter_ = handle
         weakref.finalize(self, self._destroy, context.handle, handle).atexit = False
@@ -62,7 +62,7 @@ class BaseGraph:
 
     @property
     def bindings(self) -> Mapping[str, Binding]:
-        """What the graph takes, by name."""
+        """The tensors that the graph takes, by name."""
         return self._bindings
 
     @staticmethod
@@ -84,9 +84,9 @@ class BaseGraph:
     def bind(
         self, tensors: Mapping[str, torch.Tensor], *, ignore_extra: bool = False
     ) -> dict[str, How]:
-        """Points bindings at other tensors of the same layout, all of them or none.
+        """Binds other tensors of the same layout: all of them, or on failure none.
 
-        Says how each is bound, which for gmm's own graphs is always in place.
+        Returns how each is bound, which for gmm's own graphs is always in place.
         """
         bound = {
             name: BoundTensor(name, tensor, self._context)
@@ -95,7 +95,7 @@ class BaseGraph:
         }
         values, how = binding_list(bound), (c.u32 * len(bound))()
         with self._lock:
-            # The library looks at the other bindings too, and must know which have gone.
+            # The library checks the other bindings too, so first free the ids that are stale.
             held = [each.adoption.hold() for each in self._bound.values()]
             c.gmm_graph_bind(self, values, c.gmm_bind_opts(how=how))
             self._bound.update(bound)
@@ -103,16 +103,16 @@ class BaseGraph:
         return {name: _HOW[each] for name, each in zip(bound, how, strict=True)}
 
     def _hold(self) -> list[torch.UntypedStorage]:
-        """Keeps the bound storages alive, and kills the ids of those that have moved."""
-        held, left = [], []
+        """Returns references to the bound storages, and frees the ids of those that have moved."""
+        held, moved = [], []
         for name, bound in self._bound.items():
             storage = bound.adoption.hold()
             if storage is not None:
                 held.append(storage)
-                if bound.has_left(storage):
-                    left.append(f"binding {name!r} has moved: its tensor is another view now")
-        if left:
-            raise error(errno.ESTALE, "; ".join([*left, "bind it again"]))
+                if bound.has_moved(storage):
+                    moved.append(f"binding {name!r} has moved: its tensor is another view now")
+        if moved:
+            raise error(errno.ESTALE, "; ".join([*moved, "bind it again"]))
         return held
 
     def check(self) -> None:

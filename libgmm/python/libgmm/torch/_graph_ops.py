@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The operations that a graph can record."""
+"""The operations that a gmm graph can record: copies, casts, fills and kernel launches."""
 
 import ctypes
 import math
@@ -16,7 +16,7 @@ from . import ids
 from ._convert import Device, context_for, gmm_dtype
 from .casts import cast_opts
 
-# A context calls a host function for as long as it lives.
+# Kept alive, since a context may call a host function until it closes.
 _host_functions: list[object] = []
 
 
@@ -62,7 +62,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Scratch:
-    """A dense tensor that exists only inside a graph, and starts as junk in each launch."""
+    """A dense tensor that exists only inside a graph, and is uninitialised in each launch."""
 
     dtype: torch.dtype
     _value: c.gmm_tensor
@@ -72,7 +72,7 @@ Operand: TypeAlias = torch.Tensor | Scratch
 
 
 class Capture:
-    """What Graph.capture() hands to its function. Nothing runs until the graph is launched."""
+    """What Graph.capture() passes to its function. Nothing runs until the graph is launched."""
 
     def __init__(self, context: Context, stream: c.pointer) -> None:
         self._context = context
@@ -94,19 +94,17 @@ class Capture:
         return ids.adopt(operand, self._context).describe(operand)
 
     def scratch(self, shape: Sequence[int], dtype: torch.dtype) -> Scratch:
-        value, sizes = c.gmm_tensor(), c.array(c.i64, shape)
-        c.gmm_capture_scratch(
-            self._stream, c.Place.DEVICE, gmm_dtype(dtype), len(shape), sizes, value
-        )
+        value, dims = c.gmm_tensor(), (len(shape), c.array(c.i64, shape))
+        c.gmm_capture_scratch(self._stream, c.Place.DEVICE, gmm_dtype(dtype), *dims, value)
         self._scratch_bytes += math.prod(shape) * dtype.itemsize
         return Scratch(dtype, value)
 
     def copy(self, dst: Operand, src: Operand) -> None:
-        """Between dense tensors of one dtype and shape, in any two places."""
+        """Copies between dense tensors of the same dtype and shape, in any two places."""
         c.gmm_copy(self._stream, self._describe(dst), self._describe(src))
 
     def cast(self, dst: Operand, src: Operand) -> None:
-        """Between any views of one shape, in one place. With one dtype it is a strided copy."""
+        """Casts between any views of one shape, in one place. With one dtype, a strided copy."""
         operands = self._describe(dst), self._describe(src)
         c.gmm_cast(self._stream, *operands, cast_opts(self._context.device, dst.dtype))
 

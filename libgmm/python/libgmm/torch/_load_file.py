@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: MIT
-"""Loads and saves of dicts of tensors.
+"""Loads dicts of tensors.
 
-Tensors for a GPU come from PyTorch's own allocator, which alone knows when its streams have
-finished with freed memory. PyTorch's work is waited for before gmm reads or writes a GPU's
-memory, and gmm's is over when a call returns.
+Tensors for a GPU come from PyTorch's allocator, since only that knows when its streams have
+finished with freed memory. gmm waits for PyTorch's work before it writes a GPU's memory, and has
+finished writing on return.
 """
 
 from __future__ import annotations
@@ -25,9 +25,9 @@ from . import _convert as convert
 from . import _streams
 from ._convert import Device, as_device
 
-# Those that every PyTorch takes by DLPack.
+# The dtypes that every supported PyTorch imports through DLPack.
 _CODES = _loading.export_codes({dtype: code for dtype, code in DLPACK_CODES.items() if code <= 6})
-# torch.from_dlpack() without its look at the argument, which takes as long as the rest.
+# torch.from_dlpack() without its check of the argument, which doubles the time.
 _from_capsule = getattr(torch._C, "_from_dlpack", torch.from_dlpack)
 
 
@@ -48,7 +48,7 @@ def write_into(
 
 @retry_on_oom
 def copy_into(target: torch.Tensor, source: torch.Tensor) -> None:
-    """PyTorch's own copy, for what gmm cannot write directly. It waits for no other stream."""
+    """Copies with PyTorch, for targets that gmm cannot write. It waits for no other stream."""
     with torch.inference_mode(target.is_inference()):
         target.detach().copy_(source)
 
@@ -57,22 +57,22 @@ def copy_into(target: torch.Tensor, source: torch.Tensor) -> None:
 def _read_allocated(
     file: Checkpoint, parts: Sequence[Part] | None, options: Options, device: torch.device
 ) -> dict[str, torch.Tensor]:
-    """Into memory from PyTorch's allocator."""
-    convert.context_for(device)  # for gmm's reason, if there is no GPU that it can use
+    """Loads into memory from PyTorch's allocator."""
+    convert.context_for(device)  # raises gmm's own error if it cannot use the GPU
     if options.verify:
         file.check_header()
-    homes: dict[Part, torch.Tensor] = {}
+    buffers: dict[Part, torch.Tensor] = {}
     result = {}
     find = file.entries.__getitem__ if parts is None else file.entry
     for part in map(Part, file.entries) if parts is None else parts:
         entry = find(part.name)
         source = Part(entry.source, *part[1:]) if entry.strides is None else Part(entry.source)
-        if source not in homes:
+        if source not in buffers:
             shape = source.shape_in(entry.shape if source == part else find(source.name).shape)
             shape = convert.packed_shape(shape) if entry.dtype == DType.F4 else shape
             dtype = convert.torch_dtype(options.loaded_as(file, entry))
-            homes[source] = torch.empty(shape, dtype=dtype, device=device)
-        tensor = homes[source]
+            buffers[source] = torch.empty(shape, dtype=dtype, device=device)
+        tensor = buffers[source]
         if entry.strides is not None:
             if entry.dtype == DType.F4:
                 raise ValueError(f"{part.name!r} is a view of F4, which only loads to the CPU")
@@ -80,7 +80,7 @@ def _read_allocated(
             if part.dim is not None:
                 tensor = tensor.narrow(part.dim, part.start, part.stop - part.start)
         result[part.name] = tensor.detach()
-    write_into(file, homes, device, options)
+    write_into(file, buffers, device, options)
     return result
 
 
@@ -124,7 +124,7 @@ def read(
 
 @retry_on_oom
 def select(tensor: torch.Tensor, index: Any) -> torch.Tensor:
-    """A dense result that keeps no more memory alive than its own."""
+    """Returns `tensor[index]`, dense, and keeping no more memory alive than it uses."""
     part = tensor[index]
     if not part.is_contiguous() or part.nbytes != tensor.untyped_storage().nbytes():
         part = part.clone(memory_format=torch.contiguous_format)
@@ -144,7 +144,7 @@ def load_file(
     shared: Shared = False,
     resizable: bool = False,
 ) -> dict[str, torch.Tensor]:
-    """Loads a file, an index of shards or a folder. `dtype` casts the floating tensors."""
+    """Loads a file, an index of shards or a directory. `dtype` casts the floating tensors."""
     check_backend(backend)
     options, device = options_for(dtype, saturate, verify, buffered), as_device(device)
     if shared:
@@ -155,6 +155,6 @@ def load_file(
 
 
 def load(data: bytes) -> dict[str, torch.Tensor]:
-    """Loads a safetensors file that lies in memory. For a training state, see libgmm.load()."""
+    """Loads a safetensors file from bytes. For a training state, see libgmm.load()."""
     with Checkpoint.from_bytes(data) as file:
         return read(file, None, Options())

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Saves of models, and loads into live tensors."""
+"""save_model(), and the loads in place: load_model() and load_into()."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 Tensors = Mapping[str, torch.Tensor]
 
 # Among these, gmm's casts give the same values as copy_().
-_ALIKE = {DType.F32, DType.F16, DType.BF16}
+_EXACT_CASTS = {DType.F32, DType.F16, DType.BF16}
 
 
 def save_model(
@@ -48,7 +48,7 @@ def save_model(
     _saving.save_file(tensors, filename, metadata, options, c.SaveFlags.TIES_ONCE)
 
 
-def _reachable(tensor: object) -> bool:
+def _is_accessible(tensor: object) -> bool:
     return (
         isinstance(tensor, torch.Tensor)
         and convert.is_plain(tensor)
@@ -58,30 +58,30 @@ def _reachable(tensor: object) -> bool:
 
 
 def memory_of(tensors: Tensors) -> dict[str, Tensor]:
-    return {name: convert.from_torch(t) for name, t in tensors.items() if _reachable(t)}
+    return {name: convert.from_torch(t) for name, t in tensors.items() if _is_accessible(t)}
 
 
 def _covered(tensors: Tensors, loaded: Collection[str]) -> Iterator[str]:
-    """The names that get their values through others, as a tie does."""
+    """Yields the names whose memory is written through the `loaded` ones, as for a tie."""
     memory = {name: tensor for name, tensor in memory_of(tensors).items() if tensor.extent}
     written = {name: tensor for name, tensor in memory.items() if name in loaded}
-    views = set(map(_view, written.values()))
+    views = set(map(_view_key, written.values()))
     dense = {name for name, tensor in written.items() if tensor.extent == tensors[name].nbytes}
     end = 0  # of the dense tensors that start no later
     for name in sorted(memory, key=lambda name: (memory[name].address, name not in dense)):
         tensor = memory[name]
         if name in dense:
             end = max(end, tensor.address + tensor.extent)
-        if tensor.address + tensor.extent <= end or _view(tensor) in views:
+        if tensor.address + tensor.extent <= end or _view_key(tensor) in views:
             yield name
 
 
-def _view(tensor: Tensor) -> object:
-    """What tied tensors have in common."""
+def _view_key(tensor: Tensor) -> object:
+    """Returns a key that is equal for tied tensors."""
     return tensor.address, tensor.dtype, tensor.shape, tensor.strides
 
 
-def _refuse_keys(what: str, missing: Collection[str], unexpected: Collection[str]) -> None:
+def _check_keys(what: str, missing: Collection[str], unexpected: Collection[str]) -> None:
     lines = [
         f"\n    {kind} key(s) in state_dict: " + ", ".join(map(repr, sorted(names)))
         for kind, names in (("Missing", missing), ("Unexpected", unexpected))
@@ -92,7 +92,7 @@ def _refuse_keys(what: str, missing: Collection[str], unexpected: Collection[str
 
 
 def _target(file: Checkpoint, name: str, tensor: torch.Tensor) -> torch.Tensor:
-    """The tensor in the file's shape, if it can be written."""
+    """Returns the tensor in the file's shape. Raises if it cannot be loaded into."""
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"{name!r} is {type(tensor).__name__}, not a tensor")
     if tensor.is_meta:
@@ -123,21 +123,21 @@ def _check_ties(file: Checkpoint, first: str, second: str, options: Options) -> 
 
 
 def _overwrite(file: Checkpoint, tensors: Tensors, options: Options, verify_first: bool) -> None:
-    """What the library cannot write directly is loaded anew, before any write, and copied."""
+    """Loads in place. What gmm cannot write directly is staged before any write, then copied."""
     tensors = {name: _target(file, name, tensor) for name, tensor in tensors.items()}
     memory, others = memory_of(tensors), dict(tensors)
     direct: dict[torch.device, dict[Part, torch.Tensor]] = defaultdict(dict)
     for first, *rest in overlapping({name: tensor.span for name, tensor in memory.items()}):
-        views = {_view(memory[first]): first}
+        views = {_view_key(memory[first]): first}
         for name in rest:
-            if (tied := views.setdefault(_view(memory[name]), name)) != name:
+            if (tied := views.setdefault(_view_key(memory[name]), name)) != name:
                 _check_ties(file, tied, name, options)
         if len(views) > 1:  # they are copied in their order, so that the last one wins
             continue
         for name in rest:
             del others[name]
         entry, dtypes = file.entries[first], {file.entries[first].dtype, memory[first].dtype}
-        fits = len(dtypes) == 1 or dtypes <= _ALIKE
+        fits = len(dtypes) == 1 or dtypes <= _EXACT_CASTS
         if fits and entry.strides is None and tensors[first].is_contiguous():
             direct[tensors[first].device][Part(first)] = others.pop(first).detach()
 
@@ -173,7 +173,7 @@ def _load_into(
     missing = sorted(tensors.keys() - found.keys() - {*_covered(tensors, found), *optional})
     unexpected = sorted(file.entries.keys() - tensors.keys())
     if strict_for:
-        _refuse_keys(strict_for, missing, unexpected)
+        _check_keys(strict_for, missing, unexpected)
     _overwrite(file, found, options, verify_first)
     return missing, unexpected
 
@@ -187,17 +187,17 @@ def load_into(
     verify_first: bool = True,
     buffered: bool = False,
 ) -> tuple[list[str], list[str]]:
-    """Overwrites tensors in place, and gives the missing names and the unexpected ones."""
+    """Overwrites tensors in place, and returns the missing names and the unexpected ones."""
     options = Options(verify=verify, buffered=buffered)
     with Checkpoint(filename) as file:
         return _load_into(file, tensors, "the tensors" if strict else None, options, verify_first)
 
 
-def _loads_plainly(model: Module, state: Tensors) -> bool:
-    """Whether load_state_dict() would do nothing but copy into the tensors of `state`."""
+def _has_default_loading(model: Module, state: Tensors) -> bool:
+    """Returns whether load_state_dict() would only copy into the tensors of `state`."""
     own: dict[str, torch.Tensor] = dict(model.named_parameters(remove_duplicate=False))
     own.update(model.named_buffers(remove_duplicate=False))
-    usual = Module._load_from_state_dict, _NormBase._load_from_state_dict
+    defaults = Module._load_from_state_dict, _NormBase._load_from_state_dict
     return (
         type(model).load_state_dict is Module.load_state_dict
         and all(own.get(name) is tensor for name, tensor in state.items())
@@ -205,7 +205,7 @@ def _loads_plainly(model: Module, state: Tensors) -> bool:
             module._load_state_dict_pre_hooks
             or module._load_state_dict_post_hooks
             or module._state_dict_hooks
-            or type(module)._load_from_state_dict not in usual
+            or type(module)._load_from_state_dict not in defaults
             for module in model.modules()
         )
     )
@@ -222,7 +222,7 @@ def load_model(
     verify_first: bool = True,
     buffered: bool = False,
 ) -> tuple[list[str], list[str]]:
-    """Loads into a model in place, and gives the missing names and the unexpected ones.
+    """Loads into a model in place, and returns the missing names and the unexpected ones.
 
     A model with hooks or loading code of its own gets load_state_dict() of a copy on `device`.
     """
@@ -230,20 +230,20 @@ def load_model(
     options, what = Options(verify=verify, buffered=buffered), type(model).__name__
     state = model.state_dict(keep_vars=True)
     with Checkpoint(filename) as file:
-        if _loads_plainly(model, state):
-            # Batch norms take files from before they had this.
+        if _has_default_loading(model, state):
+            # Batch norms accept older files that do not have this buffer.
             optional = [name for name in state if name.split(".")[-1] == "num_batches_tracked"]
             return _load_into(
                 file, state, what if strict else None, options, verify_first, optional
             )
         _loading.check_casts(file, memory_of(state))
         loaded = read(file, None, options, device)
-    # Its own code may write what its state dict leaves out, or only shows a copy of.
+    # The model's code may write tensors that its state dict omits, or has only copies of.
     touched = [*state.values(), *model.parameters(), *model.buffers(), *loaded.values()]
     with _streams.synchronous(touched):
         missing, unexpected = model.load_state_dict(loaded, strict=False)
     state = model.state_dict()
     missing = sorted(set(missing) - set(_covered(state, state.keys() - missing)))
     if strict:
-        _refuse_keys(what, missing, unexpected)
+        _check_keys(what, missing, unexpected)
     return missing, sorted(unexpected)

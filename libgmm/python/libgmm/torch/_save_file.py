@@ -27,12 +27,12 @@ if TYPE_CHECKING:
 
 
 def _to_cpu(tensor: torch.Tensor) -> torch.Tensor:
-    """The copy is over when this returns."""
+    """Copies a tensor to the CPU, and waits for the copy."""
     try:
         return retry_on_oom(tensor.detach().cpu)()
     except torch.cuda.OutOfMemoryError:
         pass
-    # PyTorch makes a tensor dense on its device first. All of its extent needs no memory there.
+    # PyTorch first makes a dense copy on the device. Copying the whole extent avoids that.
     span = extent(DType.U8, tensor.shape, tensor.stride())
     raw = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     raw.set_(tensor.untyped_storage(), tensor.storage_offset(), (span,), (1,))
@@ -58,7 +58,7 @@ def _plain(name: str, tensor: torch.Tensor) -> torch.Tensor:
 
 
 def prepare_save(tensors: Mapping[str, torch.Tensor]) -> dict[str, Tensor]:
-    """Ready to be read by one context. What is on any device but the first GPU is copied."""
+    """Wraps tensors for one context. Those on any device but the first GPU go to the CPU."""
     if not isinstance(tensors, Mapping):
         raise ValueError(f"a dict of tensors is needed, not {type(tensors).__name__}")
     _streams.wait_for(tensors.values())
@@ -71,7 +71,7 @@ def prepare_save(tensors: Mapping[str, torch.Tensor]) -> dict[str, Tensor]:
         if not tensor.is_cpu and tensor.device != gpu:
             tie = tensor.device, convert.view_key(tensor)
             if tie not in copies:
-                copies[tie] = tensor, _to_cpu(tensor)  # the first keeps its address from reuse
+                copies[tie] = tensor, _to_cpu(tensor)  # `tensor` prevents address reuse
             tensor = copies[tie][1]
         try:
             result[name] = convert.from_torch(tensor)
@@ -86,7 +86,7 @@ def save_file(
     metadata: Mapping[str, str] | None = None,
     **options: Unpack[SaveOptions],
 ) -> None:
-    """Replaces a file or a folder of shards, whole or not at all. Every name is stored."""
+    """Atomically replaces a file, or the shards in a directory. Every name is stored."""
     _saving.save_file(prepare_save(tensors), filename, metadata, options)
 
 
@@ -96,14 +96,12 @@ def save_file_async(
     metadata: Mapping[str, str] | None = None,
     **options: Unpack[SaveOptions],
 ) -> Future[None]:
-    """save_file() from a snapshot, in the background. The tensors may change at once."""
+    """save_file() from a snapshot, in the background. The tensors may be changed on return."""
     return _saving.save_file_async(prepare_save(tensors), filename, metadata, options)
 
 
 def save(tensors: Mapping[str, torch.Tensor], metadata: Mapping[str, str] | None = None) -> bytes:
-    """Gives the bytes of a safetensors file. For a training state, see libgmm.save()."""
+    """Returns the bytes of a safetensors file. For a training state, see libgmm.save()."""
     if isinstance(metadata, str | os.PathLike):
-        raise TypeError(
-            "this save() gives bytes; to write a file, call save_file() or libgmm.save()"
-        )
+        raise TypeError("this save() returns bytes; for a file, call save_file() or libgmm.save()")
     return _saving.save_bytes(prepare_save(tensors), metadata)

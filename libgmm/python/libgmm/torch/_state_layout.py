@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
-"""Describes how the tensors of a training state overlap, and makes them overlap again.
+"""Records and restores the layout of a training state's tensors: dimension order and aliasing.
 
-Each is stored whole under its own name, so a reader that knows nothing of this gets its values.
+Each tensor is stored whole under its own name, so other readers still get its values.
 """
 
 from collections import defaultdict
@@ -25,7 +25,7 @@ _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def dim_order(tensor: torch.Tensor) -> list[int] | None:
-    """Its dimensions from the outermost in, if it is dense but not row-major."""
+    """Returns the dimensions from the outermost in, if the tensor is dense but not row-major."""
     if not convert.is_plain(tensor) or tensor.is_contiguous():
         return None
     order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
@@ -34,7 +34,7 @@ def dim_order(tensor: torch.Tensor) -> list[int] | None:
 
 @retry_on_oom
 def with_dim_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
-    """A copy whose dim_order() is `order`."""
+    """Returns a copy whose dim_order() is `order`."""
     back = sorted(range(len(order)), key=order.__getitem__)
     copy = tensor.permute(order).contiguous().permute(back)
     _streams.wait_for([copy])
@@ -42,7 +42,7 @@ def with_dim_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
 
 
 def find_aliases(tensors: Mapping[str, torch.Tensor]) -> Iterator[Group]:
-    """The groups that overlap in other ways than as plain ties."""
+    """Yields the groups of tensors that overlap other than as plain ties."""
     devices: dict[torch.device, dict[str, Any]] = defaultdict(dict)
     for name, tensor in tensors.items():
         if convert.is_plain(tensor):
@@ -70,13 +70,13 @@ def _nbytes(tensor: torch.Tensor, strides: Sequence[int]) -> int:
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:
-    """As integers, which every device copies and compares exactly."""
+    """Views a tensor as integers, which every device copies and compares exactly."""
     return tensor.view(_INTEGERS[tensor.element_size()])
 
 
 @retry_on_oom
 def restore_aliases(saved: Group, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """The group's tensors in one storage; or none, if an edit or a cast has made them disagree."""
+    """Returns the group as views of one storage; empty if an edit or a cast made them disagree."""
     scales = {Fraction(tensors[name].element_size(), was) for name, (_, _, was) in saved.items()}
     if len(scales) != 1:
         return {}

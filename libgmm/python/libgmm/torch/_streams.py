@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Puts gmm's work where PyTorch would put its own."""
+"""Orders gmm's work with PyTorch's streams."""
 
 import contextlib
 import weakref
@@ -10,13 +10,13 @@ import torch
 from .. import _abi as c
 from .._context import Context, Handle
 
-# They go with their context. PyTorch has a fixed set of streams, and destroys none.
+# These are destroyed with their context. PyTorch has a fixed set of streams, and destroys none.
 _streams: "weakref.WeakKeyDictionary[Handle, dict[int | None, c.pointer]]"
 _streams = weakref.WeakKeyDictionary()
 
 
 def current(context: Context) -> c.pointer:
-    """PyTorch's current stream on a GPU; on the host, one that all threads share."""
+    """Returns PyTorch's current stream on a GPU; on the host, one that all threads share."""
     handle, on_host = context.handle, context.device == "host"
     custream = None if on_host else torch.cuda.current_stream(context.device).cuda_stream
     known = _streams.setdefault(handle, {})
@@ -28,7 +28,7 @@ def current(context: Context) -> c.pointer:
 
 
 def finish(context: Context, stream: c.pointer) -> None:
-    """Waits on the host, where an operation of PyTorch is done when it returns."""
+    """Waits for the stream on the host, where PyTorch's operations are synchronous."""
     if context.device == "host":
         c.gmm_stream_sync(stream)
 
@@ -45,7 +45,7 @@ def wait_for(tensors: Iterable[object]) -> None:
 
 @contextlib.contextmanager
 def synchronous(tensors: Iterable[object]) -> Iterator[None]:
-    """PyTorch's operations inside come after all work on these tensors, and are over at the end."""
+    """Waits for the GPUs of these tensors before the block, and again after it."""
     gpus = _gpus_of(tensors)
     for gpu in gpus:
         torch.cuda.synchronize(gpu)
@@ -57,7 +57,7 @@ def synchronous(tensors: Iterable[object]) -> Iterator[None]:
 
 
 def capturing(device: torch.device) -> bool:
-    """Whether PyTorch is capturing its current stream on a device."""
+    """Returns whether PyTorch is capturing its current stream on a device."""
     if device.type != "cuda":
         return False
     with torch.cuda.device(device):

@@ -1,14 +1,14 @@
 # SPDX-License-Identifier: MIT
-"""Refuses, at import, a PyTorch that a module is not safe on."""
+"""Refuses, at import, a version of PyTorch that is too old."""
 
 import re
 
 import torch
 
 # The oldest that loads and saves have been tested on.
-_FOR_FILES = 2, 8
-# On 2.8 a weak reference to a storage can crash Python, or miss that storage's death.
-_FOR_THE_REST = 2, 11
+_MIN_FOR_FILES = 2, 8
+# On 2.8 a weak reference to a storage can crash Python, or miss that the storage was freed.
+_MIN_FOR_IDS = 2, 11
 
 
 def _require(what: str, oldest: tuple[int, int]) -> None:
@@ -21,9 +21,8 @@ def _require(what: str, oldest: tuple[int, int]) -> None:
 
 
 def require_recent() -> None:
-    _require(
-        "libgmm.torch's ids, casts, graphs, cudagraphs, memory and distributed need", _FOR_THE_REST
-    )
+    modules = "ids, casts, graphs, cudagraphs, memory and distributed"
+    _require(f"libgmm.torch's {modules} need", _MIN_FOR_IDS)
 
 
-_require("libgmm.torch needs", _FOR_FILES)
+_require("libgmm.torch needs", _MIN_FOR_FILES)

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: MIT
-"""Casts of weights that are made once, for as long as the caller declares them frozen.
+"""Caches the casts of weights for as long as the caller declares them frozen.
 
 PyTorch does not count every write: `.data`, NumPy, collectives, fused optimisers and CUDA graphs
-all leave `_version` alone. So without that declaration no result is reused.
+all leave `_version` unchanged. So without that declaration no result is reused.
 """
 
 import contextlib
@@ -35,29 +35,28 @@ _DTYPES = {torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, to
 
 @functools.cache
 def cast_opts(device: str, dtype: torch.dtype) -> c.gmm_cast_opts | None:
-    """Overflow as this PyTorch has it: older ones give NaN in float8_e4m3fn, and newer ones 448."""
+    """Matches this PyTorch on overflow in float8_e4m3fn: older ones give NaN, newer ones 448."""
     if dtype != torch.float8_e4m3fn:
         return None
     huge = torch.tensor(1e4, dtype=torch.float32, device="cpu" if device == "host" else device)
-    return c.gmm_cast_opts(
-        flags=c.Flag.CAST_SATURATE if huge.to(dtype).float().item() == 448 else 0
-    )
+    saturates = huge.to(dtype).float().item() == 448
+    return c.gmm_cast_opts(flags=c.Flag.CAST_SATURATE if saturates else 0)
 
 
-class _Loan:
-    """Keeps one result of the library's cache, until this object dies."""
+class _ResultRef:
+    """A reference to one result in the library's cache, released when this object is destroyed."""
 
     def __init__(self, context: Context, source: c.gmm_tensor, dtype: torch.dtype) -> None:
-        stream, lent = _streams.current(context), c.to(c.gmm_list)()
+        stream, results = _streams.current(context), c.to(c.gmm_list)()
         opts = cast_opts(context.device, dtype)
-        c.gmm_cast_cached(stream, make_list([source]), gmm_dtype(dtype), opts, lent)
-        weakref.finalize(self, self._release, context.handle, lent).atexit = False
+        c.gmm_cast_cached(stream, make_list([source]), gmm_dtype(dtype), opts, results)
+        weakref.finalize(self, self._release, context.handle, results).atexit = False
         self.dtype = dtype
-        self.result: c.gmm_tensor = lent.contents.tensors[0]
+        self.result: c.gmm_tensor = results.contents.tensors[0]
         _streams.finish(context, stream)
 
     def to_torch(self, context: Context) -> torch.Tensor:
-        """A tensor that keeps the loan. It crosses as bytes, which every PyTorch takes."""
+        """Returns a tensor that keeps this alive. It is exported as bytes, for any PyTorch."""
         result, address = self.result, c.pointer()
         c.gmm_address(context.handle, result.id, address)
         shape = result.shape[: result.ndim]
@@ -66,8 +65,8 @@ class _Loan:
         return bytes_of(storage).view(self.dtype).view(shape)
 
     @staticmethod
-    def _release(_: Handle, lent: object) -> None:
-        c.gmm_list_release(lent)
+    def _release(_: Handle, results: object) -> None:
+        c.gmm_list_release(results)
 
 
 class _Counter(NamedTuple):
@@ -78,31 +77,31 @@ class _Counter(NamedTuple):
 
 
 class _Cache:
-    """What one process knows beside the library's cache."""
+    """The per-process state that goes with the library's cache."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.counters: dict[int, _Counter] = {}
         self.sweep_at = 64
 
-    def lend(self, context: Context, source: c.gmm_tensor, dtype: torch.dtype) -> torch.Tensor:
-        """The caller holds the lock."""
-        loan = _Loan(context, source, dtype)
-        counter = self.counters.get(loan.result.id)
+    def get(self, context: Context, source: c.gmm_tensor, dtype: torch.dtype) -> torch.Tensor:
+        """Returns the cached cast as a new tensor. Caller holds `lock`."""
+        ref = _ResultRef(context, source, dtype)
+        counter = self.counters.get(ref.result.id)
         if counter and counter.tensor._version:
-            c.gmm_touch(context.handle, loan.result.id)
-            loan, counter = _Loan(context, source, dtype), None
-        data = loan.to_torch(context)
+            c.gmm_touch(context.handle, ref.result.id)
+            ref, counter = _ResultRef(context, source, dtype), None
+        data = ref.to_torch(context)
         if counter is None:
             counter = _Counter(weakref.ref(context.handle), data.new_empty(0))
-            self.counters[loan.result.id] = counter
+            self.counters[ref.result.id] = counter
             self.sweep()
         result = counter.tensor.detach()
         result.data = data
         return result
 
     def sweep(self) -> None:
-        """Forgets the results that have gone, each time their number has doubled."""
+        """Drops the counters of freed results, each time the number of counters has doubled."""
         if len(self.counters) < self.sweep_at:
             return
         for id, counter in [*self.counters.items()]:
@@ -140,7 +139,7 @@ class _Weight:
         ):
             self.drop_results()
             adoption = self._adoption = ids.Adoption(context, storage, ids.label_of(self.tensor))
-        adoption.follow(self.tensor)
+        adoption.sync_version(self.tensor)
         return adoption
 
     def drop_results(self) -> None:
@@ -164,7 +163,7 @@ def _tensors_in(weights: object) -> Iterator[torch.Tensor]:
             raise TypeError(f"frozen() takes modules and tensors, not {type(each).__name__}")
 
 
-def _thaw(weight: _Weight) -> None:
+def _unfreeze(weight: _Weight) -> None:
     with _cache.lock:
         weight.scopes -= 1
         if not weight.scopes:
@@ -185,16 +184,17 @@ def frozen(
             with _cache.lock:
                 weight = _frozen.setdefault(id(tensor), _Weight(tensor))
                 weight.scopes += 1
-                stack.callback(_thaw, weight)
+                stack.callback(_unfreeze, weight)
         yield
 
 
 def _weight_of(tensor: torch.Tensor) -> _Weight | None:
-    """The declaration that covers a tensor. A shared storage is not enough: it may hold others."""
+    """Returns the frozen weight that is the tensor or its base."""
+    # Sharing a storage with a frozen weight is not enough: its other parts may be written.
     if weight := _frozen.get(id(tensor)):
         return weight
     weight = _frozen.get(id(tensor._base))
-    # After `base.data = other`, an older view has its base and none of that one's memory.
+    # After `base.data = other`, an older view keeps its base but no longer shares its memory.
     if weight and ids.can_adopt(weight.tensor):
         return weight if weight.tensor.untyped_storage() is tensor.untyped_storage() else None
     return None
@@ -227,10 +227,10 @@ def _cast(tensor: torch.Tensor, dtype: torch.dtype, weight: _Weight) -> torch.Te
             return tensor.to(dtype)
         adoption = weight.adopt(context)
         if tensor.is_contiguous():
-            return _cache.lend(context, adoption.describe(tensor), dtype)
+            return _cache.get(context, adoption.describe(tensor), dtype)
         # Like Tensor.to(), keep the order that the dimensions have in memory.
         order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
-        result = _cache.lend(context, adoption.describe(tensor.permute(order)), dtype)
+        result = _cache.get(context, adoption.describe(tensor.permute(order)), dtype)
         result.data = result.permute([order.index(dim) for dim in range(tensor.ndim)])
         return result
 
@@ -268,7 +268,7 @@ def cached_cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class CacheInfo:
-    """As `struct gmm_cast_cache_info`."""
+    """The fields of `struct gmm_cast_cache_info`."""
 
     limit: int
     results: int
@@ -292,15 +292,15 @@ def cache_info(device: Device = "cpu") -> CacheInfo:
 def set_cache_limit(nbytes: int | None, device: Device = "cpu") -> None:
     """Sets a device's budget. None is the default, a quarter of its memory."""
     if nbytes is not None and not 0 <= nbytes < 1 << 63:
-        raise ValueError(f"{nbytes} bytes are no budget")
+        raise ValueError(f"{nbytes} is not a valid budget in bytes")
     c.gmm_cast_cache_set_limit(*_place(device), 0 if nbytes is None else max(nbytes, 1))
 
 
-def _forget() -> None:
+def _reset_after_fork() -> None:
     """A child keeps no declaration, since the thread that would end it may not exist there."""
     global _cache
     _cache = _Cache()
     _frozen.clear()
 
 
-os.register_at_fork(after_in_child=_forget)
+os.register_at_fork(after_in_child=_reset_after_fork)

@@ -34,7 +34,7 @@ __all__ = [
 
 Tensors = Mapping[str, torch.Tensor]
 
-_cudagraph_hooks.follow()
+_cudagraph_hooks.install()
 
 
 def _hold_unnamed(operand: Operand) -> torch.UntypedStorage:
@@ -43,7 +43,7 @@ def _hold_unnamed(operand: Operand) -> torch.UntypedStorage:
         raise error(
             errno.ESTALE,
             f"a tensor that {operand.operator} uses and no binding names, {nbytes} bytes at "
-            f"{address:#x}, was freed or has moved; keep it alive and capture again, and give "
+            f"{address:#x}, was freed or has moved; keep it alive and capture again, and pass "
             "torch.autocast cache_enabled=False",
         )
     return storage
@@ -52,13 +52,13 @@ def _hold_unnamed(operand: Operand) -> torch.UntypedStorage:
 class ImportedGraph(BaseGraph):
     """A graph that PyTorch captured, from import_graph() or load().
 
-    Each binding has a *slot*, the memory that it was captured with. bind() says of each tensor
+    Each binding has a *slot*, the memory that it was captured with. bind() returns for each tensor
     whether the graph works on it in place, or copies it through the slot at each launch.
     """
 
-    def __init__(self, context: Context, handle: c.pointer, needs: object) -> None:
+    def __init__(self, context: Context, handle: c.pointer, keep_alive: object) -> None:
         super().__init__(context, handle)
-        self._needs = needs
+        self._keep_alive = keep_alive
         self._slots: dict[str, BoundTensor] = {}
         self._kept: dict[str, object] = {}
         self._unnamed: list[Operand] = []
@@ -67,8 +67,8 @@ class ImportedGraph(BaseGraph):
     def _keep(self, names: Iterable[str]) -> None:
         self._kept.update({n: self._slots[n].adoption.hold() for n in names if n in self._slots})
 
-    def _follow(self, operands: Iterable[Operand], kept: Extents) -> None:
-        """Checks the tensors that no binding names, and keeps those in `kept` alive."""
+    def _track_unnamed(self, operands: Iterable[Operand], kept: Extents) -> None:
+        """Tracks the tensors that no binding names, and keeps those in `kept` alive."""
         named = {id(slot.adoption.storage()) for slot in self._slots.values()}
         for operand in operands:
             if not operand.must_live:
@@ -93,7 +93,7 @@ class ImportedGraph(BaseGraph):
         return how
 
     def slot(self, name: str) -> torch.Tensor:
-        """A binding's slot, which is where a loaded graph leaves its outputs."""
+        """Returns a binding's slot, which is where a loaded graph leaves its outputs."""
         if name not in self.bindings:
             raise error(errno.ENOENT, f"the graph has no binding {name!r}")
         binding = c.gmm_binding()
@@ -103,7 +103,7 @@ class ImportedGraph(BaseGraph):
         return to_torch(Tensor.of(storage, binding.slot), as_bytes(owner))
 
     def _storage_of(self, name: str, id: int) -> torch.UntypedStorage:
-        """A binding watches a storage, so a slot's is the same one at each call."""
+        """Returns the same storage object at each call, since bindings track storages."""
         storage = self._slots[name].adoption.hold()
         if storage is None:
             raise error(errno.ESTALE, f"the slot of binding {name!r} was freed or has moved")
@@ -126,18 +126,18 @@ class _LoadedFile:
 
 
 class _LoadedGraph(ImportedGraph):
-    _needs: _LoadedFile
+    _keep_alive: _LoadedFile
 
     @staticmethod
     def _destroy(_: Handle, graph: c.pointer) -> None:
-        """It goes with the others of its file."""
+        """Does nothing: the graphs of a file are released together."""
 
     def _storage_of(self, name: str, id: int) -> torch.UntypedStorage:
-        return self._needs.storage(id)
+        return self._keep_alive.storage(id)
 
 
 def _state_of(named: Tensors, operands: Iterable[Operand]) -> list[torch.Tensor]:
-    """What a replay changes: the tensors named, and any other that an operator writes."""
+    """Returns what a replay changes: the named tensors, and any other that an operator writes."""
     written = [held for each in operands if each.written and (held := each.hold()) is not None]
     covered = {id(storage) for storage in written}
     others = [tensor for tensor in named.values() if id(tensor.untyped_storage()) not in covered]
@@ -145,7 +145,7 @@ def _state_of(named: Tensors, operands: Iterable[Operand]) -> list[torch.Tensor]
 
 
 def _uses_rng(graph: torch.cuda.CUDAGraph, device: torch.device, state: list[torch.Tensor]) -> bool:
-    """PyTorch does not tell, but a replay moves the generator by what the graph draws."""
+    """Replays the graph to see if the generator's offset advances. PyTorch has no query for it."""
     generator = torch.cuda.default_generators[device.index]
     offset = generator.get_offset()
     with torch.inference_mode(), torch.cuda.device(device):
@@ -156,9 +156,9 @@ def _uses_rng(graph: torch.cuda.CUDAGraph, device: torch.device, state: list[tor
         for tensor, values in zip(state, before, strict=True):
             tensor.copy_(values)
         torch.cuda.synchronize()
-    moved = bool(generator.get_offset() != offset)
+    advanced = bool(generator.get_offset() != offset)
     generator.set_offset(offset)
-    return moved
+    return advanced
 
 
 def _untied(weights: Tensors) -> dict[str, torch.Tensor]:
@@ -183,14 +183,14 @@ def import_graph(
     opaque: bool = False,
     ignored: Iterable[tuple[str, int]] = (),
 ) -> ImportedGraph:
-    """Takes a finished capture of a CUDAGraph(keep_graph=True), bound to the tensors named.
+    """Imports a finished capture of a CUDAGraph(keep_graph=True), bound to the tensors named.
 
     Name the weights as their checkpoint does; tied ones become one binding, under the first name.
     The result keeps `graph`, `arena`, the inputs and the outputs alive. `opaque` and `ignored`,
     pairs of a kernel's name and an offset, are as in `struct gmm_import_opts`; PyTorch's own
     kernels need no `ignored` if this module was imported before `graph` was made.
 
-    The graph is replayed once, to find out whether it draws random numbers; its state is put back.
+    The graph is replayed once, to find out whether it draws random numbers; its state is restored.
     """
     tensors: dict[str, torch.Tensor] = {}
     roles: dict[str, str] = {}
@@ -213,12 +213,12 @@ def import_graph(
     bindings, handle = binding_list(bound), c.pointer()
     c.gmm_graph_import(context.handle, cugraph, bindings, opts, handle)
 
-    # A tuple lets go of its last item first, and a pool must outlive the graphs in it.
+    # A tuple releases its last item first, and a pool must outlive the graphs in it.
     result = ImportedGraph(context, handle, (arena, graph))
     result._bound, result._slots = bound, dict(bound)
     result._keep([*(inputs or {}), *(outputs or {})])
     operands = [*operators.operands.values()] if operators else []
-    result._follow(operands, arena._extents() if arena else [])
+    result._track_unnamed(operands, arena._extents() if arena else [])
     has_generator, device = operators and operators.has_generator, torch.device(context.device)
     if has_generator or _uses_rng(graph, device, _state_of(state or {}, operands)):
         raise ValueError(
@@ -235,16 +235,15 @@ def save(graphs: Mapping[str, ImportedGraph], path: Path, *, test: bool = True) 
     """
     if not graphs:
         raise ValueError("there is no graph to save")
-    # The library takes each graph's own lock; these kill the ids of tensors that have moved.
+    # The library takes each graph's own lock; these calls free the ids of tensors that have moved.
     held: list[object] = [graph._hold() for graph in graphs.values()]
     held += [slot.adoption.hold() for graph in graphs.values() for slot in graph._slots.values()]
     torch.cuda.synchronize(next(iter(graphs.values()))._context.device)
 
     handles = c.array(c.pointer, (graph._as_parameter_ for graph in graphs.values()))
     names, caveats = c.array(c.text, map(c.encode, graphs)), c.u32()
-    opts = c.gmm_graph_save_opts(
-        flags=test * c.Flag.GRAPH_SAVE_TEST, caveats=ctypes.pointer(caveats)
-    )
+    flags = test * c.Flag.GRAPH_SAVE_TEST
+    opts = c.gmm_graph_save_opts(flags=flags, caveats=ctypes.pointer(caveats))
     c.gmm_graphs_save(c.gmm_graphs(len(graphs), handles, names), c.path(path), opts)
     del held
     if caveats.value & c.Flag.GRAPH_SAVED_GLOBALS:
@@ -264,8 +263,8 @@ def load(
 ) -> dict[str, ImportedGraph]:
     """Reads a file's graphs, and their weights from a checkpoint. The inputs are left to bind.
 
-    AddressError, DeviceError and SelfTestError call for a new capture. The file holds code: trust
-    it as a program.
+    AddressError, DeviceError and SelfTestError mean: capture again. The file contains code, so
+    load only one that you would run as a program.
     """
     context, out = context_for(device), c.to(c.gmm_graphs)()
     checkpoint = None if weights is None else Checkpoint(weights).handle

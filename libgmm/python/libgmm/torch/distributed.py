@@ -40,7 +40,7 @@ def load_slices(
     verify: bool = True,
     buffered: bool = False,
 ) -> dict[str, torch.Tensor]:
-    """load_file(), but of each tensor that `dims` gives a dimension, only this rank's slice.
+    """Like load_file(), but loads only this rank's slice of tensors that have a dim in `dims`.
 
     The slices are those of DTensor's Shard(dim). The ranks do not communicate.
     """

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""gmm's graphs on PyTorch's tensors. A graph keeps no tensor alive, and runs on no dead one."""
+"""gmm's graphs on PyTorch's tensors. A graph keeps none alive, and never runs on a freed one."""
 
 from collections.abc import Callable, Mapping
 
@@ -17,12 +17,12 @@ from ._graph_ops import Capture, Kernel, Scratch
 __all__ = ["Binding", "Capture", "Graph", "Kernel", "Scratch"]
 
 
-# For the driver's own part of a graph, and for the rounding of the scratch.
+# Room for the driver's own part of a graph, and for the rounding of the scratch.
 _MARGIN = 64 << 20
 
 
 def _make_room(context: Context, scratch_bytes: int) -> None:
-    """The end of a capture cannot be tried again, so this comes before it."""
+    """Reclaims memory in advance, since gmm_capture_end() cannot be retried."""
     on_gpu = context.device != "host"
     if on_gpu and torch.cuda.mem_get_info(context.device)[0] < scratch_bytes + _MARGIN:
         reclaim()
@@ -39,7 +39,7 @@ class Graph(BaseGraph):
         *,
         roles: Mapping[str, str] | None = None,
     ) -> "Graph":
-        """Records what `record` asks of its Capture, and binds the graph to `tensors`.
+        """Records the calls that `record` makes on a Capture, and binds the graph to `tensors`.
 
         Each operand is one of `tensors`, a view inside one, or scratch. The graph is for the GPU
         that any of them is on. PyTorch's own operations are not recorded: they run at once.
@@ -72,7 +72,7 @@ class Graph(BaseGraph):
         name: str | None = None,
         any_device: bool = False,
     ) -> "Graph":
-        """Reads a graph, with nothing bound. The file holds code: trust it as a program."""
+        """Reads a graph, with nothing bound. The file contains code: trust it as a program."""
         context, handle = context_for(device), c.pointer()
         opts = c.gmm_graph_load_opts(
             name=None if name is None else c.encode(name),
@@ -82,5 +82,5 @@ class Graph(BaseGraph):
         return cls(context, handle)
 
     def save(self, path: Path) -> None:
-        """Writes the graph to a file, whole or not at all, without its tensors' data."""
+        """Writes the graph to a file, atomically, without its tensors' data."""
         c.gmm_graph_save(self, c.path(path), None)

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: MIT
 """Ids for PyTorch's own storages.
 
-A storage is adopted at its first use, and a weak reference frees the id when it dies. PyTorch tells
-nobody when it moves or writes a storage, so each use looks again.
+A storage is adopted on first use, and a finalizer frees the id when it is destroyed. PyTorch gives
+no notice when it moves or writes a storage, so each use checks again.
 
 Finalizers run on any thread and between any two bytecodes, so they take no lock.
 """
@@ -30,8 +30,8 @@ require_recent()
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
-class _Watch(weakref.ref[torch.Tensor]):
-    """A reference that is dropped by its own callback."""
+class _BaseRef(weakref.ref[torch.Tensor]):
+    """A weak reference that its own callback drops. forget() recognises it by this type."""
 
 
 class Adoption:
@@ -41,43 +41,43 @@ class Adoption:
         self.handle = context.handle
         self.storage = weakref.ref(storage)
         self._extent = address, nbytes = storage.data_ptr(), storage.nbytes()
-        self._versions: dict[int, tuple[_Watch, int]] = {}
-        id, notes = c.u64(), {"label": c.encode(label), "origin": _caller()}
+        self._versions: dict[int, tuple[_BaseRef, int]] = {}
+        id, labels = c.u64(), {"label": c.encode(label), "origin": _caller()}
         if nbytes:
-            c.gmm_adopt(self.handle, address, nbytes, c.gmm_adopt_opts(**notes), id)
+            c.gmm_adopt(self.handle, address, nbytes, c.gmm_adopt_opts(**labels), id)
         else:
             place = c.Place.DEVICE if storage.device.type == "cuda" else c.Place.HOST
-            c.gmm_alloc(self.handle, 0, c.gmm_alloc_opts(place=place, **notes), id)
+            c.gmm_alloc(self.handle, 0, c.gmm_alloc_opts(place=place, **labels), id)
         self.id = id.value
-        self.kill = weakref.finalize(storage, c.gmm_free, self.handle, self.id)
-        self.kill.atexit = False
+        self.free_id = weakref.finalize(storage, c.gmm_free, self.handle, self.id)
+        self.free_id.atexit = False
 
     def hold(self) -> torch.UntypedStorage | None:
-        """The storage, if it is alive and where it was. Otherwise the id is dead on return."""
+        """Returns the storage. If that was freed or has moved, frees the id and returns None."""
         storage = self.storage()
         if storage is None or (storage.data_ptr(), storage.nbytes()) != self._extent:
             # Another thread's finalizer may have begun and not finished.
-            if self.kill() is None:
+            if self.free_id() is None:
                 c.gmm_free(self.handle, self.id)
             return None
-        return storage if self.kill.alive else None
+        return storage if self.free_id.alive else None
 
     def is_valid(self) -> bool:
-        """Also asks the module or the driver, which may have seen the memory replaced."""
+        """Like hold(), but also checks whether gmm.ko or the driver saw the memory replaced."""
         if self.hold() is None:
             return False
         try:
             c.gmm_check(self.handle, self.id)
         except StaleError:
-            self.kill()
+            self.free_id()
             return False
         return True
 
-    def follow(self, tensor: torch.Tensor) -> None:
-        """Moves the content version, unless the tensor's counter shows that nothing was written.
+    def sync_version(self, tensor: torch.Tensor) -> None:
+        """Increments the content version, unless the tensor's counter shows no write.
 
-        A storage can have several counters, whose values may be equal by chance. Views share that
-        of their base, so each base is remembered apart, and a new one counts as a write.
+        A storage can have several counters, whose values may be equal by chance. Views share the
+        counter of their base, so each base is tracked separately, and a new one counts as a write.
         """
         if tensor.is_inference():
             c.gmm_touch(self.handle, self.id)
@@ -87,11 +87,11 @@ class Adoption:
         seen = versions.get(key)
         if seen is None or seen[1] != version:
             c.gmm_touch(self.handle, self.id)
-            versions[key] = _Watch(base, lambda _: versions.pop(key, None)), version
+            versions[key] = _BaseRef(base, lambda _: versions.pop(key, None)), version
 
     def close(self) -> None:
         """Frees the id, and drops the weak references that swap_tensors() would refuse."""
-        self.kill()
+        self.free_id()
         self._versions.clear()
 
     def describe(self, tensor: torch.Tensor) -> c.gmm_tensor:
@@ -125,7 +125,7 @@ def can_adopt(tensor: torch.Tensor) -> bool:
 def adopt(
     tensor: torch.Tensor, context: Context | None = None, name: str | None = None
 ) -> Adoption:
-    """Brings a tensor's id up to date. The caller keeps the tensor alive while it uses the id."""
+    """Returns a tensor's current adoption. The caller keeps the tensor alive while using the id."""
     what = "the tensor" if name is None else repr(name)
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"{what} is {type(tensor).__name__}, where a torch.Tensor is needed")
@@ -149,23 +149,23 @@ def adopt(
         if adoption is None or not adoption.is_valid():
             adoption = known[context.handle] = Adoption(context, storage, name or label_of(tensor))
             _by_id[adoption.id] = adoption
-        adoption.follow(tensor)
+        adoption.sync_version(tensor)
     return adoption
 
 
 def id_of(tensor: torch.Tensor) -> int:
-    """The id of a tensor's storage, in its device's default context. It is new after a move."""
+    """Returns the id of a tensor's storage in its device's default context. A move changes it."""
     return adopt(tensor).id
 
 
 def alive(id: int) -> bool:
-    """Whether the storage that id_of() gave this id is still there, and where it was."""
+    """Returns whether the storage with this id from id_of() still exists and has not moved."""
     adoption = _by_id.get(id)
     return adoption is not None and adoption.is_valid()
 
 
 def touch(tensor: torch.Tensor) -> None:
-    """Reports a write that did not move the tensor's `_version`."""
+    """Reports a write that did not increment the tensor's `_version`."""
     if hasattr(tensor, "__tensor_flatten__"):
         for name in tensor.__tensor_flatten__()[0]:
             if isinstance(inner := getattr(tensor, name), torch.Tensor):
@@ -179,22 +179,22 @@ def touch(tensor: torch.Tensor) -> None:
 def forget(tensor: torch.Tensor) -> None:
     """Lets swap_tensors() take a tensor that has had an id. Its next use counts as a write."""
     for reference in weakref.getweakrefs(tensor):
-        if isinstance(reference, _Watch):
+        if isinstance(reference, _BaseRef):
             reference.__callback__(reference)
 
 
 def counter_of(tensor: torch.Tensor) -> torch.Tensor:
-    """An empty tensor that shares the version counter of `tensor`, and none of its memory."""
+    """Returns an empty tensor that shares the version counter of `tensor`, but not its memory."""
     with torch.inference_mode(False):
         counter = tensor.detach()
         counter.data = counter.new_empty(0)
     return counter
 
 
-def _start_afresh() -> None:
+def _reset_after_fork() -> None:
     global _adoptions, _by_id, _lock
     _by_id = weakref.WeakValueDictionary()
     _adoptions, _lock = weakref.WeakKeyDictionary(), threading.RLock()
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+os.register_at_fork(after_in_child=_reset_after_fork)

@@ -26,24 +26,24 @@ __all__ = ["PoolInfo", "empty_cache", "empty_pinned", "last_error", "mem_pool", 
 
 require_recent()
 
-# Dead pinned tensors may take this much before an allocation waits for the GPUs to get it back.
+# Once this much is quarantined, the next allocation waits for the GPUs and frees it.
 _QUARANTINE_BYTES = 256 << 20
 
 
-# PyTorch notes the streams of a non_blocking copy only for its own pinned memory. So the storage of
-# a dead tensor waits here, until every GPU has finished what was queued before the death.
+# PyTorch records the streams of a non_blocking copy only for its own pinned memory. So a freed
+# tensor's storage waits here, until every GPU has finished the work queued before the free.
 _quarantine: collections.deque[Storage] = collections.deque()
 _quarantined_bytes = 0
 
 
-def _retire(storage: Storage) -> None:
+def _add_to_quarantine(storage: Storage) -> None:
     global _quarantined_bytes
     _quarantine.append(storage)
     _quarantined_bytes += storage.nbytes
 
 
 def _wait_for_gpus() -> bool:
-    """False if that would ruin this thread's capture."""
+    """Waits for every GPU in use. Returns False if that would invalidate this thread's capture."""
     count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
     native: Any = torch._C  # whose stubs lack this call in some versions
     gpus = [torch.device("cuda", i) for i in range(count) if native._cuda_hasPrimaryContext(i)]
@@ -54,7 +54,7 @@ def _wait_for_gpus() -> bool:
     return True
 
 
-def _recycle() -> None:
+def _drain_quarantine() -> None:
     global _quarantined_bytes
     _quarantined_bytes, dead, safe = 0, [], False
     try:
@@ -66,7 +66,7 @@ def _recycle() -> None:
         safe = not dead or _wait_for_gpus()
     finally:
         while dead and not safe:
-            _retire(dead.pop())
+            _add_to_quarantine(dead.pop())
 
 
 def empty_pinned(
@@ -75,7 +75,7 @@ def empty_pinned(
     """`torch.empty(shape, pin_memory=True)` from the host pool of a GPU's context."""
     dtype, context = dtype or torch.get_default_dtype(), context_for(device)
     if context.device == "host":
-        raise ValueError(f"memory is pinned for a GPU, and {device} is none")
+        raise ValueError(f"memory is pinned for a GPU, and {device} is not one")
     if any(size < 0 for size in shape):
         raise ValueError(f"the shape {list(shape)} has a negative size")
     nbytes = math.prod(shape) * dtype.itemsize
@@ -85,26 +85,26 @@ def empty_pinned(
         torch.cuda.init()  # until then is_pinned() is false for everything
 
     if _quarantined_bytes >= _QUARANTINE_BYTES:
-        _recycle()
+        _drain_quarantine()
     try:
         storage = Storage.alloc(context, nbytes, c.Place.HOST, "a pinned tensor")
     except OutOfMemoryError:
-        _recycle()
+        _drain_quarantine()
         storage = Storage.alloc(context, nbytes, c.Place.HOST, "a pinned tensor")
     untyped = bytes_of(storage).untyped_storage()
     tensor = torch.empty(0, dtype=dtype, device="cpu")
     tensor.set_(untyped, 0, tuple(shape), dense_strides(shape))
     if torch.cuda.is_available() and not tensor.is_pinned():
-        # Or the pool would hand the same unpinned memory out again.
+        # Otherwise the pool would hand out the same unpinned memory again.
         del tensor, untyped, storage
         c.check(c.gmm_pool_reclaim(context.handle, c.Place.HOST))
         raise error(errno.ENOMEM, f"the driver will neither register nor allocate {nbytes} bytes")
-    weakref.finalize(untyped, _retire, storage).atexit = False
+    weakref.finalize(untyped, _add_to_quarantine, storage).atexit = False
     return tensor
 
 
 def pin(tensor: torch.Tensor, *, device: Device = "cuda") -> torch.Tensor:
-    """A dense copy of a tensor in pinned memory."""
+    """Returns a dense copy of a tensor in pinned memory."""
     return empty_pinned(tensor.shape, tensor.dtype, device=device).copy_(tensor)
 
 
@@ -114,18 +114,18 @@ def _default_allocator(context: Context) -> Allocator:
 
 
 def mem_pool(device: Device = "cuda", **options: bool) -> torch.cuda.MemPool:
-    """A torch.cuda.MemPool whose segments come from gmm's device pool."""
+    """Returns a torch.cuda.MemPool whose segments come from gmm's device pool."""
     return _default_allocator(context_for(device)).mem_pool(**options)
 
 
 def last_error(device: Device = "cuda") -> str:
-    """Why gmm last refused memory to a mem_pool(), or "". PyTorch only says that it has run out."""
+    """Returns why an allocation for a mem_pool() last failed, or "". PyTorch gives no reason."""
     return _default_allocator(context_for(device)).last_error
 
 
 def empty_cache(device: Device = "cuda") -> None:
-    """Gives back all that gmm's pools can spare, once the queued work on it has finished."""
-    _recycle()
+    """Releases all unused memory in gmm's pools, once the queued work on it has finished."""
+    _drain_quarantine()
     _wait_for_gpus()  # a dropped pool's tensors may be in use on streams that gmm was not told of
     close_slots()
     for place in c.Place:
@@ -134,7 +134,7 @@ def empty_cache(device: Device = "cuda") -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class PoolInfo:
-    """Bytes, as in `struct gmm_pool_info`."""
+    """Sizes in bytes, as in `struct gmm_pool_info`."""
 
     limit: int
     reserved: int
@@ -143,7 +143,7 @@ class PoolInfo:
 
 
 def pool_info(device: Device = "cuda", *, place: Literal["device", "host"] = "device") -> PoolInfo:
-    """Describes one of a device's two pools. Pinned tensors lie in that of "host"."""
+    """Describes one of a device's two pools. Pinned tensors are in the "host" pool."""
     if place not in ("device", "host"):
         raise ValueError(f"place is {place!r}, and must be 'device' or 'host'")
     info = c.gmm_pool_info()
