@@ -61,7 +61,7 @@ def recorder():
 @pytest.fixture
 def fixed_addresses():
     if "no_fixed_address" in (double_settings() or ()):
-        pytest.skip("this driver gives no arena its addresses again")
+        pytest.skip("this driver cannot reserve an arena at a fixed address")
 
 
 @pytest.fixture

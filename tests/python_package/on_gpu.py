@@ -53,7 +53,7 @@ class Tap:
             self.phases = []
 
 
-def main(spare):
+def main(pytest_dir):
     if sys.version_info < ((3, 10) if importlib.util.find_spec("pytest") else (3, 11)):
         skip_all("python3 is too old: it takes 3.11, or 3.10 with a pytest of its own")
     if not importlib.util.find_spec("torch"):
@@ -63,7 +63,7 @@ def main(spare):
     if not torch.cuda.is_available():
         skip_all(f"PyTorch {torch.__version__} cannot use CUDA")
     print(f"# PyTorch {torch.__version__}", flush=True)
-    sys.path.append(str(Path(spare).resolve()))
+    sys.path.append(str(Path(pytest_dir).resolve()))
     import pytest
 
     # Only the machine's PyTorch is wanted, not its plugins; and only these lines, not pytest's.

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Large files that take no room, and what their loads do take. This needs no framework."""
+"""Sparse checkpoints, and the resident memory that their loads take. This needs no framework."""
 
 import itertools
 import json

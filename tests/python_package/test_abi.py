@@ -47,7 +47,7 @@ def descendants(cls):
     return [each for child in cls.__subclasses__() for each in (child, *descendants(child))]
 
 
-def struct_claims(cls, tag):
+def struct_asserts(cls, tag):
     yield f"sizeof(struct {tag}) == {ctypes.sizeof(cls)}"
     for name, ctype in c.Sized._fields_ * issubclass(cls, c.Sized) + cls._fields_:
         field = getattr(cls, name)
@@ -56,14 +56,14 @@ def struct_claims(cls, tag):
         yield f"kind<decltype({tag}::{name})>() == {kind(ctype)}"
 
 
-def function_claim(name, result, arguments):
+def function_assert(name, result, arguments):
     kinds = ", ".join(str(kind(ctype)) for ctype in (result, *arguments))
     return f"std::is_same_v<decltype(signature({name})), kinds<{kinds}>>"
 
 
-def complaints(claims):
+def compile_errors(asserts):
     source = "".join(f'#include "{header}"\n' for header in HEADERS) + PRELUDE
-    source += "".join(f'static_assert({claim}, "{claim}");\n' for claim in claims)
+    source += "".join(f'static_assert({condition}, "{condition}");\n' for condition in asserts)
     command = ["g++", "-std=gnu++17", "-fsyntax-only", f"-I{TOP}/libgmm/include", "-xc++", "-"]
     done = subprocess.run(command, input=source, text=True, capture_output=True)
     return done.stderr if done.returncode else ""
@@ -76,12 +76,12 @@ def test_every_struct_constant_and_function_matches_the_headers():
     structs = [cls for cls in structs if cls not in (c.Struct, c.Sized)]
     assert len(structs) > 10 and len(c.ENUMS) > 5 and len(c.FUNCTIONS) > 30
 
-    claims = [claim for cls in structs for claim in struct_claims(cls, cls.__name__)]
+    asserts = [condition for cls in structs for condition in struct_asserts(cls, cls.__name__)]
     for enum, prefix in c.ENUMS.items():
-        claims += [f"{prefix}{name} == {item.value}" for name, item in enum.__members__.items()]
-    claims += [function_claim(f.__name__, f.restype, f.argtypes) for f in c.FUNCTIONS]
-    claims.append(f"GMM_MAX_DIMS == {c.MAX_DIMS}")
-    assert complaints(claims) == ""
+        asserts += [f"{prefix}{name} == {item.value}" for name, item in enum.__members__.items()]
+    asserts += [function_assert(f.__name__, f.restype, f.argtypes) for f in c.FUNCTIONS]
+    asserts.append(f"GMM_MAX_DIMS == {c.MAX_DIMS}")
+    assert compile_errors(asserts) == ""
 
 
 def test_everything_is_declared_once_and_in_abi_py():
@@ -115,11 +115,11 @@ class Swapped(ctypes.Structure):
 
 
 @pytest.mark.parametrize(
-    "claims",
+    "asserts",
     [
-        list(struct_claims(Swapped, "gmm_list")),
-        [function_claim("gmm_free", c.integer, [c.pointer, c.u32])],
+        list(struct_asserts(Swapped, "gmm_list")),
+        [function_assert("gmm_free", c.integer, [c.pointer, c.u32])],
     ],
 )
-def test_a_wrong_declaration_is_found(claims):
-    assert "static assertion failed" in complaints(claims)
+def test_a_wrong_declaration_is_found(asserts):
+    assert "static assertion failed" in compile_errors(asserts)

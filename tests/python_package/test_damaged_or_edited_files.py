@@ -215,7 +215,7 @@ def test_a_file_under_a_lease_opens(tmp_path):
             try:
                 fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)
             except OSError as failure:
-                pytest.skip(f"this file system gives no lease: {failure}")
+                pytest.skip(f"this file system does not support leases: {failure}")
             start = time.monotonic()
             assert load_file(tmp_path)["b"].tolist() == [1, 1] and signalled
             assert time.monotonic() - start < 40  # the kernel breaks a lease after 45 seconds

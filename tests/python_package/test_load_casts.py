@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Casts on load refuse overflow, and spare quantised tensors and training state."""
+"""Casts on load refuse overflow, and skip quantised tensors and training state."""
 
 import errno
 import subprocess

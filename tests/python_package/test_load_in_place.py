@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Loads into live models."""
+"""load_model() and load_into(), which overwrite existing tensors."""
 
 import copy
 

@@ -37,7 +37,7 @@ def test_the_shared_cache_sees_stores_through_a_mapping(source, shard_size):
     def cached():
         return load_file(source.parent, shared="require")["z"][-1]
 
-    # A page that is read first, then one that stays dirty, and last a mapping that has gone.
+    # A page that is read first, then one that stays dirty, and last a file that was unmapped.
     assert cached() == 0
     mapping = np.memmap(last, "u1", "r+")
     for value in (1, 2, 3):

@@ -248,7 +248,7 @@ def test_graphs_are_saved_and_loaded_in_a_new_process(child, recorder, tmp_path)
         del two
         assert y.tolist() == [3, 4, 5, 6, 7, 8, 9, 10, 13, 23, 33, 43]
 
-        # The arena goes with the last tensor in it, and after the work on that.
+        # The arena is released with its last tensor, after the work on that tensor.
         with torch.cuda.stream(torch.cuda.Stream()):
             doubled, free = y * 2, torch.cuda.mem_get_info()[0]
         del y

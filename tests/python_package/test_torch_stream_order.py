@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Loads and saves wait for every stream of every GPU, and are over when they return."""
+"""Loads and saves wait for every stream of every GPU, and have finished on return."""
 
 import pytest
 import torch
