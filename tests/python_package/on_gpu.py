@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Runs the cases that are marked "cuda", and reports them as kselftest does, for gpu-check.
 
-The argument is a folder that holds pytest, for a machine that has none.
+The argument is a directory that holds pytest, for a machine that has none.
 """
 
 import importlib.util
@@ -17,7 +17,7 @@ def skip_all(reason):
 
 
 class Tap:
-    """Gives one line to a case, after its teardown, and one to a file that cannot be imported."""
+    """Prints a line for each case, after its teardown, and for each file that fails to import."""
 
     def __init__(self):
         self.count, self.failed, self.phases = 0, False, []
@@ -53,7 +53,7 @@ class Tap:
             self.phases = []
 
 
-def main(spare):
+def main(pytest_dir):
     if sys.version_info < ((3, 10) if importlib.util.find_spec("pytest") else (3, 11)):
         skip_all("python3 is too old: it takes 3.11, or 3.10 with a pytest of its own")
     if not importlib.util.find_spec("torch"):
@@ -63,7 +63,7 @@ def main(spare):
     if not torch.cuda.is_available():
         skip_all(f"PyTorch {torch.__version__} cannot use CUDA")
     print(f"# PyTorch {torch.__version__}", flush=True)
-    sys.path.append(str(Path(spare).resolve()))
+    sys.path.append(str(Path(pytest_dir).resolve()))
     import pytest
 
     # Only the machine's PyTorch is wanted, not its plugins; and only these lines, not pytest's.

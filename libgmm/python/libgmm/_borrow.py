@@ -1,17 +1,16 @@
 # SPDX-License-Identifier: MIT
-"""Lends a framework's tensors to the library for the length of one call."""
+"""Borrows a framework's tensors: the library adopts their memory for the length of one call."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from . import _c as c
+from . import _abi as c
 from ._context import Context, default_context
-from ._storage import AdoptFlags, gmm_adopt, gmm_adopt_opts, gmm_alloc, gmm_free
-from ._tensor import MAX_DIMS, Tensor, describe, gmm_list, make_list
+from ._tensor import Tensor, describe, make_list
 
 
 def context_of(tensors: Mapping[str, Tensor]) -> Context:
-    """The default context that reaches them all. Only tensors on a GPU start CUDA."""
+    """Returns the default context that can access all the tensors. Only GPU tensors start CUDA."""
     gpus = {tensor.storage.device for tensor in tensors.values()} - {"host"}
     if len(gpus) > 1:
         raise ValueError(f"the tensors are on several GPUs: {', '.join(sorted(gpus))}")
@@ -19,23 +18,25 @@ def context_of(tensors: Mapping[str, Tensor]) -> Context:
 
 
 @contextmanager
-def lent(context: Context, tensors: Mapping[str, Tensor], writable: bool) -> Iterator[gmm_list]:
-    """The library finds ties by address, so each tensor may have an id of its own."""
+def borrowed(
+    context: Context, tensors: Mapping[str, Tensor], writable: bool
+) -> Iterator[c.gmm_list]:
+    """Yields the tensors as a gmm_list. Each gets its own id: the library finds ties by address."""
     handle, id = context.handle, c.u64()
-    opts = gmm_adopt_opts(flags=AdoptFlags.TRUSTED | (0 if writable else AdoptFlags.READONLY))
+    opts = c.gmm_adopt_opts(flags=c.AdoptFlags.TRUSTED | (0 if writable else c.AdoptFlags.READONLY))
     ids: list[int] = []
     values = []
     try:
         for name, tensor in tensors.items():
-            if len(tensor.shape) > MAX_DIMS:
-                raise ValueError(f"{name!r} has more than {MAX_DIMS} dimensions; reshape it")
+            if len(tensor.shape) > c.MAX_DIMS:
+                raise ValueError(f"{name!r} has more than {c.MAX_DIMS} dimensions; reshape it")
             if nbytes := tensor.extent:
-                gmm_adopt(handle, tensor.address, nbytes, opts, id)
+                c.gmm_adopt(handle, tensor.address, nbytes, opts, id)
             else:
-                gmm_alloc(handle, 0, None, id)
+                c.gmm_alloc(handle, 0, None, id)
             ids.append(id.value)
             values.append(describe(id.value, 0, tensor.dtype, tensor.shape, tensor.strides))
         yield make_list(values, list(tensors))
     finally:
         for each in ids:
-            gmm_free(handle, each)
+            c.check(c.gmm_free(handle, each))

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: MIT
 """An open checkpoint: its entries and metadata."""
 
-import enum
 import errno
 import itertools
 import os
@@ -9,48 +8,15 @@ from ctypes import string_at
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from . import _c as c
+from . import _abi as c
 from ._dtypes import DType
 from ._errors import Error, NotFoundError, error
 
 Path: TypeAlias = str | os.PathLike[str]
 
 
-@c.enum("GMM_ENTRY_")
-class EntryFlags(enum.IntFlag):
-    CHECKSUMS = 1
-
-
-class gmm_entry(c.Sized):
-    _fields_ = [
-        ("size", c.size),
-        ("name", c.text),
-        ("shape", c.to(c.i64)),
-        ("bytes", c.u64),
-        ("dtype", c.u32),
-        ("ndim", c.u32),
-        ("file", c.text),
-        ("view_of", c.text),
-        ("flags", c.u32),
-        ("reserved", c.u32),
-        ("offset", c.u64),
-        ("strides", c.to(c.i64)),
-    ]
-
-
-_open = c.call("gmm_checkpoint_open", c.text, c.to(c.pointer))
-_open_memory = c.call("gmm_checkpoint_open_memory", c.pointer, c.size, c.to(c.pointer))
-_close = c.function("gmm_checkpoint_close", None, c.pointer)
-_entry = c.call("gmm_checkpoint_entry", c.pointer, c.size, c.to(gmm_entry))
-_find = c.call("gmm_checkpoint_find", c.pointer, c.text, c.to(c.size))
-_read = c.call("gmm_checkpoint_read", c.pointer, c.size, c.u64, c.pointer, c.size, c.u32)
-_metadata = c.call(
-    "gmm_checkpoint_metadata", c.pointer, c.size, c.to(c.text), c.to(c.pointer), c.to(c.size)
-)
-
-
 class Entry(NamedTuple):
-    """One tensor. `source` has its data; `strides` is None unless it is only part of that."""
+    """One tensor. Its data is stored under the name `source`; only a partial view has `strides`."""
 
     name: str
     dtype: DType
@@ -63,20 +29,20 @@ class Entry(NamedTuple):
 
 
 class _Handle:
-    """A `struct gmm_checkpoint *` that closes when its last holder has gone."""
+    """A `struct gmm_checkpoint *`, closed when the last reference to this object is dropped."""
 
     def __init__(self, source: Path | bytes) -> None:
         self._as_parameter_ = c.pointer()
-        self._source, self._close = source, _close
+        self._source, self._close = source, c.gmm_checkpoint_close
         if isinstance(source, bytes):
-            _open_memory(source, len(source), self._as_parameter_)
+            c.gmm_checkpoint_open_memory(source, len(source), self._as_parameter_)
             return
         while True:
             try:
-                _open(c.path(source), self._as_parameter_)
+                c.gmm_checkpoint_open(c.path(source), self._as_parameter_)
                 return
             except Error as failure:
-                # In the wait for a lease. The signal's handler has run by now, and did not raise.
+                # A signal interrupted the wait for a lease, and its handler did not raise.
                 if failure.errno != errno.EINTR:
                     raise
 
@@ -85,7 +51,7 @@ class _Handle:
 
 
 class Checkpoint:
-    """A safetensors file, an index of shards, or a folder with one of those."""
+    """A safetensors file, an index of shards, or a directory that contains either."""
 
     _handle: _Handle | None
 
@@ -120,55 +86,58 @@ class Checkpoint:
         self.close()
 
     def __reduce__(self) -> str:
-        raise TypeError("an open checkpoint is not copied; pass its path")
+        raise TypeError("an open checkpoint cannot be copied or pickled; pass its path")
 
-    def _at(self, index: int) -> Entry:
-        handle, found = self.handle, gmm_entry()
-        _entry(handle, index, found)
+    def _entry_at(self, index: int) -> Entry:
+        handle, found = self.handle, c.gmm_entry()
+        c.gmm_checkpoint_entry(handle, index, found)
         return Entry(
             found.name.decode(),
             DType(found.dtype),
             tuple(found.shape[: found.ndim]),
             found.bytes,
-            bool(found.flags & int(EntryFlags.CHECKSUMS)),
+            bool(found.flags & int(c.Flag.ENTRY_CHECKSUMS)),
             (found.name if found.view_of is None else found.view_of).decode(),
             found.offset,
             tuple(found.strides[: found.ndim]) if found.strides else None,
         )
 
-    def entry(self, name: str) -> Entry:
+    def index_of(self, name: str) -> int:
         index = c.size()
-        _find(self.handle, c.encode(name), index)
-        return self._at(index.value)
+        c.gmm_checkpoint_find(self.handle, c.encode(name), index)
+        return index.value
+
+    def entry(self, name: str) -> Entry:
+        return self._entry_at(self.index_of(name))
 
     @cached_property
     def entries(self) -> dict[str, Entry]:
-        """In the order of the data, and then the views."""
+        """The entries in the order of their data, followed by the views."""
         entries = {}
         for index in itertools.count():
             try:
-                entry = self._at(index)
+                entry = self._entry_at(index)
             except NotFoundError:
                 break
             entries[entry.name] = entry
         return entries
 
     def check_header(self) -> None:
-        """Refuses a header from release 1.0 that may be damaged, as a verified load does."""
+        """Raises if the header is from release 1.0 and may be damaged, as a verified load does."""
         try:
-            _read(self.handle, 0, 0, None, 0, 0)
+            c.gmm_checkpoint_read(self.handle, 0, 0, None, 0, 0)
         except Error as failure:
-            # It may have no tensors, and a newer format can still be listed.
+            # The file may have no tensors, and one in a newer format can still be listed.
             if failure.errno not in (errno.ENOENT, errno.EOPNOTSUPP):
                 raise
 
     def metadata(self) -> dict[str, str]:
-        """Without gmm's own keys, so that it can be passed on to a save."""
+        """Returns the metadata without gmm's own keys, so that it can be passed to a save."""
         handle, pairs = self.handle, {}
         key, value, length = c.text(), c.pointer(), c.size()
         for index in itertools.count():
             try:
-                _metadata(handle, index, key, value, length)
+                c.gmm_checkpoint_metadata(handle, index, key, value, length)
             except NotFoundError:
                 break
             name = (key.value or b"").decode()

@@ -3,9 +3,7 @@
 
 import enum
 
-from . import _c as c
-
-gmm_dtype_bits = c.function("gmm_dtype_bits", c.u32, c.u32)
+from . import _abi as c
 
 
 @c.enum("GMM_")
@@ -38,7 +36,7 @@ class DType(enum.IntEnum):
         return BITS[self]
 
 
-BITS: dict[int, int] = {dtype: gmm_dtype_bits(dtype) for dtype in DType}
+BITS: dict[int, int] = {dtype: c.gmm_dtype_bits(dtype) for dtype in DType}
 
 # DLPack's DLDataTypeCode of each.
 DLPACK_CODES: dict[int, int] = {
@@ -58,7 +56,7 @@ DLPACK_CODES: dict[int, int] = {
     DType.F4: 17,
 }
 
-# As PyTorch spells them, and but for F4 NumPy and ml_dtypes too.
+# PyTorch's names. NumPy or ml_dtypes uses the same ones, except for F4.
 NAMES = {
     DType.BOOL: "bool",
     DType.F4: "float4_e2m1fn_x2",

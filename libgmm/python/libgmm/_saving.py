@@ -1,8 +1,7 @@
 # SPDX-License-Identifier: MIT
-"""Saves, for any framework."""
+"""Synchronous and asynchronous saves, independently of any framework."""
 
 import ctypes
-import enum
 import errno
 import os
 import threading
@@ -12,59 +11,20 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from typing import TypedDict, TypeVar
 
-from . import _c as c
-from . import _unobserved
-from ._borrow import context_of, lent
+from . import _abi as c
+from . import _failed_saves
+from ._borrow import borrowed, context_of
 from ._checkpoint import Path
 from ._context import Context
 from ._errors import Error, error
 from ._interrupt import interruptible
-from ._tensor import Tensor, gmm_list
+from ._tensor import Tensor
 
 T = TypeVar("T")
 
-
-@c.enum("GMM_SAVE_")
-class SaveFlags(enum.IntFlag):
-    NO_CHECKSUMS = 1
-    NO_SYNC = 2
-    KEEP_VIEWS = 4
-    TIES_ONCE = 8
-
-
-@c.enum("GMM_SAVED_")
-class Caveats(enum.IntFlag):
-    NOT_ATOMIC = 1
-    BLOCKING = 2
-
-
-class gmm_save_opts(c.Sized):
-    _fields_ = [
-        ("size", c.size),
-        ("metadata", c.to(c.text)),
-        ("flags", c.u32),
-        ("reserved", c.u32),
-        ("shard_size", c.u64),
-        ("snapshot_bytes", c.u64),
-        ("progress", c.pointer),
-        ("progress_arg", c.pointer),
-        ("caveats", c.to(c.u32)),
-        ("index_extras", c.text),
-    ]
-
-
-_opts, _list = c.to(gmm_save_opts), c.to(gmm_list)
-_save = c.call("gmm_save", c.pointer, c.text, _list, _opts)
-_save_memory = c.call("gmm_save_memory", c.pointer, _list, _opts, c.pointer, c.to(c.size))
-_save_async = c.call("gmm_save_async", c.pointer, c.text, _list, _opts, c.to(c.pointer))
-_saving_wait = c.call("gmm_saving_wait", c.pointer)
-_stream_create = c.call("gmm_stream_create", c.pointer, c.pointer, c.to(c.pointer))
-_stream_destroy = c.call("gmm_stream_destroy", c.pointer)
-_parse_size = c.call("gmm_parse_size", c.text, c.to(c.u64))
-
 _WARNINGS = {
-    Caveats.NOT_ATOMIC: "the mount refuses rename, so the save was not atomic",
-    Caveats.BLOCKING: "there was no room for a snapshot, so the save was not in the background",
+    c.SaveCaveats.NOT_ATOMIC: "the mount does not support rename, so the save was not atomic",
+    c.SaveCaveats.BLOCKING: "there was no room for a snapshot, so the save was synchronous",
 }
 
 
@@ -78,10 +38,10 @@ class SaveOptions(TypedDict, total=False):
     snapshot_bytes: int | str | None
 
 
-def _size(size: int | str | None) -> int:
+def _parse_size(size: int | str | None) -> int:
     result = c.u64()
     if size is not None:
-        _parse_size(c.encode(str(size)), result)
+        c.gmm_parse_size(c.encode(str(size)), result)
     return result.value
 
 
@@ -92,29 +52,29 @@ def _options(
     durable: bool = True,
     keep_views: bool = False,
     snapshot_bytes: int | str | None = None,
-) -> gmm_save_opts:
+) -> c.gmm_save_opts:
     strings = [c.encode(string) for pair in (metadata or {}).items() for string in pair]
-    flags = (not checksums) * SaveFlags.NO_CHECKSUMS | (not durable) * SaveFlags.NO_SYNC
-    return gmm_save_opts(
-        metadata=(c.text * (len(strings) + 1))(*strings),
-        flags=flags | keep_views * SaveFlags.KEEP_VIEWS,
-        shard_size=_size(shard_size),
-        snapshot_bytes=_size(snapshot_bytes),
+    flags = (not checksums) * c.SaveFlags.NO_CHECKSUMS | (not durable) * c.SaveFlags.NO_SYNC
+    return c.gmm_save_opts(
+        metadata=c.array(c.text, [*strings, None]),
+        flags=flags | keep_views * c.SaveFlags.KEEP_VIEWS,
+        shard_size=_parse_size(shard_size),
+        snapshot_bytes=_parse_size(snapshot_bytes),
         caveats=ctypes.pointer(c.u32()),
     )
 
 
-def _warn(path: Path, opts: gmm_save_opts) -> None:
+def _warn(path: Path, opts: c.gmm_save_opts) -> None:
     for caveat, text in _WARNINGS.items():
         if opts.caveats[0] & caveat:
             warnings.warn(f"{os.fsdecode(path)!r}: {text}", RuntimeWarning, stacklevel=4)
 
 
-class Saving(Future[None]):
-    """A save in the background. `result()` waits for it, and raises its error.
+class AsyncSave(Future[None]):
+    """An asynchronous save. `result()` waits for it, and raises its error.
 
-    The interpreter waits for it at exit. An error that nobody has asked for fails the next save,
-    or else makes the exit status 1.
+    The interpreter waits for it at exit. An error that is never retrieved fails the next save, or
+    else makes the exit status 1.
     """
 
     def __init__(self) -> None:
@@ -122,26 +82,26 @@ class Saving(Future[None]):
         self.set_running_or_notify_cancel()
         self._pid = os.getpid()
         self._key = object()
-        weakref.finalize(self, _unobserved.log, self._key)
+        weakref.finalize(self, _failed_saves.log, self._key)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         if self._pid != os.getpid():
             raise error(errno.ECHILD, "the save belongs to the parent of this forked process")
         failure = super().exception(timeout)
-        _unobserved.discard(self._key)
+        _failed_saves.discard(self._key)
         return failure
 
     def result(self, timeout: float | None = None) -> None:
         self.exception(timeout)
         super().result()
 
-    def _follow(self, finish: Callable[[], None]) -> None:
+    def _complete(self, finish: Callable[[], None]) -> None:
         try:
             finish()
         except Exception as failure:
             # Ctrl-C cancels the save whose call it interrupts, and must not fail the next one.
             if getattr(failure, "errno", None) != errno.ECANCELED:
-                _unobserved.add(self._key, failure)
+                _failed_saves.add(self._key, failure)
             self.set_exception(failure.with_traceback(None))
         else:
             self.set_result(None)
@@ -149,48 +109,48 @@ class Saving(Future[None]):
             del _pending[self]
 
 
-_pending: dict[Saving, tuple[Context, str]] = {}
+_pending: dict[AsyncSave, tuple[Context, str]] = {}
 os.register_at_fork(after_in_child=_pending.clear)
 
 
-def _place(path: Path) -> str:
+def _absolute(path: Path) -> str:
     return os.path.abspath(os.fsdecode(c.path(path)))
 
 
-def pending_at(path: Path) -> list[Saving]:
-    return [saving for saving, (_, place) in _pending.copy().items() if place == _place(path)]
+def pending_at(path: Path) -> list[AsyncSave]:
+    return [saving for saving, (_, target) in _pending.copy().items() if target == _absolute(path)]
 
 
-def _lend(
-    tensors: Mapping[str, Tensor], opts: gmm_save_opts, use: Callable[[Context, gmm_list], T]
+def _with_borrowed(
+    tensors: Mapping[str, Tensor], opts: c.gmm_save_opts, use: Callable[[Context, c.gmm_list], T]
 ) -> T:
     context = context_of(tensors)
 
     def work() -> T:
-        with lent(context, tensors, writable=False) as values:
+        with borrowed(context, tensors, writable=False) as values:
             return use(context, values)
 
     return interruptible(opts, work)
 
 
-def _save_in_turn(
+def _save_in_order(
     tensors: Mapping[str, Tensor],
-    opts: gmm_save_opts,
-    use: Callable[[Context, gmm_list], T],
+    opts: c.gmm_save_opts,
+    use: Callable[[Context, c.gmm_list], T],
     after: str | None = None,
 ) -> T:
-    """Saves behind those to the place `after`, unless an earlier one has failed unobserved."""
+    """Saves after the pending saves to the path `after`. Raises an unretrieved earlier failure."""
     context = context_of(tensors)
     # The library keeps saves in order only within a context.
-    wait([s for s, (its, place) in _pending.copy().items() if its is not context or place == after])
-    _unobserved.raise_oldest()
+    wait([s for s, (other, at) in _pending.copy().items() if other is not context or at == after])
+    _failed_saves.raise_oldest()
     try:
-        return _lend(tensors, opts, use)
+        return _with_borrowed(tensors, opts, use)
     except Error as failure:
-        # The library has seen that failure before the thread that follows its save.
-        if _unobserved.EARLIER in str(failure):
+        # The library reported an earlier failure before that save's thread had recorded it.
+        if _failed_saves.EARLIER_PREFIX in str(failure):
             wait(_pending.copy())
-            _unobserved.discard_reported(failure)
+            _failed_saves.discard_reported(failure)
         raise
 
 
@@ -204,42 +164,42 @@ def save_file(
     opts = _options(metadata, **options)
     opts.flags |= flags
 
-    def write(context: Context, values: gmm_list) -> None:
-        _save(context.handle, c.path(path), values, opts)
+    def write(context: Context, values: c.gmm_list) -> None:
+        c.gmm_save(context.handle, c.path(path), values, opts)
 
-    _save_in_turn(tensors, opts, write, after=_place(path))
+    _save_in_order(tensors, opts, write, after=_absolute(path))
     _warn(path, opts)
 
 
 def save_bytes(tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None) -> bytes:
     opts = _options(metadata)
 
-    def write(context: Context, values: gmm_list) -> bytes:
+    def write(context: Context, values: c.gmm_list) -> bytes:
         size = c.size()
-        _save_memory(context.handle, values, opts, None, size)
-        data = bytes(size.value)  # which nobody else has yet, so that it may be written
-        _save_memory(context.handle, values, opts, data, size)
+        c.gmm_save_memory(context.handle, values, opts, None, size)
+        data = bytes(size.value)  # not shared yet, so it is safe to write into
+        c.gmm_save_memory(context.handle, values, opts, data, size)
         return data
 
-    return _lend(tensors, opts, write)
+    return _with_borrowed(tensors, opts, write)
 
 
-def _in_background(saving: Saving, finish: Callable[[], None]) -> None:
-    """In a thread that the interpreter waits for; or at once, if it is too late for that."""
+def _in_background(saving: AsyncSave, finish: Callable[[], None]) -> None:
+    """Runs `finish` on a thread that the interpreter joins at exit, or here if none can start."""
 
-    def follow() -> None:
-        saving._follow(finish)
-        _unobserved.watch_exit()
+    def run() -> None:
+        saving._complete(finish)
+        _failed_saves.watch_exit()
 
     if threading.main_thread().is_alive():
         try:
-            threading.Thread(target=follow, name="libgmm-saving", daemon=False).start()
+            threading.Thread(target=run, name="libgmm-saving", daemon=False).start()
             return
         except RuntimeError:
             pass
-    saving._follow(finish)
+    saving._complete(finish)
     # At exit its finalizer may never run.
-    _unobserved.log(saving._key)
+    _failed_saves.log(saving._key)
 
 
 def save_file_async(
@@ -247,23 +207,23 @@ def save_file_async(
     path: Path,
     metadata: Mapping[str, str] | None,
     options: SaveOptions,
-) -> Saving:
-    opts, place = _options(metadata, **options), _place(path)
+) -> AsyncSave:
+    opts, target = _options(metadata, **options), _absolute(path)
 
-    def start(context: Context, values: gmm_list) -> Saving:
-        handle, stream, token, saving = context.handle, c.pointer(), c.pointer(), Saving()
-        _stream_create(handle, None, stream)
+    def start(context: Context, values: c.gmm_list) -> AsyncSave:
+        handle, stream, token, saving = context.handle, c.pointer(), c.pointer(), AsyncSave()
+        c.gmm_stream_create(handle, None, stream)
         try:
-            _save_async(stream, c.path(path), values, opts, token)
+            c.gmm_save_async(stream, c.path(path), values, opts, token)
         finally:
-            _stream_destroy(stream)
+            c.gmm_stream_destroy(stream)
 
         def finish(keep: object = handle) -> None:
-            _saving_wait(token)
+            c.gmm_saving_wait(token)
             _warn(path, opts)
 
-        _pending[saving] = context, place
+        _pending[saving] = context, target
         _in_background(saving, finish)
         return saving
 
-    return _save_in_turn(tensors, opts, start)
+    return _save_in_order(tensors, opts, start)

@@ -1,15 +1,18 @@
 # SPDX-License-Identifier: MIT
-"""How dtypes, devices and memory cross between gmm and PyTorch."""
+"""Converts dtypes, devices and tensors between gmm and PyTorch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import TypeAlias
 
 import torch
 
 from .._context import Context, default_context
 from .._dtypes import NAMES, DType
 from .._storage import Storage
-from .._tensor import Tensor, dense_strides, extent
+from .._tensor import Tensor, dense_strides, extent, overlapping
+
+Device: TypeAlias = "str | int | torch.device"
 
 # One element of torch's F4 is two of gmm's.
 TO_TORCH = {ours: getattr(torch, name) for ours, name in NAMES.items() if hasattr(torch, name)}
@@ -29,9 +32,13 @@ def gmm_dtype(dtype: torch.dtype) -> DType:
     return FROM_TORCH[dtype]
 
 
-def device_name(device: torch.device | str | int) -> str:
-    """gmm's name for a device of torch. "cuda" is torch's current one."""
-    device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+def as_device(device: Device) -> torch.device:
+    return torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+
+
+def device_name(device: Device) -> str:
+    """Returns gmm's name for a PyTorch device. "cuda" means PyTorch's current device."""
+    device = as_device(device)
     if device.type == "cpu":
         return "host"
     if device.type != "cuda":
@@ -41,15 +48,15 @@ def device_name(device: torch.device | str | int) -> str:
     return f"cuda:{device.index}"
 
 
-def context_for(device: torch.device | str | int) -> Context:
-    """The default context for a device of torch. That of the CPU leaves CUDA alone."""
+def context_for(device: Device) -> Context:
+    """Returns the default context for a PyTorch device. The CPU's does not start CUDA."""
     return default_context(device_name(device))
 
 
 def bytes_of(storage: Storage) -> torch.Tensor:
-    """A whole storage as uint8, without a copy. It lives until torch's last view of it dies.
+    """Wraps a whole storage as uint8, without a copy. It lives as long as any view of the result.
 
-    On a GPU nothing here orders torch's streams with gmm's, neither now nor at that death.
+    On a GPU this does not order PyTorch's streams with gmm's, either now or when it is freed.
     """
     if not storage.nbytes:
         device = "cpu" if storage.device == "host" else storage.device
@@ -57,8 +64,12 @@ def bytes_of(storage: Storage) -> torch.Tensor:
     return torch.from_dlpack(Tensor(storage, DType.U8, (storage.nbytes,), (1,)).__dlpack__())
 
 
+def as_bytes(storage: torch.UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
 def to_torch(tensor: Tensor, whole: torch.Tensor | None = None) -> torch.Tensor:
-    """A tensor without a copy, as in bytes_of(). Views that pass one `whole` share a storage."""
+    """Wraps a tensor as bytes_of() does. Views that pass the same `whole` share a storage."""
     if whole is None:
         whole = bytes_of(tensor.storage)
     dtype, shape, strides = torch_dtype(tensor.dtype), tensor.shape, tensor.strides
@@ -70,36 +81,18 @@ def to_torch(tensor: Tensor, whole: torch.Tensor | None = None) -> torch.Tensor:
 
 
 def packed_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """torch's shape for a tensor of F4."""
+    """Returns PyTorch's shape for a tensor of F4."""
     if not shape or shape[-1] % 2:
         raise ValueError(f"PyTorch packs F4 in pairs, which the shape {list(shape)} does not allow")
     return (*shape[:-1], shape[-1] // 2)
 
 
-def overlapping(tensors: Mapping[str, Tensor]) -> Iterator[list[str]]:
-    """Groups the names of tensors whose bytes, from first to last, overlap."""
-    group: list[str] = []
-    end = 0
-    for name in sorted(tensors, key=lambda name: (tensors[name].address, -tensors[name].extent)):
-        tensor = tensors[name]
-        if not tensor.extent:
-            yield [name]
-            continue
-        if group and tensor.address >= end:
-            yield group
-            group = []
-        group.append(name)
-        end = max(end, tensor.address + tensor.extent)
-    if group:
-        yield group
-
-
 def all_to_torch(tensors: Mapping[str, Tensor]) -> dict[str, torch.Tensor]:
-    """Only tensors that overlap share one of torch's storages, which is no larger than they."""
-    result = {}
-    for names in overlapping(tensors):
+    """Wraps tensors. Only those that overlap share a PyTorch storage, which just covers them."""
+    result, spans = {}, {name: tensor.span for name, tensor in tensors.items()}
+    for names in overlapping(spans):
         first = tensors[names[0]]
-        nbytes = max(tensors[name].address + tensors[name].extent for name in names) - first.address
+        nbytes = max(sum(spans[name]) for name in names) - first.address
         window = Storage.foreign(first.storage, first.address, nbytes, first.storage.device)
         whole = bytes_of(window)
         for name in names:
@@ -109,7 +102,7 @@ def all_to_torch(tensors: Mapping[str, Tensor]) -> dict[str, torch.Tensor]:
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    """Whether its values are just what lies in its storage, as its strides say."""
+    """Returns whether the tensor's values are simply its storage, read with its strides."""
     return bool(
         type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         and tensor.layout == torch.strided
@@ -117,8 +110,13 @@ def is_plain(tensor: torch.Tensor) -> bool:
     )
 
 
+def view_key(tensor: torch.Tensor) -> tuple[object, ...]:
+    """Returns a key that is equal for tied tensors of one device."""
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
 def from_torch(tensor: torch.Tensor) -> Tensor:
-    """The memory of a plain tensor, kept alive. No stream is waited for."""
+    """Wraps the memory of a plain tensor and keeps it alive. It does not wait for any stream."""
     dtype, shape, strides = gmm_dtype(tensor.dtype), tuple(tensor.shape), tensor.stride()
     if dtype == DType.F4:
         if not shape or not tensor.is_contiguous():

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Puts gmm's work where PyTorch would put its own."""
+"""Orders gmm's work with PyTorch's streams."""
 
 import contextlib
 import weakref
@@ -7,35 +7,30 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from .. import _c as c
+from .. import _abi as c
 from .._context import Context, Handle
 
-gmm_stream_create = c.call("gmm_stream_create", c.pointer, c.pointer, c.to(c.pointer))
-gmm_stream_adopt = c.call("gmm_stream_adopt", c.pointer, c.pointer, c.to(c.pointer))
-gmm_stream_destroy = c.call("gmm_stream_destroy", c.pointer)
-gmm_stream_sync = c.call("gmm_stream_sync", c.pointer)
-
-# They go with their context. PyTorch has a fixed set of streams, and destroys none.
+# These are destroyed with their context. PyTorch has a fixed set of streams, and destroys none.
 _streams: "weakref.WeakKeyDictionary[Handle, dict[int | None, c.pointer]]"
 _streams = weakref.WeakKeyDictionary()
 
 
 def current(context: Context) -> c.pointer:
-    """PyTorch's current stream on a GPU; on the host, one that all threads share."""
+    """Returns PyTorch's current stream on a GPU; on the host, one that all threads share."""
     handle, on_host = context.handle, context.device == "host"
     custream = None if on_host else torch.cuda.current_stream(context.device).cuda_stream
     known = _streams.setdefault(handle, {})
     if custream not in known:
         stream = c.pointer()
-        (gmm_stream_create if on_host else gmm_stream_adopt)(handle, custream, stream)
+        (c.gmm_stream_create if on_host else c.gmm_stream_adopt)(handle, custream, stream)
         known.setdefault(custream, stream)
     return known[custream]
 
 
 def finish(context: Context, stream: c.pointer) -> None:
-    """Waits on the host, where an operation of PyTorch is done when it returns."""
+    """Waits for the stream on the host, where PyTorch's operations are synchronous."""
     if context.device == "host":
-        gmm_stream_sync(stream)
+        c.gmm_stream_sync(stream)
 
 
 def _gpus_of(tensors: Iterable[object]) -> set[torch.device]:
@@ -50,7 +45,7 @@ def wait_for(tensors: Iterable[object]) -> None:
 
 @contextlib.contextmanager
 def synchronous(tensors: Iterable[object]) -> Iterator[None]:
-    """PyTorch's operations inside come after all work on these tensors, and are over at the end."""
+    """Waits for the GPUs of these tensors before the block, and again after it."""
     gpus = _gpus_of(tensors)
     for gpu in gpus:
         torch.cuda.synchronize(gpu)
@@ -62,7 +57,7 @@ def synchronous(tensors: Iterable[object]) -> Iterator[None]:
 
 
 def capturing(device: torch.device) -> bool:
-    """Whether PyTorch is capturing its current stream on a device."""
+    """Returns whether PyTorch is capturing its current stream on a device."""
     if device.type != "cuda":
         return False
     with torch.cuda.device(device):

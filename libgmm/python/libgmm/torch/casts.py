@@ -1,12 +1,11 @@
 # SPDX-License-Identifier: MIT
-"""Casts of weights that are made once, for as long as the caller declares them frozen.
+"""Caches the casts of weights for as long as the caller declares them frozen.
 
 PyTorch does not count every write: `.data`, NumPy, collectives, fused optimisers and CUDA graphs
-all leave `_version` alone. So without that declaration no result is reused.
+all leave `_version` unchanged. So without that declaration no result is reused.
 """
 
 import contextlib
-import enum
 import functools
 import math
 import os
@@ -19,88 +18,55 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd import forward_ad
 
-from .. import _c as c
-from .._context import Context, Handle
+from .. import _abi as c
+from .._context import Context, Handle, place_of
 from .._errors import OutOfMemoryError, StaleError
-from .._reclaim import reclaiming
-from .._storage import Place, Storage, gmm_address, gmm_check, gmm_touch
-from .._tensor import MAX_DIMS, gmm_list, gmm_list_release, gmm_tensor, make_list
+from .._storage import Storage
+from .._tensor import make_list
 from . import _streams, ids
-from ._convert import bytes_of, context_for, gmm_dtype
+from ._convert import Device, bytes_of, context_for, gmm_dtype
 
 __all__ = ["CacheInfo", "cache_info", "cached_cast", "frozen", "set_cache_limit"]
 
-
-@c.enum("GMM_CAST_")
-class CastFlags(enum.IntFlag):
-    SATURATE = 1
-
-
-class gmm_cast_opts(c.Sized):
-    _fields_ = [("size", c.size), ("flags", c.u32), ("reserved", c.u32)]
-
-
-class gmm_cast_cache_info(c.Sized):
-    _fields_ = [
-        ("size", c.size),
-        ("limit", c.u64),
-        ("results", c.u64),
-        ("bytes", c.u64),
-        ("hits", c.u64),
-        ("misses", c.u64),
-    ]
-
-
-gmm_cast_cached = reclaiming(
-    c.call(
-        "gmm_cast_cached",
-        c.pointer,
-        c.to(gmm_list),
-        c.u32,
-        c.to(gmm_cast_opts),
-        c.to(c.to(gmm_list)),
-    )
-)
-gmm_cast_cache_set_limit = c.call("gmm_cast_cache_set_limit", c.pointer, c.u32, c.u64)
-gmm_cast_cache_query = c.call("gmm_cast_cache_query", c.pointer, c.u32, c.to(gmm_cast_cache_info))
 
 # Among these gmm and PyTorch round alike. From float64 and wide integers PyTorch rounds twice.
 _DTYPES = {torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2}
 
 
 @functools.cache
-def cast_opts(device: str, dtype: torch.dtype) -> gmm_cast_opts | None:
-    """Overflow as this PyTorch has it: older ones give NaN in float8_e4m3fn, and newer ones 448."""
+def cast_opts(device: str, dtype: torch.dtype) -> c.gmm_cast_opts | None:
+    """Matches this PyTorch on overflow in float8_e4m3fn: older ones give NaN, newer ones 448."""
     if dtype != torch.float8_e4m3fn:
         return None
     huge = torch.tensor(1e4, dtype=torch.float32, device="cpu" if device == "host" else device)
-    return gmm_cast_opts(flags=CastFlags.SATURATE if huge.to(dtype).float().item() == 448 else 0)
+    saturates = huge.to(dtype).float().item() == 448
+    return c.gmm_cast_opts(flags=c.Flag.CAST_SATURATE if saturates else 0)
 
 
-class _Loan:
-    """Keeps one result of the library's cache, until this object dies."""
+class _ResultRef:
+    """A reference to one result in the library's cache, released when this object is destroyed."""
 
-    def __init__(self, context: Context, source: gmm_tensor, dtype: torch.dtype) -> None:
-        stream, lent = _streams.current(context), c.to(gmm_list)()
+    def __init__(self, context: Context, source: c.gmm_tensor, dtype: torch.dtype) -> None:
+        stream, results = _streams.current(context), c.to(c.gmm_list)()
         opts = cast_opts(context.device, dtype)
-        gmm_cast_cached(stream, make_list([source]), gmm_dtype(dtype), opts, lent)
-        weakref.finalize(self, self._release, context.handle, lent).atexit = False
+        c.gmm_cast_cached(stream, make_list([source]), gmm_dtype(dtype), opts, results)
+        weakref.finalize(self, self._release, context.handle, results).atexit = False
         self.dtype = dtype
-        self.result: gmm_tensor = lent.contents.tensors[0]
+        self.result: c.gmm_tensor = results.contents.tensors[0]
         _streams.finish(context, stream)
 
     def to_torch(self, context: Context) -> torch.Tensor:
-        """A tensor that keeps the loan. It crosses as bytes, which every PyTorch takes."""
+        """Returns a tensor that keeps this alive. It is exported as bytes, for any PyTorch."""
         result, address = self.result, c.pointer()
-        gmm_address(context.handle, result.id, address)
+        c.gmm_address(context.handle, result.id, address)
         shape = result.shape[: result.ndim]
         nbytes = math.prod(shape) * self.dtype.itemsize
         storage = Storage.foreign(self, address.value or 0, nbytes, context.device)
         return bytes_of(storage).view(self.dtype).view(shape)
 
     @staticmethod
-    def _release(_: Handle, lent: object) -> None:
-        gmm_list_release(lent)
+    def _release(_: Handle, results: object) -> None:
+        c.gmm_list_release(results)
 
 
 class _Counter(NamedTuple):
@@ -111,37 +77,37 @@ class _Counter(NamedTuple):
 
 
 class _Cache:
-    """What one process knows beside the library's cache."""
+    """The per-process state that goes with the library's cache."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.counters: dict[int, _Counter] = {}
         self.sweep_at = 64
 
-    def lend(self, context: Context, source: gmm_tensor, dtype: torch.dtype) -> torch.Tensor:
-        """The caller holds the lock."""
-        loan = _Loan(context, source, dtype)
-        counter = self.counters.get(loan.result.id)
+    def get(self, context: Context, source: c.gmm_tensor, dtype: torch.dtype) -> torch.Tensor:
+        """Returns the cached cast as a new tensor. Caller holds `lock`."""
+        ref = _ResultRef(context, source, dtype)
+        counter = self.counters.get(ref.result.id)
         if counter and counter.tensor._version:
-            gmm_touch(context.handle, loan.result.id)
-            loan, counter = _Loan(context, source, dtype), None
-        data = loan.to_torch(context)
+            c.gmm_touch(context.handle, ref.result.id)
+            ref, counter = _ResultRef(context, source, dtype), None
+        data = ref.to_torch(context)
         if counter is None:
             counter = _Counter(weakref.ref(context.handle), data.new_empty(0))
-            self.counters[loan.result.id] = counter
+            self.counters[ref.result.id] = counter
             self.sweep()
         result = counter.tensor.detach()
         result.data = data
         return result
 
     def sweep(self) -> None:
-        """Forgets the results that have gone, each time their number has doubled."""
+        """Drops the counters of freed results, each time the number of counters has doubled."""
         if len(self.counters) < self.sweep_at:
             return
         for id, counter in [*self.counters.items()]:
             try:
                 if handle := counter.handle():
-                    gmm_check(handle, id)
+                    c.gmm_check(handle, id)
                     continue
             except StaleError:
                 pass
@@ -173,7 +139,7 @@ class _Weight:
         ):
             self.drop_results()
             adoption = self._adoption = ids.Adoption(context, storage, ids.label_of(self.tensor))
-        adoption.follow(self.tensor)
+        adoption.sync_version(self.tensor)
         return adoption
 
     def drop_results(self) -> None:
@@ -197,7 +163,7 @@ def _tensors_in(weights: object) -> Iterator[torch.Tensor]:
             raise TypeError(f"frozen() takes modules and tensors, not {type(each).__name__}")
 
 
-def _thaw(weight: _Weight) -> None:
+def _unfreeze(weight: _Weight) -> None:
     with _cache.lock:
         weight.scopes -= 1
         if not weight.scopes:
@@ -218,16 +184,17 @@ def frozen(
             with _cache.lock:
                 weight = _frozen.setdefault(id(tensor), _Weight(tensor))
                 weight.scopes += 1
-                stack.callback(_thaw, weight)
+                stack.callback(_unfreeze, weight)
         yield
 
 
 def _weight_of(tensor: torch.Tensor) -> _Weight | None:
-    """The declaration that covers a tensor. A shared storage is not enough: it may hold others."""
+    """Returns the frozen weight that is the tensor or its base."""
+    # Sharing a storage with a frozen weight is not enough: its other parts may be written.
     if weight := _frozen.get(id(tensor)):
         return weight
     weight = _frozen.get(id(tensor._base))
-    # After `base.data = other`, an older view has its base and none of that one's memory.
+    # After `base.data = other`, an older view keeps its base but no longer shares its memory.
     if weight and ids.can_adopt(weight.tensor):
         return weight if weight.tensor.untyped_storage() is tensor.untyped_storage() else None
     return None
@@ -247,7 +214,7 @@ def _is_cacheable(tensor: torch.Tensor, dtype: torch.dtype) -> bool:
         or tensor.is_inference()
         or tensor.dtype == dtype
         or not {tensor.dtype, dtype} <= _DTYPES
-        or tensor.ndim > MAX_DIMS
+        or tensor.ndim > c.MAX_DIMS
         or not tensor.numel()
     )
 
@@ -260,10 +227,10 @@ def _cast(tensor: torch.Tensor, dtype: torch.dtype, weight: _Weight) -> torch.Te
             return tensor.to(dtype)
         adoption = weight.adopt(context)
         if tensor.is_contiguous():
-            return _cache.lend(context, adoption.describe(tensor), dtype)
+            return _cache.get(context, adoption.describe(tensor), dtype)
         # Like Tensor.to(), keep the order that the dimensions have in memory.
         order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
-        result = _cache.lend(context, adoption.describe(tensor.permute(order)), dtype)
+        result = _cache.get(context, adoption.describe(tensor.permute(order)), dtype)
         result.data = result.permute([order.index(dim) for dim in range(tensor.ndim)])
         return result
 
@@ -301,7 +268,7 @@ def cached_cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class CacheInfo:
-    """As `struct gmm_cast_cache_info`."""
+    """The fields of `struct gmm_cast_cache_info`."""
 
     limit: int
     results: int
@@ -310,30 +277,30 @@ class CacheInfo:
     misses: int
 
 
-def _place(device: torch.device | str | int) -> tuple[Handle, Place]:
+def _place(device: Device) -> tuple[Handle, c.Place]:
     context = context_for(device)
-    return context.handle, Place.HOST if context.device == "host" else Place.DEVICE
+    return context.handle, place_of(context)
 
 
-def cache_info(device: torch.device | str | int = "cpu") -> CacheInfo:
+def cache_info(device: Device = "cpu") -> CacheInfo:
     """Describes a device's cache of casts."""
-    info = gmm_cast_cache_info()
-    gmm_cast_cache_query(*_place(device), info)
+    info = c.gmm_cast_cache_info()
+    c.gmm_cast_cache_query(*_place(device), info)
     return CacheInfo(**{field.name: getattr(info, field.name) for field in fields(CacheInfo)})
 
 
-def set_cache_limit(nbytes: int | None, device: torch.device | str | int = "cpu") -> None:
+def set_cache_limit(nbytes: int | None, device: Device = "cpu") -> None:
     """Sets a device's budget. None is the default, a quarter of its memory."""
     if nbytes is not None and not 0 <= nbytes < 1 << 63:
-        raise ValueError(f"{nbytes} bytes are no budget")
-    gmm_cast_cache_set_limit(*_place(device), 0 if nbytes is None else max(nbytes, 1))
+        raise ValueError(f"{nbytes} is not a valid budget in bytes")
+    c.gmm_cast_cache_set_limit(*_place(device), 0 if nbytes is None else max(nbytes, 1))
 
 
-def _forget() -> None:
+def _reset_after_fork() -> None:
     """A child keeps no declaration, since the thread that would end it may not exist there."""
     global _cache
     _cache = _Cache()
     _frozen.clear()
 
 
-os.register_at_fork(after_in_child=_forget)
+os.register_at_fork(after_in_child=_reset_after_fork)

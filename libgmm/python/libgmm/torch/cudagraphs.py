@@ -2,37 +2,24 @@
 """PyTorch's own CUDA graphs: checked at each launch, saved, and loaded in another process."""
 
 import ctypes
-import enum
 import errno
 import warnings
-import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 
-from .. import _c as c
+from .. import _abi as c
 from .._checkpoint import Checkpoint, Path
 from .._context import Context, Handle
 from .._errors import AddressError, DeviceError, Error, SelfTestError, error
-from .._reclaim import reclaim, reclaiming
-from .._storage import Storage, gmm_alloc_opts
-from .._tensor import Tensor, gmm_list, make_list
-from . import _captures
-from ._allocator import Allocator
-from ._convert import bytes_of, context_for, to_torch
-from ._files import Device, load_file
-from ._graph import (
-    BaseGraph,
-    GraphFlags,
-    How,
-    Watch,
-    gmm_binding,
-    gmm_graph_binding,
-    gmm_graph_load_opts,
-    roles_for,
-    view_of,
-)
-from ._operators import Extents, Operand, gmm_operators
+from .._storage import Storage
+from .._tensor import Tensor
+from . import _cudagraph_hooks
+from ._arena import Arena, ArenaOwner, retry_on_address_error
+from ._bindings import roles_for
+from ._convert import Device, as_bytes, bytes_of, context_for, to_torch, view_key
+from ._cudagraph_operators import Extents, Operand
+from ._graph_base import BaseGraph, BoundTensor, How, binding_list
 
 __all__ = [
     "AddressError",
@@ -47,142 +34,7 @@ __all__ = [
 
 Tensors = Mapping[str, torch.Tensor]
 
-_captures.follow()
-
-
-@c.enum("GMM_")
-class Flags(enum.IntEnum):
-    ALLOC_SCRATCH = 1
-    IMPORT_OPAQUE = 1
-    GRAPH_SAVE_TEST = 1
-    GRAPH_SAVED_GLOBALS = 1
-
-
-class gmm_arena_opts(c.Sized):
-    _fields_ = [("size", c.size), ("base", c.u64), ("capacity", c.u64)]
-
-
-class gmm_site(c.Struct):
-    _fields_ = [("kernel", c.text), ("offset", c.u64)]
-
-
-class gmm_import_opts(c.Sized):
-    _fields_ = [
-        ("size", c.size),
-        ("roles", c.to(c.u32)),
-        ("ignored", c.to(gmm_site)),
-        ("nr_ignored", c.size),
-        ("flags", c.u32),
-        ("reserved", c.u32),
-        ("operators", c.to(gmm_operators)),
-    ]
-
-
-class gmm_graphs(c.Struct):
-    _fields_ = [("count", c.size), ("graphs", c.to(c.pointer)), ("names", c.to(c.text))]
-
-
-class gmm_graph_save_opts(c.Sized):
-    _fields_ = [("size", c.size), ("flags", c.u32), ("reserved", c.u32), ("caveats", c.to(c.u32))]
-
-
-_out, _graphs = c.to(c.pointer), c.to(gmm_graphs)
-gmm_arena_create = c.call("gmm_arena_create", c.pointer, c.to(gmm_arena_opts), _out)
-gmm_arena_destroy = c.function("gmm_arena_destroy", None, c.pointer)
-gmm_graph_import = reclaiming(
-    c.call("gmm_graph_import", c.pointer, c.pointer, c.to(gmm_list), c.to(gmm_import_opts), _out)
-)
-gmm_graphs_save = reclaiming(c.call("gmm_graphs_save", _graphs, c.text, c.to(gmm_graph_save_opts)))
-gmm_graphs_load = reclaiming(
-    c.call("gmm_graphs_load", c.pointer, c.text, c.to(gmm_graph_load_opts), c.to(_graphs))
-)
-gmm_device_sync = c.function("gmm_device_sync", c.integer, c.pointer)
-gmm_graphs_release = c.function("gmm_graphs_release", None, _graphs)
-
-
-def _at_addresses(reserve: Callable[[], object]) -> None:
-    """PyTorch's cache may be all that keeps an arena that was dropped in the way."""
-    try:
-        reserve()
-    except AddressError:
-        reclaim()
-        reserve()
-
-
-class _Owner:
-    """Calls `release` on an arena or a file's graphs when it dies, and before the context closes.
-
-    Any stream may be using their memory, so it waits for the GPU first, as cudaFree() would.
-    """
-
-    def __init__(
-        self, context: Context, release: Callable[[object], None], pointer: object
-    ) -> None:
-        weakref.finalize(self, self._end, context.handle, release, pointer).atexit = False
-
-    @staticmethod
-    def _end(handle: Handle, release: Callable[[object], None], pointer: object) -> None:
-        def wait_and_release() -> None:
-            gmm_device_sync(handle)
-            release(pointer)
-
-        _captures.outside_captures(wait_and_release)
-
-
-class Arena:
-    """Device memory at addresses that another process can have again, as two of PyTorch's pools.
-
-    Build the model and warm it up in `static`, whose contents a file keeps but for the weights,
-    inputs and outputs. Capture into `workspace`, which is loaded as zeros. `base` and `capacity`
-    are as in `struct gmm_arena_opts`.
-    """
-
-    def __init__(self, device: Device = "cuda", *, base: int = 0, capacity: int = 0) -> None:
-        if not (0 <= base < 1 << 64 and 0 <= capacity < 1 << 64):
-            raise ValueError(f"there is no arena of {capacity} bytes at {base:#x}")
-        self._context, handle = context_for(device), c.pointer()
-        opts = gmm_arena_opts(base=base, capacity=capacity)
-        _at_addresses(lambda: gmm_arena_create(self._context.handle, opts, handle))
-        owner = _Owner(self._context, gmm_arena_destroy, handle)
-        self._static, self._workspace = (
-            Allocator(self._context, gmm_alloc_opts(label=label, flags=flags, arena=handle), owner)
-            for label, flags in ((b"the static pool", 0), (b"the workspace", Flags.ALLOC_SCRATCH))
-        )
-        self._pools: dict[Allocator, torch.cuda.MemPool] = {}
-        # PyTorch aborts if a pool dies during a capture.
-        weakref.finalize(self, _captures.outside_captures, self._pools.clear).atexit = False
-
-    def _pool(self, allocator: Allocator) -> torch.cuda.MemPool:
-        # PyTorch 2.11 does not empty its cache for an allocation from a pool that is in use.
-        _captures.outside_captures(torch.cuda.empty_cache)
-        if allocator not in self._pools:
-            self._pools[allocator] = allocator.mem_pool()
-        return self._pools[allocator]
-
-    @property
-    def static(self) -> torch.cuda.MemPool:
-        """The pool whose contents a file keeps."""
-        return self._pool(self._static)
-
-    @property
-    def workspace(self) -> torch.cuda.MemPool:
-        """The pool that is loaded as zeros."""
-        return self._pool(self._workspace)
-
-    def _extents(self) -> Extents:
-        return [
-            (segment["address"], segment["total_size"])
-            for pool in self._pools.values()
-            for segment in torch.cuda.memory_snapshot(pool.id, include_traces=False)
-        ]
-
-    def load_file(
-        self, filename: Path, *, dtype: torch.dtype | None = None
-    ) -> dict[str, torch.Tensor]:
-        """Reads a checkpoint straight into `static`. Call it outside any use of that pool."""
-        device = torch.device(self._context.device)
-        with torch.cuda.device(device), torch.cuda.use_mem_pool(self.static):
-            return load_file(filename, device, dtype=dtype)
+_cudagraph_hooks.install()
 
 
 def _hold_unnamed(operand: Operand) -> torch.UntypedStorage:
@@ -191,7 +43,7 @@ def _hold_unnamed(operand: Operand) -> torch.UntypedStorage:
         raise error(
             errno.ESTALE,
             f"a tensor that {operand.operator} uses and no binding names, {nbytes} bytes at "
-            f"{address:#x}, was freed or has moved; keep it alive and capture again, and give "
+            f"{address:#x}, was freed or has moved; keep it alive and capture again, and pass "
             "torch.autocast cache_enabled=False",
         )
     return storage
@@ -200,14 +52,14 @@ def _hold_unnamed(operand: Operand) -> torch.UntypedStorage:
 class ImportedGraph(BaseGraph):
     """A graph that PyTorch captured, from import_graph() or load().
 
-    Each binding has a *slot*, the memory that it was captured with. bind() says of each tensor
+    Each binding has a *slot*, the memory that it was captured with. bind() returns for each tensor
     whether the graph works on it in place, or copies it through the slot at each launch.
     """
 
-    def __init__(self, context: Context, handle: c.pointer, needs: object) -> None:
+    def __init__(self, context: Context, handle: c.pointer, keep_alive: object) -> None:
         super().__init__(context, handle)
-        self._needs = needs
-        self._slots: dict[str, Watch] = {}
+        self._keep_alive = keep_alive
+        self._slots: dict[str, BoundTensor] = {}
         self._kept: dict[str, object] = {}
         self._unnamed: list[Operand] = []
         self._kept_unnamed: list[torch.UntypedStorage] = []
@@ -215,8 +67,8 @@ class ImportedGraph(BaseGraph):
     def _keep(self, names: Iterable[str]) -> None:
         self._kept.update({n: self._slots[n].adoption.hold() for n in names if n in self._slots})
 
-    def _follow(self, operands: Iterable[Operand], kept: Extents) -> None:
-        """Checks the tensors that no binding names, and keeps those in `kept` alive."""
+    def _track_unnamed(self, operands: Iterable[Operand], kept: Extents) -> None:
+        """Tracks the tensors that no binding names, and keeps those in `kept` alive."""
         named = {id(slot.adoption.storage()) for slot in self._slots.values()}
         for operand in operands:
             if not operand.must_live:
@@ -241,17 +93,17 @@ class ImportedGraph(BaseGraph):
         return how
 
     def slot(self, name: str) -> torch.Tensor:
-        """A binding's slot, which is where a loaded graph leaves its outputs."""
+        """Returns a binding's slot, which is where a loaded graph leaves its outputs."""
         if name not in self.bindings:
             raise error(errno.ENOENT, f"the graph has no binding {name!r}")
-        binding = gmm_binding()
-        gmm_graph_binding(self, [*self.bindings].index(name), binding)
+        binding = c.gmm_binding()
+        c.gmm_graph_binding(self, [*self.bindings].index(name), binding)
         owner = self._storage_of(name, binding.slot.id)
         storage = Storage(self._context, binding.slot.id, owner)
-        return to_torch(Tensor.of(storage, binding.slot), _bytes_in(owner))
+        return to_torch(Tensor.of(storage, binding.slot), as_bytes(owner))
 
     def _storage_of(self, name: str, id: int) -> torch.UntypedStorage:
-        """A binding watches a storage, so a slot's is the same one at each call."""
+        """Returns the same storage object at each call, since bindings track storages."""
         storage = self._slots[name].adoption.hold()
         if storage is None:
             raise error(errno.ESTALE, f"the slot of binding {name!r} was freed or has moved")
@@ -263,7 +115,7 @@ class _LoadedFile:
 
     def __init__(self, context: Context, graphs: object) -> None:
         self._context = context
-        self._owner = _Owner(context, gmm_graphs_release, graphs)
+        self._owner = ArenaOwner(context, c.gmm_graphs_release, graphs)
         self._storages: dict[int, torch.UntypedStorage] = {}
 
     def storage(self, id: int) -> torch.UntypedStorage:
@@ -274,30 +126,26 @@ class _LoadedFile:
 
 
 class _LoadedGraph(ImportedGraph):
-    _needs: _LoadedFile
+    _keep_alive: _LoadedFile
 
     @staticmethod
     def _destroy(_: Handle, graph: c.pointer) -> None:
-        """It goes with the others of its file."""
+        """Does nothing: the graphs of a file are released together."""
 
     def _storage_of(self, name: str, id: int) -> torch.UntypedStorage:
-        return self._needs.storage(id)
-
-
-def _bytes_in(storage: torch.UntypedStorage) -> torch.Tensor:
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+        return self._keep_alive.storage(id)
 
 
 def _state_of(named: Tensors, operands: Iterable[Operand]) -> list[torch.Tensor]:
-    """What a replay changes: the tensors named, and any other that an operator writes."""
+    """Returns what a replay changes: the named tensors, and any other that an operator writes."""
     written = [held for each in operands if each.written and (held := each.hold()) is not None]
     covered = {id(storage) for storage in written}
     others = [tensor for tensor in named.values() if id(tensor.untyped_storage()) not in covered]
-    return [*map(_bytes_in, written), *others]
+    return [*map(as_bytes, written), *others]
 
 
 def _uses_rng(graph: torch.cuda.CUDAGraph, device: torch.device, state: list[torch.Tensor]) -> bool:
-    """PyTorch does not tell, but a replay moves the generator by what the graph draws."""
+    """Replays the graph to see if the generator's offset advances. PyTorch has no query for it."""
     generator = torch.cuda.default_generators[device.index]
     offset = generator.get_offset()
     with torch.inference_mode(), torch.cuda.device(device):
@@ -308,9 +156,9 @@ def _uses_rng(graph: torch.cuda.CUDAGraph, device: torch.device, state: list[tor
         for tensor, values in zip(state, before, strict=True):
             tensor.copy_(values)
         torch.cuda.synchronize()
-    moved = bool(generator.get_offset() != offset)
+    advanced = bool(generator.get_offset() != offset)
     generator.set_offset(offset)
-    return moved
+    return advanced
 
 
 def _untied(weights: Tensors) -> dict[str, torch.Tensor]:
@@ -320,7 +168,7 @@ def _untied(weights: Tensors) -> dict[str, torch.Tensor]:
         for name, weight in weights.items()
         if not isinstance(weight, torch.Tensor)
         or not weight.numel()
-        or first.setdefault(view_of(weight), name) == name
+        or first.setdefault(view_key(weight), name) == name
     }
 
 
@@ -335,14 +183,14 @@ def import_graph(
     opaque: bool = False,
     ignored: Iterable[tuple[str, int]] = (),
 ) -> ImportedGraph:
-    """Takes a finished capture of a CUDAGraph(keep_graph=True), bound to the tensors named.
+    """Imports a finished capture of a CUDAGraph(keep_graph=True), bound to the tensors named.
 
     Name the weights as their checkpoint does; tied ones become one binding, under the first name.
     The result keeps `graph`, `arena`, the inputs and the outputs alive. `opaque` and `ignored`,
     pairs of a kernel's name and an offset, are as in `struct gmm_import_opts`; PyTorch's own
     kernels need no `ignored` if this module was imported before `graph` was made.
 
-    The graph is replayed once, to find out whether it draws random numbers; its state is put back.
+    The graph is replayed once, to find out whether it draws random numbers; its state is restored.
     """
     tensors: dict[str, torch.Tensor] = {}
     roles: dict[str, str] = {}
@@ -354,27 +202,25 @@ def import_graph(
             tensors[name], roles[name] = tensor, role
     gpus = (tensor.device for tensor in tensors.values() if getattr(tensor, "is_cuda", False))
     context = arena._context if arena else context_for(next(gpus, "cuda"))
-    bound = {name: Watch(name, tensor, context) for name, tensor in tensors.items()}
+    bound = {name: BoundTensor(name, tensor, context) for name, tensor in tensors.items()}
 
-    sites = [gmm_site(c.encode(kernel), offset) for kernel, offset in ignored]
-    opts = gmm_import_opts(roles=roles_for([*bound], roles), flags=opaque * Flags.IMPORT_OPAQUE)
-    opts.ignored, opts.nr_ignored = (gmm_site * len(sites))(*sites), len(sites)
-    cugraph, operators = graph.raw_cuda_graph(), _captures.operators_of(graph)
+    sites = [c.gmm_site(c.encode(kernel), offset) for kernel, offset in ignored]
+    opts = c.gmm_import_opts(roles=roles_for([*bound], roles), flags=opaque * c.Flag.IMPORT_OPAQUE)
+    opts.ignored, opts.nr_ignored = c.array(c.gmm_site, sites), len(sites)
+    cugraph, operators = graph.raw_cuda_graph(), _cudagraph_hooks.operators_of(graph)
     if operators:
         opts.operators = ctypes.pointer(operators.to_c(operators.pool_extents(graph.pool())))
-    bindings, handle = make_list([each.value for each in bound.values()], [*bound]), c.pointer()
-    gmm_graph_import(context.handle, cugraph, bindings, opts, handle)
+    bindings, handle = binding_list(bound), c.pointer()
+    c.gmm_graph_import(context.handle, cugraph, bindings, opts, handle)
 
-    # A tuple lets go of its last item first, and a pool must outlive the graphs in it.
+    # A tuple releases its last item first, and a pool must outlive the graphs in it.
     result = ImportedGraph(context, handle, (arena, graph))
     result._bound, result._slots = bound, dict(bound)
     result._keep([*(inputs or {}), *(outputs or {})])
     operands = [*operators.operands.values()] if operators else []
-    result._follow(operands, arena._extents() if arena else [])
-    has_generator = operators and operators.has_generator
-    if has_generator or _uses_rng(
-        graph, torch.device(context.device), _state_of(state or {}, operands)
-    ):
+    result._track_unnamed(operands, arena._extents() if arena else [])
+    has_generator, device = operators and operators.has_generator, torch.device(context.device)
+    if has_generator or _uses_rng(graph, device, _state_of(state or {}, operands)):
         raise ValueError(
             "the graph draws random numbers, which only its own replay() would renew; "
             "call eval() on the model, or pass them in as an input"
@@ -389,17 +235,18 @@ def save(graphs: Mapping[str, ImportedGraph], path: Path, *, test: bool = True) 
     """
     if not graphs:
         raise ValueError("there is no graph to save")
-    # The library takes each graph's own lock; these kill the ids of tensors that have moved.
+    # The library takes each graph's own lock; these calls free the ids of tensors that have moved.
     held: list[object] = [graph._hold() for graph in graphs.values()]
     held += [slot.adoption.hold() for graph in graphs.values() for slot in graph._slots.values()]
     torch.cuda.synchronize(next(iter(graphs.values()))._context.device)
 
-    handles = (c.pointer * len(graphs))(*(graph._as_parameter_ for graph in graphs.values()))
-    names, caveats = (c.text * len(graphs))(*map(c.encode, graphs)), c.u32()
-    opts = gmm_graph_save_opts(flags=test * Flags.GRAPH_SAVE_TEST, caveats=ctypes.pointer(caveats))
-    gmm_graphs_save(gmm_graphs(len(graphs), handles, names), c.path(path), opts)
+    handles = c.array(c.pointer, (graph._as_parameter_ for graph in graphs.values()))
+    names, caveats = c.array(c.text, map(c.encode, graphs)), c.u32()
+    flags = test * c.Flag.GRAPH_SAVE_TEST
+    opts = c.gmm_graph_save_opts(flags=flags, caveats=ctypes.pointer(caveats))
+    c.gmm_graphs_save(c.gmm_graphs(len(graphs), handles, names), c.path(path), opts)
     del held
-    if caveats.value & Flags.GRAPH_SAVED_GLOBALS:
+    if caveats.value & c.Flag.GRAPH_SAVED_GLOBALS:
         message = (
             "a kernel's image has variables that this process may have set; a load resets them"
         )
@@ -416,17 +263,17 @@ def load(
 ) -> dict[str, ImportedGraph]:
     """Reads a file's graphs, and their weights from a checkpoint. The inputs are left to bind.
 
-    AddressError, DeviceError and SelfTestError call for a new capture. The file holds code: trust
-    it as a program.
+    AddressError, DeviceError and SelfTestError mean: capture again. The file contains code, so
+    load only one that you would run as a program.
     """
-    context, out = context_for(device), _graphs()
+    context, out = context_for(device), c.to(c.gmm_graphs)()
     checkpoint = None if weights is None else Checkpoint(weights).handle
-    opts = gmm_graph_load_opts(
-        flags=test * GraphFlags.TEST + any_device * GraphFlags.ANY_DEVICE,
+    opts = c.gmm_graph_load_opts(
+        flags=test * c.GraphLoadFlags.TEST + any_device * c.GraphLoadFlags.ANY_DEVICE,
         weights=checkpoint._as_parameter_ if checkpoint else None,
     )
     try:
-        _at_addresses(lambda: gmm_graphs_load(context.handle, c.path(path), opts, out))
+        retry_on_address_error(lambda: c.gmm_graphs_load(context.handle, c.path(path), opts, out))
     except Error as failure:
         if failure.errno == errno.EXDEV:
             raise DeviceError(errno.EXDEV, str(failure)) from None

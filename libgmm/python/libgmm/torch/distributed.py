@@ -8,9 +8,10 @@ import torch.distributed as dist
 
 from .._checkpoint import Checkpoint, Entry, Path
 from .._loading import Part
+from ._convert import Device
 from ._dcp import StorageReader, StorageWriter
-from ._files import Device, options_for, read
-from ._version import require_recent
+from ._load_file import options_for, read
+from ._version_check import require_recent
 
 __all__ = ["StorageReader", "StorageWriter", "load_slices"]
 
@@ -39,7 +40,7 @@ def load_slices(
     verify: bool = True,
     buffered: bool = False,
 ) -> dict[str, torch.Tensor]:
-    """load_file(), but of each tensor that `dims` gives a dimension, only this rank's slice.
+    """Like load_file(), but loads only this rank's slice of tensors that have a dim in `dims`.
 
     The slices are those of DTensor's Shard(dim). The ranks do not communicate.
     """

@@ -1,44 +1,28 @@
 # SPDX-License-Identifier: MIT
-"""gmm's graphs on PyTorch's tensors. A graph keeps no tensor alive, and runs on no dead one."""
+"""gmm's graphs on PyTorch's tensors. A graph keeps none alive, and never runs on a freed one."""
 
 from collections.abc import Callable, Mapping
 
 import torch
 
-from .. import _c as c
+from .. import _abi as c
 from .._checkpoint import Path
 from .._context import Context
-from .._reclaim import reclaim, reclaiming
-from .._tensor import gmm_list, make_list
-from . import _streams
-from ._capture import Capture, Kernel, Scratch
-from ._convert import context_for
-from ._files import Device
-from ._graph import BaseGraph, Binding, GraphFlags, Watch, gmm_graph_load_opts, roles_for
+from .._reclaim import reclaim
+from ._bindings import Binding, roles_for
+from ._convert import Device, context_for
+from ._graph_base import BaseGraph, BoundTensor, binding_list
+from ._graph_ops import Capture, Kernel, Scratch
 
 __all__ = ["Binding", "Capture", "Graph", "Kernel", "Scratch"]
 
 
-class gmm_capture_opts(c.Sized):
-    _fields_ = [("size", c.size), ("roles", c.to(c.u32)), ("area", c.pointer)]
-
-
-gmm_capture_begin = c.call("gmm_capture_begin", c.pointer)
-gmm_capture_end = c.call(
-    "gmm_capture_end", c.pointer, c.to(gmm_list), c.to(gmm_capture_opts), c.to(c.pointer)
-)
-gmm_graph_load = reclaiming(
-    c.call("gmm_graph_load", c.pointer, c.text, c.to(gmm_graph_load_opts), c.to(c.pointer))
-)
-gmm_graph_save = c.call("gmm_graph_save", c.pointer, c.text, c.pointer)
-
-
-# For the driver's own part of a graph, and for the rounding of the scratch.
+# Room for the driver's own part of a graph, and for the rounding of the scratch.
 _MARGIN = 64 << 20
 
 
 def _make_room(context: Context, scratch_bytes: int) -> None:
-    """The end of a capture cannot be tried again, so this comes before it."""
+    """Reclaims memory in advance, since gmm_capture_end() cannot be retried."""
     on_gpu = context.device != "host"
     if on_gpu and torch.cuda.mem_get_info(context.device)[0] < scratch_bytes + _MARGIN:
         reclaim()
@@ -55,27 +39,26 @@ class Graph(BaseGraph):
         *,
         roles: Mapping[str, str] | None = None,
     ) -> "Graph":
-        """Records what `record` asks of its Capture, and binds the graph to `tensors`.
+        """Records the calls that `record` makes on a Capture, and binds the graph to `tensors`.
 
         Each operand is one of `tensors`, a view inside one, or scratch. The graph is for the GPU
         that any of them is on. PyTorch's own operations are not recorded: they run at once.
         """
         gpus = (tensor.device for tensor in tensors.values() if getattr(tensor, "is_cuda", False))
         context = context_for(next(gpus, "cpu"))
-        bound = {name: Watch(name, tensor, context) for name, tensor in tensors.items()}
-        bindings = make_list([each.value for each in bound.values()], [*bound])
-        opts = gmm_capture_opts(roles=roles_for([*bound], roles or {}))
+        bound = {name: BoundTensor(name, tensor, context) for name, tensor in tensors.items()}
+        opts = c.gmm_capture_opts(roles=roles_for([*bound], roles or {}))
         stream, handle = c.pointer(), c.pointer()
-        _streams.gmm_stream_create(context.handle, None, stream)
+        c.gmm_stream_create(context.handle, None, stream)
         capture = Capture(context, stream)
         try:
-            gmm_capture_begin(stream)
+            c.gmm_capture_begin(stream)
             record(capture)
             _make_room(context, capture._scratch_bytes)
-            gmm_capture_end(stream, bindings, opts, handle)
+            c.gmm_capture_end(stream, binding_list(bound), opts, handle)
         finally:
             capture._end()
-            _streams.gmm_stream_destroy(stream)
+            c.gmm_stream_destroy(stream)
         graph = cls(context, handle)
         graph._bound = bound
         return graph
@@ -89,15 +72,15 @@ class Graph(BaseGraph):
         name: str | None = None,
         any_device: bool = False,
     ) -> "Graph":
-        """Reads a graph, with nothing bound. The file holds code: trust it as a program."""
+        """Reads a graph, with nothing bound. The file contains code: trust it as a program."""
         context, handle = context_for(device), c.pointer()
-        opts = gmm_graph_load_opts(
+        opts = c.gmm_graph_load_opts(
             name=None if name is None else c.encode(name),
-            flags=GraphFlags.ANY_DEVICE if any_device else 0,
+            flags=c.GraphLoadFlags.ANY_DEVICE if any_device else 0,
         )
-        gmm_graph_load(context.handle, c.path(path), opts, handle)
+        c.gmm_graph_load(context.handle, c.path(path), opts, handle)
         return cls(context, handle)
 
     def save(self, path: Path) -> None:
-        """Writes the graph to a file, whole or not at all, without its tensors' data."""
-        gmm_graph_save(self, c.path(path), None)
+        """Writes the graph to a file, atomically, without its tensors' data."""
+        c.gmm_graph_save(self, c.path(path), None)

@@ -1,0 +1,160 @@
+# SPDX-License-Identifier: MIT
+"""Loads dicts of tensors.
+
+Tensors for a GPU come from PyTorch's allocator, since only that knows when its streams have
+finished with freed memory. gmm waits for PyTorch's work before it writes a GPU's memory, and has
+finished writing on return.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .. import _abi as c
+from .. import _loading
+from .._checkpoint import Checkpoint, Path
+from .._dtypes import DLPACK_CODES, DType
+from .._loading import Options, Part
+from .._reclaim import retry_on_oom
+from .._safe_open import check_backend
+from .._shared_cache import Shared, load_shared
+from . import _convert as convert
+from . import _streams
+from ._convert import Device, as_device
+
+# The dtypes that every supported PyTorch imports through DLPack.
+_CODES = _loading.export_codes({dtype: code for dtype, code in DLPACK_CODES.items() if code <= 6})
+# torch.from_dlpack() without its check of the argument, which doubles the time.
+_from_capsule = getattr(torch._C, "_from_dlpack", torch.from_dlpack)
+
+
+def options_for(dtype: torch.dtype | None, saturate: bool, verify: bool, buffered: bool) -> Options:
+    return Options(None if dtype is None else convert.gmm_dtype(dtype), saturate, verify, buffered)
+
+
+def write_into(
+    file: Checkpoint, tensors: Mapping[Part, torch.Tensor], device: torch.device, options: Options
+) -> None:
+    """Loads into contiguous tensors of the right shapes, all on `device`."""
+    tensors = {part: tensor for part, tensor in tensors.items() if tensor.numel()}
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    merged = [t.flatten(0, -c.MAX_DIMS) if t.ndim > c.MAX_DIMS else t for t in tensors.values()]
+    _loading.load_into(file, list(tensors), [convert.from_torch(t) for t in merged], options)
+
+
+@retry_on_oom
+def copy_into(target: torch.Tensor, source: torch.Tensor) -> None:
+    """Copies with PyTorch, for targets that gmm cannot write. It waits for no other stream."""
+    with torch.inference_mode(target.is_inference()):
+        target.detach().copy_(source)
+
+
+@retry_on_oom
+def _read_allocated(
+    file: Checkpoint, parts: Sequence[Part] | None, options: Options, device: torch.device
+) -> dict[str, torch.Tensor]:
+    """Loads into memory from PyTorch's allocator."""
+    convert.context_for(device)  # raises gmm's own error if it cannot use the GPU
+    if options.verify:
+        file.check_header()
+    buffers: dict[Part, torch.Tensor] = {}
+    result = {}
+    find = file.entries.__getitem__ if parts is None else file.entry
+    for part in map(Part, file.entries) if parts is None else parts:
+        entry = find(part.name)
+        source = Part(entry.source, *part[1:]) if entry.strides is None else Part(entry.source)
+        if source not in buffers:
+            shape = source.shape_in(entry.shape if source == part else find(source.name).shape)
+            shape = convert.packed_shape(shape) if entry.dtype == DType.F4 else shape
+            dtype = convert.torch_dtype(options.loaded_as(file, entry))
+            buffers[source] = torch.empty(shape, dtype=dtype, device=device)
+        tensor = buffers[source]
+        if entry.strides is not None:
+            if entry.dtype == DType.F4:
+                raise ValueError(f"{part.name!r} is a view of F4, which only loads to the CPU")
+            tensor = tensor.as_strided(entry.shape, entry.strides, entry.offset)
+            if part.dim is not None:
+                tensor = tensor.narrow(part.dim, part.start, part.stop - part.start)
+        result[part.name] = tensor.detach()
+    write_into(file, buffers, device, options)
+    return result
+
+
+@retry_on_oom
+def _move(tensors: dict[str, torch.Tensor], device: torch.device) -> dict[str, torch.Tensor]:
+    """Copies each storage once, so that ties and views survive."""
+    copies: dict[int, torch.UntypedStorage] = {}
+    result = {}
+    for name, tensor in tensors.items():
+        memory = tensor.untyped_storage()
+        if memory.data_ptr() not in copies:
+            whole = convert.as_bytes(memory).to(device, copy=True)
+            copies[memory.data_ptr()] = whole.untyped_storage()
+        result[name] = torch.empty(0, dtype=tensor.dtype, device=device).set_(
+            copies[memory.data_ptr()], tensor.storage_offset(), tensor.shape, tensor.stride()
+        )
+    _streams.wait_for(result.values())
+    return result
+
+
+def _wrap(loaded: _loading.Loaded) -> dict[str, torch.Tensor]:
+    made = [capsule and _from_capsule(capsule) for capsule in loaded.capsules]
+    tensors = dict(zip(loaded.names, made, strict=True))
+    tensors.update(convert.all_to_torch(loaded.tensors))
+    return tensors
+
+
+def read(
+    file: Checkpoint,
+    parts: Sequence[Part] | None,
+    options: Options,
+    device: Device = "cpu",
+    resizable: bool = False,
+) -> dict[str, torch.Tensor]:
+    device = as_device(device)
+    if device.type == "cuda" or (resizable and device.type == "cpu"):
+        return _read_allocated(file, parts, options, device)
+    tensors = _wrap(_loading.load(file, parts, options, codes=_CODES))
+    return tensors if device.type == "cpu" else _move(tensors, device)
+
+
+@retry_on_oom
+def select(tensor: torch.Tensor, index: Any) -> torch.Tensor:
+    """Returns `tensor[index]`, dense, and keeping no more memory alive than it uses."""
+    part = tensor[index]
+    if not part.is_contiguous() or part.nbytes != tensor.untyped_storage().nbytes():
+        part = part.clone(memory_format=torch.contiguous_format)
+    _streams.wait_for([part])
+    return part.detach()
+
+
+def load_file(
+    filename: Path,
+    device: Device = "cpu",
+    *,
+    backend: str = "mmap",
+    dtype: torch.dtype | None = None,
+    saturate: bool = False,
+    verify: bool = True,
+    buffered: bool = False,
+    shared: Shared = False,
+    resizable: bool = False,
+) -> dict[str, torch.Tensor]:
+    """Loads a file, an index of shards or a directory. `dtype` casts the floating tensors."""
+    check_backend(backend)
+    options, device = options_for(dtype, saturate, verify, buffered), as_device(device)
+    if shared:
+        tensors = _wrap(load_shared(filename, options, shared, _CODES))
+        return _move(tensors, device) if resizable or device.type != "cpu" else tensors
+    with Checkpoint(filename) as file:
+        return read(file, None, options, device, resizable)
+
+
+def load(data: bytes) -> dict[str, torch.Tensor]:
+    """Loads a safetensors file from bytes. For a training state, see libgmm.load()."""
+    with Checkpoint.from_bytes(data) as file:
+        return read(file, None, Options())
