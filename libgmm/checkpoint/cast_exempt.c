@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "checkpoint/cast_exempt.h"
+#include "tensor/dtype.h"
 
 /* The tensor in which the Python package's save() describes a training state. */
 #define STATE_STRUCTURE "libgmm.state"
@@ -59,15 +60,9 @@ static const char *leaf_of(const char *name)
 	return leaf;
 }
 
-static bool has_casts(uint32_t dtype)
-{
-	return dtype == GMM_F64 || dtype == GMM_F32 || dtype == GMM_F16 || dtype == GMM_BF16 ||
-	       dtype == GMM_F8_E4M3 || dtype == GMM_F8_E5M2;
-}
-
 static bool is_wide_float(const struct entry *entry)
 {
-	return has_casts(entry->dtype) && gmm_dtype_bits(entry->dtype) > 8;
+	return dtype_is_cast_target(entry->dtype) && gmm_dtype_bits(entry->dtype) > 8;
 }
 
 /*
@@ -196,7 +191,7 @@ void cast_exempt_note_views(struct gmm_checkpoint *checkpoint)
 	for (size_t i = 0; i < checkpoint->entries.count; i++) {
 		const struct entry *entry = checkpoint->entries.at[i];
 
-		if (entry->view && has_casts(entry->dtype))
+		if (entry->view && dtype_is_cast_target(entry->dtype))
 			checkpoint->entries.at[entry->view->base->index]->view_roles |=
 				role_of(checkpoint, entry);
 	}
@@ -209,7 +204,7 @@ static enum gmm_exemption exemption_of(const struct gmm_checkpoint *checkpoint,
 	const struct entry *stored = entry->view ? entry->view->base : entry;
 	uint32_t roles;
 
-	if (!has_casts(stored->dtype))
+	if (!dtype_is_cast_target(stored->dtype))
 		return GMM_EXEMPT_DTYPE;
 	roles = role_of(checkpoint, stored) | stored->view_roles;
 	if (!roles || (roles & ROLE_STATE))

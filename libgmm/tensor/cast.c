@@ -15,16 +15,11 @@ int tensor_read_cast_opts(const struct gmm_cast_opts *theirs, uint32_t *flags)
 	return ret;
 }
 
-static bool is_target(uint32_t dtype)
-{
-	return dtype == GMM_F64 || dtype == GMM_F32 || dtype == GMM_F16 || dtype == GMM_BF16 ||
-	       dtype == GMM_F8_E4M3 || dtype == GMM_F8_E5M2;
-}
-
 int tensor_check_cast_dtypes(uint32_t to, uint32_t from)
 {
 	if (to == from ? gmm_dtype_bits(to) % 8 == 0 :
-			 is_target(to) && (is_target(from) || dtype_kind(from) <= KIND_SIGNED))
+			 dtype_is_cast_target(to) &&
+				 (dtype_is_cast_target(from) || dtype_kind(from) <= KIND_SIGNED))
 		return 0;
 	return fail(
 		-EOPNOTSUPP,

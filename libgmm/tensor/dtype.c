@@ -53,3 +53,9 @@ bool dtype_is_eligible(uint32_t dtype)
 {
 	return dtype_kind(dtype) == KIND_FLOAT && dtype != GMM_F64;
 }
+
+bool dtype_is_cast_target(uint32_t dtype)
+{
+	return dtype == GMM_F64 || dtype == GMM_F32 || dtype == GMM_F16 || dtype == GMM_BF16 ||
+	       dtype == GMM_F8_E4M3 || dtype == GMM_F8_E5M2;
+}

@@ -20,5 +20,6 @@ int dtype_check(uint32_t dtype);
 enum dtype_kind dtype_kind(uint32_t dtype);
 /* Whether autocast casts a tensor of the valid @dtype, provided that it is in the right place. */
 bool dtype_is_eligible(uint32_t dtype);
+bool dtype_is_cast_target(uint32_t dtype);
 
 #endif /* TENSOR_DTYPE_H */

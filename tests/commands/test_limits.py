@@ -99,6 +99,31 @@ def test_header(tmp_path):
     refused("limit is 100000000", "ls", past)
 
 
+def pairs(count, value):
+    return b",".join(b'"%x":%s' % (i, value) for i in range(count))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: b'{%s,"x":[%s{}]}}' % (EMPTY, b"{}," * 3_300_000),
+        lambda: b'{%s,"x":{%s}}}' % (EMPTY, pairs(1_000_000, b"[]")),
+        lambda: b'{"t":["U8",[0%s],[0,0]]}' % (b",1" * 5_000_000),
+        lambda: b"{%s}" % pairs(450_000, b'["U8",[0],[0,0]]'),
+        lambda: b'{"__metadata__":{%s}}' % pairs(1_000_000, b'""'),
+        lambda: (
+            b'{"__metadata__":{"gmm.header_checksum":"","gmm.copies":%s}}'
+            % json.dumps((b"{%s}" % pairs(700_000, b'""')).decode()).encode()
+        ),
+    ],
+    ids=["objects", "keys", "dimensions", "tensors", "metadata", "copies"],
+)
+def test_a_header_takes_a_small_multiple_of_its_size(tmp_path, make):
+    text = make()
+    assert 9e6 < len(text) < 12e6
+    accepted("verify", header(tmp_path / "f", text), mib=128)
+
+
 def test_nesting_of_a_header_and_an_index(tmp_path):
     def nested(depth):
         return b"[" * depth + b"]" * depth
@@ -118,7 +143,7 @@ def test_names_and_ranks_are_bounded_by_the_header_alone(tmp_path):
 def test_a_number_in_a_header(tmp_path):
     entry = b'{"t":{"dtype":"U8","shape":[0,%d],"data_offsets":[0,0]}}'
     accepted("ls", header(tmp_path / "f", entry % (2**63 - 1)))
-    refused("too big integer", "ls", header(tmp_path / "f", entry % 2**63))
+    refused("sizes from 0 to 2^63 - 1", "ls", header(tmp_path / "f", entry % 2**63))
 
 
 def test_rank_of_a_view(tmp_path):

@@ -5,7 +5,6 @@ import errno
 import io
 import json
 import math
-import pickle
 import shutil
 from collections import Counter, OrderedDict
 from pathlib import Path
@@ -14,9 +13,8 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from libgmm.torch import load_file, load_model, save_file
-from libgmm.torch.distributed import StorageReader, StorageWriter
-from libgmm.torch.graphs import Binding
+from libgmm.torch import load_file, save_file
+from libgmm.torch.distributed import StorageReader
 
 import libgmm
 
@@ -90,24 +88,6 @@ def test_the_files_of_1_1(name):
     tensors["head"] += 1
     assert tensors["embed"][0, 0] == 1
     assert tensors["row"][0] == (3 if name in ("copies", "shards/model") else 4)
-
-
-@pytest.mark.parametrize(
-    "module, value",
-    [
-        ("_errors", libgmm.FormatError),
-        ("_loading", libgmm.load_tensors),
-        ("_safe_open", libgmm.safe_open),
-        ("_state", libgmm.load),
-        ("torch._dcp", StorageWriter),
-        ("torch._files", load_file),
-        ("torch._files", save_file),
-        ("torch._graph", Binding),
-        ("torch._models", load_model),
-    ],
-)
-def test_a_pickle_that_names_a_module_of_1_0(module, value):
-    assert pickle.loads(f"clibgmm.{module}\n{value.__name__}\n.".encode()) is value
 
 
 def test_unknown_keys_are_ignored(tmp_path, directory):

@@ -1,11 +1,8 @@
 # SPDX-License-Identifier: MIT
 """The functions of safetensors.torch, implemented with gmm."""
 
-import sys
-
 from .._safe_open import safe_open
 from . import _version_check  # noqa: F401 (it checks PyTorch's version, so it comes first)
-from ._bindings import Binding as _Binding
 from ._load_file import load, load_file
 from ._models import load_into, load_model, save_model
 from ._save_file import save, save_file, save_file_async
@@ -21,7 +18,3 @@ __all__ = [
     "save_file_async",
     "save_model",
 ]
-
-# Pickles from release 1.0 name these modules for the calls above, and for Binding.
-sys.modules[f"{__name__}._files"] = sys.modules[__name__]
-sys.modules[f"{__name__}._graph"] = sys.modules[_Binding.__module__]
