@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "core/opts.h"
-#include "adopt/subrange.h"
+#include "storage/subrange.h"
 #include "adopt/region.h"
 #include "context/hooks.h"
 

@@ -7,7 +7,7 @@
 #include "pool/arena.h"
 #include "storage/id.h"
 #include "context/peers.h"
-#include "context/reclaim.h"
+#include "pool/reclaim.h"
 #include "storage/tcache.h"
 #include "stream/throttle.h"
 #include "context/hooks.h"

@@ -3,7 +3,7 @@
 
 #include "core/limits.h"
 #include "core/opts.h"
-#include "adopt/subrange.h"
+#include "storage/subrange.h"
 #include "context/context.h"
 #include "storage/id.h"
 #include "stream/kernel.h"

@@ -4,7 +4,7 @@
 #include "core/opts.h"
 #include "alloc/alloc.h"
 #include "pool/arena.h"
-#include "context/reclaim.h"
+#include "pool/reclaim.h"
 #include "pool/internal.h"
 #include "stream/throttle.h"
 

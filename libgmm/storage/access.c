@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The public calls that only look at a storage, or note a write. */
 #include "core/opts.h"
-#include "adopt/subrange.h"
+#include "storage/subrange.h"
 #include "storage/id.h"
 #include "pool/pool.h"
 #include "adopt/region.h"

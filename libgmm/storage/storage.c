@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "adopt/subrange.h"
+#include "storage/subrange.h"
 #include "storage/id.h"
 #include "context/peers.h"
 #include "adopt/region.h"

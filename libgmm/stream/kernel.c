@@ -3,7 +3,7 @@
 
 #include "core/opts.h"
 #include "stream/kernel.h"
-#include "context/reclaim.h"
+#include "pool/reclaim.h"
 
 static int check_params(const struct gmm_kernel_def *def)
 {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "core/opts.h"
-#include "context/reclaim.h"
+#include "pool/reclaim.h"
 #include "stream/stream.h"
 #include "stream/throttle.h"
 #include "context/hooks.h"

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What every allocation does when memory runs out, whether a pool makes it or the driver. */
-#ifndef CONTEXT_RECLAIM_H
-#define CONTEXT_RECLAIM_H
+#ifndef POOL_RECLAIM_H
+#define POOL_RECLAIM_H
 
 #include "context/context.h"
 
@@ -31,4 +31,4 @@ void wait_for_blocks(struct gmm *gmm, enum gmm_place place);
 #define with_device_reclaim(gmm, attempt) \
 	((gmm)->device->is_gpu ? with_reclaim(gmm, GMM_DEVICE, 0, attempt) : (attempt))
 
-#endif /* CONTEXT_RECLAIM_H */
+#endif /* POOL_RECLAIM_H */

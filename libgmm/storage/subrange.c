@@ -2,7 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "adopt/subrange.h"
+#include "storage/subrange.h"
 #include "stream/submission.h"
 #include "storage/id.h"
 #include "context/peers.h"

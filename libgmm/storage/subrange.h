@@ -11,8 +11,8 @@
  * A parent with a child in another context is *shared*. Holding it keeps the pools, the streams
  * and the tracker of its context, since gmm_close() waits for the last such hold.
  */
-#ifndef ADOPT_SUBRANGE_H
-#define ADOPT_SUBRANGE_H
+#ifndef STORAGE_SUBRANGE_H
+#define STORAGE_SUBRANGE_H
 
 #include "adopt/regcache.h"
 
@@ -27,4 +27,4 @@ void children_kill(struct gmm *gmm, const struct storage *parent);
 /* For gmm_close(). Frees the shared storage of @gmm, and waits until no context holds any. */
 void shared_storage_free(struct gmm *gmm);
 
-#endif /* ADOPT_SUBRANGE_H */
+#endif /* STORAGE_SUBRANGE_H */

@@ -3,7 +3,7 @@
 
 #include "alloc/alloc.h"
 #include "context/peers.h"
-#include "context/reclaim.h"
+#include "pool/reclaim.h"
 #include "stream/stream.h"
 
 /* From the cheapest loss to the dearest. Each of the first and the third frees blocks. */
