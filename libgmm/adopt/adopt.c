@@ -9,7 +9,7 @@
 #include "context/hooks.h"
 
 static gmm_id publish(struct gmm *gmm, struct storage *s, const struct region_key *key,
-		      struct notes *notes)
+		      struct notes *labels)
 {
 	s->addr = (char *)(uintptr_t)key->start;
 	s->size = key->end - key->start;
@@ -17,7 +17,7 @@ static gmm_id publish(struct gmm *gmm, struct storage *s, const struct region_ke
 	s->adopt_flags = key->flags;
 	s->block = NULL;
 	s->parent = NULL;
-	return storage_publish(gmm, s, notes);
+	return storage_publish(gmm, s, labels);
 }
 
 /* Such as a GPU's address space that has no memory behind it. */
@@ -29,7 +29,7 @@ static bool is_unreadable(const void *addr)
 }
 
 /* Completes the key if it is the GPU's memory. */
-static int locate(struct device *device, struct region_key *key, bool trusted)
+static int identify_device_memory(struct device *device, struct region_key *key, bool trusted)
 {
 	const void *addr = (void *)(uintptr_t)key->start;
 	int ret;
@@ -48,25 +48,25 @@ static int locate(struct device *device, struct region_key *key, bool trusted)
 }
 
 static noinline int adopt_uncached(struct gmm *gmm, struct region_key *key, bool trusted,
-				   struct notes *notes, gmm_id *out)
+				   struct notes *labels, gmm_id *out)
 {
 	const void *addr = (void *)(uintptr_t)key->start;
 	size_t size = key->end - key->start;
-	int ret = child_adopt(gmm, key, notes, out);
+	int ret = subrange_adopt(gmm, key, labels, out);
 	struct storage *s;
 
 	if (ret > 0) {
-		ret = locate(gmm->device, key, trusted);
+		ret = identify_device_memory(gmm->device, key, trusted);
 		if (!ret)
-			ret = region_attach(gmm->regions, key, notes->label, &s);
+			ret = region_attach(gmm->regions, key, labels->label, &s);
 		if (!ret)
-			*out = publish(gmm, s, key, notes);
+			*out = publish(gmm, s, key, labels);
 	}
 	return ret ? fail_in(ret, "cannot adopt %zu bytes at %p", size, addr) : 0;
 }
 
 static int read_opts(struct gmm_adopt_opts *opts, const struct gmm_adopt_opts *theirs,
-		     struct notes *notes)
+		     struct notes *labels)
 {
 	int ret = opts_read(opts, theirs);
 
@@ -75,14 +75,14 @@ static int read_opts(struct gmm_adopt_opts *opts, const struct gmm_adopt_opts *t
 				  GMM_ADOPT_READONLY | GMM_ADOPT_STRICT | GMM_ADOPT_TRUSTED);
 	if (!ret)
 		ret = check_flags(opts->reserved, 0);
-	return ret ? ret : notes_init(notes, opts->label, opts->origin);
+	return ret ? ret : storage_labels_init(labels, opts->label, opts->origin);
 }
 
 int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_opts *theirs,
 	      gmm_id *out)
 {
 	struct region_key key = { (uintptr_t)addr, (uintptr_t)addr + size };
-	struct notes notes = {};
+	struct notes labels = {};
 	int ret = context_check(gmm);
 	bool trusted = false;
 	gmm_id id;
@@ -98,7 +98,7 @@ int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_o
 	if (theirs) {
 		struct gmm_adopt_opts opts = {};
 
-		ret = read_opts(&opts, theirs, &notes);
+		ret = read_opts(&opts, theirs, &labels);
 		if (ret)
 			return ret;
 		key.flags = opts.flags & ~GMM_ADOPT_TRUSTED;
@@ -106,12 +106,12 @@ int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_o
 	}
 
 	/* A region that is still valid cannot have become a pool's memory. */
-	id = cache_revive(gmm, &key, &notes);
+	id = regcache_reuse(gmm, &key, &labels);
 	if (likely(id))
 		*out = id;
 	else
-		ret = adopt_uncached(gmm, &key, trusted, &notes, out);
-	notes_release(&notes);
+		ret = adopt_uncached(gmm, &key, trusted, &labels, out);
+	notes_release(&labels);
 	if (tracing() && !ret)
 		tracer_born(*out);
 	return ret;

@@ -7,15 +7,15 @@
 #include "stream/stream.h"
 
 struct reaper {
-	struct regions *regions;
+	struct region_table *regions;
 	pthread_t thread;
 	int stop_fd;
 	bool found_stale, found_alive; /* in this pass */
-	bool behind; /* some region could not be settled */
+	bool must_rescan; /* some region could not be settled */
 	VEC(gmm_id) users;
 };
 
-static struct region *region_in(struct regions *regions, size_t slot)
+static struct region *region_in(struct region_table *regions, size_t slot)
 {
 	return slot < regions->by_slot.room ? regions->by_slot.at[slot] : NULL;
 }
@@ -23,17 +23,17 @@ static struct region *region_in(struct regions *regions, size_t slot)
 static void visit(void *arg, size_t slot)
 {
 	struct reaper *reaper = arg;
-	struct regions *regions = reaper->regions;
+	struct region_table *regions = reaper->regions;
 	struct storage *s;
 
 	reaper->users.count = 0;
 	pthread_mutex_lock(&regions->lock);
 	if (region_in(regions, slot)) {
-		int fate = region_settle_locked(regions, region_in(regions, slot));
+		int reason = region_revalidate_locked(regions, region_in(regions, slot));
 
-		reaper->behind |= fate < 0;
-		reaper->found_stale |= fate > FATE_ALIVE;
-		reaper->found_alive |= fate <= FATE_ALIVE;
+		reaper->must_rescan |= reason < 0;
+		reaper->found_stale |= reason > FATE_ALIVE;
+		reaper->found_alive |= reason <= FATE_ALIVE;
 	}
 	if (region_in(regions, slot))
 		list_for_each_entry(s, &region_in(regions, slot)->users, link)
@@ -65,12 +65,12 @@ static void *reaper_main(void *arg)
 
 	while (track_wait(tracker, reaper->stop_fd, reaper->found_alive && !reaper->found_stale)) {
 		reaper->found_stale = reaper->found_alive = false;
-		if (!track_changes(tracker, &seen, visit, reaper) || reaper->behind) {
-			reaper->behind = false;
+		if (!track_changes(tracker, &seen, visit, reaper) || reaper->must_rescan) {
+			reaper->must_rescan = false;
 			visit_all(reaper);
 		}
-		if (!reaper->behind)
-			store_release(&reaper->regions->cache.swept, seen);
+		if (!reaper->must_rescan)
+			store_release(&reaper->regions->cache.reaped_epoch, seen);
 		/* Finished work may be all that still holds a dead registration. */
 		if (reaper->found_stale)
 			streams_poll(reaper->regions->gmm);
@@ -78,7 +78,7 @@ static void *reaper_main(void *arg)
 	return NULL;
 }
 
-int reaper_start(struct regions *regions)
+int reaper_start(struct region_table *regions)
 {
 	struct reaper *reaper;
 	int ret;
@@ -107,7 +107,7 @@ err_free:
 	return ret;
 }
 
-void reaper_stop(struct regions *regions)
+void reaper_stop(struct region_table *regions)
 {
 	struct reaper *reaper = regions->reaper;
 

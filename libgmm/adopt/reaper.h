@@ -7,10 +7,10 @@
 #ifndef ADOPT_REAPER_H
 #define ADOPT_REAPER_H
 
-struct regions;
+struct region_table;
 
 /* Under regions.lock. Does nothing if it runs already. */
-int reaper_start(struct regions *regions);
-void reaper_stop(struct regions *regions);
+int reaper_start(struct region_table *regions);
+void reaper_stop(struct region_table *regions);
 
 #endif /* ADOPT_REAPER_H */

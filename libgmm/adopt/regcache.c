@@ -3,7 +3,7 @@
 #include "adopt/region.h"
 #include "stream/stream.h"
 
-_Static_assert(ID_INDEX_BITS <= HINT_VALUE_BITS, "a hint is a slot's index");
+_Static_assert(ID_INDEX_BITS <= REGCACHE_VALUE_BITS, "a hint is a slot's index");
 
 static uint64_t key_hash(uint64_t start, uint64_t end, uint64_t flags)
 {
@@ -15,13 +15,13 @@ static uint64_t region_hash(const struct region *region)
 	return key_hash(region->span.start, region->span.end, region->flags);
 }
 
-static uint64_t footprint(const struct regions *regions, const struct region *region)
+static uint64_t footprint(const struct region_table *regions, const struct region *region)
 {
 	return page_bytes(regions, region->span.start, region->span.end);
 }
 
 /* A Lamport clock: exact within a thread, and threads catch up at each new entry. */
-static uint64_t tick(struct cache *cache)
+static uint64_t tick(struct regcache *cache)
 {
 	static __thread uint64_t now;
 
@@ -29,34 +29,34 @@ static uint64_t tick(struct cache *cache)
 }
 
 /* While the reaper is up to date no stale region has a resident, which saves a cache miss. */
-static bool vouched_for(struct gmm *gmm, struct storage *s)
+static bool is_valid(struct gmm *gmm, struct storage *s)
 {
-	return load_acquire(gmm->tracker.epoch) == load_acquire(&gmm->regions->cache.swept) ||
+	return load_acquire(gmm->tracker.epoch) == load_acquire(&gmm->regions->cache.reaped_epoch) ||
 	       track_valid(&gmm->tracker, load_relaxed(&s->handle));
 }
 
 /* Without notes on either side, the region's cache lines are left alone. */
-static bool brings_new_label(const struct storage *s, const struct notes *notes)
+static bool brings_new_label(const struct storage *s, const struct notes *labels)
 {
-	return ((s->state & STORAGE_NOTED) || notes->label) &&
-	       !region_has_label(s->region, notes->label);
+	return ((s->state & STORAGE_LABELED) || labels->label) &&
+	       !region_has_label(s->region, labels->label);
 }
 
-static gmm_id revive(struct gmm *gmm, struct storage *s, const struct region_key *key,
-		     struct notes *notes)
+static gmm_id reuse(struct gmm *gmm, struct storage *s, const struct region_key *key,
+		     struct notes *labels)
 {
 	bool relabel;
 	gmm_id id;
 
 	spin_lock(&s->lock);
-	if (unlikely(!(s->state & STORAGE_PARKED) || load_relaxed(&s->gmm) != gmm ||
+	if (unlikely(!(s->state & STORAGE_IDLE) || load_relaxed(&s->gmm) != gmm ||
 		     (uintptr_t)s->addr != key->start || s->size != key->end - key->start ||
-		     s->adopt_flags != key->flags || !vouched_for(gmm, s))) {
+		     s->adopt_flags != key->flags || !is_valid(gmm, s))) {
 		spin_unlock(&s->lock);
 		return 0;
 	}
-	relabel = brings_new_label(s, notes);
-	id = storage_begin_life(s, notes);
+	relabel = brings_new_label(s, labels);
+	id = storage_assign_id(s, labels);
 	spin_unlock(&s->lock);
 
 	if (unlikely(relabel))
@@ -65,14 +65,14 @@ static gmm_id revive(struct gmm *gmm, struct storage *s, const struct region_key
 	return id;
 }
 
-gmm_id cache_revive(struct gmm *gmm, const struct region_key *key, struct notes *notes)
+gmm_id regcache_reuse(struct gmm *gmm, const struct region_key *key, struct notes *labels)
 {
 	uint64_t hash = key_hash(key->start, key->end, key->flags);
 	uint32_t index = 0;
 
-	while ((index = hints_next(&gmm->regions->cache.hints, hash, index))) {
+	while ((index = regcache_index_next(&gmm->regions->cache.index, hash, index))) {
 		struct storage *s = id_slot(index);
-		gmm_id id = s ? revive(gmm, s, key, notes) : 0;
+		gmm_id id = s ? reuse(gmm, s, key, labels) : 0;
 
 		if (id)
 			return id;
@@ -80,133 +80,133 @@ gmm_id cache_revive(struct gmm *gmm, const struct region_key *key, struct notes 
 	return 0;
 }
 
-bool cache_park(struct gmm *gmm, struct storage *s)
+bool storage_make_idle(struct gmm *gmm, struct storage *s)
 {
-	if (!(s->state & STORAGE_RESIDENT) || id_exhausted(s))
+	if (!(s->state & STORAGE_CACHED) || id_exhausted(s))
 		return false;
-	s->state |= STORAGE_PARKED;
+	s->state |= STORAGE_IDLE;
 	s->used_at = tick(&gmm->regions->cache);
 	return true;
 }
 
-static void file_by_age(struct cache *cache, struct region *region, uint64_t when)
+static void insert_by_age(struct regcache *cache, struct region *region, uint64_t when)
 {
 	region->age.start = when;
 	region->age.end = when + 1;
 	span_insert(&cache->by_age, &region->age);
 }
 
-static void add_hint(struct cache *cache, const struct region *region)
+static void add_to_index(struct regcache *cache, const struct region *region)
 {
 	struct span *age;
 
-	if (hints_make_room(&cache->hints)) {
+	if (regcache_index_grow(&cache->index)) {
 		span_for_each(age, cache->by_age, 0, UINT64_MAX) {
 			const struct region *other = container_of(age, struct region, age);
 
-			hints_add(&cache->hints, region_hash(other), other->resident->index);
+			regcache_index_add(&cache->index, region_hash(other), other->cached_slot->index);
 		}
 	}
-	hints_add(&cache->hints, region_hash(region), region->resident->index);
+	regcache_index_add(&cache->index, region_hash(region), region->cached_slot->index);
 }
 
-bool cache_admits(const struct regions *regions, const struct region *region)
+bool regcache_admits(const struct region_table *regions, const struct region *region)
 {
-	return region->handle && region->fate == FATE_ALIVE &&
+	return region->handle && region->stale == FATE_ALIVE &&
 	       footprint(regions, region) <= regions->cache.budget;
 }
 
-bool cache_keep(struct regions *regions, struct region *region, struct storage *s)
+bool regcache_keep(struct region_table *regions, struct region *region, struct storage *s)
 {
-	struct cache *cache = &regions->cache;
+	struct regcache *cache = &regions->cache;
 	uint64_t now;
 
-	if (!cache_admits(regions, region) || region->resident || id_exhausted(s))
+	if (!regcache_admits(regions, region) || region->cached_slot || id_exhausted(s))
 		return false;
 
 	spin_lock(&s->lock);
 	store_relaxed(&s->handle, region->handle);
 	/* The label may be another user's, and a hit looks at it only if the slot is noted. */
-	s->state |= STORAGE_RESIDENT | (*region->label ? STORAGE_NOTED : 0);
-	cache_park(regions->gmm, s);
+	s->state |= STORAGE_CACHED | (*region->label ? STORAGE_LABELED : 0);
+	storage_make_idle(regions->gmm, s);
 	now = s->used_at;
 	spin_unlock(&s->lock);
 
-	region->resident = s;
+	region->cached_slot = s;
 	cache->bytes += footprint(regions, region);
 	store_relaxed(&cache->clock, now);
-	add_hint(cache, region);
-	file_by_age(cache, region, now);
-	cache_shrink(regions, cache->budget);
+	add_to_index(cache, region);
+	insert_by_age(cache, region, now);
+	regcache_shrink(regions, cache->budget);
 	return true;
 }
 
 /* A resident that is in use stays, as an ordinary user. */
-void cache_forget(struct regions *regions, struct region *region)
+void regcache_forget(struct region_table *regions, struct region *region)
 {
-	struct cache *cache = &regions->cache;
-	struct storage *s = region->resident;
-	bool parked;
+	struct regcache *cache = &regions->cache;
+	struct storage *s = region->cached_slot;
+	bool idle;
 
 	if (!s)
 		return;
 	spin_lock(&s->lock);
-	parked = s->state & STORAGE_PARKED;
-	s->state &= ~(STORAGE_RESIDENT | STORAGE_PARKED);
+	idle = s->state & STORAGE_IDLE;
+	s->state &= ~(STORAGE_CACHED | STORAGE_IDLE);
 	spin_unlock(&s->lock);
 
-	region->resident = NULL;
+	region->cached_slot = NULL;
 	cache->bytes -= footprint(regions, region);
 	span_remove(&cache->by_age, &region->age);
-	hints_remove(&cache->hints, region_hash(region), s->index);
-	if (parked)
+	regcache_index_remove(&cache->index, region_hash(region), s->index);
+	if (idle)
 		region_drop_user(regions, region, s);
 }
 
 /* When the resident was parked, or 0 if it is in use. */
-static uint64_t parked_since(struct storage *s)
+static uint64_t idle_since(struct storage *s)
 {
 	uint64_t since;
 
 	spin_lock(&s->lock);
-	since = s->state & STORAGE_PARKED ? s->used_at : 0;
+	since = s->state & STORAGE_IDLE ? s->used_at : 0;
 	spin_unlock(&s->lock);
 	return since;
 }
 
-bool cache_idle(struct region *region)
+bool regcache_is_idle(struct region *region)
 {
-	return region->resident && region->users.next == region->users.prev &&
-	       parked_since(region->resident);
+	return region->cached_slot && region->users.next == region->users.prev &&
+	       idle_since(region->cached_slot);
 }
 
 /* Takes a step towards evicting the least recently used. Returns the pinned bytes released. */
-static uint64_t evict_step(struct regions *regions)
+static uint64_t evict_step(struct region_table *regions)
 {
-	struct cache *cache = &regions->cache;
+	struct regcache *cache = &regions->cache;
 	struct span *oldest = span_find(cache->by_age, NULL, 0, UINT64_MAX);
 	struct region *region = container_of(oldest, struct region, age);
-	uint64_t since = parked_since(region->resident), pinned = 0;
+	uint64_t since = idle_since(region->cached_slot), pinned = 0;
 
 	/* It was filed under an earlier use. Hits can repeat that, but not without end. */
 	if (since > oldest->start && oldest->start <= load_relaxed(&cache->clock)) {
 		span_remove(&cache->by_age, oldest);
-		file_by_age(cache, region, since);
+		insert_by_age(cache, region, since);
 		return 0;
 	}
-	if (cache_idle(region) && (region->range_flags & GMM_RANGE_PINNED))
+	if (regcache_is_idle(region) && (region->range_flags & GMM_RANGE_PINNED))
 		pinned = footprint(regions, region);
-	cache_forget(regions, region);
+	regcache_forget(regions, region);
 	return pinned;
 }
 
-void cache_shrink(struct regions *regions, uint64_t bytes)
+void regcache_shrink(struct region_table *regions, uint64_t bytes)
 {
 	while (regions->cache.bytes > bytes)
 		evict_step(regions);
 }
 
-bool cache_unpin(struct regions *regions, uint64_t bytes)
+bool regcache_unpin(struct region_table *regions, uint64_t bytes)
 {
 	uint64_t released = 0;
 
@@ -222,7 +222,7 @@ int gmm_flush(struct gmm *gmm)
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&gmm->regions->lock);
-	cache_shrink(gmm->regions, 0);
+	regcache_shrink(gmm->regions, 0);
 	pthread_mutex_unlock(&gmm->regions->lock);
 
 	/* Queued copies may have borrowed some of those registrations. */

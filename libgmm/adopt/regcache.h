@@ -17,7 +17,7 @@
 #include "storage/storage.h"
 
 struct region;
-struct regions;
+struct region_table;
 
 struct region_key {
 	uint64_t start, end;
@@ -28,9 +28,9 @@ struct region_key {
 #define ADOPT_ON_DEVICE (1U << 7)
 
 /* Changed only under regions.lock, except @swept. */
-struct cache {
-	struct hints hints;
-	_Atomic uint64_t swept; /* the epoch up to which the reaper has settled every change */
+struct regcache {
+	struct regcache_index index;
+	_Atomic uint64_t reaped_epoch; /* the epoch up to which the reaper has settled every change */
 	_Atomic uint64_t clock;
 	uint64_t budget;
 	uint64_t bytes; /* of the regions with a resident, parked or not */
@@ -38,23 +38,23 @@ struct cache {
 };
 
 /* The new id, which has taken @notes over; or 0 on a miss. */
-gmm_id cache_revive(struct gmm *gmm, const struct region_key *key, struct notes *notes);
+gmm_id regcache_reuse(struct gmm *gmm, const struct region_key *key, struct notes *labels);
 /* Under the lock of a dead slot that nothing holds. False if it must be detached instead. */
-bool cache_park(struct gmm *gmm, struct storage *s);
+bool storage_make_idle(struct gmm *gmm, struct storage *s);
 
 /* The rest run under regions.lock. */
 
 /* Whether it is a region that the cache would keep. */
-bool cache_admits(const struct regions *regions, const struct region *region);
+bool regcache_admits(const struct region_table *regions, const struct region *region);
 /* Makes a user that is leaving the resident, if it can. The region may be evicted at once. */
-bool cache_keep(struct regions *regions, struct region *region, struct storage *s);
+bool regcache_keep(struct region_table *regions, struct region *region, struct storage *s);
 /* Stops keeping a region, which is released if it has no other user. */
-void cache_forget(struct regions *regions, struct region *region);
+void regcache_forget(struct region_table *regions, struct region *region);
 /* Whether the cache is a region's only user. That can change at any moment. */
-bool cache_idle(struct region *region);
+bool regcache_is_idle(struct region *region);
 
-void cache_shrink(struct regions *regions, uint64_t bytes);
+void regcache_shrink(struct region_table *regions, uint64_t bytes);
 /* Evicts until about @bytes of pins are released. Returns whether any were. */
-bool cache_unpin(struct regions *regions, uint64_t bytes);
+bool regcache_unpin(struct region_table *regions, uint64_t bytes);
 
 #endif /* ADOPT_REGCACHE_H */

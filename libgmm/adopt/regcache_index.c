@@ -5,17 +5,17 @@
 #define FIRST_BUCKETS 64
 
 /* At an average of 3.5 to a bucket, about one entry in 250 finds its own full. */
-static bool crowded(const struct hints *hints, const struct hint_table *table)
+static bool is_crowded(const struct regcache_index *index, const struct regcache_table *table)
 {
-	return 2 * hints->count >= 7 * (table->mask + 1);
+	return 2 * index->count >= 7 * (table->mask + 1);
 }
 
-bool hints_make_room(struct hints *hints)
+bool regcache_index_grow(struct regcache_index *index)
 {
-	struct hint_table *old = hints->table, *table;
+	struct regcache_table *old = index->table, *table;
 	size_t size = old ? 2 * (old->mask + 1) : FIRST_BUCKETS;
 
-	if (old && !crowded(hints, old))
+	if (old && !is_crowded(index, old))
 		return false;
 	table = malloc(sizeof(*table));
 	if (!table)
@@ -27,17 +27,17 @@ bool hints_make_room(struct hints *hints)
 	}
 	table->mask = size - 1;
 	table->older = old;
-	hints->count = 0;
-	store_release(&hints->table, table);
+	index->count = 0;
+	store_release(&index->table, table);
 	return true;
 }
 
 /* Returns whether the bucket had an entry equal to @old. */
-static bool replace(struct hints *hints, uint64_t hash, uint32_t old, uint32_t new)
+static bool replace(struct regcache_index *index, uint64_t hash, uint32_t old, uint32_t new)
 {
-	struct hint_table *table = hints->table;
+	struct regcache_table *table = index->table;
 
-	for (int i = 0; table && i < HINT_WAYS; i++) {
+	for (int i = 0; table && i < REGCACHE_WAYS; i++) {
 		_Atomic uint32_t *entry = &table->buckets[hash & table->mask].entries[i];
 
 		if (load_relaxed(entry) == old) {
@@ -48,22 +48,22 @@ static bool replace(struct hints *hints, uint64_t hash, uint32_t old, uint32_t n
 	return false;
 }
 
-void hints_add(struct hints *hints, uint64_t hash, uint32_t value)
+void regcache_index_add(struct regcache_index *index, uint64_t hash, uint32_t value)
 {
-	hints->count += replace(hints, hash, 0, hint_entry(hash, value));
+	index->count += replace(index, hash, 0, regcache_index_entry(hash, value));
 }
 
-void hints_remove(struct hints *hints, uint64_t hash, uint32_t value)
+void regcache_index_remove(struct regcache_index *index, uint64_t hash, uint32_t value)
 {
-	hints->count -= replace(hints, hash, hint_entry(hash, value), 0);
+	index->count -= replace(index, hash, regcache_index_entry(hash, value), 0);
 }
 
-void hints_release(struct hints *hints)
+void regcache_index_destroy(struct regcache_index *index)
 {
-	struct hint_table *table = hints->table;
+	struct regcache_table *table = index->table;
 
 	while (table) {
-		struct hint_table *older = table->older;
+		struct regcache_table *older = table->older;
 
 		free(table->allocation);
 		free(table);

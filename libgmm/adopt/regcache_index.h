@@ -11,44 +11,44 @@
 
 #include "core/util.h"
 
-#define HINT_WAYS 8
-#define HINT_VALUE_BITS 24
+#define REGCACHE_WAYS 8
+#define REGCACHE_VALUE_BITS 24
 
 /* An entry is 8 bits of the hash above a value, or 0. */
-struct hint_bucket {
-	_Atomic uint32_t entries[HINT_WAYS];
+struct regcache_bucket {
+	_Atomic uint32_t entries[REGCACHE_WAYS];
 };
 
-struct hint_table {
-	struct hint_bucket *buckets;
+struct regcache_table {
+	struct regcache_bucket *buckets;
 	size_t mask;
 	void *allocation;
-	struct hint_table *older; /* a reader may still be in it */
+	struct regcache_table *older; /* a reader may still be in it */
 };
 
-struct hints {
-	struct hint_table *_Atomic table;
+struct regcache_index {
+	struct regcache_table *_Atomic table;
 	size_t count;
 };
 
 /* Returns true if it has made a larger table, which is empty: add everything again. */
-bool hints_make_room(struct hints *hints);
+bool regcache_index_grow(struct regcache_index *index);
 /* @value is not 0. */
-void hints_add(struct hints *hints, uint64_t hash, uint32_t value);
-void hints_remove(struct hints *hints, uint64_t hash, uint32_t value);
-void hints_release(struct hints *hints);
+void regcache_index_add(struct regcache_index *index, uint64_t hash, uint32_t value);
+void regcache_index_remove(struct regcache_index *index, uint64_t hash, uint32_t value);
+void regcache_index_destroy(struct regcache_index *index);
 
-static inline uint32_t hint_entry(uint64_t hash, uint32_t value)
+static inline uint32_t regcache_index_entry(uint64_t hash, uint32_t value)
 {
-	return (uint32_t)(hash >> 56) << HINT_VALUE_BITS | value;
+	return (uint32_t)(hash >> 56) << REGCACHE_VALUE_BITS | value;
 }
 
 /* The least value above @after that may be this hash's, or 0. Start with 0. */
-static inline uint32_t hints_next(struct hints *hints, uint64_t hash, uint32_t after)
+static inline uint32_t regcache_index_next(struct regcache_index *index, uint64_t hash, uint32_t after)
 {
-	struct hint_table *table = load_acquire(&hints->table);
-	uint32_t least = hint_entry(hash, after) + 1, gap = UINT32_MAX;
-	struct hint_bucket *bucket;
+	struct regcache_table *table = load_acquire(&index->table);
+	uint32_t least = regcache_index_entry(hash, after) + 1, gap = UINT32_MAX;
+	struct regcache_bucket *bucket;
 
 	if (!table)
 		return 0;
@@ -56,12 +56,12 @@ static inline uint32_t hints_next(struct hints *hints, uint64_t hash, uint32_t a
 
 	/* Looking at every entry is cheaper than a mispredicted branch. */
 #pragma GCC unroll 8
-	for (int i = 0; i < HINT_WAYS; i++) {
+	for (int i = 0; i < REGCACHE_WAYS; i++) {
 		uint32_t above = load_relaxed(&bucket->entries[i]) - least;
 
 		gap = above < gap ? above : gap;
 	}
-	return gap < (1U << HINT_VALUE_BITS) - after - 1 ? after + 1 + gap : 0;
+	return gap < (1U << REGCACHE_VALUE_BITS) - after - 1 ? after + 1 + gap : 0;
 }
 
 #endif /* ADOPT_REGCACHE_INDEX_H */

@@ -15,9 +15,9 @@ static struct region *to_region(struct span *span)
 	return container_of(span, struct region, span);
 }
 
-static void release(struct regions *regions, struct region *region)
+static void release(struct region_table *regions, struct region *region)
 {
-	if (region->fate == FATE_ALIVE)
+	if (region->stale == FATE_ALIVE)
 		span_remove(&regions->by_address, &region->span);
 	region_unregister(regions, region);
 	if (region->handle) {
@@ -27,26 +27,26 @@ static void release(struct regions *regions, struct region *region)
 	free(region);
 }
 
-void region_drop_user(struct regions *regions, struct region *region, struct storage *s)
+void region_drop_user(struct region_table *regions, struct region *region, struct storage *s)
 {
 	list_del(&s->link);
-	id_return(s);
+	id_free_slot(s);
 	if (list_empty(&region->users)) {
 		list_del(&region->link);
 		release(regions, region);
 	}
 }
 
-static int condemn(struct regions *regions, struct region *region, enum fate fate)
+static int invalidate(struct region_table *regions, struct region *region, enum fate reason)
 {
-	region->fate = fate;
+	region->stale = reason;
 	span_remove(&regions->by_address, &region->span);
 	region_unregister(regions, region);
-	cache_forget(regions, region);
-	return fate;
+	regcache_forget(regions, region);
+	return reason;
 }
 
-static bool is_asked_for(const struct region *region)
+static bool is_driver_checked(const struct region *region)
 {
 	return (region->flags & (ADOPT_ON_DEVICE | GMM_ADOPT_TRUSTED)) == ADOPT_ON_DEVICE;
 }
@@ -54,10 +54,10 @@ static bool is_asked_for(const struct region *region)
 /* What its users keep. */
 static uint64_t user_handle(const struct region *region)
 {
-	return is_asked_for(region) ? TRACK_ASK : region->handle;
+	return is_driver_checked(region) ? TRACK_ASK : region->handle;
 }
 
-static int ask_driver(struct regions *regions, struct region *region)
+static int check_identity(struct region_table *regions, struct region *region)
 {
 	struct device *device = regions->gmm->device;
 	uint64_t identity;
@@ -66,19 +66,19 @@ static int ask_driver(struct regions *regions, struct region *region)
 
 	if (ret == -EIO || ret == -ENOMEM)
 		return ret;
-	return ret || identity != region->identity ? condemn(regions, region, FATE_RELEASED) :
+	return ret || identity != region->identity ? invalidate(regions, region, STALE_RELEASED) :
 						     FATE_ALIVE;
 }
 
-static int settle(struct regions *regions, struct region *region, bool strict)
+static int revalidate(struct region_table *regions, struct region *region, bool strict)
 {
 	struct tracker *tracker = &regions->gmm->tracker;
 	int verdict;
 
-	if (region->fate == FATE_ALIVE && is_asked_for(region))
-		return ask_driver(regions, region);
-	if (region->fate != FATE_ALIVE || track_valid(tracker, region->handle))
-		return region->fate;
+	if (region->stale == FATE_ALIVE && is_driver_checked(region))
+		return check_identity(regions, region);
+	if (region->stale != FATE_ALIVE || track_valid(tracker, region->handle))
+		return region->stale;
 
 	/*
 	 * Shared pages may have been zeroed in place, and watched ones replaced.
@@ -94,42 +94,42 @@ static int settle(struct regions *regions, struct region *region, bool strict)
 	case GMM_VERDICT_UNKNOWN:
 		/* The users have the old handle, so each finds out at its next check. */
 		if (strict)
-			return condemn(regions, region, FATE_DISTURBED);
+			return invalidate(regions, region, STALE_DISTURBED);
 		region_unregister(regions, region);
 		return FATE_ALIVE;
 	case GMM_VERDICT_UNMAPPED:
-		return condemn(regions, region, FATE_UNMAPPED);
+		return invalidate(regions, region, STALE_UNMAPPED);
 	default:
-		return verdict < 0 ? verdict : condemn(regions, region, FATE_REPLACED);
+		return verdict < 0 ? verdict : invalidate(regions, region, STALE_REPLACED);
 	}
 }
 
-int region_settle_locked(struct regions *regions, struct region *region)
+int region_revalidate_locked(struct region_table *regions, struct region *region)
 {
-	return settle(regions, region, region->flags & GMM_ADOPT_STRICT);
+	return revalidate(regions, region, region->flags & GMM_ADOPT_STRICT);
 }
 
-int region_settle(struct regions *regions, struct region *region, uint64_t *handle)
+int region_settle(struct region_table *regions, struct region *region, uint64_t *handle)
 {
-	int fate;
+	int reason;
 
 	pthread_mutex_lock(&regions->lock);
-	fate = region_settle_locked(regions, region);
+	reason = region_revalidate_locked(regions, region);
 	*handle = user_handle(region);
 	pthread_mutex_unlock(&regions->lock);
-	return fate;
+	return reason;
 }
 
 /* Evicts idle regions to make room under RLIMIT_MEMLOCK. Returns whether that can have helped. */
-static bool make_room_to_pin(struct regions *regions, uint64_t bytes)
+static bool make_room_to_pin(struct region_table *regions, uint64_t bytes)
 {
 	struct rlimit limit;
 
 	return !getrlimit(RLIMIT_MEMLOCK, &limit) && bytes <= limit.rlim_cur &&
-	       cache_unpin(regions, bytes);
+	       regcache_unpin(regions, bytes);
 }
 
-static int track(struct regions *regions, const struct region_key *key, const char *label,
+static int track(struct region_table *regions, const struct region_key *key, const char *label,
 		 uint64_t *handle, uint32_t *range_flags)
 {
 	struct tracker *tracker = &regions->gmm->tracker;
@@ -141,7 +141,7 @@ static int track(struct regions *regions, const struct region_key *key, const ch
 
 	ret = track_range(tracker, key->start, size, label, handle, range_flags);
 	if (ret == -ENOSPC) {
-		cache_shrink(regions, regions->cache.bytes / 2);
+		regcache_shrink(regions, regions->cache.bytes / 2);
 		ret = track_range(tracker, key->start, size, label, handle, range_flags);
 	} else if (!ret && (*range_flags & GMM_RANGE_OVER_LIMIT) &&
 		   make_room_to_pin(regions, bytes)) {
@@ -159,24 +159,24 @@ static int track(struct regions *regions, const struct region_key *key, const ch
 	return ret;
 }
 
-static void note_label(struct region *region, const char *label)
+static void set_label(struct region *region, const char *label)
 {
 	snprintf(region->label, sizeof(region->label), "%s", label ? label : "");
 }
 
-static void relabel(struct regions *regions, struct region *region, const char *label)
+static void relabel(struct region_table *regions, struct region *region, const char *label)
 {
 	if (!region->handle || region_has_label(region, label))
 		return;
 	track_relabel(&regions->gmm->tracker, region->handle, label);
-	note_label(region, label);
+	set_label(region, label);
 }
 
 /* If it is no longer the resident, a later adoption may have brought its own. */
-void region_relabel(struct regions *regions, struct storage *s)
+void region_relabel(struct region_table *regions, struct storage *s)
 {
 	pthread_mutex_lock(&regions->lock);
-	if (s->region->resident == s)
+	if (s->region->cached_slot == s)
 		relabel(regions, s->region, s->notes.label);
 	pthread_mutex_unlock(&regions->lock);
 }
@@ -187,7 +187,7 @@ static void add_user(struct region *region, struct storage *s)
 	s->region = region;
 }
 
-static int create(struct regions *regions, const struct region_key *key, const char *label,
+static int create(struct region_table *regions, const struct region_key *key, const char *label,
 		  struct storage *s)
 {
 	struct region *region = calloc(1, sizeof(*region));
@@ -202,7 +202,7 @@ static int create(struct regions *regions, const struct region_key *key, const c
 	region->span = (struct span){ key->start, key->end };
 	region->flags = key->flags;
 	region->identity = key->identity;
-	note_label(region, label);
+	set_label(region, label);
 	region->registered = key->flags & ADOPT_ON_DEVICE;
 	list_init(&region->users);
 	list_init(&region->registrations);
@@ -216,7 +216,7 @@ static int create(struct regions *regions, const struct region_key *key, const c
 	/* Events so far, our own among them, concern no user: not even a strict one. */
 	region_prefault(regions, region);
 	region_register(regions, region, true);
-	ret = settle(regions, region, false);
+	ret = revalidate(regions, region, false);
 	if (ret < 0) {
 		release(regions, region);
 		return ret;
@@ -237,7 +237,7 @@ static bool takes_new_users(const struct region *region)
 }
 
 /* Prefers one that takes new users. */
-static struct region *find_exact(struct regions *regions, const struct region_key *key)
+static struct region *find_exact(struct region_table *regions, const struct region_key *key)
 {
 	struct region *found = NULL;
 	struct span *span;
@@ -254,7 +254,7 @@ static struct region *find_exact(struct regions *regions, const struct region_ke
 }
 
 /* With MS_ASYNC, msync() does nothing but look for holes. */
-static int check_mapped(const struct regions *regions, const struct region_key *key)
+static int check_mapped(const struct region_table *regions, const struct region_key *key)
 {
 	void *start = (void *)(uintptr_t)align_down(key->start, regions->page);
 
@@ -263,38 +263,38 @@ static int check_mapped(const struct regions *regions, const struct region_key *
 	return 0;
 }
 
-static int attach(struct regions *regions, const struct region_key *key, const char *label,
+static int attach(struct region_table *regions, const struct region_key *key, const char *label,
 		  struct storage **out)
 {
 	struct region *region = find_exact(regions, key);
-	int fate = region ? region_settle_locked(regions, region) : FATE_UNMAPPED;
+	int reason = region ? region_revalidate_locked(regions, region) : STALE_UNMAPPED;
 	bool on_host = !(key->flags & ADOPT_ON_DEVICE);
-	bool joins = fate == FATE_ALIVE && takes_new_users(region);
+	bool joins = reason == FATE_ALIVE && takes_new_users(region);
 	int ret;
 
-	if (fate < 0)
-		return fate;
+	if (reason < 0)
+		return reason;
 	if (on_host)
 		counter_add(regions->gmm->counters,
-			    fate == FATE_ALIVE ? GMM_COUNTER_REGISTRATION_HITS :
+			    reason == FATE_ALIVE ? GMM_COUNTER_REGISTRATION_HITS :
 						 GMM_COUNTER_REGISTRATION_MISSES,
 			    1);
 	/* First, since what we allocate could fill a hole and then be taken for the caller's. */
 	ret = on_host && !joins ? check_mapped(regions, key) : 0;
 	if (!ret)
-		ret = id_take(out);
+		ret = id_alloc_slot(out);
 	if (ret)
 		return ret;
 	if (!joins) {
 		ret = create(regions, key, label, *out);
 		if (ret)
-			id_return(*out);
+			id_free_slot(*out);
 		return ret;
 	}
 
 	/* The resident did not serve: it is busy, or its hint or handle is old. This takes over. */
 	add_user(region, *out);
-	cache_forget(regions, region);
+	regcache_forget(regions, region);
 	relabel(regions, region, label);
 	return 0;
 }
@@ -302,7 +302,7 @@ static int attach(struct regions *regions, const struct region_key *key, const c
 typedef void (*overlap_fn)(struct region *region, struct region *other, void *arg);
 
 /* Calls @fn, under regions.lock, for each of @regions that overlaps @region: maybe itself. */
-static void visit_overlaps(struct regions *regions, struct region *region, overlap_fn fn, void *arg)
+static void visit_overlaps(struct region_table *regions, struct region *region, overlap_fn fn, void *arg)
 {
 	struct span *other;
 
@@ -313,7 +313,7 @@ static void visit_overlaps(struct regions *regions, struct region *region, overl
 }
 
 /* The same in every other context. The caller has a user of @region, and not regions.lock. */
-static void visit_peers(struct regions *regions, struct region *region, overlap_fn fn, void *arg)
+static void visit_peers(struct region_table *regions, struct region *region, overlap_fn fn, void *arg)
 {
 	struct gmm *peer;
 
@@ -326,7 +326,7 @@ static void mark_shared(struct region *region, struct region *other, void *arg)
 	region->shared = other->shared = true;
 }
 
-int region_attach(struct regions *regions, const struct region_key *key, const char *label,
+int region_attach(struct region_table *regions, const struct region_key *key, const char *label,
 		  struct storage **out)
 {
 	int ret;
@@ -344,20 +344,20 @@ int region_attach(struct regions *regions, const struct region_key *key, const c
 	return ret;
 }
 
-void region_detach(struct regions *regions, struct storage *s)
+void region_detach(struct region_table *regions, struct storage *s)
 {
 	struct region *region = s->region;
 
 	pthread_mutex_lock(&regions->lock);
-	if (region->resident == s)
-		cache_forget(regions, region);
-	if (!cache_keep(regions, region, s))
+	if (region->cached_slot == s)
+		regcache_forget(regions, region);
+	if (!regcache_keep(regions, region, s))
 		region_drop_user(regions, region, s);
 	pthread_mutex_unlock(&regions->lock);
 }
 
 /* The lock keeps back a version that settle() has moved for a change that is still under way. */
-uint64_t region_version(struct regions *regions, struct region *region)
+uint64_t region_version(struct region_table *regions, struct region *region)
 {
 	uint64_t version;
 
@@ -367,24 +367,24 @@ uint64_t region_version(struct regions *regions, struct region *region)
 	return version;
 }
 
-static void move_version(struct region *region, struct region *other, void *arg)
+static void increment_version(struct region *region, struct region *other, void *arg)
 {
 	if (other != region)
 		other->version++;
 }
 
-void region_written(struct regions *regions, struct region *region)
+void region_written(struct region_table *regions, struct region *region)
 {
 	region->version++;
 	if (region->overlapped)
-		visit_overlaps(regions, region, move_version, NULL);
+		visit_overlaps(regions, region, increment_version, NULL);
 	if (region->shared)
-		visit_peers(regions, region, move_version, NULL);
+		visit_peers(regions, region, increment_version, NULL);
 }
 
 enum gmm_guarantee region_guarantee(const struct region *region)
 {
-	if (is_asked_for(region))
+	if (is_driver_checked(region))
 		return GMM_CHECKED;
 	if (!region->handle)
 		return GMM_TRUSTED;
@@ -404,7 +404,7 @@ static gmm_id live_user(struct region *region)
 	return 0;
 }
 
-gmm_id regions_find(struct regions *regions, const void *addr)
+gmm_id region_find_id(struct region_table *regions, const void *addr)
 {
 	struct span *span = NULL;
 	gmm_id id = 0;
@@ -412,7 +412,7 @@ gmm_id regions_find(struct regions *regions, const void *addr)
 	pthread_mutex_lock(&regions->lock);
 	while (!id && (span = span_find(regions->by_address, span, (uintptr_t)addr,
 					(uintptr_t)addr + 1))) {
-		if (region_settle_locked(regions, to_region(span)) > FATE_ALIVE)
+		if (region_revalidate_locked(regions, to_region(span)) > FATE_ALIVE)
 			span = NULL; /* it has left the tree, and may be gone: start over */
 		else
 			id = live_user(to_region(span));
@@ -421,13 +421,13 @@ gmm_id regions_find(struct regions *regions, const void *addr)
 	return id;
 }
 
-int regions_create(struct gmm *gmm, uint64_t budget, struct regions **out)
+int region_table_create(struct gmm *gmm, uint64_t budget, struct region_table **out)
 {
-	struct regions *regions = aligned_alloc(_Alignof(struct regions), sizeof(*regions));
+	struct region_table *regions = aligned_alloc(_Alignof(struct region_table), sizeof(*regions));
 
 	if (!regions)
 		return no_memory();
-	*regions = (struct regions){ .gmm = gmm, .page = page_size(), .cache.budget = budget };
+	*regions = (struct region_table){ .gmm = gmm, .page = page_size(), .cache.budget = budget };
 	pthread_mutex_init(&regions->lock, NULL);
 	list_init(&regions->all);
 	*out = regions;
@@ -435,7 +435,7 @@ int regions_create(struct gmm *gmm, uint64_t budget, struct regions **out)
 }
 
 /* The users' slots have gone back already. */
-void regions_destroy(struct regions *regions)
+void region_table_destroy(struct region_table *regions)
 {
 	struct region *region;
 
@@ -443,19 +443,19 @@ void regions_destroy(struct regions *regions)
 		return;
 	while ((region = list_pop(&regions->all, struct region, link)))
 		release(regions, region);
-	hints_release(&regions->cache.hints);
+	regcache_index_destroy(&regions->cache.index);
 	free(regions->by_slot.at);
 	free(regions);
 }
 
-struct visitor {
+struct alias_visitor {
 	void (*visit)(struct storage *s, void *arg);
 	void *arg;
 };
 
 static void visit_users(struct region *region, struct region *other, void *arg)
 {
-	const struct visitor *visitor = arg;
+	const struct alias_visitor *visitor = arg;
 	struct storage *user;
 
 	list_for_each_entry(user, &other->users, link)
@@ -463,10 +463,10 @@ static void visit_users(struct region *region, struct region *other, void *arg)
 			visitor->visit(user, visitor->arg);
 }
 
-void region_visit_sharers(struct regions *regions, struct region *region,
+void region_visit_sharers(struct region_table *regions, struct region *region,
 			  void (*visit)(struct storage *s, void *arg), void *arg)
 {
-	struct visitor visitor = { visit, arg };
+	struct alias_visitor visitor = { visit, arg };
 
 	visit_overlaps(regions, region, visit_users, &visitor);
 	if (region->shared)

@@ -23,7 +23,7 @@ struct registration {
 	struct list link;
 };
 
-static struct registration *first_in(struct regions *regions, uint64_t start, uint64_t end)
+static struct registration *first_in(struct region_table *regions, uint64_t start, uint64_t end)
 {
 	struct span *pages =
 		start < end ? span_find(regions->registrations, NULL, start, end) : NULL;
@@ -31,13 +31,13 @@ static struct registration *first_in(struct regions *regions, uint64_t start, ui
 	return pages ? container_of(pages, struct registration, pages) : NULL;
 }
 
-static bool worth_registering(const struct regions *regions, uint64_t start, uint64_t end)
+static bool worth_registering(const struct region_table *regions, uint64_t start, uint64_t end)
 {
 	return regions->gmm->device->memory->pin && start < end && end - start >= LEAST_BYTES;
 }
 
 /* Otherwise the driver's own pin raises events on watched memory. */
-void region_prefault(struct regions *regions, struct region *region)
+void region_prefault(struct region_table *regions, struct region *region)
 {
 	uint64_t start = align_down(region->span.start, regions->page);
 
@@ -58,7 +58,7 @@ static bool would_copy_a_file(const struct region *region, uint64_t start, uint6
 }
 
 /* Failure is ordinary: a disk file, or memory that somebody else has registered. */
-static void try_register(struct regions *regions, struct region *region, uint64_t start,
+static void try_register(struct region_table *regions, struct region *region, uint64_t start,
 			 uint64_t end)
 {
 	struct device *device = regions->gmm->device;
@@ -99,7 +99,7 @@ static void try_register(struct regions *regions, struct region *region, uint64_
 		    registration->pages.end - registration->pages.start);
 }
 
-static void put_locked(struct regions *regions, struct registration *registration)
+static void put_locked(struct region_table *regions, struct registration *registration)
 {
 	struct device *device = regions->gmm->device;
 
@@ -112,14 +112,14 @@ static void put_locked(struct regions *regions, struct registration *registratio
 	free(registration);
 }
 
-void registration_put(struct regions *regions, struct registration *registration)
+void registration_put(struct region_table *regions, struct registration *registration)
 {
 	pthread_mutex_lock(&regions->lock);
 	put_locked(regions, registration);
 	pthread_mutex_unlock(&regions->lock);
 }
 
-void region_unregister(struct regions *regions, struct region *region)
+void region_unregister(struct region_table *regions, struct region *region)
 {
 	struct registration *registration;
 
@@ -130,18 +130,18 @@ void region_unregister(struct regions *regions, struct region *region)
 	region->registered = false;
 }
 
-static bool can_lend(struct regions *regions, const struct registration *registration, bool write)
+static bool can_lend(struct region_table *regions, const struct registration *registration, bool write)
 {
 	const struct region *owner = registration->region;
 
 	/* One that the cache would not keep must go with its owner's gmm_free(). */
-	return owner && cache_admits(regions, owner) &&
+	return owner && regcache_admits(regions, owner) &&
 	       track_valid(&regions->gmm->tracker, owner->handle) &&
 	       !(write && registration->readonly);
 }
 
 /* Removes registrations that have gone stale, and idle ones that would leave @region in pieces. */
-static void clear_the_way(struct regions *regions, struct region *region, bool borrow)
+static void remove_conflicts(struct region_table *regions, struct region *region, bool borrow)
 {
 	uint64_t start = region->span.start, end = region->span.end, at = start;
 	bool write = !(region->flags & GMM_ADOPT_READONLY);
@@ -154,22 +154,22 @@ static void clear_the_way(struct regions *regions, struct region *region, bool b
 			      !(write && other->readonly);
 
 		at = other->pages.end;
-		if (!owner || owner == region || region_settle_locked(regions, owner) != FATE_ALIVE)
+		if (!owner || owner == region || region_revalidate_locked(regions, owner) != FATE_ALIVE)
 			continue;
-		if (overlaps && !serves && cache_idle(owner))
+		if (overlaps && !serves && regcache_is_idle(owner))
 			region_unregister(regions, owner);
 	}
 }
 
-void region_register(struct regions *regions, struct region *region, bool borrow)
+void region_register(struct region_table *regions, struct region *region, bool borrow)
 {
 	uint64_t at = region->span.start, end = region->span.end;
 	struct registration *other;
 
-	if (region->registered || region->fate != FATE_ALIVE ||
+	if (region->registered || region->stale != FATE_ALIVE ||
 	    !worth_registering(regions, at, end))
 		return;
-	clear_the_way(regions, region, borrow);
+	remove_conflicts(regions, region, borrow);
 
 	/* What is in the way now may be gone next time. */
 	region->registered = true;
@@ -183,7 +183,7 @@ void region_register(struct regions *regions, struct region *region, bool borrow
 	try_register(regions, region, at, end);
 }
 
-size_t registration_get(struct regions *regions, struct region *region, const void *addr,
+size_t registration_get(struct region_table *regions, struct region *region, const void *addr,
 			size_t size, bool write, bool borrow, struct registration **out)
 {
 	uint64_t start = (uintptr_t)addr, end = start + size;

@@ -16,9 +16,9 @@
 struct registration;
 
 /* These three run under regions.lock. */
-void region_prefault(struct regions *regions, struct region *region);
-void region_register(struct regions *regions, struct region *region, bool borrow);
-void region_unregister(struct regions *regions, struct region *region);
+void region_prefault(struct region_table *regions, struct region *region);
+void region_register(struct region_table *regions, struct region *region, bool borrow);
+void region_unregister(struct region_table *regions, struct region *region);
 
 /*
  * Returns how many of the @size bytes at @addr in @region one copy can move.
@@ -27,8 +27,8 @@ void region_unregister(struct regions *regions, struct region *region);
  * Work that finishes soon may @borrow another region's registration. A graph may
  * not: it would keep the orphan for as long as it lives.
  */
-size_t registration_get(struct regions *regions, struct region *region, const void *addr,
+size_t registration_get(struct region_table *regions, struct region *region, const void *addr,
 			size_t size, bool write, bool borrow, struct registration **out);
-void registration_put(struct regions *regions, struct registration *registration);
+void registration_put(struct region_table *regions, struct registration *registration);
 
 #endif /* ADOPT_REGISTRATION_H */

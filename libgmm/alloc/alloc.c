@@ -22,7 +22,7 @@ void gather_blocks(struct gmm *gmm, enum gmm_place place)
 	if (gmm->shared_deferred)
 		for_each_peer(peer, gmm)
 			streams_poll(peer);
-	stash_drain(gmm, place);
+	tcache_drain(gmm, place);
 }
 
 static int fail_with_sizes(struct pool *pool)
@@ -53,7 +53,7 @@ static int find_block(struct gmm *gmm, enum gmm_place place, const struct block_
 	unsigned int step = 0;
 	int ret;
 
-	*out = pool_take(pool, request, TAKE_CHEAPLY);
+	*out = pool_take(pool, request, TAKE_BELOW_PEAK);
 	if (*out)
 		return 0;
 	gather_blocks(gmm, place);
@@ -70,7 +70,7 @@ static int find_block(struct gmm *gmm, enum gmm_place place, const struct block_
  * Starts with *@block unless that is NULL, and passes over blocks whose pages the
  * application has changed. *@handle is the one that vouches for the result.
  */
-static int find_sound_block(struct gmm *gmm, enum gmm_place place, size_t size, struct heap *own,
+static int find_valid_block(struct gmm *gmm, enum gmm_place place, size_t size, struct heap *own,
 			    bool staging, struct block **block, uint64_t *handle)
 {
 	const size_t rounded = pool_rounded(size);
@@ -84,7 +84,7 @@ static int find_sound_block(struct gmm *gmm, enum gmm_place place, size_t size, 
 			return ret;
 		*handle = load_acquire(&(*block)->segment->handle);
 		if (unlikely(!track_valid(&gmm->tracker, *handle)))
-			ret = pool_settle(gmm->pools[place], *block, handle);
+			ret = pool_revalidate(gmm->pools[place], *block, handle);
 		if (ret == FATE_ALIVE) {
 			block_unpoison(*block, size);
 			return 0;
@@ -99,7 +99,7 @@ int block_alloc(struct gmm *gmm, enum gmm_place place, size_t size, struct block
 {
 	struct block *block = NULL;
 	uint64_t handle;
-	int ret = find_sound_block(gmm, place, size, NULL, place == GMM_HOST, &block, &handle);
+	int ret = find_valid_block(gmm, place, size, NULL, place == GMM_HOST, &block, &handle);
 
 	if (!ret)
 		*out = block;
@@ -115,36 +115,36 @@ static int take_from_pool(struct gmm *gmm, size_t size, const struct gmm_alloc_o
 	int ret;
 
 	*block = NULL;
-	*s = unlikely(staging) ? NULL : stash_take(gmm, opts->place, pool_rounded(size), block);
-	ret = *s ? 0 : id_take(s);
+	*s = unlikely(staging) ? NULL : tcache_take(gmm, opts->place, pool_rounded(size), block);
+	ret = *s ? 0 : id_alloc_slot(s);
 	if (ret) {
 		if (*block)
 			pool_free(gmm->pools[opts->place], *block);
 		return ret;
 	}
-	ret = find_sound_block(gmm, opts->place, size, own, staging, block, handle);
+	ret = find_valid_block(gmm, opts->place, size, own, staging, block, handle);
 	if (ret)
-		id_return(*s);
+		id_free_slot(*s);
 	return ret;
 }
 
 static int take_from_arena(uint64_t addr, size_t size, const struct gmm_alloc_opts *opts,
 			   struct storage **s, struct block **block)
 {
-	int ret = id_take(s);
+	int ret = id_alloc_slot(s);
 
 	if (ret)
 		return ret;
 	ret = arena_take(opts->arena, addr, size, block);
 	if (ret)
-		id_return(*s);
+		id_free_slot(*s);
 	else
 		(*block)->scratch = opts->flags & GMM_ALLOC_SCRATCH;
 	return ret;
 }
 
 /* Gives a slot that is described but for its uses. */
-static int furnish(struct gmm *gmm, uint64_t addr, size_t size, const struct gmm_alloc_opts *opts,
+static int init_storage(struct gmm *gmm, uint64_t addr, size_t size, const struct gmm_alloc_opts *opts,
 		   struct storage **out)
 {
 	struct block *block;
@@ -178,31 +178,31 @@ int storage_alloc_at(struct gmm *gmm, uint64_t addr, size_t size, const struct g
 		     gmm_id *out)
 {
 	struct use *use = NULL;
-	struct notes notes;
+	struct notes labels;
 	struct storage *s;
 	gmm_id id;
 	int ret;
 
-	ret = notes_init(&notes, opts->label, opts->origin);
+	ret = storage_labels_init(&labels, opts->label, opts->origin);
 	if (ret)
 		return ret;
 	if (opts->stream)
 		ret = use_create(opts->stream, &use);
 	if (!ret)
-		ret = furnish(gmm, addr, size, opts, &s);
+		ret = init_storage(gmm, addr, size, opts, &s);
 	if (ret) {
 		free(use);
-		notes_release(&notes);
+		notes_release(&labels);
 		return fail_in(ret, "cannot allocate %zu bytes of %s memory%s%s", size,
 			       opts->place == GMM_HOST ? "host" : "device",
 			       opts->label ? " for " : "", opts->label ? opts->label : "");
 	}
 
-	id = storage_publish(gmm, s, &notes);
+	id = storage_publish(gmm, s, &labels);
 	if (use)
 		use_attach(s, use);
 	store_release(&s->block->owner, id);
-	notes_release(&notes);
+	notes_release(&labels);
 	if (tracing())
 		tracer_born(id);
 	*out = id;

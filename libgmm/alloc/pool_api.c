@@ -4,7 +4,7 @@
 #include "alloc/alloc.h"
 #include "pool/purge.h"
 
-static int settle_accounts(struct gmm *gmm, uint32_t place)
+static int check_and_reclaim(struct gmm *gmm, uint32_t place)
 {
 	int ret = context_check(gmm);
 
@@ -17,7 +17,7 @@ static int settle_accounts(struct gmm *gmm, uint32_t place)
 
 int gmm_pool_set_limit(struct gmm *gmm, uint32_t place, uint64_t bytes)
 {
-	int ret = settle_accounts(gmm, place);
+	int ret = check_and_reclaim(gmm, place);
 
 	if (!ret)
 		pool_set_limit(gmm->pools[place], bytes);
@@ -26,7 +26,7 @@ int gmm_pool_set_limit(struct gmm *gmm, uint32_t place, uint64_t bytes)
 
 int gmm_pool_trim(struct gmm *gmm, uint32_t place, uint64_t keep)
 {
-	int ret = settle_accounts(gmm, place);
+	int ret = check_and_reclaim(gmm, place);
 
 	if (!ret)
 		pool_trim(gmm->pools[place], keep);
@@ -35,7 +35,7 @@ int gmm_pool_trim(struct gmm *gmm, uint32_t place, uint64_t keep)
 
 int gmm_pool_purge(struct gmm *gmm, uint64_t keep)
 {
-	int ret = settle_accounts(gmm, GMM_HOST);
+	int ret = check_and_reclaim(gmm, GMM_HOST);
 
 	if (!ret)
 		pool_purge(gmm->pools[GMM_HOST], keep);
@@ -45,7 +45,7 @@ int gmm_pool_purge(struct gmm *gmm, uint64_t keep)
 int gmm_pool_query(struct gmm *gmm, uint32_t place, struct gmm_pool_info *theirs)
 {
 	struct gmm_pool_info info = {};
-	int ret = settle_accounts(gmm, place);
+	int ret = check_and_reclaim(gmm, place);
 
 	if (ret)
 		return ret;

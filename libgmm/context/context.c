@@ -119,12 +119,12 @@ static int open_parts(struct gmm *gmm, const struct gmm_opts *opts)
 		return ret;
 
 	gmm->counters = counters_open(gmm->device->name);
-	ret = regions_create(gmm, cache_budget(gmm->device, opts->cache_bytes), &gmm->regions);
+	ret = region_table_create(gmm, cache_budget(gmm->device, opts->cache_bytes), &gmm->regions);
 	if (!ret)
 		ret = pool_create(gmm, GMM_HOST, dontfork, &gmm->pools[GMM_HOST]);
 	if (!ret)
 		ret = pool_create(gmm, GMM_DEVICE, dontfork, &gmm->pools[GMM_DEVICE]);
-	return ret ? ret : stash_create(&gmm->stash);
+	return ret ? ret : tcache_create(&gmm->tcache);
 }
 
 int gmm_open(const struct gmm_opts *theirs, struct gmm **out)
@@ -168,7 +168,7 @@ void gmm_close(struct gmm *gmm)
 
 	if (gmm->regions)
 		reaper_stop(gmm->regions);
-	streams_stop(gmm);
+	stream_stop_all(gmm);
 	/* Only now, since whoever misses a context concludes that it has no work left. */
 	peers_remove(gmm);
 	while (!list_empty(&gmm->dependants)) {
@@ -176,15 +176,15 @@ void gmm_close(struct gmm *gmm)
 
 		dependant->destroy(dependant);
 	}
-	kernels_close(gmm);
+	kernel_destroy_all(gmm);
 	shared_storage_free(gmm);
 
-	stash_destroy(gmm);
-	streams_destroy(gmm);
+	tcache_destroy(gmm);
+	stream_destroy_all(gmm);
 	id_forget(gmm);
 	if (tracing())
 		tracer_closed(gmm);
-	regions_destroy(gmm->regions);
+	region_table_destroy(gmm->regions);
 	pool_destroy(gmm->pools[GMM_DEVICE]);
 	pool_destroy(gmm->pools[GMM_HOST]);
 	if (gmm->device)

@@ -50,15 +50,15 @@ struct gmm {
 	struct workers *workers;
 	struct device *device;
 	struct pool *pools[2]; /* by enum gmm_place */
-	struct stash *stash;
+	struct tcache *tcache;
 	union counter_page *counters;
-	struct regions *regions;
+	struct region_table *regions;
 	struct hoard *_Atomic hoard; /* the cast cache, once it is used; set under @lock */
 	struct saver *_Atomic saver; /* of asynchronous saves, likewise */
 	struct gmm_stream *_Atomic streams; /* a list that only grows */
 
 	pthread_mutex_t observer_lock; /* see struct observer */
-	struct span *children; /* the live ones, under that lock; see child.h */
+	struct span *subranges; /* the live ones, under that lock; see child.h */
 	atomic_bool has_shared; /* storage, now or at any earlier time */
 	_Atomic size_t shared_deferred; /* how many of those are freed and still held */
 

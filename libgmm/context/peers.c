@@ -86,7 +86,7 @@ static struct gmm *get_first(uint64_t least, uint64_t most, const struct gmm *ex
 	return found;
 }
 
-struct gmm *peer_get(uint64_t serial)
+struct gmm *peers_get(uint64_t serial)
 {
 	return get_first(serial, serial, NULL);
 }
@@ -97,7 +97,7 @@ void peer_put(struct gmm *peer)
 		peer->peer_refs--;
 }
 
-struct gmm *peer_next(const struct gmm *gmm, struct gmm *previous)
+struct gmm *peers_next(const struct gmm *gmm, struct gmm *previous)
 {
 	uint64_t least = previous ? previous->serial + 1 : 0;
 

@@ -18,13 +18,13 @@ void peers_add(struct gmm *gmm);
 void peers_remove(struct gmm *gmm);
 
 /* A reference to the context with this serial number, or NULL if it has been removed. */
-struct gmm *peer_get(uint64_t serial);
+struct gmm *peers_get(uint64_t serial);
 void peer_put(struct gmm *peer);
 /* Trades the reference to @previous, which is NULL at first, for one to the next peer. */
-struct gmm *peer_next(const struct gmm *gmm, struct gmm *previous);
+struct gmm *peers_next(const struct gmm *gmm, struct gmm *previous);
 
 /* Whoever leaves the loop early has a reference to @peer. */
 #define for_each_peer(peer, gmm) \
-	for ((peer) = peer_next(gmm, NULL); (peer); (peer) = peer_next(gmm, peer))
+	for ((peer) = peers_next(gmm, NULL); (peer); (peer) = peers_next(gmm, peer))
 
 #endif /* CONTEXT_PEERS_H */

@@ -49,7 +49,7 @@ static int reserve(struct gmm *gmm, uint64_t base, size_t size, void **out)
 	ret = reserve_at(gmm->device, base, size, out);
 	/* Only queued work may be keeping an earlier arena there. */
 	if (ret > 0 || ret == -ENOMEM) {
-		wait_for_blocks(gmm, GMM_DEVICE);
+		reclaim_wait(gmm, GMM_DEVICE);
 		ret = reserve_at(gmm->device, base, size, out);
 	}
 	if (ret <= 0 && ret != -ENOMEM)
@@ -90,7 +90,7 @@ static int add_arena(struct gmm *gmm, char *addr, size_t size, struct gmm_arena 
 
 	if (arena && segment) {
 		list_init(&segment->blocks);
-		block = block_create(segment, addr, size);
+		block = heap_create_block(segment, addr, size);
 	}
 	if (!block) {
 		free(segment);
@@ -106,7 +106,7 @@ static int add_arena(struct gmm *gmm, char *addr, size_t size, struct gmm_arena 
 	arena->refs = 1;
 	pthread_mutex_init(&arena->turn.lock, NULL);
 	heap_init(&arena->blocks.free);
-	heap_put(&arena->blocks.free, block);
+	heap_insert(&arena->blocks.free, block);
 
 	pthread_mutex_lock(&pool->reserve_lock);
 	pool_add_segment(pool, segment);
@@ -164,7 +164,7 @@ void arena_put(struct gmm_arena *arena)
 	pool = arena->gmm->pools[GMM_DEVICE];
 	pthread_mutex_lock(&pool->reserve_lock);
 	if (!--arena->refs)
-		remove_segment(pool, arena->segment);
+		pool_remove_segment(pool, arena->segment);
 	pthread_mutex_unlock(&pool->reserve_lock);
 }
 
@@ -193,7 +193,7 @@ static struct block *free_block_at(struct gmm_arena *arena, uint64_t addr, size_
 }
 
 /* Under reserve_lock. Puts memory behind every granule of a block that has none. */
-static int furnish(struct pool *pool, const struct block *block)
+static int commit_pages(struct pool *pool, const struct block *block)
 {
 	uint64_t at = align_down((uintptr_t)block->addr, pool->source.granule);
 	uint64_t end = align_up((uintptr_t)block->addr + block->size, pool->source.granule);
@@ -205,7 +205,7 @@ static int furnish(struct pool *pool, const struct block *block)
 		uint64_t next = chunk ? chunk->start : end;
 
 		if (next > at)
-			ret = pool_map(pool, segment, (char *)(uintptr_t)at, next - at);
+			ret = pool_commit(pool, segment, (char *)(uintptr_t)at, next - at);
 		at = chunk ? chunk->end : end;
 	}
 	return ret;
@@ -216,26 +216,26 @@ static int take(struct gmm_arena *arena, uint64_t addr, size_t size, struct bloc
 {
 	struct pool *pool = arena->gmm->pools[GMM_DEVICE];
 	struct heap *heap = &arena->blocks.free;
-	struct block *room, *block = NULL;
+	struct block *fit, *block = NULL;
 	int ret;
 
 	spin_lock(&pool->lock);
-	room = addr ? free_block_at(arena, addr, size) : heap_fit(heap, size);
-	if (room)
-		block = block_cut_out(heap, room, addr ? (char *)(uintptr_t)addr : room->addr,
+	fit = addr ? free_block_at(arena, addr, size) : heap_fit(heap, size);
+	if (fit)
+		block = heap_cut_out(heap, fit, addr ? (char *)(uintptr_t)addr : fit->addr,
 				      size);
 	spin_unlock(&pool->lock);
-	if (!room && addr)
+	if (!fit && addr)
 		return fail(-EINVAL, "address %#" PRIx64 " is not free in the arena", addr);
 	if (!block)
-		return room ? no_memory() : fail(-ENOMEM, "the arena's addresses are used up");
+		return fit ? no_memory() : fail(-ENOMEM, "the arena's addresses are used up");
 
-	ret = furnish(pool, block);
+	ret = commit_pages(pool, block);
 	spin_lock(&pool->lock);
 	if (ret)
-		heap_put(heap, block);
+		heap_insert(heap, block);
 	else
-		pool_hand_out(pool, block);
+		pool_mark_used(pool, block);
 	spin_unlock(&pool->lock);
 	if (!ret) {
 		arena->refs++;

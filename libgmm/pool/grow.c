@@ -11,7 +11,7 @@
 static const size_t max_growth[POOL_ZONES] = { [ZONE_SMALL] = 16 * MIB, [ZONE_LARGE] = 64 * MIB };
 
 /* For a block of @size bytes from @zone. */
-struct request {
+struct grow_request {
 	struct pool *pool;
 	struct zone *zone;
 	size_t size;
@@ -32,7 +32,7 @@ static void add_reserved(struct pool *pool, size_t bytes)
 }
 
 /* What to grow by at most, unless the request needs more. */
-static size_t ample(const struct request *r)
+static size_t growth_step(const struct grow_request *r)
 {
 	const struct pool *pool = r->pool;
 	uint64_t room = pool->limit - min_u64(pool->reserved, pool->limit);
@@ -51,7 +51,7 @@ void pool_add_segment(struct pool *pool, struct segment *segment)
 	spin_unlock(&pool->lock);
 }
 
-int pool_map(struct pool *pool, struct segment *segment, char *addr, size_t size)
+int pool_commit(struct pool *pool, struct segment *segment, char *addr, size_t size)
 {
 	int ret = check_limit(pool, size) ?: segment_map(&pool->source, segment, addr, size);
 
@@ -61,10 +61,10 @@ int pool_map(struct pool *pool, struct segment *segment, char *addr, size_t size
 }
 
 /* Gives a block that is in no heap yet, at the segment's end. */
-static int add_segment(const struct request *r, size_t size, size_t block_size, struct block **out)
+static int add_segment(const struct grow_request *r, size_t size, size_t block_size, struct block **out)
 {
 	struct pool *pool = r->pool;
-	struct source source = pool->source;
+	struct segment_source source = pool->source;
 	struct segment *segment;
 	int ret;
 
@@ -72,7 +72,7 @@ static int add_segment(const struct request *r, size_t size, size_t block_size, 
 	ret = segment_create(&source, size, &segment);
 	if (ret)
 		return ret;
-	*out = block_create(segment, segment_start(segment) + size - block_size, block_size);
+	*out = heap_create_block(segment, segment_start(segment) + size - block_size, block_size);
 	if (!*out) {
 		segment_destroy(&pool->source, segment);
 		return no_memory();
@@ -83,20 +83,20 @@ static int add_segment(const struct request *r, size_t size, size_t block_size, 
 }
 
 /* Under both locks. Whether @zone can meet the request, which is then done. */
-static bool serve(const struct request *r, struct zone *zone)
+static bool take_from(const struct grow_request *r, struct zone *zone)
 {
 	*r->out = pool_take_locked(r->pool, r->size, &zone->free);
 	return *r->out;
 }
 
 /* Under both locks, so that no other thread gets the new memory first. */
-static int offer(const struct request *r, struct block *block)
+static int insert_and_take(const struct grow_request *r, struct block *block)
 {
-	heap_put(&r->zone->free, block);
-	return serve(r, r->zone) ? 0 : no_memory();
+	heap_insert(&r->zone->free, block);
+	return take_from(r, r->zone) ? 0 : no_memory();
 }
 
-static int grow_by_segment(const struct request *r)
+static int grow_by_segment(const struct grow_request *r)
 {
 	struct pool *pool = r->pool;
 	size_t least = align_up(r->size, pool->source.granule), more;
@@ -104,27 +104,27 @@ static int grow_by_segment(const struct request *r)
 	int ret;
 
 	/* They are too small for this request; kept, they would pile up under growing ones. */
-	remove_empty_segments(pool, r->zone, 0);
+	pool_remove_empty_segments(pool, r->zone, 0);
 	ret = check_limit(pool, least);
 	if (ret)
 		return ret;
 
 	/* More of the same size are likely, and would leave any remainder unused. */
-	more = align_up(ample(r) / r->size * r->size, pool->source.granule);
+	more = align_up(growth_step(r) / r->size * r->size, pool->source.granule);
 	if (more <= least || add_segment(r, more, more, &block))
 		ret = add_segment(r, least, least, &block);
 	if (ret)
 		return ret;
 
 	spin_lock(&pool->lock);
-	ret = offer(r, block);
+	ret = insert_and_take(r, block);
 	spin_unlock(&pool->lock);
 	return ret;
 }
 
 /* A hole that is being filled, and the free neighbours that make up the rest of a request. */
-struct site {
-	struct block *before, *hole, *behind;
+struct grow_site {
+	struct block *before, *hole, *after;
 	size_t least; /* bytes to map at the start of the hole */
 };
 
@@ -134,19 +134,19 @@ static size_t size_of(const struct block *block)
 }
 
 /* Under both locks. The site that needs the least memory; the smallest hole among equals. */
-static struct site choose_site(const struct request *r)
+static struct grow_site choose_site(const struct grow_request *r)
 {
-	struct site best = {};
+	struct grow_site best = {};
 	struct block *hole;
 
 	heap_for_each(hole, &r->zone->holes) {
-		struct site site = { block_before(hole, &r->zone->free), hole };
-		size_t lacking = r->size - min_u64(size_of(site.before), r->size - 1);
+		struct grow_site site = { heap_prev_neighbour(hole, &r->zone->free), hole };
+		size_t missing = r->size - min_u64(size_of(site.before), r->size - 1);
 
-		site.least = min_u64(align_up(lacking, r->pool->source.granule), hole->size);
-		if (lacking > hole->size)
-			site.behind = block_behind(hole, &r->zone->free);
-		if (hole->size + size_of(site.behind) >= lacking &&
+		site.least = min_u64(align_up(missing, r->pool->source.granule), hole->size);
+		if (missing > hole->size)
+			site.after = heap_next_neighbour(hole, &r->zone->free);
+		if (hole->size + size_of(site.after) >= missing &&
 		    (!best.hole || site.least < best.least))
 			best = site;
 	}
@@ -154,9 +154,9 @@ static struct site choose_site(const struct request *r)
 }
 
 /* Addresses for all of the device's memory, so that one reservation nearly always does. */
-static int add_reservation(const struct request *r, struct block **hole)
+static int add_reservation(const struct grow_request *r, struct block **hole)
 {
-	const struct source *source = &r->pool->source;
+	const struct segment_source *source = &r->pool->source;
 	size_t least = align_up(r->size, source->granule);
 	size_t more = align_up(source->device->capacity, source->granule);
 	int ret = check_limit(r->pool, least);
@@ -167,7 +167,7 @@ static int add_reservation(const struct request *r, struct block **hole)
 }
 
 /* Takes the site out of the heaps, so that no other thread uses it while the driver works. */
-static int claim_site(const struct request *r, struct site *site)
+static int claim_site(const struct grow_request *r, struct grow_site *site)
 {
 	struct pool *pool = r->pool;
 
@@ -181,19 +181,19 @@ static int claim_site(const struct request *r, struct site *site)
 		if (ret)
 			return ret;
 		spin_lock(&pool->lock);
-		heap_put(&r->zone->holes, hole);
+		heap_insert(&r->zone->holes, hole);
 	}
-	heap_take(site->hole);
+	heap_remove(site->hole);
 	if (site->before)
-		heap_take(site->before);
-	if (site->behind)
-		heap_take(site->behind);
+		heap_remove(site->before);
+	if (site->after)
+		heap_remove(site->after);
 	spin_unlock(&pool->lock);
 	return 0;
 }
 
 /* Maps @bytes at the start of a hole, and cuts it down to those. */
-static int fill(const struct request *r, struct block *hole, size_t bytes)
+static int commit_hole(const struct grow_request *r, struct block *hole, size_t bytes)
 {
 	struct pool *pool = r->pool;
 	int ret = check_limit(pool, bytes);
@@ -205,7 +205,7 @@ static int fill(const struct request *r, struct block *hole, size_t bytes)
 		return ret;
 
 	spin_lock(&pool->lock);
-	cut = block_split(hole, bytes, &r->zone->holes);
+	cut = heap_split_block(hole, bytes, &r->zone->holes);
 	spin_unlock(&pool->lock);
 	if (!cut) {
 		segment_unmap(&pool->source, hole->segment, hole->addr, bytes);
@@ -215,33 +215,33 @@ static int fill(const struct request *r, struct block *hole, size_t bytes)
 	return 0;
 }
 
-static int grow_in_place(const struct request *r)
+static int grow_in_place(const struct grow_request *r)
 {
-	struct site site;
+	struct grow_site site;
 	size_t more;
 	int ret = claim_site(r, &site);
 
 	if (ret)
 		return ret;
-	more = min_u64(ample(r), site.hole->size);
-	if (more <= site.least || fill(r, site.hole, more))
-		ret = fill(r, site.hole, site.least);
+	more = min_u64(growth_step(r), site.hole->size);
+	if (more <= site.least || commit_hole(r, site.hole, more))
+		ret = commit_hole(r, site.hole, site.least);
 
 	spin_lock(&r->pool->lock);
 	if (site.before)
-		heap_put(&r->zone->free, site.before);
-	if (site.behind)
-		heap_put(&r->zone->free, site.behind);
+		heap_insert(&r->zone->free, site.before);
+	if (site.after)
+		heap_insert(&r->zone->free, site.after);
 	if (ret)
-		heap_put(&r->zone->holes, site.hole);
+		heap_insert(&r->zone->holes, site.hole);
 	else
-		ret = offer(r, site.hole);
+		ret = insert_and_take(r, site.hole);
 	spin_unlock(&r->pool->lock);
 	return ret;
 }
 
 /* The block lies at the segment's end, where an overrun meets the guard. */
-static int add_guarded(const struct request *r)
+static int add_guarded(const struct grow_request *r)
 {
 	struct pool *pool = r->pool;
 	size_t bytes = align_up(r->size, pool->source.granule);
@@ -254,30 +254,30 @@ static int add_guarded(const struct request *r)
 		return ret;
 	segment = (*r->out)->segment;
 	if (pool->source.kind == SEGMENT_SPARSE) {
-		ret = pool_map(pool, segment, segment_start(segment), bytes);
+		ret = pool_commit(pool, segment, segment_start(segment), bytes);
 		if (ret) {
-			remove_segment(pool, segment);
+			pool_remove_segment(pool, segment);
 			return ret;
 		}
 	}
 
 	spin_lock(&pool->lock);
-	pool_hand_out(pool, *r->out);
+	pool_mark_used(pool, *r->out);
 	spin_unlock(&pool->lock);
 	return 0;
 }
 
-static bool try_zone(const struct request *r, struct zone *zone)
+static bool try_zone(const struct grow_request *r, struct zone *zone)
 {
-	bool served;
+	bool taken;
 
 	spin_lock(&r->pool->lock);
-	served = serve(r, zone);
+	taken = take_from(r, zone);
 	spin_unlock(&r->pool->lock);
-	return served;
+	return taken;
 }
 
-static int grow(const struct request *r)
+static int grow(const struct grow_request *r)
 {
 	if (try_zone(r, r->zone))
 		return 0;
@@ -286,7 +286,7 @@ static int grow(const struct request *r)
 
 int pool_grow(struct pool *pool, const struct block_request *request, struct block **out)
 {
-	const struct request r = { pool, &pool->zones[request->zone], request->size, out };
+	const struct grow_request r = { pool, &pool->zones[request->zone], request->size, out };
 	int ret;
 
 	pthread_mutex_lock(&pool->reserve_lock);
@@ -307,9 +307,9 @@ void pool_expect(struct pool *pool, const uint64_t bytes[POOL_ZONES])
 
 		pthread_mutex_lock(&pool->reserve_lock);
 		if (bytes[i] && bytes[i] <= POOL_MAX_SIZE)
-			grow(&(struct request){ pool, &pool->zones[i], bytes[i], &block });
+			grow(&(struct grow_request){ pool, &pool->zones[i], bytes[i], &block });
 		if (block)
-			block_restore_huge_pages(pool, block);
+			pool_restore_huge_pages(pool, block);
 		pthread_mutex_unlock(&pool->reserve_lock);
 		if (block)
 			pool_free(pool, block);

@@ -29,7 +29,7 @@ void heap_init(struct heap *heap)
 		list_init(&heap->bins[i]);
 }
 
-void heap_take(struct block *block)
+void heap_remove(struct block *block)
 {
 	unsigned int bin = bin_of(block->size);
 	struct heap *heap = block->heap;
@@ -55,21 +55,21 @@ static struct block *neighbour(const struct block *block, struct list *link,
 	return other->heap == heap ? other : NULL;
 }
 
-struct block *block_before(const struct block *block, const struct heap *heap)
+struct block *heap_prev_neighbour(const struct block *block, const struct heap *heap)
 {
 	return neighbour(block, block->neighbours.prev, heap);
 }
 
-struct block *block_behind(const struct block *block, const struct heap *heap)
+struct block *heap_next_neighbour(const struct block *block, const struct heap *heap)
 {
 	return neighbour(block, block->neighbours.next, heap);
 }
 
-static void absorb(struct block *block, struct block *other)
+static void merge(struct block *block, struct block *other)
 {
 	if (!other)
 		return;
-	heap_take(other);
+	heap_remove(other);
 	list_del(&other->neighbours);
 	if (other->addr < block->addr) {
 		block->addr = other->addr;
@@ -82,13 +82,13 @@ static void absorb(struct block *block, struct block *other)
 	free(other);
 }
 
-struct block *heap_put(struct heap *heap, struct block *block)
+struct block *heap_insert(struct heap *heap, struct block *block)
 {
 	unsigned int bin;
 	size_t dirty;
 
-	absorb(block, block_before(block, heap));
-	absorb(block, block_behind(block, heap));
+	merge(block, heap_prev_neighbour(block, heap));
+	merge(block, heap_next_neighbour(block, heap));
 
 	bin = bin_of(block->size);
 	dirty = block_dirty(block);
@@ -190,12 +190,12 @@ static struct block *add_block(struct segment *segment, char *addr, size_t size,
 	return block;
 }
 
-struct block *block_create(struct segment *segment, char *addr, size_t size)
+struct block *heap_create_block(struct segment *segment, char *addr, size_t size)
 {
 	return add_block(segment, addr, size, segment->blocks.prev);
 }
 
-bool block_split(struct block *block, size_t size, struct heap *heap)
+bool heap_split_block(struct block *block, size_t size, struct heap *heap)
 {
 	struct block *rest;
 
@@ -209,6 +209,6 @@ bool block_split(struct block *block, size_t size, struct heap *heap)
 	rest->clean_head = block->clean_head - min_u64(block->clean_head, size);
 	rest->clean_tail = min_u64(block->clean_tail, rest->size);
 	block->size = size;
-	heap_put(heap, rest);
+	heap_insert(heap, rest);
 	return true;
 }

@@ -68,8 +68,8 @@ static inline size_t block_dirty(const struct block *block)
 
 void heap_init(struct heap *heap);
 /* Returns the block, which has swallowed its neighbours in @heap. */
-struct block *heap_put(struct heap *heap, struct block *block);
-void heap_take(struct block *block);
+struct block *heap_insert(struct heap *heap, struct block *block);
+void heap_remove(struct block *block);
 /* Close to the smallest block of at least @size bytes, or NULL if there is none. */
 struct block *heap_fit(struct heap *heap, size_t size);
 size_t heap_largest(struct heap *heap);
@@ -94,11 +94,11 @@ struct block *heap_next(struct heap *heap, const struct block *after);
 	     ((pos) = next_) && (next_ = heap_next(heap, pos), true);)
 
 /* One that is in use, and that follows the segment's others. */
-struct block *block_create(struct segment *segment, char *addr, size_t size);
+struct block *heap_create_block(struct segment *segment, char *addr, size_t size);
 /* Cuts a block that is in use down to @size, and puts the rest in @heap. False without memory. */
-bool block_split(struct block *block, size_t size, struct heap *heap);
+bool heap_split_block(struct block *block, size_t size, struct heap *heap);
 /* The neighbour before or behind a block, if that is in @heap. */
-struct block *block_before(const struct block *block, const struct heap *heap);
-struct block *block_behind(const struct block *block, const struct heap *heap);
+struct block *heap_prev_neighbour(const struct block *block, const struct heap *heap);
+struct block *heap_next_neighbour(const struct block *block, const struct heap *heap);
 
 #endif /* POOL_HEAP_H */

@@ -10,62 +10,62 @@
 #include "core/error.h"
 #include "pool/occupancy.h"
 
-int taken_init(struct taken *taken, size_t times)
+int occupancy_init(struct occupancy *occupancy, size_t times)
 {
-	*taken = (struct taken){ times, new_array(2 * times, sizeof(stretches)),
-				 new_array(2 * times, sizeof(stretches)) };
-	return taken->starting && taken->lasting ? 0 : no_memory();
+	*occupancy = (struct occupancy){ times, new_array(2 * times, sizeof(interval_set)),
+				 new_array(2 * times, sizeof(interval_set)) };
+	return occupancy->starting && occupancy->lasting ? 0 : no_memory();
 }
 
-void taken_destroy(struct taken *taken)
+void occupancy_destroy(struct occupancy *occupancy)
 {
-	for (size_t i = 0; taken->starting && taken->lasting && i < 2 * taken->times; i++) {
-		free(taken->starting[i].at);
-		free(taken->lasting[i].at);
+	for (size_t i = 0; occupancy->starting && occupancy->lasting && i < 2 * occupancy->times; i++) {
+		free(occupancy->starting[i].at);
+		free(occupancy->lasting[i].at);
 	}
-	free(taken->starting);
-	free(taken->lasting);
-	free(taken->spare.at);
+	free(occupancy->starting);
+	free(occupancy->lasting);
+	free(occupancy->spare.at);
 }
 
-static int insert(stretches *set, struct stretch new)
+static int insert(interval_set *set, struct interval new)
 {
-	size_t first = 0, behind = set->count;
+	size_t first = 0, past = set->count;
 
 	if (vec_reserve(set, set->count + 1))
 		return -ENOMEM;
-	while (first < behind) {
-		size_t middle = (first + behind) / 2;
+	while (first < past) {
+		size_t middle = (first + past) / 2;
 
 		if (set->at[middle].end < new.start)
 			first = middle + 1;
 		else
-			behind = middle;
+			past = middle;
 	}
-	for (; behind < set->count && set->at[behind].start <= new.end; behind++) {
-		new.start = min_u64(new.start, set->at[behind].start);
-		new.end = max_u64(new.end, set->at[behind].end);
+	for (; past < set->count && set->at[past].start <= new.end; past++) {
+		new.start = min_u64(new.start, set->at[past].start);
+		new.end = max_u64(new.end, set->at[past].end);
 	}
-	memmove(set->at + first + 1, set->at + behind, (set->count - behind) * sizeof(new));
+	memmove(set->at + first + 1, set->at + past, (set->count - past) * sizeof(new));
 	set->at[first] = new;
-	set->count += first + 1 - behind;
+	set->count += first + 1 - past;
 	return 0;
 }
 
-static int unite(stretches *set, const stretches *other, struct taken *taken)
+static int merge_sets(interval_set *set, const interval_set *other, struct occupancy *occupancy)
 {
-	stretches both, *spare = &taken->spare;
+	interval_set both, *spare = &occupancy->spare;
 	size_t i = 0, j = 0;
 
 	if (!other->count)
 		return 0;
 	if (vec_reserve(spare, set->count + other->count))
 		return -ENOMEM;
-	both = (stretches){ spare->at, 0, spare->room };
+	both = (interval_set){ spare->at, 0, spare->room };
 	while (i < set->count || j < other->count) {
 		bool ours = j == other->count ||
 			    (i < set->count && set->at[i].start < other->at[j].start);
-		struct stretch next = ours ? set->at[i++] : other->at[j++];
+		struct interval next = ours ? set->at[i++] : other->at[j++];
 
 		if (both.count && next.start <= both.at[both.count - 1].end)
 			both.at[both.count - 1].end =
@@ -73,7 +73,7 @@ static int unite(stretches *set, const stretches *other, struct taken *taken)
 		else
 			both.at[both.count++] = next;
 	}
-	taken->steps += i + j;
+	occupancy->steps += i + j;
 	*spare = *set;
 	*set = both;
 	return 0;
@@ -82,11 +82,11 @@ static int unite(stretches *set, const stretches *other, struct taken *taken)
 #define COVER_MAX (2 * 64)
 
 /* The fewest nodes whose ranges make up @life. */
-static size_t cover(const struct taken *taken, struct stretch life, size_t nodes[COVER_MAX])
+static size_t cover(const struct occupancy *occupancy, struct interval life, size_t nodes[COVER_MAX])
 {
 	size_t count = 0;
 
-	for (size_t low = taken->times + life.start, high = taken->times + life.end; low < high;
+	for (size_t low = occupancy->times + life.start, high = occupancy->times + life.end; low < high;
 	     low /= 2, high /= 2) {
 		if (low % 2)
 			nodes[count++] = low++;
@@ -96,27 +96,27 @@ static size_t cover(const struct taken *taken, struct stretch life, size_t nodes
 	return count;
 }
 
-int taken_add(struct taken *taken, struct stretch life, struct stretch memory)
+int occupancy_add(struct occupancy *occupancy, struct interval life, struct interval memory)
 {
-	size_t nodes[COVER_MAX], count = cover(taken, life, nodes);
+	size_t nodes[COVER_MAX], count = cover(occupancy, life, nodes);
 	int ret = 0;
 
-	for (size_t node = taken->times + life.start; node && !ret; node /= 2)
-		ret = insert(&taken->starting[node], memory);
+	for (size_t node = occupancy->times + life.start; node && !ret; node /= 2)
+		ret = insert(&occupancy->starting[node], memory);
 	for (size_t i = 0; i < count && !ret; i++)
-		ret = insert(&taken->lasting[nodes[i]], memory);
+		ret = insert(&occupancy->lasting[nodes[i]], memory);
 	return ret;
 }
 
-int taken_during(struct taken *taken, struct stretch life, stretches *out)
+int occupancy_during(struct occupancy *occupancy, struct interval life, interval_set *out)
 {
-	size_t nodes[COVER_MAX], count = cover(taken, life, nodes);
+	size_t nodes[COVER_MAX], count = cover(occupancy, life, nodes);
 	int ret = 0;
 
 	out->count = 0;
-	for (size_t node = taken->times + life.start; node && !ret; node /= 2)
-		ret = unite(out, &taken->lasting[node], taken);
+	for (size_t node = occupancy->times + life.start; node && !ret; node /= 2)
+		ret = merge_sets(out, &occupancy->lasting[node], occupancy);
 	for (size_t i = 0; i < count && !ret; i++)
-		ret = unite(out, &taken->starting[nodes[i]], taken);
+		ret = merge_sets(out, &occupancy->starting[nodes[i]], occupancy);
 	return ret;
 }

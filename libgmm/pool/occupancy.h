@@ -9,25 +9,25 @@
 #include "core/util.h"
 #include "core/vec.h"
 
-struct stretch {
+struct interval {
 	uint64_t start, end;
 };
 
-typedef VEC(struct stretch) stretches;
+typedef VEC(struct interval) interval_set;
 
-struct taken {
+struct occupancy {
 	size_t times;
-	stretches *starting, *lasting;
-	stretches spare;
+	interval_set *starting, *lasting;
+	interval_set spare;
 	uint64_t steps; /* the stretches that all answers were merged from */
 };
 
 /* Times are below @times. taken_destroy() follows, also on failure. */
-int taken_init(struct taken *taken, size_t times);
-void taken_destroy(struct taken *taken);
+int occupancy_init(struct occupancy *occupancy, size_t times);
+void occupancy_destroy(struct occupancy *occupancy);
 
-int taken_add(struct taken *taken, struct stretch life, struct stretch memory);
+int occupancy_add(struct occupancy *occupancy, struct interval life, struct interval memory);
 /* Gives, in rising order, all that is taken at some time of @life. */
-int taken_during(struct taken *taken, struct stretch life, stretches *out);
+int occupancy_during(struct occupancy *occupancy, struct interval life, interval_set *out);
 
 #endif /* POOL_OCCUPANCY_H */

@@ -12,24 +12,24 @@
 #include "pool/occupancy.h"
 
 /* The first layer has the steps of all parcels, and a later one those of its own. */
-struct effort {
+struct planner_effort {
 	uint64_t steps_free, steps_each;
 };
 
-static const struct effort thorough = { 1 << 28, 4096 }, quick = { 1 << 24, 1024 };
+static const struct planner_effort thorough = { 1 << 28, 4096 }, quick = { 1 << 24, 1024 };
 /* Here a step is a question about one rival, which takes far longer. */
-static const struct effort asking = { 1 << 21, 64 };
+static const struct planner_effort pairwise = { 1 << 21, 64 };
 
 struct packer {
-	const struct effort *effort;
-	parcels_apart_fn apart;
+	const struct planner_effort *effort;
+	may_alias_fn may_alias;
 	void *arg;
 	struct span *placed; /* with @apart */
-	uint64_t questions;
-	struct taken by_time; /* without; its times are indexes into @starts */
+	uint64_t comparisons;
+	struct occupancy by_time; /* without; its times are indexes into @starts */
 	uint64_t *starts;
 	uint64_t floor, steps_allowed; /* of the layer; @by_time counts from @floor */
-	stretches taken; /* during the life of the parcel at hand */
+	interval_set occupied; /* during the life of the parcel at hand */
 };
 
 static int by_falling_size(const void *left, const void *right)
@@ -41,7 +41,7 @@ static int by_falling_size(const void *left, const void *right)
 
 static int by_start(const void *a, const void *b)
 {
-	return compare(((const struct stretch *)a)->start, ((const struct stretch *)b)->start);
+	return compare(((const struct interval *)a)->start, ((const struct interval *)b)->start);
 }
 
 static int by_value(const void *a, const void *b)
@@ -49,26 +49,26 @@ static int by_value(const void *a, const void *b)
 	return compare(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
-static struct stretch memory_of(const struct parcel *parcel)
+static struct interval memory_of(const struct parcel *buffer)
 {
-	return (struct stretch){ parcel->offset, parcel->offset + pool_rounded(parcel->bytes) };
+	return (struct interval){ buffer->offset, buffer->offset + pool_rounded(buffer->bytes) };
 }
 
-static int ask_rivals(struct packer *p, const struct parcel *parcel)
+static int find_conflicts(struct packer *p, const struct parcel *buffer)
 {
 	struct span *life;
 
-	p->taken.count = 0;
-	span_for_each(life, p->placed, parcel->life.start, parcel->life.end) {
-		const struct parcel *rival = container_of(life, struct parcel, life);
+	p->occupied.count = 0;
+	span_for_each(life, p->placed, buffer->life.start, buffer->life.end) {
+		const struct parcel *other = container_of(life, struct parcel, life);
 
-		if (++p->questions > p->steps_allowed)
+		if (++p->comparisons > p->steps_allowed)
 			return TOO_MANY_RIVALS;
-		if (!p->apart(p->arg, parcel, rival) && vec_push(&p->taken, memory_of(rival)))
+		if (!p->may_alias(p->arg, buffer, other) && vec_push(&p->occupied, memory_of(other)))
 			return -ENOMEM;
 	}
-	if (p->taken.count)
-		qsort(p->taken.at, p->taken.count, sizeof(*p->taken.at), by_start);
+	if (p->occupied.count)
+		qsort(p->occupied.at, p->occupied.count, sizeof(*p->occupied.at), by_start);
 	return 0;
 }
 
@@ -76,8 +76,8 @@ static uint64_t best_gap(const struct packer *p, uint64_t bytes)
 {
 	uint64_t reached = 0, best = 0, least = UINT64_MAX;
 
-	for (size_t i = 0; i < p->taken.count; i++) {
-		const struct stretch *next = &p->taken.at[i];
+	for (size_t i = 0; i < p->occupied.count; i++) {
+		const struct interval *next = &p->occupied.at[i];
 
 		if (next->start >= reached + bytes && next->start - reached < least) {
 			best = reached;
@@ -88,25 +88,25 @@ static uint64_t best_gap(const struct packer *p, uint64_t bytes)
 	return least == UINT64_MAX ? reached : best;
 }
 
-static int place_among_rivals(struct packer *p, struct parcel *parcel)
+static int place_pairwise(struct packer *p, struct parcel *buffer)
 {
-	int ret = ask_rivals(p, parcel);
+	int ret = find_conflicts(p, buffer);
 
-	parcel->offset = best_gap(p, parcel->bytes);
-	span_insert(&p->placed, &parcel->life);
+	buffer->offset = best_gap(p, buffer->bytes);
+	span_insert(&p->placed, &buffer->life);
 	return ret;
 }
 
 /* Lives that overlap do so at the start of one, so no other time matters. */
-static int list_starts(struct packer *p, const struct parcel *parcels, size_t count)
+static int list_starts(struct packer *p, const struct parcel *buffers, size_t count)
 {
 	p->starts = new_array(count, sizeof(*p->starts));
 	if (!p->starts)
 		return no_memory();
 	for (size_t i = 0; i < count; i++)
-		p->starts[i] = parcels[i].life.start;
+		p->starts[i] = buffers[i].life.start;
 	qsort(p->starts, count, sizeof(*p->starts), by_value);
-	return taken_init(&p->by_time, count);
+	return occupancy_init(&p->by_time, count);
 }
 
 static int start_layer(struct packer *p, uint64_t total)
@@ -115,8 +115,8 @@ static int start_layer(struct packer *p, uint64_t total)
 
 	p->floor = pool_rounded(total);
 	p->steps_allowed = times; /* so that starting layers costs no more than filling them */
-	taken_destroy(&p->by_time);
-	return taken_init(&p->by_time, times);
+	occupancy_destroy(&p->by_time);
+	return occupancy_init(&p->by_time, times);
 }
 
 static size_t starts_before(const struct packer *p, uint64_t time)
@@ -134,52 +134,52 @@ static size_t starts_before(const struct packer *p, uint64_t time)
 	return low;
 }
 
-static int place_by_time(struct packer *p, struct parcel *parcel, uint64_t total)
+static int place_by_time(struct packer *p, struct parcel *buffer, uint64_t total)
 {
-	const struct stretch life = { starts_before(p, parcel->life.start),
-				      starts_before(p, parcel->life.end) };
+	const struct interval life = { starts_before(p, buffer->life.start),
+				      starts_before(p, buffer->life.end) };
 	int ret = p->by_time.steps > p->steps_allowed ? start_layer(p, total) : 0;
 
 	if (!ret)
-		ret = taken_during(&p->by_time, life, &p->taken);
+		ret = occupancy_during(&p->by_time, life, &p->occupied);
 	if (ret)
 		return ret;
 	if (p->floor)
 		p->steps_allowed += p->effort->steps_each;
-	parcel->offset = best_gap(p, parcel->bytes);
-	ret = taken_add(&p->by_time, life, memory_of(parcel));
-	parcel->offset += p->floor;
+	buffer->offset = best_gap(p, buffer->bytes);
+	ret = occupancy_add(&p->by_time, life, memory_of(buffer));
+	buffer->offset += p->floor;
 	return ret;
 }
 
-static int place_all(struct packer *p, struct parcel *parcels, size_t count, uint64_t *total)
+static int place_all(struct packer *p, struct parcel *buffers, size_t count, uint64_t *total)
 {
-	int ret = p->apart ? 0 : list_starts(p, parcels, count);
+	int ret = p->may_alias ? 0 : list_starts(p, buffers, count);
 
 	*total = 0;
 	p->steps_allowed = p->effort->steps_free + p->effort->steps_each * count;
-	qsort(parcels, count, sizeof(*parcels), by_falling_size);
-	for (struct parcel *parcel = parcels; parcel < parcels + count && !ret; parcel++) {
-		ret = p->apart ? place_among_rivals(p, parcel) : place_by_time(p, parcel, *total);
-		*total = max_u64(*total, parcel->offset + parcel->bytes);
+	qsort(buffers, count, sizeof(*buffers), by_falling_size);
+	for (struct parcel *buffer = buffers; buffer < buffers + count && !ret; buffer++) {
+		ret = p->may_alias ? place_pairwise(p, buffer) : place_by_time(p, buffer, *total);
+		*total = max_u64(*total, buffer->offset + buffer->bytes);
 		if (*total > POOL_MAX_SIZE)
 			ret = fail(-ENOMEM, "no address space is that large");
 	}
-	taken_destroy(&p->by_time);
+	occupancy_destroy(&p->by_time);
 	free(p->starts);
-	free(p->taken.at);
+	free(p->occupied.at);
 	return ret;
 }
 
-int pack(struct parcel *parcels, size_t count, parcels_apart_fn apart, void *arg, uint64_t *total)
+int pack(struct parcel *buffers, size_t count, may_alias_fn may_alias, void *arg, uint64_t *total)
 {
-	struct packer p = { apart ? &asking : &thorough, apart, arg };
-	int ret = place_all(&p, parcels, count, total);
+	struct packer p = { may_alias ? &pairwise : &thorough, may_alias, arg };
+	int ret = place_all(&p, buffers, count, total);
 
 	return !ret && p.floor ? PACKED_IN_LAYERS : ret;
 }
 
-int pack_quickly(struct parcel *parcels, size_t count, uint64_t *total)
+int pack_quickly(struct parcel *buffers, size_t count, uint64_t *total)
 {
-	return place_all(&(struct packer){ &quick }, parcels, count, total);
+	return place_all(&(struct packer){ &quick }, buffers, count, total);
 }

@@ -14,7 +14,7 @@ struct parcel {
 };
 
 /* Whether two parcels may share memory although their lives overlap. */
-typedef bool (*parcels_apart_fn)(void *arg, const struct parcel *a, const struct parcel *b);
+typedef bool (*may_alias_fn)(void *arg, const struct parcel *a, const struct parcel *b);
 
 #define PACKED_IN_LAYERS 1
 #define TOO_MANY_RIVALS 2
@@ -24,8 +24,8 @@ typedef bool (*parcels_apart_fn)(void *arg, const struct parcel *a, const struct
  * then may it return PACKED_IN_LAYERS: it has succeeded, but has left gaps unsearched.
  * With @apart it may return TOO_MANY_RIVALS: it has given up, rather than take quadratic time.
  */
-int pack(struct parcel *parcels, size_t count, parcels_apart_fn apart, void *arg, uint64_t *total);
+int pack(struct parcel *buffers, size_t count, may_alias_fn may_alias, void *arg, uint64_t *total);
 /* As pack() without @apart, for a caller that cannot spare seconds to search. 0 or an errno. */
-int pack_quickly(struct parcel *parcels, size_t count, uint64_t *total);
+int pack_quickly(struct parcel *buffers, size_t count, uint64_t *total);
 
 #endif /* POOL_PLANNER_H */

@@ -5,7 +5,7 @@
 #include "pool/arena.h"
 #include "pool/internal.h"
 
-void pool_hand_out(struct pool *pool, struct block *block)
+void pool_mark_used(struct pool *pool, struct block *block)
 {
 	block->inherited = block->fence;
 	block->clean_head = block->clean_tail = 0;
@@ -15,77 +15,77 @@ void pool_hand_out(struct pool *pool, struct block *block)
 	counter_add(pool->counters, used_counter(pool->place), block->size);
 }
 
-static struct block *carve(struct pool *pool, struct block *block, size_t size)
+static struct block *take_block(struct pool *pool, struct block *block, size_t size)
 {
 	struct heap *heap;
 
 	if (!block)
 		return NULL;
 	heap = block->heap;
-	heap_take(block);
-	if (!block_split(block, size, heap)) {
-		heap_put(heap, block);
+	heap_remove(block);
+	if (!heap_split_block(block, size, heap)) {
+		heap_insert(heap, block);
 		return NULL;
 	}
-	pool_hand_out(pool, block);
+	pool_mark_used(pool, block);
 	return block;
 }
 
-struct block *block_cut_out(struct heap *heap, struct block *block, char *start, size_t size)
+struct block *heap_cut_out(struct heap *heap, struct block *block, char *start, size_t size)
 {
 	struct block *head = NULL;
 
-	heap_take(block);
+	heap_remove(block);
 	if (start != block->addr) {
 		head = block;
 		block = NULL;
-		if (block_split(head, start - head->addr, heap)) {
-			block = block_behind(head, heap);
-			heap_take(block);
+		if (heap_split_block(head, start - head->addr, heap)) {
+			block = heap_next_neighbour(head, heap);
+			heap_remove(block);
 		}
 	}
-	if (block && !block_split(block, size, heap)) {
-		heap_put(heap, block);
+	if (block && !heap_split_block(block, size, heap)) {
+		heap_insert(heap, block);
 		block = NULL;
 	}
 	if (head)
-		heap_put(heap, head);
+		heap_insert(heap, head);
 	return block;
 }
 
 struct block *pool_take_locked(struct pool *pool, size_t size, struct heap *heap)
 {
-	return carve(pool, heap_fit(heap, size), size);
+	return take_block(pool, heap_fit(heap, size), size);
 }
 
 /*
  * A stream's block cannot merge with free neighbours until its fence has passed,
  * so cutting into it while anything else will do scatters the pool.
  */
-static struct block *choose(struct pool *pool, const struct block_request *request,
-			    enum urgency urgency)
+static struct block *choose_block(struct pool *pool, const struct block_request *request,
+			    enum take_mode mode)
 {
 	const size_t size = request->size;
 	struct heap *own = request->own;
 	struct zone *zone = &pool->zones[request->zone];
 	struct block *pending = own && own->bytes ? heap_fit(own, size) : NULL, *idle;
 
-	if (pending && pending->segment->zone != zone && urgency != TAKE_ANY)
+	if (pending && pending->segment->zone != zone && mode != TAKE_ANY)
 		pending = NULL;
 	if (pending && pending->size <= size + size / 8)
 		return pending;
 	idle = heap_fit(&zone->free, size);
-	return idle || urgency == TAKE_CHEAPLY ? idle : pending;
+	return idle || mode == TAKE_BELOW_PEAK ? idle : pending;
 }
 
 struct block *pool_take(struct pool *pool, const struct block_request *request,
-			enum urgency urgency)
+			enum take_mode mode)
 {
 	struct block *block = NULL;
 
 	spin_lock(&pool->lock);
-	if (urgency != TAKE_CHEAPLY || pool->used + request->size <= pool->peak_used)
-		block = carve(pool, choose(pool, request, urgency), request->size);
+	if (mode != TAKE_BELOW_PEAK || pool->used + request->size <= pool->peak_used)
+		block = take_block(pool, choose_block(pool, request, mode), request->size);
 	spin_unlock(&pool->lock);
 	return block;
 }
@@ -93,15 +93,15 @@ struct block *pool_take(struct pool *pool, const struct block_request *request,
 static void make_free(struct pool *pool, struct block *block)
 {
 	block->fence = (struct fence){};
-	if (block->segment->spoiled) {
-		heap_put(&pool->spoiled, block);
+	if (block->segment->unusable) {
+		heap_insert(&pool->unusable, block);
 		return;
 	}
 	block_poison(block);
-	heap_put(&block->segment->zone->free, block);
+	heap_insert(&block->segment->zone->free, block);
 }
 
-void pool_free_counted(struct pool *pool, struct block *block)
+void pool_free_uncounted(struct pool *pool, struct block *block)
 {
 	struct segment *segment = block->segment;
 	struct gmm_arena *arena = segment->fixed;
@@ -121,12 +121,12 @@ void pool_free_counted(struct pool *pool, struct block *block)
 	} else if (fence_passed(&block->fence)) {
 		make_free(pool, block);
 	} else {
-		heap_put(block->fence.heap, block);
+		heap_insert(block->fence.heap, block);
 	}
 	spin_unlock(&pool->lock);
 
 	if (guarded)
-		pool_retire(pool, segment);
+		pool_quarantine(pool, segment);
 	else if (arena)
 		arena_put(arena);
 }
@@ -134,7 +134,7 @@ void pool_free_counted(struct pool *pool, struct block *block)
 void pool_free(struct pool *pool, struct block *block)
 {
 	counter_add(pool->counters, used_counter(pool->place), -block->size);
-	pool_free_counted(pool, block);
+	pool_free_uncounted(pool, block);
 }
 
 void pool_collect(struct pool *pool, struct heap *heap)
@@ -143,7 +143,7 @@ void pool_collect(struct pool *pool, struct heap *heap)
 
 	spin_lock(&pool->lock);
 	while ((block = heap_oldest(heap)) && fence_passed(&block->fence)) {
-		heap_take(block);
+		heap_remove(block);
 		make_free(pool, block);
 	}
 	spin_unlock(&pool->lock);
@@ -197,7 +197,7 @@ void pool_describe(struct pool *pool, struct gmm_pool_info *info)
 	spin_lock(&pool->lock);
 	info->used = pool->used;
 	info->peak_used = pool->peak_used;
-	info->pending = pool_caches(pool) ? pool->reserved - pool->used - pool->spoiled.bytes : 0;
+	info->pending = pool_caches(pool) ? pool->reserved - pool->used - pool->unusable.bytes : 0;
 	list_for_each_entry(segment, &pool->segments, link)
 		if (segment->fixed && pool_caches(pool))
 			info->pending -=
@@ -212,9 +212,9 @@ void pool_describe(struct pool *pool, struct gmm_pool_info *info)
 	pthread_mutex_unlock(&pool->reserve_lock);
 }
 
-static struct source choose_source(struct gmm *gmm, enum gmm_place place, bool dontfork)
+static struct segment_source choose_source(struct gmm *gmm, enum gmm_place place, bool dontfork)
 {
-	struct source source = { gmm->device, .dontfork = dontfork };
+	struct segment_source source = { gmm->device, .dontfork = dontfork };
 	bool nocache = gmm->debug & DEBUG_NOCACHE;
 
 	if (place == GMM_HOST || !gmm->device->is_gpu) {
@@ -252,7 +252,7 @@ int pool_create(struct gmm *gmm, enum gmm_place place, bool dontfork, struct poo
 		heap_init(&pool->zones[i].free);
 		heap_init(&pool->zones[i].holes);
 	}
-	heap_init(&pool->spoiled);
+	heap_init(&pool->unusable);
 	pool_set_limit(pool, 0);
 	pool->capacity = pool->limit;
 	*out = pool;

@@ -38,7 +38,7 @@ struct zone {
 
 struct pool {
 	struct gmm *gmm;
-	struct source source;
+	struct segment_source source;
 	union counter_page *counters;
 	enum gmm_place place;
 	uint64_t capacity; /* all that the machine has */
@@ -57,7 +57,7 @@ struct pool {
 	struct list unindexed; /* in use; pools_find() is rare, so it does the indexing */
 	struct span *by_address; /* segments; changed under both locks */
 	struct zone zones[POOL_ZONES];
-	struct heap spoiled; /* free, but in a segment whose pages have changed */
+	struct heap unusable; /* free, but in a segment whose pages have changed */
 
 	_Atomic uint64_t deferred; /* of @used, the storage that is freed and still held */
 };
@@ -65,8 +65,8 @@ struct pool {
 int pool_create(struct gmm *gmm, enum gmm_place place, bool dontfork, struct pool **out);
 void pool_destroy(struct pool *pool);
 
-enum urgency {
-	TAKE_CHEAPLY, /* blocks may be on their way back, so it sets no new peak either */
+enum take_mode {
+	TAKE_BELOW_PEAK, /* blocks may be on their way back, so it sets no new peak either */
 	TAKE_BEFORE_GROWING,
 	TAKE_ANY,
 };
@@ -79,11 +79,11 @@ struct block_request {
 
 /* A free block, or one from the stream's heap; or NULL. */
 struct block *pool_take(struct pool *pool, const struct block_request *request,
-			enum urgency urgency);
+			enum take_mode mode);
 /* Until its fence has passed, the block waits in that fence's heap. */
 void pool_free(struct pool *pool, struct block *block);
 /* The same for a block that the counters take for free already. */
-void pool_free_counted(struct pool *pool, struct block *block);
+void pool_free_uncounted(struct pool *pool, struct block *block);
 /* Frees the blocks of a stream's heap whose fences have passed. */
 void pool_collect(struct pool *pool, struct heap *heap);
 
@@ -96,7 +96,7 @@ void pool_trim(struct pool *pool, uint64_t keep);
 /* 0 stands for all that the machine has. */
 void pool_set_limit(struct pool *pool, uint64_t limit);
 /* segment_settle() for the segment of a block that is in use. */
-int pool_settle(struct pool *pool, struct block *block, uint64_t *handle);
+int pool_revalidate(struct pool *pool, struct block *block, uint64_t *handle);
 
 /* Whether any of these bytes are in a pool of @gmm. *@owner is that of the first one, or 0. */
 bool pools_find(struct gmm *gmm, const void *addr, size_t size, gmm_id *owner);

@@ -21,7 +21,7 @@ static void discard(struct segment *segment, void *start, size_t size)
  * as replaced. So a range that is only watched takes the place of the pinned one. The old
  * range is released after it has seen the discard: that event sends graphs to the new one.
  */
-static void unpin_and_discard(const struct source *source, struct segment *segment, void *start,
+static void unpin_and_discard(const struct segment_source *source, struct segment *segment, void *start,
 			      size_t size)
 {
 	uint64_t spare;
@@ -29,7 +29,7 @@ static void unpin_and_discard(const struct source *source, struct segment *segme
 	if (track_watch(source->tracker, segment->span.start, segment_size(segment),
 			HOST_POOL_LABEL, &spare))
 		return;
-	if (segment_settle(source, segment) == FATE_ALIVE) {
+	if (segment_revalidate(source, segment) == FATE_ALIVE) {
 		discard(segment, start, size);
 		/* Without an event nothing was discarded, as under mlockall(). */
 		segment->purged = !track_valid(source->tracker, segment->handle);
@@ -40,7 +40,7 @@ static void unpin_and_discard(const struct source *source, struct segment *segme
 }
 
 /* Discards each page that has dirty bytes and lies wholly in the block. */
-static void purge_block(const struct source *source, const struct block *block)
+static void purge_block(const struct segment_source *source, const struct block *block)
 {
 	const uint64_t page = page_size(), first = (uintptr_t)block->addr;
 	const uint64_t last = first + block->size;
@@ -66,7 +66,7 @@ static void take_dirty_blocks(struct heap *heap, struct list *taken)
 		while (!list_empty(bin) && block_dirty(list_first(bin, struct block, link))) {
 			struct block *block = list_first(bin, struct block, link);
 
-			heap_take(block);
+			heap_remove(block);
 			list_add(&block->link, taken);
 		}
 	}
@@ -87,7 +87,7 @@ static void purge_heap(struct pool *pool, struct heap *heap)
 		purge_block(&pool->source, block);
 		block->clean_head = block->clean_tail = block->size;
 		spin_lock(&pool->lock);
-		heap_put(heap, block);
+		heap_insert(heap, block);
 		spin_unlock(&pool->lock);
 	}
 }
@@ -121,7 +121,7 @@ void pool_purge(struct pool *pool, uint64_t keep)
 	pthread_mutex_unlock(&pool->reserve_lock);
 }
 
-void block_restore_huge_pages(const struct pool *pool, const struct block *block)
+void pool_restore_huge_pages(const struct pool *pool, const struct block *block)
 {
 	uint64_t from, to;
 

@@ -12,6 +12,6 @@
 /* See gmm_pool_purge(). */
 void pool_purge(struct pool *pool, uint64_t keep);
 /* Asks for huge pages again in a block that is about to be filled. Under reserve_lock. */
-void block_restore_huge_pages(const struct pool *pool, const struct block *block);
+void pool_restore_huge_pages(const struct pool *pool, const struct block *block);
 
 #endif /* POOL_PURGE_H */

@@ -17,7 +17,7 @@ enum {
 	NR_STEPS,
 };
 
-void wait_for_blocks(struct gmm *gmm, enum gmm_place place)
+void reclaim_wait(struct gmm *gmm, enum gmm_place place)
 {
 	struct gmm *peer;
 
@@ -69,7 +69,7 @@ static bool take_step(struct gmm *gmm, enum gmm_place place, size_t size, unsign
 
 	switch (step) {
 	case STEP_WAIT:
-		wait_for_blocks(gmm, place);
+		reclaim_wait(gmm, place);
 		return true;
 	case STEP_TRIM:
 		pool_trim(pool, 0);
@@ -79,7 +79,7 @@ static bool take_step(struct gmm *gmm, enum gmm_place place, size_t size, unsign
 		if (!casts || size > pool->limit)
 			return false;
 		casts->give_up(casts, place);
-		wait_for_blocks(gmm, place);
+		reclaim_wait(gmm, place);
 		return true;
 	case STEP_TRIM_AGAIN:
 		if (casts)

@@ -7,7 +7,7 @@
 /* Only a whole chunk can be given back, and each costs four driver calls to map. */
 #define MAX_CHUNK (64 * MIB)
 
-static int create_host(const struct source *source, size_t size, struct segment *segment,
+static int create_host(const struct segment_source *source, size_t size, struct segment *segment,
 		       void **addr)
 {
 	const struct host_layout layout = { size, source->granule, source->guard,
@@ -39,7 +39,7 @@ static int create_host(const struct source *source, size_t size, struct segment 
 	return 0;
 }
 
-static int create_sparse(const struct source *source, size_t size, void **addr)
+static int create_sparse(const struct segment_source *source, size_t size, void **addr)
 {
 	int ret = source->device->memory->reserve(source->device, NULL, size + 2 * source->guard,
 						  addr);
@@ -49,7 +49,7 @@ static int create_sparse(const struct source *source, size_t size, void **addr)
 	return ret;
 }
 
-int segment_create(const struct source *source, size_t size, struct segment **out)
+int segment_create(const struct segment_source *source, size_t size, struct segment **out)
 {
 	struct segment *segment = calloc(1, sizeof(*segment));
 	void *addr;
@@ -76,10 +76,10 @@ int segment_create(const struct source *source, size_t size, struct segment **ou
 	return 0;
 }
 
-static void vacate_host(const struct source *source, struct segment *segment)
+static void vacate_host(const struct segment_source *source, struct segment *segment)
 {
 	if (segment->handle) {
-		segment_settle(source, segment);
+		segment_revalidate(source, segment);
 		track_release(source->tracker, segment->handle);
 		segment->handle = 0;
 	}
@@ -93,10 +93,10 @@ static void vacate_host(const struct source *source, struct segment *segment)
 /* Once part of it has been unmapped, any of it may be somebody else's and is left alone. */
 static bool still_ours(const struct segment *segment)
 {
-	return segment->fate != FATE_UNMAPPED;
+	return segment->stale != STALE_UNMAPPED;
 }
 
-bool segment_vacate(const struct source *source, struct segment *segment)
+bool segment_vacate(const struct segment_source *source, struct segment *segment)
 {
 	char *start = segment_start(segment);
 
@@ -112,7 +112,7 @@ bool segment_vacate(const struct source *source, struct segment *segment)
 					   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == start;
 }
 
-void segment_destroy(const struct source *source, struct segment *segment)
+void segment_destroy(const struct segment_source *source, struct segment *segment)
 {
 	size_t size = segment_size(segment), guard = segment->fixed ? 0 : source->guard;
 	struct device *device = source->device;
@@ -138,7 +138,7 @@ void segment_destroy(const struct source *source, struct segment *segment)
 	free(segment);
 }
 
-int segment_map(const struct source *source, struct segment *segment, char *addr, size_t size)
+int segment_map(const struct segment_source *source, struct segment *segment, char *addr, size_t size)
 {
 	size_t most = align_up(MAX_CHUNK, source->granule);
 
@@ -160,7 +160,7 @@ int segment_map(const struct source *source, struct segment *segment, char *addr
 	return 0;
 }
 
-void segment_unmap(const struct source *source, struct segment *segment, char *addr, size_t size)
+void segment_unmap(const struct segment_source *source, struct segment *segment, char *addr, size_t size)
 {
 	struct span *chunk;
 
@@ -200,13 +200,13 @@ size_t segment_whole_chunks(const struct segment *segment, const char *addr, siz
 	return from < to ? to - from : 0;
 }
 
-int segment_settle(const struct source *source, struct segment *segment)
+int segment_revalidate(const struct segment_source *source, struct segment *segment)
 {
 	uint64_t handle = segment->handle;
 	int verdict;
 
-	if (segment->fate != FATE_ALIVE || track_valid(source->tracker, handle))
-		return segment->fate;
+	if (segment->stale != FATE_ALIVE || track_valid(source->tracker, handle))
+		return segment->stale;
 
 	verdict = track_revalidate(source->tracker, &handle);
 	if (verdict < 0)
@@ -218,6 +218,6 @@ int segment_settle(const struct source *source, struct segment *segment)
 	segment->memory = MEMORY_PAGEABLE;
 	segment->handle = handle;
 	if (verdict != GMM_VERDICT_UNKNOWN)
-		segment->fate = verdict == GMM_VERDICT_UNMAPPED ? FATE_UNMAPPED : FATE_REPLACED;
-	return segment->fate;
+		segment->stale = verdict == GMM_VERDICT_UNMAPPED ? STALE_UNMAPPED : STALE_REPLACED;
+	return segment->stale;
 }

@@ -19,7 +19,7 @@ enum segment_kind {
 };
 
 /* Where a pool's segments come from. */
-struct source {
+struct segment_source {
 	struct device *device;
 	struct tracker *tracker; /* NULL if they are not tracked */
 	enum segment_kind kind;
@@ -33,7 +33,7 @@ struct segment {
 	size_t bytes; /* that have memory behind them */
 	struct span *chunks;
 	enum pinning pinning;
-	enum fate fate;
+	enum fate stale;
 
 	/* Read without a lock. */
 	_Atomic enum memory_kind memory;
@@ -45,20 +45,20 @@ struct segment {
 	struct list link;
 	struct list blocks;
 	struct span *index;
-	bool spoiled;
+	bool unusable;
 	bool purged; /* then gmm.ko only watches it */
 };
 
 /* A sparse one starts without memory. */
-int segment_create(const struct source *source, size_t size, struct segment **out);
+int segment_create(const struct segment_source *source, size_t size, struct segment **out);
 /* Gives all memory back. Returns whether the addresses are still ours, and now fault. */
-bool segment_vacate(const struct source *source, struct segment *segment);
-void segment_destroy(const struct source *source, struct segment *segment);
+bool segment_vacate(const struct segment_source *source, struct segment *segment);
+void segment_destroy(const struct segment_source *source, struct segment *segment);
 
 /* Puts chunks behind all of a stretch that has none, or changes nothing. */
-int segment_map(const struct source *source, struct segment *segment, char *addr, size_t size);
+int segment_map(const struct segment_source *source, struct segment *segment, char *addr, size_t size);
 /* Gives back every chunk that overlaps the stretch. */
-void segment_unmap(const struct source *source, struct segment *segment, char *addr, size_t size);
+void segment_unmap(const struct segment_source *source, struct segment *segment, char *addr, size_t size);
 /* The longest part of a stretch that consists of whole chunks: its size, and *@start. */
 size_t segment_whole_chunks(const struct segment *segment, const char *addr, size_t size,
 			    char **start);
@@ -66,7 +66,7 @@ size_t segment_whole_chunks(const struct segment *segment, const char *addr, siz
 char *segment_chunk_end(const struct segment *segment, const char *addr);
 
 /* Asks the module about any event since the last call. Returns an enum fate or an errno. */
-int segment_settle(const struct source *source, struct segment *segment);
+int segment_revalidate(const struct segment_source *source, struct segment *segment);
 
 static inline char *segment_start(const struct segment *segment)
 {

@@ -7,7 +7,7 @@
 #define MAX_QUARANTINED 4096
 
 /* Under both locks. Its addresses may be anybody's from here on. */
-static void disown(struct pool *pool, struct segment *segment)
+static void unindex_segment(struct pool *pool, struct segment *segment)
 {
 	struct span *span;
 
@@ -19,12 +19,12 @@ static void disown(struct pool *pool, struct segment *segment)
 	}
 }
 
-void remove_segment(struct pool *pool, struct segment *segment)
+void pool_remove_segment(struct pool *pool, struct segment *segment)
 {
 	struct block *block;
 
 	spin_lock(&pool->lock);
-	disown(pool, segment);
+	unindex_segment(pool, segment);
 	spin_unlock(&pool->lock);
 
 	while ((block = list_pop(&segment->blocks, struct block, neighbours)))
@@ -43,14 +43,14 @@ static bool take_if_empty(struct pool *pool, struct segment *segment)
 	block = list_first(&segment->blocks, struct block, neighbours);
 	empty = block->size == segment_size(segment) &&
 		(block->heap == &segment->zone->free || block->heap == &segment->zone->holes ||
-		 block->heap == &pool->spoiled);
+		 block->heap == &pool->unusable);
 	if (empty)
-		heap_take(block);
+		heap_remove(block);
 	spin_unlock(&pool->lock);
 	return empty;
 }
 
-void remove_empty_segments(struct pool *pool, const struct zone *zone, uint64_t keep)
+void pool_remove_empty_segments(struct pool *pool, const struct zone *zone, uint64_t keep)
 {
 	for (struct list *at = pool->segments.next; at != &pool->segments;) {
 		struct segment *segment = container_of(at, struct segment, link);
@@ -58,7 +58,7 @@ void remove_empty_segments(struct pool *pool, const struct zone *zone, uint64_t 
 		at = at->next;
 		if (segment->zone == zone && (pool->reserved > keep || !segment->bytes) &&
 		    take_if_empty(pool, segment))
-			remove_segment(pool, segment);
+			pool_remove_segment(pool, segment);
 	}
 }
 
@@ -78,7 +78,7 @@ static struct block *take_free_chunks(struct pool *pool, struct heap *heap, uint
 			continue;
 		if (size > excess)
 			size = segment_chunk_end(block->segment, start + excess - 1) - start;
-		found = block_cut_out(heap, block, start, size);
+		found = heap_cut_out(heap, block, start, size);
 		break;
 	}
 	spin_unlock(&pool->lock);
@@ -95,7 +95,7 @@ static void unmap_free_chunks(struct pool *pool, struct zone *zone, uint64_t kee
 		pool_add_reserved(pool, -block->size);
 
 		spin_lock(&pool->lock);
-		heap_put(&zone->holes, block);
+		heap_insert(&zone->holes, block);
 		spin_unlock(&pool->lock);
 	}
 }
@@ -103,7 +103,7 @@ static void unmap_free_chunks(struct pool *pool, struct zone *zone, uint64_t kee
 static void shorten_quarantine(struct pool *pool, size_t count)
 {
 	for (; pool->quarantined > count; pool->quarantined--)
-		remove_segment(pool, list_first(&pool->quarantine, struct segment, link));
+		pool_remove_segment(pool, list_first(&pool->quarantine, struct segment, link));
 }
 
 void pool_trim(struct pool *pool, uint64_t keep)
@@ -112,7 +112,7 @@ void pool_trim(struct pool *pool, uint64_t keep)
 	for (size_t i = POOL_ZONES; pool_caches(pool) && i--;) {
 		if (pool->source.kind == SEGMENT_SPARSE)
 			unmap_free_chunks(pool, &pool->zones[i], keep);
-		remove_empty_segments(pool, &pool->zones[i], keep);
+		pool_remove_empty_segments(pool, &pool->zones[i], keep);
 	}
 	pthread_mutex_unlock(&pool->reserve_lock);
 }
@@ -128,7 +128,7 @@ void pool_set_limit(struct pool *pool, uint64_t limit)
 	pool_trim(pool, limit);
 }
 
-void pool_retire(struct pool *pool, struct segment *segment)
+void pool_quarantine(struct pool *pool, struct segment *segment)
 {
 	size_t bytes;
 	bool kept;
@@ -143,44 +143,44 @@ void pool_retire(struct pool *pool, struct segment *segment)
 		pool->quarantined++;
 		shorten_quarantine(pool, MAX_QUARANTINED);
 	} else {
-		remove_segment(pool, segment);
+		pool_remove_segment(pool, segment);
 	}
 	pthread_mutex_unlock(&pool->reserve_lock);
 }
 
 /* Under both locks. Its free blocks are not handed out again, so it empties and goes. */
-static void spoil(struct pool *pool, struct segment *segment)
+static void mark_unusable(struct pool *pool, struct segment *segment)
 {
 	struct block *block;
 
-	segment->spoiled = true;
+	segment->unusable = true;
 	heap_for_each(block, &segment->zone->free) {
 		if (block->segment == segment) {
-			heap_take(block);
-			heap_put(&pool->spoiled, block);
+			heap_remove(block);
+			heap_insert(&pool->unusable, block);
 		}
 	}
-	if (segment->fate == FATE_UNMAPPED) {
-		disown(pool, segment);
+	if (segment->stale == STALE_UNMAPPED) {
+		unindex_segment(pool, segment);
 		unpoison(segment_start(segment), segment_size(segment));
 	}
 }
 
-int pool_settle(struct pool *pool, struct block *block, uint64_t *handle)
+int pool_revalidate(struct pool *pool, struct block *block, uint64_t *handle)
 {
 	struct segment *segment = block->segment;
-	int fate;
+	int reason;
 
 	pthread_mutex_lock(&pool->reserve_lock);
-	fate = segment_settle(&pool->source, segment);
-	if (fate > FATE_ALIVE || (segment->pinning && segment->memory != MEMORY_PINNED)) {
+	reason = segment_revalidate(&pool->source, segment);
+	if (reason > FATE_ALIVE || (segment->pinning && segment->memory != MEMORY_PINNED)) {
 		spin_lock(&pool->lock);
-		spoil(pool, segment);
+		mark_unusable(pool, segment);
 		spin_unlock(&pool->lock);
 	}
 	*handle = segment->handle;
 	pthread_mutex_unlock(&pool->reserve_lock);
-	return fate;
+	return reason;
 }
 
 /* The pool is going, so its heaps need not stay whole. */
@@ -188,5 +188,5 @@ void pool_release_all(struct pool *pool)
 {
 	shorten_quarantine(pool, 0);
 	while (!list_empty(&pool->segments))
-		remove_segment(pool, list_first(&pool->segments, struct segment, link));
+		pool_remove_segment(pool, list_first(&pool->segments, struct segment, link));
 }

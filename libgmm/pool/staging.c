@@ -12,6 +12,6 @@ void staging_trim(struct pool *pool, uint64_t keep)
 	unused = zone->free.bytes;
 	spin_unlock(&pool->lock);
 	if (pool_caches(pool) && unused > keep)
-		remove_empty_segments(pool, zone, pool->reserved - (unused - keep));
+		pool_remove_empty_segments(pool, zone, pool->reserved - (unused - keep));
 	pthread_mutex_unlock(&pool->reserve_lock);
 }

@@ -91,7 +91,7 @@ int gmm_lookup(struct gmm *gmm, const void *addr, gmm_id *id, uint64_t *offset)
 		return fail_null();
 
 	if (!pools_find(gmm, addr, 1, &found))
-		found = child_find(gmm, addr) ?: regions_find(gmm->regions, addr);
+		found = subrange_find(gmm, addr) ?: region_find_id(gmm->regions, addr);
 	if (!covers(gmm, found, addr, &at))
 		return fail(-ENOENT, "no live storage holds address %p", addr);
 	*id = found;

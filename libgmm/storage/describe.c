@@ -6,14 +6,14 @@
 
 #include "storage/id.h"
 
-static const char *const fates[] = {
+static const char *const reasons[] = {
 	[FATE_ALIVE] = "is being freed",
 	[FATE_FREED] = "was freed",
-	[FATE_UNMAPPED] = "went stale when its memory was unmapped",
-	[FATE_REPLACED] = "went stale when its pages were discarded or replaced",
-	[FATE_DISTURBED] = "went stale on an event that cannot be judged without a pin",
-	[FATE_RELEASED] = "went stale when its device memory was freed or remapped",
-	[FATE_ORPHANED] = "went stale when the storage around it was freed",
+	[STALE_UNMAPPED] = "went stale when its memory was unmapped",
+	[STALE_REPLACED] = "went stale when its pages were discarded or replaced",
+	[STALE_DISTURBED] = "went stale on an event that cannot be judged without a pin",
+	[STALE_RELEASED] = "went stale when its device memory was freed or remapped",
+	[STALE_ORPHANED] = "went stale when the storage around it was freed",
 };
 
 /* Under the slot's lock. Closing a context frees its ids. */
@@ -38,7 +38,7 @@ bool id_is_foreign(const struct gmm *gmm, gmm_id id)
 /* Writes the name, and returns what became of the id. */
 static const char *describe(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
 {
-	const char *fate = "never existed";
+	const char *reason = "never existed";
 	struct storage *s = id_slot(id);
 	char *at = buf + sprintf(buf, "storage %#" PRIx64, id);
 
@@ -47,24 +47,24 @@ static const char *describe(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
 	if (id_is_scratch(id))
 		return "is scratch, which is only an operand in the capture that made it";
 	if (!s || id < ID_GENERATION)
-		return fate;
+		return reason;
 
 	spin_lock(&s->lock);
 	if (s->id > id) {
-		fate = fates[FATE_FREED];
+		reason = reasons[FATE_FREED];
 	} else if (s->id == id && !s->gmm) {
-		fate = "belonged to another context, which has been closed";
+		reason = "belonged to another context, which has been closed";
 	} else if (s->id == id) {
-		fate = fates[s->fate];
+		reason = reasons[s->fate];
 		if (is_foreign(gmm, s, id))
-			fate = "belongs to another context; use that one, or adopt its address";
+			reason = "belongs to another context; use that one, or adopt its address";
 		if (s->notes.label)
 			at += sprintf(at, " \"%.160s\"", s->notes.label);
 		if (s->notes.origin)
 			sprintf(at, " (from %.200s)", s->notes.origin);
 	}
 	spin_unlock(&s->lock);
-	return fate;
+	return reason;
 }
 
 const char *storage_name(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
@@ -75,9 +75,9 @@ const char *storage_name(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
 
 const char *storage_story(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
 {
-	const char *fate = describe(gmm, id, buf);
+	const char *reason = describe(gmm, id, buf);
 	size_t length = strlen(buf);
 
-	snprintf(buf + length, STORY_MAX - length, " %s", fate);
+	snprintf(buf + length, STORY_MAX - length, " %s", reason);
 	return buf;
 }

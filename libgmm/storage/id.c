@@ -61,7 +61,7 @@ static struct storage *add_chunk(size_t index)
 	return chunk;
 }
 
-static int take_new(struct storage **out)
+static int alloc_new_slot(struct storage **out)
 {
 	size_t index = next_index / ID_CHUNK_SLOTS;
 	struct storage *chunk, *s;
@@ -82,19 +82,19 @@ static int take_new(struct storage **out)
 	return 0;
 }
 
-int id_take(struct storage **out)
+int id_alloc_slot(struct storage **out)
 {
 	int ret = 0;
 
 	pthread_mutex_lock(&lock);
 	*out = list_pop(&free_slots, struct storage, link);
 	if (!*out)
-		ret = take_new(out);
+		ret = alloc_new_slot(out);
 	pthread_mutex_unlock(&lock);
 	return ret;
 }
 
-void id_return(struct storage *s)
+void id_free_slot(struct storage *s)
 {
 	if (id_exhausted(s))
 		return;
@@ -105,16 +105,16 @@ void id_return(struct storage *s)
 
 static void forget(struct gmm *gmm, struct storage *s)
 {
-	struct notes notes = {};
+	struct notes labels = {};
 	struct use *uses = NULL;
 	bool in_use = false;
 
 	/* A slot that @gmm has returned may be taken by another context at any moment. */
 	spin_lock(&s->lock);
 	if (s->gmm == gmm) {
-		notes = s->notes;
+		labels = s->notes;
 		s->notes = (struct notes){};
-		in_use = s->holds || (s->state & STORAGE_PARKED);
+		in_use = s->holds || (s->state & STORAGE_IDLE);
 		uses = s->state & STORAGE_DECLARED ? s->uses : NULL;
 		s->holds = 0;
 		s->state = STORAGE_FREED;
@@ -123,10 +123,10 @@ static void forget(struct gmm *gmm, struct storage *s)
 		s->gmm = NULL;
 	}
 	spin_unlock(&s->lock);
-	notes_release(&notes);
-	uses_drop(uses);
+	notes_release(&labels);
+	use_free_all(uses);
 	if (in_use)
-		id_return(s);
+		id_free_slot(s);
 }
 
 void id_for_each(struct gmm *gmm, void (*visit)(struct gmm *gmm, struct storage *s))

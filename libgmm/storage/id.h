@@ -53,8 +53,8 @@ static inline unsigned int id_forks(void)
 }
 
 int id_init(void);
-int id_take(struct storage **out);
-void id_return(struct storage *s);
+int id_alloc_slot(struct storage **out);
+void id_free_slot(struct storage *s);
 
 /* Visits the slots that @gmm has or had last. One may get another tenant at any moment. */
 void id_for_each(struct gmm *gmm, void (*visit)(struct gmm *gmm, struct storage *s));

@@ -12,28 +12,28 @@
 #include "context/hooks.h"
 #include "stream/use.h"
 
-int notes_init(struct notes *notes, const char *label, const char *origin)
+int storage_labels_init(struct notes *labels, const char *label, const char *origin)
 {
-	notes->label = label ? strdup(label) : NULL;
-	notes->origin = origin ? strdup(origin) : NULL;
-	if ((label && !notes->label) || (origin && !notes->origin)) {
-		notes_release(notes);
+	labels->label = label ? strdup(label) : NULL;
+	labels->origin = origin ? strdup(origin) : NULL;
+	if ((label && !labels->label) || (origin && !labels->origin)) {
+		notes_release(labels);
 		return no_memory();
 	}
 	return 0;
 }
 
-gmm_id storage_begin_life(struct storage *s, struct notes *notes)
+gmm_id storage_assign_id(struct storage *s, struct notes *labels)
 {
-	uint8_t state = s->state & STORAGE_RESIDENT;
+	uint8_t state = s->state & STORAGE_CACHED;
 
-	if ((s->state & STORAGE_NOTED) || !notes_empty(notes)) {
+	if ((s->state & STORAGE_LABELED) || !storage_labels_empty(labels)) {
 		struct notes old = s->notes;
 
-		s->notes = *notes;
-		if (!notes_empty(notes))
-			state |= STORAGE_NOTED;
-		*notes = old;
+		s->notes = *labels;
+		if (!storage_labels_empty(labels))
+			state |= STORAGE_LABELED;
+		*labels = old;
 	}
 	s->state = state;
 	s->fate = FATE_ALIVE;
@@ -43,15 +43,15 @@ gmm_id storage_begin_life(struct storage *s, struct notes *notes)
 	return s->id;
 }
 
-gmm_id storage_publish(struct gmm *gmm, struct storage *s, struct notes *notes)
+gmm_id storage_publish(struct gmm *gmm, struct storage *s, struct notes *labels)
 {
 	gmm_id id;
 
 	spin_lock(&s->lock);
 	store_release(&s->gmm, gmm);
-	id = storage_begin_life(s, notes);
+	id = storage_assign_id(s, labels);
 	if (s->parent)
-		s->state |= STORAGE_ENTANGLED;
+		s->state |= STORAGE_LINKED;
 	spin_unlock(&s->lock);
 	return id;
 }
@@ -62,7 +62,7 @@ static noinline void release_deferred(struct gmm *gmm, struct storage *s)
 
 	s->block->deferred = false;
 	gmm->pools[s->place]->deferred -= s->block->size;
-	stash_put(gmm, s);
+	tcache_put(gmm, s);
 	/* Last, since gmm_close() may be waiting for just this. */
 	if (shared)
 		gmm->shared_deferred--;
@@ -76,11 +76,11 @@ static void release(struct storage *s)
 	if (s->region)
 		region_detach(gmm->regions, s);
 	else if (!s->block)
-		id_return(s);
+		id_free_slot(s);
 	else if (unlikely(s->block->deferred))
 		release_deferred(gmm, s);
 	else
-		stash_put(gmm, s);
+		tcache_put(gmm, s);
 }
 
 /* @gmm is NULL if the id may be any context's. */
@@ -107,13 +107,13 @@ static void unhold(struct storage *s)
 	bool last;
 
 	spin_lock(&s->lock);
-	last = !--s->holds && !cache_park(load_relaxed(&s->gmm), s);
+	last = !--s->holds && !storage_make_idle(load_relaxed(&s->gmm), s);
 	spin_unlock(&s->lock);
 	if (last)
 		release(s);
 }
 
-bool storage_stamp(struct storage *s, struct fence fence)
+bool storage_set_fence(struct storage *s, struct fence fence)
 {
 	struct block *block = s->block;
 	bool stamped;
@@ -150,7 +150,7 @@ bool storage_observe(struct storage *s, gmm_id id, struct observer *observer)
 	if (alive) {
 		list_add(&observer->link, observer->ops->keeps ? s->observers.prev : &s->observers);
 		observer->storage = s;
-		s->state |= STORAGE_ENTANGLED;
+		s->state |= STORAGE_LINKED;
 	}
 	spin_unlock(&s->lock);
 	return alive;
@@ -202,10 +202,10 @@ static void mark_dead(struct storage *s, enum fate fate)
 }
 
 /* The caller keeps @s held, since an observer may drop holds. */
-void storage_kill_locked(struct storage *s, enum fate fate)
+void storage_invalidate_locked(struct storage *s, enum fate fate)
 {
 	if (s->parent && load_relaxed(&s->live))
-		span_remove(&load_relaxed(&s->gmm)->children, &s->node);
+		span_remove(&load_relaxed(&s->gmm)->subranges, &s->node);
 	spin_lock(&s->lock);
 	mark_dead(s, fate);
 	spin_unlock(&s->lock);
@@ -223,16 +223,16 @@ static void storage_kill(struct gmm *gmm, struct storage *s, enum fate fate)
 	struct gmm *peer;
 
 	pthread_mutex_lock(&gmm->observer_lock);
-	storage_kill_locked(s, fate);
-	if (s->block && gmm->children)
-		children_kill(gmm, s);
+	storage_invalidate_locked(s, fate);
+	if (s->block && gmm->subranges)
+		subrange_invalidate_all(gmm, s);
 	pthread_mutex_unlock(&gmm->observer_lock);
 
 	if (!s->block || !gmm->has_shared || !storage_is_shared(s))
 		return;
 	for_each_peer(peer, gmm) {
 		pthread_mutex_lock(&peer->observer_lock);
-		children_kill(peer, s);
+		subrange_invalidate_all(peer, s);
 		pthread_mutex_unlock(&peer->observer_lock);
 	}
 }
@@ -266,7 +266,7 @@ int storage_verify(struct storage *s)
 		seen = load_acquire(storage_handle(s));
 		if (track_valid(&home->tracker, seen))
 			return 0;
-		fate = pool_settle(home->pools[owner->place], owner->block, &handle);
+		fate = pool_revalidate(home->pools[owner->place], owner->block, &handle);
 	}
 	if (fate < 0)
 		return fail_in(fate, "%s", name_of(gmm, s->id));
@@ -291,7 +291,7 @@ int storage_get(struct gmm *gmm, gmm_id id, struct storage **out)
 		return fail_stale(gmm, id);
 
 	if (s->parent && !hold(NULL, s->parent, s->parent_id)) {
-		storage_kill(gmm, s, FATE_ORPHANED);
+		storage_kill(gmm, s, STALE_ORPHANED);
 		ret = fail_stale(gmm, id);
 		unhold(s);
 		return ret;
@@ -351,7 +351,7 @@ bool storage_in_use(struct storage *s)
 static void wait_until_unused(struct gmm *gmm, struct storage *s)
 {
 	while (storage_in_use(s)) {
-		streams_wait_for(gmm, s);
+		stream_wait_storage(gmm, s);
 		if (storage_in_use(s))
 			usleep(50);
 	}
@@ -381,14 +381,14 @@ static void wait_for_foreign_child(struct gmm *gmm, struct storage *s)
 	if (!hold(NULL, s->parent, s->parent_id))
 		return;
 	if (load_relaxed(&s->parent->gmm) != gmm)
-		wait_for_uses(s);
+		use_wait_all(s);
 	unhold(s->parent);
 }
 
 /* The caller has marked it freed, so its uses no longer change. */
 static noinline int free_slowly(struct gmm *gmm, struct storage *s, struct use *uses)
 {
-	int ret = s->block ? 0 : uses_check(uses);
+	int ret = s->block ? 0 : use_check_all(uses);
 
 	spin_lock(&s->lock);
 	s->state &= ret ? ~STORAGE_FREED : ~STORAGE_DECLARED;
@@ -399,7 +399,7 @@ static noinline int free_slowly(struct gmm *gmm, struct storage *s, struct use *
 	storage_kill(gmm, s, FATE_FREED);
 	if (tracing())
 		tracer_freed(s->id);
-	uses_retire(s, uses);
+	use_retire_all(s, uses);
 	if (s->block) {
 		unhold_freed(gmm, s);
 	} else {
@@ -432,12 +432,12 @@ int gmm_free(struct gmm *gmm, gmm_id id)
 	}
 	s->state |= STORAGE_FREED;
 	uses = s->state & STORAGE_DECLARED ? s->uses : NULL;
-	simple = s->holds == 1 && !(s->state & (STORAGE_ENTANGLED | STORAGE_DECLARED));
+	simple = s->holds == 1 && !(s->state & (STORAGE_LINKED | STORAGE_DECLARED));
 	if (simple) {
 		mark_dead(s, FATE_FREED);
 		s->holds = 0;
 	}
-	parked = simple && cache_park(gmm, s);
+	parked = simple && storage_make_idle(gmm, s);
 	spin_unlock(&s->lock);
 
 	if (!simple)

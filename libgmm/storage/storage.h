@@ -16,11 +16,11 @@
 enum fate {
 	FATE_ALIVE,
 	FATE_FREED = GMM_FATE_FREED,
-	FATE_UNMAPPED = GMM_FATE_UNMAPPED,
-	FATE_REPLACED = GMM_FATE_REPLACED,
-	FATE_DISTURBED = GMM_FATE_DISTURBED,
-	FATE_RELEASED = GMM_FATE_RELEASED,
-	FATE_ORPHANED = GMM_FATE_ORPHANED,
+	STALE_UNMAPPED = GMM_FATE_UNMAPPED,
+	STALE_REPLACED = GMM_FATE_REPLACED,
+	STALE_DISTURBED = GMM_FATE_DISTURBED,
+	STALE_RELEASED = GMM_FATE_RELEASED,
+	STALE_ORPHANED = GMM_FATE_ORPHANED,
 };
 
 struct fence;
@@ -58,10 +58,10 @@ struct notes {
 
 enum {
 	STORAGE_FREED = 1 << 0,
-	STORAGE_ENTANGLED = 1 << 1, /* it has, or has had, a parent, a child or an observer */
-	STORAGE_NOTED = 1 << 2, /* its notes are not empty */
-	STORAGE_RESIDENT = 1 << 3, /* see cache.h */
-	STORAGE_PARKED = 1 << 4,
+	STORAGE_LINKED = 1 << 1, /* it has, or has had, a parent, a child or an observer */
+	STORAGE_LABELED = 1 << 2, /* its notes are not empty */
+	STORAGE_CACHED = 1 << 3, /* see cache.h */
+	STORAGE_IDLE = 1 << 4,
 	STORAGE_DECLARED = 1 << 5, /* it has uses */
 	STORAGE_TOUCHED = 1 << 6, /* work that gmm cannot see writes it */
 	STORAGE_SHARED = 1 << 7, /* it has, or has had, a child in another context */
@@ -85,7 +85,7 @@ struct storage {
 	gmm_id id; /* the latest tenant's, alive or not */
 	uint64_t used_at; /* when it was parked */
 
-	struct notes notes; /* kept after death, for errors to quote */
+	struct notes labels; /* kept after death, for errors to quote */
 	struct list observers; /* changed only under gmm.observer_lock as well */
 
 	uint32_t index; /* in the id table */
@@ -111,21 +111,21 @@ struct storage {
 	};
 } __attribute__((aligned(CACHE_LINE)));
 
-_Static_assert(offsetof(struct storage, notes) <= CACHE_LINE, "the hit path needs one line");
+_Static_assert(offsetof(struct storage, labels) <= CACHE_LINE, "the hit path needs one line");
 
-int notes_init(struct notes *notes, const char *label, const char *origin);
+int storage_labels_init(struct notes *labels, const char *label, const char *origin);
 
-static inline bool notes_empty(const struct notes *notes)
+static inline bool storage_labels_empty(const struct notes *labels)
 {
-	return !notes->label && !notes->origin;
+	return !labels->label && !labels->origin;
 }
 
-static inline void notes_release(struct notes *notes)
+static inline void notes_release(struct notes *labels)
 {
-	if (notes_empty(notes))
+	if (storage_labels_empty(labels))
 		return;
-	free(notes->label);
-	free(notes->origin);
+	free(labels->label);
+	free(labels->origin);
 }
 
 /*
@@ -133,8 +133,8 @@ static inline void notes_release(struct notes *notes)
  * swap @notes with the last tenant's, which the caller releases. The second runs
  * under the slot's lock.
  */
-gmm_id storage_publish(struct gmm *gmm, struct storage *s, struct notes *notes);
-gmm_id storage_begin_life(struct storage *s, struct notes *notes);
+gmm_id storage_publish(struct gmm *gmm, struct storage *s, struct notes *labels);
+gmm_id storage_assign_id(struct storage *s, struct notes *labels);
 
 static inline int check_place(uint32_t place)
 {
@@ -152,7 +152,7 @@ void storage_hold(struct storage *s);
 bool storage_in_use(struct storage *s);
 
 /* Whether @fence now stands in for a hold on @s. See flight.h. */
-bool storage_stamp(struct storage *s, struct fence fence);
+bool storage_set_fence(struct storage *s, struct fence fence);
 struct fence storage_fence(struct storage *s);
 
 /* The storage whose memory it is. */
@@ -195,7 +195,7 @@ void storage_unobserve(struct observer *observer);
 /* Whoever has detached an observer that keeps @s, which may be NULL, calls this last. */
 void storage_let_go(struct storage *s);
 bool storage_is_kept(const struct storage *s);
-void storage_kill_locked(struct storage *s, enum fate fate);
+void storage_invalidate_locked(struct storage *s, enum fate fate);
 
 /* The id, with its label and origin if they are still known, and why it died if it has. */
 #define STORY_MAX 512

@@ -29,14 +29,14 @@ static bool entangle(struct storage *parent, bool shared)
 	spin_lock(&parent->lock);
 	alive = load_relaxed(&parent->live) && !(parent->state & STORAGE_FREED);
 	if (alive)
-		parent->state |= STORAGE_ENTANGLED | (shared ? STORAGE_SHARED : 0);
+		parent->state |= STORAGE_LINKED | (shared ? STORAGE_SHARED : 0);
 	spin_unlock(&parent->lock);
 	return alive;
 }
 
 /* @s has its place. If the parent has died since it was held, the new id is stale. */
 static gmm_id publish(struct gmm *gmm, struct storage *s, struct storage *parent,
-		      const struct region_key *key, struct notes *notes)
+		      const struct region_key *key, struct notes *labels)
 {
 	struct gmm *owner = load_relaxed(&parent->gmm);
 	uint64_t handle = load_acquire(&parent->handle);
@@ -56,16 +56,16 @@ static gmm_id publish(struct gmm *gmm, struct storage *s, struct storage *parent
 		owner->has_shared = true;
 
 	pthread_mutex_lock(&gmm->observer_lock);
-	id = storage_publish(gmm, s, notes);
-	span_insert(&gmm->children, &s->node);
+	id = storage_publish(gmm, s, labels);
+	span_insert(&gmm->subranges, &s->node);
 	if (!entangle(parent, owner != gmm))
-		storage_kill_locked(s, FATE_ORPHANED);
+		storage_invalidate_locked(s, STALE_ORPHANED);
 	pthread_mutex_unlock(&gmm->observer_lock);
 	return id;
 }
 
 static int adopt_from(struct gmm *gmm, struct gmm *owner, const struct region_key *key,
-		      struct notes *notes, gmm_id *out)
+		      struct notes *labels, gmm_id *out)
 {
 	struct storage *parent, *s;
 	enum gmm_place place;
@@ -79,24 +79,24 @@ static int adopt_from(struct gmm *gmm, struct gmm *owner, const struct region_ke
 	if (key->end - (uintptr_t)parent->addr > parent->size)
 		ret = fail(-EINVAL, "it reaches past the end of %s", name_of(owner, id));
 	else
-		ret = place_in(gmm, parent, &place) ?: id_take(&s);
+		ret = place_in(gmm, parent, &place) ?: id_alloc_slot(&s);
 	if (!ret) {
 		s->place = place;
-		*out = publish(gmm, s, parent, key, notes);
+		*out = publish(gmm, s, parent, key, labels);
 	}
 	storage_put(parent);
 	return ret;
 }
 
-int child_adopt(struct gmm *gmm, const struct region_key *key, struct notes *notes, gmm_id *out)
+int subrange_adopt(struct gmm *gmm, const struct region_key *key, struct notes *labels, gmm_id *out)
 {
-	int ret = adopt_from(gmm, gmm, key, notes, out);
+	int ret = adopt_from(gmm, gmm, key, labels, out);
 	struct gmm *peer;
 
 	if (ret <= 0)
 		return ret;
 	for_each_peer(peer, gmm) {
-		ret = adopt_from(gmm, peer, key, notes, out);
+		ret = adopt_from(gmm, peer, key, labels, out);
 		if (ret <= 0)
 			break;
 	}
@@ -106,12 +106,12 @@ int child_adopt(struct gmm *gmm, const struct region_key *key, struct notes *not
 
 static struct storage *first_child(struct gmm *gmm, const void *addr, size_t size)
 {
-	struct span *node = span_find(gmm->children, NULL, (uintptr_t)addr, (uintptr_t)addr + size);
+	struct span *node = span_find(gmm->subranges, NULL, (uintptr_t)addr, (uintptr_t)addr + size);
 
 	return node ? container_of(node, struct storage, node) : NULL;
 }
 
-gmm_id child_find(struct gmm *gmm, const void *addr)
+gmm_id subrange_find(struct gmm *gmm, const void *addr)
 {
 	const struct storage *s;
 	gmm_id id;
@@ -127,16 +127,16 @@ gmm_id child_find(struct gmm *gmm, const void *addr)
  * Memory that the application has unmapped under a pool may have become another parent's,
  * so the address alone does not prove whose child it is.
  */
-void children_kill(struct gmm *gmm, const struct storage *parent)
+void subrange_invalidate_all(struct gmm *gmm, const struct storage *parent)
 {
 	uint64_t start = (uintptr_t)parent->addr;
 	struct span *node;
 
-	span_for_each(node, gmm->children, start, start + parent->size) {
+	span_for_each(node, gmm->subranges, start, start + parent->size) {
 		struct storage *s = container_of(node, struct storage, node);
 
 		if (s->parent_id == parent->id)
-			storage_kill_locked(s, FATE_ORPHANED);
+			storage_invalidate_locked(s, STALE_ORPHANED);
 	}
 }
 
@@ -157,7 +157,7 @@ static void free_if_shared(struct gmm *gmm, struct storage *s)
 		gmm_free(gmm, s->id);
 	while (storage_in_use(s)) {
 		for_each_peer(peer, gmm)
-			streams_release(peer, s);
+			stream_release_storage(peer, s);
 		if (storage_in_use(s))
 			usleep(50);
 	}

@@ -17,12 +17,12 @@
 #include "adopt/regcache.h"
 
 /* Adopts bytes that overlap a pool of any context. Returns 1 if they overlap none. */
-int child_adopt(struct gmm *gmm, const struct region_key *key, struct notes *notes, gmm_id *out);
+int subrange_adopt(struct gmm *gmm, const struct region_key *key, struct notes *labels, gmm_id *out);
 /* A live child in @gmm that has @addr, or 0. */
-gmm_id child_find(struct gmm *gmm, const void *addr);
+gmm_id subrange_find(struct gmm *gmm, const void *addr);
 
 /* Under gmm.observer_lock. Kills the children in @gmm of a parent that is dead and held. */
-void children_kill(struct gmm *gmm, const struct storage *parent);
+void subrange_invalidate_all(struct gmm *gmm, const struct storage *parent);
 
 /* For gmm_close(). Frees the shared storage of @gmm, and waits until no context holds any. */
 void shared_storage_free(struct gmm *gmm);

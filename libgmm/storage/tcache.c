@@ -4,75 +4,75 @@
 #include "storage/id.h"
 #include "storage/tcache.h"
 
-#define SHELVES 32
+#define SHARDS 32
 #define SLOTS 8
-#define BOX_BITS 4
+#define BIN_BITS 4
 
 /* It keeps a block only of the size that it saw last, so sizes that never repeat pass by. */
-struct box {
+struct tcache_bin {
 	size_t size;
 	struct block *block;
 };
 
-struct shelf {
+struct tcache_shard {
 	struct spinlock lock; /* guards the rest */
 	unsigned int nr_slots;
 	struct storage *slots[SLOTS];
-	struct box boxes[2][1 << BOX_BITS];
+	struct tcache_bin bins[2][1 << BIN_BITS];
 } __attribute__((aligned(2 * CACHE_LINE))); /* CPUs fetch lines in pairs */
 
-struct stash {
-	_Atomic uint32_t stocked[2]; /* for each place, the shelves that may have a block */
-	struct shelf shelves[SHELVES];
+struct tcache {
+	_Atomic uint32_t nonempty[2]; /* for each place, the shelves that may have a block */
+	struct tcache_shard shards[SHARDS];
 };
 
-static struct box *box_for(struct shelf *shelf, enum gmm_place place, size_t size)
+static struct tcache_bin *bin_for(struct tcache_shard *shard, enum gmm_place place, size_t size)
 {
-	return &shelf->boxes[place][hash_u64(size) >> (64 - BOX_BITS)];
+	return &shard->bins[place][hash_u64(size) >> (64 - BIN_BITS)];
 }
 
-struct storage *stash_take(struct gmm *gmm, enum gmm_place place, size_t size, struct block **block)
+struct storage *tcache_take(struct gmm *gmm, enum gmm_place place, size_t size, struct block **block)
 {
 	unsigned int lane = own_lane();
-	struct shelf *shelf = &gmm->stash->shelves[lane % SHELVES];
-	struct box *box = box_for(shelf, place, size);
+	struct tcache_shard *shard = &gmm->tcache->shards[lane % SHARDS];
+	struct tcache_bin *bin = bin_for(shard, place, size);
 	struct storage *s = NULL;
 
 	*block = NULL;
-	spin_lock(&shelf->lock);
-	if (shelf->nr_slots)
-		s = shelf->slots[--shelf->nr_slots];
-	if (box->size == size) {
-		*block = box->block;
-		box->block = NULL;
+	spin_lock(&shard->lock);
+	if (shard->nr_slots)
+		s = shard->slots[--shard->nr_slots];
+	if (bin->size == size) {
+		*block = bin->block;
+		bin->block = NULL;
 	}
-	spin_unlock(&shelf->lock);
+	spin_unlock(&shard->lock);
 	if (*block)
 		count_in_lane(gmm->counters, lane, used_counter(place), size);
 	return s;
 }
 
 /* Under the shelf's lock. Returns the block that has no room: @block, another, or NULL. */
-static struct block *keep(struct stash *stash, unsigned int number, enum gmm_place place,
+static struct block *cache_block(struct tcache *tcache, unsigned int number, enum gmm_place place,
 			  struct block *block)
 {
-	struct box *box = box_for(&stash->shelves[number], place, block->size);
-	struct block *old = box->block;
+	struct tcache_bin *bin = bin_for(&tcache->shards[number], place, block->size);
+	struct block *old = bin->block;
 
-	if (box->size != block->size && !old) {
-		box->size = block->size;
+	if (bin->size != block->size && !old) {
+		bin->size = block->size;
 		return block;
 	}
-	*box = (struct box){ block->size, block };
-	if (!(load_relaxed(&stash->stocked[place]) & 1U << number))
-		stash->stocked[place] |= 1U << number;
+	*bin = (struct tcache_bin){ block->size, block };
+	if (!(load_relaxed(&tcache->nonempty[place]) & 1U << number))
+		tcache->nonempty[place] |= 1U << number;
 	return old;
 }
 
-void stash_put(struct gmm *gmm, struct storage *s)
+void tcache_put(struct gmm *gmm, struct storage *s)
 {
-	unsigned int lane = own_lane(), number = lane % SHELVES;
-	struct shelf *shelf = &gmm->stash->shelves[number];
+	unsigned int lane = own_lane(), number = lane % SHARDS;
+	struct tcache_shard *shard = &gmm->tcache->shards[number];
 	struct pool *pool = gmm->pools[s->place];
 	struct block *block = s->block;
 	bool idle = pool_recycles(pool, block) && fence_passed(&block->fence) &&
@@ -85,66 +85,66 @@ void stash_put(struct gmm *gmm, struct storage *s)
 		count_in_lane(gmm->counters, lane, used_counter(s->place), -block->size);
 	}
 
-	spin_lock(&shelf->lock);
+	spin_lock(&shard->lock);
 	if (idle)
-		block = keep(gmm->stash, number, s->place, block);
-	if (shelf->nr_slots < SLOTS && !id_exhausted(s)) {
-		shelf->slots[shelf->nr_slots++] = s;
+		block = cache_block(gmm->tcache, number, s->place, block);
+	if (shard->nr_slots < SLOTS && !id_exhausted(s)) {
+		shard->slots[shard->nr_slots++] = s;
 		s = NULL;
 	}
-	spin_unlock(&shelf->lock);
+	spin_unlock(&shard->lock);
 
 	if (block && idle)
-		pool_free_counted(pool, block);
+		pool_free_uncounted(pool, block);
 	else if (block)
 		pool_free(pool, block);
 	if (s)
-		id_return(s);
+		id_free_slot(s);
 }
 
 /* Under the shelf's lock, so that whoever sees its bit clear finds the blocks in the pool. */
-static void empty_boxes(struct gmm *gmm, unsigned int number, enum gmm_place place)
+static void drain_shard(struct gmm *gmm, unsigned int number, enum gmm_place place)
 {
-	struct box *boxes = gmm->stash->shelves[number].boxes[place];
+	struct tcache_bin *bins = gmm->tcache->shards[number].bins[place];
 
-	for (struct box *box = boxes; box < boxes + (1 << BOX_BITS); box++) {
-		if (box->block)
-			pool_free_counted(gmm->pools[place], box->block);
-		*box = (struct box){};
+	for (struct tcache_bin *bin = bins; bin < bins + (1 << BIN_BITS); bin++) {
+		if (bin->block)
+			pool_free_uncounted(gmm->pools[place], bin->block);
+		*bin = (struct tcache_bin){};
 	}
-	gmm->stash->stocked[place] &= ~(1U << number);
+	gmm->tcache->nonempty[place] &= ~(1U << number);
 }
 
-void stash_drain(struct gmm *gmm, enum gmm_place place)
+void tcache_drain(struct gmm *gmm, enum gmm_place place)
 {
-	for (uint32_t left = gmm->stash->stocked[place]; left; left &= left - 1) {
+	for (uint32_t left = gmm->tcache->nonempty[place]; left; left &= left - 1) {
 		unsigned int number = __builtin_ctz(left);
 
-		spin_lock(&gmm->stash->shelves[number].lock);
-		empty_boxes(gmm, number, place);
-		spin_unlock(&gmm->stash->shelves[number].lock);
+		spin_lock(&gmm->tcache->shards[number].lock);
+		drain_shard(gmm, number, place);
+		spin_unlock(&gmm->tcache->shards[number].lock);
 	}
 }
 
-int stash_create(struct stash **out)
+int tcache_create(struct tcache **out)
 {
-	*out = aligned_alloc(_Alignof(struct stash), sizeof(**out));
+	*out = aligned_alloc(_Alignof(struct tcache), sizeof(**out));
 	if (!*out)
 		return no_memory();
 	memset(*out, 0, sizeof(**out));
 	return 0;
 }
 
-void stash_destroy(struct gmm *gmm)
+void tcache_destroy(struct gmm *gmm)
 {
-	struct stash *stash = gmm->stash;
+	struct tcache *tcache = gmm->tcache;
 
-	if (!stash)
+	if (!tcache)
 		return;
-	stash_drain(gmm, GMM_HOST);
-	stash_drain(gmm, GMM_DEVICE);
-	for (struct shelf *shelf = stash->shelves; shelf < stash->shelves + SHELVES; shelf++)
-		while (shelf->nr_slots)
-			id_return(shelf->slots[--shelf->nr_slots]);
-	free(stash);
+	tcache_drain(gmm, GMM_HOST);
+	tcache_drain(gmm, GMM_DEVICE);
+	for (struct tcache_shard *shard = tcache->shards; shard < tcache->shards + SHARDS; shard++)
+		while (shard->nr_slots)
+			id_free_slot(shard->slots[--shard->nr_slots]);
+	free(tcache);
 }

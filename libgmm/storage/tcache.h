@@ -13,15 +13,15 @@
 
 #include "pool/pool.h"
 
-int stash_create(struct stash **out);
+int tcache_create(struct tcache **out);
 /* Returns what is left to the pools and the id table. */
-void stash_destroy(struct gmm *gmm);
+void tcache_destroy(struct gmm *gmm);
 
 /* A slot, and a block of exactly @size bytes. Either may be NULL. */
-struct storage *stash_take(struct gmm *gmm, enum gmm_place place, size_t size,
+struct storage *tcache_take(struct gmm *gmm, enum gmm_place place, size_t size,
 			   struct block **block);
 /* Takes over the slot and the block of owned storage that is dead and not held. */
-void stash_put(struct gmm *gmm, struct storage *s);
-void stash_drain(struct gmm *gmm, enum gmm_place place);
+void tcache_put(struct gmm *gmm, struct storage *s);
+void tcache_drain(struct gmm *gmm, enum gmm_place place);
 
 #endif /* STORAGE_TCACHE_H */

@@ -17,7 +17,7 @@ void capture_put(struct capture *capture)
 	free(capture);
 }
 
-int capture_ruin(struct capture *capture, int err)
+int capture_invalidate(struct capture *capture, int err)
 {
 	if (err && capture) {
 		pthread_mutex_lock(&capture->lock);
@@ -27,14 +27,14 @@ int capture_ruin(struct capture *capture, int err)
 	return err;
 }
 
-int capture_trap(struct gmm_stream *stream)
+int capture_guard_stream(struct gmm_stream *stream)
 {
 	int ret;
 
-	if (!stream->shared || stream->trapped)
+	if (!stream->shared || stream->guarded)
 		return 0;
 	ret = stream_ops(stream)->guard_capture(stream->queue);
-	stream->trapped = !ret;
+	stream->guarded = !ret;
 	return ret;
 }
 
@@ -46,7 +46,7 @@ static int join(struct gmm_stream *stream, struct capture *capture)
 	if (!ret && stream->shared)
 		ret = queue_ready(stream->queue);
 	if (!ret)
-		ret = capture_trap(stream);
+		ret = capture_guard_stream(stream);
 	if (ret)
 		return ret;
 	capture->refs++;
@@ -61,11 +61,11 @@ static void leave(struct gmm_stream *stream, struct capture *capture)
 {
 	pthread_mutex_lock(&stream->lock);
 	if (stream->capture == capture) {
-		if (stream->trapped)
-			capture_ruin(capture, stream_ops(stream)->unguard_capture(stream->queue));
+		if (stream->guarded)
+			capture_invalidate(capture, stream_ops(stream)->unguard_capture(stream->queue));
 		free(stream->frontier.at);
 		stream->frontier = (struct frontier){};
-		stream->trapped = false;
+		stream->guarded = false;
 		stream->capture = NULL;
 		capture->refs--;
 	}
@@ -191,7 +191,7 @@ int capture_mark(struct gmm_stream *stream, uint64_t *point)
 	return ret;
 }
 
-static int fail_over(void)
+static int fail_ended(void)
 {
 	return fail(-EINVAL, "the event was recorded in a capture that is over");
 }
@@ -206,7 +206,7 @@ static int follow(struct gmm_stream *stream, struct capture *capture, uint64_t p
 		event = bsearch(&point, capture->events.at, capture->events.count, sizeof(*event),
 				by_point);
 	if (!event)
-		return fail_over();
+		return fail_ended();
 
 	if (stream->gmm != capture->origin->gmm)
 		ret = fail(-EINVAL, "the event is of a capture in another context");
@@ -232,9 +232,9 @@ int capture_follow(struct gmm_stream *stream, const struct gmm_event *event)
 		ret = follow(stream, capture, event->point);
 		pthread_mutex_unlock(&capture->lock);
 	} else {
-		ret = fail_over();
+		ret = fail_ended();
 	}
-	capture_ruin(stream->capture, ret);
+	capture_invalidate(stream->capture, ret);
 	pthread_mutex_unlock(&stream->lock);
 	capture_put(capture);
 	return ret;

@@ -61,9 +61,9 @@ const struct scratch *capture_scratch(const struct capture *capture, gmm_id id);
 /* These run under the lock of a member. The first takes @op over if it succeeds. */
 int capture_record(struct gmm_stream *stream, struct op *op);
 int capture_mark(struct gmm_stream *stream, uint64_t *point);
-int capture_trap(struct gmm_stream *stream);
+int capture_guard_stream(struct gmm_stream *stream);
 
 /* Keeps @err, if it is one, for the capture's end; and returns it. */
-int capture_ruin(struct capture *capture, int err);
+int capture_invalidate(struct capture *capture, int err);
 
 #endif /* STREAM_CAPTURE_H */

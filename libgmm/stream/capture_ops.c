@@ -54,10 +54,10 @@ int capture_add_scratch(struct gmm_stream *stream, enum gmm_place place, uint64_
  * An operation is resolved, so that it is refused where the eager one would be.
  * With scratch in it, the rules that need addresses wait for the capture's end.
  */
-static int try_out(struct gmm *gmm, const struct op *op)
+static int check_resolves(struct gmm *gmm, const struct op *op)
 {
 	bool has_scratch = false;
-	struct spot spot;
+	struct spot resolved;
 	struct job *job;
 	int ret = job_create(gmm, NULL, &job);
 
@@ -72,7 +72,7 @@ static int try_out(struct gmm *gmm, const struct op *op)
 
 		if (!id_is_scratch(tensor->id))
 			ret = job_hold(job, tensor->id, tensor->offset, op->operands[i].extent,
-				       &spot);
+				       &resolved);
 	}
 	job_put(job);
 	return ret;
@@ -145,7 +145,7 @@ int capture_record(struct gmm_stream *stream, struct op *op)
 {
 	int ret = op->must_run ? fail(-EBUSY, "another thread has begun a capture of the stream") :
 		  check_args(stream->gmm, op) ?:
-						try_out(stream->gmm, op);
+						check_resolves(stream->gmm, op);
 
 	if (ret)
 		return ret;

@@ -22,7 +22,7 @@ static int mark(struct gmm_stream *stream, uint64_t *point)
 	int ret;
 
 	if (stream->capture)
-		return capture_ruin(stream->capture, capture_mark(stream, point));
+		return capture_invalidate(stream->capture, capture_mark(stream, point));
 	ret = stream_ready(stream);
 	if (ret)
 		return ret;
@@ -76,7 +76,7 @@ int gmm_stream_wait(struct gmm_stream *stream, const struct gmm_event *event)
 	return ret || !leader ? ret : stream_ops(leader)->wait(leader->queue, event->point);
 }
 
-static int reach(const struct gmm_event *event, bool wait)
+static int complete(const struct gmm_event *event, bool wait)
 {
 	struct gmm_stream *stream;
 	int ret = event_check(event);
@@ -99,12 +99,12 @@ static int reach(const struct gmm_event *event, bool wait)
 
 int gmm_event_poll(const struct gmm_event *event)
 {
-	return reach(event, false);
+	return complete(event, false);
 }
 
 int gmm_event_sync(const struct gmm_event *event)
 {
-	return reach(event, true);
+	return complete(event, true);
 }
 
 int gmm_device_sync(struct gmm *gmm)

@@ -17,12 +17,12 @@ int job_create(struct gmm *gmm, struct queue *queue, struct job **out)
 	return 0;
 }
 
-void job_stamp(struct job *job, struct fence fence)
+void job_set_fences(struct job *job, struct fence fence)
 {
 	size_t kept = 0;
 
 	for (size_t i = 0; i < job->held.count; i++) {
-		if (storage_stamp(job->held.at[i], fence))
+		if (storage_set_fence(job->held.at[i], fence))
 			storage_put(job->held.at[i]);
 		else
 			job->held.at[kept++] = job->held.at[i];
@@ -54,7 +54,7 @@ void job_put(struct job *job)
 	free(job);
 }
 
-int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struct spot *spot)
+int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struct spot *resolved)
 {
 	struct storage *s;
 	uint64_t handle;
@@ -70,9 +70,9 @@ int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struc
 	ret = storage_check_range(s, offset, extent);
 	if (ret)
 		return ret;
-	*spot = (struct spot){ s, s->addr + offset };
+	*resolved = (struct spot){ s, s->addr + offset };
 
-	ret = await_last_tenant(s, job->queue);
+	ret = stream_wait_previous_owner(s, job->queue);
 	if (ret)
 		return ret;
 
@@ -84,26 +84,26 @@ int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struc
 }
 
 /* Can what runs the operation get at the elements? */
-static int check_reach(struct job *job, const struct op *op, const struct operand *operand,
-		       const struct spot *spot)
+static int check_access(struct job *job, const struct op *op, const struct operand *operand,
+		       const struct spot *resolved)
 {
 	const struct device *device = job->gmm->device;
 	bool host_call = op->kernel && op->kernel->host_call;
-	gmm_id id = spot->storage->id;
+	gmm_id id = resolved->storage->id;
 
 	if (device->is_gpu && op->kind != OP_CAST &&
-	    spot->storage->place != (host_call ? GMM_HOST : GMM_DEVICE))
+	    resolved->storage->place != (host_call ? GMM_HOST : GMM_DEVICE))
 		return fail(-EXDEV, "%s is in %s memory; copy it to %s first",
 			    name_of(job->gmm, id), host_call ? "device" : "host",
 			    host_call ? "the host" : device->name);
-	if ((uintptr_t)spot->addr % operand->align)
+	if ((uintptr_t)resolved->addr % operand->align)
 		return fail(-EINVAL, "a tensor in %s is not aligned to its %u-byte elements",
 			    name_of(job->gmm, id), operand->align);
 	return 0;
 }
 
 static int resolve(struct job *job, const struct op *op, size_t index,
-		   const struct gmm_tensor *bindings, struct spot *spot)
+		   const struct gmm_tensor *bindings, struct spot *resolved)
 {
 	const struct operand *operand = &op->operands[index];
 	const struct gmm_tensor *base = bindings ? &bindings[operand->binding] : NULL;
@@ -111,20 +111,20 @@ static int resolve(struct job *job, const struct op *op, size_t index,
 	int ret;
 
 	ret = job_hold(job, id, operand->tensor.offset + (base ? base->offset : 0), operand->extent,
-		       spot);
+		       resolved);
 	if (ret)
 		return ret;
 
-	ret = op->kind == OP_COPY || op->kind == OP_PUT ? 0 : check_reach(job, op, operand, spot);
+	ret = op->kind == OP_COPY || op->kind == OP_PUT ? 0 : check_access(job, op, operand, resolved);
 	if (ret)
 		return ret;
 	if (!operand->write)
 		return 0;
-	ret = storage_check_writable(spot->storage);
+	ret = storage_check_writable(resolved->storage);
 	if (ret)
 		return ret;
-	return vec_push(&job->written, (struct written){ spot->storage, (uintptr_t)spot->addr,
-							 (uintptr_t)spot->addr + operand->extent });
+	return vec_push(&job->written, (struct written){ resolved->storage, (uintptr_t)resolved->addr,
+							 (uintptr_t)resolved->addr + operand->extent });
 }
 
 int job_resolve_pair(struct job *job, const struct op *op, size_t index,
@@ -141,20 +141,20 @@ int job_resolve_pair(struct job *job, const struct op *op, size_t index,
 }
 
 /* Shortens *@size to what one copy can move at @offset, and says what kind of memory that is. */
-static int reach(struct job *job, const struct spot *spot, uint64_t offset, bool write,
+static int prepare_dma(struct job *job, const struct spot *resolved, uint64_t offset, bool write,
 		 uint64_t *size, enum memory_kind *memory)
 {
 	struct registration *registration;
 	int ret;
 
-	*memory = storage_memory(spot->storage);
-	if (!spot->storage->region || *memory == MEMORY_DEVICE)
+	*memory = storage_memory(resolved->storage);
+	if (!resolved->storage->region || *memory == MEMORY_DEVICE)
 		return 0;
 
 	ret = vec_reserve(&job->registrations, job->registrations.count + 1);
 	if (ret)
 		return ret;
-	*size = registration_get(job->gmm->regions, spot->storage->region, spot->addr + offset,
+	*size = registration_get(job->gmm->regions, resolved->storage->region, resolved->addr + offset,
 				 *size, write, job->queue, &registration);
 	if (registration) {
 		job->registrations.at[job->registrations.count++] = registration;
@@ -163,7 +163,7 @@ static int reach(struct job *job, const struct spot *spot, uint64_t offset, bool
 	return 0;
 }
 
-static int add_pieces(struct job *job, uint64_t size, const struct spot *dst,
+static int add_copy_commands(struct job *job, uint64_t size, const struct spot *dst,
 		      const struct spot *src)
 {
 	bool dma = storage_memory(dst->storage) == MEMORY_DEVICE ||
@@ -174,9 +174,9 @@ static int add_pieces(struct job *job, uint64_t size, const struct spot *dst,
 		struct command c = { COMMAND_COPY, size - at, dst->addr + at, src->addr + at };
 
 		if (dma)
-			ret = reach(job, dst, at, true, &c.count, &c.copy.dst);
+			ret = prepare_dma(job, dst, at, true, &c.count, &c.copy.dst);
 		if (dma && !ret)
-			ret = reach(job, src, at, false, &c.count, &c.copy.src);
+			ret = prepare_dma(job, src, at, false, &c.count, &c.copy.src);
 		if (!ret)
 			ret = vec_push(&job->commands, c);
 		at += c.count;
@@ -189,7 +189,7 @@ static int add_copy(struct job *job, const struct op *op, const struct gmm_tenso
 	struct spot dst, src;
 	int ret = job_resolve_pair(job, op, 0, bindings, &dst, &src);
 
-	return ret ? ret : add_pieces(job, op->count, &dst, &src);
+	return ret ? ret : add_copy_commands(job, op->count, &dst, &src);
 }
 
 static int add_fill(struct job *job, const struct op *op, const struct gmm_tensor *bindings)
@@ -246,16 +246,16 @@ static int add_kernel(struct job *job, const struct op *op, const struct gmm_ten
 			     .kernel = { kernel->host, kernel->function, args, kernel->grain,
 					 kernel->host_call } };
 	bool runs = op->count || kernel->host_call;
-	struct spot spot;
+	struct spot resolved;
 	int ret = 0;
 
 	if (!args)
 		return no_memory();
 	memcpy(args, op->args, op->args_size);
 	for (size_t i = 0; i < op->nr_operands && !ret; i++) {
-		ret = resolve(job, op, i, bindings, &spot);
+		ret = resolve(job, op, i, bindings, &resolved);
 		if (!ret)
-			memcpy(args + kernel->params[i].offset, &spot.addr, sizeof(spot.addr));
+			memcpy(args + kernel->params[i].offset, &resolved.addr, sizeof(resolved.addr));
 	}
 	if (!ret && runs)
 		ret = vec_push(&job->commands, c);

@@ -44,12 +44,12 @@ struct job {
 	VEC(struct written) written;
 	VEC(struct tracked) tracked; /* by slot once it is sealed, unless they are few */
 	VEC(struct tracked) asked; /* only the driver, or another context, can vouch for these */
-	_Atomic uint64_t quiet_at; /* an epoch at which all of @tracked were valid, plus 1 */
+	_Atomic uint64_t valid_epoch; /* an epoch at which all of @tracked were valid, plus 1 */
 };
 
 int job_create(struct gmm *gmm, struct queue *queue, struct job **out);
 /* Holds a storage that must have @extent bytes at @offset. */
-int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struct spot *spot);
+int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struct spot *resolved);
 /* @bindings is NULL unless @op is a graph's. */
 int job_add(struct job *job, const struct op *op, const struct gmm_tensor *bindings);
 /* Parts of that. */
@@ -59,7 +59,7 @@ int job_add_casts(struct job *job, const struct op *op, const struct gmm_tensor 
 int job_seal(struct job *job);
 
 /* Trades the holds of an eager job, once it is submitted, for stamps where it can. */
-void job_stamp(struct job *job, struct fence fence);
+void job_set_fences(struct job *job, struct fence fence);
 void job_put(struct job *job);
 
 static inline struct job *job_get(struct job *job)
@@ -71,7 +71,7 @@ static inline struct job *job_get(struct job *job)
 /* Returns -ESTALE if adopted memory has changed, 1 if a registration needs renewing, or 0. */
 int job_verify(struct job *job);
 /* Does it use any memory of @s, under whichever id? */
-bool job_reaches(const struct job *job, const struct storage *s);
+bool job_uses(const struct job *job, const struct storage *s);
 bool job_writes(const struct job *job, uint64_t start, uint64_t end);
 
 #endif /* STREAM_JOB_H */

@@ -4,16 +4,16 @@
 
 #include "stream/job.h"
 
-struct stretch {
+struct cast_range {
 	uint64_t start, end;
 	bool write;
 };
 
-struct plan {
+struct cast_plan {
 	size_t count; /* of casts that have elements */
 	struct cast *casts;
 	bool *on_cpu;
-	struct stretch *stretches; /* two for each */
+	struct cast_range *ranges; /* two for each */
 };
 
 /* Adds a dimension, keeping the destination's strides in falling order. */
@@ -62,14 +62,14 @@ static void set_layout(struct cast *c, const struct gmm_tensor *dst, const struc
 	merge_dims(c);
 }
 
-static struct stretch stretch_of(const struct spot *spot, const struct operand *operand)
+static struct cast_range range_of(const struct spot *resolved, const struct operand *operand)
 {
-	uint64_t start = (uintptr_t)spot->addr;
+	uint64_t start = (uintptr_t)resolved->addr;
 
-	return (struct stretch){ start, start + operand->extent, operand->write };
+	return (struct cast_range){ start, start + operand->extent, operand->write };
 }
 
-static int add_pair(struct plan *plan, struct job *job, const struct op *op, size_t index,
+static int add_pair(struct cast_plan *plan, struct job *job, const struct op *op, size_t index,
 		    const struct gmm_tensor *bindings)
 {
 	const struct operand *to = &op->operands[index], *from = to + 1;
@@ -90,22 +90,22 @@ static int add_pair(struct plan *plan, struct job *job, const struct op *op, siz
 	memcpy(&flags, op->args, sizeof(flags));
 	*c = (struct cast){ dst.addr, src.addr, .saturate = flags & GMM_CAST_SATURATE };
 	set_layout(c, &to->tensor, &from->tensor);
-	plan->stretches[2 * plan->count] = stretch_of(&dst, to);
-	plan->stretches[2 * plan->count++ + 1] = stretch_of(&src, from);
+	plan->ranges[2 * plan->count] = range_of(&dst, to);
+	plan->ranges[2 * plan->count++ + 1] = range_of(&src, from);
 	return 0;
 }
 
 static int by_start(const void *a, const void *b)
 {
-	return compare(((const struct stretch *)a)->start, ((const struct stretch *)b)->start);
+	return compare(((const struct cast_range *)a)->start, ((const struct cast_range *)b)->start);
 }
 
-static bool order_matters(struct plan *plan)
+static bool order_matters(struct cast_plan *plan)
 {
 	uint64_t reached = 0, written = 0;
 
-	qsort(plan->stretches, 2 * plan->count, sizeof(*plan->stretches), by_start);
-	for (struct stretch *s = plan->stretches; s < plan->stretches + 2 * plan->count; s++) {
+	qsort(plan->ranges, 2 * plan->count, sizeof(*plan->ranges), by_start);
+	for (struct cast_range *s = plan->ranges; s < plan->ranges + 2 * plan->count; s++) {
 		if (s->start < (s->write ? reached : written))
 			return true;
 		reached = max_u64(reached, s->end);
@@ -116,7 +116,7 @@ static bool order_matters(struct plan *plan)
 }
 
 /* One command of those among casts [@begin, @end) that are in one place, if there are any. */
-static int add_command(struct job *job, const struct plan *plan, size_t begin, size_t end,
+static int add_command(struct job *job, const struct cast_plan *plan, size_t begin, size_t end,
 		       bool on_cpu)
 {
 	struct command c = { COMMAND_CAST, .cast.on_cpu = on_cpu };
@@ -141,10 +141,10 @@ static int add_command(struct job *job, const struct plan *plan, size_t begin, s
 int job_add_casts(struct job *job, const struct op *op, const struct gmm_tensor *bindings)
 {
 	size_t pairs = op->nr_operands / 2, step;
-	struct plan plan = { 0, new_array(pairs, sizeof(*plan.casts)),
+	struct cast_plan plan = { 0, new_array(pairs, sizeof(*plan.casts)),
 			     new_array(pairs, sizeof(*plan.on_cpu)),
-			     new_array(2 * pairs, sizeof(*plan.stretches)) };
-	int ret = plan.casts && plan.on_cpu && plan.stretches ? 0 : no_memory();
+			     new_array(2 * pairs, sizeof(*plan.ranges)) };
+	int ret = plan.casts && plan.on_cpu && plan.ranges ? 0 : no_memory();
 
 	for (size_t i = 0; i < pairs && !ret; i++)
 		ret = add_pair(&plan, job, op, 2 * i, bindings);
@@ -157,6 +157,6 @@ int job_add_casts(struct job *job, const struct op *op, const struct gmm_tensor 
 	}
 	free(plan.casts);
 	free(plan.on_cpu);
-	free(plan.stretches);
+	free(plan.ranges);
 	return ret;
 }

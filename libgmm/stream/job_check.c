@@ -12,39 +12,39 @@ static int by_slot(const void *left, const void *right)
 	return compare(GMM_SLOT_INDEX(a->handle), GMM_SLOT_INDEX(b->handle));
 }
 
-struct news {
+struct slot_scan {
 	const struct job *job;
-	bool concerns_it;
+	bool found;
 };
 
-static int slot_against(const void *slot, const void *member)
+static int compare_slot(const void *slot, const void *member)
 {
 	return compare(*(const size_t *)slot,
 		       GMM_SLOT_INDEX(((const struct tracked *)member)->handle));
 }
 
-static void hear(void *arg, size_t slot)
+static void scan_slot(void *arg, size_t slot)
 {
-	struct news *news = arg;
+	struct slot_scan *scan = arg;
 
-	news->concerns_it |= !!bsearch(&slot, news->job->tracked.at, news->job->tracked.count,
-				       sizeof(struct tracked), slot_against);
+	scan->found |= !!bsearch(&slot, scan->job->tracked.at, scan->job->tracked.count,
+				       sizeof(struct tracked), compare_slot);
 }
 
 /* Whether no slot of the job has changed, up to @epoch at least. */
-static bool quiet(struct job *job, uint64_t epoch)
+static bool is_unchanged(struct job *job, uint64_t epoch)
 {
-	uint64_t seen = load_relaxed(&job->quiet_at);
-	struct news news = { job };
+	uint64_t seen = load_relaxed(&job->valid_epoch);
+	struct slot_scan scan = { job };
 
 	if (!seen--)
 		return false;
 	if (seen == epoch)
 		return true;
 	if (epoch - seen >= job->tracked.count / SEARCH_COST ||
-	    !track_changes(&job->gmm->tracker, &seen, hear, &news) || news.concerns_it)
+	    !track_changes(&job->gmm->tracker, &seen, scan_slot, &scan) || scan.found)
 		return false;
-	store_relaxed(&job->quiet_at, seen + 1);
+	store_relaxed(&job->valid_epoch, seen + 1);
 	return true;
 }
 
@@ -65,7 +65,7 @@ static bool admit(const struct batch *batch)
 	struct job *job = container_of(batch, struct job, batch);
 	const struct tracker *tracker = &job->gmm->tracker;
 
-	if (quiet(job, load_acquire(tracker->epoch)))
+	if (is_unchanged(job, load_acquire(tracker->epoch)))
 		return true;
 	for (size_t i = 0; i < job->tracked.count; i++)
 		if (track_stale(tracker, current_handle(&job->tracked.at[i])))
@@ -90,17 +90,17 @@ int job_verify(struct job *job)
 	uint64_t epoch;
 
 	for (size_t i = 0; i < job->asked.count; i++) {
-		const struct tracked *asked = &job->asked.at[i];
-		int ret = storage_verify(asked->storage);
+		const struct tracked *checked = &job->asked.at[i];
+		int ret = storage_verify(checked->storage);
 
 		if (ret)
 			return ret;
-		renew |= load_acquire(storage_handle(asked->storage)) != asked->handle;
+		renew |= load_acquire(storage_handle(checked->storage)) != checked->handle;
 	}
 	if (!job->tracked.count)
 		return renew;
 	epoch = load_acquire(tracker->epoch);
-	if (quiet(job, epoch))
+	if (is_unchanged(job, epoch))
 		return renew;
 
 	for (size_t i = 0; i < job->tracked.count; i++) {
@@ -116,11 +116,11 @@ int job_verify(struct job *job)
 		renew |= load_acquire(&tracked->storage->handle) != tracked->handle;
 	}
 	if (all_valid)
-		store_relaxed(&job->quiet_at, epoch + 1);
+		store_relaxed(&job->valid_epoch, epoch + 1);
 	return renew;
 }
 
-bool job_reaches(const struct job *job, const struct storage *s)
+bool job_uses(const struct job *job, const struct storage *s)
 {
 	for (size_t i = 0; i < job->held.count; i++)
 		if (storages_overlap(job->held.at[i], s))

@@ -236,7 +236,7 @@ int gmm_kernel_register(struct gmm *gmm, const struct gmm_kernel_def *theirs,
 	return with_def(gmm, &def, out, register_kernel);
 }
 
-void kernels_close(struct gmm *gmm)
+void kernel_destroy_all(struct gmm *gmm)
 {
 	struct gmm_kernel *kernel;
 	struct image *image;

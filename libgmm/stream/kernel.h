@@ -32,6 +32,6 @@ struct gmm_kernel {
 int kernel_import(struct gmm *gmm, const struct gmm_kernel_def *def, struct gmm_kernel **out);
 /* Likewise for an image alone. */
 int image_import(struct gmm *gmm, const void *bytes, size_t size, struct image **out);
-void kernels_close(struct gmm *gmm);
+void kernel_destroy_all(struct gmm *gmm);
 
 #endif /* STREAM_KERNEL_H */

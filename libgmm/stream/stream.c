@@ -26,7 +26,7 @@ int stream_error(struct gmm_stream *stream)
 
 int stream_refuse(struct gmm_stream *stream, const char *why)
 {
-	return capture_ruin(stream->capture, fail(-EBUSY, "%s", why));
+	return capture_invalidate(stream->capture, fail(-EBUSY, "%s", why));
 }
 
 /* *@may_retry says whether it failed in the backend, before any of it was queued. */
@@ -60,7 +60,7 @@ static int record_or_run(struct gmm_stream *stream, struct op *op, int err, bool
 	pthread_mutex_lock(&stream->lock);
 	if (!err)
 		err = stream->capture ? capture_record(stream, op) : run(stream, op, may_retry);
-	recorded = stream->capture && !capture_ruin(stream->capture, err);
+	recorded = stream->capture && !capture_invalidate(stream->capture, err);
 	if (!err && !recorded)
 		throttle_queue(stream);
 	pthread_mutex_unlock(&stream->lock);
@@ -178,7 +178,7 @@ static int find_or_add(struct gmm *gmm, struct gmm_stream **out)
 	}
 	stream->gmm = gmm;
 	pthread_mutex_init(&stream->lock, NULL);
-	list_init(&stream->flights);
+	list_init(&stream->submissions);
 	heap_init(&stream->heap);
 	stream->next = gmm->streams;
 	store_release(&gmm->streams, stream);
@@ -250,18 +250,18 @@ int gmm_stream_handle(struct gmm_stream *stream, void **custream)
 	*custream = stream_ops(stream)->share(stream->queue);
 	stream->shared = true;
 	if (stream->capture)
-		ret = capture_ruin(stream->capture, capture_trap(stream));
+		ret = capture_invalidate(stream->capture, capture_guard_stream(stream));
 	pthread_mutex_unlock(&stream->lock);
 	return ret;
 }
 
 /* Takes an idle stream locked, and unlocks it. */
-static void vacate(struct gmm_stream *stream)
+static void reset_and_unlock(struct gmm_stream *stream)
 {
 	if (stream->shared)
 		stream_ops(stream)->unshare(stream->queue);
 	stream->shared = false;
-	stream->tenancy++;
+	stream->generation++;
 	stream->error.err = 0;
 	pthread_mutex_unlock(&stream->lock);
 }
@@ -280,7 +280,7 @@ int gmm_stream_destroy(struct gmm_stream *stream)
 		pthread_mutex_unlock(&stream->lock);
 		return ret;
 	}
-	vacate(stream);
+	reset_and_unlock(stream);
 
 	pthread_mutex_lock(&stream->gmm->lock);
 	stream->in_use = false;
@@ -288,7 +288,7 @@ int gmm_stream_destroy(struct gmm_stream *stream)
 	return 0;
 }
 
-void streams_stop(struct gmm *gmm)
+void stream_stop_all(struct gmm *gmm)
 {
 	struct gmm_stream *stream;
 
@@ -297,13 +297,13 @@ void streams_stop(struct gmm *gmm)
 		pthread_mutex_lock(&stream->lock);
 		/* A mark, since a queue may be following another without a ticket to show for it. */
 		stream->last = stream_ops(stream)->mark(stream->queue);
-		stream_wait_all(stream);
-		stream_land_through(stream, stream->last);
-		vacate(stream);
+		stream_wait_idle(stream);
+		stream_retire_through(stream, stream->last);
+		reset_and_unlock(stream);
 	}
 }
 
-void streams_destroy(struct gmm *gmm)
+void stream_destroy_all(struct gmm *gmm)
 {
 	struct gmm_stream *stream;
 

@@ -16,17 +16,17 @@ struct gmm_stream {
 	bool in_use; /* under gmm.lock */
 
 	pthread_mutex_t lock; /* guards the rest; the atomics may be read without it */
-	_Atomic uint64_t tenancy; /* how often it has been destroyed */
+	_Atomic uint64_t generation; /* how often it has been destroyed */
 	_Atomic uint64_t last; /* the latest ticket that it has taken */
 	bool shared; /* as in struct device_ops */
-	struct list flights;
-	unsigned int submissions;
+	struct list submissions;
+	unsigned int nr_submitted;
 	struct kept_error error; /* for the next gmm_stream_sync() */
 
 	struct capture *capture; /* NULL unless it is capturing, and then: */
 	size_t chain; /* its index among the capture's members */
 	struct frontier frontier;
-	bool trapped; /* see queue_trap() */
+	bool guarded; /* see queue_trap() */
 
 	struct heap heap; /* of the device pool, and under its lock */
 };
@@ -62,7 +62,7 @@ int stream_replay(struct gmm_stream *stream, struct job *job, uint64_t *ticket);
 /* An error that some stream has yet to report. */
 int streams_error(struct gmm *gmm);
 /* The first waits for all work. The second comes when no block with a fence can be freed. */
-void streams_stop(struct gmm *gmm);
-void streams_destroy(struct gmm *gmm);
+void stream_stop_all(struct gmm *gmm);
+void stream_destroy_all(struct gmm *gmm);
 
 #endif /* STREAM_STREAM_H */

@@ -6,25 +6,25 @@
 /* A stream that is never synchronised still lets go of finished jobs this often. */
 #define POLL_EVERY 64
 
-static void land(struct gmm_stream *stream, struct flight *flight)
+static void retire(struct gmm_stream *stream, struct flight *submission)
 {
-	int ret = flight->job ? job_verify(flight->job) : 0;
+	int ret = submission->job ? job_verify(submission->job) : 0;
 
 	if (ret < 0)
 		error_keep(&stream->error, fail_in(ret, "memory changed under a queued operation"));
-	job_put(flight->job);
-	if (flight->held)
-		storage_put(flight->held);
-	free(flight);
+	job_put(submission->job);
+	if (submission->held)
+		storage_put(submission->held);
+	free(submission);
 }
 
-void stream_land_through(struct gmm_stream *stream, uint64_t ticket)
+void stream_retire_through(struct gmm_stream *stream, uint64_t ticket)
 {
 	if (ticket > load_relaxed(&stream->heap.passed))
 		store_release(&stream->heap.passed, ticket);
-	while (!list_empty(&stream->flights) &&
-	       list_first(&stream->flights, struct flight, link)->ticket <= ticket)
-		land(stream, container_of(list_shift(&stream->flights), struct flight, link));
+	while (!list_empty(&stream->submissions) &&
+	       list_first(&stream->submissions, struct flight, link)->ticket <= ticket)
+		retire(stream, container_of(list_shift(&stream->submissions), struct flight, link));
 	pool_collect(stream->gmm->pools[GMM_DEVICE], &stream->heap);
 }
 
@@ -37,18 +37,18 @@ static bool has_finished(struct gmm_stream *stream, uint64_t ticket)
 	return ret;
 }
 
-void stream_land_finished(struct gmm_stream *stream)
+void stream_retire_finished(struct gmm_stream *stream)
 {
 	uint64_t through = 0;
-	struct flight *flight;
+	struct flight *submission;
 	bool any = false;
 
-	if (list_empty(&stream->flights) && load_relaxed(&stream->heap.passed) == stream->last)
+	if (list_empty(&stream->submissions) && load_relaxed(&stream->heap.passed) == stream->last)
 		return;
-	list_for_each_entry(flight, &stream->flights, link) {
-		if (!has_finished(stream, flight->ticket))
+	list_for_each_entry(submission, &stream->submissions, link) {
+		if (!has_finished(stream, submission->ticket))
 			goto out;
-		through = flight->ticket;
+		through = submission->ticket;
 		any = true;
 	}
 	if (has_finished(stream, stream->last)) {
@@ -57,7 +57,7 @@ void stream_land_finished(struct gmm_stream *stream)
 	}
 out:
 	if (any)
-		stream_land_through(stream, through);
+		stream_retire_through(stream, through);
 }
 
 int stream_wait_through(struct gmm_stream *stream, uint64_t ticket)
@@ -70,26 +70,26 @@ int stream_wait_through(struct gmm_stream *stream, uint64_t ticket)
 	if (ret == -EBUSY)
 		return ret;
 	error_keep(&stream->error, ret);
-	stream_land_through(stream, ticket);
+	stream_retire_through(stream, ticket);
 	return 0;
 }
 
-static bool reaches(const struct flight *flight, const struct storage *s)
+static bool uses_storage(const struct flight *submission, const struct storage *s)
 {
 	if (!s)
-		return flight->job;
-	return flight->job ? job_reaches(flight->job, s) : storages_overlap(flight->held, s);
+		return submission->job;
+	return submission->job ? job_uses(submission->job, s) : storages_overlap(submission->held, s);
 }
 
 /* The last flight before ticket @below that reaches @s; or that has a job, if that is NULL. */
-static struct flight *last_flight(struct gmm_stream *stream, const struct storage *s,
+static struct flight *last_submission(struct gmm_stream *stream, const struct storage *s,
 				  uint64_t below)
 {
-	for (struct list *at = stream->flights.prev; at != &stream->flights; at = at->prev) {
-		struct flight *flight = container_of(at, struct flight, link);
+	for (struct list *at = stream->submissions.prev; at != &stream->submissions; at = at->prev) {
+		struct flight *submission = container_of(at, struct flight, link);
 
-		if (flight->ticket < below && reaches(flight, s))
-			return flight;
+		if (submission->ticket < below && uses_storage(submission, s))
+			return submission;
 	}
 	return NULL;
 }
@@ -98,32 +98,32 @@ static struct flight *last_flight(struct gmm_stream *stream, const struct storag
  * Callers search the flights once for each of many storages. So that this costs no more time
  * than the device needs anyway, those that have finished go first.
  */
-static void shorten_search(struct gmm_stream *stream)
+static void stream_retire_backlog(struct gmm_stream *stream)
 {
 	if (stream->last > load_relaxed(&stream->heap.passed) + POLL_EVERY)
-		stream_land_finished(stream);
+		stream_retire_finished(stream);
 }
 
 /* One that was queued during the caller's capture cannot be waited for, but earlier ones can. */
-static void wait_for_flights(struct gmm_stream *stream, const struct storage *s)
+static void stream_wait_submissions(struct gmm_stream *stream, const struct storage *s)
 {
 	uint64_t ticket = UINT64_MAX;
-	struct flight *flight;
+	struct flight *submission;
 
-	shorten_search(stream);
-	while ((flight = last_flight(stream, s, ticket))) {
-		ticket = flight->ticket;
+	stream_retire_backlog(stream);
+	while ((submission = last_submission(stream, s, ticket))) {
+		ticket = submission->ticket;
 		if (!stream_wait_through(stream, ticket))
 			return;
 	}
 }
 
-int stream_wait_all(struct gmm_stream *stream)
+int stream_wait_idle(struct gmm_stream *stream)
 {
 	int ret = stream_wait_through(stream, stream_tail(stream));
 
 	if (ret)
-		wait_for_flights(stream, NULL);
+		stream_wait_submissions(stream, NULL);
 	return ret;
 }
 
@@ -134,33 +134,33 @@ uint64_t stream_tail(struct gmm_stream *stream)
 	return stream->last;
 }
 
-int stream_submit_as(struct gmm_stream *stream, struct job *job, struct flight *flight)
+int stream_submit_as(struct gmm_stream *stream, struct job *job, struct flight *submission)
 {
 	int ret;
 
-	if (++stream->submissions % POLL_EVERY == 0)
-		stream_land_finished(stream);
+	if (++stream->nr_submitted % POLL_EVERY == 0)
+		stream_retire_finished(stream);
 
 	for (size_t i = 0; i < job->written.count; i++)
 		storage_written(job->written.at[i].storage);
 
-	flight->job = job_get(job);
-	ret = stream_ops(stream)->submit(stream->queue, &job->batch, &flight->ticket);
-	stream->last = flight->ticket;
-	list_add_tail(&flight->link, &stream->flights);
+	submission->job = job_get(job);
+	ret = stream_ops(stream)->submit(stream->queue, &job->batch, &submission->ticket);
+	stream->last = submission->ticket;
+	list_add_tail(&submission->link, &stream->submissions);
 	if (job->queue)
-		job_stamp(job, (struct fence){ &stream->heap, flight->ticket });
+		job_set_fences(job, (struct fence){ &stream->heap, submission->ticket });
 	return ret;
 }
 
 int stream_submit(struct gmm_stream *stream, struct job *job)
 {
-	struct flight *flight = calloc(1, sizeof(*flight));
+	struct flight *submission = calloc(1, sizeof(*submission));
 
-	return flight ? stream_submit_as(stream, job, flight) : no_memory();
+	return submission ? stream_submit_as(stream, job, submission) : no_memory();
 }
 
-int await_last_tenant(const struct storage *s, struct queue *queue)
+int stream_wait_previous_owner(const struct storage *s, struct queue *queue)
 {
 	const struct block *block = (s->parent ? s->parent : s)->block;
 	struct queue *leader;
@@ -190,39 +190,39 @@ void streams_poll(struct gmm *gmm)
 
 	for_each_stream(stream, gmm) {
 		pthread_mutex_lock(&stream->lock);
-		stream_land_finished(stream);
+		stream_retire_finished(stream);
 		pthread_mutex_unlock(&stream->lock);
 	}
 }
 
-void streams_wait_for(struct gmm *gmm, const struct storage *s)
+void stream_wait_storage(struct gmm *gmm, const struct storage *s)
 {
 	struct gmm_stream *stream;
 
 	for_each_stream(stream, gmm) {
 		pthread_mutex_lock(&stream->lock);
-		wait_for_flights(stream, s);
+		stream_wait_submissions(stream, s);
 		pthread_mutex_unlock(&stream->lock);
 	}
 }
 
-void streams_release(struct gmm *gmm, const struct storage *s)
+void stream_release_storage(struct gmm *gmm, const struct storage *s)
 {
 	struct gmm_stream *stream;
-	struct flight *flight;
+	struct flight *submission;
 	struct list dropped;
 
 	list_init(&dropped);
 	for_each_stream(stream, gmm) {
 		pthread_mutex_lock(&stream->lock);
-		wait_for_flights(stream, s);
+		stream_wait_submissions(stream, s);
 		/* The caller's own capture of the stream is in the way, and may never end. */
-		while ((flight = last_flight(stream, s, UINT64_MAX)) && flight->held == s) {
-			list_del(&flight->link);
-			list_add(&flight->link, &dropped);
+		while ((submission = last_submission(stream, s, UINT64_MAX)) && submission->held == s) {
+			list_del(&submission->link);
+			list_add(&submission->link, &dropped);
 		}
-		while ((flight = list_pop(&dropped, struct flight, link)))
-			land(stream, flight);
+		while ((submission = list_pop(&dropped, struct flight, link)))
+			retire(stream, submission);
 		pthread_mutex_unlock(&stream->lock);
 	}
 }
@@ -235,8 +235,8 @@ static int wait_for_contents(struct gmm *gmm, struct storage *s)
 
 	for_each_stream(stream, gmm) {
 		pthread_mutex_lock(&stream->lock);
-		wait_for_flights(stream, s);
-		if (is_declared_on(s, stream))
+		stream_wait_submissions(stream, s);
+		if (use_is_declared(s, stream))
 			ret = stream_wait_through(stream, stream_tail(stream));
 		else if (fence.heap == &stream->heap)
 			ret = stream_wait_through(stream, fence.ticket);
@@ -262,19 +262,19 @@ int streams_wait_for_contents(struct gmm *gmm, struct storage *s)
 static uint64_t last_write(struct gmm_stream *stream, struct storage *s, uint64_t start,
 			   uint64_t end)
 {
-	if (may_write_unseen(s, stream))
+	if (use_may_write(s, stream))
 		return stream_tail(stream);
-	shorten_search(stream);
-	for (struct list *at = stream->flights.prev; at != &stream->flights; at = at->prev) {
-		struct flight *flight = container_of(at, struct flight, link);
+	stream_retire_backlog(stream);
+	for (struct list *at = stream->submissions.prev; at != &stream->submissions; at = at->prev) {
+		struct flight *submission = container_of(at, struct flight, link);
 
-		if (flight->job && job_writes(flight->job, start, end))
-			return flight->ticket;
+		if (submission->job && job_writes(submission->job, start, end))
+			return submission->ticket;
 	}
 	return 0;
 }
 
-static int await_writers(struct gmm_stream *stream, struct gmm *gmm, struct storage *s,
+static int wait_for_writers(struct gmm_stream *stream, struct gmm *gmm, struct storage *s,
 			 uint64_t start, uint64_t size)
 {
 	struct gmm_stream *writer;
@@ -298,12 +298,12 @@ static int await_writers(struct gmm_stream *stream, struct gmm *gmm, struct stor
 int await_writes(struct gmm_stream *stream, struct storage *s, uint64_t offset, uint64_t size)
 {
 	uint64_t start = (uintptr_t)s->addr + offset;
-	int ret = await_writers(stream, stream->gmm, s, start, size);
+	int ret = wait_for_writers(stream, stream->gmm, s, start, size);
 	struct gmm *peer;
 
 	if (storage_is_shared(s))
 		for_each_peer(peer, stream->gmm)
-			ret = ret ?: await_writers(stream, peer, s, start, size);
+			ret = ret ?: wait_for_writers(stream, peer, s, start, size);
 	return ret;
 }
 
@@ -325,7 +325,7 @@ void streams_wait(struct gmm *gmm)
 
 	for_each_stream(stream, gmm) {
 		pthread_mutex_lock(&stream->lock);
-		stream_wait_all(stream);
+		stream_wait_idle(stream);
 		pthread_mutex_unlock(&stream->lock);
 	}
 }

@@ -39,12 +39,12 @@ static uint64_t freed_bytes(const struct pool *pool, struct storage *s)
 	return pool_rounded(owner->size);
 }
 
-static uint64_t freed_bytes_in(const struct pool *pool, const struct flight *flight)
+static uint64_t freed_bytes_in(const struct pool *pool, const struct flight *submission)
 {
-	uint64_t bytes = flight->held ? freed_bytes(pool, flight->held) : 0;
+	uint64_t bytes = submission->held ? freed_bytes(pool, submission->held) : 0;
 
-	for (size_t i = 0; flight->job && i < flight->job->held.count; i++)
-		bytes += freed_bytes(pool, flight->job->held.at[i]);
+	for (size_t i = 0; submission->job && i < submission->job->held.count; i++)
+		bytes += freed_bytes(pool, submission->job->held.at[i]);
 	return bytes;
 }
 
@@ -52,15 +52,15 @@ static struct backlog backlog_of(struct pool *pool, struct gmm_stream *stream)
 {
 	struct backlog backlog = { stream, stream->gmm->serial };
 	const struct job *previous = NULL;
-	const struct flight *flight;
+	const struct flight *submission;
 
 	pthread_mutex_lock(&stream->lock);
-	list_for_each_entry(flight, &stream->flights, link) {
+	list_for_each_entry(submission, &stream->submissions, link) {
 		/* Launches of a graph share one job, which may hold thousands of storages. */
-		if (!flight->job || flight->job != previous)
-			backlog_add(&backlog, freed_bytes_in(pool, flight), flight->ticket,
-				    flight->ticket);
-		previous = flight->job;
+		if (!submission->job || submission->job != previous)
+			backlog_add(&backlog, freed_bytes_in(pool, submission), submission->ticket,
+				    submission->ticket);
+		previous = submission->job;
 	}
 	pthread_mutex_unlock(&stream->lock);
 
@@ -75,7 +75,7 @@ static struct backlog backlog_of(struct pool *pool, struct gmm_stream *stream)
 }
 
 /* Returns the sum over the streams of @gmm, and keeps the largest so far in @largest. */
-static uint64_t survey(struct pool *pool, struct gmm *gmm, struct backlog *largest)
+static uint64_t sum_backlogs(struct pool *pool, struct gmm *gmm, struct backlog *largest)
 {
 	struct gmm_stream *stream;
 	uint64_t bytes = 0;
@@ -113,7 +113,7 @@ static bool wait_for_half(struct gmm *gmm, const struct backlog *backlog)
 	int ret;
 
 	if (backlog->serial != gmm->serial) {
-		peer = peer_get(backlog->serial);
+		peer = peers_get(backlog->serial);
 		if (!peer)
 			return true;
 	}
@@ -133,10 +133,10 @@ bool throttle_growth(struct gmm *gmm, enum gmm_place place, uint64_t size)
 
 	if (freed_but_needed(pool) <= allowance(pool, size))
 		return false;
-	queued = survey(pool, gmm, &largest);
+	queued = sum_backlogs(pool, gmm, &largest);
 	if (gmm->shared_deferred)
 		for_each_peer(peer, gmm)
-			queued += survey(pool, peer, &largest);
+			queued += sum_backlogs(pool, peer, &largest);
 	if (queued <= allowance(pool, size) || !largest.stream || !wait_for_half(gmm, &largest))
 		return false;
 	gather_blocks(gmm, place);

@@ -10,7 +10,7 @@ int use_create(struct gmm_stream *stream, struct use **out)
 		return no_memory();
 	**out = (struct use){ .stream = stream,
 			      .serial = stream->gmm->serial,
-			      .tenancy = stream->tenancy };
+			      .generation = stream->generation };
 	return 0;
 }
 
@@ -24,7 +24,7 @@ static struct use *find_use(const struct storage *s, const struct gmm_stream *st
 	return use;
 }
 
-bool is_declared_on(struct storage *s, const struct gmm_stream *stream)
+bool use_is_declared(struct storage *s, const struct gmm_stream *stream)
 {
 	struct storage *owner = storage_owner(s);
 	const struct use *use;
@@ -32,33 +32,33 @@ bool is_declared_on(struct storage *s, const struct gmm_stream *stream)
 
 	spin_lock(&owner->lock);
 	use = find_use(owner, stream);
-	declared = use && use->tenancy == stream->tenancy;
+	declared = use && use->generation == stream->generation;
 	spin_unlock(&owner->lock);
 	return declared;
 }
 
-struct own_work {
+struct declared_work {
 	const struct gmm_stream *stream;
 	bool declared, touched;
 };
 
-static void note_own_work(struct storage *s, void *arg)
+static void add_declared_work(struct storage *s, void *arg)
 {
-	struct own_work *work = arg;
+	struct declared_work *work = arg;
 
-	work->declared |= is_declared_on(s, work->stream);
+	work->declared |= use_is_declared(s, work->stream);
 	work->touched |= storage_touched(s);
 }
 
-bool may_write_unseen(struct storage *s, const struct gmm_stream *stream)
+bool use_may_write(struct storage *s, const struct gmm_stream *stream)
 {
-	struct own_work work = { stream };
+	struct declared_work work = { stream };
 
 	if (s->region)
-		region_visit_sharers(load_relaxed(&s->gmm)->regions, s->region, note_own_work,
+		region_visit_sharers(load_relaxed(&s->gmm)->regions, s->region, add_declared_work,
 				     &work);
 	else
-		note_own_work(s, &work);
+		add_declared_work(s, &work);
 	return work.declared && work.touched;
 }
 
@@ -73,7 +73,7 @@ bool use_attach(struct storage *s, struct use *use)
 		s->uses = NULL;
 	old = find_use(s, use->stream);
 	if (alive && old) {
-		old->tenancy = use->tenancy;
+		old->generation = use->generation;
 	} else if (alive) {
 		use->next = s->uses;
 		s->uses = use;
@@ -85,12 +85,12 @@ bool use_attach(struct storage *s, struct use *use)
 	return alive;
 }
 
-void wait_for_uses(struct storage *s)
+void use_wait_all(struct storage *s)
 {
 	struct gmm_stream *stream;
 
 	for_each_stream(stream, load_relaxed(&s->gmm)) {
-		if (!is_declared_on(s, stream))
+		if (!use_is_declared(s, stream))
 			continue;
 		pthread_mutex_lock(&stream->lock);
 		if (!queue_ready(stream->queue))
@@ -99,13 +99,13 @@ void wait_for_uses(struct storage *s)
 	}
 }
 
-int uses_check(const struct use *uses)
+int use_check_all(const struct use *uses)
 {
 	int ret = 0;
 
 	for (const struct use *use = uses; use && !ret; use = use->next) {
 		pthread_mutex_lock(&use->stream->lock);
-		if (use->tenancy == use->stream->tenancy)
+		if (use->generation == use->stream->generation)
 			ret = queue_ready(use->stream->queue);
 		pthread_mutex_unlock(&use->stream->lock);
 	}
@@ -118,27 +118,27 @@ static bool retire(struct storage *s, struct use *use)
 	struct gmm_stream *stream = use->stream;
 	struct fence fence = { &stream->heap };
 
-	if (use->tenancy != stream->tenancy)
+	if (use->generation != stream->generation)
 		return false;
 	fence.ticket = stream_tail(stream);
 	/* A stream's heap takes only the blocks of its own context. */
 	if (fence_passed(&fence) ||
-	    (stream->gmm == load_relaxed(&s->gmm) && storage_stamp(s, fence)))
+	    (stream->gmm == load_relaxed(&s->gmm) && storage_set_fence(s, fence)))
 		return false;
 
 	storage_hold(s);
-	use->flight = (struct flight){ .ticket = fence.ticket, .held = s };
-	list_add_tail(&use->flight.link, &stream->flights);
+	use->submission = (struct flight){ .ticket = fence.ticket, .held = s };
+	list_add_tail(&use->submission.link, &stream->submissions);
 	return true;
 }
 
-void uses_retire(struct storage *s, struct use *uses)
+void use_retire_all(struct storage *s, struct use *uses)
 {
 	while (uses) {
 		struct use *use = uses;
 		struct gmm_stream *stream = use->stream;
 		bool foreign = use->serial != load_relaxed(&s->gmm)->serial;
-		struct gmm *peer = foreign ? peer_get(use->serial) : NULL;
+		struct gmm *peer = foreign ? peers_get(use->serial) : NULL;
 
 		uses = use->next;
 		if (foreign && !peer) {
@@ -153,7 +153,7 @@ void uses_retire(struct storage *s, struct use *uses)
 	}
 }
 
-void uses_drop(struct use *uses)
+void use_free_all(struct use *uses)
 {
 	while (uses) {
 		struct use *use = uses;
@@ -170,9 +170,9 @@ static int declare(struct gmm_stream *stream, struct storage *s)
 
 	/* The memory may have come from another stream, whose work the caller cannot know of. */
 	pthread_mutex_lock(&stream->lock);
-	ret = await_last_tenant(s, stream->queue);
+	ret = stream_wait_previous_owner(s, stream->queue);
 	pthread_mutex_unlock(&stream->lock);
-	if (ret || is_declared_on(s, stream))
+	if (ret || use_is_declared(s, stream))
 		return ret;
 	ret = use_create(stream, &use);
 	if (!ret && !use_attach(storage_owner(s), use))

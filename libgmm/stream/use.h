@@ -10,11 +10,11 @@
 #include "stream/stream.h"
 
 struct use {
-	struct flight flight; /* first, so that landing frees the use */
+	struct flight submission; /* first, so that landing frees the use */
 	struct use *next;
 	struct gmm_stream *stream;
 	uint64_t serial; /* of its context, which may have closed if it is not the storage's */
-	uint64_t tenancy; /* the stream's: destroying it waited for all its work */
+	uint64_t generation; /* the stream's: destroying it waited for all its work */
 };
 
 int use_create(struct gmm_stream *stream, struct use **out);
@@ -22,17 +22,17 @@ int use_create(struct gmm_stream *stream, struct use **out);
 bool use_attach(struct storage *s, struct use *use);
 
 /* @s is held. */
-bool is_declared_on(struct storage *s, const struct gmm_stream *stream);
+bool use_is_declared(struct storage *s, const struct gmm_stream *stream);
 /* Whether its memory, under any id, is both declared on @stream and has been touched. */
-bool may_write_unseen(struct storage *s, const struct gmm_stream *stream);
+bool use_may_write(struct storage *s, const struct gmm_stream *stream);
 
 /* Waits, where it can, for the streams of its own context that a held storage is declared on. */
-void wait_for_uses(struct storage *s);
+void use_wait_all(struct storage *s);
 
 /* -EBUSY if one of the streams cannot be waited for now. */
-int uses_check(const struct use *uses);
+int use_check_all(const struct use *uses);
 /* Takes over the uses of a storage that is being freed. */
-void uses_retire(struct storage *s, struct use *uses);
-void uses_drop(struct use *uses);
+void use_retire_all(struct storage *s, struct use *uses);
+void use_free_all(struct use *uses);
 
 #endif /* STREAM_USE_H */

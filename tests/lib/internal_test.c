@@ -91,12 +91,12 @@ TEST(the_interval_tree_agrees_with_a_scan)
 	}
 }
 
-static bool hinted(struct hints *hints, uint32_t value)
+static bool hinted(struct regcache_index *index, uint32_t value)
 {
 	uint32_t offered = 0;
 
 	do
-		offered = hints_next(hints, hash_u64(value), offered);
+		offered = regcache_index_next(index, hash_u64(value), offered);
 	while (offered && offered != value);
 	return offered;
 }
@@ -104,21 +104,21 @@ static bool hinted(struct hints *hints, uint32_t value)
 TEST(hints_forget_little_but_what_is_removed)
 {
 	/* Just short of where the table grows, and up to the greatest value. */
-	const uint32_t count = 57000, first = (1 << HINT_VALUE_BITS) - count;
-	struct hints hints = {};
+	const uint32_t count = 57000, first = (1 << REGCACHE_VALUE_BITS) - count;
+	struct regcache_index index = {};
 	size_t found = 0;
 
 	for (uint32_t i = 0; i < count; i++)
-		for (uint32_t j = hints_make_room(&hints) ? 0 : i; j <= i; j++)
-			hints_add(&hints, hash_u64(first + j), first + j);
+		for (uint32_t j = regcache_index_grow(&index) ? 0 : i; j <= i; j++)
+			regcache_index_add(&index, hash_u64(first + j), first + j);
 	for (uint32_t i = first; i < first + count; i += 2)
-		hints_remove(&hints, hash_u64(i), i);
+		regcache_index_remove(&index, hash_u64(i), i);
 	for (uint32_t i = first; i < first + count; i += 2) {
-		ASSERT_FALSE(hinted(&hints, i));
-		found += hinted(&hints, i + 1);
+		ASSERT_FALSE(hinted(&index, i));
+		found += hinted(&index, i + 1);
 	}
 	EXPECT_LE(count / 2 * 99 / 100, found);
-	hints_release(&hints);
+	regcache_index_destroy(&index);
 }
 
 TEST(escaping_keeps_text_and_never_cuts_a_character)

@@ -8,7 +8,7 @@
 #define release_anyway(dev, name, ...) \
 	((void)cuda_insist(cuda_visit(dev, false, name, __VA_ARGS__)))
 
-static CUmemAllocationProp own_memory(const struct cuda_device *dev)
+static CUmemAllocationProp allocation_prop(const struct cuda_device *dev)
 {
 	return (CUmemAllocationProp){ .type = CU_MEM_ALLOCATION_TYPE_PINNED,
 				      .location = { CU_MEM_LOCATION_TYPE_DEVICE, dev->ordinal } };
@@ -16,7 +16,7 @@ static CUmemAllocationProp own_memory(const struct cuda_device *dev)
 
 int cuda_survey_memory(struct cuda_device *dev)
 {
-	CUmemAllocationProp prop = own_memory(dev);
+	CUmemAllocationProp prop = allocation_prop(dev);
 	size_t capacity = 0;
 	int can_map = 0, ret;
 
@@ -69,7 +69,7 @@ void cuda_unreserve(struct device *device, void *addr, size_t size)
 int cuda_map(struct device *device, void *addr, size_t size)
 {
 	struct cuda_device *dev = to_cuda(device);
-	CUmemAllocationProp prop = own_memory(dev);
+	CUmemAllocationProp prop = allocation_prop(dev);
 	CUmemAccessDesc access = { prop.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
 	CUmemGenericAllocationHandle handle;
 	int ret = cuda_do(dev, MemCreate, &handle, size, &prop, 0);
@@ -94,13 +94,13 @@ void cuda_unmap(struct device *device, void *addr, size_t size)
 }
 
 /* The driver writes values of several widths, so each gets 8 zeroed bytes. */
-struct buffer {
+struct pointer_attributes {
 	uint64_t type, ordinal, id, plain, start, size;
 };
 
-static int ask(struct cuda_device *dev, uint64_t addr, struct buffer *b)
+static int get_attributes(struct cuda_device *dev, uint64_t addr, struct pointer_attributes *b)
 {
-	CUpointer_attribute asked[] = {
+	CUpointer_attribute names[] = {
 		CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
 		CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
 		CU_POINTER_ATTRIBUTE_BUFFER_ID,
@@ -108,15 +108,15 @@ static int ask(struct cuda_device *dev, uint64_t addr, struct buffer *b)
 		CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
 		CU_POINTER_ATTRIBUTE_RANGE_SIZE,
 	};
-	void *answers[] = { &b->type, &b->ordinal, &b->id, &b->plain, &b->start, &b->size };
+	void *values[] = { &b->type, &b->ordinal, &b->id, &b->plain, &b->start, &b->size };
 
-	*b = (struct buffer){};
-	return cuda_do(dev, PointerGetAttributes, ARRAY_SIZE(asked), asked, answers, addr);
+	*b = (struct pointer_attributes){};
+	return cuda_do(dev, PointerGetAttributes, ARRAY_SIZE(names), names, values, addr);
 }
 
-static int describe(struct cuda_device *dev, uint64_t addr, struct buffer *b)
+static int get_own_attributes(struct cuda_device *dev, uint64_t addr, struct pointer_attributes *b)
 {
-	int ret = ask(dev, addr, b);
+	int ret = get_attributes(dev, addr, b);
 
 	if (ret)
 		return ret;
@@ -133,7 +133,7 @@ static int describe(struct cuda_device *dev, uint64_t addr, struct buffer *b)
  * reservation, and a buffer id is not known to change when one is replaced. The
  * id of the physical block does, where the memory has one.
  */
-static int narrow_to_mapping(struct cuda_device *dev, uint64_t addr, struct buffer *b)
+static int narrow_to_mapping(struct cuda_device *dev, uint64_t addr, struct pointer_attributes *b)
 {
 	unsigned long long block = 0;
 	CUdeviceptr start;
@@ -160,10 +160,10 @@ int cuda_identify(struct device *device, const void *addr, size_t size, uint64_t
 {
 	uint64_t start = (uintptr_t)addr, at = start;
 	struct cuda_device *dev = to_cuda(device);
-	struct buffer b;
+	struct pointer_attributes b;
 
 	for (*identity = 0; at - start < size; at = b.start + b.size) {
-		int ret = describe(dev, at, &b);
+		int ret = get_own_attributes(dev, at, &b);
 
 		if (!ret && (!b.plain || at - b.start >= b.size))
 			ret = narrow_to_mapping(dev, at, &b);
@@ -183,8 +183,8 @@ int cuda_identify(struct device *device, const void *addr, size_t size, uint64_t
 int cuda_locate(struct device *device, uint64_t addr, struct location *location)
 {
 	struct cuda_device *dev = to_cuda(device);
-	struct buffer b;
-	int ret = ask(dev, addr, &b);
+	struct pointer_attributes b;
+	int ret = get_attributes(dev, addr, &b);
 
 	*location = (struct location){ MEMORY_PAGEABLE, addr, addr + 1 };
 	if (ret || !b.type)
