@@ -8,13 +8,14 @@
 #include "adopt/region.h"
 #include "context/hooks.h"
 
-static gmm_id publish(struct gmm *gmm, struct storage *s, const struct region_key *key,
-		      struct notes *labels)
+static gmm_id publish(struct gmm *gmm, struct storage *s, const struct adopt_key *key,
+		      struct storage_labels *labels)
 {
 	s->addr = (char *)(uintptr_t)key->start;
 	s->size = key->end - key->start;
 	s->place = key->flags & ADOPT_ON_DEVICE ? GMM_DEVICE : GMM_HOST;
 	s->adopt_flags = key->flags;
+	s->backing = &region_backing_ops;
 	s->block = NULL;
 	s->parent = NULL;
 	return storage_publish(gmm, s, labels);
@@ -29,7 +30,7 @@ static bool is_unreadable(const void *addr)
 }
 
 /* Completes the key if it is the GPU's memory. */
-static int identify_device_memory(struct device *device, struct region_key *key, bool trusted)
+static int identify_device_memory(struct device *device, struct adopt_key *key, bool trusted)
 {
 	const void *addr = (void *)(uintptr_t)key->start;
 	int ret;
@@ -47,8 +48,8 @@ static int identify_device_memory(struct device *device, struct region_key *key,
 	return 0;
 }
 
-static noinline int adopt_uncached(struct gmm *gmm, struct region_key *key, bool trusted,
-				   struct notes *labels, gmm_id *out)
+static noinline int adopt_uncached(struct gmm *gmm, struct adopt_key *key, bool trusted,
+				   struct storage_labels *labels, gmm_id *out)
 {
 	const void *addr = (void *)(uintptr_t)key->start;
 	size_t size = key->end - key->start;
@@ -66,7 +67,7 @@ static noinline int adopt_uncached(struct gmm *gmm, struct region_key *key, bool
 }
 
 static int read_opts(struct gmm_adopt_opts *opts, const struct gmm_adopt_opts *theirs,
-		     struct notes *labels)
+		     struct storage_labels *labels)
 {
 	int ret = opts_read(opts, theirs);
 
@@ -81,8 +82,8 @@ static int read_opts(struct gmm_adopt_opts *opts, const struct gmm_adopt_opts *t
 int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_opts *theirs,
 	      gmm_id *out)
 {
-	struct region_key key = { (uintptr_t)addr, (uintptr_t)addr + size };
-	struct notes labels = {};
+	struct adopt_key key = { (uintptr_t)addr, (uintptr_t)addr + size };
+	struct storage_labels labels = {};
 	int ret = context_check(gmm);
 	bool trusted = false;
 	gmm_id id;
@@ -111,8 +112,8 @@ int gmm_adopt(struct gmm *gmm, void *addr, size_t size, const struct gmm_adopt_o
 		*out = id;
 	else
 		ret = adopt_uncached(gmm, &key, trusted, &labels, out);
-	notes_release(&labels);
-	if (tracing() && !ret)
-		tracer_born(*out);
+	storage_labels_release(&labels);
+	if (!ret)
+		call_trace_hook(storage_created, *out);
 	return ret;
 }

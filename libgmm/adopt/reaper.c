@@ -4,7 +4,6 @@
 
 #include "adopt/reaper.h"
 #include "adopt/region.h"
-#include "stream/stream.h"
 
 struct reaper {
 	struct region_table *regions;
@@ -32,8 +31,8 @@ static void visit(void *arg, size_t slot)
 		int reason = region_revalidate_locked(regions, region_in(regions, slot));
 
 		reaper->must_rescan |= reason < 0;
-		reaper->found_stale |= reason > FATE_ALIVE;
-		reaper->found_alive |= reason <= FATE_ALIVE;
+		reaper->found_stale |= reason > STALE_NONE;
+		reaper->found_alive |= reason <= STALE_NONE;
 	}
 	if (region_in(regions, slot))
 		list_for_each_entry(s, &region_in(regions, slot)->users, link)
@@ -73,7 +72,8 @@ static void *reaper_main(void *arg)
 			store_release(&reaper->regions->cache.reaped_epoch, seen);
 		/* Finished work may be all that still holds a dead registration. */
 		if (reaper->found_stale)
-			streams_poll(reaper->regions->gmm);
+			context_shrink(reaper->regions->gmm, SHRINKER_STREAMS, GMM_HOST,
+				       RECLAIM_IDLE);
 	}
 	return NULL;
 }

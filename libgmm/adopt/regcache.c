@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
-#include "storage/id.h"
 #include "adopt/region.h"
-#include "stream/stream.h"
+#include "storage/id.h"
 
 _Static_assert(ID_INDEX_BITS <= REGCACHE_VALUE_BITS, "a hint is a slot's index");
 
@@ -20,30 +19,23 @@ static uint64_t footprint(const struct region_table *regions, const struct regio
 	return page_bytes(regions, region->span.start, region->span.end);
 }
 
-/* A Lamport clock: exact within a thread, and threads catch up at each new entry. */
-static uint64_t tick(struct regcache *cache)
-{
-	static __thread uint64_t now;
-
-	return now = max_u64(now, load_relaxed(&cache->clock)) + 1;
-}
-
 /* While the reaper is up to date no stale region has a resident, which saves a cache miss. */
 static bool is_valid(struct gmm *gmm, struct storage *s)
 {
-	return load_acquire(gmm->tracker.epoch) == load_acquire(&gmm->regions->cache.reaped_epoch) ||
+	return load_acquire(gmm->tracker.epoch) ==
+		       load_acquire(&gmm->regions->cache.reaped_epoch) ||
 	       track_valid(&gmm->tracker, load_relaxed(&s->handle));
 }
 
 /* Without notes on either side, the region's cache lines are left alone. */
-static bool brings_new_label(const struct storage *s, const struct notes *labels)
+static bool brings_new_label(const struct storage *s, const struct storage_labels *labels)
 {
 	return ((s->state & STORAGE_LABELED) || labels->label) &&
 	       !region_has_label(s->region, labels->label);
 }
 
-static gmm_id reuse(struct gmm *gmm, struct storage *s, const struct region_key *key,
-		     struct notes *labels)
+static gmm_id reuse(struct gmm *gmm, struct storage *s, const struct adopt_key *key,
+		    struct storage_labels *labels)
 {
 	bool relabel;
 	gmm_id id;
@@ -65,7 +57,7 @@ static gmm_id reuse(struct gmm *gmm, struct storage *s, const struct region_key 
 	return id;
 }
 
-gmm_id regcache_reuse(struct gmm *gmm, const struct region_key *key, struct notes *labels)
+gmm_id regcache_reuse(struct gmm *gmm, const struct adopt_key *key, struct storage_labels *labels)
 {
 	uint64_t hash = key_hash(key->start, key->end, key->flags);
 	uint32_t index = 0;
@@ -78,15 +70,6 @@ gmm_id regcache_reuse(struct gmm *gmm, const struct region_key *key, struct note
 			return id;
 	}
 	return 0;
-}
-
-bool storage_make_idle(struct gmm *gmm, struct storage *s)
-{
-	if (!(s->state & STORAGE_CACHED) || id_exhausted(s))
-		return false;
-	s->state |= STORAGE_IDLE;
-	s->used_at = tick(&gmm->regions->cache);
-	return true;
 }
 
 static void insert_by_age(struct regcache *cache, struct region *region, uint64_t when)
@@ -104,7 +87,8 @@ static void add_to_index(struct regcache *cache, const struct region *region)
 		span_for_each(age, cache->by_age, 0, UINT64_MAX) {
 			const struct region *other = container_of(age, struct region, age);
 
-			regcache_index_add(&cache->index, region_hash(other), other->cached_slot->index);
+			regcache_index_add(&cache->index, region_hash(other),
+					   other->cached_slot->index);
 		}
 	}
 	regcache_index_add(&cache->index, region_hash(region), region->cached_slot->index);
@@ -112,7 +96,7 @@ static void add_to_index(struct regcache *cache, const struct region *region)
 
 bool regcache_admits(const struct region_table *regions, const struct region *region)
 {
-	return region->handle && region->stale == FATE_ALIVE &&
+	return region->handle && region->stale == STALE_NONE &&
 	       footprint(regions, region) <= regions->cache.budget;
 }
 
@@ -134,7 +118,7 @@ bool regcache_keep(struct region_table *regions, struct region *region, struct s
 
 	region->cached_slot = s;
 	cache->bytes += footprint(regions, region);
-	store_relaxed(&cache->clock, now);
+	store_relaxed(&regions->gmm->lru_clock, now);
 	add_to_index(cache, region);
 	insert_by_age(cache, region, now);
 	regcache_shrink(regions, cache->budget);
@@ -189,7 +173,7 @@ static uint64_t evict_step(struct region_table *regions)
 	uint64_t since = idle_since(region->cached_slot), pinned = 0;
 
 	/* It was filed under an earlier use. Hits can repeat that, but not without end. */
-	if (since > oldest->start && oldest->start <= load_relaxed(&cache->clock)) {
+	if (since > oldest->start && oldest->start <= load_relaxed(&regions->gmm->lru_clock)) {
 		span_remove(&cache->by_age, oldest);
 		insert_by_age(cache, region, since);
 		return 0;
@@ -213,19 +197,4 @@ bool regcache_unpin(struct region_table *regions, uint64_t bytes)
 	while (regions->cache.bytes && released < bytes)
 		released += evict_step(regions);
 	return released;
-}
-
-int gmm_flush(struct gmm *gmm)
-{
-	int ret = context_check(gmm);
-
-	if (ret)
-		return ret;
-	pthread_mutex_lock(&gmm->regions->lock);
-	regcache_shrink(gmm->regions, 0);
-	pthread_mutex_unlock(&gmm->regions->lock);
-
-	/* Queued copies may have borrowed some of those registrations. */
-	streams_wait(gmm);
-	return 0;
 }

@@ -14,33 +14,23 @@
 #define ADOPT_REGCACHE_H
 
 #include "adopt/regcache_index.h"
-#include "storage/storage.h"
+#include "storage/subrange.h"
 
 struct region;
 struct region_table;
 
-struct region_key {
-	uint64_t start, end;
-	uint32_t flags; /* enum gmm_adopt_flags, and ADOPT_ON_DEVICE */
-	uint64_t identity; /* of device memory */
-};
-
-#define ADOPT_ON_DEVICE (1U << 7)
-
 /* Changed only under regions.lock, except @swept. */
 struct regcache {
 	struct regcache_index index;
-	_Atomic uint64_t reaped_epoch; /* the epoch up to which the reaper has settled every change */
-	_Atomic uint64_t clock;
+	_Atomic uint64_t
+		reaped_epoch; /* the epoch up to which the reaper has settled every change */
 	uint64_t budget;
 	uint64_t bytes; /* of the regions with a resident, parked or not */
 	struct span *by_age;
 };
 
 /* The new id, which has taken @notes over; or 0 on a miss. */
-gmm_id regcache_reuse(struct gmm *gmm, const struct region_key *key, struct notes *labels);
-/* Under the lock of a dead slot that nothing holds. False if it must be detached instead. */
-bool storage_make_idle(struct gmm *gmm, struct storage *s);
+gmm_id regcache_reuse(struct gmm *gmm, const struct adopt_key *key, struct storage_labels *labels);
 
 /* The rest run under regions.lock. */
 

@@ -44,7 +44,8 @@ static inline uint32_t regcache_index_entry(uint64_t hash, uint32_t value)
 }
 
 /* The least value above @after that may be this hash's, or 0. Start with 0. */
-static inline uint32_t regcache_index_next(struct regcache_index *index, uint64_t hash, uint32_t after)
+static inline uint32_t regcache_index_next(struct regcache_index *index, uint64_t hash,
+					   uint32_t after)
 {
 	struct regcache_table *table = load_acquire(&index->table);
 	uint32_t least = regcache_index_entry(hash, after) + 1, gap = UINT32_MAX;

@@ -3,12 +3,11 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "core/limits.h"
-#include "storage/id.h"
-#include "context/peers.h"
 #include "adopt/reaper.h"
 #include "adopt/region.h"
 #include "adopt/registration.h"
+#include "core/limits.h"
+#include "storage/id.h"
 
 static struct region *to_region(struct span *span)
 {
@@ -17,7 +16,7 @@ static struct region *to_region(struct span *span)
 
 static void release(struct region_table *regions, struct region *region)
 {
-	if (region->stale == FATE_ALIVE)
+	if (region->stale == STALE_NONE)
 		span_remove(&regions->by_address, &region->span);
 	region_unregister(regions, region);
 	if (region->handle) {
@@ -37,7 +36,7 @@ void region_drop_user(struct region_table *regions, struct region *region, struc
 	}
 }
 
-static int invalidate(struct region_table *regions, struct region *region, enum fate reason)
+static int invalidate(struct region_table *regions, struct region *region, enum stale_reason reason)
 {
 	region->stale = reason;
 	span_remove(&regions->by_address, &region->span);
@@ -67,7 +66,7 @@ static int check_identity(struct region_table *regions, struct region *region)
 	if (ret == -EIO || ret == -ENOMEM)
 		return ret;
 	return ret || identity != region->identity ? invalidate(regions, region, STALE_RELEASED) :
-						     FATE_ALIVE;
+						     STALE_NONE;
 }
 
 static int revalidate(struct region_table *regions, struct region *region, bool strict)
@@ -75,9 +74,9 @@ static int revalidate(struct region_table *regions, struct region *region, bool 
 	struct tracker *tracker = &regions->gmm->tracker;
 	int verdict;
 
-	if (region->stale == FATE_ALIVE && is_driver_checked(region))
+	if (region->stale == STALE_NONE && is_driver_checked(region))
 		return check_identity(regions, region);
-	if (region->stale != FATE_ALIVE || track_valid(tracker, region->handle))
+	if (region->stale != STALE_NONE || track_valid(tracker, region->handle))
 		return region->stale;
 
 	/*
@@ -90,13 +89,13 @@ static int revalidate(struct region_table *regions, struct region *region, bool 
 	verdict = track_revalidate(tracker, &region->handle);
 	switch (verdict) {
 	case GMM_VERDICT_SAME:
-		return FATE_ALIVE;
+		return STALE_NONE;
 	case GMM_VERDICT_UNKNOWN:
 		/* The users have the old handle, so each finds out at its next check. */
 		if (strict)
 			return invalidate(regions, region, STALE_DISTURBED);
 		region_unregister(regions, region);
-		return FATE_ALIVE;
+		return STALE_NONE;
 	case GMM_VERDICT_UNMAPPED:
 		return invalidate(regions, region, STALE_UNMAPPED);
 	default:
@@ -109,17 +108,6 @@ int region_revalidate_locked(struct region_table *regions, struct region *region
 	return revalidate(regions, region, region->flags & GMM_ADOPT_STRICT);
 }
 
-int region_settle(struct region_table *regions, struct region *region, uint64_t *handle)
-{
-	int reason;
-
-	pthread_mutex_lock(&regions->lock);
-	reason = region_revalidate_locked(regions, region);
-	*handle = user_handle(region);
-	pthread_mutex_unlock(&regions->lock);
-	return reason;
-}
-
 /* Evicts idle regions to make room under RLIMIT_MEMLOCK. Returns whether that can have helped. */
 static bool make_room_to_pin(struct region_table *regions, uint64_t bytes)
 {
@@ -129,7 +117,7 @@ static bool make_room_to_pin(struct region_table *regions, uint64_t bytes)
 	       regcache_unpin(regions, bytes);
 }
 
-static int track(struct region_table *regions, const struct region_key *key, const char *label,
+static int track(struct region_table *regions, const struct adopt_key *key, const char *label,
 		 uint64_t *handle, uint32_t *range_flags)
 {
 	struct tracker *tracker = &regions->gmm->tracker;
@@ -177,7 +165,7 @@ void region_relabel(struct region_table *regions, struct storage *s)
 {
 	pthread_mutex_lock(&regions->lock);
 	if (s->region->cached_slot == s)
-		relabel(regions, s->region, s->notes.label);
+		relabel(regions, s->region, s->labels.label);
 	pthread_mutex_unlock(&regions->lock);
 }
 
@@ -187,7 +175,7 @@ static void add_user(struct region *region, struct storage *s)
 	s->region = region;
 }
 
-static int create(struct region_table *regions, const struct region_key *key, const char *label,
+static int create(struct region_table *regions, const struct adopt_key *key, const char *label,
 		  struct storage *s)
 {
 	struct region *region = calloc(1, sizeof(*region));
@@ -237,7 +225,7 @@ static bool takes_new_users(const struct region *region)
 }
 
 /* Prefers one that takes new users. */
-static struct region *find_exact(struct region_table *regions, const struct region_key *key)
+static struct region *find_exact(struct region_table *regions, const struct adopt_key *key)
 {
 	struct region *found = NULL;
 	struct span *span;
@@ -254,7 +242,7 @@ static struct region *find_exact(struct region_table *regions, const struct regi
 }
 
 /* With MS_ASYNC, msync() does nothing but look for holes. */
-static int check_mapped(const struct region_table *regions, const struct region_key *key)
+static int check_mapped(const struct region_table *regions, const struct adopt_key *key)
 {
 	void *start = (void *)(uintptr_t)align_down(key->start, regions->page);
 
@@ -263,21 +251,21 @@ static int check_mapped(const struct region_table *regions, const struct region_
 	return 0;
 }
 
-static int attach(struct region_table *regions, const struct region_key *key, const char *label,
+static int attach(struct region_table *regions, const struct adopt_key *key, const char *label,
 		  struct storage **out)
 {
 	struct region *region = find_exact(regions, key);
 	int reason = region ? region_revalidate_locked(regions, region) : STALE_UNMAPPED;
 	bool on_host = !(key->flags & ADOPT_ON_DEVICE);
-	bool joins = reason == FATE_ALIVE && takes_new_users(region);
+	bool joins = reason == STALE_NONE && takes_new_users(region);
 	int ret;
 
 	if (reason < 0)
 		return reason;
 	if (on_host)
 		counter_add(regions->gmm->counters,
-			    reason == FATE_ALIVE ? GMM_COUNTER_REGISTRATION_HITS :
-						 GMM_COUNTER_REGISTRATION_MISSES,
+			    reason == STALE_NONE ? GMM_COUNTER_REGISTRATION_HITS :
+						   GMM_COUNTER_REGISTRATION_MISSES,
 			    1);
 	/* First, since what we allocate could fill a hole and then be taken for the caller's. */
 	ret = on_host && !joins ? check_mapped(regions, key) : 0;
@@ -299,34 +287,7 @@ static int attach(struct region_table *regions, const struct region_key *key, co
 	return 0;
 }
 
-typedef void (*overlap_fn)(struct region *region, struct region *other, void *arg);
-
-/* Calls @fn, under regions.lock, for each of @regions that overlaps @region: maybe itself. */
-static void visit_overlaps(struct region_table *regions, struct region *region, overlap_fn fn, void *arg)
-{
-	struct span *other;
-
-	pthread_mutex_lock(&regions->lock);
-	span_for_each(other, regions->by_address, region->span.start, region->span.end)
-		fn(region, to_region(other), arg);
-	pthread_mutex_unlock(&regions->lock);
-}
-
-/* The same in every other context. The caller has a user of @region, and not regions.lock. */
-static void visit_peers(struct region_table *regions, struct region *region, overlap_fn fn, void *arg)
-{
-	struct gmm *peer;
-
-	for_each_peer(peer, regions->gmm)
-		visit_overlaps(peer->regions, region, fn, arg);
-}
-
-static void mark_shared(struct region *region, struct region *other, void *arg)
-{
-	region->shared = other->shared = true;
-}
-
-int region_attach(struct region_table *regions, const struct region_key *key, const char *label,
+int region_attach(struct region_table *regions, const struct adopt_key *key, const char *label,
 		  struct storage **out)
 {
 	int ret;
@@ -340,55 +301,8 @@ int region_attach(struct region_table *regions, const struct region_key *key, co
 	pthread_mutex_unlock(&regions->lock);
 	/* It is in its tree first, so of two that are made at once, one sees the other. */
 	if (!ret)
-		visit_peers(regions, (*out)->region, mark_shared, NULL);
+		region_mark_shared(regions, (*out)->region);
 	return ret;
-}
-
-void region_detach(struct region_table *regions, struct storage *s)
-{
-	struct region *region = s->region;
-
-	pthread_mutex_lock(&regions->lock);
-	if (region->cached_slot == s)
-		regcache_forget(regions, region);
-	if (!regcache_keep(regions, region, s))
-		region_drop_user(regions, region, s);
-	pthread_mutex_unlock(&regions->lock);
-}
-
-/* The lock keeps back a version that settle() has moved for a change that is still under way. */
-uint64_t region_version(struct region_table *regions, struct region *region)
-{
-	uint64_t version;
-
-	pthread_mutex_lock(&regions->lock);
-	version = region->version;
-	pthread_mutex_unlock(&regions->lock);
-	return version;
-}
-
-static void increment_version(struct region *region, struct region *other, void *arg)
-{
-	if (other != region)
-		other->version++;
-}
-
-void region_written(struct region_table *regions, struct region *region)
-{
-	region->version++;
-	if (region->overlapped)
-		visit_overlaps(regions, region, increment_version, NULL);
-	if (region->shared)
-		visit_peers(regions, region, increment_version, NULL);
-}
-
-enum gmm_guarantee region_guarantee(const struct region *region)
-{
-	if (is_driver_checked(region))
-		return GMM_CHECKED;
-	if (!region->handle)
-		return GMM_TRUSTED;
-	return region->range_flags & GMM_RANGE_PINNED ? GMM_PINNED : GMM_WATCHED;
 }
 
 static gmm_id live_user(struct region *region)
@@ -412,7 +326,7 @@ gmm_id region_find_id(struct region_table *regions, const void *addr)
 	pthread_mutex_lock(&regions->lock);
 	while (!id && (span = span_find(regions->by_address, span, (uintptr_t)addr,
 					(uintptr_t)addr + 1))) {
-		if (region_revalidate_locked(regions, to_region(span)) > FATE_ALIVE)
+		if (region_revalidate_locked(regions, to_region(span)) > STALE_NONE)
 			span = NULL; /* it has left the tree, and may be gone: start over */
 		else
 			id = live_user(to_region(span));
@@ -423,11 +337,13 @@ gmm_id region_find_id(struct region_table *regions, const void *addr)
 
 int region_table_create(struct gmm *gmm, uint64_t budget, struct region_table **out)
 {
-	struct region_table *regions = aligned_alloc(_Alignof(struct region_table), sizeof(*regions));
+	struct region_table *regions =
+		aligned_alloc(_Alignof(struct region_table), sizeof(*regions));
 
 	if (!regions)
 		return no_memory();
 	*regions = (struct region_table){ .gmm = gmm, .page = page_size(), .cache.budget = budget };
+	regions->registrar = registrar_for_device(gmm->device);
 	pthread_mutex_init(&regions->lock, NULL);
 	list_init(&regions->all);
 	*out = regions;
@@ -448,27 +364,68 @@ void region_table_destroy(struct region_table *regions)
 	free(regions);
 }
 
-struct alias_visitor {
-	void (*visit)(struct storage *s, void *arg);
-	void *arg;
+static void backing_release(struct storage *s)
+{
+	struct region_table *regions = regions_of(s);
+	struct region *region = s->region;
+
+	pthread_mutex_lock(&regions->lock);
+	if (region->cached_slot == s)
+		regcache_forget(regions, region);
+	if (!regcache_keep(regions, region, s))
+		region_drop_user(regions, region, s);
+	pthread_mutex_unlock(&regions->lock);
+}
+
+static int backing_revalidate(struct storage *s, uint64_t *handle)
+{
+	struct region_table *regions = regions_of(s);
+	int reason;
+
+	pthread_mutex_lock(&regions->lock);
+	reason = region_revalidate_locked(regions, s->region);
+	*handle = user_handle(s->region);
+	pthread_mutex_unlock(&regions->lock);
+	return reason;
+}
+
+/* The lock hides a version that revalidate() has incremented for a change still in progress. */
+static uint64_t backing_version(struct storage *s)
+{
+	struct region_table *regions = regions_of(s);
+	uint64_t version;
+
+	pthread_mutex_lock(&regions->lock);
+	version = s->region->version;
+	pthread_mutex_unlock(&regions->lock);
+	return version;
+}
+
+static enum memory_kind backing_memory(struct storage *s)
+{
+	return s->place == GMM_DEVICE ? MEMORY_DEVICE : MEMORY_PAGEABLE;
+}
+
+static bool backing_is_shared(struct storage *s)
+{
+	return s->region->shared;
+}
+
+static enum gmm_guarantee backing_guarantee(struct storage *s)
+{
+	if (is_driver_checked(s->region))
+		return GMM_CHECKED;
+	if (!s->region->handle)
+		return GMM_TRUSTED;
+	return s->region->range_flags & GMM_RANGE_PINNED ? GMM_PINNED : GMM_WATCHED;
+}
+
+const struct backing_ops region_backing_ops = {
+	.release = backing_release,
+	.revalidate = backing_revalidate,
+	.version = backing_version,
+	.written = region_written,
+	.memory = backing_memory,
+	.is_shared = backing_is_shared,
+	.guarantee = backing_guarantee,
 };
-
-static void visit_users(struct region *region, struct region *other, void *arg)
-{
-	const struct alias_visitor *visitor = arg;
-	struct storage *user;
-
-	list_for_each_entry(user, &other->users, link)
-		if (load_acquire(&user->live))
-			visitor->visit(user, visitor->arg);
-}
-
-void region_visit_sharers(struct region_table *regions, struct region *region,
-			  void (*visit)(struct storage *s, void *arg), void *arg)
-{
-	struct alias_visitor visitor = { visit, arg };
-
-	visit_overlaps(regions, region, visit_users, &visitor);
-	if (region->shared)
-		visit_peers(regions, region, visit_users, &visitor);
-}

@@ -14,9 +14,10 @@
 
 #include <string.h>
 
+#include "adopt/regcache.h"
+#include "adopt/registrar.h"
 #include "core/span.h"
 #include "core/vec.h"
-#include "adopt/regcache.h"
 
 struct region {
 	/* These never change. */
@@ -30,7 +31,7 @@ struct region {
 	atomic_bool shared; /* likewise, by one of another context */
 
 	/* Under regions.lock. */
-	enum fate stale;
+	enum stale_reason stale;
 	uint64_t handle; /* 0 without the module */
 	struct list users;
 	struct list registrations;
@@ -48,41 +49,48 @@ struct region_table {
 	struct regcache cache;
 
 	pthread_mutex_t lock __attribute__((aligned(CACHE_LINE))); /* guards the rest */
-	struct span *by_address, *registrations;
+	struct span *by_address;
+	struct registrar registrar;
 	VEC(struct region *) by_slot;
 	struct list all;
 	struct reaper *reaper;
 };
 
+/* The backing of a region's users. */
+extern const struct backing_ops region_backing_ops;
+
+static inline struct region_table *regions_of(const struct storage *s)
+{
+	return load_relaxed(&s->gmm)->regions;
+}
+
 int region_table_create(struct gmm *gmm, uint64_t budget, struct region_table **out);
 void region_table_destroy(struct region_table *regions);
 
-/* Gives an unpublished slot that is the region's user, and takes it back. */
-int region_attach(struct region_table *regions, const struct region_key *key, const char *label,
+/* Finds or creates the region for @key. *@out is an unpublished slot that is its new user. */
+int region_attach(struct region_table *regions, const struct adopt_key *key, const char *label,
 		  struct storage **out);
-void region_detach(struct region_table *regions, struct storage *s);
-/* Gives the range the label of a resident that has just been revived. */
+/* Sets the label of the range in gmm.ko to that of a cached slot that has just been reused. */
 void region_relabel(struct region_table *regions, struct storage *s);
 
 /*
- * Asks the module about any event since the last call, and acts on the answer.
- * Returns an enum fate or a negative errno. A stale region that only the cache
- * was keeping is gone afterwards.
+ * Asks gmm.ko about events since the last call, and acts on the answer. Returns an enum
+ * stale_reason or a negative errno. A stale region that only the cache was keeping is released.
+ * Caller holds regions.lock.
  */
-int region_settle(struct region_table *regions, struct region *region, uint64_t *handle);
 int region_revalidate_locked(struct region_table *regions, struct region *region);
-
-/* Under regions.lock. Returns the user's slot, and releases the region if that was the last. */
+/* Frees the user's slot, and releases the region after its last. Caller holds regions.lock. */
 void region_drop_user(struct region_table *regions, struct region *region, struct storage *s);
 
-uint64_t region_version(struct region_table *regions, struct region *region);
-void region_written(struct region_table *regions, struct region *region);
+/* Sets @shared in a new region and in those of other contexts that overlap it, if any do. */
+void region_mark_shared(struct region_table *regions, struct region *region);
+/* Increments the version of the region of @s, and of every region that overlaps it. */
+void region_written(struct storage *s);
 /* Visits each live adoption that overlaps the region, under its own context's regions.lock. */
-void region_visit_sharers(struct region_table *regions, struct region *region,
+void region_visit_aliases(struct region_table *regions, struct region *region,
 			  void (*visit)(struct storage *s, void *arg), void *arg);
-enum gmm_guarantee region_guarantee(const struct region *region);
 
-/* A live adoption that holds @addr, or 0. */
+/* Returns a live adoption that contains @addr, or 0. */
 gmm_id region_find_id(struct region_table *regions, const void *addr);
 
 static inline bool region_has_label(const struct region *region, const char *label)

@@ -4,17 +4,13 @@
 #include "core/maps.h"
 #include "adopt/registration.h"
 
-/*
- * Less is staged: that is cheaper than registering, and small heap blocks that
- * stay registered would collide with the application's own use of CUDA.
- */
-#define LEAST_BYTES (64 * KIB)
-
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
 #endif
 
 struct registration {
+	struct registrar *registrar;
+	void *cookie;
 	struct span pages;
 	uint64_t start, end; /* exact, or the driver would refuse copies of the bytes next door */
 	bool readonly;
@@ -26,14 +22,16 @@ struct registration {
 static struct registration *first_in(struct region_table *regions, uint64_t start, uint64_t end)
 {
 	struct span *pages =
-		start < end ? span_find(regions->registrations, NULL, start, end) : NULL;
+		start < end ? span_find(regions->registrar.registrations, NULL, start, end) : NULL;
 
 	return pages ? container_of(pages, struct registration, pages) : NULL;
 }
 
 static bool worth_registering(const struct region_table *regions, uint64_t start, uint64_t end)
 {
-	return regions->gmm->device->memory->pin && start < end && end - start >= LEAST_BYTES;
+	const struct registrar_ops *ops = regions->registrar.ops;
+
+	return ops && start < end && end - start >= ops->min_bytes;
 }
 
 /* Otherwise the driver's own pin raises events on watched memory. */
@@ -61,7 +59,7 @@ static bool would_copy_a_file(const struct region *region, uint64_t start, uint6
 static void try_register(struct region_table *regions, struct region *region, uint64_t start,
 			 uint64_t end)
 {
-	struct device *device = regions->gmm->device;
+	struct registrar *registrar = &regions->registrar;
 	void *addr = (void *)(uintptr_t)start;
 	struct registration *registration;
 	int ret;
@@ -73,13 +71,14 @@ static void try_register(struct region_table *regions, struct region *region, ui
 		return;
 
 	*registration = (struct registration){
+		.registrar = registrar,
 		.pages = { align_down(start, regions->page), align_up(end, regions->page) },
 		.start = start,
 		.end = end,
 		.holds = 1,
 		.region = region,
 	};
-	ret = device->memory->pin(device, addr, end - start, false);
+	ret = registrar->ops->reg(registrar->arg, addr, end - start, false, &registration->cookie);
 
 	/*
 	 * A later store may replace pages that were pinned for reading: only
@@ -87,13 +86,14 @@ static void try_register(struct region_table *regions, struct region *region, ui
 	 */
 	if (ret && ret != -EEXIST && (region->flags & GMM_ADOPT_READONLY) && region->handle) {
 		registration->readonly = true;
-		ret = device->memory->pin(device, addr, end - start, true);
+		ret = registrar->ops->reg(registrar->arg, addr, end - start, true,
+					  &registration->cookie);
 	}
 	if (ret) {
 		free(registration);
 		return;
 	}
-	span_insert(&regions->registrations, &registration->pages);
+	span_insert(&registrar->registrations, &registration->pages);
 	list_add(&registration->link, &region->registrations);
 	counter_add(regions->gmm->counters, GMM_COUNTER_REGISTERED,
 		    registration->pages.end - registration->pages.start);
@@ -101,14 +101,14 @@ static void try_register(struct region_table *regions, struct region *region, ui
 
 static void put_locked(struct region_table *regions, struct registration *registration)
 {
-	struct device *device = regions->gmm->device;
+	struct registrar *registrar = registration->registrar;
 
 	if (--registration->holds)
 		return;
-	device->memory->unpin(device, (void *)(uintptr_t)registration->start);
+	registrar->ops->dereg(registrar->arg, registration->cookie);
 	counter_add(regions->gmm->counters, GMM_COUNTER_REGISTERED,
 		    registration->pages.start - registration->pages.end);
-	span_remove(&regions->registrations, &registration->pages);
+	span_remove(&registrar->registrations, &registration->pages);
 	free(registration);
 }
 
@@ -130,7 +130,8 @@ void region_unregister(struct region_table *regions, struct region *region)
 	region->registered = false;
 }
 
-static bool can_lend(struct region_table *regions, const struct registration *registration, bool write)
+static bool can_lend(struct region_table *regions, const struct registration *registration,
+		     bool write)
 {
 	const struct region *owner = registration->region;
 
@@ -154,7 +155,8 @@ static void remove_conflicts(struct region_table *regions, struct region *region
 			      !(write && other->readonly);
 
 		at = other->pages.end;
-		if (!owner || owner == region || region_revalidate_locked(regions, owner) != FATE_ALIVE)
+		if (!owner || owner == region ||
+		    region_revalidate_locked(regions, owner) != STALE_NONE)
 			continue;
 		if (overlaps && !serves && regcache_is_idle(owner))
 			region_unregister(regions, owner);
@@ -166,7 +168,7 @@ void region_register(struct region_table *regions, struct region *region, bool b
 	uint64_t at = region->span.start, end = region->span.end;
 	struct registration *other;
 
-	if (region->registered || region->stale != FATE_ALIVE ||
+	if (region->registered || region->stale != STALE_NONE ||
 	    !worth_registering(regions, at, end))
 		return;
 	remove_conflicts(regions, region, borrow);

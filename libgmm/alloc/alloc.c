@@ -2,28 +2,15 @@
 /* Owned storage. */
 #include <inttypes.h>
 
-#include "core/opts.h"
 #include "alloc/alloc.h"
+#include "context/hooks.h"
+#include "core/opts.h"
 #include "pool/arena.h"
-#include "storage/id.h"
-#include "context/peers.h"
 #include "pool/reclaim.h"
+#include "storage/id.h"
 #include "storage/tcache.h"
 #include "stream/throttle.h"
-#include "context/hooks.h"
 #include "stream/use.h"
-
-void gather_blocks(struct gmm *gmm, enum gmm_place place)
-{
-	struct gmm *peer;
-
-	context_tidy(gmm);
-	streams_poll(gmm);
-	if (gmm->shared_deferred)
-		for_each_peer(peer, gmm)
-			streams_poll(peer);
-	tcache_drain(gmm, place);
-}
 
 static int fail_with_sizes(struct pool *pool)
 {
@@ -56,7 +43,7 @@ static int find_block(struct gmm *gmm, enum gmm_place place, const struct block_
 	*out = pool_take(pool, request, TAKE_BELOW_PEAK);
 	if (*out)
 		return 0;
-	gather_blocks(gmm, place);
+	context_reclaim(gmm, place, RECLAIM_IDLE);
 	do
 		*out = pool_take(pool, request, TAKE_BEFORE_GROWING);
 	while (!*out && throttle_growth(gmm, place, request->size));
@@ -85,7 +72,7 @@ static int find_valid_block(struct gmm *gmm, enum gmm_place place, size_t size, 
 		*handle = load_acquire(&(*block)->segment->handle);
 		if (unlikely(!track_valid(&gmm->tracker, *handle)))
 			ret = pool_revalidate(gmm->pools[place], *block, handle);
-		if (ret == FATE_ALIVE) {
+		if (ret == STALE_NONE) {
 			block_unpoison(*block, size);
 			return 0;
 		}
@@ -95,7 +82,7 @@ static int find_valid_block(struct gmm *gmm, enum gmm_place place, size_t size, 
 	}
 }
 
-int block_alloc(struct gmm *gmm, enum gmm_place place, size_t size, struct block **out)
+int alloc_block(struct gmm *gmm, enum gmm_place place, size_t size, struct block **out)
 {
 	struct block *block = NULL;
 	uint64_t handle;
@@ -128,6 +115,26 @@ static int take_from_pool(struct gmm *gmm, size_t size, const struct gmm_alloc_o
 	return ret;
 }
 
+/* Collects what finished work holds, and waits if the caller is too far ahead of its streams. */
+static void prepare_to_grow(struct gmm *gmm, enum gmm_place place, uint64_t size)
+{
+	context_reclaim(gmm, place, RECLAIM_IDLE);
+	while (throttle_growth(gmm, place, size))
+		;
+}
+
+void alloc_expect(struct gmm *gmm, enum gmm_place place, const uint64_t bytes[POOL_ZONES])
+{
+	prepare_to_grow(gmm, place, bytes[ZONE_SMALL] + bytes[ZONE_LARGE]);
+	pool_expect(gmm->pools[place], bytes);
+}
+
+static int try_arena(struct gmm_arena *arena, uint64_t addr, size_t size, struct block **out)
+{
+	prepare_to_grow(arena->gmm, GMM_DEVICE, size);
+	return arena_take(arena, addr, size, out);
+}
+
 static int take_from_arena(uint64_t addr, size_t size, const struct gmm_alloc_opts *opts,
 			   struct storage **s, struct block **block)
 {
@@ -135,7 +142,8 @@ static int take_from_arena(uint64_t addr, size_t size, const struct gmm_alloc_op
 
 	if (ret)
 		return ret;
-	ret = arena_take(opts->arena, addr, size, block);
+	ret = with_reclaim(opts->arena->gmm, GMM_DEVICE, size,
+			   try_arena(opts->arena, addr, size, block));
 	if (ret)
 		id_free_slot(*s);
 	else
@@ -144,8 +152,8 @@ static int take_from_arena(uint64_t addr, size_t size, const struct gmm_alloc_op
 }
 
 /* Gives a slot that is described but for its uses. */
-static int init_storage(struct gmm *gmm, uint64_t addr, size_t size, const struct gmm_alloc_opts *opts,
-		   struct storage **out)
+static int init_storage(struct gmm *gmm, uint64_t addr, size_t size,
+			const struct gmm_alloc_opts *opts, struct storage **out)
 {
 	struct block *block;
 	uint64_t handle = 0;
@@ -165,6 +173,7 @@ static int init_storage(struct gmm *gmm, uint64_t addr, size_t size, const struc
 	s->size = size;
 	s->place = opts->place;
 	s->adopt_flags = 0;
+	s->backing = &storage_owned_ops;
 	s->block = block;
 	s->region = NULL;
 	s->parent = NULL;
@@ -174,11 +183,11 @@ static int init_storage(struct gmm *gmm, uint64_t addr, size_t size, const struc
 	return 0;
 }
 
-int storage_alloc_at(struct gmm *gmm, uint64_t addr, size_t size, const struct gmm_alloc_opts *opts,
+int alloc_storage_at(struct gmm *gmm, uint64_t addr, size_t size, const struct gmm_alloc_opts *opts,
 		     gmm_id *out)
 {
 	struct use *use = NULL;
-	struct notes labels;
+	struct storage_labels labels;
 	struct storage *s;
 	gmm_id id;
 	int ret;
@@ -192,7 +201,7 @@ int storage_alloc_at(struct gmm *gmm, uint64_t addr, size_t size, const struct g
 		ret = init_storage(gmm, addr, size, opts, &s);
 	if (ret) {
 		free(use);
-		notes_release(&labels);
+		storage_labels_release(&labels);
 		return fail_in(ret, "cannot allocate %zu bytes of %s memory%s%s", size,
 			       opts->place == GMM_HOST ? "host" : "device",
 			       opts->label ? " for " : "", opts->label ? opts->label : "");
@@ -202,9 +211,8 @@ int storage_alloc_at(struct gmm *gmm, uint64_t addr, size_t size, const struct g
 	if (use)
 		use_attach(s, use);
 	store_release(&s->block->owner, id);
-	notes_release(&labels);
-	if (tracing())
-		tracer_born(id);
+	storage_labels_release(&labels);
+	call_trace_hook(storage_created, id);
 	*out = id;
 	return 0;
 }
@@ -228,5 +236,5 @@ int gmm_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *theirs,
 		return fail_null();
 	if (opts.stream && opts.stream->gmm != gmm)
 		return fail(-EINVAL, "the stream belongs to another context");
-	return storage_alloc(gmm, size, &opts, out);
+	return alloc_storage(gmm, size, &opts, out);
 }

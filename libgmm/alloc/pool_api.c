@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* The public calls on a pool. */
+#include "adopt/region.h"
 #include "core/opts.h"
-#include "alloc/alloc.h"
 #include "pool/purge.h"
+#include "stream/wait.h"
 
 static int check_and_reclaim(struct gmm *gmm, uint32_t place)
 {
@@ -11,7 +12,7 @@ static int check_and_reclaim(struct gmm *gmm, uint32_t place)
 	if (!ret)
 		ret = check_place(place);
 	if (!ret)
-		gather_blocks(gmm, place);
+		context_reclaim(gmm, place, RECLAIM_IDLE);
 	return ret;
 }
 
@@ -51,4 +52,19 @@ int gmm_pool_query(struct gmm *gmm, uint32_t place, struct gmm_pool_info *theirs
 		return ret;
 	pool_describe(gmm->pools[place], &info);
 	return info_write(theirs, &info);
+}
+
+int gmm_flush(struct gmm *gmm)
+{
+	int ret = context_check(gmm);
+
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&gmm->regions->lock);
+	regcache_shrink(gmm->regions, 0);
+	pthread_mutex_unlock(&gmm->regions->lock);
+
+	/* Queued copies may have borrowed some of those registrations. */
+	stream_wait_all(gmm);
+	return 0;
 }

@@ -1,26 +1,8 @@
 // SPDX-License-Identifier: MIT
-#include <string.h>
-
-#include "core/limits.h"
-#include "core/opts.h"
-#include "storage/subrange.h"
 #include "context/context.h"
-#include "storage/id.h"
-#include "stream/kernel.h"
-#include "context/peers.h"
-#include "pool/pool.h"
-#include "adopt/reaper.h"
-#include "adopt/region.h"
-#include "storage/tcache.h"
-#include "stream/stream.h"
 #include "context/hooks.h"
 
-#define MAX_THREADS 1024
-
-bool context_inherited(const struct gmm *gmm)
-{
-	return gmm->forks != id_forks();
-}
+const struct trace_hooks *_Atomic context_trace_hooks;
 
 int context_check(const struct gmm *gmm)
 {
@@ -31,180 +13,23 @@ int context_check(const struct gmm *gmm)
 	return 0;
 }
 
-void context_add(struct gmm *gmm, struct dependant *dependant)
+void context_add(struct gmm *gmm, struct context_child *child)
 {
 	pthread_mutex_lock(&gmm->lock);
-	list_add(&dependant->link, &gmm->dependants);
+	list_add(&child->link, &gmm->children);
 	pthread_mutex_unlock(&gmm->lock);
 }
 
-void context_remove(struct gmm *gmm, struct dependant *dependant)
+void context_remove(struct gmm *gmm, struct context_child *child)
 {
 	pthread_mutex_lock(&gmm->lock);
-	list_del(&dependant->link);
+	list_del(&child->link);
 	pthread_mutex_unlock(&gmm->lock);
 }
 
-static int read_opts(struct gmm_opts *opts, const struct gmm_opts *theirs)
+void context_reclaim(struct gmm *gmm, enum gmm_place place, enum reclaim_level level)
 {
-	const uint32_t module_flags = GMM_OPEN_REQUIRE_MODULE | GMM_OPEN_NO_MODULE;
-	int ret = opts_read(opts, theirs);
-
-	if (!ret)
-		ret = check_flags(opts->flags, module_flags | GMM_OPEN_DONTFORK);
-	if (ret)
-		return ret;
-	if ((opts->flags & module_flags) == module_flags)
-		return fail(-EINVAL, "the module is both required and ruled out");
-	if (opts->threads > MAX_THREADS)
-		return fail(-EINVAL, "%u threads; the limit is %d", opts->threads, MAX_THREADS);
-	if (!opts->threads)
-		opts->threads = min_u64(limit_cpus(), MAX_THREADS);
-	return 0;
-}
-
-static unsigned int debug_flag(const char *word, size_t length)
-{
-	/* In the order of their bits. */
-	static const char *const words[] = { "nocache", "verify" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
-		if (length == strlen(words[i]) && !strncmp(word, words[i], length))
-			return 1U << i;
-	return 0;
-}
-
-/* A misspelt word would leave somebody trusting a check that is off. */
-static int read_debug(unsigned int *debug)
-{
-	const char *at = getenv("GMM_DEBUG");
-
-	while (at && *(at += strspn(at, ", "))) {
-		int length = strcspn(at, ", ");
-
-		if (!debug_flag(at, length))
-			return fail(
-				-EINVAL,
-				"GMM_DEBUG has the unknown word \"%.*s\"; there are nocache and verify",
-				length, at);
-		*debug |= debug_flag(at, length);
-		at += length;
-	}
-	return 0;
-}
-
-/* A kept registration can give the application's own CUDA copies old pages, so it must ask. */
-static uint64_t cache_budget(const struct device *device, uint64_t asked)
-{
-	return asked || device->is_gpu ? asked : limit_memory() / 8;
-}
-
-static int open_parts(struct gmm *gmm, const struct gmm_opts *opts)
-{
-	bool dontfork = opts->flags & GMM_OPEN_DONTFORK;
-	int ret = read_debug(&gmm->debug);
-
-	if (ret)
-		return ret;
-	if (!(opts->flags & GMM_OPEN_NO_MODULE)) {
-		ret = tracker_open(&gmm->tracker);
-		if (ret && (opts->flags & GMM_OPEN_REQUIRE_MODULE))
-			return ret;
-	}
-
-	ret = workers_create(opts->threads, &gmm->workers);
-	if (!ret)
-		ret = device_open(opts->device, gmm->workers, &gmm->device);
-	if (ret)
-		return ret;
-
-	gmm->counters = counters_open(gmm->device->name);
-	ret = region_table_create(gmm, cache_budget(gmm->device, opts->cache_bytes), &gmm->regions);
-	if (!ret)
-		ret = pool_create(gmm, GMM_HOST, dontfork, &gmm->pools[GMM_HOST]);
-	if (!ret)
-		ret = pool_create(gmm, GMM_DEVICE, dontfork, &gmm->pools[GMM_DEVICE]);
-	return ret ? ret : tcache_create(&gmm->tcache);
-}
-
-int gmm_open(const struct gmm_opts *theirs, struct gmm **out)
-{
-	struct gmm_opts opts = {};
-	struct gmm *gmm;
-	int ret;
-
-	if (!out)
-		return fail_null();
-	ret = read_opts(&opts, theirs);
-	if (!ret)
-		ret = id_init() ?: peers_init();
-	if (ret)
-		return ret;
-
-	gmm = calloc(1, sizeof(*gmm));
-	if (!gmm)
-		return no_memory();
-	gmm->forks = id_forks();
-	pthread_mutex_init(&gmm->observer_lock, NULL);
-	pthread_mutex_init(&gmm->lock, NULL);
-	list_init(&gmm->dependants);
-	list_init(&gmm->kernels);
-	list_init(&gmm->images);
-
-	ret = open_parts(gmm, &opts) ?: tracer_opened();
-	if (ret) {
-		gmm_close(gmm);
-		return ret;
-	}
-	peers_add(gmm);
-	*out = gmm;
-	return 0;
-}
-
-void gmm_close(struct gmm *gmm)
-{
-	if (!gmm || context_inherited(gmm))
-		return;
-
-	if (gmm->regions)
-		reaper_stop(gmm->regions);
-	stream_stop_all(gmm);
-	/* Only now, since whoever misses a context concludes that it has no work left. */
-	peers_remove(gmm);
-	while (!list_empty(&gmm->dependants)) {
-		struct dependant *dependant = list_first(&gmm->dependants, struct dependant, link);
-
-		dependant->destroy(dependant);
-	}
-	kernel_destroy_all(gmm);
-	shared_storage_free(gmm);
-
-	tcache_destroy(gmm);
-	stream_destroy_all(gmm);
-	id_forget(gmm);
-	if (tracing())
-		tracer_closed(gmm);
-	region_table_destroy(gmm->regions);
-	pool_destroy(gmm->pools[GMM_DEVICE]);
-	pool_destroy(gmm->pools[GMM_HOST]);
-	if (gmm->device)
-		gmm->device->ops->close(gmm->device);
-	counters_close(gmm->counters);
-	workers_destroy(gmm->workers);
-	tracker_close(&gmm->tracker);
-	free(gmm);
-}
-
-int gmm_query(struct gmm *gmm, struct gmm_info *theirs)
-{
-	struct gmm_info info = {};
-	int ret = context_check(gmm);
-
-	if (ret)
-		return ret;
-	info.device = gmm->device->name;
-	info.model = gmm->device->model;
-	info.threads = workers_count(gmm->workers);
-	info.module_abi = gmm->tracker.slots ? gmm->tracker.info.abi : 0;
-	return info_write(theirs, &info);
+	for (int step = level; step >= RECLAIM_IDLE; step--)
+		for (int which = 0; which < NR_SHRINKERS; which++)
+			context_shrink(gmm, which, place, step);
 }

@@ -1,43 +1,50 @@
 /* SPDX-License-Identifier: MIT */
 /*
+ * The context, struct gmm.
+ *
  * Lock order, outermost first:
  *
- *	gmm_graph_cache.lock, gmm_graph.lock, turn.lock,
- *	gmm_stream.lock, capture.lock, gmm.observer_lock, regions.lock,
- *	pool.reserve_lock, a stash's shelf, pool.lock, the id table's lock,
+ *	gmm_graph_cache.lock, gmm_graph.lock, launch_order.lock,
+ *	gmm_stream.lock, capture.lock, gmm.observer_lock, region_table.lock,
+ *	pool.reserve_lock, tcache_shard.lock, pool.lock, the id table's lock,
  *	the recorder's lock, storage.lock
  *
  * The order is the same whichever contexts the locks belong to, and no thread holds the stream
- * locks, observer locks or regions.lock of two contexts at once. The lock in peers.c comes last.
+ * locks, observer locks or region table locks of two contexts at once. The lock in peers.c is last.
  */
 #ifndef CONTEXT_CONTEXT_H
 #define CONTEXT_CONTEXT_H
 
 #include <libgmm.h>
 
+#include "context/shrinker.h"
 #include "core/counters.h"
 #include "core/error.h"
+#include "core/fork.h"
 #include "core/list.h"
 #include "core/span.h"
 #include "core/thread.h"
 #include "device/device.h"
 #include "track/track.h"
 
-/* Something that an upper layer made, and that gmm_close() must destroy. */
-struct dependant {
+/* Why a storage, a region or a segment is no longer valid. */
+enum stale_reason {
+	STALE_NONE,
+	STALE_FREED = GMM_FATE_FREED,
+	STALE_UNMAPPED = GMM_FATE_UNMAPPED,
+	STALE_REPLACED = GMM_FATE_REPLACED,
+	STALE_DISTURBED = GMM_FATE_DISTURBED,
+	STALE_RELEASED = GMM_FATE_RELEASED,
+	STALE_ORPHANED = GMM_FATE_ORPHANED,
+};
+
+/* An object of an upper layer that gmm_close() must destroy. */
+struct context_child {
 	struct list link;
-	void (*destroy)(struct dependant *dependant); /* calls context_remove() */
+	void (*destroy)(struct context_child *child); /* calls context_remove() */
 };
 
-/* Storage that an upper layer keeps only for speed. These are called under no lock but a graph's. */
-struct hoard {
-	/* Frees what it has given up at moments when it could not. */
-	void (*tidy)(struct hoard *hoard);
-	/* Frees all that it can in one place. */
-	void (*give_up)(struct hoard *hoard, enum gmm_place place);
-};
-
-/* The words of $GMM_DEBUG. */
+/* The options in $GMM_DEBUG. */
 enum {
 	DEBUG_NOCACHE = 1 << 0,
 	DEBUG_VERIFY = 1 << 1,
@@ -45,7 +52,7 @@ enum {
 
 struct gmm {
 	struct tracker tracker;
-	unsigned int forks; /* id_forks() when it was opened */
+	unsigned int forks; /* fork_count() when it was opened */
 	unsigned int debug; /* DEBUG_* */
 	struct workers *workers;
 	struct device *device;
@@ -53,37 +60,67 @@ struct gmm {
 	struct tcache *tcache;
 	union counter_page *counters;
 	struct region_table *regions;
-	struct hoard *_Atomic hoard; /* the cast cache, once it is used; set under @lock */
-	struct saver *_Atomic saver; /* of asynchronous saves, likewise */
+	struct cast_cache *_Atomic cast_cache; /* created at its first use, under @lock */
+	struct save_queue *_Atomic save_queue; /* of asynchronous saves; created the same way */
 	struct gmm_stream *_Atomic streams; /* a list that only grows */
+	_Atomic shrinker_fn shrinkers[NR_SHRINKERS]; /* each is NULL until its owner exists */
 
-	pthread_mutex_t observer_lock; /* see struct observer */
-	struct span *subranges; /* the live ones, under that lock; see child.h */
-	atomic_bool has_shared; /* storage, now or at any earlier time */
-	_Atomic size_t shared_deferred; /* how many of those are freed and still held */
+	pthread_mutex_t observer_lock; /* see storage/observer.h */
+	struct span *subranges; /* the live ones, under @observer_lock; see storage/subrange.h */
+	atomic_bool
+		has_shared; /* it has, or has had, storage with a sub-range in another context */
+	_Atomic size_t shared_deferred; /* how many such storages are freed and still held */
 
 	/* See peers.h. */
 	uint64_t serial; /* never repeats in a process */
 	struct list peers;
 	atomic_uint peer_refs;
 
+	_Atomic uint64_t lru_clock; /* see storage_set_idle(); written under region_table.lock */
+
 	pthread_mutex_t lock; /* guards the rest, and additions to @streams */
-	struct list dependants, kernels, images;
+	struct list children, kernels, images;
 };
 
-/* Every public call starts here. */
+/* Fails if @gmm is NULL or inherited. Every public call starts with this. */
 int context_check(const struct gmm *gmm);
-bool context_inherited(const struct gmm *gmm);
 
-void context_add(struct gmm *gmm, struct dependant *dependant);
-void context_remove(struct gmm *gmm, struct dependant *dependant);
+/* Returns whether @gmm was opened before a fork(), in an ancestor of this process. */
+static inline bool context_inherited(const struct gmm *gmm)
+{
+	return gmm->forks != fork_count();
+}
 
+static inline int check_place(uint32_t place)
+{
+	if (place != GMM_HOST && place != GMM_DEVICE)
+		return fail(-EINVAL, "invalid place %u; choose GMM_HOST or GMM_DEVICE", place);
+	return 0;
+}
+
+void context_add(struct gmm *gmm, struct context_child *child);
+void context_remove(struct gmm *gmm, struct context_child *child);
+
+/* Calls all shrinkers at @level, then at each lower level. See shrinker_fn for the locks. */
+void context_reclaim(struct gmm *gmm, enum gmm_place place, enum reclaim_level level);
+
+/* Calls one shrinker, if it is registered. */
+static inline void context_shrink(struct gmm *gmm, enum shrinker_id which, enum gmm_place place,
+				  enum reclaim_level level)
+{
+	shrinker_fn shrink = load_acquire(&gmm->shrinkers[which]);
+
+	if (shrink)
+		shrink(gmm, place, level);
+}
+
+/*
+ * Frees, in both places, the cached casts that were evicted under a lock that ruled out freeing
+ * them. Caller holds no lock, except perhaps a graph's.
+ */
 static inline void context_tidy(struct gmm *gmm)
 {
-	struct hoard *hoard = load_acquire(&gmm->hoard);
-
-	if (hoard)
-		hoard->tidy(hoard);
+	context_shrink(gmm, SHRINKER_CAST_CACHE, GMM_HOST, RECLAIM_IDLE);
 }
 
 #endif /* CONTEXT_CONTEXT_H */

@@ -1,9 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * What the lower layers tell the recorder, which trace/record/recorder.c defines. Each
- * call follows the success of what it reports, and all but the first are made
- * only if tracing(). None is made under a storage's lock.
- */
+/* How the lower layers report events to the trace recorder, in trace/record/. */
 #ifndef CONTEXT_HOOKS_H
 #define CONTEXT_HOOKS_H
 
@@ -13,25 +9,30 @@
 
 struct op;
 
+/* Each is called after the event has succeeded, and never under a storage's lock. */
+struct trace_hooks {
+	void (*storage_created)(gmm_id id);
+	/* Called before the memory can be reused. */
+	void (*storage_freed)(gmm_id id);
+	/* Caller holds the stream's lock. */
+	void (*op_queued)(const struct op *op);
+	/* Caller holds the graph's lock. */
+	void (*graph_launched)(const struct gmm_graph *graph);
+	/* All storage of @gmm is gone. */
+	void (*context_closed)(const struct gmm *gmm);
+};
+
 #pragma GCC visibility push(hidden)
-extern atomic_bool tracer_on;
-
-/* Starts the recording that $GMM_TRACE asks for, once in a process. */
-int tracer_opened(void);
-/* @gmm has lost all of its storage. */
-void tracer_closed(const struct gmm *gmm);
-
-void tracer_born(gmm_id id);
-/* Before the memory can be another's. */
-void tracer_freed(gmm_id id);
-/* Under the stream's lock, and under the graph's. */
-void tracer_queued(const struct op *op);
-void tracer_launched(const struct gmm_graph *graph);
+/* NULL unless a trace is being recorded. The table is constant, so a relaxed load is enough. */
+extern const struct trace_hooks *_Atomic context_trace_hooks;
 #pragma GCC visibility pop
 
-static inline bool tracing(void)
-{
-	return unlikely(load_relaxed(&tracer_on));
-}
+#define call_trace_hook(hook, arg)                                                     \
+	do {                                                                           \
+		const struct trace_hooks *hooks_ = load_relaxed(&context_trace_hooks); \
+                                                                                       \
+		if (unlikely(hooks_))                                                  \
+			hooks_->hook(arg);                                             \
+	} while (0)
 
 #endif /* CONTEXT_HOOKS_H */

@@ -25,19 +25,9 @@ static void in_child(void)
 	pthread_mutex_unlock(&lock);
 }
 
-static int atfork_error;
-
-static void hook_fork(void)
-{
-	atfork_error = pthread_atfork(before_fork, in_parent, in_child);
-}
-
 int peers_init(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, hook_fork);
-	return atfork_error ? no_memory() : 0;
+	return pthread_atfork(before_fork, in_parent, in_child);
 }
 
 static void update_only_serial(void)
@@ -91,7 +81,7 @@ struct gmm *peers_get(uint64_t serial)
 	return get_first(serial, serial, NULL);
 }
 
-void peer_put(struct gmm *peer)
+void peers_put(struct gmm *peer)
 {
 	if (peer)
 		peer->peer_refs--;
@@ -101,6 +91,6 @@ struct gmm *peers_next(const struct gmm *gmm, struct gmm *previous)
 {
 	uint64_t least = previous ? previous->serial + 1 : 0;
 
-	peer_put(previous);
+	peers_put(previous);
 	return only_serial == gmm->serial ? NULL : get_first(least, UINT64_MAX, gmm);
 }

@@ -19,7 +19,7 @@ void peers_remove(struct gmm *gmm);
 
 /* A reference to the context with this serial number, or NULL if it has been removed. */
 struct gmm *peers_get(uint64_t serial);
-void peer_put(struct gmm *peer);
+void peers_put(struct gmm *peer);
 /* Trades the reference to @previous, which is NULL at first, for one to the next peer. */
 struct gmm *peers_next(const struct gmm *gmm, struct gmm *previous);
 

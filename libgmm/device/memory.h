@@ -22,10 +22,15 @@ struct location {
 struct device_memory_ops {
 	int (*alloc)(struct device *device, size_t size, void **out);
 	void (*free)(struct device *device, void *addr);
-	/* Address space, and memory behind parts of it. An unmap undoes exactly one map. */
+	/* Reserves addresses without memory. The driver may ignore @hint. */
 	int (*reserve)(struct device *device, void *hint, size_t size, void **out);
 	void (*unreserve)(struct device *device, void *addr, size_t size);
-	int (*map)(struct device *device, void *addr, size_t size);
+	/* Allocates memory without addresses. It is freed once it is both released and unmapped. */
+	int (*create_physical)(struct device *device, size_t size, uint64_t *handle);
+	void (*release_physical)(struct device *device, uint64_t handle);
+	/* Maps all of a physical allocation into a reservation, for reading and writing. */
+	int (*map)(struct device *device, void *addr, size_t size, uint64_t handle);
+	/* Undoes exactly one map(). */
 	void (*unmap)(struct device *device, void *addr, size_t size);
 	/*
 	 * A number that changes if any of these bytes of the device's memory is freed.

@@ -2,11 +2,8 @@
 #include <inttypes.h>
 
 #include "core/opts.h"
-#include "alloc/alloc.h"
 #include "pool/arena.h"
-#include "pool/reclaim.h"
 #include "pool/internal.h"
-#include "stream/throttle.h"
 
 /*
  * Above AddressSanitizer's shadow, and far below its heap, a PIE and mmap()'s area. Two
@@ -49,7 +46,7 @@ static int reserve(struct gmm *gmm, uint64_t base, size_t size, void **out)
 	ret = reserve_at(gmm->device, base, size, out);
 	/* Only queued work may be keeping an earlier arena there. */
 	if (ret > 0 || ret == -ENOMEM) {
-		reclaim_wait(gmm, GMM_DEVICE);
+		context_reclaim(gmm, GMM_DEVICE, RECLAIM_WAIT);
 		ret = reserve_at(gmm->device, base, size, out);
 	}
 	if (ret <= 0 && ret != -ENOMEM)
@@ -80,31 +77,32 @@ static int read_opts(const struct device *device, struct gmm_arena_opts *opts,
 	return 0;
 }
 
-/* Takes the reservation over if it succeeds. */
+/* Takes ownership of the reservation. */
 static int add_arena(struct gmm *gmm, char *addr, size_t size, struct gmm_arena **out)
 {
-	struct gmm_arena *arena = calloc(1, sizeof(*arena));
-	struct segment *segment = calloc(1, sizeof(*segment));
 	struct pool *pool = gmm->pools[GMM_DEVICE];
-	struct block *block = NULL;
+	struct gmm_arena *arena;
+	struct segment *segment;
+	struct block *block;
+	int ret = segment_create(&pool->source, addr, size, &segment);
 
-	if (arena && segment) {
-		list_init(&segment->blocks);
-		block = heap_create_block(segment, addr, size);
+	if (ret) {
+		gmm->device->memory->unreserve(gmm->device, addr, size);
+		return ret;
 	}
+	arena = calloc(1, sizeof(*arena));
+	block = arena ? heap_create_block(segment, addr, size) : NULL;
 	if (!block) {
-		free(segment);
+		segment_destroy(&pool->source, segment);
 		free(arena);
 		return no_memory();
 	}
-	segment->span = (struct span){ (uintptr_t)addr, (uintptr_t)addr + size };
-	segment->memory = MEMORY_DEVICE;
 	segment->zone = &arena->blocks;
-	segment->fixed = arena;
+	segment->arena = arena;
 	arena->gmm = gmm;
 	arena->segment = segment;
 	arena->refs = 1;
-	pthread_mutex_init(&arena->turn.lock, NULL);
+	pthread_mutex_init(&arena->launch_order.lock, NULL);
 	heap_init(&arena->blocks.free);
 	heap_insert(&arena->blocks.free, block);
 
@@ -125,12 +123,7 @@ int gmm_arena_create(struct gmm *gmm, const struct gmm_arena_opts *theirs, struc
 		ret = read_opts(gmm->device, &opts, theirs);
 	if (!ret)
 		ret = reserve(gmm, opts.base, opts.capacity, &addr);
-	if (ret)
-		return ret;
-	ret = add_arena(gmm, addr, opts.capacity, out);
-	if (ret)
-		gmm->device->memory->unreserve(gmm->device, addr, opts.capacity);
-	return ret;
+	return ret ? ret : add_arena(gmm, addr, opts.capacity, out);
 }
 
 void gmm_arena_destroy(struct gmm_arena *arena)
@@ -148,7 +141,7 @@ struct gmm_arena *arena_at(struct gmm *gmm, uint64_t addr)
 
 	pthread_mutex_lock(&pool->reserve_lock);
 	span = span_find(pool->by_address, NULL, addr, addr + 1);
-	arena = span ? container_of(span, struct segment, span)->fixed : NULL;
+	arena = span ? container_of(span, struct segment, span)->arena : NULL;
 	if (arena)
 		arena->refs++;
 	pthread_mutex_unlock(&pool->reserve_lock);
@@ -222,8 +215,7 @@ static int take(struct gmm_arena *arena, uint64_t addr, size_t size, struct bloc
 	spin_lock(&pool->lock);
 	fit = addr ? free_block_at(arena, addr, size) : heap_fit(heap, size);
 	if (fit)
-		block = heap_cut_out(heap, fit, addr ? (char *)(uintptr_t)addr : fit->addr,
-				      size);
+		block = heap_cut_out(heap, fit, addr ? (char *)(uintptr_t)addr : fit->addr, size);
 	spin_unlock(&pool->lock);
 	if (!fit && addr)
 		return fail(-EINVAL, "address %#" PRIx64 " is not free in the arena", addr);
@@ -245,25 +237,17 @@ static int take(struct gmm_arena *arena, uint64_t addr, size_t size, struct bloc
 	return ret;
 }
 
-static int lock_and_take(struct gmm_arena *arena, uint64_t addr, size_t size, struct block **out)
+int arena_take(struct gmm_arena *arena, uint64_t addr, size_t size, struct block **out)
 {
 	struct pool *pool = arena->gmm->pools[GMM_DEVICE];
 	int ret;
 
-	gather_blocks(arena->gmm, GMM_DEVICE);
-	while (throttle_growth(arena->gmm, GMM_DEVICE, size))
-		;
+	if (addr % ARENA_ALIGN)
+		return fail(-EINVAL, "address %#" PRIx64 " is not aligned", addr);
 	pthread_mutex_lock(&pool->reserve_lock);
 	ret = take(arena, addr, align_up(size ? size : 1, ARENA_ALIGN), out);
 	pthread_mutex_unlock(&pool->reserve_lock);
 	return ret;
-}
-
-int arena_take(struct gmm_arena *arena, uint64_t addr, size_t size, struct block **out)
-{
-	if (addr % ARENA_ALIGN)
-		return fail(-EINVAL, "address %#" PRIx64 " is not aligned", addr);
-	return with_reclaim(arena->gmm, GMM_DEVICE, size, lock_and_take(arena, addr, size, out));
 }
 
 int arena_list(struct gmm_arena *arena, id_vec *ids)

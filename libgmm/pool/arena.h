@@ -11,7 +11,7 @@
 #include "pool/pool.h"
 
 /* Graphs that share memory take turns. */
-struct turn {
+struct launch_order {
 	pthread_mutex_t lock; /* held across a launch */
 	struct fence last_launch;
 };
@@ -21,7 +21,7 @@ struct gmm_arena {
 	struct segment *segment;
 	_Atomic size_t refs; /* the caller's, and one for each block and each graph */
 	_Atomic uint64_t frontier; /* no storage has ever lain at or above this address */
-	struct turn turn;
+	struct launch_order launch_order;
 	struct zone blocks;
 };
 

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* How a pool gets memory. Static functions run under reserve_lock. */
-#include "pool/purge.h"
 #include "pool/internal.h"
-#include "stream/throttle.h"
+#include "pool/purge.h"
 
 /*
  * A pool grows by an eighth at a time, up to these, or by the request if that is more.
@@ -53,7 +52,8 @@ void pool_add_segment(struct pool *pool, struct segment *segment)
 
 int pool_commit(struct pool *pool, struct segment *segment, char *addr, size_t size)
 {
-	int ret = check_limit(pool, size) ?: segment_map(&pool->source, segment, addr, size);
+	int ret = check_limit(pool, size) ?:
+			  pool->source.ops->commit(&pool->source, segment, addr, size);
 
 	if (!ret)
 		add_reserved(pool, size);
@@ -61,7 +61,8 @@ int pool_commit(struct pool *pool, struct segment *segment, char *addr, size_t s
 }
 
 /* Gives a block that is in no heap yet, at the segment's end. */
-static int add_segment(const struct grow_request *r, size_t size, size_t block_size, struct block **out)
+static int add_segment(const struct grow_request *r, size_t size, size_t block_size,
+		       struct block **out)
 {
 	struct pool *pool = r->pool;
 	struct segment_source source = pool->source;
@@ -69,7 +70,7 @@ static int add_segment(const struct grow_request *r, size_t size, size_t block_s
 	int ret;
 
 	source.dontfork |= r->zone == &pool->zones[ZONE_STAGING];
-	ret = segment_create(&source, size, &segment);
+	ret = segment_create(&source, NULL, size, &segment);
 	if (ret)
 		return ret;
 	*out = heap_create_block(segment, segment_start(segment) + size - block_size, block_size);
@@ -200,7 +201,7 @@ static int commit_hole(const struct grow_request *r, struct block *hole, size_t 
 	bool cut;
 
 	if (!ret)
-		ret = segment_map(&pool->source, hole->segment, hole->addr, bytes);
+		ret = pool->source.ops->commit(&pool->source, hole->segment, hole->addr, bytes);
 	if (ret)
 		return ret;
 
@@ -208,7 +209,7 @@ static int commit_hole(const struct grow_request *r, struct block *hole, size_t 
 	cut = heap_split_block(hole, bytes, &r->zone->holes);
 	spin_unlock(&pool->lock);
 	if (!cut) {
-		segment_unmap(&pool->source, hole->segment, hole->addr, bytes);
+		pool->source.ops->decommit(&pool->source, hole->segment, hole->addr, bytes);
 		return no_memory();
 	}
 	add_reserved(pool, bytes);
@@ -253,7 +254,7 @@ static int add_guarded(const struct grow_request *r)
 	if (ret)
 		return ret;
 	segment = (*r->out)->segment;
-	if (pool->source.kind == SEGMENT_SPARSE) {
+	if (segments_are_sparse(&pool->source)) {
 		ret = pool_commit(pool, segment, segment_start(segment), bytes);
 		if (ret) {
 			pool_remove_segment(pool, segment);
@@ -281,7 +282,7 @@ static int grow(const struct grow_request *r)
 {
 	if (try_zone(r, r->zone))
 		return 0;
-	return r->pool->source.kind == SEGMENT_SPARSE ? grow_in_place(r) : grow_by_segment(r);
+	return segments_are_sparse(&r->pool->source) ? grow_in_place(r) : grow_by_segment(r);
 }
 
 int pool_grow(struct pool *pool, const struct block_request *request, struct block **out)
@@ -300,8 +301,6 @@ int pool_grow(struct pool *pool, const struct block_request *request, struct blo
 
 void pool_expect(struct pool *pool, const uint64_t bytes[POOL_ZONES])
 {
-	while (throttle_growth(pool->gmm, pool->place, bytes[ZONE_SMALL] + bytes[ZONE_LARGE]))
-		;
 	for (size_t i = 0; i < POOL_ZONES && pool_caches(pool); i++) {
 		struct block *block = NULL;
 

@@ -13,13 +13,14 @@
 int occupancy_init(struct occupancy *occupancy, size_t times)
 {
 	*occupancy = (struct occupancy){ times, new_array(2 * times, sizeof(interval_set)),
-				 new_array(2 * times, sizeof(interval_set)) };
+					 new_array(2 * times, sizeof(interval_set)) };
 	return occupancy->starting && occupancy->lasting ? 0 : no_memory();
 }
 
 void occupancy_destroy(struct occupancy *occupancy)
 {
-	for (size_t i = 0; occupancy->starting && occupancy->lasting && i < 2 * occupancy->times; i++) {
+	for (size_t i = 0; occupancy->starting && occupancy->lasting && i < 2 * occupancy->times;
+	     i++) {
 		free(occupancy->starting[i].at);
 		free(occupancy->lasting[i].at);
 	}
@@ -82,12 +83,13 @@ static int merge_sets(interval_set *set, const interval_set *other, struct occup
 #define COVER_MAX (2 * 64)
 
 /* The fewest nodes whose ranges make up @life. */
-static size_t cover(const struct occupancy *occupancy, struct interval life, size_t nodes[COVER_MAX])
+static size_t cover(const struct occupancy *occupancy, struct interval life,
+		    size_t nodes[COVER_MAX])
 {
 	size_t count = 0;
 
-	for (size_t low = occupancy->times + life.start, high = occupancy->times + life.end; low < high;
-	     low /= 2, high /= 2) {
+	for (size_t low = occupancy->times + life.start, high = occupancy->times + life.end;
+	     low < high; low /= 2, high /= 2) {
 		if (low % 2)
 			nodes[count++] = low++;
 		if (high % 2)

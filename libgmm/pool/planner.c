@@ -20,7 +20,7 @@ static const struct planner_effort thorough = { 1 << 28, 4096 }, quick = { 1 << 
 /* Here a step is a question about one rival, which takes far longer. */
 static const struct planner_effort pairwise = { 1 << 21, 64 };
 
-struct packer {
+struct planner_state {
 	const struct planner_effort *effort;
 	may_alias_fn may_alias;
 	void *arg;
@@ -34,7 +34,7 @@ struct packer {
 
 static int by_falling_size(const void *left, const void *right)
 {
-	const struct parcel *a = left, *b = right;
+	const struct planned_buffer *a = left, *b = right;
 
 	return a->bytes != b->bytes ? compare(b->bytes, a->bytes) : compare(a->index, b->index);
 }
@@ -49,22 +49,24 @@ static int by_value(const void *a, const void *b)
 	return compare(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
-static struct interval memory_of(const struct parcel *buffer)
+static struct interval memory_of(const struct planned_buffer *buffer)
 {
 	return (struct interval){ buffer->offset, buffer->offset + pool_rounded(buffer->bytes) };
 }
 
-static int find_conflicts(struct packer *p, const struct parcel *buffer)
+static int find_conflicts(struct planner_state *p, const struct planned_buffer *buffer)
 {
 	struct span *life;
 
 	p->occupied.count = 0;
 	span_for_each(life, p->placed, buffer->life.start, buffer->life.end) {
-		const struct parcel *other = container_of(life, struct parcel, life);
+		const struct planned_buffer *other =
+			container_of(life, struct planned_buffer, life);
 
 		if (++p->comparisons > p->steps_allowed)
-			return TOO_MANY_RIVALS;
-		if (!p->may_alias(p->arg, buffer, other) && vec_push(&p->occupied, memory_of(other)))
+			return PLANNER_GAVE_UP;
+		if (!p->may_alias(p->arg, buffer, other) &&
+		    vec_push(&p->occupied, memory_of(other)))
 			return -ENOMEM;
 	}
 	if (p->occupied.count)
@@ -72,7 +74,7 @@ static int find_conflicts(struct packer *p, const struct parcel *buffer)
 	return 0;
 }
 
-static uint64_t best_gap(const struct packer *p, uint64_t bytes)
+static uint64_t best_gap(const struct planner_state *p, uint64_t bytes)
 {
 	uint64_t reached = 0, best = 0, least = UINT64_MAX;
 
@@ -88,7 +90,7 @@ static uint64_t best_gap(const struct packer *p, uint64_t bytes)
 	return least == UINT64_MAX ? reached : best;
 }
 
-static int place_pairwise(struct packer *p, struct parcel *buffer)
+static int place_pairwise(struct planner_state *p, struct planned_buffer *buffer)
 {
 	int ret = find_conflicts(p, buffer);
 
@@ -98,7 +100,7 @@ static int place_pairwise(struct packer *p, struct parcel *buffer)
 }
 
 /* Lives that overlap do so at the start of one, so no other time matters. */
-static int list_starts(struct packer *p, const struct parcel *buffers, size_t count)
+static int list_starts(struct planner_state *p, const struct planned_buffer *buffers, size_t count)
 {
 	p->starts = new_array(count, sizeof(*p->starts));
 	if (!p->starts)
@@ -109,7 +111,7 @@ static int list_starts(struct packer *p, const struct parcel *buffers, size_t co
 	return occupancy_init(&p->by_time, count);
 }
 
-static int start_layer(struct packer *p, uint64_t total)
+static int start_layer(struct planner_state *p, uint64_t total)
 {
 	const size_t times = p->by_time.times;
 
@@ -119,7 +121,7 @@ static int start_layer(struct packer *p, uint64_t total)
 	return occupancy_init(&p->by_time, times);
 }
 
-static size_t starts_before(const struct packer *p, uint64_t time)
+static size_t starts_before(const struct planner_state *p, uint64_t time)
 {
 	size_t low = 0, high = p->by_time.times;
 
@@ -134,10 +136,10 @@ static size_t starts_before(const struct packer *p, uint64_t time)
 	return low;
 }
 
-static int place_by_time(struct packer *p, struct parcel *buffer, uint64_t total)
+static int place_by_time(struct planner_state *p, struct planned_buffer *buffer, uint64_t total)
 {
 	const struct interval life = { starts_before(p, buffer->life.start),
-				      starts_before(p, buffer->life.end) };
+				       starts_before(p, buffer->life.end) };
 	int ret = p->by_time.steps > p->steps_allowed ? start_layer(p, total) : 0;
 
 	if (!ret)
@@ -152,14 +154,15 @@ static int place_by_time(struct packer *p, struct parcel *buffer, uint64_t total
 	return ret;
 }
 
-static int place_all(struct packer *p, struct parcel *buffers, size_t count, uint64_t *total)
+static int place_all(struct planner_state *p, struct planned_buffer *buffers, size_t count,
+		     uint64_t *total)
 {
 	int ret = p->may_alias ? 0 : list_starts(p, buffers, count);
 
 	*total = 0;
 	p->steps_allowed = p->effort->steps_free + p->effort->steps_each * count;
 	qsort(buffers, count, sizeof(*buffers), by_falling_size);
-	for (struct parcel *buffer = buffers; buffer < buffers + count && !ret; buffer++) {
+	for (struct planned_buffer *buffer = buffers; buffer < buffers + count && !ret; buffer++) {
 		ret = p->may_alias ? place_pairwise(p, buffer) : place_by_time(p, buffer, *total);
 		*total = max_u64(*total, buffer->offset + buffer->bytes);
 		if (*total > POOL_MAX_SIZE)
@@ -171,15 +174,16 @@ static int place_all(struct packer *p, struct parcel *buffers, size_t count, uin
 	return ret;
 }
 
-int pack(struct parcel *buffers, size_t count, may_alias_fn may_alias, void *arg, uint64_t *total)
+int planner_place(struct planned_buffer *buffers, size_t count, may_alias_fn may_alias, void *arg,
+		  uint64_t *total)
 {
-	struct packer p = { may_alias ? &pairwise : &thorough, may_alias, arg };
+	struct planner_state p = { may_alias ? &pairwise : &thorough, may_alias, arg };
 	int ret = place_all(&p, buffers, count, total);
 
-	return !ret && p.floor ? PACKED_IN_LAYERS : ret;
+	return !ret && p.floor ? PLANNER_USED_LAYERS : ret;
 }
 
-int pack_quickly(struct parcel *buffers, size_t count, uint64_t *total)
+int planner_place_quickly(struct planned_buffer *buffers, size_t count, uint64_t *total)
 {
-	return place_all(&(struct packer){ &quick }, buffers, count, total);
+	return place_all(&(struct planner_state){ &quick }, buffers, count, total);
 }

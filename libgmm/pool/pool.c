@@ -63,7 +63,7 @@ struct block *pool_take_locked(struct pool *pool, size_t size, struct heap *heap
  * so cutting into it while anything else will do scatters the pool.
  */
 static struct block *choose_block(struct pool *pool, const struct block_request *request,
-			    enum take_mode mode)
+				  enum take_mode mode)
 {
 	const size_t size = request->size;
 	struct heap *own = request->own;
@@ -78,8 +78,7 @@ static struct block *choose_block(struct pool *pool, const struct block_request 
 	return idle || mode == TAKE_BELOW_PEAK ? idle : pending;
 }
 
-struct block *pool_take(struct pool *pool, const struct block_request *request,
-			enum take_mode mode)
+struct block *pool_take(struct pool *pool, const struct block_request *request, enum take_mode mode)
 {
 	struct block *block = NULL;
 
@@ -104,7 +103,7 @@ static void make_free(struct pool *pool, struct block *block)
 void pool_free_uncounted(struct pool *pool, struct block *block)
 {
 	struct segment *segment = block->segment;
-	struct gmm_arena *arena = segment->fixed;
+	struct gmm_arena *arena = segment->arena;
 	bool guarded = !pool_caches(pool) && !arena;
 
 	spin_lock(&pool->lock);
@@ -175,7 +174,7 @@ static bool pool_find(struct pool *pool, const void *addr, size_t size, gmm_id *
 	return span;
 }
 
-bool pools_find(struct gmm *gmm, const void *addr, size_t size, gmm_id *owner)
+bool pool_find_owner(struct gmm *gmm, const void *addr, size_t size, gmm_id *owner)
 {
 	return pool_find(gmm->pools[GMM_HOST], addr, size, owner) ||
 	       pool_find(gmm->pools[GMM_DEVICE], addr, size, owner);
@@ -199,7 +198,7 @@ void pool_describe(struct pool *pool, struct gmm_pool_info *info)
 	info->peak_used = pool->peak_used;
 	info->pending = pool_caches(pool) ? pool->reserved - pool->used - pool->unusable.bytes : 0;
 	list_for_each_entry(segment, &pool->segments, link)
-		if (segment->fixed && pool_caches(pool))
+		if (segment->arena && pool_caches(pool))
 			info->pending -=
 				segment->bytes + segment->zone->free.bytes - segment_size(segment);
 	info->largest_free = 0;
@@ -214,17 +213,17 @@ void pool_describe(struct pool *pool, struct gmm_pool_info *info)
 
 static struct segment_source choose_source(struct gmm *gmm, enum gmm_place place, bool dontfork)
 {
-	struct segment_source source = { gmm->device, .dontfork = dontfork };
+	struct segment_source source = { .device = gmm->device, .dontfork = dontfork };
 	bool nocache = gmm->debug & DEBUG_NOCACHE;
 
 	if (place == GMM_HOST || !gmm->device->is_gpu) {
-		source.kind = SEGMENT_HOST;
+		source.ops = &segment_host_ops;
 		source.granule = nocache ? page_size() : huge_page_size();
 	} else if (gmm->device->granule) {
-		source.kind = SEGMENT_SPARSE;
+		source.ops = &segment_vmm_ops;
 		source.granule = gmm->device->granule;
 	} else {
-		source.kind = SEGMENT_SOLID;
+		source.ops = &segment_plain_ops;
 		source.granule = nocache ? POOL_ALIGN : 2 * MIB;
 	}
 	if (place == GMM_HOST && gmm->tracker.slots)

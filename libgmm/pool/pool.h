@@ -54,7 +54,7 @@ struct pool {
 	/* Guards the rest, every heap, and a segment's blocks, index and @spoiled. */
 	struct spinlock lock __attribute__((aligned(CACHE_LINE)));
 	uint64_t used, peak_used;
-	struct list unindexed; /* in use; pools_find() is rare, so it does the indexing */
+	struct list unindexed; /* in use; pool_find_owner() is rare, so it does the indexing */
 	struct span *by_address; /* segments; changed under both locks */
 	struct zone zones[POOL_ZONES];
 	struct heap unusable; /* free, but in a segment whose pages have changed */
@@ -93,13 +93,15 @@ int pool_grow(struct pool *pool, const struct block_request *request, struct blo
 void pool_expect(struct pool *pool, const uint64_t bytes[POOL_ZONES]);
 /* Gives free memory back until at most @keep bytes are reserved. */
 void pool_trim(struct pool *pool, uint64_t keep);
+/* Releases empty segments of the host pool's ZONE_STAGING until at most @keep bytes are free. */
+void pool_trim_staging(struct pool *pool, uint64_t keep);
 /* 0 stands for all that the machine has. */
 void pool_set_limit(struct pool *pool, uint64_t limit);
 /* segment_settle() for the segment of a block that is in use. */
 int pool_revalidate(struct pool *pool, struct block *block, uint64_t *handle);
 
 /* Whether any of these bytes are in a pool of @gmm. *@owner is that of the first one, or 0. */
-bool pools_find(struct gmm *gmm, const void *addr, size_t size, gmm_id *owner);
+bool pool_find_owner(struct gmm *gmm, const void *addr, size_t size, gmm_id *owner);
 void pool_describe(struct pool *pool, struct gmm_pool_info *info);
 
 /* With GMM_DEBUG=nocache each block has a segment to itself, which goes when it is freed. */
@@ -111,7 +113,7 @@ static inline bool pool_caches(const struct pool *pool)
 /* Whether it may serve any later request, and so wait in a stash or in a stream's heap. */
 static inline bool pool_recycles(const struct pool *pool, const struct block *block)
 {
-	return pool_caches(pool) && !block->segment->fixed &&
+	return pool_caches(pool) && !block->segment->arena &&
 	       block->segment->zone != &pool->zones[ZONE_STAGING];
 }
 

@@ -8,37 +8,6 @@
 /* Waiting for this many dirty bytes lets small blocks merge, and so saves system calls. */
 #define PURGE_BATCH (16 * MIB)
 
-/* khugepaged would fill the hole again if a page next to it is in use. */
-static void discard(struct segment *segment, void *start, size_t size)
-{
-	madvise(segment_start(segment), segment_size(segment), MADV_NOHUGEPAGE);
-	madvise(start, size, MADV_DONTNEED);
-	segment->purged = true;
-}
-
-/*
- * gmm.ko's pin would keep the discarded pages, and the module would report the whole range
- * as replaced. So a range that is only watched takes the place of the pinned one. The old
- * range is released after it has seen the discard: that event sends graphs to the new one.
- */
-static void unpin_and_discard(const struct segment_source *source, struct segment *segment, void *start,
-			      size_t size)
-{
-	uint64_t spare;
-
-	if (track_watch(source->tracker, segment->span.start, segment_size(segment),
-			HOST_POOL_LABEL, &spare))
-		return;
-	if (segment_revalidate(source, segment) == FATE_ALIVE) {
-		discard(segment, start, size);
-		/* Without an event nothing was discarded, as under mlockall(). */
-		segment->purged = !track_valid(source->tracker, segment->handle);
-		if (segment->purged)
-			spare = atomic_exchange(&segment->handle, spare);
-	}
-	track_release(source->tracker, spare);
-}
-
 /* Discards each page that has dirty bytes and lies wholly in the block. */
 static void purge_block(const struct segment_source *source, const struct block *block)
 {
@@ -46,17 +15,9 @@ static void purge_block(const struct segment_source *source, const struct block 
 	const uint64_t last = first + block->size;
 	uint64_t from = max_u64(align_down(first + block->clean_head, page), align_up(first, page));
 	uint64_t to = min_u64(align_up(last - block->clean_tail, page), align_down(last, page));
-	struct segment *segment = block->segment;
-	void *start = (void *)(uintptr_t)from;
 
-	/* A GPU would go on using the old pages of a segment that is registered with CUDA. */
-	if (from >= to || segment->pinning)
-		return;
-	if (segment->handle && !segment->purged)
-		unpin_and_discard(source, segment, start, to - from);
-	/* After an unmap the addresses may be somebody else's. */
-	else if (!segment->handle || !track_stale(source->tracker, segment->handle))
-		discard(segment, start, to - from);
+	if (from < to)
+		source->ops->discard(source, block->segment, (char *)(uintptr_t)from, to - from);
 }
 
 /* Under the pool's lock. Dirty blocks come first in each bin, so no clean one is visited. */

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 
-#include "alloc/alloc.h"
 #include "context/peers.h"
+#include "pool/pool.h"
 #include "pool/reclaim.h"
-#include "stream/stream.h"
 
 /* From the cheapest loss to the dearest. Each of the first and the third frees blocks. */
 enum {
@@ -17,20 +16,9 @@ enum {
 	NR_STEPS,
 };
 
-void reclaim_wait(struct gmm *gmm, enum gmm_place place)
-{
-	struct gmm *peer;
-
-	streams_wait(gmm);
-	if (gmm->shared_deferred)
-		for_each_peer(peer, gmm)
-			streams_wait(peer);
-	gather_blocks(gmm, place);
-}
-
 static void trim(struct gmm *gmm)
 {
-	gather_blocks(gmm, GMM_DEVICE);
+	context_reclaim(gmm, GMM_DEVICE, RECLAIM_IDLE);
 	pool_trim(gmm->pools[GMM_DEVICE], 0);
 }
 
@@ -64,12 +52,12 @@ static bool take_from_peers(struct gmm *gmm, enum gmm_place place, size_t size,
 /* Returns false if the step has nothing to offer. */
 static bool take_step(struct gmm *gmm, enum gmm_place place, size_t size, unsigned int step)
 {
-	struct hoard *casts = load_acquire(&gmm->hoard);
+	bool casts = load_acquire(&gmm->cast_cache);
 	struct pool *pool = gmm->pools[place];
 
 	switch (step) {
 	case STEP_WAIT:
-		reclaim_wait(gmm, place);
+		context_reclaim(gmm, place, RECLAIM_WAIT);
 		return true;
 	case STEP_TRIM:
 		pool_trim(pool, 0);
@@ -78,8 +66,7 @@ static bool take_step(struct gmm *gmm, enum gmm_place place, size_t size, unsign
 		/* A request that can never be met is no reason to lose them. */
 		if (!casts || size > pool->limit)
 			return false;
-		casts->give_up(casts, place);
-		reclaim_wait(gmm, place);
+		context_reclaim(gmm, place, RECLAIM_CACHES);
 		return true;
 	case STEP_TRIM_AGAIN:
 		if (casts)

@@ -12,9 +12,6 @@
  */
 bool reclaim_step(struct gmm *gmm, enum gmm_place place, size_t size, unsigned int *step);
 
-/* Waits for all work that may hold freed storage of @gmm, and takes the blocks back. */
-void reclaim_wait(struct gmm *gmm, enum gmm_place place);
-
 /* Evaluates @attempt, and again after each step for as long as it returns -ENOMEM. */
 #define with_reclaim(gmm, place, size, attempt)                \
 	({                                                     \

@@ -1,71 +1,88 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A *segment* is one stretch of addresses that a pool has from the system or
- * the driver. The pool serialises all calls on its segments.
+ * A segment is one address range that a pool has from the system or the driver. The pool
+ * serialises all calls on its segments.
  */
 #ifndef POOL_SEGMENT_H
 #define POOL_SEGMENT_H
 
-#include "core/span.h"
-#include "storage/storage.h"
-
-/* What gmm.ko calls a segment's range. */
-#define HOST_POOL_LABEL "(host pool)"
-
-enum segment_kind {
-	SEGMENT_HOST, /* one mapping, one registration and one range in gmm.ko */
-	SEGMENT_SOLID, /* one allocation on a GPU */
-	SEGMENT_SPARSE, /* a reservation on a GPU, which gets its memory in *chunks* */
-};
+#include "context/context.h"
 
 /* Where a pool's segments come from. */
 struct segment_source {
+	const struct segment_ops *ops;
 	struct device *device;
 	struct tracker *tracker; /* NULL if they are not tracked */
-	enum segment_kind kind;
-	size_t granule; /* divides every size */
+	size_t granule; /* every size is a multiple of this */
 	size_t guard; /* inaccessible bytes on either side of each */
 	bool dontfork;
 };
 
 struct segment {
 	struct span span;
-	size_t bytes; /* that have memory behind them */
-	struct span *chunks;
+	size_t guard;
+	size_t bytes; /* that are backed by memory */
+	struct span *chunks; /* of a sparse segment */
 	enum pinning pinning;
-	enum fate stale;
+	enum stale_reason stale;
 
 	/* Read without a lock. */
 	_Atomic enum memory_kind memory;
 	_Atomic uint64_t handle; /* 0 unless it is tracked */
 
-	/* The pool's. */
+	/* Managed by the pool. */
 	struct zone *zone;
-	struct gmm_arena *fixed; /* if it is an arena */
+	struct gmm_arena *arena; /* if it is one */
 	struct list link;
 	struct list blocks;
 	struct span *index;
-	bool unusable;
-	bool purged; /* then gmm.ko only watches it */
+	bool unusable; /* its pages have changed, so its free blocks are not reused */
+	bool purged; /* pages were discarded, so gmm.ko watches it without a pin */
 };
 
-/* A sparse one starts without memory. */
-int segment_create(const struct segment_source *source, size_t size, struct segment **out);
-/* Gives all memory back. Returns whether the addresses are still ours, and now fault. */
-bool segment_vacate(const struct segment_source *source, struct segment *segment);
+struct segment_ops {
+	/* Returns how much of this kind of memory there is. */
+	uint64_t (*capacity)(const struct device *device);
+	int (*create)(const struct segment_source *source, struct segment *segment, size_t size,
+		      void **addr);
+	void (*destroy)(const struct segment_source *source, struct segment *segment);
+	/* Optional. Releases all memory. Returns whether the addresses stay reserved, and fault. */
+	bool (*vacate)(const struct segment_source *source, struct segment *segment);
+
+	/* Only for sparse segments. Backs all of a range that has no memory, or changes nothing. */
+	int (*commit)(const struct segment_source *source, struct segment *segment, char *addr,
+		      size_t size);
+	/* Only for sparse segments. Releases every chunk that overlaps the range. */
+	void (*decommit)(const struct segment_source *source, struct segment *segment, char *addr,
+			 size_t size);
+	/* Only for host segments. Tries to release whole pages, which fault in again when used. */
+	void (*discard)(const struct segment_source *source, struct segment *segment, char *addr,
+			size_t size);
+};
+
+extern const struct segment_ops segment_host_ops, segment_plain_ops, segment_vmm_ops;
+
+/* A sparse segment starts as addresses without memory. */
+static inline bool segments_are_sparse(const struct segment_source *source)
+{
+	return source->ops->commit;
+}
+
+/*
+ * @addr is NULL, or the start of a reservation for a sparse segment, which then has no guards.
+ * Takes ownership of that reservation on success.
+ */
+int segment_create(const struct segment_source *source, void *addr, size_t size,
+		   struct segment **out);
 void segment_destroy(const struct segment_source *source, struct segment *segment);
 
-/* Puts chunks behind all of a stretch that has none, or changes nothing. */
-int segment_map(const struct segment_source *source, struct segment *segment, char *addr, size_t size);
-/* Gives back every chunk that overlaps the stretch. */
-void segment_unmap(const struct segment_source *source, struct segment *segment, char *addr, size_t size);
-/* The longest part of a stretch that consists of whole chunks: its size, and *@start. */
+/* Returns the size, and sets *@start, of the longest part of a range that is whole chunks. */
 size_t segment_whole_chunks(const struct segment *segment, const char *addr, size_t size,
 			    char **start);
-/* The end of the chunk at @addr. */
+/* Returns the end of the chunk that contains @addr. */
 char *segment_chunk_end(const struct segment *segment, const char *addr);
 
-/* Asks the module about any event since the last call. Returns an enum fate or an errno. */
+/* Asks gmm.ko about events since the last call. Returns an enum stale_reason or an errno. */
 int segment_revalidate(const struct segment_source *source, struct segment *segment);
 
 static inline char *segment_start(const struct segment *segment)

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* How a pool gives memory back. Static functions run under reserve_lock. */
-#include "core/limits.h"
 #include "pool/internal.h"
 
 /* How many freed segments keep their addresses, so that a late access faults. */
@@ -31,6 +30,7 @@ void pool_remove_segment(struct pool *pool, struct segment *segment)
 		free(block);
 	list_del(&segment->link);
 	pool_add_reserved(pool, -segment->bytes);
+	free(segment->arena);
 	segment_destroy(&pool->source, segment);
 }
 
@@ -91,7 +91,7 @@ static void unmap_free_chunks(struct pool *pool, struct zone *zone, uint64_t kee
 
 	while (pool->reserved > keep &&
 	       (block = take_free_chunks(pool, &zone->free, pool->reserved - keep))) {
-		segment_unmap(&pool->source, block->segment, block->addr, block->size);
+		pool->source.ops->decommit(&pool->source, block->segment, block->addr, block->size);
 		pool_add_reserved(pool, -block->size);
 
 		spin_lock(&pool->lock);
@@ -110,18 +110,31 @@ void pool_trim(struct pool *pool, uint64_t keep)
 {
 	pthread_mutex_lock(&pool->reserve_lock);
 	for (size_t i = POOL_ZONES; pool_caches(pool) && i--;) {
-		if (pool->source.kind == SEGMENT_SPARSE)
+		if (segments_are_sparse(&pool->source))
 			unmap_free_chunks(pool, &pool->zones[i], keep);
 		pool_remove_empty_segments(pool, &pool->zones[i], keep);
 	}
 	pthread_mutex_unlock(&pool->reserve_lock);
 }
 
+void pool_trim_staging(struct pool *pool, uint64_t keep)
+{
+	const struct zone *zone = &pool->zones[ZONE_STAGING];
+	uint64_t unused;
+
+	pthread_mutex_lock(&pool->reserve_lock);
+	spin_lock(&pool->lock);
+	unused = zone->free.bytes;
+	spin_unlock(&pool->lock);
+	if (pool_caches(pool) && unused > keep)
+		pool_remove_empty_segments(pool, zone, pool->reserved - (unused - keep));
+	pthread_mutex_unlock(&pool->reserve_lock);
+}
+
 void pool_set_limit(struct pool *pool, uint64_t limit)
 {
 	if (!limit)
-		limit = pool->source.kind == SEGMENT_HOST ? limit_memory() :
-							    pool->source.device->capacity;
+		limit = pool->source.ops->capacity(pool->source.device);
 	pthread_mutex_lock(&pool->reserve_lock);
 	pool->limit = limit;
 	pthread_mutex_unlock(&pool->reserve_lock);
@@ -135,7 +148,7 @@ void pool_quarantine(struct pool *pool, struct segment *segment)
 
 	pthread_mutex_lock(&pool->reserve_lock);
 	bytes = segment->bytes;
-	kept = segment_vacate(&pool->source, segment);
+	kept = pool->source.ops->vacate && pool->source.ops->vacate(&pool->source, segment);
 	pool_add_reserved(pool, segment->bytes - bytes);
 	if (kept) {
 		list_del(&segment->link);
@@ -173,7 +186,7 @@ int pool_revalidate(struct pool *pool, struct block *block, uint64_t *handle)
 
 	pthread_mutex_lock(&pool->reserve_lock);
 	reason = segment_revalidate(&pool->source, segment);
-	if (reason > FATE_ALIVE || (segment->pinning && segment->memory != MEMORY_PINNED)) {
+	if (reason > STALE_NONE || (segment->pinning && segment->memory != MEMORY_PINNED)) {
 		spin_lock(&pool->lock);
 		mark_unusable(pool, segment);
 		spin_unlock(&pool->lock);

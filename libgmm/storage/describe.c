@@ -7,8 +7,8 @@
 #include "storage/id.h"
 
 static const char *const reasons[] = {
-	[FATE_ALIVE] = "is being freed",
-	[FATE_FREED] = "was freed",
+	[STALE_NONE] = "is being freed",
+	[STALE_FREED] = "was freed",
 	[STALE_UNMAPPED] = "went stale when its memory was unmapped",
 	[STALE_REPLACED] = "went stale when its pages were discarded or replaced",
 	[STALE_DISTURBED] = "went stale on an event that cannot be judged without a pin",
@@ -36,7 +36,7 @@ bool id_is_foreign(const struct gmm *gmm, gmm_id id)
 }
 
 /* Writes the name, and returns what became of the id. */
-static const char *describe(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
+static const char *describe(struct gmm *gmm, gmm_id id, char buf[STORAGE_TEXT_MAX])
 {
 	const char *reason = "never existed";
 	struct storage *s = id_slot(id);
@@ -51,33 +51,33 @@ static const char *describe(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
 
 	spin_lock(&s->lock);
 	if (s->id > id) {
-		reason = reasons[FATE_FREED];
+		reason = reasons[STALE_FREED];
 	} else if (s->id == id && !s->gmm) {
 		reason = "belonged to another context, which has been closed";
 	} else if (s->id == id) {
-		reason = reasons[s->fate];
+		reason = reasons[s->stale];
 		if (is_foreign(gmm, s, id))
 			reason = "belongs to another context; use that one, or adopt its address";
-		if (s->notes.label)
-			at += sprintf(at, " \"%.160s\"", s->notes.label);
-		if (s->notes.origin)
-			sprintf(at, " (from %.200s)", s->notes.origin);
+		if (s->labels.label)
+			at += sprintf(at, " \"%.160s\"", s->labels.label);
+		if (s->labels.origin)
+			sprintf(at, " (from %.200s)", s->labels.origin);
 	}
 	spin_unlock(&s->lock);
 	return reason;
 }
 
-const char *storage_name(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
+const char *storage_format_name(struct gmm *gmm, gmm_id id, char buf[STORAGE_TEXT_MAX])
 {
 	describe(gmm, id, buf);
 	return buf;
 }
 
-const char *storage_story(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
+const char *storage_format_state(struct gmm *gmm, gmm_id id, char buf[STORAGE_TEXT_MAX])
 {
 	const char *reason = describe(gmm, id, buf);
 	size_t length = strlen(buf);
 
-	snprintf(buf + length, STORY_MAX - length, " %s", reason);
+	snprintf(buf + length, STORAGE_TEXT_MAX - length, " %s", reason);
 	return buf;
 }

@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "core/memory.h"
 #include "storage/id.h"
-#include "stream/use.h"
 
 struct storage *_Atomic id_chunks[ID_CHUNKS];
-unsigned int id_fork_count;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these */
 static struct list free_slots = { &free_slots, &free_slots };
@@ -31,23 +29,12 @@ static void in_child(void)
 	for (size_t i = 0; i < next_index / ID_CHUNK_SLOTS; i++)
 		store_relaxed(&id_chunks[i], NULL);
 	list_init(&free_slots);
-	id_fork_count++;
 	pthread_mutex_unlock(&lock);
-}
-
-static int atfork_error;
-
-static void hook_fork(void)
-{
-	atfork_error = pthread_atfork(before_fork, in_parent, in_child);
 }
 
 int id_init(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, hook_fork);
-	return atfork_error ? no_memory() : 0;
+	return pthread_atfork(before_fork, in_parent, in_child);
 }
 
 static struct storage *add_chunk(size_t index)
@@ -103,17 +90,17 @@ void id_free_slot(struct storage *s)
 	pthread_mutex_unlock(&lock);
 }
 
-static void forget(struct gmm *gmm, struct storage *s)
+static void forget(struct gmm *gmm, struct storage *s, void (*free_uses)(struct use *uses))
 {
-	struct notes labels = {};
+	struct storage_labels labels = {};
 	struct use *uses = NULL;
 	bool in_use = false;
 
 	/* A slot that @gmm has returned may be taken by another context at any moment. */
 	spin_lock(&s->lock);
 	if (s->gmm == gmm) {
-		labels = s->notes;
-		s->notes = (struct notes){};
+		labels = s->labels;
+		s->labels = (struct storage_labels){};
 		in_use = s->holds || (s->state & STORAGE_IDLE);
 		uses = s->state & STORAGE_DECLARED ? s->uses : NULL;
 		s->holds = 0;
@@ -123,13 +110,13 @@ static void forget(struct gmm *gmm, struct storage *s)
 		s->gmm = NULL;
 	}
 	spin_unlock(&s->lock);
-	notes_release(&labels);
-	use_free_all(uses);
+	storage_labels_release(&labels);
+	free_uses(uses);
 	if (in_use)
 		id_free_slot(s);
 }
 
-void id_for_each(struct gmm *gmm, void (*visit)(struct gmm *gmm, struct storage *s))
+struct storage *id_next_slot(const struct gmm *gmm, const struct storage *previous)
 {
 	uint64_t end;
 
@@ -137,17 +124,19 @@ void id_for_each(struct gmm *gmm, void (*visit)(struct gmm *gmm, struct storage 
 	end = next_index;
 	pthread_mutex_unlock(&lock);
 
-	for (uint64_t index = 1; index < end; index++) {
+	for (uint64_t index = previous ? previous->index + 1 : 1; index < end; index++) {
 		struct storage *s = id_slot(index);
 
 		if (s && load_relaxed(&s->gmm) == gmm)
-			visit(gmm, s);
+			return s;
 	}
+	return NULL;
 }
 
-void id_forget(struct gmm *gmm)
+void id_forget(struct gmm *gmm, void (*free_uses)(struct use *uses))
 {
-	id_for_each(gmm, forget);
+	for (struct storage *s = NULL; (s = id_next_slot(gmm, s));)
+		forget(gmm, s, free_uses);
 }
 
 gmm_id id_for_scratch(enum gmm_place place)

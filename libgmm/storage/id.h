@@ -17,7 +17,6 @@
 
 #pragma GCC visibility push(hidden)
 extern struct storage *_Atomic id_chunks[ID_CHUNKS];
-extern unsigned int id_fork_count;
 #pragma GCC visibility pop
 
 /* The slot that @id has or had, if that exists. It may have another tenant. */
@@ -46,19 +45,17 @@ static inline bool id_exhausted(const struct storage *s)
 	return s->id > UINT64_MAX - ID_GENERATION;
 }
 
-/* How many forks lie between the process that first used the library and this one. */
-static inline unsigned int id_forks(void)
-{
-	return id_fork_count;
-}
-
+/* Called once per process. Returns 0 or pthread_atfork()'s error. */
 int id_init(void);
 int id_alloc_slot(struct storage **out);
 void id_free_slot(struct storage *s);
 
-/* Visits the slots that @gmm has or had last. One may get another tenant at any moment. */
-void id_for_each(struct gmm *gmm, void (*visit)(struct gmm *gmm, struct storage *s));
-/* Kills and returns every slot of a context that is closing. */
-void id_forget(struct gmm *gmm);
+/*
+ * Returns the next slot, after @previous or from the start, that @gmm has or had last; or NULL.
+ * Another context may take a free one at any moment.
+ */
+struct storage *id_next_slot(const struct gmm *gmm, const struct storage *previous);
+/* Invalidates and frees every slot of a closing context. Passes their uses to @free_uses. */
+void id_forget(struct gmm *gmm, void (*free_uses)(struct use *uses));
 
 #endif /* STORAGE_ID_H */

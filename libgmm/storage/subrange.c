@@ -1,15 +1,13 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
-#include <unistd.h>
 
-#include "storage/subrange.h"
-#include "stream/submission.h"
-#include "storage/id.h"
 #include "context/peers.h"
 #include "pool/pool.h"
+#include "storage/id.h"
+#include "storage/subrange.h"
 
 /* The host backend's device memory is host memory to a GPU. */
-static int place_in(const struct gmm *gmm, const struct storage *parent, enum gmm_place *place)
+static int place_in(const struct gmm *gmm, struct storage *parent, enum gmm_place *place)
 {
 	const struct device *theirs = load_relaxed(&parent->gmm)->device;
 	bool same = !strcmp(theirs->name, gmm->device->name);
@@ -22,7 +20,7 @@ static int place_in(const struct gmm *gmm, const struct storage *parent, enum gm
 }
 
 /* Makes the parent's death look for children. False if that is too late. */
-static bool entangle(struct storage *parent, bool shared)
+static bool link_parent(struct storage *parent, bool shared)
 {
 	bool alive;
 
@@ -36,7 +34,7 @@ static bool entangle(struct storage *parent, bool shared)
 
 /* @s has its place. If the parent has died since it was held, the new id is stale. */
 static gmm_id publish(struct gmm *gmm, struct storage *s, struct storage *parent,
-		      const struct region_key *key, struct notes *labels)
+		      const struct adopt_key *key, struct storage_labels *labels)
 {
 	struct gmm *owner = load_relaxed(&parent->gmm);
 	uint64_t handle = load_acquire(&parent->handle);
@@ -45,6 +43,7 @@ static gmm_id publish(struct gmm *gmm, struct storage *s, struct storage *parent
 	s->addr = (char *)(uintptr_t)key->start;
 	s->size = key->end - key->start;
 	s->adopt_flags = key->flags;
+	s->backing = &storage_subrange_ops;
 	s->block = NULL;
 	s->region = NULL;
 	s->parent = parent;
@@ -58,21 +57,21 @@ static gmm_id publish(struct gmm *gmm, struct storage *s, struct storage *parent
 	pthread_mutex_lock(&gmm->observer_lock);
 	id = storage_publish(gmm, s, labels);
 	span_insert(&gmm->subranges, &s->node);
-	if (!entangle(parent, owner != gmm))
+	if (!link_parent(parent, owner != gmm))
 		storage_invalidate_locked(s, STALE_ORPHANED);
 	pthread_mutex_unlock(&gmm->observer_lock);
 	return id;
 }
 
-static int adopt_from(struct gmm *gmm, struct gmm *owner, const struct region_key *key,
-		      struct notes *labels, gmm_id *out)
+static int adopt_from(struct gmm *gmm, struct gmm *owner, const struct adopt_key *key,
+		      struct storage_labels *labels, gmm_id *out)
 {
 	struct storage *parent, *s;
 	enum gmm_place place;
 	gmm_id id;
 	int ret;
 
-	if (!pools_find(owner, (void *)(uintptr_t)key->start, key->end - key->start, &id))
+	if (!pool_find_owner(owner, (void *)(uintptr_t)key->start, key->end - key->start, &id))
 		return 1;
 	if (storage_get(owner, id, &parent))
 		return fail(-EINVAL, "it overlaps gmm's own memory, and starts in no live storage");
@@ -88,7 +87,8 @@ static int adopt_from(struct gmm *gmm, struct gmm *owner, const struct region_ke
 	return ret;
 }
 
-int subrange_adopt(struct gmm *gmm, const struct region_key *key, struct notes *labels, gmm_id *out)
+int subrange_adopt(struct gmm *gmm, const struct adopt_key *key, struct storage_labels *labels,
+		   gmm_id *out)
 {
 	int ret = adopt_from(gmm, gmm, key, labels, out);
 	struct gmm *peer;
@@ -100,25 +100,18 @@ int subrange_adopt(struct gmm *gmm, const struct region_key *key, struct notes *
 		if (ret <= 0)
 			break;
 	}
-	peer_put(peer);
+	peers_put(peer);
 	return ret;
-}
-
-static struct storage *first_child(struct gmm *gmm, const void *addr, size_t size)
-{
-	struct span *node = span_find(gmm->subranges, NULL, (uintptr_t)addr, (uintptr_t)addr + size);
-
-	return node ? container_of(node, struct storage, node) : NULL;
 }
 
 gmm_id subrange_find(struct gmm *gmm, const void *addr)
 {
-	const struct storage *s;
+	struct span *node;
 	gmm_id id;
 
 	pthread_mutex_lock(&gmm->observer_lock);
-	s = first_child(gmm, addr, 1);
-	id = s ? load_relaxed(&s->live) : 0;
+	node = span_find(gmm->subranges, NULL, (uintptr_t)addr, (uintptr_t)addr + 1);
+	id = node ? load_relaxed(&container_of(node, struct storage, node)->live) : 0;
 	pthread_mutex_unlock(&gmm->observer_lock);
 	return id;
 }
@@ -138,38 +131,4 @@ void subrange_invalidate_all(struct gmm *gmm, const struct storage *parent)
 		if (s->parent_id == parent->id)
 			storage_invalidate_locked(s, STALE_ORPHANED);
 	}
-}
-
-static void free_if_shared(struct gmm *gmm, struct storage *s)
-{
-	struct gmm *peer;
-	bool shared, freed;
-
-	spin_lock(&s->lock);
-	shared = load_relaxed(&s->gmm) == gmm && s->holds && (s->state & STORAGE_SHARED);
-	freed = s->state & STORAGE_FREED;
-	s->holds += shared;
-	spin_unlock(&s->lock);
-	if (!shared)
-		return;
-
-	if (!freed)
-		gmm_free(gmm, s->id);
-	while (storage_in_use(s)) {
-		for_each_peer(peer, gmm)
-			stream_release_storage(peer, s);
-		if (storage_in_use(s))
-			usleep(50);
-	}
-	storage_put(s);
-}
-
-void shared_storage_free(struct gmm *gmm)
-{
-	if (!gmm->has_shared)
-		return;
-	id_for_each(gmm, free_if_shared);
-	/* A thread of another context may still be returning a block to the pool. */
-	while (gmm->shared_deferred)
-		usleep(50);
 }

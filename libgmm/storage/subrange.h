@@ -1,30 +1,36 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A *child* is an adoption inside owned storage, its *parent*, which may belong to any context.
- * It has the parent's version and dies with it. Whatever holds a child holds its parent too, but
- * an idle child does not, or a freed parent's memory would wait for it.
+ * A sub-range is an adoption inside owned storage, its parent, which may belong to any context. It
+ * has the parent's version and dies with it. Whatever uses a sub-range holds its parent too, but
+ * an unused sub-range does not, or a freed parent's memory would have to wait for it.
  *
- * Each context indexes its own live children, and a parent has no list of them. So a death takes
- * the observer locks of the contexts one after another, and never two at once. Until it has
- * reached a context, the graphs there still hold the parent, whose memory is not reused.
+ * Each context indexes its own live sub-ranges, and a parent has no list of them. So invalidating
+ * a parent takes the contexts' observer locks one after another, never two at once. Until that has
+ * reached a context, the graphs there still hold the parent, so its memory is not reused.
  *
- * A parent with a child in another context is *shared*. Holding it keeps the pools, the streams
- * and the tracker of its context, since gmm_close() waits for the last such hold.
+ * A parent with a sub-range in another context is shared. Holding it keeps the pools, the streams
+ * and the tracker of its context alive, since gmm_close() waits for the last such hold.
  */
 #ifndef STORAGE_SUBRANGE_H
 #define STORAGE_SUBRANGE_H
 
-#include "adopt/regcache.h"
+#include "storage/storage.h"
+
+/* The bytes that gmm_adopt() was given. */
+struct adopt_key {
+	uint64_t start, end;
+	uint32_t flags; /* enum gmm_adopt_flags, and ADOPT_ON_DEVICE */
+	uint64_t identity; /* of device memory */
+};
+
+#define ADOPT_ON_DEVICE (1U << 7)
 
 /* Adopts bytes that overlap a pool of any context. Returns 1 if they overlap none. */
-int subrange_adopt(struct gmm *gmm, const struct region_key *key, struct notes *labels, gmm_id *out);
-/* A live child in @gmm that has @addr, or 0. */
+int subrange_adopt(struct gmm *gmm, const struct adopt_key *key, struct storage_labels *labels,
+		   gmm_id *out);
+/* Returns a live sub-range in @gmm that contains @addr, or 0. */
 gmm_id subrange_find(struct gmm *gmm, const void *addr);
-
-/* Under gmm.observer_lock. Kills the children in @gmm of a parent that is dead and held. */
+/* Invalidates the sub-ranges in @gmm of a dead, held parent. Caller holds gmm.observer_lock. */
 void subrange_invalidate_all(struct gmm *gmm, const struct storage *parent);
-
-/* For gmm_close(). Frees the shared storage of @gmm, and waits until no context holds any. */
-void shared_storage_free(struct gmm *gmm);
 
 #endif /* STORAGE_SUBRANGE_H */

@@ -31,7 +31,8 @@ static struct tcache_bin *bin_for(struct tcache_shard *shard, enum gmm_place pla
 	return &shard->bins[place][hash_u64(size) >> (64 - BIN_BITS)];
 }
 
-struct storage *tcache_take(struct gmm *gmm, enum gmm_place place, size_t size, struct block **block)
+struct storage *tcache_take(struct gmm *gmm, enum gmm_place place, size_t size,
+			    struct block **block)
 {
 	unsigned int lane = own_lane();
 	struct tcache_shard *shard = &gmm->tcache->shards[lane % SHARDS];
@@ -54,7 +55,7 @@ struct storage *tcache_take(struct gmm *gmm, enum gmm_place place, size_t size, 
 
 /* Under the shelf's lock. Returns the block that has no room: @block, another, or NULL. */
 static struct block *cache_block(struct tcache *tcache, unsigned int number, enum gmm_place place,
-			  struct block *block)
+				 struct block *block)
 {
 	struct tcache_bin *bin = bin_for(&tcache->shards[number], place, block->size);
 	struct block *old = bin->block;
@@ -115,8 +116,10 @@ static void drain_shard(struct gmm *gmm, unsigned int number, enum gmm_place pla
 	gmm->tcache->nonempty[place] &= ~(1U << number);
 }
 
-void tcache_drain(struct gmm *gmm, enum gmm_place place)
+void tcache_shrink(struct gmm *gmm, enum gmm_place place, enum reclaim_level level)
 {
+	if (level != RECLAIM_IDLE)
+		return;
 	for (uint32_t left = gmm->tcache->nonempty[place]; left; left &= left - 1) {
 		unsigned int number = __builtin_ctz(left);
 
@@ -141,8 +144,8 @@ void tcache_destroy(struct gmm *gmm)
 
 	if (!tcache)
 		return;
-	tcache_drain(gmm, GMM_HOST);
-	tcache_drain(gmm, GMM_DEVICE);
+	tcache_shrink(gmm, GMM_HOST, RECLAIM_IDLE);
+	tcache_shrink(gmm, GMM_DEVICE, RECLAIM_IDLE);
 	for (struct tcache_shard *shard = tcache->shards; shard < tcache->shards + SHARDS; shard++)
 		while (shard->nr_slots)
 			id_free_slot(shard->slots[--shard->nr_slots]);

@@ -12,6 +12,7 @@
 #define STORAGE_TCACHE_H
 
 #include "pool/pool.h"
+#include "storage/storage.h"
 
 int tcache_create(struct tcache **out);
 /* Returns what is left to the pools and the id table. */
@@ -19,9 +20,10 @@ void tcache_destroy(struct gmm *gmm);
 
 /* A slot, and a block of exactly @size bytes. Either may be NULL. */
 struct storage *tcache_take(struct gmm *gmm, enum gmm_place place, size_t size,
-			   struct block **block);
+			    struct block **block);
 /* Takes over the slot and the block of owned storage that is dead and not held. */
 void tcache_put(struct gmm *gmm, struct storage *s);
-void tcache_drain(struct gmm *gmm, enum gmm_place place);
+/* The shrinker: returns all cached blocks of @place to the pool. */
+void tcache_shrink(struct gmm *gmm, enum gmm_place place, enum reclaim_level level);
 
 #endif /* STORAGE_TCACHE_H */

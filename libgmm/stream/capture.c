@@ -62,7 +62,8 @@ static void leave(struct gmm_stream *stream, struct capture *capture)
 	pthread_mutex_lock(&stream->lock);
 	if (stream->capture == capture) {
 		if (stream->guarded)
-			capture_invalidate(capture, stream_ops(stream)->unguard_capture(stream->queue));
+			capture_invalidate(capture,
+					   stream_ops(stream)->unguard_capture(stream->queue));
 		free(stream->frontier.at);
 		stream->frontier = (struct frontier){};
 		stream->guarded = false;

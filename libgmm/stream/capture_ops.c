@@ -57,7 +57,7 @@ int capture_add_scratch(struct gmm_stream *stream, enum gmm_place place, uint64_
 static int check_resolves(struct gmm *gmm, const struct op *op)
 {
 	bool has_scratch = false;
-	struct spot resolved;
+	struct resolved_operand resolved;
 	struct job *job;
 	int ret = job_create(gmm, NULL, &job);
 

@@ -114,6 +114,6 @@ int gmm_device_sync(struct gmm *gmm)
 	if (!ret && gmm->device->is_gpu)
 		ret = gmm->device->ops->synchronize(gmm->device);
 	if (!ret)
-		streams_wait(gmm);
+		stream_wait_all(gmm);
 	return ret;
 }

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "device/put.h"
-#include "stream/submission.h"
+#include "stream/wait.h"
 
 int job_create(struct gmm *gmm, struct queue *queue, struct job **out)
 {
@@ -50,11 +50,12 @@ void job_put(struct job *job)
 	free(job->registrations.at);
 	free(job->written.at);
 	free(job->tracked.at);
-	free(job->asked.at);
+	free(job->driver_checked.at);
 	free(job);
 }
 
-int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struct spot *resolved)
+int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent,
+	     struct resolved_operand *resolved)
 {
 	struct storage *s;
 	uint64_t handle;
@@ -70,7 +71,7 @@ int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struc
 	ret = storage_check_range(s, offset, extent);
 	if (ret)
 		return ret;
-	*resolved = (struct spot){ s, s->addr + offset };
+	*resolved = (struct resolved_operand){ s, s->addr + offset };
 
 	ret = stream_wait_previous_owner(s, job->queue);
 	if (ret)
@@ -78,14 +79,14 @@ int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struc
 
 	handle = load_acquire(&s->handle);
 	if (handle == TRACK_ASK)
-		return vec_push(&job->asked,
+		return vec_push(&job->driver_checked,
 				(struct tracked){ s, load_acquire(storage_handle(s)) });
 	return handle ? vec_push(&job->tracked, (struct tracked){ s, handle }) : 0;
 }
 
 /* Can what runs the operation get at the elements? */
 static int check_access(struct job *job, const struct op *op, const struct operand *operand,
-		       const struct spot *resolved)
+			const struct resolved_operand *resolved)
 {
 	const struct device *device = job->gmm->device;
 	bool host_call = op->kernel && op->kernel->host_call;
@@ -103,7 +104,7 @@ static int check_access(struct job *job, const struct op *op, const struct opera
 }
 
 static int resolve(struct job *job, const struct op *op, size_t index,
-		   const struct gmm_tensor *bindings, struct spot *resolved)
+		   const struct gmm_tensor *bindings, struct resolved_operand *resolved)
 {
 	const struct operand *operand = &op->operands[index];
 	const struct gmm_tensor *base = bindings ? &bindings[operand->binding] : NULL;
@@ -115,7 +116,8 @@ static int resolve(struct job *job, const struct op *op, size_t index,
 	if (ret)
 		return ret;
 
-	ret = op->kind == OP_COPY || op->kind == OP_PUT ? 0 : check_access(job, op, operand, resolved);
+	ret = op->kind == OP_COPY || op->kind == OP_PUT ? 0 :
+							  check_access(job, op, operand, resolved);
 	if (ret)
 		return ret;
 	if (!operand->write)
@@ -123,12 +125,14 @@ static int resolve(struct job *job, const struct op *op, size_t index,
 	ret = storage_check_writable(resolved->storage);
 	if (ret)
 		return ret;
-	return vec_push(&job->written, (struct written){ resolved->storage, (uintptr_t)resolved->addr,
-							 (uintptr_t)resolved->addr + operand->extent });
+	return vec_push(&job->written,
+			(struct written){ resolved->storage, (uintptr_t)resolved->addr,
+					  (uintptr_t)resolved->addr + operand->extent });
 }
 
 int job_resolve_pair(struct job *job, const struct op *op, size_t index,
-		     const struct gmm_tensor *bindings, struct spot *dst, struct spot *src)
+		     const struct gmm_tensor *bindings, struct resolved_operand *dst,
+		     struct resolved_operand *src)
 {
 	int ret = resolve(job, op, index, bindings, dst);
 
@@ -141,8 +145,8 @@ int job_resolve_pair(struct job *job, const struct op *op, size_t index,
 }
 
 /* Shortens *@size to what one copy can move at @offset, and says what kind of memory that is. */
-static int prepare_dma(struct job *job, const struct spot *resolved, uint64_t offset, bool write,
-		 uint64_t *size, enum memory_kind *memory)
+static int prepare_dma(struct job *job, const struct resolved_operand *resolved, uint64_t offset,
+		       bool write, uint64_t *size, enum memory_kind *memory)
 {
 	struct registration *registration;
 	int ret;
@@ -154,8 +158,8 @@ static int prepare_dma(struct job *job, const struct spot *resolved, uint64_t of
 	ret = vec_reserve(&job->registrations, job->registrations.count + 1);
 	if (ret)
 		return ret;
-	*size = registration_get(job->gmm->regions, resolved->storage->region, resolved->addr + offset,
-				 *size, write, job->queue, &registration);
+	*size = registration_get(job->gmm->regions, resolved->storage->region,
+				 resolved->addr + offset, *size, write, job->queue, &registration);
 	if (registration) {
 		job->registrations.at[job->registrations.count++] = registration;
 		*memory = MEMORY_PINNED;
@@ -163,8 +167,8 @@ static int prepare_dma(struct job *job, const struct spot *resolved, uint64_t of
 	return 0;
 }
 
-static int add_copy_commands(struct job *job, uint64_t size, const struct spot *dst,
-		      const struct spot *src)
+static int add_copy_commands(struct job *job, uint64_t size, const struct resolved_operand *dst,
+			     const struct resolved_operand *src)
 {
 	bool dma = storage_memory(dst->storage) == MEMORY_DEVICE ||
 		   storage_memory(src->storage) == MEMORY_DEVICE;
@@ -186,7 +190,7 @@ static int add_copy_commands(struct job *job, uint64_t size, const struct spot *
 
 static int add_copy(struct job *job, const struct op *op, const struct gmm_tensor *bindings)
 {
-	struct spot dst, src;
+	struct resolved_operand dst, src;
 	int ret = job_resolve_pair(job, op, 0, bindings, &dst, &src);
 
 	return ret ? ret : add_copy_commands(job, op->count, &dst, &src);
@@ -195,7 +199,7 @@ static int add_copy(struct job *job, const struct op *op, const struct gmm_tenso
 static int add_fill(struct job *job, const struct op *op, const struct gmm_tensor *bindings)
 {
 	struct command c = { COMMAND_FILL, op->count, .fill.width = op->args_size };
-	struct spot dst;
+	struct resolved_operand dst;
 	int ret = resolve(job, op, 0, bindings, &dst);
 
 	if (ret || !op->count)
@@ -214,7 +218,7 @@ static void put_on_cpu(const void *args, uint64_t begin, uint64_t end)
 
 static int add_put(struct job *job, const struct op *op, const struct gmm_tensor *bindings)
 {
-	struct spot dst;
+	struct resolved_operand dst;
 	int ret = resolve(job, op, 0, bindings, &dst);
 
 	if (!ret)
@@ -246,7 +250,7 @@ static int add_kernel(struct job *job, const struct op *op, const struct gmm_ten
 			     .kernel = { kernel->host, kernel->function, args, kernel->grain,
 					 kernel->host_call } };
 	bool runs = op->count || kernel->host_call;
-	struct spot resolved;
+	struct resolved_operand resolved;
 	int ret = 0;
 
 	if (!args)
@@ -255,7 +259,8 @@ static int add_kernel(struct job *job, const struct op *op, const struct gmm_ten
 	for (size_t i = 0; i < op->nr_operands && !ret; i++) {
 		ret = resolve(job, op, i, bindings, &resolved);
 		if (!ret)
-			memcpy(args + kernel->params[i].offset, &resolved.addr, sizeof(resolved.addr));
+			memcpy(args + kernel->params[i].offset, &resolved.addr,
+			       sizeof(resolved.addr));
 	}
 	if (!ret && runs)
 		ret = vec_push(&job->commands, c);

@@ -16,7 +16,7 @@
 #include "adopt/registration.h"
 
 /* An id and an offset, resolved. */
-struct spot {
+struct resolved_operand {
 	struct storage *storage;
 	char *addr;
 };
@@ -43,18 +43,21 @@ struct job {
 	/* Subsets of @held: all that a launch has to visit. */
 	VEC(struct written) written;
 	VEC(struct tracked) tracked; /* by slot once it is sealed, unless they are few */
-	VEC(struct tracked) asked; /* only the driver, or another context, can vouch for these */
+	VEC(struct tracked)
+	driver_checked; /* only the driver, or another context, can vouch for these */
 	_Atomic uint64_t valid_epoch; /* an epoch at which all of @tracked were valid, plus 1 */
 };
 
 int job_create(struct gmm *gmm, struct queue *queue, struct job **out);
 /* Holds a storage that must have @extent bytes at @offset. */
-int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent, struct spot *resolved);
+int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent,
+	     struct resolved_operand *resolved);
 /* @bindings is NULL unless @op is a graph's. */
 int job_add(struct job *job, const struct op *op, const struct gmm_tensor *bindings);
 /* Parts of that. */
 int job_resolve_pair(struct job *job, const struct op *op, size_t index,
-		     const struct gmm_tensor *bindings, struct spot *dst, struct spot *src);
+		     const struct gmm_tensor *bindings, struct resolved_operand *dst,
+		     struct resolved_operand *src);
 int job_add_casts(struct job *job, const struct op *op, const struct gmm_tensor *bindings);
 int job_seal(struct job *job);
 

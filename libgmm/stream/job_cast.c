@@ -62,7 +62,8 @@ static void set_layout(struct cast *c, const struct gmm_tensor *dst, const struc
 	merge_dims(c);
 }
 
-static struct cast_range range_of(const struct spot *resolved, const struct operand *operand)
+static struct cast_range range_of(const struct resolved_operand *resolved,
+				  const struct operand *operand)
 {
 	uint64_t start = (uintptr_t)resolved->addr;
 
@@ -74,7 +75,7 @@ static int add_pair(struct cast_plan *plan, struct job *job, const struct op *op
 {
 	const struct operand *to = &op->operands[index], *from = to + 1;
 	struct cast *c = &plan->casts[plan->count];
-	struct spot dst, src;
+	struct resolved_operand dst, src;
 	uint32_t flags;
 	int ret = job_resolve_pair(job, op, index, bindings, &dst, &src);
 
@@ -97,7 +98,8 @@ static int add_pair(struct cast_plan *plan, struct job *job, const struct op *op
 
 static int by_start(const void *a, const void *b)
 {
-	return compare(((const struct cast_range *)a)->start, ((const struct cast_range *)b)->start);
+	return compare(((const struct cast_range *)a)->start,
+		       ((const struct cast_range *)b)->start);
 }
 
 static bool order_matters(struct cast_plan *plan)
@@ -142,8 +144,8 @@ int job_add_casts(struct job *job, const struct op *op, const struct gmm_tensor 
 {
 	size_t pairs = op->nr_operands / 2, step;
 	struct cast_plan plan = { 0, new_array(pairs, sizeof(*plan.casts)),
-			     new_array(pairs, sizeof(*plan.on_cpu)),
-			     new_array(2 * pairs, sizeof(*plan.ranges)) };
+				  new_array(pairs, sizeof(*plan.on_cpu)),
+				  new_array(2 * pairs, sizeof(*plan.ranges)) };
 	int ret = plan.casts && plan.on_cpu && plan.ranges ? 0 : no_memory();
 
 	for (size_t i = 0; i < pairs && !ret; i++)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Seals a job, and answers for it from then on. */
-#include "stream/submission.h"
+#include "stream/job.h"
 
 /* Looking one changed slot up costs as much as loading so many. */
 #define SEARCH_COST 8
@@ -28,7 +28,7 @@ static void scan_slot(void *arg, size_t slot)
 	struct slot_scan *scan = arg;
 
 	scan->found |= !!bsearch(&slot, scan->job->tracked.at, scan->job->tracked.count,
-				       sizeof(struct tracked), compare_slot);
+				 sizeof(struct tracked), compare_slot);
 }
 
 /* Whether no slot of the job has changed, up to @epoch at least. */
@@ -89,8 +89,8 @@ int job_verify(struct job *job)
 	bool all_valid = true, renew = false;
 	uint64_t epoch;
 
-	for (size_t i = 0; i < job->asked.count; i++) {
-		const struct tracked *checked = &job->asked.at[i];
+	for (size_t i = 0; i < job->driver_checked.count; i++) {
+		const struct tracked *checked = &job->driver_checked.at[i];
 		int ret = storage_verify(checked->storage);
 
 		if (ret)

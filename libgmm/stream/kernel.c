@@ -216,7 +216,7 @@ static int lock_and_get_image(struct gmm *gmm, const void *bytes, size_t size, s
 	return ret;
 }
 
-int image_import(struct gmm *gmm, const void *bytes, size_t size, struct image **out)
+int kernel_import_image(struct gmm *gmm, const void *bytes, size_t size, struct image **out)
 {
 	return with_device_reclaim(gmm, lock_and_get_image(gmm, bytes, size, out));
 }

@@ -31,7 +31,7 @@ struct gmm_kernel {
 /* Finds or makes the kernel that a graph file describes. @def has no host function. */
 int kernel_import(struct gmm *gmm, const struct gmm_kernel_def *def, struct gmm_kernel **out);
 /* Likewise for an image alone. */
-int image_import(struct gmm *gmm, const void *bytes, size_t size, struct image **out);
+int kernel_import_image(struct gmm *gmm, const void *bytes, size_t size, struct image **out);
 void kernel_destroy_all(struct gmm *gmm);
 
 #endif /* STREAM_KERNEL_H */

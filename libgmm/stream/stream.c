@@ -46,8 +46,8 @@ static int run(struct gmm_stream *stream, const struct op *op, bool *may_retry)
 	}
 	if (!ret)
 		ret = stream_submit(stream, job);
-	if (tracing() && !ret)
-		tracer_queued(op);
+	if (!ret)
+		call_trace_hook(op_queued, op);
 	job_put(job);
 	return ret;
 }
@@ -141,7 +141,7 @@ int gmm_stream_sync(struct gmm_stream *stream)
 	return ret;
 }
 
-int streams_error(struct gmm *gmm)
+int stream_pending_error(struct gmm *gmm)
 {
 	struct gmm_stream *stream;
 	int ret = device_fault(gmm->device);

@@ -7,7 +7,7 @@
 #define STREAM_STREAM_H
 
 #include "stream/capture.h"
-#include "stream/submission.h"
+#include "stream/wait.h"
 
 struct gmm_stream {
 	struct gmm *gmm;
@@ -60,7 +60,7 @@ int stream_state(struct gmm_stream *stream, bool *capturing);
 int stream_replay(struct gmm_stream *stream, struct job *job, uint64_t *ticket);
 
 /* An error that some stream has yet to report. */
-int streams_error(struct gmm *gmm);
+int stream_pending_error(struct gmm *gmm);
 /* The first waits for all work. The second comes when no block with a fence can be freed. */
 void stream_stop_all(struct gmm *gmm);
 void stream_destroy_all(struct gmm *gmm);

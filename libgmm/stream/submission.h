@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A stream keeps each job that it has submitted *in flight*, and so its storage
- * held, until somebody notices that the device has finished it: then it *lands*.
+ * A submission is a job that is in flight on a stream. It keeps the job's storage held until some
+ * thread notices that the device has finished it, and retires it.
  *
- * Owned device storage that one stream alone is working on is not held but
- * *stamped* with a fence. Freed, it then goes to that stream's heap at once,
- * where later work on the stream can have it without waiting.
+ * Owned device storage that only one stream is working on is protected by a fence instead of a
+ * hold. When freed, it goes to that stream's heap at once, where later work on the stream can
+ * reuse it without waiting.
  */
 #ifndef STREAM_SUBMISSION_H
 #define STREAM_SUBMISSION_H
@@ -13,43 +13,34 @@
 #include "pool/heap.h"
 #include "stream/job.h"
 
-/* It has either a job or, for the caller's own work, one storage. Landing it free()s it. */
-struct flight {
+/* A stream that is never synchronised still retires finished jobs this often. */
+#define POLL_EVERY 64
+
+/* It has either a job or, for the application's own work, one held storage. */
+struct submission {
 	struct list link;
 	uint64_t ticket;
 	struct job *job;
 	struct storage *held;
 };
 
-/* These run under the stream's lock. Those that wait drop it meanwhile. */
+/* For all of these, the caller holds the stream's lock. */
+
 int stream_submit(struct gmm_stream *stream, struct job *job);
-/* The same without allocating: it takes over @flight, which is fresh from calloc(). */
-int stream_submit_as(struct gmm_stream *stream, struct job *job, struct flight *submission);
-/* A ticket for all that is on the stream, the caller's own work included. */
+/* Like stream_submit(), without allocating. Takes ownership of @submission, fresh from calloc(). */
+int stream_submit_as(struct gmm_stream *stream, struct job *job, struct submission *submission);
+/* Returns a ticket for all that is on the stream, including the application's own work. */
 uint64_t stream_tail(struct gmm_stream *stream);
-/* Gives 0 and keeps any failure for the next sync; but see -EBUSY in struct device_ops. */
+/*
+ * Waits for @ticket, and drops the lock meanwhile. Returns 0 and keeps any failure for the next
+ * sync, except for the -EBUSY of device_queue_ops.wait.
+ */
 int stream_wait_through(struct gmm_stream *stream, uint64_t ticket);
-/* The same for all work. With -EBUSY it has still waited for all of gmm's own. */
-int stream_wait_idle(struct gmm_stream *stream);
+/* Retires the submissions that have finished, without waiting. */
 void stream_retire_finished(struct gmm_stream *stream);
-/* The device has finished @ticket, or will never run it. */
+/* Retires all up to @ticket, which the device has finished or will never run. */
 void stream_retire_through(struct gmm_stream *stream, uint64_t ticket);
-
-/* Keeps work on @queue, or the caller if that is NULL, from a block's last tenant. */
-int stream_wait_previous_owner(const struct storage *s, struct queue *queue);
-
-/* Under no lock, these hold back a stream's later work. The first, behind other streams' writes. */
-int await_writes(struct gmm_stream *stream, struct storage *s, uint64_t offset, uint64_t size);
-int await_fence(struct gmm_stream *stream, struct fence fence);
-
-/* Lets go of what has finished, on every stream. */
-void streams_poll(struct gmm *gmm);
-/* Waits for the flights that reach the memory of @s. */
-void stream_wait_storage(struct gmm *gmm, const struct storage *s);
-/* The same for owned storage whose context is closing: it drops what it cannot wait for. */
-void stream_release_storage(struct gmm *gmm, const struct storage *s);
-/* For all work of any context on a held storage, stamped and declared work too. 0 or -EBUSY. */
-int streams_wait_for_contents(struct gmm *gmm, struct storage *s);
-void streams_wait(struct gmm *gmm);
+/* Drops the holds of a submission that is on no list, and frees it. */
+void submission_retire(struct gmm_stream *stream, struct submission *submission);
 
 #endif /* STREAM_SUBMISSION_H */

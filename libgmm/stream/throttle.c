@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-#include "alloc/alloc.h"
 #include "context/peers.h"
+#include "pool/pool.h"
 #include "stream/throttle.h"
 
 /* Enough queued work to keep a device busy while the caller sleeps. */
@@ -39,7 +39,7 @@ static uint64_t freed_bytes(const struct pool *pool, struct storage *s)
 	return pool_rounded(owner->size);
 }
 
-static uint64_t freed_bytes_in(const struct pool *pool, const struct flight *submission)
+static uint64_t freed_bytes_in(const struct pool *pool, const struct submission *submission)
 {
 	uint64_t bytes = submission->held ? freed_bytes(pool, submission->held) : 0;
 
@@ -52,7 +52,7 @@ static struct backlog backlog_of(struct pool *pool, struct gmm_stream *stream)
 {
 	struct backlog backlog = { stream, stream->gmm->serial };
 	const struct job *previous = NULL;
-	const struct flight *submission;
+	const struct submission *submission;
 
 	pthread_mutex_lock(&stream->lock);
 	list_for_each_entry(submission, &stream->submissions, link) {
@@ -120,7 +120,7 @@ static bool wait_for_half(struct gmm *gmm, const struct backlog *backlog)
 	pthread_mutex_lock(&stream->lock);
 	ret = stream_wait_through(stream, backlog->first + (backlog->last - backlog->first) / 2);
 	pthread_mutex_unlock(&stream->lock);
-	peer_put(peer);
+	peers_put(peer);
 	return !ret;
 }
 
@@ -139,6 +139,6 @@ bool throttle_growth(struct gmm *gmm, enum gmm_place place, uint64_t size)
 			queued += sum_backlogs(pool, peer, &largest);
 	if (queued <= allowance(pool, size) || !largest.stream || !wait_for_half(gmm, &largest))
 		return false;
-	gather_blocks(gmm, place);
+	context_reclaim(gmm, place, RECLAIM_IDLE);
 	return true;
 }

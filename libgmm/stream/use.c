@@ -47,7 +47,7 @@ static void add_declared_work(struct storage *s, void *arg)
 	struct declared_work *work = arg;
 
 	work->declared |= use_is_declared(s, work->stream);
-	work->touched |= storage_touched(s);
+	work->touched |= storage_owner_has(s, STORAGE_TOUCHED);
 }
 
 bool use_may_write(struct storage *s, const struct gmm_stream *stream)
@@ -55,8 +55,7 @@ bool use_may_write(struct storage *s, const struct gmm_stream *stream)
 	struct declared_work work = { stream };
 
 	if (s->region)
-		region_visit_sharers(load_relaxed(&s->gmm)->regions, s->region, add_declared_work,
-				     &work);
+		region_visit_aliases(regions_of(s), s->region, add_declared_work, &work);
 	else
 		add_declared_work(s, &work);
 	return work.declared && work.touched;
@@ -127,7 +126,7 @@ static bool retire(struct storage *s, struct use *use)
 		return false;
 
 	storage_hold(s);
-	use->submission = (struct flight){ .ticket = fence.ticket, .held = s };
+	use->submission = (struct submission){ .ticket = fence.ticket, .held = s };
 	list_add_tail(&use->submission.link, &stream->submissions);
 	return true;
 }
@@ -149,7 +148,7 @@ void use_retire_all(struct storage *s, struct use *uses)
 		if (!retire(s, use))
 			free(use);
 		pthread_mutex_unlock(&stream->lock);
-		peer_put(peer);
+		peers_put(peer);
 	}
 }
 

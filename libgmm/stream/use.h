@@ -10,7 +10,7 @@
 #include "stream/stream.h"
 
 struct use {
-	struct flight submission; /* first, so that landing frees the use */
+	struct submission submission; /* first, so that landing frees the use */
 	struct use *next;
 	struct gmm_stream *stream;
 	uint64_t serial; /* of its context, which may have closed if it is not the storage's */

@@ -28,7 +28,7 @@ TEST_F(internal, a_slot_retires_before_its_generation_wraps)
 	EXPECT_NE(id_slot(last), id_slot(next));
 }
 
-static bool never_apart(void *arg, const struct parcel *a, const struct parcel *b)
+static bool never_apart(void *arg, const struct planned_buffer *a, const struct planned_buffer *b)
 {
 	return false;
 }
@@ -36,7 +36,7 @@ static bool never_apart(void *arg, const struct parcel *a, const struct parcel *
 /* Graphs ask about each rival, and traces look up what is taken by time. */
 TEST(graphs_and_traces_get_the_same_plan)
 {
-	static struct parcel graph[200], trace[ARRAY_SIZE(graph)];
+	static struct planned_buffer graph[200], trace[ARRAY_SIZE(graph)];
 	unsigned int seed = 1;
 
 	for (size_t count = 1; count <= ARRAY_SIZE(graph); count++) {
@@ -45,12 +45,12 @@ TEST(graphs_and_traces_get_the_same_plan)
 		for (size_t i = 0; i < count; i++) {
 			uint64_t start = rand_r(&seed) % 100, length = 1 + rand_r(&seed) % count;
 
-			graph[i] = trace[i] = (struct parcel){ { start, start + length },
-							       1 + rand_r(&seed) % 5000,
-							       .index = i };
+			graph[i] = trace[i] = (struct planned_buffer){ { start, start + length },
+								       1 + rand_r(&seed) % 5000,
+								       .index = i };
 		}
-		OK(pack(graph, count, never_apart, NULL, &graphs));
-		OK(pack(trace, count, NULL, NULL, &traces));
+		OK(planner_place(graph, count, never_apart, NULL, &graphs));
+		OK(planner_place(trace, count, NULL, NULL, &traces));
 		ASSERT_EQ(graphs, traces);
 		for (size_t i = 0; i < count; i++)
 			ASSERT_EQ(graph[i].offset, trace[i].offset);

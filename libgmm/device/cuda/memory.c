@@ -14,7 +14,7 @@ static CUmemAllocationProp allocation_prop(const struct cuda_device *dev)
 				      .location = { CU_MEM_LOCATION_TYPE_DEVICE, dev->ordinal } };
 }
 
-int cuda_survey_memory(struct cuda_device *dev)
+int cuda_query_memory(struct cuda_device *dev)
 {
 	CUmemAllocationProp prop = allocation_prop(dev);
 	size_t capacity = 0;
@@ -35,7 +35,7 @@ int cuda_survey_memory(struct cuda_device *dev)
 	return ret;
 }
 
-int cuda_alloc(struct device *device, size_t size, void **out)
+static int cuda_alloc(struct device *device, size_t size, void **out)
 {
 	CUdeviceptr addr;
 	int ret = cuda_do(to_cuda(device), MemAlloc, &addr, size);
@@ -45,12 +45,12 @@ int cuda_alloc(struct device *device, size_t size, void **out)
 	return ret;
 }
 
-void cuda_free(struct device *device, void *addr)
+static void cuda_free(struct device *device, void *addr)
 {
 	cuda_release(to_cuda(device), MemFree, (uintptr_t)addr);
 }
 
-int cuda_reserve(struct device *device, void *hint, size_t size, void **out)
+static int cuda_reserve(struct device *device, void *hint, size_t size, void **out)
 {
 	CUdeviceptr addr;
 	int ret = cuda_do(to_cuda(device), MemAddressReserve, &addr, size, device->granule,
@@ -61,36 +61,46 @@ int cuda_reserve(struct device *device, void *hint, size_t size, void **out)
 	return ret;
 }
 
-void cuda_unreserve(struct device *device, void *addr, size_t size)
+static void cuda_unreserve(struct device *device, void *addr, size_t size)
 {
 	release_anyway(to_cuda(device), MemAddressFree, (uintptr_t)addr, size);
 }
 
-int cuda_map(struct device *device, void *addr, size_t size)
+static int cuda_create_physical(struct device *device, size_t size, uint64_t *out)
 {
 	struct cuda_device *dev = to_cuda(device);
 	CUmemAllocationProp prop = allocation_prop(dev);
-	CUmemAccessDesc access = { prop.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
 	CUmemGenericAllocationHandle handle;
 	int ret = cuda_do(dev, MemCreate, &handle, size, &prop, 0);
 
-	if (ret)
-		return ret;
-	ret = cuda_do(dev, MemMap, (uintptr_t)addr, size, 0, handle, 0);
-	/* From here on the mapping alone keeps the memory. */
-	release_anyway(dev, MemRelease, handle);
-	if (ret)
-		return ret;
+	if (!ret)
+		*out = handle;
+	return ret;
+}
 
+static void cuda_release_physical(struct device *device, uint64_t handle)
+{
+	release_anyway(to_cuda(device), MemRelease, handle);
+}
+
+static void cuda_unmap(struct device *device, void *addr, size_t size)
+{
+	release_anyway(to_cuda(device), MemUnmap, (uintptr_t)addr, size);
+}
+
+static int cuda_map(struct device *device, void *addr, size_t size, uint64_t handle)
+{
+	struct cuda_device *dev = to_cuda(device);
+	CUmemAccessDesc access = { allocation_prop(dev).location,
+				   CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+	int ret = cuda_do(dev, MemMap, (uintptr_t)addr, size, 0, handle, 0);
+
+	if (ret)
+		return ret;
 	ret = cuda_do(dev, MemSetAccess, (uintptr_t)addr, size, &access, 1);
 	if (ret)
 		cuda_unmap(device, addr, size);
 	return ret;
-}
-
-void cuda_unmap(struct device *device, void *addr, size_t size)
-{
-	release_anyway(to_cuda(device), MemUnmap, (uintptr_t)addr, size);
 }
 
 /* The driver writes values of several widths, so each gets 8 zeroed bytes. */
@@ -156,7 +166,7 @@ static int narrow_to_mapping(struct cuda_device *dev, uint64_t addr, struct poin
 	return 0;
 }
 
-int cuda_identify(struct device *device, const void *addr, size_t size, uint64_t *identity)
+static int cuda_identify(struct device *device, const void *addr, size_t size, uint64_t *identity)
 {
 	uint64_t start = (uintptr_t)addr, at = start;
 	struct cuda_device *dev = to_cuda(device);
@@ -180,7 +190,7 @@ int cuda_identify(struct device *device, const void *addr, size_t size, uint64_t
 	return 0;
 }
 
-int cuda_locate(struct device *device, uint64_t addr, struct location *location)
+static int cuda_locate(struct device *device, uint64_t addr, struct location *location)
 {
 	struct cuda_device *dev = to_cuda(device);
 	struct pointer_attributes b;
@@ -197,7 +207,7 @@ int cuda_locate(struct device *device, uint64_t addr, struct location *location)
 	return ret == -ENOENT ? 0 : ret;
 }
 
-int cuda_pin(struct device *device, void *addr, size_t size, bool readonly)
+static int cuda_pin(struct device *device, void *addr, size_t size, bool readonly)
 {
 	struct cuda_device *dev = to_cuda(device);
 	unsigned int flags =
@@ -208,17 +218,34 @@ int cuda_pin(struct device *device, void *addr, size_t size, bool readonly)
 	return result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED ? -EEXIST : ret;
 }
 
-void cuda_unpin(struct device *device, void *addr)
+static void cuda_unpin(struct device *device, void *addr)
 {
 	cuda_release(to_cuda(device), MemHostUnregister, addr);
 }
 
-int cuda_alloc_pinned(struct device *device, size_t size, void **out)
+static int cuda_alloc_pinned(struct device *device, size_t size, void **out)
 {
 	return cuda_do(to_cuda(device), MemHostAlloc, out, size, CU_MEMHOSTALLOC_PORTABLE);
 }
 
-void cuda_free_pinned(struct device *device, void *addr)
+static void cuda_free_pinned(struct device *device, void *addr)
 {
 	cuda_release(to_cuda(device), MemFreeHost, addr);
 }
+
+const struct device_memory_ops cuda_memory_ops = {
+	.alloc = cuda_alloc,
+	.free = cuda_free,
+	.reserve = cuda_reserve,
+	.unreserve = cuda_unreserve,
+	.create_physical = cuda_create_physical,
+	.release_physical = cuda_release_physical,
+	.map = cuda_map,
+	.unmap = cuda_unmap,
+	.identify = cuda_identify,
+	.locate = cuda_locate,
+	.pin = cuda_pin,
+	.unpin = cuda_unpin,
+	.alloc_pinned = cuda_alloc_pinned,
+	.free_pinned = cuda_free_pinned,
+};
