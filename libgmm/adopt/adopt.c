@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Adopted storage. */
+/* gmm_adopt(), which gives an id to memory that the application has allocated. */
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -21,7 +21,7 @@ static gmm_id publish(struct gmm *gmm, struct storage *s, const struct adopt_key
 	return storage_publish(gmm, s, labels);
 }
 
-/* Such as a GPU's address space that has no memory behind it. */
+/* True, for example, of a GPU's reserved addresses that have no memory. */
 static bool is_unreadable(const void *addr)
 {
 	struct iovec to = { &(char){ 0 }, 1 }, from = { (void *)addr, 1 };
@@ -29,7 +29,7 @@ static bool is_unreadable(const void *addr)
 	return process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno == EFAULT;
 }
 
-/* Completes the key if it is the GPU's memory. */
+/* Completes the key if the range is in the GPU's memory. */
 static int identify_device_memory(struct device *device, struct adopt_key *key, bool trusted)
 {
 	const void *addr = (void *)(uintptr_t)key->start;

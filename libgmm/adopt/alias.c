@@ -5,7 +5,7 @@
 
 typedef void (*overlap_fn)(struct region *region, struct region *other, void *arg);
 
-/* Calls @fn, under regions.lock, for each of @regions that overlaps @region: maybe itself. */
+/* Calls @fn, under regions.lock, for each of @regions that overlaps @region, even itself. */
 static void visit_overlaps(struct region_table *regions, struct region *region, overlap_fn fn,
 			   void *arg)
 {
@@ -17,7 +17,9 @@ static void visit_overlaps(struct region_table *regions, struct region *region, 
 	pthread_mutex_unlock(&regions->lock);
 }
 
-/* The same in every other context. The caller has a user of @region, and not regions.lock. */
+/*
+ * Calls visit_overlaps() in every other context. Caller has a user of @region, and no regions.lock.
+ */
 static void visit_peers(struct region_table *regions, struct region *region, overlap_fn fn,
 			void *arg)
 {

@@ -4,7 +4,7 @@
 #include "pool/pool.h"
 #include "storage/subrange.h"
 
-/* Is @id alive, and is @addr one of its bytes rather than the padding behind them? */
+/* Returns whether @id is alive and @addr is in its bytes, not in the padding after them. */
 static bool covers(struct gmm *gmm, gmm_id id, const void *addr, uint64_t *offset)
 {
 	struct storage *s;

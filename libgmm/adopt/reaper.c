@@ -10,7 +10,7 @@ struct reaper {
 	pthread_t thread;
 	int stop_fd;
 	bool found_stale, found_alive; /* in this pass */
-	bool must_rescan; /* some region could not be settled */
+	bool must_rescan; /* some region could not be revalidated */
 	VEC(gmm_id) users;
 };
 
@@ -39,7 +39,7 @@ static void visit(void *arg, size_t slot)
 			vec_push(&reaper->users, load_acquire(&s->live));
 	pthread_mutex_unlock(&regions->lock);
 
-	/* This tells the graphs that bind them, which let go of the registration. */
+	/* This notifies the graphs that bind them, which then release the registration. */
 	for (size_t i = 0; i < reaper->users.count; i++)
 		gmm_check(regions->gmm, reaper->users.at[i]);
 }
@@ -70,7 +70,7 @@ static void *reaper_main(void *arg)
 		}
 		if (!reaper->must_rescan)
 			store_release(&reaper->regions->cache.reaped_epoch, seen);
-		/* Finished work may be all that still holds a dead registration. */
+		/* Finished work may be all that still holds a stale registration. */
 		if (reaper->found_stale)
 			context_shrink(reaper->regions->gmm, SHRINKER_STREAMS, GMM_HOST,
 				       RECLAIM_IDLE);
@@ -91,7 +91,7 @@ int reaper_start(struct region_table *regions)
 	reaper->regions = regions;
 	reaper->stop_fd = eventfd(0, EFD_CLOEXEC);
 	if (reaper->stop_fd < 0) {
-		ret = fail_errno("make an eventfd");
+		ret = fail_errno("create an eventfd");
 		goto err_free;
 	}
 	ret = thread_start(&reaper->thread, "gmm-reaper", reaper_main, reaper);

@@ -2,7 +2,7 @@
 #include "adopt/region.h"
 #include "storage/id.h"
 
-_Static_assert(ID_INDEX_BITS <= REGCACHE_VALUE_BITS, "a hint is a slot's index");
+_Static_assert(ID_INDEX_BITS <= REGCACHE_VALUE_BITS, "an index entry is a slot's index");
 
 static uint64_t key_hash(uint64_t start, uint64_t end, uint64_t flags)
 {
@@ -19,7 +19,7 @@ static uint64_t footprint(const struct region_table *regions, const struct regio
 	return page_bytes(regions, region->span.start, region->span.end);
 }
 
-/* While the reaper is up to date no stale region has a resident, which saves a cache miss. */
+/* While the reaper is up to date no stale region is cached, which saves a CPU cache miss. */
 static bool is_valid(struct gmm *gmm, struct storage *s)
 {
 	return load_acquire(gmm->tracker.epoch) ==
@@ -27,7 +27,7 @@ static bool is_valid(struct gmm *gmm, struct storage *s)
 	       track_valid(&gmm->tracker, load_relaxed(&s->handle));
 }
 
-/* Without notes on either side, the region's cache lines are left alone. */
+/* If neither side has labels, the region's cache lines are not touched. */
 static bool brings_new_label(const struct storage *s, const struct storage_labels *labels)
 {
 	return ((s->state & STORAGE_LABELED) || labels->label) &&
@@ -110,7 +110,7 @@ bool regcache_keep(struct region_table *regions, struct region *region, struct s
 
 	spin_lock(&s->lock);
 	store_relaxed(&s->handle, region->handle);
-	/* The label may be another user's, and a hit looks at it only if the slot is noted. */
+	/* The label may be another user's, and a hit compares it only with STORAGE_LABELED. */
 	s->state |= STORAGE_CACHED | (*region->label ? STORAGE_LABELED : 0);
 	storage_make_idle(regions->gmm, s);
 	now = s->used_at;
@@ -125,7 +125,7 @@ bool regcache_keep(struct region_table *regions, struct region *region, struct s
 	return true;
 }
 
-/* A resident that is in use stays, as an ordinary user. */
+/* A cached slot that is in use stays, as an ordinary user. */
 void regcache_forget(struct region_table *regions, struct region *region)
 {
 	struct regcache *cache = &regions->cache;
@@ -147,7 +147,7 @@ void regcache_forget(struct region_table *regions, struct region *region)
 		region_drop_user(regions, region, s);
 }
 
-/* When the resident was parked, or 0 if it is in use. */
+/* Returns when the cached slot became idle, or 0 if it is in use. */
 static uint64_t idle_since(struct storage *s)
 {
 	uint64_t since;
@@ -172,7 +172,7 @@ static uint64_t evict_step(struct region_table *regions)
 	struct region *region = container_of(oldest, struct region, age);
 	uint64_t since = idle_since(region->cached_slot), pinned = 0;
 
-	/* It was filed under an earlier use. Hits can repeat that, but not without end. */
+	/* It is sorted by an earlier use. Hits can repeat this, but not forever. */
 	if (since > oldest->start && oldest->start <= load_relaxed(&regions->gmm->lru_clock)) {
 		span_remove(&cache->by_age, oldest);
 		insert_by_age(cache, region, since);

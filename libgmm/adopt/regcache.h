@@ -1,14 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The registration cache keeps a region after its adoption is freed, for as long
- * as the module vouches for it and the budget allows.
+ * The registration cache keeps a region after its adoption is freed, for as long as gmm.ko reports
+ * it valid and the budget allows.
  *
- * It does so by making that adoption's slot the region's *resident*. The slot
- * stays a user, *parked*, and the next adoption of the same bytes finds it by a
- * lock-free hint and gives it a new id; freeing that id parks it again. So a hit
- * takes only the slot's own lock and writes only the slot's first cache line.
- * The region hears of neither, and eviction sorts out later what was used when.
- * Only a hit that brings another label takes regions.lock, to tell the module.
+ * That adoption's slot becomes the region's cached slot. It stays a user of the region, but idle.
+ * The next adoption of the same bytes finds it in a lock-free index and gives it a new id; freeing
+ * that id makes it idle again. So a hit takes only the slot's lock and writes only the slot's first
+ * cache line. The region is not updated, and eviction works out the LRU order later. Only a hit
+ * with a different label takes regions.lock, to tell gmm.ko.
  */
 #ifndef ADOPT_REGCACHE_H
 #define ADOPT_REGCACHE_H
@@ -19,28 +18,27 @@
 struct region;
 struct region_table;
 
-/* Changed only under regions.lock, except @swept. */
+/* Changed only under regions.lock, except @reaped_epoch. */
 struct regcache {
 	struct regcache_index index;
-	_Atomic uint64_t
-		reaped_epoch; /* the epoch up to which the reaper has settled every change */
+	_Atomic uint64_t reaped_epoch; /* the reaper has handled every event up to this epoch */
 	uint64_t budget;
-	uint64_t bytes; /* of the regions with a resident, parked or not */
+	uint64_t bytes; /* of the regions with a cached slot, idle or not */
 	struct span *by_age;
 };
 
-/* The new id, which has taken @notes over; or 0 on a miss. */
+/* Returns a new id, and swaps @labels as storage_publish() does; or 0 on a miss. */
 gmm_id regcache_reuse(struct gmm *gmm, const struct adopt_key *key, struct storage_labels *labels);
 
-/* The rest run under regions.lock. */
+/* For the rest, the caller holds regions.lock. */
 
-/* Whether it is a region that the cache would keep. */
+/* Returns whether the cache would keep this region. */
 bool regcache_admits(const struct region_table *regions, const struct region *region);
-/* Makes a user that is leaving the resident, if it can. The region may be evicted at once. */
+/* Tries to make a released user the cached slot. The region may be evicted at once. */
 bool regcache_keep(struct region_table *regions, struct region *region, struct storage *s);
-/* Stops keeping a region, which is released if it has no other user. */
+/* Evicts a region, which is released if it has no other user. */
 void regcache_forget(struct region_table *regions, struct region *region);
-/* Whether the cache is a region's only user. That can change at any moment. */
+/* Returns whether the cache is the region's only user. That can change at any moment. */
 bool regcache_is_idle(struct region *region);
 
 void regcache_shrink(struct region_table *regions, uint64_t bytes);

@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A hash table of 24-bit values, kept tiny so that it stays in the CPU's cache.
- * It is read without a lock and may be wrong either way: it can forget an entry,
- * and can offer another key's or one that has just been removed. The reader
- * checks what it gets, and has a slower way to look. Writers are serialised by
- * the owner.
+ * A hash table of 24-bit values, kept small so that it stays in the CPU's cache. It is read without
+ * a lock and has both false negatives and false positives: it can drop an entry, and can return
+ * another key's or one that has just been removed. The reader verifies the result, and has a slower
+ * fallback. The owner serialises writers.
  */
 #ifndef ADOPT_REGCACHE_INDEX_H
 #define ADOPT_REGCACHE_INDEX_H
@@ -31,7 +30,7 @@ struct regcache_index {
 	size_t count;
 };
 
-/* Returns true if it has made a larger table, which is empty: add everything again. */
+/* Grows a crowded table. If it returns true the table is empty: add everything again. */
 bool regcache_index_grow(struct regcache_index *index);
 /* @value is not 0. */
 void regcache_index_add(struct regcache_index *index, uint64_t hash, uint32_t value);
@@ -43,7 +42,7 @@ static inline uint32_t regcache_index_entry(uint64_t hash, uint32_t value)
 	return (uint32_t)(hash >> 56) << REGCACHE_VALUE_BITS | value;
 }
 
-/* The least value above @after that may be this hash's, or 0. Start with 0. */
+/* Returns the least value above @after that may belong to @hash, or 0. Start with 0. */
 static inline uint32_t regcache_index_next(struct regcache_index *index, uint64_t hash,
 					   uint32_t after)
 {

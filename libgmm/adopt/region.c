@@ -5,7 +5,6 @@
 
 #include "adopt/reaper.h"
 #include "adopt/region.h"
-#include "adopt/registration.h"
 #include "core/limits.h"
 #include "storage/id.h"
 
@@ -50,7 +49,7 @@ static bool is_driver_checked(const struct region *region)
 	return (region->flags & (ADOPT_ON_DEVICE | GMM_ADOPT_TRUSTED)) == ADOPT_ON_DEVICE;
 }
 
-/* What its users keep. */
+/* Returns the value for storage.handle in its users. */
 static uint64_t user_handle(const struct region *region)
 {
 	return is_driver_checked(region) ? TRACK_ASK : region->handle;
@@ -139,9 +138,7 @@ static int track(struct region_table *regions, const struct adopt_key *key, cons
 	if (ret)
 		return ret == -ENOSPC ? -ENOMEM : ret;
 
-	ret = vec_reserve(&regions->by_slot, GMM_SLOT_INDEX(*handle) + 1);
-	if (!ret)
-		ret = reaper_start(regions);
+	ret = vec_reserve(&regions->by_slot, GMM_SLOT_INDEX(*handle) + 1) ?: reaper_start(regions);
 	if (ret)
 		track_release(tracker, *handle);
 	return ret;
@@ -160,7 +157,7 @@ static void relabel(struct region_table *regions, struct region *region, const c
 	set_label(region, label);
 }
 
-/* If it is no longer the resident, a later adoption may have brought its own. */
+/* If @s is no longer the cached slot, a later adoption may have set another label. */
 void region_relabel(struct region_table *regions, struct storage *s)
 {
 	pthread_mutex_lock(&regions->lock);
@@ -201,7 +198,7 @@ static int create(struct region_table *regions, const struct adopt_key *key, con
 	if (region->handle)
 		regions->by_slot.at[GMM_SLOT_INDEX(region->handle)] = region;
 
-	/* Events so far, our own among them, concern no user: not even a strict one. */
+	/* Earlier events, including those caused here, affect no user, not even a strict one. */
 	region_prefault(regions, region);
 	region_register(regions, region, true);
 	ret = revalidate(regions, region, false);
@@ -216,15 +213,15 @@ static int create(struct region_table *regions, const struct adopt_key *key, con
 }
 
 /*
- * An untracked region's memory may have been replaced since it was registered. Its users
- * have promised otherwise, but that is no promise of whoever adopts the address now.
+ * An untracked region's memory may have been replaced since it was registered. Its users have
+ * promised that it is not, but a new adopter of the address has not.
  */
 static bool takes_new_users(const struct region *region)
 {
 	return region->handle || list_empty(&region->registrations);
 }
 
-/* Prefers one that takes new users. */
+/* Finds a region with exactly this key, preferring one that takes new users. */
 static struct region *find_exact(struct region_table *regions, const struct adopt_key *key)
 {
 	struct region *found = NULL;
@@ -267,7 +264,7 @@ static int attach(struct region_table *regions, const struct adopt_key *key, con
 			    reason == STALE_NONE ? GMM_COUNTER_REGISTRATION_HITS :
 						   GMM_COUNTER_REGISTRATION_MISSES,
 			    1);
-	/* First, since what we allocate could fill a hole and then be taken for the caller's. */
+	/* First, since our own allocations could fill a hole and be mistaken for the caller's. */
 	ret = on_host && !joins ? check_mapped(regions, key) : 0;
 	if (!ret)
 		ret = id_alloc_slot(out);
@@ -280,7 +277,9 @@ static int attach(struct region_table *regions, const struct adopt_key *key, con
 		return ret;
 	}
 
-	/* The resident did not serve: it is busy, or its hint or handle is old. This takes over. */
+	/*
+	 * The cached slot is busy, or its index entry or handle is old. The new user replaces it.
+	 */
 	add_user(region, *out);
 	regcache_forget(regions, region);
 	relabel(regions, region, label);
@@ -299,7 +298,7 @@ int region_attach(struct region_table *regions, const struct adopt_key *key, con
 		region_register(regions, (*out)->region, true);
 	}
 	pthread_mutex_unlock(&regions->lock);
-	/* It is in its tree first, so of two that are made at once, one sees the other. */
+	/* It is in its tree already, so of two concurrent attaches, one sees the other. */
 	if (!ret)
 		region_mark_shared(regions, (*out)->region);
 	return ret;
@@ -343,14 +342,15 @@ int region_table_create(struct gmm *gmm, uint64_t budget, struct region_table **
 	if (!regions)
 		return no_memory();
 	*regions = (struct region_table){ .gmm = gmm, .page = page_size(), .cache.budget = budget };
-	regions->registrar = registrar_for_device(gmm->device);
+	if (gmm->device->is_gpu)
+		regions->registrar = (struct registrar){ &registration_gpu_ops, gmm->device };
 	pthread_mutex_init(&regions->lock, NULL);
 	list_init(&regions->all);
 	*out = regions;
 	return 0;
 }
 
-/* The users' slots have gone back already. */
+/* The users' slots have been freed already. */
 void region_table_destroy(struct region_table *regions)
 {
 	struct region *region;

@@ -1,13 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A *region* is a stretch of adopted memory: one range in gmm.ko, its CUDA
- * registrations and its content version. Adoptions of exactly the same bytes
- * with the same flags are its *users*, and it lasts as long as it has one.
- * Without the module, a region that is registered takes no new user.
- * cache.h explains how it keeps one after the last gmm_free().
+ * A region is a range of adopted memory: one range in gmm.ko, its CUDA registrations and its
+ * content version. Adoptions of exactly the same bytes with the same flags are its users, and it
+ * exists as long as it has one. Without gmm.ko, a registered region takes no new user. regcache.h
+ * explains how it keeps a user after the last gmm_free().
  *
- * A region of device memory has neither range nor registrations. The driver is
- * asked for its identity at each check.
+ * A region of device memory has neither a range in gmm.ko nor registrations. Each check asks the
+ * driver for its identity.
  */
 #ifndef ADOPT_REGION_H
 #define ADOPT_REGION_H
@@ -15,7 +14,7 @@
 #include <string.h>
 
 #include "adopt/regcache.h"
-#include "adopt/registrar.h"
+#include "adopt/registration.h"
 #include "core/span.h"
 #include "core/vec.h"
 
@@ -28,18 +27,18 @@ struct region {
 
 	_Atomic uint64_t version;
 	atomic_bool overlapped; /* by another region, at any time */
-	atomic_bool shared; /* likewise, by one of another context */
+	atomic_bool shared; /* overlapped by a region of another context, at any time */
 
-	/* Under regions.lock. */
+	/* Guarded by regions.lock. */
 	enum stale_reason stale;
 	uint64_t handle; /* 0 without the module */
 	struct list users;
 	struct list registrations;
-	bool registered; /* as far as it ever can be */
-	struct storage *cached_slot; /* the cache's, as is @age */
+	bool registered; /* no more of it can ever be registered */
+	struct storage *cached_slot; /* managed by the cache, as is @age */
 	struct span age;
 	struct list link;
-	/* Its range's. It does not change while a resident is parked, so a hit may read it. */
+	/* The label in gmm.ko. Constant while the cached slot is idle, so a hit may read it. */
 	char label[GMM_LABEL_SIZE];
 };
 
@@ -98,7 +97,7 @@ static inline bool region_has_label(const struct region *region, const char *lab
 	return !strncmp(region->label, label ? label : "", sizeof(region->label) - 1);
 }
 
-/* The bytes of the pages that a stretch touches. */
+/* Returns the size of the pages that a range touches. */
 static inline uint64_t page_bytes(const struct region_table *regions, uint64_t start, uint64_t end)
 {
 	return align_up(end, regions->page) - align_down(start, regions->page);

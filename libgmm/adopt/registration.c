@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <sys/mman.h>
 
+#include "adopt/region.h"
 #include "core/maps.h"
-#include "adopt/registration.h"
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
@@ -12,12 +12,35 @@ struct registration {
 	struct registrar *registrar;
 	void *cookie;
 	struct span pages;
-	uint64_t start, end; /* exact, or the driver would refuse copies of the bytes next door */
+	uint64_t start, end; /* exact, or the driver would refuse to copy adjacent bytes */
 	bool readonly;
 	unsigned int holds;
 	struct region *region; /* NULL in an orphan */
 	struct list link;
 };
+
+static int pin(void *arg, void *addr, size_t size, bool readonly, void **cookie)
+{
+	struct device *device = arg;
+
+	*cookie = addr;
+	return device->memory->pin(device, addr, size, readonly);
+}
+
+static void unpin(void *arg, void *cookie)
+{
+	struct device *device = arg;
+
+	device->memory->unpin(device, cookie);
+}
+
+/*
+ * Staging a small buffer is cheaper than registering it, and small heap blocks that stay
+ * registered would collide with the application's own use of CUDA.
+ */
+const struct registrar_ops registration_gpu_ops = { .reg = pin,
+						    .dereg = unpin,
+						    .min_bytes = 64 * KIB };
 
 static struct registration *first_in(struct region_table *regions, uint64_t start, uint64_t end)
 {
@@ -34,7 +57,7 @@ static bool worth_registering(const struct region_table *regions, uint64_t start
 	return ops && start < end && end - start >= ops->min_bytes;
 }
 
-/* Otherwise the driver's own pin raises events on watched memory. */
+/* Faults the pages in, or the driver's own pin would raise events on watched memory. */
 void region_prefault(struct region_table *regions, struct region *region)
 {
 	uint64_t start = align_down(region->span.start, regions->page);
@@ -55,7 +78,7 @@ static bool would_copy_a_file(const struct region *region, uint64_t start, uint6
 	       maps_private_file(start, end);
 }
 
-/* Failure is ordinary: a disk file, or memory that somebody else has registered. */
+/* Failure is normal, as for a file on disk or memory that other code has registered. */
 static void try_register(struct region_table *regions, struct region *region, uint64_t start,
 			 uint64_t end)
 {
@@ -80,10 +103,7 @@ static void try_register(struct region_table *regions, struct region *region, ui
 	};
 	ret = registrar->ops->reg(registrar->arg, addr, end - start, false, &registration->cookie);
 
-	/*
-	 * A later store may replace pages that were pinned for reading: only
-	 * the module sees that.
-	 */
+	/* A later store may replace pages that were pinned read-only; only gmm.ko sees that. */
 	if (ret && ret != -EEXIST && (region->flags & GMM_ADOPT_READONLY) && region->handle) {
 		registration->readonly = true;
 		ret = registrar->ops->reg(registrar->arg, addr, end - start, true,
@@ -135,13 +155,13 @@ static bool can_lend(struct region_table *regions, const struct registration *re
 {
 	const struct region *owner = registration->region;
 
-	/* One that the cache would not keep must go with its owner's gmm_free(). */
+	/* One that the cache would not keep must be released by its owner's gmm_free(). */
 	return owner && regcache_admits(regions, owner) &&
 	       track_valid(&regions->gmm->tracker, owner->handle) &&
 	       !(write && registration->readonly);
 }
 
-/* Removes registrations that have gone stale, and idle ones that would leave @region in pieces. */
+/* Removes stale registrations, and idle ones that would split @region's into pieces. */
 static void remove_conflicts(struct region_table *regions, struct region *region, bool borrow)
 {
 	uint64_t start = region->span.start, end = region->span.end, at = start;
@@ -173,7 +193,7 @@ void region_register(struct region_table *regions, struct region *region, bool b
 		return;
 	remove_conflicts(regions, region, borrow);
 
-	/* What is in the way now may be gone next time. */
+	/* A conflicting registration may be gone next time. */
 	region->registered = true;
 	while ((other = first_in(regions, at, end))) {
 		if (other->region != region && other->start < end &&

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Owned storage. */
+/* gmm_alloc(): tries the thread cache, the pool, growth and reclaim, in that order. */
 #include <inttypes.h>
 
 #include "alloc/alloc.h"
@@ -30,8 +30,8 @@ static int take_or_grow(struct pool *pool, const struct block_request *request, 
 }
 
 /*
- * Memory that finished work still holds is better than new memory. New is better than
- * waiting, until the caller is too far ahead of its streams.
+ * Prefers memory that finished work still holds to new memory, and new memory to waiting, until the
+ * caller is too far ahead of its streams.
  */
 static int find_block(struct gmm *gmm, enum gmm_place place, const struct block_request *request,
 		      struct block **out)
@@ -54,8 +54,8 @@ static int find_block(struct gmm *gmm, enum gmm_place place, const struct block_
 }
 
 /*
- * Starts with *@block unless that is NULL, and passes over blocks whose pages the
- * application has changed. *@handle is the one that vouches for the result.
+ * Starts with *@block unless that is NULL, and skips blocks whose pages the application has
+ * changed. *@handle is the gmm.ko handle that validates the result.
  */
 static int find_valid_block(struct gmm *gmm, enum gmm_place place, size_t size, struct heap *own,
 			    bool staging, struct block **block, uint64_t *handle)
@@ -151,7 +151,7 @@ static int take_from_arena(uint64_t addr, size_t size, const struct gmm_alloc_op
 	return ret;
 }
 
-/* Gives a slot that is described but for its uses. */
+/* *@out is a slot that is filled in, but not yet published. */
 static int init_storage(struct gmm *gmm, uint64_t addr, size_t size,
 			const struct gmm_alloc_opts *opts, struct storage **out)
 {
@@ -220,10 +220,8 @@ int alloc_storage_at(struct gmm *gmm, uint64_t addr, size_t size, const struct g
 int gmm_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *theirs, gmm_id *out)
 {
 	struct gmm_alloc_opts opts = {};
-	int ret = context_check(gmm);
+	int ret = context_check(gmm) ?: opts_read(&opts, theirs);
 
-	if (!ret)
-		ret = opts_read(&opts, theirs);
 	if (!ret)
 		ret = check_flags(opts.flags, opts.arena ? GMM_ALLOC_SCRATCH : 0);
 	if (!ret)

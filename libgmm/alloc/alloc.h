@@ -5,10 +5,10 @@
 #include "pool/pool.h"
 #include "storage/storage.h"
 
-/* A flag of the library's own, for host storage that the application never sees: see ZONE_STAGING. */
+/* An internal flag, for host storage that the application never sees: see ZONE_STAGING. */
 #define ALLOC_STAGING (1U << 31)
 
-/* @opts has been checked. @addr is 0, or where in their arena it is to lie. */
+/* Like gmm_alloc(), with @opts already checked. @addr is 0, or an address in @opts->arena. */
 int alloc_storage_at(struct gmm *gmm, uint64_t addr, size_t size, const struct gmm_alloc_opts *opts,
 		     gmm_id *out);
 
@@ -19,8 +19,8 @@ static inline int alloc_storage(struct gmm *gmm, size_t size, const struct gmm_a
 }
 
 /*
- * A block that no work needs, for the library's own use; on the host, one that forked children
- * do not get. pool_free() takes it back.
+ * Allocates a block for internal use that no queued work needs. Forked children do not inherit a
+ * host block. Free it with pool_free().
  */
 int alloc_block(struct gmm *gmm, enum gmm_place place, size_t size, struct block **out);
 

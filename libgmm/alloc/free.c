@@ -8,7 +8,7 @@
 #include "storage/id.h"
 #include "stream/use.h"
 
-/* It is dead, so its holds can only drain. Those that no stream has are calls in progress. */
+/* @s is dead, so it gains no holds. Holds that no stream has belong to calls in progress. */
 static void wait_until_unused(struct gmm *gmm, struct storage *s)
 {
 	while (storage_in_use(s)) {
@@ -36,7 +36,7 @@ static void unhold_freed(struct gmm *gmm, struct storage *s)
 		s->backing->release(s);
 }
 
-/* The parent has the uses, but the caller may hand the memory back to its owner's code next. */
+/* The parent has the uses, but the caller may next return the memory to its owner's code. */
 static void wait_for_foreign_subrange(struct gmm *gmm, struct storage *s)
 {
 	if (!storage_try_hold(NULL, s->parent, s->parent_id))

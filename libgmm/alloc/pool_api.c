@@ -7,10 +7,8 @@
 
 static int check_and_reclaim(struct gmm *gmm, uint32_t place)
 {
-	int ret = context_check(gmm);
+	int ret = context_check(gmm) ?: check_place(place);
 
-	if (!ret)
-		ret = check_place(place);
 	if (!ret)
 		context_reclaim(gmm, place, RECLAIM_IDLE);
 	return ret;

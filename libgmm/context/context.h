@@ -5,12 +5,12 @@
  * Lock order, outermost first:
  *
  *	gmm_graph_cache.lock, gmm_graph.lock, launch_order.lock,
- *	gmm_stream.lock, capture.lock, gmm.observer_lock, region_table.lock,
+ *	gmm_stream.lock, capture.lock, gmm.observer_lock, regions.lock,
  *	pool.reserve_lock, tcache_shard.lock, pool.lock, the id table's lock,
  *	the recorder's lock, storage.lock
  *
  * The order is the same whichever contexts the locks belong to, and no thread holds the stream
- * locks, observer locks or region table locks of two contexts at once. The lock in peers.c is last.
+ * locks, observer locks or regions.lock of two contexts at once. The lock in peers.c is last.
  */
 #ifndef CONTEXT_CONTEXT_H
 #define CONTEXT_CONTEXT_H
@@ -76,7 +76,7 @@ struct gmm {
 	struct list peers;
 	atomic_uint peer_refs;
 
-	_Atomic uint64_t lru_clock; /* see storage_set_idle(); written under region_table.lock */
+	_Atomic uint64_t lru_clock; /* see storage_set_idle(); written under regions.lock */
 
 	pthread_mutex_t lock; /* guards the rest, and additions to @streams */
 	struct list children, kernels, images;

@@ -3,8 +3,8 @@
 
 #include "context/peers.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these */
-static struct list contexts = { &contexts, &contexts }; /* by rising serial number */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the variables below */
+static struct list contexts = { &contexts, &contexts }; /* in serial order */
 static uint64_t last_serial;
 static _Atomic uint64_t only_serial; /* if the list has exactly one; read without the lock */
 
@@ -59,7 +59,7 @@ void peers_remove(struct gmm *gmm)
 		usleep(50);
 }
 
-/* A reference to the first context, other than @except, whose serial number is in the range. */
+/* Returns a reference to the first context, other than @except, with a serial in the range. */
 static struct gmm *get_first(uint64_t least, uint64_t most, const struct gmm *except)
 {
 	struct gmm *gmm, *found = NULL;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Chooses the backend, and does what is the same for all. */
+/* Selects the backend, and implements what all backends share. */
 #include <ctype.h>
 #include <limits.h>
 #include <string.h>
@@ -59,8 +59,8 @@ int device_open(const char *name, struct workers *workers, struct device **out)
 }
 
 /*
- * New memory can land where a registration of unmapped memory has yet to be
- * released. A larger alignment needs a larger hole, and so leads elsewhere.
+ * A new mapping can overlap a registration of unmapped memory that is not yet released. A larger
+ * alignment needs a larger hole, so the retry gets another address.
  */
 static int map_and_register(struct device *device, struct host_layout layout, void **out)
 {
@@ -81,7 +81,7 @@ static int map_and_register(struct device *device, struct host_layout layout, vo
 	}
 }
 
-/* Under confidential computing, for one, the driver registers nothing. */
+/* Some drivers register nothing, for example under confidential computing. */
 int device_map_pinned(struct device *device, struct host_layout layout, void **out,
 		      enum pinning *pinning)
 {

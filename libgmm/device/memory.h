@@ -13,9 +13,9 @@ enum memory_kind {
 	MEMORY_DEVICE,
 };
 
-/* What the driver knows of an address. */
+/* What the driver reports for an address. */
 struct location {
-	enum memory_kind kind; /* on whichever GPU; pageable if it knows nothing */
+	enum memory_kind kind; /* on any GPU; pageable if the driver does not know it */
 	uint64_t start, end; /* of its allocation or mapping on a GPU */
 };
 
@@ -33,38 +33,38 @@ struct device_memory_ops {
 	/* Undoes exactly one map(). */
 	void (*unmap)(struct device *device, void *addr, size_t size);
 	/*
-	 * A number that changes if any of these bytes of the device's memory is freed.
-	 * -ENOENT if they start in no GPU's memory, -EXDEV if in another's, -EFAULT if
-	 * they run off the end.
+	 * Sets *@identity to a number that changes if any of these device bytes is freed. Returns
+	 * -ENOENT if they start in no GPU's memory, -EXDEV if in another GPU's, and -EFAULT if they
+	 * extend past the end of the allocation.
 	 */
 	int (*identify)(struct device *device, const void *addr, size_t size, uint64_t *identity);
 	int (*locate)(struct device *device, uint64_t addr, struct location *location);
-	/* -EEXIST if some of it is pinned already. */
+	/* Registers host memory. Returns -EEXIST if some of it is registered already. */
 	int (*pin)(struct device *device, void *addr, size_t size, bool readonly);
 	void (*unpin)(struct device *device, void *addr);
-	/* Pinned memory of the driver's own. */
+	/* Allocates pinned memory in the driver. */
 	int (*alloc_pinned)(struct device *device, size_t size, void **out);
 	void (*free_pinned)(struct device *device, void *addr);
 };
 
-/* Anonymous memory. */
+/* Describes an anonymous mapping. */
 struct host_layout {
-	size_t size, align; /* multiples of a page, the second a power of two */
+	size_t size, align; /* multiples of a page; @align is a power of two */
 	size_t guard; /* inaccessible bytes on either side */
 	bool dontfork;
 };
 
-/* In huge pages where possible, and near @device. */
+/* Maps memory, in huge pages where possible, and preferably on the NUMA node of @device. */
 int host_map(const struct device *device, const struct host_layout *layout, void **out);
 void host_unmap(void *addr, size_t size, size_t guard);
 
 enum pinning {
 	PINNING_NONE,
 	PINNING_REGISTERED, /* from host_map() */
-	PINNING_ALLOCATED, /* by a driver that refuses to register: it has only the layout's size */
+	PINNING_ALLOCATED, /* by a driver that cannot register; only the layout's size applies */
 };
 
-/* Pinned memory for a GPU. */
+/* Allocates pinned memory for a GPU, and reports in *@pinning how it must be freed. */
 int device_map_pinned(struct device *device, struct host_layout layout, void **out,
 		      enum pinning *pinning);
 

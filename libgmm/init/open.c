@@ -41,7 +41,8 @@ static int read_opts(struct gmm_opts *opts, const struct gmm_opts *theirs)
 	if (ret)
 		return ret;
 	if ((opts->flags & module_flags) == module_flags)
-		return fail(-EINVAL, "the module is both required and ruled out");
+		return fail(-EINVAL,
+			    "GMM_OPEN_REQUIRE_MODULE and GMM_OPEN_NO_MODULE cannot be combined");
 	if (opts->threads > MAX_THREADS)
 		return fail(-EINVAL, "%u threads; the limit is %d", opts->threads, MAX_THREADS);
 	if (!opts->threads)
@@ -60,7 +61,7 @@ static unsigned int debug_flag(const char *word, size_t length)
 	return 0;
 }
 
-/* A misspelt word would leave somebody trusting a check that is off. */
+/* An unknown option is an error, or a typo would silently leave a check off. */
 static int read_debug(unsigned int *debug)
 {
 	const char *at = getenv("GMM_DEBUG");
@@ -71,7 +72,7 @@ static int read_debug(unsigned int *debug)
 		if (!debug_flag(at, length))
 			return fail(
 				-EINVAL,
-				"GMM_DEBUG has the unknown word \"%.*s\"; there are nocache and verify",
+				"GMM_DEBUG has the unknown word \"%.*s\"; choose nocache or verify",
 				length, at);
 		*debug |= debug_flag(at, length);
 		at += length;
@@ -79,7 +80,10 @@ static int read_debug(unsigned int *debug)
 	return 0;
 }
 
-/* A kept registration can give the application's own CUDA copies old pages, so it must ask. */
+/*
+ * A cached registration can make the application's own CUDA copies see old pages, so with a GPU the
+ * cache is opt-in.
+ */
 static uint64_t cache_budget(const struct device *device, uint64_t asked)
 {
 	return asked || device->is_gpu ? asked : limit_memory() / 8;
@@ -155,7 +159,7 @@ void gmm_close(struct gmm *gmm)
 	if (gmm->regions)
 		reaper_stop(gmm->regions);
 	stream_stop_all(gmm);
-	/* Only now, since whoever misses a context concludes that it has no work left. */
+	/* Not earlier: a thread that cannot find a context assumes that it has no work left. */
 	peers_remove(gmm);
 	while (!list_empty(&gmm->children)) {
 		struct context_child *child =

@@ -6,8 +6,8 @@
 #include "pool/internal.h"
 
 /*
- * Above AddressSanitizer's shadow, and far below its heap, a PIE and mmap()'s area. Two
- * 32-bit arguments look like a pointer, so its upper half keeps clear of round numbers.
+ * Above AddressSanitizer's shadow, and far below its heap, a PIE and mmap()'s area. A pair of
+ * 32-bit arguments can look like a pointer, so the upper half avoids round numbers.
  */
 #define DEFAULT_BASE ((uint64_t)0x2381 << 32)
 #define DEFAULT_STEP ((uint64_t)1 << 40)
@@ -15,10 +15,10 @@
 
 #define ADDRESS_MAX ((uint64_t)1 << 57)
 
-/* What PyTorch's allocator keeps its own blocks to. */
+/* The alignment of the blocks of PyTorch's allocator. */
 #define ARENA_ALIGN 512
 
-/* The driver takes an address as a hint. Returns 1 if it would give another. */
+/* The driver treats an address as a hint. Returns 1 if it chose another one. */
 static int reserve_at(struct device *device, uint64_t base, size_t size, void **out)
 {
 	int ret = device->memory->reserve(device, (void *)(uintptr_t)base, size, out);
@@ -44,7 +44,7 @@ static int reserve(struct gmm *gmm, uint64_t base, size_t size, void **out)
 	if (!base)
 		return reserve_anywhere(gmm->device, size, out);
 	ret = reserve_at(gmm->device, base, size, out);
-	/* Only queued work may be keeping an earlier arena there. */
+	/* An earlier arena may still be there only because queued work holds it. */
 	if (ret > 0 || ret == -ENOMEM) {
 		context_reclaim(gmm, GMM_DEVICE, RECLAIM_WAIT);
 		ret = reserve_at(gmm->device, base, size, out);
@@ -52,8 +52,8 @@ static int reserve(struct gmm *gmm, uint64_t base, size_t size, void **out)
 	if (ret <= 0 && ret != -ENOMEM)
 		return ret;
 	return fail(-EADDRNOTAVAIL,
-		    "the driver will not reserve the addresses from %#" PRIx64 " to %#" PRIx64
-		    "; another arena or mapping may be in the way",
+		    "the driver cannot reserve the addresses from %#" PRIx64 " to %#" PRIx64
+		    "; another arena or mapping may overlap them",
 		    base, base + size);
 }
 
@@ -65,12 +65,13 @@ static int read_opts(const struct device *device, struct gmm_arena_opts *opts,
 	if (ret)
 		return ret;
 	if (!device->granule)
-		return fail(-EOPNOTSUPP, "an arena needs a GPU with virtual memory, and %s is none",
+		return fail(-EOPNOTSUPP,
+			    "an arena needs a GPU with virtual memory, which %s is not",
 			    device->name);
 	if (opts->base % device->granule || opts->base > ADDRESS_MAX ||
 	    opts->capacity > ADDRESS_MAX)
 		return fail(-EINVAL,
-			    "an arena's base must be a multiple of %zu, and that and its "
+			    "an arena's base must be a multiple of %zu, and its base and "
 			    "capacity at most 2^57",
 			    device->granule);
 	opts->capacity = align_up(opts->capacity ?: 2 * device->capacity, device->granule);
@@ -132,7 +133,7 @@ void gmm_arena_destroy(struct gmm_arena *arena)
 		arena_put(arena);
 }
 
-/* reserve_lock keeps this from an arena that has lost its last reference. */
+/* reserve_lock ensures that this never finds an arena that has lost its last reference. */
 struct gmm_arena *arena_at(struct gmm *gmm, uint64_t addr)
 {
 	struct pool *pool = gmm->pools[GMM_DEVICE];
@@ -170,7 +171,7 @@ int arena_check(const struct gmm_arena *arena, const struct gmm *gmm, uint32_t p
 	return 0;
 }
 
-/* From the end, since a graph file's storages come by rising address. */
+/* Searches from the end, since a graph file lists its storages in address order. */
 static struct block *free_block_at(struct gmm_arena *arena, uint64_t addr, size_t size)
 {
 	struct list *blocks = &arena->segment->blocks;
@@ -185,7 +186,7 @@ static struct block *free_block_at(struct gmm_arena *arena, uint64_t addr, size_
 	return NULL;
 }
 
-/* Under reserve_lock. Puts memory behind every granule of a block that has none. */
+/* Commits every granule of the block that has no memory yet. Caller holds reserve_lock. */
 static int commit_pages(struct pool *pool, const struct block *block)
 {
 	uint64_t at = align_down((uintptr_t)block->addr, pool->source.granule);
@@ -204,7 +205,7 @@ static int commit_pages(struct pool *pool, const struct block *block)
 	return ret;
 }
 
-/* Under reserve_lock, so nobody sees a block in use that has no memory. */
+/* Caller holds reserve_lock, so no other thread sees a block that is in use without memory. */
 static int take(struct gmm_arena *arena, uint64_t addr, size_t size, struct block **out)
 {
 	struct pool *pool = arena->gmm->pools[GMM_DEVICE];
@@ -220,7 +221,7 @@ static int take(struct gmm_arena *arena, uint64_t addr, size_t size, struct bloc
 	if (!fit && addr)
 		return fail(-EINVAL, "address %#" PRIx64 " is not free in the arena", addr);
 	if (!block)
-		return fit ? no_memory() : fail(-ENOMEM, "the arena's addresses are used up");
+		return fit ? no_memory() : fail(-ENOMEM, "the arena is out of addresses");
 
 	ret = commit_pages(pool, block);
 	spin_lock(&pool->lock);
@@ -256,7 +257,7 @@ int arena_list(struct gmm_arena *arena, id_vec *ids)
 	const struct block *block;
 	int ret;
 
-	/* It gains no block under reserve_lock, and has a reference from each. */
+	/* No block is added under reserve_lock, and each block holds a reference. */
 	pthread_mutex_lock(&pool->reserve_lock);
 	ret = vec_reserve(ids, ids->count + arena->refs);
 	spin_lock(&pool->lock);

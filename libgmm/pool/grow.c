@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* How a pool gets memory. Static functions run under reserve_lock. */
+/* How a pool gets memory. The static functions are called with reserve_lock held. */
 #include "pool/internal.h"
 #include "pool/purge.h"
 
@@ -9,7 +9,7 @@
  */
 static const size_t max_growth[POOL_ZONES] = { [ZONE_SMALL] = 16 * MIB, [ZONE_LARGE] = 64 * MIB };
 
-/* For a block of @size bytes from @zone. */
+/* A request for a block of @size bytes from @zone. */
 struct grow_request {
 	struct pool *pool;
 	struct zone *zone;
@@ -20,7 +20,7 @@ struct grow_request {
 static int check_limit(const struct pool *pool, size_t more)
 {
 	if (pool->reserved + more > pool->limit)
-		return fail(-ENOMEM, "that would take the pool over its limit");
+		return fail(-ENOMEM, "the pool would exceed its limit");
 	return 0;
 }
 
@@ -30,7 +30,7 @@ static void add_reserved(struct pool *pool, size_t bytes)
 	pool->peak_reserved = max_u64(pool->peak_reserved, pool->reserved);
 }
 
-/* What to grow by at most, unless the request needs more. */
+/* Returns the most to grow by, unless the request needs more. */
 static size_t growth_step(const struct grow_request *r)
 {
 	const struct pool *pool = r->pool;
@@ -60,7 +60,7 @@ int pool_commit(struct pool *pool, struct segment *segment, char *addr, size_t s
 	return ret;
 }
 
-/* Gives a block that is in no heap yet, at the segment's end. */
+/* Creates a segment. *@out is a block at its end that is in no heap yet. */
 static int add_segment(const struct grow_request *r, size_t size, size_t block_size,
 		       struct block **out)
 {
@@ -83,14 +83,14 @@ static int add_segment(const struct grow_request *r, size_t size, size_t block_s
 	return 0;
 }
 
-/* Under both locks. Whether @zone can meet the request, which is then done. */
+/* Tries to satisfy the request from @zone. Caller holds pool.lock. */
 static bool take_from(const struct grow_request *r, struct zone *zone)
 {
 	*r->out = pool_take_locked(r->pool, r->size, &zone->free);
 	return *r->out;
 }
 
-/* Under both locks, so that no other thread gets the new memory first. */
+/* Caller holds pool.lock, so that no other thread gets the new memory first. */
 static int insert_and_take(const struct grow_request *r, struct block *block)
 {
 	heap_insert(&r->zone->free, block);
@@ -104,13 +104,13 @@ static int grow_by_segment(const struct grow_request *r)
 	struct block *block;
 	int ret;
 
-	/* They are too small for this request; kept, they would pile up under growing ones. */
+	/* Empty segments are too small for this request, and would pile up as requests grow. */
 	pool_remove_empty_segments(pool, r->zone, 0);
 	ret = check_limit(pool, least);
 	if (ret)
 		return ret;
 
-	/* More of the same size are likely, and would leave any remainder unused. */
+	/* More requests of this size are likely, and they would leave any remainder unused. */
 	more = align_up(growth_step(r) / r->size * r->size, pool->source.granule);
 	if (more <= least || add_segment(r, more, more, &block))
 		ret = add_segment(r, least, least, &block);
@@ -123,7 +123,7 @@ static int grow_by_segment(const struct grow_request *r)
 	return ret;
 }
 
-/* A hole that is being filled, and the free neighbours that make up the rest of a request. */
+/* A hole to commit, and the free neighbours that make up the rest of the request. */
 struct grow_site {
 	struct block *before, *hole, *after;
 	size_t least; /* bytes to map at the start of the hole */
@@ -134,7 +134,7 @@ static size_t size_of(const struct block *block)
 	return block ? block->size : 0;
 }
 
-/* Under both locks. The site that needs the least memory; the smallest hole among equals. */
+/* Returns the site that needs least memory, then the smallest hole. Caller holds pool.lock. */
 static struct grow_site choose_site(const struct grow_request *r)
 {
 	struct grow_site best = {};
@@ -154,7 +154,7 @@ static struct grow_site choose_site(const struct grow_request *r)
 	return best;
 }
 
-/* Addresses for all of the device's memory, so that one reservation nearly always does. */
+/* Reserves addresses for all of the device's memory, so one reservation is nearly always enough. */
 static int add_reservation(const struct grow_request *r, struct block **hole)
 {
 	const struct segment_source *source = &r->pool->source;
@@ -193,7 +193,7 @@ static int claim_site(const struct grow_request *r, struct grow_site *site)
 	return 0;
 }
 
-/* Maps @bytes at the start of a hole, and cuts it down to those. */
+/* Commits @bytes at the start of a hole, and splits off the rest. */
 static int commit_hole(const struct grow_request *r, struct block *hole, size_t bytes)
 {
 	struct pool *pool = r->pool;
@@ -241,16 +241,14 @@ static int grow_in_place(const struct grow_request *r)
 	return ret;
 }
 
-/* The block lies at the segment's end, where an overrun meets the guard. */
+/* The block is at the segment's end, so that an overrun hits the guard. */
 static int add_guarded(const struct grow_request *r)
 {
 	struct pool *pool = r->pool;
 	size_t bytes = align_up(r->size, pool->source.granule);
-	int ret = check_limit(pool, bytes);
+	int ret = check_limit(pool, bytes) ?: add_segment(r, bytes, r->size, r->out);
 	struct segment *segment;
 
-	if (!ret)
-		ret = add_segment(r, bytes, r->size, r->out);
 	if (ret)
 		return ret;
 	segment = (*r->out)->segment;

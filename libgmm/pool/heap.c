@@ -11,7 +11,7 @@ static unsigned int bin_of(size_t size)
 	return log << HEAP_SUB_BITS | (size >> (log - HEAP_SUB_BITS) & ((1 << HEAP_SUB_BITS) - 1));
 }
 
-/* The first bin from @bin on that is not empty, or HEAP_BINS. */
+/* Returns the first non-empty bin at or after @bin, or HEAP_BINS. */
 static unsigned int occupied_from(const struct heap *heap, unsigned int bin)
 {
 	for (; bin < HEAP_BINS; bin = align_up(bin + 1, 64)) {
@@ -147,7 +147,7 @@ struct block *heap_first_from(struct heap *heap, size_t size)
 	return bin < HEAP_BINS ? list_first(&heap->bins[bin], struct block, link) : NULL;
 }
 
-/* The last bin that is not empty, or else the first. */
+/* Returns the last non-empty bin, or else the first. */
 static struct list *top_bin(struct heap *heap)
 {
 	for (size_t word = ARRAY_SIZE(heap->occupied); word--;)
@@ -162,7 +162,7 @@ size_t heap_largest(struct heap *heap)
 	struct block *block;
 	size_t largest = 0;
 
-	/* The bound saves looking at every one of many equal blocks, again and again. */
+	/* The bound avoids repeated scans of many blocks of equal size. */
 	list_for_each_entry(block, bin, link) {
 		largest = max_u64(largest, block->size);
 		if (largest == heap->size_bound)

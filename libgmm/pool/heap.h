@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A segment is cut into *blocks*, whose bookkeeping lies outside the memory
- * since the CPU cannot touch a GPU's. A block is either in use or in a *heap*.
- * Neighbours in one heap merge. The pool's lock guards all of this.
+ * A segment is split into blocks. Their metadata is outside the memory, since the CPU cannot access
+ * a GPU's. A block is either in use or in a heap, which is a set of free lists by size. Neighbours
+ * in the same heap are merged. The pool's lock guards all of this.
  *
- * Each stream has a heap for blocks that only its own queued work still needs.
- * A *fence* is a point in that work.
+ * Each stream has a heap for freed blocks that only its own queued work still needs. A fence is a
+ * point in that work.
  */
 #ifndef POOL_HEAP_H
 #define POOL_HEAP_H
@@ -29,7 +29,7 @@ struct heap {
 };
 
 struct fence {
-	struct heap *heap; /* NULL in a fence that holds nothing back */
+	struct heap *heap; /* NULL if there is nothing to wait for */
 	uint64_t ticket;
 };
 
@@ -37,20 +37,20 @@ struct block {
 	char *addr;
 	size_t size;
 	struct segment *segment;
-	_Atomic gmm_id owner; /* the user's to set, and to clear */
+	_Atomic gmm_id owner; /* set and cleared by the storage that has it */
 	bool scratch; /* in an arena: see GMM_ALLOC_SCRATCH */
 	bool deferred; /* it counts in pool.deferred */
 
-	/* The last work that uses it without a hold. In use, under its storage's lock. */
+	/* The last work that uses it without a hold. While in use, under its storage's lock. */
 	struct fence fence;
-	/* What the last tenant left of that. It does not change while the block is in use. */
+	/* @fence as the previous owner left it. Constant while the block is in use. */
 	struct fence inherited;
 
 	size_t clean_head, clean_tail; /* purged bytes at each end; 0 while it is in use */
 	struct heap *heap; /* NULL while it is in use */
 	struct list neighbours; /* by address, within the segment */
-	struct list link; /* in a bin; in use, among the pool's unindexed blocks if it is one */
-	struct span node; /* in the segment's index otherwise; or in its heap's @by_ticket */
+	struct list link; /* in a bin; or, while in use and not yet indexed, in pool.unindexed */
+	struct span node; /* in segment.index once indexed; or in its heap's @by_ticket */
 };
 
 static inline bool fence_passed(const struct fence *fence)
@@ -58,7 +58,7 @@ static inline bool fence_passed(const struct fence *fence)
 	return !fence->heap || load_acquire(&fence->heap->passed) >= fence->ticket;
 }
 
-/* The bytes that a purge has to look at. An empty segment counts in full, so that it is trimmed. */
+/* Returns the bytes that a purge must visit. An empty segment counts in full, to get trimmed. */
 static inline size_t block_dirty(const struct block *block)
 {
 	if (block->size == segment_size(block->segment))
@@ -67,38 +67,39 @@ static inline size_t block_dirty(const struct block *block)
 }
 
 void heap_init(struct heap *heap);
-/* Returns the block, which has swallowed its neighbours in @heap. */
+/* Merges @block with its neighbours in @heap, inserts it, and returns it. */
 struct block *heap_insert(struct heap *heap, struct block *block);
 void heap_remove(struct block *block);
-/* Close to the smallest block of at least @size bytes, or NULL if there is none. */
+/* Returns close to the smallest block of at least @size bytes, or NULL. */
 struct block *heap_fit(struct heap *heap, size_t size);
 size_t heap_largest(struct heap *heap);
 
-/* Of a stream's heap: the block whose fence passes first, or NULL. */
+/* Returns the block of a stream's heap whose fence passes first, or NULL. */
 struct block *heap_oldest(struct heap *heap);
 
-/* Of a stream's heap that is not empty: the ticket of its last fence. */
+/* Returns the ticket of the last fence in a stream's heap, which must not be empty. */
 static inline uint64_t heap_last_ticket(const struct heap *heap)
 {
 	return heap->by_ticket->max_end - 1;
 }
 
-/* The first block, in the order of heap_next(), that may have @size bytes; or NULL. */
+/* Returns the first block, in heap_next() order, that may have @size bytes; or NULL. */
 struct block *heap_first_from(struct heap *heap, size_t size);
-/* The block behind @after, or the first if that is NULL. */
+/* Returns the block after @after, or the first if that is NULL. */
 struct block *heap_next(struct heap *heap, const struct block *after);
 
-/* @pos may be taken out, as long as no other block of this heap is. */
+/* The loop may remove @pos, but no other block of this heap. */
 #define heap_for_each(pos, heap)                          \
 	for (struct block *next_ = heap_next(heap, NULL); \
 	     ((pos) = next_) && (next_ = heap_next(heap, pos), true);)
 
-/* One that is in use, and that follows the segment's others. */
+/* Creates a block that is in use, after the segment's other blocks. */
 struct block *heap_create_block(struct segment *segment, char *addr, size_t size);
-/* Cuts a block that is in use down to @size, and puts the rest in @heap. False without memory. */
+/* Shrinks a used block to @size, and puts the rest in @heap. Returns false if malloc() fails. */
 bool heap_split_block(struct block *block, size_t size, struct heap *heap);
-/* The neighbour before or behind a block, if that is in @heap. */
+/* Returns the adjacent block at lower addresses, if it is in @heap. */
 struct block *heap_prev_neighbour(const struct block *block, const struct heap *heap);
+/* Returns the adjacent block at higher addresses, if it is in @heap. */
 struct block *heap_next_neighbour(const struct block *block, const struct heap *heap);
 
 #endif /* POOL_HEAP_H */

@@ -1,25 +1,28 @@
 /* SPDX-License-Identifier: MIT */
-/* What pool.c, grow.c, shrink.c and arena.c ask of each other. */
+/* Functions that are shared within pool/. */
 #ifndef POOL_INTERNAL_H
 #define POOL_INTERNAL_H
 
 #include "pool/pool.h"
 
-/* Under the pool's lock. The first takes a block that is in no heap. */
+/* Accounts for a block that is in no heap as in use. Caller holds pool.lock. */
 void pool_mark_used(struct pool *pool, struct block *block);
+/* Allocates @size bytes from @heap, or returns NULL. Caller holds pool.lock. */
 struct block *pool_take_locked(struct pool *pool, size_t size, struct heap *heap);
-/* Takes @size bytes at @start out of a block of @heap. NULL without memory. */
+/* Removes @size bytes at @start from a block of @heap. Returns NULL if malloc() fails. */
 struct block *heap_cut_out(struct heap *heap, struct block *block, char *start, size_t size);
 
-/* Under reserve_lock. The second puts memory behind part of a sparse segment. */
+/* Caller holds reserve_lock. */
 void pool_add_segment(struct pool *pool, struct segment *segment);
+/* Commits part of a sparse segment, within the pool's limit. Caller holds reserve_lock. */
 int pool_commit(struct pool *pool, struct segment *segment, char *addr, size_t size);
 
-/* Likewise. The first takes a segment that has no block in a heap that outlives it. */
+/* Destroys a segment with no block in a heap that outlives it. Caller holds reserve_lock. */
 void pool_remove_segment(struct pool *pool, struct segment *segment);
+/* Destroys empty segments until at most @keep bytes are reserved. Caller holds reserve_lock. */
 void pool_remove_empty_segments(struct pool *pool, const struct zone *zone, uint64_t keep);
 
-/* Puts a guarded segment, whose block has gone, in quarantine. */
+/* Puts a guarded segment, whose block has been freed, in quarantine. */
 void pool_quarantine(struct pool *pool, struct segment *segment);
 void pool_release_all(struct pool *pool);
 

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
- * Two lives overlap if one of them starts during the other, and there is a segment tree for each
- * case. Node 1 is the root, node i has the children 2i and 2i + 1, and time t is leaf @times + t.
- * A node of @starting has the memory of the lives that start in its range. One of @lasting has
- * that of the lives which cover its range, but not its parent's.
+ * Two lifetimes overlap if one starts during the other, and there is a segment tree for each case.
+ * Node 1 is the root, node i has the children 2i and 2i + 1, and time t is leaf @times + t. A node
+ * of @starting has the memory of the lifetimes that start in its range. A node of @lasting has that
+ * of the lifetimes that cover its range, but not its parent's.
  */
 #include <string.h>
 
@@ -82,7 +82,7 @@ static int merge_sets(interval_set *set, const interval_set *other, struct occup
 
 #define COVER_MAX (2 * 64)
 
-/* The fewest nodes whose ranges make up @life. */
+/* Finds the fewest nodes whose ranges make up @life. */
 static size_t cover(const struct occupancy *occupancy, struct interval life,
 		    size_t nodes[COVER_MAX])
 {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Which stretches of an arena are taken at which times. An answer is merged from a few sorted
- * sets, in which stretches that touch are one. At worst they have one for each live buffer.
+ * Records which address intervals are occupied at which times. A query merges a few sorted sets, in
+ * which adjacent intervals are coalesced. At worst a set has one interval per live buffer.
  */
 #ifndef POOL_OCCUPANCY_H
 #define POOL_OCCUPANCY_H
@@ -19,15 +19,15 @@ struct occupancy {
 	size_t times;
 	interval_set *starting, *lasting;
 	interval_set spare;
-	uint64_t steps; /* the stretches that all answers were merged from */
+	uint64_t steps; /* the number of intervals that all queries have merged */
 };
 
-/* Times are below @times. taken_destroy() follows, also on failure. */
+/* Times are below @times. Call occupancy_destroy() afterwards, also on failure. */
 int occupancy_init(struct occupancy *occupancy, size_t times);
 void occupancy_destroy(struct occupancy *occupancy);
 
 int occupancy_add(struct occupancy *occupancy, struct interval life, struct interval memory);
-/* Gives, in rising order, all that is taken at some time of @life. */
+/* Sets @out to the sorted intervals that are occupied at some time in @life. */
 int occupancy_during(struct occupancy *occupancy, struct interval life, interval_set *out);
 
 #endif /* POOL_OCCUPANCY_H */

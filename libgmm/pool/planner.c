@@ -1,35 +1,35 @@
 // SPDX-License-Identifier: MIT
 /*
- * The largest parcel goes first, and each into the smallest gap that those placed
- * before leave during its life. What they have taken is looked up by time, unless the
- * caller can tell some of them apart: then each rival has to be asked about.
+ * Greedy by size: the largest buffer is placed first, and each goes into the smallest gap that
+ * earlier ones leave during its lifetime. The occupied memory is looked up by time, unless the
+ * caller allows some buffers to alias: then each overlapping pair must be compared.
  *
- * Looking up by time slows down as the arena falls into pieces. When it has used up its
- * steps, the parcels that are left go into a new *layer*, above all that is placed.
+ * Look-ups by time slow down as the memory fragments. When they have used up their step budget, the
+ * remaining buffers go into a new layer, above all that is placed.
  */
 #include "pool/planner.h"
 #include "pool/pool.h"
 #include "pool/occupancy.h"
 
-/* The first layer has the steps of all parcels, and a later one those of its own. */
+/* The step budget. The first layer has that of all buffers, a later one that of its own. */
 struct planner_effort {
 	uint64_t steps_free, steps_each;
 };
 
 static const struct planner_effort thorough = { 1 << 28, 4096 }, quick = { 1 << 24, 1024 };
-/* Here a step is a question about one rival, which takes far longer. */
+/* Here a step is one call of may_alias(), which takes far longer. */
 static const struct planner_effort pairwise = { 1 << 21, 64 };
 
 struct planner_state {
 	const struct planner_effort *effort;
 	may_alias_fn may_alias;
 	void *arg;
-	struct span *placed; /* with @apart */
+	struct span *placed; /* with @may_alias */
 	uint64_t comparisons;
-	struct occupancy by_time; /* without; its times are indexes into @starts */
+	struct occupancy by_time; /* without it; its times are indexes into @starts */
 	uint64_t *starts;
 	uint64_t floor, steps_allowed; /* of the layer; @by_time counts from @floor */
-	interval_set occupied; /* during the life of the parcel at hand */
+	interval_set occupied; /* during the lifetime of the current buffer */
 };
 
 static int by_falling_size(const void *left, const void *right)
@@ -99,7 +99,7 @@ static int place_pairwise(struct planner_state *p, struct planned_buffer *buffer
 	return ret;
 }
 
-/* Lives that overlap do so at the start of one, so no other time matters. */
+/* Lifetimes that overlap do so at the start of one, so no other time matters. */
 static int list_starts(struct planner_state *p, const struct planned_buffer *buffers, size_t count)
 {
 	p->starts = new_array(count, sizeof(*p->starts));

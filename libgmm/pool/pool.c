@@ -59,8 +59,8 @@ struct block *pool_take_locked(struct pool *pool, size_t size, struct heap *heap
 }
 
 /*
- * A stream's block cannot merge with free neighbours until its fence has passed,
- * so cutting into it while anything else will do scatters the pool.
+ * A stream's block cannot merge with free neighbours until its fence has passed, so splitting it
+ * when another block fits would fragment the pool.
  */
 static struct block *choose_block(struct pool *pool, const struct block_request *request,
 				  enum take_mode mode)

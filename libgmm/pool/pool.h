@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The allocator behind each place. pool.c deals out the memory that it has, and
- * grow.c and shrink.c change how much that is. alloc.c decides which to try when.
+ * The caching allocator for one place. pool.c allocates from the memory that it has, and grow.c and
+ * shrink.c change how much that is. alloc/alloc.c decides which to try when.
  */
 #ifndef POOL_POOL_H
 #define POOL_POOL_H
@@ -14,8 +14,8 @@
 #define POOL_MAX_SIZE (SIZE_MAX / 4)
 
 /*
- * Small blocks have segments of their own. Left to fill the gaps between large
- * ones, they would keep those from merging: that wastes a quarter more.
+ * Small blocks have segments of their own. In the gaps between large blocks they would keep those
+ * from merging, which wastes a quarter more.
  */
 #define POOL_SMALL (4 * MIB)
 
@@ -33,7 +33,7 @@ enum zone_index {
 /* The free blocks for one range of sizes, or of one arena. */
 struct zone {
 	struct heap free;
-	struct heap holes; /* in sparse segments, without memory */
+	struct heap holes; /* uncommitted ranges of sparse segments */
 };
 
 struct pool {
@@ -41,9 +41,9 @@ struct pool {
 	struct segment_source source;
 	union counter_page *counters;
 	enum gmm_place place;
-	uint64_t capacity; /* all that the machine has */
+	uint64_t capacity; /* the total memory of this place */
 
-	/* Held across calls to the system and the driver, so @lock never is. */
+	/* Held across calls to the system and the driver, so that @lock never has to be. */
 	pthread_mutex_t reserve_lock;
 	_Atomic uint64_t limit; /* may be read without it */
 	uint64_t reserved, peak_reserved;
@@ -51,10 +51,10 @@ struct pool {
 	struct list quarantine; /* vacated segments, oldest first */
 	size_t quarantined;
 
-	/* Guards the rest, every heap, and a segment's blocks, index and @spoiled. */
+	/* Guards the rest, every heap, and a segment's blocks, index and @unusable. */
 	struct spinlock lock __attribute__((aligned(CACHE_LINE)));
 	uint64_t used, peak_used;
-	struct list unindexed; /* in use; pool_find_owner() is rare, so it does the indexing */
+	struct list unindexed; /* used blocks; pool_find_owner() is rare, so it indexes them */
 	struct span *by_address; /* segments; changed under both locks */
 	struct zone zones[POOL_ZONES];
 	struct heap unusable; /* free, but in a segment whose pages have changed */
@@ -66,7 +66,7 @@ int pool_create(struct gmm *gmm, enum gmm_place place, bool dontfork, struct poo
 void pool_destroy(struct pool *pool);
 
 enum take_mode {
-	TAKE_BELOW_PEAK, /* blocks may be on their way back, so it sets no new peak either */
+	TAKE_BELOW_PEAK, /* sets no new peak, since blocks may be about to come back */
 	TAKE_BEFORE_GROWING,
 	TAKE_ANY,
 };
@@ -77,47 +77,47 @@ struct block_request {
 	struct heap *own; /* a stream's heap, or NULL */
 };
 
-/* A free block, or one from the stream's heap; or NULL. */
+/* Returns a free block, one from the stream's heap, or NULL. */
 struct block *pool_take(struct pool *pool, const struct block_request *request,
 			enum take_mode mode);
-/* Until its fence has passed, the block waits in that fence's heap. */
+/* Frees a block. Until its fence has passed, it waits in that fence's heap. */
 void pool_free(struct pool *pool, struct block *block);
-/* The same for a block that the counters take for free already. */
+/* Like pool_free(), for a block that the published counters already count as free. */
 void pool_free_uncounted(struct pool *pool, struct block *block);
 /* Frees the blocks of a stream's heap whose fences have passed. */
 void pool_collect(struct pool *pool, struct heap *heap);
 
-/* As pool_take(), but it reserves memory if need be. */
+/* Like pool_take(), but reserves more memory if necessary. */
 int pool_grow(struct pool *pool, const struct block_request *request, struct block **out);
-/* Tries to have that many bytes free in one piece in each zone, ahead of many allocations. */
+/* The part of alloc_expect() that grows the pool. */
 void pool_expect(struct pool *pool, const uint64_t bytes[POOL_ZONES]);
-/* Gives free memory back until at most @keep bytes are reserved. */
+/* Releases free memory until at most @keep bytes are reserved. */
 void pool_trim(struct pool *pool, uint64_t keep);
 /* Releases empty segments of the host pool's ZONE_STAGING until at most @keep bytes are free. */
 void pool_trim_staging(struct pool *pool, uint64_t keep);
-/* 0 stands for all that the machine has. */
+/* Sets the limit and trims to it. 0 means the total memory of the place. */
 void pool_set_limit(struct pool *pool, uint64_t limit);
-/* segment_settle() for the segment of a block that is in use. */
+/* Calls segment_revalidate() on a used block's segment, and stops reusing a changed one. */
 int pool_revalidate(struct pool *pool, struct block *block, uint64_t *handle);
 
-/* Whether any of these bytes are in a pool of @gmm. *@owner is that of the first one, or 0. */
+/* Returns whether the range overlaps a pool of @gmm. *@owner has its first byte, or is 0. */
 bool pool_find_owner(struct gmm *gmm, const void *addr, size_t size, gmm_id *owner);
 void pool_describe(struct pool *pool, struct gmm_pool_info *info);
 
-/* With GMM_DEBUG=nocache each block has a segment to itself, which goes when it is freed. */
+/* With GMM_DEBUG=nocache each block has a segment to itself, which is freed with it. */
 static inline bool pool_caches(const struct pool *pool)
 {
 	return !pool->source.guard;
 }
 
-/* Whether it may serve any later request, and so wait in a stash or in a stream's heap. */
+/* Returns whether the block may serve any request, so a thread cache or stream may keep it. */
 static inline bool pool_recycles(const struct pool *pool, const struct block *block)
 {
 	return pool_caches(pool) && !block->segment->arena &&
 	       block->segment->zone != &pool->zones[ZONE_STAGING];
 }
 
-/* Under reserve_lock. @change may be a negated amount. */
+/* @change may be a negated amount. Caller holds reserve_lock. */
 static inline void pool_add_reserved(struct pool *pool, uint64_t change)
 {
 	pool->reserved += change;

@@ -8,7 +8,7 @@
 /* Waiting for this many dirty bytes lets small blocks merge, and so saves system calls. */
 #define PURGE_BATCH (16 * MIB)
 
-/* Discards each page that has dirty bytes and lies wholly in the block. */
+/* Discards each page that has dirty bytes and is entirely in the block. */
 static void purge_block(const struct segment_source *source, const struct block *block)
 {
 	const uint64_t page = page_size(), first = (uintptr_t)block->addr;
@@ -20,7 +20,7 @@ static void purge_block(const struct segment_source *source, const struct block 
 		source->ops->discard(source, block->segment, (char *)(uintptr_t)from, to - from);
 }
 
-/* Under the pool's lock. Dirty blocks come first in each bin, so no clean one is visited. */
+/* Dirty blocks come first in each bin, so no clean one is visited. Caller holds pool.lock. */
 static void take_dirty_blocks(struct heap *heap, struct list *taken)
 {
 	for (struct list *bin = heap->bins; bin < heap->bins + HEAP_BINS; bin++) {
@@ -33,7 +33,7 @@ static void take_dirty_blocks(struct heap *heap, struct list *taken)
 	}
 }
 
-/* Under reserve_lock, so a thread that misses these blocks waits for them and does not grow. */
+/* Caller holds reserve_lock, so a thread that misses these blocks waits instead of growing. */
 static void purge_heap(struct pool *pool, struct heap *heap)
 {
 	struct block *block;

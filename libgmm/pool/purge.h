@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A trim releases only empty host segments. A *purge* also returns the pages of the free
- * blocks in the others. The addresses stay reserved, and the pages fault in again when they
- * are used. Free bytes that have not been purged are *dirty*.
+ * A trim releases only empty host segments. A purge also returns the pages of the free blocks in
+ * the others. The addresses stay reserved, and the pages fault in again when they are used. Free
+ * bytes that have not been purged are dirty.
  */
 #ifndef POOL_PURGE_H
 #define POOL_PURGE_H
@@ -11,7 +11,7 @@
 
 /* See gmm_pool_purge(). */
 void pool_purge(struct pool *pool, uint64_t keep);
-/* Asks for huge pages again in a block that is about to be filled. Under reserve_lock. */
+/* Re-enables huge pages in a block that is about to be filled. Caller holds reserve_lock. */
 void pool_restore_huge_pages(const struct pool *pool, const struct block *block);
 
 #endif /* POOL_PURGE_H */

@@ -5,7 +5,7 @@
 #include "pool/pool.h"
 #include "pool/reclaim.h"
 
-/* From the cheapest loss to the dearest. Each of the first and the third frees blocks. */
+/* In order of cost. STEP_WAIT and STEP_DROP_CASTS free blocks, for the next step to release. */
 enum {
 	STEP_WAIT,
 	STEP_TRIM,
@@ -16,20 +16,8 @@ enum {
 	NR_STEPS,
 };
 
-static void trim(struct gmm *gmm)
-{
-	context_reclaim(gmm, GMM_DEVICE, RECLAIM_IDLE);
-	pool_trim(gmm->pools[GMM_DEVICE], 0);
-}
-
-static void reclaim(struct gmm *gmm)
-{
-	gmm_pool_reclaim(gmm, GMM_DEVICE);
-}
-
-/* Applies @take to the other contexts on the GPU. False if that cannot help. */
-static bool take_from_peers(struct gmm *gmm, enum gmm_place place, size_t size,
-			    void (*take)(struct gmm *peer))
+/* Trims or fully reclaims the other contexts of the GPU. Returns false if that cannot help. */
+static bool take_from_peers(struct gmm *gmm, enum gmm_place place, size_t size, bool fully)
 {
 	struct gmm_pool_info info;
 	struct gmm *peer;
@@ -41,15 +29,20 @@ static bool take_from_peers(struct gmm *gmm, enum gmm_place place, size_t size,
 	if (info.reserved + size > info.limit)
 		return false;
 	for_each_peer(peer, gmm) {
-		if (!strcmp(peer->device->name, gmm->device->name)) {
-			take(peer);
-			any = true;
+		if (strcmp(peer->device->name, gmm->device->name))
+			continue;
+		any = true;
+		if (fully) {
+			gmm_pool_reclaim(peer, place);
+		} else {
+			context_reclaim(peer, place, RECLAIM_IDLE);
+			pool_trim(peer->pools[place], 0);
 		}
 	}
 	return any;
 }
 
-/* Returns false if the step has nothing to offer. */
+/* Returns false if the step cannot have freed anything. */
 static bool take_step(struct gmm *gmm, enum gmm_place place, size_t size, unsigned int step)
 {
 	bool casts = load_acquire(&gmm->cast_cache);
@@ -63,7 +56,7 @@ static bool take_step(struct gmm *gmm, enum gmm_place place, size_t size, unsign
 		pool_trim(pool, 0);
 		return true;
 	case STEP_DROP_CASTS:
-		/* A request that can never be met is no reason to lose them. */
+		/* A request that can never be met is no reason to evict them. */
 		if (!casts || size > pool->limit)
 			return false;
 		context_reclaim(gmm, place, RECLAIM_CACHES);
@@ -72,10 +65,8 @@ static bool take_step(struct gmm *gmm, enum gmm_place place, size_t size, unsign
 		if (casts)
 			pool_trim(pool, 0);
 		return casts;
-	case STEP_TRIM_PEERS:
-		return take_from_peers(gmm, place, size, trim);
 	default:
-		return take_from_peers(gmm, place, size, reclaim);
+		return take_from_peers(gmm, place, size, step == STEP_RECLAIM_PEERS);
 	}
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What every allocation does when memory runs out, whether a pool makes it or the driver. */
+/* The out-of-memory path of every allocation, whether by a pool or by the driver. */
 #ifndef POOL_RECLAIM_H
 #define POOL_RECLAIM_H
 
@@ -24,7 +24,7 @@ bool reclaim_step(struct gmm *gmm, enum gmm_place place, size_t size, unsigned i
 		attempt_;                                      \
 	})
 
-/* The same for a call of the backend, which takes an unknown amount from the GPU's driver. */
+/* with_reclaim() for a backend call, which allocates an unknown amount from the driver. */
 #define with_device_reclaim(gmm, attempt) \
 	((gmm)->device->is_gpu ? with_reclaim(gmm, GMM_DEVICE, 0, attempt) : (attempt))
 

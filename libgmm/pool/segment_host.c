@@ -19,7 +19,7 @@ static int create(const struct segment_source *source, struct segment *segment, 
 	uint64_t handle;
 	int ret;
 
-	/* Where the driver will not pin it, copies are staged. */
+	/* If the driver cannot pin it, copies are staged. */
 	if (device->is_gpu)
 		device_map_pinned(device, layout, addr, &segment->pinning);
 	segment->memory = segment->pinning ? MEMORY_PINNED : MEMORY_PAGEABLE;
@@ -27,14 +27,14 @@ static int create(const struct segment_source *source, struct segment *segment, 
 	if (ret)
 		return ret;
 	poison(*addr, size);
-	/* The mapping is the driver's, and not ours to change or to track. */
+	/* The driver owns the mapping, so it is neither changed nor tracked. */
 	if (segment->pinning == PINNING_ALLOCATED)
 		return 0;
-	/* Nothing promises that the driver leaves this alone. */
+	/* The driver may have set MADV_DONTFORK. */
 	if (segment->pinning && !source->dontfork)
 		madvise(*addr, size, MADV_DOFORK);
 
-	/* Only a bug in the application changes these pages, so tracking is not worth a failure. */
+	/* Only an application bug changes these pages, so a failure to track is ignored. */
 	if (source->tracker && !track_range(source->tracker, (uintptr_t)*addr, size,
 					    HOST_POOL_LABEL, &handle, &range_flags))
 		segment->handle = handle;
@@ -55,7 +55,7 @@ int segment_revalidate(const struct segment_source *source, struct segment *segm
 	if (verdict == GMM_VERDICT_SAME)
 		return STALE_NONE;
 
-	/* The driver may have other pages than the CPU now. Staged copies are right either way. */
+	/* The driver may now have other pages than the CPU. Staged copies are always correct. */
 	segment->memory = MEMORY_PAGEABLE;
 	segment->handle = handle;
 	if (verdict != GMM_VERDICT_UNKNOWN)
@@ -77,7 +77,7 @@ static void untrack_and_unpin(const struct segment_source *source, struct segmen
 	unpoison(segment_start(segment), segment->bytes);
 }
 
-/* Once part of it has been unmapped, any of it may be somebody else's and is left alone. */
+/* Once part of it has been unmapped, any of it may belong to another mapping. */
 static bool still_ours(const struct segment *segment)
 {
 	return segment->stale != STALE_UNMAPPED;

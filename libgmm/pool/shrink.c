@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* How a pool gives memory back. Static functions run under reserve_lock. */
+/* How a pool releases memory. The static functions are called with reserve_lock held. */
 #include "pool/internal.h"
 
 /* How many freed segments keep their addresses, so that a late access faults. */
 #define MAX_QUARANTINED 4096
 
-/* Under both locks. Its addresses may be anybody's from here on. */
+/* Its addresses may be reused from here on. Caller holds pool.lock. */
 static void unindex_segment(struct pool *pool, struct segment *segment)
 {
 	struct span *span;
@@ -62,7 +62,7 @@ void pool_remove_empty_segments(struct pool *pool, const struct zone *zone, uint
 	}
 }
 
-/* Free chunks side by side, in use for the caller; or NULL. No more than cover @excess. */
+/* Takes adjacent free chunks, no more than cover @excess, out of @heap; or returns NULL. */
 static struct block *take_free_chunks(struct pool *pool, struct heap *heap, uint64_t excess)
 {
 	struct block *block, *found = NULL;
@@ -161,7 +161,7 @@ void pool_quarantine(struct pool *pool, struct segment *segment)
 	pthread_mutex_unlock(&pool->reserve_lock);
 }
 
-/* Under both locks. Its free blocks are not handed out again, so it empties and goes. */
+/* Stops reusing the segment's free blocks, so that it drains. Caller holds pool.lock. */
 static void mark_unusable(struct pool *pool, struct segment *segment)
 {
 	struct block *block;
@@ -196,7 +196,7 @@ int pool_revalidate(struct pool *pool, struct block *block, uint64_t *handle)
 	return reason;
 }
 
-/* The pool is going, so its heaps need not stay whole. */
+/* The pool is being destroyed, so its heaps need not stay consistent. */
 void pool_release_all(struct pool *pool)
 {
 	shorten_quarantine(pool, 0);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The public calls that only look at a storage, or note a write. */
+/* The public calls that query a storage or record a write to it. */
 #include "core/opts.h"
 #include "storage/id.h"
 

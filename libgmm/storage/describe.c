@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* How errors speak of a storage. */
+/* Describes a storage in error messages. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,12 +11,12 @@ static const char *const reasons[] = {
 	[STALE_FREED] = "was freed",
 	[STALE_UNMAPPED] = "went stale when its memory was unmapped",
 	[STALE_REPLACED] = "went stale when its pages were discarded or replaced",
-	[STALE_DISTURBED] = "went stale on an event that cannot be judged without a pin",
+	[STALE_DISTURBED] = "went stale on an event that cannot be verified without a pin",
 	[STALE_RELEASED] = "went stale when its device memory was freed or remapped",
-	[STALE_ORPHANED] = "went stale when the storage around it was freed",
+	[STALE_ORPHANED] = "went stale when the storage that contains it was freed",
 };
 
-/* Under the slot's lock. Closing a context frees its ids. */
+/* Closing a context frees its ids. Caller holds the slot's lock. */
 static bool is_foreign(const struct gmm *gmm, const struct storage *s, gmm_id id)
 {
 	return s->id == id && s->gmm && s->gmm != gmm && !(s->state & STORAGE_FREED);
@@ -35,7 +35,7 @@ bool id_is_foreign(const struct gmm *gmm, gmm_id id)
 	return foreign;
 }
 
-/* Writes the name, and returns what became of the id. */
+/* Writes the name to @buf, and returns the text for why the id is not valid. */
 static const char *describe(struct gmm *gmm, gmm_id id, char buf[STORAGE_TEXT_MAX])
 {
 	const char *reason = "never existed";
@@ -43,9 +43,9 @@ static const char *describe(struct gmm *gmm, gmm_id id, char buf[STORAGE_TEXT_MA
 	char *at = buf + sprintf(buf, "storage %#" PRIx64, id);
 
 	if (!id)
-		return "is no id at all";
+		return "is not a valid id";
 	if (id_is_scratch(id))
-		return "is scratch, which is only an operand in the capture that made it";
+		return "is scratch, which is valid only as an operand in the capture that created it";
 	if (!s || id < ID_GENERATION)
 		return reason;
 

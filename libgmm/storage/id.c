@@ -4,7 +4,7 @@
 
 struct storage *_Atomic id_chunks[ID_CHUNKS];
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the variables below */
 static struct list free_slots = { &free_slots, &free_slots };
 static void *allocations[ID_CHUNKS]; /* inherited ones too, or leak checkers would miss them */
 static uint64_t next_index = 1;
@@ -20,8 +20,8 @@ static void in_parent(void)
 }
 
 /*
- * The child starts a new chunk and unhooks the others. Its parent's ids then
- * miss in the table, so gmm_check() needs no test for a fork on its fast path.
+ * The child starts a new chunk and forgets the others. Its parent's ids then miss in the table, so
+ * gmm_check() needs no test for a fork on its fast path.
  */
 static void in_child(void)
 {
@@ -41,7 +41,7 @@ static struct storage *add_chunk(size_t index)
 {
 	struct storage *chunk = calloc_table(ID_CHUNK_SLOTS * sizeof(*chunk), &allocations[index]);
 
-	/* Or id 0 would match the 0 that stands for "dead". */
+	/* Otherwise id 0 would match the 0 that means "dead". */
 	if (chunk && !index)
 		chunk[0].live = UINT64_MAX;
 	store_release(&id_chunks[index], chunk);
@@ -54,7 +54,8 @@ static int alloc_new_slot(struct storage **out)
 	struct storage *chunk, *s;
 
 	if (next_index == ID_GENERATION)
-		return fail(-ENOMEM, "a process can have %lu storages at once", ID_GENERATION - 1);
+		return fail(-ENOMEM, "a process can have at most %lu storages at once",
+			    ID_GENERATION - 1);
 	chunk = load_relaxed(&id_chunks[index]);
 	if (!chunk)
 		chunk = add_chunk(index);
@@ -96,7 +97,7 @@ static void forget(struct gmm *gmm, struct storage *s, void (*free_uses)(struct 
 	struct use *uses = NULL;
 	bool in_use = false;
 
-	/* A slot that @gmm has returned may be taken by another context at any moment. */
+	/* A slot that @gmm has freed may be taken by another context at any moment. */
 	spin_lock(&s->lock);
 	if (s->gmm == gmm) {
 		labels = s->labels;

@@ -19,7 +19,7 @@
 extern struct storage *_Atomic id_chunks[ID_CHUNKS];
 #pragma GCC visibility pop
 
-/* The slot that @id has or had, if that exists. It may have another tenant. */
+/* Returns the slot of @id, or NULL if there is none. The slot may have a newer id. */
 static inline struct storage *id_slot(gmm_id id)
 {
 	struct storage *chunk = load_acquire(&id_chunks[(id >> ID_CHUNK_BITS) % ID_CHUNKS]);
@@ -27,7 +27,7 @@ static inline struct storage *id_slot(gmm_id id)
 	return chunk ? chunk + id % ID_CHUNK_SLOTS : NULL;
 }
 
-/* The ids of slot 0 stand for the scratch of captures. The lowest bit of the generation is its place. */
+/* Returns a new id of slot 0, for a capture's scratch. The generation's low bit is the place. */
 gmm_id id_for_scratch(enum gmm_place place);
 
 static inline bool id_is_scratch(gmm_id id)

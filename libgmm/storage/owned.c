@@ -10,7 +10,7 @@ static noinline void release_deferred(struct gmm *gmm, struct storage *s)
 	s->block->deferred = false;
 	gmm->pools[s->place]->deferred -= s->block->size;
 	tcache_put(gmm, s);
-	/* Last, since gmm_close() may be waiting for just this. */
+	/* Last, since gmm_close() may be waiting only for this. */
 	if (shared)
 		gmm->shared_deferred--;
 }

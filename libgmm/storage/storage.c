@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The life and death of a storage. */
+/* Publishes, holds and checks storages. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -191,7 +191,7 @@ int gmm_check(struct gmm *gmm, gmm_id id)
 	if (likely(s && load_acquire(&s->live) == id)) {
 		uint64_t handle = load_acquire(&s->handle);
 
-		/* Ids do not repeat, so a second match proves that both belong to this tenant. */
+		/* Ids do not repeat, so a second match proves that both belong to this id. */
 		if (likely(load_acquire(&s->gmm) == gmm && load_relaxed(&s->live) == id &&
 			   track_valid(&gmm->tracker, handle)))
 			return 0;

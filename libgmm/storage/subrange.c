@@ -19,7 +19,7 @@ static int place_in(const struct gmm *gmm, struct storage *parent, enum gmm_plac
 	return 0;
 }
 
-/* Makes the parent's death look for children. False if that is too late. */
+/* Makes the parent's invalidation look for sub-ranges. Returns false if it is dead already. */
 static bool link_parent(struct storage *parent, bool shared)
 {
 	bool alive;
@@ -32,7 +32,7 @@ static bool link_parent(struct storage *parent, bool shared)
 	return alive;
 }
 
-/* @s has its place. If the parent has died since it was held, the new id is stale. */
+/* @s has its place set. If the parent has died since it was held, the new id is stale. */
 static gmm_id publish(struct gmm *gmm, struct storage *s, struct storage *parent,
 		      const struct adopt_key *key, struct storage_labels *labels)
 {
@@ -76,7 +76,7 @@ static int adopt_from(struct gmm *gmm, struct gmm *owner, const struct adopt_key
 	if (storage_get(owner, id, &parent))
 		return fail(-EINVAL, "it overlaps gmm's own memory, and starts in no live storage");
 	if (key->end - (uintptr_t)parent->addr > parent->size)
-		ret = fail(-EINVAL, "it reaches past the end of %s", name_of(owner, id));
+		ret = fail(-EINVAL, "it extends past the end of %s", name_of(owner, id));
 	else
 		ret = place_in(gmm, parent, &place) ?: id_alloc_slot(&s);
 	if (!ret) {
@@ -117,8 +117,8 @@ gmm_id subrange_find(struct gmm *gmm, const void *addr)
 }
 
 /*
- * Memory that the application has unmapped under a pool may have become another parent's,
- * so the address alone does not prove whose child it is.
+ * Memory that the application has unmapped under a pool may have become another parent's, so the
+ * address alone does not prove that it is the parent.
  */
 void subrange_invalidate_all(struct gmm *gmm, const struct storage *parent)
 {

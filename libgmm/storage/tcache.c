@@ -8,7 +8,7 @@
 #define SLOTS 8
 #define BIN_BITS 4
 
-/* It keeps a block only of the size that it saw last, so sizes that never repeat pass by. */
+/* Caches a block only of the size that it saw last, so sizes that never repeat bypass it. */
 struct tcache_bin {
 	size_t size;
 	struct block *block;
@@ -22,7 +22,7 @@ struct tcache_shard {
 } __attribute__((aligned(2 * CACHE_LINE))); /* CPUs fetch lines in pairs */
 
 struct tcache {
-	_Atomic uint32_t nonempty[2]; /* for each place, the shelves that may have a block */
+	_Atomic uint32_t nonempty[2]; /* for each place, the shards that may have a block */
 	struct tcache_shard shards[SHARDS];
 };
 
@@ -53,7 +53,7 @@ struct storage *tcache_take(struct gmm *gmm, enum gmm_place place, size_t size,
 	return s;
 }
 
-/* Under the shelf's lock. Returns the block that has no room: @block, another, or NULL. */
+/* Returns the block that has no room: @block, another, or NULL. Caller holds the shard's lock. */
 static struct block *cache_block(struct tcache *tcache, unsigned int number, enum gmm_place place,
 				 struct block *block)
 {
@@ -103,7 +103,9 @@ void tcache_put(struct gmm *gmm, struct storage *s)
 		id_free_slot(s);
 }
 
-/* Under the shelf's lock, so that whoever sees its bit clear finds the blocks in the pool. */
+/*
+ * Caller holds the shard's lock, so a thread that sees its bit clear finds the blocks in the pool.
+ */
 static void drain_shard(struct gmm *gmm, unsigned int number, enum gmm_place place)
 {
 	struct tcache_bin *bins = gmm->tcache->shards[number].bins[place];

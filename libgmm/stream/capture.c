@@ -38,7 +38,7 @@ int capture_guard_stream(struct gmm_stream *stream)
 	return ret;
 }
 
-/* Under the stream's lock and the capture's. */
+/* Caller holds the stream's lock and the capture's. */
 static int join(struct gmm_stream *stream, struct capture *capture)
 {
 	int ret = vec_reserve(&capture->members, capture->members.count + 1);
@@ -104,7 +104,7 @@ int capture_begin(struct gmm_stream *stream)
 	return ret;
 }
 
-/* False if another thread has been first. */
+/* Ends the capture. Returns false if another thread already has. */
 static bool finish(struct capture *capture)
 {
 	bool first;
@@ -194,10 +194,10 @@ int capture_mark(struct gmm_stream *stream, uint64_t *point)
 
 static int fail_ended(void)
 {
-	return fail(-EINVAL, "the event was recorded in a capture that is over");
+	return fail(-EINVAL, "the event was recorded in a capture that has ended");
 }
 
-/* Under the stream's lock and the capture's. */
+/* Makes the stream depend on a captured event. Caller holds the stream's lock and the capture's. */
 static int follow(struct gmm_stream *stream, struct capture *capture, uint64_t point)
 {
 	const struct capture_event *event = NULL;
@@ -210,7 +210,7 @@ static int follow(struct gmm_stream *stream, struct capture *capture, uint64_t p
 		return fail_ended();
 
 	if (stream->gmm != capture->origin->gmm)
-		ret = fail(-EINVAL, "the event is of a capture in another context");
+		ret = fail(-EINVAL, "the event belongs to a capture in another context");
 	else if (!stream->capture)
 		ret = join(stream, capture);
 	else if (stream->capture != capture)

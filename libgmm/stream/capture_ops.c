@@ -51,8 +51,8 @@ int capture_add_scratch(struct gmm_stream *stream, enum gmm_place place, uint64_
 }
 
 /*
- * An operation is resolved, so that it is refused where the eager one would be.
- * With scratch in it, the rules that need addresses wait for the capture's end.
+ * Resolves the operation, so that it fails where the eager one would. If it uses scratch, the
+ * checks that need addresses are left to the end of the capture.
  */
 static int check_resolves(struct gmm *gmm, const struct op *op)
 {
@@ -79,8 +79,8 @@ static int check_resolves(struct gmm *gmm, const struct op *op)
 }
 
 /*
- * Looks for a pointer that no param declares; those that one does are zero here. An
- * address inside a storage is let through, since a number beside padding can be one.
+ * Looks for a pointer that no param declares; the declared ones are zero here. An interior address
+ * is accepted, since a number next to padding can look like one.
  */
 static int check_args(struct gmm *gmm, const struct op *op)
 {
@@ -115,7 +115,7 @@ static int check_scratch(const struct capture *capture, const struct operand *op
 	return 0;
 }
 
-/* Under the capture's lock. The operation takes the stream's frontier, and becomes the new one. */
+/* The operation depends on the stream's frontier, and replaces it. Caller holds capture.lock. */
 static int append(struct gmm_stream *stream, struct op *op)
 {
 	struct capture *capture = stream->capture;

@@ -16,7 +16,7 @@ static int event_check(const struct gmm_event *event)
 	return ret;
 }
 
-/* Under the stream's lock. */
+/* Caller holds the stream's lock. */
 static int mark(struct gmm_stream *stream, uint64_t *point)
 {
 	int ret;
@@ -52,10 +52,8 @@ int gmm_event_record(struct gmm_stream *stream, struct gmm_event *out)
 int gmm_stream_wait(struct gmm_stream *stream, const struct gmm_event *event)
 {
 	struct gmm_stream *leader;
-	int ret = stream_check(stream);
+	int ret = stream_check(stream) ?: event_check(event);
 
-	if (!ret)
-		ret = event_check(event);
 	if (ret)
 		return ret;
 	if (event->stream && point_is_captured(event->point))
@@ -87,12 +85,10 @@ static int complete(const struct gmm_event *event, bool wait)
 		return fail(-EBUSY, "the event was recorded in a capture, and marks no work");
 	stream = event->stream;
 	if (!wait && !stream_ops(stream)->poll(stream->queue, event->point))
-		return fail(-EAGAIN, "the event has not passed yet");
+		return fail(-EAGAIN, "the event has not completed yet");
 
 	pthread_mutex_lock(&stream->lock);
-	ret = stream_wait_through(stream, event->point);
-	if (!ret)
-		ret = stream_error(stream);
+	ret = stream_wait_through(stream, event->point) ?: stream_error(stream);
 	pthread_mutex_unlock(&stream->lock);
 	return ret;
 }

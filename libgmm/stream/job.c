@@ -61,9 +61,7 @@ int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent,
 	uint64_t handle;
 	int ret;
 
-	ret = vec_reserve(&job->held, job->held.count + 1);
-	if (!ret)
-		ret = storage_get(job->gmm, id, &s);
+	ret = vec_reserve(&job->held, job->held.count + 1) ?: storage_get(job->gmm, id, &s);
 	if (ret)
 		return ret;
 	job->held.at[job->held.count++] = s;
@@ -84,7 +82,7 @@ int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent,
 	return handle ? vec_push(&job->tracked, (struct tracked){ s, handle }) : 0;
 }
 
-/* Can what runs the operation get at the elements? */
+/* Checks that the processor that runs the operation can access the operand. */
 static int check_access(struct job *job, const struct op *op, const struct operand *operand,
 			const struct resolved_operand *resolved)
 {
@@ -144,7 +142,7 @@ int job_resolve_pair(struct job *job, const struct op *op, size_t index,
 	return ret;
 }
 
-/* Shortens *@size to what one copy can move at @offset, and says what kind of memory that is. */
+/* Shortens *@size to what one copy can move at @offset, and sets its kind in *@memory. */
 static int prepare_dma(struct job *job, const struct resolved_operand *resolved, uint64_t offset,
 		       bool write, uint64_t *size, enum memory_kind *memory)
 {

@@ -1,19 +1,18 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A *job* is operations with their ids resolved: commands for the device, and a
- * hold on every storage and registration that those point into. An eager
- * operation is a job of its own; a graph keeps one for all its launches.
+ * A job is one or more operations with their ids resolved: commands for the device, and a hold on
+ * every storage and registration that those point into. An eager operation is a job of its own; a
+ * graph keeps one job for all its launches.
  *
- * It is built by one thread. A graph's then never changes, so it can be in flight
- * any number of times.
+ * One thread builds it. A graph's job is then constant, so it can be in flight many times at once.
  */
 #ifndef STREAM_JOB_H
 #define STREAM_JOB_H
 
+#include "adopt/region.h"
 #include "core/vec.h"
 #include "pool/heap.h"
 #include "stream/op.h"
-#include "adopt/registration.h"
 
 /* An id and an offset, resolved. */
 struct resolved_operand {
@@ -27,7 +26,7 @@ struct tracked {
 };
 
 struct written {
-	struct storage *storage; /* of no use once the job is stamped */
+	struct storage *storage; /* invalid after job_set_fences() */
 	uint64_t start, end;
 };
 
@@ -44,7 +43,7 @@ struct job {
 	VEC(struct written) written;
 	VEC(struct tracked) tracked; /* by slot once it is sealed, unless they are few */
 	VEC(struct tracked)
-	driver_checked; /* only the driver, or another context, can vouch for these */
+	driver_checked; /* validated by the driver or another context */
 	_Atomic uint64_t valid_epoch; /* an epoch at which all of @tracked were valid, plus 1 */
 };
 
@@ -54,14 +53,15 @@ int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent,
 	     struct resolved_operand *resolved);
 /* @bindings is NULL unless @op is a graph's. */
 int job_add(struct job *job, const struct op *op, const struct gmm_tensor *bindings);
-/* Parts of that. */
+/* For job_add(): resolves operands @index and @index + 1, which must not overlap. */
 int job_resolve_pair(struct job *job, const struct op *op, size_t index,
 		     const struct gmm_tensor *bindings, struct resolved_operand *dst,
 		     struct resolved_operand *src);
 int job_add_casts(struct job *job, const struct op *op, const struct gmm_tensor *bindings);
+/* Prepares the job for submission. Nothing may be added afterwards. */
 int job_seal(struct job *job);
 
-/* Trades the holds of an eager job, once it is submitted, for stamps where it can. */
+/* Replaces the holds of a submitted eager job with @fence, where it can. */
 void job_set_fences(struct job *job, struct fence fence);
 void job_put(struct job *job);
 
@@ -73,7 +73,7 @@ static inline struct job *job_get(struct job *job)
 
 /* Returns -ESTALE if adopted memory has changed, 1 if a registration needs renewing, or 0. */
 int job_verify(struct job *job);
-/* Does it use any memory of @s, under whichever id? */
+/* Returns whether the job uses any memory of @s, under any id. */
 bool job_uses(const struct job *job, const struct storage *s);
 bool job_writes(const struct job *job, uint64_t start, uint64_t end);
 

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
-/* Resolves a list of casts into as few commands as give the result of doing them in turn. */
+/*
+ * Resolves a list of casts into the fewest commands that give the same result as running in order.
+ */
 #include <string.h>
 
 #include "stream/job.h"
@@ -16,7 +18,7 @@ struct cast_plan {
 	struct cast_range *ranges; /* two for each */
 };
 
-/* Adds a dimension, keeping the destination's strides in falling order. */
+/* Adds a dimension, keeping the destination's strides in descending order. */
 static void add_dim(struct cast *c, uint64_t size, uint64_t dst_stride, uint64_t src_stride)
 {
 	unsigned int at = c->ndim++;
@@ -117,7 +119,7 @@ static bool order_matters(struct cast_plan *plan)
 	return false;
 }
 
-/* One command of those among casts [@begin, @end) that are in one place, if there are any. */
+/* Adds one command for those of casts [@begin, @end) that are in one place, if there are any. */
 static int add_command(struct job *job, const struct cast_plan *plan, size_t begin, size_t end,
 		       bool on_cpu)
 {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* Seals a job, and answers for it from then on. */
+/* Seals a job, and checks afterwards that its memory is still valid. */
 #include "stream/job.h"
 
-/* Looking one changed slot up costs as much as loading so many. */
+/* Searching for one changed slot costs as much as loading this many. */
 #define SEARCH_COST 8
 
 static int by_slot(const void *left, const void *right)
@@ -31,7 +31,7 @@ static void scan_slot(void *arg, size_t slot)
 				 sizeof(struct tracked), compare_slot);
 }
 
-/* Whether no slot of the job has changed, up to @epoch at least. */
+/* Returns whether no gmm.ko slot of the job has changed, up to @epoch at least. */
 static bool is_unchanged(struct job *job, uint64_t epoch)
 {
 	uint64_t seen = load_relaxed(&job->valid_epoch);

@@ -18,7 +18,7 @@ static int check_params(const struct gmm_kernel_def *def)
 		    param->offset + sizeof(void *) > def->args_size)
 			return fail(
 				-EINVAL,
-				"param %zu is at offset %u: each must be an aligned pointer in the struct, behind the last",
+				"param %zu is at offset %u: each must be an aligned pointer in the struct, after the previous one",
 				i, param->offset);
 		if (param->access > GMM_READ || param->dtype > GMM_U64)
 			return fail(-EINVAL, "param %zu has an unknown access or dtype", i);
@@ -58,7 +58,7 @@ static bool same_image(const struct image *image, const struct gmm_kernel_def *d
 	       !memcmp(image->bytes, def->image, image->size);
 }
 
-/* The rest of these run under gmm.lock. */
+/* Finds or loads the image. Caller holds gmm.lock, as for all down to import_kernel(). */
 static int get_image(struct gmm *gmm, const struct gmm_kernel_def *def, struct image **out)
 {
 	struct device *device = gmm->device;
@@ -155,7 +155,7 @@ static int register_kernel(struct gmm *gmm, const struct gmm_kernel_def *def,
 	return add_kernel(gmm, def, true, out);
 }
 
-/* A host function is known by its name; a GPU's kernel by its image as well. */
+/* A host function is identified by its name; a GPU's kernel by its image as well. */
 static int import_kernel(struct gmm *gmm, const struct gmm_kernel_def *def, struct gmm_kernel **out)
 {
 	struct gmm_kernel *kernel;
@@ -163,10 +163,11 @@ static int import_kernel(struct gmm *gmm, const struct gmm_kernel_def *def, stru
 	if (!gmm->device->is_gpu || !def->image) {
 		*out = find_registered(gmm, def->name);
 		if (!*out)
-			return fail(-ENOENT,
-				    "it is not known here; call gmm_kernel_register() first");
+			return fail(
+				-ENOENT,
+				"it is not registered in this context; call gmm_kernel_register() first");
 		if (!same_signature(*out, def))
-			return fail(-EINVAL, "the one registered here takes other arguments");
+			return fail(-EINVAL, "the registered kernel takes different arguments");
 		return 0;
 	}
 
@@ -225,10 +226,8 @@ int gmm_kernel_register(struct gmm *gmm, const struct gmm_kernel_def *theirs,
 			struct gmm_kernel **out)
 {
 	struct gmm_kernel_def def = {};
-	int ret = context_check(gmm);
+	int ret = context_check(gmm) ?: opts_read(&def, theirs);
 
-	if (!ret)
-		ret = opts_read(&def, theirs);
 	if (ret)
 		return ret;
 	if (!def.name || !*def.name)

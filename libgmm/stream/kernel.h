@@ -28,9 +28,9 @@ struct gmm_kernel {
 	struct gmm_param params[];
 };
 
-/* Finds or makes the kernel that a graph file describes. @def has no host function. */
+/* Finds or creates the kernel that a graph file describes. @def has no host function. */
 int kernel_import(struct gmm *gmm, const struct gmm_kernel_def *def, struct gmm_kernel **out);
-/* Likewise for an image alone. */
+/* Finds or loads an image from a graph file. */
 int kernel_import_image(struct gmm *gmm, const void *bytes, size_t size, struct image **out);
 void kernel_destroy_all(struct gmm *gmm);
 

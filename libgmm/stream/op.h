@@ -14,7 +14,7 @@ enum op_kind {
 };
 
 struct operand {
-	/* In a graph the id is unused, and the offset counts from the start of @binding. */
+	/* In a graph, the id is unused, and the offset counts from the start of @binding. */
 	struct gmm_tensor tensor;
 	size_t binding;
 	uint64_t extent; /* bytes from its first element to the end of its last */
@@ -26,14 +26,15 @@ struct op {
 	enum op_kind kind;
 	uint64_t count; /* as in struct command, but it may be 0 */
 	struct gmm_kernel *kernel;
-	void *args; /* a kernel's struct, with its pointers zeroed; a fill's or put's bytes; a cast's flags */
+	/* A kernel's struct with its pointers zeroed, a fill's or put's bytes, or a cast's flags. */
+	void *args;
 	size_t args_size;
-	bool must_run; /* and not be recorded */
+	bool must_run; /* it is an error to record it */
 
-	/* Once it is recorded. */
-	size_t *after; /* the indices of the operations that it waits for, rising */
+	/* Set when it is recorded. */
+	size_t *after; /* the sorted indices of the operations that it depends on */
 	size_t nr_after;
-	size_t chain; /* which of the capture's streams had it */
+	size_t chain; /* the index of the capture's member that recorded it */
 
 	size_t nr_operands;
 	struct operand operands[]; /* each destination, then its source; or a kernel's params */

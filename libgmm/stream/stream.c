@@ -52,7 +52,7 @@ static int run(struct gmm_stream *stream, const struct op *op, bool *may_retry)
 	return ret;
 }
 
-/* Returns 1 if a capture has taken @op over. */
+/* Returns 1 if a capture has taken ownership of @op. */
 static int record_or_run(struct gmm_stream *stream, struct op *op, int err, bool *may_retry)
 {
 	bool recorded;
@@ -114,7 +114,7 @@ int stream_replay(struct gmm_stream *stream, struct job *job, uint64_t *ticket)
 	return ret;
 }
 
-/* Under the stream's lock. */
+/* Caller holds the stream's lock. */
 static int drain(struct gmm_stream *stream)
 {
 	int ret = stream->shared ? queue_ready(stream->queue) : 0;
@@ -155,7 +155,7 @@ int stream_pending_error(struct gmm *gmm)
 	return ret;
 }
 
-/* Under gmm.lock. */
+/* Caller holds gmm.lock. */
 static int find_or_add(struct gmm *gmm, struct gmm_stream **out)
 {
 	struct gmm_stream *stream;
@@ -190,10 +190,8 @@ int gmm_stream_create(struct gmm *gmm, const struct gmm_stream_opts *theirs,
 		      struct gmm_stream **out)
 {
 	struct gmm_stream_opts opts = {};
-	int ret = context_check(gmm);
+	int ret = context_check(gmm) ?: opts_read(&opts, theirs);
 
-	if (!ret)
-		ret = opts_read(&opts, theirs);
 	if (ret)
 		return ret;
 	if (!out)
@@ -255,7 +253,7 @@ int gmm_stream_handle(struct gmm_stream *stream, void **custream)
 	return ret;
 }
 
-/* Takes an idle stream locked, and unlocks it. */
+/* Caller holds the lock of the stream, which is idle. */
 static void reset_and_unlock(struct gmm_stream *stream)
 {
 	if (stream->shared)
@@ -295,7 +293,7 @@ void stream_stop_all(struct gmm *gmm)
 	for_each_stream(stream, gmm) {
 		capture_abandon(stream);
 		pthread_mutex_lock(&stream->lock);
-		/* A mark, since a queue may be following another without a ticket to show for it. */
+		/* Takes a new ticket, since a wait for another queue has none of its own. */
 		stream->last = stream_ops(stream)->mark(stream->queue);
 		stream_wait_idle(stream);
 		stream_retire_through(stream, stream->last);

@@ -74,7 +74,7 @@ static struct backlog backlog_of(struct pool *pool, struct gmm_stream *stream)
 	return backlog;
 }
 
-/* Returns the sum over the streams of @gmm, and keeps the largest so far in @largest. */
+/* Returns the sum over the streams of @gmm, and keeps the largest backlog in @largest. */
 static uint64_t sum_backlogs(struct pool *pool, struct gmm *gmm, struct backlog *largest)
 {
 	struct gmm_stream *stream;
@@ -90,7 +90,7 @@ static uint64_t sum_backlogs(struct pool *pool, struct gmm *gmm, struct backlog 
 	return bytes;
 }
 
-/* Without looking at any flight. It includes what calls in progress and saves hold. */
+/* A cheap upper bound, which also counts what calls in progress and saves hold. */
 static uint64_t freed_but_needed(struct pool *pool)
 {
 	uint64_t bytes = load_relaxed(&pool->deferred);
@@ -105,7 +105,7 @@ static uint64_t freed_but_needed(struct pool *pool)
 	return bytes;
 }
 
-/* Half, so that the stream does not run dry and a survey pays for many allocations. */
+/* Waits for half, so that the stream stays busy and one scan covers many allocations. */
 static bool wait_for_half(struct gmm *gmm, const struct backlog *backlog)
 {
 	struct gmm_stream *stream = backlog->stream;

@@ -15,7 +15,7 @@
  */
 bool throttle_growth(struct gmm *gmm, enum gmm_place place, uint64_t size);
 
-/* Under the stream's lock, after a submission. It drops the lock while it waits. */
+/* Called after a submission. Caller holds the stream's lock, which is dropped while waiting. */
 static inline void throttle_queue(struct gmm_stream *stream)
 {
 	uint64_t last = load_relaxed(&stream->last);

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 #include "context/peers.h"
-#include "adopt/region.h"
 #include "stream/use.h"
 
 int use_create(struct gmm_stream *stream, struct use **out)
@@ -14,7 +13,7 @@ int use_create(struct gmm_stream *stream, struct use **out)
 	return 0;
 }
 
-/* Under the storage's lock. It may be that of a stream which had the same struct before. */
+/* The result may be from an earlier generation of the stream. Caller holds the storage's lock. */
 static struct use *find_use(const struct storage *s, const struct gmm_stream *stream)
 {
 	struct use *use = s->state & STORAGE_DECLARED ? s->uses : NULL;
@@ -111,7 +110,7 @@ int use_check_all(const struct use *uses)
 	return ret;
 }
 
-/* Under the stream's lock. Returns whether the stream has taken the use over. */
+/* Returns whether the stream has taken ownership of @use. Caller holds the stream's lock. */
 static bool retire(struct storage *s, struct use *use)
 {
 	struct gmm_stream *stream = use->stream;

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A *use* is a caller's word that its own work on a stream reaches a storage.
- * When the storage is freed, each becomes a stamp or a flight at the stream's
- * tail. The flight is allocated ahead, because freeing must not fail for memory.
+ * A use declares that the application's own work on a stream accesses a storage, like PyTorch's
+ * record_stream(). When the storage is freed, each use becomes a fence or a submission at the
+ * stream's tail. The submission is allocated in advance, because freeing must not fail.
  */
 #ifndef STREAM_USE_H
 #define STREAM_USE_H
@@ -10,7 +10,7 @@
 #include "stream/stream.h"
 
 struct use {
-	struct submission submission; /* first, so that landing frees the use */
+	struct submission submission; /* first, so that retiring it frees the use */
 	struct use *next;
 	struct gmm_stream *stream;
 	uint64_t serial; /* of its context, which may have closed if it is not the storage's */
@@ -18,20 +18,20 @@ struct use {
 };
 
 int use_create(struct gmm_stream *stream, struct use **out);
-/* Takes @use over. False if @s, which is held and has no parent, has been freed. */
+/* Takes ownership of @use. Returns false if @s, which is held and has no parent, was freed. */
 bool use_attach(struct storage *s, struct use *use);
 
-/* @s is held. */
+/* Returns whether the held storage @s is declared on @stream. */
 bool use_is_declared(struct storage *s, const struct gmm_stream *stream);
-/* Whether its memory, under any id, is both declared on @stream and has been touched. */
+/* Returns whether the memory of @s, under any id, is declared on @stream and has been touched. */
 bool use_may_write(struct storage *s, const struct gmm_stream *stream);
 
 /* Waits, where it can, for the streams of its own context that a held storage is declared on. */
 void use_wait_all(struct storage *s);
 
-/* -EBUSY if one of the streams cannot be waited for now. */
+/* Returns -EBUSY if one of the streams cannot be waited for now. */
 int use_check_all(const struct use *uses);
-/* Takes over the uses of a storage that is being freed. */
+/* Takes ownership of the uses of a storage that is being freed. */
 void use_retire_all(struct storage *s, struct use *uses);
 void use_free_all(struct use *uses);
 

@@ -10,7 +10,7 @@ static bool uses_storage(const struct submission *submission, const struct stora
 				 storages_overlap(submission->held, s);
 }
 
-/* The last flight before ticket @below that reaches @s; or that has a job, if that is NULL. */
+/* Returns the last submission before @below that uses @s, or that has a job if @s is NULL. */
 static struct submission *last_submission(struct gmm_stream *stream, const struct storage *s,
 					  uint64_t below)
 {
@@ -25,8 +25,8 @@ static struct submission *last_submission(struct gmm_stream *stream, const struc
 }
 
 /*
- * Callers search the flights once for each of many storages. So that this costs no more time
- * than the device needs anyway, those that have finished go first.
+ * Callers search the submissions once for each of many storages. Retiring the finished ones first
+ * keeps that from taking longer than the device needs anyway.
  */
 static void retire_backlog(struct gmm_stream *stream)
 {
@@ -34,7 +34,7 @@ static void retire_backlog(struct gmm_stream *stream)
 		stream_retire_finished(stream);
 }
 
-/* One that was queued during the caller's capture cannot be waited for, but earlier ones can. */
+/* Work queued during the application's capture cannot be waited for, but earlier work can. */
 static void wait_for_submissions(struct gmm_stream *stream, const struct storage *s)
 {
 	uint64_t ticket = UINT64_MAX;
@@ -81,26 +81,29 @@ int stream_wait_previous_owner(const struct storage *s, struct queue *queue)
 	return ret;
 }
 
-void stream_poll_all(struct gmm *gmm)
+/* Retires the work of every stream: all of it, or with !@wait what has finished. */
+static void retire_all(struct gmm *gmm, bool wait)
 {
 	struct gmm_stream *stream;
 
 	for_each_stream(stream, gmm) {
 		pthread_mutex_lock(&stream->lock);
-		stream_retire_finished(stream);
+		if (wait)
+			stream_wait_idle(stream);
+		else
+			stream_retire_finished(stream);
 		pthread_mutex_unlock(&stream->lock);
 	}
 }
 
+void stream_poll_all(struct gmm *gmm)
+{
+	retire_all(gmm, false);
+}
+
 void stream_wait_all(struct gmm *gmm)
 {
-	struct gmm_stream *stream;
-
-	for_each_stream(stream, gmm) {
-		pthread_mutex_lock(&stream->lock);
-		stream_wait_idle(stream);
-		pthread_mutex_unlock(&stream->lock);
-	}
+	retire_all(gmm, true);
 }
 
 void stream_wait_storage(struct gmm *gmm, const struct storage *s)
@@ -124,7 +127,7 @@ void stream_release_storage(struct gmm *gmm, const struct storage *s)
 	for_each_stream(stream, gmm) {
 		pthread_mutex_lock(&stream->lock);
 		wait_for_submissions(stream, s);
-		/* The caller's own capture of the stream is in the way, and may never end. */
+		/* The application's capture of the stream prevents waiting, and may never end. */
 		while ((submission = last_submission(stream, s, UINT64_MAX)) &&
 		       submission->held == s) {
 			list_del(&submission->link);
@@ -167,7 +170,7 @@ int stream_wait_contents(struct gmm *gmm, struct storage *s)
 	return ret;
 }
 
-/* Under the stream's lock. The last of its work that may write those bytes of @s, or 0. */
+/* Returns the last ticket that may write these bytes of @s, or 0. Caller holds stream.lock. */
 static uint64_t last_write(struct gmm_stream *stream, struct storage *s, uint64_t start,
 			   uint64_t end)
 {
@@ -232,14 +235,12 @@ int stream_order_after_fence(struct gmm_stream *stream, struct fence fence)
 
 void stream_shrink(struct gmm *gmm, enum gmm_place place, enum reclaim_level level)
 {
-	void (*finish)(struct gmm * gmm) =
-		level == RECLAIM_WAIT ? stream_wait_all : stream_poll_all;
 	struct gmm *peer;
 
 	if (level == RECLAIM_CACHES)
 		return;
-	finish(gmm);
+	retire_all(gmm, level == RECLAIM_WAIT);
 	if (gmm->shared_deferred)
 		for_each_peer(peer, gmm)
-			finish(peer);
+			retire_all(peer, level == RECLAIM_WAIT);
 }

@@ -28,7 +28,7 @@ void stream_wait_all(struct gmm *gmm);
 void stream_wait_storage(struct gmm *gmm, const struct storage *s);
 /* Like stream_wait_storage(), but drops those it cannot wait for. The owner of @s is closing. */
 void stream_release_storage(struct gmm *gmm, const struct storage *s);
-/* Waits for every context's work on a held storage, even fenced or declared. Returns 0 or -EBUSY. */
+/* Waits for all contexts' work on a held storage, even fenced or declared. May return -EBUSY. */
 int stream_wait_contents(struct gmm *gmm, struct storage *s);
 /* The shrinker: retires the work, in any context, that may hold freed storage of @gmm. */
 void stream_shrink(struct gmm *gmm, enum gmm_place place, enum reclaim_level level);

@@ -44,18 +44,18 @@ TEST_F(capture, waits_between_streams_become_edges)
 
 TEST_F(capture, events_stay_inside_their_capture)
 {
-	struct gmm_stream *side = new_stream(RIG), *rival = new_stream(RIG);
+	struct gmm_stream *side = new_stream(RIG), *other = new_stream(RIG);
 	struct gmm_tensor x = words(RIG, SIZE, GMM_DEVICE);
 	const struct gmm_list *list = LIST(NAMES("x"), x);
 	struct gmm_graph *graph;
 	struct gmm_event event;
 
 	OK(gmm_capture_begin(STREAM));
-	OK(gmm_capture_begin(rival));
+	OK(gmm_capture_begin(other));
 	OK(gmm_event_record(STREAM, &event));
 	FAILS(EBUSY, "marks no work", gmm_event_sync(&event));
-	FAILS(EBUSY, "different captures", gmm_stream_wait(rival, &event));
-	EXPECT_EQ(-EBUSY, gmm_capture_end(rival, list, NULL, &graph));
+	FAILS(EBUSY, "different captures", gmm_stream_wait(other, &event));
+	EXPECT_EQ(-EBUSY, gmm_capture_end(other, list, NULL, &graph));
 	EXPECT_EQ(-EBUSY, gmm_capture_end(STREAM, list, NULL, &graph));
 	FAILS(EINVAL, "is over", gmm_stream_wait(side, &event));
 
@@ -68,9 +68,9 @@ TEST_F(capture, events_stay_inside_their_capture)
 	FAILS(EINVAL, "refused during", gmm_capture_end(STREAM, list, NULL, &graph));
 
 	/* And the members go free with the stream that began it. */
-	OK(gmm_capture_begin(rival));
-	order(rival, STREAM);
-	OK(gmm_stream_destroy(rival));
+	OK(gmm_capture_begin(other));
+	order(other, STREAM);
+	OK(gmm_stream_destroy(other));
 	OK(gmm_stream_sync(STREAM));
 }
 
@@ -120,7 +120,7 @@ TEST_F(capture, a_long_chain_of_scratch_takes_two_buffers)
 	EXPECT_TRUE(holds_pattern(RIG, &out, 1));
 }
 
-TEST_F(capture, scratch_is_nothing_outside_its_capture)
+TEST_F(capture, scratch_is_invalid_outside_its_capture)
 {
 	const uint32_t one = 1;
 	struct gmm_tensor old, wide;
@@ -154,7 +154,7 @@ static struct gmm_graph *in_area(struct rig *rig, struct gmm_scratch_area *area,
 	return graph;
 }
 
-TEST_F(capture, graphs_that_share_an_area_run_in_turn)
+TEST_F(capture, graphs_that_share_an_area_are_serialised)
 {
 	struct gmm_tensor x = patterned(RIG, SIZE, GMM_DEVICE, 1), y = words(RIG, SIZE, GMM_DEVICE);
 	struct gmm_tensor u = patterned(RIG, MIB, GMM_DEVICE, 2), v = words(RIG, MIB, GMM_DEVICE);
@@ -276,7 +276,7 @@ TEST_F(capture, an_undeclared_pointer_is_refused)
 	      gmm_launch(STREAM, kernel, 1, &addr, &(struct gmm_list){}));
 }
 
-TEST_F(capture, what_is_read_and_then_written_is_state_and_launches_take_turns)
+TEST_F(capture, a_binding_read_then_written_is_state_and_serialises_launches)
 {
 	struct gmm_tensor x = patterned(RIG, SIZE, GMM_DEVICE, 1),
 			  y = patterned(RIG, SIZE, GMM_DEVICE, 2);

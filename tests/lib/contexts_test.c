@@ -77,13 +77,13 @@ TEST_F(contexts, an_adoption_dies_with_another_contexts_storage)
 	ASSERT_EQ(addr, address(RIG, words(RIG, SIZE, PLACE).id));
 	FAILS(ESTALE, "binding \"in\" is dead", gmm_graph_launch(graph, PEER->stream));
 	EXPECT_MESSAGE("now holds another context's storage");
-	FAILS(ESTALE, "the storage around it was freed", gmm_check(PEER->gmm, in.id));
+	FAILS(ESTALE, "the storage that contains it was freed", gmm_check(PEER->gmm, in.id));
 	EXPECT_EQ(-ENOENT, gmm_lookup(PEER->gmm, addr, &found, &offset));
 	OK(gmm_free(PEER->gmm, in.id));
 	OK(gmm_check(PEER->gmm, kept.id));
 }
 
-TEST_F(contexts, an_adoption_must_lie_in_one_live_storage)
+TEST_F(contexts, an_adoption_must_be_inside_one_live_storage)
 {
 	struct gmm_tensor owned = words(RIG, SIZE, PLACE);
 	char *addr = address(RIG, owned.id);
@@ -111,7 +111,7 @@ TEST_F(contexts, memory_is_not_reused_under_another_contexts_work)
 	EXPECT_TRUE(holds_pattern(PEER, &out, 1));
 }
 
-TEST_F(contexts, nor_under_work_that_is_declared_there)
+TEST_F(contexts, memory_is_not_reused_under_another_contexts_declared_work)
 {
 	struct gmm_tensor owned = words(RIG, SIZE, PLACE), in = seen_by(PEER, RIG, owned);
 
@@ -137,7 +137,7 @@ TEST_F(contexts, freeing_the_adoption_waits_for_declared_work)
 	OK(gmm_event_poll(&done));
 }
 
-TEST_F(contexts, closing_the_owner_kills_adoptions_and_waits_for_their_work)
+TEST_F(contexts, closing_the_owner_invalidates_adoptions_and_waits_for_their_work)
 {
 	struct gmm_tensor in = seen_by(PEER, RIG, patterned(RIG, SIZE, PLACE, 1));
 	struct gmm_tensor out = words(PEER, SIZE, GMM_DEVICE);
@@ -153,7 +153,7 @@ TEST_F(contexts, closing_the_owner_kills_adoptions_and_waits_for_their_work)
 	OK(gmm_free(PEER->gmm, in.id));
 }
 
-TEST_F(contexts, closing_the_adopter_leaves_the_owner_whole)
+TEST_F(contexts, closing_the_adopter_leaves_the_owner_intact)
 {
 	struct gmm_tensor owned = patterned(RIG, SIZE, PLACE, 1), in = seen_by(PEER, RIG, owned);
 
@@ -210,7 +210,7 @@ TEST_F(contexts, a_cached_cast_follows_the_adopters_write)
 	EXPECT_TRUE(cast_follows(RIG, owned, PEER, seen_by(PEER, RIG, owned)));
 }
 
-TEST_F(contexts, versions_of_overlapping_adoptions_move_together)
+TEST_F(contexts, overlapping_adoptions_share_version_changes)
 {
 	char *buffer = map(NULL, 4 * SIZE);
 	struct gmm_tensor ours = adopted(RIG, buffer, SIZE, 0);
@@ -324,7 +324,7 @@ static gmm_id offer(struct race *race, struct rig *owner)
 	return id;
 }
 
-/* The memory's next tenant has another pattern. Every tenth owner closes instead. */
+/* The memory's next owner has another pattern. Every tenth owner closes instead. */
 static void *offer_and_free(void *arg)
 {
 	struct race *race = arg;

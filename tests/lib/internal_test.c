@@ -28,12 +28,12 @@ TEST_F(internal, a_slot_retires_before_its_generation_wraps)
 	EXPECT_NE(id_slot(last), id_slot(next));
 }
 
-static bool never_apart(void *arg, const struct planned_buffer *a, const struct planned_buffer *b)
+static bool never_alias(void *arg, const struct planned_buffer *a, const struct planned_buffer *b)
 {
 	return false;
 }
 
-/* Graphs ask about each rival, and traces look up what is taken by time. */
+/* Graphs compare each pair of buffers, and traces look up occupancy by time. */
 TEST(graphs_and_traces_get_the_same_plan)
 {
 	static struct planned_buffer graph[200], trace[ARRAY_SIZE(graph)];
@@ -49,7 +49,7 @@ TEST(graphs_and_traces_get_the_same_plan)
 								       1 + rand_r(&seed) % 5000,
 								       .index = i };
 		}
-		OK(planner_place(graph, count, never_apart, NULL, &graphs));
+		OK(planner_place(graph, count, never_alias, NULL, &graphs));
 		OK(planner_place(trace, count, NULL, NULL, &traces));
 		ASSERT_EQ(graphs, traces);
 		for (size_t i = 0; i < count; i++)
@@ -101,7 +101,7 @@ static bool hinted(struct regcache_index *index, uint32_t value)
 	return offered;
 }
 
-TEST(hints_forget_little_but_what_is_removed)
+TEST(the_regcache_index_loses_few_entries_and_removes_exactly)
 {
 	/* Just short of where the table grows, and up to the greatest value. */
 	const uint32_t count = 57000, first = (1 << REGCACHE_VALUE_BITS) - count;
@@ -153,7 +153,7 @@ static int read_trace_after(size_t nodes, size_t mentions)
 	struct gmm_trace *trace = calloc(1, sizeof(*trace));
 	struct trace_node node[2];
 	struct mention mention[2];
-	/* Only the two behind the count are touched. */
+	/* Only the two after the count are touched. */
 	struct outline outline = {
 		{ (void *)((uintptr_t)node - nodes * sizeof(*node)), nodes, nodes + 2 },
 		{ (void *)((uintptr_t)mention - mentions * sizeof(*mention)), mentions,

@@ -52,7 +52,7 @@ TEST_F(pool, statistics_are_exact)
 		EXPECT_EQ(0, info.pending);
 		EXPECT_EQ(place == GMM_HOST && RIG->gpu ? 8 * MIB : 0, info.pinned);
 	}
-	FAILS(EINVAL, "no place", gmm_pool_trim(GMM, 2, 0));
+	FAILS(EINVAL, "invalid place", gmm_pool_trim(GMM, 2, 0));
 }
 
 TEST_F(pool, small_and_large_sizes_in_turn_reserve_memory_once)
@@ -67,7 +67,7 @@ TEST_F(pool, small_and_large_sizes_in_turn_reserve_memory_once)
 	}
 }
 
-TEST_F(pool, trimming_gives_back_only_what_is_free)
+TEST_F(pool, trimming_releases_only_free_memory)
 {
 	struct gmm_tensor parts[4];
 
@@ -108,7 +108,7 @@ TEST_F(pool, at_the_limit_it_trims_and_then_fails_with_the_sizes)
 		EXPECT_MESSAGE("16777216 bytes in use, 16777216 reserved and a limit of 16777216");
 		EXPECT_EQ(16 * MIB, pool_info(RIG, place).peak_reserved);
 
-		/* All that is free now lies among the large blocks. */
+		/* All that is free is now among the large blocks. */
 		OK(gmm_free(GMM, big));
 		OK(try_alloc(RIG, 15 * MIB, place, &big));
 		OK(try_alloc(RIG, 1000, place, &id));
@@ -117,7 +117,7 @@ TEST_F(pool, at_the_limit_it_trims_and_then_fails_with_the_sizes)
 	}
 }
 
-TEST_F(pool, a_lower_limit_trims_but_takes_nothing_away)
+TEST_F(pool, a_lower_limit_trims_but_frees_no_live_storage)
 {
 	struct gmm_tensor kept = patterned(RIG, 8 * MIB, GMM_DEVICE, 1);
 
@@ -194,7 +194,7 @@ TEST_F(pool, the_address_sanitizer_knows_what_is_free)
 	if (!__asan_address_is_poisoned)
 		SKIP(return, "this is not a build with AddressSanitizer");
 
-	/* Later rounds go through the stash. */
+	/* Later rounds go through the thread cache. */
 	for (int round = 0; round < 4; round++) {
 		gmm_id id = words(RIG, 1000, GMM_HOST).id;
 		char *addr = address(RIG, id);

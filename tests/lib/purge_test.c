@@ -12,7 +12,7 @@ RIG_FIXTURE(purge, NULL)
 
 /* Two live tensors in one segment, with freed memory between them. */
 struct scene {
-	struct gmm_tensor before, behind;
+	struct gmm_tensor before, after;
 	char *hole;
 };
 
@@ -25,15 +25,15 @@ static struct scene make_scene(struct rig *rig)
 	must(gmm_free(rig->gmm, words(rig, LARGE + 10 * MIB, GMM_HOST).id));
 	scene.before = patterned(rig, 4 * MIB + SMALL, GMM_HOST, 1);
 	middle = words(rig, LARGE, GMM_HOST);
-	scene.behind = patterned(rig, 4 * MIB, GMM_HOST, 2);
+	scene.after = patterned(rig, 4 * MIB, GMM_HOST, 2);
 	scene.hole = memset(address(rig, middle.id), 7, LARGE);
-	MUST(scene.hole + LARGE == address(rig, scene.behind.id));
+	MUST(scene.hole + LARGE == address(rig, scene.after.id));
 	must(gmm_stream_sync(rig->stream));
 	must(gmm_free(rig->gmm, middle.id));
 	return scene;
 }
 
-/* Of the pages that lie wholly in the hole. */
+/* Counts the resident pages that are entirely in the hole. */
 static size_t resident_pages(const struct scene *scene)
 {
 	size_t pages = LARGE / PAGE - 1, resident = 0;
@@ -46,7 +46,7 @@ static size_t resident_pages(const struct scene *scene)
 	return resident;
 }
 
-TEST_F(purge, free_pages_go_and_the_neighbours_stay)
+TEST_F(purge, free_pages_are_released_and_neighbours_keep_their_data)
 {
 	struct scene scene = make_scene(RIG);
 	struct gmm_pool_info pool = pool_info(RIG, GMM_HOST);
@@ -57,7 +57,7 @@ TEST_F(purge, free_pages_go_and_the_neighbours_stay)
 	OK(gmm_pool_purge(GMM, 0));
 	EXPECT_EQ(pool.pinned ? LARGE / PAGE - 1 : 0, resident_pages(&scene));
 	EXPECT_TRUE(holds_pattern(RIG, &scene.before, 1));
-	EXPECT_TRUE(holds_pattern(RIG, &scene.behind, 2));
+	EXPECT_TRUE(holds_pattern(RIG, &scene.after, 2));
 
 	next = patterned(RIG, LARGE, GMM_HOST, 3);
 	EXPECT_EQ(scene.hole, address(RIG, next.id));
@@ -68,14 +68,14 @@ TEST_F(purge, free_pages_go_and_the_neighbours_stay)
 	OK(gmm_check(GMM, scene.before.id));
 }
 
-TEST_F(purge, a_segment_goes_with_its_last_storage)
+TEST_F(purge, a_segment_is_released_with_its_last_storage)
 {
 	struct scene scene = make_scene(RIG);
 
 	OK(gmm_free(GMM, scene.before.id));
 	OK(gmm_pool_purge(GMM, 0));
 	EXPECT_GT(pool_info(RIG, GMM_HOST).reserved, LARGE);
-	OK(gmm_free(GMM, scene.behind.id));
+	OK(gmm_free(GMM, scene.after.id));
 	OK(gmm_pool_purge(GMM, 0));
 	EXPECT_EQ(0, pool_info(RIG, GMM_HOST).reserved);
 }
@@ -108,7 +108,7 @@ TEST_F(purge, an_unmap_is_still_seen_and_what_takes_its_place_is_left_alone)
 	exchange(theirs, 5);
 	OK(gmm_pool_purge(GMM, 0));
 	EXPECT_EQ(5, exchange(theirs, 0));
-	FAILS(ESTALE, "unmapped", gmm_check(GMM, scene.behind.id));
+	FAILS(ESTALE, "unmapped", gmm_check(GMM, scene.after.id));
 }
 
 TEST_F(purge, an_earlier_discard_by_the_application_is_not_forgotten)
@@ -133,7 +133,7 @@ TEST_F(purge, queued_work_runs_although_the_old_slot_has_gone_stale_for_another_
 	scene = make_scene(RIG);
 	source = words_at(scene.before.id, 0, 4 * MIB);
 	gate_close(RIG, 100000);
-	OK(gmm_copy(STREAM, &scene.behind, &source));
+	OK(gmm_copy(STREAM, &scene.after, &source));
 	OK(gmm_pool_purge(GMM, 0));
 
 	buffer = map(NULL, PAGE);
@@ -141,7 +141,7 @@ TEST_F(purge, queued_work_runs_although_the_old_slot_has_gone_stale_for_another_
 	map(buffer, PAGE);
 	EXPECT_EQ(-ESTALE, gmm_check(GMM, other));
 	gate_open();
-	EXPECT_TRUE(holds_pattern(RIG, &scene.behind, 1));
+	EXPECT_TRUE(holds_pattern(RIG, &scene.after, 1));
 }
 
 TEST_F(purge, a_graph_follows_its_bindings_to_the_new_range)
@@ -154,15 +154,15 @@ TEST_F(purge, a_graph_follows_its_bindings_to_the_new_range)
 	scene = make_scene(RIG);
 	source = words_at(scene.before.id, 0, 4 * MIB);
 	OK(gmm_capture_begin(STREAM));
-	OK(gmm_copy(STREAM, &scene.behind, &source));
-	OK(gmm_capture_end(STREAM, LIST(NAMES("dst", "src"), scene.behind, source), NULL, &graph));
+	OK(gmm_copy(STREAM, &scene.after, &source));
+	OK(gmm_capture_end(STREAM, LIST(NAMES("dst", "src"), scene.after, source), NULL, &graph));
 	OK(gmm_graph_launch(graph, STREAM));
 	OK(gmm_stream_sync(STREAM));
 
 	OK(gmm_pool_purge(GMM, 0));
 	pattern_set(scene.hole + LARGE, 4 * MIB, 2);
 	OK(gmm_graph_launch(graph, STREAM));
-	EXPECT_TRUE(holds_pattern(RIG, &scene.behind, 1));
+	EXPECT_TRUE(holds_pattern(RIG, &scene.after, 1));
 	map(scene.hole - SMALL - PAGE, PAGE);
 	FAILS(ESTALE, "unmapped", gmm_graph_launch(graph, STREAM));
 }

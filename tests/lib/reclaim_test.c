@@ -74,7 +74,7 @@ static int cast_many(struct rig *rig, struct gmm_tensor all)
 			     &(struct gmm_list){ MANY, from }, NULL);
 }
 
-TEST_F(reclaim, so_does_the_backend_for_an_operation)
+TEST_F(reclaim, an_operation_takes_an_idle_casts_memory)
 {
 	struct gmm_tensor all = words(RIG, MIB, GMM_DEVICE);
 
@@ -84,7 +84,7 @@ TEST_F(reclaim, so_does_the_backend_for_an_operation)
 	EXPECT_EQ(0, idle_casts(RIG));
 }
 
-TEST_F(reclaim, so_does_the_backend_for_a_graph)
+TEST_F(reclaim, a_graph_takes_an_idle_casts_memory)
 {
 	struct gmm_tensor all = words(RIG, MIB, GMM_DEVICE);
 	struct gmm_graph *graph;
@@ -96,7 +96,7 @@ TEST_F(reclaim, so_does_the_backend_for_a_graph)
 	EXPECT_EQ(0, idle_casts(RIG));
 }
 
-TEST_F(reclaim, another_allocator_can_ask_for_it)
+TEST_F(reclaim, another_allocator_can_reclaim_cached_memory)
 {
 	fill_beside_an_idle_cast(RIG);
 	OK(gmm_pool_trim(GMM, GMM_DEVICE, 0));
@@ -106,7 +106,7 @@ TEST_F(reclaim, another_allocator_can_ask_for_it)
 	FAILS(EINVAL, "place", gmm_pool_reclaim(GMM, 2));
 }
 
-TEST_F(reclaim, another_context_gives_up_free_memory_first_and_casts_last)
+TEST_F(reclaim, another_context_releases_free_memory_first_and_casts_last)
 {
 	const struct gmm_alloc_opts *opts = GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE);
 	gmm_id spare = words(RIG, RESULT, GMM_DEVICE).id, id;

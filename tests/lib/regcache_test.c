@@ -83,7 +83,7 @@ TEST_F(cache, part_of_a_cached_buffer_borrows_its_registration)
 	EXPECT_EQ(calls, double_stats().register_calls);
 }
 
-TEST_F(cache, the_least_recently_used_goes_first)
+TEST_F(cache, the_least_recently_used_is_evicted_first)
 {
 	char *b[5];
 
@@ -106,7 +106,7 @@ TEST_F(cache, the_least_recently_used_goes_first)
 	EXPECT_EQ(0, double_stats().registrations);
 }
 
-TEST_F(cache, a_dead_registration_goes_without_a_look_up)
+TEST_F(cache, a_stale_registration_is_released_without_a_look_up)
 {
 	char *idle = map(NULL, SIZE), *bound = map(NULL, SIZE);
 	struct gmm_tensor src = adopted(RIG, bound, SIZE, 0), dst = words(RIG, SIZE, GMM_DEVICE);

@@ -70,7 +70,7 @@ TEST_F(registration, random_overlaps_and_frees)
 	}
 }
 
-TEST_F(registration, that_a_copy_borrowed_lasts_for_the_copy_and_goes_on_a_flush)
+TEST_F(registration, a_borrowed_registration_lasts_for_the_copy_and_a_flush_releases_it)
 {
 	char *buffer = map(NULL, MIB);
 	struct gmm_tensor whole = adopted(RIG, buffer, MIB, 0),
@@ -87,7 +87,7 @@ TEST_F(registration, that_a_copy_borrowed_lasts_for_the_copy_and_goes_on_a_flush
 	EXPECT_TRUE(copies_both_ways(RIG, part));
 }
 
-TEST_F(registration, of_somebody_else_is_neither_trusted_nor_removed)
+TEST_F(registration, a_foreign_registration_is_neither_trusted_nor_removed)
 {
 	char *buffer = map(NULL, MIB);
 	struct gmm_tensor tensor;
@@ -122,7 +122,7 @@ static bool steer_mappings_into(char *hole, size_t size)
 	return false;
 }
 
-TEST_F(registration, of_unmapped_memory_does_not_stop_new_memory_being_pinned)
+TEST_F(registration, a_registration_of_unmapped_memory_does_not_block_pinning)
 {
 	struct gmm_tensor small = adopted(RIG, map(NULL, 4096), 4096, 0);
 	char *hole = map(plug(24 * MIB), 24 * MIB);
@@ -144,7 +144,7 @@ TEST_F(registration, of_unmapped_memory_does_not_stop_new_memory_being_pinned)
 	rig_close(&careless);
 }
 
-TEST_F(registration, is_not_kept_without_the_module)
+TEST_F(registration, nothing_is_cached_without_the_module)
 {
 	struct rig rig;
 
@@ -158,7 +158,7 @@ TEST_F(registration, is_not_kept_without_the_module)
 }
 
 /* The first adoption is never freed, and its registration keeps the old pages. */
-TEST_F(registration, that_nobody_vouches_for_serves_no_new_adoption)
+TEST_F(registration, an_untracked_registration_serves_no_new_adoption)
 {
 	char *buffer = map(NULL, MIB);
 	struct gmm_tensor forgotten, fresh;

@@ -35,7 +35,7 @@ TEST_F(storage, errors_quote_label_and_origin_as_text)
 	FAILS(ESTALE, "\"kv\\x1b[2J%n\" (from a.c:7) was freed", gmm_check(GMM, id));
 }
 
-TEST_F(storage, made_up_ids_are_stale)
+TEST_F(storage, invented_ids_are_stale)
 {
 	gmm_id live = words(RIG, 4, GMM_HOST).id;
 
@@ -67,7 +67,7 @@ TEST_F(storage, ids_do_not_cross_or_outlive_contexts)
 	EXPECT_EQ(-ESTALE, gmm_check(GMM, theirs));
 }
 
-TEST_F(storage, sizes_from_nothing_to_impossible)
+TEST_F(storage, sizes_from_zero_to_too_large)
 {
 	gmm_id a, b;
 
@@ -102,7 +102,8 @@ TEST_F(storage, options_may_be_older_or_newer)
 	newer.future = 1;
 	FAILS(E2BIG, "newer libgmm", gmm_alloc(GMM, 1, &newer.known, &id));
 	FAILS(EINVAL, "size field is 0", gmm_alloc(GMM, 1, &(struct gmm_alloc_opts){}, &id));
-	FAILS(EINVAL, "no place", gmm_alloc(GMM, 1, GMM_OPTS(gmm_alloc_opts, .place = 2), &id));
+	FAILS(EINVAL, "invalid place",
+	      gmm_alloc(GMM, 1, GMM_OPTS(gmm_alloc_opts, .place = 2), &id));
 	FAILS(EINVAL, "flags", gmm_alloc(GMM, 1, GMM_OPTS(gmm_alloc_opts, .flags = 1), &id));
 	FAILS(EINVAL, "NULL", gmm_alloc(GMM, 1, NULL, NULL));
 	FAILS(EINVAL, "NULL", gmm_check(NULL, id));
@@ -170,7 +171,7 @@ TEST_F(storage, only_mapped_memory_is_adopted)
 	OK(gmm_adopt(GMM, buffer + 1, page - 1, NULL, &id));
 }
 
-TEST_F(storage, versions_of_overlapping_adoptions_move_together)
+TEST_F(storage, overlapping_adoptions_share_version_changes)
 {
 	char *buffer = map(NULL, 4096);
 	gmm_id ids[] = { adopted(RIG, buffer, 64, 0).id, adopted(RIG, buffer, 64, 0).id,
@@ -259,7 +260,7 @@ TEST_F(storage, a_forked_child_is_refused_but_can_read_and_start_over)
 	EXPECT_TRUE(holds_pattern(RIG, &tensor, 7));
 }
 
-/* Each tenant stamps its bytes, so two that overlap spoil each other. */
+/* Each owner marks its bytes, so two that overlap corrupt each other. */
 static void *churn(void *arg)
 {
 	struct {

@@ -90,7 +90,7 @@ TEST_F(stream, empty_tensors_do_nothing)
 	OK(gmm_stream_sync(STREAM));
 }
 
-TEST_F(stream, only_writes_move_the_version)
+TEST_F(stream, only_writes_increment_the_version)
 {
 	struct gmm_tensor x = words(RIG, 64, GMM_DEVICE), y = words(RIG, 64, GMM_DEVICE);
 	uint64_t read = query(RIG, x.id).version, written = query(RIG, y.id).version;

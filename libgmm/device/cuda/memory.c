@@ -182,7 +182,7 @@ static int cuda_identify(struct device *device, const void *addr, size_t size, u
 		/* Allocations may be neighbours, but only mappings can be used as one. */
 		if ((ret == -ENOENT && at != start) ||
 		    (!ret && b.plain && (at != start || size > b.start + b.size - at)))
-			return fail(-EFAULT, "it reaches past the end of its allocation");
+			return fail(-EFAULT, "it extends past the end of its allocation");
 		if (ret)
 			return ret;
 		*identity = hash_u64(*identity ^ b.id);

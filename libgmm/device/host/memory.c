@@ -10,7 +10,7 @@
 
 #define MAX_NODES 1024
 
-/* A preference, so a full node, or one that the cpuset forbids, costs only speed. */
+/* Only a preference, so a full node, or one that the cpuset forbids, costs only speed. */
 static void prefer_node(void *addr, size_t size, int node)
 {
 	unsigned long mask[MAX_NODES / LONG_BIT] = {};
@@ -41,7 +41,7 @@ int host_map(const struct device *device, const struct host_layout *layout, void
 		host_unmap(start, size, guard);
 		return no_memory();
 	}
-	/* Faults are most of the cost of filling new memory, and this saves 511 in 512. */
+	/* Page faults dominate the cost of filling new memory, and this avoids 511 of 512. */
 	madvise(start, size, MADV_HUGEPAGE);
 	prefer_node(start, size, device->numa_node);
 	*out = start;

@@ -3,7 +3,7 @@
  * Threads allocate, use and free at random on several streams, and hardly ever
  * wait. Each storage is filled with a value of its own, and is checked by work
  * that is still queued when it is freed: so a block that is reused too early
- * spoils a check.
+ * fails a check.
  */
 #include <pthread.h>
 #include <stdio.h>
@@ -15,7 +15,7 @@
 #define LIVE 24
 #define STEPS 1500
 
-struct tenant {
+struct allocation {
 	struct gmm_tensor tensor;
 	char *addr;
 	size_t bytes;
@@ -34,26 +34,26 @@ struct world {
 	size_t nr_ids, overlaps;
 };
 
-struct player {
+struct worker {
 	pthread_t thread;
 	struct world *world;
 	size_t number;
 	unsigned int seed;
 	struct gmm_stream *streams[STREAMS];
 	uint32_t *wrong[STREAMS];
-	struct tenant tenants[LIVE];
+	struct allocation allocations[LIVE];
 };
 
-static size_t pick(struct player *p, size_t choices)
+static size_t pick(struct worker *p, size_t choices)
 {
 	return rand_r(&p->seed) % choices;
 }
 
-/* Without bytes, this gives a claim up. Returns a value that no other tenant has. */
-static uint32_t claim(struct player *p, const struct tenant *t, size_t bytes)
+/* Without bytes, this releases a claim. Returns a value that no other allocation has. */
+static uint32_t claim(struct worker *p, const struct allocation *t, size_t bytes)
 {
 	struct world *w = p->world;
-	size_t own = p->number * LIVE + (t - p->tenants);
+	size_t own = p->number * LIVE + (t - p->allocations);
 	uint32_t value;
 
 	pthread_mutex_lock(&w->lock);
@@ -70,8 +70,8 @@ static uint32_t claim(struct player *p, const struct tenant *t, size_t bytes)
 	return value;
 }
 
-/* Some sizes repeat, for the stash, and a few are large. Only a storage's ends are touched. */
-static void arrive(struct player *p, struct tenant *t)
+/* Some sizes repeat, for the thread cache, and a few are large. Only a storage's ends are touched. */
+static void allocate(struct worker *p, struct allocation *t)
 {
 	struct gmm_stream *hint = pick(p, 4) ? p->streams[pick(p, STREAMS)] : NULL;
 	struct gmm_stream *writer = hint && pick(p, 4) ? hint : p->streams[pick(p, STREAMS)];
@@ -92,7 +92,7 @@ static void arrive(struct player *p, struct tenant *t)
 	must(gmm_event_record(writer, &t->filled));
 }
 
-static void inspect(struct player *p, struct tenant *t)
+static void inspect(struct worker *p, struct allocation *t)
 {
 	size_t i = pick(p, STREAMS);
 	struct rig *rig = p->world->rig;
@@ -109,11 +109,11 @@ static void inspect(struct player *p, struct tenant *t)
 
 static void *play(void *arg)
 {
-	struct player *p = arg;
+	struct worker *p = arg;
 	struct gmm *gmm = p->world->rig->gmm;
 
 	for (int step = 0; step < STEPS; step++) {
-		struct tenant *t = &p->tenants[pick(p, LIVE)];
+		struct allocation *t = &p->allocations[pick(p, LIVE)];
 
 		if (t->bytes) {
 			for (size_t checks = pick(p, 3); checks; checks--)
@@ -121,15 +121,15 @@ static void *play(void *arg)
 			claim(p, t, 0);
 			must(gmm_free(gmm, t->tensor.id));
 		}
-		arrive(p, t);
+		allocate(p, t);
 		if (!pick(p, 100))
 			must(gmm_stream_sync(p->streams[pick(p, STREAMS)]));
 		if (!pick(p, 100))
 			must(gmm_pool_trim(gmm, GMM_DEVICE, 0));
 	}
 	for (size_t i = 0; i < LIVE; i++) {
-		claim(p, &p->tenants[i], 0);
-		must(gmm_free(gmm, p->tenants[i].tensor.id));
+		claim(p, &p->allocations[i], 0);
+		must(gmm_free(gmm, p->allocations[i].tensor.id));
 	}
 	return NULL;
 }
@@ -140,32 +140,32 @@ static int by_value(const void *a, const void *b)
 	       (*(const gmm_id *)a < *(const gmm_id *)b);
 }
 
-RIG_FIXTURE(property, NULL)
+RIG_FIXTURE(pool_random, NULL)
 
 TEST_F_TIMEOUT(property, no_overlap_no_repeated_id_and_no_early_reuse, 300)
 {
 	static struct world world = { .lock = PTHREAD_MUTEX_INITIALIZER };
-	static struct player players[THREADS];
+	static struct worker workers[THREADS];
 	struct gmm_pool_info info;
 
 	world.rig = RIG;
-	for (struct player *p = players; p < players + THREADS; p++) {
-		*p = (struct player){ .world = &world,
-				      .number = p - players,
-				      .seed = 1 + (p - players) };
+	for (struct worker *p = workers; p < workers + THREADS; p++) {
+		*p = (struct worker){ .world = &world,
+				      .number = p - workers,
+				      .seed = 1 + (p - workers) };
 		for (size_t i = 0; i < STREAMS; i++) {
 			p->streams[i] = new_stream(RIG);
 			p->wrong[i] = verdict(RIG);
 		}
 	}
-	for (struct player *p = players; p < players + THREADS; p++)
+	for (struct worker *p = workers; p < workers + THREADS; p++)
 		ASSERT_EQ(0, pthread_create(&p->thread, NULL, play, p));
-	for (struct player *p = players; p < players + THREADS; p++)
+	for (struct worker *p = workers; p < workers + THREADS; p++)
 		pthread_join(p->thread, NULL);
 	OK(gmm_flush(GMM));
 
 	EXPECT_EQ(0, world.overlaps);
-	for (struct player *p = players; p < players + THREADS; p++)
+	for (struct worker *p = workers; p < workers + THREADS; p++)
 		for (size_t i = 0; i < STREAMS; i++)
 			EXPECT_FALSE(went_wrong(RIG, p->wrong[i]));
 	ASSERT_EQ(THREADS * STEPS, world.nr_ids);

@@ -4,7 +4,7 @@
 
 #define SIZE (4 * MIB)
 
-FIXTURE(order)
+FIXTURE(stream_order)
 {
 	struct rig rig;
 	struct gmm_stream *other;
@@ -12,7 +12,7 @@ FIXTURE(order)
 };
 
 /* The pool has room for two blocks of SIZE, and gives the first of them first. */
-FIXTURE_SETUP(order)
+FIXTURE_SETUP(stream_order)
 {
 	rig_open(RIG, NULL);
 	self->other = new_stream(RIG);
@@ -20,7 +20,7 @@ FIXTURE_SETUP(order)
 	warm_pool(RIG, GMM_DEVICE, 2 * SIZE);
 }
 
-FIXTURE_TEARDOWN(order)
+FIXTURE_TEARDOWN(stream_order)
 {
 	gate_open();
 	OK(gmm_flush(GMM));
@@ -53,7 +53,7 @@ static struct gmm_tensor alloc_on(struct rig *rig, struct gmm_stream *stream)
 	return x;
 }
 
-TEST_F(order, a_stream_reuses_its_own_memory_at_once)
+TEST_F(stream_order, a_stream_reuses_its_own_memory_at_once)
 {
 	void *addr = freed_under_work(RIG, 10000, self->wrong);
 
@@ -71,7 +71,7 @@ TEST_F(order, a_stream_reuses_its_own_memory_at_once)
 	EXPECT_EQ(0, pool_info(RIG, GMM_DEVICE).pending);
 }
 
-TEST_F(order, a_small_block_is_not_cut_from_a_streams_large_one)
+TEST_F(stream_order, a_streams_large_block_is_not_split_for_a_small_request)
 {
 	freed_under_work(RIG, 100, self->wrong);
 	OK(gmm_pool_trim(GMM, GMM_DEVICE, 0));
@@ -81,7 +81,7 @@ TEST_F(order, a_small_block_is_not_cut_from_a_streams_large_one)
 	EXPECT_GT(2 * SIZE, pool_info(RIG, GMM_DEVICE).reserved);
 }
 
-TEST_F(order, another_stream_gets_it_only_afterwards)
+TEST_F(stream_order, another_stream_reuses_memory_only_after_the_work_finishes)
 {
 	void *addr = freed_under_work(RIG, 10000, self->wrong);
 	struct gmm_tensor x = filled_on(RIG, self->other, SIZE, 2);
@@ -93,7 +93,7 @@ TEST_F(order, another_stream_gets_it_only_afterwards)
 		    !gate_holds(RIG));
 }
 
-TEST_F(order, host_memory_is_not_reused_even_on_its_own_stream)
+TEST_F(stream_order, host_memory_is_not_reused_even_on_its_own_stream)
 {
 	struct gmm_tensor host = words(RIG, SIZE, GMM_HOST), device = words(RIG, SIZE, GMM_DEVICE);
 	void *addr = address(RIG, host.id);
@@ -106,7 +106,7 @@ TEST_F(order, host_memory_is_not_reused_even_on_its_own_stream)
 	EXPECT_TRUE(addr != address(RIG, host.id) || !gate_holds(RIG));
 }
 
-TEST_F(order, memory_that_two_streams_use_waits_for_both)
+TEST_F(stream_order, memory_that_two_streams_use_waits_for_both)
 {
 	struct gmm_tensor x = filled_on(RIG, self->other, SIZE, 1);
 	void *addr = address(RIG, x.id);
@@ -122,7 +122,7 @@ TEST_F(order, memory_that_two_streams_use_waits_for_both)
 	OK(gmm_stream_sync(self->other));
 }
 
-/* In each of these, a write that did not wait would come before the last tenant's fill. */
+/* In each of these, a write that did not wait would come before the previous owner's fill. */
 static bool is_all(struct rig *rig, struct gmm_tensor x, uint32_t value)
 {
 	uint32_t *wrong;
@@ -133,7 +133,7 @@ static bool is_all(struct rig *rig, struct gmm_tensor x, uint32_t value)
 	return !went_wrong(rig, wrong);
 }
 
-TEST_F(order, an_operation_on_another_stream_waits_for_the_last_tenant)
+TEST_F(stream_order, an_operation_on_another_stream_waits_for_the_previous_owner)
 {
 	void *addr = freed_under_work(RIG, 100, self->wrong);
 	struct gmm_tensor x = alloc_on(RIG, STREAM);
@@ -144,7 +144,7 @@ TEST_F(order, an_operation_on_another_stream_waits_for_the_last_tenant)
 	EXPECT_TRUE(is_all(RIG, x, 2));
 }
 
-TEST_F(order, so_does_a_graph)
+TEST_F(stream_order, a_graph_waits_for_the_previous_owner)
 {
 	void *addr = freed_under_work(RIG, 100, self->wrong);
 	struct gmm_tensor x = alloc_on(RIG, STREAM), stand_in = words(RIG, SIZE, GMM_DEVICE);
@@ -160,7 +160,7 @@ TEST_F(order, so_does_a_graph)
 	EXPECT_TRUE(is_all(RIG, x, 2));
 }
 
-TEST_F(order, so_does_declared_work)
+TEST_F(stream_order, declared_work_waits_for_the_previous_owner)
 {
 	void *addr = freed_under_work(RIG, 100, self->wrong);
 	struct gmm_tensor x = alloc_on(RIG, STREAM);
@@ -171,7 +171,7 @@ TEST_F(order, so_does_declared_work)
 	OK(gmm_stream_sync(self->other));
 }
 
-TEST_F(order, a_save_waits_for_the_last_write)
+TEST_F(stream_order, a_save_waits_for_the_last_write)
 {
 	struct gmm_list *list;
 	struct gmm_tensor x;
@@ -184,7 +184,7 @@ TEST_F(order, a_save_waits_for_the_last_write)
 	gmm_list_release(list);
 }
 
-TEST_F(order, declared_storage_is_not_recycled_until_its_stream_has_passed)
+TEST_F(stream_order, declared_storage_is_not_recycled_until_its_stream_has_passed)
 {
 	for (int inside = 0; inside < 2; inside++) {
 		struct gmm_tensor x = filled_on(RIG, self->other, SIZE, 1), next;
@@ -207,7 +207,7 @@ TEST_F(order, declared_storage_is_not_recycled_until_its_stream_has_passed)
 	}
 }
 
-TEST_F(order, freeing_a_declared_adoption_waits_for_its_stream)
+TEST_F(stream_order, freeing_a_declared_adoption_waits_for_its_stream)
 {
 	struct gmm_tensor x = adopted(RIG, map(NULL, 64), 64, 0);
 	struct gmm_event event;
@@ -220,7 +220,7 @@ TEST_F(order, freeing_a_declared_adoption_waits_for_its_stream)
 	OK(gmm_event_poll(&event));
 }
 
-TEST_F(order, a_declaration_ends_with_its_stream)
+TEST_F(stream_order, a_declaration_ends_with_its_stream)
 {
 	struct gmm_tensor x = words(RIG, SIZE, GMM_DEVICE);
 	struct gmm_stream *old = STREAM;
@@ -235,7 +235,7 @@ TEST_F(order, a_declaration_ends_with_its_stream)
 	EXPECT_EQ(0, pool_info(RIG, GMM_DEVICE).pending);
 }
 
-TEST_F(order, an_event_orders_two_streams)
+TEST_F(stream_order, an_event_orders_two_streams)
 {
 	struct gmm_event filled, none = {};
 	struct gmm_tensor x;
@@ -257,7 +257,7 @@ TEST_F(order, an_event_orders_two_streams)
 	OK(gmm_event_sync(&none));
 }
 
-TEST_F(order, an_event_orders_two_contexts)
+TEST_F(stream_order, an_event_orders_two_contexts)
 {
 	struct gmm_tensor from = patterned(RIG, MIB, GMM_DEVICE, 1), to, seen;
 	void *buffer = map(NULL, MIB);
@@ -280,7 +280,7 @@ TEST_F(order, an_event_orders_two_contexts)
 	rig_close(&host);
 }
 
-TEST_F(order, wrong_events_are_refused)
+TEST_F(stream_order, wrong_events_are_refused)
 {
 	struct gmm_event event = { STREAM, INT64_MAX };
 	struct gmm_graph *graph;
