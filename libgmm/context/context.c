@@ -4,15 +4,6 @@
 
 const struct trace_hooks *_Atomic context_trace_hooks;
 
-int context_check(const struct gmm *gmm)
-{
-	if (unlikely(!gmm))
-		return fail(-EINVAL, "the context is NULL");
-	if (unlikely(context_inherited(gmm)))
-		return fail(-ECHILD, "the context belongs to the parent process; open a new one");
-	return 0;
-}
-
 void context_add(struct gmm *gmm, struct context_child *child)
 {
 	pthread_mutex_lock(&gmm->lock);

@@ -82,13 +82,20 @@ struct gmm {
 	struct list children, kernels, images;
 };
 
-/* Fails if @gmm is NULL or inherited. Every public call starts with this. */
-int context_check(const struct gmm *gmm);
-
 /* Returns whether @gmm was opened before a fork(), in an ancestor of this process. */
 static inline bool context_inherited(const struct gmm *gmm)
 {
 	return gmm->forks != fork_count();
+}
+
+/* Fails if @gmm is NULL or inherited. Every public call starts with this. */
+static inline int context_check(const struct gmm *gmm)
+{
+	if (unlikely(!gmm))
+		return fail(-EINVAL, "the context is NULL");
+	if (unlikely(context_inherited(gmm)))
+		return fail(-ECHILD, "the context belongs to the parent process; open a new one");
+	return 0;
 }
 
 static inline int check_place(uint32_t place)

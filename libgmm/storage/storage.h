@@ -77,7 +77,7 @@ struct storage {
 	enum gmm_place place;
 	union {
 		_Atomic uint64_t version; /* if it is owned */
-		/* A sub-range's handle in another context's tracker. @handle is then TRACK_ASK. */
+		/* The handle of another context's parent, if @handle is TRACK_ASK. */
 		_Atomic uint64_t parent_handle;
 	};
 

@@ -60,7 +60,7 @@ static uint64_t current_handle(const struct tracked *tracked)
  * Keeps the CPU off memory that has been unmapped since the job was queued. A
  * stale slot stays stale, so job_verify() reports whatever this skips.
  */
-static bool admit(const struct batch *batch)
+static bool precheck(const struct batch *batch)
 {
 	struct job *job = container_of(batch, struct job, batch);
 	const struct tracker *tracker = &job->gmm->tracker;
@@ -79,7 +79,7 @@ int job_seal(struct job *job)
 		qsort(job->tracked.at, job->tracked.count, sizeof(*job->tracked.at), by_slot);
 	job->batch.commands = job->commands.at;
 	job->batch.count = job->commands.count;
-	job->batch.admit = job->tracked.count ? admit : NULL;
+	job->batch.admit = job->tracked.count ? precheck : NULL;
 	return device_prepare(job->gmm->device, &job->batch, job->queue);
 }
 
