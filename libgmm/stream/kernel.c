@@ -32,7 +32,7 @@ static bool is_host_call(const struct gmm_kernel_def *def)
 	return def->flags & GMM_KERNEL_HOST_CALL;
 }
 
-static int check_def(const struct gmm_kernel_def *def)
+int kernel_check_def(const struct gmm_kernel_def *def)
 {
 	if (!def->args_size || def->args_size > KERNEL_ARGS_MAX)
 		return fail(-EINVAL, "its arguments take %zu bytes; 1 to %d are allowed",
@@ -195,7 +195,8 @@ static int lock_and_call(struct gmm *gmm, const struct gmm_kernel_def *def, stru
 static int with_def(struct gmm *gmm, const struct gmm_kernel_def *def, struct gmm_kernel **out,
 		    typeof(import_kernel) *fn)
 {
-	int ret = check_def(def) ?: with_device_reclaim(gmm, lock_and_call(gmm, def, out, fn));
+	int ret =
+		kernel_check_def(def) ?: with_device_reclaim(gmm, lock_and_call(gmm, def, out, fn));
 
 	return ret ? fail_in(ret, "kernel \"%s\"", def->name) : 0;
 }

@@ -28,6 +28,8 @@ struct gmm_kernel {
 	struct gmm_param params[];
 };
 
+/* Makes the checks of @def that need no context. */
+int kernel_check_def(const struct gmm_kernel_def *def);
 /* Finds or creates the kernel that a graph file describes. @def has no host function. */
 int kernel_import(struct gmm *gmm, const struct gmm_kernel_def *def, struct gmm_kernel **out);
 /* Finds or loads an image from a graph file. */

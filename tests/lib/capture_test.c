@@ -57,11 +57,11 @@ TEST_F(capture, events_stay_inside_their_capture)
 	FAILS(EBUSY, "different captures", gmm_stream_wait(other, &event));
 	EXPECT_EQ(-EBUSY, gmm_capture_end(other, list, NULL, &graph));
 	EXPECT_EQ(-EBUSY, gmm_capture_end(STREAM, list, NULL, &graph));
-	FAILS(EINVAL, "is over", gmm_stream_wait(side, &event));
+	FAILS(EINVAL, "has ended", gmm_stream_wait(side, &event));
 
 	/* A member's refusal spoils the whole. */
 	OK(gmm_capture_begin(STREAM));
-	FAILS(EINVAL, "is over", gmm_stream_wait(side, &event));
+	FAILS(EINVAL, "has ended", gmm_stream_wait(side, &event));
 	order(STREAM, side);
 	EXPECT_EQ(-EINVAL, gmm_fill(side, &x, NULL));
 	OK(gmm_stream_destroy(side));

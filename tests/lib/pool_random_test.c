@@ -142,7 +142,7 @@ static int by_value(const void *a, const void *b)
 
 RIG_FIXTURE(pool_random, NULL)
 
-TEST_F_TIMEOUT(property, no_overlap_no_repeated_id_and_no_early_reuse, 300)
+TEST_F_TIMEOUT(pool_random, no_overlap_no_repeated_id_and_no_early_reuse, 300)
 {
 	static struct world world = { .lock = PTHREAD_MUTEX_INITIALIZER };
 	static struct worker workers[THREADS];

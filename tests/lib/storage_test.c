@@ -39,8 +39,8 @@ TEST_F(storage, invented_ids_are_stale)
 {
 	gmm_id live = words(RIG, 4, GMM_HOST).id;
 
-	FAILS(ESTALE, "no id", gmm_check(GMM, 0));
-	FAILS(ESTALE, "no id", gmm_free(GMM, 0));
+	FAILS(ESTALE, "not a valid id", gmm_check(GMM, 0));
+	FAILS(ESTALE, "not a valid id", gmm_free(GMM, 0));
 	for (int bit = 0; bit < 64; bit++) {
 		EXPECT_EQ(-ESTALE, gmm_check(GMM, live ^ 1ULL << bit));
 		EXPECT_EQ(-ESTALE, gmm_free(GMM, live ^ 1ULL << bit));
@@ -201,7 +201,7 @@ TEST_F(storage, an_adoption_inside_owned_storage_dies_with_it)
 	FAILS(EINVAL, "past the end", gmm_adopt(GMM, addr + 16, 1000, NULL, &id));
 
 	OK(gmm_free(GMM, owner));
-	FAILS(ESTALE, "around it was freed", gmm_check(GMM, inner));
+	FAILS(ESTALE, "contains it was freed", gmm_check(GMM, inner));
 	FAILS(EINVAL, "no live storage", gmm_adopt(GMM, addr, 4, NULL, &id));
 	EXPECT_EQ(addr, address(RIG, words(RIG, 1000, GMM_HOST).id));
 	EXPECT_EQ(-ESTALE, gmm_check(GMM, inner));

@@ -247,7 +247,7 @@ TEST_F(stream_order, an_event_orders_two_streams)
 	OK(gmm_stream_wait(self->other, &none));
 	OK(queue_expect(RIG, self->other, x, 5, self->wrong));
 	if (gate_holds(RIG))
-		FAILS(EAGAIN, "not passed", gmm_event_poll(&filled));
+		FAILS(EAGAIN, "not completed", gmm_event_poll(&filled));
 	usleep(20000);
 	gate_open();
 
