@@ -29,7 +29,7 @@ static bool take_from_peers(struct gmm *gmm, enum gmm_place place, size_t size, 
 	if (info.reserved + size > info.limit)
 		return false;
 	for_each_peer(peer, gmm) {
-		if (strcmp(peer->device->name, gmm->device->name))
+		if (strcmp(peer->device->name, gmm->device->name) != 0)
 			continue;
 		any = true;
 		if (fully) {
