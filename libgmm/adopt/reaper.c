@@ -4,18 +4,17 @@
 
 #include "adopt/reaper.h"
 #include "adopt/region.h"
-#include "stream/stream.h"
 
 struct reaper {
-	struct regions *regions;
+	struct region_table *regions;
 	pthread_t thread;
 	int stop_fd;
 	bool found_stale, found_alive; /* in this pass */
-	bool behind; /* some region could not be settled */
+	bool must_rescan; /* some region could not be revalidated */
 	VEC(gmm_id) users;
 };
 
-static struct region *region_in(struct regions *regions, size_t slot)
+static struct region *region_in(struct region_table *regions, size_t slot)
 {
 	return slot < regions->by_slot.room ? regions->by_slot.at[slot] : NULL;
 }
@@ -23,24 +22,24 @@ static struct region *region_in(struct regions *regions, size_t slot)
 static void visit(void *arg, size_t slot)
 {
 	struct reaper *reaper = arg;
-	struct regions *regions = reaper->regions;
+	struct region_table *regions = reaper->regions;
 	struct storage *s;
 
 	reaper->users.count = 0;
 	pthread_mutex_lock(&regions->lock);
 	if (region_in(regions, slot)) {
-		int fate = region_settle_locked(regions, region_in(regions, slot));
+		int reason = region_revalidate_locked(regions, region_in(regions, slot));
 
-		reaper->behind |= fate < 0;
-		reaper->found_stale |= fate > FATE_ALIVE;
-		reaper->found_alive |= fate <= FATE_ALIVE;
+		reaper->must_rescan |= reason < 0;
+		reaper->found_stale |= reason > STALE_NONE;
+		reaper->found_alive |= reason <= STALE_NONE;
 	}
 	if (region_in(regions, slot))
 		list_for_each_entry(s, &region_in(regions, slot)->users, link)
 			vec_push(&reaper->users, load_acquire(&s->live));
 	pthread_mutex_unlock(&regions->lock);
 
-	/* This tells the graphs that bind them, which let go of the registration. */
+	/* This notifies the graphs that bind them, which then release the registration. */
 	for (size_t i = 0; i < reaper->users.count; i++)
 		gmm_check(regions->gmm, reaper->users.at[i]);
 }
@@ -65,20 +64,21 @@ static void *reaper_main(void *arg)
 
 	while (track_wait(tracker, reaper->stop_fd, reaper->found_alive && !reaper->found_stale)) {
 		reaper->found_stale = reaper->found_alive = false;
-		if (!track_changes(tracker, &seen, visit, reaper) || reaper->behind) {
-			reaper->behind = false;
+		if (!track_changes(tracker, &seen, visit, reaper) || reaper->must_rescan) {
+			reaper->must_rescan = false;
 			visit_all(reaper);
 		}
-		if (!reaper->behind)
-			store_release(&reaper->regions->cache.swept, seen);
-		/* Finished work may be all that still holds a dead registration. */
+		if (!reaper->must_rescan)
+			store_release(&reaper->regions->cache.reaped_epoch, seen);
+		/* Finished work may be all that still holds a stale registration. */
 		if (reaper->found_stale)
-			streams_poll(reaper->regions->gmm);
+			context_shrink(reaper->regions->gmm, SHRINKER_STREAMS, GMM_HOST,
+				       RECLAIM_IDLE);
 	}
 	return NULL;
 }
 
-int reaper_start(struct regions *regions)
+int reaper_start(struct region_table *regions)
 {
 	struct reaper *reaper;
 	int ret;
@@ -91,7 +91,7 @@ int reaper_start(struct regions *regions)
 	reaper->regions = regions;
 	reaper->stop_fd = eventfd(0, EFD_CLOEXEC);
 	if (reaper->stop_fd < 0) {
-		ret = fail_errno("make an eventfd");
+		ret = fail_errno("create an eventfd");
 		goto err_free;
 	}
 	ret = thread_start(&reaper->thread, "gmm-reaper", reaper_main, reaper);
@@ -107,7 +107,7 @@ err_free:
 	return ret;
 }
 
-void reaper_stop(struct regions *regions)
+void reaper_stop(struct region_table *regions)
 {
 	struct reaper *reaper = regions->reaper;
 

@@ -3,21 +3,19 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "core/limits.h"
-#include "storage/id.h"
-#include "context/peers.h"
 #include "adopt/reaper.h"
 #include "adopt/region.h"
-#include "adopt/registration.h"
+#include "core/limits.h"
+#include "storage/id.h"
 
 static struct region *to_region(struct span *span)
 {
 	return container_of(span, struct region, span);
 }
 
-static void release(struct regions *regions, struct region *region)
+static void release(struct region_table *regions, struct region *region)
 {
-	if (region->fate == FATE_ALIVE)
+	if (region->stale == STALE_NONE)
 		span_remove(&regions->by_address, &region->span);
 	region_unregister(regions, region);
 	if (region->handle) {
@@ -27,37 +25,37 @@ static void release(struct regions *regions, struct region *region)
 	free(region);
 }
 
-void region_drop_user(struct regions *regions, struct region *region, struct storage *s)
+void region_drop_user(struct region_table *regions, struct region *region, struct storage *s)
 {
 	list_del(&s->link);
-	id_return(s);
+	id_free_slot(s);
 	if (list_empty(&region->users)) {
 		list_del(&region->link);
 		release(regions, region);
 	}
 }
 
-static int condemn(struct regions *regions, struct region *region, enum fate fate)
+static int invalidate(struct region_table *regions, struct region *region, enum stale_reason reason)
 {
-	region->fate = fate;
+	region->stale = reason;
 	span_remove(&regions->by_address, &region->span);
 	region_unregister(regions, region);
-	cache_forget(regions, region);
-	return fate;
+	regcache_forget(regions, region);
+	return reason;
 }
 
-static bool is_asked_for(const struct region *region)
+static bool is_driver_checked(const struct region *region)
 {
 	return (region->flags & (ADOPT_ON_DEVICE | GMM_ADOPT_TRUSTED)) == ADOPT_ON_DEVICE;
 }
 
-/* What its users keep. */
+/* Returns the value for storage.handle in its users. */
 static uint64_t user_handle(const struct region *region)
 {
-	return is_asked_for(region) ? TRACK_SLOW_PATH : region->handle;
+	return is_driver_checked(region) ? TRACK_ASK : region->handle;
 }
 
-static int ask_driver(struct regions *regions, struct region *region)
+static int check_identity(struct region_table *regions, struct region *region)
 {
 	struct device *device = regions->gmm->device;
 	uint64_t identity;
@@ -66,19 +64,19 @@ static int ask_driver(struct regions *regions, struct region *region)
 
 	if (ret == -EIO || ret == -ENOMEM)
 		return ret;
-	return ret || identity != region->identity ? condemn(regions, region, FATE_RELEASED) :
-						     FATE_ALIVE;
+	return ret || identity != region->identity ? invalidate(regions, region, STALE_RELEASED) :
+						     STALE_NONE;
 }
 
-static int settle(struct regions *regions, struct region *region, bool strict)
+static int revalidate(struct region_table *regions, struct region *region, bool strict)
 {
 	struct tracker *tracker = &regions->gmm->tracker;
 	int verdict;
 
-	if (region->fate == FATE_ALIVE && is_asked_for(region))
-		return ask_driver(regions, region);
-	if (region->fate != FATE_ALIVE || track_valid(tracker, region->handle))
-		return region->fate;
+	if (region->stale == STALE_NONE && is_driver_checked(region))
+		return check_identity(regions, region);
+	if (region->stale != STALE_NONE || track_valid(tracker, region->handle))
+		return region->stale;
 
 	/*
 	 * Shared pages may have been zeroed in place, and watched ones replaced.
@@ -90,46 +88,35 @@ static int settle(struct regions *regions, struct region *region, bool strict)
 	verdict = track_revalidate(tracker, &region->handle);
 	switch (verdict) {
 	case GMM_VERDICT_SAME:
-		return FATE_ALIVE;
+		return STALE_NONE;
 	case GMM_VERDICT_UNKNOWN:
 		/* The users have the old handle, so each finds out at its next check. */
 		if (strict)
-			return condemn(regions, region, FATE_DISTURBED);
+			return invalidate(regions, region, STALE_DISTURBED);
 		region_unregister(regions, region);
-		return FATE_ALIVE;
+		return STALE_NONE;
 	case GMM_VERDICT_UNMAPPED:
-		return condemn(regions, region, FATE_UNMAPPED);
+		return invalidate(regions, region, STALE_UNMAPPED);
 	default:
-		return verdict < 0 ? verdict : condemn(regions, region, FATE_REPLACED);
+		return verdict < 0 ? verdict : invalidate(regions, region, STALE_REPLACED);
 	}
 }
 
-int region_settle_locked(struct regions *regions, struct region *region)
+int region_revalidate_locked(struct region_table *regions, struct region *region)
 {
-	return settle(regions, region, region->flags & GMM_ADOPT_STRICT);
-}
-
-int region_settle(struct regions *regions, struct region *region, uint64_t *handle)
-{
-	int fate;
-
-	pthread_mutex_lock(&regions->lock);
-	fate = region_settle_locked(regions, region);
-	*handle = user_handle(region);
-	pthread_mutex_unlock(&regions->lock);
-	return fate;
+	return revalidate(regions, region, region->flags & GMM_ADOPT_STRICT);
 }
 
 /* Evicts idle regions to make room under RLIMIT_MEMLOCK. Returns whether that can have helped. */
-static bool make_room_to_pin(struct regions *regions, uint64_t bytes)
+static bool make_room_to_pin(struct region_table *regions, uint64_t bytes)
 {
 	struct rlimit limit;
 
 	return !getrlimit(RLIMIT_MEMLOCK, &limit) && bytes <= limit.rlim_cur &&
-	       cache_unpin(regions, bytes);
+	       regcache_unpin(regions, bytes);
 }
 
-static int track(struct regions *regions, const struct region_key *key, const char *label,
+static int track(struct region_table *regions, const struct adopt_key *key, const char *label,
 		 uint64_t *handle, uint32_t *range_flags)
 {
 	struct tracker *tracker = &regions->gmm->tracker;
@@ -141,7 +128,7 @@ static int track(struct regions *regions, const struct region_key *key, const ch
 
 	ret = track_range(tracker, key->start, size, label, handle, range_flags);
 	if (ret == -ENOSPC) {
-		cache_shrink(regions, regions->cache.bytes / 2);
+		regcache_shrink(regions, regions->cache.bytes / 2);
 		ret = track_range(tracker, key->start, size, label, handle, range_flags);
 	} else if (!ret && (*range_flags & GMM_RANGE_OVER_LIMIT) &&
 		   make_room_to_pin(regions, bytes)) {
@@ -151,33 +138,31 @@ static int track(struct regions *regions, const struct region_key *key, const ch
 	if (ret)
 		return ret == -ENOSPC ? -ENOMEM : ret;
 
-	ret = vec_reserve(&regions->by_slot, GMM_SLOT_INDEX(*handle) + 1);
-	if (!ret)
-		ret = reaper_start(regions);
+	ret = vec_reserve(&regions->by_slot, GMM_SLOT_INDEX(*handle) + 1) ?: reaper_start(regions);
 	if (ret)
 		track_release(tracker, *handle);
 	return ret;
 }
 
-static void note_label(struct region *region, const char *label)
+static void set_label(struct region *region, const char *label)
 {
 	snprintf(region->label, sizeof(region->label), "%s", label ? label : "");
 }
 
-static void relabel(struct regions *regions, struct region *region, const char *label)
+static void relabel(struct region_table *regions, struct region *region, const char *label)
 {
 	if (!region->handle || region_has_label(region, label))
 		return;
 	track_relabel(&regions->gmm->tracker, region->handle, label);
-	note_label(region, label);
+	set_label(region, label);
 }
 
-/* If it is no longer the resident, a later adoption may have brought its own. */
-void region_relabel(struct regions *regions, struct storage *s)
+/* If @s is no longer the cached slot, a later adoption may have set another label. */
+void region_relabel(struct region_table *regions, struct storage *s)
 {
 	pthread_mutex_lock(&regions->lock);
-	if (s->region->resident == s)
-		relabel(regions, s->region, s->notes.label);
+	if (s->region->cached_slot == s)
+		relabel(regions, s->region, s->labels.label);
 	pthread_mutex_unlock(&regions->lock);
 }
 
@@ -187,7 +172,7 @@ static void add_user(struct region *region, struct storage *s)
 	s->region = region;
 }
 
-static int create(struct regions *regions, const struct region_key *key, const char *label,
+static int create(struct region_table *regions, const struct adopt_key *key, const char *label,
 		  struct storage *s)
 {
 	struct region *region = calloc(1, sizeof(*region));
@@ -202,7 +187,7 @@ static int create(struct regions *regions, const struct region_key *key, const c
 	region->span = (struct span){ key->start, key->end };
 	region->flags = key->flags;
 	region->identity = key->identity;
-	note_label(region, label);
+	set_label(region, label);
 	region->registered = key->flags & ADOPT_ON_DEVICE;
 	list_init(&region->users);
 	list_init(&region->registrations);
@@ -213,10 +198,10 @@ static int create(struct regions *regions, const struct region_key *key, const c
 	if (region->handle)
 		regions->by_slot.at[GMM_SLOT_INDEX(region->handle)] = region;
 
-	/* Events so far, our own among them, concern no user: not even a strict one. */
+	/* Earlier events, including those caused here, affect no user, not even a strict one. */
 	region_prefault(regions, region);
 	region_register(regions, region, true);
-	ret = settle(regions, region, false);
+	ret = revalidate(regions, region, false);
 	if (ret < 0) {
 		release(regions, region);
 		return ret;
@@ -228,16 +213,16 @@ static int create(struct regions *regions, const struct region_key *key, const c
 }
 
 /*
- * An untracked region's memory may have been replaced since it was registered. Its users
- * have promised otherwise, but that is no promise of whoever adopts the address now.
+ * An untracked region's memory may have been replaced since it was registered. Its users have
+ * promised that it is not, but a new adopter of the address has not.
  */
 static bool takes_new_users(const struct region *region)
 {
 	return region->handle || list_empty(&region->registrations);
 }
 
-/* Prefers one that takes new users. */
-static struct region *find_exact(struct regions *regions, const struct region_key *key)
+/* Finds a region with exactly this key, preferring one that takes new users. */
+static struct region *find_exact(struct region_table *regions, const struct adopt_key *key)
 {
 	struct region *found = NULL;
 	struct span *span;
@@ -254,7 +239,7 @@ static struct region *find_exact(struct regions *regions, const struct region_ke
 }
 
 /* With MS_ASYNC, msync() does nothing but look for holes. */
-static int check_mapped(const struct regions *regions, const struct region_key *key)
+static int check_mapped(const struct region_table *regions, const struct adopt_key *key)
 {
 	void *start = (void *)(uintptr_t)align_down(key->start, regions->page);
 
@@ -263,70 +248,45 @@ static int check_mapped(const struct regions *regions, const struct region_key *
 	return 0;
 }
 
-static int attach(struct regions *regions, const struct region_key *key, const char *label,
+static int attach(struct region_table *regions, const struct adopt_key *key, const char *label,
 		  struct storage **out)
 {
 	struct region *region = find_exact(regions, key);
-	int fate = region ? region_settle_locked(regions, region) : FATE_UNMAPPED;
+	int reason = region ? region_revalidate_locked(regions, region) : STALE_UNMAPPED;
 	bool on_host = !(key->flags & ADOPT_ON_DEVICE);
-	bool joins = fate == FATE_ALIVE && takes_new_users(region);
+	bool joins = reason == STALE_NONE && takes_new_users(region);
 	int ret;
 
-	if (fate < 0)
-		return fate;
+	if (reason < 0)
+		return reason;
 	if (on_host)
 		counter_add(regions->gmm->counters,
-			    fate == FATE_ALIVE ? GMM_COUNTER_REGISTRATION_HITS :
-						 GMM_COUNTER_REGISTRATION_MISSES,
+			    reason == STALE_NONE ? GMM_COUNTER_REGISTRATION_HITS :
+						   GMM_COUNTER_REGISTRATION_MISSES,
 			    1);
-	/* First, since what we allocate could fill a hole and then be taken for the caller's. */
+	/* First, since our own allocations could fill a hole and be mistaken for the caller's. */
 	ret = on_host && !joins ? check_mapped(regions, key) : 0;
 	if (!ret)
-		ret = id_take(out);
+		ret = id_alloc_slot(out);
 	if (ret)
 		return ret;
 	if (!joins) {
 		ret = create(regions, key, label, *out);
 		if (ret)
-			id_return(*out);
+			id_free_slot(*out);
 		return ret;
 	}
 
-	/* The resident did not serve: it is busy, or its hint or handle is old. This takes over. */
+	/*
+	 * The cached slot is busy, or its index entry or handle is old. The new user replaces it.
+	 */
 	add_user(region, *out);
-	cache_forget(regions, region);
+	regcache_forget(regions, region);
 	relabel(regions, region, label);
 	return 0;
 }
 
-typedef void (*overlap_fn)(struct region *region, struct region *other, void *arg);
-
-/* Calls @fn, under regions.lock, for each of @regions that overlaps @region: maybe itself. */
-static void visit_overlaps(struct regions *regions, struct region *region, overlap_fn fn, void *arg)
-{
-	struct span *other;
-
-	pthread_mutex_lock(&regions->lock);
-	span_for_each(other, regions->by_address, region->span.start, region->span.end)
-		fn(region, to_region(other), arg);
-	pthread_mutex_unlock(&regions->lock);
-}
-
-/* The same in every other context. The caller has a user of @region, and not regions.lock. */
-static void visit_peers(struct regions *regions, struct region *region, overlap_fn fn, void *arg)
-{
-	struct gmm *peer;
-
-	for_each_peer(peer, regions->gmm)
-		visit_overlaps(peer->regions, region, fn, arg);
-}
-
-static void mark_shared(struct region *region, struct region *other, void *arg)
-{
-	region->shared = other->shared = true;
-}
-
-int region_attach(struct regions *regions, const struct region_key *key, const char *label,
+int region_attach(struct region_table *regions, const struct adopt_key *key, const char *label,
 		  struct storage **out)
 {
 	int ret;
@@ -338,57 +298,10 @@ int region_attach(struct regions *regions, const struct region_key *key, const c
 		region_register(regions, (*out)->region, true);
 	}
 	pthread_mutex_unlock(&regions->lock);
-	/* It is in its tree first, so of two that are made at once, one sees the other. */
+	/* It is in its tree already, so of two concurrent attaches, one sees the other. */
 	if (!ret)
-		visit_peers(regions, (*out)->region, mark_shared, NULL);
+		region_mark_shared(regions, (*out)->region);
 	return ret;
-}
-
-void region_detach(struct regions *regions, struct storage *s)
-{
-	struct region *region = s->region;
-
-	pthread_mutex_lock(&regions->lock);
-	if (region->resident == s)
-		cache_forget(regions, region);
-	if (!cache_keep(regions, region, s))
-		region_drop_user(regions, region, s);
-	pthread_mutex_unlock(&regions->lock);
-}
-
-/* The lock keeps back a version that settle() has moved for a change that is still under way. */
-uint64_t region_version(struct regions *regions, struct region *region)
-{
-	uint64_t version;
-
-	pthread_mutex_lock(&regions->lock);
-	version = region->version;
-	pthread_mutex_unlock(&regions->lock);
-	return version;
-}
-
-static void move_version(struct region *region, struct region *other, void *arg)
-{
-	if (other != region)
-		other->version++;
-}
-
-void region_written(struct regions *regions, struct region *region)
-{
-	region->version++;
-	if (region->overlapped)
-		visit_overlaps(regions, region, move_version, NULL);
-	if (region->shared)
-		visit_peers(regions, region, move_version, NULL);
-}
-
-enum gmm_guarantee region_guarantee(const struct region *region)
-{
-	if (is_asked_for(region))
-		return GMM_CHECKED;
-	if (!region->handle)
-		return GMM_TRUSTED;
-	return region->range_flags & GMM_RANGE_PINNED ? GMM_PINNED : GMM_WATCHED;
 }
 
 static gmm_id live_user(struct region *region)
@@ -404,7 +317,7 @@ static gmm_id live_user(struct region *region)
 	return 0;
 }
 
-gmm_id regions_find(struct regions *regions, const void *addr)
+gmm_id region_find_id(struct region_table *regions, const void *addr)
 {
 	struct span *span = NULL;
 	gmm_id id = 0;
@@ -412,7 +325,7 @@ gmm_id regions_find(struct regions *regions, const void *addr)
 	pthread_mutex_lock(&regions->lock);
 	while (!id && (span = span_find(regions->by_address, span, (uintptr_t)addr,
 					(uintptr_t)addr + 1))) {
-		if (region_settle_locked(regions, to_region(span)) > FATE_ALIVE)
+		if (region_revalidate_locked(regions, to_region(span)) > STALE_NONE)
 			span = NULL; /* it has left the tree, and may be gone: start over */
 		else
 			id = live_user(to_region(span));
@@ -421,21 +334,24 @@ gmm_id regions_find(struct regions *regions, const void *addr)
 	return id;
 }
 
-int regions_create(struct gmm *gmm, uint64_t budget, struct regions **out)
+int region_table_create(struct gmm *gmm, uint64_t budget, struct region_table **out)
 {
-	struct regions *regions = aligned_alloc(_Alignof(struct regions), sizeof(*regions));
+	struct region_table *regions =
+		aligned_alloc(_Alignof(struct region_table), sizeof(*regions));
 
 	if (!regions)
 		return no_memory();
-	*regions = (struct regions){ .gmm = gmm, .page = page_size(), .cache.budget = budget };
+	*regions = (struct region_table){ .gmm = gmm, .page = page_size(), .cache.budget = budget };
+	if (gmm->device->is_gpu)
+		regions->registrar = (struct registrar){ &registration_gpu_ops, gmm->device };
 	pthread_mutex_init(&regions->lock, NULL);
 	list_init(&regions->all);
 	*out = regions;
 	return 0;
 }
 
-/* The users' slots have gone back already. */
-void regions_destroy(struct regions *regions)
+/* The users' slots have been freed already. */
+void region_table_destroy(struct region_table *regions)
 {
 	struct region *region;
 
@@ -443,32 +359,73 @@ void regions_destroy(struct regions *regions)
 		return;
 	while ((region = list_pop(&regions->all, struct region, link)))
 		release(regions, region);
-	hints_release(&regions->cache.hints);
+	regcache_index_destroy(&regions->cache.index);
 	free(regions->by_slot.at);
 	free(regions);
 }
 
-struct visitor {
-	void (*visit)(struct storage *s, void *arg);
-	void *arg;
+static void backing_release(struct storage *s)
+{
+	struct region_table *regions = regions_of(s);
+	struct region *region = s->region;
+
+	pthread_mutex_lock(&regions->lock);
+	if (region->cached_slot == s)
+		regcache_forget(regions, region);
+	if (!regcache_keep(regions, region, s))
+		region_drop_user(regions, region, s);
+	pthread_mutex_unlock(&regions->lock);
+}
+
+static int backing_revalidate(struct storage *s, uint64_t *handle)
+{
+	struct region_table *regions = regions_of(s);
+	int reason;
+
+	pthread_mutex_lock(&regions->lock);
+	reason = region_revalidate_locked(regions, s->region);
+	*handle = user_handle(s->region);
+	pthread_mutex_unlock(&regions->lock);
+	return reason;
+}
+
+/* The lock hides a version that revalidate() has incremented for a change still in progress. */
+static uint64_t backing_version(struct storage *s)
+{
+	struct region_table *regions = regions_of(s);
+	uint64_t version;
+
+	pthread_mutex_lock(&regions->lock);
+	version = s->region->version;
+	pthread_mutex_unlock(&regions->lock);
+	return version;
+}
+
+static enum memory_kind backing_memory(struct storage *s)
+{
+	return s->place == GMM_DEVICE ? MEMORY_DEVICE : MEMORY_PAGEABLE;
+}
+
+static bool backing_is_shared(struct storage *s)
+{
+	return s->region->shared;
+}
+
+static enum gmm_guarantee backing_guarantee(struct storage *s)
+{
+	if (is_driver_checked(s->region))
+		return GMM_CHECKED;
+	if (!s->region->handle)
+		return GMM_TRUSTED;
+	return s->region->range_flags & GMM_RANGE_PINNED ? GMM_PINNED : GMM_WATCHED;
+}
+
+const struct backing_ops region_backing_ops = {
+	.release = backing_release,
+	.revalidate = backing_revalidate,
+	.version = backing_version,
+	.written = region_written,
+	.memory = backing_memory,
+	.is_shared = backing_is_shared,
+	.guarantee = backing_guarantee,
 };
-
-static void visit_users(struct region *region, struct region *other, void *arg)
-{
-	const struct visitor *visitor = arg;
-	struct storage *user;
-
-	list_for_each_entry(user, &other->users, link)
-		if (load_acquire(&user->live))
-			visitor->visit(user, visitor->arg);
-}
-
-void region_visit_sharers(struct regions *regions, struct region *region,
-			  void (*visit)(struct storage *s, void *arg), void *arg)
-{
-	struct visitor visitor = { visit, arg };
-
-	visit_overlaps(regions, region, visit_users, &visitor);
-	if (region->shared)
-		visit_peers(regions, region, visit_users, &visitor);
-}

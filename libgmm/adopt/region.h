@@ -1,22 +1,22 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A *region* is a stretch of adopted memory: one range in gmm.ko, its CUDA
- * registrations and its content version. Adoptions of exactly the same bytes
- * with the same flags are its *users*, and it lasts as long as it has one.
- * Without the module, a region that is registered takes no new user.
- * cache.h explains how it keeps one after the last gmm_free().
+ * A region is a range of adopted memory: one range in gmm.ko, its CUDA registrations and its
+ * content version. Adoptions of exactly the same bytes with the same flags are its users, and it
+ * exists as long as it has one. Without gmm.ko, a registered region takes no new user. regcache.h
+ * explains how it keeps a user after the last gmm_free().
  *
- * A region of device memory has neither range nor registrations. The driver is
- * asked for its identity at each check.
+ * A region of device memory has neither a range in gmm.ko nor registrations. Each check asks the
+ * driver for its identity.
  */
 #ifndef ADOPT_REGION_H
 #define ADOPT_REGION_H
 
 #include <string.h>
 
+#include "adopt/regcache.h"
+#include "adopt/registration.h"
 #include "core/span.h"
 #include "core/vec.h"
-#include "adopt/regcache.h"
 
 struct region {
 	/* These never change. */
@@ -27,71 +27,78 @@ struct region {
 
 	_Atomic uint64_t version;
 	atomic_bool overlapped; /* by another region, at any time */
-	atomic_bool shared; /* likewise, by one of another context */
+	atomic_bool shared; /* overlapped by a region of another context, at any time */
 
-	/* Under regions.lock. */
-	enum fate fate;
+	/* Guarded by regions.lock. */
+	enum stale_reason stale;
 	uint64_t handle; /* 0 without the module */
 	struct list users;
 	struct list registrations;
-	bool registered; /* as far as it ever can be */
-	struct storage *resident; /* the cache's, as is @age */
+	bool registered; /* no more of it can ever be registered */
+	struct storage *cached_slot; /* managed by the cache, as is @age */
 	struct span age;
 	struct list link;
-	/* Its range's. It does not change while a resident is parked, so a hit may read it. */
+	/* The label in gmm.ko. Constant while the cached slot is idle, so a hit may read it. */
 	char label[GMM_LABEL_SIZE];
 };
 
-struct regions {
+struct region_table {
 	struct gmm *gmm;
 	size_t page;
-	struct cache cache;
+	struct regcache cache;
 
 	pthread_mutex_t lock __attribute__((aligned(CACHE_LINE))); /* guards the rest */
-	struct span *by_address, *registrations;
+	struct span *by_address;
+	struct registrar registrar;
 	VEC(struct region *) by_slot;
 	struct list all;
 	struct reaper *reaper;
 };
 
-int regions_create(struct gmm *gmm, uint64_t budget, struct regions **out);
-void regions_destroy(struct regions *regions);
+/* The backing of a region's users. */
+extern const struct backing_ops region_backing_ops;
 
-/* Gives an unpublished slot that is the region's user, and takes it back. */
-int region_attach(struct regions *regions, const struct region_key *key, const char *label,
+static inline struct region_table *regions_of(const struct storage *s)
+{
+	return load_relaxed(&s->gmm)->regions;
+}
+
+int region_table_create(struct gmm *gmm, uint64_t budget, struct region_table **out);
+void region_table_destroy(struct region_table *regions);
+
+/* Finds or creates the region for @key. *@out is an unpublished slot that is its new user. */
+int region_attach(struct region_table *regions, const struct adopt_key *key, const char *label,
 		  struct storage **out);
-void region_detach(struct regions *regions, struct storage *s);
-/* Gives the range the label of a resident that has just been revived. */
-void region_relabel(struct regions *regions, struct storage *s);
+/* Sets the label of the range in gmm.ko to that of a cached slot that has just been reused. */
+void region_relabel(struct region_table *regions, struct storage *s);
 
 /*
- * Asks the module about any event since the last call, and acts on the answer.
- * Returns an enum fate or a negative errno. A stale region that only the cache
- * was keeping is gone afterwards.
+ * Asks gmm.ko about events since the last call, and acts on the answer. Returns an enum
+ * stale_reason or a negative errno. A stale region that only the cache was keeping is released.
+ * Caller holds regions.lock.
  */
-int region_settle(struct regions *regions, struct region *region, uint64_t *handle);
-int region_settle_locked(struct regions *regions, struct region *region);
+int region_revalidate_locked(struct region_table *regions, struct region *region);
+/* Frees the user's slot, and releases the region after its last. Caller holds regions.lock. */
+void region_drop_user(struct region_table *regions, struct region *region, struct storage *s);
 
-/* Under regions.lock. Returns the user's slot, and releases the region if that was the last. */
-void region_drop_user(struct regions *regions, struct region *region, struct storage *s);
-
-uint64_t region_version(struct regions *regions, struct region *region);
-void region_written(struct regions *regions, struct region *region);
+/* Sets @shared in a new region and in those of other contexts that overlap it, if any do. */
+void region_mark_shared(struct region_table *regions, struct region *region);
+/* Increments the version of the region of @s, and of every region that overlaps it. */
+void region_written(struct storage *s);
 /* Visits each live adoption that overlaps the region, under its own context's regions.lock. */
-void region_visit_sharers(struct regions *regions, struct region *region,
+void region_visit_aliases(struct region_table *regions, struct region *region,
 			  void (*visit)(struct storage *s, void *arg), void *arg);
-enum gmm_guarantee region_guarantee(const struct region *region);
 
-/* A live adoption that holds @addr, or 0. */
-gmm_id regions_find(struct regions *regions, const void *addr);
+/* Returns a live adoption that contains @addr, or 0. */
+gmm_id region_find_id(struct region_table *regions, const void *addr);
 
 static inline bool region_has_label(const struct region *region, const char *label)
 {
 	return !strncmp(region->label, label ? label : "", sizeof(region->label) - 1);
 }
 
-/* The bytes of the pages that a stretch touches. */
-static inline uint64_t page_bytes(const struct regions *regions, uint64_t start, uint64_t end)
+/* Returns the size of the pages that a range touches. */
+static inline uint64_t page_bytes(const struct region_table *regions, uint64_t start, uint64_t end)
 {
 	return align_up(end, regions->page) - align_down(start, regions->page);
 }

@@ -1,43 +1,64 @@
 // SPDX-License-Identifier: MIT
 #include <sys/mman.h>
 
-#include "core/proc_maps.h"
-#include "adopt/registration.h"
-
-/*
- * Less is staged: that is cheaper than registering, and small heap blocks that
- * stay registered would collide with the application's own use of CUDA.
- */
-#define LEAST_BYTES (64 * KIB)
+#include "adopt/region.h"
+#include "core/maps.h"
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
 #endif
 
 struct registration {
+	struct registrar *registrar;
+	void *cookie;
 	struct span pages;
-	uint64_t start, end; /* exact, or the driver would refuse copies of the bytes next door */
+	uint64_t start, end; /* exact, or the driver would refuse to copy adjacent bytes */
 	bool readonly;
 	unsigned int holds;
 	struct region *region; /* NULL in an orphan */
 	struct list link;
 };
 
-static struct registration *first_in(struct regions *regions, uint64_t start, uint64_t end)
+static int pin(void *arg, void *addr, size_t size, bool readonly, void **cookie)
+{
+	struct device *device = arg;
+
+	*cookie = addr;
+	return device->memory->pin(device, addr, size, readonly);
+}
+
+static void unpin(void *arg, void *cookie)
+{
+	struct device *device = arg;
+
+	device->memory->unpin(device, cookie);
+}
+
+/*
+ * Staging a small buffer is cheaper than registering it, and small heap blocks that stay
+ * registered would collide with the application's own use of CUDA.
+ */
+const struct registrar_ops registration_gpu_ops = { .reg = pin,
+						    .dereg = unpin,
+						    .min_bytes = 64 * KIB };
+
+static struct registration *first_in(struct region_table *regions, uint64_t start, uint64_t end)
 {
 	struct span *pages =
-		start < end ? span_find(regions->registrations, NULL, start, end) : NULL;
+		start < end ? span_find(regions->registrar.registrations, NULL, start, end) : NULL;
 
 	return pages ? container_of(pages, struct registration, pages) : NULL;
 }
 
-static bool worth_registering(const struct regions *regions, uint64_t start, uint64_t end)
+static bool worth_registering(const struct region_table *regions, uint64_t start, uint64_t end)
 {
-	return regions->gmm->device->memory && start < end && end - start >= LEAST_BYTES;
+	const struct registrar_ops *ops = regions->registrar.ops;
+
+	return ops && start < end && end - start >= ops->min_bytes;
 }
 
-/* Otherwise the driver's own pin raises events on watched memory. */
-void region_prefault(struct regions *regions, struct region *region)
+/* Faults the pages in, or the driver's own pin would raise events on watched memory. */
+void region_prefault(struct region_table *regions, struct region *region)
 {
 	uint64_t start = align_down(region->span.start, regions->page);
 
@@ -54,14 +75,14 @@ void region_prefault(struct regions *regions, struct region *region)
 static bool would_copy_a_file(const struct region *region, uint64_t start, uint64_t end)
 {
 	return (region->flags & GMM_ADOPT_READONLY) && !(region->range_flags & GMM_RANGE_PINNED) &&
-	       proc_maps_has_private_file(start, end);
+	       maps_private_file(start, end);
 }
 
-/* Failure is ordinary: a disk file, or memory that somebody else has registered. */
-static void try_register(struct regions *regions, struct region *region, uint64_t start,
+/* Failure is normal, as for a file on disk or memory that other code has registered. */
+static void try_register(struct region_table *regions, struct region *region, uint64_t start,
 			 uint64_t end)
 {
-	struct device *device = regions->gmm->device;
+	struct registrar *registrar = &regions->registrar;
 	void *addr = (void *)(uintptr_t)start;
 	struct registration *registration;
 	int ret;
@@ -73,53 +94,52 @@ static void try_register(struct regions *regions, struct region *region, uint64_
 		return;
 
 	*registration = (struct registration){
+		.registrar = registrar,
 		.pages = { align_down(start, regions->page), align_up(end, regions->page) },
 		.start = start,
 		.end = end,
 		.holds = 1,
 		.region = region,
 	};
-	ret = device->memory->pin(device, addr, end - start, false);
+	ret = registrar->ops->reg(registrar->arg, addr, end - start, false, &registration->cookie);
 
-	/*
-	 * A later store may replace pages that were pinned for reading: only
-	 * the module sees that.
-	 */
+	/* A later store may replace pages that were pinned read-only; only gmm.ko sees that. */
 	if (ret && ret != -EEXIST && (region->flags & GMM_ADOPT_READONLY) && region->handle) {
 		registration->readonly = true;
-		ret = device->memory->pin(device, addr, end - start, true);
+		ret = registrar->ops->reg(registrar->arg, addr, end - start, true,
+					  &registration->cookie);
 	}
 	if (ret) {
 		free(registration);
 		return;
 	}
-	span_insert(&regions->registrations, &registration->pages);
+	span_insert(&registrar->registrations, &registration->pages);
 	list_add(&registration->link, &region->registrations);
 	counter_add(regions->gmm->counters, GMM_COUNTER_REGISTERED,
 		    registration->pages.end - registration->pages.start);
 }
 
-static void put_locked(struct regions *regions, struct registration *registration)
+static void put_locked(struct region_table *regions, struct registration *registration)
 {
-	struct device *device = regions->gmm->device;
+	struct registrar *registrar = registration->registrar;
 
 	if (--registration->holds)
 		return;
-	device->memory->unpin(device, (void *)(uintptr_t)registration->start);
+	registrar->ops->dereg(registrar->arg, registration->cookie);
 	counter_add(regions->gmm->counters, GMM_COUNTER_REGISTERED,
 		    registration->pages.start - registration->pages.end);
-	span_remove(&regions->registrations, &registration->pages);
+	span_remove(&registrar->registrations, &registration->pages);
 	free(registration);
 }
 
-void registration_put(struct regions *regions, struct registration *registration)
+void registration_put(struct region_table *regions, struct registration *registration)
 {
 	pthread_mutex_lock(&regions->lock);
 	put_locked(regions, registration);
 	pthread_mutex_unlock(&regions->lock);
 }
 
-void region_unregister(struct regions *regions, struct region *region)
+void region_unregister(struct region_table *regions, struct region *region)
 {
 	struct registration *registration;
 
@@ -130,18 +150,19 @@ void region_unregister(struct regions *regions, struct region *region)
 	region->registered = false;
 }
 
-static bool can_lend(struct regions *regions, const struct registration *registration, bool write)
+static bool can_lend(struct region_table *regions, const struct registration *registration,
+		     bool write)
 {
 	const struct region *owner = registration->region;
 
-	/* One that the cache would not keep must go with its owner's gmm_free(). */
-	return owner && cache_admits(regions, owner) &&
+	/* One that the cache would not keep must be released by its owner's gmm_free(). */
+	return owner && regcache_admits(regions, owner) &&
 	       track_valid(&regions->gmm->tracker, owner->handle) &&
 	       !(write && registration->readonly);
 }
 
-/* Removes registrations that have gone stale, and idle ones that would leave @region in pieces. */
-static void clear_the_way(struct regions *regions, struct region *region, bool borrow)
+/* Removes stale registrations, and idle ones that would split @region's into pieces. */
+static void remove_conflicts(struct region_table *regions, struct region *region, bool borrow)
 {
 	uint64_t start = region->span.start, end = region->span.end, at = start;
 	bool write = !(region->flags & GMM_ADOPT_READONLY);
@@ -154,24 +175,25 @@ static void clear_the_way(struct regions *regions, struct region *region, bool b
 			      !(write && other->readonly);
 
 		at = other->pages.end;
-		if (!owner || owner == region || region_settle_locked(regions, owner) != FATE_ALIVE)
+		if (!owner || owner == region ||
+		    region_revalidate_locked(regions, owner) != STALE_NONE)
 			continue;
-		if (overlaps && !serves && cache_idle(owner))
+		if (overlaps && !serves && regcache_is_idle(owner))
 			region_unregister(regions, owner);
 	}
 }
 
-void region_register(struct regions *regions, struct region *region, bool borrow)
+void region_register(struct region_table *regions, struct region *region, bool borrow)
 {
 	uint64_t at = region->span.start, end = region->span.end;
 	struct registration *other;
 
-	if (region->registered || region->fate != FATE_ALIVE ||
+	if (region->registered || region->stale != STALE_NONE ||
 	    !worth_registering(regions, at, end))
 		return;
-	clear_the_way(regions, region, borrow);
+	remove_conflicts(regions, region, borrow);
 
-	/* What is in the way now may be gone next time. */
+	/* A conflicting registration may be gone next time. */
 	region->registered = true;
 	while ((other = first_in(regions, at, end))) {
 		if (other->region != region && other->start < end &&
@@ -183,7 +205,7 @@ void region_register(struct regions *regions, struct region *region, bool borrow
 	try_register(regions, region, at, end);
 }
 
-size_t registration_get(struct regions *regions, struct region *region, const void *addr,
+size_t registration_get(struct region_table *regions, struct region *region, const void *addr,
 			size_t size, bool write, bool borrow, struct registration **out)
 {
 	uint64_t start = (uintptr_t)addr, end = start + size;

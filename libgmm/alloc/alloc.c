@@ -1,29 +1,16 @@
 // SPDX-License-Identifier: MIT
-/* Owned storage. */
+/* gmm_alloc(): tries the thread cache, the pool, growth and reclaim, in that order. */
 #include <inttypes.h>
 
-#include "core/opts.h"
 #include "alloc/alloc.h"
+#include "context/hooks.h"
+#include "core/opts.h"
 #include "pool/arena.h"
+#include "pool/reclaim.h"
 #include "storage/id.h"
-#include "context/peers.h"
-#include "context/reclaim.h"
 #include "storage/tcache.h"
 #include "stream/throttle.h"
-#include "context/hooks.h"
 #include "stream/use.h"
-
-void gather_blocks(struct gmm *gmm, enum gmm_place place)
-{
-	struct gmm *peer;
-
-	context_tidy(gmm);
-	streams_poll(gmm);
-	if (gmm->shared_deferred)
-		for_each_peer(peer, gmm)
-			streams_poll(peer);
-	stash_drain(gmm, place);
-}
 
 static int fail_with_sizes(struct pool *pool)
 {
@@ -43,8 +30,8 @@ static int take_or_grow(struct pool *pool, const struct block_request *request, 
 }
 
 /*
- * Memory that finished work still holds is better than new memory. New is better than
- * waiting, until the caller is too far ahead of its streams.
+ * Prefers memory that finished work still holds to new memory, and new memory to waiting, until the
+ * caller is too far ahead of its streams.
  */
 static int find_block(struct gmm *gmm, enum gmm_place place, const struct block_request *request,
 		      struct block **out)
@@ -53,10 +40,10 @@ static int find_block(struct gmm *gmm, enum gmm_place place, const struct block_
 	unsigned int step = 0;
 	int ret;
 
-	*out = pool_take(pool, request, TAKE_CHEAPLY);
+	*out = pool_take(pool, request, TAKE_BELOW_PEAK);
 	if (*out)
 		return 0;
-	gather_blocks(gmm, place);
+	context_reclaim(gmm, place, RECLAIM_IDLE);
 	do
 		*out = pool_take(pool, request, TAKE_BEFORE_GROWING);
 	while (!*out && throttle_growth(gmm, place, request->size));
@@ -67,10 +54,10 @@ static int find_block(struct gmm *gmm, enum gmm_place place, const struct block_
 }
 
 /*
- * Starts with *@block unless that is NULL, and passes over blocks whose pages the
- * application has changed. *@handle is the one that vouches for the result.
+ * Starts with *@block unless that is NULL, and skips blocks whose pages the application has
+ * changed. *@handle is the gmm.ko handle that validates the result.
  */
-static int find_sound_block(struct gmm *gmm, enum gmm_place place, size_t size, struct heap *own,
+static int find_valid_block(struct gmm *gmm, enum gmm_place place, size_t size, struct heap *own,
 			    bool staging, struct block **block, uint64_t *handle)
 {
 	const size_t rounded = pool_rounded(size);
@@ -84,8 +71,8 @@ static int find_sound_block(struct gmm *gmm, enum gmm_place place, size_t size, 
 			return ret;
 		*handle = load_acquire(&(*block)->segment->handle);
 		if (unlikely(!track_valid(&gmm->tracker, *handle)))
-			ret = pool_settle(gmm->pools[place], *block, handle);
-		if (ret == FATE_ALIVE) {
+			ret = pool_revalidate(gmm->pools[place], *block, handle);
+		if (ret == STALE_NONE) {
 			block_unpoison(*block, size);
 			return 0;
 		}
@@ -95,11 +82,11 @@ static int find_sound_block(struct gmm *gmm, enum gmm_place place, size_t size, 
 	}
 }
 
-int block_alloc(struct gmm *gmm, enum gmm_place place, size_t size, struct block **out)
+int alloc_block(struct gmm *gmm, enum gmm_place place, size_t size, struct block **out)
 {
 	struct block *block = NULL;
 	uint64_t handle;
-	int ret = find_sound_block(gmm, place, size, NULL, place == GMM_HOST, &block, &handle);
+	int ret = find_valid_block(gmm, place, size, NULL, place == GMM_HOST, &block, &handle);
 
 	if (!ret)
 		*out = block;
@@ -115,37 +102,58 @@ static int take_from_pool(struct gmm *gmm, size_t size, const struct gmm_alloc_o
 	int ret;
 
 	*block = NULL;
-	*s = unlikely(staging) ? NULL : stash_take(gmm, opts->place, pool_rounded(size), block);
-	ret = *s ? 0 : id_take(s);
+	*s = unlikely(staging) ? NULL : tcache_take(gmm, opts->place, pool_rounded(size), block);
+	ret = *s ? 0 : id_alloc_slot(s);
 	if (ret) {
 		if (*block)
 			pool_free(gmm->pools[opts->place], *block);
 		return ret;
 	}
-	ret = find_sound_block(gmm, opts->place, size, own, staging, block, handle);
+	ret = find_valid_block(gmm, opts->place, size, own, staging, block, handle);
 	if (ret)
-		id_return(*s);
+		id_free_slot(*s);
 	return ret;
+}
+
+/* Collects what finished work holds, and waits if the caller is too far ahead of its streams. */
+static void prepare_to_grow(struct gmm *gmm, enum gmm_place place, uint64_t size)
+{
+	context_reclaim(gmm, place, RECLAIM_IDLE);
+	while (throttle_growth(gmm, place, size))
+		;
+}
+
+void alloc_expect(struct gmm *gmm, enum gmm_place place, const uint64_t bytes[POOL_ZONES])
+{
+	prepare_to_grow(gmm, place, bytes[ZONE_SMALL] + bytes[ZONE_LARGE]);
+	pool_expect(gmm->pools[place], bytes);
+}
+
+static int try_arena(struct gmm_arena *arena, uint64_t addr, size_t size, struct block **out)
+{
+	prepare_to_grow(arena->gmm, GMM_DEVICE, size);
+	return arena_take(arena, addr, size, out);
 }
 
 static int take_from_arena(uint64_t addr, size_t size, const struct gmm_alloc_opts *opts,
 			   struct storage **s, struct block **block)
 {
-	int ret = id_take(s);
+	int ret = id_alloc_slot(s);
 
 	if (ret)
 		return ret;
-	ret = arena_take(opts->arena, addr, size, block);
+	ret = with_reclaim(opts->arena->gmm, GMM_DEVICE, size,
+			   try_arena(opts->arena, addr, size, block));
 	if (ret)
-		id_return(*s);
+		id_free_slot(*s);
 	else
 		(*block)->scratch = opts->flags & GMM_ALLOC_SCRATCH;
 	return ret;
 }
 
-/* Gives a slot that is described but for its uses. */
-static int furnish(struct gmm *gmm, uint64_t addr, size_t size, const struct gmm_alloc_opts *opts,
-		   struct storage **out)
+/* *@out is a slot that is filled in, but not yet published. */
+static int init_storage(struct gmm *gmm, uint64_t addr, size_t size,
+			const struct gmm_alloc_opts *opts, struct storage **out)
 {
 	struct block *block;
 	uint64_t handle = 0;
@@ -165,6 +173,7 @@ static int furnish(struct gmm *gmm, uint64_t addr, size_t size, const struct gmm
 	s->size = size;
 	s->place = opts->place;
 	s->adopt_flags = 0;
+	s->backing = &storage_owned_ops;
 	s->block = block;
 	s->region = NULL;
 	s->parent = NULL;
@@ -174,37 +183,36 @@ static int furnish(struct gmm *gmm, uint64_t addr, size_t size, const struct gmm
 	return 0;
 }
 
-int storage_alloc_at(struct gmm *gmm, uint64_t addr, size_t size, const struct gmm_alloc_opts *opts,
+int alloc_storage_at(struct gmm *gmm, uint64_t addr, size_t size, const struct gmm_alloc_opts *opts,
 		     gmm_id *out)
 {
 	struct use *use = NULL;
-	struct notes notes;
+	struct storage_labels labels;
 	struct storage *s;
 	gmm_id id;
 	int ret;
 
-	ret = notes_init(&notes, opts->label, opts->origin);
+	ret = storage_labels_init(&labels, opts->label, opts->origin);
 	if (ret)
 		return ret;
 	if (opts->stream)
 		ret = use_create(opts->stream, &use);
 	if (!ret)
-		ret = furnish(gmm, addr, size, opts, &s);
+		ret = init_storage(gmm, addr, size, opts, &s);
 	if (ret) {
 		free(use);
-		notes_release(&notes);
+		storage_labels_release(&labels);
 		return fail_in(ret, "cannot allocate %zu bytes of %s memory%s%s", size,
 			       opts->place == GMM_HOST ? "host" : "device",
 			       opts->label ? " for " : "", opts->label ? opts->label : "");
 	}
 
-	id = storage_publish(gmm, s, &notes);
+	id = storage_publish(gmm, s, &labels);
 	if (use)
 		use_attach(s, use);
 	store_release(&s->block->owner, id);
-	notes_release(&notes);
-	if (tracing())
-		tracer_born(id);
+	storage_labels_release(&labels);
+	call_trace_hook(storage_created, id);
 	*out = id;
 	return 0;
 }
@@ -212,10 +220,8 @@ int storage_alloc_at(struct gmm *gmm, uint64_t addr, size_t size, const struct g
 int gmm_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *theirs, gmm_id *out)
 {
 	struct gmm_alloc_opts opts = {};
-	int ret = context_check(gmm);
+	int ret = context_check(gmm) ?: opts_read(&opts, theirs);
 
-	if (!ret)
-		ret = opts_read(&opts, theirs);
 	if (!ret)
 		ret = check_flags(opts.flags, opts.arena ? GMM_ALLOC_SCRATCH : 0);
 	if (!ret)
@@ -228,5 +234,5 @@ int gmm_alloc(struct gmm *gmm, size_t size, const struct gmm_alloc_opts *theirs,
 		return fail_null();
 	if (opts.stream && opts.stream->gmm != gmm)
 		return fail(-EINVAL, "the stream belongs to another context");
-	return storage_alloc(gmm, size, &opts, out);
+	return alloc_storage(gmm, size, &opts, out);
 }

@@ -1,23 +1,22 @@
 // SPDX-License-Identifier: MIT
 /* The public calls on a pool. */
+#include "adopt/region.h"
 #include "core/opts.h"
-#include "alloc/alloc.h"
 #include "pool/purge.h"
+#include "stream/wait.h"
 
-static int settle_accounts(struct gmm *gmm, uint32_t place)
+static int check_and_reclaim(struct gmm *gmm, uint32_t place)
 {
-	int ret = context_check(gmm);
+	int ret = context_check(gmm) ?: check_place(place);
 
 	if (!ret)
-		ret = check_place(place);
-	if (!ret)
-		gather_blocks(gmm, place);
+		context_reclaim(gmm, place, RECLAIM_IDLE);
 	return ret;
 }
 
 int gmm_pool_set_limit(struct gmm *gmm, uint32_t place, uint64_t bytes)
 {
-	int ret = settle_accounts(gmm, place);
+	int ret = check_and_reclaim(gmm, place);
 
 	if (!ret)
 		pool_set_limit(gmm->pools[place], bytes);
@@ -26,7 +25,7 @@ int gmm_pool_set_limit(struct gmm *gmm, uint32_t place, uint64_t bytes)
 
 int gmm_pool_trim(struct gmm *gmm, uint32_t place, uint64_t keep)
 {
-	int ret = settle_accounts(gmm, place);
+	int ret = check_and_reclaim(gmm, place);
 
 	if (!ret)
 		pool_trim(gmm->pools[place], keep);
@@ -35,7 +34,7 @@ int gmm_pool_trim(struct gmm *gmm, uint32_t place, uint64_t keep)
 
 int gmm_pool_purge(struct gmm *gmm, uint64_t keep)
 {
-	int ret = settle_accounts(gmm, GMM_HOST);
+	int ret = check_and_reclaim(gmm, GMM_HOST);
 
 	if (!ret)
 		pool_purge(gmm->pools[GMM_HOST], keep);
@@ -45,10 +44,25 @@ int gmm_pool_purge(struct gmm *gmm, uint64_t keep)
 int gmm_pool_query(struct gmm *gmm, uint32_t place, struct gmm_pool_info *theirs)
 {
 	struct gmm_pool_info info = {};
-	int ret = settle_accounts(gmm, place);
+	int ret = check_and_reclaim(gmm, place);
 
 	if (ret)
 		return ret;
 	pool_describe(gmm->pools[place], &info);
 	return info_write(theirs, &info);
+}
+
+int gmm_flush(struct gmm *gmm)
+{
+	int ret = context_check(gmm);
+
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&gmm->regions->lock);
+	regcache_shrink(gmm->regions, 0);
+	pthread_mutex_unlock(&gmm->regions->lock);
+
+	/* Queued copies may have borrowed some of those registrations. */
+	stream_wait_all(gmm);
+	return 0;
 }

@@ -3,8 +3,8 @@
 
 #include "context/peers.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these */
-static struct list contexts = { &contexts, &contexts }; /* by rising serial number */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the variables below */
+static struct list contexts = { &contexts, &contexts }; /* in serial order */
 static uint64_t last_serial;
 static _Atomic uint64_t only_serial; /* if the list has exactly one; read without the lock */
 
@@ -25,19 +25,9 @@ static void in_child(void)
 	pthread_mutex_unlock(&lock);
 }
 
-static int atfork_error;
-
-static void hook_fork(void)
-{
-	atfork_error = pthread_atfork(before_fork, in_parent, in_child);
-}
-
 int peers_init(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, hook_fork);
-	return atfork_error ? no_memory() : 0;
+	return pthread_atfork(before_fork, in_parent, in_child);
 }
 
 static void update_only_serial(void)
@@ -69,7 +59,7 @@ void peers_remove(struct gmm *gmm)
 		usleep(50);
 }
 
-/* A reference to the first context, other than @except, whose serial number is in the range. */
+/* Returns a reference to the first context, other than @except, with a serial in the range. */
 static struct gmm *get_first(uint64_t least, uint64_t most, const struct gmm *except)
 {
 	struct gmm *gmm, *found = NULL;
@@ -86,21 +76,21 @@ static struct gmm *get_first(uint64_t least, uint64_t most, const struct gmm *ex
 	return found;
 }
 
-struct gmm *peer_get(uint64_t serial)
+struct gmm *peers_get(uint64_t serial)
 {
 	return get_first(serial, serial, NULL);
 }
 
-void peer_put(struct gmm *peer)
+void peers_put(struct gmm *peer)
 {
 	if (peer)
 		peer->peer_refs--;
 }
 
-struct gmm *peer_next(const struct gmm *gmm, struct gmm *previous)
+struct gmm *peers_next(const struct gmm *gmm, struct gmm *previous)
 {
 	uint64_t least = previous ? previous->serial + 1 : 0;
 
-	peer_put(previous);
+	peers_put(previous);
 	return only_serial == gmm->serial ? NULL : get_first(least, UINT64_MAX, gmm);
 }

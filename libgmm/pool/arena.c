@@ -2,15 +2,12 @@
 #include <inttypes.h>
 
 #include "core/opts.h"
-#include "alloc/alloc.h"
 #include "pool/arena.h"
-#include "context/reclaim.h"
 #include "pool/internal.h"
-#include "stream/throttle.h"
 
 /*
- * Above AddressSanitizer's shadow, and far below its heap, a PIE and mmap()'s area. Two
- * 32-bit arguments look like a pointer, so its upper half keeps clear of round numbers.
+ * Above AddressSanitizer's shadow, and far below its heap, a PIE and mmap()'s area. A pair of
+ * 32-bit arguments can look like a pointer, so the upper half avoids round numbers.
  */
 #define DEFAULT_BASE ((uint64_t)0x2381 << 32)
 #define DEFAULT_STEP ((uint64_t)1 << 40)
@@ -18,10 +15,10 @@
 
 #define ADDRESS_MAX ((uint64_t)1 << 57)
 
-/* What PyTorch's allocator keeps its own blocks to. */
+/* The alignment of the blocks of PyTorch's allocator. */
 #define ARENA_ALIGN 512
 
-/* The driver takes an address as a hint. Returns 1 if it would give another. */
+/* The driver treats an address as a hint. Returns 1 if it chose another one. */
 static int reserve_at(struct device *device, uint64_t base, size_t size, void **out)
 {
 	int ret = device->memory->reserve(device, (void *)(uintptr_t)base, size, out);
@@ -47,16 +44,16 @@ static int reserve(struct gmm *gmm, uint64_t base, size_t size, void **out)
 	if (!base)
 		return reserve_anywhere(gmm->device, size, out);
 	ret = reserve_at(gmm->device, base, size, out);
-	/* Only queued work may be keeping an earlier arena there. */
+	/* An earlier arena may still be there only because queued work holds it. */
 	if (ret > 0 || ret == -ENOMEM) {
-		wait_for_blocks(gmm, GMM_DEVICE);
+		context_reclaim(gmm, GMM_DEVICE, RECLAIM_WAIT);
 		ret = reserve_at(gmm->device, base, size, out);
 	}
 	if (ret <= 0 && ret != -ENOMEM)
 		return ret;
 	return fail(-EADDRNOTAVAIL,
-		    "the driver will not reserve the addresses from %#" PRIx64 " to %#" PRIx64
-		    "; another arena or mapping may be in the way",
+		    "the driver cannot reserve the addresses from %#" PRIx64 " to %#" PRIx64
+		    "; another arena or mapping may overlap them",
 		    base, base + size);
 }
 
@@ -68,45 +65,47 @@ static int read_opts(const struct device *device, struct gmm_arena_opts *opts,
 	if (ret)
 		return ret;
 	if (!device->granule)
-		return fail(-EOPNOTSUPP, "an arena needs a GPU with virtual memory, and %s is none",
+		return fail(-EOPNOTSUPP,
+			    "an arena needs a GPU with virtual memory, which %s is not",
 			    device->name);
 	if (opts->base % device->granule || opts->base > ADDRESS_MAX ||
 	    opts->capacity > ADDRESS_MAX)
 		return fail(-EINVAL,
-			    "an arena's base must be a multiple of %zu, and that and its "
+			    "an arena's base must be a multiple of %zu, and its base and "
 			    "capacity at most 2^57",
 			    device->granule);
 	opts->capacity = align_up(opts->capacity ?: 2 * device->capacity, device->granule);
 	return 0;
 }
 
-/* Takes the reservation over if it succeeds. */
+/* Takes ownership of the reservation. */
 static int add_arena(struct gmm *gmm, char *addr, size_t size, struct gmm_arena **out)
 {
-	struct gmm_arena *arena = calloc(1, sizeof(*arena));
-	struct segment *segment = calloc(1, sizeof(*segment));
 	struct pool *pool = gmm->pools[GMM_DEVICE];
-	struct block *block = NULL;
+	struct gmm_arena *arena;
+	struct segment *segment;
+	struct block *block;
+	int ret = segment_create(&pool->source, addr, size, &segment);
 
-	if (arena && segment) {
-		list_init(&segment->blocks);
-		block = block_create(segment, addr, size);
+	if (ret) {
+		gmm->device->memory->unreserve(gmm->device, addr, size);
+		return ret;
 	}
+	arena = calloc(1, sizeof(*arena));
+	block = arena ? heap_create_block(segment, addr, size) : NULL;
 	if (!block) {
-		free(segment);
+		segment_destroy(&pool->source, segment);
 		free(arena);
 		return no_memory();
 	}
-	segment->span = (struct span){ (uintptr_t)addr, (uintptr_t)addr + size };
-	segment->memory = MEMORY_DEVICE;
 	segment->zone = &arena->blocks;
-	segment->fixed = arena;
+	segment->arena = arena;
 	arena->gmm = gmm;
 	arena->segment = segment;
 	arena->refs = 1;
-	pthread_mutex_init(&arena->turn.lock, NULL);
+	pthread_mutex_init(&arena->launch_order.lock, NULL);
 	heap_init(&arena->blocks.free);
-	heap_put(&arena->blocks.free, block);
+	heap_insert(&arena->blocks.free, block);
 
 	pthread_mutex_lock(&pool->reserve_lock);
 	pool_add_segment(pool, segment);
@@ -125,12 +124,7 @@ int gmm_arena_create(struct gmm *gmm, const struct gmm_arena_opts *theirs, struc
 		ret = read_opts(gmm->device, &opts, theirs);
 	if (!ret)
 		ret = reserve(gmm, opts.base, opts.capacity, &addr);
-	if (ret)
-		return ret;
-	ret = add_arena(gmm, addr, opts.capacity, out);
-	if (ret)
-		gmm->device->memory->unreserve(gmm->device, addr, opts.capacity);
-	return ret;
+	return ret ? ret : add_arena(gmm, addr, opts.capacity, out);
 }
 
 void gmm_arena_destroy(struct gmm_arena *arena)
@@ -139,7 +133,7 @@ void gmm_arena_destroy(struct gmm_arena *arena)
 		arena_put(arena);
 }
 
-/* reserve_lock keeps this from an arena that has lost its last reference. */
+/* reserve_lock ensures that this never finds an arena that has lost its last reference. */
 struct gmm_arena *arena_at(struct gmm *gmm, uint64_t addr)
 {
 	struct pool *pool = gmm->pools[GMM_DEVICE];
@@ -148,7 +142,7 @@ struct gmm_arena *arena_at(struct gmm *gmm, uint64_t addr)
 
 	pthread_mutex_lock(&pool->reserve_lock);
 	span = span_find(pool->by_address, NULL, addr, addr + 1);
-	arena = span ? container_of(span, struct segment, span)->fixed : NULL;
+	arena = span ? container_of(span, struct segment, span)->arena : NULL;
 	if (arena)
 		arena->refs++;
 	pthread_mutex_unlock(&pool->reserve_lock);
@@ -164,7 +158,7 @@ void arena_put(struct gmm_arena *arena)
 	pool = arena->gmm->pools[GMM_DEVICE];
 	pthread_mutex_lock(&pool->reserve_lock);
 	if (!--arena->refs)
-		remove_segment(pool, arena->segment);
+		pool_remove_segment(pool, arena->segment);
 	pthread_mutex_unlock(&pool->reserve_lock);
 }
 
@@ -177,7 +171,7 @@ int arena_check(const struct gmm_arena *arena, const struct gmm *gmm, uint32_t p
 	return 0;
 }
 
-/* From the end, since a graph file's storages come by rising address. */
+/* Searches from the end, since a graph file lists its storages in address order. */
 static struct block *free_block_at(struct gmm_arena *arena, uint64_t addr, size_t size)
 {
 	struct list *blocks = &arena->segment->blocks;
@@ -192,8 +186,8 @@ static struct block *free_block_at(struct gmm_arena *arena, uint64_t addr, size_
 	return NULL;
 }
 
-/* Under reserve_lock. Puts memory behind every granule of a block that has none. */
-static int furnish(struct pool *pool, const struct block *block)
+/* Commits every granule of the block that has no memory yet. Caller holds reserve_lock. */
+static int commit_pages(struct pool *pool, const struct block *block)
 {
 	uint64_t at = align_down((uintptr_t)block->addr, pool->source.granule);
 	uint64_t end = align_up((uintptr_t)block->addr + block->size, pool->source.granule);
@@ -205,37 +199,36 @@ static int furnish(struct pool *pool, const struct block *block)
 		uint64_t next = chunk ? chunk->start : end;
 
 		if (next > at)
-			ret = pool_map(pool, segment, (char *)(uintptr_t)at, next - at);
+			ret = pool_commit(pool, segment, (char *)(uintptr_t)at, next - at);
 		at = chunk ? chunk->end : end;
 	}
 	return ret;
 }
 
-/* Under reserve_lock, so nobody sees a block in use that has no memory. */
+/* Caller holds reserve_lock, so no other thread sees a block that is in use without memory. */
 static int take(struct gmm_arena *arena, uint64_t addr, size_t size, struct block **out)
 {
 	struct pool *pool = arena->gmm->pools[GMM_DEVICE];
 	struct heap *heap = &arena->blocks.free;
-	struct block *room, *block = NULL;
+	struct block *fit, *block = NULL;
 	int ret;
 
 	spin_lock(&pool->lock);
-	room = addr ? free_block_at(arena, addr, size) : heap_fit(heap, size);
-	if (room)
-		block = block_cut_out(heap, room, addr ? (char *)(uintptr_t)addr : room->addr,
-				      size);
+	fit = addr ? free_block_at(arena, addr, size) : heap_fit(heap, size);
+	if (fit)
+		block = heap_cut_out(heap, fit, addr ? (char *)(uintptr_t)addr : fit->addr, size);
 	spin_unlock(&pool->lock);
-	if (!room && addr)
+	if (!fit && addr)
 		return fail(-EINVAL, "address %#" PRIx64 " is not free in the arena", addr);
 	if (!block)
-		return room ? no_memory() : fail(-ENOMEM, "the arena's addresses are used up");
+		return fit ? no_memory() : fail(-ENOMEM, "the arena is out of addresses");
 
-	ret = furnish(pool, block);
+	ret = commit_pages(pool, block);
 	spin_lock(&pool->lock);
 	if (ret)
-		heap_put(heap, block);
+		heap_insert(heap, block);
 	else
-		pool_hand_out(pool, block);
+		pool_mark_used(pool, block);
 	spin_unlock(&pool->lock);
 	if (!ret) {
 		arena->refs++;
@@ -245,25 +238,17 @@ static int take(struct gmm_arena *arena, uint64_t addr, size_t size, struct bloc
 	return ret;
 }
 
-static int lock_and_take(struct gmm_arena *arena, uint64_t addr, size_t size, struct block **out)
+int arena_take(struct gmm_arena *arena, uint64_t addr, size_t size, struct block **out)
 {
 	struct pool *pool = arena->gmm->pools[GMM_DEVICE];
 	int ret;
 
-	gather_blocks(arena->gmm, GMM_DEVICE);
-	while (throttle_growth(arena->gmm, GMM_DEVICE, size))
-		;
+	if (addr % ARENA_ALIGN)
+		return fail(-EINVAL, "address %#" PRIx64 " is not aligned", addr);
 	pthread_mutex_lock(&pool->reserve_lock);
 	ret = take(arena, addr, align_up(size ? size : 1, ARENA_ALIGN), out);
 	pthread_mutex_unlock(&pool->reserve_lock);
 	return ret;
-}
-
-int arena_take(struct gmm_arena *arena, uint64_t addr, size_t size, struct block **out)
-{
-	if (addr % ARENA_ALIGN)
-		return fail(-EINVAL, "address %#" PRIx64 " is not aligned", addr);
-	return with_reclaim(arena->gmm, GMM_DEVICE, size, lock_and_take(arena, addr, size, out));
 }
 
 int arena_list(struct gmm_arena *arena, id_vec *ids)
@@ -272,7 +257,7 @@ int arena_list(struct gmm_arena *arena, id_vec *ids)
 	const struct block *block;
 	int ret;
 
-	/* It gains no block under reserve_lock, and has a reference from each. */
+	/* No block is added under reserve_lock, and each block holds a reference. */
 	pthread_mutex_lock(&pool->reserve_lock);
 	ret = vec_reserve(ids, ids->count + arena->refs);
 	spin_lock(&pool->lock);

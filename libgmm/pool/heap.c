@@ -11,7 +11,7 @@ static unsigned int bin_of(size_t size)
 	return log << HEAP_SUB_BITS | (size >> (log - HEAP_SUB_BITS) & ((1 << HEAP_SUB_BITS) - 1));
 }
 
-/* The first bin from @bin on that is not empty, or HEAP_BINS. */
+/* Returns the first non-empty bin at or after @bin, or HEAP_BINS. */
 static unsigned int occupied_from(const struct heap *heap, unsigned int bin)
 {
 	for (; bin < HEAP_BINS; bin = align_up(bin + 1, 64)) {
@@ -29,7 +29,7 @@ void heap_init(struct heap *heap)
 		list_init(&heap->bins[i]);
 }
 
-void heap_take(struct block *block)
+void heap_remove(struct block *block)
 {
 	unsigned int bin = bin_of(block->size);
 	struct heap *heap = block->heap;
@@ -55,21 +55,21 @@ static struct block *neighbour(const struct block *block, struct list *link,
 	return other->heap == heap ? other : NULL;
 }
 
-struct block *block_before(const struct block *block, const struct heap *heap)
+struct block *heap_prev_neighbour(const struct block *block, const struct heap *heap)
 {
 	return neighbour(block, block->neighbours.prev, heap);
 }
 
-struct block *block_behind(const struct block *block, const struct heap *heap)
+struct block *heap_next_neighbour(const struct block *block, const struct heap *heap)
 {
 	return neighbour(block, block->neighbours.next, heap);
 }
 
-static void absorb(struct block *block, struct block *other)
+static void merge(struct block *block, struct block *other)
 {
 	if (!other)
 		return;
-	heap_take(other);
+	heap_remove(other);
 	list_del(&other->neighbours);
 	if (other->addr < block->addr) {
 		block->addr = other->addr;
@@ -82,13 +82,13 @@ static void absorb(struct block *block, struct block *other)
 	free(other);
 }
 
-struct block *heap_put(struct heap *heap, struct block *block)
+struct block *heap_insert(struct heap *heap, struct block *block)
 {
 	unsigned int bin;
 	size_t dirty;
 
-	absorb(block, block_before(block, heap));
-	absorb(block, block_behind(block, heap));
+	merge(block, heap_prev_neighbour(block, heap));
+	merge(block, heap_next_neighbour(block, heap));
 
 	bin = bin_of(block->size);
 	dirty = block_dirty(block);
@@ -147,7 +147,7 @@ struct block *heap_first_from(struct heap *heap, size_t size)
 	return bin < HEAP_BINS ? list_first(&heap->bins[bin], struct block, link) : NULL;
 }
 
-/* The last bin that is not empty, or else the first. */
+/* Returns the last non-empty bin, or else the first. */
 static struct list *top_bin(struct heap *heap)
 {
 	for (size_t word = ARRAY_SIZE(heap->occupied); word--;)
@@ -162,7 +162,7 @@ size_t heap_largest(struct heap *heap)
 	struct block *block;
 	size_t largest = 0;
 
-	/* The bound saves looking at every one of many equal blocks, again and again. */
+	/* The bound avoids repeated scans of many blocks of equal size. */
 	list_for_each_entry(block, bin, link) {
 		largest = max_u64(largest, block->size);
 		if (largest == heap->size_bound)
@@ -190,12 +190,12 @@ static struct block *add_block(struct segment *segment, char *addr, size_t size,
 	return block;
 }
 
-struct block *block_create(struct segment *segment, char *addr, size_t size)
+struct block *heap_create_block(struct segment *segment, char *addr, size_t size)
 {
 	return add_block(segment, addr, size, segment->blocks.prev);
 }
 
-bool block_split(struct block *block, size_t size, struct heap *heap)
+bool heap_split_block(struct block *block, size_t size, struct heap *heap)
 {
 	struct block *rest;
 
@@ -209,6 +209,6 @@ bool block_split(struct block *block, size_t size, struct heap *heap)
 	rest->clean_head = block->clean_head - min_u64(block->clean_head, size);
 	rest->clean_tail = min_u64(block->clean_tail, rest->size);
 	block->size = size;
-	heap_put(heap, rest);
+	heap_insert(heap, rest);
 	return true;
 }

@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: MIT
-/* How a pool gives memory back. Static functions run under reserve_lock. */
-#include "core/limits.h"
+/* How a pool releases memory. The static functions are called with reserve_lock held. */
 #include "pool/internal.h"
 
 /* How many freed segments keep their addresses, so that a late access faults. */
 #define MAX_QUARANTINED 4096
 
-/* Under both locks. Its addresses may be anybody's from here on. */
-static void disown(struct pool *pool, struct segment *segment)
+/* Its addresses may be reused from here on. Caller holds pool.lock. */
+static void unindex_segment(struct pool *pool, struct segment *segment)
 {
 	struct span *span;
 
@@ -19,18 +18,19 @@ static void disown(struct pool *pool, struct segment *segment)
 	}
 }
 
-void remove_segment(struct pool *pool, struct segment *segment)
+void pool_remove_segment(struct pool *pool, struct segment *segment)
 {
 	struct block *block;
 
 	spin_lock(&pool->lock);
-	disown(pool, segment);
+	unindex_segment(pool, segment);
 	spin_unlock(&pool->lock);
 
 	while ((block = list_pop(&segment->blocks, struct block, neighbours)))
 		free(block);
 	list_del(&segment->link);
 	pool_add_reserved(pool, -segment->bytes);
+	free(segment->arena);
 	segment_destroy(&pool->source, segment);
 }
 
@@ -43,14 +43,14 @@ static bool take_if_empty(struct pool *pool, struct segment *segment)
 	block = list_first(&segment->blocks, struct block, neighbours);
 	empty = block->size == segment_size(segment) &&
 		(block->heap == &segment->zone->free || block->heap == &segment->zone->holes ||
-		 block->heap == &pool->spoiled);
+		 block->heap == &pool->unusable);
 	if (empty)
-		heap_take(block);
+		heap_remove(block);
 	spin_unlock(&pool->lock);
 	return empty;
 }
 
-void remove_empty_segments(struct pool *pool, const struct zone *zone, uint64_t keep)
+void pool_remove_empty_segments(struct pool *pool, const struct zone *zone, uint64_t keep)
 {
 	for (struct list *at = pool->segments.next; at != &pool->segments;) {
 		struct segment *segment = container_of(at, struct segment, link);
@@ -58,11 +58,11 @@ void remove_empty_segments(struct pool *pool, const struct zone *zone, uint64_t 
 		at = at->next;
 		if (segment->zone == zone && (pool->reserved > keep || !segment->bytes) &&
 		    take_if_empty(pool, segment))
-			remove_segment(pool, segment);
+			pool_remove_segment(pool, segment);
 	}
 }
 
-/* Free chunks side by side, in use for the caller; or NULL. No more than cover @excess. */
+/* Takes adjacent free chunks, no more than cover @excess, out of @heap; or returns NULL. */
 static struct block *take_free_chunks(struct pool *pool, struct heap *heap, uint64_t excess)
 {
 	struct block *block, *found = NULL;
@@ -78,7 +78,7 @@ static struct block *take_free_chunks(struct pool *pool, struct heap *heap, uint
 			continue;
 		if (size > excess)
 			size = segment_chunk_end(block->segment, start + excess - 1) - start;
-		found = block_cut_out(heap, block, start, size);
+		found = heap_cut_out(heap, block, start, size);
 		break;
 	}
 	spin_unlock(&pool->lock);
@@ -91,11 +91,11 @@ static void unmap_free_chunks(struct pool *pool, struct zone *zone, uint64_t kee
 
 	while (pool->reserved > keep &&
 	       (block = take_free_chunks(pool, &zone->free, pool->reserved - keep))) {
-		segment_unmap(&pool->source, block->segment, block->addr, block->size);
+		pool->source.ops->decommit(&pool->source, block->segment, block->addr, block->size);
 		pool_add_reserved(pool, -block->size);
 
 		spin_lock(&pool->lock);
-		heap_put(&zone->holes, block);
+		heap_insert(&zone->holes, block);
 		spin_unlock(&pool->lock);
 	}
 }
@@ -103,39 +103,52 @@ static void unmap_free_chunks(struct pool *pool, struct zone *zone, uint64_t kee
 static void shorten_quarantine(struct pool *pool, size_t count)
 {
 	for (; pool->quarantined > count; pool->quarantined--)
-		remove_segment(pool, list_first(&pool->quarantine, struct segment, link));
+		pool_remove_segment(pool, list_first(&pool->quarantine, struct segment, link));
 }
 
 void pool_trim(struct pool *pool, uint64_t keep)
 {
 	pthread_mutex_lock(&pool->reserve_lock);
 	for (size_t i = POOL_ZONES; pool_caches(pool) && i--;) {
-		if (pool->source.kind == SEGMENT_SPARSE)
+		if (segments_are_sparse(&pool->source))
 			unmap_free_chunks(pool, &pool->zones[i], keep);
-		remove_empty_segments(pool, &pool->zones[i], keep);
+		pool_remove_empty_segments(pool, &pool->zones[i], keep);
 	}
+	pthread_mutex_unlock(&pool->reserve_lock);
+}
+
+void pool_trim_staging(struct pool *pool, uint64_t keep)
+{
+	const struct zone *zone = &pool->zones[ZONE_STAGING];
+	uint64_t unused;
+
+	pthread_mutex_lock(&pool->reserve_lock);
+	spin_lock(&pool->lock);
+	unused = zone->free.bytes;
+	spin_unlock(&pool->lock);
+	if (pool_caches(pool) && unused > keep)
+		pool_remove_empty_segments(pool, zone, pool->reserved - (unused - keep));
 	pthread_mutex_unlock(&pool->reserve_lock);
 }
 
 void pool_set_limit(struct pool *pool, uint64_t limit)
 {
 	if (!limit)
-		limit = pool->source.kind == SEGMENT_HOST ? limits_memory() :
-							    pool->source.device->capacity;
+		limit = pool->source.ops->capacity(pool->source.device);
 	pthread_mutex_lock(&pool->reserve_lock);
 	pool->limit = limit;
 	pthread_mutex_unlock(&pool->reserve_lock);
 	pool_trim(pool, limit);
 }
 
-void pool_retire(struct pool *pool, struct segment *segment)
+void pool_quarantine(struct pool *pool, struct segment *segment)
 {
 	size_t bytes;
 	bool kept;
 
 	pthread_mutex_lock(&pool->reserve_lock);
 	bytes = segment->bytes;
-	kept = segment_vacate(&pool->source, segment);
+	kept = pool->source.ops->vacate && pool->source.ops->vacate(&pool->source, segment);
 	pool_add_reserved(pool, segment->bytes - bytes);
 	if (kept) {
 		list_del(&segment->link);
@@ -143,50 +156,50 @@ void pool_retire(struct pool *pool, struct segment *segment)
 		pool->quarantined++;
 		shorten_quarantine(pool, MAX_QUARANTINED);
 	} else {
-		remove_segment(pool, segment);
+		pool_remove_segment(pool, segment);
 	}
 	pthread_mutex_unlock(&pool->reserve_lock);
 }
 
-/* Under both locks. Its free blocks are not handed out again, so it empties and goes. */
-static void spoil(struct pool *pool, struct segment *segment)
+/* Stops reusing the segment's free blocks, so that it drains. Caller holds pool.lock. */
+static void mark_unusable(struct pool *pool, struct segment *segment)
 {
 	struct block *block;
 
-	segment->spoiled = true;
+	segment->unusable = true;
 	heap_for_each(block, &segment->zone->free) {
 		if (block->segment == segment) {
-			heap_take(block);
-			heap_put(&pool->spoiled, block);
+			heap_remove(block);
+			heap_insert(&pool->unusable, block);
 		}
 	}
-	if (segment->fate == FATE_UNMAPPED) {
-		disown(pool, segment);
+	if (segment->stale == STALE_UNMAPPED) {
+		unindex_segment(pool, segment);
 		unpoison(segment_start(segment), segment_size(segment));
 	}
 }
 
-int pool_settle(struct pool *pool, struct block *block, uint64_t *handle)
+int pool_revalidate(struct pool *pool, struct block *block, uint64_t *handle)
 {
 	struct segment *segment = block->segment;
-	int fate;
+	int reason;
 
 	pthread_mutex_lock(&pool->reserve_lock);
-	fate = segment_settle(&pool->source, segment);
-	if (fate > FATE_ALIVE || (segment->pinning && segment->memory != MEMORY_PINNED)) {
+	reason = segment_revalidate(&pool->source, segment);
+	if (reason > STALE_NONE || (segment->pinning && segment->memory != MEMORY_PINNED)) {
 		spin_lock(&pool->lock);
-		spoil(pool, segment);
+		mark_unusable(pool, segment);
 		spin_unlock(&pool->lock);
 	}
 	*handle = segment->handle;
 	pthread_mutex_unlock(&pool->reserve_lock);
-	return fate;
+	return reason;
 }
 
-/* The pool is going, so its heaps need not stay whole. */
+/* The pool is being destroyed, so its heaps need not stay consistent. */
 void pool_release_all(struct pool *pool)
 {
 	shorten_quarantine(pool, 0);
 	while (!list_empty(&pool->segments))
-		remove_segment(pool, list_first(&pool->segments, struct segment, link));
+		pool_remove_segment(pool, list_first(&pool->segments, struct segment, link));
 }

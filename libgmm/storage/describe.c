@@ -1,22 +1,22 @@
 // SPDX-License-Identifier: MIT
-/* How errors speak of a storage. */
+/* Describes a storage in error messages. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "storage/id.h"
 
-static const char *const fates[] = {
-	[FATE_ALIVE] = "is being freed",
-	[FATE_FREED] = "was freed",
-	[FATE_UNMAPPED] = "went stale when its memory was unmapped",
-	[FATE_REPLACED] = "went stale when its pages were discarded or replaced",
-	[FATE_DISTURBED] = "went stale on an event that cannot be judged without a pin",
-	[FATE_RELEASED] = "went stale when its device memory was freed or remapped",
-	[FATE_ORPHANED] = "went stale when the storage around it was freed",
+static const char *const reasons[] = {
+	[STALE_NONE] = "is being freed",
+	[STALE_FREED] = "was freed",
+	[STALE_UNMAPPED] = "went stale when its memory was unmapped",
+	[STALE_REPLACED] = "went stale when its pages were discarded or replaced",
+	[STALE_DISTURBED] = "went stale on an event that cannot be verified without a pin",
+	[STALE_RELEASED] = "went stale when its device memory was freed or remapped",
+	[STALE_ORPHANED] = "went stale when the storage that contains it was freed",
 };
 
-/* Under the slot's lock. Closing a context frees its ids. */
+/* Closing a context frees its ids. Caller holds the slot's lock. */
 static bool is_foreign(const struct gmm *gmm, const struct storage *s, gmm_id id)
 {
 	return s->id == id && s->gmm && s->gmm != gmm && !(s->state & STORAGE_FREED);
@@ -35,49 +35,49 @@ bool id_is_foreign(const struct gmm *gmm, gmm_id id)
 	return foreign;
 }
 
-/* Writes the name, and returns what became of the id. */
-static const char *describe(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
+/* Writes the name to @buf, and returns the text for why the id is not valid. */
+static const char *describe(struct gmm *gmm, gmm_id id, char buf[STORAGE_TEXT_MAX])
 {
-	const char *fate = "never existed";
+	const char *reason = "never existed";
 	struct storage *s = id_slot(id);
 	char *at = buf + sprintf(buf, "storage %#" PRIx64, id);
 
 	if (!id)
-		return "is no id at all";
+		return "is not a valid id";
 	if (id_is_scratch(id))
-		return "is scratch, which is only an operand in the capture that made it";
+		return "is scratch, which is valid only as an operand in the capture that created it";
 	if (!s || id < ID_GENERATION)
-		return fate;
+		return reason;
 
 	spin_lock(&s->lock);
 	if (s->id > id) {
-		fate = fates[FATE_FREED];
+		reason = reasons[STALE_FREED];
 	} else if (s->id == id && !s->gmm) {
-		fate = "belonged to another context, which has been closed";
+		reason = "belonged to another context, which has been closed";
 	} else if (s->id == id) {
-		fate = fates[s->fate];
+		reason = reasons[s->stale];
 		if (is_foreign(gmm, s, id))
-			fate = "belongs to another context; use that one, or adopt its address";
-		if (s->notes.label)
-			at += sprintf(at, " \"%.160s\"", s->notes.label);
-		if (s->notes.origin)
-			sprintf(at, " (from %.200s)", s->notes.origin);
+			reason = "belongs to another context; use that one, or adopt its address";
+		if (s->labels.label)
+			at += sprintf(at, " \"%.160s\"", s->labels.label);
+		if (s->labels.origin)
+			sprintf(at, " (from %.200s)", s->labels.origin);
 	}
 	spin_unlock(&s->lock);
-	return fate;
+	return reason;
 }
 
-const char *storage_name(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
+const char *storage_format_name(struct gmm *gmm, gmm_id id, char buf[STORAGE_TEXT_MAX])
 {
 	describe(gmm, id, buf);
 	return buf;
 }
 
-const char *storage_story(struct gmm *gmm, gmm_id id, char buf[STORY_MAX])
+const char *storage_format_state(struct gmm *gmm, gmm_id id, char buf[STORAGE_TEXT_MAX])
 {
-	const char *fate = describe(gmm, id, buf);
+	const char *reason = describe(gmm, id, buf);
 	size_t length = strlen(buf);
 
-	snprintf(buf + length, STORY_MAX - length, " %s", fate);
+	snprintf(buf + length, STORAGE_TEXT_MAX - length, " %s", reason);
 	return buf;
 }

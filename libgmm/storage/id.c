@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include "core/table_alloc.h"
 #include "storage/id.h"
-#include "stream/use.h"
 
 struct storage *_Atomic id_chunks[ID_CHUNKS];
-unsigned int id_fork_count;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the variables below */
 static struct list free_slots = { &free_slots, &free_slots };
 static void *allocations[ID_CHUNKS]; /* inherited ones too, or leak checkers would miss them */
 static uint64_t next_index = 1;
@@ -22,8 +20,8 @@ static void in_parent(void)
 }
 
 /*
- * The child starts a new chunk and unhooks the others. Its parent's ids then
- * miss in the table, so gmm_check() needs no test for a fork on its fast path.
+ * The child starts a new chunk and forgets the others. Its parent's ids then miss in the table, so
+ * gmm_check() needs no test for a fork on its fast path.
  */
 static void in_child(void)
 {
@@ -31,23 +29,12 @@ static void in_child(void)
 	for (size_t i = 0; i < next_index / ID_CHUNK_SLOTS; i++)
 		store_relaxed(&id_chunks[i], NULL);
 	list_init(&free_slots);
-	id_fork_count++;
 	pthread_mutex_unlock(&lock);
-}
-
-static int atfork_error;
-
-static void hook_fork(void)
-{
-	atfork_error = pthread_atfork(before_fork, in_parent, in_child);
 }
 
 int id_init(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, hook_fork);
-	return atfork_error ? no_memory() : 0;
+	return pthread_atfork(before_fork, in_parent, in_child);
 }
 
 static struct storage *add_chunk(size_t index)
@@ -55,20 +42,21 @@ static struct storage *add_chunk(size_t index)
 	struct storage *chunk =
 		table_alloc_zeroed(ID_CHUNK_SLOTS * sizeof(*chunk), &allocations[index]);
 
-	/* Or id 0 would match the 0 that stands for "dead". */
+	/* Otherwise id 0 would match the 0 that means "dead". */
 	if (chunk && !index)
 		chunk[0].live = UINT64_MAX;
 	store_release(&id_chunks[index], chunk);
 	return chunk;
 }
 
-static int take_new(struct storage **out)
+static int alloc_new_slot(struct storage **out)
 {
 	size_t index = next_index / ID_CHUNK_SLOTS;
 	struct storage *chunk, *s;
 
 	if (next_index == ID_GENERATION)
-		return fail(-ENOMEM, "a process can have %lu storages at once", ID_GENERATION - 1);
+		return fail(-ENOMEM, "a process can have at most %lu storages at once",
+			    ID_GENERATION - 1);
 	chunk = load_relaxed(&id_chunks[index]);
 	if (!chunk)
 		chunk = add_chunk(index);
@@ -83,19 +71,19 @@ static int take_new(struct storage **out)
 	return 0;
 }
 
-int id_take(struct storage **out)
+int id_alloc_slot(struct storage **out)
 {
 	int ret = 0;
 
 	pthread_mutex_lock(&lock);
 	*out = list_pop(&free_slots, struct storage, link);
 	if (!*out)
-		ret = take_new(out);
+		ret = alloc_new_slot(out);
 	pthread_mutex_unlock(&lock);
 	return ret;
 }
 
-void id_return(struct storage *s)
+void id_free_slot(struct storage *s)
 {
 	if (id_exhausted(s))
 		return;
@@ -104,18 +92,18 @@ void id_return(struct storage *s)
 	pthread_mutex_unlock(&lock);
 }
 
-static void forget(struct gmm *gmm, struct storage *s)
+static void forget(struct gmm *gmm, struct storage *s, void (*free_uses)(struct use *uses))
 {
-	struct notes notes = {};
+	struct storage_labels labels = {};
 	struct use *uses = NULL;
 	bool in_use = false;
 
-	/* A slot that @gmm has returned may be taken by another context at any moment. */
+	/* A slot that @gmm has freed may be taken by another context at any moment. */
 	spin_lock(&s->lock);
 	if (s->gmm == gmm) {
-		notes = s->notes;
-		s->notes = (struct notes){};
-		in_use = s->holds || (s->state & STORAGE_PARKED);
+		labels = s->labels;
+		s->labels = (struct storage_labels){};
+		in_use = s->holds || (s->state & STORAGE_IDLE);
 		uses = s->state & STORAGE_DECLARED ? s->uses : NULL;
 		s->holds = 0;
 		s->state = STORAGE_FREED;
@@ -124,13 +112,13 @@ static void forget(struct gmm *gmm, struct storage *s)
 		s->gmm = NULL;
 	}
 	spin_unlock(&s->lock);
-	notes_release(&notes);
-	uses_drop(uses);
+	storage_labels_release(&labels);
+	free_uses(uses);
 	if (in_use)
-		id_return(s);
+		id_free_slot(s);
 }
 
-void id_for_each(struct gmm *gmm, void (*visit)(struct gmm *gmm, struct storage *s))
+struct storage *id_next_slot(const struct gmm *gmm, const struct storage *previous)
 {
 	uint64_t end;
 
@@ -138,17 +126,19 @@ void id_for_each(struct gmm *gmm, void (*visit)(struct gmm *gmm, struct storage 
 	end = next_index;
 	pthread_mutex_unlock(&lock);
 
-	for (uint64_t index = 1; index < end; index++) {
+	for (uint64_t index = previous ? previous->index + 1 : 1; index < end; index++) {
 		struct storage *s = id_slot(index);
 
 		if (s && load_relaxed(&s->gmm) == gmm)
-			visit(gmm, s);
+			return s;
 	}
+	return NULL;
 }
 
-void id_forget(struct gmm *gmm)
+void id_forget(struct gmm *gmm, void (*free_uses)(struct use *uses))
 {
-	id_for_each(gmm, forget);
+	for (struct storage *s = NULL; (s = id_next_slot(gmm, s));)
+		forget(gmm, s, free_uses);
 }
 
 gmm_id id_for_scratch(enum gmm_place place)

@@ -17,10 +17,9 @@
 
 #pragma GCC visibility push(hidden)
 extern struct storage *_Atomic id_chunks[ID_CHUNKS];
-extern unsigned int id_fork_count;
 #pragma GCC visibility pop
 
-/* The slot that @id has or had, if that exists. It may have another tenant. */
+/* Returns the slot of @id, or NULL if there is none. The slot may have a newer id. */
 static inline struct storage *id_slot(gmm_id id)
 {
 	struct storage *chunk = load_acquire(&id_chunks[(id >> ID_CHUNK_BITS) % ID_CHUNKS]);
@@ -28,7 +27,7 @@ static inline struct storage *id_slot(gmm_id id)
 	return chunk ? chunk + id % ID_CHUNK_SLOTS : NULL;
 }
 
-/* The ids of slot 0 stand for the scratch of captures. The lowest bit of the generation is its place. */
+/* Returns a new id of slot 0, for a capture's scratch. The generation's low bit is the place. */
 gmm_id id_for_scratch(enum gmm_place place);
 
 static inline bool id_is_scratch(gmm_id id)
@@ -46,19 +45,17 @@ static inline bool id_exhausted(const struct storage *s)
 	return s->id > UINT64_MAX - ID_GENERATION;
 }
 
-/* How many forks lie between the process that first used the library and this one. */
-static inline unsigned int id_forks(void)
-{
-	return id_fork_count;
-}
-
+/* Called once per process. Returns 0 or pthread_atfork()'s error. */
 int id_init(void);
-int id_take(struct storage **out);
-void id_return(struct storage *s);
+int id_alloc_slot(struct storage **out);
+void id_free_slot(struct storage *s);
 
-/* Visits the slots that @gmm has or had last. One may get another tenant at any moment. */
-void id_for_each(struct gmm *gmm, void (*visit)(struct gmm *gmm, struct storage *s));
-/* Kills and returns every slot of a context that is closing. */
-void id_forget(struct gmm *gmm);
+/*
+ * Returns the next slot, after @previous or from the start, that @gmm has or had last; or NULL.
+ * Another context may take a free one at any moment.
+ */
+struct storage *id_next_slot(const struct gmm *gmm, const struct storage *previous);
+/* Invalidates and frees every slot of a closing context. Passes their uses to @free_uses. */
+void id_forget(struct gmm *gmm, void (*free_uses)(struct use *uses));
 
 #endif /* STORAGE_ID_H */

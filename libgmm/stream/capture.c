@@ -17,7 +17,7 @@ void capture_put(struct capture *capture)
 	free(capture);
 }
 
-int capture_ruin(struct capture *capture, int err)
+int capture_invalidate(struct capture *capture, int err)
 {
 	if (err && capture) {
 		pthread_mutex_lock(&capture->lock);
@@ -27,18 +27,18 @@ int capture_ruin(struct capture *capture, int err)
 	return err;
 }
 
-int capture_trap(struct gmm_stream *stream)
+int capture_guard_stream(struct gmm_stream *stream)
 {
 	int ret;
 
-	if (!stream->shared || stream->trapped)
+	if (!stream->shared || stream->guarded)
 		return 0;
 	ret = stream_ops(stream)->guard_capture(stream->queue);
-	stream->trapped = !ret;
+	stream->guarded = !ret;
 	return ret;
 }
 
-/* Under the stream's lock and the capture's. */
+/* Caller holds the stream's lock and the capture's. */
 static int join(struct gmm_stream *stream, struct capture *capture)
 {
 	int ret = vec_reserve(&capture->members, capture->members.count + 1);
@@ -46,7 +46,7 @@ static int join(struct gmm_stream *stream, struct capture *capture)
 	if (!ret && stream->shared)
 		ret = queue_ready(stream->queue);
 	if (!ret)
-		ret = capture_trap(stream);
+		ret = capture_guard_stream(stream);
 	if (ret)
 		return ret;
 	capture->refs++;
@@ -61,11 +61,12 @@ static void leave(struct gmm_stream *stream, struct capture *capture)
 {
 	pthread_mutex_lock(&stream->lock);
 	if (stream->capture == capture) {
-		if (stream->trapped)
-			capture_ruin(capture, stream_ops(stream)->unguard_capture(stream->queue));
+		if (stream->guarded)
+			capture_invalidate(capture,
+					   stream_ops(stream)->unguard_capture(stream->queue));
 		free(stream->frontier.at);
 		stream->frontier = (struct frontier){};
-		stream->trapped = false;
+		stream->guarded = false;
 		stream->capture = NULL;
 		capture->refs--;
 	}
@@ -103,7 +104,7 @@ int capture_begin(struct gmm_stream *stream)
 	return ret;
 }
 
-/* False if another thread has been first. */
+/* Ends the capture. Returns false if another thread already has. */
 static bool finish(struct capture *capture)
 {
 	bool first;
@@ -191,12 +192,12 @@ int capture_mark(struct gmm_stream *stream, uint64_t *point)
 	return ret;
 }
 
-static int fail_over(void)
+static int fail_ended(void)
 {
-	return fail(-EINVAL, "the event was recorded in a capture that is over");
+	return fail(-EINVAL, "the event was recorded in a capture that has ended");
 }
 
-/* Under the stream's lock and the capture's. */
+/* Makes the stream depend on a captured event. Caller holds the stream's lock and the capture's. */
 static int follow(struct gmm_stream *stream, struct capture *capture, uint64_t point)
 {
 	const struct capture_event *event = NULL;
@@ -206,10 +207,10 @@ static int follow(struct gmm_stream *stream, struct capture *capture, uint64_t p
 		event = bsearch(&point, capture->events.at, capture->events.count, sizeof(*event),
 				by_point);
 	if (!event)
-		return fail_over();
+		return fail_ended();
 
 	if (stream->gmm != capture->origin->gmm)
-		ret = fail(-EINVAL, "the event is of a capture in another context");
+		ret = fail(-EINVAL, "the event belongs to a capture in another context");
 	else if (!stream->capture)
 		ret = join(stream, capture);
 	else if (stream->capture != capture)
@@ -232,9 +233,9 @@ int capture_follow(struct gmm_stream *stream, const struct gmm_event *event)
 		ret = follow(stream, capture, event->point);
 		pthread_mutex_unlock(&capture->lock);
 	} else {
-		ret = fail_over();
+		ret = fail_ended();
 	}
-	capture_ruin(stream->capture, ret);
+	capture_invalidate(stream->capture, ret);
 	pthread_mutex_unlock(&stream->lock);
 	capture_put(capture);
 	return ret;

@@ -16,13 +16,13 @@ static int event_check(const struct gmm_event *event)
 	return ret;
 }
 
-/* Under the stream's lock. */
+/* Caller holds the stream's lock. */
 static int mark(struct gmm_stream *stream, uint64_t *point)
 {
 	int ret;
 
 	if (stream->capture)
-		return capture_ruin(stream->capture, capture_mark(stream, point));
+		return capture_invalidate(stream->capture, capture_mark(stream, point));
 	ret = stream_ready(stream);
 	if (ret)
 		return ret;
@@ -52,10 +52,8 @@ int gmm_event_record(struct gmm_stream *stream, struct gmm_event *out)
 int gmm_stream_wait(struct gmm_stream *stream, const struct gmm_event *event)
 {
 	struct gmm_stream *leader;
-	int ret = stream_check(stream);
+	int ret = stream_check(stream) ?: event_check(event);
 
-	if (!ret)
-		ret = event_check(event);
 	if (ret)
 		return ret;
 	if (event->stream && point_is_captured(event->point))
@@ -77,7 +75,7 @@ int gmm_stream_wait(struct gmm_stream *stream, const struct gmm_event *event)
 	return ret || !leader ? ret : stream_ops(leader)->wait(leader->queue, event->point);
 }
 
-static int reach(const struct gmm_event *event, bool wait)
+static int complete(const struct gmm_event *event, bool wait)
 {
 	struct gmm_stream *stream;
 	int ret = event_check(event);
@@ -88,24 +86,22 @@ static int reach(const struct gmm_event *event, bool wait)
 		return fail(-EBUSY, "the event was recorded in a capture, and marks no work");
 	stream = event->stream;
 	if (!wait && !stream_ops(stream)->poll(stream->queue, event->point))
-		return fail(-EAGAIN, "the event has not passed yet");
+		return fail(-EAGAIN, "the event has not completed yet");
 
 	pthread_mutex_lock(&stream->lock);
-	ret = stream_wait_through(stream, event->point);
-	if (!ret)
-		ret = stream_error(stream);
+	ret = stream_wait_through(stream, event->point) ?: stream_error(stream);
 	pthread_mutex_unlock(&stream->lock);
 	return ret;
 }
 
 int gmm_event_poll(const struct gmm_event *event)
 {
-	return reach(event, false);
+	return complete(event, false);
 }
 
 int gmm_event_sync(const struct gmm_event *event)
 {
-	return reach(event, true);
+	return complete(event, true);
 }
 
 int gmm_device_sync(struct gmm *gmm)
@@ -115,6 +111,6 @@ int gmm_device_sync(struct gmm *gmm)
 	if (!ret && gmm->device->is_gpu)
 		ret = gmm->device->ops->synchronize(gmm->device);
 	if (!ret)
-		streams_wait(gmm);
+		stream_wait_all(gmm);
 	return ret;
 }

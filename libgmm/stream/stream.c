@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "core/opts.h"
-#include "context/reclaim.h"
+#include "pool/reclaim.h"
 #include "stream/stream.h"
 #include "stream/throttle.h"
 #include "context/hooks.h"
@@ -21,12 +21,12 @@ int stream_error(struct gmm_stream *stream)
 {
 	int ret = device_fault(stream->gmm->device);
 
-	return ret ? ret : error_restore(&stream->error);
+	return ret ? ret : error_recall(&stream->error);
 }
 
 int stream_refuse(struct gmm_stream *stream, const char *why)
 {
-	return capture_ruin(stream->capture, fail(-EBUSY, "%s", why));
+	return capture_invalidate(stream->capture, fail(-EBUSY, "%s", why));
 }
 
 /* *@may_retry says whether it failed in the backend, before any of it was queued. */
@@ -46,13 +46,13 @@ static int run(struct gmm_stream *stream, const struct op *op, bool *may_retry)
 	}
 	if (!ret)
 		ret = stream_submit(stream, job);
-	if (tracing() && !ret)
-		tracer_queued(op);
+	if (!ret)
+		call_trace_hook(op_queued, op);
 	job_put(job);
 	return ret;
 }
 
-/* Returns 1 if a capture has taken @op over. */
+/* Returns 1 if a capture has taken ownership of @op. */
 static int record_or_run(struct gmm_stream *stream, struct op *op, int err, bool *may_retry)
 {
 	bool recorded;
@@ -60,7 +60,7 @@ static int record_or_run(struct gmm_stream *stream, struct op *op, int err, bool
 	pthread_mutex_lock(&stream->lock);
 	if (!err)
 		err = stream->capture ? capture_record(stream, op) : run(stream, op, may_retry);
-	recorded = stream->capture && !capture_ruin(stream->capture, err);
+	recorded = stream->capture && !capture_invalidate(stream->capture, err);
 	if (!err && !recorded)
 		throttle_queue(stream);
 	pthread_mutex_unlock(&stream->lock);
@@ -114,7 +114,7 @@ int stream_replay(struct gmm_stream *stream, struct job *job, uint64_t *ticket)
 	return ret;
 }
 
-/* Under the stream's lock. */
+/* Caller holds the stream's lock. */
 static int drain(struct gmm_stream *stream)
 {
 	int ret = stream->shared ? queue_ready(stream->queue) : 0;
@@ -141,7 +141,7 @@ int gmm_stream_sync(struct gmm_stream *stream)
 	return ret;
 }
 
-int streams_error(struct gmm *gmm)
+int stream_pending_error(struct gmm *gmm)
 {
 	struct gmm_stream *stream;
 	int ret = device_fault(gmm->device);
@@ -149,13 +149,13 @@ int streams_error(struct gmm *gmm)
 	for_each_stream(stream, gmm) {
 		pthread_mutex_lock(&stream->lock);
 		if (!ret)
-			ret = error_restore(&stream->error);
+			ret = error_recall(&stream->error);
 		pthread_mutex_unlock(&stream->lock);
 	}
 	return ret;
 }
 
-/* Under gmm.lock. */
+/* Caller holds gmm.lock. */
 static int find_or_add(struct gmm *gmm, struct gmm_stream **out)
 {
 	struct gmm_stream *stream;
@@ -178,7 +178,7 @@ static int find_or_add(struct gmm *gmm, struct gmm_stream **out)
 	}
 	stream->gmm = gmm;
 	pthread_mutex_init(&stream->lock, NULL);
-	list_init(&stream->flights);
+	list_init(&stream->submissions);
 	heap_init(&stream->heap);
 	stream->next = gmm->streams;
 	store_release(&gmm->streams, stream);
@@ -190,10 +190,8 @@ int gmm_stream_create(struct gmm *gmm, const struct gmm_stream_opts *theirs,
 		      struct gmm_stream **out)
 {
 	struct gmm_stream_opts opts = {};
-	int ret = context_check(gmm);
+	int ret = context_check(gmm) ?: opts_read(&opts, theirs);
 
-	if (!ret)
-		ret = opts_read(&opts, theirs);
 	if (ret)
 		return ret;
 	if (!out)
@@ -250,18 +248,18 @@ int gmm_stream_handle(struct gmm_stream *stream, void **custream)
 	*custream = stream_ops(stream)->share(stream->queue);
 	stream->shared = true;
 	if (stream->capture)
-		ret = capture_ruin(stream->capture, capture_trap(stream));
+		ret = capture_invalidate(stream->capture, capture_guard_stream(stream));
 	pthread_mutex_unlock(&stream->lock);
 	return ret;
 }
 
-/* Takes an idle stream locked, and unlocks it. */
-static void vacate(struct gmm_stream *stream)
+/* Caller holds the lock of the stream, which is idle. */
+static void reset_and_unlock(struct gmm_stream *stream)
 {
 	if (stream->shared)
 		stream_ops(stream)->unshare(stream->queue);
 	stream->shared = false;
-	stream->tenancy++;
+	stream->generation++;
 	stream->error.err = 0;
 	pthread_mutex_unlock(&stream->lock);
 }
@@ -280,7 +278,7 @@ int gmm_stream_destroy(struct gmm_stream *stream)
 		pthread_mutex_unlock(&stream->lock);
 		return ret;
 	}
-	vacate(stream);
+	reset_and_unlock(stream);
 
 	pthread_mutex_lock(&stream->gmm->lock);
 	stream->in_use = false;
@@ -288,22 +286,22 @@ int gmm_stream_destroy(struct gmm_stream *stream)
 	return 0;
 }
 
-void streams_stop(struct gmm *gmm)
+void stream_stop_all(struct gmm *gmm)
 {
 	struct gmm_stream *stream;
 
 	for_each_stream(stream, gmm) {
 		capture_abandon(stream);
 		pthread_mutex_lock(&stream->lock);
-		/* A mark, since a queue may be following another without a ticket to show for it. */
-		stream->last = stream_ops(stream)->record(stream->queue);
-		stream_wait_all(stream);
-		stream_land_through(stream, stream->last);
-		vacate(stream);
+		/* Takes a new ticket, since a wait for another queue has none of its own. */
+		stream->last = stream_ops(stream)->mark(stream->queue);
+		stream_wait_idle(stream);
+		stream_retire_through(stream, stream->last);
+		reset_and_unlock(stream);
 	}
 }
 
-void streams_destroy(struct gmm *gmm)
+void stream_destroy_all(struct gmm *gmm)
 {
 	struct gmm_stream *stream;
 

@@ -28,15 +28,15 @@ TEST_F(internal, a_slot_retires_before_its_generation_wraps)
 	EXPECT_NE(id_slot(last), id_slot(next));
 }
 
-static bool never_apart(void *arg, const struct parcel *a, const struct parcel *b)
+static bool never_alias(void *arg, const struct planned_buffer *a, const struct planned_buffer *b)
 {
 	return false;
 }
 
-/* Graphs ask about each rival, and traces look up what is taken by time. */
+/* Graphs compare each pair of buffers, and traces look up occupancy by time. */
 TEST(graphs_and_traces_get_the_same_plan)
 {
-	static struct parcel graph[200], trace[ARRAY_SIZE(graph)];
+	static struct planned_buffer graph[200], trace[ARRAY_SIZE(graph)];
 	unsigned int seed = 1;
 
 	for (size_t count = 1; count <= ARRAY_SIZE(graph); count++) {
@@ -45,12 +45,12 @@ TEST(graphs_and_traces_get_the_same_plan)
 		for (size_t i = 0; i < count; i++) {
 			uint64_t start = rand_r(&seed) % 100, length = 1 + rand_r(&seed) % count;
 
-			graph[i] = trace[i] = (struct parcel){ { start, start + length },
-							       1 + rand_r(&seed) % 5000,
-							       .index = i };
+			graph[i] = trace[i] = (struct planned_buffer){ { start, start + length },
+								       1 + rand_r(&seed) % 5000,
+								       .index = i };
 		}
-		OK(pack(graph, count, never_apart, NULL, &graphs));
-		OK(pack(trace, count, NULL, NULL, &traces));
+		OK(planner_place(graph, count, never_alias, NULL, &graphs));
+		OK(planner_place(trace, count, NULL, NULL, &traces));
 		ASSERT_EQ(graphs, traces);
 		for (size_t i = 0; i < count; i++)
 			ASSERT_EQ(graph[i].offset, trace[i].offset);
@@ -91,34 +91,34 @@ TEST(the_interval_tree_agrees_with_a_scan)
 	}
 }
 
-static bool hinted(struct hints *hints, uint32_t value)
+static bool hinted(struct regcache_index *index, uint32_t value)
 {
 	uint32_t offered = 0;
 
 	do
-		offered = hints_next(hints, hash_u64(value), offered);
+		offered = regcache_index_next(index, hash_u64(value), offered);
 	while (offered && offered != value);
 	return offered;
 }
 
-TEST(hints_forget_little_but_what_is_removed)
+TEST(the_regcache_index_loses_few_entries_and_removes_exactly)
 {
 	/* Just short of where the table grows, and up to the greatest value. */
-	const uint32_t count = 57000, first = (1 << HINT_VALUE_BITS) - count;
-	struct hints hints = {};
+	const uint32_t count = 57000, first = (1 << REGCACHE_VALUE_BITS) - count;
+	struct regcache_index index = {};
 	size_t found = 0;
 
 	for (uint32_t i = 0; i < count; i++)
-		for (uint32_t j = hints_make_room(&hints) ? 0 : i; j <= i; j++)
-			hints_add(&hints, hash_u64(first + j), first + j);
+		for (uint32_t j = regcache_index_grow(&index) ? 0 : i; j <= i; j++)
+			regcache_index_add(&index, hash_u64(first + j), first + j);
 	for (uint32_t i = first; i < first + count; i += 2)
-		hints_remove(&hints, hash_u64(i), i);
+		regcache_index_remove(&index, hash_u64(i), i);
 	for (uint32_t i = first; i < first + count; i += 2) {
-		ASSERT_FALSE(hinted(&hints, i));
-		found += hinted(&hints, i + 1);
+		ASSERT_FALSE(hinted(&index, i));
+		found += hinted(&index, i + 1);
 	}
 	EXPECT_LE(count / 2 * 99 / 100, found);
-	hints_release(&hints);
+	regcache_index_destroy(&index);
 }
 
 TEST(escaping_keeps_text_and_never_cuts_a_character)
@@ -152,9 +152,9 @@ static int read_trace_after(size_t nodes, size_t mentions)
 	static const char text[] = "{\"schema\": \"1.0.1\", \"nodes\": [," NODE "," NODE "?]}";
 	struct gmm_trace *trace = calloc(1, sizeof(*trace));
 	struct trace_node node[2];
-	struct tensor_ref mention[2];
-	/* Only the two behind the count are touched. */
-	struct parsed_trace outline = {
+	struct mention mention[2];
+	/* Only the two after the count are touched. */
+	struct outline outline = {
 		{ (void *)((uintptr_t)node - nodes * sizeof(*node)), nodes, nodes + 2 },
 		{ (void *)((uintptr_t)mention - mentions * sizeof(*mention)), mentions,
 		  mentions + 2 },

@@ -8,15 +8,15 @@
 #define release_anyway(dev, name, ...) \
 	((void)cuda_retry_once(cuda_call_in(dev, false, name, __VA_ARGS__)))
 
-static CUmemAllocationProp own_memory(const struct cuda_device *dev)
+static CUmemAllocationProp allocation_prop(const struct cuda_device *dev)
 {
 	return (CUmemAllocationProp){ .type = CU_MEM_ALLOCATION_TYPE_PINNED,
 				      .location = { CU_MEM_LOCATION_TYPE_DEVICE, dev->ordinal } };
 }
 
-int cuda_survey_memory(struct cuda_device *dev)
+int cuda_query_memory(struct cuda_device *dev)
 {
-	CUmemAllocationProp prop = own_memory(dev);
+	CUmemAllocationProp prop = allocation_prop(dev);
 	size_t capacity = 0;
 	int can_map = 0, ret;
 
@@ -35,7 +35,7 @@ int cuda_survey_memory(struct cuda_device *dev)
 	return ret;
 }
 
-int cuda_alloc(struct device *device, size_t size, void **out)
+static int cuda_alloc(struct device *device, size_t size, void **out)
 {
 	CUdeviceptr addr;
 	int ret = cuda_do(to_cuda(device), MemAlloc, &addr, size);
@@ -45,12 +45,12 @@ int cuda_alloc(struct device *device, size_t size, void **out)
 	return ret;
 }
 
-void cuda_free(struct device *device, void *addr)
+static void cuda_free(struct device *device, void *addr)
 {
 	cuda_release(to_cuda(device), MemFree, (uintptr_t)addr);
 }
 
-int cuda_reserve(struct device *device, void *hint, size_t size, void **out)
+static int cuda_reserve(struct device *device, void *hint, size_t size, void **out)
 {
 	CUdeviceptr addr;
 	int ret = cuda_do(to_cuda(device), MemAddressReserve, &addr, size, device->granule,
@@ -61,46 +61,56 @@ int cuda_reserve(struct device *device, void *hint, size_t size, void **out)
 	return ret;
 }
 
-void cuda_unreserve(struct device *device, void *addr, size_t size)
+static void cuda_unreserve(struct device *device, void *addr, size_t size)
 {
 	release_anyway(to_cuda(device), MemAddressFree, (uintptr_t)addr, size);
 }
 
-int cuda_map(struct device *device, void *addr, size_t size)
+static int cuda_create_physical(struct device *device, size_t size, uint64_t *out)
 {
 	struct cuda_device *dev = to_cuda(device);
-	CUmemAllocationProp prop = own_memory(dev);
-	CUmemAccessDesc access = { prop.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+	CUmemAllocationProp prop = allocation_prop(dev);
 	CUmemGenericAllocationHandle handle;
 	int ret = cuda_do(dev, MemCreate, &handle, size, &prop, 0);
 
-	if (ret)
-		return ret;
-	ret = cuda_do(dev, MemMap, (uintptr_t)addr, size, 0, handle, 0);
-	/* From here on the mapping alone keeps the memory. */
-	release_anyway(dev, MemRelease, handle);
-	if (ret)
-		return ret;
+	if (!ret)
+		*out = handle;
+	return ret;
+}
 
+static void cuda_release_physical(struct device *device, uint64_t handle)
+{
+	release_anyway(to_cuda(device), MemRelease, handle);
+}
+
+static void cuda_unmap(struct device *device, void *addr, size_t size)
+{
+	release_anyway(to_cuda(device), MemUnmap, (uintptr_t)addr, size);
+}
+
+static int cuda_map(struct device *device, void *addr, size_t size, uint64_t handle)
+{
+	struct cuda_device *dev = to_cuda(device);
+	CUmemAccessDesc access = { allocation_prop(dev).location,
+				   CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+	int ret = cuda_do(dev, MemMap, (uintptr_t)addr, size, 0, handle, 0);
+
+	if (ret)
+		return ret;
 	ret = cuda_do(dev, MemSetAccess, (uintptr_t)addr, size, &access, 1);
 	if (ret)
 		cuda_unmap(device, addr, size);
 	return ret;
 }
 
-void cuda_unmap(struct device *device, void *addr, size_t size)
-{
-	release_anyway(to_cuda(device), MemUnmap, (uintptr_t)addr, size);
-}
-
 /* The driver writes values of several widths, so each gets 8 zeroed bytes. */
-struct buffer {
+struct pointer_attributes {
 	uint64_t type, ordinal, id, plain, start, size;
 };
 
-static int ask(struct cuda_device *dev, uint64_t addr, struct buffer *b)
+static int get_attributes(struct cuda_device *dev, uint64_t addr, struct pointer_attributes *b)
 {
-	CUpointer_attribute asked[] = {
+	CUpointer_attribute names[] = {
 		CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
 		CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
 		CU_POINTER_ATTRIBUTE_BUFFER_ID,
@@ -108,15 +118,15 @@ static int ask(struct cuda_device *dev, uint64_t addr, struct buffer *b)
 		CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
 		CU_POINTER_ATTRIBUTE_RANGE_SIZE,
 	};
-	void *answers[] = { &b->type, &b->ordinal, &b->id, &b->plain, &b->start, &b->size };
+	void *values[] = { &b->type, &b->ordinal, &b->id, &b->plain, &b->start, &b->size };
 
-	*b = (struct buffer){};
-	return cuda_do(dev, PointerGetAttributes, ARRAY_SIZE(asked), asked, answers, addr);
+	*b = (struct pointer_attributes){};
+	return cuda_do(dev, PointerGetAttributes, ARRAY_SIZE(names), names, values, addr);
 }
 
-static int describe(struct cuda_device *dev, uint64_t addr, struct buffer *b)
+static int get_own_attributes(struct cuda_device *dev, uint64_t addr, struct pointer_attributes *b)
 {
-	int ret = ask(dev, addr, b);
+	int ret = get_attributes(dev, addr, b);
 
 	if (ret)
 		return ret;
@@ -133,7 +143,7 @@ static int describe(struct cuda_device *dev, uint64_t addr, struct buffer *b)
  * reservation, and a buffer id is not known to change when one is replaced. The
  * id of the physical block does, where the memory has one.
  */
-static int narrow_to_mapping(struct cuda_device *dev, uint64_t addr, struct buffer *b)
+static int narrow_to_mapping(struct cuda_device *dev, uint64_t addr, struct pointer_attributes *b)
 {
 	unsigned long long block = 0;
 	CUdeviceptr start;
@@ -156,14 +166,14 @@ static int narrow_to_mapping(struct cuda_device *dev, uint64_t addr, struct buff
 	return 0;
 }
 
-int cuda_identify(struct device *device, const void *addr, size_t size, uint64_t *identity)
+static int cuda_identify(struct device *device, const void *addr, size_t size, uint64_t *identity)
 {
 	uint64_t start = (uintptr_t)addr, at = start;
 	struct cuda_device *dev = to_cuda(device);
-	struct buffer b;
+	struct pointer_attributes b;
 
 	for (*identity = 0; at - start < size; at = b.start + b.size) {
-		int ret = describe(dev, at, &b);
+		int ret = get_own_attributes(dev, at, &b);
 
 		if (!ret && (!b.plain || at - b.start >= b.size))
 			ret = narrow_to_mapping(dev, at, &b);
@@ -172,7 +182,7 @@ int cuda_identify(struct device *device, const void *addr, size_t size, uint64_t
 		/* Allocations may be neighbours, but only mappings can be used as one. */
 		if ((ret == -ENOENT && at != start) ||
 		    (!ret && b.plain && (at != start || size > b.start + b.size - at)))
-			return fail(-EFAULT, "it reaches past the end of its allocation");
+			return fail(-EFAULT, "it extends past the end of its allocation");
 		if (ret)
 			return ret;
 		*identity = hash_u64(*identity ^ b.id);
@@ -180,11 +190,11 @@ int cuda_identify(struct device *device, const void *addr, size_t size, uint64_t
 	return 0;
 }
 
-int cuda_locate(struct device *device, uint64_t addr, struct location *location)
+static int cuda_locate(struct device *device, uint64_t addr, struct location *location)
 {
 	struct cuda_device *dev = to_cuda(device);
-	struct buffer b;
-	int ret = ask(dev, addr, &b);
+	struct pointer_attributes b;
+	int ret = get_attributes(dev, addr, &b);
 
 	*location = (struct location){ MEMORY_PAGEABLE, addr, addr + 1 };
 	if (ret || !b.type)
@@ -197,7 +207,7 @@ int cuda_locate(struct device *device, uint64_t addr, struct location *location)
 	return ret == -ENOENT ? 0 : ret;
 }
 
-int cuda_pin(struct device *device, void *addr, size_t size, bool readonly)
+static int cuda_pin(struct device *device, void *addr, size_t size, bool readonly)
 {
 	struct cuda_device *dev = to_cuda(device);
 	unsigned int flags =
@@ -208,17 +218,34 @@ int cuda_pin(struct device *device, void *addr, size_t size, bool readonly)
 	return result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED ? -EEXIST : ret;
 }
 
-void cuda_unpin(struct device *device, void *addr)
+static void cuda_unpin(struct device *device, void *addr)
 {
 	cuda_release(to_cuda(device), MemHostUnregister, addr);
 }
 
-int cuda_alloc_pinned(struct device *device, size_t size, void **out)
+static int cuda_alloc_pinned(struct device *device, size_t size, void **out)
 {
 	return cuda_do(to_cuda(device), MemHostAlloc, out, size, CU_MEMHOSTALLOC_PORTABLE);
 }
 
-void cuda_free_pinned(struct device *device, void *addr)
+static void cuda_free_pinned(struct device *device, void *addr)
 {
 	cuda_release(to_cuda(device), MemFreeHost, addr);
 }
+
+const struct device_memory_ops cuda_memory_ops = {
+	.alloc = cuda_alloc,
+	.free = cuda_free,
+	.reserve = cuda_reserve,
+	.unreserve = cuda_unreserve,
+	.create_physical = cuda_create_physical,
+	.release_physical = cuda_release_physical,
+	.map = cuda_map,
+	.unmap = cuda_unmap,
+	.identify = cuda_identify,
+	.locate = cuda_locate,
+	.pin = cuda_pin,
+	.unpin = cuda_unpin,
+	.alloc_pinned = cuda_alloc_pinned,
+	.free_pinned = cuda_free_pinned,
+};

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* What every allocation does when memory runs out, whether a pool makes it or the driver. */
-#ifndef CONTEXT_RECLAIM_H
-#define CONTEXT_RECLAIM_H
+/* The out-of-memory path of every allocation, whether by a pool or by the driver. */
+#ifndef POOL_RECLAIM_H
+#define POOL_RECLAIM_H
 
 #include "context/context.h"
 
@@ -11,9 +11,6 @@
  * so the caller holds no stream's lock or later one, nor gmm.lock, and is not a worker thread.
  */
 bool reclaim_step(struct gmm *gmm, enum gmm_place place, size_t size, unsigned int *step);
-
-/* Waits for all work that may hold freed storage of @gmm, and takes the blocks back. */
-void wait_for_blocks(struct gmm *gmm, enum gmm_place place);
 
 /* Evaluates @attempt, and again after each step for as long as it returns -ENOMEM. */
 #define with_reclaim(gmm, place, size, attempt)                \
@@ -27,8 +24,8 @@ void wait_for_blocks(struct gmm *gmm, enum gmm_place place);
 		attempt_;                                      \
 	})
 
-/* The same for a call of the backend, which takes an unknown amount from the GPU's driver. */
+/* with_reclaim() for a backend call, which allocates an unknown amount from the driver. */
 #define with_device_reclaim(gmm, attempt) \
 	((gmm)->device->is_gpu ? with_reclaim(gmm, GMM_DEVICE, 0, attempt) : (attempt))
 
-#endif /* CONTEXT_RECLAIM_H */
+#endif /* POOL_RECLAIM_H */

@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 
-#include "alloc/alloc.h"
 #include "context/peers.h"
-#include "context/reclaim.h"
-#include "stream/stream.h"
+#include "pool/pool.h"
+#include "pool/reclaim.h"
 
-/* From the cheapest loss to the dearest. Each of the first and the third frees blocks. */
+/* In order of cost. STEP_WAIT and STEP_DROP_CASTS free blocks, for the next step to release. */
 enum {
 	STEP_WAIT,
 	STEP_TRIM,
@@ -17,31 +16,8 @@ enum {
 	NR_STEPS,
 };
 
-void wait_for_blocks(struct gmm *gmm, enum gmm_place place)
-{
-	struct gmm *peer;
-
-	streams_wait(gmm);
-	if (gmm->shared_deferred)
-		for_each_peer(peer, gmm)
-			streams_wait(peer);
-	gather_blocks(gmm, place);
-}
-
-static void trim(struct gmm *gmm)
-{
-	gather_blocks(gmm, GMM_DEVICE);
-	pool_trim(gmm->pools[GMM_DEVICE], 0);
-}
-
-static void reclaim(struct gmm *gmm)
-{
-	gmm_pool_reclaim(gmm, GMM_DEVICE);
-}
-
-/* Applies @take to the other contexts on the GPU. False if that cannot help. */
-static bool take_from_peers(struct gmm *gmm, enum gmm_place place, size_t size,
-			    void (*take)(struct gmm *peer))
+/* Trims or fully reclaims the other contexts of the GPU. Returns false if that cannot help. */
+static bool take_from_peers(struct gmm *gmm, enum gmm_place place, size_t size, bool fully)
 {
 	struct gmm_pool_info info;
 	struct gmm *peer;
@@ -53,42 +29,44 @@ static bool take_from_peers(struct gmm *gmm, enum gmm_place place, size_t size,
 	if (info.reserved + size > info.limit)
 		return false;
 	for_each_peer(peer, gmm) {
-		if (!strcmp(peer->device->name, gmm->device->name)) {
-			take(peer);
-			any = true;
+		if (strcmp(peer->device->name, gmm->device->name) != 0)
+			continue;
+		any = true;
+		if (fully) {
+			gmm_pool_reclaim(peer, place);
+		} else {
+			context_reclaim(peer, place, RECLAIM_IDLE);
+			pool_trim(peer->pools[place], 0);
 		}
 	}
 	return any;
 }
 
-/* Returns false if the step has nothing to offer. */
+/* Returns false if the step cannot have freed anything. */
 static bool take_step(struct gmm *gmm, enum gmm_place place, size_t size, unsigned int step)
 {
-	struct hoard *casts = load_acquire(&gmm->hoard);
+	bool casts = load_acquire(&gmm->cast_cache);
 	struct pool *pool = gmm->pools[place];
 
 	switch (step) {
 	case STEP_WAIT:
-		wait_for_blocks(gmm, place);
+		context_reclaim(gmm, place, RECLAIM_WAIT);
 		return true;
 	case STEP_TRIM:
 		pool_trim(pool, 0);
 		return true;
 	case STEP_DROP_CASTS:
-		/* A request that can never be met is no reason to lose them. */
+		/* A request that can never be met is no reason to evict them. */
 		if (!casts || size > pool->limit)
 			return false;
-		casts->give_up(casts, place);
-		wait_for_blocks(gmm, place);
+		context_reclaim(gmm, place, RECLAIM_CACHES);
 		return true;
 	case STEP_TRIM_AGAIN:
 		if (casts)
 			pool_trim(pool, 0);
 		return casts;
-	case STEP_TRIM_PEERS:
-		return take_from_peers(gmm, place, size, trim);
 	default:
-		return take_from_peers(gmm, place, size, reclaim);
+		return take_from_peers(gmm, place, size, step == STEP_RECLAIM_PEERS);
 	}
 }
 
