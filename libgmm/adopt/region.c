@@ -52,7 +52,7 @@ static bool is_driver_checked(const struct region *region)
 /* Returns the value for storage.handle in its users. */
 static uint64_t user_handle(const struct region *region)
 {
-	return is_driver_checked(region) ? TRACK_ASK : region->handle;
+	return is_driver_checked(region) ? TRACK_SLOW_PATH : region->handle;
 }
 
 static int check_identity(struct region_table *regions, struct region *region)

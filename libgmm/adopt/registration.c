@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 
 #include "adopt/region.h"
-#include "core/maps.h"
+#include "core/proc_maps.h"
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
@@ -75,7 +75,7 @@ void region_prefault(struct region_table *regions, struct region *region)
 static bool would_copy_a_file(const struct region *region, uint64_t start, uint64_t end)
 {
 	return (region->flags & GMM_ADOPT_READONLY) && !(region->range_flags & GMM_RANGE_PINNED) &&
-	       maps_private_file(start, end);
+	       proc_maps_has_private_file(start, end);
 }
 
 /* Failure is normal, as for a file on disk or memory that other code has registered. */

@@ -67,8 +67,7 @@ struct gmm {
 
 	pthread_mutex_t observer_lock; /* see storage/observer.h */
 	struct span *subranges; /* the live ones, under @observer_lock; see storage/subrange.h */
-	atomic_bool
-		has_shared; /* it has, or has had, storage with a sub-range in another context */
+	atomic_bool has_shared; /* another context has, or has had, a sub-range of its storage */
 	_Atomic size_t shared_deferred; /* how many such storages are freed and still held */
 
 	/* See peers.h. */

@@ -8,7 +8,7 @@
 #include "core/opts.h"
 #include "graph/scratch_area.h"
 #include "graph/import/import.h"
-#include "context/reclaim.h"
+#include "pool/reclaim.h"
 #include "stream/stream.h"
 #include "tensor/cast_cache.h"
 #include "tensor/tensor.h"
@@ -181,7 +181,7 @@ static int add_ops(struct proposal *p)
 {
 	struct gmm_graph *graph = p->graph;
 	struct job *job = p->job;
-	size_t tracked = job->tracked.count, asked = job->asked.count;
+	size_t tracked = job->tracked.count, asked = job->driver_checked.count;
 	int ret = graph->import ? import_add_commands(p) : 0;
 
 	for (size_t i = 0; i < graph->ops.count && !ret; i++) {
@@ -193,7 +193,7 @@ static int add_ops(struct proposal *p)
 	}
 
 	job->tracked.count = tracked;
-	job->asked.count = asked;
+	job->driver_checked.count = asked;
 	job->written.count = 0;
 	for (size_t i = 0; i < graph->written.count && !ret; i++)
 		ret = note_written(job, &p->targets[graph->written.at[i] - graph->bindings]);
@@ -277,7 +277,7 @@ void graph_unbind(struct gmm_graph *graph, size_t index)
 	pthread_mutex_lock(&graph->gmm->observer_lock);
 	left = binding->observer.storage;
 	storage_unobserve(&binding->observer);
-	storage_let_go(left);
+	storage_user_detached(left);
 	note_source(binding);
 	binding->launched = false;
 	binding->addr = NULL;
@@ -305,7 +305,7 @@ static void commit(struct proposal *p)
 	}
 	/* Only now, since what one binding has left another may have taken. */
 	for (size_t i = 0; i < graph->count; i++)
-		storage_let_go(p->targets[i].left);
+		storage_user_detached(p->targets[i].left);
 	graph->job = alive ? job_get(p->job) : NULL;
 	pthread_mutex_unlock(&graph->gmm->observer_lock);
 }
@@ -316,7 +316,7 @@ int graph_rebuild(struct gmm_graph *graph, struct job **out)
 	int ret = proposal_init(&p, graph);
 
 	/* A finished launch may still hold the registration that is to be renewed. */
-	streams_poll(graph->gmm);
+	stream_poll_all(graph->gmm);
 	if (!ret)
 		ret = build(&p);
 	/* A slot that is dead may be needed only now, and then it is to be reported. */

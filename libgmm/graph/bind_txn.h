@@ -7,7 +7,7 @@
 
 struct target {
 	struct binding *binding;
-	struct spot spot; /* all NULL if it is dead, not bound or dormant */
+	struct resolved_operand spot; /* all NULL if it is dead, not bound or dormant */
 	struct storage *left; /* by the commit */
 	bool changed, dormant;
 };

@@ -30,7 +30,7 @@ static void unbind_all(struct gmm_graph *graph)
 		struct storage *s = graph->bindings[i].observer.storage;
 
 		storage_unobserve(&graph->bindings[i].observer);
-		storage_let_go(s);
+		storage_user_detached(s);
 	}
 	pthread_mutex_unlock(&graph->gmm->observer_lock);
 }
@@ -44,7 +44,7 @@ void gmm_graph_destroy(struct gmm_graph *graph)
 	device = graph->gmm->device;
 
 	unbind_all(graph);
-	context_remove(graph->gmm, &graph->dependant);
+	context_remove(graph->gmm, &graph->child);
 	job_put(graph->job);
 	if (graph->replay.executable)
 		device->queues->drop_executable(device, graph->replay.executable);
@@ -67,9 +67,9 @@ void gmm_graph_destroy(struct gmm_graph *graph)
 	free(graph);
 }
 
-static void destroy_dependant(struct dependant *dependant)
+static void destroy_child(struct context_child *child)
 {
-	gmm_graph_destroy(container_of(dependant, struct gmm_graph, dependant));
+	gmm_graph_destroy(container_of(child, struct gmm_graph, child));
 }
 
 int graph_create(struct gmm *gmm, size_t nr_bindings, struct gmm_graph **out)
@@ -79,10 +79,10 @@ int graph_create(struct gmm *gmm, size_t nr_bindings, struct gmm_graph **out)
 	if (!graph)
 		return no_memory();
 	graph->gmm = gmm;
-	graph->dependant.destroy = destroy_dependant;
+	graph->child.destroy = destroy_child;
 	pthread_mutex_init(&graph->lock, NULL);
 	list_init(&graph->results);
-	context_add(gmm, &graph->dependant);
+	context_add(gmm, &graph->child);
 	*out = graph;
 
 	graph->bindings = new_array(nr_bindings, sizeof(*graph->bindings));
@@ -102,7 +102,7 @@ static void storage_changed(struct observer *observer, struct storage *s)
 	graph->job = NULL;
 }
 
-static const struct observer_ops binding_ops = { .notify = storage_changed, .keeps = true };
+static const struct observer_ops binding_ops = { .notify = storage_changed, .is_user = true };
 
 int graph_add_binding(struct gmm_graph *graph, const char *name, const struct gmm_tensor *tensor,
 		      uint32_t role, enum gmm_place place)

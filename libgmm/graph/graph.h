@@ -13,8 +13,8 @@
 
 /* What a storage's slot will forget. Any of the strings may be missing. */
 struct epitaph {
-	enum fate fate;
-	struct notes notes;
+	enum stale_reason fate;
+	struct storage_labels notes;
 	char *story;
 };
 
@@ -52,7 +52,7 @@ struct binding {
 
 struct gmm_graph {
 	struct gmm *gmm;
-	struct dependant dependant;
+	struct context_child child;
 	VEC(struct op *) ops;
 	struct import *import; /* instead of those */
 	size_t count, nr_visible;
@@ -60,7 +60,7 @@ struct gmm_graph {
 	struct binding **by_name; /* the visible ones */
 	VEC(struct binding *) written; /* in the order of its job's */
 	struct gmm_scratch_area *area; /* NULL if it has no scratch */
-	struct turn *turn; /* its area's or its arena's, or NULL */
+	struct launch_order *turn; /* its area's or its arena's, or NULL */
 	uint64_t scratch_peak;
 
 	pthread_mutex_t lock; /* guards the rest, but for @job */
@@ -91,7 +91,7 @@ int graph_finish(struct gmm_graph *graph, struct gmm_scratch_area *area);
 /* Whoever calls this destroys the graph, and gmm_close() does not. */
 static inline void graph_own(struct gmm_graph *graph)
 {
-	context_remove(graph->gmm, &graph->dependant);
+	context_remove(graph->gmm, &graph->child);
 }
 
 /* That a caller may give a binding this name and role. */

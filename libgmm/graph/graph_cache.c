@@ -27,7 +27,7 @@ struct cached {
 
 struct gmm_graph_cache {
 	struct gmm *gmm;
-	struct dependant dependant;
+	struct context_child child;
 	struct gmm_graph_cache_opts opts;
 	struct gmm_scratch_area *area;
 
@@ -51,16 +51,16 @@ void gmm_graph_cache_destroy(struct gmm_graph_cache *cache)
 
 	if (!cache || context_inherited(cache->gmm))
 		return;
-	context_remove(cache->gmm, &cache->dependant);
+	context_remove(cache->gmm, &cache->child);
 	while ((cached = list_pop(&cache->graphs, struct cached, link)))
 		drop(cache, cached);
 	area_put(cache->area);
 	free(cache);
 }
 
-static void destroy_dependant(struct dependant *dependant)
+static void destroy_child(struct context_child *child)
 {
-	gmm_graph_cache_destroy(container_of(dependant, struct gmm_graph_cache, dependant));
+	gmm_graph_cache_destroy(container_of(child, struct gmm_graph_cache, child));
 }
 
 int gmm_graph_cache_create(struct gmm *gmm, const struct gmm_graph_cache_opts *theirs,
@@ -81,10 +81,10 @@ int gmm_graph_cache_create(struct gmm *gmm, const struct gmm_graph_cache_opts *t
 	}
 	cache->gmm = gmm;
 	cache->opts.limit = cache->opts.limit ? cache->opts.limit : DEFAULT_LIMIT;
-	cache->dependant.destroy = destroy_dependant;
+	cache->child.destroy = destroy_child;
 	pthread_mutex_init(&cache->lock, NULL);
 	list_init(&cache->graphs);
-	context_add(gmm, &cache->dependant);
+	context_add(gmm, &cache->child);
 	*out = cache;
 	return 0;
 }

@@ -47,7 +47,7 @@ static int check_results(struct gmm_graph *graph)
 static int submit(struct gmm_graph *graph, struct job *job, struct gmm_stream *stream)
 {
 	struct fence *last = graph->turn ? &graph->turn->last_launch : &graph->last_launch;
-	int ret = await_fence(stream, *last);
+	int ret = stream_order_after_fence(stream, *last);
 	uint64_t ticket = 0;
 
 	if (!ret)
@@ -57,8 +57,7 @@ static int submit(struct gmm_graph *graph, struct job *job, struct gmm_stream *s
 	if (ret)
 		return ret;
 
-	if (tracing())
-		tracer_launched(graph);
+	call_trace_hook(graph_launched, graph);
 	graph->launches++;
 	for (size_t i = 0; i < graph->written.count; i++) {
 		graph->written.at[i]->launched = true;

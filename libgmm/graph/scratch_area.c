@@ -62,9 +62,9 @@ int area_provide(struct gmm_scratch_area *area, enum gmm_place place, uint64_t b
 	return ret;
 }
 
-static void destroy_dependant(struct dependant *dependant)
+static void destroy_child(struct context_child *child)
 {
-	gmm_scratch_area_destroy(container_of(dependant, struct gmm_scratch_area, dependant));
+	gmm_scratch_area_destroy(container_of(child, struct gmm_scratch_area, child));
 }
 
 int gmm_scratch_area_create(struct gmm *gmm, const struct gmm_scratch_area_opts *theirs,
@@ -79,8 +79,8 @@ int gmm_scratch_area_create(struct gmm *gmm, const struct gmm_scratch_area_opts 
 		ret = area_get(gmm, NULL, out);
 	if (ret)
 		return ret;
-	(*out)->dependant.destroy = destroy_dependant;
-	context_add(gmm, &(*out)->dependant);
+	(*out)->child.destroy = destroy_child;
+	context_add(gmm, &(*out)->child);
 	return 0;
 }
 
@@ -88,6 +88,6 @@ void gmm_scratch_area_destroy(struct gmm_scratch_area *area)
 {
 	if (!area || context_inherited(area->gmm))
 		return;
-	context_remove(area->gmm, &area->dependant);
+	context_remove(area->gmm, &area->child);
 	area_put(area);
 }

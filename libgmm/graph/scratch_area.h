@@ -10,10 +10,10 @@
 
 struct gmm_scratch_area {
 	struct gmm *gmm;
-	struct dependant dependant; /* the caller's reference, if it has one */
+	struct context_child child; /* the caller's reference, if it has one */
 	atomic_uint refs;
 
-	struct turn turn; /* whose lock guards the rest too */
+	struct launch_order turn; /* whose lock guards the rest too */
 	struct {
 		gmm_id id;
 		uint64_t bytes, expected;

@@ -92,7 +92,7 @@ static bool precedes(const struct planner *p, size_t a, size_t b)
 	return true;
 }
 
-static bool apart(void *p, const struct parcel *a, const struct parcel *b)
+static bool apart(void *p, const struct planned_buffer *a, const struct planned_buffer *b)
 {
 	return precedes(p, a->index, b->index) || precedes(p, b->index, a->index);
 }
@@ -106,11 +106,11 @@ static bool is_used_by(const struct planner *p, size_t scratch, size_t chain)
  * Its life starts at the first operation that may still be running at one of its uses.
  * Within its group, only the group's chains can touch its memory.
  */
-static struct parcel parcel_of(const struct planner *p, size_t scratch, bool within_group)
+static struct planned_buffer parcel_of(const struct planner *p, size_t scratch, bool within_group)
 {
 	const size_t *born = &p->born[scratch * p->chains];
-	struct parcel parcel = { p->uses[scratch], p->capture->scratch.at[scratch].bytes,
-				 .index = scratch };
+	struct planned_buffer parcel = { p->uses[scratch], p->capture->scratch.at[scratch].bytes,
+					 .index = scratch };
 
 	for (size_t c = 0; c < p->chains; c++) {
 		size_t first = p->successors[born[c] ? born[c] - 1 : p->capture->ops.count + c];
@@ -123,7 +123,7 @@ static struct parcel parcel_of(const struct planner *p, size_t scratch, bool wit
 
 static int by_group(const void *left, const void *right, void *planner)
 {
-	const struct parcel *a = left, *b = right;
+	const struct planned_buffer *a = left, *b = right;
 	const struct planner *p = planner;
 	int order = 0;
 
@@ -133,7 +133,8 @@ static int by_group(const void *left, const void *right, void *planner)
 }
 
 /* Gives each group a stretch of its own. */
-static int pack_groups(struct planner *p, struct parcel *parcels, size_t count, uint64_t *total)
+static int pack_groups(struct planner *p, struct planned_buffer *parcels, size_t count,
+		       uint64_t *total)
 {
 	for (size_t i = 0; i < count; i++)
 		parcels[i] = parcel_of(p, parcels[i].index, true);
@@ -146,7 +147,7 @@ static int pack_groups(struct planner *p, struct parcel *parcels, size_t count, 
 
 		while (end < count && !by_group(&parcels[first], &parcels[end], p))
 			end++;
-		ret = pack_quickly(parcels + first, end - first, &bytes);
+		ret = planner_place_quickly(parcels + first, end - first, &bytes);
 		if (ret)
 			return ret;
 		for (size_t i = first; i < end; i++)
@@ -158,22 +159,23 @@ static int pack_groups(struct planner *p, struct parcel *parcels, size_t count, 
 	return 0;
 }
 
-static void keep_offsets(struct scratch_plan *plan, const struct parcel *parcels, size_t count)
+static void keep_offsets(struct scratch_plan *plan, const struct planned_buffer *parcels,
+			 size_t count)
 {
 	for (size_t i = 0; i < count; i++)
 		plan->offsets[parcels[i].index] = parcels[i].offset;
 }
 
-static int pack_parcels(struct planner *p, struct parcel *parcels, size_t count,
+static int pack_parcels(struct planner *p, struct planned_buffer *parcels, size_t count,
 			struct scratch_plan *plan, uint64_t *total)
 {
-	int ret = p->chains > 1 ? pack(parcels, count, apart, p, total) :
-				  pack_quickly(parcels, count, total);
-	bool gave_up = ret == TOO_MANY_RIVALS;
+	int ret = p->chains > 1 ? planner_place(parcels, count, apart, p, total) :
+				  planner_place_quickly(parcels, count, total);
+	bool gave_up = ret == PLANNER_GAVE_UP;
 	uint64_t in_groups;
 
 	if (gave_up)
-		ret = pack_quickly(parcels, count, total);
+		ret = planner_place_quickly(parcels, count, total);
 	keep_offsets(plan, parcels, count);
 	if (ret || !gave_up)
 		return ret;
@@ -188,7 +190,7 @@ static int pack_parcels(struct planner *p, struct parcel *parcels, size_t count,
 
 static int pack_place(struct planner *p, enum gmm_place place, struct scratch_plan *plan)
 {
-	struct parcel *parcels = new_array(p->capture->scratch.count, sizeof(*parcels));
+	struct planned_buffer *parcels = new_array(p->capture->scratch.count, sizeof(*parcels));
 	size_t count = 0;
 	int ret;
 

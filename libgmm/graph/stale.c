@@ -7,19 +7,19 @@
 #include "context/peers.h"
 
 /* Leaves room in the message for one more binding and for the advice. */
-#define REPORT_ROOM (ERROR_MAX - 2 * STORY_MAX - 256)
+#define REPORT_ROOM (ERROR_MAX - 2 * STORAGE_TEXT_MAX - 256)
 
 void epitaph_write(struct epitaph *epitaph, struct storage *s)
 {
-	epitaph->fate = s->fate;
-	epitaph->notes.label = s->notes.label ? strdup(s->notes.label) : NULL;
-	epitaph->notes.origin = s->notes.origin ? strdup(s->notes.origin) : NULL;
-	epitaph->story = strdup(story_of(load_relaxed(&s->gmm), s->id));
+	epitaph->fate = s->stale;
+	epitaph->notes.label = s->labels.label ? strdup(s->labels.label) : NULL;
+	epitaph->notes.origin = s->labels.origin ? strdup(s->labels.origin) : NULL;
+	epitaph->story = strdup(storage_describe(load_relaxed(&s->gmm), s->id));
 }
 
 void epitaph_erase(struct epitaph *epitaph)
 {
-	notes_release(&epitaph->notes);
+	storage_labels_release(&epitaph->notes);
 	free(epitaph->story);
 	*epitaph = (struct epitaph){};
 }
@@ -39,7 +39,7 @@ static gmm_id foreign_at(struct gmm *gmm, const void *addr)
 
 	for_each_peer(peer, gmm)
 		if (!id)
-			pools_find(peer, addr, 1, &id);
+			pool_find_owner(peer, addr, 1, &id);
 	return id;
 }
 
@@ -69,7 +69,7 @@ static bool is_dead(struct gmm_graph *graph, size_t index, struct finding *findi
 	epitaph = binding->epitaph;
 	pthread_mutex_unlock(&graph->gmm->observer_lock);
 	finding->story = epitaph.story;
-	c->fate = epitaph.fate == FATE_ALIVE ? FATE_FREED : epitaph.fate;
+	c->fate = epitaph.fate == STALE_NONE ? STALE_FREED : epitaph.fate;
 	c->label = epitaph.notes.label;
 	c->origin = epitaph.notes.origin;
 	if (!gmm_lookup(graph->gmm, binding->addr, &c->new_id, &offset))
@@ -100,7 +100,8 @@ static void describe(struct gmm *gmm, const struct finding *finding)
 		return;
 	}
 	error_append("is dead: %s, and its address %p ",
-		     finding->story ? finding->story : story_of(gmm, c->old_id), c->old_address);
+		     finding->story ? finding->story : storage_describe(gmm, c->old_id),
+		     c->old_address);
 	if (c->new_id)
 		error_append("now holds %s", name_of(gmm, c->new_id));
 	else if (finding->foreign)

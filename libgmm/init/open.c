@@ -46,7 +46,7 @@ static int read_opts(struct gmm_opts *opts, const struct gmm_opts *theirs)
 	if (opts->threads > MAX_THREADS)
 		return fail(-EINVAL, "%u threads; the limit is %d", opts->threads, MAX_THREADS);
 	if (!opts->threads)
-		opts->threads = min_u64(limit_cpus(), MAX_THREADS);
+		opts->threads = min_u64(limits_cpus(), MAX_THREADS);
 	return 0;
 }
 
@@ -86,7 +86,7 @@ static int read_debug(unsigned int *debug)
  */
 static uint64_t cache_budget(const struct device *device, uint64_t asked)
 {
-	return asked || device->is_gpu ? asked : limit_memory() / 8;
+	return asked || device->is_gpu ? asked : limits_memory() / 8;
 }
 
 static int open_parts(struct gmm *gmm, const struct gmm_opts *opts)
@@ -97,7 +97,7 @@ static int open_parts(struct gmm *gmm, const struct gmm_opts *opts)
 	if (ret)
 		return ret;
 	if (!(opts->flags & GMM_OPEN_NO_MODULE)) {
-		ret = tracker_open(&gmm->tracker);
+		ret = track_open(&gmm->tracker);
 		if (ret && (opts->flags & GMM_OPEN_REQUIRE_MODULE))
 			return ret;
 	}
@@ -181,7 +181,7 @@ void gmm_close(struct gmm *gmm)
 		gmm->device->ops->close(gmm->device);
 	counters_close(gmm->counters);
 	workers_destroy(gmm->workers);
-	tracker_close(&gmm->tracker);
+	track_close(&gmm->tracker);
 	free(gmm);
 }
 

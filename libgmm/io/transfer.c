@@ -32,7 +32,7 @@ int transfer_alloc_staging(struct gmm *gmm, enum gmm_place place, size_t size, s
 {
 	int ret;
 
-	while ((ret = block_alloc(gmm, place, *workers * size + extra, out)) == -ENOMEM &&
+	while ((ret = alloc_block(gmm, place, *workers * size + extra, out)) == -ENOMEM &&
 	       *workers > 1)
 		*workers /= 2;
 	if (ret)

@@ -129,8 +129,7 @@ static void reserve_pool(const struct load_state *l)
 	for (size_t i = 0; i < l->count; i++)
 		bytes[zone_for(pool_rounded(l->allocs[i].bytes))] +=
 			pool_rounded(l->allocs[i].bytes);
-	gather_blocks(l->gmm, l->opts.place);
-	pool_expect(l->gmm->pools[l->opts.place], bytes);
+	alloc_expect(l->gmm, l->opts.place, bytes);
 }
 
 /* No other thread has the ids yet, so the memory needs no hold. */
@@ -148,7 +147,7 @@ static int allocate(struct load_state *l)
 						     .place = l->opts.place,
 						     .arena = l->opts.arena };
 
-		ret = storage_alloc(l->gmm, l->allocs[i].bytes, &opts, &l->allocs[i].id);
+		ret = alloc_storage(l->gmm, l->allocs[i].bytes, &opts, &l->allocs[i].id);
 		if (!ret)
 			ret = gmm_address(l->gmm, l->allocs[i].id, (void **)&l->targets[i].dst);
 	}

@@ -54,7 +54,7 @@ static int add_destination(struct load_into *l, struct destination *d,
 			   const struct gmm_tensor *tensor)
 {
 	uint64_t extent;
-	struct spot spot;
+	struct resolved_operand spot;
 	int ret = check_layout(l, &d->request, tensor, &extent);
 
 	if (!ret)
@@ -150,7 +150,7 @@ static int overwrite(struct load_into *l)
 	int ret = 0;
 
 	for (size_t i = 0; i < job->held.count && !ret; i++)
-		ret = streams_wait_for_contents(job->gmm, job->held.at[i]);
+		ret = stream_wait_contents(job->gmm, job->held.at[i]);
 	if (!ret)
 		ret = job_verify(job);
 	if (ret >= 0)

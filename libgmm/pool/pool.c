@@ -218,7 +218,7 @@ static struct segment_source choose_source(struct gmm *gmm, enum gmm_place place
 
 	if (place == GMM_HOST || !gmm->device->is_gpu) {
 		source.ops = &segment_host_ops;
-		source.granule = nocache ? page_size() : huge_page_size();
+		source.granule = nocache ? page_size() : limits_huge_page_size();
 	} else if (gmm->device->granule) {
 		source.ops = &segment_vmm_ops;
 		source.granule = gmm->device->granule;

@@ -150,7 +150,7 @@ static void discard(const struct segment_source *source, struct segment *segment
 
 static uint64_t capacity(const struct device *device)
 {
-	return limit_memory();
+	return limits_memory();
 }
 
 const struct segment_ops segment_host_ops = {

@@ -11,7 +11,7 @@
 #include "core/limits.h"
 #include "save/save.h"
 #include "alloc/alloc.h"
-#include "pool/staging.h"
+#include "pool/pool.h"
 #include "stream/stream.h"
 #include "tensor/tensor.h"
 
@@ -20,7 +20,7 @@
 #define KEEP_PINNED (160 * MIB)
 
 struct save_queue {
-	struct dependant dependant;
+	struct context_child child;
 	struct gmm *gmm;
 	pthread_t thread;
 
@@ -109,7 +109,7 @@ static int report_unobserved(struct save_queue *queue)
 
 int save_wait_for_async(struct gmm *gmm, const char *path)
 {
-	struct save_queue *queue = load_acquire(&gmm->saver);
+	struct save_queue *queue = load_acquire(&gmm->save_queue);
 	struct gmm_saving *async;
 	uint64_t last = 0;
 	char *canonical;
@@ -153,10 +153,10 @@ static void free_snapshot(struct pool *pool, struct block *snapshot)
 	const bool pinned = block_memory(snapshot) == MEMORY_PINNED;
 
 	if (pinned)
-		staging_trim(pool, KEEP_PINNED);
+		pool_trim_staging(pool, KEEP_PINNED);
 	pool_free(pool, snapshot);
 	if (!pinned)
-		staging_trim(pool, KEEP_PAGEABLE);
+		pool_trim_staging(pool, KEEP_PAGEABLE);
 }
 
 static void drop_snapshot(struct gmm_saving *async)
@@ -212,9 +212,9 @@ static void *queue_main(void *arg)
 	return NULL;
 }
 
-static void queue_destroy(struct dependant *dependant)
+static void queue_destroy(struct context_child *child)
 {
-	struct save_queue *queue = container_of(dependant, struct save_queue, dependant);
+	struct save_queue *queue = container_of(child, struct save_queue, child);
 	struct gmm_saving *async;
 
 	pthread_mutex_lock(&queue->lock);
@@ -227,8 +227,8 @@ static void queue_destroy(struct dependant *dependant)
 		async_free(async);
 	while ((async = list_pop(&queue->failed, struct gmm_saving, link)))
 		async_free(async);
-	context_remove(queue->gmm, dependant);
-	queue->gmm->saver = NULL;
+	context_remove(queue->gmm, child);
+	queue->gmm->save_queue = NULL;
 	free(queue);
 }
 
@@ -241,7 +241,7 @@ static int queue_create(struct gmm *gmm)
 	if (!queue)
 		return no_memory();
 	queue->gmm = gmm;
-	queue->dependant.destroy = queue_destroy;
+	queue->child.destroy = queue_destroy;
 	pthread_mutex_init(&queue->lock, NULL);
 	pthread_cond_init(&queue->changed, NULL);
 	list_init(&queue->pending);
@@ -252,8 +252,8 @@ static int queue_create(struct gmm *gmm)
 		free(queue);
 		return ret;
 	}
-	list_add(&queue->dependant.link, &gmm->dependants);
-	store_release(&gmm->saver, queue);
+	list_add(&queue->child.link, &gmm->children);
+	store_release(&gmm->save_queue, queue);
 	return 0;
 }
 
@@ -263,14 +263,14 @@ static int async_create(const struct save *save, struct gmm_saving **out)
 	int ret;
 
 	pthread_mutex_lock(&gmm->lock);
-	ret = gmm->saver ? 0 : queue_create(gmm);
+	ret = gmm->save_queue ? 0 : queue_create(gmm);
 	pthread_mutex_unlock(&gmm->lock);
 	if (ret)
 		return ret;
 	*out = calloc(1, sizeof(**out));
 	if (!*out)
 		return no_memory();
-	(*out)->queue = gmm->saver;
+	(*out)->queue = gmm->save_queue;
 	(*out)->save = *save;
 	return 0;
 }
@@ -332,7 +332,7 @@ static int take_snapshot(struct gmm_saving *async)
 	int ret = -ENOMEM;
 
 	if (size <= POOL_MAX_SIZE && reserve(async, save->plan.data_size))
-		ret = block_alloc(save->gmm, GMM_HOST, size, &async->snapshot);
+		ret = alloc_block(save->gmm, GMM_HOST, size, &async->snapshot);
 	if (ret == -ENOMEM) {
 		drop_snapshot(async);
 		save->caveats |= GMM_SAVED_BLOCKING;

@@ -27,7 +27,7 @@ int gather_hold(struct job *job, const struct gmm_tensor *tensor, struct tensor_
 		uint64_t *bytes)
 {
 	uint64_t extent;
-	struct spot spot;
+	struct resolved_operand spot;
 	int ret = tensor_extent(tensor, &extent);
 
 	if (!ret)
@@ -35,7 +35,7 @@ int gather_hold(struct job *job, const struct gmm_tensor *tensor, struct tensor_
 	if (!ret)
 		ret = job_hold(job, tensor->id, tensor->offset, extent, &spot);
 	if (!ret)
-		ret = streams_wait_for_contents(job->gmm, spot.storage);
+		ret = stream_wait_contents(job->gmm, spot.storage);
 	if (ret)
 		return ret;
 
@@ -52,7 +52,7 @@ int gather_hold(struct job *job, const struct gmm_tensor *tensor, struct tensor_
 
 int gather_check_streams(struct job *job)
 {
-	int ret = streams_error(job->gmm);
+	int ret = stream_pending_error(job->gmm);
 
 	return ret ? fail_in(ret, "a stream has failed, so the tensors may be incomplete") : 0;
 }

@@ -20,7 +20,7 @@ struct writer_shard {
 };
 
 struct gmm_writer {
-	struct dependant dependant;
+	struct context_child child;
 	struct save save;
 	char *path;
 	struct saved_error error;
@@ -31,11 +31,11 @@ struct gmm_writer {
 	_Alignas(uint64_t) char chunk[CHUNK_SIZE];
 };
 
-static void destroy(struct dependant *dependant)
+static void destroy(struct context_child *child)
 {
-	struct gmm_writer *w = container_of(dependant, struct gmm_writer, dependant);
+	struct gmm_writer *w = container_of(child, struct gmm_writer, child);
 
-	context_remove(w->save.gmm, dependant);
+	context_remove(w->save.gmm, child);
 	save_release(&w->save);
 	if (w->spool >= 0)
 		close(w->spool);
@@ -117,12 +117,12 @@ int gmm_writer_create(struct gmm *gmm, const char *path, const struct gmm_writer
 		return no_memory();
 	w->save = save;
 	w->spool = -1;
-	w->dependant.destroy = destroy;
-	context_add(gmm, &w->dependant);
+	w->child.destroy = destroy;
+	context_add(gmm, &w->child);
 
 	ret = begin(w, path, entries, count);
 	if (ret) {
-		destroy(&w->dependant);
+		destroy(&w->child);
 		return save_report(&save, path, ret);
 	}
 	*out = w;
@@ -356,5 +356,5 @@ int gmm_writer_commit(struct gmm_writer *w)
 void gmm_writer_abort(struct gmm_writer *w)
 {
 	if (w && !context_inherited(w->save.gmm))
-		destroy(&w->dependant);
+		destroy(&w->child);
 }

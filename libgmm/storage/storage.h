@@ -77,7 +77,7 @@ struct storage {
 	enum gmm_place place;
 	union {
 		_Atomic uint64_t version; /* if it is owned */
-		/* The handle of another context's parent, if @handle is TRACK_ASK. */
+		/* The handle of another context's parent, if @handle is TRACK_SLOW_PATH. */
 		_Atomic uint64_t parent_handle;
 	};
 
@@ -171,7 +171,8 @@ bool storage_owner_has(struct storage *s, uint8_t flag);
 /* Returns where a held storage keeps the handle that changes when its registration is renewed. */
 static inline _Atomic uint64_t *storage_handle(struct storage *s)
 {
-	return s->parent && load_relaxed(&s->handle) == TRACK_ASK ? &s->parent_handle : &s->handle;
+	return s->parent && load_relaxed(&s->handle) == TRACK_SLOW_PATH ? &s->parent_handle :
+									  &s->handle;
 }
 
 static inline bool storages_overlap(const struct storage *a, const struct storage *b)

@@ -50,7 +50,7 @@ static gmm_id publish(struct gmm *gmm, struct storage *s, struct storage *parent
 	s->parent_id = parent->id;
 	s->node = (struct span){ key->start, key->end };
 	store_relaxed(&s->parent_handle, handle);
-	store_release(&s->handle, handle && owner != gmm ? TRACK_ASK : handle);
+	store_release(&s->handle, handle && owner != gmm ? TRACK_SLOW_PATH : handle);
 	if (owner != gmm)
 		owner->has_shared = true;
 

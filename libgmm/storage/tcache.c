@@ -34,7 +34,7 @@ static struct tcache_bin *bin_for(struct tcache_shard *shard, enum gmm_place pla
 struct storage *tcache_take(struct gmm *gmm, enum gmm_place place, size_t size,
 			    struct block **block)
 {
-	unsigned int lane = own_lane();
+	unsigned int lane = counter_lane();
 	struct tcache_shard *shard = &gmm->tcache->shards[lane % SHARDS];
 	struct tcache_bin *bin = bin_for(shard, place, size);
 	struct storage *s = NULL;
@@ -49,7 +49,7 @@ struct storage *tcache_take(struct gmm *gmm, enum gmm_place place, size_t size,
 	}
 	spin_unlock(&shard->lock);
 	if (*block)
-		count_in_lane(gmm->counters, lane, used_counter(place), size);
+		counter_add_in_lane(gmm->counters, lane, used_counter(place), size);
 	return s;
 }
 
@@ -72,7 +72,7 @@ static struct block *cache_block(struct tcache *tcache, unsigned int number, enu
 
 void tcache_put(struct gmm *gmm, struct storage *s)
 {
-	unsigned int lane = own_lane(), number = lane % SHARDS;
+	unsigned int lane = counter_lane(), number = lane % SHARDS;
 	struct tcache_shard *shard = &gmm->tcache->shards[number];
 	struct pool *pool = gmm->pools[s->place];
 	struct block *block = s->block;
@@ -83,7 +83,7 @@ void tcache_put(struct gmm *gmm, struct storage *s)
 		store_relaxed(&block->owner, 0);
 		block->fence = block->inherited = (struct fence){};
 		block_poison(block);
-		count_in_lane(gmm->counters, lane, used_counter(s->place), -block->size);
+		counter_add_in_lane(gmm->counters, lane, used_counter(s->place), -block->size);
 	}
 
 	spin_lock(&shard->lock);

@@ -76,7 +76,7 @@ int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent,
 		return ret;
 
 	handle = load_acquire(&s->handle);
-	if (handle == TRACK_ASK)
+	if (handle == TRACK_SLOW_PATH)
 		return vec_push(&job->driver_checked,
 				(struct tracked){ s, load_acquire(storage_handle(s)) });
 	return handle ? vec_push(&job->tracked, (struct tracked){ s, handle }) : 0;

@@ -79,7 +79,7 @@ int job_seal(struct job *job)
 		qsort(job->tracked.at, job->tracked.count, sizeof(*job->tracked.at), by_slot);
 	job->batch.commands = job->commands.at;
 	job->batch.count = job->commands.count;
-	job->batch.admit = job->tracked.count ? precheck : NULL;
+	job->batch.precheck = job->tracked.count ? precheck : NULL;
 	return device_prepare(job->gmm->device, &job->batch, job->queue);
 }
 

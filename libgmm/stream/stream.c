@@ -21,7 +21,7 @@ int stream_error(struct gmm_stream *stream)
 {
 	int ret = device_fault(stream->gmm->device);
 
-	return ret ? ret : error_recall(&stream->error);
+	return ret ? ret : error_restore(&stream->error);
 }
 
 int stream_refuse(struct gmm_stream *stream, const char *why)
@@ -149,7 +149,7 @@ int stream_pending_error(struct gmm *gmm)
 	for_each_stream(stream, gmm) {
 		pthread_mutex_lock(&stream->lock);
 		if (!ret)
-			ret = error_recall(&stream->error);
+			ret = error_restore(&stream->error);
 		pthread_mutex_unlock(&stream->lock);
 	}
 	return ret;
@@ -294,7 +294,7 @@ void stream_stop_all(struct gmm *gmm)
 		capture_abandon(stream);
 		pthread_mutex_lock(&stream->lock);
 		/* Takes a new ticket, since a wait for another queue has none of its own. */
-		stream->last = stream_ops(stream)->mark(stream->queue);
+		stream->last = stream_ops(stream)->record(stream->queue);
 		stream_wait_idle(stream);
 		stream_retire_through(stream, stream->last);
 		reset_and_unlock(stream);

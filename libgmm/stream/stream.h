@@ -21,7 +21,7 @@ struct gmm_stream {
 	bool shared; /* the application has its native stream too */
 	struct list submissions;
 	unsigned int nr_submitted;
-	struct kept_error error; /* for the next gmm_stream_sync() */
+	struct saved_error error; /* for the next gmm_stream_sync() */
 
 	struct capture *capture; /* NULL unless it is capturing, and then: */
 	size_t chain; /* its index among the capture's members */

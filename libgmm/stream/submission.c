@@ -7,7 +7,7 @@ void submission_retire(struct gmm_stream *stream, struct submission *submission)
 	int ret = submission->job ? job_verify(submission->job) : 0;
 
 	if (ret < 0)
-		error_keep(&stream->error, fail_in(ret, "memory changed under a queued operation"));
+		error_save(&stream->error, fail_in(ret, "memory changed under a queued operation"));
 	job_put(submission->job);
 	if (submission->held)
 		storage_put(submission->held);
@@ -30,7 +30,7 @@ static bool has_finished(struct gmm_stream *stream, uint64_t ticket)
 	int ret = stream_ops(stream)->poll(stream->queue, ticket);
 
 	if (ret < 0)
-		error_keep(&stream->error, ret);
+		error_save(&stream->error, ret);
 	return ret;
 }
 
@@ -66,7 +66,7 @@ int stream_wait_through(struct gmm_stream *stream, uint64_t ticket)
 	pthread_mutex_lock(&stream->lock);
 	if (ret == -EBUSY)
 		return ret;
-	error_keep(&stream->error, ret);
+	error_save(&stream->error, ret);
 	stream_retire_through(stream, ticket);
 	return 0;
 }
@@ -74,7 +74,7 @@ int stream_wait_through(struct gmm_stream *stream, uint64_t ticket)
 uint64_t stream_tail(struct gmm_stream *stream)
 {
 	if (stream->shared)
-		stream->last = stream_ops(stream)->mark(stream->queue);
+		stream->last = stream_ops(stream)->record(stream->queue);
 	return stream->last;
 }
 

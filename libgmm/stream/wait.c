@@ -72,7 +72,7 @@ int stream_wait_previous_owner(const struct storage *s, struct queue *queue)
 	if (ret)
 		return ret;
 	if (queue && can_follow(queue->device, leader->device))
-		ret = queue->device->queues->follow(queue, leader, block->inherited.ticket);
+		ret = queue->device->queues->add_dependency(queue, leader, block->inherited.ticket);
 	else
 		ret = leader->device->queues->wait(leader, block->inherited.ticket);
 	if (ret)

@@ -102,7 +102,7 @@ static int reuse(struct cast_request *req, struct cast_result *result)
 
 	if (!has_version(req->stream->gmm, result->tensor.id, result->version))
 		return 0;
-	ret = await_fence(req->stream, result->cast);
+	ret = stream_order_after_fence(req->stream, result->cast);
 	if (!ret)
 		ret = gmm_stream_use(req->stream, result->tensor.id);
 	if (!ret && req->verify)
@@ -136,7 +136,7 @@ static int get_result(struct cast_request *req, struct storage *s, const struct 
 		*out = NULL;
 	}
 
-	ret = await_writes(req->stream, s, source->offset, extent);
+	ret = stream_order_after_writes(req->stream, s, source->offset, extent);
 	if (!ret)
 		ret = cast_cache_new_result(req->list->table, &key, req->stream, out);
 	if (!ret && req->verify)

@@ -11,6 +11,7 @@
 #define TENSOR_CAST_CACHE_H
 
 #include "pool/heap.h"
+#include "storage/storage.h"
 
 /* The source of a result, and how it was cast. */
 struct cast_key {

@@ -14,8 +14,7 @@ struct cast_account {
 };
 
 struct cast_cache {
-	struct hoard hoard;
-	struct dependant dependant;
+	struct context_child child;
 	struct gmm *gmm;
 	struct span *index;
 	struct list all, pending_free;
@@ -41,7 +40,7 @@ static bool is_held(const struct cast_result *result)
 {
 	const struct storage *s = result->on_result.storage;
 
-	return result->refs || (s && storage_is_kept(s));
+	return result->refs || (s && storage_has_users(s));
 }
 
 /* Moves @result to the list that matches its state. Caller holds gmm.observer_lock. */
@@ -115,14 +114,14 @@ static void result_unbound(struct observer *observer)
 
 static const struct observer_ops source_ops = { .notify = source_changed };
 static const struct observer_ops result_ops = { .notify = result_changed,
-						.let_go = result_unbound };
+						.user_detached = result_unbound };
 
 const struct cast_key *cast_cache_key_of(const struct storage *s)
 {
 	const struct observer *observer;
 
 	list_for_each_entry(observer, &s->observers, link) {
-		if (observer->ops->keeps)
+		if (observer->ops->is_user)
 			break;
 		if (observer->ops == &result_ops)
 			return &container_of(observer, struct cast_result, on_result)->key;
@@ -177,9 +176,8 @@ static void detach(struct cast_result *result)
 }
 
 /* Takes the whole list at once, since otherwise each gmm_free() would recurse into this. */
-static void tidy(struct hoard *hoard)
+static void tidy(struct cast_cache *table)
 {
-	struct cast_cache *table = container_of(hoard, struct cast_cache, hoard);
 	struct cast_result *result;
 	struct list pending_free;
 
@@ -202,16 +200,20 @@ static void tidy(struct hoard *hoard)
 static void unlock_and_tidy(struct cast_cache *table)
 {
 	unlock(table);
-	tidy(&table->hoard);
+	tidy(table);
 }
 
-static void give_up(struct hoard *hoard, enum gmm_place place)
+static void shrink(struct gmm *gmm, enum gmm_place place, enum reclaim_level level)
 {
-	struct cast_cache *table = container_of(hoard, struct cast_cache, hoard);
+	struct cast_cache *table = load_acquire(&gmm->cast_cache);
 
-	lock(table);
-	evict(&table->accounts[place], 0, 0);
-	unlock_and_tidy(table);
+	if (level == RECLAIM_CACHES) {
+		lock(table);
+		evict(&table->accounts[place], 0, 0);
+		unlock(table);
+	}
+	if (level != RECLAIM_WAIT)
+		tidy(table);
 }
 
 struct cast_result *cast_cache_lookup(struct cast_cache *table, const struct cast_key *key)
@@ -338,13 +340,14 @@ void cast_cache_put(struct cast_cache *table, struct cast_result **results, size
 }
 
 /* Called by gmm_close(), which frees the results' storage itself. */
-static void destroy(struct dependant *dependant)
+static void destroy(struct context_child *child)
 {
-	struct cast_cache *table = container_of(dependant, struct cast_cache, dependant);
+	struct cast_cache *table = container_of(child, struct cast_cache, child);
 	struct cast_result *result;
 
-	table->gmm->hoard = NULL;
-	context_remove(table->gmm, dependant);
+	table->gmm->shrinkers[SHRINKER_CAST_CACHE] = NULL;
+	table->gmm->cast_cache = NULL;
+	context_remove(table->gmm, child);
 	lock(table);
 	while ((result = list_pop(&table->all, struct cast_result, sibling))) {
 		detach(result);
@@ -355,35 +358,32 @@ static void destroy(struct dependant *dependant)
 }
 
 /* Caller holds gmm.lock. The table is destroyed last, since lists and graphs refer to it. */
-static struct hoard *create(struct gmm *gmm)
+static struct cast_cache *create(struct gmm *gmm)
 {
 	struct cast_cache *table = malloc(sizeof(*table));
 
 	if (!table)
 		return NULL;
-	*table = (struct cast_cache){ { tidy, give_up }, { .destroy = destroy }, gmm };
+	*table = (struct cast_cache){ { .destroy = destroy }, gmm };
 	list_init(&table->all);
 	list_init(&table->pending_free);
 	list_init(&table->accounts[GMM_HOST].idle);
 	list_init(&table->accounts[GMM_DEVICE].idle);
-	list_add_tail(&table->dependant.link, &gmm->dependants);
-	store_release(&gmm->hoard, &table->hoard);
-	return &table->hoard;
+	list_add_tail(&table->child.link, &gmm->children);
+	store_release(&gmm->cast_cache, table);
+	store_release(&gmm->shrinkers[SHRINKER_CAST_CACHE], shrink);
+	return table;
 }
 
 int cast_cache_get(struct gmm *gmm, struct cast_cache **out)
 {
-	struct hoard *hoard = load_acquire(&gmm->hoard);
-
-	if (unlikely(!hoard)) {
+	*out = load_acquire(&gmm->cast_cache);
+	if (unlikely(!*out)) {
 		pthread_mutex_lock(&gmm->lock);
-		hoard = gmm->hoard ? gmm->hoard : create(gmm);
+		*out = gmm->cast_cache ? gmm->cast_cache : create(gmm);
 		pthread_mutex_unlock(&gmm->lock);
 	}
-	if (!hoard)
-		return no_memory();
-	*out = container_of(hoard, struct cast_cache, hoard);
-	return 0;
+	return *out ? 0 : no_memory();
 }
 
 static int table_for(struct gmm *gmm, uint32_t place, struct cast_cache **table)

@@ -47,7 +47,7 @@ int tensor_digest(struct gmm_stream *stream, const struct gmm_tensor *tensor, ui
 	if (!ret)
 		ret = gmm_stream_wait(reader, &now);
 	if (!ret)
-		ret = storage_alloc(stream->gmm, min_u64(extent, CHUNK_SIZE),
+		ret = alloc_storage(stream->gmm, min_u64(extent, CHUNK_SIZE),
 				    GMM_OPTS(gmm_alloc_opts, .flags = ALLOC_STAGING), &buffer);
 	if (!ret)
 		ret = hash_chunks(reader, tensor, extent, buffer, digest);

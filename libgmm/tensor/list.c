@@ -31,18 +31,18 @@ struct gmm_tensor *gmm_list_find(const struct gmm_list *list, const char *name)
 	return NULL;
 }
 
-static void destroy(struct dependant *dependant)
+static void destroy(struct context_child *child)
 {
-	struct owned_list *owned = container_of(dependant, struct owned_list, dependant);
+	struct owned_list *owned = container_of(child, struct owned_list, child);
 
-	context_remove(owned->gmm, dependant);
+	context_remove(owned->gmm, child);
 	owned->ops->destroy(owned);
 }
 
 struct gmm_list *owned_list_publish(struct owned_list *owned)
 {
-	owned->dependant.destroy = destroy;
-	context_add(owned->gmm, &owned->dependant);
+	owned->child.destroy = destroy;
+	context_add(owned->gmm, &owned->child);
 	return &owned->list;
 }
 
@@ -65,5 +65,5 @@ void gmm_list_release(struct gmm_list *list)
 	if (!owned || context_inherited(owned->gmm))
 		return;
 	if (!owned->ops->free_storage || free_storage(owned))
-		destroy(&owned->dependant);
+		destroy(&owned->child);
 }

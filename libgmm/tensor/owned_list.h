@@ -19,7 +19,7 @@ struct owned_list {
 	struct gmm_list list;
 	struct gmm *gmm;
 	const struct owned_list_ops *ops;
-	struct dependant dependant;
+	struct context_child child;
 };
 
 /* Registers @owned, whose other fields are set, with its context. Returns the caller's list. */

@@ -4,7 +4,7 @@
 #include "pool/planner.h"
 #include "trace/trace.h"
 
-static int plan_device(struct gmm_trace *trace, size_t device, struct parcel *parcels)
+static int plan_device(struct gmm_trace *trace, size_t device, struct planned_buffer *parcels)
 {
 	uint64_t *total = &trace->devices.at[device].planned_bytes;
 	size_t count = 0;
@@ -14,11 +14,12 @@ static int plan_device(struct gmm_trace *trace, size_t device, struct parcel *pa
 		const struct gmm_traced_storage *s = &trace->storages.at[i];
 
 		if (s->device == device)
-			parcels[count++] =
-				(struct parcel){ { s->first, s->last + 1 }, s->bytes, .index = i };
+			parcels[count++] = (struct planned_buffer){ { s->first, s->last + 1 },
+								    s->bytes,
+								    .index = i };
 	}
-	ret = pack(parcels, count, NULL, NULL, total);
-	if (ret == PACKED_IN_LAYERS)
+	ret = planner_place(parcels, count, NULL, NULL, total);
+	if (ret == PLANNER_USED_LAYERS)
 		ret = vec_push(&trace->warnings,
 			       "so many storages are live together that the plan leaves some gaps "
 			       "unsearched, and may be larger than it need be");
@@ -34,7 +35,7 @@ static int plan_device(struct gmm_trace *trace, size_t device, struct parcel *pa
 
 int trace_plan(struct gmm_trace *trace)
 {
-	struct parcel *parcels = new_array(trace->storages.count, sizeof(*parcels));
+	struct planned_buffer *parcels = new_array(trace->storages.count, sizeof(*parcels));
 	int ret = parcels ? 0 : no_memory();
 
 	for (size_t device = 0; device < trace->devices.count && !ret; device++)

@@ -5,14 +5,14 @@
 # that others use.
 . scripts/lib/transformers.sh
 
-core=(storage pool stream order property cast_cache tensor_list file graph graph_random capture)
+core=(storage pool stream stream_order pool_random cast_cache tensor_list file graph graph_random capture)
 files=(load load_pipeline save writer async shared shared_build shared_evict)
 anywhere=("${core[@]}" "${files[@]}" cast graph_file graph_cache internal counters trace_record purge)
 on_host=("${anywhere[@]}" commit damage trace scaling)
 only_on_double=(cuda interop failure registration torch_shim reclaim pinning)
 on_double=("${anywhere[@]}" "${only_on_double[@]}")
 with_module=(storage pool stream graph module hazards counters purge contexts)
-threaded=(storage pool stream order property cast_cache tensor_list file graph capture "${files[@]}"
+threaded=(storage pool stream stream_order pool_random cast_cache tensor_list file graph capture "${files[@]}"
 	graph_cache internal counters trace_record purge contexts)
 
 have_nvcc() {

@@ -52,7 +52,7 @@ TEST_F(arena, it_lasts_as_long_as_its_storage_and_the_work_on_that)
 	EXPECT_EQ(before.used + MIB, info.used);
 	EXPECT_LT(before.reserved, info.reserved);
 	EXPECT_EQ(0, info.pending);
-	FAILS(EADDRNOTAVAIL, "in the way", gmm_arena_create(GMM, AT_BASE, &arena));
+	FAILS(EADDRNOTAVAIL, "may overlap", gmm_arena_create(GMM, AT_BASE, &arena));
 
 	OK(gmm_fill(STREAM, &tensor, &(uint32_t){ 1 }));
 	OK(gmm_free(GMM, tensor.id));
@@ -86,9 +86,9 @@ TEST_F(arena, it_keeps_to_its_capacity_and_the_pools_limit)
 	gmm_id id;
 
 	OK(gmm_arena_create(GMM, AT_BASE, &arena));
-	FAILS(ENOMEM, "used up", gmm_alloc(GMM, 65 * MIB, IN(arena), &id));
+	FAILS(ENOMEM, "out of addresses", gmm_alloc(GMM, 65 * MIB, IN(arena), &id));
 	OK(gmm_pool_set_limit(GMM, GMM_DEVICE, 32 * MIB));
-	FAILS(ENOMEM, "over its limit", gmm_alloc(GMM, 48 * MIB, IN(arena), &id));
+	FAILS(ENOMEM, "exceed its limit", gmm_alloc(GMM, 48 * MIB, IN(arena), &id));
 	OK(gmm_pool_set_limit(GMM, GMM_DEVICE, 0));
 	OK(gmm_alloc(GMM, 64 * MIB, IN(arena), &id));
 }

@@ -387,7 +387,7 @@ TEST_F(graph, a_local_vector_has_no_id_or_a_dead_one)
 
 	OK(gmm_capture_begin(STREAM));
 	src.offset = (uintptr_t)vector;
-	FAILS(ESTALE, "no id at all", gmm_copy(STREAM, &dst, &src));
+	FAILS(ESTALE, "not a valid id", gmm_copy(STREAM, &dst, &src));
 	EXPECT_EQ(-ESTALE, gmm_capture_end(STREAM, LIST(NAMES("dst"), dst), NULL, &graph));
 
 	OK(gmm_capture_begin(STREAM));

@@ -152,9 +152,9 @@ static int read_trace_after(size_t nodes, size_t mentions)
 	static const char text[] = "{\"schema\": \"1.0.1\", \"nodes\": [," NODE "," NODE "?]}";
 	struct gmm_trace *trace = calloc(1, sizeof(*trace));
 	struct trace_node node[2];
-	struct mention mention[2];
+	struct tensor_ref mention[2];
 	/* Only the two after the count are touched. */
-	struct outline outline = {
+	struct parsed_trace outline = {
 		{ (void *)((uintptr_t)node - nodes * sizeof(*node)), nodes, nodes + 2 },
 		{ (void *)((uintptr_t)mention - mentions * sizeof(*mention)), mentions,
 		  mentions + 2 },

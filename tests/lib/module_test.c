@@ -332,7 +332,7 @@ TEST_F(module, strict_storage_dies_of_an_event_that_cannot_be_judged)
 	OK(gmm_stream_sync(STREAM));
 	OK(gmm_check(GMM, strict.id));
 	ASSERT_EQ(0, madvise(buffer, SIZE, MADV_DONTNEED));
-	FAILS(ESTALE, "cannot be judged", gmm_check(GMM, strict.id));
+	FAILS(ESTALE, "cannot be verified", gmm_check(GMM, strict.id));
 	OK(gmm_free(GMM, strict.id));
 	OK(gmm_check(GMM, adopted(RIG, buffer, SIZE, GMM_ADOPT_STRICT).id));
 }

@@ -301,7 +301,7 @@ TEST_F(shared, bad_arguments_are_errors_and_no_bypass)
 	EXPECT_EQ(ADDED, load(RIG, "a", 1));
 	FAILS(EINVAL, "NULL", gmm_shared_load(GMM, NULL, NULL, NULL, &list));
 	FAILS(EINVAL, "NULL", gmm_shared_load(NULL, scratch("a"), NULL, NULL, &list));
-	FAILS(EINVAL, "no place",
+	FAILS(EINVAL, "invalid place",
 	      load_with(RIG, "a", 1, GMM_OPTS(gmm_load_opts, .place = 7), NULL));
 	FAILS(EINVAL, "no parts",
 	      load_with(RIG, "a", 1,

@@ -131,7 +131,7 @@ TEST_F(shim, running_out_returns_null_and_keeps_the_reason)
 {
 	OK(gmm_pool_set_limit(GMM, GMM_DEVICE, SEGMENT));
 	EXPECT_EQ(NULL, gmm_torch_alloc_0(2 * SEGMENT, 0, NULL));
-	EXPECT_NE(NULL, strstr(slot_error(0), "over its limit"));
+	EXPECT_NE(NULL, strstr(slot_error(0), "exceed its limit"));
 	EXPECT_EQ(NULL, gmm_torch_alloc_0(0, 0, NULL));
 	gmm_torch_free_0(NULL, 0, 0, NULL);
 }

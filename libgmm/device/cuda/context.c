@@ -28,21 +28,6 @@ static const struct device_ops cuda_ops = {
 	.synchronize = cuda_synchronize,
 };
 
-static const struct device_memory_ops cuda_memory_ops = {
-	.alloc = cuda_alloc,
-	.free = cuda_free,
-	.reserve = cuda_reserve,
-	.unreserve = cuda_unreserve,
-	.map = cuda_map,
-	.unmap = cuda_unmap,
-	.identify = cuda_identify,
-	.locate = cuda_locate,
-	.pin = cuda_pin,
-	.unpin = cuda_unpin,
-	.alloc_pinned = cuda_alloc_pinned,
-	.free_pinned = cuda_free_pinned,
-};
-
 #define without_context(dev, name, ...) \
 	cuda_errno(dev, "cu" #name, cuda_call_in(dev, false, name, __VA_ARGS__))
 
@@ -111,7 +96,7 @@ int cuda_open(void *driver, int ordinal, struct workers *workers, struct device 
 	if (!ret)
 		ret = retain_context(dev);
 	if (!ret)
-		ret = cuda_survey_memory(dev);
+		ret = cuda_query_memory(dev);
 	if (!ret)
 		ret = cuda_load_builtin_kernels(dev);
 	if (ret) {

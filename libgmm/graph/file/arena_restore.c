@@ -26,7 +26,7 @@ static int restore_storage(struct loader *l, json_t *json)
 	opts.flags = scratch ? GMM_ALLOC_SCRATCH : 0;
 	ret = loader_claim(l, GMM_DEVICE, bytes) ?: vec_reserve(ids, ids->count + 1);
 	if (!ret)
-		ret = storage_alloc_at(l->gmm, address, bytes, &opts, &ids->at[ids->count]);
+		ret = alloc_storage_at(l->gmm, address, bytes, &opts, &ids->at[ids->count]);
 	ids->count += !ret;
 	return ret;
 }

@@ -145,7 +145,7 @@ static int add_storage(struct snapshot *s, const struct storage *storage)
 	uint64_t start = (uintptr_t)storage->addr, at, end;
 	json_t *json = json_pack("{s:I, s:I, s:b}", "address", (json_int_t)start, "bytes",
 				 (json_int_t)storage->size, "scratch", storage->block->scratch);
-	const char *label = storage->notes.label;
+	const char *label = storage->labels.label;
 	enum treatment run = unclaimed;
 	int ret = 0;
 

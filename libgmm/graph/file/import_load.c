@@ -98,7 +98,7 @@ static int place_slot(struct loader *l, const json_t *address, struct declared *
 	if (!ret)
 		ret = loader_claim(l, binding->place, extent);
 	if (!ret)
-		ret = storage_alloc(l->gmm, extent, &opts, &binding->tensor.id);
+		ret = alloc_storage(l->gmm, extent, &opts, &binding->tensor.id);
 	if (!ret)
 		ids->at[ids->count++] = binding->tensor.id;
 	return ret;

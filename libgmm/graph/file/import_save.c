@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "graph/file/import_format.h"
-#include "stream/submission.h"
+#include "stream/wait.h"
 
 struct kernel_ref {
 	const struct foreign_function *function;
@@ -342,7 +342,7 @@ int save_imported(const struct gmm_graphs *graphs, const char *path, uint32_t fl
 	if (!ret)
 		ret = snapshot_make(graphs, s.arena, &s.blobs, &arena);
 	/* A launch may write any of the arena, and not only what it was seen to point at. */
-	streams_wait(s.gmm);
+	stream_wait_all(s.gmm);
 	if (!ret && s.test)
 		ret = test_record(graphs, &s.blobs, &temporaries);
 	if (!ret)

@@ -14,7 +14,7 @@
 struct loaded {
 	struct gmm_graphs list;
 	struct gmm *gmm;
-	struct dependant dependant;
+	struct context_child child;
 	VEC(struct gmm_graph *) graphs;
 	VEC(char *) names;
 	VEC(size_t) indices; /* in the file */
@@ -99,8 +99,8 @@ int loader_module(struct loader *l, size_t index, struct image **out)
 		return ret;
 	if (!l->modules[entry->index])
 		ret = read_entry(entry, &bytes) ?:
-						  image_import(l->gmm, bytes.bytes, bytes.size,
-							       &l->modules[entry->index]);
+						  kernel_import_image(l->gmm, bytes.bytes, bytes.size,
+								      &l->modules[entry->index]);
 	free(bytes.bytes);
 	*out = l->modules[entry->index];
 	return ret;
@@ -332,11 +332,11 @@ static int load(struct loader *l, struct gmm *gmm, const char *path,
 	return ret ? fail_in(ret, "%s", path) : 0;
 }
 
-static void destroy_dependant(struct dependant *dependant)
+static void destroy_child(struct context_child *child)
 {
-	struct loaded *loaded = container_of(dependant, struct loaded, dependant);
+	struct loaded *loaded = container_of(child, struct loaded, child);
 
-	context_remove(loaded->gmm, dependant);
+	context_remove(loaded->gmm, child);
 	release(loaded);
 }
 
@@ -352,8 +352,8 @@ int gmm_graphs_load(struct gmm *gmm, const char *path, const struct gmm_graph_lo
 	loaded = l.loaded;
 	for (size_t i = 0; i < loaded->graphs.count; i++)
 		graph_own(loaded->graphs.at[i]);
-	loaded->dependant.destroy = destroy_dependant;
-	context_add(gmm, &loaded->dependant);
+	loaded->child.destroy = destroy_child;
+	context_add(gmm, &loaded->child);
 	*out = &loaded->list;
 	return 0;
 }
@@ -363,7 +363,7 @@ void gmm_graphs_release(struct gmm_graphs *graphs)
 	struct loaded *loaded = graphs ? container_of(graphs, struct loaded, list) : NULL;
 
 	if (loaded && !context_inherited(loaded->gmm))
-		destroy_dependant(&loaded->dependant);
+		destroy_child(&loaded->child);
 }
 
 int gmm_graph_load(struct gmm *gmm, const char *path, const struct gmm_graph_load_opts *opts,

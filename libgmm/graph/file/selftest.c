@@ -7,7 +7,7 @@
 
 #include "graph/file/import_format.h"
 #include "alloc/alloc.h"
-#include "context/reclaim.h"
+#include "pool/reclaim.h"
 #include "stream/stream.h"
 #include "tensor/ops.h"
 
@@ -47,7 +47,7 @@ static int set_aside(struct gmm_stream *stream, const struct gmm_tensor *bytes, 
 
 	*copy = bytes_at(0, 0, bytes->shape[0]);
 	if (!ret)
-		ret = storage_alloc(stream->gmm, bytes->shape[0],
+		ret = alloc_storage(stream->gmm, bytes->shape[0],
 				    GMM_OPTS(gmm_alloc_opts, .label = "a graph file's test",
 					     .flags = ALLOC_STAGING),
 				    &copy->id);
@@ -95,7 +95,7 @@ static int add_restores(const struct recorder *r, struct job *job)
 	return ret ? ret : with_device_reclaim(r->stream->gmm, job_seal(job));
 }
 
-static int put_back(struct gmm_stream *stream, struct job *restores, struct flight *flight)
+static int put_back(struct gmm_stream *stream, struct job *restores, struct submission *flight)
 {
 	int ret;
 
@@ -129,7 +129,7 @@ static int add_slots(struct recorder *r, const struct gmm_graph *graph, size_t i
 /* The way back is made ready first, lest a lack of memory leave the graph's state changed. */
 static int record_launch(struct recorder *r, const struct gmm_graphs *graphs, size_t g)
 {
-	struct flight *flight = calloc(1, sizeof(*flight));
+	struct submission *flight = calloc(1, sizeof(*flight));
 	struct saved_error error = {};
 	struct job *restores = NULL;
 	int ret = flight ? job_create(r->stream->gmm, r->stream->queue, &restores) : no_memory();

@@ -110,7 +110,7 @@ int import_make(struct gmm *gmm, struct import *import, const struct gmm_list *s
 	if (graph) {
 		graph->import = import;
 		graph->replay.foreign = &import->foreign;
-		graph->turn = import->arena ? &import->arena->turn : NULL;
+		graph->turn = import->arena ? &import->arena->launch_order : NULL;
 		if (!ret)
 			ret = add_bindings(graph, &survey) ?: graph_finish(graph, NULL);
 	} else {

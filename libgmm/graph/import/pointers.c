@@ -232,7 +232,7 @@ static int reach_peer(struct scanner *sc, const struct sighting *s, struct gmm *
 	gmm_id id;
 	int ret;
 
-	if (!pools_find(peer, (void *)(uintptr_t)s->addr, 1, &id))
+	if (!pool_find_owner(peer, (void *)(uintptr_t)s->addr, 1, &id))
 		return 1;
 	if (storage_get(peer, id, &storage))
 		return reach_freed(sc->survey, s);
@@ -253,7 +253,7 @@ static int reach_peers(struct scanner *sc, const struct sighting *s)
 		if (ret <= 0)
 			break;
 	}
-	peer_put(peer);
+	peers_put(peer);
 	return ret;
 }
 
@@ -303,7 +303,7 @@ static int follow(struct scanner *sc, const struct sighting *s)
 	/* In a file's graph, what seems to point elsewhere is left over from another process. */
 	if (!inside && survey->import->estate)
 		return 0;
-	if (!known && pools_find(survey->gmm, (void *)(uintptr_t)s->addr, 1, &owner)) {
+	if (!known && pool_find_owner(survey->gmm, (void *)(uintptr_t)s->addr, 1, &owner)) {
 		ret = reach_storage(sc, s, owner);
 		known = true;
 	}

@@ -7,7 +7,8 @@
 #define MEMSET_ALIGN 4
 
 /* The driver reads a node's memory unasked, so it has to be the GPU's, or pinned as one piece. */
-static bool serves_in_place(const struct binding *binding, uint64_t slot, const struct spot *spot)
+static bool serves_in_place(const struct binding *binding, uint64_t slot,
+			    const struct resolved_operand *spot)
 {
 	enum memory_kind memory = storage_memory(spot->storage);
 
@@ -72,7 +73,7 @@ static void aim(const struct proposal *p, const struct typed_site *site)
 	struct foreign *foreign = &p->graph->import->foreign;
 	struct foreign_operand *operand = &foreign->nodes.at[site->node].operands[site->operand];
 	size_t slot = slot_index(p->graph, site->binding);
-	const struct spot *spot =
+	const struct resolved_operand *spot =
 		&p->targets[is_copied(p, site->binding) ? slot : site->binding].spot;
 
 	if (foreign->borrowed)

@@ -15,6 +15,7 @@
 #include "context/hooks.h"
 #include "trace/record/file.h"
 #include "trace/record/node.h"
+#include "trace/record/recorder.h"
 
 /* The storage that the trace has in one slot of the id table. */
 struct recorded_storage {
@@ -33,10 +34,8 @@ struct trace_recorder {
 	uint64_t nodes, threads;
 	struct json_writer text;
 	VEC(struct recorded_storage) storages;
-	VEC(struct recorded_operand) mentions;
+	VEC(struct recorded_operand) operands;
 };
-
-atomic_bool tracer_on;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these */
 static struct trace_recorder *recorder;
@@ -50,7 +49,7 @@ static void fail_recording(struct trace_recorder *r, int err)
 	if (r->err)
 		return;
 	r->err = err;
-	tracer_on = false;
+	context_trace_hooks = NULL;
 	if (!r->from_env)
 		return;
 	gmm_escape(path, sizeof(path), r->file.path);
@@ -92,8 +91,9 @@ static struct recorded_storage *find_storage(struct trace_recorder *r, gmm_id id
 }
 
 /* A tensor that another thread has freed meanwhile is recorded as undefined. */
-static struct recorded_operand tensor_operand(struct trace_recorder *r, const struct gmm_tensor *tensor,
-				     uint64_t extent, bool written)
+static struct recorded_operand tensor_operand(struct trace_recorder *r,
+					      const struct gmm_tensor *tensor, uint64_t extent,
+					      bool written)
 {
 	const struct recorded_storage *entry = find_storage(r, tensor->id);
 	const struct recorded_storage *owner = entry ? find_storage(r, entry->storage) : NULL;
@@ -107,8 +107,8 @@ static struct recorded_operand tensor_operand(struct trace_recorder *r, const st
 	return m;
 }
 
-static struct recorded_operand whole_operand(struct trace_recorder *r, const struct recorded_storage *t,
-				    bool written)
+static struct recorded_operand whole_operand(struct trace_recorder *r,
+					     const struct recorded_storage *t, bool written)
 {
 	return tensor_operand(r, &(struct gmm_tensor){ t->id, 0, GMM_U8, 1, { t->size }, { 1 } },
 			      t->size, written);
@@ -142,7 +142,7 @@ static void record_new_storage(struct trace_recorder *r, struct recorded_storage
 
 	whole = whole_operand(r, entry, true);
 	whole.input = s->parent;
-	add_call(r, &(struct recorded_call){ s->block ? "alloc" : "adopt", NULL, s->notes.label,
+	add_call(r, &(struct recorded_call){ s->block ? "alloc" : "adopt", NULL, s->labels.label,
 					     &whole, 1 });
 }
 
@@ -194,7 +194,7 @@ static void flush_and_unlock(struct trace_recorder *r)
 	pthread_mutex_unlock(&lock);
 }
 
-void tracer_born(gmm_id id)
+static void storage_created(gmm_id id)
 {
 	struct trace_recorder *r = lock_recorder();
 
@@ -204,7 +204,7 @@ void tracer_born(gmm_id id)
 	flush_and_unlock(r);
 }
 
-void tracer_freed(gmm_id id)
+static void storage_freed(gmm_id id)
 {
 	struct trace_recorder *r = lock_recorder();
 	struct recorded_storage *entry;
@@ -217,7 +217,7 @@ void tracer_freed(gmm_id id)
 	flush_and_unlock(r);
 }
 
-void tracer_closed(const struct gmm *gmm)
+static void context_closed(const struct gmm *gmm)
 {
 	struct trace_recorder *r = lock_recorder();
 
@@ -236,29 +236,29 @@ static struct trace_recorder *lock_and_reserve(size_t count)
 {
 	struct trace_recorder *r = lock_recorder();
 
-	if (!r || !vec_reserve(&r->mentions, count))
+	if (!r || !vec_reserve(&r->operands, count))
 		return r;
 	fail_recording(r, ENOMEM);
 	flush_and_unlock(r);
 	return NULL;
 }
 
-void tracer_queued(const struct op *op)
+static void op_queued(const struct op *op)
 {
 	struct trace_recorder *r = lock_and_reserve(op->nr_operands);
 
 	if (!r)
 		return;
 	for (size_t i = 0; i < op->nr_operands; i++)
-		r->mentions.at[i] = tensor_operand(r, &op->operands[i].tensor,
+		r->operands.at[i] = tensor_operand(r, &op->operands[i].tensor,
 						   op->operands[i].extent, op->operands[i].write);
 	add_call(r,
 		 &(struct recorded_call){ op_name(op->kind), op->kernel ? op->kernel->name : NULL,
-					  NULL, r->mentions.at, op->nr_operands });
+					  NULL, r->operands.at, op->nr_operands });
 	flush_and_unlock(r);
 }
 
-void tracer_launched(const struct gmm_graph *graph)
+static void graph_launched(const struct gmm_graph *graph)
 {
 	struct trace_recorder *r = lock_and_reserve(graph->count);
 	size_t count = 0;
@@ -269,21 +269,29 @@ void tracer_launched(const struct gmm_graph *graph)
 		const struct binding *binding = &graph->bindings[i];
 
 		if (!binding->dormant)
-			r->mentions.at[count++] = tensor_operand(r, &graph->tensors[i],
+			r->operands.at[count++] = tensor_operand(r, &graph->tensors[i],
 								 binding->extent, binding->written);
 	}
-	add_call(r, &(struct recorded_call){ "graph_launch", .operands = r->mentions.at,
+	add_call(r, &(struct recorded_call){ "graph_launch", .operands = r->operands.at,
 					     .count = count });
 	flush_and_unlock(r);
 }
 
+static const struct trace_hooks hooks = {
+	.storage_created = storage_created,
+	.storage_freed = storage_freed,
+	.op_queued = op_queued,
+	.graph_launched = graph_launched,
+	.context_closed = context_closed,
+};
+
 /* Caller holds the lock, and has closed the file. */
 static void free_recorder(void)
 {
-	tracer_on = false;
+	context_trace_hooks = NULL;
 	free(recorder->text.text);
 	free(recorder->storages.at);
-	free(recorder->mentions.at);
+	free(recorder->operands.at);
 	free(recorder);
 	recorder = NULL;
 }
@@ -333,7 +341,7 @@ static int start_recording(const char *path, bool from_env)
 	flush(r);
 
 	/* Each slot's lock ensures that its storage is found here or sees that tracing is on. */
-	tracer_on = !r->err;
+	context_trace_hooks = r->err ? NULL : &hooks;
 	record_all_slots(r, false);
 	record_all_slots(r, true);
 	if (r->err)
@@ -364,7 +372,7 @@ int gmm_trace_stop(void)
 	return ret;
 }
 
-int tracer_opened(void)
+int trace_record_from_env(void)
 {
 	const char *name = secure_getenv("GMM_TRACE");
 	int ret = 0;
