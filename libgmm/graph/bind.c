@@ -1,123 +1,101 @@
 // SPDX-License-Identifier: MIT
 /*
- * Binding is all or nothing: a job is built for the proposed tensors, which
- * tries every rule, and only then does the graph change.
+ * Binding is all or nothing. A job is first built for the new tensors, which checks every rule, and
+ * only then does the graph change.
  */
 #include <string.h>
 
-#include "core/opts.h"
-#include "graph/scratch_area.h"
-#include "graph/import/import.h"
 #include "context/reclaim.h"
+#include "core/opts.h"
+#include "graph/bind_txn.h"
 #include "stream/stream.h"
 #include "tensor/cast_cache_table.h"
 #include "tensor/tensor.h"
 
-static void proposal_release(struct proposal *p)
+static void txn_release(struct bind_txn *txn)
 {
-	job_put(p->job);
-	free(p->tensors);
-	free(p->targets);
+	job_put(txn->job);
+	free(txn->tensors);
+	free(txn->pending);
 }
 
-static int proposal_init(struct proposal *p, struct gmm_graph *graph)
+static int txn_init(struct bind_txn *txn, struct gmm_graph *graph)
 {
-	*p = (struct proposal){ graph, .complete = true };
-	p->tensors = new_array(graph->count, sizeof(*p->tensors));
-	p->targets = new_array(graph->count, sizeof(*p->targets));
-	if (!p->tensors || !p->targets)
+	*txn = (struct bind_txn){ graph, .complete = true };
+	txn->tensors = new_array(graph->count, sizeof(*txn->tensors));
+	txn->pending = new_array(graph->count, sizeof(*txn->pending));
+	if (!txn->tensors || !txn->pending)
 		return no_memory();
 	for (size_t i = 0; i < graph->count; i++) {
-		p->tensors[i] = graph->tensors[i];
-		p->targets[i].binding = &graph->bindings[i];
+		txn->tensors[i] = graph->tensors[i];
+		txn->pending[i].binding = &graph->bindings[i];
 	}
-	return job_create(graph->gmm, NULL, &p->job);
+	return job_create(graph->gmm, NULL, &txn->job);
 }
 
-static int propose(struct proposal *p, const char *name, const struct gmm_tensor *tensor,
+static int txn_set(struct bind_txn *txn, const char *name, const struct gmm_tensor *tensor,
 		   uint32_t flags)
 {
-	struct binding *binding = graph_find(p->graph, name);
+	struct binding *binding = graph_find(txn->graph, name);
 	uint64_t extent;
 	size_t index;
 	int ret;
 
 	if (!binding || binding->role == GMM_ROLE_SCRATCH)
-		return flags & GMM_BIND_IGNORE_EXTRA ? 0 :
-						       fail(-ENOENT, "the graph has none so named");
-	index = binding - p->graph->bindings;
-	if (p->targets[index].changed)
+		return flags & GMM_BIND_IGNORE_EXTRA ?
+			       0 :
+			       fail(-ENOENT, "the graph has no such binding");
+	index = binding - txn->graph->bindings;
+	if (txn->pending[index].changed)
 		return fail(-EEXIST, "the list names it twice");
 	ret = tensor_extent(tensor, &extent);
 	if (ret)
 		return ret;
-	if (!same_layout(tensor, &p->tensors[index]))
-		return fail(-EINVAL, "it takes %s, not %s", layout_of(&p->tensors[index]),
+	if (!same_layout(tensor, &txn->tensors[index]))
+		return fail(-EINVAL, "it takes %s, not %s", layout_of(&txn->tensors[index]),
 			    layout_of(tensor));
-	p->tensors[index] = *tensor;
-	p->targets[index].changed = true;
+	txn->tensors[index] = *tensor;
+	txn->pending[index].changed = true;
 	return 0;
 }
 
-static bool is_scratch(const struct target *target)
+int bind_txn_hold(struct bind_txn *txn, size_t index)
 {
-	return target->binding->role == GMM_ROLE_SCRATCH;
+	struct pending_binding *pending = &txn->pending[index];
+	int ret = job_hold(txn->job, txn->tensors[index].id, txn->tensors[index].offset,
+			   pending->binding->extent, &pending->held);
+
+	if (ret || !pending->binding->written)
+		return ret;
+	return storage_check_writable(pending->held.storage);
 }
 
-int proposal_hold(struct proposal *p, size_t index)
+/* A binding that is not being changed may be dead, so that the caller can fix one at a time. */
+static int hold_bindings(struct bind_txn *txn)
 {
-	struct target *target = &p->targets[index];
-	int ret = job_hold(p->job, p->tensors[index].id, p->tensors[index].offset,
-			   target->binding->extent, &target->spot);
+	for (size_t i = 0; i < txn->graph->count; i++) {
+		const struct binding *binding = &txn->graph->bindings[i];
+		int ret;
 
-	return ret || !target->binding->written ? ret :
-						  storage_check_writable(target->spot.storage);
-}
-
-/* A binding that is left alone may be dead: the caller can mend them one at a time. */
-static int hold_targets(struct proposal *p)
-{
-	for (size_t i = 0; i < p->graph->count; i++) {
-		struct target *target = &p->targets[i];
-		int ret = is_scratch(target) || target->binding->kind == BINDING_SLOT ?
-				  0 :
-				  proposal_hold(p, i);
-
-		if (ret == -ESTALE && !target->changed)
-			p->complete = false;
-		else if (ret)
-			return fail_in(ret, "binding \"%s\"", target->binding->name);
-	}
-	return p->graph->import ? import_hold_slots(p) : 0;
-}
-
-/* Only a graph that can run takes memory for it. */
-static int hold_scratch(struct proposal *p)
-{
-	int ret = 0;
-
-	for (size_t i = 0; p->complete && i < p->graph->count && !ret; i++) {
-		struct target *target = &p->targets[i];
-
-		if (!is_scratch(target))
+		if (binding->role == GMM_ROLE_SCRATCH || binding->kind == BINDING_SLOT)
 			continue;
-		target->changed = true;
-		ret = area_provide(p->graph->area, target->binding->place, target->binding->extent,
-				   &p->tensors[i].id);
-		if (!ret)
-			ret = proposal_hold(p, i);
+		ret = bind_txn_hold(txn, i);
+		if (ret == -ESTALE && !txn->pending[i].changed)
+			txn->complete = false;
+		else if (ret)
+			return fail_in(ret, "binding \"%s\"", binding->name);
 	}
-	return ret;
+	return txn->graph->ops->hold(txn);
 }
 
-static uintptr_t start_of(const struct target *target)
+static uintptr_t start_of(const struct pending_binding *pending)
 {
-	return (uintptr_t)target->spot.addr;
+	return (uintptr_t)pending->held.addr;
 }
 
-static uintptr_t end_of(const struct target *target)
+static uintptr_t end_of(const struct pending_binding *pending)
 {
-	return start_of(target) + target->binding->extent;
+	return start_of(pending) + pending->binding->extent;
 }
 
 static int by_address(const void *a, const void *b)
@@ -125,88 +103,74 @@ static int by_address(const void *a, const void *b)
 	return compare(start_of(a), start_of(b));
 }
 
-static const char *as_captured(const struct target *target)
+static const char *as_captured(const struct pending_binding *pending)
 {
-	return target->binding->kind == BINDING_SLOT ? " as it was captured" : "";
+	return pending->binding->kind == BINDING_SLOT ? " as it was captured" : "";
 }
 
-/* By address rather than by id, since adoptions can give the same bytes two ids. */
-static int check_overlaps(const struct proposal *p)
+/* Compares addresses and not ids, since adoptions can give the same bytes two ids. */
+static int check_overlaps(const struct bind_txn *txn)
 {
-	const struct target *furthest = NULL, *furthest_written = NULL;
-	size_t count = p->graph->count;
-	struct target *sorted = new_array(count, sizeof(*sorted));
+	const struct pending_binding *furthest = NULL, *furthest_written = NULL;
+	size_t count = txn->graph->count;
+	struct pending_binding *sorted = new_array(count, sizeof(*sorted));
 	int ret = 0;
 
 	if (!sorted)
 		return no_memory();
-	memcpy(sorted, p->targets, count * sizeof(*sorted));
+	memcpy(sorted, txn->pending, count * sizeof(*sorted));
 	qsort(sorted, count, sizeof(*sorted), by_address);
 
-	for (const struct target *t = sorted; t < sorted + count && !ret; t++) {
-		const struct target *rival = t->binding->written ? furthest : furthest_written;
+	for (const struct pending_binding *b = sorted; b < sorted + count && !ret; b++) {
+		const struct pending_binding *earlier =
+			b->binding->written ? furthest : furthest_written;
 
-		if (!t->spot.storage || !t->binding->extent || t->binding->kind == BINDING_REACHED)
+		if (!b->held.storage || !b->binding->extent ||
+		    b->binding->kind == BINDING_REFERENCED)
 			continue;
-		if (rival && end_of(rival) > start_of(t))
+		if (earlier && end_of(earlier) > start_of(b))
 			ret = fail(
 				-EINVAL,
 				"bindings \"%s\"%s and \"%s\"%s overlap, and the graph writes there",
-				rival->binding->name, as_captured(rival), t->binding->name,
-				as_captured(t));
-		if (!furthest || end_of(t) > end_of(furthest))
-			furthest = t;
-		if (t->binding->written)
-			furthest_written = t;
+				earlier->binding->name, as_captured(earlier), b->binding->name,
+				as_captured(b));
+		if (!furthest || end_of(b) > end_of(furthest))
+			furthest = b;
+		if (b->binding->written)
+			furthest_written = b;
 	}
 	free(sorted);
 	return ret;
 }
 
-static bool can_resolve(const struct proposal *p, const struct op *op)
+static int add_written(struct job *job, const struct pending_binding *b)
 {
-	for (size_t i = 0; i < op->nr_operands; i++)
-		if (!p->targets[op->operands[i].binding].spot.storage)
-			return false;
-	return true;
+	return vec_push(&job->written, (struct written){ b->held.storage, start_of(b), end_of(b) });
 }
 
-static int note_written(struct job *job, const struct target *t)
+/* Lists each binding once in the job, however many operands it has, to keep a launch short. */
+static int add_commands(struct bind_txn *txn)
 {
-	return vec_push(&job->written, (struct written){ t->spot.storage, start_of(t), end_of(t) });
-}
-
-/* A launch visits each binding once, however many operands lie in it. */
-static int add_ops(struct proposal *p)
-{
-	struct gmm_graph *graph = p->graph;
-	struct job *job = p->job;
-	size_t tracked = job->tracked.count, asked = job->asked.count;
-	int ret = graph->import ? import_add_commands(p) : 0;
-
-	for (size_t i = 0; i < graph->ops.count && !ret; i++) {
-		if (can_resolve(p, graph->ops.at[i]))
-			ret = job_add(job, graph->ops.at[i], p->tensors);
-		if (ret)
-			error_prefix("node %zu, a %s", i, op_name(graph->ops.at[i]->kind));
-		graph->replay.nodes[i].end = job->commands.count;
-	}
+	struct gmm_graph *graph = txn->graph;
+	struct job *job = txn->job;
+	size_t tracked = job->tracked.count, checked = job->asked.count;
+	int ret = graph->ops->add_commands(txn);
 
 	job->tracked.count = tracked;
-	job->asked.count = asked;
+	job->asked.count = checked;
 	job->written.count = 0;
 	for (size_t i = 0; i < graph->written.count && !ret; i++)
-		ret = note_written(job, &p->targets[graph->written.at[i] - graph->bindings]);
-	for (size_t i = graph->nr_visible; i < graph->count && !ret; i++)
-		if (graph->bindings[i].kind == BINDING_SLOT && p->targets[i].spot.storage)
-			ret = note_written(job, &p->targets[i]);
+		ret = add_written(job, &txn->pending[graph->written.at[i] - graph->bindings]);
+	for (size_t i = graph->nr_named; i < graph->count && !ret; i++)
+		if (graph->bindings[i].kind == BINDING_SLOT && txn->pending[i].held.storage)
+			ret = add_written(job, &txn->pending[i]);
 	return ret;
 }
 
-/* From here on the graph's old job must not be launched; if this fails, it is built again. */
-static int seal(struct proposal *p)
+/* Drops the old job, which must not be launched from here on. After a failure it is rebuilt. */
+static int seal(struct bind_txn *txn)
 {
-	struct gmm_graph *graph = p->graph;
+	struct gmm_graph *graph = txn->graph;
 	struct job *old;
 
 	pthread_mutex_lock(&graph->gmm->observer_lock);
@@ -215,16 +179,16 @@ static int seal(struct proposal *p)
 	pthread_mutex_unlock(&graph->gmm->observer_lock);
 	job_put(old);
 
-	p->job->batch.replay = &graph->replay;
-	return p->complete ? with_device_reclaim(graph->gmm, job_seal(p->job)) : 0;
+	txn->job->batch.replay = &graph->replay;
+	return txn->complete ? with_device_reclaim(graph->gmm, job_seal(txn->job)) : 0;
 }
 
-static int build(struct proposal *p)
+static int build(struct bind_txn *txn)
 {
-	return hold_targets(p) ?: hold_scratch(p) ?: check_overlaps(p) ?: add_ops(p) ?: seal(p);
+	return hold_bindings(txn) ?: check_overlaps(txn) ?: add_commands(txn) ?: seal(txn);
 }
 
-static void note_source(struct binding *binding)
+static void track_cast_source(struct binding *binding)
 {
 	const struct storage *s = binding->observer.storage;
 	const struct recipe *recipe = s ? result_recipe(s) : NULL;
@@ -237,48 +201,48 @@ static void note_source(struct binding *binding)
 	list_add(&binding->link, &binding->graph->results);
 }
 
-static void rebind(struct target *target, gmm_id id)
+static void rebind(struct pending_binding *pending, gmm_id id)
 {
-	struct binding *binding = target->binding;
+	struct binding *binding = pending->binding;
 
-	target->left = binding->observer.storage;
+	pending->replaced = binding->observer.storage;
 	storage_unobserve(&binding->observer);
-	epitaph_erase(&binding->epitaph);
+	graph_stale_info_clear(&binding->stale);
 	binding->launched &=
-		target->left == target->spot.storage && binding->addr == target->spot.addr;
-	binding->addr = target->spot.addr;
-	if (!storage_observe(target->spot.storage, id, &binding->observer))
-		epitaph_write(&binding->epitaph, target->spot.storage);
-	note_source(binding);
+		pending->replaced == pending->held.storage && binding->addr == pending->held.addr;
+	binding->addr = pending->held.addr;
+	if (!storage_observe(pending->held.storage, id, &binding->observer))
+		graph_stale_info_set(&binding->stale, pending->held.storage);
+	track_cast_source(binding);
 }
 
-int graph_attach(struct gmm_graph *graph, size_t index, const struct gmm_tensor *tensor)
+int graph_bind_hidden(struct gmm_graph *graph, size_t index, const struct gmm_tensor *tensor)
 {
-	struct target target = { &graph->bindings[index] };
-	int ret = storage_get(graph->gmm, tensor->id, &target.spot.storage);
+	struct pending_binding pending = { &graph->bindings[index] };
+	int ret = storage_get(graph->gmm, tensor->id, &pending.held.storage);
 
 	if (ret)
 		return ret;
-	target.spot.addr = target.spot.storage->addr + tensor->offset;
+	pending.held.addr = pending.held.storage->addr + tensor->offset;
 	graph->tensors[index] = *tensor;
 	pthread_mutex_lock(&graph->gmm->observer_lock);
-	rebind(&target, tensor->id);
+	rebind(&pending, tensor->id);
 	pthread_mutex_unlock(&graph->gmm->observer_lock);
-	storage_put(target.spot.storage);
+	storage_put(pending.held.storage);
 	return 0;
 }
 
 void graph_unbind(struct gmm_graph *graph, size_t index)
 {
 	struct binding *binding = &graph->bindings[index];
-	struct storage *left;
+	struct storage *replaced;
 
 	pthread_mutex_lock(&graph->lock);
 	pthread_mutex_lock(&graph->gmm->observer_lock);
-	left = binding->observer.storage;
+	replaced = binding->observer.storage;
 	storage_unobserve(&binding->observer);
-	storage_let_go(left);
-	note_source(binding);
+	storage_let_go(replaced);
+	track_cast_source(binding);
 	binding->launched = false;
 	binding->addr = NULL;
 	graph->tensors[index].id = graph->tensors[index].offset = 0;
@@ -288,57 +252,60 @@ void graph_unbind(struct gmm_graph *graph, size_t index)
 	pthread_mutex_unlock(&graph->lock);
 }
 
-/* Cannot fail. A storage that has died since it was held leaves its binding dead. */
-static void commit(struct proposal *p)
+/* Cannot fail. If a storage has died since the job took its hold, its binding is left dead. */
+static void commit(struct bind_txn *txn)
 {
-	struct gmm_graph *graph = p->graph;
-	bool alive = p->complete;
+	struct gmm_graph *graph = txn->graph;
+	bool alive = txn->complete;
 
 	pthread_mutex_lock(&graph->gmm->observer_lock);
 	for (size_t i = 0; i < graph->count; i++) {
-		if (p->targets[i].changed) {
-			graph->tensors[i] = p->tensors[i];
-			rebind(&p->targets[i], p->tensors[i].id);
+		if (txn->pending[i].changed) {
+			graph->tensors[i] = txn->tensors[i];
+			rebind(&txn->pending[i], txn->tensors[i].id);
 		}
-		graph->bindings[i].dormant = p->targets[i].dormant;
-		alive = alive && (graph->bindings[i].observer.storage || p->targets[i].dormant);
+		graph->bindings[i].dormant = txn->pending[i].dormant;
+		alive = alive && (graph->bindings[i].observer.storage || txn->pending[i].dormant);
 	}
-	/* Only now, since what one binding has left another may have taken. */
+	/* Released last, since one binding may have taken the storage that another has left. */
 	for (size_t i = 0; i < graph->count; i++)
-		storage_let_go(p->targets[i].left);
-	graph->job = alive ? job_get(p->job) : NULL;
+		storage_let_go(txn->pending[i].replaced);
+	graph->job = alive ? job_get(txn->job) : NULL;
 	pthread_mutex_unlock(&graph->gmm->observer_lock);
 }
 
 int graph_rebuild(struct gmm_graph *graph, struct job **out)
 {
-	struct proposal p;
-	int ret = proposal_init(&p, graph);
+	struct bind_txn txn;
+	int ret = txn_init(&txn, graph);
 
-	/* A finished launch may still hold the registration that is to be renewed. */
+	/* A finished launch may still hold the registration that has to be renewed. */
 	streams_poll(graph->gmm);
 	if (!ret)
-		ret = build(&p);
-	/* A slot that is dead may be needed only now, and then it is to be reported. */
-	for (size_t i = graph->nr_visible; !ret && i < graph->count; i++)
-		graph->bindings[i].dormant = p.targets[i].dormant;
-	if (ret == -ESTALE || (!ret && !p.complete))
-		ret = graph_report(graph, NULL, NULL) ?: fail(-ESTALE, "its scratch was freed");
+		ret = build(&txn);
+	/* A dead slot may have become necessary only now, and must then be reported. */
+	for (size_t i = graph->nr_named; !ret && i < graph->count; i++)
+		graph->bindings[i].dormant = txn.pending[i].dormant;
+	if (ret == -ESTALE || (!ret && !txn.complete))
+		ret = graph_report_stale(graph, NULL, NULL) ?:
+							      fail(-ESTALE, "its scratch was freed");
 	if (!ret) {
-		commit(&p);
-		*out = job_get(p.job);
+		commit(&txn);
+		*out = job_get(txn.job);
 	}
-	proposal_release(&p);
+	txn_release(&txn);
 	return ret;
 }
 
 static uint32_t how_bound(const struct gmm_graph *graph, const char *name)
 {
 	const struct binding *binding = graph_find(graph, name);
+	size_t index;
 
 	if (!binding || binding->role == GMM_ROLE_SCRATCH)
 		return GMM_BOUND_NOT;
-	if (graph->import && !graph->bindings[slot_index(graph, binding - graph->bindings)].dormant)
+	index = binding - graph->bindings;
+	if (has_slot(graph, index) && !graph->bindings[slot_index(graph, index)].dormant)
 		return GMM_BOUND_BY_COPY;
 	return GMM_BOUND_IN_PLACE;
 }
@@ -348,32 +315,31 @@ int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *list,
 {
 	struct gmm_bind_opts opts = {};
 	int ret = graph_check(graph);
-	struct proposal p;
+	struct bind_txn txn;
 
 	if (!ret)
 		ret = opts_read(&opts, theirs);
 	if (!ret)
-		ret = check_flags(opts.flags, GMM_BIND_IGNORE_EXTRA) ?:
-								       check_flags(opts.reserved, 0);
+		ret = check_flags(opts.flags, GMM_BIND_IGNORE_EXTRA);
 	if (!ret)
-		ret = list_check(list, true);
+		ret = check_flags(opts.reserved, 0) ?: list_check(list, true);
 	if (ret)
 		return ret;
 
 	graph_lock(graph);
-	ret = proposal_init(&p, graph);
+	ret = txn_init(&txn, graph);
 	for (size_t i = 0; i < list->count && !ret; i++) {
-		ret = propose(&p, list->names[i], &list->tensors[i], opts.flags);
+		ret = txn_set(&txn, list->names[i], &list->tensors[i], opts.flags);
 		if (ret)
 			error_prefix("binding \"%s\"", list->names[i]);
 	}
 	if (!ret)
-		ret = build(&p);
+		ret = build(&txn);
 	if (!ret)
-		commit(&p);
+		commit(&txn);
 	for (size_t i = 0; opts.how && !ret && i < list->count; i++)
 		opts.how[i] = how_bound(graph, list->names[i]);
-	proposal_release(&p);
+	txn_release(&txn);
 	graph_unlock(graph);
 	context_tidy(graph->gmm);
 	return ret;

@@ -1,25 +1,26 @@
 /* SPDX-License-Identifier: MIT */
-/* What a graph's bindings are to become, while a job is built for that. */
+/* A bind transaction: the graph's new bindings, while a job is being built for them. */
 #ifndef GRAPH_BIND_TXN_H
 #define GRAPH_BIND_TXN_H
 
 #include "graph/graph.h"
 
-struct target {
+struct pending_binding {
 	struct binding *binding;
-	struct spot spot; /* all NULL if it is dead, not bound or dormant */
-	struct storage *left; /* by the commit */
+	struct spot held; /* all NULL if it is dead, unbound or dormant */
+	struct storage *replaced; /* what it was bound to before the commit */
 	bool changed, dormant;
 };
 
-struct proposal {
+struct bind_txn {
 	struct gmm_graph *graph;
 	struct gmm_tensor *tensors;
-	struct target *targets;
+	struct pending_binding *pending;
 	struct job *job;
-	bool complete;
+	bool complete; /* every binding that a launch needs is alive */
 };
 
-int proposal_hold(struct proposal *p, size_t index);
+/* Makes the job hold the storage of one binding. */
+int bind_txn_hold(struct bind_txn *txn, size_t index);
 
 #endif /* GRAPH_BIND_TXN_H */

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Turns recorded operations, which name ids, into a graph's, which name bindings. */
+/* Turns recorded operations, which refer to ids, into a graph's, which refer to bindings. */
 #include <inttypes.h>
 
 #include "core/opts.h"
@@ -9,8 +9,8 @@
 #include "stream/stream.h"
 #include "tensor/tensor.h"
 
-/* The bytes of a storage that a binding or an operand takes. */
-struct claim {
+/* The bytes of a storage that a binding or an operand covers. */
+struct tensor_range {
 	gmm_id id;
 	uint64_t start, end;
 	size_t binding;
@@ -18,29 +18,32 @@ struct claim {
 
 static int by_position(const void *left, const void *right)
 {
-	const struct claim *a = left, *b = right;
+	const struct tensor_range *a = left, *b = right;
 
 	if (a->id != b->id)
 		return compare(a->id, b->id);
 	return a->start != b->start ? compare(a->start, b->start) : compare(a->end, b->end);
 }
 
-/* For bsearch(): claims do not overlap, so at most one holds any byte. */
+/* For bsearch(). The ranges do not overlap, so at most one contains any byte. */
 static int by_containment(const void *key, const void *member)
 {
-	const struct claim *operand = key, *claim = member;
+	const struct tensor_range *operand = key, *range = member;
 
-	if (operand->id != claim->id)
-		return compare(operand->id, claim->id);
-	return operand->start < claim->start ? -1 : operand->end > claim->end;
+	if (operand->id != range->id)
+		return compare(operand->id, range->id);
+	return operand->start < range->start ? -1 : operand->end > range->end;
 }
 
-/* With overlaps it would be a guess which binding an operand should follow. *@out is to be freed. */
-static int stake_claims(const struct gmm_list *list, struct claim **out)
+/*
+ * Returns -EINVAL if two bindings overlap, since an operand could then belong to either. The caller
+ * frees *@out, also on failure.
+ */
+static int sort_ranges(const struct gmm_list *list, struct tensor_range **out)
 {
-	struct claim *claims = *out = new_array(list->count, sizeof(*claims));
+	struct tensor_range *ranges = *out = new_array(list->count, sizeof(*ranges));
 
-	if (!claims)
+	if (!ranges)
 		return no_memory();
 	for (size_t i = 0; i < list->count; i++) {
 		const struct gmm_tensor *tensor = &list->tensors[i];
@@ -49,136 +52,131 @@ static int stake_claims(const struct gmm_list *list, struct claim **out)
 
 		if (ret)
 			return ret;
-		claims[i] =
-			(struct claim){ tensor->id, tensor->offset, tensor->offset + extent, i };
+		ranges[i] = (struct tensor_range){ tensor->id, tensor->offset,
+						   tensor->offset + extent, i };
 	}
-	qsort(claims, list->count, sizeof(*claims), by_position);
+	qsort(ranges, list->count, sizeof(*ranges), by_position);
 
 	for (size_t i = 1; i < list->count; i++)
-		if (claims[i].id == claims[i - 1].id && claims[i].start < claims[i - 1].end)
+		if (ranges[i].id == ranges[i - 1].id && ranges[i].start < ranges[i - 1].end)
 			return fail(-EINVAL,
 				    "bindings \"%s\" and \"%s\" overlap; give one that covers both",
-				    list->names[claims[i - 1].binding],
-				    list->names[claims[i].binding]);
+				    list->names[ranges[i - 1].binding],
+				    list->names[ranges[i].binding]);
 	return 0;
 }
 
-int check_apart(const struct gmm_list *list)
+int graph_check_disjoint(const struct gmm_list *list)
 {
-	struct claim *claims;
-	int ret = stake_claims(list, &claims);
+	struct tensor_range *ranges;
+	int ret = sort_ranges(list, &ranges);
 
-	free(claims);
+	free(ranges);
 	return ret;
 }
 
-struct maker {
+struct graph_builder {
 	struct capture *capture;
 	const struct gmm_list *list;
 	struct gmm_capture_opts opts;
 	struct gmm_graph *graph;
-	struct claim *claims; /* one for each of @list */
+	struct tensor_range *ranges; /* one for each of @list */
 	struct scratch_plan plan;
 	size_t scratch_bindings[2];
 };
 
-static int add_binding(struct maker *m, size_t index)
+static int add_binding(struct graph_builder *b, size_t index)
 {
-	uint32_t role = m->opts.roles ? m->opts.roles[index] : GMM_ROLE_AUTO;
-	const struct gmm_tensor *tensor = &m->list->tensors[index];
-	const char *name = m->list->names[index];
+	uint32_t role = b->opts.roles ? b->opts.roles[index] : GMM_ROLE_AUTO;
+	const struct gmm_tensor *tensor = &b->list->tensors[index];
+	const char *name = b->list->names[index];
 	enum gmm_place place;
-	int ret = check_binding(name, role) ?: id_place(m->graph->gmm, tensor->id, &place);
+	int ret = graph_check_binding(name, role) ?: id_place(b->graph->gmm, tensor->id, &place);
 
-	return ret ? ret : graph_add_binding(m->graph, name, tensor, role, place);
+	return ret ? ret : graph_add_binding(b->graph, name, tensor, role, place);
 }
 
-static int add_scratch_binding(struct maker *m, enum gmm_place place)
+static int add_scratch_binding(struct graph_builder *b, enum gmm_place place)
 {
-	const struct gmm_tensor bytes = bytes_at(0, 0, m->plan.bytes[place]);
+	const struct gmm_tensor bytes = bytes_at(0, 0, b->plan.bytes[place]);
 
-	if (!m->plan.used[place])
+	if (!b->plan.used[place])
 		return 0;
-	m->scratch_bindings[place] = m->graph->count;
-	return graph_add_binding(m->graph,
+	b->scratch_bindings[place] = b->graph->count;
+	return graph_add_binding(b->graph,
 				 place == GMM_HOST ? "gmm.scratch.host" : "gmm.scratch.device",
 				 &bytes, GMM_ROLE_SCRATCH, place);
 }
 
-static int add_bindings(struct maker *m)
+static int add_bindings(struct graph_builder *b)
 {
-	for (size_t i = 0; i < m->list->count; i++) {
-		int ret = add_binding(m, i);
+	int ret;
 
+	for (size_t i = 0; i < b->list->count; i++) {
+		ret = add_binding(b, i);
 		if (ret)
-			return fail_in(ret, "binding \"%s\"", m->list->names[i]);
+			return fail_in(ret, "binding \"%s\"", b->list->names[i]);
 	}
-	return add_scratch_binding(m, GMM_HOST)		  ?:
-		       add_scratch_binding(m, GMM_DEVICE) ?:
-		       graph_index(m->graph)		  ?:
-							    stake_claims(m->list, &m->claims);
+	ret = add_scratch_binding(b, GMM_HOST) ?: add_scratch_binding(b, GMM_DEVICE);
+	return ret ?: graph_sort_names(b->graph) ?: sort_ranges(b->list, &b->ranges);
 }
 
-static int relocate(const struct maker *m, const struct op *op, struct operand *operand)
+static int relocate(const struct graph_builder *b, const struct op *op, struct operand *operand)
 {
 	struct gmm_tensor *tensor = &operand->tensor;
-	const struct claim wanted = { tensor->id, tensor->offset,
-				      tensor->offset + operand->extent };
-	const struct scratch *scratch = capture_scratch(m->capture, tensor->id);
-	const struct claim *claim =
-		bsearch(&wanted, m->claims, m->list->count, sizeof(*claim), by_containment);
+	const struct tensor_range wanted = { tensor->id, tensor->offset,
+					     tensor->offset + operand->extent };
+	const struct scratch *scratch = capture_scratch(b->capture, tensor->id);
+	const struct tensor_range *range =
+		bsearch(&wanted, b->ranges, b->list->count, sizeof(*range), by_containment);
 
 	if (scratch) {
-		operand->binding = m->scratch_bindings[scratch_place(scratch->id)];
-		tensor->offset += m->plan.offsets[scratch - m->capture->scratch.at];
-	} else if (claim) {
-		operand->binding = claim->binding;
-		tensor->offset -= claim->start;
+		operand->binding = b->scratch_bindings[scratch_place(scratch->id)];
+		tensor->offset += b->plan.offsets[scratch - b->capture->scratch.at];
+	} else if (range) {
+		operand->binding = range->binding;
+		tensor->offset -= range->start;
 	} else {
 		return fail(-EINVAL,
 			    "a %s uses %s at offset %" PRIu64 " of %s, which no binding covers",
 			    op_name(op->kind), layout_of(tensor), tensor->offset,
-			    name_of(m->graph->gmm, tensor->id));
+			    name_of(b->graph->gmm, tensor->id));
 	}
 	tensor->id = 0;
 	return 0;
 }
 
-static int add_ops(struct maker *m)
+static int add_ops(struct graph_builder *b)
 {
 	int ret = 0;
 
-	for (size_t i = 0; i < m->capture->ops.count && !ret; i++) {
-		struct op *op = m->capture->ops.at[i];
+	for (size_t i = 0; i < b->capture->ops.count && !ret; i++) {
+		struct op *op = b->capture->ops.at[i];
 
 		for (size_t j = 0; j < op->nr_operands && !ret; j++)
-			ret = relocate(m, op, &op->operands[j]);
+			ret = relocate(b, op, &op->operands[j]);
 		if (!ret) {
-			m->capture->ops.at[i] = NULL;
-			ret = graph_add(m->graph, op);
+			b->capture->ops.at[i] = NULL;
+			ret = graph_add_op(b->graph, op);
 		}
 	}
 	return ret;
 }
 
-static int make(struct maker *m, struct gmm *gmm)
+static int build_graph(struct graph_builder *b, struct gmm *gmm)
 {
-	int ret = list_check(m->list, true);
+	int ret = list_check(b->list, true);
 
 	if (!ret)
-		ret = scratch_plan(m->capture, &m->plan);
+		ret = scratch_plan(b->capture, &b->plan);
 	if (!ret)
-		ret = graph_create(gmm, m->list->count + ARRAY_SIZE(m->scratch_bindings),
-				   &m->graph);
+		ret = graph_alloc(b->list->count + ARRAY_SIZE(b->scratch_bindings), &b->graph);
 	if (ret)
 		return ret;
-	m->graph->scratch_peak = m->plan.peak;
-	ret = add_bindings(m);
-	if (!ret)
-		ret = add_ops(m);
-	if (!ret)
-		ret = graph_finish(m->graph, m->opts.area);
-	return ret ? ret : gmm_graph_bind(m->graph, m->list, NULL);
+	graph_register(b->graph, gmm, &graph_captured_ops);
+	b->graph->scratch_peak = b->plan.peak;
+	ret = add_bindings(b) ?: add_ops(b) ?: graph_finish(b->graph, b->opts.area);
+	return ret ? ret : gmm_graph_bind(b->graph, b->list, NULL);
 }
 
 int gmm_capture_begin(struct gmm_stream *stream)
@@ -191,23 +189,23 @@ int gmm_capture_begin(struct gmm_stream *stream)
 int gmm_capture_end(struct gmm_stream *stream, const struct gmm_list *bindings,
 		    const struct gmm_capture_opts *opts, struct gmm_graph **out)
 {
-	struct maker m = { .list = bindings };
+	struct graph_builder b = { .list = bindings };
 	int ret = stream_check(stream);
 
 	if (ret)
 		return ret;
-	ret = capture_end(stream, &m.capture);
+	ret = capture_end(stream, &b.capture);
 	if (!ret)
-		ret = out ? opts_read(&m.opts, opts) : fail_null();
+		ret = out ? opts_read(&b.opts, opts) : fail_null();
 	if (!ret)
-		ret = make(&m, stream->gmm);
-	free(m.claims);
-	free(m.plan.offsets);
-	capture_put(m.capture);
+		ret = build_graph(&b, stream->gmm);
+	free(b.ranges);
+	free(b.plan.offsets);
+	capture_put(b.capture);
 	if (ret) {
-		gmm_graph_destroy(m.graph);
+		gmm_graph_destroy(b.graph);
 		return fail_in(ret, "cannot make the graph");
 	}
-	*out = m.graph;
+	*out = b.graph;
 	return 0;
 }

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* Makes, describes and destroys a graph. */
+/* Creates, queries and destroys a graph. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "core/opts.h"
+#include "graph/graph.h"
 #include "graph/scratch_area.h"
-#include "graph/import/import.h"
 #include "tensor/tensor.h"
 
 int graph_check(const struct gmm_graph *graph)
@@ -23,42 +24,56 @@ const char *gmm_role_name(uint32_t role)
 	return role < ARRAY_SIZE(names) ? names[role] : NULL;
 }
 
-static void unbind_all(struct gmm_graph *graph)
+void graph_stale_info_set(struct stale_info *stale, struct storage *s)
 {
-	pthread_mutex_lock(&graph->gmm->observer_lock);
+	stale->reason = s->fate;
+	stale->labels.label = s->notes.label ? strdup(s->notes.label) : NULL;
+	stale->labels.origin = s->notes.origin ? strdup(s->notes.origin) : NULL;
+	stale->description = strdup(story_of(load_relaxed(&s->gmm), s->id));
+}
+
+void graph_stale_info_clear(struct stale_info *stale)
+{
+	notes_release(&stale->labels);
+	free(stale->description);
+	*stale = (struct stale_info){};
+}
+
+static void unregister(struct gmm_graph *graph)
+{
+	struct gmm *gmm = graph->gmm;
+
+	pthread_mutex_lock(&gmm->observer_lock);
 	for (size_t i = 0; i < graph->count; i++) {
 		struct storage *s = graph->bindings[i].observer.storage;
 
 		storage_unobserve(&graph->bindings[i].observer);
 		storage_let_go(s);
 	}
-	pthread_mutex_unlock(&graph->gmm->observer_lock);
+	pthread_mutex_unlock(&gmm->observer_lock);
+
+	context_remove(gmm, &graph->child);
+	job_put(graph->job);
+	if (graph->replay.executable)
+		gmm->device->queues->drop_executable(gmm->device, graph->replay.executable);
+	graph->ops->destroy(graph);
+	context_tidy(gmm);
 }
 
 void gmm_graph_destroy(struct gmm_graph *graph)
 {
-	struct device *device;
-
-	if (!graph || context_inherited(graph->gmm))
+	if (!graph || (graph->gmm && context_inherited(graph->gmm)))
 		return;
-	device = graph->gmm->device;
+	if (graph->gmm)
+		unregister(graph);
 
-	unbind_all(graph);
-	context_remove(graph->gmm, &graph->dependant);
-	job_put(graph->job);
-	if (graph->replay.executable)
-		device->queues->drop_executable(device, graph->replay.executable);
-	area_put(graph->area);
-	import_destroy(graph->gmm, graph->import);
-	context_tidy(graph->gmm);
-
-	for (size_t i = 0; i < graph->ops.count; i++)
-		op_free(graph->ops.at[i]);
+	for (size_t i = 0; i < graph->nodes.count; i++)
+		op_free(graph->nodes.at[i]);
 	for (size_t i = 0; i < graph->count; i++) {
 		free(graph->bindings[i].name);
-		epitaph_erase(&graph->bindings[i].epitaph);
+		graph_stale_info_clear(&graph->bindings[i].stale);
 	}
-	free(graph->ops.at);
+	free(graph->nodes.at);
 	free(graph->bindings);
 	free(graph->by_name);
 	free(graph->written.at);
@@ -67,28 +82,33 @@ void gmm_graph_destroy(struct gmm_graph *graph)
 	free(graph);
 }
 
-static void destroy_dependant(struct dependant *dependant)
+static void destroy_child(struct dependant *child)
 {
-	gmm_graph_destroy(container_of(dependant, struct gmm_graph, dependant));
+	gmm_graph_destroy(container_of(child, struct gmm_graph, child));
 }
 
-int graph_create(struct gmm *gmm, size_t nr_bindings, struct gmm_graph **out)
+int graph_alloc(size_t max_bindings, struct gmm_graph **out)
 {
 	struct gmm_graph *graph = calloc(1, sizeof(*graph));
 
 	if (!graph)
 		return no_memory();
-	graph->gmm = gmm;
-	graph->dependant.destroy = destroy_dependant;
 	pthread_mutex_init(&graph->lock, NULL);
 	list_init(&graph->results);
-	context_add(gmm, &graph->dependant);
 	*out = graph;
 
-	graph->bindings = new_array(nr_bindings, sizeof(*graph->bindings));
-	graph->by_name = new_array(nr_bindings, sizeof(struct binding *));
-	graph->tensors = new_array(nr_bindings, sizeof(*graph->tensors));
+	graph->bindings = new_array(max_bindings, sizeof(*graph->bindings));
+	graph->by_name = new_array(max_bindings, sizeof(struct binding *));
+	graph->tensors = new_array(max_bindings, sizeof(*graph->tensors));
 	return graph->bindings && graph->by_name && graph->tensors ? 0 : no_memory();
+}
+
+void graph_register(struct gmm_graph *graph, struct gmm *gmm, const struct graph_ops *ops)
+{
+	graph->gmm = gmm;
+	graph->ops = ops;
+	graph->child.destroy = destroy_child;
+	context_add(gmm, &graph->child);
 }
 
 static void storage_changed(struct observer *observer, struct storage *s)
@@ -97,7 +117,7 @@ static void storage_changed(struct observer *observer, struct storage *s)
 	struct gmm_graph *graph = binding->graph;
 
 	if (!observer->storage)
-		epitaph_write(&binding->epitaph, s);
+		graph_stale_info_set(&binding->stale, s);
 	job_put(graph->job);
 	graph->job = NULL;
 }
@@ -124,9 +144,9 @@ static int by_name(const void *a, const void *b)
 	return strcmp((*(struct binding *const *)a)->name, (*(struct binding *const *)b)->name);
 }
 
-int graph_index(struct gmm_graph *graph)
+int graph_sort_names(struct gmm_graph *graph)
 {
-	graph->nr_visible = graph->count;
+	graph->nr_named = graph->count;
 	qsort(graph->by_name, graph->count, sizeof(struct binding *), by_name);
 	for (size_t i = 1; i < graph->count; i++)
 		if (!by_name(&graph->by_name[i - 1], &graph->by_name[i]))
@@ -139,20 +159,20 @@ struct binding *graph_find(const struct gmm_graph *graph, const char *name)
 {
 	struct binding wanted = { .name = (char *)name }, *key = &wanted, **found;
 
-	found = bsearch(&key, graph->by_name, graph->nr_visible, sizeof(struct binding *), by_name);
+	found = bsearch(&key, graph->by_name, graph->nr_named, sizeof(struct binding *), by_name);
 	return found ? *found : NULL;
 }
 
-int check_binding(const char *name, uint32_t role)
+int graph_check_binding(const char *name, uint32_t role)
 {
 	if (role >= GMM_ROLE_SCRATCH)
-		return fail(-EINVAL, "%u is no role that a caller can give", role);
+		return fail(-EINVAL, "%u is not a role that a caller can assign", role);
 	if (!strncmp(name, "gmm.", strlen("gmm.")))
-		return fail(-EINVAL, "such names are the library's");
+		return fail(-EINVAL, "names that start with \"gmm.\" are reserved for the library");
 	return 0;
 }
 
-int check_may_write(const struct binding *binding)
+int graph_check_writable(const struct binding *binding)
 {
 	if (binding->role == GMM_ROLE_INPUT || binding->role == GMM_ROLE_WEIGHT)
 		return fail(-EINVAL, "the graph writes its %s \"%s\"; make that state or an output",
@@ -162,24 +182,23 @@ int check_may_write(const struct binding *binding)
 
 static int add_operand(struct gmm_graph *graph, const struct operand *operand)
 {
-	struct binding *binding;
+	struct binding *binding = &graph->bindings[operand->binding];
 
-	if (operand->binding >= graph->count)
-		return fail(-EINVAL, "there is no binding %zu", operand->binding);
-	binding = &graph->bindings[operand->binding];
 	if (operand->tensor.offset > binding->extent ||
 	    operand->extent > binding->extent - operand->tensor.offset)
-		return fail(-EINVAL, "an operand reaches outside binding \"%s\"", binding->name);
-	if (operand->write && check_may_write(binding))
+		return fail(-EINVAL, "%s at offset %" PRId64 " is outside binding \"%s\"",
+			    layout_of(&operand->tensor), (int64_t)operand->tensor.offset,
+			    binding->name);
+	if (operand->write && graph_check_writable(binding))
 		return -EINVAL;
 	binding->written |= operand->write;
 	binding->read_first |= !binding->written;
 	return 0;
 }
 
-int graph_add(struct gmm_graph *graph, struct op *op)
+int graph_add_op(struct gmm_graph *graph, struct op *op)
 {
-	int ret = vec_push(&graph->ops, op);
+	int ret = vec_push(&graph->nodes, op);
 
 	if (ret) {
 		op_free(op);
@@ -193,9 +212,8 @@ int graph_add(struct gmm_graph *graph, struct op *op)
 static int finish_binding(struct gmm_graph *graph, struct binding *binding,
 			  struct gmm_scratch_area *area)
 {
-	int ret = binding->written && binding->kind != BINDING_SLOT ?
-			  vec_push(&graph->written, binding) :
-			  0;
+	bool written = binding->written && binding->kind != BINDING_SLOT;
+	int ret = written ? vec_push(&graph->written, binding) : 0;
 
 	if (binding->role == GMM_ROLE_AUTO && !binding->written)
 		binding->role = GMM_ROLE_INPUT;
@@ -204,11 +222,11 @@ static int finish_binding(struct gmm_graph *graph, struct binding *binding,
 	if (ret || binding->role != GMM_ROLE_SCRATCH)
 		return ret;
 	if (!graph->area)
-		ret = area_get(graph->gmm, area, &graph->area);
+		ret = scratch_area_get(graph->gmm, area, &graph->area);
 	if (ret)
 		return ret;
-	graph->turn = &graph->area->turn;
-	area_expect(graph->area, binding->place, binding->extent);
+	graph->order = &graph->area->order;
+	scratch_area_expect(graph->area, binding->place, binding->extent);
 	return 0;
 }
 
@@ -219,11 +237,11 @@ int graph_finish(struct gmm_graph *graph, struct gmm_scratch_area *area)
 
 	if (area && area->gmm != graph->gmm)
 		return fail(-EINVAL, "the scratch area belongs to another context");
-	replay->nodes = new_array(graph->ops.count, sizeof(*replay->nodes));
+	replay->nodes = new_array(graph->nodes.count, sizeof(*replay->nodes));
 	if (!replay->nodes)
 		return no_memory();
-	for (; replay->nr_nodes < graph->ops.count; replay->nr_nodes++) {
-		const struct op *op = graph->ops.at[replay->nr_nodes];
+	for (; replay->nr_nodes < graph->nodes.count; replay->nr_nodes++) {
+		const struct op *op = graph->nodes.at[replay->nr_nodes];
 
 		replay->nodes[replay->nr_nodes] =
 			(struct replay_node){ 0, op->after, op->nr_after };
@@ -236,14 +254,14 @@ int graph_finish(struct gmm_graph *graph, struct gmm_scratch_area *area)
 void graph_lock(struct gmm_graph *graph)
 {
 	pthread_mutex_lock(&graph->lock);
-	if (graph->turn)
-		pthread_mutex_lock(&graph->turn->lock);
+	if (graph->order)
+		pthread_mutex_lock(&graph->order->lock);
 }
 
 void graph_unlock(struct gmm_graph *graph)
 {
-	if (graph->turn)
-		pthread_mutex_unlock(&graph->turn->lock);
+	if (graph->order)
+		pthread_mutex_unlock(&graph->order->lock);
 	pthread_mutex_unlock(&graph->lock);
 }
 
@@ -255,7 +273,7 @@ int gmm_graph_binding(struct gmm_graph *graph, size_t index, struct gmm_binding 
 
 	if (ret)
 		return ret;
-	if (index >= graph->nr_visible)
+	if (index >= graph->nr_named)
 		return fail(-ENOENT, "the graph has no binding %zu", index);
 
 	binding = &graph->bindings[index];
@@ -265,7 +283,7 @@ int gmm_graph_binding(struct gmm_graph *graph, size_t index, struct gmm_binding 
 	info.place = binding->place;
 	pthread_mutex_lock(&graph->lock);
 	info.tensor = graph->tensors[index];
-	if (graph->import)
+	if (has_slot(graph, index))
 		info.slot = graph->tensors[slot_index(graph, index)];
 	pthread_mutex_unlock(&graph->lock);
 	return info_write(theirs, &info);
@@ -278,14 +296,8 @@ int gmm_graph_query(struct gmm_graph *graph, struct gmm_graph_info *theirs)
 
 	if (ret)
 		return ret;
-	info.nodes = graph->ops.count;
-	for (size_t i = 0; i < graph->ops.count; i++)
-		info.edges += graph->ops.at[i]->nr_after;
-	if (graph->import)
-		info.nodes = graph->import->foreign.nodes.count;
-	for (size_t i = 0; graph->import && i < info.nodes; i++)
-		info.edges += graph->import->foreign.nodes.at[i].after.count;
-	info.bindings = graph->nr_visible;
+	graph->ops->count(graph, &info);
+	info.bindings = graph->nr_named;
 	for (size_t i = 0; i < graph->count; i++)
 		if (graph->bindings[i].role == GMM_ROLE_SCRATCH)
 			info.scratch_bytes += graph->bindings[i].extent;

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A graph is operations whose operands count from bindings. While every binding
- * is alive it keeps a job, ready to submit. Each binding observes its storage,
- * and a death drops that job: so a launch that finds one has nothing to scan,
- * and a freed storage is held by nothing but the launches in flight.
+ * A graph is nodes whose operands are offsets in bindings. While every binding is alive, the graph
+ * keeps a job that is ready to submit. Each binding observes its storage, and the job is dropped
+ * when a storage dies. So a launch that finds a job has nothing to scan, and only the launches in
+ * flight hold a freed storage.
  */
 #ifndef GRAPH_GRAPH_H
 #define GRAPH_GRAPH_H
@@ -11,18 +11,18 @@
 #include "pool/arena.h"
 #include "stream/job.h"
 
-/* What a storage's slot will forget. Any of the strings may be missing. */
-struct epitaph {
-	enum fate fate;
-	struct notes notes;
-	char *story;
+/* Why a storage died, copied before its id's slot is reused. Any of the strings may be NULL. */
+struct stale_info {
+	enum fate reason;
+	struct notes labels;
+	char *description;
 };
 
-/* Only an imported graph has the last two, which are hidden. */
 enum binding_kind {
 	BINDING_NAMED,
-	BINDING_SLOT, /* named after the binding that it serves */
-	BINDING_REACHED, /* named after the first node that points at it */
+	/* Hidden bindings, which only an imported graph has: */
+	BINDING_SLOT, /* a named binding's memory at the capture; has that binding's name */
+	BINDING_REFERENCED, /* other memory that nodes point at; named after the first of them */
 };
 
 struct binding {
@@ -35,95 +35,129 @@ struct binding {
 	bool written, read_first;
 	bool typed, has_memset; /* in an imported graph */
 
-	/* Under gmm_graph.lock. */
-	char *addr; /* where it is, or was last */
-	bool dormant; /* it is a slot that is not needed, and may be dead */
-	bool launched; /* since it was bound, and then its storage had this version: */
-	uint64_t version;
-	/* If it is a result of the cast cache, and so among the graph's @results. */
+	/* Protected by gmm_graph.lock. */
+	char *addr; /* its current address, or its last one if it is dead */
+	bool dormant; /* it is a slot that is not in use, so it may be dead */
+	bool launched; /* a launch has written it since it was bound */
+	uint64_t version; /* of its storage, after that launch */
+	/* Set if it is bound to a result of the cast cache, which puts it in gmm_graph.results. */
 	gmm_id source;
 	uint64_t source_version;
 	struct list link;
 
-	/* Under gmm.observer_lock. The observer is attached while it is bound and alive. */
+	/* Protected by gmm.observer_lock. The observer is attached while it is bound and alive. */
 	struct observer observer;
-	struct epitaph epitaph;
+	struct stale_info stale;
 };
 
+struct bind_txn;
+
+/* What differs between captured and imported graphs. */
+struct graph_ops {
+	/* Holds the scratch or the slots. The other bindings are held already. */
+	int (*hold)(struct bind_txn *txn);
+	/* Adds the graph's commands to the transaction's job. */
+	int (*add_commands)(struct bind_txn *txn);
+	/* Counts the nodes and the edges. */
+	void (*count)(const struct gmm_graph *graph, struct gmm_graph_info *info);
+	/* Releases what only this kind has in the context. */
+	void (*destroy)(struct gmm_graph *graph);
+};
+
+extern const struct graph_ops graph_captured_ops;
+
 struct gmm_graph {
-	struct gmm *gmm;
-	struct dependant dependant;
-	VEC(struct op *) ops;
-	struct import *import; /* instead of those */
-	size_t count, nr_visible;
+	struct gmm *gmm; /* NULL until graph_register() */
+	const struct graph_ops *ops;
+	struct dependant child;
+	VEC(struct op *) nodes; /* of a captured graph */
+	struct import *import; /* of an imported graph */
+	size_t count, nr_named; /* of @bindings; the hidden ones come last */
 	struct binding *bindings;
-	struct binding **by_name; /* the visible ones */
-	VEC(struct binding *) written; /* in the order of its job's */
+	struct binding **by_name; /* the named ones, sorted */
+	VEC(struct binding *) written; /* in the order of job.written */
 	struct gmm_scratch_area *area; /* NULL if it has no scratch */
-	struct turn *turn; /* its area's or its arena's, or NULL */
+	struct turn *order; /* its scratch area's or its arena's, or NULL */
 	uint64_t scratch_peak;
 
-	pthread_mutex_t lock; /* guards the rest, but for @job */
+	pthread_mutex_t lock; /* protects the rest, except @job */
 	struct gmm_tensor *tensors; /* one for each binding */
 	struct replay replay;
 	struct list results;
 	uint64_t launches;
-	struct fence last_launch; /* unless its turn has that */
-	struct job *job; /* under gmm.observer_lock */
+	struct fence last_launch; /* unused if @order is set */
+	struct job *job; /* protected by gmm.observer_lock */
 };
 
 /*
- * A graph is made in these steps: all of its bindings, in order; graph_index();
- * its operations, or else its hidden bindings; graph_finish(). After a failure it can only be destroyed.
+ * Allocates a graph without a context. The caller then adds the named bindings, sorts their names,
+ * adds the operations or the hidden bindings, and calls graph_finish(). After a failure in any of
+ * those steps, the graph can only be destroyed.
  */
-int graph_create(struct gmm *gmm, size_t nr_bindings, struct gmm_graph **out);
-/* Takes the layout of @tensor, and not its id. */
+int graph_alloc(size_t max_bindings, struct gmm_graph **out);
+/* Adds @graph to a context. Must precede graph_bind_hidden() and graph_finish(). */
+void graph_register(struct gmm_graph *graph, struct gmm *gmm, const struct graph_ops *ops);
+/* Adds an unbound binding with the layout of @tensor. */
 int graph_add_binding(struct gmm_graph *graph, const char *name, const struct gmm_tensor *tensor,
 		      uint32_t role, enum gmm_place place);
-int graph_index(struct gmm_graph *graph);
-/* Gives a hidden binding its tensor, for good. */
-int graph_attach(struct gmm_graph *graph, size_t index, const struct gmm_tensor *tensor);
-/* Takes @op over, even on failure. */
-int graph_add(struct gmm_graph *graph, struct op *op);
-/* @area is NULL for one of its own. */
+/* Ends the named bindings. Returns -EEXIST if two have the same name. */
+int graph_sort_names(struct gmm_graph *graph);
+/* Binds a hidden binding, permanently. */
+int graph_bind_hidden(struct gmm_graph *graph, size_t index, const struct gmm_tensor *tensor);
+/* Takes ownership of @op, also on failure. */
+int graph_add_op(struct gmm_graph *graph, struct op *op);
+/* If @area is NULL, a graph with scratch gets an area of its own. */
 int graph_finish(struct gmm_graph *graph, struct gmm_scratch_area *area);
 
-/* Whoever calls this destroys the graph, and gmm_close() does not. */
-static inline void graph_own(struct gmm_graph *graph)
+/* Makes the caller, and not gmm_close(), responsible for destroying @graph. */
+static inline void graph_take_ownership(struct gmm_graph *graph)
 {
-	context_remove(graph->gmm, &graph->dependant);
+	context_remove(graph->gmm, &graph->child);
 }
 
-/* That a caller may give a binding this name and role. */
-int check_binding(const char *name, uint32_t role);
-int check_may_write(const struct binding *binding);
+/* Checks the graph argument of a public call. */
+int graph_check(const struct gmm_graph *graph);
+/* Returns -EINVAL if the name or the role is reserved for the library. */
+int graph_check_binding(const char *name, uint32_t role);
+/* Returns -EINVAL if the binding's role forbids writes. */
+int graph_check_writable(const struct binding *binding);
+/* Returns -EINVAL if two tensors of a valid list overlap, which a capture does not allow. */
+int graph_check_disjoint(const struct gmm_list *list);
 
-/* Leaves a binding as if it had never been bound. */
+/* Returns the named binding, or NULL. */
+struct binding *graph_find(const struct gmm_graph *graph, const char *name);
+/* Resets a binding as if it had never been bound. */
 void graph_unbind(struct gmm_graph *graph, size_t index);
 
-int graph_check(const struct gmm_graph *graph);
-struct binding *graph_find(const struct gmm_graph *graph, const char *name);
+/* In an imported graph, the slots follow the named bindings in the same order. */
+static inline size_t slot_index(const struct gmm_graph *graph, size_t named)
+{
+	return graph->nr_named + named;
+}
+
+static inline bool has_slot(const struct gmm_graph *graph, size_t named)
+{
+	return slot_index(graph, named) < graph->count;
+}
 
 static inline struct gmm_tensor bytes_at(gmm_id id, uint64_t offset, uint64_t size)
 {
 	return (struct gmm_tensor){ id, offset, GMM_U8, 1, { size }, { 1 } };
 }
 
-/* The graph's lock, and its turn's. */
+/* Takes the graph's lock, and then that of its launch order. */
 void graph_lock(struct gmm_graph *graph);
 void graph_unlock(struct gmm_graph *graph);
 
-/* Under those. The first builds its job again, or reports the bindings that prevent it. */
+/* Rebuilds the job, or reports the bindings that prevent it. Caller holds graph_lock(). */
 int graph_rebuild(struct gmm_graph *graph, struct job **out);
-int graph_report(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg);
+/* Implements gmm_graph_check(). Caller holds gmm_graph.lock. */
+int graph_report_stale(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg);
+/* Whether it is a cached cast whose live source has been written. Caller holds gmm_graph.lock. */
+bool graph_binding_is_outdated(const struct binding *binding);
 
-/* Under the graph's lock: whether it is a cast of a source that lives and has changed since. */
-bool binding_is_outdated(const struct binding *binding);
-/* That no two tensors of a checked list overlap, as a capture needs. */
-int check_apart(const struct gmm_list *list);
-
-/* Under gmm.observer_lock. @s is held, and dead. */
-void epitaph_write(struct epitaph *epitaph, struct storage *s);
-void epitaph_erase(struct epitaph *epitaph);
+/* Records why @s died. Caller holds @s and gmm.observer_lock. */
+void graph_stale_info_set(struct stale_info *stale, struct storage *s);
+void graph_stale_info_clear(struct stale_info *stale);
 
 #endif /* GRAPH_GRAPH_H */

@@ -3,41 +3,41 @@
 
 #include "core/opts.h"
 #include "checkpoint/safetensors/format.h"
-#include "graph/scratch_area.h"
 #include "graph/graph.h"
+#include "graph/scratch_area.h"
 #include "stream/stream.h"
 #include "tensor/tensor.h"
 
 #define DEFAULT_LIMIT 64
-/* So many evicted graphs are remembered, to explain their return. */
-#define GHOSTS 256
+/* How many evicted graphs are remembered, to explain why one is captured again. */
+#define EVICTED_MAX 256
 
-/* Hashes, of a key and of that with its bindings. They only choose words. */
-struct signature {
+/* Hashes of a key, and of the key with its bindings. They only select an explanation. */
+struct graph_signature {
 	uint64_t key, whole;
 };
 
-struct cached {
+struct cached_graph {
 	struct list link;
-	struct gmm_graph *graph; /* only the cache's lock holder uses it */
-	size_t nr_bindings; /* the caller's */
-	struct signature signature;
+	struct gmm_graph *graph; /* used only under the cache's lock */
+	size_t nr_bindings; /* without scratch */
+	struct graph_signature signature;
 	char key[];
 };
 
 struct gmm_graph_cache {
 	struct gmm *gmm;
-	struct dependant dependant;
+	struct dependant child;
 	struct gmm_graph_cache_opts opts;
 	struct gmm_scratch_area *area;
 
-	pthread_mutex_t lock; /* guards the rest, and is held across the callbacks */
+	pthread_mutex_t lock; /* protects the rest, and is held across the callbacks */
 	struct list graphs; /* most recently used first */
-	struct signature ghosts[GHOSTS];
+	struct graph_signature evicted[EVICTED_MAX];
 	struct gmm_graph_cache_info info;
 };
 
-static void drop(struct gmm_graph_cache *cache, struct cached *cached)
+static void drop(struct gmm_graph_cache *cache, struct cached_graph *cached)
 {
 	list_del(&cached->link);
 	cache->info.graphs--;
@@ -47,20 +47,20 @@ static void drop(struct gmm_graph_cache *cache, struct cached *cached)
 
 void gmm_graph_cache_destroy(struct gmm_graph_cache *cache)
 {
-	struct cached *cached;
+	struct cached_graph *cached;
 
 	if (!cache || context_inherited(cache->gmm))
 		return;
-	context_remove(cache->gmm, &cache->dependant);
-	while ((cached = list_pop(&cache->graphs, struct cached, link)))
+	context_remove(cache->gmm, &cache->child);
+	while ((cached = list_pop(&cache->graphs, struct cached_graph, link)))
 		drop(cache, cached);
-	area_put(cache->area);
+	scratch_area_put(cache->area);
 	free(cache);
 }
 
-static void destroy_dependant(struct dependant *dependant)
+static void destroy_child(struct dependant *child)
 {
-	gmm_graph_cache_destroy(container_of(dependant, struct gmm_graph_cache, dependant));
+	gmm_graph_cache_destroy(container_of(child, struct gmm_graph_cache, child));
 }
 
 int gmm_graph_cache_create(struct gmm *gmm, const struct gmm_graph_cache_opts *theirs,
@@ -74,23 +74,23 @@ int gmm_graph_cache_create(struct gmm *gmm, const struct gmm_graph_cache_opts *t
 	cache = calloc(1, sizeof(*cache));
 	ret = cache ? opts_read(&cache->opts, theirs) : no_memory();
 	if (!ret)
-		ret = area_get(gmm, NULL, &cache->area);
+		ret = scratch_area_get(gmm, NULL, &cache->area);
 	if (ret) {
 		free(cache);
 		return ret;
 	}
 	cache->gmm = gmm;
 	cache->opts.limit = cache->opts.limit ? cache->opts.limit : DEFAULT_LIMIT;
-	cache->dependant.destroy = destroy_dependant;
+	cache->child.destroy = destroy_child;
 	pthread_mutex_init(&cache->lock, NULL);
 	list_init(&cache->graphs);
-	context_add(gmm, &cache->dependant);
+	context_add(gmm, &cache->child);
 	*out = cache;
 	return 0;
 }
 
-/* A dead id is in no other place: the binding will say what is wrong with it. */
-static bool has_moved(const struct gmm_graph *graph, size_t index, gmm_id id)
+/* Returns false for a dead id, which gmm_graph_bind() then reports. */
+static bool place_differs(const struct gmm_graph *graph, size_t index, gmm_id id)
 {
 	enum gmm_place place;
 
@@ -98,8 +98,8 @@ static bool has_moved(const struct gmm_graph *graph, size_t index, gmm_id id)
 	       place != graph->bindings[index].place;
 }
 
-/* The index of the first binding that is of another kind; or else how many both have. */
-static size_t first_misfit(const struct cached *cached, const struct gmm_list *list)
+/* Returns the index of the first binding that differs, or else the smaller of the two counts. */
+static size_t first_mismatch(const struct cached_graph *cached, const struct gmm_list *list)
 {
 	const struct gmm_graph *graph = cached->graph;
 	size_t i = 0;
@@ -107,21 +107,22 @@ static size_t first_misfit(const struct cached *cached, const struct gmm_list *l
 	while (i < min_u64(list->count, cached->nr_bindings) &&
 	       !strcmp(list->names[i], graph->bindings[i].name) &&
 	       same_layout(&list->tensors[i], &graph->tensors[i]) &&
-	       !has_moved(graph, i, list->tensors[i].id))
+	       !place_differs(graph, i, list->tensors[i].id))
 		i++;
 	return i;
 }
 
-/* Gives the graph that fits; or else NULL, and in *@nearest the latest with the key, if any. */
-static struct cached *find(struct gmm_graph_cache *cache, const char *key,
-			   const struct gmm_list *list, struct cached **nearest)
+/* Returns the matching graph, or NULL. *@nearest is the most recent other graph with @key. */
+static struct cached_graph *find(struct gmm_graph_cache *cache, const char *key,
+				 const struct gmm_list *list, struct cached_graph **nearest)
 {
-	struct cached *cached;
+	struct cached_graph *cached;
 
 	list_for_each_entry(cached, &cache->graphs, link) {
 		if (strcmp(cached->key, key) != 0)
 			continue;
-		if (list->count == cached->nr_bindings && first_misfit(cached, list) == list->count)
+		if (list->count == cached->nr_bindings &&
+		    first_mismatch(cached, list) == list->count)
 			return cached;
 		if (!*nearest)
 			*nearest = cached;
@@ -129,9 +130,9 @@ static struct cached *find(struct gmm_graph_cache *cache, const char *key,
 	return NULL;
 }
 
-static struct signature signature_of(const char *key, const struct gmm_list *list)
+static struct graph_signature signature_of(const char *key, const struct gmm_list *list)
 {
-	struct signature signature = { checksum(key, strlen(key)) };
+	struct graph_signature signature = { checksum(key, strlen(key)) };
 
 	signature.whole = signature.key;
 	for (size_t i = 0; i < list->count; i++) {
@@ -143,10 +144,10 @@ static struct signature signature_of(const char *key, const struct gmm_list *lis
 	return signature;
 }
 
-static void word_misfit(const struct cached *cached, const struct gmm_list *list)
+static void format_mismatch(const struct cached_graph *cached, const struct gmm_list *list)
 {
 	const struct gmm_graph *graph = cached->graph;
-	size_t i = first_misfit(cached, list);
+	size_t i = first_mismatch(cached, list);
 
 	if (i == min_u64(list->count, cached->nr_bindings))
 		error_set("there are %zu bindings, and there were %zu", list->count,
@@ -161,18 +162,18 @@ static void word_misfit(const struct cached *cached, const struct gmm_list *list
 		error_set("binding \"%s\" is in another place than it was", list->names[i]);
 }
 
-/* Words the reason for a capture as the thread's message. Returns whether the key is known. */
-static bool word_reason(const struct gmm_graph_cache *cache, struct signature signature,
-			const struct cached *nearest, const struct gmm_list *list)
+/* Sets the thread's message to the reason for a capture. Returns whether the key is known. */
+static bool format_reason(const struct gmm_graph_cache *cache, struct graph_signature signature,
+			  const struct cached_graph *nearest, const struct gmm_list *list)
 {
 	bool had_key = false, had_graph = false;
 
-	for (size_t i = 0; i < min_u64(cache->info.evictions, GHOSTS); i++) {
-		had_key |= cache->ghosts[i].key == signature.key;
-		had_graph |= cache->ghosts[i].whole == signature.whole;
+	for (size_t i = 0; i < min_u64(cache->info.evictions, EVICTED_MAX); i++) {
+		had_key |= cache->evicted[i].key == signature.key;
+		had_graph |= cache->evicted[i].whole == signature.whole;
 	}
 	if (nearest && !had_graph)
-		word_misfit(nearest, list);
+		format_mismatch(nearest, list);
 	else if (had_key)
 		error_set("%s was evicted, to keep the limit of %zu",
 			  had_graph ? "its graph" : "the key's last graph", cache->opts.limit);
@@ -198,24 +199,25 @@ static int record_graph(struct gmm_graph_cache *cache, struct gmm_stream *stream
 	return error_recall(&error);
 }
 
-/* Takes @graph over, on failure too. */
+/* Takes ownership of @graph, also on failure. */
 static int insert(struct gmm_graph_cache *cache, const char *key, const struct gmm_list *list,
 		  struct gmm_graph *graph)
 {
-	struct cached *cached = malloc(sizeof(*cached) + strlen(key) + 1);
+	struct cached_graph *cached = malloc(sizeof(*cached) + strlen(key) + 1);
 
 	if (!cached) {
 		gmm_graph_destroy(graph);
 		return no_memory();
 	}
-	*cached = (struct cached){ {}, graph, list->count, signature_of(key, list) };
+	*cached = (struct cached_graph){ {}, graph, list->count, signature_of(key, list) };
 	memcpy(cached->key, key, strlen(key) + 1);
-	graph_own(graph);
+	graph_take_ownership(graph);
 
 	if (cache->info.graphs == cache->opts.limit) {
-		struct cached *oldest = container_of(cache->graphs.prev, struct cached, link);
+		struct cached_graph *oldest =
+			container_of(cache->graphs.prev, struct cached_graph, link);
 
-		cache->ghosts[cache->info.evictions++ % GHOSTS] = oldest->signature;
+		cache->evicted[cache->info.evictions++ % EVICTED_MAX] = oldest->signature;
 		drop(cache, oldest);
 	}
 	list_add(&cached->link, &cache->graphs);
@@ -225,7 +227,8 @@ static int insert(struct gmm_graph_cache *cache, const char *key, const struct g
 	return 0;
 }
 
-static int reuse(struct gmm_graph_cache *cache, struct cached *cached, const struct gmm_list *list)
+static int reuse(struct gmm_graph_cache *cache, struct cached_graph *cached,
+		 const struct gmm_list *list)
 {
 	bool same = true;
 	int ret;
@@ -235,19 +238,20 @@ static int reuse(struct gmm_graph_cache *cache, struct cached *cached, const str
 	for (size_t i = 0; i < list->count; i++)
 		same &= list->tensors[i].id == cached->graph->tensors[i].id &&
 			list->tensors[i].offset == cached->graph->tensors[i].offset;
-	/* What a capture would refuse must not depend on whether one is needed. */
-	ret = same ? 0 : check_apart(list) ?: gmm_graph_bind(cached->graph, list, NULL);
+	/* Refuses what a capture would, so that a hit and a miss accept the same tensors. */
+	ret = same ? 0 : graph_check_disjoint(list) ?: gmm_graph_bind(cached->graph, list, NULL);
 	cache->info.hits += !ret;
 	cache->info.rebinds += !ret && !same;
 	counter_add(cache->gmm->counters, GMM_COUNTER_GRAPH_HITS, !ret);
 	return ret;
 }
 
-/* Leaves the graph first in the list. */
-static int obtain(struct gmm_graph_cache *cache, struct gmm_stream *stream, const char *key,
-		  const struct gmm_list *list, gmm_record_fn record, void *arg)
+/* On success the graph is first in the list. */
+static int find_or_capture(struct gmm_graph_cache *cache, struct gmm_stream *stream,
+			   const char *key, const struct gmm_list *list, gmm_record_fn record,
+			   void *arg)
 {
-	struct cached *nearest = NULL, *cached = find(cache, key, list, &nearest);
+	struct cached_graph *nearest = NULL, *cached = find(cache, key, list, &nearest);
 	struct kept_error why = {};
 	struct gmm_graph *graph = NULL;
 	bool known;
@@ -256,7 +260,7 @@ static int obtain(struct gmm_graph_cache *cache, struct gmm_stream *stream, cons
 	if (cached)
 		return reuse(cache, cached, list);
 
-	known = word_reason(cache, signature_of(key, list), nearest, list);
+	known = format_reason(cache, signature_of(key, list), nearest, list);
 	/* A copy, since the callback may call the library. */
 	error_keep(&why, -ENOENT);
 	if (cache->opts.explain)
@@ -303,9 +307,9 @@ int gmm_graph_cache_launch(struct gmm_graph_cache *cache, struct gmm_stream *str
 		return ret;
 
 	pthread_mutex_lock(&cache->lock);
-	ret = obtain(cache, stream, key, bindings, record, arg);
+	ret = find_or_capture(cache, stream, key, bindings, record, arg);
 	if (!ret)
-		ret = gmm_graph_launch(list_first(&cache->graphs, struct cached, link)->graph,
+		ret = gmm_graph_launch(list_first(&cache->graphs, struct cached_graph, link)->graph,
 				       stream);
 	else if (ret == -ESTALE)
 		counter_add(cache->gmm->counters, GMM_COUNTER_REFUSALS, 1);

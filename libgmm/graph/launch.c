@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* Launches a graph, and tells its outputs apart. */
-#include "graph/scratch_area.h"
+/* Launches a graph, and tracks which launch wrote each output. */
 #include "graph/graph.h"
 #include "stream/stream.h"
 #include "context/hooks.h"
 
-/* The graph's job if that is fit to run, held. */
+/* Returns a reference to the graph's job, or NULL if that has to be rebuilt. */
 static struct job *current_job(struct gmm_graph *graph)
 {
 	struct job *job;
@@ -14,39 +13,27 @@ static struct job *current_job(struct gmm_graph *graph)
 	job = graph->job ? job_get(graph->job) : NULL;
 	pthread_mutex_unlock(&graph->gmm->observer_lock);
 
-	/*
-	 * The module cannot push, so adopted bindings are asked for: one load
-	 * while all is quiet.
-	 */
+	/* gmm.ko cannot notify, so adoptions are polled: one load if nothing has changed. */
 	if (!job || !job_verify(job))
 		return job;
 	job_put(job);
 	return NULL;
 }
 
-bool binding_is_outdated(const struct binding *binding)
-{
-	struct gmm_storage_info source = { .size = sizeof(source) };
-
-	return binding->source &&
-	       !gmm_storage_query(binding->graph->gmm, binding->source, &source) &&
-	       source.version != binding->source_version;
-}
-
-/* Writes are not pushed to anybody, so these are asked for. */
-static int check_results(struct gmm_graph *graph)
+/* Observers are not notified of writes, so the sources of cached casts are polled. */
+static int check_cached_casts(struct gmm_graph *graph)
 {
 	const struct binding *binding;
 
 	list_for_each_entry(binding, &graph->results, link)
-		if (binding_is_outdated(binding))
-			return graph_report(graph, NULL, NULL);
+		if (graph_binding_is_outdated(binding))
+			return graph_report_stale(graph, NULL, NULL);
 	return 0;
 }
 
 static int submit(struct gmm_graph *graph, struct job *job, struct gmm_stream *stream)
 {
-	struct fence *last = graph->turn ? &graph->turn->last_launch : &graph->last_launch;
+	struct fence *last = graph->order ? &graph->order->last_launch : &graph->last_launch;
 	int ret = await_fence(stream, *last);
 	uint64_t ticket = 0;
 
@@ -84,7 +71,7 @@ int gmm_graph_launch(struct gmm_graph *graph, struct gmm_stream *stream)
 	if (!job)
 		ret = graph_rebuild(graph, &job);
 	if (!ret) {
-		ret = check_results(graph) ?: submit(graph, job, stream);
+		ret = check_cached_casts(graph) ?: submit(graph, job, stream);
 		job_put(job);
 	}
 	graph_unlock(graph);

@@ -2,41 +2,41 @@
 #include "core/opts.h"
 #include "graph/scratch_area.h"
 
-int area_get(struct gmm *gmm, struct gmm_scratch_area *area, struct gmm_scratch_area **out)
+int scratch_area_get(struct gmm *gmm, struct gmm_scratch_area *area, struct gmm_scratch_area **out)
 {
 	if (!area) {
 		area = calloc(1, sizeof(*area));
 		if (!area)
 			return no_memory();
 		area->gmm = gmm;
-		pthread_mutex_init(&area->turn.lock, NULL);
+		pthread_mutex_init(&area->order.lock, NULL);
 	}
 	area->refs++;
 	*out = area;
 	return 0;
 }
 
-static void vacate(struct gmm_scratch_area *area, enum gmm_place place)
+static void free_place(struct gmm_scratch_area *area, enum gmm_place place)
 {
 	if (area->places[place].id)
 		gmm_free(area->gmm, area->places[place].id);
 	area->places[place].id = 0;
 }
 
-void area_put(struct gmm_scratch_area *area)
+void scratch_area_put(struct gmm_scratch_area *area)
 {
 	if (!area || --area->refs)
 		return;
-	vacate(area, GMM_HOST);
-	vacate(area, GMM_DEVICE);
+	free_place(area, GMM_HOST);
+	free_place(area, GMM_DEVICE);
 	free(area);
 }
 
-void area_expect(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes)
+void scratch_area_expect(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes)
 {
-	pthread_mutex_lock(&area->turn.lock);
+	pthread_mutex_lock(&area->order.lock);
 	area->places[place].expected = max_u64(area->places[place].expected, bytes);
-	pthread_mutex_unlock(&area->turn.lock);
+	pthread_mutex_unlock(&area->order.lock);
 }
 
 static int allocate(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes)
@@ -47,14 +47,15 @@ static int allocate(struct gmm_scratch_area *area, enum gmm_place place, uint64_
 			 &area->places[place].id);
 }
 
-int area_provide(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes, gmm_id *id)
+int scratch_area_alloc(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes,
+		       gmm_id *id)
 {
 	uint64_t expected = area->places[place].expected;
 	int ret = 0;
 
 	if (area->places[place].bytes < bytes || gmm_check(area->gmm, area->places[place].id)) {
-		vacate(area, place);
-		/* One graph that is too large must not stop the others. */
+		free_place(area, place);
+		/* If the largest graph does not fit, the others must still be able to run. */
 		if (expected <= bytes || allocate(area, place, expected))
 			ret = allocate(area, place, bytes);
 	}
@@ -62,9 +63,9 @@ int area_provide(struct gmm_scratch_area *area, enum gmm_place place, uint64_t b
 	return ret;
 }
 
-static void destroy_dependant(struct dependant *dependant)
+static void destroy_child(struct dependant *child)
 {
-	gmm_scratch_area_destroy(container_of(dependant, struct gmm_scratch_area, dependant));
+	gmm_scratch_area_destroy(container_of(child, struct gmm_scratch_area, child));
 }
 
 int gmm_scratch_area_create(struct gmm *gmm, const struct gmm_scratch_area_opts *theirs,
@@ -76,11 +77,11 @@ int gmm_scratch_area_create(struct gmm *gmm, const struct gmm_scratch_area_opts 
 	if (!ret)
 		ret = opts_read(&opts, theirs);
 	if (!ret)
-		ret = area_get(gmm, NULL, out);
+		ret = scratch_area_get(gmm, NULL, out);
 	if (ret)
 		return ret;
-	(*out)->dependant.destroy = destroy_dependant;
-	context_add(gmm, &(*out)->dependant);
+	(*out)->child.destroy = destroy_child;
+	context_add(gmm, &(*out)->child);
 	return 0;
 }
 
@@ -88,6 +89,6 @@ void gmm_scratch_area_destroy(struct gmm_scratch_area *area)
 {
 	if (!area || context_inherited(area->gmm))
 		return;
-	context_remove(area->gmm, &area->dependant);
-	area_put(area);
+	context_remove(area->gmm, &area->child);
+	scratch_area_put(area);
 }

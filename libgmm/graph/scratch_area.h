@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * An area has a storage in each place, which is its graphs' binding of scratch. To
- * grow, it frees that: so its graphs drop their jobs, and bind the next one.
+ * An area has one storage in each place, to which its graphs bind their scratch. To grow, it frees
+ * that storage, so its graphs drop their jobs and bind the new one.
  */
 #ifndef GRAPH_SCRATCH_AREA_H
 #define GRAPH_SCRATCH_AREA_H
@@ -10,23 +10,24 @@
 
 struct gmm_scratch_area {
 	struct gmm *gmm;
-	struct dependant dependant; /* the caller's reference, if it has one */
+	struct dependant child; /* the caller's reference, if it has one */
 	atomic_uint refs;
 
-	struct turn turn; /* whose lock guards the rest too */
+	struct turn order; /* its lock also protects @places */
 	struct {
 		gmm_id id;
 		uint64_t bytes, expected;
 	} places[2];
 };
 
-/* A reference to @area, or to a new one if that is NULL. */
-int area_get(struct gmm *gmm, struct gmm_scratch_area *area, struct gmm_scratch_area **out);
-void area_put(struct gmm_scratch_area *area);
+/* Takes a reference to @area, or creates an area if that is NULL. */
+int scratch_area_get(struct gmm *gmm, struct gmm_scratch_area *area, struct gmm_scratch_area **out);
+void scratch_area_put(struct gmm_scratch_area *area);
 
-/* So that it grows once for many graphs that are loaded together. */
-void area_expect(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes);
-/* Under its lock. A live storage of at least @bytes. */
-int area_provide(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes, gmm_id *id);
+/* Announces a graph's need, so that the area grows once for graphs that are loaded together. */
+void scratch_area_expect(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes);
+/* Sets *@id to a live storage of at least @bytes. Caller holds the area's lock. */
+int scratch_area_alloc(struct gmm_scratch_area *area, enum gmm_place place, uint64_t bytes,
+		       gmm_id *id);
 
 #endif /* GRAPH_SCRATCH_AREA_H */

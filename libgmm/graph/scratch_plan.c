@@ -1,35 +1,36 @@
 // SPDX-License-Identifier: MIT
 /*
- * Decides which scratch may share memory: A and B may, if every use of one comes
- * before every use of the other along the graph's edges.
+ * Decides which scratch buffers may share memory: A and B may if every use of one precedes every
+ * use of the other along the graph's edges.
  *
- * Each stream's operations are a *chain*, so all that precedes an operation is told
- * by a *clock*: for each chain, the index behind the last of it that does.
+ * Each stream's operations form a *chain*, so a *vector clock* describes everything that precedes
+ * an operation: for each chain, one more than the index of its last operation that does.
  *
- * With one chain, lives in time say it all. With more, each pair whose lives overlap is asked
- * about. If there are too many pairs, lives have to do, and the smaller of two plans is taken:
- * one for all scratch, or one for each *group*, the scratch that the same chains use.
+ * With one chain, lifetimes in recorded order are exact. With more, the clocks are compared for
+ * each pair whose lifetimes overlap. If there are too many pairs, only lifetimes are used, and the
+ * smaller of two plans wins: one for all buffers together, or one for each *group*, which is the
+ * buffers that the same chains use.
  */
 #include <string.h>
 
 #include "graph/scratch_plan.h"
-#include "storage/id.h"
 #include "pool/planner.h"
 #include "pool/pool.h"
+#include "storage/id.h"
 
-struct planner {
+struct scratch_planner {
 	const struct capture *capture;
 	size_t chains;
 	size_t *clocks; /* one for each operation */
 	size_t *successors; /* the next in its chain for each operation, then each chain's first */
 
-	/* For each scratch. */
-	size_t *born; /* a clock of what precedes all of its uses */
+	/* For each scratch buffer. */
+	size_t *before; /* a clock of what precedes all of its uses */
 	size_t *done; /* a clock of its uses */
-	struct span *uses; /* from the first to behind the last; empty if it has none */
+	struct span *uses; /* from the first to one past the last; empty if it has none */
 };
 
-static void wind_clocks(struct planner *p)
+static void compute_clocks(struct scratch_planner *p)
 {
 	struct op *const *ops = p->capture->ops.at;
 	size_t count = p->capture->ops.count, *firsts = p->successors + count;
@@ -54,22 +55,22 @@ static void wind_clocks(struct planner *p)
 	}
 }
 
-static void note_use(struct planner *p, size_t scratch, size_t op)
+static void add_use(struct scratch_planner *p, size_t scratch, size_t op)
 {
-	size_t *born = &p->born[scratch * p->chains], *clock = &p->clocks[op * p->chains];
+	size_t *before = &p->before[scratch * p->chains], *clock = &p->clocks[op * p->chains];
 	struct span *uses = &p->uses[scratch];
 
 	if (!uses->end) {
 		uses->start = op;
-		memcpy(born, clock, p->chains * sizeof(*born));
+		memcpy(before, clock, p->chains * sizeof(*before));
 	}
 	uses->end = op + 1;
 	for (size_t c = 0; c < p->chains; c++)
-		born[c] = min_u64(born[c], clock[c]);
+		before[c] = min_u64(before[c], clock[c]);
 	p->done[scratch * p->chains + p->capture->ops.at[op]->chain] = op + 1;
 }
 
-static void note_uses(struct planner *p)
+static void add_uses(struct scratch_planner *p)
 {
 	for (size_t i = 0; i < p->capture->ops.count; i++) {
 		const struct op *op = p->capture->ops.at[i];
@@ -79,52 +80,52 @@ static void note_uses(struct planner *p)
 				capture_scratch(p->capture, op->operands[j].tensor.id);
 
 			if (scratch)
-				note_use(p, scratch - p->capture->scratch.at, i);
+				add_use(p, scratch - p->capture->scratch.at, i);
 		}
 	}
 }
 
-static bool precedes(const struct planner *p, size_t a, size_t b)
+static bool precedes(const struct scratch_planner *p, size_t a, size_t b)
 {
 	for (size_t c = 0; c < p->chains; c++)
-		if (p->done[a * p->chains + c] > p->born[b * p->chains + c])
+		if (p->done[a * p->chains + c] > p->before[b * p->chains + c])
 			return false;
 	return true;
 }
 
-static bool apart(void *p, const struct parcel *a, const struct parcel *b)
+static bool may_share(void *p, const struct parcel *a, const struct parcel *b)
 {
 	return precedes(p, a->index, b->index) || precedes(p, b->index, a->index);
 }
 
-static bool is_used_by(const struct planner *p, size_t scratch, size_t chain)
+static bool is_used_by(const struct scratch_planner *p, size_t scratch, size_t chain)
 {
 	return p->done[scratch * p->chains + chain];
 }
 
 /*
- * Its life starts at the first operation that may still be running at one of its uses.
- * Within its group, only the group's chains can touch its memory.
+ * A buffer's lifetime starts at the first operation that may still be running at one of its uses.
+ * Within a group, only the group's chains can touch its memory.
  */
-static struct parcel parcel_of(const struct planner *p, size_t scratch, bool within_group)
+static struct parcel buffer_of(const struct scratch_planner *p, size_t scratch, bool within_group)
 {
-	const size_t *born = &p->born[scratch * p->chains];
-	struct parcel parcel = { p->uses[scratch], p->capture->scratch.at[scratch].bytes,
+	const size_t *before = &p->before[scratch * p->chains];
+	struct parcel buffer = { p->uses[scratch], p->capture->scratch.at[scratch].bytes,
 				 .index = scratch };
 
 	for (size_t c = 0; c < p->chains; c++) {
-		size_t first = p->successors[born[c] ? born[c] - 1 : p->capture->ops.count + c];
+		size_t first = p->successors[before[c] ? before[c] - 1 : p->capture->ops.count + c];
 
 		if (!within_group || is_used_by(p, scratch, c))
-			parcel.life.start = min_u64(parcel.life.start, first);
+			buffer.life.start = min_u64(buffer.life.start, first);
 	}
-	return parcel;
+	return buffer;
 }
 
 static int by_group(const void *left, const void *right, void *planner)
 {
 	const struct parcel *a = left, *b = right;
-	const struct planner *p = planner;
+	const struct scratch_planner *p = planner;
 	int order = 0;
 
 	for (size_t c = 0; c < p->chains && !order; c++)
@@ -132,25 +133,26 @@ static int by_group(const void *left, const void *right, void *planner)
 	return order;
 }
 
-/* Gives each group a stretch of its own. */
-static int pack_groups(struct planner *p, struct parcel *parcels, size_t count, uint64_t *total)
+/* Plans each group in an address range of its own. */
+static int plan_groups(struct scratch_planner *p, struct parcel *buffers, size_t count,
+		       uint64_t *total)
 {
 	for (size_t i = 0; i < count; i++)
-		parcels[i] = parcel_of(p, parcels[i].index, true);
-	qsort_r(parcels, count, sizeof(*parcels), by_group, p);
+		buffers[i] = buffer_of(p, buffers[i].index, true);
+	qsort_r(buffers, count, sizeof(*buffers), by_group, p);
 
 	*total = 0;
 	for (size_t first = 0, end = 0; first < count; first = end) {
 		uint64_t base = align_up(*total, POOL_ALIGN), bytes;
 		int ret;
 
-		while (end < count && !by_group(&parcels[first], &parcels[end], p))
+		while (end < count && !by_group(&buffers[first], &buffers[end], p))
 			end++;
-		ret = pack_quickly(parcels + first, end - first, &bytes);
+		ret = pack_quickly(buffers + first, end - first, &bytes);
 		if (ret)
 			return ret;
 		for (size_t i = first; i < end; i++)
-			parcels[i].offset += base;
+			buffers[i].offset += base;
 		*total = base + bytes;
 		if (*total > POOL_MAX_SIZE)
 			return fail(-ENOMEM, "no address space is that large");
@@ -158,53 +160,53 @@ static int pack_groups(struct planner *p, struct parcel *parcels, size_t count, 
 	return 0;
 }
 
-static void keep_offsets(struct scratch_plan *plan, const struct parcel *parcels, size_t count)
+static void copy_offsets(struct scratch_plan *plan, const struct parcel *buffers, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
-		plan->offsets[parcels[i].index] = parcels[i].offset;
+		plan->offsets[buffers[i].index] = buffers[i].offset;
 }
 
-static int pack_parcels(struct planner *p, struct parcel *parcels, size_t count,
+static int plan_buffers(struct scratch_planner *p, struct parcel *buffers, size_t count,
 			struct scratch_plan *plan, uint64_t *total)
 {
-	int ret = p->chains > 1 ? pack(parcels, count, apart, p, total) :
-				  pack_quickly(parcels, count, total);
-	bool gave_up = ret == TOO_MANY_RIVALS;
+	int ret = p->chains > 1 ? pack(buffers, count, may_share, p, total) :
+				  pack_quickly(buffers, count, total);
+	bool too_many_pairs = ret == TOO_MANY_RIVALS;
 	uint64_t in_groups;
 
-	if (gave_up)
-		ret = pack_quickly(parcels, count, total);
-	keep_offsets(plan, parcels, count);
-	if (ret || !gave_up)
+	if (too_many_pairs)
+		ret = pack_quickly(buffers, count, total);
+	copy_offsets(plan, buffers, count);
+	if (ret || !too_many_pairs)
 		return ret;
 
-	ret = pack_groups(p, parcels, count, &in_groups);
+	ret = plan_groups(p, buffers, count, &in_groups);
 	if (!ret && in_groups < *total) {
 		*total = in_groups;
-		keep_offsets(plan, parcels, count);
+		copy_offsets(plan, buffers, count);
 	}
 	return ret;
 }
 
-static int pack_place(struct planner *p, enum gmm_place place, struct scratch_plan *plan)
+static int plan_place(struct scratch_planner *p, enum gmm_place place, struct scratch_plan *plan)
 {
-	struct parcel *parcels = new_array(p->capture->scratch.count, sizeof(*parcels));
+	struct parcel *buffers = new_array(p->capture->scratch.count, sizeof(*buffers));
 	size_t count = 0;
 	int ret;
 
-	if (!parcels)
+	if (!buffers)
 		return no_memory();
 	for (size_t i = 0; i < p->capture->scratch.count; i++)
 		if (p->uses[i].end && scratch_place(p->capture->scratch.at[i].id) == place)
-			parcels[count++] = parcel_of(p, i, false);
+			buffers[count++] = buffer_of(p, i, false);
 
 	plan->used[place] = count;
-	ret = pack_parcels(p, parcels, count, plan, &plan->bytes[place]);
-	free(parcels);
+	ret = plan_buffers(p, buffers, count, plan, &plan->bytes[place]);
+	free(buffers);
 	return ret;
 }
 
-static int find_peak(const struct planner *p, uint64_t *peak)
+static int find_peak(const struct scratch_planner *p, uint64_t *peak)
 {
 	uint64_t *changes = new_array(p->capture->ops.count + 1, sizeof(*changes)), live = 0;
 
@@ -225,30 +227,30 @@ static int find_peak(const struct planner *p, uint64_t *peak)
 int scratch_plan(const struct capture *capture, struct scratch_plan *plan)
 {
 	size_t count = capture->scratch.count, chains = capture->members.count;
-	struct planner p = { capture, chains };
+	struct scratch_planner p = { capture, chains };
 	int ret;
 
 	if (!count)
 		return 0;
 	p.clocks = new_array(capture->ops.count, chains * sizeof(size_t));
 	p.successors = new_array(capture->ops.count + chains, sizeof(size_t));
-	p.born = new_array(count, chains * sizeof(size_t));
+	p.before = new_array(count, chains * sizeof(size_t));
 	p.done = new_array(count, chains * sizeof(size_t));
 	p.uses = new_array(count, sizeof(*p.uses));
 	plan->offsets = new_array(count, sizeof(*plan->offsets));
 
-	if (p.clocks && p.successors && p.born && p.done && p.uses && plan->offsets) {
-		wind_clocks(&p);
-		note_uses(&p);
-		ret = pack_place(&p, GMM_HOST, plan)	       ?:
-			      pack_place(&p, GMM_DEVICE, plan) ?:
-								 find_peak(&p, &plan->peak);
+	if (p.clocks && p.successors && p.before && p.done && p.uses && plan->offsets) {
+		compute_clocks(&p);
+		add_uses(&p);
+		ret = plan_place(&p, GMM_HOST, plan) ?: plan_place(&p, GMM_DEVICE, plan);
+		if (!ret)
+			ret = find_peak(&p, &plan->peak);
 	} else {
 		ret = no_memory();
 	}
 	free(p.clocks);
 	free(p.successors);
-	free(p.born);
+	free(p.before);
 	free(p.done);
 	free(p.uses);
 	return ret;

@@ -5,13 +5,13 @@
 #include "stream/capture.h"
 
 struct scratch_plan {
-	uint64_t *offsets; /* for each of the capture's scratch, within its place; to be freed */
+	uint64_t *offsets; /* of each scratch buffer within its place; the caller frees it */
 	bool used[2];
 	uint64_t bytes[2];
 	uint64_t peak;
 };
 
-/* The capture has ended. @plan starts as all zeroes. */
+/* Assigns offsets to the scratch of a capture that has ended. @plan must be zeroed. */
 int scratch_plan(const struct capture *capture, struct scratch_plan *plan);
 
 #endif /* GRAPH_SCRATCH_PLAN_H */

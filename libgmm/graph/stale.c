@@ -1,38 +1,32 @@
 // SPDX-License-Identifier: MIT
-/* Says why a graph cannot launch. */
+/* Reports the stale bindings that keep a graph from launching. */
 #include <stdio.h>
 #include <string.h>
 
-#include "graph/graph.h"
 #include "context/peers.h"
+#include "graph/graph.h"
 
 /* Leaves room in the message for one more binding and for the advice. */
 #define REPORT_ROOM (ERROR_MAX - 2 * STORY_MAX - 256)
 
-void epitaph_write(struct epitaph *epitaph, struct storage *s)
+bool graph_binding_is_outdated(const struct binding *binding)
 {
-	epitaph->fate = s->fate;
-	epitaph->notes.label = s->notes.label ? strdup(s->notes.label) : NULL;
-	epitaph->notes.origin = s->notes.origin ? strdup(s->notes.origin) : NULL;
-	epitaph->story = strdup(story_of(load_relaxed(&s->gmm), s->id));
+	struct gmm_storage_info source = { .size = sizeof(source) };
+
+	return binding->source &&
+	       !gmm_storage_query(binding->graph->gmm, binding->source, &source) &&
+	       source.version != binding->source_version;
 }
 
-void epitaph_erase(struct epitaph *epitaph)
-{
-	notes_release(&epitaph->notes);
-	free(epitaph->story);
-	*epitaph = (struct epitaph){};
-}
-
-struct finding {
+struct stale_binding {
 	struct gmm_casualty casualty;
 	enum binding_kind kind;
-	const char *story;
+	const char *description;
 	gmm_id source; /* if it is outdated */
-	gmm_id foreign; /* another context's storage at its address, which cannot be bound */
+	gmm_id peer_id; /* another context's storage at its address, which cannot be bound */
 };
 
-static gmm_id foreign_at(struct gmm *gmm, const void *addr)
+static gmm_id peer_storage_at(struct gmm *gmm, const void *addr)
 {
 	struct gmm *peer;
 	gmm_id id = 0;
@@ -43,98 +37,99 @@ static gmm_id foreign_at(struct gmm *gmm, const void *addr)
 	return id;
 }
 
-static bool is_dead(struct gmm_graph *graph, size_t index, struct finding *finding)
+static bool is_stale(struct gmm_graph *graph, size_t index, struct stale_binding *found)
 {
 	const struct binding *binding = &graph->bindings[index];
-	struct gmm_casualty *c = &finding->casualty;
+	struct gmm_casualty *c = &found->casualty;
 	gmm_id id = graph->tensors[index].id;
-	struct epitaph epitaph;
+	struct stale_info stale;
 	uint64_t offset;
 
 	if (binding->role == GMM_ROLE_SCRATCH || binding->dormant)
 		return false;
-	*finding = (struct finding){ { sizeof(*c), binding->name, .old_id = id,
-				       .old_address = binding->addr },
-				     binding->kind };
+	*found = (struct stale_binding){ { sizeof(*c), binding->name, .old_id = id,
+					   .old_address = binding->addr },
+					 binding->kind };
 	if (!id)
 		return true;
 	if (gmm_check(graph->gmm, id) != -ESTALE) {
 		c->fate = GMM_FATE_OUTDATED;
-		finding->source = binding->source;
-		return binding_is_outdated(binding);
+		found->source = binding->source;
+		return graph_binding_is_outdated(binding);
 	}
 
-	/* Once written, it stays until the binding changes. */
+	/* Once it is set, it does not change until the binding does. */
 	pthread_mutex_lock(&graph->gmm->observer_lock);
-	epitaph = binding->epitaph;
+	stale = binding->stale;
 	pthread_mutex_unlock(&graph->gmm->observer_lock);
-	finding->story = epitaph.story;
-	c->fate = epitaph.fate == FATE_ALIVE ? FATE_FREED : epitaph.fate;
-	c->label = epitaph.notes.label;
-	c->origin = epitaph.notes.origin;
+	found->description = stale.description;
+	c->fate = stale.reason == FATE_ALIVE ? FATE_FREED : stale.reason;
+	c->label = stale.labels.label;
+	c->origin = stale.labels.origin;
 	if (!gmm_lookup(graph->gmm, binding->addr, &c->new_id, &offset))
 		c->new_address = binding->addr - offset;
 	else
-		finding->foreign = foreign_at(graph->gmm, binding->addr);
+		found->peer_id = peer_storage_at(graph->gmm, binding->addr);
 	return true;
 }
 
-static void describe(struct gmm *gmm, const struct finding *finding)
+static void describe(struct gmm *gmm, const struct stale_binding *found)
 {
-	const struct gmm_casualty *c = &finding->casualty;
+	const struct gmm_casualty *c = &found->casualty;
 
 	error_append("%s", error_length() ? "; " : "");
-	if (finding->kind == BINDING_REACHED)
+	if (found->kind == BINDING_REFERENCED)
 		error_append("memory that %.200s points at ", c->name);
 	else
 		error_append("%sbinding \"%.200s\" ",
-			     finding->kind == BINDING_SLOT ? "the slot of " : "", c->name);
+			     found->kind == BINDING_SLOT ? "the slot of " : "", c->name);
 	if (!c->old_id) {
 		error_append("is not bound");
 		return;
 	}
-	if (finding->source) {
+	if (found->source) {
 		error_append("is a cached cast of %s, which has been written since (a cast inside "
 			     "the capture would follow it)",
-			     name_of(gmm, finding->source));
+			     name_of(gmm, found->source));
 		return;
 	}
 	error_append("is dead: %s, and its address %p ",
-		     finding->story ? finding->story : story_of(gmm, c->old_id), c->old_address);
+		     found->description ? found->description : story_of(gmm, c->old_id),
+		     c->old_address);
 	if (c->new_id)
 		error_append("now holds %s", name_of(gmm, c->new_id));
-	else if (finding->foreign)
-		error_append("now holds another context's %s", name_of(gmm, finding->foreign));
+	else if (found->peer_id)
+		error_append("now holds another context's %s", name_of(gmm, found->peer_id));
 	else
 		error_append("holds no storage now");
 }
 
-static void tell(struct gmm *gmm, struct finding finding, gmm_casualty_fn fn, void *arg)
+static void call_back(struct gmm *gmm, struct stale_binding found, gmm_casualty_fn fn, void *arg)
 {
 	char text[ERROR_MAX];
 
 	error_set("%s", "");
-	describe(gmm, &finding);
+	describe(gmm, &found);
 	snprintf(text, sizeof(text), "%s", gmm_last_error());
-	finding.casualty.text = text;
-	fn(arg, &finding.casualty);
+	found.casualty.text = text;
+	fn(arg, &found.casualty);
 }
 
-int graph_report(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg)
+int graph_report_stale(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg)
 {
-	struct finding shown[8], finding;
+	struct stale_binding shown[8], found;
 	size_t count = 0, i;
-	bool past_help = false;
+	bool needs_recapture = false;
 
-	/* Asking overwrites the thread's message, so all the asking comes first. */
+	/* A query may overwrite the thread's error message, so all queries come first. */
 	for (i = 0; i < graph->count; i++) {
-		if (!is_dead(graph, i, &finding))
+		if (!is_stale(graph, i, &found))
 			continue;
-		past_help |= finding.kind != BINDING_NAMED;
+		needs_recapture |= found.kind != BINDING_NAMED;
 		if (count++ < ARRAY_SIZE(shown))
-			shown[count - 1] = finding;
+			shown[count - 1] = found;
 		if (fn)
-			tell(graph->gmm, finding, fn, arg);
+			call_back(graph->gmm, found, fn, arg);
 	}
 	if (!count)
 		return 0;
@@ -144,7 +139,7 @@ int graph_report(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg)
 		describe(graph->gmm, &shown[i]);
 	if (i < count)
 		error_append("; gmm_graph_check() lists %zu more", count - i);
-	error_append(past_help ? "; capture the graph again" : "; call gmm_graph_bind()");
+	error_append(needs_recapture ? "; capture the graph again" : "; call gmm_graph_bind()");
 	return -ESTALE;
 }
 
@@ -155,7 +150,7 @@ int gmm_graph_check(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg)
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&graph->lock);
-	ret = graph_report(graph, fn, arg);
+	ret = graph_report_stale(graph, fn, arg);
 	pthread_mutex_unlock(&graph->lock);
 	return ret;
 }

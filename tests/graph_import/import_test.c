@@ -406,7 +406,7 @@ TEST_F(imported, bad_requests_are_refused)
 	captured = end_capture(CLIENT);
 	FAILS(EINVAL, "writes its weight \"t\"",
 	      gmm_graph_import(GMM, captured, LIST(NAMES("t"), t), ROLES(GMM_ROLE_WEIGHT), &graph));
-	FAILS(EINVAL, "no role",
+	FAILS(EINVAL, "not a role",
 	      gmm_graph_import(GMM, captured, LIST(NAMES("t"), t), ROLES(GMM_ROLE_SCRATCH),
 			       &graph));
 	FAILS(EINVAL, "overlap",

@@ -378,7 +378,7 @@ TEST_F(reload, a_pointer_outside_the_arena_stops_the_save)
 
 	begin_capture(CLIENT);
 	queue_count(CLIENT, steps, 0);
-	FAILS(EXDEV, "binding \"t\" lies outside",
+	FAILS(EXDEV, "binding \"t\" is outside",
 	      try_to_save(CLIENT, LIST(NAMES("t"), pooled), NULL));
 
 	begin_capture(CLIENT);

@@ -140,6 +140,28 @@ TEST_F(graph_file, weights_are_bound_by_name_from_a_checkpoint)
 	gmm_list_release(weights);
 }
 
+TEST_F(graph_file, a_description_needs_no_context_and_refers_to_bindings_by_index)
+{
+	struct gmm_graph *saved[] = { capture(RIG, 1).graph, with_scratch(RIG, MIB) };
+	char *json = NULL;
+
+	OK(gmm_graphs_save(&(struct gmm_graphs){ 2, saved, NAMES("a", "b") }, scratch("g"), NULL));
+	rig_close(RIG);
+	EXPECT_EQ(-EINVAL, gmm_graphs_describe(NULL, NULL, &json));
+	EXPECT_EQ(-EINVAL, gmm_graphs_describe(scratch("g"), NULL, NULL));
+	FAILS(ENOENT, "no graph \"c\"", gmm_graphs_describe(scratch("g"), "c", &json));
+	EXPECT_EQ(NULL, json);
+
+	OK(gmm_graphs_describe(scratch("g"), NULL, &json));
+	EXPECT_TRUE(strstr(json, "{\"name\":\"a\"") && strstr(json, "{\"name\":\"b\""));
+	EXPECT_TRUE(strstr(json, "\"kernel\":0,") && strstr(json, "\"binding\":1,\"offset\":2048"));
+	free(json);
+	OK(gmm_graphs_describe(scratch("g"), "b", &json));
+	EXPECT_TRUE(!strstr(json, "{\"name\":\"a\"") && strstr(json, "\"scratch_bytes\":1048576,"));
+	free(json);
+	rig_open(RIG, NULL);
+}
+
 static void replace(char *bytes, size_t size, const char *from, const char *to)
 {
 	char *at = memmem(bytes, size, from, strlen(from));
@@ -198,7 +220,7 @@ TEST_F(graph_file, wrong_contents_are_refused_before_anything_runs)
 		{ "[[2,0,0]", "[[2,0  ]", "not a binding, an offset" },
 		{ "\"after\":[0]", "\"after\":[1]", "cycle" },
 		{ "\"after\":[1]", "\"after\":[4]", "cycle" },
-		{ "\"after\":[1]", "\"after\":\"1\"", "rising indices" },
+		{ "\"after\":[1]", "\"after\":\"1\"", "increasing indices" },
 		{ "\"kernel\":0", "\"kernel\":1", "no kernel 1" },
 		{ "\"op\":\"fill\"", "\"op\":\"frob\"", "\"frob\" is unknown" },
 		{ "\"op\":\"copy\"", "\"op\":\"fill\"", "args" },
@@ -208,7 +230,7 @@ TEST_F(graph_file, wrong_contents_are_refused_before_anything_runs)
 		{ "\"output\"", "\"outpot\"", "role \"outpot\"" },
 		{ "\"place\":\"host", "\"place\":\"disk", "place \"disk\"" },
 		{ "\"strides\":[1]", "\"strides\":[ ]", "strides" },
-		{ "\"nodes\"", "\"nodez\"", "lacks" },
+		{ "\"nodes\"", "\"nodez\"", "\"nodes\" is not a list" },
 		{ "{\"layouts\"", "[\"layouts\"", "JSON" },
 		{ "[\"main\"]", "[      ]", "names no graph" },
 		{ "\"graph.0\"", "\"graph.1\"", "missing" },

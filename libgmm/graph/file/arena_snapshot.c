@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT
 /*
- * Decides what a file keeps of an arena. Memory that nobody has spoken for may be a
- * table of pointers or a counter, so it is kept; scratch and the slots of weights,
- * inputs and outputs are not, unless other data may lie between their elements.
+ * Decides what a file saves of an arena. Memory that no binding covers may be a table of pointers
+ * or a counter, so it is saved. Scratch and the slots of weights, inputs and outputs are not,
+ * unless there may be other data between their elements.
  */
-#include "graph/file/import_format.h"
+#include "graph/file/encode.h"
 
-/* Where claims overlap, the later of these wins. */
+/* Where slots overlap, the later of these wins. */
 enum treatment {
 	TREAT_ZERO,
 	TREAT_LEAVE, /* a weight, which the loader supplies */
@@ -14,17 +14,17 @@ enum treatment {
 	TREATMENTS,
 };
 
-struct claim {
+struct slot_span {
 	struct span span;
 	enum treatment treatment;
 	const struct binding *binding;
 	size_t graph;
 };
 
-struct snapshot {
+struct arena_snapshot {
 	const struct gmm_graphs *graphs;
 	struct gmm_arena *arena;
-	struct claim *claims;
+	struct slot_span *slots;
 	struct span *tree;
 	blob_vec *blobs;
 	json_t *storages, *ranges[TREATMENTS];
@@ -37,32 +37,32 @@ static enum treatment treatment_of(const struct binding *binding)
 	return binding->role == GMM_ROLE_WEIGHT ? TREAT_LEAVE : TREAT_ZERO;
 }
 
-static int stake_claims(struct snapshot *s)
+static int index_slots(struct arena_snapshot *s)
 {
-	struct claim *claim;
+	struct slot_span *slot;
 	size_t count = 0;
 
 	for (size_t g = 0; g < s->graphs->count; g++)
-		count += s->graphs->graphs[g]->nr_visible;
-	claim = s->claims = new_array(count, sizeof(*claim));
-	if (!claim)
+		count += s->graphs->graphs[g]->nr_named;
+	slot = s->slots = new_array(count, sizeof(*slot));
+	if (!slot)
 		return no_memory();
 
 	for (size_t g = 0; g < s->graphs->count; g++) {
 		const struct gmm_graph *graph = s->graphs->graphs[g];
 
-		for (size_t i = 0; i < graph->nr_visible; i++) {
+		for (size_t i = 0; i < graph->nr_named; i++) {
 			const struct binding *binding = &graph->bindings[i];
 			uint64_t start = slot_address(graph, i);
 
 			if (!binding->extent || !arena_has(s->arena, start))
 				continue;
-			*claim = (struct claim){ { start, start + binding->extent },
-						 has_gaps(graph, i) ? TREAT_KEEP :
-								      treatment_of(binding),
-						 binding,
-						 g };
-			span_insert(&s->tree, &claim++->span);
+			*slot = (struct slot_span){ { start, start + binding->extent },
+						    slot_has_gaps(graph, i) ? TREAT_KEEP :
+									      treatment_of(binding),
+						    binding,
+						    g };
+			span_insert(&s->tree, &slot++->span);
 		}
 	}
 	return 0;
@@ -83,47 +83,48 @@ static bool is_scratch(struct gmm *gmm, uint64_t addr)
 	return scratch;
 }
 
-/* A graph that does not name a weight could be launched before anybody has loaded it. */
-static int check_stray(const struct snapshot *s, size_t g, const struct stray *stray)
+/* A graph with no binding for a weight could be launched before that has been loaded. */
+static int check_unbound_pointer(const struct arena_snapshot *s, size_t g,
+				 const struct unbound_pointer *pointer)
 {
 	const struct gmm_graph *graph = s->graphs->graphs[g];
 	struct span *span;
 
-	span_for_each(span, s->tree, stray->addr, stray->addr + 1) {
-		const struct claim *claim = container_of(span, struct claim, span);
+	span_for_each(span, s->tree, pointer->addr, pointer->addr + 1) {
+		const struct slot_span *slot = container_of(span, struct slot_span, span);
 
-		if (!is_external(claim->binding) || (treatment_of(claim->binding) == TREAT_ZERO &&
-						     is_scratch(graph->gmm, stray->addr)))
+		if (!is_external(slot->binding) || (treatment_of(slot->binding) == TREAT_ZERO &&
+						    is_scratch(graph->gmm, pointer->addr)))
 			continue;
 		return fail(-EINVAL,
 			    "graph \"%s\": %s points at the %s \"%s\" of graph \"%s\", which the "
 			    "file does not hold; make that a binding of both",
-			    s->graphs->names[g], node_name(&graph->import->foreign, stray->node),
-			    gmm_role_name(claim->binding->role), claim->binding->name,
-			    s->graphs->names[claim->graph]);
+			    s->graphs->names[g], node_name(&graph->import->foreign, pointer->node),
+			    gmm_role_name(slot->binding->role), slot->binding->name,
+			    s->graphs->names[slot->graph]);
 	}
 	return 0;
 }
 
-/* Shortens *@end to where it may change. */
-static enum treatment treatment_at(const struct snapshot *s, uint64_t at, uint64_t *end,
-				   enum treatment unclaimed)
+/* Returns the treatment at @at, and lowers *@end to where that may change. */
+static enum treatment treatment_at(const struct arena_snapshot *s, uint64_t at, uint64_t *end,
+				   enum treatment fallback)
 {
 	int found = -1;
 	struct span *span;
 
 	span_for_each(span, s->tree, at, *end) {
-		int treatment = container_of(span, struct claim, span)->treatment;
+		int treatment = container_of(span, struct slot_span, span)->treatment;
 
 		*end = min_u64(*end, span->start > at ? span->start : span->end);
 		if (span->start <= at && treatment > found)
 			found = treatment;
 	}
-	return found < 0 ? unclaimed : (enum treatment)found;
+	return found < 0 ? fallback : (enum treatment)found;
 }
 
-static int add_range(struct snapshot *s, const struct storage *storage, enum treatment treatment,
-		     uint64_t start, uint64_t end)
+static int add_range(struct arena_snapshot *s, const struct storage *storage,
+		     enum treatment treatment, uint64_t start, uint64_t end)
 {
 	size_t index = json_array_size(s->ranges[treatment]);
 	const struct blob blob = { .id = storage->id,
@@ -134,19 +135,20 @@ static int add_range(struct snapshot *s, const struct storage *storage, enum tre
 		return 0;
 	s->ranges[treatment] =
 		with_item(s->ranges[treatment], json_dims(2, (int64_t[]){ start, end - start }));
-	return treatment == TREAT_KEEP ? blobs_add(s->blobs, blob, blob_name(MEMORY_NAME, index)) :
-					 0;
+	return treatment == TREAT_KEEP ?
+		       encode_add_blob(s->blobs, blob, blob_name(MEMORY_NAME, index)) :
+		       0;
 }
 
-static int add_storage(struct snapshot *s, const struct storage *storage)
+static int add_storage(struct arena_snapshot *s, const struct storage *storage)
 {
-	const enum treatment unclaimed = storage->block->scratch ? TREAT_ZERO : TREAT_KEEP;
+	const enum treatment fallback = storage->block->scratch ? TREAT_ZERO : TREAT_KEEP;
 	const uint64_t last = (uintptr_t)storage->addr + storage->size;
 	uint64_t start = (uintptr_t)storage->addr, at, end;
 	json_t *json = json_pack("{s:I, s:I, s:b}", "address", (json_int_t)start, "bytes",
 				 (json_int_t)storage->size, "scratch", storage->block->scratch);
 	const char *label = storage->notes.label;
-	enum treatment run = unclaimed;
+	enum treatment run = fallback;
 	int ret = 0;
 
 	if (label && check_utf8("label", label) != -EINVAL)
@@ -156,7 +158,7 @@ static int add_storage(struct snapshot *s, const struct storage *storage)
 		enum treatment treatment;
 
 		end = last;
-		treatment = treatment_at(s, at, &end, unclaimed);
+		treatment = treatment_at(s, at, &end, fallback);
 		if (treatment == run)
 			continue;
 		ret = add_range(s, storage, run, start, at);
@@ -166,7 +168,7 @@ static int add_storage(struct snapshot *s, const struct storage *storage)
 	return ret ? ret : add_range(s, storage, run, start, last);
 }
 
-static int add_storages(struct snapshot *s)
+static int add_storages(struct arena_snapshot *s)
 {
 	id_vec ids = {};
 	int ret = arena_list(s->arena, &ids);
@@ -183,10 +185,10 @@ static int add_storages(struct snapshot *s)
 	return ret;
 }
 
-int snapshot_make(const struct gmm_graphs *graphs, struct gmm_arena *arena, blob_vec *blobs,
-		  json_t **out)
+int graph_snapshot_arena(const struct gmm_graphs *graphs, struct gmm_arena *arena, blob_vec *blobs,
+			 json_t **out)
 {
-	struct snapshot s = { graphs, arena, .blobs = blobs };
+	struct arena_snapshot s = { graphs, arena, .blobs = blobs };
 	const struct span *span;
 	int ret;
 
@@ -196,16 +198,16 @@ int snapshot_make(const struct gmm_graphs *graphs, struct gmm_arena *arena, blob
 	s.storages = json_array();
 	s.ranges[TREAT_KEEP] = json_array();
 	s.ranges[TREAT_ZERO] = json_array();
-	ret = stake_claims(&s);
+	ret = index_slots(&s);
 	for (size_t g = 0; g < graphs->count; g++) {
 		const struct import *import = graphs->graphs[g]->import;
 
-		for (size_t i = 0; i < import->strays.count && !ret; i++)
-			ret = check_stray(&s, g, &import->strays.at[i]);
+		for (size_t i = 0; i < import->unbound_pointers.count && !ret; i++)
+			ret = check_unbound_pointer(&s, g, &import->unbound_pointers.at[i]);
 	}
 	if (!ret)
 		ret = add_storages(&s);
-	free(s.claims);
+	free(s.slots);
 
 	span = &arena->segment->span;
 	*out = json_pack("{s:I, s:I}", "base", (json_int_t)span->start, "capacity",

@@ -1,28 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 
-#include "save/save.h"
-#include "graph/file/limits.h"
 #include "graph/file/encode.h"
-#include "tensor/tensor.h"
+#include "save/save.h"
 
-json_t *with_item(json_t *array, json_t *value)
-{
-	if (!json_array_append_new(array, value))
-		return array;
-	json_decref(array);
-	return NULL;
-}
-
-json_t *with_key(json_t *object, const char *key, json_t *value)
-{
-	if (!json_object_set_new(object, key, value))
-		return object;
-	json_decref(object);
-	return NULL;
-}
-
-json_t *hex_json(const void *bytes, size_t size)
+json_t *encode_hex(const void *bytes, size_t size)
 {
 	static const char digits[] = "0123456789abcdef";
 	const unsigned char *each = bytes;
@@ -38,44 +20,55 @@ json_t *hex_json(const void *bytes, size_t size)
 	return json;
 }
 
-json_t *layout_index(struct layouts *layouts, const struct gmm_tensor *tensor)
+json_t *encode_layout_keys(json_t *json, const struct gmm_tensor *tensor)
+{
+	json = with_key(json, "dtype", json_string(gmm_dtype_name(tensor->dtype)));
+	json = with_key(json, "shape", json_dims(tensor->ndim, tensor->shape));
+	return with_key(json, "strides", json_dims(tensor->ndim, tensor->strides));
+}
+
+json_t *encode_launch_keys(json_t *json, const struct foreign_node *node)
+{
+	const uint32_t *grid = node->grid, *block = node->block;
+
+	json = with_key(json, "grid", json_dims(3, (int64_t[]){ grid[0], grid[1], grid[2] }));
+	return with_key(json, "block", json_dims(3, (int64_t[]){ block[0], block[1], block[2] }));
+}
+
+json_t *encode_layout(struct layout_table *layouts, const struct gmm_tensor *tensor)
 {
 	char text[LAYOUT_MAX];
-	json_t *index = json_object_get(layouts->indices, tensor_layout(tensor, text)), *layout;
+	json_t *index = json_object_get(layouts->indices, tensor_layout(tensor, text));
 
 	if (index)
 		return json_incref(index);
 	index = json_integer(json_array_size(layouts->array));
-	layout = json_pack("{s:s}", "dtype", gmm_dtype_name(tensor->dtype));
-	layout = with_key(layout, "shape", json_dims(tensor->ndim, tensor->shape));
-	layout = with_key(layout, "strides", json_dims(tensor->ndim, tensor->strides));
-	layouts->array = with_item(layouts->array, layout);
+	layouts->array = with_item(layouts->array, encode_layout_keys(json_object(), tensor));
 	layouts->indices = with_key(layouts->indices, text, json_incref(index));
 	return index;
 }
 
-static json_t *binding_json(const struct gmm_graph *graph, size_t index, struct layouts *layouts)
+json_t *encode_binding(const struct binding *binding)
 {
-	const struct binding *binding = &graph->bindings[index];
-	json_t *json = json_pack("{s:s, s:s, s:s}", "name", binding->name, "role",
-				 gmm_role_name(binding->role), "place", place_name(binding->place));
-
-	return with_key(json, "layout", layout_index(layouts, &graph->tensors[index]));
+	return json_pack("{s:s, s:s, s:s}", "name", binding->name, "role",
+			 gmm_role_name(binding->role), "place", place_name(binding->place));
 }
 
-json_t *bindings_json(struct gmm_graph *graph, struct layouts *layouts)
+json_t *encode_bindings(struct gmm_graph *graph, struct layout_table *layouts)
 {
 	json_t *bindings = json_array();
 
 	pthread_mutex_lock(&graph->lock);
-	for (size_t i = 0; i < graph->nr_visible; i++)
-		bindings = with_item(bindings, binding_json(graph, i, layouts));
+	for (size_t i = 0; i < graph->nr_named; i++)
+		bindings =
+			with_item(bindings, with_key(encode_binding(&graph->bindings[i]), "layout",
+						     encode_layout(layouts, &graph->tensors[i])));
 	pthread_mutex_unlock(&graph->lock);
 	return bindings;
 }
 
-json_t *graph_json(const struct gmm_graph *graph, struct layouts *layouts, json_t *bindings,
-		   json_t *nodes)
+json_t *encode_graph(const struct gmm_graph *graph, struct layout_table *layouts, json_t *bindings,
+		     json_t *nodes)
 {
 	json_t *json = with_key(layouts->indices ? json_object() : NULL, "layouts", layouts->array);
 
@@ -85,7 +78,7 @@ json_t *graph_json(const struct gmm_graph *graph, struct layouts *layouts, json_
 	return with_key(json, "nodes", nodes);
 }
 
-json_t *manifest_json(const struct gmm_graphs *graphs, json_t *kernels)
+json_t *encode_manifest(const struct gmm_graphs *graphs, json_t *kernels)
 {
 	const struct device *device = graphs->graphs[0]->gmm->device;
 	json_t *json =
@@ -97,7 +90,7 @@ json_t *manifest_json(const struct gmm_graphs *graphs, json_t *kernels)
 	return with_key(with_key(json, "kernels", kernels), "graphs", names);
 }
 
-int blobs_add(blob_vec *blobs, struct blob blob, const char *name)
+int encode_add_blob(blob_vec *blobs, struct blob blob, const char *name)
 {
 	int ret;
 
@@ -108,20 +101,20 @@ int blobs_add(blob_vec *blobs, struct blob blob, const char *name)
 	return ret;
 }
 
-int blobs_add_json(blob_vec *blobs, json_t *json, const char *name)
+int encode_add_json(blob_vec *blobs, json_t *json, const char *name)
 {
-	int ret = check_json_counts(name, json, -EINVAL);
+	int ret = graph_file_check_counts(name, json, -EINVAL);
 	char *text = ret ? NULL : json_to_text(json);
 
 	json_decref(json);
 	if (!ret)
-		ret = text ? check_json_size(name, strlen(text), -EINVAL) : no_memory();
+		ret = text ? graph_file_check_size(name, strlen(text), -EINVAL) : no_memory();
 	if (ret) {
 		free(text);
 		return ret;
 	}
-	return blobs_add(blobs, (struct blob){ .bytes = text, .text = text, .size = strlen(text) },
-			 name);
+	return encode_add_blob(
+		blobs, (struct blob){ .bytes = text, .text = text, .size = strlen(text) }, name);
 }
 
 static int plan_blob(struct save *save, const struct blob *blob, struct item *item)
@@ -136,7 +129,7 @@ static int plan_blob(struct save *save, const struct blob *blob, struct item *it
 									    inputs_ready(save->job);
 }
 
-int blobs_write(struct gmm *gmm, const blob_vec *blobs, const char *kind, const char *path)
+int encode_write_blobs(struct gmm *gmm, const blob_vec *blobs, const char *kind, const char *path)
 {
 	struct save save = { gmm };
 	int ret = plan_init(&save.plan, blobs->count) ?: job_create(gmm, NULL, &save.job);
@@ -153,7 +146,7 @@ int blobs_write(struct gmm *gmm, const blob_vec *blobs, const char *kind, const 
 	return ret;
 }
 
-void blobs_release(blob_vec *blobs)
+void encode_release_blobs(blob_vec *blobs)
 {
 	for (size_t i = 0; i < blobs->count; i++)
 		free(blobs->at[i].text);

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT
+/* The limits of a graph file. A save checks them too, so that what is saved can be loaded. */
 #include <inttypes.h>
 
-#include "core/error.h"
-#include "core/util.h"
-#include "graph/file/limits.h"
+#include "graph/file/format.h"
 
 #define GRAPH_JSON_MAX 100000000
 #define EDGES_MAX (1 << 22)
@@ -16,7 +15,7 @@ static int check(const char *name, uint64_t count, const char *what, uint64_t li
 		    limit);
 }
 
-int check_json_size(const char *name, uint64_t size, int err)
+int graph_file_check_size(const char *name, uint64_t size, int err)
 {
 	return check(name, size, "bytes", GRAPH_JSON_MAX, err);
 }
@@ -34,7 +33,7 @@ static uint64_t count_edges(const json_t *nodes)
 	return edges;
 }
 
-int check_json_counts(const char *name, const json_t *json, int err)
+int graph_file_check_counts(const char *name, const json_t *json, int err)
 {
 	static const struct {
 		const char *key;

@@ -1,39 +1,55 @@
 /* SPDX-License-Identifier: MIT */
-/* An open graph file. */
+/* Builds graphs in a context from a parsed graph file. */
 #ifndef GRAPH_FILE_LOADER_H
 #define GRAPH_FILE_LOADER_H
 
-#include "checkpoint/checkpoint.h"
-#include "graph/file/decode.h"
+#include "graph/file/parse.h"
 
-struct contents {
-	char *bytes;
-	size_t size;
-};
+#define ANY_DEVICE_ADVICE \
+	"capture it again here, or load it with the flag GMM_GRAPH_LOAD_ANY_DEVICE"
 
-struct loader {
+struct graph_loader {
 	struct gmm *gmm;
 	struct gmm_graph_load_opts opts;
-	bool only_one;
-	struct loaded *loaded;
-	struct gmm_checkpoint *file;
-	json_t *manifest, *kernel_defs;
-	/* These are filled at their first use. */
-	struct gmm_kernel **kernels;
-	struct contents *images; /* by the index of their entry */
-	uint64_t claimed[2], room[2]; /* by place; the room is 0 until it is needed */
+	struct graph_file file;
+	uint64_t charged[2], limit[2]; /* by place; the limit is 0 until it is needed */
+	/* By the index of the blob's entry. Each is filled at its first use. */
+	struct image **images;
 
-	/* If its graphs are imported ones. */
-	struct estate *estate;
-	struct image **modules; /* like @images, which these replace */
+	/* For captured graphs. */
+	struct gmm_kernel **kernels; /* by index in the file; each is filled at its first use */
+
+	/* For imported graphs. */
+	struct loaded_storages *storages;
 	struct gmm_arena *arena; /* NULL if they use none */
 };
 
-/* The caller frees the bytes, after a failure too. */
-int loader_read(const struct loader *l, const char *name, struct contents *out);
-/* Comes before memory is taken on the file's word, and fails if all of that cannot fit. */
-int loader_claim(struct loader *l, enum gmm_place place, uint64_t bytes);
-/* Gives the context one of the file's images. */
-int loader_module(struct loader *l, size_t index, struct image **out);
+/* What differs between the kinds of graph file. */
+struct loader_ops {
+	/* Checks the manifest against the device and the options, before any graph is parsed. */
+	int (*check)(const struct graph_loader *l);
+	/* Creates what the graphs share. */
+	int (*begin)(struct graph_loader *l);
+	/* Builds one graph, and may empty @parsed. The caller destroys *@out, also on failure. */
+	int (*build)(struct graph_loader *l, struct parsed_graph *parsed, struct gmm_graph **out);
+	/* Runs after all graphs are built. Optional. */
+	int (*finish)(struct graph_loader *l, const struct gmm_graphs *graphs);
+};
+
+extern const struct loader_ops loader_captured_ops, loader_imported_ops;
+
+/* Accounts for memory that the file asks for. Returns -ENOMEM if the total cannot fit. */
+int loader_charge(struct graph_loader *l, enum gmm_place place, uint64_t bytes);
+/* Loads a kernel's image into the context. */
+int loader_image(struct graph_loader *l, const struct parsed_kernel *kernel, struct image **out);
+
+/* Creates the file's arena and its storages. */
+int loader_restore_arena(struct graph_loader *l);
+/* Fills the arena with the file's contents and zeroes. */
+int loader_restore_contents(const struct graph_loader *l, struct gmm_stream *stream);
+/* Queues a fill of device memory with zeroes. */
+int loader_fill_zeroes(struct gmm_stream *stream, const struct gmm_tensor *bytes);
+/* Sets the id and the offset of @tensor from its address in the restored arena. */
+int loader_locate(const struct graph_loader *l, uint64_t addr, struct gmm_tensor *tensor);
 
 #endif /* GRAPH_FILE_LOADER_H */

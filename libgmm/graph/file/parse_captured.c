@@ -1,104 +1,62 @@
 // SPDX-License-Identifier: MIT
-#include <inttypes.h>
+/* Parses captured graphs. Each node passes the same checks as an operation from a caller. */
 #include <string.h>
 
-#include "graph/file/decode.h"
+#include "graph/file/parse_fields.h"
 #include "tensor/ops.h"
-#include "tensor/tensor.h"
 
-struct decoder {
-	find_kernel_fn find_kernel;
-	void *arg;
-	struct gmm_graph *graph;
-	layout_vec layouts, operands;
-	bool has_scratch[2];
-};
+/* The largest args of any operation, in bytes. */
+#define ARGS_MAX (GMM_PUT_MAX > KERNEL_ARGS_MAX ? GMM_PUT_MAX : KERNEL_ARGS_MAX)
 
-int decode_dtype(const char *name, uint32_t *dtype)
+static int parse_param(struct gmm_kernel *signature, json_t *json)
 {
-	*dtype = dtype_from_name(name);
-	return *dtype ? 0 : fail(-EBADMSG, "dtype \"%.40s\" is unknown", name);
-}
-
-static int read_layout(json_t *json, struct gmm_tensor *tensor)
-{
-	json_t *shape, *strides;
-	const char *dtype;
-	int ret = unpack(json, "{s:s, s:o, s:o}", "dtype", &dtype, "shape", &shape, "strides",
-			 &strides);
+	struct gmm_param *param = &signature->params[signature->nr_params++];
+	const char *dtype = NULL;
+	json_int_t offset;
+	int write;
+	int ret = unpack(json, "{s:I, s:b, s?s}", "offset", &offset, "write", &write, "dtype",
+			 &dtype);
 
 	if (ret)
 		return ret;
-	if (json_array_size(shape) > GMM_MAX_DIMS)
-		return fail(-EBADMSG, "it has %zu dimensions; the limit is %d",
-			    json_array_size(shape), GMM_MAX_DIMS);
-	if (json_array_size(strides) != json_array_size(shape) ||
-	    !json_read_dims(shape, tensor->shape) || !json_read_dims(strides, tensor->strides))
-		return fail(-EBADMSG, "its shape or strides are wrong");
-	tensor->ndim = json_array_size(shape);
-	return decode_dtype(dtype, &tensor->dtype);
+	param->offset = min_u64(offset, UINT32_MAX);
+	param->access = write ? GMM_WRITE : GMM_READ;
+	return dtype ? graph_parse_dtype(dtype, &param->dtype) : 0;
 }
 
-int decode_layouts(json_t *graph, layout_vec *layouts)
+static int parse_kernel(struct graph_file *file, json_t *json)
 {
-	const json_t *array = json_object_get(graph, "layouts");
-
-	if (!json_is_array(array) || !json_is_array(json_object_get(graph, "bindings")) ||
-	    !json_is_array(json_object_get(graph, "nodes")))
-		return fail(-EBADMSG, "it lacks the layouts, bindings or nodes");
-	for (size_t i = 0; i < json_array_size(array); i++) {
-		struct gmm_tensor tensor = {};
-		int ret =
-			read_layout(json_array_get(array, i), &tensor) ?: vec_push(layouts, tensor);
-
-		if (ret)
-			return fail_in(ret, "layout %zu", i);
-	}
-	return 0;
-}
-
-static int find_layout(const layout_vec *layouts, int64_t index, struct gmm_tensor *tensor)
-{
-	if ((uint64_t)index >= layouts->count)
-		return fail(-EBADMSG, "there is no layout %" PRId64, index);
-	*tensor = layouts->at[index];
-	return 0;
-}
-
-int decode_binding(json_t *json, const layout_vec *layouts, struct declared *b)
-{
-	const char *role, *place;
-	json_int_t layout;
-	int ret = unpack(json, "{s:s, s:s, s:s, s:I}", "name", &b->name, "role", &role, "place",
-			 &place, "layout", &layout);
+	struct parsed_kernel *kernel;
+	json_int_t args_size;
+	int host_call;
+	int ret = unpack(json, "{s:I, s:b}", "args_size", &args_size, "host_call", &host_call);
 
 	if (!ret)
-		ret = find_layout(layouts, layout, &b->tensor);
+		ret = graph_parse_new_kernel(file, json, &kernel);
+	if (!ret)
+		ret = parse_each(&kernel->signature, json, "params", "param", parse_param);
 	if (ret)
 		return ret;
-	for (b->role = GMM_ROLE_INPUT; strcmp(role, gmm_role_name(b->role)) != 0; b->role++)
-		if (b->role == GMM_ROLE_SCRATCH)
-			return fail(-EBADMSG, "role \"%.40s\" is unknown", role);
-	b->place = strcmp(place, place_name(GMM_HOST)) ? GMM_DEVICE : GMM_HOST;
-	if (strcmp(place, place_name(b->place)) != 0)
-		return fail(-EBADMSG, "place \"%.40s\" is unknown", place);
-	return 0;
+	kernel->signature.host_call = host_call;
+	kernel->signature.args_size = args_size;
+	if (host_call && kernel->image)
+		return fail(-EBADMSG, "it is a host call, and has an image");
+	return kernel_check_def(GMM_OPTS(gmm_kernel_def, .args_size = args_size,
+					 .params = kernel->signature.params,
+					 .nr_params = kernel->nr_params));
 }
 
-static int add_binding(struct decoder *d, json_t *json)
+int graph_parse_captured_manifest(struct graph_file *file)
 {
-	struct declared b;
-	int ret = decode_binding(json, &d->layouts, &b);
-
-	if (ret)
-		return ret;
-	if (b.role == GMM_ROLE_SCRATCH && d->has_scratch[b.place])
-		return fail(-EBADMSG, "its place has scratch already");
-	d->has_scratch[b.place] |= b.role == GMM_ROLE_SCRATCH;
-	return graph_add_binding(d->graph, b.name, &b.tensor, b.role, b.place);
+	return parse_each(file, file->manifest, "kernels", "kernel", parse_kernel);
 }
 
-static int read_kind(const struct decoder *d, json_t *json, struct op_request *request)
+struct node_parser {
+	const struct graph_parser *p;
+	VEC(struct gmm_tensor) operands;
+};
+
+static int parse_kind(const struct graph_file *file, json_t *json, struct op_request *request)
 {
 	json_int_t kernel, count;
 	const char *name;
@@ -113,87 +71,54 @@ static int read_kind(const struct decoder *d, json_t *json, struct op_request *r
 		return 0;
 
 	ret = unpack(json, "{s:I, s:I}", "kernel", &kernel, "count", &count);
+	if (!ret)
+		ret = graph_parse_index(kernel, file->kernels.count, "kernel");
 	if (ret)
 		return ret;
 	request->count = count;
-	return d->find_kernel(d->arg, kernel, &request->kernel);
+	request->kernel = &file->kernels.at[kernel]->signature;
+	return 0;
 }
 
-/* Until the operation is made, the binding's index rides in the tensor's id. */
-static int add_operand(struct decoder *d, const json_t *json)
+/* Until the operation is made, the tensor's id holds the index of the binding. */
+static int parse_operand(struct node_parser *n, const json_t *json)
 {
 	struct gmm_tensor tensor;
 	int64_t fields[3];
 	int ret;
 
 	if (json_array_size(json) != ARRAY_SIZE(fields) || !json_read_dims(json, fields))
-		return fail(-EBADMSG, "an operand is not a binding, an offset and a layout");
-	ret = find_layout(&d->layouts, fields[2], &tensor);
+		return fail(-EBADMSG, "it is not a binding, an offset and a layout");
+	ret = graph_parse_index(fields[0], n->p->parsed->graph->count, "binding");
+	if (!ret)
+		ret = graph_parse_index(fields[2], n->p->layouts.count, "layout");
 	if (ret)
 		return ret;
+	tensor = n->p->layouts.at[fields[2]];
 	tensor.id = fields[0];
 	tensor.offset = fields[1];
-	return vec_push(&d->operands, tensor);
+	return vec_push(&n->operands, tensor);
 }
 
-int decode_hex(const char *hex, void *bytes, size_t size)
+static int parse_node(struct node_parser *n, json_t *json)
 {
-	static const char digits[] = "0123456789abcdef";
-	unsigned char *each = bytes;
-
-	if (strlen(hex) != 2 * size || strspn(hex, digits) != 2 * size)
-		return fail(-EBADMSG, "its args are not %zu bytes in hex", size);
-	for (size_t i = 0; i < size; i++)
-		each[i] = (strchr(digits, hex[2 * i]) - digits) << 4 |
-			  (strchr(digits, hex[2 * i + 1]) - digits);
-	return 0;
-}
-
-/* Edges that all lead back cannot make a cycle. */
-int decode_edges(const json_t *after, size_t index, size_t **out, size_t *count)
-{
-	size_t *each = *out = new_array(json_array_size(after), sizeof(*each));
-
-	if (!each)
-		return no_memory();
-	for (*count = 0; *count < json_array_size(after); ++*count) {
-		const json_t *edge = json_array_get(after, *count);
-		json_int_t from = json_is_integer(edge) ? json_integer_value(edge) : -1;
-
-		if (from < 0 || (*count && (size_t)from <= each[*count - 1]))
-			break;
-		if ((size_t)from >= index)
-			return fail(
-				-EBADMSG,
-				"it waits for node %zu, which does not come before it: the edges "
-				"make a cycle, or the nodes are out of order",
-				(size_t)from);
-		each[*count] = from;
-	}
-	if (!json_is_array(after) || *count < json_array_size(after))
-		return fail(-EBADMSG, "its edges are not a list of rising indices");
-	return 0;
-}
-
-static int add_node(struct decoder *d, json_t *json)
-{
+	struct gmm_graph *graph = n->p->parsed->graph;
 	unsigned char args[ARGS_MAX];
 	struct op_request request = { .args = args };
-	json_t *operands, *after;
 	const char *hex = "";
+	json_t *after;
 	struct op *op;
-	int ret = read_kind(d, json, &request);
+	int ret = parse_kind(n->p->file, json, &request);
 
+	n->operands.count = 0;
 	if (!ret)
-		ret = unpack(json, "{s:o, s:o, s?s}", "after", &after, "operands", &operands,
-			     "args", &hex);
-	d->operands.count = 0;
-	for (size_t i = 0; !ret && i < json_array_size(operands); i++)
-		ret = add_operand(d, json_array_get(operands, i));
-	request.tensors = d->operands.at;
-	request.nr_tensors = d->operands.count;
+		ret = unpack(json, "{s:o, s?s}", "after", &after, "args", &hex);
 	if (!ret)
-		ret = decode_hex(hex, args, op_args_size(&request));
+		ret = parse_each(n, json, "operands", "operand", parse_operand);
+	request.tensors = n->operands.at;
+	request.nr_tensors = n->operands.count;
+	if (!ret)
+		ret = graph_parse_hex(hex, args, op_args_size(&request), "args");
 	if (!ret)
 		ret = op_make(&request, &op);
 	if (ret)
@@ -203,33 +128,15 @@ static int add_node(struct decoder *d, json_t *json)
 		op->operands[i].binding = op->operands[i].tensor.id;
 		op->operands[i].tensor.id = 0;
 	}
-	return graph_add(d->graph, op) ?:
-		       decode_edges(after, d->graph->ops.count - 1, &op->after, &op->nr_after);
+	ret = graph_add_op(graph, op);
+	return ret ?: graph_parse_edges(after, graph->nodes.count - 1, &op->after, &op->nr_after);
 }
 
-int decode_graph(struct gmm *gmm, json_t *json, find_kernel_fn find_kernel, void *arg,
-		 struct gmm_graph **out)
+int graph_parse_captured(struct graph_parser *p, json_t *json)
 {
-	json_t *nodes = json_object_get(json, "nodes");
-	json_t *bindings = json_object_get(json, "bindings");
-	struct decoder d = { find_kernel, arg };
-	int ret;
+	struct node_parser n = { p };
+	int ret = parse_each(&n, json, "nodes", "node", parse_node);
 
-	ret = graph_create(gmm, json_array_size(bindings), out);
-	if (ret)
-		return ret;
-	d.graph = *out;
-	d.graph->scratch_peak = json_integer_value(json_object_get(json, "scratch_peak"));
-
-	ret = decode_layouts(json, &d.layouts);
-	if (!ret)
-		ret = decode_each(&d, bindings, "binding", add_binding);
-	if (!ret)
-		ret = graph_index(d.graph);
-	if (!ret)
-		ret = decode_each(&d, nodes, "node", add_node);
-	free(d.layouts.at);
-	free(d.operands.at);
-	/* A rule that a file breaks is the file's fault, not the caller's. */
-	return ret == -EINVAL || ret == -EEXIST ? -EBADMSG : ret;
+	free(n.operands.at);
+	return ret;
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* Writes imported graphs, as they were captured. Whatever would come back different stops it. */
+/* Saves imported graphs as they were captured, and refuses one that a load would change. */
 #include <string.h>
 
-#include "graph/file/import_format.h"
+#include "graph/file/selftest.h"
 #include "stream/submission.h"
 
 struct kernel_ref {
@@ -10,7 +10,7 @@ struct kernel_ref {
 	size_t image;
 };
 
-struct saver {
+struct imported_save {
 	const struct gmm_graphs *graphs;
 	struct gmm *gmm;
 	bool test;
@@ -34,7 +34,7 @@ static bool same_function(const struct foreign_function *a, const struct foreign
 	return true;
 }
 
-static size_t kernel_index(const struct saver *s, const struct foreign_function *function)
+static size_t kernel_index(const struct imported_save *s, const struct foreign_function *function)
 {
 	size_t i = 0;
 
@@ -48,7 +48,7 @@ static bool same_image(const struct foreign_image *a, const struct foreign_image
 	return a->size == b->size && (a->bytes == b->bytes || !memcmp(a->bytes, b->bytes, a->size));
 }
 
-static int add_kernel(struct saver *s, const struct foreign_function *function)
+static int add_kernel(struct imported_save *s, const struct foreign_function *function)
 {
 	struct device *device = s->gmm->device;
 	struct kernel_ref kernel = { function };
@@ -70,10 +70,10 @@ static int add_kernel(struct saver *s, const struct foreign_function *function)
 	return ret ? ret : vec_push(&s->kernels, kernel);
 }
 
-/* Under the graph's lock. The file has the slots, so they must be there and be up to date. */
-static int check_memory(const struct saver *s, const struct gmm_graph *graph)
+/* The file saves the slots, so they must be alive and current. Caller holds gmm_graph.lock. */
+static int check_memory(const struct imported_save *s, const struct gmm_graph *graph)
 {
-	for (size_t i = graph->nr_visible; i < graph->count; i++) {
+	for (size_t i = graph->nr_named; i < graph->count; i++) {
 		const struct binding *hidden = &graph->bindings[i];
 
 		if (gmm_check(s->gmm, graph->tensors[i].id))
@@ -82,7 +82,7 @@ static int check_memory(const struct saver *s, const struct gmm_graph *graph)
 								      "memory that %s points at",
 				       hidden->name);
 	}
-	for (size_t i = 0; i < graph->nr_visible; i++) {
+	for (size_t i = 0; i < graph->nr_named; i++) {
 		const struct binding *binding = &graph->bindings[i];
 		bool matters =
 			s->test || (binding->role == GMM_ROLE_STATE && !is_external(binding));
@@ -95,10 +95,10 @@ static int check_memory(const struct saver *s, const struct gmm_graph *graph)
 	return 0;
 }
 
-static int admit(struct saver *s, struct gmm_graph *graph)
+static int add_graph(struct imported_save *s, struct gmm_graph *graph)
 {
 	const struct import *import = graph->import;
-	int ret = error_recall(&import->obstacle);
+	int ret = error_recall(&import->save_blocker);
 
 	if (ret)
 		return ret;
@@ -121,12 +121,12 @@ static int admit(struct saver *s, struct gmm_graph *graph)
 	return ret;
 }
 
-/* A number, and bytes without the zeroes at their end. */
+/* Encodes a number, and bytes without their trailing zeroes. */
 static json_t *tagged_json(uint64_t tag, const unsigned char *bytes, size_t size)
 {
 	while (size && !bytes[size - 1])
 		size--;
-	return with_item(json_dims(1, (int64_t[]){ tag }), hex_json(bytes, size));
+	return with_item(json_dims(1, (int64_t[]){ tag }), encode_hex(bytes, size));
 }
 
 static json_t *attributes_json(const attribute_vec *attributes)
@@ -153,15 +153,12 @@ static json_t *kernel_json(const struct kernel_ref *kernel)
 			attributes_json(&f->attributes));
 }
 
-static json_t *launch_json(const struct saver *s, const struct foreign *foreign,
+static json_t *launch_json(const struct imported_save *s, const struct foreign *foreign,
 			   const struct foreign_node *node, json_t *json)
 {
-	const uint32_t *grid = node->grid, *block = node->block;
-
 	json = with_key(json, "kernel",
 			json_integer(kernel_index(s, &foreign->functions.at[node->function])));
-	json = with_key(json, "grid", json_dims(3, (int64_t[]){ grid[0], grid[1], grid[2] }));
-	json = with_key(json, "block", json_dims(3, (int64_t[]){ block[0], block[1], block[2] }));
+	json = encode_launch_keys(json, node);
 	json = with_key(json, "shared", json_integer(node->shared));
 	json = with_key(json, "packed", json_boolean(node->packed));
 	json = with_key(json, "args_size", json_integer(node->args_size));
@@ -185,7 +182,7 @@ static json_t *transfer_json(const struct foreign_node *node, json_t *json)
 	return with_key(json, "element_size", json_integer(node->element_size));
 }
 
-static json_t *step_json(const struct saver *s, const struct foreign *foreign,
+static json_t *step_json(const struct imported_save *s, const struct foreign *foreign,
 			 const struct foreign_node *node)
 {
 	static const unsigned char ordinary[EDGE_DATA_SIZE];
@@ -204,8 +201,8 @@ static json_t *step_json(const struct saver *s, const struct foreign *foreign,
 	return node->kind == FOREIGN_EMPTY ? json : transfer_json(node, json);
 }
 
-/* Host memory will lie elsewhere, so an operand in it counts from its binding. */
-static bool relocate(const struct gmm_graph *graph, const struct typed_site *site, json_t *steps)
+/* Host memory moves at a load, so an operand in it is saved as an offset in its binding. */
+static bool relocate(const struct gmm_graph *graph, const struct typed_operand *site, json_t *steps)
 {
 	const struct foreign_node *node = &graph->import->foreign.nodes.at[site->node];
 	json_t *json =
@@ -218,7 +215,7 @@ static bool relocate(const struct gmm_graph *graph, const struct typed_site *sit
 		!json_object_set_new(json, "at", json_integer(offset)));
 }
 
-/* The index of a step among the distinct ones, which it joins if it is new. */
+/* Returns the index of @step in @distinct, to which it is added if it is new. */
 static json_t *step_index(json_t *step, json_t *distinct, json_t *indices)
 {
 	char *text = json_to_text(step);
@@ -232,24 +229,25 @@ static json_t *step_index(json_t *step, json_t *distinct, json_t *indices)
 }
 
 /*
- * A model's layers launch the same kernels on other addresses. With all but the edges
- * and the arguments said once, a load has little to parse.
+ * A model's layers launch the same kernels on different addresses. Everything but the edges and the
+ * arguments is written once, so a load has little to parse.
  */
-static json_t *nodes_json(const struct saver *s, const struct gmm_graph *graph, json_t *distinct)
+static json_t *nodes_json(const struct imported_save *s, const struct gmm_graph *graph,
+			  json_t *distinct)
 {
 	const struct import *import = graph->import;
 	json_t *steps = json_array(), *indices = json_object(), *nodes = json_array();
-	bool whole = true;
+	bool complete = true;
 
 	for (size_t i = 0; i < import->foreign.nodes.count; i++)
 		steps = with_item(steps,
 				  step_json(s, &import->foreign, &import->foreign.nodes.at[i]));
-	for (size_t i = 0; i < import->sites.count; i++)
-		whole &= relocate(graph, &import->sites.at[i], steps);
+	for (size_t i = 0; i < import->typed_operands.count; i++)
+		complete &= relocate(graph, &import->typed_operands.at[i], steps);
 
 	for (size_t i = 0; i < import->foreign.nodes.count; i++) {
 		const struct foreign_node *node = &import->foreign.nodes.at[i];
-		json_t *step = whole ? json_array_get(steps, i) : NULL;
+		json_t *step = complete ? json_array_get(steps, i) : NULL;
 		json_t *json = with_item(json_array(), step_index(step, distinct, indices));
 
 		for (size_t k = 0; k < node->after.count; k++)
@@ -261,19 +259,19 @@ static json_t *nodes_json(const struct saver *s, const struct gmm_graph *graph, 
 	return nodes;
 }
 
-static json_t *imported_json(const struct saver *s, struct gmm_graph *graph)
+static json_t *imported_json(const struct imported_save *s, struct gmm_graph *graph)
 {
-	struct layouts layouts = { json_array(), json_object() };
-	json_t *bindings = bindings_json(graph, &layouts), *steps = json_array(), *json;
-	bool whole = true;
+	struct layout_table layouts = { json_array(), json_object() };
+	json_t *bindings = encode_bindings(graph, &layouts), *steps = json_array(), *json;
+	bool complete = true;
 
-	for (size_t i = 0; i < graph->nr_visible; i++)
+	for (size_t i = 0; i < graph->nr_named; i++)
 		if (graph->bindings[i].extent && arena_has(s->arena, slot_address(graph, i)))
-			whole &= !json_object_set_new(json_array_get(bindings, i), "address",
-						      json_integer(slot_address(graph, i)));
-	json = graph_json(graph, &layouts, bindings, nodes_json(s, graph, steps));
+			complete &= !json_object_set_new(json_array_get(bindings, i), "address",
+							 json_integer(slot_address(graph, i)));
+	json = encode_graph(graph, &layouts, bindings, nodes_json(s, graph, steps));
 	json = with_key(json, "steps", steps);
-	return with_key(json, "opaque", whole ? json_boolean(graph->import->all_opaque) : NULL);
+	return with_key(json, "opaque", complete ? json_boolean(graph->import->all_opaque) : NULL);
 }
 
 static int add_args(blob_vec *blobs, const struct foreign *foreign, size_t index)
@@ -292,11 +290,11 @@ static int add_args(blob_vec *blobs, const struct foreign *foreign, size_t index
 	for (size_t i = 0; i < foreign->nodes.count; i++)
 		if (nodes[i].args_size)
 			end = mempcpy(end, nodes[i].args, nodes[i].args_size);
-	return blobs_add(blobs, blob, blob_name(ARGS_NAME, index));
+	return encode_add_blob(blobs, blob, blob_name(ARGS_NAME, index));
 }
 
-/* Takes @arena over. */
-static int add_code(struct saver *s, json_t *arena)
+/* Takes ownership of @arena. */
+static int add_code(struct imported_save *s, json_t *arena)
 {
 	const struct device *device = s->gmm->device;
 	json_t *kernels = json_array(), *json;
@@ -304,55 +302,55 @@ static int add_code(struct saver *s, json_t *arena)
 
 	for (size_t i = 0; i < s->kernels.count; i++)
 		kernels = with_item(kernels, kernel_json(&s->kernels.at[i]));
-	json = with_key(manifest_json(s->graphs, kernels), "arena", arena);
+	json = with_key(encode_manifest(s->graphs, kernels), "arena", arena);
 	json = with_key(json, "processors", json_integer(device->processors));
 	json = with_key(json, "driver", json_integer(device->driver_version));
-	ret = blobs_add_json(&s->blobs, with_key(json, "test", json_boolean(s->test)),
-			     MANIFEST_NAME);
+	ret = encode_add_json(&s->blobs, with_key(json, "test", json_boolean(s->test)),
+			      MANIFEST_NAME);
 
 	for (size_t i = 0; i < s->graphs->count && !ret; i++) {
 		struct gmm_graph *graph = s->graphs->graphs[i];
 
-		ret = blobs_add_json(&s->blobs, imported_json(s, graph), blob_name(GRAPH_NAME, i));
+		ret = encode_add_json(&s->blobs, imported_json(s, graph), blob_name(GRAPH_NAME, i));
 		if (!ret)
 			ret = add_args(&s->blobs, &graph->import->foreign, i);
 	}
 	for (size_t i = 0; i < s->images.count && !ret; i++)
-		ret = blobs_add(&s->blobs,
-				(struct blob){ .bytes = s->images.at[i].bytes,
-					       .size = s->images.at[i].size },
-				blob_name(IMAGE_NAME, i));
+		ret = encode_add_blob(&s->blobs,
+				      (struct blob){ .bytes = s->images.at[i].bytes,
+						     .size = s->images.at[i].size },
+				      blob_name(IMAGE_NAME, i));
 	return ret;
 }
 
-int save_imported(const struct gmm_graphs *graphs, const char *path, uint32_t flags,
-		  uint32_t *caveats)
+int graph_save_imported(const struct gmm_graphs *graphs, const char *path, uint32_t flags,
+			uint32_t *caveats)
 {
-	struct saver s = { graphs, graphs->graphs[0]->gmm, flags & GMM_GRAPH_SAVE_TEST };
+	struct imported_save s = { graphs, graphs->graphs[0]->gmm, flags & GMM_GRAPH_SAVE_TEST };
 	id_vec temporaries = {};
 	json_t *arena = NULL;
 	int ret = 0;
 
 	for (size_t i = 0; i < graphs->count && !ret; i++) {
-		ret = admit(&s, graphs->graphs[i]);
+		ret = add_graph(&s, graphs->graphs[i]);
 		if (ret)
 			error_prefix("graph \"%s\"", graphs->names[i]);
 	}
 	if (!ret)
-		ret = snapshot_make(graphs, s.arena, &s.blobs, &arena);
+		ret = graph_snapshot_arena(graphs, s.arena, &s.blobs, &arena);
 	/* A launch may write any of the arena, and not only what it was seen to point at. */
 	streams_wait(s.gmm);
 	if (!ret && s.test)
-		ret = test_record(graphs, &s.blobs, &temporaries);
+		ret = selftest_record(graphs, &s.blobs, &temporaries);
 	if (!ret)
 		ret = add_code(&s, json_incref(arena));
 	if (!ret)
-		ret = blobs_write(s.gmm, &s.blobs, KIND_IMPORTED, path);
+		ret = encode_write_blobs(s.gmm, &s.blobs, KIND_IMPORTED, path);
 
 	*caveats = s.caveats;
 	json_decref(arena);
-	ids_free(s.gmm, &temporaries);
-	blobs_release(&s.blobs);
+	import_free_ids(s.gmm, &temporaries);
+	encode_release_blobs(&s.blobs);
 	free(s.kernels.at);
 	free(s.images.at);
 	return ret;

@@ -1,13 +1,10 @@
 // SPDX-License-Identifier: MIT
-/*
- * A file's test: for each graph, what its inputs held and what one launch then made
- * of its outputs. Each launch starts from the file's contents and from zeroed outputs.
- */
+/* Records and runs the test in a file of imported graphs. */
 #include <string.h>
 
-#include "graph/file/import_format.h"
 #include "alloc/alloc.h"
 #include "context/reclaim.h"
+#include "graph/file/selftest.h"
 #include "stream/stream.h"
 #include "tensor/ops.h"
 
@@ -21,12 +18,28 @@ static bool is_test_output(const struct binding *binding)
 	return binding->role == GMM_ROLE_OUTPUT && binding->extent;
 }
 
+/* Zeroes bytes in either place, in the order of @stream. */
+static int queue_zeroes(struct gmm_stream *stream, const struct gmm_tensor *bytes)
+{
+	enum gmm_place place;
+	void *addr;
+	int ret = id_place(stream->gmm, bytes->id, &place);
+
+	if (ret || place == GMM_DEVICE)
+		return ret ? ret : loader_fill_zeroes(stream, bytes);
+	ret = gmm_stream_sync(stream) ?: gmm_address(stream->gmm, bytes->id, &addr);
+	if (ret)
+		return ret;
+	memset((char *)addr + bytes->offset, 0, bytes->shape[0]);
+	return gmm_touch(stream->gmm, bytes->id);
+}
+
 static int launch(struct gmm_graph *graph, struct gmm_stream *stream)
 {
 	bool any = false;
 	int ret = 0;
 
-	for (size_t i = 0; i < graph->nr_visible && !ret; i++) {
+	for (size_t i = 0; i < graph->nr_named && !ret; i++) {
 		const struct gmm_tensor slot = slot_bytes(graph, i);
 
 		if (!is_test_output(&graph->bindings[i]))
@@ -39,9 +52,9 @@ static int launch(struct gmm_graph *graph, struct gmm_stream *stream)
 	return ret ? ret : gmm_graph_launch(graph, stream);
 }
 
-/* Queues a copy of some bytes into new host storage, which joins @temporaries. */
-static int set_aside(struct gmm_stream *stream, const struct gmm_tensor *bytes, id_vec *temporaries,
-		     struct gmm_tensor *copy)
+/* Queues a copy of some bytes into new host storage, which is added to @temporaries. */
+static int copy_to_host(struct gmm_stream *stream, const struct gmm_tensor *bytes,
+			id_vec *temporaries, struct gmm_tensor *copy)
 {
 	int ret = vec_reserve(temporaries, temporaries->count + 1);
 
@@ -61,24 +74,24 @@ struct backup {
 	struct gmm_tensor original, copy;
 };
 
-struct recorder {
+struct test_recorder {
 	struct gmm_stream *stream;
 	blob_vec *blobs;
 	id_vec *temporaries;
 	VEC(struct backup) backups;
 };
 
-static int back_up(struct recorder *r, struct blob *blob)
+static int back_up(struct test_recorder *r, struct blob *blob)
 {
 	struct backup backup = { bytes_at(blob->id, blob->offset, blob->size) };
-	int ret = set_aside(r->stream, &backup.original, r->temporaries, &backup.copy);
+	int ret = copy_to_host(r->stream, &backup.original, r->temporaries, &backup.copy);
 
 	blob->id = backup.copy.id;
 	blob->offset = 0;
 	return ret ? ret : vec_push(&r->backups, backup);
 }
 
-static int add_restores(const struct recorder *r, struct job *job)
+static int add_restores(const struct test_recorder *r, struct job *job)
 {
 	int ret = 0;
 
@@ -95,65 +108,68 @@ static int add_restores(const struct recorder *r, struct job *job)
 	return ret ? ret : with_device_reclaim(r->stream->gmm, job_seal(job));
 }
 
-static int put_back(struct gmm_stream *stream, struct job *restores, struct flight *flight)
+static int submit_restores(struct gmm_stream *stream, struct job *restores,
+			   struct flight *submission)
 {
 	int ret;
 
 	pthread_mutex_lock(&stream->lock);
-	ret = stream_submit_as(stream, restores, flight);
+	ret = stream_submit_as(stream, restores, submission);
 	pthread_mutex_unlock(&stream->lock);
 	return ret ? ret : gmm_stream_sync(stream);
 }
 
-static int add_slots(struct recorder *r, const struct gmm_graph *graph, size_t index, bool outputs)
+static int add_slots(struct test_recorder *r, const struct gmm_graph *graph, size_t index,
+		     bool outputs)
 {
 	int ret = 0;
 
-	for (size_t i = 0; i < graph->nr_visible && !ret; i++) {
+	for (size_t i = 0; i < graph->nr_named && !ret; i++) {
 		struct gmm_tensor slot = slot_bytes(graph, i), bytes = slot;
 
 		if (!(outputs ? is_test_output : is_test_input)(&graph->bindings[i]))
 			continue;
 		if (outputs)
-			ret = set_aside(r->stream, &slot, r->temporaries, &bytes);
+			ret = copy_to_host(r->stream, &slot, r->temporaries, &bytes);
 		if (!ret)
-			ret = blobs_add(r->blobs,
-					(struct blob){ .id = bytes.id,
-						       .offset = bytes.offset,
-						       .size = bytes.shape[0] },
-					blob_name(TEST_NAME, index, i));
+			ret = encode_add_blob(r->blobs,
+					      (struct blob){ .id = bytes.id,
+							     .offset = bytes.offset,
+							     .size = bytes.shape[0] },
+					      blob_name(TEST_NAME, index, i));
 	}
 	return ret;
 }
 
-/* The way back is made ready first, lest a lack of memory leave the graph's state changed. */
-static int record_launch(struct recorder *r, const struct gmm_graphs *graphs, size_t g)
+/* Prepares the restores first, so that running out of memory cannot leave the state changed. */
+static int record_launch(struct test_recorder *r, const struct gmm_graphs *graphs, size_t g)
 {
-	struct flight *flight = calloc(1, sizeof(*flight));
+	struct flight *submission = calloc(1, sizeof(*submission));
 	struct kept_error error = {};
 	struct job *restores = NULL;
-	int ret = flight ? job_create(r->stream->gmm, r->stream->queue, &restores) : no_memory();
+	int ret =
+		submission ? job_create(r->stream->gmm, r->stream->queue, &restores) : no_memory();
 
 	if (!ret)
 		ret = add_restores(r, restores);
 	if (ret) {
 		job_put(restores);
-		free(flight);
+		free(submission);
 		return ret;
 	}
 
 	ret = launch(graphs->graphs[g], r->stream) ?: add_slots(r, graphs->graphs[g], g, true);
 	error_keep(&error, ret ? fail_in(ret, "graph \"%s\"", graphs->names[g]) : 0);
-	error_keep(&error, put_back(r->stream, restores, flight));
+	error_keep(&error, submit_restores(r->stream, restores, submission));
 	job_put(restores);
 	return error_recall(&error);
 }
 
-static int record(struct recorder *r, const struct gmm_graphs *graphs)
+static int record(struct test_recorder *r, const struct gmm_graphs *graphs)
 {
 	int ret = 0;
 
-	/* One graph's input may be another's scratch, so all are set aside before any launch. */
+	/* One graph's input may be another's scratch, so all are copied before any launch. */
 	for (size_t g = 0; g < graphs->count && !ret; g++)
 		ret = add_slots(r, graphs->graphs[g], g, false);
 	for (size_t i = 0; i < r->blobs->count && !ret; i++)
@@ -164,9 +180,9 @@ static int record(struct recorder *r, const struct gmm_graphs *graphs)
 	return ret;
 }
 
-int test_record(const struct gmm_graphs *graphs, blob_vec *blobs, id_vec *temporaries)
+int selftest_record(const struct gmm_graphs *graphs, blob_vec *blobs, id_vec *temporaries)
 {
-	struct recorder r = { .blobs = blobs, .temporaries = temporaries };
+	struct test_recorder r = { .blobs = blobs, .temporaries = temporaries };
 	int ret = gmm_stream_create(graphs->graphs[0]->gmm, NULL, &r.stream);
 
 	if (!ret)
@@ -176,7 +192,7 @@ int test_record(const struct gmm_graphs *graphs, blob_vec *blobs, id_vec *tempor
 	return ret;
 }
 
-static int compare_bytes(const struct binding *binding, const struct contents *recorded,
+static int compare_bytes(const struct binding *binding, const struct blob_data *recorded,
 			 const char *got)
 {
 	size_t at = 0;
@@ -190,48 +206,48 @@ static int compare_bytes(const struct binding *binding, const struct contents *r
 	return fail(
 		-EILSEQ,
 		"it fails its test: output \"%s\" differs from byte %zu on. Either the weights "
-		"are others, or it needs what the file lacks, or its results vary; capture it again",
+		"differ, or it needs data that the file lacks, or it is not deterministic; capture it again",
 		binding->name, at);
 }
 
-static int check_output(const struct loader *l, const struct gmm_graph *graph, const char *blob,
-			size_t index, struct gmm_stream *stream)
+static int check_output(const struct graph_loader *l, const struct gmm_graph *graph,
+			const char *blob, size_t index, struct gmm_stream *stream)
 {
 	struct gmm_tensor slot = slot_bytes(graph, index), copy;
-	struct contents recorded = {};
+	struct blob_data recorded = {};
 	id_vec temporaries = {};
 	void *got;
-	int ret = set_aside(stream, &slot, &temporaries, &copy);
+	int ret = copy_to_host(stream, &slot, &temporaries, &copy);
 
 	if (!ret)
 		ret = gmm_stream_sync(stream) ?: gmm_address(l->gmm, copy.id, &got);
 	if (!ret)
-		ret = loader_read(l, blob, &recorded);
+		ret = graph_file_read_blob(&l->file, blob, &recorded);
 	if (!ret)
 		ret = compare_bytes(&graph->bindings[index], &recorded, got);
 	free(recorded.bytes);
-	ids_free(l->gmm, &temporaries);
+	import_free_ids(l->gmm, &temporaries);
 	return ret;
 }
 
-int test_run(const struct loader *l, struct gmm_graph *graph, size_t index,
-	     struct gmm_stream *stream)
+int selftest_run(const struct graph_loader *l, struct gmm_graph *graph, size_t index,
+		 struct gmm_stream *stream)
 {
 	int ret = 0;
 
-	for (size_t i = 0; i < graph->nr_visible && !ret; i++) {
+	for (size_t i = 0; i < graph->nr_named && !ret; i++) {
 		struct gmm_tensor slot = slot_bytes(graph, i);
 		const char *name = blob_name(TEST_NAME, index, i);
 
 		if (is_test_input(&graph->bindings[i]))
-			ret = gmm_checkpoint_load_into(l->gmm, l->file,
+			ret = gmm_checkpoint_load_into(l->gmm, l->file.checkpoint,
 						       &(struct gmm_list){ 1, &slot, &name }, NULL);
 		if (ret == -EINVAL || ret == -ENOENT)
 			ret = -EBADMSG;
 	}
 	if (!ret)
 		ret = launch(graph, stream);
-	for (size_t i = 0; i < graph->nr_visible && !ret; i++)
+	for (size_t i = 0; i < graph->nr_named && !ret; i++)
 		if (is_test_output(&graph->bindings[i]))
 			ret = check_output(l, graph, blob_name(TEST_NAME, index, i), i, stream);
 	return ret;

@@ -1,54 +1,49 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * An imported graph has no operations, but a foreign graph. Behind its named
- * bindings come hidden ones, which are observed and reported like any other: first
- * the slot of each named one, and then all other memory that a node points at.
+ * An imported graph has a foreign graph instead of operations. After its named bindings come
+ * hidden ones, which are observed and reported like any other: the slot of each named binding,
+ * and then all other memory that a node points at.
  */
 #ifndef GRAPH_IMPORT_IMPORT_H
 #define GRAPH_IMPORT_IMPORT_H
 
 #include "device/foreign.h"
-#include "graph/bind_txn.h"
-#include "pool/arena.h"
+#include "graph/graph.h"
 #include "tensor/tensor.h"
 
-/* An operand that lies wholly in a slot. */
-struct typed_site {
+/* An operand of a copy or a memset that is entirely in one slot. */
+struct typed_operand {
 	size_t node, operand, binding;
 };
 
-/* A pointer into the arena that lies in no slot. */
-struct stray {
+/* A pointer into the arena that is in no slot. */
+struct unbound_pointer {
 	uint64_t addr;
 	size_t node;
 };
 
-/* The storage that a load has made, which its graphs share. */
-struct estate {
+/* The storages that loading a file has allocated, which the file's graphs share. */
+struct loaded_storages {
 	struct gmm *gmm;
 	atomic_uint refs;
 	id_vec ids;
 };
 
-void estate_put(struct estate *estate);
-/* Frees each storage, and then the array. */
-void ids_free(struct gmm *gmm, id_vec *ids);
-
 struct import {
 	struct foreign foreign;
 	bool all_opaque;
-	struct estate *estate; /* if it came out of a file */
+	struct loaded_storages *storages; /* NULL unless it was loaded from a file */
 
-	/* What the survey has found. */
+	/* Set by import_scan_pointers(). */
 	struct gmm_arena *arena; /* its file's, or the first that it points into, or NULL */
-	VEC(struct typed_site) sites; /* by node */
-	VEC(struct stray) strays;
-	id_vec adoptions; /* that it has made, of other code's allocations */
-	struct kept_error obstacle; /* the first reason why it cannot be saved */
+	VEC(struct typed_operand) typed_operands; /* sorted by node */
+	VEC(struct unbound_pointer) unbound_pointers;
+	id_vec adoptions; /* of other code's allocations that it points at */
+	struct kept_error save_blocker; /* the first reason why it cannot be saved */
 };
 
-/* What is known of one named binding's slot. */
-struct slot {
+/* A named binding's slot, and how the nodes use it. */
+struct captured_range {
 	uint64_t start, end;
 	uint64_t storage_start, storage_end;
 	enum gmm_place place;
@@ -56,8 +51,8 @@ struct slot {
 	bool filled; /* one node writes all of it */
 };
 
-/* Memory in no slot that a node points at. */
-struct reached {
+/* Memory outside the slots that a node points at. */
+struct referenced_memory {
 	struct span span;
 	gmm_id id;
 	uint64_t bytes;
@@ -65,49 +60,59 @@ struct reached {
 	bool readonly;
 };
 
-struct survey {
+struct pointer_scan {
 	struct gmm *gmm;
 	struct import *import;
 	const struct gmm_list *list;
 	const struct gmm_import_opts *opts;
 
-	struct slot *slots; /* one for each of @list */
-	VEC(struct reached *) reached;
+	/* The results. */
+	struct captured_range *slots; /* one for each tensor of @list */
+	VEC(struct referenced_memory *) referenced;
+
+	/* Private to the scan. */
+	struct captured_range **sorted; /* the slots that are not empty, by address */
+	size_t nr_sorted;
+	struct span *referenced_tree;
+	VEC(uint64_t) words; /* that may be pointers */
+	const struct gmm_operator **operator_of; /* by node; NULL without @opts->operators */
 };
 
-/* survey.c. Release it after a failure too. */
-int survey_make(struct survey *survey);
-void survey_release(struct survey *survey);
+/* Finds what the nodes point at. The caller calls import_scan_release(), also on failure. */
+int import_scan_pointers(struct pointer_scan *scan);
+void import_scan_release(struct pointer_scan *scan);
 
-/* import.c. The first takes @import over, and leaves the named bindings unbound. */
-int import_make(struct gmm *gmm, struct import *import, const struct gmm_list *slots,
-		const struct gmm_import_opts *opts, struct gmm_graph **out);
+/*
+ * Makes a graph whose named bindings are unbound. Takes ownership of @import. The caller destroys
+ * *@out, also on failure.
+ */
+int import_make_graph(struct gmm *gmm, struct import *import, const struct gmm_list *slots,
+		      const struct gmm_import_opts *opts, struct gmm_graph **out);
 void import_destroy(struct gmm *gmm, struct import *import);
+void import_put_storages(struct loaded_storages *storages);
+/* Frees each storage, and then the array. */
+void import_free_ids(struct gmm *gmm, id_vec *ids);
 
-/* slots.c: parts of building a job, once the named bindings are held. */
-int import_hold_slots(struct proposal *p);
-int import_add_commands(struct proposal *p);
-
-static inline size_t slot_index(const struct gmm_graph *graph, size_t named)
-{
-	return graph->nr_visible + named;
-}
+/* Implements graph_ops.hold. */
+int import_hold_slots(struct bind_txn *txn);
+/* Implements graph_ops.add_commands. */
+int import_add_commands(struct bind_txn *txn);
 
 static inline uint64_t slot_address(const struct gmm_graph *graph, size_t named)
 {
 	return (uintptr_t)graph->bindings[slot_index(graph, named)].addr;
 }
 
-/* Whether other data may lie between its elements. */
-static inline bool has_gaps(const struct gmm_graph *graph, size_t named)
+/* Whether there may be other data between the slot's elements. */
+static inline bool slot_has_gaps(const struct gmm_graph *graph, size_t named)
 {
 	const struct gmm_tensor *slot = &graph->tensors[slot_index(graph, named)];
+	uint64_t bytes = gmm_tensor_count(slot) * gmm_dtype_bits(slot->dtype) / 8;
 
-	return !tensor_is_dense(slot) && gmm_tensor_count(slot) * gmm_dtype_bits(slot->dtype) / 8 <
-						 graph->bindings[named].extent;
+	return !tensor_is_dense(slot) && bytes < graph->bindings[named].extent;
 }
 
-/* All of a slot, gaps included. Slots never change, so this needs no lock. */
+/* Returns a whole slot, gaps included. Slots never change, so this needs no lock. */
 static inline struct gmm_tensor slot_bytes(const struct gmm_graph *graph, size_t named)
 {
 	const struct gmm_tensor *slot = &graph->tensors[slot_index(graph, named)];

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 
-#include "graph/import/operators.h"
 #include "context/context.h"
+#include "graph/import/operators.h"
 
 int gmm_import_position(struct gmm *gmm, void *custream, void *const **nodes, size_t *count)
 {
@@ -56,10 +56,10 @@ static bool is_bounded(const struct gmm_operators *operators, const struct forei
 	return false;
 }
 
-/* Goes back from the call's last node. Where paths join, the other one may be anybody's. */
-static void claim_nodes(const struct gmm_operators *operators, const struct gmm_operator *call,
-			const struct foreign *foreign, const struct foreign_node *node,
-			const struct gmm_operator **of_node)
+/* Walks back from the call's last node. It stops at a join, where a path may be another call's. */
+static void assign_nodes(const struct gmm_operators *operators, const struct gmm_operator *call,
+			 const struct foreign *foreign, const struct foreign_node *node,
+			 const struct gmm_operator **of_node)
 {
 	while (node->original && !came_before(call, node)) {
 		if (is_bounded(operators, foreign, node))
@@ -91,13 +91,13 @@ int operators_assign(const struct gmm_operators *operators, const struct foreign
 		const struct foreign_node **last = bsearch(&key, sorted, count, size, by_original);
 
 		if (last)
-			claim_nodes(operators, call, foreign, *last, *out);
+			assign_nodes(operators, call, foreign, *last, *out);
 	}
 	free(sorted);
 	return 0;
 }
 
-static bool ranges_hold(const struct gmm_extent *ranges, size_t count, uint64_t addr)
+static bool ranges_contain(const struct gmm_extent *ranges, size_t count, uint64_t addr)
 {
 	for (size_t i = 0; i < count; i++)
 		if (addr - ranges[i].start < ranges[i].bytes)
@@ -105,9 +105,9 @@ static bool ranges_hold(const struct gmm_extent *ranges, size_t count, uint64_t 
 	return false;
 }
 
-bool operator_reaches(const struct gmm_operators *operators, const struct gmm_operator *call,
-		      uint64_t addr)
+bool operators_may_access(const struct gmm_operators *operators, const struct gmm_operator *call,
+			  uint64_t addr)
 {
-	return ranges_hold(call->memory, call->nr_memory, addr) ||
-	       ranges_hold(operators->temporaries, operators->nr_temporaries, addr);
+	return ranges_contain(call->memory, call->nr_memory, addr) ||
+	       ranges_contain(operators->temporaries, operators->nr_temporaries, addr);
 }

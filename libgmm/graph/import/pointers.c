@@ -1,32 +1,22 @@
 // SPDX-License-Identifier: MIT
 /*
- * Finds what a foreign graph points at. Any aligned word of a kernel's arguments may
- * be a pointer: that is reason to check, to copy and to refuse, but never to patch.
+ * Finds what a foreign graph points at. Any aligned word of a kernel's arguments may be a pointer.
+ * That is a reason to check memory, to copy it or to refuse, but never to patch the word.
  */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "context/peers.h"
 #include "graph/import/import.h"
 #include "graph/import/operators.h"
-#include "context/peers.h"
-#include "tensor/tensor.h"
 
-/* No memory lies outside these. */
+/* No valid address is outside this range. */
 #define LOWEST_POINTER ((uint64_t)1 << 16)
 #define HIGHEST_POINTER ((uint64_t)1 << 57)
 
-struct scanner {
-	struct survey *survey;
-	struct slot **sorted; /* those that are not empty, by address */
-	size_t nr_sorted;
-	struct span *reached;
-	VEC(uint64_t) words;
-	const struct gmm_operator **operator_of; /* by node, if the caller has given operators */
-};
-
 /* A pointer, and where it was found. */
-struct sighting {
+struct found_pointer {
 	uint64_t addr;
 	size_t node;
 	const char *part; /* of the node; NULL for its arguments */
@@ -34,7 +24,7 @@ struct sighting {
 	bool typed;
 };
 
-static void describe(const struct import *import, const struct sighting *s, const char *what)
+static void describe(const struct import *import, const struct found_pointer *s, const char *what)
 {
 	char part[48];
 
@@ -45,25 +35,26 @@ static void describe(const struct import *import, const struct sighting *s, cons
 		error_append("; if that is no pointer, name it among the ignored sites");
 }
 
-static void obstruct(struct import *import, const struct sighting *s, const char *what)
+/* Records why the graph cannot be saved, unless an earlier reason is known. */
+static void block_save(struct import *import, const struct found_pointer *s, const char *what)
 {
-	if (import->obstacle.err)
+	if (import->save_blocker.err)
 		return;
 	describe(import, s, what);
-	error_keep(&import->obstacle, -EXDEV);
+	error_keep(&import->save_blocker, -EXDEV);
 }
 
-static bool in_arena(struct survey *survey, uint64_t addr)
+static bool in_arena(struct pointer_scan *scan, uint64_t addr)
 {
-	struct import *import = survey->import;
+	struct import *import = scan->import;
 
-	if (!import->arena && !import->estate)
-		import->arena = arena_at(survey->gmm, addr);
+	if (!import->arena && !import->storages)
+		import->arena = arena_at(scan->gmm, addr);
 	return arena_has(import->arena, addr);
 }
 
-/* An adoption may be a part of an array, so it is its whole allocation that counts. */
-static int stake_allocation(struct device *device, struct storage *s, struct slot *slot)
+/* An adoption may be part of a larger array, so its whole allocation counts as its storage. */
+static int locate_allocation(struct device *device, struct storage *s, struct captured_range *slot)
 {
 	const struct storage *owner = storage_owner(s);
 	struct location location;
@@ -81,67 +72,66 @@ static int stake_allocation(struct device *device, struct storage *s, struct slo
 	return 0;
 }
 
-static int stake(struct survey *survey, size_t index)
+static int locate_slot(struct pointer_scan *scan, size_t index)
 {
-	const struct gmm_tensor *tensor = &survey->list->tensors[index];
+	const struct gmm_tensor *tensor = &scan->list->tensors[index];
 	struct storage *s;
 	uint64_t extent, start;
-	int ret = tensor_extent(tensor, &extent) ?: storage_get(survey->gmm, tensor->id, &s);
+	int ret = tensor_extent(tensor, &extent) ?: storage_get(scan->gmm, tensor->id, &s);
 
 	if (ret)
 		return ret;
 	start = (uintptr_t)s->addr + tensor->offset;
-	survey->slots[index] = (struct slot){ start, start + extent, .place = s->place };
+	scan->slots[index] = (struct captured_range){ start, start + extent, .place = s->place };
 	ret = storage_check_range(s, tensor->offset, extent);
 	if (!ret)
-		ret = stake_allocation(survey->gmm->device, s, &survey->slots[index]);
+		ret = locate_allocation(scan->gmm->device, s, &scan->slots[index]);
 	storage_put(s);
 	return ret;
 }
 
 static int by_start(const void *a, const void *b)
 {
-	return compare((*(struct slot *const *)a)->start, (*(struct slot *const *)b)->start);
+	return compare((*(struct captured_range *const *)a)->start,
+		       (*(struct captured_range *const *)b)->start);
 }
 
-static const char *name_of_slot(const struct survey *survey, const struct slot *slot)
+static const char *name_of_slot(const struct pointer_scan *scan, const struct captured_range *slot)
 {
-	return survey->list->names[slot - survey->slots];
+	return scan->list->names[slot - scan->slots];
 }
 
-static int stake_all(struct scanner *sc)
+static int locate_slots(struct pointer_scan *scan)
 {
-	struct survey *survey = sc->survey;
-
-	for (size_t i = 0; i < survey->list->count; i++) {
-		int ret = stake(survey, i);
+	for (size_t i = 0; i < scan->list->count; i++) {
+		int ret = locate_slot(scan, i);
 
 		if (ret)
-			return fail_in(ret, "binding \"%s\"", survey->list->names[i]);
-		if (survey->slots[i].start == survey->slots[i].end)
+			return fail_in(ret, "binding \"%s\"", scan->list->names[i]);
+		if (scan->slots[i].start == scan->slots[i].end)
 			continue;
-		sc->sorted[sc->nr_sorted++] = &survey->slots[i];
-		in_arena(survey, survey->slots[i].start);
+		scan->sorted[scan->nr_sorted++] = &scan->slots[i];
+		in_arena(scan, scan->slots[i].start);
 	}
-	qsort(sc->sorted, sc->nr_sorted, sizeof(struct slot *), by_start);
-	for (size_t i = 1; i < sc->nr_sorted; i++)
-		if (sc->sorted[i]->start < sc->sorted[i - 1]->end)
+	qsort(scan->sorted, scan->nr_sorted, sizeof(struct captured_range *), by_start);
+	for (size_t i = 1; i < scan->nr_sorted; i++)
+		if (scan->sorted[i]->start < scan->sorted[i - 1]->end)
 			return fail(-EINVAL,
 				    "bindings \"%s\" and \"%s\" overlap; give one that covers both",
-				    name_of_slot(survey, sc->sorted[i - 1]),
-				    name_of_slot(survey, sc->sorted[i]));
+				    name_of_slot(scan, scan->sorted[i - 1]),
+				    name_of_slot(scan, scan->sorted[i]));
 	return 0;
 }
 
-/* The index among the sorted of the first slot that ends behind @addr. */
-static size_t slot_from(const struct scanner *sc, uint64_t addr)
+/* Returns the index in @scan->sorted of the first slot that ends after @addr. */
+static size_t first_slot_after(const struct pointer_scan *scan, uint64_t addr)
 {
-	size_t low = 0, high = sc->nr_sorted;
+	size_t low = 0, high = scan->nr_sorted;
 
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
 
-		if (sc->sorted[middle]->end > addr)
+		if (scan->sorted[middle]->end > addr)
 			high = middle;
 		else
 			low = middle + 1;
@@ -149,83 +139,84 @@ static size_t slot_from(const struct scanner *sc, uint64_t addr)
 	return low;
 }
 
-static struct slot *slot_at(const struct scanner *sc, uint64_t addr)
+static struct captured_range *slot_at(const struct pointer_scan *scan, uint64_t addr)
 {
-	size_t i = slot_from(sc, addr);
+	size_t i = first_slot_after(scan, addr);
 
-	return i < sc->nr_sorted && sc->sorted[i]->start <= addr ? sc->sorted[i] : NULL;
+	return i < scan->nr_sorted && scan->sorted[i]->start <= addr ? scan->sorted[i] : NULL;
 }
 
-static int remember(struct scanner *sc, const struct reached *what)
+static int add_reference(struct pointer_scan *scan, const struct referenced_memory *what)
 {
-	struct reached *reached = malloc(sizeof(*reached));
-	int ret = reached ? vec_push(&sc->survey->reached, reached) : no_memory();
+	struct referenced_memory *ref = malloc(sizeof(*ref));
+	int ret = ref ? vec_push(&scan->referenced, ref) : no_memory();
 
 	if (ret) {
-		free(reached);
+		free(ref);
 		return ret;
 	}
-	*reached = *what;
-	span_insert(&sc->reached, &reached->span);
+	*ref = *what;
+	span_insert(&scan->referenced_tree, &ref->span);
 	return 0;
 }
 
-/* Anywhere else, the end of one array cannot be told from the start of a freed one. */
+/* Below the frontier, a pointer to the end of one array looks like one to a freed array. */
 static bool was_never_used(const struct gmm_arena *arena, uint64_t addr)
 {
 	return arena_has(arena, addr) && addr >= arena->frontier;
 }
 
-static int reach_freed(struct survey *survey, const struct sighting *s)
+static int check_freed(struct pointer_scan *scan, const struct found_pointer *s)
 {
-	/* A file's graphs have been judged. */
-	if (!s->typed && (survey->import->estate || was_never_used(survey->import->arena, s->addr)))
+	/* A graph from a file passed this check when it was first imported. */
+	if (!s->typed && (scan->import->storages || was_never_used(scan->import->arena, s->addr)))
 		return 0;
-	describe(survey->import, s, "points at memory that gmm has freed");
+	describe(scan->import, s, "points at memory that gmm has freed");
 	return -ESTALE;
 }
 
-static int reach_storage(struct scanner *sc, const struct sighting *s, gmm_id id)
+static int reference_storage(struct pointer_scan *scan, const struct found_pointer *s, gmm_id id)
 {
-	struct survey *survey = sc->survey;
 	struct storage *storage;
-	struct reached reached = { .id = id, .node = s->node };
+	struct referenced_memory ref = { .id = id, .node = s->node };
 
-	if (storage_get(survey->gmm, id, &storage))
-		return reach_freed(survey, s);
-	reached.bytes = storage->size;
-	reached.span.start = (uintptr_t)storage->addr;
-	reached.span.end =
-		reached.span.start + (storage->block ? storage->block->size : storage->size);
-	reached.readonly = storage->adopt_flags & GMM_ADOPT_READONLY;
+	if (storage_get(scan->gmm, id, &storage))
+		return check_freed(scan, s);
+	ref.bytes = storage->size;
+	ref.span.start = (uintptr_t)storage->addr;
+	ref.span.end = ref.span.start + (storage->block ? storage->block->size : storage->size);
+	ref.readonly = storage->adopt_flags & GMM_ADOPT_READONLY;
 	storage_put(storage);
-	return remember(sc, &reached);
+	return add_reference(scan, &ref);
 }
 
-/* One adopted byte is enough to hear that its allocation has gone. */
-static int reach_allocation(struct scanner *sc, const struct sighting *s,
-			    const struct location *location, uint64_t byte)
+/* Adopting one byte is enough to detect that its allocation has been freed. */
+static int reference_allocation(struct pointer_scan *scan, const struct found_pointer *s,
+				const struct location *location, uint64_t byte)
 {
-	struct survey *survey = sc->survey;
-	struct import *import = survey->import;
-	struct reached reached = { { location->start, location->end },
-				   .bytes = 1,
-				   .node = s->node };
+	struct import *import = scan->import;
+	struct referenced_memory ref = { { location->start, location->end },
+					 .bytes = 1,
+					 .node = s->node };
 	int ret = vec_reserve(&import->adoptions, import->adoptions.count + 1);
 
-	/* What the graph allocates comes and goes by itself. */
+	/* A graph with allocation nodes allocates and frees such memory by itself. */
 	if (ret || import->foreign.allocates)
 		return ret;
-	ret = gmm_adopt(survey->gmm, (void *)(uintptr_t)byte, 1,
-			GMM_OPTS(gmm_adopt_opts, .label = "other code's allocation"), &reached.id);
+	ret = gmm_adopt(scan->gmm, (void *)(uintptr_t)byte, 1,
+			GMM_OPTS(gmm_adopt_opts, .label = "other code's allocation"), &ref.id);
 	if (ret)
 		return ret == -EXDEV || ret == -EFAULT ? 0 : ret;
-	import->adoptions.at[import->adoptions.count++] = reached.id;
-	return remember(sc, &reached);
+	import->adoptions.at[import->adoptions.count++] = ref.id;
+	return add_reference(scan, &ref);
 }
 
-/* One mapping has many of a peer's storages, which die apart. Returns 1 if it is not in a pool. */
-static int reach_peer(struct scanner *sc, const struct sighting *s, struct gmm *peer)
+/*
+ * One mapping holds many storages of another context, which are freed separately, so each is
+ * adopted separately. Returns 1 if the address is in no pool of @peer.
+ */
+static int reference_peer(struct pointer_scan *scan, const struct found_pointer *s,
+			  struct gmm *peer)
 {
 	struct location location = {};
 	struct storage *storage;
@@ -235,21 +226,21 @@ static int reach_peer(struct scanner *sc, const struct sighting *s, struct gmm *
 	if (!pools_find(peer, (void *)(uintptr_t)s->addr, 1, &id))
 		return 1;
 	if (storage_get(peer, id, &storage))
-		return reach_freed(sc->survey, s);
+		return check_freed(scan, s);
 	location.start = (uintptr_t)storage->addr;
 	location.end = location.start + storage->block->size;
-	ret = storage->size ? reach_allocation(sc, s, &location, location.start) : 0;
+	ret = storage->size ? reference_allocation(scan, s, &location, location.start) : 0;
 	storage_put(storage);
 	return ret;
 }
 
-static int reach_peers(struct scanner *sc, const struct sighting *s)
+static int reference_peers(struct pointer_scan *scan, const struct found_pointer *s)
 {
 	struct gmm *peer;
 	int ret = 1;
 
-	for_each_peer(peer, sc->survey->gmm) {
-		ret = reach_peer(sc, s, peer);
+	for_each_peer(peer, scan->gmm) {
+		ret = reference_peer(scan, s, peer);
 		if (ret <= 0)
 			break;
 	}
@@ -257,10 +248,9 @@ static int reach_peers(struct scanner *sc, const struct sighting *s)
 	return ret;
 }
 
-static int follow_outside(struct scanner *sc, const struct sighting *s, bool known)
+static int follow_outside(struct pointer_scan *scan, const struct found_pointer *s, bool known)
 {
-	struct survey *survey = sc->survey;
-	struct device *device = survey->gmm->device;
+	struct device *device = scan->gmm->device;
 	struct location location;
 	uint64_t offset;
 	gmm_id id;
@@ -269,68 +259,70 @@ static int follow_outside(struct scanner *sc, const struct sighting *s, bool kno
 	if (ret)
 		return ret;
 	if (location.kind == MEMORY_DEVICE)
-		obstruct(survey->import, s, "points outside the arena; allocate that memory there");
+		block_save(scan->import, s, "points outside the arena; allocate that memory there");
 	else if (location.kind == MEMORY_PINNED && !s->typed)
-		obstruct(survey->import, s,
-			 "points at host memory, which would lie elsewhere after a load");
+		block_save(scan->import, s,
+			   "points at host memory, which would be at another address after a load");
 	else if (location.kind == MEMORY_PINNED)
-		obstruct(survey->import, s, "is pinned memory that no binding covers");
+		block_save(scan->import, s, "is pinned memory that no binding covers");
 	else if (s->typed)
-		obstruct(survey->import, s, "is pageable memory that no binding covers");
+		block_save(scan->import, s, "is pageable memory that no binding covers");
 
 	if (known || (location.kind == MEMORY_PAGEABLE && !s->typed))
 		return 0;
-	ret = reach_peers(sc, s);
+	ret = reference_peers(scan, s);
 	if (ret <= 0)
 		return ret;
 	if (location.kind == MEMORY_DEVICE)
-		return reach_allocation(sc, s, &location, s->addr);
-	if (gmm_lookup(survey->gmm, (void *)(uintptr_t)s->addr, &id, &offset))
+		return reference_allocation(scan, s, &location, s->addr);
+	if (gmm_lookup(scan->gmm, (void *)(uintptr_t)s->addr, &id, &offset))
 		return 0;
-	return reach_storage(sc, s, id);
+	return reference_storage(scan, s, id);
 }
 
-/* Of a pointer that cannot be moved. */
-static int follow(struct scanner *sc, const struct sighting *s)
+/* Handles a pointer that binding cannot redirect. */
+static int follow(struct pointer_scan *scan, const struct found_pointer *s)
 {
-	struct survey *survey = sc->survey;
-	const struct slot *slot = slot_at(sc, s->addr);
-	bool known = slot || span_find(sc->reached, NULL, s->addr, s->addr + 1);
-	bool inside = in_arena(survey, s->addr);
+	const struct captured_range *slot = slot_at(scan, s->addr);
+	bool known = slot || span_find(scan->referenced_tree, NULL, s->addr, s->addr + 1);
+	bool inside = in_arena(scan, s->addr);
 	gmm_id owner;
 	int ret = 0;
 
-	/* In a file's graph, what seems to point elsewhere is left over from another process. */
-	if (!inside && survey->import->estate)
+	/*
+	 * In a graph from a file, a word that points elsewhere is left over from another process.
+	 */
+	if (!inside && scan->import->storages)
 		return 0;
-	if (!known && pools_find(survey->gmm, (void *)(uintptr_t)s->addr, 1, &owner)) {
-		ret = reach_storage(sc, s, owner);
+	if (!known && pools_find(scan->gmm, (void *)(uintptr_t)s->addr, 1, &owner)) {
+		ret = reference_storage(scan, s, owner);
 		known = true;
 	}
 	if (ret)
 		return ret;
 	if (inside)
 		return slot ? 0 :
-			      vec_push(&survey->import->strays, (struct stray){ s->addr, s->node });
+			      vec_push(&scan->import->unbound_pointers,
+				       (struct unbound_pointer){ s->addr, s->node });
 	if (slot && slot->place == GMM_HOST && !s->typed)
-		obstruct(survey->import, s,
-			 "points at host memory, which would lie elsewhere after a load");
-	return known && survey->import->obstacle.err ? 0 : follow_outside(sc, s, known);
+		block_save(scan->import, s,
+			   "points at host memory, which would be at another address after a load");
+	return known && scan->import->save_blocker.err ? 0 : follow_outside(scan, s, known);
 }
 
-static int scan_word(struct scanner *sc, struct sighting *s, const void *word)
+static int scan_word(struct pointer_scan *scan, struct found_pointer *s, const void *word)
 {
-	const struct gmm_operator *call = sc->operator_of ? sc->operator_of[s->node] : NULL;
+	const struct gmm_operator *call = scan->operator_of ? scan->operator_of[s->node] : NULL;
 
 	memcpy(&s->addr, word, sizeof(s->addr));
 	if (s->addr < LOWEST_POINTER || s->addr > HIGHEST_POINTER)
 		return 0;
-	if (call && !s->part && !operator_reaches(sc->survey->opts->operators, call, s->addr))
+	if (call && !s->part && !operators_may_access(scan->opts->operators, call, s->addr))
 		return 0;
-	return vec_push(&sc->words, s->addr) ?: follow(sc, s);
+	return vec_push(&scan->words, s->addr) ?: follow(scan, s);
 }
 
-/* In full, or as much of it as an error quotes. */
+/* Matches the full name, or as much of it as an error message quotes. */
 static bool is_name_of(const char *given, const char *kernel)
 {
 	if (strlen(given) == KERNEL_NAME_QUOTED)
@@ -347,55 +339,54 @@ static bool is_ignored(const struct gmm_import_opts *opts, const char *kernel, s
 	return false;
 }
 
-static int scan_kernel(struct scanner *sc, size_t index)
+static int scan_kernel(struct pointer_scan *scan, size_t index)
 {
-	const struct foreign *foreign = &sc->survey->import->foreign;
+	const struct foreign *foreign = &scan->import->foreign;
 	const struct foreign_node *node = &foreign->nodes.at[index];
 	const struct foreign_attribute *window =
 		attribute_find(&node->attributes, ATTRIBUTE_WINDOW);
 	const char *name = foreign->functions.at[node->function].name;
-	struct sighting s = { .node = index };
+	struct found_pointer s = { .node = index };
 	int ret = 0;
 
 	for (; s.offset + sizeof(s.addr) <= node->args_size && !ret; s.offset += sizeof(s.addr))
-		if (!is_ignored(sc->survey->opts, name, s.offset))
-			ret = scan_word(sc, &s, node->args + s.offset);
+		if (!is_ignored(scan->opts, name, s.offset))
+			ret = scan_word(scan, &s, node->args + s.offset);
 	s.part = "its access policy window";
-	return ret || !window ? ret : scan_word(sc, &s, window->value);
+	return ret || !window ? ret : scan_word(scan, &s, window->value);
 }
 
-static int scan_operand(struct scanner *sc, size_t index, size_t which)
+static int scan_operand(struct pointer_scan *scan, size_t index, size_t which)
 {
-	struct survey *survey = sc->survey;
-	const struct foreign_node *node = &survey->import->foreign.nodes.at[index];
+	const struct foreign_node *node = &scan->import->foreign.nodes.at[index];
 	const struct foreign_operand *operand = &node->operands[which];
-	const struct sighting s = { operand->captured.addr, index,
-				    which ? "its source" : "its destination", .typed = true };
+	const struct found_pointer s = { operand->captured.addr, index,
+					 which ? "its source" : "its destination", .typed = true };
 	uint64_t extent = foreign_extent(node, operand);
-	struct slot *slot = slot_at(sc, s.addr);
+	struct captured_range *slot = slot_at(scan, s.addr);
 	int ret;
 
 	if (!slot || extent > slot->end - s.addr) {
-		for (size_t i = slot_from(sc, s.addr);
-		     i < sc->nr_sorted &&
-		     (sc->sorted[i]->start <= s.addr || sc->sorted[i]->start - s.addr < extent);
+		for (size_t i = first_slot_after(scan, s.addr);
+		     i < scan->nr_sorted &&
+		     (scan->sorted[i]->start <= s.addr || scan->sorted[i]->start - s.addr < extent);
 		     i++)
-			sc->sorted[i]->opaque = true;
-		return follow(sc, &s);
+			scan->sorted[i]->opaque = true;
+		return follow(scan, &s);
 	}
 	slot->read |= which;
 	slot->written |= !which;
 	slot->filled |=
 		!which && node->width * node->height * node->depth == slot->end - slot->start;
 	slot->has_memset |= node->kind == FOREIGN_MEMSET;
-	ret = vec_push(&survey->import->sites,
-		       (struct typed_site){ index, which, slot - survey->slots });
-	return ret || slot->place == GMM_HOST ? ret : follow(sc, &s);
+	ret = vec_push(&scan->import->typed_operands,
+		       (struct typed_operand){ index, which, slot - scan->slots });
+	return ret || slot->place == GMM_HOST ? ret : follow(scan, &s);
 }
 
-static int scan_node(struct scanner *sc, size_t index)
+static int scan_node(struct pointer_scan *scan, size_t index)
 {
-	struct import *import = sc->survey->import;
+	struct import *import = scan->import;
 	const struct foreign_node *node = &import->foreign.nodes.at[index];
 	int ret = 0;
 
@@ -404,14 +395,14 @@ static int scan_node(struct scanner *sc, size_t index)
 			  node->flaw);
 	else if (node->flaw)
 		error_set("%s cannot be restored", node_name(&import->foreign, index));
-	error_keep(&import->obstacle, node->flaw ? -EOPNOTSUPP : 0);
-	/* Nobody knows what it uses. */
+	error_keep(&import->save_blocker, node->flaw ? -EOPNOTSUPP : 0);
+	/* It is unknown what memory such a node uses. */
 	import->all_opaque |= node->kind == FOREIGN_OTHER;
 
 	if (node->kind == FOREIGN_KERNEL)
-		return scan_kernel(sc, index);
+		return scan_kernel(scan, index);
 	for (size_t i = 0; i < foreign_nr_operands(node) && !ret; i++)
-		ret = scan_operand(sc, index, i);
+		ret = scan_operand(scan, index, i);
 	return ret;
 }
 
@@ -420,64 +411,63 @@ static int by_value(const void *a, const void *b)
 	return compare(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
-static int storage_against(const void *slot, const void *word)
+static int compare_storage(const void *slot, const void *word)
 {
-	const struct slot *s = slot;
+	const struct captured_range *s = slot;
 	uint64_t addr = *(const uint64_t *)word;
 
 	return addr < s->storage_start ? 1 : addr >= s->storage_end ? -1 : 0;
 }
 
-/* A pointer to any part of a storage can reach all of it. */
-static void judge(struct scanner *sc, struct slot *slot)
+/* Decides whether a slot is opaque. A pointer to any part of a storage can access all of it. */
+static void classify_slot(struct pointer_scan *scan, struct captured_range *slot)
 {
-	struct survey *survey = sc->survey;
-	struct import *import = survey->import;
+	struct import *import = scan->import;
 
-	slot->opaque |=
-		import->all_opaque || import->foreign.borrowed || (!slot->read && !slot->written) ||
-		(sc->words.count &&
-		 bsearch(slot, sc->words.at, sc->words.count, sizeof(uint64_t), storage_against));
+	slot->opaque |= import->all_opaque || import->foreign.borrowed ||
+			(!slot->read && !slot->written) ||
+			(scan->words.count && bsearch(slot, scan->words.at, scan->words.count,
+						      sizeof(uint64_t), compare_storage));
 	if (slot->start == slot->end || arena_has(import->arena, slot->start))
 		return;
 	if (slot->place == GMM_DEVICE)
-		error_keep(&import->obstacle,
-			   fail(-EXDEV, "binding \"%s\" lies outside the arena; allocate it there",
-				name_of_slot(survey, slot)));
-	else if (slot->opaque && !import->estate)
-		error_keep(&import->obstacle,
+		error_keep(&import->save_blocker,
+			   fail(-EXDEV, "binding \"%s\" is outside the arena; allocate it there",
+				name_of_slot(scan, slot)));
+	else if (slot->opaque && !import->storages)
+		error_keep(&import->save_blocker,
 			   fail(-EXDEV,
 				"binding \"%s\" is host memory and opaque, so it cannot be moved",
-				name_of_slot(survey, slot)));
+				name_of_slot(scan, slot)));
 }
 
-int survey_make(struct survey *survey)
+int import_scan_pointers(struct pointer_scan *scan)
 {
-	size_t count = survey->list->count;
-	struct scanner sc = { survey, new_array(count, sizeof(struct slot *)) };
+	size_t count = scan->list->count;
 	int ret;
 
-	survey->slots = new_array(count, sizeof(*survey->slots));
-	ret = survey->slots && sc.sorted ? stake_all(&sc) : no_memory();
-	if (!ret && survey->opts->operators)
-		ret = operators_assign(survey->opts->operators, &survey->import->foreign,
-				       &sc.operator_of);
-	for (size_t i = 0; i < survey->import->foreign.nodes.count && !ret; i++)
-		ret = scan_node(&sc, i);
-	if (sc.words.count)
-		qsort(sc.words.at, sc.words.count, sizeof(uint64_t), by_value);
+	scan->slots = new_array(count, sizeof(*scan->slots));
+	scan->sorted = new_array(count, sizeof(struct captured_range *));
+	ret = scan->slots && scan->sorted ? locate_slots(scan) : no_memory();
+	if (!ret && scan->opts->operators)
+		ret = operators_assign(scan->opts->operators, &scan->import->foreign,
+				       &scan->operator_of);
+	for (size_t i = 0; i < scan->import->foreign.nodes.count && !ret; i++)
+		ret = scan_node(scan, i);
+	if (scan->words.count)
+		qsort(scan->words.at, scan->words.count, sizeof(uint64_t), by_value);
 	for (size_t i = 0; i < count && !ret; i++)
-		judge(&sc, &survey->slots[i]);
-	free(sc.operator_of);
-	free(sc.sorted);
-	free(sc.words.at);
+		classify_slot(scan, &scan->slots[i]);
 	return ret;
 }
 
-void survey_release(struct survey *survey)
+void import_scan_release(struct pointer_scan *scan)
 {
-	for (size_t i = 0; i < survey->reached.count; i++)
-		free(survey->reached.at[i]);
-	free(survey->reached.at);
-	free(survey->slots);
+	for (size_t i = 0; i < scan->referenced.count; i++)
+		free(scan->referenced.at[i]);
+	free(scan->referenced.at);
+	free(scan->slots);
+	free(scan->sorted);
+	free(scan->words.at);
+	free(scan->operator_of);
 }

@@ -1,46 +1,47 @@
 // SPDX-License-Identifier: MIT
-/* Gets a foreign graph at the tensors that it is bound to: in place, or through their slots. */
+/* Connects a foreign graph to its bound tensors: in place, or by copies through their slots. */
+#include "graph/bind_txn.h"
 #include "graph/import/import.h"
-#include "tensor/tensor.h"
 
-/* A memset's elements have at most so many bytes. */
+/* The largest element of a memset, in bytes. */
 #define MEMSET_ALIGN 4
 
-/* The driver reads a node's memory unasked, so it has to be the GPU's, or pinned as one piece. */
-static bool serves_in_place(const struct binding *binding, uint64_t slot, const struct spot *spot)
+/* The driver accesses a node's memory directly, so it must be the GPU's or pinned in one piece. */
+static bool usable_in_place(const struct binding *binding, uint64_t slot, const struct spot *held)
 {
-	enum memory_kind memory = storage_memory(spot->storage);
+	enum memory_kind memory = storage_memory(held->storage);
 
-	if ((uintptr_t)spot->addr == slot || !binding->extent)
+	if ((uintptr_t)held->addr == slot || !binding->extent)
 		return true;
 	if (!binding->typed)
 		return false;
 	if (binding->has_memset)
-		return memory == MEMORY_DEVICE && !(((uintptr_t)spot->addr - slot) % MEMSET_ALIGN);
+		return memory == MEMORY_DEVICE && !(((uintptr_t)held->addr - slot) % MEMSET_ALIGN);
 	return memory != MEMORY_PAGEABLE;
 }
 
-int import_hold_slots(struct proposal *p)
+int import_hold_slots(struct bind_txn *txn)
 {
-	const struct gmm_graph *graph = p->graph;
+	const struct gmm_graph *graph = txn->graph;
 
-	for (size_t i = 0; i < graph->nr_visible; i++) {
-		struct target *named = &p->targets[i], *slot = &p->targets[slot_index(graph, i)];
+	for (size_t i = 0; i < graph->nr_named; i++) {
+		struct pending_binding *named = &txn->pending[i],
+				       *slot = &txn->pending[slot_index(graph, i)];
 		int ret;
 
 		slot->dormant =
-			!named->spot.storage ||
-			serves_in_place(named->binding, slot_address(graph, i), &named->spot);
+			!named->held.storage ||
+			usable_in_place(named->binding, slot_address(graph, i), &named->held);
 		if (slot->dormant)
 			continue;
-		if (has_gaps(graph, i))
+		if (slot_has_gaps(graph, i))
 			return fail(-EOPNOTSUPP,
 				    "binding \"%s\" has gaps, which a copy into its slot would "
 				    "overwrite; bind the slot, and copy the elements yourself",
 				    named->binding->name);
-		ret = proposal_hold(p, slot_index(graph, i));
+		ret = bind_txn_hold(txn, slot_index(graph, i));
 		if (ret == -ESTALE && !named->changed)
-			p->complete = false;
+			txn->complete = false;
 		else if (ret)
 			return fail_in(
 				ret,
@@ -51,72 +52,72 @@ int import_hold_slots(struct proposal *p)
 	return 0;
 }
 
-static bool is_copied(const struct proposal *p, size_t named)
+static bool is_copied(const struct bind_txn *txn, size_t named)
 {
-	return !p->targets[slot_index(p->graph, named)].dormant;
+	return !txn->pending[slot_index(txn->graph, named)].dormant;
 }
 
 /*
- * A driver may remember what was mapped or registered at an address when a node was set.
- * This changes whenever that may have, and is 0 for a slot that is as it was captured.
+ * A driver may remember what was mapped or registered at an address when a node was set. Returns a
+ * value that changes whenever that may have, and is 0 for a slot that is as it was captured.
  */
-static uint64_t tenant_of(const struct storage *s, gmm_id slot)
+static uint64_t mapping_tag(const struct storage *s, gmm_id slot)
 {
 	uint64_t registration = s->region && s->place == GMM_HOST ? load_acquire(&s->handle) : 0;
 
 	return s->id == slot && !registration ? 0 : hash_u64(s->id) ^ registration;
 }
 
-static void aim(const struct proposal *p, const struct typed_site *site)
+static void redirect(const struct bind_txn *txn, const struct typed_operand *typed)
 {
-	struct foreign *foreign = &p->graph->import->foreign;
-	struct foreign_operand *operand = &foreign->nodes.at[site->node].operands[site->operand];
-	size_t slot = slot_index(p->graph, site->binding);
-	const struct spot *spot =
-		&p->targets[is_copied(p, site->binding) ? slot : site->binding].spot;
+	struct foreign *foreign = &txn->graph->import->foreign;
+	struct foreign_operand *operand = &foreign->nodes.at[typed->node].operands[typed->operand];
+	size_t slot = slot_index(txn->graph, typed->binding);
+	const struct spot *held =
+		&txn->pending[is_copied(txn, typed->binding) ? slot : typed->binding].held;
 
 	if (foreign->borrowed)
 		return;
 	operand->wanted = (struct foreign_pointer){
-		operand->captured.addr + (uintptr_t)spot->addr -
-			slot_address(p->graph, site->binding),
-		storage_memory(spot->storage) != MEMORY_DEVICE,
-		tenant_of(spot->storage, p->tensors[slot].id),
+		operand->captured.addr + (uintptr_t)held->addr -
+			slot_address(txn->graph, typed->binding),
+		storage_memory(held->storage) != MEMORY_DEVICE,
+		mapping_tag(held->storage, txn->tensors[slot].id),
 	};
 }
 
-static int add_copy(struct proposal *p, size_t to, size_t from)
+static int add_copy(struct bind_txn *txn, size_t to, size_t from)
 {
 	struct op *op = op_alloc(OP_COPY, 2, 0);
 	int ret;
 
 	if (!op)
 		return no_memory();
-	op->count = p->graph->bindings[to].extent;
+	op->count = txn->graph->bindings[to].extent;
 	op->operands[0] = (struct operand){ .binding = to, .extent = op->count, .write = true };
 	op->operands[1] = (struct operand){ .binding = from, .extent = op->count };
-	ret = job_add(p->job, op, p->tensors);
+	ret = job_add(txn->job, op, txn->tensors);
 	op_free(op);
 	return ret;
 }
 
-int import_add_commands(struct proposal *p)
+int import_add_commands(struct bind_txn *txn)
 {
-	const struct gmm_graph *graph = p->graph;
+	const struct gmm_graph *graph = txn->graph;
 	int ret = 0;
 
-	if (!p->complete)
+	if (!txn->complete)
 		return 0;
-	for (size_t i = 0; i < graph->import->sites.count; i++)
-		aim(p, &graph->import->sites.at[i]);
+	for (size_t i = 0; i < graph->import->typed_operands.count; i++)
+		redirect(txn, &graph->import->typed_operands.at[i]);
 
-	for (size_t i = 0; i < graph->nr_visible && !ret; i++)
-		if (is_copied(p, i) && graph->bindings[i].role != GMM_ROLE_OUTPUT)
-			ret = add_copy(p, slot_index(graph, i), i);
+	for (size_t i = 0; i < graph->nr_named && !ret; i++)
+		if (is_copied(txn, i) && graph->bindings[i].role != GMM_ROLE_OUTPUT)
+			ret = add_copy(txn, slot_index(graph, i), i);
 	if (!ret)
-		ret = vec_push(&p->job->commands, (struct command){ COMMAND_FOREIGN, 1 });
-	for (size_t i = 0; i < graph->nr_visible && !ret; i++)
-		if (is_copied(p, i) && graph->bindings[i].written)
-			ret = add_copy(p, i, slot_index(graph, i));
+		ret = vec_push(&txn->job->commands, (struct command){ COMMAND_FOREIGN, 1 });
+	for (size_t i = 0; i < graph->nr_named && !ret; i++)
+		if (is_copied(txn, i) && graph->bindings[i].written)
+			ret = add_copy(txn, i, slot_index(graph, i));
 	return ret;
 }

@@ -160,6 +160,23 @@ void gmm_graphs_release(struct gmm_graphs *graphs);
 int gmm_graph_load(struct gmm *gmm, const char *path, const struct gmm_graph_load_opts *opts,
 		   struct gmm_graph **out);
 
+/**
+ * gmm_graphs_describe() - parse and check a graph file, and return its contents as JSON
+ * @path: The file
+ * @name: The one graph to describe; NULL for all
+ * @out: The text, to be released with free(). It has the keys of ``gmm graph show --json``, except
+ *	that a node's ``kernel`` and an operand's or a pointer's ``binding`` are indices into
+ *	``kernels`` and ``bindings``. Later releases may add keys.
+ *
+ * This is the first step of gmm_graphs_load(). It needs no device and runs no code from the file.
+ * It does not read the kernels' images, the arena's contents or the test, so a load may still
+ * find damage in those, or values that the driver refuses.
+ *
+ * Return: 0, -ENOENT if the file or the named graph is missing, -EBADMSG if the file is damaged,
+ * -EOPNOTSUPP if it needs a newer libgmm, or another negative errno.
+ */
+int gmm_graphs_describe(const char *path, const char *name, char **out);
+
 #ifdef __cplusplus
 }
 #endif

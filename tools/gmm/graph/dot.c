@@ -1,16 +1,15 @@
 // SPDX-License-Identifier: MIT
-/* An outline in Graphviz's language. Names appear only in labels, and never as identifiers. */
-#include <inttypes.h>
+/* gmm graph show --dot. Names appear only in labels, and never as identifiers. */
 #include <stdio.h>
 
+#include "description.h"
 #include "layout.h"
-#include "outline.h"
 
 /* More than can be read in a picture, and within what Graphviz takes as one string. */
 #define NAME_BYTES 200
-#define MOST_OPERANDS 8
+#define MAX_OPERANDS 8
 
-/* A label gives meanings to quotes, to backslashes and to HTML's entities. */
+/* Quotes, backslashes and HTML entities are special in a label. */
 static void print_name(const char *name)
 {
 	char safe[NAME_BYTES + 1];
@@ -27,60 +26,51 @@ static void print_name(const char *name)
 		fputs("...", stdout);
 }
 
-static void print_label(const struct node *node, size_t index)
+static void print_label(const json_t *node, size_t index)
 {
-	size_t count = node->nr_operands + node->nr_pointers;
+	size_t count = json_array_size(operands_of(node));
 
 	printf("%zu: ", index);
-	print_name(node->kernel ? node->kernel->name : node->op);
+	print_name(string_at(node, "kernel") ?: string_at(node, "op"));
 	fputs("\\n", stdout);
-	for (size_t i = 0; i < node->nr_operands && i < MOST_OPERANDS; i++) {
-		const struct operand *operand = &node->operands[i];
+	for (size_t i = 0; i < count && i < MAX_OPERANDS; i++) {
+		const json_t *operand = json_array_get(operands_of(node), i);
 
-		fputs(operand->written ? "writes " : "reads ", stdout);
-		print_name(operand->binding->name);
-		if (operand->offset)
-			printf(" + %" PRIu64, operand->offset);
-		printf(": %s\\l", text_of(operand->layout));
-	}
-	for (size_t i = 0; i < node->nr_pointers && i < MOST_OPERANDS; i++) {
-		const struct pointer *pointer = &node->pointers[i];
-
-		printf("%s ", pointer->use);
-		print_name(pointer->binding ? pointer->binding->name : "(arena)");
-		if (pointer->offset)
-			printf(" + %" PRIu64, pointer->offset);
+		printf("%s ", operand_use(operand));
+		print_name(string_at(operand, "binding") ?: "(arena)");
+		if (number_at(operand, "offset"))
+			printf(" + %lld", number_at(operand, "offset"));
+		if (string_at(operand, "dtype"))
+			printf(": %s", text_of_json(operand));
 		fputs("\\l", stdout);
 	}
-	if (count > MOST_OPERANDS)
-		printf("and %zu more\\l", count - MOST_OPERANDS);
+	if (count > MAX_OPERANDS)
+		printf("and %zu more\\l", count - MAX_OPERANDS);
 }
 
-static void print_cluster(const struct graph *graph, size_t id)
+static void print_cluster(const json_t *graph, size_t id)
 {
-	printf("\tsubgraph cluster_%zu {\n\t\tlabel=\"", id);
-	print_name(graph->name);
-	puts("\";");
-	for (size_t i = 0; i < graph->nr_nodes; i++) {
-		const struct node *node = &graph->nodes[i];
+	const json_t *node, *edge;
+	size_t i, k;
 
+	printf("\tsubgraph cluster_%zu {\n\t\tlabel=\"", id);
+	print_name(string_at(graph, "name"));
+	puts("\";");
+	json_array_foreach(json_object_get(graph, "nodes"), i, node) {
 		printf("\t\tg%zun%zu [label=\"", id, i);
 		print_label(node, i);
-		printf("\"%s];\n", node->kernel ? "" : ", style=rounded");
-		for (size_t k = 0; k < json_array_size(node->after); k++) {
-			long long from = json_integer_value(json_array_get(node->after, k));
-
-			printf("\t\tg%zun%lld -> g%zun%zu%s;\n", id, from, id, i,
-			       is_programmatic(node, from) ? " [style=dashed]" : "");
-		}
+		printf("\"%s];\n", string_at(node, "kernel") ? "" : ", style=rounded");
+		json_array_foreach(json_object_get(node, "after"), k, edge)
+			printf("\t\tg%zun%lld -> g%zun%zu%s;\n", id, json_integer_value(edge), id,
+			       i, is_programmatic(node, edge) ? " [style=dashed]" : "");
 	}
 	puts("\t}");
 }
 
-void print_dot(const struct outline *outline)
+void print_dot(const json_t *file)
 {
 	puts("digraph gmm {\n\tnode [shape=box];");
-	for (size_t i = 0; i < outline->nr_graphs; i++)
-		print_cluster(&outline->graphs[i], i);
+	for (size_t i = 0; i < count_at(file, "graphs"); i++)
+		print_cluster(item_at(file, "graphs", i), i);
 	puts("}");
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "description.h"
 #include "layout.h"
 
 static bool is_empty(const struct gmm_tensor *layout)
@@ -15,18 +16,13 @@ static bool is_empty(const struct gmm_tensor *layout)
 
 int64_t layout_span(const struct gmm_tensor *layout)
 {
-	int64_t elements = 1, count = 1, step, bits;
+	int64_t elements = 1;
 
 	if (is_empty(layout))
 		return 0;
 	for (uint32_t i = 0; i < layout->ndim; i++)
-		if (__builtin_mul_overflow(count, layout->shape[i], &count) ||
-		    __builtin_mul_overflow(layout->shape[i] - 1, layout->strides[i], &step) ||
-		    __builtin_add_overflow(elements, step, &elements))
-			return -1;
-	if (__builtin_mul_overflow(elements, gmm_dtype_bits(layout->dtype), &bits))
-		return -1;
-	return bits / 8 + (bits % 8 != 0);
+		elements += (layout->shape[i] - 1) * layout->strides[i];
+	return elements * gmm_dtype_bits(layout->dtype) / 8;
 }
 
 bool layout_is_dense(const struct gmm_tensor *layout)
@@ -59,7 +55,19 @@ const char *layout_text(const struct gmm_tensor *layout, char buf[LAYOUT_TEXT_MA
 	return buf;
 }
 
-/* Where the element lies that comes at @index in row-major order. */
+struct gmm_tensor *layout_from_json(const json_t *json, struct gmm_tensor *out)
+{
+	*out = (struct gmm_tensor){ .dtype = GMM_BOOL, .ndim = count_at(json, "shape") };
+	while (strcmp(gmm_dtype_name(out->dtype), string_at(json, "dtype")) != 0)
+		out->dtype++;
+	for (uint32_t i = 0; i < out->ndim; i++) {
+		out->shape[i] = json_integer_value(item_at(json, "shape", i));
+		out->strides[i] = json_integer_value(item_at(json, "strides", i));
+	}
+	return out;
+}
+
+/* Returns the offset, in elements, of element @index in row-major order. */
 static uint64_t position(const struct gmm_tensor *layout, uint64_t index)
 {
 	uint64_t at = 0;

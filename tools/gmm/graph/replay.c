@@ -1,62 +1,63 @@
 // SPDX-License-Identifier: MIT
+/* gmm graph replay: loads a graph, launches it and saves its outputs. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "outline.h"
+#include "description.h"
 #include "replay.h"
 
 /* Each queued launch takes memory, so a large count is waited for in parts. */
 #define LAUNCHES_PER_SYNC 1024
 
 /* The library would ask for the function to be registered, which nobody can do here. */
-static int check_code(const char *path, const struct graph *graph, bool on_host)
+static int check_code(const char *path, const json_t *file, const json_t *graph, bool on_host)
 {
-	for (size_t i = 0; i < graph->nr_nodes; i++) {
-		const struct kernel *kernel = graph->nodes[i].kernel;
-		const char *why, *way_out = "";
+	for (size_t i = 0; i < count_at(graph, "nodes"); i++) {
+		const json_t *index = json_object_get(item_at(graph, "nodes", i), "kernel");
+		const json_t *kernel = item_at(file, "kernels", json_integer_value(index));
+		const char *why, *advice = "";
 
-		if (!kernel)
+		if (!index)
 			continue;
-		if (kernel->host_call)
+		if (flag_at(kernel, "host_call"))
 			why = "is a host call";
 		else if (on_host)
 			why = "would run on the host backend";
-		else if (!kernel->has_image)
+		else if (!flag_at(kernel, "image"))
 			why = "has no GPU image";
 		else
 			continue;
-		if (kernel->has_image)
-			way_out = "on a GPU, with --device cuda, or ";
+		if (flag_at(kernel, "image"))
+			advice = "on a GPU, with --device cuda, or ";
 		return complain("%s: kernel \"%.100s\" %s, and host functions are never loaded "
 				"from a file; replay the graph %sin a program that registers it",
-				path, kernel->name, why, way_out);
+				path, string_at(kernel, "name"), why, advice);
 	}
 	return EXIT_SUCCESS;
 }
 
 /* The library runs a test with the weights of one checkpoint. */
-static int prepare_test(const struct replay *r, const struct graph *graph,
+static int prepare_test(const struct replay *r, const json_t *graph,
 			struct gmm_graph_load_opts *opts)
 {
-	const struct binding *end = graph->bindings + graph->nr_bindings;
 	const struct gmm_checkpoint *weights = NULL;
-	bool scattered = false;
+	bool several_sources = false;
 
-	for (const struct binding *binding = graph->bindings; binding < end; binding++) {
-		const struct gmm_checkpoint *source = replay_source(r, binding->name);
+	for (size_t i = 0; i < count_at(graph, "bindings"); i++) {
+		const json_t *binding = item_at(graph, "bindings", i);
+		const struct gmm_checkpoint *source = replay_source(r, string_at(binding, "name"));
 
-		if (binding->role != GMM_ROLE_WEIGHT)
+		if (strcmp(string_at(binding, "role"), gmm_role_name(GMM_ROLE_WEIGHT)) != 0)
 			continue;
 		/* Binding will fail, and name all that is missing. */
 		if (!source)
 			return EXIT_SUCCESS;
-		scattered |= weights && source != weights;
+		several_sources |= weights && source != weights;
 		weights = source;
 	}
-	if (scattered)
+	if (several_sources)
 		return complain("%s: its test needs all weights from one checkpoint; --no-test "
 				"replays it without",
 				r->args->operands[0]);
@@ -65,26 +66,23 @@ static int prepare_test(const struct replay *r, const struct graph *graph,
 	return EXIT_SUCCESS;
 }
 
-static int load(struct replay *r, const struct outline *outline, const char *device)
+static int load(struct replay *r, const json_t *file, const char *device)
 {
-	struct gmm_graph_load_opts opts = { .size = sizeof(opts),
-					    .name = outline->graphs->name,
-					    .flags = r->args->any_device ?
-							     GMM_GRAPH_LOAD_ANY_DEVICE :
-							     0 };
+	const json_t *graph = item_at(file, "graphs", 0);
+	struct gmm_graph_load_opts opts = { sizeof(opts), string_at(graph, "name") };
 	const char *path = r->args->operands[0];
 	bool on_host = !strcmp(device, "host");
 	int ret;
 
-	if (outline->imported && on_host)
+	opts.flags = r->args->any_device ? GMM_GRAPH_LOAD_ANY_DEVICE : 0;
+	if (r->imported && on_host)
 		return complain(
 			"%s: its graphs are CUDA's; replay them on a GPU, with --device cuda",
 			path);
-	if (check_code(path, outline->graphs, on_host))
+	if (check_code(path, file, graph, on_host))
 		return EXIT_FAILURE;
-	if (outline->has_test && !r->args->no_test && prepare_test(r, outline->graphs, &opts))
+	if (r->has_test && !r->args->no_test && prepare_test(r, graph, &opts))
 		return EXIT_FAILURE;
-	r->imported = outline->imported;
 	r->tested = opts.flags & GMM_GRAPH_LOAD_TEST;
 
 	ret = gmm_graph_load(r->gmm, path, &opts, &r->graph);
@@ -92,9 +90,9 @@ static int load(struct replay *r, const struct outline *outline, const char *dev
 		return EXIT_SUCCESS;
 	report_failure();
 	if (ret == -EXDEV && !r->args->any_device)
-		complain("--any-device tries it on %s all the same", device);
+		complain("--any-device tries it on %s anyway", device);
 	if (ret == -EILSEQ)
-		complain("--no-test replays it all the same");
+		complain("--no-test replays it anyway");
 	return EXIT_FAILURE;
 }
 
@@ -133,41 +131,41 @@ static int save(const struct replay *r, size_t bindings, size_t *saved)
 	return status;
 }
 
-static int replay(struct replay *r, const struct outline *outline)
+static int replay(struct replay *r, const json_t *file)
 {
 	uint64_t count = r->args->count ? r->args->count : 1;
 	struct gmm_info info = { .size = sizeof(info) };
-	const struct graph *graph = outline->graphs;
-	size_t saved = 0;
+	const json_t *graph = item_at(file, "graphs", 0);
+	size_t nodes = count_at(graph, "nodes"), saved = 0;
 	double seconds;
 
 	if (gmm_query(r->gmm, &info) || gmm_stream_create(r->gmm, NULL, &r->stream))
 		return report_failure();
-	if (load(r, outline, info.device) || replay_bind(r))
+	if (load(r, file, info.device) || replay_bind(r))
 		return EXIT_FAILURE;
 	seconds = now();
 	if (launch(r, count))
 		return EXIT_FAILURE;
 	seconds = now() - seconds;
-	if (r->args->save && save(r, graph->nr_bindings, &saved))
+	if (r->args->save && save(r, count_at(graph, "bindings"), &saved))
 		return EXIT_FAILURE;
 
 	if (r->args->json)
 		return print_json(json_pack(
-			"{s:s, s:s, s:I, s:I, s:f, s:I, s:I, s:I, s:I, s:b}", "graph", graph->name,
-			"device", info.device, "nodes", (json_int_t)graph->nr_nodes, "launches",
-			(json_int_t)count, "seconds", seconds, "loaded", (json_int_t)r->loaded,
-			"zeroed", (json_int_t)r->zeroed, "kept", (json_int_t)r->kept, "saved",
-			(json_int_t)saved, "tested", r->tested));
-	print_escaped(stdout, graph->name);
+			"{s:s, s:s, s:I, s:I, s:f, s:I, s:I, s:I, s:I, s:b}", "graph",
+			string_at(graph, "name"), "device", info.device, "nodes", (json_int_t)nodes,
+			"launches", (json_int_t)count, "seconds", seconds, "loaded",
+			(json_int_t)r->loaded, "zeroed", (json_int_t)r->zeroed, "kept",
+			(json_int_t)r->kept, "saved", (json_int_t)saved, "tested", r->tested));
+	print_escaped(stdout, string_at(graph, "name"));
 	printf(": %" PRIu64 " launch%s of %zu node%s on %s (%s) in %.6f s: %.1f us each\n", count,
-	       count == 1 ? "" : "es", graph->nr_nodes, plural(graph->nr_nodes), info.device,
-	       info.model, seconds, seconds / count * 1e6);
+	       count == 1 ? "" : "es", nodes, plural(nodes), info.device, info.model, seconds,
+	       seconds / count * 1e6);
 	printf("bindings: %zu loaded, %zu zeroed, ", r->loaded, r->zeroed);
 	if (r->imported)
 		printf("%zu kept from the file, ", r->kept);
 	printf("%zu saved\n", saved);
-	if (outline->has_test)
+	if (r->has_test)
 		puts(r->tested ? "The file's test has passed." : "The file's test was not run.");
 	return EXIT_SUCCESS;
 }
@@ -188,21 +186,23 @@ static int open_checkpoints(struct replay *r)
 	return EXIT_SUCCESS;
 }
 
-static int open_and_replay(const struct args *args, const struct outline *outline)
+static int open_and_replay(const struct args *args, const json_t *file)
 {
-	struct replay r = { args };
+	const json_t *imported = json_object_get(file, "imported");
+	struct replay r = { args, .imported = imported, .has_test = flag_at(imported, "test") };
 	int status;
 
-	if (outline->nr_graphs > 1) {
+	if (count_at(file, "graphs") > 1) {
 		complain("%s: it has %zu graphs; choose one, as with --graph \"%.100s\"",
-			 args->operands[0], outline->nr_graphs, outline->graphs->name);
+			 args->operands[0], count_at(file, "graphs"),
+			 string_at(item_at(file, "graphs", 0), "name"));
 		return EXIT_USAGE;
 	}
 	if (gmm_open(GMM_OPTS(gmm_opts, .device = args->device), &r.gmm))
 		return report_failure();
 	status = open_checkpoints(&r);
 	if (!status)
-		status = replay(&r, outline);
+		status = replay(&r, file);
 	for (size_t i = 0; r.checkpoints && r.checkpoints[i]; i++)
 		gmm_checkpoint_close(r.checkpoints[i]);
 	free(r.checkpoints);
@@ -212,11 +212,9 @@ static int open_and_replay(const struct args *args, const struct outline *outlin
 
 int cmd_graph_replay(const struct args *args)
 {
-	struct outline outline;
-	int status = outline_read(args->operands[0], args->graph, &outline);
+	json_t *file = describe_graphs(args);
+	int status = file ? open_and_replay(args, file) : EXIT_FAILURE;
 
-	if (!status)
-		status = open_and_replay(args, &outline);
-	outline_free(&outline);
+	json_decref(file);
 	return status;
 }

@@ -11,16 +11,16 @@ struct replay {
 	struct gmm_stream *stream;
 	struct gmm_graph *graph;
 	struct gmm_checkpoint **checkpoints; /* ends with NULL */
-	bool imported, tested;
+	bool imported, has_test, tested;
 	size_t loaded, zeroed, kept; /* bindings */
 };
 
-/* The last checkpoint that has this tensor, or NULL. */
+/* Returns the last checkpoint that has this tensor, or NULL. */
 const struct gmm_checkpoint *replay_source(const struct replay *replay, const char *name);
 
 /*
- * Gives every binding storage, which for an imported graph is its slot: with a checkpoint's
- * data, or else with the state that the file has, or else with zeros. Returns the exit status.
+ * Binds every binding, to its slot if the graph is imported. Each gets a checkpoint's data, or else
+ * the state in the file, or else zeros. Returns the exit status.
  */
 int replay_bind(struct replay *replay);
 

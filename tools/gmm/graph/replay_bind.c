@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+/* Allocates, fills and binds the tensors of gmm graph replay. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -6,10 +7,10 @@
 #include "layout.h"
 #include "replay.h"
 
-#define MOST_NAMED 20
+#define MAX_NAMED 20
 
-/* What one binding is to get. */
-struct supply {
+/* A binding that needs data, and where that comes from. */
+struct binding_fill {
 	struct gmm_binding binding;
 	const struct gmm_checkpoint *source; /* or NULL for zeros */
 	struct gmm_tensor dense; /* what is loaded into: the binding itself, if that is dense */
@@ -17,7 +18,7 @@ struct supply {
 
 struct binder {
 	struct replay *replay;
-	struct supply *supplies;
+	struct binding_fill *fills;
 	size_t count;
 	/* Room for a list of them all: */
 	struct gmm_tensor *tensors;
@@ -52,14 +53,14 @@ static int find_sources(struct binder *b)
 		if (binding.role == GMM_ROLE_SCRATCH)
 			continue;
 		if (!is_supplied(&binding) || (source && binding.role == GMM_ROLE_STATE))
-			b->supplies[b->count++] = (struct supply){ binding, source };
+			b->fills[b->count++] = (struct binding_fill){ binding, source };
 		if (source)
 			b->replay->loaded++;
 		else if (is_supplied(&binding))
 			b->replay->kept++;
 		else if (binding.role == GMM_ROLE_OUTPUT || binding.role == GMM_ROLE_STATE)
 			b->replay->zeroed++;
-		else if (missing++ < MOST_NAMED)
+		else if (missing++ < MAX_NAMED)
 			complain("%s \"%s\" is missing: %s", gmm_role_name(binding.role),
 				 binding.name, text_of(&binding.tensor));
 	}
@@ -90,7 +91,7 @@ static int zero(const struct replay *r, const struct gmm_tensor *tensor, uint32_
 	return 0;
 }
 
-static int allocate(const struct replay *r, struct supply *s)
+static int allocate(const struct replay *r, struct binding_fill *s)
 {
 	struct gmm_tensor *t = &s->binding.tensor;
 
@@ -116,7 +117,7 @@ static int load_from(const struct binder *b, const struct gmm_checkpoint *source
 {
 	struct gmm_list list = { 0, b->tensors, b->names };
 
-	for (const struct supply *s = b->supplies; s < b->supplies + b->count; s++) {
+	for (const struct binding_fill *s = b->fills; s < b->fills + b->count; s++) {
 		if (s->source != source)
 			continue;
 		b->tensors[list.count] = s->dense;
@@ -133,7 +134,7 @@ static int load_from(const struct binder *b, const struct gmm_checkpoint *source
 	return EXIT_SUCCESS;
 }
 
-/* What lies between the elements of a slot may be more of the state that the file has. */
+/* The gaps between the elements of a slot may contain other state from the file. */
 static int fill_gaps(const struct replay *r, const struct gmm_tensor *stage,
 		     const struct gmm_tensor *whole)
 {
@@ -142,8 +143,8 @@ static int fill_gaps(const struct replay *r, const struct gmm_tensor *stage,
 	return gmm_copy(r->stream, stage, whole) || gmm_stream_sync(r->stream);
 }
 
-/* A load fills only dense tensors, so one with strides is put together in host memory. */
-static int spread(const struct replay *r, const struct supply *s)
+/* A load fills only dense tensors, so one with strides is assembled in host memory. */
+static int load_strided(const struct replay *r, const struct binding_fill *s)
 {
 	const struct gmm_tensor *t = &s->binding.tensor;
 	struct gmm_tensor whole = bytes_of(t), stage = whole;
@@ -166,8 +167,8 @@ static int spread(const struct replay *r, const struct supply *s)
 	return EXIT_SUCCESS;
 }
 
-/* The kernel would grant each binding, and kill the process when they are filled. */
-static int check_room(const struct binder *b)
+/* The kernel would allow each allocation, and kill the process when they are filled. */
+static int check_host_memory(const struct binder *b)
 {
 	const uint64_t room = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
 	struct gmm_info info = { .size = sizeof(info) };
@@ -175,7 +176,7 @@ static int check_room(const struct binder *b)
 
 	if (gmm_query(b->replay->gmm, &info))
 		return report_failure();
-	for (const struct supply *s = b->supplies; s < b->supplies + b->count && bytes <= room; s++)
+	for (const struct binding_fill *s = b->fills; s < b->fills + b->count && bytes <= room; s++)
 		if (s->binding.place == GMM_HOST || !strcmp(info.device, "host"))
 			bytes += layout_span(&s->binding.tensor);
 	if (bytes <= room || b->replay->imported)
@@ -185,23 +186,23 @@ static int check_room(const struct binder *b)
 			size_of(bytes), size_of(room));
 }
 
-static int supply_all(struct binder *b)
+static int bind_all(struct binder *b)
 {
 	const struct replay *r = b->replay;
 
-	if (find_sources(b) || check_room(b))
+	if (find_sources(b) || check_host_memory(b))
 		return EXIT_FAILURE;
 	for (size_t i = 0; i < b->count; i++)
-		if (allocate(r, &b->supplies[i]))
+		if (allocate(r, &b->fills[i]))
 			return report_failure();
 	for (struct gmm_checkpoint **at = r->checkpoints; *at; at++)
 		if (load_from(b, *at))
 			return EXIT_FAILURE;
 
 	for (size_t i = 0; i < b->count; i++) {
-		const struct supply *s = &b->supplies[i];
+		const struct binding_fill *s = &b->fills[i];
 
-		if (s->source && s->dense.id != s->binding.tensor.id && spread(r, s))
+		if (s->source && s->dense.id != s->binding.tensor.id && load_strided(r, s))
 			return EXIT_FAILURE;
 		b->tensors[i] = s->binding.tensor;
 		b->names[i] = s->binding.name;
@@ -220,14 +221,14 @@ int replay_bind(struct replay *replay)
 
 	if (gmm_graph_query(replay->graph, &info))
 		return report_failure();
-	b.supplies = calloc(info.bindings + 1, sizeof(*b.supplies));
+	b.fills = calloc(info.bindings + 1, sizeof(*b.fills));
 	b.tensors = calloc(info.bindings + 1, sizeof(*b.tensors));
 	b.names = calloc(info.bindings + 1, sizeof(*b.names));
-	if (b.supplies && b.tensors && b.names)
-		status = supply_all(&b);
+	if (b.fills && b.tensors && b.names)
+		status = bind_all(&b);
 	else
 		status = out_of_memory();
-	free(b.supplies);
+	free(b.fills);
 	free(b.tensors);
 	free(b.names);
 	return status;

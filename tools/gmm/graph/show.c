@@ -1,158 +1,165 @@
 // SPDX-License-Identifier: MIT
-#include <inttypes.h>
+/* gmm graph show, and its text output. */
 #include <stdio.h>
-#include <stdlib.h>
 
+#include "description.h"
 #include "layout.h"
-#include "outline.h"
 
-static void print_kernels(const struct outline *outline)
+#define size_at(json, key) size_of(number_at(json, key))
+
+/* Replaces an index into @list by the name of that item. Cannot fail, since the key exists. */
+static void resolve(json_t *json, const char *key, const json_t *list)
 {
-	if (outline->nr_kernels)
-		printf("\n%-9s %6s  %s\n", "KIND", "PARAMS", "KERNEL");
-	for (size_t i = 0; i < outline->nr_kernels; i++) {
-		const struct kernel *kernel = &outline->kernels[i];
-		const char *kind = kernel->has_image ? "GPU image" : "host only";
+	if (json_is_integer(json_object_get(json, key)))
+		json_object_set(
+			json, key,
+			json_object_get(json_array_get(list, number_at(json, key)), "name"));
+}
 
-		printf("%-9s %6zu  ", kernel->host_call ? "host call" : kind,
-		       json_array_size(kernel->params));
-		print_escaped(stdout, kernel->name);
+static void resolve_names(const json_t *file)
+{
+	json_t *graph, *node, *operand;
+	size_t g, n, i;
+
+	json_array_foreach(json_object_get(file, "graphs"), g, graph) {
+		json_array_foreach(json_object_get(graph, "nodes"), n, node) {
+			resolve(node, "kernel", json_object_get(file, "kernels"));
+			json_array_foreach(operands_of(node), i, operand)
+				resolve(operand, "binding", json_object_get(graph, "bindings"));
+		}
+	}
+}
+
+static void print_kernel(const json_t *kernel)
+{
+	const char *kind = flag_at(kernel, "image") ? "GPU image" : "host only";
+
+	printf("%-9s %6lld  ", flag_at(kernel, "host_call") ? "host call" : kind,
+	       number_at(kernel, "params"));
+	print_escaped(stdout, string_at(kernel, "name"));
+	putchar('\n');
+}
+
+static void print_binding(const json_t *binding)
+{
+	printf("%-7s  %-6s  %-28s %10s  ", string_at(binding, "role"), string_at(binding, "place"),
+	       text_of_json(binding), size_at(binding, "bytes"));
+	print_escaped(stdout, string_at(binding, "name"));
+	putchar('\n');
+}
+
+static void print_dims(const json_t *node, const char *key)
+{
+	if (count_at(node, key))
+		printf(", %s ", key);
+	for (size_t i = 0; i < count_at(node, key); i++)
+		printf("%s%lld", i ? "x" : "", json_integer_value(item_at(node, key, i)));
+}
+
+static void print_node(const json_t *node, size_t index)
+{
+	const json_t *each;
+	size_t i;
+
+	printf("%6zu  %s%s", index, string_at(node, "op"), string_at(node, "kernel") ? " " : "");
+	print_escaped(stdout, string_at(node, "kernel") ?: "");
+	if (json_object_get(node, "count"))
+		printf(", count %lld", number_at(node, "count"));
+	print_dims(node, "grid");
+	print_dims(node, "block");
+	if (number_at(node, "shared_bytes"))
+		printf(", %s shared", size_at(node, "shared_bytes"));
+	if (number_at(node, "bytes"))
+		printf(", %s", size_at(node, "bytes"));
+	json_array_foreach(json_object_get(node, "after"), i, each)
+		printf("%s %lld%s", i ? "" : ", after", json_integer_value(each),
+		       is_programmatic(node, each) ? " (programmatic)" : "");
+	putchar('\n');
+
+	json_array_foreach(operands_of(node), i, each) {
+		printf("%10s%-7s", "", operand_use(each));
+		print_escaped(stdout, string_at(each, "binding") ?: "(arena)");
+		if (number_at(each, "offset"))
+			printf(" + %lld", number_at(each, "offset"));
+		if (string_at(each, "dtype"))
+			printf(": %s", text_of_json(each));
 		putchar('\n');
 	}
 }
 
-static void print_binding(const struct binding *binding)
+static void print_graph(const json_t *graph)
 {
-	printf("%-7s  %-6s  %-28s %10s  ", gmm_role_name(binding->role), binding->place,
-	       text_of(binding->layout), size_of(layout_span(binding->layout)));
-	print_escaped(stdout, binding->name);
-	putchar('\n');
-}
+	size_t bindings = count_at(graph, "bindings"), nodes = count_at(graph, "nodes");
 
-static void print_size(const struct node *node)
-{
-	const json_int_t *grid = node->grid, *block = node->block;
-
-	if (node->kernel && !is_imported(node))
-		printf(", count %" PRIu64, node->count);
-	else if (node->kernel)
-		printf(", grid %lldx%lldx%lld, block %lldx%lldx%lld", grid[0], grid[1], grid[2],
-		       block[0], block[1], block[2]);
-	if (node->shared)
-		printf(", %s shared", size_of(node->shared));
-	if (node->bytes)
-		printf(", %s", size_of(node->bytes));
-}
-
-static void print_use(const char *use, const struct binding *binding, uint64_t offset)
-{
-	printf("%10s%-7s", "", use);
-	print_escaped(stdout, binding ? binding->name : "(arena)");
-	if (offset)
-		printf(" + %" PRIu64, offset);
-}
-
-static void print_node(const struct node *node, size_t index)
-{
-	printf("%6zu  %s", index, node->op);
-	if (node->kernel) {
-		putchar(' ');
-		print_escaped(stdout, node->kernel->name);
-	}
-	print_size(node);
-	for (size_t i = 0; i < json_array_size(node->after); i++) {
-		long long from = json_integer_value(json_array_get(node->after, i));
-
-		printf("%s %lld%s", i ? "" : ", after", from,
-		       is_programmatic(node, from) ? " (programmatic)" : "");
-	}
-	putchar('\n');
-
-	for (size_t i = 0; i < node->nr_operands; i++) {
-		const struct operand *operand = &node->operands[i];
-
-		print_use(operand->written ? "writes" : "reads", operand->binding, operand->offset);
-		printf(": %s\n", text_of(operand->layout));
-	}
-	for (size_t i = 0; i < node->nr_pointers; i++) {
-		const struct pointer *pointer = &node->pointers[i];
-
-		print_use(pointer->use, pointer->binding, pointer->offset);
-		putchar('\n');
-	}
-}
-
-static void print_graph(const struct graph *graph)
-{
 	fputs("\nGraph ", stdout);
-	print_escaped(stdout, graph->name);
-	printf(": %zu binding%s, %zu node%s, %zu edge%s", graph->nr_bindings,
-	       plural(graph->nr_bindings), graph->nr_nodes, plural(graph->nr_nodes),
-	       graph->nr_edges, plural(graph->nr_edges));
-	if (graph->scratch_bytes)
-		printf(", %s of scratch for a live peak of %s", size_of(graph->scratch_bytes),
-		       size_of(graph->scratch_peak));
+	print_escaped(stdout, string_at(graph, "name"));
+	printf(": %zu binding%s, %zu node%s, %lld edge%s", bindings, plural(bindings), nodes,
+	       plural(nodes), number_at(graph, "edges"), plural(number_at(graph, "edges")));
+	if (number_at(graph, "scratch_bytes"))
+		printf(", %s of scratch for a live peak of %s", size_at(graph, "scratch_bytes"),
+		       size_at(graph, "scratch_peak_bytes"));
 
 	printf("\n\n%-7s  %-6s  %-28s %10s  %s\n", "ROLE", "PLACE", "LAYOUT", "SIZE", "BINDING");
-	for (size_t i = 0; i < graph->nr_bindings; i++)
-		print_binding(&graph->bindings[i]);
+	for (size_t i = 0; i < bindings; i++)
+		print_binding(item_at(graph, "bindings", i));
 	printf("\n%6s  %s\n", "NODE", "OPERATION");
-	for (size_t i = 0; i < graph->nr_nodes; i++)
-		print_node(&graph->nodes[i], i);
+	for (size_t i = 0; i < nodes; i++)
+		print_node(item_at(graph, "nodes", i), i);
 }
 
-static void print_imported(const struct outline *outline)
+static void print_imported(const json_t *imported)
 {
-	const struct arena *arena = &outline->arena;
+	const json_t *arena = json_object_get(imported, "arena");
+	json_int_t driver = number_at(imported, "driver"), storages = number_at(arena, "storages");
+	json_int_t saved = number_at(arena, "saved_bytes"),
+		   zeroed = number_at(arena, "zeroed_bytes");
 
-	printf("Imported from CUDA, for %d multiprocessors and a driver for CUDA %d.%d, with %s test\n",
-	       outline->processors, outline->driver / 1000, outline->driver % 1000 / 10,
-	       outline->has_test ? "a" : "no");
-	if (!arena->base)
+	printf("Imported from CUDA, for %lld multiprocessors and a driver for CUDA %lld.%lld, with %s test\n",
+	       number_at(imported, "processors"), driver / 1000, driver % 1000 / 10,
+	       flag_at(imported, "test") ? "a" : "no");
+	if (json_is_null(arena))
 		return;
-	printf("Arena of %s at %#llx, with %s in %zu storage%s: %s saved, %s zeroed, %s of weights\n",
-	       size_of(arena->capacity), arena->base, size_of(arena->bytes), arena->nr_storages,
-	       plural(arena->nr_storages), size_of(arena->saved), size_of(arena->zeroed),
-	       size_of(arena->bytes - arena->saved - arena->zeroed));
+	printf("Arena of %s at %s, with %s in %lld storage%s: %s saved, %s zeroed, %s of weights\n",
+	       size_at(arena, "capacity_bytes"), string_at(arena, "base"), size_at(arena, "bytes"),
+	       storages, plural(storages), size_of(saved), size_of(zeroed),
+	       size_of(number_at(arena, "bytes") - saved - zeroed));
 }
 
-static void print_text(const struct outline *outline)
+static void print_text(const json_t *file)
 {
 	fputs("Captured on ", stdout);
-	print_escaped(stdout, outline->arch);
+	print_escaped(stdout, string_at(json_object_get(file, "device"), "arch"));
 	fputs(" (", stdout);
-	print_escaped(stdout, outline->model);
+	print_escaped(stdout, string_at(json_object_get(file, "device"), "model"));
 	puts(")");
-	if (outline->imported)
-		print_imported(outline);
-	print_kernels(outline);
-	for (size_t i = 0; i < outline->nr_graphs; i++)
-		print_graph(&outline->graphs[i]);
-}
-
-static int show(const struct args *args, const struct outline *o)
-{
-	if (args->json)
-		return print_json(outline_json(o));
-	if (args->dot)
-		print_dot(o);
-	else
-		print_text(o);
-	return EXIT_SUCCESS;
+	if (json_object_get(file, "imported"))
+		print_imported(json_object_get(file, "imported"));
+	if (count_at(file, "kernels"))
+		printf("\n%-9s %6s  %s\n", "KIND", "PARAMS", "KERNEL");
+	for (size_t i = 0; i < count_at(file, "kernels"); i++)
+		print_kernel(item_at(file, "kernels", i));
+	for (size_t i = 0; i < count_at(file, "graphs"); i++)
+		print_graph(item_at(file, "graphs", i));
 }
 
 int cmd_graph_show(const struct args *args)
 {
-	struct outline outline;
-	int status;
+	json_t *file;
 
 	if (args->json && args->dot) {
 		complain("choose either --json or --dot");
 		return EXIT_USAGE;
 	}
-	status = outline_read(args->operands[0], args->graph, &outline);
-	if (!status)
-		status = show(args, &outline);
-	outline_free(&outline);
-	return status;
+	file = describe_graphs(args);
+	if (!file)
+		return EXIT_FAILURE;
+	resolve_names(file);
+	if (args->json)
+		return print_json(file);
+	if (args->dot)
+		print_dot(file);
+	else
+		print_text(file);
+	json_decref(file);
+	return EXIT_SUCCESS;
 }
