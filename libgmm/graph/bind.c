@@ -5,11 +5,11 @@
  */
 #include <string.h>
 
-#include "context/reclaim.h"
+#include "pool/reclaim.h"
 #include "core/opts.h"
 #include "graph/bind_txn.h"
 #include "stream/stream.h"
-#include "tensor/cast_cache_table.h"
+#include "tensor/cast_cache.h"
 #include "tensor/tensor.h"
 
 static void txn_release(struct bind_txn *txn)
@@ -51,7 +51,7 @@ static int txn_set(struct bind_txn *txn, const char *name, const struct gmm_tens
 	ret = tensor_extent(tensor, &extent);
 	if (ret)
 		return ret;
-	if (!same_layout(tensor, &txn->tensors[index]))
+	if (!tensor_same_layout(tensor, &txn->tensors[index]))
 		return fail(-EINVAL, "it takes %s, not %s", layout_of(&txn->tensors[index]),
 			    layout_of(tensor));
 	txn->tensors[index] = *tensor;
@@ -153,11 +153,11 @@ static int add_commands(struct bind_txn *txn)
 {
 	struct gmm_graph *graph = txn->graph;
 	struct job *job = txn->job;
-	size_t tracked = job->tracked.count, checked = job->asked.count;
+	size_t tracked = job->tracked.count, checked = job->driver_checked.count;
 	int ret = graph->ops->add_commands(txn);
 
 	job->tracked.count = tracked;
-	job->asked.count = checked;
+	job->driver_checked.count = checked;
 	job->written.count = 0;
 	for (size_t i = 0; i < graph->written.count && !ret; i++)
 		ret = add_written(job, &txn->pending[graph->written.at[i] - graph->bindings]);
@@ -191,7 +191,7 @@ static int build(struct bind_txn *txn)
 static void track_cast_source(struct binding *binding)
 {
 	const struct storage *s = binding->observer.storage;
-	const struct recipe *recipe = s ? result_recipe(s) : NULL;
+	const struct cast_key *recipe = s ? cast_cache_key_of(s) : NULL;
 
 	list_del(&binding->link);
 	binding->source = recipe ? recipe->source.id : 0;
@@ -241,7 +241,7 @@ void graph_unbind(struct gmm_graph *graph, size_t index)
 	pthread_mutex_lock(&graph->gmm->observer_lock);
 	replaced = binding->observer.storage;
 	storage_unobserve(&binding->observer);
-	storage_let_go(replaced);
+	storage_user_detached(replaced);
 	track_cast_source(binding);
 	binding->launched = false;
 	binding->addr = NULL;
@@ -269,7 +269,7 @@ static void commit(struct bind_txn *txn)
 	}
 	/* Released last, since one binding may have taken the storage that another has left. */
 	for (size_t i = 0; i < graph->count; i++)
-		storage_let_go(txn->pending[i].replaced);
+		storage_user_detached(txn->pending[i].replaced);
 	graph->job = alive ? job_get(txn->job) : NULL;
 	pthread_mutex_unlock(&graph->gmm->observer_lock);
 }
@@ -280,7 +280,7 @@ int graph_rebuild(struct gmm_graph *graph, struct job **out)
 	int ret = txn_init(&txn, graph);
 
 	/* A finished launch may still hold the registration that has to be renewed. */
-	streams_poll(graph->gmm);
+	stream_poll_all(graph->gmm);
 	if (!ret)
 		ret = build(&txn);
 	/* A dead slot may have become necessary only now, and must then be reported. */
@@ -322,7 +322,7 @@ int gmm_graph_bind(struct gmm_graph *graph, const struct gmm_list *list,
 	if (!ret)
 		ret = check_flags(opts.flags, GMM_BIND_IGNORE_EXTRA);
 	if (!ret)
-		ret = check_flags(opts.reserved, 0) ?: list_check(list, true);
+		ret = check_flags(opts.reserved, 0) ?: tensor_list_check(list, true);
 	if (ret)
 		return ret;
 

@@ -7,7 +7,7 @@
 
 struct pending_binding {
 	struct binding *binding;
-	struct spot held; /* all NULL if it is dead, unbound or dormant */
+	struct resolved_operand held; /* all NULL if it is dead, unbound or dormant */
 	struct storage *replaced; /* what it was bound to before the commit */
 	bool changed, dormant;
 };

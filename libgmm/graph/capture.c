@@ -165,7 +165,7 @@ static int add_ops(struct graph_builder *b)
 
 static int build_graph(struct graph_builder *b, struct gmm *gmm)
 {
-	int ret = list_check(b->list, true);
+	int ret = tensor_list_check(b->list, true);
 
 	if (!ret)
 		ret = scratch_plan(b->capture, &b->plan);

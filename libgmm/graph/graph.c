@@ -26,15 +26,15 @@ const char *gmm_role_name(uint32_t role)
 
 void graph_stale_info_set(struct stale_info *stale, struct storage *s)
 {
-	stale->reason = s->fate;
-	stale->labels.label = s->notes.label ? strdup(s->notes.label) : NULL;
-	stale->labels.origin = s->notes.origin ? strdup(s->notes.origin) : NULL;
-	stale->description = strdup(story_of(load_relaxed(&s->gmm), s->id));
+	stale->reason = s->stale;
+	stale->labels.label = s->labels.label ? strdup(s->labels.label) : NULL;
+	stale->labels.origin = s->labels.origin ? strdup(s->labels.origin) : NULL;
+	stale->description = strdup(storage_describe(load_relaxed(&s->gmm), s->id));
 }
 
 void graph_stale_info_clear(struct stale_info *stale)
 {
-	notes_release(&stale->labels);
+	storage_labels_release(&stale->labels);
 	free(stale->description);
 	*stale = (struct stale_info){};
 }
@@ -48,7 +48,7 @@ static void unregister(struct gmm_graph *graph)
 		struct storage *s = graph->bindings[i].observer.storage;
 
 		storage_unobserve(&graph->bindings[i].observer);
-		storage_let_go(s);
+		storage_user_detached(s);
 	}
 	pthread_mutex_unlock(&gmm->observer_lock);
 
@@ -82,7 +82,7 @@ void gmm_graph_destroy(struct gmm_graph *graph)
 	free(graph);
 }
 
-static void destroy_child(struct dependant *child)
+static void destroy_child(struct context_child *child)
 {
 	gmm_graph_destroy(container_of(child, struct gmm_graph, child));
 }
@@ -122,7 +122,7 @@ static void storage_changed(struct observer *observer, struct storage *s)
 	graph->job = NULL;
 }
 
-static const struct observer_ops binding_ops = { .notify = storage_changed, .keeps = true };
+static const struct observer_ops binding_ops = { .notify = storage_changed, .is_user = true };
 
 int graph_add_binding(struct gmm_graph *graph, const char *name, const struct gmm_tensor *tensor,
 		      uint32_t role, enum gmm_place place)

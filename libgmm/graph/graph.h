@@ -13,8 +13,8 @@
 
 /* Why a storage died, copied before its id's slot is reused. Any of the strings may be NULL. */
 struct stale_info {
-	enum fate reason;
-	struct notes labels;
+	enum stale_reason reason;
+	struct storage_labels labels;
 	char *description;
 };
 
@@ -69,7 +69,7 @@ extern const struct graph_ops graph_captured_ops;
 struct gmm_graph {
 	struct gmm *gmm; /* NULL until graph_register() */
 	const struct graph_ops *ops;
-	struct dependant child;
+	struct context_child child;
 	VEC(struct op *) nodes; /* of a captured graph */
 	struct import *import; /* of an imported graph */
 	size_t count, nr_named; /* of @bindings; the hidden ones come last */
@@ -77,7 +77,7 @@ struct gmm_graph {
 	struct binding **by_name; /* the named ones, sorted */
 	VEC(struct binding *) written; /* in the order of job.written */
 	struct gmm_scratch_area *area; /* NULL if it has no scratch */
-	struct turn *order; /* its scratch area's or its arena's, or NULL */
+	struct launch_order *order; /* its scratch area's or its arena's, or NULL */
 	uint64_t scratch_peak;
 
 	pthread_mutex_t lock; /* protects the rest, except @job */

@@ -27,7 +27,7 @@ struct cached_graph {
 
 struct gmm_graph_cache {
 	struct gmm *gmm;
-	struct dependant child;
+	struct context_child child;
 	struct gmm_graph_cache_opts opts;
 	struct gmm_scratch_area *area;
 
@@ -58,7 +58,7 @@ void gmm_graph_cache_destroy(struct gmm_graph_cache *cache)
 	free(cache);
 }
 
-static void destroy_child(struct dependant *child)
+static void destroy_child(struct context_child *child)
 {
 	gmm_graph_cache_destroy(container_of(child, struct gmm_graph_cache, child));
 }
@@ -106,7 +106,7 @@ static size_t first_mismatch(const struct cached_graph *cached, const struct gmm
 
 	while (i < min_u64(list->count, cached->nr_bindings) &&
 	       !strcmp(list->names[i], graph->bindings[i].name) &&
-	       same_layout(&list->tensors[i], &graph->tensors[i]) &&
+	       tensor_same_layout(&list->tensors[i], &graph->tensors[i]) &&
 	       !place_differs(graph, i, list->tensors[i].id))
 		i++;
 	return i;
@@ -138,8 +138,8 @@ static struct graph_signature signature_of(const char *key, const struct gmm_lis
 	for (size_t i = 0; i < list->count; i++) {
 		const struct gmm_tensor *t = &list->tensors[i];
 
-		signature.whole =
-			layout_add(signature.whole, list->names[i], t->dtype, t->ndim, t->shape);
+		signature.whole = safetensors_layout_add(signature.whole, list->names[i], t->dtype,
+							 t->ndim, t->shape);
 	}
 	return signature;
 }
@@ -155,7 +155,7 @@ static void format_mismatch(const struct cached_graph *cached, const struct gmm_
 	else if (strcmp(list->names[i], graph->bindings[i].name) != 0)
 		error_set("binding %zu is \"%s\", and was \"%s\"", i, list->names[i],
 			  graph->bindings[i].name);
-	else if (!same_layout(&list->tensors[i], &graph->tensors[i]))
+	else if (!tensor_same_layout(&list->tensors[i], &graph->tensors[i]))
 		error_set("binding \"%s\" is %s, and was %s", list->names[i],
 			  layout_of(&list->tensors[i]), layout_of(&graph->tensors[i]));
 	else
@@ -186,17 +186,17 @@ static int record_graph(struct gmm_graph_cache *cache, struct gmm_stream *stream
 			const struct gmm_list *list, gmm_record_fn record, void *arg,
 			struct gmm_graph **out)
 {
-	struct kept_error error = {};
+	struct saved_error error = {};
 	int ret = gmm_capture_begin(stream);
 
 	if (ret)
 		return ret;
-	error_keep(&error, record(arg, stream, list));
+	error_save(&error, record(arg, stream, list));
 	if (!error.err)
 		return gmm_capture_end(stream, list,
 				       GMM_OPTS(gmm_capture_opts, .area = cache->area), out);
 	capture_abandon(stream);
-	return error_recall(&error);
+	return error_restore(&error);
 }
 
 /* Takes ownership of @graph, also on failure. */
@@ -252,7 +252,7 @@ static int find_or_capture(struct gmm_graph_cache *cache, struct gmm_stream *str
 			   void *arg)
 {
 	struct cached_graph *nearest = NULL, *cached = find(cache, key, list, &nearest);
-	struct kept_error why = {};
+	struct saved_error why = {};
 	struct gmm_graph *graph = NULL;
 	bool known;
 	int ret;
@@ -262,7 +262,7 @@ static int find_or_capture(struct gmm_graph_cache *cache, struct gmm_stream *str
 
 	known = format_reason(cache, signature_of(key, list), nearest, list);
 	/* A copy, since the callback may call the library. */
-	error_keep(&why, -ENOENT);
+	error_save(&why, -ENOENT);
 	if (cache->opts.explain)
 		cache->opts.explain(cache->opts.explain_arg, key, why.text);
 
@@ -280,13 +280,13 @@ static int check_cache(const struct gmm_graph_cache *cache)
 
 static int check_tensors(const struct gmm_list *list)
 {
-	int ret = list_check(list, true);
+	int ret = tensor_list_check(list, true);
 	uint64_t extent;
 
 	for (size_t i = 0; !ret && i < list->count; i++) {
 		ret = tensor_extent(&list->tensors[i], &extent);
 		if (ret)
-			list_blame(list, i);
+			tensor_list_prefix_error(list, i);
 	}
 	return ret;
 }

@@ -34,7 +34,7 @@ static int check_cached_casts(struct gmm_graph *graph)
 static int submit(struct gmm_graph *graph, struct job *job, struct gmm_stream *stream)
 {
 	struct fence *last = graph->order ? &graph->order->last_launch : &graph->last_launch;
-	int ret = await_fence(stream, *last);
+	int ret = stream_order_after_fence(stream, *last);
 	uint64_t ticket = 0;
 
 	if (!ret)
@@ -44,8 +44,7 @@ static int submit(struct gmm_graph *graph, struct job *job, struct gmm_stream *s
 	if (ret)
 		return ret;
 
-	if (tracing())
-		tracer_launched(graph);
+	call_trace_hook(graph_launched, graph);
 	graph->launches++;
 	for (size_t i = 0; i < graph->written.count; i++) {
 		graph->written.at[i]->launched = true;

@@ -63,7 +63,7 @@ int scratch_area_alloc(struct gmm_scratch_area *area, enum gmm_place place, uint
 	return ret;
 }
 
-static void destroy_child(struct dependant *child)
+static void destroy_child(struct context_child *child)
 {
 	gmm_scratch_area_destroy(container_of(child, struct gmm_scratch_area, child));
 }

@@ -10,10 +10,10 @@
 
 struct gmm_scratch_area {
 	struct gmm *gmm;
-	struct dependant child; /* the caller's reference, if it has one */
+	struct context_child child; /* the caller's reference, if it has one */
 	atomic_uint refs;
 
-	struct turn order; /* its lock also protects @places */
+	struct launch_order order; /* its lock also protects @places */
 	struct {
 		gmm_id id;
 		uint64_t bytes, expected;

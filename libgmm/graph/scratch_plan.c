@@ -93,7 +93,7 @@ static bool precedes(const struct scratch_planner *p, size_t a, size_t b)
 	return true;
 }
 
-static bool may_share(void *p, const struct parcel *a, const struct parcel *b)
+static bool may_share(void *p, const struct planned_buffer *a, const struct planned_buffer *b)
 {
 	return precedes(p, a->index, b->index) || precedes(p, b->index, a->index);
 }
@@ -107,11 +107,12 @@ static bool is_used_by(const struct scratch_planner *p, size_t scratch, size_t c
  * A buffer's lifetime starts at the first operation that may still be running at one of its uses.
  * Within a group, only the group's chains can touch its memory.
  */
-static struct parcel buffer_of(const struct scratch_planner *p, size_t scratch, bool within_group)
+static struct planned_buffer buffer_of(const struct scratch_planner *p, size_t scratch,
+				       bool within_group)
 {
 	const size_t *before = &p->before[scratch * p->chains];
-	struct parcel buffer = { p->uses[scratch], p->capture->scratch.at[scratch].bytes,
-				 .index = scratch };
+	struct planned_buffer buffer = { p->uses[scratch], p->capture->scratch.at[scratch].bytes,
+					 .index = scratch };
 
 	for (size_t c = 0; c < p->chains; c++) {
 		size_t first = p->successors[before[c] ? before[c] - 1 : p->capture->ops.count + c];
@@ -124,7 +125,7 @@ static struct parcel buffer_of(const struct scratch_planner *p, size_t scratch, 
 
 static int by_group(const void *left, const void *right, void *planner)
 {
-	const struct parcel *a = left, *b = right;
+	const struct planned_buffer *a = left, *b = right;
 	const struct scratch_planner *p = planner;
 	int order = 0;
 
@@ -134,7 +135,7 @@ static int by_group(const void *left, const void *right, void *planner)
 }
 
 /* Plans each group in an address range of its own. */
-static int plan_groups(struct scratch_planner *p, struct parcel *buffers, size_t count,
+static int plan_groups(struct scratch_planner *p, struct planned_buffer *buffers, size_t count,
 		       uint64_t *total)
 {
 	for (size_t i = 0; i < count; i++)
@@ -148,7 +149,7 @@ static int plan_groups(struct scratch_planner *p, struct parcel *buffers, size_t
 
 		while (end < count && !by_group(&buffers[first], &buffers[end], p))
 			end++;
-		ret = pack_quickly(buffers + first, end - first, &bytes);
+		ret = planner_place_quickly(buffers + first, end - first, &bytes);
 		if (ret)
 			return ret;
 		for (size_t i = first; i < end; i++)
@@ -160,22 +161,23 @@ static int plan_groups(struct scratch_planner *p, struct parcel *buffers, size_t
 	return 0;
 }
 
-static void copy_offsets(struct scratch_plan *plan, const struct parcel *buffers, size_t count)
+static void copy_offsets(struct scratch_plan *plan, const struct planned_buffer *buffers,
+			 size_t count)
 {
 	for (size_t i = 0; i < count; i++)
 		plan->offsets[buffers[i].index] = buffers[i].offset;
 }
 
-static int plan_buffers(struct scratch_planner *p, struct parcel *buffers, size_t count,
+static int plan_buffers(struct scratch_planner *p, struct planned_buffer *buffers, size_t count,
 			struct scratch_plan *plan, uint64_t *total)
 {
-	int ret = p->chains > 1 ? pack(buffers, count, may_share, p, total) :
-				  pack_quickly(buffers, count, total);
-	bool too_many_pairs = ret == TOO_MANY_RIVALS;
+	int ret = p->chains > 1 ? planner_place(buffers, count, may_share, p, total) :
+				  planner_place_quickly(buffers, count, total);
+	bool too_many_pairs = ret == PLANNER_GAVE_UP;
 	uint64_t in_groups;
 
 	if (too_many_pairs)
-		ret = pack_quickly(buffers, count, total);
+		ret = planner_place_quickly(buffers, count, total);
 	copy_offsets(plan, buffers, count);
 	if (ret || !too_many_pairs)
 		return ret;
@@ -190,7 +192,7 @@ static int plan_buffers(struct scratch_planner *p, struct parcel *buffers, size_
 
 static int plan_place(struct scratch_planner *p, enum gmm_place place, struct scratch_plan *plan)
 {
-	struct parcel *buffers = new_array(p->capture->scratch.count, sizeof(*buffers));
+	struct planned_buffer *buffers = new_array(p->capture->scratch.count, sizeof(*buffers));
 	size_t count = 0;
 	int ret;
 

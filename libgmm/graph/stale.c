@@ -7,7 +7,7 @@
 #include "graph/graph.h"
 
 /* Leaves room in the message for one more binding and for the advice. */
-#define REPORT_ROOM (ERROR_MAX - 2 * STORY_MAX - 256)
+#define REPORT_ROOM (ERROR_MAX - 2 * STORAGE_TEXT_MAX - 256)
 
 bool graph_binding_is_outdated(const struct binding *binding)
 {
@@ -33,7 +33,7 @@ static gmm_id peer_storage_at(struct gmm *gmm, const void *addr)
 
 	for_each_peer(peer, gmm)
 		if (!id)
-			pools_find(peer, addr, 1, &id);
+			pool_find_owner(peer, addr, 1, &id);
 	return id;
 }
 
@@ -63,7 +63,7 @@ static bool is_stale(struct gmm_graph *graph, size_t index, struct stale_binding
 	stale = binding->stale;
 	pthread_mutex_unlock(&graph->gmm->observer_lock);
 	found->description = stale.description;
-	c->fate = stale.reason == FATE_ALIVE ? FATE_FREED : stale.reason;
+	c->fate = stale.reason == STALE_NONE ? STALE_FREED : stale.reason;
 	c->label = stale.labels.label;
 	c->origin = stale.labels.origin;
 	if (!gmm_lookup(graph->gmm, binding->addr, &c->new_id, &offset))
@@ -94,7 +94,7 @@ static void describe(struct gmm *gmm, const struct stale_binding *found)
 		return;
 	}
 	error_append("is dead: %s, and its address %p ",
-		     found->description ? found->description : story_of(gmm, c->old_id),
+		     found->description ? found->description : storage_describe(gmm, c->old_id),
 		     c->old_address);
 	if (c->new_id)
 		error_append("now holds %s", name_of(gmm, c->new_id));

@@ -50,6 +50,7 @@ def copying():
 def launching():
     args = struct.pack("<3Q", BASE + 68, 1 << 40, BASE + 600).hex()
     launch = {"kernel": 0, "grid": [4, 2, 1], "block": [32, 1, 1], "shared": 2048, "args": args}
+    launch |= {"packed": False, "attributes": []}
     graph = copying()
     graph["nodes"] += [
         node("kernel", [1], **launch),
@@ -132,16 +133,16 @@ def test_json_and_dot_mark_programmatic_edges(gmm, tmp_path):
     "index, change, cause",
     [
         (4, {"edge_data": [[2, "01"]]}, "there is no edge 2"),
-        (4, {"edge_data": [[0, "0g"]]}, "not bytes in hex"),
+        (4, {"edge_data": [[0, "0g"]]}, "must be 1 bytes in hex"),
         (4, {"kernel": 1}, "there is no kernel 1"),
         (4, {"step": 6}, "there is no step 6"),
         (4, {"args_size": 25}, "args end before"),
-        (4, {"args_size": -1}, "args end before"),
+        (4, {"args_size": -1}, "more than 32768 bytes"),
         (4, {"shared": -1}, "is negative"),
-        (0, {"src": side(64)}, "it reads 0x40, which lies outside the arena"),
+        (0, {"src": side(64)}, "its source: the memory at 0x40 is not within"),
         (0, {"dst": side(0, binding=3)}, "there is no binding 3"),
-        (0, {"dst": side(36, binding=2)}, "there is no offset 36"),
-        (0, {"extent": [1 << 40] * 3}, "its extent is no size"),
+        (0, {"dst": side(36, binding=2)}, 'it is outside binding "y"'),
+        (0, {"extent": [1 << 40] * 3}, "its extent is negative or too large"),
         (5, {"op": "fill"}, 'operation "fill" is unknown'),
     ],
 )
@@ -149,13 +150,20 @@ def test_a_damaged_node_is_named(gmm, tmp_path, index, change, cause):
     graph = launching()
     graph["nodes"][index] |= change
     said = gmm("graph", "show", write(tmp_path / "g", graph), status=1).stderr.decode()
-    assert f"node {index}: " in said and cause in said
+    assert (f"node {index}: " in said or f"step {index}: " in said) and cause in said
 
 
-@pytest.mark.parametrize("change", [{"zeroes": [[BASE, 4090]]}, {"capacity": 64}, {"base": 0}])
-def test_a_damaged_arena_is_refused(gmm, tmp_path, change):
+@pytest.mark.parametrize(
+    "change, cause",
+    [
+        ({"zeroes": [[BASE, 4090]]}, b"zeroed range 0: the ranges have more bytes"),
+        ({"capacity": 64}, b"storage 0: it is outside the arena"),
+        ({"base": 0}, b"its base and capacity are not"),
+    ],
+)
+def test_a_damaged_arena_is_refused(gmm, tmp_path, change, cause):
     path = write(tmp_path / "g", copying(), ARENA | change)
-    assert b"its arena has no " in gmm("graph", "show", path, status=1).stderr
+    assert b"its arena: " + cause in gmm("graph", "show", path, status=1).stderr
 
 
 def test_the_librarys_file_is_shown(gmm):

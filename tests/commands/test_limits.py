@@ -28,7 +28,6 @@ EMPTY = b'"t":{"dtype":"U8","shape":[0],"data_offsets":[0,0]'
 START = b'{"schema": "1.1.1", '
 WHOLE = START + b'"nodes": []}'
 STATS = "trace", "stats", "/dev/stdin"
-# The commands have a reader of their own in front of this one.
 LOAD = """
 import ctypes, struct, sys
 lib, gmm, out = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p(), ctypes.c_void_p()
@@ -211,7 +210,7 @@ def test_manifest(tmp_path):
 @pytest.mark.parametrize(
     ("blob", "key", "limit", "next_fault"),
     [
-        ("manifest", "graphs", 1 << 16, "graph 0 has no name"),
+        ("manifest", "graphs", 1 << 16, "graph 0 is not a string"),
         ("graph.0", "bindings", 1 << 20, "binding 0"),
         ("graph.0", "nodes", 1 << 20, "node 0"),
         ("graph.0", "edges", 1 << 22, None),
@@ -232,7 +231,7 @@ def test_counts_of_a_graph_file(tmp_path, blob, key, limit, next_fault):
 def test_rank_of_a_layout(tmp_path):
     path = graphs.write(tmp_path / "g", {"g": many(graphs.layout("U8", *[1] * 9), "state", 1)})
     load_refused("9 dimensions; the limit is 8", path)
-    refused("up to 8 sizes", "graph", "show", path)
+    refused("9 dimensions; the limit is 8", "graph", "show", path)
     graphs.write(path, {"g": many(graphs.layout("U8", *[1] * 8), "state", 1)})
     accepted("graph", "replay", path)
 
@@ -274,7 +273,7 @@ def test_an_edge_has_its_data_once(tmp_path, device):
     graph = imported.copying()
     graph["nodes"][1]["edge_data"] = [[0, "010001"]] * 2
     refused("there is no edge 1", "graph", "show", imported.write(tmp_path / "g", graph))
-    load_refused("it has no edge 1", tmp_path / "g", device=device)
+    load_refused("there is no edge 1", tmp_path / "g", device=device)
 
 
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)

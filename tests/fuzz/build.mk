@@ -24,7 +24,7 @@ $(fuzzers): $(O)/%: $(O)/obj/%.o $(O)/obj/tests/fuzz/common.o $(lib_objects) $(l
 $(filter-out %/counters,$(fuzzers)): $(O)/obj/tests/fuzz/mutate.o
 $(filter %/safetensors %/index,$(fuzzers)): $(O)/obj/tests/fuzz/checkpoint.o
 $(O)/tests/fuzz/graph: $(call objects,$(wildcard $(patsubst %,tools/gmm/%.c, \
-		       $(addprefix graph/,show dot json outline* layout) output path progress signals)))
+		       $(addprefix graph/,show dot layout) output path progress signals)))
 # What the mutator compares says nothing about the library.
 $(O)/obj/tests/fuzz/mutate.o: private SANITIZERS :=
 

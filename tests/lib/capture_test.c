@@ -319,8 +319,8 @@ TEST_F(capture, roles_are_kept_and_checked)
 
 	FAILS(EINVAL, "writes its weight \"w\"", with_roles(RIG, "w", GMM_ROLE_WEIGHT, &graph));
 	FAILS(EINVAL, "writes its input", with_roles(RIG, "w", GMM_ROLE_INPUT, &graph));
-	FAILS(EINVAL, "no role", with_roles(RIG, "w", GMM_ROLE_SCRATCH, &graph));
-	FAILS(EINVAL, "the library's", with_roles(RIG, "gmm.w", GMM_ROLE_AUTO, &graph));
+	FAILS(EINVAL, "not a role", with_roles(RIG, "w", GMM_ROLE_SCRATCH, &graph));
+	FAILS(EINVAL, "reserved for the library", with_roles(RIG, "gmm.w", GMM_ROLE_AUTO, &graph));
 	OK(with_roles(RIG, "kv", GMM_ROLE_STATE, &graph));
 	OK(gmm_graph_binding(graph, 0, &src));
 	OK(gmm_graph_binding(graph, 1, &dst));

@@ -122,7 +122,7 @@ def test_binding_is_all_or_nothing():
     graph = rounding(x, y)
     with pytest.raises(ValueError, match=r'"x".*takes F32\[8\], not F32\[9\]'):
         graph.bind({"y": other, "x": torch.ones(9)})
-    with pytest.raises(Error, match='"z".*none so named'):
+    with pytest.raises(Error, match='"z".*no such binding'):
         graph.bind({"z": other})
     with pytest.raises(ValueError, match="overlap"):
         graph.bind({"y": x})

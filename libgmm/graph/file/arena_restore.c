@@ -16,7 +16,7 @@ static int restore_storage(struct graph_loader *l, const struct parsed_storage *
 	int ret = loader_charge(l, GMM_DEVICE, bytes) ?: vec_reserve(ids, ids->count + 1);
 
 	if (!ret)
-		ret = storage_alloc_at(l->gmm, storage->span.start, bytes, &opts,
+		ret = alloc_storage_at(l->gmm, storage->span.start, bytes, &opts,
 				       &ids->at[ids->count]);
 	ids->count += !ret;
 	return ret;

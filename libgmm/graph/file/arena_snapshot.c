@@ -147,11 +147,11 @@ static int add_storage(struct arena_snapshot *s, const struct storage *storage)
 	uint64_t start = (uintptr_t)storage->addr, at, end;
 	json_t *json = json_pack("{s:I, s:I, s:b}", "address", (json_int_t)start, "bytes",
 				 (json_int_t)storage->size, "scratch", storage->block->scratch);
-	const char *label = storage->notes.label;
+	const char *label = storage->labels.label;
 	enum treatment run = fallback;
 	int ret = 0;
 
-	if (label && check_utf8("label", label) != -EINVAL)
+	if (label && json_check_utf8("label", label) != -EINVAL)
 		json = with_key(json, "label", json_string(label));
 	s->storages = with_item(s->storages, json);
 	for (at = start; at < last && !ret; at = end) {

@@ -117,16 +117,16 @@ int encode_add_json(blob_vec *blobs, json_t *json, const char *name)
 		blobs, (struct blob){ .bytes = text, .text = text, .size = strlen(text) }, name);
 }
 
-static int plan_blob(struct save *save, const struct blob *blob, struct item *item)
+static int plan_blob(struct save *save, const struct blob *blob, struct save_entry *item)
 {
 	const struct gmm_tensor tensor = bytes_at(blob->id, blob->offset, blob->size);
 
-	*item = (struct item){ { blob->name, GMM_U8, 1, &blob->size },
-			       { blob->bytes, blob->size } };
+	*item = (struct save_entry){ { blob->name, GMM_U8, 1, &blob->size },
+				     { blob->bytes, blob->size } };
 	if (!blob->id)
 		return 0;
-	return input_hold(save->job, &tensor, &item->input, &item->bytes) ?:
-									    inputs_ready(save->job);
+	return gather_hold(save->job, &tensor, &item->input, &item->bytes) ?:
+		       gather_check_streams(save->job);
 }
 
 int encode_write_blobs(struct gmm *gmm, const blob_vec *blobs, const char *kind, const char *path)
@@ -135,13 +135,13 @@ int encode_write_blobs(struct gmm *gmm, const blob_vec *blobs, const char *kind,
 	int ret = plan_init(&save.plan, blobs->count) ?: job_create(gmm, NULL, &save.job);
 
 	for (size_t i = 0; i < blobs->count && !ret; i++)
-		ret = plan_blob(&save, &blobs->at[i], &save.plan.items[i]);
+		ret = plan_blob(&save, &blobs->at[i], &save.plan.entries[i]);
 	if (!ret)
 		ret = plan_make(&save.plan, &save.opts);
 	if (!ret)
 		ret = plan_set_metadata(&save.plan, KIND_KEY, kind);
 	if (!ret)
-		ret = save_write(&save, path, TARGET_FILE);
+		ret = save_write(&save, path, SAVE_TO_FILE);
 	save_release(&save);
 	return ret;
 }

@@ -13,7 +13,7 @@ static const struct loader_ops *const kinds[] = {
 struct loaded_graphs {
 	struct gmm_graphs list;
 	struct gmm *gmm;
-	struct dependant child;
+	struct context_child child;
 	struct gmm_graph **graphs;
 	char **names;
 };
@@ -95,7 +95,7 @@ static int load(struct gmm *gmm, const char *path, const struct gmm_graph_load_o
 	return ret ? fail_in(ret, "%s", path) : 0;
 }
 
-static void destroy_child(struct dependant *child)
+static void destroy_child(struct context_child *child)
 {
 	struct loaded_graphs *loaded = container_of(child, struct loaded_graphs, child);
 

@@ -85,7 +85,7 @@ static int allocate_slot(struct graph_loader *l, const struct binding *binding, 
 	if (!ret)
 		ret = vec_reserve(ids, ids->count + 1);
 	if (!ret)
-		ret = storage_alloc(l->gmm, binding->extent, &opts, out);
+		ret = alloc_storage(l->gmm, binding->extent, &opts, out);
 	if (!ret)
 		ids->at[ids->count++] = *out;
 	return ret;

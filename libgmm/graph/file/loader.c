@@ -18,7 +18,7 @@ int loader_charge(struct graph_loader *l, enum gmm_place place, uint64_t bytes)
 	if (l->charged[in] <= SMALL_CHARGE)
 		return 0;
 	if (!l->limit[in])
-		l->limit[in] = in == GMM_HOST ? limit_memory() : device->capacity;
+		l->limit[in] = in == GMM_HOST ? limits_memory() : device->capacity;
 	if (l->charged[in] <= l->limit[in])
 		return 0;
 	return fail(-ENOMEM,
@@ -35,7 +35,7 @@ int loader_image(struct graph_loader *l, const struct parsed_kernel *kernel, str
 	int ret = *image ? 0 : graph_file_read_entry(kernel->image, &data);
 
 	if (!ret && !*image)
-		ret = image_import(l->gmm, data.bytes, data.size, image);
+		ret = kernel_import_image(l->gmm, data.bytes, data.size, image);
 	free(data.bytes);
 	*out = *image;
 	return ret;

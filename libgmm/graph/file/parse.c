@@ -28,7 +28,7 @@ static int read_json(const struct graph_file *file, const char *name, json_t **o
 	int ret = graph_file_find_blob(file, name, &entry);
 
 	if (!ret)
-		ret = graph_file_check_size(name, entry_bytes(entry), -EBADMSG);
+		ret = graph_file_check_size(name, entry->size, -EBADMSG);
 	if (!ret)
 		ret = graph_file_read_entry(entry, &text);
 	if (!ret)

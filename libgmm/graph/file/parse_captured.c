@@ -118,9 +118,9 @@ static int parse_node(struct node_parser *n, json_t *json)
 	request.tensors = n->operands.at;
 	request.nr_tensors = n->operands.count;
 	if (!ret)
-		ret = graph_parse_hex(hex, args, op_args_size(&request), "args");
+		ret = graph_parse_hex(hex, args, tensor_op_args_size(&request), "args");
 	if (!ret)
-		ret = op_make(&request, &op);
+		ret = tensor_op_create(&request, &op);
 	if (ret)
 		return ret;
 

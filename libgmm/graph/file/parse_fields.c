@@ -10,14 +10,14 @@
 int graph_file_find_blob(const struct graph_file *file, const char *name, const struct entry **out)
 {
 	*out = checkpoint_entry(file->checkpoint, name);
-	if (!*out || (*out)->view || !entry_bytes(*out))
+	if (!*out || (*out)->view || !(*out)->size)
 		return fail(-EBADMSG, "its \"%s\" is missing", name);
 	return 0;
 }
 
 int graph_file_read_entry(const struct entry *entry, struct blob_data *out)
 {
-	out->size = entry_bytes(entry);
+	out->size = entry->size;
 	out->bytes = malloc(out->size);
 	return out->bytes ? checkpoint_read(entry, 0, out->bytes, out->size, true) : no_memory();
 }

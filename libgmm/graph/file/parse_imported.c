@@ -77,7 +77,7 @@ static int parse_contents(struct graph_file *file, json_t *json)
 
 	if (!ret)
 		ret = graph_file_find_blob(file, name, &entry);
-	if (!ret && entry_bytes(entry) != range.size)
+	if (!ret && entry->size != range.size)
 		ret = fail(-EBADMSG, "its \"%s\" has another size", name);
 	return ret ? ret : vec_push(&file->arena.contents, range);
 }

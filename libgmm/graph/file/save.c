@@ -11,7 +11,7 @@ static int check_member(const struct gmm_graphs *graphs, size_t index)
 	int ret = graph_check(graphs->graphs[index]);
 
 	if (!ret)
-		ret = name ? check_utf8("graph", name) :
+		ret = name ? json_check_utf8("graph", name) :
 			     fail(-EINVAL, "graph %zu has no name", index);
 	if (ret)
 		return ret;
@@ -24,7 +24,7 @@ static int check_member(const struct gmm_graphs *graphs, size_t index)
 		if (!strcmp(graphs->names[i], name))
 			return fail(-EEXIST, "two graphs are named \"%s\"", name);
 	for (size_t i = 0; i < graphs->graphs[index]->nr_named && !ret; i++)
-		ret = check_utf8("binding", graphs->graphs[index]->bindings[i].name);
+		ret = json_check_utf8("binding", graphs->graphs[index]->bindings[i].name);
 	return ret;
 }
 

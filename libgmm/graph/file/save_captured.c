@@ -26,7 +26,7 @@ static int collect(const struct gmm_graph *graph, struct used_code *uses)
 
 		if (!kernel || index_in(&uses->kernels, kernel) < uses->kernels.count)
 			continue;
-		ret = check_utf8("kernel", kernel->name);
+		ret = json_check_utf8("kernel", kernel->name);
 		if (!ret)
 			ret = vec_push(&uses->kernels, kernel);
 		if (!ret && kernel->image &&

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "graph/file/selftest.h"
-#include "stream/submission.h"
+#include "stream/wait.h"
 
 struct kernel_ref {
 	const struct foreign_function *function;
@@ -57,7 +57,7 @@ static int add_kernel(struct imported_save *s, const struct foreign_function *fu
 
 	if (kernel_index(s, function) < s->kernels.count)
 		return 0;
-	ret = check_utf8("kernel", function->name);
+	ret = json_check_utf8("kernel", function->name);
 	if (!ret)
 		ret = device->graphs->find_image(device, function, &image);
 	if (ret)
@@ -98,7 +98,7 @@ static int check_memory(const struct imported_save *s, const struct gmm_graph *g
 static int add_graph(struct imported_save *s, struct gmm_graph *graph)
 {
 	const struct import *import = graph->import;
-	int ret = error_recall(&import->save_blocker);
+	int ret = error_restore(&import->save_blocker);
 
 	if (ret)
 		return ret;
@@ -339,7 +339,7 @@ int graph_save_imported(const struct gmm_graphs *graphs, const char *path, uint3
 	if (!ret)
 		ret = graph_snapshot_arena(graphs, s.arena, &s.blobs, &arena);
 	/* A launch may write any of the arena, and not only what it was seen to point at. */
-	streams_wait(s.gmm);
+	stream_wait_all(s.gmm);
 	if (!ret && s.test)
 		ret = selftest_record(graphs, &s.blobs, &temporaries);
 	if (!ret)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "alloc/alloc.h"
-#include "context/reclaim.h"
+#include "pool/reclaim.h"
 #include "graph/file/selftest.h"
 #include "stream/stream.h"
 #include "tensor/ops.h"
@@ -60,7 +60,7 @@ static int copy_to_host(struct gmm_stream *stream, const struct gmm_tensor *byte
 
 	*copy = bytes_at(0, 0, bytes->shape[0]);
 	if (!ret)
-		ret = storage_alloc(stream->gmm, bytes->shape[0],
+		ret = alloc_storage(stream->gmm, bytes->shape[0],
 				    GMM_OPTS(gmm_alloc_opts, .label = "a graph file's test",
 					     .flags = ALLOC_STAGING),
 				    &copy->id);
@@ -100,7 +100,7 @@ static int add_restores(const struct test_recorder *r, struct job *job)
 						   r->backups.at[i].copy };
 		struct op *op = NULL;
 
-		ret = op_make(&(struct op_request){ OP_COPY, pair, 2 }, &op);
+		ret = tensor_op_create(&(struct op_request){ OP_COPY, pair, 2 }, &op);
 		if (!ret)
 			ret = job_add(job, op, NULL);
 		op_free(op);
@@ -109,7 +109,7 @@ static int add_restores(const struct test_recorder *r, struct job *job)
 }
 
 static int submit_restores(struct gmm_stream *stream, struct job *restores,
-			   struct flight *submission)
+			   struct submission *submission)
 {
 	int ret;
 
@@ -144,8 +144,8 @@ static int add_slots(struct test_recorder *r, const struct gmm_graph *graph, siz
 /* Prepares the restores first, so that running out of memory cannot leave the state changed. */
 static int record_launch(struct test_recorder *r, const struct gmm_graphs *graphs, size_t g)
 {
-	struct flight *submission = calloc(1, sizeof(*submission));
-	struct kept_error error = {};
+	struct submission *submission = calloc(1, sizeof(*submission));
+	struct saved_error error = {};
 	struct job *restores = NULL;
 	int ret =
 		submission ? job_create(r->stream->gmm, r->stream->queue, &restores) : no_memory();
@@ -159,10 +159,10 @@ static int record_launch(struct test_recorder *r, const struct gmm_graphs *graph
 	}
 
 	ret = launch(graphs->graphs[g], r->stream) ?: add_slots(r, graphs->graphs[g], g, true);
-	error_keep(&error, ret ? fail_in(ret, "graph \"%s\"", graphs->names[g]) : 0);
-	error_keep(&error, submit_restores(r->stream, restores, submission));
+	error_save(&error, ret ? fail_in(ret, "graph \"%s\"", graphs->names[g]) : 0);
+	error_save(&error, submit_restores(r->stream, restores, submission));
 	job_put(restores);
-	return error_recall(&error);
+	return error_restore(&error);
 }
 
 static int record(struct test_recorder *r, const struct gmm_graphs *graphs)

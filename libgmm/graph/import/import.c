@@ -129,7 +129,7 @@ int import_make_graph(struct gmm *gmm, struct import *import, const struct gmm_l
 
 		graph->import = import;
 		graph->replay.foreign = &import->foreign;
-		graph->order = import->arena ? &import->arena->turn : NULL;
+		graph->order = import->arena ? &import->arena->launch_order : NULL;
 		graph_register(graph, gmm, &import_ops);
 		ret = add_bindings(graph, &scan) ?: graph_finish(graph, NULL);
 	}
@@ -179,7 +179,7 @@ int gmm_graph_import(struct gmm *gmm, void *cugraph, const struct gmm_list *bind
 	struct import *import;
 
 	if (!ret)
-		ret = read_opts(gmm, &opts, theirs) ?: list_check(bindings, true);
+		ret = read_opts(gmm, &opts, theirs) ?: tensor_list_check(bindings, true);
 	if (!ret)
 		ret = read_graph(gmm, cugraph, &opts, &import);
 	if (!ret)

@@ -39,7 +39,7 @@ struct import {
 	VEC(struct typed_operand) typed_operands; /* sorted by node */
 	VEC(struct unbound_pointer) unbound_pointers;
 	id_vec adoptions; /* of other code's allocations that it points at */
-	struct kept_error save_blocker; /* the first reason why it cannot be saved */
+	struct saved_error save_blocker; /* the first reason why it cannot be saved */
 };
 
 /* A named binding's slot, and how the nodes use it. */

@@ -41,7 +41,7 @@ static void block_save(struct import *import, const struct found_pointer *s, con
 	if (import->save_blocker.err)
 		return;
 	describe(import, s, what);
-	error_keep(&import->save_blocker, -EXDEV);
+	error_save(&import->save_blocker, -EXDEV);
 }
 
 static bool in_arena(struct pointer_scan *scan, uint64_t addr)
@@ -223,7 +223,7 @@ static int reference_peer(struct pointer_scan *scan, const struct found_pointer 
 	gmm_id id;
 	int ret;
 
-	if (!pools_find(peer, (void *)(uintptr_t)s->addr, 1, &id))
+	if (!pool_find_owner(peer, (void *)(uintptr_t)s->addr, 1, &id))
 		return 1;
 	if (storage_get(peer, id, &storage))
 		return check_freed(scan, s);
@@ -244,7 +244,7 @@ static int reference_peers(struct pointer_scan *scan, const struct found_pointer
 		if (ret <= 0)
 			break;
 	}
-	peer_put(peer);
+	peers_put(peer);
 	return ret;
 }
 
@@ -294,7 +294,7 @@ static int follow(struct pointer_scan *scan, const struct found_pointer *s)
 	 */
 	if (!inside && scan->import->storages)
 		return 0;
-	if (!known && pools_find(scan->gmm, (void *)(uintptr_t)s->addr, 1, &owner)) {
+	if (!known && pool_find_owner(scan->gmm, (void *)(uintptr_t)s->addr, 1, &owner)) {
 		ret = reference_storage(scan, s, owner);
 		known = true;
 	}
@@ -344,7 +344,7 @@ static int scan_kernel(struct pointer_scan *scan, size_t index)
 	const struct foreign *foreign = &scan->import->foreign;
 	const struct foreign_node *node = &foreign->nodes.at[index];
 	const struct foreign_attribute *window =
-		attribute_find(&node->attributes, ATTRIBUTE_WINDOW);
+		foreign_find_attribute(&node->attributes, ATTRIBUTE_WINDOW);
 	const char *name = foreign->functions.at[node->function].name;
 	struct found_pointer s = { .node = index };
 	int ret = 0;
@@ -390,12 +390,12 @@ static int scan_node(struct pointer_scan *scan, size_t index)
 	const struct foreign_node *node = &import->foreign.nodes.at[index];
 	int ret = 0;
 
-	if (node->flaw && node->kind != FOREIGN_OTHER)
+	if (node->unsupported && node->kind != FOREIGN_OTHER)
 		error_set("%s is %s, which cannot be restored", node_name(&import->foreign, index),
-			  node->flaw);
-	else if (node->flaw)
+			  node->unsupported);
+	else if (node->unsupported)
 		error_set("%s cannot be restored", node_name(&import->foreign, index));
-	error_keep(&import->save_blocker, node->flaw ? -EOPNOTSUPP : 0);
+	error_save(&import->save_blocker, node->unsupported ? -EOPNOTSUPP : 0);
 	/* It is unknown what memory such a node uses. */
 	import->all_opaque |= node->kind == FOREIGN_OTHER;
 
@@ -431,11 +431,11 @@ static void classify_slot(struct pointer_scan *scan, struct captured_range *slot
 	if (slot->start == slot->end || arena_has(import->arena, slot->start))
 		return;
 	if (slot->place == GMM_DEVICE)
-		error_keep(&import->save_blocker,
+		error_save(&import->save_blocker,
 			   fail(-EXDEV, "binding \"%s\" is outside the arena; allocate it there",
 				name_of_slot(scan, slot)));
 	else if (slot->opaque && !import->storages)
-		error_keep(&import->save_blocker,
+		error_save(&import->save_blocker,
 			   fail(-EXDEV,
 				"binding \"%s\" is host memory and opaque, so it cannot be moved",
 				name_of_slot(scan, slot)));

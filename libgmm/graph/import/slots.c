@@ -7,7 +7,8 @@
 #define MEMSET_ALIGN 4
 
 /* The driver accesses a node's memory directly, so it must be the GPU's or pinned in one piece. */
-static bool usable_in_place(const struct binding *binding, uint64_t slot, const struct spot *held)
+static bool usable_in_place(const struct binding *binding, uint64_t slot,
+			    const struct resolved_operand *held)
 {
 	enum memory_kind memory = storage_memory(held->storage);
 
@@ -73,7 +74,7 @@ static void redirect(const struct bind_txn *txn, const struct typed_operand *typ
 	struct foreign *foreign = &txn->graph->import->foreign;
 	struct foreign_operand *operand = &foreign->nodes.at[typed->node].operands[typed->operand];
 	size_t slot = slot_index(txn->graph, typed->binding);
-	const struct spot *held =
+	const struct resolved_operand *held =
 		&txn->pending[is_copied(txn, typed->binding) ? slot : typed->binding].held;
 
 	if (foreign->borrowed)
