@@ -256,7 +256,7 @@ int tokenizer_scan(struct tokenizer *t, const char *text)
 	return t->problem == out_of_memory ? -ENOMEM : -EBADMSG;
 }
 
-const struct token *token_member(const struct token *object, const char *key)
+const struct token *tokenizer_member(const struct token *object, const char *key)
 {
 	const struct token *found = NULL;
 
@@ -269,7 +269,7 @@ const struct token *token_member(const struct token *object, const char *key)
 	return found;
 }
 
-bool token_u64(const struct token *token, uint64_t *value)
+bool tokenizer_u64(const struct token *token, uint64_t *value)
 {
 	if (!token || token->type != TOKEN_INTEGER || *token->at == '-')
 		return false;
@@ -308,7 +308,7 @@ static char *decode(const struct token *token, char *to, uint32_t nul)
 	return to;
 }
 
-void token_decode(const struct token *token, char *to)
+void tokenizer_decode(const struct token *token, char *to)
 {
 	*decode(token, to, REPLACEMENT) = '\0';
 }

@@ -99,10 +99,10 @@ static inline bool token_is(const struct token *token, const char *word)
 }
 
 /* Returns the value of @key; NULL if @object is no object or lacks the key. */
-const struct token *token_member(const struct token *object, const char *key);
+const struct token *tokenizer_member(const struct token *object, const char *key);
 /* Returns false unless @token is a non-negative integer that fits. */
-bool token_u64(const struct token *token, uint64_t *value);
+bool tokenizer_u64(const struct token *token, uint64_t *value);
 /* Writes a string's UTF-8 and a NUL, in fewer than @token->length bytes. */
-void token_decode(const struct token *token, char *to);
+void tokenizer_decode(const struct token *token, char *to);
 
 #endif /* JSON_TOKENIZER_H */

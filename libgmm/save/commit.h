@@ -25,8 +25,8 @@ struct commit {
 	struct tmp_file *tmps; /* one for each shard */
 	struct journal journal;
 	json_t *old_shards; /* as the commit found them */
-	const struct save_progress
-		*progress; /* if set, its callback can cancel the wait for the lock */
+	/* If set, its callback can cancel the wait for the lock. */
+	const struct save_progress *progress;
 };
 
 /* Formats the plan's headers, and opens the directory. commit_end() follows, also on failure. */

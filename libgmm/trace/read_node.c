@@ -22,7 +22,7 @@ int trace_read_string(struct trace_reader *r, const struct token *token, const c
 {
 	if (vec_reserve(&r->decoded, token->length))
 		return -ENOMEM;
-	token_decode(token, r->decoded.at);
+	tokenizer_decode(token, r->decoded.at);
 	*out = trace_intern(r->trace, r->decoded.at);
 	return *out ? 0 : no_memory();
 }
@@ -59,9 +59,9 @@ static uint64_t view_extent(const struct node_arg *tensor)
 		return 0;
 	token_for_each(dim, tensor->shape) {
 		stride = token_item(tensor->strides, stride);
-		if (!stride || !token_u64(dim, &length) || !length)
+		if (!stride || !tokenizer_u64(dim, &length) || !length)
 			return 0;
-		if (token_u64(stride, &step))
+		if (tokenizer_u64(stride, &step))
 			extent = add_product(extent, length - 1, step);
 		else if (stride->type != TOKEN_INTEGER || *stride->at != '-')
 			return 0;
@@ -113,7 +113,7 @@ static int read_tensor(struct trace_reader *r, const struct node_arg *tensor)
 	int ret;
 
 	for (int i = 0; i < DEVICE && valid; i++)
-		valid = token_u64(&items[i], &fields[i]);
+		valid = tokenizer_u64(&items[i], &fields[i]);
 	if (!valid)
 		return trace_fail_at(r, tensor->value->at,
 				     "expected a tensor: [id, storage id, offset, elements, "
@@ -179,19 +179,19 @@ static int read_arguments(struct trace_reader *r, const struct node_arg *all,
 static int read_side(struct trace_reader *r, const struct token *node, bool out, uint32_t *count,
 		     uint64_t *last_id)
 {
-	const struct token *side = token_member(node, out ? "outputs" : "inputs"), *types;
+	const struct token *side = tokenizer_member(node, out ? "outputs" : "inputs"), *types;
 	const size_t before = r->parsed->refs.count;
 	struct node_arg all = { side };
 	int ret;
 
 	if (is_array(side)) {
-		all.shape = token_member(node, out ? "output_shapes" : "input_shapes");
-		types = token_member(node, out ? "output_types" : "input_types");
+		all.shape = tokenizer_member(node, out ? "output_shapes" : "input_shapes");
+		types = tokenizer_member(node, out ? "output_types" : "input_types");
 	} else {
-		all.value = token_member(side, "values");
-		all.shape = token_member(side, "shapes");
-		all.strides = token_member(side, "strides");
-		types = token_member(side, "types");
+		all.value = tokenizer_member(side, "values");
+		all.shape = tokenizer_member(side, "shapes");
+		all.strides = tokenizer_member(side, "strides");
+		types = tokenizer_member(side, "types");
 	}
 	if (!is_array(all.value) || !is_array(all.shape) || !is_array(types))
 		return trace_fail_at(
@@ -215,23 +215,24 @@ static bool returns_hidden_storage(const struct trace_reader *r, const struct to
 
 static int read_attributes(struct trace_reader *r, const struct token *node, struct trace_node *out)
 {
-	const struct token *attrs = token_member(node, "attrs");
-	const struct token *schema = token_member(node, "op_schema");
-	const struct token *rf_id = token_member(node, "rf_id"), *tid = token_member(node, "tid");
+	const struct token *attrs = tokenizer_member(node, "attrs");
+	const struct token *schema = tokenizer_member(node, "op_schema");
+	const struct token *rf_id = tokenizer_member(node, "rf_id"),
+			   *tid = tokenizer_member(node, "tid");
 	uint64_t number;
 
 	token_for_each(attr, attrs) {
-		const struct token *name = token_member(attr, "name");
+		const struct token *name = tokenizer_member(attr, "name");
 
 		if (token_is(name, "op_schema"))
-			schema = token_member(attr, "value");
+			schema = tokenizer_member(attr, "value");
 		else if (token_is(name, "rf_id"))
-			rf_id = token_member(attr, "value");
+			rf_id = tokenizer_member(attr, "value");
 		else if (token_is(name, "tid"))
-			tid = token_member(attr, "value");
+			tid = tokenizer_member(attr, "value");
 	}
-	out->rf_id = token_u64(rf_id, &number) ? number : 0;
-	out->thread = token_u64(tid, &number) ? number : 0;
+	out->rf_id = tokenizer_u64(rf_id, &number) ? number : 0;
+	out->thread = tokenizer_u64(tid, &number) ? number : 0;
 
 	if (!schema || schema->type != TOKEN_STRING)
 		return trace_fail_at(r, node->at,
@@ -264,9 +265,9 @@ static int attach_to_root(struct trace_reader *r, struct trace_node *node,
 
 int trace_read_node(struct trace_reader *r)
 {
-	const struct token *token = r->scan.tokens.at, *name = token_member(token, "name");
+	const struct token *token = r->scan.tokens.at, *name = tokenizer_member(token, "name");
 	const struct token *parent =
-		token_member(token, "ctrl_deps") ?: token_member(token, "parent");
+		tokenizer_member(token, "ctrl_deps") ?: tokenizer_member(token, "parent");
 	struct trace_node node = { .position = r->in.position,
 				   .refs = r->parsed->refs.count,
 				   .length = r->scan.at - r->in.at,
@@ -276,12 +277,12 @@ int trace_read_node(struct trace_reader *r)
 	if (r->parsed->nodes.count == TRACE_NODES_MAX)
 		return trace_fail_at(r, token->at,
 				     "the trace has too many nodes" LIMIT_IS(TRACE_NODES_MAX));
-	if (!token_u64(token_member(token, "id"), &node.id))
+	if (!tokenizer_u64(tokenizer_member(token, "id"), &node.id))
 		return trace_fail_at(r, token->at,
 				     "expected a node, with a whole number as its \"id\"");
 	if (!name || (name->type != TOKEN_STRING && name->type != TOKEN_RAW))
 		return trace_fail_at(r, token->at, "this node has no \"name\"");
-	if (!token_u64(parent, &node.parent_id))
+	if (!tokenizer_u64(parent, &node.parent_id))
 		return trace_fail_at(r, token->at, "this node has no \"ctrl_deps\" or \"parent\"");
 	if (node.parent_id > node.id)
 		return trace_fail_at(r, token->at, "this node starts before its parent");

@@ -28,7 +28,7 @@ static const char *match(const char *at, const char *pattern)
 
 static bool is_whole_node(const struct tokenizer *scan, int ret)
 {
-	return !ret && token_member(scan->tokens.at, "inputs");
+	return !ret && tokenizer_member(scan->tokens.at, "inputs");
 }
 
 /* Scans a node in the observer's own layout, which shows the end of any name. */

@@ -47,7 +47,7 @@ ssize_t safetensors_parse_sizes(struct tokenizer *t, int64_t *sizes, size_t capa
 		tokenizer_take(t, &token);
 	else
 		for (; tokenizer_next(t, ']', count); count++) {
-			valid &= tokenizer_take(t, &token) && token_u64(&token, &size) &&
+			valid &= tokenizer_take(t, &token) && tokenizer_u64(&token, &size) &&
 				 size <= INT64_MAX;
 			if (valid && count < capacity)
 				sizes[count] = (int64_t)size;

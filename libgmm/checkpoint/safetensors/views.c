@@ -31,7 +31,7 @@ static int parse_view(struct shard *shard, struct view *view, const char *json, 
 		else if (token_is(&key, "strides"))
 			nr_strides = safetensors_parse_sizes(&t, tensor->strides, GMM_MAX_DIMS);
 		else if (tokenizer_take(&t, &value) && token_is(&key, "offset") &&
-			 !token_u64(&value, &start))
+			 !tokenizer_u64(&value, &start))
 			start = UINT64_MAX;
 	}
 	if (ndim > GMM_MAX_DIMS)
@@ -71,7 +71,7 @@ static bool is_shape(const struct metadata_pair *json, uint32_t ndim, const int6
 	uint32_t i = 0;
 
 	for (; json && *json->value == '[' && tokenizer_next(&t, ']', i); i++)
-		if (i == ndim || !tokenizer_take(&t, &token) || !token_u64(&token, &size) ||
+		if (i == ndim || !tokenizer_take(&t, &token) || !tokenizer_u64(&token, &size) ||
 		    size != (uint64_t)shape[i])
 			return false;
 	return json && *json->value == '[' && i == ndim;
