@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Finds the storage at an address. */
 #include "adopt/region.h"
-#include "pool/pool.h"
 #include "storage/subrange.h"
 
 /* Returns whether @id is alive and @addr is in its bytes, not in the padding after them. */
@@ -29,7 +28,7 @@ int gmm_lookup(struct gmm *gmm, const void *addr, gmm_id *id, uint64_t *offset)
 	if (!id || !offset)
 		return fail_null();
 
-	if (!pool_find_owner(gmm, addr, 1, &found))
+	if (!subrange_find_parent(gmm, addr, 1, &found))
 		found = subrange_find(gmm, addr) ?: region_find_id(gmm->regions, addr);
 	if (!covers(gmm, found, addr, &at))
 		return fail(-ENOENT, "no live storage holds address %p", addr);

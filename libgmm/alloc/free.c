@@ -49,7 +49,7 @@ static void wait_for_foreign_subrange(struct gmm *gmm, struct storage *s)
 /* The caller has marked it freed, so its uses no longer change. */
 static noinline int free_slow(struct gmm *gmm, struct storage *s, struct use *uses)
 {
-	int ret = s->block ? 0 : use_check_all(uses);
+	int ret = s->backing->owned ? 0 : use_check_all(uses);
 
 	spin_lock(&s->lock);
 	s->state &= ret ? ~STORAGE_FREED : ~STORAGE_DECLARED;
@@ -62,6 +62,8 @@ static noinline int free_slow(struct gmm *gmm, struct storage *s, struct use *us
 	use_retire_all(s, uses);
 	if (s->block) {
 		unhold_freed(gmm, s);
+	} else if (s->backing->owned) {
+		storage_unhold(s);
 	} else {
 		if (s->parent)
 			wait_for_foreign_subrange(gmm, s);

@@ -36,6 +36,7 @@ enum stale_reason {
 	STALE_DISTURBED = GMM_FATE_DISTURBED,
 	STALE_RELEASED = GMM_FATE_RELEASED,
 	STALE_ORPHANED = GMM_FATE_ORPHANED,
+	STALE_MODIFIED = GMM_FATE_MODIFIED,
 };
 
 /* An object of an upper layer that gmm_close() must destroy. */
@@ -67,6 +68,8 @@ struct gmm {
 
 	pthread_mutex_t observer_lock; /* see storage/observer.h */
 	struct span *subranges; /* the live ones, under @observer_lock; see storage/subrange.h */
+	struct span *mapped; /* each live struct mapped_range, under the same lock */
+	atomic_bool has_mapped; /* now or earlier; spares adoptions that lock */
 	atomic_bool has_shared; /* another context has, or has had, a sub-range of its storage */
 	_Atomic size_t shared_deferred; /* how many such storages are freed and still held */
 
@@ -78,7 +81,7 @@ struct gmm {
 	_Atomic uint64_t lru_clock; /* see storage_set_idle(); written under regions.lock */
 
 	pthread_mutex_t lock; /* guards the rest, and additions to @streams */
-	struct list children, kernels, images;
+	struct list children, loaders, kernels, images;
 };
 
 /* Returns whether @gmm was opened before a fork(), in an ancestor of this process. */

@@ -48,6 +48,7 @@
 #include <libgmm/cast.h>
 #include <libgmm/checkpoint.h>
 #include <libgmm/load.h>
+#include <libgmm/loader.h>
 #include <libgmm/machine.h>
 #include <libgmm/save.h>
 #include <libgmm/shared.h>

@@ -9,6 +9,7 @@
 #include "context/peers.h"
 #include "core/limits.h"
 #include "core/opts.h"
+#include "load/load.h"
 #include "storage/id.h"
 #include "storage/tcache.h"
 #include "stream/use.h"
@@ -136,6 +137,7 @@ int gmm_open(const struct gmm_opts *theirs, struct gmm **out)
 	pthread_mutex_init(&gmm->observer_lock, NULL);
 	pthread_mutex_init(&gmm->lock, NULL);
 	list_init(&gmm->children);
+	list_init(&gmm->loaders);
 	list_init(&gmm->kernels);
 	list_init(&gmm->images);
 	gmm->shrinkers[SHRINKER_STREAMS] = stream_shrink;
@@ -156,6 +158,7 @@ void gmm_close(struct gmm *gmm)
 	if (!gmm || context_inherited(gmm))
 		return;
 
+	load_close_loaders(gmm);
 	if (gmm->regions)
 		reaper_stop(gmm->regions);
 	stream_stop_all(gmm);

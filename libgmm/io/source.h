@@ -37,6 +37,8 @@ struct source_ops {
 	 * @buf and @offset are aligned. Needed only if @probe can return RESIDENCY_COLD.
 	 */
 	bool (*read_direct)(struct source *s, char *buf, uint64_t offset, size_t size);
+	/* Optional. Maps a range copy-on-write, for munmap(). @offset is aligned to a page. */
+	int (*map)(struct source *s, uint64_t offset, size_t size, void **out);
 };
 
 struct source {
@@ -45,6 +47,7 @@ struct source {
 	uint64_t size;
 	size_t request_size; /* of one read of cold data; at least 1 MiB */
 	unsigned int queue_depth; /* how many such reads to keep in flight */
+	atomic_uint extra_refs;
 };
 
 static inline int source_read(struct source *s, void *buf, size_t size, uint64_t offset)
@@ -52,9 +55,16 @@ static inline int source_read(struct source *s, void *buf, size_t size, uint64_t
 	return s->ops->readv(s, &(struct iovec){ buf, size }, 1, offset);
 }
 
+/* Keeps @s open until one more source_close(). */
+static inline struct source *source_get(struct source *s)
+{
+	s->extra_refs++;
+	return s;
+}
+
 static inline void source_close(struct source *s)
 {
-	if (s)
+	if (s && !s->extra_refs--)
 		s->ops->close(s);
 }
 

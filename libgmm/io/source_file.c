@@ -2,6 +2,7 @@
 /* A source that reads a local file with pread(). */
 #include <fcntl.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "core/error.h"
@@ -37,6 +38,15 @@ static int file_open_sibling(struct source *s, const char *name, struct source *
 	return ret;
 }
 
+static int file_map(struct source *s, uint64_t offset, size_t size, void **out)
+{
+	*out = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
+		    to_file_source(s)->fd, offset);
+	if (*out == MAP_FAILED && errno == ENOMEM)
+		return fail(-ENOMEM, "no memory or addresses to map it; check vm.max_map_count");
+	return *out == MAP_FAILED ? fail_errno("map it") : 0;
+}
+
 static void file_close(struct source *s)
 {
 	close(to_file_source(s)->fd);
@@ -50,6 +60,7 @@ static const struct source_ops file_ops = {
 	.close = file_close,
 	.probe = source_file_probe,
 	.read_direct = source_file_read_direct,
+	.map = file_map,
 };
 
 void source_file_init(struct file_source *file, const char *name, int fd, const struct stat *st)

@@ -8,8 +8,8 @@
 struct destination {
 	const char *name;
 	struct load_request request;
-	struct read_target
-		target; /* for a partial request, where all of its source would have to go */
+	/* For a partial request, where all of its source would have to go. */
+	struct read_target target;
 	uint64_t start, end;
 };
 
@@ -171,7 +171,9 @@ int gmm_checkpoint_load_into(struct gmm *gmm, const struct gmm_checkpoint *check
 	struct load_into l = { checkpoint };
 	int ret = load_begin(gmm, checkpoint, opts, &l.opts);
 
-	if (!ret && l.opts.dtype)
+	if (!ret && (l.opts.flags & GMM_LOAD_MAP))
+		ret = fail(-EINVAL, "existing tensors cannot map a file");
+	if (!ret && (l.opts.dtype || l.opts.dtypes))
 		ret = fail(-EINVAL,
 			   "the tensors have their dtypes; set GMM_LOAD_CONVERT to cast to them");
 	if (!ret)

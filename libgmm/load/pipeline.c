@@ -71,6 +71,7 @@ bool load_take_batch(struct load_pipeline *p, struct read_batch *b)
 		if (chunk.target->on_gpu)
 			output += align_up(load_chunk_output(&chunk, &offset), sizeof(uint64_t));
 		if (chunk.target->entry->shard->source != b->source ||
+		    (b->count && chunk.target->mapped != b->chunks[0].target->mapped) ||
 		    file_offset(&chunk) != b->start + b->size ||
 		    b->size + chunk.size > batch_size(p) || output > p->request_size)
 			break;

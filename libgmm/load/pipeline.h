@@ -18,6 +18,8 @@ struct read_target {
 	char *dst; /* NULL if it is only verified */
 	uint32_t dtype;
 	bool on_gpu;
+	/* The slice is only faulted in and verified, in a mapping that has the entry at @dst. */
+	bool mapped;
 };
 
 /* Returns how many bytes of the slice are before @offset. */

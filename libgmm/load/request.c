@@ -13,13 +13,14 @@ int load_begin(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 	       const struct gmm_load_opts *theirs, struct gmm_load_opts *opts)
 {
 	const uint32_t verify = GMM_LOAD_NO_VERIFY | GMM_LOAD_VERIFY_FIRST;
+	const uint32_t cached = GMM_LOAD_BUFFERED | GMM_LOAD_MAP;
 	int ret = checkpoint ? context_check(gmm) : fail(-EINVAL, "the checkpoint is NULL");
 
 	if (!ret)
 		ret = opts_read(opts, theirs);
 	if (!ret)
-		ret = check_flags(opts->flags, verify | GMM_LOAD_BUFFERED | GMM_LOAD_CONVERT |
-						       GMM_LOAD_SATURATE);
+		ret = check_flags(opts->flags, verify | cached | GMM_LOAD_DIRECT |
+						       GMM_LOAD_CONVERT | GMM_LOAD_SATURATE);
 	if (!ret)
 		ret = check_flags(opts->reserved, 0);
 	if (!ret)
@@ -30,6 +31,12 @@ int load_begin(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 		return ret;
 	if ((opts->flags & verify) == verify)
 		return fail(-EINVAL, "verification is both asked for first and turned off");
+	if ((opts->flags & GMM_LOAD_DIRECT) && (opts->flags & cached))
+		return fail(-EINVAL, "a buffered or mapped load cannot use direct I/O");
+	if ((opts->flags & GMM_LOAD_MAP) && opts->place != GMM_HOST)
+		return fail(-EINVAL, "only host storage can map a file");
+	if (opts->dtypes && !opts->parts)
+		return fail(-EINVAL, "there are dtypes for parts, but no parts");
 	if (opts->nr_parts && !opts->parts)
 		return fail(-EINVAL, "there are %zu parts, but they are NULL", opts->nr_parts);
 	ret = checkpoint_check_readable(checkpoint, !(opts->flags & GMM_LOAD_NO_VERIFY));
@@ -138,5 +145,11 @@ int load_request_init(const struct gmm_checkpoint *checkpoint, const struct gmm_
 		return fail(-ENOENT, "it has no tensor named \"%s\"", name);
 	request->dtype = cast_exempt_dtype(checkpoint, request->entry, opts->dtype);
 	ret = apply_part(request, part && part->sliced ? part : NULL);
+	if (!ret && opts->dtypes && opts->dtypes[index]) {
+		request->dtype = opts->dtypes[index];
+		ret = dtype_check(request->dtype);
+		if (!ret && request->dtype != request->source->dtype)
+			ret = tensor_check_cast_dtypes(request->dtype, request->source->dtype);
+	}
 	return ret ? fail_in(ret, "tensor \"%s\"", request->entry->name) : 0;
 }

@@ -13,7 +13,7 @@ struct load_request {
 	struct byte_slice slice;
 	/* Its layout within @slice, in the file's dtype. It is dense unless @partial. */
 	struct gmm_tensor tensor;
-	uint32_t dtype; /* after applying gmm_load_opts.dtype */
+	uint32_t dtype; /* after applying the options */
 	bool partial; /* a view that is not tied, for which all of @source is read */
 };
 
@@ -36,6 +36,17 @@ static inline struct gmm_tensor load_request_layout(const struct load_request *r
 	tensor.offset = tensor.offset * gmm_dtype_bits(dtype) / gmm_dtype_bits(tensor.dtype);
 	tensor.dtype = dtype;
 	return tensor;
+}
+
+/* Returns the size of a dense copy of the request's slice, in its dtype. */
+static inline uint64_t load_request_bytes(const struct load_request *request)
+{
+	uint64_t bytes = slice_bytes_before(&request->slice, request->source->size);
+
+	if (request->dtype == request->source->dtype)
+		return bytes;
+	return bytes / (gmm_dtype_bits(request->source->dtype) / 8) *
+	       (gmm_dtype_bits(request->dtype) / 8);
 }
 
 static inline bool same_slice(const struct byte_slice *a, const struct byte_slice *b)

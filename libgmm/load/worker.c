@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
+#include <sys/mman.h>
 
+#include "core/limits.h"
 #include "load/checked_cast.h"
 #include "load/worker.h"
 
@@ -159,6 +161,31 @@ static int deliver(struct load_worker *worker, struct load_buffer *buffer,
 	return vec_push(&buffer->transfer.commands, copy);
 }
 
+/* Populating first turns a page that cannot be read into an error, instead of a SIGBUS. */
+static int process_mapped_batch(struct load_worker *worker, struct load_buffer *buffer)
+{
+	const struct read_batch *b = &worker->batch;
+	struct load_pipeline *p = worker->p;
+	char *data = b->chunks[0].target->dst + b->chunks[0].offset;
+	size_t lead = (uintptr_t)data % page_size();
+	int ret = 0;
+
+	/* One large read fills the page cache faster than faults do. */
+	if (p->cold && b->source->ops->probe(b->source, b->start, b->size) != RESIDENCY_WARM)
+		ret = source_read(b->source, buffer->input, b->size, b->start);
+	if (!ret && madvise(data - lead, lead + b->size, MADV_POPULATE_READ) && errno != EINVAL)
+		ret = b->source->ops->check_unchanged(b->source) ?: fail_errno("read its mapping");
+	for (size_t i = 0; i < b->count && !ret && !(p->opts->flags & GMM_LOAD_NO_VERIFY); i++) {
+		const struct read_chunk *chunk = &b->chunks[i];
+
+		ret = entry_verify(chunk->target->entry, chunk->offset,
+				   chunk->target->dst + chunk->offset, chunk->size);
+	}
+	if (!ret)
+		ret = load_report_progress(p, b->size);
+	return ret ? fail_in(ret, "%s", b->source->name) : 0;
+}
+
 static int process_batch(struct load_worker *worker, struct load_buffer *buffer)
 {
 	const struct read_batch *b = &worker->batch;
@@ -206,8 +233,12 @@ int load_run_worker(void *pipeline, size_t number)
 	}
 	worker->scratch = p->staging + number * p->worker_bytes + buffers * p->buffer_bytes;
 
-	for (size_t turn = 0; !error.err && load_take_batch(p, &worker->batch); turn++)
-		error_save(&error, process_batch(worker, &worker->buffers[turn % buffers]));
+	for (size_t turn = 0; !error.err && load_take_batch(p, &worker->batch); turn++) {
+		struct load_buffer *buffer = &worker->buffers[turn % buffers];
+		bool mapped = p->deliver && worker->batch.chunks[0].target->mapped;
+
+		error_save(&error, (mapped ? process_mapped_batch : process_batch)(worker, buffer));
+	}
 	if (error.err)
 		load_stop(p);
 	for (size_t i = 0; i < buffers; i++) {

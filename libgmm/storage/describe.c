@@ -14,6 +14,7 @@ static const char *const reasons[] = {
 	[STALE_DISTURBED] = "went stale on an event that cannot be verified without a pin",
 	[STALE_RELEASED] = "went stale when its device memory was freed or remapped",
 	[STALE_ORPHANED] = "went stale when the storage that contains it was freed",
+	[STALE_MODIFIED] = "went stale when the file that it maps was written to",
 };
 
 /* Closing a context frees its ids. Caller holds the slot's lock. */

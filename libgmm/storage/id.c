@@ -114,6 +114,8 @@ static void forget(struct gmm *gmm, struct storage *s, void (*free_uses)(struct 
 	spin_unlock(&s->lock);
 	storage_labels_release(&labels);
 	free_uses(uses);
+	if (in_use && s->backing->close)
+		s->backing->close(s);
 	if (in_use)
 		id_free_slot(s);
 }

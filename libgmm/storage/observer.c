@@ -56,8 +56,8 @@ bool storage_has_users(const struct storage *s)
 
 void storage_invalidate_locked(struct storage *s, enum stale_reason reason)
 {
-	if (s->parent && load_relaxed(&s->live))
-		span_remove(&load_relaxed(&s->gmm)->subranges, &s->node);
+	if (s->backing->unlink && load_relaxed(&s->live))
+		s->backing->unlink(s);
 	spin_lock(&s->lock);
 	storage_mark_dead(s, reason);
 	spin_unlock(&s->lock);
@@ -76,11 +76,11 @@ void storage_invalidate(struct gmm *gmm, struct storage *s, enum stale_reason re
 
 	pthread_mutex_lock(&gmm->observer_lock);
 	storage_invalidate_locked(s, reason);
-	if (s->block && gmm->subranges)
+	if (s->backing->owned && gmm->subranges)
 		subrange_invalidate_all(gmm, s);
 	pthread_mutex_unlock(&gmm->observer_lock);
 
-	if (!s->block || !gmm->has_shared || !storage_is_shared(s))
+	if (!s->backing->owned || !gmm->has_shared || !storage_is_shared(s))
 		return;
 	for_each_peer(peer, gmm) {
 		pthread_mutex_lock(&peer->observer_lock);

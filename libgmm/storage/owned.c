@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The backings for memory in a pool: owned storage, and sub-ranges, which forward to it. */
+/* The backing of storage in a pool. */
 #include "storage/id.h"
 #include "storage/tcache.h"
 
@@ -27,32 +27,16 @@ static void release_block(struct storage *s)
 
 static int revalidate(struct storage *s, uint64_t *handle)
 {
-	const struct storage *owner = storage_owner(s);
-	struct gmm *gmm = load_relaxed(&owner->gmm);
+	struct gmm *gmm = load_relaxed(&s->gmm);
 
 	if (track_valid(&gmm->tracker, *handle))
 		return STALE_NONE;
-	return pool_revalidate(gmm->pools[owner->place], owner->block, handle);
-}
-
-static uint64_t version(struct storage *s)
-{
-	return storage_owner(s)->version;
-}
-
-static void written(struct storage *s)
-{
-	storage_owner(s)->version++;
+	return pool_revalidate(gmm->pools[s->place], s->block, handle);
 }
 
 static enum memory_kind memory(struct storage *s)
 {
-	return block_memory(storage_owner(s)->block);
-}
-
-static bool is_shared(struct storage *s)
-{
-	return storage_owner_has(s, STORAGE_SHARED);
+	return block_memory(s->block);
 }
 
 static enum gmm_guarantee guarantee(struct storage *s)
@@ -61,9 +45,12 @@ static enum gmm_guarantee guarantee(struct storage *s)
 }
 
 const struct backing_ops storage_owned_ops = {
-	release_block, revalidate, version, written, memory, is_shared, guarantee,
-};
-
-const struct backing_ops storage_subrange_ops = {
-	id_free_slot, revalidate, version, written, memory, is_shared, guarantee,
+	.release = release_block,
+	.revalidate = revalidate,
+	.version = storage_owner_version,
+	.written = storage_owner_written,
+	.memory = memory,
+	.is_shared = storage_owner_is_shared,
+	.guarantee = guarantee,
+	.owned = true,
 };

@@ -245,3 +245,18 @@ bool storage_owner_has(struct storage *s, uint8_t flag)
 	spin_unlock(&owner->lock);
 	return set;
 }
+
+uint64_t storage_owner_version(struct storage *s)
+{
+	return storage_owner(s)->version;
+}
+
+void storage_owner_written(struct storage *s)
+{
+	storage_owner(s)->version++;
+}
+
+bool storage_owner_is_shared(struct storage *s)
+{
+	return storage_owner_has(s, STORAGE_SHARED);
+}

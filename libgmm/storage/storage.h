@@ -31,10 +31,16 @@ struct backing_ops {
 	/* Returns whether another context may have an id for the memory. */
 	bool (*is_shared)(struct storage *s);
 	enum gmm_guarantee (*guarantee)(struct storage *s);
+	/* Optional. Called under gmm.observer_lock, when a STORAGE_LINKED one stops being alive. */
+	void (*unlink)(struct storage *s);
+	/* Optional. Releases the memory of one that gmm_close() finds still held. */
+	void (*close)(struct storage *s);
+	/* The memory is gmm's own: it can have sub-ranges, and gmm_free() waits for nothing. */
+	bool owned;
 };
 
-/* The third backing is region_backing_ops, in adopt/. */
-extern const struct backing_ops storage_owned_ops, storage_subrange_ops;
+/* The other backings are in subrange.c, adopt/region.c and load/map.c. */
+extern const struct backing_ops storage_owned_ops;
 
 /* Copies of the caller's label and origin. */
 struct storage_labels {
@@ -82,7 +88,7 @@ struct storage {
 	};
 
 	const struct backing_ops *backing;
-	/* The backing's object. Exactly one is set: it is owned, adopted, or a sub-range. */
+	/* The backing's object, if it is in a pool, adopted, or a sub-range. At most one is set. */
 	struct block *block;
 	struct region *region;
 	struct storage *parent;
@@ -94,6 +100,7 @@ struct storage {
 	union {
 		struct list link; /* among its region's users, or the free slots */
 		struct span node; /* in gmm.subranges */
+		struct mapped_range *mapped; /* if it maps a file */
 	};
 } __attribute__((aligned(CACHE_LINE)));
 
@@ -167,6 +174,11 @@ static inline struct storage *storage_owner(struct storage *s)
 
 /* Returns whether storage_owner() has this STORAGE_* flag. Takes its lock. */
 bool storage_owner_has(struct storage *s, uint8_t flag);
+
+/* Operations that owned backings and their sub-ranges have in common. */
+uint64_t storage_owner_version(struct storage *s);
+void storage_owner_written(struct storage *s);
+bool storage_owner_is_shared(struct storage *s);
 
 /* Returns where a held storage keeps the handle that changes when its registration is renewed. */
 static inline _Atomic uint64_t *storage_handle(struct storage *s)

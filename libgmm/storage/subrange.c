@@ -6,6 +6,37 @@
 #include "storage/id.h"
 #include "storage/subrange.h"
 
+static int revalidate(struct storage *s, uint64_t *handle)
+{
+	return s->parent->backing->revalidate(s->parent, handle);
+}
+
+static enum memory_kind memory(struct storage *s)
+{
+	return storage_memory(s->parent);
+}
+
+static enum gmm_guarantee guarantee(struct storage *s)
+{
+	return s->parent->backing->guarantee(s->parent);
+}
+
+static void unlink_subrange(struct storage *s)
+{
+	span_remove(&load_relaxed(&s->gmm)->subranges, &s->node);
+}
+
+static const struct backing_ops subrange_ops = {
+	.release = id_free_slot,
+	.revalidate = revalidate,
+	.version = storage_owner_version,
+	.written = storage_owner_written,
+	.memory = memory,
+	.is_shared = storage_owner_is_shared,
+	.guarantee = guarantee,
+	.unlink = unlink_subrange,
+};
+
 /* The host backend's device memory is host memory to a GPU. */
 static int place_in(const struct gmm *gmm, struct storage *parent, enum gmm_place *place)
 {
@@ -43,7 +74,7 @@ static gmm_id publish(struct gmm *gmm, struct storage *s, struct storage *parent
 	s->addr = (char *)(uintptr_t)key->start;
 	s->size = key->end - key->start;
 	s->adopt_flags = key->flags;
-	s->backing = &storage_subrange_ops;
+	s->backing = &subrange_ops;
 	s->block = NULL;
 	s->region = NULL;
 	s->parent = parent;
@@ -63,6 +94,22 @@ static gmm_id publish(struct gmm *gmm, struct storage *s, struct storage *parent
 	return id;
 }
 
+bool subrange_find_parent(struct gmm *gmm, const void *addr, size_t size, gmm_id *id)
+{
+	struct span *node;
+
+	if (pool_find_owner(gmm, addr, size, id))
+		return true;
+	if (!load_acquire(&gmm->has_mapped))
+		return false;
+	pthread_mutex_lock(&gmm->observer_lock);
+	node = span_find(gmm->mapped, NULL, (uintptr_t)addr, (uintptr_t)addr + 1);
+	if (node)
+		*id = container_of(node, struct mapped_range, node)->id;
+	pthread_mutex_unlock(&gmm->observer_lock);
+	return node;
+}
+
 static int adopt_from(struct gmm *gmm, struct gmm *owner, const struct adopt_key *key,
 		      struct storage_labels *labels, gmm_id *out)
 {
@@ -71,7 +118,7 @@ static int adopt_from(struct gmm *gmm, struct gmm *owner, const struct adopt_key
 	gmm_id id;
 	int ret;
 
-	if (!pool_find_owner(owner, (void *)(uintptr_t)key->start, key->end - key->start, &id))
+	if (!subrange_find_parent(owner, (void *)(uintptr_t)key->start, key->end - key->start, &id))
 		return 1;
 	if (storage_get(owner, id, &parent))
 		return fail(-EINVAL, "it overlaps gmm's own memory, and starts in no live storage");

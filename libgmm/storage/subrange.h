@@ -33,4 +33,17 @@ gmm_id subrange_find(struct gmm *gmm, const void *addr);
 /* Invalidates the sub-ranges in @gmm of a dead, held parent. Caller holds gmm.observer_lock. */
 void subrange_invalidate_all(struct gmm *gmm, const struct storage *parent);
 
+/* Storage that maps a file. Like storage in a pool, it is the parent of what is adopted in it. */
+struct mapped_range {
+	struct span node; /* in gmm.mapped */
+	gmm_id id;
+	struct mapping *mapping;
+};
+
+/*
+ * Returns whether the range overlaps a pool, or starts in mapped storage. If so, sets *@id to the
+ * storage at @addr, which may be stale or 0.
+ */
+bool subrange_find_parent(struct gmm *gmm, const void *addr, size_t size, gmm_id *id);
+
 #endif /* STORAGE_SUBRANGE_H */

@@ -188,6 +188,7 @@ int gmm_output_check(struct gmm *gmm, const struct gmm_output *output);
  * @GMM_FATE_RELEASED: Its device memory was freed or remapped by its owner.
  * @GMM_FATE_ORPHANED: The storage that it was adopted in was freed.
  * @GMM_FATE_OUTDATED: It is a result of the cast cache, whose source has been written.
+ * @GMM_FATE_MODIFIED: It maps a file, which has been written to.
  */
 enum gmm_fate {
 	GMM_FATE_UNBOUND = 0,
@@ -198,6 +199,7 @@ enum gmm_fate {
 	GMM_FATE_RELEASED = 5,
 	GMM_FATE_ORPHANED = 6,
 	GMM_FATE_OUTDATED = 7,
+	GMM_FATE_MODIFIED = 8,
 };
 
 /**

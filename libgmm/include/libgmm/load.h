@@ -13,12 +13,14 @@ extern "C" {
  * @GMM_LOAD_NO_VERIFY: Ignore the checksums.
  * @GMM_LOAD_VERIFY_FIRST: Read and verify all requested data, and check that it fits its
  *	dtype, before anything is written, at the cost of reading it twice.
- * @GMM_LOAD_BUFFERED: Read cold data through the page cache too, so that it is
- *	warm next time. By default it is read with direct I/O.
+ * @GMM_LOAD_BUFFERED: Always read cold data through the page cache, so that it is warm next
+ *	time. By default that is done if the checkpoint fits in the available memory.
  * @GMM_LOAD_CONVERT: When loading into tensors, cast to each one's dtype.
  * @GMM_LOAD_SATURATE: A value that is too large for the dtype that it is cast to is clamped
  *	to that dtype's largest finite value, with its sign, instead of failing with
  *	-ERANGE. An infinity counts as too large only for F8_E4M3, which has none.
+ * @GMM_LOAD_DIRECT: Read cold data with direct I/O, and leave the page cache as it is.
+ * @GMM_LOAD_MAP: Map the file instead of copying it; see gmm_checkpoint_load().
  */
 enum gmm_load_flags {
 	GMM_LOAD_NO_VERIFY = 1 << 0,
@@ -26,6 +28,8 @@ enum gmm_load_flags {
 	GMM_LOAD_BUFFERED = 1 << 2,
 	GMM_LOAD_CONVERT = 1 << 3,
 	GMM_LOAD_SATURATE = 1 << 4,
+	GMM_LOAD_DIRECT = 1 << 5,
+	GMM_LOAD_MAP = 1 << 6,
 };
 
 /**
@@ -73,6 +77,8 @@ struct gmm_part {
  * @progress: May be NULL
  * @progress_arg: Passed to it
  * @arena: The arena for new device storage; NULL for the pool
+ * @dtypes: For new storage, NULL or one dtype for each of @parts. One that is not 0 replaces
+ *	@dtype for its part, which is then cast even if it is exempt.
  */
 struct gmm_load_opts {
 	size_t size;
@@ -85,6 +91,7 @@ struct gmm_load_opts {
 	gmm_progress_fn progress;
 	void *progress_arg;
 	struct gmm_arena *arena;
+	const uint32_t *dtypes;
 };
 
 /**
@@ -99,6 +106,15 @@ struct gmm_load_opts {
  * origin is its file; but those that gmm saved as tied or as views share a storage again.
  * The data is in place when the call returns. A rank above GMM_MAX_DIMS is reduced by
  * merging the leading dimensions.
+ *
+ * With GMM_LOAD_MAP, host storage is a copy-on-write mapping of the file, whose pages all
+ * processes share. It is verified like a copy, and outlives the checkpoint. A slice is then
+ * a strided view, and the slices of one tensor share a storage. A tensor is still copied if
+ * it is cast, empty or not aligned to its elements in the file, or if the file is in memory.
+ * Each check of a mapped id compares the file's size and mtime, and the id is stale once
+ * they have changed. Until then a write to the file shows in the tensors, and touching one
+ * past the end of a truncated file raises SIGBUS. Replacing the file by a rename, as gmm's
+ * saves do, changes nothing.
  *
  * Return: 0 or a negative errno, and then nothing stays allocated. A checksum that does not
  * match returns -EBADMSG, and a value that overflows its cast -ERANGE.

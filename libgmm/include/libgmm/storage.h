@@ -213,6 +213,8 @@ int gmm_flush(struct gmm *gmm);
  *	events increment the version.
  * @GMM_TRUSTED: Nothing watches it. The caller keeps it mapped until gmm_free().
  * @GMM_CHECKED: It is device memory, and each check queries the driver.
+ * @GMM_MAPPED: gmm has mapped it from a file, and each check compares the file's size and
+ *	mtime.
  */
 enum gmm_guarantee {
 	GMM_OWNED = 0,
@@ -220,6 +222,7 @@ enum gmm_guarantee {
 	GMM_WATCHED = 2,
 	GMM_TRUSTED = 3,
 	GMM_CHECKED = 4,
+	GMM_MAPPED = 5,
 };
 
 /**

@@ -313,6 +313,8 @@ class LoadFlags(IntFlag):
     BUFFERED = 4
     CONVERT = 8
     SATURATE = 16
+    DIRECT = 32
+    MAP = 64
 
 
 class gmm_part(Struct):
@@ -330,6 +332,7 @@ class gmm_load_opts(Sized):
         progress=pointer,
         progress_arg=pointer,
         arena=pointer,
+        dtypes=to(u32),
     )
 
 
@@ -340,6 +343,18 @@ gmm_checkpoint_load = call(
 gmm_checkpoint_load_into = call("gmm_checkpoint_load_into", pointer, pointer, _list, _load_opts)
 gmm_checkpoint_verify = call("gmm_checkpoint_verify", pointer, pointer, _load_opts)
 gmm_checkpoint_exemption = call("gmm_checkpoint_exemption", pointer, size, to(u32))
+
+
+# <libgmm/loader.h>
+class gmm_loader_opts(Sized):
+    _fields_ = fields(budget=u64)
+
+
+gmm_loader_open = call(
+    "gmm_loader_open", pointer, pointer, _load_opts, to(gmm_loader_opts), to(pointer)
+)
+gmm_loader_next = call("gmm_loader_next", pointer, integer, to(_list))
+gmm_loader_close = function("gmm_loader_close", None, pointer)
 
 
 # <libgmm/save.h>

@@ -22,12 +22,16 @@ CASTABLE = (DType.F8_E4M3, DType.F8_E5M2, DType.F16, DType.BF16, DType.F32, DTyp
 
 
 class Part(NamedTuple):
-    """A tensor of a checkpoint, or with `dim` its slice `start:stop` along that dimension."""
+    """A tensor of a checkpoint, or with `dim` its slice `start:stop` along that dimension.
+
+    With `dtype` it is cast to that, even if it is exempt from the options' dtype.
+    """
 
     name: str
     dim: int | None = None
     start: int = 0
     stop: int = 0
+    dtype: DType | None = None
 
     def to_c(self) -> c.gmm_part:
         sliced = self.dim is not None
@@ -45,18 +49,33 @@ class Options:
     saturate: bool = False
     verify: bool = True
     buffered: bool = False
+    direct: bool = False
+    backend: str = "pread"
 
     def __post_init__(self) -> None:
+        if self.backend not in ("mmap", "pread"):
+            raise ValueError(f"backend is {self.backend!r}, and must be 'mmap' or 'pread'")
+        if self.direct and (self.buffered or self.backend == "mmap"):
+            raise ValueError("direct=True excludes buffered=True and backend='mmap'")
         if self.dtype and self.dtype not in CASTABLE:
             raise ValueError(f"gmm does not cast to {self.dtype.name}")
 
     def to_c(self, parts: Sequence[Part] | None = None) -> c.gmm_load_opts:
         flags = self.saturate * c.LoadFlags.SATURATE + self.buffered * c.LoadFlags.BUFFERED
-        flags += (not self.verify) * c.LoadFlags.NO_VERIFY
+        flags += (not self.verify) * c.LoadFlags.NO_VERIFY + self.direct * c.LoadFlags.DIRECT
         opts = c.gmm_load_opts(flags=flags, dtype=self.dtype or 0)
         if parts is not None:
             opts.nr_parts = len(parts)
             opts.parts = c.array(c.gmm_part, map(Part.to_c, parts))
+            if any(part.dtype for part in parts):
+                opts.dtypes = c.array(c.u32, (part.dtype or 0 for part in parts))
+        return opts
+
+    def for_new_storage(self, parts: Sequence[Part] | None, context: Context) -> c.gmm_load_opts:
+        opts = self.to_c(parts)
+        opts.place = place_of(context)
+        if self.backend == "mmap" and context.device == "host":
+            opts.flags |= c.LoadFlags.MAP
         return opts
 
     def loaded_as(self, checkpoint: Checkpoint, entry: Entry) -> DType:
@@ -101,6 +120,36 @@ class Loaded(NamedTuple):
         return [(at, name) for at, name in enumerate(self.names) if not self.capsules[at]]
 
 
+def take(
+    checkpoint: Checkpoint,
+    parts: Sequence[Part] | None,
+    context: Context,
+    tensors: c.gmm_list,
+    codes: bytes,
+) -> Loaded:
+    """Takes ownership of the ids in a list that was loaded from `parts`.
+
+    `codes` enables a fast path for host tensors: a tensor is returned as a DLPack capsule if its
+    dtype has a code there and it shares its storage with no other.
+    """
+    handle, names = context.handle, c.gmm_py_names(tensors)
+    loaded = Loaded(names, c.gmm_py_export_list(handle, handle, None, tensors, codes), {})
+    storages: dict[int, Storage] = {}
+    for index, name in loaded.without_capsule():
+        value = tensors.tensors[index]
+        if value.id not in storages:
+            owner = c.gmm_py_own_id(handle, handle, value.id, True)
+            storages[value.id] = Storage(context, value.id, owner)
+        tensor = Tensor.of(storages[value.id], value)
+        if value.ndim == c.MAX_DIMS:
+            part = parts[index] if parts else Part(name)
+            tensor = with_shape(tensor, part.shape_in(checkpoint.entry(name).shape))
+        loaded.tensors[name] = tensor
+    # Releasing a list frees the ids that are still in it.
+    ctypes.memset(tensors.tensors, 0, tensors.count * ctypes.sizeof(c.gmm_tensor))
+    return loaded
+
+
 def load(
     checkpoint: Checkpoint,
     parts: Sequence[Part] | None,
@@ -108,40 +157,16 @@ def load(
     context: Context | None = None,
     codes: bytes = NO_CAPSULES,
 ) -> Loaded:
-    """Loads into new storage on the context's device.
-
-    `codes` enables a fast path for host tensors: a tensor is returned as a DLPack capsule if its
-    dtype has a code there and it shares its storage with no other.
-    """
+    """Loads into new storage on the context's device. For `codes`, see take()."""
     context = context or default_context()
-    handle, file, opts = context.handle, checkpoint.handle, options.to_c(parts)
-    opts.place = place_of(context)
-
-    def wrap(tensors: c.gmm_list) -> Loaded:
-        names = c.gmm_py_names(tensors)
-        loaded = Loaded(names, c.gmm_py_export_list(handle, handle, None, tensors, codes), {})
-        storages: dict[int, Storage] = {}
-        for index, name in loaded.without_capsule():
-            value = tensors.tensors[index]
-            if value.id not in storages:
-                owner = c.gmm_py_own_id(handle, handle, value.id, True)
-                storages[value.id] = Storage(context, value.id, owner)
-            tensor = Tensor.of(storages[value.id], value)
-            if value.ndim == c.MAX_DIMS:
-                part = parts[index] if parts else Part(name)
-                tensor = with_shape(tensor, part.shape_in(checkpoint.entry(name).shape))
-            loaded.tensors[name] = tensor
-        return loaded
+    handle, file = context.handle, checkpoint.handle
+    opts = options.for_new_storage(parts, context)
 
     def work() -> Loaded:
         out = c.to(c.gmm_list)()
         try:
             c.gmm_checkpoint_load(handle, file, opts, out)
-            tensors = out.contents
-            loaded = wrap(tensors)
-            # Python owns the ids now. Clear them, since releasing a list frees the ids in it.
-            ctypes.memset(tensors.tensors, 0, tensors.count * ctypes.sizeof(c.gmm_tensor))
-            return loaded
+            return take(checkpoint, parts, context, out.contents, codes)
         finally:
             c.gmm_list_release(out)
 
@@ -155,6 +180,7 @@ def load_into(
     named = {str(index): tensor for index, tensor in enumerate(tensors)}
     context, file = context_of(named), checkpoint.handle
     opts = replace(options, dtype=None).to_c(parts)
+    opts.dtypes = None
     opts.flags |= c.LoadFlags.CONVERT
 
     def work() -> None:

@@ -14,12 +14,6 @@ _FRAMEWORKS = {
 }
 
 
-def check_backend(backend: str) -> None:
-    """Checks safetensors' argument. gmm reads with pread() for either value."""
-    if backend not in ("mmap", "pread"):
-        raise ValueError(f"backend is {backend!r}, and must be 'mmap' or 'pread'")
-
-
 def _covering_part(entry: Entry, index: Any) -> tuple[Part, Any]:
     """Returns the smallest slice along one dimension that covers `index`, and the index into it."""
     items = list(index) if isinstance(index, tuple) else [index]
@@ -77,17 +71,24 @@ class safe_open:
         framework: str,
         device: Any = "cpu",
         *,
-        backend: str = "mmap",
+        backend: str = "pread",
         dtype: Any = None,
         saturate: bool = False,
         verify: bool = True,
         buffered: bool = False,
+        direct: bool = False,
     ) -> None:
-        check_backend(backend)
         if framework not in _FRAMEWORKS:
             raise ValueError(f"framework is {framework!r}, and must be 'pt' or 'numpy'")
         self._framework = importlib.import_module(_FRAMEWORKS[framework], __package__)
-        self._options = self._framework.options_for(dtype, saturate, verify, buffered)
+        self._options = self._framework.options_for(
+            dtype,
+            saturate=saturate,
+            verify=verify,
+            buffered=buffered,
+            direct=direct,
+            backend=backend,
+        )
         self._device = "cpu" if device is None else device
         self._checkpoint = Checkpoint(filename)
         if verify:

@@ -14,7 +14,7 @@ from . import _dtypes, _loading, _saving
 from ._checkpoint import Checkpoint, Path
 from ._dtypes import DType
 from ._loading import Options, Part
-from ._safe_open import check_backend, safe_open
+from ._safe_open import safe_open
 from ._saving import SaveOptions
 from ._shared_cache import Shared, load_shared
 from ._storage import Storage
@@ -90,9 +90,10 @@ def _prepare_save(
     return tensors
 
 
-def options_for(dtype: DTypeLike | None, saturate: bool, verify: bool, buffered: bool) -> Options:
+def options_for(dtype: DTypeLike | None, **options: Any) -> Options:
+    """`options` are the other fields of Options."""
     cast = None if dtype is None else _gmm_dtype(np.dtype(dtype))
-    return Options(cast, saturate, verify, buffered)
+    return Options(cast, **options)
 
 
 def read(
@@ -112,16 +113,18 @@ def select(array: NDArray[Any], index: Any) -> NDArray[Any]:
 def load_file(
     filename: Path,
     *,
-    backend: str = "mmap",
+    backend: str = "pread",
     dtype: DTypeLike | None = None,
     saturate: bool = False,
     verify: bool = True,
     buffered: bool = False,
+    direct: bool = False,
     shared: Shared = False,
 ) -> dict[str, NDArray[Any]]:
     """Loads a file, an index of shards or a directory. `dtype` casts the floating tensors."""
-    check_backend(backend)
-    options = options_for(dtype, saturate, verify, buffered)
+    options = options_for(
+        dtype, saturate=saturate, verify=verify, buffered=buffered, direct=direct, backend=backend
+    )
     if shared:
         tensors = load_shared(filename, options, shared).tensors
         return {name: to_numpy(tensor) for name, tensor in tensors.items()}

@@ -142,8 +142,8 @@ static void record_new_storage(struct trace_recorder *r, struct recorded_storage
 
 	whole = whole_operand(r, entry, true);
 	whole.input = s->parent;
-	add_call(r, &(struct recorded_call){ s->block ? "alloc" : "adopt", NULL, s->labels.label,
-					     &whole, 1 });
+	add_call(r, &(struct recorded_call){ s->backing->owned ? "alloc" : "adopt", NULL,
+					     s->labels.label, &whole, 1 });
 }
 
 /* Records the slot's storage if it is live and new. Returns false if the slot was never used. */

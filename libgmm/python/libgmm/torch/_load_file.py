@@ -19,7 +19,6 @@ from .._checkpoint import Checkpoint, Path
 from .._dtypes import DLPACK_CODES, DType
 from .._loading import Options, Part
 from .._reclaim import retry_on_oom
-from .._safe_open import check_backend
 from .._shared_cache import Shared, load_shared
 from . import _convert as convert
 from . import _streams
@@ -31,8 +30,9 @@ _CODES = _loading.export_codes({dtype: code for dtype, code in DLPACK_CODES.item
 _from_capsule = getattr(torch._C, "_from_dlpack", torch.from_dlpack)
 
 
-def options_for(dtype: torch.dtype | None, saturate: bool, verify: bool, buffered: bool) -> Options:
-    return Options(None if dtype is None else convert.gmm_dtype(dtype), saturate, verify, buffered)
+def options_for(dtype: torch.dtype | None, **options: Any) -> Options:
+    """`options` are the other fields of Options."""
+    return Options(None if dtype is None else convert.gmm_dtype(dtype), **options)
 
 
 def write_into(
@@ -66,11 +66,15 @@ def _read_allocated(
     find = file.entries.__getitem__ if parts is None else file.entry
     for part in map(Part, file.entries) if parts is None else parts:
         entry = find(part.name)
-        source = Part(entry.source, *part[1:]) if entry.strides is None else Part(entry.source)
+        source = (
+            Part(entry.source, *part[1:])
+            if entry.strides is None
+            else Part(entry.source, dtype=part.dtype)
+        )
         if source not in buffers:
             shape = source.shape_in(entry.shape if source == part else find(source.name).shape)
             shape = convert.packed_shape(shape) if entry.dtype == DType.F4 else shape
-            dtype = convert.torch_dtype(options.loaded_as(file, entry))
+            dtype = convert.torch_dtype(part.dtype or options.loaded_as(file, entry))
             buffers[source] = torch.empty(shape, dtype=dtype, device=device)
         tensor = buffers[source]
         if entry.strides is not None:
@@ -136,17 +140,20 @@ def load_file(
     filename: Path,
     device: Device = "cpu",
     *,
-    backend: str = "mmap",
+    backend: str = "pread",
     dtype: torch.dtype | None = None,
     saturate: bool = False,
     verify: bool = True,
     buffered: bool = False,
+    direct: bool = False,
     shared: Shared = False,
     resizable: bool = False,
 ) -> dict[str, torch.Tensor]:
     """Loads a file, an index of shards or a directory. `dtype` casts the floating tensors."""
-    check_backend(backend)
-    options, device = options_for(dtype, saturate, verify, buffered), as_device(device)
+    options = options_for(
+        dtype, saturate=saturate, verify=verify, buffered=buffered, direct=direct, backend=backend
+    )
+    device = as_device(device)
     if shared:
         tensors = _wrap(load_shared(filename, options, shared, _CODES))
         return _move(tensors, device) if resizable or device.type != "cpu" else tensors

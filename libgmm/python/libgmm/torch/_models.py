@@ -16,7 +16,6 @@ from .. import _loading, _saving
 from .._checkpoint import Checkpoint, Path
 from .._dtypes import DType
 from .._loading import Options, Part
-from .._safe_open import check_backend
 from .._saving import SaveOptions
 from .._tensor import Tensor, overlapping
 from . import _convert as convert
@@ -186,9 +185,10 @@ def load_into(
     verify: bool = True,
     verify_first: bool = True,
     buffered: bool = False,
+    direct: bool = False,
 ) -> tuple[list[str], list[str]]:
     """Overwrites tensors in place, and returns the missing names and the unexpected ones."""
-    options = Options(verify=verify, buffered=buffered)
+    options = Options(verify=verify, buffered=buffered, direct=direct)
     with Checkpoint(filename) as file:
         return _load_into(file, tensors, "the tensors" if strict else None, options, verify_first)
 
@@ -217,17 +217,18 @@ def load_model(
     strict: bool = True,
     device: Device = "cpu",
     *,
-    backend: str = "mmap",
+    backend: str = "pread",
     verify: bool = True,
     verify_first: bool = True,
     buffered: bool = False,
+    direct: bool = False,
 ) -> tuple[list[str], list[str]]:
     """Loads into a model in place, and returns the missing names and the unexpected ones.
 
     A model with hooks or loading code of its own gets load_state_dict() of a copy on `device`.
     """
-    check_backend(backend)
-    options, what = Options(verify=verify, buffered=buffered), type(model).__name__
+    options = Options(verify=verify, buffered=buffered, direct=direct, backend=backend)
+    what = type(model).__name__
     state = model.state_dict(keep_vars=True)
     with Checkpoint(filename) as file:
         if _has_default_loading(model, state):

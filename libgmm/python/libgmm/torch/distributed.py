@@ -53,4 +53,9 @@ def load_slices(
                 file.entry(name)  # or a misspelt name would load its tensor whole
             dims = dims.get
         parts = [_part(entry, dims(name), rank, ranks) for name, entry in file.entries.items()]
-        return read(file, parts, options_for(dtype, saturate, verify, buffered), device)
+        return read(
+            file,
+            parts,
+            options_for(dtype, saturate=saturate, verify=verify, buffered=buffered),
+            device,
+        )

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: MIT
+#include <string.h>
+#include <sys/mman.h>
+
+#include "context/hooks.h"
+#include "core/limits.h"
+#include "load/map.h"
+#include "storage/id.h"
+#include "storage/subrange.h"
+
+/* Dropping the pages of a smaller storage is not worth a system call. */
+#define DISCARD_MIN (64 * KIB)
+
+bool map_layout(const struct load_request *request, struct gmm_tensor *tensor, uint64_t *start,
+		uint64_t *end)
+{
+	const struct byte_slice *slice = &request->slice;
+	const struct entry *entry = request->source;
+	const uint32_t bits = gmm_dtype_bits(entry->dtype);
+	struct gmm_tensor whole;
+
+	if (!entry->shard->source->ops->map || request->dtype != entry->dtype ||
+	    !gmm_tensor_count(&request->tensor) || entry->offset % div_up(bits, 8))
+		return false;
+	*tensor = request->tensor;
+	tensor->offset += slice->start;
+	*start = slice->start;
+	*end = entry->size - slice->period + slice->start + slice->size;
+	if (slice->period == entry->size)
+		return true;
+
+	if (bits < 8 || entry->ndim > GMM_MAX_DIMS ||
+	    gmm_tensor_init(&whole, 0, entry->dtype, entry->ndim, entry->shape))
+		return false;
+	memcpy(tensor->strides, whole.strides, sizeof(whole.strides));
+	return true;
+}
+
+int map_open(struct source *source, uint64_t start, uint64_t end, struct mapping **out)
+{
+	struct mapping *mapping = malloc(sizeof(*mapping));
+	void *addr;
+	int ret;
+
+	start = align_down(start, page_size());
+	ret = mapping ? source->ops->map(source, start, end - start, &addr) : no_memory();
+	if (ret) {
+		free(mapping);
+		return ret;
+	}
+	*mapping = (struct mapping){ source_get(source), addr, start, end - start, 1 };
+	*out = mapping;
+	return 0;
+}
+
+void map_put(struct mapping *mapping)
+{
+	if (!mapping || --mapping->refs)
+		return;
+	munmap(mapping->addr, mapping->size);
+	source_close(mapping->source);
+	free(mapping);
+}
+
+/* While its neighbours keep the mapping, the pages that it has copied on write must still go. */
+static void close_storage(struct storage *s)
+{
+	uintptr_t start = align_up((uintptr_t)s->addr, page_size());
+	uintptr_t end = align_down((uintptr_t)s->addr + s->size, page_size());
+
+	if (end >= start + DISCARD_MIN && s->mapped->mapping->refs > 1)
+		madvise((void *)start, end - start, MADV_DONTNEED);
+	map_put(s->mapped->mapping);
+	free(s->mapped);
+}
+
+static void release(struct storage *s)
+{
+	close_storage(s);
+	id_free_slot(s);
+}
+
+static int revalidate(struct storage *s, uint64_t *handle)
+{
+	struct source *source = s->mapped->mapping->source;
+	int ret = source->ops->check_unchanged(source);
+
+	return ret == -EBADMSG ? STALE_MODIFIED : ret;
+}
+
+static enum memory_kind memory(struct storage *s)
+{
+	return MEMORY_PAGEABLE;
+}
+
+static enum gmm_guarantee guarantee(struct storage *s)
+{
+	return GMM_MAPPED;
+}
+
+static void unlink_storage(struct storage *s)
+{
+	span_remove(&load_relaxed(&s->gmm)->mapped, &s->mapped->node);
+}
+
+static const struct backing_ops mapped_ops = {
+	.release = release,
+	.revalidate = revalidate,
+	.version = storage_owner_version,
+	.written = storage_owner_written,
+	.memory = memory,
+	.is_shared = storage_owner_is_shared,
+	.guarantee = guarantee,
+	.unlink = unlink_storage,
+	.close = close_storage,
+	.owned = true,
+};
+
+static gmm_id publish(struct gmm *gmm, struct storage *s, struct storage_labels *labels)
+{
+	gmm_id id;
+
+	s->place = GMM_HOST;
+	s->adopt_flags = 0;
+	s->backing = &mapped_ops;
+	s->block = NULL;
+	s->region = NULL;
+	s->parent = NULL;
+	store_relaxed(&s->version, 0);
+	store_release(&s->handle, TRACK_SLOW_PATH);
+	store_release(&gmm->has_mapped, true);
+
+	pthread_mutex_lock(&gmm->observer_lock);
+	id = s->mapped->id = storage_publish(gmm, s, labels);
+	spin_lock(&s->lock);
+	s->state |= STORAGE_LINKED;
+	spin_unlock(&s->lock);
+	span_insert(&gmm->mapped, &s->mapped->node);
+	pthread_mutex_unlock(&gmm->observer_lock);
+	return id;
+}
+
+int map_create_storage(struct gmm *gmm, struct mapping *mapping, const struct entry *entry,
+		       uint64_t start, uint64_t end, gmm_id *out)
+{
+	const uintptr_t data = (uintptr_t)map_address(mapping, entry);
+	struct storage_labels labels;
+	struct mapped_range *range;
+	struct storage *s;
+	int ret = storage_labels_init(&labels, entry->name, mapping->source->name);
+
+	if (ret)
+		return ret;
+	range = malloc(sizeof(*range));
+	ret = range ? id_alloc_slot(&s) : no_memory();
+	if (ret) {
+		free(range);
+	} else {
+		*range = (struct mapped_range){ { data + start, data + end }, .mapping = mapping };
+		mapping->refs++;
+		s->mapped = range;
+		s->addr = (char *)(data + start);
+		s->size = end - start;
+		*out = publish(gmm, s, &labels);
+		call_trace_hook(storage_created, *out);
+	}
+	storage_labels_release(&labels);
+	return ret;
+}
