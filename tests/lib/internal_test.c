@@ -184,7 +184,7 @@ TEST_F(internal, a_graph_file_is_not_saved_past_a_limit)
 	while (json_array_size(names) <= 65536)
 		json_array_append(names, json_null());
 	FAILS(EINVAL, "65537 graphs; the limit is 65536",
-	      blobs_add_json(&blobs, json_pack("{s:o}", "graphs", names), "manifest"));
+	      encode_add_json(&blobs, json_pack("{s:o}", "graphs", names), "manifest"));
 }
 
 TEST_HARNESS_MAIN
