@@ -126,13 +126,8 @@ TEST_F(lists, one_wrong_pair_is_named_and_stops_them_all)
 	EXPECT_TRUE(holds_pattern(RIG, &y, 2));
 }
 
-<<<<<<< ours
 /* tests/cast/test_promote.py has PyTorch's tables. */
 TEST_F(lists, promotion_skips_absent_entries_and_names_a_clash)
-=======
-/* tests/cast/test_promote.py has PyTorch's tables. */
-TEST_F(lists, promotion_passes_over_absent_entries_and_names_a_clash)
->>>>>>> theirs
 {
 	struct gmm_tensor x = words(RIG, 64, GMM_DEVICE), absent = { .dtype = GMM_F32 };
 	uint32_t dtype;
