@@ -6,7 +6,7 @@
 . scripts/lib/transformers.sh
 
 core=(storage pool stream stream_order pool_random cast_cache tensor_list file graph graph_random capture)
-files=(load load_pipeline save writer async shared shared_build shared_evict)
+files=(load load_map load_pipeline loader save writer async shared shared_build shared_evict)
 anywhere=("${core[@]}" "${files[@]}" cast graph_file graph_cache internal counters trace_record purge)
 on_host=("${anywhere[@]}" commit damage trace scaling)
 only_on_double=(cuda interop failure registration torch_shim reclaim pinning)
