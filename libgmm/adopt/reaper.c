@@ -16,7 +16,7 @@ struct reaper {
 
 static struct region *region_in(struct region_table *regions, size_t slot)
 {
-	return slot < regions->by_slot.room ? regions->by_slot.at[slot] : NULL;
+	return slot < regions->by_slot.capacity ? regions->by_slot.at[slot] : NULL;
 }
 
 static void visit(void *arg, size_t slot)
@@ -49,7 +49,7 @@ static void visit_all(struct reaper *reaper)
 	size_t slots;
 
 	pthread_mutex_lock(&reaper->regions->lock);
-	slots = reaper->regions->by_slot.room;
+	slots = reaper->regions->by_slot.capacity;
 	pthread_mutex_unlock(&reaper->regions->lock);
 
 	for (size_t slot = 0; slot < slots; slot++)

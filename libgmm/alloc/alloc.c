@@ -9,7 +9,7 @@
 #include "pool/reclaim.h"
 #include "storage/id.h"
 #include "storage/tcache.h"
-#include "stream/throttle.h"
+#include "stream/back_pressure.h"
 #include "stream/use.h"
 
 static int fail_with_sizes(struct pool *pool)
@@ -46,7 +46,7 @@ static int find_block(struct gmm *gmm, enum gmm_place place, const struct block_
 	context_reclaim(gmm, place, RECLAIM_IDLE);
 	do
 		*out = pool_take(pool, request, TAKE_BEFORE_GROWING);
-	while (!*out && throttle_growth(gmm, place, request->size));
+	while (!*out && back_pressure_on_growth(gmm, place, request->size));
 	ret = *out ? 0 : pool_grow(pool, request, out);
 	while (ret == -ENOMEM && reclaim_step(gmm, place, request->size, &step))
 		ret = take_or_grow(pool, request, out);
@@ -119,7 +119,7 @@ static int take_from_pool(struct gmm *gmm, size_t size, const struct gmm_alloc_o
 static void prepare_to_grow(struct gmm *gmm, enum gmm_place place, uint64_t size)
 {
 	context_reclaim(gmm, place, RECLAIM_IDLE);
-	while (throttle_growth(gmm, place, size))
+	while (back_pressure_on_growth(gmm, place, size))
 		;
 }
 

@@ -110,7 +110,7 @@ static int read_single(struct gmm_checkpoint *checkpoint, struct shard *file)
 /* Returns whether @path now leads to another file than @found, which is open as @file or NULL. */
 static bool was_replaced(const char *path, const char *found, struct source *file)
 {
-	const struct stat *then = file ? &to_file_source(file)->stat : NULL;
+	const struct stat *then = file ? &source_as_file(file)->stat : NULL;
 	struct stat now;
 	bool replaced;
 	char *current;

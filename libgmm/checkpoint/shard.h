@@ -44,7 +44,7 @@ struct format_ops {
 };
 
 extern const struct format_ops safetensors_format;
-/* Ends with NULL. The first is the default, which explains a file that is nothing known. */
+/* Ends with NULL. The first is the default, whose error describes a file of no known format. */
 extern const struct format_ops *const checkpoint_formats[];
 
 /* Takes ownership of @source, and finds its format. Close the shard on failure too. */

@@ -5,17 +5,17 @@
 
 #include <stddef.h>
 
-#define VEC(type)                                  \
-	struct {                                   \
-		typeof(type) *at;                  \
-		size_t count, room; /* capacity */ \
+#define VEC(type)                       \
+	struct {                        \
+		typeof(type) *at;       \
+		size_t count, capacity; \
 	}
 
-int vec_grow(void *at, size_t *room, size_t need, size_t size);
+int vec_grow(void *at, size_t *capacity, size_t need, size_t size);
 
 /* Grows the capacity to at least @need elements, and zeroes the new ones. Returns 0 or -ENOMEM. */
 #define vec_reserve(v, need) \
-	((need) <= (v)->room ? 0 : vec_grow(&(v)->at, &(v)->room, need, sizeof(*(v)->at)))
+	((need) <= (v)->capacity ? 0 : vec_grow(&(v)->at, &(v)->capacity, need, sizeof(*(v)->at)))
 
 /* Appends a value. Returns 0 or -ENOMEM. */
 #define vec_push(v, ...)                                     \

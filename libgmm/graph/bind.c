@@ -191,13 +191,13 @@ static int build(struct bind_txn *txn)
 static void track_cast_source(struct binding *binding)
 {
 	const struct storage *s = binding->observer.storage;
-	const struct cast_key *recipe = s ? cast_cache_key_of(s) : NULL;
+	const struct cast_key *key = s ? cast_cache_key_of(s) : NULL;
 
 	list_del(&binding->link);
-	binding->source = recipe ? recipe->source.id : 0;
-	if (!recipe)
+	binding->source = key ? key->source.id : 0;
+	if (!key)
 		return;
-	binding->source_version = recipe->version;
+	binding->source_version = key->version;
 	list_add(&binding->link, &binding->graph->results);
 }
 

@@ -72,7 +72,7 @@ static int read_debug(unsigned int *debug)
 		if (!debug_flag(at, length))
 			return fail(
 				-EINVAL,
-				"GMM_DEBUG has the unknown word \"%.*s\"; choose nocache or verify",
+				"GMM_DEBUG has the unknown option \"%.*s\"; choose nocache or verify",
 				length, at);
 		*debug |= debug_flag(at, length);
 		at += length;

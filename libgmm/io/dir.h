@@ -30,4 +30,9 @@ int dir_sync_parent(const struct dir *dir);
 /* Returns false only if the name is certainly unused. */
 bool dir_has(const struct dir *dir, const char *name);
 
+/* Sets @dir->in_place and @dir->sequential. */
+int dir_probe_mount(struct dir *dir);
+/* Returns whether @err means that the mount does not support the call. */
+bool dir_is_refusal(int err);
+
 #endif /* IO_DIR_H */

@@ -16,7 +16,7 @@
  */
 enum residency source_file_probe(struct source *s, uint64_t offset, uint64_t size)
 {
-	const struct file_source *file = to_file_source(s);
+	const struct file_source *file = source_as_file(s);
 	struct iovec iov = { &(char){ 0 }, 1 };
 	struct timespec now;
 	struct statfs fs;
@@ -42,7 +42,7 @@ static int reopen_direct(const struct file_source *file)
 /* A real error recurs in the buffered read that follows, which reports it. */
 bool source_file_read_direct(struct source *s, char *buf, uint64_t offset, size_t need)
 {
-	struct file_source *file = to_file_source(s);
+	struct file_source *file = source_as_file(s);
 	size_t size = align_up(need, DIRECT_ALIGN), done = 0;
 	int fd = file->no_direct ? -1 : reopen_direct(file);
 

@@ -75,6 +75,7 @@ void source_file_init(struct file_source *file, const char *name, int fd, const 
 enum residency source_file_probe(struct source *s, uint64_t offset, uint64_t size);
 bool source_file_read_direct(struct source *s, char *buf, uint64_t offset, size_t size);
 
-#define to_file_source(source) container_of(source, struct file_source, base)
+/* Aborts if @s is another kind of source. */
+struct file_source *source_as_file(struct source *s);
 
 #endif /* IO_SOURCE_H */

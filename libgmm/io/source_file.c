@@ -11,16 +11,16 @@
 
 static int file_readv(struct source *s, struct iovec *iov, int count, uint64_t offset)
 {
-	return io_rw(to_file_source(s)->fd, false, iov, count, offset);
+	return io_rw(source_as_file(s)->fd, false, iov, count, offset);
 }
 
 /* Ignores the ctime, which also changes when a save renames another file over this one. */
 static int file_check_unchanged(struct source *s)
 {
-	const struct stat *then = &to_file_source(s)->stat;
+	const struct stat *then = &source_as_file(s)->stat;
 	struct stat now;
 
-	if (fstat(to_file_source(s)->fd, &now))
+	if (fstat(source_as_file(s)->fd, &now))
 		return fail_errno("stat");
 	if (now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
 	    now.st_mtim.tv_nsec != then->st_mtim.tv_nsec)
@@ -39,8 +39,8 @@ static int file_open_sibling(struct source *s, const char *name, struct source *
 
 static void file_close(struct source *s)
 {
-	close(to_file_source(s)->fd);
-	free(to_file_source(s));
+	close(source_as_file(s)->fd);
+	free(source_as_file(s));
 }
 
 static const struct source_ops file_ops = {
@@ -51,6 +51,13 @@ static const struct source_ops file_ops = {
 	.probe = source_file_probe,
 	.read_direct = source_file_read_direct,
 };
+
+struct file_source *source_as_file(struct source *s)
+{
+	if (s->ops != &file_ops)
+		abort();
+	return container_of(s, struct file_source, base);
+}
 
 void source_file_init(struct file_source *file, const char *name, int fd, const struct stat *st)
 {
@@ -67,7 +74,7 @@ int source_file_open(int dir_fd, const char *path, struct source **out)
 		return fail(-EMFILE,
 			    "too many open files, and each shard stays open; raise \"ulimit -n\"");
 	if (fd < 0 && errno == EINTR)
-		return fail(-EINTR, "a signal came while it was being opened; try again");
+		return fail(-EINTR, "opening it was interrupted by a signal; try again");
 	if (fd < 0)
 		return fail_errno("open");
 

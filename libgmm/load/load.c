@@ -8,7 +8,7 @@
 #include "tensor/tensor.h"
 
 struct loaded_list {
-	struct owned_list lent;
+	struct owned_list owned;
 	char **names;
 	size_t count;
 	struct gmm_tensor tensors[];
@@ -32,19 +32,19 @@ struct load_state {
 	size_t *buckets; /* a hash table: the index of the last allocation in each, plus 1 */
 };
 
-static bool loaded_free_storage(struct owned_list *lent)
+static bool loaded_free_storage(struct owned_list *owned)
 {
-	struct loaded_list *loaded = container_of(lent, struct loaded_list, lent);
+	struct loaded_list *loaded = container_of(owned, struct loaded_list, owned);
 
 	for (size_t i = 0; i < loaded->count; i++)
 		if (loaded->tensors[i].id)
-			gmm_free(lent->gmm, loaded->tensors[i].id);
+			gmm_free(owned->gmm, loaded->tensors[i].id);
 	return true;
 }
 
-static void loaded_destroy(struct owned_list *lent)
+static void loaded_destroy(struct owned_list *owned)
 {
-	struct loaded_list *loaded = container_of(lent, struct loaded_list, lent);
+	struct loaded_list *loaded = container_of(owned, struct loaded_list, owned);
 
 	for (size_t i = 0; i < loaded->count; i++)
 		free(loaded->names[i]);
@@ -64,9 +64,9 @@ static struct loaded_list *loaded_alloc(struct gmm *gmm, size_t count)
 		free(names);
 		return NULL;
 	}
-	loaded->lent = (struct owned_list){ { count, loaded->tensors, (const char *const *)names },
-					    gmm,
-					    &loaded_ops };
+	loaded->owned = (struct owned_list){ { count, loaded->tensors, (const char *const *)names },
+					     gmm,
+					     &loaded_ops };
 	loaded->names = names;
 	loaded->count = count;
 	return loaded;
@@ -184,11 +184,11 @@ int gmm_checkpoint_load(struct gmm *gmm, const struct gmm_checkpoint *checkpoint
 	if (!ret)
 		ret = load(&l);
 	if (!ret)
-		*out = owned_list_publish(&l.loaded->lent);
+		*out = owned_list_publish(&l.loaded->owned);
 	for (size_t i = 0; ret && i < l.count && l.allocs[i].id; i++)
 		gmm_free(gmm, l.allocs[i].id);
 	if (ret && l.loaded)
-		loaded_destroy(&l.loaded->lent);
+		loaded_destroy(&l.loaded->owned);
 	free(l.targets);
 	free(l.allocs);
 	free(l.buckets);

@@ -62,7 +62,7 @@ static int merge_sets(interval_set *set, const interval_set *other, struct occup
 		return 0;
 	if (vec_reserve(spare, set->count + other->count))
 		return -ENOMEM;
-	both = (interval_set){ spare->at, 0, spare->room };
+	both = (interval_set){ spare->at, 0, spare->capacity };
 	while (i < set->count || j < other->count) {
 		bool ours = j == other->count ||
 			    (i < set->count && set->at[i].start < other->at[j].start);

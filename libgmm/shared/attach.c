@@ -14,7 +14,7 @@
 #define ENTRY_LOCK_TIMEOUT_MS 100
 
 struct attachment {
-	struct owned_list lent;
+	struct owned_list owned;
 	enum gmm_shared_outcome outcome;
 
 	struct shared_file entry;
@@ -147,7 +147,7 @@ static int make_list(struct attachment *a)
 	shared_table_names(table, a->names);
 	for (size_t i = 0; i < table->nr_tensors; i++)
 		table->tensors[i].id = a->id;
-	a->lent.list = (struct gmm_list){ table->nr_tensors, table->tensors, a->names };
+	a->owned.list = (struct gmm_list){ table->nr_tensors, table->tensors, a->names };
 	return 0;
 }
 
@@ -180,27 +180,27 @@ static int bypass(const struct shared_request *r, const char *path, struct attac
 	a->reason = strdup(gmm_last_error());
 	ret = a->reason ? gmm_load(r->gmm, path, &r->opts, &a->loaded) : no_memory();
 	if (!ret)
-		a->lent.list = *a->loaded;
+		a->owned.list = *a->loaded;
 	return ret;
 }
 
 /* Returns false, and the memory must stay mapped, if the work on it cannot be waited for. */
-static bool attachment_free_storage(struct owned_list *lent)
+static bool attachment_free_storage(struct owned_list *owned)
 {
-	struct attachment *a = container_of(lent, struct attachment, lent);
+	struct attachment *a = container_of(owned, struct attachment, owned);
 
-	if (a->id && gmm_free(lent->gmm, a->id) == -EBUSY)
+	if (a->id && gmm_free(owned->gmm, a->id) == -EBUSY)
 		return false;
 	a->id = 0;
 	return true;
 }
 
 /* Even gmm_close() must end the adoption before the entry is unmapped. */
-static void attachment_destroy(struct owned_list *lent)
+static void attachment_destroy(struct owned_list *owned)
 {
-	struct attachment *a = container_of(lent, struct attachment, lent);
+	struct attachment *a = container_of(owned, struct attachment, owned);
 
-	if (!attachment_free_storage(lent))
+	if (!attachment_free_storage(owned))
 		a->entry.map = NULL;
 	gmm_list_release(a->loaded);
 	shared_file_close(&a->entry);
@@ -240,7 +240,7 @@ int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opt
 	a = malloc(sizeof(*a));
 	if (!a)
 		return no_memory();
-	*a = (struct attachment){ .lent = { .gmm = gmm, .ops = &attachment_ops },
+	*a = (struct attachment){ .owned = { .gmm = gmm, .ops = &attachment_ops },
 				  .outcome = GMM_SHARED_HIT,
 				  .entry = SHARED_FILE_INIT };
 
@@ -248,14 +248,14 @@ int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opt
 	if (ret && ret != -ECANCELED && !r.final && !(r.dir.flags & GMM_SHARED_REQUIRE))
 		ret = bypass(&r, path, a);
 	if (ret) {
-		attachment_destroy(&a->lent);
+		attachment_destroy(&a->owned);
 		return ret;
 	}
 	counter_add(gmm->counters,
 		    a->outcome == GMM_SHARED_HIT ? GMM_COUNTER_SHARED_HITS :
 						   GMM_COUNTER_SHARED_MISSES,
 		    1);
-	*out = owned_list_publish(&a->lent);
+	*out = owned_list_publish(&a->owned);
 	return 0;
 }
 
@@ -266,8 +266,8 @@ int gmm_shared_query(const struct gmm_list *list, struct gmm_shared_info *theirs
 
 	if (!list)
 		return fail_null();
-	a = container_of(list, struct attachment, lent.list);
-	if (a->lent.ops != &attachment_ops)
+	a = container_of(list, struct attachment, owned.list);
+	if (a->owned.ops != &attachment_ops)
 		return fail(-EINVAL, "the list is not from gmm_shared_load()");
 	info.reason = a->reason;
 	info.bytes = a->entry.stat.st_size;

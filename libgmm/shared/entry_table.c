@@ -133,7 +133,7 @@ static void put_files_and_names(struct shared_table *table, const struct gmm_che
 	identities[0] = *identity;
 	for (size_t i = 0; i < checkpoint->nr_shards; i++) {
 		identities[1 + i] =
-			shared_identity(&to_file_source(checkpoint->shards[i].source)->stat);
+			shared_identity(&source_as_file(checkpoint->shards[i].source)->stat);
 		text = stpcpy(text, checkpoint->shards[i].source->name) + 1;
 	}
 	for (size_t i = 0; i < checkpoint->entries.count; i++)

@@ -112,12 +112,12 @@ int shared_open_source(const char *source, struct backoff *backoff, struct file_
 
 		*identity = shared_identity(&st);
 		wait = racy_for(*identity, now);
-		for (size_t i = 0; i < checkpoint->nr_shards; i++)
-			wait = max_u64(
-				wait, racy_for(shared_identity(
-						       &to_file_source(checkpoint->shards[i].source)
-								->stat),
-					       now));
+		for (size_t i = 0; i < checkpoint->nr_shards; i++) {
+			const struct file_source *file =
+				source_as_file(checkpoint->shards[i].source);
+
+			wait = max_u64(wait, racy_for(shared_identity(&file->stat), now));
+		}
 		if (!wait) {
 			*out = checkpoint;
 			return 0;

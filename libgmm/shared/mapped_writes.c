@@ -52,7 +52,7 @@ bool shared_write_protect(const struct gmm_checkpoint *checkpoint)
 	if (fd >= 0)
 		close(fd);
 	for (size_t i = 0; all && i < checkpoint->nr_shards; i++)
-		all = write_protect(to_file_source(checkpoint->shards[i].source)->fd);
+		all = write_protect(source_as_file(checkpoint->shards[i].source)->fd);
 	return all;
 }
 

@@ -2,7 +2,7 @@
 #include "core/opts.h"
 #include "pool/reclaim.h"
 #include "stream/stream.h"
-#include "stream/throttle.h"
+#include "stream/back_pressure.h"
 #include "context/hooks.h"
 
 int stream_check(const struct gmm_stream *stream)
@@ -62,7 +62,7 @@ static int record_or_run(struct gmm_stream *stream, struct op *op, int err, bool
 		err = stream->capture ? capture_record(stream, op) : run(stream, op, may_retry);
 	recorded = stream->capture && !capture_invalidate(stream->capture, err);
 	if (!err && !recorded)
-		throttle_queue(stream);
+		back_pressure_on_submit(stream);
 	pthread_mutex_unlock(&stream->lock);
 	return recorded ? 1 : err;
 }
@@ -109,7 +109,7 @@ int stream_replay(struct gmm_stream *stream, struct job *job, uint64_t *ticket)
 		*ticket = stream->last;
 	}
 	if (!ret)
-		throttle_queue(stream);
+		back_pressure_on_submit(stream);
 	pthread_mutex_unlock(&stream->lock);
 	return ret;
 }

@@ -120,9 +120,9 @@ static int copy_text(const struct gmm_trace *trace, struct trace_copy *c)
 	return ret;
 }
 
-static int write_text(const struct gmm_trace *trace, const struct tmp_file *draft, bool gzip)
+static int write_text(const struct gmm_trace *trace, const struct tmp_file *tmp, bool gzip)
 {
-	int fd = fcntl(draft->fd, F_DUPFD_CLOEXEC, 0), ret;
+	int fd = fcntl(tmp->fd, F_DUPFD_CLOEXEC, 0), ret;
 	struct trace_copy c = {};
 
 	if (fd < 0)
@@ -142,28 +142,28 @@ static int write_text(const struct gmm_trace *trace, const struct tmp_file *draf
 static int replace_file(const struct gmm_trace *trace, char *path, const struct stat *old,
 			bool gzip)
 {
-	struct dir folder = { .durable = true };
-	struct tmp_file draft = { -1 };
+	struct dir dir = { .durable = true };
+	struct tmp_file tmp = { -1 };
 	const char *name = basename(path);
-	int ret = dir_open(&folder, dirname(strdupa(path)));
+	int ret = dir_open(&dir, dirname(strdupa(path)));
 
 	if (ret)
 		return ret;
-	ret = tmpfile_open(&draft, &folder, name, old);
+	ret = tmpfile_open(&tmp, &dir, name, old);
 	if (!ret)
-		ret = write_text(trace, &draft, gzip);
+		ret = write_text(trace, &tmp, gzip);
 	if (!ret)
-		ret = tmpfile_sync(&draft, &folder);
+		ret = tmpfile_sync(&tmp, &dir);
 	if (!ret)
-		ret = tmpfile_close(&draft, &folder);
+		ret = tmpfile_close(&tmp, &dir);
 	if (!ret)
-		ret = tmpfile_rename(&draft, &folder, name);
+		ret = tmpfile_rename(&tmp, &dir, name);
 	if (!ret) {
-		tmpfile_keep(&draft);
-		ret = dir_sync(&folder);
+		tmpfile_keep(&tmp);
+		ret = dir_sync(&dir);
 	}
-	tmpfile_discard(&draft, &folder);
-	dir_close(&folder);
+	tmpfile_discard(&tmp, &dir);
+	dir_close(&dir);
 	return ret;
 }
 

@@ -196,8 +196,6 @@ HEADER = (
     '"z":{"dtype":"I8","shape":[0],"data_offsets":[8,8]}}'
 )
 PIECES = [*'{}[],:"\\ \n\t\0-.e0148', "null", '"a"', '"x":1,', '"x":{"y":[]},', "\\u0061", "\x7f"]
-# Refused by the reference, and harmless.
-LENIENT = ("-0",)
 
 
 def edits(count):
@@ -205,6 +203,7 @@ def edits(count):
     yield HEADER.replace('{"dtype":"U8","shape":[2,2],"data_offsets":[0,4]}', '["U8",[4],[0,4]]')
     yield HEADER.replace('"U8"', '{"U8":null}')
     yield HEADER.replace('"z"', '"a":{"dtype":"U16","shape":[2],"data_offsets":[0,4]},"z"')
+    yield HEADER.replace("{", '{"z":{"dtype":"U8","shape":[4],"data_offsets":[4,0]},', 1)
     for _ in range(count):
         text = rng.choice([HEADER, HEADER.replace("é", "e")])
         at = rng.randrange(len(text) + 1)
@@ -222,7 +221,7 @@ def test_edited_headers_get_the_verdict_of_the_reference(tmp_path):
         try:
             theirs = {name: t[:2] for name, t in reference.read(path).items()}
         except safetensors.SafetensorError:
-            assert done.returncode == 1 or any(part in text for part in LENIENT), text
+            assert done.returncode == 1, text
             continue
         assert done.returncode == 0, (text, done.stderr)
         listed = json.loads(done.stdout)["tensors"]

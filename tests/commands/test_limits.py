@@ -158,6 +158,17 @@ def test_rank_of_a_view(tmp_path):
         refused("at most 8 dimensions", "ls", having(rank))
 
 
+def test_the_json_of_views(tmp_path):
+    def having(views):
+        layout = xxh3_64_hexdigest(b"U8", xxh3_64_intdigest(b"t"))
+        sums = {"gmm.layout": layout, "gmm.views_checksum": xxh3_64_hexdigest(views.encode())}
+        return reference.write(tmp_path / "f", {"t": ("U8", [], b"x")}, sums | {"gmm.views": views})
+
+    view = '"v":{"\\u006ff":"t","offset":0,"shape":[1],"strides":[1]}'
+    accepted("cat", having("{" + view + "}"), "v")
+    refused("gmm.views has a name twice", "ls", having("{" + view + "," + view + "}"))
+
+
 def test_index(tmp_path):
     past = write(tmp_path / "index", b'{"weight_map": {', JSON_MAX + 1)
     refused("100000001 bytes; the limit is 100000000", "ls", past)

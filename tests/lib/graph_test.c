@@ -44,7 +44,7 @@ TEST_F(graph, a_reused_address_is_refused_until_rebound)
 	EXPECT_TRUE(holds_pattern(RIG, &m.out, 2));
 }
 
-TEST_F(graph, every_dead_binding_is_named_and_can_be_mended_alone)
+TEST_F(graph, every_dead_binding_is_named_and_can_be_rebound_alone)
 {
 	struct model m = capture(RIG, 1);
 	struct gmm_tensor out = words(RIG, SIZE, GMM_HOST), work = words(RIG, SIZE, GMM_DEVICE);
@@ -200,7 +200,7 @@ struct race {
 	atomic_bool done;
 };
 
-/* Every tenant that is ever bound holds pattern 1, and every other one holds pattern 2. */
+/* Every owner that is ever bound holds pattern 1, and every other one holds pattern 2. */
 static void *swap_inputs(void *arg)
 {
 	struct race *race = arg;
@@ -262,7 +262,7 @@ TEST_F(graph, the_report_has_the_facts_with_an_origin_and_without)
 	struct model m = capture(RIG, 1);
 	char *addr = address(RIG, m.in.id), want[256];
 	struct heard heard = {};
-	gmm_id id, tenant;
+	gmm_id id, owner;
 
 	OK(gmm_graph_check(m.graph, hear, &heard));
 	OK(gmm_free(GMM, m.in.id));
@@ -278,11 +278,11 @@ TEST_F(graph, the_report_has_the_facts_with_an_origin_and_without)
 	OK(gmm_graph_bind(m.graph, LIST(NAMES("in"), words_at(id, 0, SIZE)), NULL));
 	addr = address(RIG, id);
 	OK(gmm_free(GMM, id));
-	tenant = words(RIG, SIZE, GMM_DEVICE).id;
-	ASSERT_EQ(addr, address(RIG, tenant));
+	owner = words(RIG, SIZE, GMM_DEVICE).id;
+	ASSERT_EQ(addr, address(RIG, owner));
 	EXPECT_EQ(-ESTALE, gmm_graph_check(m.graph, hear, &heard));
 	EXPECT_TRUE(heard.last.old_id == id && heard.last.old_address == addr);
-	EXPECT_TRUE(heard.last.new_id == tenant && heard.last.new_address == addr);
+	EXPECT_TRUE(heard.last.new_id == owner && heard.last.new_address == addr);
 	EXPECT_EQ(GMM_FATE_FREED, heard.last.fate);
 	EXPECT_STREQ("x\033[2J", heard.label);
 	EXPECT_STREQ("model.c:7", heard.origin);

@@ -242,7 +242,7 @@ TEST(an_unknown_debug_word_is_refused)
 	struct gmm *gmm;
 
 	setenv("GMM_DEBUG", "nocache, nocach", 1);
-	FAILS(EINVAL, "unknown word \"nocach\"", gmm_open(NULL, &gmm));
+	FAILS(EINVAL, "unknown option \"nocach\"", gmm_open(NULL, &gmm));
 }
 
 TEST_HARNESS_MAIN

@@ -49,6 +49,8 @@ static int check_size(const struct entry *entry)
 {
 	uint64_t bytes;
 
+	if (entry->size > INT64_MAX)
+		return fail(-EBADMSG, "its data_offsets end before they start");
 	if (tensor_shape_bytes(entry->dtype, entry->ndim, entry->shape, &bytes))
 		return -EBADMSG;
 	if (bytes != entry->size)

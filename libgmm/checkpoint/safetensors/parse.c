@@ -83,14 +83,13 @@ static int parse_shape(struct tokenizer *t, struct shard *shard, ssize_t *ndim)
 	}
 }
 
-static enum entry_field parse_field_name(struct tokenizer *t)
+size_t safetensors_parse_field(struct tokenizer *t, const char *const *names)
 {
-	static const char *const names[] = { "dtype", "shape", "data_offsets" };
-	enum entry_field field = FIELD_DTYPE;
 	struct token key;
 	const char *name = tokenizer_key(t, &key) ? decode_name(&key) : NULL;
+	size_t field = 0;
 
-	while (field < NR_FIELDS && (!name || strcmp(name, names[field]) != 0))
+	while (names[field] && (!name || strcmp(name, names[field]) != 0))
 		field++;
 	return field;
 }
@@ -98,6 +97,7 @@ static enum entry_field parse_field_name(struct tokenizer *t)
 /* The reference implementation also accepts an entry as an array of its three fields. */
 static int parse_entry(struct tokenizer *t, struct shard *shard, const char *name)
 {
+	static const char *const fields[] = { "dtype", "shape", "data_offsets", NULL };
 	const bool is_array = *t->at == '[', has_fields = is_array || *t->at == '{';
 	ssize_t ndim = -1, nr_offsets = -1;
 	const char *dtype = NULL;
@@ -108,7 +108,8 @@ static int parse_entry(struct tokenizer *t, struct shard *shard, const char *nam
 	if (!has_fields)
 		tokenizer_take(t, &ignored);
 	for (size_t i = 0; has_fields && tokenizer_next(t, is_array ? ']' : '}', i); i++) {
-		enum entry_field field = is_array ? min_u64(i, NR_FIELDS) : parse_field_name(t);
+		enum entry_field field =
+			is_array ? min_u64(i, NR_FIELDS) : safetensors_parse_field(t, fields);
 
 		if (field == FIELD_DTYPE)
 			dtype = parse_dtype(t);
@@ -127,7 +128,7 @@ static int parse_entry(struct tokenizer *t, struct shard *shard, const char *nam
 		return fail(-EBADMSG, "its dtype \"%.40s\" is unknown", dtype);
 	if (ndim < 0)
 		return fail(-EBADMSG, "its shape is not a list of sizes from 0 to 2^63 - 1");
-	if (nr_offsets != 2 || offsets[1] < offsets[0])
+	if (nr_offsets != 2)
 		return fail(-EBADMSG, "its data_offsets are not a start and an end");
 	entry.ndim = ndim;
 	entry.offset = offsets[0];
@@ -136,7 +137,7 @@ static int parse_entry(struct tokenizer *t, struct shard *shard, const char *nam
 	return vec_push(&shard->entries, entry);
 }
 
-static int parse_map(struct tokenizer *t, bool strings, struct metadata *map)
+static int parse_map(struct tokenizer *t, const char *what, bool strings, struct metadata *map)
 {
 	tokenizer_for_each(i, t, '}') {
 		struct metadata_pair pair = { parse_key(t) };
@@ -145,12 +146,12 @@ static int parse_map(struct tokenizer *t, bool strings, struct metadata *map)
 		if (!pair.key || !tokenizer_take(t, &value))
 			return -EBADMSG;
 		if (strings && value.type != TOKEN_STRING)
-			return fail(-EBADMSG, "metadata \"%.200s\" is not a string", pair.key);
+			return fail(-EBADMSG, "%s \"%.200s\" is not a string", what, pair.key);
 		pair.value = strings ? tokenizer_decode_in_place(&value, &pair.length) : value.at;
 		if (vec_push(&map->pairs, pair))
 			return -ENOMEM;
 	}
-	return metadata_index(map, true);
+	return 0;
 }
 
 static int parse_metadata(struct tokenizer *t, struct shard *shard)
@@ -159,7 +160,8 @@ static int parse_metadata(struct tokenizer *t, struct shard *shard)
 
 	metadata_clear(&shard->metadata);
 	if (*t->at == '{')
-		return parse_map(t, true, &shard->metadata);
+		return parse_map(t, "metadata", true, &shard->metadata) ?:
+			       metadata_index(&shard->metadata, true);
 	if (tokenizer_take(t, &value) && *value.at == 'n')
 		return 0;
 	return fail(-EBADMSG, METADATA_KEY " is not a JSON object");
@@ -206,6 +208,7 @@ int safetensors_parse_value(const struct shard *shard, const char *key, bool str
 {
 	const struct metadata_pair *pair = metadata_find(&shard->metadata, key);
 	struct tokenizer t;
+	size_t count;
 	int ret;
 
 	if (!pair)
@@ -214,8 +217,11 @@ int safetensors_parse_value(const struct shard *shard, const char *key, bool str
 	if (!*text)
 		return no_memory();
 	memcpy(*text, pair->value, pair->length + 1);
-	ret = begin_object(&t, key, *text) ?: parse_map(&t, strings, map);
-	ret = end_object(&t, key, *text, pair->length, ret);
+	ret = begin_object(&t, key, *text) ?: parse_map(&t, key, strings, map);
+	count = map->pairs.count;
+	ret = end_object(&t, key, *text, pair->length, ret) ?: metadata_index(map, true);
+	if (!ret && map->pairs.count < count)
+		ret = fail(-EBADMSG, "its %s has a name twice", key);
 	if (ret)
 		metadata_clear(map);
 	return ret;

@@ -27,6 +27,8 @@ int safetensors_parse_value(const struct shard *shard, const char *key, bool str
 
 /* Reads a string in place. Returns NULL for another value, or for a string with a NUL in it. */
 const char *safetensors_parse_name(struct tokenizer *t);
+/* Reads a key in place. Returns its index in @names, or that of the NULL which ends them. */
+size_t safetensors_parse_field(struct tokenizer *t, const char *const *names);
 /* Reads an array of sizes, and stores the first @capacity. Returns how many it has, or -1. */
 ssize_t safetensors_parse_sizes(struct tokenizer *t, int64_t *sizes, size_t capacity);
 

@@ -15,22 +15,30 @@ static bool is_tie(const struct view *view)
 
 static int parse_view(struct shard *shard, struct view *view, const char *json, int64_t *offset)
 {
+	enum {
+		OF,
+		SHAPE,
+		STRIDES,
+		OFFSET
+	};
+	static const char *const fields[] = { "of", "shape", "strides", "offset", NULL };
 	struct tokenizer t = { json, .strict = true };
 	struct gmm_tensor *tensor = &view->tensor;
 	ssize_t ndim = -1, nr_strides = -1;
 	uint64_t start = UINT64_MAX;
 	const char *of = NULL;
-	struct token key, value;
+	struct token value;
 
-	for (size_t i = 0; *json == '{' && tokenizer_next(&t, '}', i) && tokenizer_key(&t, &key);
-	     i++) {
-		if (token_is(&key, "of"))
+	for (size_t i = 0; *json == '{' && tokenizer_next(&t, '}', i); i++) {
+		size_t field = safetensors_parse_field(&t, fields);
+
+		if (field == OF)
 			of = safetensors_parse_name(&t);
-		else if (token_is(&key, "shape"))
+		else if (field == SHAPE)
 			ndim = safetensors_parse_sizes(&t, tensor->shape, GMM_MAX_DIMS);
-		else if (token_is(&key, "strides"))
+		else if (field == STRIDES)
 			nr_strides = safetensors_parse_sizes(&t, tensor->strides, GMM_MAX_DIMS);
-		else if (tokenizer_take(&t, &value) && token_is(&key, "offset") &&
+		else if (tokenizer_take(&t, &value) && field == OFFSET &&
 			 !tokenizer_u64(&value, &start))
 			start = UINT64_MAX;
 	}

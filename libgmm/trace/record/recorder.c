@@ -85,7 +85,7 @@ static struct recorded_storage *find_storage(struct trace_recorder *r, gmm_id id
 {
 	size_t slot = id % ID_GENERATION;
 
-	return id && slot < r->storages.room && r->storages.at[slot].id == id ?
+	return id && slot < r->storages.capacity && r->storages.at[slot].id == id ?
 		       &r->storages.at[slot] :
 		       NULL;
 }
@@ -223,7 +223,7 @@ static void context_closed(const struct gmm *gmm)
 
 	if (!r)
 		return;
-	for (size_t slot = 0; slot < r->storages.room; slot++) {
+	for (size_t slot = 0; slot < r->storages.capacity; slot++) {
 		if (r->storages.at[slot].gmm == gmm)
 			record_free(r, &r->storages.at[slot]);
 		flush(r);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "context/peers.h"
 #include "pool/pool.h"
-#include "stream/throttle.h"
+#include "stream/back_pressure.h"
 
 /* Enough queued work to keep a device busy while the caller sleeps. */
 #define MIN_BACKLOG (128 * MIB)
@@ -124,7 +124,7 @@ static bool wait_for_half(struct gmm *gmm, const struct backlog *backlog)
 	return !ret;
 }
 
-bool throttle_growth(struct gmm *gmm, enum gmm_place place, uint64_t size)
+bool back_pressure_on_growth(struct gmm *gmm, enum gmm_place place, uint64_t size)
 {
 	struct pool *pool = gmm->pools[place];
 	struct backlog largest = {};

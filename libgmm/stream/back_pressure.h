@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Back-pressure: a caller that runs far ahead of its streams waits for them. */
-#ifndef STREAM_THROTTLE_H
-#define STREAM_THROTTLE_H
+#ifndef STREAM_BACK_PRESSURE_H
+#define STREAM_BACK_PRESSURE_H
 
 #include "stream/stream.h"
 
@@ -13,10 +13,10 @@
  * waiting for queued work, waits for some of that work and returns true. The rules of
  * reclaim_step() apply to the caller.
  */
-bool throttle_growth(struct gmm *gmm, enum gmm_place place, uint64_t size);
+bool back_pressure_on_growth(struct gmm *gmm, enum gmm_place place, uint64_t size);
 
 /* Called after a submission. Caller holds the stream's lock, which is dropped while waiting. */
-static inline void throttle_queue(struct gmm_stream *stream)
+static inline void back_pressure_on_submit(struct gmm_stream *stream)
 {
 	uint64_t last = load_relaxed(&stream->last);
 
@@ -24,4 +24,4 @@ static inline void throttle_queue(struct gmm_stream *stream)
 		stream_wait_through(stream, last - MAX_QUEUE_DEPTH / 2);
 }
 
-#endif /* STREAM_THROTTLE_H */
+#endif /* STREAM_BACK_PRESSURE_H */
