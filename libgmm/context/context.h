@@ -52,7 +52,7 @@ enum {
 
 struct gmm {
 	struct tracker tracker;
-	unsigned int forks; /* fork_count() when it was opened */
+	unsigned int forks; /* context_forks when it was opened */
 	unsigned int debug; /* DEBUG_* */
 	struct workers *workers;
 	struct device *device;
@@ -81,10 +81,13 @@ struct gmm {
 	struct list children, kernels, images;
 };
 
+/* The number of forks between the process that called peers_init() and this one. */
+extern unsigned int context_forks __attribute__((visibility("hidden")));
+
 /* Returns whether @gmm was opened before a fork(), in an ancestor of this process. */
 static inline bool context_inherited(const struct gmm *gmm)
 {
-	return gmm->forks != fork_count();
+	return gmm->forks != context_forks;
 }
 
 /* Fails if @gmm is NULL or inherited. Every public call starts with this. */

@@ -3,23 +3,18 @@
 
 #include "context/peers.h"
 
+unsigned int context_forks;
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the variables below */
 static struct list contexts = { &contexts, &contexts }; /* in serial order */
 static uint64_t last_serial;
 static _Atomic uint64_t only_serial; /* if the list has exactly one; read without the lock */
 
-static void before_fork(void)
-{
-	pthread_mutex_lock(&lock);
-}
-
-static void in_parent(void)
-{
-	pthread_mutex_unlock(&lock);
-}
+DEFINE_FORK_LOCK(lock)
 
 static void in_child(void)
 {
+	context_forks++;
 	list_init(&contexts);
 	only_serial = 0;
 	pthread_mutex_unlock(&lock);
@@ -27,7 +22,7 @@ static void in_child(void)
 
 int peers_init(void)
 {
-	return pthread_atfork(before_fork, in_parent, in_child);
+	return pthread_atfork(fork_prepare, fork_parent, in_child);
 }
 
 static void update_only_serial(void)

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "core/counters.h"
+#include "core/fork.h"
 #include "core/list.h"
 
 #ifndef MFD_NOEXEC_SEAL
@@ -58,15 +59,7 @@ static void unpublish(struct published_page *p)
 	free(p);
 }
 
-static void before_fork(void)
-{
-	pthread_mutex_lock(&lock);
-}
-
-static void after_fork_parent(void)
-{
-	pthread_mutex_unlock(&lock);
-}
+DEFINE_FORK_LOCK(lock)
 
 /*
  * The child inherits none of the mappings. It never writes to them, since calls on the parent's
@@ -100,7 +93,7 @@ static void release_lane(void *flag)
 static void install_hooks(void)
 {
 	has_exit_hook = !pthread_key_create(&exit_key, release_lane);
-	has_fork_hooks = !pthread_atfork(before_fork, after_fork_parent, after_fork_child);
+	has_fork_hooks = !pthread_atfork(fork_prepare, fork_parent, after_fork_child);
 }
 
 /* After dlclose(), a thread's exit must not call into the library. */

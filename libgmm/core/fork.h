@@ -1,19 +1,21 @@
 /* SPDX-License-Identifier: MIT */
-/* Detects objects that a forked child has inherited from its parent. */
 #ifndef CORE_FORK_H
 #define CORE_FORK_H
 
-#pragma GCC visibility push(hidden)
-extern unsigned int fork_depth;
-#pragma GCC visibility pop
+#include <pthread.h>
 
-/* Starts counting forks. Called once per process. Returns 0 or pthread_atfork()'s error. */
-int fork_init(void);
-
-/* Returns the number of forks between the process that called fork_init() and this one. */
-static inline unsigned int fork_count(void)
-{
-	return fork_depth;
-}
+/*
+ * Defines the file's fork_prepare() and fork_parent(), for pthread_atfork(). They hold @mutex
+ * across fork(), so that the child finds the data consistent. The child's handler must unlock it.
+ */
+#define DEFINE_FORK_LOCK(mutex)                 \
+	static void fork_prepare(void)          \
+	{                                       \
+		pthread_mutex_lock(&(mutex));   \
+	}                                       \
+	static void fork_parent(void)           \
+	{                                       \
+		pthread_mutex_unlock(&(mutex)); \
+	}
 
 #endif /* CORE_FORK_H */

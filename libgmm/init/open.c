@@ -20,7 +20,7 @@ static int atfork_error;
 
 static void register_fork_handlers(void)
 {
-	atfork_error = fork_init() ?: id_init() ?: peers_init();
+	atfork_error = id_init() ?: peers_init();
 }
 
 static int init_process(void)
@@ -132,7 +132,7 @@ int gmm_open(const struct gmm_opts *theirs, struct gmm **out)
 	gmm = calloc(1, sizeof(*gmm));
 	if (!gmm)
 		return no_memory();
-	gmm->forks = fork_count();
+	gmm->forks = context_forks;
 	pthread_mutex_init(&gmm->observer_lock, NULL);
 	pthread_mutex_init(&gmm->lock, NULL);
 	list_init(&gmm->children);

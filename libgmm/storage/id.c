@@ -9,15 +9,7 @@ static struct list free_slots = { &free_slots, &free_slots };
 static void *allocations[ID_CHUNKS]; /* inherited ones too, or leak checkers would miss them */
 static uint64_t next_index = 1;
 
-static void before_fork(void)
-{
-	pthread_mutex_lock(&lock);
-}
-
-static void in_parent(void)
-{
-	pthread_mutex_unlock(&lock);
-}
+DEFINE_FORK_LOCK(lock)
 
 /*
  * The child starts a new chunk and forgets the others. Its parent's ids then miss in the table, so
@@ -34,7 +26,7 @@ static void in_child(void)
 
 int id_init(void)
 {
-	return pthread_atfork(before_fork, in_parent, in_child);
+	return pthread_atfork(fork_prepare, fork_parent, in_child);
 }
 
 static struct storage *add_chunk(size_t index)

@@ -388,15 +388,7 @@ int trace_record_from_env(void)
 	return ret ? fail_in(ret, "GMM_TRACE") : 0;
 }
 
-static void before_fork(void)
-{
-	pthread_mutex_lock(&lock);
-}
-
-static void in_parent(void)
-{
-	pthread_mutex_unlock(&lock);
-}
+DEFINE_FORK_LOCK(lock)
 
 static void in_child(void)
 {
@@ -409,7 +401,7 @@ static void in_child(void)
 
 static void __attribute__((constructor)) watch_forks(void)
 {
-	pthread_atfork(before_fork, in_parent, in_child);
+	pthread_atfork(fork_prepare, fork_parent, in_child);
 }
 
 /* A signal handler may call exit() while its thread holds the lock, hence the timeout. */
