@@ -48,9 +48,7 @@ static void visit_all(struct reaper *reaper)
 {
 	size_t slots;
 
-	pthread_mutex_lock(&reaper->regions->lock);
-	slots = reaper->regions->by_slot.capacity;
-	pthread_mutex_unlock(&reaper->regions->lock);
+	slots = with_lock(&reaper->regions->lock, reaper->regions->by_slot.capacity);
 
 	for (size_t slot = 0; slot < slots; slot++)
 		visit(reaper, slot);

@@ -392,13 +392,7 @@ static int backing_revalidate(struct storage *s, uint64_t *handle)
 /* The lock hides a version that revalidate() has incremented for a change still in progress. */
 static uint64_t backing_version(struct storage *s)
 {
-	struct region_table *regions = regions_of(s);
-	uint64_t version;
-
-	pthread_mutex_lock(&regions->lock);
-	version = s->region->version;
-	pthread_mutex_unlock(&regions->lock);
-	return version;
+	return with_lock(&regions_of(s)->lock, s->region->version);
 }
 
 static enum memory_kind backing_memory(struct storage *s)

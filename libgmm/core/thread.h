@@ -25,6 +25,16 @@ static inline void spin_unlock(struct spinlock *lock)
 	store_release(&lock->held, false);
 }
 
+/* Evaluates @expr with @mutex held, and returns its value. */
+#define with_lock(mutex, expr)                                             \
+	({                                                                 \
+		pthread_mutex_t *mutex_ = (mutex);                         \
+		__auto_type value_ = (pthread_mutex_lock(mutex_), (expr)); \
+                                                                           \
+		pthread_mutex_unlock(mutex_);                              \
+		value_;                                                    \
+	})
+
 /* Starts a thread with all asynchronous signals blocked. */
 int thread_start(pthread_t *thread, const char *name, void *(*fn)(void *), void *arg);
 

@@ -324,8 +324,6 @@ int gmm_graph_cache_query(struct gmm_graph_cache *cache, struct gmm_graph_cache_
 
 	if (ret)
 		return ret;
-	pthread_mutex_lock(&cache->lock);
-	info = cache->info;
-	pthread_mutex_unlock(&cache->lock);
+	info = with_lock(&cache->lock, cache->info);
 	return info_write(theirs, &info);
 }

@@ -9,9 +9,7 @@ static struct job *current_job(struct gmm_graph *graph)
 {
 	struct job *job;
 
-	pthread_mutex_lock(&graph->gmm->observer_lock);
-	job = graph->job ? job_get(graph->job) : NULL;
-	pthread_mutex_unlock(&graph->gmm->observer_lock);
+	job = with_lock(&graph->gmm->observer_lock, graph->job ? job_get(graph->job) : NULL);
 
 	/* gmm.ko cannot notify, so adoptions are polled: one load if nothing has changed. */
 	if (!job || !job_verify(job))

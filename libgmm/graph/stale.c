@@ -59,9 +59,7 @@ static bool is_stale(struct gmm_graph *graph, size_t index, struct stale_binding
 	}
 
 	/* Once it is set, it does not change until the binding does. */
-	pthread_mutex_lock(&graph->gmm->observer_lock);
-	stale = binding->stale;
-	pthread_mutex_unlock(&graph->gmm->observer_lock);
+	stale = with_lock(&graph->gmm->observer_lock, binding->stale);
 	found->description = stale.description;
 	c->fate = stale.reason == STALE_NONE ? STALE_FREED : stale.reason;
 	c->label = stale.labels.label;
@@ -149,8 +147,5 @@ int gmm_graph_check(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg)
 
 	if (ret)
 		return ret;
-	pthread_mutex_lock(&graph->lock);
-	ret = graph_report_stale(graph, fn, arg);
-	pthread_mutex_unlock(&graph->lock);
-	return ret;
+	return with_lock(&graph->lock, graph_report_stale(graph, fn, arg));
 }

@@ -241,14 +241,11 @@ static int take(struct gmm_arena *arena, uint64_t addr, size_t size, struct bloc
 int arena_take(struct gmm_arena *arena, uint64_t addr, size_t size, struct block **out)
 {
 	struct pool *pool = arena->gmm->pools[GMM_DEVICE];
-	int ret;
 
 	if (addr % ARENA_ALIGN)
 		return fail(-EINVAL, "address %#" PRIx64 " is not aligned", addr);
-	pthread_mutex_lock(&pool->reserve_lock);
-	ret = take(arena, addr, align_up(size ? size : 1, ARENA_ALIGN), out);
-	pthread_mutex_unlock(&pool->reserve_lock);
-	return ret;
+	return with_lock(&pool->reserve_lock,
+			 take(arena, addr, align_up(size ? size : 1, ARENA_ALIGN), out));
 }
 
 int arena_list(struct gmm_arena *arena, id_vec *ids)

@@ -65,12 +65,7 @@ static bool purge_is_due(struct pool *pool, uint64_t keep)
 
 void pool_purge(struct pool *pool, uint64_t keep)
 {
-	bool due;
-
-	pthread_mutex_lock(&pool->reserve_lock);
-	due = purge_is_due(pool, keep);
-	pthread_mutex_unlock(&pool->reserve_lock);
-	if (!due)
+	if (!with_lock(&pool->reserve_lock, purge_is_due(pool, keep)))
 		return;
 
 	pool_trim(pool, keep);

@@ -262,9 +262,7 @@ static int async_create(const struct save *save, struct gmm_saving **out)
 	struct gmm *gmm = save->gmm;
 	int ret;
 
-	pthread_mutex_lock(&gmm->lock);
-	ret = gmm->save_queue ? 0 : queue_create(gmm);
-	pthread_mutex_unlock(&gmm->lock);
+	ret = with_lock(&gmm->lock, gmm->save_queue ? 0 : queue_create(gmm));
 	if (ret)
 		return ret;
 	*out = calloc(1, sizeof(**out));
@@ -411,10 +409,7 @@ int gmm_saving_poll(struct gmm_saving *async)
 
 	if (ret)
 		return ret;
-	pthread_mutex_lock(&async->queue->lock);
-	ret = async->queue->done >= async->sequence ? 0 : -EAGAIN;
-	pthread_mutex_unlock(&async->queue->lock);
-	return ret;
+	return with_lock(&async->queue->lock, async->queue->done >= async->sequence ? 0 : -EAGAIN);
 }
 
 int gmm_saving_wait(struct gmm_saving *async)

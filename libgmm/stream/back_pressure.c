@@ -117,9 +117,9 @@ static bool wait_for_half(struct gmm *gmm, const struct backlog *backlog)
 		if (!peer)
 			return true;
 	}
-	pthread_mutex_lock(&stream->lock);
-	ret = stream_wait_through(stream, backlog->first + (backlog->last - backlog->first) / 2);
-	pthread_mutex_unlock(&stream->lock);
+	ret = with_lock(
+		&stream->lock,
+		stream_wait_through(stream, backlog->first + (backlog->last - backlog->first) / 2));
 	peers_put(peer);
 	return !ret;
 }

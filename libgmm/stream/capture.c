@@ -132,9 +132,7 @@ int capture_end(struct gmm_stream *stream, struct capture **out)
 	}
 
 	*out = capture;
-	pthread_mutex_lock(&capture->lock);
-	ret = error_restore(&capture->error);
-	pthread_mutex_unlock(&capture->lock);
+	ret = with_lock(&capture->lock, error_restore(&capture->error));
 	return ret ? fail_in(ret, "an operation was refused during capture") : 0;
 }
 
@@ -229,9 +227,7 @@ int capture_follow(struct gmm_stream *stream, const struct gmm_event *event)
 
 	pthread_mutex_lock(&stream->lock);
 	if (capture) {
-		pthread_mutex_lock(&capture->lock);
-		ret = follow(stream, capture, event->point);
-		pthread_mutex_unlock(&capture->lock);
+		ret = with_lock(&capture->lock, follow(stream, capture, event->point));
 	} else {
 		ret = fail_ended();
 	}

@@ -149,8 +149,5 @@ int capture_record(struct gmm_stream *stream, struct op *op)
 
 	if (ret)
 		return ret;
-	pthread_mutex_lock(&stream->capture->lock);
-	ret = append(stream, op);
-	pthread_mutex_unlock(&stream->capture->lock);
-	return ret;
+	return with_lock(&stream->capture->lock, append(stream, op));
 }

@@ -41,9 +41,7 @@ int gmm_event_record(struct gmm_stream *stream, struct gmm_event *out)
 	if (!out)
 		return fail_null();
 
-	pthread_mutex_lock(&stream->lock);
-	ret = mark(stream, &point);
-	pthread_mutex_unlock(&stream->lock);
+	ret = with_lock(&stream->lock, mark(stream, &point));
 	if (!ret)
 		*out = (struct gmm_event){ stream, point };
 	return ret;
@@ -88,10 +86,8 @@ static int complete(const struct gmm_event *event, bool wait)
 	if (!wait && !stream_ops(stream)->poll(stream->queue, event->point))
 		return fail(-EAGAIN, "the event has not completed yet");
 
-	pthread_mutex_lock(&stream->lock);
-	ret = stream_wait_through(stream, event->point) ?: stream_error(stream);
-	pthread_mutex_unlock(&stream->lock);
-	return ret;
+	return with_lock(&stream->lock,
+			 stream_wait_through(stream, event->point) ?: stream_error(stream));
 }
 
 int gmm_event_poll(const struct gmm_event *event)

@@ -181,22 +181,11 @@ static int import_kernel(struct gmm *gmm, const struct gmm_kernel_def *def, stru
 	return add_kernel(gmm, def, false, out);
 }
 
-static int lock_and_call(struct gmm *gmm, const struct gmm_kernel_def *def, struct gmm_kernel **out,
-			 typeof(import_kernel) *fn)
-{
-	int ret;
-
-	pthread_mutex_lock(&gmm->lock);
-	ret = fn(gmm, def, out);
-	pthread_mutex_unlock(&gmm->lock);
-	return ret;
-}
-
 static int with_def(struct gmm *gmm, const struct gmm_kernel_def *def, struct gmm_kernel **out,
 		    typeof(import_kernel) *fn)
 {
-	int ret =
-		kernel_check_def(def) ?: with_device_reclaim(gmm, lock_and_call(gmm, def, out, fn));
+	int ret = kernel_check_def(def) ?:
+			  with_device_reclaim(gmm, with_lock(&gmm->lock, fn(gmm, def, out)));
 
 	return ret ? fail_in(ret, "kernel \"%s\"", def->name) : 0;
 }
@@ -206,21 +195,13 @@ int kernel_import(struct gmm *gmm, const struct gmm_kernel_def *def, struct gmm_
 	return with_def(gmm, def, out, import_kernel);
 }
 
-static int lock_and_get_image(struct gmm *gmm, const void *bytes, size_t size, struct image **out)
+int kernel_import_image(struct gmm *gmm, const void *bytes, size_t size, struct image **out)
 {
-	int ret;
+	const struct gmm_kernel_def def = { .image = bytes, .image_size = size };
 
 	if (!bytes)
 		return fail_null();
-	pthread_mutex_lock(&gmm->lock);
-	ret = get_image(gmm, &(struct gmm_kernel_def){ .image = bytes, .image_size = size }, out);
-	pthread_mutex_unlock(&gmm->lock);
-	return ret;
-}
-
-int kernel_import_image(struct gmm *gmm, const void *bytes, size_t size, struct image **out)
-{
-	return with_device_reclaim(gmm, lock_and_get_image(gmm, bytes, size, out));
+	return with_device_reclaim(gmm, with_lock(&gmm->lock, get_image(gmm, &def, out)));
 }
 
 int gmm_kernel_register(struct gmm *gmm, const struct gmm_kernel_def *theirs,

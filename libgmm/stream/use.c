@@ -167,9 +167,7 @@ static int declare(struct gmm_stream *stream, struct storage *s)
 	int ret;
 
 	/* The memory may have come from another stream, whose work the caller cannot know of. */
-	pthread_mutex_lock(&stream->lock);
-	ret = stream_wait_previous_owner(s, stream->queue);
-	pthread_mutex_unlock(&stream->lock);
+	ret = with_lock(&stream->lock, stream_wait_previous_owner(s, stream->queue));
 	if (ret || use_is_declared(s, stream))
 		return ret;
 	ret = use_create(stream, &use);

@@ -379,9 +379,7 @@ int cast_cache_get(struct gmm *gmm, struct cast_cache **out)
 {
 	*out = load_acquire(&gmm->cast_cache);
 	if (unlikely(!*out)) {
-		pthread_mutex_lock(&gmm->lock);
-		*out = gmm->cast_cache ? gmm->cast_cache : create(gmm);
-		pthread_mutex_unlock(&gmm->lock);
+		*out = with_lock(&gmm->lock, gmm->cast_cache ? gmm->cast_cache : create(gmm));
 	}
 	return *out ? 0 : no_memory();
 }

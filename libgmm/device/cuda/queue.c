@@ -85,15 +85,11 @@ static void cuda_queue_destroy(struct queue *queue)
 static int cuda_prepare(struct device *device, struct batch *batch, struct queue *queue)
 {
 	struct cuda_queue *q;
-	int ret;
 
 	if (!queue)
 		return cuda_batch_create(to_cuda(device), batch, NULL);
 	q = to_queue(queue);
-	pthread_mutex_lock(&q->lock);
-	ret = cuda_batch_create(q->dev, batch, &q->staging);
-	pthread_mutex_unlock(&q->lock);
-	return ret;
+	return with_lock(&q->lock, cuda_batch_create(q->dev, batch, &q->staging));
 }
 
 static void cuda_unprepare(struct device *device, struct batch *batch)
@@ -260,32 +256,22 @@ static void cuda_queue_unshare(struct queue *queue)
 static int cuda_queue_ready(struct queue *queue)
 {
 	struct cuda_queue *q = to_queue(queue);
-	bool busy;
 
-	pthread_mutex_lock(&q->lock);
-	busy = is_capturing(q);
-	pthread_mutex_unlock(&q->lock);
-	return busy ? fail_capturing() : 0;
-}
-
-static int with_stream(struct cuda_queue *q, typeof(cuda_guard_capture) *fn)
-{
-	int ret;
-
-	pthread_mutex_lock(&q->lock);
-	ret = fn(q->dev, q->stream);
-	pthread_mutex_unlock(&q->lock);
-	return ret;
+	return with_lock(&q->lock, is_capturing(q)) ? fail_capturing() : 0;
 }
 
 static int cuda_queue_guard(struct queue *queue)
 {
-	return with_stream(to_queue(queue), cuda_guard_capture);
+	struct cuda_queue *q = to_queue(queue);
+
+	return with_lock(&q->lock, cuda_guard_capture(q->dev, q->stream));
 }
 
 static int cuda_queue_unguard(struct queue *queue)
 {
-	return with_stream(to_queue(queue), cuda_unguard_capture);
+	struct cuda_queue *q = to_queue(queue);
+
+	return with_lock(&q->lock, cuda_unguard_capture(q->dev, q->stream));
 }
 
 static int cuda_submit(struct queue *queue, struct batch *batch, uint64_t *ticket)

@@ -111,9 +111,7 @@ static uint64_t host_record(struct queue *queue)
 	struct host_queue *q = to_host(queue);
 	uint64_t ticket;
 
-	pthread_mutex_lock(&q->lock);
-	ticket = q->submitted;
-	pthread_mutex_unlock(&q->lock);
+	ticket = with_lock(&q->lock, q->submitted);
 	return ticket;
 }
 

@@ -106,9 +106,7 @@ static int add_graph(struct imported_save *s, struct gmm_graph *graph)
 		return fail(-EXDEV, "it points into another arena than the graphs before it");
 	s->arena = s->arena ? s->arena : import->arena;
 
-	pthread_mutex_lock(&graph->lock);
-	ret = check_memory(s, graph);
-	pthread_mutex_unlock(&graph->lock);
+	ret = with_lock(&graph->lock, check_memory(s, graph));
 
 	for (size_t i = 0; i < import->foreign.nodes.count && !ret; i++) {
 		const struct foreign_node *node = &import->foreign.nodes.at[i];

@@ -113,9 +113,7 @@ static int submit_restores(struct gmm_stream *stream, struct job *restores,
 {
 	int ret;
 
-	pthread_mutex_lock(&stream->lock);
-	ret = stream_submit_as(stream, restores, submission);
-	pthread_mutex_unlock(&stream->lock);
+	ret = with_lock(&stream->lock, stream_submit_as(stream, restores, submission));
 	return ret ? ret : gmm_stream_sync(stream);
 }
 

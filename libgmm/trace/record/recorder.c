@@ -352,24 +352,15 @@ static int start_recording(const char *path, bool from_env)
 
 int gmm_trace_start(const char *path)
 {
-	int ret;
-
 	if (!path)
 		return fail_null();
-	pthread_mutex_lock(&lock);
-	ret = start_recording(path, false);
-	pthread_mutex_unlock(&lock);
-	return ret;
+	return with_lock(&lock, start_recording(path, false));
 }
 
 int gmm_trace_stop(void)
 {
-	int ret;
-
-	pthread_mutex_lock(&lock);
-	ret = recorder ? stop_recording() : fail(-EINVAL, "this process is not recording a trace");
-	pthread_mutex_unlock(&lock);
-	return ret;
+	return with_lock(&lock, recorder ? stop_recording() :
+					   fail(-EINVAL, "this process is not recording a trace"));
 }
 
 int trace_record_from_env(void)
