@@ -27,6 +27,12 @@
 /* Returns -1, 0 or 1, for qsort(). */
 #define compare(a, b) (((a) > (b)) - ((a) < (b)))
 
+/* For qsort() and bsearch() on uint64_t values, or on structs whose first member is one. */
+static inline int by_first_u64(const void *a, const void *b)
+{
+	return compare(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {
 	return a < b ? a : b;

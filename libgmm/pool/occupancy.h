@@ -10,7 +10,7 @@
 #include "core/vec.h"
 
 struct interval {
-	uint64_t start, end;
+	uint64_t start, end; /* @start is first, for by_first_u64() */
 };
 
 typedef VEC(struct interval) interval_set;

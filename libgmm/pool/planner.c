@@ -39,16 +39,6 @@ static int by_falling_size(const void *left, const void *right)
 	return a->bytes != b->bytes ? compare(b->bytes, a->bytes) : compare(a->index, b->index);
 }
 
-static int by_start(const void *a, const void *b)
-{
-	return compare(((const struct interval *)a)->start, ((const struct interval *)b)->start);
-}
-
-static int by_value(const void *a, const void *b)
-{
-	return compare(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
 static struct interval memory_of(const struct planned_buffer *buffer)
 {
 	return (struct interval){ buffer->offset, buffer->offset + pool_rounded(buffer->bytes) };
@@ -70,7 +60,7 @@ static int find_conflicts(struct planner_state *p, const struct planned_buffer *
 			return -ENOMEM;
 	}
 	if (p->occupied.count)
-		qsort(p->occupied.at, p->occupied.count, sizeof(*p->occupied.at), by_start);
+		qsort(p->occupied.at, p->occupied.count, sizeof(*p->occupied.at), by_first_u64);
 	return 0;
 }
 
@@ -107,7 +97,7 @@ static int list_starts(struct planner_state *p, const struct planned_buffer *buf
 		return no_memory();
 	for (size_t i = 0; i < count; i++)
 		p->starts[i] = buffers[i].life.start;
-	qsort(p->starts, count, sizeof(*p->starts), by_value);
+	qsort(p->starts, count, sizeof(*p->starts), by_first_u64);
 	return occupancy_init(&p->by_time, count);
 }
 

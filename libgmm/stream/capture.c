@@ -148,11 +148,6 @@ void capture_abandon(struct gmm_stream *stream)
 	capture_put(capture);
 }
 
-static int by_point(const void *point, const void *member)
-{
-	return compare(*(const uint64_t *)point, ((const struct capture_event *)member)->point);
-}
-
 static int merge(struct frontier *into, const struct frontier *from)
 {
 	struct frontier both = { new_array(into->count + from->count, sizeof(size_t)) };
@@ -203,7 +198,7 @@ static int follow(struct gmm_stream *stream, struct capture *capture, uint64_t p
 
 	if (!capture->ended && capture->events.count)
 		event = bsearch(&point, capture->events.at, capture->events.count, sizeof(*event),
-				by_point);
+				by_first_u64);
 	if (!event)
 		return fail_ended();
 

@@ -16,12 +16,12 @@ struct frontier {
 };
 
 struct capture_event {
-	uint64_t point;
+	uint64_t point; /* first, for by_first_u64() */
 	struct frontier frontier;
 };
 
 struct scratch {
-	gmm_id id;
+	gmm_id id; /* first, for by_first_u64() */
 	uint64_t bytes;
 };
 

@@ -7,17 +7,12 @@
 #include "pool/pool.h"
 #include "stream/stream.h"
 
-static int by_id(const void *id, const void *member)
-{
-	return compare(*(const gmm_id *)id, ((const struct scratch *)member)->id);
-}
-
 const struct scratch *capture_scratch(const struct capture *capture, gmm_id id)
 {
 	if (!id_is_scratch(id) || !capture->scratch.count)
 		return NULL;
 	return bsearch(&id, capture->scratch.at, capture->scratch.count, sizeof(struct scratch),
-		       by_id);
+		       by_first_u64);
 }
 
 static int check_open(const struct capture *capture)

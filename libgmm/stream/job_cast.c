@@ -7,7 +7,7 @@
 #include "stream/job.h"
 
 struct cast_range {
-	uint64_t start, end;
+	uint64_t start, end; /* @start is first, for by_first_u64() */
 	bool write;
 };
 
@@ -98,17 +98,11 @@ static int add_pair(struct cast_plan *plan, struct job *job, const struct op *op
 	return 0;
 }
 
-static int by_start(const void *a, const void *b)
-{
-	return compare(((const struct cast_range *)a)->start,
-		       ((const struct cast_range *)b)->start);
-}
-
 static bool order_matters(struct cast_plan *plan)
 {
 	uint64_t reached = 0, written = 0;
 
-	qsort(plan->ranges, 2 * plan->count, sizeof(*plan->ranges), by_start);
+	qsort(plan->ranges, 2 * plan->count, sizeof(*plan->ranges), by_first_u64);
 	for (struct cast_range *s = plan->ranges; s < plan->ranges + 2 * plan->count; s++) {
 		if (s->start < (s->write ? reached : written))
 			return true;

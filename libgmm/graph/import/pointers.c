@@ -406,11 +406,6 @@ static int scan_node(struct pointer_scan *scan, size_t index)
 	return ret;
 }
 
-static int by_value(const void *a, const void *b)
-{
-	return compare(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
 static int compare_storage(const void *slot, const void *word)
 {
 	const struct captured_range *s = slot;
@@ -455,7 +450,7 @@ int import_scan_pointers(struct pointer_scan *scan)
 	for (size_t i = 0; i < scan->import->foreign.nodes.count && !ret; i++)
 		ret = scan_node(scan, i);
 	if (scan->words.count)
-		qsort(scan->words.at, scan->words.count, sizeof(uint64_t), by_value);
+		qsort(scan->words.at, scan->words.count, sizeof(uint64_t), by_first_u64);
 	for (size_t i = 0; i < count && !ret; i++)
 		classify_slot(scan, &scan->slots[i]);
 	return ret;
