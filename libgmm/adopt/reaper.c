@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: MIT
+/*
+ * The reaper thread revalidates each region that gmm.ko reports an event on, so that a stale
+ * region's pin and registration are released without waiting for a look-up. No check relies on it.
+ */
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "adopt/reaper.h"
 #include "adopt/region.h"
 
 struct reaper {
@@ -76,7 +79,7 @@ static void *reaper_main(void *arg)
 	return NULL;
 }
 
-int reaper_start(struct region_table *regions)
+int region_start_reaper(struct region_table *regions)
 {
 	struct reaper *reaper;
 	int ret;
@@ -105,7 +108,7 @@ err_free:
 	return ret;
 }
 
-void reaper_stop(struct region_table *regions)
+void region_stop_reaper(struct region_table *regions)
 {
 	struct reaper *reaper = regions->reaper;
 

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "adopt/reaper.h"
 #include "adopt/region.h"
 #include "core/limits.h"
 #include "storage/id.h"
@@ -138,7 +137,8 @@ static int track(struct region_table *regions, const struct adopt_key *key, cons
 	if (ret)
 		return ret == -ENOSPC ? -ENOMEM : ret;
 
-	ret = vec_reserve(&regions->by_slot, GMM_SLOT_INDEX(*handle) + 1) ?: reaper_start(regions);
+	ret = vec_reserve(&regions->by_slot, GMM_SLOT_INDEX(*handle) + 1) ?:
+		      region_start_reaper(regions);
 	if (ret)
 		track_release(tracker, *handle);
 	return ret;

@@ -89,6 +89,10 @@ void region_written(struct storage *s);
 void region_visit_aliases(struct region_table *regions, struct region *region,
 			  void (*visit)(struct storage *s, void *arg), void *arg);
 
+/* Starts the reaper thread unless it is running. Caller holds regions.lock. */
+int region_start_reaper(struct region_table *regions);
+void region_stop_reaper(struct region_table *regions);
+
 /* Returns a live adoption that contains @addr, or 0. */
 gmm_id region_find_id(struct region_table *regions, const void *addr);
 

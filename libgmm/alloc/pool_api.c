@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The public calls on a pool. */
-#include "adopt/region.h"
 #include "core/opts.h"
-#include "pool/purge.h"
+#include "pool/pool.h"
 #include "stream/wait.h"
 
 static int check_and_reclaim(struct gmm *gmm, uint32_t place)

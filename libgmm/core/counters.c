@@ -2,7 +2,6 @@
 /* Publishes counter pages, and assigns their lanes to threads. */
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>

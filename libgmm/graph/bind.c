@@ -7,7 +7,7 @@
 
 #include "pool/reclaim.h"
 #include "core/opts.h"
-#include "graph/bind_txn.h"
+#include "graph/graph.h"
 #include "stream/stream.h"
 #include "tensor/cast_cache.h"
 #include "tensor/tensor.h"
@@ -59,7 +59,7 @@ static int txn_set(struct bind_txn *txn, const char *name, const struct gmm_tens
 	return 0;
 }
 
-int bind_txn_hold(struct bind_txn *txn, size_t index)
+int graph_txn_hold(struct bind_txn *txn, size_t index)
 {
 	struct pending_binding *pending = &txn->pending[index];
 	int ret = job_hold(txn->job, txn->tensors[index].id, txn->tensors[index].offset,
@@ -79,7 +79,7 @@ static int hold_bindings(struct bind_txn *txn)
 
 		if (binding->role == GMM_ROLE_SCRATCH || binding->kind == BINDING_SLOT)
 			continue;
-		ret = bind_txn_hold(txn, i);
+		ret = graph_txn_hold(txn, i);
 		if (ret == -ESTALE && !txn->pending[i].changed)
 			txn->complete = false;
 		else if (ret)

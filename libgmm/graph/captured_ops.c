@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The graph_ops of a captured graph, whose nodes are gmm's own operations. */
-#include "graph/bind_txn.h"
+#include "graph/graph.h"
 #include "graph/scratch_area.h"
 
 /* Scratch is allocated only for a graph that can be launched. */
@@ -17,7 +17,7 @@ static int hold_scratch(struct bind_txn *txn)
 		ret = scratch_area_alloc(txn->graph->area, binding->place, binding->extent,
 					 &txn->tensors[i].id);
 		if (!ret)
-			ret = bind_txn_hold(txn, i);
+			ret = graph_txn_hold(txn, i);
 	}
 	return ret;
 }

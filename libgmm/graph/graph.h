@@ -50,7 +50,21 @@ struct binding {
 	struct stale_info stale;
 };
 
-struct bind_txn;
+struct pending_binding {
+	struct binding *binding;
+	struct resolved_operand held; /* all NULL if it is dead, unbound or dormant */
+	struct storage *replaced; /* what it was bound to before the commit */
+	bool changed, dormant;
+};
+
+/* A bind transaction: the graph's new bindings, while a job is being built for them. */
+struct bind_txn {
+	struct gmm_graph *graph;
+	struct gmm_tensor *tensors;
+	struct pending_binding *pending;
+	struct job *job;
+	bool complete; /* every binding that a launch needs is alive */
+};
 
 /* What differs between captured and imported graphs. */
 struct graph_ops {
@@ -126,6 +140,8 @@ int graph_check_disjoint(const struct gmm_list *list);
 
 /* Returns the named binding, or NULL. */
 struct binding *graph_find(const struct gmm_graph *graph, const char *name);
+/* Makes the job hold the storage of one binding. */
+int graph_txn_hold(struct bind_txn *txn, size_t index);
 /* Resets a binding as if it had never been bound. */
 void graph_unbind(struct gmm_graph *graph, size_t index);
 

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Reports the stale bindings that keep a graph from launching. */
 #include <stdio.h>
-#include <string.h>
 
 #include "context/peers.h"
 #include "graph/graph.h"

@@ -2,7 +2,6 @@
 /* Opens and closes a context. This is the only code that knows all of its parts. */
 #include <string.h>
 
-#include "adopt/reaper.h"
 #include "adopt/region.h"
 #include "alloc/alloc.h"
 #include "context/hooks.h"
@@ -12,7 +11,7 @@
 #include "storage/id.h"
 #include "storage/tcache.h"
 #include "stream/use.h"
-#include "trace/record/recorder.h"
+#include "trace/trace.h"
 
 #define MAX_THREADS 1024
 
@@ -157,7 +156,7 @@ void gmm_close(struct gmm *gmm)
 		return;
 
 	if (gmm->regions)
-		reaper_stop(gmm->regions);
+		region_stop_reaper(gmm->regions);
 	stream_stop_all(gmm);
 	/* Not earlier: a thread that cannot find a context assumes that it has no work left. */
 	peers_remove(gmm);

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* How a pool gets memory. The static functions are called with reserve_lock held. */
 #include "pool/internal.h"
-#include "pool/purge.h"
 
 /*
  * A pool grows by an eighth at a time, up to these, or by the request if that is more.

@@ -16,6 +16,8 @@ struct block *heap_cut_out(struct heap *heap, struct block *block, char *start, 
 void pool_add_segment(struct pool *pool, struct segment *segment);
 /* Commits part of a sparse segment, within the pool's limit. Caller holds reserve_lock. */
 int pool_commit(struct pool *pool, struct segment *segment, char *addr, size_t size);
+/* Re-enables huge pages in a block that is about to be filled. Caller holds reserve_lock. */
+void pool_restore_huge_pages(const struct pool *pool, const struct block *block);
 
 /* Destroys a segment with no block in a heap that outlives it. Caller holds reserve_lock. */
 void pool_remove_segment(struct pool *pool, struct segment *segment);

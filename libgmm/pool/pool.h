@@ -93,6 +93,8 @@ int pool_grow(struct pool *pool, const struct block_request *request, struct blo
 void pool_expect(struct pool *pool, const uint64_t bytes[POOL_ZONES]);
 /* Releases free memory until at most @keep bytes are reserved. */
 void pool_trim(struct pool *pool, uint64_t keep);
+/* See gmm_pool_purge(). */
+void pool_purge(struct pool *pool, uint64_t keep);
 /* Releases empty segments of the host pool's ZONE_STAGING until at most @keep bytes are free. */
 void pool_trim_staging(struct pool *pool, uint64_t keep);
 /* Sets the limit and trims to it. 0 means the total memory of the place. */

@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* Returns free pages to the system from host segments that are partly in use. */
+/*
+ * A trim releases only empty host segments. A purge also returns the pages of the free blocks in
+ * the others. The addresses stay reserved, and the pages fault in again when they are used. Free
+ * bytes that have not been purged are dirty.
+ */
 #include <sys/mman.h>
 
 #include "core/limits.h"
-#include "pool/purge.h"
+#include "pool/internal.h"
 
 /* Waiting for this many dirty bytes lets small blocks merge, and so saves system calls. */
 #define PURGE_BATCH (16 * MIB)

@@ -23,7 +23,6 @@
 #include "save/header.h"
 #include "io/io.h"
 #include "save/commit.h"
-#include "io/tmpname.h"
 
 #define INDEX_NAME SINGLE_NAME INDEX_SUFFIX
 /* Up to this many shards stay unnamed, and therefore open, until the commit. */

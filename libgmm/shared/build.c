@@ -10,7 +10,6 @@
 
 #include "core/limits.h"
 #include "core/workers.h"
-#include "load/request.h"
 #include "shared/shared.h"
 
 #ifndef MADV_POPULATE_WRITE

@@ -2,7 +2,6 @@
 /* Finds the shared cache's directory, checks that it is private, and opens its files. */
 #include <fcntl.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>

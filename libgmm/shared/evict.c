@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Lists the shared cache's entries, and evicts them. */
 #include <dirent.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/file.h>
@@ -9,7 +8,6 @@
 #include <unistd.h>
 
 #include "core/limits.h"
-#include "core/opts.h"
 #include "shared/shared.h"
 
 #define SCAN_LOCK_TIMEOUT_MS 2000

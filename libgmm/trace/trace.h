@@ -114,4 +114,7 @@ int trace_assign_storage_ids(struct gmm_trace *trace, struct parsed_trace *parse
 int trace_compute_peaks(struct gmm_trace *trace, const storage_list *believed);
 int trace_plan(struct gmm_trace *trace);
 
+/* Starts the recording that $GMM_TRACE asks for, once in a process. gmm_open() calls it. */
+int trace_record_from_env(void);
+
 #endif /* TRACE_TRACE_H */

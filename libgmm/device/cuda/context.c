@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "device/cuda/cuda.h"
-#include "device/cuda/memory.h"
+#include "device/cuda/driver.h"
 
 static int cuda_synchronize(struct device *device)
 {

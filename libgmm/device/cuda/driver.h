@@ -141,6 +141,7 @@ static inline struct cuda_device *to_cuda(struct device *device)
 }
 
 extern const struct device_queue_ops cuda_queue_ops;
+extern const struct device_memory_ops cuda_memory_ops;
 extern const struct device_module_ops cuda_module_ops;
 extern const struct device_graph_ops cuda_graph_ops;
 
@@ -148,6 +149,8 @@ int driver_resolve(void *library, struct cuda_driver *cu);
 void driver_set_error(struct cuda_device *dev, const char *call, CUresult result);
 int cuda_fault(struct device *device);
 int cuda_load_builtin_kernels(struct cuda_device *dev);
+/* Fills in the capacity, the granule and the NUMA node of struct device. */
+int cuda_query_memory(struct cuda_device *dev);
 
 /* Implements device_queue_ops.guard_capture(). */
 int cuda_guard_capture(struct cuda_device *dev, CUstream stream);

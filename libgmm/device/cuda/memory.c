@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-#include "device/cuda/memory.h"
+/* The CUDA backend's memory operations. */
+#include "device/cuda/driver.h"
 
 /* CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, which toolkits and drivers before 12.2 lack. */
 #define ATTRIBUTE_NUMA_NODE ((CUdevice_attribute)134)

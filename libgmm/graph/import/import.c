@@ -2,8 +2,6 @@
 /* Imports a foreign graph: one that other code has captured. */
 #include "core/opts.h"
 #include "graph/import/import.h"
-#include "graph/import/operators.h"
-#include "tensor/tensor.h"
 
 void import_free_ids(struct gmm *gmm, id_vec *ids)
 {
@@ -151,7 +149,7 @@ static int read_opts(const struct gmm *gmm, struct gmm_import_opts *opts,
 			return fail(-EINVAL, "ignored site %zu names no kernel", i);
 	if (!gmm->device->is_gpu)
 		return fail(-EOPNOTSUPP, "the host backend has no CUDA graphs");
-	return operators_check(opts->operators);
+	return import_check_operators(opts->operators);
 }
 
 static int read_graph(struct gmm *gmm, void *cugraph, const struct gmm_import_opts *opts,

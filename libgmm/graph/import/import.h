@@ -93,6 +93,20 @@ void import_put_storages(struct loaded_storages *storages);
 /* Frees each storage, and then the array. */
 void import_free_ids(struct gmm *gmm, id_vec *ids);
 
+/* Checks the caller's @operators, which may be NULL. */
+int import_check_operators(const struct gmm_operators *operators);
+
+/*
+ * Sets *@out to an array that has, for each node, the operator whose memory bounds its pointers, or
+ * NULL. Each node's @original must be set. The caller frees the array.
+ */
+int import_assign_operators(const struct gmm_operators *operators, const struct foreign *foreign,
+			    const struct gmm_operator ***out);
+
+/* Whether a kernel of @call may use this address. */
+bool import_operator_may_access(const struct gmm_operators *operators,
+				const struct gmm_operator *call, uint64_t addr);
+
 /* Implements graph_ops.hold. */
 int import_hold_slots(struct bind_txn *txn);
 /* Implements graph_ops.add_commands. */

@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: MIT
+/*
+ * A framework leaves some bytes of its kernels' arguments uninitialised, and they may hold old
+ * pointers from the stack. If it reports the tensors of each call, those can be told from real
+ * pointers.
+ */
 #include <string.h>
 
-#include "context/context.h"
-#include "graph/import/operators.h"
+#include "graph/import/import.h"
 
 int gmm_import_position(struct gmm *gmm, void *custream, void *const **nodes, size_t *count)
 {
@@ -14,7 +18,7 @@ int gmm_import_position(struct gmm *gmm, void *custream, void *const **nodes, si
 		     gmm->device->graphs->capture_position(gmm->device, custream, nodes, count);
 }
 
-int operators_check(const struct gmm_operators *operators)
+int import_check_operators(const struct gmm_operators *operators)
 {
 	if (!operators)
 		return 0;
@@ -70,8 +74,8 @@ static void assign_nodes(const struct gmm_operators *operators, const struct gmm
 	}
 }
 
-int operators_assign(const struct gmm_operators *operators, const struct foreign *foreign,
-		     const struct gmm_operator ***out)
+int import_assign_operators(const struct gmm_operators *operators, const struct foreign *foreign,
+			    const struct gmm_operator ***out)
 {
 	const size_t count = foreign->nodes.count, size = sizeof(struct foreign_node *);
 	const struct foreign_node **sorted = new_array(count, size);
@@ -105,8 +109,8 @@ static bool ranges_contain(const struct gmm_extent *ranges, size_t count, uint64
 	return false;
 }
 
-bool operators_may_access(const struct gmm_operators *operators, const struct gmm_operator *call,
-			  uint64_t addr)
+bool import_operator_may_access(const struct gmm_operators *operators,
+				const struct gmm_operator *call, uint64_t addr)
 {
 	return ranges_contain(call->memory, call->nr_memory, addr) ||
 	       ranges_contain(operators->temporaries, operators->nr_temporaries, addr);

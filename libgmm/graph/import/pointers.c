@@ -9,7 +9,6 @@
 
 #include "context/peers.h"
 #include "graph/import/import.h"
-#include "graph/import/operators.h"
 
 /* No valid address is outside this range. */
 #define LOWEST_POINTER ((uint64_t)1 << 16)
@@ -317,7 +316,7 @@ static int scan_word(struct pointer_scan *scan, struct found_pointer *s, const v
 	memcpy(&s->addr, word, sizeof(s->addr));
 	if (s->addr < LOWEST_POINTER || s->addr > HIGHEST_POINTER)
 		return 0;
-	if (call && !s->part && !operators_may_access(scan->opts->operators, call, s->addr))
+	if (call && !s->part && !import_operator_may_access(scan->opts->operators, call, s->addr))
 		return 0;
 	return vec_push(&scan->words, s->addr) ?: follow(scan, s);
 }
@@ -445,8 +444,8 @@ int import_scan_pointers(struct pointer_scan *scan)
 	scan->sorted = new_array(count, sizeof(struct captured_range *));
 	ret = scan->slots && scan->sorted ? locate_slots(scan) : no_memory();
 	if (!ret && scan->opts->operators)
-		ret = operators_assign(scan->opts->operators, &scan->import->foreign,
-				       &scan->operator_of);
+		ret = import_assign_operators(scan->opts->operators, &scan->import->foreign,
+					      &scan->operator_of);
 	for (size_t i = 0; i < scan->import->foreign.nodes.count && !ret; i++)
 		ret = scan_node(scan, i);
 	if (scan->words.count)

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Connects a foreign graph to its bound tensors: in place, or by copies through their slots. */
-#include "graph/bind_txn.h"
 #include "graph/import/import.h"
 
 /* The largest element of a memset, in bytes. */
@@ -40,7 +39,7 @@ int import_hold_slots(struct bind_txn *txn)
 				    "binding \"%s\" has gaps, which a copy into its slot would "
 				    "overwrite; bind the slot, and copy the elements yourself",
 				    named->binding->name);
-		ret = bind_txn_hold(txn, slot_index(graph, i));
+		ret = graph_txn_hold(txn, slot_index(graph, i));
 		if (ret == -ESTALE && !named->changed)
 			txn->complete = false;
 		else if (ret)

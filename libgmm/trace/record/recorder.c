@@ -15,7 +15,7 @@
 #include "context/hooks.h"
 #include "trace/record/file.h"
 #include "trace/record/node.h"
-#include "trace/record/recorder.h"
+#include "trace/trace.h"
 
 /* The storage that the trace has in one slot of the id table. */
 struct recorded_storage {

@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* gmm graph show --dot. Names appear only in labels, and never as identifiers. */
-#include <stdio.h>
-
-#include "description.h"
-#include "layout.h"
+#include "graph.h"
 
 /* More than can be read in a picture, and within what Graphviz takes as one string. */
 #define NAME_BYTES 200

@@ -1,10 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
-
-#include "description.h"
-#include "layout.h"
+#include "graph.h"
 
 static bool is_empty(const struct gmm_tensor *layout)
 {

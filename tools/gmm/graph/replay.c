@@ -1,12 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* gmm graph replay: loads a graph, launches it and saves its outputs. */
 #include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
 
-#include "description.h"
-#include "replay.h"
+#include "graph.h"
 
 /* Each queued launch takes memory, so a large count is waited for in parts. */
 #define LAUNCHES_PER_SYNC 1024

@@ -1,11 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Allocates, fills and binds the tensors of gmm graph replay. */
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "layout.h"
-#include "replay.h"
+#include "graph.h"
 
 #define MAX_NAMED 20
 

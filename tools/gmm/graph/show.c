@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* gmm graph show, and its text output. */
-#include <stdio.h>
-
-#include "description.h"
-#include "layout.h"
+#include "graph.h"
 
 #define size_at(json, key) size_of(number_at(json, key))
 
