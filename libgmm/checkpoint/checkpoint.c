@@ -10,11 +10,6 @@ const struct entry *checkpoint_entry(const struct gmm_checkpoint *checkpoint, co
 	return *entry_table_slot(&checkpoint->names, name);
 }
 
-const char *checkpoint_value(const struct gmm_checkpoint *checkpoint, const char *key)
-{
-	return shard_value(checkpoint->shards, key);
-}
-
 /* Opening does not check this, so that a caller who knows of a rewrite can load the file. */
 int checkpoint_check_header(const struct gmm_checkpoint *checkpoint, bool verify)
 {

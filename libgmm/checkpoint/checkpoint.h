@@ -30,8 +30,6 @@ int checkpoint_entry_at(const struct gmm_checkpoint *checkpoint, size_t index,
 			const struct entry **out);
 /* Returns NULL if there is no such tensor. */
 const struct entry *checkpoint_entry(const struct gmm_checkpoint *checkpoint, const char *name);
-/* Returns a value of the first shard's metadata, or NULL. */
-const char *checkpoint_value(const struct gmm_checkpoint *checkpoint, const char *key);
 
 /* Finds the file or index that @path stands for. The caller frees *@out. */
 int checkpoint_locate(const char *path, char **out);

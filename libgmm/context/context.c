@@ -4,8 +4,10 @@
 
 const struct trace_hooks *_Atomic context_trace_hooks;
 
-void context_add(struct gmm *gmm, struct context_child *child)
+void context_add(struct gmm *gmm, struct context_child *child,
+		 void (*destroy)(struct context_child *child))
 {
+	child->destroy = destroy;
 	pthread_mutex_lock(&gmm->lock);
 	list_add(&child->link, &gmm->children);
 	pthread_mutex_unlock(&gmm->lock);

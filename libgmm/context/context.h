@@ -107,7 +107,8 @@ static inline int check_place(uint32_t place)
 	return 0;
 }
 
-void context_add(struct gmm *gmm, struct context_child *child);
+void context_add(struct gmm *gmm, struct context_child *child,
+		 void (*destroy)(struct context_child *child));
 void context_remove(struct gmm *gmm, struct context_child *child);
 
 /* Calls all shrinkers at @level, then at each lower level. See shrinker_fn for the locks. */

@@ -107,8 +107,7 @@ void graph_register(struct gmm_graph *graph, struct gmm *gmm, const struct graph
 {
 	graph->gmm = gmm;
 	graph->ops = ops;
-	graph->child.destroy = destroy_child;
-	context_add(gmm, &graph->child);
+	context_add(gmm, &graph->child, destroy_child);
 }
 
 static void storage_changed(struct observer *observer, struct storage *s)

@@ -81,10 +81,9 @@ int gmm_graph_cache_create(struct gmm *gmm, const struct gmm_graph_cache_opts *t
 	}
 	cache->gmm = gmm;
 	cache->opts.limit = cache->opts.limit ? cache->opts.limit : DEFAULT_LIMIT;
-	cache->child.destroy = destroy_child;
 	pthread_mutex_init(&cache->lock, NULL);
 	list_init(&cache->graphs);
-	context_add(gmm, &cache->child);
+	context_add(gmm, &cache->child, destroy_child);
 	*out = cache;
 	return 0;
 }

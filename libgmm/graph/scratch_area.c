@@ -80,8 +80,7 @@ int gmm_scratch_area_create(struct gmm *gmm, const struct gmm_scratch_area_opts 
 		ret = scratch_area_get(gmm, NULL, out);
 	if (ret)
 		return ret;
-	(*out)->child.destroy = destroy_child;
-	context_add(gmm, &(*out)->child);
+	context_add(gmm, &(*out)->child, destroy_child);
 	return 0;
 }
 

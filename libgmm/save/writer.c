@@ -117,8 +117,7 @@ int gmm_writer_create(struct gmm *gmm, const char *path, const struct gmm_writer
 		return no_memory();
 	w->save = save;
 	w->spool = -1;
-	w->child.destroy = destroy;
-	context_add(gmm, &w->child);
+	context_add(gmm, &w->child, destroy);
 
 	ret = begin(w, path, entries, count);
 	if (ret) {

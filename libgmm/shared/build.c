@@ -25,8 +25,10 @@
 #define RESERVE_STEP (2 * MIB)
 #define STEPS_PER_ROUND 128
 
-int shared_progress(struct shared_request *r, uint64_t done, uint64_t total)
+int shared_progress(void *request, uint64_t done, uint64_t total)
 {
+	struct shared_request *r = request;
+
 	r->done = done;
 	r->total = total;
 	if (r->tmp.fd >= 0)
@@ -36,15 +38,10 @@ int shared_progress(struct shared_request *r, uint64_t done, uint64_t total)
 	return 0;
 }
 
-static int on_progress(void *request, uint64_t done, uint64_t total)
-{
-	return shared_progress(request, done, total);
-}
-
 /* For a wait that the caller's callback can cancel. */
 static struct backoff shared_backoff(struct shared_request *r, unsigned int limit_ms)
 {
-	return (struct backoff){ limit_ms, on_progress, r, r->done, r->total };
+	return (struct backoff){ limit_ms, shared_progress, r, r->done, r->total };
 }
 
 static int lock_dir(struct shared_request *r)
@@ -182,7 +179,7 @@ static int fill(struct shared_request *r, struct read_target *targets, size_t co
 	memcpy(r->tmp.map, table, table->size);
 	for (size_t i = 0; i < count; i++)
 		targets[i].dst = r->tmp.map + table->data_start + table->tensors[i].offset;
-	opts.progress = on_progress;
+	opts.progress = shared_progress;
 	opts.progress_arg = r;
 	/* No process sees an unfinished entry, so there is no need to verify first. */
 	opts.flags &= ~GMM_LOAD_VERIFY_FIRST;

@@ -166,7 +166,7 @@ int shared_complete(struct shared_request *r, struct shared_file *entry);
 /* Removes the unfinished entry, if @r has one. */
 void shared_abandon(struct shared_request *r);
 
-/* Calls the caller's progress callback, if there is one. */
-int shared_progress(struct shared_request *r, uint64_t done, uint64_t total);
+/* A gmm_progress_fn that calls the callback of @request's caller, if there is one. */
+int shared_progress(void *request, uint64_t done, uint64_t total);
 
 #endif /* SHARED_SHARED_H */

@@ -27,7 +27,7 @@ static struct cast_account *account_of(const struct cast_result *result)
 	return &result->table->accounts[result->key.place];
 }
 
-/* Caller holds gmm.observer_lock. */
+/* Caller holds gmm.observer_lock, as for all down to look_up(). */
 static uint64_t budget(const struct cast_cache *table, enum gmm_place place)
 {
 	uint64_t limit = table->accounts[place].limit;
@@ -35,7 +35,6 @@ static uint64_t budget(const struct cast_cache *table, enum gmm_place place)
 	return limit ? limit : table->gmm->pools[place]->limit / 4;
 }
 
-/* Caller holds gmm.observer_lock. */
 static bool is_held(const struct cast_result *result)
 {
 	const struct storage *s = result->on_result.storage;
@@ -43,7 +42,7 @@ static bool is_held(const struct cast_result *result)
 	return result->refs || (s && storage_has_users(s));
 }
 
-/* Moves @result to the list that matches its state. Caller holds gmm.observer_lock. */
+/* Moves @result to the list that matches its state. */
 static void update_lists(struct cast_result *result)
 {
 	struct cast_account *account = account_of(result);
@@ -64,7 +63,6 @@ static void update_lists(struct cast_result *result)
 	result->table->has_pending_free = true;
 }
 
-/* Caller holds gmm.observer_lock. */
 static void uncache(struct cast_result *result)
 {
 	if (result->cached)
@@ -73,7 +71,7 @@ static void uncache(struct cast_result *result)
 	update_lists(result);
 }
 
-/* Evicts idle results until @extra more bytes fit in @limit. Caller holds gmm.observer_lock. */
+/* Evicts idle results until @extra more bytes fit in @limit. */
 static void evict(struct cast_account *account, uint64_t extra, uint64_t limit)
 {
 	struct cast_result *oldest;
@@ -84,7 +82,6 @@ static void evict(struct cast_account *account, uint64_t extra, uint64_t limit)
 			uncache(oldest);
 }
 
-/* Caller holds gmm.observer_lock. */
 static void enforce_budget(struct cast_cache *table)
 {
 	evict(&table->accounts[GMM_HOST], 0, budget(table, GMM_HOST));
@@ -140,7 +137,7 @@ static uint64_t hash_of(const struct cast_key *key)
 	return hash >> 1;
 }
 
-/* Finds the result for @key, of any version of the source. Caller holds gmm.observer_lock. */
+/* Finds the result for @key, of any version of the source. */
 static struct cast_result *look_up(struct cast_cache *table, const struct cast_key *key)
 {
 	uint64_t hash = hash_of(key);

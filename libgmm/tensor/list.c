@@ -41,8 +41,7 @@ static void destroy(struct context_child *child)
 
 struct gmm_list *owned_list_publish(struct owned_list *owned)
 {
-	owned->child.destroy = destroy;
-	context_add(owned->gmm, &owned->child);
+	context_add(owned->gmm, &owned->child, destroy);
 	return &owned->list;
 }
 

@@ -9,7 +9,6 @@ struct listing {
 	json_t *entries;
 	size_t count;
 	uint64_t bytes;
-	int failed;
 };
 
 static const char *state_of(const struct gmm_shared_entry *entry)
@@ -49,7 +48,7 @@ static void add_row(void *arg, const struct gmm_shared_entry *entry)
 	struct listing *listing = arg;
 
 	if (listing->args->json)
-		listing->failed |= json_array_append_new(listing->entries, entry_json(entry));
+		append_json(listing->entries, entry_json(entry));
 	else
 		print_row(entry, !listing->count);
 	listing->count++;
@@ -63,8 +62,6 @@ static int finish_listing(struct listing *listing, int ret, const char *prefix)
 
 	if (ret)
 		status = report_failure();
-	else if (listing->failed)
-		status = out_of_memory();
 	else if (listing->args->json)
 		status = print_json(json_pack("{s:O, s:I}", "entries", listing->entries, "bytes",
 					      (json_int_t)listing->bytes));

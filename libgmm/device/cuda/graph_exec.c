@@ -14,11 +14,6 @@ struct cuda_graph_builder {
 	CUgraphNode staged; /* the last node that uses the batch's one staging buffer */
 };
 
-static int depend_on(struct cuda_graph_builder *b, CUgraphNode node)
-{
-	return vec_push(&b->after, node);
-}
-
 /* Makes a driver call that adds a node, which becomes the next node's only dependency. */
 #define add_graph_node(b, call, ...)                                                          \
 	({                                                                                    \
@@ -28,7 +23,7 @@ static int depend_on(struct cuda_graph_builder *b, CUgraphNode node)
 				   ##__VA_ARGS__);                                            \
                                                                                               \
 		(b)->after.count = 0;                                                         \
-		err_ ? err_ : depend_on(b, node_);                                            \
+		err_ ? err_ : vec_push(&(b)->after, node_);                                   \
 	})
 
 /* Reduces *@count to the bytes that are left in the device mapping at @addr. */
@@ -92,7 +87,7 @@ static int depend_on_staging(struct cuda_graph_builder *b)
 	for (size_t i = 0; i < b->after.count; i++)
 		if (b->after.at[i] == b->staged)
 			return 0;
-	return b->staged ? depend_on(b, b->staged) : 0;
+	return b->staged ? vec_push(&b->after, b->staged) : 0;
 }
 
 static int add_step(struct cuda_graph_builder *b, struct cuda_step *step)
@@ -126,7 +121,7 @@ static int add_nodes(struct cuda_graph_builder *b, struct cuda_batch *prepared,
 
 		b->after.count = 0;
 		for (size_t j = 0; j < node->nr_after && !ret; j++)
-			ret = depend_on(b, tails[node->after[j]]);
+			ret = vec_push(&b->after, tails[node->after[j]]);
 		if (!ret && (step == end || step->origin >= node->end))
 			ret = add_graph_node(b, GraphAddEmptyNode);
 		while (!ret && step < end && step->origin < node->end)

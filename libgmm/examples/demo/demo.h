@@ -2,6 +2,7 @@
 #ifndef DEMO_H
 #define DEMO_H
 
+#include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -19,7 +20,7 @@ void demo_replay(struct demo *demo, char **args);
 void demo_remap(struct demo *demo, char **args);
 
 /* The demo exits at the first error. */
-void die(const char *message) __attribute__((noreturn));
+#define die(message) errx(EXIT_FAILURE, "%s", message)
 void check(int ret);
 void *must(void *allocated);
 

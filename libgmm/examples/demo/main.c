@@ -12,12 +12,6 @@
 GMM_KERNEL_DECLARE(leaky_relu);
 extern const char kernels_image[], kernels_image_end[];
 
-void die(const char *message)
-{
-	fprintf(stderr, "demo: %s\n", message);
-	exit(EXIT_FAILURE);
-}
-
 void check(int ret)
 {
 	if (ret)

@@ -2,6 +2,7 @@
 #ifndef GPT2_H
 #define GPT2_H
 
+#include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -71,7 +72,7 @@ struct gmm_graph *step_capture(struct gpt2 *gpt2);
 struct gmm_graph *graph_get(struct gpt2 *gpt2, const char *path);
 
 /* The example exits at the first error. */
-void die(const char *format, ...) __attribute__((noreturn, format(printf, 1, 2)));
+#define die(...) errx(EXIT_FAILURE, __VA_ARGS__)
 void check(int ret);
 void *must(void *allocated);
 char *text(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -4,18 +4,6 @@
 
 #include "gpt2.h"
 
-void die(const char *format, ...)
-{
-	va_list args;
-
-	fputs("gpt2: ", stderr);
-	va_start(args, format);
-	vfprintf(stderr, format, args);
-	va_end(args);
-	fputc('\n', stderr);
-	exit(EXIT_FAILURE);
-}
-
 void check(int ret)
 {
 	if (ret)

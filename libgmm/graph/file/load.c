@@ -113,8 +113,7 @@ int gmm_graphs_load(struct gmm *gmm, const char *path, const struct gmm_graph_lo
 		return ret;
 	for (size_t i = 0; i < loaded->list.count; i++)
 		graph_take_ownership(loaded->graphs[i]);
-	loaded->child.destroy = destroy_child;
-	context_add(gmm, &loaded->child);
+	context_add(gmm, &loaded->child, destroy_child);
 	*out = &loaded->list;
 	return 0;
 }

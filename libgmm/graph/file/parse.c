@@ -39,7 +39,7 @@ static int read_json(const struct graph_file *file, const char *name, json_t **o
 
 static int find_kind(struct graph_file *file)
 {
-	const char *kind = checkpoint_value(file->checkpoint, KIND_KEY);
+	const char *kind = shard_value(file->checkpoint->shards, KIND_KEY);
 
 	if (!kind)
 		return fail(-EBADMSG,

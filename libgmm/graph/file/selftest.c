@@ -163,28 +163,19 @@ static int record_launch(struct test_recorder *r, const struct gmm_graphs *graph
 	return error_restore(&error);
 }
 
-static int record(struct test_recorder *r, const struct gmm_graphs *graphs)
-{
-	int ret = 0;
-
-	/* One graph's input may be another's scratch, so all are copied before any launch. */
-	for (size_t g = 0; g < graphs->count && !ret; g++)
-		ret = add_slots(r, graphs->graphs[g], g, false);
-	for (size_t i = 0; i < r->blobs->count && !ret; i++)
-		ret = back_up(r, &r->blobs->at[i]);
-
-	for (size_t g = 0; g < graphs->count && !ret; g++)
-		ret = record_launch(r, graphs, g);
-	return ret;
-}
-
 int selftest_record(const struct gmm_graphs *graphs, blob_vec *blobs, id_vec *temporaries)
 {
 	struct test_recorder r = { .blobs = blobs, .temporaries = temporaries };
 	int ret = gmm_stream_create(graphs->graphs[0]->gmm, NULL, &r.stream);
 
-	if (!ret)
-		ret = record(&r, graphs);
+	/* One graph's input may be another's scratch, so all are copied before any launch. */
+	for (size_t g = 0; g < graphs->count && !ret; g++)
+		ret = add_slots(&r, graphs->graphs[g], g, false);
+	for (size_t i = 0; i < blobs->count && !ret; i++)
+		ret = back_up(&r, &blobs->at[i]);
+
+	for (size_t g = 0; g < graphs->count && !ret; g++)
+		ret = record_launch(&r, graphs, g);
 	gmm_stream_destroy(r.stream);
 	free(r.backups.at);
 	return ret;

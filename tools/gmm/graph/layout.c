@@ -1,19 +1,11 @@
 // SPDX-License-Identifier: MIT
 #include "graph.h"
 
-static bool is_empty(const struct gmm_tensor *layout)
-{
-	for (uint32_t i = 0; i < layout->ndim; i++)
-		if (!layout->shape[i])
-			return true;
-	return false;
-}
-
 int64_t layout_span(const struct gmm_tensor *layout)
 {
 	int64_t elements = 1;
 
-	if (is_empty(layout))
+	if (!gmm_tensor_count(layout))
 		return 0;
 	for (uint32_t i = 0; i < layout->ndim; i++)
 		elements += (layout->shape[i] - 1) * layout->strides[i];
@@ -24,7 +16,7 @@ bool layout_is_dense(const struct gmm_tensor *layout)
 {
 	int64_t stride = 1;
 
-	if (is_empty(layout))
+	if (!gmm_tensor_count(layout))
 		return true;
 	for (uint32_t i = layout->ndim; i--; stride *= layout->shape[i])
 		if (layout->shape[i] > 1 && layout->strides[i] != stride)

@@ -105,12 +105,12 @@ static int launch(const struct replay *r, uint64_t count)
 
 static int save(const struct replay *r, size_t bindings, size_t *saved)
 {
-	struct gmm_tensor *tensors = calloc(bindings + 1, sizeof(*tensors));
-	const char **names = calloc(bindings + 1, sizeof(*names));
+	struct gmm_tensor *tensors = or_exit(calloc(bindings + 1, sizeof(*tensors)));
+	const char **names = or_exit(calloc(bindings + 1, sizeof(*names)));
 	struct gmm_binding binding = { .size = sizeof(binding) };
-	int status = tensors && names ? EXIT_SUCCESS : out_of_memory();
+	int status = EXIT_SUCCESS;
 
-	for (size_t i = 0; tensors && names && !gmm_graph_binding(r->graph, i, &binding); i++) {
+	for (size_t i = 0; !gmm_graph_binding(r->graph, i, &binding); i++) {
 		if (binding.role != GMM_ROLE_OUTPUT && binding.role != GMM_ROLE_STATE)
 			continue;
 		tensors[*saved] = binding.tensor;
@@ -118,8 +118,8 @@ static int save(const struct replay *r, size_t bindings, size_t *saved)
 	}
 	catch_signals();
 	progress_begin("saving");
-	if (!status && gmm_save(r->gmm, r->args->save, &(struct gmm_list){ *saved, tensors, names },
-				GMM_OPTS(gmm_save_opts, .progress = progress_show)))
+	if (gmm_save(r->gmm, r->args->save, &(struct gmm_list){ *saved, tensors, names },
+		     GMM_OPTS(gmm_save_opts, .progress = progress_show)))
 		status = report_failure();
 	progress_end();
 	free(tensors);
@@ -173,9 +173,7 @@ static int open_checkpoints(struct replay *r)
 
 	while (paths[count])
 		count++;
-	r->checkpoints = calloc(count + 1, sizeof(*r->checkpoints));
-	if (!r->checkpoints)
-		return out_of_memory();
+	r->checkpoints = or_exit(calloc(count + 1, sizeof(*r->checkpoints)));
 	for (size_t i = 0; i < count; i++)
 		if (gmm_checkpoint_open(paths[i], &r->checkpoints[i]))
 			return report_failure();
@@ -188,18 +186,16 @@ static int open_and_replay(const struct args *args, const json_t *file)
 	struct replay r = { args, .imported = imported, .has_test = flag_at(imported, "test") };
 	int status;
 
-	if (count_at(file, "graphs") > 1) {
-		complain("%s: it has %zu graphs; choose one, as with --graph \"%.100s\"",
-			 args->operands[0], count_at(file, "graphs"),
-			 string_at(item_at(file, "graphs", 0), "name"));
-		return EXIT_USAGE;
-	}
+	if (count_at(file, "graphs") > 1)
+		return usage_error("%s: it has %zu graphs; choose one, as with --graph \"%.100s\"",
+				   args->operands[0], count_at(file, "graphs"),
+				   string_at(item_at(file, "graphs", 0), "name"));
 	if (gmm_open(GMM_OPTS(gmm_opts, .device = args->device), &r.gmm))
 		return report_failure();
 	status = open_checkpoints(&r);
 	if (!status)
 		status = replay(&r, file);
-	for (size_t i = 0; r.checkpoints && r.checkpoints[i]; i++)
+	for (size_t i = 0; r.checkpoints[i]; i++)
 		gmm_checkpoint_close(r.checkpoints[i]);
 	free(r.checkpoints);
 	gmm_close(r.gmm);

@@ -218,13 +218,10 @@ int replay_bind(struct replay *replay)
 
 	if (gmm_graph_query(replay->graph, &info))
 		return report_failure();
-	b.fills = calloc(info.bindings + 1, sizeof(*b.fills));
-	b.tensors = calloc(info.bindings + 1, sizeof(*b.tensors));
-	b.names = calloc(info.bindings + 1, sizeof(*b.names));
-	if (b.fills && b.tensors && b.names)
-		status = bind_all(&b);
-	else
-		status = out_of_memory();
+	b.fills = or_exit(calloc(info.bindings + 1, sizeof(*b.fills)));
+	b.tensors = or_exit(calloc(info.bindings + 1, sizeof(*b.tensors)));
+	b.names = or_exit(calloc(info.bindings + 1, sizeof(*b.names)));
+	status = bind_all(&b);
 	free(b.fills);
 	free(b.tensors);
 	free(b.names);

@@ -31,18 +31,15 @@ static void print_kernel(const json_t *kernel)
 {
 	const char *kind = flag_at(kernel, "image") ? "GPU image" : "host only";
 
-	printf("%-9s %6lld  ", flag_at(kernel, "host_call") ? "host call" : kind,
-	       number_at(kernel, "params"));
-	print_escaped(stdout, string_at(kernel, "name"));
-	putchar('\n');
+	print_line("%-9s %6lld  %s", flag_at(kernel, "host_call") ? "host call" : kind,
+		   number_at(kernel, "params"), string_at(kernel, "name"));
 }
 
 static void print_binding(const json_t *binding)
 {
-	printf("%-7s  %-6s  %-28s %10s  ", string_at(binding, "role"), string_at(binding, "place"),
-	       text_of_json(binding), size_at(binding, "bytes"));
-	print_escaped(stdout, string_at(binding, "name"));
-	putchar('\n');
+	print_line("%-7s  %-6s  %-28s %10s  %s", string_at(binding, "role"),
+		   string_at(binding, "place"), text_of_json(binding), size_at(binding, "bytes"),
+		   string_at(binding, "name"));
 }
 
 static void print_dims(const json_t *node, const char *key)
@@ -124,11 +121,9 @@ static void print_imported(const json_t *imported)
 
 static void print_text(const json_t *file)
 {
-	fputs("Captured on ", stdout);
-	print_escaped(stdout, string_at(json_object_get(file, "device"), "arch"));
-	fputs(" (", stdout);
-	print_escaped(stdout, string_at(json_object_get(file, "device"), "model"));
-	puts(")");
+	const json_t *device = json_object_get(file, "device");
+
+	print_line("Captured on %s (%s)", string_at(device, "arch"), string_at(device, "model"));
 	if (json_object_get(file, "imported"))
 		print_imported(json_object_get(file, "imported"));
 	if (count_at(file, "kernels"))
@@ -143,10 +138,8 @@ int cmd_graph_show(const struct args *args)
 {
 	json_t *file;
 
-	if (args->json && args->dot) {
-		complain("choose either --json or --dot");
-		return EXIT_USAGE;
-	}
+	if (args->json && args->dot)
+		return usage_error("choose either --json or --dot");
 	file = describe_graphs(args);
 	if (!file)
 		return EXIT_FAILURE;
