@@ -49,9 +49,7 @@ static void visit(void *arg, size_t slot)
 
 static void visit_all(struct reaper *reaper)
 {
-	size_t slots;
-
-	slots = with_lock(&reaper->regions->lock, reaper->regions->by_slot.capacity);
+	size_t slots = with_lock(&reaper->regions->lock, reaper->regions->by_slot.capacity);
 
 	for (size_t slot = 0; slot < slots; slot++)
 		visit(reaper, slot);

@@ -150,12 +150,7 @@ void regcache_forget(struct region_table *regions, struct region *region)
 /* Returns when the cached slot became idle, or 0 if it is in use. */
 static uint64_t idle_since(struct storage *s)
 {
-	uint64_t since;
-
-	spin_lock(&s->lock);
-	since = s->state & STORAGE_IDLE ? s->used_at : 0;
-	spin_unlock(&s->lock);
-	return since;
+	return with_lock(&s->lock, s->state & STORAGE_IDLE ? s->used_at : 0);
 }
 
 bool regcache_is_idle(struct region *region)

@@ -25,14 +25,18 @@ static inline void spin_unlock(struct spinlock *lock)
 	store_release(&lock->held, false);
 }
 
-/* Evaluates @expr with @mutex held, and returns its value. */
-#define with_lock(mutex, expr)                                             \
-	({                                                                 \
-		pthread_mutex_t *mutex_ = (mutex);                         \
-		__auto_type value_ = (pthread_mutex_lock(mutex_), (expr)); \
-                                                                           \
-		pthread_mutex_unlock(mutex_);                              \
-		value_;                                                    \
+#define lock_any(p) _Generic(p, struct spinlock * : spin_lock, default : pthread_mutex_lock)(p)
+#define unlock_any(p) \
+	_Generic(p, struct spinlock * : spin_unlock, default : pthread_mutex_unlock)(p)
+
+/* Evaluates @expr with @lock held, and returns its value. @lock points to a mutex or a spinlock. */
+#define with_lock(lock, expr)                                   \
+	({                                                      \
+		__auto_type lock_ = (lock);                     \
+		__auto_type value_ = (lock_any(lock_), (expr)); \
+                                                                \
+		unlock_any(lock_);                              \
+		value_;                                         \
 	})
 
 /* Starts a thread with all asynchronous signals blocked. */

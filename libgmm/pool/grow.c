@@ -116,10 +116,7 @@ static int grow_by_segment(const struct grow_request *r)
 	if (ret)
 		return ret;
 
-	spin_lock(&pool->lock);
-	ret = insert_and_take(r, block);
-	spin_unlock(&pool->lock);
-	return ret;
+	return with_lock(&pool->lock, insert_and_take(r, block));
 }
 
 /* A hole to commit, and the free neighbours that make up the rest of the request. */
@@ -197,17 +194,13 @@ static int commit_hole(const struct grow_request *r, struct block *hole, size_t 
 {
 	struct pool *pool = r->pool;
 	int ret = check_limit(pool, bytes);
-	bool cut;
 
 	if (!ret)
 		ret = pool->source.ops->commit(&pool->source, hole->segment, hole->addr, bytes);
 	if (ret)
 		return ret;
 
-	spin_lock(&pool->lock);
-	cut = heap_split_block(hole, bytes, &r->zone->holes);
-	spin_unlock(&pool->lock);
-	if (!cut) {
+	if (!with_lock(&pool->lock, heap_split_block(hole, bytes, &r->zone->holes))) {
 		pool->source.ops->decommit(&pool->source, hole->segment, hole->addr, bytes);
 		return no_memory();
 	}
@@ -267,12 +260,7 @@ static int add_guarded(const struct grow_request *r)
 
 static bool try_zone(const struct grow_request *r, struct zone *zone)
 {
-	bool taken;
-
-	spin_lock(&r->pool->lock);
-	taken = take_from(r, zone);
-	spin_unlock(&r->pool->lock);
-	return taken;
+	return with_lock(&r->pool->lock, take_from(r, zone));
 }
 
 static int grow(const struct grow_request *r)

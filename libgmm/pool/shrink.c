@@ -123,9 +123,7 @@ void pool_trim_staging(struct pool *pool, uint64_t keep)
 	uint64_t unused;
 
 	pthread_mutex_lock(&pool->reserve_lock);
-	spin_lock(&pool->lock);
-	unused = zone->free.bytes;
-	spin_unlock(&pool->lock);
+	unused = with_lock(&pool->lock, zone->free.bytes);
 	if (pool_caches(pool) && unused > keep)
 		pool_remove_empty_segments(pool, zone, pool->reserved - (unused - keep));
 	pthread_mutex_unlock(&pool->reserve_lock);

@@ -201,12 +201,7 @@ int gmm_check(struct gmm *gmm, gmm_id id)
 
 bool storage_in_use(struct storage *s)
 {
-	bool ret;
-
-	spin_lock(&s->lock);
-	ret = s->holds > 1;
-	spin_unlock(&s->lock);
-	return ret;
+	return with_lock(&s->lock, s->holds > 1);
 }
 
 int storage_check_range(struct storage *s, uint64_t offset, uint64_t extent)
@@ -238,10 +233,6 @@ void storage_touch(struct storage *s)
 bool storage_owner_has(struct storage *s, uint8_t flag)
 {
 	struct storage *owner = storage_owner(s);
-	bool set;
 
-	spin_lock(&owner->lock);
-	set = owner->state & flag;
-	spin_unlock(&owner->lock);
-	return set;
+	return with_lock(&owner->lock, owner->state & flag);
 }

@@ -109,10 +109,8 @@ static int host_add_dependency(struct queue *queue, struct queue *other, uint64_
 static uint64_t host_record(struct queue *queue)
 {
 	struct host_queue *q = to_host(queue);
-	uint64_t ticket;
 
-	ticket = with_lock(&q->lock, q->submitted);
-	return ticket;
+	return with_lock(&q->lock, q->submitted);
 }
 
 static int host_poll(struct queue *queue, uint64_t ticket)

@@ -111,9 +111,8 @@ static int add_restores(const struct test_recorder *r, struct job *job)
 static int submit_restores(struct gmm_stream *stream, struct job *restores,
 			   struct submission *submission)
 {
-	int ret;
+	int ret = with_lock(&stream->lock, stream_submit_as(stream, restores, submission));
 
-	ret = with_lock(&stream->lock, stream_submit_as(stream, restores, submission));
 	return ret ? ret : gmm_stream_sync(stream);
 }
 
