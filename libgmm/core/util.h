@@ -33,6 +33,27 @@ static inline int by_first_u64(const void *a, const void *b)
 	return compare(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
+/*
+ * Binary search: returns the first index @i below @count for which @cond is true, or else @count.
+ * @cond must be true for all later indices too.
+ */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the macro declares @i */
+#define first_index(i, count, cond)                           \
+	({                                                    \
+		size_t low_ = 0, high_ = (count);             \
+                                                              \
+		while (low_ < high_) {                        \
+			size_t i = low_ + (high_ - low_) / 2; \
+                                                              \
+			if (cond)                             \
+				high_ = i;                    \
+			else                                  \
+				low_ = i + 1;                 \
+		}                                             \
+		low_;                                         \
+	})
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {
 	return a < b ? a : b;

@@ -3,7 +3,7 @@
 #ifndef CORE_VEC_H
 #define CORE_VEC_H
 
-#include <stddef.h>
+#include <stdlib.h>
 
 #define VEC(type)                       \
 	struct {                        \
@@ -16,6 +16,9 @@ int vec_grow(void *at, size_t *capacity, size_t need, size_t size);
 /* Grows the capacity to at least @need elements, and zeroes the new ones. Returns 0 or -ENOMEM. */
 #define vec_reserve(v, need) \
 	((need) <= (v)->capacity ? 0 : vec_grow(&(v)->at, &(v)->capacity, need, sizeof(*(v)->at)))
+
+/* qsort() must not be given the NULL of an empty array. */
+#define vec_sort(v, by) ((v)->count ? qsort((v)->at, (v)->count, sizeof(*(v)->at), by) : (void)0)
 
 /* Appends a value. Returns 0 or -ENOMEM. */
 #define vec_push(v, ...)                                     \

@@ -31,18 +31,10 @@ void occupancy_destroy(struct occupancy *occupancy)
 
 static int insert(interval_set *set, struct interval new)
 {
-	size_t first = 0, past = set->count;
+	size_t first = first_index(i, set->count, set->at[i].end >= new.start), past = first;
 
 	if (vec_reserve(set, set->count + 1))
 		return -ENOMEM;
-	while (first < past) {
-		size_t middle = (first + past) / 2;
-
-		if (set->at[middle].end < new.start)
-			first = middle + 1;
-		else
-			past = middle;
-	}
 	for (; past < set->count && set->at[past].start <= new.end; past++) {
 		new.start = min_u64(new.start, set->at[past].start);
 		new.end = max_u64(new.end, set->at[past].end);

@@ -59,8 +59,7 @@ static int find_conflicts(struct planner_state *p, const struct planned_buffer *
 		    vec_push(&p->occupied, memory_of(other)))
 			return -ENOMEM;
 	}
-	if (p->occupied.count)
-		qsort(p->occupied.at, p->occupied.count, sizeof(*p->occupied.at), by_first_u64);
+	vec_sort(&p->occupied, by_first_u64);
 	return 0;
 }
 
@@ -113,17 +112,7 @@ static int start_layer(struct planner_state *p, uint64_t total)
 
 static size_t starts_before(const struct planner_state *p, uint64_t time)
 {
-	size_t low = 0, high = p->by_time.times;
-
-	while (low < high) {
-		size_t middle = (low + high) / 2;
-
-		if (p->starts[middle] < time)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return first_index(i, p->by_time.times, p->starts[i] >= time);
 }
 
 static int place_by_time(struct planner_state *p, struct planned_buffer *buffer, uint64_t total)

@@ -111,8 +111,7 @@ static int list_entries(struct entry_list *list)
 		free(files[i]);
 	}
 	free(files);
-	if (list->items.count)
-		qsort(list->items.at, list->items.count, sizeof(*list->items.at), by_eviction);
+	vec_sort(&list->items, by_eviction);
 	return ret;
 }
 

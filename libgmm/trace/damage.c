@@ -56,7 +56,7 @@ static int list_lost_parents(struct gmm_trace *trace, const struct trace_node *n
 		if (!strcmp(nodes[i].name, THREAD_NAME))
 			ret = vec_push(&threads, &nodes[i]);
 		if (ret || lost.id <= ROOT_ID ||
-		    bsearch(&key, nodes, i + 1, sizeof(key), trace_node_by_id))
+		    bsearch(&key, nodes, i + 1, sizeof(key), by_first_u64))
 			continue;
 		for (size_t t = threads.count; t-- && threads.count - t <= THREADS_SEARCHED;) {
 			if (threads.at[t]->thread == lost.thread && threads.at[t]->id < lost.id) {
@@ -81,14 +81,11 @@ static int add_parents(struct gmm_trace *trace, struct parsed_trace *parsed)
 	size_t count = 0;
 	int ret;
 
-	if (parsed->nodes.count)
-		qsort(parsed->nodes.at, parsed->nodes.count, sizeof(struct trace_node),
-		      trace_node_by_id);
+	vec_sort(&parsed->nodes, by_first_u64);
 	ret = list_lost_parents(trace, parsed->nodes.at, parsed->nodes.count);
 	if (ret || !trace->placeholders.count)
 		return ret;
-	qsort(trace->placeholders.at, trace->placeholders.count, sizeof(struct placeholder),
-	      by_placeholder_id);
+	vec_sort(&trace->placeholders, by_placeholder_id);
 	for (size_t i = 0; i < trace->placeholders.count && !ret; i++) {
 		const struct placeholder lost = trace->placeholders.at[i];
 

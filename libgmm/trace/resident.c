@@ -140,17 +140,9 @@ static bool is_new_gradient(const struct tensor_use *use)
 /* Returns the first entry of @list that is above @moment, or @otherwise. */
 static uint64_t next_after(const moment_list *list, uint64_t moment, uint64_t otherwise)
 {
-	size_t low = 0, high = list->count;
+	const size_t next = first_index(i, list->count, list->at[i] > moment);
 
-	while (low < high) {
-		const size_t middle = low + (high - low) / 2;
-
-		if (list->at[middle] > moment)
-			high = middle;
-		else
-			low = middle + 1;
-	}
-	return low < list->count ? list->at[low] : otherwise;
+	return next < list->count ? list->at[next] : otherwise;
 }
 
 /*

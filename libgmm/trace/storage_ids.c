@@ -41,7 +41,7 @@ static int link_parents(struct id_repair *r)
 	for (size_t i = 0; i < r->parsed->nodes.count; i++) {
 		const struct trace_node key = { nodes[i].parent_id };
 		const struct trace_node *parent =
-			bsearch(&key, nodes, i, sizeof(key), trace_node_by_id);
+			bsearch(&key, nodes, i, sizeof(key), by_first_u64);
 
 		if (i && nodes[i].id == nodes[i - 1].id)
 			return fail(-EBADMSG,
@@ -60,7 +60,7 @@ static int build_tree(struct id_repair *r)
 	size_t ranked = 0;
 	int ret;
 
-	qsort(r->parsed->nodes.at, count, sizeof(struct trace_node), trace_node_by_id);
+	qsort(r->parsed->nodes.at, count, sizeof(struct trace_node), by_first_u64);
 	ret = link_parents(r);
 	if (ret)
 		return ret;

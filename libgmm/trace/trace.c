@@ -13,13 +13,6 @@ const char *trace_intern(struct gmm_trace *trace, const char *string)
 	return json_object_iter_key(entry);
 }
 
-int trace_node_by_id(const void *left, const void *right)
-{
-	const struct trace_node *a = left, *b = right;
-
-	return compare(a->id, b->id);
-}
-
 /* Added nodes precede the closing brackets, which truncation can put at the same offset. */
 static int by_byte(const void *left, const void *right)
 {
@@ -42,8 +35,8 @@ static int analyse(struct gmm_trace *trace, const char *path, uint32_t flags)
 	if (!ret)
 		ret = trace_compute_peaks(trace, &believed);
 	free(believed.at);
-	if (!ret && trace->edits.count)
-		qsort(trace->edits.at, trace->edits.count, sizeof(struct trace_edit), by_byte);
+	if (!ret)
+		vec_sort(&trace->edits, by_byte);
 	return ret || (flags & GMM_TRACE_NO_PLAN) ? ret : trace_plan(trace);
 }
 

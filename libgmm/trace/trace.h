@@ -34,7 +34,7 @@ enum trace_node_kind {
 };
 
 struct trace_node {
-	uint64_t id, parent_id;
+	uint64_t id, parent_id; /* @id is first, for by_first_u64() */
 	uint64_t rf_id; /* counts the process's nodes as they start; 0 for a thread or the root */
 	uint64_t last_input_id, last_output_id; /* the highest tensor or storage id, or 0 */
 	struct text_pos position;
@@ -106,8 +106,6 @@ const char *trace_intern(struct gmm_trace *trace, const char *string);
 int trace_read(struct gmm_trace *trace, const char *path, struct parsed_trace *parsed);
 /* Sets @forked in each node that a forked process wrote. @nodes are in the file's order. */
 int trace_mark_forks(struct trace_node *nodes, size_t count);
-/* Compares two struct trace_node by id, for qsort() and bsearch(). */
-int trace_node_by_id(const void *left, const void *right);
 /* Fills @trace->storages. @believed gets the storages as they would be if no id were reused. */
 int trace_assign_storage_ids(struct gmm_trace *trace, struct parsed_trace *parsed,
 			     storage_list *believed);

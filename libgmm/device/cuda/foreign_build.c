@@ -139,8 +139,7 @@ static int add_edges(struct cuda_device *dev, const struct foreign *foreign)
 	for (size_t i = 0; i < foreign->nodes.count; i++)
 		for (size_t k = 0; k < nodes[i].after.count && !ret; k++)
 			ret = vec_push(&edges, (struct sorted_edge){ &nodes[i].after.at[k], i });
-	if (edges.count)
-		qsort(edges.at, edges.count, sizeof(*edges.at), by_data);
+	vec_sort(&edges, by_data);
 
 	for (size_t first = 0, end = 0; first < edges.count && !ret; first = end) {
 		while (end < edges.count && !compare_data(&edges.at[first], &edges.at[end]))

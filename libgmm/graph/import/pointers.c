@@ -125,17 +125,7 @@ static int locate_slots(struct pointer_scan *scan)
 /* Returns the index in @scan->sorted of the first slot that ends after @addr. */
 static size_t first_slot_after(const struct pointer_scan *scan, uint64_t addr)
 {
-	size_t low = 0, high = scan->nr_sorted;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (scan->sorted[middle]->end > addr)
-			high = middle;
-		else
-			low = middle + 1;
-	}
-	return low;
+	return first_index(i, scan->nr_sorted, scan->sorted[i]->end > addr);
 }
 
 static struct captured_range *slot_at(const struct pointer_scan *scan, uint64_t addr)
@@ -448,8 +438,7 @@ int import_scan_pointers(struct pointer_scan *scan)
 					      &scan->operator_of);
 	for (size_t i = 0; i < scan->import->foreign.nodes.count && !ret; i++)
 		ret = scan_node(scan, i);
-	if (scan->words.count)
-		qsort(scan->words.at, scan->words.count, sizeof(uint64_t), by_first_u64);
+	vec_sort(&scan->words, by_first_u64);
 	for (size_t i = 0; i < count && !ret; i++)
 		classify_slot(scan, &scan->slots[i]);
 	return ret;
