@@ -6,7 +6,6 @@
 #include <sys/mman.h>
 
 #include "core/error.h"
-#include "device/cuda/cuda.h"
 #include "device/host/host.h"
 
 static int parse_cuda(const char *name, int *ordinal)
@@ -44,7 +43,7 @@ int device_open(const char *name, struct workers *workers, struct device **out)
 			return ret;
 	}
 
-	ret = cuda_probe(&driver);
+	ret = cuda_probe(&driver, &(uint32_t){ 0 });
 	if (ret == -ENOENT && !named)
 		return host_open(workers, out);
 	if (!ret)

@@ -120,6 +120,13 @@ struct device {
 /* @name is as gmm_opts.device. */
 int device_open(const char *name, struct workers *workers, struct device **out);
 
+/*
+ * Loads and initialises CUDA's driver. Returns -ENOENT if this machine has no GPU. Sets *@error to
+ * the result of cuInit(), if that was called.
+ */
+int cuda_probe(void **driver, uint32_t *error);
+int cuda_open(void *driver, int ordinal, struct workers *workers, struct device **out);
+
 static inline int device_fault(struct device *device)
 {
 	return device->ops->fault ? device->ops->fault(device) : 0;

@@ -4,7 +4,6 @@
 
 #include "core/opts.h"
 #include "graph/graph.h"
-#include "graph/scratch_plan.h"
 #include "storage/id.h"
 #include "stream/stream.h"
 #include "tensor/tensor.h"
@@ -168,7 +167,7 @@ static int build_graph(struct graph_builder *b, struct gmm *gmm)
 	int ret = tensor_list_check(b->list, true);
 
 	if (!ret)
-		ret = scratch_plan(b->capture, &b->plan);
+		ret = graph_plan_scratch(b->capture, &b->plan);
 	if (!ret)
 		ret = graph_alloc(b->list->count + ARRAY_SIZE(b->scratch_bindings), &b->graph);
 	if (ret)

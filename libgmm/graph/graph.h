@@ -9,6 +9,7 @@
 #define GRAPH_GRAPH_H
 
 #include "pool/arena.h"
+#include "stream/capture.h"
 #include "stream/job.h"
 
 /* Why a storage died, copied before its id's slot is reused. Any of the strings may be NULL. */
@@ -122,6 +123,16 @@ int graph_bind_hidden(struct gmm_graph *graph, size_t index, const struct gmm_te
 int graph_add_op(struct gmm_graph *graph, struct op *op);
 /* If @area is NULL, a graph with scratch gets an area of its own. */
 int graph_finish(struct gmm_graph *graph, struct gmm_scratch_area *area);
+
+struct scratch_plan {
+	uint64_t *offsets; /* of each scratch buffer within its place; the caller frees it */
+	bool used[2];
+	uint64_t bytes[2];
+	uint64_t peak;
+};
+
+/* Assigns offsets to the scratch of a capture that has ended. @plan must be zeroed. */
+int graph_plan_scratch(const struct capture *capture, struct scratch_plan *plan);
 
 /* Makes the caller, and not gmm_close(), responsible for destroying @graph. */
 static inline void graph_take_ownership(struct gmm_graph *graph)

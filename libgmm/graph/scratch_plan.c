@@ -13,7 +13,7 @@
  */
 #include <string.h>
 
-#include "graph/scratch_plan.h"
+#include "graph/graph.h"
 #include "pool/planner.h"
 #include "pool/pool.h"
 #include "storage/id.h"
@@ -226,7 +226,7 @@ static int find_peak(const struct scratch_planner *p, uint64_t *peak)
 	return 0;
 }
 
-int scratch_plan(const struct capture *capture, struct scratch_plan *plan)
+int graph_plan_scratch(const struct capture *capture, struct scratch_plan *plan)
 {
 	size_t count = capture->scratch.count, chains = capture->members.count;
 	struct scratch_planner p = { capture, chains };

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Replaces the CUDA backend in a build without the toolkit. */
 #include "core/error.h"
-#include "device/cuda/cuda.h"
+#include "device/device.h"
 
 int cuda_open(void *driver, int ordinal, struct workers *workers, struct device **out)
 {

@@ -2,7 +2,6 @@
 /* Opens and closes a GPU: retains its primary context and reads its properties. */
 #include <stdio.h>
 
-#include "device/cuda/cuda.h"
 #include "device/cuda/driver.h"
 
 static int cuda_synchronize(struct device *device)

@@ -7,7 +7,7 @@
 
 #include "core/error.h"
 #include "core/opts.h"
-#include "device/cuda/cuda.h"
+#include "device/device.h"
 
 enum {
 	NOT_INITIALIZED = 3,
@@ -15,8 +15,7 @@ enum {
 	NO_DEVICE = 100,
 };
 
-/* Sets *@error to the result of cuInit(), if that was called. */
-static int init_driver(void **driver, uint32_t *error)
+int cuda_probe(void **driver, uint32_t *error)
 {
 	int (*describe)(int result, const char **text);
 	int (*init)(unsigned int flags);
@@ -52,13 +51,6 @@ static int init_driver(void **driver, uint32_t *error)
 	return fail(-ENODEV, "cuInit failed with error %d (%s)", result, text ? text : "unknown");
 }
 
-int cuda_probe(void **driver)
-{
-	uint32_t error;
-
-	return init_driver(driver, &error);
-}
-
 /*
  * Returns the number that @call reports, or 0 on failure. The calls used here have only ever had
  * one ABI, so their unversioned symbols are safe.
@@ -75,7 +67,7 @@ int gmm_driver_query(struct gmm_driver_info *theirs)
 {
 	struct gmm_driver_info info = {};
 	void *driver;
-	int ret = init_driver(&driver, &info.error), written;
+	int ret = cuda_probe(&driver, &info.error), written;
 
 	if (driver && info.error != STUB_LIBRARY)
 		info.version = query_number(driver, "cuDriverGetVersion");
