@@ -58,13 +58,9 @@ static bool is_source(const struct walk *walk, const char *path)
 static int add_weights(struct walk *walk, struct gmm_checkpoint *source, const char *path,
 		       const char *subdir)
 {
-	struct weights *w = calloc(1, sizeof(*w));
+	struct weights *w = or_exit(calloc(1, sizeof(*w)));
 	const char *last = NULL;
 
-	if (!w) {
-		gmm_checkpoint_close(source);
-		return out_of_memory();
-	}
 	w->source = source;
 	w->naming = (struct naming){ DEFAULT_STEM };
 	snprintf(w->subdir, sizeof(w->subdir), "%s", subdir);

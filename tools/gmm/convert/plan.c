@@ -14,16 +14,14 @@ static const char *metadata_value(const struct gmm_checkpoint *checkpoint, const
 	return NULL;
 }
 
-static int plan_entries(struct plan *plan, const struct gmm_checkpoint *source, uint32_t dtype)
+static void plan_entries(struct plan *plan, const struct gmm_checkpoint *source, uint32_t dtype)
 {
 	struct gmm_entry entry = { .size = sizeof(entry) };
 
 	while (!gmm_checkpoint_entry(source, plan->count, &entry))
 		plan->count++;
-	plan->entries = calloc(plan->count + 1, sizeof(*plan->entries));
-	plan->kept = calloc(plan->count + 1, sizeof(*plan->kept));
-	if (!plan->entries || !plan->kept)
-		return out_of_memory();
+	plan->entries = or_exit(calloc(plan->count + 1, sizeof(*plan->entries)));
+	plan->kept = or_exit(calloc(plan->count + 1, sizeof(*plan->kept)));
 
 	for (size_t i = 0; !gmm_checkpoint_entry(source, i, &entry); i++) {
 		plan->entries[i] = (struct gmm_writer_entry){
@@ -39,7 +37,6 @@ static int plan_entries(struct plan *plan, const struct gmm_checkpoint *source, 
 		if ((entry.flags & (GMM_ENTRY_TIED | GMM_ENTRY_COPY)) == GMM_ENTRY_TIED)
 			plan->save_flags = GMM_SAVE_TIES_ONCE;
 	}
-	return EXIT_SUCCESS;
 }
 
 bool name_matches(const char *pattern, const char *name)
@@ -162,14 +159,13 @@ static bool is_generated(const struct gmm_checkpoint *source, const char *key, c
 		!strcmp(entry.view_of, value));
 }
 
-static int add_index_string(struct plan *plan, const char *key, const json_t *value)
+static void add_index_string(struct plan *plan, const char *key, const json_t *value)
 {
 	char *text = json_is_string(value) ? strdup(json_string_value(value)) :
 					     json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT);
-	bool failed = !text || json_object_set_new(plan->index_strings, key, json_string(text));
 
+	set_json(plan->index_strings, key, json_string(text));
 	free(text);
-	return failed ? out_of_memory() : EXIT_SUCCESS;
 }
 
 /* A single file has no index, so its header takes the index's metadata. */
@@ -192,15 +188,14 @@ static int plan_index(struct weights *w, const struct args *args)
 		if (is_generated(w->source, key,
 				 json_is_string(value) ? json_string_value(value) : ""))
 			json_object_del(metadata, key);
-		else if (!plan->needs_shards && !metadata_value(w->source, key) &&
-			 add_index_string(plan, key, value))
-			return EXIT_FAILURE;
+		else if (!plan->needs_shards && !metadata_value(w->source, key))
+			add_index_string(plan, key, value);
 	}
 	plan->index_text = json_dumps(plan->index, 0);
 	return plan->index_text ? EXIT_SUCCESS : out_of_memory();
 }
 
-static int plan_metadata(struct plan *plan, const struct gmm_checkpoint *source)
+static void plan_metadata(struct plan *plan, const struct gmm_checkpoint *source)
 {
 	const char *key, *value, **next;
 	size_t count = 0, length;
@@ -209,9 +204,7 @@ static int plan_metadata(struct plan *plan, const struct gmm_checkpoint *source)
 	while (!gmm_checkpoint_metadata(source, count, &key, &value, NULL))
 		count++;
 	count += json_object_size(plan->index_strings);
-	next = plan->metadata = calloc(2 * count + 1, sizeof(*plan->metadata));
-	if (!next)
-		return out_of_memory();
+	next = plan->metadata = or_exit(calloc(2 * count + 1, sizeof(*plan->metadata)));
 
 	for (size_t i = 0; !gmm_checkpoint_metadata(source, i, &key, &value, &length); i++) {
 		if (is_generated(source, key, value))
@@ -225,7 +218,6 @@ static int plan_metadata(struct plan *plan, const struct gmm_checkpoint *source)
 		*next++ = key;
 		*next++ = json_string_value(string);
 	}
-	return EXIT_SUCCESS;
 }
 
 int plan_make(struct weights *w, const struct model *model, const struct args *args)
@@ -234,14 +226,14 @@ int plan_make(struct weights *w, const struct model *model, const struct args *a
 
 	if (kind)
 		return complain("the source is a %s file; only checkpoints can be converted", kind);
-	if (plan_entries(&w->plan, w->source, args->dtype))
-		return EXIT_FAILURE;
+	plan_entries(&w->plan, w->source, args->dtype);
 	if (args->keep)
 		keep_matches(&w->plan, w->source, args->keep);
 	count_bytes(&w->plan, w->source, args);
 	if ((args->dtype && check_cast(w, model, args)) || (*w->index && plan_index(w, args)))
 		return EXIT_FAILURE;
-	return plan_metadata(&w->plan, w->source);
+	plan_metadata(&w->plan, w->source);
+	return EXIT_SUCCESS;
 }
 
 void plan_release(struct plan *plan)
