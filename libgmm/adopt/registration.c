@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
+#include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "adopt/region.h"
-#include "core/proc_maps.h"
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
@@ -69,13 +70,49 @@ void region_prefault(struct region_table *regions, struct region *region)
 }
 
 /*
+ * Whether [@start, @end) overlaps a private mapping of a file. True if /proc cannot tell. The lines
+ * of /proc/self/maps are "START-END PERMS OFFSET MAJOR:MINOR INODE PATH".
+ */
+static bool maps_private_file(uint64_t start, uint64_t end)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	bool found = !maps;
+	char *line = NULL;
+	size_t size = 0;
+
+	/* Lines are sorted by address, so stop early and the kernel need not format the rest. */
+	while (!found && start < end) {
+		uint64_t from, to;
+		char *at;
+
+		if (getline(&line, &size, maps) < 0) {
+			found = true;
+			break;
+		}
+		from = strtoull(line, &at, 16);
+		to = strtoull(at + 1, &at, 16);
+		if (from >= end)
+			break;
+		if (to <= start)
+			continue;
+		found = at[strlen(" rwx")] == 'p' &&
+			strtoull(strchr(strchr(at, ':'), ' '), NULL, 10);
+		start = to;
+	}
+	free(line);
+	if (maps)
+		fclose(maps);
+	return found;
+}
+
+/*
  * To pin a private mapping of a file, the kernel copies each page: from 6.2 on even for reading.
  * The module pins no such mapping.
  */
 static bool would_copy_a_file(const struct region *region, uint64_t start, uint64_t end)
 {
 	return (region->flags & GMM_ADOPT_READONLY) && !(region->range_flags & GMM_RANGE_PINNED) &&
-	       proc_maps_has_private_file(start, end);
+	       maps_private_file(start, end);
 }
 
 /* Failure is normal, as for a file on disk or memory that other code has registered. */

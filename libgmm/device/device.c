@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 
 #include "core/error.h"
-#include "device/host/host.h"
+#include "device/device.h"
 
 static int parse_cuda(const char *name, int *ordinal)
 {

@@ -126,6 +126,10 @@ int device_open(const char *name, struct workers *workers, struct device **out);
  */
 int cuda_probe(void **driver, uint32_t *error);
 int cuda_open(void *driver, int ordinal, struct workers *workers, struct device **out);
+/* The host backend has a thread for each queue, and uses the workers for large commands. */
+int host_open(struct workers *workers, struct device **out);
+/* Runs a command, and returns when it has finished. */
+void host_execute(struct workers *workers, const struct command *command);
 
 static inline int device_fault(struct device *device)
 {

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Queues the steps of a prepared batch on a CUstream. */
 #include "device/cuda/batch.h"
-#include "device/host/host.h"
 
 void CUDA_CB cuda_run_host_step(void *arg)
 {

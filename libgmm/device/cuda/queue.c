@@ -383,17 +383,13 @@ static int cuda_add_dependency(struct queue *queue, struct queue *other, uint64_
 {
 	struct cuda_queue *q = to_queue(queue);
 	CUevent event;
-	int ret;
 
 	if (has_finished(to_queue(other), &ticket, &event))
 		return 0;
 	if (!event)
 		return cuda_wait(other, ticket);
 
-	pthread_mutex_lock(&q->lock);
-	ret = cuda_do(q->dev, StreamWaitEvent, q->stream, event, 0);
-	pthread_mutex_unlock(&q->lock);
-	return ret;
+	return with_lock(&q->lock, cuda_do(q->dev, StreamWaitEvent, q->stream, event, 0));
 }
 
 const struct device_queue_ops cuda_queue_ops = {

@@ -2,9 +2,9 @@
 /* Splits a command into slices, and runs them on the workers. */
 #include <string.h>
 
+#include "device/device.h"
 #include "device/element.h"
 #include "device/host/cast.h"
-#include "device/host/host.h"
 
 /* Enough slices that threads which start late or run slowly still finish together. */
 #define SLICES_PER_THREAD 4

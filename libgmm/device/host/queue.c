@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "core/list.h"
 #include "core/thread.h"
-#include "device/host/host.h"
+#include "device/device.h"
 #include "device/host/cast.h"
 
 struct host_queue {

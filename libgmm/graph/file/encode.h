@@ -60,6 +60,11 @@ typedef VEC(struct blob) blob_vec;
 int encode_add_blob(blob_vec *blobs, struct blob blob, const char *name);
 /* Takes ownership of @json, also on failure. */
 int encode_add_json(blob_vec *blobs, json_t *json, const char *name);
+/*
+ * Launches each graph and adds its test to @blobs, which must contain only the arena's snapshot.
+ * Moves that snapshot to host memory, and adds each storage that it allocates to @temporaries.
+ */
+int encode_selftest(const struct gmm_graphs *graphs, blob_vec *blobs, id_vec *temporaries);
 int encode_write_blobs(struct gmm *gmm, const blob_vec *blobs, const char *kind, const char *path);
 void encode_release_blobs(blob_vec *blobs);
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "alloc/alloc.h"
-#include "graph/file/selftest.h"
+#include "graph/file/loader.h"
 
 /* Libraries choose their kernels and size their grids by the model, its size and the driver. */
 static int check_device(const struct graph_loader *l)
@@ -257,7 +257,7 @@ static int bind_and_test(const struct graph_loader *l, struct gmm_graph *graph, 
 
 	if (ret || !test)
 		return ret;
-	ret = selftest_run(l, graph, index, stream) ?: loader_restore_contents(l, stream);
+	ret = loader_run_selftest(l, graph, index, stream) ?: loader_restore_contents(l, stream);
 	for (size_t i = 0; i < graph->nr_named; i++) {
 		graph->bindings[i].launched = false;
 		if (!is_supplied(l, &graph->bindings[i]))

@@ -51,5 +51,8 @@ int loader_restore_contents(const struct graph_loader *l, struct gmm_stream *str
 int loader_fill_zeroes(struct gmm_stream *stream, const struct gmm_tensor *bytes);
 /* Sets the id and the offset of @tensor from its address in the restored arena. */
 int loader_locate(const struct graph_loader *l, uint64_t addr, struct gmm_tensor *tensor);
+/* Runs the test of the file's graph @index. Returns -EILSEQ if an output differs. */
+int loader_run_selftest(const struct graph_loader *l, struct gmm_graph *graph, size_t index,
+			struct gmm_stream *stream);
 
 #endif /* GRAPH_FILE_LOADER_H */

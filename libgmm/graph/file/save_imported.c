@@ -2,7 +2,7 @@
 /* Saves imported graphs as they were captured, and refuses one that a load would change. */
 #include <string.h>
 
-#include "graph/file/selftest.h"
+#include "graph/file/encode.h"
 #include "stream/wait.h"
 
 struct kernel_ref {
@@ -339,7 +339,7 @@ int graph_save_imported(const struct gmm_graphs *graphs, const char *path, uint3
 	/* A launch may write any of the arena, and not only what it was seen to point at. */
 	stream_wait_all(s.gmm);
 	if (!ret && s.test)
-		ret = selftest_record(graphs, &s.blobs, &temporaries);
+		ret = encode_selftest(graphs, &s.blobs, &temporaries);
 	if (!ret)
 		ret = add_code(&s, json_incref(arena));
 	if (!ret)

@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: MIT
-/* Records and runs the test in a file of imported graphs. */
+/*
+ * Records and runs the test in a file of imported graphs. It has, for each graph, its inputs and
+ * the outputs of one launch. Each launch starts from the file's contents and from zeroed outputs.
+ */
 #include <string.h>
 
 #include "alloc/alloc.h"
+#include "graph/file/encode.h"
+#include "graph/file/loader.h"
 #include "pool/reclaim.h"
-#include "graph/file/selftest.h"
 #include "stream/stream.h"
 #include "tensor/ops.h"
 
@@ -162,7 +166,7 @@ static int record_launch(struct test_recorder *r, const struct gmm_graphs *graph
 	return error_restore(&error);
 }
 
-int selftest_record(const struct gmm_graphs *graphs, blob_vec *blobs, id_vec *temporaries)
+int encode_selftest(const struct gmm_graphs *graphs, blob_vec *blobs, id_vec *temporaries)
 {
 	struct test_recorder r = { .blobs = blobs, .temporaries = temporaries };
 	int ret = gmm_stream_create(graphs->graphs[0]->gmm, NULL, &r.stream);
@@ -218,8 +222,8 @@ static int check_output(const struct graph_loader *l, const struct gmm_graph *gr
 	return ret;
 }
 
-int selftest_run(const struct graph_loader *l, struct gmm_graph *graph, size_t index,
-		 struct gmm_stream *stream)
+int loader_run_selftest(const struct graph_loader *l, struct gmm_graph *graph, size_t index,
+			struct gmm_stream *stream)
 {
 	int ret = 0;
 
