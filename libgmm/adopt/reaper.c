@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: MIT
+/*
+ * The reaper thread revalidates each region that gmm.ko reports an event on, so that a stale
+ * region's pin and registration are released without waiting for a look-up. No check relies on it.
+ */
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "adopt/reaper.h"
 #include "adopt/region.h"
 
 struct reaper {
@@ -46,11 +49,7 @@ static void visit(void *arg, size_t slot)
 
 static void visit_all(struct reaper *reaper)
 {
-	size_t slots;
-
-	pthread_mutex_lock(&reaper->regions->lock);
-	slots = reaper->regions->by_slot.capacity;
-	pthread_mutex_unlock(&reaper->regions->lock);
+	size_t slots = with_lock(&reaper->regions->lock, reaper->regions->by_slot.capacity);
 
 	for (size_t slot = 0; slot < slots; slot++)
 		visit(reaper, slot);
@@ -78,7 +77,7 @@ static void *reaper_main(void *arg)
 	return NULL;
 }
 
-int reaper_start(struct region_table *regions)
+int region_start_reaper(struct region_table *regions)
 {
 	struct reaper *reaper;
 	int ret;
@@ -107,7 +106,7 @@ err_free:
 	return ret;
 }
 
-void reaper_stop(struct region_table *regions)
+void region_stop_reaper(struct region_table *regions)
 {
 	struct reaper *reaper = regions->reaper;
 

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "adopt/reaper.h"
 #include "adopt/region.h"
 #include "core/limits.h"
 #include "storage/id.h"
@@ -138,7 +137,8 @@ static int track(struct region_table *regions, const struct adopt_key *key, cons
 	if (ret)
 		return ret == -ENOSPC ? -ENOMEM : ret;
 
-	ret = vec_reserve(&regions->by_slot, GMM_SLOT_INDEX(*handle) + 1) ?: reaper_start(regions);
+	ret = vec_reserve(&regions->by_slot, GMM_SLOT_INDEX(*handle) + 1) ?:
+		      region_start_reaper(regions);
 	if (ret)
 		track_release(tracker, *handle);
 	return ret;
@@ -392,13 +392,7 @@ static int backing_revalidate(struct storage *s, uint64_t *handle)
 /* The lock hides a version that revalidate() has incremented for a change still in progress. */
 static uint64_t backing_version(struct storage *s)
 {
-	struct region_table *regions = regions_of(s);
-	uint64_t version;
-
-	pthread_mutex_lock(&regions->lock);
-	version = s->region->version;
-	pthread_mutex_unlock(&regions->lock);
-	return version;
+	return with_lock(&regions_of(s)->lock, s->region->version);
 }
 
 static enum memory_kind backing_memory(struct storage *s)

@@ -53,7 +53,7 @@ enum {
 
 struct gmm {
 	struct tracker tracker;
-	unsigned int forks; /* fork_count() when it was opened */
+	unsigned int forks; /* context_forks when it was opened */
 	unsigned int debug; /* DEBUG_* */
 	struct workers *workers;
 	struct device *device;
@@ -84,10 +84,13 @@ struct gmm {
 	struct list children, loaders, kernels, images;
 };
 
+/* The number of forks between the process that called peers_init() and this one. */
+extern unsigned int context_forks __attribute__((visibility("hidden")));
+
 /* Returns whether @gmm was opened before a fork(), in an ancestor of this process. */
 static inline bool context_inherited(const struct gmm *gmm)
 {
-	return gmm->forks != fork_count();
+	return gmm->forks != context_forks;
 }
 
 /* Fails if @gmm is NULL or inherited. Every public call starts with this. */
@@ -107,7 +110,8 @@ static inline int check_place(uint32_t place)
 	return 0;
 }
 
-void context_add(struct gmm *gmm, struct context_child *child);
+void context_add(struct gmm *gmm, struct context_child *child,
+		 void (*destroy)(struct context_child *child));
 void context_remove(struct gmm *gmm, struct context_child *child);
 
 /* Calls all shrinkers at @level, then at each lower level. See shrinker_fn for the locks. */

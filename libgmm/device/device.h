@@ -120,6 +120,17 @@ struct device {
 /* @name is as gmm_opts.device. */
 int device_open(const char *name, struct workers *workers, struct device **out);
 
+/*
+ * Loads and initialises CUDA's driver. Returns -ENOENT if this machine has no GPU. Sets *@error to
+ * the result of cuInit(), if that was called.
+ */
+int cuda_probe(void **driver, uint32_t *error);
+int cuda_open(void *driver, int ordinal, struct workers *workers, struct device **out);
+/* The host backend has a thread for each queue, and uses the workers for large commands. */
+int host_open(struct workers *workers, struct device **out);
+/* Runs a command, and returns when it has finished. */
+void host_execute(struct workers *workers, const struct command *command);
+
 static inline int device_fault(struct device *device)
 {
 	return device->ops->fault ? device->ops->fault(device) : 0;

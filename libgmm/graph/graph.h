@@ -9,6 +9,7 @@
 #define GRAPH_GRAPH_H
 
 #include "pool/arena.h"
+#include "stream/capture.h"
 #include "stream/job.h"
 
 /* Why a storage died, copied before its id's slot is reused. Any of the strings may be NULL. */
@@ -50,7 +51,21 @@ struct binding {
 	struct stale_info stale;
 };
 
-struct bind_txn;
+struct pending_binding {
+	struct binding *binding;
+	struct resolved_operand held; /* all NULL if it is dead, unbound or dormant */
+	struct storage *replaced; /* what it was bound to before the commit */
+	bool changed, dormant;
+};
+
+/* A bind transaction: the graph's new bindings, while a job is being built for them. */
+struct bind_txn {
+	struct gmm_graph *graph;
+	struct gmm_tensor *tensors;
+	struct pending_binding *pending;
+	struct job *job;
+	bool complete; /* every binding that a launch needs is alive */
+};
 
 /* What differs between captured and imported graphs. */
 struct graph_ops {
@@ -109,6 +124,16 @@ int graph_add_op(struct gmm_graph *graph, struct op *op);
 /* If @area is NULL, a graph with scratch gets an area of its own. */
 int graph_finish(struct gmm_graph *graph, struct gmm_scratch_area *area);
 
+struct scratch_plan {
+	uint64_t *offsets; /* of each scratch buffer within its place; the caller frees it */
+	bool used[2];
+	uint64_t bytes[2];
+	uint64_t peak;
+};
+
+/* Assigns offsets to the scratch of a capture that has ended. @plan must be zeroed. */
+int graph_plan_scratch(const struct capture *capture, struct scratch_plan *plan);
+
 /* Makes the caller, and not gmm_close(), responsible for destroying @graph. */
 static inline void graph_take_ownership(struct gmm_graph *graph)
 {
@@ -126,6 +151,8 @@ int graph_check_disjoint(const struct gmm_list *list);
 
 /* Returns the named binding, or NULL. */
 struct binding *graph_find(const struct gmm_graph *graph, const char *name);
+/* Makes the job hold the storage of one binding. */
+int graph_txn_hold(struct bind_txn *txn, size_t index);
 /* Resets a binding as if it had never been bound. */
 void graph_unbind(struct gmm_graph *graph, size_t index);
 

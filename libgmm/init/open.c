@@ -2,7 +2,6 @@
 /* Opens and closes a context. This is the only code that knows all of its parts. */
 #include <string.h>
 
-#include "adopt/reaper.h"
 #include "adopt/region.h"
 #include "alloc/alloc.h"
 #include "context/hooks.h"
@@ -13,7 +12,7 @@
 #include "storage/id.h"
 #include "storage/tcache.h"
 #include "stream/use.h"
-#include "trace/record/recorder.h"
+#include "trace/trace.h"
 
 #define MAX_THREADS 1024
 
@@ -21,7 +20,7 @@ static int atfork_error;
 
 static void register_fork_handlers(void)
 {
-	atfork_error = fork_init() ?: id_init() ?: peers_init();
+	atfork_error = id_init() ?: peers_init();
 }
 
 static int init_process(void)
@@ -133,7 +132,7 @@ int gmm_open(const struct gmm_opts *theirs, struct gmm **out)
 	gmm = calloc(1, sizeof(*gmm));
 	if (!gmm)
 		return no_memory();
-	gmm->forks = fork_count();
+	gmm->forks = context_forks;
 	pthread_mutex_init(&gmm->observer_lock, NULL);
 	pthread_mutex_init(&gmm->lock, NULL);
 	list_init(&gmm->children);
@@ -160,7 +159,7 @@ void gmm_close(struct gmm *gmm)
 
 	load_close_loaders(gmm);
 	if (gmm->regions)
-		reaper_stop(gmm->regions);
+		region_stop_reaper(gmm->regions);
 	stream_stop_all(gmm);
 	/* Not earlier: a thread that cannot find a context assumes that it has no work left. */
 	peers_remove(gmm);

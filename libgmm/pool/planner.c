@@ -39,16 +39,6 @@ static int by_falling_size(const void *left, const void *right)
 	return a->bytes != b->bytes ? compare(b->bytes, a->bytes) : compare(a->index, b->index);
 }
 
-static int by_start(const void *a, const void *b)
-{
-	return compare(((const struct interval *)a)->start, ((const struct interval *)b)->start);
-}
-
-static int by_value(const void *a, const void *b)
-{
-	return compare(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
 static struct interval memory_of(const struct planned_buffer *buffer)
 {
 	return (struct interval){ buffer->offset, buffer->offset + pool_rounded(buffer->bytes) };
@@ -69,8 +59,7 @@ static int find_conflicts(struct planner_state *p, const struct planned_buffer *
 		    vec_push(&p->occupied, memory_of(other)))
 			return -ENOMEM;
 	}
-	if (p->occupied.count)
-		qsort(p->occupied.at, p->occupied.count, sizeof(*p->occupied.at), by_start);
+	vec_sort(&p->occupied, by_first_u64);
 	return 0;
 }
 
@@ -107,7 +96,7 @@ static int list_starts(struct planner_state *p, const struct planned_buffer *buf
 		return no_memory();
 	for (size_t i = 0; i < count; i++)
 		p->starts[i] = buffers[i].life.start;
-	qsort(p->starts, count, sizeof(*p->starts), by_value);
+	qsort(p->starts, count, sizeof(*p->starts), by_first_u64);
 	return occupancy_init(&p->by_time, count);
 }
 
@@ -123,17 +112,7 @@ static int start_layer(struct planner_state *p, uint64_t total)
 
 static size_t starts_before(const struct planner_state *p, uint64_t time)
 {
-	size_t low = 0, high = p->by_time.times;
-
-	while (low < high) {
-		size_t middle = (low + high) / 2;
-
-		if (p->starts[middle] < time)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return first_index(i, p->by_time.times, p->starts[i] >= time);
 }
 
 static int place_by_time(struct planner_state *p, struct planned_buffer *buffer, uint64_t total)

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Lists the shared cache's entries, and evicts them. */
 #include <dirent.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/file.h>
@@ -9,7 +8,6 @@
 #include <unistd.h>
 
 #include "core/limits.h"
-#include "core/opts.h"
 #include "shared/shared.h"
 
 #define SCAN_LOCK_TIMEOUT_MS 2000
@@ -113,8 +111,7 @@ static int list_entries(struct entry_list *list)
 		free(files[i]);
 	}
 	free(files);
-	if (list->items.count)
-		qsort(list->items.at, list->items.count, sizeof(*list->items.at), by_eviction);
+	vec_sort(&list->items, by_eviction);
 	return ret;
 }
 

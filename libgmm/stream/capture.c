@@ -132,9 +132,7 @@ int capture_end(struct gmm_stream *stream, struct capture **out)
 	}
 
 	*out = capture;
-	pthread_mutex_lock(&capture->lock);
-	ret = error_restore(&capture->error);
-	pthread_mutex_unlock(&capture->lock);
+	ret = with_lock(&capture->lock, error_restore(&capture->error));
 	return ret ? fail_in(ret, "an operation was refused during capture") : 0;
 }
 
@@ -148,11 +146,6 @@ void capture_abandon(struct gmm_stream *stream)
 		finish(capture);
 	leave(stream, capture);
 	capture_put(capture);
-}
-
-static int by_point(const void *point, const void *member)
-{
-	return compare(*(const uint64_t *)point, ((const struct capture_event *)member)->point);
 }
 
 static int merge(struct frontier *into, const struct frontier *from)
@@ -205,7 +198,7 @@ static int follow(struct gmm_stream *stream, struct capture *capture, uint64_t p
 
 	if (!capture->ended && capture->events.count)
 		event = bsearch(&point, capture->events.at, capture->events.count, sizeof(*event),
-				by_point);
+				by_first_u64);
 	if (!event)
 		return fail_ended();
 
@@ -229,9 +222,7 @@ int capture_follow(struct gmm_stream *stream, const struct gmm_event *event)
 
 	pthread_mutex_lock(&stream->lock);
 	if (capture) {
-		pthread_mutex_lock(&capture->lock);
-		ret = follow(stream, capture, event->point);
-		pthread_mutex_unlock(&capture->lock);
+		ret = with_lock(&capture->lock, follow(stream, capture, event->point));
 	} else {
 		ret = fail_ended();
 	}

@@ -2,8 +2,7 @@
 /* Opens and closes a GPU: retains its primary context and reads its properties. */
 #include <stdio.h>
 
-#include "device/cuda/cuda.h"
-#include "device/cuda/memory.h"
+#include "device/cuda/driver.h"
 
 static int cuda_synchronize(struct device *device)
 {

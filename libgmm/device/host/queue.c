@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "core/list.h"
 #include "core/thread.h"
-#include "device/host/host.h"
+#include "device/device.h"
 #include "device/host/cast.h"
 
 struct host_queue {
@@ -109,12 +109,8 @@ static int host_add_dependency(struct queue *queue, struct queue *other, uint64_
 static uint64_t host_record(struct queue *queue)
 {
 	struct host_queue *q = to_host(queue);
-	uint64_t ticket;
 
-	pthread_mutex_lock(&q->lock);
-	ticket = q->submitted;
-	pthread_mutex_unlock(&q->lock);
-	return ticket;
+	return with_lock(&q->lock, q->submitted);
 }
 
 static int host_poll(struct queue *queue, uint64_t ticket)

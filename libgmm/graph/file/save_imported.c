@@ -2,7 +2,7 @@
 /* Saves imported graphs as they were captured, and refuses one that a load would change. */
 #include <string.h>
 
-#include "graph/file/selftest.h"
+#include "graph/file/encode.h"
 #include "stream/wait.h"
 
 struct kernel_ref {
@@ -106,9 +106,7 @@ static int add_graph(struct imported_save *s, struct gmm_graph *graph)
 		return fail(-EXDEV, "it points into another arena than the graphs before it");
 	s->arena = s->arena ? s->arena : import->arena;
 
-	pthread_mutex_lock(&graph->lock);
-	ret = check_memory(s, graph);
-	pthread_mutex_unlock(&graph->lock);
+	ret = with_lock(&graph->lock, check_memory(s, graph));
 
 	for (size_t i = 0; i < import->foreign.nodes.count && !ret; i++) {
 		const struct foreign_node *node = &import->foreign.nodes.at[i];
@@ -341,7 +339,7 @@ int graph_save_imported(const struct gmm_graphs *graphs, const char *path, uint3
 	/* A launch may write any of the arena, and not only what it was seen to point at. */
 	stream_wait_all(s.gmm);
 	if (!ret && s.test)
-		ret = selftest_record(graphs, &s.blobs, &temporaries);
+		ret = encode_selftest(graphs, &s.blobs, &temporaries);
 	if (!ret)
 		ret = add_code(&s, json_incref(arena));
 	if (!ret)

@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: MIT
-/* Records and runs the test in a file of imported graphs. */
+/*
+ * Records and runs the test in a file of imported graphs. It has, for each graph, its inputs and
+ * the outputs of one launch. Each launch starts from the file's contents and from zeroed outputs.
+ */
 #include <string.h>
 
 #include "alloc/alloc.h"
+#include "graph/file/encode.h"
+#include "graph/file/loader.h"
 #include "pool/reclaim.h"
-#include "graph/file/selftest.h"
 #include "stream/stream.h"
 #include "tensor/ops.h"
 
@@ -111,11 +115,8 @@ static int add_restores(const struct test_recorder *r, struct job *job)
 static int submit_restores(struct gmm_stream *stream, struct job *restores,
 			   struct submission *submission)
 {
-	int ret;
+	int ret = with_lock(&stream->lock, stream_submit_as(stream, restores, submission));
 
-	pthread_mutex_lock(&stream->lock);
-	ret = stream_submit_as(stream, restores, submission);
-	pthread_mutex_unlock(&stream->lock);
 	return ret ? ret : gmm_stream_sync(stream);
 }
 
@@ -165,28 +166,19 @@ static int record_launch(struct test_recorder *r, const struct gmm_graphs *graph
 	return error_restore(&error);
 }
 
-static int record(struct test_recorder *r, const struct gmm_graphs *graphs)
-{
-	int ret = 0;
-
-	/* One graph's input may be another's scratch, so all are copied before any launch. */
-	for (size_t g = 0; g < graphs->count && !ret; g++)
-		ret = add_slots(r, graphs->graphs[g], g, false);
-	for (size_t i = 0; i < r->blobs->count && !ret; i++)
-		ret = back_up(r, &r->blobs->at[i]);
-
-	for (size_t g = 0; g < graphs->count && !ret; g++)
-		ret = record_launch(r, graphs, g);
-	return ret;
-}
-
-int selftest_record(const struct gmm_graphs *graphs, blob_vec *blobs, id_vec *temporaries)
+int encode_selftest(const struct gmm_graphs *graphs, blob_vec *blobs, id_vec *temporaries)
 {
 	struct test_recorder r = { .blobs = blobs, .temporaries = temporaries };
 	int ret = gmm_stream_create(graphs->graphs[0]->gmm, NULL, &r.stream);
 
-	if (!ret)
-		ret = record(&r, graphs);
+	/* One graph's input may be another's scratch, so all are copied before any launch. */
+	for (size_t g = 0; g < graphs->count && !ret; g++)
+		ret = add_slots(&r, graphs->graphs[g], g, false);
+	for (size_t i = 0; i < blobs->count && !ret; i++)
+		ret = back_up(&r, &blobs->at[i]);
+
+	for (size_t g = 0; g < graphs->count && !ret; g++)
+		ret = record_launch(&r, graphs, g);
 	gmm_stream_destroy(r.stream);
 	free(r.backups.at);
 	return ret;
@@ -230,8 +222,8 @@ static int check_output(const struct graph_loader *l, const struct gmm_graph *gr
 	return ret;
 }
 
-int selftest_run(const struct graph_loader *l, struct gmm_graph *graph, size_t index,
-		 struct gmm_stream *stream)
+int loader_run_selftest(const struct graph_loader *l, struct gmm_graph *graph, size_t index,
+			struct gmm_stream *stream)
 {
 	int ret = 0;
 

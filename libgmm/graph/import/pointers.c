@@ -9,7 +9,6 @@
 
 #include "context/peers.h"
 #include "graph/import/import.h"
-#include "graph/import/operators.h"
 
 /* No valid address is outside this range. */
 #define LOWEST_POINTER ((uint64_t)1 << 16)
@@ -126,17 +125,7 @@ static int locate_slots(struct pointer_scan *scan)
 /* Returns the index in @scan->sorted of the first slot that ends after @addr. */
 static size_t first_slot_after(const struct pointer_scan *scan, uint64_t addr)
 {
-	size_t low = 0, high = scan->nr_sorted;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (scan->sorted[middle]->end > addr)
-			high = middle;
-		else
-			low = middle + 1;
-	}
-	return low;
+	return first_index(i, scan->nr_sorted, scan->sorted[i]->end > addr);
 }
 
 static struct captured_range *slot_at(const struct pointer_scan *scan, uint64_t addr)
@@ -317,7 +306,7 @@ static int scan_word(struct pointer_scan *scan, struct found_pointer *s, const v
 	memcpy(&s->addr, word, sizeof(s->addr));
 	if (s->addr < LOWEST_POINTER || s->addr > HIGHEST_POINTER)
 		return 0;
-	if (call && !s->part && !operators_may_access(scan->opts->operators, call, s->addr))
+	if (call && !s->part && !import_operator_may_access(scan->opts->operators, call, s->addr))
 		return 0;
 	return vec_push(&scan->words, s->addr) ?: follow(scan, s);
 }
@@ -406,11 +395,6 @@ static int scan_node(struct pointer_scan *scan, size_t index)
 	return ret;
 }
 
-static int by_value(const void *a, const void *b)
-{
-	return compare(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
 static int compare_storage(const void *slot, const void *word)
 {
 	const struct captured_range *s = slot;
@@ -450,12 +434,11 @@ int import_scan_pointers(struct pointer_scan *scan)
 	scan->sorted = new_array(count, sizeof(struct captured_range *));
 	ret = scan->slots && scan->sorted ? locate_slots(scan) : no_memory();
 	if (!ret && scan->opts->operators)
-		ret = operators_assign(scan->opts->operators, &scan->import->foreign,
-				       &scan->operator_of);
+		ret = import_assign_operators(scan->opts->operators, &scan->import->foreign,
+					      &scan->operator_of);
 	for (size_t i = 0; i < scan->import->foreign.nodes.count && !ret; i++)
 		ret = scan_node(scan, i);
-	if (scan->words.count)
-		qsort(scan->words.at, scan->words.count, sizeof(uint64_t), by_value);
+	vec_sort(&scan->words, by_first_u64);
 	for (size_t i = 0; i < count && !ret; i++)
 		classify_slot(scan, &scan->slots[i]);
 	return ret;

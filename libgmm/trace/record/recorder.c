@@ -15,7 +15,7 @@
 #include "context/hooks.h"
 #include "trace/record/file.h"
 #include "trace/record/node.h"
-#include "trace/record/recorder.h"
+#include "trace/trace.h"
 
 /* The storage that the trace has in one slot of the id table. */
 struct recorded_storage {
@@ -352,24 +352,15 @@ static int start_recording(const char *path, bool from_env)
 
 int gmm_trace_start(const char *path)
 {
-	int ret;
-
 	if (!path)
 		return fail_null();
-	pthread_mutex_lock(&lock);
-	ret = start_recording(path, false);
-	pthread_mutex_unlock(&lock);
-	return ret;
+	return with_lock(&lock, start_recording(path, false));
 }
 
 int gmm_trace_stop(void)
 {
-	int ret;
-
-	pthread_mutex_lock(&lock);
-	ret = recorder ? stop_recording() : fail(-EINVAL, "this process is not recording a trace");
-	pthread_mutex_unlock(&lock);
-	return ret;
+	return with_lock(&lock, recorder ? stop_recording() :
+					   fail(-EINVAL, "this process is not recording a trace"));
 }
 
 int trace_record_from_env(void)
@@ -388,15 +379,7 @@ int trace_record_from_env(void)
 	return ret ? fail_in(ret, "GMM_TRACE") : 0;
 }
 
-static void before_fork(void)
-{
-	pthread_mutex_lock(&lock);
-}
-
-static void in_parent(void)
-{
-	pthread_mutex_unlock(&lock);
-}
+DEFINE_FORK_LOCK(lock)
 
 static void in_child(void)
 {
@@ -409,7 +392,7 @@ static void in_child(void)
 
 static void __attribute__((constructor)) watch_forks(void)
 {
-	pthread_atfork(before_fork, in_parent, in_child);
+	pthread_atfork(fork_prepare, fork_parent, in_child);
 }
 
 /* A signal handler may call exit() while its thread holds the lock, hence the timeout. */
