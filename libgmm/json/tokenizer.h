@@ -55,7 +55,7 @@ int tokenizer_scan(struct tokenizer *t, const char *text);
  * the end of the previous element. Returns false after the closing bracket.
  */
 bool tokenizer_next(struct tokenizer *t, char close, size_t index);
-#define tokenizer_for_each(i, t, close) for (size_t i = 0; tokenizer_next(t, close, i); i++)
+#define tokenizer_for_each(i, t, close) for (size_t i = 0; tokenizer_next(t, close, i); (i)++)
 /* Checks and skips one value. Describes it in @token, whose length is 0 for a container. */
 bool tokenizer_take(struct tokenizer *t, struct token *token);
 /* Reads a key and its colon. */

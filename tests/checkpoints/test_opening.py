@@ -126,9 +126,9 @@ def test_the_hugging_face_cache(gmm, folder, tmp_path):
 @pytest.mark.parametrize(
     ("file", "message"),
     [
-        ("../outside.safetensors", "outside its folder"),
-        ("sub/../../outside.safetensors", "outside its folder"),
-        ("{tmp}/outside.safetensors", "outside its folder"),
+        ("../outside.safetensors", "outside its directory"),
+        ("sub/../../outside.safetensors", "outside its directory"),
+        ("{tmp}/outside.safetensors", "outside its directory"),
         ("gone.safetensors", '"gone.safetensors" is missing'),
         (shard(3), "which lacks it"),
         ("", "names no file"),

@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 import reference
-from conftest import BUILD, TOP
+from programs import BUILD, TOP
 
 # Python cannot load a library that was built with a sanitizer.
 PLAIN = TOP / "build"

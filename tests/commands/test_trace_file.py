@@ -204,7 +204,7 @@ def test_fix_replaces_only_regular_files(gmm, path, tmp_path):
     os.mkfifo(tmp_path / "fifo")
     for out in tmp_path, tmp_path / "fifo", f"{tmp_path}/new/":
         assert b"regular file" in gmm("trace", "fix", path, out, status=1).stderr
-    assert b"its folder" in gmm("trace", "fix", path, tmp_path / "no/out", status=1).stderr
+    assert b"its directory" in gmm("trace", "fix", path, tmp_path / "no/out", status=1).stderr
 
 
 def test_fix_keeps_a_dangling_link(gmm, path, tmp_path):
