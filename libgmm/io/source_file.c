@@ -41,7 +41,7 @@ static int file_open_sibling(struct source *s, const char *name, struct source *
 static int file_map(struct source *s, uint64_t offset, size_t size, void **out)
 {
 	*out = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
-		    to_file_source(s)->fd, offset);
+		    source_as_file(s)->fd, offset);
 	if (*out == MAP_FAILED && errno == ENOMEM)
 		return fail(-ENOMEM, "no memory or addresses to map it; check vm.max_map_count");
 	return *out == MAP_FAILED ? fail_errno("map it") : 0;
