@@ -25,25 +25,41 @@ $(DOUBLE): private LIBS += $(DOUBLE_LIBS)
 $(DOUBLE): $(double_objects) $(double_emulated) tests/double/driver/libcuda.map
 	$(link)
 
-# The same driver, but it runs libgmm's kernels from the PTX in their image.
-ptx_double := $(O)/tests/double/ptx/libcuda.so.1
-ptx_emulated := $(O)/obj/libgmm/device/cuda/kernels.ptx
+# The same driver, but it runs libgmm's kernels from their PTX: one for each architecture, since
+# they differ in their conversions.
+ptx_archs := $(sort 75 $(CUDA_ARCHS))
+ptx_shipped := $(sort 75 $(lastword $(CUDA_ARCHS)))
+ptx_doubles := $(ptx_archs:%=$(O)/tests/double/ptx/%/libcuda.so.1)
+ptx_kernels := $(O)/obj/libgmm/device/cuda/kernels
 
-$(ptx_emulated).c: $(O)/obj/libgmm/device/cuda/kernels.fatbin tests/double/ptx/translate.py
+$(ptx_shipped:%=$(ptx_kernels).ptx%.c): $(ptx_kernels).ptx%.c: $(ptx_kernels).fatbin \
+							       tests/double/ptx/translate.py
 	$(call step,PTX)
-	$(Q)python3 -B tests/double/ptx/translate.py $< >$@
+	$(Q)python3 -B tests/double/ptx/translate.py $< $* >$@
 
-$(ptx_emulated).o: $(ptx_emulated).c tests/double/ptx/ptx.h tests/double/driver/emulated_kernel.h \
-		   $(SETTINGS)
+# For the others the image has only machine code. It is a prerequisite in place of the headers.
+$(patsubst %,$(ptx_kernels).ptx%.c,$(filter-out $(ptx_shipped),$(ptx_archs))): \
+		$(ptx_kernels).ptx%.c: $(ptx_kernels).fatbin tests/double/ptx/translate.py
+	$(call step,PTX)
+	$(Q)$(NVCC) $(NVCC_FLAGS) -ptx -arch=compute_$* -o $(@:.c=) libgmm/device/cuda/kernels.c
+	$(Q)python3 -B tests/double/ptx/translate.py $(@:.c=) $* >$@
+
+$(ptx_archs:%=$(ptx_kernels).ptx%.o): %.o: %.c $(wildcard tests/double/ptx/*.h) \
+					   tests/double/driver/emulated_kernel.h $(SETTINGS)
 	$(call step,CC)
-	$(Q)$(CC) -std=gnu11 -fPIC -O1 -Itests/double -c -o $@ $<
+	$(Q)$(CC) -std=gnu11 -fPIC -O0 -Itests/double -c -o $@ $<
 
-$(ptx_double): private LIBS += $(DOUBLE_LIBS)
-$(ptx_double): $(double_objects) $(ptx_emulated).o tests/double/driver/libcuda.map \
-	       $(filter-out $(O)/obj/libgmm/device/%,$(double_emulated))
+$(ptx_doubles): private LIBS += $(DOUBLE_LIBS)
+$(ptx_doubles): $(O)/tests/double/ptx/%/libcuda.so.1: $(double_objects) $(ptx_kernels).ptx%.o \
+		tests/double/driver/libcuda.map \
+		$(filter-out $(O)/obj/libgmm/device/%,$(double_emulated))
 	$(link)
 
-ptx-double: $(ptx_double)
+$(O)/tests/double/ptx/cvt_test: tests/double/ptx/cvt_test.cpp tests/double/ptx/cvt.h $(SETTINGS)
+	$(call step,CXX)
+	$(Q)$(CXX) -std=gnu++17 $(WARNINGS) $(CUDA_FLAGS) -O1 -o $@ $<
+
+ptx-double: $(ptx_doubles) $(O)/tests/double/ptx/cvt_test
 
 include scripts/lib/kselftest.mk
 

@@ -7,6 +7,8 @@
 #define THREE_THREADS GMM_OPTS(gmm_opts, .threads = 3)
 #define GUARD 0xa5
 #define HARD 65536
+/* The elements of a dense cast that a GPU gives to one warp. */
+#define TILE 1024L
 
 RIG_FIXTURE(cast, THREE_THREADS)
 
@@ -19,6 +21,7 @@ struct cast_case {
 	size_t dst_size, src_size;
 	uint64_t random;
 	bool saturate;
+	void (*inputs)(struct pair pair, void *src, size_t count);
 };
 
 static struct cast_case case_create(struct rig *rig, size_t tensors, uint64_t seed)
@@ -26,7 +29,8 @@ static struct cast_case case_create(struct rig *rig, size_t tensors, uint64_t se
 	return (struct cast_case){ rig,
 				   { 0, calloc(tensors, sizeof(struct gmm_tensor)) },
 				   { 0, calloc(tensors, sizeof(struct gmm_tensor)) },
-				   .random = seed };
+				   .random = seed,
+				   .inputs = hard_inputs };
 }
 
 static uint64_t below(struct cast_case *s, uint64_t limit)
@@ -44,20 +48,33 @@ static uint64_t offset_of(const struct gmm_tensor *t, uint64_t i)
 	return t->offset + at * width_of(t->dtype);
 }
 
-/* Appends a view after the others. Half of them are misaligned for vector loads and stores. */
-static void append(struct cast_case *s, struct gmm_list *list, size_t *size, struct gmm_tensor t)
+/* Appends a view after the others. */
+static void append(struct gmm_list *list, size_t *size, struct gmm_tensor t, uint64_t skew)
 {
-	t.offset = (*size + 127) / 64 * 64 + below(s, 2) * below(s, 40) * width_of(t.dtype);
+	t.offset = (*size + 127) / 64 * 64 + skew * width_of(t.dtype);
 	*size = offset_of(&t, gmm_tensor_count(&t) - 1) + width_of(t.dtype);
 	list->tensors[list->count++] = t;
 }
 
+/* Half of the views are misaligned for vector loads and stores. */
 static void add(struct cast_case *s, struct pair pair, struct gmm_tensor dst, struct gmm_tensor src)
 {
 	dst.dtype = pair.to;
 	src.dtype = pair.from;
-	append(s, &s->dst, &s->dst_size, dst);
-	append(s, &s->src, &s->src_size, src);
+	append(&s->dst, &s->dst_size, dst, below(s, 2) * below(s, 40));
+	append(&s->src, &s->src_size, src, below(s, 2) * below(s, 40));
+}
+
+/* @skew is in elements, from a 64-byte boundary. */
+static void add_skewed(struct cast_case *s, struct pair pair, int64_t count, uint32_t dst_skew,
+		       uint32_t src_skew)
+{
+	struct gmm_tensor t = { .ndim = 1, .shape = { count }, .strides = { 1 } };
+
+	t.dtype = pair.to;
+	append(&s->dst, &s->dst_size, t, dst_skew);
+	t.dtype = pair.from;
+	append(&s->src, &s->src_size, t, src_skew);
 }
 
 static void add_dense(struct cast_case *s, struct pair pair, int64_t count)
@@ -122,7 +139,7 @@ static void expect_tensor(struct cast_case *s, const struct gmm_tensor *dst,
 	const size_t count = gmm_tensor_count(src);
 	void *inputs = malloc(count * width_of(pair.from));
 
-	hard_inputs(pair, inputs, count);
+	s->inputs(pair, inputs, count);
 	for (size_t i = 0; i < count; i++)
 		set_element(s->in + offset_of(src, i), 0, pair.from,
 			    element_at(inputs, i, pair.from));
@@ -194,17 +211,121 @@ static bool run_case(struct cast_case *s, enum gmm_place place)
 	return right;
 }
 
+/* A GPU has separate code for aligned, dense data, so each input is cast both ways. */
 TEST_F_TIMEOUT(cast, every_pair_is_exact_at_and_beside_its_ties, 300)
 {
 	for (unsigned int n = 0; n < NR_PAIRS; n++) {
 		struct pair pair = nth_pair(n);
-		struct cast_case s = case_create(RIG, 1, n);
+		struct cast_case s = case_create(RIG, 2, n);
+		const int64_t count = width_of(pair.from) == 1 ? TILE :
+				      width_of(pair.from) == 2 ? HARD :
+								 HARD / 4;
 
 		s.saturate = pair.saturate;
-		add_dense(&s, pair,
-			  width_of(pair.from) == 1 ? 256 :
-			  width_of(pair.from) == 2 ? HARD :
-						     HARD / 4);
+		add_skewed(&s, pair, count, 0, 0);
+		add_skewed(&s, pair, count, 1, 1);
+		EXPECT_TRUE(run_case(&s, GMM_DEVICE));
+	}
+}
+
+static bool is_float(uint32_t dtype)
+{
+	return dtype == GMM_F64 || dtype == GMM_F32 || dtype == GMM_F16 || dtype == GMM_BF16 ||
+	       dtype == GMM_F8_E4M3 || dtype == GMM_F8_E5M2;
+}
+
+static uint64_t from_f32(uint32_t dtype, uint32_t bits)
+{
+	return exact_cast((struct pair){ dtype, GMM_F32 }, bits);
+}
+
+/*
+ * Each value of the target, the tie above it, and the source's values on either side of both. The
+ * ties next to zero and to infinity are left to hard_inputs().
+ */
+static void every_tie(struct pair pair, void *src, size_t count)
+{
+	const struct pair back = { pair.from, pair.to };
+	const uint64_t codes = 1U << 8 * width_of(pair.to);
+
+	for (size_t i = 0; i < count; i++) {
+		const uint64_t code = i / 6 % codes;
+		const uint64_t value = exact_cast(back, code),
+			       next = exact_cast(back, (code + 1) % codes);
+		const uint64_t at = i % 6 < 3 ? value : value + (next - value) / 2;
+
+		set_element(src, i, pair.from, at + i % 3 - 1);
+	}
+}
+
+TEST_F_TIMEOUT(cast, every_tie_of_a_narrow_type_is_exact, 300)
+{
+	for (unsigned int n = 0; n < NR_PAIRS; n++) {
+		struct pair pair = nth_pair(n);
+		struct cast_case s;
+
+		if ((pair.from != GMM_F32 && pair.from != GMM_F64) || width_of(pair.to) > 2)
+			continue;
+		s = case_create(RIG, 1, n);
+		s.saturate = pair.saturate;
+		s.inputs = every_tie;
+		add_skewed(&s, pair, width_of(pair.to) == 2 ? 6L * HARD : 2 * TILE, 0, 0);
+		EXPECT_TRUE(run_case(&s, GMM_DEVICE));
+	}
+}
+
+/* Ones, and in each tile two other values. Over 32 tiles they visit every place in a thread. */
+static void lone_specials(struct pair pair, void *src, size_t count)
+{
+	/* A signalling NaN where the source has one, and an overflow of the 8-bit floats. */
+	const uint64_t minus_infinity = from_f32(pair.from, 0xff800000);
+	const uint64_t nan = minus_infinity | 1, large = from_f32(pair.from, 0x47780000);
+	const uint64_t one = from_f32(pair.from, 0x3f800000);
+
+	for (size_t i = 0; i < count; i++) {
+		const size_t tile = i / TILE;
+		const size_t at = tile / 8 * 256 + tile % 8 / 4 * 128 + tile % 8;
+
+		set_element(src, i, pair.from,
+			    i % TILE == at	  ? nan :
+			    i % TILE == (at ^ 64) ? large :
+						    one);
+	}
+}
+
+/* A GPU's own conversion gets these wrong, so it has to notice each one without help from others. */
+TEST_F_TIMEOUT(cast, a_lone_nan_or_overflow_is_exact_wherever_it_is, 300)
+{
+	for (unsigned int n = 0; n < NR_PAIRS; n++) {
+		struct pair pair = nth_pair(n);
+		struct cast_case s;
+
+		if (!is_float(pair.from))
+			continue;
+		s = case_create(RIG, 2, n);
+		s.saturate = pair.saturate;
+		s.inputs = lone_specials;
+		add_skewed(&s, pair, 32 * TILE, 0, 0);
+		add_skewed(&s, pair, 8 * TILE, 1, 0);
+		EXPECT_TRUE(run_case(&s, GMM_DEVICE));
+	}
+}
+
+TEST_F_TIMEOUT(cast, any_alignment_and_length_around_a_tile_leaves_the_neighbours_alone, 300)
+{
+	static const uint32_t skews[][2] = { { 0, 0 }, { 4, 4 }, { 8, 8 }, { 0, 2 },
+					     { 2, 0 }, { 0, 4 }, { 4, 0 } };
+
+	for (unsigned int n = 0; n < NR_PAIRS; n++) {
+		struct pair pair = nth_pair(n);
+		struct cast_case s;
+
+		if (!is_float(pair.from))
+			continue;
+		s = case_create(RIG, 3 * ARRAY_SIZE(skews), n);
+		s.saturate = pair.saturate;
+		for (size_t i = 0; i < 3 * ARRAY_SIZE(skews); i++)
+			add_skewed(&s, pair, TILE - 1 + i % 3, skews[i / 3][0], skews[i / 3][1]);
 		EXPECT_TRUE(run_case(&s, GMM_DEVICE));
 	}
 }

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "driver/emulated_kernel.h"
+#include "ptx/cvt.h"
 
 struct thread {
 	struct launch_dim nctaid, ntid, ctaid, tid;
@@ -43,6 +44,19 @@ static inline uint64_t insert_bits(uint64_t field, uint64_t into, uint8_t start,
 	uint64_t mask = shift_left(shift_left(1, length) - 1, start);
 
 	return (into & ~mask) | (shift_left(field, start) & mask);
+}
+
+/* Each nibble of @selectors picks a byte. Its top bit replicates that byte's sign. */
+static inline uint32_t permute(uint32_t low, uint32_t high, uint32_t selectors)
+{
+	uint32_t result = 0;
+
+	for (int i = 0; i < 4; i++, selectors >>= 4) {
+		int8_t byte = ((uint64_t)high << 32 | low) >> (selectors & 7) * 8;
+
+		result |= (uint32_t)(uint8_t)(selectors & 8 ? byte >> 7 : byte) << i * 8;
+	}
+	return result;
 }
 
 static inline uint64_t leading_zeros(uint64_t value, int bits)

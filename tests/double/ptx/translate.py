@@ -1,8 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Translates the PTX in an uncompressed fatbin to C, as emulated kernels for the double.
+"""Translates PTX to C, as emulated kernels for the double.
 
-It takes integer code without barriers, calls or shared memory, and refuses anything else. That
-covers nvcc's front end and optimiser; it says nothing of ptxas or the hardware.
+usage: translate.py FILE ARCH, where FILE is PTX or an uncompressed fatbin, and ARCH a number as 90
+
+It takes integer code, conversions and a little F32 arithmetic, without barriers, calls or shared
+memory, and refuses anything else. That covers nvcc's front end and optimiser; it says nothing of
+ptxas or the hardware.
 """
 
 import re
@@ -31,11 +34,24 @@ FORMULAS = {
     "neg": "-(uint64_t){0}",
     "not": "~{0}",
     "or": "{0} | {1}",
+    "prmt": "permute({0}, {1}, {2})",
     "rem": "{0} % {1}",
     "selp": "{2} ? {0} : {1}",
     "sub": "(uint64_t){0} - {1}",
     "xor": "{0} ^ {1}",
 }
+# An ordered comparison is false for a NaN, and an unordered one true.
+F32_FORMULAS = {
+    "abs": "float_result(__builtin_fabsf({0}))",
+    "add.rn": "float_result({0} + {1})",
+    "mul.rn": "float_result({0} * {1})",
+    "setp.gt": "{0} > {1}",
+    "setp.gtu": "!({0} <= {1})",
+    "setp.le": "{0} <= {1}",
+    "setp.leu": "!({0} > {1})",
+}
+FLOAT_BITS = {"f64": 64, "f32": 32, "f16": 16, "bf16": 16, "e4m3": 8, "e5m2": 8}
+FLOAT = f"({'|'.join(FLOAT_BITS)})(x2)?"
 
 
 class Unsupported(Exception):
@@ -53,7 +69,14 @@ def value(operand: str) -> str:
     operand = re.sub(r"%(n?ctaid|n?tid)\.", r"t->\1.", operand)
     if re.fullmatch(r"-?\d+", operand):
         return f"{operand}ULL"
+    if re.fullmatch(r"0[fF][0-9A-Fa-f]{8}", operand):
+        return f"0x{operand[2:]}ULL"
     return operand.strip("[]").replace("%", "").replace("$", "")
+
+
+def elements(operand: str) -> list[str]:
+    """Those of a {vector}, or the operand alone."""
+    return [value(each) for each in re.findall(r"[^{},\s]+", operand)]
 
 
 def access(words: list[str], operands: list[str]) -> str:
@@ -61,7 +84,7 @@ def access(words: list[str], operands: list[str]) -> str:
     if not set(words[1:-1]) <= {"global", "param", "nc", "v2", "v4"}:
         raise Unsupported
     registers, address = operands if words[0] == "ld" else reversed(operands)
-    each = [value(register) for register in re.findall(r"[^{},\s]+", registers)]
+    each = elements(registers)
     vector = f"{c_type(words[-1])} v[{len(each)}]"
     memory = f"aligned({value(address)}, sizeof(v))"
     if words[0] == "st":
@@ -70,7 +93,39 @@ def access(words: list[str], operands: list[str]) -> str:
     return f"{{ {vector}; memcpy(v, {memory}, sizeof(v)); {results} }}"
 
 
+def move_halves(result: str, source: str) -> str:
+    """mov.b32 that packs or unpacks. A vector's first element is the lower half."""
+    match elements(result), elements(source):
+        case [whole], [low, high]:
+            return f"{whole} = (uint16_t){low} | (uint32_t)(uint16_t){high} << 16;"
+        case [low, high], [whole]:
+            return f"{low} = (uint16_t){whole}, {high} = (uint16_t)({whole} >> 16);"
+    raise Unsupported
+
+
+def conversion(operation: str, kind: str, sources: list[str]) -> str:
+    """cvt to a floating type. Of two sources, the first goes to the upper half."""
+    if TYPE.fullmatch(kind) and (to := re.fullmatch(r"cvt\.(r[nmp])\.(f32|f64)", operation)):
+        number = f"from_{'signed' if kind[0] == 's' else 'unsigned'}(({c_type(kind)}){sources[0]})"
+        return f"to_float({number}, format_{to[2]}, ROUND_{to[1].upper()}, false)"
+    to = re.fullmatch(rf"cvt(?:\.rn)?(\.satfinite)?\.{FLOAT}", operation)
+    source = re.fullmatch(FLOAT, kind)
+    if not to or not source:
+        raise Unsupported
+    if source[2]:
+        sources = [f"{sources[0]} >> {FLOAT_BITS[source[1]]}", sources[0]]
+    formats = f"&format_{source[1]}, &format_{to[2]}, {int(bool(to[1]))}"
+    results = [f"convert({each}, {formats})" for each in sources]
+    return f"{results[0]} << {FLOAT_BITS[to[2]]} | {results[1]}" if to[3] else results[0]
+
+
 def formula(operation: str, kind: str, sources: list[str]) -> str:
+    if re.fullmatch(rf"cvt.*\.{FLOAT}", operation):
+        return conversion(operation, kind, sources)
+    if kind == "f32" and operation in F32_FORMULAS:
+        return F32_FORMULAS[operation].format(*(f"as_float({source})" for source in sources))
+    if kind == "f32" and operation in ("mov", "selp"):
+        kind = "b32"
     typed = [f"({c_type(kind)})({source})" for source in sources]
     match operation.split("."):
         case ["setp", comparison] if comparison in COMPARISONS:
@@ -98,7 +153,7 @@ def statement(line: str) -> str:
     opcode, _, rest = line.removesuffix(";").replace("\t", " ").partition(" ")
     if opcode.startswith("@"):
         return f"if ({value(opcode[1:])}) {statement(rest.strip())}"
-    if registers := re.fullmatch(r"\.reg\s+\.(?:pred|b\d+)\s+%(\w+)<(\d+)>;", line):
+    if registers := re.fullmatch(r"\.reg\s+\.(?:pred|[bf]\d+)\s+%(\w+)<(\d+)>;", line):
         return f"uint64_t {', '.join(f'{registers[1]}{i}' for i in range(int(registers[2])))};"
     words, operands = opcode.split("."), OPERAND.findall(rest)
     if opcode == ".pragma":
@@ -109,6 +164,8 @@ def statement(line: str) -> str:
         return f"goto {value(operands[0])};"
     if words[0] in ("ld", "st"):
         return access(words, operands)
+    if opcode == "mov.b32" and "{" in rest:
+        return move_halves(*operands)
     if not operands or "{" in rest:
         raise Unsupported
     result, *sources = map(value, operands)
@@ -129,11 +186,12 @@ def entry(name: str, parameters: str, body: str) -> list[str]:
     return [*lines, "}", f"PTX_EMULATED_KERNEL({name}, {', '.join(sizes)});"]
 
 
-def main(path: str) -> None:
-    ptx = re.search(rb"\.version \d[^\0]*", Path(path).read_bytes())
+def main(path: str, arch: str) -> None:
+    module = rb"\.version \S+\s+\.target sm_%d\b[^\0]*" % int(arch)
+    ptx = re.search(module, Path(path).read_bytes())
     entries = ENTRY.findall(re.sub(r"//.*", "", ptx[0].decode())) if ptx else []
     if not entries:
-        sys.exit(f"{path} has no uncompressed PTX with an entry point")
+        sys.exit(f"{path} has no uncompressed PTX for sm_{arch} with an entry point")
     print('#include "ptx/ptx.h"', *(line for each in entries for line in entry(*each)), sep="\n")
 
 
