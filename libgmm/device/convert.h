@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The conversion of one element, for both backends. It uses only integer arithmetic, so neither the
- * floating-point mode nor the GPU can change a result.
+ * The conversion of one element, which defines the bits that both backends produce. It uses only
+ * integer arithmetic, so neither the floating-point mode nor the GPU can change a result.
  *
  * A *narrow* type is a floating-point type of 8 or 16 bits. An element is *decoded* to F32 and
  * *encoded* from there, except that an integer goes directly to F64. If decoding must drop bits and

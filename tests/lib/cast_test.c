@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The backends' casts, against an exact reference. tests/cast compares them with ml_dtypes. */
+#include <inttypes.h>
+
 #include "../cast/exact.h"
 #include "../cast/fp_mode.h"
 #include "fixture.h"
@@ -171,23 +173,42 @@ static int case_cast(struct cast_case *s)
 			     GMM_OPTS(gmm_cast_opts, .flags = s->saturate ? GMM_CAST_SATURATE : 0));
 }
 
+/* Says enough to find the cause from a report of a GPU that is no longer at hand. */
+static void report_wrong_byte(const struct cast_case *s, const char *got, size_t at)
+{
+	const struct gmm_tensor *dst = s->dst.tensors, *src = s->src.tensors;
+
+	for (; dst + 1 < s->dst.tensors + s->dst.count && dst[1].offset <= at; dst++)
+		src++;
+	printf("# byte %zu is wrong, near tensor %td, %s to %s\n", at, dst - s->dst.tensors,
+	       gmm_dtype_name(src->dtype), gmm_dtype_name(dst->dtype));
+	for (uint64_t i = 0; i < (uint64_t)gmm_tensor_count(dst); i++) {
+		const uint64_t offset = offset_of(dst, i);
+
+		if (at - offset < width_of(dst->dtype))
+			printf("# element %" PRIu64 ": %#" PRIx64 " became %#" PRIx64
+			       ", not %#" PRIx64 "\n",
+			       i, element_at(s->in + offset_of(src, i), 0, src->dtype),
+			       element_at(got + offset, 0, dst->dtype),
+			       element_at(s->want + offset, 0, dst->dtype));
+	}
+	/* The harness ends a test with _exit(). */
+	fflush(stdout);
+}
+
 /* Every byte counts, those between the views too. */
 static bool case_is_right(struct cast_case *s)
 {
 	char *got = malloc(s->dst_size);
-	size_t at = 0, i = 0;
+	size_t at = 0;
 
 	download(s->rig, &s->all_dst, got);
 	while (at < s->dst_size && got[at] == s->want[at])
 		at++;
+	if (at < s->dst_size)
+		report_wrong_byte(s, got, at);
 	free(got);
-	if (at == s->dst_size)
-		return true;
-	while (i + 1 < s->dst.count && s->dst.tensors[i + 1].offset <= at)
-		i++;
-	printf("# byte %zu is wrong, near tensor %zu, %s to %s\n", at, i,
-	       gmm_dtype_name(s->src.tensors[i].dtype), gmm_dtype_name(s->dst.tensors[i].dtype));
-	return false;
+	return at == s->dst_size;
 }
 
 static void case_free(struct cast_case *s)

@@ -187,7 +187,7 @@ def entry(name: str, parameters: str, body: str) -> list[str]:
 
 
 def main(path: str, arch: str) -> None:
-    module = rb"\.version \S+\s+\.target sm_%d\b[^\0]*" % int(arch)
+    module = rb"\.version \S+\s+\.target sm_%b\b[^\0]*" % arch.encode()
     ptx = re.search(module, Path(path).read_bytes())
     entries = ENTRY.findall(re.sub(r"//.*", "", ptx[0].decode())) if ptx else []
     if not entries:
