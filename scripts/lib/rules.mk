@@ -49,12 +49,15 @@ CUDA_FLAGS := $(addprefix -isystem ,$(CUDA_INCLUDE))
 CUDA_ARCHS ?= 80 90
 CUDA_CODE := -gencode arch=compute_75,code=compute_75 \
 	     $(foreach a,$(CUDA_ARCHS),-gencode arch=compute_$(a),code=sm_$(a))
+# The casts use newer instructions where there are any. So a later GPU gets the PTX of the last.
+$(O)/obj/libgmm/device/cuda/kernels.fatbin: private CUDA_CODE += \
+	$(foreach a,$(lastword $(CUDA_ARCHS)),-gencode arch=compute_$(a),code=compute_$(a))
 
 # A file of GMM_KERNEL()s becomes a GPU image. Without FMA, results match the host's bit for bit.
+NVCC_FLAGS := -x cu -fmad=false $(if $(WERROR),-Werror all-warnings) -Ilibgmm/include -Ilibgmm
 $(O)/obj/%.fatbin: %.c $(SETTINGS)
 	$(call step,NVCC)
-	$(Q)$(NVCC) -x cu -fatbin $(CUDA_CODE) -Xfatbin -compress=false -fmad=false \
-		$(if $(WERROR),-Werror all-warnings) -Ilibgmm/include -Ilibgmm \
+	$(Q)$(NVCC) $(NVCC_FLAGS) -fatbin $(CUDA_CODE) -Xfatbin -compress=false \
 		-MMD -MP -MF $@.d -o $@ $<
 
 # NAME.image.o holds that image, between the symbols NAME_image and NAME_image_end.

@@ -83,10 +83,16 @@ switched() {
 	with_setting CUDA_DOUBLE="$1" "${core[@]}" "${only_on_double[@]}"
 }
 
-# The tests that launch libgmm's own kernels, which run from the PTX that it ships.
+# The tests that launch libgmm's own kernels, which run from its PTX for each architecture.
 on_ptx() {
+	local driver
+
+	build/tests/double/ptx/cvt_test || return
 	programs build cuda cast tensor_list cast_cache stream graph save graph_import/reload
-	"${run[@]/%tests\/double/tests/double/ptx}"
+	for driver in build/tests/double/ptx/*/libcuda.so.1; do
+		say "with $driver"
+		"${run[@]/%build\/tests\/double/${driver%/*}}" || return
+	done
 }
 
 # in_guest KERNEL BUILD COMMAND...: an emulator is slow to unpack, so it gets only the programs that
