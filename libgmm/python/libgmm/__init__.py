@@ -9,6 +9,7 @@ from ._errors import Error, FormatError, StaleError
 from ._loading import load_tensors
 from ._safe_open import safe_open
 from ._state import load, save, save_async
+from ._verify import verify
 from ._version import __version__
 
 SafetensorError = Error
@@ -26,4 +27,5 @@ __all__ = [
     "safe_open",
     "save",
     "save_async",
+    "verify",
 ]

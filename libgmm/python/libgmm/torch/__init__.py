@@ -4,8 +4,10 @@
 from .._safe_open import safe_open
 from . import _version_check  # noqa: F401 (it checks PyTorch's version, so it comes first)
 from ._load_file import load, load_file
-from ._models import load_into, load_model, save_model
+from ._load_into import load_into
+from ._models import load_model, save_model
 from ._save_file import save, save_file, save_file_async
+from ._stream_tensors import stream_tensors
 
 __all__ = [
     "load",
@@ -17,4 +19,5 @@ __all__ = [
     "save_file",
     "save_file_async",
     "save_model",
+    "stream_tensors",
 ]

@@ -52,7 +52,7 @@ from .._tensor import overlapping
 from . import _convert as convert
 from . import _streams
 from ._load_file import copy_into, read, write_into
-from ._models import memory_of
+from ._load_into import memory_of
 from ._save_file import save_file
 
 T = TypeVar("T")

@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: MIT
+"""Reads a checkpoint only to check it."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from . import _abi as c
+from ._checkpoint import Checkpoint, Path
+from ._context import default_context
+from ._interrupt import interruptible
+from ._loading import Options, Part
+
+
+def verify_parts(checkpoint: Checkpoint, parts: Sequence[Part] | None, options: Options) -> None:
+    """Checks the checksums of what the parts cover, and that their values fit their dtypes."""
+    opts = options.to_c(parts)
+    if options.dtype:
+        opts.flags |= c.LoadFlags.CONVERT
+    work = partial(c.gmm_checkpoint_verify, default_context().handle, checkpoint.handle, opts)
+    interruptible(opts, work)
+
+
+def verify(filename: Path, *, buffered: bool = False, direct: bool = False) -> bool:
+    """Reads all of a file, an index of shards or a directory. Raises FormatError on damage.
+
+    Returns whether every tensor has checksums. Changed data in one that has none goes unnoticed.
+    """
+    options = Options(buffered=buffered, direct=direct)
+    with Checkpoint(filename) as file:
+        verify_parts(file, None, options)
+        return all(entry.checksums for entry in file.entries.values())
