@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Tensors and checks that several tests use."""
 
+from pathlib import Path
+
 import torch
 
 
@@ -31,3 +33,8 @@ def damage(path, at=-1):
 
 def shares(a, b):
     return a.untyped_storage()._cdata == b.untyped_storage()._cdata
+
+
+def bytes_read():
+    """What this process has read by system calls so far."""
+    return int(Path("/proc/self/io").read_text().split()[1])

@@ -7,8 +7,10 @@ import pytest
 import safetensors.torch
 import torch
 from libgmm.torch import load_into, load_model, save_file, save_model
-from samples import assert_same, damage
+from samples import assert_same, bytes_read, damage
 from torch import nn
+
+import libgmm
 
 
 class Tied(nn.Module):
@@ -181,3 +183,103 @@ def test_a_scalar_takes_a_vector_of_one_as_in_pytorch(path):
     save_file(model.state_dict() | {"num_batches_tracked": torch.tensor([7])}, path)
     assert load_model(model, path) == ([], [])
     assert model.num_batches_tracked.tolist() == 7
+
+
+@pytest.mark.parametrize("backend", ["pread", "mmap"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dim", [0, 1], ids=["dense views", "strided views"])
+def test_slices_are_fused_into_one_parameter(path, device, backend, dtype, dim):
+    stored = {name: torch.randn(6, 8) for name in "qkv"}
+    save_file(stored, path)
+    index = (slice(None),) * (1 - dim) + (slice(2, 4),)
+    expected = torch.cat([each[index] for each in stored.values()], dim).to(dtype)
+    fused = nn.Parameter(torch.zeros(expected.shape, dtype=dtype).to(device))
+    views = {f"qkv.{i}": view for i, view in enumerate(fused.chunk(3, dim))}
+    names = dict(zip(views, stored, strict=True))
+    assert load_into(views, path, names=names, slices=lambda _: index, backend=backend) == ([], [])
+    assert torch.equal(fused.cpu(), expected) and fused._version
+
+
+@pytest.mark.parametrize("backend", ["pread", "mmap"])
+def test_one_stored_tensor_fills_several_parameters(path, device, backend):
+    w = torch.randn(8, 6)
+    save_file({"w": w}, path)
+    slices = {"gate": slice(4), "up": slice(4, None), "all": None, "again": None}
+    slices |= {"box": (slice(1, 3), slice(0, 6, 2)), "column": (..., 5), "none": slice(0)}
+    expected = {name: w if index is None else w[index] for name, index in slices.items()}
+    ours = {name: torch.zeros(each.shape).to(device) for name, each in expected.items()}
+    load_into(ours, path, slices=slices, names=lambda _: "w", backend=backend)
+    assert_same(ours, expected)
+
+
+@pytest.mark.parametrize(
+    "arguments, kind, message",
+    [
+        ({"names": {"x": "typo"}}, RuntimeError, "Missing key.*'x'"),
+        ({"names": {"typo": "b"}}, libgmm.Error, "'typo', which is in names"),
+        ({"names": {"x": 1}}, TypeError, "names gives 1"),
+        ({"slices": {"b": slice(2)}}, libgmm.Error, "'b', which is in slices"),
+        ({"slices": {"x": slice(3)}}, RuntimeError, r"'x': it is \[2\].*\[3\] for 'b' as sliced"),
+    ],
+)
+def test_a_wrong_name_or_slice_writes_nothing(path, arguments, kind, message):
+    save_file({"a": torch.ones(2), "b": torch.ones(4)}, path)
+    ours = {"a": torch.zeros(2), "x": torch.zeros(2)}
+    with pytest.raises(kind, match=message):
+        load_into(ours, path, **{"names": {"x": "b"}, "slices": {"x": slice(2)}} | arguments)
+    assert not ours["a"].any()
+
+
+def test_tied_tensors_must_get_equal_slices(path):
+    save_file({"w": torch.arange(4.0)}, path)
+    tied = dict.fromkeys("ab", torch.zeros(2))
+    with pytest.raises(RuntimeError, match="'a' and 'b' are tied, but differ"):
+        load_into(tied, path, names=lambda _: "w", slices={"a": slice(2), "b": slice(2, 4)})
+
+
+@pytest.mark.parametrize("step", [1, 2], ids=["dense", "strided"])
+def test_only_the_slice_has_to_fit_its_dtype(path, step):
+    save_file({"a": torch.ones(2), "w": torch.tensor([1, 2, 1e9])}, path, checksums=False)
+    ours = {"a": torch.zeros(4)[::2], "w": torch.zeros(2 * step, dtype=torch.half)[::step]}
+    with pytest.raises(libgmm.Error, match='"w"'):
+        load_into(ours, path, slices={"w": slice(1, 3)})
+    assert not ours["a"].any() and not ours["w"].any()
+    load_into(ours, path, slices={"w": slice(2)})
+    assert ours["w"].tolist() == [1, 2]
+
+
+def test_damage_under_a_strided_tensor_writes_nothing(path):
+    save_file({"a": torch.ones(2 << 20), "b": torch.ones(2)}, path, durable=False)
+    damage(path)
+    ours = {"a": torch.zeros(4 << 20)[::2], "b": torch.zeros(4)[::2]}
+    with pytest.raises(libgmm.FormatError, match="checksum"):
+        load_into(ours, path)
+    assert not ours["a"].any()
+
+
+@pytest.mark.parametrize("step", [1, 2], ids=["dense", "strided"])
+@pytest.mark.parametrize(
+    "stored, dtype, checksums, passes",
+    [
+        (torch.bfloat16, torch.bfloat16, False, 1),
+        (torch.bfloat16, torch.float32, False, 1),
+        (torch.half, torch.bfloat16, False, 1),
+        (torch.int8, torch.half, False, 1),
+        (torch.bfloat16, torch.half, False, 2),
+        (torch.bfloat16, torch.bfloat16, True, 2),
+    ],
+)
+def test_a_slice_is_read_twice_only_to_check_it(path, step, stored, dtype, checksums, passes):
+    save_file({"w": torch.ones(4 << 20, dtype=stored)}, path, checksums=checksums, durable=False)
+    ours, slices = {"w": torch.zeros(step << 20, dtype=dtype)[::step]}, {"w": slice(1 << 20)}
+    before = bytes_read()
+    load_into(ours, path, slices=slices)
+    assert round((bytes_read() - before) / (stored.itemsize << 20)) == passes and ours["w"].all()
+
+
+def test_a_tensor_whose_storage_was_freed_is_refused(path):
+    save_file({"w": torch.ones(4)}, path)
+    ours = torch.zeros(4)
+    ours.untyped_storage().resize_(4)
+    with pytest.raises(ValueError, match="past the end of its storage"):
+        load_into({"w": ours}, path)

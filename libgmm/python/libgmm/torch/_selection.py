@@ -161,7 +161,8 @@ def _check_dtypes(file: Checkpoint, requests: Iterable[Request], options: Option
     for (stored, dtype), entry in examples.items():
         convert.torch_dtype(stored)
         if dtype and dtype != stored:
-            nothing = Part(entry.name, 0 if entry.shape else None, dtype=dtype)
+            base = file.entries[entry.source]
+            nothing = Part(base.name, 0 if base.shape else None, dtype=dtype)
             verify_parts(file, [nothing], Options(saturate=True, verify=options.verify))
 
 
