@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/types.h>
@@ -21,10 +22,17 @@ PyObject *PyList_New(ssize_t size);
 int PyList_SetItem(PyObject *list, ssize_t index, PyObject *item);
 PyObject *PyUnicode_FromString(const char *text);
 PyObject *Py_BuildValue(const char *format, ...);
+int PyList_Append(PyObject *list, PyObject *item);
+PyObject *PyTuple_New(ssize_t size);
+int PyTuple_SetItem(PyObject *tuple, ssize_t index, PyObject *item);
+PyObject *PyLong_FromLongLong(long long value);
+PyObject *PyLong_FromVoidPtr(void *pointer);
 
 #define POOL_KEEP_BYTES (256ULL << 20)
 #define DL_CPU 1
+#define DL_BOOL 6
 #define ID_OWNER "libgmm.id_owner"
+#define KEEPER "libgmm.keeper"
 #define UNVERSIONED "dltensor"
 #define VERSIONED "dltensor_versioned"
 
@@ -98,6 +106,20 @@ PyObject *gmm_py_own_id(PyObject *context, struct gmm *gmm, gmm_id id, int loade
 	}
 	*id_owner = (struct id_owner){ context, gmm, id, loaded };
 	Py_IncRef(context);
+	return capsule;
+}
+
+static void destroy_keeper(PyObject *capsule)
+{
+	Py_DecRef(PyCapsule_GetPointer(capsule, KEEPER));
+}
+
+PyObject *gmm_py_keep(PyObject *object)
+{
+	PyObject *capsule = PyCapsule_New(object, KEEPER, destroy_keeper);
+
+	if (capsule)
+		Py_IncRef(object);
 	return capsule;
 }
 
@@ -188,6 +210,104 @@ PyObject *gmm_py_names(const struct gmm_list *list)
 	for (size_t i = 0; names && i < list->count; i++)
 		names = set_item(names, i, PyUnicode_FromString(list->names[i]));
 	return names;
+}
+
+/* Returns a tuple of @count values, each multiplied by @scale. */
+static PyObject *int_tuple(const int64_t *values, size_t count, int64_t scale)
+{
+	PyObject *tuple = PyTuple_New((ssize_t)count);
+
+	for (size_t i = 0; tuple && i < count; i++) {
+		PyObject *item = PyLong_FromLongLong(values[i] * scale);
+
+		if (!item || PyTuple_SetItem(tuple, (ssize_t)i, item)) {
+			Py_DecRef(tuple);
+			return NULL;
+		}
+	}
+	return tuple;
+}
+
+PyObject *gmm_py_array_interface(PyObject *capsule)
+{
+	const struct managed_tensor *managed = PyCapsule_GetPointer(capsule, UNVERSIONED);
+	const struct dl_tensor *t;
+	char type[8];
+
+	if (!managed)
+		return NULL;
+	t = &managed->unversioned.tensor;
+	snprintf(type, sizeof(type), "=%c%d", t->code <= DL_BOOL ? "iufVVcb"[t->code] : 'V',
+		 t->bits / 8);
+	return Py_BuildValue("{si ss s(Ni) sN sN}", "version", 3, "typestr", type, "data",
+			     PyLong_FromVoidPtr(t->data), 0, "shape",
+			     int_tuple(t->shape, t->ndim, 1), "strides",
+			     int_tuple(t->strides, t->ndim, t->bits / 8));
+}
+
+PyObject *gmm_py_entry(const struct gmm_checkpoint *checkpoint, size_t index)
+{
+	struct gmm_entry e = { .size = sizeof(e) };
+
+	if (gmm_checkpoint_entry(checkpoint, index, &e))
+		return Py_BuildValue("");
+	return Py_BuildValue("(sINKIzKN)", e.name, e.dtype, int_tuple(e.shape, e.ndim, 1),
+			     (unsigned long long)e.bytes, e.flags, e.view_of,
+			     (unsigned long long)e.offset,
+			     e.strides ? int_tuple(e.strides, e.ndim, 1) : Py_BuildValue(""));
+}
+
+PyObject *gmm_py_find_entry(const struct gmm_checkpoint *checkpoint, const char *name)
+{
+	size_t index;
+
+	if (gmm_checkpoint_find(checkpoint, name, &index))
+		return Py_BuildValue("");
+	return gmm_py_entry(checkpoint, index);
+}
+
+static PyObject *name_of(const struct gmm_entry *entry)
+{
+	return PyUnicode_FromString(entry->name);
+}
+
+static PyObject *size_of(const struct gmm_entry *entry)
+{
+	return PyLong_FromLongLong(entry->view_of ? -1 : (long long)entry->bytes);
+}
+
+static PyObject *list_entries(const struct gmm_checkpoint *checkpoint,
+			      PyObject *(*field)(const struct gmm_entry *entry))
+{
+	struct gmm_entry entry = { .size = sizeof(entry) };
+	PyObject *list = PyList_New(0);
+
+	for (size_t i = 0; list && !gmm_checkpoint_entry(checkpoint, i, &entry); i++) {
+		PyObject *item = field(&entry);
+
+		if (!item || PyList_Append(list, item)) {
+			Py_DecRef(list);
+			list = NULL;
+		}
+		Py_DecRef(item);
+	}
+	return list;
+}
+
+PyObject *gmm_py_entry_names(const struct gmm_checkpoint *checkpoint)
+{
+	return list_entries(checkpoint, name_of);
+}
+
+PyObject *gmm_py_entry_sizes(const struct gmm_checkpoint *checkpoint)
+{
+	return list_entries(checkpoint, size_of);
+}
+
+void gmm_py_name_parts(struct gmm_part *parts, size_t count, const char *names)
+{
+	for (size_t i = 0; i < count; i++, names += strlen(names) + 1)
+		parts[i].name = names;
 }
 
 /* A range that no other tensor may overlap if this one is to be exported. */

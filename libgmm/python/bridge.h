@@ -31,6 +31,9 @@ int gmm_py_cancelled(void *stop, uint64_t done, uint64_t total);
 /* While @failed is set, an exit status of 0 becomes 1. Caller holds the GIL. */
 void gmm_py_fail_at_exit(int failed);
 
+/* Points the parts' names into @names, which holds @count strings, each ended by a NUL. */
+void gmm_py_name_parts(struct gmm_part *parts, size_t count, const char *names);
+
 /* The functions below need the GIL. On failure they set an exception and return NULL. */
 
 /*
@@ -39,8 +42,28 @@ void gmm_py_fail_at_exit(int failed);
  */
 PyObject *gmm_py_own_id(PyObject *context, struct gmm *gmm, gmm_id id, int loaded);
 
+/*
+ * Returns an object that keeps @object alive. The cycle collector cannot see that reference,
+ * so it never finalizes @object before the result's owner.
+ */
+PyObject *gmm_py_keep(PyObject *object);
+
 /* Returns a DLPack capsule that keeps @owner alive: version 1.1 if @versioned, else unversioned. */
 PyObject *gmm_py_export(PyObject *owner, const struct dl_tensor *tensor, int versioned);
+
+/* Returns NumPy's __array_interface__ for an unversioned capsule that has not been consumed. */
+PyObject *gmm_py_array_interface(PyObject *capsule);
+
+/*
+ * Return an entry as (name, dtype, shape, bytes, flags, view_of, offset, strides), or None if
+ * there is no such entry.
+ */
+PyObject *gmm_py_entry(const struct gmm_checkpoint *checkpoint, size_t index);
+PyObject *gmm_py_find_entry(const struct gmm_checkpoint *checkpoint, const char *name);
+
+/* Return a list of each entry's name, or of its bytes, which are -1 for a tie or a view. */
+PyObject *gmm_py_entry_names(const struct gmm_checkpoint *checkpoint);
+PyObject *gmm_py_entry_sizes(const struct gmm_checkpoint *checkpoint);
 
 /* Returns a Python list of the names. A load has too many tensors to loop over in Python. */
 PyObject *gmm_py_names(const struct gmm_list *list);

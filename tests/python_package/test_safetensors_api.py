@@ -154,7 +154,7 @@ def test_safe_open_answers_as_safetensors_does(path):
             with pytest.raises(libgmm.SafetensorError, match='no tensor named "c"'):
                 ours.get_tensor("c")
     with pytest.raises(libgmm.Error, match="closed"):
-        part[0]
+        ours.get_tensor("b")
 
 
 S = np.s_

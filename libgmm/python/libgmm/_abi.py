@@ -279,26 +279,9 @@ gmm_cast_cache_query = call("gmm_cast_cache_query", pointer, u32, to(gmm_cast_ca
 
 
 # <libgmm/checkpoint.h>
-class gmm_entry(Sized):
-    _fields_ = fields(
-        name=text,
-        shape=to(i64),
-        bytes=u64,
-        dtype=u32,
-        ndim=u32,
-        file=text,
-        view_of=text,
-        flags=u32,
-        reserved=u32,
-        offset=u64,
-        strides=to(i64),
-    )
-
-
 gmm_checkpoint_open = call("gmm_checkpoint_open", text, to(pointer))
 gmm_checkpoint_open_memory = call("gmm_checkpoint_open_memory", pointer, size, to(pointer))
 gmm_checkpoint_close = function("gmm_checkpoint_close", None, pointer)
-gmm_checkpoint_entry = call("gmm_checkpoint_entry", pointer, size, to(gmm_entry))
 gmm_checkpoint_find = call("gmm_checkpoint_find", pointer, text, to(size))
 gmm_checkpoint_read = call("gmm_checkpoint_read", pointer, size, u64, pointer, size, u32)
 gmm_checkpoint_metadata = call(
@@ -539,6 +522,13 @@ gmm_py_cancelled = function("gmm_py_cancelled", integer, pointer, u64, u64, dll=
 gmm_py_fail_at_exit = function("gmm_py_fail_at_exit", None, integer, dll=bridge)
 gmm_py_own_id = function("gmm_py_own_id", py_object, py_object, pointer, u64, integer, dll=bridge)
 gmm_py_export = function("gmm_py_export", py_object, py_object, to(dl_tensor), integer, dll=bridge)
+gmm_py_keep = function("gmm_py_keep", py_object, py_object, dll=bridge)
+gmm_py_array_interface = function("gmm_py_array_interface", py_object, py_object, dll=bridge)
+gmm_py_entry = function("gmm_py_entry", py_object, pointer, size, dll=bridge)
+gmm_py_find_entry = function("gmm_py_find_entry", py_object, pointer, text, dll=bridge)
+gmm_py_entry_names = function("gmm_py_entry_names", py_object, pointer, dll=bridge)
+gmm_py_entry_sizes = function("gmm_py_entry_sizes", py_object, pointer, dll=bridge)
+gmm_py_name_parts = function("gmm_py_name_parts", None, to(gmm_part), size, text, dll=bridge)
 gmm_py_names = function("gmm_py_names", py_object, _list, dll=bridge)
 gmm_py_export_list = function(
     "gmm_py_export_list", py_object, py_object, pointer, pointer, _list, pointer, dll=bridge

@@ -28,6 +28,24 @@ class Entry(NamedTuple):
     strides: tuple[int, ...] | None
 
 
+_DTYPES: dict[int, DType] = {dtype: dtype for dtype in DType}
+_CHECKSUMS = int(c.Flag.ENTRY_CHECKSUMS)
+
+
+def _entry(
+    name: str,
+    dtype: int,
+    shape: tuple[int, ...],
+    nbytes: int,
+    flags: int,
+    view_of: str | None,
+    offset: int,
+    strides: tuple[int, ...] | None,
+) -> Entry:
+    source, checksums = name if view_of is None else view_of, bool(flags & _CHECKSUMS)
+    return Entry(name, _DTYPES[dtype], shape, nbytes, checksums, source, offset, strides)
+
+
 class _Handle:
     """A `struct gmm_checkpoint *`, closed when the last reference to this object is dropped."""
 
@@ -88,39 +106,32 @@ class Checkpoint:
     def __reduce__(self) -> str:
         raise TypeError("an open checkpoint cannot be copied or pickled; pass its path")
 
-    def _entry_at(self, index: int) -> Entry:
-        handle, found = self.handle, c.gmm_entry()
-        c.gmm_checkpoint_entry(handle, index, found)
-        return Entry(
-            found.name.decode(),
-            DType(found.dtype),
-            tuple(found.shape[: found.ndim]),
-            found.bytes,
-            bool(found.flags & int(c.Flag.ENTRY_CHECKSUMS)),
-            (found.name if found.view_of is None else found.view_of).decode(),
-            found.offset,
-            tuple(found.strides[: found.ndim]) if found.strides else None,
-        )
-
     def index_of(self, name: str) -> int:
         index = c.size()
         c.gmm_checkpoint_find(self.handle, c.encode(name), index)
         return index.value
 
     def entry(self, name: str) -> Entry:
-        return self._entry_at(self.index_of(name))
+        fields = c.gmm_py_find_entry(self.handle, c.encode(name))
+        if fields is None:
+            self.index_of(name)  # raises the library's error
+        return _entry(*fields)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The entries' names in the order of their data, followed by the views."""
+        names: list[str] = c.gmm_py_entry_names(self.handle)
+        return names
+
+    @cached_property
+    def sorted_names(self) -> list[str]:
+        return sorted(self.names)
 
     @cached_property
     def entries(self) -> dict[str, Entry]:
-        """The entries in the order of their data, followed by the views."""
-        entries = {}
-        for index in itertools.count():
-            try:
-                entry = self._entry_at(index)
-            except NotFoundError:
-                break
-            entries[entry.name] = entry
-        return entries
+        """The entries, in the order of `names`."""
+        handle = self.handle
+        return {name: _entry(*c.gmm_py_entry(handle, at)) for at, name in enumerate(self.names)}
 
     def check_header(self) -> None:
         """Raises if the header is from release 1.0 and may be damaged, as a verified load does."""

@@ -19,7 +19,8 @@ class _Handle:
 
     def __init__(self, context: object, checkpoint: object) -> None:
         self._as_parameter_ = c.pointer()
-        self._needs, self._close = (context, checkpoint), c.gmm_loader_close
+        # Its thread uses both until it is closed, even if all three are in a garbage cycle.
+        self._needs, self._close = c.gmm_py_keep((context, checkpoint)), c.gmm_loader_close
 
     def close(self) -> None:
         pointer, self._as_parameter_ = self._as_parameter_, c.pointer()

@@ -14,6 +14,7 @@ from ._checkpoint import Checkpoint, Entry, Path
 from ._context import Context, default_context, place_of
 from ._dtypes import DType
 from ._interrupt import SMALL_BYTES, interruptible
+from ._map_count import may_map
 from ._storage import Storage
 from ._tensor import Tensor, dense_strides
 
@@ -33,14 +34,28 @@ class Part(NamedTuple):
     stop: int = 0
     dtype: DType | None = None
 
-    def to_c(self) -> c.gmm_part:
-        sliced = self.dim is not None
-        return c.gmm_part(c.encode(self.name), sliced, self.dim or 0, self.start, self.stop)
-
     def shape_in(self, whole: tuple[int, ...]) -> tuple[int, ...]:
         if self.dim is None:
             return whole
         return tuple(self.stop - self.start if d == self.dim else n for d, n in enumerate(whole))
+
+
+def _parts_to_c(parts: Sequence[Part]) -> Any:
+    """Returns an array of `struct gmm_part`, with no ctypes call for a whole tensor."""
+    names = [part.name for part in parts]
+    try:
+        joined = "\0".join(names)
+    except TypeError:
+        joined = None
+    if joined is None or joined.count("\0") >= len(names):
+        joined = b"\0".join(map(c.encode, names)).decode()  # raises for the name at fault
+    array = (c.gmm_part * len(parts))()
+    array.names = encoded = joined.encode()  # type: ignore[attr-defined]
+    for at, part in enumerate(parts):
+        if part.dim is not None:
+            array[at] = c.gmm_part(None, True, part.dim, part.start, part.stop)
+    c.gmm_py_name_parts(array, len(parts), encoded)
+    return array
 
 
 @dataclass(frozen=True)
@@ -51,6 +66,7 @@ class Options:
     buffered: bool = False
     direct: bool = False
     backend: str = "pread"
+    staging: bool = False  # new storage is in host memory, even if the context has a GPU
 
     def __post_init__(self) -> None:
         if self.backend not in ("mmap", "pread"):
@@ -66,15 +82,15 @@ class Options:
         opts = c.gmm_load_opts(flags=flags, dtype=self.dtype or 0)
         if parts is not None:
             opts.nr_parts = len(parts)
-            opts.parts = c.array(c.gmm_part, map(Part.to_c, parts))
+            opts.parts = opts.array = _parts_to_c(parts)
             if any(part.dtype for part in parts):
                 opts.dtypes = c.array(c.u32, (part.dtype or 0 for part in parts))
         return opts
 
     def for_new_storage(self, parts: Sequence[Part] | None, context: Context) -> c.gmm_load_opts:
         opts = self.to_c(parts)
-        opts.place = place_of(context)
-        if self.backend == "mmap" and context.device == "host":
+        opts.place = c.Place.HOST if self.staging else place_of(context)
+        if self.backend == "mmap" and context.device == "host" and may_map():
             opts.flags |= c.LoadFlags.MAP
         return opts
 
@@ -90,8 +106,12 @@ class Options:
 def _is_small(checkpoint: Checkpoint, parts: Sequence[Part] | None) -> bool:
     if parts is None or len(parts) != 1:
         return False
-    entry = checkpoint.entry(parts[0].name)
-    return entry.strides is None and entry.nbytes < SMALL_BYTES
+    part, entry = parts[0], checkpoint.entry(parts[0].name)
+    if entry.strides is not None:
+        return False
+    if part.dim == 0 and entry.shape:
+        return entry.nbytes * (part.stop - part.start) <= SMALL_BYTES * entry.shape[0]
+    return entry.nbytes < SMALL_BYTES
 
 
 def with_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -156,8 +176,12 @@ def load(
     options: Options,
     context: Context | None = None,
     codes: bytes = NO_CAPSULES,
+    brief: bool = False,
 ) -> Loaded:
-    """Loads into new storage on the context's device. For `codes`, see take()."""
+    """Loads into new storage on the context's device. For `codes`, see take().
+
+    With `brief`, the caller knows that the load is too short for Ctrl-C to need to stop it.
+    """
     context = context or default_context()
     handle, file = context.handle, checkpoint.handle
     opts = options.for_new_storage(parts, context)
@@ -170,7 +194,7 @@ def load(
         finally:
             c.gmm_list_release(out)
 
-    return interruptible(opts, work, _is_small(checkpoint, parts))
+    return interruptible(opts, work, brief or _is_small(checkpoint, parts))
 
 
 def load_into(

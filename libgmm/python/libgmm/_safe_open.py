@@ -1,55 +1,24 @@
 # SPDX-License-Identifier: MIT
-"""safetensors' safe_open, which reads only the tensors and slices that are requested."""
+"""safetensors' safe_open, which reads the tensors and slices that are requested."""
 
-import importlib
-from collections.abc import Sequence
+import errno
+import os
 from typing import Any
 
 from ._checkpoint import Checkpoint, Entry, Path
-from ._loading import Part
-
-_FRAMEWORKS = {
-    **dict.fromkeys(["pt", "torch", "pytorch"], ".torch._load_file"),
-    **dict.fromkeys(["np", "numpy"], ".numpy"),
-}
-
-
-def _covering_part(entry: Entry, index: Any) -> tuple[Part, Any]:
-    """Returns the smallest slice along one dimension that covers `index`, and the index into it."""
-    items = list(index) if isinstance(index, tuple) else [index]
-    basic = all(item is None or item is ... or type(item) in (int, slice) for item in items)
-    if not basic or entry.dtype.bits < 8:
-        return Part(entry.name), index
-    skipped = len(entry.shape) - sum(item is not None and item is not ... for item in items)
-    if skipped < 0 or items.count(...) > 1:
-        raise IndexError(f"{index!r} does not fit {entry.name!r}, of shape {list(entry.shape)}")
-
-    best, best_fraction, dim = (Part(entry.name), index), 1.0, 0
-    for at, item in enumerate(items):
-        if item is None or item is ...:
-            dim += skipped if item is ... else 0
-            continue
-        size = entry.shape[dim]
-        rest: int | slice
-        if isinstance(item, slice):
-            start, stop, step = item.indices(size)
-            stop, rest = max(start, stop), slice(None, None, step)
-        elif -size <= item < size:
-            start, stop, step, rest = item % size, item % size + 1, 1, 0
-        else:
-            raise IndexError(f"index {item} is outside dimension {dim} of {entry.name!r} ({size})")
-        if step > 0 and stop - start < best_fraction * size:
-            best = Part(entry.name, dim, start, stop), (*items[:at], rest, *items[at + 1 :])
-            best_fraction = (stop - start) / size
-        dim += 1
-    return best
+from ._errors import error
+from ._framework import framework_for
+from ._reader import CacheReader, FileReader
+from ._shared_cache import Shared, open_shared
 
 
 class Slice:
-    """A tensor that has not been read. Index it to read a part."""
+    """A tensor that has not been read. Index it to read a part. It keeps its file open."""
 
-    def __init__(self, file: "safe_open", entry: Entry) -> None:
-        self._file, self._entry = file, entry
+    __slots__ = ("_reader", "_entry")
+
+    def __init__(self, reader: FileReader | CacheReader, entry: Entry) -> None:
+        self._reader, self._entry = reader, entry
 
     def get_shape(self) -> list[int]:
         return list(self._entry.shape)
@@ -58,12 +27,13 @@ class Slice:
         return self._entry.dtype.name
 
     def __getitem__(self, index: Any) -> Any:
-        part, rest = _covering_part(self._entry, index)
-        return self._file._framework.select(self._file._read([part])[part.name], rest)
+        return self._reader.slice(self._entry, index)
 
 
 class safe_open:
     """Opens a file, an index of shards or a directory. `framework` is "pt" or "numpy"."""
+
+    _reader: FileReader | CacheReader | None
 
     def __init__(
         self,
@@ -77,11 +47,10 @@ class safe_open:
         verify: bool = True,
         buffered: bool = False,
         direct: bool = False,
+        shared: Shared = False,
     ) -> None:
-        if framework not in _FRAMEWORKS:
-            raise ValueError(f"framework is {framework!r}, and must be 'pt' or 'numpy'")
-        self._framework = importlib.import_module(_FRAMEWORKS[framework], __package__)
-        self._options = self._framework.options_for(
+        target = framework_for(framework, "cpu" if device is None else device)
+        options = target.options_for(
             dtype,
             saturate=saturate,
             verify=verify,
@@ -89,34 +58,46 @@ class safe_open:
             direct=direct,
             backend=backend,
         )
-        self._device = "cpu" if device is None else device
-        self._checkpoint = Checkpoint(filename)
+        self._path, file = os.fsdecode(filename), Checkpoint(filename)
         if verify:
-            self._checkpoint.check_header()
+            file.check_header()
+        if shared and (cache := open_shared(file, options, shared)):
+            self._reader = CacheReader(file, options, target, cache)
+        else:
+            self._reader = FileReader(file, options, target)
 
     def __enter__(self) -> "safe_open":
         return self
 
     def __exit__(self, _exc_type: object, _exc_value: object, _traceback: object) -> None:
-        self._checkpoint.close()
+        reader, self._reader = self._reader, None
+        if reader:
+            reader.close()
 
-    def _read(self, parts: Sequence[Part] | None) -> dict[str, Any]:
-        return dict(self._framework.read(self._checkpoint, parts, self._options, self._device))
+    def __reduce__(self) -> str:
+        raise TypeError("an open checkpoint cannot be copied or pickled; pass its path")
+
+    def _open_reader(self) -> FileReader | CacheReader:
+        reader = self._reader
+        if reader is None:
+            raise error(errno.EBADF, f"{self._path}: the file is closed")
+        return reader
 
     def keys(self) -> list[str]:
-        return sorted(self._checkpoint.entries)
+        return self._open_reader().file.sorted_names.copy()
 
     def offset_keys(self) -> list[str]:
-        return list(self._checkpoint.entries)
+        return self._open_reader().file.names.copy()
 
     def metadata(self) -> dict[str, str] | None:
-        return self._checkpoint.metadata() or None
+        return self._open_reader().file.metadata() or None
 
     def get_tensor(self, name: str) -> Any:
-        return self._read([Part(name)])[name]
+        return self._open_reader().tensor(name)
 
     def get_tensors(self) -> dict[str, Any]:
-        return self._read(None)
+        return self._open_reader().tensors()
 
     def get_slice(self, name: str) -> Slice:
-        return Slice(self, self._checkpoint.entry(name))
+        reader = self._open_reader()
+        return Slice(reader, reader.file.entry(name))

@@ -6,10 +6,12 @@ from __future__ import annotations
 import importlib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from . import _abi as c
 from . import _dtypes, _loading, _saving
 from ._checkpoint import Checkpoint, Path
 from ._dtypes import DType
@@ -27,6 +29,11 @@ if TYPE_CHECKING:
 __all__ = ["load", "load_file", "safe_open", "save", "save_file", "save_file_async"]
 
 _FROM_NUMPY = {name: dtype for dtype, name in _dtypes.NAMES.items() if dtype != DType.F4}
+
+# The dtypes that NumPy has without ml_dtypes.
+_CODES = _loading.export_codes(
+    {dtype: code for dtype, code in _dtypes.DLPACK_CODES.items() if code in (0, 1, 2, 5, 6)}
+)
 
 
 def _numpy_dtype(dtype: DType) -> np.dtype[Any]:
@@ -55,6 +62,19 @@ def to_numpy(tensor: Tensor) -> NDArray[Any]:
         return np.empty(tensor.shape, dtype)
     strides = [stride * dtype.itemsize for stride in tensor.strides]
     return np.ndarray(tensor.shape, dtype, tensor.storage.buffer(), tensor.offset, strides)
+
+
+def _from_capsule(capsule: object) -> NDArray[Any]:
+    """np.from_dlpack() would make the array read-only."""
+    interface = c.gmm_py_array_interface(capsule)
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=capsule))
+
+
+def _wrap(loaded: _loading.Loaded) -> dict[str, NDArray[Any]]:
+    return {
+        name: _from_capsule(capsule) if capsule else to_numpy(loaded.tensors[name])
+        for name, capsule in zip(loaded.names, loaded.capsules, strict=True)
+    }
 
 
 def from_numpy(name: str, array: NDArray[Any]) -> Tensor:
@@ -96,18 +116,16 @@ def options_for(dtype: DTypeLike | None, **options: Any) -> Options:
     return Options(cast, **options)
 
 
+def check_device(device: object) -> None:
+    if device != "cpu":
+        raise ValueError(f"NumPy's arrays are on the CPU, not on {device!r}")
+
+
 def read(
     file: Checkpoint, parts: Sequence[Part] | None, options: Options, device: object = "cpu"
 ) -> dict[str, NDArray[Any]]:
-    if device != "cpu":
-        raise ValueError(f"NumPy's arrays are on the CPU, not on {device!r}")
-    return {name: to_numpy(t) for name, t in _loading.load(file, parts, options).tensors.items()}
-
-
-def select(array: NDArray[Any], index: Any) -> NDArray[Any]:
-    """Returns `array[index]`, dense, and keeping no more memory alive than it uses."""
-    part: NDArray[Any] = np.asarray(array[index])
-    return part if part.size == array.size and part.flags.c_contiguous else part.copy()
+    check_device(device)
+    return _wrap(_loading.load(file, parts, options, codes=_CODES))
 
 
 def load_file(
@@ -126,8 +144,7 @@ def load_file(
         dtype, saturate=saturate, verify=verify, buffered=buffered, direct=direct, backend=backend
     )
     if shared:
-        tensors = load_shared(filename, options, shared).tensors
-        return {name: to_numpy(tensor) for name, tensor in tensors.items()}
+        return _wrap(load_shared(filename, options, shared, _CODES))
     with Checkpoint(filename) as file:
         return read(file, None, options)
 

@@ -126,16 +126,6 @@ def read(
     return tensors if device.type == "cpu" else _move(tensors, device)
 
 
-@retry_on_oom
-def select(tensor: torch.Tensor, index: Any) -> torch.Tensor:
-    """Returns `tensor[index]`, dense, and keeping no more memory alive than it uses."""
-    part = tensor[index]
-    if not part.is_contiguous() or part.nbytes != tensor.untyped_storage().nbytes():
-        part = part.clone(memory_format=torch.contiguous_format)
-    _streams.wait_for([part])
-    return part.detach()
-
-
 def load_file(
     filename: Path,
     device: Device = "cpu",
