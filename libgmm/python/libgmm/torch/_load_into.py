@@ -41,7 +41,7 @@ class _Target(NamedTuple):
     tensor: torch.Tensor
     request: Request
     dtype: DType | None  # None if gmm cannot access its memory
-    dense: bool
+    memory: Dense | None  # if it is contiguous
 
 
 def _is_accessible(tensor: object) -> bool:
@@ -89,11 +89,11 @@ def check_keys(what: str, missing: Collection[str], unexpected: Collection[str])
 
 def _target(file: Checkpoint, name: str, tensor: torch.Tensor, request: Request) -> _Target:
     """Raises if the tensor cannot be loaded into."""
-    if not isinstance(tensor, torch.Tensor):
-        raise TypeError(f"{name!r} is {type(tensor).__name__}, not a tensor")
     dtype = convert.FROM_TORCH[tensor.dtype] if _is_accessible(tensor) else None
     dense = dtype is not None and tensor.is_contiguous()
     if not dense:
+        if not isinstance(tensor, torch.Tensor):
+            raise TypeError(f"{name!r} is {type(tensor).__name__}, not a tensor")
         if tensor.is_meta:
             raise RuntimeError(f"{name!r} is on the meta device; call to_empty() first")
         if tensor.layout != torch.strided or tensor.is_nested:
@@ -105,7 +105,8 @@ def _target(file: Checkpoint, name: str, tensor: torch.Tensor, request: Request)
             raise RuntimeError(
                 f"{name!r} is expanded, so its elements share memory; clone() it first"
             )
-    if tensor.shape != (shape := request.shape):
+    stored_shape, shape = request.shapes()
+    if tensor.shape != shape:
         if shape != (1,) or tensor.ndim:  # load_state_dict() allows this one
             stored = request.entry.name
             what = "" if stored == name else f" for {stored!r}"
@@ -115,13 +116,14 @@ def _target(file: Checkpoint, name: str, tensor: torch.Tensor, request: Request)
                 f"and {file.path} has {list(shape)}{what}"
             )
         tensor = tensor.detach().view(1)
-    return _Target(name, tensor, request, dtype, dense)
+    memory = (tensor, tensor.data_ptr(), dtype, stored_shape) if dtype and dense else None
+    return _Target(name, tensor, request, dtype, memory)
 
 
 def _span(target: _Target) -> tuple[int, int]:
     tensor = target.tensor
-    if target.dense and target.dtype is not DType.F4:
-        address, nbytes, storage = tensor.data_ptr(), tensor.nbytes, tensor.untyped_storage()
+    if target.memory:
+        address, nbytes, storage = target.memory[1], tensor.nbytes, tensor.untyped_storage()
         if address and address + nbytes <= storage.data_ptr() + storage.nbytes():
             return address, nbytes
     return convert.from_torch(tensor).span  # it raises if the storage has been shrunk
@@ -151,11 +153,11 @@ def _check_ties(file: Checkpoint, first: _Target, second: _Target, options: Opti
 
 def _is_direct(target: _Target, options: Options) -> bool:
     entry = target.request.entry
-    if not target.dense or entry.strides is not None or target.request.rest is not None:
+    if not target.memory or entry.strides is not None or target.request.rest is not None:
         return False
-    if target.dtype is entry.dtype:
-        return options.backend != "mmap" or not target.tensor.is_cpu
-    return target.dtype in _EXACT_CASTS and entry.dtype in _EXACT_CASTS
+    if options.backend == "mmap" and target.tensor.is_cpu:
+        return False
+    return target.dtype is entry.dtype or {target.dtype, entry.dtype} <= _EXACT_CASTS
 
 
 def _divide(
@@ -181,7 +183,7 @@ def _divide(
 
 
 def _may_overflow(to: DType | None, stored: DType) -> bool:
-    return to is not stored and to in CASTABLE[: CASTABLE.index(_FITS_IN.get(stored, DType.BF16))]
+    return to in CASTABLE[: CASTABLE.index(_FITS_IN.get(stored, DType.BF16))]
 
 
 def _check_data(
@@ -190,7 +192,7 @@ def _check_data(
     """Reads what has checksums to verify, or a cast that may overflow, and nothing else."""
     groups: dict[DType | None, dict[Part, None]] = defaultdict(dict)
     for request, dtype in loads:
-        if _may_overflow(dtype, request.entry.dtype):
+        if dtype is not request.entry.dtype and _may_overflow(dtype, request.entry.dtype):
             groups[dtype][source_of(request)] = None
         elif request.entry.checksums and options.verify:
             groups[None][source_of(request)] = None
@@ -233,14 +235,14 @@ def _copy(file: Checkpoint, targets: Sequence[_Target], options: Options) -> Non
 
 
 def _write(file: Checkpoint, targets: Iterable[_Target], options: Options) -> None:
-    by_device: dict[torch.device, tuple[list[Part], list[Dense]]] = defaultdict(lambda: ([], []))
-    for _, tensor, (entry, part, _), dtype, _ in targets:
-        parts, memory = by_device[tensor.device]
-        parts.append(part)
-        memory.append((tensor, tensor.data_ptr(), dtype or entry.dtype, part.shape_in(entry.shape)))
-    for device, (parts, memory) in by_device.items():
+    by_gpu: dict[int, list[_Target]] = defaultdict(list)
+    for target in targets:
+        by_gpu[target.tensor.get_device()].append(target)
+    for same in by_gpu.values():
+        device, parts = same[0].tensor.device, [each.request.part for each in same]
         if device.type == "cuda":
             torch.cuda.synchronize(device)
+        memory = [each.memory for each in same if each.memory]
         load_dense(file, parts, memory, options, convert.context_for(device))
 
 
@@ -281,7 +283,7 @@ def load_by_name(
     entries, found = file.entries, {}
     for name in tensors:
         stored = name_of(name)
-        if not isinstance(stored, str | None):
+        if stored is not None and not isinstance(stored, str):
             raise TypeError(f"names gives {stored!r} for {name!r}, where a string is needed")
         if entry := entries.get(name if stored is None else stored):
             found[name] = entry

@@ -25,6 +25,9 @@ ByName: TypeAlias = Mapping[str, T | None] | Callable[[str], T | None] | None
 Names: TypeAlias = Collection[str] | Callable[[str], object] | None
 Index: TypeAlias = Any
 
+_WHOLE = (slice(None),) * 8
+_F4 = DType.F4  # looking up an enum's member is slow
+
 
 class Request(NamedTuple):
     """What to read of a tensor, and the index, if any, that is left to apply to that."""
@@ -33,14 +36,17 @@ class Request(NamedTuple):
     part: Part
     rest: tuple[int | slice, ...] | None = None
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of the result, as PyTorch counts it."""
-        shape = torch_shape(self.entry.dtype, self.part.shape_in(self.entry.shape))
-        if self.rest is None:
-            return shape
-        pairs = zip(shape, self.rest, strict=True)
-        return tuple(len(range(size)[item]) for size, item in pairs if isinstance(item, slice))
+    def shapes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Returns the shape of the part, and that of the result as PyTorch counts it."""
+        entry, (_, dim, start, stop, _), rest = self
+        stored = entry.shape
+        if dim is not None:
+            stored = (*stored[:dim], stop - start, *stored[dim + 1 :])
+        shape = torch_shape(entry.dtype, stored)
+        if rest is None:
+            return stored, shape
+        pairs = zip(shape, rest, strict=True)
+        return stored, tuple(len(range(n)[item]) for n, item in pairs if isinstance(item, slice))
 
 
 class Job(NamedTuple):
@@ -62,7 +68,7 @@ def resolve_device(device: convert.Device) -> torch.device:
 
 
 def torch_shape(dtype: DType, shape: tuple[int, ...]) -> tuple[int, ...]:
-    return convert.packed_shape(shape) if dtype is DType.F4 else shape
+    return convert.packed_shape(shape) if dtype is _F4 else shape
 
 
 def lookup(
@@ -117,7 +123,15 @@ def _span(entry: Entry, dim: int, size: int, item: Any) -> tuple[int, int, int]:
 def request_for(entry: Entry, index: Index, dtype: DType | None = None) -> Request:
     """The library slices the dimension that the index narrows most, and PyTorch any others."""
     if index is None:
-        return Request(entry, Part(entry.name, dtype=dtype))
+        return Request(entry, Part(entry.name, None, 0, 0, dtype))
+    # Nearly every index is one range along one dimension, and a model has thousands.
+    items = index if type(index) is tuple else (index,)
+    dim = len(items) - 1
+    if 0 <= dim < len(entry.shape) and type(items[dim]) is slice and items[:dim] == _WHOLE[:dim]:
+        start, stop, step = items[dim].indices(entry.shape[dim])
+        if step == 1 and 0 <= stop - start < entry.shape[dim] and entry.dtype is not _F4:
+            return Request(entry, Part(entry.name, dim, start, stop, dtype))
+
     shape = torch_shape(entry.dtype, entry.shape)
     cuts = {}
     for dim, item in enumerate(_items(entry, index)):
@@ -126,10 +140,7 @@ def request_for(entry: Entry, index: Index, dtype: DType | None = None) -> Reque
     if not cuts:
         return Request(entry, Part(entry.name, dtype=dtype))
 
-    if len(cuts) > 1:
-        dim = min(cuts, key=lambda dim: (cuts[dim][1] - cuts[dim][0]) / max(shape[dim], 1))
-    else:
-        (dim,) = cuts
+    dim = min(cuts, key=lambda dim: (cuts[dim][1] - cuts[dim][0]) / max(shape[dim], 1))
     start, stop, step = cuts[dim]
     packed = entry.shape[dim] // max(shape[dim], 1)
     part = Part(entry.name, dim, start * packed, stop * packed, dtype)
@@ -190,12 +201,13 @@ def select_tensors(
     dtype_of = lookup("dtype", dtypes, file.entries, file.path)
     requests = []
     for entry in _chosen(file, names):
-        dtype = dtype_of(entry.name)
-        cast = None if dtype is None else convert.gmm_dtype(dtype)
         if options.dtype:
             cast = options.loaded_as(file, entry)
-        cast = None if cast == entry.dtype else cast
-        requests.append(request_for(entry, slice_of(entry.name), cast))
+        else:
+            dtype = dtype_of(entry.name)
+            cast = entry.dtype if dtype is None else convert.gmm_dtype(dtype)
+        index = slice_of(entry.name)
+        requests.append(request_for(entry, index, None if cast is entry.dtype else cast))
     _check_dtypes(file, requests, options)
     return _in_data_order(file, requests)
 
