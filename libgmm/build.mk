@@ -18,8 +18,10 @@ lib_objects := $(call objects,$(lib_sources))
 
 JANSSON_FLAGS := $(shell $(PKG_CONFIG) --cflags jansson 2>/dev/null)
 JANSSON_LIBS := $(or $(shell $(PKG_CONFIG) --libs jansson 2>/dev/null),-ljansson)
-LIB_FLAGS := -Ilibgmm -Ikmod/uapi $(CUDA_FLAGS) $(JANSSON_FLAGS)
-LIB_LIBS := $(JANSSON_LIBS) -lz -ldl
+URING_FLAGS := $(shell $(PKG_CONFIG) --cflags liburing 2>/dev/null)
+URING_LIBS := $(or $(shell $(PKG_CONFIG) --libs liburing 2>/dev/null),-luring)
+LIB_FLAGS := -Ilibgmm -Ikmod/uapi $(CUDA_FLAGS) $(JANSSON_FLAGS) $(URING_FLAGS)
+LIB_LIBS := $(JANSSON_LIBS) $(URING_LIBS) -lz -ldl
 
 $(lib_objects): private FLAGS += $(LIB_FLAGS) -fno-semantic-interposition
 

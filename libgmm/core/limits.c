@@ -48,6 +48,42 @@ static uint64_t read_memory_limit(const char *dir, bool v2)
 	return read_number(dir, v2 ? "memory.max" : "memory.limit_in_bytes", 0);
 }
 
+/* Returns the number after @key in a file of such lines, or @missing. */
+static uint64_t read_field(const char *dir, const char *name, const char *key, uint64_t missing)
+{
+	char path[PATH_MAX], line[128];
+	uint64_t value = missing;
+	FILE *file;
+
+	if (snprintf(path, sizeof(path), "%s/%s", dir, name) >= (int)sizeof(path))
+		return missing;
+	file = fopen(path, "re");
+	if (!file)
+		return missing;
+	while (fgets(line, sizeof(line), file))
+		if (!strncmp(line, key, strlen(key)))
+			value = strtoull(line + strlen(key), NULL, 10);
+	fclose(file);
+	return value;
+}
+
+/* The page cache counts towards a cgroup's usage, but can be reclaimed. */
+static uint64_t read_memory_room(const char *dir, bool v2)
+{
+	uint64_t limit = read_memory_limit(dir, v2), used, cache;
+
+	if (v2)
+		limit = min_u64(limit, read_number(dir, "memory.high", 0));
+	if (limit == UNLIMITED)
+		return UNLIMITED;
+	used = read_number(dir, v2 ? "memory.current" : "memory.usage_in_bytes", 0);
+	if (used == UNLIMITED)
+		return limit;
+	cache = read_field(dir, "memory.stat", v2 ? "active_file " : "total_active_file ", 0) +
+		read_field(dir, "memory.stat", v2 ? "inactive_file " : "total_inactive_file ", 0);
+	return limit - min_u64(limit, used - min_u64(used, cache));
+}
+
 static bool has_controller(char *controllers, const char *wanted)
 {
 	while (controllers)
@@ -103,6 +139,14 @@ uint64_t limits_memory(void)
 {
 	return min_u64((uint64_t)sysconf(_SC_PHYS_PAGES) * page_size(),
 		       cgroup_limit("memory", read_memory_limit));
+}
+
+uint64_t limits_available_memory(void)
+{
+	uint64_t free_kib = (uint64_t)sysconf(_SC_AVPHYS_PAGES) * page_size() / KIB;
+
+	return min_u64(read_field("/proc", "meminfo", "MemAvailable:", free_kib) * KIB,
+		       cgroup_limit("memory", read_memory_room));
 }
 
 size_t limits_huge_page_size(void)

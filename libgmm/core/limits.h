@@ -8,6 +8,8 @@
 
 unsigned int limits_cpus(void);
 uint64_t limits_memory(void);
+/* Returns how much of that is free now, or is page cache that can be reclaimed. */
+uint64_t limits_available_memory(void);
 /* Returns the size of a transparent huge page, or 2 MiB if there is no usable one. */
 size_t limits_huge_page_size(void);
 

@@ -6,6 +6,7 @@
 #ifndef IO_SOURCE_H
 #define IO_SOURCE_H
 
+#include <pthread.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 
@@ -18,6 +19,19 @@ enum residency {
 	RESIDENCY_WARM, /* in the page cache or other memory */
 	RESIDENCY_COLD,
 	RESIDENCY_UNKNOWN,
+};
+
+enum cache_fit {
+	FIT_UNKNOWN,
+	FIT_YES,
+	FIT_NO,
+};
+
+/* A source and the siblings that it has opened: the files of one checkpoint. */
+struct source_set {
+	_Atomic uint64_t size;
+	_Atomic enum cache_fit fit; /* whether they fit in the page cache, once a load has asked */
+	atomic_uint refs;
 };
 
 struct source;
@@ -33,10 +47,11 @@ struct source_ops {
 	/* Tells the residency of a range, judging by one of its bytes. */
 	enum residency (*probe)(struct source *s, uint64_t offset, uint64_t size);
 	/*
-	 * Reads at least @size bytes past the page cache, or returns false if that is refused.
-	 * @buf and @offset are aligned. Needed only if @probe can return RESIDENCY_COLD.
+	 * Returns a descriptor for direct I/O, or -1 if that is refused. put_direct() releases it,
+	 * and is told if a read was refused. Both are needed unless @probe always finds data warm.
 	 */
-	bool (*read_direct)(struct source *s, char *buf, uint64_t offset, size_t size);
+	int (*get_direct)(struct source *s);
+	void (*put_direct)(struct source *s, bool refused);
 	/* Optional. Maps a range copy-on-write, for munmap(). @offset is aligned to a page. */
 	int (*map)(struct source *s, uint64_t offset, size_t size, void **out);
 };
@@ -46,7 +61,9 @@ struct source {
 	const char *name;
 	uint64_t size;
 	size_t request_size; /* of one read of cold data; at least 1 MiB */
-	unsigned int queue_depth; /* how many such reads to keep in flight */
+	unsigned int queue_depth; /* the most such reads that are worth keeping in flight */
+	bool sequential; /* it streams, and a read that is out of order starts a new stream */
+	struct source_set *set; /* may be NULL */
 	atomic_uint extra_refs;
 };
 
@@ -75,7 +92,12 @@ struct file_source {
 	struct source base;
 	int fd;
 	struct stat stat; /* when it was opened */
-	atomic_bool no_direct; /* its file system has refused direct I/O */
+	bool in_memory; /* on tmpfs */
+
+	pthread_mutex_t direct_lock; /* protects the rest */
+	int direct_fd; /* open while it has users */
+	unsigned int direct_users;
+	bool no_direct; /* its file system has refused direct I/O */
 };
 
 /* Opens @path as openat() does. Returns -EINVAL unless it is a regular file. */
@@ -83,7 +105,10 @@ int source_file_open(int dir_fd, const char *path, struct source **out);
 /* Makes a source that borrows @name and @fd, and must not be closed. */
 void source_file_init(struct file_source *file, const char *name, int fd, const struct stat *st);
 enum residency source_file_probe(struct source *s, uint64_t offset, uint64_t size);
-bool source_file_read_direct(struct source *s, char *buf, uint64_t offset, size_t size);
+int source_file_get_direct(struct source *s);
+void source_file_put_direct(struct source *s, bool refused);
+/* Reads at least @need bytes from a descriptor for direct I/O, or returns false. Modifies @iov. */
+bool source_read_direct(int fd, struct iovec *iov, int count, uint64_t offset, size_t need);
 
 #define to_file_source(source) container_of(source, struct file_source, base)
 

@@ -1,14 +1,28 @@
 // SPDX-License-Identifier: MIT
 /* A source that reads a local file with pread(). */
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "core/error.h"
 #include "io/io.h"
 #include "io/path.h"
 #include "io/source.h"
+
+#define REQUEST_SIZE (4 * MIB)
+#define QUEUE_DEPTH 128
+
+/* Older kernel headers lack it. */
+#ifndef FUSE_SUPER_MAGIC
+#define FUSE_SUPER_MAGIC 0x65735546
+#endif
+
+static int open_in_set(int dir_fd, const char *path, struct source_set *set, struct source **out);
 
 static int file_readv(struct source *s, struct iovec *iov, int count, uint64_t offset)
 {
@@ -32,7 +46,7 @@ static int file_check_unchanged(struct source *s)
 static int file_open_sibling(struct source *s, const char *name, struct source **out)
 {
 	char *path = path_beside(s->name, name);
-	int ret = path ? source_file_open(AT_FDCWD, path, out) : no_memory();
+	int ret = path ? open_in_set(AT_FDCWD, path, s->set, out) : no_memory();
 
 	free(path);
 	return ret;
@@ -47,8 +61,15 @@ static int file_map(struct source *s, uint64_t offset, size_t size, void **out)
 	return *out == MAP_FAILED ? fail_errno("map it") : 0;
 }
 
+static void set_put(struct source_set *set)
+{
+	if (!--set->refs)
+		free(set);
+}
+
 static void file_close(struct source *s)
 {
+	set_put(s->set);
 	close(to_file_source(s)->fd);
 	free(to_file_source(s));
 }
@@ -59,16 +80,44 @@ static const struct source_ops file_ops = {
 	.open_sibling = file_open_sibling,
 	.close = file_close,
 	.probe = source_file_probe,
-	.read_direct = source_file_read_direct,
+	.get_direct = source_file_get_direct,
+	.put_direct = source_file_put_direct,
 	.map = file_map,
 };
 
-void source_file_init(struct file_source *file, const char *name, int fd, const struct stat *st)
+/* Tells the FUSE file systems that pass reads on to a disk from those that may stream objects. */
+static bool is_local_fuse(dev_t dev)
 {
-	*file = (struct file_source){ { &file_ops, name, st->st_size, 4 * MIB, 8 }, fd, *st };
+	FILE *mounts = fopen("/proc/self/mountinfo", "re");
+	char line[4096], number[32];
+	bool local = false;
+
+	if (!mounts)
+		return false;
+	snprintf(number, sizeof(number), " %u:%u /", major(dev), minor(dev));
+	while (!local && fgets(line, sizeof(line), mounts))
+		local = strstr(line, number) &&
+			(strstr(line, " - virtiofs ") || strstr(line, " - fuseblk") ||
+			 strstr(line, " - fuse.fuse-overlayfs "));
+	fclose(mounts);
+	return local;
 }
 
-int source_file_open(int dir_fd, const char *path, struct source **out)
+void source_file_init(struct file_source *file, const char *name, int fd, const struct stat *st)
+{
+	struct statfs fs;
+
+	*file = (struct file_source){ { &file_ops, name, st->st_size, REQUEST_SIZE, QUEUE_DEPTH },
+				      fd,
+				      *st,
+				      .direct_lock = PTHREAD_MUTEX_INITIALIZER };
+	if (fstatfs(fd, &fs))
+		return;
+	file->in_memory = fs.f_type == TMPFS_MAGIC;
+	file->base.sequential = fs.f_type == FUSE_SUPER_MAGIC && !is_local_fuse(st->st_dev);
+}
+
+static int open_in_set(int dir_fd, const char *path, struct source_set *set, struct source **out)
 {
 	struct file_source *file = NULL;
 	int fd = io_open(dir_fd, path), ret;
@@ -93,6 +142,19 @@ int source_file_open(int dir_fd, const char *path, struct source **out)
 		return ret;
 	}
 	source_file_init(file, memcpy(file + 1, path, strlen(path) + 1), fd, &st);
+	file->base.set = set;
+	set->refs++;
+	set->size += st.st_size;
 	*out = &file->base;
 	return 0;
+}
+
+int source_file_open(int dir_fd, const char *path, struct source **out)
+{
+	struct source_set *set = calloc(1, sizeof(*set));
+	int ret = set ? open_in_set(dir_fd, path, set, out) : no_memory();
+
+	if (ret)
+		free(set);
+	return ret;
 }

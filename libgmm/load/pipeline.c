@@ -1,186 +1,113 @@
 // SPDX-License-Identifier: MIT
-/* Sets up the load pipeline, and hands batches to its workers. */
+/* Sets up the load pipeline: its threads, its depth and its staging memory. */
 #include "core/limits.h"
 #include "load/worker.h"
 
-#define MAX_WORKERS 32
-/* This many readers of the page cache outrun PCIe. */
-#define GPU_WORKERS 8
-#define PROBES 16
-
+#define MAX_WORKERS 64
 /*
- * Leaves room for direct I/O to round both ends. With less than a huge page, two workers would
- * fault on the same one at once, and each would clear its own.
+ * Cold reads in flight. A faster array needs more of them, and also more threads to take its data,
+ * so the depth follows the threads: 32 keep 512 MiB in flight, which is 10 ms at 50 GB/s.
  */
-static size_t batch_size(const struct load_pipeline *p)
-{
-	return p->request_size - 2 * DIRECT_ALIGN;
-}
+#define MIN_DEPTH 16
+#define DEPTH_PER_THREAD 4
+/* One reads while the other verifies, and a third absorbs the jitter. */
+#define SEQUENTIAL_WORKERS 3
+/* What a system call costs in bytes copied, and a request to a disk in bytes read. */
+#define WARM_GAP (4 * KIB)
+#define COLD_GAP (64 * KIB)
+/* A load with fewer small tensors than this takes no device memory to scatter them. */
+#define MIN_SMALL_TENSORS 16
 
-static struct read_chunk chunk_at(const struct read_target *t, uint64_t offset)
-{
-	return (struct read_chunk){ t, offset, min_u64(CHUNK_SIZE, t->entry->size - offset) };
-}
-
-/* Returns the start of the first chunk from @offset on that overlaps the slice. */
-static uint64_t next_needed(const struct byte_slice *slice, uint64_t offset)
-{
-	uint64_t run = offset - offset % slice->period + slice->start;
-
-	if (!slice->size)
-		return UINT64_MAX;
-	if (run + slice->size <= offset)
-		run += slice->period;
-	return run < offset ? offset : align_down(run, CHUNK_SIZE);
-}
-
-static uint64_t file_offset(const struct read_chunk *chunk)
-{
-	return chunk->target->entry->offset + chunk->offset;
-}
-
-/* Moves to the next chunk that is needed, without taking it. Caller holds the lock. */
-static bool peek_chunk(struct load_pipeline *p, struct read_chunk *chunk)
-{
-	for (; p->next_target < p->count; p->next_target++, p->next_offset = 0) {
-		const struct read_target *t = &p->targets[p->next_target];
-
-		p->next_offset = next_needed(&t->slice, p->next_offset);
-		if (p->next_offset < t->entry->size) {
-			*chunk = chunk_at(t, p->next_offset);
-			if (slice_bytes_before(&t->slice, chunk->offset + chunk->size) >
-			    slice_bytes_before(&t->slice, chunk->offset))
-				return true;
-		}
-	}
-	return false;
-}
-
-bool load_take_batch(struct load_pipeline *p, struct read_batch *b)
-{
-	uint64_t output = 0, offset;
-	struct read_chunk chunk;
-
-	b->count = b->size = 0;
-	pthread_mutex_lock(&p->lock);
-	while (!p->stopped && b->count < BATCH_CHUNKS && peek_chunk(p, &chunk)) {
-		if (!b->count) {
-			b->source = chunk.target->entry->shard->source;
-			b->start = file_offset(&chunk);
-		}
-		if (chunk.target->on_gpu)
-			output += align_up(load_chunk_output(&chunk, &offset), sizeof(uint64_t));
-		if (chunk.target->entry->shard->source != b->source ||
-		    (b->count && chunk.target->mapped != b->chunks[0].target->mapped) ||
-		    file_offset(&chunk) != b->start + b->size ||
-		    b->size + chunk.size > batch_size(p) || output > p->request_size)
-			break;
-		b->chunks[b->count++] = chunk;
-		b->size += chunk.size;
-		p->next_offset += CHUNK_SIZE;
-	}
-	pthread_mutex_unlock(&p->lock);
-	return b->count;
-}
-
-void load_stop(struct load_pipeline *p)
-{
-	pthread_mutex_lock(&p->lock);
-	p->stopped = true;
-	pthread_mutex_unlock(&p->lock);
-}
-
-int load_report_progress(struct load_pipeline *p, uint64_t bytes)
-{
-	bool cancel;
-
-	if (!p->opts->progress)
-		return 0;
-	pthread_mutex_lock(&p->lock);
-	p->done += bytes;
-	cancel = !p->stopped && p->opts->progress(p->opts->progress_arg, p->done, p->total);
-	p->stopped |= cancel;
-	pthread_mutex_unlock(&p->lock);
-	return cancel ? fail(-ECANCELED, "cancelled") : 0;
-}
-
-static uint64_t bytes_needed(struct load_pipeline *p)
-{
-	struct read_chunk chunk;
-	uint64_t bytes = 0;
-
-	for (; peek_chunk(p, &chunk); p->next_offset += CHUNK_SIZE)
-		bytes += chunk.size;
-	return bytes;
-}
-
-static bool any_cold(const struct load_pipeline *p, uint64_t bytes)
-{
-	uint64_t passed = 0, probe = 0;
-
-	for (size_t i = 0; i < p->count && bytes > p->request_size; i++) {
-		const struct entry *entry = p->targets[i].entry;
-		struct source *source = entry->shard->source;
-
-		for (passed += entry->size; probe < passed; probe += bytes / PROBES)
-			if (source->ops->probe(source, entry->offset, entry->size) !=
-			    RESIDENCY_WARM)
-				return true;
-	}
-	return false;
-}
-
-/* Cold reads mostly wait, so they need more threads than the context may have. */
-static int run_workers(struct load_pipeline *p, size_t nr_workers)
+/* Cold reads mostly wait, so without io_uring they need more threads than the context may have. */
+static int run_workers(struct load_pipeline *p)
 {
 	struct workers *workers = p->gmm->workers;
-	int ret = nr_workers > workers_count(workers) ? workers_create(nr_workers, &workers) : 0;
+	int ret = 0;
 
+	if (p->nr_workers > workers_count(workers))
+		ret = workers_create(p->nr_workers, &workers);
 	if (ret)
 		return ret;
 	p->next_target = p->next_offset = 0;
-	ret = workers_run(workers, nr_workers, load_run_worker, p);
+	ret = workers_run(workers, p->nr_workers, load_run_worker, p);
 	if (workers != p->gmm->workers)
 		workers_destroy(workers);
-	return ret;
+	return error_restore(&p->error) ?: ret;
 }
 
-static int run_on_host(struct load_pipeline *p, size_t nr_workers)
+static int run_on_host(struct load_pipeline *p)
 {
-	struct host_layout layout = { .align = limits_huge_page_size(), .dontfork = true };
+	struct host_layout layout = { .dontfork = true };
 	int ret;
 
-	p->buffer_bytes = p->request_size;
-	p->worker_bytes = p->request_size + CHUNK_SIZE;
-	layout.size = nr_workers * p->worker_bytes;
+	p->staging = NULL;
+	p->slot_bytes = CHUNK_SIZE + BATCH_PADDING;
+	if (p->mode == READ_WARM)
+		return run_workers(p);
+
+	p->slot_bytes = p->request_size;
+	p->worker_bytes = p->nr_slots * p->slot_bytes;
+	layout.size = p->nr_workers * p->worker_bytes;
+	layout.align = p->unread < MIB ? page_size() : limits_huge_page_size();
 	ret = host_map(p->gmm->device, &layout, (void **)&p->staging);
 	if (ret)
 		return ret;
-	ret = run_workers(p, nr_workers);
+	ret = run_workers(p);
 	host_unmap(p->staging, layout.size, 0);
 	return ret;
 }
 
-static int run_to_gpu(struct load_pipeline *p, size_t nr_workers, bool converts)
+/* Returns NULL if a load does without, as it can when the GPU is full or has no kernels. */
+static struct block *alloc_scatter(struct load_pipeline *p)
+{
+	struct block *block;
+	size_t small = 0;
+
+	for (const struct read_target *t = p->targets; t < p->targets + p->count; t++)
+		small += t->on_gpu && load_output_before(t, t->entry->size) < CHUNK_SIZE;
+	if (small < MIN_SMALL_TENSORS || !p->gmm->device->put ||
+	    alloc_block(p->gmm, GMM_DEVICE, p->slot_bytes, &block))
+		return NULL;
+	return block;
+}
+
+static int alloc_pinned(struct load_pipeline *p, struct block **out)
+{
+	for (;;) {
+		int ret;
+
+		p->worker_bytes = p->nr_slots * p->slot_bytes;
+		ret = transfer_alloc_staging(p->gmm, GMM_HOST, p->worker_bytes, DIRECT_ALIGN,
+					     &p->nr_workers, out);
+		if (ret != -ENOMEM || p->nr_slots == 1)
+			return ret;
+		p->nr_slots /= 2;
+		p->nr_reads = min_u64(p->nr_reads, p->nr_slots);
+	}
+}
+
+static int run_to_gpu(struct load_pipeline *p, bool converts)
 {
 	struct device *device = p->gmm->device;
-	struct block *staging;
+	struct block *staging, *scatter;
 	int ret;
 
-	p->buffer_bytes = converts ? 2 * p->request_size : p->request_size;
-	p->worker_bytes = 2 * p->buffer_bytes + CHUNK_SIZE;
-	ret = transfer_alloc_staging(p->gmm, GMM_HOST, p->worker_bytes, DIRECT_ALIGN, &nr_workers,
-				     &staging);
+	p->slot_bytes = converts ? 2 * p->request_size : p->request_size;
+	ret = alloc_pinned(p, &staging);
 	if (ret)
 		return ret;
 	p->staging = staging->addr + (-(uintptr_t)staging->addr & (DIRECT_ALIGN - 1));
 	p->staging_memory = block_memory(staging);
+	scatter = alloc_scatter(p);
+	p->scatter = scatter ? scatter->addr : NULL;
 
 	ret = device->queues->create(device, &p->queue);
 	if (!ret) {
-		ret = run_workers(p, nr_workers);
+		ret = run_workers(p);
 		device->queues->destroy(p->queue);
 	}
+	if (scatter)
+		pool_free(p->gmm->pools[GMM_DEVICE], scatter);
 	pool_free(p->gmm->pools[GMM_HOST], staging);
 	return ret;
 }
@@ -200,9 +127,53 @@ static int check_unchanged(const struct load_pipeline *p)
 	return 0;
 }
 
-static int run_pass(struct load_pipeline *p, uint64_t bytes, bool deliver)
+static bool has_io_uring(void)
 {
-	size_t nr_workers = min_u64(workers_count(p->gmm->workers), MAX_WORKERS);
+	struct io_ring *ring = io_ring_create(1);
+	bool created = ring;
+
+	io_ring_destroy(ring);
+	return created;
+}
+
+/* Gaps that are skipped end a cold batch, so it can have many more than its bytes would fill. */
+static uint64_t count_batches(const struct load_pipeline *p)
+{
+	uint64_t batches = div_up(p->unread, p->request_size - BATCH_PADDING), runs = 0;
+
+	if (p->mode == READ_WARM)
+		return batches;
+	for (const struct read_target *t = p->targets; t < p->targets + p->count; t++)
+		if (t->slice.period - t->slice.size > p->max_gap)
+			runs += t->entry->size / t->slice.period;
+	return max_u64(batches, runs);
+}
+
+static void choose_depth(struct load_pipeline *p, size_t source_depth, bool gpu)
+{
+	const size_t threads = min_u64(workers_count(p->gmm->workers), MAX_WORKERS);
+	const uint64_t batches = count_batches(p);
+	size_t depth = max_u64(MIN_DEPTH, DEPTH_PER_THREAD * threads);
+
+	depth = min_u64(min_u64(depth, source_depth), batches);
+	p->nr_workers = min_u64(threads, batches);
+	p->nr_reads = 1;
+	if (p->mode == READ_WARM && !gpu)
+		p->nr_workers = min_u64(threads, max_u64(p->unread / MIN_BATCH, 1));
+	else if (p->mode == READ_SEQUENTIAL)
+		p->nr_workers = min_u64(SEQUENTIAL_WORKERS, batches);
+	else if (p->mode == READ_DIRECT && depth > p->nr_workers && has_io_uring())
+		p->nr_reads = div_up(depth, p->nr_workers);
+	else if (p->mode != READ_WARM)
+		p->nr_workers = depth;
+
+	/* One more slot is uploaded meanwhile, unless there are spare threads to overlap that. */
+	p->nr_slots = p->nr_reads +
+		      (gpu && p->nr_workers <= threads && batches > p->nr_workers * p->nr_reads);
+}
+
+static int run_pass(struct load_pipeline *p, bool deliver)
+{
 	bool gpu = false, converts = false;
 	size_t depth = 1;
 	int ret;
@@ -219,14 +190,12 @@ static int run_pass(struct load_pipeline *p, uint64_t bytes, bool deliver)
 			    (t->dtype != t->entry->dtype || t->slice.size != t->slice.period);
 	}
 	p->deliver = deliver;
-	p->cold = any_cold(p, bytes);
-	if (p->cold)
-		nr_workers = depth;
-	if (gpu)
-		nr_workers = min_u64(nr_workers, GPU_WORKERS);
-	nr_workers = min_u64(nr_workers, div_up(bytes, batch_size(p)));
+	p->mode = load_choose_mode(p);
+	p->max_gap = p->mode == READ_WARM ? WARM_GAP : COLD_GAP;
+	p->unread = load_bytes_needed(p, p->max_gap);
+	choose_depth(p, depth, gpu);
 
-	ret = gpu ? run_to_gpu(p, nr_workers, converts) : run_on_host(p, nr_workers);
+	ret = gpu ? run_to_gpu(p, converts) : run_on_host(p);
 	/* A concurrent write is the better explanation of a checksum mismatch. */
 	if (!ret || (ret == -EBADMSG && !(p->opts->flags & GMM_LOAD_NO_VERIFY)))
 		return check_unchanged(p) ?: ret;
@@ -255,22 +224,28 @@ static void sort_targets(struct read_target *targets, size_t count)
 int load_read_targets(struct gmm *gmm, struct read_target *targets, size_t count,
 		      const struct gmm_load_opts *opts, bool *wrote)
 {
-	struct load_pipeline p = { gmm, opts, targets, count, .lock = PTHREAD_MUTEX_INITIALIZER };
+	struct load_pipeline p = { gmm,
+				   opts,
+				   targets,
+				   count,
+				   .submit_lock = PTHREAD_MUTEX_INITIALIZER,
+				   .order_lock = PTHREAD_MUTEX_INITIALIZER,
+				   .lock = PTHREAD_MUTEX_INITIALIZER };
 	bool deliver = count && targets->dst;
 	bool verify = !deliver || (opts->flags & GMM_LOAD_VERIFY_FIRST);
 	uint64_t bytes;
 	int ret;
 
 	sort_targets(targets, count);
-	bytes = bytes_needed(&p);
+	bytes = load_bytes_needed(&p, 0);
 	p.total = (verify + deliver) * bytes;
 	if (!bytes)
-		return load_report_progress(&p, 0);
+		return load_report_progress(&p, NULL);
 	ret = check_unchanged(&p);
 	if (!ret && verify)
-		ret = run_pass(&p, bytes, false);
+		ret = run_pass(&p, false);
 	if (ret || !deliver)
 		return ret;
 	*wrote = true;
-	return run_pass(&p, bytes, true);
+	return run_pass(&p, true);
 }

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+/* A thread of the load pipeline, which verifies, slices and casts the batches that it reads. */
 #include <string.h>
 #include <sys/mman.h>
 
@@ -6,84 +7,15 @@
 #include "load/checked_cast.h"
 #include "load/worker.h"
 
-struct load_buffer {
-	char *input; /* request_size bytes of the file */
-	char *output; /* as many again, if data is sliced or cast for a GPU */
-	size_t output_used;
-	struct transfer transfer;
-};
+/* A sequential source delivers this much in the time that it takes to seek. */
+#define MAX_SEQUENTIAL_GAP (8 * MIB)
 
 struct load_worker {
 	struct load_pipeline *p;
-	char *scratch; /* one chunk, aligned for a cast */
-	struct load_buffer buffers[2];
-	struct read_batch batch;
-	char *data[BATCH_CHUNKS]; /* where each chunk has been read to */
+	struct io_ring *ring; /* NULL if it reads synchronously */
+	char *scratch; /* one chunk, aligned for a cast; allocated when first needed */
+	struct load_slot *slots;
 };
-
-static uint64_t as_dtype(const struct read_target *t, uint64_t bytes)
-{
-	uint32_t from = t->entry->dtype;
-
-	return t->dtype == from ?
-		       bytes :
-		       bytes / (gmm_dtype_bits(from) / 8) * (gmm_dtype_bits(t->dtype) / 8);
-}
-
-uint64_t load_chunk_output(const struct read_chunk *chunk, uint64_t *offset)
-{
-	const struct read_target *t = chunk->target;
-
-	*offset = as_dtype(t, slice_bytes_before(&t->slice, chunk->offset));
-	return as_dtype(t, slice_bytes_before(&t->slice, chunk->offset + chunk->size)) - *offset;
-}
-
-static bool is_verbatim(const struct read_chunk *chunk, uint64_t *offset)
-{
-	return load_chunk_output(chunk, offset) == chunk->size &&
-	       chunk->target->dtype == chunk->target->entry->dtype;
-}
-
-/* Small enough to still be in the CPU's cache when it is verified. */
-#define WARM_READ (512 * KIB)
-
-/* Chooses where each chunk is read to. Returns true if direct I/O has already read them all. */
-static bool begin_batch(struct load_worker *worker, struct load_buffer *buffer)
-{
-	const struct read_batch *b = &worker->batch;
-	size_t lead = b->start % DIRECT_ALIGN;
-	const struct load_pipeline *p = worker->p;
-	char *at = buffer->input + lead;
-	bool direct = p->cold && !(p->opts->flags & GMM_LOAD_BUFFERED) &&
-		      b->source->ops->probe(b->source, b->start, b->size) == RESIDENCY_COLD &&
-		      b->source->ops->read_direct(b->source, buffer->input, b->start - lead,
-						  lead + b->size);
-
-	for (size_t i = 0; i < b->count; at += b->chunks[i++].size) {
-		const struct read_target *t = b->chunks[i].target;
-		uint64_t offset;
-
-		worker->data[i] = at;
-		if (!direct && p->deliver && !t->on_gpu && is_verbatim(&b->chunks[i], &offset))
-			worker->data[i] = t->dst + offset;
-	}
-	return direct;
-}
-
-/* Reads from chunk *@next on, which is at *@offset of the source, and advances both. */
-static int read_more(struct load_worker *worker, size_t *next, uint64_t *offset)
-{
-	const struct read_batch *b = &worker->batch;
-	uint64_t start = *offset, most = worker->p->cold ? b->size : WARM_READ;
-	struct iovec iov[BATCH_CHUNKS];
-	int count = 0;
-
-	for (; *next < b->count && *offset - start < most; ++*next) {
-		iov[count++] = (struct iovec){ worker->data[*next], b->chunks[*next].size };
-		*offset += b->chunks[*next].size;
-	}
-	return b->source->ops->readv(b->source, iov, count, start);
-}
 
 /* Copies the part of a chunk that is in the target's slice. Returns its size. */
 static size_t gather(char *to, const struct read_chunk *chunk, const char *data)
@@ -117,7 +49,12 @@ static int convert(struct load_worker *worker, char *to, const struct read_chunk
 			gather(to, chunk, data);
 		return 0;
 	}
-	if (t->slice.size != t->slice.period || (uintptr_t)data % width) {
+	if ((uintptr_t)data % width ||
+	    slice_bytes_before(&t->slice, chunk->offset + size) !=
+		    slice_bytes_before(&t->slice, chunk->offset) + size) {
+		worker->scratch = worker->scratch ?: aligned_alloc(CACHE_LINE, CHUNK_SIZE);
+		if (!worker->scratch)
+			return no_memory();
 		size = gather(worker->scratch, chunk, data);
 		data = worker->scratch;
 	}
@@ -125,126 +62,195 @@ static int convert(struct load_worker *worker, char *to, const struct read_chunk
 			    worker->p->opts->flags & GMM_LOAD_SATURATE);
 }
 
-static int deliver(struct load_worker *worker, struct load_buffer *buffer,
+static int deliver(struct load_worker *worker, struct load_slot *slot,
 		   const struct read_chunk *chunk, char *data)
 {
 	const struct read_target *t = chunk->target;
-	struct command copy = { COMMAND_COPY,
-				.copy = { MEMORY_DEVICE, worker->p->staging_memory } };
-	uint64_t offset;
+	uint64_t offset, size = load_chunk_output(chunk, &offset);
 
-	copy.count = load_chunk_output(chunk, &offset);
-	copy.dst = t->dst + offset;
 	if (!t->on_gpu)
-		return data == copy.dst ? 0 : convert(worker, copy.dst, chunk, data);
+		return data == t->dst + offset ? 0 : convert(worker, t->dst + offset, chunk, data);
 
-	if (!is_verbatim(chunk, &offset)) {
-		int ret = convert(worker, buffer->output + buffer->output_used, chunk, data);
+	if (size != chunk->size || t->dtype != t->entry->dtype) {
+		int ret = convert(worker, slot->output + slot->output_used, chunk, data);
 
 		if (ret)
 			return ret;
-		data = buffer->output + buffer->output_used;
-		buffer->output_used += align_up(copy.count, sizeof(uint64_t));
+		data = slot->output + slot->output_used;
+		slot->output_used += align_up(size, sizeof(uint64_t));
 	}
-	copy.src = data;
+	return load_add_upload(worker->p, slot, t->dst + offset, data, size,
+			       chunk != slot->batch.chunks && chunk[-1].target == t);
+}
 
-	/* Merge the copies of consecutive chunks of a tensor. */
-	if (chunk != worker->batch.chunks && chunk[-1].target == t) {
-		struct command *last =
-			&buffer->transfer.commands.at[buffer->transfer.commands.count - 1];
-
-		if (last->src + last->count == copy.src) {
-			last->count += copy.count;
-			return 0;
-		}
-	}
-	return vec_push(&buffer->transfer.commands, copy);
+static bool is_mapped(const struct load_pipeline *p, const struct read_batch *b)
+{
+	return p->deliver && b->chunks[0].target->mapped;
 }
 
 /* Populating first turns a page that cannot be read into an error, instead of a SIGBUS. */
-static int process_mapped_batch(struct load_worker *worker, struct load_buffer *buffer)
+static int process_mapped_batch(struct load_pipeline *p, struct load_slot *slot)
 {
-	const struct read_batch *b = &worker->batch;
-	struct load_pipeline *p = worker->p;
+	const struct read_batch *b = &slot->batch;
 	char *data = b->chunks[0].target->dst + b->chunks[0].offset;
 	size_t lead = (uintptr_t)data % page_size();
 	int ret = 0;
 
 	/* One large read fills the page cache faster than faults do. */
-	if (p->cold && b->source->ops->probe(b->source, b->start, b->size) != RESIDENCY_WARM)
-		ret = source_read(b->source, buffer->input, b->size, b->start);
+	if (p->mode == READ_BUFFERED &&
+	    b->source->ops->probe(b->source, b->start, b->size) != RESIDENCY_WARM)
+		ret = load_read_and_discard(slot, b->start, b->size);
 	if (!ret && madvise(data - lead, lead + b->size, MADV_POPULATE_READ) && errno != EINVAL)
 		ret = b->source->ops->check_unchanged(b->source) ?: fail_errno("read its mapping");
-	for (size_t i = 0; i < b->count && !ret && !(p->opts->flags & GMM_LOAD_NO_VERIFY); i++) {
-		const struct read_chunk *chunk = &b->chunks[i];
-
-		ret = entry_verify(chunk->target->entry, chunk->offset,
-				   chunk->target->dst + chunk->offset, chunk->size);
-	}
-	if (!ret)
-		ret = load_report_progress(p, b->size);
-	return ret ? fail_in(ret, "%s", b->source->name) : 0;
+	for (const struct read_chunk *c = b->chunks; c < b->chunks + b->count && !ret; c++)
+		if (load_verifies(p, c->target))
+			ret = entry_verify(c->target->entry, c->offset, c->target->dst + c->offset,
+					   c->size);
+	return ret;
 }
 
-static int process_batch(struct load_worker *worker, struct load_buffer *buffer)
+static int process_batch(struct load_worker *worker, struct load_slot *slot)
 {
-	const struct read_batch *b = &worker->batch;
+	const struct read_batch *b = &slot->batch;
 	struct load_pipeline *p = worker->p;
-	int ret = transfer_wait(&buffer->transfer, p->queue);
-	size_t read = !ret && begin_batch(worker, buffer) ? b->count : 0;
-	uint64_t offset = b->start;
+	int ret = 0;
 
-	buffer->output_used = 0;
+	load_end_direct(p, slot, worker->ring);
 	for (size_t i = 0; i < b->count && !ret; i++) {
 		const struct read_chunk *chunk = &b->chunks[i];
 
-		if (i == read)
-			ret = read_more(worker, &read, &offset);
-		if (!ret && !(p->opts->flags & GMM_LOAD_NO_VERIFY))
-			ret = entry_verify(chunk->target->entry, chunk->offset, worker->data[i],
+		if (i == slot->nr_read)
+			ret = load_read_more(p, slot);
+		if (!ret && load_verifies(p, chunk->target))
+			ret = entry_verify(chunk->target->entry, chunk->offset, slot->data[i],
 					   chunk->size);
 		if (!ret)
-			ret = p->deliver ? deliver(worker, buffer, chunk, worker->data[i]) :
-					   convert(worker, NULL, chunk, worker->data[i]);
+			ret = p->deliver ? deliver(worker, slot, chunk, slot->data[i]) :
+					   convert(worker, NULL, chunk, slot->data[i]);
 	}
 	if (!ret)
-		ret = transfer_submit(&buffer->transfer, p->queue);
+		ret = load_submit_uploads(p, slot);
 	if (!ret && p->deliver)
 		counter_add(p->gmm->counters, GMM_COUNTER_LOADED, b->size);
-	if (!ret)
-		ret = load_report_progress(p, b->size);
-	return ret ? fail_in(ret, "%s", b->source->name) : 0;
+	return ret;
+}
+
+static int finish_batch(struct load_worker *worker, struct load_slot *slot)
+{
+	struct load_pipeline *p = worker->p;
+	int ret = is_mapped(p, &slot->batch) ? process_mapped_batch(p, slot) :
+					       process_batch(worker, slot);
+
+	return ret ? ret : load_report_progress(p, &slot->batch);
+}
+
+/* Caller holds the order lock. */
+static int read_in_order(struct load_pipeline *p, struct load_slot *slot)
+{
+	const struct read_batch *b = &slot->batch;
+	int ret = 0;
+
+	if (b->source == p->last_source && b->start - p->last_end <= MAX_SEQUENTIAL_GAP)
+		ret = load_read_and_discard(slot, p->last_end, b->start - p->last_end);
+	p->last_source = b->source;
+	p->last_end = b->start + b->size;
+	if (ret)
+		return ret;
+	return is_mapped(p, b) ? load_read_and_discard(slot, b->start, b->size) :
+				 load_read_more(p, slot);
+}
+
+/* Takes a batch, and starts to read it. Returns 1, 0 if none is left, or a negative errno. */
+static int begin_batch(struct load_worker *worker, struct load_slot *slot)
+{
+	struct load_pipeline *p = worker->p;
+	int ret = transfer_wait(&slot->transfer, p->queue);
+
+	if (ret)
+		return ret;
+	slot->input_used = slot->output_used = slot->nr_read = 0;
+	if (p->mode == READ_SEQUENTIAL) {
+		pthread_mutex_lock(&p->order_lock);
+		if (load_take_batch(p, &slot->batch))
+			ret = read_in_order(p, slot) ?: 1;
+		pthread_mutex_unlock(&p->order_lock);
+		return ret;
+	}
+	if (!load_take_batch(p, &slot->batch))
+		return 0;
+	load_begin_direct(p, slot, worker->ring);
+	return 1;
+}
+
+/* The slots are used in turn. One that is not being read or processed is being uploaded. */
+static void run_batches(struct load_worker *worker)
+{
+	struct load_pipeline *p = worker->p;
+	size_t begun = 0, finished = 0;
+	struct load_slot *slot;
+	bool more = true;
+	int ret = 0;
+
+	while (ret >= 0 && (more || finished < begun)) {
+		if (more && begun - finished < p->nr_reads) {
+			slot = &worker->slots[begun % p->nr_slots];
+			ret = begin_batch(worker, slot);
+			more = ret > 0;
+			begun += more;
+		} else {
+			slot = &worker->slots[finished++ % p->nr_slots];
+			ret = finish_batch(worker, slot);
+		}
+	}
+	if (ret < 0)
+		load_fail(p, &slot->batch, ret);
+}
+
+static void slot_init(const struct load_pipeline *p, struct load_slot *slot, size_t offset)
+{
+	memset(slot, 0, offsetof(struct load_slot, batch));
+	slot->direct_fd = -1;
+	if (!p->staging)
+		return;
+	slot->input = p->staging + offset;
+	slot->output = slot->input + p->request_size;
+}
+
+/* Waits until neither the disk nor the GPU uses the slot's memory, or the targets'. */
+static void slot_release(struct load_worker *worker, struct load_slot *slot)
+{
+	int ret = transfer_wait(&slot->transfer, worker->p->queue);
+
+	if (ret)
+		load_fail(worker->p, &slot->batch, ret);
+	if (slot->direct_fd >= 0) {
+		io_ring_wait(worker->ring, &slot->request);
+		slot->batch.source->ops->put_direct(slot->batch.source, false);
+	}
+	if (!worker->p->staging)
+		free(slot->input);
+	free(slot->copies.at);
+	free(slot->casts.at);
+	free(slot->transfer.commands.at);
 }
 
 int load_run_worker(void *pipeline, size_t number)
 {
-	struct load_worker *worker = calloc(1, sizeof(*worker));
 	struct load_pipeline *p = pipeline;
-	size_t buffers = p->queue ? 2 : 1;
-	struct saved_error error = {};
+	struct load_worker worker = { p, .slots = malloc(p->nr_slots * sizeof(struct load_slot)) };
 
-	if (!worker)
+	if (!worker.slots)
 		return no_memory();
-	worker->p = p;
-	for (size_t i = 0; i < buffers; i++) {
-		worker->buffers[i].input =
-			p->staging + number * p->worker_bytes + i * p->buffer_bytes;
-		worker->buffers[i].output = worker->buffers[i].input + p->request_size;
-	}
-	worker->scratch = p->staging + number * p->worker_bytes + buffers * p->buffer_bytes;
+	for (size_t i = 0; i < p->nr_slots; i++)
+		slot_init(p, &worker.slots[i], number * p->worker_bytes + i * p->slot_bytes);
+	if (p->nr_reads > 1)
+		worker.ring = io_ring_create(p->nr_reads);
 
-	for (size_t turn = 0; !error.err && load_take_batch(p, &worker->batch); turn++) {
-		struct load_buffer *buffer = &worker->buffers[turn % buffers];
-		bool mapped = p->deliver && worker->batch.chunks[0].target->mapped;
-
-		error_save(&error, (mapped ? process_mapped_batch : process_batch)(worker, buffer));
-	}
-	if (error.err)
-		load_stop(p);
-	for (size_t i = 0; i < buffers; i++) {
-		error_save(&error, transfer_wait(&worker->buffers[i].transfer, p->queue));
-		free(worker->buffers[i].transfer.commands.at);
-	}
-	free(worker);
-	return error_restore(&error);
+	run_batches(&worker);
+	for (size_t i = 0; i < p->nr_slots; i++)
+		slot_release(&worker, &worker.slots[i]);
+	io_ring_destroy(worker.ring);
+	free(worker.scratch);
+	free(worker.slots);
+	return 0;
 }

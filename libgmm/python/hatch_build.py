@@ -19,11 +19,12 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 LIBRARIES = ["libgmm.so.1", "libgmm_python.so"]
 # Each is left out where make has no rule for it, as without the CUDA toolkit.
 SHIMS = ["libgmm_record.so", "libgmm_torch.so"]
-BUNDLED = re.compile(r"^\s*(lib(?:jansson|xxhash|z)\.so\S*) => (/.*) \(0x", re.MULTILINE)
+BUNDLED = re.compile(r"^\s*(lib(?:jansson|uring|xxhash|z)\.so\S*) => (/.*) \(0x", re.MULTILINE)
 
 # Where distributions keep each licence. xxHash is compiled in from its header.
 LICENCES = {
     "jansson": ["doc/libjansson4/copyright", "licenses/*jansson*/LICENSE", "doc/jansson/LICENSE"],
+    "liburing": ["doc/liburing2/copyright", "licenses/liburing*/*", "doc/liburing/LICENSE"],
     "xxhash": ["doc/libxxhash-dev/copyright", "licenses/*xxhash*/LICENSE*"],
     "zlib": ["doc/zlib1g/copyright", "licenses/zlib*/LICENSE*", "licenses/zlib/README"],
 }
@@ -42,7 +43,8 @@ def make(top: str, build: Path) -> list[Path]:
     if subprocess.run([*command, f"-j{len(os.sched_getaffinity(0))}", *files]).returncode:
         raise SystemExit(
             "libgmm: the build has failed. It needs a C compiler and the headers of jansson, "
-            "xxHash and zlib (on Debian: gcc libjansson-dev libxxhash-dev zlib1g-dev)"
+            "liburing, xxHash and zlib (on Debian: gcc libjansson-dev liburing-dev libxxhash-dev "
+            "zlib1g-dev)"
         )
     return files
 

@@ -41,7 +41,9 @@ enum option_bit {
 	OPT_SAVE = 1 << 15,
 	OPT_DOT = 1 << 16,
 	OPT_JSON = 1 << 17,
-	OPT_HELP = 1 << 18, /* every command accepts it */
+	OPT_BUFFERED = 1 << 18,
+	OPT_DIRECT = 1 << 19,
+	OPT_HELP = 1 << 20, /* every command accepts it */
 };
 
 struct args {

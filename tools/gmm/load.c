@@ -91,6 +91,8 @@ int cmd_load(const struct args *args)
 
 	if (!args->cache && (args->folder || args->budget))
 		return usage_error("--folder and --budget apply to the shared cache; add --cache");
+	if ((args->load_flags & GMM_LOAD_BUFFERED) && (args->load_flags & GMM_LOAD_DIRECT))
+		return usage_error("--buffered and --direct exclude each other");
 	if (gmm_open(GMM_OPTS(gmm_opts, .device = args->device), &gmm))
 		return report_failure();
 	if (args->cache)

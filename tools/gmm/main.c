@@ -23,8 +23,8 @@ static const struct command {
 	{ "convert", NULL, "SRC DST", "rewrite a checkpoint, with checksums", cmd_convert, 2, 2,
 	  OPT_DTYPE | OPT_KEEP | OPT_SATURATE | OPT_SHARD_SIZE | OPT_NO_VERIFY | OPT_JSON },
 	{ "load", NULL, "PATH", "load a checkpoint and report the rate", cmd_load, 1, 1,
-	  OPT_DEVICE | OPT_DTYPE | OPT_SATURATE | OPT_NO_VERIFY | OPT_CACHE | OPT_FOLDER |
-		  OPT_BUDGET | OPT_JSON },
+	  OPT_DEVICE | OPT_DTYPE | OPT_SATURATE | OPT_NO_VERIFY | OPT_BUFFERED | OPT_DIRECT |
+		  OPT_CACHE | OPT_FOLDER | OPT_BUDGET | OPT_JSON },
 	{ "cache", "add", "PATH", "put a checkpoint in the shared cache", cmd_cache_add, 1, 1,
 	  OPT_DTYPE | OPT_SATURATE | OPT_NO_VERIFY | OPT_FOLDER | OPT_BUDGET | OPT_JSON },
 	{ "cache", "ls", "", "list the shared cache's entries", cmd_cache_ls, 0, 0,

@@ -23,6 +23,8 @@ static const struct option_def {
 	  "split into shards of at most SIZE, such as 5G or 512MiB" },
 	{ OPT_STRICT, "strict", NULL, "fail unless every tensor has checksums" },
 	{ OPT_NO_VERIFY, "no-verify", NULL, "do not verify the data" },
+	{ OPT_BUFFERED, "buffered", NULL, "read through the page cache, even if it does not fit" },
+	{ OPT_DIRECT, "direct", NULL, "read what is not in the page cache with direct I/O" },
 	{ OPT_CACHE, "cache", NULL, "load through the shared cache" },
 	{ OPT_FOLDER, "folder", "DIR", "the shared cache's directory, instead of $GMM_SHARED_DIR" },
 	{ OPT_BUDGET, "budget", "SIZE",
@@ -124,7 +126,9 @@ static void set_flags(struct args *args, unsigned int given)
 	args->no_test = given & OPT_NO_TEST;
 	args->strict = given & OPT_STRICT;
 	args->load_flags = (given & OPT_NO_VERIFY ? GMM_LOAD_NO_VERIFY : 0) |
-			   (given & OPT_SATURATE ? GMM_LOAD_SATURATE : 0);
+			   (given & OPT_SATURATE ? GMM_LOAD_SATURATE : 0) |
+			   (given & OPT_BUFFERED ? GMM_LOAD_BUFFERED : 0) |
+			   (given & OPT_DIRECT ? GMM_LOAD_DIRECT : 0);
 }
 
 /* getopt_long() accepts any prefix of a name, which a new option could make ambiguous. */

@@ -5,7 +5,6 @@
 #include <ftw.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -44,14 +43,14 @@ static int open_sample(int flags)
 }
 
 /* Reads the sample's first block. Returns 0 or a positive errno. */
-static int read_sample(int open_flags, int read_flags)
+static int read_sample(void)
 {
 	static char block[BLOCK] __attribute__((aligned(BLOCK)));
-	int fd = open_sample(open_flags), err = 0;
+	int fd = open_sample(O_DIRECT), err = 0;
 
 	if (fd < 0)
 		return errno;
-	if (preadv2(fd, &(struct iovec){ block, BLOCK }, 1, 0, read_flags) < 0)
+	if (pread(fd, block, BLOCK, 0) < 0)
 		err = errno;
 	close(fd);
 	return err;
@@ -59,8 +58,8 @@ static int read_sample(int open_flags, int read_flags)
 
 static json_t *explain_buffered(json_t *f, const char *path)
 {
-	set_consequence(f, "Cold loads from there go through the page cache, and push other data "
-			   "out of it.");
+	set_consequence(f, "Cold loads from there go through the page cache even if they do not "
+			   "fit, and push other data out of it.");
 	add_remedy(f, "Keep models on a local ext4 or XFS. This shows the mount's type:",
 		   "findmnt -T %s", shell_quote(path));
 	return f;
@@ -84,20 +83,11 @@ static json_t *try_direct_io(const char *path)
 		return finding("direct-io", OK, NULL, "not needed: %s is in memory", path);
 	if (!sample.size)
 		return no_file(path);
-	err = read_sample(O_DIRECT, 0);
+	err = read_sample();
 	if (err)
 		return explain_buffered(finding("direct-io", LIMITED, "refused",
 						"refused in %s: %s", path, strerror(err)),
 					sample.path);
-	/* libgmm reads directly only what it knows is not in the page cache. */
-	err = read_sample(0, RWF_NOWAIT);
-	if (err && err != EAGAIN)
-		return explain_buffered(
-			finding("direct-io", LIMITED, "no-nowait",
-				"not used in %s, whose file system cannot say what is "
-				"cached",
-				path),
-			sample.path);
 	return finding("direct-io", OK, NULL, "works in %s", path);
 }
 
