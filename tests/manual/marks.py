@@ -52,6 +52,12 @@ MARKS = {
     },
     "commands": {"gmm ls": Shell(), '{"device"': Text()},
     "contributing": {"scripts/test": SUITES, "make tests": SUITES},
+    "engines": {
+        "import torch\nfrom libgmm.torch import load_into": Python("fused"),
+        "from libgmm.torch import stream_tensors": Python("streamed"),
+        "import torch.distributed": Python("group"),
+        "import libgmm": Python("verified"),
+    },
     "gpu": {
         "scripts/on-double": SUITES,
         "scripts/gpu-check --report": GPU,

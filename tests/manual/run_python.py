@@ -7,6 +7,7 @@ example its variables, yields while it runs, and then checks the result.
 
 import ast
 import contextlib
+import io
 import json
 import os
 import sys
@@ -48,12 +49,42 @@ def cast(v):
     assert torch.equal(v.y, v.x @ v.weight.to(torch.bfloat16))
 
 
-def distributed(v):
+def fused(v):
+    yield
+    assert v.fused.flatten().tolist() == [*range(16, 32)] * 2
+
+
+def streamed(v):
+    v.parameters = {"down.weight": torch.empty(4, 4), "norm.weight": torch.empty(1024)}
+    yield
+    assert v.parameters["down.weight"][1].tolist() == [12, 13, 14, 15]
+    assert v.parameters["norm.weight"][5] == 5
+
+
+def verified(v):
+    with contextlib.redirect_stdout(io.StringIO()) as said:
+        yield
+    assert "no checksums" in said.getvalue()
+
+
+@contextlib.contextmanager
+def one_rank():
     store = torch.distributed.FileStore("store", 1)
     torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
-    v.state = {"w": torch.ones(3)}
     yield
     torch.distributed.destroy_process_group()
+
+
+def group(v):
+    with one_rank():
+        yield
+    assert v.weights["up.weight"].flatten().tolist() == [*range(16)] and len(v.weights) == 5
+
+
+def distributed(v):
+    v.state = {"w": torch.ones(3)}
+    with one_rank():
+        yield
     assert v.weights["up.weight"].shape == (8, 4) and v.state["w"].tolist() == [1] * 3
     assert os.path.exists("step-100/manifest.safetensors")
 

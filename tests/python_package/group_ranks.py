@@ -19,7 +19,12 @@ DIMS = {"rows": 0, "columns": 1, "experts": -1, "wide": 1, "few": 0, "tie": 1, "
 def model():
     generator = torch.Generator().manual_seed(0)
     shapes = {"rows": (2050, 576), "columns": (1536, 1024), "copied": (700_001,), "few": (2, 3)}
-    shapes |= {"experts": (4, 64, 1000), "wide": (2, 1 << 20 | 1 << 16), "scalar": (), "none": (0, 2)}
+    shapes |= {
+        "experts": (4, 64, 1000),
+        "wide": (2, 1 << 20 | 1 << 16),
+        "scalar": (),
+        "none": (0, 2),
+    }
     tensors = {name: torch.randn(shape, generator=generator) for name, shape in shapes.items()}
     tensors |= {f"small{i}": torch.arange(i + 1, dtype=torch.int8) for i in range(20)}
     return tensors | {"tie": tensors["rows"], "view": tensors["experts"][1:, 3]}
@@ -90,7 +95,9 @@ def main(rank, directory, device):
         loads("boxes", lambda: stream(**boxes), {"rows": whole["rows"][box]})
     loads("nothing", lambda: stream(names=[]), {})
     if rank:
-        loads("pair", lambda: load_slices(good, DIMS, device, group=pair), sliced(whole, rank - 1, 2))
+        loads(
+            "pair", lambda: load_slices(good, DIMS, device, group=pair), sliced(whole, rank - 1, 2)
+        )
     else:
         loads("alone", lambda: load_slices(good, DIMS, device), mine)
 

@@ -19,7 +19,9 @@ def test_it_tells_whether_there_were_checksums(tmp_path, checksums):
 def test_damage_in_any_shard_raises_without_a_framework(tmp_path, python):
     save_file({"a": torch.ones(99), "b": torch.ones(99)}, tmp_path / "w", shard_size=400)
     damage(max((tmp_path / "w").glob("*.safetensors")))
-    script = "import sys; sys.modules.update(torch=None, numpy=None); import libgmm as g; g.verify('w')"
+    script = (
+        "import sys; sys.modules.update(torch=None, numpy=None); import libgmm as g; g.verify('w')"
+    )
     said = python(script, status=1).stderr
     assert "FormatError" in said and '"b"' in said and "checksum" in said
 

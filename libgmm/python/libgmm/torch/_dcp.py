@@ -44,7 +44,7 @@ from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
 
 from .. import _abi as c
-from .. import _loading, _state
+from .. import _state
 from .._checkpoint import Checkpoint, Path
 from .._errors import error
 from .._loading import Options, Part
@@ -52,7 +52,7 @@ from .._tensor import overlapping
 from . import _convert as convert
 from . import _streams
 from ._load_file import copy_into, read, write_into
-from ._load_into import memory_of
+from ._load_into import check_casts
 from ._save_file import save_file
 
 T = TypeVar("T")
@@ -392,7 +392,7 @@ def _read_batch(
             direct[at] = convert.from_torch(target).span
 
     chunks = (_chunk_name(item.storage_index) for item in items)
-    _loading.check_casts(file, memory_of(dict(zip(chunks, targets, strict=True))))
+    check_casts(file, dict(zip(chunks, targets, strict=True)))
 
     # One load for each device takes all that share neither memory nor a part. The rest is copied.
     loads: dict[torch.device, dict[Part, torch.Tensor]] = defaultdict(dict)

@@ -238,7 +238,9 @@ def load_with_group(
                 closing(BackgroundReader(job.file, job.options, group.wire))
             )
         sources = _sources(job.file, _agree(job, terms, group))
-        limit = max(job.budget // (_COPIES * group.size), _MIN_SHARE) if job.budget else _DEFAULT_SHARE
+        limit = (
+            max(job.budget // (_COPIES * group.size), _MIN_SHARE) if job.budget else _DEFAULT_SHARE
+        )
         rounds = plan_rounds(sources, group.size, limit)
         load = _Load(job, group, reader)
         for at, round in enumerate(rounds):

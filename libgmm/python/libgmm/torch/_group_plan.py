@@ -89,7 +89,9 @@ class Piece(NamedTuple):
                 step = math.prod(shape[part.dim + 1 :]) * source.dtype.bits
                 size, runs = (part.stop - part.start) * step // 8, math.prod(shape[1 : part.dim])
                 count, period = (self.stop - self.start) * runs, shape[part.dim] * step // 8
-                found = Overlap(part.start * step // 8, count, size, period, self.start * runs * size)
+                found = Overlap(
+                    part.start * step // 8, count, size, period, self.start * runs * size
+                )
             else:
                 first, last = (0, source.rows) if part.dim is None else (part.start, part.stop)
                 start, stop = max(first, self.start), min(last, self.stop)

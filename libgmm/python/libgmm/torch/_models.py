@@ -24,6 +24,7 @@ from ._save_file import prepare_save
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+
 def save_model(
     model: Module,
     filename: Path,
