@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 """One of the gloo ranks of test_group_load.py: group_ranks.py RANK DIRECTORY DEVICE."""
 
+import contextlib
 import datetime
 import json
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -39,6 +41,28 @@ def index_of(tensor, dim, rank, ranks=RANKS):
 
 def sliced(tensors, rank, ranks=RANKS):
     return {n: t[index_of(t, DIMS.get(n), rank, ranks)] for n, t in tensors.items()}
+
+
+@contextlib.contextmanager
+def as_if_nccl():
+    """Makes the group claim NCCL, and carries its CUDA tensors by gloo."""
+
+    def through_host(collective):
+        def call(output, *arguments):
+            assert output.is_cuda
+            copy = output.cpu()
+            collective(copy, *(a.cpu() if torch.is_tensor(a) else a for a in arguments))
+            output.copy_(copy)
+
+        return call
+
+    with mock.patch.multiple(
+        dist,
+        get_backend_config=lambda group: "cpu:gloo,cuda:nccl",
+        all_to_all_single=through_host(dist.all_to_all_single),
+        broadcast=through_host(dist.broadcast),
+    ):
+        yield
 
 
 def main(rank, directory, device):
@@ -93,6 +117,9 @@ def main(rank, directory, device):
     if device == "cpu":
         boxes = {"names": ["rows"], "slices": {"rows": box}}
         loads("boxes", lambda: stream(**boxes), {"rows": whole["rows"][box]})
+    else:
+        with as_if_nccl():
+            loads("on the GPU", lambda: stream(slices=slices), mine)
     loads("nothing", lambda: stream(names=[]), {})
     if rank:
         loads(

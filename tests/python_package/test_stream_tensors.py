@@ -1,14 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """stream_tensors() in one process."""
 
+import gc
 import threading
 import time
 from pathlib import Path
 
 import pytest
+import samples
 import torch
-from libgmm.torch import save_file, stream_tensors
-from samples import assert_same, bytes_read, damage, noise
+from libgmm.torch import _background, save_file, stream_tensors
+from samples import assert_same, damage, noise
 from torch.multiprocessing.reductions import StorageWeakRef
 
 import libgmm
@@ -28,6 +30,21 @@ def layers(path):
     tensors = {f"{i:02}": torch.full((MIB // 4,), float(i)) for i in range(24)}
     save_file(tensors, path, durable=False)
     return tensors
+
+
+@pytest.fixture
+def bytes_read(device, monkeypatch):
+    """The double makes reads of its own, so for a GPU this counts what the library is asked for."""
+    if device == "cpu":
+        return samples.bytes_read
+    sizes, load_dense = [], _background.load_dense
+
+    def counting(file, parts, targets, *rest):
+        load_dense(file, parts, targets, *rest)
+        sizes.extend(tensor.nbytes for tensor, *_ in targets)
+
+    monkeypatch.setattr(_background, "load_dense", counting)
+    return lambda: sum(sizes)
 
 
 def readers():
@@ -90,7 +107,7 @@ def test_packed_values_are_sliced_as_pytorch_counts_them(path, device):
 
 
 @pytest.mark.parametrize("names", [["07", "03", "07"], lambda name: name in ("03", "07")])
-def test_only_the_names_and_slices_are_read(path, layers, device, names):
+def test_only_the_names_and_slices_are_read(path, layers, device, bytes_read, names):
     list(stream_tensors(path, device, names=["00"]))
     before = bytes_read()
     got = list(stream_tensors(path, device, names=names, slices={"07": S(MIB // 8)}))
@@ -146,7 +163,7 @@ def test_a_bad_argument_raises_at_the_call(path, device, arguments, kind, messag
 
 
 @pytest.mark.parametrize("keep_views", [False, True])
-def test_ties_follow_their_base_and_are_read_once(path, device, keep_views):
+def test_ties_follow_their_base_and_are_read_once(path, device, bytes_read, keep_views):
     a = torch.randn(MIB // 4)
     save_file({"a": a, "m": torch.randn(MIB // 4), "z": a}, path, keep_views=keep_views)
     list(stream_tensors(path, device))
@@ -175,7 +192,9 @@ def test_a_dropped_tensor_is_freed_at_once(path, layers, device, backend):
 
 @pytest.mark.parametrize("taken", [0, 1])
 @pytest.mark.parametrize("close", [True, False], ids=["closed", "dropped"])
-def test_it_reads_ahead_within_its_budget_until_abandoned(path, layers, device, taken, close):
+def test_it_reads_ahead_within_its_budget_until_abandoned(
+    path, layers, device, bytes_read, taken, close
+):
     list(stream_tensors(path, device, names=["00"]))
     before = bytes_read()
     stream = stream_tensors(path, device, budget=4 * MIB)
@@ -202,6 +221,7 @@ def test_a_damaged_tensor_is_never_yielded(path, layers, device, backend):
 
 @pytest.mark.cuda
 def test_gpu_tensors_are_pytorchs_and_stay_within_the_budget(path, layers):
+    gc.collect()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     for name, tensor in stream_tensors(path, "cuda", budget=4 * MIB):

@@ -96,9 +96,9 @@ def rank_and_size(group: dist.ProcessGroup | None) -> tuple[int, int]:
             "torch.distributed is not initialised; call init_process_group(), or give "
             "load_slices() a rank and a world_size"
         )
-    if group is not None and group != dist.GroupMember.NON_GROUP_MEMBER:
-        if not isinstance(group, dist.ProcessGroup):
-            raise TypeError(f"group is {group!r}, and must be a ProcessGroup")
+    special = None, dist.GroupMember.NON_GROUP_MEMBER
+    if group not in special and not isinstance(group, dist.ProcessGroup):
+        raise TypeError(f"group is {group!r}, and must be a ProcessGroup")
     if (rank := dist.get_rank(group)) < 0:
         raise ValueError("this process is not in the group")
     return rank, dist.get_world_size(group)

@@ -111,7 +111,7 @@ class Round:
 
 
 def _cut(source: Source, start: int, stop: int, room: int, limit: int | None) -> int:
-    """Returns the end of a piece that fits in `room`; or with a `limit`, of one that is not empty."""
+    """Returns the end of a piece that fits in `room`. With a `limit`, it has at least a row."""
     row_bits = source.row_elements * source.dtype.bits
     aligned = _CHUNK_BITS // math.gcd(_CHUNK_BITS, source.row_elements * source.entry.dtype.bits)
     end = start + 8 * max(room, 0) // row_bits

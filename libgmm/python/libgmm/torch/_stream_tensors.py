@@ -16,7 +16,6 @@ from .._loader import load_batches
 from .._loading import Options, Part
 from .._reclaim import out_of_memory
 from .._saving import _parse_size
-from . import _convert as convert
 from . import _selection as selection
 from ._background import BackgroundReader
 from ._convert import Device
