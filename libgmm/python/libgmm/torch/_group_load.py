@@ -165,7 +165,7 @@ class _Load:
 
     def _destination(self, part: Part, overlap: Overlap) -> torch.Tensor:
         result = self._results[part].view(-1).view(torch.uint8)
-        return result[overlap.to : overlap.to + overlap.nbytes].view(overlap.count, overlap.size)
+        return result[overlap.to : overlap.to + overlap.nbytes].view(overlap.runs, overlap.size)
 
     def prepare(self, round: Round) -> _Exchange:
         """Waits for this rank's share, and allocates all that the exchange needs."""

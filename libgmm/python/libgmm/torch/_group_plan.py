@@ -52,17 +52,17 @@ class Source:
 
 
 class Overlap(NamedTuple):
-    """`count` runs of `size` bytes, `period` apart from `start` in a piece; at `to` in a part."""
+    """`runs` of `size` bytes, `period` apart from `start` in a piece; at `to` in a part."""
 
     start: int
-    count: int
+    runs: int
     size: int
     period: int
     to: int
 
     @property
     def nbytes(self) -> int:
-        return self.count * self.size
+        return self.runs * self.size
 
 
 class Piece(NamedTuple):
