@@ -63,36 +63,25 @@ struct id_owner {
 	PyObject *context;
 	struct gmm *gmm;
 	gmm_id id;
-	bool loaded;
+	bool purge;
 };
 
 /*
  * Python's users expect memory back when they drop a tensor, and their framework cannot
  * use what the pool keeps. A trim alone would wait for the last tensor of the load.
  */
-static void free_loaded(struct gmm *gmm, gmm_id id)
-{
-	struct gmm_storage_info info = { .size = sizeof(info) };
-	bool on_gpu = !gmm_storage_query(gmm, id, &info) && info.place == GMM_DEVICE;
-
-	if (!gmm_free(gmm, id) && !on_gpu)
-		gmm_pool_purge(gmm, POOL_KEEP_BYTES);
-}
-
 static void destroy_id_owner(PyObject *capsule)
 {
 	struct id_owner *id_owner = PyCapsule_GetPointer(capsule, ID_OWNER);
 
 	/* In a forked child these calls fail, and the memory stays allocated. */
-	if (id_owner->loaded)
-		free_loaded(id_owner->gmm, id_owner->id);
-	else
-		gmm_free(id_owner->gmm, id_owner->id);
+	if (!gmm_free(id_owner->gmm, id_owner->id) && id_owner->purge)
+		gmm_pool_purge(id_owner->gmm, POOL_KEEP_BYTES);
 	Py_DecRef(id_owner->context);
 	free(id_owner);
 }
 
-PyObject *gmm_py_own_id(PyObject *context, struct gmm *gmm, gmm_id id, int loaded)
+PyObject *gmm_py_own_id(PyObject *context, struct gmm *gmm, gmm_id id, int purge)
 {
 	struct id_owner *id_owner = malloc(sizeof(*id_owner));
 	PyObject *capsule;
@@ -104,7 +93,7 @@ PyObject *gmm_py_own_id(PyObject *context, struct gmm *gmm, gmm_id id, int loade
 		free(id_owner);
 		return NULL;
 	}
-	*id_owner = (struct id_owner){ context, gmm, id, loaded };
+	*id_owner = (struct id_owner){ context, gmm, id, purge };
 	Py_IncRef(context);
 	return capsule;
 }

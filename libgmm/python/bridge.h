@@ -38,9 +38,9 @@ void gmm_py_name_parts(struct gmm_part *parts, size_t count, const char *names);
 
 /*
  * Returns an object that frees @id when it is destroyed, and keeps @context alive until
- * then. With @loaded, freeing host storage also returns its pages to the system.
+ * then. With @purge, that also returns free pages of the host pool to the system.
  */
-PyObject *gmm_py_own_id(PyObject *context, struct gmm *gmm, gmm_id id, int loaded);
+PyObject *gmm_py_own_id(PyObject *context, struct gmm *gmm, gmm_id id, int purge);
 
 /*
  * Returns an object that keeps @object alive. The cycle collector cannot see that reference,

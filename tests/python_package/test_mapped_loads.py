@@ -124,7 +124,9 @@ def test_tensors_are_copied_when_mappings_run_short(path, python):
         with libgmm.safe_open("model.safetensors", "np", backend="mmap") as file:
             kept = [file.get_tensor(name) for name in reversed(file.offset_keys())]
             assert 1000 < len(open("/proc/self/maps").readlines()) < 2500
-            kept = [file.get_tensor("0") for _ in range(512)][-1]
+            del kept
+            for _ in range(512):
+                file.get_tensor("0")
             kept = file.get_tensor("0"), open("/proc/self/maps").read()
         assert "model.safetensors" in kept[1]
     """)

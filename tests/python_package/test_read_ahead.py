@@ -5,6 +5,7 @@ import gc
 import os
 import random
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -33,9 +34,9 @@ def misses(monkeypatch):
     """The names that were read on demand."""
     names, read = [], _reader.FileReader._read
 
-    def counted(self, part, options):
-        names.append(part.name)
-        return read(self, part, options)
+    def counted(self, entry, *args):
+        names.append(entry.name)
+        return read(self, entry, *args)
 
     monkeypatch.setattr(_reader.FileReader, "_read", counted)
     return names
@@ -117,7 +118,7 @@ def test_memory_is_bounded_and_closing_frees_it(path, monkeypatch):
             file.get_tensor(name)
             peak = max(peak, pool_used() - before)
     assert 2 * MIB <= peak <= 12 * MIB and pool_used() == before
-    assert len(kept[:]) == MIB and pool_used() == before
+    assert len(kept[:]) == MIB
 
 
 @backends
@@ -179,6 +180,7 @@ def test_a_change_of_the_file_is_reported(path, backend):
         for name in names[:10]:
             file.get_tensor(name)
         os.truncate(path, 100)
+        time.sleep(_read_ahead._CHECK_INTERVAL)
         with pytest.raises(libgmm.FormatError, match="written to"):
             file.get_tensor(names[10])
 

@@ -46,7 +46,8 @@ def test_signatures_start_with_safetensors_own(module, name):
         [(p.name, p.kind, p.default) for p in inspect.signature(call).parameters.values()]
         for call in (getattr(getattr(top, module), name) for top in (libgmm, safetensors))
     )
-    assert ours[: len(theirs)] == theirs
+    # Unlike safetensors, gmm maps a file only on request.
+    assert ours[: len(theirs)] == [(*p[:2], "pread") if p[0] == "backend" else p for p in theirs]
     assert all(kind >= inspect.Parameter.KEYWORD_ONLY for _, kind, _ in ours[len(theirs) :])
 
 

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from ._checkpoint import Checkpoint
 from ._context import Context
+from ._dtypes import DType
 from ._loading import Options, Part
 from ._tensor import Tensor
 
@@ -28,6 +29,9 @@ class Framework(Protocol):
         self, file: Checkpoint, parts: Sequence[Part] | None, options: Options
     ) -> dict[str, Any]:
         """Loads onto the device."""
+
+    def empty(self, dtype: DType, shape: tuple[int, ...]) -> tuple[Any, int]:
+        """Returns a new host array and its address."""
 
     def wrap(self, loaded: Any) -> Any:
         """Returns a host array of a capsule or a Tensor, without a copy."""

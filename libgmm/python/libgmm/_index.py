@@ -122,14 +122,14 @@ def _points(
     framework: Framework, picked: Selection, strides: Sequence[int]
 ) -> tuple[list[int], int]:
     """Returns the offsets that the arrays select, rounded down, and the most that was cut off."""
-    unit = math.gcd(*(strides[dim] for dim in picked.arrays))
-    block = max(unit, _BLOCK)
+    unit = math.gcd(*(strides[dim] for dim in picked.arrays)) or 1
+    block = _BLOCK + -_BLOCK % unit
     try:
         offsets = sum(array % picked.shape[d] * strides[d] for d, array in picked.arrays.items())
     except (ValueError, RuntimeError):
         return [], 0  # the arrays do not broadcast, as the framework will report
     blocks = framework.module.unique(offsets // block).tolist()
-    return [each * block for each in blocks], 0 if block == unit else block - 1
+    return [each * block for each in blocks], block - unit
 
 
 def cover(

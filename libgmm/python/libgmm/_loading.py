@@ -5,7 +5,7 @@ import ctypes
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 from . import _abi as c
@@ -40,22 +40,45 @@ class Part(NamedTuple):
         return tuple(self.stop - self.start if d == self.dim else n for d, n in enumerate(whole))
 
 
-def _parts_to_c(parts: Sequence[Part]) -> Any:
-    """Returns an array of `struct gmm_part`, with no ctypes call for a whole tensor."""
-    names = [part.name for part in parts]
+class WholeParts(Sequence[Part]):
+    """Whole tensors by name. Making a Part for each would add a tenth to a small tensor's time."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, at: Any) -> Any:
+        return WholeParts(self.names[at]) if isinstance(at, slice) else Part(self.names[at])
+
+
+def _named_parts(names: list[str]) -> Any:
+    """Returns an array of `struct gmm_part` for whole tensors, with no ctypes call for each."""
     try:
         joined = "\0".join(names)
     except TypeError:
         joined = None
     if joined is None or joined.count("\0") >= len(names):
         joined = b"\0".join(map(c.encode, names)).decode()  # raises for the name at fault
-    array = (c.gmm_part * len(parts))()
+    array = (c.gmm_part * len(names))()
     array.names = encoded = joined.encode()  # type: ignore[attr-defined]
+    c.gmm_py_name_parts(array, len(names), encoded)
+    return array
+
+
+def _set_parts(opts: c.gmm_load_opts, parts: Sequence[Part]) -> None:
+    opts.nr_parts = len(parts)
+    if isinstance(parts, WholeParts):
+        opts.parts = opts.array = _named_parts(parts.names)
+        return
+    opts.parts = opts.array = array = _named_parts([part.name for part in parts])
     for at, part in enumerate(parts):
         if part.dim is not None:
-            array[at] = c.gmm_part(None, True, part.dim, part.start, part.stop)
-    c.gmm_py_name_parts(array, len(parts), encoded)
-    return array
+            each = array[at]
+            each.sliced, each.dim, each.start, each.stop = True, part.dim, part.start, part.stop
+    if any(part.dtype for part in parts):
+        opts.dtypes = c.array(c.u32, (part.dtype or 0 for part in parts))
 
 
 @dataclass(frozen=True)
@@ -76,23 +99,28 @@ class Options:
         if self.dtype and self.dtype not in CASTABLE:
             raise ValueError(f"gmm does not cast to {self.dtype.name}")
 
-    def to_c(self, parts: Sequence[Part] | None = None) -> c.gmm_load_opts:
+    @cached_property
+    def _flags(self) -> int:
         flags = self.saturate * c.LoadFlags.SATURATE + self.buffered * c.LoadFlags.BUFFERED
-        flags += (not self.verify) * c.LoadFlags.NO_VERIFY + self.direct * c.LoadFlags.DIRECT
-        opts = c.gmm_load_opts(flags=flags, dtype=self.dtype or 0)
+        return flags + (not self.verify) * c.LoadFlags.NO_VERIFY + self.direct * c.LoadFlags.DIRECT
+
+    def to_c(self, parts: Sequence[Part] | None = None) -> c.gmm_load_opts:
+        opts = c.gmm_load_opts(flags=self._flags, dtype=self.dtype or 0)
         if parts is not None:
-            opts.nr_parts = len(parts)
-            opts.parts = opts.array = _parts_to_c(parts)
-            if any(part.dtype for part in parts):
-                opts.dtypes = c.array(c.u32, (part.dtype or 0 for part in parts))
+            _set_parts(opts, parts)
         return opts
 
     def for_new_storage(self, parts: Sequence[Part] | None, context: Context) -> c.gmm_load_opts:
         opts = self.to_c(parts)
         opts.place = c.Place.HOST if self.staging else place_of(context)
         if self.backend == "mmap" and context.device == "host" and may_map():
-            opts.flags |= c.LoadFlags.MAP
+            opts.flags += c.LoadFlags.MAP
         return opts
+
+    def maps_lazily(self, entry: Entry) -> bool:
+        """Returns whether a load to the host reads nothing, if the entry is aligned in its file."""
+        unread = not (self.verify and entry.checksums) and self.dtype in (None, entry.dtype)
+        return self.backend == "mmap" and unread
 
     def loaded_as(self, checkpoint: Checkpoint, entry: Entry) -> DType:
         """Returns the dtype after load(). Quantised tensors and training state are not cast."""
@@ -140,6 +168,13 @@ class Loaded(NamedTuple):
         return [(at, name) for at, name in enumerate(self.names) if not self.capsules[at]]
 
 
+def _own(context: Context, id: int) -> object:
+    handle, info = context.handle, c.gmm_storage_info(place=c.Place.HOST)
+    if context.device != "host":
+        c.gmm_storage_query(handle, id, info)
+    return c.gmm_py_own_id(handle, handle, id, info.place == c.Place.HOST)
+
+
 def take(
     checkpoint: Checkpoint,
     parts: Sequence[Part] | None,
@@ -158,8 +193,7 @@ def take(
     for index, name in loaded.without_capsule():
         value = tensors.tensors[index]
         if value.id not in storages:
-            owner = c.gmm_py_own_id(handle, handle, value.id, True)
-            storages[value.id] = Storage(context, value.id, owner)
+            storages[value.id] = Storage(context, value.id, _own(context, value.id))
         tensor = Tensor.of(storages[value.id], value)
         if value.ndim == c.MAX_DIMS:
             part = parts[index] if parts else Part(name)

@@ -7,6 +7,7 @@ import numpy as np
 
 from . import numpy as ours
 from ._context import default_context
+from ._dtypes import DType
 from ._tensor import Tensor
 
 
@@ -20,6 +21,10 @@ class Framework:
 
     def __init__(self, device: object) -> None:
         ours.check_device(device)
+
+    def empty(self, dtype: DType, shape: tuple[int, ...]) -> tuple[Any, int]:
+        array = np.empty(shape, ours._numpy_dtype(dtype))
+        return array, array.ctypes.data
 
     def wrap(self, loaded: Any) -> Any:
         return ours.to_numpy(loaded) if type(loaded) is Tensor else ours._from_capsule(loaded)

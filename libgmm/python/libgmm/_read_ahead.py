@@ -7,13 +7,15 @@ proportion to what is used. A window that fails is dropped: the caller then read
 by one, and only those at fault raise.
 """
 
+import bisect
 import itertools
 import os
 import threading
 import weakref
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from time import monotonic
 from typing import Any
 
 from . import _abi as c
@@ -21,18 +23,23 @@ from ._checkpoint import Checkpoint
 from ._errors import Error
 from ._framework import Framework
 from ._loader import load_batches
-from ._loading import Loaded, Options, Part, load
+from ._loading import Loaded, Options, WholeParts, load
 
 WINDOW_BYTES = 64 << 20
 # The one before the caller's is kept for threads that are slightly out of order.
-WINDOWS = 3
+_WINDOWS = 3
+_WINDOW_TENSORS = 2048
 # Reading ahead starts after this many tensors in order, each at most _MAX_STEP after the last.
 _RUN = 4
 _MAX_STEP = 255
-# The cost of a call that misses, and of one more tensor in a window, as bytes read in that time.
-_CALL_COST = 256 << 10
-_TENSOR_COST = 16 << 10
 _HISTORY = 512
+# A call that misses takes as long as reading this many bytes.
+_CALL_COST = 64 << 10
+# The credit for each byte that the caller takes from a window. Mapping a byte costs less.
+_REWARD, _MAP_REWARD = 2, 16
+# A copy holds what the file had when it was opened, so a change need not be noticed at once, and
+# an fstat() for each small tensor would add a fifth to its time.
+_CHECK_INTERVAL = 50e-6
 
 _NO_VERIFY = int(c.LoadFlags.NO_VERIFY)
 
@@ -46,51 +53,35 @@ class _Order:
     def steps(self, names: Sequence[str]) -> list[int]:
         return [b - a for a, b in itertools.pairwise(map(self.position.__getitem__, names))]
 
-    def predict(self, history: Sequence[str]) -> Iterator[str]:
-        """Yields the names after the last. If the caller's skips repeat, it skips likewise."""
-        steps = bytes(step if 0 < step <= _MAX_STEP else 1 for step in self.steps(history))
-        period = b"\1"
+    def predict(self, history: Sequence[str], count: int) -> list[str]:
+        """Returns the names after the last. If the caller's skips repeat, it skips likewise."""
+        steps = bytes([step if 0 < step <= _MAX_STEP else 1 for step in self.steps(history)])
+        period, last = b"\1", self.position[history[-1]]
         for length in 256, 64, 16, 8, 4, 2:
             if (at := steps.rfind(steps[-length:], 0, -1)) >= 0:
                 period = steps[at + length :]
                 break
-        at = self.position[history[-1]]
-        for step in itertools.cycle(period):
-            at += step
-            if at >= len(self.names):
-                return
-            yield self.names[at]
+        if len(period) == 1:
+            return self.names[last + period[0] : last + period[0] * count + 1 : period[0]]
+        repeated = itertools.islice(itertools.cycle(period), min(count, len(self.names) - last))
+        positions = list(itertools.accumulate(repeated, initial=last))
+        return [self.names[at] for at in positions[1:] if at < len(self.names)]
 
 
+@dataclass
 class _Window:
-    """Tensors that are being loaded. Each is None until its batch has been received."""
-
-    def __init__(self, names: list[str], batches: Generator[Loaded, None, None]) -> None:
-        self.tensors: dict[str, Any] = dict.fromkeys(names)
-        self.batches, self.used = batches, False
-
-    def wait_for(self, name: str) -> None:
-        try:
-            for batch in self.batches:
-                self.tensors.update(zip(batch.names, batch.capsules, strict=True))
-                self.tensors.update(batch.tensors)
-                if self.tensors[name] is not None:
-                    return
-        except (Error, MemoryError):
-            pass
-
-
-def _map_batch(
-    file: Checkpoint, parts: list[Part], options: Options, codes: bytes
-) -> Generator[Loaded, None, None]:
-    yield load(file, parts, options, codes=codes, brief=True)
+    names: list[str]
+    pending: set[str]  # those whose batch has not been received
+    batches: Generator[Loaded, None, None]
 
 
 class ReadAhead:
     def __init__(self, file: Checkpoint, options: Options, framework: Framework) -> None:
         self._file, self._framework = file, framework
         self._options = replace(options, staging=True)
-        self._closed = False
+        self._check_interval = 0.0 if options.backend == "mmap" else _CHECK_INTERVAL
+        self._next_check = 0.0
+        self._closed = self._lazy = False
         # Set by _build_tables(), so that a caller who wants a few tensors does not pay for them.
         self._orders: list[_Order] = []
         self._indices: dict[str, int] = {}
@@ -99,8 +90,11 @@ class ReadAhead:
         _instances.add(self)
 
     def _reset(self) -> None:
+        # take() pops from _ready and appends to _taken without the lock, which guards the rest.
+        self._ready: dict[str, Any] = {}
+        self._taken: list[str] = []  # since the last _account()
         self._lock = threading.Lock()
-        self._windows: deque[_Window] = deque(maxlen=WINDOWS)
+        self._windows: deque[_Window] = deque()
         self._history: deque[str] = deque(maxlen=_HISTORY)
         self._order: _Order | None = None
         self._credit = 0
@@ -109,35 +103,62 @@ class ReadAhead:
         """Frees what has been read ahead, and reads no more."""
         with self._lock:
             self._closed = True
-            for window in self._windows:
-                window.batches.close()
-                window.tensors.clear()
             self._windows.clear()
+            self._ready.clear()
 
     def take(self, name: str) -> Any:
         """Returns a capsule or a Tensor in host memory, or None if the caller must read it."""
+        tensor = self._ready.pop(name, None)
+        if tensor is not None:
+            self._taken.append(name)
+        elif (tensor := self._wait_for(name)) is None:
+            return None
+        if monotonic() >= self._next_check:
+            try:
+                c.gmm_checkpoint_read(
+                    self._file.handle, self._indices[name], 0, None, 0, _NO_VERIFY
+                )
+            except Error:
+                return None  # the file has changed, which the caller's own read reports
+            self._next_check = monotonic() + self._check_interval
+        return tensor
+
+    def _wait_for(self, name: str) -> Any:
         with self._lock:
-            for window in self._windows:
-                if name in window.tensors:
-                    break
-            else:
+            window = next((each for each in self._windows if name in each.pending), None)
+            is_first = window and len(window.pending) == len(window.names)
+            while window and name in window.pending:
+                self._receive(window)
+            tensor = self._ready.pop(name, None)
+            if tensor is None:
                 self._miss(name)
                 return None
-            index = self._indices[name]
-            self._history.append(name)
-            self._credit += 2 * self._sizes[index] + _CALL_COST
-            if window.tensors[name] is None:
-                window.wait_for(name)
-            tensor = window.tensors.pop(name)
-            if not window.used:
-                window.used = True
-                if window is self._windows[-1]:
-                    self._start_window(self._candidates())
+            self._taken.append(name)
+            if is_first and window is self._windows[-1]:
+                self._account()
+                self._start_window()
+            return tensor
+
+    def _receive(self, window: _Window) -> None:
         try:
-            c.gmm_checkpoint_read(self._file.handle, index, 0, None, 0, _NO_VERIFY)
-        except Error:
-            return None  # the file has changed, which the caller's read will report
-        return tensor
+            batch = next(window.batches)
+        except (Error, MemoryError, StopIteration):
+            window.pending.clear()
+            self._credit = 0
+            return
+        self._ready.update(zip(batch.names, batch.capsules, strict=True))
+        self._ready.update(batch.tensors)
+        window.pending.difference_update(batch.names)
+
+    def _sizes_of(self, names: Sequence[str]) -> Iterator[int]:
+        return map(self._sizes.__getitem__, map(self._indices.__getitem__, names))
+
+    def _account(self) -> None:
+        taken = self._taken[:]
+        del self._taken[: len(taken)]
+        self._history.extend(taken[-_HISTORY:])
+        reward = _MAP_REWARD if self._lazy else _REWARD
+        self._credit += reward * sum(self._sizes_of(taken)) + _CALL_COST * len(taken)
 
     def _build_tables(self) -> None:
         by_data, by_name = self._file.names, self._file.sorted_names
@@ -150,59 +171,57 @@ class ReadAhead:
             return
         if name not in self._indices:
             self._file.index_of(name)  # raises for a wrong name
+        if self._taken:
+            self._account()
         self._history.append(name)
         if len(self._history) < _RUN:
             return
         if not self._orders:
             self._build_tables()
-        run, shortest = [self._history[at] for at in range(-_RUN, 0)], None
-        for order in self._orders:
-            steps = order.steps(run)
-            if 0 < min(steps) and max(steps) <= _MAX_STEP and sum(steps) < (shortest or 1 << 30):
-                self._order, shortest = order, sum(steps)
-        if shortest is None:
+        run = [self._history[at] for at in range(-_RUN, 0)]
+        steps = {order: order.steps(run) for order in self._orders}
+        fits = [order for order, each in steps.items() if 0 < min(each) and max(each) <= _MAX_STEP]
+        if not fits:
             return
+        self._order = min(fits, key=lambda order: sum(steps[order]))
         self._credit += max(self._sizes[self._indices[name]], 0) + _CALL_COST
-        names = self._candidates()
-        following = next(names, None)
-        if following is not None and not any(following in w.tensors for w in self._windows):
-            self._start_window(itertools.chain([following], names))
+        if not any(map(self._is_started, self._candidates(_RUN)[:1])):
+            self._start_window()
 
-    def _candidates(self) -> Iterator[str]:
-        """Yields the next names. A tie or a view is left out: it would share its base's memory."""
-        assert self._order
-        sizes, indices = self._sizes, self._indices
-        for name in self._order.predict(list(self._history)):
-            if 0 <= sizes[indices[name]] <= WINDOW_BYTES:
-                yield name
+    def _is_started(self, name: str) -> bool:
+        return name in self._ready or any(name in window.pending for window in self._windows)
 
-    def _start_window(self, candidates: Iterator[str]) -> None:
-        credit, names = min(self._credit, WINDOW_BYTES + _TENSOR_COST), []
-        started = set[str]().union(*(window.tensors for window in self._windows))
-        for name in candidates:
-            if name not in started:
-                cost = self._sizes[self._indices[name]] + _TENSOR_COST
-                if cost > credit:
-                    break
-                credit -= cost
-                names.append(name)
-        self._credit = credit
+    def _candidates(self, count: int) -> list[str]:
+        """Returns the next names. A tie or a view is left out: it would share its base's memory."""
+        names = self._order.predict(list(self._history), count) if self._order else []
+        sizes = self._sizes_of(names)
+        return [name for name, size in zip(names, sizes, strict=True) if 0 <= size <= WINDOW_BYTES]
+
+    def _start_window(self) -> None:
+        started = set(self._ready).union(*(window.pending for window in self._windows))
+        count = min(self._credit // 4096 + 1, _WINDOW_TENSORS)
+        candidates = self._candidates(len(started) + count)
+        names = list(itertools.filterfalse(started.__contains__, candidates))[:count]
+        totals = [0, *itertools.accumulate(self._sizes_of(names))]
+        self._credit = min(self._credit, WINDOW_BYTES)
+        del names[bisect.bisect_right(totals, self._credit) - 1 :]
+        self._credit -= totals[len(names)]
         if not names:
             return
-        if len(self._windows) == WINDOWS:
-            self._windows.popleft()
+        if len(self._windows) == _WINDOWS:
+            for name in self._ready.keys() & self._windows.popleft().names:
+                self._ready.pop(name, None)
         try:
-            self._windows.append(_Window(names, self._load(list(map(Part, names)))))
+            self._windows.append(_Window(names, set(names), self._load(WholeParts(names))))
         except (Error, MemoryError):
             self._credit = 0
 
-    def _load(self, parts: list[Part]) -> Generator[Loaded, None, None]:
+    def _load(self, parts: WholeParts) -> Generator[Loaded, None, None]:
         file, options, codes = self._file, self._options, self._framework.codes
-        first = file.entry(parts[0].name)
-        # With nothing to verify or cast, a mapping reads only the pages that the caller touches.
-        if options.backend == "mmap" and self._framework.on_host:
-            if not (options.verify and first.checksums) and options.dtype in (None, first.dtype):
-                return _map_batch(file, parts, options, codes)
+        self._lazy = self._framework.on_host and options.maps_lazily(file.entry(parts.names[0]))
+        if self._lazy:
+            # A streaming load would read every page, and the caller may touch only some.
+            return (load(file, each, options, codes=codes, brief=True) for each in [parts])
         context = self._framework.staging_context()
         return load_batches(file, parts, options, 2 * WINDOW_BYTES, context, codes)
 

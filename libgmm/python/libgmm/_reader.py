@@ -5,17 +5,19 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from . import _abi as c
 from . import _index, _saving
 from ._checkpoint import Checkpoint, Entry
 from ._dtypes import DType
 from ._errors import Error, error
 from ._framework import Framework
 from ._index import Selection
-from ._loading import Options, Part
-from ._read_ahead import ReadAhead
+from ._loading import Options, Part, load
+from ._read_ahead import WINDOW_BYTES, ReadAhead
 from ._shared_cache import SharedEntry
 from ._sparse_read import array_shape, read_cover, verify_cover
 
+_SMALL_RANGE = 1 << 20
 _INTEGERS = {8: DType.U8, 16: DType.I16, 32: DType.I32, 64: DType.I64}
 
 
@@ -28,8 +30,32 @@ class FileReader:
         """Frees what only speeds up later calls. Slices may still make those."""
         self._ahead.close()
 
-    def _read(self, part: Part, options: Options) -> Any:
-        return self._framework.read(self.file, [part], options)[part.name]
+    def _read(self, entry: Entry, part: Part, options: Options) -> Any:
+        framework = self._framework
+        if not framework.on_host:
+            return framework.read(self.file, [part], options)[part.name]
+        if self._is_small_range(entry, part):
+            return self._read_range(entry, part)
+        brief = options.maps_lazily(entry) and entry.nbytes <= WINDOW_BYTES
+        loaded = load(self.file, [part], options, codes=framework.codes, brief=brief)
+        return framework.wrap(loaded.capsules[0] or loaded.tensors[part.name])
+
+    def _is_small_range(self, entry: Entry, part: Part) -> bool:
+        options = self._options
+        if options.backend == "mmap" or options.direct or options.dtype not in (None, entry.dtype):
+            return False
+        if part.dim or entry.strides is not None or entry.dtype.bits < 8:
+            return False
+        return 0 < math.prod(part.shape_in(entry.shape)) * entry.dtype.bits <= 8 * _SMALL_RANGE
+
+    def _read_range(self, entry: Entry, part: Part) -> Any:
+        """Reads consecutive bytes on this thread, which is quicker than setting up a load."""
+        array, address = self._framework.empty(entry.dtype, part.shape_in(entry.shape))
+        start = part.start and part.start * (entry.nbytes // entry.shape[0])
+        flags = 0 if self._options.verify else int(c.LoadFlags.NO_VERIFY)
+        index = self.file.index_of(entry.name)
+        c.gmm_checkpoint_read(self.file.handle, index, start, address, array.nbytes, flags)
+        return array
 
     def _to_device(self, array: Any) -> Any:
         return self._framework.to_device({"": array})[""]
@@ -37,7 +63,7 @@ class FileReader:
     def tensor(self, name: str) -> Any:
         loaded = self._ahead.take(name)
         if loaded is None:
-            return self._read(Part(name), self._options)
+            return self._read(self.file.entry(name), Part(name), self._options)
         array = self._framework.wrap(loaded)
         return array if self._framework.on_host else self._to_device(array)
 
@@ -58,10 +84,10 @@ class FileReader:
             if options.verify and entry.checksums and not (dense and picked.is_one_part()):
                 verify_cover(framework, self.file, entry, picked)
                 options = replace(options, verify=False)
-            whole = self._read(part, options)
+            whole = self._read(entry, part, options)
         elif picked.is_one_part() and dense and whole_bytes:
             part, index = picked.covering_part(entry.name)
-            whole = self._read(part, options)
+            whole = self._read(entry, part, options)
         else:
             return self._gather(entry, picked, index, dtype)
         result = framework.view(whole, index)

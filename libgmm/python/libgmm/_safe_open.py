@@ -93,7 +93,7 @@ class safe_open:
         return self._open_reader().file.metadata() or None
 
     def get_tensor(self, name: str) -> Any:
-        return self._open_reader().tensor(name)
+        return (self._reader or self._open_reader()).tensor(name)
 
     def get_tensors(self) -> dict[str, Any]:
         return self._open_reader().tensors()

@@ -8,6 +8,7 @@ import torch
 
 from .._checkpoint import Checkpoint
 from .._context import Context
+from .._dtypes import DType
 from .._loading import Options, Part
 from .._reclaim import retry_on_oom
 from .._tensor import Tensor
@@ -42,6 +43,10 @@ class Framework:
     ) -> dict[str, torch.Tensor]:
         return _load_file.read(file, parts, options, self._device)
 
+    def empty(self, dtype: DType, shape: tuple[int, ...]) -> tuple[Any, int]:
+        array = torch.empty(shape, dtype=convert.torch_dtype(dtype), device="cpu")
+        return array, array.data_ptr()
+
     def wrap(self, loaded: Any) -> Any:
         if type(loaded) is Tensor:
             return convert.all_to_torch({"": loaded})[""]
@@ -57,7 +62,8 @@ class Framework:
     def compact(self, part: torch.Tensor, whole: torch.Tensor) -> torch.Tensor:
         if not part.is_contiguous() or part.nbytes != part.untyped_storage().nbytes():
             part = self.copy(part)
-        _streams.wait_for([part])
+        if not self.on_host:
+            _streams.wait_for([part])
         return part
 
     @retry_on_oom
