@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
+# ruff: noqa: SIM118
 """backend="mmap" and shared= give copy-on-write tensors, and the default a private copy."""
 
 import os

@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
+# ruff: noqa: SIM118
 """safe_open reads ahead of a caller who goes through the file, and that changes no result."""
 
 import gc
@@ -181,7 +182,7 @@ def test_a_change_of_the_file_is_reported(path, backend):
             file.get_tensor(name)
         os.truncate(path, 100)
         time.sleep(_read_ahead._CHECK_INTERVAL)
-        with pytest.raises(libgmm.FormatError, match="written to"):
+        with pytest.raises(libgmm.FormatError, match="written to|shrank"):
             file.get_tensor(names[10])
 
 

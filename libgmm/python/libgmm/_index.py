@@ -40,7 +40,7 @@ class Selection(NamedTuple):
         return self.is_view and len(picked) < 2 and dense
 
     def covering_part(self, name: str) -> tuple[Part, tuple[Any, ...]]:
-        """Returns the smallest slice along one dimension that covers a view, and the index in it."""
+        """Returns the smallest slice along one dimension that covers a view, and its index."""
         best, best_fraction, items = Part(name), 1.0, self.items
         for dim in self.narrowed():
             each, at = self.ranges[dim], self.item_of[dim]

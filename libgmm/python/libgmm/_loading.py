@@ -187,7 +187,8 @@ def take(
     `codes` enables a fast path for host tensors: a tensor is returned as a DLPack capsule if its
     dtype has a code there and it shares its storage with no other.
     """
-    handle, names = context.handle, c.gmm_py_names(tensors)
+    handle = context.handle
+    names = parts.names if isinstance(parts, WholeParts) else c.gmm_py_names(tensors)
     loaded = Loaded(names, c.gmm_py_export_list(handle, handle, None, tensors, codes), {})
     storages: dict[int, Storage] = {}
     for index, name in loaded.without_capsule():

@@ -13,7 +13,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any
@@ -47,25 +47,28 @@ _NO_VERIFY = int(c.LoadFlags.NO_VERIFY)
 class _Order:
     """An order in which the caller may be going through the names."""
 
-    def __init__(self, names: list[str]) -> None:
+    def __init__(self, names: list[str], sizes: list[int]) -> None:
         self.names, self.position = names, dict(zip(names, itertools.count()))
+        self.sizes = sizes  # negative for a tie or a view, which would share its base's memory
 
     def steps(self, names: Sequence[str]) -> list[int]:
         return [b - a for a, b in itertools.pairwise(map(self.position.__getitem__, names))]
 
-    def predict(self, history: Sequence[str], count: int) -> list[str]:
-        """Returns the names after the last. If the caller's skips repeat, it skips likewise."""
+    def predict(self, history: Sequence[str], beyond: int, count: int) -> list[int]:
+        """Returns up to `count` likely next positions past `beyond` that can be read ahead.
+
+        If the caller's skips repeat, it skips likewise.
+        """
         steps = bytes([step if 0 < step <= _MAX_STEP else 1 for step in self.steps(history)])
         period, last = b"\1", self.position[history[-1]]
         for length in 256, 64, 16, 8, 4, 2:
             if (at := steps.rfind(steps[-length:], 0, -1)) >= 0:
                 period = steps[at + length :]
                 break
-        if len(period) == 1:
-            return self.names[last + period[0] : last + period[0] * count + 1 : period[0]]
-        repeated = itertools.islice(itertools.cycle(period), min(count, len(self.names) - last))
-        positions = list(itertools.accumulate(repeated, initial=last))
-        return [self.names[at] for at in positions[1:] if at < len(self.names)]
+        positions = itertools.accumulate(itertools.cycle(period), initial=last)
+        ahead = itertools.dropwhile(max(last, beyond).__ge__, positions)
+        inside, sizes = itertools.takewhile(len(self.names).__gt__, ahead), self.sizes
+        return [at for at in itertools.islice(inside, count) if 0 <= sizes[at] <= WINDOW_BYTES]
 
 
 @dataclass
@@ -85,7 +88,6 @@ class ReadAhead:
         # Set by _build_tables(), so that a caller who wants a few tensors does not pay for them.
         self._orders: list[_Order] = []
         self._indices: dict[str, int] = {}
-        self._sizes: list[int] = []
         self._reset()
         _instances.add(self)
 
@@ -136,7 +138,7 @@ class ReadAhead:
             self._taken.append(name)
             if is_first and window is self._windows[-1]:
                 self._account()
-                self._start_window()
+                self._start_window(after=window.names[-1])
             return tensor
 
     def _receive(self, window: _Window) -> None:
@@ -150,21 +152,24 @@ class ReadAhead:
         self._ready.update(batch.tensors)
         window.pending.difference_update(batch.names)
 
-    def _sizes_of(self, names: Sequence[str]) -> Iterator[int]:
-        return map(self._sizes.__getitem__, map(self._indices.__getitem__, names))
+    def _size_of(self, name: str) -> int:
+        return max(self._orders[0].sizes[self._indices[name]], 0)
 
     def _account(self) -> None:
-        taken = self._taken[:]
-        del self._taken[: len(taken)]
-        self._history.extend(taken[-_HISTORY:])
-        reward = _MAP_REWARD if self._lazy else _REWARD
-        self._credit += reward * sum(self._sizes_of(taken)) + _CALL_COST * len(taken)
+        count = len(self._taken)
+        recent = self._taken[max(count - _HISTORY, 0) : count]
+        del self._taken[:count]
+        self._history.extend(recent)
+        self._credit += _CALL_COST * count
+        if self._credit < WINDOW_BYTES:
+            reward = _MAP_REWARD if self._lazy else _REWARD
+            self._credit += reward * sum(map(self._size_of, recent))
 
     def _build_tables(self) -> None:
-        by_data, by_name = self._file.names, self._file.sorted_names
-        self._sizes = c.gmm_py_entry_sizes(self._file.handle)
-        orders = [_Order(by_data)] if by_data == by_name else [_Order(by_data), _Order(by_name)]
-        self._indices, self._orders = orders[0].position, orders
+        by_data = _Order(self._file.names, c.gmm_py_entry_sizes(self._file.handle))
+        self._indices, self._orders = by_data.position, [by_data]
+        if (names := self._file.sorted_names) != by_data.names:
+            self._orders.append(_Order(names, [by_data.sizes[self._indices[n]] for n in names]))
 
     def _miss(self, name: str) -> None:
         if self._closed:
@@ -180,32 +185,29 @@ class ReadAhead:
             self._build_tables()
         run = [self._history[at] for at in range(-_RUN, 0)]
         steps = {order: order.steps(run) for order in self._orders}
-        fits = [order for order, each in steps.items() if 0 < min(each) and max(each) <= _MAX_STEP]
+        fits = [order for order, each in steps.items() if min(each) > 0 and max(each) <= _MAX_STEP]
         if not fits:
             return
-        self._order = min(fits, key=lambda order: sum(steps[order]))
-        self._credit += max(self._sizes[self._indices[name]], 0) + _CALL_COST
-        if not any(map(self._is_started, self._candidates(_RUN)[:1])):
+        order = self._order = min(fits, key=lambda order: sum(steps[order]))
+        self._credit += self._size_of(name) + _CALL_COST
+        following = order.predict(list(self._history), 0, _RUN)
+        if not following or not self._is_started(order.names[following[0]]):
             self._start_window()
 
     def _is_started(self, name: str) -> bool:
         return name in self._ready or any(name in window.pending for window in self._windows)
 
-    def _candidates(self, count: int) -> list[str]:
-        """Returns the next names. A tie or a view is left out: it would share its base's memory."""
-        names = self._order.predict(list(self._history), count) if self._order else []
-        sizes = self._sizes_of(names)
-        return [name for name, size in zip(names, sizes, strict=True) if 0 <= size <= WINDOW_BYTES]
-
-    def _start_window(self) -> None:
-        started = set(self._ready).union(*(window.pending for window in self._windows))
-        count = min(self._credit // 4096 + 1, _WINDOW_TENSORS)
-        candidates = self._candidates(len(started) + count)
-        names = list(itertools.filterfalse(started.__contains__, candidates))[:count]
-        totals = [0, *itertools.accumulate(self._sizes_of(names))]
-        self._credit = min(self._credit, WINDOW_BYTES)
-        del names[bisect.bisect_right(totals, self._credit) - 1 :]
-        self._credit -= totals[len(names)]
+    def _start_window(self, after: str | None = None) -> None:
+        """Starts to load what the credit pays for: past `after`, or else past the caller."""
+        order, credit = self._order, min(self._credit, WINDOW_BYTES)
+        assert order
+        beyond, count = 0 if after is None else order.position[after], credit // 4096 + 1
+        positions = order.predict(list(self._history), beyond, min(count, _WINDOW_TENSORS))
+        totals = [0, *itertools.accumulate(map(order.sizes.__getitem__, positions))]
+        count = bisect.bisect_right(totals, credit) - 1
+        names, self._credit = [order.names[at] for at in positions[:count]], credit - totals[count]
+        if after is None:
+            names = list(itertools.filterfalse(self._is_started, names))
         if not names:
             return
         if len(self._windows) == _WINDOWS:

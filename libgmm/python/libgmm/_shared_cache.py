@@ -106,9 +106,9 @@ class SharedEntry:
         entries = file.entries
         self._unclaimed = {entry.source: True for entry in entries.values()}
         for name, tensor in self._originals.items():
-            if name in entries and len(tensor.shape) == c.MAX_DIMS:
-                if math.prod(tensor.shape) == math.prod(entries[name].shape):
-                    self._originals[name] = with_shape(tensor, entries[name].shape)
+            shape = entries[name].shape if name in entries else ()
+            if len(shape) > c.MAX_DIMS and math.prod(shape) == math.prod(tensor.shape):
+                self._originals[name] = with_shape(tensor, shape)
         # The cache opens the path again.
         shapes = {name: tensor.shape for name, tensor in self._originals.items()}
         if shapes != {name: entry.shape for name, entry in entries.items()}:

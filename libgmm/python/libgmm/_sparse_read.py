@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Reads the bytes that an index covers, for an index that no single Part expresses."""
 
+import contextlib
 import ctypes
 import mmap
 
@@ -59,10 +60,8 @@ def read_cover(
     """Returns the tensor with only its selected elements valid. The others take no memory."""
     handle, index, source = file.handle, file.index_of(entry.source), file.entry(entry.source)
     memory = mmap.mmap(-1, source.nbytes or 1, mmap.MAP_PRIVATE | _MAP_NORESERVE)
-    try:
+    with contextlib.suppress(OSError):  # the kernel may have no huge pages
         memory.madvise(mmap.MADV_NOHUGEPAGE)
-    except OSError:
-        pass  # the kernel has no huge pages
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
     flags = 0 if verify else int(c.LoadFlags.NO_VERIFY)
     for start, end in _ranges(framework, entry, source, picked, verify):

@@ -23,6 +23,10 @@ def _on_host(index: Any) -> Any:
     return index.cpu() if isinstance(index, torch.Tensor) else index
 
 
+def _is_number(item: object) -> bool:
+    return hasattr(item, "__index__") and not hasattr(item, "__len__")
+
+
 class Framework:
     module = torch
     codes = _load_file._CODES
@@ -74,11 +78,8 @@ class Framework:
         if isinstance(index, tuple):
             return list(index)
         # Some releases take a short list that holds anything but numbers as a tuple.
-        if isinstance(index, list) and len(index) < 32:
-            if not all(
-                hasattr(item, "__index__") and not hasattr(item, "__len__") for item in index
-            ):
-                return None
+        if isinstance(index, list) and len(index) < 32 and not all(map(_is_number, index)):
+            return None
         return [index]
 
     def index_array(self, item: Any) -> torch.Tensor | None:
