@@ -8,6 +8,7 @@ import torch
 
 from .._checkpoint import Checkpoint
 from .._context import Context
+from .._dtypes import DType
 from .._loading import Options, Part
 from .._reclaim import retry_on_oom
 from .._tensor import Tensor
@@ -20,6 +21,10 @@ def _on_host(index: Any) -> Any:
     if isinstance(index, tuple):
         return tuple(map(_on_host, index))
     return index.cpu() if isinstance(index, torch.Tensor) else index
+
+
+def _is_number(item: object) -> bool:
+    return hasattr(item, "__index__") and not hasattr(item, "__len__")
 
 
 class Framework:
@@ -42,6 +47,10 @@ class Framework:
     ) -> dict[str, torch.Tensor]:
         return _load_file.read(file, parts, options, self._device)
 
+    def empty(self, dtype: DType, shape: tuple[int, ...]) -> tuple[Any, int]:
+        array = torch.empty(shape, dtype=convert.torch_dtype(dtype), device="cpu")
+        return array, array.data_ptr()
+
     def wrap(self, loaded: Any) -> Any:
         if type(loaded) is Tensor:
             return convert.all_to_torch({"": loaded})[""]
@@ -57,7 +66,8 @@ class Framework:
     def compact(self, part: torch.Tensor, whole: torch.Tensor) -> torch.Tensor:
         if not part.is_contiguous() or part.nbytes != part.untyped_storage().nbytes():
             part = self.copy(part)
-        _streams.wait_for([part])
+        if not self.on_host:
+            _streams.wait_for([part])
         return part
 
     @retry_on_oom
@@ -68,11 +78,8 @@ class Framework:
         if isinstance(index, tuple):
             return list(index)
         # Some releases take a short list that holds anything but numbers as a tuple.
-        if isinstance(index, list) and len(index) < 32:
-            if not all(
-                hasattr(item, "__index__") and not hasattr(item, "__len__") for item in index
-            ):
-                return None
+        if isinstance(index, list) and len(index) < 32 and not all(map(_is_number, index)):
+            return None
         return [index]
 
     def index_array(self, item: Any) -> torch.Tensor | None:
