@@ -2,12 +2,12 @@
 /* Probes the page cache, and reads cold data with direct I/O. */
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "core/limits.h"
+#include "io/io.h"
 #include "io/source.h"
 
 /* No folio is this large, so none that holds a file's last byte reaches this far past it. */
@@ -60,15 +60,6 @@ enum residency source_file_probe(struct source *s, uint64_t offset, uint64_t siz
 	return errno == EAGAIN ? RESIDENCY_COLD : mapped_residency(file, offset);
 }
 
-/* Reopens the open file, even if its name now refers to another. */
-static int reopen_direct(const struct file_source *file)
-{
-	char path[32];
-
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", file->fd);
-	return open(path, O_RDONLY | O_DIRECT | O_CLOEXEC);
-}
-
 /* The descriptor is shared, and closed when idle, since a checkpoint can have many shards. */
 int source_file_get_direct(struct source *s)
 {
@@ -78,7 +69,7 @@ int source_file_get_direct(struct source *s)
 	pthread_mutex_lock(&file->direct_lock);
 	if (!file->no_direct) {
 		if (!file->direct_users)
-			file->direct_fd = reopen_direct(file);
+			file->direct_fd = io_reopen_direct(file->fd, O_RDONLY);
 		fd = file->direct_fd;
 		file->direct_users += fd >= 0;
 		file->no_direct = fd < 0 && errno != EMFILE;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/stat.h>
 
 #include "core/error.h"
@@ -37,4 +38,12 @@ int io_open(int dir_fd, const char *path)
 
 	/* Without O_NONBLOCK a FIFO would hang here, and with it a leased file is refused. */
 	return openat(dir_fd, path, O_RDONLY | O_CLOEXEC | (regular ? 0 : O_NONBLOCK));
+}
+
+int io_reopen_direct(int fd, int access)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	return open(path, access | O_DIRECT | O_CLOEXEC);
 }

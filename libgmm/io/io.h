@@ -10,6 +10,9 @@
 /* As openat(), for reading. Waits for a lease to be broken, but not for a FIFO's writer. */
 int io_open(int dir_fd, const char *path);
 
+/* Opens the file @fd again for direct I/O, even if it has no name. Returns as open() does. */
+int io_reopen_direct(int fd, int access);
+
 /* Modifies @iov. */
 int io_rw(int fd, bool write, struct iovec *iov, int count, uint64_t offset);
 

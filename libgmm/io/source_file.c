@@ -16,6 +16,7 @@
 
 #define REQUEST_SIZE (4 * MIB)
 #define QUEUE_DEPTH 128
+#define HUGE_FOLIO (2 * MIB)
 
 /* Older kernel headers lack it. */
 #ifndef FUSE_SUPER_MAGIC
@@ -61,6 +62,24 @@ static int file_map(struct source *s, uint64_t offset, size_t size, void **out)
 	return *out == MAP_FAILED ? fail_errno("map it") : 0;
 }
 
+/*
+ * Reads that come out of order fill the page cache with single pages. A fault in a mapping that
+ * wants huge pages reads huge folios where the file system has them, which are cheaper to read, to
+ * copy from and to map. Populating reports an error instead of raising SIGBUS.
+ */
+static void file_prefetch(struct source *s, uint64_t offset, size_t size)
+{
+	const uint64_t start = align_down(offset, HUGE_FOLIO), length = offset + size - start;
+	char *addr = mmap(NULL, length, PROT_READ, MAP_SHARED, to_file_source(s)->fd, start);
+
+	if (addr == MAP_FAILED)
+		return;
+	if (!madvise(addr, length, MADV_HUGEPAGE))
+		for (uint64_t at = 0; at < length; at += HUGE_FOLIO)
+			madvise(addr + at, 1, MADV_POPULATE_READ);
+	munmap(addr, length);
+}
+
 static void set_put(struct source_set *set)
 {
 	if (!--set->refs)
@@ -82,6 +101,7 @@ static const struct source_ops file_ops = {
 	.probe = source_file_probe,
 	.get_direct = source_file_get_direct,
 	.put_direct = source_file_put_direct,
+	.prefetch = file_prefetch,
 	.map = file_map,
 };
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Sets up the load pipeline: its threads, its depth and its staging memory. */
 #include "core/limits.h"
+#include "io/threads.h"
 #include "load/worker.h"
 
 #define MAX_WORKERS 64
@@ -18,20 +19,12 @@
 /* A load with fewer small tensors than this takes no device memory to scatter them. */
 #define MIN_SMALL_TENSORS 16
 
-/* Cold reads mostly wait, so without io_uring they need more threads than the context may have. */
 static int run_workers(struct load_pipeline *p)
 {
-	struct workers *workers = p->gmm->workers;
-	int ret = 0;
+	int ret;
 
-	if (p->nr_workers > workers_count(workers))
-		ret = workers_create(p->nr_workers, &workers);
-	if (ret)
-		return ret;
 	p->next_target = p->next_offset = 0;
-	ret = workers_run(workers, p->nr_workers, load_run_worker, p);
-	if (workers != p->gmm->workers)
-		workers_destroy(workers);
+	ret = io_run_threads(p->gmm->workers, p->nr_workers, load_run_worker, p);
 	return error_restore(&p->error) ?: ret;
 }
 

@@ -147,6 +147,17 @@ void load_end_direct(struct load_pipeline *p, struct load_slot *slot, struct io_
 		complete_direct(p, slot);
 }
 
+/* Leaves out slices, whose neighbours another process may be meant to read. */
+void load_prefetch(const struct load_pipeline *p, const struct read_batch *b)
+{
+	if (p->mode != READ_BUFFERED || !b->source->ops->prefetch || b->size < p->request_size / 2)
+		return;
+	for (const struct read_chunk *c = b->chunks; c < b->chunks + b->count; c++)
+		if (c->target->slice.period - c->target->slice.size > p->max_gap)
+			return;
+	b->source->ops->prefetch(b->source, b->start, b->size);
+}
+
 static char *stage(struct load_slot *slot, size_t size)
 {
 	slot->input_used += size;

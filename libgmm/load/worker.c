@@ -178,6 +178,7 @@ static int begin_batch(struct load_worker *worker, struct load_slot *slot)
 	}
 	if (!load_take_batch(p, &slot->batch))
 		return 0;
+	load_prefetch(p, &slot->batch);
 	load_begin_direct(p, slot, worker->ring);
 	return 1;
 }

@@ -131,6 +131,8 @@ char *load_chunk_in_place(const struct load_pipeline *p, const struct read_chunk
 void load_begin_direct(struct load_pipeline *p, struct load_slot *slot, struct io_ring *ring);
 /* Ends any direct read. After one that fails, no chunk counts as read. */
 void load_end_direct(struct load_pipeline *p, struct load_slot *slot, struct io_ring *ring);
+/* Prepares the page cache for a buffered read of a cold batch. */
+void load_prefetch(const struct load_pipeline *p, const struct read_batch *batch);
 /* Reads at least one more chunk through the page cache. */
 int load_read_more(struct load_pipeline *p, struct load_slot *slot);
 /* Reads up to request_size bytes of the batch's source only to bring them into the page cache. */

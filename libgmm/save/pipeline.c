@@ -9,8 +9,11 @@
 
 #include "save/pipeline.h"
 #include "checkpoint/safetensors/format.h"
+#include "core/limits.h"
 #include "io/io.h"
+#include "io/threads.h"
 #include "io/transfer.h"
+#include "save/direct.h"
 
 /*
  * Writes to a file are serialised, and smaller ones get smaller folios, which cost a fifth more.
@@ -20,6 +23,9 @@
 #define GPU_BUFFER (4 * MIB)
 /* Limits the staging memory to 64 MiB. More writers would only wait for the file's lock. */
 #define MAX_WORKERS 8
+/* Direct writes take no lock, and mostly wait: some threads hash while the others' are in flight. */
+#define DIRECT_BUFFER (4 * MIB)
+#define DIRECT_WORKERS 12
 #define WRITE_BACK_STEP (8 * MIB)
 
 /* A position in the extents, and the matching offset in the sink. */
@@ -32,7 +38,8 @@ struct save_pipeline {
 	struct gmm *gmm;
 	const struct save_sink *sink;
 	uint64_t start, end, buffer_size;
-	bool direct; /* the buffers are the sink's own memory */
+	bool in_place; /* the buffers are the sink's own memory */
+	struct save_direct direct;
 
 	struct queue *queue; /* NULL if nothing is on a GPU */
 	struct block *staging;
@@ -46,6 +53,7 @@ struct save_pipeline {
 struct save_buffer {
 	struct write_cursor start;
 	uint64_t size;
+	char *memory; /* of the staging buffer, which holds @data */
 	char *data, *scratch;
 	VEC(struct cast) casts;
 	struct transfer transfer;
@@ -89,18 +97,19 @@ static bool advance(struct write_cursor *at, uint64_t end, struct write_extent *
 static bool take_buffer(struct save_pipeline *p, struct save_buffer *buffer)
 {
 	struct write_extent part;
-	uint64_t end;
+	uint64_t end, lead = 0;
 
 	pthread_mutex_lock(&p->lock);
 	buffer->start = p->next;
-	end = min_u64(p->next.offset + p->buffer_size, p->end);
+	if (p->direct.fd >= 0)
+		lead = (p->next.offset - (uintptr_t)buffer->memory) % p->direct.align;
+	end = min_u64(p->next.offset + p->buffer_size - lead, p->end);
 	while (!p->stopped && advance(&p->next, end, &part))
 		;
 	buffer->size = p->next.offset - buffer->start.offset;
 	pthread_mutex_unlock(&p->lock);
 
-	if (p->direct)
-		buffer->data = p->sink->memory + buffer->start.offset;
+	buffer->data = p->in_place ? p->sink->memory + buffer->start.offset : buffer->memory + lead;
 	return buffer->size;
 }
 
@@ -108,7 +117,7 @@ static int add_download(struct save_pipeline *p, struct save_buffer *buffer,
 			const struct write_extent *part, uint64_t at)
 {
 	struct command copy = { COMMAND_COPY, part->size, buffer->data + at,
-				.copy = { p->direct ? p->sink->kind : block_memory(p->staging),
+				.copy = { p->in_place ? p->sink->kind : block_memory(p->staging),
 					  MEMORY_DEVICE } };
 	int ret;
 
@@ -198,11 +207,13 @@ static int write_buffer(struct save_pipeline *p, const struct save_buffer *buffe
 	uint64_t offset = buffer->start.offset;
 	int ret = 0;
 
-	if (sink->memory && !p->direct)
+	if (sink->memory && !p->in_place)
 		memcpy(sink->memory + offset, buffer->data, buffer->size);
-	if (sink->fd >= 0)
+	if (p->direct.fd >= 0)
+		ret = save_direct_write(&p->direct, sink->fd, buffer->data, buffer->size, offset);
+	else if (sink->fd >= 0)
 		ret = io_write(sink->fd, buffer->data, buffer->size, offset);
-	if (!ret && sink->write_back)
+	if (!ret && sink->write_back && (p->direct.fd < 0 || p->direct.refused))
 		write_back(sink->fd, offset, offset + buffer->size);
 	if (ret || !sink->progress)
 		return ret;
@@ -235,11 +246,28 @@ static int finish_buffer(struct save_pipeline *p, struct save_buffer *buffer)
 	return ret ? ret : write_buffer(p, buffer);
 }
 
+/* Huge pages make a direct write one request to the device, and not several. */
+static int run_direct_host_worker(struct save_pipeline *p)
+{
+	struct host_layout layout = { .size = p->buffer_size,
+				      .align = limits_huge_page_size(),
+				      .dontfork = true };
+	struct save_buffer buffer = {};
+	int ret = host_map(p->gmm->device, &layout, (void **)&buffer.memory);
+
+	if (ret)
+		return ret;
+	while (!ret && take_buffer(p, &buffer))
+		ret = finish_buffer(p, &buffer);
+	host_unmap(buffer.memory, layout.size, 0);
+	return ret;
+}
+
 static int run_host_worker(struct save_pipeline *p)
 {
-	char *own = p->direct ? NULL : aligned_alloc(CACHE_LINE, p->buffer_size);
-	struct save_buffer buffer = { .data = own };
-	int ret = own || p->direct ? 0 : no_memory();
+	char *own = p->in_place ? NULL : aligned_alloc(CACHE_LINE, p->buffer_size);
+	struct save_buffer buffer = { .memory = own };
+	int ret = own || p->in_place ? 0 : no_memory();
 
 	while (!ret && take_buffer(p, &buffer))
 		ret = finish_buffer(p, &buffer);
@@ -253,8 +281,8 @@ static int run_gpu_worker(struct save_pipeline *p, size_t worker)
 	int ret = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(buffers); i++) {
-		buffers[i].data = p->direct ? p->sink->memory :
-					      p->staging->addr + (2 * worker + i) * p->buffer_size;
+		if (!p->in_place)
+			buffers[i].memory = p->staging->addr + (2 * worker + i) * p->buffer_size;
 		if (p->scratch)
 			buffers[i].scratch = p->scratch->addr + (2 * worker + i) * p->buffer_size;
 	}
@@ -278,7 +306,9 @@ static int run_gpu_worker(struct save_pipeline *p, size_t worker)
 static int run_worker(void *arg, size_t worker)
 {
 	struct save_pipeline *p = arg;
-	int ret = p->queue ? run_gpu_worker(p, worker) : run_host_worker(p);
+	int ret = p->queue	    ? run_gpu_worker(p, worker) :
+		  p->direct.fd >= 0 ? run_direct_host_worker(p) :
+				      run_host_worker(p);
 
 	if (ret) {
 		pthread_mutex_lock(&p->lock);
@@ -291,14 +321,14 @@ static int run_worker(void *arg, size_t worker)
 static int run_with_gpu(struct save_pipeline *p, size_t nr_workers)
 {
 	struct device *device = p->gmm->device;
-	int ret = p->direct ? 0 :
-			      transfer_alloc_staging(p->gmm, GMM_HOST, 2 * p->buffer_size, 0,
-						     &nr_workers, &p->staging);
+	int ret = p->in_place ? 0 :
+				transfer_alloc_staging(p->gmm, GMM_HOST, 2 * p->buffer_size, 0,
+						       &nr_workers, &p->staging);
 
 	if (!ret)
 		ret = device->queues->create(device, &p->queue);
 	if (!ret) {
-		ret = workers_run(p->gmm->workers, nr_workers, run_worker, p);
+		ret = io_run_threads(p->gmm->workers, nr_workers, run_worker, p);
 		device->queues->destroy(p->queue);
 	}
 	if (p->staging)
@@ -352,6 +382,20 @@ static int write_without_scratch(struct gmm *gmm, const struct save_sink *sink, 
 	return ret;
 }
 
+static size_t count_workers(const struct save_pipeline *p, bool gpu)
+{
+	const struct save_sink *sink = p->sink;
+	size_t count = workers_count(p->gmm->workers);
+
+	if (sink->background)
+		count = div_up(count, 2);
+	else if (p->direct.fd >= 0)
+		count = DIRECT_WORKERS;
+	if (gpu || (sink->fd >= 0 && p->direct.fd < 0))
+		count = min_u64(count, sink->sequential ? 1 : MAX_WORKERS);
+	return min_u64(count, div_up(p->end - p->start, p->buffer_size));
+}
+
 int save_write_extents(struct gmm *gmm, const struct save_sink *sink, uint64_t offset,
 		       const struct write_extent *ranges, size_t count)
 {
@@ -361,7 +405,7 @@ int save_write_extents(struct gmm *gmm, const struct save_sink *sink, uint64_t o
 				   offset,
 				   .lock = PTHREAD_MUTEX_INITIALIZER,
 				   .next = { ranges, 0, offset } };
-	size_t nr_workers = workers_count(gmm->workers);
+	size_t nr_workers;
 	bool gpu = false, strided = false;
 	int ret;
 
@@ -372,23 +416,24 @@ int save_write_extents(struct gmm *gmm, const struct save_sink *sink, uint64_t o
 	}
 	if (p.end == p.start)
 		return 0;
-	p.buffer_size =
-		min_u64(gpu ? GPU_BUFFER : HOST_BUFFER, align_up(p.end - p.start, CACHE_LINE));
+	/* A background save has too few threads to wait for the disk. */
+	save_direct_open(&p.direct, sink->write_back && !sink->background ? sink->fd : -1, p.start,
+			 p.end - p.start);
+	p.buffer_size = gpu ? GPU_BUFFER : p.direct.fd >= 0 ? DIRECT_BUFFER : HOST_BUFFER;
+	p.buffer_size = min_u64(p.buffer_size, align_up(p.end - p.start, CACHE_LINE));
 	/* Casts need their elements aligned, and a GPU's copies are fast only to pinned memory. */
-	p.direct = sink->memory && !((uintptr_t)(sink->memory + offset) % sizeof(uint64_t)) &&
-		   (!gpu || sink->kind == MEMORY_PINNED);
+	p.in_place = sink->memory && !((uintptr_t)(sink->memory + offset) % sizeof(uint64_t)) &&
+		     (!gpu || sink->kind == MEMORY_PINNED);
 
-	if (sink->background)
-		nr_workers = div_up(nr_workers, 2);
-	if (gpu || sink->fd >= 0)
-		nr_workers = min_u64(nr_workers, sink->sequential ? 1 : MAX_WORKERS);
-	nr_workers = min_u64(nr_workers, div_up(p.end - p.start, p.buffer_size));
-	if (!gpu)
-		return workers_run(gmm->workers, nr_workers, run_worker, &p);
+	nr_workers = count_workers(&p, gpu);
 	ret = strided ? transfer_alloc_staging(gmm, GMM_DEVICE, 2 * p.buffer_size, 0, &nr_workers,
 					       &p.scratch) :
 			0;
 	if (ret == -ENOMEM)
-		return write_without_scratch(gmm, sink, offset, ranges, count);
-	return ret ? ret : run_with_gpu(&p, nr_workers);
+		ret = write_without_scratch(gmm, sink, offset, ranges, count);
+	else if (!ret)
+		ret = gpu ? run_with_gpu(&p, nr_workers) :
+			    io_run_threads(gmm->workers, nr_workers, run_worker, &p);
+	save_direct_close(&p.direct);
+	return ret;
 }
