@@ -392,6 +392,26 @@ TEST_F(reading, without_a_ring_threads_give_the_depth)
 	EXPECT_LT(8, (size_t)most_in_flight);
 }
 
+TEST_F(reading, a_warm_load_to_a_device_uses_all_threads)
+{
+	struct rig wide;
+
+	save(RIG, 80, EACH);
+	rig_open(&wide, GMM_OPTS(gmm_opts, .threads = 16));
+	fs.delay_us = 100000;
+	EXPECT_TRUE(loads(&wide, GMM_DEVICE, 0));
+	EXPECT_LT(8, (size_t)most_in_flight);
+	rig_close(&wide);
+}
+
+TEST_F(reading, a_load_of_a_few_mib_uses_both_threads)
+{
+	save(RIG, 3, EACH);
+	fs.delay_us = 100000;
+	EXPECT_TRUE(loads(RIG, GMM_HOST, 0));
+	EXPECT_EQ(2, (size_t)most_in_flight);
+}
+
 TEST_F(reading, a_fuse_mount_is_read_in_order)
 {
 	const struct gmm_part parts[] = { { "0000" }, { "0003" }, { "0005" } };
