@@ -70,6 +70,14 @@ static bool fits_page_cache(const struct load_pipeline *p, struct source_set *se
 	return set->fit == FIT_YES;
 }
 
+static bool allows_direct(struct source *source)
+{
+	if (source->ops->get_direct(source) < 0)
+		return false;
+	source->ops->put_direct(source, false);
+	return true;
+}
+
 enum read_mode load_choose_mode(const struct load_pipeline *p)
 {
 	const uint32_t flags = p->opts->flags;
@@ -88,6 +96,6 @@ enum read_mode load_choose_mode(const struct load_pipeline *p)
 	if (flags & (GMM_LOAD_BUFFERED | GMM_LOAD_MAP))
 		return READ_BUFFERED;
 	if ((flags & GMM_LOAD_DIRECT) || (cold->set && !fits_page_cache(p, cold->set)))
-		return READ_DIRECT;
+		return allows_direct(cold) ? READ_DIRECT : READ_BUFFERED;
 	return READ_BUFFERED;
 }

@@ -66,21 +66,23 @@ static int deliver(struct load_worker *worker, struct load_slot *slot,
 		   const struct read_chunk *chunk, char *data)
 {
 	const struct read_target *t = chunk->target;
+	const bool same_target = chunk != slot->batch.chunks && chunk[-1].target == t;
 	uint64_t offset, size = load_chunk_output(chunk, &offset);
 
 	if (!t->on_gpu)
 		return data == t->dst + offset ? 0 : convert(worker, t->dst + offset, chunk, data);
 
+	if (!same_target)
+		slot->output_used = align_up(slot->output_used, sizeof(uint64_t));
 	if (size != chunk->size || t->dtype != t->entry->dtype) {
 		int ret = convert(worker, slot->output + slot->output_used, chunk, data);
 
 		if (ret)
 			return ret;
 		data = slot->output + slot->output_used;
-		slot->output_used += align_up(size, sizeof(uint64_t));
+		slot->output_used += size;
 	}
-	return load_add_upload(worker->p, slot, t->dst + offset, data, size,
-			       chunk != slot->batch.chunks && chunk[-1].target == t);
+	return load_add_upload(worker->p, slot, t->dst + offset, data, size, same_target);
 }
 
 static bool is_mapped(const struct load_pipeline *p, const struct read_batch *b)

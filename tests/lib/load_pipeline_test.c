@@ -570,6 +570,7 @@ TEST_F(reading, a_slow_mount_gets_few_large_reads_at_depth)
 	save(RIG, 4000, 8192);
 	fs.probe_error = EAGAIN;
 	fs.refuses_open = true;
+	fs.has_io_uring = true;
 	fs.delay_us = 200000;
 	EXPECT_TRUE(loads(RIG, GMM_HOST, GMM_LOAD_DIRECT));
 	EXPECT_GE(4, (size_t)small_reads);
