@@ -5,7 +5,7 @@ import ctypes
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 from . import _abi as c
@@ -14,6 +14,7 @@ from ._checkpoint import Checkpoint, Entry, Path
 from ._context import Context, default_context, place_of
 from ._dtypes import DType
 from ._interrupt import SMALL_BYTES, interruptible
+from ._map_count import may_map
 from ._storage import Storage
 from ._tensor import Tensor, dense_strides
 
@@ -33,14 +34,51 @@ class Part(NamedTuple):
     stop: int = 0
     dtype: DType | None = None
 
-    def to_c(self) -> c.gmm_part:
-        sliced = self.dim is not None
-        return c.gmm_part(c.encode(self.name), sliced, self.dim or 0, self.start, self.stop)
-
     def shape_in(self, whole: tuple[int, ...]) -> tuple[int, ...]:
         if self.dim is None:
             return whole
         return tuple(self.stop - self.start if d == self.dim else n for d, n in enumerate(whole))
+
+
+class WholeParts(Sequence[Part]):
+    """Whole tensors by name. Making a Part for each would add a tenth to a small tensor's time."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, at: Any) -> Any:
+        return WholeParts(self.names[at]) if isinstance(at, slice) else Part(self.names[at])
+
+
+def _named_parts(names: list[str]) -> Any:
+    """Returns an array of `struct gmm_part` for whole tensors, with no ctypes call for each."""
+    try:
+        joined = "\0".join(names)
+    except TypeError:
+        joined = None
+    if joined is None or joined.count("\0") >= len(names):
+        joined = b"\0".join(map(c.encode, names)).decode()  # raises for the name at fault
+    array = (c.gmm_part * len(names))()
+    array.names = encoded = joined.encode()  # type: ignore[attr-defined]
+    c.gmm_py_name_parts(array, len(names), encoded)
+    return array
+
+
+def _set_parts(opts: c.gmm_load_opts, parts: Sequence[Part]) -> None:
+    opts.nr_parts = len(parts)
+    if isinstance(parts, WholeParts):
+        opts.parts = opts.array = _named_parts(parts.names)
+        return
+    opts.parts = opts.array = array = _named_parts([part.name for part in parts])
+    for at, part in enumerate(parts):
+        if part.dim is not None:
+            each = array[at]
+            each.sliced, each.dim, each.start, each.stop = True, part.dim, part.start, part.stop
+    if any(part.dtype for part in parts):
+        opts.dtypes = c.array(c.u32, (part.dtype or 0 for part in parts))
 
 
 @dataclass(frozen=True)
@@ -51,6 +89,7 @@ class Options:
     buffered: bool = False
     direct: bool = False
     backend: str = "pread"
+    staging: bool = False  # new storage is in host memory, even if the context has a GPU
 
     def __post_init__(self) -> None:
         if self.backend not in ("mmap", "pread"):
@@ -60,23 +99,28 @@ class Options:
         if self.dtype and self.dtype not in CASTABLE:
             raise ValueError(f"gmm does not cast to {self.dtype.name}")
 
-    def to_c(self, parts: Sequence[Part] | None = None) -> c.gmm_load_opts:
+    @cached_property
+    def _flags(self) -> int:
         flags = self.saturate * c.LoadFlags.SATURATE + self.buffered * c.LoadFlags.BUFFERED
-        flags += (not self.verify) * c.LoadFlags.NO_VERIFY + self.direct * c.LoadFlags.DIRECT
-        opts = c.gmm_load_opts(flags=flags, dtype=self.dtype or 0)
+        return flags + (not self.verify) * c.LoadFlags.NO_VERIFY + self.direct * c.LoadFlags.DIRECT
+
+    def to_c(self, parts: Sequence[Part] | None = None) -> c.gmm_load_opts:
+        opts = c.gmm_load_opts(flags=self._flags, dtype=self.dtype or 0)
         if parts is not None:
-            opts.nr_parts = len(parts)
-            opts.parts = c.array(c.gmm_part, map(Part.to_c, parts))
-            if any(part.dtype for part in parts):
-                opts.dtypes = c.array(c.u32, (part.dtype or 0 for part in parts))
+            _set_parts(opts, parts)
         return opts
 
     def for_new_storage(self, parts: Sequence[Part] | None, context: Context) -> c.gmm_load_opts:
         opts = self.to_c(parts)
-        opts.place = place_of(context)
-        if self.backend == "mmap" and context.device == "host":
-            opts.flags |= c.LoadFlags.MAP
+        opts.place = c.Place.HOST if self.staging else place_of(context)
+        if self.backend == "mmap" and context.device == "host" and may_map():
+            opts.flags += c.LoadFlags.MAP
         return opts
+
+    def maps_lazily(self, entry: Entry) -> bool:
+        """Returns whether a load to the host reads nothing, if the entry is aligned in its file."""
+        unread = not (self.verify and entry.checksums) and self.dtype in (None, entry.dtype)
+        return self.backend == "mmap" and unread
 
     def loaded_as(self, checkpoint: Checkpoint, entry: Entry) -> DType:
         """Returns the dtype after load(). Quantised tensors and training state are not cast."""
@@ -90,8 +134,12 @@ class Options:
 def _is_small(checkpoint: Checkpoint, parts: Sequence[Part] | None) -> bool:
     if parts is None or len(parts) != 1:
         return False
-    entry = checkpoint.entry(parts[0].name)
-    return entry.strides is None and entry.nbytes < SMALL_BYTES
+    part, entry = parts[0], checkpoint.entry(parts[0].name)
+    if entry.strides is not None:
+        return False
+    if part.dim == 0 and entry.shape:
+        return entry.nbytes * (part.stop - part.start) <= SMALL_BYTES * entry.shape[0]
+    return entry.nbytes < SMALL_BYTES
 
 
 def with_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -120,6 +168,13 @@ class Loaded(NamedTuple):
         return [(at, name) for at, name in enumerate(self.names) if not self.capsules[at]]
 
 
+def _own(context: Context, id: int) -> object:
+    handle, info = context.handle, c.gmm_storage_info(place=c.Place.HOST)
+    if context.device != "host":
+        c.gmm_storage_query(handle, id, info)
+    return c.gmm_py_own_id(handle, handle, id, info.place == c.Place.HOST)
+
+
 def take(
     checkpoint: Checkpoint,
     parts: Sequence[Part] | None,
@@ -132,14 +187,14 @@ def take(
     `codes` enables a fast path for host tensors: a tensor is returned as a DLPack capsule if its
     dtype has a code there and it shares its storage with no other.
     """
-    handle, names = context.handle, c.gmm_py_names(tensors)
+    handle = context.handle
+    names = parts.names if isinstance(parts, WholeParts) else c.gmm_py_names(tensors)
     loaded = Loaded(names, c.gmm_py_export_list(handle, handle, None, tensors, codes), {})
     storages: dict[int, Storage] = {}
     for index, name in loaded.without_capsule():
         value = tensors.tensors[index]
         if value.id not in storages:
-            owner = c.gmm_py_own_id(handle, handle, value.id, True)
-            storages[value.id] = Storage(context, value.id, owner)
+            storages[value.id] = Storage(context, value.id, _own(context, value.id))
         tensor = Tensor.of(storages[value.id], value)
         if value.ndim == c.MAX_DIMS:
             part = parts[index] if parts else Part(name)
@@ -156,8 +211,12 @@ def load(
     options: Options,
     context: Context | None = None,
     codes: bytes = NO_CAPSULES,
+    brief: bool = False,
 ) -> Loaded:
-    """Loads into new storage on the context's device. For `codes`, see take()."""
+    """Loads into new storage on the context's device. For `codes`, see take().
+
+    With `brief`, the caller knows that the load is too short for Ctrl-C to need to stop it.
+    """
     context = context or default_context()
     handle, file = context.handle, checkpoint.handle
     opts = options.for_new_storage(parts, context)
@@ -170,7 +229,7 @@ def load(
         finally:
             c.gmm_list_release(out)
 
-    return interruptible(opts, work, _is_small(checkpoint, parts))
+    return interruptible(opts, work, brief or _is_small(checkpoint, parts))
 
 
 def load_into(
