@@ -1,2 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
-from programs import device, gmm  # noqa: F401
+import sys
+
+from programs import TOP, device, gmm  # noqa: F401
+
+sys.path.append(str(TOP / "tools/bench"))

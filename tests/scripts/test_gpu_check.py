@@ -165,7 +165,9 @@ def test_the_cublas_example_is_skipped_on_the_double(tmp_path):
 def test_the_main_job_and_the_benchmarks_come_before_the_librarys_tests(bundle):
     names = subprocess.check_output([bundle / "scripts/gpu-check", "--list"], text=True).split()
     first_test = next(at for at, name in enumerate(names) if name.endswith("_test"))
-    assert names[0] == "decode" and {"io-bench", "pytorch"} < set(names[:first_test])
+    assert names[0] == "decode" and {"io-bench", "torch-cast-bench", "pytorch"} < set(
+        names[:first_test]
+    )
 
 
 @pytest.mark.skipif(not os.environ.get("GMM_TEST_ALL"), reason="slow; scripts/test --all runs it")
@@ -173,6 +175,16 @@ def test_the_main_job_runs_from_a_bundle_with_pytorch_on_the_double(bundle, tmp_
     command = [TOP / "scripts/on-double", bundle / "scripts/gpu-check", "--double", "decode"]
     subprocess.run([*command, "--report", "report"], cwd=tmp_path, check=True)
     assert "\nok   decode\n1 passed, 0 failed, 0 skipped\n" in (tmp_path / "report").read_text()
+
+
+@pytest.mark.skipif(not os.environ.get("GMM_TEST_ALL"), reason="slow; scripts/test --all runs it")
+def test_the_benchmarks_run_from_a_bundle_with_pytorch_on_the_double(bundle, tmp_path):
+    command = [TOP / "scripts/on-double", bundle / "scripts/gpu-check", "--double"]
+    subprocess.run(
+        [*command, "--report", "report", "io-bench", "torch-cast-bench"], cwd=tmp_path, check=True
+    )
+    report = (tmp_path / "report").read_text()
+    assert "\n2 passed, 0 failed, 0 skipped\n" in report and not re.search(TIMING, report)
 
 
 def test_the_bundle_carries_the_examples(bundle):
@@ -227,7 +239,8 @@ def test_everything_passes_on_the_double_and_nothing_is_timed(bundle, tmp_path):
     assert programs - cases.keys() == {"concurrent_test", "damage_test"}
     for name in ("conformance", "demo", "storage_test", "cuda_test", "reload_test", "load"):
         assert cases[name][0] == "ok"
-    assert cases["io-bench"][0] == "ok"
+    assert cases["io-bench"][0] == cases["save-bench"][0] == "ok"
+    assert cases["torch-cast-bench"] == ("skip", "python3 has no PyTorch")
     assert {cases[name][0] for name in ("pytorch", "pytorch-example", "decode")} == {"skip"}
     assert cases["cublas-example"] == ("skip", "cuBLAS needs a real GPU")
     assert "to cuda:0" in report

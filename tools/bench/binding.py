@@ -42,14 +42,16 @@ class Tensor(ctypes.Structure):
 
 
 class Gmm:
-    """A context on the host, and one stream."""
+    """A context, and one stream."""
 
-    def __init__(self, build: Path, threads: int) -> None:
+    def __init__(self, build: Path, threads: int = 0, device: str = "host") -> None:
         self.library = ctypes.CDLL(str(build / "lib/libgmm.so"))
         self.library.gmm_last_error.restype = self.library.gmm_dtype_name.restype = c_char_p
         self.context, self.stream = c_void_p(), c_void_p()
         self.call(
-            "open", byref(Opts(ctypes.sizeof(Opts), b"host", 0, threads)), byref(self.context)
+            "open",
+            byref(Opts(ctypes.sizeof(Opts), device.encode(), 0, threads)),
+            byref(self.context),
         )
         self.call("stream_create", self.context, None, byref(self.stream))
 
@@ -75,6 +77,7 @@ class Gmm:
     def free(self, tensor: Tensor) -> None:
         self.call("free", self.context, c_uint64(tensor.id))
 
-    def cast(self, dst: Tensor, src: Tensor) -> None:
-        self.call("cast", self.stream, byref(dst), byref(src), None)
+    def cast(self, dst: Tensor, src: Tensor, times: int = 1) -> None:
+        for _ in range(times):
+            self.call("cast", self.stream, byref(dst), byref(src), None)
         self.call("stream_sync", self.stream)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-# Not part of "all": these link their peers. scripts/bench builds them.
+# Not part of "all": most of these link their peers. scripts/bench builds them.
 
 $(O)/bench/libempty.so: private LIBS += -shared
 $(O)/bench/libempty.so: $(O)/obj/tools/bench/empty.o
@@ -20,6 +20,9 @@ $(O)/bench/cast: private LIBS += $(LINK_LIBGMM)
 $(O)/bench/cast: $(call objects,tools/bench/cast.c) $(LIBGMM)
 	$(link)
 
+# The bare loops hash with the library's own build of XXH3, so that only the rest differs.
+$(O)/obj/tools/bench/io_bare.o: private FLAGS += -Ilibgmm
+$(O)/bench/io: $(filter $(O)/obj/libgmm/core/checksum%,$(lib_objects))
 $(O)/bench/io: private LIBS += $(LINK_LIBGMM) -ldl
 $(O)/bench/io: $(call objects,tools/bench/io.c tools/bench/io_bare.c) $(LIBGMM)
 	$(link)
@@ -33,4 +36,4 @@ $(graph_benches): $(O)/bench/%: $(O)/obj/tools/bench/%.o $(LIBGMM) \
 		  $(call objects,tools/bench/graph_fixture.c tools/bench/graph_kernels.c)
 	$(link)
 
-tests: $(graph_benches)
+tests: $(graph_benches) $(O)/bench/io

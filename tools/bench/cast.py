@@ -16,10 +16,11 @@ from pathlib import Path
 
 import torch
 from binding import DTYPES, Gmm
+from paired import order
 from report import Ratio, medians
 
 SIDE = 8192  # a square of F32 is 256 MiB
-ROUNDS = 15
+ROUNDS = 16
 PAGES = {"huge": mmap.MADV_HUGEPAGE, "small": mmap.MADV_NOHUGEPAGE}
 VIEWS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "": lambda x: x,
@@ -83,7 +84,8 @@ def race(gmm: Gmm, case: Case, values: torch.Tensor) -> dict[str, list[float]]:
         sys.exit(f"{case}: gmm and torch produce different bytes")
 
     rounds = [
-        {name: milliseconds(work) for name, work in contenders.items()} for _ in range(ROUNDS)
+        {name: milliseconds(work) for name, work in order([*contenders.items()], number)}
+        for number in range(ROUNDS)
     ]
     for tensor in adopted:
         gmm.free(tensor)
@@ -101,14 +103,16 @@ def beside_torch(build: Path) -> list[Ratio]:
     ratios = []
     for case in CASES:
         times = race(gmm, case, values)
-        ratio = statistics.median(times["torch"]) / statistics.median(times["gmm"])
+        ratio = Ratio.of_speeds(
+            f"speed over torch's, {case}", times["gmm"], times["torch"], case.target
+        )
         columns = [
             f"{name} {statistics.median(ms):6.2f} ({min(ms):.1f} to {max(ms):.1f})".ljust(29)
             for name, ms in times.items()
         ]
-        print(f"  {case!s:<44}", *columns, f"{ratio:5.2f}x", flush=True)
+        print(f"  {case!s:<44}", *columns, ratio.measured, flush=True)
         if case.target:
-            ratios.append(Ratio(f"speed over torch's, {case}", ratio, case.target))
+            ratios.append(ratio)
     return ratios
 
 

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MIT
-/* One timed load, attach or save, for io_race.py. It prints "ready", and later the seconds. */
+/* One timed load, attach or save, for io_race.py. It prints "ready", and later the result. */
+#include <dlfcn.h>
 #include <string.h>
 #include <unistd.h>
 
 #include <libgmm/shared.h>
 
+#include "../../tests/double/double.h"
 #include "io.h"
 
 #define NAME_FORMAT "layer.%05zu"
@@ -104,6 +106,18 @@ static void check_list(const struct job *job, const struct gmm_list *list)
 	check_checksums(job);
 }
 
+static struct gmm_list *load_list(const struct job *job)
+{
+	uint32_t flags = (job->options & DIRECT ? GMM_LOAD_DIRECT : 0) |
+			 (job->options & MAP ? GMM_LOAD_MAP : 0);
+	struct gmm_list *list;
+
+	need(!gmm_load(gmm, job->path,
+		       GMM_OPTS(gmm_load_opts, .place = place_of(job), .flags = flags), &list),
+	     "load");
+	return list;
+}
+
 static double load(const struct job *job)
 {
 	struct gmm_list *list;
@@ -111,13 +125,40 @@ static double load(const struct job *job)
 
 	open_context(job);
 	ns = start();
-	need(!gmm_load(gmm, job->path, GMM_OPTS(gmm_load_opts, .place = place_of(job)), &list),
-	     "load");
+	list = load_list(job);
 	ns = now() - ns;
 	if (job->options & CHECK)
 		check_list(job, list);
 	gmm_list_release(list);
 	return ns;
+}
+
+static uint64_t copies_so_far(void)
+{
+	void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+	typeof(cuda_double_stats) *read_stats = driver ? dlsym(driver, "cuda_double_stats") : NULL;
+	struct cuda_double_stats stats;
+
+	need(read_stats != NULL, "the driver is not the test double");
+	read_stats(&stats);
+	dlclose(driver);
+	return stats.pinned_copies + stats.pageable_copies;
+}
+
+/* Returns the number of copy calls in a load, instead of a time. */
+static double count_copies(const struct job *job)
+{
+	struct gmm_list *list;
+	uint64_t copies;
+
+	open_context(job);
+	start();
+	copies = copies_so_far();
+	list = load_list(job);
+	copies = copies_so_far() - copies;
+	check_list(job, list);
+	gmm_list_release(list);
+	return copies;
 }
 
 static void touch_pages(const struct job *job, const struct gmm_list *list)
@@ -194,20 +235,16 @@ static const struct {
 	const char *name;
 	double (*run)(const struct job *job);
 } modes[] = {
-	{ "load", load },
-	{ "attach", attach },
-	{ "save", save },
-	{ "read", bare_read },
-	{ "write", bare_write },
-	{ "upload", bare_upload },
-	{ "download", bare_download },
+	{ "load", load },	   { "copies", count_copies },	  { "attach", attach },
+	{ "save", save },	   { "read", bare_read },	  { "write", bare_write },
+	{ "upload", bare_upload }, { "download", bare_download },
 };
 
 static unsigned int option_named(const char *name)
 {
 	/* In the order of enum job_option. */
-	static const char *const names[] = { "check", "device", "durable", "direct",
-					     "keep",  "touch",	"add" };
+	static const char *const names[] = { "check", "device", "durable", "direct", "keep",
+					     "touch", "add",	"map",	   "hash" };
 
 	for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++)
 		if (strcmp(name, names[i]) == 0)
@@ -225,7 +262,7 @@ int main(int argc, char **argv)
 			continue;
 		for (int arg = 5; arg < argc; arg++)
 			job.options |= option_named(argv[arg]);
-		printf("%.9f\n", modes[i].run(&job) / 1e9);
+		printf("%.9f\n", modes[i].run(&job) / (modes[i].run == count_copies ? 1 : 1e9));
 		if (gmm)
 			gmm_close(gmm);
 		return 0;

@@ -8,21 +8,27 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <unistd.h>
 
+#include "core/checksum.h"
 #include "io.h"
 
 #define HUGE_PAGE ((size_t)2 << 20)
 #define BLOCK HUGE_PAGE
-#define MAX_THREADS 16
+#define HASHED_CHUNK ((size_t)256 << 10)
+#define MAX_THREADS 64
 
 struct transfer {
 	int fd;
 	bool writes;
+	bool hashes;
+	bool mapped; /* @memory maps the file */
 	bool reuse; /* each thread has one block of @memory; else it mirrors the file */
 	char *memory;
 	uint64_t size;
 	atomic_uint_fast64_t next;
+	atomic_uint_fast64_t sum;
 	atomic_uint threads;
 };
 
@@ -45,33 +51,64 @@ static char *huge_pages(size_t size)
 }
 
 /* Writes whole blocks, as O_DIRECT needs; a read is short only at the end of the file. */
+static void move(const struct transfer *transfer, char *memory, size_t size, uint64_t at)
+{
+	ssize_t done = transfer->writes ? pwrite(transfer->fd, memory, size, at) :
+					  pread(transfer->fd, memory, size, at);
+
+	need_call(done >= 0, transfer->writes ? "pwrite" : "pread");
+	need((size_t)done == size || at + done == transfer->size, "a transfer was cut short");
+}
+
+/* Each chunk is hashed while it is still in the CPU's cache. */
+static void hash_block(struct transfer *transfer, char *block, uint64_t at)
+{
+	size_t size = MIN(BLOCK, transfer->size - at);
+
+	/* Without it, as before Linux 5.14, the pages are faulted in. */
+	if (transfer->mapped)
+		madvise(block, size, MADV_POPULATE_READ);
+	for (size_t done = 0; done < size; done += HASHED_CHUNK) {
+		size_t chunk = MIN(HASHED_CHUNK, size - done);
+
+		if (!transfer->mapped)
+			move(transfer, block + done, chunk, at + done);
+		transfer->sum ^= checksum(block + done, chunk);
+	}
+}
+
 static void *move_blocks(void *arg)
 {
 	struct transfer *transfer = arg;
-	char *own = transfer->memory + transfer->threads++ * BLOCK;
+	size_t own = transfer->threads++ * BLOCK;
 	uint64_t at;
 
 	while ((at = atomic_fetch_add(&transfer->next, BLOCK)) < transfer->size) {
-		char *block = transfer->reuse ? own : transfer->memory + at;
-		ssize_t done = transfer->writes ? pwrite(transfer->fd, block, BLOCK, at) :
-						  pread(transfer->fd, block, BLOCK, at);
+		char *block = transfer->memory + (transfer->reuse ? own : at);
 
-		need_call(done >= 0, transfer->writes ? "pwrite" : "pread");
-		need(done == BLOCK || at + done == transfer->size, "a transfer was cut short");
+		if (transfer->hashes)
+			hash_block(transfer, block, at);
+		else
+			move(transfer, block, BLOCK, at);
 	}
 	return NULL;
 }
 
 /* A thread for each CPU; but direct I/O needs depth, however few they are. */
+static int thread_count(const struct job *job)
+{
+	cpu_set_t cpus;
+
+	if ((job->options & DIRECT) || sched_getaffinity(0, sizeof(cpus), &cpus))
+		return MAX_THREADS;
+	return MIN(CPU_COUNT(&cpus), MAX_THREADS);
+}
+
 static void run_threads(const struct job *job, struct transfer *transfer)
 {
 	pthread_t threads[MAX_THREADS];
-	int count = MAX_THREADS;
-	cpu_set_t cpus;
+	int count = thread_count(job);
 
-	if (!(job->options & DIRECT) && !sched_getaffinity(0, sizeof(cpus), &cpus) &&
-	    CPU_COUNT(&cpus) < count)
-		count = CPU_COUNT(&cpus);
 	for (int i = 0; i < count; i++)
 		need(!pthread_create(&threads[i], NULL, move_blocks, transfer), "pthread_create");
 	for (int i = 0; i < count; i++)
@@ -86,22 +123,31 @@ static int open_file(const struct job *job, int flags)
 	return fd;
 }
 
-static char *ring(void)
+static char *ring(const struct job *job)
 {
-	char *memory = huge_pages(MAX_THREADS * BLOCK);
+	size_t size = thread_count(job) * BLOCK;
+	char *memory = huge_pages(size);
 
-	fill_words((uint32_t *)memory, 0, MAX_THREADS * BLOCK / sizeof(uint32_t));
+	fill_words((uint32_t *)memory, 0, size / sizeof(uint32_t));
 	return memory;
 }
 
 double bare_read(const struct job *job)
 {
-	struct transfer transfer = { .fd = open_file(job, O_RDONLY) };
+	struct transfer transfer = {
+		.fd = open_file(job, O_RDONLY),
+		.hashes = job->options & HASH,
+		.mapped = job->options & MAP,
+		.reuse = !(job->options & (KEEP | MAP)),
+	};
 	double ns;
 
 	transfer.size = lseek(transfer.fd, 0, SEEK_END);
-	transfer.reuse = !(job->options & KEEP);
-	transfer.memory = transfer.reuse ? ring() : huge_pages(transfer.size);
+	if (transfer.mapped)
+		transfer.memory = mmap(NULL, transfer.size, PROT_READ, MAP_PRIVATE, transfer.fd, 0);
+	else
+		transfer.memory = transfer.reuse ? ring(job) : huge_pages(transfer.size);
+	need_call(transfer.memory != MAP_FAILED, "mmap");
 	ns = start();
 	run_threads(job, &transfer);
 	ns = now() - ns;
@@ -115,7 +161,7 @@ double bare_read(const struct job *job)
 double bare_write(const struct job *job)
 {
 	struct transfer transfer = {
-		.writes = true, .reuse = true, .memory = ring(), .size = job_bytes(job)
+		.writes = true, .reuse = true, .memory = ring(job), .size = job_bytes(job)
 	};
 	double ns = start();
 

@@ -13,14 +13,13 @@ import importlib
 import importlib.metadata
 import os
 import re
-import sys
 import time
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from io_race import Model, Turn, Work, program, sync
+from io_race import Model, Turn, Work, sync
 
 Tensors = dict[str, Any]
 Reader = Callable[[Any, str], Tensors]
@@ -33,12 +32,6 @@ MODULES = {
     "runai-model-streamer": "runai_model_streamer",
     "tensorizer": "tensorizer",
 }
-
-
-class Loader(NamedTuple):
-    name: str
-    work: Work
-    format: str = "safetensors"
 
 
 def module(peer: str) -> Any:
@@ -96,7 +89,9 @@ def open_gpu() -> Callable[[], object]:
     return wait
 
 
-def loader(peer: str, read: Reader, gpu: bool = False) -> Work:
+def loader(peer: str, read: Reader, gpu: bool = False, copies: bool = True) -> Work:
+    """A loader that `copies` must leave the bytes in the process's own memory."""
+
     def work(turn: Turn) -> float:
         library = module(peer)
         wait = open_gpu() if gpu else lambda: None
@@ -107,7 +102,8 @@ def loader(peer: str, read: Reader, gpu: bool = False) -> Work:
         wait()
         seconds = time.perf_counter() - start
         if turn.check:
-            if not (gpu or turn.model.rehearsal) and owned_bytes() - owned < 0.9 * turn.model.bytes:
+            must_own = copies and not (gpu or turn.model.rehearsal)
+            if must_own and owned_bytes() - owned < 0.9 * turn.model.bytes:
                 raise ValueError("the process does not own the bytes")
             check(turn.model, tensors)
         return seconds
@@ -115,12 +111,16 @@ def loader(peer: str, read: Reader, gpu: bool = False) -> Work:
     return work
 
 
-def buffered(peer: Loader, **settings: str) -> Loader:
-    def work(turn: Turn) -> float:
-        os.environ.update(settings)
-        return peer.work(turn)
+def buffered(work: Work) -> Work:
+    """By default three of the peers read past the page cache, which suits only a cold file."""
 
-    return Loader(f"{peer.name}, buffered", work)
+    def configured(turn: Turn) -> float:
+        os.environ["FASTSAFETENSORS_ODIRECT"] = "0"
+        os.environ["RUNAI_STREAMER_FS_STRATEGY"] = "sync_buffered"
+        os.environ["INSTANTTENSOR_BACKEND"] = "BUFFERED"
+        return work(turn)
+
+    return configured
 
 
 def saver(peer: str, durable: bool, gpu: bool = False) -> Work:
@@ -149,19 +149,17 @@ def read_by_reference(turn: Turn) -> float:
     return 0
 
 
-def safetensors_load(library: Any, path: str, **options: str) -> Tensors:
+def safetensors_load(library: Any, path: str, **options: object) -> Tensors:
     return dict(library.load_file(path, **options))
 
 
-def package(build: Path) -> Work:
-    """gmm's own Python package, from this tree. Importing it opens no context."""
-    os.environ["GMM_LIBRARY"] = str(build.absolute() / "lib/libgmm.so")
-    sys.path.insert(0, str(Path(__file__).parents[2] / "libgmm/python"))
-    preload("libgmm.torch")
+def package(device: str = "cpu", backend: str = "pread", direct: bool = False) -> Work:
+    """gmm's own load_file. Importing it opens no context."""
+    read = partial(safetensors_load, device=device, backend=backend, direct=direct)
 
     def work(turn: Turn) -> float:
-        module("libgmm").default_context()  # before the clock starts, as in io.c
-        return loader("libgmm.torch", safetensors_load)(turn)
+        module("libgmm").default_context(device)  # before the clock starts, as in io.c
+        return loader("libgmm.torch", read, device != "cpu", backend != "mmap")(turn)
 
     return work
 
@@ -186,6 +184,11 @@ def runai_load(library: Any, path: str) -> Tensors:
         return dict(streamer.get_tensors())
 
 
+def instanttensor_load(library: Any, path: str) -> Tensors:
+    with library.safe_open(path, framework="pt", device="cuda:0") as file:
+        return dict(file.tensors())
+
+
 def tensorizer_load(library: Any, path: str) -> Tensors:
     with library.TensorDeserializer(path, device="cpu") as file:
         return dict(file.items())
@@ -203,35 +206,6 @@ FORMATS: dict[str, tuple[Writer, Reader]] = {
     "tensorizer": (tensorizer_save, tensorizer_load),
 }
 
-# PyTorch reads this setting once, so it needs an interpreter of its own.
-HUGE_PAGES = program(["env", "THP_MEM_ALLOC_ENABLE=1", sys.executable, "-B", __file__])
-
-SAFETENSORS = Loader("safetensors, load_file + clone", loader("safetensors", safetensors_clone))
-FAST = Loader("fastsafetensors", loader("fastsafetensors", fastsafetensors_load))
-RUNAI = Loader("runai-model-streamer", loader("runai-model-streamer", runai_load))
-
-# By default these two read directly, past the page cache, which suits only a cold file.
-COLD = [SAFETENSORS, FAST, RUNAI]
-WARM = [
-    SAFETENSORS,
-    Loader("safetensors, THP_MEM_ALLOC_ENABLE=1", HUGE_PAGES),
-    Loader(
-        "safetensors, backend=pread",
-        loader("safetensors", partial(safetensors_load, backend="pread")),
-    ),
-    Loader("torch.load", loader("torch", torch_load), "torch"),
-    buffered(FAST, FASTSAFETENSORS_ODIRECT="0"),
-    buffered(RUNAI, RUNAI_STREAMER_FS_STRATEGY="sync_buffered"),
-    Loader("tensorizer", loader("tensorizer", tensorizer_load), "tensorizer"),
-]
-
-
-def handshake() -> None:
-    print("ready", flush=True)
-    sys.stdin.read()
-
-
-if __name__ == "__main__":
-    path, tensors, words, *options = sys.argv[1:]
-    turn = Turn(Model(int(tensors), int(words)), Path(path), "check" in options, handshake)
-    print(SAFETENSORS.work(turn))
+SAFETENSORS = loader("safetensors", safetensors_clone)
+FAST = loader("fastsafetensors", fastsafetensors_load)
+RUNAI = loader("runai-model-streamer", runai_load)

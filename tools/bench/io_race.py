@@ -1,13 +1,14 @@
 # SPDX-License-Identifier: MIT
 """What the benchmarks of loading and saving share. It needs only Python's own library.
 
-Contenders take turns. Each turn is a new process, forked from this one, that times its own work
-and so leaves out its start-up. In its first turn it then checks its bytes.
+A race is a table of contenders, which each take one turn in every round; paired.py has the order
+and the statistics. Each turn is a new process, forked from this one, that times its own work and
+so leaves out its start-up. In its first turn it then checks its bytes.
 
 A virtual machine may give free memory back to its host within seconds. The first touch of such
-memory then costs more than the whole load, whoever loads. So just before the clock starts, as
-much memory is touched and freed, for every contender alike. The file is warmed or evicted then
-too, and no earlier, since such a machine may also trim its page cache.
+memory then costs more than the whole load, whoever loads. So where the work fills new memory, as
+much is touched and freed just before the clock starts, for every contender alike. The file is
+warmed or evicted then too, and no earlier, since such a machine may also trim its page cache.
 """
 
 from __future__ import annotations
@@ -18,28 +19,30 @@ import json
 import math
 import mmap
 import os
+import re
 import resource
 import signal
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from paired import LEAST_ROUNDS, order
+from report import Ratio
 
 MIB = 1 << 20
 TURN_LIMIT = 180  # seconds
 PAUSE = 2.5  # seconds, for the host to take free memory back
-
-# A contender has the least number of rounds, and more while its seconds last.
-LEAST_ROUNDS, MOST_ROUNDS, SECONDS_EACH = 3, 7, 6
+MOST_ROUNDS = 60
 
 
 @dataclass
 class Model:
     tensors: int
-    words: int  # of F32, in each tensor
+    words: int  # of F32, in each tensor; their mean if the tensors differ
 
     @classmethod
     def of(cls, mib: int, tensors: int) -> Model:
@@ -52,10 +55,10 @@ class Model:
 
     @property
     def rehearsal(self) -> bool:
-        return self.bytes < 512 * MIB
+        return int(os.environ.get("GMM_BENCH_MIB", 512)) < 512
 
     def __str__(self) -> str:
-        return f"{self.bytes // MIB} MiB in {self.tensors:,} tensors"
+        return f"{self.bytes / MIB:.0f} MiB in {self.tensors:,} tensors"
 
 
 @dataclass
@@ -67,9 +70,11 @@ class Turn:
 
 
 Work = Callable[[Turn], float]  # gives seconds
+Memory = Callable[[Model], None]  # prepares free memory, as its docstring tells the reader
 
 
 def just_freed(model: Model) -> None:
+    """touched and freed just before each turn"""
     with mmap.mmap(-1, model.bytes * 5 // 4, mmap.MAP_PRIVATE) as memory:
         with contextlib.suppress(OSError):
             memory.madvise(mmap.MADV_HUGEPAGE)
@@ -77,7 +82,12 @@ def just_freed(model: Model) -> None:
 
 
 def as_it_comes(model: Model) -> None:
-    time.sleep(0 if model.rehearsal else PAUSE)
+    """not prepared"""
+
+
+def after_a_pause(model: Model) -> None:
+    """left idle before each turn, for a virtual machine's host to take it back"""
+    time.sleep(PAUSE)
 
 
 @dataclass
@@ -86,21 +96,39 @@ class Contender:
     work: Work
     path: Path
     before: Callable[[Path], object] = lambda path: None  # prepares the file
-    memory: Callable[[Model], object] = just_freed
     required: bool = False  # its failure ends the run
-    aside: bool = False  # no target rests on it, so one round is enough if that is slow
-    seconds: list[float] = field(default_factory=list)
-    spent: float = 0
+    aside: bool = False  # it is slow and no ratio rests on it, so it runs only once
+    unit: str = "s"  # of what its work returns; or "MiB"
+    samples: list[float] = field(default_factory=list)  # one for each round
     from_disk: float = 0  # bytes, in the last turn
     failure: str = ""
 
     @property
     def median(self) -> float:
-        return math.nan if self.failure else statistics.median(self.seconds)
+        return statistics.median(self.samples) if self.samples else math.inf
+
+    @property
+    def figure(self) -> str:
+        if not self.samples:
+            return ""
+        if self.unit != "s":
+            return f"{self.median:.0f} {self.unit}"
+        return f"{1e3 * self.median:.{int(self.median < 0.1)}f} ms"
 
 
-def fastest(contenders: Iterable[Contender]) -> float:
-    return min((each.median for each in contenders if not each.failure), default=math.nan)
+def fastest(contenders: Iterable[Contender]) -> Contender:
+    return min(contenders, key=lambda each: each.median)
+
+
+def slowest(*contenders: Contender) -> Contender:
+    """One that failed counts as the slowest, so that a limit is never made of only some."""
+    return max(contenders, key=lambda each: each.median)
+
+
+def ratio(what: str, ours: Contender, theirs: Contender, target: float | None = None) -> Ratio:
+    result = Ratio.of_speeds(what, ours.samples, theirs.samples, target)
+    result.figures = ours.figure, theirs.figure
+    return result
 
 
 def sync(path: Path) -> None:
@@ -111,6 +139,13 @@ def sync(path: Path) -> None:
 
 
 def warm(path: Path) -> None:
+    with path.open("rb") as file:
+        mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ).close()
+
+
+def read_anew(path: Path) -> None:
+    """The size of the page cache's folios, and so every rate, depends on who has filled it."""
+    cold(path)
     buffer = bytearray(MIB)
     with path.open("rb", buffering=0) as file:
         while file.readinto(buffer):
@@ -192,22 +227,21 @@ def bytes_from_disk() -> int:
     return 512 * sum(resource.getrusage(who).ru_inblock for who in whose)
 
 
-def play(contender: Contender, model: Model) -> tuple[float, int]:
-    """Gives the seconds, and the bytes that were read from the disk."""
+def play(contender: Contender, model: Model, memory: Memory) -> tuple[float, int]:
+    """Gives the sample, and the bytes that were read from the disk."""
     read_before = 0
 
     def ready() -> None:
         nonlocal read_before
         contender.before(contender.path)
-        contender.memory(model)
+        memory(model)
         read_before = bytes_from_disk()
 
-    seconds = contender.work(Turn(model, contender.path, not contender.seconds, ready))
-    return seconds, bytes_from_disk() - read_before
+    sample = contender.work(Turn(model, contender.path, not contender.samples, ready))
+    return sample, bytes_from_disk() - read_before
 
 
-def take_turn(contender: Contender, model: Model) -> None:
-    began = time.monotonic()
+def take_turn(contender: Contender, model: Model, memory: Memory = as_it_comes) -> None:
     reader, writer = os.pipe()
     sys.stdout.flush()
     gc.freeze()  # or else the child's collector would copy every page of the heap
@@ -215,7 +249,7 @@ def take_turn(contender: Contender, model: Model) -> None:
     if not pid:
         try:
             signal.alarm(TURN_LIMIT)
-            os.write(writer, json.dumps(play(contender, model)).encode())
+            os.write(writer, json.dumps(play(contender, model, memory)).encode())
             os._exit(0)
         except Exception as error:
             os.write(writer, f"{type(error).__name__}: {last_line(str(error))}".encode())
@@ -229,34 +263,72 @@ def take_turn(contender: Contender, model: Model) -> None:
     if status:
         ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         contender.failure = answer or f"its process ended: {ending}"
+        contender.samples.clear()
         if contender.required:
             sys.exit(f"{contender.name}: {contender.failure}")
         return
-    seconds, contender.from_disk = json.loads(answer)
-    contender.seconds.append(seconds)
-    contender.spent += time.monotonic() - began
+    sample, contender.from_disk = json.loads(answer)
+    contender.samples.append(sample)
+
+
+def prepare(model: Model, work: Work, path: Path, required: bool = True) -> str:
+    """Does work that is neither timed nor checked. Gives the reason if it failed."""
+    writer = Contender(path.name, lambda turn: work(Turn(model, path)), path, required=required)
+    take_turn(writer, model)
+    return writer.failure
 
 
 def row(contender: Contender, model: Model) -> str:
     if contender.failure:
         return f"skipped: {contender.failure}"
-    rates = [model.bytes / seconds / 1e9 for seconds in contender.seconds]
+    samples, timed = contender.samples, contender.unit == "s"
+    least, most = (end(samples) * (1e3 if timed else 1) for end in (min, max))
     share = contender.from_disk / model.bytes
     before = contender.before
     surprise = (before is cold and share < 0.9) or (before is warm and share > 0.1)
     return (
-        f"{1e3 * contender.median:8.1f} ms {model.bytes / contender.median / 1e9:7.2f} GB/s"
-        f"  ({min(rates):.2f} to {max(rates):.2f}, median of {len(rates)})"
-        + (f"  but {share:.0%} came from the disk" if surprise else "")
+        f"{contender.figure:>9}"
+        + f" {model.bytes / contender.median / 1e9:7.2f} GB/s" * timed
+        + f"  ({least:.1f} to {most:.1f}, median of {len(samples)})"
+        + f"  and {share:.0%} of the file came from the disk" * surprise
     )
 
 
-def race(title: str, model: Model, contenders: list[Contender]) -> None:
-    print(f"\n{title}, {model}" + " (a rehearsal: too small to judge by)" * model.rehearsal)
-    for number in range(1 if model.rehearsal else MOST_ROUNDS):
-        for each in contenders:
-            owed = number < LEAST_ROUNDS and not each.aside
-            if not each.failure and (owed or each.spent < SECONDS_EACH):
-                take_turn(each, model)
+def chosen(*titles: str) -> bool:
+    """Whether --only selects any of these races."""
+    return any(re.search(os.environ.get("GMM_BENCH_ONLY", ""), t, re.IGNORECASE) for t in titles)
+
+
+def rounds(model: Model, seconds: float) -> Iterator[int]:
+    """An even number of rounds. It depends on the time that they take, never on their results."""
+    if fixed := int(os.environ.get("GMM_BENCH_ROUNDS", model.rehearsal)):
+        yield from range(fixed)
+        return
+    end, pair = time.monotonic() + seconds, 0.0
+    for number in range(0, MOST_ROUNDS, 2):
+        began = time.monotonic()
+        if number >= LEAST_ROUNDS and began + pair > end:
+            return
+        yield from (number, number + 1)
+        pair = time.monotonic() - began
+
+
+def race(
+    title: str,
+    model: Model,
+    contenders: list[Contender],
+    seconds: float,
+    memory: Memory = just_freed,
+) -> None:
+    """Runs the least number of rounds, and more while `seconds` last."""
+    memory = after_a_pause if os.environ.get("GMM_BENCH_IDLE") else memory
+    print(f"\n{title} ({model})" + "; a rehearsal, too small to judge by" * model.rehearsal)
+    print(f"  Free memory is {memory.__doc__}.")
+    for path in {each.path for each in contenders if each.before is warm}:
+        read_anew(path)
+    for number in rounds(model, seconds):
+        for each in order(contenders, number):
+            if not (each.failure or (each.aside and number)):
+                take_turn(each, model, memory)
     for each in contenders:
-        print(f"  {each.name:<38} {row(each, model)}", flush=True)
+        print(f"  {each.name:<44} {row(each, model)}", flush=True)

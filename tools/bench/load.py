@@ -1,118 +1,130 @@
 # SPDX-License-Identifier: MIT
-"""Loads of 2 GiB into memory that the process owns: warm, cold, and from the shared cache.
+"""Loads of a whole checkpoint of 2 GiB: copied, mapped, from the shared cache, and cold.
 
 gmm writes the safetensors file, and verifies its checksums as it loads. The peers verify
 nothing. io_race.py has the method.
 """
 
+import math
 import os
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import io_peers
 from io_race import (
+    MIB,
     Contender,
     Model,
-    Turn,
     Work,
-    as_it_comes,
+    chosen,
     cold,
     fastest,
     fio,
     native,
+    prepare,
+    program,
     race,
+    ratio,
     take_turn,
     warm,
 )
-from report import Ratio
+from report import Count, Ratio
+
+SECONDS = 40  # for each table
+COPY_CALLS = "Copy calls on the test double"
 
 
-def prepare(model: Model, work: Work, path: Path, required: bool = False) -> str:
-    """Does work that is neither timed nor checked. Gives the reason if it failed."""
-    writer = Contender(path.name, lambda turn: work(Turn(model, path)), path, required=required)
-    take_turn(writer, model)
-    return writer.failure
+def warm_loads(title: str, build: Path, model: Model, path: Path) -> list[Ratio]:
+    def entry(name: str, work: Work, required: bool = True) -> Contender:
+        return Contender(name, work, path, warm, required)
 
+    copied = entry("gmm", native(build, "load"))
+    pread = entry("bare pread and XXH3", native(build, "read", "keep", "hash"))
+    python = entry("gmm, load_file", io_peers.package())
+    clone = entry("safetensors, load_file and clone", io_peers.SAFETENSORS, False)
+    mapped = entry("gmm, mapped", native(build, "load", "map"))
+    mapping = entry("bare mapping and XXH3", native(build, "read", "map", "hash"))
+    python_mapped = entry("gmm, mapped load_file", io_peers.package(backend="mmap"))
+    runai = entry("runai-model-streamer, buffered", io_peers.buffered(io_peers.RUNAI), False)
 
-def warm_peer(loader: io_peers.Loader, model: Model, path: Path) -> Contender:
-    if loader.format == "safetensors":
-        return Contender(loader.name, loader.work, path, warm)
-    path = path.with_name(loader.format)
-    failure = prepare(model, io_peers.saver(loader.format, durable=True), path)
-    failure = failure and f"it cannot write this model ({failure})"
-    return Contender(loader.name, loader.work, path, warm, failure=failure)
+    # Only a cache without room for the model may stop these.
+    failure = prepare(model, native(build, "attach", "add"), path, required=False)
+    attach = entry("gmm, cache attach", native(build, "attach"))
+    touched = entry("gmm, attach and touch every page", native(build, "attach", "touch"))
+    attach.failure = touched.failure = failure
+    touched.aside = True
 
-
-def attaches(build: Path, model: Model, path: Path) -> tuple[Contender, Contender]:
-    """They take no new memory. Only a cache without room for the model may stop them."""
-    failure = prepare(model, native(build, "attach", "add"), path)
-    bare = Contender(
-        "gmm, cache attach",
-        native(build, "attach"),
-        path,
-        memory=lambda model: None,
-        required=True,
-        failure=failure,
-    )
-    touch = native(build, "attach", "touch")
-    return bare, replace(bare, name="gmm, attach + touch every page", work=touch, seconds=[])
-
-
-def warm_loads(build: Path, model: Model, path: Path) -> list[Ratio]:
-    ours = Contender("gmm", native(build, "load"), path, warm, required=True)
-    python = Contender("gmm, libgmm.torch.load_file", io_peers.package(build), path, warm)
-    pread = Contender("bare threaded pread", native(build, "read", "keep"), path, warm)
-    peers = [warm_peer(loader, model, path) for loader in io_peers.WARM]
-
-    attach, touched = attaches(build, model, path)
-    race("Warm load", model, [ours, python, pread, *peers, attach, touched])
-    if not touched.failure:
-        print(f"  Attaching and touching takes {touched.median / ours.median:.0%} of a load's time")
-
-    if model.tensors < 1000:
-        again = [replace(one, memory=as_it_comes, seconds=[], spent=0) for one in (ours, peers[0])]
-        race("Warm load, on memory as it comes", model, again)
+    everyone = [pread, copied, python, clone, mapping, mapped, python_mapped, runai]
+    race(title, model, [*everyone, attach, touched], SECONDS)
     return [
-        Ratio("warm load over safetensors'", peers[0].median / ours.median, 4),
-        Ratio("warm load over the best peer's", fastest(peers) / ours.median, 1.5),
-        Ratio("warm load over pread's", pread.median / ours.median, 0.75),
-        Ratio("Python's warm load time over C's", python.median / ours.median, 1.1, at_most=True),
-        Ratio("attach over a warm load's rate", ours.median / attach.median, 20),
+        ratio(f"{title}: mapped over bare mapping and XXH3", mapped, mapping, 0.9),
+        ratio(f"{title}: mapped load_file over runai", python_mapped, runai, 1.5),
+        ratio(f"{title}: copy over bare pread and XXH3", copied, pread, 0.9),
+        ratio(f"{title}: copy over safetensors and clone", copied, clone, 4),
+        ratio(f"{title}: load_file over runai", python, runai),
+        ratio(f"{title}: load_file over C", python, copied, 0.91),
+        ratio(f"{title}: cache attach over copy", attach, copied, 20),
     ]
 
 
-def cold_loads(build: Path, model: Model, path: Path) -> list[Ratio]:
+def cold_loads(title: str, build: Path, model: Model, path: Path) -> list[Ratio]:
     ours = Contender("gmm", native(build, "load"), path, cold, required=True)
-    python = Contender("gmm, libgmm.torch.load_file", io_peers.package(build), path, cold)
+    direct = Contender("gmm, direct", native(build, "load", "direct"), path, cold, required=True)
+    python = Contender("gmm, load_file", io_peers.package(), path, cold, required=True)
     queued = fio("read", "direct=1", "bs=1M", "ioengine=libaio", "iodepth=32")
     threaded = fio("read", "direct=1", "bs=4M", "ioengine=psync", jobs=4)
-    ceilings = [
+    limits = [
         Contender("fio, direct, libaio at depth 32", queued, path, cold),
         Contender("fio, direct, 4 threads", threaded, path, cold),
     ]
-    bare = io_peers.Loader("bare direct pread", native(build, "read", "direct", "keep"))
-    others = [
-        Contender(one.name, one.work, path, cold, aside=True) for one in (bare, *io_peers.COLD)
-    ]
-    race("Cold load", model, [ours, python, *ceilings, *others])
+    others = {
+        "bare direct pread into new memory": native(build, "read", "direct", "keep"),
+        "safetensors, load_file and clone": io_peers.SAFETENSORS,
+        "fastsafetensors": io_peers.FAST,
+        "runai-model-streamer": io_peers.RUNAI,
+    }
+    asides = [Contender(name, work, path, cold, aside=True) for name, work in others.items()]
+    race(title, model, [python, ours, *limits, direct, *asides], SECONDS)
     return [
-        Ratio("cold load over fio's", fastest(ceilings) / ours.median, 0.9),
-        Ratio("Python's cold load time over C's", python.median / ours.median, 1.1, at_most=True),
+        ratio(f"{title}: default over fio", ours, fastest(limits), 0.9),
+        ratio(f"{title}: direct over fio", direct, fastest(limits), 0.9),
+        ratio(f"{title}: load_file over C", python, ours, 0.91),
     ]
+
+
+def copy_calls(build: Path, path: Path) -> Count:
+    model, double = Model(4096, 64 * MIB // 4096 // 4), (build / "tests/double").absolute()
+    prepare(model, native(build, "save"), path)
+    io = ["env", f"LD_LIBRARY_PATH={double}", str(build / "bench/io")]
+    load = Contender("gmm", program(io, "copies", "device"), path)
+    take_turn(load, model)
+    if load.failure:
+        print(f"\n{COPY_CALLS} cannot be counted: {load.failure}")
+    calls = math.nan if load.failure else load.median
+    return Count(f"{COPY_CALLS}: {model}", calls, 64, at_most=True)
 
 
 def run(build: Path) -> list[Ratio]:
-    print(io_peers.preload(*io_peers.MODULES))
-    ratios = []
+    print(io_peers.preload("torch", "safetensors", "fastsafetensors", "runai-model-streamer"))
+    io_peers.preload("libgmm.torch")
+    ratios: list[Ratio] = []
     for model in (Model.of(2048, 300), Model.of(2048, 30_000)):
+        tables = {
+            f"Warm, {model.tensors:,} tensors": warm_loads,
+            f"Cold, {model.tensors:,} tensors": cold_loads,
+        }
+        if not chosen(*tables):
+            continue
         with (
             tempfile.TemporaryDirectory(dir=build) as folder,
             tempfile.TemporaryDirectory(dir="/dev/shm") as shared,
         ):
             os.environ["GMM_SHARED_DIR"] = shared
             path = Path(folder, "model.safetensors")
-            prepare(model, native(build, "save", "durable"), path, required=True)
-            for ratio in warm_loads(build, model, path) + cold_loads(build, model, path):
-                ratios.append(replace(ratio, what=f"{ratio.what}, {model.tensors:,} tensors"))
+            prepare(model, native(build, "save", "durable"), path)
+            for title in filter(chosen, tables):
+                ratios += tables[title](title, build, model, path)
+    if chosen(COPY_CALLS):
+        with tempfile.TemporaryDirectory(dir=build) as folder:
+            ratios.append(copy_calls(build, Path(folder, "model.safetensors")))
     return ratios

@@ -6,52 +6,52 @@ ordinary one, and then an fsync of the file and the folder. io_race.py has the m
 """
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import io_peers
-from io_race import Contender, Model, absent, fastest, fio, native, race, then
+from io_race import Contender, Model, absent, chosen, fastest, fio, native, race, ratio, then
 from report import Ratio
 
 
-def savers(build: Path, path: Path, durable: bool) -> list[Contender]:
-    """gmm comes first, and safetensors second."""
-    ours = then(native(build, "save", *["durable"] * durable), io_peers.read_by_reference)
-    peers = [
-        Contender(name, io_peers.saver(name, durable), path, absent) for name in io_peers.FORMATS
-    ]
-    for peer in peers:
-        peer.aside = durable or peer.name != "safetensors"
-    return [Contender("gmm", ours, path, absent, required=True), *peers]
+def gmm(build: Path, path: Path, *options: str) -> Contender:
+    work = then(native(build, "save", *options), io_peers.read_by_reference)
+    return Contender("gmm", work, path, absent, required=True)
 
 
-def saves(build: Path, model: Model, path: Path) -> list[Ratio]:
-    quick = savers(build, path, durable=False)
-    race("Save without fsync", model, quick)
+def peer(name: str, path: Path, durable: bool = False, aside: bool = True) -> Contender:
+    return Contender(name, io_peers.saver(name, durable), path, absent, aside=aside)
 
-    durable = savers(build, path, durable=True)
+
+def quick_saves(title: str, build: Path, model: Model, path: Path) -> Ratio:
+    ours, reference = gmm(build, path), peer("safetensors", path, aside=False)
+    race(title, model, [ours, reference, peer("torch", path), peer("tensorizer", path)], 25)
+    return ratio(f"{title}: gmm over safetensors", ours, reference, 1.25)
+
+
+def durable_saves(title: str, build: Path, model: Model, path: Path) -> Ratio:
+    ours = gmm(build, path, "durable")
     direct = fio("write", "end_fsync=1", "bs=4M", "direct=1", "ioengine=libaio", "iodepth=8")
     buffered = fio("write", "end_fsync=1", "bs=4M", "ioengine=psync")
-    ceilings = [
+    limits = [
         Contender("fio, direct, libaio at depth 8", direct, path, absent),
         Contender("fio, buffered", buffered, path, absent),
     ]
-    race("Durable save", model, durable + ceilings)
-    return [
-        Ratio("save over safetensors'", quick[1].median / quick[0].median, 1.25),
-        Ratio("durable save over fio's", fastest(ceilings) / durable[0].median, 0.9),
-    ]
+    race(title, model, [limits[0], ours, limits[1], peer("safetensors", path, durable=True)], 60)
+    return ratio(f"{title}: gmm over fio", ours, fastest(limits), 0.9)
 
 
 def run(build: Path) -> list[Ratio]:
     print(io_peers.preload(*io_peers.FORMATS))
-    print(" and ".join(sorted(io_peers.MODULES.keys() - io_peers.FORMATS)), "only load")
     ratios = []
     for model in (Model.of(2048, 300), Model.of(2048, 30_000)):
-        io_peers.source(model.tensors, model.words)  # once, for every fork
-        with tempfile.TemporaryDirectory(dir=build) as folder:
-            # No suffix, since torch.load() takes that for the format.
-            for ratio in saves(build, model, Path(folder, "model")):
-                ratios.append(replace(ratio, what=f"{ratio.what}, {model.tensors:,} tensors"))
+        tables = {
+            f"Without fsync, {model.tensors:,} tensors": quick_saves,
+            f"Durable, {model.tensors:,} tensors": durable_saves,
+        }
+        for title in filter(chosen, tables):
+            io_peers.source(model.tensors, model.words)  # once, for every fork
+            with tempfile.TemporaryDirectory(dir=build) as folder:
+                # No suffix, since torch.load() takes that for the format.
+                ratios.append(tables[title](title, build, model, Path(folder, "model")))
         io_peers.source.cache_clear()
     return ratios
