@@ -83,7 +83,7 @@ class Table:
         reference, best = self.race(ways + others, *limits)
         ratios = [self.over(way, reference, target) for way in ways]
         if best is not reference:
-            ratios.append(self.over(fastest(ways), best))
+            ratios += [self.over(way, best) for way in ways]
         return reference, ratios
 
 

@@ -290,7 +290,7 @@ def row(contender: Contender, model: Model) -> str:
         f"{contender.figure:>9}"
         + f" {model.bytes / contender.median / 1e9:7.2f} GB/s" * timed
         + f"  ({least:.1f} to {most:.1f}, median of {len(samples)})"
-        + f"  and {share:.0%} of the file came from the disk" * surprise
+        + f"  but {share:.0%} came from the disk" * surprise
     )
 
 
