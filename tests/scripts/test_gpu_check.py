@@ -187,6 +187,12 @@ def test_the_benchmarks_run_from_a_bundle_with_pytorch_on_the_double(bundle, tmp
     assert "\n2 passed, 0 failed, 0 skipped\n" in report and not re.search(TIMING, report)
 
 
+def test_the_file_benchmarks_need_no_pytorch(bundle, tmp_path, monkeypatch):
+    bare_python(tmp_path, monkeypatch)
+    _, cases = check(bundle / "scripts/gpu-check", tmp_path, "--double", "io-bench", "save-bench")
+    assert cases == {"io-bench": ("ok", ""), "save-bench": ("ok", "")}
+
+
 def test_the_bundle_carries_the_examples(bundle):
     assert (bundle / "libgmm/examples/decode.py").exists()
     assert (bundle / "libgmm/examples/torch_graphs.py").exists()
