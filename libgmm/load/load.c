@@ -234,14 +234,15 @@ static int create_storages(struct load_state *l)
 	return ret;
 }
 
-/* Leaves out the mapped targets that have nothing to verify. Returns how many are left. */
+/* Leaves out the mapped targets that have nothing to verify or to read. Returns how many are left. */
 static size_t targets_to_read(struct load_state *l, bool prefault)
 {
 	const bool verify = !(l->opts->flags & GMM_LOAD_NO_VERIFY);
 	size_t count = 0;
 
 	for (size_t i = 0; i < l->count; i++)
-		if (!l->targets[i].mapped || prefault || (verify && l->targets[i].entry->sums))
+		if (!l->targets[i].mapped || (verify && l->targets[i].entry->sums) ||
+		    (prefault && !map_prefault_warm(&l->targets[i])))
 			l->targets[count++] = l->targets[i];
 	return count;
 }

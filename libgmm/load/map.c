@@ -10,6 +10,8 @@
 
 /* Dropping the pages of a smaller storage is not worth a system call. */
 #define DISCARD_MIN (64 * KIB)
+/* A read fault maps the cached pages in an aligned window of this size, by default. */
+#define FAULT_AROUND (64 * KIB)
 
 bool map_layout(const struct load_request *request, struct gmm_tensor *tensor, uint64_t *start,
 		uint64_t *end)
@@ -60,6 +62,24 @@ void map_put(struct mapping *mapping)
 	munmap(mapping->addr, mapping->size);
 	source_close(mapping->source);
 	free(mapping);
+}
+
+/* Populating all of the range would look up every page, which takes longer than mapping them. */
+bool map_prefault_warm(const struct read_target *target)
+{
+	const struct byte_slice *slice = &target->slice;
+	struct source *source = target->entry->shard->source;
+	const uintptr_t start = (uintptr_t)target->dst + slice->start;
+	const size_t step = max_u64(FAULT_AROUND, page_size());
+
+	if (source->ops->probe(source, target->entry->offset + slice->start, slice->size) !=
+	    RESIDENCY_WARM)
+		return false;
+	for (uintptr_t at = align_down(start, page_size()); at < start + slice->size;
+	     at = align_down(at, step) + step)
+		if (madvise((void *)at, page_size(), MADV_POPULATE_READ))
+			return false;
+	return true;
 }
 
 /* While its neighbours keep the mapping, the pages that it has copied on write must still go. */

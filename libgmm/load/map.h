@@ -30,6 +30,9 @@ static inline char *map_address(const struct mapping *mapping, const struct entr
 	return (char *)((uintptr_t)mapping->addr + entry->offset - mapping->offset);
 }
 
+/* Makes the page tables of a mapped target, and returns true, if it is in the page cache. */
+bool map_prefault_warm(const struct read_target *target);
+
 /* Makes a storage of the entry's data from @start to @end, which no other storage may overlap. */
 int map_create_storage(struct gmm *gmm, struct mapping *mapping, const struct entry *entry,
 		       uint64_t start, uint64_t end, gmm_id *out);
