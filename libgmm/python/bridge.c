@@ -234,16 +234,21 @@ PyObject *gmm_py_array_interface(PyObject *capsule)
 			     int_tuple(t->strides, t->ndim, t->bits / 8));
 }
 
+static bool is_aligned(const struct gmm_entry *entry)
+{
+	return !(entry->file_offset % ((gmm_dtype_bits(entry->dtype) + 7) / 8));
+}
+
 PyObject *gmm_py_entry(const struct gmm_checkpoint *checkpoint, size_t index)
 {
 	struct gmm_entry e = { .size = sizeof(e) };
 
 	if (gmm_checkpoint_entry(checkpoint, index, &e))
 		return Py_BuildValue("");
-	return Py_BuildValue("(sINKIzKN)", e.name, e.dtype, int_tuple(e.shape, e.ndim, 1),
-			     (unsigned long long)e.bytes, e.flags, e.view_of,
-			     (unsigned long long)e.offset,
-			     e.strides ? int_tuple(e.strides, e.ndim, 1) : Py_BuildValue(""));
+	return Py_BuildValue(
+		"(sINKIzKNi)", e.name, e.dtype, int_tuple(e.shape, e.ndim, 1),
+		(unsigned long long)e.bytes, e.flags, e.view_of, (unsigned long long)e.offset,
+		e.strides ? int_tuple(e.strides, e.ndim, 1) : Py_BuildValue(""), is_aligned(&e));
 }
 
 PyObject *gmm_py_find_entry(const struct gmm_checkpoint *checkpoint, const char *name)
@@ -255,24 +260,31 @@ PyObject *gmm_py_find_entry(const struct gmm_checkpoint *checkpoint, const char 
 	return gmm_py_entry(checkpoint, index);
 }
 
-static PyObject *name_of(const struct gmm_entry *entry)
+static PyObject *name_of(const struct gmm_entry *entry, const struct gmm_load_opts *opts)
 {
 	return PyUnicode_FromString(entry->name);
 }
 
-static PyObject *size_of(const struct gmm_entry *entry)
+static PyObject *size_of(const struct gmm_entry *entry, const struct gmm_load_opts *opts)
 {
-	return PyLong_FromLongLong(entry->view_of ? -1 : (long long)entry->bytes);
+	bool verified = (entry->flags & GMM_ENTRY_CHECKSUMS) && !(opts->flags & GMM_LOAD_NO_VERIFY);
+	bool cast = opts->dtype && opts->dtype != entry->dtype;
+	bool unread = (opts->flags & GMM_LOAD_MAP) && !verified && !cast && is_aligned(entry);
+
+	if (entry->view_of)
+		return PyLong_FromLongLong(-1);
+	return PyLong_FromLongLong(unread ? 0 : (long long)entry->bytes);
 }
 
-static PyObject *list_entries(const struct gmm_checkpoint *checkpoint,
-			      PyObject *(*field)(const struct gmm_entry *entry))
+static PyObject *
+list_entries(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opts *opts,
+	     PyObject *(*field)(const struct gmm_entry *, const struct gmm_load_opts *))
 {
 	struct gmm_entry entry = { .size = sizeof(entry) };
 	PyObject *list = PyList_New(0);
 
 	for (size_t i = 0; list && !gmm_checkpoint_entry(checkpoint, i, &entry); i++) {
-		PyObject *item = field(&entry);
+		PyObject *item = field(&entry, opts);
 
 		if (!item || PyList_Append(list, item)) {
 			Py_DecRef(list);
@@ -285,12 +297,13 @@ static PyObject *list_entries(const struct gmm_checkpoint *checkpoint,
 
 PyObject *gmm_py_entry_names(const struct gmm_checkpoint *checkpoint)
 {
-	return list_entries(checkpoint, name_of);
+	return list_entries(checkpoint, NULL, name_of);
 }
 
-PyObject *gmm_py_entry_sizes(const struct gmm_checkpoint *checkpoint)
+PyObject *gmm_py_entry_sizes(const struct gmm_checkpoint *checkpoint,
+			     const struct gmm_load_opts *opts)
 {
-	return list_entries(checkpoint, size_of);
+	return list_entries(checkpoint, opts, size_of);
 }
 
 void gmm_py_name_parts(struct gmm_part *parts, size_t count, const char *names)

@@ -55,15 +55,18 @@ PyObject *gmm_py_export(PyObject *owner, const struct dl_tensor *tensor, int ver
 PyObject *gmm_py_array_interface(PyObject *capsule);
 
 /*
- * Return an entry as (name, dtype, shape, bytes, flags, view_of, offset, strides), or None if
- * there is no such entry.
+ * Return an entry as (name, dtype, shape, bytes, flags, view_of, offset, strides, aligned), or
+ * None if there is no such entry.
  */
 PyObject *gmm_py_entry(const struct gmm_checkpoint *checkpoint, size_t index);
 PyObject *gmm_py_find_entry(const struct gmm_checkpoint *checkpoint, const char *name);
 
-/* Return a list of each entry's name, or of its bytes, which are -1 for a tie or a view. */
+/* Returns a list of the entries' names. */
 PyObject *gmm_py_entry_names(const struct gmm_checkpoint *checkpoint);
-PyObject *gmm_py_entry_sizes(const struct gmm_checkpoint *checkpoint);
+
+/* Returns a list of the bytes that a load with @opts reads of each entry; -1 for a tie or view. */
+PyObject *gmm_py_entry_sizes(const struct gmm_checkpoint *checkpoint,
+			     const struct gmm_load_opts *opts);
 
 /* Returns a Python list of the names. A load has too many tensors to loop over in Python. */
 PyObject *gmm_py_names(const struct gmm_list *list);

@@ -2,6 +2,7 @@
 # ruff: noqa: SIM118
 """backend="mmap" and shared= give copy-on-write tensors, and the default a private copy."""
 
+import json
 import os
 
 import libgmm.numpy
@@ -151,3 +152,23 @@ def test_safe_open_without_the_shared_cache(path, monkeypatch):
         libgmm.safe_open(path, "pt", shared="require")
     with pytest.raises(ValueError, match="shared is"):
         libgmm.safe_open(path, "pt", shared="yes")
+
+
+def test_tensors_that_are_not_aligned_are_copied_and_read_only_as_needed(path):
+    size = 1 << 20
+    entries = {
+        f"{i:02}": {
+            "dtype": "F32",
+            "shape": [size // 4],
+            "data_offsets": [i * size, (i + 1) * size],
+        }
+        for i in range(50)
+    }
+    header = json.dumps(entries).encode().ljust(8193)
+    with path.open("wb") as file:
+        file.truncate(file.write(len(header).to_bytes(8, "little") + header) + 50 * size)
+    file = libgmm.safe_open(path, "pt", backend="mmap")
+    with reads() as count, file:
+        assert not any(is_mapped(file.get_tensor(name), path) for name in file.keys()[:6])
+        assert all(file.get_slice(name)[:8].tolist() == [0] * 8 for name in file.keys())
+    assert count.bytes < 30 * size

@@ -527,7 +527,7 @@ gmm_py_array_interface = function("gmm_py_array_interface", py_object, py_object
 gmm_py_entry = function("gmm_py_entry", py_object, pointer, size, dll=bridge)
 gmm_py_find_entry = function("gmm_py_find_entry", py_object, pointer, text, dll=bridge)
 gmm_py_entry_names = function("gmm_py_entry_names", py_object, pointer, dll=bridge)
-gmm_py_entry_sizes = function("gmm_py_entry_sizes", py_object, pointer, dll=bridge)
+gmm_py_entry_sizes = function("gmm_py_entry_sizes", py_object, pointer, _load_opts, dll=bridge)
 gmm_py_name_parts = function("gmm_py_name_parts", None, to(gmm_part), size, text, dll=bridge)
 gmm_py_names = function("gmm_py_names", py_object, _list, dll=bridge)
 gmm_py_export_list = function(

@@ -26,6 +26,7 @@ class Entry(NamedTuple):
     source: str
     offset: int
     strides: tuple[int, ...] | None
+    aligned: bool  # to its elements, in the file
 
 
 _DTYPES: dict[int, DType] = {dtype: dtype for dtype in DType}
@@ -41,9 +42,12 @@ def _entry(
     view_of: str | None,
     offset: int,
     strides: tuple[int, ...] | None,
+    aligned: int,
 ) -> Entry:
     source, checksums = name if view_of is None else view_of, bool(flags & _CHECKSUMS)
-    return Entry(name, _DTYPES[dtype], shape, nbytes, checksums, source, offset, strides)
+    return Entry(
+        name, _DTYPES[dtype], shape, nbytes, checksums, source, offset, strides, bool(aligned)
+    )
 
 
 class _Handle:

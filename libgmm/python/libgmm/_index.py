@@ -52,6 +52,13 @@ class Selection(NamedTuple):
         return best, tuple(items)
 
 
+def is_view(index: Any) -> bool:
+    """Returns whether an index has only plain integers, slices, None and at most one Ellipsis."""
+    items = index if type(index) is tuple else (index,)
+    basic = all(item is None or item is ... or type(item) in (int, slice) for item in items)
+    return basic and items.count(...) < 2
+
+
 def _parse(framework: Framework, item: Any) -> tuple[Any, int] | None:
     """Returns an item as itself or as an array, and how many dimensions it indexes."""
     if item is None or item is ...:
@@ -86,7 +93,7 @@ def select(framework: Framework, name: str, shape: tuple[int, ...], index: Any) 
         raise IndexError(f"{index!r} does not fit {name!r}, of shape {list(shape)}")
 
     ranges = dict(enumerate(map(range, shape)))
-    arrays, item_of, is_view, dim = {}, {}, True, 0
+    arrays, item_of, basic, dim = {}, {}, True, 0
     for at, (item, dims) in enumerate(parsed):
         if item is None or item is ...:
             dim += skipped if item is ... else 0
@@ -98,13 +105,13 @@ def select(framework: Framework, name: str, shape: tuple[int, ...], index: Any) 
                 raise IndexError(f"index {item} is outside dimension {dim} of {name!r} ({size})")
             ranges[dim], item_of[dim] = ranges[dim][item:][:1], at
         else:
-            is_view, is_mask = False, item.dtype != framework.module.int64
+            basic, is_mask = False, item.dtype != framework.module.int64
             found = framework.module.argwhere(item) if is_mask and dims else None
             for axis in range(dims):
                 arrays[dim + axis] = item if found is None else found[:, axis]
                 del ranges[dim + axis]
         dim += dims
-    return Selection(shape, items, ranges, arrays, item_of, is_view)
+    return Selection(shape, items, ranges, arrays, item_of, basic)
 
 
 def merge(ranges: Ranges, gap: int) -> Ranges:

@@ -89,7 +89,8 @@ class Options:
     buffered: bool = False
     direct: bool = False
     backend: str = "pread"
-    staging: bool = False  # new storage is in host memory, even if the context has a GPU
+    # For read-ahead: new storage is in host memory, and the caller has asked may_map().
+    staging: bool = False
 
     def __post_init__(self) -> None:
         if self.backend not in ("mmap", "pread"):
@@ -113,14 +114,14 @@ class Options:
     def for_new_storage(self, parts: Sequence[Part] | None, context: Context) -> c.gmm_load_opts:
         opts = self.to_c(parts)
         opts.place = c.Place.HOST if self.staging else place_of(context)
-        if self.backend == "mmap" and context.device == "host" and may_map():
+        if self.backend == "mmap" and context.device == "host" and (self.staging or may_map()):
             opts.flags += c.LoadFlags.MAP
         return opts
 
     def maps_lazily(self, entry: Entry) -> bool:
-        """Returns whether a load to the host reads nothing, if the entry is aligned in its file."""
+        """Returns whether a load to the host maps the entry and reads none of it."""
         unread = not (self.verify and entry.checksums) and self.dtype in (None, entry.dtype)
-        return self.backend == "mmap" and unread
+        return self.backend == "mmap" and unread and entry.aligned
 
     def loaded_as(self, checkpoint: Checkpoint, entry: Entry) -> DType:
         """Returns the dtype after load(). Quantised tensors and training state are not cast."""

@@ -24,6 +24,7 @@ from ._errors import Error
 from ._framework import Framework
 from ._loader import load_batches
 from ._loading import Loaded, Options, WholeParts, load
+from ._map_count import may_map
 
 WINDOW_BYTES = 64 << 20
 # The one before the caller's is kept for threads that are slightly out of order.
@@ -35,8 +36,10 @@ _MAX_STEP = 255
 _HISTORY = 512
 # A call that misses takes as long as reading this many bytes.
 _CALL_COST = 64 << 10
-# The credit for each byte that the caller takes from a window. Mapping a byte costs less.
-_REWARD, _MAP_REWARD = 2, 16
+# Limits a window by its credit even if its tensors are tiny or only mapped.
+_TENSOR_COST = 1 << 10
+# The credit for each byte that the caller takes from a window.
+_REWARD = 2
 # A copy holds what the file had when it was opened, so a change need not be noticed at once, and
 # an fstat() for each small tensor would add a fifth to its time.
 _CHECK_INTERVAL = 50e-6
@@ -49,7 +52,8 @@ class _Order:
 
     def __init__(self, names: list[str], sizes: list[int]) -> None:
         self.names, self.position = names, dict(zip(names, itertools.count()))
-        self.sizes = sizes  # negative for a tie or a view, which would share its base's memory
+        # The bytes to read; negative for a tie or a view, which would share its base's memory.
+        self.sizes = sizes
 
     def steps(self, names: Sequence[str]) -> list[int]:
         return [b - a for a, b in itertools.pairwise(map(self.position.__getitem__, names))]
@@ -162,11 +166,14 @@ class ReadAhead:
         self._history.extend(recent)
         self._credit += _CALL_COST * count
         if self._credit < WINDOW_BYTES:
-            reward = _MAP_REWARD if self._lazy else _REWARD
-            self._credit += reward * sum(map(self._size_of, recent))
+            self._credit += _REWARD * sum(map(self._size_of, recent))
 
     def _build_tables(self) -> None:
-        by_data = _Order(self._file.names, c.gmm_py_entry_sizes(self._file.handle))
+        file, opts = self._file, self._options.to_c()
+        first = file.entry(self._history[0])
+        self._lazy = self._framework.on_host and self._options.maps_lazily(first)
+        opts.flags |= self._lazy * c.LoadFlags.MAP
+        by_data = _Order(file.names, c.gmm_py_entry_sizes(file.handle, opts))
         self._indices, self._orders = by_data.position, [by_data]
         if (names := self._file.sorted_names) != by_data.names:
             self._orders.append(_Order(names, [by_data.sizes[self._indices[n]] for n in names]))
@@ -201,7 +208,9 @@ class ReadAhead:
         """Starts to load what the credit pays for: past `after`, or else past the caller."""
         order, credit = self._order, min(self._credit, WINDOW_BYTES)
         assert order
-        beyond, count = 0 if after is None else order.position[after], credit // 4096 + 1
+        if self._options.backend == "mmap" and not may_map():
+            return
+        beyond, count = 0 if after is None else order.position[after], credit // _TENSOR_COST + 1
         positions = order.predict(list(self._history), beyond, min(count, _WINDOW_TENSORS))
         totals = [0, *itertools.accumulate(map(order.sizes.__getitem__, positions))]
         count = bisect.bisect_right(totals, credit) - 1
@@ -220,7 +229,6 @@ class ReadAhead:
 
     def _load(self, parts: WholeParts) -> Generator[Loaded, None, None]:
         file, options, codes = self._file, self._options, self._framework.codes
-        self._lazy = self._framework.on_host and options.maps_lazily(file.entry(parts.names[0]))
         if self._lazy:
             # A streaming load would read every page, and the caller may touch only some.
             return (load(file, each, options, codes=codes, brief=True) for each in [parts])

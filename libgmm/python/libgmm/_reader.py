@@ -13,7 +13,8 @@ from ._errors import Error, error
 from ._framework import Framework
 from ._index import Selection
 from ._loading import Options, Part, load
-from ._read_ahead import WINDOW_BYTES, ReadAhead
+from ._map_count import may_map
+from ._read_ahead import ReadAhead
 from ._shared_cache import SharedEntry
 from ._sparse_read import array_shape, read_cover, verify_cover
 
@@ -36,7 +37,7 @@ class FileReader:
             return framework.read(self.file, [part], options)[part.name]
         if self._is_small_range(entry, part):
             return self._read_range(entry, part)
-        brief = options.maps_lazily(entry) and entry.nbytes <= WINDOW_BYTES
+        brief = options.maps_lazily(entry)
         loaded = load(self.file, [part], options, codes=framework.codes, brief=brief)
         return framework.wrap(loaded.capsules[0] or loaded.tensors[part.name])
 
@@ -72,6 +73,8 @@ class FileReader:
 
     def slice(self, entry: Entry, index: Any) -> Any:
         framework, options, shape = self._framework, self._options, array_shape(entry)
+        if framework.on_host and options.maps_lazily(entry) and _index.is_view(index) and may_map():
+            return framework.view(self.tensor(entry.name), index)
         picked = None if shape is None else _index.select(framework, entry.name, shape, index)
         dtype = options.loaded_as(self.file, entry)
         maps = options.backend == "mmap" and framework.on_host and dtype == entry.dtype
