@@ -226,6 +226,26 @@ def test_a_child_continues_after_a_fork(path, backend):
         assert is_right(names[100:]) and os.waitpid(child, 0)[1] == 0
 
 
+def test_the_cycle_collector_stops_the_thread_before_it_closes_the_file(path, monkeypatch):
+    def record(name):
+        close = getattr(c, name)
+        monkeypatch.setattr(c, name, lambda handle: (closed.append(name), close(handle)))
+
+    closed = []
+    record("gmm_loader_close")
+    record("gmm_checkpoint_close")
+    zeroes(path, [MIB] * 300)
+    file = libgmm.safe_open(path, "np")
+    file.cycle = file
+    for name in file.offset_keys()[:40]:
+        file.get_tensor(name)
+    del file
+    closed.clear()
+    gc.collect()
+    gc.collect()
+    assert closed[0] == "gmm_loader_close" and closed[-1] == "gmm_checkpoint_close"
+
+
 def test_a_file_may_be_collected_or_left_open_while_it_reads_ahead(path, python):
     zeroes(path, [MIB] * 300)
     script = """
