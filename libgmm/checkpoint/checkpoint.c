@@ -62,6 +62,7 @@ int gmm_checkpoint_entry(const struct gmm_checkpoint *checkpoint, size_t index,
 	info.bytes = entry->size;
 	info.file = entry->shard->source->name;
 	info.view_of = entry->view ? entry->view->base->name : NULL;
+	info.file_offset = (entry->view ? entry->view->base : entry)->offset;
 	info.flags = entry->shard->flags | (entry->view && entry->view->tied ? GMM_ENTRY_TIED : 0);
 	if (entry->view && entry->view->copy)
 		info.flags |= GMM_ENTRY_COPY;

@@ -87,8 +87,8 @@ int checkpoint_read(const struct entry *entry, uint64_t offset, void *buf, size_
 		return fail(-EINVAL, "%zu bytes at offset %" PRIu64 " overrun tensor \"%s\"", size,
 			    offset, entry->name);
 	if (!size)
-		return 0;
-	if (!view)
+		ret = 0;
+	else if (!view)
 		ret = read_data(entry, offset, buf, size, verify);
 	else if (tensor_is_dense(&view->tensor))
 		ret = read_data(view->base, view->tensor.offset + offset, buf, size, verify);

@@ -10,6 +10,8 @@
 
 /* Dropping the pages of a smaller storage is not worth a system call. */
 #define DISCARD_MIN (64 * KIB)
+/* A smaller mapping, such as one batch of a streaming load, gives its pages back all at once. */
+#define DISCARD_MAPPING_MIN (128 * MIB)
 /* A read fault maps the cached pages in an aligned window of this size, by default. */
 #define FAULT_AROUND (64 * KIB)
 
@@ -85,12 +87,13 @@ bool map_prefault_warm(const struct read_target *target)
 /* While its neighbours keep the mapping, the pages that it has copied on write must still go. */
 static void close_storage(struct storage *s)
 {
+	struct mapping *mapping = s->mapped->mapping;
 	uintptr_t start = align_up((uintptr_t)s->addr, page_size());
 	uintptr_t end = align_down((uintptr_t)s->addr + s->size, page_size());
 
-	if (end >= start + DISCARD_MIN && s->mapped->mapping->refs > 1)
+	if (end >= start + DISCARD_MIN && mapping->size > DISCARD_MAPPING_MIN && mapping->refs > 1)
 		madvise((void *)start, end - start, MADV_DONTNEED);
-	map_put(s->mapped->mapping);
+	map_put(mapping);
 	free(s->mapped);
 }
 

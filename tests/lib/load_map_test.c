@@ -95,7 +95,7 @@ TEST_F(map, closing_the_context_unmaps_it)
 	rig_open(RIG, NULL);
 }
 
-TEST_F(map, a_write_is_private_and_a_free_returns_its_pages)
+TEST_F(map, a_write_is_private)
 {
 	struct gmm_tensor nine = patterned(RIG, BYTES, GMM_DEVICE, 9);
 	struct gmm_list *first, *second;
@@ -110,10 +110,25 @@ TEST_F(map, a_write_is_private_and_a_free_returns_its_pages)
 
 	second = load(RIG, MAP());
 	EXPECT_TRUE(holds_pattern(RIG, second->tensors, 1));
+}
+
+TEST_F(map, a_free_returns_the_written_pages_of_a_large_mapping)
+{
+	static const char header[] = "{\"a\":[\"U8\",[209715200],[0,209715200]],"
+				     "\"b\":[\"U8\",[1],[209715200,209715201]]}";
+	struct gmm_list *list;
+	char *b;
+
+	ASSERT_EQ(0, rename(write_safetensors(header, 0), scratch("m")));
+	ASSERT_EQ(0, truncate(scratch("m"), 8 + strlen(header) + 200 * MIB + 1));
+	list = load(RIG, MAP());
+	memset((char *)address(RIG, list->tensors->id) + 200 * MIB - BYTES, 1, BYTES);
+	b = address(RIG, list->tensors[1].id);
+	*b = 2;
 	EXPECT_LE(BYTES / 1024, mapped_kib("Anonymous:"));
-	OK(gmm_free(GMM, first->tensors->id));
-	EXPECT_GE(2 * getpagesize() / 1024U, mapped_kib("Anonymous:"));
-	EXPECT_TRUE(pattern_is(address(RIG, first->tensors[1].id), BYTES, 2));
+	OK(gmm_free(GMM, list->tensors->id));
+	EXPECT_EQ(getpagesize() / 1024U, mapped_kib("Anonymous:"));
+	EXPECT_EQ(2, *b);
 }
 
 TEST_F(map, damage_is_found_in_the_chunks_that_are_asked_for)

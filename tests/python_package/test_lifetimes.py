@@ -213,6 +213,7 @@ def test_device_memory_of_another_owner_on_the_double(path, python, double):
     script = """
         import dataclasses, libgmm, libgmm.numpy
         from libgmm import _loading as loading, _saving as saving
+        from libgmm._load_dense import load_dense
 
         with libgmm.Context("cuda") as context:
             w = libgmm.load_tensors("model.safetensors", context)["w"]
@@ -221,7 +222,8 @@ def test_device_memory_of_another_owner_on_the_double(path, python, double):
         host = libgmm.numpy.from_numpy("host", libgmm.numpy.np.full((2, 3), 7, "f2"))
         saving.save_file_async({"t": transposed, "host": host}, "mixed", None, {}).result()
         file = loading.Checkpoint("mixed")
-        loading.load_into(file, [loading.Part("host")], [w], loading.Options())
+        target, gpu = (w, w.address, w.dtype, w.shape), libgmm.default_context("cuda:0")
+        load_dense(file, [loading.Part("host")], [target], loading.Options(), gpu)
         saving.save_file({"w": w}, "sevens", None, {})
     """
     python(script, LD_LIBRARY_PATH=double)

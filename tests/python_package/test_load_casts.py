@@ -14,6 +14,7 @@ from libgmm._checkpoint import Checkpoint
 from libgmm._dtypes import DType
 from libgmm.torch import load_file, load_into, load_model, save_file
 from libgmm.torch._convert import TO_TORCH
+from libgmm.torch._load_into import _may_overflow
 from samples import assert_same
 
 import libgmm
@@ -77,9 +78,12 @@ def test_overflow_leaves_the_tensors_as_they_were(path, device, stored, checksum
     assert [tensor.tolist() for tensor in live.values()] == [[0, 0], [0, 0]]
 
 
-@pytest.mark.parametrize("stored", [*_loading.CASTABLE, DType.I64], ids=lambda dtype: dtype.name)
+INTEGERS = DType.U8, DType.I8, DType.I16, DType.U16, DType.I64
+
+
+@pytest.mark.parametrize("stored", [*_loading.CASTABLE, *INTEGERS], ids=lambda dtype: dtype.name)
 def test_the_package_and_the_library_agree_on_which_casts_can_overflow(path, stored):
-    info = (torch.iinfo if stored == DType.I64 else torch.finfo)(TO_TORCH[stored])
+    info = (torch.iinfo if stored in INTEGERS else torch.finfo)(TO_TORCH[stored])
     save_file({"w": torch.tensor([info.max], dtype=TO_TORCH[stored])}, path)
     for to in _loading.CASTABLE:
         opts, overflows = _loading.Options(to).to_c(), False
@@ -89,7 +93,7 @@ def test_the_package_and_the_library_agree_on_which_casts_can_overflow(path, sto
         except libgmm.Error as failure:
             assert failure.errno == errno.ERANGE
             overflows = True
-        assert _loading._may_overflow(to, stored) == overflows, to
+        assert _may_overflow(to, stored) == overflows, to
 
 
 def test_a_model_with_hooks_refuses_overflow(path):

@@ -42,6 +42,7 @@ enum gmm_entry_flags {
  * @reserved: Zero
  * @offset: Of a view that is not tied: elements from the start of @view_of
  * @strides: Of such a view, its @ndim strides in elements; else NULL
+ * @file_offset: Where its data, or that of @view_of, starts in the file that stores it
  *
  * The pointers are valid until the checkpoint is closed.
  */
@@ -58,6 +59,7 @@ struct gmm_entry {
 	uint32_t reserved;
 	uint64_t offset;
 	const int64_t *strides;
+	uint64_t file_offset;
 };
 
 /**
@@ -144,7 +146,8 @@ int gmm_checkpoint_metadata(const struct gmm_checkpoint *checkpoint, size_t inde
  * @flags: GMM_LOAD_NO_VERIFY, or zero
  *
  * Checksums cover 256 KiB each, so parts that start at such a multiple are fastest. A @size
- * of 0 checks only that none of the checkpoint's headers is suspected of damage.
+ * of 0 checks only that none of the checkpoint's headers is suspected of damage, and that the
+ * tensor's file has not been written to since it was opened.
  *
  * Return: 0 or a negative errno.
  */

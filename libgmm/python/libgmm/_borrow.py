@@ -18,12 +18,10 @@ def context_of(tensors: Mapping[str, Tensor]) -> Context:
 
 
 @contextmanager
-def borrowed(
-    context: Context, tensors: Mapping[str, Tensor], writable: bool
-) -> Iterator[c.gmm_list]:
+def borrowed(context: Context, tensors: Mapping[str, Tensor]) -> Iterator[c.gmm_list]:
     """Yields the tensors as a gmm_list. Each gets its own id: the library finds ties by address."""
     handle, id = context.handle, c.u64()
-    opts = c.gmm_adopt_opts(flags=c.AdoptFlags.TRUSTED | (0 if writable else c.AdoptFlags.READONLY))
+    opts = c.gmm_adopt_opts(flags=c.AdoptFlags.TRUSTED | c.AdoptFlags.READONLY)
     ids: list[int] = []
     values = []
     try:

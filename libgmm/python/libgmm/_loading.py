@@ -2,14 +2,12 @@
 """Loads and verifies tensors, independently of any framework."""
 
 import ctypes
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from . import _abi as c
-from ._borrow import borrowed, context_of
 from ._checkpoint import Checkpoint, Entry, Path
 from ._context import Context, default_context, place_of
 from ._dtypes import DType
@@ -231,56 +229,6 @@ def load(
             c.gmm_list_release(out)
 
     return interruptible(opts, work, brief or _is_small(checkpoint, parts))
-
-
-def load_into(
-    checkpoint: Checkpoint, parts: Sequence[Part], tensors: Sequence[Tensor], options: Options
-) -> None:
-    """Loads each part into a dense tensor, cast to its dtype. No other work may be using them."""
-    named = {str(index): tensor for index, tensor in enumerate(tensors)}
-    context, file = context_of(named), checkpoint.handle
-    opts = replace(options, dtype=None).to_c(parts)
-    opts.dtypes = None
-    opts.flags |= c.LoadFlags.CONVERT
-
-    def work() -> None:
-        with borrowed(context, named, writable=True) as values:
-            c.gmm_checkpoint_load_into(context.handle, file, values, opts)
-
-    interruptible(opts, work, _is_small(checkpoint, parts))
-
-
-def _may_overflow(to: DType, stored: DType) -> bool:
-    """Lets verify() skip reading tensors whose cast is safe. Every integer fits in BF16."""
-    needed = CASTABLE.index(stored if stored in CASTABLE else DType.BF16)
-    return to in CASTABLE[:needed]
-
-
-def verify(
-    checkpoint: Checkpoint,
-    names: Iterable[str],
-    options: Options,
-    targets: Mapping[str, Tensor] | None = None,
-) -> None:
-    """Checks the tensors' checksums, and that their values fit the dtypes of their `targets`."""
-    groups: dict[DType | None, list[Part]] = defaultdict(list)
-    for name in names:
-        entry = checkpoint.entries[name]
-        if targets and name in targets and _may_overflow(targets[name].dtype, entry.dtype):
-            groups[targets[name].dtype].append(Part(name))
-        elif entry.checksums and options.verify:
-            groups[None].append(Part(name))
-    for dtype, parts in groups.items():
-        opts = replace(options, dtype=dtype).to_c(parts)
-        opts.flags |= c.LoadFlags.CONVERT
-        work = partial(c.gmm_checkpoint_verify, default_context().handle, checkpoint.handle, opts)
-        interruptible(opts, work)
-
-
-def check_casts(checkpoint: Checkpoint, targets: Mapping[str, Tensor]) -> None:
-    """Raises on overflow in casts that the framework will make, since it would not report any."""
-    names = [name for name in targets if name in checkpoint.entries]
-    verify(checkpoint, names, Options(verify=False), targets)
 
 
 class SupportsDLPack(Protocol):

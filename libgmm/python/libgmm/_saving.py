@@ -127,7 +127,7 @@ def _with_borrowed(
     context = context_of(tensors)
 
     def work() -> T:
-        with borrowed(context, tensors, writable=False) as values:
+        with borrowed(context, tensors) as values:
             return use(context, values)
 
     return interruptible(opts, work)

@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 
-from .. import _abi as c
 from .. import _loading
 from .._checkpoint import Checkpoint, Path
 from .._dtypes import DLPACK_CODES, DType
+from .._load_dense import load_dense
 from .._loading import Options, Part
 from .._reclaim import retry_on_oom
 from .._shared_cache import Shared, load_shared
@@ -42,8 +42,9 @@ def write_into(
     tensors = {part: tensor for part, tensor in tensors.items() if tensor.numel()}
     if device.type == "cuda":
         torch.cuda.synchronize(device)
-    merged = [t.flatten(0, -c.MAX_DIMS) if t.ndim > c.MAX_DIMS else t for t in tensors.values()]
-    _loading.load_into(file, list(tensors), [convert.from_torch(t) for t in merged], options)
+    views = map(convert.from_torch, tensors.values())
+    targets = [(view, view.address, view.dtype, view.shape) for view in views]
+    load_dense(file, list(tensors), targets, options, convert.context_for(device))
 
 
 @retry_on_oom
