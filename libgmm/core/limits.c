@@ -10,16 +10,22 @@
 #define CGROUP_ROOT "/sys/fs/cgroup"
 #define UNLIMITED UINT64_MAX
 
+static FILE *open_in(const char *dir, const char *name)
+{
+	char path[PATH_MAX];
+
+	if (snprintf(path, sizeof(path), "%s/%s", dir, name) >= (int)sizeof(path))
+		return NULL;
+	return fopen(path, "re");
+}
+
 /* Parses field @index of a file as a number. Returns UNLIMITED for "max", -1 or a missing file. */
 static uint64_t read_number(const char *dir, const char *name, int index)
 {
-	char path[PATH_MAX], line[64], *at = line, *end;
+	char line[64], *at = line, *end;
 	uint64_t value = UNLIMITED;
-	FILE *file;
+	FILE *file = open_in(dir, name);
 
-	if (snprintf(path, sizeof(path), "%s/%s", dir, name) >= (int)sizeof(path))
-		return UNLIMITED;
-	file = fopen(path, "re");
 	if (!file)
 		return UNLIMITED;
 	if (fgets(line, sizeof(line), file)) {
@@ -51,13 +57,10 @@ static uint64_t read_memory_limit(const char *dir, bool v2)
 /* Returns the number after @key in a file of such lines, or @missing. */
 static uint64_t read_field(const char *dir, const char *name, const char *key, uint64_t missing)
 {
-	char path[PATH_MAX], line[128];
+	char line[128];
 	uint64_t value = missing;
-	FILE *file;
+	FILE *file = open_in(dir, name);
 
-	if (snprintf(path, sizeof(path), "%s/%s", dir, name) >= (int)sizeof(path))
-		return missing;
-	file = fopen(path, "re");
 	if (!file)
 		return missing;
 	while (fgets(line, sizeof(line), file))

@@ -68,10 +68,12 @@ uint64_t load_bytes_needed(const struct load_pipeline *p, size_t max_gap)
 		const uint64_t gap = t->slice.period - t->slice.size;
 		struct read_chunk chunk = {};
 
+		if (!t->slice.size)
+			continue;
 		if (gap && load_verifies(p, t))
 			while (find_chunk(p, t, chunk.offset + chunk.size, &chunk))
 				bytes += chunk.size;
-		else if (gap <= max_gap && t->slice.size && t->entry->size)
+		else if (gap <= max_gap)
 			bytes += t->entry->size - gap;
 		else
 			bytes += slice_bytes_before(&t->slice, t->entry->size);

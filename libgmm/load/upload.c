@@ -22,7 +22,8 @@ static struct command upload(const struct load_pipeline *p, char *dst, const cha
 int load_add_upload(struct load_pipeline *p, struct load_slot *slot, char *dst, const char *src,
 		    size_t size, bool same_target)
 {
-	struct command *last = same_target ? &slot->copies.at[slot->copies.count - 1] : NULL;
+	struct command *last =
+		same_target && slot->copies.at ? &slot->copies.at[slot->copies.count - 1] : NULL;
 
 	if (!last || last->src + last->count != src)
 		return vec_push(&slot->copies, upload(p, dst, src, size));

@@ -202,17 +202,20 @@ SCENARIO(loading, .prepare = save_inputs)
 /* On a GPU these share a copy, or get one each if there is no memory to scatter from. */
 SCENARIO(loading_small_tensors, .prepare = save_inputs)
 {
-	struct gmm_part parts[20];
+	enum {
+		NR_PARTS = 20
+	};
+	struct gmm_part parts[NR_PARTS];
 	struct gmm_list *list;
 	uint32_t got[2];
 
-	for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
+	for (size_t i = 0; i < NR_PARTS; i++)
 		parts[i] = (struct gmm_part){ "a", 1, 0, 2 * i, 2 * i + 2 };
 	TRY(gmm_load(rig->gmm, "in/shards",
 		     ON_DEVICE(gmm_load_opts, .flags = GMM_LOAD_NO_VERIFY, .parts = parts,
-			       .nr_parts = ARRAY_SIZE(parts)),
+			       .nr_parts = NR_PARTS),
 		     &list));
-	for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
+	for (size_t i = 0; i < NR_PARTS; i++) {
 		download(rig, &list->tensors[i], got);
 		CHECK(got[0] == pattern_word(1, 2 * i) && got[1] == pattern_word(1, 2 * i + 1));
 	}

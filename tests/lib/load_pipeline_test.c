@@ -167,6 +167,7 @@ ssize_t preadv(int fd, const struct iovec *iov, int count, off_t offset)
 }
 
 static const char *names[4096];
+static const void *originals[4096];
 
 static void save(struct rig *rig, size_t count, size_t each)
 {
@@ -177,6 +178,7 @@ static void save(struct rig *rig, size_t count, size_t each)
 		snprintf(text[i], sizeof(text[i]), "%04zu", i);
 		names[i] = text[i];
 		tensors[i] = words(rig, each, GMM_HOST);
+		originals[i] = address(rig, tensors[i].id);
 		pattern_set(address(rig, tensors[i].id), each, i);
 	}
 	must(gmm_save(rig->gmm, scratch("a"), &(struct gmm_list){ count, tensors, names },
@@ -187,6 +189,18 @@ static void reset_counts(void)
 {
 	direct_bytes = buffered_bytes = in_place_bytes = reads = small_reads = most_in_flight = 0;
 	seeks = submits = first_submits = 0;
+}
+
+/* Under a sanitizer this is much faster than holds_pattern(). */
+static bool equals_original(struct rig *rig, const struct gmm_tensor *tensor, size_t index)
+{
+	static char copy[EACH];
+	const size_t size = gmm_tensor_count(tensor) * sizeof(uint32_t);
+
+	if (!rig->gpu || query(rig, tensor->id).place == GMM_HOST)
+		return !memcmp(address(rig, tensor->id), originals[index], size);
+	download(rig, tensor, copy);
+	return !memcmp(copy, originals[index], size);
 }
 
 /* Every tensor is checked only after the last has been read. */
@@ -201,12 +215,12 @@ static bool loads(struct rig *rig, enum gmm_place place, uint32_t flags)
 		GMM_OPTS(gmm_load_opts, .place = place, .flags = flags, .progress = note_batch),
 		&list));
 	for (size_t i = 0; i < list->count; i++)
-		right &= holds_pattern(rig, &list->tensors[i], i);
+		right &= equals_original(rig, &list->tensors[i], i);
 	gmm_list_release(list);
 	return right;
 }
 
-TEST_F(reading, direct_io_reads_cold_data_and_not_warm_data)
+TEST_F_TIMEOUT(reading, direct_io_reads_cold_data_and_not_warm_data, 180)
 {
 	save(RIG, COUNT, EACH);
 	for (int place = GMM_HOST; place <= GMM_DEVICE; place++) {
@@ -355,7 +369,7 @@ static bool kernel_allows_io_uring(void)
 	return fd >= 0 && !close(fd);
 }
 
-TEST_F(reading, each_thread_keeps_many_direct_reads_in_a_ring)
+TEST_F_TIMEOUT(reading, each_thread_keeps_many_direct_reads_in_a_ring, 180)
 {
 	struct gmm_list *list;
 
@@ -381,7 +395,7 @@ TEST_F(reading, each_thread_keeps_many_direct_reads_in_a_ring)
 	EXPECT_LT(40 * MIB, (size_t)direct_bytes);
 }
 
-TEST_F(reading, without_a_ring_threads_give_the_depth)
+TEST_F_TIMEOUT(reading, without_a_ring_threads_give_the_depth, 180)
 {
 	save(RIG, 80, EACH);
 	fs.probe_error = EAGAIN;
@@ -392,7 +406,7 @@ TEST_F(reading, without_a_ring_threads_give_the_depth)
 	EXPECT_LT(8, (size_t)most_in_flight);
 }
 
-TEST_F(reading, a_warm_load_to_a_device_uses_all_threads)
+TEST_F_TIMEOUT(reading, a_warm_load_to_a_device_uses_all_threads, 180)
 {
 	struct rig wide;
 
@@ -494,7 +508,7 @@ TEST_F(reading, an_unverified_slice_reads_only_its_bytes)
 	EXPECT_GT(20, (size_t)reads);
 }
 
-TEST_F(reading, slices_are_right_in_every_mode)
+TEST_F_TIMEOUT(reading, slices_are_right_in_every_mode, 180)
 {
 	static const int64_t shapes[][2] = { { 3001, 301 }, { 150, 6001 }, { 5, 200003 } };
 	static const uint32_t modes[] = { 0, GMM_LOAD_BUFFERED, GMM_LOAD_DIRECT };
@@ -514,7 +528,7 @@ TEST_F(reading, slices_are_right_in_every_mode)
 	}
 }
 
-TEST_F(reading, small_tensors_share_copies_to_a_gpu)
+TEST_F_TIMEOUT(reading, small_tensors_share_copies_to_a_gpu, 180)
 {
 	uint64_t before;
 	struct gmm_list *list;

@@ -14,11 +14,13 @@ RIG_FIXTURE(direct_save, GMM_OPTS(gmm_opts, .threads = 2))
 /* No block boundary fits it. */
 #define EACH (43 * MIB + 12)
 
-static _Atomic size_t direct_bytes, direct_limit = SIZE_MAX;
+static _Atomic size_t direct_bytes;
+static size_t direct_limit = SIZE_MAX;
 
 ssize_t pwritev(int fd, const struct iovec *iov, int count, off_t offset)
 {
-	if ((fcntl(fd, F_GETFL) & O_DIRECT) && (direct_bytes += iov->iov_len) > direct_limit) {
+	if ((fcntl(fd, F_GETFL) & O_DIRECT) &&
+	    atomic_fetch_add(&direct_bytes, iov->iov_len) > direct_limit) {
 		errno = EINVAL;
 		return -1;
 	}
