@@ -22,13 +22,15 @@ static struct command upload(const struct load_pipeline *p, char *dst, const cha
 int load_add_upload(struct load_pipeline *p, struct load_slot *slot, char *dst, const char *src,
 		    size_t size, bool same_target)
 {
-	struct command *last =
-		same_target && slot->copies.at ? &slot->copies.at[slot->copies.count - 1] : NULL;
+	if (same_target) {
+		struct command *last = &slot->copies.at[slot->copies.count - 1];
 
-	if (!last || last->src + last->count != src)
-		return vec_push(&slot->copies, upload(p, dst, src, size));
-	last->count += size;
-	return 0;
+		if (last->src + last->count == src) {
+			last->count += size;
+			return 0;
+		}
+	}
+	return vec_push(&slot->copies, upload(p, dst, src, size));
 }
 
 /* Returns a cast that copies bytes, in the widest elements that are aligned. */
