@@ -77,7 +77,11 @@ int workers_run(struct workers *workers, size_t count, int (*fn)(void *arg, size
 		workers->started++;
 
 	list_add_tail(&loop.link, &workers->loops);
-	pthread_cond_broadcast(&workers->wake);
+	/* A short loop leaves the other threads asleep. */
+	if (count >= workers->limit)
+		pthread_cond_broadcast(&workers->wake);
+	for (size_t i = 1; count < workers->limit && i < count; i++)
+		pthread_cond_signal(&workers->wake);
 	while (!list_empty(&loop.link))
 		run_one(workers, &loop);
 	while (loop.running)

@@ -116,7 +116,8 @@ def test_the_wheel_holds_all_that_it_needs(away):
     with zipfile.ZipFile(next(away.glob("*.whl"))) as wheel:
         wheel.extractall(away / "wheel")
     [info] = away.glob("wheel/*.dist-info")
-    assert {"jansson", "xxhash", "zlib"} <= set(os.listdir(info / "extra_metadata/licenses"))
+    licences = set(os.listdir(info / "extra_metadata/licenses"))
+    assert {"jansson", "liburing", "xxhash", "zlib"} <= licences
     assert not re.search(r"^Requires-Dist(?!.*extra ==)", (info / "METADATA").read_text(), re.M)
     assert (away / "wheel/libgmm/py.typed").exists()
 
