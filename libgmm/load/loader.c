@@ -1,17 +1,27 @@
 // SPDX-License-Identifier: MIT
-/* Streaming loads. A thread loads one batch after another, while they fit in the budget. */
+/*
+ * Streaming loads. A thread loads one batch after another, while they fit in the budget.
+ *
+ * Reading warm data is only work for the CPU. With no core to spare, such a thread would stall the
+ * caller's parallel copies and push their source out of the cache. Then there is none, and each
+ * batch is loaded on demand.
+ */
 #include <time.h>
 
 #include "core/opts.h"
 #include "load/load.h"
-#include "load/request.h"
+#include "load/map.h"
 
 #define DEFAULT_BUDGET (256 * MIB)
 /* Batches double from this size, so that the first tensors are ready soon. */
 #define FIRST_BATCH (4 * MIB)
 /* Cold data and copies to a GPU gain from larger batches. Warm data only takes more memory. */
 #define WARM_BATCH (32 * MIB)
+/* On demand, a batch should still be in the CPU's cache when the caller reads it. */
+#define CACHED_BATCH (4 * MIB)
 #define BATCH_TENSORS 2048
+#define MIN_THREADS_TO_SPARE 4
+#define PROBES 16
 
 struct loader_batch {
 	size_t first, count; /* of the parts */
@@ -28,7 +38,8 @@ struct gmm_loader {
 	uint32_t *dtypes;
 	uint64_t budget;
 	VEC(struct loader_batch) batches;
-	pthread_t thread;
+	bool on_demand;
+	pthread_t thread; /* unless @on_demand */
 	atomic_bool stop;
 
 	pthread_mutex_t lock; /* guards the rest */
@@ -82,17 +93,49 @@ static int copy_parts(struct gmm_loader *loader)
 	return 0;
 }
 
-/* Returns the size of the next batch, which starts with @entry. Two fit in the budget. */
-static uint64_t batch_limit(const struct gmm_loader *loader, const struct entry *entry)
+static bool is_warm(const struct entry *entry)
 {
 	struct source *source = entry->shard->source;
-	uint64_t limit =
-		min_u64(FIRST_BATCH << min_u64(loader->batches.count, 20), loader->budget / 2);
 
-	if (limit > WARM_BATCH && loader->opts.place == GMM_HOST && entry->size &&
-	    source->ops->probe(source, entry->offset, entry->size) == RESIDENCY_WARM)
-		return WARM_BATCH;
-	return limit;
+	return !entry->size ||
+	       source->ops->probe(source, entry->offset, entry->size) == RESIDENCY_WARM;
+}
+
+static bool should_load_on_demand(const struct gmm_loader *loader)
+{
+	const size_t count = loader->opts.nr_parts;
+	struct load_request request;
+
+	if (loader->gmm->device->is_gpu ||
+	    workers_count(loader->gmm->workers) >= MIN_THREADS_TO_SPARE)
+		return false;
+	for (size_t i = 0; i < count; i += div_up(count, PROBES))
+		if (load_request_init(loader->checkpoint, &loader->opts, i, NULL, &request) ||
+		    !is_warm(request.source))
+			return false;
+	return true;
+}
+
+static bool is_only_mapped(const struct gmm_loader *loader, const struct load_request *request)
+{
+	const uint32_t flags = loader->opts.flags;
+	struct gmm_tensor tensor;
+	uint64_t start, end;
+
+	return (flags & GMM_LOAD_MAP) && (!request->source->sums || (flags & GMM_LOAD_NO_VERIFY)) &&
+	       map_layout(request, &tensor, &start, &end);
+}
+
+/* Returns the size of a batch that starts with @request. Two fit in the budget. */
+static uint64_t batch_limit(const struct gmm_loader *loader, const struct load_request *request)
+{
+	uint64_t limit = FIRST_BATCH << min_u64(loader->batches.count, 20);
+
+	if (loader->on_demand)
+		limit = is_only_mapped(loader, request) ? WARM_BATCH : CACHED_BATCH;
+	else if (limit > WARM_BATCH && loader->opts.place == GMM_HOST && is_warm(request->source))
+		limit = WARM_BATCH;
+	return min_u64(limit, loader->budget / 2);
 }
 
 static bool has_same_data(const struct load_request *a, const struct load_request *b)
@@ -107,6 +150,7 @@ static int plan_batches(struct gmm_loader *loader)
 	struct loader_batch *batch = NULL;
 	uint64_t limit = 0;
 
+	loader->on_demand = should_load_on_demand(loader);
 	for (size_t i = 0; i < loader->opts.nr_parts; i++, previous = request) {
 		int ret = load_request_init(loader->checkpoint, &loader->opts, i, NULL, &request);
 		uint64_t bytes;
@@ -120,7 +164,7 @@ static int plan_batches(struct gmm_loader *loader)
 		}
 		bytes = load_request_bytes(&request);
 		if (!batch || batch->bytes + bytes > limit || batch->count >= BATCH_TENSORS) {
-			limit = batch_limit(loader, request.source);
+			limit = batch_limit(loader, &request);
 			if (vec_push(&loader->batches, (struct loader_batch){ i }))
 				return -ENOMEM;
 			batch = &loader->batches.at[loader->batches.count - 1];
@@ -145,7 +189,23 @@ static int load_batch(struct gmm_loader *loader, struct loader_batch *batch)
 	opts.nr_parts = batch->count;
 	opts.progress = is_stopped;
 	opts.progress_arg = loader;
-	return load_tensors(loader->gmm, loader->checkpoint, &opts, true, &batch->list);
+	return load_tensors(loader->gmm, loader->checkpoint, &opts, !loader->on_demand,
+			    &batch->list);
+}
+
+/* Caller holds the lock, which is dropped meanwhile. */
+static void load_next_batch(struct gmm_loader *loader)
+{
+	struct loader_batch *batch = &loader->batches.at[loader->loaded];
+	int ret;
+
+	pthread_mutex_unlock(&loader->lock);
+	ret = load_batch(loader, batch);
+	pthread_mutex_lock(&loader->lock);
+	error_save(&loader->error, ret);
+	loader->loaded += !ret;
+	loader->bytes_ahead += batch->bytes;
+	pthread_cond_broadcast(&loader->changed);
 }
 
 static void *run(void *arg)
@@ -154,21 +214,12 @@ static void *run(void *arg)
 
 	pthread_mutex_lock(&loader->lock);
 	while (!loader->stop && !loader->error.err && loader->loaded < loader->batches.count) {
-		struct loader_batch *batch = &loader->batches.at[loader->loaded];
-		int ret;
+		uint64_t bytes = loader->bytes_ahead + loader->batches.at[loader->loaded].bytes;
 
-		if (loader->bytes_ahead + batch->bytes > loader->budget &&
-		    loader->wanted <= loader->loaded) {
+		if (bytes > loader->budget && loader->wanted <= loader->loaded)
 			pthread_cond_wait(&loader->changed, &loader->lock);
-			continue;
-		}
-		pthread_mutex_unlock(&loader->lock);
-		ret = load_batch(loader, batch);
-		pthread_mutex_lock(&loader->lock);
-		error_save(&loader->error, ret);
-		loader->loaded += !ret;
-		loader->bytes_ahead += batch->bytes;
-		pthread_cond_broadcast(&loader->changed);
+		else
+			load_next_batch(loader);
 	}
 	pthread_mutex_unlock(&loader->lock);
 	return NULL;
@@ -209,7 +260,7 @@ int gmm_loader_open(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 		ret = fail(-EINVAL, "a streaming load takes no progress callback");
 	if (!ret)
 		ret = copy_parts(loader) ?: plan_batches(loader);
-	if (!ret)
+	if (!ret && !loader->on_demand)
 		ret = thread_start(&loader->thread, "gmm-loader", run, loader);
 	if (ret) {
 		free_loader(loader);
@@ -250,6 +301,8 @@ int gmm_loader_next(struct gmm_loader *loader, int timeout_ms, struct gmm_list *
 		return ret;
 	pthread_mutex_lock(&loader->lock);
 	loader->wanted = min_u64(loader->taken + 1, loader->batches.count);
+	if (loader->on_demand && loader->loaded < loader->wanted && !loader->error.err)
+		load_next_batch(loader);
 	if (!wait_for_batch(loader, timeout_ms)) {
 		ret = fail(-EAGAIN, "the next tensors are not ready yet");
 	} else if (loader->taken < loader->loaded) {
@@ -275,7 +328,8 @@ void gmm_loader_close(struct gmm_loader *loader)
 	loader->stop = true;
 	pthread_cond_broadcast(&loader->changed);
 	pthread_mutex_unlock(&loader->lock);
-	pthread_join(loader->thread, NULL);
+	if (!loader->on_demand)
+		pthread_join(loader->thread, NULL);
 
 	pthread_mutex_lock(&loader->gmm->lock);
 	list_del(&loader->link);

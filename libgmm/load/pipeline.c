@@ -14,7 +14,7 @@
 /* One reads while the other verifies, and a third absorbs the jitter. */
 #define SEQUENTIAL_WORKERS 3
 /* What a system call costs in bytes copied, and a request to a disk in bytes read. */
-#define WARM_GAP (4 * KIB)
+#define WARM_GAP (16 * KIB)
 #define COLD_GAP (64 * KIB)
 /* A load with fewer small tensors than this takes no device memory to scatter them. */
 #define MIN_SMALL_TENSORS 16

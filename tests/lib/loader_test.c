@@ -21,11 +21,15 @@ FIXTURE_VARIANT(loader)
 {
 	enum gmm_place place;
 	uint32_t flags;
+	unsigned int threads;
 };
 
 FIXTURE_VARIANT_ADD(loader, host){ GMM_HOST };
 FIXTURE_VARIANT_ADD(loader, device){ GMM_DEVICE };
 FIXTURE_VARIANT_ADD(loader, mapped){ GMM_HOST, GMM_LOAD_MAP };
+FIXTURE_VARIANT_ADD(loader, on_demand){ GMM_HOST, .threads = 2 };
+
+#define ON_DEMAND (variant->threads && !RIG->gpu)
 
 #define OPTS(...) \
 	GMM_OPTS(gmm_load_opts, .place = variant->place, .flags = variant->flags, ##__VA_ARGS__)
@@ -38,7 +42,7 @@ FIXTURE_SETUP(loader)
 					     "h", "i", "j", "k", "l", "z" };
 	struct gmm_tensor tensors[COUNT + 1];
 
-	rig_open(RIG, GMM_OPTS(gmm_opts, .threads = 3));
+	rig_open(RIG, GMM_OPTS(gmm_opts, .threads = variant->threads ?: 4));
 	for (int i = 0; i < COUNT; i++)
 		tensors[i] = patterned(RIG, BYTES, GMM_HOST, 'a' + i);
 	tensors[COUNT] = tensors[1];
@@ -114,6 +118,12 @@ TEST_F(loader, reads_ahead_up_to_its_budget)
 	const struct gmm_load_opts *copy = GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE);
 
 	OK(OPEN(copy, BUDGET(5 * BYTES)));
+	if (ON_DEMAND) {
+		EXPECT_EQ(0, settled_bytes(RIG, GMM_DEVICE, 0));
+		next(self->loader);
+		EXPECT_EQ(2 * BYTES, settled_bytes(RIG, GMM_DEVICE, 0));
+		return;
+	}
 	EXPECT_EQ(4 * BYTES, settled_bytes(RIG, GMM_DEVICE, 4 * BYTES));
 	next(self->loader);
 	EXPECT_EQ(6 * BYTES, settled_bytes(RIG, GMM_DEVICE, 6 * BYTES));
@@ -179,6 +189,8 @@ TEST_F(loader, a_wait_can_time_out_and_be_repeated)
 {
 	struct gmm_list *list;
 
+	if (ON_DEMAND)
+		SKIP(return, "a load on demand does not wait");
 	OK(OPEN(OPTS(), BUDGET(1)));
 	stalled = true;
 	FAILS(EAGAIN, "not ready", gmm_loader_next(self->loader, 0, &list));

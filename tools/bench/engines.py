@@ -7,6 +7,7 @@ contender has its default options unless its name says otherwise. io_race.py has
 
 from __future__ import annotations
 
+import importlib
 import os
 import shutil
 import tempfile
@@ -118,8 +119,9 @@ def one_rank(table: Table) -> list[Ratio]:
 
 def with_a_cast(table: Table) -> list[Ratio]:
     casting = table.entry("mapped stream, dtype=", mapped_stream(casts=True))
-    reference, ratios = table.beside_peers(table.ways(), 1.25, [casting])
-    return [*ratios, table.over(casting, reference)]
+    one_pass = table.entry("load_into, verify_first=False", load_into(verify_first=False))
+    reference, ratios = table.beside_peers(table.ways(), 1.25, [casting, one_pass])
+    return [*ratios, table.over(casting, reference), table.over(one_pass, reference)]
 
 
 def from_a_cold_file(table: Table) -> list[Ratio]:
@@ -215,6 +217,7 @@ def run_cases(build: Path, name: str, source: Path | Model, cases: list[Case]) -
 def run(build: Path) -> list[Ratio]:
     print(io_peers.preload("torch", "safetensors", "fastsafetensors", "runai-model-streamer"))
     io_peers.preload("libgmm.torch")
+    importlib.import_module("libgmm.torch._framework")  # or each turn would compile it
     print("The parameters exist before the clock starts: zeroed, resident and in huge pages.")
     real = Path(os.environ["GMM_BENCH_MODEL"], "model.safetensors")
     name = os.environ["GMM_BENCH_MODEL_NAME"].removesuffix("-Instruct")

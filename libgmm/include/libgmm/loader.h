@@ -35,6 +35,9 @@ struct gmm_loader_opts {
  * their data, each followed by its ties and views. Consecutive parts with the same data are
  * in the same batch, so they share a storage.
  *
+ * A host context with fewer than four threads has no core to spare for reading ahead. There, data
+ * that is in the page cache is loaded by gmm_loader_next() itself, whatever its timeout.
+ *
  * Return: 0 or a negative errno. A wrong name, slice or dtype is reported here.
  */
 int gmm_loader_open(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
