@@ -14,6 +14,7 @@ from samples import assert_same, damage, noise
 from torch.multiprocessing.reductions import StorageWeakRef
 
 import libgmm
+from libgmm import _loader
 
 MIB = 1 << 20
 S = slice
@@ -193,8 +194,10 @@ def test_a_dropped_tensor_is_freed_at_once(path, layers, device, backend):
 @pytest.mark.parametrize("taken", [0, 1])
 @pytest.mark.parametrize("close", [True, False], ids=["closed", "dropped"])
 def test_it_reads_ahead_within_its_budget_until_abandoned(
-    path, layers, device, bytes_read, taken, close
+    path, layers, device, bytes_read, taken, close, monkeypatch
 ):
+    context = libgmm.Context(threads=4)  # with fewer, a warm file is read on demand
+    monkeypatch.setattr(_loader, "default_context", lambda: context)
     list(stream_tensors(path, device, names=["00"]))
     before = bytes_read()
     stream = stream_tensors(path, device, budget=4 * MIB)
