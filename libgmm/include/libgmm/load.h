@@ -113,8 +113,9 @@ struct gmm_load_opts {
  * it is cast, empty or not aligned to its elements in the file, or if the file is in memory.
  * Each check of a mapped id compares the file's size and mtime, and the id is stale once
  * they have changed. Until then a write to the file shows in the tensors, and touching one
- * past the end of a truncated file raises SIGBUS. Replacing the file by a rename, as gmm's
- * saves do, changes nothing.
+ * past the end of a truncated file raises SIGBUS. So can the load itself, if the file is
+ * truncated while it is being verified. Replacing the file by a rename, as gmm's saves do,
+ * changes nothing.
  *
  * Return: 0 or a negative errno, and then nothing stays allocated. A checksum that does not
  * match returns -EBADMSG, and a value that overflows its cast -ERANGE.
