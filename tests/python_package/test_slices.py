@@ -90,6 +90,18 @@ def test_random_indices(path, monkeypatch, framework, way):
     assert valid > 500
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "index",
+    [S[np.uint8(3), 1], S[np.array(True), ..., 1], S[np.array(1, "u1"), ..., 1]],
+    ids=["integer", "mask", "byte mask"],
+)
+def test_numpy_values_without_dimensions_index_as_in_pytorch(path, index):
+    whole = torch.randn(4, 4, 2048)
+    save_file({"w": whole}, path, checksums=False)
+    assert libgmm.safe_open(path, "pt").get_slice("w")[index].equal(whole[index])
+
+
 ROWS = np.zeros(64, bool)
 ROWS[[3, 40]] = True
 DIAGONAL = np.eye(64, 16, dtype=bool)

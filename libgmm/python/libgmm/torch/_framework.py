@@ -83,11 +83,13 @@ class Framework:
         return [index]
 
     def index_array(self, item: Any) -> torch.Tensor | None:
-        if not isinstance(item, torch.Tensor):
+        if isinstance(item, torch.Tensor):
+            array = item.cpu()
+        else:
             # A copy has no negative strides, and is writable.
-            item = torch.tensor(item.copy() if hasattr(item, "copy") else item, device="cpu")
-        array: torch.Tensor = item.cpu()
-        if array.dtype in (torch.bool, torch.uint8):
-            return array.bool()
+            array = torch.tensor(item.copy() if hasattr(item, "copy") else item, device="cpu")
+        if array.dtype == torch.bool or (array.dtype == torch.uint8 and not _is_number(item)):
+            # When it expands an ellipsis, PyTorch counts any NumPy array as one dimension.
+            return array.bool() if array.ndim or isinstance(item, bool | torch.Tensor) else None
         is_integer = not (array.is_floating_point() or array.is_complex())
         return array.long() if is_integer or not array.numel() else None
