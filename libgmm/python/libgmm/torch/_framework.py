@@ -15,6 +15,10 @@ from .._tensor import Tensor
 from . import _convert as convert
 from . import _load_file, _streams
 from ._load_file import _from_capsule
+from ._version_check import is_older_than
+
+# 2.8 applies what follows a mask as if the mask had one dimension. 2.11 is known not to.
+_MISCOUNTS_MASKS = is_older_than((2, 11))
 
 
 def _on_host(index: Any) -> Any:
@@ -74,9 +78,20 @@ class Framework:
     def copy(self, array: torch.Tensor) -> torch.Tensor:
         return array.clone(memory_format=torch.contiguous_format)
 
+    def _misleads_ellipsis(self, item: Any) -> bool:
+        """When it expands an ellipsis, PyTorch counts a list or a NumPy array as one dimension."""
+        if isinstance(item, torch.Tensor) or not hasattr(item, "__len__"):
+            return False
+        try:
+            array = self.index_array(item)
+        except (TypeError, ValueError, RuntimeError, OverflowError):
+            return True
+        return array is None or (array.dtype == torch.bool and array.ndim != 1)
+
     def index_items(self, index: Any) -> list[Any] | None:
         if isinstance(index, tuple):
-            return list(index)
+            skips = any(item is ... for item in index[:-1])
+            return None if skips and any(map(self._misleads_ellipsis, index)) else list(index)
         # Some releases take a short list that holds anything but numbers as a tuple.
         if isinstance(index, list) and len(index) < 32 and not all(map(_is_number, index)):
             return None
@@ -89,7 +104,6 @@ class Framework:
             # A copy has no negative strides, and is writable.
             array = torch.tensor(item.copy() if hasattr(item, "copy") else item, device="cpu")
         if array.dtype == torch.bool or (array.dtype == torch.uint8 and not _is_number(item)):
-            # When it expands an ellipsis, PyTorch counts any NumPy array as one dimension.
-            return array.bool() if array.ndim or isinstance(item, bool | torch.Tensor) else None
+            return None if array.ndim > 1 and _MISCOUNTS_MASKS else array.bool()
         is_integer = not (array.is_floating_point() or array.is_complex())
         return array.long() if is_integer or not array.numel() else None

@@ -11,9 +11,13 @@ _MIN_FOR_FILES = 2, 8
 _MIN_FOR_IDS = 2, 11
 
 
-def _require(what: str, oldest: tuple[int, int]) -> None:
+def is_older_than(release: tuple[int, int]) -> bool:
     """A development build counts as the release that it leads to."""
-    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < oldest:
+    return tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < release
+
+
+def _require(what: str, oldest: tuple[int, int]) -> None:
+    if is_older_than(oldest):
         raise ImportError(
             f"{what} PyTorch {oldest[0]}.{oldest[1]} or later, and this is {torch.__version__}; "
             "upgrade PyTorch"
