@@ -134,6 +134,9 @@ int checked_cast(void *dst, uint32_t to, const void *src, const struct entry *en
 			cast_dense(dst, to, src, entry->dtype, count);
 		return 0;
 	}
+	/* The cast fills it, which the static analyser cannot see. */
+	if (!dst)
+		memset(spare, 0, sizeof(spare));
 	for (size_t at = 0; at < count && !ret; at += BLOCK) {
 		const char *in = (const char *)src + at * element_width(entry->dtype);
 		char *out = dst ? (char *)dst + at * element_width(to) : (char *)spare;

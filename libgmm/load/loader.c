@@ -339,6 +339,9 @@ void gmm_loader_close(struct gmm_loader *loader)
 
 void load_close_loaders(struct gmm *gmm)
 {
-	while (!list_empty(&gmm->loaders))
-		gmm_loader_close(list_first(&gmm->loaders, struct gmm_loader, link));
+	struct gmm_loader *loader;
+
+	/* Deleting a link that has been popped does nothing. */
+	while ((loader = list_pop(&gmm->loaders, struct gmm_loader, link)))
+		gmm_loader_close(loader);
 }

@@ -113,15 +113,20 @@ bool subrange_find_parent(struct gmm *gmm, const void *addr, size_t size, gmm_id
 static int adopt_from(struct gmm *gmm, struct gmm *owner, const struct adopt_key *key,
 		      struct storage_labels *labels, gmm_id *out)
 {
+	const void *addr = (void *)(uintptr_t)key->start;
 	struct storage *parent, *s;
 	enum gmm_place place;
 	gmm_id id;
 	int ret;
 
-	if (!subrange_find_parent(owner, (void *)(uintptr_t)key->start, key->end - key->start, &id))
+	if (!subrange_find_parent(owner, addr, key->end - key->start, &id))
 		return 1;
-	if (storage_get(owner, id, &parent))
+	if (storage_get(owner, id, &parent)) {
+		/* Mapped storage that this check has found stale is ordinary memory from now on. */
+		if (!subrange_find_parent(owner, addr, key->end - key->start, &id))
+			return 1;
 		return fail(-EINVAL, "it overlaps gmm's own memory, and starts in no live storage");
+	}
 	if (key->end - (uintptr_t)parent->addr > parent->size)
 		ret = fail(-EINVAL, "it extends past the end of %s", name_of(owner, id));
 	else

@@ -24,6 +24,9 @@ LAYERS = [
 # Directories that use the public API alone.
 CLIENTS = ["examples", "python", "shims"]
 
+# The benchmarks' bare loops link the library's build of XXH3, so that only the rest differs.
+ALLOWED_INCLUDES = {(Path("tools/bench/io_bare.c"), "core/checksum.h")}
+
 # What only one directory of the library may mention.
 RESERVED = {
     r'#include <cuda|"libcuda': "libgmm/device/cuda",
@@ -45,7 +48,7 @@ def check_line(path: Path, line: str) -> Iterator[str]:
         used = include[1].split("/")[0]
         if used == "..":
             yield "includes by a relative path"
-        elif used in LAYERS and not layer:
+        elif used in LAYERS and not layer and (path, include[1]) not in ALLOWED_INCLUDES:
             yield f"includes {used}/, and is a client of the public API only"
         elif used in LAYERS and layer and is_upward(layer, used):
             yield f"{layer}/ may not include {used}/"

@@ -223,6 +223,22 @@ TEST_F(map, a_write_to_the_file_makes_its_ids_stale_and_a_new_save_does_not)
 	EXPECT_EQ(0, mapped_kib("Size:"));
 }
 
+TEST_F(map, its_memory_can_be_adopted_anew_after_the_file_has_changed)
+{
+	struct gmm_tensor again;
+	struct gmm_list *list;
+	char *data;
+
+	save(RIG, 1, 0);
+	list = load(RIG, MAP());
+	data = address(RIG, list->tensors->id);
+	flip_bit(1);
+	again = adopted(RIG, data, BYTES, 0);
+	EXPECT_TRUE(holds_pattern(RIG, &again, 1));
+	FAILS(ESTALE, "the file that it maps", gmm_check(GMM, list->tensors->id));
+	OK(gmm_free(GMM, again.id));
+}
+
 TEST_F(map, a_graph_does_not_launch_on_a_truncated_file)
 {
 	struct gmm_tensor out = words(RIG, BYTES, GMM_DEVICE), in;

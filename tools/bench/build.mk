@@ -20,6 +20,7 @@ $(O)/bench/cast: private LIBS += $(LINK_LIBGMM)
 $(O)/bench/cast: $(call objects,tools/bench/cast.c) $(LIBGMM)
 	$(link)
 
+$(O)/obj/tools/bench/io.o: private FLAGS += -iquote tests/double
 # The bare loops hash with the library's own build of XXH3, so that only the rest differs.
 $(O)/obj/tools/bench/io_bare.o: private FLAGS += -Ilibgmm
 $(O)/bench/io: $(filter $(O)/obj/libgmm/core/checksum%,$(lib_objects))

@@ -6,7 +6,7 @@
 
 #include <libgmm/shared.h>
 
-#include "../../tests/double/double.h"
+#include "double.h"
 #include "io.h"
 
 #define NAME_FORMAT "layer.%05zu"

@@ -29,13 +29,9 @@ from . import _selection as selection
 from ._background import BackgroundReader
 from ._convert import Device
 from ._group import Group
-from ._group_plan import Overlap, Piece, Round, Source, plan_rounds
+from ._group_plan import Overlap, Piece, Round, Source, plan_rounds, share_limit
 from ._selection import Job, Request
 
-_DEFAULT_SHARE = 32 << 20
-_MIN_SHARE = 4 << 20
-# What a round may hold of every rank's share: as read, to send, as received, and as results.
-_COPIES = 4
 _ALIGN = 16
 _SAMPLES, _SAMPLE_BYTES = 32, 64
 
@@ -238,10 +234,7 @@ def load_with_group(
                 closing(BackgroundReader(job.file, job.options, group.wire))
             )
         sources = _sources(job.file, _agree(job, terms, group))
-        limit = (
-            max(job.budget // (_COPIES * group.size), _MIN_SHARE) if job.budget else _DEFAULT_SHARE
-        )
-        rounds = plan_rounds(sources, group.size, limit)
+        rounds = plan_rounds(sources, group.size, share_limit(job.budget, group.size))
         load = _Load(job, group, reader)
         for at, round in enumerate(rounds):
             with _then_check(group):

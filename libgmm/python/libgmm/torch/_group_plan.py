@@ -17,6 +17,10 @@ from .._loading import Part
 # The library reads and verifies whole chunks, so a cut inside one has two ranks read it.
 _CHUNK_BITS = 8 * (256 << 10)
 _SHARE_PIECES = 2048
+_DEFAULT_SHARE = 32 << 20
+_MIN_SHARE = 4 << 20
+# What a round may hold of every rank's share: as read, to send, as received, and as results.
+_COPIES = 4
 
 
 @dataclass(eq=False)
@@ -120,6 +124,11 @@ def _cut(source: Source, start: int, stop: int, room: int, limit: int | None) ->
     if (end := end - end % aligned) > start or limit is None:
         return max(end, start)
     return min(stop, start - start % aligned + aligned, start + max(8 * limit // row_bits, 1))
+
+
+def share_limit(budget: int, ranks: int) -> int:
+    """Returns how many bytes a rank reads in a round. A budget of 0 is the default."""
+    return max(budget // (_COPIES * ranks), _MIN_SHARE) if budget else _DEFAULT_SHARE
 
 
 def plan_rounds(sources: Sequence[Source], ranks: int, limit: int) -> list[Round]:
