@@ -34,11 +34,11 @@ static int take_first_batch(struct rig *rig, const struct gmm_checkpoint *file,
 SCENARIO(streaming, .prepare = save_two, .flags = HOST_ONLY)
 {
 	struct gmm_checkpoint *file;
-	struct gmm_list *list;
+	struct gmm_list *list = NULL;
 
 	must(gmm_checkpoint_open("in/two", &file));
 	TRY(take_first_batch(rig, file, &list));
-	CHECK(list->count == 2 && holds_pattern(rig, &list->tensors[1], 2));
+	CHECK(list && list->count == 2 && holds_pattern(rig, &list->tensors[1], 2));
 	DO(gmm_list_release(list));
 	gmm_checkpoint_close(file);
 }

@@ -29,7 +29,7 @@ def test_keys_that_were_carried_over_to_other_tensors_are_ignored(gmm, tmp_path)
     ("views", "message"),
     [
         ({"v": view(offset=2)}, 'reaches outside "grid"'),
-        ({"v": view(offset=-1)}, 'reaches outside "grid"'),
+        ({"v": view(offset=-1)}, "a tensor's name, an offset"),
         ({"v": view(strides=[1, 2**62])}, 'view "v"'),
         ({"v": view(strides=[-1, 3])}, 'view "v"'),
         ({"v": view(strides=[1])}, "a shape and strides"),

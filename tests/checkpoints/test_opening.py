@@ -153,7 +153,7 @@ def test_directories_without_one_checkpoint(gmm, folder):
     (folder / INDEX).write_text(text[:-20])
     assert "cannot be read as JSON" in refusal(gmm, folder)
     (folder / INDEX).write_text(f"// a comment\n{text}")
-    assert "is not a JSON object" in refusal(gmm, folder)
+    assert "cannot be read as JSON: invalid token near '/'" in refusal(gmm, folder)
     (folder / INDEX).unlink()
     assert "but no index" in refusal(gmm, folder)
     for number in (1, 2, 3):

@@ -27,7 +27,7 @@ def write_zip(path):
 
 WRONG = {
     "No such file": lambda path: None,
-    "folder": os.mkdir,
+    "directory": os.mkdir,
     "not a regular file": os.mkfifo,
     "zip archive": write_zip,
     "empty": b"",

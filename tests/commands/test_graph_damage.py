@@ -38,7 +38,7 @@ for path in sys.argv[2:]:
 # What only a load can find: what the driver refuses, and damage to an image or to saved memory.
 NEEDS_A_DEVICE = re.compile(
     r"\(CUDA_ERROR_\w+\)$|an attribute that needs a newer libgmm|an arena's base must be"
-    r"|no entry point of that name|other arguments than it did|it is not known here"
+    r"|no entry point of that name|takes different arguments|is not registered in this context"
     r'|"(image|memory)\.\d+" does not match its checksum'
 )
 

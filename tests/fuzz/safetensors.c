@@ -47,6 +47,9 @@ static struct gmm_checkpoint *open_file(struct bytes file)
 		return NULL;
 	memcpy(&length, file.at, sizeof(length));
 	header = json_loadb(file.at + sizeof(length), le64toh(length), JSON_ALLOW_NUL, &error);
+	/* jansson skips a NUL after a number. */
+	if (memchr(file.at + sizeof(length), '\0', le64toh(length)))
+		json_decrefp(&header);
 	CHECK(failed ? !header : header || is_limit_of_jansson(&error));
 	if (!failed) {
 		free(list_checkpoint(checkpoint).at);

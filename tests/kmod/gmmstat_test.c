@@ -213,7 +213,8 @@ TEST(a_user_sees_only_its_own)
 	EXPECT_TRUE(is_holder(process_in(sample, alice), 1));
 	EXPECT_EQ(PAGE, number(json_object_get(sample, "total"), "pinned_bytes"));
 	EXPECT_EQ(2, processes_in(gmmstat_json(BOB, ARGS("--json"))));
-	EXPECT_IN(gmmstat_finish(gmmstat_start(ALICE, ARGS(pid_option(bob))), 1), "not yours");
+	EXPECT_IN(gmmstat_finish(gmmstat_start(ALICE, ARGS(pid_option(bob))), 1),
+		  "may not inspect");
 
 	sample = gmmstat_json(0, ARGS("--json"));
 	EXPECT_TRUE(is_holder(process_in(sample, root), 3));

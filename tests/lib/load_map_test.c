@@ -193,7 +193,8 @@ TEST_F(map, what_cannot_be_mapped_is_copied)
 	for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
 		EXPECT_EQ(expected[i], query(RIG, list->tensors[i].id).guarantee);
 	EXPECT_EQ(0, memcmp(address(RIG, list->tensors[1].id), "\1\2\3\4", 4));
-	EXPECT_EQ(0, memcmp(address(RIG, list->tensors[2].id), (float[]){ 5, 6, 7 }, 12));
+	for (int i = 0; i < 3; i++)
+		EXPECT_TRUE(((float *)address(RIG, list->tensors[2].id))[i] == (float)(5 + i));
 	EXPECT_EQ(0, memcmp(address(RIG, list->tensors[4].id), "\5\6\7", 3));
 }
 

@@ -85,6 +85,8 @@ TEST_F(loader, returns_every_tensor_once_and_never_reuses_one_that_is_kept)
 	OK(OPEN(OPTS(), BUDGET(4 * BYTES)));
 	while ((lists[count] = next(self->loader)))
 		count++;
+	if (!count)
+		abort();
 	EXPECT_EQ(NULL, next(self->loader));
 	gmm_loader_close(self->loader);
 	self->loader = NULL;

@@ -111,7 +111,7 @@ def test_a_plan_has_every_row_once_in_bounded_shares(seed):
     for name in range(30):
         shape = pick.choice([0, 1, 5, 300, 4099]), pick.choice([1, 576, 50257, 4096])
         shape = (2, 3 << 20) if pick.random() < 0.1 else shape
-        entry = Entry(name, DType.BF16, shape, 2 * shape[0] * shape[1], True, name, 0, None)
+        entry = Entry(name, DType.BF16, shape, 2 * shape[0] * shape[1], True, name, 0, None, True)
         sources.append(Source(entry, pick.choice([DType.BF16, DType.F32]), [[Part(name)]] * ranks))
     rows, begun, completed = dict.fromkeys(sources, 0), [], []
     for round in plan_rounds(sources, ranks, limit):

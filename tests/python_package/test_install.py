@@ -96,7 +96,7 @@ def install_and_use(away, name, requirement, **env):
     python = directory / "bin/python"
     run(away, "builder/bin/pip", "--python", python, "install", requirement, **env)
     mapped = run(directory, "bin/python", "-c", ALONE).split()
-    assert len(mapped) == 4 and all(Path(file).is_relative_to(directory) for file in mapped)
+    assert len(mapped) == 5 and all(Path(file).is_relative_to(directory) for file in mapped)
 
     # From here on it borrows PyTorch and transformers.
     [packages] = directory.glob(f"lib/python{sysconfig.get_python_version()}/site-packages")

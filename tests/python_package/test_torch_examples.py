@@ -68,7 +68,7 @@ def test_the_true_ratio_is_printed(example, tmp_path, capsys, seconds, verdict):
 @pytest.mark.parametrize(
     "results, cause",
     [
-        ({"error": 1e-5}, "other outputs than"),
+        ({"error": 1e-5}, "give different outputs"),
         ({"error": 0.1}, "what the CPU gets"),
         ({"how": "capture"}, "were not loaded"),
     ],

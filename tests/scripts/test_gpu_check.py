@@ -164,6 +164,7 @@ def test_the_cublas_example_is_skipped_on_the_double(tmp_path):
 
 def test_the_main_job_and_the_benchmarks_come_before_the_librarys_tests(bundle):
     names = subprocess.check_output([bundle / "scripts/gpu-check", "--list"], text=True).split()
+    assert names.pop(2) == "cast_test"  # only a GPU can check its conversions
     first_test = next(at for at, name in enumerate(names) if name.endswith("_test"))
     assert names[0] == "decode" and {"io-bench", "torch-cast-bench", "pytorch"} < set(
         names[:first_test]
