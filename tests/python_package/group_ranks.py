@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 """One of the gloo ranks of test_group_load.py: group_ranks.py RANK DIRECTORY DEVICE."""
 
+import atexit
 import contextlib
 import datetime
 import json
 import sys
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -63,6 +65,19 @@ def as_if_nccl():
         broadcast=through_host(dist.broadcast),
     ):
         yield
+
+
+def hold_gil_until_exit():
+    """A thread of gloo that still needs the GIL then gets it at shutdown, which aborts."""
+
+    def spin():
+        end = time.monotonic() + 0.6
+        while time.monotonic() < end:
+            pass
+
+    sys.setswitchinterval(5)
+    atexit._run_exitfuncs()
+    atexit.register(spin)
 
 
 def main(rank, directory, device):
@@ -145,8 +160,12 @@ def main(rank, directory, device):
     loads("last", lambda: stream(slices=slices), mine)
 
     (directory / f"report{rank}").write_text(json.dumps(report))
-    abandon(True)  # the process still exits cleanly
+    tensors = abandon(False)
+    time.sleep(on_last(0.4, 0))
+    tensors.close()
+    sys.keep_alive = world
     dist.destroy_process_group()
+    hold_gil_until_exit()
 
 
 if __name__ == "__main__":

@@ -3,8 +3,11 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import json
+import os
+import time
 from typing import Any, TypeVar
 
 import torch
@@ -17,6 +20,21 @@ T = TypeVar("T")
 
 _STATUS_BYTES = 2048
 _RELAYED = {kind.__name__: kind for kind in (ValueError, TypeError, IndexError, MemoryError)}
+
+# The collectives that fail() has not waited for. If the backend's thread has the last reference to
+# one while the interpreter shuts down, freeing its tensors aborts the process.
+_unfinished: list[Any] = []
+_EXIT_WAIT_SECONDS = 10
+
+
+@atexit.register
+def _wait_at_exit() -> None:
+    deadline = time.monotonic() + _EXIT_WAIT_SECONDS
+    while time.monotonic() < deadline and not all(work.is_completed() for work in _unfinished):
+        time.sleep(0.01)
+
+
+os.register_at_fork(after_in_child=_unfinished.clear)
 
 
 def _encode(failure: BaseException) -> bytes:
@@ -88,6 +106,9 @@ class Group:
                 # The garbage collector and Ctrl-C must not wait for other ranks.
                 if isinstance(failure, Exception):
                     work.wait()
+                else:
+                    _unfinished[:] = [each for each in _unfinished if not each.is_completed()]
+                    _unfinished.append(work)
 
 
 def rank_and_size(group: dist.ProcessGroup | None) -> tuple[int, int]:
