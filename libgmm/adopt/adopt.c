@@ -35,7 +35,9 @@ static int identify_device_memory(struct device *device, struct adopt_key *key, 
 	const void *addr = (void *)(uintptr_t)key->start;
 	int ret;
 
-	if (!device->is_gpu)
+	if (key->flags & ADOPT_ON_PEER)
+		key->flags |= ADOPT_ON_DEVICE | GMM_ADOPT_TRUSTED;
+	if (!device->is_gpu || (key->flags & ADOPT_ON_PEER))
 		return 0;
 	ret = device->memory->identify(device, addr, key->end - key->start, &key->identity);
 	if (!ret)
@@ -64,6 +66,20 @@ static noinline int adopt_uncached(struct gmm *gmm, struct adopt_key *key, bool 
 			*out = publish(gmm, s, key, labels);
 	}
 	return ret ? fail_in(ret, "cannot adopt %zu bytes at %p", size, addr) : 0;
+}
+
+int adopt_for_copy(struct gmm *gmm, struct storage *theirs, bool on_peer, gmm_id *out)
+{
+	struct adopt_key key = { (uintptr_t)theirs->addr, (uintptr_t)theirs->addr + theirs->size,
+				 (theirs->adopt_flags & GMM_ADOPT_READONLY) |
+					 (on_peer ? ADOPT_ON_PEER : 0) };
+	struct storage_labels labels = {};
+	int ret = adopt_uncached(gmm, &key, true, &labels, out);
+
+	storage_labels_release(&labels);
+	if (!ret)
+		call_trace_hook(storage_created, *out);
+	return ret;
 }
 
 static int read_opts(struct gmm_adopt_opts *opts, const struct gmm_adopt_opts *theirs,

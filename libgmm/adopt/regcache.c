@@ -2,7 +2,7 @@
 #include "adopt/region.h"
 #include "storage/id.h"
 
-_Static_assert(ID_INDEX_BITS <= REGCACHE_VALUE_BITS, "an index entry is a slot's index");
+_Static_assert(ID_INDEX_BITS <= LOSSY_INDEX_BITS, "an index entry is a slot's index");
 
 static uint64_t key_hash(uint64_t start, uint64_t end, uint64_t flags)
 {
@@ -62,7 +62,7 @@ gmm_id regcache_reuse(struct gmm *gmm, const struct adopt_key *key, struct stora
 	uint64_t hash = key_hash(key->start, key->end, key->flags);
 	uint32_t index = 0;
 
-	while ((index = regcache_index_next(&gmm->regions->cache.index, hash, index))) {
+	while ((index = lossy_index_next(&gmm->regions->cache.index, hash, index))) {
 		struct storage *s = id_slot(index);
 		gmm_id id = s ? reuse(gmm, s, key, labels) : 0;
 
@@ -83,15 +83,15 @@ static void add_to_index(struct regcache *cache, const struct region *region)
 {
 	struct span *age;
 
-	if (regcache_index_grow(&cache->index)) {
+	if (lossy_index_grow(&cache->index)) {
 		span_for_each(age, cache->by_age, 0, UINT64_MAX) {
 			const struct region *other = container_of(age, struct region, age);
 
-			regcache_index_add(&cache->index, region_hash(other),
-					   other->cached_slot->index);
+			lossy_index_add(&cache->index, region_hash(other),
+					other->cached_slot->index);
 		}
 	}
-	regcache_index_add(&cache->index, region_hash(region), region->cached_slot->index);
+	lossy_index_add(&cache->index, region_hash(region), region->cached_slot->index);
 }
 
 bool regcache_admits(const struct region_table *regions, const struct region *region)
@@ -142,7 +142,7 @@ void regcache_forget(struct region_table *regions, struct region *region)
 	region->cached_slot = NULL;
 	cache->bytes -= footprint(regions, region);
 	span_remove(&cache->by_age, &region->age);
-	regcache_index_remove(&cache->index, region_hash(region), s->index);
+	lossy_index_remove(&cache->index, region_hash(region), s->index);
 	if (idle)
 		region_drop_user(regions, region, s);
 }

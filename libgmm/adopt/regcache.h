@@ -12,7 +12,7 @@
 #ifndef ADOPT_REGCACHE_H
 #define ADOPT_REGCACHE_H
 
-#include "adopt/regcache_index.h"
+#include "core/lossy_index.h"
 #include "storage/subrange.h"
 
 struct region;
@@ -20,7 +20,7 @@ struct region_table;
 
 /* Changed only under regions.lock, except @reaped_epoch. */
 struct regcache {
-	struct regcache_index index;
+	struct lossy_index index;
 	_Atomic uint64_t reaped_epoch; /* the reaper has handled every event up to this epoch */
 	uint64_t budget;
 	uint64_t bytes; /* of the regions with a cached slot, idle or not */

@@ -342,8 +342,6 @@ int region_table_create(struct gmm *gmm, uint64_t budget, struct region_table **
 	if (!regions)
 		return no_memory();
 	*regions = (struct region_table){ .gmm = gmm, .page = page_size(), .cache.budget = budget };
-	if (gmm->device->is_gpu)
-		regions->registrar = (struct registrar){ &registration_gpu_ops, gmm->device };
 	pthread_mutex_init(&regions->lock, NULL);
 	list_init(&regions->all);
 	*out = regions;
@@ -359,7 +357,7 @@ void region_table_destroy(struct region_table *regions)
 		return;
 	while ((region = list_pop(&regions->all, struct region, link)))
 		release(regions, region);
-	regcache_index_destroy(&regions->cache.index);
+	lossy_index_destroy(&regions->cache.index);
 	free(regions->by_slot.at);
 	free(regions);
 }

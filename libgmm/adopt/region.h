@@ -33,7 +33,7 @@ struct region {
 	enum stale_reason stale;
 	uint64_t handle; /* 0 without the module */
 	struct list users;
-	struct list registrations;
+	struct list registrations; /* its ownerships; see registration.c */
 	bool registered; /* no more of it can ever be registered */
 	struct storage *cached_slot; /* managed by the cache, as is @age */
 	struct span age;
@@ -49,7 +49,6 @@ struct region_table {
 
 	pthread_mutex_t lock __attribute__((aligned(CACHE_LINE))); /* guards the rest */
 	struct span *by_address;
-	struct registrar registrar;
 	VEC(struct region *) by_slot;
 	struct list all;
 	struct reaper *reaper;
@@ -92,6 +91,9 @@ void region_visit_aliases(struct region_table *regions, struct region *region,
 /* Starts the reaper thread unless it is running. Caller holds regions.lock. */
 int region_start_reaper(struct region_table *regions);
 void region_stop_reaper(struct region_table *regions);
+
+/* Adopts held storage of another context, which is @on_peer if it is on another GPU. */
+int adopt_for_copy(struct gmm *gmm, struct storage *theirs, bool on_peer, gmm_id *out);
 
 /* Returns a live adoption that contains @addr, or 0. */
 gmm_id region_find_id(struct region_table *regions, const void *addr);

@@ -9,53 +9,61 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
-struct registration {
-	struct registrar *registrar;
-	void *cookie;
-	struct span pages;
-	uint64_t start, end; /* exact, or the driver would refuse to copy adjacent bytes */
-	bool readonly;
-	unsigned int holds;
-	struct region *region; /* NULL in an orphan */
-	struct list link;
-};
-
-static int pin(void *arg, void *addr, size_t size, bool readonly, void **cookie)
-{
-	struct device *device = arg;
-
-	*cookie = addr;
-	return device->memory->pin(device, addr, size, readonly);
-}
-
-static void unpin(void *arg, void *cookie)
-{
-	struct device *device = arg;
-
-	device->memory->unpin(device, cookie);
-}
-
 /*
  * Staging a small buffer is cheaper than registering it, and small heap blocks that stay
  * registered would collide with the application's own use of CUDA.
  */
-const struct registrar_ops registration_gpu_ops = { .reg = pin,
-						    .dereg = unpin,
-						    .min_bytes = 64 * KIB };
+#define MIN_REGISTERED (64 * KIB)
 
-static struct registration *first_in(struct region_table *regions, uint64_t start, uint64_t end)
+struct registration {
+	/* References, since the driver drops a registration with the CUDA context that made it. */
+	struct device *device;
+	union counter_page *counters;
+	struct span pages;
+	uint64_t start, end; /* exact, or the driver would refuse to copy adjacent bytes */
+	bool readonly;
+	bool lost; /* renewing it has failed, and it has left the tree */
+	unsigned int jobs; /* that hold it */
+	struct list owners; /* empty in an orphan */
+};
+
+struct ownership {
+	struct registration *registration;
+	struct region_table *regions;
+	struct region *region;
+	uint64_t handle; /* the region's, when this began */
+	struct list in_registration, in_region;
+};
+
+/*
+ * Guards the tree and every registration, and nests in regions.lock. Only a GPU's context takes it,
+ * and none can be opened in the child of a process that has had one.
+ */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct span *by_pages;
+
+static struct registration *first_in(uint64_t start, uint64_t end)
 {
-	struct span *pages =
-		start < end ? span_find(regions->registrar.registrations, NULL, start, end) : NULL;
+	struct span *pages = start < end ? span_find(by_pages, NULL, start, end) : NULL;
 
 	return pages ? container_of(pages, struct registration, pages) : NULL;
 }
 
+/* Returns the region of this context that owns it, or NULL. */
+static struct region *owner_in(const struct region_table *regions,
+			       struct registration *registration)
+{
+	struct ownership *ownership;
+
+	list_for_each_entry(ownership, &registration->owners, in_registration)
+		if (ownership->regions == regions)
+			return ownership->region;
+	return NULL;
+}
+
 static bool worth_registering(const struct region_table *regions, uint64_t start, uint64_t end)
 {
-	const struct registrar_ops *ops = regions->registrar.ops;
-
-	return ops && start < end && end - start >= ops->min_bytes;
+	return regions->gmm->device->is_gpu && start < end && end - start >= MIN_REGISTERED;
 }
 
 /* Faults the pages in, or the driver's own pin would raise events on watched memory. */
@@ -115,12 +123,65 @@ static bool would_copy_a_file(const struct region *region, uint64_t start, uint6
 	       maps_private_file(start, end);
 }
 
+static int pin(const struct registration *registration)
+{
+	struct device *device = registration->device;
+
+	return device->memory->pin(device, (void *)(uintptr_t)registration->start,
+				   registration->end - registration->start, registration->readonly);
+}
+
+static void unpin(const struct registration *registration)
+{
+	struct device *device = registration->device;
+
+	device->memory->unpin(device, (void *)(uintptr_t)registration->start);
+}
+
+static void leave_tree(struct registration *registration)
+{
+	counter_add(registration->counters, GMM_COUNTER_REGISTERED,
+		    registration->pages.start - registration->pages.end);
+	span_remove(&by_pages, &registration->pages);
+}
+
+static void release_if_unused(struct registration *registration)
+{
+	if (registration->jobs || !list_empty(&registration->owners))
+		return;
+	if (!registration->lost) {
+		unpin(registration);
+		leave_tree(registration);
+	}
+	counters_close(registration->counters);
+	device_put(registration->device);
+	free(registration);
+}
+
+static bool add_owner(struct region_table *regions, struct region *region,
+		      struct registration *registration)
+{
+	struct ownership *ownership = malloc(sizeof(*ownership));
+
+	if (!ownership)
+		return false;
+	*ownership = (struct ownership){ registration, regions, region, region->handle };
+	list_add(&ownership->in_registration, &registration->owners);
+	list_add(&ownership->in_region, &region->registrations);
+	return true;
+}
+
+/* A later store may replace pages that were pinned read-only; only gmm.ko sees that. */
+static bool accepts_readonly(const struct region *region)
+{
+	return (region->flags & GMM_ADOPT_READONLY) && region->handle;
+}
+
 /* Failure is normal, as for a file on disk or memory that other code has registered. */
 static void try_register(struct region_table *regions, struct region *region, uint64_t start,
 			 uint64_t end)
 {
-	struct registrar *registrar = &regions->registrar;
-	void *addr = (void *)(uintptr_t)start;
+	struct device *device = regions->gmm->device;
 	struct registration *registration;
 	int ret;
 
@@ -131,87 +192,128 @@ static void try_register(struct region_table *regions, struct region *region, ui
 		return;
 
 	*registration = (struct registration){
-		.registrar = registrar,
+		.device = device,
 		.pages = { align_down(start, regions->page), align_up(end, regions->page) },
 		.start = start,
 		.end = end,
-		.holds = 1,
-		.region = region,
 	};
-	ret = registrar->ops->reg(registrar->arg, addr, end - start, false, &registration->cookie);
-
-	/* A later store may replace pages that were pinned read-only; only gmm.ko sees that. */
-	if (ret && ret != -EEXIST && (region->flags & GMM_ADOPT_READONLY) && region->handle) {
+	ret = pin(registration);
+	if (ret && ret != -EEXIST && accepts_readonly(region)) {
 		registration->readonly = true;
-		ret = registrar->ops->reg(registrar->arg, addr, end - start, true,
-					  &registration->cookie);
+		ret = pin(registration);
 	}
 	if (ret) {
 		free(registration);
 		return;
 	}
-	span_insert(&registrar->registrations, &registration->pages);
-	list_add(&registration->link, &region->registrations);
-	counter_add(regions->gmm->counters, GMM_COUNTER_REGISTERED,
+	device_get(device);
+	registration->counters = counters_open(device->name);
+	counter_add(registration->counters, GMM_COUNTER_REGISTERED,
 		    registration->pages.end - registration->pages.start);
+	span_insert(&by_pages, &registration->pages);
+	list_init(&registration->owners);
+	if (!add_owner(regions, region, registration))
+		release_if_unused(registration);
 }
 
-static void put_locked(struct region_table *regions, struct registration *registration)
+/* Returns whether gmm.ko reports that its pages are still those at its address. */
+static bool is_known_valid(struct registration *registration)
 {
-	struct registrar *registrar = registration->registrar;
+	struct ownership *ownership;
 
-	if (--registration->holds)
-		return;
-	registrar->ops->dereg(registrar->arg, registration->cookie);
-	counter_add(regions->gmm->counters, GMM_COUNTER_REGISTERED,
-		    registration->pages.start - registration->pages.end);
-	span_remove(&registrar->registrations, &registration->pages);
-	free(registration);
+	list_for_each_entry(ownership, &registration->owners, in_registration)
+		if (ownership->handle &&
+		    track_valid(&ownership->regions->gmm->tracker, ownership->handle))
+			return true;
+	return false;
 }
 
-void registration_put(struct region_table *regions, struct registration *registration)
+/* Registers the pages that are at its address now. */
+static bool renew(struct registration *registration)
 {
-	pthread_mutex_lock(&regions->lock);
-	put_locked(regions, registration);
-	pthread_mutex_unlock(&regions->lock);
+	if (registration->jobs)
+		return false;
+	unpin(registration);
+	registration->lost = pin(registration);
+	if (registration->lost)
+		leave_tree(registration);
+	return !registration->lost;
+}
+
+/*
+ * Shares other contexts' registration. It must be inside @region, which validates it from now on,
+ * and may be the last to keep it.
+ */
+static bool try_share(struct region_table *regions, struct region *region,
+		      struct registration *registration)
+{
+	return !owner_in(regions, registration) && !list_empty(&registration->owners) &&
+	       registration->start >= region->span.start && registration->end <= region->span.end &&
+	       (!registration->readonly || accepts_readonly(region)) &&
+	       (is_known_valid(registration) || renew(registration)) &&
+	       add_owner(regions, region, registration);
+}
+
+void registration_put(struct registration *registration)
+{
+	pthread_mutex_lock(&lock);
+	registration->jobs--;
+	release_if_unused(registration);
+	pthread_mutex_unlock(&lock);
 }
 
 void region_unregister(struct region_table *regions, struct region *region)
 {
-	struct registration *registration;
+	struct ownership *ownership;
 
-	while ((registration = list_pop(&region->registrations, struct registration, link))) {
-		registration->region = NULL;
-		put_locked(regions, registration);
+	while ((ownership = list_pop(&region->registrations, struct ownership, in_region))) {
+		pthread_mutex_lock(&lock);
+		list_del(&ownership->in_registration);
+		release_if_unused(ownership->registration);
+		pthread_mutex_unlock(&lock);
+		free(ownership);
 	}
 	region->registered = false;
 }
 
-static bool can_lend(struct region_table *regions, const struct registration *registration,
-		     bool write)
+/* One that the cache would not keep must be released by its owner's gmm_free(). */
+static bool can_lend(struct region_table *regions, const struct region *owner,
+		     const struct registration *registration, bool write)
 {
-	const struct region *owner = registration->region;
-
-	/* One that the cache would not keep must be released by its owner's gmm_free(). */
 	return owner && regcache_admits(regions, owner) &&
 	       track_valid(&regions->gmm->tracker, owner->handle) &&
 	       !(write && registration->readonly);
 }
 
-/* Removes stale registrations, and idle ones that would split @region's into pieces. */
+/* Copies the first registration in the range, and finds its owner in this context. */
+static bool peek(const struct region_table *regions, uint64_t start, uint64_t end,
+		 struct registration *copy, struct region **owner)
+{
+	struct registration *found;
+
+	pthread_mutex_lock(&lock);
+	found = first_in(start, end);
+	if (found) {
+		*copy = *found;
+		*owner = owner_in(regions, found);
+	}
+	pthread_mutex_unlock(&lock);
+	return found;
+}
+
+/* Removes this context's stale registrations, and idle ones that would split @region's. */
 static void remove_conflicts(struct region_table *regions, struct region *region, bool borrow)
 {
-	uint64_t start = region->span.start, end = region->span.end, at = start;
+	uint64_t start = region->span.start, end = region->span.end;
 	bool write = !(region->flags & GMM_ADOPT_READONLY);
-	struct registration *other;
+	struct registration other;
+	struct region *owner;
 
-	while ((other = first_in(regions, at, end))) {
-		struct region *owner = other->region;
-		bool overlaps = other->start < end && other->end > start;
-		bool serves = borrow && other->start <= start && other->end >= end &&
-			      !(write && other->readonly);
+	for (uint64_t at = start; peek(regions, at, end, &other, &owner); at = other.pages.end) {
+		bool overlaps = other.start < end && other.end > start;
+		bool serves = borrow && other.start <= start && other.end >= end &&
+			      !(write && other.readonly);
 
-		at = other->pages.end;
 		if (!owner || owner == region ||
 		    region_revalidate_locked(regions, owner) != STALE_NONE)
 			continue;
@@ -232,14 +334,16 @@ void region_register(struct region_table *regions, struct region *region, bool b
 
 	/* A conflicting registration may be gone next time. */
 	region->registered = true;
-	while ((other = first_in(regions, at, end))) {
-		if (other->region != region && other->start < end &&
-		    other->end > region->span.start)
+	pthread_mutex_lock(&lock);
+	while ((other = first_in(at, end))) {
+		if (owner_in(regions, other) != region && other->start < end &&
+		    other->end > region->span.start && !try_share(regions, region, other))
 			region->registered = false;
 		try_register(regions, region, at, other->pages.start);
 		at = other->pages.end;
 	}
 	try_register(regions, region, at, end);
+	pthread_mutex_unlock(&lock);
 }
 
 size_t registration_get(struct region_table *regions, struct region *region, const void *addr,
@@ -252,18 +356,22 @@ size_t registration_get(struct region_table *regions, struct region *region, con
 	pthread_mutex_lock(&regions->lock);
 	region_register(regions, region, borrow);
 
-	found = first_in(regions, start, end);
+	pthread_mutex_lock(&lock);
+	found = first_in(start, end);
 	if (found && start < found->start) {
 		end = min_u64(end, found->start);
 	} else if (found && start >= found->end) {
 		end = min_u64(end, found->pages.end);
 	} else if (found) {
+		const struct region *owner = owner_in(regions, found);
+
 		end = min_u64(end, found->end);
-		if (found->region == region || (borrow && can_lend(regions, found, write))) {
-			found->holds++;
+		if (owner == region || (borrow && can_lend(regions, owner, found, write))) {
+			found->jobs++;
 			*out = found;
 		}
 	}
+	pthread_mutex_unlock(&lock);
 	pthread_mutex_unlock(&regions->lock);
 	return end - start;
 }

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Tracks which adopted bytes the GPU can access directly.
+ * Tracks which adopted bytes the GPUs can access directly.
  *
- * The driver lets no page be registered twice, and never notices a change of mapping. So a
- * registration belongs to the region whose range in gmm.ko validates it, and covers only pages that
- * no other registration had. When the region drops it, it becomes an orphan: unusable, but blocking
- * its pages until the work that holds it has finished.
+ * The driver lets no page of the process be registered twice, and never notices a change of mapping.
+ * So a registration covers only pages that no other one had, and is *owned* by regions that contain
+ * it, whose ranges in gmm.ko validate it: at most one of each context. When the last drops it, it
+ * becomes an orphan: unusable, but blocking its pages until the work that holds it has finished.
  */
 #ifndef ADOPT_REGISTRATION_H
 #define ADOPT_REGISTRATION_H
@@ -16,26 +16,6 @@
 struct region;
 struct region_table;
 struct registration;
-
-/*
- * A registrar makes host memory accessible to a device. Its callbacks run under regions.lock, on
- * any thread including the reaper's, and are never asked to register a page twice.
- */
-struct registrar_ops {
-	/* Returns -EEXIST if other code has registered some of the pages. */
-	int (*reg)(void *arg, void *addr, size_t size, bool readonly, void **cookie);
-	void (*dereg)(void *arg, void *cookie);
-	size_t min_bytes; /* smaller ranges are staged instead */
-};
-
-struct registrar {
-	const struct registrar_ops *ops; /* NULL if the device needs no registration */
-	void *arg;
-	struct span *registrations; /* by their pages */
-};
-
-/* Registers with cuMemHostRegister(). Its argument is the struct device. */
-extern const struct registrar_ops registration_gpu_ops;
 
 /* Prepares a new region for region_register(). Caller holds regions.lock. */
 void region_prefault(struct region_table *regions, struct region *region);
@@ -56,6 +36,6 @@ void region_unregister(struct region_table *regions, struct region *region);
  */
 size_t registration_get(struct region_table *regions, struct region *region, const void *addr,
 			size_t size, bool write, bool borrow, struct registration **out);
-void registration_put(struct region_table *regions, struct registration *registration);
+void registration_put(struct registration *registration);
 
 #endif /* ADOPT_REGISTRATION_H */

@@ -30,4 +30,7 @@ void alloc_expect(struct gmm *gmm, enum gmm_place place, const uint64_t bytes[PO
 /* For gmm_close(). Frees the shared storage of @gmm, and waits until no context holds any. */
 void alloc_free_shared(struct gmm *gmm);
 
+/* Frees an id from adopt_for_copy(). It waits for the copy only if the memory is not gmm's own. */
+void alloc_free_after_copy(struct gmm *gmm, gmm_id id);
+
 #endif /* ALLOC_ALLOC_H */

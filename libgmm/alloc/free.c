@@ -110,6 +110,22 @@ int gmm_free(struct gmm *gmm, gmm_id id)
 	return 0;
 }
 
+void alloc_free_after_copy(struct gmm *gmm, gmm_id id)
+{
+	struct storage *s = id_slot(id);
+
+	if (!s->parent) {
+		gmm_free(gmm, id);
+		return;
+	}
+	spin_lock(&s->lock);
+	s->state |= STORAGE_FREED;
+	spin_unlock(&s->lock);
+	storage_invalidate(gmm, s, STALE_FREED);
+	call_trace_hook(storage_freed, id);
+	storage_unhold(s);
+}
+
 static void free_if_shared(struct gmm *gmm, struct storage *s)
 {
 	struct gmm *peer;

@@ -6,7 +6,7 @@
  *
  *	gmm_graph_cache.lock, gmm_graph.lock, launch_order.lock,
  *	gmm_stream.lock, capture.lock, gmm.observer_lock, regions.lock,
- *	pool.reserve_lock, tcache_shard.lock, pool.lock, the id table's lock,
+ *	the lock in adopt/registration.c, pool.reserve_lock, tcache_shard.lock, pool.lock, the id table's lock,
  *	the recorder's lock, storage.lock
  *
  * The order is the same whichever contexts the locks belong to, and no thread holds the stream

@@ -39,6 +39,11 @@ static inline unsigned int cast_source_dim(const struct cast *cast)
 	return best;
 }
 
+/* The GPUs of an eager copy from one to another, valid until it is submitted. Otherwise NULL. */
+struct peer_copy {
+	struct device *dst, *src;
+};
+
 enum command_kind {
 	COMMAND_COPY,
 	COMMAND_FILL,
@@ -55,6 +60,7 @@ struct command {
 	union {
 		struct {
 			enum memory_kind dst, src;
+			struct peer_copy peer;
 		} copy;
 		struct {
 			uint64_t element;

@@ -101,7 +101,8 @@ struct device {
 	const struct device_ops *ops;
 	const struct device_queue_ops *queues;
 	bool is_gpu; /* has memory of its own, and runs images rather than host functions */
-	struct workers *workers;
+	atomic_uint extra_refs;
+	struct workers *workers; /* valid until its context is closed */
 	char name[24];
 	char model[96];
 	char arch[28]; /* devices with equal ones run the same code: "host", "sm_90" */
@@ -130,6 +131,18 @@ int cuda_open(void *driver, int ordinal, struct workers *workers, struct device 
 int host_open(struct workers *workers, struct device **out);
 /* Runs a command, and returns when it has finished. */
 void host_execute(struct workers *workers, const struct command *command);
+
+/* Keeps @device open until one more device_put(). */
+static inline void device_get(struct device *device)
+{
+	device->extra_refs++;
+}
+
+static inline void device_put(struct device *device)
+{
+	if (device && !device->extra_refs--)
+		device->ops->close(device);
+}
 
 static inline int device_fault(struct device *device)
 {

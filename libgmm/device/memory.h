@@ -39,6 +39,12 @@ struct device_memory_ops {
 	 */
 	int (*identify)(struct device *device, const void *addr, size_t size, uint64_t *identity);
 	int (*locate)(struct device *device, uint64_t addr, struct location *location);
+	/*
+	 * Gives this GPU direct access to bytes of @peer, if the hardware allows. @mapped says that
+	 * they are from map(), and so need access of their own. Copies work without, through the host.
+	 */
+	void (*enable_peer)(struct device *device, struct device *peer, const void *addr,
+			    size_t size, bool mapped);
 	/* Registers host memory. Returns -EEXIST if some of it is registered already. */
 	int (*pin)(struct device *device, void *addr, size_t size, bool readonly);
 	void (*unpin)(struct device *device, void *addr);

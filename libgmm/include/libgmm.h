@@ -11,7 +11,7 @@
  *  - EADDRNOTAVAIL: the driver cannot reserve an arena's base address
  *  - EAGAIN:     the event has not completed, or the save has not finished
  *  - EBADMSG:    a file is damaged, or is not of the kind asked for
- *  - EBUSY:      the stream is capturing
+ *  - EBUSY:      the stream is capturing, or a conflicting registration is held
  *  - ECANCELED:  the progress callback cancelled the call
  *  - ECHILD:     the context belongs to the process that forked this one
  *  - EEXIST:     a name is used twice, or a file cannot be replaced now
@@ -60,5 +60,6 @@
 #include <libgmm/trace.h>
 #include <libgmm/trace_record.h>
 #include <libgmm/counters.h>
+#include <libgmm/rcache.h>
 
 #endif /* LIBGMM_H */

@@ -179,8 +179,7 @@ void gmm_close(struct gmm *gmm)
 	region_table_destroy(gmm->regions);
 	pool_destroy(gmm->pools[GMM_DEVICE]);
 	pool_destroy(gmm->pools[GMM_HOST]);
-	if (gmm->device)
-		gmm->device->ops->close(gmm->device);
+	device_put(gmm->device);
 	counters_close(gmm->counters);
 	workers_destroy(gmm->workers);
 	track_close(&gmm->tracker);

@@ -38,15 +38,16 @@ static const struct backing_ops subrange_ops = {
 };
 
 /* The host backend's device memory is host memory to a GPU. */
-static int place_in(const struct gmm *gmm, struct storage *parent, enum gmm_place *place)
+static int place_in(const struct gmm *gmm, struct storage *parent, uint32_t flags,
+		    enum gmm_place *place)
 {
 	const struct device *theirs = load_relaxed(&parent->gmm)->device;
-	bool same = !strcmp(theirs->name, gmm->device->name);
+	bool same = (flags & ADOPT_ON_PEER) || !strcmp(theirs->name, gmm->device->name);
 
 	*place = same ? parent->place : GMM_HOST;
 	if (!same && storage_memory(parent) == MEMORY_DEVICE)
-		return fail(-EXDEV, "it is on %s, and this context is on %s", theirs->name,
-			    gmm->device->name);
+		return fail(-EXDEV, "it is on %s, and this context is on %s; see gmm_copy_peer()",
+			    theirs->name, gmm->device->name);
 	return 0;
 }
 
@@ -130,7 +131,7 @@ static int adopt_from(struct gmm *gmm, struct gmm *owner, const struct adopt_key
 	if (key->end - (uintptr_t)parent->addr > parent->size)
 		ret = fail(-EINVAL, "it extends past the end of %s", name_of(owner, id));
 	else
-		ret = place_in(gmm, parent, &place) ?: id_alloc_slot(&s);
+		ret = place_in(gmm, parent, key->flags, &place) ?: id_alloc_slot(&s);
 	if (!ret) {
 		s->place = place;
 		*out = publish(gmm, s, parent, key, labels);

@@ -19,11 +19,13 @@
 /* The bytes that gmm_adopt() was given. */
 struct adopt_key {
 	uint64_t start, end;
-	uint32_t flags; /* enum gmm_adopt_flags, and ADOPT_ON_DEVICE */
+	uint32_t flags; /* enum gmm_adopt_flags, and ADOPT_* */
 	uint64_t identity; /* of device memory */
 };
 
 #define ADOPT_ON_DEVICE (1U << 7)
+/* It is on another GPU. Such an id exists only within gmm_copy_peer(). */
+#define ADOPT_ON_PEER (1U << 6)
 
 /* Adopts bytes that overlap a pool of any context. Returns 1 if they overlap none. */
 int subrange_adopt(struct gmm *gmm, const struct adopt_key *key, struct storage_labels *labels,

@@ -36,7 +36,7 @@ void job_put(struct job *job)
 		return;
 	device_unprepare(job->gmm->device, &job->batch);
 	for (size_t i = 0; i < job->registrations.count; i++)
-		registration_put(job->gmm->regions, job->registrations.at[i]);
+		registration_put(job->registrations.at[i]);
 	for (size_t i = 0; i < job->held.count; i++)
 		storage_put(job->held.at[i]);
 	for (size_t i = 0; i < job->commands.count; i++) {
@@ -165,15 +165,16 @@ static int prepare_dma(struct job *job, const struct resolved_operand *resolved,
 	return 0;
 }
 
-static int add_copy_commands(struct job *job, uint64_t size, const struct resolved_operand *dst,
-			     const struct resolved_operand *src)
+static int add_copy_commands(struct job *job, const struct op *op,
+			     const struct resolved_operand *dst, const struct resolved_operand *src)
 {
 	bool dma = storage_memory(dst->storage) == MEMORY_DEVICE ||
 		   storage_memory(src->storage) == MEMORY_DEVICE;
 	int ret = 0;
 
-	for (uint64_t at = 0; at < size && !ret;) {
-		struct command c = { COMMAND_COPY, size - at, dst->addr + at, src->addr + at };
+	for (uint64_t at = 0; at < op->count && !ret;) {
+		struct command c = { COMMAND_COPY, op->count - at, dst->addr + at, src->addr + at,
+				     .copy.peer = op->peer };
 
 		if (dma)
 			ret = prepare_dma(job, dst, at, true, &c.count, &c.copy.dst);
@@ -191,7 +192,7 @@ static int add_copy(struct job *job, const struct op *op, const struct gmm_tenso
 	struct resolved_operand dst, src;
 	int ret = job_resolve_pair(job, op, 0, bindings, &dst, &src);
 
-	return ret ? ret : add_copy_commands(job, op->count, &dst, &src);
+	return ret ? ret : add_copy_commands(job, op, &dst, &src);
 }
 
 static int add_fill(struct job *job, const struct op *op, const struct gmm_tensor *bindings)

@@ -30,6 +30,7 @@ struct op {
 	void *args;
 	size_t args_size;
 	bool must_run; /* it is an error to record it */
+	struct peer_copy peer;
 
 	/* Set when it is recorded. */
 	size_t *after; /* the sorted indices of the operations that it depends on */

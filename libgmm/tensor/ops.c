@@ -110,6 +110,7 @@ int tensor_op_create(const struct op_request *request, struct op **out)
 	op->kernel = request->kernel;
 	op->count = request->count;
 	op->must_run = request->must_run;
+	op->peer = request->peer;
 	if (request->args)
 		memcpy(op->args, request->args, op->args_size);
 

@@ -16,6 +16,7 @@ struct op_request {
 	struct gmm_kernel *kernel;
 	uint64_t count; /* for a kernel */
 	bool must_run;
+	struct peer_copy peer;
 };
 
 size_t tensor_op_args_size(const struct op_request *request);

@@ -15,7 +15,7 @@ LIBRARY = Path("libgmm")
 
 # A directory may use only those before it.
 LAYERS = [
-    *("include", "core", "json", "track", "device"),
+    *("include", "core", "json", "track", "rcache", "device"),
     *("context", "pool", "storage", "adopt", "stream", "alloc", "tensor"),
     *("io", "checkpoint", "load", "save", "shared"),
     *("graph", "trace", "init"),
@@ -26,6 +26,8 @@ CLIENTS = ["examples", "python", "shims"]
 
 # The benchmarks' bare loops link the library's build of XXH3, so that only the rest differs.
 ALLOWED_INCLUDES = {(Path("tools/bench/io_bare.c"), "core/checksum.h")}
+# The shim of "gmm watch" cannot link the library, and has its own copy of these.
+BORROWED = {Path("libgmm/shims/watch"): ("core", "track")}
 
 # What only one directory of the library may mention.
 RESERVED = {
@@ -48,6 +50,8 @@ def check_line(path: Path, line: str) -> Iterator[str]:
         used = include[1].split("/")[0]
         if used == "..":
             yield "includes by a relative path"
+        elif used in BORROWED.get(path.parent, ()):
+            pass
         elif used in LAYERS and not layer and (path, include[1]) not in ALLOWED_INCLUDES:
             yield f"includes {used}/, and is a client of the public API only"
         elif used in LAYERS and layer and is_upward(layer, used):

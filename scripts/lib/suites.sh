@@ -7,13 +7,13 @@
 
 core=(storage pool stream stream_order pool_random cast_cache tensor_list file graph graph_random capture)
 files=(load load_map load_pipeline loader save writer async shared shared_build shared_evict)
-anywhere=("${core[@]}" "${files[@]}" cast graph_file graph_cache internal counters trace_record purge)
+anywhere=("${core[@]}" "${files[@]}" cast graph_file graph_cache internal counters trace_record purge rcache)
 on_host=("${anywhere[@]}" commit damage trace scaling)
-only_on_double=(cuda interop failure registration torch_shim reclaim pinning)
+only_on_double=(cuda interop failure registration torch_shim reclaim pinning peer)
 on_double=("${anywhere[@]}" "${only_on_double[@]}")
-with_module=(storage pool stream graph module hazards counters purge contexts)
+with_module=(storage pool stream graph module hazards counters purge contexts rcache rcache_hazards)
 threaded=(storage pool stream stream_order pool_random cast_cache tensor_list file graph capture "${files[@]}"
-	graph_cache internal counters trace_record purge contexts)
+	graph_cache internal counters trace_record purge contexts rcache peer)
 
 have_nvcc() {
 	[ -n "$cuda" ] || { echo "there is no nvcc; install the CUDA toolkit" && return 4; }
@@ -128,6 +128,21 @@ python_in_guest() {
 		--with tests/python_package/in_guest.py --with tests/python_package/sparse.py -- \
 		env GMM_LIBRARY=build/lib/libgmm.so PYTHONPATH="$PWD/libgmm/python" \
 		$python tests/python_package/in_guest.py
+}
+
+# The examples of the registration cache, with real io_uring buffers and real verbs.
+rcache_in_guest() {
+	local kernel rdma path with=()
+
+	need iproute2=rdma ibverbs-providers=/etc/libibverbs.d/rxe.driver || return 4
+	kernel=$(scripts/kernels fetch rdma) && rdma=$(PATH=$PATH:/usr/sbin:/sbin command -v rdma) ||
+		return
+	for path in build/examples/rcache_{io_uring,verbs} "$kernel/modules" "$rdma" \
+		/etc/libibverbs.d/rxe.driver /usr/lib/*/libibverbs/librxe-*.so; do
+		with+=(--with "$path")
+	done
+	scripts/guest --kernel rdma "${with[@]}" -- \
+		tests/examples/rcache_guest.sh build "$kernel/modules" "$rdma"
 }
 
 # What a sanitizer would distort: it poisons every gigabyte, and makes system calls of its own.

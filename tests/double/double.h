@@ -12,6 +12,7 @@
  *   granule=MiB   the granularity of virtual memory (2)
  *   numa=N        the host NUMA node of every device (-1)
  *   model=NAME    the devices' name ("CUDA test double")
+ *   peer_access   each device can access the memory of the others
  *   interleave    the branches of a graph run alternately, node by node
  *   empty_kernels a kernel that has no emulation does nothing, instead of aborting
  *   no_vmm, no_register, no_read_only
@@ -89,6 +90,7 @@
  * @kernel_launches: Kernels that have run so far, from a stream or as a graph's nodes
  * @instantiations: Executable graphs made so far
  * @exec_updates: Successful calls of cuGraphExecUpdate() so far
+ * @peer_copies: Calls of cuMemcpyPeerAsync() so far that could use peer access
  */
 struct cuda_double_stats {
 	uint64_t registrations;
@@ -111,6 +113,7 @@ struct cuda_double_stats {
 	uint64_t kernel_launches;
 	uint64_t instantiations;
 	uint64_t exec_updates;
+	uint64_t peer_copies;
 };
 
 /**

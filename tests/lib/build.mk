@@ -19,7 +19,8 @@ $(lib_tests): $(O)/tests/lib/%: $(O)/obj/tests/lib/%.o $(lib_test_support) $(LIB
 	$(link)
 
 # These reuse the module's hazards and its stress test.
-$(O)/tests/lib/hazards_test: $(call objects,tests/kmod/hazards.c tests/kmod/trials.c)
+$(O)/tests/lib/hazards_test $(O)/tests/lib/rcache_hazards_test: \
+	 $(call objects,tests/kmod/hazards.c tests/kmod/trials.c)
 $(O)/tests/lib/module_test: $(call objects,tests/kmod/stress.c)
 
 $(O)/tests/lib/cast_test: $(call objects,tests/cast/exact.c)

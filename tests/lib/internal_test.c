@@ -6,7 +6,7 @@
 #undef MIB
 #include "core/span.h"
 #include "graph/file/encode.h"
-#include "adopt/regcache_index.h"
+#include "core/lossy_index.h"
 #include "storage/id.h"
 #include "pool/planner.h"
 #include "trace/trace.h"
@@ -91,34 +91,34 @@ TEST(the_interval_tree_agrees_with_a_scan)
 	}
 }
 
-static bool hinted(struct regcache_index *index, uint32_t value)
+static bool hinted(struct lossy_index *index, uint32_t value)
 {
 	uint32_t offered = 0;
 
 	do
-		offered = regcache_index_next(index, hash_u64(value), offered);
+		offered = lossy_index_next(index, hash_u64(value), offered);
 	while (offered && offered != value);
 	return offered;
 }
 
-TEST(the_regcache_index_loses_few_entries_and_removes_exactly)
+TEST(the_lossy_index_loses_few_entries_and_removes_exactly)
 {
 	/* Just short of where the table grows, and up to the greatest value. */
-	const uint32_t count = 57000, first = (1 << REGCACHE_VALUE_BITS) - count;
-	struct regcache_index index = {};
+	const uint32_t count = 57000, first = (1 << LOSSY_INDEX_BITS) - count;
+	struct lossy_index index = {};
 	size_t found = 0;
 
 	for (uint32_t i = 0; i < count; i++)
-		for (uint32_t j = regcache_index_grow(&index) ? 0 : i; j <= i; j++)
-			regcache_index_add(&index, hash_u64(first + j), first + j);
+		for (uint32_t j = lossy_index_grow(&index) ? 0 : i; j <= i; j++)
+			lossy_index_add(&index, hash_u64(first + j), first + j);
 	for (uint32_t i = first; i < first + count; i += 2)
-		regcache_index_remove(&index, hash_u64(i), i);
+		lossy_index_remove(&index, hash_u64(i), i);
 	for (uint32_t i = first; i < first + count; i += 2) {
 		ASSERT_FALSE(hinted(&index, i));
 		found += hinted(&index, i + 1);
 	}
 	EXPECT_LE(count / 2 * 99 / 100, found);
-	regcache_index_destroy(&index);
+	lossy_index_destroy(&index);
 }
 
 TEST(escaping_keeps_text_and_never_cuts_a_character)

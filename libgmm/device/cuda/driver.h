@@ -15,10 +15,12 @@
  * The "cu" prefix is omitted so that cuda.h's macros do not rename them.
  */
 #define DRIVER_CALLS(X)                       \
+	X(CtxEnablePeerAccess, 4000)          \
 	X(CtxGetId, 12000)                    \
 	X(CtxPopCurrent, 4000)                \
 	X(CtxPushCurrent, 4000)               \
 	X(CtxSynchronize, 2000)               \
+	X(DeviceCanAccessPeer, 4000)          \
 	X(DeviceGet, 2000)                    \
 	X(DeviceGetAttribute, 2000)           \
 	X(DeviceGetCount, 2000)               \
@@ -55,6 +57,7 @@
 	X(MemCreate, 10020)                   \
 	X(MemFree, 3020)                      \
 	X(MemFreeHost, 2000)                  \
+	X(MemGetAccess, 10020)                \
 	X(MemGetAddressRange, 3020)           \
 	X(MemGetAllocationGranularity, 10020) \
 	X(MemHostAlloc, 2020)                 \
@@ -67,6 +70,7 @@
 	X(MemcpyDtoDAsync, 3020)              \
 	X(MemcpyDtoHAsync, 3020)              \
 	X(MemcpyHtoDAsync, 3020)              \
+	X(MemcpyPeerAsync, 4000)              \
 	X(ModuleGetFunction, 2000)            \
 	X(ModuleLoadData, 2000)               \
 	X(ModuleUnload, 2000)                 \

@@ -18,6 +18,9 @@ static int queue_dma(struct cuda_device *dev, const struct command *c, CUstream 
 {
 	CUdeviceptr dst = (uintptr_t)c->dst, src = (uintptr_t)c->src;
 
+	if (c->copy.peer.dst)
+		return cuda_do(dev, MemcpyPeerAsync, dst, to_cuda(c->copy.peer.dst)->context, src,
+			       to_cuda(c->copy.peer.src)->context, c->count, stream);
 	if (c->copy.dst != MEMORY_DEVICE)
 		return cuda_do(dev, MemcpyDtoHAsync, c->dst, src, c->count, stream);
 	if (c->copy.src != MEMORY_DEVICE)

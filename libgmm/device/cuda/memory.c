@@ -208,6 +208,39 @@ static int cuda_locate(struct device *device, uint64_t addr, struct location *lo
 	return ret == -ENOENT ? 0 : ret;
 }
 
+/* Setting access may wait for the device, so it is done once for each mapping. */
+static void grant_mappings(struct cuda_device *dev, struct cuda_device *peer, uint64_t at,
+			   uint64_t end)
+{
+	CUmemAccessDesc access = { allocation_prop(dev).location,
+				   CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+	unsigned long long has = 0;
+	CUdeviceptr start;
+	size_t size;
+
+	for (; at < end && !cuda_call(peer, MemGetAddressRange, &start, &size, at);
+	     at = start + size)
+		if (!cuda_call(peer, MemGetAccess, &has, &access.location, start) &&
+		    has != access.flags)
+			cuda_call(peer, MemSetAccess, start, size, &access, 1);
+}
+
+/* Enabling it for the context slows the peer's cuMemAlloc(), so mappings do without that. */
+static void cuda_enable_peer(struct device *device, struct device *peer, const void *addr,
+			     size_t size, bool mapped)
+{
+	struct cuda_device *dev = to_cuda(device);
+	int possible = 0;
+
+	if (cuda_call(dev, DeviceCanAccessPeer, &possible, dev->device, to_cuda(peer)->device) ||
+	    !possible)
+		return;
+	if (mapped)
+		grant_mappings(dev, to_cuda(peer), (uintptr_t)addr, (uintptr_t)addr + size);
+	else
+		cuda_call(dev, CtxEnablePeerAccess, to_cuda(peer)->context, 0);
+}
+
 static int cuda_pin(struct device *device, void *addr, size_t size, bool readonly)
 {
 	struct cuda_device *dev = to_cuda(device);
@@ -245,6 +278,7 @@ const struct device_memory_ops cuda_memory_ops = {
 	.unmap = cuda_unmap,
 	.identify = cuda_identify,
 	.locate = cuda_locate,
+	.enable_peer = cuda_enable_peer,
 	.pin = cuda_pin,
 	.unpin = cuda_unpin,
 	.alloc_pinned = cuda_alloc_pinned,

@@ -66,6 +66,21 @@ int gmm_stream_sync(struct gmm_stream *stream);
  */
 int gmm_copy(struct gmm_stream *stream, const struct gmm_tensor *dst, const struct gmm_tensor *src);
 
+/**
+ * gmm_copy_peer() - queue a copy between tensors of any contexts, such as from one GPU to another
+ * @stream: The stream. Between two GPUs, it is on one of them.
+ * @dst: As for gmm_copy(), but its id may be another context's
+ * @src: Likewise
+ *
+ * It uses peer access where the GPUs have it. Otherwise the driver copies through the host. Order
+ * it with the other context's work by events. If that context has adopted the memory, and so does
+ * not own it, the call waits for the copy.
+ *
+ * Return: 0, -EBUSY if the stream is capturing, or another negative errno.
+ */
+int gmm_copy_peer(struct gmm_stream *stream, const struct gmm_tensor *dst,
+		  const struct gmm_tensor *src);
+
 /* The most bytes that gmm_put() takes. */
 #define GMM_PUT_MAX 4096
 

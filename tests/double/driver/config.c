@@ -21,6 +21,7 @@ static const struct {
 	const char *name;
 	bool *value;
 } flags[] = { { "interleave", &config.interleave },
+	      { "peer_access", &config.peer_access },
 	      { "empty_kernels", &config.empty_kernels },
 	      { "no_vmm", &config.no_vmm },
 	      { "no_register", &config.no_register },

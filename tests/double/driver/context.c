@@ -3,6 +3,8 @@
  * Each device's primary context, and each thread's context stack. A reset destroys a context but
  * keeps its reference count, and the next retain recreates it with a new id.
  */
+#include <string.h>
+
 #include "memory.h"
 #include "work.h"
 
@@ -70,6 +72,7 @@ static void destroy(CUcontext context)
 	allocation_free_all(context);
 	registration_free_all(context);
 	context->id = 0;
+	memset(context->peers, 0, sizeof(context->peers));
 }
 
 static uint64_t live_objects(void)

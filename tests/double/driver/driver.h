@@ -107,6 +107,7 @@ struct config {
 	long numa;
 	char model[256];
 	bool interleave;
+	bool peer_access;
 	bool empty_kernels;
 	bool no_vmm;
 	bool no_register;
@@ -149,6 +150,7 @@ struct CUctx_st {
 	struct CUctx_st *next;
 	CUdevice device;
 	uint64_t id; /* 0 while it is destroyed */
+	uint64_t peers[MAX_DEVICES]; /* the ids of the contexts that it has enabled access to */
 };
 
 CUcontext context_current(void);

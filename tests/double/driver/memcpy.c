@@ -84,11 +84,15 @@ CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice, size_t ByteCoun
 		    copy(on_host(dstHost), on_device(srcDevice), ByteCount, hStream, true));
 }
 
+CUresult copy_on_device(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
+{
+	return copy(on_device(to), on_device(from), size, stream, true);
+}
+
 CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount,
 			   CUstream hStream)
 {
-	return CALL(NEED_CONTEXT,
-		    copy(on_device(dstDevice), on_device(srcDevice), ByteCount, hStream, true));
+	return CALL(NEED_CONTEXT, copy_on_device(dstDevice, srcDevice, ByteCount, hStream));
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)

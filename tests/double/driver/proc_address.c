@@ -14,6 +14,7 @@
 #define THIRD(call, version) #call, TYPED(call##_v3, call##_v##version), version
 
 static const struct entry entries[] = {
+	{ PLAIN(cuCtxEnablePeerAccess, 4000) },
 	{ PLAIN(cuCtxGetCurrent, 4000) },
 	{ PLAIN(cuCtxGetDevice, 2000) },
 	{ PLAIN(cuCtxGetId, 12000) },
@@ -21,6 +22,7 @@ static const struct entry entries[] = {
 	{ PLAIN(cuCtxPushCurrent, 4000) },
 	{ PLAIN(cuCtxSetCurrent, 4000) },
 	{ PLAIN(cuCtxSynchronize, 2000) },
+	{ PLAIN(cuDeviceCanAccessPeer, 4000) },
 	{ PLAIN(cuDeviceGet, 2000) },
 	{ PLAIN(cuDeviceGetAttribute, 2000) },
 	{ PLAIN(cuDeviceGetCount, 2000) },
@@ -123,6 +125,7 @@ static const struct entry entries[] = {
 	{ PLAIN(cuMemcpyDtoHAsync, 3020) },
 	{ PLAIN(cuMemcpyHtoD, 3020) },
 	{ PLAIN(cuMemcpyHtoDAsync, 3020) },
+	{ PLAIN(cuMemcpyPeerAsync, 4000) },
 	{ PLAIN(cuMemsetD16Async, 3020) },
 	{ PLAIN(cuMemsetD32Async, 3020) },
 	{ PLAIN(cuMemsetD8, 3020) },

@@ -206,6 +206,7 @@ void event_run_node(const struct marker *marker, struct stream *stream);
 
 /* memcpy.c */
 
+CUresult copy_on_device(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream);
 CUresult copy_from_params(const CUDA_MEMCPY3D *params, CUcontext context, struct op **out);
 
 /* graph.c */
