@@ -23,7 +23,7 @@ tests: all
 include scripts/lib/rules.mk
 include libgmm/build.mk
 include libgmm/python/build.mk
-include $(wildcard libgmm/shims/*/build.mk)
+include $(sort $(wildcard libgmm/shims/*/build.mk))
 include $(wildcard libgmm/examples/*/build.mk tools/*/build.mk)
 include tests/build.mk
 include Documentation/build.mk

@@ -27,7 +27,7 @@ endif
 RPATH ?= $(if $(filter /usr /usr/,$(PREFIX)),,$$ORIGIN/$(call relative,$(BINDIR),$(LIBDIR)))
 
 programs := gmm gmmstat
-shims := libgmm_torch.so $(notdir $(RECORDER))
+shims := libgmm_torch.so $(notdir $(RECORDER) $(WATCH))
 man_pages := $(patsubst Documentation/man/%.rst,$(O)/man/man1/%.1, \
 	     $(wildcard Documentation/man/*.rst))
 have_docutils := $(shell command -v $(firstword $(RST2MAN)))
@@ -81,7 +81,7 @@ install: installable
 	$(call fill,$(cmake_dir),libgmm-config.cmake)
 	$(call fill,$(cmake_dir),libgmm-config-version.cmake)
 	$(Q)umask 022 && mkdir -p $(call dest,$(BINDIR))
-	$(call put_program,gmm,$(JANSSON_LIBS))
+	$(call put_program,gmm,$(GMM_LIBS))
 	$(call put_program,gmmstat,$(shell $(PKG_CONFIG) --libs $(gmmstat_packages)))
 	$(call put,$(UDEVDIR),packaging/60-gmm.rules)
 	$(if $(have_docutils),$(call put,$(MANDIR)/man1,$(man_pages)), \
@@ -92,7 +92,8 @@ install: installable
 drop = $(Q)rm -f $(foreach file,$(notdir $(2)),$(call dest,$(1)/$(file)))
 
 uninstall:
-	$(call drop,$(LIBDIR),libgmm.so.$(VERSION) $(SONAME) libgmm.so $(shims) libgmm_record.so)
+	$(call drop,$(LIBDIR),libgmm.so.$(VERSION) $(SONAME) libgmm.so $(shims) libgmm_record.so \
+		libgmm_watch.so)
 	$(call drop,$(INCLUDEDIR),libgmm.h)
 	$(call drop,$(INCLUDEDIR)/linux,$(wildcard kmod/uapi/linux/*.h))
 	$(call drop,$(LIBDIR)/pkgconfig,libgmm.pc)

@@ -1,10 +1,13 @@
 # SPDX-License-Identifier: MIT
 
 gmm_objects := $(call objects,$(wildcard tools/gmm/*.c tools/gmm/*/*.c))
+# libstdc++ is for __cxa_demangle(), and is named so that g++ need not be installed.
+GMM_LIBS := $(JANSSON_LIBS) -ldw -l:libstdc++.so.6 -ldl
 
-$(gmm_objects): private FLAGS += -iquote tools/gmm $(JANSSON_FLAGS)
+$(gmm_objects): private FLAGS += -iquote tools/gmm -iquote libgmm/shims/watch $(JANSSON_FLAGS) \
+	$(shell $(PKG_CONFIG) --cflags libdw)
 $(O)/obj/tools/gmm/trace/plot.o: tools/gmm/trace/plot.html tools/gmm/trace/plot.js
-$(O)/bin/gmm: private LIBS += $(LINK_LIBGMM) $(JANSSON_LIBS)
+$(O)/bin/gmm: private LIBS += $(LINK_LIBGMM) $(GMM_LIBS)
 $(O)/bin/gmm: $(gmm_objects) $(LIBGMM)
 	$(link)
 

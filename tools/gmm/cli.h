@@ -43,17 +43,20 @@ enum option_bit {
 	OPT_JSON = 1 << 17,
 	OPT_BUFFERED = 1 << 18,
 	OPT_DIRECT = 1 << 19,
-	OPT_HELP = 1 << 20, /* every command accepts it */
+	OPT_REPAIR = 1 << 20,
+	OPT_REPORT = 1 << 21,
+	OPT_HELP = 1 << 22, /* every command accepts it */
+	OPT_COMMAND = 1 << 23, /* no option: the operands are a command, with its own options */
 };
 
 struct args {
 	char **operands; /* ends with NULL */
 	const char **keep; /* the patterns of --keep; NULL, or ends with NULL */
-	const char *device, *folder, *graph, *save;
+	const char *device, *folder, *graph, *report, *save;
 	uint64_t shard_size, budget, count;
 	uint32_t dtype;
 	uint32_t load_flags; /* enum gmm_load_flags */
-	bool all, any_device, cache, dot, help, json, no_test, strict;
+	bool all, any_device, cache, dot, help, json, no_test, repair, strict;
 };
 
 int cmd_cache_add(const struct args *args);
@@ -72,6 +75,10 @@ int cmd_trace_stats(const struct args *args);
 int cmd_trace_plot(const struct args *args);
 int cmd_trace_replay(const struct args *args);
 int cmd_verify(const struct args *args);
+int cmd_watch(const struct args *args);
+
+/* Raises the soft limit on open files to the hard one. */
+void allow_many_files(void);
 
 #define HOST_ONLY GMM_OPTS(gmm_opts, .device = "host", .flags = GMM_OPEN_NO_MODULE)
 #define SHARED_OPTS(args, ...) \

@@ -47,6 +47,8 @@ static const struct command {
 	  1, OPT_DEVICE | OPT_NO_VERIFY | OPT_JSON },
 	{ "trace", "plot", "FILE [HTML]", "plot a trace's storages as an HTML page", cmd_trace_plot,
 	  1, 2, 0 },
+	{ "watch", NULL, "COMMAND...", "find a program's stale pinned memory", cmd_watch, 1,
+	  INT_MAX, OPT_REPAIR | OPT_REPORT | OPT_JSON | OPT_COMMAND },
 	{ "doctor", NULL, "[DIR]", "check this machine's setup and suggest fixes", cmd_doctor, 0, 1,
 	  OPT_FOLDER | OPT_BUDGET | OPT_JSON },
 };
@@ -98,6 +100,8 @@ static int run(const struct command *command, int argc, char **argv)
 		status = bad_usage(command, "unexpected argument ",
 				   args.operands[command->max_operands]);
 	} else {
+		if (!(command->options & OPT_COMMAND))
+			allow_many_files();
 		status = command->run(&args);
 	}
 	free(args.keep);
@@ -137,7 +141,7 @@ static int dispatch(int argc, char **argv)
 }
 
 /* An open checkpoint holds a descriptor for each shard. */
-static void allow_many_files(void)
+void allow_many_files(void)
 {
 	struct rlimit limit;
 
@@ -160,7 +164,6 @@ int main(int argc, char **argv)
 	int status;
 
 	fill_closed_streams();
-	allow_many_files();
 	status = dispatch(argc, argv);
 
 	/* A shell stops its script only for a command that died of the signal. */

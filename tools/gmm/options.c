@@ -36,6 +36,8 @@ static const struct option_def {
 	{ OPT_COUNT, "count", "N", "launch it N times" },
 	{ OPT_SAVE, "save", "FILE", "save the outputs and the state as a safetensors file" },
 	{ OPT_DOT, "dot", NULL, "report in Graphviz's DOT language" },
+	{ OPT_REPAIR, "repair", NULL, "renew a stale registration, and let the call go on" },
+	{ OPT_REPORT, "report", "FILE", "write the report to FILE" },
 	{ OPT_JSON, "json", NULL, "report as JSON" },
 	{ OPT_HELP, "help", NULL, NULL },
 };
@@ -104,6 +106,9 @@ static const char *set_value(struct args *args, enum option_bit option, const ch
 	case OPT_KEEP:
 		add_pattern(args, value);
 		return NULL;
+	case OPT_REPORT:
+		args->report = value;
+		return *value ? NULL : "the name after --report is empty";
 	case OPT_SAVE:
 		args->save = value;
 		return *value ? NULL : "the name after --save is empty";
@@ -124,6 +129,7 @@ static void set_flags(struct args *args, unsigned int given)
 	args->help = given & OPT_HELP;
 	args->json = given & OPT_JSON;
 	args->no_test = given & OPT_NO_TEST;
+	args->repair = given & OPT_REPAIR;
 	args->strict = given & OPT_STRICT;
 	args->load_flags = (given & OPT_NO_VERIFY ? GMM_LOAD_NO_VERIFY : 0) |
 			   (given & OPT_SATURATE ? GMM_LOAD_SATURATE : 0) |
@@ -152,7 +158,8 @@ int parse_options(unsigned int accepted, int argc, char **argv, struct args *arg
 					 NULL, FIRST_LONG_OPTION + (int)i };
 	opterr = 0;
 	while (!(given & OPT_HELP) &&
-	       (found = getopt_long(argc, argv, ":h", options, NULL)) != -1) {
+	       (found = getopt_long(argc, argv, accepted & OPT_COMMAND ? "+:h" : ":h", options,
+				    NULL)) != -1) {
 		const struct option_def *def;
 		const char *problem;
 

@@ -15,6 +15,8 @@ extern "C" {
  * GMM_NO_COUNTERS=1 in its environment it publishes none.
  */
 #define GMM_COUNTERS_NAME "gmm-counters"
+/* The device of a page from "gmm watch", whose GMM_COUNTER_REGISTERED is all that CUDA pins. */
+#define GMM_COUNTERS_WATCH "watch"
 #define GMM_COUNTERS_MAX_SIZE (1 << 20)
 
 /**
@@ -64,7 +66,8 @@ enum gmm_counter {
  * @size: sizeof(struct gmm_counters), set by the caller
  * @pid: The process that created it, in that process's PID namespace
  * @pid_ns: The inode of its /proc/self/ns/pid, or 0 if it had none
- * @device: "host" or "cuda:N". It is NUL-terminated, and has only a-z, 0-9 and ":".
+ * @device: "host", "cuda:N" or GMM_COUNTERS_WATCH. It is NUL-terminated, and has only a-z, 0-9
+ *	and ":".
  * @values: By enum gmm_counter. None is above INT64_MAX, and no pool uses more
  *	than it has reserved. Those that the page lacks are 0.
  */

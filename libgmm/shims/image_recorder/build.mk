@@ -1,16 +1,13 @@
 # SPDX-License-Identifier: MIT
-# The image recorder, for LD_PRELOAD. It links neither libgmm nor the driver.
+# The image recorder, for LD_PRELOAD.
 
 ifneq ($(NVCC),)
 RECORDER := $(O)/lib/libgmm_record.so
 recorder_objects := $(call objects,$(wildcard libgmm/shims/image_recorder/*.c))
 
-$(recorder_objects): private FLAGS += $(CUDA_FLAGS) -iquote libgmm/device/cuda -fvisibility=hidden
-# A sanitizer calls dlsym() before it is ready to check anything.
-$(O)/obj/libgmm/shims/image_recorder/dlsym.o: private SANITIZERS :=
-
-$(RECORDER): private LIBS += -shared -Wl,-soname,libgmm_record.so,-Bsymbolic,-z,nodelete -ldl
-$(RECORDER): $(recorder_objects)
+$(recorder_objects): private FLAGS += $(INTERCEPT_FLAGS) -iquote libgmm/device/cuda
+$(RECORDER): private LIBS += $(INTERCEPT_LIBS)
+$(RECORDER): $(recorder_objects) $(intercept_objects)
 	$(link)
 
 all: $(RECORDER)

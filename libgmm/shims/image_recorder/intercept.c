@@ -1,21 +1,8 @@
 // SPDX-License-Identifier: MIT
-/*
- * The driver calls that the recorder intercepts. Each has a handler, which receives the function to
- * forward the call to; an exported symbol, for code that links the driver; and a few thunks, which
- * dlsym() and cuGetProcAddress() return. A thunk is permanently bound to one function. One name can
- * need several, as when another library interposes on the driver and looks up the same names.
- */
+/* The driver calls that the recorder intercepts. */
 #include <errno.h>
-#include <stdatomic.h>
-#include <string.h>
 
 #include "internal.h"
-
-/* Both forms are exported, each under its own symbol. */
-#undef cuGetProcAddress
-CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags);
-
-#define THUNKS 4
 
 /* The arguments of a call that loads a module or a library. */
 struct load {
@@ -170,144 +157,34 @@ static CUresult on_library_global(typeof(cuLibraryGetGlobal) *next, CUdeviceptr 
 	return result;
 }
 
-/* Returns the symbol that cuGetProcAddress() finds for @name at @version. */
-static const char *symbol_of(const char *name, int version)
-{
-	if (!strcmp(name, "cuGetProcAddress") && version >= 12000)
-		return "cuGetProcAddress_v2";
-	if (!strcmp(name, "cuModuleGetGlobal") && version >= 3020)
-		return "cuModuleGetGlobal_v2";
-	return name;
-}
-
-/*
- * Replaces the result of a lookup with a thunk, if the call is intercepted. At a version newer than
- * the toolkit's the function may have other parameters, and then cannot be intercepted.
- */
-static CUresult looked_up(CUresult result, const char *name, void **out, int version)
-{
-	typeof(cuGetProcAddress_v2) *lookup;
-	void *known = NULL;
-
-	if (result || !*out || !intercept_export(symbol_of(name, version)))
-		return result;
-	if (version > CUDA_VERSION) {
-		lookup = driver_symbol("cuGetProcAddress_v2");
-		if (!lookup || lookup(name, &known, CUDA_VERSION, 0, NULL) || known != *out) {
-			table_disable();
-			return result;
-		}
-	}
-	*out = intercept_wrap(symbol_of(name, version), *out);
-	return result;
-}
-
-static CUresult on_old_lookup(typeof(cuGetProcAddress) *next, const char *name, void **out,
-			      int version, cuuint64_t flags)
-{
-	return looked_up(next(name, out, version, flags), name, out, version);
-}
-
-static CUresult on_lookup(typeof(cuGetProcAddress_v2) *next, const char *name, void **out,
-			  int version, cuuint64_t flags, CUdriverProcAddressQueryResult *status)
-{
-	return looked_up(next(name, out, version, flags, status), name, out, version);
-}
-
 /* clang-format off */
 #define CALLS(X) \
-	X(cuModuleLoad, on_module_file, (module, path), CUmodule *module, const char *path) \
-	X(cuModuleLoadData, on_module_data, (module, code), CUmodule *module, const void *code) \
-	X(cuModuleLoadFatBinary, on_module_data, (module, code), \
+	X(ModuleLoad, 2000, on_module_file, (module, path), CUmodule *module, const char *path) \
+	X(ModuleLoadData, 2000, on_module_data, (module, code), CUmodule *module, const void *code) \
+	X(ModuleLoadFatBinary, 2000, on_module_data, (module, code), \
 	  CUmodule *module, const void *code) \
-	X(cuModuleLoadDataEx, on_module_data_ex, (module, code, count, jit, values), \
+	X(ModuleLoadDataEx, 2010, on_module_data_ex, (module, code, count, jit, values), \
 	  CUmodule *module, const void *code, unsigned int count, CUjit_option *jit, \
 	  void **values) \
-	X(cuModuleUnload, on_module_unload, (module), CUmodule module) \
-	X(cuModuleGetGlobal_v2, on_module_global, (address, size, module, name), \
+	X(ModuleUnload, 2000, on_module_unload, (module), CUmodule module) \
+	X(ModuleGetGlobal_v2, 3020, on_module_global, (address, size, module, name), \
 	  CUdeviceptr *address, size_t *size, CUmodule module, const char *name) \
-	X(cuLibraryLoadFromFile, on_library_file, (library, path, OPTIONS), \
+	X(LibraryLoadFromFile, 12000, on_library_file, (library, path, OPTIONS), \
 	  CUlibrary *library, const char *path, OPTION_PARAMETERS) \
-	X(cuLibraryLoadData, on_library_data, (library, code, OPTIONS), \
+	X(LibraryLoadData, 12000, on_library_data, (library, code, OPTIONS), \
 	  CUlibrary *library, const void *code, OPTION_PARAMETERS) \
-	X(cuLibraryUnload, on_library_unload, (library), CUlibrary library) \
-	X(cuLibraryGetGlobal, on_library_global, (address, size, library, name), \
+	X(LibraryUnload, 12000, on_library_unload, (library), CUlibrary library) \
+	X(LibraryGetGlobal, 12000, on_library_global, (address, size, library, name), \
 	  CUdeviceptr *address, size_t *size, CUlibrary library, const char *name) \
-	X(cuLibraryGetManaged, on_library_global, (address, size, library, name), \
-	  CUdeviceptr *address, size_t *size, CUlibrary library, const char *name) \
-	X(cuGetProcAddress, on_old_lookup, (name, out, version, flags), \
-	  const char *name, void **out, int version, cuuint64_t flags) \
-	X(cuGetProcAddress_v2, on_lookup, (name, out, version, flags, status), \
-	  const char *name, void **out, int version, cuuint64_t flags, \
-	  CUdriverProcAddressQueryResult *status)
-
-#define LIST(...) __VA_ARGS__
-
-#define THUNK(call, n, handler, arguments, ...) \
-	static CUresult call##_thunk##n(__VA_ARGS__) \
-	{ \
-		return handler(call##_targets[n], LIST arguments); \
-	}
-
-#define DEFINE(call, handler, arguments, ...) \
-	static void *_Atomic call##_targets[THUNKS]; \
-	THUNK(call, 0, handler, arguments, __VA_ARGS__) \
-	THUNK(call, 1, handler, arguments, __VA_ARGS__) \
-	THUNK(call, 2, handler, arguments, __VA_ARGS__) \
-	THUNK(call, 3, handler, arguments, __VA_ARGS__) \
-	EXPORT CUresult call(__VA_ARGS__) \
-	{ \
-		static void *_Atomic next; \
- \
-		if (!next) \
-			next = next_symbol(#call); \
-		return next ? handler(next, LIST arguments) : CUDA_ERROR_NOT_INITIALIZED; \
-	}
-
-#define ROW(call, ...) \
-	{ #call, call, call##_targets, \
-	  { call##_thunk0, call##_thunk1, call##_thunk2, call##_thunk3 } },
-
-CALLS(DEFINE)
-
-static const struct call {
-	const char *symbol;
-	void *export;
-	void *_Atomic *targets;
-	void *thunks[THUNKS];
-} calls[] = { CALLS(ROW) {} };
+	X(LibraryGetManaged, 12000, on_library_global, (address, size, library, name), \
+	  CUdeviceptr *address, size_t *size, CUlibrary library, const char *name)
 /* clang-format on */
 
-static const struct call *call_of(const char *symbol)
+INTERCEPT_TABLE(recorder_calls, CALLS);
+
+const struct intercepted *const intercept_tables[] = { recorder_calls, NULL };
+
+void intercept_lost(const char *name)
 {
-	const struct call *call = calls;
-
-	while (call->symbol && strcmp(call->symbol, symbol) != 0)
-		call++;
-	return call;
-}
-
-/* Returns the recorder's own definition of @symbol, or NULL if it is not intercepted. */
-void *intercept_export(const char *symbol)
-{
-	return call_of(symbol)->export;
-}
-
-/* Returns the replacement for @function, which a lookup of the intercepted @symbol has found. */
-void *intercept_wrap(const char *symbol, void *function)
-{
-	const struct call *call = call_of(symbol);
-
-	if (function == call->export)
-		return function;
-	for (size_t i = 0; i < THUNKS; i++) {
-		void *target = NULL;
-
-		if (function == call->thunks[i] ||
-		    atomic_compare_exchange_strong(&call->targets[i], &target, function) ||
-		    target == function)
-			return call->thunks[i];
-	}
 	table_disable();
-	return function;
 }

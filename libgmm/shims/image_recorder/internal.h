@@ -14,7 +14,7 @@
 #include <stdint.h>
 #include <sys/stat.h>
 
-#define EXPORT __attribute__((visibility("default")))
+#include "intercept.h"
 
 /* image.c */
 /* The image is unknown if @bytes is NULL. */
@@ -55,14 +55,6 @@ void table_note_globals(enum owner owner, const void *handle, unsigned long long
 bool table_find_library(CUmodule module, unsigned long long context,
 			bool (*owns)(CUlibrary, void *), void *data, struct record *out);
 void table_disable(void);
-
-/* intercept.c */
-void *intercept_export(const char *symbol);
-void *intercept_wrap(const char *symbol, void *function);
-
-/* dlsym.c */
-void *driver_symbol(const char *symbol);
-void *next_symbol(const char *symbol);
 
 /* kernel_lookup.c */
 unsigned long long context_id(void);

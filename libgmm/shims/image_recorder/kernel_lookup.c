@@ -8,15 +8,6 @@
 /* Older toolkits do not declare it. */
 CUresult cuKernelGetLibrary(CUlibrary *pLib, CUkernel kernel);
 
-#define ENTRY(call) ((typeof(call) *)driver_symbol(#call))
-
-#define DRIVER(call, ...)                                                \
-	({                                                               \
-		typeof(call) *entry_ = ENTRY(call);                      \
-                                                                         \
-		entry_ ? entry_(__VA_ARGS__) : CUDA_ERROR_NOT_SUPPORTED; \
-	})
-
 /* The entry points are looked up in advance, so that a search does not need the loader's lock. */
 struct module_search {
 	typeof(cuLibraryGetKernel) *get_kernel;

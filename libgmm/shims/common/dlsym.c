@@ -10,7 +10,7 @@
 #include <dlfcn.h>
 #include <stdatomic.h>
 
-#include "internal.h"
+#include "intercept.h"
 
 typedef void *dlsym_fn(void *handle, const char *symbol);
 
@@ -46,7 +46,7 @@ dlsym_fn *pick_dlsym(const void *handle, const char *symbol);
 	".cfi_restore x30\n"           \
 	"br x16\n"
 #else
-#error "the recorder supports x86-64 and arm64"
+#error "the shims support x86-64 and arm64"
 #endif
 
 __asm__(".pushsection .text\n"
@@ -78,7 +78,6 @@ static dlsym_fn *next_dlsym(void)
 	return found;
 }
 
-/* Looks up @symbol in the driver. Never loads the driver, and never returns a thunk. */
 void *driver_symbol(const char *symbol)
 {
 	static void *_Atomic driver;
@@ -88,16 +87,16 @@ void *driver_symbol(const char *symbol)
 	return driver ? libc_dlsym()(driver, symbol) : NULL;
 }
 
-/* Returns what a linked call would have reached. A plugin's driver is outside the global scope. */
+/* A plugin's driver is outside the global scope. */
 void *next_symbol(const char *symbol)
 {
 	return libc_dlsym()(RTLD_NEXT, symbol) ?: driver_symbol(symbol);
 }
 
-/* Fails as the lookup would have without the recorder, whose export has nothing to forward to. */
+/* Fails as the lookup would have without the shim, whose export has nothing to forward to. */
 static void *find_nothing(void *handle, const char *symbol)
 {
-	/* Prevent a tail call: RTLD_NEXT must be relative to the recorder. */
+	/* Prevent a tail call: RTLD_NEXT must be relative to the shim. */
 	void *volatile none = libc_dlsym()(RTLD_NEXT, symbol);
 
 	return none;
@@ -119,8 +118,8 @@ static bool is_intercepted(const char *symbol)
 }
 
 /*
- * RTLD_DEFAULT finds the recorder's exports without help, and so does RTLD_NEXT for a caller that
- * precedes the recorder. A caller that follows the recorder has been called by it.
+ * RTLD_DEFAULT finds the shim's exports without help, and so does RTLD_NEXT for a caller that
+ * precedes the shim. A caller that follows the shim has been called by it.
  */
 __attribute__((used)) dlsym_fn *pick_dlsym(const void *handle, const char *symbol)
 {
