@@ -1,8 +1,35 @@
 // SPDX-License-Identifier: MIT
 #include <signal.h>
+#include <time.h>
 
 #include "core/error.h"
 #include "core/thread.h"
+
+#define MIN_BACKOFF_NS 500
+/* Several times what a pool's free lists take to reach a core that does not share a cache. */
+#define MAX_BACKOFF_NS 128000
+
+static uint64_t now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000000ULL + now.tv_nsec;
+}
+
+/* The wait doubles for as long as a thread meets the next contention soon after its last. */
+void spin_lock_after_backoff(struct spinlock *lock)
+{
+	static __thread uint64_t backoff, ended;
+	const uint64_t start = now_ns();
+
+	backoff = start - ended < 4 * backoff + 8 * MIN_BACKOFF_NS ?
+			  min_u64(2 * backoff, MAX_BACKOFF_NS) :
+			  MIN_BACKOFF_NS;
+	while ((ended = now_ns()) - start < backoff)
+		;
+	spin_lock(lock);
+}
 
 int thread_start(pthread_t *thread, const char *name, void *(*fn)(void *), void *arg)
 {

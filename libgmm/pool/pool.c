@@ -82,7 +82,7 @@ struct block *pool_take(struct pool *pool, const struct block_request *request, 
 {
 	struct block *block = NULL;
 
-	spin_lock(&pool->lock);
+	spin_lock_backoff(&pool->lock);
 	if (mode != TAKE_BELOW_PEAK || pool->used + request->size <= pool->peak_used)
 		block = take_block(pool, choose_block(pool, request, mode), request->size);
 	spin_unlock(&pool->lock);
@@ -106,7 +106,7 @@ void pool_free_uncounted(struct pool *pool, struct block *block)
 	struct gmm_arena *arena = segment->arena;
 	bool guarded = !pool_caches(pool) && !arena;
 
-	spin_lock(&pool->lock);
+	spin_lock_backoff(&pool->lock);
 	store_relaxed(&block->owner, 0);
 	if (list_empty(&block->link))
 		span_remove(&segment->index, &block->node);
