@@ -91,18 +91,43 @@ static int table_alloc(struct shared_file *file, size_t size)
 	return file->table ? 0 : no_memory();
 }
 
+static int read_head(const struct shared_file *file, struct shared_table *head)
+{
+	uint64_t size = file->stat.st_size;
+
+	if (size < sizeof(*head) || io_read(file->fd, head, sizeof(*head), 0) ||
+	    memcmp(head->magic, TABLE_MAGIC, sizeof(head->magic)) != 0 ||
+	    head->size < sizeof(*head) || head->size > head->data_start ||
+	    head->data_start > size || head->data_size > size - head->data_start)
+		return fail(-EBADMSG, "the entry is damaged");
+	return 0;
+}
+
+int shared_table_peek(const struct shared_file *file, struct shared_table *head,
+		      char source[PATH_MAX])
+{
+	int ret = read_head(file, head);
+	unsigned __int128 start;
+	size_t length;
+
+	if (ret)
+		return ret;
+	start = sizeof(*head) + (unsigned __int128)head->nr_tensors * sizeof(struct gmm_tensor) +
+		(unsigned __int128)head->nr_files * sizeof(struct file_identity);
+	length = start < head->size ? min_u64(head->size - start, PATH_MAX) : 0;
+	if (!length || io_read(file->fd, source, length, start) || !memchr(source, 0, length))
+		return fail(-EBADMSG, "the entry is damaged");
+	return 0;
+}
+
 /* Only this user can write the directory, so the checksum replaces a check of each field. */
 int shared_table_read(struct shared_file *file)
 {
-	uint64_t size = file->stat.st_size;
 	struct shared_table head;
-	int ret;
+	int ret = read_head(file, &head);
 
-	if (size < sizeof(head) || io_read(file->fd, &head, sizeof(head), 0) ||
-	    memcmp(head.magic, TABLE_MAGIC, sizeof(head.magic)) != 0 || head.size < sizeof(head) ||
-	    head.size > head.data_start || head.data_start > size ||
-	    head.data_size > size - head.data_start)
-		return fail(-EBADMSG, "the entry is damaged");
+	if (ret)
+		return ret;
 	ret = table_alloc(file, head.size);
 	if (!ret)
 		ret = io_read(file->fd, file->table, head.size, 0);

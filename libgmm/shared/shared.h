@@ -107,6 +107,9 @@ int shared_table_seal(struct shared_table *table, const struct gmm_checkpoint *c
 		      struct workers *workers);
 /* Returns -EBADMSG unless the table is complete and of this version. */
 int shared_table_read(struct shared_file *file);
+/* Reads only the table's head and source, checking each field that it uses. */
+int shared_table_peek(const struct shared_file *file, struct shared_table *head,
+		      char source[PATH_MAX]);
 const char *shared_table_source(const struct shared_table *table);
 void shared_table_names(const struct shared_table *table, const char **names);
 /* Compares only the files' identities. */

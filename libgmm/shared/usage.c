@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Measures the shared cache. Unlike a listing, this takes no lock and removes nothing. */
+/* Inspects the shared cache. Unlike a listing, this takes no lock and removes nothing. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -78,4 +78,26 @@ int gmm_shared_measure(const struct gmm_shared_opts *opts, struct gmm_shared_roo
 	ret = measure(&dir, &room);
 	written = info_write(theirs, &room);
 	return written ? written : ret;
+}
+
+int gmm_shared_describe(int fd, gmm_shared_fn fn, void *arg)
+{
+	struct shared_file file = { fd };
+	struct shared_table head;
+	char source[PATH_MAX];
+	int ret;
+
+	if (!fn)
+		return fail_null();
+	if (fstat(fd, &file.stat))
+		return fail_errno("inspect the entry");
+	ret = shared_table_peek(&file, &head, source);
+	if (!ret)
+		fn(arg, &(struct gmm_shared_entry){ .size = sizeof(struct gmm_shared_entry),
+						    .source = source,
+						    .bytes = file.stat.st_size,
+						    .tensors = head.nr_tensors,
+						    .last_used = file.stat.st_atim.tv_sec,
+						    .dtype = head.dtype });
+	return ret;
 }

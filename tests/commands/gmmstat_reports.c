@@ -22,7 +22,19 @@ int main(int argc, char **argv)
 		{ 1, 0, "seen", "/", 0, sources, 2, sources, 1 },
 		{ 2, 0, "hidden", NULL, -1 },
 	};
+	struct other_pins others[] = { { processes[0], 1, 1 },
+				       { { 3, 0, "ring", NULL, 1 }, -1, 1 } };
+	struct shared_entry entries[] = {
+		{ 1, 1, 1, 0, "path", "source", "F16", false, &(struct attachment){ 1, "seen" },
+		  1 },
+		{ 1, 2, 1, -1, "path", NULL, NULL, true },
+	};
 	struct sample sample = { .pid = 1,
+				 .others = others,
+				 .nr_others = 2,
+				 .has_entries = true,
+				 .entries = entries,
+				 .nr_entries = 2,
 				 .processes = processes,
 				 .nr_processes = 2,
 				 .ranges = &range,

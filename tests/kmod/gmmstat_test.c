@@ -178,7 +178,7 @@ TEST(pins_made_outside_gmm_are_the_difference)
 {
 	struct iovec buffer;
 	struct client c = client_open();
-	json_t *sample;
+	json_t *sample, *owner;
 	long ring;
 
 	NEED_GUEST();
@@ -193,7 +193,14 @@ TEST(pins_made_outside_gmm_are_the_difference)
 	sample = gmmstat_json(0, ARGS("--json"));
 	EXPECT_EQ(MIB + 3 * PAGE, number(sample, "kernel_pinned_bytes"));
 	EXPECT_EQ(MIB, number(sample, "other_pinned_bytes"));
+	EXPECT_EQ(1, json_array_size(json_object_get(sample, "other_pins")));
+	owner = json_array_get(json_object_get(sample, "other_pins"), 0);
+	EXPECT_EQ(getpid(), number(owner, "pid"));
+	EXPECT_EQ(MIB, number(owner, "other_vm_pin_bytes"));
 	EXPECT_IN(gmmstat_text(ARGS(NULL)), "The other 1.0M");
+
+	client_close(&c);
+	EXPECT_IN(gmmstat_text(ARGS(pid_option(getpid()))), "Other pins");
 	ASSERT_EQ(0, syscall(SYS_io_uring_register, ring, IORING_UNREGISTER_BUFFERS, NULL, 0));
 }
 

@@ -3,9 +3,9 @@
  * A *sample* lists processes. Each process has *sources*, which are its contexts in gmm.ko and its
  * counter pages, and each source has a value for each metric.
  *
- * netlink.c reads the module, and proc.c and counter_pages.c read /proc. sample.c combines them,
- * and table.c, json.c and prometheus.c print the result. A function that cannot continue, as when
- * it is out of memory, prints the reason and exits.
+ * netlink.c reads the module, proc.c and counter_pages.c read /proc, and shared_entries.c finds the
+ * shared cache's entries. sample.c combines them, and table.c, json.c and prometheus.c print the
+ * result. A function that cannot continue, as when it is out of memory, prints the reason and exits.
  */
 #ifndef GMMSTAT_H
 #define GMMSTAT_H
@@ -72,6 +72,29 @@ struct process {
 	struct sums sums;
 };
 
+/* A process that pins memory other than through gmm.ko. */
+struct other_pins {
+	struct process process; /* without sources */
+	int64_t cuda; /* what "gmm watch" has seen it pin, or -1 if it is not watched */
+	int64_t vm_pin; /* less gmm.ko's part */
+};
+
+struct attachment {
+	uint32_t pid;
+	char name[GMM_LABEL_SIZE];
+};
+
+struct shared_entry {
+	uint64_t device, inode, bytes;
+	int64_t uid; /* or -1 */
+	char *path;
+	char *source; /* NULL if the entry cannot be read */
+	const char *dtype; /* NULL unless it was cast */
+	bool evicted; /* so its memory is freed once no process has it attached */
+	struct attachment *attached; /* in order of pid */
+	size_t nr_attached;
+};
+
 struct range {
 	uint32_t context;
 	uint32_t slot;
@@ -92,6 +115,11 @@ struct sample {
 	uint64_t bad_pages;
 	struct process *processes; /* in order of pid */
 	size_t nr_processes;
+	struct other_pins *others; /* in order of pid */
+	size_t nr_others;
+	bool has_entries; /* they were requested */
+	struct shared_entry *entries; /* in order of path */
+	size_t nr_entries;
 	struct range *ranges; /* of @pid, if requested */
 	size_t nr_ranges;
 	struct sums total;
@@ -113,7 +141,13 @@ struct event {
 };
 
 /* sample.c */
-void sample_take(struct sample *sample, uint32_t pid, bool ranges);
+/* What a sample has only on request, since it is slow to find. */
+enum sample_part {
+	SAMPLE_RANGES = 1 << 0,
+	SAMPLE_ENTRIES = 1 << 1,
+};
+
+void sample_take(struct sample *sample, uint32_t pid, unsigned int parts);
 void sample_rate(struct sample *sample, const struct sample *before);
 void sample_free(struct sample *sample);
 /* Returns the kernel's count of pinned bytes less the sample's, or -1 if that is unknown. */
@@ -130,6 +164,11 @@ double clock_seconds(clockid_t clock);
 static inline bool is_page(const struct source *source)
 {
 	return *source->device;
+}
+
+static inline bool sample_is_empty(const struct sample *sample)
+{
+	return !sample->nr_processes && !sample->nr_others && !sample->nr_entries;
 }
 
 /* netlink.c */
@@ -156,6 +195,14 @@ void proc_read(struct sample *sample);
 uint32_t process_of(uint32_t thread);
 FILE *proc_open(int dir, const char *name);
 DIR *proc_list(int dir, const char *name);
+void proc_read_lines(int dir, const char *name, void (*parse)(char *line, void *arg), void *arg);
+void proc_read_name(int dir, char name[GMM_LABEL_SIZE]);
+
+/* shared_entries.c */
+/* Adds the entries that a process has mapped. @dir is a live thread's, and @leader the process's. */
+void entries_add_mapped(struct sample *sample, int dir, int leader, uint32_t pid);
+/* Adds the other entries, unless the sample is of one process, and sorts all. */
+void entries_finish(struct sample *sample);
 
 /* counter_pages.c */
 struct page {

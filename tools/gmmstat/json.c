@@ -50,16 +50,62 @@ static void print_devices(const struct process *process)
 	putchar(']');
 }
 
-static void print_process(const struct sample *sample, const struct process *process)
+static void print_text(const char *key, const char *text)
 {
-	printf("{\"pid\": %u, \"uid\": %u, \"name\": ", process->pid, process->uid);
-	print_quoted(process->name);
-	fputs(", \"cgroup\": ", stdout);
-	if (process->cgroup)
-		print_quoted(process->cgroup);
+	printf(", \"%s\": ", key);
+	if (text)
+		print_quoted(text);
 	else
 		fputs("null", stdout);
+}
+
+/* Opens the object. */
+static void print_identity(const struct process *process)
+{
+	printf("{\"pid\": %u, \"uid\": %u", process->pid, process->uid);
+	print_text("name", process->name);
+	print_text("cgroup", process->cgroup);
 	print_or_null("vm_pin_bytes", process->vm_pin);
+}
+
+static void print_others(const struct sample *sample)
+{
+	fputs(", \"other_pins\": [", stdout);
+	for_each_item(other, sample->others, sample->nr_others) {
+		fputs(other == sample->others ? "" : ", ", stdout);
+		print_identity(&other->process);
+		print_or_null("other_vm_pin_bytes", other->vm_pin);
+		print_or_null("cuda_pinned_bytes", other->cuda);
+		putchar('}');
+	}
+	putchar(']');
+}
+
+static void print_entries(const struct sample *sample)
+{
+	fputs(", \"shared_entries\": [", stdout);
+	for_each_item(entry, sample->entries, sample->nr_entries) {
+		printf("%s{\"bytes\": %" PRIu64 ", \"evicted\": %s",
+		       entry == sample->entries ? "" : ", ", entry->bytes,
+		       bool_text(entry->evicted));
+		print_or_null("uid", entry->uid);
+		print_text("path", entry->path);
+		print_text("source", entry->source);
+		print_text("dtype", entry->dtype);
+		fputs(", \"attached\": [", stdout);
+		for_each_item(by, entry->attached, entry->nr_attached) {
+			printf("%s{\"pid\": %u", by == entry->attached ? "" : ", ", by->pid);
+			print_text("name", by->name);
+			putchar('}');
+		}
+		fputs("]}", stdout);
+	}
+	putchar(']');
+}
+
+static void print_process(const struct sample *sample, const struct process *process)
+{
+	print_identity(process);
 	fputs(", ", stdout);
 	print_sums(sample, &process->sums);
 	print_devices(process);
@@ -106,6 +152,9 @@ void print_json(const struct sample *sample)
 	fputs("], \"total\": {", stdout);
 	print_sums(sample, &sample->total);
 	putchar('}');
+	print_others(sample);
+	if (sample->has_entries)
+		print_entries(sample);
 	if (sample->pid && !sample->has_rates)
 		print_ranges(sample);
 	puts("}");

@@ -19,7 +19,8 @@ static const char usage[] = "Usage: gmmstat [--pid PID] [--json] [INTERVAL [COUN
 static const char help[] =
 	"\n"
 	"Shows the memory that processes hold through libgmm and gmm.ko: your own, or as\n"
-	"root everyone's. With an INTERVAL in seconds, it shows rates, COUNT times.\n"
+	"root everyone's. It also shows who else pins memory, and the shared cache's\n"
+	"entries. With an INTERVAL in seconds, it shows rates, COUNT times.\n"
 	"\n"
 	"  -p, --pid PID     only this process, in detail and with each of its ranges\n"
 	"      --events      follow ranges as they go stale\n"
@@ -147,10 +148,10 @@ static void check_pid(uint32_t pid)
 		     process);
 }
 
-static void take_first(struct sample *sample, uint32_t pid, bool ranges)
+static void take_first(struct sample *sample, uint32_t pid, unsigned int parts)
 {
-	sample_take(sample, pid, ranges);
-	if (!pid || sample->nr_processes)
+	sample_take(sample, pid, parts);
+	if (!pid || !sample_is_empty(sample))
 		return;
 	sample_free(sample);
 	if (sample->bad_pages)
@@ -163,7 +164,8 @@ static void report(const struct request *r)
 {
 	struct sample sample;
 
-	take_first(&sample, r->pid, r->pid && !r->prometheus);
+	take_first(&sample, r->pid,
+		   SAMPLE_ENTRIES | (r->pid && !r->prometheus ? SAMPLE_RANGES : 0));
 	if (r->prometheus)
 		print_prometheus(&sample);
 	else if (r->json)
@@ -188,7 +190,7 @@ static void report_rates(const struct request *r)
 {
 	struct sample before, now;
 
-	take_first(&now, r->pid, false);
+	take_first(&now, r->pid, 0);
 	for (unsigned long i = 0; !r->count || i < r->count; i++) {
 		if (!r->json) {
 			print_rates_heading();
@@ -196,10 +198,10 @@ static void report_rates(const struct request *r)
 		}
 		before = now;
 		sleep_until(before.uptime + r->interval);
-		sample_take(&now, r->pid, false);
+		sample_take(&now, r->pid, 0);
 		sample_rate(&now, &before);
 		sample_free(&before);
-		if (r->pid && !now.nr_processes) {
+		if (r->pid && sample_is_empty(&now)) {
 			warnx("process %u has ended, or no longer uses gmm", r->pid);
 			break;
 		}

@@ -34,7 +34,7 @@ DIR *proc_list(int dir, const char *name)
 	return list;
 }
 
-static void read_lines(int dir, const char *name, void (*parse)(char *line, void *arg), void *arg)
+void proc_read_lines(int dir, const char *name, void (*parse)(char *line, void *arg), void *arg)
 {
 	FILE *file = proc_open(dir, name);
 	char *line = NULL;
@@ -77,7 +77,7 @@ static struct status read_status(int dir, const char *name)
 {
 	struct status status = { -1, -1 };
 
-	read_lines(dir, name, parse_status, &status);
+	proc_read_lines(dir, name, parse_status, &status);
 	return status;
 }
 
@@ -96,7 +96,7 @@ static void parse_cgroup(char *line, void *arg)
 }
 
 /* A name may contain newlines. */
-static void read_name(int dir, char name[GMM_LABEL_SIZE])
+void proc_read_name(int dir, char name[GMM_LABEL_SIZE])
 {
 	FILE *file = proc_open(dir, "comm");
 	size_t length;
@@ -129,30 +129,51 @@ static void add_page(struct process *process, const struct page *page)
 }
 
 /* @dir is the directory of a live thread. The name still comes from the main thread, @leader. */
+static void identify(struct process *process, const struct status *status, int dir, int leader)
+{
+	process->uid = status->uid;
+	process->vm_pin = status->vm_pin;
+	proc_read_name(leader, process->name);
+	proc_read_lines(dir, "cgroup", parse_cgroup, &process->cgroup);
+}
+
+static int64_t vm_pin_beyond_module(const struct process *process, int64_t vm_pin)
+{
+	for_each_item(source, process ? process->sources : NULL, process->nr_sources)
+		if (vm_pin > 0)
+			vm_pin -= (int64_t)source->values[PINNED];
+	return vm_pin > 0 ? vm_pin : 0;
+}
+
 static void read_process(struct sample *sample, int dir, int leader, uint32_t pid)
 {
+	struct other_pins other = { { pid }, -1 };
 	struct page pages[MAX_PAGES];
 	size_t count = pages_read(dir, pages, &sample->bad_pages);
-	struct process *process = sample_find(sample, pid);
-	struct status status;
+	const struct status status = read_status(dir, "status");
+	struct process *process;
 
-	if (!count && !process)
-		return;
-	status = read_status(dir, "status");
 	if (status.uid < 0)
 		return;
 	for_each_item(page, pages, count) {
-		if (owns_page(dir, &status, &page->counters)) {
-			process = sample_add(sample, pid);
-			add_page(process, page);
-		}
+		if (!owns_page(dir, &status, &page->counters))
+			continue;
+		if (!strcmp(page->counters.device, GMM_COUNTERS_WATCH))
+			other.cuda = (int64_t)page->counters.values[GMM_COUNTER_REGISTERED];
+		else
+			add_page(sample_add(sample, pid), page);
 	}
-	if (!process)
-		return;
-	process->uid = status.uid;
-	process->vm_pin = status.vm_pin;
-	read_name(leader, process->name);
-	read_lines(dir, "cgroup", parse_cgroup, &process->cgroup);
+	process = sample_find(sample, pid);
+	if (process)
+		identify(process, &status, dir, leader);
+	other.vm_pin = vm_pin_beyond_module(process, status.vm_pin);
+	if (other.cuda >= 0 || other.vm_pin) {
+		identify(&other.process, &status, dir, leader);
+		sample->others = grow(sample->others, sample->nr_others, sizeof(other));
+		sample->others[sample->nr_others++] = other;
+	}
+	if (sample->has_entries)
+		entries_add_mapped(sample, dir, leader, pid);
 }
 
 /* True of an exited thread, whose descriptors /proc does not show, and of a kernel thread. */
@@ -229,7 +250,7 @@ static int64_t kernel_pinned(void)
 {
 	int64_t pages[2] = { -1, -1 };
 
-	read_lines(AT_FDCWD, "/proc/vmstat", parse_pins, pages);
+	proc_read_lines(AT_FDCWD, "/proc/vmstat", parse_pins, pages);
 	if (pages[0] < 0 || pages[1] < 0)
 		return -1;
 	return pages[0] > pages[1] ? (pages[0] - pages[1]) * getpagesize() : 0;

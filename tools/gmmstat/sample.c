@@ -85,12 +85,15 @@ static void add_to_device(struct process *process, const struct source *page)
 	process->devices[process->nr_devices++] = *page;
 }
 
-void sample_take(struct sample *sample, uint32_t pid, bool ranges)
+void sample_take(struct sample *sample, uint32_t pid, unsigned int parts)
 {
-	*sample = (struct sample){ pid, clock_seconds(CLOCK_REALTIME),
-				   clock_seconds(CLOCK_MONOTONIC) };
-	module_read(sample, ranges);
+	*sample =
+		(struct sample){ pid, clock_seconds(CLOCK_REALTIME), clock_seconds(CLOCK_MONOTONIC),
+				 .has_entries = parts & SAMPLE_ENTRIES };
+	module_read(sample, parts & SAMPLE_RANGES);
 	proc_read(sample);
+	if (sample->has_entries)
+		entries_finish(sample);
 
 	for_each_item(process, sample->processes, sample->nr_processes) {
 		for_each_item(source, process->sources, process->nr_sources) {
@@ -157,6 +160,15 @@ void sample_free(struct sample *sample)
 		free(process->sources);
 		free(process->devices);
 	}
+	for_each_item(other, sample->others, sample->nr_others)
+		free(other->process.cgroup);
+	for_each_item(entry, sample->entries, sample->nr_entries) {
+		free(entry->path);
+		free(entry->source);
+		free(entry->attached);
+	}
 	free(sample->processes);
+	free(sample->others);
+	free(sample->entries);
 	free(sample->ranges);
 }

@@ -9,6 +9,8 @@
 
 #define PROCESS_ROW "%7s %*s %7s %6s %7s %5s %9s %9s  "
 #define RANGE_ROW "%-14s %5s %-7s %-7s %6s  "
+#define OTHER_ROW "%7s %10s %6s %6s  "
+#define ENTRY_ROW "%7s %10s %-7s  "
 #define RATES_ROW "%5s %5s %5s %5s %6s %5s %5s %5s %6s %4s %4s %6s %6s\n"
 #define EVENT_ROW "%-8s %7s %-7s %-14s %4s  "
 
@@ -151,8 +153,44 @@ static void print_pins(const struct sample *sample)
 	       format_size(sample->total.values[PINNED]).text);
 	if (sample_other_pinned(sample))
 		printf("The other %s is pinned by CUDA, RDMA, io_uring or the like, or by processes\n"
-		       "hidden from you. gmmstat cannot name its owners.\n",
+		       "hidden from you. CUDA's pins have an owner only under \"gmm watch\".\n",
 		       format_size(sample_other_pinned(sample)).text);
+}
+
+static struct cell if_id(int64_t id)
+{
+	return id < 0 ? unknown : exact(id);
+}
+
+static void print_others(const struct sample *sample)
+{
+	if (!sample->nr_others)
+		return;
+	puts("\nOther pins");
+	end_row(printf(OTHER_ROW, "PID", "UID", "CUDA", "VMPIN"), "COMMAND");
+	for_each_item(other, sample->others, sample->nr_others)
+		end_row(printf(OTHER_ROW, exact(other->process.pid).text,
+			       exact(other->process.uid).text, known_bytes(other->cuda).text,
+			       format_size(other->vm_pin).text),
+			other->process.name);
+}
+
+static void print_entries(const struct sample *sample)
+{
+	if (!sample->nr_entries)
+		return;
+	puts("\nShared cache");
+	end_row(printf(ENTRY_ROW, "SIZE", "UID", "DTYPE"), "SOURCE");
+	for_each_item(entry, sample->entries, sample->nr_entries) {
+		int used = printf(ENTRY_ROW, format_size(entry->bytes).text, if_id(entry->uid).text,
+				  entry->dtype ?: "-");
+
+		used += printf("%s", entry->evicted ? "(evicted) " : "");
+		puts(tail_of(entry->source ?: entry->path, COLUMNS - used).text);
+		for_each_item(by, entry->attached, entry->nr_attached)
+			end_row(printf(ENTRY_ROW "attached by %u, ", "", "", "", by->pid),
+				by->name);
+	}
 }
 
 static void print_cache(const char *name, const uint64_t *v, int hits, int misses)
@@ -219,17 +257,19 @@ static void print_details(const struct sample *sample, const struct process *pro
 void print_table(const struct sample *sample)
 {
 	print_processes(sample);
-	if (sample->pid) {
-		print_details(sample, sample->processes);
-	} else {
+	if (!sample->pid) {
 		putchar('\n');
 		print_pins(sample);
+	} else if (sample->nr_processes) {
+		print_details(sample, sample->processes);
 	}
 	if (!sample->module)
 		printf("gmm.ko %s, so there are only libgmm's own counters.\n", module_absence());
 	if (sample->bad_pages)
 		printf("Counter pages left out as damaged or of another version: %" PRIu64 "\n",
 		       sample->bad_pages);
+	print_others(sample);
+	print_entries(sample);
 }
 
 /* A heading is due once, and on a terminal again when it has scrolled off. */

@@ -148,6 +148,18 @@ typedef void (*gmm_shared_fn)(void *arg, const struct gmm_shared_entry *entry);
 int gmm_shared_list(const struct gmm_shared_opts *opts, gmm_shared_fn fn, void *arg);
 
 /**
+ * gmm_shared_describe() - describe one entry, for a monitor
+ * @fd: The entry's file, open for reading. It may be another user's, and is not trusted.
+ * @fn: Called once, on success
+ * @arg: Passed to it
+ *
+ * This takes no lock and opens no other file, so it reports neither @attached nor @stale.
+ *
+ * Return: 0, -EBADMSG if it is not an entry of this version of libgmm, or another negative errno.
+ */
+int gmm_shared_describe(int fd, gmm_shared_fn fn, void *arg);
+
+/**
  * gmm_shared_remove() - evict a checkpoint's entries, of every cast
  * @path: As for gmm_shared_load(), or the source of an entry; NULL for all entries
  * @opts: Options, or NULL
