@@ -12,6 +12,17 @@ $(O)/bench/track: $(call objects,tools/bench/track.c tools/bench/fake_module.c) 
 		  $(O)/bench/libempty.so $(LIBGMM)
 	$(link)
 
+$(O)/bench/null/libcuda.so.1: private LIBS += -shared -Wl,-soname,libcuda.so.1
+$(O)/bench/null/libcuda.so.1: $(O)/obj/tools/bench/null_driver.o
+	$(link)
+
+$(O)/obj/tools/bench/watch.o: private FLAGS += $(CUDA_FLAGS)
+$(O)/bench/watch: private LIBS += $(LINK_LIBGMM) $(O)/bench/null/libcuda.so.1 -ldl -rdynamic \
+				  -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/null'
+$(O)/bench/watch: $(call objects,tools/bench/watch.c tools/bench/fake_module.c) \
+		  $(O)/bench/null/libcuda.so.1 $(LIBGMM) | $(O)/bin/gmm $(O)/lib/libgmm_watch.so
+	$(link)
+
 $(O)/bench/pool: private LIBS += $(LINK_LIBGMM) -ljemalloc -lm
 $(O)/bench/pool: $(call objects,tools/bench/pool.c) $(LIBGMM)
 	$(link)

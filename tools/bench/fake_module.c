@@ -7,10 +7,12 @@
 #undef _FORTIFY_SOURCE
 #include <fcntl.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/select.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -26,7 +28,8 @@ static struct {
 	uint64_t slots[SLOTS];
 } table __attribute__((aligned(65536)));
 
-static int device_fd = -2;
+/* All that open it share the table. */
+static bool is_device[FD_SETSIZE];
 _Atomic unsigned long fake_module_ioctls;
 
 int open(const char *path, int flags, ...)
@@ -34,8 +37,12 @@ int open(const char *path, int flags, ...)
 	va_list args;
 	mode_t mode;
 
-	if (!strcmp(path, "/dev/gmm"))
-		return device_fd = eventfd(0, EFD_CLOEXEC);
+	if (!strcmp(path, "/dev/gmm")) {
+		int fd = eventfd(0, EFD_CLOEXEC);
+
+		is_device[(unsigned int)fd % FD_SETSIZE] = true;
+		return fd;
+	}
 	va_start(args, flags);
 	mode = flags & O_CREAT ? va_arg(args, mode_t) : 0;
 	va_end(args);
@@ -44,7 +51,7 @@ int open(const char *path, int flags, ...)
 
 void *mmap(void *addr, size_t size, int prot, int flags, int fd, off_t offset)
 {
-	if (fd == device_fd)
+	if (is_device[(unsigned int)fd % FD_SETSIZE])
 		return &table;
 	return (void *)syscall(SYS_mmap, addr, size, prot, flags, fd, offset);
 }
@@ -77,7 +84,7 @@ int ioctl(int fd, unsigned long request, ...)
 	va_start(args, request);
 	arg = va_arg(args, void *);
 	va_end(args);
-	if (fd != device_fd)
+	if (!is_device[(unsigned int)fd % FD_SETSIZE])
 		return syscall(SYS_ioctl, fd, request, arg);
 	fake_module_ioctls++;
 	handle_ioctl(request, arg);

@@ -2,8 +2,8 @@
 /*
  * Prints the nanoseconds of each round as JSON, for track.py.
  *
- * Both caches get the same ranges in the same random order, on one context
- * shared by all threads, and registering costs neither of them anything.
+ * All caches get the same ranges in the same random order, on one context
+ * shared by all threads, and registering costs none of them anything.
  */
 #include <pthread.h>
 #include <string.h>
@@ -24,7 +24,8 @@
 
 static struct gmm *gmm;
 static ucs_rcache_t *rcache;
-static unsigned long ucx_registrations;
+static struct gmm_rcache *with_callbacks;
+static unsigned long ucx_registrations, gmm_registrations;
 static char *arena;
 
 static ucs_status_t ucx_register(void *context, ucs_rcache_t *cache, void *arg,
@@ -82,6 +83,26 @@ static void hit_gmm(char *addr)
 	     "gmm refused a range");
 }
 
+static int gmm_register(void *arg, struct gmm_registration *registration)
+{
+	gmm_registrations++;
+	return 0;
+}
+
+static void gmm_deregister(void *arg, const struct gmm_registration *registration)
+{
+}
+
+static void hit_callbacks(char *addr)
+{
+	const struct gmm_registration *registration;
+
+	need(!gmm_rcache_get(with_callbacks, addr, RANGE_SIZE, PROT_READ | PROT_WRITE,
+			     &registration),
+	     "gmm refused a range");
+	gmm_rcache_put(with_callbacks, registration);
+}
+
 /* Threads use buffers of their own, as those of a data loader do. */
 struct worker {
 	pthread_t thread;
@@ -119,24 +140,29 @@ static double time_hits(void (*hit)(char *), size_t ranges, size_t threads)
 
 static void bench_cache(size_t ranges, size_t threads)
 {
-	double ours[ROUNDS], theirs[ROUNDS];
+	static void (*const hits[])(char *) = { hit_gmm, hit_callbacks, hit_ucx };
+	double ns[3][ROUNDS];
 	unsigned long ioctls;
 
 	ucx_open();
-	for (size_t i = 0; i < ranges; i++)
-		hit_gmm(arena + i * RANGE_STRIDE);
-	for (size_t i = 0; i < ranges; i++)
-		hit_ucx(arena + i * RANGE_STRIDE);
+	need(!gmm_rcache_create(GMM_OPTS(gmm_rcache_opts, .reg = gmm_register,
+					 .dereg = gmm_deregister, .max_bytes = UINT64_MAX),
+				&with_callbacks),
+	     "no cache");
+	for (int side = 0; side < 3; side++)
+		for (size_t i = 0; i < ranges; i++)
+			hits[side](arena + i * RANGE_STRIDE);
 	ioctls = fake_module_ioctls;
 
-	for (int i = 0; i < ROUNDS; i++) {
-		ours[i] = time_hits(hit_gmm, ranges, threads);
-		theirs[i] = time_hits(hit_ucx, ranges, threads);
-	}
-	need(ioctls == fake_module_ioctls && ucx_registrations == ranges,
+	for (int i = 0; i < ROUNDS; i++)
+		for (int side = 0; side < 3; side++)
+			ns[side][i] = time_hits(hits[side], ranges, threads);
+	need(ioctls == fake_module_ioctls && ucx_registrations == ranges &&
+		     gmm_registrations == ranges,
 	     "not every call was a hit");
-	print_rounds("{", "gmm", ours);
-	print_rounds(", ", "ucx", theirs);
+	print_rounds("{", "adopt", ns[0]);
+	print_rounds(", ", "callbacks", ns[1]);
+	print_rounds(", ", "ucx", ns[2]);
 }
 
 static double time_calls(int (*call)(struct gmm *, gmm_id), gmm_id id)
