@@ -24,7 +24,8 @@ build() {
 	need_build g++=g++ libjemalloc-dev=pc:jemalloc
 	benches=(build/bench/cast build/bench/io)
 	cases collect_bench
-	make -s -j"$(nproc)" all lib-tests conformance double cublas-example "${benches[@]}" >&2
+	make -s -j"$(nproc)" all lib-tests watch-tests conformance double cublas-example \
+		"${benches[@]}" >&2
 	copy_pytest
 	{ git describe --always --dirty 2>/dev/null || echo unknown; } >build/commit
 }
@@ -36,6 +37,7 @@ bundle() {
 
 	files=(build/commit build/{bin,lib,examples}/* build/tests/{lib,graph_import}/*_test
 		build/tests/graph_import/loader "${benches[@]}" "$conformance" build/tests/double/libcuda.so.1
+		build/tests/watch/{watch_test,linked,lookup,cudart}
 		scripts/gpu-check scripts/lib/gpu-runner.sh tools/bench/*.py libgmm/examples/*.py)
 	mkdir -p "$1"
 	cp -L --parents -t "$1" "${files[@]}"

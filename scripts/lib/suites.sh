@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 # shellcheck shell=bash
-# shellcheck disable=SC2034,SC2154 # scripts/test uses the lists, and sets $cuda and $level
+# shellcheck disable=SC2034,SC2154 # scripts/test uses the lists, and sets $cuda, $runtime and $level
 # The commands of scripts/test's jobs. They run side by side, so only a step may build in a folder
 # that others use.
 . scripts/lib/transformers.sh
@@ -37,7 +37,7 @@ build() {
 build_all() {
 	build "$@" all cast-tests save-tests cublas-example \
 		${cuda:+double ptx-double conformance recorder-tests cublas-tests} || return
-	! have_headers || build "$@" tests
+	! have_headers || build "$@" tests ${runtime:+watch-runtime}
 }
 
 build_threaded() {
@@ -96,12 +96,12 @@ on_ptx() {
 }
 
 # in_guest KERNEL BUILD COMMAND...: an emulator is slow to unpack, so it gets only the programs that
-# the command names, and what they load.
+# the command or the array $also names, and what they load.
 in_guest() {
 	local path with=()
 
 	for path in "$2"/{bin,lib,tests/double/libcuda.so.1,tests/graph_import/loader,tests/preload} \
-		"${@:3}"; do
+		"${also[@]}" "${@:3}"; do
 		[[ $path != */* || ! -e $path ]] || with+=(--with "$path")
 	done
 	scripts/guest --kernel "$1" --timeout 1800 "${with[@]}" -- "${@:3}"
@@ -128,6 +128,14 @@ python_in_guest() {
 		--with tests/python_package/in_guest.py --with tests/python_package/sparse.py -- \
 		env GMM_LIBRARY=build/lib/libgmm.so PYTHONPATH="$PWD/libgmm/python" \
 		$python tests/python_package/in_guest.py
+}
+
+# watch_in_guest KERNEL CLIENT...
+watch_in_guest() {
+	local also=(build/tests/watch/{linked,lookup,runtime})
+
+	in_guest "$1" build env LD_LIBRARY_PATH="$PWD/build/tests/double" GMM_WATCH_CLIENTS="${*:2}" \
+		tests/run build/tests/watch/watch_test
 }
 
 # The examples of the registration cache, with real io_uring buffers and real verbs.
@@ -204,7 +212,15 @@ package() {
 pytorch() {
 	echo "# PyTorch $2, CUDA_DOUBLE=devices=2,$3"
 	CUDA_DOUBLE=devices=2,$3 pytest_suite "$1" build \
-		scripts/on-double --torch="$2" python -B -m pytest tests/python_package "${@:4}"
+		scripts/on-double --torch="$2" "${under[@]}" python -B -m pytest tests/python_package "${@:4}"
+}
+
+# The same under "gmm watch", which must change nothing and must see the pins.
+watched_pytorch() {
+	local report=build/logs/watch-$1.json
+	local under=(build/bin/gmm watch --json --report "$report" --)
+
+	pytorch "$@" && grep -qE '"pins": [1-9].*"faults": \[\], "uncertain": \[\]' "$report"
 }
 
 decode_example() {

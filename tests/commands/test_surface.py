@@ -15,6 +15,7 @@ import graph_files
 import pytest
 import reference
 import test_graph_imported as imported
+import test_watch
 import trace_files
 from gmm_keys import TENSORS, keys, view
 from programs import BUILD, TOP, runner
@@ -100,6 +101,14 @@ def test_the_json_of_gmm(tmp_path, monkeypatch):
     ask("trace fix", "trace", "fixed")
     ask("trace replay", "trace")
     hold("gmm.txt", found)
+
+
+@pytest.mark.skipif(not test_watch.CLIENT.exists(), reason="needs the CUDA toolkit")
+def test_the_json_of_watch():
+    """Faults need the module, so tests/watch checks their keys."""
+    report = json.loads(test_watch.gmm("watch", "--json", test_watch.CLIENT, "leak").stdout)
+    del report["never_unregistered"][0]["stack"][1:]
+    hold("watch.txt", kinds(report, "watch:"))
 
 
 def test_the_json_of_the_doctor(gmm, tmp_path):

@@ -232,6 +232,17 @@ static void truncate_elsewhere(struct scene *s)
 	MUST(!wait_for(child));
 }
 
+static void punch_elsewhere(struct scene *s)
+{
+	pid_t child = fork();
+
+	if (!child) {
+		punch_one_page(s);
+		_exit(0);
+	}
+	MUST(!wait_for(child));
+}
+
 static void detach(struct scene *s)
 {
 	MUST(!shmdt(s->addr));
@@ -361,6 +372,7 @@ const struct hazard hazards[] = {
 	REAL("C16 hugetlb memory is unmapped", hugetlb_anonymous, remap),
 	REAL("C17 hole punched in a hugetlb memfd", hugetlb_memfd, punch_all),
 	REAL("C18 MADV_REMOVE on a SysV segment", segment, remove_pages),
+	REAL("C19 another process punches a hole", memfd, punch_elsewhere),
 
 	{ "H1 mprotect and back, then a write", reprotectable, protect, protect },
 	{ "H2 fork, then the parent writes", anonymous, fork_and_write, fork_and_write },

@@ -120,5 +120,6 @@ MARKS = {
         "import torch\nfrom libgmm.torch import memory": GPU,
         "import torch.distributed": Python("distributed"),
     },
+    "watch": {"gmm watch": GPU},
     "traces": {"gmm trace stats": Shell(), "GMM_TRACE=": Shell()},
 }

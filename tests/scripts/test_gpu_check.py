@@ -244,7 +244,15 @@ def test_everything_passes_on_the_double_and_nothing_is_timed(bundle, tmp_path):
     assert not re.search(TIMING, report)
     programs = {path.stem for path in TOP.glob("tests/lib/*_test.c")}
     assert programs - cases.keys() == {"concurrent_test", "damage_test"}
-    for name in ("conformance", "demo", "storage_test", "cuda_test", "reload_test", "load"):
+    for name in (
+        "conformance",
+        "demo",
+        "storage_test",
+        "cuda_test",
+        "reload_test",
+        "load",
+        "watch",
+    ):
         assert cases[name][0] == "ok"
     assert cases["io-bench"][0] == cases["save-bench"][0] == "ok"
     assert cases["torch-cast-bench"] == ("skip", "python3 has no PyTorch")

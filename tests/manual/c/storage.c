@@ -40,6 +40,47 @@ EXAMPLE(unmap)
 	assert(strstr(gmm_last_error(), "unmapped"));
 }
 
+static int registered, sent;
+
+static int register_range(void *arg, struct gmm_registration *registration)
+{
+	registration->cookie = &sent;
+	registered++;
+	return 0;
+}
+
+static void deregister_range(void *arg, const struct gmm_registration *registration)
+{
+	registered--;
+}
+
+static void send_and_wait(void *cookie, void *buffer, size_t size)
+{
+	*(int *)cookie = registered;
+}
+
+EXAMPLE(rcache)
+{
+	static char buffer[1 << 16];
+	size_t size = sizeof(buffer);
+
+#include "rcache.inc"
+	assert(sent == 1 && registered == 0);
+}
+
+EXAMPLE(peer)
+{
+	struct gmm_tensor there;
+	struct gmm *other;
+
+	check(gmm_open(NULL, &other));
+	check(gmm_tensor_alloc(other, GMM_F32, 1, (int64_t[]){ X_COUNT },
+			       GMM_OPTS(gmm_alloc_opts, .place = GMM_DEVICE), &there));
+#include "peer.inc"
+	check(gmm_copy_peer(stream, &y, &there));
+	assert(element(&y, 1) == 1);
+}
+
 EXAMPLE(cache)
 {
 	gmm_close(gmm);
