@@ -1,10 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The public calls of a registration cache, and its lock-free hit. */
-#include <linux/capability.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "core/limits.h"
@@ -45,18 +42,6 @@ static int read_opts(struct gmm_rcache_opts *opts, const struct gmm_rcache_opts 
 	return 0;
 }
 
-/* The module's pin is charged to the same limit as io_uring's, which it could cause to fail. */
-static bool pins_are_unlimited(void)
-{
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
-	struct rlimit limit;
-
-	return (!getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur == RLIM_INFINITY) ||
-	       (!syscall(SYS_capget, &header, sets) &&
-		(sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK)));
-}
-
 static int open_module(struct gmm_rcache *cache)
 {
 	int ret = track_open(&cache->tracker);
@@ -64,7 +49,8 @@ static int open_module(struct gmm_rcache *cache)
 	if (ret)
 		return cache->opts.flags & GMM_RCACHE_REQUIRE_MODULE ? ret : 0;
 	cache->info.module_abi = cache->tracker.info.abi;
-	cache->info.pins = pins_are_unlimited();
+	/* The module's pin is charged to the same limit as io_uring's, which it could cause to fail. */
+	cache->info.pins = track_pin_limit() == UINT64_MAX;
 	return rcache_start_reaper(cache);
 }
 

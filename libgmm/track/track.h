@@ -66,4 +66,7 @@ static inline bool track_stale(const struct tracker *tracker, uint64_t handle)
 	return GMM_SLOT_STATE(track_read_slot(tracker, handle)) == GMM_SLOT_STALE;
 }
 
+/* Returns RLIMIT_MEMLOCK, or UINT64_MAX if that does not limit this process. */
+uint64_t track_pin_limit(void);
+
 #endif /* TRACK_TRACK_H */

@@ -132,7 +132,7 @@ python_in_guest() {
 
 # watch_in_guest KERNEL CLIENT...
 watch_in_guest() {
-	local also=(build/tests/watch/{linked,lookup,runtime})
+	local also=(build/tests/watch/{linked,lookup,runtime,corner_cases})
 
 	in_guest "$1" build env LD_LIBRARY_PATH="$PWD/build/tests/double" GMM_WATCH_CLIENTS="${*:2}" \
 		tests/run build/tests/watch/watch_test

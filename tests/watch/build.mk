@@ -18,8 +18,12 @@ $(call objects,$(wildcard tests/watch/*.c)): private FLAGS += $(CUDA_FLAGS) $(KS
 # The reports' source lines are checked.
 $(O)/obj/tests/watch/client.o: private FLAGS += -g
 
-$(W)/linked: private LIBS += $(O)/tests/double/libcuda.so.1
+$(W)/linked $(W)/corner_cases: private LIBS += $(O)/tests/double/libcuda.so.1
 $(W)/linked: $(watch_client) $(O)/obj/tests/watch/driver_api.o $(O)/tests/double/libcuda.so.1
+	$(link)
+
+$(W)/corner_cases: $(call objects,tests/watch/corner_cases.c tests/kmod/util.c) \
+		   $(O)/tests/double/libcuda.so.1
 	$(link)
 
 $(W)/lookup: private LIBS += -ldl
@@ -40,7 +44,7 @@ $(W)/watch_test: $(call objects,tests/watch/watch_test.c tests/kmod/hazards.c te
 		| $(O)/bin/gmm $(O)/lib/libgmm_watch.so
 	$(link)
 
-tests watch-tests: $(addprefix $(W)/,watch_test linked lookup cudart)
+tests watch-tests: $(addprefix $(W)/,watch_test linked lookup cudart corner_cases)
 watch-runtime: $(W)/runtime
 .PHONY: watch-tests watch-runtime
 endif

@@ -207,6 +207,44 @@ static void set_path(const char *variable, const char *name)
 	MUST(!setenv(variable, path, 1));
 }
 
+/* The statuses are the program's own, without and with --repair. */
+static const struct corner_case {
+	const char *name;
+	int status[2];
+	bool fault;
+} corner_cases[] = {
+	{ "io_uring", { 0, 0 } },
+	{ "uncertain", { 0, 0 } },
+	{ "capture", { CLIENT_CALL_FAILED, CLIENT_CALL_FAILED }, true },
+	{ "threads", { CLIENT_CALL_FAILED, 0 }, true },
+	{ "allocation", { CLIENT_CALL_FAILED, 0 }, true },
+	{ "box", { CLIENT_CALL_FAILED, 0 }, true },
+	{ "update", { CLIENT_CALL_FAILED, 0 }, true },
+};
+
+static bool corner_case_passes(const struct corner_case *c)
+{
+	for (int repair = 0; repair < 2; repair++) {
+		run("\"$gmm\" watch --json %s -- \"$client\" %s", repair ? "--repair" : "",
+		    c->name);
+		CHECK(number(report, "status") == c->status[repair] && count("faults") == c->fault);
+		CHECK(count("uncertain") == !strcmp(c->name, "uncertain"));
+	}
+	return true;
+}
+
+static void try_corner_cases(void)
+{
+	set_path("client", "corner_cases");
+	if (!has_module() || !in_guest()) {
+		ksft_test_result_skip("the corner cases need the double in a guest\n");
+		return;
+	}
+	for (size_t i = 0; i < sizeof(corner_cases) / sizeof(*corner_cases); i++)
+		result(corner_case_passes(&corner_cases[i]), "corner case", corner_cases[i].name,
+		       "");
+}
+
 int main(void)
 {
 	char *clients = strdupa(getenv("GMM_WATCH_CLIENTS") ?: "linked lookup runtime"), *client;
@@ -223,6 +261,7 @@ int main(void)
 		if (!has_module())
 			ksft_test_result_skip("%s: the hazards need the module\n", client);
 	}
+	try_corner_cases();
 	ksft_set_plan(ksft_test_num());
 	return ksft_get_fail_cnt() ? KSFT_FAIL : KSFT_PASS;
 }

@@ -124,6 +124,12 @@ static bool allow_batch_3d(const struct pin_use *use, const CUDA_MEMCPY3D_BATCH_
 	     CUarray dst, size_t offset, const void *src, size_t size) \
 	BOTH(Y, MemcpyAtoH, _v2, 3020, FROM_ARRAY, (dst, src, offset, size), \
 	     void *dst, CUarray src, size_t offset, size_t size) \
+	SYNC(Y, MemcpyDtoA, _v2, 3020, TO_ARRAY, (dst, offset, src, size), \
+	     CUarray dst, size_t offset, CUdeviceptr src, size_t size) \
+	SYNC(Y, MemcpyAtoD, _v2, 3020, FROM_ARRAY, (dst, src, offset, size), \
+	     CUdeviceptr dst, CUarray src, size_t offset, size_t size) \
+	BOTH(Y, MemcpyPeer, , 4000, LINEAR, (dst, to, src, from, size), \
+	     CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcontext from, size_t size) \
 	BOTH(Y, Memcpy2D, _v2, 3020, PLANE, (p), const CUDA_MEMCPY2D *p) \
 	SYNC(Y, Memcpy2DUnaligned, _v2, 3020, PLANE, (p), const CUDA_MEMCPY2D *p) \
 	BOTH(Y, Memcpy3D, _v2, 3020, VOLUME, (p), const CUDA_MEMCPY3D *p) \

@@ -249,21 +249,24 @@ static CUresult on_destroy(typeof(cuGraphExecDestroy) *next, CUgraphExec handle)
 	return result;
 }
 
+/* It works on a copy, since a repair must not wait under the lock. */
 static noinline bool allow_launch(CUgraphExec handle, CUstream stream)
 {
 	const struct pin_use use = { "cuGraphLaunch", &stream, true };
 	const struct executable *executable;
-	bool allowed = true;
+	VEC(struct host_range) ranges = {};
+	bool allowed = true, complete = true;
 
 	pthread_mutex_lock(&lock);
 	executable = find(handle);
-	for (size_t i = 0; executable && allowed && i < executable->ranges.count; i++) {
-		const struct node_range *each = &executable->ranges.at[i];
-
-		allowed =
-			each->disabled || pins_allow_use(&use, each->range.addr, each->range.size);
-	}
+	for (size_t i = 0; executable && complete && i < executable->ranges.count; i++)
+		complete = executable->ranges.at[i].disabled ||
+			   !vec_push(&ranges, executable->ranges.at[i].range);
 	pthread_mutex_unlock(&lock);
+	warn_unless(complete);
+	for (size_t i = 0; allowed && i < ranges.count; i++)
+		allowed = pins_allow_use(&use, ranges.at[i].addr, ranges.at[i].size);
+	free(ranges.at);
 	return allowed;
 }
 

@@ -23,15 +23,25 @@ static CUresult allocated(CUresult result, void *const *addr, size_t size)
 	return result ?: pin_add(pin_create(*addr, size, 0, true), "cuMemHostAlloc", result);
 }
 
+static bool was_blocked(CUresult result, size_t size)
+{
+	return result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED &&
+	       pins_explain_failed_alloc(size);
+}
+
 static CUresult on_host_alloc(typeof(cuMemHostAlloc) *next, void **addr, size_t size,
 			      unsigned int flags)
 {
-	return allocated(next(addr, size, flags), addr, size);
+	CUresult result = next(addr, size, flags);
+
+	return allocated(was_blocked(result, size) ? next(addr, size, flags) : result, addr, size);
 }
 
 static CUresult on_alloc_host(typeof(cuMemAllocHost) *next, void **addr, size_t size)
 {
-	return allocated(next(addr, size), addr, size);
+	CUresult result = next(addr, size);
+
+	return allocated(was_blocked(result, size) ? next(addr, size) : result, addr, size);
 }
 
 static CUresult on_free(typeof(cuMemFreeHost) *next, void *addr)
@@ -107,8 +117,8 @@ static CUresult on_reset(typeof(cuDevicePrimaryCtxReset) *next, CUdevice device)
 
 INTERCEPT_TABLE(memory_calls, CALLS);
 
-const struct intercepted *const intercept_tables[] = { memory_calls, copy_calls, graph_calls,
-						       NULL };
+const struct intercepted *const intercept_tables[] = { memory_calls, capture_calls, copy_calls,
+						       graph_calls, NULL };
 
 void intercept_lost(const char *name)
 {

@@ -13,6 +13,7 @@ struct pin {
 	struct span stale; /* the same, in pins_stale unless @cause is WATCH_VALID */
 	uint64_t number;
 	uint64_t handle; /* in gmm.ko, or 0 */
+	uint64_t module_pinned; /* its size, if gmm.ko pins it */
 	int tracked; /* what tracking it returned: an errno, or enum gmm_range_flags */
 	CUcontext context;
 	unsigned int flags; /* of cuMemHostRegister() */

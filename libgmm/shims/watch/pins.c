@@ -11,6 +11,7 @@
 #include "track/track.h"
 
 #define NOT_QUIET UINT64_MAX
+#define MEMLOCK_SHARE 8
 
 static const _Atomic uint64_t no_events;
 const _Atomic uint64_t *_Atomic pins_epoch = &no_events;
@@ -24,6 +25,7 @@ static struct {
 	struct tracker tracker;
 	uint64_t seen_epoch, last_number;
 	struct span *all;
+	_Atomic uint64_t module_pinned; /* not under the lock */
 	VEC(struct pin *) by_slot;
 } table;
 
@@ -113,18 +115,29 @@ static void open_table(void)
 			gmm_last_error());
 }
 
+/* The module's pins count against the limit that the program's io_uring or RDMA needs. */
+static bool may_pin(uint64_t size)
+{
+	return table.module_pinned + size <= track_pin_limit() / MEMLOCK_SHARE;
+}
+
 /* Returns the value for pin.tracked. Needs no lock. */
 static int track(struct pin *pin)
 {
+	const uint64_t size = pin->bytes.end - pin->bytes.start;
+	const bool over = !pin->allocated && !may_pin(size);
 	uint32_t range_flags = 0;
+	int ret;
 
 	if (!table.tracker.slots)
 		return 0;
-	return track_add(&table.tracker, pin->allocated ? GMM_TRACK_WATCH : 0, pin->bytes.start,
-			 pin->bytes.end - pin->bytes.start,
-			 pin->allocated ? "cuMemHostAlloc" : "cuMemHostRegister", &pin->handle,
-			 &range_flags) ?:
-		       (int)range_flags;
+	ret = track_add(&table.tracker, pin->allocated || over ? GMM_TRACK_WATCH : 0,
+			pin->bytes.start, size,
+			pin->allocated ? "cuMemHostAlloc" : "cuMemHostRegister", &pin->handle,
+			&range_flags);
+	pin->module_pinned = !ret && (range_flags & GMM_RANGE_PINNED) ? size : 0;
+	table.module_pinned += pin->module_pinned;
+	return ret ?: (int)(range_flags | (over ? GMM_RANGE_OVER_LIMIT : 0));
 }
 
 static void untrack(struct pin *pin)
@@ -135,6 +148,7 @@ static void untrack(struct pin *pin)
 		table.by_slot.at[GMM_SLOT_INDEX(pin->handle)] = NULL;
 	track_release(&table.tracker, pin->handle);
 	pin->handle = 0;
+	table.module_pinned -= pin->module_pinned;
 }
 
 /* Follows a pin's range from now on. Until now, the driver's own page faults have raised events. */
@@ -150,7 +164,7 @@ static void follow(struct pin *pin, int tracked)
 		report_warning("gmm.ko could not track a range, so it is only counted");
 	else if (tracked & GMM_RANGE_OVER_LIMIT)
 		report_warning(
-			"some ranges are over RLIMIT_MEMLOCK, so only their unmapping is certain "
+			"some ranges exceed an eighth of RLIMIT_MEMLOCK, so only their unmapping is certain "
 			"to be seen; raise \"ulimit -l\"");
 	if (!pin->handle)
 		return;

@@ -67,6 +67,12 @@ struct pin_use {
 bool pins_allow_use(const struct pin_use *use, uint64_t addr, uint64_t size);
 /* Reports the stale pins that explain a registration's @result. Returns whether to try again. */
 bool pins_explain_conflict(CUresult result, uint64_t addr, uint64_t size);
+/* The same for an allocation that has failed with CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED. */
+bool pins_explain_failed_alloc(uint64_t size);
+
+/* captures.c */
+
+extern atomic_int captures_open;
 
 /* copies.c */
 
@@ -77,6 +83,6 @@ struct host_range {
 /* Finds the destination and the source of a copy. The size of an array's is 0. */
 void copy_ranges(const CUDA_MEMCPY3D *copy, struct host_range ranges[2]);
 
-extern const struct intercepted copy_calls[], graph_calls[], memory_calls[];
+extern const struct intercepted capture_calls[], copy_calls[], graph_calls[], memory_calls[];
 
 #endif /* WATCH_H */

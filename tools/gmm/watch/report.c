@@ -52,14 +52,14 @@ void print_fault(FILE *to, json_t *fault)
 	const bool use = !strcmp(get_string(fault, "kind"), "use");
 	json_t *pin = json_object_get(fault, "pin");
 
-	line(to, "gmm watch: process %d: %s %s pinned memory whose pages were %s",
+	line(to, "gmm watch: process %d: %s %s a pinned range in which pages were %s",
 	     (int)get_integer(fault, "pid"), get_string(fault, "call"),
 	     use ? "uses" : "fails because of", get_string(fault, "cause"));
-	print_range(to, use ? "Uses" : "Registers", fault);
+	print_range(to, use ? "Uses" : "Pins", fault);
 	if (json_is_object(pin))
 		print_range(to, "Pinned", pin);
 	line(to, "  %s. Unregister or free pinned memory through CUDA before its pages change.",
-	     json_is_true(json_object_get(fault, "repaired")) ? "Repaired" : "The call fails");
+	     json_is_true(json_object_get(fault, "repaired")) ? "Repairing it" : "The call fails");
 	fflush(to);
 }
 
