@@ -238,12 +238,18 @@ static int create_storages(struct load_state *l)
 static size_t targets_to_read(struct load_state *l, bool prefault)
 {
 	const bool verify = !(l->opts->flags & GMM_LOAD_NO_VERIFY);
+	bool cold = false;
 	size_t count = 0;
 
-	for (size_t i = 0; i < l->count; i++)
-		if (!l->targets[i].mapped || (verify && l->targets[i].entry->sums) ||
-		    (prefault && !map_prefault_warm(&l->targets[i])))
-			l->targets[count++] = l->targets[i];
+	for (size_t i = 0; i < l->count; i++) {
+		const struct read_target *t = &l->targets[i];
+		const bool needed = !t->mapped || (verify && t->entry->sums);
+
+		/* Each probe of cold data reads small pages, which keep a huge folio from being read. */
+		cold = cold || (!needed && prefault && !map_prefault_warm(t));
+		if (needed || cold)
+			l->targets[count++] = *t;
+	}
 	return count;
 }
 

@@ -15,6 +15,8 @@
 #define DEFAULT_BUDGET (256 * MIB)
 /* Batches double from this size, so that the first tensors are ready soon. */
 #define FIRST_BATCH (4 * MIB)
+/* A smaller one would leave the disk idle. */
+#define FIRST_COLD_BATCH (32 * MIB)
 /* Cold data and copies to a GPU gain from larger batches. Warm data only takes more memory. */
 #define WARM_BATCH (32 * MIB)
 /* On demand, a batch should still be in the CPU's cache when the caller reads it. */
@@ -38,7 +40,7 @@ struct gmm_loader {
 	uint32_t *dtypes;
 	uint64_t budget;
 	VEC(struct loader_batch) batches;
-	bool on_demand;
+	bool cold, on_demand;
 	pthread_t thread; /* unless @on_demand */
 	atomic_bool stop;
 
@@ -101,19 +103,16 @@ static bool is_warm(const struct entry *entry)
 	       source->ops->probe(source, entry->offset, entry->size) == RESIDENCY_WARM;
 }
 
-static bool should_load_on_demand(const struct gmm_loader *loader)
+static bool is_cold(const struct gmm_loader *loader)
 {
 	const size_t count = loader->opts.nr_parts;
 	struct load_request request;
 
-	if (loader->gmm->device->is_gpu ||
-	    workers_count(loader->gmm->workers) >= MIN_THREADS_TO_SPARE)
-		return false;
 	for (size_t i = 0; i < count; i += div_up(count, PROBES))
 		if (load_request_init(loader->checkpoint, &loader->opts, i, NULL, &request) ||
 		    !is_warm(request.source))
-			return false;
-	return true;
+			return true;
+	return false;
 }
 
 static bool is_only_mapped(const struct gmm_loader *loader, const struct load_request *request)
@@ -129,11 +128,12 @@ static bool is_only_mapped(const struct gmm_loader *loader, const struct load_re
 /* Returns the size of a batch that starts with @request. Two fit in the budget. */
 static uint64_t batch_limit(const struct gmm_loader *loader, const struct load_request *request)
 {
-	uint64_t limit = FIRST_BATCH << min_u64(loader->batches.count, 20);
+	uint64_t limit = (loader->cold ? FIRST_COLD_BATCH : FIRST_BATCH)
+			 << min_u64(loader->batches.count, 20);
 
 	if (loader->on_demand)
 		limit = is_only_mapped(loader, request) ? WARM_BATCH : CACHED_BATCH;
-	else if (limit > WARM_BATCH && loader->opts.place == GMM_HOST && is_warm(request->source))
+	else if (limit > WARM_BATCH && loader->opts.place == GMM_HOST && !loader->cold)
 		limit = WARM_BATCH;
 	return min_u64(limit, loader->budget / 2);
 }
@@ -150,7 +150,9 @@ static int plan_batches(struct gmm_loader *loader)
 	struct loader_batch *batch = NULL;
 	uint64_t limit = 0;
 
-	loader->on_demand = should_load_on_demand(loader);
+	loader->cold = is_cold(loader);
+	loader->on_demand = !loader->cold && !loader->gmm->device->is_gpu &&
+			    workers_count(loader->gmm->workers) < MIN_THREADS_TO_SPARE;
 	for (size_t i = 0; i < loader->opts.nr_parts; i++, previous = request) {
 		int ret = load_request_init(loader->checkpoint, &loader->opts, i, NULL, &request);
 		uint64_t bytes;
