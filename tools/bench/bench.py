@@ -13,7 +13,7 @@ def main() -> int:
     parser = argparse.ArgumentParser()
     parser.add_argument("name")
     parser.add_argument("--check", action="store_true")
-    parser.add_argument("--rst", type=Path)
+    parser.add_argument("--rst", type=Path, dest="table")
     args = parser.parse_args()
 
     ratios: list[Ratio] = importlib.import_module(args.name).run(Path("build"))
@@ -22,8 +22,8 @@ def main() -> int:
     if any(ratio.interval for ratio in ratios):
         print("\nRatios of paired rounds, with 95% confidence intervals. Above 1, gmm is better.")
     print("", *ratios, sep="\n")
-    if args.rst:
-        args.rst.write_text(rst_table(ratios))
+    if args.table:
+        args.table.write_text(rst_table(ratios))
     return int(args.check and not all(ratio.met for ratio in ratios))
 
 

@@ -89,7 +89,7 @@ class Table:
 
 
 def whole(table: Table) -> list[Ratio]:
-    ways, bare = table.ways(), table.entry("bare copy_", bare_copy)
+    ways, bare = table.ways(), table.entry("a bare copy", bare_copy)
     default = table.entry("get_tensor", copying(DEFAULT))
     mapped = table.entry("mapped get_tensor", copying(MAPPED))
     pread = Contender("bare pread into a ring", native(table.build, "read"), table.path, warm, True)
@@ -105,7 +105,7 @@ def whole(table: Table) -> list[Ratio]:
 
 
 def one_rank(table: Table) -> list[Ratio]:
-    ways, bare = table.ways(), table.entry("bare copy_", bare_copy)
+    ways, bare = table.ways(), table.entry("a bare copy", bare_copy)
     default = table.entry("narrow", copying(DEFAULT))
     mapped = table.entry("mapped narrow", copying(MAPPED))
     reference, ratios = table.beside_peers(ways, 1, [default, mapped], bare)

@@ -16,7 +16,7 @@ enum job_option {
 	TOUCH = 1 << 5, /* read from every page that was attached */
 	ADD = 1 << 6, /* the shared cache has no entry yet */
 	MAP = 1 << 7, /* map the file instead of copying it */
-	HASH = 1 << 8, /* a bare read computes gmm's checksums */
+	HASH = 1 << 8, /* a bare read or write computes gmm's checksums */
 };
 
 /* A model of @tensors tensors, each of @words F32. */

@@ -18,6 +18,7 @@
 #define BLOCK HUGE_PAGE
 #define HASHED_CHUNK ((size_t)256 << 10)
 #define MAX_THREADS 64
+#define HASHING_WRITERS 16
 
 struct transfer {
 	int fd;
@@ -26,6 +27,7 @@ struct transfer {
 	bool mapped; /* @memory maps the file */
 	bool reuse; /* each thread has one block of @memory; else it mirrors the file */
 	char *memory;
+	const char *source; /* if set, a write copies and hashes each block from here */
 	uint64_t size;
 	atomic_uint_fast64_t next;
 	atomic_uint_fast64_t sum;
@@ -77,6 +79,14 @@ static void hash_block(struct transfer *transfer, char *block, uint64_t at)
 	}
 }
 
+static void copy_block(struct transfer *transfer, char *block, uint64_t at)
+{
+	for (size_t done = 0; done < BLOCK; done += HASHED_CHUNK) {
+		memcpy(block + done, transfer->source + at + done, HASHED_CHUNK);
+		transfer->sum ^= checksum(block + done, HASHED_CHUNK);
+	}
+}
+
 static void *move_blocks(void *arg)
 {
 	struct transfer *transfer = arg;
@@ -86,6 +96,8 @@ static void *move_blocks(void *arg)
 	while ((at = atomic_fetch_add(&transfer->next, BLOCK)) < transfer->size) {
 		char *block = transfer->memory + (transfer->reuse ? own : at);
 
+		if (transfer->source)
+			copy_block(transfer, block, at);
 		if (transfer->hashes)
 			hash_block(transfer, block, at);
 		else
@@ -99,6 +111,8 @@ static int thread_count(const struct job *job)
 {
 	cpu_set_t cpus;
 
+	if (job->options & DIRECT && job->options & HASH)
+		return HASHING_WRITERS;
 	if ((job->options & DIRECT) || sched_getaffinity(0, sizeof(cpus), &cpus))
 		return MAX_THREADS;
 	return MIN(CPU_COUNT(&cpus), MAX_THREADS);
@@ -163,8 +177,12 @@ double bare_write(const struct job *job)
 	struct transfer transfer = {
 		.writes = true, .reuse = true, .memory = ring(job), .size = job_bytes(job)
 	};
-	double ns = start();
+	double ns;
 
+	if (job->options & HASH)
+		transfer.source =
+			memset(huge_pages(transfer.size + BLOCK), 1, transfer.size + BLOCK);
+	ns = start();
 	transfer.fd = open_file(job, O_WRONLY | O_CREAT | O_EXCL);
 	need_call(!fallocate(transfer.fd, 0, 0, transfer.size) || errno == EOPNOTSUPP, "fallocate");
 	run_threads(job, &transfer);

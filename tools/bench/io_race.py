@@ -81,6 +81,11 @@ def just_freed(model: Model) -> None:
         memory[:: mmap.PAGESIZE] = bytes(-(-len(memory) // mmap.PAGESIZE))
 
 
+def twice_just_freed(model: Model) -> None:
+    """touched and freed just before each turn, for both the page cache and the copy"""
+    just_freed(Model(2 * model.tensors, model.words))
+
+
 def as_it_comes(model: Model) -> None:
     """not prepared"""
 

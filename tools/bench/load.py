@@ -26,6 +26,7 @@ from io_race import (
     race,
     ratio,
     take_turn,
+    twice_just_freed,
     warm,
 )
 from report import Count, Ratio
@@ -84,7 +85,7 @@ def cold_loads(title: str, build: Path, model: Model, path: Path) -> list[Ratio]
         "runai-model-streamer": io_peers.RUNAI,
     }
     asides = [Contender(name, work, path, cold, aside=True) for name, work in others.items()]
-    race(title, model, [python, ours, *limits, direct, *asides], SECONDS)
+    race(title, model, [python, ours, *limits, direct, *asides], SECONDS, twice_just_freed)
     return [
         ratio(f"{title}: default over fio", ours, fastest(limits), 0.9),
         ratio(f"{title}: direct over fio", direct, fastest(limits), 0.9),

@@ -22,13 +22,13 @@ def peer(name: str, path: Path, durable: bool = False, aside: bool = True) -> Co
     return Contender(name, io_peers.saver(name, durable), path, absent, aside=aside)
 
 
-def quick_saves(title: str, build: Path, model: Model, path: Path) -> Ratio:
+def quick_saves(title: str, build: Path, model: Model, path: Path) -> list[Ratio]:
     ours, reference = gmm(build, path), peer("safetensors", path, aside=False)
     race(title, model, [ours, reference, peer("torch", path), peer("tensorizer", path)], 25)
-    return ratio(f"{title}: gmm over safetensors", ours, reference, 1.25)
+    return [ratio(f"{title}: gmm over safetensors", ours, reference, 1.25)]
 
 
-def durable_saves(title: str, build: Path, model: Model, path: Path) -> Ratio:
+def durable_saves(title: str, build: Path, model: Model, path: Path) -> list[Ratio]:
     ours = gmm(build, path, "durable")
     direct = fio("write", "end_fsync=1", "bs=4M", "direct=1", "ioengine=libaio", "iodepth=8")
     buffered = fio("write", "end_fsync=1", "bs=4M", "ioengine=psync")
@@ -36,8 +36,14 @@ def durable_saves(title: str, build: Path, model: Model, path: Path) -> Ratio:
         Contender("fio, direct, libaio at depth 8", direct, path, absent),
         Contender("fio, buffered", buffered, path, absent),
     ]
-    race(title, model, [limits[0], ours, limits[1], peer("safetensors", path, durable=True)], 60)
-    return ratio(f"{title}: gmm over fio", ours, fastest(limits), 0.9)
+    loop = native(build, "write", "direct", "durable", "hash")
+    bare = Contender("bare copy, XXH3 and direct write", loop, path, absent)
+    reference = peer("safetensors", path, durable=True)
+    race(title, model, [limits[0], ours, bare, limits[1], reference], 50)
+    return [
+        ratio(f"{title}: gmm over fio", ours, fastest(limits), 0.9),
+        ratio(f"{title}: gmm over bare loop", ours, bare),
+    ]
 
 
 def run(build: Path) -> list[Ratio]:
@@ -52,6 +58,6 @@ def run(build: Path) -> list[Ratio]:
             io_peers.source(model.tensors, model.words)  # once, for every fork
             with tempfile.TemporaryDirectory(dir=build) as folder:
                 # No suffix, since torch.load() takes that for the format.
-                ratios.append(tables[title](title, build, model, Path(folder, "model")))
+                ratios += tables[title](title, build, model, Path(folder, "model"))
         io_peers.source.cache_clear()
     return ratios
