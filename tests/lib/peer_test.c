@@ -105,6 +105,7 @@ TEST_F(peer, a_shared_registration_outlives_the_context_that_made_it)
 	EXPECT_EQ(0, double_stats().pageable_copies);
 	before = double_stats().registered_bytes;
 	OK(gmm_free(OTHER->gmm, second.id));
+	OK(gmm_flush(OTHER->gmm));
 	EXPECT_EQ(before - BYTES, double_stats().registered_bytes);
 	EXPECT_EQ(1, double_stats().context_refs);
 }

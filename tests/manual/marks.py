@@ -109,7 +109,9 @@ MARKS = {
         "cd /var/lib": ROOT,
     },
     "python": {
-        "import torch": Python("round_trip"),
+        "import torch\nfrom libgmm.torch import load_file, save": Python("round_trip"),
+        "import torch\nfrom libgmm.torch import safe_open": Python("sliced"),
+        "import torch\nfrom libgmm.torch import load_file, safe_open": Python("mapped"),
         "pip install": Skip("tests/python_package installs the package"),
         "import libgmm": Python("training"),
     },

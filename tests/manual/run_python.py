@@ -31,6 +31,16 @@ def round_trip(v):
     assert v.tensors["weight"].tolist() == [[1] * 3] * 2
 
 
+def sliced(v):
+    yield
+    assert v.tensors["weight"].shape == (8, 6) and v.corners.tolist() == [[1, 1]] * 2
+
+
+def mapped(v):
+    yield
+    assert v.columns.tolist() == [[1, 1]] * 8 and v.columns.stride() == (6, 1)
+
+
 def training(v):
     yield
     # The snapshot is from before the optimiser's first step.

@@ -166,8 +166,10 @@ static bool hazard_is_judged(const struct hazard *hazard, const char *use, const
 			     int status)
 {
 	if (hazard->real) {
-		CHECK(status ==
-		      (strcmp(use, "register") != 0 ? CLIENT_WRONG_BYTES : CLIENT_CALL_FAILED));
+		/* C13 has the same pages, but an unmap is final. */
+		CHECK(!strcmp(code, "C13") ||
+		      status == (strcmp(use, "register") != 0 ? CLIENT_WRONG_BYTES :
+								CLIENT_CALL_FAILED));
 		return is_caught(use, code, false) && is_caught(use, code, true);
 	}
 	CHECK(status == 0);

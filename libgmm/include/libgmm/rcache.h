@@ -14,6 +14,7 @@
 extern "C" {
 #endif
 
+/* A registration cache. */
 struct gmm_rcache;
 
 /**
