@@ -7,7 +7,7 @@ include $(wildcard tests/*/build.mk tests/double/*/build.mk)
 K := $(O)/kselftest
 installed_lib_tests := $(filter-out %/regcache_test %/cuda_test %/failure_test %/interop_test \
 				    %/registration_test %/torch_shim_test %/reclaim_test \
-				    %/pinning_test %/peer_test,$(lib_tests))
+				    %/pinning_test %/peer_test %/shared_device_test,$(lib_tests))
 
 # install_tests COLLECTION,PROGRAMS
 define install_tests

@@ -4,10 +4,10 @@
  *
  * Lock order, outermost first:
  *
- *	gmm_graph_cache.lock, gmm_graph.lock, launch_order.lock,
+ *	gmm_arena.sleep_lock, gmm_graph_cache.lock, gmm_graph.lock, launch_order.lock,
  *	gmm_stream.lock, capture.lock, gmm.observer_lock, regions.lock,
- *	the lock in adopt/registration.c, pool.reserve_lock, tcache_shard.lock, pool.lock, the id table's lock,
- *	the recorder's lock, storage.lock
+ *	the lock in adopt/registration.c, pool.reserve_lock, gmm_arena.unwritten_lock,
+ *	tcache_shard.lock, pool.lock, the id table's lock, the recorder's lock, storage.lock
  *
  * The order is the same whichever contexts the locks belong to, and no thread holds the stream
  * locks, observer locks or regions.lock of two contexts at once. The lock in peers.c is last.

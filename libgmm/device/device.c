@@ -55,3 +55,23 @@ int device_open(const char *name, struct workers *workers, struct device **out)
 		error_append("; to do without it, set GMM_DEVICE=host");
 	return ret == -ENOMEM ? ret : -ENODEV;
 }
+
+int device_run(struct device *device, struct command *commands, size_t count)
+{
+	struct batch batch = { commands, count };
+	uint64_t ticket = 0;
+	struct queue *queue;
+	int ret, waited;
+
+	if (!count)
+		return 0;
+	ret = device->queues->create(device, &queue);
+	if (ret)
+		return ret;
+	ret = device_prepare(device, &batch, queue) ?:
+						      device->queues->submit(queue, &batch, &ticket);
+	waited = ticket ? device->queues->wait(queue, ticket) : 0;
+	device_unprepare(device, &batch);
+	device->queues->destroy(queue);
+	return ret ?: waited;
+}

@@ -107,14 +107,18 @@ struct device {
 	char model[96];
 	char arch[28]; /* devices with equal ones run the same code: "host", "sm_90" */
 
-	/* The rest is set only for a GPU. */
 	const struct device_memory_ops *memory;
+	size_t granule; /* the unit of virtual memory mappings, or 0 if the driver has none */
+
+	/* The rest is set only for a GPU. */
+	char uuid[48];
+	uint32_t physical_flags; /* the enum physical_flags that it supports */
 	const struct device_module_ops *modules;
 	const struct device_graph_ops *graphs;
 	void *put; /* the kernel that takes a struct put_args */
+	void *scan; /* the one that takes a struct scan_args */
 	uint64_t capacity;
 	int processors, driver_version;
-	size_t granule; /* the unit of virtual memory mappings, or 0 if the driver has none */
 	int numa_node; /* the nearest, or -1 */
 };
 
@@ -131,6 +135,9 @@ int cuda_open(void *driver, int ordinal, struct workers *workers, struct device 
 int host_open(struct workers *workers, struct device **out);
 /* Runs a command, and returns when it has finished. */
 void host_execute(struct workers *workers, const struct command *command);
+
+/* Runs commands on a queue of their own, and returns when none is running any more. */
+int device_run(struct device *device, struct command *commands, size_t count);
 
 /* Keeps @device open until one more device_put(). */
 static inline void device_get(struct device *device)

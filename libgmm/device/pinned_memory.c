@@ -46,3 +46,13 @@ int device_map_pinned(struct device *device, struct host_layout layout, void **o
 	*pinning = PINNING_ALLOCATED;
 	return 0;
 }
+
+void device_unmap_pinned(struct device *device, void *addr, size_t size, enum pinning pinning)
+{
+	if (pinning == PINNING_REGISTERED)
+		device->memory->unpin(device, addr);
+	if (pinning == PINNING_ALLOCATED)
+		device->memory->free_pinned(device, addr);
+	else
+		host_unmap(addr, size, 0);
+}

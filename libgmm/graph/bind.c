@@ -148,6 +148,15 @@ static int add_written(struct job *job, const struct pending_binding *b)
 	return vec_push(&job->written, (struct written){ b->held.storage, start_of(b), end_of(b) });
 }
 
+static int add_read(struct job *job, const struct pending_binding *b)
+{
+	if (!b->held.storage || b->binding->kind != BINDING_NAMED ||
+	    b->binding->role == GMM_ROLE_SCRATCH ||
+	    (b->binding->role == GMM_ROLE_OUTPUT && !b->binding->read_first))
+		return 0;
+	return job_add_read(job, b->held.storage, start_of(b), b->binding->extent, false);
+}
+
 /* Lists each binding once in the job, however many operands it has, to keep a launch short. */
 static int add_commands(struct bind_txn *txn)
 {
@@ -164,6 +173,8 @@ static int add_commands(struct bind_txn *txn)
 	for (size_t i = graph->nr_named; i < graph->count && !ret; i++)
 		if (graph->bindings[i].kind == BINDING_SLOT && txn->pending[i].held.storage)
 			ret = add_written(job, &txn->pending[i]);
+	for (size_t i = 0; i < graph->count && !ret; i++)
+		ret = add_read(job, &txn->pending[i]);
 	return ret;
 }
 
@@ -211,6 +222,7 @@ static void rebind(struct pending_binding *pending, gmm_id id)
 	binding->launched &=
 		pending->replaced == pending->held.storage && binding->addr == pending->held.addr;
 	binding->addr = pending->held.addr;
+	binding->graph->in_arena |= !!unwritten_arena_of(pending->held.storage);
 	if (!storage_observe(pending->held.storage, id, &binding->observer))
 		graph_stale_info_set(&binding->stale, pending->held.storage);
 	track_cast_source(binding);

@@ -99,6 +99,7 @@ struct gmm_graph {
 	struct gmm_tensor *tensors; /* one for each binding */
 	struct replay replay;
 	struct list results;
+	bool in_arena; /* a binding is or was in an arena, which may sleep */
 	uint64_t launches;
 	struct fence last_launch; /* unused if @order is set */
 	struct job *job; /* protected by gmm.observer_lock */

@@ -29,6 +29,39 @@ static int check_cached_casts(struct gmm_graph *graph)
 	return 0;
 }
 
+/* Returns a reference to a job that may be launched. Caller holds graph_lock(). */
+static int ready_job(struct gmm_graph *graph, struct job **out)
+{
+	int ret;
+
+	*out = current_job(graph);
+	ret = *out ? 0 : graph_rebuild(graph, out);
+	if (ret)
+		return ret;
+	ret = check_cached_casts(graph) ?: job_check_reads(*out);
+	if (ret)
+		job_put(*out);
+	return ret;
+}
+
+int gmm_graph_check(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg)
+{
+	int ret = graph_check(graph);
+	struct job *job;
+
+	if (ret)
+		return ret;
+	graph_lock(graph);
+	ret = graph_report_stale(graph, fn, arg);
+	if (!ret && graph->in_arena) {
+		ret = ready_job(graph, &job);
+		if (!ret)
+			job_put(job);
+	}
+	graph_unlock(graph);
+	return ret;
+}
+
 static int submit(struct gmm_graph *graph, struct job *job, struct gmm_stream *stream)
 {
 	struct fence *last = graph->order ? &graph->order->last_launch : &graph->last_launch;
@@ -64,15 +97,13 @@ int gmm_graph_launch(struct gmm_graph *graph, struct gmm_stream *stream)
 		return fail(-EINVAL, "the stream and the graph belong to different contexts");
 
 	graph_lock(graph);
-	job = current_job(graph);
-	if (!job)
-		ret = graph_rebuild(graph, &job);
+	ret = ready_job(graph, &job);
 	if (!ret) {
-		ret = check_cached_casts(graph) ?: submit(graph, job, stream);
+		ret = submit(graph, job, stream);
 		job_put(job);
 	}
 	graph_unlock(graph);
-	if (!ret || ret == -ESTALE)
+	if (!ret || ret == -ESTALE || ret == -ENXIO || ret == -ENODATA)
 		counter_add(graph->gmm->counters, ret ? GMM_COUNTER_REFUSALS : GMM_COUNTER_LAUNCHES,
 			    1);
 	return ret ? fail_in(ret, "cannot launch the graph") : 0;

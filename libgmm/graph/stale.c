@@ -139,12 +139,3 @@ int graph_report_stale(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg)
 	error_append(needs_recapture ? "; capture the graph again" : "; call gmm_graph_bind()");
 	return -ESTALE;
 }
-
-int gmm_graph_check(struct gmm_graph *graph, gmm_casualty_fn fn, void *arg)
-{
-	int ret = graph_check(graph);
-
-	if (ret)
-		return ret;
-	return with_lock(&graph->lock, graph_report_stale(graph, fn, arg));
-}

@@ -20,10 +20,12 @@
  *  - EINVAL:     an argument is wrong, or sets a flag that this library does not know
  *  - EIO:        the device failed, or the file system for a reason not listed here
  *  - EMFILE:     a checkpoint has more shards than the process may have open
+ *  - ENODATA:    a sleep has discarded the contents, and they have not been written since
  *  - ENODEV:     the device or the module that was asked for cannot be used
  *  - ENOENT:     there is no such file, tensor, kernel or storage
  *  - ENOMEM:     out of memory, threads or ids
  *  - ENOSPC:     the disk, the quota, the shared cache or the caller's buffer is full
+ *  - ENXIO:      the arena is asleep
  *  - EOPNOTSUPP: the request is well formed, but gmm does not support it; or a file
  *                is of a newer version
  *  - ERANGE:     a checkpoint's value is too large for the dtype that it is cast to
@@ -52,6 +54,7 @@
 #include <libgmm/machine.h>
 #include <libgmm/save.h>
 #include <libgmm/shared.h>
+#include <libgmm/sleep.h>
 #include <libgmm/capture.h>
 #include <libgmm/graph.h>
 #include <libgmm/graph_cache.h>

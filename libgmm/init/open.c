@@ -37,7 +37,8 @@ static int read_opts(struct gmm_opts *opts, const struct gmm_opts *theirs)
 	int ret = opts_read(opts, theirs);
 
 	if (!ret)
-		ret = check_flags(opts->flags, module_flags | GMM_OPEN_DONTFORK);
+		ret = check_flags(opts->flags, module_flags | GMM_OPEN_DONTFORK |
+						       GMM_OPEN_EXPORTABLE | GMM_OPEN_RDMA);
 	if (ret)
 		return ret;
 	if ((opts->flags & module_flags) == module_flags)
@@ -91,7 +92,6 @@ static uint64_t cache_budget(const struct device *device, uint64_t asked)
 
 static int open_parts(struct gmm *gmm, const struct gmm_opts *opts)
 {
-	bool dontfork = opts->flags & GMM_OPEN_DONTFORK;
 	int ret = read_debug(&gmm->debug);
 
 	if (ret)
@@ -111,9 +111,9 @@ static int open_parts(struct gmm *gmm, const struct gmm_opts *opts)
 	gmm->counters = counters_open(gmm->device->name);
 	ret = region_table_create(gmm, cache_budget(gmm->device, opts->cache_bytes), &gmm->regions);
 	if (!ret)
-		ret = pool_create(gmm, GMM_HOST, dontfork, &gmm->pools[GMM_HOST]);
+		ret = pool_create(gmm, GMM_HOST, opts->flags, &gmm->pools[GMM_HOST]);
 	if (!ret)
-		ret = pool_create(gmm, GMM_DEVICE, dontfork, &gmm->pools[GMM_DEVICE]);
+		ret = pool_create(gmm, GMM_DEVICE, opts->flags, &gmm->pools[GMM_DEVICE]);
 	return ret ? ret : tcache_create(&gmm->tcache);
 }
 

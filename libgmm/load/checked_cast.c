@@ -28,7 +28,7 @@ static int range_rank(uint32_t dtype)
 	return rank;
 }
 
-static bool cast_may_overflow(uint32_t to, uint32_t from)
+bool checked_cast_may_overflow(uint32_t to, uint32_t from)
 {
 	return range_rank(to) < range_rank(from);
 }
@@ -129,7 +129,7 @@ int checked_cast(void *dst, uint32_t to, const void *src, const struct entry *en
 	uint32_t spare[BLOCK]; /* nothing overflows a wider dtype */
 	int ret = 0;
 
-	if (!cast_may_overflow(to, entry->dtype)) {
+	if (!checked_cast_may_overflow(to, entry->dtype)) {
 		if (dst && count)
 			cast_dense(dst, to, src, entry->dtype, count);
 		return 0;

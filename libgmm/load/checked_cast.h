@@ -12,4 +12,6 @@
 int checked_cast(void *dst, uint32_t to, const void *src, const struct entry *entry, size_t count,
 		 bool saturate);
 
+bool checked_cast_may_overflow(uint32_t to, uint32_t from);
+
 #endif /* LOAD_CHECKED_CAST_H */

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Loads into the caller's tensors. Every possible check comes before the first write. */
+#include "load/checked_cast.h"
 #include "load/request.h"
 #include "stream/stream.h"
 #include "tensor/ops.h"
@@ -143,12 +144,25 @@ static int prepare(struct load_into *l, const struct gmm_list *list)
 	return choose_targets(l);
 }
 
+/* Without checksums or a cast that may overflow, a first pass could find nothing. */
+static bool has_data_to_check(const struct load_into *l)
+{
+	for (const struct read_target *t = l->targets; t < l->targets + l->nr_targets; t++)
+		if ((t->entry->sums && !(l->opts.flags & GMM_LOAD_NO_VERIFY)) ||
+		    (t->dtype != t->entry->dtype && !(l->opts.flags & GMM_LOAD_SATURATE) &&
+		     checked_cast_may_overflow(t->dtype, t->entry->dtype)))
+			return true;
+	return false;
+}
+
 static int overwrite(struct load_into *l)
 {
 	struct job *job = l->job;
 	bool wrote = false;
 	int ret = 0;
 
+	if (!(l->opts.flags & GMM_LOAD_ONE_PASS) && has_data_to_check(l))
+		l->opts.flags |= GMM_LOAD_VERIFY_FIRST;
 	for (size_t i = 0; i < job->held.count && !ret; i++)
 		ret = stream_wait_contents(job->gmm, job->held.at[i]);
 	if (!ret)

@@ -2,7 +2,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "context/hooks.h"
 #include "core/limits.h"
 #include "load/map.h"
 #include "storage/id.h"
@@ -121,11 +120,6 @@ static enum gmm_guarantee guarantee(struct storage *s)
 	return GMM_MAPPED;
 }
 
-static void unlink_storage(struct storage *s)
-{
-	span_remove(&load_relaxed(&s->gmm)->mapped, &s->mapped->node);
-}
-
 static const struct backing_ops mapped_ops = {
 	.release = release,
 	.revalidate = revalidate,
@@ -134,34 +128,10 @@ static const struct backing_ops mapped_ops = {
 	.memory = memory,
 	.is_shared = storage_owner_is_shared,
 	.guarantee = guarantee,
-	.unlink = unlink_storage,
+	.unlink = subrange_unlink_mapped,
 	.close = close_storage,
 	.owned = true,
 };
-
-static gmm_id publish(struct gmm *gmm, struct storage *s, struct storage_labels *labels)
-{
-	gmm_id id;
-
-	s->place = GMM_HOST;
-	s->adopt_flags = 0;
-	s->backing = &mapped_ops;
-	s->block = NULL;
-	s->region = NULL;
-	s->parent = NULL;
-	store_relaxed(&s->version, 0);
-	store_release(&s->handle, TRACK_SLOW_PATH);
-	store_release(&gmm->has_mapped, true);
-
-	pthread_mutex_lock(&gmm->observer_lock);
-	id = s->mapped->id = storage_publish(gmm, s, labels);
-	spin_lock(&s->lock);
-	s->state |= STORAGE_LINKED;
-	spin_unlock(&s->lock);
-	span_insert(&gmm->mapped, &s->mapped->node);
-	pthread_mutex_unlock(&gmm->observer_lock);
-	return id;
-}
 
 int map_create_storage(struct gmm *gmm, struct mapping *mapping, const struct entry *entry,
 		       uint64_t start, uint64_t end, gmm_id *out)
@@ -179,13 +149,16 @@ int map_create_storage(struct gmm *gmm, struct mapping *mapping, const struct en
 	if (ret) {
 		free(range);
 	} else {
-		*range = (struct mapped_range){ { data + start, data + end }, .mapping = mapping };
+		*range = (struct mapped_range){ .mapping = mapping };
 		mapping->refs++;
 		s->mapped = range;
 		s->addr = (char *)(data + start);
 		s->size = end - start;
-		*out = publish(gmm, s, &labels);
-		call_trace_hook(storage_created, *out);
+		s->place = GMM_HOST;
+		s->adopt_flags = 0;
+		s->backing = &mapped_ops;
+		store_release(&s->handle, TRACK_SLOW_PATH);
+		*out = subrange_publish_mapped(gmm, s, &labels);
 	}
 	storage_labels_release(&labels);
 	return ret;

@@ -20,7 +20,8 @@ int load_begin(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 		ret = opts_read(opts, theirs);
 	if (!ret)
 		ret = check_flags(opts->flags, verify | cached | GMM_LOAD_DIRECT |
-						       GMM_LOAD_CONVERT | GMM_LOAD_SATURATE);
+						       GMM_LOAD_ONE_PASS | GMM_LOAD_CONVERT |
+						       GMM_LOAD_SATURATE);
 	if (!ret)
 		ret = check_flags(opts->reserved, 0);
 	if (!ret)
@@ -31,6 +32,8 @@ int load_begin(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 		return ret;
 	if ((opts->flags & verify) == verify)
 		return fail(-EINVAL, "verification is both asked for first and turned off");
+	if ((opts->flags & GMM_LOAD_VERIFY_FIRST) && (opts->flags & GMM_LOAD_ONE_PASS))
+		return fail(-EINVAL, "one pass cannot verify first");
 	if ((opts->flags & GMM_LOAD_DIRECT) && (opts->flags & cached))
 		return fail(-EINVAL, "a buffered or mapped load cannot use direct I/O");
 	if ((opts->flags & GMM_LOAD_MAP) && opts->place != GMM_HOST)

@@ -57,16 +57,18 @@ static int reserve(struct gmm *gmm, uint64_t base, size_t size, void **out)
 		    base, base + size);
 }
 
-static int read_opts(const struct device *device, struct gmm_arena_opts *opts,
+static int read_opts(const struct gmm *gmm, struct gmm_arena_opts *opts,
 		     const struct gmm_arena_opts *theirs)
 {
-	int ret = opts_read(opts, theirs);
+	const struct device *device = gmm->device;
+	int ret = opts_read(opts, theirs) ?: check_flags(opts->reserved, 0);
 
+	if (!ret)
+		ret = check_flags(opts->flags, GMM_OPEN_EXPORTABLE | GMM_OPEN_RDMA);
 	if (ret)
 		return ret;
 	if (!device->granule)
-		return fail(-EOPNOTSUPP,
-			    "an arena needs a GPU with virtual memory, which %s is not",
+		return fail(-EOPNOTSUPP, "an arena needs virtual memory, which %s lacks",
 			    device->name);
 	if (opts->base % device->granule || opts->base > ADDRESS_MAX ||
 	    opts->capacity > ADDRESS_MAX)
@@ -74,18 +76,24 @@ static int read_opts(const struct device *device, struct gmm_arena_opts *opts,
 			    "an arena's base must be a multiple of %zu, and its base and "
 			    "capacity at most 2^57",
 			    device->granule);
-	opts->capacity = align_up(opts->capacity ?: 2 * device->capacity, device->granule);
+	opts->capacity =
+		align_up(opts->capacity ?: 2 * gmm->pools[GMM_DEVICE]->capacity, device->granule);
 	return 0;
 }
 
 /* Takes ownership of the reservation. */
-static int add_arena(struct gmm *gmm, char *addr, size_t size, struct gmm_arena **out)
+static int add_arena(struct gmm *gmm, char *addr, size_t size, uint32_t physical_flags,
+		     struct gmm_arena **out)
 {
 	struct pool *pool = gmm->pools[GMM_DEVICE];
+	const struct segment_source source = { &segment_vmm_ops, gmm->device,
+					       .granule = gmm->device->granule,
+					       .physical_flags = pool->source.physical_flags |
+								 physical_flags };
 	struct gmm_arena *arena;
 	struct segment *segment;
 	struct block *block;
-	int ret = segment_create(&pool->source, addr, size, &segment);
+	int ret = segment_create(&source, addr, size, &segment);
 
 	if (ret) {
 		gmm->device->memory->unreserve(gmm->device, addr, size);
@@ -94,16 +102,20 @@ static int add_arena(struct gmm *gmm, char *addr, size_t size, struct gmm_arena 
 	arena = calloc(1, sizeof(*arena));
 	block = arena ? heap_create_block(segment, addr, size) : NULL;
 	if (!block) {
-		segment_destroy(&pool->source, segment);
+		segment_destroy(&source, segment);
 		free(arena);
 		return no_memory();
 	}
 	segment->zone = &arena->blocks;
 	segment->arena = arena;
+	segment->memory = gmm->device->is_gpu ? MEMORY_DEVICE : MEMORY_PAGEABLE;
+	arena->source = source;
 	arena->gmm = gmm;
 	arena->segment = segment;
 	arena->refs = 1;
 	pthread_mutex_init(&arena->launch_order.lock, NULL);
+	pthread_mutex_init(&arena->unwritten_lock, NULL);
+	pthread_mutex_init(&arena->sleep_lock, NULL);
 	heap_init(&arena->blocks.free);
 	heap_insert(&arena->blocks.free, block);
 
@@ -118,13 +130,24 @@ int gmm_arena_create(struct gmm *gmm, const struct gmm_arena_opts *theirs, struc
 {
 	int ret = out ? context_check(gmm) : fail_null();
 	struct gmm_arena_opts opts = {};
+	uint32_t flags;
 	void *addr;
 
 	if (!ret)
-		ret = read_opts(gmm->device, &opts, theirs);
+		ret = read_opts(gmm, &opts, theirs) ?:
+			      pool_physical_flags(gmm->device, opts.flags, &flags);
 	if (!ret)
 		ret = reserve(gmm, opts.base, opts.capacity, &addr);
-	return ret ? ret : add_arena(gmm, addr, opts.capacity, out);
+	return ret ? ret : add_arena(gmm, addr, opts.capacity, flags, out);
+}
+
+void arena_free(struct gmm_arena *arena)
+{
+	if (arena->release_sleep)
+		arena->release_sleep(arena);
+	segment_destroy(&arena->source, arena->segment);
+	free(arena->dropped_chunks.at);
+	free(arena);
 }
 
 void gmm_arena_destroy(struct gmm_arena *arena)
@@ -189,9 +212,10 @@ static struct block *free_block_at(struct gmm_arena *arena, uint64_t addr, size_
 /* Commits every granule of the block that has no memory yet. Caller holds reserve_lock. */
 static int commit_pages(struct pool *pool, const struct block *block)
 {
-	uint64_t at = align_down((uintptr_t)block->addr, pool->source.granule);
-	uint64_t end = align_up((uintptr_t)block->addr + block->size, pool->source.granule);
 	struct segment *segment = block->segment;
+	uint64_t at = align_down((uintptr_t)block->addr, segment->arena->source.granule);
+	uint64_t end =
+		align_up((uintptr_t)block->addr + block->size, segment->arena->source.granule);
 	int ret = 0;
 
 	while (at < end && !ret) {
@@ -213,6 +237,8 @@ static int take(struct gmm_arena *arena, uint64_t addr, size_t size, struct bloc
 	struct block *fit, *block = NULL;
 	int ret;
 
+	if (arena->asleep)
+		return fail(-ENXIO, "the arena is asleep; wake it first");
 	spin_lock(&pool->lock);
 	fit = addr ? free_block_at(arena, addr, size) : heap_fit(heap, size);
 	if (fit)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* How a pool gets memory. The static functions are called with reserve_lock held. */
+#include "pool/arena.h"
 #include "pool/internal.h"
 
 /*
@@ -51,8 +52,9 @@ void pool_add_segment(struct pool *pool, struct segment *segment)
 
 int pool_commit(struct pool *pool, struct segment *segment, char *addr, size_t size)
 {
-	int ret = check_limit(pool, size) ?:
-			  pool->source.ops->commit(&pool->source, segment, addr, size);
+	const struct segment_source *source =
+		segment->arena ? &segment->arena->source : &pool->source;
+	int ret = check_limit(pool, size) ?: source->ops->commit(source, segment, addr, size);
 
 	if (!ret)
 		add_reserved(pool, size);

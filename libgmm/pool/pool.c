@@ -232,15 +232,32 @@ static struct segment_source choose_source(struct gmm *gmm, enum gmm_place place
 	return source;
 }
 
-int pool_create(struct gmm *gmm, enum gmm_place place, bool dontfork, struct pool **out)
+int pool_physical_flags(const struct device *device, uint32_t flags, uint32_t *out)
 {
-	struct pool *pool = aligned_alloc(_Alignof(struct pool), sizeof(*pool));
+	*out = (flags & GMM_OPEN_EXPORTABLE ? PHYSICAL_EXPORTABLE : 0) |
+	       (flags & GMM_OPEN_RDMA ? PHYSICAL_RDMA : 0);
+	if (*out & ~device->physical_flags)
+		return fail(-EOPNOTSUPP, "%s has no virtual memory that is %s", device->name,
+			    *out & ~device->physical_flags & PHYSICAL_RDMA ? "RDMA-capable" :
+									     "exportable");
+	return 0;
+}
 
+int pool_create(struct gmm *gmm, enum gmm_place place, uint32_t flags, struct pool **out)
+{
+	uint32_t physical_flags;
+	struct pool *pool;
+	int ret = pool_physical_flags(gmm->device, flags, &physical_flags);
+
+	if (ret)
+		return ret;
+	pool = aligned_alloc(_Alignof(struct pool), sizeof(*pool));
 	if (!pool)
 		return no_memory();
 	memset(pool, 0, sizeof(*pool));
 	pool->gmm = gmm;
-	pool->source = choose_source(gmm, place, dontfork);
+	pool->source = choose_source(gmm, place, flags & GMM_OPEN_DONTFORK);
+	pool->source.physical_flags = physical_flags;
 	pool->counters = gmm->counters;
 	pool->place = place;
 	pthread_mutex_init(&pool->reserve_lock, NULL);

@@ -62,7 +62,10 @@ struct pool {
 	_Atomic uint64_t deferred; /* of @used, the storage that is freed and still held */
 };
 
-int pool_create(struct gmm *gmm, enum gmm_place place, bool dontfork, struct pool **out);
+/* @flags is enum gmm_open_flags. */
+int pool_create(struct gmm *gmm, enum gmm_place place, uint32_t flags, struct pool **out);
+/* Finds the enum physical_flags that @flags ask for, and fails unless the device supports them. */
+int pool_physical_flags(const struct device *device, uint32_t flags, uint32_t *out);
 void pool_destroy(struct pool *pool);
 
 enum take_mode {
@@ -151,13 +154,13 @@ static inline enum memory_kind block_memory(const struct block *block)
 
 static inline void block_poison(const struct block *block)
 {
-	if (poisoning() && block_memory(block) != MEMORY_DEVICE)
+	if (poisoning() && block_memory(block) != MEMORY_DEVICE && !block->segment->arena)
 		poison(block->addr, block->size);
 }
 
 static inline void block_unpoison(const struct block *block, size_t size)
 {
-	if (poisoning() && block_memory(block) != MEMORY_DEVICE)
+	if (poisoning() && block_memory(block) != MEMORY_DEVICE && !block->segment->arena)
 		unpoison(block->addr, size);
 }
 

@@ -15,6 +15,7 @@ struct segment_source {
 	struct tracker *tracker; /* NULL if they are not tracked */
 	size_t granule; /* every size is a multiple of this */
 	size_t guard; /* inaccessible bytes on either side of each */
+	uint32_t physical_flags; /* enum physical_flags */
 	bool dontfork;
 };
 

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
  * GPU segments. With virtual memory management (VMM), a segment is an address reservation that
- * gets physical memory in chunks. Without it, a segment is one plain allocation.
+ * gets physical memory in chunks. Without it, a segment is one plain allocation. An
+ * arena is of the first kind on the host backend too.
  */
 #include "pool/segment.h"
 
@@ -36,17 +37,19 @@ const struct segment_ops segment_plain_ops = {
 	.destroy = plain_destroy,
 };
 
-static int add_chunk(struct device *device, struct segment *segment, char *addr, size_t size)
+static int add_chunk(const struct segment_source *source, struct segment *segment, char *addr,
+		     size_t size)
 {
+	struct device *device = source->device;
 	struct chunk *chunk = malloc(sizeof(*chunk));
 	int ret;
 
 	if (!chunk)
 		return no_memory();
-	ret = device->memory->create_physical(device, size, &chunk->handle);
+	ret = device->memory->create_physical(device, size, source->physical_flags, &chunk->handle);
 	if (ret)
 		goto err_free;
-	ret = device->memory->map(device, addr, size, chunk->handle);
+	ret = device->memory->map(device, addr, size, chunk->handle, true);
 	if (ret)
 		goto err_release;
 	chunk->span = (struct span){ (uintptr_t)addr, (uintptr_t)addr + size };
@@ -86,7 +89,7 @@ static int vmm_commit(const struct segment_source *source, struct segment *segme
 	int ret = 0;
 
 	for (size_t at = 0; at < size && !ret; at += most)
-		ret = add_chunk(source->device, segment, addr + at, min_u64(size - at, most));
+		ret = add_chunk(source, segment, addr + at, min_u64(size - at, most));
 	if (ret)
 		vmm_decommit(source, segment, addr, size);
 	return ret;

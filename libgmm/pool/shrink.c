@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* How a pool releases memory. The static functions are called with reserve_lock held. */
+#include "pool/arena.h"
 #include "pool/internal.h"
 
 /* How many freed segments keep their addresses, so that a late access faults. */
@@ -30,8 +31,10 @@ void pool_remove_segment(struct pool *pool, struct segment *segment)
 		free(block);
 	list_del(&segment->link);
 	pool_add_reserved(pool, -segment->bytes);
-	free(segment->arena);
-	segment_destroy(&pool->source, segment);
+	if (segment->arena)
+		arena_free(segment->arena);
+	else
+		segment_destroy(&pool->source, segment);
 }
 
 static bool take_if_empty(struct pool *pool, struct segment *segment)

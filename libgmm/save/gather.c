@@ -36,6 +36,9 @@ int gather_hold(struct job *job, const struct gmm_tensor *tensor, struct tensor_
 		ret = job_hold(job, tensor->id, tensor->offset, extent, &spot);
 	if (!ret)
 		ret = stream_wait_contents(job->gmm, spot.storage);
+	if (!ret)
+		ret = job_add_read(job, spot.storage, (uintptr_t)spot.addr, extent, false) ?:
+			      job_check_reads(job);
 	if (ret)
 		return ret;
 

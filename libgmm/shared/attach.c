@@ -20,6 +20,7 @@ struct attachment {
 	struct shared_file entry;
 	const char **names;
 	gmm_id id;
+	const struct holder *holder; /* of a device entry, while @id lives */
 
 	/* If the cache was bypassed: */
 	struct gmm_list *loaded;
@@ -36,6 +37,8 @@ static int name_entry(struct shared_request *r, const char *path)
 	/* The casts of libgmm 1.0 can have overflowed, so its entries have other names. */
 	key[1] <<= 32;
 	key[0] = checksum(r->source, strlen(r->source));
+	if (r->on_device)
+		key[1] ^= checksum(r->gmm->device->uuid, DEVICE_NAME_SIZE);
 	memcpy(&key[3], TABLE_MAGIC, sizeof(key[3]));
 	key[0] = checksum(key, sizeof(key));
 	snprintf(r->entry_name, SHARED_NAME_MAX, "%016" PRIx64 ENTRY_ENDING, key[0]);
@@ -47,21 +50,26 @@ static int name_entry(struct shared_request *r, const char *path)
 static bool serves(const struct shared_table *table, const struct shared_request *r)
 {
 	return !strcmp(shared_table_source(table), r->source) && table->dtype == r->opts.dtype &&
+	       !(table->flags & TABLE_ON_DEVICE) == !r->on_device &&
 	       !((table->flags ^ r->opts.flags) & GMM_LOAD_SATURATE) &&
 	       !(table->flags & ~r->opts.flags & GMM_LOAD_NO_VERIFY) &&
 	       shared_table_is_fresh(table) && shared_table_contents_match(table, r->gmm->workers);
 }
 
-static bool look_up(const struct shared_request *r, struct shared_file *entry)
+/* Returns 1 for a hit, 0 for a miss, or a negative errno. */
+static int look_up(struct shared_request *r, struct shared_file *entry)
 {
+	int ret = -ENOENT;
+
 	if (!shared_file_open(entry, &r->dir, r->entry_name) && !shared_table_read(entry) &&
 	    serves(entry->table, r)) {
 		/* The lock only delays eviction, so the entry is as good without it. */
 		backoff_flock(&(struct backoff){ ENTRY_LOCK_TIMEOUT_MS }, entry->fd, LOCK_SH);
-		return true;
+		ret = r->on_device ? shared_device_import(r, entry) : 0;
 	}
-	shared_file_close(entry);
-	return false;
+	if (ret)
+		shared_file_close(entry);
+	return ret == -ENOENT || ret == -EBADMSG ? 0 : ret ?: 1;
 }
 
 /* The lookup after a claim finds an entry that was finished just before the claim. */
@@ -69,14 +77,14 @@ static int find_or_build(struct shared_request *r, struct attachment *a)
 {
 	int ret = 0;
 
-	while (!ret && !look_up(r, &a->entry)) {
+	while (!ret && !(ret = look_up(r, &a->entry))) {
 		if (r->tmp.fd >= 0) {
 			a->outcome = GMM_SHARED_ADDED;
 			return shared_complete(r, &a->entry);
 		}
 		ret = shared_claim(r);
 	}
-	return ret;
+	return ret < 0 ? ret : 0;
 }
 
 static void mark_used(const struct shared_file *entry)
@@ -137,6 +145,15 @@ static int upload(struct shared_request *r, struct attachment *a)
 	return ret;
 }
 
+static int use_device_entry(struct shared_request *r, struct attachment *a)
+{
+	const uint64_t size = a->entry.table->data_size;
+	int ret = a->outcome == GMM_SHARED_HIT ? shared_progress(r, size, size) : 0;
+
+	shared_file_detach(&a->entry);
+	return ret ?: shared_device_publish(r, &a->id, &a->holder);
+}
+
 static int make_list(struct attachment *a)
 {
 	struct shared_table *table = a->entry.table;
@@ -153,8 +170,12 @@ static int make_list(struct attachment *a)
 
 static int attach(struct shared_request *r, const char *path, struct attachment *a)
 {
+	const struct device *device = r->gmm->device;
 	int ret = name_entry(r, path);
 
+	if (!ret && r->on_device && !(device->physical_flags & PHYSICAL_EXPORTABLE))
+		ret = fail(-EOPNOTSUPP, "%s cannot share its memory with other processes",
+			   device->name);
 	if (!ret)
 		ret = shared_open(&r->dir, true);
 	if (!ret)
@@ -166,7 +187,10 @@ static int attach(struct shared_request *r, const char *path, struct attachment 
 
 	mark_used(&a->entry);
 	r->final = true;
-	ret = r->opts.place == GMM_HOST ? adopt(r, a) : upload(r, a);
+	if (r->on_device)
+		ret = use_device_entry(r, a);
+	else
+		ret = r->opts.place == GMM_HOST ? adopt(r, a) : upload(r, a);
 	if (!ret)
 		ret = make_list(a);
 	return ret ? fail_in(ret, "%s", path) : 0;
@@ -227,7 +251,12 @@ static int read_request(struct shared_request *r, const struct gmm_load_opts *lo
 	r->opts.size = sizeof(r->opts);
 	if (!r->opts.dtype)
 		r->opts.flags &= ~GMM_LOAD_SATURATE;
-	return shared_configure(&r->dir, opts);
+	ret = shared_configure(&r->dir, opts);
+	r->on_device = !ret && (r->dir.flags & GMM_SHARED_DEVICE);
+	if (!r->on_device)
+		return ret;
+	r->opts.place = GMM_DEVICE;
+	return r->opts.arena ? fail(-EINVAL, "a device entry cannot be in an arena") : 0;
 }
 
 int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *load,
@@ -247,6 +276,7 @@ int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opt
 				  .entry = SHARED_FILE_INIT };
 
 	ret = attach(&r, path, a);
+	shared_device_destroy(r.device);
 	if (ret && ret != -ECANCELED && !r.final && !(r.dir.flags & GMM_SHARED_REQUIRE))
 		ret = bypass(&r, path, a);
 	if (ret) {
@@ -264,15 +294,25 @@ int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opt
 int gmm_shared_query(const struct gmm_list *list, struct gmm_shared_info *theirs)
 {
 	struct gmm_shared_info info = {};
+	struct holder_list holders = {};
 	const struct attachment *a;
+	int ret;
 
 	if (!list)
 		return fail_null();
 	a = container_of(list, struct attachment, owned.list);
 	if (a->owned.ops != &attachment_ops)
 		return fail(-EINVAL, "the list is not from gmm_shared_load()");
+	ret = a->holder ?
+		      gmm_check(a->owned.gmm, a->id) ?: shared_holder_peers(a->holder, &holders) :
+		      0;
+	free(holders.pids.at);
+	if (ret)
+		return ret;
+	info.holders = holders.pids.count;
+	info.has_builder = holders.has_builder;
 	info.reason = a->reason;
-	info.bytes = a->entry.stat.st_size;
+	info.bytes = a->holder ? a->entry.table->data_size : (uint64_t)a->entry.stat.st_size;
 	info.outcome = a->outcome;
 	info.fd = a->entry.fd;
 	info.offset = info.fd < 0 ? 0 : a->entry.table->data_start;

@@ -170,15 +170,18 @@ static int reserve(struct shared_request *r, uint64_t total)
 	return ret;
 }
 
-static int fill(struct shared_request *r, struct read_target *targets, size_t count)
+static int fill(struct shared_request *r, char *data, struct read_target *targets, size_t count)
 {
 	const struct shared_table *table = r->tmp.table;
 	struct gmm_load_opts opts = r->opts;
 	bool wrote;
 
-	memcpy(r->tmp.map, table, table->size);
-	for (size_t i = 0; i < count; i++)
-		targets[i].dst = r->tmp.map + table->data_start + table->tensors[i].offset;
+	if (!r->on_device)
+		memcpy(r->tmp.map, table, table->size);
+	for (size_t i = 0; i < count; i++) {
+		targets[i].dst = data + table->tensors[i].offset;
+		targets[i].on_gpu = r->on_device;
+	}
 	opts.progress = shared_progress;
 	opts.progress_arg = r;
 	/* No process sees an unfinished entry, so there is no need to verify first. */
@@ -192,22 +195,24 @@ static int write_entry(struct shared_request *r, const struct gmm_checkpoint *ch
 	int ret = shared_table_create(&r->tmp, checkpoint, identity, &r->opts, targets);
 	uint64_t total = 0;
 	size_t count = 0;
+	char *data;
 
 	if (ret)
 		return ret;
 	for (; count < checkpoint->entries.count && targets[count].entry; count++)
 		total += targets[count].entry->size;
 	r->total = total;
-	ret = set_length(r);
-	if (!ret)
-		ret = reserve(r, total);
+	r->tmp.table->flags |= r->on_device ? TABLE_ON_DEVICE : 0;
+	ret = r->on_device ? shared_device_create(r, &data) : set_length(r) ?: reserve(r, total);
 	if (ret)
-		return fail_in(ret, "%s", r->dir.path);
+		return fail_in(ret, "%s", r->on_device ? r->gmm->device->name : r->dir.path);
+	if (!r->on_device)
+		data = r->tmp.map + r->tmp.table->data_start;
 
 	ret = shared_table_seal(r->tmp.table, checkpoint, r->gmm->workers);
 	if (ret)
 		return ret;
-	ret = fill(r, targets, count);
+	ret = fill(r, data, targets, count);
 	/* An ordinary load may well succeed if the files were being written. */
 	r->final = ret && shared_table_is_fresh(r->tmp.table);
 	return ret;
@@ -217,9 +222,11 @@ static int write_entry(struct shared_request *r, const struct gmm_checkpoint *ch
 static int publish(struct shared_request *r)
 {
 	struct shared_file *tmp = &r->tmp;
-	int ret;
+	int ret = r->on_device ? shared_device_seal(r) : 0;
 
-	if (mprotect(tmp->map, tmp->stat.st_size, PROT_READ) || fdatasync(tmp->fd) ||
+	if (ret)
+		return ret;
+	if ((tmp->map && mprotect(tmp->map, tmp->stat.st_size, PROT_READ)) || fdatasync(tmp->fd) ||
 	    fstat(tmp->fd, &tmp->stat))
 		return fail_errno("finish the entry");
 	ret = lock_dir(r);

@@ -38,7 +38,7 @@ int shared_configure(struct shared_dir *dir, const struct gmm_shared_opts *their
 
 	dir->fd = -1;
 	if (!ret)
-		ret = check_flags(opts.flags, GMM_SHARED_REQUIRE);
+		ret = check_flags(opts.flags, GMM_SHARED_REQUIRE | GMM_SHARED_DEVICE);
 	if (!ret)
 		ret = check_flags(opts.reserved, 0);
 	if (ret)

@@ -98,7 +98,9 @@ static int read_head(const struct shared_file *file, struct shared_table *head)
 	if (size < sizeof(*head) || io_read(file->fd, head, sizeof(*head), 0) ||
 	    memcmp(head->magic, TABLE_MAGIC, sizeof(head->magic)) != 0 ||
 	    head->size < sizeof(*head) || head->size > head->data_start ||
-	    head->data_start > size || head->data_size > size - head->data_start)
+	    head->data_start > size ||
+	    (head->flags & TABLE_ON_DEVICE ? DEVICE_NAME_SIZE : head->data_size) >
+		    size - head->data_start)
 		return fail(-EBADMSG, "the entry is damaged");
 	return 0;
 }

@@ -14,7 +14,7 @@
 
 struct listed_entry {
 	char name[SHARED_NAME_MAX];
-	struct gmm_shared_entry entry; /* owns its @source */
+	struct gmm_shared_entry entry; /* owns its @source, @device and @holders */
 	int64_t used;
 	bool chosen;
 };
@@ -37,17 +37,35 @@ static bool can_lock(const struct shared_file *file, int how)
 	return !flock(file->fd, how | LOCK_NB) && !flock(file->fd, LOCK_UN);
 }
 
+/* A device entry takes none of the budget or the file system, so evicting it would make no room. */
+static uint64_t charged(const struct listed_entry *item)
+{
+	return item->entry.device ? 0 : item->entry.bytes;
+}
+
 static int add_entry(struct entry_list *list, const char *name, struct shared_file *file)
 {
 	int ret = vec_reserve(&list->items, list->items.count + 1);
+	char device[DEVICE_NAME_SIZE] = "";
 	const struct shared_table *table;
+	struct holder_list holders = {};
 	struct listed_entry *item;
 
 	if (!ret)
 		ret = shared_table_read(file);
 	if (ret && ret != -EBADMSG)
 		return ret;
+	if (!ret && (file->table->flags & TABLE_ON_DEVICE))
+		ret = shared_device_name(file, file->table, device);
 	table = ret ? NULL : file->table;
+	ret = table && *device ? shared_holders_find(list->dir->fd, file->stat.st_ino, &holders) :
+				 0;
+	if (ret || (table && *device && !holders.pids.count)) {
+		if (!ret && !list->unlocked)
+			unlinkat(list->dir->fd, name, 0);
+		free(holders.pids.at);
+		return ret;
+	}
 
 	item = &list->items.at[list->items.count++];
 	memcpy(item->name, name, sizeof(item->name));
@@ -62,7 +80,15 @@ static int add_entry(struct entry_list *list, const char *name, struct shared_fi
 		.attached = !can_lock(file, LOCK_EX),
 		.stale = !table || !shared_table_is_fresh(table),
 	};
-	list->bytes += item->entry.bytes;
+	if (holders.pids.count) {
+		item->entry.bytes = table->data_size;
+		item->entry.device = strdup(device);
+		item->entry.holders = holders.pids.at;
+		item->entry.nr_holders = holders.pids.count;
+		if (!item->entry.device)
+			return no_memory();
+	}
+	list->bytes += charged(item);
 	return item->entry.source ? 0 : no_memory();
 }
 
@@ -122,15 +148,18 @@ static void release_list(struct entry_list *list)
 {
 	struct listed_entry *item;
 
-	for_each_item(item, list)
+	for_each_item(item, list) {
 		free((char *)item->entry.source);
+		free((char *)item->entry.device);
+		free((uint32_t *)item->entry.holders);
+	}
 	free(list->items.at);
 }
 
 static void choose(struct entry_list *list, struct listed_entry *item)
 {
 	if (!item->chosen)
-		list->bytes -= item->entry.bytes;
+		list->bytes -= charged(item);
 	item->chosen = true;
 }
 
@@ -139,7 +168,7 @@ static void choose_down_to(struct entry_list *list, uint64_t bytes)
 	struct listed_entry *item;
 
 	for_each_item(item, list)
-		if (list->bytes > bytes)
+		if (list->bytes > bytes && charged(item))
 			choose(list, item);
 }
 
@@ -188,9 +217,9 @@ static int fit_file_system(struct entry_list *list, uint64_t bytes)
 	room = (uint64_t)fs.f_bavail * fs.f_frsize;
 	for_each_item(item, list)
 		if (item->chosen && !item->entry.attached)
-			room += item->entry.bytes;
+			room += charged(item);
 	for_each_item(item, list) {
-		if (room < bytes && !item->chosen && !item->entry.attached) {
+		if (room < bytes && !item->chosen && !item->entry.attached && charged(item)) {
 			choose(list, item);
 			room += item->entry.bytes;
 		}

@@ -12,6 +12,11 @@
  *	an entry, shared		it is attached
  *
  * Any holder may be stopped, so every wait for a lock has a timeout.
+ *
+ * The file of a *device entry* has the table, and the GPU's UUID in place of the data. The data is
+ * one allocation on that GPU, which lives as long as some process has it mapped. Each of those
+ * *holders* listens on a socket in the directory, and passes a descriptor of the memory to whoever
+ * connects. An entry without a holder is dead, and whoever notices removes its file.
  */
 #ifndef SHARED_SHARED_H
 #define SHARED_SHARED_H
@@ -70,6 +75,7 @@ int shared_sum_file(struct workers *workers, const char *path, uint64_t size, ui
 /* How stores through a mapping are detected. An entry with neither flag is stale. */
 #define TABLE_WRITE_PROTECTED (1U << 30)
 #define TABLE_SUMMED (1U << 31)
+#define TABLE_ON_DEVICE (1U << 29)
 
 struct shared_table {
 	char magic[8];
@@ -148,6 +154,51 @@ uint64_t shared_budget(const struct shared_dir *dir);
  */
 int shared_make_room(const struct shared_dir *dir, const char *name, uint64_t bytes);
 
+/* holder.c */
+
+struct holder;
+
+struct holder_list {
+	VEC(uint32_t)
+	pids; /* 0 for one that is in another PID namespace, or has long been stopped */
+	bool has_builder;
+};
+
+/* Serves @memory_fd until shared_holder_stop(). Takes ownership of it, also on failure. */
+int shared_holder_start(const struct shared_dir *dir, const char *entry_name,
+			const struct shared_file *entry, int memory_fd, bool builder,
+			struct holder **out);
+/* Also removes the entry's file if it was the last. */
+void shared_holder_stop(struct holder *holder);
+/* Lists the holders of the entry with this inode. The caller frees the pids, also on failure. */
+int shared_holders_find(int dir_fd, uint64_t inode, struct holder_list *list);
+int shared_holder_peers(const struct holder *holder, struct holder_list *list);
+/*
+ * Passes each holder's descriptor to @take until that returns 0, and so takes ownership of it.
+ * Returns -ENOENT if it never does, or -ECANCELED from @backoff.
+ */
+int shared_holders_ask(int dir_fd, uint64_t inode, struct backoff *backoff,
+		       int (*take)(void *arg, int fd), void *arg);
+
+/* device_entry.c */
+
+struct device_entry;
+struct shared_request;
+
+#define DEVICE_NAME_SIZE sizeof((struct device){}.uuid)
+
+/* Each of these two sets @r->device. The first allocates writable memory for @r->tmp. */
+int shared_device_create(struct shared_request *r, char **data);
+int shared_device_import(struct shared_request *r, const struct shared_file *entry);
+/* Makes what the builder has written read-only, and starts to hold it. */
+int shared_device_seal(struct shared_request *r);
+/* Makes a storage that takes ownership of @r->device, and returns its holder too. */
+int shared_device_publish(struct shared_request *r, gmm_id *id, const struct holder **holder);
+void shared_device_destroy(struct device_entry *entry);
+/* Reads the GPU's UUID from a device entry's file. */
+int shared_device_name(const struct shared_file *file, const struct shared_table *head,
+		       char name[DEVICE_NAME_SIZE]);
+
 /* build.c */
 
 /* One call of gmm_shared_load(). */
@@ -158,6 +209,8 @@ struct shared_request {
 	char source[PATH_MAX];
 	char entry_name[SHARED_NAME_MAX], tmp_name[SHARED_NAME_MAX];
 	struct shared_file tmp;
+	bool on_device;
+	struct device_entry *device;
 	uint64_t done, total; /* what the progress callback receives during a wait */
 	bool final; /* an ordinary load would meet the same failure */
 };

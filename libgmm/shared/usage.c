@@ -84,7 +84,7 @@ int gmm_shared_describe(int fd, gmm_shared_fn fn, void *arg)
 {
 	struct shared_file file = { fd };
 	struct shared_table head;
-	char source[PATH_MAX];
+	char source[PATH_MAX], device[DEVICE_NAME_SIZE] = "";
 	int ret;
 
 	if (!fn)
@@ -92,10 +92,14 @@ int gmm_shared_describe(int fd, gmm_shared_fn fn, void *arg)
 	if (fstat(fd, &file.stat))
 		return fail_errno("inspect the entry");
 	ret = shared_table_peek(&file, &head, source);
+	if (!ret && (head.flags & TABLE_ON_DEVICE))
+		ret = shared_device_name(&file, &head, device);
 	if (!ret)
 		fn(arg, &(struct gmm_shared_entry){ .size = sizeof(struct gmm_shared_entry),
 						    .source = source,
-						    .bytes = file.stat.st_size,
+						    .bytes = *device ? head.data_size :
+								       (uint64_t)file.stat.st_size,
+						    .device = *device ? device : NULL,
 						    .tensors = head.nr_tensors,
 						    .last_used = file.stat.st_atim.tv_sec,
 						    .dtype = head.dtype });

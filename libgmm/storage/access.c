@@ -22,7 +22,8 @@ int gmm_touch(struct gmm *gmm, gmm_id id)
 
 	if (ret)
 		return ret;
-	ret = storage_check_writable(s);
+	/* A framework cannot know that what it has adopted is in read-only storage. */
+	ret = s->adopt_flags & GMM_ADOPT_READONLY ? storage_check_writable(s) : 0;
 	if (!ret)
 		storage_touch(s);
 	storage_put(s);

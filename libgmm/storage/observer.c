@@ -89,13 +89,18 @@ void storage_invalidate(struct gmm *gmm, struct storage *s, enum stale_reason re
 	}
 }
 
-void storage_notify_renewal(struct gmm *gmm, struct storage *s, uint64_t handle)
+void storage_notify_locked(struct storage *s)
 {
 	struct observer *observer;
 
-	pthread_mutex_lock(&gmm->observer_lock);
 	list_for_each_entry(observer, &s->observers, link)
 		observer->ops->notify(observer, s);
+}
+
+void storage_notify_renewal(struct gmm *gmm, struct storage *s, uint64_t handle)
+{
+	pthread_mutex_lock(&gmm->observer_lock);
+	storage_notify_locked(s);
 	store_release(storage_handle(s), handle);
 	pthread_mutex_unlock(&gmm->observer_lock);
 }

@@ -14,7 +14,7 @@ struct storage;
 struct observer_ops {
 	/*
 	 * Called after the observer has been detached from a dead storage. Also called, while it
-	 * stays attached, when a live storage's registration must be renewed.
+	 * stays attached, when a live storage's registration must be renewed or its arena sleeps.
 	 */
 	void (*notify)(struct observer *observer, struct storage *storage);
 	/*
@@ -36,6 +36,9 @@ struct observer {
 void storage_invalidate(struct gmm *gmm, struct storage *s, enum stale_reason reason);
 /* Notifies the observers of a held storage, then stores its new @handle. */
 void storage_notify_renewal(struct gmm *gmm, struct storage *s, uint64_t handle);
+
+/* Notifies the observers of a live storage, which stay attached. Caller holds gmm.observer_lock. */
+void storage_notify_locked(struct storage *s);
 
 /* For all of the following, the caller holds gmm.observer_lock. */
 

@@ -213,9 +213,14 @@ int storage_check_range(struct storage *s, uint64_t offset, uint64_t extent)
 	return 0;
 }
 
+bool storage_is_readonly(struct storage *s)
+{
+	return (s->adopt_flags | storage_owner(s)->adopt_flags) & GMM_ADOPT_READONLY;
+}
+
 int storage_check_writable(struct storage *s)
 {
-	if (s->adopt_flags & GMM_ADOPT_READONLY)
+	if (storage_is_readonly(s))
 		return fail(-EROFS, "%s is read-only", name_of(s->gmm, s->id));
 	return 0;
 }

@@ -39,7 +39,7 @@ struct backing_ops {
 	bool owned;
 };
 
-/* The other backings are in subrange.c, adopt/region.c and load/map.c. */
+/* The other backings are in subrange.c, adopt/region.c, load/map.c and shared/device_entry.c. */
 extern const struct backing_ops storage_owned_ops;
 
 /* Copies of the caller's label and origin. */
@@ -100,7 +100,7 @@ struct storage {
 	union {
 		struct list link; /* among its region's users, or the free slots */
 		struct span node; /* in gmm.subranges */
-		struct mapped_range *mapped; /* if it maps a file */
+		struct mapped_range *mapped; /* if it maps a file or a device entry */
 	};
 } __attribute__((aligned(CACHE_LINE)));
 
@@ -219,6 +219,8 @@ int id_place(struct gmm *gmm, gmm_id id, enum gmm_place *place);
 /* Checks that a held storage's memory is still in place, whether or not its id is alive. */
 int storage_verify(struct storage *s);
 int storage_check_range(struct storage *s, uint64_t offset, uint64_t extent);
+/* Whether it, or the storage that it is in, is read-only. It is held. */
+bool storage_is_readonly(struct storage *s);
 int storage_check_writable(struct storage *s);
 /* Records a write by work that gmm cannot see. */
 void storage_touch(struct storage *s);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 
+#include "context/hooks.h"
 #include "context/peers.h"
 #include "pool/pool.h"
 #include "storage/id.h"
@@ -184,4 +185,31 @@ void subrange_invalidate_all(struct gmm *gmm, const struct storage *parent)
 		if (s->parent_id == parent->id)
 			storage_invalidate_locked(s, STALE_ORPHANED);
 	}
+}
+
+gmm_id subrange_publish_mapped(struct gmm *gmm, struct storage *s, struct storage_labels *labels)
+{
+	gmm_id id;
+
+	s->mapped->node = (struct span){ (uintptr_t)s->addr, (uintptr_t)s->addr + s->size };
+	s->block = NULL;
+	s->region = NULL;
+	s->parent = NULL;
+	store_relaxed(&s->version, 0);
+	store_release(&gmm->has_mapped, true);
+
+	pthread_mutex_lock(&gmm->observer_lock);
+	id = s->mapped->id = storage_publish(gmm, s, labels);
+	spin_lock(&s->lock);
+	s->state |= STORAGE_LINKED;
+	spin_unlock(&s->lock);
+	span_insert(&gmm->mapped, &s->mapped->node);
+	pthread_mutex_unlock(&gmm->observer_lock);
+	call_trace_hook(storage_created, id);
+	return id;
+}
+
+void subrange_unlink_mapped(struct storage *s)
+{
+	span_remove(&load_relaxed(&s->gmm)->mapped, &s->mapped->node);
 }

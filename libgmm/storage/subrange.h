@@ -35,12 +35,17 @@ gmm_id subrange_find(struct gmm *gmm, const void *addr);
 /* Invalidates the sub-ranges in @gmm of a dead, held parent. Caller holds gmm.observer_lock. */
 void subrange_invalidate_all(struct gmm *gmm, const struct storage *parent);
 
-/* Storage that maps a file. Like storage in a pool, it is the parent of what is adopted in it. */
+/* Storage that maps a file or a device entry. It is the parent of what is adopted in it too. */
 struct mapped_range {
 	struct span node; /* in gmm.mapped */
 	gmm_id id;
-	struct mapping *mapping;
+	struct mapping *mapping; /* of a file */
 };
+
+/* Publishes a slot that has its range, place, flags, backing, handle and @mapped set. */
+gmm_id subrange_publish_mapped(struct gmm *gmm, struct storage *s, struct storage_labels *labels);
+/* Implements backing_ops.unlink for such storage. */
+void subrange_unlink_mapped(struct storage *s);
 
 /*
  * Returns whether the range overlaps a pool, or starts in mapped storage. If so, sets *@id to the

@@ -37,8 +37,13 @@ void job_put(struct job *job)
 	device_unprepare(job->gmm->device, &job->batch);
 	for (size_t i = 0; i < job->registrations.count; i++)
 		registration_put(job->registrations.at[i]);
-	for (size_t i = 0; i < job->held.count; i++)
+	for (size_t i = 0; i < job->held.count; i++) {
+		struct gmm_arena *arena = unwritten_arena_of(job->held.at[i]);
+
+		if (arena)
+			arena->users--;
 		storage_put(job->held.at[i]);
+	}
 	for (size_t i = 0; i < job->commands.count; i++) {
 		if (job->commands.at[i].kind == COMMAND_KERNEL)
 			free(job->commands.at[i].kernel.args);
@@ -49,6 +54,7 @@ void job_put(struct job *job)
 	free(job->held.at);
 	free(job->registrations.at);
 	free(job->written.at);
+	free(job->reads.at);
 	free(job->tracked.at);
 	free(job->driver_checked.at);
 	free(job);
@@ -57,6 +63,7 @@ void job_put(struct job *job)
 int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent,
 	     struct resolved_operand *resolved)
 {
+	struct gmm_arena *arena;
 	struct storage *s;
 	uint64_t handle;
 	int ret;
@@ -65,6 +72,13 @@ int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent,
 	if (ret)
 		return ret;
 	job->held.at[job->held.count++] = s;
+	arena = unwritten_arena_of(s);
+	if (arena) {
+		arena->users++;
+		if (arena->asleep)
+			return fail(-ENXIO, "%s is asleep; wake its arena first",
+				    name_of(job->gmm, id));
+	}
 
 	ret = storage_check_range(s, offset, extent);
 	if (ret)
@@ -80,6 +94,24 @@ int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent,
 		return vec_push(&job->driver_checked,
 				(struct tracked){ s, load_acquire(storage_handle(s)) });
 	return handle ? vec_push(&job->tracked, (struct tracked){ s, handle }) : 0;
+}
+
+int job_add_read(struct job *job, struct storage *s, uint64_t start, uint64_t size, bool whole)
+{
+	struct gmm_arena *arena = unwritten_arena_of(s);
+
+	if (likely(!arena || !arena->has_unwritten))
+		return 0;
+	return vec_push(&job->reads, (struct arena_read){ arena, start, start + size, whole });
+}
+
+int job_check_reads(struct job *job)
+{
+	int ret = unlikely(job->reads.count) ? unwritten_check(job->reads.at, job->reads.count) : 0;
+
+	if (!ret)
+		job->reads.count = 0;
+	return ret;
 }
 
 /* Checks that the processor that runs the operation can access the operand. */
@@ -118,8 +150,13 @@ static int resolve(struct job *job, const struct op *op, size_t index,
 							  check_access(job, op, operand, resolved);
 	if (ret)
 		return ret;
+	/*
+	 * A graph's reads are those of its bindings, since an earlier node may write this operand.
+	 */
 	if (!operand->write)
-		return 0;
+		return bindings ? 0 :
+				  job_add_read(job, resolved->storage, (uintptr_t)resolved->addr,
+					       operand->extent, false);
 	ret = storage_check_writable(resolved->storage);
 	if (ret)
 		return ret;

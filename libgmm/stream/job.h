@@ -4,15 +4,16 @@
  * every storage and registration that those point into. An eager operation is a job of its own; a
  * graph keeps one job for all its launches.
  *
- * One thread builds it. A graph's job is then constant, so it can be in flight many times at once.
+ * One thread builds it. A graph's job is then constant but for @reads, which its lock guards, so it
+ * can be in flight many times at once.
  */
 #ifndef STREAM_JOB_H
 #define STREAM_JOB_H
 
 #include "adopt/region.h"
 #include "core/vec.h"
-#include "pool/heap.h"
 #include "stream/op.h"
+#include "stream/unwritten.h"
 
 /* An id and an offset, resolved. */
 struct resolved_operand {
@@ -44,13 +45,18 @@ struct job {
 	VEC(struct tracked) tracked; /* by slot once it is sealed, unless they are few */
 	VEC(struct tracked)
 	driver_checked; /* validated by the driver or another context */
+	VEC(struct arena_read) reads; /* of memory that may be unwritten */
 	_Atomic uint64_t valid_epoch; /* an epoch at which all of @tracked were valid, plus 1 */
 };
 
 int job_create(struct gmm *gmm, struct queue *queue, struct job **out);
-/* Holds a storage that must have @extent bytes at @offset. */
+/* Holds a storage that must be awake, and have @extent bytes at @offset. */
 int job_hold(struct job *job, gmm_id id, uint64_t offset, uint64_t extent,
 	     struct resolved_operand *resolved);
+/* Notes that the job reads a held storage, for job_check_reads(). See struct arena_read. */
+int job_add_read(struct job *job, struct storage *s, uint64_t start, uint64_t size, bool whole);
+/* Returns -ENODATA if it would read what a sleep has discarded. Forgets the reads otherwise. */
+int job_check_reads(struct job *job);
 /* @bindings is NULL unless @op is a graph's. */
 int job_add(struct job *job, const struct op *op, const struct gmm_tensor *bindings);
 /* For job_add(): resolves operands @index and @index + 1, which must not overlap. */

@@ -39,7 +39,7 @@ static int run(struct gmm_stream *stream, const struct op *op, bool *may_retry)
 		ret = job_create(stream->gmm, stream->queue, &job);
 	if (ret)
 		return ret;
-	ret = job_add(job, op, NULL);
+	ret = job_add(job, op, NULL) ?: job_check_reads(job);
 	if (!ret) {
 		ret = job_seal(job);
 		*may_retry = ret == -ENOMEM;

@@ -81,6 +81,29 @@ int stream_wait_previous_owner(const struct storage *s, struct queue *queue)
 	return ret;
 }
 
+static int wait_for_queues(struct gmm *gmm)
+{
+	struct gmm_stream *stream;
+	int ret = 0;
+
+	if (gmm->device->is_gpu)
+		return gmm->device->ops->synchronize(gmm->device);
+	for_each_stream(stream, gmm)
+		ret = ret ?: stream_ops(stream)->wait(stream->queue, stream->last);
+	return ret;
+}
+
+int stream_wait_device(struct gmm *gmm)
+{
+	int ret = wait_for_queues(gmm);
+	struct gmm *peer;
+
+	if (gmm->has_shared)
+		for_each_peer(peer, gmm)
+			ret = ret ?: wait_for_queues(peer);
+	return ret;
+}
+
 /* Retires the work of every stream: all of it, or with !@wait what has finished. */
 static void retire_all(struct gmm *gmm, bool wait)
 {

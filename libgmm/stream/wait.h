@@ -13,6 +13,11 @@ int stream_wait_idle(struct gmm_stream *stream);
 /* Makes @queue, or the caller if it is NULL, wait for the previous owner of the block of @s. */
 int stream_wait_previous_owner(const struct storage *s, struct queue *queue);
 
+/*
+ * Waits for all work that can access the device's memory, other libraries' included. Takes no lock.
+ */
+int stream_wait_device(struct gmm *gmm);
+
 /* For the rest, the caller holds no stream's lock. */
 
 /* Makes the stream's later work wait for other streams' writes to these bytes. */

@@ -55,7 +55,8 @@ static int enable_access(struct gmm *gmm, const struct peer_operand *far,
 			name_of(far->peer, far->storage->id), far->gpu->name, gmm->device->name,
 			far->gpu->name);
 	gmm->device->memory->enable_peer(gmm->device, far->gpu, far->storage->addr,
-					 far->storage->size, owner->block && far->gpu->granule);
+					 far->storage->size,
+					 owner->backing->owned && far->gpu->granule);
 	return 0;
 }
 

@@ -17,7 +17,7 @@ LIBRARY = Path("libgmm")
 LAYERS = [
     *("include", "core", "json", "track", "rcache", "device"),
     *("context", "pool", "storage", "adopt", "stream", "alloc", "tensor"),
-    *("io", "checkpoint", "load", "save", "shared"),
+    *("io", "checkpoint", "load", "save", "shared", "sleep"),
     *("graph", "trace", "init"),
 ]
 

@@ -3,8 +3,9 @@
  * Behaviours in which a real driver may go either way, as far as is known. Naming a switch in
  * CUDA_DOUBLE selects the behaviour described here; without it, the double does the opposite. A
  * client should be correct under both. The default is the choice that breaks more clients, except
- * for no_fixed_address, nodes_one_mapping and update_refused: unless those are named, a free
- * address can be reserved, work of every kind may span mappings, and a valid update succeeds.
+ * for no_fixed_address, nodes_one_mapping, no_reexport and update_refused: unless those are named,
+ * a free address can be reserved, work of every kind may span mappings, an import can be exported,
+ * and a valid update succeeds.
  *
  * A row is X(name, section of the driver's fact sheet, what the switch changes).
  */
@@ -32,6 +33,8 @@
 	X(no_fixed_address, "7", "a reservation is never at the address asked for, even if free") \
 	X(nodes_follow_remap, "7", "a copy or memset node still works after a remap") \
 	X(nodes_one_mapping, "7", "a copy or memset node that spans mappings is refused") \
+	X(export_outlives, "7", "an export can be imported after its exporter has died") \
+	X(no_reexport, "7", "imported memory cannot be exported again") \
 	X(few_unsafe_calls, "9", "only the calls known to be unsafe disturb a capture") \
 	X(nodes_resolve_kernels, "10", "a node that was given a CUkernel returns its function") \
 	X(edge_data_each, "10", "each edge of a cuGraphAddDependencies has its data, not the first's") \

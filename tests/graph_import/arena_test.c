@@ -106,7 +106,6 @@ TEST_F(arena, bad_requests_are_refused)
 	EXPECT_EQ(-EINVAL,
 		  gmm_alloc(GMM, 1, GMM_OPTS(gmm_alloc_opts, .flags = GMM_ALLOC_SCRATCH), &id));
 	OK(gmm_open(GMM_OPTS(gmm_opts, .device = "host"), &host));
-	FAILS(EOPNOTSUPP, "needs a GPU", gmm_arena_create(host, NULL, &arena));
 	FAILS(EINVAL, "another context", gmm_alloc(host, 1, IN(CLIENT->arena), &id));
 	gmm_close(host);
 }

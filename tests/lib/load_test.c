@@ -355,7 +355,7 @@ TEST_F(load, into_tensors_checks_all_before_it_writes)
 	struct gmm_tensor a = patterned(RIG, 64, PLACE, 8), b = patterned(RIG, 4 * CHUNK, PLACE, 9);
 	struct gmm_tensor fixed = adopted(RIG, map(NULL, 4 * CHUNK), 4 * CHUNK, GMM_ADOPT_READONLY);
 	struct gmm_tensor dead = words(RIG, 4 * CHUNK, PLACE), inside = words_at(b.id, 64, 64);
-	const struct gmm_load_opts *opts = OPTS(.flags = GMM_LOAD_VERIFY_FIRST);
+	const struct gmm_load_opts *opts = NULL;
 	uint64_t version = query(RIG, a.id).version;
 
 	save_two(self);
@@ -371,7 +371,7 @@ TEST_F(load, into_tensors_checks_all_before_it_writes)
 	EXPECT_TRUE(holds_pattern(RIG, &a, 8) && holds_pattern(RIG, &b, 9));
 	EXPECT_EQ(version, query(RIG, a.id).version);
 
-	opts = NULL;
+	opts = OPTS(.flags = GMM_LOAD_ONE_PASS);
 	FAILS(EBADMSG, "partly overwritten", INTO(NAMES("a", "b"), a, b));
 	EXPECT_LT(version, query(RIG, a.id).version);
 }

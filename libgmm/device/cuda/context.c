@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Opens and closes a GPU: retains its primary context and reads its properties. */
 #include <stdio.h>
+#include <string.h>
 
 #include "device/cuda/driver.h"
 
@@ -49,6 +50,19 @@ static int read_arch(struct cuda_device *dev)
 	return ret;
 }
 
+/* As nvidia-smi prints it. */
+static int read_uuid(struct cuda_device *dev)
+{
+	char *at = stpcpy(dev->base.uuid, "GPU");
+	CUuuid uuid = {};
+	int ret = without_context(dev, DeviceGetUuid, &uuid, dev->device);
+
+	for (size_t i = 0; i < sizeof(uuid.bytes); i++)
+		at += sprintf(at, "%s%02x", !i || (i >= 4 && i <= 10 && i % 2 == 0) ? "-" : "",
+			      (uint8_t)uuid.bytes[i]);
+	return ret;
+}
+
 static int retain_context(struct cuda_device *dev)
 {
 	CUcontext context;
@@ -65,7 +79,7 @@ static int retain_context(struct cuda_device *dev)
 		ret = without_context(dev, DeviceGetName, dev->base.model,
 				      sizeof(dev->base.model) - 1, dev->device);
 	if (!ret)
-		ret = read_arch(dev);
+		ret = read_arch(dev) ?: read_uuid(dev);
 	if (!ret)
 		ret = without_context(dev, DevicePrimaryCtxRetain, &context, dev->device);
 	if (ret)

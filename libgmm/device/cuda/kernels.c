@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The built-in kernels: casts, fills and puts. nvcc compiles this file into kernels_image. */
+/* The built-in kernels: casts, fills, puts and scans. nvcc compiles this into kernels_image. */
 #include "device/cuda/cvt.h"
 #include "device/cuda/kernels.h"
 
@@ -432,4 +432,19 @@ GMM_KERNEL(gmm_fill_elements, struct fill_args, args, i)
 GMM_KERNEL(gmm_put_bytes, struct put_args, args, i)
 {
 	args->dst[i] = args->bytes[i];
+}
+
+GMM_KERNEL(gmm_scan_tiles, struct scan_args, args, i)
+{
+	uint64_t total = 0;
+
+	if (args->kind != SCAN_TOTAL) {
+		args->lanes[i] = scan_lane(args->kind, args->tiles[i / SCAN_LANES], i % SCAN_LANES,
+					   SCAN_LANES);
+		return;
+	}
+	ROLLED
+	for (uint32_t lane = 0; lane < SCAN_LANES; lane++)
+		total += args->lanes[i * SCAN_LANES + lane];
+	args->totals[i] = total;
 }

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "device/put.h"
+#include "device/scan_tile.h"
 
 /*
  * A *row* runs along a cast's last dimension, and a *group* is the CAST_GROUP elements of a row

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The CUDA backend's memory operations. */
+#include <fcntl.h>
+
 #include "device/cuda/driver.h"
 
 /* CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, which toolkits and drivers before 12.2 lack. */
@@ -13,6 +15,15 @@ static CUmemAllocationProp allocation_prop(const struct cuda_device *dev)
 {
 	return (CUmemAllocationProp){ .type = CU_MEM_ALLOCATION_TYPE_PINNED,
 				      .location = { CU_MEM_LOCATION_TYPE_DEVICE, dev->ordinal } };
+}
+
+static int query_physical_flag(struct cuda_device *dev, CUdevice_attribute attribute, uint32_t flag)
+{
+	int supported = 0,
+	    ret = cuda_do(dev, DeviceGetAttribute, &supported, attribute, dev->device);
+
+	dev->base.physical_flags |= supported ? flag : 0;
+	return ret;
 }
 
 int cuda_query_memory(struct cuda_device *dev)
@@ -30,9 +41,18 @@ int cuda_query_memory(struct cuda_device *dev)
 	if (!ret)
 		ret = cuda_do(dev, DeviceGetAttribute, &can_map,
 			      CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, dev->device);
-	if (!ret && can_map)
-		ret = cuda_do(dev, MemGetAllocationGranularity, &dev->base.granule, &prop,
-			      CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+	if (ret || !can_map)
+		return ret;
+	ret = cuda_do(dev, MemGetAllocationGranularity, &dev->base.granule, &prop,
+		      CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+	if (!ret)
+		ret = query_physical_flag(
+			dev, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+			PHYSICAL_EXPORTABLE);
+	if (!ret)
+		ret = query_physical_flag(
+			dev, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+			PHYSICAL_RDMA);
 	return ret;
 }
 
@@ -67,13 +87,17 @@ static void cuda_unreserve(struct device *device, void *addr, size_t size)
 	release_anyway(to_cuda(device), MemAddressFree, (uintptr_t)addr, size);
 }
 
-static int cuda_create_physical(struct device *device, size_t size, uint64_t *out)
+static int cuda_create_physical(struct device *device, size_t size, uint32_t flags, uint64_t *out)
 {
 	struct cuda_device *dev = to_cuda(device);
 	CUmemAllocationProp prop = allocation_prop(dev);
 	CUmemGenericAllocationHandle handle;
-	int ret = cuda_do(dev, MemCreate, &handle, size, &prop, 0);
+	int ret;
 
+	if (flags & PHYSICAL_EXPORTABLE)
+		prop.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+	prop.allocFlags.gpuDirectRDMACapable = !!(flags & PHYSICAL_RDMA);
+	ret = cuda_do(dev, MemCreate, &handle, size, &prop, 0);
 	if (!ret)
 		*out = handle;
 	return ret;
@@ -89,18 +113,53 @@ static void cuda_unmap(struct device *device, void *addr, size_t size)
 	release_anyway(to_cuda(device), MemUnmap, (uintptr_t)addr, size);
 }
 
-static int cuda_map(struct device *device, void *addr, size_t size, uint64_t handle)
+static int set_access(struct cuda_device *dev, void *addr, size_t size, bool writable)
+{
+	CUmemAccessDesc access = { allocation_prop(dev).location,
+				   writable ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE :
+					      CU_MEM_ACCESS_FLAGS_PROT_READ };
+
+	return cuda_do(dev, MemSetAccess, (uintptr_t)addr, size, &access, 1);
+}
+
+static int cuda_map(struct device *device, void *addr, size_t size, uint64_t handle, bool writable)
 {
 	struct cuda_device *dev = to_cuda(device);
-	CUmemAccessDesc access = { allocation_prop(dev).location,
-				   CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
 	int ret = cuda_do(dev, MemMap, (uintptr_t)addr, size, 0, handle, 0);
 
 	if (ret)
 		return ret;
-	ret = cuda_do(dev, MemSetAccess, (uintptr_t)addr, size, &access, 1);
+	ret = set_access(dev, addr, size, writable);
 	if (ret)
 		cuda_unmap(device, addr, size);
+	return ret;
+}
+
+static int cuda_protect(struct device *device, void *addr, size_t size)
+{
+	return set_access(to_cuda(device), addr, size, false);
+}
+
+static int cuda_export_physical(struct device *device, uint64_t handle, int *out)
+{
+	int fd = -1, ret = cuda_do(to_cuda(device), MemExportToShareableHandle, &fd, handle,
+				   CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+
+	if (ret)
+		return ret;
+	fcntl(fd, F_SETFD, FD_CLOEXEC);
+	*out = fd;
+	return 0;
+}
+
+static int cuda_import_physical(struct device *device, int fd, uint64_t *out)
+{
+	CUmemGenericAllocationHandle handle;
+	int ret = cuda_do(to_cuda(device), MemImportFromShareableHandle, &handle,
+			  (void *)(intptr_t)fd, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+
+	if (!ret)
+		*out = handle;
 	return ret;
 }
 
@@ -276,6 +335,9 @@ const struct device_memory_ops cuda_memory_ops = {
 	.release_physical = cuda_release_physical,
 	.map = cuda_map,
 	.unmap = cuda_unmap,
+	.protect = cuda_protect,
+	.export_physical = cuda_export_physical,
+	.import_physical = cuda_import_physical,
 	.identify = cuda_identify,
 	.locate = cuda_locate,
 	.enable_peer = cuda_enable_peer,

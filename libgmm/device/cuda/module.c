@@ -90,7 +90,8 @@ int cuda_load_builtin_kernels(struct cuda_device *dev)
 		ret = find_builtin(dev, "gmm_cast_few", cast_few_args, &dev->cast_few)		  ?:
 			      find_builtin(dev, "gmm_cast_many", cast_many_args, &dev->cast_many) ?:
 			      find_builtin(dev, "gmm_fill_elements", fill_args, &dev->fill)	  ?:
-			      find_builtin(dev, "gmm_put_bytes", put_args, &dev->base.put);
+			      find_builtin(dev, "gmm_put_bytes", put_args, &dev->base.put)	  ?:
+			      find_builtin(dev, "gmm_scan_tiles", scan_args, &dev->base.scan);
 	}
 	return ret ? fail_in(ret, "libgmm's kernels") : 0;
 }

@@ -27,12 +27,7 @@ void cuda_staging_destroy(struct cuda_device *dev, struct cuda_staging *staging)
 	for (size_t order = 0; order < ARRAY_SIZE(staging->scratch); order++)
 		if (staging->scratch[order])
 			dev->base.memory->free(&dev->base, staging->scratch[order]);
-	if (staging->pinning == PINNING_ALLOCATED) {
-		dev->base.memory->free_pinned(&dev->base, staging->pinned);
-	} else {
-		dev->base.memory->unpin(&dev->base, staging->pinned);
-		host_unmap(staging->pinned, STAGING_SIZE, 0);
-	}
+	device_unmap_pinned(&dev->base, staging->pinned, STAGING_SIZE, staging->pinning);
 	free(staging);
 }
 

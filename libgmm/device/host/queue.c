@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "core/error.h"
+#include "core/limits.h"
 #include "core/list.h"
 #include "core/thread.h"
 #include "device/device.h"
@@ -180,6 +181,8 @@ int host_open(struct workers *workers, struct device **out)
 	*device = (struct device){ .ops = &host_ops,
 				   .queues = &host_queue_ops,
 				   .workers = workers,
+				   .memory = &host_memory_ops,
+				   .granule = limits_huge_page_size(),
 				   .name = "host",
 				   .arch = "host",
 				   .numa_node = -1 };

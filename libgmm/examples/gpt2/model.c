@@ -88,8 +88,9 @@ void model_load(struct gmm *gmm, struct model *model, const char *dir)
 	add_weights(&l);
 
 	/* This checks the shapes, and leaves the rest, such as the masks "attn.bias", unread. */
-	check(gmm_checkpoint_load_into(gmm, l.checkpoint, &model->bindings,
-				       GMM_OPTS(gmm_load_opts, .flags = GMM_LOAD_CONVERT)));
+	check(gmm_checkpoint_load_into(
+		gmm, l.checkpoint, &model->bindings,
+		GMM_OPTS(gmm_load_opts, .flags = GMM_LOAD_CONVERT | GMM_LOAD_ONE_PASS)));
 	gmm_checkpoint_close(l.checkpoint);
 
 	for (uint32_t i = 0; i < c->layers; i++)

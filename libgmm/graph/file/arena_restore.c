@@ -88,7 +88,8 @@ static int read_contents(const struct graph_loader *l)
 	}
 	if (!ret && count)
 		ret = gmm_checkpoint_load_into(l->gmm, l->file.checkpoint,
-					       &(struct gmm_list){ count, tensors, names }, NULL);
+					       &(struct gmm_list){ count, tensors, names },
+					       GMM_OPTS(gmm_load_opts, .flags = GMM_LOAD_ONE_PASS));
 	free(tensors);
 	free(texts);
 	free(names);

@@ -220,7 +220,8 @@ static int load_weights(const struct graph_loader *l, const struct gmm_graphs *g
 			if (graphs->graphs[g]->bindings[i].role == GMM_ROLE_WEIGHT)
 				ret = add_slot(&weights, graphs->graphs[g], i);
 	if (!ret && weights.tensors.count)
-		ret = gmm_checkpoint_load_into(l->gmm, l->opts.weights, slots_list(&weights), NULL);
+		ret = gmm_checkpoint_load_into(l->gmm, l->opts.weights, slots_list(&weights),
+					       GMM_OPTS(gmm_load_opts, .flags = GMM_LOAD_ONE_PASS));
 	slots_release(&weights);
 	return ret ? fail_in(ret, "its weights") : 0;
 }

@@ -28,6 +28,7 @@ void import_destroy(struct gmm *gmm, struct import *import)
 	arena_put(import->arena);
 	free(import->typed_operands.at);
 	free(import->unbound_pointers.at);
+	free(import->pointers.at);
 	free(import);
 }
 
@@ -110,6 +111,11 @@ static void destroy(struct gmm_graph *graph)
 static const struct graph_ops import_ops = { import_hold_slots, import_add_commands, count,
 					     destroy };
 
+static int by_value(const void *left, const void *right)
+{
+	return compare(*(const uint64_t *)left, *(const uint64_t *)right);
+}
+
 int import_make_graph(struct gmm *gmm, struct import *import, const struct gmm_list *slots,
 		      const struct gmm_import_opts *opts, struct gmm_graph **out)
 {
@@ -118,6 +124,7 @@ int import_make_graph(struct gmm *gmm, struct import *import, const struct gmm_l
 
 	import->all_opaque = opts->flags & GMM_IMPORT_OPAQUE;
 	ret = import_scan_pointers(&scan);
+	vec_sort(&import->pointers, by_value);
 	if (!ret)
 		ret = graph_alloc(2 * slots->count + scan.referenced.count, out);
 	if (ret) {

@@ -38,6 +38,7 @@ struct import {
 	struct gmm_arena *arena; /* its file's, or the first that it points into, or NULL */
 	VEC(struct typed_operand) typed_operands; /* sorted by node */
 	VEC(struct unbound_pointer) unbound_pointers;
+	VEC(uint64_t) pointers; /* all that are in no slot, in order */
 	id_vec adoptions; /* of other code's allocations that it points at */
 	struct saved_error save_blocker; /* the first reason why it cannot be saved */
 };

@@ -174,7 +174,7 @@ static int reference_storage(struct pointer_scan *scan, const struct found_point
 	ref.bytes = storage->size;
 	ref.span.start = (uintptr_t)storage->addr;
 	ref.span.end = ref.span.start + (storage->block ? storage->block->size : storage->size);
-	ref.readonly = storage->adopt_flags & GMM_ADOPT_READONLY;
+	ref.readonly = storage_is_readonly(storage);
 	storage_put(storage);
 	return add_reference(scan, &ref);
 }
@@ -188,6 +188,7 @@ static int reference_allocation(struct pointer_scan *scan, const struct found_po
 					 .bytes = 1,
 					 .node = s->node };
 	int ret = vec_reserve(&import->adoptions, import->adoptions.count + 1);
+	struct storage *storage;
 
 	/* A graph with allocation nodes allocates and frees such memory by itself. */
 	if (ret || import->foreign.allocates)
@@ -197,6 +198,10 @@ static int reference_allocation(struct pointer_scan *scan, const struct found_po
 	if (ret)
 		return ret == -EXDEV || ret == -EFAULT ? 0 : ret;
 	import->adoptions.at[import->adoptions.count++] = ref.id;
+	if (!storage_get(scan->gmm, ref.id, &storage)) {
+		ref.readonly = storage_is_readonly(storage);
+		storage_put(storage);
+	}
 	return add_reference(scan, &ref);
 }
 
@@ -287,6 +292,8 @@ static int follow(struct pointer_scan *scan, const struct found_pointer *s)
 		ret = reference_storage(scan, s, owner);
 		known = true;
 	}
+	if (!ret && !slot)
+		ret = vec_push(&scan->import->pointers, s->addr);
 	if (ret)
 		return ret;
 	if (inside)

@@ -68,6 +68,46 @@ static uint64_t mapping_tag(const struct storage *s, gmm_id slot)
 	return s->id == slot && !registration ? 0 : hash_u64(s->id) ^ registration;
 }
 
+/* The same holds for an arena that has woken, for any of its nodes. Returns 0 if none ever has. */
+static uint64_t arenas_tag(const struct bind_txn *txn)
+{
+	uint64_t tag = 0;
+
+	for (size_t i = 0; i < txn->job->held.count; i++) {
+		const struct gmm_arena *arena = unwritten_arena_of(txn->job->held.at[i]);
+
+		if (arena && arena->generation)
+			tag += hash_u64((uintptr_t)arena + arena->generation);
+	}
+	return tag;
+}
+
+static void tag_operands(struct foreign *foreign, uint64_t tag)
+{
+	for (size_t i = 0; i < foreign->nodes.count && !foreign->borrowed; i++)
+		for (size_t k = 0; k < foreign_nr_operands(&foreign->nodes.at[i]); k++)
+			foreign->nodes.at[i].operands[k].wanted.generation = tag;
+}
+
+/* A node may read whatever it points at, and on to the end of what was discarded with that. */
+static int add_pointer_reads(struct bind_txn *txn, struct storage *held)
+{
+	const struct import *import = txn->graph->import;
+	const struct gmm_arena *arena = unwritten_arena_of(held);
+	const struct storage *owner = storage_owner(held);
+	int ret = 0;
+
+	for (size_t i = 0; arena && arena->has_unwritten && i < import->pointers.count && !ret;
+	     i++) {
+		const uint64_t addr = import->pointers.at[i];
+
+		if (addr - (uintptr_t)owner->addr < owner->size &&
+		    (!i || addr != import->pointers.at[i - 1]))
+			ret = job_add_read(txn->job, held, addr, 1, true);
+	}
+	return ret;
+}
+
 static void redirect(const struct bind_txn *txn, const struct typed_operand *typed)
 {
 	struct foreign *foreign = &txn->graph->import->foreign;
@@ -82,7 +122,7 @@ static void redirect(const struct bind_txn *txn, const struct typed_operand *typ
 		operand->captured.addr + (uintptr_t)held->addr -
 			slot_address(txn->graph, typed->binding),
 		storage_memory(held->storage) != MEMORY_DEVICE,
-		mapping_tag(held->storage, txn->tensors[slot].id),
+		operand->wanted.generation ^ mapping_tag(held->storage, txn->tensors[slot].id),
 	};
 }
 
@@ -108,6 +148,10 @@ int import_add_commands(struct bind_txn *txn)
 
 	if (!txn->complete)
 		return 0;
+	for (size_t i = graph->nr_named; i < graph->count && !ret; i++)
+		if (graph->bindings[i].kind == BINDING_REFERENCED)
+			ret = add_pointer_reads(txn, txn->pending[i].held.storage);
+	tag_operands(&graph->import->foreign, arenas_tag(txn));
 	for (size_t i = 0; i < graph->import->typed_operands.count; i++)
 		redirect(txn, &graph->import->typed_operands.at[i]);
 

@@ -30,11 +30,18 @@ struct gmm;
  * @GMM_OPEN_NO_MODULE: Do not use gmm.ko.
  * @GMM_OPEN_DONTFORK: Leave owned host memory out of forked children, where an
  *	access then faults. Otherwise fork() copies every pinned page at once.
+ * @GMM_OPEN_EXPORTABLE: Device memory can be exported as a file descriptor, with
+ *	cuMemRetainAllocationHandle() and cuMemExportToShareableHandle().
+ * @GMM_OPEN_RDMA: Device memory can be registered for GPUDirect RDMA.
+ *
+ * The last two return -EOPNOTSUPP where the device lacks them.
  */
 enum gmm_open_flags {
 	GMM_OPEN_REQUIRE_MODULE = 1 << 0,
 	GMM_OPEN_NO_MODULE = 1 << 1,
 	GMM_OPEN_DONTFORK = 1 << 2,
+	GMM_OPEN_EXPORTABLE = 1 << 3,
+	GMM_OPEN_RDMA = 1 << 4,
 };
 
 /**

@@ -12,7 +12,8 @@ extern "C" {
  * enum gmm_load_flags - how to load
  * @GMM_LOAD_NO_VERIFY: Ignore the checksums.
  * @GMM_LOAD_VERIFY_FIRST: Read and verify all requested data, and check that it fits its
- *	dtype, before anything is written, at the cost of reading it twice.
+ *	dtype, before anything is written, at the cost of reading it twice. That is the
+ *	default when loading into tensors.
  * @GMM_LOAD_BUFFERED: Always read cold data through the page cache, so that it is warm next
  *	time. By default that is done if the checkpoint fits in the available memory.
  * @GMM_LOAD_CONVERT: When loading into tensors, cast to each one's dtype.
@@ -21,6 +22,7 @@ extern "C" {
  *	-ERANGE. An infinity counts as too large only for F8_E4M3, which has none.
  * @GMM_LOAD_DIRECT: Read cold data with direct I/O, and leave the page cache as it is.
  * @GMM_LOAD_MAP: Map the file instead of copying it; see gmm_checkpoint_load().
+ * @GMM_LOAD_ONE_PASS: When loading into tensors, verify while writing instead of first.
  */
 enum gmm_load_flags {
 	GMM_LOAD_NO_VERIFY = 1 << 0,
@@ -30,6 +32,7 @@ enum gmm_load_flags {
 	GMM_LOAD_SATURATE = 1 << 4,
 	GMM_LOAD_DIRECT = 1 << 5,
 	GMM_LOAD_MAP = 1 << 6,
+	GMM_LOAD_ONE_PASS = 1 << 7,
 };
 
 /**
@@ -148,7 +151,7 @@ int gmm_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *opts
  * until it returns.
  *
  * Return: 0 or a negative errno. A wrong name, shape or dtype is found before the
- * first write, and with GMM_LOAD_VERIFY_FIRST so are damage and overflow. The
+ * first write, and without GMM_LOAD_ONE_PASS so are damage and overflow. The
  * message of a later failure says that the tensors are partly overwritten.
  */
 int gmm_checkpoint_load_into(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,

@@ -35,9 +35,13 @@ struct gmm_shared_opts {
  * enum gmm_shared_flags - how to use the shared cache
  * @GMM_SHARED_REQUIRE: Where the cache cannot be used, fail with the reason instead of
  *	falling back to an ordinary load.
+ * @GMM_SHARED_DEVICE: Use a *device entry*, which is in the memory of the context's GPU. Every
+ *	process maps that one copy, read-only. It lives while any of them holds its list, and does
+ *	not count against the budget or a pool's limit. The load's place is ignored.
  */
 enum gmm_shared_flags {
 	GMM_SHARED_REQUIRE = 1 << 0,
+	GMM_SHARED_DEVICE = 1 << 1,
 };
 
 /**
@@ -51,9 +55,9 @@ enum gmm_shared_flags {
  *	would return -EBUSY, the list remains until gmm_close().
  *
  * The tensors are views of one storage. In GMM_HOST that is the entry itself, read-only and
- * valid even if the cache or the files change. In GMM_DEVICE it is a writable copy. An
- * entry whose files have changed since is rebuilt. If another process is building it, the
- * call waits for that, and can be cancelled.
+ * valid even if the cache or the files change. In GMM_DEVICE it is a writable copy,
+ * except with GMM_SHARED_DEVICE. An entry whose files have changed since is rebuilt. If another
+ * process is building it, the call waits for that, and can be cancelled.
  *
  * If there is no room or the directory cannot be used, this is gmm_load(), and
  * gmm_shared_query() says why.
@@ -86,6 +90,8 @@ enum gmm_shared_outcome {
  *	it only to make a MAP_PRIVATE mapping, which gives tensors that are copy-on-write
  *	and outlive the list.
  * @offset: Where in that file the list's storage starts
+ * @holders: For a device entry, how many lists hold it now, in all processes; else 0
+ * @has_builder: Nonzero if the list that built that entry is among them
  */
 struct gmm_shared_info {
 	size_t size;
@@ -94,6 +100,8 @@ struct gmm_shared_info {
 	uint32_t outcome;
 	int32_t fd;
 	uint64_t offset;
+	uint32_t holders;
+	uint32_t has_builder;
 };
 
 /**
@@ -110,13 +118,16 @@ int gmm_shared_query(const struct gmm_list *list, struct gmm_shared_info *info);
  * @size: sizeof(struct gmm_shared_entry)
  * @source: The safetensors file or the index that it was loaded from; or the
  *	entry's own name, if it is damaged or from another version of libgmm
- * @bytes: Its size, as counted against the budget
+ * @bytes: Its size
  * @tensors: How many it holds
  * @last_used: When it was last attached, in seconds since 1970
  * @dtype: What its floating tensors were cast to, or 0
  * @attached: Nonzero if some process has it attached
  * @stale: Nonzero if its files have changed, so that it will not be attached again
  * @reserved: Zero
+ * @device: For a device entry, its GPU's UUID; else NULL
+ * @holders: The processes that hold a device entry. 0 stands for one whose id is not known.
+ * @nr_holders: How many
  */
 struct gmm_shared_entry {
 	size_t size;
@@ -128,6 +139,9 @@ struct gmm_shared_entry {
 	uint32_t attached;
 	uint32_t stale;
 	uint32_t reserved;
+	const char *device;
+	const uint32_t *holders;
+	size_t nr_holders;
 };
 
 /**
@@ -153,7 +167,7 @@ int gmm_shared_list(const struct gmm_shared_opts *opts, gmm_shared_fn fn, void *
  * @fn: Called once, on success
  * @arg: Passed to it
  *
- * This takes no lock and opens no other file, so it reports neither @attached nor @stale.
+ * This takes no lock and opens no other file, so it reports no @attached, @stale or @holders.
  *
  * Return: 0, -EBADMSG if it is not an entry of this version of libgmm, or another negative errno.
  */

@@ -166,6 +166,19 @@ struct gmm_tensor *gmm_list_find(const struct gmm_list *list, const char *name);
  */
 void gmm_list_release(struct gmm_list *list);
 
+/**
+ * gmm_list_digest() - a version of some tensors, to key a cache on
+ * @gmm: The context
+ * @list: The tensors, in any place
+ * @out: A hash of their order, layouts and bytes, gaps included
+ *
+ * It waits for the work on them and reads them where they are, so it also sees writes by other
+ * code. It is equal on any device and in any process of one release. It is not cryptographic.
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_list_digest(struct gmm *gmm, const struct gmm_list *list, uint64_t *out);
+
 #ifdef __cplusplus
 }
 #endif

@@ -36,7 +36,6 @@ static const struct {
 	ATTRIBUTE(PAGEABLE_MEMORY_ACCESS, 0),
 	ATTRIBUTE(PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, 0),
 	ATTRIBUTE(MEMORY_POOLS_SUPPORTED, 0),
-	ATTRIBUTE(GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, 0),
 	ATTRIBUTE(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, MAX_SHARED_BYTES_OPTIN + 1024),
 	ATTRIBUTE(MAX_REGISTERS_PER_BLOCK, 65536),
 	ATTRIBUTE(MAX_REGISTERS_PER_MULTIPROCESSOR, 65536),
@@ -91,6 +90,12 @@ CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
 	return CALL(NEED_INIT, device_check(dev) ?: get_name(name, len));
 }
 
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice dev)
+{
+	return CALL(NEED_INIT,
+		    device_check(dev) ?: PUT(uuid, ((CUuuid){ { 0xd, [15] = (char)dev } })));
+}
+
 static int attribute_value(CUdevice_attribute attribute)
 {
 	switch (attribute) {
@@ -101,6 +106,8 @@ static int attribute_value(CUdevice_attribute attribute)
 	case CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED:
 		return !config.no_register && !config.no_read_only;
 	case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+	case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
 		return !config.no_vmm;
 	case CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID:
 		return (int)config.numa;

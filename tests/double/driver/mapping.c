@@ -4,6 +4,7 @@
  * cuMemMap() makes a second view of that, so the contents outlive any one address.
  */
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "memory.h"
 #include "work.h"
@@ -65,7 +66,29 @@ static void block_free_if_unused(struct block *block)
 	*link = block->next;
 	handle_free(&block_type, block->handle);
 	munmap(block->backing, block->size);
+	if (block->fd >= 0)
+		close(block->fd);
 	block_free(block);
+}
+
+CUresult mapping_add_block(struct block *block, int fd, CUmemGenericAllocationHandle *out)
+{
+	block->fd = fd;
+	block->backing = mmap(NULL, block->size, PROT_NONE,
+			      MAP_SHARED | MAP_NORESERVE | (fd < 0 ? MAP_ANONYMOUS : 0), fd, 0);
+	if (block->backing == MAP_FAILED) {
+		if (fd >= 0)
+			close(fd);
+		block_free(block);
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	/* A child would keep the pages alive. */
+	madvise(block->backing, block->size, MADV_DONTFORK);
+	block->handle = handle_new(&block_type, block);
+	block->next = blocks;
+	blocks = block;
+	*out = block_get(block);
+	return CUDA_SUCCESS;
 }
 
 static CUresult create(CUmemGenericAllocationHandle *out, size_t size,
@@ -73,6 +96,7 @@ static CUresult create(CUmemGenericAllocationHandle *out, size_t size,
 {
 	CUresult result = properties_check(properties);
 	struct block *block;
+	int fd = -1;
 
 	if (result)
 		return result;
@@ -81,19 +105,11 @@ static CUresult create(CUmemGenericAllocationHandle *out, size_t size,
 	block = block_new(properties->location.id, size);
 	if (!block)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	block->backing =
-		mmap(NULL, size, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	if (block->backing == MAP_FAILED) {
-		block_free(block);
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	}
-	/* A child would keep the pages alive. */
-	madvise(block->backing, size, MADV_DONTFORK);
-	block->handle = handle_new(&block_type, block);
-	block->next = blocks;
-	blocks = block;
-	*out = block_get(block);
-	return CUDA_SUCCESS;
+	block->rdma = properties->allocFlags.gpuDirectRDMACapable;
+	if (properties->requestedHandleTypes &&
+	    ((fd = memfd_create("cuda-double", MFD_CLOEXEC)) < 0 || ftruncate(fd, (off_t)size)))
+		die("memfd_create: %m");
+	return mapping_add_block(block, fd, out);
 }
 
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
@@ -102,7 +118,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 	return CALL(NEED_NO_FAULT, vmm_check() ?: create(handle, size, prop, flags));
 }
 
-static struct block *block_held(CUmemGenericAllocationHandle handle)
+struct block *mapping_block(CUmemGenericAllocationHandle handle)
 {
 	struct block *block = handle_get(&block_type, (void *)handle);
 
@@ -121,7 +137,7 @@ static CUresult release(struct block *block)
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
-	return CALL(NEED_NO_FAULT, vmm_check() ?: release(block_held(handle)));
+	return CALL(NEED_NO_FAULT, vmm_check() ?: release(mapping_block(handle)));
 }
 
 static struct region *mapping_at(uintptr_t address)
@@ -173,7 +189,7 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
 		  unsigned long long flags)
 {
 	return CALL(NEED_NO_FAULT,
-		    vmm_check() ?: map(ptr, size, offset, block_held(handle), flags));
+		    vmm_check() ?: map(ptr, size, offset, mapping_block(handle), flags));
 }
 
 static bool is_whole_mappings(uintptr_t start, size_t size)

@@ -17,12 +17,14 @@ struct block {
 	CUdevice device;
 	uint64_t id;
 	size_t size;
-	/* These five are for blocks from cuMemCreate(). */
+	/* The rest is for blocks from cuMemCreate(). */
 	struct block *next;
 	void *backing;
 	void *handle;
 	size_t handle_refs;
 	size_t mappings;
+	int fd; /* of the backing if it is exportable, else -1 */
+	bool imported, rdma;
 	bool touched[];
 };
 
@@ -43,6 +45,8 @@ extern struct ranges regions;
 uint64_t memory_tick(void);
 struct block *block_new(CUdevice device, size_t size);
 void block_free(struct block *block);
+/* Keeps junk from being written to a block whose contents another process shares. */
+void block_touch(struct block *block);
 struct region *region_new(struct block *block, uintptr_t first_page, struct range range);
 void region_free(struct region *region);
 struct region *region_at(uintptr_t address);
@@ -68,6 +72,9 @@ const struct reservation *reservation_at(uintptr_t address);
 CUresult vmm_check(void);
 void reservation_free_all(void);
 void mapping_free_all(void);
+struct block *mapping_block(CUmemGenericAllocationHandle handle);
+/* Backs a block with @fd, or with anonymous memory if that is -1. Takes ownership of both. */
+CUresult mapping_add_block(struct block *block, int fd, CUmemGenericAllocationHandle *out);
 
 /* pin.c: access to pinned pages, even after their address has been remapped. */
 

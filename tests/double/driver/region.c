@@ -49,6 +49,11 @@ void block_free(struct block *block)
 	free(block);
 }
 
+void block_touch(struct block *block)
+{
+	memset(block->touched, true, howmany(block->size, WINDOW));
+}
+
 struct region *region_new(struct block *block, uintptr_t first_page, struct range range)
 {
 	struct region *region = xcalloc(sizeof(*region));

@@ -123,9 +123,11 @@ static int load_from(const struct binder *b, const struct gmm_checkpoint *source
 	if (!list.count)
 		return EXIT_SUCCESS;
 	progress_begin("loading");
-	if (gmm_checkpoint_load_into(b->replay->gmm, source, &list,
-				     GMM_OPTS(gmm_load_opts, .flags = b->replay->args->load_flags,
-					      .progress = progress_show)))
+	if (gmm_checkpoint_load_into(
+		    b->replay->gmm, source, &list,
+		    GMM_OPTS(gmm_load_opts,
+			     .flags = b->replay->args->load_flags | GMM_LOAD_ONE_PASS,
+			     .progress = progress_show)))
 		return report_failure();
 	progress_end();
 	return EXIT_SUCCESS;
