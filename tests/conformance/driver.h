@@ -64,6 +64,7 @@
 	X(MemAddressReserve, 10020)            \
 	X(MemAlloc, 3020)                      \
 	X(MemCreate, 10020)                    \
+	X(MemExportToShareableHandle, 10020)   \
 	X(MemFree, 3020)                       \
 	X(MemFreeHost, 2000)                   \
 	X(MemGetAllocationGranularity, 10020)  \
@@ -71,6 +72,7 @@
 	X(MemHostGetDevicePointer, 3020)       \
 	X(MemHostRegister, 6050)               \
 	X(MemHostUnregister, 4000)             \
+	X(MemImportFromShareableHandle, 10020) \
 	X(MemMap, 10020)                       \
 	X(MemRelease, 10020)                   \
 	X(MemSetAccess, 10020)                 \

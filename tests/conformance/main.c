@@ -29,9 +29,9 @@ static const char usage[] =
 	"The exit status is 1 if there is no GPU to ask, or if a question's setup failed.\n";
 
 static const struct question *const tables[] = {
-	process_questions, registration_questions, wait_questions,
-	memory_questions,  capture_questions,	   relaxed_capture_questions,
-	graph_questions,   update_questions,	   graph_save_questions,
+	process_questions,    registration_questions,	 wait_questions,  memory_questions,
+	capture_questions,    relaxed_capture_questions, graph_questions, update_questions,
+	graph_save_questions, export_questions,
 };
 
 /* Two loops: "break" leaves only the inner one. */

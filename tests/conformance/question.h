@@ -30,7 +30,7 @@ struct question {
 /* Each ends with an empty entry. */
 extern const struct question process_questions[], registration_questions[], wait_questions[],
 	memory_questions[], capture_questions[], relaxed_capture_questions[], graph_questions[],
-	update_questions[], graph_save_questions[];
+	update_questions[], graph_save_questions[], export_questions[];
 
 /* How a question ended. A crash or a hang in the call under test counts as an answer. */
 enum outcome {
