@@ -8,6 +8,7 @@ INCLUDEDIR ?= $(PREFIX)/include
 DATADIR ?= $(PREFIX)/share
 MANDIR ?= $(DATADIR)/man
 UDEVDIR ?= $(PREFIX)/lib/udev/rules.d
+UNITDIR ?= $(PREFIX)/lib/systemd/user
 # DKMS looks nowhere else, whatever the prefix.
 DKMSDIR ?= /usr/src
 
@@ -18,7 +19,7 @@ dest = $(call quote,$(DESTDIR)$(1))
 relative = $(shell realpath -sm --relative-to=$(call quote,$(1)) $(call quote,$(2)))
 
 ifneq ($(filter install% uninstall%,$(MAKECMDGOALS)),)
-$(foreach name,BINDIR LIBDIR INCLUDEDIR DATADIR MANDIR UDEVDIR DKMSDIR, \
+$(foreach name,BINDIR LIBDIR INCLUDEDIR DATADIR MANDIR UDEVDIR UNITDIR DKMSDIR, \
 	$(if $(filter /%,$(firstword $($(name)))),, \
 	     $(error $(name) would be "$($(name))"; give PREFIX and the folders as absolute paths)))
 endif
@@ -84,6 +85,7 @@ install: installable
 	$(call put_program,gmm,$(GMM_LIBS))
 	$(call put_program,gmmstat,$(shell $(PKG_CONFIG) --libs $(gmmstat_packages)))
 	$(call put,$(UDEVDIR),packaging/60-gmm.rules)
+	$(call put,$(UNITDIR),packaging/gmm-cache@.service)
 	$(if $(have_docutils),$(call put,$(MANDIR)/man1,$(man_pages)), \
 	     @echo "  NOTE   without docutils' rst2man, the man pages are left out")
 	@echo "  NOTE   installed gmm $(VERSION), $(if $(NVCC),with,without) the CUDA backend"
@@ -100,6 +102,7 @@ uninstall:
 	$(call drop,$(BINDIR),$(programs))
 	$(call drop,$(completion_dir),$(programs))
 	$(call drop,$(UDEVDIR),60-gmm.rules)
+	$(call drop,$(UNITDIR),gmm-cache@.service)
 	$(call drop,$(MANDIR)/man1,$(man_pages))
 	$(Q)rm -rf $(call dest,$(INCLUDEDIR)/libgmm) $(call dest,$(cmake_dir))
 

@@ -25,9 +25,9 @@ int main(int argc, char **argv)
 	struct other_pins others[] = { { processes[0], 1, 1 },
 				       { { 3, 0, "ring", NULL, 1 }, -1, 1 } };
 	struct shared_entry entries[] = {
-		{ 1, 1, 1, 0, "path", "source", "F16", false, &(struct attachment){ 1, "seen" },
-		  1 },
-		{ 1, 2, 1, -1, "path", NULL, NULL, true },
+		{ 1, 1, 1, 0, "path", "source", "F16", "GPU-0", false,
+		  &(struct attachment){ 1, "seen" }, 1 },
+		{ 1, 2, 1, -1, "path", NULL, NULL, NULL, true },
 	};
 	struct sample sample = { .pid = 1,
 				 .others = others,

@@ -148,3 +148,27 @@ def test_a_wait_that_cannot_be_cancelled_ends_on_sigterm(model, cache):
             child.kill()
     os.close(reader)
     os.close(writer)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_add_holds_a_device_entry_until_it_is_stopped(gmm, model, device, ending):
+    command = [BUILD / "bin/gmm", "cache", "add", "--device", device, model, "--json"]
+    env = os.environ | {"LD_LIBRARY_PATH": str(BUILD / "tests/double")}
+    gmmstat = runner("bin/gmmstat", "host")
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as holder:
+        try:
+            assert holder.stdout.read(1) == b"{"
+            (entry,) = ask(gmm, "cache", "ls")["entries"]
+            assert entry["holders"] == [holder.pid] and entry["device"].startswith("GPU-")
+            assert (
+                f"{entry['device']}, held by {holder.pid}\n" in gmm("cache", "ls").stdout.decode()
+            )
+            (seen,) = (e for e in ask(gmmstat)["shared_entries"] if e["source"] == entry["source"])
+            assert (seen["device"], seen["bytes"]) == (entry["device"], entry["bytes"])
+            assert [each["pid"] for each in seen["attached"]] == [holder.pid]
+        finally:
+            holder.send_signal(ending)
+    assert holder.returncode == (0 if ending == signal.SIGTERM else -ending)
+    assert entry["source"] not in [e["source"] for e in ask(gmmstat)["shared_entries"]]
+    assert ask(gmm, "cache", "ls")["entries"] == []

@@ -54,6 +54,7 @@ def test_an_entry_is_listed_without_counting_as_a_use(entry, model):
             "path": str(entry),
             "source": str(model).replace("\x1b", r"\x1b"),
             "dtype": "F16",
+            "device": None,
             "attached": [],
         }
     ]

@@ -35,6 +35,7 @@ has_these_files() {
 		lib/libgmm.so.$version
 		lib/libgmm_torch.so
 		lib/pkgconfig/libgmm.pc
+		lib/systemd/user/gmm-cache@.service
 		lib/udev/rules.d/60-gmm.rules
 		share/bash-completion/completions/gmm
 		share/bash-completion/completions/gmmstat

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* gmm cache add, ls, prune and rm, which manage the shared cache. */
 #include <time.h>
+#include <unistd.h>
 
 #include "cli.h"
 
@@ -32,15 +33,32 @@ static void print_row(const struct gmm_shared_entry *entry, bool first)
 	print_line("%10s %8zu  %-7s  %-8s  %-16s  %s", size_of(entry->bytes),
 		   (size_t)entry->tensors, entry->dtype ? gmm_dtype_name(entry->dtype) : "-",
 		   state_of(entry), when, entry->source);
+	if (!entry->device)
+		return;
+	printf("%21s", "");
+	print_escaped(stdout, entry->device);
+	for (size_t i = 0; i < entry->nr_holders; i++)
+		printf("%s%" PRIu32, i ? ", " : ", held by ", entry->holders[i]);
+	putchar('\n');
 }
 
 static json_t *entry_json(const struct gmm_shared_entry *entry)
 {
-	return json_pack("{s:o, s:s?, s:I, s:I, s:I, s:b, s:b}", "source", path_json(entry->source),
-			 "dtype", gmm_dtype_name(entry->dtype), "tensors",
-			 (json_int_t)entry->tensors, "bytes", (json_int_t)entry->bytes, "last_used",
-			 (json_int_t)entry->last_used, "attached", entry->attached, "stale",
-			 entry->stale);
+	json_t *json = json_pack(
+		"{s:o, s:s?, s:I, s:I, s:I, s:b, s:b}", "source", path_json(entry->source), "dtype",
+		gmm_dtype_name(entry->dtype), "tensors", (json_int_t)entry->tensors, "bytes",
+		(json_int_t)entry->bytes, "last_used", (json_int_t)entry->last_used, "attached",
+		entry->attached, "stale", entry->stale);
+
+	if (entry->device) {
+		json_t *holders = or_exit(json_array());
+
+		for (size_t i = 0; i < entry->nr_holders; i++)
+			append_json(holders, json_integer(entry->holders[i]));
+		set_json(json, "device", path_json(entry->device));
+		set_json(json, "holders", holders);
+	}
+	return json;
 }
 
 static void add_row(void *arg, const struct gmm_shared_entry *entry)
@@ -100,7 +118,7 @@ int cmd_cache_rm(const struct args *args)
 			      "evicted ");
 }
 
-static int add(const struct args *args, struct gmm *gmm)
+static int add(const struct args *args, struct gmm *gmm, uint32_t flags)
 {
 	struct gmm_shared_info info = { .size = sizeof(info) };
 	struct gmm_list *list;
@@ -110,7 +128,7 @@ static int add(const struct args *args, struct gmm *gmm)
 	if (gmm_shared_load(gmm, args->operands[0],
 			    GMM_OPTS(gmm_load_opts, .flags = args->load_flags, .dtype = args->dtype,
 				     .progress = progress_show),
-			    SHARED_OPTS(args, .flags = GMM_SHARED_REQUIRE), &list) ||
+			    SHARED_OPTS(args, .flags = GMM_SHARED_REQUIRE | flags), &list) ||
 	    gmm_shared_query(list, &info))
 		return report_failure();
 	progress_end();
@@ -125,15 +143,31 @@ static int add(const struct args *args, struct gmm *gmm)
 	return EXIT_SUCCESS;
 }
 
+/* A thread of the driver may get the signal, so pause() might not return. */
+static void hold_until_signal(struct gmm *gmm)
+{
+	gmm_pool_reclaim(gmm, GMM_HOST);
+	gmm_pool_reclaim(gmm, GMM_DEVICE);
+	fflush(stdout);
+	while (!caught_signal())
+		usleep(200000);
+}
+
 int cmd_cache_add(const struct args *args)
 {
+	const bool on_device = args->device && strcmp(args->device, "host") != 0;
 	struct gmm *gmm;
 	int status;
 
-	if (gmm_open(HOST_ONLY, &gmm))
+	if (gmm_open(on_device ? GMM_OPTS(gmm_opts, .device = args->device,
+					  .flags = GMM_OPEN_NO_MODULE) :
+				 HOST_ONLY,
+		     &gmm))
 		return report_failure();
 	catch_signals();
-	status = add(args, gmm);
+	status = add(args, gmm, on_device ? GMM_SHARED_DEVICE : 0);
+	if (on_device && !status)
+		hold_until_signal(gmm);
 	gmm_close(gmm);
 	return status;
 }

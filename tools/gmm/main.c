@@ -26,7 +26,8 @@ static const struct command {
 	  OPT_DEVICE | OPT_DTYPE | OPT_SATURATE | OPT_NO_VERIFY | OPT_BUFFERED | OPT_DIRECT |
 		  OPT_CACHE | OPT_FOLDER | OPT_BUDGET | OPT_JSON },
 	{ "cache", "add", "PATH", "put a checkpoint in the shared cache", cmd_cache_add, 1, 1,
-	  OPT_DTYPE | OPT_SATURATE | OPT_NO_VERIFY | OPT_FOLDER | OPT_BUDGET | OPT_JSON },
+	  OPT_DEVICE | OPT_DTYPE | OPT_SATURATE | OPT_NO_VERIFY | OPT_FOLDER | OPT_BUDGET |
+		  OPT_JSON },
 	{ "cache", "ls", "", "list the shared cache's entries", cmd_cache_ls, 0, 0,
 	  OPT_FOLDER | OPT_JSON },
 	{ "cache", "rm", "PATH|--all", "evict a checkpoint's entries, or all", cmd_cache_rm, 0, 1,

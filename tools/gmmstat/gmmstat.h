@@ -5,7 +5,8 @@
  *
  * netlink.c reads the module, proc.c and counter_pages.c read /proc, and shared_entries.c finds the
  * shared cache's entries. sample.c combines them, and table.c, json.c and prometheus.c print the
- * result. A function that cannot continue, as when it is out of memory, prints the reason and exits.
+ * result. A function that cannot continue, as when it is out of memory, prints the reason and
+ * exits.
  */
 #ifndef GMMSTAT_H
 #define GMMSTAT_H
@@ -90,6 +91,7 @@ struct shared_entry {
 	char *path;
 	char *source; /* NULL if the entry cannot be read */
 	const char *dtype; /* NULL unless it was cast */
+	char *gpu; /* NULL unless it is a device entry */
 	bool evicted; /* so its memory is freed once no process has it attached */
 	struct attachment *attached; /* in order of pid */
 	size_t nr_attached;
@@ -199,10 +201,13 @@ void proc_read_lines(int dir, const char *name, void (*parse)(char *line, void *
 void proc_read_name(int dir, char name[GMM_LABEL_SIZE]);
 
 /* shared_entries.c */
-/* Adds the entries that a process has mapped. @dir is a live thread's, and @leader the process's. */
+/*
+ * Adds the entries that a process has mapped. @dir is a live thread's, and @leader the process's.
+ */
 void entries_add_mapped(struct sample *sample, int dir, int leader, uint32_t pid);
 /* Adds the other entries, unless the sample is of one process, and sorts all. */
 void entries_finish(struct sample *sample);
+void entry_free(struct shared_entry *entry);
 
 /* counter_pages.c */
 struct page {

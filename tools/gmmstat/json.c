@@ -92,6 +92,7 @@ static void print_entries(const struct sample *sample)
 		print_text("path", entry->path);
 		print_text("source", entry->source);
 		print_text("dtype", entry->dtype);
+		print_text("device", entry->gpu);
 		fputs(", \"attached\": [", stdout);
 		for_each_item(by, entry->attached, entry->nr_attached) {
 			printf("%s{\"pid\": %u", by == entry->attached ? "" : ", ", by->pid);

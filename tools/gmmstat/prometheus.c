@@ -87,6 +87,8 @@ static void print_for_entry(const char *name, const struct shared_entry *entry, 
 	print_quoted(entry->path);
 	fputs(",source=", stdout);
 	print_quoted(entry->source ?: "");
+	fputs(",device=", stdout);
+	print_quoted(entry->gpu ?: "host");
 	printf("} %" PRIu64 "\n", value);
 }
 

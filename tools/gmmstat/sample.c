@@ -162,11 +162,8 @@ void sample_free(struct sample *sample)
 	}
 	for_each_item(other, sample->others, sample->nr_others)
 		free(other->process.cgroup);
-	for_each_item(entry, sample->entries, sample->nr_entries) {
-		free(entry->path);
-		free(entry->source);
-		free(entry->attached);
-	}
+	for_each_item(entry, sample->entries, sample->nr_entries)
+		entry_free(entry);
 	free(sample->processes);
 	free(sample->others);
 	free(sample->entries);

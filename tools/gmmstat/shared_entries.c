@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * Finds the shared cache's entries: those that processes have mapped, wherever they are, and those in
- * the usual directories. No lock is taken, and an entry's atime, which orders eviction, is left alone.
+ * Finds the shared cache's entries: those that processes have mapped, wherever they are, and those
+ * in the usual directories. No lock is taken, and an entry's atime, which orders eviction, is left
+ * alone.
  */
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -30,6 +31,8 @@ static void described(void *arg, const struct gmm_shared_entry *info)
 	struct shared_entry *entry = arg;
 
 	entry->source = copy_of(info->source);
+	entry->gpu = info->device ? copy_of(info->device) : NULL;
+	entry->bytes = info->bytes < INT64_MAX ? info->bytes : INT64_MAX;
 	entry->dtype = info->dtype ? gmm_dtype_name(info->dtype) : NULL;
 }
 
@@ -45,7 +48,9 @@ static struct shared_entry *find_or_add(struct sample *sample, uint64_t device, 
 	return &sample->entries[sample->nr_entries++];
 }
 
-/* Only a regular file is opened for reading. Returns NULL unless it is one, with @inode if given. */
+/*
+ * Only a regular file is opened for reading. Returns NULL unless it is one, with @inode if given.
+ */
 static struct shared_entry *add_file(struct sample *sample, int dir, const char *name,
 				     uint64_t inode, const char *path)
 {
@@ -89,7 +94,9 @@ static void attach(struct shared_entry *entry, const struct mapper *mapper)
 	entry->attached[entry->nr_attached++] = attachment;
 }
 
-/* A line is "START-END MODE OFFSET MAJOR:MINOR INODE PATH". The path is under the process's root. */
+/*
+ * A line is "START-END MODE OFFSET MAJOR:MINOR INODE PATH". The path is under the process's root.
+ */
 static void parse_mapping(char *line, void *arg)
 {
 	const struct mapper *mapper = arg;
@@ -145,6 +152,28 @@ static void add_directory(struct sample *sample, const char *path)
 	closedir(list);
 }
 
+/* A device entry's file can outlive its last holder, but its memory cannot. */
+static void drop_dead(struct sample *sample)
+{
+	size_t kept = 0;
+
+	for_each_item(entry, sample->entries, sample->nr_entries) {
+		if (entry->gpu && !entry->nr_attached)
+			entry_free(entry);
+		else
+			sample->entries[kept++] = *entry;
+	}
+	sample->nr_entries = kept;
+}
+
+void entry_free(struct shared_entry *entry)
+{
+	free(entry->path);
+	free(entry->source);
+	free(entry->gpu);
+	free(entry->attached);
+}
+
 static int by_path(const void *left, const void *right)
 {
 	const struct shared_entry *a = left, *b = right;
@@ -164,6 +193,7 @@ void entries_finish(struct sample *sample)
 			add_directory(sample, defaults.gl_pathv[i]);
 		globfree(&defaults);
 	}
+	drop_dead(sample);
 	if (sample->entries)
 		qsort(sample->entries, sample->nr_entries, sizeof(*sample->entries), by_path);
 }

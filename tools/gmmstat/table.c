@@ -187,6 +187,8 @@ static void print_entries(const struct sample *sample)
 
 		used += printf("%s", entry->evicted ? "(evicted) " : "");
 		puts(tail_of(entry->source ?: entry->path, COLUMNS - used).text);
+		if (entry->gpu)
+			end_row(printf(ENTRY_ROW "on ", "", "", ""), entry->gpu);
 		for_each_item(by, entry->attached, entry->nr_attached)
 			end_row(printf(ENTRY_ROW "attached by %u, ", "", "", "", by->pid),
 				by->name);
