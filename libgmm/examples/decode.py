@@ -29,7 +29,7 @@ PROMPT, NEW_TOKENS = [464, 3139, 286, 262, 995, 318], 12
 SKIPPED = 4
 
 
-def fetch_model(name: str, directory: Path) -> Path:
+def fetch_model(name: str, directory: Path, seed: int = 0) -> Path:
     """Returns the directory that has config.json and the weights."""
     import transformers
     from huggingface_hub import snapshot_download
@@ -46,7 +46,7 @@ def fetch_model(name: str, directory: Path) -> Path:
         num_attention_heads=8,
         num_key_value_heads=2,
     )
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     config.save_pretrained(directory / "model")
     save_model(transformers.LlamaForCausalLM(config), directory / "model/model.safetensors")
     return directory.absolute() / "model"
@@ -71,20 +71,48 @@ def generate_eagerly(model: Any) -> list[int]:
     return tokens
 
 
-def load_weights(source: Path, arena: cudagraphs.Arena) -> tuple[Any, dict[str, torch.Tensor]]:
-    """Returns the model on the GPU, and the checkpoint's tensors, which are its parameters."""
+def build_model(source: Path, weights: dict[str, torch.Tensor]) -> Any:
+    """Returns a model whose parameters are `weights`. Its own buffers are still on the CPU."""
     import transformers
 
     config = transformers.AutoConfig.from_pretrained(source)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
-    weights = arena.load_file(source)
     model.load_state_dict(weights, strict=False, assign=True)
     model.tie_weights()
     for name, parameter in model.named_parameters():
         if not parameter.is_cuda:
             sys.exit(f"{source} lacks {name}, or has it under another name")
+    return model
+
+
+def load_weights(source: Path, arena: cudagraphs.Arena) -> tuple[Any, dict[str, torch.Tensor]]:
+    """Returns the model on the GPU, and the checkpoint's tensors, which are its parameters."""
+    weights = arena.load_file(source)
+    model = build_model(source, weights)
     with torch.cuda.use_mem_pool(arena.static):
-        return model.to("cuda"), weights  # the buffers that it computes itself
+        return model.to("cuda"), weights
+
+
+def capture_step(
+    model: Any, arena: cudagraphs.Arena
+) -> tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor, Any]:
+    """Returns the graph of one step, its token, its logits and its KV cache."""
+    import transformers
+
+    stream = torch.cuda.Stream()
+    cache = transformers.StaticCache(model.config, max_cache_len=len(PROMPT) + NEW_TOKENS)
+    # Later releases of transformers have renamed this argument.
+    renamed = "cache" in inspect.signature(model.forward).parameters
+    with_cache = {"cache" if renamed else "past_key_values": cache}
+    # On the capture's stream, so that cuBLAS's workspace for it is in the arena too.
+    with torch.cuda.use_mem_pool(arena.static), torch.cuda.stream(stream):
+        token = torch.zeros(1, 1, dtype=torch.long, device="cuda")
+        model(token, **with_cache)
+        cache.reset()
+    captured = torch.cuda.CUDAGraph(keep_graph=True)
+    with torch.cuda.graph(captured, pool=arena.workspace.id, stream=stream):
+        logits = model(token, **with_cache).logits
+    return captured, token, logits, cache
 
 
 def free_a_weight(
@@ -108,27 +136,13 @@ def free_a_weight(
 
 @torch.no_grad()  # type: ignore[untyped-decorator, unused-ignore]
 def save(directory: Path, name: str) -> None:
-    import transformers
-
-    source = fetch_model(name, directory)
-    arena, stream = cudagraphs.Arena(), torch.cuda.Stream()
+    source, arena = fetch_model(name, directory), cudagraphs.Arena()
     model, weights = load_weights(source, arena)
     expected = generate_eagerly(model)
     print("Eager:", *expected)
 
     begin = time.perf_counter()
-    cache = transformers.StaticCache(model.config, max_cache_len=len(expected))
-    # Later releases of transformers have renamed this argument.
-    renamed = "cache" in inspect.signature(model.forward).parameters
-    with_cache = {"cache" if renamed else "past_key_values": cache}
-    # On the capture's stream, so that cuBLAS's workspace for it is in the arena too.
-    with torch.cuda.use_mem_pool(arena.static), torch.cuda.stream(stream):
-        token = torch.zeros(1, 1, dtype=torch.long, device="cuda")
-        model(token, **with_cache)
-        cache.reset()
-    captured = torch.cuda.CUDAGraph(keep_graph=True)
-    with torch.cuda.graph(captured, pool=arena.workspace.id, stream=stream):
-        logits = model(token, **with_cache).logits
+    captured, token, logits, _cache = capture_step(model, arena)
     seconds = time.perf_counter() - begin
 
     # The cache needs no name: the file keeps all of arena.static but the weights and the input.

@@ -5,15 +5,16 @@
 # that others use.
 . scripts/lib/transformers.sh
 
-core=(storage pool stream stream_order pool_random cast_cache tensor_list file graph graph_random capture)
+core=(storage pool stream stream_order pool_random cast_cache tensor_list file graph graph_random
+	capture sleep discard)
 files=(load load_map load_pipeline loader save writer async shared shared_build shared_evict)
 anywhere=("${core[@]}" "${files[@]}" cast graph_file graph_cache internal counters trace_record purge rcache)
 on_host=("${anywhere[@]}" commit damage trace scaling)
-only_on_double=(cuda interop failure registration torch_shim reclaim pinning peer)
+only_on_double=(cuda interop failure registration torch_shim reclaim pinning peer shared_device)
 on_double=("${anywhere[@]}" "${only_on_double[@]}")
 with_module=(storage pool stream graph module hazards counters purge contexts rcache rcache_hazards)
 threaded=(storage pool stream stream_order pool_random cast_cache tensor_list file graph capture "${files[@]}"
-	graph_cache internal counters trace_record purge contexts rcache peer)
+	graph_cache internal counters trace_record purge contexts rcache peer sleep discard)
 
 have_nvcc() {
 	[ -n "$cuda" ] || { echo "there is no nvcc; install the CUDA toolkit" && return 4; }
@@ -88,7 +89,7 @@ on_ptx() {
 	local driver
 
 	build/tests/double/ptx/cvt_test || return
-	programs build cuda cast tensor_list cast_cache stream graph save graph_import/reload
+	programs build cuda cast tensor_list cast_cache stream graph save discard graph_import/reload
 	for driver in build/tests/double/ptx/*/libcuda.so.1; do
 		say "with $driver"
 		"${run[@]/%build\/tests\/double/${driver%/*}}" || return
@@ -226,6 +227,16 @@ watched_pytorch() {
 decode_example() {
 	HF_HUB_DISABLE_TELEMETRY=1 scripts/on-double python -B libgmm/examples/decode.py build/decode &&
 		echo "ok 1 distilgpt2 decodes from a saved graph, which refuses a freed weight"
+}
+
+# The device has room for either model, and not for both. The worker may read a hundredth of one.
+switch_example() {
+	local said
+
+	said=$(HF_HUB_DISABLE_TELEMETRY=1 CUDA_DOUBLE=memory=512 GMM_SHARED_DIR=build/switch-cache \
+		scripts/on-double python -B libgmm/examples/switch.py build/switch) && echo "$said" &&
+		grep -qE 'restarted, read [0-9]{1,6} bytes' <<<"$said" &&
+		echo "ok 1 two real models take turns, and a worker restarts on resident weights"
 }
 
 # Two of them, away from the tree; other suites run the rest. The runner needs GNU timeout.

@@ -283,3 +283,18 @@ def test_a_tensor_whose_storage_was_freed_is_refused(path):
     ours.untyped_storage().resize_(4)
     with pytest.raises(ValueError, match="past the end of its storage"):
         load_into({"w": ours}, path)
+
+
+def test_a_swap_gives_the_weights_a_new_version_and_a_refused_one_does_not(tmp_path, device):
+    from libgmm.torch import ids, load_into, save_file
+
+    weights = {"a": torch.zeros(9, device=device), "b": torch.zeros(1 << 17, device=device)}
+    update = {name: torch.ones(weight.shape) for name, weight in weights.items()}
+    save_file(update, tmp_path / "good")
+    (tmp_path / "bad").write_bytes((tmp_path / "good").read_bytes()[:-1] + b"x")
+    before = ids.version_of(weights)
+    with pytest.raises(ValueError, match="checksum"):
+        load_into(weights, tmp_path / "bad")
+    assert ids.version_of(weights) == before
+    load_into(weights, tmp_path / "good")
+    assert before != ids.version_of(weights) == ids.version_of(update)

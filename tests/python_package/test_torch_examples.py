@@ -11,7 +11,9 @@ import torch
 from conftest import TOP
 from libgmm.torch import load_file, save_file
 
-GRAPHS, DECODE = (TOP / f"libgmm/examples/{name}.py" for name in ("torch_graphs", "decode"))
+GRAPHS, DECODE, SWITCH = (
+    TOP / f"libgmm/examples/{name}.py" for name in ("torch_graphs", "decode", "switch")
+)
 
 
 def run(*command, status=0):
@@ -78,9 +80,13 @@ def test_a_difference_fails(example, tmp_path, results, cause):
         with_results(example, tmp_path, **results)
 
 
-@pytest.mark.parametrize("path", [GRAPHS, DECODE], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", [GRAPHS, DECODE, SWITCH], ids=lambda path: path.stem)
 def test_without_a_gpu_it_says_so_and_does_not_pass(python, path):
-    script = f"import runpy; runpy.run_path({str(path)!r}, run_name='__main__')"
+    script = f"""
+        import runpy, sys
+        sys.path.insert(0, {str(path.parent)!r})
+        runpy.run_path({str(path)!r}, run_name='__main__')
+    """
     no_gpu = {"CUDA_VISIBLE_DEVICES": "", "CUDA_DOUBLE": "devices=0"}
     assert "cannot use CUDA" in python(script, "directory", status=4, **no_gpu).stderr
 

@@ -112,7 +112,7 @@ def path(name: "str | os.PathLike[str]") -> bytes:
 
 @enum("GMM_")
 class Flag(IntEnum):
-    """Single flags, each the only one that the package uses from its C enum."""
+    """Flags of the C enums from which the package uses only one or two."""
 
     ALLOC_SCRATCH = 1
     CAST_SATURATE = 1
@@ -121,6 +121,7 @@ class Flag(IntEnum):
     GRAPH_SAVED_GLOBALS = 1
     IMPORT_OPAQUE = 1
     SHARED_REQUIRE = 1
+    SHARED_DEVICE = 2
 
 
 # <libgmm/context.h>
@@ -128,6 +129,8 @@ class Flag(IntEnum):
 class OpenFlags(IntFlag):
     REQUIRE_MODULE = 1
     NO_MODULE = 2
+    EXPORTABLE = 8
+    RDMA = 16
 
 
 class gmm_opts(Sized):
@@ -176,6 +179,7 @@ gmm_free = function("gmm_free", integer, pointer, u64)
 gmm_check = call("gmm_check", pointer, u64)
 gmm_touch = call("gmm_touch", pointer, u64)
 gmm_address = call("gmm_address", pointer, u64, to(pointer))
+gmm_lookup = call("gmm_lookup", pointer, pointer, to(u64), to(u64))
 gmm_storage_query = call("gmm_storage_query", pointer, u64, to(gmm_storage_info))
 
 
@@ -194,11 +198,12 @@ class gmm_pool_info(Sized):
 
 
 class gmm_arena_opts(Sized):
-    _fields_ = fields(base=u64, capacity=u64)
+    _fields_ = fields(base=u64, capacity=u64, flags=u32, reserved=u32)
 
 
 # Unchecked: reclaim() may pass it a context that belongs to a forked parent.
 gmm_pool_reclaim = function("gmm_pool_reclaim", integer, pointer, u32)
+gmm_pool_set_limit = call("gmm_pool_set_limit", pointer, u32, u64)
 gmm_pool_query = call("gmm_pool_query", pointer, u32, to(gmm_pool_info))
 gmm_arena_create = call("gmm_arena_create", pointer, to(gmm_arena_opts), to(pointer))
 gmm_arena_destroy = function("gmm_arena_destroy", None, pointer)
@@ -220,6 +225,39 @@ class gmm_list(Struct):
 _tensor, _list = to(gmm_tensor), to(gmm_list)
 gmm_dtype_bits = function("gmm_dtype_bits", u32, u32)
 gmm_list_release = function("gmm_list_release", None, _list)
+gmm_list_digest = call("gmm_list_digest", pointer, _list, to(u64), retry=True)
+
+
+# <libgmm/sleep.h>
+@enum("GMM_")
+class Contents(IntEnum):
+    UNUSED = 2
+
+
+class gmm_sleep_opts(Sized):
+    _fields_ = fields(keep=_list, discard=_list, checkpoint=text, rest=u32, reserved=u32)
+
+
+class gmm_arena_info(Sized):
+    _fields_ = fields(
+        generation=u64,
+        mapped=u64,
+        backups=u64,
+        copied=u64,
+        in_checkpoint=u64,
+        asleep=u32,
+        reserved=u32,
+    )
+
+
+gmm_arena_sleep = call("gmm_arena_sleep", pointer, to(gmm_sleep_opts))
+gmm_arena_wake = call("gmm_arena_wake", pointer, retry=True)
+gmm_arena_check = call("gmm_arena_check", pointer, retry=True)
+gmm_check_access = call("gmm_check_access", pointer, pointer, size, u32, retry=True)
+gmm_arena_declare = call("gmm_arena_declare", pointer, pointer, size)
+gmm_arena_pin_backups = call("gmm_arena_pin_backups", pointer, to(gmm_sleep_opts))
+gmm_arena_release_backups = call("gmm_arena_release_backups", pointer)
+gmm_arena_query = call("gmm_arena_query", pointer, to(gmm_arena_info))
 
 
 # <libgmm/stream.h> and <libgmm/order.h>
@@ -298,6 +336,7 @@ class LoadFlags(IntFlag):
     SATURATE = 16
     DIRECT = 32
     MAP = 64
+    ONE_PASS = 128
 
 
 class gmm_part(Struct):
@@ -381,7 +420,9 @@ class gmm_shared_opts(Sized):
 
 
 class gmm_shared_info(Sized):
-    _fields_ = fields(reason=text, bytes=u64, outcome=u32, fd=i32, offset=u64)
+    _fields_ = fields(
+        reason=text, bytes=u64, outcome=u32, fd=i32, offset=u64, holders=u32, has_builder=u32
+    )
 
 
 gmm_shared_load = call("gmm_shared_load", pointer, text, _load_opts, to(gmm_shared_opts), to(_list))

@@ -12,7 +12,7 @@ class Error(OSError):
 
 
 class StaleError(Error):
-    """An id is no longer valid (ESTALE)."""
+    """An id is no longer valid (ESTALE), or its storage asleep (ENXIO) or discarded (ENODATA)."""
 
 
 class FormatError(Error, ValueError):
@@ -49,6 +49,8 @@ class SelfTestError(Error):
 
 _CLASSES: dict[int, type[Error]] = {
     errno.ESTALE: StaleError,
+    errno.ENXIO: StaleError,
+    errno.ENODATA: StaleError,
     errno.EBADMSG: FormatError,
     errno.EINVAL: InvalidError,
     errno.ENOENT: NotFoundError,

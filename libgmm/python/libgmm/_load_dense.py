@@ -38,7 +38,10 @@ def load_dense(
     options: Options,
     context: Context,
 ) -> None:
-    """Loads each part into its target, cast to its dtype. No target is empty or in use."""
+    """Loads each part into its target, cast to its dtype. No target is empty or in use.
+
+    It verifies as it writes. A caller that overwrites tensors verifies all of them beforehand.
+    """
     if not parts:
         return
     handle, file = context.handle, checkpoint.handle
@@ -48,7 +51,7 @@ def load_dense(
     ids = memoryview(structs).cast("Q")[::_WORDS]
     opts = replace(options, dtype=None).to_c(parts)
     opts.dtypes = None
-    opts.flags |= c.LoadFlags.CONVERT
+    opts.flags |= c.LoadFlags.CONVERT | c.LoadFlags.ONE_PASS
 
     def work() -> None:
         trusted, id = c.gmm_adopt_opts(flags=c.AdoptFlags.TRUSTED), c.u64()

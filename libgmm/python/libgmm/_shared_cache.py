@@ -52,7 +52,10 @@ def _attach(
 ) -> T | str:
     """Returns the result of `use` on the entry, or the reason why the cache cannot be used."""
     if shared not in (True, "require"):
-        raise ValueError(f"shared is {shared!r}, and must be False, True or 'require'")
+        raise ValueError(
+            f"shared is {shared!r}, and must be False, True or 'require'; "
+            "libgmm.torch.load_file() also takes 'device'"
+        )
     handle, opts, out = default_context().handle, options.to_c(), c.to(c.gmm_list)()
 
     def work() -> T:
@@ -72,7 +75,7 @@ def _attach(
         return str(failure)
 
 
-def _warn(reason: str) -> None:
+def warn_bypassed(reason: str) -> None:
     warnings.warn(f"loaded without the shared cache: {reason}", RuntimeWarning, stacklevel=4)
 
 
@@ -81,7 +84,7 @@ def load_shared(path: Path, options: Options, shared: Shared, codes: bytes = NO_
     if isinstance(result, str):
         with Checkpoint(path) as file:
             loaded = load(file, None, options, codes=codes)
-        _warn(result)
+        warn_bypassed(result)
         return loaded
     if any(len(tensor.shape) == c.MAX_DIMS for tensor in result.tensors.values()):
         with Checkpoint(path) as file:
@@ -133,6 +136,6 @@ class SharedEntry:
 def open_shared(file: Checkpoint, options: Options, shared: Shared) -> SharedEntry | None:
     result = _attach(file.path, options, shared, lambda tensors: SharedEntry(file, tensors))
     if isinstance(result, str):
-        _warn(result)
+        warn_bypassed(result)
         return None
     return result

@@ -49,8 +49,8 @@ from .._checkpoint import Checkpoint, Path
 from .._errors import error
 from .._loading import Options, Part
 from .._tensor import overlapping
+from . import _access, _streams
 from . import _convert as convert
-from . import _streams
 from ._load_file import copy_into, read, write_into
 from ._load_into import check_casts
 from ._save_file import save_file
@@ -383,6 +383,9 @@ def _read_batch(
     file: Checkpoint, items: list[ReadItem], planner: LoadPlanner, options: Options
 ) -> None:
     targets = [planner.resolve_tensor(item).detach() for item in items]
+    _access.check(
+        zip((item.dest_index.fqn for item in items), targets, strict=True), c.Access.WRITE
+    )
     direct = {}
     for at, (item, target) in enumerate(zip(items, targets, strict=True)):
         if target.shape != item.lengths:

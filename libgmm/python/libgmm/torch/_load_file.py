@@ -9,7 +9,7 @@ finished writing on return.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -137,7 +137,7 @@ def load_file(
     verify: bool = True,
     buffered: bool = False,
     direct: bool = False,
-    shared: Shared = False,
+    shared: Shared | Literal["device"] = False,
     resizable: bool = False,
 ) -> dict[str, torch.Tensor]:
     """Loads a file, an index of shards or a directory. `dtype` casts the floating tensors."""
@@ -145,7 +145,16 @@ def load_file(
         dtype, saturate=saturate, verify=verify, buffered=buffered, direct=direct, backend=backend
     )
     device = as_device(device)
-    if shared:
+    if shared == "device":
+        if device.type != "cuda" or resizable:
+            raise ValueError(
+                "shared='device' needs a CUDA device, and its tensors are not resizable"
+            )
+        from ._device_entry import load_device_entry  # it needs a later PyTorch than the rest
+
+        if (attached := load_device_entry(filename, options, device)) is not None:
+            return attached
+    elif shared:
         tensors = _wrap(load_shared(filename, options, shared, _CODES))
         return _move(tensors, device) if resizable or device.type != "cpu" else tensors
     with Checkpoint(filename) as file:

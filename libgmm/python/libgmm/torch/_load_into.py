@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 
+from .. import _abi as c
 from .._checkpoint import Checkpoint, Path
 from .._dtypes import DType
 from .._load_dense import Dense, load_dense
@@ -18,8 +19,8 @@ from .._loader import load_batches
 from .._loading import CASTABLE, Options, Part
 from .._tensor import Tensor, overlapping
 from .._verify import verify_parts
+from . import _access, _streams
 from . import _convert as convert
-from . import _streams
 from ._load_file import _CODES, _wrap, copy_into, read
 from ._selection import ByName, Index, Request, lookup, request_for, source_of
 
@@ -249,6 +250,7 @@ def _write(file: Checkpoint, targets: Iterable[_Target], options: Options) -> No
 def _overwrite(
     file: Checkpoint, targets: Sequence[_Target], options: Options, verify_first: bool
 ) -> None:
+    _access.check(((each.request.part.name, each.tensor) for each in targets), c.Access.WRITE)
     direct, copied = _divide(file, targets, options)
     # PyTorch would not report an overflow, so its casts are checked in any case.
     checked = copied + direct if verify_first else copied

@@ -15,7 +15,7 @@ from .. import _saving
 from .._checkpoint import Checkpoint, Path
 from .._loading import Options
 from .._saving import SaveOptions
-from . import _streams
+from . import _access, _streams
 from ._convert import Device
 from ._load_file import read
 from ._load_into import Tensors, check_casts, check_keys, covered, load_by_name
@@ -83,6 +83,7 @@ def load_model(
             return load_by_name(
                 file, state, what if strict else None, options, verify_first, optional=optional
             )
+        _access.check(state.items(), c.Access.WRITE)
         check_casts(file, state)
         loaded = read(file, None, options, device)
     # The model's code may write tensors that its state dict omits, or has only copies of.

@@ -13,14 +13,15 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from .. import _abi as c
 from .. import _saving
 from .._checkpoint import Path
 from .._dtypes import DType
 from .._reclaim import retry_on_oom
 from .._saving import SaveOptions
 from .._tensor import Tensor, extent
+from . import _access, _streams
 from . import _convert as convert
-from . import _streams
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -62,6 +63,7 @@ def prepare_save(tensors: Mapping[str, torch.Tensor]) -> dict[str, Tensor]:
     if not isinstance(tensors, Mapping):
         raise ValueError(f"a dict of tensors is needed, not {type(tensors).__name__}")
     _streams.wait_for(tensors.values())
+    _access.check(tensors.items(), c.Access.READ)
     gpu, result = None, {}
     copies: dict[object, tuple[torch.Tensor, torch.Tensor]] = {}
     for name, given in tensors.items():

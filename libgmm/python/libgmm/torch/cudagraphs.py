@@ -15,15 +15,17 @@ from .._errors import AddressError, DeviceError, Error, SelfTestError, error
 from .._storage import Storage
 from .._tensor import Tensor
 from . import _cudagraph_hooks
-from ._arena import Arena, ArenaOwner, retry_on_address_error
+from ._arena import Arena, ArenaInfo, retry_on_address_error
 from ._bindings import roles_for
 from ._convert import Device, as_bytes, bytes_of, context_for, to_torch, view_key
 from ._cudagraph_operators import Extents, Operand
+from ._device_owner import DeviceOwner
 from ._graph_base import BaseGraph, BoundTensor, How, binding_list
 
 __all__ = [
     "AddressError",
     "Arena",
+    "ArenaInfo",
     "DeviceError",
     "ImportedGraph",
     "SelfTestError",
@@ -115,7 +117,7 @@ class _LoadedFile:
 
     def __init__(self, context: Context, graphs: object) -> None:
         self._context = context
-        self._owner = ArenaOwner(context, c.gmm_graphs_release, graphs)
+        self._owner = DeviceOwner(context, c.gmm_graphs_release, graphs)
         self._storages: dict[int, torch.UntypedStorage] = {}
 
     def storage(self, id: int) -> torch.UntypedStorage:
@@ -219,6 +221,7 @@ def import_graph(
     result._keep([*(inputs or {}), *(outputs or {})])
     operands = [*operators.operands.values()] if operators else []
     result._track_unnamed(operands, arena._extents() if arena else [])
+    result.check()  # the replay below would not
     has_generator, device = operators and operators.has_generator, torch.device(context.device)
     if has_generator or _uses_rng(graph, device, _state_of(state or {}, operands)):
         raise ValueError(

@@ -7,10 +7,12 @@ no notice when it moves or writes a storage, so each use checks again.
 Finalizers run on any thread and between any two bytecodes, so they take no lock.
 """
 
+import hashlib
 import inspect
 import os
 import threading
 import weakref
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import torch
@@ -18,11 +20,11 @@ import torch
 from .. import _abi as c
 from .._context import Context, Handle
 from .._errors import StaleError
-from .._tensor import describe
+from .._tensor import describe, make_list
 from ._convert import context_for, device_name, from_torch, is_plain
 from ._version_check import require_recent
 
-__all__ = ["alive", "forget", "id_of", "touch"]
+__all__ = ["alive", "forget", "id_of", "touch", "version_of"]
 
 require_recent()
 
@@ -174,6 +176,29 @@ def touch(tensor: torch.Tensor) -> None:
         for adoption in [*_adoptions.get(tensor.untyped_storage(), {}).values()]:
             if adoption.is_valid():
                 c.gmm_touch(adoption.handle, adoption.id)
+
+
+def version_of(
+    weights: torch.nn.Module | Mapping[str, torch.Tensor] | Iterable[torch.Tensor],
+) -> str:
+    """Returns a version of some weights, to key a cache on. It hashes them on their devices.
+
+    So it changes with any write, and is equal in another process that has the same weights.
+    """
+    if isinstance(weights, torch.nn.Module):
+        weights = weights.state_dict()
+    if isinstance(weights, Mapping):
+        weights = [weights[name] for name in sorted(weights)]
+    tensors = [weights] if isinstance(weights, torch.Tensor) else [*weights]
+    by_context: dict[Handle, list[c.gmm_tensor]] = {}
+    for tensor in tensors:
+        adoption = adopt(tensor)
+        by_context.setdefault(adoption.handle, []).append(adoption.describe(tensor))
+    version, digest = hashlib.blake2b(digest_size=8), c.u64()
+    for handle, views in by_context.items():
+        c.gmm_list_digest(handle, make_list(views), digest)
+        version.update(digest)
+    return version.hexdigest()
 
 
 def forget(tensor: torch.Tensor) -> None:

@@ -22,7 +22,16 @@ from ._allocator import Allocator, close_slots
 from ._convert import Device, bytes_of, context_for
 from ._version_check import require_recent
 
-__all__ = ["PoolInfo", "empty_cache", "empty_pinned", "last_error", "mem_pool", "pin", "pool_info"]
+__all__ = [
+    "PoolInfo",
+    "empty_cache",
+    "empty_pinned",
+    "last_error",
+    "mem_pool",
+    "pin",
+    "pool_info",
+    "set_limit",
+]
 
 require_recent()
 
@@ -142,10 +151,23 @@ class PoolInfo:
     pinned: int
 
 
-def pool_info(device: Device = "cuda", *, place: Literal["device", "host"] = "device") -> PoolInfo:
-    """Describes one of a device's two pools. Pinned tensors are in the "host" pool."""
+def _place_named(place: str) -> c.Place:
     if place not in ("device", "host"):
         raise ValueError(f"place is {place!r}, and must be 'device' or 'host'")
+    return c.Place[place.upper()]
+
+
+def pool_info(device: Device = "cuda", *, place: Literal["device", "host"] = "device") -> PoolInfo:
+    """Describes one of a device's two pools. Pinned tensors are in the "host" pool."""
     info = c.gmm_pool_info()
-    c.gmm_pool_query(context_for(device).handle, c.Place[place.upper()], info)
+    c.gmm_pool_query(context_for(device).handle, _place_named(place), info)
     return PoolInfo(limit=info.limit, reserved=info.reserved, used=info.used, pinned=info.pinned)
+
+
+def set_limit(
+    nbytes: int, device: Device = "cuda", *, place: Literal["device", "host"] = "device"
+) -> None:
+    """Caps what one of a device's two pools reserves, arenas included. 0 restores the default."""
+    if not 0 <= nbytes < 1 << 64:
+        raise ValueError(f"a limit cannot be {nbytes} bytes")
+    c.gmm_pool_set_limit(context_for(device).handle, _place_named(place), nbytes)
