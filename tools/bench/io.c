@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* One timed load, attach or save, for io_race.py. It prints "ready", and later the result. */
+/* One timed load, attach, save, sleep or wake, for io_race.py. It prints "ready", then the time. */
 #include <dlfcn.h>
 #include <string.h>
 #include <unistd.h>
@@ -106,14 +106,16 @@ static void check_list(const struct job *job, const struct gmm_list *list)
 	check_checksums(job);
 }
 
-static struct gmm_list *load_list(const struct job *job)
+static struct gmm_list *load_list(const struct job *job, struct gmm_arena *arena)
 {
 	uint32_t flags = (job->options & DIRECT ? GMM_LOAD_DIRECT : 0) |
 			 (job->options & MAP ? GMM_LOAD_MAP : 0);
 	struct gmm_list *list;
 
 	need(!gmm_load(gmm, job->path,
-		       GMM_OPTS(gmm_load_opts, .place = place_of(job), .flags = flags), &list),
+		       GMM_OPTS(gmm_load_opts, .place = arena ? GMM_DEVICE : place_of(job),
+				.flags = flags, .arena = arena),
+		       &list),
 	     "load");
 	return list;
 }
@@ -125,7 +127,7 @@ static double load(const struct job *job)
 
 	open_context(job);
 	ns = start();
-	list = load_list(job);
+	list = load_list(job, NULL);
 	ns = now() - ns;
 	if (job->options & CHECK)
 		check_list(job, list);
@@ -154,7 +156,7 @@ static double count_copies(const struct job *job)
 	open_context(job);
 	start();
 	copies = copies_so_far();
-	list = load_list(job);
+	list = load_list(job, NULL);
 	copies = copies_so_far() - copies;
 	check_list(job, list);
 	gmm_list_release(list);
@@ -176,14 +178,15 @@ static void touch_pages(const struct job *job, const struct gmm_list *list)
 
 static double attach(const struct job *job)
 {
+	uint32_t flags = GMM_SHARED_REQUIRE | (job->options & DEVICE ? GMM_SHARED_DEVICE : 0);
 	struct gmm_shared_info info = { .size = sizeof(info) };
 	struct gmm_list *list;
 	double ns;
 
 	open_context(job);
 	ns = start();
-	need(!gmm_shared_load(gmm, job->path, NULL,
-			      GMM_OPTS(gmm_shared_opts, .flags = GMM_SHARED_REQUIRE), &list),
+	need(!gmm_shared_load(gmm, job->path, NULL, GMM_OPTS(gmm_shared_opts, .flags = flags),
+			      &list),
 	     "attach");
 	if (job->options & TOUCH)
 		touch_pages(job, list);
@@ -231,13 +234,53 @@ static double save(const struct job *job)
 	return ns;
 }
 
+/* Loads into an arena, and times the wake or the second sleep. */
+static double sleep_cycle(const struct job *job, bool time_wake)
+{
+	struct gmm_arena_info info = { .size = sizeof(info) };
+	struct gmm_arena *arena;
+	struct gmm_list *list;
+	double waking, sleeping;
+
+	open_context(job);
+	need(!gmm_arena_create(gmm, NULL, &arena), "arena");
+	list = load_list(job, arena);
+	need(!gmm_arena_sleep(arena, NULL), "sleep");
+	waking = time_wake ? start() : now();
+	need(!gmm_arena_wake(arena), "wake");
+	waking = now() - waking;
+
+	sleeping = time_wake ? now() : start();
+	need(!gmm_arena_sleep(arena, NULL), "sleep");
+	sleeping = now() - sleeping;
+	need(!gmm_arena_query(arena, &info) && !info.copied && !info.mapped,
+	     "the second sleep has copied, or has kept memory");
+	if (job->options & CHECK) {
+		need(!gmm_arena_wake(arena), "wake");
+		check_list(job, list);
+	}
+	gmm_list_release(list);
+	return time_wake ? waking : sleeping;
+}
+
+static double wake(const struct job *job)
+{
+	return sleep_cycle(job, true);
+}
+
+static double sleep_again(const struct job *job)
+{
+	return sleep_cycle(job, false);
+}
+
 static const struct {
 	const char *name;
 	double (*run)(const struct job *job);
 } modes[] = {
 	{ "load", load },	   { "copies", count_copies },	  { "attach", attach },
 	{ "save", save },	   { "read", bare_read },	  { "write", bare_write },
-	{ "upload", bare_upload }, { "download", bare_download },
+	{ "upload", bare_upload }, { "download", bare_download }, { "copy", bare_copy },
+	{ "wake", wake },	   { "sleep", sleep_again },
 };
 
 static unsigned int option_named(const char *name)

@@ -42,6 +42,7 @@ double start(void);
 /* Each returns nanoseconds. */
 double bare_read(const struct job *job);
 double bare_write(const struct job *job);
+double bare_copy(const struct job *job);
 double bare_upload(const struct job *job);
 double bare_download(const struct job *job);
 

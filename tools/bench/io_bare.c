@@ -28,6 +28,7 @@ struct transfer {
 	bool reuse; /* each thread has one block of @memory; else it mirrors the file */
 	char *memory;
 	const char *source; /* if set, a write copies and hashes each block from here */
+	bool copies; /* from @source to @memory, with no file */
 	uint64_t size;
 	atomic_uint_fast64_t next;
 	atomic_uint_fast64_t sum;
@@ -96,6 +97,10 @@ static void *move_blocks(void *arg)
 	while ((at = atomic_fetch_add(&transfer->next, BLOCK)) < transfer->size) {
 		char *block = transfer->memory + (transfer->reuse ? own : at);
 
+		if (transfer->copies) {
+			memcpy(block, transfer->source + at, MIN(BLOCK, transfer->size - at));
+			continue;
+		}
 		if (transfer->source)
 			copy_block(transfer, block, at);
 		if (transfer->hashes)
@@ -189,6 +194,24 @@ double bare_write(const struct job *job)
 	need_call(!(job->options & DURABLE) || !fsync(transfer.fd), "fsync");
 	need_call(!close(transfer.fd), "close");
 	return now() - ns;
+}
+
+double bare_copy(const struct job *job)
+{
+	const uint64_t size = job_bytes(job);
+	struct transfer transfer = { .copies = true, .size = size };
+	char *source = huge_pages(size);
+	double ns;
+
+	fill_words((uint32_t *)source, 0, size / sizeof(uint32_t));
+	transfer.source = source;
+	ns = start();
+	transfer.memory = huge_pages(size);
+	run_threads(job, &transfer);
+	ns = now() - ns;
+	if (job->options & CHECK)
+		check_words((uint32_t *)transfer.memory, 0, size / sizeof(uint32_t));
+	return ns;
 }
 
 static void *driver_symbol(const char *name)
