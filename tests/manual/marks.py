@@ -122,6 +122,8 @@ MARKS = {
         "import torch\nfrom libgmm.torch import memory": GPU,
         "import torch.distributed": Python("distributed"),
     },
+    "shared-cache": {"gmm cache add --device": GPU},
+    "sleep": {"arena.sleep()": GPU},
     "watch": {"gmm watch": GPU},
     "traces": {"gmm trace stats": Shell(), "GMM_TRACE=": Shell()},
 }

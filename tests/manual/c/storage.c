@@ -134,3 +134,20 @@ EXAMPLE(record)
 	check(gmm_trace_query(trace, &info));
 	assert(info.recorded && info.nodes >= 3 && !gmm_trace_warning(trace, 0));
 }
+
+EXAMPLE(sleep)
+{
+	struct gmm_alloc_opts opts = { .size = sizeof(opts), .place = GMM_DEVICE };
+	struct gmm_tensor weight, kv;
+	const struct gmm_list *kv_cache = &(struct gmm_list){ 1, &kv };
+	struct gmm_arena *arena;
+
+	check(gmm_arena_create(gmm, NULL, &arena));
+	opts.arena = arena;
+	check(gmm_tensor_alloc(gmm, GMM_F32, 1, x.shape, &opts, &weight));
+	check(gmm_tensor_alloc(gmm, GMM_F32, 1, x.shape, &opts, &kv));
+	check(gmm_copy(stream, &weight, &x));
+#define run_something_else() assert(gmm_arena_check(arena) == -ENXIO)
+#include "sleep.inc"
+	assert(element(&weight, 5) == 1 && gmm_arena_check(arena) == -ENODATA);
+}
