@@ -31,8 +31,10 @@ int checkpoint_entry_at(const struct gmm_checkpoint *checkpoint, size_t index,
 /* Returns NULL if there is no such tensor. */
 const struct entry *checkpoint_entry(const struct gmm_checkpoint *checkpoint, const char *name);
 
-/* Finds the file or index that @path stands for. The caller frees *@out. */
-int checkpoint_locate(const char *path, char **out);
+/* Finds the file or index that @path stands for. @variant may be NULL. The caller frees *@out. */
+int checkpoint_locate(const char *path, const char *variant, char **out);
+/* Opens a file or an index. Takes ownership of @source, also on failure. */
+int checkpoint_open_source(struct source *source, struct gmm_checkpoint **out);
 /* Refuses shards that are from different saves. */
 int checkpoint_check_same_save(struct gmm_checkpoint *checkpoint);
 /* Points the name of each stored copy to a tie. All entries with data must be in @names. */

@@ -3,150 +3,194 @@
  * Finds the checkpoint in a directory. Links are followed but not resolved, as a hub cache needs.
  */
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "checkpoint/file_names.h"
 #include "checkpoint/index.h"
+#include "checkpoint/remote.h"
 #include "io/path.h"
 
-/* As in "model-00001-of-00002.safetensors". */
-static bool is_shard_name(const char *name)
-{
-	const char *of = strstr(name, "-of-");
-
-	return of && of > name && strchr("0123456789", of[-1]) && of[4] &&
-	       strchr("0123456789", of[4]);
-}
+#define NO_RANK INT_MAX
 
 struct candidates {
-	char usual[NAME_MAX + 1], suffix[NAME_MAX + 1];
-	bool has_usual;
-	size_t count;
-	char first[NAME_MAX + 1], second[NAME_MAX + 1];
-	char shard[NAME_MAX + 1]; /* not counted, since a killed save can leave some */
+	int rank;
+	char best[NAME_MAX + 1], rival[NAME_MAX + 1]; /* both of @rank */
+	bool has_variants;
+	char shard[NAME_MAX + 1]; /* not a candidate, since a killed save can leave some */
 };
 
-static void consider(struct candidates *c, const char *name)
+static void consider(struct candidates *c, const char *name, const char *variant)
 {
-	/* Skip hidden files, such as the "._model.safetensors" that macOS adds. */
-	if (*name == '.' || !path_has_suffix(name, c->suffix))
+	struct weights_name parsed;
+
+	if (!file_names_parse(name, variant, &parsed))
 		return;
-	if (!path_has_suffix(name, INDEX_SUFFIX) && is_shard_name(name)) {
+	if (parsed.is_shard) {
 		snprintf(c->shard, sizeof(c->shard), "%s", name);
 		return;
 	}
-	c->has_usual |= !strcmp(name, c->usual);
-	snprintf(c->count++ ? c->second : c->first, sizeof(c->first), "%s", name);
+	c->has_variants |= *parsed.variant && !variant;
+	if (parsed.rank < c->rank) {
+		c->rank = parsed.rank;
+		snprintf(c->best, sizeof(c->best), "%s", name);
+		*c->rival = '\0';
+	} else if (parsed.rank == c->rank) {
+		snprintf(c->rival, sizeof(c->rival), "%s", name);
+	}
 }
 
-/* Returns 1 and no name if the directory has nothing in this format. */
-static int choose_in_format(const char *dir, const struct format_ops *format,
-			    char name[NAME_MAX + 1])
+static bool has(int dir_fd, const char *name)
 {
-	struct candidates files = {}, indexes = {}, *c;
-	DIR *listing = opendir(dir);
-	struct dirent *entry;
-	int ret = 0;
+	return !faccessat(dir_fd, name, F_OK, 0);
+}
 
-	if (!listing)
-		return fail_errno("list the directory");
-	snprintf(files.usual, sizeof(files.usual), "%s", format->default_name);
-	snprintf(files.suffix, sizeof(files.suffix), "%s", format->suffix);
-	snprintf(indexes.usual, sizeof(indexes.usual), "%s" INDEX_SUFFIX, format->default_name);
-	snprintf(indexes.suffix, sizeof(indexes.suffix), "%s" INDEX_SUFFIX, format->suffix);
-	while ((entry = readdir(listing))) {
-		consider(&files, entry->d_name);
-		consider(&indexes, entry->d_name);
-	}
-	if (files.has_usual && indexes.count)
-		ret = index_find_over_single(dirfd(listing), name);
-	closedir(listing);
+static int choose_among(int dir_fd, const struct candidates *c, const char *variant,
+			char name[NAME_MAX + 1])
+{
+	const bool is_single = !strcmp(c->best, SINGLE_NAME);
+	int ret = is_single ? index_find_over_single(dir_fd, name) : 0;
+
 	if (ret)
 		return ret < 0 ? ret : 0;
-
-	c = files.has_usual || !indexes.count ? &files : &indexes;
-	if (!c->count && *c->shard)
-		return fail(-ENOENT, "it has shards such as \"%s\" but no index; download %s too",
-			    c->shard, indexes.usual);
-	if (!c->count)
+	if (!is_single && !variant && has(dir_fd, PYTORCH_METADATA_NAME))
+		return fail(
+			-EOPNOTSUPP,
+			"this is PyTorch's own distributed checkpoint; restore it with libgmm.torch.distributed.StorageReader");
+	if (!is_single && !variant && has(dir_fd, MANIFEST_NAME)) {
+		snprintf(name, NAME_MAX + 1, MANIFEST_NAME);
+		return 0;
+	}
+	if (c->rank == NO_RANK && *c->shard)
+		return fail(
+			-ENOENT,
+			"it has shards such as \"%s\" but no index; download their index, such as " SINGLE_NAME
+				INDEX_SUFFIX ", too",
+			c->shard);
+	if (c->rank == NO_RANK)
 		return 1;
-	if (!c->has_usual && c->count > 1)
+	if (*c->rival)
 		return fail(-EINVAL,
-			    "it has several checkpoints, such as \"%s\" and \"%s\"; name one",
-			    c->first, c->second);
-	snprintf(name, NAME_MAX + 1, "%s", c->has_usual ? c->usual : c->first);
+			    "it has several checkpoints, such as \"%s\" and \"%s\"; name one%s",
+			    c->best, c->rival, c->has_variants ? ", or a variant" : "");
+	memcpy(name, c->best, NAME_MAX + 1);
 	return 0;
 }
 
-static int choose(const char *dir, char name[NAME_MAX + 1])
+/* Returns 1 and no name if the directory has no weights. */
+static int choose(const char *dir, const char *variant, char name[NAME_MAX + 1])
 {
-	int ret = 1;
+	struct candidates c = { NO_RANK };
+	DIR *listing = opendir(dir);
+	struct dirent *entry;
+	int ret;
 
-	for (size_t i = 0; ret > 0 && checkpoint_formats[i]; i++)
-		ret = choose_in_format(dir, checkpoint_formats[i], name);
+	if (!listing)
+		return fail_errno("list the directory");
+	while ((entry = readdir(listing)))
+		consider(&c, entry->d_name, variant);
+	ret = choose_among(dirfd(listing), &c, variant, name);
+	closedir(listing);
 	return ret;
 }
 
-/* Finds the main branch of a model in the Hugging Face cache. Returns 1 if there is none. */
+static int is_visible(const struct dirent *entry)
+{
+	return *entry->d_name != '.';
+}
+
+/* A download of one commit leaves no ref. Returns 1 if this is no cache. */
+static int find_only_snapshot(const char *dir, char snapshot[NAME_MAX + 1])
+{
+	char *path = path_join(dir, "snapshots");
+	struct dirent **found = NULL;
+	int count = path ? scandir(path, &found, is_visible, alphasort) : -1, ret = 1;
+
+	if (count < 0 && errno == ENOMEM)
+		ret = no_memory();
+	else if (count > 1)
+		ret = fail(-ENOENT,
+			   "the cache has no main branch here; name a directory in snapshots/");
+	else if (count == 1)
+		ret = snprintf(snapshot, NAME_MAX + 1, "snapshots/%s", found[0]->d_name) > NAME_MAX;
+	while (count > 0)
+		free(found[--count]);
+	free(found);
+	free(path);
+	return ret;
+}
+
+/* Finds a model's files in the Hugging Face cache. Returns 1 if this is no such directory. */
 static int find_snapshot(const char *dir, char snapshot[NAME_MAX + 1])
 {
 	char *path = path_join(dir, "refs/main"), commit[65];
 	FILE *file = path ? fopen(path, "re") : NULL;
-	bool found = file && fscanf(file, " %64[0-9a-zA-Z]", commit) == 1;
-	int ret = !file && errno == ENOMEM ? no_memory() : !found;
+	int ret = 0;
 
-	if (found)
+	if (file && fscanf(file, " %64[0-9a-zA-Z]", commit) == 1)
 		snprintf(snapshot, NAME_MAX + 1, "snapshots/%s", commit);
+	else
+		ret = !file && errno == ENOMEM ? no_memory() : find_only_snapshot(dir, snapshot);
 	if (file)
 		fclose(file);
 	free(path);
 	return ret;
 }
 
-static bool has(const char *dir, const char *name)
-{
-	char *path = path_join(dir, name);
-	bool exists = path && !access(path, F_OK);
-
-	free(path);
-	return exists;
-}
-
-static int fail_empty(const char *dir)
-{
-	if (has(dir, "pytorch_model.bin") || has(dir, "pytorch_model.bin" INDEX_SUFFIX))
-		return fail(-ENOENT,
-			    "the directory has only weights that torch.save wrote; convert "
-			    "them to safetensors");
-	if (has(dir, "snapshots"))
-		return fail(-ENOENT,
-			    "the cache has no main branch here; name a directory in snapshots/");
-	return fail(-ENOENT, "the directory has no safetensors file and no index of any");
-}
-
-int checkpoint_locate(const char *path, char **out)
+int checkpoint_locate(const char *path, const char *variant, char **out)
 {
 	char name[NAME_MAX + 1], *snapshot = NULL;
 	struct stat st;
 	int ret;
 
+	if (remote_is_url(path))
+		return remote_locate(path, variant, out);
 	if (stat(path, &st) || !S_ISDIR(st.st_mode)) {
+		if (variant)
+			return access(path, F_OK) ?
+				       fail_errno("open") :
+				       fail(-EINVAL,
+					    "a variant needs a directory, and this is a file");
 		*out = strdup(path);
 		return *out ? 0 : no_memory();
 	}
 
-	ret = choose(path, name);
+	ret = choose(path, variant, name);
 	if (ret > 0 && !(ret = find_snapshot(path, name))) {
 		path = snapshot = path_join(path, name);
-		ret = snapshot ? choose(path, name) : no_memory();
+		ret = snapshot ? choose(path, variant, name) : no_memory();
 	}
-	if (ret > 0)
-		ret = fail_empty(path);
+	if (ret > 0 && variant)
+		ret = fail(-ENOENT, "the directory has no weights of the variant \"%s\"", variant);
+	else if (ret > 0)
+		ret = fail(
+			-ENOENT,
+			"the directory has no safetensors file, none that torch.save wrote, and no index of any");
 	if (!ret) {
 		*out = path_join(path, name);
 		ret = *out ? 0 : no_memory();
 	}
 	free(snapshot);
+	return ret;
+}
+
+int gmm_checkpoint_locate(const char *path, const char *variant, char *buf, size_t size)
+{
+	int ret = path && buf ? file_names_check_variant(variant) : fail_null();
+	char *found;
+
+	if (ret)
+		return ret;
+	ret = checkpoint_locate(path, variant, &found);
+	if (ret)
+		return remote_is_url(path) ? ret : fail_in(ret, "%s", path);
+	if (strlen(found) < size)
+		memcpy(buf, found, strlen(found) + 1);
+	else
+		ret = fail(-ENOSPC, "the checkpoint's path needs %zu bytes, and the buffer has %zu",
+			   strlen(found) + 1, size);
+	free(found);
 	return ret;
 }

@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "checkpoint/cast_exempt.h"
+#include "checkpoint/distributed/distributed.h"
 #include "checkpoint/index.h"
+#include "checkpoint/remote.h"
 
 /* How many times an open starts again because a save has replaced the checkpoint. */
 #define OPEN_TRIES 8
@@ -103,7 +105,7 @@ static int read_single(struct gmm_checkpoint *checkpoint, struct shard *file)
 	}
 	memcpy(checkpoint->shards, file, sizeof(*file));
 	checkpoint->nr_shards = 1;
-	ret = shard_read_header(checkpoint->shards);
+	ret = shard_read_header(checkpoint->shards) ?: distributed_expand(checkpoint->shards);
 	return ret ? ret : list_contents(checkpoint, NULL);
 }
 
@@ -115,7 +117,7 @@ static bool was_replaced(const char *path, const char *found, struct source *fil
 	bool replaced;
 	char *current;
 
-	if (checkpoint_locate(path, &current))
+	if (checkpoint_locate(path, NULL, &current))
 		return false;
 	replaced = strcmp(current, found) != 0 ||
 		   (then && !stat(current, &now) &&
@@ -157,10 +159,12 @@ int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out)
 
 	if (!path || !out)
 		return fail_null();
+	if (remote_is_url(path))
+		return remote_open(path, out);
 	for (int tries = 1; ret > 0; tries++) {
 		struct gmm_checkpoint *checkpoint = calloc(1, sizeof(*checkpoint));
 
-		ret = checkpoint ? checkpoint_locate(path, &checkpoint->path) : no_memory();
+		ret = checkpoint ? checkpoint_locate(path, NULL, &checkpoint->path) : no_memory();
 		if (!ret)
 			ret = read_located(checkpoint, path, tries < OPEN_TRIES);
 		if (ret < 0)
@@ -172,6 +176,42 @@ int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out)
 			*out = checkpoint;
 	}
 	return ret;
+}
+
+/* Takes ownership of @source, also on failure. */
+static int read_source(struct gmm_checkpoint *checkpoint, struct source *source)
+{
+	struct shard file;
+	json_t *map = NULL;
+	int ret = shard_open(&file, source) ?: index_read(&file, &map);
+
+	if (!ret && !map)
+		return read_single(checkpoint, &file);
+	if (!ret)
+		ret = index_open_shards(checkpoint, source, map) ?: list_contents(checkpoint, map);
+	json_decref(map);
+	shard_close(&file);
+	return ret;
+}
+
+int checkpoint_open_source(struct source *source, struct gmm_checkpoint **out)
+{
+	struct gmm_checkpoint *checkpoint = calloc(1, sizeof(*checkpoint));
+	int ret;
+
+	if (!checkpoint || !(checkpoint->path = strdup(source->name))) {
+		source_close(source);
+		free(checkpoint);
+		return no_memory();
+	}
+	ret = read_source(checkpoint, source);
+	if (ret) {
+		error_prefix("%s", checkpoint->path);
+		gmm_checkpoint_close(checkpoint);
+		return ret;
+	}
+	*out = checkpoint;
+	return 0;
 }
 
 int gmm_checkpoint_open_memory(const void *bytes, size_t size, struct gmm_checkpoint **out)

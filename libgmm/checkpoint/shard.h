@@ -33,8 +33,6 @@ struct shard {
 
 /* A checkpoint format. detect.c lists them. */
 struct format_ops {
-	const char *suffix; /* of its files */
-	const char *default_name; /* of a model's only file */
 	bool (*match)(const char magic[MAGIC_SIZE]);
 	/* Returns how many bytes read_header() will read, given a file that matches. */
 	uint64_t (*header_size)(const char magic[MAGIC_SIZE]);

@@ -52,6 +52,8 @@ struct source_ops {
 	 */
 	int (*get_direct)(struct source *s);
 	void (*put_direct)(struct source *s, bool refused);
+	/* Set by all but local files and memory: a digest that changes whenever the contents do. */
+	uint64_t (*version)(struct source *s);
 	/* Optional. Announces a large read of cold data; may read a few MiB around it. */
 	void (*prefetch)(struct source *s, uint64_t offset, size_t size);
 	/* Optional. Maps a range copy-on-write, for munmap(). @offset is aligned to a page. */

@@ -58,7 +58,7 @@ static int make_absolute(const char *path, char source[PATH_MAX])
 int shared_find_source(const char *path, char source[PATH_MAX])
 {
 	char *found;
-	int ret = checkpoint_locate(path, &found);
+	int ret = checkpoint_locate(path, NULL, &found);
 
 	if (!ret) {
 		ret = make_absolute(found, source);

@@ -215,8 +215,6 @@ static void release(void *format_data)
 }
 
 const struct format_ops safetensors_format = {
-	.suffix = SAFETENSORS_SUFFIX,
-	.default_name = SINGLE_NAME,
 	.match = match,
 	.header_size = header_size,
 	.read_header = read_header,

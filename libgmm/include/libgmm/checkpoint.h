@@ -84,6 +84,18 @@ struct gmm_entry {
 int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out);
 
 /**
+ * gmm_checkpoint_locate() - find the file that gmm_checkpoint_open() would open, or a variant's
+ * @path: As for that call
+ * @variant: Such as "fp16" for model.fp16.safetensors; or NULL
+ * @buf: Receives a path or a URL, for any call that takes a checkpoint's
+ * @size: The size of @buf
+ *
+ * Return: 0, -ENOENT if there are no such weights, -EINVAL if there are several, -ENOSPC, or
+ * another negative errno.
+ */
+int gmm_checkpoint_locate(const char *path, const char *variant, char *buf, size_t size);
+
+/**
  * gmm_checkpoint_open_memory() - open a safetensors file that is in memory
  * @bytes: The file, which must not change until the checkpoint is closed
  * @size: Its length

@@ -318,6 +318,7 @@ gmm_cast_cache_query = call("gmm_cast_cache_query", pointer, u32, to(gmm_cast_ca
 
 # <libgmm/checkpoint.h>
 gmm_checkpoint_open = call("gmm_checkpoint_open", text, to(pointer))
+gmm_checkpoint_locate = call("gmm_checkpoint_locate", text, text, pointer, size)
 gmm_checkpoint_open_memory = call("gmm_checkpoint_open_memory", pointer, size, to(pointer))
 gmm_checkpoint_close = function("gmm_checkpoint_close", None, pointer)
 gmm_checkpoint_find = call("gmm_checkpoint_find", pointer, text, to(size))

@@ -6,13 +6,13 @@ import itertools
 import os
 from ctypes import string_at
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from . import _abi as c
 from ._dtypes import DType
 from ._errors import Error, NotFoundError, error
-
-Path: TypeAlias = str | os.PathLike[str]
+from ._source import CheckpointHandle, Source, name_of, resolve
+from ._source import Path as Path
 
 
 class Entry(NamedTuple):
@@ -50,36 +50,17 @@ def _entry(
     )
 
 
-class _Handle:
-    """A `struct gmm_checkpoint *`, closed when the last reference to this object is dropped."""
-
-    def __init__(self, source: Path | bytes) -> None:
-        self._as_parameter_ = c.pointer()
-        self._source, self._close = source, c.gmm_checkpoint_close
-        if isinstance(source, bytes):
-            c.gmm_checkpoint_open_memory(source, len(source), self._as_parameter_)
-            return
-        while True:
-            try:
-                c.gmm_checkpoint_open(c.path(source), self._as_parameter_)
-                return
-            except Error as failure:
-                # A signal interrupted the wait for a lease, and its handler did not raise.
-                if failure.errno != errno.EINTR:
-                    raise
-
-    def __del__(self) -> None:
-        self._close(self._as_parameter_)
-
-
 class Checkpoint:
     """A safetensors file, an index of shards, or a directory that contains either."""
 
-    _handle: _Handle | None
+    _handle: CheckpointHandle | None
 
-    def __init__(self, path: Path) -> None:
-        self.path = os.fsdecode(path)
-        self._handle = _Handle(self.path)
+    def __init__(self, source: Source, variant: str | None = None) -> None:
+        if isinstance(source, bytes):
+            source = os.fsdecode(source)
+        self.source = resolve(source, variant)
+        self.path = name_of(self.source)
+        self._handle = CheckpointHandle(self.source)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Checkpoint":
@@ -89,11 +70,13 @@ class Checkpoint:
             )
         self = cls.__new__(cls)
         self.path = "the bytes"
-        self._handle = _Handle(data if isinstance(data, bytes) else bytes(memoryview(data)))
+        self._handle = CheckpointHandle(
+            data if isinstance(data, bytes) else bytes(memoryview(data))
+        )
         return self
 
     @property
-    def handle(self) -> _Handle:
+    def handle(self) -> CheckpointHandle:
         if self._handle is None:
             raise error(errno.EBADF, f"{self.path}: the file is closed")
         return self._handle

@@ -8,11 +8,12 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from . import _abi as c
-from ._checkpoint import Checkpoint, Entry, Path
+from ._checkpoint import Checkpoint, Entry
 from ._context import Context, default_context, place_of
 from ._dtypes import DType
 from ._interrupt import SMALL_BYTES, interruptible
 from ._map_count import may_map
+from ._source import Source
 from ._storage import Storage
 from ._tensor import Tensor, dense_strides
 
@@ -237,7 +238,11 @@ class SupportsDLPack(Protocol):
 
 
 def load_tensors(
-    filename: Path, context: Context | None = None, *, dtype: str | None = None
+    filename: Source,
+    context: Context | None = None,
+    *,
+    variant: str | None = None,
+    dtype: str | None = None,
 ) -> dict[str, SupportsDLPack]:
     """Loads onto a context's device, for any framework that takes DLPack.
 
@@ -248,5 +253,5 @@ def load_tensors(
     cast = None if dtype is None else DType.__members__.get(str(dtype).upper())
     if dtype is not None and cast is None:
         raise ValueError(f"dtype is {dtype!r}, and must be a name such as 'BF16'")
-    with Checkpoint(filename) as file:
+    with Checkpoint(filename, variant) as file:
         return {**load(file, None, Options(cast), context).tensors}

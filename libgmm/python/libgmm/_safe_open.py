@@ -2,14 +2,14 @@
 """safetensors' safe_open, which reads the tensors and slices that are requested."""
 
 import errno
-import os
 from typing import Any
 
-from ._checkpoint import Checkpoint, Entry, Path
+from ._checkpoint import Checkpoint, Entry
 from ._errors import error
 from ._framework import framework_for
 from ._reader import CacheReader, FileReader
 from ._shared_cache import Shared, open_shared
+from ._source import Source
 
 
 class Slice:
@@ -37,10 +37,11 @@ class safe_open:
 
     def __init__(
         self,
-        filename: Path,
+        filename: Source,
         framework: str,
         device: Any = "cpu",
         *,
+        variant: str | None = None,
         backend: str = "pread",
         dtype: Any = None,
         saturate: bool = False,
@@ -58,7 +59,8 @@ class safe_open:
             direct=direct,
             backend=backend,
         )
-        self._path, file = os.fsdecode(filename), Checkpoint(filename)
+        file = Checkpoint(filename, variant)
+        self._path = file.path
         if verify:
             file.check_header()
         if shared and (cache := open_shared(file, options, shared)):

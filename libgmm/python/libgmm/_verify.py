@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from . import _abi as c
-from ._checkpoint import Checkpoint, Path
+from ._checkpoint import Checkpoint
 from ._context import default_context
 from ._interrupt import interruptible
 from ._loading import Options, Part
+from ._source import Source
 
 
 def verify_parts(checkpoint: Checkpoint, parts: Sequence[Part] | None, options: Options) -> None:
@@ -20,12 +21,14 @@ def verify_parts(checkpoint: Checkpoint, parts: Sequence[Part] | None, options: 
     interruptible(opts, work)
 
 
-def verify(filename: Path, *, buffered: bool = False, direct: bool = False) -> bool:
+def verify(
+    filename: Source, *, variant: str | None = None, buffered: bool = False, direct: bool = False
+) -> bool:
     """Reads all of a file, an index of shards or a directory. Raises FormatError on damage.
 
     Returns whether every tensor has checksums. Changed data in one that has none goes unnoticed.
     """
     options = Options(buffered=buffered, direct=direct)
-    with Checkpoint(filename) as file:
+    with Checkpoint(filename, variant) as file:
         verify_parts(file, None, options)
         return all(entry.checksums for entry in file.entries.values())

@@ -19,6 +19,7 @@ from ._loading import Options, Part
 from ._safe_open import safe_open
 from ._saving import SaveOptions
 from ._shared_cache import Shared, load_shared
+from ._source import Source, resolve
 from ._storage import Storage
 from ._tensor import Tensor, extent
 
@@ -129,8 +130,9 @@ def read(
 
 
 def load_file(
-    filename: Path,
+    filename: Source,
     *,
+    variant: str | None = None,
     backend: str = "pread",
     dtype: DTypeLike | None = None,
     saturate: bool = False,
@@ -143,6 +145,7 @@ def load_file(
     options = options_for(
         dtype, saturate=saturate, verify=verify, buffered=buffered, direct=direct, backend=backend
     )
+    filename = resolve(filename, variant)
     if shared:
         return _wrap(load_shared(filename, options, shared, _CODES))
     with Checkpoint(filename) as file:

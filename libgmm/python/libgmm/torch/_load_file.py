@@ -14,12 +14,13 @@ from typing import Any, Literal
 import torch
 
 from .. import _loading
-from .._checkpoint import Checkpoint, Path
+from .._checkpoint import Checkpoint
 from .._dtypes import DLPACK_CODES, DType
 from .._load_dense import load_dense
 from .._loading import Options, Part
 from .._reclaim import retry_on_oom
 from .._shared_cache import Shared, load_shared
+from .._source import Source, resolve
 from . import _convert as convert
 from . import _streams
 from ._convert import Device, as_device
@@ -128,9 +129,10 @@ def read(
 
 
 def load_file(
-    filename: Path,
+    filename: Source,
     device: Device = "cpu",
     *,
+    variant: str | None = None,
     backend: str = "pread",
     dtype: torch.dtype | None = None,
     saturate: bool = False,
@@ -144,7 +146,7 @@ def load_file(
     options = options_for(
         dtype, saturate=saturate, verify=verify, buffered=buffered, direct=direct, backend=backend
     )
-    device = as_device(device)
+    device, filename = as_device(device), resolve(filename, variant)
     if shared == "device":
         if device.type != "cuda" or resizable:
             raise ValueError(

@@ -12,11 +12,12 @@ from typing import NamedTuple
 import torch
 
 from .. import _abi as c
-from .._checkpoint import Checkpoint, Path
+from .._checkpoint import Checkpoint
 from .._dtypes import DType
 from .._load_dense import Dense, load_dense
 from .._loader import load_batches
 from .._loading import CASTABLE, Options, Part
+from .._source import Source
 from .._tensor import Tensor, overlapping
 from .._verify import verify_parts
 from . import _access, _streams
@@ -305,9 +306,10 @@ def load_by_name(
 
 def load_into(
     tensors: Tensors,
-    filename: Path,
+    filename: Source,
     strict: bool = True,
     *,
+    variant: str | None = None,
     slices: ByName[Index] = None,
     names: ByName[str] = None,
     backend: str = "pread",
@@ -323,5 +325,5 @@ def load_into(
     """
     options = Options(verify=verify, buffered=buffered, direct=direct, backend=backend)
     what = "the tensors" if strict else None
-    with Checkpoint(filename) as file:
+    with Checkpoint(filename, variant) as file:
         return load_by_name(file, tensors, what, options, verify_first, slices=slices, names=names)

@@ -15,6 +15,7 @@ from .. import _saving
 from .._checkpoint import Checkpoint, Path
 from .._loading import Options
 from .._saving import SaveOptions
+from .._source import Source
 from . import _access, _streams
 from ._convert import Device
 from ._load_file import read
@@ -59,10 +60,11 @@ def _has_default_loading(model: Module, state: Tensors) -> bool:
 
 def load_model(
     model: Module,
-    filename: Path,
+    filename: Source,
     strict: bool = True,
     device: Device = "cpu",
     *,
+    variant: str | None = None,
     backend: str = "pread",
     verify: bool = True,
     verify_first: bool = True,
@@ -76,7 +78,7 @@ def load_model(
     options = Options(verify=verify, buffered=buffered, direct=direct, backend=backend)
     what = type(model).__name__
     state = model.state_dict(keep_vars=True)
-    with Checkpoint(filename) as file:
+    with Checkpoint(filename, variant) as file:
         if _has_default_loading(model, state):
             # Batch norms accept older files that do not have this buffer.
             optional = [name for name in state if name.split(".")[-1] == "num_batches_tracked"]

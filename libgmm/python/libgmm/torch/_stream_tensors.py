@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 import torch
 
-from .._checkpoint import Checkpoint, Path
+from .._checkpoint import Checkpoint
 from .._loader import load_batches
 from .._loading import Options, Part
 from .._reclaim import out_of_memory
 from .._saving import _parse_size
+from .._source import Source
 from . import _selection as selection
 from ._background import BackgroundReader
 from ._convert import Device
@@ -116,7 +117,7 @@ def _start(stream: _Starting) -> Stream:
 
 
 def stream_tensors(
-    filename: Path,
+    filename: Source,
     device: Device = "cpu",
     *,
     backend: str = "pread",
@@ -125,6 +126,7 @@ def stream_tensors(
     dtype: torch.dtype | ByName[torch.dtype] = None,
     budget: int | str | None = None,
     group: ProcessGroup | None = None,
+    variant: str | None = None,
     saturate: bool = False,
     verify: bool = True,
     buffered: bool = False,
@@ -148,7 +150,7 @@ def stream_tensors(
             backend=backend,
         )
         target, limit = selection.resolve_device(device), _parse_size(budget)
-        file = Checkpoint(filename)
+        file = Checkpoint(filename, variant)
         requests = selection.select_tensors(file, names, slices, each, options)
         return Job(file, requests, options, target, limit)
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 import torch
 import torch.distributed as dist
 
-from .._checkpoint import Checkpoint, Entry, Path
+from .._checkpoint import Checkpoint, Entry
+from .._source import Source
 from . import _selection as selection
 from ._convert import Device
 from ._dcp import StorageReader, StorageWriter
@@ -45,10 +46,11 @@ def _position(
 
 
 def load_slices(
-    filename: Path,
+    filename: Source,
     dims: Mapping[str, int | None] | Callable[[str], int | None],
     device: Device = "cpu",
     *,
+    variant: str | None = None,
     group: "dist.ProcessGroup | None" = None,
     rank: int | None = None,
     world_size: int | None = None,
@@ -70,7 +72,7 @@ def load_slices(
         options = options_for(
             dtype, saturate=saturate, verify=verify, buffered=buffered, direct=direct
         )
-        file = Checkpoint(filename)
+        file = Checkpoint(filename, variant)
         dim_of = selection.lookup("dims", dims, file.entries, file.path)
         chosen = [(entry, dim_of(name)) for name, entry in file.entries.items()]
         slices = {entry.name: _shard(entry, dim, *position) for entry, dim in chosen}

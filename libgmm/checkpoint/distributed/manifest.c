@@ -1,0 +1,7 @@
+// SPDX-License-Identifier: MIT
+#include "checkpoint/distributed/distributed.h"
+
+int distributed_expand(struct shard *shard)
+{
+	return 0;
+}
