@@ -18,6 +18,8 @@
 #include <libgmm.h>
 
 #define EXIT_USAGE 2
+/* A signed URL can be longer than any path. */
+#define LOCATION_MAX (4 * PATH_MAX)
 #define ARRAY_SIZE(a) (sizeof(a) / sizeof((a)[0]))
 #define compare(a, b) (((a) > (b)) - ((a) < (b)))
 
@@ -45,14 +47,16 @@ enum option_bit {
 	OPT_DIRECT = 1 << 19,
 	OPT_REPAIR = 1 << 20,
 	OPT_REPORT = 1 << 21,
-	OPT_HELP = 1 << 22, /* every command accepts it */
-	OPT_COMMAND = 1 << 23, /* no option: the operands are a command, with its own options */
+	OPT_VARIANT = 1 << 22,
+	OPT_KEY = 1 << 23,
+	OPT_HELP = 1 << 24, /* every command accepts it */
+	OPT_COMMAND = 1 << 25, /* no option: the operands are a command, with its own options */
 };
 
 struct args {
 	char **operands; /* ends with NULL */
 	const char **keep; /* the patterns of --keep; NULL, or ends with NULL */
-	const char *device, *folder, *graph, *report, *save;
+	const char *device, *folder, *graph, *key, *report, *save, *variant;
 	uint64_t shard_size, budget, count;
 	uint32_t dtype;
 	uint32_t load_flags; /* enum gmm_load_flags */
@@ -98,6 +102,7 @@ int parse_options(unsigned int accepted, int argc, char **argv, struct args *arg
 
 /* path.c */
 bool ends_with(const char *text, const char *end);
+bool is_url(const char *path);
 bool is_dir(const char *path);
 bool is_file(const char *path);
 bool same_file(const char *a, const char *b);
@@ -117,6 +122,10 @@ int write_temporary(const char *temporary, const char *target, bool (*fill)(FILE
 		    void *arg);
 /* Renames a file and syncs its directory. A link at @to is replaced, not followed. */
 int rename_synced(const char *from, const char *to);
+
+/* entries.c */
+/* Whether it has data, or is a view of data that is no tensor of the checkpoint itself. */
+bool counts_as_data(const struct gmm_checkpoint *checkpoint, const struct gmm_entry *entry);
 
 /* dtype.c */
 /* Returns the dtype of a tensor under --dtype @dtype, which is 0 if the option is absent. */

@@ -18,7 +18,7 @@ static int count_bytes(const char *path, uint32_t dtype, uint64_t *bytes)
 		return ret;
 	*bytes = 0;
 	for_each_entry(checkpoint, i, entry)
-		if (!entry.view_of)
+		if (counts_as_data(checkpoint, &entry))
 			*bytes += bytes_after_cast(&entry, dtype_after_cast(checkpoint, i, dtype));
 	gmm_checkpoint_close(checkpoint);
 	return 0;

@@ -56,7 +56,7 @@ static void print_table(const struct gmm_checkpoint *checkpoint)
 			fputs(entry.flags & GMM_ENTRY_TIED ? ", tied to " : ", a view of ", stdout);
 			print_escaped(stdout, entry.view_of);
 		}
-		if (!entry.view_of || (entry.flags & GMM_ENTRY_COPY))
+		if (counts_as_data(checkpoint, &entry) || (entry.flags & GMM_ENTRY_COPY))
 			total += entry.bytes;
 		putchar('\n');
 	}

@@ -15,23 +15,24 @@ static const struct command {
 	unsigned int options; /* enum option_bit */
 } commands[] = {
 	{ "ls", NULL, "PATH", "list the tensors and the metadata", cmd_ls, 1, 1,
-	  OPT_ALL | OPT_JSON },
+	  OPT_VARIANT | OPT_ALL | OPT_JSON },
 	{ "cat", NULL, "PATH NAME", "write one tensor's raw bytes, row-major", cmd_cat, 2, 2,
-	  OPT_NO_VERIFY },
+	  OPT_VARIANT | OPT_NO_VERIFY },
 	{ "verify", NULL, "PATH", "check the structure and the checksums", cmd_verify, 1, 1,
-	  OPT_STRICT | OPT_JSON },
+	  OPT_VARIANT | OPT_STRICT | OPT_JSON },
 	{ "convert", NULL, "SRC DST", "rewrite a checkpoint, with checksums", cmd_convert, 2, 2,
-	  OPT_DTYPE | OPT_KEEP | OPT_SATURATE | OPT_SHARD_SIZE | OPT_NO_VERIFY | OPT_JSON },
+	  OPT_VARIANT | OPT_KEY | OPT_DTYPE | OPT_KEEP | OPT_SATURATE | OPT_SHARD_SIZE |
+		  OPT_NO_VERIFY | OPT_JSON },
 	{ "load", NULL, "PATH", "load a checkpoint and report the rate", cmd_load, 1, 1,
-	  OPT_DEVICE | OPT_DTYPE | OPT_SATURATE | OPT_NO_VERIFY | OPT_BUFFERED | OPT_DIRECT |
-		  OPT_CACHE | OPT_FOLDER | OPT_BUDGET | OPT_JSON },
+	  OPT_VARIANT | OPT_DEVICE | OPT_DTYPE | OPT_SATURATE | OPT_NO_VERIFY | OPT_BUFFERED |
+		  OPT_DIRECT | OPT_CACHE | OPT_FOLDER | OPT_BUDGET | OPT_JSON },
 	{ "cache", "add", "PATH", "put a checkpoint in the shared cache", cmd_cache_add, 1, 1,
-	  OPT_DEVICE | OPT_DTYPE | OPT_SATURATE | OPT_NO_VERIFY | OPT_FOLDER | OPT_BUDGET |
-		  OPT_JSON },
+	  OPT_VARIANT | OPT_DEVICE | OPT_DTYPE | OPT_SATURATE | OPT_NO_VERIFY | OPT_FOLDER |
+		  OPT_BUDGET | OPT_JSON },
 	{ "cache", "ls", "", "list the shared cache's entries", cmd_cache_ls, 0, 0,
 	  OPT_FOLDER | OPT_JSON },
 	{ "cache", "rm", "PATH|--all", "evict a checkpoint's entries, or all", cmd_cache_rm, 0, 1,
-	  OPT_ALL | OPT_FOLDER | OPT_JSON },
+	  OPT_VARIANT | OPT_ALL | OPT_FOLDER | OPT_JSON },
 	{ "cache", "prune", "", "evict stale and over-budget entries", cmd_cache_prune, 0, 0,
 	  OPT_FOLDER | OPT_BUDGET | OPT_JSON },
 	{ "graph", "show", "FILE", "list a graph file's bindings and nodes", cmd_graph_show, 1, 1,
@@ -70,7 +71,7 @@ static void print_usage(FILE *to, const struct command *only)
 		for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
 			print_command(to, &commands[i]);
 		fprintf(to,
-			"PATH is a safetensors file, an index of shards or a model's directory.\n"
+			"PATH is a checkpoint's file, index, directory or URL.\n"
 			"Add --help to a command for its options. --version prints the version.\n");
 		return;
 	}
@@ -83,6 +84,22 @@ static int bad_usage(const struct command *command, const char *problem, const c
 	complain("%s%s", problem, word);
 	print_usage(stderr, command);
 	return EXIT_USAGE;
+}
+
+/*
+ * The first operand becomes the variant's file. A conversion chooses in each subdirectory itself.
+ */
+static int run_on_variant(const struct command *command, struct args *args)
+{
+	static char located[LOCATION_MAX];
+
+	if (args->variant && args->operands[0] && command->run != cmd_convert) {
+		if (gmm_checkpoint_locate(args->operands[0], args->variant, located,
+					  sizeof(located)))
+			return report_failure();
+		args->operands[0] = located;
+	}
+	return command->run(args);
 }
 
 static int run(const struct command *command, int argc, char **argv)
@@ -103,7 +120,7 @@ static int run(const struct command *command, int argc, char **argv)
 	} else {
 		if (!(command->options & OPT_COMMAND))
 			allow_many_files();
-		status = command->run(&args);
+		status = run_on_variant(command, &args);
 	}
 	free(args.keep);
 	return status;

@@ -14,6 +14,8 @@ static const struct option_def {
 	const char *name, *value, *help;
 } option_defs[] = {
 	{ OPT_ALL, "all", NULL, "every entry, or every storage" },
+	{ OPT_VARIANT, "variant", "NAME", "take the weights of this variant, such as fp16" },
+	{ OPT_KEY, "key", "KEY", "take only the tensors under KEY, and drop it from their names" },
 	{ OPT_DEVICE, "device", "D", "host, cuda or cuda:N" },
 	{ OPT_DTYPE, "dtype", "T",
 	  "cast float tensors to f64, f32, f16, bf16, f8_e4m3 or f8_e5m2" },
@@ -106,6 +108,12 @@ static const char *set_value(struct args *args, enum option_bit option, const ch
 	case OPT_KEEP:
 		add_pattern(args, value);
 		return NULL;
+	case OPT_KEY:
+		args->key = value;
+		return *value ? NULL : "the name after --key is empty";
+	case OPT_VARIANT:
+		args->variant = value;
+		return *value ? NULL : "the name after --variant is empty";
 	case OPT_REPORT:
 		args->report = value;
 		return *value ? NULL : "the name after --report is empty";

@@ -13,6 +13,12 @@ bool ends_with(const char *text, const char *end)
 	return strlen(text) >= strlen(end) && !strcmp(text + strlen(text) - strlen(end), end);
 }
 
+bool is_url(const char *path)
+{
+	return !fnmatch("http://*", path, 0) || !fnmatch("https://*", path, 0) ||
+	       !fnmatch("s3://*", path, 0);
+}
+
 bool is_dir(const char *path)
 {
 	struct stat st;

@@ -14,7 +14,8 @@ static struct counts count_tensors(const struct gmm_checkpoint *checkpoint)
 
 	for_each_entry(checkpoint, i, entry) {
 		counts.tensors++;
-		if ((entry.view_of && !(entry.flags & GMM_ENTRY_COPY)) || !entry.bytes)
+		if ((!counts_as_data(checkpoint, &entry) && !(entry.flags & GMM_ENTRY_COPY)) ||
+		    !entry.bytes)
 			continue;
 		counts.bytes += entry.bytes;
 		if (entry.flags & GMM_ENTRY_REWRITTEN)

@@ -29,8 +29,8 @@ static int check_interrupt(void)
 static void check_kept_fits(struct conversion *c, struct weights *w, size_t index, uint64_t first,
 			    size_t count)
 {
-	if (gmm_checkpoint_read_cast(w->source, index, first, c->buffer, count, c->args->dtype,
-				     GMM_LOAD_NO_VERIFY) != -ERANGE)
+	if (gmm_checkpoint_read_cast(w->source, w->plan.origins[index].index, first, c->buffer,
+				     count, c->args->dtype, GMM_LOAD_NO_VERIFY) != -ERANGE)
 		return;
 	w->plan.new_config_dtype = false;
 	complain("\"%s\" is too large for %s, so the configuration keeps its dtype",
@@ -41,17 +41,17 @@ static int write_chunk(struct conversion *c, struct weights *w, size_t index, ui
 		       uint64_t at, size_t size)
 {
 	const uint32_t to = w->plan.entries[index].dtype, flags = c->args->load_flags;
-	const size_t width = gmm_dtype_bits(from) / 8;
+	const size_t width = gmm_dtype_bits(from) / 8, origin = w->plan.origins[index].index;
 	int ret;
 
-	if (w->plan.kept[index] && w->plan.new_config_dtype && c->model.with_other_files &&
+	if (w->plan.origins[index].kept && w->plan.new_config_dtype && c->model.with_other_files &&
 	    torch_name(c->args->dtype))
 		check_kept_fits(c, w, index, at / width, size / width);
 	if (from == to) {
-		ret = gmm_checkpoint_read(w->source, index, at, c->buffer, size,
+		ret = gmm_checkpoint_read(w->source, origin, at, c->buffer, size,
 					  flags & GMM_LOAD_NO_VERIFY);
 	} else {
-		ret = gmm_checkpoint_read_cast(w->source, index, at / width, c->buffer,
+		ret = gmm_checkpoint_read_cast(w->source, origin, at / width, c->buffer,
 					       size / width, to, flags);
 		size = size / width * (gmm_dtype_bits(to) / 8);
 	}
@@ -89,8 +89,8 @@ static int write_weights(struct conversion *c, struct weights *w)
 				       .progress = cancel_commit_on_signal),
 			      &w->writer))
 		return report_failure();
-	for_each_entry(w->source, i, entry)
-		if (!entry.view_of && write_tensor(c, w, i, &entry))
+	for (size_t i = 0; i < w->plan.count; i++)
+		if (!w->plan.entries[i].view_of && write_tensor(c, w, i, &w->plan.origins[i].entry))
 			return EXIT_FAILURE;
 	return EXIT_SUCCESS;
 }
@@ -172,6 +172,9 @@ static int prepare(struct conversion *c)
 	const struct args *args = c->args;
 	const char *dst = args->operands[1];
 
+	if (is_url(dst))
+		return complain(
+			"gmm cannot write to a URL; name a directory, such as a mount of that bucket");
 	if (args->shard_size && !is_dir(dst) && !access(dst, F_OK))
 		return complain("%s: shards need a directory, and this is a file", dst);
 	if (model_open(&c->model, args, destination_is_dir(args)))

@@ -9,11 +9,14 @@
 #include "cli.h"
 
 #define EXTENSION ".safetensors"
+#define TORCH_EXTENSION ".bin"
 #define DEFAULT_STEM "model"
+#define TORCH_STEM "pytorch_model"
 #define DIFFUSERS_STEM "diffusion_pytorch_model"
 #define ADAPTER_STEM "adapter_model"
 #define CONFIG_NAME "config.json"
 #define PIPELINE_INDEXES "*model_index.json"
+#define MANIFEST_NAME "manifest" EXTENSION
 #define DEFAULT_NAME DEFAULT_STEM EXTENSION
 #define DEFAULT_INDEX DEFAULT_NAME ".index.json"
 
@@ -26,15 +29,22 @@ struct naming {
 	char variant[NAME_MAX + 1]; /* with its dot, or empty */
 };
 
-/* What is written for one checkpoint. It points into the source, and has the same indices. */
+struct planned_entry {
+	struct gmm_entry entry; /* in the source */
+	size_t index; /* there */
+	size_t base; /* the entry of the plan that has its data */
+	bool kept; /* --keep exempts it from the cast */
+};
+
+/* What is written for one checkpoint. It points into the source. */
 struct plan {
 	struct gmm_writer_entry *entries;
+	struct planned_entry *origins; /* one for each entry */
 	size_t count;
 	const char **metadata;
 	json_t *index; /* the keys of the source's index that a new one lacks, or NULL */
 	char *index_text; /* @index as text */
 	json_t *index_strings; /* owns the part of @metadata that comes from @index */
-	bool *kept; /* for each entry: --keep exempts it from the cast */
 	uint64_t bytes_in, bytes_out;
 	uint32_t save_flags;
 	bool needs_shards; /* it is too large for one shard */
@@ -46,8 +56,9 @@ struct weights {
 	struct weights *next;
 	struct gmm_checkpoint *source;
 	char subdir[PATH_MAX]; /* relative to the model's root; empty, or ends with a slash */
-	char index[PATH_MAX]; /* the path of the source's index, or empty */
+	char index[PATH_MAX]; /* the path of the source's local index, or empty */
 	struct naming naming;
+	bool distributed; /* its ranks' files are beside it */
 	bool main; /* SRC itself opens as this checkpoint */
 
 	struct plan plan;
@@ -78,26 +89,35 @@ struct stage {
 /* file_names.c */
 const char *single_name(const struct naming *naming, char name[LONG_NAME_MAX]);
 const char *index_name(const struct naming *naming, char name[LONG_NAME_MAX]);
-/* Returns false, and leaves @naming unchanged, unless @name is that of an unsharded file. */
-bool parse_single_name(const char *name, struct naming *naming);
-/* Returns false, and leaves @naming unchanged, unless @name is that of an index. */
-bool parse_index_name(const char *name, struct naming *naming);
+/*
+ * Returns false, and leaves @naming unchanged, unless @name is that of an index or an unsharded
+ * file with @extension. For torch.save's, @naming is that of the safetensors that replace them.
+ */
+bool parse_weights_name(const char *name, const char *extension, struct naming *naming);
 bool has_known_stem(const struct naming *naming);
 bool has_default_naming(const struct naming *naming);
 /* Whether a file is these weights in any format, and so would be stale beside new ones. */
 bool is_same_weights(const struct naming *naming, const char *name);
-/* Sets @w->naming and @w->index from @path, which is a file, an index or a directory. */
+/* Whether @path, from gmm_checkpoint_locate(), stands for a whole diffusers pipeline. */
+bool is_pipeline(const char *path);
+/* Sets @w->naming, @w->index and @w->distributed from @path, the file that it was opened by. */
 int naming_detect(struct weights *w, const char *path);
 
 /* find_model.c: @model starts zeroed, and must be released even after a failure. */
 int model_open(struct model *model, const struct args *args, bool to_dir);
 void model_release(struct model *model);
 
+/* plan_entries.c */
+const char *metadata_value(const struct gmm_checkpoint *checkpoint, const char *wanted);
+/* Returns what follows --key and a dot in @name, or NULL. Without --key it returns @name. */
+const char *name_under_key(const struct args *args, const char *name);
+/* Whether a pattern of --keep matches a tensor's name. */
+bool name_matches(const char *pattern, const char *name);
+int plan_entries(struct weights *w, const struct args *args);
+
 /* plan.c: @w->plan starts zeroed, and must be released even after a failure. */
 int plan_make(struct weights *w, const struct model *model, const struct args *args);
 void plan_release(struct plan *plan);
-/* Whether a pattern of --keep matches a tensor's name. */
-bool name_matches(const char *pattern, const char *name);
 
 /* destination.c */
 bool destination_is_dir(const struct args *args);

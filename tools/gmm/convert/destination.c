@@ -9,7 +9,8 @@ bool destination_is_dir(const struct args *args)
 	const char *src = args->operands[0], *dst = args->operands[1];
 
 	return is_dir(dst) || args->shard_size || ends_with(dst, "/") ||
-	       (is_dir(src) && !ends_with(dst, EXTENSION));
+	       ((is_dir(src) || (is_url(src) && ends_with(src, "/"))) &&
+		!ends_with(dst, EXTENSION));
 }
 
 static int check_not_a_shard(const char *dst, const struct weights *w)
@@ -89,15 +90,19 @@ static int check_no_stale_weights(const struct weights *w, const struct model *m
 	return EXIT_SUCCESS;
 }
 
-/* Whether the source has a name that a save to its directory does not remove. */
+/*
+ * Whether the source has a name that a save to its directory does not remove. Loaders prefer
+ * safetensors to what torch.save wrote, so that may stay.
+ */
 static bool is_renamed(const struct weights *w)
 {
 	struct gmm_entry entry = { .size = sizeof(entry) };
 
+	if (gmm_checkpoint_entry(w->source, 0, &entry) || ends_with(entry.file, TORCH_EXTENSION))
+		return false;
 	if (*w->index)
 		return strcmp(basename(w->index), DEFAULT_INDEX) != 0;
-	return !gmm_checkpoint_entry(w->source, 0, &entry) &&
-	       strcmp(basename(entry.file), DEFAULT_NAME) != 0;
+	return strcmp(basename(entry.file), DEFAULT_NAME) != 0;
 }
 
 static int choose_in_dir(struct weights *w, const struct model *model, const struct args *args)

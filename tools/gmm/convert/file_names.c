@@ -37,25 +37,45 @@ static void set_naming(struct naming *naming, const char *stem, const char *stem
 		 variant);
 }
 
-bool parse_single_name(const char *name, struct naming *naming)
+static bool parse_single_name(const char *name, const char *extension, struct naming *naming)
 {
 	const char *dot = strchr(name, '.'), *end = strrchr(name, '.');
 
-	if (fnmatch("*" EXTENSION, name, FNM_PERIOD) != 0 || !fnmatch("*[0-9]-of-[0-9]*", name, 0))
+	if (!ends_with(name, extension) || !fnmatch("*[0-9]-of-[0-9]*", name, 0))
 		return false;
 	set_naming(naming, name, dot, dot, end);
-	if (!has_known_stem(naming))
+	if (!has_known_stem(naming) &&
+	    (strcmp(naming->stem, TORCH_STEM) != 0 || !strcmp(extension, EXTENSION)))
 		set_naming(naming, name, end, end, end);
 	return true;
 }
 
-bool parse_index_name(const char *name, struct naming *naming)
+static bool parse_index_name(const char *name, const char *extension, struct naming *naming)
 {
-	const char *mark = strstr(name, INDEX_MARK ".");
+	char text[32];
+	const int length = snprintf(text, sizeof(text), "%s.index.", extension) - 1;
+	const char *mark = strstr(name, text);
 
-	if (!mark || *name == '.' || !ends_with(name, ".json"))
+	if (!mark || !ends_with(name, ".json"))
 		return false;
-	set_naming(naming, name, mark, mark + strlen(INDEX_MARK), strrchr(name, '.'));
+	set_naming(naming, name, mark, mark + length, strrchr(name, '.'));
+	return true;
+}
+
+bool parse_weights_name(const char *name, const char *extension, struct naming *naming)
+{
+	struct naming found;
+
+	if (*name == '.' || !(parse_single_name(name, extension, &found) ||
+			      parse_index_name(name, extension, &found)))
+		return false;
+	if (strcmp(extension, EXTENSION) != 0) {
+		if (!strcmp(found.stem, TORCH_STEM))
+			memcpy(found.stem, DEFAULT_STEM, sizeof(DEFAULT_STEM));
+		else if (!has_known_stem(&found) || !strcmp(found.stem, DEFAULT_STEM))
+			return false;
+	}
+	*naming = found;
 	return true;
 }
 
@@ -104,49 +124,35 @@ bool is_same_weights(const struct naming *naming, const char *name)
 	       is_other_format(naming, name);
 }
 
-/* Returns the path of the only file that has tensors, or NULL. */
-static const char *only_file(const struct gmm_checkpoint *source)
+bool is_pipeline(const char *path)
 {
-	const char *file = NULL;
-
-	for_each_entry(source, i, entry) {
-		if (file && strcmp(entry.file, file) != 0)
-			return NULL;
-		file = entry.file;
-	}
-	return file;
+	return !fnmatch("model_index*.json", basename(path), 0);
 }
 
-/* Sets @index to the index by which the library opens @dir, if it uses one. */
-static int find_index(const char *dir, const char *file, char index[PATH_MAX])
+/* Whether @w's tensors are in other files than @path. */
+static bool is_index(const struct weights *w, const char *path)
 {
-	char name[NAME_MAX + 1];
+	struct gmm_entry entry = { .size = sizeof(entry) };
 
-	if (file && !strcmp(basename(file), DEFAULT_NAME))
-		return EXIT_SUCCESS;
-	if (!find_in(dir, DEFAULT_INDEX, name) && !find_in(dir, "*" EXTENSION ".index.json", name))
-		return EXIT_SUCCESS;
-	return make_path(index, "%s/%s", dir, name);
+	return !is_url(path) && !w->distributed && !is_pipeline(path) &&
+	       !gmm_checkpoint_entry(w->source, 0, &entry) && !same_file(path, entry.file);
 }
 
 int naming_detect(struct weights *w, const char *path)
 {
-	struct gmm_entry entry = { .size = sizeof(entry) };
-	const char *file = only_file(w->source);
-	int status = EXIT_SUCCESS;
+	char name[NAME_MAX + 1];
 
-	if (is_dir(path))
-		status = find_index(path, file, w->index);
-	else if (!gmm_checkpoint_entry(w->source, 0, &entry) && !same_file(path, entry.file))
-		status = make_path(w->index, "%s", path);
-	if (!*w->index)
-		parse_single_name(basename(file ? file : path), &w->naming);
-	if (status || !*w->index)
-		return status;
+	/* A URL's query is no part of its name. */
+	snprintf(name, sizeof(name), "%s",
+		 basename(strndupa(path, is_url(path) ? strcspn(path, "?") : strlen(path))));
+	w->distributed = !strcmp(name, MANIFEST_NAME);
+	if (is_index(w, path) && make_path(w->index, "%s", path))
+		return EXIT_FAILURE;
 	/* If a shard has the default name, loaders look for that name and not the index's. */
-	for (size_t i = 0; !gmm_checkpoint_entry(w->source, i, &entry); i++)
-		if (!strcmp(basename(entry.file), DEFAULT_NAME))
+	for_each_entry(w->source, i, entry)
+		if (*w->index && !strcmp(basename(entry.file), DEFAULT_NAME))
 			return EXIT_SUCCESS;
-	parse_index_name(basename(w->index), &w->naming);
+	if (!w->distributed && !parse_weights_name(name, EXTENSION, &w->naming))
+		parse_weights_name(name, TORCH_EXTENSION, &w->naming);
 	return EXIT_SUCCESS;
 }

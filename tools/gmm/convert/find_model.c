@@ -5,6 +5,7 @@
  */
 #include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <sys/stat.h>
 
 #include "convert.h"
@@ -14,7 +15,7 @@
 struct walk {
 	struct model *model;
 	struct weights **tail;
-	const char *dst;
+	const char *dst, *variant;
 	json_t *sources; /* the set of the checkpoints' files, keyed by file_key() */
 };
 
@@ -24,6 +25,7 @@ struct walk_level {
 	char subdir[PATH_MAX]; /* like weights.subdir */
 	char path[PATH_MAX];
 	struct weights **first; /* its checkpoints are the list's tail, from here */
+	json_t *unwanted; /* the names of its weights that --variant leaves out */
 };
 
 /* Not the file's own inode, which equal files share in the Hugging Face cache. */
@@ -54,7 +56,9 @@ static bool is_source(const struct walk *walk, const char *path)
 	return json_object_get(walk->sources, file_key(path, key));
 }
 
-/* Adds the checkpoint at @path, in the subdirectory @subdir. Takes ownership of @source. */
+/*
+ * Adds the checkpoint whose file is @path, in the subdirectory @subdir. Takes ownership of @source.
+ */
 static int add_weights(struct walk *walk, struct gmm_checkpoint *source, const char *path,
 		       const char *subdir)
 {
@@ -82,16 +86,53 @@ static bool is_converted(const struct walk_level *level, const char *name)
 	return false;
 }
 
+static bool parse_known_name(const char *name, struct naming *naming)
+{
+	return (parse_weights_name(name, EXTENSION, naming) ||
+		parse_weights_name(name, TORCH_EXTENSION, naming)) &&
+	       has_known_stem(naming);
+}
+
+/* As in diffusers, a part that lacks the variant falls back on its usual weights. */
+static bool is_wanted(const struct walk *walk, const struct walk_level *level,
+		      const struct naming *naming)
+{
+	char located[PATH_MAX];
+
+	if (!walk->variant)
+		return true;
+	if (*naming->variant)
+		return !strcmp(naming->variant + 1, walk->variant);
+	return gmm_checkpoint_locate(level->path, walk->variant, located, sizeof(located)) ==
+	       -ENOENT;
+}
+
+static bool is_unwanted(const struct walk_level *level, const char *name)
+{
+	struct naming naming;
+	json_t *weights;
+	size_t i;
+
+	json_array_foreach(level->unwanted, i, weights)
+		if (parse_known_name(json_string_value(weights), &naming) &&
+		    is_same_weights(&naming, name))
+			return true;
+	return false;
+}
+
 /* Given a file and an index, diffusers takes the index; transformers and gmm take the file. */
-static int visit_weights(struct walk *walk, const struct walk_level *level, const char *name)
+static int visit_weights(struct walk *walk, const struct walk_level *level, const char *name,
+			 const char *extension)
 {
 	char path[PATH_MAX], other[LONG_NAME_MAX], found[NAME_MAX + 1];
 	struct gmm_checkpoint *source;
 	struct naming naming;
 
-	if (!(parse_single_name(name, &naming) || parse_index_name(name, &naming)) ||
-	    !has_known_stem(&naming) || is_converted(level, name))
+	if (!parse_weights_name(name, extension, &naming) || !has_known_stem(&naming) ||
+	    is_converted(level, name))
 		return EXIT_SUCCESS;
+	if (!is_wanted(walk, level, &naming))
+		return append_path(level->unwanted, name);
 	if (!strcmp(naming.stem, DIFFUSERS_STEM))
 		index_name(&naming, other);
 	else
@@ -101,11 +142,19 @@ static int visit_weights(struct walk *walk, const struct walk_level *level, cons
 		return EXIT_FAILURE;
 	if (is_source(walk, path))
 		return EXIT_SUCCESS;
-	if (!strcmp(basename(path), DEFAULT_NAME) && make_path(path, "%s", level->path))
-		return EXIT_FAILURE;
+	if (!strcmp(basename(path), DEFAULT_NAME) &&
+	    gmm_checkpoint_locate(level->path, NULL, path, sizeof(path)))
+		return report_failure();
 	if (gmm_checkpoint_open(path, &source))
 		return report_failure();
 	return add_weights(walk, source, path, level->subdir);
+}
+
+static bool is_rank_file(const struct walk_level *level, const char *name)
+{
+	return *level->first && (*level->first)->distributed &&
+	       (!fnmatch("tensors-*" EXTENSION, name, 0) ||
+		!fnmatch("values-*" EXTENSION, name, 0) || !strcmp(name, MANIFEST_NAME));
 }
 
 static int visit_file(struct walk *walk, const struct walk_level *level, const char *name)
@@ -115,7 +164,8 @@ static int visit_file(struct walk *walk, const struct walk_level *level, const c
 	if (make_path(path, "%s/%s", level->path, name) ||
 	    make_path(subdir, "%s%s", level->subdir, name))
 		return EXIT_FAILURE;
-	if (is_dir(path) || is_source(walk, path))
+	if (is_dir(path) || is_source(walk, path) || is_rank_file(level, name) ||
+	    is_unwanted(level, name))
 		return EXIT_SUCCESS;
 	if (!is_file(path))
 		complain("%s is not a regular file, and is left out", path);
@@ -126,7 +176,7 @@ static int visit_file(struct walk *walk, const struct walk_level *level, const c
 	return EXIT_SUCCESS;
 }
 
-static int walk_dir(struct walk *walk, const struct walk_level *level);
+static int walk_dir(struct walk *walk, struct walk_level *level);
 
 /* NOLINTNEXTLINE(misc-no-recursion): the length of a path bounds it */
 static int visit_dir(struct walk *walk, const struct walk_level *parent, const char *name)
@@ -155,7 +205,7 @@ static int belongs_to_model(const struct dirent *file)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): as above */
-static int walk_dir(struct walk *walk, const struct walk_level *level)
+static int walk_dir(struct walk *walk, struct walk_level *level)
 {
 	struct dirent **files;
 	int count = scandir(level->path, &files, belongs_to_model, alphasort);
@@ -163,8 +213,11 @@ static int walk_dir(struct walk *walk, const struct walk_level *level)
 
 	if (count < 0)
 		return complain("%s: cannot list it: %m", level->path);
+	level->unwanted = or_exit(json_array());
 	for (int i = 0; i < count && !status; i++)
-		status = visit_weights(walk, level, files[i]->d_name);
+		status = visit_weights(walk, level, files[i]->d_name, EXTENSION);
+	for (int i = 0; i < count && !status; i++)
+		status = visit_weights(walk, level, files[i]->d_name, TORCH_EXTENSION);
 	for (int i = 0; i < count && !status; i++)
 		status = visit_file(walk, level, files[i]->d_name);
 	for (int i = 0; i < count; i++) {
@@ -173,16 +226,19 @@ static int walk_dir(struct walk *walk, const struct walk_level *level)
 		free(files[i]);
 	}
 	free(files);
+	json_decref(level->unwanted);
 	return status;
 }
 
-/* In the Hugging Face cache the root is the main branch's snapshot, not @src itself. */
+/* In the Hugging Face cache the root is a snapshot, not @src itself. */
 static int find_root(struct model *model, const char *src)
 {
-	char path[PATH_MAX], commit[65];
+	char path[PATH_MAX], commit[NAME_MAX + 1];
 	FILE *ref;
 	bool cached;
 
+	if (is_url(src))
+		return EXIT_SUCCESS;
 	if (!is_dir(src))
 		return make_path(model->root, "%s", dir_of(src, path));
 	if (make_path(path, "%s/refs/main", src))
@@ -195,7 +251,7 @@ static int find_root(struct model *model, const char *src)
 			make_path(model->root, "%s", src);
 }
 
-/* A pipeline's directory has no checkpoint of its own, and one with variants has several. */
+/* Such a directory may have only parts, or several variants. */
 static bool holds_model(const char *root)
 {
 	static const char *const marks[] = {
@@ -204,6 +260,7 @@ static bool holds_model(const char *root)
 		DEFAULT_STEM ".*safetensors*",
 		DIFFUSERS_STEM ".*safetensors*",
 		ADAPTER_STEM EXTENSION,
+		"*" TORCH_STEM ".*bin*",
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(marks); i++)
@@ -212,20 +269,28 @@ static bool holds_model(const char *root)
 	return false;
 }
 
-static int open_main(struct walk *walk, const char *src, bool to_dir)
+static int open_main(struct walk *walk, const struct args *args, bool to_dir)
 {
+	const char *src = args->operands[0];
 	struct model *model = walk->model;
 	struct gmm_checkpoint *source;
-	int ret = gmm_checkpoint_open(src, &source);
+	char located[LOCATION_MAX], dir[PATH_MAX];
+	int ret = gmm_checkpoint_locate(src, args->variant, located, sizeof(located));
 
-	model->with_other_files = to_dir && is_dir(src);
-	if ((ret == -ENOENT || ret == -EINVAL) && model->with_other_files &&
-	    holds_model(model->root))
-		return EXIT_SUCCESS;
-	if (ret)
-		return report_failure();
-	if (add_weights(walk, source, is_dir(src) ? model->root : src, ""))
+	if (!ret && is_dir(src) && make_path(model->root, "%s", dir_of(located, dir)))
 		return EXIT_FAILURE;
+	model->with_other_files = to_dir && is_dir(src);
+	if (model->with_other_files && !args->key &&
+	    (ret ? (ret == -ENOENT || ret == -EINVAL) && holds_model(model->root) :
+		   is_pipeline(located)))
+		return EXIT_SUCCESS;
+	if (ret || gmm_checkpoint_open(located, &source))
+		return report_failure();
+	if (add_weights(walk, source, located, ""))
+		return EXIT_FAILURE;
+	if (to_dir && is_url(src))
+		complain(
+			"only the weights are converted from a URL; copy the configuration and the tokenizer yourself");
 	model->weights->main = true;
 	if (to_dir && *model->weights->index && find_in(model->root, "*" CONFIG_NAME, NULL))
 		model->with_other_files = true;
@@ -234,7 +299,8 @@ static int open_main(struct walk *walk, const char *src, bool to_dir)
 
 int model_open(struct model *model, const struct args *args, bool to_dir)
 {
-	struct walk walk = { model, &model->weights, args->operands[1], json_object() };
+	struct walk walk = { model, &model->weights, args->operands[1], args->variant,
+			     json_object() };
 	struct walk_level top = { .first = &model->weights };
 	int status;
 
@@ -243,13 +309,12 @@ int model_open(struct model *model, const struct args *args, bool to_dir)
 	status = walk.sources && model->dirs && model->files ? find_root(model, args->operands[0]) :
 							       out_of_memory();
 	if (!status)
-		status = open_main(&walk, args->operands[0], to_dir);
+		status = open_main(&walk, args, to_dir);
 	memcpy(top.path, model->root, sizeof(top.path));
 	if (!status && model->with_other_files)
 		status = walk_dir(&walk, &top);
 	if (!status && !model->weights)
-		status = complain("%s: none of its parts has weights in safetensors files",
-				  args->operands[0]);
+		status = complain("%s: none of its parts has such weights", args->operands[0]);
 	json_decref(walk.sources);
 	return status;
 }

@@ -1,101 +1,24 @@
 // SPDX-License-Identifier: MIT
-/* Decides which tensors, dtypes, views and metadata a conversion writes. */
-#include <fnmatch.h>
-
+/* Checks a conversion's cast, and decides which metadata it writes. */
 #include "convert.h"
 
-static const char *metadata_value(const struct gmm_checkpoint *checkpoint, const char *wanted)
-{
-	const char *key, *value;
-
-	for (size_t i = 0; !gmm_checkpoint_metadata(checkpoint, i, &key, &value, NULL); i++)
-		if (!strcmp(key, wanted))
-			return value;
-	return NULL;
-}
-
-static void plan_entries(struct plan *plan, const struct gmm_checkpoint *source, uint32_t dtype)
-{
-	struct gmm_entry entry = { .size = sizeof(entry) };
-
-	while (!gmm_checkpoint_entry(source, plan->count, &entry))
-		plan->count++;
-	plan->entries = or_exit(calloc(plan->count + 1, sizeof(*plan->entries)));
-	plan->kept = or_exit(calloc(plan->count + 1, sizeof(*plan->kept)));
-
-	for (size_t i = 0; !gmm_checkpoint_entry(source, i, &entry); i++) {
-		plan->entries[i] = (struct gmm_writer_entry){
-			.name = entry.name,
-			.dtype = dtype_after_cast(source, i, dtype),
-			.ndim = entry.ndim,
-			.shape = entry.shape,
-			.view_of = entry.view_of,
-			.offset = entry.offset,
-			.strides = entry.strides,
-		};
-		/* Ties are stored as in the source: safetensors' load_model refuses copies. */
-		if ((entry.flags & (GMM_ENTRY_TIED | GMM_ENTRY_COPY)) == GMM_ENTRY_TIED)
-			plan->save_flags = GMM_SAVE_TIES_ONCE;
-	}
-}
-
-bool name_matches(const char *pattern, const char *name)
-{
-	return !strcmp(pattern, name) || !fnmatch(pattern, name, 0);
-}
-
-static size_t base_of(const struct gmm_checkpoint *source, const struct gmm_entry *entry,
-		      size_t index)
-{
-	if (entry->view_of)
-		gmm_checkpoint_find(source, entry->view_of, &index);
-	return index;
-}
-
-/* Tensors that share data share a dtype, so any of their names keeps them all. */
-static void keep_matches(struct plan *plan, const struct gmm_checkpoint *source,
-			 const char *const *patterns)
-{
-	for_each_entry(source, i, entry)
-		for (const char *const *pattern = patterns; *pattern; pattern++)
-			if (plan->entries[i].dtype != entry.dtype &&
-			    name_matches(*pattern, entry.name))
-				plan->kept[base_of(source, &entry, i)] = true;
-	for_each_entry(source, i, entry)
-		if (plan->kept[base_of(source, &entry, i)])
-			plan->entries[i].dtype = entry.dtype;
-}
-
-static void count_bytes(struct plan *plan, const struct gmm_checkpoint *source,
-			const struct args *args)
-{
-	size_t nonempty = 0;
-
-	for_each_entry(source, i, entry) {
-		if (entry.view_of && !(entry.flags & GMM_ENTRY_COPY))
-			continue;
-		plan->bytes_in += entry.view_of ? 0 : entry.bytes;
-		plan->bytes_out += bytes_after_cast(&entry, plan->entries[i].dtype);
-		plan->new_config_dtype |= plan->entries[i].dtype == args->dtype;
-		nonempty += !!entry.bytes;
-	}
-	plan->needs_shards = args->shard_size && plan->bytes_out > args->shard_size && nonempty > 1;
-}
-
 /* Warns of the tensors that are not cast for @reason. Returns whether any tensor has it. */
-static bool warn_exempt(const struct gmm_checkpoint *source, uint32_t dtype, uint32_t reason,
-			const char *what)
+static bool warn_exempt(const struct weights *w, uint32_t dtype, uint32_t reason, const char *what)
 {
-	struct gmm_entry entry = { .size = sizeof(entry) }, first = {};
+	struct gmm_entry first = {};
 	size_t count = 0;
 	bool any = false;
-	uint32_t exemption;
 
-	for (size_t i = 0; !gmm_checkpoint_exemption(source, i, &exemption); i++) {
-		any |= exemption == reason;
-		if (exemption == reason && !gmm_checkpoint_entry(source, i, &entry) &&
-		    entry.dtype != dtype && !count++)
-			first = entry;
+	for (size_t i = 0; i < w->plan.count; i++) {
+		const struct planned_entry *origin = &w->plan.origins[i];
+		uint32_t exemption;
+
+		if (gmm_checkpoint_exemption(w->source, origin->index, &exemption) ||
+		    exemption != reason)
+			continue;
+		any = true;
+		if (origin->entry.dtype != dtype && !count++)
+			first = origin->entry;
 	}
 	if (count)
 		complain("%s: %s not cast: %zu tensor%s, such as \"%s\"", first.file, what, count,
@@ -120,11 +43,11 @@ static int check_cast(struct weights *w, const struct model *model, const struct
 {
 	static const char *const keys[] = { "quantization_config", "quantization",
 					    "compression_config" };
-	bool found = warn_exempt(w->source, args->dtype, GMM_EXEMPT_QUANTIZED,
+	bool found = warn_exempt(w, args->dtype, GMM_EXEMPT_QUANTIZED,
 				 "quantised weights and their scales are");
 	bool declared = false;
 
-	warn_exempt(w->source, args->dtype, GMM_EXEMPT_STATE, "optimiser and training state is");
+	warn_exempt(w, args->dtype, GMM_EXEMPT_STATE, "optimiser and training state is");
 	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
 		declared |= config_has_key(model, w, keys[i], '{');
 	/* A loader casts the scales to the dtype that the configuration names. */
@@ -195,7 +118,9 @@ static int plan_index(struct weights *w, const struct args *args)
 	return plan->index_text ? EXIT_SUCCESS : out_of_memory();
 }
 
-static void plan_metadata(struct plan *plan, const struct gmm_checkpoint *source)
+/* With --key, the values that are not under it are left out with the tensors. */
+static void plan_metadata(struct plan *plan, const struct gmm_checkpoint *source,
+			  const struct args *args)
 {
 	const char *key, *value, **next;
 	size_t count = 0, length;
@@ -207,7 +132,7 @@ static void plan_metadata(struct plan *plan, const struct gmm_checkpoint *source
 	next = plan->metadata = or_exit(calloc(2 * count + 1, sizeof(*plan->metadata)));
 
 	for (size_t i = 0; !gmm_checkpoint_metadata(source, i, &key, &value, &length); i++) {
-		if (is_generated(source, key, value))
+		if (is_generated(source, key, value) || !(key = name_under_key(args, key)))
 			continue;
 		if (strlen(value) < length)
 			complain("the metadata \"%s\" holds a NUL, and is kept only up to it", key);
@@ -226,20 +151,18 @@ int plan_make(struct weights *w, const struct model *model, const struct args *a
 
 	if (kind)
 		return complain("the source is a %s file; only checkpoints can be converted", kind);
-	plan_entries(&w->plan, w->source, args->dtype);
-	if (args->keep)
-		keep_matches(&w->plan, w->source, args->keep);
-	count_bytes(&w->plan, w->source, args);
+	if (plan_entries(w, args))
+		return EXIT_FAILURE;
 	if ((args->dtype && check_cast(w, model, args)) || (*w->index && plan_index(w, args)))
 		return EXIT_FAILURE;
-	plan_metadata(&w->plan, w->source);
+	plan_metadata(&w->plan, w->source, args);
 	return EXIT_SUCCESS;
 }
 
 void plan_release(struct plan *plan)
 {
 	free(plan->entries);
-	free(plan->kept);
+	free(plan->origins);
 	free(plan->metadata);
 	free(plan->index_text);
 	json_decref(plan->index);
