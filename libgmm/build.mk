@@ -20,8 +20,13 @@ JANSSON_FLAGS := $(shell $(PKG_CONFIG) --cflags jansson 2>/dev/null)
 JANSSON_LIBS := $(or $(shell $(PKG_CONFIG) --libs jansson 2>/dev/null),-ljansson)
 URING_FLAGS := $(shell $(PKG_CONFIG) --cflags liburing 2>/dev/null)
 URING_LIBS := $(or $(shell $(PKG_CONFIG) --libs liburing 2>/dev/null),-luring)
-LIB_FLAGS := -Ilibgmm -Ikmod/uapi $(CUDA_FLAGS) $(JANSSON_FLAGS) $(URING_FLAGS)
-LIB_LIBS := $(JANSSON_LIBS) $(URING_LIBS) -lz -ldl
+MINIZIP_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags minizip 2>/dev/null))
+MINIZIP_LIBS := $(or $(shell $(PKG_CONFIG) --libs minizip 2>/dev/null),-lminizip)
+# libcurl is opened at run time, so only its headers are needed.
+CURL_FLAGS := $(shell $(PKG_CONFIG) --cflags libcurl 2>/dev/null)
+LIB_FLAGS := -Ilibgmm -Ikmod/uapi $(CUDA_FLAGS) $(JANSSON_FLAGS) $(URING_FLAGS) $(MINIZIP_FLAGS) \
+	     $(CURL_FLAGS)
+LIB_LIBS := $(JANSSON_LIBS) $(URING_LIBS) $(MINIZIP_LIBS) -lz -ldl
 
 $(lib_objects): private FLAGS += $(LIB_FLAGS) -fno-semantic-interposition
 

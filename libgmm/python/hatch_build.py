@@ -19,12 +19,15 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 LIBRARIES = ["libgmm.so.1", "libgmm_python.so"]
 # Each is left out where make has no rule for it, as without the CUDA toolkit.
 SHIMS = ["libgmm_record.so", "libgmm_torch.so"]
-BUNDLED = re.compile(r"^\s*(lib(?:jansson|uring|xxhash|z)\.so\S*) => (/.*) \(0x", re.MULTILINE)
+BUNDLED = re.compile(
+    r"^\s*(lib(?:jansson|minizip|uring|xxhash|z)\.so\S*) => (/.*) \(0x", re.MULTILINE
+)
 
 # Where distributions keep each licence. xxHash is compiled in from its header.
 LICENCES = {
     "jansson": ["doc/libjansson4/copyright", "licenses/*jansson*/LICENSE", "doc/jansson/LICENSE"],
     "liburing": ["doc/liburing2/copyright", "licenses/liburing*/*", "doc/liburing/LICENSE"],
+    "minizip": ["doc/libminizip1/copyright", "licenses/minizip*/LICENSE*"],
     "xxhash": ["doc/libxxhash-dev/copyright", "licenses/*xxhash*/LICENSE*"],
     "zlib": ["doc/zlib1g/copyright", "licenses/zlib*/LICENSE*", "licenses/zlib/README"],
 }
@@ -43,10 +46,14 @@ def make(top: str, build: Path) -> list[Path]:
     if subprocess.run([*command, f"-j{len(os.sched_getaffinity(0))}", *files]).returncode:
         raise SystemExit(
             "libgmm: the build has failed. It needs a C compiler and the headers of jansson, "
-            "liburing, xxHash and zlib (on Debian: gcc libjansson-dev liburing-dev libxxhash-dev "
-            "zlib1g-dev)"
+            "libcurl, liburing, minizip, xxHash and zlib (on Debian: gcc libcurl4-openssl-dev "
+            "libjansson-dev libminizip-dev liburing-dev libxxhash-dev zlib1g-dev)"
         )
     return files
+
+
+def private_name(soname: str) -> str:
+    return soname.replace("lib", "libgmm-", 1)
 
 
 def bundle(files: list[Path], lib: Path) -> None:
@@ -56,11 +63,13 @@ def bundle(files: list[Path], lib: Path) -> None:
     needed = dict(BUNDLED.findall(subprocess.check_output(["ldd", *files], text=True)))
     copies = [shutil.copy(file, lib) for file in files]
     for name, source in needed.items():
-        renamed = name.replace("lib", "libgmm-", 1)
-        subprocess.check_call(
-            ["patchelf", "--set-soname", renamed, shutil.copy(source, lib / renamed)]
-        )
-        subprocess.check_call(["patchelf", "--replace-needed", name, renamed, *copies])
+        renamed = private_name(name)
+        copies.append(shutil.copy(source, lib / renamed))
+        subprocess.check_call(["patchelf", "--set-soname", renamed, copies[-1]])
+        # minizip needs zlib.
+        subprocess.check_call(["patchelf", "--set-rpath", "$ORIGIN", copies[-1]])
+    for name in needed:
+        subprocess.check_call(["patchelf", "--replace-needed", name, private_name(name), *copies])
 
 
 def platform_tag() -> str:

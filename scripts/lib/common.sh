@@ -102,7 +102,7 @@ need_build() {
 	need gcc=cc libc6-dev=/usr/include/stdio.h make=make pkg-config=pkg-config \
 		libjansson-dev=pc:jansson libxxhash-dev=pc:libxxhash zlib1g-dev=pc:zlib \
 		liburing-dev=pc:liburing libnl-genl-3-dev=pc:libnl-genl-3.0 libzstd-dev=pc:libzstd \
-		libdw-dev=pc:libdw "$@"
+		libminizip-dev=pc:minizip libcurl4-openssl-dev=pc:libcurl libdw-dev=pc:libdw "$@"
 }
 
 make_venv() {

@@ -117,7 +117,7 @@ def test_the_wheel_holds_all_that_it_needs(away):
         wheel.extractall(away / "wheel")
     [info] = away.glob("wheel/*.dist-info")
     licences = set(os.listdir(info / "extra_metadata/licenses"))
-    assert {"jansson", "liburing", "xxhash", "zlib"} <= licences
+    assert {"jansson", "liburing", "minizip", "xxhash", "zlib"} <= licences
     assert not re.search(r"^Requires-Dist(?!.*extra ==)", (info / "METADATA").read_text(), re.M)
     assert (away / "wheel/libgmm/py.typed").exists()
 
