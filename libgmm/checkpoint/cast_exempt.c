@@ -192,7 +192,7 @@ void cast_exempt_note_views(struct gmm_checkpoint *checkpoint)
 		const struct entry *entry = checkpoint->entries.at[i];
 
 		if (entry->view && dtype_is_cast_target(entry->dtype))
-			checkpoint->entries.at[entry->view->base->index]->view_roles |=
+			checkpoint_at(checkpoint, entry->view->base->index)->view_roles |=
 				role_of(checkpoint, entry);
 	}
 }
@@ -206,7 +206,7 @@ static enum gmm_exemption exemption_of(const struct gmm_checkpoint *checkpoint,
 
 	if (!dtype_is_cast_target(stored->dtype))
 		return GMM_EXEMPT_DTYPE;
-	roles = role_of(checkpoint, stored) | stored->view_roles;
+	roles = (stored->unlisted ? 0 : role_of(checkpoint, stored)) | stored->view_roles;
 	if (!roles || (roles & ROLE_STATE))
 		return GMM_EXEMPT_STATE;
 	return roles & ROLE_QUANTIZED ? GMM_EXEMPT_QUANTIZED : GMM_EXEMPT_NONE;

@@ -42,30 +42,32 @@ int checkpoint_entry_at(const struct gmm_checkpoint *checkpoint, size_t index,
 {
 	if (!checkpoint)
 		return fail(-EINVAL, "the checkpoint is NULL");
-	if (index >= checkpoint->entries.count)
-		return fail(-ENOENT, "%s: it has no tensor %zu", checkpoint->path, index);
-	*out = checkpoint->entries.at[index];
-	return 0;
+	*out = checkpoint_at(checkpoint, index);
+	return *out ? 0 : fail(-ENOENT, "%s: it has no tensor %zu", checkpoint->path, index);
 }
 
 int gmm_checkpoint_entry(const struct gmm_checkpoint *checkpoint, size_t index,
 			 struct gmm_entry *theirs)
 {
 	struct gmm_entry info = {};
-	const struct entry *entry;
+	const struct entry *entry, *stored;
 	int ret = checkpoint_entry_at(checkpoint, index, &entry);
 
 	if (ret)
 		return ret;
+	stored = entry->view ? entry->view->base : entry;
 	info.name = entry->name;
 	info.shape = entry->shape;
 	info.bytes = entry->size;
 	info.file = entry->shard->source->name;
-	info.view_of = entry->view ? entry->view->base->name : NULL;
-	info.file_offset = (entry->view ? entry->view->base : entry)->offset;
+	info.view_of = entry->view ? stored->name : NULL;
+	info.file_offset = stored->offset;
+	info.data_index = stored->index;
 	info.flags = entry->shard->flags | (entry->view && entry->view->tied ? GMM_ENTRY_TIED : 0);
 	if (entry->view && entry->view->copy)
 		info.flags |= GMM_ENTRY_COPY;
+	if (stored->has_crc)
+		info.flags |= GMM_ENTRY_CRC32;
 	info.dtype = entry->dtype;
 	info.ndim = entry->ndim;
 	if (entry->view && !entry->view->tied) {
@@ -82,8 +84,11 @@ int gmm_checkpoint_find(const struct gmm_checkpoint *checkpoint, const char *nam
 	if (!checkpoint || !name || !index)
 		return fail_null();
 	entry = checkpoint_entry(checkpoint, name);
-	if (!entry)
-		return fail(-ENOENT, "%s: it has no tensor named \"%s\"", checkpoint->path, name);
+	if (!entry || entry->unlisted) {
+		int ret = checkpoint_fail_missing(checkpoint, name);
+
+		return fail_in(ret, "%s", checkpoint->path);
+	}
 	*index = entry->index;
 	return 0;
 }

@@ -4,16 +4,23 @@
 
 #include "checkpoint/shard.h"
 
-const struct format_ops *const checkpoint_formats[] = { &safetensors_format, NULL };
+#define PLAIN_PICKLE "this is a Python pickle, but not a whole file of torch.save"
+
+const struct format_ops *const checkpoint_formats[] = { &safetensors_format, &torch_format, NULL };
 
 static const struct {
 	const char *magic, *advice;
 } kinds[] = {
 	{ "version https://git-lfs",
 	  "this is a Git LFS pointer, not the model; run \"git lfs pull\"" },
-	{ "PK\3\4", "this is a zip archive, as torch.save writes; convert it to safetensors" },
-	{ "\x80\2",
-	  "this is a Python pickle, as torch.save once wrote; convert it to safetensors" },
+	{ "\x80\2", PLAIN_PICKLE },
+	{ "\x80\3", PLAIN_PICKLE },
+	{ "\x80\4", PLAIN_PICKLE },
+	{ "\x80\5", PLAIN_PICKLE },
+	{ "L119547037146038801333356L",
+	  "torch.save wrote this with a pickle protocol before 2; save it again with the default" },
+	{ "././@PaxHeader",
+	  "this is a tar archive, as the first releases of PyTorch saved; load and save it with PyTorch" },
 	{ "GGUF", "this is a GGUF file, not safetensors" },
 	{ "\x93NUMPY", "this is a NumPy array, not safetensors" },
 	{ "\x89HDF", "this is an HDF5 file, not safetensors" },

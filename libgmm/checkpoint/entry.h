@@ -19,6 +19,8 @@ struct entry {
 	const struct view *view; /* NULL if it has data of its own */
 	uint32_t index; /* in the checkpoint */
 	uint32_t view_roles; /* what the names of its views say of it; see cast_exempt.c */
+	bool unlisted; /* it is no tensor of the file, and only holds the data of its views */
+	bool has_crc; /* its data is within one of its shard's @crcs */
 };
 
 struct view {

@@ -172,6 +172,14 @@ static int open_shard(struct shard *shard, struct source *index, const char *fil
 	return ret ? fail_in(ret, "shard \"%.200s\"", file) : 0;
 }
 
+static int check_headers(uint64_t headers)
+{
+	if (headers > HEADERS_MAX)
+		return fail(-EBADMSG, "its shards' headers have %" PRIu64 " bytes; the limit is %d",
+			    headers, HEADERS_MAX);
+	return 0;
+}
+
 static int read_shards(struct gmm_checkpoint *checkpoint, struct source *index, const char **files,
 		       size_t count)
 {
@@ -181,15 +189,27 @@ static int read_shards(struct gmm_checkpoint *checkpoint, struct source *index, 
 	for (size_t i = 0; i < count && !ret; i++)
 		ret = open_shard(&checkpoint->shards[checkpoint->nr_shards++], index, files[i],
 				 &headers);
-	if (!ret && headers > HEADERS_MAX)
-		return fail(-EBADMSG, "its shards' headers have %" PRIu64 " bytes; the limit is %d",
-			    headers, HEADERS_MAX);
+	if (!ret)
+		ret = check_headers(headers);
 	for (size_t i = 0; i < count && !ret; i++) {
-		ret = shard_read_header(&checkpoint->shards[i]);
+		struct shard *shard = &checkpoint->shards[i];
+
+		ret = checkpoint->only_safetensors ? shard_check_safetensors(shard) : 0;
+		if (!ret)
+			ret = shard_read_header(shard);
 		if (ret)
-			error_prefix("shard \"%.200s\"", files[i]);
+			return fail_in(ret, "shard \"%.200s\"", files[i]);
+		headers += shard->more_header_size;
+		ret = check_headers(headers);
 	}
 	return ret;
+}
+
+/* An index lists all keys of a state dict, and torch.save takes values of any kind. */
+static bool is_no_entry(const struct shard *shard, const char *name)
+{
+	return metadata_find(&shard->unsupported, name) ||
+	       (shard->format == &torch_format && metadata_find(&shard->metadata, name));
 }
 
 /* Takes each tensor from the shard that the index names, even if others have a copy. */
@@ -210,10 +230,12 @@ static int enter_tensors(struct gmm_checkpoint *checkpoint, json_t *map, const c
 		const char *file = json_string_value(value);
 		const char **at =
 			bsearch(&file, files, checkpoint->nr_shards, sizeof(file), by_name);
-		struct entry *entry =
-			*entry_table_slot(&checkpoint->shards[at - files].names, tensor);
+		const struct shard *shard = &checkpoint->shards[at - files];
+		struct entry *entry = *entry_table_slot(&shard->names, tensor);
 
-		if (!entry)
+		if (!entry && is_no_entry(shard, tensor))
+			continue;
+		if (!entry || entry->unlisted)
 			return fail(
 				-EBADMSG,
 				"it puts tensor \"%.200s\" in shard \"%.200s\", which lacks it; "

@@ -18,7 +18,7 @@ static int enter_name(struct gmm_checkpoint *checkpoint, const json_t *map, stru
 
 	if (!*slot)
 		*slot = entry;
-	if (*slot == entry || json_object_get(map, entry->name))
+	if (*slot == entry || (!entry->unlisted && json_object_get(map, entry->name)))
 		return 0;
 	return fail(-EBADMSG, "tensor \"%.200s\" is in both %s and %s, and in no index",
 		    entry->name, (*slot)->shard->source->name, entry->shard->source->name);
@@ -35,14 +35,48 @@ static int list_entry(struct gmm_checkpoint *checkpoint, struct entry *entry)
 	return vec_push(&checkpoint->entries, entry);
 }
 
+static int list_view(struct gmm_checkpoint *checkpoint, const json_t *map, struct view *view)
+{
+	if (!view->base->unlisted && checkpoint_entry(checkpoint, view->base->name) != view->base)
+		return fail(-EBADMSG,
+			    "\"%.200s\" is a view of a tensor in %s, "
+			    "which the index takes from another shard",
+			    view->entry.name, view->entry.shard->source->name);
+	return enter_name(checkpoint, map, &view->entry) ?: list_entry(checkpoint, &view->entry);
+}
+
+/* Numbers the unlisted bases that have listed views. No such base has the index 0. */
+static int list_bases(struct gmm_checkpoint *checkpoint, const json_t *map)
+{
+	int ret = 0;
+
+	for (size_t i = 0; i < checkpoint->entries.count && !ret; i++) {
+		const struct view *view = checkpoint->entries.at[i]->view;
+		struct entry *base;
+
+		if (!view || !view->base->unlisted || view->base->index)
+			continue;
+		base = *entry_table_slot(&view->base->shard->names, view->base->name);
+		base->index = checkpoint->entries.count + 1 + checkpoint->bases.count;
+		ret = enter_name(checkpoint, map, base) ?: vec_push(&checkpoint->bases, base);
+	}
+	return ret;
+}
+
 /* Each key gets its value from the first shard that has it. */
 static int list_metadata(struct gmm_checkpoint *checkpoint)
 {
 	struct metadata *merged = &checkpoint->merged_metadata;
+	const char *unsupported = checkpoint->unsupported;
 
-	checkpoint->metadata = checkpoint->nr_shards > 1 ? merged : &checkpoint->shards->metadata;
-	if (checkpoint->nr_shards == 1)
+	checkpoint->metadata = &checkpoint->shards->metadata;
+	if (checkpoint->nr_shards == 1 && !unsupported)
 		return 0;
+	checkpoint->metadata = merged;
+	if (unsupported &&
+	    vec_push(&merged->pairs,
+		     (struct metadata_pair){ UNSUPPORTED_KEY, unsupported, strlen(unsupported) }))
+		return -ENOMEM;
 	for (size_t i = 0; i < checkpoint->nr_shards; i++)
 		for (size_t k = 0; k < checkpoint->shards[i].metadata.pairs.count; k++)
 			if (vec_push(&merged->pairs, checkpoint->shards[i].metadata.pairs.at[k]))
@@ -61,7 +95,8 @@ static int list_contents(struct gmm_checkpoint *checkpoint, const json_t *map)
 		if (shard->mismatch)
 			checkpoint->suspect = shard;
 		for (size_t i = 0; i < shard->entries.count && !ret; i++)
-			ret = enter_name(checkpoint, map, &shard->entries.at[i]);
+			if (!shard->entries.at[i].unlisted)
+				ret = enter_name(checkpoint, map, &shard->entries.at[i]);
 	}
 	if (!ret)
 		ret = checkpoint_tie_copies(checkpoint);
@@ -74,19 +109,11 @@ static int list_contents(struct gmm_checkpoint *checkpoint, const json_t *map)
 		view->copy->index = checkpoint->entries.count;
 		ret = list_entry(checkpoint, &view->entry);
 	}
-	for (struct shard *shard = first; shard < end; shard++) {
-		for (size_t i = 0; i < shard->views.count && !ret; i++) {
-			struct view *view = &shard->views.at[i];
-
-			if (checkpoint_entry(checkpoint, view->base->name) != view->base)
-				return fail(-EBADMSG,
-					    "\"%.200s\" is a view of a tensor in %s, "
-					    "which the index takes from another shard",
-					    view->entry.name, shard->source->name);
-			ret = enter_name(checkpoint, map, &view->entry) ?:
-				      list_entry(checkpoint, &view->entry);
-		}
-	}
+	for (struct shard *shard = first; shard < end; shard++)
+		for (size_t i = 0; i < shard->views.count && !ret; i++)
+			ret = list_view(checkpoint, map, &shard->views.at[i]);
+	if (!ret)
+		ret = list_bases(checkpoint, map) ?: checkpoint_list_unsupported(checkpoint);
 	if (ret)
 		return ret;
 	cast_exempt_note_views(checkpoint);
@@ -105,7 +132,10 @@ static int read_single(struct gmm_checkpoint *checkpoint, struct shard *file)
 	}
 	memcpy(checkpoint->shards, file, sizeof(*file));
 	checkpoint->nr_shards = 1;
-	ret = shard_read_header(checkpoint->shards) ?: distributed_expand(checkpoint->shards);
+	ret = checkpoint->only_safetensors ? shard_check_safetensors(file) : 0;
+	if (!ret)
+		ret = shard_read_header(checkpoint->shards) ?:
+							      distributed_expand(checkpoint->shards);
 	return ret ? ret : list_contents(checkpoint, NULL);
 }
 
@@ -153,20 +183,18 @@ static int read_located(struct gmm_checkpoint *checkpoint, const char *path, boo
 	return ret;
 }
 
-int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out)
+static int open_path(const char *path, bool only_safetensors, struct gmm_checkpoint **out)
 {
 	int ret = 1;
 
-	if (!path || !out)
-		return fail_null();
-	if (remote_is_url(path))
-		return remote_open(path, out);
 	for (int tries = 1; ret > 0; tries++) {
 		struct gmm_checkpoint *checkpoint = calloc(1, sizeof(*checkpoint));
 
 		ret = checkpoint ? checkpoint_locate(path, NULL, &checkpoint->path) : no_memory();
-		if (!ret)
+		if (!ret) {
+			checkpoint->only_safetensors = only_safetensors;
 			ret = read_located(checkpoint, path, tries < OPEN_TRIES);
+		}
 		if (ret < 0)
 			error_prefix("%s",
 				     checkpoint && checkpoint->path ? checkpoint->path : path);
@@ -174,6 +202,30 @@ int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out)
 			gmm_checkpoint_close(checkpoint);
 		else
 			*out = checkpoint;
+	}
+	return ret;
+}
+
+int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out)
+{
+	if (!path || !out)
+		return fail_null();
+	return remote_is_url(path) ? remote_open(path, out) : open_path(path, false, out);
+}
+
+/* A URL's format is known only once it is open. */
+int checkpoint_open_safetensors(const char *path, struct gmm_checkpoint **out)
+{
+	int ret = remote_is_url(path) ? remote_open(path, out) : open_path(path, true, out);
+
+	if (ret)
+		return ret;
+	for (size_t i = 0; i < (*out)->nr_shards && !ret; i++)
+		ret = shard_check_safetensors(&(*out)->shards[i]);
+	if (ret) {
+		error_prefix("%s", (*out)->path);
+		gmm_checkpoint_close(*out);
+		*out = NULL;
 	}
 	return ret;
 }
@@ -247,6 +299,8 @@ void gmm_checkpoint_close(struct gmm_checkpoint *checkpoint)
 		shard_close(&checkpoint->shards[i]);
 	free(checkpoint->shards);
 	free(checkpoint->entries.at);
+	free(checkpoint->bases.at);
+	free(checkpoint->unsupported);
 	free(checkpoint->names.slots);
 	free(checkpoint->copies.at);
 	metadata_clear(&checkpoint->merged_metadata);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/strided.h"
 #include "core/opts.h"
 #include "tensor/tensor.h"
 
@@ -42,37 +43,55 @@ static int read_data(const struct entry *entry, uint64_t offset, char *buf, size
 				       read_stored(entry, offset, buf, size);
 }
 
-/* Returns the offset in the base of byte @at of the view, counted row-major. */
-static uint64_t byte_in_base(const struct gmm_tensor *view, uint64_t width, uint64_t at)
-{
-	uint64_t index = at / width, offset = view->offset + at % width;
+/* Bytes of a base that have been read. */
+struct base_span {
+	const struct entry *base;
+	uint64_t start, end;
+	bool verified;
+	char bytes[];
+};
 
-	for (uint32_t i = view->ndim; i--; index /= view->shape[i])
-		offset += index % view->shape[i] * view->strides[i] * width;
-	return offset;
+static int read_span(const struct entry *base, uint64_t start, uint64_t end, bool verify,
+		     struct base_span **out)
+{
+	struct base_span *span = malloc(sizeof(*span) + (end - start));
+
+	*out = span;
+	if (!span)
+		return no_memory();
+	*span = (struct base_span){ base, start, end, verify };
+	return read_data(base, start, span->bytes, end - start, verify);
 }
 
-/* Reads all of the base that these bytes span into memory. */
+/*
+ * Reads all of the base that these bytes span into memory. Each part of a transposed tensor spans
+ * nearly all of it, so such a span is widened, and is kept until the tensor's end has been read.
+ */
 static int read_strided(const struct view *view, uint64_t offset, char *buf, size_t size,
 			bool verify)
 {
-	uint64_t width = gmm_dtype_bits(view->tensor.dtype) / 8, end = offset + size;
-	uint64_t low = UINT64_MAX, high = 0;
-	char *base;
-	int ret;
+	struct shard *shard = view->base->shard;
+	struct base_span *span = atomic_exchange(&shard->span, NULL);
+	uint64_t start, end, first, last;
+	bool scattered;
+	int ret = 0;
 
-	for (uint64_t at = align_down(offset, width); at < end; at += width) {
-		uint64_t from = byte_in_base(&view->tensor, width, at);
+	strided_span(&view->tensor, offset, size, &start, &end);
+	scattered = (end - start) / 2 > size;
+	if (!span || span->base != view->base || span->start > start || span->end < end ||
+	    (verify && !span->verified)) {
+		const uint64_t margin = scattered ? end - start : 0;
 
-		low = min_u64(low, from);
-		high = max_u64(high, from + width);
+		free(span);
+		strided_span(&view->tensor, 0, view->entry.size, &first, &last);
+		ret = read_span(view->base, start - min_u64(start - first, margin),
+				min_u64(end + margin, last), verify, &span);
 	}
-	base = new_array(high - low, 1);
-	ret = base ? read_data(view->base, low, base, high - low, verify) : no_memory();
-	for (uint64_t at = offset; at < end && !ret; at = align_up(at + 1, width))
-		memcpy(buf + (at - offset), base + (byte_in_base(&view->tensor, width, at) - low),
-		       min_u64(align_up(at + 1, width), end) - at);
-	free(base);
+	if (!ret)
+		strided_gather(&view->tensor, offset, size, span->bytes, span->start, buf);
+	if (!ret && scattered && offset + size < view->entry.size)
+		span = atomic_exchange(&shard->span, span);
+	free(span);
 	return ret;
 }
 

@@ -25,6 +25,14 @@ int shard_read_header(struct shard *shard)
 	return shard->format->read_header(shard);
 }
 
+int shard_check_safetensors(const struct shard *shard)
+{
+	if (shard->format && shard->format != &safetensors_format)
+		return fail(-EBADMSG,
+			    "it starts like a file of torch.save, and must be safetensors");
+	return 0;
+}
+
 void shard_close(struct shard *shard)
 {
 	if (shard->format_data)
@@ -32,6 +40,9 @@ void shard_close(struct shard *shard)
 	source_close(shard->source);
 	metadata_clear(&shard->metadata);
 	metadata_clear(&shard->copies);
+	metadata_clear(&shard->unsupported);
+	free(shard->crcs.at);
+	free(shard->span);
 	free(shard->entries.at);
 	free(shard->dims.at);
 	free(shard->names.slots);

@@ -17,8 +17,7 @@ struct loaded_list {
 
 /* One storage to create. */
 struct load_alloc {
-	uint64_t start,
-		end; /* if it is mapped, the bytes of the entry's data; else 0 and its size */
+	uint64_t start, end; /* the bytes that it has of the target, in the target's dtype */
 	gmm_id id;
 	size_t next; /* the index of the previous one in its bucket, plus 1 */
 };
@@ -149,6 +148,11 @@ static void plan_request(struct load_state *l, const struct load_request *reques
 		*tensor = load_request_layout(request, request->dtype);
 		start = 0;
 		end = load_request_bytes(request);
+		/* An unlisted base may hold a whole model, of which a caller wants one tensor. */
+		if (request->partial && target.entry->unlisted && !tensor_extent(tensor, &end)) {
+			start = tensor->offset;
+			end += start;
+		}
 	}
 	tensor->id = alloc_for(l, &target, start, end);
 }
@@ -175,7 +179,7 @@ static void reserve_pool(const struct load_state *l)
 	bool any = false;
 
 	for (size_t i = 0; i < l->count; i++) {
-		uint64_t size = pool_rounded(l->allocs[i].end);
+		uint64_t size = pool_rounded(l->allocs[i].end - l->allocs[i].start);
 
 		if (!l->targets[i].mapped)
 			bytes[zone_for(size)] += size;
@@ -193,8 +197,14 @@ static int allocate(struct load_state *l, struct read_target *target, struct loa
 					     .origin = target->entry->shard->source->name,
 					     .place = l->opts->place,
 					     .arena = l->opts->arena };
+	const uint32_t from = gmm_dtype_bits(target->entry->dtype),
+		       to = gmm_dtype_bits(target->dtype);
 
-	return alloc_storage(l->gmm, alloc->end, &opts, &alloc->id) ?:
+	if (target->entry->unlisted && target->slice.size == target->entry->size) {
+		target->slice.start = alloc->start * from / to;
+		target->slice.size = (alloc->end - alloc->start) * from / to;
+	}
+	return alloc_storage(l->gmm, alloc->end - alloc->start, &opts, &alloc->id) ?:
 		       gmm_address(l->gmm, alloc->id, (void **)&target->dst);
 }
 
@@ -234,7 +244,9 @@ static int create_storages(struct load_state *l)
 	return ret;
 }
 
-/* Leaves out the mapped targets that have nothing to verify or to read. Returns how many are left. */
+/*
+ * Leaves out the mapped targets that have nothing to verify or to read. Returns how many are left.
+ */
 static size_t targets_to_read(struct load_state *l, bool prefault)
 {
 	const bool verify = !(l->opts->flags & GMM_LOAD_NO_VERIFY);
@@ -245,7 +257,10 @@ static size_t targets_to_read(struct load_state *l, bool prefault)
 		const struct read_target *t = &l->targets[i];
 		const bool needed = !t->mapped || (verify && t->entry->sums);
 
-		/* Each probe of cold data reads small pages, which keep a huge folio from being read. */
+		/*
+		 * Each probe of cold data reads small pages, which keep a huge folio from being
+		 * read.
+		 */
 		cold = cold || (!needed && prefault && !map_prefault_warm(t));
 		if (needed || cold)
 			l->targets[count++] = *t;
@@ -301,6 +316,8 @@ int gmm_checkpoint_load(struct gmm *gmm, const struct gmm_checkpoint *checkpoint
 	struct gmm_load_opts opts = {};
 	int ret = out ? load_begin(gmm, checkpoint, theirs, &opts) : fail_null();
 
+	if (!ret)
+		ret = load_check_complete(checkpoint, &opts);
 	return ret ? ret : load_tensors(gmm, checkpoint, &opts, false, out);
 }
 

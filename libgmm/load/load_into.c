@@ -12,6 +12,8 @@ struct destination {
 	/* For a partial request, where all of its source would have to go. */
 	struct read_target target;
 	uint64_t start, end;
+	uint64_t origin; /* where its source would start */
+	bool own_range; /* it is a view of an unlisted base, and is read by itself */
 };
 
 struct load_into {
@@ -45,10 +47,34 @@ static int check_layout(const struct load_into *l, struct load_request *request,
 
 static int fail_view(const struct destination *d)
 {
+	if (d->request.source->unlisted)
+		return fail(
+			-EOPNOTSUPP,
+			"the checkpoint has it as %s, and it is loaded in place only with those "
+			"strides and if they leave no gaps; or else load it into new storage",
+			layout_of(&d->request.tensor));
 	return fail(-EOPNOTSUPP,
 		    "the checkpoint has it as a view of \"%s\", so it must be the same view of "
 		    "where that is loaded to; or else load it into new storage",
 		    d->request.source->name);
+}
+
+/* Narrows the target of a view of an unlisted base to the memory from @start to the view's end. */
+static void read_from(struct destination *d, uint64_t start)
+{
+	const uint32_t from = gmm_dtype_bits(d->target.entry->dtype);
+	const uint32_t to = gmm_dtype_bits(d->target.dtype);
+
+	d->target.slice.start = (start - d->origin) * from / to;
+	d->target.slice.size = (d->end - start) * from / to;
+	d->target.dst = (char *)(uintptr_t)start;
+	d->start = start;
+}
+
+static bool has_no_gaps(const struct gmm_tensor *tensor, uint64_t extent)
+{
+	return !tensor_overlaps_itself(tensor) &&
+	       gmm_tensor_count(tensor) * gmm_dtype_bits(tensor->dtype) / 8 == extent;
 }
 
 static int add_destination(struct load_into *l, struct destination *d,
@@ -70,11 +96,15 @@ static int add_destination(struct load_into *l, struct destination *d,
 	if (!tensor_same_layout(tensor, &d->request.tensor))
 		return fail_view(d);
 
-	d->start = (uintptr_t)spot.addr - d->request.tensor.offset;
+	d->start = d->origin = (uintptr_t)spot.addr - d->request.tensor.offset;
 	d->end = (uintptr_t)spot.addr + extent;
 	d->target =
 		(struct read_target){ d->request.source, d->request.slice, spot.addr, tensor->dtype,
 				      storage_memory(spot.storage) == MEMORY_DEVICE };
+	if (d->request.partial && d->request.source->unlisted) {
+		read_from(d, (uintptr_t)spot.addr);
+		d->own_range = has_no_gaps(tensor, extent);
+	}
 	return 0;
 }
 
@@ -83,8 +113,17 @@ static int by_address(const void *left, const void *right)
 {
 	const struct destination *a = left, *b = right;
 
-	return a->start != b->start ? compare(a->start, b->start) :
-				      compare(a->request.partial, b->request.partial);
+	if (a->start != b->start)
+		return compare(a->start, b->start);
+	return compare(a->request.partial, b->request.partial) ?:
+								 compare(b->own_range, a->own_range);
+}
+
+/* Returns whether @b starts inside @a, and both are the same views of an unlisted base. */
+static bool continues(const struct destination *a, const struct destination *b)
+{
+	return a->own_range && b->request.partial && b->start < a->end && a->origin == b->origin &&
+	       a->target.entry == b->target.entry && a->target.dtype == b->target.dtype;
 }
 
 static bool is_same_target(const struct destination *a, const struct destination *b)
@@ -98,10 +137,15 @@ static int choose_targets(struct load_into *l)
 	const struct destination *last = NULL;
 
 	qsort(l->destinations, l->count, sizeof(*l->destinations), by_address);
-	for (const struct destination *d = l->destinations; d < l->destinations + l->count; d++) {
+	for (struct destination *d = l->destinations; d < l->destinations + l->count; d++) {
 		if (!gmm_tensor_count(&d->request.tensor) || (last && is_same_target(last, d)))
 			continue;
-		if (d->request.partial)
+		if (last && continues(last, d)) {
+			if (d->end <= last->end)
+				continue;
+			read_from(d, last->end);
+		}
+		if (d->request.partial && !d->own_range)
 			return fail_in(fail_view(d), "tensor \"%s\"", d->name);
 		if (last && d->start < last->end)
 			return fail(

@@ -261,6 +261,8 @@ int gmm_loader_open(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 	if (!ret && loader->opts.progress)
 		ret = fail(-EINVAL, "a streaming load takes no progress callback");
 	if (!ret)
+		ret = load_check_complete(checkpoint, &loader->opts);
+	if (!ret)
 		ret = copy_parts(loader) ?: plan_batches(loader);
 	if (!ret && !loader->on_demand)
 		ret = thread_start(&loader->thread, "gmm-loader", run, loader);

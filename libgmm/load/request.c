@@ -46,6 +46,13 @@ int load_begin(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 	return ret ? fail_in(ret, "%s", checkpoint->path) : 0;
 }
 
+int load_check_complete(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opts *opts)
+{
+	int ret = opts->parts ? 0 : checkpoint_check_complete(checkpoint);
+
+	return ret ? fail_in(ret, "%s", checkpoint->path) : 0;
+}
+
 size_t load_request_count(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opts *opts)
 {
 	return opts->parts ? opts->nr_parts : checkpoint->entries.count;
@@ -145,7 +152,7 @@ int load_request_init(const struct gmm_checkpoint *checkpoint, const struct gmm_
 		name = part->name;
 	request->entry = name ? checkpoint_entry(checkpoint, name) : checkpoint->entries.at[index];
 	if (!request->entry)
-		return fail(-ENOENT, "it has no tensor named \"%s\"", name);
+		return checkpoint_fail_missing(checkpoint, name);
 	request->dtype = cast_exempt_dtype(checkpoint, request->entry, opts->dtype);
 	ret = apply_part(request, part && part->sliced ? part : NULL);
 	if (!ret && opts->dtypes && opts->dtypes[index]) {

@@ -14,13 +14,15 @@ struct load_request {
 	/* Its layout within @slice, in the file's dtype. It is dense unless @partial. */
 	struct gmm_tensor tensor;
 	uint32_t dtype; /* after applying the options */
-	bool partial; /* a view that is not tied, for which all of @source is read */
+	bool partial; /* a view that is not tied; @slice is all of @source */
 };
 
 /* Reads the caller's options, and checks what every load needs. */
 int load_begin(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 	       const struct gmm_load_opts *theirs, struct gmm_load_opts *opts);
 
+/* Refuses a load without parts if it would leave out unsupported tensors. */
+int load_check_complete(const struct gmm_checkpoint *checkpoint, const struct gmm_load_opts *opts);
 size_t load_request_count(const struct gmm_checkpoint *checkpoint,
 			  const struct gmm_load_opts *opts);
 /* Describes part @index of @opts; without parts, the tensor @name; without that, entry @index. */

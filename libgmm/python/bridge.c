@@ -245,10 +245,11 @@ PyObject *gmm_py_entry(const struct gmm_checkpoint *checkpoint, size_t index)
 
 	if (gmm_checkpoint_entry(checkpoint, index, &e))
 		return Py_BuildValue("");
-	return Py_BuildValue(
-		"(sINKIzKNi)", e.name, e.dtype, int_tuple(e.shape, e.ndim, 1),
-		(unsigned long long)e.bytes, e.flags, e.view_of, (unsigned long long)e.offset,
-		e.strides ? int_tuple(e.strides, e.ndim, 1) : Py_BuildValue(""), is_aligned(&e));
+	return Py_BuildValue("(sINKIzKNin)", e.name, e.dtype, int_tuple(e.shape, e.ndim, 1),
+			     (unsigned long long)e.bytes, e.flags, e.view_of,
+			     (unsigned long long)e.offset,
+			     e.strides ? int_tuple(e.strides, e.ndim, 1) : Py_BuildValue(""),
+			     is_aligned(&e), (ssize_t)e.data_index);
 }
 
 PyObject *gmm_py_find_entry(const struct gmm_checkpoint *checkpoint, const char *name)

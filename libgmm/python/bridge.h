@@ -55,8 +55,8 @@ PyObject *gmm_py_export(PyObject *owner, const struct dl_tensor *tensor, int ver
 PyObject *gmm_py_array_interface(PyObject *capsule);
 
 /*
- * Return an entry as (name, dtype, shape, bytes, flags, view_of, offset, strides, aligned), or
- * None if there is no such entry.
+ * Return an entry as (name, dtype, shape, bytes, flags, view_of, offset, strides, aligned,
+ * data_index), or None if there is no such entry.
  */
 PyObject *gmm_py_entry(const struct gmm_checkpoint *checkpoint, size_t index);
 PyObject *gmm_py_find_entry(const struct gmm_checkpoint *checkpoint, const char *name);

@@ -22,7 +22,7 @@ def test_names_stay_text(gmm, model):
 
 def write_zip(path):
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("archive/data.pkl", b"")
+        archive.writestr("archive/notes.txt", b"")
 
 
 WRONG = {

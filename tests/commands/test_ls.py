@@ -2,6 +2,7 @@
 """gmm ls, and gmm cat of the tensors that it lists."""
 
 import json
+import struct
 
 import reference
 from sample_model import HOSTILE
@@ -38,7 +39,8 @@ def test_shards_from_another_writer(gmm, data):
 
 def test_a_file_from_torch_save(gmm, data):
     path = data / "safetensors/candle_fortran_3d.pth"
-    assert b"torch.save" in gmm("ls", path, status=1).stderr
+    want = {"tensor_fortran": ("I64", [2, 3, 4], struct.pack("<24q", *range(1, 25)))}
+    check_against(gmm, path, want)
 
 
 def test_ls_cuts_long_metadata_and_hides_its_own(gmm, tmp_path):

@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* An open safetensors file, or the shards of an index, with their headers parsed and checked. */
+/* An open file of safetensors or torch.save, or the shards of an index, with checked headers. */
 struct gmm_checkpoint;
 
 /**
@@ -20,12 +20,15 @@ struct gmm_checkpoint;
  *	or damaged, which loads only with GMM_LOAD_NO_VERIFY.
  * @GMM_ENTRY_TIED: It is a view that equals its base tensor.
  * @GMM_ENTRY_COPY: It is tied, and is stored under its own name too, for other readers.
+ * @GMM_ENTRY_CRC32: Its data is in a zip member that has a CRC-32. Only
+ *	gmm_checkpoint_verify() without parts checks that; loads do not.
  */
 enum gmm_entry_flags {
 	GMM_ENTRY_CHECKSUMS = 1 << 0,
 	GMM_ENTRY_REWRITTEN = 1 << 1,
 	GMM_ENTRY_TIED = 1 << 2,
 	GMM_ENTRY_COPY = 1 << 3,
+	GMM_ENTRY_CRC32 = 1 << 4,
 };
 
 /**
@@ -37,12 +40,16 @@ enum gmm_entry_flags {
  * @dtype: enum gmm_dtype
  * @ndim: Its rank, which may exceed GMM_MAX_DIMS
  * @file: The path of the file that holds it
- * @view_of: NULL, or the name of the tensor whose data it shares
+ * @view_of: NULL, or the name of the tensor whose data it shares. In a file of torch.save
+ *	that may be an unlisted base: a flat range of a storage, which no one tensor covers.
+ *	gmm_checkpoint_find() does not find such a name, but a part of a load may have it.
  * @flags: enum gmm_entry_flags
  * @reserved: Zero
  * @offset: Of a view that is not tied: elements from the start of @view_of
  * @strides: Of such a view, its @ndim strides in elements; else NULL
  * @file_offset: Where its data, or that of @view_of, starts in the file that stores it
+ * @data_index: Its own index, or that of @view_of. An unlisted base has one beyond the
+ *	first that gives -ENOENT, which every call that takes an index accepts.
  *
  * The pointers are valid until the checkpoint is closed.
  */
@@ -60,12 +67,13 @@ struct gmm_entry {
 	uint64_t offset;
 	const int64_t *strides;
 	uint64_t file_offset;
+	size_t data_index;
 };
 
 /**
  * gmm_checkpoint_open() - open a checkpoint, without reading its tensors
- * @path: A safetensors file; an index of shards; a directory with one of those; or a
- *	model's directory in the Hugging Face cache, for its main branch
+ * @path: A file of safetensors or torch.save; an index of shards; a directory with one of
+ *	those; or a model's directory in the Hugging Face cache, for its main branch
  * @out: The checkpoint
  *
  * In a directory, model.safetensors has priority, then model.safetensors.index.json, then
@@ -77,9 +85,15 @@ struct gmm_entry {
  * call waits for any file lease to be broken. It reads data only to see whether tied
  * tensors are still equal in a file that another tool has rewritten.
  *
+ * A pickle is read as data, and no code runs. If it has tensors that gmm cannot represent,
+ * such as quantised ones, the first key of the metadata is "gmm.unsupported", and its value
+ * names them, one on each line. The others can be read, and loaded as parts, but a load of
+ * every tensor returns -EOPNOTSUPP.
+ *
  * Return: 0; -EBADMSG if it is truncated, damaged, not a checkpoint, or a mix of shards
  * from different saves; -ENOENT if it or a shard is missing; -EINTR if a signal ended the
- * wait for a lease; or another negative errno.
+ * wait for a lease; -EOPNOTSUPP for a compressed, big-endian or TorchScript archive; or
+ * another negative errno.
  */
 int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out);
 
@@ -96,7 +110,7 @@ int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out);
 int gmm_checkpoint_locate(const char *path, const char *variant, char *buf, size_t size);
 
 /**
- * gmm_checkpoint_open_memory() - open a safetensors file that is in memory
+ * gmm_checkpoint_open_memory() - open a checkpoint's only file, which is in memory
  * @bytes: The file, which must not change until the checkpoint is closed
  * @size: Its length
  * @out: The checkpoint
@@ -160,6 +174,10 @@ int gmm_checkpoint_metadata(const struct gmm_checkpoint *checkpoint, size_t inde
  * Checksums cover 256 KiB each, so parts that start at such a multiple are fastest. A @size
  * of 0 checks only that none of the checkpoint's headers is suspected of damage, and that the
  * tensor's file has not been written to since it was opened.
+ *
+ * A view that is not dense is gathered from a buffer, which may be as large as the view's
+ * base. That is kept for the next call until the view's end has been read, so read such
+ * views one after another, and each in order.
  *
  * Return: 0 or a negative errno.
  */

@@ -27,8 +27,11 @@ def verify(
     """Reads all of a file, an index of shards or a directory. Raises FormatError on damage.
 
     Returns whether every tensor has checksums. Changed data in one that has none goes unnoticed.
+    The CRC-32s in a zip archive of torch.save count as checksums.
     """
     options = Options(buffered=buffered, direct=direct)
     with Checkpoint(filename, variant) as file:
         verify_parts(file, None, options)
-        return all(entry.checksums for entry in file.entries.values())
+        return not file.unsupported and all(
+            entry.checksums or entry.crc for entry in file.entries.values()
+        )

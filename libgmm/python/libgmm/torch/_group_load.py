@@ -54,7 +54,8 @@ def _stored_checksums(file: Checkpoint) -> bytes:
 
 def _samples(file: Checkpoint) -> list[bytes]:
     """Returns a little of the data, which tells apart two models that have the same layout."""
-    stored = [each for each in file.entries.values() if each.source == each.name and each.nbytes]
+    entries = *file.entries.values(), *file.entries.bases.values()
+    stored = [each for each in entries if each.source == each.name and each.nbytes]
     samples = []
     for entry in stored[:: -(-len(stored) // _SAMPLES) or 1]:
         size = min(entry.nbytes, _SAMPLE_BYTES)

@@ -14,7 +14,7 @@ from typing import Any, Literal
 import torch
 
 from .. import _loading
-from .._checkpoint import Checkpoint
+from .._checkpoint import Checkpoint, Entry
 from .._dtypes import DLPACK_CODES, DType
 from .._load_dense import load_dense
 from .._loading import Options, Part
@@ -55,6 +55,20 @@ def copy_into(target: torch.Tensor, source: torch.Tensor) -> None:
         target.detach().copy_(source)
 
 
+def _unlisted_ranges(file: Checkpoint, entries: Sequence[Entry]) -> dict[str, Part]:
+    """Returns the range that the entries span of each unlisted base, which may hold a model."""
+    ranges: dict[str, Part] = {}
+    for entry in entries:
+        if entry.strides is None or entry.source not in file.entries.bases:
+            continue
+        steps = zip(entry.shape, entry.strides, strict=True)
+        start, stop = entry.offset, entry.offset + 1 + sum((n - 1) * step for n, step in steps)
+        if known := ranges.get(entry.source):
+            start, stop = min(start, known.start), max(stop, known.stop)
+        ranges[entry.source] = Part(entry.source, 0, start, stop)
+    return ranges
+
+
 @retry_on_oom
 def _read_allocated(
     file: Checkpoint, parts: Sequence[Part] | None, options: Options, device: torch.device
@@ -63,16 +77,18 @@ def _read_allocated(
     convert.context_for(device)  # raises gmm's own error if it cannot use the GPU
     if options.verify:
         file.check_header()
+    if parts is None:
+        file.check_complete()
     buffers: dict[Part, torch.Tensor] = {}
     result = {}
     find = file.entries.__getitem__ if parts is None else file.entry
-    for part in map(Part, file.entries) if parts is None else parts:
-        entry = find(part.name)
-        source = (
-            Part(entry.source, *part[1:])
-            if entry.strides is None
-            else Part(entry.source, dtype=part.dtype)
-        )
+    wanted = [(p, find(p.name)) for p in (map(Part, file.entries) if parts is None else parts)]
+    ranges = _unlisted_ranges(file, [entry for _, entry in wanted])
+    for part, entry in wanted:
+        if entry.strides is None:
+            source = Part(entry.source, *part[1:])
+        else:
+            source = ranges.get(entry.source, Part(entry.source))._replace(dtype=part.dtype)
         if source not in buffers:
             shape = source.shape_in(entry.shape if source == part else find(source.name).shape)
             shape = convert.packed_shape(shape) if entry.dtype == DType.F4 else shape
@@ -82,7 +98,7 @@ def _read_allocated(
         if entry.strides is not None:
             if entry.dtype == DType.F4:
                 raise ValueError(f"{part.name!r} is a view of F4, which only loads to the CPU")
-            tensor = tensor.as_strided(entry.shape, entry.strides, entry.offset)
+            tensor = tensor.as_strided(entry.shape, entry.strides, entry.offset - source.start)
             if part.dim is not None:
                 tensor = tensor.narrow(part.dim, part.start, part.stop - part.start)
         result[part.name] = tensor.detach()
@@ -164,6 +180,6 @@ def load_file(
 
 
 def load(data: bytes) -> dict[str, torch.Tensor]:
-    """Loads a safetensors file from bytes. For a training state, see libgmm.load()."""
+    """Loads the tensors of a file in bytes. For a training state, see libgmm.load()."""
     with Checkpoint.from_bytes(data) as file:
         return read(file, None, Options())

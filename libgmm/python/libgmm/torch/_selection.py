@@ -181,7 +181,9 @@ def _in_data_order(file: Checkpoint, requests: list[Request]) -> list[Request]:
     """Moves ties and views next to their base, and those that read the same data together."""
     if all(each.entry.source == each.entry.name for each in requests):
         return requests
-    groups: dict[str, dict[object, list[Request]]] = {name: {} for name in file.entries}
+    groups: dict[str, dict[object, list[Request]]] = {
+        name: {} for name in (*file.entries, *file.entries.bases)
+    }
     for each in requests:
         groups[each.entry.source].setdefault(source_of(each), []).append(each)
     return [each for group in groups.values() for same in group.values() for each in same]
@@ -197,6 +199,8 @@ def select_tensors(
     """Returns the requests in the order of their data. It raises for any that cannot be loaded."""
     if options.verify:
         file.check_header()
+    if names is None:
+        file.check_complete()
     slice_of = lookup("slices", slices, file.entries, file.path)
     dtype_of = lookup("dtype", dtypes, file.entries, file.path)
     requests = []
