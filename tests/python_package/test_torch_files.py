@@ -197,6 +197,22 @@ def test_the_other_loads(save, device):
     assert_same({n: torch.from_numpy(a) for n, a in libgmm.numpy.load_file(path).items()}, tensors)
 
 
+def test_a_group_loads_views(path, python):
+    torch.save(views(), path)
+    python(
+        """
+        import torch, torch.distributed as dist
+        from libgmm.torch import stream_tensors
+
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        got, right = dict(stream_tensors("m.pt", group=dist.group.WORLD)), torch.load("m.pt")
+        assert got.keys() == right.keys() and all(got[name].equal(right[name]) for name in right)
+        dist.destroy_process_group()
+        """,
+        GLOO_SOCKET_IFNAME="lo",
+    )
+
+
 def test_a_zip_is_mapped(path):
     torch.save({"w": torch.randn(99), "t": torch.randn(5, 6).T}, path)
     assert all(is_mapped(each, path) for each in load_file(path, backend="mmap").values())
@@ -247,6 +263,16 @@ def test_opening_takes_few_reads(save):
     with reads() as count, Checkpoint(path) as file:
         assert len(file.names) == 3000
     assert count.calls < 20
+
+
+def test_a_large_directory_in_any_order_is_read_once(path):
+    torch.save({str(i): torch.ones(1) for i in range(9000)}, path)
+    with zipfile.ZipFile(path, "a") as archive:
+        random.Random(1).shuffle(archive.filelist)
+        archive.comment = b"so that the directory is written again"
+    with reads() as count, Checkpoint(path) as file:
+        assert len(file.names) == 9000
+    assert count.bytes < 2 * path.stat().st_size
 
 
 def test_nested_values_get_dotted_names(save):

@@ -16,7 +16,7 @@
 #define WINDOW_SIZE (256 * KIB)
 #define WINDOW_MAX (8 * MIB)
 #define NAME_SIZE 1024
-#define NAMES_MAX 100000000
+#define DIRECTORY_MAX 100000000
 #define EXTRA_SIZE 256
 #define FLAG_ENCRYPTED 1
 #define ZIP64_FIELD 1
@@ -44,23 +44,37 @@ struct archive {
 	struct saved_error error; /* of the source, which minizip cannot pass on */
 };
 
-/* A window grows as it moves forwards, and covers the end of the source if it is near. */
-static int move_window(struct archive *a, struct archive_window *window)
+static int fill_window(struct archive *a, struct archive_window *window, uint64_t start,
+		       uint64_t size)
 {
-	const uint64_t end = a->source->size;
-	uint64_t size = WINDOW_SIZE, start;
 	int ret;
 
-	if (window->size && a->at == window->start + window->size)
-		size = min_u64(4 * window->size, WINDOW_MAX);
-	size = min_u64(size, end);
-	start = min_u64(a->at - min_u64(a->at, NAME_SIZE), end - size);
 	free(window->bytes);
 	*window = (struct archive_window){ malloc(size), start };
 	ret = window->bytes ? source_read(a->source, window->bytes, size, start) : no_memory();
 	if (!ret)
 		window->size = size;
 	return ret;
+}
+
+/* The directory is read in any order, so its window always reaches the end of the source. */
+static int move_window(struct archive *a, struct archive_window *window)
+{
+	const uint64_t end = a->source->size;
+	const bool follows = a->at == window->start + window->size;
+	uint64_t size;
+
+	if (window == &a->data) {
+		size = max_u64(follows ? min_u64(4 * window->size, WINDOW_MAX) : 0, WINDOW_SIZE);
+		return fill_window(a, window, a->at, min_u64(size, end - a->at));
+	}
+	if (end - a->at > DIRECTORY_MAX)
+		return fail(
+			-EBADMSG,
+			"its zip archive's directory has more than %d bytes, which is the limit",
+			DIRECTORY_MAX);
+	size = min_u64(max_u64(end - a->at, WINDOW_SIZE), end);
+	return fill_window(a, window, end - size, size);
 }
 
 static uLong read_callback(void *opaque, void *stream, void *buf, uLong size)
@@ -200,8 +214,6 @@ static int add_member(struct archive *a)
 		return fail_zip(a, status, "its directory cannot be read", "");
 	a->names.at[a->names.count + NAME_SIZE - 1] = '\0';
 	a->names.count += strlen(a->names.at + a->names.count) + 1;
-	if (a->names.count > NAMES_MAX)
-		return fail(-EBADMSG, "its members' names have more than %d bytes", NAMES_MAX);
 
 	read_zip64_field(extra, &info, &member.far_header);
 	member.size = info.uncompressed_size;
