@@ -471,7 +471,10 @@ def test_a_legacy_storage_of_another_size_is_refused(path):
 
 
 def test_torchscript_is_refused(path):
-    torch.jit.trace(torch.nn.Linear(2, 2), torch.ones(2)).save(path)
+    """Its constants are tensors that data.pkl does not list."""
+    torch.save(torch.ones(2), path)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("m/constants.pkl", b"\x80\2).")
     with pytest.raises(libgmm.Error, match="TorchScript") as caught:
         load_file(path)
     assert caught.value.errno == errno.EOPNOTSUPP

@@ -6,6 +6,7 @@
 
 #define PROTOCOL_MIN 2
 #define PROTOCOL_MAX 5
+#define STACK_START 64
 
 /* The names are those of Python's pickletools. */
 enum pickle_opcode {
@@ -454,9 +455,9 @@ static int run(struct pickle_machine *m)
 int pickle_parse(struct pickle *pickle, size_t *at, uint32_t *root)
 {
 	struct pickle_machine m = { pickle, *at };
-	int ret = 0;
+	int ret = vec_reserve(&m.stack, STACK_START);
 
-	if (!pickle->values.count)
+	if (!ret && !pickle->values.count)
 		ret = vec_push(&pickle->values, (struct pickle_value){}) ?:
 			      vec_push(&pickle->cells, (struct pickle_cell){});
 	if (!ret)

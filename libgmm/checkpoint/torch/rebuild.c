@@ -204,7 +204,7 @@ static int rebuild_tensor(struct torch_file *file, struct pickle_value *const *a
 {
 	const struct pickle *p = &file->pickle;
 	struct torch_storage_view view;
-	struct torch_geometry g;
+	struct torch_geometry g = {};
 	uint32_t nr_strides;
 	int ret;
 
