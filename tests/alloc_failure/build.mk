@@ -11,6 +11,7 @@ $(alloc_lib): $(lib_objects) $(lib_images) tests/alloc_failure/wrap.c
 	$(Q)objcopy --wildcard --keep-global-symbol='gmm_*' --keep-global-symbol=id_chunks $@
 
 $(O)/obj/tests/alloc_failure/wrap.o: private FLAGS += $(JANSSON_FLAGS)
+$(O)/obj/tests/alloc_failure/torch_files.o: private FLAGS += $(MINIZIP_FLAGS)
 
 ifneq ($(NVCC),)
 alloc_objects += $(call objects,tests/alloc_failure/imports.c tests/graph_import/client.c) \

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* What the harnesses of safetensors and of the index do with a checkpoint that opens. */
+/* What the harnesses of the checkpoint formats and of the index do with a checkpoint that opens. */
 #include <inttypes.h>
 
 #include "fuzz.h"
@@ -77,13 +77,13 @@ static void load_slice(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 	gmm_list_release(list);
 }
 
-/* Those are verified, but a load does not read them. */
-static bool has_copies(const struct gmm_checkpoint *checkpoint)
+/* Copies and CRCs are verified, but a load does not read them. */
+static bool verifies_more(const struct gmm_checkpoint *checkpoint)
 {
 	struct gmm_entry e = { .size = sizeof(e) };
 
 	for (size_t i = 0; !gmm_checkpoint_entry(checkpoint, i, &e); i++)
-		if (e.flags & GMM_ENTRY_COPY)
+		if (e.flags & (GMM_ENTRY_COPY | GMM_ENTRY_CRC32))
 			return true;
 	return false;
 }
@@ -98,7 +98,7 @@ void use_checkpoint(struct gmm *gmm, const struct gmm_checkpoint *checkpoint)
 		    gmm, checkpoint,
 		    GMM_OPTS(gmm_load_opts, .dtype = GMM_BF16, .flags = GMM_LOAD_SATURATE),
 		    &list))) {
-		CHECK(sound || has_copies(checkpoint));
+		CHECK(sound || verifies_more(checkpoint));
 		gmm_list_release(list);
 	}
 	if (refused(gmm_checkpoint_load(

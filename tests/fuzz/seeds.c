@@ -7,6 +7,7 @@
 #include <zlib.h>
 
 #include "../lib/support.h"
+#include "../lib/torch_zip.h"
 #include "core/counters.h"
 #include "checkpoint/safetensors/format.h"
 #include "kernel.h"
@@ -224,6 +225,15 @@ static void seed_traces(struct rig *rig)
 		err(1, "flat.gz");
 }
 
+/* Without CRCs, so that a changed pickle is still read. */
+static void seed_torch_files(void)
+{
+	write_torch_legacy("torch/corpus/views", PICKLED(TORCH_VIEWS));
+	write_torch_legacy("torch/corpus/objects", PICKLED(TORCH_OBJECTS));
+	write_torch_zip("torch/corpus/views.zip", PICKLED(TORCH_VIEWS), true);
+	write_torch_zip("torch/corpus/objects.zip", PICKLED(TORCH_OBJECTS), false);
+}
+
 /* Our own page, cut down to the lanes that this process has used. */
 static void seed_counters(void)
 {
@@ -248,6 +258,7 @@ int main(void)
 
 	rig_open(&rig, GMM_OPTS(gmm_opts, .device = "host"));
 	seed_checkpoints(&rig);
+	seed_torch_files();
 	seed_graphs(&rig);
 	seed_traces(&rig);
 	seed_counters();
