@@ -91,6 +91,7 @@ static bool parse_in_format(size_t format, const char *name, const char *wanted,
 		out->rank = index ? RANK_MAIN_INDEX : RANK_MAIN_FILE;
 	else
 		out->rank = index ? RANK_INDEX : stem > 0 ? RANK_USUAL_FILE : RANK_OTHER;
+	out->is_usual = out->rank < RANK_OTHER;
 	/* All of torch.save's suffixes are one format. */
 	out->rank += format ? NR_RANKS : 0;
 	return !format || !is_training_state(name);

@@ -13,10 +13,11 @@
 /* Of gmm's distributed checkpoint, of PyTorch's, and of a diffusers pipeline. */
 #define MANIFEST_NAME "manifest.safetensors"
 #define PYTORCH_METADATA_NAME ".metadata"
-#define PIPELINE_NAME "model_index.json"
+#define PIPELINE_STEM "model_index"
 
 struct weights_name {
 	int rank; /* in a directory the lowest wins */
+	bool is_usual; /* a library would look for it */
 	bool is_shard; /* as in "model-00001-of-00002.safetensors"; it needs an index */
 	char variant[NAME_MAX + 1]; /* empty unless its stem is a usual one */
 };

@@ -18,7 +18,7 @@
 struct candidates {
 	int rank;
 	char best[NAME_MAX + 1], rival[NAME_MAX + 1]; /* both of @rank */
-	bool has_variants;
+	bool is_usual, has_variants;
 	char shard[NAME_MAX + 1]; /* not a candidate, since a killed save can leave some */
 };
 
@@ -35,6 +35,7 @@ static void consider(struct candidates *c, const char *name, const char *variant
 	c->has_variants |= *parsed.variant && !variant;
 	if (parsed.rank < c->rank) {
 		c->rank = parsed.rank;
+		c->is_usual = parsed.is_usual;
 		snprintf(c->best, sizeof(c->best), "%s", name);
 		*c->rival = '\0';
 	} else if (parsed.rank == c->rank) {
@@ -47,22 +48,36 @@ static bool has(int dir_fd, const char *name)
 	return !faccessat(dir_fd, name, F_OK, 0);
 }
 
-static int choose_among(int dir_fd, const struct candidates *c, const char *variant,
-			char name[NAME_MAX + 1])
+/* Chooses what stands for a whole directory. Returns 1 if there is nothing of the kind. */
+static int choose_description(int dir_fd, const struct candidates *c, const char *variant,
+			      char name[NAME_MAX + 1])
 {
-	const bool is_single = !strcmp(c->best, SINGLE_NAME);
-	int ret = is_single ? index_find_over_single(dir_fd, name) : 0;
+	const bool has_manifest = !variant && has(dir_fd, MANIFEST_NAME);
 
-	if (ret)
-		return ret < 0 ? ret : 0;
-	if (!is_single && !variant && has(dir_fd, PYTORCH_METADATA_NAME))
+	if ((has_manifest || c->rank == NO_RANK) && has(dir_fd, PYTORCH_METADATA_NAME))
 		return fail(
 			-EOPNOTSUPP,
 			"this is PyTorch's own distributed checkpoint; restore it with libgmm.torch.distributed.StorageReader");
-	if (!is_single && !variant && has(dir_fd, MANIFEST_NAME)) {
+	if (has_manifest)
 		snprintf(name, NAME_MAX + 1, MANIFEST_NAME);
-		return 0;
-	}
+	else if ((c->rank == NO_RANK || *c->rival) && has(dir_fd, PIPELINE_STEM ".json"))
+		snprintf(name, NAME_MAX + 1, PIPELINE_STEM "%s%s.json", variant ? "." : "",
+			 variant ?: "");
+	else
+		return 1;
+	return 0;
+}
+
+static int choose_among(int dir_fd, const struct candidates *c, const char *variant,
+			char name[NAME_MAX + 1])
+{
+	int ret = strcmp(c->best, SINGLE_NAME) != 0 ? 0 : index_find_over_single(dir_fd, name);
+
+	if (ret)
+		return ret < 0 ? ret : 0;
+	ret = c->is_usual ? 1 : choose_description(dir_fd, c, variant, name);
+	if (ret <= 0)
+		return ret;
 	if (c->rank == NO_RANK && *c->shard)
 		return fail(
 			-ENOENT,

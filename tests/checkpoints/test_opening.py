@@ -114,6 +114,8 @@ def test_the_hugging_face_cache(gmm, folder, tmp_path):
     for number, file in enumerate(folder.iterdir()):
         shutil.move(file, repository / "blobs" / f"{number:064x}")
         (snapshot / file.name).symlink_to(f"../../blobs/{number:064x}")
+    check_whole(gmm, repository)
+    (repository / "snapshots" / ("6f" * 20)).mkdir()
     assert "no main branch" in refusal(gmm, repository)
     (repository / "refs/main").write_text(snapshot.name)
     for path in (repository, snapshot, snapshot / INDEX):
@@ -163,7 +165,9 @@ def test_directories_without_one_checkpoint(gmm, folder):
     (folder / "b.safetensors").rename(folder / "pytorch_model.bin")
     assert names(gmm, folder) == ["layer.4", "layer.5"]
     (folder / "c.safetensors").unlink()
-    assert "torch.save" in refusal(gmm, folder)
+    assert names(gmm, folder) == ["layer.2", "layer.3"]
+    (folder / "pytorch_model.bin").rename(folder / "optimizer.bin")
+    assert "no safetensors file" in refusal(gmm, folder)
 
 
 def test_the_shards_of_a_killed_save_do_not_hide_the_old_weights(gmm, folder):

@@ -61,7 +61,7 @@ def read_index(path):
         (["adapter_model.safetensors", "b/adapter_model.safetensors"], "b/adapter_config.json"),
         (
             ["model.safetensors", "2_Dense/model.safetensors"],
-            "modules.json 1_Pooling/config.json 3_Dense/pytorch_model.bin 4_Normalize/",
+            "modules.json 1_Pooling/config.json 3_Dense/extra.bin 4_Normalize/",
         ),
         (
             [f"unet/{UNET}.safetensors", f"unet/{UNET}.fp16.safetensors", "te/model.safetensors"],

@@ -22,7 +22,7 @@ _gmm_value() {
 		return
 	fi
 	case ${1//[][]/} in
-	'' | N | NAME | PATTERN | SIZE) ;;
+	'' | KEY | N | NAME | PATTERN | SIZE) ;;
 	DIR) compopt -o dirnames ;;
 	*) compopt -o default ;;
 	esac

@@ -10,7 +10,7 @@
 /* The library's own keys are long, and mean nothing to a reader. */
 static bool is_shown(const struct args *args, const char *key)
 {
-	return args->all || strncmp(key, "gmm.", 4) != 0;
+	return args->all || strncmp(key, "gmm.", 4) != 0 || !strcmp(key, "gmm.unsupported");
 }
 
 static void print_metadata(const struct args *args, const struct gmm_checkpoint *checkpoint)

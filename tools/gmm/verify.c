@@ -5,6 +5,7 @@
 /* Each tensor that has bytes of its own is verified, unchecked or ignored. */
 struct counts {
 	size_t tensors, verified, unchecked, ignored;
+	size_t by_crc; /* of the verified */
 	uint64_t bytes;
 };
 
@@ -20,10 +21,11 @@ static struct counts count_tensors(const struct gmm_checkpoint *checkpoint)
 		counts.bytes += entry.bytes;
 		if (entry.flags & GMM_ENTRY_REWRITTEN)
 			counts.ignored++;
-		else if (entry.flags & GMM_ENTRY_CHECKSUMS)
+		else if (entry.flags & (GMM_ENTRY_CHECKSUMS | GMM_ENTRY_CRC32))
 			counts.verified++;
 		else
 			counts.unchecked++;
+		counts.by_crc += !!(entry.flags & GMM_ENTRY_CRC32);
 	}
 	return counts;
 }
@@ -34,6 +36,9 @@ static void print_counts(const struct counts *c)
 	       size_of(c->bytes));
 	if (c->verified)
 		printf("the checksums of %zu tensor%s match\n", c->verified, plural(c->verified));
+	if (c->by_crc)
+		printf("%zu tensor%s only a zip CRC, which loads do not check; \"gmm convert\" adds checksums that they do\n",
+		       c->by_crc, c->by_crc == 1 ? " has" : "s have");
 	if (c->unchecked)
 		printf("no checksums for %zu tensor%s, so damage there is not detected; "
 		       "\"gmm convert\" adds them\n",

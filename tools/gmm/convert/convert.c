@@ -77,10 +77,24 @@ static int write_tensor(struct conversion *c, struct weights *w, size_t index,
 	return EXIT_SUCCESS;
 }
 
+/* A read of one tensor cannot check a zip member's CRC, and damage must not get valid checksums. */
+static int check_crcs(struct conversion *c, const struct weights *w)
+{
+	bool any = false;
+
+	for (size_t i = 0; i < w->plan.count; i++)
+		any |= w->plan.origins[i].entry.flags & GMM_ENTRY_CRC32;
+	if (!any || (c->args->load_flags & GMM_LOAD_NO_VERIFY) ||
+	    !gmm_checkpoint_verify(c->gmm, w->source,
+				   GMM_OPTS(gmm_load_opts, .progress = cancel_commit_on_signal)))
+		return EXIT_SUCCESS;
+	return check_interrupt() ?: report_failure();
+}
+
 /* Leaves the commit to the caller. gmm_close() aborts the writers that are left. */
 static int write_weights(struct conversion *c, struct weights *w)
 {
-	if (w->staged && stage_path(&c->stage, w->target))
+	if (check_crcs(c, w) || (w->staged && stage_path(&c->stage, w->target)))
 		return EXIT_FAILURE;
 	if (gmm_writer_create(c->gmm, w->target, w->plan.entries, w->plan.count,
 			      GMM_OPTS(gmm_save_opts, .metadata = w->plan.metadata,

@@ -118,10 +118,25 @@ static void count_bytes(struct plan *plan, const struct args *args)
 	plan->needs_shards = args->shard_size && plan->bytes_out > args->shard_size && nonempty > 1;
 }
 
+/* Each line of this key is a quoted name, and what that tensor is. */
+static int check_none_unsupported(const struct weights *w, const struct args *args)
+{
+	const char *line = metadata_value(w->source, "gmm.unsupported");
+
+	for (; line; line = strchr(line, '\n') ? strchr(line, '\n') + 1 : NULL)
+		if (name_under_key(args, line + !!*line))
+			return complain(
+				"%.*s, which safetensors cannot hold; leave it out with --key, or convert it with PyTorch",
+				(int)strcspn(line, "\n"), line);
+	return EXIT_SUCCESS;
+}
+
 int plan_entries(struct weights *w, const struct args *args)
 {
 	struct gmm_entry first = { .size = sizeof(first), .name = "" };
 
+	if (check_none_unsupported(w, args))
+		return EXIT_FAILURE;
 	select_entries(w, args);
 	if (args->key && !w->plan.count) {
 		gmm_checkpoint_entry(w->source, 0, &first);
