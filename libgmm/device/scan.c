@@ -12,27 +12,35 @@ struct tiled_scan {
 	uint64_t *totals; /* one for each tile */
 };
 
-/* The mark is searched for in whole words; or, if there is none, in the first bytes. */
-static struct scan_range scanned_part(enum scan_kind kind, const struct scan_range *range)
+static int add_part(struct tiled_scan *scan, const char *addr, uint64_t size)
 {
-	const uint64_t lead = -(uintptr_t)range->addr % 8;
-
-	if (kind != SCAN_MARKS)
-		return *range;
-	if (range->size >= lead + 8)
-		return (struct scan_range){ range->addr + lead, align_down(range->size - lead, 8) };
-	return (struct scan_range){ range->addr, min_u64(range->size, lead ?: 8) };
-}
-
-static int add_tiles(struct tiled_scan *scan, const struct scan_range *range)
-{
-	const struct scan_range part = scanned_part(scan->kind, range);
 	int ret = 0;
 
-	for (uint64_t at = 0; at < part.size && !ret; at += TILE_SIZE)
-		ret = vec_push(&scan->tiles,
-			       (struct scan_tile){ part.addr + at,
-						   min_u64(TILE_SIZE, part.size - at), at / 8 });
+	for (uint64_t at = 0; at < size && !ret; at += TILE_SIZE)
+		ret = vec_push(
+			&scan->tiles,
+			(struct scan_tile){ addr + at, min_u64(TILE_SIZE, size - at), at / 8 });
+	return ret;
+}
+
+/*
+ * The mark is searched for in whole words, and in halves or more at either end. Data would match
+ * fewer bytes by chance too often, so those count only in a range that has nothing longer.
+ */
+static int add_tiles(struct tiled_scan *scan, const struct scan_range *range)
+{
+	const uint64_t head = min_u64(-(uintptr_t)range->addr % 8, range->size);
+	const uint64_t body = align_down(range->size - head, 8), tail = range->size - head - body;
+	const uint64_t least = body ? 4 : min_u64(4, max_u64(head, tail));
+	int ret;
+
+	if (scan->kind != SCAN_MARKS)
+		return add_part(scan, range->addr, range->size);
+	ret = add_part(scan, range->addr + head, body);
+	if (!ret && head >= least)
+		ret = add_part(scan, range->addr, head);
+	if (!ret && tail >= least)
+		ret = add_part(scan, range->addr + head + body, tail);
 	return ret;
 }
 
@@ -106,8 +114,11 @@ int device_scan(struct device *device, bool on_gpu, enum scan_kind kind, const s
 	size_t tile = 0;
 	int ret = 0;
 
-	for (size_t i = 0; i < ranges->count && !ret; i++)
+	/* For now, each result is where that range's tiles end. */
+	for (size_t i = 0; i < ranges->count && !ret; i++) {
 		ret = add_tiles(&scan, &ranges->at[i]);
+		ranges->at[i].result = scan.tiles.count;
+	}
 	if (!ret && scan.tiles.count) {
 		scan.totals = new_array(scan.tiles.count, sizeof(uint64_t));
 		if (!scan.totals)
@@ -118,8 +129,7 @@ int device_scan(struct device *device, bool on_gpu, enum scan_kind kind, const s
 			ret = workers_run(device->workers, scan.tiles.count, scan_on_cpu, &scan);
 	}
 	for (size_t i = 0; i < ranges->count && !ret; i++) {
-		const size_t end =
-			tile + div_up(scanned_part(kind, &ranges->at[i]).size, TILE_SIZE);
+		const size_t end = ranges->at[i].result;
 
 		for (ranges->at[i].result = 0; scan.totals && tile < end; tile++)
 			ranges->at[i].result += scan.totals[tile];

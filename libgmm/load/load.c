@@ -5,6 +5,7 @@
 #include "alloc/alloc.h"
 #include "load/load.h"
 #include "load/map.h"
+#include "pool/arena.h"
 #include "tensor/owned_list.h"
 #include "tensor/tensor.h"
 
@@ -234,7 +235,9 @@ static int create_storages(struct load_state *l)
 	return ret;
 }
 
-/* Leaves out the mapped targets that have nothing to verify or to read. Returns how many are left. */
+/*
+ * Leaves out the mapped targets that have nothing to verify or to read. Returns how many are left.
+ */
 static size_t targets_to_read(struct load_state *l, bool prefault)
 {
 	const bool verify = !(l->opts->flags & GMM_LOAD_NO_VERIFY);
@@ -245,7 +248,10 @@ static size_t targets_to_read(struct load_state *l, bool prefault)
 		const struct read_target *t = &l->targets[i];
 		const bool needed = !t->mapped || (verify && t->entry->sums);
 
-		/* Each probe of cold data reads small pages, which keep a huge folio from being read. */
+		/*
+		 * Each probe of cold data reads small pages, which keep a huge folio from being
+		 * read.
+		 */
 		cold = cold || (!needed && prefault && !map_prefault_warm(t));
 		if (needed || cold)
 			l->targets[count++] = *t;
@@ -278,8 +284,12 @@ int load_tensors(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 		 const struct gmm_load_opts *opts, bool prefault, struct gmm_list **out)
 {
 	struct load_state l = { gmm, checkpoint, opts };
-	int ret = load(&l, prefault);
+	int ret = arena_begin_use(opts->arena);
 
+	if (ret)
+		return ret;
+	ret = load(&l, prefault);
+	arena_end_use(opts->arena);
 	if (!ret)
 		*out = owned_list_publish(&l.loaded->owned);
 	for (size_t i = 0; ret && i < l.count && l.allocs[i].id; i++)

@@ -141,6 +141,23 @@ int gmm_arena_create(struct gmm *gmm, const struct gmm_arena_opts *theirs, struc
 	return ret ? ret : add_arena(gmm, addr, opts.capacity, flags, out);
 }
 
+int arena_begin_use(struct gmm_arena *arena)
+{
+	if (!arena)
+		return 0;
+	arena->users++;
+	if (!arena->asleep)
+		return 0;
+	arena->users--;
+	return fail(-ENXIO, "the arena is asleep; wake it first");
+}
+
+void arena_end_use(struct gmm_arena *arena)
+{
+	if (arena)
+		arena->users--;
+}
+
 void arena_free(struct gmm_arena *arena)
 {
 	if (arena->release_sleep)

@@ -63,6 +63,10 @@ int arena_take(struct gmm_arena *arena, uint64_t addr, size_t size, struct block
 /* Appends the ids of its storages in address order. Some may be dead. */
 int arena_list(struct gmm_arena *arena, id_vec *ids);
 
+/* Keeps an arena, or NULL, from sleeping until arena_end_use(). Returns -ENXIO if it is asleep. */
+int arena_begin_use(struct gmm_arena *arena);
+void arena_end_use(struct gmm_arena *arena);
+
 /* Frees the struct and destroys its segment. Caller holds reserve_lock. */
 void arena_free(struct gmm_arena *arena);
 /* Makes sure that the next arena_unmap() cannot fail. The arena is asleep. */

@@ -8,6 +8,7 @@
 
 #include "core/opts.h"
 #include "load/request.h"
+#include "pool/arena.h"
 #include "shared/shared.h"
 #include "tensor/owned_list.h"
 
@@ -140,7 +141,11 @@ static int upload(struct shared_request *r, struct attachment *a)
 	if (!ret)
 		ret = gmm_address(r->gmm, a->id, (void **)&target.dst);
 	if (!ret)
+		ret = arena_begin_use(opts.arena);
+	if (!ret) {
 		ret = load_read_targets(r->gmm, &target, 1, &opts, &wrote);
+		arena_end_use(opts.arena);
+	}
 	shared_file_detach(&a->entry);
 	return ret;
 }

@@ -61,7 +61,8 @@ static int add_entry(struct entry_list *list, const char *name, struct shared_fi
 	ret = table && *device ? shared_holders_find(list->dir->fd, file->stat.st_ino, &holders) :
 				 0;
 	if (ret || (table && *device && !holders.pids.count)) {
-		if (!ret && !list->unlocked)
+		/* An importer has the entry's lock before it listens. */
+		if (!ret && !list->unlocked && can_lock(file, LOCK_EX))
 			unlinkat(list->dir->fd, name, 0);
 		free(holders.pids.at);
 		return ret;

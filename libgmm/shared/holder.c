@@ -214,7 +214,9 @@ static void remove_entry_if_last(const struct holder *holder)
 
 	if (backoff_flock(&(struct backoff){ LOCK_TIMEOUT_MS }, dir, LOCK_EX))
 		return;
-	if (!shared_holder_peers(holder, &others) && !others.pids.count &&
+	/* An importer has the entry's lock before it listens. */
+	if (!flock(holder->fds[HOLDER_ENTRY], LOCK_EX | LOCK_NB) &&
+	    !shared_holder_peers(holder, &others) && !others.pids.count &&
 	    !fstatat(dir, holder->entry_name, &st, 0) && st.st_ino == holder->inode)
 		unlinkat(dir, holder->entry_name, 0);
 	flock(dir, LOCK_UN);

@@ -97,6 +97,18 @@ static const struct listed_tensor *decider_at(const struct extent_search *search
 	return best;
 }
 
+/* Returns the start of the smallest kept tensor that has the byte at @at; or @at. */
+static uint64_t enclosing_start(const struct extent_search *search, uint64_t at)
+{
+	uint64_t start = 0;
+	struct span *span;
+
+	span_for_each(span, search->tree, at, at + 1)
+		if (container_of(span, struct listed_tensor, span)->precedence != DISCARD)
+			start = max_u64(start, span->start);
+	return start ?: at;
+}
+
 static int add_storage(const struct extent_search *search, const struct storage *s)
 {
 	const uint64_t last = (uintptr_t)s->addr + s->size;
@@ -109,9 +121,11 @@ static int add_storage(const struct extent_search *search, const struct storage 
 		if (listed) {
 			extent.contents = listed->precedence == DISCARD ? GMM_DISCARD : GMM_KEEP;
 			extent.dtype = listed->dtype;
+			extent.scratch = false;
 		}
 		if (extent.contents == GMM_UNUSED)
 			continue;
+		extent.reach = enclosing_start(search, at);
 		if (vec_reserve(search->extents, search->extents->count + 1) ||
 		    (listed && listed->name && !(extent.name = strdup(listed->name))))
 			return no_memory();

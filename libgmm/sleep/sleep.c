@@ -90,8 +90,10 @@ static int list_discarded(struct gmm_arena *arena, const extent_vec *extents)
 				-EOPNOTSUPP,
 				"libgmm's kernels cannot run on %s, so nothing can be discarded",
 				device->name);
-		ret = unwritten_add(arena, extent->start, extent->end, extent->owner, extent->name,
-				    extent->scratch);
+		ret = unwritten_add(
+			arena, extent->start, extent->end,
+			&(struct discarded){ extent->owner, extent->reach, extent->scratch },
+			extent->name);
 		if (!ret && !storage_get(arena->gmm, extent->owner, &s)) {
 			storage_written(s);
 			storage_put(s);
@@ -224,9 +226,11 @@ static int wake_up(struct gmm_arena *arena)
 	struct sleep_state *state = arena->sleep;
 	int ret;
 
+	ret = with_reclaim(arena->gmm, GMM_DEVICE, 0, arena_remap(arena));
+	/* Only now: what was freed before the remap has no memory. */
 	sleep_prune_extents(&state->extents);
-	ret = with_reclaim(arena->gmm, GMM_DEVICE, 0, arena_remap(arena)) ?:
-									    sleep_copy(arena, true);
+	if (!ret)
+		ret = sleep_copy(arena, true);
 	if (!ret)
 		ret = sleep_reload(arena) ?: mark_discarded(arena) ?: sleep_register_all(arena);
 	if (ret) {

@@ -27,6 +27,7 @@ struct extent {
 	char *name; /* of the tensor that it is all of, or NULL */
 	uint32_t dtype; /* of that tensor */
 	enum gmm_contents contents;
+	uint64_t reach; /* these two are as in struct discarded */
 	bool scratch;
 
 	bool has_digest;

@@ -11,8 +11,7 @@
 
 struct unwritten_range {
 	struct span span;
-	gmm_id owner;
-	bool scratch;
+	struct discarded what;
 	char name[]; /* may be empty */
 };
 
@@ -20,16 +19,15 @@ struct unwritten_range {
 
 /* The caller of each static function holds the arena's unwritten_lock. */
 
-static int insert(struct gmm_arena *arena, uint64_t start, uint64_t end, gmm_id owner,
-		  const char *name, bool scratch)
+static int insert(struct gmm_arena *arena, uint64_t start, uint64_t end,
+		  const struct discarded *what, const char *name)
 {
 	struct unwritten_range *range = malloc(sizeof(*range) + strlen(name) + 1);
 
 	if (!range)
 		return no_memory();
 	range->span = (struct span){ start, end };
-	range->owner = owner;
-	range->scratch = scratch;
+	range->what = *what;
 	memcpy(range->name, name, strlen(name) + 1);
 	span_insert(&arena->unwritten, &range->span);
 	arena->has_unwritten = true;
@@ -44,7 +42,7 @@ static int cut(struct gmm_arena *arena, uint64_t start, uint64_t end)
 		const struct unwritten_range *range = range_of(span);
 
 		if (span->start < start && span->end > end &&
-		    insert(arena, end, span->end, range->owner, range->name, range->scratch))
+		    insert(arena, end, span->end, &range->what, range->name))
 			return -ENOMEM;
 		span_remove(&arena->unwritten, span);
 		if (span->start < start) {
@@ -61,12 +59,11 @@ static int cut(struct gmm_arena *arena, uint64_t start, uint64_t end)
 	return 0;
 }
 
-int unwritten_add(struct gmm_arena *arena, uint64_t start, uint64_t end, gmm_id owner,
-		  const char *name, bool scratch)
+int unwritten_add(struct gmm_arena *arena, uint64_t start, uint64_t end,
+		  const struct discarded *what, const char *name)
 {
 	return with_lock(&arena->unwritten_lock,
-			 cut(arena, start, end) ?:
-				 insert(arena, start, end, owner, name ?: "", scratch));
+			 cut(arena, start, end) ?: insert(arena, start, end, what, name ?: ""));
 }
 
 int unwritten_remove(struct gmm_arena *arena, uint64_t start, uint64_t end)
@@ -80,17 +77,18 @@ static int add_suspects(const struct arena_read *read, scan_vec *suspects)
 	int ret = 0;
 
 	for (uint64_t at = read->start;
-	     !ret && at < read->end &&
-	     (span = span_find(read->arena->unwritten, NULL, at, read->end));) {
+	     !ret && (span = span_find(read->arena->unwritten, NULL, at, UINT64_MAX));) {
 		const struct unwritten_range *range = range_of(span);
 		const uint64_t start =
 			read->whole ? span->start : max_u64(span->start, read->start);
 		const uint64_t end = read->whole ? span->end : min_u64(span->end, read->end);
 
+		if (read->whole ? range->what.reach >= read->end : start >= end)
+			break;
 		at = span->end;
-		if (load_acquire(&id_slot(range->owner)->live) != range->owner)
+		if (load_acquire(&id_slot(range->what.owner)->live) != range->what.owner)
 			ret = cut(read->arena, span->start, span->end);
-		else if (!(read->whole && range->scratch))
+		else if (!(read->whole && range->what.scratch))
 			ret = vec_push(suspects, (struct scan_range){ (char *)(uintptr_t)start,
 								      end - start });
 	}
@@ -118,18 +116,18 @@ static void drop_repeats(scan_vec *suspects)
 
 static void describe(struct gmm_arena *arena, const struct unwritten_range *range)
 {
-	const struct storage *owner = id_slot(range->owner);
+	const struct storage *owner = id_slot(range->what.owner);
 	const uint64_t size = range->span.end - range->span.start;
 
 	error_append("%s", error_length() ? ", " : "");
 	if (*range->name)
 		error_append("\"%.160s\"", range->name);
 	else if (with_lock((struct spinlock *)&owner->lock,
-			   owner->id == range->owner && owner->size == size))
-		error_append("%.300s", name_of(arena->gmm, range->owner));
+			   owner->id == range->what.owner && owner->size == size))
+		error_append("%.300s", name_of(arena->gmm, range->what.owner));
 	else
 		error_append("%" PRIu64 " bytes at %#" PRIx64 " in %.260s", size, range->span.start,
-			     name_of(arena->gmm, range->owner));
+			     name_of(arena->gmm, range->what.owner));
 }
 
 static int report_marked(struct gmm_arena *arena, const scan_vec *suspects)

@@ -16,10 +16,7 @@
 struct arena_read {
 	struct gmm_arena *arena;
 	uint64_t start, end;
-	/*
-	 * How far the reader goes is unknown: check all of each range that it meets, except
-	 * scratch.
-	 */
+	/* How far the reader goes is unknown: check all that it may reach, except scratch. */
 	bool whole;
 };
 
@@ -31,9 +28,16 @@ static inline struct gmm_arena *unwritten_arena_of(struct storage *s)
 	return block ? block->segment->arena : NULL;
 }
 
-/* Adds a range of the storage @owner. @name may be NULL. */
-int unwritten_add(struct gmm_arena *arena, uint64_t start, uint64_t end, gmm_id owner,
-		  const char *name, bool scratch);
+/* What the parts of a discarded range have in common. */
+struct discarded {
+	gmm_id owner; /* the storage that it is in */
+	uint64_t reach; /* a pointer at or after this address may be used to read it */
+	bool scratch;
+};
+
+/* @name may be NULL. */
+int unwritten_add(struct gmm_arena *arena, uint64_t start, uint64_t end,
+		  const struct discarded *what, const char *name);
 /* Removes these addresses. It can fail only if they are in the middle of a range. */
 int unwritten_remove(struct gmm_arena *arena, uint64_t start, uint64_t end);
 /*

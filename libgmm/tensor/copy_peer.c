@@ -54,6 +54,9 @@ static int enable_access(struct gmm *gmm, const struct peer_operand *far,
 			"%s is on %s, and neither tensor is on the stream's %s; use a stream of %s",
 			name_of(far->peer, far->storage->id), far->gpu->name, gmm->device->name,
 			far->gpu->name);
+	/* Peer access to a mapping would include writes. The driver stages the copy instead. */
+	if (owner->backing->owned && storage_is_readonly(owner))
+		return 0;
 	gmm->device->memory->enable_peer(gmm->device, far->gpu, far->storage->addr,
 					 far->storage->size,
 					 owner->backing->owned && far->gpu->granule);

@@ -3,9 +3,12 @@
  * The shared cache's entries on a GPU. Each holder is a child, since CUDA does not survive a fork.
  */
 #include <dirent.h>
+#include <fcntl.h>
+#include <glob.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/prctl.h>
 
 #include "driver.h"
@@ -62,9 +65,12 @@ static _Noreturn void hold(int report, uint32_t pattern, bool forks)
 		MUST(holds_pattern(&rig, list->tensors, pattern));
 		outcome = (char)info_of(list).outcome;
 	}
-	if (forks && !fork())
-		_exit(sleep(20));
-	MUST(write(report, &outcome, 1) == 1);
+	/* The child reports, so that its fork handlers have run by then. */
+	if (!forks || !fork()) {
+		MUST(write(report, &outcome, 1) == 1);
+		if (forks)
+			_exit(sleep(20));
+	}
 	for (;;)
 		pause();
 }
@@ -156,6 +162,21 @@ TEST_F(entry, it_lives_while_any_process_holds_it_and_no_longer)
 	EXPECT_EQ(0, holders());
 	EXPECT_EQ(0, files_in(scratch("cache")));
 	EXPECT_EQ(ADDED, start_holder(1, false).outcome);
+}
+
+TEST_F(entry, it_is_not_removed_while_an_importer_has_yet_to_listen)
+{
+	glob_t entries;
+	int fd;
+
+	ASSERT_EQ(0, glob(scratch("cache/*.entry"), 0, NULL, &entries));
+	fd = open(entries.gl_pathv[0], O_RDONLY);
+	ASSERT_EQ(0, flock(fd, LOCK_SH));
+	kill_holder(self->builder);
+	EXPECT_EQ(0, holders());
+	EXPECT_EQ(1, files_in(scratch("cache")));
+	close(fd);
+	globfree(&entries);
 }
 
 TEST_F(entry, a_fine_tune_with_the_same_header_is_a_miss)

@@ -294,6 +294,79 @@ TEST_F(sleep, a_launch_that_races_a_sleep_either_counts_or_is_refused)
 	EXPECT_EQ(l.launched, count);
 }
 
+struct intruder {
+	struct gmm_arena *arena;
+	struct gmm *gmm;
+	gmm_id id;
+	pthread_t thread;
+	atomic_bool started, finished, too_early;
+};
+
+static void *sleep_meanwhile(void *arg)
+{
+	struct intruder *intruder = arg;
+
+	must(gmm_arena_sleep(intruder->arena, NULL));
+	intruder->finished = true;
+	return NULL;
+}
+
+static int start_sleep(void *arg, uint64_t done, uint64_t total)
+{
+	struct intruder *intruder = arg;
+
+	if (!atomic_exchange(&intruder->started, true)) {
+		MUST(!pthread_create(&intruder->thread, NULL, sleep_meanwhile, intruder));
+		usleep(200000);
+		intruder->too_early = intruder->finished;
+	}
+	return 0;
+}
+
+TEST_F(sleep, a_load_into_the_arena_finishes_first)
+{
+	struct intruder intruder = { ARENA };
+	struct gmm_list *list;
+
+	OK(gmm_save(GMM, scratch("f"), LIST(NAMES("w"), patterned(RIG, 8 * MIB, GMM_HOST, 1)),
+		    NULL));
+	OK(gmm_load(GMM, scratch("f"),
+		    GMM_OPTS(gmm_load_opts, .place = GMM_DEVICE, .arena = ARENA,
+			     .progress = start_sleep, .progress_arg = &intruder),
+		    &list));
+	pthread_join(intruder.thread, NULL);
+	EXPECT_FALSE(intruder.too_early);
+	OK(gmm_arena_wake(ARENA));
+	EXPECT_TRUE(holds_pattern(RIG, list->tensors, 1));
+	gmm_list_release(list);
+}
+
+static void *free_meanwhile(void *arg)
+{
+	struct intruder *intruder = arg;
+
+	while (!intruder->started)
+		;
+	must(gmm_free(intruder->gmm, intruder->id));
+	return NULL;
+}
+
+TEST_F(sleep, a_free_may_race_a_wake)
+{
+	struct gmm_tensor kept = IN_ARENA(8, "kept", 1);
+
+	for (int i = 0; i < 30; i++) {
+		struct intruder intruder = { ARENA, GMM, IN_ARENA(4 * MIB, "freed", 2).id };
+
+		OK(gmm_arena_sleep(ARENA, NULL));
+		ASSERT_EQ(0, pthread_create(&intruder.thread, NULL, free_meanwhile, &intruder));
+		intruder.started = true;
+		OK(gmm_arena_wake(ARENA));
+		pthread_join(intruder.thread, NULL);
+	}
+	EXPECT_TRUE(holds_pattern(RIG, &kept, 1));
+}
+
 static int sleep_and_wake(struct gmm_arena *arena, const struct gmm_sleep_opts *opts)
 {
 	return gmm_arena_sleep(arena, opts) ?: gmm_arena_wake(arena);

@@ -89,7 +89,7 @@ static void tag_operands(struct foreign *foreign, uint64_t tag)
 			foreign->nodes.at[i].operands[k].wanted.generation = tag;
 }
 
-/* A node may read whatever it points at, and on to the end of what was discarded with that. */
+/* A node may read whatever it points at, and on to the end of that tensor. */
 static int add_pointer_reads(struct bind_txn *txn, struct storage *held)
 {
 	const struct import *import = txn->graph->import;

@@ -272,6 +272,46 @@ static bool probe_host_alloc_inherited(void)
 	return !in_child(exit_if_pinned_readable);
 }
 
+static int exported(CUmemGenericAllocationHandle handle)
+{
+	int fd;
+
+	return cuMemExportToShareableHandle(&fd, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+					    0) ?
+		       -1 :
+		       fd;
+}
+
+/*
+ * Returns 0 if it is refused. An export's owner stands for its exporter, who is dead if that is 0.
+ */
+static CUmemGenericAllocationHandle imported_from(pid_t exporter)
+{
+	const CUmemAllocationProp properties = { CU_MEM_ALLOCATION_TYPE_PINNED,
+						 CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+						 { CU_MEM_LOCATION_TYPE_DEVICE } };
+	CUmemGenericAllocationHandle handle;
+	int fd;
+
+	MUST(cuMemCreate(&handle, GRANULE, &properties, 0));
+	fd = exported(handle);
+	MUST(fcntl(fd, F_SETOWN, exporter));
+	return cuMemImportFromShareableHandle(&handle, (void *)(intptr_t)fd,
+					      CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) ?
+		       0 :
+		       handle;
+}
+
+static bool probe_export_outlives(void)
+{
+	return imported_from(0);
+}
+
+static bool probe_no_reexport(void)
+{
+	return exported(imported_from(getpid())) < 0;
+}
+
 static const struct {
 	const char *name;
 	bool (*probe)(void);

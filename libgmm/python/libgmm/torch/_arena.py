@@ -19,7 +19,7 @@ from .._tensor import describe, make_list
 from . import _access, _discard
 from ._allocator import Allocator
 from ._convert import Device, context_for, from_torch
-from ._cudagraph_hooks import outside_captures
+from ._cudagraph_hooks import any_capture, outside_captures
 from ._cudagraph_operators import Extents
 from ._device_owner import DeviceOwner
 from ._discard import Tensors
@@ -45,6 +45,10 @@ class ArenaInfo:
     backups: int
     copied: int
     in_checkpoint: int
+
+
+def _is_in(address: int, extents: Extents) -> bool:
+    return any(start <= address < start + size for start, size in extents)
 
 
 def _forget_discarded(arena: "weakref.ref[Arena]", address: int, nbytes: int) -> None:
@@ -95,6 +99,8 @@ class Arena:
         weakref.finalize(self, outside_captures, self._pools.clear).atexit = False
 
     def _pool(self, allocator: Allocator) -> torch.cuda.MemPool:
+        if self.info.asleep:
+            raise error(errno.ENXIO, "the arena is asleep; wake it first")
         # PyTorch 2.11 does not empty its cache for an allocation from a pool that is in use.
         outside_captures(torch.cuda.empty_cache)
         if allocator not in self._pools:
@@ -111,10 +117,12 @@ class Arena:
         """The pool that is loaded as zeros."""
         return self._pool(self._workspace)
 
-    def _extents(self) -> Extents:
+    def _extents(self, *allocators: Allocator) -> Extents:
+        """Returns the segments of these pools, or of both."""
         return [
             (segment["address"], segment["total_size"])
-            for pool in self._pools.values()
+            for allocator, pool in self._pools.items()
+            if allocator in allocators or not allocators
             for segment in torch.cuda.memory_snapshot(pool.id, include_traces=False)
         ]
 
@@ -147,13 +155,18 @@ class Arena:
 
     def _span_of(self, name: str, tensor: torch.Tensor, segments: Extents) -> tuple[int, int]:
         address, nbytes = from_torch(tensor).span
-        if not any(start <= address < start + size for start, size in segments):
+        if not _is_in(address, segments):
             raise ValueError(f"{name!r} is not in the arena")
+        if nbytes > tensor.nbytes:
+            raise ValueError(f"{name!r} is a view with gaps; name the whole tensor, or its rows")
         return address, nbytes
 
     def _sleep_opts(self, discard: bool | Tensors, checkpoint: Path | None) -> c.gmm_sleep_opts:
         blocks, segments = self._blocks(), self._extents()
-        keep, names = [self._vector_at(*block) for block in blocks], [""] * len(blocks)
+        # Graphs can pass data to each other in blocks of their pool that PyTorch counts as free.
+        workspace = self._extents(self._workspace)
+        kept = blocks + ([] if discard is True else workspace)
+        keep, names = [self._vector_at(*extent) for extent in kept], [""] * len(kept)
         ends = {address: address + nbytes for address, nbytes in blocks}
         for name, (address, dtype, count) in self._loaded.items() if checkpoint else ():
             if address + count * dtype.bits // 8 <= ends.get(address, 0):
@@ -162,11 +175,14 @@ class Arena:
 
         if isinstance(discard, bool):
             loaded = {address: name for name, (address, _, _) in self._loaded.items()}
-            tensors = _discard.storages_in(ends, loaded) if discard else []
+            static = (address for address in ends if not _is_in(address, workspace))
+            tensors = _discard.storages_in(static, loaded) if discard else []
         else:
             tensors = [(name, tensor) for name, tensor in _discard.named(discard) if tensor.numel()]
         spans = [self._span_of(name, tensor, segments) for name, tensor in tensors]
         for span, (_, tensor) in zip(spans, tensors, strict=True):
+            if not tensor.untyped_storage().resizable():
+                continue  # an alias, whose memory may outlive it
             if earlier := self._on_free.get(span):
                 earlier.detach()
             forget = weakref.finalize(
@@ -190,6 +206,8 @@ class Arena:
         True all. What load_file() has read, and still equals `checkpoint`, is not copied either,
         and wake() reads it from there. PyTorch's operators must not touch the arena until then.
         """
+        if any_capture():
+            raise error(errno.EBUSY, "a sleep waits for the GPU, which would end a graph's capture")
         c.gmm_arena_sleep(self._handle, self._sleep_opts(discard, checkpoint))
 
     def wake(self) -> None:

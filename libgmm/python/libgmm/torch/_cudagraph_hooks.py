@@ -34,6 +34,10 @@ def operators_of(graph: torch.cuda.CUDAGraph) -> OperatorRecorder | None:
     return _operators.get(graph)
 
 
+def any_capture() -> bool:
+    return bool(_in_progress)
+
+
 def outside_captures(work: Callable[[], None]) -> None:
     """Runs `work`, which would invalidate a capture, now or else when the last capture ends."""
     _deferred.append(work)

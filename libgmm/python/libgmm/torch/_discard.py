@@ -13,7 +13,10 @@ from .ids import label_of
 T = TypeVar("T")
 Named: TypeAlias = list[tuple[str, torch.Tensor]]
 Tensors: TypeAlias = (
-    torch.nn.Module | torch.Tensor | Mapping[str, torch.Tensor] | Iterable[torch.Tensor]
+    torch.nn.Module
+    | torch.Tensor
+    | Mapping[str, torch.Tensor]
+    | Iterable[torch.Tensor | torch.nn.Module]
 )
 
 
@@ -22,14 +25,15 @@ def _of_module(module: torch.nn.Module) -> Named:
 
 
 def named(tensors: Tensors) -> Named:
-    if isinstance(tensors, torch.nn.Module):
-        return _of_module(tensors)
+    result: Named = []
     if isinstance(tensors, Mapping):
-        result = [*tensors.items()]
+        result += tensors.items()
     else:
-        result = [
-            ("", each) for each in ([tensors] if isinstance(tensors, torch.Tensor) else tensors)
-        ]
+        is_one = isinstance(tensors, torch.Tensor | torch.nn.Module) or not isinstance(
+            tensors, Iterable
+        )
+        for each in [tensors] if is_one else tensors:
+            result += _of_module(each) if isinstance(each, torch.nn.Module) else [("", each)]
     for name, tensor in result:
         if not isinstance(tensor, torch.Tensor):
             raise TypeError(f"{name or 'an item'} is {type(tensor).__name__}, not a tensor")
@@ -41,9 +45,23 @@ def _instances(cls: type[T], objects: Iterable[object]) -> list[T]:
     return [each for each in objects if issubclass(type(each), cls)]  # type: ignore[misc]
 
 
+def _all_objects() -> list[object]:
+    """Includes those that gc.freeze() has hidden, as engines do once they have started."""
+    objects = gc.get_objects()
+    if any(each is torch.nn.Module for each in objects):
+        return objects
+    del objects
+    gc.collect()  # or the garbage would be frozen too
+    gc.unfreeze()
+    try:
+        return gc.get_objects()
+    finally:
+        gc.freeze()
+
+
 def _all_tensors() -> Iterator[tuple[str, torch.Tensor]]:
     """Yields those of modules first, under their names in the outermost."""
-    objects = gc.get_objects()
+    objects = _all_objects()
     modules = [each for each in _instances(torch.nn.Module, objects) if "_modules" in vars(each)]
     inner = {id(child) for module in modules for child in module.children()}
     for module in modules:

@@ -23,7 +23,7 @@ from .._context import Context, Handle, place_of
 from .._errors import OutOfMemoryError, StaleError
 from .._storage import Storage
 from .._tensor import make_list
-from . import _streams, ids
+from . import _access, _streams, ids
 from ._convert import Device, bytes_of, context_for, gmm_dtype
 
 __all__ = ["CacheInfo", "cache_info", "cached_cast", "frozen", "set_cache_limit"]
@@ -256,6 +256,7 @@ def cached_cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """`tensor.to(dtype)`, with its values and gradients. See frozen() for when it is reused."""
     weight = _weight_of(tensor) if _is_cacheable(tensor, dtype) else None
     if weight is None:
+        _access.check_operand(tensor)
         return tensor.to(dtype)
     tracked = (tensor.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0
     cast: Callable[..., torch.Tensor] = _CachedCast.apply if tracked else _cast

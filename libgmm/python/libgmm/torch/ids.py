@@ -183,18 +183,20 @@ def version_of(
 ) -> str:
     """Returns a version of some weights, to key a cache on. It hashes them on their devices.
 
-    So it changes with any write, and is equal in another process that has the same weights.
+    So it changes with any write, and is equal in another process that has the same names, weights
+    and strides. The gaps of a view count too.
     """
     if isinstance(weights, torch.nn.Module):
         weights = weights.state_dict()
+    version, digest = hashlib.blake2b(digest_size=8), c.u64()
     if isinstance(weights, Mapping):
+        version.update("\0".join(sorted(weights)).encode())
         weights = [weights[name] for name in sorted(weights)]
     tensors = [weights] if isinstance(weights, torch.Tensor) else [*weights]
     by_context: dict[Handle, list[c.gmm_tensor]] = {}
     for tensor in tensors:
         adoption = adopt(tensor)
         by_context.setdefault(adoption.handle, []).append(adoption.describe(tensor))
-    version, digest = hashlib.blake2b(digest_size=8), c.u64()
     for handle, views in by_context.items():
         c.gmm_list_digest(handle, make_list(views), digest)
         version.update(digest)

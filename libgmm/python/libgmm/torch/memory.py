@@ -17,7 +17,7 @@ from .._context import Context
 from .._errors import OutOfMemoryError, error
 from .._storage import Storage
 from .._tensor import dense_strides
-from . import _streams
+from . import _access, _streams
 from ._allocator import Allocator, close_slots
 from ._convert import Device, bytes_of, context_for
 from ._version_check import require_recent
@@ -114,6 +114,7 @@ def empty_pinned(
 
 def pin(tensor: torch.Tensor, *, device: Device = "cuda") -> torch.Tensor:
     """Returns a dense copy of a tensor in pinned memory."""
+    _access.check_operand(tensor)
     return empty_pinned(tensor.shape, tensor.dtype, device=device).copy_(tensor)
 
 
