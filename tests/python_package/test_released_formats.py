@@ -6,7 +6,9 @@ import io
 import json
 import math
 import shutil
-from collections import Counter, OrderedDict
+from argparse import Namespace
+from collections import Counter, OrderedDict, defaultdict, deque
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 from libgmm.torch import load_file, save_file
 from libgmm.torch.distributed import StorageReader
+from torch.torch_version import TorchVersion
 
 import libgmm
 
@@ -90,6 +93,43 @@ def test_the_files_of_1_1(name):
     assert tensors["row"][0] == (3 if name in ("copies", "shards/model") else 4)
 
 
+def structure_of(path):
+    return json.loads(bytes(load_file(path)["libgmm.state"].tolist()))
+
+
+@pytest.mark.parametrize("name", ["state", "distributed/manifest"])
+def test_what_1_0_could_save_is_encoded_as_it_was(tmp_path, name):
+    released = RELEASED / f"{name}.safetensors"
+    libgmm.save(libgmm.load(released), tmp_path / "again")
+    assert structure_of(tmp_path / "again") == structure_of(released)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_training_state_of_version_2():
+    path = RELEASED.with_name("1.1") / "state-2.safetensors"
+    assert structure_of(path)["version"] == 2
+    libgmm.register_type(Fraction, str, Fraction)
+    state = libgmm.load(path)
+    expected = [
+        Namespace(out=Path("/runs/a")),
+        defaultdict(list, a=[1]),
+        deque([1, 2], 3),
+        bytearray(b"ab"),
+        Fraction(1, 3),
+        np.array(["a", "bc"]),
+        torch.sparse_coo,
+        torch.per_tensor_affine,
+        TorchVersion("2.13.0"),
+    ]
+    assert [(type(v), repr(v)) for v in state["values"]] == [(type(v), repr(v)) for v in expected]
+    assert state["tagged"].tolist() == [1] and state["tagged"].group == "decay"
+    assert state["sparse"].is_sparse and state["sparse"].to_dense().tolist() == [[1, 0], [0, 1]]
+    assert state["quantised"].dequantize().tolist() == [0.5, 1]
+    assert state["complex"].dtype == torch.complex128 and state["complex"].tolist() == [1 + 2j]
+    assert state["meta"].is_meta and state["meta"].shape == (2, 3)
+    assert state["storage"].tolist() == [7, 8]
+
+
 def test_unknown_keys_are_ignored(tmp_path, directory):
     check_state(libgmm.load(state_with(tmp_path, later=[1])))
     change_manifest(directory, later=[1])
@@ -97,9 +137,9 @@ def test_unknown_keys_are_ignored(tmp_path, directory):
 
 
 def test_a_newer_version_is_refused(tmp_path, directory):
-    change_manifest(directory, version=2)
-    newer = state_with(tmp_path, version=2)
+    change_manifest(directory, version=9)
+    newer = state_with(tmp_path, version=9)
     for read in lambda: libgmm.load(newer), StorageReader(directory).read_metadata:
-        with pytest.raises(libgmm.Error, match="version is 2, which needs a newer libgmm") as info:
+        with pytest.raises(libgmm.Error, match="version is 9, which needs a newer libgmm") as info:
             read()
         assert info.value.errno == errno.EOPNOTSUPP

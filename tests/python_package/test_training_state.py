@@ -125,8 +125,8 @@ def test_resumed_training_matches_bit_for_bit(tmp_path, device, options):
 
 def test_what_would_need_pickle_is_named(path):
     libgmm.save("old", path)
-    with pytest.raises(TypeError, match=r"state\['a'\]\[1\] is argparse.Namespace"):
-        libgmm.save({"a": [0, argparse.Namespace()]}, path)
+    with pytest.raises(TypeError, match=r"state\['a'\]\[1\] is argparse.ArgumentParser"):
+        libgmm.save({"a": [0, argparse.ArgumentParser()]}, path)
     loop = []
     loop.append(loop)
     with pytest.raises(ValueError, match="contains itself"):
@@ -144,7 +144,8 @@ def test_a_damaged_scalar_is_found(path):
 @pytest.mark.parametrize(
     "change",
     [{"state": ["os.system", "x"]}, {"state": ["torch.dtype", "load"]}]
-    + [{"state": ["bytes", "absent"]}, {"devices": []}, None],
+    + [{"state": ["bytes", "absent"]}, {"devices": []}, None]
+    + [{"state": ["global", "builtins.list"]}],
     ids=str,
 )
 def test_a_file_that_is_no_state_is_refused(path, change):

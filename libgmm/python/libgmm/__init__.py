@@ -9,6 +9,7 @@ from ._errors import Error, FormatError, StaleError
 from ._loading import load_tensors
 from ._safe_open import safe_open
 from ._state import load, save, save_async
+from ._state_types import register_type
 from ._verify import verify
 from ._version import __version__
 
@@ -24,6 +25,7 @@ __all__ = [
     "default_context",
     "load",
     "load_tensors",
+    "register_type",
     "safe_open",
     "save",
     "save_async",

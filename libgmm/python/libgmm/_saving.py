@@ -3,13 +3,16 @@
 
 import ctypes
 import errno
+import inspect
+import io
 import os
 import threading
 import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
-from typing import TypedDict, TypeVar
+from functools import partial
+from typing import IO, TypedDict, TypeVar
 
 from . import _abi as c
 from . import _failed_saves
@@ -21,6 +24,8 @@ from ._interrupt import interruptible
 from ._tensor import Tensor
 
 T = TypeVar("T")
+
+_WRITE_BYTES = 16 << 20
 
 _WARNINGS = {
     c.SaveCaveats.NOT_ATOMIC: "the mount does not support rename, so the save was not atomic",
@@ -64,10 +69,18 @@ def _options(
     )
 
 
+def warn(message: str) -> None:
+    """Warns at the line that called the package."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
 def _warn(path: Path, opts: c.gmm_save_opts) -> None:
     for caveat, text in _WARNINGS.items():
         if opts.caveats[0] & caveat:
-            warnings.warn(f"{os.fsdecode(path)!r}: {text}", RuntimeWarning, stacklevel=4)
+            warn(f"{os.fsdecode(path)!r}: {text}")
 
 
 class AsyncSave(Future[None]):
@@ -171,17 +184,43 @@ def save_file(
     _warn(path, opts)
 
 
+def _to_bytes(opts: c.gmm_save_opts, context: Context, values: c.gmm_list) -> bytes:
+    size = c.size()
+    c.gmm_save_memory(context.handle, values, opts, None, size)
+    data = bytes(size.value)  # not shared yet, so it is safe to write into
+    c.gmm_save_memory(context.handle, values, opts, data, size)
+    return data
+
+
 def save_bytes(tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None) -> bytes:
     opts = _options(metadata)
+    return _with_borrowed(tensors, opts, partial(_to_bytes, opts))
 
-    def write(context: Context, values: c.gmm_list) -> bytes:
-        size = c.size()
-        c.gmm_save_memory(context.handle, values, opts, None, size)
-        data = bytes(size.value)  # not shared yet, so it is safe to write into
-        c.gmm_save_memory(context.handle, values, opts, data, size)
-        return data
 
-    return _with_borrowed(tensors, opts, write)
+def save_stream(
+    tensors: Mapping[str, Tensor],
+    stream: IO[bytes],
+    metadata: Mapping[str, str] | None,
+    options: SaveOptions,
+) -> None:
+    """Writes the file at the stream's position, once all of it is in memory."""
+    if not hasattr(stream, "write") or isinstance(stream, io.TextIOBase):
+        raise TypeError(f"a path or a binary file object is needed, not {type(stream).__name__}")
+    if options.get("shard_size"):
+        raise ValueError("shard_size needs a directory, not a file object")
+    opts = _options(metadata, **options)
+    rest = memoryview(_save_in_order(tensors, opts, partial(_to_bytes, opts)))
+    while rest:
+        chunk = rest[:_WRITE_BYTES]
+        written = stream.write(chunk)
+        # Only a raw stream writes less than it is given. Others need not return a count.
+        if not isinstance(stream, io.RawIOBase):
+            written = len(chunk)
+        elif not written:
+            raise error(errno.EAGAIN, "the file object takes no more bytes without blocking")
+        rest = rest[written:]
+    if hasattr(stream, "flush"):
+        stream.flush()
 
 
 def _in_background(saving: AsyncSave, finish: Callable[[], None]) -> None:

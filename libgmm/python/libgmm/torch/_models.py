@@ -3,8 +3,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch.nn import Module
@@ -13,9 +14,12 @@ from torch.nn.modules.batchnorm import _NormBase
 from .. import _abi as c
 from .. import _saving
 from .._checkpoint import Checkpoint, Path
-from .._loading import Options
+from .._loading import Options, Part
+from .._open_state import open_state
 from .._saving import SaveOptions
 from .._source import Source
+from .._state_encoder import KeyPath, format_keys
+from .._state_reader import Reader, Request, descend, key_path, read_at
 from . import _access, _streams
 from ._convert import Device
 from ._load_file import read
@@ -58,12 +62,82 @@ def _has_default_loading(model: Module, state: Tensors) -> bool:
     )
 
 
+class _Weights(NamedTuple):
+    """A saved state dict."""
+
+    file: Checkpoint | None
+    entries: dict[str, str | None]  # each key's name in `file`, if it is a tensor there
+    read: Callable[[], dict[str, Any]]
+
+
+def _under_prefix(file: Checkpoint, where: KeyPath, request: Request) -> _Weights:
+    prefix = "".join(f"{key}." for key in where)
+    names = {name[len(prefix) :]: name for name in file.names if name.startswith(prefix)}
+    if where and not names:
+        raise KeyError(f"{file.path} has no tensor whose name starts with {prefix!r}")
+
+    def load() -> dict[str, Any]:
+        parts = list(map(Part, names.values())) if where else None
+        loaded = read(file, parts, request.options, request.map_location)
+        return {key: loaded[name] for key, name in names.items()}
+
+    return _Weights(file, dict(names), load)
+
+
+def _leaves(
+    children_of: Callable[[Any], Any], node: Any, own: Collection[str], where: KeyPath = ()
+) -> Iterator[tuple[KeyPath, Any]]:
+    """Flattens nested dicts, except where the model has one as its extra state."""
+    children = None if where and _joined(where) in own else children_of(node)
+    if not isinstance(children, Mapping) or (where and not children):
+        yield where, node
+        return
+    for key, child in children.items():
+        yield from _leaves(children_of, child, own, (*where, key))
+
+
+def _joined(where: KeyPath) -> str:
+    return ".".join(map(str, where))
+
+
+def _in_state(saved: Reader, where: KeyPath, own: Collection[str]) -> _Weights:
+    def by_name(leaves: list[tuple[KeyPath, Any]]) -> dict[str, Any]:
+        if leaves and not leaves[0][0]:
+            raise TypeError(f"{saved.path}: {format_keys(where)} is not a state dict")
+        named = OrderedDict((_joined(keys), leaf) for keys, leaf in leaves)
+        if len(named) < len(leaves):
+            raise ValueError(f"{saved.path}: two keys in {format_keys(where)} give the same name")
+        return named
+
+    def load() -> dict[str, Any]:
+        value = read_at(saved, where)
+        loaded: Any = by_name(list(_leaves(lambda each: each, value, own)))
+        loaded._metadata = getattr(value, "_metadata", None)
+        return loaded  # type: ignore[no-any-return]
+
+    node, used = descend(saved, where)
+    if used < len(where) or not isinstance(saved.children(node), Mapping):
+        loaded = load()
+        return _Weights(None, dict.fromkeys(loaded), lambda: loaded)
+    nodes = by_name(list(_leaves(saved.children, node, own)))
+    return _Weights(saved.file, {name: saved.entry_of(each) for name, each in nodes.items()}, load)
+
+
+def _missing(state: Tensors, present: Collection[str]) -> list[str]:
+    # Batch norms accept older files that do not have this buffer.
+    absent = {
+        name for name in state.keys() - present if name.split(".")[-1] != "num_batches_tracked"
+    }
+    return sorted(absent - {*covered(state, {*present})}) if absent else []
+
+
 def load_model(
     model: Module,
     filename: Source,
     strict: bool = True,
     device: Device = "cpu",
     *,
+    key: Any = None,
     variant: str | None = None,
     backend: str = "pread",
     verify: bool = True,
@@ -73,21 +147,32 @@ def load_model(
 ) -> tuple[list[str], list[str]]:
     """Loads into a model in place, and returns the missing names and the unexpected ones.
 
-    A model with hooks or loading code of its own gets load_state_dict() of a copy on `device`.
+    `key` says where the state dict is in a larger state, as for libgmm.load(). A model with hooks
+    or loading code of its own gets load_state_dict() of a copy on `device`.
     """
     options = Options(verify=verify, buffered=buffered, direct=direct, backend=backend)
+    request, where = Request(options, map_location=device), key_path(key)
     what = type(model).__name__
     state = model.state_dict(keep_vars=True)
-    with Checkpoint(filename, variant) as file:
+    with open_state(filename, variant, request) as saved:
+        if isinstance(saved, Checkpoint):
+            file, entries, load = _under_prefix(saved, where, request)
+        else:
+            file, entries, load = _in_state(saved, where, state)
+        present = [name for name in state if name in entries]
+        found = {name: entry for name in present if (entry := entries[name]) is not None}
         if _has_default_loading(model, state):
-            # Batch norms accept older files that do not have this buffer.
-            optional = [name for name in state if name.split(".")[-1] == "num_batches_tracked"]
-            return load_by_name(
-                file, state, what if strict else None, options, verify_first, optional=optional
-            )
+            missing, unexpected = _missing(state, present), sorted(entries.keys() - present)
+            if strict:
+                check_keys(what, missing, unexpected)
+            if file and len(found) == len(present):
+                tensors = {name: state[name] for name in found}
+                load_by_name(file, tensors, None, options, verify_first, names=found)
+                return missing, unexpected
         _access.check(state.items(), c.Access.WRITE)
-        check_casts(file, state)
-        loaded = read(file, None, options, device)
+        if file:
+            check_casts(file, {entry: state[name] for name, entry in found.items()})
+        loaded = load()
     # The model's code may write tensors that its state dict omits, or has only copies of.
     touched = [*state.values(), *model.parameters(), *model.buffers(), *loaded.values()]
     with _streams.synchronous(touched):

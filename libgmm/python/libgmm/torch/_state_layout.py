@@ -76,7 +76,10 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
 
 @retry_on_oom
 def restore_aliases(saved: Group, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """Returns the group as views of one storage; empty if an edit or a cast made them disagree."""
+    """Returns the loaded members as views of one storage, unless an edit or a cast changed them."""
+    saved = {name: layout for name, layout in saved.items() if name in tensors}
+    if len(saved) < 2 or any(tensors[name].is_meta for name in saved):
+        return {}
     scales = {Fraction(tensors[name].element_size(), was) for name, (_, _, was) in saved.items()}
     if len(scales) != 1:
         return {}
@@ -85,6 +88,9 @@ def restore_aliases(saved: Group, tensors: Mapping[str, torch.Tensor]) -> dict[s
     for name, (offset, strides) in group.items():
         if tensors[name].ndim != len(strides) or offset % tensors[name].element_size():
             return {}
+    # A part of a state may need only the end of the group.
+    start = min(offset for offset, _ in group.values()) // 8 * 8
+    group = {name: (offset - start, strides) for name, (offset, strides) in group.items()}
     size = max(
         offset + _nbytes(tensors[name], strides) for name, (offset, strides) in group.items()
     )
