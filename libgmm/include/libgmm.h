@@ -7,7 +7,7 @@
  * and gmm_last_error() then has the details:
  *
  *  - E2BIG:      an option struct sets a field that this library does not know
- *  - EACCES:     the file system denies access
+ *  - EACCES:     the file system or the server denies access
  *  - EADDRNOTAVAIL: the driver cannot reserve an arena's base address
  *  - EAGAIN:     the event has not completed, or the save has not finished
  *  - EBADMSG:    a file is damaged, or is not of the kind asked for
@@ -18,7 +18,8 @@
  *  - EFAULT:     the memory is not mapped
  *  - EILSEQ:     a graph file's self-test did not reproduce its recorded results
  *  - EINVAL:     an argument is wrong, or sets a flag that this library does not know
- *  - EIO:        the device failed, or the file system for a reason not listed here
+ *  - EIO:        the device failed, or the file system or a server for a reason not
+ *                listed here
  *  - EMFILE:     a checkpoint has more shards than the process may have open
  *  - ENODATA:    a sleep has discarded the contents, and they have not been written since
  *  - ENODEV:     the device or the module that was asked for cannot be used
@@ -49,6 +50,7 @@
 #include <libgmm/order.h>
 #include <libgmm/cast.h>
 #include <libgmm/checkpoint.h>
+#include <libgmm/store.h>
 #include <libgmm/load.h>
 #include <libgmm/loader.h>
 #include <libgmm/machine.h>

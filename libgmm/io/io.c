@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "core/error.h"
 #include "io/io.h"
@@ -38,6 +39,27 @@ int io_open(int dir_fd, const char *path)
 
 	/* Without O_NONBLOCK a FIFO would hang here, and with it a leased file is refused. */
 	return openat(dir_fd, path, O_RDONLY | O_CLOEXEC | (regular ? 0 : O_NONBLOCK));
+}
+
+int io_open_spool(const char *reason)
+{
+	const char *dir = secure_getenv("TMPDIR");
+	char *path;
+	int fd;
+
+	if (!dir || !*dir)
+		dir = "/var/tmp";
+	if (asprintf(&path, "%s/gmm-spool.XXXXXX", dir) < 0)
+		return no_memory();
+	fd = mkostemp(path, O_CLOEXEC);
+	if (fd < 0) {
+		fd = fail_errno("create a file");
+		error_prefix("%s through %s ($TMPDIR)", reason, dir);
+	} else {
+		unlink(path);
+	}
+	free(path);
+	return fd;
 }
 
 int io_reopen_direct(int fd, int access)

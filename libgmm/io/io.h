@@ -13,6 +13,9 @@ int io_open(int dir_fd, const char *path);
 /* Opens the file @fd again for direct I/O, even if it has no name. Returns as open() does. */
 int io_reopen_direct(int fd, int access);
 
+/* Returns a new file without a name in $TMPDIR or /var/tmp, or a negative errno. */
+int io_open_spool(const char *reason);
+
 /* Modifies @iov. */
 int io_rw(int fd, bool write, struct iovec *iov, int count, uint64_t offset);
 

@@ -19,6 +19,7 @@ enum residency {
 	RESIDENCY_WARM, /* in the page cache or other memory */
 	RESIDENCY_COLD,
 	RESIDENCY_UNKNOWN,
+	RESIDENCY_REMOTE, /* each read is a request, and takes a round trip */
 };
 
 enum cache_fit {
@@ -48,11 +49,15 @@ struct source_ops {
 	enum residency (*probe)(struct source *s, uint64_t offset, uint64_t size);
 	/*
 	 * Returns a descriptor for direct I/O, or -1 if that is refused. put_direct() releases it,
-	 * and is told if a read was refused. Both are needed unless @probe always finds data warm.
+	 * and is told if a read was refused. Both are needed unless @probe always finds data warm,
+	 * and put_direct() only if get_direct() can succeed.
 	 */
 	int (*get_direct)(struct source *s);
 	void (*put_direct)(struct source *s, bool refused);
-	/* Set by all but local files and memory: a digest that changes whenever the contents do. */
+	/*
+	 * Set by all but local files and memory: a digest that changes whenever the contents do.
+	 * A source that cannot tell returns source_unknown_version().
+	 */
 	uint64_t (*version)(struct source *s);
 	/* Optional. Announces a large read of cold data; may read a few MiB around it. */
 	void (*prefetch)(struct source *s, uint64_t offset, size_t size);
@@ -92,6 +97,35 @@ static inline void source_close(struct source *s)
 /* The caller keeps @bytes unchanged until it closes the source, which has no siblings. */
 int source_memory_open(const char *name, const void *bytes, size_t size, struct source **out);
 
+/* Opens an https://, http:// or s3:// URL. The source's name has none of its credentials. */
+int source_url_open(const char *url, struct source **out);
+
+struct gmm_store;
+
+int source_store_open(const struct gmm_store *store, const char *path, struct source **out);
+
+/* The load that a thread reads for. A source that waits calls @poll, and stops if that fails. */
+struct source_load {
+	int (*poll)(void *arg);
+	void *arg;
+};
+
+/* For this thread. @load is NULL once it has ended. */
+void source_set_load(const struct source_load *load);
+bool source_is_loading(void);
+/* Returns 0, or -ECANCELED if this thread's load has stopped. */
+int source_poll(void);
+
+/* Differs at each call, and so does any digest that is made from it. */
+uint64_t source_unknown_version(void);
+enum residency source_remote_probe(struct source *s, uint64_t offset, uint64_t size);
+int source_remote_get_direct(struct source *s);
+
+static inline bool source_is_remote(struct source *s, uint64_t offset)
+{
+	return s->ops->version && s->ops->probe(s, offset, 1) == RESIDENCY_REMOTE;
+}
+
 struct file_source {
 	struct source base;
 	int fd;
@@ -114,6 +148,7 @@ void source_file_put_direct(struct source *s, bool refused);
 /* Reads at least @need bytes from a descriptor for direct I/O, or returns false. Modifies @iov. */
 bool source_read_direct(int fd, struct iovec *iov, int count, uint64_t offset, size_t need);
 
+bool source_is_file(const struct source *s);
 /* Aborts if @s is another kind of source. */
 struct file_source *source_as_file(struct source *s);
 

@@ -105,9 +105,14 @@ static const struct source_ops file_ops = {
 	.map = file_map,
 };
 
+bool source_is_file(const struct source *s)
+{
+	return s->ops == &file_ops;
+}
+
 struct file_source *source_as_file(struct source *s)
 {
-	if (s->ops != &file_ops)
+	if (!source_is_file(s))
 		abort();
 	return container_of(s, struct file_source, base);
 }

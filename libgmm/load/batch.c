@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Divides what the targets need into chunks, and hands those to the workers in batches. */
+#include <time.h>
+
 #include "load/worker.h"
+
+#define POLL_MS 100
 
 uint64_t load_output_before(const struct read_target *t, uint64_t offset)
 {
@@ -92,7 +96,8 @@ static bool peek_chunk(struct load_pipeline *p, struct read_chunk *chunk)
 
 /*
  * Warm batches shrink towards the end of a load, so that the threads finish together. Until then
- * they exceed a huge page, or two workers would fault on the same one, and each would clear its own.
+ * they exceed a huge page, or two workers would fault on the same one, and each would clear its
+ * own.
  */
 static size_t batch_limit(const struct load_pipeline *p)
 {
@@ -152,7 +157,8 @@ void load_fail(struct load_pipeline *p, const struct read_batch *batch, int err)
 {
 	error_prefix("%s", batch->source->name);
 	pthread_mutex_lock(&p->lock);
-	if (!p->error.err || batch->number < p->failed_batch) {
+	/* A failure cancels the requests of earlier batches too. */
+	if (!p->error.err || (batch->number < p->failed_batch && err != -ECANCELED)) {
 		p->error.err = 0;
 		p->failed_batch = batch->number;
 		error_save(&p->error, err);
@@ -188,4 +194,23 @@ int load_report_progress(struct load_pipeline *p, const struct read_batch *batch
 	p->stopped |= cancel;
 	pthread_mutex_unlock(&p->lock);
 	return cancel ? fail(-ECANCELED, "cancelled") : 0;
+}
+
+int load_poll(void *pipeline)
+{
+	struct load_pipeline *p = pipeline;
+	struct timespec time;
+	uint64_t now;
+	bool stopped;
+
+	clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+	now = (uint64_t)time.tv_sec * 1000 + time.tv_nsec / 1000000;
+	pthread_mutex_lock(&p->lock);
+	if (!p->stopped && p->opts->progress && now >= p->next_poll) {
+		p->next_poll = now + POLL_MS;
+		p->stopped = p->opts->progress(p->opts->progress_arg, p->done, p->total);
+	}
+	stopped = p->stopped;
+	pthread_mutex_unlock(&p->lock);
+	return stopped ? fail(-ECANCELED, "cancelled") : 0;
 }

@@ -16,6 +16,10 @@
 /* What a system call costs in bytes copied, and a request to a disk in bytes read. */
 #define WARM_GAP (16 * KIB)
 #define COLD_GAP (64 * KIB)
+/* What one connection carries in a round trip; and the least request that is worth one. */
+#define REMOTE_GAP MIB
+#define MIN_REMOTE_REQUEST (2 * MIB)
+#define MAX_REMOTE_STAGING (256 * MIB)
 /* A load with fewer small tensors than this takes no device memory to scatter them. */
 #define MIN_SMALL_TENSORS 16
 
@@ -129,6 +133,22 @@ static bool has_io_uring(void)
 	return created;
 }
 
+/* Each of these takes a round trip, however few bytes it has. */
+static uint64_t count_remote_runs(const struct load_pipeline *p)
+{
+	uint64_t runs = 1 + p->count / BATCH_CHUNKS;
+
+	for (const struct read_target *t = p->targets + 1; t < p->targets + p->count; t++) {
+		const struct entry *last = t[-1].entry;
+
+		runs += t->entry->shard != last->shard ||
+			t->entry->offset + t->slice.start >
+				last->offset + last->size - t[-1].slice.period + t[-1].slice.start +
+					t[-1].slice.size + p->max_gap;
+	}
+	return runs;
+}
+
 /* Gaps that are skipped end a cold batch, so it can have many more than its bytes would fill. */
 static uint64_t count_batches(const struct load_pipeline *p)
 {
@@ -139,6 +159,8 @@ static uint64_t count_batches(const struct load_pipeline *p)
 	for (const struct read_target *t = p->targets; t < p->targets + p->count; t++)
 		if (t->slice.period - t->slice.size > p->max_gap)
 			runs += t->entry->size / t->slice.period;
+	if (p->mode == READ_REMOTE)
+		batches += count_remote_runs(p) - 1;
 	return max_u64(batches, runs);
 }
 
@@ -148,6 +170,8 @@ static void choose_depth(struct load_pipeline *p, size_t source_depth, bool gpu)
 	const uint64_t batches = count_batches(p);
 	size_t depth = max_u64(MIN_DEPTH, DEPTH_PER_THREAD * threads);
 
+	if (p->mode == READ_REMOTE)
+		depth = source_depth;
 	depth = min_u64(min_u64(depth, source_depth), batches);
 	p->nr_workers = min_u64(threads, batches);
 	p->nr_reads = 1;
@@ -163,6 +187,15 @@ static void choose_depth(struct load_pipeline *p, size_t source_depth, bool gpu)
 	/* One more slot is uploaded meanwhile, unless there are spare threads to overlap that. */
 	p->nr_slots = p->nr_reads +
 		      (gpu && p->nr_workers <= threads && batches > p->nr_workers * p->nr_reads);
+}
+
+/* Makes the requests small enough to use every connection, and to bound the staging memory. */
+static void size_remote_requests(struct load_pipeline *p, size_t depth)
+{
+	const uint64_t share = min_u64(p->unread, MAX_REMOTE_STAGING) / depth;
+
+	p->request_size =
+		min_u64(p->request_size, align_up(max_u64(share, MIN_REMOTE_REQUEST), MIB));
 }
 
 static int run_pass(struct load_pipeline *p, bool deliver)
@@ -185,7 +218,11 @@ static int run_pass(struct load_pipeline *p, bool deliver)
 	p->deliver = deliver;
 	p->mode = load_choose_mode(p);
 	p->max_gap = p->mode == READ_WARM ? WARM_GAP : COLD_GAP;
+	if (p->mode == READ_REMOTE)
+		p->max_gap = REMOTE_GAP;
 	p->unread = load_bytes_needed(p, p->max_gap);
+	if (p->mode == READ_REMOTE)
+		size_remote_requests(p, depth);
 	choose_depth(p, depth, gpu);
 
 	ret = gpu ? run_to_gpu(p, converts) : run_on_host(p);

@@ -78,12 +78,22 @@ static bool allows_direct(struct source *source)
 	return true;
 }
 
+static bool is_remote(const struct load_pipeline *p)
+{
+	for (const struct read_target *t = p->targets; t < p->targets + p->count; t++)
+		if (t->entry->size)
+			return source_is_remote(t->entry->shard->source, t->entry->offset);
+	return false;
+}
+
 enum read_mode load_choose_mode(const struct load_pipeline *p)
 {
 	const uint32_t flags = p->opts->flags;
 	struct source *cold;
 	uint64_t bytes = 0;
 
+	if (is_remote(p))
+		return READ_REMOTE;
 	for (const struct read_target *t = p->targets; t < p->targets + p->count; t++)
 		bytes += slice_bytes_before(&t->slice, t->entry->size);
 	if (bytes < MIN_PROBED && !(flags & GMM_LOAD_DIRECT))

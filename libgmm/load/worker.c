@@ -240,6 +240,7 @@ static void slot_release(struct load_worker *worker, struct load_slot *slot)
 int load_run_worker(void *pipeline, size_t number)
 {
 	struct load_pipeline *p = pipeline;
+	const struct source_load load = { load_poll, p };
 	struct load_worker worker = { p, .slots = malloc(p->nr_slots * sizeof(struct load_slot)) };
 
 	if (!worker.slots)
@@ -249,7 +250,9 @@ int load_run_worker(void *pipeline, size_t number)
 	if (p->nr_reads > 1)
 		worker.ring = io_ring_create(p->nr_reads);
 
+	source_set_load(&load);
 	run_batches(&worker);
+	source_set_load(NULL);
 	for (size_t i = 0; i < p->nr_slots; i++)
 		slot_release(&worker, &worker.slots[i]);
 	io_ring_destroy(worker.ring);

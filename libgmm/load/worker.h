@@ -39,6 +39,7 @@ enum read_mode {
 	READ_BUFFERED, /* a batch at a time, by many threads */
 	READ_DIRECT, /* the same past the page cache, or else through a ring for each thread */
 	READ_SEQUENTIAL, /* one batch at a time, in order */
+	READ_REMOTE, /* a request for each batch, and a thread for each request */
 };
 
 struct load_pipeline {
@@ -70,6 +71,7 @@ struct load_pipeline {
 	uint64_t next_offset, next_batch;
 	uint64_t unread; /* an estimate */
 	uint64_t done, total;
+	uint64_t next_poll; /* when a source that waits may call the callback again, in ms */
 	bool stopped;
 	uint64_t failed_batch;
 	struct saved_error error; /* of that batch */
@@ -116,6 +118,8 @@ uint64_t load_bytes_needed(const struct load_pipeline *p, size_t max_gap);
 /* Takes the next batch. Returns false if none is left. */
 bool load_take_batch(struct load_pipeline *p, struct read_batch *batch);
 int load_report_progress(struct load_pipeline *p, const struct read_batch *batch);
+/* The poll of struct source_load. */
+int load_poll(void *pipeline);
 /* Stops the load. Of several failures it reports the earliest batch's, whatever the timing. */
 void load_fail(struct load_pipeline *p, const struct read_batch *batch, int err);
 

@@ -348,8 +348,10 @@ static int prepare(struct gmm_saving *async, struct gmm_stream *stream, const ch
 		   const struct gmm_list *tensors)
 {
 	struct gmm_event event;
-	int ret = report_unobserved(async->queue) ?: set_path(async, path);
+	int ret = commit_check_path(path) ?: report_unobserved(async->queue);
 
+	if (!ret)
+		ret = set_path(async, path);
 	if (!ret)
 		ret = gmm_event_record(stream, &event);
 	if (!ret)

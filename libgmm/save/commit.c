@@ -20,6 +20,7 @@
 
 #include "checkpoint/index.h"
 #include "io/path.h"
+#include "io/url.h"
 #include "save/header.h"
 #include "io/io.h"
 #include "save/commit.h"
@@ -236,6 +237,14 @@ static int begin_file(struct commit *c, const char *path)
 	return ret ? ret : stat_old_file(c, *name ? name : ".", &c->old_weights);
 }
 
+int commit_check_path(const char *path)
+{
+	if (!url_is_url(path))
+		return 0;
+	return fail(-EOPNOTSUPP, "a URL can only be read; save to a directory and upload that, "
+				 "or save to a mount of the store");
+}
+
 int commit_begin(struct commit *c, const char *path, enum save_path_kind kind, bool durable,
 		 struct save_plan *plan)
 {
@@ -251,7 +260,7 @@ int commit_begin(struct commit *c, const char *path, enum save_path_kind kind, b
 		return fail(-EINVAL, "the path is empty");
 	if (model && exists && !S_ISDIR(st.st_mode))
 		return fail(-EINVAL, "shards need a directory, and this is a file");
-	ret = plan_format_headers(plan);
+	ret = commit_check_path(path) ?: plan_format_headers(plan);
 	if (ret)
 		return ret;
 

@@ -40,4 +40,7 @@ int commit_finish(struct commit *c);
 /* Removes whatever has not been committed. */
 void commit_end(struct commit *c);
 
+/* Refuses a URL. */
+int commit_check_path(const char *path);
+
 #endif /* SAVE_COMMIT_H */

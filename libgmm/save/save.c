@@ -4,6 +4,7 @@
 #include "core/opts.h"
 #include "save/header.h"
 #include "io/io.h"
+#include "io/url.h"
 #include "save/save.h"
 #include "tensor/tensor.h"
 
@@ -140,7 +141,7 @@ int save_write(struct save *save, const char *path, enum save_path_kind kind)
 int save_report(const struct save *save, const char *path, int err)
 {
 	if (err)
-		return fail_in(err, "cannot save %s", path);
+		return fail_in(err, "cannot save %s", url_shown(path));
 	if (save->opts.caveats)
 		*save->opts.caveats = save->caveats;
 	return 0;

@@ -47,25 +47,8 @@ static void destroy(struct context_child *child)
 
 static int open_spool(struct gmm_writer *w)
 {
-	const char *dir = secure_getenv("TMPDIR");
-	char *path;
-	int ret = 0;
-
-	if (!dir || !*dir)
-		dir = "/var/tmp";
-	if (asprintf(&path, "%s/gmm-spool.XXXXXX", dir) < 0)
-		return no_memory();
-	w->spool = mkostemp(path, O_CLOEXEC);
-	if (w->spool < 0) {
-		ret = fail_errno("create a file");
-		error_prefix(
-			"this mount takes writes only in order, so they go through %s ($TMPDIR)",
-			dir);
-	} else {
-		unlink(path);
-	}
-	free(path);
-	return ret;
+	w->spool = io_open_spool("this mount takes writes only in order, so they go");
+	return w->spool < 0 ? w->spool : 0;
 }
 
 static int begin(struct gmm_writer *w, const char *path, const struct gmm_writer_entry *entries,
