@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "core/opts.h"
+#include "io/url.h"
 #include "load/request.h"
 #include "shared/shared.h"
 #include "tensor/owned_list.h"
@@ -27,9 +28,22 @@ struct attachment {
 	char *reason;
 };
 
+/* Only the server knows whether an entry is current, so even a hit opens the checkpoint. */
+static int open_remote(struct shared_request *r, const char *url)
+{
+	int ret = gmm_checkpoint_open(url, &r->remote);
+	uint64_t version;
+
+	r->final = ret;
+	if (ret)
+		return ret;
+	snprintf(r->source, sizeof(r->source), "%s", r->remote->path);
+	return shared_version(r->remote, &version);
+}
+
 static int name_entry(struct shared_request *r, const char *path)
 {
-	int ret = shared_find_source(path, r->source);
+	int ret = url_is_url(path) ? open_remote(r, path) : shared_find_source(path, r->source);
 	uint64_t key[4] = { 0, r->opts.dtype, r->opts.flags & GMM_LOAD_SATURATE };
 
 	if (ret)
@@ -46,6 +60,22 @@ static int name_entry(struct shared_request *r, const char *path)
 	return 0;
 }
 
+static bool is_current(const struct shared_table *table, const struct shared_request *r)
+{
+	struct gmm_checkpoint *local;
+	bool current;
+
+	if (!(table->flags & TABLE_VERSIONED))
+		return shared_table_contents_match(table, r->gmm->workers);
+	if (r->remote)
+		return shared_table_version_matches(table, r->remote);
+	if (gmm_checkpoint_open(r->source, &local))
+		return false;
+	current = shared_table_version_matches(table, local);
+	gmm_checkpoint_close(local);
+	return current;
+}
+
 /* An entry that was not verified serves only callers who turned verification off too. */
 static bool serves(const struct shared_table *table, const struct shared_request *r)
 {
@@ -53,7 +83,7 @@ static bool serves(const struct shared_table *table, const struct shared_request
 	       !(table->flags & TABLE_ON_DEVICE) == !r->on_device &&
 	       !((table->flags ^ r->opts.flags) & GMM_LOAD_SATURATE) &&
 	       !(table->flags & ~r->opts.flags & GMM_LOAD_NO_VERIFY) &&
-	       shared_table_is_fresh(table) && shared_table_contents_match(table, r->gmm->workers);
+	       shared_table_is_fresh(table) && is_current(table, r);
 }
 
 /* Returns 1 for a hit, 0 for a miss, or a negative errno. */
@@ -193,7 +223,7 @@ static int attach(struct shared_request *r, const char *path, struct attachment 
 		ret = r->opts.place == GMM_HOST ? adopt(r, a) : upload(r, a);
 	if (!ret)
 		ret = make_list(a);
-	return ret ? fail_in(ret, "%s", path) : 0;
+	return ret ? fail_in(ret, "%s", url_shown(path)) : 0;
 }
 
 static int bypass(const struct shared_request *r, const char *path, struct attachment *a)
@@ -277,6 +307,7 @@ int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opt
 
 	ret = attach(&r, path, a);
 	shared_device_destroy(r.device);
+	gmm_checkpoint_close(r.remote);
 	if (ret && ret != -ECANCELED && !r.final && !(r.dir.flags & GMM_SHARED_REQUIRE))
 		ret = bypass(&r, path, a);
 	if (ret) {

@@ -240,11 +240,11 @@ static int publish(struct shared_request *r)
 
 int shared_complete(struct shared_request *r, struct shared_file *entry)
 {
-	struct gmm_checkpoint *checkpoint;
+	struct gmm_checkpoint *checkpoint = r->remote;
 	struct read_target *targets;
-	struct file_identity identity;
+	struct file_identity identity = {};
 	struct backoff backoff = shared_backoff(r, 0);
-	int ret = shared_open_source(r->source, &backoff, &identity, &checkpoint);
+	int ret = checkpoint ? 0 : shared_open_source(r->source, &backoff, &identity, &checkpoint);
 
 	if (ret)
 		return ret;
@@ -255,7 +255,8 @@ int shared_complete(struct shared_request *r, struct shared_file *entry)
 	else
 		ret = targets ? write_entry(r, checkpoint, &identity, targets) : no_memory();
 	free(targets);
-	gmm_checkpoint_close(checkpoint);
+	if (!r->remote)
+		gmm_checkpoint_close(checkpoint);
 	if (ret)
 		return ret;
 

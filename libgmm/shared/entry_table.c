@@ -41,7 +41,7 @@ bool shared_table_is_fresh(const struct shared_table *table)
 {
 	const char *path = shared_table_source(table);
 
-	if (!(table->flags & (TABLE_WRITE_PROTECTED | TABLE_SUMMED)))
+	if (!(table->flags & (TABLE_WRITE_PROTECTED | TABLE_SUMMED | TABLE_VERSIONED)))
 		return false;
 	for (size_t i = 0; i < table->nr_files; i++, path = next_string(path))
 		if (!shared_identity_matches(&table_identities(table)[i], path))
@@ -78,6 +78,15 @@ bool shared_table_contents_match(const struct shared_table *table, struct worker
 
 	return !(table->flags & TABLE_SUMMED) ||
 	       (!sum_files(table, workers, &sum) && !memcmp(&sum, stored_sum(table), sizeof(sum)));
+}
+
+bool shared_table_version_matches(const struct shared_table *table,
+				  const struct gmm_checkpoint *checkpoint)
+{
+	uint64_t version;
+
+	return !shared_version(checkpoint, &version) &&
+	       !memcmp(&version, stored_sum(table), sizeof(version));
 }
 
 static uint64_t table_sum(const struct shared_table *table)
@@ -159,8 +168,7 @@ static void put_files_and_names(struct shared_table *table, const struct gmm_che
 
 	identities[0] = *identity;
 	for (size_t i = 0; i < checkpoint->nr_shards; i++) {
-		identities[1 + i] =
-			shared_identity(&source_as_file(checkpoint->shards[i].source)->stat);
+		identities[1 + i] = shared_source_identity(checkpoint->shards[i].source);
 		text = stpcpy(text, checkpoint->shards[i].source->name) + 1;
 	}
 	for (size_t i = 0; i < checkpoint->entries.count; i++)
@@ -237,11 +245,18 @@ int shared_table_create(struct shared_file *file, const struct gmm_checkpoint *c
 int shared_table_seal(struct shared_table *table, const struct gmm_checkpoint *checkpoint,
 		      struct workers *workers)
 {
-	const bool by_identity = shared_write_protect(checkpoint);
 	uint64_t sum = 0;
-	int ret = by_identity ? 0 : sum_files(table, workers, &sum);
+	int ret = 0;
 
-	table->flags |= by_identity ? TABLE_WRITE_PROTECTED : TABLE_SUMMED;
+	if (shared_is_versioned(checkpoint)) {
+		table->flags |= TABLE_VERSIONED;
+		ret = shared_version(checkpoint, &sum);
+	} else if (shared_write_protect(checkpoint)) {
+		table->flags |= TABLE_WRITE_PROTECTED;
+	} else {
+		table->flags |= TABLE_SUMMED;
+		ret = sum_files(table, workers, &sum);
+	}
 	memcpy(stored_sum(table), &sum, sizeof(sum));
 	table->sum = table_sum(table);
 	return ret;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "core/limits.h"
+#include "io/url.h"
 #include "shared/shared.h"
 
 #define SCAN_LOCK_TIMEOUT_MS 2000
@@ -323,10 +324,12 @@ int gmm_shared_remove(const char *path, const struct gmm_shared_opts *opts, gmm_
 	char source[PATH_MAX];
 	int ret = path ? shared_find_source(path, source) : -ENOENT;
 
+	if (ret && path && url_is_url(path))
+		path = gmm_redact(source, sizeof(source), path);
 	if (ret != -ENOMEM)
 		ret = scan_entries(opts, choose_by_source, ret ? path : source, fn, arg);
 	if (!ret && path)
-		return fail(-ENOENT, "%s: the shared cache has no entry for it", path);
+		return fail(-ENOENT, "%s: the shared cache has no entry for it", url_shown(path));
 	return ret < 0 ? ret : 0;
 }
 

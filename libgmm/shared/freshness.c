@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "io/path.h"
+#include "io/url.h"
 #include "shared/shared.h"
 
 /* Longer than a tick of the clock for file times, with and without fractions of a second. */
@@ -19,11 +20,19 @@ struct file_identity shared_identity(const struct stat *st)
 				       nanoseconds(st->st_mtim), nanoseconds(st->st_ctim) };
 }
 
+struct file_identity shared_source_identity(struct source *source)
+{
+	return source_is_file(source) ? shared_identity(&source_as_file(source)->stat) :
+					(struct file_identity){};
+}
+
 bool shared_identity_matches(const struct file_identity *identity, const char *path)
 {
 	struct file_identity now;
 	struct stat st;
 
+	if (!memcmp(identity, &(struct file_identity){}, sizeof(*identity)))
+		return true;
 	if (stat(path, &st))
 		return false;
 	now = shared_identity(&st);
@@ -60,10 +69,13 @@ int shared_find_source(const char *path, char source[PATH_MAX])
 	char *found;
 	int ret = checkpoint_locate(path, NULL, &found);
 
-	if (!ret) {
+	if (ret)
+		return url_is_url(path) ? ret : fail_in(ret, "%s", path);
+	if (url_is_url(found))
+		gmm_redact(source, PATH_MAX, found);
+	else
 		ret = make_absolute(found, source);
-		free(found);
-	}
+	free(found);
 	return ret ? fail_in(ret, "%s", path) : 0;
 }
 
@@ -113,10 +125,10 @@ int shared_open_source(const char *source, struct backoff *backoff, struct file_
 		*identity = shared_identity(&st);
 		wait = racy_for(*identity, now);
 		for (size_t i = 0; i < checkpoint->nr_shards; i++) {
-			const struct file_source *file =
-				source_as_file(checkpoint->shards[i].source);
+			const struct file_identity shard =
+				shared_source_identity(checkpoint->shards[i].source);
 
-			wait = max_u64(wait, racy_for(shared_identity(&file->stat), now));
+			wait = max_u64(wait, racy_for(shard, now));
 		}
 		if (!wait) {
 			*out = checkpoint;

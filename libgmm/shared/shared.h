@@ -49,14 +49,22 @@ struct file_identity {
 };
 
 struct file_identity shared_identity(const struct stat *st);
+/* Returns zeroes, which match anything, unless it is a local file. */
+struct file_identity shared_source_identity(struct source *source);
 bool shared_identity_matches(const struct file_identity *identity, const char *path);
 int64_t shared_wall_clock(void);
 
-/* Finds the absolute path of the file or index that @path stands for. */
+/* Finds the absolute path or the URL of the file or index that @path stands for. */
 int shared_find_source(const char *path, char source[PATH_MAX]);
 /* Opens @source so that any later change will show in @identity, or in the identity of a shard. */
 int shared_open_source(const char *source, struct backoff *backoff, struct file_identity *identity,
 		       struct gmm_checkpoint **out);
+
+/* versions.c: checkpoints whose sources are not local files */
+
+bool shared_is_versioned(const struct gmm_checkpoint *checkpoint);
+/* Makes one digest of their versions. Returns -EOPNOTSUPP if a source cannot tell its own. */
+int shared_version(const struct gmm_checkpoint *checkpoint, uint64_t *out);
 
 /* mapped_writes.c */
 
@@ -72,7 +80,8 @@ int shared_sum_file(struct workers *workers, const char *path, uint64_t size, ui
 /* Its last byte is the version of this layout. */
 #define TABLE_MAGIC "gmm.shm1"
 
-/* How stores through a mapping are detected. An entry with neither flag is stale. */
+/* How stores through a mapping are detected. An entry with none of these is stale. */
+#define TABLE_VERSIONED (1U << 28)
 #define TABLE_WRITE_PROTECTED (1U << 30)
 #define TABLE_SUMMED (1U << 31)
 #define TABLE_ON_DEVICE (1U << 29)
@@ -89,7 +98,8 @@ struct shared_table {
 	struct gmm_tensor tensors[]; /* with offsets from @data_start */
 	/*
 	 * Followed by the files' identities and paths (the source's first), the tensors' names, and
-	 * 8 bytes for the checksum of the files.
+	 * 8 bytes for the checksum of the files or their version. A source that is no local file
+	 * has an identity of zeroes.
 	 */
 };
 
@@ -120,6 +130,9 @@ const char *shared_table_source(const struct shared_table *table);
 void shared_table_names(const struct shared_table *table, const char **names);
 /* Compares only the files' identities. */
 bool shared_table_is_fresh(const struct shared_table *table);
+/* @checkpoint is what the source of a versioned table is now. */
+bool shared_table_version_matches(const struct shared_table *table,
+				  const struct gmm_checkpoint *checkpoint);
 /* Reads the files, if their identities cannot show a store through a mapping. */
 bool shared_table_contents_match(const struct shared_table *table, struct workers *workers);
 
@@ -206,7 +219,8 @@ struct shared_request {
 	struct gmm *gmm;
 	struct gmm_load_opts opts;
 	struct shared_dir dir;
-	char source[PATH_MAX];
+	char source[PATH_MAX]; /* without any credentials */
+	struct gmm_checkpoint *remote; /* open if that is a URL */
 	char entry_name[SHARED_NAME_MAX], tmp_name[SHARED_NAME_MAX];
 	struct shared_file tmp;
 	bool on_device;
