@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from enum import Enum, IntEnum, IntFlag
 from typing import Any, TypeVar
 
-from ._errors import error
+from ._errors import error, raised_by_callback
 from ._library import bridge, library, sibling
 from ._reclaim import retry_on_oom
 
@@ -76,7 +76,8 @@ def function(name: str, result: Any, *parameters: Any, dll: ctypes.CDLL = librar
 def check(result: int, *_: object) -> int:
     """Raises if `result`, from this thread's latest call, is a negative errno."""
     if result < 0:
-        raise error(-result, gmm_last_error().decode(errors="replace"))
+        message = gmm_last_error().decode(errors="replace")
+        raise raised_by_callback(message) or error(-result, message)
     return result
 
 
@@ -122,6 +123,7 @@ class Flag(IntEnum):
     IMPORT_OPAQUE = 1
     SHARED_REQUIRE = 1
     SHARED_DEVICE = 2
+    STORE_OWN_THREAD = 1
 
 
 # <libgmm/context.h>
@@ -326,6 +328,29 @@ gmm_checkpoint_read = call("gmm_checkpoint_read", pointer, size, u64, pointer, s
 gmm_checkpoint_metadata = call(
     "gmm_checkpoint_metadata", pointer, size, to(text), to(pointer), to(size)
 )
+
+
+# <libgmm/store.h>
+store_open = ctypes.CFUNCTYPE(integer, pointer, text, to(size), to(u64))
+store_read = ctypes.CFUNCTYPE(integer, pointer, size, pointer, size, u64)
+store_describe = ctypes.CFUNCTYPE(pointer, pointer)
+
+
+class gmm_store(Sized):
+    _fields_ = fields(
+        arg=pointer,
+        open=store_open,
+        read=store_read,
+        close=pointer,
+        describe=store_describe,
+        stop=to(integer),
+        depth=u32,
+        flags=u32,
+    )
+
+
+gmm_checkpoint_open_store = call("gmm_checkpoint_open_store", to(gmm_store), text, to(pointer))
+gmm_redact = function("gmm_redact", text, pointer, size, text)
 
 
 # <libgmm/load.h>

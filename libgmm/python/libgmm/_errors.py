@@ -2,6 +2,8 @@
 """The library's errors, as exceptions."""
 
 import errno
+import re
+import weakref
 
 
 class Error(OSError):
@@ -65,3 +67,22 @@ _CLASSES: dict[int, type[Error]] = {
 def error(code: int, message: str) -> Error:
     """Returns the exception for a positive errno."""
     return _CLASSES.get(code, Error)(code, message)
+
+
+class CallbackFailure:
+    """Carries a callback's exception past the library, whose message then has `text` in it."""
+
+    def __init__(self) -> None:
+        self.exception: BaseException | None = None
+        self.text = f"exception {id(self):#x} was raised in Python"
+        _failures[self.text] = self
+
+
+_failures: "weakref.WeakValueDictionary[str, CallbackFailure]" = weakref.WeakValueDictionary()
+
+
+def raised_by_callback(message: str) -> BaseException | None:
+    """Returns the exception that caused the library's error, if one did."""
+    found = _failures and re.search(r"exception 0x\w+ was raised in Python", message)
+    failure = _failures.get(found[0]) if found else None
+    return failure.exception if failure else None

@@ -8,6 +8,7 @@ and when a handler raises, the progress callback tells the library to stop.
 import ctypes
 import threading
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from . import _abi as c
@@ -20,11 +21,12 @@ _CANCELLED = ctypes.cast(c.gmm_py_cancelled, c.pointer)
 SMALL_BYTES = 4 << 20
 
 
-def interruptible(opts: Any, work: Callable[[], T], small: bool = False) -> T:
+def interruptible(opts: Any, work: Callable[[], T], small: bool = False, wait: bool = True) -> T:
     """Runs `work`, which passes `opts` to the library, and returns its result.
 
-    A second Ctrl-C does not wait for the work to stop. So `work` must itself keep alive everything
-    that the library uses, and its result must free its own resources.
+    A second Ctrl-C does not wait for the work to stop, nor does the first without `wait`. So `work`
+    must itself keep alive everything that the library uses, and its result must free its own
+    resources.
     """
     if small or threading.current_thread() is not threading.main_thread():
         return work()
@@ -57,10 +59,16 @@ def interruptible(opts: Any, work: Callable[[], T], small: bool = False) -> T:
             pass
     except BaseException:
         stop.value = 1
-        with running:
-            results.clear()
-            errors.clear()
+        if wait:
+            with running:
+                results.clear()
+                errors.clear()
         raise
     if errors:
         raise errors.pop()
     return results.pop()
+
+
+def abandonable(work: Callable[[], T]) -> T:
+    """As interruptible(), for a call that cannot be cancelled. Ctrl-C leaves it running."""
+    return interruptible(SimpleNamespace(), work, wait=False)

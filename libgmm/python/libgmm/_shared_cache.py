@@ -13,11 +13,12 @@ from dataclasses import replace
 from typing import Literal, TypeAlias, TypeVar
 
 from . import _abi as c
-from ._checkpoint import Checkpoint, Entry, Path
+from ._checkpoint import Checkpoint, Entry
 from ._context import default_context
 from ._errors import Error, error
 from ._interrupt import interruptible
 from ._loading import NO_CAPSULES, Loaded, Options, load, with_shape
+from ._source import Source, path_for_cache
 from ._storage import Storage
 from ._tensor import Tensor
 
@@ -48,7 +49,7 @@ def _export(tensors: c.gmm_list, codes: bytes) -> Loaded:
 
 
 def _attach(
-    path: Path, options: Options, shared: Shared, use: Callable[[c.gmm_list], T]
+    source: Source, options: Options, shared: Shared, use: Callable[[c.gmm_list], T]
 ) -> T | str:
     """Returns the result of `use` on the entry, or the reason why the cache cannot be used."""
     if shared not in (True, "require"):
@@ -60,7 +61,7 @@ def _attach(
 
     def work() -> T:
         require = c.gmm_shared_opts(flags=c.Flag.SHARED_REQUIRE)
-        c.gmm_shared_load(handle, c.path(path), opts, require, out)
+        c.gmm_shared_load(handle, path_for_cache(source), opts, require, out)
         try:
             return use(out.contents)
         finally:
@@ -79,15 +80,17 @@ def warn_bypassed(reason: str) -> None:
     warnings.warn(f"loaded without the shared cache: {reason}", RuntimeWarning, stacklevel=4)
 
 
-def load_shared(path: Path, options: Options, shared: Shared, codes: bytes = NO_CAPSULES) -> Loaded:
-    result = _attach(path, options, shared, lambda tensors: _export(tensors, codes))
+def load_shared(
+    source: Source, options: Options, shared: Shared, codes: bytes = NO_CAPSULES
+) -> Loaded:
+    result = _attach(source, options, shared, lambda tensors: _export(tensors, codes))
     if isinstance(result, str):
-        with Checkpoint(path) as file:
+        with Checkpoint(source) as file:
             loaded = load(file, None, options, codes=codes)
         warn_bypassed(result)
         return loaded
     if any(len(tensor.shape) == c.MAX_DIMS for tensor in result.tensors.values()):
-        with Checkpoint(path) as file:
+        with Checkpoint(source) as file:
             for name, tensor in result.tensors.items():
                 result.tensors[name] = with_shape(tensor, file.entry(name).shape)
     return result
@@ -134,7 +137,7 @@ class SharedEntry:
 
 
 def open_shared(file: Checkpoint, options: Options, shared: Shared) -> SharedEntry | None:
-    result = _attach(file.path, options, shared, lambda tensors: SharedEntry(file, tensors))
+    result = _attach(file.source, options, shared, lambda tensors: SharedEntry(file, tensors))
     if isinstance(result, str):
         warn_bypassed(result)
         return None

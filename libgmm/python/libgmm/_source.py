@@ -3,31 +3,79 @@
 
 import ctypes
 import errno
+import io
 import os
-from typing import TypeAlias
+import re
+from typing import IO, TypeAlias
 
 from . import _abi as c
-from ._errors import Error
+from ._errors import Error, error
+from ._interrupt import abandonable
+from ._store import FileStore, Store
 
 Path: TypeAlias = str | os.PathLike[str]
-# What a load takes.
-Source: TypeAlias = Path
+# What a load takes. A string may be a URL. Only resolve() makes a Store.
+Source: TypeAlias = Path | IO[bytes] | io.RawIOBase | io.BufferedIOBase | Store
 
 _URL_MAX = 1 << 14
+_LIBRARY_SCHEMES = "http", "https", "s3"
 
 
-def resolve(source: Source, variant: str | None = None) -> Source:
-    """Returns a source that needs no variant. Resolving that again changes nothing."""
-    if variant is None:
-        return source
+def _scheme(source: Source) -> str | None:
+    """Of a URL, or of a chain of them as fsspec writes it."""
+    is_url = isinstance(source, str) and "://" in source
+    found = is_url and re.match(r"(\w+::)*[A-Za-z0-9+-]+(?=://)", str(source))
+    return found[0].lower() if found else None
+
+
+def locate(path: Path, variant: str | None) -> str:
+    """Returns the file or the index that the library chooses in a directory."""
     found = ctypes.create_string_buffer(_URL_MAX)
-    c.gmm_checkpoint_locate(c.path(source), c.encode(variant), found, len(found))
+    wanted = None if variant is None else c.encode(variant)
+    c.gmm_checkpoint_locate(c.path(path), wanted, found, len(found))
     return os.fsdecode(found.value)
 
 
+def resolve(source: Source, variant: str | None = None) -> Path | Store:
+    """Returns a source that needs no variant. Resolving that again changes nothing.
+
+    A file object's checkpoint starts at the position that the object has now.
+    """
+    if not isinstance(source, str | bytes | os.PathLike):
+        if variant is not None:
+            raise error(errno.EINVAL, "a variant needs a directory, and this is a file object")
+        return source if isinstance(source, Store) else FileStore(source)
+    path, scheme = source, _scheme(source)
+    if scheme == "hf":
+        from ._hub import download
+
+        return download(str(path), variant)
+    if scheme and scheme not in _LIBRARY_SCHEMES:
+        from ._fsspec import FsspecStore
+
+        return FsspecStore(str(path), variant)
+    if variant is None:
+        return path
+    return abandonable(lambda: locate(path, variant)) if scheme else locate(path, variant)
+
+
 def name_of(source: Source) -> str:
-    """Returns how messages name it."""
-    return os.fsdecode(source)
+    """Returns how messages name it, which is without any credentials."""
+    if not isinstance(source, str | bytes | os.PathLike):
+        return source.name if isinstance(source, Store) else FileStore.name_of(source)
+    if not _scheme(source):
+        return os.fsdecode(source)
+    shown = ctypes.create_string_buffer(_URL_MAX)
+    links = re.split(r"::(?=[A-Za-z0-9+-]+://)", str(source))
+    return "::".join(os.fsdecode(c.gmm_redact(shown, _URL_MAX, c.path(link))) for link in links)
+
+
+def path_for_cache(source: Source) -> bytes:
+    """Returns the path or the URL for gmm_shared_load(), or raises if there is none."""
+    if not isinstance(source, str | bytes | os.PathLike):
+        reason = "only a path, or an https://, http:// or s3:// URL, can have an entry"
+        raise error(errno.EOPNOTSUPP, f"{name_of(source)}: {reason}")
+    return c.path(source)
 
 
 class CheckpointHandle:
@@ -35,9 +83,18 @@ class CheckpointHandle:
 
     def __init__(self, source: Source | bytes) -> None:
         self._as_parameter_ = c.pointer()
-        self._source, self._close = source, c.gmm_checkpoint_close
-        if isinstance(source, bytes):
-            c.gmm_checkpoint_open_memory(source, len(source), self._as_parameter_)
+        self._close = c.gmm_checkpoint_close
+        self._source = found = source if isinstance(source, bytes) else resolve(source)
+        if isinstance(found, bytes):
+            c.gmm_checkpoint_open_memory(found, len(found), self._as_parameter_)
+        elif isinstance(found, Store) or _scheme(found):
+            abandonable(lambda: self._open(found))
+        else:
+            self._open(found)
+
+    def _open(self, source: Path | Store) -> None:
+        if isinstance(source, Store):
+            c.gmm_checkpoint_open_store(source.callbacks, c.path(source.name), self._as_parameter_)
             return
         while True:
             try:

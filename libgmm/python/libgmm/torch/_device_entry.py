@@ -6,12 +6,13 @@ import errno
 import torch
 
 from .. import _abi as c
-from .._checkpoint import Checkpoint, Path
+from .._checkpoint import Checkpoint
 from .._errors import Error
 from .._interrupt import interruptible
 from .._loading import Options, with_shape
 from .._reclaim import retry_on_oom
 from .._shared_cache import warn_bypassed
+from .._source import Source, path_for_cache
 from .._storage import Storage
 from .._tensor import Tensor
 from . import _access
@@ -20,12 +21,12 @@ from ._device_owner import DeviceOwner
 
 
 @retry_on_oom
-def _attach(path: Path, options: Options, device: torch.device) -> dict[str, Tensor]:
+def _attach(source: Source, options: Options, device: torch.device) -> dict[str, Tensor]:
     context, opts, out = convert.context_for(device), options.to_c(), c.to(c.gmm_list)()
 
     def work() -> DeviceOwner:
         shared = c.gmm_shared_opts(flags=c.Flag.SHARED_REQUIRE | c.Flag.SHARED_DEVICE)
-        c.gmm_shared_load(context.handle, c.path(path), opts, shared, out)
+        c.gmm_shared_load(context.handle, path_for_cache(source), opts, shared, out)
         return DeviceOwner(context, c.gmm_list_release, out)
 
     owner, tensors = interruptible(opts, work), out.contents
@@ -40,11 +41,11 @@ def _attach(path: Path, options: Options, device: torch.device) -> dict[str, Ten
 
 
 def load_device_entry(
-    path: Path, options: Options, device: torch.device
+    source: Source, options: Options, device: torch.device
 ) -> dict[str, torch.Tensor] | None:
     """Returns read-only tensors, which hold the entry; or warns that it cannot be used."""
     try:
-        tensors = _attach(path, options, device)
+        tensors = _attach(source, options, device)
     except Error as failure:
         # An ordinary load reports these, or would fail in the same way.
         if failure.errno in (errno.EINVAL, errno.ENOENT, errno.ERANGE):
@@ -52,6 +53,6 @@ def load_device_entry(
         warn_bypassed(str(failure))
         return None
     if any(len(tensor.shape) == c.MAX_DIMS for tensor in tensors.values()):
-        with Checkpoint(path) as file:
+        with Checkpoint(source) as file:
             tensors = {name: with_shape(t, file.entry(name).shape) for name, t in tensors.items()}
     return convert.all_to_torch(tensors)
