@@ -3,6 +3,7 @@
 
 import io
 import json
+import os
 import pickle
 import random
 import zipfile
@@ -268,6 +269,32 @@ def test_damaged_files_of_pytorchs_are_refused(path):
             path.write_bytes(data[:length])
             with pytest.raises(libgmm.FormatError, match="state"):
                 libgmm.load(path)
+
+
+@pytest.mark.parametrize("how", ["renamed", "rewritten"])
+def test_two_saves_are_never_mixed(path, monkeypatch, how):
+    torch.save({"step": 1, "w": torch.full([2], 1)}, path)
+    read = _pickled_state.PickledReader.read
+
+    def save_meanwhile(*arguments):
+        target = path.with_name("new") if how == "renamed" else path
+        torch.save({"step": 2, "w": torch.full([2], 2)}, target)
+        os.utime(target, (0, 0))
+        target.rename(path)
+        return read(*arguments)
+
+    monkeypatch.setattr(_pickled_state.PickledReader, "read", save_meanwhile)
+    if how == "renamed":
+        assert libgmm.load(path)["w"].tolist() == [1, 1]
+    else:
+        with pytest.raises(libgmm.FormatError, match="changed"):
+            libgmm.load(path)
+
+
+@every_saver
+def test_a_url_of_fsspecs(path, save):
+    save(sample(), path)
+    assert describe(libgmm.load(f"local://{path}")) == describe(sample())
 
 
 def test_other_programs_files(data):

@@ -1,25 +1,65 @@
 # SPDX-License-Identifier: MIT
 """Opens a saved state with the reader for its format."""
 
+import errno
+import io
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import IO, Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
 
+from . import _store
 from ._checkpoint import Checkpoint
+from ._errors import Error
 from ._lazy import module
-from ._source import Source, resolve
+from ._source import Path, Source, locate, name_of, resolve
 from ._state_decoder import StateReader
 from ._state_encoder import STRUCTURE
 from ._state_reader import Reader, Request
+from ._store import FileStore, Store
 
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+_BUFFER_BYTES = 64 << 10
 
 
-def _torch_format(stream: IO[bytes]) -> str | None:
-    start = stream.tell()
-    head = stream.read(32)
-    stream.seek(start)
+class _Stream(io.RawIOBase):
+    """Reads a store's file. A read fails if the file has changed since it was opened."""
+
+    def __init__(self, read: _store.Reader, size: int) -> None:
+        self._read, self._size, self._position = read, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(offset + (0, self._position, self._size)[whence], 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        count = max(min(len(buffer), self._size - self._position), 0)
+        if count:
+            self._read(memoryview(buffer)[:count], self._position)
+        self._position += count
+        return count
+
+    def head(self) -> bytes:
+        head = bytearray(min(self._size, 32))
+        if head:
+            self._read(memoryview(head), 0)
+        return bytes(head)
+
+
+class _File(NamedTuple):
+    name: str
+    stream: _Stream
+    # Returns the library's view of the same bytes, if it has one.
+    checkpoint: Callable[[], Checkpoint | None]
+
+
+def _torch_format(head: bytes) -> str | None:
     if head[8:9] == b"{":  # safetensors, whose first bytes can be anything
         return None
     if head.startswith(b"PK\3\4"):
@@ -27,24 +67,60 @@ def _torch_format(stream: IO[bytes]) -> str | None:
     return "legacy" if head.startswith(b"\x80") and _LEGACY_MAGIC in head else None
 
 
+def _try_checkpoint(source: Source) -> Checkpoint | None:
+    """Returns None for a valid pickle that the library refuses, such as a compressed one."""
+    try:
+        return Checkpoint(source)
+    except Error as failure:
+        if failure.errno not in (errno.EOPNOTSUPP, errno.EBADMSG):
+            raise
+        return None
+
+
+def _in_store(store: Store) -> _File | None:
+    opened = store.open(store.name)
+    return opened and _File(store.name, _Stream(*opened), lambda: _try_checkpoint(store))
+
+
+def _local(path: Path, stack: ExitStack) -> _File | None:
+    """Returns None where opening a checkpoint will give the better error."""
+    with suppress(OSError):
+        path = locate(path, None) if os.path.isdir(path) else path
+        if not os.path.isfile(path):
+            return None
+        file = stack.enter_context(open(path, "rb", buffering=0))  # noqa: SIM115
+
+        def checkpoint() -> Checkpoint | None:
+            opened = _try_checkpoint(path)
+            # Another save may have been renamed over the one whose pickle has been read.
+            return opened if os.path.samestat(os.stat(path), os.fstat(file.fileno())) else None
+
+        store = FileStore(file)
+        return _File(name_of(path), _Stream(*store.open(store.name)), checkpoint)
+    return None
+
+
 @contextmanager
 def open_state(
-    source: Source, variant: str | None, request: Request
+    given: Source, variant: str | None, request: Request
 ) -> Iterator[Reader | Checkpoint]:
     """Yields a reader, or the checkpoint itself if it has only tensors and no structure."""
-    source = resolve(source, variant)
+    source = resolve(given, variant)
+    stream: Any = given
+    start = stream.tell() if isinstance(given, io.IOBase) and given.seekable() else None
     with ExitStack() as stack:
-        stream: Any = source if hasattr(source, "read") else None
-        if stream is None and os.path.isfile(source):
-            stream = stack.enter_context(open(source, "rb"))
-        if stream is not None and (kind := _torch_format(stream)):
-            reader = module(".torch._pickled_state").PickledReader(
-                source, stream, kind == "zip", request
+        file = _in_store(source) if isinstance(source, Store) else _local(source, stack)
+        if file and (kind := _torch_format(file.stream.head())):
+            buffered = io.BufferedReader(file.stream, _BUFFER_BYTES)
+            pickled = module(".torch._pickled_state").PickledReader(
+                file.name, buffered, kind == "zip", file.checkpoint, request
             )
-            yield reader
-            reader.container.finish()
+            yield pickled
+            file.stream.head()  # raises if the pickle and the tensors may be from two saves
+            if start is not None:
+                stream.seek(start + pickled.container.end)  # where the next state may be
             return
-        file = stack.enter_context(Checkpoint(source))
+        checkpoint = stack.enter_context(Checkpoint(source))
         if request.options.verify:
-            file.check_header()
-        yield StateReader(file, request) if STRUCTURE in file.entries else file
+            checkpoint.check_header()
+        yield StateReader(checkpoint, request) if STRUCTURE in checkpoint.names else checkpoint

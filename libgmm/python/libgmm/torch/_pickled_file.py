@@ -28,6 +28,7 @@ def _fill(stream: IO[bytes], buffer: memoryview) -> None:
 class ZipContainer:
     def __init__(self, stream: IO[bytes], path: str, encoding: str, verify: bool) -> None:
         self._stream, self._verify = stream, verify
+        self.end = stream.seek(0, io.SEEK_END)
         self._archive = zipfile.ZipFile(stream)
         self._members = {info.filename.partition("/")[2]: info for info in self._archive.filelist}
         if "constants.pkl" in self._members:
@@ -62,9 +63,6 @@ class ZipContainer:
     def read(self, key: str, buffer: memoryview) -> None:
         self._read(self._members[f"data/{key}"], buffer)
 
-    def finish(self) -> None:
-        self._stream.seek(0, io.SEEK_END)
-
 
 class LegacyContainer:
     """Five pickles; then each storage's number of elements and its bytes, always little-endian."""
@@ -83,13 +81,13 @@ class LegacyContainer:
         parser = Parser(stream, encoding)
         self.root, keys = parser.load(), parse()
         first = {stored.fields[1]: stored for stored in reversed(parser.stored)}
-        self._stream, self._end = stream, stream.tell()
+        self._stream, self.end = stream, stream.tell()
         self._spans: dict[str, tuple[int, int]] = {}
         for key in (each.decode() if type(each) is bytes else each for each in keys):
             nbytes = first[key].fields[3] * itemsize_of(first[key])
-            self._spans[key] = self._end + 8, nbytes
-            self._end += 8 + nbytes
-        if self._end > stream.seek(0, io.SEEK_END):
+            self._spans[key] = self.end + 8, nbytes
+            self.end += 8 + nbytes
+        if self.end > stream.seek(0, io.SEEK_END):
             raise EOFError("the file is truncated")
 
     def size_of(self, key: str) -> int:
@@ -98,7 +96,3 @@ class LegacyContainer:
     def read(self, key: str, buffer: memoryview) -> None:
         self._stream.seek(self._spans[key][0])
         _fill(self._stream, buffer)
-
-    def finish(self) -> None:
-        """Leaves the stream at the next state, if it has several."""
-        self._stream.seek(self._end)

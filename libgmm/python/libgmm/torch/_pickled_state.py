@@ -5,10 +5,9 @@ The library loads each storage that it has as a whole tensor. The others, such a
 tensors, are read here.
 """
 
-import errno
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import IO, Any, NamedTuple
@@ -16,8 +15,6 @@ from typing import IO, Any, NamedTuple
 import torch
 
 from .._checkpoint import Checkpoint
-from .._errors import Error
-from .._source import Source, name_of
 from .._state_encoder import KeyPath
 from .._state_reader import Request, as_format_error
 from .._state_types import Allowed
@@ -53,9 +50,15 @@ def _tensor_call(node: Any) -> Call | None:
 class PickledReader:
     """A Reader whose nodes are those of _pickle_tree."""
 
-    def __init__(self, source: Source, stream: IO[bytes], is_zip: bool, request: Request) -> None:
-        self.path, self._source, self._stream = name_of(source), source, stream
-        self._start = stream.tell()
+    def __init__(
+        self,
+        path: str,
+        stream: IO[bytes],
+        is_zip: bool,
+        open_checkpoint: Callable[[], Checkpoint | None],
+        request: Request,
+    ) -> None:
+        self.path, self._open_checkpoint = path, open_checkpoint
         if request.device is not None:
             request = replace(request, device=None, map_location=request.device)
         self._request, self._allowed = request, Allowed(self.path, request.device_for)
@@ -72,14 +75,9 @@ class PickledReader:
 
     @cached_property
     def file(self) -> Checkpoint | None:
-        self._stream.seek(self._start)
-        try:
-            return Checkpoint(self._source)
-        except Error as failure:
-            # It holds something that a checkpoint's tensors cannot represent.
-            if failure.errno not in (errno.EOPNOTSUPP, errno.EBADMSG):
-                raise
-            return None
+        if file := self._open_checkpoint():
+            file._warned = True  # of the tensors that it leaves out, since those are read here
+        return file
 
     def _fields(self, stored: Stored) -> _Fields:
         kind, key, saved_on, count, view = (*stored.fields, None)[:5]
@@ -106,7 +104,8 @@ class PickledReader:
                 yield ".".join(map(str, where)), call
             elif id(node) not in seen:
                 seen.add(id(node))
-                node = node.pairs if isinstance(node, Call) else node
+                if isinstance(node, Call):
+                    node = node.pairs or node.items or node.state
                 if type(node) in (dict, list, tuple):
                     pairs = node.items() if type(node) is dict else enumerate(node)
                     pending += [((*where, k), v) for k, v in pairs if type(k) in (str, int)]
@@ -160,9 +159,9 @@ class PickledReader:
                     names[name] = self._fields(node.arguments[0]).key
         storages = {}
         if names and self.file:
-            saved_on = {
-                name: needed[names[name]].saved_on for name in self.file.names if name in names
-            }
+            entries = self.file.entries
+            ordered = sorted(names, key=lambda name: entries[name].source_index)
+            saved_on = {name: needed[names[name]].saved_on for name in ordered}
             for name, tensor in _placement.read_entries(self.file, saved_on, self._request).items():
                 storages[names[name]] = storage_of(tensor, alignment=tensor.element_size())
         for key, fields in needed.items():
