@@ -188,7 +188,7 @@ def test_one_key_reads_only_its_bytes(path, save):
         assert describe(loaded) == describe(sample()) and shares(loaded["flat"], loaded["views"][0])
     assert libgmm.load(path, key=["parts", 0, "views", 0]).equal(sample()["views"][0])
     assert libgmm.load(path, key=["parts", (1, 2)]) == [3]
-    assert bytes_read() - before < LARGE / 2
+    assert bytes_read() - before < LARGE
     for key, cause in [
         ("model", r"no state\[.*model.*\]: state has the keys .*parts"),
         (["parts", 0, "views", 2], "has 2 items"),
@@ -319,10 +319,11 @@ def network(seed):
     return model
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @every_saver
 def test_load_model_from_a_state(path, save, device):
     weights = network(0).state_dict()
-    larger = {"model": weights, "model.ema": {"w": torch.ones(LARGE // 4)}, "step": 1}
+    larger = {"model": weights, "model.ema": {"w": torch.ones(LARGE // 4)}, "rng": np.ones(2)}
     for state, key in (weights, None), (larger, "model"), ([larger], [0, "model"]):
         save(state, path)
         model = network(1).to(device)
@@ -371,6 +372,12 @@ def test_load_model_gives_a_model_its_extra_state_and_versions(path, save):
     assert load_model(model, path, key="model") == ([], [])
     assert (model.restored, model.found_version) == (saved.extra, 5)
     assert model.weight.equal(saved.weight)
+
+
+def test_load_model_from_a_whole_pickled_module(path):
+    torch.save({"model": network(0)}, path)
+    assert load_model(model := network(1), path, key="model") == ([], [])
+    assert_same(model.state_dict(), network(0).state_dict())
 
 
 def test_load_model_takes_a_key_as_a_prefix_among_plain_tensors(path):

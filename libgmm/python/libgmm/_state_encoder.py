@@ -199,7 +199,7 @@ class _Encoder:
             raise _unsupported(value, where) from cause
         if isinstance(recipe, str) or any(recipe[5:]):
             raise _unsupported(value, where)
-        function, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
+        function, arguments, state, items, pairs = recipe[:5] + (None,) * (5 - len(recipe))
         if is_new := getattr(function, "__name__", "") == "__newobj__":
             function, *arguments = arguments
         name = qualified_name(function) if hasattr(function, "__qualname__") else ""

@@ -64,7 +64,9 @@ class Reader(Protocol):
 def as_format_error(path: str) -> Iterator[None]:
     try:
         yield
-    except (Error, *out_of_memory()):
+    except Error:
+        raise
+    except out_of_memory():
         raise
     except _DECODE_ERRORS as cause:
         message = f"{path}: its training state cannot be restored: {cause!r}"

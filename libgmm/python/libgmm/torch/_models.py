@@ -18,8 +18,9 @@ from .._loading import Options, Part
 from .._open_state import open_state
 from .._saving import SaveOptions
 from .._source import Source
-from .._state_encoder import KeyPath, format_keys
+from .._state_encoder import STRUCTURE, KeyPath, format_keys
 from .._state_reader import Reader, Request, descend, key_path, read_at
+from .._state_types import UnregisteredError
 from . import _access, _streams
 from ._convert import Device
 from ._load_file import read
@@ -100,7 +101,7 @@ def _joined(where: KeyPath) -> str:
     return ".".join(map(str, where))
 
 
-def _in_state(saved: Reader, where: KeyPath, own: Collection[str]) -> _Weights:
+def _in_state(saved: Reader, where: KeyPath, own: Collection[str], request: Request) -> _Weights:
     def by_name(leaves: list[tuple[KeyPath, Any]]) -> dict[str, Any]:
         if leaves and not leaves[0][0]:
             raise TypeError(f"{saved.path}: {format_keys(where)} is not a state dict")
@@ -117,7 +118,13 @@ def _in_state(saved: Reader, where: KeyPath, own: Collection[str]) -> _Weights:
 
     node, used = descend(saved, where)
     if used < len(where) or not isinstance(saved.children(node), Mapping):
-        loaded = load()
+        try:
+            loaded = load()
+        except UnregisteredError:
+            # The library names the tensors of a whole pickled module as its state dict does.
+            if not saved.file or STRUCTURE in saved.file.names:
+                raise
+            return _under_prefix(saved.file, where, request)
         return _Weights(None, dict.fromkeys(loaded), lambda: loaded)
     nodes = by_name(list(_leaves(saved.children, node, own)))
     return _Weights(saved.file, {name: saved.entry_of(each) for name, each in nodes.items()}, load)
@@ -137,9 +144,9 @@ def load_model(
     strict: bool = True,
     device: Device = "cpu",
     *,
+    backend: str = "pread",
     key: Any = None,
     variant: str | None = None,
-    backend: str = "pread",
     verify: bool = True,
     verify_first: bool = True,
     buffered: bool = False,
@@ -158,7 +165,7 @@ def load_model(
         if isinstance(saved, Checkpoint):
             file, entries, load = _under_prefix(saved, where, request)
         else:
-            file, entries, load = _in_state(saved, where, state)
+            file, entries, load = _in_state(saved, where, state, request)
         present = [name for name in state if name in entries]
         found = {name: entry for name in present if (entry := entries[name]) is not None}
         if _has_default_loading(model, state):

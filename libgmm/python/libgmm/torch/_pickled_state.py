@@ -80,12 +80,12 @@ class PickledReader:
         return file
 
     def _fields(self, stored: Stored) -> _Fields:
-        kind, key, saved_on, count, view = (*stored.fields, None)[:5]
+        kind, key, saved_on, count, *view = stored.fields
         kind = self._allowed.find(kind.name)
         dtype = torch.uint8 if kind is torch.UntypedStorage else kind.dtype
         if type(count) is not int or count < 0 or type(saved_on) is not str:
             raise ValueError(f"the storage {key!r:.20} has no valid size and device")
-        return _Fields(dtype, key, saved_on, count * dtype.itemsize, view)
+        return _Fields(dtype, key, saved_on, count * dtype.itemsize, view[0] if view else None)
 
     def children(self, node: Any) -> dict[Any, Any] | list[Any] | None:
         if isinstance(node, Call):
@@ -155,8 +155,8 @@ class PickledReader:
                     if fields.nbytes != self.container.size_of(fields.key):
                         raise ValueError(f"the storage {fields.key!r} is not of its stated size")
                     needed[fields.key] = fields
-                elif _tensor_call(node) is node and (name := self._whole_entry(node)):
-                    names[name] = self._fields(node.arguments[0]).key
+                elif (call := _tensor_call(node)) and (name := self._whole_entry(call)):
+                    names[name] = self._fields(call.arguments[0]).key
         storages = {}
         if names and self.file:
             entries = self.file.entries
