@@ -66,3 +66,13 @@ bool dir_has(const struct dir *dir, const char *name)
 
 	return !fstatat(dir->fd, name, &st, AT_SYMLINK_NOFOLLOW) || errno != ENOENT;
 }
+
+void dir_close_unwanted(const struct dir *dir, int fd)
+{
+	struct stat st;
+
+	/* Not io_write(), whose failure would replace the message of the one being cleaned up. */
+	if (dir->sequential && !fstat(fd, &st) && !st.st_size)
+		(void)!write(fd, " ", 1);
+	close(fd);
+}

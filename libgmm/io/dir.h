@@ -30,6 +30,12 @@ int dir_sync_parent(const struct dir *dir);
 /* Returns false only if the name is certainly unused. */
 bool dir_has(const struct dir *dir, const char *name);
 
+/*
+ * Closes a file that is about to be removed. rclone uploads one that was never written only after
+ * close() has returned, which would bring its name back; so such a file gets a byte first.
+ */
+void dir_close_unwanted(const struct dir *dir, int fd);
+
 /* Sets @dir->in_place and @dir->sequential. */
 int dir_probe_mount(struct dir *dir);
 /* Returns whether @err means that the mount does not support the call. */

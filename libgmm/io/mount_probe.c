@@ -22,9 +22,9 @@ static int probe_order(struct dir *dir, int fd)
 	int ret;
 
 	errno = 0;
-	ret = io_write(fd, "", 1, 1);
+	ret = io_write(fd, "", 1, 0) ?: io_write(fd, "", 1, 2);
 	if (!ret)
-		ret = io_write(fd, "", 1, 0);
+		ret = io_write(fd, "", 1, 1);
 	dir->sequential = ret && dir_is_refusal(errno);
 	if (close(fd) && !ret) {
 		dir->sequential = dir_is_refusal(errno);
@@ -46,6 +46,8 @@ static int probe_rename(struct dir *dir, int fd, char name[NAME_MAX + 1])
 	char other[NAME_MAX + 1];
 	int ret = tmpname_create(dir, TMP_SUFFIX, other);
 
+	if (!ret)
+		ret = io_write(fd, "", 1, 0);
 	close(fd);
 	if (ret)
 		return ret;
@@ -58,7 +60,10 @@ static int probe_rename(struct dir *dir, int fd, char name[NAME_MAX + 1])
 	return 0;
 }
 
-/* Each probe has its own file, because a refused write can delete the file. */
+/*
+ * Each probe has its own file, because a refused write can delete the file. Each writes a first
+ * byte in order, for the reason that dir_close_unwanted() has.
+ */
 static int probe(struct dir *dir, bool order)
 {
 	char name[NAME_MAX + 1];

@@ -119,7 +119,7 @@ int tmpfile_rename(struct tmp_file *tmp, const struct dir *dir, const char *name
 void tmpfile_discard(struct tmp_file *tmp, const struct dir *dir)
 {
 	if (tmp->fd >= 0)
-		close(tmp->fd);
+		dir_close_unwanted(dir, tmp->fd);
 	if (tmp->name[0])
 		unlinkat(dir->fd, tmp->name, 0);
 	*tmp = (struct tmp_file){ -1 };

@@ -93,9 +93,12 @@ static void release(struct journal *journal, const struct dir *dir)
 {
 	if (journal->name[0]) {
 		flock(journal->fd, LOCK_UN);
-		close(journal->fd);
-		if (!journal->keep)
+		if (journal->keep) {
+			close(journal->fd);
+		} else {
+			dir_close_unwanted(dir, journal->fd);
 			unlinkat(dir->fd, journal->name, 0);
+		}
 	}
 	json_decref(journal->shards);
 	*journal = (struct journal){};
