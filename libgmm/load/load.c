@@ -18,8 +18,7 @@ struct loaded_list {
 
 /* One storage to create. */
 struct load_alloc {
-	uint64_t start,
-		end; /* if it is mapped, the bytes of the entry's data; else 0 and its size */
+	uint64_t start, end; /* the bytes that it has of the target, in the target's dtype */
 	gmm_id id;
 	size_t next; /* the index of the previous one in its bucket, plus 1 */
 };
@@ -150,6 +149,11 @@ static void plan_request(struct load_state *l, const struct load_request *reques
 		*tensor = load_request_layout(request, request->dtype);
 		start = 0;
 		end = load_request_bytes(request);
+		/* An unlisted base may hold a whole model, of which a caller wants one tensor. */
+		if (request->partial && target.entry->unlisted && !tensor_extent(tensor, &end)) {
+			start = tensor->offset;
+			end += start;
+		}
 	}
 	tensor->id = alloc_for(l, &target, start, end);
 }
@@ -176,7 +180,7 @@ static void reserve_pool(const struct load_state *l)
 	bool any = false;
 
 	for (size_t i = 0; i < l->count; i++) {
-		uint64_t size = pool_rounded(l->allocs[i].end);
+		uint64_t size = pool_rounded(l->allocs[i].end - l->allocs[i].start);
 
 		if (!l->targets[i].mapped)
 			bytes[zone_for(size)] += size;
@@ -194,8 +198,14 @@ static int allocate(struct load_state *l, struct read_target *target, struct loa
 					     .origin = target->entry->shard->source->name,
 					     .place = l->opts->place,
 					     .arena = l->opts->arena };
+	const uint32_t from = gmm_dtype_bits(target->entry->dtype),
+		       to = gmm_dtype_bits(target->dtype);
 
-	return alloc_storage(l->gmm, alloc->end, &opts, &alloc->id) ?:
+	if (target->entry->unlisted && target->slice.size == target->entry->size) {
+		target->slice.start = alloc->start * from / to;
+		target->slice.size = (alloc->end - alloc->start) * from / to;
+	}
+	return alloc_storage(l->gmm, alloc->end - alloc->start, &opts, &alloc->id) ?:
 		       gmm_address(l->gmm, alloc->id, (void **)&target->dst);
 }
 
@@ -311,6 +321,8 @@ int gmm_checkpoint_load(struct gmm *gmm, const struct gmm_checkpoint *checkpoint
 	struct gmm_load_opts opts = {};
 	int ret = out ? load_begin(gmm, checkpoint, theirs, &opts) : fail_null();
 
+	if (!ret)
+		ret = load_check_complete(checkpoint, &opts);
 	return ret ? ret : load_tensors(gmm, checkpoint, &opts, false, out);
 }
 
