@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "core/limits.h"
+#include "io/url.h"
 #include "shared/shared.h"
 
 #define SCAN_LOCK_TIMEOUT_MS 2000
@@ -61,7 +62,8 @@ static int add_entry(struct entry_list *list, const char *name, struct shared_fi
 	ret = table && *device ? shared_holders_find(list->dir->fd, file->stat.st_ino, &holders) :
 				 0;
 	if (ret || (table && *device && !holders.pids.count)) {
-		if (!ret && !list->unlocked)
+		/* An importer has the entry's lock before it listens. */
+		if (!ret && !list->unlocked && can_lock(file, LOCK_EX))
 			unlinkat(list->dir->fd, name, 0);
 		free(holders.pids.at);
 		return ret;
@@ -323,10 +325,12 @@ int gmm_shared_remove(const char *path, const struct gmm_shared_opts *opts, gmm_
 	char source[PATH_MAX];
 	int ret = path ? shared_find_source(path, source) : -ENOENT;
 
+	if (ret && path && url_is_url(path))
+		path = gmm_redact(source, sizeof(source), path);
 	if (ret != -ENOMEM)
 		ret = scan_entries(opts, choose_by_source, ret ? path : source, fn, arg);
 	if (!ret && path)
-		return fail(-ENOENT, "%s: the shared cache has no entry for it", path);
+		return fail(-ENOENT, "%s: the shared cache has no entry for it", url_shown(path));
 	return ret < 0 ? ret : 0;
 }
 
