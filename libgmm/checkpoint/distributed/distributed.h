@@ -7,7 +7,8 @@
 
 /*
  * If @shard, whose header has been read, is a manifest, makes it the shard of all the checkpoint's
- * tensors. Otherwise leaves it as it is. The caller closes it, also on failure.
+ * tensors. Otherwise leaves it as it is, as it does a manifest whose source has no siblings. The
+ * caller closes it, also on failure.
  */
 int distributed_expand(struct shard *shard);
 
