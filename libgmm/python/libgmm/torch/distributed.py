@@ -12,12 +12,13 @@ from .._source import Source
 from . import _selection as selection
 from ._convert import Device
 from ._dcp import StorageReader, StorageWriter
+from ._dcp_export import convert_to_pytorch
 from ._group import rank_and_size
 from ._group_load import load_with_group
 from ._load_file import options_for, read
 from ._version_check import require_recent
 
-__all__ = ["StorageReader", "StorageWriter", "load_slices"]
+__all__ = ["StorageReader", "StorageWriter", "convert_to_pytorch", "load_slices"]
 
 require_recent()
 
