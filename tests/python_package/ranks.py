@@ -3,6 +3,8 @@
 
 import datetime
 import json
+import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from libgmm.torch.casts import cached_cast
 from libgmm.torch.distributed import StorageReader, StorageWriter, load_slices
+from tiled import bytes_read
 from torch.distributed.tensor import DeviceMesh, Shard, distribute_tensor
 
 
@@ -29,16 +32,6 @@ def sharded(state, mesh, dims):
     return state
 
 
-def bytes_read(work):
-    def total():
-        return int(Path("/proc/self/io").read_text().split()[1])
-
-    work()  # for whatever it imports
-    before = total()
-    work()
-    return total() - before
-
-
 def failure(work):
     try:
         work()
@@ -46,9 +39,23 @@ def failure(work):
         return str(error)
 
 
-def main(rank, directory):
+def launch(script, directory):
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
+    jobs = [subprocess.Popen([sys.executable, script, r, directory], env=env) for r in "01"]
+    try:
+        assert [job.wait(300) for job in jobs] == [0, 0]
+    finally:
+        for job in jobs:
+            job.kill()
+
+
+def join(rank, directory):
     store, timeout = dist.FileStore(str(directory / "store"), 2), datetime.timedelta(seconds=200)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=timeout)
+
+
+def main(rank, directory):
+    join(rank, directory)
     mesh, dims, report = DeviceMesh("cpu", [0, 1]), {"rows": 0, "columns": 1, "one row": 0}, {}
 
     def save(step, name, call=dcp.save, **more):

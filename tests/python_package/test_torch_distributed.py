@@ -6,15 +6,13 @@ import io
 import json
 import os
 import shutil
-import subprocess
-import sys
 import zipfile
 
 import pytest
 import ranks
 import torch
 import torch.distributed.checkpoint as dcp
-from libgmm.torch import save_file
+from libgmm.torch import load_file, save_file
 from libgmm.torch.distributed import StorageReader, StorageWriter
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
@@ -28,13 +26,7 @@ ROWS = 2049 * 1024 * 4
 def directory(tmp_path_factory):
     directory = tmp_path_factory.mktemp("ranks")
     save_file(ranks.whole()["model"], directory / "model")
-    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    jobs = [subprocess.Popen([sys.executable, ranks.__file__, r, directory], env=env) for r in "01"]
-    try:
-        assert [job.wait(300) for job in jobs] == [0, 0]
-    finally:
-        for job in jobs:
-            job.kill()
+    ranks.launch(ranks.__file__, directory)
     return directory
 
 
@@ -67,6 +59,11 @@ def test_a_rank_loads_its_slice_and_reads_little_more(report):
 def test_one_rank_restores_what_two_have_saved(directory):
     assert_holds(directory / "saved", 2)
     assert sum(path.stat().st_size for path in (directory / "saved").iterdir()) < 1.01 * ROWS
+
+
+def test_what_two_have_saved_opens_as_whole_tensors(directory):
+    expected = {f"model.{name}": tensor for name, tensor in ranks.whole(2)["model"].items()}
+    torch.testing.assert_close(load_file(directory / "saved"), expected, rtol=0, atol=0)
 
 
 def test_two_ranks_restore_it_with_another_sharding(report):
@@ -207,7 +204,7 @@ def test_of_pytorchs_save_and_ours_only_the_later_is_readable(tmp_path):
         StorageReader(tmp_path).read_metadata()
 
 
-def test_damage_and_other_formats_are_named(tmp_path):
+def test_damage_is_named(tmp_path):
     state = {"a": torch.ones(1000)}
     save(state, tmp_path)
     with next(tmp_path.glob("tensors-*")).open("r+b") as file:
@@ -222,9 +219,6 @@ def test_damage_and_other_formats_are_named(tmp_path):
     with pytest.raises(libgmm.FormatError, match="names the file '../elsewhere'"):
         StorageReader(tmp_path).read_metadata()
 
-    dcp.save(state, checkpoint_id=tmp_path / "theirs")
-    with pytest.raises(libgmm.FormatError, match="use FileSystemReader"):
-        StorageReader(tmp_path / "theirs").read_metadata()
     with pytest.raises(ValueError, match="use_collectives"):
         save(state, tmp_path, use_collectives=False)
 
