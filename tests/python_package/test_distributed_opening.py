@@ -13,7 +13,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from conftest import BUILD, TOP
-from libgmm.torch import load_file, load_into, safe_open, save_file
+from libgmm.torch import load_file, load_into, load_model, safe_open, save_file
 from libgmm.torch.distributed import StorageReader, StorageWriter
 from samples import bits, noise
 from tiled import bytes_read, flip, grid, save_tiled
@@ -142,6 +142,32 @@ def test_a_save_after_the_open_changes_nothing(small, weight):
         assert torch.equal(file.get_tensor("w"), weight)
 
 
+def test_the_shared_cache_follows_the_ranks_files(small, weight):
+    assert torch.equal(load_file(small, shared="require")["w"], weight)
+    path = rank_file(small, 0)
+    save_file({"w@0,0": torch.full((3, 4), -1.0)}, path)
+    weight[:3, :4] = -1
+    assert torch.equal(load_file(small, shared="require")["w"], weight)
+
+
+def test_at_a_url(small, weight):
+    pytest.importorskip("fsspec")
+    assert torch.equal(load_file(f"file://{small}")["w"], weight)
+    state = {"w": torch.zeros_like(weight)}
+    dcp.load(state, storage_reader=StorageReader(f"file://{small}"))
+    assert torch.equal(state["w"], weight)
+    (small / ".metadata").touch()
+    with pytest.raises(libgmm.FormatError, match="PyTorch's writer has saved here too"):
+        load_file(f"file://{small}/manifest.safetensors")
+
+
+def test_one_key_loads_into_a_model(tmp_path):
+    saved, model = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
+    dcp.save({"model": saved.state_dict(), "step": 1}, storage_writer=StorageWriter(tmp_path))
+    assert load_model(model, tmp_path, key="model") == ([], [])
+    assert described(model.state_dict()) == described(saved.state_dict())
+
+
 def test_a_file_without_checksums_is_reported(small, weight):
     path = rank_file(small, 1)
     save_file(load_file(path), path, checksums=False)
@@ -266,3 +292,5 @@ def test_a_state_that_only_has_the_manifests_name(tmp_path):
     assert load_file(path)["items.w"].tolist() == [1, 1]
     libgmm.save(state := state | {"planner_data": 1}, path)
     torch.testing.assert_close(libgmm.load(path), state)
+    with path.open("rb") as file:
+        torch.testing.assert_close(libgmm.load(file), state)

@@ -5,6 +5,7 @@
 #include "checkpoint/distributed/distributed.h"
 #include "checkpoint/distributed/internal.h"
 #include "checkpoint/file_names.h"
+#include "io/threads.h"
 #include "json/writer.h"
 
 /* In the metadata of a rank's file: the name that it was saved under. */
@@ -22,7 +23,7 @@ static int check_not_pytorchs(struct source *manifest)
 		int ret = manifest->ops->open_sibling(manifest, names[i], &found);
 
 		/* To those who may not list it, a bucket denies access to what it does not have. */
-		if (ret == -ENOENT || (ret == -EACCES && manifest->ops->version))
+		if (ret == -ENOENT || (ret == -EACCES && !source_is_file(manifest)))
 			continue;
 		if (ret)
 			return fail_in(ret, "%s", names[i]);
@@ -35,35 +36,21 @@ static int check_not_pytorchs(struct source *manifest)
 	return 0;
 }
 
-/* Adds the size of its header to *@headers. */
-static int open_rank_file(struct source *manifest, struct rank_file *file, uint64_t *headers)
+static int open_rank_file(void *assembly, size_t index)
 {
-	struct shard *shard = &file->shard;
+	struct assembly *a = assembly;
+	struct rank_file *file = &a->files.at[index];
 	struct source *source;
-	const char *own_name;
-	int ret = manifest->ops->open_sibling(manifest, file->name, &source);
+	int ret = a->manifest->ops->open_sibling(a->manifest, file->name, &source);
 
 	if (ret == -ENOENT)
-		return fail(ret, "it is missing; copy it too, or if a save has just replaced the "
-				 "checkpoint, open that again");
+		error_set("it is missing; copy it too, or if a save has just replaced the "
+			  "checkpoint, open that again");
 	if (!ret)
-		ret = shard_open(shard, source);
-	if (ret)
-		return ret;
-	if (shard->format && shard->format != &safetensors_format)
-		return fail(-EBADMSG, "it is not a safetensors file");
-	*headers += shard->format ? shard->format->header_size(shard->magic) : 0;
-	if (*headers > HEADERS_MAX)
-		return fail(-EBADMSG, "the files' headers are too large; the limit is %d bytes",
-			    HEADERS_MAX);
-	ret = shard_read_header(shard) ?: shard_check_version(shard);
-	own_name = ret ? NULL : shard_value(shard, OWN_NAME_KEY);
-	if (own_name && strcmp(own_name, file->name) != 0)
-		return fail(-EBADMSG,
-			    "it was saved as \"%.200s\", so it is another rank's or another "
-			    "save's file",
-			    own_name);
-	return ret;
+		ret = shard_open(&file->shard, source);
+	if (!ret && file->shard.format && file->shard.format != &safetensors_format)
+		ret = fail(-EBADMSG, "it is not a safetensors file");
+	return ret ? fail_in(ret, "%s", file->name) : 0;
 }
 
 /* Release 1.0 stored a tied chunk as a view, so the views are entered too. */
@@ -82,20 +69,41 @@ static int index_chunks(struct shard *shard)
 	return ret;
 }
 
+static int read_rank_header(void *assembly, size_t index)
+{
+	struct rank_file *file = &((struct assembly *)assembly)->files.at[index];
+	int ret = shard_read_header(&file->shard) ?: shard_check_version(&file->shard);
+	const char *own_name = ret ? NULL : shard_value(&file->shard, OWN_NAME_KEY);
+
+	if (own_name && strcmp(own_name, file->name) != 0)
+		ret = fail(-EBADMSG,
+			   "it was saved as \"%.200s\", so it is another rank's or another "
+			   "save's file",
+			   own_name);
+	if (!ret && !strncmp(file->name, "tensors", strlen("tensors")))
+		ret = index_chunks(&file->shard);
+	return ret ? fail_in(ret, "%s", file->name) : 0;
+}
+
+/* Remote files are taken together, since each costs a round trip. */
+static int for_each_file(struct assembly *a, int (*fn)(void *assembly, size_t index))
+{
+	const size_t depth = source_is_remote(a->manifest, 0) ? a->manifest->queue_depth : 1;
+
+	return a->files.count ? io_run_requests(depth, a->files.count, fn, a) : 0;
+}
+
 static int open_rank_files(struct assembly *a)
 {
+	int ret = for_each_file(a, open_rank_file);
 	uint64_t headers = 0;
 
-	for (size_t i = 0; i < a->files.count; i++) {
-		struct rank_file *file = &a->files.at[i];
-		int ret = open_rank_file(a->manifest, file, &headers);
-
-		if (!ret && !strncmp(file->name, "tensors", strlen("tensors")))
-			ret = index_chunks(&file->shard);
-		if (ret)
-			return fail_in(ret, "%s", file->name);
-	}
-	return 0;
+	for (size_t i = 0; i < a->files.count && !ret; i++)
+		if (a->files.at[i].shard.format)
+			headers += safetensors_format.header_size(a->files.at[i].shard.magic);
+	if (headers > HEADERS_MAX)
+		return fail(-EBADMSG, "its files' headers are too large" LIMIT_IS(HEADERS_MAX));
+	return ret ?: for_each_file(a, read_rank_header);
 }
 
 static bool matches(const struct whole_tensor *t, const struct tensor_chunk *c,

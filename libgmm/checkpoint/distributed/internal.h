@@ -17,7 +17,7 @@
 
 /* The tensor that describes a training state, and the latest version of its text. */
 #define STRUCTURE_NAME "libgmm.state"
-#define STRUCTURE_VERSION 1
+#define STRUCTURE_VERSION 2
 
 struct rank_file {
 	const char *name;

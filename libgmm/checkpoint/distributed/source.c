@@ -206,13 +206,9 @@ static int assembly_get_direct(struct source *s)
 	return -1;
 }
 
-static void assembly_put_direct(struct source *s, bool refused)
-{
-}
-
 static uint64_t version_of(struct source *s)
 {
-	const struct stat *st = s->ops->version ? NULL : &source_as_file(s)->stat;
+	const struct stat *st = source_is_file(s) ? &source_as_file(s)->stat : NULL;
 	uint64_t identity[6];
 
 	if (!st)
@@ -267,7 +263,6 @@ static const struct source_ops assembly_ops = {
 	.close = assembly_close,
 	.probe = assembly_probe,
 	.get_direct = assembly_get_direct,
-	.put_direct = assembly_put_direct,
 	.version = assembly_version,
 };
 

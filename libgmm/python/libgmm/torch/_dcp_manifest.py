@@ -27,6 +27,7 @@ from .._checkpoint import Checkpoint
 from .._errors import error
 from .._loading import Options
 from .._manifest import MANIFEST
+from .._state_decoder import check_version
 from ._dcp_read import fill_from, pickled, read_tensors, stored_at
 
 VERSION = 1
@@ -120,9 +121,7 @@ def read_manifest(directory: pathlib.Path, options: Options) -> Metadata:
     path = directory / MANIFEST
     manifest = _state.load(path)
     try:
-        if (version := manifest["version"]) != VERSION:
-            message = f"{path}: its version is {version!r:.20}, which needs a newer libgmm"
-            raise error(errno.EOPNOTSUPP, message)
+        check_version(path, manifest["version"], VERSION)
         return _metadata_of(manifest, RankFiles(directory, {}, options))
     except (AttributeError, LookupError, TypeError, ValueError) as cause:
         raise error(errno.EBADMSG, f"{path}: it is not a valid manifest: {cause!r}") from cause
