@@ -178,6 +178,14 @@ def test_a_model_under_a_key_with_its_ties_and_views(tmp_path, options):
     torch.testing.assert_close(load(state, tmp_path, key="app.model")["app"]["model"], tensors)
 
 
+def test_a_model_that_torch_saved_with_strides(tmp_path):
+    tensor = torch.arange(60.0).view(6, 10)[1:, 2:].t()
+    torch.save({"w": tensor}, tmp_path / "pytorch_model.bin")
+    for offsets, sizes in grid(tensor.shape, 2, 2):
+        state = load({"w": torch.zeros(sizes)}, tmp_path, OneBox(offsets))
+        assert torch.equal(state["w"], cut(tensor, offsets, sizes))
+
+
 def test_ties_that_the_weights_do_not_record(tmp_path):
     def head(**options):
         return load({"lm_head.weight": torch.zeros(2)}, tmp_path, **options)["lm_head.weight"]

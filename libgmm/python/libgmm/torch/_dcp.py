@@ -229,6 +229,7 @@ class StorageReader(_DirectoryStorage, storage.StorageReader):  # type: ignore[m
     """
 
     _stored: Stored
+    _failure: Exception | None = None
 
     def __init__(
         self,
@@ -245,7 +246,19 @@ class StorageReader(_DirectoryStorage, storage.StorageReader):  # type: ignore[m
         self._options = Options(verify=verify, buffered=buffered)
         self._model, self._weights_only = (key, variant, ties), weights_only
 
-    def read_metadata(self) -> Metadata:  # type: ignore[override, unused-ignore]
+    def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
+        # After a failure dcp.load() asks for the rank's own metadata, and 2.11 then drops the
+        # error. It reports one from set_up_storage_reader(), which comes next.
+        if "rank" in kwargs and self._failure:
+            return Metadata({}, storage_data=self._failure)
+        self._failure = None
+        try:
+            return self._read_metadata()
+        except Exception as failure:
+            self._failure = failure
+            raise
+
+    def _read_metadata(self) -> Metadata:
         theirs, ours = _names_like(ANY_METADATA, self.path), os.path.lexists(self.path / MANIFEST)
         if not (theirs or ours):
             _check_finished(self.path)
@@ -270,6 +283,8 @@ class StorageReader(_DirectoryStorage, storage.StorageReader):  # type: ignore[m
     def set_up_storage_reader(
         self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
     ) -> None:
+        if isinstance(metadata.storage_data, Exception):
+            raise metadata.storage_data
         self._stored = metadata.storage_data
 
     def prepare_local_plan(self, plan: Any) -> Any:
