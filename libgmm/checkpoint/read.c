@@ -136,3 +136,24 @@ int gmm_checkpoint_read(const struct gmm_checkpoint *checkpoint, size_t index, u
 			     (entry->view ? entry->view->base : entry)->shard->source->name) :
 		     0;
 }
+
+int gmm_checkpoint_read_file(const struct gmm_checkpoint *checkpoint, uint64_t offset, void *buf,
+			     size_t size, uint64_t *length)
+{
+	struct source *source;
+	int ret;
+
+	if (!checkpoint || (size && !buf))
+		return fail_null();
+	if (checkpoint->nr_shards != 1)
+		return fail(-EINVAL, "%s: it has %zu files, not one", checkpoint->path,
+			    checkpoint->nr_shards);
+	source = checkpoint->shards[0].source;
+	if (offset > source->size || size > source->size - offset)
+		return fail(-EINVAL, "%s: the bytes to read are past its end", source->name);
+	if (length)
+		*length = source->size;
+	ret = (size ? source_read(source, buf, size, offset) : 0) ?:
+		      source->ops->check_unchanged(source);
+	return ret ? fail_in(ret, "%s", source->name) : 0;
+}

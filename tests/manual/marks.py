@@ -114,6 +114,7 @@ MARKS = {
         "import torch\nfrom libgmm.torch import load_file, safe_open": Python("mapped"),
         "pip install": Skip("tests/python_package installs the package"),
         "import libgmm": Python("training"),
+        "import dataclasses": Python("registered"),
     },
     "pytorch": {
         "import torch\nfrom libgmm.torch.graphs": Python("graph"),

@@ -47,6 +47,11 @@ def training(v):
     assert v.state["step"] == 100 and not v.state["optimiser"]["state"] and v.optimiser.state
 
 
+def registered(v):
+    yield
+    assert v.config == v.Config(12)
+
+
 def graph(v):
     yield
     v.x.fill_(257)

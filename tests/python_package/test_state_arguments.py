@@ -13,6 +13,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 import torch
+from conftest import TOP
 from libgmm.torch import _pickled_state, load_file, load_model, save_file
 from samples import assert_same, bytes_read, damage, shares
 from states import SAVERS, describe, torch_load
@@ -295,6 +296,21 @@ def test_two_saves_are_never_mixed(path, monkeypatch, how):
 def test_a_url_of_fsspecs(path, save):
     save(sample(), path)
     assert describe(libgmm.load(f"local://{path}")) == describe(sample())
+
+
+@every_saver
+def test_a_url_of_the_librarys(path, save, monkeypatch):
+    monkeypatch.syspath_prepend(TOP / "tests/remote")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    from servers import Server
+
+    state = {"model": network(0).state_dict(), "wide": torch.ones(2, dtype=torch.complex128)}
+    save(state, path)
+    libgmm.save(sample(), path.with_name("shards"), shard_size=1)
+    with Server(path.parent) as server:
+        assert describe(libgmm.load(f"{server.url}/state")) == describe(state)
+        assert load_model(network(1), f"{server.url}/state", key="model") == ([], [])
+        assert libgmm.load(f"{server.url}/shards/model.safetensors.index.json")["n"] == 1
 
 
 def test_other_programs_files(data):

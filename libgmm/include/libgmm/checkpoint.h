@@ -185,6 +185,23 @@ int gmm_checkpoint_read(const struct gmm_checkpoint *checkpoint, size_t index, u
 			void *buf, size_t size, uint32_t flags);
 
 /**
+ * gmm_checkpoint_read_file() - read bytes of a checkpoint's only file, wherever that is
+ * @checkpoint: The checkpoint
+ * @offset: Bytes from the start of the file
+ * @buf: Receives them
+ * @size: How many; all are read
+ * @length: Receives the file's length; may be NULL
+ *
+ * This is for what the entries leave out, such as the pickle of a file of torch.save. No
+ * checksum is verified.
+ *
+ * Return: 0; -EINVAL if there are several files, or the bytes are not all in the file;
+ * -EBADMSG if it has changed; or another negative errno.
+ */
+int gmm_checkpoint_read_file(const struct gmm_checkpoint *checkpoint, uint64_t offset, void *buf,
+			     size_t size, uint64_t *length);
+
+/**
  * typedef gmm_progress_fn - receives the progress of a long call
  * @arg: The caller's argument
  * @done: Bytes of the file so far. It never decreases, and ends at @total.

@@ -326,6 +326,7 @@ gmm_checkpoint_open_memory = call("gmm_checkpoint_open_memory", pointer, size, t
 gmm_checkpoint_close = function("gmm_checkpoint_close", None, pointer)
 gmm_checkpoint_find = call("gmm_checkpoint_find", pointer, text, to(size))
 gmm_checkpoint_read = call("gmm_checkpoint_read", pointer, size, u64, pointer, size, u32)
+gmm_checkpoint_read_file = call("gmm_checkpoint_read_file", pointer, u64, pointer, size, to(u64))
 gmm_checkpoint_metadata = call(
     "gmm_checkpoint_metadata", pointer, size, to(text), to(pointer), to(size)
 )

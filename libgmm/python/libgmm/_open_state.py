@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Opens a saved state with the reader for its format."""
 
+import ctypes
 import errno
 import io
 import os
@@ -8,11 +9,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
+from . import _abi as c
 from . import _store
 from ._checkpoint import Checkpoint
-from ._errors import Error
+from ._errors import Error, InvalidError
 from ._lazy import module
-from ._source import Path, Source, locate, name_of, resolve
+from ._source import Path, Source, _scheme, locate, name_of, resolve
 from ._state_decoder import StateReader
 from ._state_encoder import STRUCTURE
 from ._state_reader import Reader, Request
@@ -82,6 +84,21 @@ def _in_store(store: Store) -> _File | None:
     return opened and _File(store.name, _Stream(*opened), lambda: _try_checkpoint(store))
 
 
+def _at_url(checkpoint: Checkpoint) -> _File | None:
+    """Returns None if there are several files."""
+    handle, length = checkpoint.handle, c.u64()
+
+    def read(buffer: memoryview, offset: int) -> None:
+        array = (ctypes.c_char * len(buffer)).from_buffer(buffer)
+        c.gmm_checkpoint_read_file(handle, offset, array, len(buffer), None)
+
+    try:
+        c.gmm_checkpoint_read_file(handle, 0, None, 0, length)
+    except InvalidError:
+        return None
+    return _File(checkpoint.path, _Stream(read, length.value), lambda: checkpoint)
+
+
 def _local(path: Path, stack: ExitStack) -> _File | None:
     """Returns None where opening a checkpoint will give the better error."""
     with suppress(OSError):
@@ -109,7 +126,13 @@ def open_state(
     stream: Any = given
     start = stream.tell() if isinstance(given, io.IOBase) and given.seekable() else None
     with ExitStack() as stack:
-        file = _in_store(source) if isinstance(source, Store) else _local(source, stack)
+        checkpoint = None
+        if isinstance(source, Store):
+            file = _in_store(source)
+        elif _scheme(source):
+            file = _at_url(checkpoint := stack.enter_context(Checkpoint(source)))
+        else:
+            file = _local(source, stack)
         if file and (kind := _torch_format(file.stream.head())):
             buffered = io.BufferedReader(file.stream, _BUFFER_BYTES)
             pickled = module(".torch._pickled_state").PickledReader(
@@ -120,7 +143,7 @@ def open_state(
             if start is not None:
                 stream.seek(start + pickled.container.end)  # where the next state may be
             return
-        checkpoint = stack.enter_context(Checkpoint(source))
+        checkpoint = checkpoint or stack.enter_context(Checkpoint(source))
         if request.options.verify:
             checkpoint.check_header()
         yield StateReader(checkpoint, request) if STRUCTURE in checkpoint.names else checkpoint

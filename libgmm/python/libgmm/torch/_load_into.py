@@ -274,7 +274,6 @@ def load_by_name(
     options: Options,
     verify_first: bool,
     *,
-    optional: Collection[str] = (),
     slices: ByName[Index] = None,
     names: ByName[str] = None,
 ) -> tuple[list[str], list[str]]:
@@ -290,7 +289,7 @@ def load_by_name(
             raise TypeError(f"names gives {stored!r} for {name!r}, where a string is needed")
         if entry := entries.get(name if stored is None else stored):
             found[name] = entry
-    missing = sorted(tensors.keys() - found.keys() - {*optional})
+    missing = sorted(tensors.keys() - found.keys())
     if missing:
         missing = sorted({*missing} - {*covered(tensors, found)})
     unexpected = sorted(entries.keys() - {entry.name for entry in found.values()})
