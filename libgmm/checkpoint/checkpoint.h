@@ -18,6 +18,7 @@ struct gmm_checkpoint {
 	const struct metadata *metadata; /* the only shard's, or @merged_metadata */
 	struct metadata merged_metadata;
 	char *unsupported; /* names the tensors that can be no entries; or NULL */
+	struct component *components; /* of a pipeline */
 	bool only_safetensors;
 };
 

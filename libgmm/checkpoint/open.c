@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "checkpoint/cast_exempt.h"
+#include "checkpoint/components.h"
 #include "checkpoint/distributed/distributed.h"
 #include "checkpoint/index.h"
 #include "checkpoint/remote.h"
@@ -193,7 +194,10 @@ static int open_path(const char *path, bool only_safetensors, struct gmm_checkpo
 		ret = checkpoint ? checkpoint_locate(path, NULL, &checkpoint->path) : no_memory();
 		if (!ret) {
 			checkpoint->only_safetensors = only_safetensors;
-			ret = read_located(checkpoint, path, tries < OPEN_TRIES);
+			if (!only_safetensors && components_is_pipeline(checkpoint->path))
+				ret = components_open(checkpoint);
+			else
+				ret = read_located(checkpoint, path, tries < OPEN_TRIES);
 		}
 		if (ret < 0)
 			error_prefix("%s",
@@ -297,6 +301,7 @@ void gmm_checkpoint_close(struct gmm_checkpoint *checkpoint)
 		return;
 	for (size_t i = 0; i < checkpoint->nr_shards; i++)
 		shard_close(&checkpoint->shards[i]);
+	components_close(checkpoint);
 	free(checkpoint->shards);
 	free(checkpoint->entries.at);
 	free(checkpoint->bases.at);

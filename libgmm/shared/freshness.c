@@ -4,6 +4,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "checkpoint/components.h"
 #include "io/path.h"
 #include "io/url.h"
 #include "shared/shared.h"
@@ -73,6 +74,8 @@ int shared_find_source(const char *path, char source[PATH_MAX])
 		return url_is_url(path) ? ret : fail_in(ret, "%s", path);
 	if (url_is_url(found))
 		gmm_redact(source, PATH_MAX, found);
+	else if (components_is_pipeline(found))
+		ret = fail(-EOPNOTSUPP, "a pipeline cannot be cached whole; name a component");
 	else
 		ret = make_absolute(found, source);
 	free(found);

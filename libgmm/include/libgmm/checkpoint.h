@@ -73,13 +73,12 @@ struct gmm_entry {
 /**
  * gmm_checkpoint_open() - open a checkpoint, without reading its tensors
  * @path: A file of safetensors or torch.save; an index of shards; a directory with one of
- *	those; or a model's directory in the Hugging Face cache, for its main branch
+ *	those; a diffusers pipeline; a distributed checkpoint; a model's directory in the
+ *	Hugging Face cache; or a URL
  * @out: The checkpoint
  *
- * In a directory, model.safetensors has priority, then model.safetensors.index.json, then
- * the only index, then the only safetensors file. An index that names both
- * model.safetensors and other files has priority over all of these. Files that are named
- * like shards are opened only through an index.
+ * In a directory, model.safetensors has priority, then model.safetensors.index.json. The manual
+ * has the whole order.
  *
  * The checkpoint holds a descriptor for each shard, which counts against RLIMIT_NOFILE. The
  * call waits for any file lease to be broken. It reads data only to see whether tied

@@ -132,8 +132,8 @@ def read(
 def load_file(
     filename: Source,
     *,
-    variant: str | None = None,
     backend: str = "pread",
+    variant: str | None = None,
     dtype: DTypeLike | None = None,
     saturate: bool = False,
     verify: bool = True,
