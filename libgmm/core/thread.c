@@ -18,7 +18,7 @@ static uint64_t now_ns(void)
 }
 
 /* The wait doubles for as long as a thread meets the next contention soon after its last. */
-void spin_lock_after_backoff(struct spinlock *lock)
+void thread_lock_after_backoff(struct spinlock *lock)
 {
 	static __thread uint64_t backoff, ended;
 	const uint64_t start = now_ns();

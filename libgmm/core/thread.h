@@ -24,12 +24,12 @@ static inline void spin_lock(struct spinlock *lock)
  * For a lock whose holder touches many cache lines, and which threads may take in a tight loop. A
  * waiter backs off exponentially, so that the lines do not move with every acquisition.
  */
-void spin_lock_after_backoff(struct spinlock *lock);
+void thread_lock_after_backoff(struct spinlock *lock);
 
 static inline void spin_lock_backoff(struct spinlock *lock)
 {
 	if (unlikely(atomic_exchange_explicit(&lock->held, true, memory_order_acquire)))
-		spin_lock_after_backoff(lock);
+		thread_lock_after_backoff(lock);
 }
 
 static inline void spin_unlock(struct spinlock *lock)

@@ -17,17 +17,18 @@
 /* The CPU copies in such parts, so that no two threads fault on one huge page. */
 #define CPU_PART (4 * MIB)
 
-#define backup_of(pos) container_of(pos, struct backup, span)
+#define backup_of(pos) container_of(pos, struct sleep_backup, span)
 
-static size_t backup_size(const struct backup *backup)
+static size_t backup_size(const struct sleep_backup *backup)
 {
 	return align_up(backup->span.end - backup->span.start, page_size());
 }
 
-static int add_backup(struct gmm_arena *arena, uint64_t start, uint64_t end, struct backup **out)
+static int add_backup(struct gmm_arena *arena, uint64_t start, uint64_t end,
+		      struct sleep_backup **out)
 {
 	struct device *device = arena->gmm->device;
-	struct backup *backup = calloc(1, sizeof(*backup));
+	struct sleep_backup *backup = calloc(1, sizeof(*backup));
 	struct host_layout layout = { .dontfork = true };
 	int ret = 0;
 
@@ -51,7 +52,8 @@ static int add_backup(struct gmm_arena *arena, uint64_t start, uint64_t end, str
 	return 0;
 }
 
-static struct backup *find_backup(const struct sleep_state *state, const struct extent *extent)
+static struct sleep_backup *find_backup(const struct sleep_state *state,
+					const struct extent *extent)
 {
 	struct span *span;
 
@@ -102,7 +104,7 @@ void sleep_trim_backups(struct gmm_arena *arena, bool all)
 		if (extent->backup)
 			extent->backup->used = true;
 	for (span = span_find(state->backups, NULL, 0, UINT64_MAX); span; span = next) {
-		struct backup *backup = backup_of(span);
+		struct sleep_backup *backup = backup_of(span);
 		const bool keep = backup->used || (backup->requested && !all);
 
 		next = span_find(state->backups, span, 0, UINT64_MAX);
@@ -161,8 +163,8 @@ int sleep_compare(struct gmm_arena *arena, extent_vec *extents)
 
 typedef VEC(struct command) command_vec;
 
-static int add_copy(const struct device *device, command_vec *commands, const struct backup *backup,
-		    uint64_t start, uint64_t end, bool restore)
+static int add_copy(const struct device *device, command_vec *commands,
+		    const struct sleep_backup *backup, uint64_t start, uint64_t end, bool restore)
 {
 	const enum memory_kind kind = backup->pinning ? MEMORY_PINNED : MEMORY_PAGEABLE;
 	int ret = 0;

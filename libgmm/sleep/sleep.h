@@ -13,7 +13,7 @@
 struct entry;
 
 /* Host memory that mirrors a range of the arena. */
-struct backup {
+struct sleep_backup {
 	struct span span;
 	char *memory;
 	enum pinning pinning;
@@ -32,7 +32,7 @@ struct extent {
 
 	bool has_digest;
 	uint64_t digest;
-	struct backup *backup;
+	struct sleep_backup *backup;
 	bool saved; /* its backup holds its bytes */
 	const struct entry *entry; /* instead of a backup */
 };

@@ -37,7 +37,11 @@ def test_the_page_has_each_command_with_its_options(commands):
         f"gmm {name} {operands}".strip(): {o for o in options if o not in operands}
         for name, (operands, options) in commands.items()
     }
-    page = {t.split(" [--")[0]: set(re.findall(r"\[(--.*?)\]", t)) for t in terms("COMMANDS")}
+    option = r" \[(--.*?)\]"
+    page = {
+        re.sub(option, "", term).replace(" -- ", " "): set(re.findall(option, term))
+        for term in terms("COMMANDS")
+    }
     assert page == expected
 
 

@@ -308,7 +308,7 @@ TEST_F(shared, bad_arguments_are_errors_and_no_bypass)
 			GMM_OPTS(gmm_load_opts, .parts = &(struct gmm_part){ "w" }, .nr_parts = 1),
 			NULL));
 	FAILS(EINVAL, "unknown flags",
-	      load_with(RIG, "a", 1, NULL, GMM_OPTS(gmm_shared_opts, .flags = 2)));
+	      load_with(RIG, "a", 1, NULL, GMM_OPTS(gmm_shared_opts, .flags = 4)));
 	setenv("GMM_SHARED_BUDGET", "lots", 1);
 	FAILS(EINVAL, "GMM_SHARED_BUDGET: \"lots\" is not a size", load(RIG, "a", 1));
 }
