@@ -179,7 +179,7 @@ static int fill(struct shared_request *r, char *data, struct read_target *target
 	if (!r->on_device)
 		memcpy(r->tmp.map, table, table->size);
 	for (size_t i = 0; i < count; i++) {
-		targets[i].dst = data + table->tensors[i].offset;
+		targets[i].dst = data + (uintptr_t)targets[i].dst;
 		targets[i].on_gpu = r->on_device;
 	}
 	opts.progress = shared_progress;

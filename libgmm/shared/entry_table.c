@@ -7,7 +7,6 @@
 #include "io/io.h"
 #include "load/request.h"
 #include "shared/shared.h"
-#include "tensor/tensor.h"
 
 /* The same as gmm_alloc() guarantees. */
 #define TENSOR_ALIGN 256
@@ -175,28 +174,30 @@ static void put_files_and_names(struct shared_table *table, const struct gmm_che
 		text = stpcpy(text, checkpoint->entries.at[i]->name) + 1;
 }
 
-/* Views come last in a checkpoint, so their bases have already been placed. */
-static int put_tensor(struct shared_table *table, const struct load_request *request,
-		      struct read_target *targets)
+/* The entries with data come first in a checkpoint. The unlisted bases get the targets after. */
+static size_t target_of(const struct gmm_checkpoint *checkpoint, const struct entry *source)
+{
+	const size_t count = checkpoint->entries.count;
+
+	if (!source->unlisted)
+		return source->index;
+	return first_index(i, count, checkpoint->entries.at[i]->view) + (source->index - count - 1);
+}
+
+/* A target's @dst is its offset in the entry's data, until that has an address. */
+static void put_tensor(struct shared_table *table, const struct load_request *request,
+		       struct read_target *target)
 {
 	struct gmm_tensor *tensor = &table->tensors[request->entry->index];
-	uint64_t bytes;
-	int ret;
 
-	*tensor = load_request_layout(request, request->dtype);
-	if (request->entry->view) {
-		tensor->offset += table->tensors[request->source->index].offset;
-		return 0;
+	if (!target->entry) {
+		*target =
+			(struct read_target){ request->source, request->slice,
+					      (char *)(uintptr_t)table->data_size, request->dtype };
+		table->data_size += align_up(load_request_bytes(request), TENSOR_ALIGN);
 	}
-
-	ret = tensor_extent(tensor, &bytes);
-	if (ret)
-		return ret;
-	targets[request->entry->index] =
-		(struct read_target){ request->source, request->slice, .dtype = tensor->dtype };
-	tensor->offset = table->data_size;
-	table->data_size += align_up(bytes, TENSOR_ALIGN);
-	return 0;
+	*tensor = load_request_layout(request, request->dtype);
+	tensor->offset += (uintptr_t)target->dst;
 }
 
 static bool has_checksums(const struct gmm_checkpoint *checkpoint)
@@ -230,12 +231,14 @@ int shared_table_create(struct shared_file *file, const struct gmm_checkpoint *c
 		table->flags |= opts->flags & GMM_LOAD_NO_VERIFY;
 	put_files_and_names(table, checkpoint, identity);
 
+	ret = checkpoint_check_complete(checkpoint);
 	for (size_t i = 0; i < table->nr_tensors && !ret; i++) {
 		struct load_request request;
 
 		ret = load_request_init(checkpoint, opts, i, NULL, &request);
 		if (!ret)
-			ret = put_tensor(table, &request, targets);
+			put_tensor(table, &request,
+				   &targets[target_of(checkpoint, request.source)]);
 	}
 	/* An empty range cannot be adopted. */
 	table->data_size = max_u64(table->data_size, TENSOR_ALIGN);

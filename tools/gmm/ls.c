@@ -7,10 +7,14 @@
 #define SHAPE_COLUMN 20
 #define VALUE_COLUMNS 72
 
-/* The library's own keys are long, and mean nothing to a reader. */
+/*
+ * The library's own keys are long and mean nothing to a reader, except those that say what is left
+ * out.
+ */
 static bool is_shown(const struct args *args, const char *key)
 {
-	return args->all || strncmp(key, "gmm.", 4) != 0 || !strcmp(key, "gmm.unsupported");
+	return args->all || strncmp(key, "gmm.", 4) != 0 || !strcmp(key, "gmm.unsupported") ||
+	       !strcmp(key, "gmm.metadata_cut");
 }
 
 static void print_metadata(const struct args *args, const struct gmm_checkpoint *checkpoint)

@@ -61,7 +61,8 @@ static int report(const struct args *args, const struct counts *c)
 	else
 		print_counts(c);
 	if (args->strict && (c->unchecked || c->ignored))
-		return complain("%s: --strict needs checksums for every tensor", args->operands[0]);
+		return complain("%s: --strict needs checksums for every tensor",
+				shown(args->operands[0]));
 	return status;
 }
 

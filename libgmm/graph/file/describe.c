@@ -154,7 +154,7 @@ static json_t *describe_file(const struct graph_file *file)
 int gmm_graphs_describe(const char *path, const char *name, char **out)
 {
 	struct graph_file file = {};
-	int ret = path && out ? gmm_checkpoint_open(path, &file.checkpoint) : fail_null();
+	int ret = path && out ? checkpoint_open_safetensors(path, &file.checkpoint) : fail_null();
 	json_t *json;
 	char *text;
 

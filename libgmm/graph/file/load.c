@@ -78,8 +78,9 @@ static int load(struct gmm *gmm, const char *path, const struct gmm_graph_load_o
 	if (!ret)
 		ret = check_flags(l.opts.flags, GMM_GRAPH_LOAD_ANY_DEVICE | GMM_GRAPH_LOAD_TEST);
 	if (!ret)
-		ret = check_flags(l.opts.reserved, 0) ?:
-							gmm_checkpoint_open(path, &l.file.checkpoint);
+		ret = check_flags(l.opts.reserved, 0);
+	if (!ret)
+		ret = checkpoint_open_safetensors(path, &l.file.checkpoint);
 	if (ret)
 		return ret;
 

@@ -164,6 +164,8 @@ int gmm_checkpoint_load_into(struct gmm *gmm, const struct gmm_checkpoint *check
  * @opts: Options, or NULL. With a dtype, the values that a load would cast must fit
  *	it; with GMM_LOAD_CONVERT too, so must those of exempt tensors.
  *
+ * Without parts it also checks the CRC-32s in a zip archive of torch.save.
+ *
  * Return: 0, -EBADMSG or -ERANGE with the tensor's name in the message, or another
  * negative errno.
  */

@@ -210,13 +210,15 @@ static int walk_dir(struct walk *walk, struct walk_level *level)
 	struct dirent **files;
 	int count = scandir(level->path, &files, belongs_to_model, alphasort);
 	int status = EXIT_SUCCESS;
+	bool has_safetensors;
 
 	if (count < 0)
 		return complain("%s: cannot list it: %m", level->path);
 	level->unwanted = or_exit(json_array());
 	for (int i = 0; i < count && !status; i++)
 		status = visit_weights(walk, level, files[i]->d_name, EXTENSION);
-	for (int i = 0; i < count && !status; i++)
+	has_safetensors = *level->first && find_in(level->path, "*" EXTENSION, NULL);
+	for (int i = 0; i < count && !status && !has_safetensors; i++)
 		status = visit_weights(walk, level, files[i]->d_name, TORCH_EXTENSION);
 	for (int i = 0; i < count && !status; i++)
 		status = visit_file(walk, level, files[i]->d_name);
