@@ -14,6 +14,7 @@ import time
 import numpy as np
 import pytest
 from libgmm.numpy import load_file, save_file
+from programs import BUILD, runner
 from sample import BYTES, TENSORS, check
 from servers import Reply, Server, redirect
 
@@ -79,6 +80,14 @@ def test_options_for_local_files_do_no_harm(server, options):
         check({name: file.get_tensor(name) for name in file.offset_keys()})
         for index in np.s_[100:300], np.s_[:, 7:90], np.s_[::50]:
             assert np.array_equal(file.get_slice("large.1")[index], TENSORS["large.1"][index])
+
+
+def test_a_load_reaches_a_gpu(server):
+    if not (BUILD / "tests/double/libcuda.so.1").exists():
+        pytest.skip("the CUDA double needs the CUDA toolkit")
+    for cast in [], ["--dtype=bf16"]:
+        runner("bin/gmm", "cuda")("load", "--device=cuda", *cast, server.url + "/bucket/sharded")
+    assert sum(server.sent) > 2 * BYTES
 
 
 def test_a_retry_resumes(server):

@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
-"""File objects, fsspec's URLs and hf:// names."""
+"""A store in C, file objects, fsspec's URLs and hf:// names."""
 
 import gzip
 import io
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
 import weakref
@@ -13,6 +14,7 @@ import weakref
 import fsspec
 import pytest
 from libgmm.numpy import load_file, save, save_file
+from programs import BUILD, TOP
 from sample import TENSORS, check
 
 import libgmm
@@ -41,6 +43,13 @@ class Hooked(io.BytesIO):
         if self.tell() >= self.start:
             self.hook()
         return super().read(size)
+
+
+def test_a_store_in_c(root, tmp_path):
+    program, source = tmp_path / "store_client", TOP / "tests/remote/store_client.c"
+    flags = f"-I{TOP}/libgmm/include", f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-lgmm"
+    subprocess.run(["cc", f"-o{program}", source, *flags], check=True)
+    subprocess.run([program, root / "bucket/sharded/model.safetensors.index.json"], check=True)
 
 
 def test_file_objects_load(one):

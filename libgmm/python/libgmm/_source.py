@@ -21,10 +21,10 @@ _URL_MAX = 1 << 14
 _LIBRARY_SCHEMES = "http", "https", "s3"
 
 
-def _scheme(source: Source) -> str | None:
+def _scheme(source: Path) -> str | None:
     """Of a URL, or of a chain of them as fsspec writes it."""
-    is_url = isinstance(source, str) and "://" in source
-    found = is_url and re.match(r"(\w+::)*[A-Za-z0-9+-]+(?=://)", str(source))
+    text = os.fsdecode(source)
+    found = "://" in text and re.match(r"(\w+::)*[A-Za-z0-9+-]+(?=://)", text)
     return found[0].lower() if found else None
 
 
@@ -49,11 +49,11 @@ def resolve(source: Source, variant: str | None = None) -> Path | Store:
     if scheme == "hf":
         from ._hub import download
 
-        return download(str(path), variant)
+        return download(os.fsdecode(path), variant)
     if scheme and scheme not in _LIBRARY_SCHEMES:
         from ._fsspec import FsspecStore
 
-        return FsspecStore(str(path), variant)
+        return FsspecStore(os.fsdecode(path), variant)
     if variant is None:
         return path
     return abandonable(lambda: locate(path, variant)) if scheme else locate(path, variant)
@@ -66,16 +66,17 @@ def name_of(source: Source) -> str:
     if not _scheme(source):
         return os.fsdecode(source)
     shown = ctypes.create_string_buffer(_URL_MAX)
-    links = re.split(r"::(?=[A-Za-z0-9+-]+://)", str(source))
+    links = re.split(r"::(?=[A-Za-z0-9+-]+://)", os.fsdecode(source))
     return "::".join(os.fsdecode(c.gmm_redact(shown, _URL_MAX, c.path(link))) for link in links)
 
 
 def path_for_cache(source: Source) -> bytes:
     """Returns the path or the URL for gmm_shared_load(), or raises if there is none."""
-    if not isinstance(source, str | bytes | os.PathLike):
+    found = resolve(source) if isinstance(source, str | bytes | os.PathLike) else None
+    if found is None or isinstance(found, Store):
         reason = "only a path, or an https://, http:// or s3:// URL, can have an entry"
         raise error(errno.EOPNOTSUPP, f"{name_of(source)}: {reason}")
-    return c.path(source)
+    return c.path(found)
 
 
 class CheckpointHandle:
