@@ -88,7 +88,7 @@ static int lists_single(const struct remote_probe *index)
 	return ret == -EBADMSG ? 0 : ret;
 }
 
-static int prefer_index(struct remote_search *search, struct remote_probe **found)
+static int prefer_index(struct remote_probe **found)
 {
 	struct remote_probe *index = *found;
 	int ret;
@@ -127,8 +127,10 @@ static int search_directory(struct remote_search *search, const char *url, const
 		return fail(-EOPNOTSUPP,
 			    "this is PyTorch's own distributed checkpoint; download it, and "
 			    "restore it with libgmm.torch.distributed.StorageReader");
-	*found = p;
-	return strcmp(p->name, SINGLE_NAME) ? 0 : prefer_index(search, found);
+	ret = strcmp(p->name, SINGLE_NAME) ? 0 : prefer_index(&p);
+	if (!ret)
+		*found = p;
+	return ret;
 }
 
 /* Servers answer for a directory with nothing, with an empty object, or with a page. */
@@ -160,6 +162,7 @@ static bool is_named_like_file(const char *url)
 	return file_names_parse(name, NULL, &parsed) || path_has_suffix(name, ".json");
 }
 
+/* Leaves *@found as it is if that is the URL itself. */
 static int search_url(struct remote_search *search, const char *url, const char *variant,
 		      struct remote_probe **found)
 {
@@ -180,7 +183,6 @@ static int search_url(struct remote_search *search, const char *url, const char 
 		if (!ret || (ret != -ENOENT && ret != -EACCES) || !is_named_like_file(url))
 			return ret;
 	}
-	*found = itself;
 	return error_restore(&itself->error);
 }
 
@@ -194,19 +196,22 @@ static void release_probe(struct remote_probe *p)
 static int find(const char *url, const char *variant, char **found_url, struct source **source)
 {
 	struct remote_search *search = calloc(1, sizeof(*search));
-	struct remote_probe *found = NULL;
-	int ret = search ? search_url(search, url, variant, &found) : no_memory();
+	struct remote_probe *found;
+	int ret;
 
+	if (!search)
+		return no_memory();
+	found = &search->itself;
+	ret = search_url(search, url, variant, &found);
 	if (!ret && found_url) {
 		*found_url = found->url;
 		found->url = NULL;
 	}
 	if (!ret && source)
 		*source = source_get(found->source);
-	for (size_t i = 0; search && i < search->count; i++)
+	for (size_t i = 0; i < search->count; i++)
 		release_probe(&search->probes[i]);
-	if (search)
-		release_probe(&search->itself);
+	release_probe(&search->itself);
 	free(search);
 	return ret ? fail_in(ret, "%s", url_shown(url)) : 0;
 }

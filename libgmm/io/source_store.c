@@ -46,12 +46,13 @@ static void *run_call(void *arg)
 	else if (ret)
 		error_set("the store failed: %s", text ?: strerror(-ret));
 	error_save(&call->error, ret);
-	return NULL;
+	return call;
 }
 
 static int make_call(struct store_call *call)
 {
 	const struct gmm_store *store = &call->s->store;
+	void *returned = NULL;
 	pthread_t thread;
 	int ret;
 
@@ -61,7 +62,9 @@ static int make_call(struct store_call *call)
 		ret = thread_start(&thread, "gmm-store", run_call, call);
 		if (ret)
 			return ret;
-		pthread_join(thread, NULL);
+		pthread_join(thread, &returned);
+		if (returned != call)
+			return fail(-ECANCELED, "the store's callback ended its thread");
 	} else {
 		run_call(call);
 	}

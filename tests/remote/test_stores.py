@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 import weakref
 
@@ -94,7 +95,12 @@ def test_a_callbacks_exception_is_the_callers(one, start, kind):
 
 
 def test_ctrl_c_is_not_lost_in_a_small_read(one):
-    hooked = Hooked(one.read_bytes(), lambda: os.kill(os.getpid(), signal.SIGINT), 1 << 20)
+    def hook():
+        # There a handler could raise before the callback's first line, where nothing catches it.
+        assert threading.current_thread() is not threading.main_thread()
+        os.kill(os.getpid(), signal.SIGINT)
+
+    hooked = Hooked(one.read_bytes(), hook, 1 << 20)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with libgmm.safe_open(hooked, "np") as file, pytest.raises(KeyboardInterrupt):
         file.get_slice("large.2")[5]
@@ -128,21 +134,23 @@ def test_a_file_that_changes_is_an_error(one, tmp_path, through):
                 file.get_tensor("large.2")
 
 
-def test_exit_does_not_wait_for_a_load_that_reads_ahead(one, python):
+def test_no_callback_starts_once_python_exits(one, python):
+    """A load that reads ahead would never return from one. A new load at exit still works."""
     script = """
-        import io, sys, time, libgmm
+        import atexit, sys
 
-        class Slow(io.BytesIO):
-            def read(self, size):
-                time.sleep(0.1)
-                return super().read(size)
+        @atexit.register
+        def after_libgmms_handler():
+            try:
+                file.get_tensor("large.2")
+            except libgmm.Error as failure:
+                print(failure)
+            print(len(libgmm.safe_open(open(sys.argv[1], "rb"), "np").get_tensor("large.2")))
 
-        stream = libgmm.safe_open(Slow(open(sys.argv[1], "rb").read()), "np")
-        for name in stream.offset_keys()[:6]:
-            stream.get_tensor(name)
-        print("done")
+        import libgmm
+        file = libgmm.safe_open(open(sys.argv[1], "rb"), "np")
     """
-    assert python(script, one) == "done\n"
+    assert python(script, one) == f"{one}: the store has been stopped\n1024\n"
 
 
 def test_fsspec_urls_load(root, tmp_path):

@@ -52,7 +52,7 @@ def table(model: Model, path: Path) -> Ratio:
 def run(build: Path) -> list[Ratio]:
     print(io_peers.preload("torch", "runai-model-streamer"))
     io_peers.preload("libgmm.torch", "runai_model_streamer_s3.credentials.credentials")
-    models = Model.of(1024, 300), Model.of(512, 10_000)
+    models = Model.of(512, 300), Model.of(512, 10_000)
     with tempfile.TemporaryDirectory(dir=build) as root:
         paths = [Path(root, "bench", f"model-{model.tensors}") for model in models]
         for model, path in zip(models, paths, strict=True):

@@ -20,7 +20,6 @@ from ._errors import CallbackFailure, error
 Reader = Callable[[memoryview, int], None]
 
 _EXIT_SECONDS = 10
-_stop = c.integer()
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
 _busy: set[int] = set()  # the threads that are in a callback
 
@@ -51,7 +50,7 @@ class Store:
     """A `struct gmm_store`. The library opens `name`, and the shards beside that."""
 
     def __init__(self, name: str, depth: int) -> None:
-        self.name = name
+        self.name, self.stop = name, c.integer()
         self._readers: dict[int, Reader] = {}
         failure = CallbackFailure()
         text = ctypes.create_string_buffer(failure.text.encode())
@@ -59,7 +58,7 @@ class Store:
             open=c.store_open(_callback(self._on_open, failure)),
             read=c.store_read(_callback(self._on_read, failure)),
             describe=c.store_describe(lambda _: ctypes.addressof(text)),
-            stop=ctypes.pointer(_stop),
+            stop=ctypes.pointer(self.stop),
             depth=depth,
             # On the main thread a KeyboardInterrupt could precede a callback's `try`, and be lost.
             flags=c.Flag.STORE_OWN_THREAD,
@@ -149,7 +148,8 @@ class FileStore(Store):
 @atexit.register
 def _stop_callbacks() -> None:
     """A thread that enters Python during its shutdown never returns, and nor would its load."""
-    _stop.value = 1
+    for store in list(_stores):
+        store.stop.value = 1
     deadline = time.monotonic() + _EXIT_SECONDS
     with contextlib.suppress(KeyboardInterrupt):
         while _stores and time.monotonic() < deadline:
