@@ -6,6 +6,7 @@
 
 #include "checkpoint/index.h"
 #include "io/path.h"
+#include "io/threads.h"
 
 /* Goes by the contents first, since the files in a hub cache have no useful names. */
 static bool is_index(const struct shard *file, size_t start)
@@ -156,20 +157,27 @@ static int list_files(json_t *map, const char **files, size_t *count)
 	return 0;
 }
 
-/* Adds the size of its header to *@headers. */
-static int open_shard(struct shard *shard, struct source *index, const char *file,
-		      uint64_t *headers)
+struct shard_files {
+	struct shard *shards;
+	struct source *index;
+	const char **files;
+	size_t count;
+	bool only_safetensors;
+	_Atomic uint64_t headers; /* their bytes */
+};
+
+static int open_shard(void *arg, size_t i)
 {
-	int ret = index->ops->open_sibling(index, file, &shard->source);
+	const struct shard_files *all = arg;
+	struct shard *shard = &all->shards[i];
+	int ret = all->index->ops->open_sibling(all->index, all->files[i], &shard->source);
 
 	if (ret == -ENOENT)
 		return fail(ret, "its shard \"%.200s\" is missing; download or copy that too",
-			    file);
+			    all->files[i]);
 	if (!ret)
 		ret = shard_open(shard, shard->source);
-	if (shard->format)
-		*headers += shard->format->header_size(shard->magic);
-	return ret ? fail_in(ret, "shard \"%.200s\"", file) : 0;
+	return ret ? fail_in(ret, "shard \"%.200s\"", all->files[i]) : 0;
 }
 
 static int check_headers(uint64_t headers)
@@ -180,29 +188,49 @@ static int check_headers(uint64_t headers)
 	return 0;
 }
 
+static int read_header(void *arg, size_t i)
+{
+	struct shard_files *all = arg;
+	struct shard *shard = &all->shards[i];
+	int ret = all->only_safetensors ? shard_check_safetensors(shard) : 0;
+
+	if (!ret)
+		ret = shard_read_header(shard);
+	if (ret)
+		return fail_in(ret, "shard \"%.200s\"", all->files[i]);
+	return check_headers(all->headers += shard->more_header_size);
+}
+
+static int for_each_shard(struct shard_files *all, bool at_once, int (*fn)(void *arg, size_t i))
+{
+	int ret = 0;
+
+	if (at_once)
+		return io_run_requests(all->index->queue_depth, all->count, fn, all);
+	for (size_t i = 0; i < all->count && !ret; i++)
+		ret = fn(all, i);
+	return ret;
+}
+
+/* Remote shards are taken together, since each costs a round trip. */
 static int read_shards(struct gmm_checkpoint *checkpoint, struct source *index, const char **files,
 		       size_t count)
 {
-	uint64_t headers = 0;
-	int ret = 0;
+	struct shard_files all = { checkpoint->shards, index, files, count,
+				   checkpoint->only_safetensors };
+	bool at_once = source_is_remote(index, 0);
+	int ret;
 
-	for (size_t i = 0; i < count && !ret; i++)
-		ret = open_shard(&checkpoint->shards[checkpoint->nr_shards++], index, files[i],
-				 &headers);
-	if (!ret)
-		ret = check_headers(headers);
-	for (size_t i = 0; i < count && !ret; i++) {
-		struct shard *shard = &checkpoint->shards[i];
-
-		ret = checkpoint->only_safetensors ? shard_check_safetensors(shard) : 0;
-		if (!ret)
-			ret = shard_read_header(shard);
-		if (ret)
-			return fail_in(ret, "shard \"%.200s\"", files[i]);
-		headers += shard->more_header_size;
-		ret = check_headers(headers);
+	checkpoint->nr_shards = count;
+	ret = for_each_shard(&all, at_once, open_shard);
+	if (ret)
+		return ret;
+	for (const struct shard *shard = all.shards; shard < all.shards + count; shard++) {
+		all.headers += shard->format ? shard->format->header_size(shard->magic) : 0;
+		/* Other headers tell their size only as they are read, so the limit needs turns. */
+		at_once &= shard->format == &safetensors_format;
 	}
-	return ret;
+	return check_headers(all.headers) ?: for_each_shard(&all, at_once, read_header);
 }
 
 /* An index lists all keys of a state dict, and torch.save takes values of any kind. */

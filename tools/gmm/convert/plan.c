@@ -66,7 +66,7 @@ static int check_cast(struct weights *w, const struct model *model, const struct
 	if ((declared || found) && !torch_name(args->dtype))
 		return complain("%s: it is quantised, and its loader would take further 8-bit "
 				"tensors for weights with scales; cast to 16 bits or more",
-				args->operands[0]);
+				shown(args->operands[0]));
 	return EXIT_SUCCESS;
 }
 
