@@ -13,12 +13,14 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from conftest import BUILD, TOP
+from libgmm._checkpoint import Checkpoint
 from libgmm.torch import load_file, load_into, load_model, safe_open, save_file
 from libgmm.torch.distributed import StorageReader, StorageWriter
 from samples import bits, noise
 from tiled import bytes_read, flip, grid, save_tiled
 
 import libgmm
+from libgmm import _abi as c
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 MESHES = {"rows": (5,), "columns": (1, 12), "both": (3, 4)}
@@ -127,6 +129,16 @@ def test_a_load_in_place_verifies_before_it_writes(small):
     with pytest.raises(libgmm.FormatError, match="checksum"):
         load_into({"w": target}, small)
     assert (target == -1).all()
+
+
+def test_so_does_the_librarys_own_load_in_place(small):
+    context, tensors = libgmm.default_context().handle, c.to(c.gmm_list)()
+    c.gmm_checkpoint_load(context, Checkpoint(small).handle, None, tensors)
+    flip(rank_file(small, 3), -1)
+    with pytest.raises(libgmm.FormatError, match="checksum") as info:
+        c.gmm_checkpoint_load_into(context, Checkpoint(small).handle, tensors, None)
+    c.gmm_list_release(tensors)
+    assert "partly overwritten" not in str(info.value)
 
 
 def test_a_file_that_is_written_to_after_the_open(small):

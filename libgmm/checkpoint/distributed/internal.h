@@ -67,6 +67,13 @@ struct assembly {
 
 /* state.c: parses the structure of a training state. A surprise sets the tokenizer's problem. */
 
+static inline bool distributed_expect(struct tokenizer *t, bool condition)
+{
+	if (!condition && !t->problem)
+		t->problem = "a value is missing or has the wrong type";
+	return condition && !t->problem;
+}
+
 /* Reads the text, which the caller frees, without verifying it. */
 int distributed_read_structure(const struct entry *entry, char **text);
 /* Verifies the text. Call it before the text is parsed in place. */
@@ -74,7 +81,6 @@ int distributed_verify_structure(const struct entry *entry, const char *text);
 /* Returns a tokenizer at the state, and sets *@version to that of the structure. */
 struct tokenizer distributed_find_state(const char *text, uint64_t *version);
 int distributed_check_version(uint64_t version, uint64_t latest);
-bool distributed_expect(struct tokenizer *t, bool condition);
 /* Moves to the value of ["TAG", VALUE, ...]. distributed_leave() skips what follows that value. */
 bool distributed_enter(struct tokenizer *t, const char *tag);
 void distributed_leave(struct tokenizer *t);

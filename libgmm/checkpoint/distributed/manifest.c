@@ -133,7 +133,8 @@ static int parse_dtype(struct tokenizer *t, uint32_t *dtype)
 	const char *name = distributed_enter(t, "torch.dtype") ? safetensors_parse_name(t) : NULL;
 
 	distributed_leave(t);
-	if (!distributed_expect(t, name))
+	distributed_expect(t, name);
+	if (!name)
 		return check_syntax(t);
 	for (*dtype = 0; *dtype < ARRAY_SIZE(torch_dtypes); ++*dtype)
 		if (torch_dtypes[*dtype] && !strcmp(torch_dtypes[*dtype], name))

@@ -25,13 +25,6 @@ int distributed_verify_structure(const struct entry *entry, const char *text)
 	return 0;
 }
 
-bool distributed_expect(struct tokenizer *t, bool condition)
-{
-	if (!condition && !t->problem)
-		t->problem = "a value is missing or has the wrong type";
-	return !t->problem;
-}
-
 struct tokenizer distributed_find_state(const char *text, uint64_t *version)
 {
 	struct tokenizer t = { skip_space(text), .strict = true };
