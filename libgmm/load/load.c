@@ -5,6 +5,7 @@
 #include "alloc/alloc.h"
 #include "load/load.h"
 #include "load/map.h"
+#include "pool/arena.h"
 #include "tensor/owned_list.h"
 #include "tensor/tensor.h"
 
@@ -293,8 +294,12 @@ int load_tensors(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 		 const struct gmm_load_opts *opts, bool prefault, struct gmm_list **out)
 {
 	struct load_state l = { gmm, checkpoint, opts };
-	int ret = load(&l, prefault);
+	int ret = arena_begin_use(opts->arena);
 
+	if (ret)
+		return ret;
+	ret = load(&l, prefault);
+	arena_end_use(opts->arena);
 	if (!ret)
 		*out = owned_list_publish(&l.loaded->owned);
 	for (size_t i = 0; ret && i < l.count && l.allocs[i].id; i++)
