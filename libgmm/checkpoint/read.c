@@ -39,8 +39,10 @@ static int read_verified(const struct entry *entry, uint64_t offset, char *buf, 
 static int read_data(const struct entry *entry, uint64_t offset, char *buf, size_t size,
 		     bool verify)
 {
-	return verify && entry->sums ? read_verified(entry, offset, buf, size) :
-				       read_stored(entry, offset, buf, size);
+	if (verify && entry->sums)
+		return read_verified(entry, offset, buf, size);
+	return source_readv(entry->shard->source, &(struct iovec){ buf, size }, 1,
+			    entry->offset + offset, verify);
 }
 
 /* Bytes of a base that have been read. */

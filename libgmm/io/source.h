@@ -40,6 +40,8 @@ struct source;
 struct source_ops {
 	/* Reads every byte or fails. Modifies @iov. */
 	int (*readv)(struct source *s, struct iovec *iov, int count, uint64_t offset);
+	/* Set if @readv verifies checksums that the entries do not have: the same without that. */
+	int (*readv_unverified)(struct source *s, struct iovec *iov, int count, uint64_t offset);
 	/* Returns -EBADMSG if the contents may have changed since it was opened. */
 	int (*check_unchanged)(struct source *s);
 	/* Opens the shard @name of the index @s. */
@@ -79,6 +81,15 @@ struct source {
 static inline int source_read(struct source *s, void *buf, size_t size, uint64_t offset)
 {
 	return s->ops->readv(s, &(struct iovec){ buf, size }, 1, offset);
+}
+
+/* Unless @verify, skips any checksums that the source would verify itself. */
+static inline int source_readv(struct source *s, struct iovec *iov, int count, uint64_t offset,
+			       bool verify)
+{
+	if (!verify && s->ops->readv_unverified)
+		return s->ops->readv_unverified(s, iov, count, offset);
+	return s->ops->readv(s, iov, count, offset);
 }
 
 /* Keeps @s open until one more source_close(). */

@@ -192,7 +192,8 @@ static int prepare(struct load_into *l, const struct gmm_list *list)
 static bool has_data_to_check(const struct load_into *l)
 {
 	for (const struct read_target *t = l->targets; t < l->targets + l->nr_targets; t++)
-		if ((t->entry->sums && !(l->opts.flags & GMM_LOAD_NO_VERIFY)) ||
+		if (((t->entry->shard->flags & GMM_ENTRY_CHECKSUMS) &&
+		     !(l->opts.flags & GMM_LOAD_NO_VERIFY)) ||
 		    (t->dtype != t->entry->dtype && !(l->opts.flags & GMM_LOAD_SATURATE) &&
 		     checked_cast_may_overflow(t->dtype, t->entry->dtype)))
 			return true;

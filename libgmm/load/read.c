@@ -196,7 +196,8 @@ int load_read_more(struct load_pipeline *p, struct load_slot *slot)
 		add_segment(slot, slot->data[slot->nr_read], chunk->size);
 		end += gap + chunk->size;
 	}
-	return b->source->ops->readv(b->source, slot->iov, slot->nr_iov, start);
+	return source_readv(b->source, slot->iov, slot->nr_iov, start,
+			    !(p->opts->flags & GMM_LOAD_NO_VERIFY));
 }
 
 int load_read_and_discard(struct load_slot *slot, uint64_t start, size_t size)
@@ -206,5 +207,5 @@ int load_read_and_discard(struct load_slot *slot, uint64_t start, size_t size)
 
 	for (size_t at = 0; at < size; at += CHUNK_SIZE)
 		slot->iov[count++] = (struct iovec){ slot->input, min_u64(CHUNK_SIZE, size - at) };
-	return source->ops->readv(source, slot->iov, count, start);
+	return source_readv(source, slot->iov, count, start, false);
 }

@@ -2,7 +2,7 @@
 # The seeds' writer belongs to an ordinary build. tests/fuzz/run makes one for "fuzzers".
 
 fuzz_seeds := $(O)/tests/fuzz/seeds
-fuzzers := $(addprefix $(O)/tests/fuzz/,safetensors torch index graph trace counters)
+fuzzers := $(addprefix $(O)/tests/fuzz/,safetensors torch index manifest graph trace counters)
 
 $(O)/obj/tests/fuzz/%.o: private FLAGS += $(LIB_FLAGS)
 
@@ -23,7 +23,7 @@ $(fuzzers): $(O)/%: $(O)/obj/%.o $(O)/obj/tests/fuzz/common.o $(lib_objects) $(l
 	$(link)
 
 $(filter-out %/counters %/torch,$(fuzzers)): $(O)/obj/tests/fuzz/mutate.o
-$(filter %/safetensors %/torch %/index,$(fuzzers)): $(O)/obj/tests/fuzz/checkpoint.o
+$(filter %/safetensors %/torch %/index %/manifest,$(fuzzers)): $(O)/obj/tests/fuzz/checkpoint.o
 $(O)/tests/fuzz/graph: $(call objects,$(wildcard $(patsubst %,tools/gmm/%.c, \
 		       $(addprefix graph/,show dot layout) output path progress signals)))
 # What the mutator compares says nothing about the library.

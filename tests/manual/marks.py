@@ -52,6 +52,10 @@ MARKS = {
     },
     "commands": {"gmm ls": Shell(), '{"device"': Text()},
     "contributing": {"scripts/test": SUITES, "make tests": SUITES},
+    "distributed": {
+        "import torch.distributed": Python("distributed"),
+        "gmm verify": Skip("tests/python_package exports a checkpoint of two ranks"),
+    },
     "engines": {
         "import torch\nfrom libgmm.torch import load_into": Python("fused"),
         "from libgmm.torch import stream_tensors": Python("streamed"),
@@ -121,7 +125,7 @@ MARKS = {
         "cannot launch": Text(),
         "import torch\nfrom libgmm.torch.casts": Python("cast"),
         "import torch\nfrom libgmm.torch import memory": GPU,
-        "import torch.distributed": Python("distributed"),
+        "from libgmm.torch.distributed": Python("slices"),
     },
     "shared-cache": {"gmm cache add --device": GPU},
     "sleep": {"arena.sleep()": GPU},

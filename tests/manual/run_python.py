@@ -97,11 +97,18 @@ def group(v):
 
 
 def distributed(v):
-    v.state = {"w": torch.ones(3)}
+    v.model = torch.nn.ModuleDict({"up": torch.nn.Linear(4, 8, bias=False)})
     with one_rank():
         yield
-    assert v.weights["up.weight"].shape == (8, 4) and v.state["w"].tolist() == [1] * 3
+    assert v.model.up.weight.flatten().tolist() == [*range(32)]
     assert os.path.exists("step-100/manifest.safetensors")
+    assert os.path.exists("for-pytorch/.metadata")
+
+
+def slices(v):
+    with one_rank():
+        yield
+    assert v.weights["up.weight"].shape == (8, 4)
 
 
 def look_up_names(tree, variables):

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from libgmm.torch import load_file, save_file
+from libgmm.torch import load, load_file, save_file
 from libgmm.torch.distributed import StorageReader
 from torch.torch_version import TorchVersion
 
@@ -94,7 +94,7 @@ def test_the_files_of_1_1(name):
 
 
 def structure_of(path):
-    return json.loads(bytes(load_file(path)["libgmm.state"].tolist()))
+    return json.loads(bytes(load(path.read_bytes())["libgmm.state"].tolist()))
 
 
 @pytest.mark.parametrize("name", ["state", "distributed/manifest"])

@@ -158,6 +158,12 @@ static int assembly_readv(struct source *s, struct iovec *iov, int count, uint64
 	return read_ranges(s, iov, count, offset, true);
 }
 
+static int assembly_readv_unverified(struct source *s, struct iovec *iov, int count,
+				     uint64_t offset)
+{
+	return read_ranges(s, iov, count, offset, false);
+}
+
 /* It follows every read, and there can be thousands of files, so then it checks only those read. */
 static int assembly_check_unchanged(struct source *s)
 {
@@ -259,6 +265,7 @@ static void assembly_close(struct source *s)
 
 static const struct source_ops assembly_ops = {
 	.readv = assembly_readv,
+	.readv_unverified = assembly_readv_unverified,
 	.check_unchanged = assembly_check_unchanged,
 	.close = assembly_close,
 	.probe = assembly_probe,

@@ -47,7 +47,8 @@ enum gmm_entry_flags {
  * @reserved: Zero
  * @offset: Of a view that is not tied: elements from the start of @view_of
  * @strides: Of such a view, its @ndim strides in elements; else NULL
- * @file_offset: Where its data, or that of @view_of, starts in the file that stores it
+ * @file_offset: Where its data, or that of @view_of, starts in the file that stores it. It
+ *	means nothing in a distributed checkpoint, whose manifest is the @file of every tensor.
  * @data_index: Its own index, or that of @view_of. An unlisted base has one beyond the
  *	first that gives -ENOENT, which every call that takes an index accepts.
  *

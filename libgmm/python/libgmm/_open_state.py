@@ -14,6 +14,7 @@ from . import _store
 from ._checkpoint import Checkpoint
 from ._errors import Error, InvalidError
 from ._lazy import module
+from ._manifest import as_state
 from ._source import Path, Source, _scheme, locate, name_of, resolve
 from ._state_decoder import StateReader
 from ._state_encoder import STRUCTURE
@@ -143,7 +144,7 @@ def open_state(
             if start is not None:
                 stream.seek(start + pickled.container.end)  # where the next state may be
             return
-        checkpoint = checkpoint or stack.enter_context(Checkpoint(source))
+        checkpoint = checkpoint or stack.enter_context(Checkpoint(as_state(source, stack)))
         if request.options.verify:
             checkpoint.check_header()
         yield StateReader(checkpoint, request) if STRUCTURE in checkpoint.names else checkpoint

@@ -20,7 +20,6 @@ from ._loading import Options
 from ._open_state import open_state
 from ._saving import SaveOptions
 from ._source import Source
-from ._state_decoder import check_version as check_version
 from ._state_encoder import STRUCTURE, flatten
 from ._state_reader import Request, key_path, read_at
 

@@ -39,7 +39,7 @@ def _callback(method: Any, failure: CallbackFailure) -> Callable[..., int]:
             return 0
         except BaseException as exception:
             failure.exception = exception
-            return -errno.EIO
+            return -errno.ENOENT if isinstance(exception, FileNotFoundError) else -errno.EIO
         finally:
             _busy.discard(threading.get_ident())
 
