@@ -20,6 +20,12 @@ struct component {
 	char name[];
 };
 
+struct component_search {
+	const char *pipeline, *variant;
+	struct component **tail;
+	bool found_variant;
+};
+
 bool components_is_pipeline(const char *path)
 {
 	return !strcmp(basename(path), PIPELINE_STEM ".json") ||
@@ -49,27 +55,44 @@ static int read_model_index(const char *pipeline, json_t **out)
 	return ret;
 }
 
-/* Returns 1 for a scheduler, a tokenizer, or a component that has not been downloaded. */
-static int locate_weights(const char *dir, const char *variant, char **out)
+static bool has_weights(const char *class_name)
 {
-	char *config = path_join(dir, "config.json");
-	int ret = config ? -ENOENT : no_memory();
+	static const char *const others[] = { "Scheduler", "Tokenizer", "Processor", "Extractor",
+					      "Guidance" };
 
-	if (config && variant)
-		ret = checkpoint_locate(dir, variant, out);
-	if (ret == -ENOENT)
-		ret = access(dir, F_OK) ? 1 : checkpoint_locate(dir, NULL, out);
-	if (ret == -ENOENT && access(config, F_OK))
-		ret = 1;
-	free(config);
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+		if (strstr(class_name, others[i]))
+			return false;
+	return true;
+}
+
+/*
+ * As in diffusers, one that lacks the variant gives its usual weights, and never another variant.
+ */
+static int locate_weights(struct component_search *search, const char *dir, char **out)
+{
+	struct weights_name found;
+	int ret;
+
+	if (access(dir, F_OK))
+		return fail(
+			-ENOENT,
+			"its directory is missing; download it, or open the other components one by one");
+	ret = checkpoint_locate(dir, search->variant, out);
+	search->found_variant |= !ret;
+	if (ret != -ENOENT || !search->variant)
+		return ret;
+	ret = checkpoint_locate(dir, NULL, out);
+	if (!ret && file_names_parse(basename(*out), NULL, &found) && *found.variant)
+		return fail(-ENOENT, "it has the variant \"%s\", but not \"%s\" or usual weights",
+			    found.variant, search->variant);
 	return ret;
 }
 
-static int add_component(struct component ***tail, const char *pipeline, const char *name,
-			 const char *variant)
+static int add_component(struct component_search *search, const char *name)
 {
-	char *dir = path_beside(pipeline, name), *weights = NULL;
-	int ret = dir ? locate_weights(dir, variant, &weights) : no_memory();
+	char *dir = path_beside(search->pipeline, name), *weights = NULL;
+	int ret = dir ? locate_weights(search, dir, &weights) : no_memory();
 	struct component *component;
 
 	if (!ret && components_is_pipeline(weights))
@@ -80,19 +103,19 @@ static int add_component(struct component ***tail, const char *pipeline, const c
 	}
 	if (!ret) {
 		memcpy(component->name, name, strlen(name));
-		**tail = component;
-		*tail = &component->next;
+		*search->tail = component;
+		search->tail = &component->next;
 		ret = gmm_checkpoint_open(weights, &component->checkpoint) ?:
 			      checkpoint_check_complete(component->checkpoint);
 	}
 	free(weights);
 	free(dir);
-	return ret < 0 ? fail_in(ret, "component \"%.200s\"", name) : 0;
+	return ret ? fail_in(ret, "component \"%.200s\"", name) : 0;
 }
 
 static int open_components(struct gmm_checkpoint *pipeline, const char *variant)
 {
-	struct component **tail = &pipeline->components;
+	struct component_search search = { pipeline->path, variant, &pipeline->components };
 	json_t *index = NULL, *value;
 	int ret = read_model_index(pipeline->path, &index);
 	const char *name;
@@ -101,13 +124,18 @@ static int open_components(struct gmm_checkpoint *pipeline, const char *variant)
 		ret = fail(-EBADMSG, "it has %zu keys; the limit is %d", json_object_size(index),
 			   COMPONENTS_MAX);
 	/* A component's value is its library and its class, or two nulls. */
-	json_object_foreach(index, name, value)
-		if (!ret && json_is_string(json_array_get(value, 0)) && *name &&
+	json_object_foreach(index, name, value) {
+		const char *class_name = json_string_value(json_array_get(value, 1));
+
+		if (!ret && class_name && has_weights(class_name) && *name &&
 		    !strchr("._", *name) && !strchr(name, '/'))
-			ret = add_component(&tail, pipeline->path, name, variant);
+			ret = add_component(&search, name);
+	}
 	json_decref(index);
 	if (!ret && !pipeline->components)
 		return fail(-ENOENT, "none of the pipeline's components has weights");
+	if (!ret && !search.found_variant)
+		return fail(-ENOENT, "no component has weights of the variant \"%s\"", variant);
 	return ret;
 }
 

@@ -4,6 +4,7 @@
  */
 #include <dirent.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -18,7 +19,7 @@
 struct candidates {
 	int rank;
 	char best[NAME_MAX + 1], rival[NAME_MAX + 1]; /* both of @rank */
-	bool is_usual, has_variants;
+	bool is_usual, has_variants, has_rank_files;
 	char shard[NAME_MAX + 1]; /* not a candidate, since a killed save can leave some */
 };
 
@@ -26,6 +27,7 @@ static void consider(struct candidates *c, const char *name, const char *variant
 {
 	struct weights_name parsed;
 
+	c->has_rank_files |= !fnmatch("tensors-*.safetensors", name, 0);
 	if (!file_names_parse(name, variant, &parsed))
 		return;
 	if (parsed.is_shard) {
@@ -68,6 +70,17 @@ static int choose_description(int dir_fd, const struct candidates *c, const char
 	return 0;
 }
 
+/* A model that was exported into a checkpoint's directory must not hide the saves after it. */
+static bool is_superseded(int dir_fd, const struct candidates *c)
+{
+	struct stat model, manifest;
+
+	return c->is_usual && c->has_rank_files && !fstatat(dir_fd, c->best, &model, 0) &&
+	       !fstatat(dir_fd, MANIFEST_NAME, &manifest, 0) &&
+	       (compare(manifest.st_mtim.tv_sec, model.st_mtim.tv_sec) ?:
+			compare(manifest.st_mtim.tv_nsec, model.st_mtim.tv_nsec)) > 0;
+}
+
 static int choose_among(int dir_fd, const struct candidates *c, const char *variant,
 			char name[NAME_MAX + 1])
 {
@@ -75,6 +88,11 @@ static int choose_among(int dir_fd, const struct candidates *c, const char *vari
 
 	if (ret)
 		return ret < 0 ? ret : 0;
+	if (!variant && is_superseded(dir_fd, c))
+		return fail(
+			-EINVAL,
+			"it has both \"%s\" and a later distributed checkpoint; name that file or " MANIFEST_NAME,
+			c->best);
 	ret = c->is_usual ? 1 : choose_description(dir_fd, c, variant, name);
 	if (ret <= 0)
 		return ret;

@@ -16,6 +16,9 @@ int io_reopen_direct(int fd, int access);
 /* Returns a new file without a name in $TMPDIR or /var/tmp, or a negative errno. */
 int io_open_spool(const char *reason);
 
+/* Returns whether the next store through any mapping of the file will change its times. */
+bool io_write_protect(int fd);
+
 /* Modifies @iov. */
 int io_rw(int fd, bool write, struct iovec *iov, int count, uint64_t offset);
 

@@ -15,6 +15,9 @@
 /* Enough for direct I/O on any device with blocks of up to a page. */
 #define DIRECT_ALIGN (4 * KIB)
 
+/* What one connection carries in a round trip: the longest gap that any load reads through. */
+#define REMOTE_GAP MIB
+
 enum residency {
 	RESIDENCY_WARM, /* in the page cache or other memory */
 	RESIDENCY_COLD,

@@ -209,6 +209,8 @@ int load_poll(void *pipeline)
 	if (!p->stopped && p->opts->progress && now >= p->next_poll) {
 		p->next_poll = now + POLL_MS;
 		p->stopped = p->opts->progress(p->opts->progress_arg, p->done, p->total);
+		if (p->stopped)
+			error_save(&p->error, fail(-ECANCELED, "cancelled"));
 	}
 	stopped = p->stopped;
 	pthread_mutex_unlock(&p->lock);

@@ -16,8 +16,7 @@
 /* What a system call costs in bytes copied, and a request to a disk in bytes read. */
 #define WARM_GAP (16 * KIB)
 #define COLD_GAP (64 * KIB)
-/* What one connection carries in a round trip; and the least request that is worth one. */
-#define REMOTE_GAP MIB
+/* The least request that is worth a round trip. */
 #define MIN_REMOTE_REQUEST (2 * MIB)
 #define MAX_REMOTE_STAGING (256 * MIB)
 /* A load with fewer small tensors than this takes no device memory to scatter them. */

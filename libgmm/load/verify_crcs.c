@@ -2,6 +2,7 @@
 /* A CRC covers a whole storage, so threads each sum a piece and the sums are combined. */
 #include <zlib.h>
 
+#include "io/threads.h"
 #include "load/verify_crcs.h"
 
 struct crc_piece {
@@ -42,12 +43,29 @@ static int report_progress(struct crc_check *c, uint64_t bytes)
 	return cancelled ? fail(-ECANCELED, "cancelled") : 0;
 }
 
+static int poll_progress(void *check)
+{
+	return report_progress(check, 0);
+}
+
+/* As a load's read, a remote one is not read ahead of, and can be cancelled while it waits. */
+static int read_piece(struct crc_check *c, const struct crc_piece *piece, void *bytes)
+{
+	const struct source_load load = { poll_progress, c };
+	int ret;
+
+	source_set_load(&load);
+	ret = source_read(c->source, bytes, piece->size, piece->offset);
+	source_set_load(NULL);
+	return ret;
+}
+
 static int sum_piece(void *arg, size_t index)
 {
 	struct crc_check *c = arg;
 	struct crc_piece *piece = &c->pieces.at[index];
 	Bytef *bytes = malloc(piece->size);
-	int ret = bytes ? source_read(c->source, bytes, piece->size, piece->offset) : no_memory();
+	int ret = bytes ? read_piece(c, piece, bytes) : no_memory();
 
 	if (!ret)
 		piece->crc = crc32(0, bytes, piece->size);
@@ -91,7 +109,10 @@ static int verify_shard(struct workers *workers, struct crc_check *c, const stru
 							 min_u64(step, range->size - at) }))
 				return -ENOMEM;
 	}
-	ret = workers_run(workers, c->pieces.count, sum_piece, c);
+	if (source_is_remote(c->source, 0))
+		ret = io_run_requests(c->source->queue_depth, c->pieces.count, sum_piece, c);
+	else
+		ret = workers_run(workers, c->pieces.count, sum_piece, c);
 	/* A concurrent write is the better explanation of a mismatch. */
 	if (!ret)
 		ret = c->source->ops->check_unchanged(c->source) ?: compare_crcs(c, shard);

@@ -30,7 +30,7 @@ int shared_version(const struct gmm_checkpoint *checkpoint, uint64_t *out)
 		if (!s->ops->version || version != s->ops->version(s))
 			return fail(
 				-EOPNOTSUPP,
-				"%s: it has no strong ETag, so a later change would go unnoticed",
+				"%s: it has no strong ETag or reliable times, so a change would go unnoticed",
 				s->name);
 		*out = mix(*out, version);
 	}

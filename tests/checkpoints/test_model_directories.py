@@ -2,6 +2,7 @@
 """Directories as transformers, diffusers and peft write them: variants, stems and pipelines."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -72,7 +73,8 @@ HALF = f"unet/{UNET}.fp16.safetensors"
 def pipeline(tmp_path):
     configs = "te/config.json", "unet/config.json", "scheduler/scheduler_config.json"
     directory = lay_out(tmp_path / "a", *PARTS.values(), HALF, *configs, "unused/model.safetensors")
-    index = {name: ["library", "Class"] for name in [*PARTS, "scheduler", "not_downloaded"]}
+    index = {name: ["library", "Class"] for name in PARTS}
+    index |= {"scheduler": ["diffusers", "DDIMScheduler"]}
     index |= {"_class_name": "Pipeline", "unused": [None, None]}
     (directory / "model_index.json").write_text(json.dumps(index))
     return directory
@@ -114,3 +116,32 @@ def test_a_key_selects_tensors_and_leaves_their_names(gmm, tmp_path):
         "format": "pt",
     }
     assert b"no tensor's name" in gmm("convert", source, out, "--key", "mod", status=1).stderr
+
+
+def test_a_pipeline_never_opens_with_other_weights_or_without_some(gmm, pipeline, tmp_path):
+    def refused(cause, *options):
+        for command in ["ls", pipeline], ["convert", pipeline, tmp_path / "b"]:
+            assert cause in gmm(*command, *options, status=1).stderr.decode()
+
+    refused('the variant "fp61"', "--variant=fp61")
+    (pipeline / PARTS["te"]).rename(pipeline / "te/model.ema.safetensors")
+    refused('it has the variant "ema"', "--variant=fp16")
+    (pipeline / "te").rename(pipeline / "moved")
+    refused('component "te": its directory is missing', "--variant=fp16")
+
+
+def test_a_key_takes_one_component(gmm, pipeline, tmp_path):
+    gmm("convert", pipeline, tmp_path / "b", "--key=unet")
+    assert gmm("cat", tmp_path / "b", "w").stdout.decode() == PARTS["unet"]
+
+
+def test_an_export_does_not_hide_a_later_save(gmm, tmp_path):
+    lay_out(tmp_path, "model.safetensors", "manifest.safetensors", "tensors-0-a.safetensors")
+    os.utime(tmp_path / "model.safetensors", (1, 1))
+    assert b"later distributed checkpoint" in gmm("ls", tmp_path, status=1).stderr
+
+
+def test_a_misplaced_url_is_shown_without_its_credentials(gmm):
+    url = "http://user:secret@127.0.0.1:9/model?token=secret"
+    for arguments in [url], ["ls", "model", url]:
+        assert b"secret" not in gmm(*arguments, status=2).stderr

@@ -78,3 +78,26 @@ def test_every_load_takes_a_variant_as_transformers_shards_it(tmp_path):
     assert torch.equal(into[name], half.float()) and not torch.equal(
         load_file(tmp_path)[name], into[name]
     )
+
+
+def test_values_that_are_lost_are_named_and_their_file_stays(tmp_path):
+    state = {"w": torch.ones(2), "rng": b"state", "format": "v2"}
+    torch.save(state, path := tmp_path / "run.pt")
+    assert "name another file" in convert(path, path, status=1)
+    assert '"rng"' in convert(path, tmp_path / "out.safetensors")
+    with safe_open(tmp_path / "out.safetensors", "pt") as file:
+        assert file.metadata() == {"rng": "<bytes>", "_format": "v2", "format": "pt"}
+
+
+def test_a_bin_beside_other_safetensors_is_cast_too(tmp_path):
+    torch.save({"w": torch.ones(2)}, tmp_path / "pytorch_model.bin")
+    safetensors.torch.save_file({"a": torch.ones(2)}, tmp_path / "adapter_model.safetensors")
+    convert(tmp_path, tmp_path / "out", "--dtype=bf16")
+    assert load_file(tmp_path / "out")["w"].dtype == torch.bfloat16
+
+
+def test_cat_of_a_large_transposed_tensor(tmp_path):
+    w = torch.arange(1 << 20, dtype=torch.int32).view(1024, -1).T
+    torch.save({"w": w}, tmp_path / "a.pt")
+    command = [BUILD / "bin/gmm", "cat", tmp_path / "a.pt", "w"]
+    assert subprocess.check_output(command) == w.contiguous().numpy().tobytes()

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """libgmm.save() and load() where programs call PyTorch's, and load_model() from a state."""
 
+import argparse
 import io
 import json
 import os
@@ -8,7 +9,7 @@ import pickle
 import random
 import zipfile
 from argparse import Namespace
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 
 import numpy as np
 import pytest
@@ -437,3 +438,25 @@ def test_accelerate_resumes(tmp_path, monkeypatch, saver):
     accelerator, train = start(1)
     accelerator.load_state(tmp_path)
     assert train() == expected
+
+
+@pytest.mark.parametrize("kind", ["dict", "tensor", "parameter", "namespace"])
+@pytest.mark.parametrize("writer", ["libgmm", "torch"])
+def test_an_attribute_that_would_steer_a_later_pickling_is_refused(tmp_path, kind, writer):
+    value = {
+        "dict": OrderedDict(),
+        "tensor": torch.ones(1),
+        "parameter": torch.nn.Parameter(torch.ones(1)),
+        "namespace": argparse.Namespace(),
+    }[kind]
+    vars(value)["__setstate__"] = "checkpoint.code"
+    {"libgmm": libgmm.save, "torch": torch.save}[writer]({"value": value}, tmp_path / "state")
+    with pytest.raises(ValueError, match="__setstate__"):
+        libgmm.load(tmp_path / "state")
+
+
+def test_load_model_takes_a_key_that_starts_longer_ones(tmp_path):
+    saved, model = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+    torch.save({"state_dict": saved.state_dict(prefix="model.")}, tmp_path / "last.ckpt")
+    libgmm.torch.load_model(model, tmp_path / "last.ckpt", key="state_dict.model")
+    assert torch.equal(model.weight, saved.weight)

@@ -77,7 +77,6 @@ static int write_unordered(const struct gmm_checkpoint *checkpoint, const struct
 	struct gmm_stream *stream;
 	struct gmm *gmm;
 	gmm_id buffer;
-	size_t base;
 	void *addr;
 	int status;
 
@@ -87,8 +86,8 @@ static int write_unordered(const struct gmm_checkpoint *checkpoint, const struct
 		return report_failure();
 	if (gmm_stream_create(gmm, NULL, &stream) || gmm_alloc(gmm, SLAB_SIZE, NULL, &buffer) ||
 	    gmm_alloc(gmm, span * width, NULL, &view.id) || gmm_address(gmm, view.id, &addr) ||
-	    gmm_checkpoint_find(checkpoint, entry->view_of, &base) ||
-	    gmm_checkpoint_read(checkpoint, base, entry->offset * width, addr, span * width, flags))
+	    gmm_checkpoint_read(checkpoint, entry->data_index, entry->offset * width, addr,
+				span * width, flags))
 		status = report_failure();
 	else
 		status = write_slabs(gmm, stream, &view, buffer);

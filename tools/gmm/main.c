@@ -81,7 +81,7 @@ static void print_usage(FILE *to, const struct command *only)
 
 static int bad_usage(const struct command *command, const char *problem, const char *word)
 {
-	complain("%s%s", problem, word);
+	complain("%s%s", problem, shown(word));
 	print_usage(stderr, command);
 	return EXIT_USAGE;
 }

@@ -11,7 +11,7 @@
 /* In the metadata of a rank's file: the name that it was saved under. */
 #define OWN_NAME_KEY "rank_file"
 /* More than a load reads instead of skipping, so that damage fails only its own tensor. */
-#define TENSOR_GAP (128 * KIB)
+#define TENSOR_GAP (2 * REMOTE_GAP)
 
 /* PyTorch's writer leaves gmm's files in place, so they may be the older ones. */
 static int check_not_pytorchs(struct source *manifest)

@@ -5,6 +5,7 @@
  */
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/distributed/internal.h"
+#include "io/io.h"
 
 /* A read of a tensor's bytes from @offset on. */
 struct tensor_read {
@@ -219,6 +220,8 @@ static uint64_t version_of(struct source *s)
 
 	if (!st)
 		return s->ops->version(s);
+	if (!io_write_protect(source_as_file(s)->fd))
+		return source_unknown_version();
 	identity[0] = st->st_dev;
 	identity[1] = st->st_ino;
 	identity[2] = st->st_size;

@@ -87,8 +87,10 @@ static int begin_note(struct torch_walk *w, bool unsupported)
 	const size_t prefix = strlen(RESERVED_PREFIX);
 	int ret = 0;
 
-	/* Such keys would pass for gmm's own, as those of a graph file. */
-	if (w->length >= prefix && !memcmp(w->name, RESERVED_PREFIX, prefix))
+	/* Such keys would pass for gmm's own, as those of a graph file, or for safetensors'. */
+	if ((w->length >= prefix && !memcmp(w->name, RESERVED_PREFIX, prefix)) ||
+	    (!unsupported && w->length == strlen("format") &&
+	     !memcmp(w->name, "format", w->length)))
 		ret = add_text(file, "_", 1);
 	if (!ret)
 		ret = add_name(w, unsupported ? WHOLE_TENSOR : WHOLE_VALUE);

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Chooses the weights in a directory that only Python can list, by the library's own rules."""
 
+import errno
 import os
 import tempfile
 from collections.abc import Callable, Iterable
@@ -26,6 +27,9 @@ def choose(
                 if _SINGLE in files and name.endswith(".safetensors.index.json"):
                     file.write(read(name))
         try:
-            return os.path.basename(locate(mirror, variant))
+            chosen = os.path.basename(locate(mirror, variant))
         except Error as failure:
             raise error(failure.errno or 0, str(failure).replace(mirror, directory)) from None
+    if chosen.startswith("model_index."):
+        raise error(errno.EINVAL, f"{directory}: this is a pipeline; name one of its components")
+    return chosen

@@ -9,6 +9,7 @@ from ._checkpoint import Checkpoint
 from ._context import Context, default_context
 from ._errors import Error
 from ._loading import NO_CAPSULES, Loaded, Options, Part, take
+from ._store import outside_callbacks
 
 # Python runs signal handlers only between calls.
 _WAIT_MS = 50
@@ -21,10 +22,12 @@ class _Handle:
         self._as_parameter_ = c.pointer()
         # Its thread uses both until it is closed, even if all three are in a garbage cycle.
         self._needs, self._close = c.gmm_py_keep((context, checkpoint)), c.gmm_loader_close
+        self._outside_callbacks = outside_callbacks
 
     def close(self) -> None:
         pointer, self._as_parameter_ = self._as_parameter_, c.pointer()
-        self._close(pointer)
+        close, needs = self._close, self._needs
+        self._outside_callbacks(lambda: (close(pointer), needs))
 
     __del__ = close
 

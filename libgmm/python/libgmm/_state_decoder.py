@@ -14,7 +14,7 @@ from ._loading import Part
 from ._source import Path
 from ._state_encoder import DICTS, SEQUENCES, STRUCTURE
 from ._state_reader import Request, as_format_error
-from ._state_types import Allowed, Contents
+from ._state_types import Allowed, Contents, plain_state
 from ._tensor import Tensor
 
 _TORCH_TENSORS = "torch.Tensor", "torch.Parameter"
@@ -98,7 +98,7 @@ class _Decoder:
                 tag in DICTS or tag in _TORCH_TENSORS
             ):
                 result = self.decode(plain)
-                vars(result).update(self.decode(attributes))
+                vars(result).update(plain_state(self.decode(attributes)))
                 return result
             case ["global", str(name)]:
                 return self.allowed.find(name)

@@ -67,6 +67,15 @@ _STANDARD: dict[str, Any] = {
     "_codecs.encode": _latin1,
 }
 
+_PICKLING_HOOKS = (
+    "__reduce",
+    "__getstate__",
+    "__setstate__",
+    "__getnewargs",
+    "__class__",
+    "__dict__",
+)
+
 _registered: dict[str, Any] = {}
 converters: dict[Any, Converter] = {}
 
@@ -99,7 +108,17 @@ def register_type(
     return cls
 
 
+def plain_state(state: T) -> T:
+    """Refuses attributes such as `__reduce_ex__`, by which a later pickling would import code."""
+    for part in state if type(state) is tuple else (state,):
+        for name in part if isinstance(part, dict) else ():
+            if isinstance(name, str) and name.startswith(_PICKLING_HOOKS):
+                raise ValueError(f"an object may not have its own attribute {name!r}")
+    return state
+
+
 def _set_state(value: Any, state: Any) -> None:
+    plain_state(state)
     if hasattr(type(value), "__setstate__"):
         type(value).__setstate__(value, state)
         return

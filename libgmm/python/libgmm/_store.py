@@ -21,6 +21,9 @@ Reader = Callable[[memoryview, int], None]
 
 _EXIT_SECONDS = 10
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
+_OWN_FILES = io.BytesIO, io.FileIO, io.BufferedReader, io.BufferedRandom
+# By the id of a file object, which each of its readers keeps alive.
+_locks: "weakref.WeakValueDictionary[int, threading.Lock]" = weakref.WeakValueDictionary()
 _busy: set[int] = set()  # the threads that are in a callback
 
 
@@ -82,13 +85,26 @@ class Store:
             self._readers[file](buffer, offset)
 
 
+def outside_callbacks(work: Callable[[], object]) -> None:
+    """For a finalizer that waits for a load. The collector may run it inside that load's read."""
+    if threading.get_ident() in _busy:
+        threading.Thread(target=work, daemon=True).start()
+    else:
+        work()
+
+
 class _FileReader:
+    """Other readers and processes may share the file's position, so a plain file's is not used."""
+
     def __init__(self, file: Any, name: str) -> None:
-        self._file, self._name, self._lock = file, name, threading.Lock()
-        self._start = file.tell()
-        file.seek(0, os.SEEK_END)
-        self.size = max(file.tell() - self._start, 0)
-        file.seek(self._start)
+        self._file, self._name, self._pid = file, name, os.getpid()
+        self._lock = _locks.setdefault(id(file), threading.Lock())
+        self._is_plain = type(file) in _OWN_FILES and type(getattr(file, "raw", file)) is io.FileIO
+        with self._lock:
+            self._start = file.tell()
+            file.seek(0, os.SEEK_END)  # which flushes it too
+            self.size = max(file.tell() - self._start, 0)
+            file.seek(self._start)
         self._stamp = self._current_stamp()
 
     def _current_stamp(self) -> object:
@@ -97,9 +113,15 @@ class _FileReader:
         stat = os.fstat(self._file.fileno())
         return stat.st_size, stat.st_mtime_ns
 
-    def _read_some(self, buffer: memoryview) -> int:
+    def _read_some(self, buffer: memoryview, offset: int) -> int:
         """Only io's own files get the library's memory, since others might keep the view."""
-        if type(self._file) in (io.BytesIO, io.FileIO, io.BufferedReader, io.BufferedRandom):
+        if self._is_plain:
+            return os.preadv(self._file.fileno(), [buffer], offset)
+        if os.getpid() != self._pid and type(self._file) is not io.BytesIO:
+            raise error(errno.ECHILD, f"{self._name}: it was opened before a fork; open it again")
+        if self._file.tell() != offset:
+            self._file.seek(offset)
+        if type(self._file) in _OWN_FILES:
             return int(self._file.readinto(buffer) or 0)
         data = self._file.read(len(buffer)) or b""
         buffer[: len(data)] = data
@@ -107,11 +129,10 @@ class _FileReader:
 
     def __call__(self, buffer: memoryview, offset: int) -> None:
         with self._lock:
-            self._file.seek(self._start + offset)
             done = 0
             while done < len(buffer):
                 with buffer[done:] as rest:
-                    count = self._read_some(rest)
+                    count = self._read_some(rest, self._start + offset + done)
                 if not count:
                     raise changed(self._name)
                 done += count

@@ -98,6 +98,10 @@ bool has_known_stem(const struct naming *naming);
 bool has_default_naming(const struct naming *naming);
 /* Whether a file is these weights in any format, and so would be stale beside new ones. */
 bool is_same_weights(const struct naming *naming, const char *name);
+/* Whether a local file starts like one of torch.save. */
+bool is_torch_file(const char *path);
+/* Whether a URL names a directory, judging by its end. */
+bool is_url_of_dir(const char *url);
 /* Whether @path, from gmm_checkpoint_locate(), stands for a whole diffusers pipeline. */
 bool is_pipeline(const char *path);
 /* Sets @w->naming, @w->index and @w->distributed from @path, the file that it was opened by. */

@@ -9,8 +9,7 @@ bool destination_is_dir(const struct args *args)
 	const char *src = args->operands[0], *dst = args->operands[1];
 
 	return is_dir(dst) || args->shard_size || ends_with(dst, "/") ||
-	       ((is_dir(src) || (is_url(src) && ends_with(src, "/"))) &&
-		!ends_with(dst, EXTENSION));
+	       ((is_dir(src) || is_url_of_dir(src)) && !ends_with(dst, EXTENSION));
 }
 
 static int check_not_a_shard(const char *dst, const struct weights *w)
@@ -98,7 +97,7 @@ static bool is_renamed(const struct weights *w)
 {
 	struct gmm_entry entry = { .size = sizeof(entry) };
 
-	if (gmm_checkpoint_entry(w->source, 0, &entry) || ends_with(entry.file, TORCH_EXTENSION))
+	if (gmm_checkpoint_entry(w->source, 0, &entry) || is_torch_file(entry.file))
 		return false;
 	if (*w->index)
 		return strcmp(basename(w->index), DEFAULT_INDEX) != 0;
@@ -135,6 +134,10 @@ int destination_choose(struct weights *w, const struct model *model, const struc
 {
 	const char *dst = args->operands[1];
 
+	if (same_file(args->operands[0], dst) && is_torch_file(dst))
+		return complain(
+			"%s: safetensors cannot hold all that torch.save can; name another file",
+			dst);
 	if (!destination_is_dir(args))
 		return *w->index && check_not_a_shard(dst, w) ? EXIT_FAILURE :
 								make_path(w->target, "%s", dst);

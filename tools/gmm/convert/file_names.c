@@ -124,6 +124,28 @@ bool is_same_weights(const struct naming *naming, const char *name)
 	       is_other_format(naming, name);
 }
 
+bool is_torch_file(const char *path)
+{
+	FILE *file = is_file(path) ? fopen(path, "re") : NULL;
+	char start[9] = "";
+	bool whole = file && fread(start, sizeof(start), 1, file);
+
+	if (file)
+		fclose(file);
+	return whole && start[8] != '{' && (!memcmp(start, "PK\3\4", 4) || *start == '\x80');
+}
+
+bool is_url_of_dir(const char *url)
+{
+	static const char *const endings[] = { EXTENSION, ".json", TORCH_EXTENSION,
+					       ".pt",	  ".pth",  ".ckpt" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(endings); i++)
+		if (ends_with(shown(url), endings[i]))
+			return false;
+	return is_url(url);
+}
+
 bool is_pipeline(const char *path)
 {
 	return !fnmatch("model_index*.json", basename(path), 0);

@@ -140,7 +140,7 @@ static int visit_weights(struct walk *walk, const struct walk_level *level, cons
 	if (make_path(path, "%s/%s", level->path,
 		      find_in(level->path, other, found) ? found : name))
 		return EXIT_FAILURE;
-	if (is_source(walk, path))
+	if (is_source(walk, path) || (ends_with(path, TORCH_EXTENSION) && !is_torch_file(path)))
 		return EXIT_SUCCESS;
 	if (!strcmp(basename(path), DEFAULT_NAME) &&
 	    gmm_checkpoint_locate(level->path, NULL, path, sizeof(path)))
@@ -210,15 +210,13 @@ static int walk_dir(struct walk *walk, struct walk_level *level)
 	struct dirent **files;
 	int count = scandir(level->path, &files, belongs_to_model, alphasort);
 	int status = EXIT_SUCCESS;
-	bool has_safetensors;
 
 	if (count < 0)
 		return complain("%s: cannot list it: %m", level->path);
 	level->unwanted = or_exit(json_array());
 	for (int i = 0; i < count && !status; i++)
 		status = visit_weights(walk, level, files[i]->d_name, EXTENSION);
-	has_safetensors = *level->first && find_in(level->path, "*" EXTENSION, NULL);
-	for (int i = 0; i < count && !status && !has_safetensors; i++)
+	for (int i = 0; i < count && !status; i++)
 		status = visit_weights(walk, level, files[i]->d_name, TORCH_EXTENSION);
 	for (int i = 0; i < count && !status; i++)
 		status = visit_file(walk, level, files[i]->d_name);
@@ -278,16 +276,25 @@ static int open_main(struct walk *walk, const struct args *args, bool to_dir)
 	struct gmm_checkpoint *source;
 	char located[LOCATION_MAX], dir[PATH_MAX];
 	int ret = gmm_checkpoint_locate(src, args->variant, located, sizeof(located));
+	bool only_parts;
 
 	if (!ret && is_dir(src) && make_path(model->root, "%s", dir_of(located, dir)))
 		return EXIT_FAILURE;
 	model->with_other_files = to_dir && is_dir(src);
-	if (model->with_other_files && !args->key &&
-	    (ret ? (ret == -ENOENT || ret == -EINVAL) && holds_model(model->root) :
-		   is_pipeline(located)))
+	only_parts = model->with_other_files && !args->key &&
+		     (ret ? (ret == -ENOENT || ret == -EINVAL) && !args->variant &&
+				      holds_model(model->root) :
+			    is_pipeline(located));
+	if (only_parts && !args->variant)
 		return EXIT_SUCCESS;
 	if (ret || gmm_checkpoint_open(located, &source))
 		return report_failure();
+	/* Opening has shown that each component has the variant, or usual weights. */
+	if (only_parts) {
+		gmm_checkpoint_close(source);
+		return EXIT_SUCCESS;
+	}
+	model->with_other_files &= !is_pipeline(located);
 	if (add_weights(walk, source, located, ""))
 		return EXIT_FAILURE;
 	if (to_dir && is_url(src))

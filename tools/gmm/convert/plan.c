@@ -123,7 +123,8 @@ static void plan_metadata(struct plan *plan, const struct gmm_checkpoint *source
 			  const struct args *args)
 {
 	const char *key, *value, **next;
-	size_t count = 0, length;
+	size_t count = 0, described = 0, length;
+	const char *first_described = NULL;
 	json_t *string;
 
 	while (!gmm_checkpoint_metadata(source, count, &key, &value, NULL))
@@ -132,13 +133,24 @@ static void plan_metadata(struct plan *plan, const struct gmm_checkpoint *source
 	next = plan->metadata = or_exit(calloc(2 * count + 1, sizeof(*plan->metadata)));
 
 	for (size_t i = 0; !gmm_checkpoint_metadata(source, i, &key, &value, &length); i++) {
-		if (is_generated(source, key, value) || !(key = name_under_key(args, key)))
+		const char *name = name_under_key(args, key);
+
+		if (!name || is_generated(source, key, value))
 			continue;
+		if (strcmp(name, "format") != 0 && !is_generated(source, name, value))
+			key = name;
+		if (*value == '<' && ends_with(value, ">") && !described++)
+			first_described = key;
 		if (strlen(value) < length)
 			complain("the metadata \"%s\" holds a NUL, and is kept only up to it", key);
 		*next++ = key;
 		*next++ = value;
 	}
+	if (described)
+		complain("%zu value%s, such as \"%s\", can only be described in the metadata",
+			 described, plural(described), first_described);
+	if (metadata_value(source, "gmm.metadata_cut"))
+		complain("the source has too many values besides tensors, and some are left out");
 	json_object_foreach(plan->index_strings, key, string) {
 		*next++ = key;
 		*next++ = json_string_value(string);

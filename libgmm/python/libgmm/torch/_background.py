@@ -9,6 +9,7 @@ import torch
 from .._checkpoint import Checkpoint
 from .._load_dense import Dense, load_dense
 from .._loading import Options, Part
+from .._store import outside_callbacks
 from . import _convert as convert
 
 
@@ -46,4 +47,4 @@ class BackgroundReader:
 
     def close(self) -> None:
         """Drops the reads that have not started. One that has keeps its tensors until it ends."""
-        self._thread.shutdown(cancel_futures=True)
+        outside_callbacks(lambda: self._thread.shutdown(cancel_futures=True))

@@ -32,6 +32,7 @@ from .._checkpoint import Path
 from .._errors import error
 from .._loading import Options
 from .._manifest import MANIFEST
+from .._source import name_of
 from . import _streams
 from ._dcp_manifest import OWN_NAME, RANK_FILE, chunk_name, manifest_of, read_manifest
 from ._dcp_model import read_model
@@ -86,7 +87,7 @@ class StorageWriter(_DirectoryStorage, storage.StorageWriter):  # type: ignore[m
 
     def __init__(self, path: Path, *, checksums: bool = True, durable: bool = True) -> None:
         if not self.validate_checkpoint_id(path):
-            raise ValueError(f"{path!r} is a URL, and gmm saves to a mounted file system")
+            raise ValueError(f"{name_of(path)!r} is a URL, and gmm saves to a mounted file system")
         super().__init__(path)
         self._checksums, self._durable, self._rank = checksums, durable, 0
         self._earlier: set[str] = set()

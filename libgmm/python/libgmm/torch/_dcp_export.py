@@ -21,6 +21,7 @@ from torch.distributed.checkpoint.planner import (
 from .._checkpoint import Path
 from .._errors import error
 from .._loading import Part
+from .._source import name_of
 from ._dcp import StorageReader
 from ._dcp_manifest import RankFiles, chunk_name
 from ._dcp_read import pickled
@@ -81,6 +82,9 @@ def convert_to_pytorch(source: Path, destination: Path, *, verify: bool = True) 
 
     It takes one process and no process group, and holds about 1 GiB or one chunk at a time.
     """
+    for path in source, destination:
+        if "://" in os.fspath(path):
+            raise ValueError(f"{name_of(path)!r} is a URL; both must be on a mounted file system")
     metadata = StorageReader(source, verify=verify).read_metadata()
     if not isinstance(files := metadata.storage_data, RankFiles):
         raise error(errno.EINVAL, f"{os.fspath(source)}: StorageWriter did not save it")

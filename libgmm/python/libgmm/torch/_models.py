@@ -116,7 +116,14 @@ def _in_state(saved: Reader, where: KeyPath, own: Collection[str], request: Requ
         loaded._metadata = getattr(value, "_metadata", None)
         return loaded  # type: ignore[no-any-return]
 
-    node, used = descend(saved, where)
+    try:
+        node, used = descend(saved, where)
+    except KeyError:
+        # A key may also be the start of longer ones, as "model" is of "model.weight".
+        prefix = _joined(where) + "."
+        if not (saved.file and any(name.startswith(prefix) for name in saved.file.names)):
+            raise
+        return _under_prefix(saved.file, where, request)
     if used < len(where) or not isinstance(saved.children(node), Mapping):
         try:
             loaded = load()

@@ -11,6 +11,7 @@ from torch.torch_version import TorchVersion
 
 from .. import _abi as c
 from .._dtypes import DType
+from .._state_types import plain_state
 from . import _convert as convert
 from . import _streams
 
@@ -84,7 +85,13 @@ def _from_type(function: Any, kind: Any, arguments: Any, state: Any) -> torch.Te
     tensor = function(*arguments)
     if not (isinstance(tensor, torch.Tensor) and issubclass(kind, torch.Tensor)):
         raise ValueError("a tensor's attributes are given to something else")
-    return torch._tensor._rebuild_from_type_v2(lambda: tensor, kind, (), state)
+    return torch._tensor._rebuild_from_type_v2(lambda: tensor, kind, (), plain_state(state))
+
+
+def _parameter_with_state(data: Any, requires_grad: Any, hooks: Any, state: Any) -> Any:
+    return torch._utils._rebuild_parameter_with_state(
+        data, requires_grad, hooks, plain_state(state)
+    )
 
 
 def _relocated(function: Any, device_for: Callable[[str], Any], *arguments: Any) -> Any:
@@ -98,6 +105,7 @@ def checked(device_for: Callable[[str], Any]) -> dict[str, Any]:
         _REBUILD + "sparse_tensor": _sparse,
         _REBUILD + "nested_tensor": _nested,
         "torch._tensor._rebuild_from_type_v2": _from_type,
+        "torch._utils._rebuild_parameter_with_state": _parameter_with_state,
     }
     for name in "tensor", "tensor_v2", "tensor_v3", "qtensor":
         table[_REBUILD + name] = partial(_within_storage, ALLOWED.get(_REBUILD + name))
