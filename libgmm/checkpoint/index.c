@@ -198,7 +198,8 @@ static int read_header(void *arg, size_t i)
 		ret = shard_read_header(shard);
 	if (ret)
 		return fail_in(ret, "shard \"%.200s\"", all->files[i]);
-	return check_headers(all->headers += shard->more_header_size);
+	return check_headers(atomic_fetch_add(&all->headers, shard->more_header_size) +
+			     shard->more_header_size);
 }
 
 static int for_each_shard(struct shard_files *all, bool at_once, int (*fn)(void *arg, size_t i))

@@ -191,7 +191,8 @@ static int prepare(struct load_into *l, const struct gmm_list *list)
 /* Without checksums or a cast that may overflow, a first pass could find nothing. */
 static bool has_data_to_check(const struct load_into *l)
 {
-	for (const struct read_target *t = l->targets; t < l->targets + l->nr_targets; t++)
+	for (const struct read_target *t = l->targets; t < l->targets + l->nr_targets && t->entry;
+	     t++)
 		if (((t->entry->shard->flags & GMM_ENTRY_CHECKSUMS) &&
 		     !(l->opts.flags & GMM_LOAD_NO_VERIFY)) ||
 		    (t->dtype != t->entry->dtype && !(l->opts.flags & GMM_LOAD_SATURATE) &&

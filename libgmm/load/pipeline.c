@@ -179,7 +179,7 @@ static void choose_depth(struct load_pipeline *p, size_t source_depth, bool gpu)
 	else if (p->mode == READ_SEQUENTIAL)
 		p->nr_workers = min_u64(SEQUENTIAL_WORKERS, batches);
 	else if (p->mode == READ_DIRECT && depth > p->nr_workers && has_io_uring())
-		p->nr_reads = div_up(depth, p->nr_workers);
+		p->nr_reads = div_up(depth, p->nr_workers ?: 1);
 	else if (p->mode != READ_WARM)
 		p->nr_workers = depth;
 

@@ -195,7 +195,7 @@ static int write_entry(struct shared_request *r, const struct gmm_checkpoint *ch
 	int ret = shared_table_create(&r->tmp, checkpoint, identity, &r->opts, targets);
 	uint64_t total = 0;
 	size_t count = 0;
-	char *data;
+	char *data = NULL;
 
 	if (ret)
 		return ret;

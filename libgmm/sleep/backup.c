@@ -152,7 +152,7 @@ int sleep_compare(struct gmm_arena *arena, extent_vec *extents)
 	if (!ret)
 		ret = device_scan(device, device->is_gpu, SCAN_DIGEST, &ranges);
 	for_each_extent(extent, extents) {
-		extent->has_digest = !ret && extent->contents == GMM_KEEP;
+		extent->has_digest = !ret && extent->contents == GMM_KEEP && next < ranges.count;
 		extent->digest = extent->has_digest ? ranges.at[next++].result : 0;
 	}
 	free(ranges.at);

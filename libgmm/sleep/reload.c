@@ -76,7 +76,8 @@ static int verify(struct gmm_arena *arena, const scan_vec *ranges)
 	size_t next = 0;
 
 	for_each_extent(extent, &arena->sleep->extents)
-		if (!ret && extent->entry && ranges->at[next++].result != extent->digest)
+		if (!ret && extent->entry && next < ranges->count &&
+		    ranges->at[next++].result != extent->digest)
 			ret = fail(-EBADMSG, "%s: tensor \"%s\" has changed since the sleep",
 				   arena->sleep->checkpoint->path, extent->name);
 	return ret;

@@ -40,9 +40,11 @@ struct extent {
 /* In address order. */
 typedef VEC(struct extent) extent_vec;
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the first argument is the name being declared */
 #define for_each_extent(extent, extents)            \
 	for (struct extent *extent = (extents)->at; \
 	     extent && extent < (extents)->at + (extents)->count; extent++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 struct sleep_state {
 	extent_vec extents; /* of the last sleep */

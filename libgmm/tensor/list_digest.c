@@ -39,12 +39,14 @@ static uint64_t combine(const struct gmm_list *list, const struct list_ranges *r
 	for (size_t i = 0; i < list->count; i++) {
 		const struct gmm_tensor *tensor = &list->tensors[i];
 		const bool on_gpu = ranges->on_gpu[i];
+		const scan_vec *scanned = &ranges->by_place[on_gpu];
 
 		digest = scan_hash(digest, tensor->dtype);
 		for (uint32_t d = 0; d < tensor->ndim; d++)
 			digest = scan_hash(scan_hash(digest, tensor->shape[d]),
 					   tensor->shape[d] > 1 ? tensor->strides[d] : 0);
-		digest = scan_hash(digest + ranges->by_place[on_gpu].at[next[on_gpu]++].result, i);
+		if (next[on_gpu] < scanned->count)
+			digest = scan_hash(digest + scanned->at[next[on_gpu]++].result, i);
 	}
 	return digest;
 }

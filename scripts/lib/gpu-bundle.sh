@@ -41,7 +41,8 @@ bundle() {
 		scripts/gpu-check scripts/lib/gpu-runner.sh tools/bench/*.py libgmm/examples/*.py)
 	mkdir -p "$1"
 	cp -L --parents -t "$1" "${files[@]}"
-	strip --strip-debug "$1"/build/tests/{lib,graph_import}/*_test
+	strip --strip-debug "$1"/build/tests/{{lib,graph_import}/*_test,double/libcuda.so.1} \
+		"$1"/build/{lib,examples}/*
 	find libgmm/python/libgmm tests/python_package build/pytest -name '*.py' \
 		-exec cp --parents -t "$1" pyproject.toml {} +
 	. scripts/lib/initramfs.sh

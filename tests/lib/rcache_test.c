@@ -93,7 +93,7 @@ FIXTURE_TEARDOWN(rcache)
 {
 	in_callback = NULL;
 	gmm_rcache_destroy(cache);
-	EXPECT_EQ(0, live);
+	EXPECT_EQ(0, (int)live);
 	EXPECT_FALSE(leaked());
 }
 
@@ -113,8 +113,8 @@ TEST_F(rcache, without_the_module_nothing_is_kept)
 	EXPECT_EQ(2 * PAGE, held->bytes);
 	use(100, PAGE, 0);
 	gmm_rcache_put(cache, held);
-	EXPECT_EQ(2, registered);
-	EXPECT_EQ(0, live);
+	EXPECT_EQ(2, (int)registered);
+	EXPECT_EQ(0, (int)live);
 	FAILS(ENODEV, "gmm.ko",
 	      gmm_rcache_create(GMM_OPTS(gmm_rcache_opts, .reg = reg, .dereg = dereg,
 					 .flags = GMM_RCACHE_REQUIRE_MODULE),
@@ -148,9 +148,9 @@ TEST_F(rcache, any_part_of_a_range_hits_with_any_part_of_its_access)
 	use(0, PAGES * PAGE, 3);
 	for (size_t at = 0; at < PAGES * PAGE; at += 1000)
 		use(at, 1, at % 4);
-	EXPECT_EQ(1, registered);
+	EXPECT_EQ(1, (int)registered);
 	EXPECT_EQ(PAGE, use(0, 1, 4));
-	EXPECT_EQ(2, live);
+	EXPECT_EQ(2, (int)live);
 }
 
 TEST_F(rcache, overlaps_merge_and_a_held_part_lives_on)
@@ -163,10 +163,10 @@ TEST_F(rcache, overlaps_merge_and_a_held_part_lives_on)
 	use(4 * PAGE, 2 * PAGE, 0);
 	EXPECT_EQ(6 * PAGE, use(PAGE, 4 * PAGE, 0));
 	EXPECT_EQ(2, info().merges);
-	EXPECT_EQ(2, live);
+	EXPECT_EQ(2, (int)live);
 	EXPECT_EQ(2 * PAGE, held->bytes);
 	gmm_rcache_put(cache, held);
-	EXPECT_EQ(1, live);
+	EXPECT_EQ(1, (int)live);
 	EXPECT_EQ(6 * PAGE, use(0, 1, 0));
 }
 
@@ -205,16 +205,16 @@ TEST_F(rcache, the_budget_evicts_the_idle_and_spares_the_recent)
 	for (size_t i = 1; i < 20; i++) {
 		use(i * PAGE, 1, 0);
 		use(PAGE, 1, 0);
-		EXPECT_LE(live, 4);
+		EXPECT_LE((int)live, 4);
 	}
 	gmm_rcache_put(cache, held);
 	use(0, 1, 0);
-	EXPECT_EQ(20, registered);
+	EXPECT_EQ(20, (int)registered);
 
 	use(32 * PAGE, 5 * PAGE, 0);
 	EXPECT_EQ(4 * PAGE, info().bytes);
 	OK(gmm_rcache_flush(cache));
-	EXPECT_EQ(0, live);
+	EXPECT_EQ(0, (int)live);
 }
 
 TEST_F(rcache, what_exceeds_the_count_is_kept_only_while_held)
@@ -227,7 +227,7 @@ TEST_F(rcache, what_exceeds_the_count_is_kept_only_while_held)
 		held[i] = get(i * PAGE, 1, 0);
 	for (size_t i = 0; i < 3; i++)
 		gmm_rcache_put(cache, held[i]);
-	EXPECT_EQ(2, live);
+	EXPECT_EQ(2, (int)live);
 }
 
 TEST_F(rcache, a_full_resource_evicts)
@@ -252,7 +252,7 @@ TEST_F(rcache, a_dead_range_is_deregistered_without_a_call)
 	madvise(base + PAGE, 2 * PAGE, MADV_DONTNEED);
 	EXPECT_TRUE(EVENTUALLY(live == 1 && info().invalidations == 3));
 	gmm_rcache_put(cache, held);
-	EXPECT_EQ(0, live);
+	EXPECT_EQ(0, (int)live);
 }
 
 static atomic_bool blocked, unblock;
@@ -276,7 +276,7 @@ TEST_F(rcache, a_hit_does_not_rely_on_the_reaper)
 	ASSERT_TRUE(EVENTUALLY(blocked));
 	map(base + PAGE, PAGE);
 	use(PAGE, PAGE, 0);
-	EXPECT_EQ(3, registered);
+	EXPECT_EQ(3, (int)registered);
 	unblock = true;
 }
 
@@ -299,7 +299,7 @@ TEST_F(rcache, callbacks_may_call_the_cache)
 	use(0, PAGE, 0);
 	map(base, PAGE);
 	EXPECT_TRUE(EVENTUALLY(!info().count));
-	EXPECT_EQ(3, registered);
+	EXPECT_EQ(3, (int)registered);
 }
 
 TEST_F(rcache, a_forked_child_is_refused)
@@ -329,7 +329,7 @@ TEST_F(rcache, an_exclusive_cache_registers_exact_bytes_and_no_page_twice)
 	gmm_rcache_put(cache, held);
 	EXPECT_EQ(info().module_abi ? 2 * PAGE : PAGE, use(PAGE + 100, PAGE, 0));
 	use(PAGE, 1, 1);
-	EXPECT_EQ(0, overlaps);
+	EXPECT_EQ(0, (int)overlaps);
 }
 
 static void *use_at_random(void *arg)
@@ -373,7 +373,7 @@ TEST_F(rcache, threads_race_with_merges_evictions_and_discards)
 {
 	CREATE(.max_count = 12, .max_merged = 8 * PAGE);
 	race();
-	EXPECT_EQ(0, live);
+	EXPECT_EQ(0, (int)live);
 }
 
 TEST_F(rcache, threads_never_overlap_in_an_exclusive_cache)
@@ -381,8 +381,8 @@ TEST_F(rcache, threads_never_overlap_in_an_exclusive_cache)
 	exclusive = true;
 	CREATE(.flags = GMM_RCACHE_EXCLUSIVE, .max_merged = 8 * PAGE);
 	race();
-	EXPECT_EQ(0, live);
-	EXPECT_EQ(0, overlaps);
+	EXPECT_EQ(0, (int)live);
+	EXPECT_EQ(0, (int)overlaps);
 }
 
 static int register_with_cuda(void *arg, struct gmm_registration *r)

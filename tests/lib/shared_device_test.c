@@ -78,7 +78,7 @@ static _Noreturn void hold(int report, uint32_t pattern, bool forks)
 static struct child start_holder(uint32_t pattern, bool forks)
 {
 	struct child child;
-	char outcome = -1;
+	uint8_t outcome = 0;
 	int ends[2];
 
 	MUST(!pipe(ends));

@@ -291,7 +291,7 @@ TEST_F(sleep, a_launch_that_races_a_sleep_either_counts_or_is_refused)
 	pthread_join(thread, NULL);
 	OK(gmm_stream_sync(l.stream));
 	download(RIG, &l.count, &count);
-	EXPECT_EQ(l.launched, count);
+	EXPECT_EQ((uint32_t)l.launched, count);
 }
 
 struct intruder {
@@ -335,7 +335,7 @@ TEST_F(sleep, a_load_into_the_arena_finishes_first)
 			     .progress = start_sleep, .progress_arg = &intruder),
 		    &list));
 	pthread_join(intruder.thread, NULL);
-	EXPECT_FALSE(intruder.too_early);
+	EXPECT_FALSE((bool)intruder.too_early);
 	OK(gmm_arena_wake(ARENA));
 	EXPECT_TRUE(holds_pattern(RIG, list->tensors, 1));
 	gmm_list_release(list);

@@ -96,7 +96,7 @@ def install_and_use(away, name, requirement, **env):
     python = directory / "bin/python"
     run(away, "builder/bin/pip", "--python", python, "install", requirement, **env)
     mapped = run(directory, "bin/python", "-c", ALONE).split()
-    assert len(mapped) == 5 and all(Path(file).is_relative_to(directory) for file in mapped)
+    assert len(mapped) == 6 and all(Path(file).is_relative_to(directory) for file in mapped)
 
     # From here on it borrows PyTorch and transformers.
     [packages] = directory.glob(f"lib/python{sysconfig.get_python_version()}/site-packages")
@@ -122,7 +122,8 @@ def test_the_wheel_holds_all_that_it_needs(away):
     assert (away / "wheel/libgmm/py.typed").exists()
 
     bundled = set(os.listdir(away / "wheel/libgmm/lib"))
-    assert {shim.name for shim in BUILD.glob("lib/libgmm_*.so")} <= bundled
+    # Only the gmm command loads the shim of "gmm watch".
+    assert {shim.name for shim in BUILD.glob("lib/libgmm_*.so")} - bundled == {"libgmm_watch.so"}
     for name in bundled:
         section = run(away / "wheel/libgmm/lib", "readelf", "-d", name)
         # Or it would be given to whatever else in the process asks for that library.

@@ -13,7 +13,6 @@ from libgmm import Error, default_context
 from libgmm import _abi as c
 
 MIB = 1 << 20
-set_limit = c.call("gmm_pool_set_limit", c.pointer, c.u32, c.u64)
 
 
 @pytest.mark.cuda
@@ -31,12 +30,12 @@ def test_dead_pinned_tensors_stay_during_a_capture_and_go_when_the_pool_is_full(
     assert memory.pool_info(place="host").used == before
 
     handle = default_context("cuda").handle
-    set_limit(handle, Place.HOST, memory.pool_info(place="host").reserved + 32 * MIB)
+    c.gmm_pool_set_limit(handle, Place.HOST, memory.pool_info(place="host").reserved + 32 * MIB)
     try:
         for _ in range(10):
             assert memory.empty_pinned([2, 4 * MIB], torch.half).stride() == (4 * MIB, 1)
     finally:
-        set_limit(handle, Place.HOST, 0)
+        c.gmm_pool_set_limit(handle, Place.HOST, 0)
     assert memory.empty_pinned([]).shape == () and memory.empty_pinned([0, 3]).shape == (0, 3)
     with pytest.raises(ValueError, match="pageable"):
         ids.adopt(torch.ones(MIB), default_context("cuda"))

@@ -10,7 +10,7 @@ from sample import check
 from servers import Server
 
 
-@pytest.mark.parametrize("name", ["bumblebee_tensors.zip.pt", "bumblebee_tensors.legacy.pt"])
+@pytest.mark.parametrize("name", ["burn_mixed_types.pt", "burn_legacy_with_offsets.pt"])
 def test_a_file_of_torch_save(data, gmm, tmp_path, name):  # noqa: F811
     with Server(data / "torch") as server:
         gmm("convert", f"{server.url}/{name}", tmp_path / "remote")

@@ -16,6 +16,7 @@
 #include "../kmod/util.h"
 #include "api.h"
 
+/* NOLINTNEXTLINE(clang-diagnostic-unknown-attributes): GCC's clones have other names */
 #define noinline __attribute__((noinline, noclone))
 
 static void *device;

@@ -166,7 +166,12 @@ static void read_process(struct sample *sample, int dir, int leader, uint32_t pi
 	process = sample_find(sample, pid);
 	if (process)
 		identify(process, &status, dir, leader);
-	other.vm_pin = vm_pin_beyond_module(process, status.vm_pin);
+	/*
+	 * Anyone may read VmPin, but gmm.ko's part of it is known only if we may inspect the
+	 * process.
+	 */
+	if (process || !faccessat(dir, "fd", R_OK, AT_EACCESS))
+		other.vm_pin = vm_pin_beyond_module(process, status.vm_pin);
 	if (other.cuda >= 0 || other.vm_pin) {
 		identify(&other.process, &status, dir, leader);
 		sample->others = grow(sample->others, sample->nr_others, sizeof(other));

@@ -36,7 +36,7 @@ static const char *send_by_address(char *message)
 
 	if (cached.addr != message) {
 		cached = (struct gmm_registration){ message, MESSAGE_SIZE };
-		if (opts.reg(opts.arg, &cached))
+		if (!opts.reg || opts.reg(opts.arg, &cached))
 			errx(EXIT_FAILURE, "cannot register a buffer");
 	}
 	return transport_send(message, &cached);

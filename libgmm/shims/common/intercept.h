@@ -4,8 +4,8 @@
  *
  * Each call has a handler, which receives the function to forward the call to; an exported symbol,
  * for code that links the driver; and a few thunks, which dlsym() and cuGetProcAddress() return. A
- * thunk is permanently bound to one function. One name can need several: for its per-thread variant,
- * or when another library interposes on the driver and looks up the same names.
+ * thunk is permanently bound to one function. One name can need several: for its per-thread
+ * variant, or when another library interposes on the driver and looks up the same names.
  */
 #ifndef INTERCEPT_H
 #define INTERCEPT_H
@@ -49,17 +49,20 @@ void *next_symbol(const char *symbol);
 /* The driver's own function for the prototype that cuda.h gives @call, or NULL. */
 #define ENTRY(call) ((typeof(call) *)driver_symbol(STRING(call)))
 
-#define DRIVER(call, ...)                                                                          \
-	({                                                                                         \
-		static typeof(call) *_Atomic entry_;                                               \
-                                                                                                   \
-		entry_ || (entry_ = ENTRY(call)) ? entry_(__VA_ARGS__) : CUDA_ERROR_NOT_SUPPORTED; \
+#define DRIVER(call, ...)                                                \
+	({                                                               \
+		static void *_Atomic known_;                             \
+		typeof(call) *entry_ = known_;                           \
+                                                                         \
+		if (!entry_)                                             \
+			known_ = entry_ = ENTRY(call);                   \
+		entry_ ? entry_(__VA_ARGS__) : CUDA_ERROR_NOT_SUPPORTED; \
 	})
 
 /*
- * INTERCEPT_TABLE(name, CALLS) defines a table and its functions. CALLS(X) has a row for each symbol:
- * X(symbol, since, handler, (arguments), parameters...). The symbol is given without its "cu", so
- * that cuda.h's macros do not rename it.
+ * INTERCEPT_TABLE(name, CALLS) defines a table and its functions. CALLS(X) has a row for each
+ * symbol: X(symbol, since, handler, (arguments), parameters...). The symbol is given without its
+ * "cu", so that cuda.h's macros do not rename it.
  */
 /* clang-format off */
 #define INTERCEPT_LIST(...) __VA_ARGS__

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* The table of pins, and their ranges in gmm.ko. Its events are read by the next call, not a thread. */
+/*
+ * The table of pins, and their ranges in gmm.ko. Its events are read by the next call, not a
+ * thread.
+ */
 #include <unistd.h>
 
 #include <libgmm/context.h>
@@ -219,11 +222,16 @@ static bool find_driver(void)
 {
 	struct pin_driver *d = &pin_driver;
 
-	return d->unreg ||
-	       ((d->pop = ENTRY(cuCtxPopCurrent)) && (d->push = ENTRY(cuCtxPushCurrent)) &&
-		(d->synchronize = ENTRY(cuCtxSynchronize)) &&
-		(d->is_capturing = ENTRY(cuStreamIsCapturing)) &&
-		(d->reg = ENTRY(cuMemHostRegister)) && (d->unreg = ENTRY(cuMemHostUnregister)));
+	if (d->unreg != NULL)
+		return true;
+	d->pop = ENTRY(cuCtxPopCurrent);
+	d->push = ENTRY(cuCtxPushCurrent);
+	d->synchronize = ENTRY(cuCtxSynchronize);
+	d->is_capturing = ENTRY(cuStreamIsCapturing);
+	d->reg = ENTRY(cuMemHostRegister);
+	if (d->pop && d->push && d->synchronize && d->is_capturing && d->reg)
+		d->unreg = ENTRY(cuMemHostUnregister);
+	return d->unreg != NULL;
 }
 
 struct pin *pin_create(void *addr, size_t size, unsigned int flags, bool allocated)

@@ -96,6 +96,7 @@ def scenario_devices():
     major = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
     assert cu.DeviceGetAttribute(major, device) == 9
     assert cu.DeviceTotalMem(device) == 16 << 30
+    assert cu.DeviceGetUuid(device).bytes == bytes([13, *[0] * 14, 1])
 
 
 def scenario_contexts():
@@ -203,6 +204,35 @@ def scenario_virtual_memory():
         cu.MemUnmap(at, size)
         cu.MemRelease(handle)
     cu.MemAddressFree(base, 2 * size)
+
+
+def scenario_exports():
+    start()
+    kind = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    as_fd = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+    properties = filled(
+        driver.CUmemAllocationProp,
+        type=driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED,
+        location=filled(driver.CUmemLocation, type=kind, id=1),
+        requestedHandleTypes=as_fd,
+    )
+    fd = cu.MemExportToShareableHandle(cu.MemCreate(2 * MIB, properties, 0), as_fd, 0)
+    found = cu.MemGetAllocationPropertiesFromHandle(cu.MemImportFromShareableHandle(fd, as_fd))
+    assert (found.location.id, found.requestedHandleTypes) == (1, as_fd)
+
+
+def scenario_peers():
+    far, _ = start(1)
+    source = cu.MemAlloc(4)
+    cu.MemcpyHtoD(source, b"peer", 4)
+    cu.CtxSynchronize()
+    near, stream = start(0)
+    assert cu.DeviceCanAccessPeer(cu.DeviceGet(0), cu.DeviceGet(1))
+    cu.CtxEnablePeerAccess(far, 0)
+    target = cu.MemAlloc(4)
+    cu.MemcpyPeerAsync(target, near, source, far, 4, stream)
+    cu.StreamSynchronize(stream)
+    assert read(target, 4) == b"peer"
 
 
 def scenario_streams():

@@ -25,7 +25,10 @@ pytestmark = [
 @functools.cache
 def run(scenario):
     """In a process of its own, since the double aborts on misuse."""
-    env = os.environ | {"LD_LIBRARY_PATH": str(DOUBLE.parent), "CUDA_DOUBLE": "devices=2"}
+    env = os.environ | {
+        "LD_LIBRARY_PATH": str(DOUBLE.parent),
+        "CUDA_DOUBLE": "devices=2,peer_access",
+    }
     command = [sys.executable, "-B", CLIENT, scenario, IMAGE]
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
 
