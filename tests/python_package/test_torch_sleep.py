@@ -48,6 +48,15 @@ class Engine:
 EXPECTED = [12, 14, 16, 18]
 
 
+@pytest.fixture(autouse=True)
+def no_collections():
+    """On PyTorch 2.11, a CUDAGraph that is collected during another's capture invalidates that."""
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
 @pytest.fixture
 def engine():
     return Engine()
@@ -353,3 +362,17 @@ def test_what_would_lose_data_or_end_a_capture_is_refused(engine):
     engine.arena.sleep([engine.model])
     with pytest.raises(StaleError, match="asleep"):
         static(engine.arena, 1)
+
+
+def test_an_imported_graph_may_be_collected_during_a_capture(engine):
+    gc.collect()
+    garbage = Engine()
+    garbage.cycle = garbage
+    del garbage
+    captured, y = capture(engine.arena, lambda: (gc.collect(), engine.x + 1)[1], warm_up=False)
+    captured.replay()
+    assert y.tolist() == [3] * 4
+
+
+def teardown_module():
+    gc.collect()

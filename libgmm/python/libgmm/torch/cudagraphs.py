@@ -4,6 +4,7 @@
 import ctypes
 import errno
 import warnings
+import weakref
 from collections.abc import Iterable, Mapping
 
 import torch
@@ -217,6 +218,8 @@ def import_graph(
 
     # A tuple releases its last item first, and a pool must outlive the graphs in it.
     result = ImportedGraph(context, handle, (arena, graph))
+    # The collector may free it at any time, and destroying a CUDAGraph can invalidate a capture.
+    weakref.finalize(result, _cudagraph_hooks.outside_captures, [arena, graph].clear).atexit = False
     result._bound, result._slots = bound, dict(bound)
     result._keep([*(inputs or {}), *(outputs or {})])
     operands = [*operators.operands.values()] if operators else []
