@@ -7,6 +7,8 @@ from ._load_file import load, load_file
 from ._load_into import load_into
 from ._models import load_model, save_model
 from ._save_file import save, save_file, save_file_async
+from ._storage_info import _getdtype as _getdtype
+from ._storage_info import storage_ptr, storage_size
 from ._stream_tensors import stream_tensors
 
 __all__ = [
@@ -19,5 +21,7 @@ __all__ = [
     "save_file",
     "save_file_async",
     "save_model",
+    "storage_ptr",
+    "storage_size",
     "stream_tensors",
 ]
