@@ -5,6 +5,7 @@ The public API is the `__all__` of each module whose name has no leading undersc
 """
 
 from ._context import Context, default_context
+from ._enable import disable, enable
 from ._errors import Error, FormatError, StaleError
 from ._loading import load_tensors
 from ._safe_open import safe_open
@@ -23,6 +24,8 @@ __all__ = [
     "StaleError",
     "__version__",
     "default_context",
+    "disable",
+    "enable",
     "load",
     "load_tensors",
     "register_type",

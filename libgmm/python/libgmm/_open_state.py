@@ -62,7 +62,7 @@ class _File(NamedTuple):
     checkpoint: Callable[[], Checkpoint | None]
 
 
-def _torch_format(head: bytes) -> str | None:
+def torch_format(head: bytes) -> str | None:
     if head[8:9] == b"{":  # safetensors, whose first bytes can be anything
         return None
     if head.startswith(b"PK\3\4"):
@@ -134,7 +134,7 @@ def open_state(
             file = _at_url(checkpoint := stack.enter_context(Checkpoint(source)))
         else:
             file = _local(source, stack)
-        if file and (kind := _torch_format(file.stream.head())):
+        if file and (kind := torch_format(file.stream.head())):
             buffered = io.BufferedReader(file.stream, _BUFFER_BYTES)
             pickled = module(".torch._pickled_state").PickledReader(
                 file.name, buffered, kind == "zip", file.checkpoint, request
