@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from engine_model import Engine, Tensors
@@ -15,6 +16,8 @@ from io_peers import module
 from io_race import Turn, Work
 
 REPLICAS = 4
+
+Kept = TypeVar("Kept")
 
 Pairs = Iterable[tuple[str, torch.Tensor]]
 Source = Callable[[str], Pairs]  # gives a file's whole tensors
@@ -95,38 +98,53 @@ def pss_mib() -> float:
     return int(re.findall(r"\bPss:\s*(\d+)", Path("/proc/self/smaps_rollup").read_text())[0]) / 1024
 
 
+def pss_growth(
+    load: Callable[[], Kept],
+    check: Callable[[Kept], object] | None = None,
+    setup: Callable[[], object] = lambda: None,
+) -> float:
+    """The MiB by which the replicas' PSS grows, when each keeps what `load` has returned."""
+    fork = multiprocessing.get_context("fork")
+    together, growth = fork.Barrier(REPLICAS, timeout=60), fork.Array("d", REPLICAS)
+
+    def measure() -> float:
+        together.wait()
+        mib = pss_mib()
+        together.wait()
+        return mib
+
+    def replica(number: int) -> None:
+        torch.set_num_threads(1)
+        setup()
+        before = measure()
+        kept = load()
+        growth[number] = measure() - before
+        if check:
+            check(kept)
+
+    processes = [fork.Process(target=replica, args=[number]) for number in range(REPLICAS)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    if any(process.exitcode for process in processes):
+        raise RuntimeError("a replica failed")
+    return float(sum(growth[:]))
+
+
 def replicas(engine: Engine, source: Source) -> Work:
-    """The MiB by which their PSS grows, when each keeps its tensors and has read all of them."""
+    """Each keeps its tensors, and has read all of them."""
 
     def work(turn: Turn) -> float:
-        fork = multiprocessing.get_context("fork")
-        together, growth = fork.Barrier(REPLICAS, timeout=60), fork.Array("d", REPLICAS)
-
-        def measure() -> float:
-            together.wait()
-            mib = pss_mib()
-            together.wait()
-            return mib
-
-        def replica(number: int) -> None:
-            torch.set_num_threads(1)
-            module("libgmm").default_context()
-            before = measure()
+        def load() -> Tensors:
             kept = {name: engine.narrow(name, tensor) for name, tensor in source(str(turn.path))}
             for tensor in kept.values():
                 tensor.view(torch.uint8).amax()
-            growth[number] = measure() - before
-            if turn.check:
-                engine.check(kept)
+            return kept
 
         turn.ready()
-        processes = [fork.Process(target=replica, args=[number]) for number in range(REPLICAS)]
-        for process in processes:
-            process.start()
-        for process in processes:
-            process.join()
-        if any(process.exitcode for process in processes):
-            raise RuntimeError("a replica failed")
-        return float(sum(growth[:]))
+        return pss_growth(
+            load, engine.check if turn.check else None, module("libgmm").default_context
+        )
 
     return work
