@@ -34,6 +34,26 @@ void gmm_py_fail_at_exit(int failed);
 /* Points the parts' names into @names, which holds @count strings, each ended by a NUL. */
 void gmm_py_name_parts(struct gmm_part *parts, size_t count, const char *names);
 
+enum gmm_py_probe_kind {
+	GMM_PY_PROBE_BYTES,
+	GMM_PY_PROBE_ATTRIBUTE,
+	GMM_PY_PROBE_ITEM,
+};
+
+/* Reads @size bytes at @at; or the address of the attribute or dict item @key of the object @at. */
+struct gmm_py_probe {
+	void *at;
+	PyObject *key;
+	uint32_t size;
+	uint32_t kind;
+};
+
+/*
+ * Returns whether the probes, in order, read the bytes at @expected. It stops at the first that does
+ * not, so a probe may use an address that an earlier one has confirmed. Caller holds the GIL.
+ */
+int gmm_py_unchanged(const struct gmm_py_probe *probes, size_t count, const char *expected);
+
 /* The functions below need the GIL. On failure they set an exception and return NULL. */
 
 /*

@@ -67,6 +67,39 @@ TEST_F(operators, only_the_calls_own_kernels_have_leftovers)
 	}
 }
 
+struct sightings {
+	uint64_t addr[3];
+	unsigned int count[3];
+};
+
+static void count_sighting(void *arg, const char *kernel, uint64_t addr, size_t param_size)
+{
+	struct sightings *seen = arg;
+
+	for (size_t i = 0; i < ARRAY_SIZE(seen->addr); i++)
+		seen->count[i] += addr == seen->addr[i] && strstr(kernel, "_count");
+}
+
+TEST_F(operators, the_pointers_of_kernels_outside_the_calls_are_listed)
+{
+	struct sightings all = {}, outside;
+	struct gmm *gmm = CLIENT->rig.gmm;
+	struct scene s;
+
+	scene_capture(CLIENT, &s);
+	for (size_t i = 0; i < ARRAY_SIZE(all.addr); i++)
+		all.addr[i] = pointer(CLIENT, s.elsewhere[i]);
+	outside = all;
+	must(gmm_import_list_pointers(gmm, s.graph, NULL, count_sighting, &all));
+	must(gmm_import_list_pointers(gmm, s.graph, &s.operators, count_sighting, &outside));
+	for (size_t i = 0; i < ARRAY_SIZE(all.addr); i++) {
+		EXPECT_EQ(i == 1 ? 2 : 1, all.count[i]);
+		EXPECT_EQ(i == 1 ? 0 : 1, outside.count[i]);
+	}
+	EXPECT_EQ(-EINVAL, gmm_import_list_pointers(gmm, s.graph, NULL, NULL, NULL));
+	CU(cuGraphDestroy(s.graph));
+}
+
 TEST_F(operators, a_pointer_to_what_the_call_was_given_is_checked)
 {
 	struct scene s;

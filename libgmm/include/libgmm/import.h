@@ -96,6 +96,30 @@ struct gmm_operators {
 int gmm_import_position(struct gmm *gmm, void *custream, void *const **nodes, size_t *count);
 
 /**
+ * typedef gmm_pointer_fn - receives a word of a graph that may be a pointer
+ * @arg: The caller's
+ * @kernel: The name of the kernel that takes it, or NULL for an operand of a copy or a memset
+ * @addr: The word
+ * @param_size: The size of the parameter that it is in. One of more than 8 bytes is a struct,
+ *	whose padding may hold anything.
+ */
+typedef void (*gmm_pointer_fn)(void *arg, const char *kernel, uint64_t addr, size_t param_size);
+
+/**
+ * gmm_import_list_pointers() - find the memory that a CUgraph uses outside a framework's calls
+ * @gmm: The context, which has a GPU and a driver of 12.4 or later
+ * @cugraph: A CUgraph or cudaGraph_t of the device's primary context
+ * @operators: The calls whose kernels are left out, or NULL. Their @memory is not read.
+ * @fn: Called for each copy and memset operand, and each aligned word of another kernel's
+ *	arguments that is in the range of user addresses
+ * @arg: For @fn
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_import_list_pointers(struct gmm *gmm, void *cugraph, const struct gmm_operators *operators,
+			     gmm_pointer_fn fn, void *arg);
+
+/**
  * struct gmm_import_opts - options of gmm_graph_import()
  * @size: sizeof(struct gmm_import_opts)
  * @roles: enum gmm_role for each binding; NULL for GMM_ROLE_AUTO throughout, which treats

@@ -569,9 +569,24 @@ gmm_graph_import = call(
 gmm_import_position = function(
     "gmm_import_position", integer, pointer, pointer, to(to(pointer)), to(size)
 )
+pointer_fn = ctypes.CFUNCTYPE(None, pointer, text, u64, size)
+gmm_import_list_pointers = call(
+    "gmm_import_list_pointers", pointer, pointer, to(gmm_operators), pointer_fn, pointer
+)
 
 
 # bridge.h
+@enum("GMM_PY_PROBE_")
+class ProbeKind(IntEnum):
+    BYTES = 0
+    ATTRIBUTE = 1
+    ITEM = 2
+
+
+class gmm_py_probe(Struct):
+    _fields_ = fields(at=pointer, key=pointer, size=u32, kind=u32)
+
+
 class dl_tensor(Struct):
     _fields_ = fields(
         data=pointer,
@@ -588,6 +603,7 @@ class dl_tensor(Struct):
 
 
 gmm_py_cancelled = function("gmm_py_cancelled", integer, pointer, u64, u64, dll=bridge)
+gmm_py_unchanged = function("gmm_py_unchanged", integer, pointer, size, text, dll=bridge)
 gmm_py_fail_at_exit = function("gmm_py_fail_at_exit", None, integer, dll=bridge)
 gmm_py_own_id = function("gmm_py_own_id", py_object, py_object, pointer, u64, integer, dll=bridge)
 gmm_py_export = function("gmm_py_export", py_object, py_object, to(dl_tensor), integer, dll=bridge)

@@ -57,6 +57,9 @@ def _forget_discarded(arena: "weakref.ref[Arena]", address: int, nbytes: int) ->
             c.gmm_arena_declare(owner._handle, address, nbytes)
 
 
+arenas: "weakref.WeakSet[Arena]" = weakref.WeakSet()
+
+
 class Arena:
     """Device memory at addresses that another process can reserve again, as two MemPools.
 
@@ -95,6 +98,7 @@ class Arena:
             for label, flags in ((b"the static pool", 0), (b"the workspace", c.Flag.ALLOC_SCRATCH))
         )
         self._pools: dict[Allocator, torch.cuda.MemPool] = {}
+        arenas.add(self)
         # PyTorch aborts if a pool is destroyed during a capture.
         weakref.finalize(self, outside_captures, self._pools.clear).atexit = False
 

@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode
 from .._errors import Error
 from ._allocator import shim
 from ._convert import context_for
-from ._cudagraph_operators import OperatorRecorder
+from ._cudagraph_operators import CaptureMode, OperatorRecorder
 
 # For each graph that keeps its CUgraph, the operators of its latest capture.
 _operators: "weakref.WeakKeyDictionary[torch.cuda.CUDAGraph, OperatorRecorder | None]"
@@ -32,6 +32,16 @@ _deferred: collections.deque[Callable[[], None]] = collections.deque()
 def operators_of(graph: torch.cuda.CUDAGraph) -> OperatorRecorder | None:
     """Returns the operators of a graph's capture, or None if the graph predates install()."""
     return _operators.get(graph)
+
+
+def skip_operators(graph: torch.cuda.CUDAGraph) -> None:
+    """For a graph that keeps its CUgraph, but will not be imported."""
+    _operators.pop(graph, None)
+
+
+def prepare_modes() -> None:
+    """Imports what a dispatch mode would import during the capture."""
+    importlib.import_module("torch._dynamo")
 
 
 def any_capture() -> bool:
@@ -69,7 +79,7 @@ def _capture_begin(original: Callable[..., None], graph: Any, *args: Any, **kwar
     context = None
     # The other backend makes graphs that allocate, which cannot be saved.
     if graph in _operators and torch.cuda.get_allocator_backend() == "native":
-        importlib.import_module("torch._dynamo")  # else the mode imports it during the capture
+        prepare_modes()
         with contextlib.suppress(Error):  # import_graph() will raise it
             context = context_for("cuda")
     segments = torch.cuda.memory_snapshot(include_traces=False) if context else []
@@ -90,7 +100,7 @@ def _capture_end(original: Callable[..., None], graph: Any) -> None:
     if operators := _operators.get(graph):
         operators.finish()
     # Captures may end out of order, or on another thread. A mode left on the stack does nothing.
-    while isinstance(mode := _get_current_dispatch_mode(), OperatorRecorder) and not mode.capturing:
+    while isinstance(mode := _get_current_dispatch_mode(), CaptureMode) and not mode.capturing:
         mode.__exit__(None, None, None)
     try:
         original(graph)

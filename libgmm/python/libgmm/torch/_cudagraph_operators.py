@@ -24,9 +24,38 @@ _KERNELS = b"N2at", b"at_cuda_detail", b"pytorch_flash", b"PyTorchMemEffAttentio
 
 # Pairs of an address and a size.
 Extents = list[tuple[int, int]]
+# As `struct gmm_operator`: the nodes before a call, its last node, and its memory.
+Call = tuple[list[int], int, Extents]
 
 
-def _extent(storage: torch.UntypedStorage) -> tuple[int, int]:
+def position(context: Context) -> list[int] | None:
+    """Returns the last nodes of the current stream's capture, or None if there is no capture."""
+    stream = torch.cuda.current_stream(context.device).cuda_stream
+    nodes, count = c.to(c.pointer)(), c.size()
+    if context.closed or c.gmm_import_position(context.handle, stream, nodes, count):
+        return None
+    return [nodes[i] for i in range(count.value)]
+
+
+def operators_to_c(
+    calls: list[Call], kernels: Iterable[bytes], temporaries: Extents
+) -> c.gmm_operators:
+    each = [
+        c.gmm_operator(
+            c.array(c.pointer, before), len(before), last, c.array(c.gmm_extent, used), len(used)
+        )
+        for before, last, used in calls
+    ]
+    return c.gmm_operators(
+        c.array(c.gmm_operator, each),
+        len(each),
+        c.array(c.text, [*kernels, None]),
+        c.array(c.gmm_extent, temporaries),
+        len(temporaries),
+    )
+
+
+def extent_of(storage: torch.UntypedStorage) -> tuple[int, int]:
     return storage.data_ptr(), storage.nbytes()
 
 
@@ -53,7 +82,7 @@ def _takes_only_tensors(func: Any) -> bool:
     return torch.Tag.nondeterministic_seeded not in func.tags or "attention" in func.name()
 
 
-def _written(func: Any, args: Any, kwargs: Any) -> list[Any]:
+def written_by(func: Any, args: Any, kwargs: Any) -> list[Any]:
     if not isinstance(func, torch._ops.OpOverload):
         return []
     formals = func._schema.arguments
@@ -63,15 +92,18 @@ def _written(func: Any, args: Any, kwargs: Any) -> list[Any]:
     return list(tree_leaves([values.get(name) for name in names]))
 
 
-class _Ranges:
+class Ranges:
     """Disjoint extents, for look-ups by address."""
 
     def __init__(self, extents: Iterable[tuple[int, int]]) -> None:
         self._sorted = sorted(extents)
 
-    def __contains__(self, address: int) -> bool:
+    def find(self, address: int) -> tuple[int, int] | None:
         at = bisect.bisect_right(self._sorted, address, key=lambda extent: extent[0])
-        return at > 0 and address < sum(self._sorted[at - 1])
+        return self._sorted[at - 1] if at and address < sum(self._sorted[at - 1]) else None
+
+    def __contains__(self, address: int) -> bool:
+        return self.find(address) is not None
 
 
 class Operand(NamedTuple):
@@ -87,16 +119,31 @@ class Operand(NamedTuple):
     def hold(self) -> torch.UntypedStorage | None:
         """Returns the storage, or None if it was freed or has moved."""
         storage = self.storage()
-        return storage if storage is not None and _extent(storage) == self.extent else None
+        return storage if storage is not None and extent_of(storage) == self.extent else None
 
     def is_in(self, extents: Extents) -> bool:
         return any(start <= self.extent[0] < start + size for start, size in extents)
 
 
-class OperatorRecorder(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
-    """Records one capture into `pool`. `segments` is the memory snapshot from its start."""
+class CaptureMode(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
+    """A mode that is entered when a capture begins. It does nothing once `capturing` is false."""
 
     supports_higher_order_operators = True
+    capturing = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Compiled code stays compiled. Its own kernels belong to no operator."""
+        return True
+
+
+def has_subclass(types: Iterable[Any]) -> bool:
+    """A mode leaves such a call to the subclass, which dispatches again with plain tensors."""
+    return any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types)
+
+
+class OperatorRecorder(CaptureMode):
+    """Records one capture into `pool`. `segments` is the memory snapshot from its start."""
 
     def __init__(
         self, context: Context, segments: list[dict[str, Any]], pool: tuple[int, int] | None
@@ -104,39 +151,23 @@ class OperatorRecorder(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
         super().__init__()
         self._context = context
         own = [each for each in segments if pool and tuple(each["segment_pool_id"]) == tuple(pool)]
-        self._in_own_pool = _Ranges((each["address"], each["total_size"]) for each in own)
-        self._allocated_before = _Ranges(
+        self._in_own_pool = Ranges((each["address"], each["total_size"]) for each in own)
+        self._allocated_before = Ranges(
             (block["address"], block["size"])
             for each in segments
             for block in each["blocks"]
             if block["state"] == "active_allocated"
         )
-        self._calls: list[tuple[list[int], int, Extents]] = []
+        self._calls: list[Call] = []
         self._allocated: set[int] = set()
         self._held: dict[tuple[int, int], torch.UntypedStorage] = {}
         self.operands: dict[tuple[int, int], Operand] = {}
-        self.capturing = True
         self.has_generator = False
 
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        """Compiled code stays compiled. Its own kernels belong to no operator."""
-        return True
-
-    def _position(self) -> list[int] | None:
-        stream = torch.cuda.current_stream(self._context.device).cuda_stream
-        nodes, count = c.to(c.pointer)(), c.size()
-        if self._context.closed or c.gmm_import_position(
-            self._context.handle, stream, nodes, count
-        ):
-            return None
-        return [nodes[i] for i in range(count.value)]
-
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # A subclass dispatches again with the plain tensors inside it.
-        if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
+        if has_subclass(types):
             return NotImplemented
-        before = self._position() if self.capturing else None
+        before = position(self._context) if self.capturing else None
         result = func(*args, **kwargs or {})
         if before is not None:
             self._record_call(func, args, kwargs or {}, tree_leaves(result), before)
@@ -148,22 +179,22 @@ class OperatorRecorder(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
         arguments = tree_leaves((args, kwargs))
         if any(map(_has_hidden_memory, arguments + returned)):
             return
-        inputs = {*map(_extent, _storages(arguments))}
-        outputs = {*map(_extent, _storages(returned))}
+        inputs = {*map(extent_of, _storages(arguments))}
+        outputs = {*map(extent_of, _storages(returned))}
         if is_bounded := _takes_only_tensors(func):
             self._allocated.update(address for address, _ in outputs - inputs)
-        after = self._position()
+        after = position(self._context)
         if not after or after == before:
             return
         self.has_generator |= any(isinstance(value, torch.Generator) for value in arguments)
-        written = {*map(_extent, _storages(_written(func, args, kwargs)))}
+        written = {*map(extent_of, _storages(written_by(func, args, kwargs)))}
         for storage in _storages(arguments):
-            self._record_operand(storage, str(func), _extent(storage) in written)
+            self._record_operand(storage, str(func), extent_of(storage) in written)
         if len(after) == 1 and is_bounded:
             self._calls.append((before, after[0], [*inputs | outputs]))
 
     def _record_operand(self, storage: torch.UntypedStorage, operator: str, written: bool) -> None:
-        extent = address, _ = _extent(storage)
+        extent = address, _ = extent_of(storage)
         # One that cannot be resized is a view of memory that belongs to something else.
         allocated = storage.is_cuda and storage.resizable()
         if not (address in self._allocated_before if allocated else written):
@@ -199,20 +230,4 @@ class OperatorRecorder(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
         return [(start, size) for id, start, size in segments if id in pools]
 
     def to_c(self, temporaries: Extents) -> c.gmm_operators:
-        calls = [
-            c.gmm_operator(
-                c.array(c.pointer, before),
-                len(before),
-                last,
-                c.array(c.gmm_extent, used),
-                len(used),
-            )
-            for before, last, used in self._calls
-        ]
-        return c.gmm_operators(
-            c.array(c.gmm_operator, calls),
-            len(calls),
-            c.array(c.text, [*_KERNELS, None]),
-            c.array(c.gmm_extent, temporaries),
-            len(temporaries),
-        )
+        return operators_to_c(self._calls, _KERNELS, temporaries)

@@ -59,7 +59,7 @@ def _all_objects() -> list[object]:
         gc.freeze()
 
 
-def _all_tensors() -> Iterator[tuple[str, torch.Tensor]]:
+def all_tensors() -> Iterator[tuple[str, torch.Tensor]]:
     """Yields those of modules first, under their names in the outermost."""
     objects = _all_objects()
     modules = [each for each in _instances(torch.nn.Module, objects) if "_modules" in vars(each)]
@@ -77,7 +77,7 @@ def storages_in(addresses: Iterable[int], names: Mapping[int, str]) -> Named:
     Nobody could refill any other, such as cuBLAS's workspace. `names` has better names, by address.
     """
     wanted, found = set(addresses), []
-    for name, tensor in _all_tensors():
+    for name, tensor in all_tensors():
         if not (is_plain(tensor) and tensor.is_cuda and torch._C._has_storage(tensor)):
             continue
         storage = tensor.untyped_storage()

@@ -18,6 +18,7 @@ from .._tensor import Tensor
 from . import _cudagraph_hooks
 from ._arena import Arena, ArenaInfo, retry_on_address_error
 from ._bindings import roles_for
+from ._checked_graph import CheckedGraph
 from ._convert import Device, as_bytes, bytes_of, context_for, to_torch, view_key
 from ._cudagraph_operators import Extents, Operand
 from ._device_owner import DeviceOwner
@@ -27,6 +28,7 @@ __all__ = [
     "AddressError",
     "Arena",
     "ArenaInfo",
+    "CheckedGraph",
     "DeviceError",
     "ImportedGraph",
     "SelfTestError",
