@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """CheckedGraph refuses each replay on a tensor that is gone, and no other."""
 
+import contextlib
 import ctypes
 import gc
 import inspect
@@ -9,7 +10,7 @@ import weakref
 import pytest
 import torch
 from capturing import gpu, static
-from libgmm.torch import _checked_graph, cudagraphs
+from libgmm.torch import _checked_graph, cudagraphs, memory
 from libgmm.torch.cudagraphs import CheckedGraph
 from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode
@@ -179,6 +180,61 @@ def test_it_keeps_neither_the_module_nor_its_weights_alive():
     refused(graph, "'layers.0.weight', .* was freed")
 
 
+def test_the_modules_in_a_temporary_container_stay_checked():
+    a, b, x = Model().cuda(), Model().cuda(), gpu(1, 2, 3, 4)
+    graph, _ = capture(lambda: a(b(x)), module=nn.ModuleList([a, b]))
+    graph.replay()
+    old, b.scale = b.scale, b.scale.clone()
+    refused(graph, "'1.scale'.* was replaced")
+    del old
+
+
+def test_a_replacement_during_a_check_does_not_become_the_snapshot(monkeypatch):
+    model, x = Model().cuda(), gpu(1, 2, 3, 4)
+    graph, old, faults = CheckedGraph(module=model), model.scale, _checked_graph._Capture._faults
+    with torch.cuda.graph(graph):
+        model(x)
+    with monkeypatch.context() as patch:
+        late = lambda self: (faults(self), setattr(model, "scale", old + 1))[0]  # noqa: E731
+        patch.setattr(_checked_graph._Capture, "_faults", late)
+        graph.check()
+    refused(graph, "'scale'")
+
+
+@pytest.mark.parametrize("make", ["alias", "six dimensions", "in the pool", "outside PyTorch"])
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, _disable_current_modes])
+def test_unusual_buffers_are_checked(make, mode):
+    module, owner, pool = nn.Module(), gpu(1, 2), None
+    buffer = owner.view(1, 1, 1, 1, 1, 2)
+    if make == "alias":
+        buffer = torch.from_dlpack(owner.__dlpack__())
+    elif make == "in the pool":
+        first, buffer = capture(lambda: owner + 1)
+        pool = first.pool()
+    elif make == "outside PyTorch":
+        buffer = memory.pin(torch.ones(2))
+    module.register_buffer("b", buffer)
+
+    def step():
+        with mode():
+            return torch.empty_like(module.b, device="cuda").copy_(module.b, non_blocking=True)
+
+    graph, _ = capture(step, pool, module=module)
+    module.b = buffer.clone()
+    refused(graph, "'b'.* was replaced")
+
+
+@pytest.mark.parametrize("side_stream", [False, True])
+def test_an_eager_tensor_in_the_graphs_pool_must_live(side_stream):
+    pool, stream = torch.cuda.MemPool(), torch.cuda.Stream() if side_stream else None
+    with torch.cuda.use_mem_pool(pool), torch.cuda.stream(stream):
+        held = [gpu(1, 2)]
+    graphs = [capture(lambda: held[0] * 2 + 1, pool.id)[0] for _ in range(2)]
+    graphs[1].replay()
+    held.clear()
+    refused(graphs.pop(), "was freed"), refused(graphs.pop(), "was freed")
+
+
 def test_a_check_of_unchanged_tensors_asks_none_of_them(monkeypatch):
     model, x = Model().cuda(), gpu(1, 2, 3, 4)
     graph, _ = capture(lambda: model(x), module=model)
@@ -255,18 +311,21 @@ def test_a_training_step_is_refused_once_its_gradients_are_dropped():
     refused(graph, "aten.add_.* was freed")
 
 
-def test_a_tensor_that_a_custom_operator_is_not_given_is_checked():
-    workspace = [gpu(1, 2)]
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, _disable_current_modes])
+def test_a_tensor_that_a_custom_operator_is_not_given_is_checked(mode):
+    workspace, lazy = [gpu(1, 2)], nn.LazyLinear(3, device="cuda")
 
     @torch.library.custom_op("gmm_test::hidden", mutates_args=())
-    def hidden(x: torch.Tensor, times: int) -> torch.Tensor:
-        return x + workspace[0] * times
+    def hidden(x: torch.Tensor | None, times: int) -> torch.Tensor:
+        with mode():
+            return workspace[0] * times
 
-    x = gpu(1, 1)
-    graph, y = capture(lambda: hidden(x, 2))
-    assert y.tolist() == [3, 5]
-    workspace[0] = gpu(1, 2)
-    refused(graph, "aten.mul.* was freed")
+    for x in gpu(1), None:
+        graph, y = capture(lambda x=x: hidden(x, 2))
+        assert y.tolist() == [2, 4]
+        workspace[0] = gpu(1, 2)
+        refused(graph, "was freed")
+    del lazy
 
 
 def test_a_kernel_that_is_no_operator_is_checked_by_its_arguments():
@@ -333,6 +392,21 @@ def test_it_is_reset_captured_again_and_imported_as_a_plain_graph_is():
     x.fill_(2)
     cudagraphs.import_graph(graph, inputs={"x": x}, outputs={"y": y}).launch()
     assert y.tolist() == [10, 12]
+
+
+@pytest.mark.skipif(not hasattr(torch.cuda.CUDAGraph, "capture_end_post"), reason="needs 2.16")
+def test_the_newer_ways_to_capture_leave_no_mode_behind():
+    held, graphs = [gpu(1)], (CheckedGraph(), CheckedGraph())
+    with torch.cuda.graph(graphs[0], check_input_liveness=True):
+        held[0] + 1
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graphs[1].capture_begin()
+        held[0] + 1
+        graphs[1].capture_end_pre(), graphs[1].capture_end_post()
+    assert _get_current_dispatch_mode() is None
+    graphs[1].replay()
+    held.clear()
+    refused(graphs[0], "was freed"), refused(graphs[1], "was freed")
 
 
 def test_a_capture_that_fails_leaves_no_mode_behind():

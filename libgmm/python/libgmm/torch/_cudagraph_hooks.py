@@ -25,6 +25,8 @@ _operators = weakref.WeakKeyDictionary()
 
 # No capture can begin while this is held. A finalizer may take it again on the same thread.
 _lock = threading.RLock()
+# Those that have been passed to a capture.
+used_pools: set[tuple[int, int]] = set()
 _in_progress: set[int] = set()
 _deferred: collections.deque[Callable[[], None]] = collections.deque()
 
@@ -37,6 +39,11 @@ def operators_of(graph: torch.cuda.CUDAGraph) -> OperatorRecorder | None:
 def skip_operators(graph: torch.cuda.CUDAGraph) -> None:
     """For a graph that keeps its CUgraph, but will not be imported."""
     _operators.pop(graph, None)
+
+
+def pool_of(pool: Any = None, *_: object, **__: object) -> tuple[int, int] | None:
+    """Returns the id of the pool in the arguments of capture_begin()."""
+    return None if pool is None else tuple(getattr(pool, "id", pool))
 
 
 def prepare_modes() -> None:
@@ -90,22 +97,28 @@ def _capture_begin(original: Callable[..., None], graph: Any, *args: Any, **kwar
     except BaseException:
         _set_capturing(graph, was_capturing)
         raise
+    if pool := pool_of(*args, **kwargs):
+        used_pools.add(pool)
     if context:
-        pool = kwargs.get("pool", args[0] if args else None)
-        recorder = OperatorRecorder(context, segments, getattr(pool, "id", pool))
+        recorder = OperatorRecorder(context, segments, pool)
         _operators[graph] = recorder.__enter__()
 
 
 def _capture_end(original: Callable[..., None], graph: Any) -> None:
     if operators := _operators.get(graph):
         operators.finish()
-    # Captures may end out of order, or on another thread. A mode left on the stack does nothing.
-    while isinstance(mode := _get_current_dispatch_mode(), CaptureMode) and not mode.capturing:
-        mode.__exit__(None, None, None)
+    _leave_modes()
     try:
         original(graph)
     finally:
         _set_capturing(graph, False)
+        _leave_modes()  # PyTorch's own, for check_input_liveness, was above them
+
+
+def _leave_modes() -> None:
+    """Captures may end out of order, or on another thread. A mode that is left does nothing."""
+    while isinstance(mode := _get_current_dispatch_mode(), CaptureMode) and not mode.capturing:
+        mode.__exit__(None, None, None)
 
 
 def _wrap(name: str, wrapper: Callable[..., Any]) -> None:
@@ -122,6 +135,8 @@ def install() -> None:
     _wrap("__new__", _new)
     _wrap("capture_begin", _capture_begin)
     _wrap("capture_end", _capture_end)
+    if hasattr(torch.cuda.CUDAGraph, "capture_end_post"):  # the second half, which 2.11 lacks
+        _wrap("capture_end_post", _capture_end)
 
 
 def _reset_after_fork() -> None:

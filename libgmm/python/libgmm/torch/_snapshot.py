@@ -12,7 +12,8 @@ import ctypes
 import errno
 import functools
 import struct
-from collections.abc import Iterable
+import weakref
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -20,6 +21,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from .. import _abi as c
 from .._errors import error
+from ._block_owners import is_dense
 
 _WORD = struct.Struct("P")
 
@@ -78,45 +80,54 @@ _INLINE_DIMENSIONS = 5
 
 
 class Snapshot:
-    """Keeps no tensor or module alive. The caller holds them while it makes one."""
+    """Keeps no tensor or module alive."""
 
-    def __init__(self, storages: Iterable[torch.UntypedStorage]) -> None:
+    def __init__(self) -> None:
         self._probes: list[tuple[int, int | None, int, int]] = []
         self._expected: list[bytes] = []
         self._followed: set[tuple[int, Step]] = set()
-        self._is_complete = True
+        self._roots: dict[int, weakref.ref[object]] = {}
         # These keep each StorageImpl allocated. Its data pointer is cleared when it is freed.
-        self._references = []
-        for storage in storages:
-            self._references.append(StorageWeakRef(storage))
-            self._add_bytes(storage._cdata, layout().storage_extent)
+        self._storages: list[StorageWeakRef] = []
 
     def _add_bytes(self, address: int, offsets: range) -> None:
         self._probes.append((address + offsets.start, None, len(offsets), c.ProbeKind.BYTES))
         self._expected.append(ctypes.string_at(address + offsets.start, len(offsets)))
 
-    def add_tensor(self, root: object, path: Iterable[Step]) -> None:
-        """Adds each step from `root`, which must be alive at each comparison, and the tensor."""
-        owner: Any = root
+    def add_storage(self, storage: torch.UntypedStorage) -> None:
+        self._storages.append(StorageWeakRef(storage))
+        self._add_bytes(storage._cdata, layout().storage_extent)
+
+    def add_tensor(self, root: object, path: Sequence[Step]) -> bool:
+        """Adds each step from `root`, and the tensor. Returns False if it cannot."""
+        objects: list[Any] = [root]
         for step in path:
-            found = step.follow(owner)
+            objects.append(step.follow(objects[-1]))
             # A property may make a new object each time, as those of a ScriptModule do.
-            self._is_complete &= found is step.follow(owner)
+            is_in_dict = step.kind == c.ProbeKind.ATTRIBUTE or isinstance(objects[-2], dict)
+            if not is_in_dict or objects[-1] is not step.follow(objects[-2]):
+                return False
+        tensor = objects[-1]
+        if not is_dense(tensor) or tensor.dim() > _INLINE_DIMENSIONS:
+            return False
+
+        self._roots[id(root)] = weakref.ref(root)
+        for step, owner, found in zip(path, objects, objects[1:], strict=False):
             if (id(owner), step) not in self._followed:
                 self._followed.add((id(owner), step))
                 self._probes.append((id(owner), id(step.key), _WORD.size, step.kind))
                 self._expected.append(_WORD.pack(id(found)))
-            owner = found
-        self._is_complete &= owner.dim() <= _INLINE_DIMENSIONS
         # Another object may have the tensor's address by then, so its type comes first.
-        self._add_bytes(id(owner), _find(id(owner), id(type(owner))))
-        self._add_bytes(id(owner), layout().impl)
-        self._add_bytes(owner._cdata, layout().storage)
-        self._add_bytes(owner._cdata, layout().view)
+        self._add_bytes(id(tensor), _find(id(tensor), id(type(tensor))))
+        self._add_bytes(id(tensor), layout().impl)
+        self._add_bytes(tensor._cdata, layout().storage)
+        self._add_bytes(tensor._cdata, layout().view)
+        return True
 
     @functools.cached_property
     def _arguments(self) -> tuple[object, int, bytes]:
         return c.array(c.gmm_py_probe, self._probes), len(self._probes), b"".join(self._expected)
 
     def is_unchanged(self) -> bool:
-        return self._is_complete and bool(c.gmm_py_unchanged(*self._arguments))
+        roots = [root() for root in self._roots.values()]
+        return None not in roots and bool(c.gmm_py_unchanged(*self._arguments))
