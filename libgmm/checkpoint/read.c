@@ -36,9 +36,26 @@ static int read_verified(const struct entry *entry, uint64_t offset, char *buf, 
 	return ret;
 }
 
+/* Verifies the chunks where they are, and copies only what was asked for. */
+static int read_verified_in_memory(const struct entry *entry, uint64_t offset, char *buf,
+				   size_t size)
+{
+	struct source *source = entry->shard->source;
+	const char *data = source->ops->address(source, entry->offset);
+	int ret = 0;
+
+	for (uint64_t at = align_down(offset, CHUNK_SIZE); at < offset + size && !ret;
+	     at += CHUNK_SIZE)
+		ret = entry_verify(entry, at, data + at, min_u64(CHUNK_SIZE, entry->size - at));
+	return ret ?: read_stored(entry, offset, buf, size);
+}
+
 static int read_data(const struct entry *entry, uint64_t offset, char *buf, size_t size,
 		     bool verify)
 {
+	/* A whole chunk is better verified after its copy, while it is in the CPU's cache. */
+	if (verify && entry->sums && size < CHUNK_SIZE && entry->shard->source->ops->address)
+		return read_verified_in_memory(entry, offset, buf, size);
 	if (verify && entry->sums)
 		return read_verified(entry, offset, buf, size);
 	return source_readv(entry->shard->source, &(struct iovec){ buf, size }, 1,

@@ -68,6 +68,8 @@ struct source_ops {
 	void (*prefetch)(struct source *s, uint64_t offset, size_t size);
 	/* Optional. Maps a range copy-on-write, for munmap(). @offset is aligned to a page. */
 	int (*map)(struct source *s, uint64_t offset, size_t size, void **out);
+	/* Set if the source is in memory, which can then be verified without a copy. */
+	const char *(*address)(struct source *s, uint64_t offset);
 };
 
 struct source {

@@ -10,13 +10,16 @@ struct memory_source {
 	const char *bytes;
 };
 
+static const char *memory_address(struct source *s, uint64_t offset)
+{
+	return container_of(s, struct memory_source, base)->bytes + offset;
+}
+
 static int memory_readv(struct source *s, struct iovec *iov, int count, uint64_t offset)
 {
 	for (; count--; offset += iov++->iov_len)
 		if (iov->iov_len)
-			memcpy(iov->iov_base,
-			       container_of(s, struct memory_source, base)->bytes + offset,
-			       iov->iov_len);
+			memcpy(iov->iov_base, memory_address(s, offset), iov->iov_len);
 	return 0;
 }
 
@@ -40,6 +43,7 @@ static const struct source_ops memory_ops = {
 	.check_unchanged = memory_check_unchanged,
 	.close = memory_close,
 	.probe = memory_probe,
+	.address = memory_address,
 };
 
 int source_memory_open(const char *name, const void *bytes, size_t size, struct source **out)

@@ -111,12 +111,30 @@ static int process_mapped_batch(struct load_pipeline *p, struct load_slot *slot)
 	return ret;
 }
 
+/* A pass that delivers nothing has no need to copy what is in memory already. */
+static int check_batch_in_memory(struct load_worker *worker, const struct read_batch *b)
+{
+	int ret = 0;
+
+	for (const struct read_chunk *c = b->chunks; c < b->chunks + b->count && !ret; c++) {
+		const char *data = b->source->ops->address(b->source, load_chunk_start(c));
+
+		if (load_verifies(worker->p, c->target))
+			ret = entry_verify(c->target->entry, c->offset, data, c->size);
+		if (!ret)
+			ret = convert(worker, NULL, c, data);
+	}
+	return ret;
+}
+
 static int process_batch(struct load_worker *worker, struct load_slot *slot)
 {
 	const struct read_batch *b = &slot->batch;
 	struct load_pipeline *p = worker->p;
 	int ret = 0;
 
+	if (!p->deliver && b->source->ops->address)
+		return check_batch_in_memory(worker, b);
 	load_end_direct(p, slot, worker->ring);
 	for (size_t i = 0; i < b->count && !ret; i++) {
 		const struct read_chunk *chunk = &b->chunks[i];

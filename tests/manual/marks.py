@@ -56,6 +56,7 @@ MARKS = {
         "import torch.distributed": Python("distributed"),
         "gmm verify": Skip("tests/python_package exports a checkpoint of two ranks"),
     },
+    "enable": {"import libgmm": Skip("it downloads a model")},
     "engines": {
         "import torch\nfrom libgmm.torch import load_into": Python("fused"),
         "from libgmm.torch import stream_tensors": Python("streamed"),

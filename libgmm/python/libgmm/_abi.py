@@ -118,6 +118,7 @@ class Flag(IntEnum):
     ALLOC_SCRATCH = 1
     CAST_SATURATE = 1
     ENTRY_CHECKSUMS = 1
+    ENTRY_COPY = 8
     ENTRY_CRC32 = 16
     GRAPH_SAVE_TEST = 1
     GRAPH_SAVED_GLOBALS = 1
@@ -320,10 +321,29 @@ gmm_cast_cache_query = call("gmm_cast_cache_query", pointer, u32, to(gmm_cast_ca
 
 
 # <libgmm/checkpoint.h>
+class gmm_entry(Sized):
+    _fields_ = fields(
+        name=text,
+        shape=to(i64),
+        bytes=u64,
+        dtype=u32,
+        ndim=u32,
+        file=text,
+        view_of=text,
+        flags=u32,
+        reserved=u32,
+        offset=u64,
+        strides=to(i64),
+        file_offset=u64,
+        data_index=size,
+    )
+
+
 gmm_checkpoint_open = call("gmm_checkpoint_open", text, to(pointer))
 gmm_checkpoint_locate = call("gmm_checkpoint_locate", text, text, pointer, size)
 gmm_checkpoint_open_memory = call("gmm_checkpoint_open_memory", pointer, size, to(pointer))
 gmm_checkpoint_close = function("gmm_checkpoint_close", None, pointer)
+gmm_checkpoint_entry = call("gmm_checkpoint_entry", pointer, size, to(gmm_entry))
 gmm_checkpoint_find = call("gmm_checkpoint_find", pointer, text, to(size))
 gmm_checkpoint_read = call("gmm_checkpoint_read", pointer, size, u64, pointer, size, u32)
 gmm_checkpoint_read_file = call("gmm_checkpoint_read_file", pointer, u64, pointer, size, to(u64))
