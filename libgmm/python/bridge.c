@@ -36,9 +36,13 @@ PyObject *PyLong_FromVoidPtr(void *pointer);
 #define UNVERSIONED "dltensor"
 #define VERSIONED "dltensor_versioned"
 
-int gmm_py_cancelled(void *stop, uint64_t done, uint64_t total)
+int gmm_py_store_progress(void *progress, uint64_t done, uint64_t total)
 {
-	return __atomic_load_n((int *)stop, __ATOMIC_RELAXED);
+	struct gmm_py_progress *p = progress;
+
+	__atomic_store_n(&p->total, total, __ATOMIC_RELAXED);
+	__atomic_store_n(&p->done, done, __ATOMIC_RELAXED);
+	return __atomic_load_n(&p->stop, __ATOMIC_RELAXED);
 }
 
 static bool exit_fails;

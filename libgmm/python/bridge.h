@@ -25,8 +25,15 @@ struct dl_tensor {
 	uint64_t byte_offset;
 };
 
-/* A gmm_progress_fn that cancels once the int at @stop is set. */
-int gmm_py_cancelled(void *stop, uint64_t done, uint64_t total);
+/* Shared between a long call and the Python thread that waits for it. */
+struct gmm_py_progress {
+	uint64_t done;
+	uint64_t total;
+	int stop;
+};
+
+/* A gmm_progress_fn that fills in a struct gmm_py_progress, and cancels once its @stop is set. */
+int gmm_py_store_progress(void *progress, uint64_t done, uint64_t total);
 
 /* While @failed is set, an exit status of 0 becomes 1. Caller holds the GIL. */
 void gmm_py_fail_at_exit(int failed);

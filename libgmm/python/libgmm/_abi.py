@@ -439,6 +439,7 @@ class gmm_save_opts(Sized):
 gmm_save = call("gmm_save", pointer, text, _list, to(gmm_save_opts))
 gmm_save_memory = call("gmm_save_memory", pointer, _list, to(gmm_save_opts), pointer, to(size))
 gmm_save_async = call("gmm_save_async", pointer, text, _list, to(gmm_save_opts), to(pointer))
+gmm_saving_poll = function("gmm_saving_poll", integer, pointer)
 gmm_saving_wait = call("gmm_saving_wait", pointer)
 
 
@@ -587,7 +588,11 @@ class dl_tensor(Struct):
     )
 
 
-gmm_py_cancelled = function("gmm_py_cancelled", integer, pointer, u64, u64, dll=bridge)
+class gmm_py_progress(Struct):
+    _fields_ = fields(done=u64, total=u64, stop=integer)
+
+
+gmm_py_store_progress = function("gmm_py_store_progress", integer, pointer, u64, u64, dll=bridge)
 gmm_py_fail_at_exit = function("gmm_py_fail_at_exit", None, integer, dll=bridge)
 gmm_py_own_id = function("gmm_py_own_id", py_object, py_object, pointer, u64, integer, dll=bridge)
 gmm_py_export = function("gmm_py_export", py_object, py_object, to(dl_tensor), integer, dll=bridge)

@@ -2,20 +2,18 @@
 """Lets Ctrl-C interrupt long calls.
 
 Python runs signal handlers on the main thread, between bytecodes. So another thread makes the call,
-and when a handler raises, the progress callback tells the library to stop.
+and when a handler raises, the progress callback tells the library to stop. Meanwhile the calling
+thread reports the progress.
 """
 
-import ctypes
 import threading
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from . import _abi as c
+from ._progress import POLL_SECONDS, counts_of
 
 T = TypeVar("T")
-
-_CANCELLED = ctypes.cast(c.gmm_py_cancelled, c.pointer)
 
 # A smaller transfer finishes too soon to be worth a thread.
 SMALL_BYTES = 4 << 20
@@ -28,11 +26,13 @@ def interruptible(opts: Any, work: Callable[[], T], small: bool = False, wait: b
     must itself keep alive everything that the library uses, and its result must free its own
     resources.
     """
-    if small or threading.current_thread() is not threading.main_thread():
+    meter = getattr(opts, "meter", None)
+    if not meter and (small or threading.current_thread() is not threading.main_thread()):
+        return work()
+    counts = counts_of(opts)
+    if small:
         return work()
 
-    opts.stop = stop = c.integer()
-    opts.progress, opts.progress_arg = _CANCELLED, ctypes.addressof(stop)
     results: list[T] = []
     errors: list[BaseException] = []
     running, finished = threading.Lock(), threading.Event()
@@ -40,7 +40,7 @@ def interruptible(opts: Any, work: Callable[[], T], small: bool = False, wait: b
     def run() -> None:
         with running:
             try:
-                if not stop:
+                if not counts.stop:
                     results.append(work())
             except BaseException as error:
                 errors.append(error)
@@ -55,10 +55,11 @@ def interruptible(opts: Any, work: Callable[[], T], small: bool = False, wait: b
                 raise
             return work()
         # Poll, since a signal that is delivered to another thread does not end the wait.
-        while not finished.wait(0.05):
-            pass
+        while not finished.wait(POLL_SECONDS):
+            if meter:
+                meter.poll()
     except BaseException:
-        stop.value = 1
+        counts.stop = 1
         if wait:
             with running:
                 results.clear()

@@ -13,6 +13,7 @@ from ._context import Context, default_context, place_of
 from ._dtypes import DType
 from ._interrupt import SMALL_BYTES, interruptible
 from ._map_count import may_map
+from ._progress import Meter, Progress, metered
 from ._source import Source
 from ._storage import Storage
 from ._tensor import Tensor, dense_strides
@@ -90,6 +91,7 @@ class Options:
     backend: str = "pread"
     # For read-ahead: new storage is in host memory, and the caller has asked may_map().
     staging: bool = False
+    meter: Meter | None = None
 
     def __post_init__(self) -> None:
         if self.backend not in ("mmap", "pread"):
@@ -106,6 +108,8 @@ class Options:
 
     def to_c(self, parts: Sequence[Part] | None = None) -> c.gmm_load_opts:
         opts = c.gmm_load_opts(flags=self._flags, dtype=self.dtype or 0)
+        if self.meter:
+            opts.meter = self.meter
         if parts is not None:
             _set_parts(opts, parts)
         return opts
@@ -243,6 +247,7 @@ def load_tensors(
     *,
     variant: str | None = None,
     dtype: str | None = None,
+    progress: Progress = False,
 ) -> dict[str, SupportsDLPack]:
     """Loads onto a context's device, for any framework that takes DLPack.
 
@@ -253,5 +258,5 @@ def load_tensors(
     cast = None if dtype is None else DType.__members__.get(str(dtype).upper())
     if dtype is not None and cast is None:
         raise ValueError(f"dtype is {dtype!r}, and must be a name such as 'BF16'")
-    with Checkpoint(filename, variant) as file:
-        return {**load(file, None, Options(cast), context).tensors}
+    with Checkpoint(filename, variant) as file, metered(progress, "Loading", filename) as meter:
+        return {**load(file, None, Options(cast, meter=meter), context).tensors}

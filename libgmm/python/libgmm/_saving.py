@@ -7,10 +7,12 @@ import inspect
 import io
 import os
 import threading
+import time
 import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import IO, TypedDict, TypeVar
 
@@ -21,6 +23,7 @@ from ._checkpoint import Path
 from ._context import Context
 from ._errors import Error, error
 from ._interrupt import interruptible
+from ._progress import POLL_SECONDS, Progress, counts_of, metered
 from ._tensor import Tensor
 
 T = TypeVar("T")
@@ -41,6 +44,7 @@ class SaveOptions(TypedDict, total=False):
     durable: bool
     keep_views: bool
     snapshot_bytes: int | str | None
+    progress: Progress
 
 
 def _parse_size(size: int | str | None) -> int:
@@ -57,7 +61,9 @@ def _options(
     durable: bool = True,
     keep_views: bool = False,
     snapshot_bytes: int | str | None = None,
+    progress: Progress = False,
 ) -> c.gmm_save_opts:
+    """The caller sets `meter` from `progress`, for as long as the save takes."""
     strings = [c.encode(string) for pair in (metadata or {}).items() for string in pair]
     flags = (not checksums) * c.SaveFlags.NO_CHECKSUMS | (not durable) * c.SaveFlags.NO_SYNC
     return c.gmm_save_opts(
@@ -119,7 +125,7 @@ class AsyncSave(Future[None]):
         else:
             self.set_result(None)
         finally:
-            del _pending[self]
+            _pending.pop(self, None)
 
 
 _pending: dict[AsyncSave, tuple[Context, str]] = {}
@@ -180,7 +186,8 @@ def save_file(
     def write(context: Context, values: c.gmm_list) -> None:
         c.gmm_save(context.handle, c.path(path), values, opts)
 
-    _save_in_order(tensors, opts, write, after=_absolute(path))
+    with metered(options.get("progress"), "Saving", path) as opts.meter:
+        _save_in_order(tensors, opts, write, after=_absolute(path))
     _warn(path, opts)
 
 
@@ -209,7 +216,8 @@ def save_stream(
     if options.get("shard_size"):
         raise ValueError("shard_size needs a directory, not a file object")
     opts = _options(metadata, **options)
-    rest = memoryview(_save_in_order(tensors, opts, partial(_to_bytes, opts)))
+    with metered(options.get("progress"), "Saving", stream) as opts.meter:
+        rest = memoryview(_save_in_order(tensors, opts, partial(_to_bytes, opts)))
     while rest:
         chunk = rest[:_WRITE_BYTES]
         written = stream.write(chunk)
@@ -241,6 +249,20 @@ def _in_background(saving: AsyncSave, finish: Callable[[], None]) -> None:
     _failed_saves.log(saving._key)
 
 
+def _wait(token: c.pointer, opts: c.gmm_save_opts) -> None:
+    """Waits for an asynchronous save. An error in reporting its progress cancels it."""
+    try:
+        while opts.meter and c.gmm_saving_poll(token) == -errno.EAGAIN:
+            opts.meter.poll()
+            time.sleep(POLL_SECONDS)
+    except BaseException:
+        counts_of(opts).stop = 1
+        with suppress(Error):
+            c.gmm_saving_wait(token)
+        raise
+    c.gmm_saving_wait(token)
+
+
 def save_file_async(
     tensors: Mapping[str, Tensor],
     path: Path,
@@ -257,12 +279,17 @@ def save_file_async(
         finally:
             c.gmm_stream_destroy(stream)
 
+        reporting = stack.pop_all()
+
         def finish(keep: object = handle) -> None:
-            c.gmm_saving_wait(token)
+            with reporting:
+                _wait(token, opts)
             _warn(path, opts)
 
         _pending[saving] = context, target
         _in_background(saving, finish)
         return saving
 
-    return _save_in_order(tensors, opts, start)
+    with ExitStack() as stack:
+        opts.meter = stack.enter_context(metered(options.get("progress"), "Saving", path))
+        return _save_in_order(tensors, opts, start)

@@ -18,6 +18,7 @@ from ._checkpoint import Checkpoint, Path
 from ._errors import FormatError, NotFoundError, error
 from ._loading import Options
 from ._open_state import open_state
+from ._progress import Progress, metered
 from ._saving import SaveOptions
 from ._source import Source
 from ._state_encoder import STRUCTURE, flatten
@@ -133,6 +134,7 @@ def load(
     resizable: bool = False,
     verify: bool = True,
     encoding: str = "utf-8",
+    progress: Progress = False,
 ) -> Any:
     """Loads what save() or torch.save() has saved. No `weights_only` lets a file run code.
 
@@ -144,9 +146,11 @@ def load(
         raise TypeError("pass device or map_location, not both")
     if callable(device) or isinstance(device, Mapping):
         device, map_location = None, device
-    options = Options(verify=verify, backend="mmap" if mmap else "pread")
-    request = Request(options, device, map_location, resizable, encoding)
-    with open_state(path, variant, request) as saved:
-        if isinstance(saved, Checkpoint):
-            raise error(errno.EBADMSG, f"{saved.path}: it is not a training state; use load_file()")
-        return read_at(saved, key_path(key))
+    with metered(progress, "Loading", path) as meter:
+        options = Options(verify=verify, backend="mmap" if mmap else "pread", meter=meter)
+        request = Request(options, device, map_location, resizable, encoding)
+        with open_state(path, variant, request) as saved:
+            if isinstance(saved, Checkpoint):
+                message = f"{saved.path}: it is not a training state; use load_file()"
+                raise error(errno.EBADMSG, message)
+            return read_at(saved, key_path(key))

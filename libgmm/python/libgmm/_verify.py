@@ -2,6 +2,7 @@
 """Reads a checkpoint only to check it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from . import _abi as c
@@ -9,6 +10,7 @@ from ._checkpoint import Checkpoint
 from ._context import default_context
 from ._interrupt import interruptible
 from ._loading import Options, Part
+from ._progress import Progress, metered
 from ._source import Source
 
 
@@ -22,7 +24,12 @@ def verify_parts(checkpoint: Checkpoint, parts: Sequence[Part] | None, options: 
 
 
 def verify(
-    filename: Source, *, variant: str | None = None, buffered: bool = False, direct: bool = False
+    filename: Source,
+    *,
+    variant: str | None = None,
+    buffered: bool = False,
+    direct: bool = False,
+    progress: Progress = False,
 ) -> bool:
     """Reads all of a file, an index of shards or a directory. Raises FormatError on damage.
 
@@ -30,8 +37,8 @@ def verify(
     The CRC-32s in a zip archive of torch.save count as checksums.
     """
     options = Options(buffered=buffered, direct=direct)
-    with Checkpoint(filename, variant) as file:
-        verify_parts(file, None, options)
+    with Checkpoint(filename, variant) as file, metered(progress, "Verifying", filename) as meter:
+        verify_parts(file, None, replace(options, meter=meter))
         return not file.unsupported and all(
             entry.checksums or entry.crc for entry in file.entries.values()
         )

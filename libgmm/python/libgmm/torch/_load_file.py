@@ -9,6 +9,7 @@ finished writing on return.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -18,6 +19,7 @@ from .._checkpoint import Checkpoint, Entry
 from .._dtypes import DLPACK_CODES, DType
 from .._load_dense import load_dense
 from .._loading import Options, Part
+from .._progress import Progress, metered
 from .._reclaim import retry_on_oom
 from .._shared_cache import Shared, load_shared
 from .._source import Source, resolve
@@ -157,12 +159,24 @@ def load_file(
     direct: bool = False,
     shared: Shared | Literal["device"] = False,
     resizable: bool = False,
+    progress: Progress = False,
 ) -> dict[str, torch.Tensor]:
     """Loads a file, an index of shards or a directory. `dtype` casts the floating tensors."""
     options = options_for(
         dtype, saturate=saturate, verify=verify, buffered=buffered, direct=direct, backend=backend
     )
-    device, filename = as_device(device), resolve(filename, variant)
+    device, source = as_device(device), resolve(filename, variant)
+    with metered(progress, "Loading", filename) as meter:
+        return _load_file(source, device, replace(options, meter=meter), shared, resizable)
+
+
+def _load_file(
+    filename: Source,
+    device: torch.device,
+    options: Options,
+    shared: Shared | Literal["device"],
+    resizable: bool,
+) -> dict[str, torch.Tensor]:
     if shared == "device":
         if device.type != "cuda" or resizable:
             raise ValueError(

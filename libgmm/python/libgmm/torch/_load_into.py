@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -17,13 +18,14 @@ from .._dtypes import DType
 from .._load_dense import Dense, load_dense
 from .._loader import load_batches
 from .._loading import CASTABLE, Options, Part
+from .._progress import Progress, metered
 from .._source import Source
 from .._tensor import Tensor, overlapping
 from .._verify import verify_parts
 from . import _access, _streams
 from . import _convert as convert
 from ._load_file import _CODES, _wrap, copy_into, read
-from ._selection import ByName, Index, Request, lookup, request_for, source_of
+from ._selection import ByName, Index, Request, lookup, nbytes_of, request_for, source_of
 
 Tensors = Mapping[str, torch.Tensor]
 
@@ -189,15 +191,24 @@ def _may_overflow(to: DType | None, stored: DType) -> bool:
 
 
 def _check_data(
-    file: Checkpoint, loads: Iterable[tuple[Request, DType | None]], options: Options
+    file: Checkpoint,
+    loads: Iterable[tuple[Request, DType | None]],
+    options: Options,
+    then: Iterable[_Target] = (),
 ) -> None:
-    """Reads what has checksums to verify, or a cast that may overflow, and nothing else."""
+    """Reads what has checksums to verify, or a cast that may overflow, and nothing else.
+
+    `then` is what the caller goes on to load, for the total of the progress.
+    """
     groups: dict[DType | None, dict[Part, None]] = defaultdict(dict)
     for request, dtype in loads:
         if dtype is not request.entry.dtype and _may_overflow(dtype, request.entry.dtype):
             groups[dtype][source_of(request)] = None
         elif request.entry.checksums and options.verify:
             groups[None][source_of(request)] = None
+    if options.meter:
+        reads = [*chain(*groups.values()), *(source_of(each.request) for each in then)]
+        options.meter.expect(sum(nbytes_of(file, part) for part in reads))
     for dtype, parts in groups.items():
         verify_parts(file, list(parts), replace(options, dtype=dtype))
 
@@ -234,6 +245,8 @@ def _copy(file: Checkpoint, targets: Sequence[_Target], options: Options) -> Non
                     source = tensors.pop(name)
                     for target in by_name[name]:
                         copy_into(target.tensor, _indexed(target.request, source))
+                        if options.meter:
+                            options.meter.advance(nbytes_of(file, source_of(target.request)))
 
 
 def _write(file: Checkpoint, targets: Iterable[_Target], options: Options) -> None:
@@ -256,7 +269,8 @@ def _overwrite(
     # PyTorch would not report an overflow, so its casts are checked in any case.
     checked = copied + direct if verify_first else copied
     loads = [(each.request, each.dtype) for each in checked]
-    _check_data(file, loads, options if verify_first else replace(options, verify=False))
+    checks = options if verify_first else replace(options, verify=False)
+    _check_data(file, loads, checks, then=chain(copied, direct))
     try:
         with _streams.synchronous([each.tensor for each in copied]):
             _copy(file, copied, options)
@@ -316,6 +330,7 @@ def load_into(
     verify_first: bool = True,
     buffered: bool = False,
     direct: bool = False,
+    progress: Progress = False,
 ) -> tuple[list[str], list[str]]:
     """Overwrites tensors in place, and returns the missing names and the unexpected ones.
 
@@ -324,5 +339,6 @@ def load_into(
     """
     options = Options(verify=verify, buffered=buffered, direct=direct, backend=backend)
     what = "the tensors" if strict else None
-    with Checkpoint(filename, variant) as file:
+    with Checkpoint(filename, variant) as file, metered(progress, "Loading", filename) as meter:
+        options = replace(options, meter=meter)
         return load_by_name(file, tensors, what, options, verify_first, slices=slices, names=names)

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from .. import _saving
 from .._checkpoint import Checkpoint, Path
 from .._loading import Options, Part
 from .._open_state import open_state
+from .._progress import Progress, metered
 from .._saving import SaveOptions
 from .._source import Source
 from .._state_encoder import STRUCTURE, KeyPath, format_keys
@@ -158,6 +160,7 @@ def load_model(
     verify_first: bool = True,
     buffered: bool = False,
     direct: bool = False,
+    progress: Progress = False,
 ) -> tuple[list[str], list[str]]:
     """Loads into a model in place, and returns the missing names and the unexpected ones.
 
@@ -165,7 +168,20 @@ def load_model(
     or loading code of its own gets load_state_dict() of a copy on `device`.
     """
     options = Options(verify=verify, buffered=buffered, direct=direct, backend=backend)
-    request, where = Request(options, map_location=device), key_path(key)
+    with metered(progress, "Loading", filename) as meter:
+        request = Request(replace(options, meter=meter), map_location=device)
+        return _load_model(model, filename, variant, key_path(key), request, strict, verify_first)
+
+
+def _load_model(
+    model: Module,
+    filename: Source,
+    variant: str | None,
+    where: KeyPath,
+    request: Request,
+    strict: bool,
+    verify_first: bool,
+) -> tuple[list[str], list[str]]:
     what = type(model).__name__
     state = model.state_dict(keep_vars=True)
     with open_state(filename, variant, request) as saved:
@@ -181,7 +197,7 @@ def load_model(
                 check_keys(what, missing, unexpected)
             if file and len(found) == len(present):
                 tensors = {name: state[name] for name in found}
-                load_by_name(file, tensors, None, options, verify_first, names=found)
+                load_by_name(file, tensors, None, request.options, verify_first, names=found)
                 return missing, unexpected
         _access.check(state.items(), c.Access.WRITE)
         if file:
