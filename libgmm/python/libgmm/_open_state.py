@@ -7,7 +7,7 @@ import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from . import _abi as c
 from . import _store
@@ -68,6 +68,14 @@ def _torch_format(head: bytes) -> str | None:
     if head.startswith(b"PK\3\4"):
         return "zip"
     return "legacy" if head.startswith(b"\x80") and _LEGACY_MAGIC in head else None
+
+
+def is_safetensors(file: IO[bytes]) -> bool:
+    """Returns whether that format starts at the file's position, which is left unchanged."""
+    start = file.tell()
+    head = file.read(9)
+    file.seek(start)
+    return head[8:] == b"{"
 
 
 def _try_checkpoint(source: Source) -> Checkpoint | None:

@@ -40,6 +40,10 @@ class _Cycle(ValueError):
     """A value contains itself."""
 
 
+# What flatten() raises for a state that torch.save() may be able to write.
+NEEDS_PICKLE = _Unsupported, _Cycle
+
+
 def format_keys(where: KeyPath) -> str:
     return "state" + "".join(f"[{key!r}]" for key in where)
 
