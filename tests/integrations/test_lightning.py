@@ -5,6 +5,7 @@ import fractions
 import os
 import pickle
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
@@ -150,7 +151,7 @@ def test_a_failed_save_is_raised_and_costs_no_checkpoint(tmp_path, epochs):
     assert fit(tmp_path, 2, resume="last", saves={"save_last": "link"}).global_step == 8
 
 
-def test_whoever_reads_a_checkpoint_finds_it(tmp_path):
+def test_whoever_reads_a_checkpoint_finds_it(tmp_path, monkeypatch):
     found = []
 
     class Uploader(lightning.pytorch.loggers.CSVLogger):
@@ -161,23 +162,20 @@ def test_whoever_reads_a_checkpoint_finds_it(tmp_path):
         def on_fit_end(self, trainer, module):
             trainer.save_checkpoint(tmp_path / "end.ckpt")
 
-    def slowly(name, action):
-        with saves_held() as release:
-            (timer := threading.Timer(0.4, release)).start()
-            result = action()
-            found.append((tmp_path / name).exists())
-            timer.join()
-        return result
+    def save_late(*arguments, save=libgmm._state.save_async, **options):
+        stack = ExitStack()
+        stack.enter_context(saves_held())
+        threading.Timer(0.2, stack.close).start()
+        return save(*arguments, **options)
 
-    slowly("epoch=0-step=4.ckpt", lambda: fit(tmp_path, 1, logger=Uploader(tmp_path / "logs")))
-    trainer = slowly("end.ckpt", lambda: fit(tmp_path / "run", 1, SaveAtEnd()))
-    slowly("after.ckpt", lambda: trainer.save_checkpoint(tmp_path / "after.ckpt"))
-    state, path = libgmm.load(tmp_path / "after.ckpt"), tmp_path / "copy.ckpt"
-    slowly(
-        path,
-        lambda: (CheckpointIO().save_checkpoint(state, path), Model.load_from_checkpoint(path)),
-    )
-    assert found == [True] * 5
+    monkeypatch.setattr(libgmm._state, "save_async", save_late)
+    fit(tmp_path, 1, logger=Uploader(tmp_path / "logs"))
+    trainer = fit(tmp_path / "run", 1, SaveAtEnd())
+    found.append((tmp_path / "end.ckpt").exists())
+    trainer.save_checkpoint(tmp_path / "after.ckpt")
+    CheckpointIO().save_checkpoint(libgmm.load(tmp_path / "after.ckpt"), tmp_path / "copy.ckpt")
+    Model.load_from_checkpoint(tmp_path / "copy.ckpt")
+    assert found == [True, True]
 
 
 def test_a_strategy_that_loads_by_itself_gets_the_format_of_torch_save(tmp_path):

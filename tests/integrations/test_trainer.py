@@ -104,6 +104,25 @@ def test_a_kill_while_a_checkpoint_is_replaced(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["checkpoint-2", "checkpoint-4"]
 
 
+def test_a_checkpoint_on_sigterm(tmp_path, monkeypatch):
+    def train_until_sigterm():
+        def request():
+            manager.is_checkpoint_requested = True
+
+        trainer = trainer_for(tmp_path, At({3: request}), enable_jit_checkpoint=True)
+        [manager] = (c.jit_manager for c in trainer.callback_handler.callbacks if "JIT" in str(c))
+        trainer.train(resume_from_checkpoint=True)
+
+    train(tmp_path, max_steps=2)
+    with monkeypatch.context() as patch:
+        patch.setattr(Staging, "commit", lambda *_: kill_self())
+        run_until_killed(train_until_sigterm)
+    assert len(os.listdir(tmp_path)) == 3
+    train_until_sigterm()
+    newest = os.listdir(get_last_checkpoint(tmp_path))
+    assert sorted(newest) == sorted(os.listdir(tmp_path / "checkpoint-2"))
+
+
 def test_training_goes_on_during_a_save(tmp_path, slow_commits):
     slow_commits.seconds, listed = 60, []
     train(tmp_path, At({3: lambda: (listed.extend(os.listdir(tmp_path)), slow_commits.set())}))

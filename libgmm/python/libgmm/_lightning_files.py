@@ -120,7 +120,7 @@ def wait_for(source: object) -> None:
 
 def is_from_gmm(source: Any) -> bool:
     """Returns False for what cannot be read, so that Lightning's own load reports that."""
-    with suppress(OSError):
+    with suppress(OSError, ImportError):
         if isinstance(source, str | os.PathLike):
             files, path = fsspec.core.url_to_fs(os.fspath(source))
             with files.open(path, "rb") as file:

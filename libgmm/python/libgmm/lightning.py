@@ -75,12 +75,12 @@ class CheckpointIO:
     ) -> Any:
         """Waits for the saves in flight, and loads what gmm or torch.save() wrote.
 
-        `weights_only` matters only if a file from torch.save() names a class that is not allowed.
+        Lightning loads a file from torch.save() that needs pickle, or if `weights_only` is False.
         """
         files.wait_for(path)
         if files.is_from_gmm(path):
             return files.load(path, map_location)
-        if files.local_path(path):
+        if files.local_path(path) and weights_only is not False:
             try:
                 return files.load(path, map_location)
             except UnregisteredError:

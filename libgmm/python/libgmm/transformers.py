@@ -62,6 +62,14 @@ def _rotate(staging: Staging, limit: int | None, keep: set[str]) -> None:
             staging.remove(name)
 
 
+def _remove_placeholders(staging: Staging) -> None:
+    """enable_jit_checkpoint makes the directory before the save, and a kill leaves that."""
+    staging.clear()
+    for name in _names_in(staging):
+        if os.listdir(os.path.join(staging.parent, name)) in ([], ["checkpoint-is-incomplete.txt"]):
+            staging.remove(name)
+
+
 def _commit(staging: Staging, name: str, limit: int | None, best: str | None) -> None:
     staging.commit(name)
     _rotate(staging, limit, {name, os.path.basename(best or name)})
@@ -94,7 +102,10 @@ class CheckpointMixin(_Base):  # type: ignore[misc]
         if reason := self._gmm_unsupported():
             warn(f"with {reason}, checkpoints are the Trainer's: not atomic, and synchronous")
         else:
-            self._gmm_prepare(Staging(self.args.output_dir))
+            staging = Staging(self.args.output_dir)
+            if self.args.should_save:
+                _remove_placeholders(staging)
+            self._gmm_prepare(staging)
         try:
             return super().train(*args, **keywords)
         finally:
