@@ -108,7 +108,7 @@ def register_type(
     return cls
 
 
-def plain_state(state: T) -> T:
+def plain_state(state: Any) -> Any:
     """Refuses attributes such as `__reduce_ex__`, by which a later pickling would import code."""
     for part in state if type(state) is tuple else (state,):
         for name in part if isinstance(part, dict) else ():
