@@ -43,7 +43,7 @@ bundle() {
 	cp -L --parents -t "$1" "${files[@]}"
 	strip --strip-debug "$1"/build/tests/{{lib,graph_import}/*_test,double/libcuda.so.1} \
 		"$1"/build/{lib,examples}/*
-	find libgmm/python/libgmm tests/python_package build/pytest -name '*.py' \
+	find libgmm/python/libgmm tests/{python_package,support/public_api.py} build/pytest -name '*.py' \
 		-exec cp --parents -t "$1" pyproject.toml {} +
 	. scripts/lib/initramfs.sh
 	libraries "${files[@]}" | grep -vE "/($left_out)\.so[^/]*$" |

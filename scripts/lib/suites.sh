@@ -209,6 +209,14 @@ package() {
 	pytest_suite package build "$env/bin/python" -B -m pytest tests/python_package -m 'not cuda'
 }
 
+integrations() {
+	local env
+
+	env=$(venv torch-2.16) || return 4
+	HF_HUB_DISABLE_TELEMETRY=1 pytest_suite integrations build \
+		"$env/bin/python" -B -m pytest tests/integrations -m 'not cuda'
+}
+
 # pytorch NAME VERSION SETTINGS ARGUMENT...: the package's tests, with PyTorch on two devices.
 pytorch() {
 	echo "# PyTorch $2, CUDA_DOUBLE=devices=2,$3"

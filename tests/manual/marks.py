@@ -50,6 +50,7 @@ MARKS = {
         "gmm ls": Shell(),
         "from libgmm.torch": Python("drop_in"),
     },
+    "checked-graphs": {"import torch": GPU, "cannot replay": Text()},
     "commands": {"gmm ls": Shell(), '{"device"': Text()},
     "contributing": {"scripts/test": SUITES, "make tests": SUITES},
     "distributed": {
@@ -120,6 +121,7 @@ MARKS = {
         "pip install": Skip("tests/python_package installs the package"),
         "import libgmm": Python("training"),
         "import dataclasses": Python("registered"),
+        "from libgmm import load": Skip("tests/python_package shows the progress"),
     },
     "pytorch": {
         "import torch\nfrom libgmm.torch.graphs": Python("graph"),
@@ -131,5 +133,9 @@ MARKS = {
     "shared-cache": {"gmm cache add --device": GPU},
     "sleep": {"arena.sleep()": GPU},
     "watch": {"gmm watch": GPU},
+    "training": {
+        "import lightning": Skip("tests/integrations trains with it"),
+        "from libgmm.transformers": Skip("tests/integrations trains with it"),
+    },
     "traces": {"gmm trace stats": Shell(), "GMM_TRACE=": Shell()},
 }

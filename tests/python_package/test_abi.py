@@ -3,12 +3,12 @@
 
 import ctypes
 import importlib
-import pkgutil
 import re
 import subprocess
 
 import pytest
 from conftest import TOP
+from public_api import own_modules
 
 import libgmm
 from libgmm import _abi as c
@@ -70,8 +70,8 @@ def compile_errors(asserts):
 
 
 def test_every_struct_constant_and_function_matches_the_headers():
-    for module in pkgutil.walk_packages(libgmm.__path__, "libgmm."):
-        importlib.import_module(module.name)
+    for name in own_modules():
+        importlib.import_module(name)
     structs = [cls for cls in descendants(ctypes.Structure) if cls.__module__.startswith("libgmm")]
     structs = [cls for cls in structs if cls not in (c.Struct, c.Sized)]
     assert len(structs) > 10 and len(c.ENUMS) > 5 and len(c.FUNCTIONS) > 30

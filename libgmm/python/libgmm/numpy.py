@@ -6,6 +6,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from . import _dtypes, _loading, _saving
 from ._checkpoint import Checkpoint, Path
 from ._dtypes import DType
 from ._loading import Options, Part
+from ._progress import Progress, metered
 from ._safe_open import safe_open
 from ._saving import SaveOptions
 from ._shared_cache import Shared, load_shared
@@ -140,16 +142,19 @@ def load_file(
     buffered: bool = False,
     direct: bool = False,
     shared: Shared = False,
+    progress: Progress = False,
 ) -> dict[str, NDArray[Any]]:
     """Loads a file, an index of shards or a directory. `dtype` casts the floating tensors."""
     options = options_for(
         dtype, saturate=saturate, verify=verify, buffered=buffered, direct=direct, backend=backend
     )
-    filename = resolve(filename, variant)
-    if shared:
-        return _wrap(load_shared(filename, options, shared, _CODES))
-    with Checkpoint(filename) as file:
-        return read(file, None, options)
+    source = resolve(filename, variant)
+    with metered(progress, "Loading", filename) as meter:
+        options = replace(options, meter=meter)
+        if shared:
+            return _wrap(load_shared(source, options, shared, _CODES))
+        with Checkpoint(source) as file:
+            return read(file, None, options)
 
 
 def load(data: bytes) -> dict[str, NDArray[Any]]:
