@@ -13,7 +13,7 @@ import pkgutil
 import libgmm
 from libgmm import _safe_open, _saving
 
-# They need libraries that only tests/integrations has. vLLM's plug-ins are not for programs to call.
+# They need libraries that only tests/integrations has.
 INTEGRATIONS = ["libgmm.lightning", "libgmm.transformers", "libgmm.vllm"]
 # The package makes the instances of any other class.
 CONSTRUCTED = {
@@ -49,7 +49,8 @@ def calls(name, function):
 def members(name, cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("libgmm")]
     for base in cls.__mro__[1:-1]:
-        if base in (libgmm.Error, ValueError, OSError) or base.__module__.startswith("torch"):
+        is_torchs = base.__module__.startswith("torch") and not base.__name__.startswith("_")
+        if base in (libgmm.Error, ValueError, OSError) or is_torchs:
             yield f"{name} is a {base.__name__}"
     if cls.__name__ in CONSTRUCTED:
         yield from calls(name, cls.__init__)
