@@ -207,6 +207,17 @@ def test_tensors_are_mapped_and_writable_and_survive_a_save(tmp_path, padding):
     assert file_under(load_file(path, backend="pread")["w"]) != str(path)
 
 
+def test_a_wrapper_that_casts_new_tensors_changes_no_result(path, monkeypatch):
+    """DeepSpeed's zero.Init() has one in the place of torch.empty()."""
+
+    def empty(*arguments, stock=torch.empty, **keywords):
+        tensor = stock(*arguments, **keywords)
+        return tensor.bfloat16() if tensor.is_floating_point() else tensor
+
+    monkeypatch.setattr(torch, "empty", empty)
+    assert same({"small": load_file(path)["small"]}, {"small": torch.ones(3)})
+
+
 def test_a_mapping_holds_no_descriptor_and_ends_with_its_tensors(path):
     load_file(path)
     before = len(os.listdir("/proc/self/fd"))

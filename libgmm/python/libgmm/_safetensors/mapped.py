@@ -124,7 +124,9 @@ class MappedReader:
             raise error(errno.EOPNOTSUPP, f"{self.file.path}: PyTorch cannot represent {what}")
         start = self.stored.entry_at(entry.source_index).file_offset
         storage = self._copies.get(entry.name, self._mapping)[start : start + entry.nbytes]
-        return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape)
+        # Under DeepSpeed's zero.Init(), torch.empty() casts a floating-point result.
+        empty = torch.empty(0, dtype=torch.uint8, device="cpu").new_empty(0, dtype=dtype)
+        return empty.set_(storage, 0, shape)
 
     def _deliver(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor if self._device is None else tensor.to(self._device)
