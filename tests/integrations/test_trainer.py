@@ -11,6 +11,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
+from libgmm._divert_saves import diverted
 from libgmm._staging import Staging
 from libgmm.transformers import CheckpointMixin, Seq2SeqTrainer, Trainer
 from trainer_runs import At, Plain, gpt, lora, one_of_two_ranks, state_of, train, trainer_for
@@ -20,6 +21,7 @@ from training_faults import (
     file_size_limit,
     kill_self,
     run_until_killed,
+    saves_held,
 )
 from transformers.trainer_utils import get_last_checkpoint
 
@@ -173,6 +175,33 @@ def test_code_that_uses_the_checkpoint_finds_it(tmp_path, slow_commits, monkeypa
     pushing.train()
     train(tmp_path / "d", Indifferent(), max_steps=2)
     assert found == [True, True, True, False]
+
+
+def test_a_direct_call_finds_its_checkpoint(tmp_path, slow_commits):
+    trainer = train(tmp_path, max_steps=1, save_strategy="no")
+    trainer._save_checkpoint(trainer.model, None)
+    assert os.listdir(tmp_path) == ["checkpoint-1"]
+
+
+@pytest.mark.parametrize("method", ["save_model", "_save"])
+def test_a_subclass_finds_the_weights_that_it_has_saved(tmp_path, method):
+    found = []
+
+    def save(self, output_dir, **keywords):
+        with saves_held() as release:
+            getattr(Trainer, method)(self, output_dir, **keywords)
+            found.append(os.path.exists(f"{output_dir}/model.safetensors"))
+            release()
+
+    train(tmp_path, cls=type("Mine", (Trainer,), {method: save}), max_steps=2)
+    assert found == [True]
+
+
+def test_a_writer_that_was_imported_during_a_save_is_synchronous_later(tmp_path):
+    with diverted(str(tmp_path), saves := []):
+        from safetensors.torch import save_file
+    save_file({"w": torch.ones(1)}, tmp_path / "w")
+    assert not saves and (tmp_path / "w").exists()
 
 
 def test_other_files_in_a_replaced_checkpoint_stay(tmp_path):

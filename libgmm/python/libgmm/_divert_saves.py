@@ -22,9 +22,11 @@ _NAMES = [
 @contextmanager
 def diverted(directory: str, saves: list[Future[None]]) -> Iterator[None]:
     """Within it, a save of weights under `directory` is started and appended to `saves`."""
+    # A module that is imported meanwhile keeps the replacement.
+    is_active = True
 
     def save(stock: Callable[..., None], tensors: Any, filename: Any, metadata: Any = None) -> None:
-        if os.path.abspath(filename).startswith(directory + os.sep):
+        if is_active and os.path.abspath(filename).startswith(directory + os.sep):
             saves.append(save_file_async(tensors, filename, metadata))
         else:
             stock(tensors, filename, metadata)
@@ -34,4 +36,7 @@ def diverted(directory: str, saves: list[Future[None]]) -> Iterator[None]:
             if stock := getattr(module := sys.modules.get(name), attribute, None):
                 setattr(module, attribute, partial(save, stock))
                 stack.callback(setattr, module, attribute, stock)
-        yield
+        try:
+            yield
+        finally:
+            is_active = False

@@ -12,6 +12,7 @@ import os
 import re
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +48,12 @@ _READS_CHECKPOINT: dict[str, Callable[[Any], object]] = {
 def _reads_checkpoint(callback: Any) -> bool:
     known = _READS_CHECKPOINT.get(getattr(callback.on_save, "__qualname__", ""), lambda _: True)
     return bool(getattr(callback, "reads_checkpoint", known(callback)))
+
+
+def _is_stock(*methods: Any) -> bool:
+    """Returns whether these bound methods are the Trainer's own."""
+    stock = vars(transformers.Trainer).values()
+    return all(getattr(each, "__func__", each) in stock for each in methods)
 
 
 def _names_in(staging: Staging) -> list[str]:
@@ -87,6 +94,8 @@ class CheckpointMixin(_Base):  # type: ignore[misc]
     # Both are set only within _save_checkpoint().
     _gmm_staging: Staging | None = None
     _gmm_saves: list[Future[None]]
+    # Whether the training loop is saving. Any other caller expects to find the checkpoint.
+    _gmm_is_scheduled = False
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -133,7 +142,8 @@ class CheckpointMixin(_Base):  # type: ignore[misc]
     def _gmm_is_used_at_once(self, final: str) -> bool:
         """Returns whether the code that runs after _save_checkpoint() may use the directory."""
         return bool(
-            self.args.push_to_hub
+            not self._gmm_is_scheduled
+            or self.args.push_to_hub
             or os.path.exists(final)
             or type(self)._save_checkpoint is not CheckpointMixin._save_checkpoint
             or any(map(_reads_checkpoint, self.callback_handler.callbacks))
@@ -148,7 +158,9 @@ class CheckpointMixin(_Base):  # type: ignore[misc]
         saves: list[Future[None]] = []
         self._gmm_staging, self._gmm_saves = staging, saves
         try:
-            with diverted(staging.path, saves):
+            # A class that saves the model in its own way may go on to use the file.
+            is_stock = _is_stock(self.save_model, self._save)
+            with diverted(staging.path, saves) if is_stock else nullcontext():
                 super()._save_checkpoint(model, trial)
             # The Trainer looked for the best checkpoint in the staging directory.
             candidate = os.path.join(parent, f"{_PREFIX}-{self.state.best_global_step}")
@@ -190,9 +202,7 @@ class CheckpointMixin(_Base):  # type: ignore[misc]
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         stock, load = super()._save_optimizer_and_scheduler, super()._load_optimizer_and_scheduler
         # A base class that writes or reads these files in its own way keeps doing both.
-        plain = vars(transformers.Trainer)
-        is_plain = all(each.__func__ is plain.get(each.__name__) for each in (stock, load))
-        if not (self._gmm_staging and is_plain and self.args.should_save):
+        if not (self._gmm_staging and _is_stock(stock, load) and self.args.should_save):
             return stock(output_dir)  # type: ignore[no-any-return]
         path = os.path.join(output_dir, OPTIMIZER_NAME)
         try:
@@ -221,7 +231,11 @@ class CheckpointMixin(_Base):  # type: ignore[misc]
 
     def _maybe_log_save_evaluate(self, *args: Any, **keywords: Any) -> Any:
         _save_queue.check()
-        return super()._maybe_log_save_evaluate(*args, **keywords)
+        self._gmm_is_scheduled = True
+        try:
+            return super()._maybe_log_save_evaluate(*args, **keywords)
+        finally:
+            self._gmm_is_scheduled = False
 
     def _finalize_training(self, trial: Any, *args: Any, **keywords: Any) -> Any:
         if not self._gmm_unsupported():
