@@ -5,6 +5,7 @@ import fractions
 import os
 import pickle
 import threading
+from concurrent import futures
 from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
@@ -16,6 +17,7 @@ import pytest
 import pytorch_lightning
 import torch
 from libgmm.lightning import CheckpointIO
+from lightning.pytorch.cli import LightningCLI
 from lightning_ranks import (
     Model,
     Steps,
@@ -123,18 +125,19 @@ def test_the_link_never_dangles(tmp_path):
 
 def test_training_goes_on_during_a_save_which_has_the_state_at_the_call(tmp_path):
     # Each checkpoint has the same name, so the second gets a version although the first is absent.
-    saves = dict(filename="same", monitor="step_number", mode="max", save_top_k=2)
+    saves = dict(filename="same", monitor="step_number", mode="min", save_top_k=2)
     listed = []
 
     class Release(lightning.Callback):
-        def on_train_end(self, trainer, module):
-            listed.extend(tmp_path.glob("run/*.ckpt"))
-            release()
+        def on_train_batch_end(self, trainer, *_):
+            if trainer.global_step == 9:
+                listed.extend(tmp_path.glob("run/*.ckpt"))
+                release()
 
     with saves_held() as release:
-        fit(tmp_path / "run", 2, Release(), saves=saves)
+        fit(tmp_path / "run", 3, Release(), saves=saves)
     assert listed == []
-    fit(tmp_path / "stock", 2, saves=saves, plugins=None)
+    fit(tmp_path / "stock", 3, saves=saves, plugins=None)
     assert sorted(os.listdir(tmp_path / "run")) == ["same-v1.ckpt", "same.ckpt"]
     for name in os.listdir(tmp_path / "stock"):
         ours, theirs = (libgmm.load(tmp_path / each / name) for each in ("run", "stock"))
@@ -151,7 +154,18 @@ def test_a_failed_save_is_raised_and_costs_no_checkpoint(tmp_path, epochs):
     assert fit(tmp_path, 2, resume="last", saves={"save_last": "link"}).global_step == 8
 
 
-def test_whoever_reads_a_checkpoint_finds_it(tmp_path, monkeypatch):
+@pytest.fixture
+def late_saves(monkeypatch):
+    def save_late(*arguments, save=libgmm._state.save_async, **options):
+        stack = ExitStack()
+        stack.enter_context(saves_held())
+        threading.Timer(0.2, stack.close).start()
+        return save(*arguments, **options)
+
+    monkeypatch.setattr(libgmm._state, "save_async", save_late)
+
+
+def test_whoever_reads_a_checkpoint_finds_it(tmp_path, late_saves):
     found = []
 
     class Uploader(lightning.pytorch.loggers.CSVLogger):
@@ -162,13 +176,6 @@ def test_whoever_reads_a_checkpoint_finds_it(tmp_path, monkeypatch):
         def on_fit_end(self, trainer, module):
             trainer.save_checkpoint(tmp_path / "end.ckpt")
 
-    def save_late(*arguments, save=libgmm._state.save_async, **options):
-        stack = ExitStack()
-        stack.enter_context(saves_held())
-        threading.Timer(0.2, stack.close).start()
-        return save(*arguments, **options)
-
-    monkeypatch.setattr(libgmm._state, "save_async", save_late)
     fit(tmp_path, 1, logger=Uploader(tmp_path / "logs"))
     trainer = fit(tmp_path / "run", 1, SaveAtEnd())
     found.append((tmp_path / "end.ckpt").exists())
@@ -176,6 +183,105 @@ def test_whoever_reads_a_checkpoint_finds_it(tmp_path, monkeypatch):
     CheckpointIO().save_checkpoint(libgmm.load(tmp_path / "after.ckpt"), tmp_path / "copy.ckpt")
     Model.load_from_checkpoint(tmp_path / "copy.ckpt")
     assert found == [True, True]
+
+
+def test_a_callback_finds_what_it_has_saved(tmp_path, late_saves):
+    found = []
+
+    def save_and_look():
+        trainer.save_checkpoint(tmp_path / "mine.ckpt")
+        found.append((tmp_path / "mine.ckpt").exists())
+
+    trainer = trainer_for(tmp_path, 2, AtEpochStart({1: save_and_look}))
+    trainer.fit(Model())
+    assert found == [True]
+
+
+def test_slurm_requeues_a_job_once_its_checkpoint_is_written(tmp_path, monkeypatch, late_saves):
+    found = []
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    monkeypatch.setattr(
+        "lightning.pytorch.trainer.connectors.signal_connector.call",
+        lambda _: found.append((tmp_path / "hpc_ckpt_1.ckpt").exists()),
+    )
+    requeue = AtEpochStart({0: lambda: trainer._signal_connector._slurm_sigusr_handler_fn(0, None)})
+    trainer = trainer_for(tmp_path, 1, requeue, default_root_dir=tmp_path)
+    trainer.fit(Model())
+    assert found == [True]
+
+
+def test_a_subclass_of_model_checkpoint_finds_its_file(tmp_path, late_saves):
+    found = []
+
+    class Uploader(lightning.pytorch.callbacks.ModelCheckpoint):
+        def _save_checkpoint(self, trainer, filepath):
+            super()._save_checkpoint(trainer, filepath)
+            found.append(os.path.exists(filepath))
+
+    class Indifferent(Uploader):
+        reads_checkpoint = False
+
+    for saver in Uploader, Indifferent:
+        fit(tmp_path, 1, saver(tmp_path / saver.__name__, every_n_train_steps=4))
+    assert found == [True, False]
+
+
+def test_the_best_checkpoint_exists_at_the_end_of_training(tmp_path, late_saves):
+    found = []
+
+    class Export(lightning.Callback):
+        def on_train_end(self, trainer, module):
+            found.append(os.path.exists(trainer.checkpoint_callback.best_model_path))
+
+    fit(tmp_path, 1, Export())
+    assert found == [True]
+
+
+def test_every_rank_finds_the_checkpoint_at_the_end(tmp_path, late_saves, forkable):
+    class Look(lightning.Callback):
+        def on_fit_end(self, trainer, module):
+            assert (tmp_path / "last.ckpt").exists()
+
+    with rendezvous_at(tmp_path / "store"):
+        fit(tmp_path, 1, Look(), saves={"save_last": True}, devices=2, strategy="ddp_fork")
+
+
+def test_lightning_cli_takes_the_hyperparameters_from_a_checkpoint(tmp_path):
+    class Config(dict):
+        subcommand = "fit"
+
+    def parse_object(new, old):
+        return Config(fit=old["fit"] | new["fit"])
+
+    path = str(tmp_path / "a.ckpt")
+    CheckpointIO().save_checkpoint({"hyper_parameters": {"width": 3}}, path)
+    # The real parser needs jsonargparse, which Lightning does not install.
+    cli = mock.Mock(config=Config(subcommand="fit", fit={"ckpt_path": path}))
+    cli.parser.parse_object = parse_object
+    LightningCLI._parse_ckpt_path(cli)
+    assert cli.config["fit"] == {"ckpt_path": path, "model": {"width": 3}}
+    CheckpointIO().save_checkpoint({}, path)
+    cli.config["fit"] = {"ckpt_path": path}
+    LightningCLI._parse_ckpt_path(cli)
+    assert cli.config["fit"] == {"ckpt_path": path}
+
+
+def test_a_thread_that_waits_drops_no_step_of_another(monkeypatch):
+    queue, release, stock_wait = libgmm._save_queue, threading.Event(), futures.wait
+
+    def overtaken(steps):
+        monkeypatch.undo()
+        queue.wait()
+        queue.submit(release.wait, exists={"/later": True})
+        return stock_wait(steps)
+
+    queue.submit()
+    monkeypatch.setattr(futures, "wait", overtaken)
+    queue.wait()
+    is_queued = queue.will_exist("/later")
+    release.set()
+    queue.wait()
+    assert is_queued
 
 
 def test_a_strategy_that_loads_by_itself_gets_the_format_of_torch_save(tmp_path):
@@ -246,6 +352,8 @@ def test_bad_input(tmp_path):
         plugin.save_checkpoint({}, tmp_path / "a", {})
     with pytest.raises(ValueError, match="plenty"):
         CheckpointIO(snapshot_bytes="plenty")
+    with pytest.raises(TypeError, match="progress is 'yes'"):
+        CheckpointIO(progress="yes")
     plugin.save_checkpoint({"w": torch.ones(99)}, tmp_path / "a")
     plugin.wait()
     (tmp_path / "a").write_bytes((tmp_path / "a").read_bytes().replace(b"\x80?", b"\x80>", 1))

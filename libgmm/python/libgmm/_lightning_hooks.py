@@ -8,11 +8,15 @@ file is gmm's.
 import functools
 import importlib
 import os
+import tempfile
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
+import torch
+
 from . import _lightning_files as files
-from . import _random_state, _save_queue
+from . import _random_state, _save_queue, _state
 
 _RANDOM_STATE = "libgmm.random_state"
 # The Tuner's, after which a run should go on as it would without the plug-in.
@@ -20,6 +24,10 @@ _TUNER_PREFIXES = ".lr_find_", ".scale_batch_size_"
 # Saved by a signal handler, where the ranks may be in different collectives.
 _REQUEUE_PREFIX = "hpc_ckpt_"
 _IDLE_LOGGER_HOOKS = "Logger.after_save_checkpoint", "TensorBoardLogger.after_save_checkpoint"
+
+# The path that ModelCheckpoint is saving to, if nothing is about to read it. Any other caller of
+# Trainer.save_checkpoint() may upload the file next, or have the job killed.
+_background_path: ContextVar[object] = ContextVar("background_path", default=None)
 
 
 def _plugin_of(strategy: Any) -> Any:
@@ -66,10 +74,60 @@ def _save_checkpoint(
             files.save_with_torch(checkpoint, path, f"{loader}() does not use the plug-in")
         return None
     stock(strategy, checkpoint, filepath, *args, **keywords)
-    # Outside a run no teardown follows, and the caller is about to use the file.
-    if trainer.state.status != "running" or any(map(_reads_checkpoints, trainer.loggers)):
+    if filepath != _background_path.get():
         _save_queue.wait()
     return None
+
+
+def _save_by_callback(
+    stock: Callable[..., None], callback: Any, trainer: Any, filepath: str
+) -> None:
+    own = vars(type(callback)).get("_save_checkpoint")
+    is_subclass = getattr(own, "__wrapped__", None) is not stock
+    waits = (
+        not _plugin_of(trainer.strategy)
+        or trainer.state.status != "running"  # no teardown may follow
+        or getattr(callback, "reads_checkpoint", is_subclass)
+        or any(map(_reads_checkpoints, trainer.loggers))
+    )
+    token = _background_path.set(None if waits else filepath)
+    try:
+        stock(callback, trainer, filepath)
+    finally:
+        _background_path.reset(token)
+
+
+def _wait_on_every_rank(trainer: Any) -> None:
+    if _plugin_of(trainer.strategy):
+        _save_queue.wait()
+        trainer.strategy.barrier()
+
+
+def _on_run_end(stock: Callable[[Any], None], loop: Any) -> None:
+    """Calls on_train_end(), which may read checkpoints and may save one more."""
+    _wait_on_every_rank(loop.trainer)
+    stock(loop)
+    _wait_on_every_rank(loop.trainer)
+
+
+def _parse_ckpt_path(stock: Callable[[Any], None], cli: Any) -> None:
+    """LightningCLI reads the hyperparameters with torch.load(), so it is shown a file of those."""
+    command = cli.config.get("subcommand")
+    path = command and cli.config[command].get("ckpt_path")
+    files.wait_for(path)
+    if not (path and os.path.isfile(path) and files.is_from_gmm(path)):
+        return stock(cli)
+    try:
+        values = _state.load(path, map_location="cpu", key="hyper_parameters")
+    except KeyError:
+        return None
+    with tempfile.NamedTemporaryFile() as file:
+        torch.save({"hyper_parameters": values}, file.name)
+        cli.config[command]["ckpt_path"] = file.name
+        try:
+            return stock(cli)
+        finally:
+            cli.config[command]["ckpt_path"] = path
 
 
 def _restore_training_state(stock: Callable[[Any], None], connector: Any) -> None:
@@ -129,6 +187,9 @@ _HOOKS: list[tuple[str, str, Callable[..., Any]]] = [
         _restore_training_state,
     ),
     ("trainer.call", "_call_teardown_hook", _call_teardown_hook),
+    ("loops.fit_loop", "_FitLoop.on_run_end", _on_run_end),
+    ("cli", "LightningCLI._parse_ckpt_path", _parse_ckpt_path),
+    ("callbacks.model_checkpoint", "ModelCheckpoint._save_checkpoint", _save_by_callback),
     ("callbacks.model_checkpoint", "ModelCheckpoint.file_exists", _file_exists),
     ("callbacks.model_checkpoint", "ModelCheckpoint._link_checkpoint", _link_checkpoint),
     ("callbacks.model_checkpoint", "ModelCheckpoint._remove_checkpoint", _remove_checkpoint),
@@ -154,6 +215,8 @@ def install(package: str) -> None:
         cls, _, name = qualified.rpartition(".")
         owner = getattr(owner, cls, None) if cls else owner
         if name not in getattr(owner, "__dict__", ()):
+            if hook is _parse_ckpt_path:
+                continue  # an older LightningCLI reads no checkpoint by itself
             version = importlib.import_module(package).__version__
             raise ImportError(
                 f"{package} {version} has no {qualified}, which libgmm.lightning needs; "

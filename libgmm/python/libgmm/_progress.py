@@ -58,18 +58,30 @@ class Meter:
                 self._report(total if finished else min(done, total), total)
 
 
-@contextmanager
-def _bar(verb: str, source: object) -> Iterator[Callable[[int, int], None]]:
+def _tqdm() -> Any:
     try:
         from tqdm.auto import tqdm
     except ImportError as cause:
         raise ImportError("progress=True needs tqdm; run \"pip install 'libgmm[tqdm]'\"") from cause
+    return tqdm
 
+
+def check_progress(progress: object) -> None:
+    if progress is True:
+        _tqdm()
+    elif not (progress is None or progress is False or callable(progress)):
+        raise TypeError(
+            f"progress is {progress!r:.60}, and must be True, False or a function of (done, total)"
+        )
+
+
+@contextmanager
+def _bar(verb: str, source: object) -> Iterator[Callable[[int, int], None]]:
     label = verb
     if isinstance(source, str | bytes | os.PathLike):
         # A URL's query may hold a credential.
         label += " " + os.path.basename(os.fsdecode(source).partition("?")[0].rstrip("/"))
-    with tqdm(desc=label, unit="B", unit_scale=True, unit_divisor=1024) as bar:
+    with _tqdm()(desc=label, unit="B", unit_scale=True, unit_divisor=1024) as bar:
 
         def report(done: int, total: int) -> None:
             bar.total = total
@@ -81,15 +93,12 @@ def _bar(verb: str, source: object) -> Iterator[Callable[[int, int], None]]:
 @contextmanager
 def metered(progress: Progress, verb: str, source: object) -> Iterator[Meter | None]:
     """Yields the meter that `progress` asks for, and reports completion unless the body raises."""
+    check_progress(progress)
     if progress is None or progress is False:
         yield None
     elif progress is True:
         with _bar(verb, source) as report, metered(report, verb, source) as meter:
             yield meter
-    elif callable(progress):
+    else:
         yield (meter := Meter(progress))
         meter.poll(finished=True)
-    else:
-        raise TypeError(
-            f"progress is {progress!r:.60}, and must be True, False or a function of (done, total)"
-        )

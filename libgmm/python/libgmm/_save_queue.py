@@ -9,6 +9,7 @@ since a load need not come from the object that saved.
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
+from contextlib import suppress
 from typing import NamedTuple
 
 from ._saving import AsyncSave, _in_background
@@ -50,32 +51,41 @@ def submit(
     _in_background(step.future, run)
 
 
+def _drop(step: _Step) -> None:
+    """Another thread, or a signal handler, may have dropped it and submitted others."""
+    with suppress(ValueError):
+        _steps.remove(step)
+
+
 def wait() -> None:
     """Waits for every step, and raises the first failure, once."""
     if steps := _steps.copy():
         futures.wait([steps[-1].future])
-        del _steps[: len(steps)]
+        for step in steps:
+            _drop(step)
         steps[-1].future.result()
 
 
 def check() -> None:
     """Raises if a step has failed by now."""
-    while _steps and _steps[0].future.done():
-        if _steps[0].future.exception():
+    for step in _steps.copy():
+        if not step.future.done():
+            return
+        if step.future.exception():
             wait()
-        else:
-            del _steps[0]
+        _drop(step)
 
 
 def make_room(path: str, limit: int) -> None:
     """Waits until no step changes `path`, and fewer than `limit` have saves in flight."""
-    with_saves = [step.future for step in _steps if step.saves]
-    at_path = [step.future for step in _steps if path in step.exists]
+    steps = _steps.copy()
+    with_saves = [step.future for step in steps if step.saves]
+    at_path = [step.future for step in steps if path in step.exists]
     futures.wait(at_path + with_saves[: max(len(with_saves) - limit + 1, 0)])
     check()
 
 
 def will_exist(path: str) -> bool | None:
     """Returns whether a path exists once the queue is empty, or None if no step changes it."""
-    pending = (step for step in reversed(_steps) if not step.future.done())
+    pending = (step for step in _steps[::-1] if not step.future.done())
     return next((step.exists[path] for step in pending if path in step.exists), None)

@@ -12,7 +12,7 @@ import inspect
 from typing import Any
 
 from ._checkpoint import Path
-from ._progress import Progress
+from ._progress import Progress, check_progress
 from ._saving import SaveOptions, _parse_size
 from ._state_types import UnregisteredError
 
@@ -52,7 +52,9 @@ class CheckpointIO:
         snapshot_bytes: int | str | None = None,
         progress: Progress = False,
     ) -> None:
-        _parse_size(snapshot_bytes)  # fails now, and not after the first epoch
+        # These fail now, and not after the first epoch.
+        _parse_size(snapshot_bytes)
+        check_progress(progress)
         self.random_state = random_state
         self._options = SaveOptions(
             checksums=checksums, durable=durable, snapshot_bytes=snapshot_bytes, progress=progress
