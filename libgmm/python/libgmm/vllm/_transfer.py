@@ -1,0 +1,152 @@
+# SPDX-License-Identifier: MIT
+"""A weight-transfer engine whose update is a checkpoint, which it verifies before it writes.
+
+The whole reload is inside receive_weights(), so no step runs on a model that is between
+vLLM's start and finish of a reload, and a refused update leaves nothing to undo.
+"""
+
+import errno
+import os
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from vllm import distributed
+from vllm.config.load import LoadConfig
+from vllm.distributed.weight_transfer import base
+from vllm.model_executor.model_loader import reload
+from vllm.transformers_utils.config import get_safetensors_params_metadata
+
+from .._errors import Error, error
+from .._source import name_of
+from .._verify import verify
+from ._layout import Layout, Spec, differences, layout_of
+from ._loader import Loader
+from ._ties import HEAD, has_own_head
+
+_MIXED = "the model has a mix of old and new weights; pause it, and send a complete update"
+
+
+@dataclass
+class InitInfo(base.WeightTransferInitInfo):  # type: ignore[misc]
+    """There is no connection to set up."""
+
+
+@dataclass
+class UpdateInfo(base.WeightTransferUpdateInfo):  # type: ignore[misc]
+    path: str
+    require_checksums: bool = True
+    check_layout: bool = True
+
+    def __post_init__(self) -> None:
+        self.path = os.fsdecode(self.path)
+        if not (isinstance(self.require_checksums, bool) and isinstance(self.check_layout, bool)):
+            raise TypeError("require_checksums and check_layout must be true or false")
+
+
+def _loader(**options: object) -> Loader:
+    return Loader(LoadConfig(load_format="gmm", model_loader_extra_config=options))
+
+
+def _any_ranks(refusal: str | None) -> str | None:
+    """Returns a refusal if any rank that has a part of this model has one."""
+    for group in distributed.get_tp_group(), distributed.get_pcp_group(), distributed.get_pp_group():
+        if group.world_size > 1:
+            refusals: list[str | None] = [None] * group.world_size
+            torch.distributed.all_gather_object(refusals, refusal, group.cpu_group)
+            refusal = next(filter(None, refusals), None)
+    return refusal
+
+
+class TransferEngine(base.WeightTransferEngine):  # type: ignore[misc]
+    init_info_cls = InitInfo
+    update_info_cls = UpdateInfo
+    supports_draft_weight_update = False
+
+    def __init__(self, config: Any, vllm_config: Any, device: Any, model: torch.nn.Module) -> None:
+        super().__init__(config, vllm_config, device, model)
+        self._mixed = False
+        # Read now, since a trainer may later overwrite or delete that checkpoint.
+        self._layout: Layout = {}
+        self._why_no_layout = "it has no safetensors"
+        try:
+            self._layout = self._initial_layout()
+        except (OSError, RuntimeError) as failure:  # as with dummy weights and only a config.json
+            self._why_no_layout = str(failure)
+
+    def _initial_layout(self) -> Layout:
+        load_config, config = self.vllm_config.load_config, self.model_config
+        if load_config.load_format == "gmm":
+            return layout_of(Loader(load_config).files(config, self.model), config)
+        if os.path.isdir(config.model):
+            return layout_of(_loader().files(config, self.model), config)
+        headers = get_safetensors_params_metadata(config.model, revision=config.revision)
+        return {name: Spec(each["dtype"], tuple(each["shape"])) for name, each in headers.items()}
+
+    def _check_layout(self, path: str) -> None:
+        old, new = self._layout, layout_of([path], self.model_config)
+        if not has_own_head(self.model):
+            old, new = ({n: each[n] for n in each if not n.endswith(HEAD)} for each in (old, new))
+        if not old:
+            problem = f"cannot be compared with the engine's checkpoint ({self._why_no_layout})"
+        elif found := differences(old, new):
+            problem = f"differs from the checkpoint that the engine started from: {found}"
+        else:
+            return
+        advice = 'If it does fit the model, pass "check_layout": false'
+        raise error(errno.EINVAL, f"{name_of(path)} {problem}. {advice}")
+
+    def _verify(self, update: UpdateInfo) -> None:
+        if update.check_layout:
+            self._check_layout(update.path)
+        if not verify(update.path) and update.require_checksums:
+            raise error(
+                errno.EINVAL,
+                f"{name_of(update.path)} lacks checksums, so damage would go unnoticed. "
+                'Save it with gmm, or pass "require_checksums": false',
+            )
+
+    def _write(self, path: str) -> None:
+        # A file that is truncated under a mapping would kill the worker.
+        weights = _loader(weights=path, backend="pread").get_all_weights(
+            self.model_config, self.model
+        )
+        with closing(weights), torch.no_grad():
+            if hasattr(reload, "start_reload"):
+                reload.start_reload(self.model)
+                self.model.load_weights(weights)  # type: ignore[operator, unused-ignore]
+                reload.finish_reload(self.model, self.model_config, self.device)
+            else:
+                reload.initialize_layerwise_reload(self.model)
+                self.model.load_weights(weights)  # type: ignore[operator, unused-ignore]
+                reload.finalize_layerwise_reload(self.model, self.model_config)
+
+    def receive_weights(self, update_info: UpdateInfo) -> None:
+        refusal, code = None, errno.ECANCELED
+        try:
+            self._verify(update_info)
+        except Exception as failure:  # whatever it is, the other ranks are waiting
+            refusal = str(failure) or repr(failure)
+            code = failure.errno or code if isinstance(failure, Error) else errno.EIO
+        if refusal := _any_ranks(refusal):
+            raise error(code, f"the update was refused, and no weight was written: {refusal}")
+        self._mixed = True
+        try:
+            self._write(update_info.path)
+        except Exception as failure:
+            raise error(errno.EIO, f"the update failed ({failure}), and {_MIXED}") from failure
+        self._mixed = False
+
+    def init_transfer_engine(self, init_info: InitInfo) -> None:
+        pass
+
+    def start_weight_update(self) -> None:
+        pass
+
+    def finish_weight_update(self) -> None:
+        if self._mixed:
+            raise error(errno.EIO, f"an earlier update failed, and {_MIXED}")
+
+    def shutdown(self) -> None:
+        pass
