@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""--load-format gmm. vLLM chooses and downloads the files, as it does by default; gmm reads them."""
+"""--load-format gmm. vLLM chooses and downloads the files as usual, and gmm reads them."""
 
 import copy
 import errno

@@ -51,7 +51,11 @@ def _loader(**options: object) -> Loader:
 
 def _any_ranks(refusal: str | None) -> str | None:
     """Returns a refusal if any rank that has a part of this model has one."""
-    for group in distributed.get_tp_group(), distributed.get_pcp_group(), distributed.get_pp_group():
+    for group in (
+        distributed.get_tp_group(),
+        distributed.get_pcp_group(),
+        distributed.get_pp_group(),
+    ):
         if group.world_size > 1:
             refusals: list[str | None] = [None] * group.world_size
             torch.distributed.all_gather_object(refusals, refusal, group.cpu_group)

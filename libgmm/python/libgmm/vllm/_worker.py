@@ -31,7 +31,9 @@ class Worker(gpu_worker.Worker):  # type: ignore[misc]
         return stock
 
     @contextmanager
-    def _in_arena(self, stock: AbstractContextManager[Any], backend: SleepBackend) -> Iterator[None]:
+    def _in_arena(
+        self, stock: AbstractContextManager[Any], backend: SleepBackend
+    ) -> Iterator[None]:
         # The inner pool gets the allocations. vLLM's turns expandable segments off meanwhile.
         with stock, backend.allocate_weights(self.device, self._parameters):
             yield
