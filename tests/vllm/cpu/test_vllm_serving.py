@@ -9,8 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 from huggingface_hub import snapshot_download
+from transformers import AutoConfig, AutoModelForCausalLM
 
-os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
+# By default each rank wants a NUMA node of its own.
+os.environ.update(
+    OMP_NUM_THREADS="1", VLLM_CPU_OMP_THREADS_BIND="nobind", VLLM_WORKER_MULTIPROC_METHOD="spawn"
+)
 
 import libgmm.torch  # noqa: E402
 import libgmm.vllm  # noqa: E402
@@ -88,20 +92,34 @@ def test_a_hub_name_a_swap_and_a_refused_update(stock, saved):
             assert tokens(llm) == stock[name]
 
 
-def test_s3_and_two_ranks_of_which_one_has_a_damaged_copy(stock, saved, bucket):
+def test_a_start_from_s3(stock, saved, bucket):
     shutil.copytree(saved / "same", bucket / "same")
-    options = {
-        "distributed_executor_backend": "mp",
-        "model_loader_extra_config": {"weights": "s3://bucket/same/"},
-        "pipeline_parallel_size": 2,
-    }
-    with engine(saved / "config", **GMM, **options) as llm:
+    options = {"load_format": "gmm", "model_loader_extra_config": {"weights": "s3://bucket/same/"}}
+    with engine(saved / "config", **options) as llm:
         assert tokens(llm) == stock["same"]
+
+
+def test_two_ranks_of_which_one_has_a_damaged_copy(tmp_path, flip_a_bit):
+    """SmolLM2's nine heads cannot be halved, so this model is a random one."""
+    sizes = {"hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 2}
+    config = AutoConfig.from_pretrained(MODEL, **sizes, num_hidden_layers=2, num_key_value_heads=2)
+    config.initializer_range = 0.2
+    for seed, name in (1, "old"), (2, "new"), (2, "damaged"):
+        torch.manual_seed(seed)
+        weights = dict(AutoModelForCausalLM.from_config(config).named_parameters())
+        libgmm.torch.save_file(weights, tmp_path / name, shard_size="100MB")
+        config.save_pretrained(tmp_path / name)
+    flip_a_bit(tmp_path / "damaged")
+    ranks = {"distributed_executor_backend": "mp", "tensor_parallel_size": 2}
+    with engine(tmp_path / "old", tokenizer=MODEL, **GMM, **ranks) as llm:
+        old = tokens(llm)
+        update(llm, {"path": str(tmp_path / "new")})
+        assert tokens(llm) != old
+        update(llm, {"path": str(tmp_path / "old")})
+        assert tokens(llm) == old
         with pytest.raises(Exception, match="no weight was written.*checksum"):
-            update(llm, [{"path": str(saved / name)} for name in ("other", "damaged")])
-        assert tokens(llm) == stock["same"]
-        update(llm, {"path": str(saved / "other")})
-        assert tokens(llm) == stock["other"]
+            update(llm, [{"path": str(tmp_path / name)} for name in ("new", "damaged")])
+        assert tokens(llm) == old
 
 
 def test_this_versions_sleep_interface_is_refused():

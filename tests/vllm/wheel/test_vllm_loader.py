@@ -36,9 +36,10 @@ def test_the_files_of_other_writers(load, is_stock, first, tensors, only_config,
     assert is_stock(load(only_config, **gmm()), first)
 
 
-@pytest.mark.parametrize("how", ["both", "view", "only the head"])
-def test_tied_embeddings(load, is_stock, first, tensors, only_config, how):
-    tied = tensors(1)
+@pytest.mark.parametrize("seed, how", [(11, "both"), (12, "view"), (13, "only the head")])
+def test_tied_embeddings(load, is_stock, save, tensors, only_config, seed, how):
+    """Each has its own seed, since a parameter that is not loaded holds an earlier model's."""
+    tied = tensors(seed)
     tied = {"lm_head.weight": tied[EMBEDDINGS]} | tied
     path = only_config / "model.safetensors"
     if how == "only the head":
@@ -46,7 +47,7 @@ def test_tied_embeddings(load, is_stock, first, tensors, only_config, how):
         safetensors.torch.save_file(tied, path, {EMBEDDINGS: "lm_head.weight"})
     else:
         libgmm.torch.save_file(tied, path, keep_views=how == "view")
-    assert is_stock(load(only_config, **gmm()), first)
+    assert is_stock(load(only_config, **gmm()), save(tensors(seed)))
 
 
 def test_s3(load, is_stock, first, only_config, bucket):
