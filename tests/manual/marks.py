@@ -132,6 +132,7 @@ MARKS = {
     },
     "shared-cache": {"gmm cache add --device": GPU},
     "sleep": {"arena.sleep()": GPU},
+    "vllm": {"vllm serve": GPU, "llm.start_weight_update()": Skip("tests/vllm/serve runs it")},
     "watch": {"gmm watch": GPU},
     "training": {
         "import lightning": Skip("tests/integrations trains with it"),

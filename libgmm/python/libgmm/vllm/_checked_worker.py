@@ -33,7 +33,7 @@ class CheckedWorker(Worker):
     @contextmanager
     def _get_cudagraph_capture_context(self) -> Iterator[None]:
         model, draft = self.get_model(), self.get_draft_model()
-        # A graph does not keep its module alive.
+        # A graph does not keep its module alive, and may be captured again.
         self._checked = torch.nn.ModuleDict({"target": model, "draft": draft}) if draft else model
         with super()._get_cudagraph_capture_context(), _checked_graphs(self._checked):
             yield
