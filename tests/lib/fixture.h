@@ -47,6 +47,9 @@ static inline bool rig_finish(struct rig *rig)
 	return !leaked();
 }
 
+/* Linux 6.1's harness would go on to run the test. There is no teardown. */
+#define SKIP_IN_SETUP(reason) SKIP((scratch_remove(), _exit(KSFT_SKIP)), reason)
+
 /* Skips the whole program unless the machine has what its tests need. */
 #define NEEDS(condition, what)                                      \
 	static void __attribute__((constructor)) needs_##what(void) \

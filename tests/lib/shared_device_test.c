@@ -14,6 +14,8 @@
 #include "driver.h"
 #include "fixture.h"
 
+NEEDS_DRIVER
+
 #define BYTES (3 * MIB)
 #define ON_DEVICE                                             \
 	GMM_OPTS(gmm_shared_opts, .folder = scratch("cache"), \
@@ -133,7 +135,7 @@ FIXTURE_SETUP(entry)
 	save_model(1);
 	self->builder = start_holder(1, true);
 	if (self->builder.outcome == UNSUPPORTED)
-		SKIP(return, "needs a GPU that can export memory");
+		SKIP_IN_SETUP("needs a GPU that can export memory");
 	ASSERT_EQ(ADDED, self->builder.outcome);
 }
 

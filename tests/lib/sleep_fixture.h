@@ -18,7 +18,7 @@ FIXTURE_SETUP(sleep)
 	rig_open(&self->rig, NULL);
 	ret = gmm_arena_create(GMM, NULL, &self->arena);
 	if (ret == -EOPNOTSUPP)
-		SKIP(return, "needs virtual memory");
+		SKIP_IN_SETUP("needs virtual memory");
 	must(ret);
 }
 

@@ -35,7 +35,7 @@ def measure(kernels: int, tensors: int) -> list[float]:
             for index in range(kernels):
                 x.add_(layers[index % tensors].weight)
     peer = functools.partial(graphs[2]._tracker.check_alive, graphs[2].pools())
-    return [*map(microseconds, (graphs[0].check, graphs[1].check, peer))]
+    return [microseconds(graphs[0].check), microseconds(graphs[1].check), microseconds(peer)]
 
 
 if __name__ == "__main__":
