@@ -47,8 +47,12 @@ static inline bool rig_finish(struct rig *rig)
 	return !leaked();
 }
 
-/* Linux 6.1's harness would go on to run the test. There is no teardown. */
-#define SKIP_IN_SETUP(reason) SKIP((scratch_remove(), _exit(KSFT_SKIP)), reason)
+/* After a return, Linux 6.1's harness would run the test. XFAIL_ADD marks one of 6.9 or later. */
+#ifdef XFAIL_ADD
+#define SKIP_IN_SETUP(reason) SKIP(scratch_remove(); return, reason)
+#else
+#define SKIP_IN_SETUP(reason) SKIP(scratch_remove(); longjmp(_metadata->env, 1), reason)
+#endif
 
 /* Skips the whole program unless the machine has what its tests need. */
 #define NEEDS(condition, what)                                      \
