@@ -105,3 +105,28 @@ def test_bad_options(options, message):
 
     with pytest.raises(ValueError, match=message):
         libgmm.vllm.Loader(LoadConfig(**gmm(**options)))
+
+
+@pytest.mark.parametrize("backend", ["mmap", "pread"])
+def test_a_modules_tensors_arrive_together(worker, only_config, backend):
+    """safetensors stores by dtype, and vLLM calls a module once for each run of its names."""
+    from vllm.config.load import LoadConfig
+
+    stored = {
+        "model.a.scale": torch.full([2], 1.0),
+        "lm_head.weight": torch.full([2], 2.0).half(),
+        "model.a.weight": torch.full([2], 3, dtype=torch.int8),
+    }
+    safetensors.torch.save_file(stored, only_config / "model.safetensors")
+    loader = libgmm.vllm.Loader(LoadConfig(**gmm(weights=str(only_config), backend=backend)))
+    found = dict(loader.get_all_weights(worker.model_config, worker.get_model()))
+    assert list(found) == sorted(stored)
+    assert all(torch.equal(found[name], each) for name, each in stored.items())
+
+
+def test_weights_decides_whether_the_head_is_tied(load, is_stock, save, tensors, only_config):
+    """vLLM decides that from the checkpoint beside the configuration, which is not loaded."""
+    with_head = save(tensors(21) | {"lm_head.weight": tensors(22)[EMBEDDINGS]})
+    without = save(tensors(23))
+    assert is_stock(load(only_config, **gmm(weights=str(with_head))), with_head)
+    assert is_stock(load(with_head, **gmm(weights=str(without))), without)

@@ -3,12 +3,14 @@
 
 import shutil
 
+import libgmm.torch
 import pytest
 import safetensors.torch
 import torch
 
 import libgmm
 
+EMBEDDINGS = "model.embed_tokens.weight"
 LAST = "model.norm.weight"
 
 
@@ -27,7 +29,7 @@ def test_a_swap_keeps_the_addresses(start, update, is_stock, first, second, monk
 
 def test_another_float_dtype_and_a_tied_head_fit(worker, update, is_stock, save, tensors, second):
     new = {name: each.float() for name, each in tensors(2).items()}
-    update(worker, save(new | {"lm_head.weight": new["model.embed_tokens.weight"]}))
+    update(worker, save(new | {"lm_head.weight": new[EMBEDDINGS]}))
     assert is_stock(worker.get_model(), second)
 
 
@@ -104,3 +106,65 @@ def test_a_failed_write_is_reported_until_an_update_repairs_it(
         worker.finish_weight_update()
     update(worker, second)
     assert is_stock(worker.get_model(), second)
+
+
+@pytest.mark.parametrize("check_layout", [True, False])
+def test_a_head_that_a_tied_model_would_drop_is_refused(refused, save, tensors, check_layout):
+    path = save(tensors(2) | {"lm_head.weight": tensors(3)[EMBEDDINGS]})
+    refused(path, "lm_head.weight differs from the embeddings", check_layout=check_layout)
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_with_lora(start, update, save, tensors, tied):
+    old, new = (
+        tensors(n) | {"lm_head.weight": tensors(n if tied else n + 1)[EMBEDDINGS]} for n in (4, 6)
+    )
+    lora = {"enable_lora": True, "lora_target_modules": ["embed_tokens", "lm_head", "o_proj"]}
+    worker = start(save(old), **lora, weight_transfer_config={"backend": "gmm"})
+    other = tensors(2) | ({"lm_head.weight": new["lm_head.weight"]} if tied else {})
+    with pytest.raises(libgmm.Error, match="no weight was written.*lm_head.weight"):
+        update(worker, save(other))
+    update(worker, save(new))
+    model = worker.get_model()
+    assert torch.equal(model.lm_head.weight[:250].cpu(), new["lm_head.weight"])
+    assert torch.equal(model.model.embed_tokens.base_layer.weight[:250].cpu(), new[EMBEDDINGS])
+
+
+@pytest.mark.parametrize("how", ["deleted", "replaced"])
+def test_what_was_verified_is_written(
+    worker, update, is_stock, save, tensors, second, monkeypatch, how
+):
+    from vllm.model_executor.model_loader import reload
+
+    path, start_reload = save(tensors(2)), reload.start_reload
+
+    def as_the_trainer_goes_on(model):
+        shutil.rmtree(path) if how == "deleted" else libgmm.torch.save_file(tensors(3), path)
+        start_reload(model)
+
+    monkeypatch.setattr(reload, "start_reload", as_the_trainer_goes_on)
+    update(worker, path)
+    assert is_stock(worker.get_model(), second)
+
+
+def test_a_module_that_cannot_reload_refuses(refused, worker, second, monkeypatch):
+    from vllm.model_executor.model_loader.reload.types import WeightReloadValidator
+
+    class Table(torch.nn.Module, WeightReloadValidator):
+        def validate_weight_reload(self):
+            raise RuntimeError("this table is shared")
+
+    monkeypatch.setitem(worker.get_model()._modules, "table", Table())
+    refused(second, "this table is shared")
+
+
+def test_a_rank_with_a_bad_request_tells_the_others(worker, monkeypatch):
+    """They have their own requests, and would wait for it."""
+    from libgmm.vllm import _transfer
+
+    told = []
+    monkeypatch.setattr(_transfer, "_any_ranks", told.append)
+    worker.start_weight_update()
+    with pytest.raises(ValueError, match="pth"):
+        worker.update_weights([{"pth": "x"}])
+    assert len(told) == 1 and "pth" in told[0]

@@ -39,6 +39,7 @@ _LOADER_USES: dict[str, str | None] = {
     "allow_patterns_overrides ...",
     f"{_DEFAULT}.download_model": "self model_config",
     f"{_DEFAULT}.get_all_weights": "self model_config model",
+    f"{_DEFAULT}.load_model": "self vllm_config model_config prefix",
     f"{_LOADERS}.ep_weight_filter:should_skip_weight": "weight_name local_expert_ids ...",
 }
 _SLEEP_USES: dict[str, str | None] = {
@@ -64,6 +65,7 @@ PARTS = {
             f"{_ENGINE}.__init__": "self config vllm_config device model",
             f"{_ENGINE}.init_transfer_engine": "self init_info",
             f"{_ENGINE}.start_weight_update": "self",
+            f"{_ENGINE}.parse_update_info": "self update_dict",
             f"{_ENGINE}.receive_weights": "self update_info",
             f"{_ENGINE}.finish_weight_update": "self",
             f"{_ENGINE}.shutdown": "self",

@@ -31,14 +31,13 @@ class Spec(NamedTuple):
 Layout = dict[str, Spec]
 
 
-def layout_of(paths: Iterable[str], model_config: Any) -> Layout:
+def layout_of(files: Iterable[Checkpoint], model_config: Any) -> Layout:
     """Returns the tensors that the loader yields from these checkpoints."""
     layout: Layout = {}
-    for path in paths:
-        with Checkpoint(path) as file:
-            layout |= {n: Spec(each.dtype.name, each.shape) for n, each in file.entries.items()}
-            for kept, dropped in dropped_embeddings(file, model_config).items():
-                layout[dropped] = layout[kept]
+    for file in files:
+        layout |= {n: Spec(each.dtype.name, each.shape) for n, each in file.entries.items()}
+        for kept, dropped in dropped_embeddings(file, model_config).items():
+            layout[dropped] = layout[kept]
     return layout
 
 

@@ -5,7 +5,7 @@ import copy
 import errno
 import os
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from typing import Any
 
@@ -16,12 +16,12 @@ from vllm.model_executor.model_loader.ep_weight_filter import should_skip_weight
 
 from .._checkpoint import Checkpoint
 from .._errors import error
-from ..torch import stream_tensors
-from ._ties import dropped_embeddings
+from ._reading import stream_by_name
+from ._ties import dropped_embeddings, tie_as_in
 
 Weights = Generator[tuple[str, torch.Tensor], None, None]
 
-# The keys of --model-loader-extra-config: for stream_tensors(), for vLLM's loader, and all.
+# The keys of --model-loader-extra-config: for stream_by_name(), for vLLM's loader, and all.
 _STREAM_OPTIONS = {"backend": str, "budget": (int, str), "direct": bool, "verify": bool}
 _VLLM_OPTIONS = {"enable_weights_track": bool}
 _OPTIONS = {"weights": str, "model": str} | _STREAM_OPTIONS | _VLLM_OPTIONS
@@ -67,15 +67,20 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
             return [index]
         return sorted(files)
 
-    def files(self, model_config: Any, model: torch.nn.Module | None = None) -> list[str]:
-        """Returns the paths or URLs of the model's own weights, after any download."""
+    def _weights_of(self, model_config: Any) -> str | None:
         # vLLM gives these options to a draft model too, and to a reload from another path. It
         # loads the target first, and makes a loader each time, so the name is kept in the options.
         name = model_config.model
         if "weights" in self._options and self._options.setdefault("model", name) == name:
-            return [self._options["weights"]]
+            return str(self._options["weights"])
+        return None
+
+    def files(self, model_config: Any, model: torch.nn.Module | None = None) -> list[str]:
+        """Returns the paths or URLs of the model's own weights, after any download."""
+        if weights := self._weights_of(model_config):
+            return [weights]
         source = self.Source(
-            model_config.model_weights or name,
+            model_config.model_weights or model_config.model,
             model_config.revision,
             fall_back_to_pt=getattr(model, "fall_back_to_pt_during_load", True),
             allow_patterns_overrides=getattr(model, "allow_patterns_overrides", None),
@@ -85,19 +90,35 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
     def download_model(self, model_config: Any) -> None:
         self.files(model_config)
 
-    def _stream(self, path: str, model_config: Any, prefix: str = "") -> Weights:
+    def load_model(self, vllm_config: Any, model_config: Any, prefix: str = "") -> Any:
+        # vLLM has looked for a head beside the configuration, and not in `weights`.
+        if model_config is vllm_config.model_config and (weights := self._weights_of(model_config)):
+            with Checkpoint(weights) as file:
+                tie_as_in(file, model_config)
+        return super().load_model(vllm_config, model_config, prefix)
+
+    def _stream(self, file: Checkpoint, model_config: Any, prefix: str = "") -> Weights:
         # Each rank copies only its part of a tensor, so a mapping spares it the rest.
         options: dict[str, Any] = {"backend": "pread" if self._options.get("direct") else "mmap"}
         options |= {key: self._options[key] for key in _STREAM_OPTIONS if key in self._options}
-        with Checkpoint(path) as file:
-            file.check_complete()
-            dropped = dropped_embeddings(file, model_config)
-            names = [n for n in file.names if not should_skip_weight(n, self.local_expert_ids)]
-        with closing(stream_tensors(file.source, names=names, **options)) as tensors:
+        file.check_complete()
+        dropped = dropped_embeddings(file, model_config)
+        names = [n for n in file.names if not should_skip_weight(n, self.local_expert_ids)]
+        with closing(stream_by_name(file, names, **options)) as tensors:
             for name, tensor in tensors:
                 if name in dropped:
                     yield prefix + dropped[name], tensor.detach()
                 yield prefix + name, tensor
+
+    def weights_from(
+        self, files: Iterable[Checkpoint], model_config: Any, model: torch.nn.Module
+    ) -> Weights:
+        """Yields the tensors of these files, and then those that the model takes from elsewhere."""
+        for file in files:
+            yield from self._stream(file, model_config)
+        for source in getattr(model, "secondary_weights", ()):
+            for path in self._files_of(source):
+                yield from self._stream(Checkpoint(path), model_config, source.prefix)
 
     def get_all_weights(self, model_config: Any, model: torch.nn.Module) -> Weights:
         if self.load_config.safetensors_load_strategy == "torchao":
@@ -105,8 +126,4 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
             raise error(errno.EOPNOTSUPP, reason)
         files = self.files(model_config, model)
         self.counter_before_loading_weights = time.perf_counter()
-        for path in files:
-            yield from self._stream(path, model_config)
-        for source in getattr(model, "secondary_weights", ()):
-            for path in self._files_of(source):
-                yield from self._stream(path, model_config, source.prefix)
+        yield from self.weights_from(map(Checkpoint, files), model_config, model)

@@ -2,12 +2,13 @@
 """A weight-transfer engine whose update is a checkpoint, which it verifies before it writes.
 
 The whole reload is inside receive_weights(), so no step runs on a model that is between
-vLLM's start and finish of a reload, and a refused update leaves nothing to undo.
+vLLM's start and finish of a reload, and a refused update leaves nothing to undo. The checkpoint
+is opened once, so what is written is what was verified, even if a trainer replaces or deletes it.
 """
 
 import errno
 import os
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,12 +19,13 @@ from vllm.distributed.weight_transfer import base
 from vllm.model_executor.model_loader import reload
 from vllm.transformers_utils.config import get_safetensors_params_metadata
 
+from .._checkpoint import Checkpoint
 from .._errors import Error, error
-from .._source import name_of
-from .._verify import verify
+from .._loading import Options
+from .._verify import verify_parts
 from ._layout import Layout, Spec, differences, layout_of
 from ._loader import Loader
-from ._ties import HEAD, has_own_head
+from ._ties import HEAD, check_head, has_own_head
 
 _MIXED = "the model has a mix of old and new weights; pause it, and send a complete update"
 
@@ -82,14 +84,14 @@ class TransferEngine(base.WeightTransferEngine):  # type: ignore[misc]
     def _initial_layout(self) -> Layout:
         load_config, config = self.vllm_config.load_config, self.model_config
         if load_config.load_format == "gmm":
-            return layout_of(Loader(load_config).files(config, self.model), config)
+            return layout_of(map(Checkpoint, Loader(load_config).files(config, self.model)), config)
         if os.path.isdir(config.model):
-            return layout_of(_loader().files(config, self.model), config)
+            return layout_of(map(Checkpoint, _loader().files(config, self.model)), config)
         headers = get_safetensors_params_metadata(config.model, revision=config.revision)
         return {name: Spec(each["dtype"], tuple(each["shape"])) for name, each in headers.items()}
 
-    def _check_layout(self, path: str) -> None:
-        old, new = self._layout, layout_of([path], self.model_config)
+    def _check_layout(self, file: Checkpoint) -> None:
+        old, new = self._layout, layout_of([file], self.model_config)
         if not has_own_head(self.model):
             old, new = ({n: each[n] for n in each if not n.endswith(HEAD)} for each in (old, new))
         if not old:
@@ -99,23 +101,28 @@ class TransferEngine(base.WeightTransferEngine):  # type: ignore[misc]
         else:
             return
         advice = 'If it does fit the model, pass "check_layout": false'
-        raise error(errno.EINVAL, f"{name_of(path)} {problem}. {advice}")
+        raise error(errno.EINVAL, f"{file.path} {problem}. {advice}")
 
-    def _verify(self, update: UpdateInfo) -> None:
+    def _verify(self, file: Checkpoint, update: UpdateInfo) -> None:
+        for module in self.model.modules():
+            if validate := getattr(type(module), "validate_weight_reload", None):
+                validate(module)
+        file.check_complete()
         if update.check_layout:
-            self._check_layout(update.path)
-        if not verify(update.path) and update.require_checksums:
+            self._check_layout(file)
+        verify_parts(file, None, Options())
+        covered = all(entry.checksums or entry.crc for entry in file.entries.values())
+        if update.require_checksums and not covered:
             raise error(
                 errno.EINVAL,
-                f"{name_of(update.path)} lacks checksums, so damage would go unnoticed. "
+                f"{file.path} lacks checksums, so damage would go unnoticed. "
                 'Save it with gmm, or pass "require_checksums": false',
             )
+        check_head(file, self.model, self.model_config)
 
-    def _write(self, path: str) -> None:
+    def _write(self, file: Checkpoint) -> None:
         # A file that is truncated under a mapping would kill the worker.
-        weights = _loader(weights=path, backend="pread").get_all_weights(
-            self.model_config, self.model
-        )
+        weights = _loader(backend="pread").weights_from([file], self.model_config, self.model)
         with closing(weights), torch.no_grad():
             if hasattr(reload, "start_reload"):
                 reload.start_reload(self.model)
@@ -126,21 +133,30 @@ class TransferEngine(base.WeightTransferEngine):  # type: ignore[misc]
                 self.model.load_weights(weights)  # type: ignore[operator, unused-ignore]
                 reload.finalize_layerwise_reload(self.model, self.model_config)
 
+    def parse_update_info(self, update_dict: dict[str, Any]) -> Any:
+        try:
+            return super().parse_update_info(update_dict)
+        except Exception as failure:  # the other ranks may have been sent a valid one
+            _any_ranks(str(failure) or repr(failure))
+            raise
+
     def receive_weights(self, update_info: UpdateInfo) -> None:
-        refusal, code = None, errno.ECANCELED
-        try:
-            self._verify(update_info)
-        except Exception as failure:  # whatever it is, the other ranks are waiting
-            refusal = str(failure) or repr(failure)
-            code = failure.errno or code if isinstance(failure, Error) else errno.EIO
-        if refusal := _any_ranks(refusal):
-            raise error(code, f"the update was refused, and no weight was written: {refusal}")
-        self._mixed = True
-        try:
-            self._write(update_info.path)
-        except Exception as failure:
-            raise error(errno.EIO, f"the update failed ({failure}), and {_MIXED}") from failure
-        self._mixed = False
+        with ExitStack() as stack:
+            refusal, code = None, errno.ECANCELED
+            try:
+                file = stack.enter_context(Checkpoint(update_info.path))
+                self._verify(file, update_info)
+            except Exception as failure:  # whatever it is, the other ranks are waiting
+                refusal = str(failure) or repr(failure)
+                code = failure.errno or code if isinstance(failure, Error) else errno.EIO
+            if refusal := _any_ranks(refusal):
+                raise error(code, f"the update was refused, and no weight was written: {refusal}")
+            self._mixed = True
+            try:
+                self._write(file)
+            except Exception as failure:
+                raise error(errno.EIO, f"the update failed ({failure}), and {_MIXED}") from failure
+            self._mixed = False
 
     def init_transfer_engine(self, init_info: InitInfo) -> None:
         pass
