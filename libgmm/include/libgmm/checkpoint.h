@@ -163,6 +163,18 @@ int gmm_checkpoint_metadata(const struct gmm_checkpoint *checkpoint, size_t inde
 			    const char **value, size_t *length);
 
 /**
+ * gmm_checkpoint_digest() - tell saves apart without reading their data
+ * @checkpoint: The checkpoint
+ * @out: A hash of the checksums that all its files store for their data; 0 if they store none
+ *
+ * Processes that each open a path can compare it, to see whether a save came between them. It is
+ * equal for copies of a checkpoint in any process of one release. It is not cryptographic.
+ *
+ * Return: 0 or a negative errno.
+ */
+int gmm_checkpoint_digest(const struct gmm_checkpoint *checkpoint, uint64_t *out);
+
+/**
  * gmm_checkpoint_read() - read part of a tensor's data into ordinary memory
  * @checkpoint: The checkpoint
  * @index: The tensor

@@ -347,6 +347,7 @@ gmm_checkpoint_entry = call("gmm_checkpoint_entry", pointer, size, to(gmm_entry)
 gmm_checkpoint_find = call("gmm_checkpoint_find", pointer, text, to(size))
 gmm_checkpoint_read = call("gmm_checkpoint_read", pointer, size, u64, pointer, size, u32)
 gmm_checkpoint_read_file = call("gmm_checkpoint_read_file", pointer, u64, pointer, size, to(u64))
+gmm_checkpoint_digest = call("gmm_checkpoint_digest", pointer, to(u64))
 gmm_checkpoint_metadata = call(
     "gmm_checkpoint_metadata", pointer, size, to(text), to(pointer), to(size)
 )

@@ -2,6 +2,7 @@
 """An update is written wholly, or refused before its first write."""
 
 import shutil
+from types import SimpleNamespace
 
 import libgmm.torch
 import pytest
@@ -168,3 +169,27 @@ def test_a_rank_with_a_bad_request_tells_the_others(worker, monkeypatch):
     with pytest.raises(ValueError, match="pth"):
         worker.update_weights([{"pth": "x"}])
     assert len(told) == 1 and "pth" in told[0]
+
+
+def test_ranks_that_opened_different_saves_refuse(
+    refused, worker, update, is_stock, save, tensors, second, monkeypatch
+):
+    """The other rank opened the path before a save that changed one value."""
+    from libgmm._checkpoint import Checkpoint
+    from libgmm._fingerprint import fingerprint
+    from libgmm.vllm import _transfer
+
+    def gather(every, own, group):
+        every[:] = own, (None, fingerprint(Checkpoint(second)))
+
+    pair, alone = SimpleNamespace(world_size=2, cpu_group=None), SimpleNamespace(world_size=1)
+    groups = SimpleNamespace(
+        get_tp_group=lambda: pair, get_pcp_group=lambda: alone, get_pp_group=lambda: alone
+    )
+    monkeypatch.setattr(_transfer, "distributed", groups)
+    monkeypatch.setattr(torch.distributed, "all_gather_object", gather)
+    edited = tensors(2)
+    edited[LAST][0] += 1
+    refused(save(edited), "different checkpoints")
+    update(worker, second)
+    assert is_stock(worker.get_model(), second)

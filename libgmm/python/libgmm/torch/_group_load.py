@@ -8,7 +8,6 @@ round's check, so a rank that fails can always tell the others in that check's p
 
 from __future__ import annotations
 
-import ctypes
 import hashlib
 import itertools
 from collections import deque
@@ -20,9 +19,8 @@ from typing import NamedTuple
 import torch
 import torch.distributed as dist
 
-from .. import _abi as c
 from .._checkpoint import Checkpoint
-from .._errors import NotFoundError
+from .._fingerprint import fingerprint
 from .._loading import Part
 from .._reclaim import retry_on_oom
 from . import _selection as selection
@@ -33,44 +31,17 @@ from ._group_plan import Overlap, Piece, Round, Source, plan_rounds, share_limit
 from ._selection import Job, Request
 
 _ALIGN = 16
-_SAMPLES, _SAMPLE_BYTES = 32, 64
 
 
 def _digest(value: object) -> bytes:
     return hashlib.sha256(repr(value).encode()).digest()
 
 
-def _stored_checksums(file: Checkpoint) -> bytes:
-    key, value, length = c.text(), c.pointer(), c.size()
-    for index in itertools.count():
-        try:
-            c.gmm_checkpoint_metadata(file.handle, index, key, value, length)
-        except NotFoundError:
-            break
-        if key.value == b"gmm.checksums":
-            return ctypes.string_at(value, length.value)
-    return b""
-
-
-def _samples(file: Checkpoint) -> list[bytes]:
-    """Returns a little of the data, which tells apart two models that have the same layout."""
-    entries = *file.entries.values(), *file.entries.bases.values()
-    stored = [each for each in entries if each.source == each.name and each.nbytes]
-    samples = []
-    for entry in stored[:: -(-len(stored) // _SAMPLES) or 1]:
-        size = min(entry.nbytes, _SAMPLE_BYTES)
-        data, index = ctypes.create_string_buffer(size), file.index_of(entry.name)
-        offset = (entry.nbytes - size) // 2
-        c.gmm_checkpoint_read(file.handle, index, offset, data, size, c.LoadFlags.NO_VERIFY)
-        samples.append(data.raw)
-    return samples
-
-
 def _common_terms(job: Job) -> dict[str, bytes]:
     """Returns what must be equal on all ranks."""
-    file, options = job.file, job.options
+    options = job.options
     terms = {
-        "checkpoints": (list(file.entries.values()), _stored_checksums(file), _samples(file)),
+        "checkpoints": fingerprint(job.file),
         "names": sorted(each.entry.name for each in job.requests),
         "dtypes": sorted((each.entry.name, each.part.dtype or 0) for each in job.requests),
         "budgets": job.budget,

@@ -21,6 +21,7 @@ from vllm.transformers_utils.config import get_safetensors_params_metadata
 
 from .._checkpoint import Checkpoint
 from .._errors import Error, error
+from .._fingerprint import fingerprint
 from .._loading import Options
 from .._verify import verify_parts
 from ._layout import Layout, Spec, differences, layout_of
@@ -28,6 +29,7 @@ from ._loader import Loader
 from ._ties import HEAD, check_head, has_own_head
 
 _MIXED = "the model has a mix of old and new weights; pause it, and send a complete update"
+_DIFFERENT = "the ranks opened different checkpoints; send an update after its save has finished"
 
 
 @dataclass
@@ -51,17 +53,18 @@ def _loader(**options: object) -> Loader:
     return Loader(LoadConfig(load_format="gmm", model_loader_extra_config=options))
 
 
-def _any_ranks(refusal: str | None) -> str | None:
-    """Returns a refusal if any rank that has a part of this model has one."""
+def _any_ranks(refusal: str | None, save: bytes = b"") -> str | None:
+    """Returns a refusal if any rank that has a part of this model has one, or has another save."""
     for group in (
         distributed.get_tp_group(),
         distributed.get_pcp_group(),
         distributed.get_pp_group(),
     ):
         if group.world_size > 1:
-            refusals: list[str | None] = [None] * group.world_size
-            torch.distributed.all_gather_object(refusals, refusal, group.cpu_group)
-            refusal = next(filter(None, refusals), None)
+            every = [(refusal, save)] * group.world_size
+            torch.distributed.all_gather_object(every, (refusal, save), group.cpu_group)
+            refusals, saves = zip(*every, strict=True)
+            refusal = next(filter(None, refusals), _DIFFERENT if len(set(saves)) > 1 else None)
     return refusal
 
 
@@ -142,14 +145,15 @@ class TransferEngine(base.WeightTransferEngine):  # type: ignore[misc]
 
     def receive_weights(self, update_info: UpdateInfo) -> None:
         with ExitStack() as stack:
-            refusal, code = None, errno.ECANCELED
+            refusal, save, code = None, b"", errno.ECANCELED
             try:
                 file = stack.enter_context(Checkpoint(update_info.path))
                 self._verify(file, update_info)
+                save = fingerprint(file)
             except Exception as failure:  # whatever it is, the other ranks are waiting
                 refusal = str(failure) or repr(failure)
                 code = failure.errno or code if isinstance(failure, Error) else errno.EIO
-            if refusal := _any_ranks(refusal):
+            if refusal := _any_ranks(refusal, save):
                 raise error(code, f"the update was refused, and no weight was written: {refusal}")
             self._mixed = True
             try:
