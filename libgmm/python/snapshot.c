@@ -32,8 +32,8 @@ int gmm_py_unchanged(const struct gmm_py_probe *probes, size_t count, const char
 		const void *now = probe->kind == GMM_PY_PROBE_BYTES ? probe->at : &found;
 
 		/* Most are one word, for which this needs no call. */
-		if (probe->size == sizeof(found) ? memcmp(now, expected, sizeof(found)) :
-						   memcmp(now, expected, probe->size))
+		if (probe->size == sizeof(found) ? memcmp(now, expected, sizeof(found)) != 0 :
+						   memcmp(now, expected, probe->size) != 0)
 			return 0;
 		expected += probe->size;
 	}
