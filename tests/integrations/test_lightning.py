@@ -237,7 +237,7 @@ def test_the_best_checkpoint_exists_at_the_end_of_training(tmp_path, late_saves)
     assert found == [True]
 
 
-def test_every_rank_finds_the_checkpoint_at_the_end(tmp_path, late_saves, forkable):
+def test_every_rank_finds_the_checkpoint_at_the_end(tmp_path, late_saves):
     class Look(lightning.Callback):
         def on_fit_end(self, trainer, module):
             assert (tmp_path / "last.ckpt").exists()
@@ -376,20 +376,12 @@ def test_a_failure_that_nobody_waits_for_fails_the_process(python):
     assert "never waited for" in said.stderr and not said.stdout
 
 
-@pytest.fixture
-def forkable():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
-def test_two_ranks_resume(tmp_path, forkable):
+def test_two_ranks_resume(tmp_path):
     resume_on_two_ranks(tmp_path)
     assert not list(tmp_path.glob("*/.*"))
 
 
-def test_another_rank_waits_for_the_save(tmp_path, forkable):
+def test_another_rank_waits_for_the_save(tmp_path):
     fabric = lightning.Fabric(
         accelerator="cpu", strategy="ddp_fork", devices=2, plugins=CheckpointIO()
     )

@@ -72,7 +72,6 @@ def kill_self():
 def run_until_killed(function):
     if not (pid := os.fork()):
         try:
-            torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
             function()
         finally:
             os._exit(1)
