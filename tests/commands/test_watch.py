@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
@@ -88,7 +89,10 @@ def test_gmmstat_names_the_owner_of_cudas_pins():
         sample = json.loads(gmmstat("--json").stdout)
         table = gmmstat(f"--pid={pid}").stdout.decode()
         metrics = gmmstat(f"--pid={pid}", "--prometheus").stdout.decode().splitlines()
+        status = Path(f"/proc/{pid}/status").read_text()
+    # The double's pin shows in VmPin, unless this machine refuses it io_uring's buffers.
+    vm_pin = {"0": "0", "1024": "1.0M"}[status.partition("VmPin:")[2].split()[0]]
     [owner] = [each for each in sample["other_pins"] if each["pid"] == pid]
     assert (owner["name"], owner["cuda_pinned_bytes"]) == ("linked", 1 << 20)
-    assert table.splitlines()[-1].split() == [str(pid), str(os.getuid()), "1.0M", "0", "linked"]
+    assert table.splitlines()[-1].split() == [str(pid), str(os.getuid()), "1.0M", vm_pin, "linked"]
     assert [m.split()[-1] for m in metrics if m.startswith("gmm_cuda_pinned_bytes")] == ["1048576"]
