@@ -165,7 +165,9 @@ neon() {
 	local folder=build/neon${1:+-$1}
 
 	need_arm64 || return 4
-	build "$folder" CC=aarch64-linux-gnu-gcc LDFLAGS=-static NVCC= "$folder/tests/cast/isa" &&
+	# It needs no library, and pkg-config would name this machine's headers.
+	build "$folder" CC=aarch64-linux-gnu-gcc PKG_CONFIG=false LDFLAGS=-static NVCC= \
+		"$folder/tests/cast/isa" &&
 		qemu-aarch64 "$folder/tests/cast/isa" "$@"
 }
 
