@@ -148,8 +148,8 @@ class Examples:
                 self.shell(block, mark)
             case Python(fixture):
                 self.python(block, fixture)
-            case Skip(why):
-                if block.language == "python":
+            case Skip(why, importable):
+                if block.language == "python" and importable:
                     self.python(block, "")
                 raise Skipped(f"only parsed: {why}")
 

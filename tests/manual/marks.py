@@ -31,6 +31,7 @@ class Skip:
     """Only parsed; as a shell script, unless the page says Python."""
 
     why: str
+    importable: bool = True  # whether this suite's Python has what the example imports
 
 
 class Text:
@@ -135,7 +136,7 @@ MARKS = {
     "vllm": {"vllm serve": GPU, "llm.start_weight_update()": Skip("tests/vllm/serve runs it")},
     "watch": {"gmm watch": GPU},
     "training": {
-        "import lightning": Skip("tests/integrations trains with it"),
+        "import lightning": Skip("tests/integrations trains with it", importable=False),
         "from libgmm.transformers": Skip("tests/integrations trains with it"),
     },
     "traces": {"gmm trace stats": Shell(), "GMM_TRACE=": Shell()},
