@@ -459,3 +459,24 @@ def test_a_decode_step_of_transformers():
     graph = captured()
     model.load_state_dict({name: value.clone() for name, value in old.items()}, assign=True)
     refused(graph, r"'model.embed_tokens.weight', .* and \d+ more")
+
+
+def test_a_capture_that_has_not_ended_is_refused():
+    graph, x = CheckedGraph(), torch.ones(4, device="cuda")
+    with torch.cuda.graph(graph):
+        x.add_(1)
+        with pytest.raises(StaleError, match="not ended"):
+            graph.check()
+    graph.replay()
+    assert x.tolist() == [2] * 4
+
+
+def test_a_second_capture_is_refused_once_the_module_is_gone():
+    model, x = torch.nn.Identity(), torch.ones(4, device="cuda")
+    graph = CheckedGraph(module=model)
+    with torch.cuda.graph(graph):
+        x.add_(1)
+    graph.reset()
+    del model
+    with pytest.raises(StaleError, match="module is gone"):
+        graph.capture_begin()
