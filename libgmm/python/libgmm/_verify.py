@@ -23,6 +23,13 @@ def verify_parts(checkpoint: Checkpoint, parts: Sequence[Part] | None, options: 
     interruptible(opts, work)
 
 
+def has_checksums(file: Checkpoint) -> bool:
+    """Returns whether verify_parts() would notice damage to any of the file's tensors."""
+    return not file.unsupported and all(
+        entry.checksums or entry.crc for entry in file.entries.values()
+    )
+
+
 def verify(
     filename: Source,
     *,
@@ -39,6 +46,4 @@ def verify(
     options = Options(buffered=buffered, direct=direct)
     with Checkpoint(filename, variant) as file, metered(progress, "Verifying", filename) as meter:
         verify_parts(file, None, replace(options, meter=meter))
-        return not file.unsupported and all(
-            entry.checksums or entry.crc for entry in file.entries.values()
-        )
+        return has_checksums(file)

@@ -106,6 +106,19 @@ class Ranges:
         return self.find(address) is not None
 
 
+def allocated_blocks(segments: Iterable[dict[str, Any]]) -> set[tuple[int, int]]:
+    return {
+        (block["address"], block["size"])
+        for each in segments
+        for block in each["blocks"]
+        if block["state"] == "active_allocated"
+    }
+
+
+def ranges_of(segments: Iterable[dict[str, Any]]) -> Ranges:
+    return Ranges((each["address"], each["total_size"]) for each in segments)
+
+
 class Operand(NamedTuple):
     """A storage from before the capture that an operator used, and its extent at that time."""
 
@@ -151,13 +164,8 @@ class OperatorRecorder(CaptureMode):
         super().__init__()
         self._context = context
         own = [each for each in segments if pool and tuple(each["segment_pool_id"]) == tuple(pool)]
-        self._in_own_pool = Ranges((each["address"], each["total_size"]) for each in own)
-        self._allocated_before = Ranges(
-            (block["address"], block["size"])
-            for each in segments
-            for block in each["blocks"]
-            if block["state"] == "active_allocated"
-        )
+        self._in_own_pool = ranges_of(own)
+        self._allocated_before = Ranges(allocated_blocks(segments))
         self._calls: list[Call] = []
         self._allocated: set[int] = set()
         self._held: dict[tuple[int, int], torch.UntypedStorage] = {}

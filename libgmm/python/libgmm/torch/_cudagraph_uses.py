@@ -10,7 +10,7 @@ import inspect
 import operator
 import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ from torch.utils._pytree import tree_leaves
 
 from .. import _abi as c
 from .._context import Context
+from .._dtypes import DType
+from .._tensor import extent
 from . import _block_owners
 from ._block_owners import is_dense
 from ._cudagraph_hooks import used_pools
@@ -27,10 +29,12 @@ from ._cudagraph_operators import (
     Call,
     CaptureMode,
     Ranges,
+    allocated_blocks,
     extent_of,
     has_subclass,
     operators_to_c,
     position,
+    ranges_of,
     written_by,
 )
 from ._discard import Named
@@ -63,8 +67,8 @@ def caller() -> str | None:
 
 def span_of(tensor: torch.Tensor) -> tuple[int, int]:
     """Returns the address of a tensor's first byte, and the one after its last."""
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+    nbytes = extent(DType.U8, tensor.shape, tensor.stride()) * tensor.element_size()
+    return tensor.data_ptr(), tensor.data_ptr() + nbytes
 
 
 def _dense_parts(value: object) -> Iterator[torch.Tensor]:
@@ -115,15 +119,6 @@ class Use:
         return self.storage() if self.storage else None
 
 
-def _allocated(segments: Iterable[dict[str, Any]]) -> set[tuple[int, int]]:
-    return {
-        (block["address"], block["size"])
-        for each in segments
-        for block in each["blocks"]
-        if block["state"] == "active_allocated"
-    }
-
-
 def _blocks_before(pool: tuple[int, int] | None) -> tuple[Ranges, Ranges]:
     """Returns the blocks that a pool has before a capture, and those that no capture allocated.
 
@@ -132,12 +127,12 @@ def _blocks_before(pool: tuple[int, int] | None) -> tuple[Ranges, Ranges]:
     if pool is None:
         return Ranges([]), Ranges([])
     segments = torch.cuda.memory_snapshot(pool, include_traces=False)
-    blocks = _allocated(segments)
+    blocks = allocated_blocks(segments)
     # The id of a graph's own pool has its first half set.
     is_new = pool not in used_pools and not pool[0]
     eager = _eager_blocks[pool] = blocks if is_new else blocks & _eager_blocks.get(pool, set())
     # The default stream cannot be captured.
-    return Ranges(blocks), Ranges(eager | _allocated(s for s in segments if not s["stream"]))
+    return Ranges(blocks), Ranges(eager | allocated_blocks(s for s in segments if not s["stream"]))
 
 
 class UseRecorder(CaptureMode):
@@ -225,13 +220,9 @@ class UseRecorder(CaptureMode):
         `likely` are the tensors to try first as the owners of addresses.
         """
         segments = torch.cuda.memory_snapshot(include_traces=False)
-        allocator = Ranges((each["address"], each["total_size"]) for each in segments)
-        own = Ranges(
-            (each["address"], each["total_size"])
-            for each in segments
-            if tuple(each["segment_pool_id"]) in pools
-        )
-        allocated = Ranges(_allocated(segments))
+        allocator = ranges_of(segments)
+        own = ranges_of(each for each in segments if tuple(each["segment_pool_id"]) in pools)
+        allocated = Ranges(allocated_blocks(segments))
 
         uses, unowned = [], []
         for use in (*self._replaced, *self._uses.values()):
@@ -249,8 +240,8 @@ class UseRecorder(CaptureMode):
             use = Use(None, (address, 0), "a tensor", user, self._line)
             use.spans.add((address, address + 1))
             block = allocated.find(address)
-            if (extent := known.find(address)) and (not block or block[0] == extent[0]):
-                by_start[extent[0]].spans |= use.spans
+            if (found := known.find(address)) and (not block or block[0] == found[0]):
+                by_start[found[0]].spans |= use.spans
             elif address not in allocator:
                 use.is_unclaimed = True
                 uses.append(use)

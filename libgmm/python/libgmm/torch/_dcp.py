@@ -27,7 +27,7 @@ from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner, SavePlan
 from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
 
-from .. import _state
+from .. import _durable, _state
 from .._checkpoint import Path
 from .._errors import error
 from .._loading import Options
@@ -159,14 +159,7 @@ def _remove_pytorch_metadata(directory: pathlib.Path, durable: bool) -> set[str]
     for name in sorted(names, reverse=True):
         (directory / name).unlink(missing_ok=True)
     if durable:
-        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            os.fsync(descriptor)
-        except OSError as failure:
-            if failure.errno not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
-                raise
-        finally:
-            os.close(descriptor)
+        _durable.sync(directory)
     return _names_like(DATA_FILE, directory)
 
 

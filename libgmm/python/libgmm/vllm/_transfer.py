@@ -23,7 +23,7 @@ from .._checkpoint import Checkpoint
 from .._errors import Error, error
 from .._fingerprint import fingerprint
 from .._loading import Options
-from .._verify import verify_parts
+from .._verify import has_checksums, verify_parts
 from ._layout import Layout, Spec, differences, layout_of
 from ._loader import Loader
 from ._ties import HEAD, check_head, has_own_head
@@ -114,8 +114,7 @@ class TransferEngine(base.WeightTransferEngine):  # type: ignore[misc]
         if update.check_layout:
             self._check_layout(file)
         verify_parts(file, None, Options())
-        covered = all(entry.checksums or entry.crc for entry in file.entries.values())
-        if update.require_checksums and not covered:
+        if update.require_checksums and not has_checksums(file):
             raise error(
                 errno.EINVAL,
                 f"{file.path} lacks checksums, so damage would go unnoticed. "
