@@ -17,6 +17,7 @@
  *  - EEXIST:     a name is used twice, or a file cannot be replaced now
  *  - EFAULT:     the memory is not mapped
  *  - EILSEQ:     a graph file's self-test did not reproduce its recorded results
+ *  - EINTR:      a signal ended the wait for a file lease
  *  - EINVAL:     an argument is wrong, or sets a flag that this library does not know
  *  - EIO:        the device failed, or the file system or a server for a reason not
  *                listed here

@@ -21,12 +21,15 @@ struct gmm_scratch_area;
  * gmm_capture_begin() - record a stream's operations instead of running them
  * @stream: The stream
  *
- * Another stream joins the capture by calling gmm_stream_wait() on an event that was
- * recorded in the capture, and such waits become the graph's edges. It need not be joined
- * back: a launch completes when all of its nodes have.
+ * Another stream joins the capture by calling gmm_stream_wait() on an event that was recorded in
+ * the capture, and such waits become the graph's edges. It need not be joined back: a launch
+ * completes when all of its nodes have. On CUDA, nodes without an edge between them may run at
+ * once. The host backend runs them in their order.
  *
  * Work that the caller queues on the CUstream of a capturing stream does not run, and makes
- * gmm_capture_end() fail with an error that names it.
+ * gmm_capture_end() fail with an error that names it. Drivers before 12.3 do not report a kernel's
+ * name. gmm detects it by capturing that stream with CUDA, so do not synchronise the CUDA context
+ * meanwhile. For such work, see <libgmm/import.h>.
  *
  * Return: 0, -EBUSY if it is capturing already, -EOPNOTSUPP for the legacy
  * default stream, or another negative errno.
@@ -43,8 +46,9 @@ int gmm_capture_begin(struct gmm_stream *stream);
  * @out: A dense tensor. It and its views can be operands in this capture, on any
  *	of its streams. Its id has no address and needs no gmm_free().
  *
- * It lives from its first use to its last, and starts uninitialised in each launch. Scratch
- * tensors whose lifetimes the edges keep apart share memory.
+ * It lives from its first use to its last, and starts uninitialised in each launch. Scratch tensors
+ * whose lifetimes the edges keep apart share memory. Thousands with overlapping lifetimes on
+ * several streams get a coarser plan, which takes near-linear time but may need more memory.
  *
  * Return: 0 or a negative errno.
  */
@@ -99,6 +103,9 @@ struct gmm_capture_opts {
  *	reserved.
  * @opts: Options, or NULL
  * @out: The graph, bound to those tensors
+ *
+ * A kernel's arguments other than its params are copied as they are. The capture fails if one
+ * equals the start address of a storage, but gmm cannot tell other pointers from numbers.
  *
  * Return: 0 or a negative errno. If any operation failed during the capture, the graph
  * would lack it, so that error is returned here again.

@@ -9,16 +9,19 @@ extern "C" {
 #endif
 
 /*
- * Casts convert to F64, F32, F16, BF16, F8_E4M3 and F8_E5M2: from any of those, from the
- * integer types and from BOOL. They round once, to nearest even, and keep subnormals,
- * whatever the floating-point mode. Any dtype of whole bytes can be cast to itself, which
- * copies between views. Other pairs return -EOPNOTSUPP.
+ * Casts convert to F64, F32, F16, BF16, F8_E4M3 and F8_E5M2: from any of those, from the integer
+ * types and from BOOL. They round once, to nearest even, and keep subnormals, whatever the
+ * floating-point mode. Any dtype of whole bytes can be cast to itself, which copies between views.
+ * Other pairs return -EOPNOTSUPP.
+ *
+ * A value that overflows becomes infinity, or in F8_E4M3, which has none, NaN as in ml_dtypes. A
+ * NaN stays a NaN, but its payload may change. Every backend produces the same bits.
  */
 
 /**
  * enum gmm_cast_flags - how to cast
- * @GMM_CAST_SATURATE: A value that overflows F8_E4M3, including infinity, becomes 448 with
- *	its sign instead of NaN. Other dtypes overflow to infinity anyway.
+ * @GMM_CAST_SATURATE: A value that overflows F8_E4M3, including infinity, becomes 448 with its sign
+ *	instead of NaN, as in PyTorch 2.13. Other dtypes overflow to infinity anyway.
  */
 enum gmm_cast_flags {
 	GMM_CAST_SATURATE = 1 << 0,
@@ -39,7 +42,8 @@ struct gmm_cast_opts {
 /**
  * gmm_cast() - queue a conversion
  * @stream: The stream
- * @dst: A view in which no two elements share an address
+ * @dst: A view whose dimensions do not interleave: each stride is at least the span of the
+ *	dimensions with smaller strides
  * @src: A view of the same shape, entirely before or after @dst. On a GPU both are in one
  *	place, and the CPU casts host storage in stream order.
  * @opts: Options, or NULL
@@ -70,7 +74,9 @@ int gmm_cast_list(struct gmm_stream *stream, const struct gmm_list *dst, const s
  * @dtype: PyTorch's promote_types() over them from left to right, or 0 if all
  *	are absent
  *
- * Return: 0, or -EOPNOTSUPP if two of them have no common dtype.
+ * Return: 0, or -EOPNOTSUPP if two of them have no common dtype. As in PyTorch, those are U16, U32
+ * or U64 with another integer type, and a floating type of under 16 bits with any other. So are C64
+ * and F64, since safetensors has no wider complex type.
  */
 int gmm_promote(const struct gmm_list *list, uint32_t *dtype);
 
@@ -81,6 +87,9 @@ int gmm_promote(const struct gmm_list *list, uint32_t *dtype);
  * @place: enum gmm_place
  * @low: GMM_F16 or GMM_BF16
  * @dtype: F32 if an eligible tensor is F32 or the other 16-bit type; else @low
+ *
+ * PyTorch raises an error for that other type unless an F32 comes before it. It raises for an 8-bit
+ * float too, which here does not affect the result.
  *
  * Return: 0 or a negative errno.
  */
@@ -98,19 +107,21 @@ int gmm_autocast_dtype(struct gmm *gmm, const struct gmm_list *list, uint32_t pl
  *	in the same place as its source. Release the list with gmm_list_release(), not its
  *	ids.
  *
- * A result is reused until its source's version changes or the result is written to. Other
- * callers may hold the same result, and would see that write. @stream waits for writes to a
- * source on other streams, or for the cast that produced a result. Each result is declared
- * on @stream, as by gmm_stream_use().
+ * A result is reused until its source's version changes or the result is written to. Other callers
+ * may hold the same result, and would see that write. @stream waits for writes to a source on other
+ * streams, or for the cast that produced a result. The caller does not, so synchronise before the
+ * CPU reads a result. Each result is declared on @stream, as by gmm_stream_use().
  *
- * The results stay valid until the list is released, even if their sources are freed. So
- * does a result that a graph is bound to, and queued work can still use them. A graph does
- * not launch with a result whose source has been written since the cast.
+ * The results stay valid until the list is released, even if their sources are freed. So does a
+ * result that a graph is bound to, and queued work can still use them. A graph does not launch with
+ * a result whose source has been written since the cast; to pick up such writes, cast inside the
+ * capture.
  *
- * While the stream is capturing, each cast is recorded and the cache is not used. The
- * results are then scratch, as from gmm_capture_scratch().
+ * While the stream is capturing, each cast is recorded and the cache is not used. The results are
+ * then scratch, as from gmm_capture_scratch(). Each launch casts the source's current contents.
  *
- * Return: 0 or a negative errno; -EUCLEAN only with GMM_DEBUG=verify.
+ * Return: 0; -EBUSY during the caller's own CUDA capture of @stream, or of a stream that it would
+ * wait for; -EUCLEAN only with GMM_DEBUG=verify; or another negative errno.
  */
 int gmm_cast_cached(struct gmm_stream *stream, const struct gmm_list *src, uint32_t dtype,
 		    const struct gmm_cast_opts *opts, struct gmm_list **out);
@@ -125,7 +136,7 @@ int gmm_cast_cached(struct gmm_stream *stream, const struct gmm_list *src, uint3
  * @opts: Options, or NULL
  * @out: As in gmm_cast_cached()
  *
- * Return: As gmm_cast_cached().
+ * Return: As gmm_cast_cached(). It fails if an eligible tensor's dtype cannot be cast.
  */
 int gmm_autocast(struct gmm_stream *stream, const struct gmm_list *src, uint32_t place,
 		 uint32_t dtype, const struct gmm_cast_opts *opts, struct gmm_list **out);
@@ -136,8 +147,8 @@ int gmm_autocast(struct gmm_stream *stream, const struct gmm_list *src, uint32_t
  * @place: enum gmm_place
  * @bytes: The budget; 1 caches nothing, and 0 is the default: a quarter of the pool's limit
  *
- * The least recently used results are evicted first, and all are evicted before an
- * allocation fails. Results in use count towards the budget, but are never evicted.
+ * The least recently used results are evicted first, and all are evicted before an allocation
+ * fails. Results that a list or a graph holds count towards the budget, but are never evicted.
  *
  * Return: 0 or a negative errno.
  */

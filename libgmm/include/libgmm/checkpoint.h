@@ -78,8 +78,17 @@ struct gmm_entry {
  *	Hugging Face cache; or a URL
  * @out: The checkpoint
  *
- * In a directory, model.safetensors has priority, then model.safetensors.index.json. The manual
- * has the whole order.
+ * In a directory, model.safetensors has priority, then model.safetensors.index.json. The manual has
+ * the whole order.
+ *
+ * Every shard's header and length are checked. A tensor that the index omits is included, and if
+ * two shards hold a name, the index decides. A shard's name may be a symbolic link, but may not be
+ * absolute or contain "..". An open that races with a save is retried, so it never mixes two
+ * versions.
+ *
+ * It accepts what safetensors 0.8.0 accepts, except a NUL in a name or a metadata key, and an
+ * integer of 2^63 or more. It also accepts a repeated field or ``__metadata__``, and deep nesting
+ * in an unknown field.
  *
  * The checkpoint holds a descriptor for each shard, which counts against RLIMIT_NOFILE. The
  * call waits for any file lease to be broken. It reads data only to see whether tied
@@ -100,7 +109,7 @@ int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out);
 /**
  * gmm_checkpoint_locate() - find the file that gmm_checkpoint_open() would open, or a variant's
  * @path: As for that call
- * @variant: Such as "fp16" for model.fp16.safetensors; or NULL
+ * @variant: Such as "fp16" for model.fp16.safetensors or model.safetensors.index.fp16.json; or NULL
  * @buf: Receives a path or a URL, for any call that takes a checkpoint's
  * @size: The size of @buf
  *

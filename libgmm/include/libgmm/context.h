@@ -47,15 +47,16 @@ enum gmm_open_flags {
 /**
  * struct gmm_opts - options of gmm_open()
  * @size: sizeof(struct gmm_opts)
- * @device: "host", "cuda" or "cuda:N". Default: $GMM_DEVICE, or else the first
- *	GPU, or else the host. A GPU that cannot be used is an error.
+ * @device: "host", "cuda" or "cuda:N". Default: $GMM_DEVICE, or else the first GPU, or else the
+ *	host. A GPU that cannot be used is an error, even in a build without the CUDA toolkit.
  * @flags: enum gmm_open_flags
  * @threads: How many threads one operation may use. Default: the CPUs that the affinity
  *	mask and the cgroup allow.
- * @cache_bytes: With gmm.ko, the most memory that stays tracked and registered with CUDA
- *	after its adoption is freed. Less than a page caches nothing. Default: on the host
- *	backend, an eighth of what the cgroup allows; with a GPU, nothing. See gmm_flush()
- *	before you set it with a GPU.
+ * @cache_bytes: With gmm.ko, the most memory that stays tracked and registered with CUDA after its
+ *	adoption is freed. The least recently used is evicted first, also when a new pin needs its
+ *	share of RLIMIT_MEMLOCK. A thread polls the module, and releases what has gone stale. Less
+ *	than a page caches nothing. Default: on the host backend, an eighth of what the cgroup
+ *	allows; with a GPU, nothing. See gmm_flush() before you set it with a GPU.
  */
 struct gmm_opts {
 	size_t size;
@@ -70,10 +71,13 @@ struct gmm_opts {
  * @opts: Options, or NULL
  * @out: The context
  *
- * A context has one device; for several GPUs, open one for each. With GMM_DEBUG=nocache in
- * the environment, each storage that it allocates has a mapping of its own between guard
- * pages, so an access after it is freed faults. With GMM_DEBUG=verify, the cast cache
- * checks for writes without gmm_touch().
+ * A context has one device; for several GPUs, open one for each. With GMM_DEBUG=nocache in the
+ * environment, each storage that it allocates has a mapping of its own between guard pages, so an
+ * access after it is freed faults. With GMM_DEBUG=verify, the cast cache checks for writes without
+ * gmm_touch().
+ *
+ * If other code resets the GPU's primary context, gmm sees that from the CUDA context's id, stops
+ * using the old handles, and returns -EIO. A new context works.
  *
  * Return: 0, or -ENODEV with the reason in gmm_last_error().
  */

@@ -25,7 +25,9 @@ void gmm_graph_destroy(struct gmm_graph *graph);
  * @graph: The graph
  * @stream: A stream of the same context
  *
- * Launches of one graph are serialised, even across streams.
+ * Launches of one graph are serialised, even across streams. A launch's cost grows with the
+ * bindings that it writes. Of those that it reads, only results of the cast cache count, and
+ * GMM_CHECKED memory, for which it calls the driver.
  *
  * Return: 0, or -ESTALE if a binding is stale, outdated or not bound yet. Nothing is then
  * queued, and gmm_last_error() describes the first few such bindings.
@@ -75,8 +77,10 @@ struct gmm_bind_opts {
  *	strides. No binding that the graph writes may overlap another.
  * @opts: Options, or NULL
  *
- * Launches already queued keep the old tensors. The time is proportional to the graph's
- * size, so bind many tensors in one call.
+ * Launches already queued keep the old tensors. The time is proportional to the graph's size, so
+ * bind many tensors in one call. On CUDA the executable graph is updated in place. It is
+ * instantiated again if the driver rejects that, as when a copy changes between host and device
+ * memory.
  *
  * Return: 0 or a negative errno.
  */

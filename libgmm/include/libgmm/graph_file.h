@@ -69,8 +69,9 @@ struct gmm_graph_save_opts {
  * @path: The file, replaced as by gmm_save()
  * @opts: Options, or NULL
  *
- * Imported graphs need libgmm_record.so in LD_PRELOAD. Wait for your own work on
- * their arena first, and queue none until this returns.
+ * Imported graphs need libgmm_record.so in LD_PRELOAD. Wait for your own work on their arena first,
+ * and queue none until this returns. Edge data and the attributes of nodes and functions are kept,
+ * and a child graph is flattened.
  *
  * Return: 0 or a negative errno. If a node of an imported graph cannot be saved, the
  * message names it: -EXDEV for a pointer outside the arena or a host operand that no
@@ -132,8 +133,10 @@ struct gmm_graph_load_opts {
  *	with gmm_graph_destroy()
  *
  * gmm's own graphs come with nothing bound. Imported ones come with a new arena at the old
- * addresses, which is valid until the last of them is destroyed, and with their outputs and
- * their state on the device bound to their slots.
+ * addresses, which is valid until the last of them is destroyed, and with their outputs and their
+ * state on the device bound to their slots. Inputs, outputs and scratch in the arena are zeros. A
+ * binding in host memory has a new address, and its contents are in the file only for the
+ * self-test.
  *
  * Return: 0, -EXDEV if the file is for another device or driver, -EADDRNOTAVAIL if its
  * arena's addresses cannot be reserved, -EILSEQ if its self-test fails, -ENOENT if it, a
@@ -169,9 +172,10 @@ int gmm_graph_load(struct gmm *gmm, const char *path, const struct gmm_graph_loa
  *	that a node's ``kernel`` and an operand's or a pointer's ``binding`` are indices into
  *	``kernels`` and ``bindings``. Later releases may add keys.
  *
- * This is the first step of gmm_graphs_load(). It needs no device and runs no code from the file.
- * It does not read the kernels' images, the arena's contents or the test, so a load may still
- * find damage in those, or values that the driver refuses.
+ * This is the first step of gmm_graphs_load(), which refuses the same files with the same messages.
+ * It takes both kinds of graph, needs no device and runs no code from the file. It does not read
+ * the kernels' images, the arena's contents or the test, so a load may still find damage in those,
+ * or values that the driver refuses.
  *
  * Return: 0, -ENOENT if the file or the named graph is missing, -EBADMSG if the file is damaged,
  * -EOPNOTSUPP if it needs a newer libgmm, or another negative errno.

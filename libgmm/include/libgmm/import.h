@@ -13,11 +13,13 @@ extern "C" {
  * not know, and gmm never changes those. So each binding keeps the memory that it was
  * captured with, its *slot*. Bound to another tensor, it is either
  *
- *  - *typed*: only copy and memset nodes use it, and they are pointed there; or
+ *  - *typed*: only copy and memset nodes use it, and no kernel's argument points into its
+ *    storage. They are pointed at the tensor, if that is on the device or in gmm's own host
+ *    memory; or
  *  - *opaque*: each launch copies the tensor into the slot, and back if it is written.
  *
- * That copy replaces what the slot held, also for other graphs that are bound to it.
- * A tensor with gaps between its elements is never bound that way.
+ * That copy replaces what the slot held, also for other graphs that are bound to it. The slot must
+ * stay alive. A tensor with gaps between its elements is never bound that way.
  */
 
 /**
@@ -151,9 +153,11 @@ struct gmm_import_opts {
  * @opts: Options, or NULL
  * @out: The graph, bound to those tensors
  *
- * A launch checks the bindings, and also every other storage of gmm's and every other
- * allocation on the GPU that a node is known to point at. Graphs that point into one arena
- * may share a workspace, so their launches are serialised.
+ * A launch checks the bindings, the slots that it needs, and every other storage of gmm's and every
+ * other allocation on the GPU that a node is known to point at. It counts as a write to those slots
+ * and to that other memory, unless it is read-only. Graphs that point into one arena may share a
+ * workspace, so their launches are serialised. Other graphs are not ordered. Node priorities are
+ * enabled, as in PyTorch.
  *
  * Return: 0, -ESTALE if a node points at memory that gmm has freed, -EOPNOTSUPP on
  * the host backend or an older driver, or another negative errno.

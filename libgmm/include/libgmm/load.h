@@ -23,6 +23,15 @@ extern "C" {
  * @GMM_LOAD_DIRECT: Read cold data with direct I/O, and leave the page cache as it is.
  * @GMM_LOAD_MAP: Map the file instead of copying it; see gmm_checkpoint_load().
  * @GMM_LOAD_ONE_PASS: When loading into tensors, verify while writing instead of first.
+ *
+ * The available memory is the lower of MemAvailable and what the process's cgroups can still take
+ * or reclaim. All shards must fit, and so must their copy in host memory that is not yet resident.
+ * The first cold load from an open checkpoint decides for the later ones. Without GMM_LOAD_DIRECT,
+ * a load of less than 1 MiB is always buffered.
+ *
+ * Direct reads use io_uring, or a thread each where the kernel refuses that. They go straight to a
+ * host tensor whose address and file offset are equal modulo 4 KiB. They are buffered if the file
+ * system refuses direct I/O.
  */
 enum gmm_load_flags {
 	GMM_LOAD_NO_VERIFY = 1 << 0,
@@ -58,6 +67,10 @@ enum gmm_exemption {
  * @dim: The dimension to slice, from 0
  * @start: The first index along it
  * @stop: One past the last index
+ *
+ * A slice that is verified reads each chunk of 256 KiB that it touches, which for an inner
+ * dimension is usually all of them. Any other reads its own bytes, and gaps of up to 16 KiB, or
+ * 64 KiB if the data is cold.
  */
 struct gmm_part {
 	const char *name;
@@ -150,9 +163,10 @@ int gmm_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *opts
  * The call waits for the work that is queued on the tensors, and no more may be queued
  * until it returns.
  *
- * Return: 0 or a negative errno. A wrong name, shape or dtype is found before the
- * first write, and without GMM_LOAD_ONE_PASS so are damage and overflow. The
- * message of a later failure says that the tensors are partly overwritten.
+ * Return: 0 or a negative errno. A wrong name, shape or dtype, or a file that has changed since it
+ * was opened, is found before the first write, and without GMM_LOAD_ONE_PASS so are damage and
+ * overflow. The message of a later failure or cancellation says that the tensors are partly
+ * overwritten.
  */
 int gmm_checkpoint_load_into(struct gmm *gmm, const struct gmm_checkpoint *checkpoint,
 			     const struct gmm_list *tensors, const struct gmm_load_opts *opts);

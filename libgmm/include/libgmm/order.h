@@ -11,10 +11,10 @@ extern "C" {
 /*
  * Ordering between streams, and between gmm's work and the caller's own.
  *
- * The caller may use CUDA's own calls to capture a CUstream that it shares with gmm. gmm
- * then does not touch the stream: calls that would queue on it or wait for it fail with
- * -EBUSY. Do not begin such a capture during one of those calls, nor leave one open at
- * gmm_close().
+ * The caller may use CUDA's own calls to capture a CUstream that it shares with gmm. gmm then does
+ * not touch the stream: calls that would queue on it or wait for it fail with -EBUSY. Do not begin
+ * such a capture during one of those calls, nor leave one open at gmm_close(). Owned storage can
+ * still be freed, and other streams get its memory after the capture.
  */
 
 /**
@@ -47,9 +47,10 @@ int gmm_stream_handle(struct gmm_stream *stream, void **custream);
  * @stream: The stream
  * @id: The storage, of the same context
  *
- * Call it once, before queueing that work. gmm_free() then treats all work queued on the
- * stream before the free as using the storage. gmm's own operations need no declaration. To
- * report a write, call gmm_touch().
+ * Call it once, before queueing that work. gmm_free() then treats all work queued on the stream
+ * before the free as using the storage. That does not cover later launches of the caller's own
+ * graph, so keep what it uses allocated. gmm's own operations need no declaration. To report a
+ * write, call gmm_touch().
  *
  * Return: 0 or a negative errno.
  */

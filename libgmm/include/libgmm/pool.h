@@ -44,9 +44,9 @@ int gmm_pool_trim(struct gmm *gmm, uint32_t place, uint64_t keep);
  * @gmm: The context
  * @keep: A pool that reserves no more than this many bytes keeps its pages
  *
- * Trims the pool to @keep. If it is still larger, this discards the free pages of the
- * segments that are partly in use, unless they are registered with CUDA. Their addresses
- * stay reserved, and gmm.ko only watches them from then on. Live storage keeps its id and
+ * Trims the pool to @keep. If it is still larger, this discards the free pages of the segments that
+ * are partly in use, unless they are registered with CUDA. They still count as reserved, and gmm.ko
+ * only watches them from then on, since its pin would keep the pages. Live storage keeps its id and
  * its contents.
  *
  * It does nothing until 16 MiB of free memory have accumulated, so it is cheap enough to
@@ -61,8 +61,8 @@ int gmm_pool_purge(struct gmm *gmm, uint64_t keep);
  * @gmm: The context
  * @place: enum gmm_place
  *
- * Does what an allocation does before it fails: waits for queued work, evicts the cached
- * casts that are not in use, and trims the pool. Call it when another allocator is out of
+ * Does what an allocation does before it fails: waits for queued work, trims the pool, evicts the
+ * cached casts that are not in use, and trims it again. Call it when another allocator is out of
  * memory. It does not wait for a stream that is being captured.
  *
  * Return: 0 or a negative errno.

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A registration cache for a resource of the caller's: RDMA memory regions, io_uring's fixed
- * buffers, CUDA's host registrations. It keeps a registration for as long as gmm.ko reports that its
- * pages are unchanged, and needs no context. Without the module it keeps nothing.
+ * buffers, CUDA's host registrations. It keeps a registration for as long as gmm.ko reports that
+ * its pages are unchanged, and needs no context. Without the module it keeps nothing.
  */
 #ifndef LIBGMM_RCACHE_H
 #define LIBGMM_RCACHE_H
@@ -76,6 +76,8 @@ enum gmm_rcache_flags {
  * The callbacks run under none of the library's locks, and may call it. They run concurrently: in
  * any call on the cache, and @dereg also on the cache's own thread. So do not hold a lock that they
  * take while you call the cache.
+ *
+ * Idle registrations are evicted to stay within the budgets. Held ones never are.
  */
 struct gmm_rcache_opts {
 	size_t size;
@@ -114,9 +116,12 @@ void gmm_rcache_destroy(struct gmm_rcache *cache);
  *	request for some of its bits.
  * @out: A registration that contains the range, until gmm_rcache_put()
  *
- * A hit takes no lock and makes no system call. A miss registers the range's pages, merged with
- * the cached ranges of the same access that it overlaps. The budget never makes it fail: what does
- * not fit is deregistered by its last gmm_rcache_put().
+ * A hit takes no lock and makes no system call. A miss registers the range's pages, merged with the
+ * cached ranges of the same access that it overlaps. The budget never makes it fail: what does not
+ * fit is deregistered by its last gmm_rcache_put().
+ *
+ * It never returns a registration whose pages changed before the call. The cache's thread
+ * deregisters such a one at once, or its last put does.
  *
  * Return: 0; -EFAULT if the range is not mapped; -EBUSY if the cache is exclusive, and another
  * registration of some of the pages is held; or the register callback's errno.
@@ -153,7 +158,8 @@ int gmm_rcache_flush(struct gmm_rcache *cache);
  * @invalidations: Registrations so far that were dropped since their pages had changed, or may have
  * @module_abi: The ABI version of gmm.ko; or 0 without it, and then nothing is cached
  * @pins: Nonzero if gmm.ko pins the ranges, so that harmless events do not invalidate them. Under
- *	RLIMIT_MEMLOCK it does not, and leaves all of the limit to the caller's resource.
+ *	RLIMIT_MEMLOCK it does not, and leaves all of the limit to the caller's resource. A fork()
+ *	can then cost a new registration.
  */
 struct gmm_rcache_info {
 	size_t size;

@@ -21,8 +21,8 @@ struct gmm_saving;
  * @GMM_SAVE_NO_CHECKSUMS: Write no checksums.
  * @GMM_SAVE_NO_SYNC: Do not call fsync(). The save is still atomic if the process is
  *	killed, but not if the machine fails.
- * @GMM_SAVE_KEEP_VIEWS: Store a tensor that is inside a dense one of its dtype and id as a
- *	view of that. Only gmm reads such views. Implies @GMM_SAVE_TIES_ONCE.
+ * @GMM_SAVE_KEEP_VIEWS: Store a tensor that is inside a dense one of its dtype as a view of that.
+ *	Only gmm reads such views. Implies @GMM_SAVE_TIES_ONCE.
  * @GMM_SAVE_TIES_ONCE: Store tied tensors only under the name that comes first in the list.
  *	Other readers see only that name.
  */
@@ -53,8 +53,9 @@ enum gmm_save_caveats {
  *	reserved.
  * @flags: enum gmm_save_flags
  * @reserved: Zero
- * @shard_size: The most bytes of tensors in one file, though no tensor is split; 0 for no
- *	limit. With it the path is a directory, which is created if needed.
+ * @shard_size: The most bytes of tensors in one file, though no tensor is split; 0 for no limit.
+ *	Shards are filled in the order of the names. With it the path is a directory, which is
+ *	created if needed.
  * @snapshot_bytes: The limit on memory for the snapshots of all the context's asynchronous
  *	saves; 0 for a quarter of the process's limit
  * @progress: May be NULL. It counts bytes of tensors.
@@ -80,22 +81,28 @@ struct gmm_save_opts {
 /**
  * gmm_save() - write tensors to a checkpoint
  * @gmm: The context
- * @path: A file; or a directory, which gets model.safetensors or else shards and their
- *	index. It is replaced atomically and durably. An existing file keeps its mode; a
- *	symbolic link is replaced, not followed. A path that ends in a slash is a directory,
- *	which is created if needed.
- * @tensors: Tensors with distinct names, in any place and with any strides
+ * @path: A file; or a directory, which gets model.safetensors or else shards and their index. It is
+ *	replaced atomically and durably. A path that ends in a slash is a directory, which is
+ *	created if needed, but not its parents.
+ * @tensors: Tensors with distinct names, in any place and with any strides. On a GPU, one that is
+ *	not dense must be aligned to its elements.
  * @opts: Options, or NULL
  *
- * Tensors with the same id, offset and layout are *tied*. They are stored under
- * each name, for other readers, and gmm loads them into one storage.
+ * Tensors of one dtype and layout at the same address are *tied*, even under different ids. They
+ * are stored under each name, for other readers, and gmm loads them into one storage. Any other
+ * view is written dense.
+ *
+ * A new file follows the umask. A replacement keeps the old mode, and the owner and group if the
+ * process may set those. A symbolic link is replaced, not followed, so a Hugging Face snapshot's
+ * blobs are not modified.
  *
  * Waits first for the queued work that uses the tensors, and for asynchronous saves to
  * @path. It fails while any stream has an error that gmm_stream_sync() has not reported.
  * The same input produces the same bytes.
  *
- * Return: 0; -EEXIST if another save keeps the directory locked for 30 seconds; the error
- * of an asynchronous save that nobody has waited for; or another negative errno.
+ * Return: 0; -EEXIST if another save keeps the directory locked for 30 seconds, or if its index
+ * names both model.safetensors and other files, which cannot be replaced atomically; the error of
+ * an asynchronous save that nobody has waited for; or another negative errno.
  */
 int gmm_save(struct gmm *gmm, const char *path, const struct gmm_list *tensors,
 	     const struct gmm_save_opts *opts);
@@ -118,16 +125,21 @@ int gmm_save_memory(struct gmm *gmm, const struct gmm_list *tensors,
  * @stream: The snapshot is taken after the work queued on this stream so far
  * @path: As for gmm_save()
  * @tensors: As for gmm_save()
- * @opts: Options, or NULL. Its @progress_arg and @caveats must are valid until
- *	gmm_saving_wait().
+ * @opts: Options, or NULL. Its @progress_arg and @caveats must stay valid until gmm_saving_wait().
  * @out: The handle, to be passed to gmm_saving_wait() once
  *
- * When it returns the snapshot is complete, and the tensors may be changed or freed. A
- * context's asynchronous saves commit in the order of the calls. gmm_close() waits for
- * them, releases the remaining handles, and drops their errors.
+ * When it returns the snapshot is complete, and the tensors may be changed or freed. Errors in the
+ * tensors are returned here, and those in writing by the handle. A context's asynchronous saves run
+ * one at a time, in the order of the calls. gmm_close() waits for them, releases the remaining
+ * handles, and drops their errors.
  *
- * If one has failed and no thread is in gmm_saving_wait() for it, the context's next save
- * to a path or writer fails with its error, once, and writes nothing.
+ * The snapshot is in the host pool. If that has no room, or snapshot_bytes would be exceeded, the
+ * call saves before it returns, and reports GMM_SAVED_BLOCKING. A finished snapshot's memory goes
+ * back to the system. But pinning is slow, so with a GPU the latest one's is kept for the next,
+ * until the pool is trimmed.
+ *
+ * If a save has failed, other than by being cancelled, and no thread is in gmm_saving_wait() for
+ * it, the context's next save to a path or writer fails with its error, once, and writes nothing.
  *
  * Return: 0 or a negative errno.
  */
@@ -180,8 +192,9 @@ struct gmm_writer_entry {
  * @opts: Options, or NULL
  * @out: The writer
  *
- * The entries can be written in any order, each in one piece or in consecutive pieces, with
- * no other entry's in between. The files are those that gmm_save() would write.
+ * The entries can be written in any order, each in one piece or in consecutive pieces, with no
+ * other entry's in between. Each shard that is partly written holds a descriptor. The files are
+ * those that gmm_save() would write.
  *
  * Return: 0 or a negative errno.
  */
@@ -195,7 +208,8 @@ int gmm_writer_create(struct gmm *gmm, const char *path, const struct gmm_writer
  * @bytes: Row-major data in ordinary memory, free for reuse when the call returns
  * @size: Any length, though multiples of 256 KiB are fastest
  *
- * Return: 0 or a negative errno. After a failure the writer can only be aborted.
+ * Return: 0 or a negative errno. After a failure the writer can only be aborted, and its commit
+ * fails too.
  */
 int gmm_writer_write(struct gmm_writer *writer, size_t index, const void *bytes, size_t size);
 

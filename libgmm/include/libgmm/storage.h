@@ -49,10 +49,10 @@ enum gmm_alloc_flags {
  * @origin: Where it was created, for error messages; copied
  * @place: enum gmm_place; the default is host memory
  * @flags: enum gmm_alloc_flags
- * @stream: The stream that will use it first, as by gmm_stream_use(); or NULL.
- *	Device storage can then be memory that earlier work on this stream is
- *	still using. gmm's operations on other streams wait for that work, and so
- *	does your own after gmm_stream_use().
+ * @stream: The stream that will use it first, as by gmm_stream_use(); or NULL. Device storage can
+ *	then be memory that earlier work on this stream is still using. gmm's operations on other
+ *	streams wait for that work, and so does your own after gmm_stream_use(). A much larger block
+ *	is split for this only if the pool would otherwise grow.
  * @arena: The arena for device storage; NULL for the pool
  */
 struct gmm_alloc_opts {
@@ -72,9 +72,11 @@ struct gmm_alloc_opts {
  * @opts: Options, or NULL
  * @out: The new id
  *
- * If much freed memory is still needed by queued work, this waits for that work rather than
- * grow the pool. When memory runs out, it does what gmm_pool_reclaim() does, if needed in
- * the GPU's other contexts too, and tries again.
+ * If much freed memory is still needed by queued work, this waits for that work rather than grow
+ * the pool. When memory runs out, it does what gmm_pool_reclaim() does, and tries again. If the GPU
+ * is still full, it trims the pools of the process's other contexts on it, and then reclaims those.
+ * The same goes for arenas, and for what gmm needs from the driver to run an operation, a kernel or
+ * a graph.
  *
  * Return: 0, -ENOMEM with the pool's sizes in the message, or another negative
  * errno.
@@ -121,9 +123,10 @@ struct gmm_adopt_opts {
  * @opts: Options, or NULL
  * @out: The new id
  *
- * With a GPU, host memory is registered with CUDA where that is possible and worthwhile;
- * copies stage the rest. Adoptions may overlap. An adoption inside owned storage becomes
- * stale when that storage is freed, whichever context of the process owns it.
+ * With a GPU, host memory is registered with CUDA where that is possible and worthwhile; copies
+ * stage the rest. Adoptions may overlap. An adoption of owned memory must be inside one live
+ * storage, or the call returns -EINVAL. It becomes stale when that storage is freed, whichever
+ * context of the process owns it.
  *
  * The registration ends with gmm_free(), unless struct gmm_opts has asked for
  * a cache.
@@ -207,12 +210,17 @@ int gmm_flush(struct gmm *gmm);
 
 /**
  * enum gmm_guarantee - how gmm knows that an id is still valid
- * @GMM_OWNED: gmm owns the memory.
- * @GMM_PINNED: The module pins its pages, and any change to them invalidates the id.
- * @GMM_WATCHED: The module watches it without a pin. Unmapping invalidates the id; other
- *	events increment the version.
- * @GMM_TRUSTED: Nothing watches it. The caller keeps it mapped until gmm_free().
- * @GMM_CHECKED: It is device memory, and each check queries the driver.
+ * @GMM_OWNED: gmm owns the memory, in this context or another. That needs no module.
+ * @GMM_PINNED: The module pins its pages, and any change to them invalidates the id. Harmless
+ *	events do not, except for two that the module's manual lists. On shared memory each event
+ *	increments the version, since part of a huge page may have been zeroed in place.
+ * @GMM_WATCHED: The module watches it, since a pin failed or does not suit it. Unmapping
+ *	invalidates the id. Other events may have changed its pages, so they increment the version,
+ *	and it is registered with CUDA again before its next use. See GMM_ADOPT_STRICT.
+ * @GMM_TRUSTED: Nothing watches it: there is no module, or it is device memory with
+ *	GMM_ADOPT_TRUSTED. The caller keeps it mapped until gmm_free().
+ * @GMM_CHECKED: It is device memory, and each check queries the driver: once for memory from
+ *	cuMemAlloc(), and otherwise three times for each mapping.
  * @GMM_MAPPED: gmm has mapped it from a file, and each check compares the file's size and
  *	mtime.
  */

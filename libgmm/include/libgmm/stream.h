@@ -49,10 +49,10 @@ int gmm_stream_destroy(struct gmm_stream *stream);
  * gmm_stream_sync() - wait for everything queued so far
  * @stream: The stream
  *
- * Return: 0, or the first error since the last call: -ESTALE if adopted memory went stale
- * under an operation, whose results are then undefined, or -EIO. Watched memory goes stale
- * only when it is unmapped, unless it is strict. Once work on a GPU has faulted, every call
- * returns -EIO with the original error.
+ * Return: 0, or the first error since the last call: -ESTALE if adopted memory went stale under an
+ * operation, whose results are then undefined, or -EIO. Watched memory goes stale only when it is
+ * unmapped, unless it is strict. Once work on a GPU has faulted, all waiting calls return, and
+ * every operation, sync and save returns -EIO with the original error.
  */
 int gmm_stream_sync(struct gmm_stream *stream);
 
