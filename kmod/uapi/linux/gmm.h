@@ -67,6 +67,11 @@
  * @GMM_SLOT_SUSPECT: Something may have changed; GMM_IOC_REVALIDATE decides.
  * @GMM_SLOT_STALE: The pages have changed, and the generation has moved. Final.
  * @GMM_SLOT_FREE: The range was untracked.
+ *
+ * An unmap, mremap, exit or exec makes a range stale. A protection or soft-dirty
+ * change leaves it as it is, and any other event makes it suspect. The word
+ * changes before the page tables do. A discarded page stays pinned while its
+ * range is only suspect.
  */
 enum gmm_slot_state {
 	GMM_SLOT_VALID = 0,
@@ -154,7 +159,11 @@ enum gmm_range_flags {
  * private mappings that are of a file or not writable, and a mixture of private
  * and read-only shared mappings. A watched range is not faulted in.
  *
- * It starts suspect if an event collided with the call, as the pin's own
+ * A worker returns a stale range's pin and its charge against RLIMIT_MEMLOCK, with
+ * no call from the process. A new pin waits for its own context's worker, and may
+ * be refused while another context's has yet to run.
+ *
+ * A range starts suspect if an event collided with the call, as the pin's own
  * copy-on-write faults do, and stale if that event was an unmap.
  */
 struct gmm_ioc_track {
@@ -195,6 +204,8 @@ enum gmm_verdict {
  *	gives ENOENT, also to a call that another thread has under way. If the
  *	struct cannot be written back, it is the slot's word without its state.
  *
+ * The pass covers the span that the events touched. If another event collides
+ * with it, the verdict applies only to this call and the slot stays suspect.
  * A valid range gives GMM_VERDICT_SAME, and a stale one its verdict again.
  */
 struct gmm_ioc_revalidate {

@@ -2,6 +2,12 @@
 /*
  * The generic netlink family that serves observers. kmod/gmm.yaml describes
  * each operation and attribute, and a test holds this file to it.
+ *
+ * The family is in every network namespace. The observer is whoever opened the
+ * socket. It sees a context whose opener is in its PID namespace and passes the
+ * credential test of /proc/PID/maps. The opener's credentials are those of the
+ * time of the open, and security modules are not consulted. No message holds a
+ * page frame.
  */
 #ifndef _UAPI_LINUX_GMM_NETLINK_H
 #define _UAPI_LINUX_GMM_NETLINK_H
@@ -51,7 +57,18 @@ enum {
 	GMM_A_MAX = (__GMM_A_MAX - 1)
 };
 
-/* The operations and the events. */
+/*
+ * The operations and the events:
+ *
+ *  - TOTALS_GET:  sums over the contexts that the observer may see
+ *  - CONTEXT_GET: dumps those contexts, with their counters
+ *  - RANGE_GET:   dumps their ranges: address, length, state, generation, label
+ *  - SUBSCRIBE:   sends this socket the events. There is no multicast group,
+ *    since each observer has its own view. A user may have 64 such sockets.
+ *  - STALE:       a range went stale, and why; at most 100 a second per context
+ *  - DROPPED:     how many more there were, a second after the first of them or
+ *    when the context is closed
+ */
 enum {
 	GMM_CMD_TOTALS_GET = 1,
 	GMM_CMD_CONTEXT_GET,
