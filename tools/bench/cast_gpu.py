@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: MIT
 """Casts on the GPU, beside torch's copy_ into a reused output, for scripts/gpu-check.
 
-Both run in this process, in paired rounds, from the same source into the same output. A turn
-queues several casts and then waits for them, so that it times the kernels and not one launch.
+Each of 11 pairs of dtypes has 2^28 elements, and both must first give the same bits. Both run in
+this process, in 20 paired rounds, from the same source into the same output. A turn queues ten
+casts and then waits for them, so that it times the kernels and not one launch.
 """
 
 from __future__ import annotations

@@ -1,5 +1,10 @@
 # SPDX-License-Identifier: MIT
-"""A checked launch beside a bare cuGraphLaunch of an equal graph, for scripts/gpu-check."""
+"""A checked launch beside a bare cuGraphLaunch of an equal graph, for scripts/gpu-check.
+
+Both are a chain of 10, 100 or 1,000 nodes of one small kernel, on the same memory and with a
+read-only binding for each node. They alternate, in 9 rounds of 50 ms, and each launch is waited for
+before the next. The target applies to the call alone, and to the call with the wait.
+"""
 
 from __future__ import annotations
 

@@ -1,9 +1,15 @@
 # SPDX-License-Identifier: MIT
-"""2 GiB from a file to the GPU, for scripts/gpu-check.
+"""2 GiB in 300 tensors from a file to the GPU, for scripts/gpu-check.
 
-The limit is the slower of a bare pinned copy and the fastest bare read. gmm's time includes
-checksums, and allocating on the device and whatever it pins; opening the device is left out, for
-the peers too. io_race.py has the method.
+The limit is the slower of a bare pinned copy and the fastest bare read, a threaded pread into
+reused buffers. For a cold file, both that and gmm's load are tried buffered and direct. gmm's time
+includes checksums, and allocating on the device and whatever it pins; opening the device is left
+out, for the peers too. io_race.py has the method.
+
+With a PyTorch for CUDA, load_file is timed too, beside InstantTensor and safetensors. InstantTensor
+reads a warm file with its buffered backends. It reads a cold one with its default of direct I/O,
+and so does load_file. Each time includes the loader's own start-up, which counts for more in 2 GiB
+than in a large model.
 """
 
 from __future__ import annotations

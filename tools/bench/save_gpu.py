@@ -1,5 +1,9 @@
 # SPDX-License-Identifier: MIT
-"""1 GiB from the GPU to a file, for scripts/gpu-check, by the method of load_gpu.py."""
+"""1 GiB in 150 tensors from the GPU to a file, for scripts/gpu-check, by load_gpu.py's method.
+
+The bare write is a threaded pwrite after fallocate. For a durable save it ends with an fsync, and
+is tried buffered and direct.
+"""
 
 from __future__ import annotations
 

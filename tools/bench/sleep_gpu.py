@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: MIT
-"""Sleep, wake and a device entry's attach, for scripts/gpu-check. io_race.py has the method."""
+"""Sleep, wake and a device entry's attach, for scripts/gpu-check.
+
+Each has 2 GiB in 300 tensors. A wake includes mapping new memory. io_race.py has the method.
+"""
 
 from __future__ import annotations
 
