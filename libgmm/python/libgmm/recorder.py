@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
-"""Prints the path of the image recorder, for a process that is to save imported graphs:
+"""Prints the path of the image recorder, for a process that is to save imported graphs.
 
-LD_PRELOAD=$(python -m libgmm.recorder) python capture.py
+Start that process as `LD_PRELOAD=$(python -m libgmm.recorder) python capture.py`.
 """
 
 import errno
