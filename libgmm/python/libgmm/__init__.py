@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: MIT
 """gmm for Python. `libgmm.torch` and `libgmm.numpy` replace safetensors' modules.
 
-The public API is the `__all__` of each module whose name has no leading underscore.
+The public API is the `__all__` of each module whose name has no leading underscore. Those names are
+stable across releases, with their parameters and their members. A member with a leading underscore
+is private, and so is the constructor of a class that only the package instantiates.
+
+The import fails unless the library is the release that `__version__` names.
 """
 
 from ._context import Context, default_context

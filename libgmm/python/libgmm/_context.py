@@ -28,10 +28,11 @@ class Handle:
 
 
 class Context:
-    """A device, with its pools and threads.
+    """A device, with its pools and threads, for load_tensors(). The end of a `with` closes it.
 
     `device` is "host" (or "cpu"), "cuda" or "cuda:N". `module=True` requires gmm.ko, and
-    `module=False` leaves it unused.
+    `module=False` leaves it unused. The attributes `device`, `model`, `threads` and `module_abi`
+    are those of `struct gmm_info`.
     """
 
     def __init__(
@@ -55,13 +56,14 @@ class Context:
 
     @property
     def handle(self) -> Handle:
-        """The `struct gmm *`. Objects that need the context for their cleanup keep a reference."""
+        """The `struct gmm *`, for ctypes. Objects that need it for cleanup keep a reference."""
         if self._handle is None:
             raise error(errno.EBADF, "the context is closed")
         return self._handle
 
     @property
     def closed(self) -> bool:
+        """Whether close() has been called."""
         return self._handle is None
 
     def close(self) -> None:
@@ -88,7 +90,11 @@ _lock = threading.RLock()
 
 
 def default_context(device: str = "host") -> Context:
-    """Returns this process's context for a device, opened on first use and again after a fork."""
+    """Returns this process's context for a device, opened on first use and again after a fork.
+
+    A forked child, such as a DataLoader's worker, can keep using the parent's host tensors and open
+    files.
+    """
     device = {"cpu": "host", "cuda": "cuda:0"}.get(device, device)
     with _lock:
         context = _defaults.get(device)

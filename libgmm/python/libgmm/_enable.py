@@ -53,8 +53,12 @@ def enable(
     """Sends this process's calls of safetensors through gmm, from now on and in every thread.
 
     That includes those of transformers, diffusers, peft, accelerate and huggingface_hub, whether
-    they are imported before or after. The keywords are those of gmm's own loads and saves. As a
-    context manager, the result restores what was in force before the call.
+    they are imported before or after. It imports only safetensors. A forked child inherits the
+    setting; a spawned process must make the call itself. As a context manager, the result restores
+    what was in force before the call.
+
+    The keywords are those of gmm's own loads and saves. `checksums=False` does not apply to a save
+    that returns bytes.
     """
     undo = ExitStack()
     undo.callback(_apply, _apply(Settings(verify, checksums, durable)))

@@ -7,7 +7,13 @@ import weakref
 
 
 class Error(OSError):
-    """A call failed. `errno` is the error code, and the text is the library's message."""
+    """A call failed. `errno` is the error code, and the text is the library's message.
+
+    It is an OSError, and is also called `SafetensorError`. ENOENT is a FileNotFoundError too,
+    EINVAL a ValueError, EACCES and EPERM a PermissionError, and ENOMEM a MemoryError. An argument
+    that the package itself rejects raises a plain TypeError or ValueError, and names or shapes that
+    do not fit a model raise RuntimeError, as in PyTorch.
+    """
 
     def __str__(self) -> str:
         return self.strerror or super().__str__()

@@ -249,9 +249,10 @@ def load_tensors(
     dtype: str | None = None,
     progress: Progress = False,
 ) -> dict[str, SupportsDLPack]:
-    """Loads onto a context's device, for any framework that takes DLPack.
+    """Loads onto a context's device, by default the host, for any framework that takes DLPack.
 
-    `dtype` casts the floating tensors. It is spelt as in safetensors, in any case.
+    `dtype` casts the floating tensors. It is spelt as in safetensors, such as "BF16", in any case.
+    Finish your GPU work on a tensor before its last view is destroyed.
     """
     if not isinstance(context, Context | None):
         raise TypeError(f"context is {context!r}, and must be a libgmm.Context or None")

@@ -90,7 +90,38 @@ def save(
     metadata: Mapping[str, str] | None = None,
     **options: Unpack[SaveOptions],
 ) -> None:
-    """Saves nested containers of tensors and other values: atomically, or to a file object."""
+    """Saves nested containers of tensors and other values: atomically, or to a file object.
+
+    A state may contain the following, also as keys, and each is restored with its type. Anything
+    else, including a subclass, fails the save with an error that names its position in the state.
+    As in PyTorch, a subclass of Parameter comes back as a plain one.
+
+    - dict, OrderedDict, Counter, defaultdict, list, tuple, deque, set, frozenset,
+      argparse.Namespace and SimpleNamespace
+    - None, bool, int, float, complex, str, bytes, bytearray and paths
+    - NumPy's arrays, scalars and dtypes. Arrays come back in the machine's byte order.
+    - Tensors and parameters of any dtype, including sparse, quantised, nested and meta ones;
+      storages, sizes, dtypes, devices, layouts, quantisation schemes and `torch.__version__`
+    - Whatever register_type(), torch.serialization.add_safe_globals() or safe_globals() has
+      allowed. Jagged tensors need that in the releases of PyTorch that do not allow them by
+      default.
+
+    Tensors keep their device, `requires_grad`, a layout such as channels last, and their overlaps
+    in memory. Each is stored whole, unless you pass `keep_views`. Attributes of a tensor or an
+    OrderedDict are kept; one that cannot be saved is left out with a warning. Unlike torch.save(),
+    this applies a lazy conj(), stores a container that occurs twice as two, and refuses one that
+    contains itself.
+
+    `path` may be a directory, unless that holds a model: a model.safetensors or an index that is
+    not a training state, or the weights of a pytorch_model.bin, an adapter or a diffusers model.
+    Such a save raises EISDIR and changes nothing; name a file in the directory instead. A binary
+    file object is written at its current position, not atomically, after the whole file has been
+    built in memory.
+
+    `options` are those of libgmm.torch.save_file(). PyTorch's names `obj` and `f` are accepted. So
+    are `pickle_module`, `pickle_protocol` and `_use_new_zipfile_serialization`, which change
+    nothing.
+    """
     if isinstance(path, str | bytes | os.PathLike):
         _check_directory(path)
         _saving.save_file(flatten(state), path, metadata, options)
@@ -136,11 +167,29 @@ def load(
     encoding: str = "utf-8",
     progress: Progress = False,
 ) -> Any:
-    """Loads what save() or torch.save() has saved. No `weights_only` lets a file run code.
+    """Loads what save() or torch.save() has saved, zip or legacy. No file can run code.
 
-    Tensors return to their devices, or go where `map_location` says, as in PyTorch. For a file from
-    save(), `device` replaces any device but the CPU, so that RNG states and an optimiser's step
-    counts stay where PyTorch needs them. `key` selects a part, and a list of keys a nested part.
+    It restores the nesting, shared storage and other values. `path` may be a binary file object, at
+    its current position. Shards with an index are for load_file().
+
+    - `map_location`: As in PyTorch, a device, a dict from saved devices to new ones, or a function
+      of a storage and its saved device. "meta" reads none of PyTorch's tensors. By default tensors
+      return to their devices.
+    - `device`: For a file from save(), it replaces any device but the CPU, so that RNG states and
+      an optimiser's step counts stay where PyTorch needs them. For a file from torch.save(), and as
+      a dict or a function, it is `map_location`.
+    - `key`: Returns one part, and reads no other tensor: "model", or a list of nested keys and
+      indices such as `["optimiser", "state", 0]`. A missing one is a KeyError.
+    - `mmap`: Maps the file, as load_file() does with `backend="mmap"`.
+    - `encoding`: That of the strings in a pickle from Python 2.
+    - `variant`, `resizable`, `verify`, `progress`: As for load_file(). As in PyTorch, no load
+      checks a zip archive's CRCs.
+
+    PyTorch's name `f` is accepted. So are `weights_only` and `pickle_module`, which change nothing.
+
+    A class that save() does not list and register_type() has not added, or an object's own pickling
+    hook such as `__reduce_ex__`, raises an Error with EPERM that names it. That is also a
+    pickle.UnpicklingError. The other parts of the state still load with `key`.
     """
     if device is not None and map_location is not None:
         raise TypeError("pass device or map_location, not both")

@@ -87,10 +87,15 @@ def register_type(
     *,
     name: str | None = None,
 ) -> T:
-    """Lets save() and load() take a class's instances, and returns the class.
+    """Lets save() and load() take a class's instances, and returns the class. Call it before both.
 
     `to_state` turns one into values that can be saved, and `from_state` turns those back. Without
-    them it is taken apart and rebuilt as pickle would. `name` is what files call the class.
+    them, and in a file from torch.save(), it is rebuilt by pickle's protocol. So a file can call
+    the class, its `__setstate__` and `from_state` with any values: register only what is safe with
+    those.
+
+    Files call the class by `name`, or else by its module and name. To rename a class, register it
+    under the old name and then under the new one.
     """
     if not callable(cls) or not hasattr(cls, "__qualname__"):
         raise TypeError(f"{cls!r:.60} is not a class or a function")

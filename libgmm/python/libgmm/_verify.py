@@ -38,7 +38,7 @@ def verify(
     direct: bool = False,
     progress: Progress = False,
 ) -> bool:
-    """Reads all of a file, an index of shards or a directory. Raises FormatError on damage.
+    """Reads all of a checkpoint, with no framework. Raises FormatError on damage.
 
     Returns whether every tensor has checksums. Changed data in one that has none goes unnoticed.
     The CRC-32s in a zip archive of torch.save count as checksums.

@@ -2,6 +2,9 @@
 """Atomic, asynchronous checkpoints for Lightning's Trainer and for Fabric.
 
 Importing this module also lets `load_from_checkpoint()` read them.
+
+The import wraps the functions in which Lightning goes around its plug-in, such as the one that
+links last.ckpt. A Trainer without the plug-in behaves as before.
 """
 
 from __future__ import annotations

@@ -89,7 +89,12 @@ else:
 
 
 class CheckpointMixin(_Base):  # type: ignore[misc]
-    """Gives any Trainer gmm's checkpoints: `class Mine(CheckpointMixin, SFTTrainer)`."""
+    """Gives any Trainer gmm's checkpoints: `class Mine(CheckpointMixin, SFTTrainer)`.
+
+    If that base class adds files to a checkpoint, it must take the directory from
+    `_get_output_dir()`. Only the optimiser is written in the background if a class overrides
+    save_model() or `_save()`.
+    """
 
     # Both are set only within _save_checkpoint().
     _gmm_staging: Staging | None = None

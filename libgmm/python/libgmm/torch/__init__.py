@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: MIT
-"""The functions of safetensors.torch, implemented with gmm."""
+"""The functions of safetensors.torch, implemented with gmm.
+
+`safe_open` is that of `libgmm`. For code that imports it from safetensors, `_getdtype` is here too.
+"""
 
 from .._safe_open import safe_open
 from . import _version_check  # noqa: F401 (it checks PyTorch's version, so it comes first)

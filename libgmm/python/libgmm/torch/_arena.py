@@ -206,9 +206,14 @@ class Arena:
     def sleep(self, discard: bool | Tensors = False, *, checkpoint: Path | None = None) -> None:
         """Waits for the GPU, and gives the arena's memory back. Addresses and graphs stay valid.
 
-        Contents are kept in host memory, except those in `discard`: some tensors, a module's, or if
-        True all. What load_file() has read, and still equals `checkpoint`, is not copied either,
-        and wake() reads it from there. PyTorch's operators must not touch the arena until then.
+        Contents are kept in host memory, except those in `discard`: modules and tensors without
+        gaps, or a mapping of those tensors. True discards every storage in `static` that a Python
+        tensor refers to, and keeps the others, such as cuBLAS's workspace, which nobody could
+        refill. The free blocks of `static` are never copied. Those of `workspace` are, unless
+        `discard` is True, since graphs may pass data in them.
+
+        What load_file() has read, and still equals `checkpoint`, is not copied either, and wake()
+        reads it from there. PyTorch's operators must not touch the arena until the wake.
         """
         if any_capture():
             raise error(errno.EBUSY, "a sleep waits for the GPU, which would end a graph's capture")

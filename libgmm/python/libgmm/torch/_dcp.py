@@ -83,7 +83,14 @@ class _DirectoryStorage:
 
 
 class StorageWriter(_DirectoryStorage, storage.StorageWriter):  # type: ignore[misc, unused-ignore]
-    """Atomically replaces the checkpoint in a directory that all ranks share."""
+    """Atomically replaces the checkpoint in a directory that all ranks share.
+
+    The ranks write under new names, and the coordinator then replaces the manifest and deletes the
+    files of earlier and of failed saves. Until then the directory holds both versions. If the ranks
+    do not share it, or another save is using it, the save fails and commits nothing.
+    `use_collectives=False` is not supported. An item that libgmm.save() cannot store fails the
+    save, with its name.
+    """
 
     def __init__(self, path: Path, *, checksums: bool = True, durable: bool = True) -> None:
         if not self.validate_checkpoint_id(path):
@@ -217,9 +224,26 @@ def _locked(directory: pathlib.Path) -> Iterator[bool]:
 class StorageReader(_DirectoryStorage, storage.StorageReader):  # type: ignore[misc, unused-ignore]
     """Restores gmm's checkpoint, PyTorch's or a model's weights, with any ranks and sharding.
 
-    `key`, `variant` and `ties` are for a model: the key of the state that its names go under, such
-    as "model"; which of its weights to take; and names that stand for one stored tensor.
-    With `weights_only`, the items in PyTorch's checkpoint that are not tensors must be plain data.
+    A model is anything else that load_file() opens. At a URL, gmm's distributed checkpoint counts
+    as one too, and so has only its tensors. These are for a model:
+
+    - `key`: The key of the state that its names go under, such as "model".
+    - `variant`: As for load_file().
+    - `ties`: Names that stand for one tensor, of which the weights have only one. For transformers,
+      pass `model.all_tied_weights_keys`. Ties that gmm saved need none. Nor does lm_head.weight, if
+      config.json sets `tie_word_embeddings` and one name ends in embed_tokens.weight, wte.weight or
+      word_embeddings.weight.
+
+    PyTorch's checkpoint is a local directory of FileSystemWriter, with .metadata and .distcp files.
+    With `weights_only`, no code runs from its pickles, and the items that are not tensors may hold
+    BytesIO and what `torch.load(weights_only=True)` accepts. For other types call
+    torch.serialization.add_safe_globals(), or pass False if you trust the files. A shard's CRC is
+    verified if the rank reads all of it in one piece, as it does into CPU tensors of the same dtype
+    and sharding.
+
+    These need FileSystemReader, and fail with a message that says so: compressed data, another byte
+    order, a save with `use_collectives=False`, and a planner that keeps its own classes in the
+    metadata.
     """
 
     _stored: Stored

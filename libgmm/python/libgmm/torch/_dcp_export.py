@@ -80,7 +80,8 @@ def _plans(metadata: Metadata) -> Iterator[tuple[str, SavePlan]]:
 def convert_to_pytorch(source: Path, destination: Path, *, verify: bool = True) -> None:
     """Copies StorageWriter's checkpoint to a new directory, in the format of FileSystemWriter.
 
-    It takes one process and no process group, and holds about 1 GiB or one chunk at a time.
+    It takes one process and no process group, keeps the shards as they are, and holds about 1 GiB
+    at a time, or one shard if that is larger.
     """
     for path in source, destination:
         if "://" in os.fspath(path):

@@ -86,7 +86,9 @@ class BaseGraph:
     ) -> dict[str, How]:
         """Binds other tensors of the same layout: all of them, or on failure none.
 
-        Returns how each is bound, which for gmm's own graphs is always in place.
+        Returns how each is bound, which for gmm's own graphs is always in place. With
+        `ignore_extra` it takes a whole state_dict(). Of a temporary, such as a value of that, only
+        the storage is watched.
         """
         bound = {
             name: BoundTensor(name, tensor, self._context)
@@ -124,7 +126,9 @@ class BaseGraph:
     def launch(self) -> None:
         """Runs the graph as PyTorch runs an operation: on a GPU, on its current stream.
 
-        Autograd records nothing, but sees that the graph's outputs were written in place.
+        There any host tensors must be pinned. On the CPU it is synchronous. Autograd records
+        nothing, but the `_version` of what the graph writes is incremented. Unlike in C, each
+        launch checks every binding.
         """
         stream = _streams.current(self._context)
         with self._lock:

@@ -94,6 +94,7 @@ class Capture:
         return ids.adopt(operand, self._context).describe(operand)
 
     def scratch(self, shape: Sequence[int], dtype: torch.dtype) -> Scratch:
+        """Returns a temporary of the graph, for use as an operand."""
         value, dims = c.gmm_tensor(), (len(shape), c.array(c.i64, shape))
         c.gmm_capture_scratch(self._stream, c.Place.DEVICE, gmm_dtype(dtype), *dims, value)
         self._scratch_bytes += math.prod(shape) * dtype.itemsize

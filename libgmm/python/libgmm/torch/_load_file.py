@@ -161,7 +161,31 @@ def load_file(
     resizable: bool = False,
     progress: Progress = False,
 ) -> dict[str, torch.Tensor]:
-    """Loads a file, an index of shards or a directory. `dtype` casts the floating tensors."""
+    """Loads a file, an index of shards or a directory.
+
+    - `backend`: "pread" makes a private copy. "mmap" maps the file copy-on-write, but still copies
+      a tensor that is cast, is not aligned to its elements in the file, or is for a GPU or
+      `resizable`, and any while the process has used half of `vm.max_map_count`. Tensors that are
+      loaded or read ahead together share one mapping.
+    - `variant`: Such as "fp16", for model.fp16.safetensors.
+    - `dtype`: Casts the floating tensors as they are read. With `saturate`, a value that overflows
+      is clamped instead of raising an error.
+    - `verify`: False ignores the checksums.
+    - `buffered`: Always leaves a cold file in the page cache. By default that is done if the
+      checkpoint fits in the available memory.
+    - `direct`: Reads a cold file with direct I/O, and leaves the page cache as it is. It excludes
+      `buffered` and "mmap".
+    - `shared`: True goes through the shared cache, and warns if it cannot; "require" raises
+      instead. The tensors are copy-on-write: a write changes neither the cache nor another load.
+      "device" attaches a read-only device entry.
+    - `resizable`: Takes the memory from PyTorch's allocator, which is slower, so that the tensors
+      can grow.
+    - `progress`: True shows a bar on standard error, and needs tqdm: `pip install 'libgmm[tqdm]'`.
+      A function gets the bytes done and their total, about every 50 ms and once on success, when
+      the two are equal. Neither decreases, and the total grows if a load takes several passes. A
+      load in place also counts what it verifies first. The function runs on the calling thread, or
+      for an asynchronous save on a background one. If it raises, the call stops as on Ctrl-C.
+    """
     options = options_for(
         dtype, saturate=saturate, verify=verify, buffered=buffered, direct=direct, backend=backend
     )

@@ -334,8 +334,25 @@ def load_into(
 ) -> tuple[list[str], list[str]]:
     """Overwrites tensors in place, and returns the missing names and the unexpected ones.
 
+    It casts to their dtypes, and a value that overflows is an error. Addresses do not change, and
+    `_version` is incremented. Names, shapes, ties and checksums are checked before the first write.
+    For that a file with checksums is read twice, unless `verify_first` is False.
+
     For a name in `tensors`, `names` gives the checkpoint's name, and `slices` the index of the
-    stored tensor to load. Each is a mapping or a function, where None means the same name, or all.
+    stored tensor to load. Each is a mapping or a function, where None or an absent key means the
+    same name, or all. A key that is not in `tensors` is an error. The missing names are those of
+    `tensors`, and the unexpected ones the checkpoint's.
+
+    An index has slices with positive steps, integers and at most one `...`. gmm reads the range of
+    the dimension that it narrows most, rounded to chunks of 256 KiB if there are checksums to
+    verify, with the gaps between short rows. A cast covers all of that range, so a value that a
+    step or another dimension leaves out can overflow. `backend="mmap"` copies into CPU tensors from
+    a mapping, which skips those gaps.
+
+    A contiguous tensor is read into directly. A strided view, or an index that narrows several
+    dimensions or has a step, goes through host memory, at most 256 MiB or one tensor ahead of the
+    copies. A tensor also goes through a copy if it partly overlaps another, or needs a cast beyond
+    F32, F16 and BF16.
     """
     options = Options(verify=verify, buffered=buffered, direct=direct, backend=backend)
     what = "the tensors" if strict else None

@@ -40,7 +40,10 @@ def save_model(
     force_contiguous: bool = True,
     **options: Unpack[SaveOptions],
 ) -> None:
-    """Saves the model's state_dict(), with any strides. A tie is stored under its first name."""
+    """Saves the model's state_dict(), as save_file() does.
+
+    A tie is stored only under its first name, and other readers than gmm see only that one.
+    """
     # A state-dict hook may compute its entries from these.
     _streams.wait_for([*model.parameters(), *model.buffers()])
     tensors = prepare_save(model.state_dict())
@@ -162,10 +165,15 @@ def load_model(
     direct: bool = False,
     progress: Progress = False,
 ) -> tuple[list[str], list[str]]:
-    """Loads into a model in place, and returns the missing names and the unexpected ones.
+    """Loads into a model as load_into() does, and returns the missing and the unexpected names.
 
-    `key` says where the state dict is in a larger state, as for libgmm.load(). A model with hooks
-    or loading code of its own gets load_state_dict() of a copy on `device`.
+    It also takes a state dict that libgmm.save() or torch.save() wrote. `key` says where that is in
+    a larger state, as for libgmm.load(), and no other tensor is read. In a file that has only
+    tensors, `key="model"` selects the names that start with "model.".
+
+    A model with state-dict hooks, extra state or loading code of its own gets load_state_dict() of
+    a whole copy on `device`, and PyTorch's checks instead of gmm's. So does a state dict with
+    sparse or quantised tensors.
     """
     options = Options(verify=verify, buffered=buffered, direct=direct, backend=backend)
     with metered(progress, "Loading", filename) as meter:

@@ -88,7 +88,20 @@ def save_file(
     metadata: Mapping[str, str] | None = None,
     **options: Unpack[SaveOptions],
 ) -> None:
-    """Atomically replaces a file, or the shards in a directory. Every name is stored."""
+    """Atomically replaces a file, or the shards in a directory.
+
+    It accepts any strides, and at most 8 dimensions. Tied tensors are stored under every name, so
+    that every reader sees them all, and gmm loads them into one storage again. The metadata gets
+    `"format": "pt"` unless it has that key. Every save to a path takes these `options`:
+
+    - `shard_size`: Bytes, or a size such as "5GB". The path is then a directory.
+    - `checksums=False`: Writes no checksums.
+    - `durable=False`: Does not call fsync().
+    - `keep_views=True`: Stores no data for a view of another tensor, and a tie only under the name
+      that comes first. Only gmm reads the other names.
+    - `snapshot_bytes`: The limit on memory for the snapshots of asynchronous saves.
+    - `progress`: As for load_file().
+    """
     _saving.save_file(prepare_save(tensors), filename, metadata, options)
 
 

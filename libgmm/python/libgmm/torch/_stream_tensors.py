@@ -134,9 +134,30 @@ def stream_tensors(
 ) -> Stream:
     """Yields (name, tensor) in the order of the data, as each is ready and verified.
 
-    `names` is a collection or a predicate. `slices` gives a name's index, and `dtype` is one
-    dtype or gives a name's; each is a mapping or a function. At most `budget` bytes are read
-    ahead. With `group`, every rank must make this call, and they share the reading.
+    - `names`: A collection of names, or a predicate.
+    - `slices`: A mapping or a function from a name to an index, as for load_into(), or to None.
+    - `dtype`: One dtype, as for load_file(). Or a mapping or a function from a name to a dtype or
+      None, which also casts the tensors that one dtype exempts.
+    - `budget`: The most to read ahead, in bytes or as a size such as "1GiB"; by default 256 MiB. A
+      larger tensor is read on request. So is all of a warm file for the CPU, with fewer than four
+      CPUs.
+    - `backend`: "mmap" yields views of a copy-on-write mapping on the CPU. A slice is then strided.
+    - `group`: Every rank of it must make this call, and they share the reading. The tensors are
+      copies, whatever `backend` says. In each round a rank reads 32 MiB, or `budget / (4 * ranks)`
+      but at least 4 MiB, and its buffers take up to four times that for each rank. A larger row
+      travels alone. A tensor is allocated whole when its first rows arrive.
+
+    A misspelt name or a bad argument raises at the call, and damage raises from the iterator.
+    Closing or dropping the iterator stops the reading. gmm never reuses a tensor that you keep, and
+    keeps none that you drop.
+
+    Each tensor is followed by its ties, which share its memory if their slices and dtypes are
+    equal. A view that was saved with `keep_views` may share memory with its base, and with "mmap"
+    so may different slices of tied tensors. Clone those before you write to them.
+
+    A CUDA tensor comes from PyTorch's allocator, on the stream that was current when it was read
+    ahead, and reading waits only for the work that was queued there by then. Any stream may use it
+    at once; for another than that one, call record_stream() as usual.
     """
 
     def prepare() -> Job:

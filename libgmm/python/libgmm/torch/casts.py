@@ -177,7 +177,15 @@ def frozen(
 ) -> Iterator[None]:
     """Declares that nothing writes these tensors, or their casts, until the block ends.
 
-    A module stands for its parameters. Meanwhile cached_cast() reuses their casts, on any thread.
+    Meanwhile cached_cast() reuses their casts, on any thread but not in a forked child. It covers
+    their views, such as `weight.t()`, and no other alias. A module stands for the parameters that
+    it has on entry, without its buffers.
+
+    Blocks may nest. When the last that names a tensor ends, its casts are evicted; those that you
+    hold stay valid. On a GPU that waits for the casts that are still queued.
+
+    If you break the declaration, a write that increments `_version` is still detected, and
+    `GMM_DEBUG=verify` turns any other into an error at the next hit.
     """
     with contextlib.ExitStack() as stack:
         for tensor in _tensors_in(weights):
@@ -253,7 +261,22 @@ class _CachedCast(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
 
 
 def cached_cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """`tensor.to(dtype)`, with its values and gradients. See frozen() for when it is reused."""
+    """`tensor.to(dtype)`, with its values and gradients. See frozen() for when it is reused.
+
+    Only the data is cached. Each call has its own autograd node, so a first use under no_grad loses
+    no gradient, and gradients accumulate in the source's dtype.
+
+    Identical calls for a frozen tensor return the same memory and share one `_version`. If you
+    write a result in place, the earlier results change too, a backward pass that needs one fails,
+    and the next call casts again. On a GPU, call this on each stream that uses the result:
+    record_stream() does not cover gmm's memory.
+
+    These always get `tensor.to(dtype)`: inference tensors, which have no version counter;
+    subclasses other than Parameter; dtypes other than float32, float16, bfloat16, float8_e4m3fn and
+    float8_e5m2; and calls under torch.compile, a tracer, a dispatch mode, a torch.func transform or
+    the capture of a CUDA graph. So does a call that finds the GPU full after the caches have been
+    emptied.
+    """
     weight = _weight_of(tensor) if _is_cacheable(tensor, dtype) else None
     if weight is None:
         _access.check_operand(tensor)

@@ -63,9 +63,14 @@ def load_slices(
 ) -> dict[str, torch.Tensor]:
     """Like load_file(), but loads only this rank's slice of tensors that have a dim in `dims`.
 
-    The slices are those of DTensor's Shard(dim). With `group`, every rank of it must make this
-    call, and they share the reading. Otherwise the ranks do not communicate, and `rank` and
-    `world_size` default to those of the default group.
+    `dims` is a mapping or a function of the name, and the slices are those of DTensor's Shard(dim).
+    With `group`, every rank of it must make this call, and they share the reading as in
+    stream_tensors().
+
+    Otherwise the ranks do not communicate, so each may load what it likes, or nothing. `rank` and
+    `world_size` default to those of the default group; with both, torch.distributed need not be
+    initialised. A rank then reads only the chunks of 256 KiB that its slices touch, which for an
+    inner dimension is usually all of them.
     """
 
     def prepare() -> selection.Job:

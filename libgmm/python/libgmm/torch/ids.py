@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: MIT
 """Ids for PyTorch's own storages.
 
-A storage is adopted on first use, and a finalizer frees the id when it is destroyed. PyTorch gives
-no notice when it moves or writes a storage, so each use checks again.
-
-Finalizers run on any thread and between any two bytecodes, so they take no lock.
+A storage is adopted on first use, and a finalizer frees the id when it is destroyed, on a GPU after
+the work that gmm has queued on it. PyTorch gives no notice when it moves or writes a storage, so
+each use rereads its address and size, and the tensor's `_version`.
 """
+
+# Finalizers run on any thread and between any two bytecodes, so they take no lock.
 
 import hashlib
 import inspect
@@ -156,7 +157,19 @@ def adopt(
 
 
 def id_of(tensor: torch.Tensor) -> int:
-    """Returns the id of a tensor's storage in its device's default context. A move changes it."""
+    """Returns the id of a tensor's storage in its device's default context.
+
+    - A view, detach() and `.data` share the id, which lives as long as any of them.
+    - A write that increments `_version` increments the id's version.
+    - After a reallocating resize_() or share_memory_(), the id goes stale at the next use, and the
+      storage gets a new one. Reallocating while another thread uses the storage is the caller's
+      bug, as in PyTorch.
+    - After set_() or `.data = other`, it stays with the old storage.
+    - A forked child creates its own.
+    - That of a mapped tensor is stale once the file's size or modification time has changed.
+
+    Sparse, nested and quantized tensors and wrappers such as DTensor have none.
+    """
     return adopt(tensor).id
 
 
@@ -204,7 +217,11 @@ def version_of(
 
 
 def forget(tensor: torch.Tensor) -> None:
-    """Lets swap_tensors() take a tensor that has had an id. Its next use counts as a write."""
+    """Lets swap_tensors() take a tensor that has had an id. Its next use counts as a write.
+
+    Such a tensor carries a weak reference, which torch.utils.swap_tensors() rejects, and so does
+    Module.to() if it is set to swap. Also drop any graph that it is bound to.
+    """
     for reference in weakref.getweakrefs(tensor):
         if isinstance(reference, _BaseRef):
             reference.__callback__(reference)

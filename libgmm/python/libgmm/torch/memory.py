@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""PyTorch's pinned and device memory, from gmm's pools."""
+"""PyTorch's pinned and device memory, from gmm's pools. "cuda" is the current GPU."""
 
 import collections
 import errno
@@ -81,7 +81,15 @@ def _drain_quarantine() -> None:
 def empty_pinned(
     shape: Sequence[int], dtype: torch.dtype | None = None, *, device: Device = "cuda"
 ) -> torch.Tensor:
-    """`torch.empty(shape, pin_memory=True)` from the host pool of a GPU's context."""
+    """`torch.empty(shape, pin_memory=True)` from the host pool of a GPU's context.
+
+    PyTorch does not report which streams copy from memory that it did not allocate. So a freed
+    tensor's memory is reused only after torch.cuda.synchronize() on each GPU in use, which an
+    allocation calls once 256 MiB have accumulated or the pool is full. That call is deferred while
+    this thread captures a CUDA graph, but would invalidate another thread's capture. Keep a tensor
+    alive for as long as a CUDA graph copies from it. Where the driver registers no memory, a forked
+    child cannot read these tensors.
+    """
     dtype, context = dtype or torch.get_default_dtype(), context_for(device)
     if context.device == "host":
         raise ValueError(f"memory is pinned for a GPU, and {device} is not one")
@@ -113,7 +121,7 @@ def empty_pinned(
 
 
 def pin(tensor: torch.Tensor, *, device: Device = "cuda") -> torch.Tensor:
-    """Returns a dense copy of a tensor in pinned memory."""
+    """Returns a dense copy of a tensor in pinned memory. See empty_pinned()."""
     _access.check_operand(tensor)
     return empty_pinned(tensor.shape, tensor.dtype, device=device).copy_(tensor)
 
@@ -124,7 +132,16 @@ def _default_allocator(context: Context) -> Allocator:
 
 
 def mem_pool(device: Device = "cuda", **options: bool) -> torch.cuda.MemPool:
-    """Returns a torch.cuda.MemPool whose segments come from gmm's device pool."""
+    """Returns a torch.cuda.MemPool whose segments come from gmm's device pool.
+
+    It works during a capture too. A segment that PyTorch frees is reused once its own stream and
+    the default stream have passed that point. So before you drop a pool, wait for graphs that were
+    replayed on any other stream. The memory cannot be shared by CUDA IPC or accessed by another
+    GPU's kernels, and `expandable_segments` must be off.
+
+    On PyTorch 2.11, call torch.cuda.empty_cache() before you enter the pool, which cannot reclaim
+    memory from that cache.
+    """
     return _default_allocator(context_for(device)).mem_pool(**options)
 
 
@@ -134,7 +151,10 @@ def last_error(device: Device = "cuda") -> str:
 
 
 def empty_cache(device: Device = "cuda") -> None:
-    """Releases all unused memory in gmm's pools, once the queued work on it has finished."""
+    """Releases all unused memory in gmm's pools, once the queued work on it has finished.
+
+    It also evicts the cached casts that are not in use. Call it after torch.cuda.empty_cache().
+    """
     _drain_quarantine()
     _wait_for_gpus()  # a dropped pool's tensors may be in use on streams that gmm was not told of
     close_slots()
