@@ -78,7 +78,6 @@ MARKS = {
         "podman run": CONTAINERS,
         "mkdir -m 700": CONTAINERS,
         "sudo mokutil": ROOT,
-        "sudo modprobe": ROOT,
         "openssl req": ROOT,
     },
     "importing": {
@@ -96,13 +95,11 @@ MARKS = {
     },
     "man/gmm": {
         "gmm convert": Shell("cuda"),
-        "gmm cat": Shell(),
         "gmm graph show": Shell(needs="dot"),
         "gmm graph replay": Shell("cuda"),
     },
     "man/gmmstat": {
         "gmmstat --pid": Skip("it watches one process for ten seconds"),
-        "cd /var/lib": ROOT,
     },
     "module": {
         "make -C": ROOT,
