@@ -163,7 +163,7 @@ int source_store_open(const struct gmm_store *store, const char *path, struct so
 		return no_memory();
 	*s = (struct store_source){ { &store_ops, s->name, 0, REQUEST_SIZE, store->depth ?: 1 },
 				    *store };
-	gmm_redact(s->name, size, path);
+	gmm_redact(path, s->name, size);
 	s->path = memcpy(s->name + size, path, size);
 	ret = make_call(&(struct store_call){ s, call_open });
 	if (ret)

@@ -216,7 +216,7 @@ int source_url_open(const char *url, struct source **out)
 				  strdup(url),
 				  .head = malloc(HEAD_SIZE),
 				  .spool_fd = -1 };
-	gmm_redact(s->name, size, url);
+	gmm_redact(url, s->name, size);
 	ret = s->url && s->head ? endpoint_init(&s->endpoint, url) : no_memory();
 	ret = ret ?: read_head(s);
 	if (ret)

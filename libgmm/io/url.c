@@ -45,7 +45,7 @@ struct url_parts url_split(const char *url)
 	return parts;
 }
 
-char *gmm_redact(char *buf, size_t size, const char *path)
+char *gmm_redact(const char *path, char *buf, size_t size)
 {
 	struct url_parts parts;
 

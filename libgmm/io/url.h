@@ -26,7 +26,7 @@ bool url_has_scheme(const char *url, const char *scheme);
 struct url_parts url_split(const char *url);
 
 /* How messages name a path or a URL. The result lasts until the end of the block. */
-#define url_shown(path) (url_is_url(path) ? gmm_redact((char[PATH_MAX]){}, PATH_MAX, path) : (path))
+#define url_shown(path) (url_is_url(path) ? gmm_redact(path, (char[PATH_MAX]){}, PATH_MAX) : (path))
 
 /* Percent-encodes all but the unreserved characters and those in @keep. */
 char *url_encode(const char *text, const char *keep);

@@ -326,7 +326,7 @@ int gmm_shared_remove(const char *path, const struct gmm_shared_opts *opts, gmm_
 	int ret = path ? shared_find_source(path, source) : -ENOENT;
 
 	if (ret && path && url_is_url(path))
-		path = gmm_redact(source, sizeof(source), path);
+		path = gmm_redact(path, source, sizeof(source));
 	if (ret != -ENOMEM)
 		ret = scan_entries(opts, choose_by_source, ret ? path : source, fn, arg);
 	if (!ret && path)

@@ -73,7 +73,7 @@ int shared_find_source(const char *path, char source[PATH_MAX])
 	if (ret)
 		return url_is_url(path) ? ret : fail_in(ret, "%s", path);
 	if (url_is_url(found))
-		gmm_redact(source, PATH_MAX, found);
+		gmm_redact(found, source, PATH_MAX);
 	else if (components_is_pipeline(found))
 		ret = fail(-EOPNOTSUPP, "a pipeline cannot be cached whole; name a component");
 	else

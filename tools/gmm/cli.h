@@ -104,7 +104,7 @@ int parse_options(unsigned int accepted, int argc, char **argv, struct args *arg
 bool ends_with(const char *text, const char *end);
 bool is_url(const char *path);
 /* A path, or a URL without its credentials. It is valid until the end of the enclosing block. */
-#define shown(path) gmm_redact((char[PATH_MAX]){}, PATH_MAX, path)
+#define shown(path) gmm_redact(path, (char[PATH_MAX]){}, PATH_MAX)
 bool is_dir(const char *path);
 bool is_file(const char *path);
 bool same_file(const char *a, const char *b);

@@ -64,13 +64,13 @@ int gmm_checkpoint_open_store(const struct gmm_store *store, const char *path,
 
 /**
  * gmm_redact() - make a path or a URL safe to show
+ * @path: The path or URL
  * @buf: Receives a URL without its user, password, query and fragment; or any other path as it is
  * @size: The size of @buf, at least 1. A longer result is cut.
- * @path: The path or URL
  *
  * Return: @buf.
  */
-char *gmm_redact(char *buf, size_t size, const char *path);
+char *gmm_redact(const char *path, char *buf, size_t size);
 
 #ifdef __cplusplus
 }

@@ -373,7 +373,7 @@ class gmm_store(Sized):
 
 
 gmm_checkpoint_open_store = call("gmm_checkpoint_open_store", to(gmm_store), text, to(pointer))
-gmm_redact = function("gmm_redact", text, pointer, size, text)
+gmm_redact = function("gmm_redact", text, text, pointer, size)
 
 
 # <libgmm/load.h>

@@ -67,7 +67,7 @@ def name_of(source: Source) -> str:
         return os.fsdecode(source)
     shown = ctypes.create_string_buffer(_URL_MAX)
     links = re.split(r"::(?=[A-Za-z0-9+-]+://)", os.fsdecode(source))
-    return "::".join(os.fsdecode(c.gmm_redact(shown, _URL_MAX, c.path(link))) for link in links)
+    return "::".join(os.fsdecode(c.gmm_redact(c.path(link), shown, _URL_MAX)) for link in links)
 
 
 def path_for_cache(source: Source) -> bytes:
