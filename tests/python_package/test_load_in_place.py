@@ -196,7 +196,8 @@ def test_slices_are_fused_into_one_parameter(path, device, backend, dtype, dim):
     fused = nn.Parameter(torch.zeros(expected.shape, dtype=dtype).to(device))
     views = {f"qkv.{i}": view for i, view in enumerate(fused.chunk(3, dim))}
     names = dict(zip(views, stored, strict=True))
-    assert load_into(views, path, names=names, slices=lambda _: index, backend=backend) == ([], [])
+    found = load_into(views, path, stored_names=names, slices=lambda _: index, backend=backend)
+    assert found == ([], [])
     assert torch.equal(fused.cpu(), expected) and fused._version
 
 
@@ -208,16 +209,16 @@ def test_one_stored_tensor_fills_several_parameters(path, device, backend):
     slices |= {"box": (slice(1, 3), slice(0, 6, 2)), "column": (..., 5), "none": slice(0)}
     expected = {name: w if index is None else w[index] for name, index in slices.items()}
     ours = {name: torch.zeros(each.shape).to(device) for name, each in expected.items()}
-    load_into(ours, path, slices=slices, names=lambda _: "w", backend=backend)
+    load_into(ours, path, slices=slices, stored_names=lambda _: "w", backend=backend)
     assert_same(ours, expected)
 
 
 @pytest.mark.parametrize(
     "arguments, kind, message",
     [
-        ({"names": {"x": "typo"}}, RuntimeError, "Missing key.*'x'"),
-        ({"names": {"typo": "b"}}, libgmm.Error, "'typo', which is in names"),
-        ({"names": {"x": 1}}, TypeError, "names gives 1"),
+        ({"stored_names": {"x": "typo"}}, RuntimeError, "Missing key.*'x'"),
+        ({"stored_names": {"typo": "b"}}, libgmm.Error, "'typo', which is in stored_names"),
+        ({"stored_names": {"x": 1}}, TypeError, "stored_names gives 1"),
         ({"slices": {"b": slice(2)}}, libgmm.Error, "'b', which is in slices"),
         ({"slices": {"x": slice(3)}}, RuntimeError, r"'x': it is \[2\].*\[3\] for 'b' as sliced"),
     ],
@@ -226,7 +227,7 @@ def test_a_wrong_name_or_slice_writes_nothing(path, arguments, kind, message):
     save_file({"a": torch.ones(2), "b": torch.ones(4)}, path)
     ours = {"a": torch.zeros(2), "x": torch.zeros(2)}
     with pytest.raises(kind, match=message):
-        load_into(ours, path, **{"names": {"x": "b"}, "slices": {"x": slice(2)}} | arguments)
+        load_into(ours, path, **{"stored_names": {"x": "b"}, "slices": {"x": slice(2)}} | arguments)
     assert not ours["a"].any()
 
 
@@ -234,7 +235,7 @@ def test_tied_tensors_must_get_equal_slices(path):
     save_file({"w": torch.arange(4.0)}, path)
     tied = dict.fromkeys("ab", torch.zeros(2))
     with pytest.raises(RuntimeError, match="'a' and 'b' are tied, but differ"):
-        load_into(tied, path, names=lambda _: "w", slices={"a": slice(2), "b": slice(2, 4)})
+        load_into(tied, path, stored_names=lambda _: "w", slices={"a": slice(2), "b": slice(2, 4)})
 
 
 @pytest.mark.parametrize("step", [1, 2], ids=["dense", "strided"])

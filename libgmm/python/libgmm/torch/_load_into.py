@@ -289,18 +289,18 @@ def load_by_name(
     verify_first: bool,
     *,
     slices: ByName[Index] = None,
-    names: ByName[str] = None,
+    stored_names: ByName[str] = None,
 ) -> tuple[list[str], list[str]]:
     """Loads in place, and returns the missing names and the unexpected ones."""
     if options.verify:
         file.check_header()
     slice_of = lookup("slices", slices, tensors, "the tensors to load into")
-    name_of = lookup("names", names, tensors, "the tensors to load into")
+    name_of = lookup("stored_names", stored_names, tensors, "the tensors to load into")
     entries, found = file.entries, {}
     for name in tensors:
         stored = name_of(name)
         if stored is not None and not isinstance(stored, str):
-            raise TypeError(f"names gives {stored!r} for {name!r}, where a string is needed")
+            raise TypeError(f"stored_names gives {stored!r} for {name!r}, and not a string")
         if entry := entries.get(name if stored is None else stored):
             found[name] = entry
     missing = sorted(tensors.keys() - found.keys())
@@ -324,7 +324,7 @@ def load_into(
     *,
     variant: str | None = None,
     slices: ByName[Index] = None,
-    names: ByName[str] = None,
+    stored_names: ByName[str] = None,
     backend: str = "pread",
     verify: bool = True,
     verify_first: bool = True,
@@ -338,10 +338,10 @@ def load_into(
     `_version` is incremented. Names, shapes, ties and checksums are checked before the first write.
     For that a file with checksums is read twice, unless `verify_first` is False.
 
-    For a name in `tensors`, `names` gives the checkpoint's name, and `slices` the index of the
-    stored tensor to load. Each is a mapping or a function, where None or an absent key means the
-    same name, or all. A key that is not in `tensors` is an error. The missing names are those of
-    `tensors`, and the unexpected ones the checkpoint's.
+    For a name in `tensors`, `stored_names` gives the checkpoint's name, and `slices` the index of
+    the stored tensor to load. Each is a mapping or a function, where None or an absent key means
+    the same name, or all. A key that is not in `tensors` is an error. The missing names are those
+    of `tensors`, and the unexpected ones the checkpoint's.
 
     An index has slices with positive steps, integers and at most one `...`. gmm reads the range of
     the dimension that it narrows most, rounded to chunks of 256 KiB if there are checksums to
@@ -358,4 +358,6 @@ def load_into(
     what = "the tensors" if strict else None
     with Checkpoint(filename, variant) as file, metered(progress, "Loading", filename) as meter:
         options = replace(options, meter=meter)
-        return load_by_name(file, tensors, what, options, verify_first, slices=slices, names=names)
+        return load_by_name(
+            file, tensors, what, options, verify_first, slices=slices, stored_names=stored_names
+        )

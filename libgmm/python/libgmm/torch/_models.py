@@ -205,7 +205,7 @@ def _load_model(
                 check_keys(what, missing, unexpected)
             if file and len(found) == len(present):
                 tensors = {name: state[name] for name in found}
-                load_by_name(file, tensors, None, request.options, verify_first, names=found)
+                load_by_name(file, tensors, None, request.options, verify_first, stored_names=found)
                 return missing, unexpected
         _access.check(state.items(), c.Access.WRITE)
         if file:
