@@ -273,6 +273,33 @@ def test_weights_that_equal_their_checkpoint_get_no_backup(tmp_path, dtype):
     assert weights["tuned"].tolist() == [2] * 8
 
 
+def test_a_saturated_variant_survives_a_sleep_with_its_checkpoint(tmp_path):
+    path, reports = tmp_path / "model.large.safetensors", []
+    save_file({"w": torch.tensor([1.0, 2.0])}, tmp_path / "model.safetensors")
+    save_file({"w": torch.tensor([3.0, 1e9])}, path)
+    arena = cudagraphs.Arena()
+    options = {"variant": "large", "dtype": torch.float16}
+    with pytest.raises(libgmm.Error, match="saturat"):
+        arena.load_file(tmp_path, **options)
+    weights = arena.load_file(
+        tmp_path, saturate=True, progress=lambda *report: reports.append(report), **options
+    )
+    assert reports[-1] == (8, 8)
+    for checkpoint in tmp_path, path:
+        arena.sleep(checkpoint=checkpoint)
+        arena.wake()
+        assert weights["w"].tolist() == [3, 65504]
+
+
+def test_a_damaged_checkpoint_loads_only_unverified(tmp_path):
+    save_file({"w": torch.tensor([1, 2], dtype=torch.uint8)}, path := tmp_path / "model")
+    path.write_bytes(path.read_bytes()[:-1] + b"\7")
+    arena = cudagraphs.Arena()
+    with pytest.raises(libgmm.FormatError):
+        arena.load_file(path)
+    assert arena.load_file(path, verify=False)["w"].tolist() == [1, 7]
+
+
 def test_backups_can_be_pinned_ahead_and_a_limit_counts_only_what_is_awake(engine):
     engine.arena.pin_backups()
     pinned, mapped = engine.arena.info.backups, engine.arena.info.mapped

@@ -14,7 +14,9 @@ from .. import _abi as c
 from .._checkpoint import Path
 from .._dtypes import DType
 from .._errors import AddressError, Error, error
+from .._progress import Progress
 from .._reclaim import reclaim
+from .._source import Source
 from .._tensor import describe, make_list
 from . import _access, _discard
 from ._allocator import Allocator
@@ -131,12 +133,30 @@ class Arena:
         ]
 
     def load_file(
-        self, filename: Path, *, dtype: torch.dtype | None = None
+        self,
+        filename: Source,
+        *,
+        variant: str | None = None,
+        dtype: torch.dtype | None = None,
+        saturate: bool = False,
+        verify: bool = True,
+        progress: Progress = False,
     ) -> dict[str, torch.Tensor]:
-        """Reads a checkpoint straight into `static`. Call it outside any use of that pool."""
+        """Reads a checkpoint straight into `static`. Call it outside any use of that pool.
+
+        The options are those of libgmm.torch.load_file().
+        """
         device = torch.device(self._context.device)
         with torch.cuda.device(device), torch.cuda.use_mem_pool(self.static):
-            tensors = load_file(filename, device, dtype=dtype)
+            tensors = load_file(
+                filename,
+                device,
+                variant=variant,
+                dtype=dtype,
+                saturate=saturate,
+                verify=verify,
+                progress=progress,
+            )
         for name, tensor in tensors.items():
             if tensor.is_contiguous() and (view := from_torch(tensor)).extent:
                 self._loaded[name] = view.address, view.dtype, view.extent * 8 // view.dtype.bits
