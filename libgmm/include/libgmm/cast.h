@@ -21,7 +21,7 @@ extern "C" {
 /**
  * enum gmm_cast_flags - how to cast
  * @GMM_CAST_SATURATE: A value that overflows F8_E4M3, including infinity, becomes 448 with its sign
- *	instead of NaN, as in PyTorch 2.13. Other dtypes overflow to infinity anyway.
+ *	as in PyTorch 2.13, instead of NaN. Other dtypes overflow to infinity anyway.
  */
 enum gmm_cast_flags {
 	GMM_CAST_SATURATE = 1 << 0,

@@ -26,8 +26,9 @@ void gmm_graph_destroy(struct gmm_graph *graph);
  * @stream: A stream of the same context
  *
  * Launches of one graph are serialised, even across streams. A launch's cost grows with the
- * bindings that it writes. Of those that it reads, only results of the cast cache count, and
- * GMM_CHECKED memory, for which it calls the driver.
+ * bindings that it writes. Of those that it reads, only these count: results of the cast cache;
+ * GMM_CHECKED memory, for which it calls the driver; GMM_MAPPED storage, whose file it checks; and
+ * adoptions of another context's storage that is itself checked or tracked.
  *
  * Return: 0, or -ESTALE if a binding is stale, outdated or not bound yet. Nothing is then
  * queued, and gmm_last_error() describes the first few such bindings.

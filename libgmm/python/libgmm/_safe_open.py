@@ -33,9 +33,9 @@ class Slice:
 class safe_open:
     """Opens a file, an index of shards or a directory. `framework` is "pt" or "numpy".
 
-    The keywords are those of libgmm.torch.load_file(), but `shared` cannot be "device". No two
-    calls return the same memory, even for tied tensors. Threads may share an open file, and a
-    forked child may go on using it.
+    The keywords are as for libgmm.torch.load_file(), but `shared` cannot be "device", and there is
+    no `resizable` or `progress`. No two calls return the same memory, even for tied tensors.
+    Threads may share an open file, and a forked child may go on using it.
 
     Once four tensors have been taken in the order of keys() or offset_keys(), by get_tensor() or by
     an index that selects everything, a thread reads the next ones, and follows any repeating

@@ -187,9 +187,9 @@ def load(
 
     PyTorch's name `f` is accepted. So are `weights_only` and `pickle_module`, which change nothing.
 
-    A class that save() does not list and register_type() has not added, or an object's own pickling
-    hook such as `__reduce_ex__`, raises an Error with EPERM that names it. That is also a
-    pickle.UnpicklingError. The other parts of the state still load with `key`.
+    A class that save() does not list and register_type() has not added raises an Error with EPERM
+    that names it. That is also a pickle.UnpicklingError. The other parts of the state still load
+    with `key`. An object's own pickling hook, such as `__reduce_ex__`, raises FormatError.
     """
     if device is not None and map_location is not None:
         raise TypeError("pass device or map_location, not both")

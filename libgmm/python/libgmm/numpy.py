@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: MIT
 """safetensors.numpy's calls, through gmm. BF16 and the 8-bit floats need ml_dtypes.
 
-The keywords are as in `libgmm.torch`, but `shared` cannot be "device". `safe_open` is that of
-`libgmm`. Arrays come back tied only if they were saved with `keep_views`.
+The calls and their keywords behave as in `libgmm.torch`, but `shared` cannot be "device", and there
+is no `resizable`. `safe_open` is that of `libgmm`. Arrays come back tied only if they were saved
+with `keep_views`.
 """
 
 from __future__ import annotations

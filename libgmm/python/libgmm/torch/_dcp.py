@@ -229,10 +229,10 @@ class StorageReader(_DirectoryStorage, storage.StorageReader):  # type: ignore[m
 
     - `key`: The key of the state that its names go under, such as "model".
     - `variant`: As for load_file().
-    - `ties`: Names that stand for one tensor, of which the weights have only one. For transformers,
-      pass `model.all_tied_weights_keys`. Ties that gmm saved need none. Nor does lm_head.weight, if
-      config.json sets `tie_word_embeddings` and one name ends in embed_tokens.weight, wte.weight or
-      word_embeddings.weight.
+    - `ties`: A dict of names that stand for one tensor, of which the weights have only one. For
+      transformers, pass `model.all_tied_weights_keys`. Ties that gmm saved need none. Nor does
+      lm_head.weight, if config.json sets `tie_word_embeddings` and one name ends in
+      embed_tokens.weight, wte.weight or word_embeddings.weight.
 
     PyTorch's checkpoint is a local directory of FileSystemWriter, with .metadata and .distcp files.
     With `weights_only`, no code runs from its pickles, and the items that are not tensors may hold

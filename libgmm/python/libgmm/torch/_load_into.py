@@ -336,7 +336,8 @@ def load_into(
 
     It casts to their dtypes, and a value that overflows is an error. Addresses do not change, and
     `_version` is incremented. Names, shapes, ties and checksums are checked before the first write.
-    For that a file with checksums is read twice, unless `verify_first` is False.
+    For that a file with checksums is read twice, unless `verify_first` is False. Ctrl-C or an I/O
+    error can still leave the tensors partly overwritten.
 
     For a name in `tensors`, `stored_names` gives the checkpoint's name, and `slices` the index of
     the stored tensor to load. Each is a mapping or a function, where None or an absent key means
@@ -353,6 +354,8 @@ def load_into(
     dimensions or has a step, goes through host memory, at most 256 MiB or one tensor ahead of the
     copies. A tensor also goes through a copy if it partly overlaps another, or needs a cast beyond
     F32, F16 and BF16.
+
+    The other keywords are as for load_file().
     """
     options = Options(verify=verify, buffered=buffered, direct=direct, backend=backend)
     what = "the tensors" if strict else None

@@ -92,7 +92,7 @@ def save_file(
 
     It accepts any strides, and at most 8 dimensions. Tied tensors are stored under every name, so
     that every reader sees them all, and gmm loads them into one storage again. The metadata gets
-    `"format": "pt"` unless it has that key. Every save to a path takes these `options`:
+    `"format": "pt"` unless it has that key. The `options` are:
 
     - `shard_size`: Bytes, or a size such as "5GB". The path is then a directory.
     - `checksums=False`: Writes no checksums.

@@ -146,6 +146,7 @@ def stream_tensors(
       copies, whatever `backend` says. In each round a rank reads 32 MiB, or `budget / (4 * ranks)`
       but at least 4 MiB, and its buffers take up to four times that for each rank. A larger row
       travels alone. A tensor is allocated whole when its first rows arrive.
+    - `variant`, `saturate`, `verify`, `buffered`, `direct`: As for load_file().
 
     A misspelt name or a bad argument raises at the call, and damage raises from the iterator.
     Closing or dropping the iterator stops the reading. gmm never reuses a tensor that you keep, and

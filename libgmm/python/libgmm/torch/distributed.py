@@ -69,8 +69,8 @@ def load_slices(
 
     Otherwise the ranks do not communicate, so each may load what it likes, or nothing. `rank` and
     `world_size` default to those of the default group; with both, torch.distributed need not be
-    initialised. A rank then reads only the chunks of 256 KiB that its slices touch, which for an
-    inner dimension is usually all of them.
+    initialised. A rank that loads alone reads only the chunks of 256 KiB that its slices touch,
+    which for an inner dimension is usually all of them.
     """
 
     def prepare() -> selection.Job:
