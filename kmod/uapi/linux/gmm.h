@@ -63,7 +63,8 @@
 
 /**
  * enum gmm_slot_state - what is known of a range
- * @GMM_SLOT_VALID: The address maps the same pages. Their contents may differ.
+ * @GMM_SLOT_VALID: The address maps the same pages. Their contents may differ:
+ *	a hole punched in part of a page or huge page zeros it in place.
  * @GMM_SLOT_SUSPECT: Something may have changed; GMM_IOC_REVALIDATE decides.
  * @GMM_SLOT_STALE: The pages have changed, and the generation has moved. Final.
  * @GMM_SLOT_FREE: The range was untracked.
