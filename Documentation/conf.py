@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+from sphinx.application import Sphinx
 from sphinx.ext.autodoc.mock import _MockObject
 
 HERE = Path(__file__).resolve().parent
@@ -49,12 +50,21 @@ html_show_sphinx = False
 html_copy_source = False
 
 
-def constructor(app, what, name, obj, options, signature, returns):
+def constructor(
+    app: Sphinx,
+    what: str,
+    name: str,
+    obj: type,
+    options: object,
+    signature: str | None,
+    returns: str | None,
+) -> tuple[str, None] | None:
     """Shows the parameters of __init__(), where autodoc found those of a mocked base class."""
     if what == "class" and signature == "(*args, **kwargs)":
         _, *parameters = inspect.signature(obj.__init__).parameters.values()
         return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters])), None
+    return None
 
 
-def setup(app):
+def setup(app: Sphinx) -> None:
     app.connect("autodoc-process-signature", constructor)
