@@ -51,6 +51,19 @@ static inline void spin_unlock(struct spinlock *lock)
 		value_;                                         \
 	})
 
+/*
+ * Takes @lock in an exit handler, or returns false after a second: a callback or a signal handler
+ * may have called exit() while its thread held the lock.
+ */
+static inline bool lock_at_exit(pthread_mutex_t *lock)
+{
+	struct timespec deadline;
+
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec++;
+	return !pthread_mutex_timedlock(lock, &deadline);
+}
+
 /* Starts a thread with all asynchronous signals blocked. */
 int thread_start(pthread_t *thread, const char *name, void *(*fn)(void *), void *arg);
 

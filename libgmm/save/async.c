@@ -2,6 +2,7 @@
 /*
  * Asynchronous saves. Each context has one queue and one thread, which runs them in the order of
  * the calls. A save without a snapshot goes through the queue too, while its caller waits.
+ * gmm_close() and exit() wait for the queue, and print the failures that nobody has been told of.
  */
 #include <libgen.h>
 #include <stdio.h>
@@ -21,11 +22,15 @@
 
 struct save_queue {
 	struct context_child child;
+	struct list link; /* in @queues */
 	struct gmm *gmm;
 	pthread_t thread;
 
-	pthread_mutex_t
-		lock; /* protects the rest, and each save's @link, @sequence and @observed */
+	pthread_mutex_t callback_lock; /* held during a progress callback; protects @exiting */
+	bool exiting;
+
+	/* Protects the rest, and each save's @link, @sequence and @observed. */
+	pthread_mutex_t lock;
 	pthread_cond_t changed;
 	struct list pending; /* the first may be running */
 	struct list succeeded, failed; /* finished, and not yet waited for */
@@ -39,6 +44,8 @@ struct gmm_saving {
 	struct save_queue *queue;
 	uint64_t sequence; /* its sequence number, from 1 */
 	struct save save;
+	gmm_progress_fn progress; /* the caller's, which forward_progress() calls */
+	void *progress_arg;
 	struct gmm_tensor *tensors; /* a copy, for the plan's shapes */
 	char *path; /* absolute, since the process may change directory meanwhile */
 	char *canonical;
@@ -47,6 +54,9 @@ struct gmm_saving {
 	struct saved_error error;
 	bool observed; /* a thread is waiting for it, or a later save has reported its error */
 };
+
+static pthread_mutex_t queues_lock = PTHREAD_MUTEX_INITIALIZER; /* taken before gmm.lock */
+static struct list queues = { &queues, &queues };
 
 /* Returns the canonical form of a path that need not exist, or NULL if it is unknown. */
 static char *canonical_path(const char *path)
@@ -88,6 +98,33 @@ static void wait_until_done(struct save_queue *queue, uint64_t sequence)
 	pthread_mutex_unlock(&queue->lock);
 }
 
+/* A caller that cancelled a save already knows. */
+static bool is_unobserved(const struct gmm_saving *async)
+{
+	return !async->observed && async->error.err != -ECANCELED;
+}
+
+static void print_failure(const struct gmm_saving *async, const char *cause)
+{
+	char path[ERROR_MAX];
+
+	gmm_escape(path, sizeof(path), async->path);
+	dprintf(STDERR_FILENO, "libgmm: an asynchronous save failed: cannot save %s: %s\n", path,
+		cause);
+}
+
+/* Caller holds @queue->lock. */
+static void print_unobserved(struct save_queue *queue)
+{
+	struct gmm_saving *async;
+
+	list_for_each_entry(async, &queue->failed, link) {
+		if (is_unobserved(async))
+			print_failure(async, async->error.text);
+		async->observed = true;
+	}
+}
+
 static int report_unobserved(struct save_queue *queue)
 {
 	struct gmm_saving *async;
@@ -95,8 +132,7 @@ static int report_unobserved(struct save_queue *queue)
 
 	pthread_mutex_lock(&queue->lock);
 	list_for_each_entry(async, &queue->failed, link) {
-		/* A caller that cancelled a save already knows. */
-		if (async->observed || async->error.err == -ECANCELED)
+		if (!is_unobserved(async))
 			continue;
 		async->observed = true;
 		ret = error_restore(&async->error);
@@ -223,6 +259,13 @@ static void queue_destroy(struct context_child *child)
 	pthread_mutex_unlock(&queue->lock);
 	pthread_join(queue->thread, NULL);
 
+	pthread_mutex_lock(&queues_lock);
+	list_del(&queue->link);
+	pthread_mutex_unlock(&queues_lock);
+	pthread_mutex_lock(&queue->lock);
+	print_unobserved(queue);
+	pthread_mutex_unlock(&queue->lock);
+
 	while ((async = list_pop(&queue->succeeded, struct gmm_saving, link)))
 		async_free(async);
 	while ((async = list_pop(&queue->failed, struct gmm_saving, link)))
@@ -232,16 +275,73 @@ static void queue_destroy(struct context_child *child)
 	free(queue);
 }
 
-/* Caller holds gmm.lock. */
+/*
+ * Only saves with a snapshot are waited for: the tensors of the others may have been destroyed by
+ * now. So may a progress callback's argument, and a callback that is running may never return.
+ */
+static void finish_queue(struct save_queue *queue)
+{
+	const bool idle = lock_at_exit(&queue->callback_lock);
+	struct gmm_saving *async;
+	uint64_t last = 0;
+
+	if (idle) {
+		queue->exiting = true;
+		pthread_mutex_unlock(&queue->callback_lock);
+	}
+	if (!lock_at_exit(&queue->lock))
+		return;
+	list_for_each_entry(async, &queue->pending, link) {
+		if (!idle || !async->save.background)
+			break;
+		last = async->sequence;
+	}
+	while (queue->done < last)
+		pthread_cond_wait(&queue->changed, &queue->lock);
+	print_unobserved(queue);
+	list_for_each_entry(async, &queue->pending, link)
+		print_failure(async, "the process is exiting; call gmm_saving_wait() first");
+	pthread_mutex_unlock(&queue->lock);
+}
+
+static void finish_queues(void)
+{
+	struct save_queue *queue;
+
+	if (!lock_at_exit(&queues_lock))
+		return;
+	list_for_each_entry(queue, &queues, link)
+		finish_queue(queue);
+	pthread_mutex_unlock(&queues_lock);
+}
+
+/* A forked child has none of the queues' threads. */
+static void forget_queues(void)
+{
+	pthread_mutex_init(&queues_lock, NULL);
+	list_init(&queues);
+}
+
+static void __attribute__((constructor)) watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_queues);
+}
+
+/* Caller holds queues_lock and gmm.lock. */
 static int queue_create(struct gmm *gmm)
 {
-	struct save_queue *queue = calloc(1, sizeof(*queue));
+	static bool registered;
+	struct save_queue *queue;
 	int ret;
 
+	/* Not in a destructor, which would run after the exit handlers of the CUDA driver. */
+	registered = registered || !atexit(finish_queues);
+	queue = registered ? calloc(1, sizeof(*queue)) : NULL;
 	if (!queue)
 		return no_memory();
 	queue->gmm = gmm;
 	queue->child.destroy = queue_destroy;
+	pthread_mutex_init(&queue->callback_lock, NULL);
 	pthread_mutex_init(&queue->lock, NULL);
 	pthread_cond_init(&queue->changed, NULL);
 	list_init(&queue->pending);
@@ -253,8 +353,18 @@ static int queue_create(struct gmm *gmm)
 		return ret;
 	}
 	list_add(&queue->child.link, &gmm->children);
+	list_add(&queue->link, &queues);
 	store_release(&gmm->save_queue, queue);
 	return 0;
+}
+
+static int forward_progress(void *arg, uint64_t done, uint64_t total)
+{
+	struct gmm_saving *async = arg;
+
+	return with_lock(&async->queue->callback_lock,
+			 async->queue->exiting ? 0 :
+						 async->progress(async->progress_arg, done, total));
 }
 
 static int async_create(const struct save *save, struct gmm_saving **out)
@@ -262,7 +372,9 @@ static int async_create(const struct save *save, struct gmm_saving **out)
 	struct gmm *gmm = save->gmm;
 	int ret;
 
+	pthread_mutex_lock(&queues_lock);
 	ret = with_lock(&gmm->lock, gmm->save_queue ? 0 : queue_create(gmm));
+	pthread_mutex_unlock(&queues_lock);
 	if (ret)
 		return ret;
 	*out = calloc(1, sizeof(**out));
@@ -270,6 +382,12 @@ static int async_create(const struct save *save, struct gmm_saving **out)
 		return no_memory();
 	(*out)->queue = gmm->save_queue;
 	(*out)->save = *save;
+	if (save->opts.progress) {
+		(*out)->progress = save->opts.progress;
+		(*out)->progress_arg = save->opts.progress_arg;
+		(*out)->save.opts.progress = forward_progress;
+		(*out)->save.opts.progress_arg = *out;
+	}
 	return 0;
 }
 

@@ -323,4 +323,83 @@ TEST_F(async, closing_waits_and_a_relative_path_stays_put)
 	EXPECT_STREQ("a b elsewhere ", listing(scratch("")));
 }
 
+/* Saves @name in a process that then calls @end instead of waiting. Returns its standard error. */
+static const char *abandon(const char *name, gmm_progress_fn progress, void (*end)(struct rig *))
+{
+	static char printed[4096];
+	const char *path = scratch(name);
+	int status, fds[2];
+	ssize_t length;
+
+	if (pipe(fds))
+		return "no pipe";
+	fflush(NULL);
+	if (!fork()) {
+		static struct model model;
+		static struct rig rig;
+		struct gmm_saving *saving;
+
+		dup2(fds[1], STDERR_FILENO);
+		alarm(20);
+		rig_open(&rig, NULL);
+		model_init(&rig, &model, 1);
+		pause_saves(200);
+		if (gmm_save_async(rig.stream, path, &model.list, SAVE_OPTS(.progress = progress),
+				   &saving))
+			_exit(1);
+		end(&rig);
+	}
+	close(fds[1]);
+	wait(&status);
+	length = read(fds[0], printed, sizeof(printed) - 1);
+	close(fds[0]);
+	printed[length > 0 ? length : 0] = '\0';
+	return status ? "the process failed" : printed;
+}
+
+static void end_by_exit(struct rig *rig)
+{
+	exit(0);
+}
+
+static void end_by_close(struct rig *rig)
+{
+	rig_close(rig);
+	_exit(0);
+}
+
+static void end_never(struct rig *rig)
+{
+	for (;;)
+		pause();
+}
+
+static int exit_now(void *arg, uint64_t done, uint64_t total)
+{
+	exit(0);
+}
+
+TEST(exit_waits_and_calls_no_callback)
+{
+	EXPECT_STREQ("", abandon("a", NULL, end_by_exit));
+	EXPECT_STREQ("", abandon("b", cancel, end_by_exit));
+	EXPECT_STREQ("a b ", listing(scratch("")));
+	scratch_remove();
+}
+
+TEST(a_last_failure_that_nobody_waits_for_is_printed)
+{
+	const char *wanted = "nowhere/a\\x1b: cannot open its directory: No such file";
+
+	EXPECT_NE(NULL, strstr(abandon("nowhere/a\x1b", NULL, end_by_exit), wanted));
+	EXPECT_NE(NULL, strstr(abandon("nowhere/a\x1b", NULL, end_by_close), wanted));
+	scratch_remove();
+}
+
+TEST(exit_from_a_callback_does_not_hang)
+{
+	EXPECT_NE(NULL, strstr(abandon("a", exit_now, end_never), "/a: the process is exiting"));
+	scratch_remove();
+}
+
 TEST_HARNESS_MAIN

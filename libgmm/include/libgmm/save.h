@@ -130,8 +130,11 @@ int gmm_save_memory(struct gmm *gmm, const struct gmm_list *tensors,
  *
  * When it returns the snapshot is complete, and the tensors may be changed or freed. Errors in the
  * tensors are returned here, and those in writing by the handle. A context's asynchronous saves run
- * one at a time, in the order of the calls. gmm_close() waits for them, releases the remaining
- * handles, and drops their errors.
+ * one at a time, in the order of the calls.
+ *
+ * gmm_close() waits for them, and releases the remaining handles. exit() waits too, and no longer
+ * calls their progress callbacks; it gives up if one that is running does not return in a second.
+ * Both print the errors that nobody has seen to standard error.
  *
  * The snapshot is in the host pool. If that has no room, or snapshot_bytes would be exceeded, the
  * call saves before it returns, and reports GMM_SAVED_BLOCKING. A finished snapshot's memory goes

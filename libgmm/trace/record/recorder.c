@@ -395,14 +395,9 @@ static void __attribute__((constructor)) watch_forks(void)
 	pthread_atfork(fork_prepare, fork_parent, in_child);
 }
 
-/* A signal handler may call exit() while its thread holds the lock, hence the timeout. */
 static void __attribute__((destructor)) finish_at_exit(void)
 {
-	struct timespec deadline;
-
-	clock_gettime(CLOCK_REALTIME, &deadline);
-	deadline.tv_sec++;
-	if (pthread_mutex_timedlock(&lock, &deadline))
+	if (!lock_at_exit(&lock))
 		return;
 	if (recorder)
 		stop_recording();
