@@ -302,4 +302,4 @@ module_exit(gmm_exit);
 
 MODULE_DESCRIPTION("Tells a process whether an address still maps the same pages");
 MODULE_LICENSE("GPL");
-MODULE_VERSION("1.0.0");
+MODULE_VERSION("1.1.0");

@@ -8,7 +8,7 @@ extern "C" {
 
 /* The release that these headers belong to. */
 #define GMM_VERSION_MAJOR 1
-#define GMM_VERSION_MINOR 0
+#define GMM_VERSION_MINOR 1
 #define GMM_VERSION_PATCH 0
 
 /**
