@@ -48,6 +48,14 @@ struct gmm_cast_opts {
  *	place, and the CPU casts host storage in stream order.
  * @opts: Options, or NULL
  *
+ * The host uses its threads, and AVX2 and F16C or NEON. Turing converts F64, F32 and F16 in
+ * hardware, and from integers and F8_E5M2. Ampere adds casts to BF16. Hopper adds those to both
+ * 8-bit floats and from F8_E4M3, as does Ada in a build with ``CUDA_ARCHS="80 89 90"``. Other casts
+ * take a few instructions.
+ *
+ * The hardware loses a NaN's sign and payload, and saturates 8-bit floats. So NaNs, and overflows
+ * of 8-bit floats that are not to saturate, are converted again by slower code.
+ *
  * Return: 0 or a negative errno.
  */
 int gmm_cast(struct gmm_stream *stream, const struct gmm_tensor *dst, const struct gmm_tensor *src,
@@ -119,6 +127,10 @@ int gmm_autocast_dtype(struct gmm *gmm, const struct gmm_list *list, uint32_t pl
  *
  * While the stream is capturing, each cast is recorded and the cache is not used. The results are
  * then scratch, as from gmm_capture_scratch(). Each launch casts the source's current contents.
+ *
+ * With GMM_DEBUG=verify each call waits for the stream, and each hit hashes the source and the
+ * result. If either has changed without a gmm_touch(), the call returns -EUCLEAN, and the next
+ * casts again.
  *
  * Return: 0; -EBUSY during the caller's own CUDA capture of @stream, or of a stream that it would
  * wait for; -EUCLEAN only with GMM_DEBUG=verify; or another negative errno.

@@ -42,7 +42,8 @@ enum gmm_entry_flags {
  * @file: The path of the file that holds it
  * @view_of: NULL, or the name of the tensor whose data it shares. In a file of torch.save
  *	that may be an unlisted base: a flat range of a storage, which no one tensor covers.
- *	gmm_checkpoint_find() does not find such a name, but a part of a load may have it.
+ *	Its name is like "storage of fc.weight". gmm_checkpoint_find() does not find such a name,
+ *	but a part of a load may have it.
  * @flags: enum gmm_entry_flags
  * @reserved: Zero
  * @offset: Of a view that is not tied: elements from the start of @view_of
@@ -78,8 +79,7 @@ struct gmm_entry {
  *	Hugging Face cache; or a URL
  * @out: The checkpoint
  *
- * In a directory, model.safetensors has priority, then model.safetensors.index.json. The manual has
- * the whole order.
+ * In a directory, gmm_checkpoint_locate() says which weights have priority.
  *
  * Every shard's header and length are checked. A tensor that the index omits is included, and if
  * two shards hold a name, the index decides. A shard's name may be a symbolic link, but may not be
@@ -99,6 +99,14 @@ struct gmm_entry {
  * names them, one on each line. The others can be read, and loaded as parts, but a load of
  * every tensor returns -EOPNOTSUPP.
  *
+ * Of a file of torch.save, the call reads a small header in front of each storage. For a cold or
+ * remote file, up to 32 of those reads are in flight, and storages under 256 KiB share one.
+ *
+ * Of a distributed checkpoint, the call checks that each tensor's shards cover it exactly, and that
+ * every file is present, has those shards and is from this save. It always verifies the manifest
+ * and the items that are not tensors. The tensors count as having checksums only if all files have
+ * them.
+ *
  * Return: 0; -EBADMSG if it is truncated, damaged, not a checkpoint, or a mix of shards
  * from different saves; -ENOENT if it or a shard is missing; -EINTR if a signal ended the
  * wait for a lease; -EOPNOTSUPP for a compressed, big-endian or TorchScript archive; or
@@ -112,6 +120,21 @@ int gmm_checkpoint_open(const char *path, struct gmm_checkpoint **out);
  * @variant: Such as "fp16" for model.fp16.safetensors or model.safetensors.index.fp16.json; or NULL
  * @buf: Receives a path or a URL, for any call that takes a checkpoint's
  * @size: The size of @buf
+ *
+ * A directory opens as the first of these that it has. Two of one kind are an error, and files
+ * named like shards open only through an index.
+ *
+ * 1. An index that names both model.safetensors and other files.
+ * 2. model.safetensors, and then model.safetensors.index.json.
+ * 3. Any other index of safetensors files.
+ * 4. diffusion_pytorch_model.safetensors or adapter_model.safetensors.
+ * 5. The manifest of a distributed checkpoint, whose tensors are then whole.
+ * 6. Any other safetensors file, or a variant.
+ * 7. The same among .bin, .pt, .pth and .ckpt files, with "pytorch_model" for "model". A trainer's
+ *    optimiser, scheduler and arguments do not count.
+ * 8. A diffusers pipeline, with tensors named like "unet.conv_in.weight". Each model in
+ *    model_index.json must be there. The shared cache takes only single components.
+ * 9. In the Hugging Face cache, the main branch or else the only snapshot.
  *
  * Return: 0, -ENOENT if there are no such weights, -EINVAL if there are several, -ENOSPC, or
  * another negative errno.
@@ -166,6 +189,20 @@ int gmm_checkpoint_find(const struct gmm_checkpoint *checkpoint, const char *nam
  * The strings are valid until the checkpoint is closed. Keys that start with "gmm."
  * describe only these files: leave them out when copying metadata into a save.
  *
+ * In a file of torch.save, the metadata has the values that are not tensors, under their dotted
+ * names:
+ *
+ * - A string is itself. Numbers, bools, None and lists of those are JSON.
+ * - A dtype or a class is its name, such as "torch.float16".
+ * - An object is ``<argparse.Namespace>``, with a key for each attribute. One made from a single
+ *   value, such as a torch.Size or an enum, is that value.
+ * - Bytes, a NumPy scalar, a string of over 65,536 bytes and a list of over 1,024 items are only
+ *   described, as in ``<bytes>``.
+ *
+ * There "format" and names that start with "gmm." get an underscore in front. Of two values with
+ * one name, the first is kept. Metadata never fails such a file by its depth or amount: it ends
+ * after about 130,000 values, with the key "gmm.metadata_cut".
+ *
  * Return: 0, or -ENOENT past the last.
  */
 int gmm_checkpoint_metadata(const struct gmm_checkpoint *checkpoint, size_t index, const char **key,
@@ -199,6 +236,8 @@ int gmm_checkpoint_digest(const struct gmm_checkpoint *checkpoint, uint64_t *out
  * A view that is not dense is gathered from a buffer, which may be as large as the view's
  * base. That is kept for the next call until the view's end has been read, so read such
  * views one after another, and each in order.
+ *
+ * From a URL, it reads ahead by up to 16 MiB.
  *
  * Return: 0 or a negative errno.
  */

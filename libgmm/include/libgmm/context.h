@@ -71,10 +71,15 @@ struct gmm_opts {
  * @opts: Options, or NULL
  * @out: The context
  *
- * A context has one device; for several GPUs, open one for each. With GMM_DEBUG=nocache in the
- * environment, each storage that it allocates has a mapping of its own between guard pages, so an
- * access after it is freed faults. With GMM_DEBUG=verify, the cast cache checks for writes without
- * gmm_touch().
+ * A context has one device; for several GPUs, open one for each. With GMM_DEBUG=verify in the
+ * environment, the cast cache checks for writes without gmm_touch().
+ *
+ * With GMM_DEBUG=nocache, each storage that it allocates is at the end of its own mapping, between
+ * guard pages, so an overrun or a use after free faults. A free releases the memory, and keeps its
+ * addresses reserved for the next 4,096 frees. Sizes are still rounded to 256 bytes, and an
+ * underrun faults only at the mapping's start. A device storage takes at least the driver's
+ * granularity, typically 2 MiB, and its free may synchronise the GPU. Without the driver's virtual
+ * memory calls it has no guards.
  *
  * If other code resets the GPU's primary context, gmm sees that from the CUDA context's id, stops
  * using the old handles, and returns -EIO. A new context works.

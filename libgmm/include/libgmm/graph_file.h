@@ -73,6 +73,14 @@ struct gmm_graph_save_opts {
  * and queue none until this returns. Edge data and the attributes of nodes and functions are kept,
  * and a child graph is flattened.
  *
+ * A kernel's image is unknown to that recorder if:
+ *
+ * - it was loaded with options that can change the code or bind symbols, unlike logs and timers;
+ * - the CUDA runtime loaded it as relocatable device code (``nvcc -rdc``);
+ * - it came from a pipe, or a file that changed during the load;
+ * - its loader used RTLD_DEEPBIND, dlmopen() or RTLD_NEXT to reach the driver;
+ * - the driver returned a version of the call that is newer than the recorder's toolkit.
+ *
  * Return: 0 or a negative errno. If a node of an imported graph cannot be saved, the
  * message names it: -EXDEV for a pointer outside the arena or a host operand that no
  * binding covers, -ENOENT for an unknown image, -EOPNOTSUPP for its type.

@@ -32,6 +32,14 @@ extern "C" {
  * Direct reads use io_uring, or a thread each where the kernel refuses that. They go straight to a
  * host tensor whose address and file offset are equal modulo 4 KiB. They are buffered if the file
  * system refuses direct I/O.
+ *
+ * Four cold reads of 4 MiB are in flight for each thread, but from 16 to 128 in all. A FUSE mount
+ * is read in order, one buffered read at a time and across gaps of up to 8 MiB, since an object
+ * store's mount starts a request at every seek. This excludes virtiofs, fuse-overlayfs and mounts
+ * of block devices.
+ *
+ * From a URL, a load keeps up to 32 range requests of 2 to 8 MiB in flight, on reused connections,
+ * and neighbouring small tensors share one.
  */
 enum gmm_load_flags {
 	GMM_LOAD_NO_VERIFY = 1 << 0,
@@ -133,6 +141,11 @@ struct gmm_load_opts {
  * truncated while it is being verified. Replacing the file by a rename, as gmm's saves do,
  * changes nothing.
  *
+ * A load to the host stages up to 0.5 MiB for each thread, or when cold 4 MiB for each read in
+ * flight. A load to a GPU takes 4 MiB of the host pool for each thread and each read: twice that
+ * with a cast or a slice, and less if the pool is short. If 16 or more of its tensors are under 256
+ * KiB, neighbours share one copy that a kernel scatters, if the device pool can lend 4 or 8 MiB.
+ *
  * Return: 0 or a negative errno, and then nothing stays allocated. A checksum that does not
  * match returns -EBADMSG, and a value that overflows its cast -ERANGE.
  */
@@ -162,6 +175,9 @@ int gmm_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *opts
  * Ids and addresses do not change, so graphs need no rebinding; versions are incremented.
  * The call waits for the work that is queued on the tensors, and no more may be queued
  * until it returns.
+ *
+ * For a view in a file of torch.save, the destination needs the file's strides, without gaps.
+ * Python's load_into() takes any.
  *
  * Return: 0 or a negative errno. A wrong name, shape or dtype, or a file that has changed since it
  * was opened, is found before the first write, and without GMM_LOAD_ONE_PASS so are damage and

@@ -100,6 +100,18 @@ struct gmm_save_opts {
  * @path. It fails while any stream has an error that gmm_stream_sync() has not reported.
  * The same input produces the same bytes.
  *
+ * Besides the header, a save needs 2 MiB for each of at most 8 threads. From a GPU it needs 8 MiB
+ * of the host pool for each instead, and as much on the GPU if a tensor is not dense.
+ *
+ * A durable save writes to the disk while it hashes. On ext4 and XFS, a blocking one writes shards
+ * of 128 MiB or more with direct I/O, so they are not cached afterwards. From the host it then
+ * needs 4 MiB for each of 12 threads.
+ *
+ * Before it writes, a save removes dead saves' ``.gmm-*.tmp`` files. A save to a model's directory
+ * also removes the shards in their journals, ``.gmm-*.commit``, unless the index names them or they
+ * have changed. In a directory of many hundreds of files, a process looks on its first save and
+ * then only occasionally.
+ *
  * Return: 0; -EEXIST if another save keeps the directory locked for 30 seconds, or if its index
  * names both model.safetensors and other files, which cannot be replaced atomically; the error of
  * an asynchronous save that nobody has waited for; or another negative errno.

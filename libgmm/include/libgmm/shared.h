@@ -62,6 +62,15 @@ enum gmm_shared_flags {
  * If there is no room or the directory cannot be used, this is gmm_load(), and
  * gmm_shared_query() says why.
  *
+ * An entry records the device, inode, size, mtime and ctime of the file, or of the index and every
+ * shard, and a change of any is a miss. So that the next write changes its timestamps, a file that
+ * has just been written is read only after 25 ms, or 2 s if timestamps are in whole seconds.
+ *
+ * A store through a mapping of the file is a miss too. On a disk, building an entry writes the
+ * dirty pages back, which write-protects them, so the next store changes the times. On tmpfs it may
+ * not, so each attach reads the files and compares a checksum; a listing does not, and may show
+ * such an entry as idle.
+ *
  * Return: 0 or a negative errno.
  */
 int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opts *load,
@@ -72,6 +81,18 @@ int gmm_shared_load(struct gmm *gmm, const char *path, const struct gmm_load_opt
  * @GMM_SHARED_HIT: It found the entry.
  * @GMM_SHARED_ADDED: It built the entry.
  * @GMM_SHARED_BYPASSED: It fell back to an ordinary load.
+ *
+ * The cache is bypassed in these cases:
+ *
+ * - The entry exceeds the budget, or ``ulimit -f``.
+ * - The file system has no room, even without the idle entries. Pages are reserved first, so
+ *   running out never causes SIGBUS, and a file system without fallocate() is not used.
+ * - The directory cannot be created, is a symbolic link or is not the user's alone.
+ * - The builder has made no progress for 30 s, or another process has kept the directory locked for
+ *   10 s. The progress callback can cancel either wait. A hit waits for neither, and a listing or
+ *   an eviction proceeds without the lock after 2 s.
+ * - For a device entry, the device cannot export its memory.
+ * - The files keep changing, or are written during the build.
  */
 enum gmm_shared_outcome {
 	GMM_SHARED_HIT = 0,

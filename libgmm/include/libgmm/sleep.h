@@ -81,6 +81,11 @@ int gmm_arena_wake(struct gmm_arena *arena);
  *
  * Storage with GMM_ALLOC_SCRATCH is left out. While any is in doubt, this waits for the device.
  *
+ * A wake fills discarded memory with an 8-byte mark. This call, like the first read through gmm,
+ * searches for it, and memory without a mark is not searched again. Any change counts as a write.
+ * One to a single byte counts for its 8-byte word, and up to 3 bytes at a tensor's ends are
+ * ignored. Data that contains the mark itself is refused until gmm_arena_declare().
+ *
  * Return: 0, -ENXIO, -ENODATA with the names in the message, or another negative errno.
  */
 int gmm_arena_check(struct gmm_arena *arena);

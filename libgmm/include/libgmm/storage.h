@@ -72,11 +72,13 @@ struct gmm_alloc_opts {
  * @opts: Options, or NULL
  * @out: The new id
  *
- * If much freed memory is still needed by queued work, this waits for that work rather than grow
- * the pool. When memory runs out, it does what gmm_pool_reclaim() does, and tries again. If the GPU
- * is still full, it trims the pools of the process's other contexts on it, and then reclaims those.
- * The same goes for arenas, and for what gmm needs from the driver to run an operation, a kernel or
- * a graph.
+ * Freed memory that queued work still needs may reach 128 MiB, or @size if that is larger, but at
+ * most an eighth of the GPU's or the cgroup's memory. Beyond that the call waits for the stream
+ * with the largest backlog, and reuses its memory rather than grow the pool.
+ *
+ * When memory runs out, it does what gmm_pool_reclaim() does, and tries again. If the GPU is still
+ * full, it trims the pools of the process's other contexts on it, and then reclaims those. The same
+ * goes for arenas, and for what gmm needs from the driver to run an operation, a kernel or a graph.
  *
  * Return: 0, -ENOMEM with the pool's sizes in the message, or another negative
  * errno.
@@ -123,10 +125,26 @@ struct gmm_adopt_opts {
  * @opts: Options, or NULL
  * @out: The new id
  *
- * With a GPU, host memory is registered with CUDA where that is possible and worthwhile; copies
- * stage the rest. Adoptions may overlap. An adoption of owned memory must be inside one live
- * storage, or the call returns -EINVAL. It becomes stale when that storage is freed, whichever
- * context of the process owns it.
+ * Adoptions may overlap. An adoption of owned memory must be inside one live storage, or the call
+ * returns -EINVAL. It becomes stale when that storage is freed, whichever context of the process
+ * owns it.
+ *
+ * With a GPU, host memory is registered with CUDA, so that copies need no staging:
+ *
+ * - Exactly the adopted bytes are registered. The driver rejects copies from partly registered
+ *   ranges, so rounding to pages would break the application's own.
+ * - No page can be registered twice, so an adoption registers the remaining parts, and copies are
+ *   split at the boundaries. Eager copies borrow another adoption's registration that covers them.
+ *   Graphs do not, since they would keep it after its owner is freed.
+ * - A registration is borrowed or shared only while the module reports its pages as unchanged.
+ *   Without the module, a second adoption of the same bytes is staged until the first is freed,
+ *   since they may have been remapped in between.
+ * - Several GPUs' adoptions of a buffer share one registration until the last ends, if each
+ *   contains the first. One of a part is staged. Without the module each renews the registration,
+ *   and is staged if a copy is using it just then.
+ * - A read-only adoption of a privately mapped file is not registered, since pinning would copy it.
+ * - The rest is staged through pinned memory, in stream order: buffers under 64 KiB, memory that
+ *   the driver cannot register, and memory that other code has registered, since that may be stale.
  *
  * The registration ends with gmm_free(), unless struct gmm_opts has asked for
  * a cache.

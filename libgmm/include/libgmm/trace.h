@@ -52,8 +52,29 @@ struct gmm_trace_opts {
  * @opts: Options, or NULL
  * @out: The trace
  *
- * A file that is truncated, has an unescaped node name, or has nodes of forked processes,
- * which are left out, is read with a warning.
+ * A byte order mark, white space and the order of keys or nodes do not matter. Integers are exact
+ * to 64 bits. The damage that PyTorch itself causes is a warning:
+ *
+ * - The complete nodes of a truncated file are read, from a truncated gzip stream too. Spaces or
+ *   NULs may follow them.
+ * - A quote, backslash or control character in the name of a record_function() is read literally,
+ *   and a byte that is not UTF-8 as "?". The first ten such names are reported, and the rest
+ *   counted. One that is a valid JSON string, such as ``C:\temp``, is read as JSON.
+ * - Missing or repeated commas are accepted between nodes.
+ * - A forked process, such as a DataLoader's worker, repeats the header and its parent's last nodes
+ *   in the same file, and then writes colliding ids. Its nodes are left out, since its storages are
+ *   in another address space and its last nodes are never written. gmm infers a node's process from
+ *   the ids and ``rf_id``, which increase separately in each, and from the order in which nodes
+ *   must end, using the DataLoader's and the profiler's annotations. If two processes' counters are
+ *   equal just where their writes meet, a few of a worker's nodes can be kept.
+ *
+ * Anything else is an error with its line, its column in bytes from 1, and its byte from 0 in the
+ * decompressed text.
+ *
+ * The parser holds one node's text at a time. Until the storages are known it keeps each name once,
+ * about 200 bytes for each node and tensor, and 750 more for each node to separate processes. The
+ * time to plan grows with the number of storages times the number live at once: linearly in a run's
+ * steps, but to seconds once tens of thousands are live.
  *
  * Return: 0, -EBADMSG if anything else is wrong with it, or another negative errno.
  */
@@ -206,9 +227,17 @@ int gmm_trace_storage(const struct gmm_trace *trace, size_t index,
  * @path: The new file, which is gzipped if this ends in ".gz". It atomically replaces an
  *	existing file, which may be the trace's own.
  *
- * No other byte changes, except where there is damage: unescaped names are escaped, what
- * forked processes wrote is removed, a truncated file is closed after its last complete
- * node, and each missing parent gets a node without tensors.
+ * The first storage with an id keeps it, and the others get numbers above every node, tensor and
+ * storage id in the file. No other byte changes, except where there is damage: unescaped names are
+ * escaped, what forked processes wrote is removed, and a truncated file is closed after its last
+ * complete node, without ``finish_ts``.
+ *
+ * A missing root is added, and for each missing parent a node ``[gmm|unfinished]``, without
+ * tensors, below its thread. A node whose parent is 0, as for a CSR or nested tensor, goes below
+ * the root.
+ *
+ * A trace that is still being recorded can be fixed as far as it goes, but not in place. A
+ * read-only file is never replaced.
  *
  * Return: 0, -EBADMSG if the trace's file has changed, -EEXIST if a process is
  * recording to @path, or another negative errno.

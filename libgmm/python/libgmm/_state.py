@@ -139,6 +139,11 @@ def save_async(
     """save() from a snapshot, in the background. The state may be changed on return.
 
     A file object is written before the call returns, so it may be closed then.
+
+    It returns a concurrent.futures.Future. Saves to one path commit in the order of the calls, and
+    the interpreter waits for them at exit. An error that neither result() nor exception() has
+    retrieved is raised by the next save, which writes nothing. If there is no next save, it is
+    logged and an exit status of 0 becomes 1.
     """
     saving: Future[None]
     if isinstance(path, str | bytes | os.PathLike):

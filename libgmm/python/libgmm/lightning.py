@@ -42,6 +42,11 @@ class CheckpointIO:
 
     With `random_state`, a Trainer's checkpoints also have the global random number generators,
     which `fit(ckpt_path=...)` restores. The other arguments are those of libgmm.save_async().
+
+    ModelCheckpoint and `fabric.save` write in the background. Your own call of
+    `trainer.save_checkpoint` waits. So does ModelCheckpoint if a logger uploads checkpoints, and a
+    subclass of it unless that sets `reads_checkpoint = False`. Loads and `on_train_end` wait for
+    every rank's saves. Anywhere else, call wait() on the saving rank before you use the file.
     """
 
     _is_gmm = True

@@ -185,7 +185,10 @@ def save_file_async(
     metadata: Mapping[str, str] | None = None,
     **options: Unpack[SaveOptions],
 ) -> Future[None]:
-    """save_file() from a snapshot, in the background. The arrays may be changed on return."""
+    """save_file() from a snapshot, in the background. The arrays may be changed on return.
+
+    The result, the order of saves and their errors are as for libgmm.save_async().
+    """
     tensors = _prepare_save(tensor_dict, options.get("keep_views", False))
     return _saving.save_file_async(tensors, filename, metadata, options)
 

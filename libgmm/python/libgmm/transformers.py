@@ -94,6 +94,10 @@ class CheckpointMixin(_Base):  # type: ignore[misc]
     If that base class adds files to a checkpoint, it must take the directory from
     `_get_output_dir()`. Only the optimiser is written in the background if a class overrides
     save_model() or `_save()`.
+
+    The save waits if other code may use the directory at once: with `push_to_hub`, an existing
+    directory, code that calls or overrides `_save_checkpoint`, or a callback that has `on_save` and
+    does not set `reads_checkpoint = False`.
     """
 
     # Both are set only within _save_checkpoint().

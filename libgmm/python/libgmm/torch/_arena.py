@@ -68,6 +68,16 @@ class Arena:
     Build the model and warm it up in `static`. A graph file stores that pool's contents, except the
     weights, inputs and outputs. Capture into `workspace`, which is loaded as zeros. The options are
     as in `struct gmm_arena_opts`.
+
+    The file keeps what the warm-up leaves in `static`, such as cuBLAS's workspace. For a smaller
+    file, warm up in `workspace`, unless the warm-up creates something that the graph reads. Graphs
+    that share `workspace` may overwrite each other's outputs.
+
+    An arena is released once it, its graphs and its tensors are destroyed and PyTorch has emptied
+    its cache. A load that needs the addresses empties that cache, as does each use of `static` or
+    `workspace`. Releasing an arena or loaded graphs waits for the GPU, or for a capture's end.
+
+    A process has room for eight of gmm's MemPool allocators on each GPU, and an arena takes two.
     """
 
     def __init__(

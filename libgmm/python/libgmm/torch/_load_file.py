@@ -179,12 +179,17 @@ def load_file(
       instead. The tensors are copy-on-write: a write changes neither the cache nor another load.
       "device" attaches a read-only device entry.
     - `resizable`: Takes the memory from PyTorch's allocator, which is slower, so that the tensors
-      can grow.
+      can grow. Otherwise, as after a load by safetensors, resize_() of a CPU tensor raises "not
+      resizable" once PyTorch has changed the shape, so do not use that tensor again.
     - `progress`: True shows a bar on standard error, and needs tqdm: `pip install 'libgmm[tqdm]'`.
       A function gets the bytes done and their total, about every 50 ms and once on success, when
       the two are equal. Neither decreases, and the total grows if a load takes several passes. A
       load in place also counts what it verifies first. The function runs on the calling thread, or
       for an asynchronous save on a background one. If it raises, the call stops as on Ctrl-C.
+
+    In every load, a binary file object is read from its current position to its end, and is left
+    open at some position. It is called from other threads, one at a time, and the load raises its
+    exceptions. One that cannot seek is read into memory first.
     """
     options = options_for(
         dtype, saturate=saturate, verify=verify, buffered=buffered, direct=direct, backend=backend

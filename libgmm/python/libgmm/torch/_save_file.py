@@ -111,7 +111,10 @@ def save_file_async(
     metadata: Mapping[str, str] | None = None,
     **options: Unpack[SaveOptions],
 ) -> Future[None]:
-    """save_file() from a snapshot, in the background. The tensors may be changed on return."""
+    """save_file() from a snapshot, in the background. The tensors may be changed on return.
+
+    The result, the order of saves and their errors are as for libgmm.save_async().
+    """
     return _saving.save_file_async(prepare_save(tensors), filename, metadata, options)
 
 

@@ -159,6 +159,19 @@ def stream_tensors(
     A CUDA tensor comes from PyTorch's allocator, on the stream that was current when it was read
     ahead, and reading waits only for the work that was queued there by then. Any stream may use it
     at once; for another than that one, call record_stream() as usual.
+
+    With `group`:
+
+    - Gloo carries CPU tensors, and NCCL CUDA ones. If the group has only the other backend, the
+      data is staged on that one's device.
+    - Only `slices` and the path may differ among the ranks; ask for an empty slice of a tensor that
+      a rank does not use. Different names, dtypes, budgets or checkpoints raise on every rank.
+      Checkpoints are compared by their entries, the first shard's checksums and 32 samples of their
+      data, so without checksums a small difference goes unnoticed.
+    - A failure on one rank, or closing its iterator early, raises on all, and the group stays
+      usable. A rank that is killed is left to the group's timeout.
+    - The collectives run inside next(). If you call others on that group meanwhile, or keep an
+      unfinished iterator open, do it on all ranks alike.
     """
 
     def prepare() -> Job:

@@ -195,7 +195,18 @@ def import_graph(
     pairs of a kernel's name and an offset, are as in `struct gmm_import_opts`; PyTorch's own
     kernels need no `ignored` if this module was imported before `graph` was made.
 
-    The graph is replayed once, to find out whether it draws random numbers; its state is restored.
+    The graph also keeps alive any slot that it copies through. If a weight or state tensor is freed
+    or reallocated, launch() raises StaleError.
+
+    An operator's tensor that no binding names is kept alive if it is in the arena, and otherwise
+    checked like a weight. The import fails if it is already freed, as autocast's cached weights are
+    without `cache_enabled=False`. If only Triton or the inside of a custom operator uses it, just
+    its allocator segment is checked, unlike in CheckedGraph.
+
+    A graph that draws random numbers is rejected, since only CUDAGraph.replay() advances the
+    generator. In Triton's and extensions' kernels, only the default generator is detected. The
+    import replays once to find out, and restores what operators wrote in place and `state`, so name
+    there any other tensor that is written.
     """
     tensors: dict[str, torch.Tensor] = {}
     roles: dict[str, str] = {}
