@@ -8,6 +8,9 @@
  * page fault for as long as the process likes, holds no lock.
  *
  * Addresses here are page-aligned and belong to current->mm.
+ *
+ * Pins are summed over the user's processes, as io_uring's are, and charged by base pages, as
+ * iommufd's are.
  */
 #include <linux/cred.h>
 #include <linux/hugetlb.h>

@@ -6,6 +6,9 @@
  * So a registration covers only pages that no other one had, and is *owned* by regions that contain
  * it, whose ranges in gmm.ko validate it: at most one of each context. When the last drops it, it
  * becomes an orphan: unusable, but blocking its pages until the work that holds it has finished.
+ *
+ * This does not use rcache/, which registers whole ranges: an adoption registers only the pages
+ * that are still free, and a copy is split between registrations.
  */
 #ifndef ADOPT_REGISTRATION_H
 #define ADOPT_REGISTRATION_H

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* One file of a checkpoint. Error messages do not name it: the caller adds that. */
+/*
+ * One file of a checkpoint. Error messages do not name it: the caller adds that.
+ *
+ * struct format_ops is implemented for safetensors and for torch.save's files.
+ */
 #ifndef CHECKPOINT_SHARD_H
 #define CHECKPOINT_SHARD_H
 

@@ -5,6 +5,9 @@
  * A reference to a peer keeps gmm_close() from destroying any part of it, so its holder may do what
  * any of the peer's own threads may, and may wait for its streams. The list's lock is never held on
  * return, and nothing is taken under it. A forked child starts with an empty list.
+ *
+ * Allocations that a pool can serve, cache hits, checks and launches consult the list only for
+ * memory that two contexts share.
  */
 #ifndef CONTEXT_PEERS_H
 #define CONTEXT_PEERS_H

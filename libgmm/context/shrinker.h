@@ -2,6 +2,8 @@
 /*
  * A shrinker returns to the pools the memory that an upper layer holds without needing it.
  * pool/reclaim.c decides how far to go when an allocation fails.
+ *
+ * The shrinkers are a fixed array, so their order is explicit and calling them takes no lock.
  */
 #ifndef CONTEXT_SHRINKER_H
 #define CONTEXT_SHRINKER_H

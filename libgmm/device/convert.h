@@ -9,6 +9,8 @@
  * that the value is only really rounded once, by encoding.
  *
  * A NaN keeps its sign and as much of its payload as fits, and becomes quiet.
+ *
+ * cuda/cvt.h says how the GPU's own instructions match this.
  */
 #ifndef DEVICE_CONVERT_H
 #define DEVICE_CONVERT_H

@@ -6,6 +6,9 @@
  * submission gets the queue's next sequence number, its *ticket*, and they finish in that order.
  * Every call is thread-safe. The threads that run commands take no lock of the layers above, so
  * those layers may wait for the device while they hold any lock.
+ *
+ * There are tables of operations for each backend's queues and memory, and for a GPU's modules and
+ * graphs.
  */
 #ifndef DEVICE_DEVICE_H
 #define DEVICE_DEVICE_H

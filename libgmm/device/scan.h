@@ -1,5 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Digests memory, or searches it for the mark, where that memory is. */
+/*
+ * Digests memory, or searches it for the mark, where that memory is.
+ *
+ * A digest is a sum of hashed words, so threads can add them in any order, and a GPU's digest
+ * equals the CPU's.
+ */
 #ifndef DEVICE_SCAN_H
 #define DEVICE_SCAN_H
 

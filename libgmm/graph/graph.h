@@ -4,6 +4,12 @@
  * keeps a job that is ready to submit. Each binding observes its storage, and the job is dropped
  * when a storage dies. So a launch that finds a job has nothing to scan, and only the launches in
  * flight hold a freed storage.
+ *
+ * Scratch is packed when the capture ends, into one more binding in each place. For adopted
+ * bindings a launch loads the module's epoch, and if that has changed it reads the changed slots
+ * from the module's ring.
+ *
+ * struct graph_ops is implemented for captured and for imported graphs.
  */
 #ifndef GRAPH_GRAPH_H
 #define GRAPH_GRAPH_H

@@ -2,6 +2,9 @@
 /*
  * A source is where the bytes of one checkpoint file come from. Any number of threads may read
  * it at once. Its error messages do not name it: the caller adds that.
+ *
+ * struct source_ops is implemented for local and in-memory files, URLs, stores and distributed
+ * checkpoints.
  */
 #ifndef IO_SOURCE_H
 #define IO_SOURCE_H

@@ -7,6 +7,9 @@
  * The text must end in a NUL. tokenizer_scan() splits one value into tokens that point into the
  * text. The streaming calls read from @at on and allocate nothing; once one has failed, @problem is
  * set and the others return false.
+ *
+ * jansson takes as long for a header of 30,000 tensors as 2 GiB take to read. Indexes and graph
+ * files do use it.
  */
 #ifndef JSON_TOKENIZER_H
 #define JSON_TOKENIZER_H

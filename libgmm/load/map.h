@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Host storage that is a copy-on-write mapping of a checkpoint's file. */
+/*
+ * Host storage that is a copy-on-write mapping of a checkpoint's file.
+ *
+ * Each mapped load has its own mapping, so a write to one result never shows in another.
+ */
 #ifndef LOAD_MAP_H
 #define LOAD_MAP_H
 

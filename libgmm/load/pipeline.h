@@ -1,5 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* The pipeline from a checkpoint's files to memory. */
+/*
+ * The pipeline from a checkpoint's files to memory.
+ *
+ * Host storage is in huge pages and is read in place, since page faults are otherwise most of a
+ * load.
+ *
+ * A GPU is reached through pinned buffers; see io/transfer.h and upload.c.
+ */
 #ifndef LOAD_PIPELINE_H
 #define LOAD_PIPELINE_H
 

@@ -1,5 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* Chooses how a load reads, from what is in the page cache and what would fit there. */
+/*
+ * Chooses how a load reads, from what is in the page cache and what would fit there.
+ *
+ * The mode is warm, buffered, direct, sequential or remote. The last has a thread for each request,
+ * and polls the progress callback while it waits. Direct reads get their depth from an io_uring for
+ * each thread, or from more threads where a container forbids that.
+ */
 #include <sys/mman.h>
 
 #include "core/limits.h"

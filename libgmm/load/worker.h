@@ -3,6 +3,9 @@
  * The parts of the load pipeline. batch.c divides what the targets need into batches, each in one
  * file. A worker thread has a few *slots*, each of which takes a batch through read.c, then through
  * its checksums and casts in worker.c, and for a GPU through upload.c.
+ *
+ * Saves have a pipeline of their own, since a load chooses among a file's bytes and a save gathers
+ * a tensor's.
  */
 #ifndef LOAD_WORKER_H
 #define LOAD_WORKER_H

@@ -1,4 +1,9 @@
 // SPDX-License-Identifier: MIT
+/*
+ * The steps that an allocation takes when it runs out of memory. If they fail, the Python package
+ * empties PyTorch's cache and calls again. A callback from here would take the GIL under gmm's
+ * locks, and could re-enter PyTorch's allocator, which calls gmm for a MemPool.
+ */
 #include <string.h>
 
 #include "context/peers.h"

@@ -2,6 +2,9 @@
 /*
  * A segment is one address range that a pool has from the system or the driver. The pool
  * serialises all calls on its segments.
+ *
+ * struct segment_ops is implemented for host memory, and for device memory with and without CUDA's
+ * VMM.
  */
 #ifndef POOL_SEGMENT_H
 #define POOL_SEGMENT_H

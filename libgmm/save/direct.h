@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Direct I/O for durable saves, whose data has to reach the disk in any case. */
+/*
+ * Direct I/O for durable saves, whose data has to reach the disk in any case.
+ *
+ * Large ones write directly, except for the pages that two writes share.
+ */
 #ifndef SAVE_DIRECT_H
 #define SAVE_DIRECT_H
 

@@ -17,6 +17,11 @@
  * one allocation on that GPU, which lives as long as some process has it mapped. Each of those
  * *holders* listens on a socket in the directory, and passes a descriptor of the memory to whoever
  * connects. An entry without a holder is dead, and whoever notices removes its file.
+ *
+ * Releases that share a directory must agree on the names, the locks and the atime. Each counts all
+ * entries against its budget, and evicts those that it cannot read first.
+ *
+ * A device entry has no daemon, whose death would take the weights with it.
  */
 #ifndef SHARED_SHARED_H
 #define SHARED_SHARED_H

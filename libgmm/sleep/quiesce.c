@@ -1,5 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* Ends every use of an arena that is going to sleep: queued work, graphs' jobs, loads and saves. */
+/*
+ * Ends every use of an arena that is going to sleep: queued work, graphs' jobs, loads and saves.
+ *
+ * A job counts itself among an arena's users and then checks that it is awake; a sleep marks it
+ * asleep and then waits for the users. Graphs drop their jobs at a sleep, so a launch pays nothing
+ * for the check, and its next job finds the arena asleep.
+ */
 #include <unistd.h>
 
 #include "context/peers.h"

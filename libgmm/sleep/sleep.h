@@ -3,6 +3,10 @@
  * A sleep cuts an arena's storages into *extents*, each of which is kept or discarded. A kept one
  * is in a backup or in the checkpoint. The extents outlive the wake, so that the next sleep can
  * compare digests. gmm_arena.sleep_lock guards all of this, and every function here needs it.
+ *
+ * Other code writes unseen, so versions cannot tell whether a backup is current or discarded memory
+ * has been refilled. A kernel reads the memory instead; see device/scan.h. quiesce.c ends the
+ * arena's uses first.
  */
 #ifndef SLEEP_SLEEP_H
 #define SLEEP_SLEEP_H

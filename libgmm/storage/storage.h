@@ -7,6 +7,9 @@
  *
  * The struct is a slot of the id table and is never deallocated, so any id can be looked up at any
  * time. While it is held, its address, size, place and backing do not change.
+ *
+ * An id is 24 bits of slot and 40 of generation. struct backing_ops is implemented for pool blocks,
+ * mapped files, device entries, sub-ranges and regions.
  */
 #ifndef STORAGE_STORAGE_H
 #define STORAGE_STORAGE_H

@@ -6,6 +6,9 @@
  *
  * One thread builds it. A graph's job is then constant but for @reads, which its lock guards, so it
  * can be in flight many times at once.
+ *
+ * Ids are checked when the job is built, and adopted ones again just before the CPU touches their
+ * memory and after the job has finished. gmm_stream_sync() reports what those later checks find.
  */
 #ifndef STREAM_JOB_H
 #define STREAM_JOB_H

@@ -3,6 +3,10 @@
 """Compares a driver's transcript with the double's answers, with and without its switches.
 
 The exit status is 1 if the double cannot give one of the driver's answers.
+
+That verdict is "DIFFERENT". "the same with its switch" means that the double agrees under
+CUDA_DOUBLE=KEY, and nothing needs to change. "not compared" means that the question was not asked
+of one of the two.
 """
 
 import argparse

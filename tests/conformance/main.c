@@ -2,6 +2,26 @@
 /*
  * Asks a CUDA driver what its manuals leave open, and prints a transcript. This process never
  * loads the driver: a child of one that has initialised it could not use it.
+ *
+ * Each question runs in its own process. Its line starts with KEY or KEY/CASE; pass either to ask
+ * only those. The key also names the question's switch, if tests/double/switches.h has one.
+ * Questions about CUPTI and PyTorch's graphs are listed but never asked, since this program uses
+ * only the driver. In an answer:
+ *
+ *   ok, INVALID_VALUE         a call's result, without CUDA_ERROR_
+ *   old, new, blank           a copy delivered the bytes from before the change, after it, or none
+ *   other global/relaxed=     whose capture it was and its mode, then the calling thread's mode;
+ *                             listed only if the call was rejected or invalidated the capture
+ *   reason=                   the CUgraphExecUpdateResult of a rejected update
+ *   SIGSEGV in, a hang in     the call crashed, or took over 10 seconds
+ *   not asked:                the driver or the machine lacks something
+ *   not asked, setup failed:  this fails the check
+ *
+ * update.c explains the answers about cuGraphExecUpdate. These lines are the double's:
+ *
+ *   shared_pages: second=HOST_MEMORY_ALREADY_REGISTERED
+ *   register_waits/unregister_in_use: SIGABRT in cuMemHostUnregister
+ *   register_kind/hugetlb: not asked: no hugetlb page is free; see vm.nr_hugepages
  */
 #include <getopt.h>
 #include <stdio.h>

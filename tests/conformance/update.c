@@ -1,5 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Questions about cuGraphExecUpdate: what it changes, from when, and what a refusal leaves. */
+/*
+ * Questions about cuGraphExecUpdate: what it changes, from when, and what a refusal leaves.
+ *
+ * Each moves a graph of a kernel, a copy and a host node from old operands to new ones. "old
+ * kernel=old" and "new kernel=new" mean that the kernel wrote to that set, and "blank" that it did
+ * not. The updates of update_refused should succeed: after a queued launch, and after the old
+ * memory is freed. Those of update_mismatch should fail and change nothing.
+ */
 #include <stdatomic.h>
 #include <sys/mman.h>
 

@@ -4,6 +4,11 @@
 Neither calls the driver, so this may run on the test double:
 
     PYTHONPATH=libgmm/python scripts/on-double --empty-kernels python tools/bench/checked_graph.py
+
+Each tensor is the parameter of a submodule of its own.
+
+The check grows not with the kernels but with the tensors, above all the parameters of module=,
+since PyTorch gives no notice of resize_() or of an assignment to .data.
 """
 
 import functools

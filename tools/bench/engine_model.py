@@ -1,5 +1,9 @@
 # SPDX-License-Identifier: MIT
-"""An engine's side of a load: its parameters, its rank's slices, and the bytes that it expects."""
+"""An engine's side of a load: its parameters, its rank's slices, and the bytes that it expects.
+
+As in vLLM, o_proj and down_proj are split by columns, other matrices by rows, and vectors not at
+all.
+"""
 
 from __future__ import annotations
 

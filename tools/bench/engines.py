@@ -3,6 +3,10 @@
 
 It uses a real model as it was published, 2 GiB of matrices, and 20,000 small tensors. Every
 contender has its default options unless its name says otherwise. io_race.py has the method.
+
+A --model must have one model.safetensors, of F32, F16 or BF16.
+
+"Two bare copies" adds a bare copy and a threaded pread from the same round.
 """
 
 from __future__ import annotations

@@ -1,5 +1,9 @@
 # SPDX-License-Identifier: MIT
-"""How launching and loading a graph scale, and how tightly the gpt2 example's scratch is packed."""
+"""How launching and loading a graph scale, and how tightly the gpt2 example's scratch is packed.
+
+A running sum verifies that every node of every launch ran. Loads have 1,000, 10,000 and 100,000
+nodes, and their target also applies with the first bind and launch added.
+"""
 
 import math
 import os

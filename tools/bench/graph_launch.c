@@ -8,6 +8,11 @@
  * One launch is in flight at a time, so nothing is spread over a batch. The stream's
  * thread is held in a *gate* while the caller is timed, and the caller sleeps while
  * that thread is: no timing includes waking a thread.
+ *
+ * The graphs have 25 kernel nodes, and alternate in rounds of 1,000 launches. "launch" is
+ * gmm_graph_launch(): checks, versions, in-flight marks and queueing. "retire" is the
+ * gmm_event_sync() that finds it finished and releases its storage. Their target also applies to
+ * all phases together, with "run": the stream's thread and the nodes.
  */
 #include <errno.h>
 #include <semaphore.h>

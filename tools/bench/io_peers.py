@@ -4,6 +4,9 @@
 A peer is imported before its clock starts. One that is missing or broken fails its own turn, and
 so is listed with the reason. The forking process must run nothing on PyTorch's threads or on the
 GPU, since neither survives a fork.
+
+fastsafetensors and runai-model-streamer read a cold file directly, which is their default, and are
+told to read a warm one through the page cache.
 """
 
 from __future__ import annotations

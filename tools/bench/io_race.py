@@ -9,6 +9,19 @@ A virtual machine may give free memory back to its host within seconds. The firs
 memory then costs more than the whole load, whoever loads. So where the work fills new memory, as
 much is touched and freed just before the clock starts, for every contender alike. The file is
 warmed or evicted then too, and no earlier, since such a machine may also trim its page cache.
+
+That memory is 1.25 times the file's size, or 2.5 times for a cold load; --idle pauses for 2.5
+seconds instead. A warm read's rate depends on who filled the page cache, so each table first
+refills it by one sequential read. A row says so if a warm load read from the disk, or a cold one
+did not.
+
+A table has 6 rounds, and up to 60 while its time lasts, whatever the results. Every other round
+runs in reverse. "The better" contender has the better median. A peer that cannot run is listed with
+the reason, and a slow one on which no ratio rests runs only once.
+
+Python's heap is frozen, so that its collector skips PyTorch's objects. fio's buffers are in huge
+pages (with glibc 2.35 or later), without which it can be several times slower. When another process
+has a core, PyTorch's threads wait for each other, so the machine must be idle.
 """
 
 from __future__ import annotations

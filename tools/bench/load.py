@@ -3,6 +3,12 @@
 
 gmm writes the safetensors file, and verifies its checksums as it loads. The peers verify
 nothing. io_race.py has the method.
+
+A copy must show in the process's resident size. The bare loops hash every 256 KiB with gmm's XXH3;
+one reads into new huge pages, and the other populates a mapping. fio is the better of its direct
+reads with libaio at depth 32, and with four threads. With 30,000 tensors, each one's header entry,
+storage and Python object add to gmm's time. The copy calls of a load to the device are counted, not
+timed.
 """
 
 import math

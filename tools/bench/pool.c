@@ -4,6 +4,10 @@
  *
  * Both allocators get the same sizes in the same order, and neither's memory is
  * touched. All threads share one gmm context.
+ *
+ * Sizes that do not repeat bypass the per-thread cache, so two threads take turns at the pool's
+ * lock. A thread that keeps finding it held backs off, for up to 128 microseconds, so that the free
+ * lists stay in one core's cache.
  */
 #include <pthread.h>
 #include <string.h>

@@ -3,6 +3,11 @@
 
 gmm writes its checksums, and safetensors reads its file back. A peer's durable save is its
 ordinary one, and then an fsync of the file and the folder. io_race.py has the method.
+
+The tables without fsync also show torch and tensorizer, whose index has no room for 30,000 tensors.
+The bare loop copies each block to an aligned buffer, hashes it and writes it directly.
+
+Only gmm, torch and tensorizer write checksums.
 """
 
 import tempfile

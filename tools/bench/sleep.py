@@ -1,5 +1,11 @@
 # SPDX-License-Identifier: MIT
-"""An arena's wake and its repeated sleep, on the host backend. io_race.py has the method."""
+"""An arena's wake and its repeated sleep, on the host backend. io_race.py has the method.
+
+The bare copy has a thread for each CPU, and writes to new huge pages.
+
+A repeated sleep copies nothing, but on the host its digests and the unmapping take as long as a
+copy.
+"""
 
 import tempfile
 from pathlib import Path

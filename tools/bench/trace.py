@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: MIT
-"""gmm trace stats beside Python's json.load, on a trace and on one ten times as long."""
+"""gmm trace stats beside Python's json.load, on a trace and on one ten times as long.
+
+They alternate, each in a new process. The long trace repeats the steps on the same storage ids.
+"""
 
 import gzip
 import json

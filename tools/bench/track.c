@@ -4,6 +4,8 @@
  *
  * All caches get the same ranges in the same random order, on one context
  * shared by all threads, and registering costs none of them anything.
+ *
+ * Each thread has its own half of the ranges.
  */
 #include <pthread.h>
 #include <string.h>

@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: MIT
-"""The registration caches' hits beside UCX's, gmm_check() beside an empty call, and gmm watch."""
+"""The registration caches' hits beside UCX's, gmm_check() beside an empty call, and gmm watch.
+
+A copy call under gmm watch is timed beside a direct call of the same function.
+"""
 
 import math
 import os

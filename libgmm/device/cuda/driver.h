@@ -1,5 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* The driver's entry points, and the macros through which every call to them goes. */
+/*
+ * The driver's entry points, and the macros through which every call to them goes.
+ *
+ * Each of the backend's calls pushes the primary context and relaxes the thread's capture mode, so
+ * it disturbs no other library.
+ */
 #ifndef DEVICE_CUDA_DRIVER_H
 #define DEVICE_CUDA_DRIVER_H
 

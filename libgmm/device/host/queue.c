@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: MIT
-/* The host backend's queues, each of which is a thread, and its struct device. */
+/*
+ * The host backend's queues, each of which is a thread, and its struct device.
+ *
+ * Large operations are split among workers, and casts use vector instructions.
+ */
 #include <stdio.h>
 
 #include "core/error.h"

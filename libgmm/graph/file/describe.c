@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: MIT
-/* gmm_graphs_describe(): a parsed graph file as JSON. Documentation/commands.rst has the keys. */
+/*
+ * gmm_graphs_describe(): a parsed graph file as JSON. Documentation/commands.rst has the keys.
+ *
+ * It returns what parse.h finds. Unlike a struct, JSON can gain keys without changing the ABI.
+ */
 #include <inttypes.h>
 #include <string.h>
 

@@ -1,5 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* The names and limits in graph files of both kinds. Documentation/formats.rst describes them. */
+/*
+ * The names and limits in graph files of both kinds. Documentation/formats.rst describes them.
+ *
+ * Dtypes, operations and roles are stored by name, and gmm's own kernels are not stored at all. Of
+ * gmm's formats, only the shared cache and the counter page, which never leave their machine,
+ * contain binary structs.
+ */
 #ifndef GRAPH_FILE_FORMAT_H
 #define GRAPH_FILE_FORMAT_H
 

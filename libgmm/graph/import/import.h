@@ -3,6 +3,9 @@
  * An imported graph has a foreign graph instead of operations. After its named bindings come
  * hidden ones, which are observed and reported like any other: the slot of each named binding,
  * and then all other memory that a node points at.
+ *
+ * In the capturing process gmm launches a clone of the CUgraph, which keeps whatever only the
+ * driver knows. Only a graph from a file is built from gmm's description.
  */
 #ifndef GRAPH_IMPORT_IMPORT_H
 #define GRAPH_IMPORT_IMPORT_H

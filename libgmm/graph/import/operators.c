@@ -3,6 +3,10 @@
  * A framework leaves some bytes of its kernels' arguments uninitialised, and they may hold old
  * pointers from the stack. If it reports the tensors of each call, those can be told from real
  * pointers.
+ *
+ * A word that looks like a pointer is a reason to check, copy or refuse, but never to patch, since
+ * padding and integers look the same. Only the caller can rule one out. The Python package does so
+ * for PyTorch's kernels, but not for cuBLAS's, whose workspace no operator receives.
  */
 #include <string.h>
 

@@ -5,6 +5,9 @@
  *
  * A call is forwarded unchanged unless it involves a stale pin. If the shim itself fails, it only
  * sees less. No symbol is looked up under a lock, since a library's constructor may call CUDA.
+ *
+ * While nothing is stale, a copy costs two more loads and a comparison. A registration captures a
+ * stack. The gmm command reads symbols from disk, only for the stacks that it shows.
  */
 #ifndef WATCH_H
 #define WATCH_H
