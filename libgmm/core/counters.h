@@ -3,9 +3,6 @@
  * The counter page; Documentation/monitoring.rst describes its format. A counter is the sum, modulo
  * 2^64, of its word in every *lane*. Each thread has a private lane, so counting needs no atomic
  * instruction and shares no cache line.
- *
- * A reader's sum is not atomic, so gmm_counters_parse() takes the median of three reads, and a
- * negative sum as 0.
  */
 #ifndef CORE_COUNTERS_H
 #define CORE_COUNTERS_H

@@ -9,7 +9,7 @@
  * set and the others return false.
  *
  * jansson takes as long for a header of 30,000 tensors as 2 GiB take to read. Indexes and graph
- * files do use it.
+ * files do use jansson.
  */
 #ifndef JSON_TOKENIZER_H
 #define JSON_TOKENIZER_H

@@ -2,7 +2,7 @@
 /*
  * Direct I/O for durable saves, whose data has to reach the disk in any case.
  *
- * Large ones write directly, except for the pages that two writes share.
+ * Large saves write directly, except for the pages that two writes share.
  */
 #ifndef SAVE_DIRECT_H
 #define SAVE_DIRECT_H

@@ -21,7 +21,7 @@
  * Releases that share a directory must agree on the names, the locks and the atime. Each counts all
  * entries against its budget, and evicts those that it cannot read first.
  *
- * A device entry has no daemon, whose death would take the weights with it.
+ * A device entry has no daemon, since a daemon's death would take the weights with it.
  */
 #ifndef SHARED_SHARED_H
 #define SHARED_SHARED_H

@@ -6,7 +6,7 @@ contender has its default options unless its name says otherwise. io_race.py has
 
 A --model must have one model.safetensors, of F32, F16 or BF16.
 
-"Two bare copies" adds a bare copy and a threaded pread from the same round.
+"Two bare copies" is the sum of a bare copy and a threaded pread from the same round.
 """
 
 from __future__ import annotations

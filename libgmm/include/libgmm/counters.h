@@ -86,6 +86,9 @@ struct gmm_counters {
  * @size: Its size
  * @counters: Receives the result
  *
+ * A page cannot be read atomically, so each value is the median of three reads. A negative sum
+ * counts as 0.
+ *
  * Return: 0, -EBADMSG, or -EOPNOTSUPP if its version is not this library's.
  */
 int gmm_counters_parse(const void *bytes, size_t size, struct gmm_counters *counters);

@@ -143,8 +143,9 @@ struct gmm_load_opts {
  *
  * A load to the host stages up to 0.5 MiB for each thread, or when cold 4 MiB for each read in
  * flight. A load to a GPU takes 4 MiB of the host pool for each thread and each read: twice that
- * with a cast or a slice, and less if the pool is short. If 16 or more of its tensors are under 256
- * KiB, neighbours share one copy that a kernel scatters, if the device pool can lend 4 or 8 MiB.
+ * with a cast or a slice, and less if the pool is short. If 16 or more of its tensors are under
+ * 256 KiB, neighbours share one copy that a kernel scatters, if the device pool can lend 4 or
+ * 8 MiB.
  *
  * Return: 0 or a negative errno, and then nothing stays allocated. A checksum that does not
  * match returns -EBADMSG, and a value that overflows its cast -ERANGE.
