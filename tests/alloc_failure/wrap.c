@@ -95,17 +95,37 @@ WRAP(char *, getcwd, char *buffer, size_t size)
 	return HOLD_UNLESS(buffer, getcwd(buffer, size));
 }
 
-#define PRINTS __attribute__((format(printf, 2, 3)))
+#define PRINTS_2 __attribute__((format(printf, 2, 3)))
+#define PRINTS_3 __attribute__((format(printf, 3, 4)))
 
-WRAP(PRINTS int, asprintf, char **out, const char *format, ...)
+static __attribute__((format(printf, 2, 0))) int print(char **out, const char *format, va_list args)
+{
+	int length = refused() ? -1 : vasprintf(out, format, args);
+
+	held.blocks += length >= 0;
+	return length;
+}
+
+WRAP(PRINTS_2 int, asprintf, char **out, const char *format, ...)
 {
 	va_list args;
 	int length;
 
 	va_start(args, format);
-	length = refused() ? -1 : vasprintf(out, format, args);
+	length = print(out, format, args);
 	va_end(args);
-	held.blocks += length >= 0;
+	return length;
+}
+
+/* What _FORTIFY_SOURCE makes of asprintf(). */
+WRAP(PRINTS_3 int, __asprintf_chk, char **out, int flag, const char *format, ...)
+{
+	va_list args;
+	int length;
+
+	va_start(args, format);
+	length = print(out, format, args);
+	va_end(args);
 	return length;
 }
 

@@ -301,9 +301,9 @@ def test_the_room_is_what_a_load_finds(machine):
     assert cache["cause"] == "small" and cache["facts"]["room_bytes"] == 8 << 20
     assert 1 << 20 < cache["facts"]["used_bytes"] < 2 << 20
     assert f"room for {8 << 20}" in machine.shell(f"{before}; gmm cache add /too-big").stderr
-    remedied = (
-        f"{before}; {command(cache).removeprefix('sudo ')}; gmm cache add /too-big >/dev/null"
-    )
+    # mount would repeat the option uid=, whose value is from outside this user namespace.
+    remedy = command(cache).removeprefix("sudo ") + " --options-mode=ignore"
+    remedied = f"{before}; {remedy}; gmm cache add /too-big >/dev/null"
     assert machine.doctor(before=remedied)["shared-cache"]["status"] == "ok"
 
 

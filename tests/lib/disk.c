@@ -100,6 +100,13 @@ int openat(int dir, const char *name, int flags, ...)
 	return syscall(SYS_openat, dir, name, flags, mode);
 }
 
+/* What _FORTIFY_SOURCE makes of openat() if the flags are not constant. */
+int fortified_openat(int dir, const char *name, int flags) __asm__("__openat64_2");
+int fortified_openat(int dir, const char *name, int flags)
+{
+	return openat(dir, name, flags, 0);
+}
+
 int mkdir(const char *path, mode_t mode)
 {
 	char parent[4096];

@@ -116,6 +116,13 @@ int open(const char *path, int flags, ...)
 	return fd;
 }
 
+/* What _FORTIFY_SOURCE makes of open() if the flags are not constant. */
+int fortified_open(const char *path, int flags) __asm__("__open64_2");
+int fortified_open(const char *path, int flags)
+{
+	return open(path, flags, 0);
+}
+
 int close(int fd)
 {
 	if (fd >= 0 && fd < 1024)
