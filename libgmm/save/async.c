@@ -2,15 +2,15 @@
 /*
  * Asynchronous saves. Each context has one queue and one thread, which runs them in the order of
  * the calls. A save without a snapshot goes through the queue too, while its caller waits.
- * gmm_close() and exit() wait for the queue, and print the failures that nobody has been told of.
  */
 #include <libgen.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "core/limits.h"
-#include "save/save.h"
+#include "save/async.h"
 #include "alloc/alloc.h"
 #include "pool/pool.h"
 #include "stream/stream.h"
@@ -20,43 +20,14 @@
 #define KEEP_PAGEABLE (16 * MIB)
 #define KEEP_PINNED (160 * MIB)
 
-struct save_queue {
-	struct context_child child;
-	struct list link; /* in @queues */
-	struct gmm *gmm;
-	pthread_t thread;
-
-	pthread_mutex_t callback_lock; /* held during a progress callback; protects @exiting */
-	bool exiting;
-
-	/* Protects the rest, and each save's @link, @sequence and @observed. */
-	pthread_mutex_t lock;
-	pthread_cond_t changed;
-	struct list pending; /* the first may be running */
-	struct list succeeded, failed; /* finished, and not yet waited for */
-	uint64_t queued, done; /* how many have been queued, and have finished */
-	uint64_t snapshot_bytes;
-	bool stopping;
-};
-
-struct gmm_saving {
+/*
+ * Each waiter has a semaphore. A broadcast on a condition variable can block on a waiter that never
+ * resumes, such as one whose signal handler has called exit().
+ */
+struct save_waiter {
 	struct list link;
-	struct save_queue *queue;
-	uint64_t sequence; /* its sequence number, from 1 */
-	struct save save;
-	gmm_progress_fn progress; /* the caller's, which forward_progress() calls */
-	void *progress_arg;
-	struct gmm_tensor *tensors; /* a copy, for the plan's shapes */
-	char *path; /* absolute, since the process may change directory meanwhile */
-	char *canonical;
-	struct block *snapshot;
-	uint64_t reserved; /* its part of the queue's @snapshot_bytes */
-	struct saved_error error;
-	bool observed; /* a thread is waiting for it, or a later save has reported its error */
+	sem_t wake;
 };
-
-static pthread_mutex_t queues_lock = PTHREAD_MUTEX_INITIALIZER; /* taken before gmm.lock */
-static struct list queues = { &queues, &queues };
 
 /* Returns the canonical form of a path that need not exist, or NULL if it is unknown. */
 static char *canonical_path(const char *path)
@@ -90,39 +61,26 @@ static bool may_collide(const char *a, const char *b)
 	return !a || !b || is_same_or_parent(a, b) || is_same_or_parent(b, a);
 }
 
+void async_wait_locked(struct save_queue *queue, uint64_t sequence)
+{
+	struct save_waiter waiter;
+
+	sem_init(&waiter.wake, 0, 0);
+	list_add(&waiter.link, &queue->waiters);
+	while (queue->done < sequence) {
+		pthread_mutex_unlock(&queue->lock);
+		sem_wait(&waiter.wake);
+		pthread_mutex_lock(&queue->lock);
+	}
+	list_del(&waiter.link);
+	sem_destroy(&waiter.wake);
+}
+
 static void wait_until_done(struct save_queue *queue, uint64_t sequence)
 {
 	pthread_mutex_lock(&queue->lock);
-	while (queue->done < sequence)
-		pthread_cond_wait(&queue->changed, &queue->lock);
+	async_wait_locked(queue, sequence);
 	pthread_mutex_unlock(&queue->lock);
-}
-
-/* A caller that cancelled a save already knows. */
-static bool is_unobserved(const struct gmm_saving *async)
-{
-	return !async->observed && async->error.err != -ECANCELED;
-}
-
-static void print_failure(const struct gmm_saving *async, const char *cause)
-{
-	char path[ERROR_MAX];
-
-	gmm_escape(path, sizeof(path), async->path);
-	dprintf(STDERR_FILENO, "libgmm: an asynchronous save failed: cannot save %s: %s\n", path,
-		cause);
-}
-
-/* Caller holds @queue->lock. */
-static void print_unobserved(struct save_queue *queue)
-{
-	struct gmm_saving *async;
-
-	list_for_each_entry(async, &queue->failed, link) {
-		if (is_unobserved(async))
-			print_failure(async, async->error.text);
-		async->observed = true;
-	}
 }
 
 static int report_unobserved(struct save_queue *queue)
@@ -132,9 +90,9 @@ static int report_unobserved(struct save_queue *queue)
 
 	pthread_mutex_lock(&queue->lock);
 	list_for_each_entry(async, &queue->failed, link) {
-		if (!is_unobserved(async))
+		if (async->awaited || !async_is_unreported(async))
 			continue;
-		async->observed = true;
+		async->reported = true;
 		ret = error_restore(&async->error);
 		error_prefix("an earlier asynchronous save failed: cannot save %s", async->path);
 		break;
@@ -224,6 +182,7 @@ static void *queue_main(void *arg)
 
 	pthread_mutex_lock(&queue->lock);
 	while (!queue->stopping || !list_empty(&queue->pending)) {
+		struct save_waiter *waiter;
 		struct gmm_saving *async;
 
 		if (list_empty(&queue->pending)) {
@@ -242,7 +201,10 @@ static void *queue_main(void *arg)
 		list_add_tail(list_shift(&queue->pending),
 			      async->error.err ? &queue->failed : &queue->succeeded);
 		queue->done++;
-		pthread_cond_broadcast(&queue->changed);
+		if (async_is_exiting())
+			async_print_failures(queue);
+		list_for_each_entry(waiter, &queue->waiters, link)
+			sem_post(&waiter->wake);
 	}
 	pthread_mutex_unlock(&queue->lock);
 	return NULL;
@@ -259,12 +221,8 @@ static void queue_destroy(struct context_child *child)
 	pthread_mutex_unlock(&queue->lock);
 	pthread_join(queue->thread, NULL);
 
-	pthread_mutex_lock(&queues_lock);
-	list_del(&queue->link);
-	pthread_mutex_unlock(&queues_lock);
-	pthread_mutex_lock(&queue->lock);
-	print_unobserved(queue);
-	pthread_mutex_unlock(&queue->lock);
+	async_exit_remove(queue);
+	async_print_failures(queue);
 
 	while ((async = list_pop(&queue->succeeded, struct gmm_saving, link)))
 		async_free(async);
@@ -275,68 +233,12 @@ static void queue_destroy(struct context_child *child)
 	free(queue);
 }
 
-/*
- * Only saves with a snapshot are waited for: the tensors of the others may have been destroyed by
- * now. So may a progress callback's argument, and a callback that is running may never return.
- */
-static void finish_queue(struct save_queue *queue)
-{
-	const bool idle = lock_at_exit(&queue->callback_lock);
-	struct gmm_saving *async;
-	uint64_t last = 0;
-
-	if (idle) {
-		queue->exiting = true;
-		pthread_mutex_unlock(&queue->callback_lock);
-	}
-	if (!lock_at_exit(&queue->lock))
-		return;
-	list_for_each_entry(async, &queue->pending, link) {
-		if (!idle || !async->save.background)
-			break;
-		last = async->sequence;
-	}
-	while (queue->done < last)
-		pthread_cond_wait(&queue->changed, &queue->lock);
-	print_unobserved(queue);
-	list_for_each_entry(async, &queue->pending, link)
-		print_failure(async, "the process is exiting; call gmm_saving_wait() first");
-	pthread_mutex_unlock(&queue->lock);
-}
-
-static void finish_queues(void)
-{
-	struct save_queue *queue;
-
-	if (!lock_at_exit(&queues_lock))
-		return;
-	list_for_each_entry(queue, &queues, link)
-		finish_queue(queue);
-	pthread_mutex_unlock(&queues_lock);
-}
-
-/* A forked child has none of the queues' threads. */
-static void forget_queues(void)
-{
-	pthread_mutex_init(&queues_lock, NULL);
-	list_init(&queues);
-}
-
-static void __attribute__((constructor)) watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, forget_queues);
-}
-
-/* Caller holds queues_lock and gmm.lock. */
+/* Caller holds gmm.lock. */
 static int queue_create(struct gmm *gmm)
 {
-	static bool registered;
-	struct save_queue *queue;
+	struct save_queue *queue = calloc(1, sizeof(*queue));
 	int ret;
 
-	/* Not in a destructor, which would run after the exit handlers of the CUDA driver. */
-	registered = registered || !atexit(finish_queues);
-	queue = registered ? calloc(1, sizeof(*queue)) : NULL;
 	if (!queue)
 		return no_memory();
 	queue->gmm = gmm;
@@ -344,6 +246,8 @@ static int queue_create(struct gmm *gmm)
 	pthread_mutex_init(&queue->callback_lock, NULL);
 	pthread_mutex_init(&queue->lock, NULL);
 	pthread_cond_init(&queue->changed, NULL);
+	list_init(&queue->link);
+	list_init(&queue->waiters);
 	list_init(&queue->pending);
 	list_init(&queue->succeeded);
 	list_init(&queue->failed);
@@ -353,18 +257,8 @@ static int queue_create(struct gmm *gmm)
 		return ret;
 	}
 	list_add(&queue->child.link, &gmm->children);
-	list_add(&queue->link, &queues);
 	store_release(&gmm->save_queue, queue);
 	return 0;
-}
-
-static int forward_progress(void *arg, uint64_t done, uint64_t total)
-{
-	struct gmm_saving *async = arg;
-
-	return with_lock(&async->queue->callback_lock,
-			 async->queue->exiting ? 0 :
-						 async->progress(async->progress_arg, done, total));
 }
 
 static int async_create(const struct save *save, struct gmm_saving **out)
@@ -372,9 +266,9 @@ static int async_create(const struct save *save, struct gmm_saving **out)
 	struct gmm *gmm = save->gmm;
 	int ret;
 
-	pthread_mutex_lock(&queues_lock);
 	ret = with_lock(&gmm->lock, gmm->save_queue ? 0 : queue_create(gmm));
-	pthread_mutex_unlock(&queues_lock);
+	if (!ret)
+		ret = async_exit_add(gmm->save_queue);
 	if (ret)
 		return ret;
 	*out = calloc(1, sizeof(**out));
@@ -382,12 +276,7 @@ static int async_create(const struct save *save, struct gmm_saving **out)
 		return no_memory();
 	(*out)->queue = gmm->save_queue;
 	(*out)->save = *save;
-	if (save->opts.progress) {
-		(*out)->progress = save->opts.progress;
-		(*out)->progress_arg = save->opts.progress_arg;
-		(*out)->save.opts.progress = forward_progress;
-		(*out)->save.opts.progress_arg = *out;
-	}
+	async_guard_progress(*out);
 	return 0;
 }
 
@@ -489,7 +378,7 @@ static void enqueue(struct gmm_saving *async)
 	list_add_tail(&async->link, &queue->pending);
 	pthread_cond_broadcast(&queue->changed);
 	pthread_mutex_unlock(&queue->lock);
-	if (blocking)
+	if (blocking || async_is_exiting())
 		wait_until_done(queue, async->sequence);
 }
 
@@ -539,7 +428,7 @@ int gmm_saving_wait(struct gmm_saving *async)
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&async->queue->lock);
-	async->observed = true;
+	async->awaited = true;
 	pthread_mutex_unlock(&async->queue->lock);
 	wait_until_done(async->queue, async->sequence);
 	pthread_mutex_lock(&async->queue->lock);

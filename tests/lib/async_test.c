@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Saves in the background. */
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/stat.h>
 
@@ -323,55 +324,103 @@ TEST_F(async, closing_waits_and_a_relative_path_stays_put)
 	EXPECT_STREQ("a b elsewhere ", listing(scratch("")));
 }
 
-/* Saves @name in a process that then calls @end instead of waiting. Returns its standard error. */
-static const char *abandon(const char *name, gmm_progress_fn progress, void (*end)(struct rig *))
+/* The state of a child process that ends without waiting for its saves. */
+static struct child {
+	struct rig rig;
+	struct model model;
+	struct gmm_saving *saving;
+} child;
+
+static void start_save(struct child *c, const char *name, gmm_progress_fn progress)
+{
+	if (!c->rig.gmm) {
+		rig_open(&c->rig, NULL);
+		model_init(&c->rig, &c->model, 1);
+	}
+	if (gmm_save_async(c->rig.stream, scratch(name), &c->model.list,
+			   SAVE_OPTS(.progress = progress), &c->saving))
+		_exit(1);
+}
+
+/* Runs @body and exit() in a child whose saves are slow to start. Returns its standard error. */
+static const char *in_child(void (*body)(void))
 {
 	static char printed[4096];
-	const char *path = scratch(name);
 	int status, fds[2];
 	ssize_t length;
 
+	scratch("");
 	if (pipe(fds))
 		return "no pipe";
 	fflush(NULL);
 	if (!fork()) {
-		static struct model model;
-		static struct rig rig;
-		struct gmm_saving *saving;
-
 		dup2(fds[1], STDERR_FILENO);
 		alarm(20);
-		rig_open(&rig, NULL);
-		model_init(&rig, &model, 1);
-		pause_saves(200);
-		if (gmm_save_async(rig.stream, path, &model.list, SAVE_OPTS(.progress = progress),
-				   &saving))
-			_exit(1);
-		end(&rig);
+		pause_saves(500);
+		body();
+		exit(0);
 	}
 	close(fds[1]);
 	wait(&status);
 	length = read(fds[0], printed, sizeof(printed) - 1);
 	close(fds[0]);
 	printed[length > 0 ? length : 0] = '\0';
-	return status ? "the process failed" : printed;
+	return status ? "the child failed" : printed;
 }
 
-static void end_by_exit(struct rig *rig)
+static void save_in_two_contexts(void)
 {
-	exit(0);
+	static struct child other;
+
+	start_save(&child, "a", cancel);
+	start_save(&other, "b", cancel);
 }
 
-static void end_by_close(struct rig *rig)
+TEST(exit_waits_and_calls_no_callback)
 {
-	rig_close(rig);
+	EXPECT_STREQ("", in_child(save_in_two_contexts));
+	EXPECT_STREQ("a b ", listing(scratch("")));
+	scratch_remove();
+}
+
+static void fail_to_save(void)
+{
+	start_save(&child, "nowhere/a\x1b", NULL);
+}
+
+static void fail_and_close(void)
+{
+	fail_to_save();
+	rig_close(&child.rig);
 	_exit(0);
 }
 
-static void end_never(struct rig *rig)
+static void *exit_soon(void *arg)
 {
-	for (;;)
-		pause();
+	usleep(100000);
+	exit(0);
+}
+
+static void fail_while_waiting(void)
+{
+	pthread_t thread;
+
+	start_save(&child, "a", NULL);
+	fail_to_save();
+	pthread_create(&thread, NULL, exit_soon, NULL);
+	pthread_detach(thread);
+	gmm_saving_wait(child.saving);
+	pause();
+}
+
+TEST(a_last_failure_that_is_not_returned_is_printed)
+{
+	const char *wanted = "nowhere/a\\x1b: cannot open its directory: No such file";
+
+	EXPECT_NE(NULL, strstr(in_child(fail_to_save), wanted));
+	EXPECT_NE(NULL, strstr(in_child(fail_and_close), wanted));
+	EXPECT_NE(NULL, strstr(in_child(fail_while_waiting), wanted));
+	scratch_remove();
 }
 
 static int exit_now(void *arg, uint64_t done, uint64_t total)
@@ -379,26 +428,66 @@ static int exit_now(void *arg, uint64_t done, uint64_t total)
 	exit(0);
 }
 
-TEST(exit_waits_and_calls_no_callback)
+static void exit_from_callback(void)
 {
-	EXPECT_STREQ("", abandon("a", NULL, end_by_exit));
-	EXPECT_STREQ("", abandon("b", cancel, end_by_exit));
-	EXPECT_STREQ("a b ", listing(scratch("")));
-	scratch_remove();
-}
-
-TEST(a_last_failure_that_nobody_waits_for_is_printed)
-{
-	const char *wanted = "nowhere/a\\x1b: cannot open its directory: No such file";
-
-	EXPECT_NE(NULL, strstr(abandon("nowhere/a\x1b", NULL, end_by_exit), wanted));
-	EXPECT_NE(NULL, strstr(abandon("nowhere/a\x1b", NULL, end_by_close), wanted));
-	scratch_remove();
+	start_save(&child, "a", exit_now);
+	pause();
 }
 
 TEST(exit_from_a_callback_does_not_hang)
 {
-	EXPECT_NE(NULL, strstr(abandon("a", exit_now, end_never), "/a: the process is exiting"));
+	EXPECT_NE(NULL, strstr(in_child(exit_from_callback), "/a: the process is exiting"));
+	scratch_remove();
+}
+
+static void on_signal(int number)
+{
+	exit(0); /* NOLINT(bugprone-signal-handler): programs do this */
+}
+
+static void exit_from_signal_handler(void)
+{
+	struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGTERM };
+	timer_t timer;
+
+	start_save(&child, "a", NULL);
+	start_save(&child, "b", NULL);
+	start_save(&child, "c", NULL);
+	signal(SIGTERM, on_signal);
+	timer_create(CLOCK_MONOTONIC, &event, &timer);
+	timer_settime(timer, 0, &(struct itimerspec){ .it_value.tv_nsec = 100000000 }, NULL);
+	gmm_saving_wait(child.saving);
+	pause();
+}
+
+TEST(nor_does_exit_from_a_signal_handler_during_a_wait)
+{
+#ifdef __SANITIZE_THREAD__
+	SKIP(return, "ThreadSanitizer reports exit() in a signal handler");
+#endif
+	EXPECT_STREQ("", in_child(exit_from_signal_handler));
+	EXPECT_STREQ("a b c ", listing(scratch("")));
+	scratch_remove();
+}
+
+static void save_last(void)
+{
+	pause_saves(200);
+	start_save(&child, "b", NULL);
+}
+
+static void save_from_exit_handler(void)
+{
+	rig_open(&child.rig, NULL);
+	model_init(&child.rig, &child.model, 1);
+	atexit(save_last);
+	start_save(&child, "a", NULL);
+}
+
+TEST(a_save_from_a_later_exit_handler_is_not_lost)
+{
+	EXPECT_STREQ("", in_child(save_from_exit_handler));
+	EXPECT_STREQ("a b ", listing(scratch("")));
 	scratch_remove();
 }
 

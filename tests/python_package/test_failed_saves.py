@@ -64,6 +64,22 @@ child = multiprocessing.get_context("fork").Process(target=lambda: {})
 child.start(), child.join(), sys.exit(child.exitcode)
 """
 
+# The save's thread presses Ctrl-C while the interpreter waits for it, and finishes only later.
+INTERRUPTED = f"""
+import signal, threading, time
+wait = libgmm._saving._wait
+def wait_late(*args):
+    while threading.main_thread().is_alive():
+        time.sleep(0.01)
+    time.sleep(0.2)
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    time.sleep(0.5)
+    wait(*args)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+libgmm._saving._wait = wait_late
+{FAIL}
+"""
+
 
 @pytest.mark.parametrize(
     "code, status",
@@ -74,8 +90,9 @@ child.start(), child.join(), sys.exit(child.exitcode)
         (f"atexit.register(lambda: {FAIL})", 1),
         (IN_CHILD.format(FAIL), 1),
         (IN_CHILD.format(f"{FAIL}.exception()"), 0),
+        (INTERRUPTED, 1),
     ],
-    ids=["unobserved", "own status", "observed", "at exit", "child", "observed in child"],
+    ids=["unobserved", "own status", "observed", "at exit", "child", "observed in child", "Ctrl-C"],
 )
 def test_the_exit_status(python, tmp_path, code, status):
     start = "import atexit, multiprocessing, sys, libgmm\nlog = open('log', 'w')\nlog.write('x')\n"

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Synchronous and asynchronous saves, independently of any framework."""
 
+import atexit
 import ctypes
 import errno
 import inspect
@@ -130,6 +131,13 @@ class AsyncSave(Future[None]):
 
 _pending: dict[AsyncSave, tuple[Context, str]] = {}
 os.register_at_fork(after_in_child=_pending.clear)
+
+
+@atexit.register
+def _finish_pending() -> None:
+    """Ctrl-C ends the interpreter's wait for its threads, but the saves go on, and may fail."""
+    for saving in wait(_pending.copy()).done:
+        _failed_saves.log(saving._key)
 
 
 def _absolute(path: Path) -> str:

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Asynchronous saves at exit(). It waits for them, so that a program does not lose its last
+ * checkpoint, and prints their failures, since no caller is left to return them to.
+ *
+ * exit() may come from a signal handler, from a progress callback, or while other threads run. So
+ * each lock is taken with a timeout, and a save that cannot be waited for is printed as failed.
+ */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "save/async.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* protects these two */
+static struct list queues = { &queues, &queues };
+static bool registered;
+
+static atomic_bool exiting;
+
+bool async_is_exiting(void)
+{
+	return exiting;
+}
+
+/* At exit the callback's argument may have been destroyed, or be in main()'s dead frame. */
+static int forward_progress(void *arg, uint64_t done, uint64_t total)
+{
+	struct gmm_saving *async = arg;
+
+	return with_lock(&async->queue->callback_lock,
+			 exiting ? 0 : async->progress(async->progress_arg, done, total));
+}
+
+void async_guard_progress(struct gmm_saving *async)
+{
+	struct gmm_save_opts *opts = &async->save.opts;
+
+	if (!opts->progress)
+		return;
+	async->progress = opts->progress;
+	async->progress_arg = opts->progress_arg;
+	opts->progress = forward_progress;
+	opts->progress_arg = async;
+}
+
+static void print_failure(const struct gmm_saving *async, const char *cause)
+{
+	char path[ERROR_MAX];
+
+	gmm_escape(path, sizeof(path), async->path);
+	dprintf(STDERR_FILENO, "libgmm: an asynchronous save failed: cannot save %s: %s\n", path,
+		cause);
+}
+
+void async_print_failures(struct save_queue *queue)
+{
+	struct gmm_saving *async;
+
+	list_for_each_entry(async, &queue->failed, link) {
+		if (async_is_unreported(async))
+			print_failure(async, async->error.text);
+		async->reported = true;
+	}
+}
+
+/* A save without a snapshot is not waited for: its tensors may have been destroyed by now. */
+static void finish_queue(struct save_queue *queue)
+{
+	const bool callback_returned = lock_at_exit(&queue->callback_lock);
+	struct gmm_saving *async;
+	uint64_t last = 0;
+
+	if (callback_returned)
+		pthread_mutex_unlock(&queue->callback_lock);
+	if (!lock_at_exit(&queue->lock))
+		return;
+	async_print_failures(queue);
+	list_for_each_entry(async, &queue->pending, link) {
+		if (!callback_returned || !async->save.background)
+			break;
+		last = async->sequence;
+	}
+	async_wait_locked(queue, last);
+	list_for_each_entry(async, &queue->pending, link)
+		print_failure(async, "the process is exiting; call gmm_saving_wait() first");
+	pthread_mutex_unlock(&queue->lock);
+}
+
+static void finish_queues(void)
+{
+	struct save_queue *queue;
+
+	exiting = true;
+	if (!lock_at_exit(&lock))
+		return;
+	list_for_each_entry(queue, &queues, link)
+		finish_queue(queue);
+	pthread_mutex_unlock(&lock);
+}
+
+/* A destructor would run after the exit handlers of the CUDA driver, which a save may need. */
+int async_exit_add(struct save_queue *queue)
+{
+	bool added;
+
+	pthread_mutex_lock(&lock);
+	added = registered = registered || !atexit(finish_queues);
+	if (added && list_empty(&queue->link))
+		list_add(&queue->link, &queues);
+	pthread_mutex_unlock(&lock);
+	return added ? 0 : no_memory();
+}
+
+void async_exit_remove(struct save_queue *queue)
+{
+	pthread_mutex_lock(&lock);
+	list_del(&queue->link);
+	pthread_mutex_unlock(&lock);
+}
+
+/* A forked child has none of the queues' threads. */
+static void forget_queues(void)
+{
+	pthread_mutex_init(&lock, NULL);
+	list_init(&queues);
+}
+
+static void __attribute__((constructor)) watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_queues);
+}
