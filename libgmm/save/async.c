@@ -61,11 +61,15 @@ static bool may_collide(const char *a, const char *b)
 	return !a || !b || is_same_or_parent(a, b) || is_same_or_parent(b, a);
 }
 
-void async_wait_locked(struct save_queue *queue, uint64_t sequence)
+static void wait_until_done(struct save_queue *queue, uint64_t sequence)
 {
 	struct save_waiter waiter;
+	int cancel_state;
 
+	/* A cancelled thread would leave @waiter in the list. */
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	sem_init(&waiter.wake, 0, 0);
+	pthread_mutex_lock(&queue->lock);
 	list_add(&waiter.link, &queue->waiters);
 	while (queue->done < sequence) {
 		pthread_mutex_unlock(&queue->lock);
@@ -73,14 +77,9 @@ void async_wait_locked(struct save_queue *queue, uint64_t sequence)
 		pthread_mutex_lock(&queue->lock);
 	}
 	list_del(&waiter.link);
-	sem_destroy(&waiter.wake);
-}
-
-static void wait_until_done(struct save_queue *queue, uint64_t sequence)
-{
-	pthread_mutex_lock(&queue->lock);
-	async_wait_locked(queue, sequence);
 	pthread_mutex_unlock(&queue->lock);
+	sem_destroy(&waiter.wake);
+	pthread_setcancelstate(cancel_state, NULL);
 }
 
 static int report_unobserved(struct save_queue *queue)
@@ -195,14 +194,16 @@ static void *queue_main(void *arg)
 		error_save(&async->error,
 			   save_write(&async->save, async->path, save_path_kind(&async->save)));
 		save_release(&async->save);
-		drop_snapshot(async);
+		/* The thread that called exit() may hold the pool's locks. */
+		if (!async_is_exiting())
+			drop_snapshot(async);
 
 		pthread_mutex_lock(&queue->lock);
 		list_add_tail(list_shift(&queue->pending),
 			      async->error.err ? &queue->failed : &queue->succeeded);
-		queue->done++;
 		if (async_is_exiting())
 			async_print_failures(queue);
+		queue->done++;
 		list_for_each_entry(waiter, &queue->waiters, link)
 			sem_post(&waiter->wake);
 	}
@@ -221,8 +222,10 @@ static void queue_destroy(struct context_child *child)
 	pthread_mutex_unlock(&queue->lock);
 	pthread_join(queue->thread, NULL);
 
-	async_exit_remove(queue);
+	pthread_mutex_lock(&queue->lock);
 	async_print_failures(queue);
+	pthread_mutex_unlock(&queue->lock);
+	async_exit_remove(queue);
 
 	while ((async = list_pop(&queue->succeeded, struct gmm_saving, link)))
 		async_free(async);
@@ -378,8 +381,10 @@ static void enqueue(struct gmm_saving *async)
 	list_add_tail(&async->link, &queue->pending);
 	pthread_cond_broadcast(&queue->changed);
 	pthread_mutex_unlock(&queue->lock);
-	if (blocking || async_is_exiting())
+	if (blocking)
 		wait_until_done(queue, async->sequence);
+	else if (async_is_exiting())
+		async_exit_wait(queue, async->sequence);
 }
 
 int gmm_save_async(struct gmm_stream *stream, const char *path, const struct gmm_list *tensors,
@@ -418,7 +423,7 @@ int gmm_saving_poll(struct gmm_saving *async)
 
 	if (ret)
 		return ret;
-	return with_lock(&async->queue->lock, async->queue->done >= async->sequence ? 0 : -EAGAIN);
+	return async->queue->done >= async->sequence ? 0 : -EAGAIN;
 }
 
 int gmm_saving_wait(struct gmm_saving *async)

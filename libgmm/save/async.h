@@ -13,6 +13,8 @@ struct save_queue {
 	pthread_t thread;
 
 	pthread_mutex_t callback_lock; /* held during a progress callback */
+	_Atomic uint64_t progress_calls;
+	atomic_bool stalled; /* exit() has given up on it */
 
 	/* Protects the rest, and each save's @link, @sequence, @awaited and @reported. */
 	pthread_mutex_t lock;
@@ -20,7 +22,7 @@ struct save_queue {
 	struct list waiters;
 	struct list pending; /* the first may be running */
 	struct list succeeded, failed; /* finished, and not yet waited for */
-	uint64_t queued, done; /* how many have been queued, and have finished */
+	_Atomic uint64_t queued, done; /* how many have been queued, and have finished */
 	uint64_t snapshot_bytes;
 	bool stopping;
 };
@@ -48,17 +50,16 @@ static inline bool async_is_unreported(const struct gmm_saving *async)
 	return async->error.err && async->error.err != -ECANCELED && !async->reported;
 }
 
-/* Waits for the saves up to @sequence. Caller holds @queue->lock, which is dropped meanwhile. */
-void async_wait_locked(struct save_queue *queue, uint64_t sequence);
-
 /* Makes exit() wait for @queue, until async_exit_remove(). It may be repeated. */
 int async_exit_add(struct save_queue *queue);
 void async_exit_remove(struct save_queue *queue);
 /* Whether exit() has begun to wait. From then on a save must block, and print its own failure. */
 bool async_is_exiting(void);
-/* Wraps the save's progress callback, so that it is not called once the process is exiting. */
+/* Waits for the saves up to @sequence until they stall, and then prints those that remain. */
+void async_exit_wait(struct save_queue *queue, uint64_t sequence);
+/* Wraps the save's progress callback, to detect a stall, and to skip it once exit() has begun. */
 void async_guard_progress(struct gmm_saving *async);
-/* Prints the failures that are unreported. Caller holds @queue->lock, or is its last user. */
+/* Prints the failures that are unreported. Caller holds @queue->lock. */
 void async_print_failures(struct save_queue *queue);
 
 #endif /* SAVE_ASYNC_H */

@@ -3,15 +3,19 @@
  * Asynchronous saves at exit(). It waits for them, so that a program does not lose its last
  * checkpoint, and prints their failures, since no caller is left to return them to.
  *
- * exit() may come from a signal handler, from a progress callback, or while other threads run. So
- * each lock is taken with a timeout, and a save that cannot be waited for is printed as failed.
+ * exit() may come from a signal handler or a progress callback, whose thread holds a lock that a
+ * save needs. So every wait has a limit, and a save that does not finish is printed as failed.
  */
 #include <stdio.h>
 #include <unistd.h>
 
+#include "io/backoff.h"
 #include "save/async.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* protects these two */
+#define STALL_MS 60000
+
+/* Protects the next two. A signal handler's exit() can run other exit handlers during the wait. */
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static struct list queues = { &queues, &queues };
 static bool registered;
 
@@ -27,6 +31,9 @@ static int forward_progress(void *arg, uint64_t done, uint64_t total)
 {
 	struct gmm_saving *async = arg;
 
+	async->queue->progress_calls++;
+	if (!async->progress)
+		return 0;
 	return with_lock(&async->queue->callback_lock,
 			 exiting ? 0 : async->progress(async->progress_arg, done, total));
 }
@@ -35,8 +42,6 @@ void async_guard_progress(struct gmm_saving *async)
 {
 	struct gmm_save_opts *opts = &async->save.opts;
 
-	if (!opts->progress)
-		return;
 	async->progress = opts->progress;
 	async->progress_arg = opts->progress_arg;
 	opts->progress = forward_progress;
@@ -63,27 +68,69 @@ void async_print_failures(struct save_queue *queue)
 	}
 }
 
+static bool lock_or_warn(pthread_mutex_t *mutex)
+{
+	if (lock_at_exit(mutex))
+		return true;
+	dprintf(STDERR_FILENO,
+		"libgmm: exit() interrupted a call, so asynchronous saves may be lost\n");
+	return false;
+}
+
+static void print_unfinished(struct save_queue *queue)
+{
+	struct gmm_saving *async;
+
+	if (!lock_or_warn(&queue->lock))
+		return;
+	list_for_each_entry(async, &queue->pending, link) {
+		if (!async->reported)
+			print_failure(async,
+				      "the process is exiting; call gmm_saving_wait() first");
+		async->reported = true;
+	}
+	pthread_mutex_unlock(&queue->lock);
+}
+
+void async_exit_wait(struct save_queue *queue, uint64_t sequence)
+{
+	struct backoff backoff = { STALL_MS };
+	uint64_t seen = 0;
+
+	while (queue->done < sequence && !queue->stalled) {
+		const uint64_t now = queue->done + queue->progress_calls;
+
+		if (now != seen)
+			backoff.slept_ms = 0;
+		seen = now;
+		if (backoff_sleep(&backoff))
+			queue->stalled = true;
+	}
+	if (queue->done < sequence)
+		print_unfinished(queue);
+}
+
 /* A save without a snapshot is not waited for: its tensors may have been destroyed by now. */
 static void finish_queue(struct save_queue *queue)
 {
-	const bool callback_returned = lock_at_exit(&queue->callback_lock);
 	struct gmm_saving *async;
 	uint64_t last = 0;
 
-	if (callback_returned)
+	if (lock_at_exit(&queue->callback_lock))
 		pthread_mutex_unlock(&queue->callback_lock);
-	if (!lock_at_exit(&queue->lock))
+	else
+		queue->stalled = true;
+	if (!lock_or_warn(&queue->lock))
 		return;
 	async_print_failures(queue);
 	list_for_each_entry(async, &queue->pending, link) {
-		if (!callback_returned || !async->save.background)
+		if (!async->save.background)
 			break;
 		last = async->sequence;
 	}
-	async_wait_locked(queue, last);
-	list_for_each_entry(async, &queue->pending, link)
-		print_failure(async, "the process is exiting; call gmm_saving_wait() first");
 	pthread_mutex_unlock(&queue->lock);
+	async_exit_wait(queue, last);
+	print_unfinished(queue);
 }
 
 static void finish_queues(void)
@@ -91,7 +138,7 @@ static void finish_queues(void)
 	struct save_queue *queue;
 
 	exiting = true;
-	if (!lock_at_exit(&lock))
+	if (!lock_or_warn(&lock))
 		return;
 	list_for_each_entry(queue, &queues, link)
 		finish_queue(queue);
@@ -121,8 +168,10 @@ void async_exit_remove(struct save_queue *queue)
 /* A forked child has none of the queues' threads. */
 static void forget_queues(void)
 {
-	pthread_mutex_init(&lock, NULL);
+	lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 	list_init(&queues);
+	if (exiting)
+		registered = exiting = false;
 }
 
 static void __attribute__((constructor)) watch_forks(void)

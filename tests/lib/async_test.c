@@ -440,6 +440,25 @@ TEST(exit_from_a_callback_does_not_hang)
 	scratch_remove();
 }
 
+static void stall(const char *call, size_t size)
+{
+	while (!pthread_equal(pthread_self(), caller))
+		pause();
+}
+
+static void save_and_stall(void)
+{
+	disk.hook = stall;
+	start_save(&child, "a", NULL);
+	disk.hurried = true;
+}
+
+TEST(exit_gives_up_on_a_save_that_makes_no_progress)
+{
+	EXPECT_NE(NULL, strstr(in_child(save_and_stall), "/a: the process is exiting"));
+	scratch_remove();
+}
+
 static void on_signal(int number)
 {
 	exit(0); /* NOLINT(bugprone-signal-handler): programs do this */
@@ -460,7 +479,7 @@ static void exit_from_signal_handler(void)
 	pause();
 }
 
-TEST(nor_does_exit_from_a_signal_handler_during_a_wait)
+TEST(exit_from_a_signal_handler_during_a_wait_does_not_hang)
 {
 #ifdef __SANITIZE_THREAD__
 	SKIP(return, "ThreadSanitizer reports exit() in a signal handler");

@@ -145,9 +145,9 @@ int gmm_save_memory(struct gmm *gmm, const struct gmm_list *tensors,
  * one at a time, in the order of the calls.
  *
  * gmm_close() waits for them, and releases the remaining handles. exit() waits too, and no longer
- * calls their progress callbacks. It gives up on those behind a callback that does not return in a
- * second, or behind another thread's save without a snapshot. Both print to standard error each
- * failure that has not been returned. A save from a later exit handler blocks.
+ * calls their progress callbacks. It gives up after a minute without progress, after a second if a
+ * callback does not return, and at another thread's save without a snapshot. Both print to standard
+ * error each failure that has not been returned. A save from a later exit handler blocks.
  *
  * The snapshot is in the host pool. If that has no room, or snapshot_bytes would be exceeded, the
  * call saves before it returns, and reports GMM_SAVED_BLOCKING. A finished snapshot's memory goes

@@ -49,6 +49,11 @@ def log(key: object) -> None:
         logging.getLogger("libgmm").error("a save failed and was never waited for: %s", failure)
 
 
+def log_all() -> None:
+    for key in _failures.copy():
+        log(key)
+
+
 def raise_oldest() -> None:
     with _lock:
         for key, failure in _failures.copy().items():
@@ -75,8 +80,7 @@ def watch_exit() -> None:
     while others := [t for t in threading.enumerate() if t.is_alive() and not t.daemon and t != me]:
         others[0].join()
     if _failures:
-        for key in _failures.copy():
-            log(key)
+        log_all()
         try:
             sys.stdout.flush()
         finally:

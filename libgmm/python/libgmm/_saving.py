@@ -133,13 +133,6 @@ _pending: dict[AsyncSave, tuple[Context, str]] = {}
 os.register_at_fork(after_in_child=_pending.clear)
 
 
-@atexit.register
-def _finish_pending() -> None:
-    """Ctrl-C ends the interpreter's wait for its threads, but the saves go on, and may fail."""
-    for saving in wait(_pending.copy()).done:
-        _failed_saves.log(saving._key)
-
-
 def _absolute(path: Path) -> str:
     return os.path.abspath(os.fsdecode(c.path(path)))
 
@@ -239,11 +232,30 @@ def save_stream(
         stream.flush()
 
 
+# One for each thread of _in_background(), until it has finished its save.
+_unfinished: set[threading.Event] = set()
+os.register_at_fork(after_in_child=_unfinished.clear)
+
+
+@atexit.register
+def _finish_saves() -> None:
+    """Ctrl-C ends the interpreter's wait for its threads, but the saves go on, and may fail."""
+    for finished in _unfinished.copy():
+        finished.wait()
+    _failed_saves.log_all()
+
+
 def _in_background(saving: AsyncSave, finish: Callable[[], None]) -> None:
     """Runs `finish` on a thread that the interpreter joins at exit, or here if none can start."""
+    finished = threading.Event()
 
     def run() -> None:
-        saving._complete(finish)
+        _unfinished.add(finished)
+        try:
+            saving._complete(finish)
+        finally:
+            _unfinished.discard(finished)
+            finished.set()
         _failed_saves.watch_exit()
 
     if threading.main_thread().is_alive():
