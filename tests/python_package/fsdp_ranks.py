@@ -110,7 +110,7 @@ def main(rank, directory):
 
     if not rank:
         torch.save(results, directory / "results")
-    dist.destroy_process_group()
+    ranks.leave(rank, directory)
 
 
 if __name__ == "__main__":

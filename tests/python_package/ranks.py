@@ -54,6 +54,15 @@ def join(rank, directory):
     dist.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=timeout)
 
 
+def leave(rank, directory):
+    """Skips the interpreter's shutdown. A mesh keeps gloo's threads alive, and one that frees the
+    last collective's tensors during the shutdown aborts the process."""
+    store = dist.FileStore(str(directory / "left"), 2)
+    store.set(str(rank), "")
+    store.wait(["0", "1"])
+    os._exit(0)
+
+
 def main(rank, directory):
     join(rank, directory)
     mesh, dims, report = DeviceMesh("cpu", [0, 1]), {"rows": 0, "columns": 1, "one row": 0}, {}
@@ -106,7 +115,7 @@ def main(rank, directory):
     report["cast"] &= cached_cast(summed, torch.half).tolist() == [2] * 4
 
     (directory / f"report{rank}").write_text(json.dumps(report))
-    dist.destroy_process_group()
+    leave(rank, directory)
 
 
 if __name__ == "__main__":
