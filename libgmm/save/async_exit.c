@@ -170,8 +170,8 @@ static void forget_queues(void)
 {
 	lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 	list_init(&queues);
-	if (exiting)
-		registered = exiting = false;
+	if (atomic_exchange(&exiting, false))
+		registered = false;
 }
 
 static void __attribute__((constructor)) watch_forks(void)
