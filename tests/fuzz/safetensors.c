@@ -8,6 +8,8 @@
 #include "checkpoint/checkpoint.h"
 #include "fuzz.h"
 
+#define SYNTAX_ERROR "(memory): its header cannot be read as JSON"
+
 static struct gmm *gmm;
 
 /* What jansson refuses and the reference implementation accepts. */
@@ -43,7 +45,8 @@ static struct gmm_checkpoint *open_file(struct bytes file)
 	json_error_t error;
 	json_t *header;
 
-	if (failed && !strstr(gmm_last_error(), ": its header cannot be read as JSON"))
+	/* Only at the start, since a message can quote a name that has the same words. */
+	if (failed && strncmp(gmm_last_error(), SYNTAX_ERROR, strlen(SYNTAX_ERROR)) != 0)
 		return NULL;
 	memcpy(&length, file.at, sizeof(length));
 	header = json_loadb(file.at + sizeof(length), le64toh(length), JSON_ALLOW_NUL, &error);
