@@ -31,6 +31,24 @@ static bool is_whole_node(const struct tokenizer *scan, int ret)
 	return !ret && tokenizer_member(scan->tokens.at, "inputs");
 }
 
+/* A wrong guess leaves the text as it was, since the node is scanned again in a longer window. */
+static int try_name(struct trace_reader *r, const char *name, const char *end)
+{
+	char *text = r->in.buffer + (name - r->in.buffer), *original = strndup(name, end - name);
+	int ret;
+
+	if (!original)
+		return no_memory();
+	tokenizer_replace_invalid_utf8(text, end);
+	r->scan.raw = name;
+	r->scan.raw_end = end;
+	ret = tokenizer_scan(&r->scan, r->in.at);
+	if (ret)
+		memcpy(text, original, end - name);
+	free(original);
+	return ret;
+}
+
 /* Scans a node in the observer's own layout, which shows the end of any name. */
 static int scan_observer_layout(struct trace_reader *r, const char *name, int ret)
 {
@@ -49,10 +67,7 @@ static int scan_observer_layout(struct trace_reader *r, const char *name, int re
 		if (!match(at, AFTER_NAME))
 			continue;
 		tries++;
-		tokenizer_replace_invalid_utf8(r->in.buffer + (name - r->in.buffer), at);
-		r->scan.raw = name;
-		r->scan.raw_end = at;
-		ret = tokenizer_scan(&r->scan, r->in.at);
+		ret = try_name(r, name, at);
 		if (ret != -EBADMSG)
 			return ret;
 	}
