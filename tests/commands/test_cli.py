@@ -38,7 +38,8 @@ WRONG = {
     "HTML": b"\xef\xbb\xbf\r\n<!DOCTYPE html><html></html>",
     "GGUF": b"GGUF\3\0\0\0" + bytes(64),
     "pickle": pickle.dumps({"w": 1.0}, protocol=2),
-    "gzip": gzip.compress(bytes(64)),
+    "gzip": gzip.compress(bytes(64), mtime=1 << 30),
+    "unpack it": gzip.compress(bytes(64), mtime=0),
     "JSON text": b'{"weight_map": {}}',
     "not a safetensors file": b"Entry not found",
 }
@@ -56,6 +57,12 @@ def test_a_wrong_file_names_its_cause(gmm, tmp_path_factory, cause):
         assert done.stdout == b""
         assert done.stderr.decode().startswith(f"gmm: {path}: ")
         assert cause in done.stderr.decode()
+
+
+def test_a_header_whose_length_is_gzips_magic_opens(gmm, tmp_path):
+    length = 0x088B1F
+    (tmp_path / "a").write_bytes(length.to_bytes(8, "little") + b"{}".ljust(length))
+    gmm("ls", tmp_path / "a")
 
 
 def test_a_cut_download(gmm, model):

@@ -15,10 +15,16 @@ static uint64_t header_size(const char magic[MAGIC_SIZE])
 	return le64toh(length);
 }
 
+/* Without a time stamp, gzip's start is a valid length. But its next byte is 0, 2 or 4. */
+static bool is_gzip(const char magic[MAGIC_SIZE])
+{
+	return !memcmp(magic, "\x1f\x8b\x08", 3) && (uint8_t)magic[sizeof(uint64_t)] <= 4;
+}
+
 /* The format has no magic number, and any first byte can belong to a length. */
 static bool match(const char magic[MAGIC_SIZE])
 {
-	return header_size(magic) <= HEADER_MAX;
+	return header_size(magic) <= HEADER_MAX && !is_gzip(magic);
 }
 
 static int check_length(uint64_t length, uint64_t size)
