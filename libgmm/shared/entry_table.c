@@ -219,7 +219,6 @@ int shared_table_create(struct shared_file *file, const struct gmm_checkpoint *c
 	if (ret)
 		return ret;
 	*table = (struct shared_table){
-		.magic = TABLE_MAGIC,
 		.size = size,
 		.data_start = align_up(size, page_size()),
 		.nr_tensors = checkpoint->entries.count,
@@ -227,6 +226,7 @@ int shared_table_create(struct shared_file *file, const struct gmm_checkpoint *c
 		.dtype = opts->dtype,
 		.flags = opts->flags & GMM_LOAD_SATURATE,
 	};
+	memcpy(table->magic, TABLE_MAGIC, sizeof(table->magic));
 	if (has_checksums(checkpoint))
 		table->flags |= opts->flags & GMM_LOAD_NO_VERIFY;
 	put_files_and_names(table, checkpoint, identity);

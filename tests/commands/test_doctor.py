@@ -25,7 +25,7 @@ for file in misc sys/kernel/modules_disabled; do
 done
 touch "$root/dev/null" && mount --bind /dev/null "$root/dev/null"
 mount -t tmpfs -o size=64m none "$root/dev/shm"
-exec /usr/sbin/chroot "$root" bash -ec "$SCRIPT"
+exec "$(PATH=$PATH:/usr/sbin command -v chroot)" "$root" bash -ec 'eval "$SCRIPT"'
 """
 THP = "sys/kernel/mm/transparent_hugepage"
 SECURE_BOOT = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"

@@ -59,7 +59,7 @@ def test_a_page_renders_without_warnings(page, tmp_path):
     for command in ["make", "-s", f"O={tmp_path}", "WERROR=1", "man"], man:
         done = subprocess.run(command, cwd=TOP, env=env, capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, "")
-    assert re.search(rf"^NAME\n +{page.stem} - \w", done.stdout, re.M)
+    assert re.search(rf"^(NAME|Name)\n +{page.stem} - \w", done.stdout, re.M)
     assert max(map(len, done.stdout.splitlines())) <= 80
 
 

@@ -42,9 +42,11 @@ subprocess.run(["build/bin/gmmstat", "--prometheus"], check=True)
 
 family.do("subscribe", {})
 memory.close()
+# A list up to Linux 6.12, and a queue.Queue in 7.0.
+events = getattr(family.async_msg_queue, "queue", family.async_msg_queue)
 deadline = time.monotonic() + 30
-while not family.async_msg_queue and time.monotonic() < deadline:
+while not events and time.monotonic() < deadline:
     family.check_ntf()
-[event] = family.async_msg_queue
+[event] = events
 assert event["name"] == "stale"
 expect(event["msg"], pid=pid, addr=address, length=SIZE, cause="unmap")

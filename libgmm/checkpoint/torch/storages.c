@@ -139,8 +139,10 @@ struct torch_storage *torch_find_storage(const struct torch_file *file, const ch
 {
 	if (!file->storages.count)
 		return NULL;
-	return bsearch(&(struct torch_storage){ key, length }, file->storages.at,
-		       file->storages.count, sizeof(struct torch_storage), by_key);
+	const struct torch_storage wanted = { key, length };
+
+	return bsearch(&wanted, file->storages.at, file->storages.count,
+		       sizeof(struct torch_storage), by_key);
 }
 
 int torch_view_storage(const struct torch_file *file, const struct pickle_value *persistent,

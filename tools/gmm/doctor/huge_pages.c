@@ -9,8 +9,10 @@
 /* Returns the selected word of a file such as "always [madvise] never", or "". */
 static const char *read_choice(const char *path, char *buf, size_t size)
 {
-	char *choice = strchr(read_line(path, buf, size), '[');
+	char *choice;
 
+	read_line(path, buf, size);
+	choice = strchr(buf, '[');
 	if (!choice)
 		return "";
 	choice[strcspn(choice, "]")] = '\0';
