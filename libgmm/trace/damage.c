@@ -28,6 +28,7 @@ static int drop_forked_nodes(struct trace_reader *r, uint64_t *end, bool *droppe
 			return -ENOMEM;
 		*dropped = false;
 		*end = nodes[i].position.byte + nodes[i].length;
+		r->trace->info.recorded |= nodes[i].kind >= NODE_ALLOC;
 		nodes[kept++] = nodes[i];
 	}
 	r->parsed->nodes.count = r->trace->info.nodes = kept;

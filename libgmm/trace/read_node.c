@@ -248,7 +248,6 @@ static int read_attributes(struct trace_reader *r, const struct token *node, str
 		out->kind = token_is(schema, "") || returns_hidden_storage(r, schema) ?
 				    NODE_OTHER :
 				    NODE_OPERATOR;
-	r->trace->info.recorded |= out->kind >= NODE_ALLOC;
 	return 0;
 }
 
