@@ -8,3 +8,5 @@ INTERCEPT_LIBS = -shared -Wl,-soname,$(@F),-Bsymbolic,-z,nodelete -ldl
 $(intercept_objects): private FLAGS += $(INTERCEPT_FLAGS)
 # A sanitizer calls dlsym() before it is ready to check anything.
 $(O)/obj/libgmm/shims/common/dlsym.o: private SANITIZERS :=
+# Link-time optimisation does not see the symbols of top-level assembly.
+$(O)/obj/libgmm/shims/common/dlsym.o: private override CFLAGS += -fno-lto
